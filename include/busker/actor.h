@@ -1,0 +1,134 @@
+/* Actor types, and spawning actors of them. */
+#ifndef BUSKER_ACTOR_H
+#define BUSKER_ACTOR_H
+
+#include <busker/message.h>
+#include <busker/runtime.h>
+#include <busker/supervision.h>
+
+typedef struct {
+    const bsk_type *type;
+    bsk_err (*handle)(bsk_ctx *ctx, void *state, const void *msg);
+} bsk_handler;
+
+/* Made by BSK_ACTOR. It must outlive the runtime. */
+typedef struct {
+    size_t size;
+    const char *name;
+    const bsk_type *state;
+    const bsk_handler *handlers;
+    size_t handler_count;
+} bsk_actor_type;
+
+/* Defines an actor type from a state, itself a message type, and up to 24 pairs:
+ *
+ *     static bsk_err on_deposit(bsk_ctx *ctx, balance *state, const deposit *msg);
+ *     BSK_ACTOR(account, balance, (deposit, on_deposit), (audit, NULL));
+ *
+ * A handler borrows its message until it returns. Any result but BSK_OK is a failure, for
+ * supervision to deal with. A NULL handler declares a type and leaves it to the catch-all. Hooks
+ * are pairs too: see bsk_any below, and bsk_started and bsk_stopping in lifecycle.h.
+ * Other files see the type through BSK_EXTERN_ACTOR(name, State). */
+#define BSK_ACTOR(name, S, ...)                                                                \
+    typedef S name##_bsk_state;                                                                \
+    BSK_EACH_(BSK_THUNK_, name, __VA_ARGS__)                                                   \
+    static const bsk_handler name##_bsk_handlers[] = {BSK_EACH_(BSK_ROW_, name, __VA_ARGS__)}; \
+    const bsk_actor_type name##_bsk_actor = {sizeof(bsk_actor_type), #name, BSK_TYPE(S),       \
+                                             name##_bsk_handlers,                              \
+                                             sizeof name##_bsk_handlers / sizeof(bsk_handler)}
+#define BSK_EXTERN_ACTOR(name, S) \
+    typedef S name##_bsk_state;   \
+    extern const bsk_actor_type name##_bsk_actor
+
+#define BSK_ACTOR_TYPE(name) (&name##_bsk_actor)
+
+/* The catch-all, (bsk_any, fn), gets errors, notices and declared types that have no handler.
+ * BSK_AS(T, *msg) tells them apart. Without one, they are dead letters. */
+typedef bsk_msg bsk_any;
+BSK_API const bsk_type bsk_any_bsk_type;
+
+/* An actor type with the state to begin from. */
+typedef struct {
+    const bsk_actor_type *type;
+    const void *value;
+} bsk_state;
+
+#define BSK_STATE(name, ...) \
+    ((bsk_state){BSK_ACTOR_TYPE(name), BSK_CHECKED_(name##_bsk_state, __VA_ARGS__)})
+#define BSK_ZERO_STATE(name) ((bsk_state){BSK_ACTOR_TYPE(name), NULL})
+
+/* What other nodes may do to an actor. */
+typedef enum {
+    BSK_REACH_ALL,  /* mail it, watch it and end it */
+    BSK_REACH_MAIL, /* mail it and watch it */
+    BSK_REACH_NONE, /* only answer its asks; otherwise it does not exist for them */
+} bsk_reach;
+
+typedef struct {
+    size_t size;
+    const char *name; /* unique in the runtime, else BSK_EEXISTS; at most 255 bytes */
+    uint32_t mailbox; /* default: the runtime's; or BSK_UNBOUNDED */
+    uint32_t cycle;   /* default: the runtime's */
+    bool blocking;    /* runs on the blocking pool, where its handlers may wait */
+    bsk_reach reach;
+    const bsk_supervision *supervision; /* what its own failures lead to; default: it stops */
+    bsk_strategy strategy;              /* who restarts with a child of its that fails */
+} bsk_spawn_options;
+
+/* Starts a child of the calling actor, or of the root. The state and the start message are
+ * copied; the start message, if not BSK_NO_MSG, is handled first. `out` may be NULL. */
+BSK_API bsk_err bsk_spawn(bsk_ctx *from, bsk_state state, bsk_msg start,
+                          const bsk_spawn_options *options, bsk_pid *out);
+#define bsk_spawn(from, ...) bsk_spawn(BSK_FROM(from), __VA_ARGS__)
+
+/* The local actor with that name, or BSK_ENOTFOUND. */
+BSK_API bsk_err bsk_lookup(bsk_ctx *from, const char *name, bsk_pid *out);
+#define bsk_lookup(from, ...) bsk_lookup(BSK_FROM(from), __VA_ARGS__)
+
+/* Both give BSK_NO_PID to a plain thread. */
+BSK_API bsk_pid bsk_self(bsk_ctx *ctx);
+BSK_API bsk_pid bsk_parent(bsk_ctx *ctx);
+
+/* The machinery of BSK_ACTOR. A thunk for each pair means that no function pointer is cast. */
+/* clang-format off */
+#define BSK_OPEN_(...) __VA_ARGS__
+#define BSK_APPLY_(macro, ...) macro(__VA_ARGS__)
+#define BSK_THUNK_(name, T, fn)                                                            \
+    typedef bsk_err (*name##_bsk_fn_##T)(bsk_ctx *, name##_bsk_state *, const T *);        \
+    static inline bsk_err name##_bsk_on_##T(bsk_ctx *ctx_, void *state_, const void *msg_) { \
+        name##_bsk_fn_##T fn_ = _Generic((fn), name##_bsk_fn_##T: (fn), void *: NULL);     \
+        return fn_ ? fn_(ctx_, state_, msg_) : BSK_OK;                                     \
+    }
+#define BSK_ROW_(name, T, fn) {BSK_TYPE(T), _Generic((fn), void *: NULL, default: name##_bsk_on_##T)},
+#define BSK_EACH_1_(m, a, pair) BSK_APPLY_(m, a, BSK_OPEN_ pair)
+#define BSK_EACH_2_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_1_(m, a, __VA_ARGS__)
+#define BSK_EACH_3_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_2_(m, a, __VA_ARGS__)
+#define BSK_EACH_4_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_3_(m, a, __VA_ARGS__)
+#define BSK_EACH_5_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_4_(m, a, __VA_ARGS__)
+#define BSK_EACH_6_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_5_(m, a, __VA_ARGS__)
+#define BSK_EACH_7_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_6_(m, a, __VA_ARGS__)
+#define BSK_EACH_8_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_7_(m, a, __VA_ARGS__)
+#define BSK_EACH_9_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_8_(m, a, __VA_ARGS__)
+#define BSK_EACH_10_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_9_(m, a, __VA_ARGS__)
+#define BSK_EACH_11_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_10_(m, a, __VA_ARGS__)
+#define BSK_EACH_12_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_11_(m, a, __VA_ARGS__)
+#define BSK_EACH_13_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_12_(m, a, __VA_ARGS__)
+#define BSK_EACH_14_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_13_(m, a, __VA_ARGS__)
+#define BSK_EACH_15_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_14_(m, a, __VA_ARGS__)
+#define BSK_EACH_16_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_15_(m, a, __VA_ARGS__)
+#define BSK_EACH_17_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_16_(m, a, __VA_ARGS__)
+#define BSK_EACH_18_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_17_(m, a, __VA_ARGS__)
+#define BSK_EACH_19_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_18_(m, a, __VA_ARGS__)
+#define BSK_EACH_20_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_19_(m, a, __VA_ARGS__)
+#define BSK_EACH_21_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_20_(m, a, __VA_ARGS__)
+#define BSK_EACH_22_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_21_(m, a, __VA_ARGS__)
+#define BSK_EACH_23_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_22_(m, a, __VA_ARGS__)
+#define BSK_EACH_24_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_23_(m, a, __VA_ARGS__)
+#define BSK_PICK_(p1, p2, p3, p4, p5, p6, p7, p8, p9, p10, p11, p12, p13, p14, p15, p16, \
+    p17, p18, p19, p20, p21, p22, p23, p24, n, ...) BSK_EACH_##n##_
+#define BSK_EACH_(m, a, ...) BSK_PICK_(__VA_ARGS__, \
+    24, 23, 22, 21, 20, 19, 18, 17, 16, 15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0) \
+    (m, a, __VA_ARGS__)
+/* clang-format on */
+
+#endif

@@ -1,0 +1,55 @@
+/* A message bus, in this process or in a broker. docs/bus.md has the guarantees.
+ *
+ * An address is topic:NAME, queue:NAME or stream:NAME, at most 255 bytes of UTF-8. A name is parts
+ * joined by dots, with no spaces or control characters. A topic's consumer may use the parts `*`
+ * (any one part) and, last, `>` (one or more). */
+#ifndef BUSKER_BUS_H
+#define BUSKER_BUS_H
+
+#include <busker/net.h>
+
+typedef struct bsk_bus bsk_bus;
+
+typedef struct {
+    size_t size;
+    bool serve;         /* other nodes may use it, as they would a broker; one per runtime */
+    size_t max_payload; /* default 16 MiB; the runtime's max_message_bytes must be 1 MiB more */
+    size_t max_window_bytes; /* the most that a producer or consumer is granted; default 64 MiB */
+    uint32_t max_channels;   /* queues and streams in use at once; default 100,000 */
+} bsk_bus_options;
+
+/* Starts a bus in this runtime.
+ * Owner: the caller, who closes it after its producers and consumers and before the runtime. */
+BSK_API bsk_err bsk_bus_open(bsk_runtime *rt, const bsk_bus_options *options, bsk_bus **out);
+
+/* Uses the bus of the first broker to answer among `urls`, separated by commas. Whenever the link
+ * ends it finds a broker again, and its handles carry on. Gives BSK_EUNREACHABLE at the timeout,
+ * and BSK_EDENIED if every broker refuses the keys. With a timeout of 0 it returns at once and
+ * connects meanwhile.
+ * Owner: as for bsk_bus_open.
+ * Blocks: up to timeout_ms. */
+BSK_API bsk_err bsk_bus_connect(bsk_net *net, const char *urls, int64_t timeout_ms, bsk_bus **out);
+
+/* The same for the bus that a known node serves, over any dispatcher. */
+BSK_API bsk_err bsk_bus_connect_node(bsk_runtime *rt, bsk_node node, int64_t timeout_ms,
+                                     bsk_bus **out);
+
+/* Winds down a bus from bsk_bus_open: it opens nothing more and hands out no more queued work, and
+ * this returns once consumers have settled what they hold and subscribers have been sent the rest.
+ * Blocks: up to timeout_ms. */
+BSK_API bsk_err bsk_bus_drain(bsk_bus *bus, int64_t timeout_ms);
+
+BSK_API void bsk_bus_close(bsk_bus *bus);
+
+typedef enum { BSK_TOPIC, BSK_QUEUE, BSK_STREAM } bsk_channel_kind;
+
+/* BSK_EINVAL, saying why, unless the address is well formed. `kind` may be NULL. */
+BSK_API bsk_err bsk_address_check(const char *address, bool allow_pattern, bsk_channel_kind *kind);
+
+/* A message's header. The name is not empty; both are UTF-8. Names may repeat. */
+typedef struct {
+    bsk_bytes name;
+    bsk_bytes value;
+} bsk_header;
+
+#endif

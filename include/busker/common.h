@@ -1,0 +1,37 @@
+/* Conventions that every Busker header follows.
+ *
+ * Unless a declaration says otherwise:
+ * Owner: arguments are borrowed for the call, and copied if they are kept.
+ * Threads: any thread may call, but a bsk_ctx serves only the handler that was given it.
+ * Blocks: never.
+ *
+ * A constructor that fails leaves NULL, and every destructor accepts NULL. A call with a timeout
+ * waits that many milliseconds at most: 0 never waits, BSK_FOREVER has no limit. In a handler, any
+ * timeout but 0 is refused with BSK_EBLOCKING, unless the actor runs on the blocking pool. */
+#ifndef BUSKER_COMMON_H
+#define BUSKER_COMMON_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define BSK_VERSION "0.1.0"
+
+#define BSK_API extern __attribute__((visibility("default")))
+#define BSK_PRINTF(format_at, args_at) __attribute__((format(printf, format_at, args_at)))
+
+/* In options, zero or NULL means the default. These name the two extremes. */
+#define BSK_FOREVER INT64_C(-1)  /* a time with no limit */
+#define BSK_NONE INT64_C(-2)     /* a time of zero: the feature is off */
+#define BSK_UNBOUNDED UINT32_MAX /* a count with no limit */
+
+/* Makes a struct whose first field is its own size, which lets later versions add fields:
+ *     bsk_start(BSK_OPTIONS(bsk_runtime_options, .workers = 2), &rt)
+ * It lives to the end of the enclosing block. NULL in its place means all defaults. */
+#define BSK_OPTIONS(...) BSK_OPTIONS_(__VA_ARGS__, )
+#define BSK_OPTIONS_(T, ...) (&(T){.size = sizeof(T), __VA_ARGS__})
+
+/* The version of the library in use, which may be newer than BSK_VERSION. */
+BSK_API const char *bsk_version(void);
+
+#endif

@@ -1,0 +1,29 @@
+/* CURVE keys, which encrypt links and say who is at each end. */
+#ifndef BUSKER_KEY_H
+#define BUSKER_KEY_H
+
+#include <busker/error.h>
+
+typedef struct {
+    uint8_t bytes[32];
+} bsk_curve_key;
+
+typedef struct {
+    bsk_curve_key public_key;
+    bsk_curve_key secret_key;
+} bsk_keypair;
+
+BSK_API bsk_err bsk_keypair_new(bsk_keypair *out);
+
+/* BSK_EINVAL unless the public key is the one that the secret key gives. */
+BSK_API bsk_err bsk_keypair_check(const bsk_keypair *pair);
+
+/* A key as the 40 characters of Z85 that ZeroMQ's tools use. */
+typedef struct {
+    char text[41];
+} bsk_key_text;
+
+BSK_API bsk_key_text bsk_key_print(const bsk_curve_key *key);
+BSK_API bsk_err bsk_key_parse(const char *text, bsk_curve_key *out);
+
+#endif

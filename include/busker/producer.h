@@ -1,0 +1,133 @@
+/* Publishing to one address. A producer's messages are numbered from 0, and each ends in exactly
+ * one outcome. Use it by blocking calls, by its descriptor with timeouts of 0, or from an actor.
+ * Threads: any, several at once, but close must be the last call. */
+#ifndef BUSKER_PRODUCER_H
+#define BUSKER_PRODUCER_H
+
+#include <busker/backoff.h>
+#include <busker/bus.h>
+#include <busker/message.h>
+
+typedef struct bsk_producer bsk_producer;
+
+typedef struct {
+    size_t size;
+    const char *name;    /* for logs; at most 255 bytes */
+    size_t window_bytes; /* unsettled messages and unread outcomes; default 4 MiB */
+    bool counts_only;    /* keep no outcomes, only the counts in bsk_producer_stats */
+    int64_t
+        unknown_after_ms; /* how long messages wait for a broker; default 30 s, or BSK_FOREVER */
+    /* Queue: deliveries of a message whose consumers die or overrun; default 10, or BSK_UNBOUNDED.
+     */
+    uint32_t max_deliveries;
+    /* Queue: if set, a message that a consumer fails is published again after a wait, and only its
+     * last attempt gives an outcome. Calls are never retried. */
+    const bsk_backoff *retry;
+} bsk_producer_options;
+
+/* With a timeout of 0 it returns at once and registers meanwhile; publishes wait in the window.
+ * Owner: the caller, until bsk_producer_close.
+ * Blocks: up to timeout_ms. */
+BSK_API bsk_err bsk_producer_open(bsk_bus *bus, const char *address,
+                                  const bsk_producer_options *options, int64_t timeout_ms,
+                                  bsk_producer **out);
+
+/* Unregisters. A queue drops the producer's undelivered messages, and no outcome is heard after
+ * this: flush first. */
+BSK_API void bsk_producer_close(bsk_producer *producer);
+
+/* Key, type and headers together take at most 64 KiB. */
+typedef struct {
+    size_t size;
+    bsk_bytes key;
+    const char *type; /* UTF-8 */
+    const bsk_header *headers;
+    size_t header_count;
+    int64_t expires_ms; /* queue: it fails unless delivered within this; by default never */
+    bool call;          /* queue: a call, as by bsk_call, whose outcome carries the reply */
+    uint64_t *number;   /* if set, gets the message's number */
+} bsk_publish_options;
+
+/* Copies the message in; it leaves with no further call. BSK_EFULL means that the window had no
+ * room in time. After any failure the message was not taken, and has no number and no outcome.
+ * Blocks: up to timeout_ms. */
+BSK_API bsk_err bsk_publish(bsk_producer *producer, bsk_bytes payload,
+                            const bsk_publish_options *options, int64_t timeout_ms);
+
+/* Tells the channel's present consumers of an error, in at most 1 KiB of UTF-8. It is not stored,
+ * but has a number and an outcome like a message.
+ * Blocks: up to timeout_ms. */
+BSK_API bsk_err bsk_publish_error(bsk_producer *producer, const char *text, int64_t timeout_ms);
+
+/* Publishes to a queue and waits for the consumer's reply, which may be empty. It is never
+ * delivered twice, and gives no outcome besides this result: BSK_EFAILED if nobody consumes or the
+ * consumer fails it; BSK_EUNKNOWN if the consumer or the link dies; or BSK_ETIMEOUT, after which
+ * it may yet finish.
+ * Owner: the caller has a reference to *reply. `reply` may be NULL.
+ * Blocks: up to timeout_ms. */
+BSK_API bsk_err bsk_call(bsk_producer *producer, bsk_bytes payload,
+                         const bsk_publish_options *options, int64_t timeout_ms, bsk_buf **reply);
+
+typedef enum { BSK_ACKED, BSK_FAILED, BSK_UNKNOWN } bsk_outcome_kind;
+
+/* "acked", "failed" or "unknown". */
+BSK_API const char *bsk_outcome_name(bsk_outcome_kind kind);
+
+/* How `count` messages ended, from number `first`. Later versions may add fields at the end. */
+typedef struct {
+    bsk_producer *producer;
+    bsk_outcome_kind kind;
+    uint64_t first;
+    uint64_t count;
+    const char *reason; /* empty if acked */
+    bsk_bytes reply;    /* empty unless the consumer gave one */
+} bsk_outcome;
+BSK_API const bsk_type bsk_outcome_bsk_type;
+
+/* Takes the next outcome, or gives BSK_ETIMEOUT. Unread plain acks merge into ranges and take no
+ * room; other unread outcomes count against the window. Outcomes come in no set order.
+ * Owner: the producer; *out is valid until the next call of this, so use one thread at a time.
+ * Blocks: up to timeout_ms. */
+BSK_API bsk_err bsk_next_outcome(bsk_producer *producer, int64_t timeout_ms,
+                                 const bsk_outcome **out);
+
+/* Waits until every message published so far has an outcome. BSK_OK does not mean that all were
+ * acked: read the outcomes or the counts.
+ * Blocks: up to timeout_ms. */
+BSK_API bsk_err bsk_producer_flush(bsk_producer *producer, int64_t timeout_ms);
+
+typedef struct {
+    size_t size;
+    uint64_t published;
+    uint64_t acked;
+    uint64_t failed;
+    uint64_t unknown;
+    uint64_t backlog;   /* the channel's messages, from all producers, that no consumer has yet */
+    uint32_t consumers; /* of the channel */
+    size_t max_payload; /* the bus's limit */
+    bool connected;
+} bsk_producer_stats;
+
+/* Fills `out`, whose size the caller has set, asking the channel for its backlog and consumers.
+ * With a timeout of 0 those two are as last heard, and the answer serves a later call. `out` is
+ * filled after BSK_ETIMEOUT too.
+ * Blocks: up to timeout_ms. */
+BSK_API bsk_err bsk_producer_get_stats(bsk_producer *producer, int64_t timeout_ms,
+                                       bsk_producer_stats *out);
+
+/* A descriptor to poll. It is readable while an outcome waits, and, after BSK_EFULL, from when
+ * there is room until the next publish.
+ * Owner: the producer. Never read or close it. */
+BSK_API bsk_err bsk_producer_fd(bsk_producer *producer, int *out);
+
+typedef struct {
+    bsk_producer *producer;
+} bsk_producer_room;
+BSK_API const bsk_type bsk_producer_room_bsk_type;
+
+/* Gives the producer to the calling actor, which then gets each bsk_outcome as mail, borrowed for
+ * the handler, and a bsk_producer_room when there is room after BSK_EFULL. Only that actor may
+ * close it, and it closes by itself when the actor stops or restarts. */
+BSK_API bsk_err bsk_producer_attach(bsk_producer *producer, bsk_ctx *ctx);
+
+#endif
