@@ -1,0 +1,21 @@
+find_program(BUSKER_PROTOC protoc REQUIRED)
+
+# Generates code into the folder `out` for each .proto under `root`, and lists its files in
+# `result`. The language is c or python.
+function(busker_generate result language root out)
+  set(suffixes_c .pb-c.c .pb-c.h)
+  set(suffixes_python _pb2.py)
+  file(GLOB_RECURSE schemas CONFIGURE_DEPENDS ${root}/*.proto)
+  file(MAKE_DIRECTORY ${out})
+  set(generated)
+  foreach(schema IN LISTS schemas)
+    file(RELATIVE_PATH name ${root} ${schema})
+    string(REGEX REPLACE "\\.proto$" "" stem ${out}/${name})
+    list(TRANSFORM suffixes_${language} PREPEND ${stem} OUTPUT_VARIABLE outputs)
+    add_custom_command(OUTPUT ${outputs}
+      COMMAND ${BUSKER_PROTOC} --${language}_out=${out} -I${root} ${name}
+      DEPENDS ${schemas} VERBATIM)
+    list(APPEND generated ${outputs})
+  endforeach()
+  set(${result} ${generated} PARENT_SCOPE)
+endfunction()

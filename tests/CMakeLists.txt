@@ -1,0 +1,67 @@
+set(BUSKER_PYTHON /usr/bin/python3 CACHE FILEPATH "A Python with pytest, pyzmq and protobuf")
+pkg_check_modules(BUSKER_CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+set(here ${CMAKE_CURRENT_SOURCE_DIR})
+set(environment
+    BUSKER_BUILD=${PROJECT_BINARY_DIR}
+    BUSKER_SANITIZE=${BUSKER_SANITIZE}
+    PYTHONPATH=${here}/support:${PROJECT_BINARY_DIR}/python
+    PYTHONDONTWRITEBYTECODE=1
+    UBSAN_OPTIONS=print_stacktrace=1
+    TSAN_OPTIONS=halt_on_error=1:second_deadlock_stack=1:suppressions=${here}/tsan.supp)
+
+function(busker_test name)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 240)
+endfunction()
+
+# Builds tests/PATH.c as BUILD/tests/PATH, and names its target in `target`.
+function(busker_test_program source)
+  string(REGEX REPLACE "\\.c$" "" path ${source})
+  string(REGEX REPLACE "^unit/" "" target ${path})
+  string(REPLACE / _ target ${target})
+  cmake_path(GET path PARENT_PATH folder)
+  cmake_path(GET path FILENAME name)
+  add_executable(${target} ${source})
+  target_link_libraries(${target} PRIVATE ${ARGN})
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY ${folder})
+  set(target ${target} PARENT_SCOPE)
+endfunction()
+
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+busker_generate(schemas c ${here}/support ${generated}/support)
+file(GLOB sources CONFIGURE_DEPENDS support/*.c)
+if(NOT sources)
+  file(CONFIGURE OUTPUT empty.c CONTENT "typedef int empty;\n")
+  set(sources ${CMAKE_CURRENT_BINARY_DIR}/empty.c)
+endif()
+add_library(test_support STATIC ${sources} ${schemas})
+target_include_directories(test_support PUBLIC ${here} ${generated} ${generated}/support)
+target_link_libraries(test_support PUBLIC
+  $<TARGET_NAME_IF_EXISTS:libbusker-sqlite_private> $<TARGET_NAME_IF_EXISTS:PkgConfig::BUSKER_SQLITE>
+  libbusker_private PkgConfig::BUSKER_CORE PkgConfig::BUSKER_CMOCKA Threads::Threads m)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${here} unit/*_test.c)
+foreach(source IN LISTS sources)
+  if(source MATCHES "^unit/program/")
+    busker_test_program(${source} busker_program test_support)
+  else()
+    busker_test_program(${source} test_support)
+  endif()
+  string(REGEX REPLACE "_test\\.c$" "" name ${source})
+  busker_test(${name} ${target})
+endforeach()
+
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${here} programs/*.c)
+foreach(source IN LISTS sources)
+  busker_test_program(${source} busker_public)
+endforeach()
+
+busker_generate(modules python ${PROJECT_SOURCE_DIR}/proto ${PROJECT_BINARY_DIR}/python)
+add_custom_target(python_schemas ALL DEPENDS ${modules})
+
+file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${here} system/test_*.py fault/test_*.py)
+foreach(script IN LISTS scripts)
+  string(REGEX REPLACE "test_(.*)\\.py$" "\\1" name ${script})
+  busker_test(${name} ${BUSKER_PYTHON} -m pytest -q -ra -p no:cacheprovider ${here}/${script})
+endforeach()
