@@ -1,0 +1,46 @@
+#include "base/clock.h"
+
+#include <stdlib.h>
+#include <time.h>
+#include <xxhash.h>
+
+static int64_t read_ns(clockid_t which) {
+    struct timespec now;
+    clock_gettime(which, &now);
+    return now.tv_sec * BSK_SECOND_NS + now.tv_nsec;
+}
+
+int64_t bsk_real_ns(void) {
+    return read_ns(CLOCK_MONOTONIC);
+}
+
+static int64_t monotonic_ns(void *user) {
+    (void)user;
+    return bsk_real_ns();
+}
+
+static int64_t wall_ns(void *user) {
+    (void)user;
+    return read_ns(CLOCK_REALTIME);
+}
+
+void bsk_default_clock(bsk_clock *clock) {
+    if (!clock->monotonic_ns) clock->monotonic_ns = monotonic_ns;
+    if (!clock->wall_ns) clock->wall_ns = wall_ns;
+}
+
+static uint64_t system_random(void *user) {
+    (void)user;
+    uint64_t value;
+    arc4random_buf(&value, sizeof value);
+    return value;
+}
+
+void bsk_default_random(bsk_random *random) {
+    if (!random->next) random->next = system_random;
+}
+
+uint64_t bsk_seeded_random(uint64_t *state) {
+    *state = XXH3_64bits(state, sizeof *state);
+    return *state;
+}

@@ -1,0 +1,86 @@
+#include "base/options.h"
+#include "base/proto.h"
+#include "base/wire.h"
+
+/* Honest messages swell up to 68 times. A sub-message sent over and over is merged in quadratic
+ * time and memory, so a budget on memory bounds both. */
+enum { SWELLING = 80, SWELLING_LIMIT = 256 << 20, SLACK = 64 << 10, BLOCK = 16 << 10 };
+
+void bsk_arena_init(bsk_arena *arena, const bsk_allocator *mem) {
+    arena->mem = mem;
+    arena->blocks = NULL;
+    arena->unused = arena->first;
+    arena->unused_size = sizeof arena->first;
+    arena->budget = SIZE_MAX / 2;
+    arena->exhausted = false;
+}
+
+static uint8_t *add_block(bsk_arena *arena, size_t size) {
+    void **block = bsk_alloc(arena->mem, bsk_align_up(sizeof *block) + size);
+    arena->exhausted |= !block;
+    if (!block) return NULL;
+    *block = arena->blocks;
+    arena->blocks = block;
+    return (uint8_t *)block + bsk_align_up(sizeof *block);
+}
+
+void *bsk_arena_alloc(bsk_arena *arena, size_t size) {
+    if (size > arena->budget) return NULL;
+    arena->budget -= size;
+    size = bsk_align_up(size);
+    if (size > arena->unused_size) {
+        if (size > BLOCK / 4) return add_block(arena, size);
+        uint8_t *block = add_block(arena, BLOCK);
+        if (!block) return NULL;
+        arena->unused = block;
+        arena->unused_size = BLOCK;
+    }
+    arena->unused += size;
+    arena->unused_size -= size;
+    return arena->unused - size;
+}
+
+void bsk_arena_free(bsk_arena *arena) {
+    while (arena->blocks) {
+        void **block = arena->blocks;
+        arena->blocks = *block;
+        bsk_free(arena->mem, block);
+    }
+}
+
+static void *allocate(void *arena, size_t size) {
+    return bsk_arena_alloc(arena, size);
+}
+
+static void keep(void *arena, void *block) {
+    (void)arena;
+    (void)block;
+}
+
+/* protobuf-c recurses with no limit, so the depth is checked first. */
+static bool is_shallow(const ProtobufCMessageDescriptor *type, bsk_bytes wire, int depth) {
+    if (depth > BSK_PROTO_MAX_DEPTH) return false;
+    bsk_reader reader = bsk_reader_of(wire);
+    for (bsk_field field; bsk_read_field(&reader, &field);) {
+        if (field.bytes.size == 0) continue;
+        const ProtobufCFieldDescriptor *known =
+            protobuf_c_message_descriptor_get_field(type, field.number);
+        if (known && known->type == PROTOBUF_C_TYPE_MESSAGE &&
+            !is_shallow(known->descriptor, field.bytes, depth + 1))
+            return false;
+    }
+    return !reader.broken;
+}
+
+bsk_err bsk_proto_unpack(const ProtobufCMessageDescriptor *type, bsk_bytes wire, bsk_arena *arena,
+                         void **out) {
+    *out = NULL;
+    if (!is_shallow(type, wire, 1))
+        return bsk_fail(BSK_EBADMSG, "a %s is malformed or nests too deeply", type->name);
+    arena->budget = SLACK + wire.size + BSK_MIN(wire.size, SWELLING_LIMIT / SWELLING) * SWELLING;
+    ProtobufCAllocator allocator = {allocate, keep, arena};
+    *out = protobuf_c_message_unpack(type, &allocator, wire.size, wire.data);
+    if (*out) return BSK_OK;
+    if (arena->exhausted) return bsk_no_memory();
+    return bsk_fail(BSK_EBADMSG, "a %s is malformed or swells too much", type->name);
+}

@@ -1,0 +1,61 @@
+#include "base/table.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+enum { FEW = 4 }; /* up to this many entries, walking the list beats hashing */
+
+static bsk_entry **bucket_of(const bsk_table *table, uint64_t hash) {
+    return &table->buckets[hash & (table->bucket_count - 1)];
+}
+
+static void chain(bsk_table *table, bsk_entry *entry) {
+    bsk_entry **bucket = bucket_of(table, entry->hash);
+    entry->chain = *bucket;
+    *bucket = entry;
+}
+
+static bool grow(bsk_table *table, const bsk_allocator *mem) {
+    size_t bucket_count = table->bucket_count ? table->bucket_count * 2 : (size_t)FEW * 4;
+    bsk_entry **buckets = bsk_zalloc(mem, bucket_count * sizeof(bsk_entry *));
+    if (!buckets) return false;
+    bsk_free(mem, table->buckets);
+    table->buckets = buckets;
+    table->bucket_count = bucket_count;
+    BSK_FOR_EACH (bsk_entry, entry, &table->entries, order) chain(table, entry);
+    return true;
+}
+
+bsk_entry *bsk_table_find(const bsk_table *table, bsk_bytes key) {
+    if (!table->buckets) {
+        BSK_FOR_EACH (bsk_entry, entry, &table->entries, order)
+            if (bsk_bytes_equal(entry->key, key)) return entry;
+        return NULL;
+    }
+    uint64_t hash = XXH3_64bits(key.data, key.size);
+    bsk_entry *entry = *bucket_of(table, hash);
+    while (entry && (entry->hash != hash || !bsk_bytes_equal(entry->key, key)))
+        entry = entry->chain;
+    return entry;
+}
+
+void bsk_table_add(bsk_table *table, const bsk_allocator *mem, bsk_entry *entry, bsk_bytes key) {
+    entry->key = key;
+    entry->hash = XXH3_64bits(key.data, key.size);
+    bsk_list_append(&table->entries, &entry->order);
+    table->count++;
+    if (table->count > FEW && table->count > table->bucket_count && grow(table, mem)) return;
+    if (table->buckets) chain(table, entry);
+}
+
+void bsk_table_remove(bsk_table *table, const bsk_allocator *mem, bsk_entry *entry) {
+    bsk_list_remove(&table->entries, &entry->order);
+    if (--table->count == 0) {
+        bsk_free(mem, table->buckets);
+        *table = (bsk_table){0};
+    }
+    if (!table->buckets) return;
+    bsk_entry **link = bucket_of(table, entry->hash);
+    while (*link != entry) link = &(*link)->chain;
+    *link = entry->chain;
+}

@@ -1,0 +1,22 @@
+/* Text that came from users or peers. */
+#ifndef BSK_BASE_TEXT_H
+#define BSK_BASE_TEXT_H
+
+#include <busker/bytes.h>
+
+enum { BSK_NAME_MAX = 255 };
+
+/* For "%.*s". */
+#define BSK_SHOW(bytes) \
+    (int)((bytes).size < 1024 ? (bytes).size : 1024), (bytes).size ? (const char *)(bytes).data : ""
+
+bool bsk_is_utf8(bsk_bytes text);
+
+/* Copies as many whole characters as fit before a NUL, as one line of UTF-8: control characters
+ * become spaces and invalid bytes become '?'. Returns the length. */
+size_t bsk_copy_line(char *out, size_t capacity, bsk_bytes text);
+
+/* BSK_EINVAL unless name is 1 to BSK_NAME_MAX bytes of UTF-8 with no control characters. */
+bsk_err bsk_check_name(const char *what, bsk_bytes name);
+
+#endif
