@@ -1,5 +1,8 @@
 find_program(BUSKER_PROTOC protoc REQUIRED)
 
+# All generated code and nothing else, which is what the linter needs.
+add_custom_target(busker_schemas)
+
 # Generates code into the folder `out` for each .proto under `root`, and lists its files in
 # `result`. The language is c or python.
 function(busker_generate result language root out)
@@ -17,5 +20,9 @@ function(busker_generate result language root out)
       DEPENDS ${schemas} VERBATIM)
     list(APPEND generated ${outputs})
   endforeach()
+  file(RELATIVE_PATH target ${PROJECT_BINARY_DIR} ${out})
+  string(MAKE_C_IDENTIFIER busker_${target} target)
+  add_custom_target(${target} DEPENDS ${generated})
+  add_dependencies(busker_schemas ${target})
   set(${result} ${generated} PARENT_SCOPE)
 endfunction()

@@ -1,11 +1,14 @@
 # NAME.c is one program. In a folder, each file with a main() is one, and is linked with the
 # folder's other files and the code for its schemas.
 
+add_custom_target(busker_examples)
+
 function(busker_example source)
   cmake_path(GET source STEM name)
   add_executable(example_${name} ${source})
   target_link_libraries(example_${name} PRIVATE ${ARGN} busker_public)
   set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name})
+  add_dependencies(busker_examples example_${name})
 endfunction()
 
 function(busker_example_folder folder)
