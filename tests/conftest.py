@@ -1,0 +1,18 @@
+"""Fixtures for the tests that drive whole programs. See support/processes.py."""
+
+import pytest
+from processes import Processes
+
+
+@pytest.fixture
+def processes(tmp_path, tmp_path_factory):
+    """Starts programs in tmp_path, and leaves none running."""
+    started = Processes(tmp_path, tmp_path_factory.mktemp("logs"))
+    yield started
+    started.close()
+
+
+@pytest.fixture
+def broker(processes):
+    """A buskerd with the default settings, on a free loopback port."""
+    return processes.broker()
