@@ -1,0 +1,42 @@
+#include "program/program.h"
+
+#include "program/report.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+static const char *program_name;
+
+program_flags program;
+
+const option program_options[] = {
+    {"verbose", NULL, "log in detail to standard error", .flag = &program.verbose, .letter = 'v'},
+    {"help", NULL, "show this help", .flag = &program.help, .letter = 'h'},
+    {"version", NULL, "show the version", .flag = &program.version},
+    {0},
+};
+
+/* Opened the wrong way round, so that using the stream fails as it would have. */
+static void reserve_if_closed(int fd) {
+    if (fcntl(fd, F_GETFD) < 0) (void)open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+}
+
+void program_begin(const char *name) {
+    program_name = name;
+    report_as(name);
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) reserve_if_closed(fd);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+}
+
+bsk_err program_print_version(void) {
+    printf("%s %s\n", program_name, bsk_version());
+    return program_flush();
+}
+
+bsk_err program_flush(void) {
+    if (fflush(stdout) != 0 || ferror(stdout)) return fail_errno("cannot write to standard output");
+    return BSK_OK;
+}

@@ -1,0 +1,32 @@
+/* How every program begins, and the options that they all have. */
+#ifndef PROGRAM_PROGRAM_H
+#define PROGRAM_PROGRAM_H
+
+#include "program/options.h"
+#include "program/units.h"
+
+#define DEFAULT_URL "tcp://127.0.0.1:7460"
+
+/* What a runtime can carry at most, and how much of that a payload must leave free. */
+#define MAX_MESSAGE_BYTES GIB
+#define ENVELOPE_BYTES MIB
+
+typedef struct {
+    bool help;
+    bool version;
+    bool verbose;
+} program_flags;
+
+extern program_flags program;
+extern const option program_options[];
+
+/* Call first. Afterwards a write that fails gives an error instead of a signal, and no socket can
+ * take the place of a closed standard stream. */
+void program_begin(const char *name);
+
+bsk_err program_print_version(void);
+
+/* Fails if anything printed to standard output could not be written. */
+bsk_err program_flush(void);
+
+#endif
