@@ -1,0 +1,92 @@
+#include "actor/ask.h"
+
+#include "actor/poller.h"
+#include "actor/post.h"
+#include "actor/remote.h"
+#include <stdio.h>
+
+static void disarm(bsk_ctx *ctx, bsk_notice *request) {
+    bsk_timer_disarm(ctx, request);
+    if (request->target.node != ctx->rt->node) bsk_remote_unobserve(ctx->rt, request);
+}
+
+/* The notice comes with a code if the link ended, and without one if the time ran out. */
+static bsk_err arrive(bsk_ctx *ctx, bsk_notice *request) {
+    bsk_notice_cancel(ctx, request);
+    bsk_error *error = bsk_notice_payload(request);
+    error->target = request->target;
+    if (!error->code) {
+        error->code = BSK_ETIMEOUT;
+        snprintf(error->text, sizeof error->text, "%s did not answer in time",
+                 bsk_pid_print(request->target).text);
+    }
+    return bsk_notice_handle(ctx, request);
+}
+
+static const bsk_notice_kind request_kind = {.disarm = disarm, .arrive = arrive};
+
+bsk_err bsk_request(bsk_ctx *ctx, bsk_pid to, bsk_msg msg, int64_t timeout_ms, uint64_t tag) {
+    bsk_err err = bsk_need_actor(ctx, "bsk_request");
+    if (err) return err;
+    /* No one can guess a token, so no one but the asked can answer. */
+    uint64_t token = ctx->rt->ask_secret + atomic_fetch_add(&ctx->rt->asks_made, 1);
+    token = bsk_seeded_random(&token) ^ ctx->rt->ask_secret;
+    bsk_notice *request;
+    bsk_msg blank = {BSK_TYPE(bsk_error), NULL};
+    err = bsk_notice_add(ctx, &request_kind, bsk_numbered(token), blank, &request);
+    if (err) return err;
+    request->target = to;
+    request->tag = tag;
+    bsk_letter letter = {.msg = msg, .sender = ctx->self, .ask = token, .flags = BSK_MAIL_ASK};
+    bool remote = to.node && to.node != ctx->rt->node && msg.type && msg.value;
+    err = remote ? bsk_remote_ask(ctx, request, &letter) : bsk_post(ctx, to, &letter);
+    if (err) {
+        bsk_notice_cancel(ctx, request);
+    } else if (timeout_ms >= 0) {
+        bsk_timer_arm(ctx->rt, request, timeout_ms);
+    }
+    return err;
+}
+
+bool bsk_end_request(bsk_ctx *ctx, bsk_letter *answer) {
+    bsk_notice *request = bsk_notice_find(ctx, &request_kind, bsk_numbered(answer->ask));
+    if (!request) return false;
+    answer->tag = request->tag;
+    bsk_notice_cancel(ctx, request);
+    return true;
+}
+
+uint64_t bsk_tag(bsk_ctx *ctx) {
+    return ctx->letter ? ctx->letter->tag : 0;
+}
+
+static bsk_caller caller_of(const bsk_letter *letter) {
+    if (!letter) return (bsk_caller){0};
+    return (bsk_caller){letter->sender, letter->flags & BSK_MAIL_ASK ? letter->ask : 0};
+}
+
+bsk_caller bsk_defer(bsk_ctx *ctx) {
+    bsk_caller caller = caller_of(ctx->letter);
+    if (ctx->letter) ctx->letter->flags &= ~(unsigned)BSK_MAIL_ASK;
+    return caller;
+}
+
+bsk_err(bsk_answer)(bsk_ctx *from, bsk_caller caller, bsk_msg msg) {
+    bsk_letter letter = {.msg = msg, .sender = from->self, .ask = caller.ask};
+    if (caller.ask) letter.flags = BSK_MAIL_ANSWER | BSK_MAIL_EXEMPT;
+    else if (!caller.pid.node) letter.flags = BSK_MAIL_QUIET;
+    return bsk_post(from, caller.pid, &letter);
+}
+
+bsk_err bsk_reply(bsk_ctx *ctx, bsk_msg msg) {
+    bsk_err err = bsk_need_actor(ctx, "bsk_reply");
+    if (!err) err = bsk_answer(ctx, caller_of(ctx->letter), msg);
+    if (!err) bsk_defer(ctx);
+    return err;
+}
+
+bsk_err(bsk_refuse)(bsk_ctx *from, bsk_caller caller, bsk_err code) {
+    bsk_error error = {.code = code ? code : BSK_EFAILED, .target = from->self};
+    bsk_copy_line(error.text, sizeof error.text, bsk_text(bsk_detail_of(error.code)));
+    return bsk_answer(from, caller, BSK_MSG(bsk_error, &error));
+}

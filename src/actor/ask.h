@@ -1,0 +1,12 @@
+/* A request is a notice in the asker's table. Whichever comes to the asker first, the answer or the
+ * notice, takes it out, so it ends once with no lock. */
+#ifndef BSK_ACTOR_ASK_H
+#define BSK_ACTOR_ASK_H
+
+#include "actor/core.h"
+#include <busker/ask.h>
+
+/* Ends the request that the letter answers and sets its tag, or returns false if it is late. */
+bool bsk_end_request(bsk_ctx *ctx, bsk_letter *answer);
+
+#endif

@@ -1,0 +1,211 @@
+/* The runtime and its actors, as the files of this folder share them.
+ *
+ * An actor lives in a slot that is never unmapped, so a PID finds it with no lock or reference.
+ * The slot's generation tells whether it is still that actor. A sender may pass that check just as
+ * the slot is reused, so each envelope carries the generation too, and the owner checks again.
+ *
+ * Locks nest in this order: names, a remote shard, the poller, a parent, its child, a scheduler. */
+#ifndef BSK_ACTOR_CORE_H
+#define BSK_ACTOR_CORE_H
+
+#include "actor/mailbox.h"
+#include "actor/monitor.h"
+#include "actor/value.h"
+#include "base/clock.h"
+#include "base/options.h"
+#include "base/pool.h"
+#include "base/table.h"
+#include "base/text.h"
+#include <busker/actor.h>
+#include <busker/lifecycle.h>
+#include <busker/scheduler.h>
+
+typedef enum {
+    BSK_PHASE_RUNNING,
+    BSK_PHASE_STARTING, /* its start hook is due */
+    BSK_PHASE_ENDING,   /* it waits for its children, to end or to restart */
+    BSK_PHASE_PAUSED,   /* it waits out the backoff before a restart */
+} bsk_phase;
+
+/* Requests that overtake the mail, and need no memory. */
+enum {
+    BSK_SIGNAL_STOP = 1 << 0,
+    BSK_SIGNAL_PARENT_ENDS = 1 << 1,
+    BSK_SIGNAL_FINISH = 1 << 2,
+    BSK_SIGNAL_RESTART = 1 << 3,
+    BSK_SIGNAL_PAUSE_OVER = 1 << 4,
+    BSK_SIGNAL_ROOM_WANTED = 1 << 5,
+};
+
+/* Fixed at spawn. */
+enum {
+    BSK_TRAIT_BLOCKING = 1 << 0,
+    BSK_TRAIT_NO_REMOTE_END = 1 << 1,
+    BSK_TRAIT_NO_REMOTE_MAIL = 1 << 2,
+    BSK_TRAIT_ONE_FOR_ALL = 1 << 3,
+    BSK_TRAIT_REST_FOR_ONE = 1 << 4,
+    BSK_TRAIT_LINGERS = 1 << 5,    /* when its parent ends, it finishes instead of stopping */
+    BSK_TRAIT_ANY_ANSWER = 1 << 6, /* an answer that it cannot read comes as bsk_none */
+    BSK_TRAIT_RESTARTABLE = 1 << 7,
+};
+
+/* What few actors need. Only the owner uses it, but for the name, which the actor's lock guards. */
+typedef struct {
+    bsk_table notices;
+    uint64_t timers_made;
+    bsk_entry entry; /* in the runtime's names */
+    char *name;
+    bsk_pid pid;
+    const bsk_actor_type *stands_for; /* whose declared types it accepts besides its own */
+    char *end_text;
+
+    bsk_supervision supervision;
+    bsk_msg first_state, first_message; /* boxed, for restarts */
+    uint32_t restarts, recent_restarts;
+    int64_t started_ms;
+    int64_t pause_ms;
+} bsk_extras;
+
+typedef struct bsk_actor {
+    bsk_task task; /* these two words link a free slot */
+    void *state;
+    bsk_mailbox mailbox;
+    _Atomic uint32_t generation; /* odd while it lives; changes under the lock */
+    _Atomic uint32_t limit;
+    const bsk_actor_type *type;
+
+    bsk_runtime *rt;
+    uint32_t index;
+    uint32_t cycle;
+    uint32_t routed; /* messages handled that came through the parent's router */
+    bsk_spin lock;
+    _Atomic uint8_t signals;
+    uint8_t traits;
+    uint8_t phase;
+    uint8_t end_reason, end_code;
+    bool restarting, finishing, owes_room;
+    bool awaits_children; /* under the lock; it takes no new children meanwhile */
+    uint16_t state_class;
+
+    struct bsk_actor *parent; /* outlives it */
+    bsk_list children;        /* under the lock, oldest first */
+    bsk_item sibling;         /* under the parent's lock */
+    bsk_list observers;       /* notices, under the lock: of room first, then watches */
+    bsk_extras *extras;
+    _Alignas(16) uint8_t small_state[32];
+} bsk_actor;
+
+/* Free memory that one thread keeps at hand. */
+typedef struct {
+    bsk_shelves blocks;
+    bsk_shelf slots;
+} bsk_cache;
+
+/* What a worker is doing, for the watchdog. The fields may be read half changed. */
+typedef struct {
+    atomic_uint beats; /* odd during a handler */
+    _Atomic(const bsk_actor_type *) actor_type;
+    _Atomic(const bsk_type *) message_type;
+    _Atomic uint64_t id;
+} bsk_activity;
+
+/* One of a runtime's own threads. */
+typedef struct {
+    bsk_runtime *rt;
+    bsk_cache cache;
+    bsk_activity activity;
+} bsk_station;
+
+typedef struct {
+    bsk_station *station;
+    void *worker;       /* the default scheduler's */
+    bsk_actor *running; /* whose cycle this thread is in */
+} bsk_thread;
+extern _Thread_local bsk_thread bsk_this_thread;
+
+/* A message on its way to the mailbox or to a handler. */
+typedef struct {
+    bsk_msg msg;
+    bsk_pid sender;
+    uint64_t ask;
+    uint64_t tag;
+    unsigned flags;
+    bsk_bytes wire_name; /* its type, if it could not be decoded */
+} bsk_letter;
+
+struct bsk_ctx {
+    bsk_runtime *rt;
+    bsk_actor *actor;     /* NULL for plain threads */
+    bsk_station *station; /* NULL unless this is one of the runtime's own threads */
+    bsk_letter *letter;   /* the message in hand */
+    bsk_pid self;
+};
+
+typedef struct bsk_cleanup {
+    struct bsk_cleanup *next;
+    void (*run)(struct bsk_cleanup *cleanup);
+} bsk_cleanup;
+
+enum { BSK_SLOT_CHUNKS = 25, BSK_SYSTEM_ID = 1 };
+
+struct bsk_runtime {
+    bsk_node node;
+    bsk_scheduler *scheduler;
+    bsk_allocator mem;
+    bool pooled;
+    bsk_actor *chunks[BSK_SLOT_CHUNKS]; /* each twice the size of the one before */
+    _Atomic uint32_t slot_count;
+    bsk_runtime_options options; /* with the defaults filled in */
+    int64_t spin_ns;
+    uint64_t ask_secret;
+    bsk_ctx outside;
+    bsk_actor *system, *root;
+    bsk_pid root_pid;
+    struct bsk_poller *poller;
+    struct bsk_blocking_pool *blocking_pool;
+    struct bsk_remote *remote;
+    bsk_scheduler *own_scheduler;
+
+    bsk_pool pool;
+    bsk_depot free_slots;
+    bsk_spin slots_lock;
+    void *chunk_blocks[BSK_SLOT_CHUNKS];
+    bsk_spin shared_lock;
+    bsk_cache shared_cache; /* for threads that have none */
+    _Atomic uint64_t asks_made;
+
+    pthread_mutex_t names_lock; /* also for the exports and the clean-ups */
+    bsk_table names;
+    bsk_table exports;
+    bsk_cleanup *cleanups;
+
+    pthread_mutex_t dead_letter_lock;
+    bsk_list dead_letter_subscribers;
+    _Atomic uint64_t dead_letters, dead_letters_missed;
+
+    bsk_monitor end;
+    bool ended; /* the last actor is gone */
+};
+
+static inline int64_t bsk_clock_ns(const bsk_runtime *rt) {
+    return rt->options.clock.monotonic_ns(rt->options.clock.user);
+}
+
+static inline bsk_pid bsk_pid_of(bsk_actor *actor) {
+    return (bsk_pid){actor->rt->node, (uint64_t)actor->index << 32 | BSK_PEEK(&actor->generation)};
+}
+
+/* A context for working as an actor that the caller owns. */
+static inline bsk_ctx bsk_ctx_of(bsk_actor *actor) {
+    bsk_station *station = bsk_this_thread.station;
+    if (station && station->rt != actor->rt) station = NULL;
+    return (bsk_ctx){actor->rt, actor, station, NULL, bsk_pid_of(actor)};
+}
+
+/* BSK_EINVAL, naming the call, if ctx is the plain threads'. */
+bsk_err bsk_need_actor(const bsk_ctx *ctx, const char *call);
+
+/* Runs at shutdown, after the last actor and thread have ended. */
+void bsk_at_shutdown(bsk_runtime *rt, bsk_cleanup *cleanup);
+
+#endif

@@ -1,0 +1,202 @@
+#include "actor/cycle.h"
+
+#include "actor/ask.h"
+#include "actor/inbound.h"
+#include "actor/lifecycle.h"
+#include "actor/post.h"
+#include "actor/watch.h"
+#include <busker/inspect.h>
+
+_Thread_local bsk_thread bsk_this_thread;
+
+BSK_MESSAGE(bsk_any);
+
+const bsk_type *bsk_declared_type(const bsk_actor_type *actor_type, bsk_bytes wire_name) {
+    for (size_t i = 0; actor_type && i < actor_type->handler_count; i++) {
+        const char *name = bsk_wire_name(actor_type->handlers[i].type);
+        if (name && bsk_bytes_equal(bsk_text(name), wire_name)) return actor_type->handlers[i].type;
+    }
+    return NULL;
+}
+
+static inline bsk_err call(bsk_ctx *ctx, const bsk_handler *handler, bsk_letter *letter,
+                           const void *value) {
+    bsk_activity *activity = ctx->station ? &ctx->station->activity : NULL;
+    unsigned beats = activity ? BSK_PEEK(&activity->beats) : 0;
+    if (activity) {
+        BSK_POKE(&activity->message_type, letter->msg.type);
+        BSK_POKE(&activity->beats, beats + 1);
+    }
+    ctx->letter = letter;
+    bsk_err err = handler->handle(ctx, ctx->actor->state, value);
+    ctx->letter = NULL;
+    if (activity) BSK_POKE(&activity->beats, beats + 2);
+    if (err && (letter->flags & BSK_MAIL_ASK))
+        bsk_send_error(ctx, ctx->self, letter, err, bsk_detail_of(err));
+    return err;
+}
+
+bsk_err bsk_run_hook(bsk_ctx *ctx, bsk_msg msg) {
+    const bsk_handler *hook = bsk_handler_for(ctx->actor->type, msg.type);
+    return hook && hook->handle ? call(ctx, hook, &(bsk_letter){.msg = msg}, msg.value) : BSK_OK;
+}
+
+static bool is_expected(const bsk_actor *actor, const bsk_letter *letter) {
+    const bsk_type *type = letter->msg.type;
+    if (type == BSK_TYPE(bsk_error) || type == BSK_TYPE(bsk_dead_letter)) return true;
+    if ((letter->flags & BSK_MAIL_NOTICE) || bsk_handler_for(actor->type, type)) return true;
+    return actor->extras && actor->extras->stands_for &&
+           bsk_handler_for(actor->extras->stands_for, type);
+}
+
+/* The asker must learn that its request has ended, though it cannot read the answer. */
+static bsk_err handle_unreadable_answer(bsk_ctx *ctx, const bsk_letter *answer) {
+    bsk_error error = {.code = BSK_EBADMSG, .target = answer->sender};
+    bsk_letter instead = {.msg = BSK_MSG(bsk_error, &error), .sender = answer->sender};
+    instead.tag = answer->tag;
+    if (ctx->actor->traits & BSK_TRAIT_ANY_ANSWER) {
+        instead.msg = BSK_MSG(bsk_none, &(bsk_none){0});
+        instead.flags = BSK_MAIL_NOTICE;
+        return bsk_handle(ctx, &instead);
+    }
+    bsk_dead_letter_add(ctx, ctx->self, answer, BSK_EBADMSG);
+    bsk_fail(BSK_EBADMSG, "%s answered with an unexpected or undecodable %.*s",
+             bsk_pid_print(answer->sender).text, BSK_SHOW(bsk_letter_type(answer)));
+    bsk_copy_line(error.text, sizeof error.text, bsk_text(bsk_detail()));
+    return bsk_handle(ctx, &instead);
+}
+
+static bsk_err handle_otherwise(bsk_ctx *ctx, bsk_letter *letter) {
+    if (!letter->msg.type || !is_expected(ctx->actor, letter)) {
+        if (letter->flags & BSK_MAIL_ANSWER) return handle_unreadable_answer(ctx, letter);
+        letter->flags &= ~(unsigned)BSK_MAIL_START;
+        bsk_undelivered(ctx, ctx->self, letter, BSK_EBADMSG, "undeclared or undecodable");
+        return BSK_OK;
+    }
+    const bsk_handler *catch_all = bsk_handler_for(ctx->actor->type, BSK_TYPE(bsk_any));
+    if (catch_all && catch_all->handle) return call(ctx, catch_all, letter, &letter->msg);
+    letter->flags |= BSK_MAIL_QUIET;
+    bsk_undelivered(ctx, ctx->self, letter, BSK_EBADMSG, "it has no handler");
+    return BSK_OK;
+}
+
+static inline bsk_err handle(bsk_ctx *ctx, bsk_letter *letter) {
+    if (letter->flags & (BSK_MAIL_ANSWER | BSK_MAIL_ROUTED | BSK_MAIL_SYSTEM)) {
+        if (letter->flags & BSK_MAIL_SYSTEM) return bsk_handle_system_mail(ctx, letter->msg);
+        if (letter->flags & BSK_MAIL_ROUTED) ctx->actor->routed++;
+        if ((letter->flags & BSK_MAIL_ANSWER) && !bsk_end_request(ctx, letter)) {
+            bsk_dead_letter_add(ctx, ctx->self, letter, BSK_ETIMEOUT);
+            return BSK_OK;
+        }
+    }
+    const bsk_handler *handler = bsk_handler_for(ctx->actor->type, letter->msg.type);
+    if (!handler || !handler->handle) return handle_otherwise(ctx, letter);
+    return call(ctx, handler, letter, letter->msg.value);
+}
+
+bsk_err bsk_handle(bsk_ctx *ctx, bsk_letter *letter) {
+    return handle(ctx, letter);
+}
+
+static inline bsk_letter open_envelope(bsk_envelope *envelope) {
+    return (bsk_letter){.msg = {envelope->type, bsk_payload_of(envelope)},
+                        .sender = envelope->sender,
+                        .ask = envelope->ask,
+                        .flags = envelope->flags};
+}
+
+static inline bsk_envelope *take_front(bsk_mailbox *box) {
+    bsk_envelope *envelope = box->front;
+    box->front = envelope->next;
+    __builtin_prefetch(box->front);
+    if (envelope->flags & BSK_MAIL_COUNTED) bsk_mailbox_count(box, 1);
+    return envelope;
+}
+
+static void discard_front(bsk_ctx *ctx) {
+    bsk_envelope *envelope = take_front(&ctx->actor->mailbox);
+    bsk_pid to = {ctx->self.node, (uint64_t)ctx->actor->index << 32 | envelope->generation};
+    bsk_err reason = to.id == ctx->self.id ? BSK_ECLOSED : BSK_ENOACTOR;
+    if (envelope->flags & BSK_MAIL_NOTICE) {
+        bsk_notice_unref(ctx->rt, BSK_CONTAINER(envelope, bsk_notice, envelope));
+    } else if (envelope->flags & BSK_MAIL_ENCODED) {
+        bsk_run_discard(ctx, to, envelope, reason);
+    } else {
+        bsk_letter letter = open_envelope(envelope);
+        bsk_undelivered(ctx, to, &letter, reason, reason == BSK_ECLOSED ? "it stopped" : NULL);
+        bsk_envelope_free(ctx, envelope);
+    }
+}
+
+void bsk_discard_mail(bsk_ctx *ctx) {
+    bsk_mailbox *box = &ctx->actor->mailbox;
+    bsk_mailbox_mark(box, BSK_CLOSED);
+    bsk_mailbox_collect(box);
+    while (box->front) discard_front(ctx);
+}
+
+static inline bsk_err handle_front(bsk_ctx *ctx) {
+    bsk_mailbox *box = &ctx->actor->mailbox;
+    if (box->front->generation != (uint32_t)ctx->self.id) {
+        discard_front(ctx);
+        return BSK_OK;
+    }
+    if (box->front->flags & BSK_MAIL_ENCODED) return bsk_run_handle_next(ctx);
+    bsk_envelope *envelope = take_front(box);
+    if (envelope->flags & BSK_MAIL_NOTICE) {
+        bsk_notice *notice = BSK_CONTAINER(envelope, bsk_notice, envelope);
+        bsk_err err = bsk_notice_arrive(ctx, notice);
+        bsk_notice_unref(ctx->rt, notice);
+        return err;
+    }
+    bsk_letter letter = open_envelope(envelope);
+    bsk_err err = handle(ctx, &letter);
+    bsk_envelope_free(ctx, envelope);
+    return err;
+}
+
+bool bsk_interrupted(const bsk_ctx *ctx) {
+    return BSK_PEEK(&ctx->actor->signals) &
+           (BSK_SIGNAL_STOP | BSK_SIGNAL_PARENT_ENDS | BSK_SIGNAL_RESTART);
+}
+
+/* Returns whether the actor has more to do. */
+static bool run_cycle(bsk_ctx *ctx) {
+    bsk_actor *actor = ctx->actor;
+    bsk_mailbox *box = &actor->mailbox;
+    for (uint32_t budget = actor->cycle;;) {
+        if (BSK_PEEK(&actor->signals) || actor->phase != BSK_PHASE_RUNNING) {
+            bsk_standing standing = bsk_attend(ctx);
+            if (standing == BSK_GONE) return false;
+            if (standing == BSK_YIELDING) return true;
+            if (standing == BSK_WAITING) return bsk_mailbox_collect(box) || !bsk_mailbox_rest(box);
+        }
+        if (actor->owes_room) bsk_offer_room(actor);
+        if (box->front) {
+            if (budget-- == 0) return true;
+            bsk_err err = handle_front(ctx);
+            if (err) bsk_actor_failed(ctx, err);
+        } else if (bsk_mailbox_collect(box)) {
+            continue;
+        } else if (actor->finishing) {
+            bsk_begin_ending(ctx, BSK_END_FINISHED);
+        } else if (bsk_mailbox_rest(box)) {
+            return false;
+        }
+    }
+}
+
+bool bsk_run_task(bsk_task *task) {
+    bsk_actor *actor = BSK_CONTAINER(task, bsk_actor, task);
+    bsk_ctx ctx = bsk_ctx_of(actor);
+    if (ctx.station) {
+        BSK_POKE(&ctx.station->activity.actor_type, actor->type);
+        BSK_POKE(&ctx.station->activity.id, ctx.self.id);
+    }
+    bsk_thread *thread = &bsk_this_thread;
+    bsk_actor *outer = thread->running; /* a driven scheduler runs cycles within a blocking call */
+    thread->running = actor;
+    bool more = run_cycle(&ctx);
+    thread->running = outer;
+    return more;
+}

@@ -1,0 +1,241 @@
+#include "actor/inbound.h"
+
+#include "actor/cycle.h"
+#include "actor/peer.h"
+#include "actor/post.h"
+#include "actor/watch.h"
+#include <busker/dispatcher.h>
+
+enum { DOWN_REASON = 1, DOWN_CODE, DOWN_TEXT, DOWN_FIELDS };
+
+/* The payload of an encoded envelope. */
+typedef struct {
+    bsk_node node;
+    uint64_t link_serial;
+    bsk_mail mail;
+    uint8_t wire[];
+} bsk_run;
+
+static void end_run(bsk_ctx *ctx, bsk_envelope *envelope) {
+    const bsk_run *run = bsk_payload_of(envelope);
+    if (run->mail.head.credited) {
+        bsk_mail_head credit = {
+            .kind = BSK_KIND(CREDIT), .from = run->mail.head.to, .credit = run->mail.cost};
+        bsk_shard *shard = bsk_shard_lock(ctx->rt, run->node);
+        bsk_peer *peer = bsk_peer_find(shard, run->node);
+        if (peer && peer->serial == run->link_serial)
+            bsk_peer_tell(ctx->rt, peer, &credit, (bsk_bytes){0});
+        bsk_shard_unlock(shard);
+    }
+    bsk_block_put(ctx, envelope, envelope->size_class);
+}
+
+void bsk_run_discard(bsk_ctx *ctx, bsk_pid to, bsk_envelope *envelope, bsk_err reason) {
+    bsk_run *run = bsk_payload_of(envelope);
+    bsk_letter letter = bsk_mail_letter(&run->mail, run->node);
+    for (size_t i = 0; i < run->mail.body_count; i++)
+        bsk_undelivered(ctx, to, &letter, reason, NULL);
+    end_run(ctx, envelope);
+}
+
+static const bsk_type *type_named(const bsk_actor *actor, bsk_bytes name) {
+    const bsk_type *type = bsk_declared_type(actor->type, name);
+    if (!type && actor->extras) type = bsk_declared_type(actor->extras->stands_for, name);
+    const bsk_type *error = BSK_TYPE(bsk_error);
+    return !type && bsk_bytes_equal(name, bsk_text(bsk_wire_name(error))) ? error : type;
+}
+
+bsk_err bsk_run_handle_next(bsk_ctx *ctx) {
+    bsk_mailbox *box = &ctx->actor->mailbox;
+    bsk_envelope *envelope = box->front;
+    bsk_run *run = bsk_payload_of(envelope);
+    bsk_letter letter = bsk_mail_letter(&run->mail, run->node);
+    if ((ctx->actor->traits & BSK_TRAIT_NO_REMOTE_MAIL) && !(letter.flags & BSK_MAIL_ANSWER)) {
+        box->front = envelope->next;
+        bsk_run_discard(ctx, ctx->self, envelope, BSK_ENOACTOR);
+        return BSK_OK;
+    }
+    if (!envelope->type) envelope->type = type_named(ctx->actor, run->mail.type);
+    bsk_bytes body = bsk_mail_next_body(&run->mail);
+    if (run->mail.body_count == 0) box->front = envelope->next;
+
+    bsk_arena arena;
+    bsk_arena_init(&arena, &ctx->rt->mem);
+    void *value = NULL;
+    bsk_err err =
+        envelope->type ? bsk_value_decode(envelope->type, body, &arena, &value) : BSK_EBADMSG;
+    if (!err) letter.msg = (bsk_msg){envelope->type, value};
+    /* Traffic that paces itself hears of no errors, so the loss of a message must not go unseen. */
+    if (err == BSK_ENOMEM && (letter.flags & BSK_MAIL_QUIET))
+        bsk_dead_letter_add(ctx, ctx->self, &letter, err);
+    else err = bsk_handle(ctx, &letter);
+    if (letter.msg.type) bsk_value_drop(letter.msg.type, value);
+    bsk_arena_free(&arena);
+    if (run->mail.body_count == 0) end_run(ctx, envelope);
+    return err;
+}
+
+static void tell_down(bsk_runtime *rt, bsk_peer *peer, const bsk_down *end) {
+    uint8_t body[DOWN_FIELDS * BSK_FIELD_MAX + BSK_TEXT_MAX], *out = body;
+    out = bsk_put_number(out, DOWN_REASON, end->reason);
+    out = bsk_put_number(out, DOWN_CODE, end->code);
+    out = bsk_put_bytes(out, DOWN_TEXT, bsk_text(end->text));
+    bsk_mail_head head = {.kind = BSK_KIND(DOWN), .from = end->pid.id};
+    bsk_peer_tell(rt, peer, &head, (bsk_bytes){body, (size_t)(out - body)});
+}
+
+static bsk_notice *watch_on(bsk_peer *peer, uint64_t id) {
+    return BSK_TABLE_FIND(&peer->watches, BSK_KEY(id), bsk_notice);
+}
+
+static void end_watch(bsk_runtime *rt, bsk_peer *peer, bsk_notice *watch) {
+    if (!watch) return;
+    bsk_table_remove(&peer->watches, &rt->mem, &watch->entry);
+    bsk_unobserve(rt, watch);
+    bsk_notice_unref(rt, watch);
+}
+
+void bsk_tell_remote_watcher(bsk_ctx *ctx, bsk_notice *claimed) {
+    bsk_shard *shard = bsk_shard_lock(ctx->rt, claimed->owner.node);
+    bsk_peer *peer = bsk_peer_find(shard, claimed->owner.node);
+    if (peer && watch_on(peer, claimed->target.id) == claimed) {
+        tell_down(ctx->rt, peer, bsk_notice_payload(claimed));
+        end_watch(ctx->rt, peer, claimed);
+    }
+    bsk_shard_unlock(shard);
+    bsk_notice_unref(ctx->rt, claimed);
+}
+
+static bsk_err begin_watch(bsk_runtime *rt, bsk_peer *peer, uint64_t id) {
+    if (watch_on(peer, id)) return BSK_OK;
+    bsk_down absent = {.pid = {rt->node, id}, .reason = BSK_END_ABSENT, .text = "absent"};
+    bsk_notice *watch;
+    bsk_err err =
+        bsk_notice_new(rt, (bsk_pid){peer->node, 0}, NULL, BSK_MSG(bsk_down, &absent), &watch);
+    if (err) return err;
+    watch->target = absent.pid;
+    bsk_table_add(&peer->watches, &rt->mem, &watch->entry, BSK_KEY(watch->target.id));
+    if (bsk_observe(rt, watch)) return BSK_OK;
+    tell_down(rt, peer, &absent);
+    end_watch(rt, peer, watch);
+    return BSK_OK;
+}
+
+static bsk_err hear_down(bsk_ctx *ctx, bsk_peer *peer, bsk_mail *mail) {
+    bsk_field fields[DOWN_FIELDS];
+    if (!bsk_read_fields(bsk_mail_next_body(mail), fields, DOWN_FIELDS))
+        return bsk_fail(BSK_EPROTOCOL, "the peer sent a malformed Down");
+    bsk_target *target = BSK_TABLE_FIND(&peer->targets, BSK_KEY(mail->head.from), bsk_target);
+    if (!target) return BSK_OK;
+    uint64_t reason = fields[DOWN_REASON].value;
+    bsk_down end = {.pid = {peer->node, target->id},
+                    .reason = reason <= BSK_END_ABSENT ? (bsk_end)reason : BSK_END_STOPPED};
+    if (end.reason == BSK_END_FAILED) end.code = bsk_err_from_wire(fields[DOWN_CODE].value);
+    bsk_copy_line(end.text, sizeof end.text, fields[DOWN_TEXT].bytes);
+    bsk_target_ended(ctx, peer, target, &end, false);
+    return BSK_OK;
+}
+
+static bsk_err obey_end(bsk_ctx *ctx, bsk_node node, const bsk_mail_head *head) {
+    bsk_pid to = {ctx->rt->node, head->to};
+    bsk_actor *actor = bsk_lock_actor(ctx->rt, to.id);
+    if (!actor) return BSK_OK;
+    unsigned traits = actor->traits;
+    bsk_spin_unlock(&actor->lock);
+    if (!(traits & BSK_TRAIT_NO_REMOTE_END))
+        return (head->kind == BSK_KIND(STOP)     ? bsk_stop
+                : head->kind == BSK_KIND(POISON) ? bsk_poison
+                                                 : bsk_finish)(ctx, to);
+    if (head->from && !(traits & BSK_TRAIT_NO_REMOTE_MAIL))
+        bsk_send_error(ctx, to, &(bsk_letter){.sender = {node, head->from}}, BSK_EDENIED,
+                       "other nodes may not end this actor");
+    return BSK_OK;
+}
+
+/* Kinds that a later version adds are ignored. */
+static bsk_err obey(bsk_ctx *ctx, bsk_peer *peer, bsk_mail *mail) {
+    const bsk_mail_head *head = &mail->head;
+    if (head->kind >= BSK_KIND(STOP) && head->kind <= BSK_KIND(FINISH))
+        return obey_end(ctx, peer->node, head);
+    bsk_err err = BSK_OK;
+    bsk_shard *shard = bsk_shard_lock(ctx->rt, peer->node);
+    switch (head->kind) {
+    case BSK_KIND(CREDIT): bsk_peer_credit_returned(ctx->rt, peer, head->from, head->credit); break;
+    case BSK_KIND(WATCH): err = begin_watch(ctx->rt, peer, head->to); break;
+    case BSK_KIND(UNWATCH): end_watch(ctx->rt, peer, watch_on(peer, head->to)); break;
+    case BSK_KIND(DOWN): err = hear_down(ctx, peer, mail); break;
+    default: break;
+    }
+    bsk_shard_unlock(shard);
+    return err;
+}
+
+static bsk_err deliver(bsk_ctx *ctx, bsk_peer *peer) {
+    bsk_envelope *envelope = peer->arriving;
+    bsk_run *run = bsk_payload_of(envelope);
+    peer->arriving = NULL;
+    bsk_err err = bsk_mail_parse((bsk_bytes){run->wire, peer->arriving_size}, &run->mail)
+                      ? BSK_OK
+                      : bsk_fail(BSK_EPROTOCOL, "the peer sent malformed mail");
+    if (!err && run->mail.head.kind <= BSK_KIND(ANSWER) && run->mail.body_count) {
+        bsk_pid to = {ctx->rt->node, run->mail.head.to};
+        if (!bsk_post_envelope(ctx->rt, to.id, envelope))
+            bsk_run_discard(ctx, to, envelope, BSK_ENOACTOR);
+        return BSK_OK;
+    }
+    if (!err) err = obey(ctx, peer, &run->mail);
+    bsk_block_put(ctx, envelope, envelope->size_class);
+    return err;
+}
+
+static bsk_err begin_mail(bsk_ctx *ctx, bsk_peer *peer, uint64_t size) {
+    size_t limit = ctx->rt->options.max_message_bytes;
+    if (size > limit + BSK_MAIL_OVERHEAD)
+        return bsk_fail(BSK_ETOOBIG, "the peer sent mail past this node's limit of %zu bytes",
+                        limit);
+    uint16_t size_class;
+    bsk_envelope *envelope =
+        bsk_block_take(ctx, BSK_ENVELOPE_SIZE + sizeof(bsk_run) + (size_t)size, &size_class);
+    if (!envelope) return bsk_no_memory();
+    *envelope = (bsk_envelope){.flags = BSK_MAIL_ENCODED, .size_class = size_class};
+    bsk_run *run = bsk_payload_of(envelope);
+    run->node = peer->node;
+    run->link_serial = peer->serial;
+    peer->arriving = envelope;
+    peer->arriving_size = (size_t)size;
+    peer->arrived = 0;
+    return BSK_OK;
+}
+
+/* Takes one byte of the tag and length that come before each Mail. */
+static bsk_err read_prefix(bsk_ctx *ctx, bsk_peer *peer, uint8_t byte) {
+    peer->prefix[peer->prefix_size++] = byte;
+    if (peer->prefix[0] != (BSK_STREAM_MAIL << 3 | BSK_WIRE_BYTES) ||
+        peer->prefix_size == sizeof peer->prefix)
+        return bsk_fail(BSK_EPROTOCOL, "the peer sent something other than mail");
+    if (peer->prefix_size == 1 || byte >= 0x80) return BSK_OK;
+    uint64_t size;
+    bsk_reader length = bsk_reader_of((bsk_bytes){peer->prefix + 1, peer->prefix_size - 1});
+    bsk_read_varint(&length, &size);
+    peer->prefix_size = 0;
+    return begin_mail(ctx, peer, size);
+}
+
+bsk_err bsk_link_receive(bsk_ctx *ctx, bsk_node node, bsk_bytes bytes) {
+    bsk_peer *peer;
+    bsk_shard *shard = bsk_shard_lock(ctx->rt, node);
+    bsk_err err = bsk_peer_get(ctx->rt, shard, node, &peer);
+    bsk_shard_unlock(shard);
+    const uint8_t *in = bytes.data;
+    for (size_t at = 0; !err && at < bytes.size;) {
+        if (!peer->arriving) err = read_prefix(ctx, peer, in[at++]);
+        if (!peer->arriving) continue;
+        bsk_run *run = bsk_payload_of(peer->arriving);
+        size_t size = BSK_MIN(bytes.size - at, peer->arriving_size - peer->arrived);
+        memcpy(run->wire + peer->arrived, in + at, size);
+        at += size;
+        peer->arrived += size;
+        if (peer->arrived == peer->arriving_size) err = deliver(ctx, peer);
+    }
+    return err;
+}

@@ -1,0 +1,18 @@
+/* Mail from other nodes. Each Mail goes to its actor's mailbox as it came, as one envelope, and is
+ * decoded there a message at a time. So the link does little work for each message, and only the
+ * types that an actor declares are ever decoded. */
+#ifndef BSK_ACTOR_INBOUND_H
+#define BSK_ACTOR_INBOUND_H
+
+#include "actor/notice.h"
+
+/* Handles one message of the encoded envelope at the front of the actor's mailbox. */
+bsk_err bsk_run_handle_next(bsk_ctx *ctx);
+
+/* Reports the envelope's remaining messages undelivered, and frees it. */
+void bsk_run_discard(bsk_ctx *ctx, bsk_pid to, bsk_envelope *envelope, bsk_err reason);
+
+/* Sends DOWN for a claimed notice whose owner is another node. */
+void bsk_tell_remote_watcher(bsk_ctx *ctx, bsk_notice *claimed);
+
+#endif

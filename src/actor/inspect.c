@@ -1,0 +1,103 @@
+/* Listing actors, and dead letters. */
+#include <busker/inspect.h>
+
+#include "actor/notice.h"
+#include "actor/post.h"
+
+/* Its name is copied, so that the visit needs no lock. */
+static bool describe(bsk_actor *actor, bsk_actor_info *info, char name[static BSK_NAME_MAX + 1]) {
+    bsk_spin_lock(&actor->lock);
+    bool lives = atomic_load_explicit(&actor->generation, memory_order_acquire) & 1;
+    if (lives) {
+        *info = (bsk_actor_info){.pid = bsk_pid_of(actor),
+                                 .parent = actor->parent ? bsk_pid_of(actor->parent) : BSK_NO_PID,
+                                 .type = actor->type->name,
+                                 .queued = bsk_mailbox_queued(&actor->mailbox)};
+        if (actor->extras && actor->extras->name) {
+            bsk_copy_line(name, BSK_NAME_MAX + 1, bsk_text(actor->extras->name));
+            info->name = name;
+        }
+    }
+    bsk_spin_unlock(&actor->lock);
+    return lives;
+}
+
+void(bsk_list_actors)(bsk_ctx *from, void (*visit)(void *user, const bsk_actor_info *actor),
+                      void *user) {
+    uint32_t count = bsk_slot_count(from->rt);
+    for (uint32_t index = 0; index < count; index++) {
+        bsk_actor_info info;
+        char name[BSK_NAME_MAX + 1];
+        if (describe(bsk_slot_at(from->rt, index), &info, name)) visit(user, &info);
+    }
+}
+
+bsk_err(bsk_get_stats)(bsk_ctx *from, bsk_runtime_stats *out) {
+    bsk_runtime_stats stats = {.dead_letters = atomic_load(&from->rt->dead_letters),
+                               .dead_letters_missed = atomic_load(&from->rt->dead_letters_missed)};
+    return BSK_WRITE_SIZED(out, &stats);
+}
+
+static bsk_err share_message(void *copy) {
+    const bsk_dead_letter *letter = copy;
+    if (letter->msg.value) bsk_box_share(letter->msg.value);
+    return BSK_OK;
+}
+
+static void release_message(void *letter) {
+    bsk_release((void *)((bsk_dead_letter *)letter)->msg.value);
+}
+
+BSK_MESSAGE(bsk_dead_letter, .clone = share_message, .drop = release_message);
+
+static void tell_subscribers(bsk_ctx *ctx, bsk_pid to, const bsk_letter *letter, bsk_err reason) {
+    bsk_runtime *rt = ctx->rt;
+    bsk_dead_letter dead = {.from = letter->sender, .to = to, .reason = reason};
+    bsk_copy_line(dead.type, sizeof dead.type, bsk_letter_type(letter));
+    void *copy = NULL;
+    if (letter->msg.type && !bsk_box(&rt->mem, letter->msg, &copy))
+        dead.msg = (bsk_msg){letter->msg.type, copy};
+    BSK_FOR_EACH (bsk_notice, subscription, &rt->dead_letter_subscribers, item)
+        if (bsk_post(ctx, subscription->owner,
+                     &(bsk_letter){.msg = BSK_MSG(bsk_dead_letter, &dead)}))
+            atomic_fetch_add(&rt->dead_letters_missed, 1);
+    bsk_release(copy);
+}
+
+void bsk_dead_letter_add(bsk_ctx *ctx, bsk_pid to, const bsk_letter *letter, bsk_err reason) {
+    bsk_runtime *rt = ctx->rt;
+    if (letter->msg.type == BSK_TYPE(bsk_dead_letter)) { /* or it would never end */
+        atomic_fetch_add(&rt->dead_letters_missed, 1);
+        return;
+    }
+    pthread_mutex_lock(&rt->dead_letter_lock);
+    if (rt->dead_letter_subscribers.first) tell_subscribers(ctx, to, letter, reason);
+    atomic_fetch_add(&rt->dead_letters, 1);
+    pthread_mutex_unlock(&rt->dead_letter_lock);
+}
+
+static void unsubscribe(bsk_ctx *ctx, bsk_notice *subscription) {
+    pthread_mutex_lock(&ctx->rt->dead_letter_lock);
+    bsk_list_remove(&ctx->rt->dead_letter_subscribers, &subscription->item);
+    pthread_mutex_unlock(&ctx->rt->dead_letter_lock);
+}
+
+/* It is never sent: being a notice is what ends it with its actor. */
+static const bsk_notice_kind subscription_kind = {.disarm = unsubscribe};
+
+bsk_err bsk_subscribe_dead_letters(bsk_ctx *ctx) {
+    bsk_err err = bsk_need_actor(ctx, "bsk_subscribe_dead_letters");
+    if (err || bsk_notice_find(ctx, &subscription_kind, BSK_NO_PID)) return err;
+    bsk_notice *subscription;
+    bsk_msg nothing = {BSK_TYPE(bsk_none), NULL};
+    err = bsk_notice_add(ctx, &subscription_kind, BSK_NO_PID, nothing, &subscription);
+    if (err) return err;
+    pthread_mutex_lock(&ctx->rt->dead_letter_lock);
+    bsk_list_append(&ctx->rt->dead_letter_subscribers, &subscription->item);
+    pthread_mutex_unlock(&ctx->rt->dead_letter_lock);
+    return BSK_OK;
+}
+
+void bsk_unsubscribe_dead_letters(bsk_ctx *ctx) {
+    bsk_notice_cancel(ctx, bsk_notice_find(ctx, &subscription_kind, BSK_NO_PID));
+}

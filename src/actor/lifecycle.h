@@ -1,0 +1,33 @@
+/* Ending and restarting, as docs/lifecycle.md draws them. */
+#ifndef BSK_ACTOR_LIFECYCLE_H
+#define BSK_ACTOR_LIFECYCLE_H
+
+#include "actor/core.h"
+
+/* Signals an actor that cannot vanish meanwhile: the caller holds its lock or its parent's. */
+void bsk_raise(bsk_actor *actor, unsigned signals);
+void bsk_raise_by_id(bsk_runtime *rt, uint64_t id, unsigned signals);
+
+typedef enum {
+    BSK_READY,    /* it may handle mail */
+    BSK_YIELDING, /* it has restarted, and lets others run first */
+    BSK_WAITING,  /* it may not handle mail until it is poked */
+    BSK_GONE,     /* its slot is no longer ours */
+} bsk_standing;
+
+/* Acts on the actor's signals, and takes its phase as far as it can go now. */
+bsk_standing bsk_attend(bsk_ctx *ctx);
+
+void bsk_begin_ending(bsk_ctx *ctx, bsk_end reason);
+void bsk_begin_restart(bsk_ctx *ctx, int64_t pause_ms);
+
+/* Keeps the failure for its watchers, who hear of it if it ends. */
+void bsk_note_failure(bsk_ctx *ctx, bsk_err code);
+
+/* Applies the actor's supervision to a handler's failure. */
+void bsk_actor_failed(bsk_ctx *ctx, bsk_err failure);
+
+/* Pills and escalations, which queue like mail. */
+bsk_err bsk_handle_system_mail(bsk_ctx *ctx, bsk_msg msg);
+
+#endif

@@ -1,0 +1,146 @@
+/* A lock-free mailbox for many senders and one owner.
+ *
+ * Senders push on a stack whose top shares a word with three flags, so one compare-and-swap queues
+ * a message, learns whether the actor was idle, and is refused if it has ended. The owner takes
+ * the whole stack at once and reverses it into a queue of its own. Whoever sets BUSY is the owner
+ * until it clears it: it must see that the actor runs, and may meanwhile use the queue directly. */
+#ifndef BSK_ACTOR_MAILBOX_H
+#define BSK_ACTOR_MAILBOX_H
+
+#include "base/sync.h"
+#include <busker/message.h>
+#include <busker/pid.h>
+
+enum {
+    BSK_MAIL_COUNTED = 1 << 0, /* takes room in a bounded mailbox */
+    BSK_MAIL_EXEMPT = 1 << 1,  /* needs neither room nor credit */
+    BSK_MAIL_ASK = 1 << 2,     /* the sender awaits an answer under `ask` */
+    BSK_MAIL_ANSWER = 1 << 3,  /* ends the receiver's request `ask` */
+    BSK_MAIL_QUIET = 1 << 4,   /* if undelivered, it causes no error */
+    BSK_MAIL_ROUTED = 1 << 5,  /* came through the parent's router */
+    BSK_MAIL_START = 1 << 6,
+    BSK_MAIL_SYSTEM = 1 << 7,  /* for the runtime, not for a handler */
+    BSK_MAIL_NOTICE = 1 << 8,  /* the envelope is part of a bsk_notice */
+    BSK_MAIL_ENCODED = 1 << 9, /* the payload is a bsk_run from another node */
+};
+
+typedef struct bsk_envelope {
+    struct bsk_envelope *next;
+    const bsk_type *type;
+    bsk_pid sender;
+    uint64_t ask;
+    uint32_t generation; /* of the addressee, whose slot may be reused while this is on its way */
+    uint16_t flags;
+    uint16_t size_class;
+} bsk_envelope;
+
+enum { BSK_ENVELOPE_SIZE = (sizeof(bsk_envelope) + 15) / 16 * 16 };
+
+static inline void *bsk_payload_of(bsk_envelope *envelope) {
+    return (uint8_t *)envelope + BSK_ENVELOPE_SIZE;
+}
+
+enum {
+    BSK_BUSY = 1,   /* someone owns the actor */
+    BSK_POKED = 2,  /* it has a signal to look at before it rests */
+    BSK_CLOSED = 4, /* new mail is refused */
+    BSK_MAILBOX_FLAGS = 7,
+};
+
+typedef struct {
+    _Atomic uintptr_t top;
+    bsk_envelope *front, *back; /* the owner's */
+    /* The difference is the counted mail. Only the owner writes `handled`, so it needs no atomic
+     * addition; an owner that queues directly lowers it for the same reason. */
+    _Atomic uint32_t accepted, handled;
+} bsk_mailbox;
+
+static inline uint32_t bsk_mailbox_queued(bsk_mailbox *box) {
+    /* Acquire, against bsk_mailbox_count: what was handled was accepted first. */
+    uint32_t handled = atomic_load_explicit(&box->handled, memory_order_acquire);
+    return BSK_PEEK(&box->accepted) - handled;
+}
+
+/* By the owner: 1 for a message handled, -1 for one that it queued. */
+static inline void bsk_mailbox_count(bsk_mailbox *box, int change) {
+    atomic_store_explicit(&box->handled, BSK_PEEK(&box->handled) + (uint32_t)change,
+                          memory_order_release);
+}
+
+static inline void bsk_mailbox_enqueue(bsk_mailbox *box, bsk_envelope *first, bsk_envelope *last) {
+    last->next = NULL;
+    *(box->front ? &box->back->next : &box->front) = first;
+    box->back = last;
+}
+
+typedef enum { BSK_PUSH_QUEUED, BSK_PUSH_WOKE, BSK_PUSH_FULL, BSK_PUSH_CLOSED } bsk_push;
+
+static inline bool bsk_mailbox_reserve(bsk_mailbox *box, uint32_t limit) {
+    for (;;) {
+        uint32_t handled = atomic_load_explicit(&box->handled, memory_order_acquire);
+        uint32_t accepted = BSK_PEEK(&box->accepted);
+        if (accepted - handled >= limit) {
+            if (handled == BSK_PEEK(&box->handled)) return false;
+        } else if (atomic_compare_exchange_weak_explicit(&box->accepted, &accepted, accepted + 1,
+                                                         memory_order_relaxed,
+                                                         memory_order_relaxed)) {
+            return true;
+        }
+    }
+}
+
+/* After BSK_PUSH_WOKE the caller owns the actor, and must schedule it. */
+static inline bsk_push bsk_mailbox_push(bsk_mailbox *box, bsk_envelope *envelope, uint32_t limit) {
+    bool counted = envelope->flags & BSK_MAIL_COUNTED;
+    uintptr_t top = BSK_PEEK(&box->top);
+    /* An idle actor costs one atomic operation. Acquire: we inherit from bsk_mailbox_rest. */
+    if (top == 0 && (!counted || bsk_mailbox_queued(box) < limit) &&
+        atomic_compare_exchange_strong_explicit(&box->top, &top, BSK_BUSY, memory_order_acquire,
+                                                memory_order_relaxed)) {
+        bsk_mailbox_enqueue(box, envelope, envelope);
+        if (counted) bsk_mailbox_count(box, -1);
+        return BSK_PUSH_WOKE;
+    }
+    if (top & BSK_CLOSED) return BSK_PUSH_CLOSED;
+    if (counted && !bsk_mailbox_reserve(box, limit)) return BSK_PUSH_FULL;
+    while (!(top & BSK_CLOSED)) {
+        envelope->next = (bsk_envelope *)(top & ~(uintptr_t)BSK_MAILBOX_FLAGS);
+        /* Release: the owner's bsk_mailbox_collect sees the envelope whole. */
+        uintptr_t pushed = (uintptr_t)envelope | (top & BSK_POKED) | BSK_BUSY;
+        if (atomic_compare_exchange_weak_explicit(&box->top, &top, pushed, memory_order_acq_rel,
+                                                  memory_order_relaxed))
+            return top & BSK_BUSY ? BSK_PUSH_QUEUED : BSK_PUSH_WOKE;
+    }
+    if (counted) atomic_fetch_sub_explicit(&box->accepted, 1, memory_order_relaxed);
+    return BSK_PUSH_CLOSED;
+}
+
+/* Sets flags, BUSY among them. True if the caller now owns the actor. */
+static inline bool bsk_mailbox_mark(bsk_mailbox *box, uintptr_t flags) {
+    return !(atomic_fetch_or_explicit(&box->top, flags | BSK_BUSY, memory_order_acq_rel) &
+             BSK_BUSY);
+}
+
+/* By the owner: moves the stack to its queue. False if there was neither mail nor a poke. */
+static inline bool bsk_mailbox_collect(bsk_mailbox *box) {
+    const uintptr_t kept = BSK_BUSY | BSK_CLOSED;
+    if (!(BSK_PEEK(&box->top) & ~kept)) return false;
+    uintptr_t top = atomic_fetch_and_explicit(&box->top, kept, memory_order_acquire);
+    bsk_envelope *newest = (bsk_envelope *)(top & ~(uintptr_t)BSK_MAILBOX_FLAGS), *oldest = NULL;
+    for (bsk_envelope *each = newest, *older; each; oldest = each, each = older) {
+        older = each->next;
+        each->next = oldest;
+    }
+    if (newest) bsk_mailbox_enqueue(box, oldest, newest);
+    return true;
+}
+
+/* By the owner: gives the actor up, unless mail or a poke has come. After a success another thread
+ * may own it. Release: that thread sees all that we did to it. */
+static inline bool bsk_mailbox_rest(bsk_mailbox *box) {
+    uintptr_t closed = BSK_PEEK(&box->top) & BSK_CLOSED, expected = closed | BSK_BUSY;
+    return atomic_compare_exchange_strong_explicit(&box->top, &expected, closed,
+                                                   memory_order_release, memory_order_relaxed);
+}
+
+#endif

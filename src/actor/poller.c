@@ -1,0 +1,192 @@
+#include "actor/poller.h"
+
+#include "base/buffer.h"
+#include <busker/timer.h>
+#include <errno.h>
+#include <limits.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+enum { EVENTS_AT_ONCE = 32 };
+
+typedef struct bsk_poller {
+    int epoll, wakeup;
+    pthread_mutex_t lock;
+    bsk_heap timers;
+    _Atomic int64_t next_due_ns; /* the heap's top, so that a poll need not lock to see it */
+    int64_t waits_until_ns;      /* 0 unless a thread is waiting in bsk_poll */
+    /* Notices by descriptor. An event names only the number, so it can outlive its notice. */
+    bsk_buffer watchers;
+    atomic_uint watcher_count;
+
+    pthread_t thread;
+    bool has_thread;
+    atomic_bool closing;
+} bsk_poller;
+
+bsk_err bsk_poller_open(bsk_runtime *rt) {
+    bsk_poller *poller = rt->poller = bsk_alloc(&rt->mem, sizeof *poller);
+    if (!poller) return bsk_no_memory();
+    *poller = (bsk_poller){.wakeup = -1, .next_due_ns = BSK_NEVER};
+    bsk_mutex_init(&poller->lock);
+    poller->epoll = epoll_create1(EPOLL_CLOEXEC);
+    if (poller->epoll >= 0) poller->wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    struct epoll_event event = {.events = EPOLLIN, .data.fd = poller->wakeup};
+    if (poller->wakeup < 0 || epoll_ctl(poller->epoll, EPOLL_CTL_ADD, poller->wakeup, &event))
+        return bsk_system_failure("cannot make the poller", errno);
+    return BSK_OK;
+}
+
+static void *poll_until_closed(void *argument) {
+    bsk_runtime *rt = argument;
+    while (!atomic_load(&rt->poller->closing)) bsk_poll(rt, BSK_NEVER);
+    return NULL;
+}
+
+bsk_err bsk_poller_start_thread(bsk_runtime *rt) {
+    bsk_err err = bsk_thread_start(&rt->poller->thread, "bsk-poller", poll_until_closed, rt);
+    rt->poller->has_thread = !err;
+    return err;
+}
+
+void bsk_poller_close(bsk_runtime *rt) {
+    bsk_poller *poller = rt->poller;
+    if (!poller) return;
+    if (poller->has_thread) {
+        atomic_store(&poller->closing, true);
+        bsk_poll_interrupt(rt);
+        pthread_join(poller->thread, NULL);
+    }
+    if (poller->epoll >= 0) close(poller->epoll);
+    if (poller->wakeup >= 0) close(poller->wakeup);
+    bsk_buffer_free(&poller->watchers, &rt->mem);
+    bsk_free(&rt->mem, poller);
+}
+
+void bsk_poll_interrupt(bsk_runtime *rt) {
+    eventfd_write(rt->poller->wakeup, 1);
+}
+
+void bsk_timer_arm(bsk_runtime *rt, bsk_notice *notice, int64_t delay_ms) {
+    bsk_poller *poller = rt->poller;
+    int64_t due_ns = bsk_later(bsk_clock_ns(rt), delay_ms, BSK_MS_NS);
+    pthread_mutex_lock(&poller->lock);
+    bsk_heap_add(&poller->timers, &notice->due, due_ns);
+    BSK_POKE(&poller->next_due_ns, bsk_heap_next(&poller->timers));
+    bool overslept = poller->waits_until_ns && due_ns < poller->waits_until_ns;
+    if (overslept) poller->waits_until_ns = 0;
+    pthread_mutex_unlock(&poller->lock);
+    if (overslept) bsk_poll_interrupt(rt);
+}
+
+void bsk_timer_disarm(bsk_ctx *ctx, bsk_notice *notice) {
+    bsk_poller *poller = ctx->rt->poller;
+    pthread_mutex_lock(&poller->lock);
+    bsk_heap_remove(&poller->timers, &notice->due);
+    BSK_POKE(&poller->next_due_ns, bsk_heap_next(&poller->timers));
+    pthread_mutex_unlock(&poller->lock);
+}
+
+static void fire_timers(bsk_runtime *rt, int64_t now_ns) {
+    bsk_poller *poller = rt->poller;
+    for (bsk_due *due; (due = bsk_heap_pop(&poller->timers, now_ns));) {
+        bsk_notice *notice = BSK_CONTAINER(due, bsk_notice, due);
+        if (notice->period_ns) { /* on the same beat, skipping the ticks that were missed */
+            int64_t periods = (now_ns - due->at) / notice->period_ns + 1;
+            bsk_heap_add(&poller->timers, due, bsk_later(due->at, periods, notice->period_ns));
+        }
+        if (notice->kind->expire) notice->kind->expire(rt, notice);
+        else bsk_notice_ring(rt, notice);
+    }
+    BSK_POKE(&poller->next_due_ns, bsk_heap_next(&poller->timers));
+}
+
+static bsk_notice **watcher_of(bsk_poller *poller, int fd) {
+    size_t offset = (size_t)fd * sizeof(bsk_notice *);
+    return offset < poller->watchers.size ? (void *)(poller->watchers.data + offset) : NULL;
+}
+
+static bsk_err enrol(bsk_runtime *rt, bsk_notice *notice, int fd, struct epoll_event *event) {
+    bsk_poller *poller = rt->poller;
+    if (epoll_ctl(poller->epoll, EPOLL_CTL_ADD, fd, event))
+        return errno == EEXIST ? bsk_fail(BSK_EEXISTS, "descriptor %d is already watched", fd)
+                               : bsk_system_failure("cannot watch the descriptor", errno);
+    bsk_notice *none = NULL;
+    while (!watcher_of(poller, fd)) {
+        if (bsk_buffer_append(&poller->watchers, &rt->mem, (bsk_bytes){&none, sizeof(void *)})) {
+            epoll_ctl(poller->epoll, EPOLL_CTL_DEL, fd, NULL);
+            return BSK_ENOMEM;
+        }
+    }
+    *watcher_of(poller, fd) = notice;
+    notice->source = poller;
+    atomic_fetch_add(&poller->watcher_count, 1);
+    return BSK_OK;
+}
+
+bsk_err bsk_descriptor_arm(bsk_runtime *rt, bsk_notice *notice, int fd, unsigned events) {
+    bsk_poller *poller = rt->poller;
+    struct epoll_event event = {.events = EPOLLONESHOT, .data.fd = fd};
+    if (events & BSK_READABLE) event.events |= EPOLLIN;
+    if (events & BSK_WRITABLE) event.events |= EPOLLOUT;
+    if (notice->source) { /* only its owner changes this */
+        bool armed = epoll_ctl(poller->epoll, EPOLL_CTL_MOD, fd, &event) == 0;
+        return armed ? BSK_OK : bsk_system_failure("a watched descriptor was closed", errno);
+    }
+    pthread_mutex_lock(&poller->lock);
+    bsk_err err = enrol(rt, notice, fd, &event);
+    pthread_mutex_unlock(&poller->lock);
+    return err;
+}
+
+void bsk_descriptor_disarm(bsk_runtime *rt, bsk_notice *notice, int fd) {
+    bsk_poller *poller = rt->poller;
+    if (!notice->source) return;
+    pthread_mutex_lock(&poller->lock);
+    if (*watcher_of(poller, fd) == notice) { /* unless it was closed, and its number taken again */
+        *watcher_of(poller, fd) = NULL;
+        epoll_ctl(poller->epoll, EPOLL_CTL_DEL, fd, NULL);
+    }
+    atomic_fetch_sub(&poller->watcher_count, 1);
+    pthread_mutex_unlock(&poller->lock);
+}
+
+/* Announces the wait, so that an earlier timer can cut it short, and gives its length. */
+static int begin_wait(bsk_poller *poller, int64_t now_ns, int64_t deadline_ns) {
+    pthread_mutex_lock(&poller->lock);
+    int64_t until_ns = BSK_MIN(deadline_ns, bsk_heap_next(&poller->timers));
+    poller->waits_until_ns = until_ns;
+    pthread_mutex_unlock(&poller->lock);
+    if (until_ns == BSK_NEVER) return -1;
+    return until_ns <= now_ns ? 0 : (int)BSK_MIN((until_ns - now_ns - 1) / BSK_MS_NS + 1, INT_MAX);
+}
+
+int64_t bsk_poll(bsk_runtime *rt, int64_t deadline_ns) {
+    bsk_poller *poller = rt->poller;
+    struct epoll_event events[EVENTS_AT_ONCE];
+    int64_t now_ns = bsk_clock_ns(rt);
+    bool waits = deadline_ns > now_ns;
+    int count = 0;
+    if (waits || BSK_PEEK(&poller->watcher_count)) {
+        int timeout_ms = waits ? begin_wait(poller, now_ns, deadline_ns) : 0;
+        count = epoll_wait(poller->epoll, events, EVENTS_AT_ONCE, timeout_ms);
+    }
+    if (waits) now_ns = bsk_clock_ns(rt);
+    else if (count <= 0 && now_ns < BSK_PEEK(&poller->next_due_ns))
+        return BSK_PEEK(&poller->next_due_ns);
+
+    pthread_mutex_lock(&poller->lock);
+    if (waits) poller->waits_until_ns = 0;
+    for (int i = 0; i < count; i++) {
+        bsk_notice **watcher = watcher_of(poller, events[i].data.fd);
+        if (watcher && *watcher) bsk_notice_ring(rt, *watcher);
+        /* An interrupt is meant for the thread that waits, so the others leave it standing. */
+        if (waits && events[i].data.fd == poller->wakeup)
+            eventfd_read(poller->wakeup, &(eventfd_t){0});
+    }
+    fire_timers(rt, now_ns);
+    int64_t next_due_ns = bsk_heap_next(&poller->timers);
+    pthread_mutex_unlock(&poller->lock);
+    return next_due_ns;
+}

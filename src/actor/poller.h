@@ -1,0 +1,21 @@
+/* Timers and descriptors: the sources of notices that bsk_poll looks after. */
+#ifndef BSK_ACTOR_POLLER_H
+#define BSK_ACTOR_POLLER_H
+
+#include "actor/notice.h"
+
+bsk_err bsk_poller_open(bsk_runtime *rt);
+
+/* For a scheduler that does not poll. */
+bsk_err bsk_poller_start_thread(bsk_runtime *rt);
+void bsk_poller_close(bsk_runtime *rt);
+
+/* Sends the notice after the delay, and then every period_ns if that is set. */
+void bsk_timer_arm(bsk_runtime *rt, bsk_notice *notice, int64_t delay_ms);
+void bsk_timer_disarm(bsk_ctx *ctx, bsk_notice *notice);
+
+/* Sends the notice once, when the descriptor is ready for `events`; each call arms it anew. */
+bsk_err bsk_descriptor_arm(bsk_runtime *rt, bsk_notice *notice, int fd, unsigned events);
+void bsk_descriptor_disarm(bsk_runtime *rt, bsk_notice *notice, int fd);
+
+#endif

@@ -1,0 +1,220 @@
+#include "actor/remote.h"
+
+#include "actor/peer.h"
+#include "actor/post.h"
+#include "actor/watch.h"
+#include <busker/dispatcher.h>
+
+#define NO_DISPATCHER "this runtime has no network"
+
+bsk_err bsk_remote_open(bsk_runtime *rt) {
+    rt->remote = bsk_zalloc(&rt->mem, sizeof *rt->remote);
+    if (!rt->remote) return bsk_no_memory();
+    for (size_t i = 0; i < BSK_SHARDS; i++) bsk_mutex_init(&rt->remote->shards[i].lock);
+    return BSK_OK;
+}
+
+void bsk_remote_close(bsk_runtime *rt) {
+    for (size_t i = 0; rt->remote && i < BSK_SHARDS; i++)
+        bsk_buffer_free(&rt->remote->shards[i].spare, &rt->mem);
+    bsk_free(&rt->mem, rt->remote);
+}
+
+bsk_err bsk_peer_get(bsk_runtime *rt, bsk_shard *shard, bsk_node node, bsk_peer **out) {
+    static const bsk_notice_kind bell_kind = {.arrive = bsk_notice_repeat};
+    *out = bsk_peer_find(shard, node);
+    if (*out) return BSK_OK;
+    bsk_pid dispatcher = {rt->node, atomic_load(&rt->remote->dispatcher)};
+    if (!dispatcher.id) return BSK_EUNREACHABLE;
+    bsk_peer *peer = bsk_zalloc(&rt->mem, sizeof *peer);
+    bsk_msg outgoing = BSK_MSG(bsk_outgoing, &(bsk_outgoing){node});
+    if (!peer || bsk_notice_new(rt, dispatcher, &bell_kind, outgoing, &peer->bell)) {
+        bsk_free(&rt->mem, peer);
+        return bsk_no_memory();
+    }
+    peer->node = node;
+    peer->serial = atomic_fetch_add(&rt->remote->links_made, 1);
+    bsk_table_add(&shard->peers, &rt->mem, &peer->entry, BSK_KEY(peer->node));
+    *out = peer;
+    return BSK_OK;
+}
+
+static void ring(bsk_runtime *rt, bsk_peer *peer) {
+    if (!peer->rung) bsk_notice_ring(rt, peer->bell);
+    peer->rung = true;
+}
+
+void bsk_peer_tell(bsk_runtime *rt, bsk_peer *peer, const bsk_mail_head *head, bsk_bytes body) {
+    uint8_t *out = bsk_outbox_add(&peer->outbox, &rt->mem, head, body.size);
+    if (out) bsk_put(out, body);
+    else peer->broken = true;
+    ring(rt, peer);
+}
+
+static bsk_target *get_target(bsk_runtime *rt, bsk_peer *peer, uint64_t id) {
+    bsk_target *target = BSK_TABLE_FIND(&peer->targets, BSK_KEY(id), bsk_target);
+    if (target || !(target = bsk_zalloc(&rt->mem, sizeof *target))) return target;
+    target->id = id;
+    bsk_table_add(&peer->targets, &rt->mem, &target->entry, BSK_KEY(target->id));
+    return target;
+}
+
+static void drop_if_unused(bsk_runtime *rt, bsk_peer *peer, bsk_target *target) {
+    if (target->unpaid || target->observers.first) return;
+    bsk_table_remove(&peer->targets, &rt->mem, &target->entry);
+    bsk_free(&rt->mem, target);
+}
+
+static bool is_watch(const bsk_notice *notice) {
+    return notice->envelope.type == BSK_TYPE(bsk_down);
+}
+
+static void add_observer(bsk_target *target, bsk_notice *notice) {
+    bsk_item *after = bsk_awaits_room(notice) ? NULL : target->observers.last;
+    bsk_list_insert(&target->observers, after, &notice->item);
+    notice->source = target;
+    target->watch_count += is_watch(notice);
+}
+
+static void remove_observer(bsk_target *target, bsk_notice *notice) {
+    bsk_list_remove(&target->observers, &notice->item);
+    notice->source = NULL;
+    target->watch_count -= is_watch(notice);
+}
+
+static bsk_mail_head head_of(bsk_pid to, const bsk_letter *letter) {
+    bsk_mail_head head = {.kind = BSK_KIND(MESSAGE),
+                          .credited = !(letter->flags & BSK_MAIL_EXEMPT),
+                          .to = to.id,
+                          .from = letter->sender.id,
+                          .type = bsk_wire_name(letter->msg.type)};
+    if (letter->flags & (BSK_MAIL_ASK | BSK_MAIL_ANSWER)) {
+        head.kind = letter->flags & BSK_MAIL_ASK ? BSK_KIND(ASK) : BSK_KIND(ANSWER);
+        head.ask = letter->ask;
+    }
+    return head;
+}
+
+/* While any credit is left, one more message of any size is admitted, so none is ever stuck. */
+static bsk_err enqueue(bsk_runtime *rt, bsk_peer *peer, const bsk_mail_head *head, bsk_msg msg,
+                       size_t size, bsk_notice *request) {
+    bsk_target *target = head->credited ? get_target(rt, peer, head->to) : NULL;
+    if (head->credited && !target) return BSK_ENOMEM;
+    if (target && target->unpaid >= rt->options.credit_bytes) return BSK_EFULL;
+    uint8_t *body = bsk_outbox_add(&peer->outbox, &rt->mem, head, size);
+    if (!body) {
+        if (target) drop_if_unused(rt, peer, target);
+        return BSK_ENOMEM;
+    }
+    bsk_value_encode(msg, body);
+    if (target) target->unpaid += size + BSK_CREDIT_PER_MESSAGE;
+    if (target && request) add_observer(target, request);
+    ring(rt, peer);
+    return BSK_OK;
+}
+
+static bsk_err post(bsk_ctx *ctx, bsk_pid to, const bsk_letter *letter, bsk_notice *request) {
+    bsk_runtime *rt = ctx->rt;
+    size_t size;
+    bsk_err err = bsk_value_encoded_size(letter->msg, &size);
+    if (err) return err;
+    if (size > rt->options.max_message_bytes)
+        return bsk_fail(BSK_ETOOBIG, "a %s of %zu bytes is past the limit of %zu",
+                        letter->msg.type->name, size, rt->options.max_message_bytes);
+    bsk_mail_head head = head_of(to, letter);
+    bsk_peer *peer;
+    bsk_shard *shard = bsk_shard_lock(rt, to.node);
+    err = bsk_peer_get(rt, shard, to.node, &peer);
+    if (!err) err = enqueue(rt, peer, &head, letter->msg, size, request);
+    bsk_shard_unlock(shard);
+    if (err == BSK_ENOMEM) return bsk_no_memory();
+    if (err == BSK_EFULL) return bsk_fail(err, "%s has no credit left", bsk_pid_print(to).text);
+    if (err) bsk_undelivered(ctx, to, letter, err, NO_DISPATCHER);
+    return BSK_OK;
+}
+
+bsk_err bsk_remote_post(bsk_ctx *ctx, bsk_pid to, const bsk_letter *letter) {
+    return post(ctx, to, letter, NULL);
+}
+
+bsk_err bsk_remote_ask(bsk_ctx *ctx, bsk_notice *request, const bsk_letter *letter) {
+    return post(ctx, request->target, letter, request);
+}
+
+bsk_err bsk_remote_control(bsk_ctx *ctx, bsk_pid to, bsk_mail_kind kind) {
+    bsk_peer *peer;
+    bsk_shard *shard = bsk_shard_lock(ctx->rt, to.node);
+    bsk_err err = bsk_peer_get(ctx->rt, shard, to.node, &peer);
+    bsk_mail_head head = {.kind = kind, .to = to.id, .from = ctx->self.id};
+    if (!err) bsk_peer_tell(ctx->rt, peer, &head, (bsk_bytes){0});
+    bsk_shard_unlock(shard);
+    return err == BSK_EUNREACHABLE ? bsk_fail(err, NO_DISPATCHER) : err;
+}
+
+static bool has_room(const bsk_runtime *rt, const bsk_target *target) {
+    return target->unpaid <= rt->options.credit_bytes / 2;
+}
+
+static bsk_err observe(bsk_runtime *rt, bsk_peer *peer, bsk_notice *notice) {
+    bsk_target *target = get_target(rt, peer, notice->target.id);
+    if (!target) return bsk_no_memory();
+    if (bsk_awaits_room(notice) && has_room(rt, target)) {
+        bsk_notice_ring(rt, notice);
+        drop_if_unused(rt, peer, target);
+        return BSK_OK;
+    }
+    add_observer(target, notice);
+    bsk_mail_head watch = {.kind = BSK_KIND(WATCH), .to = target->id};
+    if (is_watch(notice) && target->watch_count == 1)
+        bsk_peer_tell(rt, peer, &watch, (bsk_bytes){0});
+    return BSK_OK;
+}
+
+bsk_err bsk_remote_observe(bsk_ctx *ctx, bsk_notice *notice) {
+    bsk_peer *peer;
+    bsk_shard *shard = bsk_shard_lock(ctx->rt, notice->target.node);
+    bsk_err err = bsk_peer_get(ctx->rt, shard, notice->target.node, &peer);
+    if (!err) err = observe(ctx->rt, peer, notice);
+    bsk_shard_unlock(shard);
+    if (err != BSK_EUNREACHABLE) return err;
+    bsk_down end = {notice->target, BSK_END_UNREACHABLE, err, NO_DISPATCHER};
+    if (bsk_notice_claim(notice)) bsk_tell_observer(ctx, notice, &end);
+    return BSK_OK;
+}
+
+void bsk_remote_unobserve(bsk_runtime *rt, bsk_notice *notice) {
+    bsk_shard *shard = bsk_shard_lock(rt, notice->target.node);
+    bsk_target *target = notice->source;
+    if (target) {
+        bsk_peer *peer = bsk_peer_find(shard, notice->target.node);
+        remove_observer(target, notice);
+        bsk_mail_head unwatch = {.kind = BSK_KIND(UNWATCH), .to = target->id};
+        if (is_watch(notice) && target->watch_count == 0)
+            bsk_peer_tell(rt, peer, &unwatch, (bsk_bytes){0});
+        drop_if_unused(rt, peer, target);
+    }
+    bsk_shard_unlock(shard);
+}
+
+void bsk_peer_credit_returned(bsk_runtime *rt, bsk_peer *peer, uint64_t id, uint64_t credit) {
+    bsk_target *target = BSK_TABLE_FIND(&peer->targets, BSK_KEY(id), bsk_target);
+    if (!target) return;
+    target->unpaid -= BSK_MIN(credit, target->unpaid);
+    BSK_FOR_EACH (bsk_notice, notice, &target->observers, item) {
+        if (!bsk_awaits_room(notice) || !has_room(rt, target)) break;
+        remove_observer(target, notice);
+        bsk_notice_ring(rt, notice);
+    }
+    drop_if_unused(rt, peer, target);
+}
+
+void bsk_target_ended(bsk_ctx *ctx, bsk_peer *peer, bsk_target *target, const bsk_down *end,
+                      bool everyone) {
+    BSK_FOR_EACH (bsk_notice, notice, &target->observers, item) {
+        if (!everyone && !is_watch(notice)) continue;
+        remove_observer(target, notice);
+        if (bsk_notice_claim(notice)) bsk_tell_observer(ctx, notice, end);
+    }
+    if (everyone) target->unpaid = 0;
+    drop_if_unused(ctx->rt, peer, target);
+}

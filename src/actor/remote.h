@@ -1,0 +1,27 @@
+/* Mail, watches and asks bound for other nodes. Senders encode straight into the node's outbox,
+ * under the lock of the node's shard, and the dispatcher takes whatever has gathered. */
+#ifndef BSK_ACTOR_REMOTE_H
+#define BSK_ACTOR_REMOTE_H
+
+#include "actor/notice.h"
+#include "busker/v1/mail.pb-c.h"
+
+typedef Busker__V1__Mail__Kind bsk_mail_kind;
+#define BSK_KIND(name) BUSKER__V1__MAIL__KIND__##name
+
+bsk_err bsk_remote_open(bsk_runtime *rt);
+void bsk_remote_close(bsk_runtime *rt);
+
+bsk_err bsk_remote_post(bsk_ctx *ctx, bsk_pid to, const bsk_letter *letter);
+
+/* Posts to request->target, and arms the request to be sent if that very link ends. */
+bsk_err bsk_remote_ask(bsk_ctx *ctx, bsk_notice *request, const bsk_letter *letter);
+
+/* STOP, POISON or FINISH. */
+bsk_err bsk_remote_control(bsk_ctx *ctx, bsk_pid to, bsk_mail_kind kind);
+
+/* As bsk_observe, for a notice->target on another node. */
+bsk_err bsk_remote_observe(bsk_ctx *ctx, bsk_notice *notice);
+void bsk_remote_unobserve(bsk_runtime *rt, bsk_notice *notice);
+
+#endif

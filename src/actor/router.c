@@ -1,0 +1,213 @@
+#include "actor/router.h"
+
+#include "actor/ask.h"
+#include "actor/cycle.h"
+#include "actor/post.h"
+#include "actor/spawn.h"
+
+BSK_MESSAGE(bsk_drain);
+
+/* A child that has handled `routed` messages wants to stop. */
+typedef struct {
+    uint32_t routed;
+} retirement;
+static BSK_MESSAGE(retirement);
+
+typedef struct {
+    char unused;
+} drain_order;
+static BSK_MESSAGE(drain_order);
+
+typedef struct {
+    bsk_entry entry;  /* by key, while it takes mail */
+    bsk_entry by_pid; /* until its Down */
+    bool takes_mail;
+    bsk_pid pid;
+    uint32_t routed;
+    uint8_t key[];
+} route;
+
+typedef struct {
+    const bsk_allocator *mem;
+    bsk_state child; /* its value is boxed */
+    bsk_router_options routing;
+    bsk_spawn_options child_options;
+    bsk_supervision child_supervision;
+    bsk_table by_key, by_pid;
+    bool draining;
+} router_state;
+
+static route *route_of(const router_state *router, bsk_pid pid) {
+    return BSK_OWNER((bsk_item *)bsk_table_find(&router->by_pid, BSK_KEY(pid)), route,
+                     by_pid.order);
+}
+
+static void close_route(router_state *router, route *closed) {
+    if (closed->takes_mail) bsk_table_remove(&router->by_key, router->mem, &closed->entry);
+    closed->takes_mail = false;
+}
+
+static void forget_route(router_state *router, route *gone) {
+    close_route(router, gone);
+    bsk_table_remove(&router->by_pid, router->mem, &gone->by_pid);
+    bsk_free(router->mem, gone);
+}
+
+static bsk_err clone_router(void *copy) {
+    const router_state *router = copy;
+    if (router->child.value) bsk_box_share(router->child.value);
+    return BSK_OK;
+}
+
+static void drop_router(void *state) {
+    router_state *router = state;
+    BSK_FOR_EACH (route, each, &router->by_pid.entries, by_pid.order) forget_route(router, each);
+    bsk_release((void *)router->child.value);
+}
+static BSK_MESSAGE(router_state, .clone = clone_router, .drop = drop_router);
+
+static bsk_err spawn_child(bsk_ctx *ctx, router_state *router, bsk_bytes key, bsk_pid *out) {
+    const bsk_router_options *routing = &router->routing;
+    if (routing->spawn_child) return routing->spawn_child(ctx, routing->user, key, out);
+    bsk_spawn_options options = router->child_options;
+    options.size = sizeof options;
+    if (options.supervision) options.supervision = &router->child_supervision;
+    return bsk_spawn(ctx, router->child, BSK_NO_MSG, &options, out);
+}
+
+static bsk_err add_route(bsk_ctx *ctx, router_state *router, bsk_bytes key, route **out) {
+    if (router->by_key.count >= BSK_OR(router->routing.max_children, BSK_UNBOUNDED))
+        return bsk_fail(BSK_EFULL, "no room for '%.*s': the limit of %u at once is reached",
+                        BSK_SHOW(key), router->routing.max_children);
+    route *added = bsk_zalloc(router->mem, sizeof *added + key.size);
+    if (!added) return bsk_no_memory();
+    bsk_err err = spawn_child(ctx, router, key, &added->pid);
+    if (!err) err = bsk_watch(ctx, added->pid);
+    if (err) {
+        bsk_stop(ctx, added->pid);
+        bsk_free(router->mem, added);
+        return err;
+    }
+    bsk_put(added->key, key);
+    added->takes_mail = true;
+    bsk_table_add(&router->by_key, router->mem, &added->entry, (bsk_bytes){added->key, key.size});
+    bsk_table_add(&router->by_pid, router->mem, &added->by_pid, BSK_KEY(added->pid));
+    *out = added;
+    return BSK_OK;
+}
+
+/* Its Down may still be behind this message. */
+static bool has_ended(bsk_ctx *ctx, bsk_pid pid) {
+    bsk_actor *child = pid.node == ctx->rt->node ? bsk_find_actor(ctx->rt, pid.id) : NULL;
+    return !child || (BSK_PEEK(&child->mailbox.top) & BSK_CLOSED);
+}
+
+static bsk_err route_message(bsk_ctx *ctx, router_state *router, bsk_msg msg) {
+    if (router->draining) return bsk_fail(BSK_ECLOSED, "it is shutting down");
+    bsk_bytes key = {0};
+    bsk_err err = router->routing.key_of(ctx, router->routing.user, msg, &key);
+    if (err) return err;
+    route *found = BSK_TABLE_FIND(&router->by_key, key, route);
+    if (found && has_ended(ctx, found->pid)) close_route(router, found);
+    if (!found || !found->takes_mail) err = add_route(ctx, router, key, &found);
+    if (!err) err = bsk_forward_with(ctx, found->pid, BSK_MAIL_ROUTED);
+    if (!err) found->routed++;
+    return err;
+}
+
+static bsk_err on_mail(bsk_ctx *ctx, router_state *router, const bsk_any *msg) {
+    bsk_err err = msg->type == BSK_TYPE(bsk_error) ? BSK_EBADMSG : route_message(ctx, router, *msg);
+    if (!err) return BSK_OK;
+    if (msg->type != BSK_TYPE(bsk_error))
+        bsk_send_error(ctx, ctx->self, ctx->letter, err, bsk_detail_of(err));
+    bsk_dead_letter_add(ctx, ctx->self, ctx->letter, err);
+    return BSK_OK;
+}
+
+static bsk_err stop_if_drained(bsk_ctx *ctx, const router_state *router) {
+    return router->draining && router->by_pid.count == 0 ? bsk_stop(ctx, ctx->self) : BSK_OK;
+}
+
+static bsk_err on_down(bsk_ctx *ctx, router_state *router, const bsk_down *down) {
+    route *gone = route_of(router, down->pid);
+    if (gone) forget_route(router, gone);
+    return stop_if_drained(ctx, router);
+}
+
+static bsk_err on_retirement(bsk_ctx *ctx, router_state *router, const retirement *request) {
+    route *child = route_of(router, bsk_sender(ctx));
+    if (!child || child->routed != request->routed) return BSK_OK;
+    close_route(router, child);
+    return bsk_finish(ctx, child->pid);
+}
+
+static bsk_err on_drain(bsk_ctx *ctx, router_state *router, const drain_order *order) {
+    (void)order;
+    if (router->draining) return BSK_OK;
+    router->draining = true;
+    bool told = bsk_handler_for(router->child.type, BSK_TYPE(bsk_drain));
+    bsk_msg drain = BSK_MSG(bsk_drain, &(bsk_drain){0});
+    BSK_FOR_EACH (route, child, &router->by_key.entries, entry.order)
+        if (!told || bsk_send_exempt(ctx, ctx->self, child->pid, drain))
+            bsk_finish(ctx, child->pid);
+    return stop_if_drained(ctx, router);
+}
+
+BSK_ACTOR(bsk_router, router_state, (bsk_any, on_mail), (bsk_down, on_down),
+          (retirement, on_retirement), (drain_order, on_drain));
+
+static bsk_err read_routing(router_state *router, const bsk_router_options *routing) {
+    bsk_err err = BSK_READ_OPTIONS(&router->routing, routing);
+    if (!err) err = BSK_READ_OPTIONS(&router->child_options, router->routing.child_options);
+    if (!err) err = BSK_READ_OPTIONS(&router->child_supervision, router->child_options.supervision);
+    if (err) return err;
+    if (!router->routing.key_of) return bsk_fail(BSK_EINVAL, "a router needs a key_of function");
+    if (router->child_options.name)
+        return bsk_fail(BSK_EINVAL, "a router's children cannot all have one name");
+    return BSK_OK;
+}
+
+static bsk_err spawn_router(bsk_ctx *ctx, bsk_actor *parent, bsk_state child,
+                            const bsk_router_options *routing, const bsk_spawn_options *own_options,
+                            bsk_pid *out) {
+    if (out) *out = BSK_NO_PID;
+    if (!child.type) return bsk_fail(BSK_EINVAL, "a router needs an actor type for its children");
+    router_state router = {.mem = &ctx->rt->mem, .child.type = child.type};
+    void *first_state = NULL;
+    bsk_err err = read_routing(&router, routing);
+    if (!err && child.value)
+        err = bsk_box(router.mem, (bsk_msg){child.type->state, child.value}, &first_state);
+    if (err) return err;
+    router.child.value = first_state;
+    bsk_birth birth = {.parent = parent,
+                       .state = BSK_STATE(bsk_router, &router),
+                       .options = own_options,
+                       .stands_for = child.type};
+    err = bsk_spawn_birth(ctx, &birth, out);
+    bsk_release(first_state);
+    return err;
+}
+
+bsk_err(bsk_spawn_router)(bsk_ctx *from, bsk_state child, const bsk_router_options *routing,
+                          const bsk_spawn_options *own_options, bsk_pid *out) {
+    return spawn_router(from, BSK_OR(from->actor, from->rt->root), child, routing, own_options,
+                        out);
+}
+
+bsk_err bsk_spawn_service_router(bsk_runtime *rt, bsk_state child,
+                                 const bsk_router_options *routing,
+                                 const bsk_spawn_options *own_options, bsk_pid *out) {
+    return spawn_router(&rt->outside, rt->system, child, routing, own_options, out);
+}
+
+bsk_err bsk_retire(bsk_ctx *ctx) {
+    if (!ctx->actor || !ctx->actor->parent ||
+        ctx->actor->parent->type != BSK_ACTOR_TYPE(bsk_router))
+        return bsk_fail(BSK_EINVAL, "only a router's child can retire");
+    retirement request = {ctx->actor->routed};
+    return bsk_send_exempt(ctx, ctx->self, bsk_parent(ctx), BSK_MSG(retirement, &request));
+}
+
+bsk_err(bsk_drain_router)(bsk_ctx *from, bsk_pid router) {
+    return bsk_send_exempt(from, from->self, router, BSK_MSG(drain_order, &(drain_order){0}));
+}

@@ -1,0 +1,41 @@
+/* Making actors, and the parts of them that restarts make again. */
+#ifndef BSK_ACTOR_SPAWN_H
+#define BSK_ACTOR_SPAWN_H
+
+#include "actor/core.h"
+
+typedef struct {
+    bsk_actor *parent; /* NULL only for the system actor */
+    bsk_state state;
+    bsk_msg start;
+    const bsk_spawn_options *options;
+    unsigned traits; /* besides those that the options give */
+    const bsk_actor_type *stands_for;
+} bsk_birth;
+
+/* The new actor does not run until bsk_let_go. Until then the caller owns it, and may act as it
+ * through bsk_ctx_of. */
+bsk_err bsk_spawn_held(bsk_ctx *ctx, const bsk_birth *birth, bsk_actor **out);
+void bsk_let_go(bsk_actor *held);
+
+/* Both steps at once. `out` may be NULL. */
+bsk_err bsk_spawn_birth(bsk_ctx *ctx, const bsk_birth *birth, bsk_pid *out);
+
+/* Spawns one of the library's own actors, which outlive the root at shutdown. */
+bsk_err bsk_spawn_service(bsk_runtime *rt, bsk_state state, const bsk_spawn_options *options,
+                          bsk_pid *out);
+
+/* Made at first use; NULL if there is no memory. */
+bsk_extras *bsk_extras_of(bsk_actor *actor);
+
+/* By the owner of an actor that has no state. */
+bsk_err bsk_set_state(bsk_ctx *ctx, bsk_actor *actor, const void *value);
+void bsk_drop_state(bsk_ctx *ctx, bsk_actor *actor);
+
+/* Queues the start message, if there is one, ahead of all other mail. */
+bsk_err bsk_queue_start(bsk_ctx *ctx, bsk_actor *actor, bsk_pid sender, bsk_msg start);
+
+void bsk_drop_name(bsk_actor *actor);
+void bsk_drop_extras(bsk_actor *actor);
+
+#endif

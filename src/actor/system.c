@@ -1,0 +1,236 @@
+#include "actor/system.h"
+
+#include "actor/ask.h"
+#include "actor/cycle.h"
+#include "actor/slots.h"
+#include "actor/spawn.h"
+#include "busker/v1/mail.pb-c.h"
+#include <busker/node.h>
+
+typedef Busker__V1__Find find_request;
+typedef Busker__V1__Spawn spawn_request;
+static BSK_PROTO_MESSAGE(find_request, busker__v1__find);
+static BSK_PROTO_MESSAGE(spawn_request, busker__v1__spawn);
+
+typedef struct {
+    bsk_entry entry;
+    const bsk_actor_type *type;
+    bsk_spawn_options options;
+    bsk_supervision supervision;
+} export;
+
+bsk_err bsk_export(bsk_runtime *rt, const bsk_actor_type *type, const bsk_spawn_options *options) {
+    if (type->state != BSK_TYPE(bsk_none) && !bsk_wire_name(type->state))
+        return bsk_fail(BSK_EINVAL, "cannot export %s: its state has no codec", type->name);
+    export *made = bsk_zalloc(&rt->mem, sizeof *made);
+    if (!made) return bsk_no_memory();
+    made->type = type;
+    bsk_err err = BSK_READ_OPTIONS(&made->options, options);
+    if (!err) err = BSK_READ_OPTIONS(&made->supervision, made->options.supervision);
+    if (made->options.supervision) made->options.supervision = &made->supervision;
+    made->options.size = sizeof made->options;
+    pthread_mutex_lock(&rt->names_lock);
+    if (!err && bsk_table_find(&rt->exports, bsk_text(type->name)))
+        err = bsk_fail(BSK_EEXISTS, "a type named %s is already exported", type->name);
+    if (!err) bsk_table_add(&rt->exports, &rt->mem, &made->entry, bsk_text(type->name));
+    pthread_mutex_unlock(&rt->names_lock);
+    if (err) bsk_free(&rt->mem, made);
+    return err;
+}
+
+void bsk_exports_free(bsk_runtime *rt) {
+    BSK_FOR_EACH (export, each, &rt->exports.entries, entry.order) {
+        bsk_table_remove(&rt->exports, &rt->mem, &each->entry);
+        bsk_free(&rt->mem, each);
+    }
+}
+
+static bsk_err read_name(ProtobufCBinaryData field, char name[static BSK_NAME_MAX + 1]) {
+    bsk_copy_line(name, BSK_NAME_MAX + 1, bsk_from_proto(field));
+    return bsk_check_name("actor's name", bsk_from_proto(field));
+}
+
+/* The system actor must not fail, so an asker that cannot be answered is left to time out. */
+static bsk_err answer(bsk_ctx *ctx, bsk_err err, bsk_pid pid) {
+    if (err) bsk_refuse(ctx, bsk_defer(ctx), err);
+    else bsk_reply(ctx, BSK_MSG(bsk_found, &(bsk_found){pid}));
+    return BSK_OK;
+}
+
+static bool is_hidden(bsk_ctx *ctx, bsk_pid pid) {
+    bsk_actor *actor = bsk_lock_actor(ctx->rt, pid.id);
+    if (!actor) return false;
+    bool hidden = actor->traits & BSK_TRAIT_NO_REMOTE_MAIL;
+    bsk_spin_unlock(&actor->lock);
+    return hidden && bsk_sender(ctx).node != ctx->rt->node;
+}
+
+static bsk_err on_find(bsk_ctx *ctx, bsk_none *state, const find_request *request) {
+    (void)state;
+    char name[BSK_NAME_MAX + 1];
+    bsk_pid pid = BSK_NO_PID;
+    bsk_err err = read_name(request->name, name);
+    if (!err) err = bsk_lookup(ctx, name, &pid);
+    if (!err && is_hidden(ctx, pid)) err = bsk_fail(BSK_ENOTFOUND, "no actor is named '%s'", name);
+    return answer(ctx, err, pid);
+}
+
+typedef struct {
+    bsk_arena arena;
+    bsk_msg msg;
+} decoded;
+
+static bsk_err decode(decoded *out, const bsk_type *type, ProtobufCBinaryData wire) {
+    void *value;
+    bsk_err err = bsk_value_decode(type, bsk_from_proto(wire), &out->arena, &value);
+    if (!err) out->msg = (bsk_msg){type, value};
+    return err == BSK_ENOMEM || !err ? err : bsk_wrap(BSK_EBADMSG, "%s", type->name);
+}
+
+static void forget(decoded *value) {
+    if (value->msg.type) bsk_value_drop(value->msg.type, (void *)value->msg.value);
+    bsk_arena_free(&value->arena);
+}
+
+static bsk_err spawn_export(bsk_ctx *ctx, const export *allowed, const spawn_request *request,
+                            bsk_pid *pid) {
+    const bsk_actor_type *type = allowed->type;
+    const bsk_type *start_type = bsk_declared_type(type, bsk_from_proto(request->start_type));
+    if (request->start_type.len && !start_type)
+        return bsk_fail(BSK_EBADMSG, "%s does not declare its start message", type->name);
+    char name[BSK_NAME_MAX + 1];
+    bsk_spawn_options options = allowed->options;
+    options.name = request->name.len ? name : NULL;
+    bsk_err err = options.name ? read_name(request->name, name) : BSK_OK;
+    decoded state = {0}, start = {0};
+    bsk_arena_init(&state.arena, &ctx->rt->mem);
+    bsk_arena_init(&start.arena, &ctx->rt->mem);
+    if (!err && request->has_state && bsk_wire_name(type->state))
+        err = decode(&state, type->state, request->state);
+    if (!err && start_type) err = decode(&start, start_type, request->start);
+    bsk_birth birth = {.parent = ctx->rt->root,
+                       .state = {type, state.msg.value},
+                       .start = start.msg,
+                       .options = &options};
+    if (!err) err = bsk_spawn_birth(&ctx->rt->outside, &birth, pid);
+    forget(&state);
+    forget(&start);
+    return err;
+}
+
+static bsk_err on_spawn(bsk_ctx *ctx, bsk_none *state, const spawn_request *request) {
+    (void)state;
+    bsk_bytes type = bsk_from_proto(request->actor_type);
+    pthread_mutex_lock(&ctx->rt->names_lock);
+    const export *allowed = BSK_TABLE_FIND(&ctx->rt->exports, type, export);
+    pthread_mutex_unlock(&ctx->rt->names_lock);
+    bsk_pid pid = BSK_NO_PID;
+    bsk_err err = allowed ? spawn_export(ctx, allowed, request, &pid)
+                          : bsk_fail(BSK_EDENIED, "%.*s is not exported", BSK_SHOW(type));
+    return answer(ctx, err, pid);
+}
+
+static bsk_err on_root_down(bsk_ctx *ctx, bsk_none *state, const bsk_down *down) {
+    (void)state;
+    (void)down;
+    return bsk_stop(ctx, ctx->self);
+}
+
+BSK_ACTOR(bsk_system, bsk_none, (find_request, on_find), (spawn_request, on_spawn),
+          (bsk_down, on_root_down));
+static const bsk_actor_type root_type = {sizeof root_type, "root", BSK_TYPE(bsk_none), NULL, 0};
+
+/* Ends an actor that has never been let go, without the scheduler. */
+static void discard(bsk_actor *held) {
+    if (!held) return;
+    bsk_stop(held->rt, bsk_pid_of(held));
+    while (bsk_run_task(&held->task)) continue;
+}
+
+bsk_err bsk_system_start(bsk_runtime *rt) {
+    bsk_birth birth = {.state = BSK_ZERO_STATE(bsk_system),
+                       .options = BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_MAIL,
+                                              .mailbox = BSK_UNBOUNDED)};
+    bsk_err err = bsk_spawn_held(&rt->outside, &birth, &rt->system);
+    birth.parent = rt->system;
+    birth.state.type = &root_type;
+    if (!err) err = bsk_spawn_held(&rt->outside, &birth, &rt->root);
+    if (!err) {
+        rt->root_pid = bsk_pid_of(rt->root);
+        bsk_ctx system = bsk_ctx_of(rt->system);
+        err = bsk_watch(&system, rt->root_pid);
+    }
+    (err ? discard : bsk_let_go)(rt->root);
+    (err ? discard : bsk_let_go)(rt->system);
+    return err;
+}
+
+/* Asks by blocking if there is a place for the answer, and otherwise as a request. */
+static bsk_err ask_system(bsk_ctx *ctx, bsk_node node, bsk_msg msg, int64_t timeout_ms,
+                          uint64_t tag, bsk_pid *out) {
+    bsk_pid system = {node, BSK_SYSTEM_ID};
+    if (!out) return bsk_request(ctx, system, msg, timeout_ms, tag);
+    bsk_found found = {0};
+    bsk_err err = bsk_ask(ctx, system, msg, timeout_ms, BSK_OUT(bsk_found, &found));
+    *out = found.pid;
+    return err;
+}
+
+static bsk_err find(bsk_ctx *ctx, bsk_node node, const char *name, int64_t timeout_ms, uint64_t tag,
+                    bsk_pid *out) {
+    find_request request = BUSKER__V1__FIND__INIT;
+    request.name = bsk_to_proto(bsk_text(name));
+    return ask_system(ctx, node, BSK_MSG(find_request, &request), timeout_ms, tag, out);
+}
+
+bsk_err(bsk_find)(bsk_ctx *from, bsk_node node, const char *name, int64_t timeout_ms,
+                  bsk_pid *out) {
+    return find(from, node, name, timeout_ms, 0, out ? out : &(bsk_pid){0});
+}
+
+bsk_err bsk_request_find(bsk_ctx *ctx, bsk_node node, const char *name, int64_t timeout_ms,
+                         uint64_t tag) {
+    return find(ctx, node, name, timeout_ms, tag, NULL);
+}
+
+static bsk_err encode(bsk_arena *arena, bsk_msg msg, ProtobufCBinaryData *out) {
+    bsk_err err = bsk_value_encoded_size(msg, &out->len);
+    if (err) return err;
+    out->data = bsk_arena_alloc(arena, out->len);
+    if (!out->data) return bsk_no_memory();
+    bsk_value_encode(msg, out->data);
+    return BSK_OK;
+}
+
+static bsk_err spawn_on(bsk_ctx *ctx, bsk_node node, bsk_state state, bsk_msg start,
+                        const char *name, int64_t timeout_ms, uint64_t tag, bsk_pid *out) {
+    if (!state.type || (start.type && !start.value))
+        return bsk_fail(BSK_EINVAL, "there is no actor type, or the start message is NULL");
+    bsk_arena arena;
+    bsk_arena_init(&arena, &ctx->rt->mem);
+    spawn_request request = BUSKER__V1__SPAWN__INIT;
+    request.actor_type = bsk_to_proto(bsk_text(state.type->name));
+    request.name = bsk_to_proto(bsk_text(name));
+    request.has_state = state.value && state.type->state != BSK_TYPE(bsk_none);
+    bsk_err err = BSK_OK;
+    if (request.has_state)
+        err = encode(&arena, (bsk_msg){state.type->state, state.value}, &request.state);
+    if (!err && start.type) {
+        request.start_type = bsk_to_proto(bsk_text(bsk_wire_name(start.type)));
+        err = encode(&arena, start, &request.start);
+    }
+    if (!err) err = ask_system(ctx, node, BSK_MSG(spawn_request, &request), timeout_ms, tag, out);
+    bsk_arena_free(&arena);
+    return err;
+}
+
+bsk_err(bsk_spawn_on)(bsk_ctx *from, bsk_node node, bsk_state state, bsk_msg start,
+                      const char *name, int64_t timeout_ms, bsk_pid *out) {
+    if (out) *out = BSK_NO_PID;
+    return spawn_on(from, node, state, start, name, timeout_ms, 0, out ? out : &(bsk_pid){0});
+}
+
+bsk_err bsk_request_spawn(bsk_ctx *ctx, bsk_node node, bsk_state state, bsk_msg start,
+                          const char *name, int64_t timeout_ms, uint64_t tag) {
+    return spawn_on(ctx, node, state, start, name, timeout_ms, tag, NULL);
+}

@@ -1,0 +1,272 @@
+#include "actor/workers.h"
+
+enum {
+    LONGEST_STREAK = 16, /* before a pair of actors that wake each other must let others run */
+    CHORES_EVERY = 61,   /* cycles; a prime, so that it falls in step with no workload */
+    POLL_EVERY_NS = 200000,
+    STRANDED_AFTER_NS = 20000,
+};
+
+void bsk_workers_wake_one(bsk_workers *all) {
+    if (atomic_load(&all->searching)) return;
+    if (all->sleeping > all->wakeups) {
+        all->wakeups++;
+        pthread_cond_signal(&all->wakeup);
+    } else if (all->poller == BSK_POLLER_TAKEN) {
+        all->poller = BSK_POLLER_WOKEN;
+        bsk_poll_interrupt(all->rt);
+    } else {
+        return;
+    }
+    atomic_fetch_add(&all->searching, 1); /* on its behalf, so that nobody wakes a second */
+}
+
+/* A missed call only delays work that this worker will come to anyway, so it needs no fence. */
+static void call_for_help(bsk_workers *all) {
+    if (!BSK_PEEK(&all->parked) || BSK_PEEK(&all->searching)) return;
+    pthread_mutex_lock(&all->lock);
+    bsk_workers_wake_one(all);
+    pthread_mutex_unlock(&all->lock);
+}
+
+static void share(bsk_workers *all, bsk_task_queue tasks) {
+    pthread_mutex_lock(&all->lock);
+    bsk_task_queue_join(&all->shared, tasks);
+    BSK_POKE(&all->shared_waits, true);
+    bsk_workers_wake_one(all);
+    pthread_mutex_unlock(&all->lock);
+}
+
+static void overflow(bsk_worker *worker, bsk_task *task) {
+    bsk_task *older[BSK_RING / 2];
+    bsk_task_queue tasks = {0};
+    uint32_t count = bsk_run_queue_take(&worker->ring, older, BSK_RING / 2);
+    for (uint32_t i = 0; i < count; i++) bsk_task_queue_add(&tasks, older[i]);
+    bsk_task_queue_add(&tasks, task);
+    share(worker->all, tasks);
+}
+
+static void run_later(bsk_worker *worker, bsk_task *task) {
+    if (!bsk_run_queue_add(&worker->ring, task)) overflow(worker, task);
+}
+
+/* Acquire, against the store in schedule: whoever takes the task sees its mail. */
+static bsk_task *take_next(bsk_worker *worker) {
+    if (!BSK_PEEK(&worker->next)) return NULL;
+    return atomic_exchange_explicit(&worker->next, NULL, memory_order_acquire);
+}
+
+static void schedule(bsk_scheduler *scheduler, bsk_task *task) {
+    bsk_workers *all = BSK_CONTAINER(scheduler, bsk_workers, scheduler);
+    bsk_worker *worker = bsk_this_thread.worker;
+    if (!worker || worker->all != all) {
+        task->next = NULL;
+        share(all, (bsk_task_queue){task, task, 1});
+        return;
+    }
+    bsk_task *displaced = take_next(worker);
+    atomic_store_explicit(&worker->next, task, memory_order_release);
+    if (!displaced) return;
+    run_later(worker, displaced);
+    call_for_help(all);
+}
+
+/* Returns one task, and moves up to `most` - 1 more to the worker's ring. */
+static bsk_task *take_shared(bsk_worker *worker, size_t most) {
+    bsk_workers *all = worker->all;
+    if (!BSK_PEEK(&all->shared_waits)) return NULL;
+    pthread_mutex_lock(&all->lock);
+    size_t count = BSK_MIN(all->shared.count / all->count + 1, most);
+    bsk_task *first = bsk_task_queue_take(&all->shared);
+    while (--count > 0 && all->shared.first)
+        bsk_run_queue_add(&worker->ring, bsk_task_queue_take(&all->shared));
+    BSK_POKE(&all->shared_waits, all->shared.count > 0);
+    pthread_mutex_unlock(&all->lock);
+    return first;
+}
+
+static void poll_now(bsk_worker *worker, int64_t now_ns) {
+    bsk_workers *all = worker->all;
+    worker->polled_ns = now_ns;
+    if (!BSK_PEEK(&all->polled)) BSK_POKE(&all->polled, true);
+    if (BSK_PEEK(&all->poll_overdue)) BSK_POKE(&all->poll_overdue, false);
+    bsk_poll(all->rt, INT64_MIN);
+}
+
+/* A busy worker still attends to timers, descriptors and other threads' tasks. */
+static bsk_task *do_chores(bsk_worker *worker) {
+    int64_t now_ns = bsk_real_ns();
+    if (now_ns - worker->polled_ns > POLL_EVERY_NS || BSK_PEEK(&worker->all->poll_overdue)) {
+        poll_now(worker, now_ns);
+        worker->streak = 0;
+    }
+    return take_shared(worker, 1);
+}
+
+static bsk_task *own_task(bsk_worker *worker) {
+    unsigned cycles = BSK_PEEK(&worker->cycles) + 1;
+    BSK_POKE(&worker->cycles, cycles);
+    bsk_task *task = NULL;
+    if (cycles % CHORES_EVERY == 0 || BSK_PEEK(&worker->all->poll_overdue))
+        task = do_chores(worker);
+    if (task) return task;
+    if (worker->streak++ < LONGEST_STREAK && (task = take_next(worker))) return task;
+    worker->streak = 0;
+    if (bsk_run_queue_take(&worker->ring, &task, 1)) return task;
+    task = take_shared(worker, BSK_RING / 2);
+    return task ? task : take_next(worker);
+}
+
+/* The thief's own ring is empty. */
+static bsk_task *steal(bsk_worker *thief, bool take_stranded) {
+    bsk_workers *all = thief->all;
+    for (uint32_t i = 1; i < all->count; i++) {
+        bsk_worker *victim = &all->workers[((size_t)(thief - all->workers) + i) % all->count];
+        bsk_task *loot[BSK_RING / 2];
+        uint32_t count = bsk_run_queue_take(&victim->ring, loot, BSK_RING / 2);
+        for (uint32_t k = 1; k < count; k++) bsk_run_queue_add(&thief->ring, loot[k]);
+        if (count) return loot[0];
+        if (!take_stranded) continue;
+        unsigned cycles = BSK_PEEK(&victim->cycles);
+        bool stuck = cycles == BSK_PEEK(&victim->cycles_at_search);
+        BSK_POKE(&victim->cycles_at_search, cycles);
+        if (stuck && (loot[0] = take_next(victim))) return loot[0];
+    }
+    return NULL;
+}
+
+static bsk_task *look_around(bsk_worker *worker, int64_t now_ns, bool take_stranded) {
+    bsk_task *task = take_next(worker);
+    if (task || bsk_run_queue_take(&worker->ring, &task, 1)) return task;
+    task = take_shared(worker, BSK_RING / 2);
+    if (!task) task = steal(worker, take_stranded);
+    if (task) return task;
+    poll_now(worker, now_ns);
+    return take_next(worker);
+}
+
+static bsk_task *search(bsk_worker *worker, bool was_woken) {
+    bsk_workers *all = worker->all;
+    int64_t now_ns = bsk_real_ns(), until_ns = now_ns + all->rt->spin_ns;
+    int64_t stranded_ns = was_woken ? now_ns : now_ns + STRANDED_AFTER_NS;
+    for (;; now_ns = bsk_real_ns()) {
+        bool take_stranded = now_ns >= stranded_ns;
+        if (take_stranded) stranded_ns = now_ns + STRANDED_AFTER_NS;
+        bsk_task *task = look_around(worker, now_ns, take_stranded);
+        /* Half of the workers are enough to keep looking. */
+        if (task || now_ns >= until_ns || 2 * BSK_PEEK(&all->searching) > all->count + 1)
+            return task;
+        sched_yield();
+    }
+}
+
+/* With the lock held. Returns whether whoever woke it has counted it as searching. */
+static bool sleep_in_poller(bsk_workers *all) {
+    all->poller = BSK_POLLER_TAKEN;
+    pthread_mutex_unlock(&all->lock);
+    bsk_poll(all->rt, BSK_NEVER);
+    pthread_mutex_lock(&all->lock);
+    bool counted = all->poller == BSK_POLLER_WOKEN;
+    all->poller = BSK_POLLER_FREE;
+    return counted;
+}
+
+static bool sleep_on_condition(bsk_workers *all) {
+    all->sleeping++;
+    while (!all->wakeups && !BSK_PEEK(&all->closing)) pthread_cond_wait(&all->wakeup, &all->lock);
+    all->sleeping--;
+    if (!all->wakeups) return false;
+    all->wakeups--;
+    return true;
+}
+
+/* It counts as searching before and after. The lock orders this against `share`, which therefore
+ * either sees that nobody searches or has its task seen here. */
+static void park(bsk_workers *all) {
+    pthread_mutex_lock(&all->lock);
+    if (!all->shared.first && !BSK_PEEK(&all->closing)) {
+        bool others_search = atomic_fetch_sub(&all->searching, 1) > 1;
+        atomic_fetch_add(&all->parked, 1);
+        bool counted = all->poller == BSK_POLLER_FREE && !others_search ? sleep_in_poller(all)
+                                                                        : sleep_on_condition(all);
+        atomic_fetch_sub(&all->parked, 1);
+        if (!counted) atomic_fetch_add(&all->searching, 1);
+        if (all->watchdog_asleep) pthread_cond_signal(&all->watchdog_wakeup);
+        all->watchdog_asleep = false;
+    }
+    pthread_mutex_unlock(&all->lock);
+}
+
+/* NULL only at the end. */
+static bsk_task *await_task(bsk_worker *worker) {
+    bsk_workers *all = worker->all;
+    atomic_fetch_add(&all->searching, 1);
+    bsk_task *task = search(worker, false);
+    while (!task && !BSK_PEEK(&all->closing)) {
+        park(all);
+        task = search(worker, true);
+    }
+    atomic_fetch_sub(&all->searching, 1);
+    /* Nobody was woken while we searched, so if there is more, it falls to us. */
+    if (atomic_load(&all->shared_waits) || !bsk_run_queue_empty(&worker->ring)) call_for_help(all);
+    return task;
+}
+
+static void *work(void *argument) {
+    bsk_worker *worker = argument;
+    bsk_this_thread = (bsk_thread){.station = &worker->station, .worker = worker};
+    for (bsk_task *task; (task = own_task(worker)) || (task = await_task(worker));) {
+        if (!bsk_run_task(task)) continue;
+        bool others_wait = BSK_PEEK(&worker->next) || !bsk_run_queue_empty(&worker->ring);
+        if (others_wait || BSK_PEEK(&worker->all->shared_waits)) {
+            run_later(worker, task);
+            call_for_help(worker->all);
+        } else { /* out of thieves' reach, as moving it would gain nothing */
+            atomic_store_explicit(&worker->next, task, memory_order_release);
+        }
+    }
+    return NULL;
+}
+
+static void detach(bsk_scheduler *scheduler, bsk_runtime *rt) {
+    bsk_workers *all = BSK_CONTAINER(scheduler, bsk_workers, scheduler);
+    pthread_mutex_lock(&all->lock);
+    BSK_POKE(&all->closing, true);
+    pthread_cond_broadcast(&all->wakeup);
+    pthread_cond_signal(&all->watchdog_wakeup);
+    pthread_mutex_unlock(&all->lock);
+    bsk_poll_interrupt(rt);
+    if (all->watchdog_started) pthread_join(all->watchdog, NULL);
+    for (uint32_t i = 0; i < all->started; i++) pthread_join(all->workers[i].thread, NULL);
+}
+
+static bsk_err attach(bsk_scheduler *scheduler, bsk_runtime *rt) {
+    bsk_workers *all = BSK_CONTAINER(scheduler, bsk_workers, scheduler);
+    bsk_err err = bsk_thread_start(&all->watchdog, "bsk-watchdog", bsk_watchdog_run, all);
+    all->watchdog_started = !err;
+    while (!err && all->started < all->count) {
+        bsk_worker *worker = &all->workers[all->started];
+        err = bsk_thread_start(&worker->thread, "bsk-worker", work, worker);
+        if (!err) all->started++;
+    }
+    if (err) detach(scheduler, rt);
+    return err;
+}
+
+bsk_err bsk_workers_new(bsk_runtime *rt, bsk_scheduler **out) {
+    uint32_t count = rt->options.workers;
+    bsk_workers *all = bsk_zalloc(&rt->mem, sizeof *all + count * sizeof(bsk_worker));
+    *out = (bsk_scheduler *)all;
+    if (!all) return bsk_no_memory();
+    all->scheduler = (bsk_scheduler){sizeof(bsk_scheduler), attach, detach, schedule, NULL, true};
+    all->rt = rt;
+    all->count = count;
+    bsk_mutex_init(&all->lock);
+    bsk_condition_init(&all->wakeup);
+    bsk_condition_init(&all->watchdog_wakeup);
+    for (uint32_t i = 0; i < count; i++) {
+        all->workers[i].all = all;
+        all->workers[i].station.rt = rt;
+    }
+    return BSK_OK;
+}

@@ -1,0 +1,67 @@
+/* The default scheduler: workers that steal from each other, and a watchdog over them.
+ *
+ * A task that a worker wakes runs next on that worker, whose cache has its mail, and wakes no
+ * thread. More go to the worker's ring, and tasks from other threads to a shared queue. A worker
+ * with nothing to do searches, polling, and then parks: in the poller if nobody else attends to
+ * it, otherwise on a condition. A long handler would strand its worker's next task and keep it from
+ * polling, so while any worker is busy the watchdog looks for both and wakes another. */
+#ifndef BSK_ACTOR_WORKERS_H
+#define BSK_ACTOR_WORKERS_H
+
+#include "actor/core.h"
+#include "actor/run_queue.h"
+#include "actor/task_queue.h"
+
+typedef struct bsk_workers bsk_workers;
+
+typedef struct {
+    bsk_workers *all;
+    _Atomic(bsk_task *) next;
+    atomic_uint cycles;
+    unsigned streak; /* tasks run in a row from `next` */
+    int64_t polled_ns;
+    bsk_run_queue ring;
+    bsk_station station;
+    pthread_t thread;
+
+    /* What others saw when they last looked, on a cache line of its own. */
+    uint8_t gap[64];
+    atomic_uint cycles_at_search;
+    unsigned cycles_at_tick, beats_at_tick;
+    int64_t beat_began_ns;
+    uint8_t end_gap[64];
+} bsk_worker;
+
+struct bsk_workers {
+    bsk_scheduler scheduler;
+    bsk_runtime *rt;
+    uint32_t count, started;
+    atomic_bool closing;
+    atomic_bool poll_overdue;
+    atomic_bool shared_waits;
+    atomic_uint searching, parked; /* `parked` changes under the lock */
+
+    uint8_t gap[64];
+    atomic_bool polled; /* since the watchdog's last tick */
+    pthread_mutex_t lock;
+    bsk_task_queue shared;
+    pthread_cond_t wakeup;
+    unsigned sleeping, wakeups; /* on the condition, and told to leave it */
+    enum { BSK_POLLER_FREE, BSK_POLLER_TAKEN, BSK_POLLER_WOKEN } poller;
+
+    pthread_t watchdog;
+    pthread_cond_t watchdog_wakeup;
+    bool watchdog_started, watchdog_asleep;
+    uint8_t end_gap[64];
+    bsk_worker workers[];
+};
+
+/* The runtime frees it with bsk_free, after detaching it. */
+bsk_err bsk_workers_new(bsk_runtime *rt, bsk_scheduler **out);
+
+/* With the lock held: has a parked worker search, unless one is searching already. */
+void bsk_workers_wake_one(bsk_workers *all);
+
+void *bsk_watchdog_run(void *workers);
+
+#endif
