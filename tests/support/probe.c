@@ -114,7 +114,7 @@ static bsk_err on_fault(bsk_ctx *ctx, recorder *self, const fault *msg) {
 
 static bsk_err on_tug(bsk_ctx *ctx, recorder *self, const tug *msg) {
     (void)self;
-    leash_obey(msg->leash, ctx);
+    if (msg->leash) leash_obey(msg->leash, ctx);
     return BSK_OK;
 }
 
@@ -145,7 +145,7 @@ static bsk_err on_other(bsk_ctx *ctx, recorder *self, const bsk_any *msg) {
 
 BSK_ACTOR(probe_actor, recorder, (bsk_started, on_started), (bsk_stopping, on_stopping),
           (note, on_note), (query, on_query), (riddle, on_riddle), (fault, on_fault), (tug, on_tug),
-          (bsk_dead_letter, on_dead_letter), (bsk_any, on_other));
+          (bsk_dead_letter, on_dead_letter), (bsk_found, NULL), (bsk_any, on_other));
 
 probe *probe_unspawned(world *w, bsk_runtime *rt) {
     probe *p = world_alloc(w, sizeof *p, NULL);

@@ -86,6 +86,9 @@ size_t probe_unread(probe *p);
 void probe_hold(probe *p);
 void probe_release(probe *p);
 
+/* Fills a held probe's mailbox with mail that it does not record. Returns how much fitted. */
+int probe_fill(probe *p);
+
 /* Runs `act` in a handler of the probe's, the holding one if it is held, and returns its result
  * and detail. A failure does not fail the probe. */
 bsk_err probe_run(probe *p, bsk_err (*act)(bsk_ctx *ctx, void *arg), void *arg);

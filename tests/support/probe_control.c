@@ -83,6 +83,15 @@ void probe_release(probe *p) {
     let_go(p->leash);
 }
 
+int probe_fill(probe *p) {
+    for (int fitted = 0;; fitted++) {
+        bsk_err err = bsk_send(p->rt, p->pid, BSK_MSG(tug, &(tug){NULL}));
+        if (err == BSK_EFULL) return fitted;
+        assert_ok(err);
+        assert_true(fitted < 100000);
+    }
+}
+
 struct probe_leash *leash_new(world *w) {
     struct probe_leash *leash = world_alloc(w, sizeof *leash, let_go);
     leash->world = w;

@@ -4,7 +4,7 @@
 
 #include "support/probe.h"
 
-/* The message that makes a probe carry out what its leash holds. */
+/* The message that makes a probe carry out what its leash holds. With no leash it is padding. */
 typedef struct {
     struct probe_leash *leash;
 } tug;
