@@ -169,9 +169,12 @@ static void release(bsk_ctx *ctx) {
     bsk_drop_state(ctx, actor);
     bsk_drop_name(actor);
     bsk_spin_lock(&actor->lock);
-    BSK_POKE(&actor->generation, BSK_PEEK(&actor->generation) + 1);
     actor->awaits_children = false;
     bsk_list observers = bsk_take_observers(actor);
+    /* Release, against bsk_find_actor: an observer that sees the actor gone takes no lock before
+     * it drops its notice, so our reference must come first. */
+    atomic_store_explicit(&actor->generation, BSK_PEEK(&actor->generation) + 1,
+                          memory_order_release);
     bsk_spin_unlock(&actor->lock);
     /* Before the parent can end, so that Down comes from the bottom of the tree upwards. */
     if (observers.first) bsk_announce_end(ctx, &observers);
