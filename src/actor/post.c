@@ -131,6 +131,9 @@ static bool sender_hears(const bsk_letter *letter, bsk_err reason) {
 void bsk_undelivered(bsk_ctx *ctx, bsk_pid to, const bsk_letter *letter, bsk_err reason,
                      const char *why) {
     if (letter->flags & BSK_MAIL_SYSTEM) return;
+    /* The ask ended with its asker, as a blocking call's does at its timeout. */
+    bool asker_gone = reason == BSK_ENOACTOR || reason == BSK_ECLOSED;
+    if ((letter->flags & BSK_MAIL_ANSWER) && asker_gone) reason = BSK_ETIMEOUT;
     bsk_dead_letter_add(ctx, to, letter, reason);
     if (!sender_hears(letter, reason) || letter->msg.type == BSK_TYPE(bsk_dead_letter)) return;
     if (reason == BSK_ECLOSED) reason = BSK_ENOACTOR;
