@@ -1,0 +1,49 @@
+#include "peer.h"
+
+static const struct {
+    const char *name;
+    role *play;
+    bool serves;
+} roles[] = {
+    {"pingpong", pingpong, false},
+    {"ring", ring, false},
+    {"pairs", pairs, false},
+    {"fanin", fanin, false},
+    {"skynet", skynet, false},
+    {"idle", idle, false},
+    {"sink", remote_sink, true},
+    {"remote_stream", remote_stream, false},
+    {"remote_echo", remote_echo, true},
+    {"remote_rtt", remote_rtt, false},
+    {"subscribe", topic_subscribe, false},
+    {"publish", topic_publish, false},
+    {"consume", queue_consume, false},
+    {"produce", queue_produce, false},
+    {"broker_echo", broker_echo, true},
+    {"broker_rtt", broker_rtt, false},
+};
+
+void await_success(bsk_runtime *rt, bsk_pid pid) {
+    bsk_down down;
+    OK(bsk_join(rt, pid, BSK_FOREVER, &down));
+    CHECK(down.reason == BSK_END_STOPPED || down.reason == BSK_END_ABSENT);
+}
+
+int main(int argc, char **argv) {
+    CHECK(argc == 5); /* ROLE N PORT PORT2 */
+    char url[64];
+    snprintf(url, sizeof url, "tcp://127.0.0.1:%s", argv[3]);
+    setting run = {.n = parse_number(argv[2]), .url = url};
+    /* Two workers whatever the machine, as the other actor runtimes are given. */
+    OK(bsk_start(BSK_OPTIONS(bsk_runtime_options, .workers = 2), &run.rt));
+    for (size_t i = 0; i < sizeof roles / sizeof *roles; i++) {
+        if (strcmp(argv[1], roles[i].name) != 0) continue;
+        roles[i].play(&run);
+        if (roles[i].serves) {
+            ready();
+            pause();
+        }
+        _Exit(0); /* tearing actors down is no part of any workload */
+    }
+    CHECK(!"known role");
+}

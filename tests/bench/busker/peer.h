@@ -1,0 +1,36 @@
+/* Busker's side of the benchmarks. It uses the public headers, one call for each message, and
+ * default options except where a comment gives the reason. */
+#ifndef BENCH_BUSKER_PEER_H
+#define BENCH_BUSKER_PEER_H
+
+#include "../bench.h"
+#include <busker/busker.h>
+
+enum { TIMEOUT_MS = 30000 };
+
+#define OK(call)                                                                      \
+    do {                                                                              \
+        if ((call) != BSK_OK) {                                                       \
+            fprintf(stderr, "%s:%d: failed: %s\n", __FILE__, __LINE__, bsk_detail()); \
+            _Exit(1);                                                                 \
+        }                                                                             \
+    } while (0)
+
+/* What a role is given: the workload's N, and where its server listens. */
+typedef struct {
+    bsk_runtime *rt;
+    int64_t n;
+    const char *url;
+} setting;
+
+/* A role that serves returns once it is ready; any other, once it has done its part. */
+typedef void role(const setting *run);
+
+role pingpong, ring, pairs, fanin, skynet, idle;
+role remote_sink, remote_stream, remote_echo, remote_rtt;
+role topic_subscribe, topic_publish, queue_consume, queue_produce, broker_echo, broker_rtt;
+
+/* Waits for an actor that stops itself once its checks have passed. */
+void await_success(bsk_runtime *rt, bsk_pid pid);
+
+#endif

@@ -1,0 +1,143 @@
+"""How each peer is built, tuned and started."""
+import functools
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from group import Command, Group, Process, process_group
+from workloads import WORKLOADS
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parent.parent
+
+# peer: (source, compiler, libraries)
+BUILDS = {
+    "erlang": ("erlang_peer.erl", "erlc", ""),
+    "caf": ("caf_peer.cpp", "g++ -std=c++17 -O3 -DNDEBUG", "-lcaf_core -lcaf_io -pthread"),
+    "zmq": ("zmq_peer.c", "gcc -O2", "-lzmq"),
+    "nats": ("nats_peer.c", "gcc -O2", "-lnats -pthread"),
+    "redis": ("redis_peer.c", "gcc -O2", "-lhiredis"),
+}
+# An idle CAF worker waits on its condition variable at once, not in 50 us sleeps.
+CAF_NO_POLL = "--work-stealing.aggressive-poll-attempts=1 --work-stealing.moderate-poll-attempts=0"
+# Runtime options: "*" always, the others for that workload only.
+TUNING = {
+    "erlang": {
+        "*": "+S 2:2",
+        "pingpong": "+swt very_high",  # keep the pair on one scheduler
+        "skynet": "+P 2000000 +hms 32",  # small initial heaps
+        "idle": "+P 2000000",
+        "remote_stream": "+zdbbl 131072 +sbwt none"  # large buffers, coalesced writes
+                         " -kernel inet_dist_connect_options [{delay_send,true}]"
+                         " inet_dist_listen_options [{buffer,262144}]",
+    },
+    "caf": {
+        "*": "--scheduler.max-threads=2",
+        "pingpong": CAF_NO_POLL,
+        "fanin": CAF_NO_POLL,
+        "remote_rtt": CAF_NO_POLL + " --middleman.workers=0",  # deserialise on the I/O thread
+    },
+}
+ERLANG_COOKIE = "c" + secrets.token_hex(16)
+
+
+@functools.cache
+def busker_build() -> Path:
+    """The folder named by BUSKER_BUILD as it stands, or else the release build, up to date."""
+    if folder := os.environ.get("BUSKER_BUILD"):
+        return Path(folder).resolve()
+    for step in ("--preset release", "--build --preset release -t busker buskerd busker_peer"):
+        subprocess.run(["cmake", *step.split()], cwd=ROOT, stdout=sys.stderr, check=True)
+    return ROOT / "build/release"
+
+
+@functools.cache
+def program(peer: str) -> Path:
+    """Builds the peer's program unless it is up to date."""
+    if peer == "busker":
+        return busker_build() / "tests/bench/busker_peer"
+    source, compiler, libraries = BUILDS[peer]
+    folder = ROOT / "build/peers"
+    folder.mkdir(parents=True, exist_ok=True)
+    built = folder / ("erlang_peer.beam" if peer == "erlang" else f"{peer}_peer")
+    changed = max((HERE / name).stat().st_mtime for name in (source, "bench.h", "peers.py"))
+    if not built.exists() or built.stat().st_mtime < changed:
+        out = folder if peer == "erlang" else built
+        subprocess.run([*compiler.split(), "-o", str(out), str(HERE / source), *libraries.split()],
+                       stdout=sys.stderr, check=True)
+    return built
+
+
+def free_ports() -> list[str]:
+    with socket.socket() as first, socket.socket() as second:
+        for probe in first, second:
+            probe.bind(("127.0.0.1", 0))
+        return [str(probe.getsockname()[1]) for probe in (first, second)]
+
+
+def start_buskerd(group: Group) -> tuple[Process, str]:
+    """Returns the broker and its port."""
+    broker = group.start([busker_build() / "bin/buskerd", "--listen", "tcp://127.0.0.1:0"])
+    return broker, group.wait_for_text(broker, r"buskerd ready on \S+:(\d+)\n")
+
+
+def start_broker(group: Group, peer: str, durable: bool, ports: list[str]) -> list[str]:
+    """Returns the ports that its clients use."""
+    if peer == "busker":
+        return [start_buskerd(group)[1], ports[1]]
+    command: Command
+    if peer == "zmq":
+        command, ready = [program(peer), "proxy", "1", *ports], "ready\n"
+    elif peer == "nats":
+        # Never cut off a slow subscriber.
+        (group.folder / "nats.conf").write_text("max_pending: 1GB\n")
+        command = [shutil.which("nats-server") or "/usr/sbin/nats-server", "-c", "nats.conf",
+                   "-a", "127.0.0.1", "-p", ports[0], *(["-js", "-sd", "."] if durable else [])]
+        ready = "Server is ready"
+    else:
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", ports[0], "--save", "",
+                   "--client-output-buffer-limit", "pubsub 0 0 0",
+                   "--appendonly", "yes" if durable else "no", "--appendfsync", "always",
+                   "--auto-aof-rewrite-percentage", "0"]
+        ready = "Ready to accept"
+    group.wait_for_text(group.start(command), ready)
+    return ports
+
+
+def role_command(peer: str, workload: str, role: str, n: int, ports: list[str]) -> Command:
+    arguments = [role, str(n), *ports]
+    tuning = TUNING.get(peer, {})
+    options = f"{tuning.get('*', '')} {tuning.get(workload, '')}".split()
+    if peer != "erlang":
+        return [program(peer), *arguments, *options]
+    if WORKLOADS[workload].roles:  # distribution on loopback, on a fixed port, without epmd
+        options += ["-start_epmd", "false", "-erl_epmd_port", ports[0], "-setcookie", ERLANG_COOKIE,
+                    "-kernel", "inet_dist_use_interface", "{127,0,0,1}"]
+        options += (["-name", "client@127.0.0.1", "-dist_listen", "false"] if role == workload
+                    else ["-name", "server@127.0.0.1"])
+    return ["erl", "-noinput", *options, "-pa", program(peer).parent,
+            "-run", "erlang_peer", "main", *arguments]
+
+
+def measure(peer: str, name: str, n: int | None = None) -> dict[str, float]:
+    """Runs a workload once. The result has `value`, and whatever else the peer reports."""
+    workload = WORKLOADS[name]
+    program(peer)
+    ports = free_ports()
+    with process_group() as group:
+        if workload.brokered:
+            ports = start_broker(group, peer, name.startswith("durable"), ports)
+        players: list[Process] = []
+        for role in workload.roles or (name,):
+            if players:
+                group.wait_for_text(players[-1], "ready\n")
+            command = role_command(peer, name, role, n or workload.sizes[peer], ports)
+            players.append(group.start(command))
+        meter = players[workload.meter]
+        group.wait_for(lambda: meter.child.poll() == 0)  # every check passed
+        return dict(json.loads(group.wait_for_text(meter, r'\{"value".*\}')))
