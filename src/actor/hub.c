@@ -8,6 +8,8 @@
 #include <busker/dispatcher.h>
 #include <busker/lifecycle.h>
 
+#define NOT_A_MEMBER "the node has left the hub, or never joined it"
+
 struct bsk_hub {
     pthread_mutex_t lock;
     bsk_table members, pairs;
@@ -45,6 +47,12 @@ static void drop_piece(void *value) {
 }
 static BSK_MESSAGE(piece, .clone = share_piece, .drop = drop_piece);
 
+/* A member has left. What it has sent still arrives: the others hear of it behind that. */
+typedef struct {
+    bsk_node node;
+} departure;
+static BSK_MESSAGE(departure);
+
 typedef struct {
     bsk_hub *hub;
 } hub_state;
@@ -63,7 +71,7 @@ static pair *pair_of(bsk_hub *hub, bsk_node a, bsk_node b) {
 
 static bsk_err pass(bsk_hub *hub, bsk_node to, const piece *passed) {
     const member *receiver = BSK_TABLE_FIND(&hub->members, BSK_KEY(to), member);
-    if (!receiver) return bsk_fail(BSK_EUNREACHABLE, "no such node has joined the hub");
+    if (!receiver) return bsk_fail(BSK_EUNREACHABLE, NOT_A_MEMBER);
     return bsk_send(receiver->rt, receiver->pid, BSK_MSG(piece, passed));
 }
 
@@ -110,7 +118,7 @@ static bsk_err carry(void *user, bsk_bytes bytes) {
     if (!err) err = pass(trip->hub, trip->to, &trip->piece);
     pthread_mutex_unlock(&trip->hub->lock);
     bsk_buf_unref(trip->piece.bytes);
-    return err;
+    return err == BSK_EUNREACHABLE ? BSK_OK : err; /* it has just left, and said so */
 }
 
 static bsk_err check_reachable(bsk_hub *hub, bsk_node from, bsk_node to) {
@@ -120,18 +128,24 @@ static bsk_err check_reachable(bsk_hub *hub, bsk_node from, bsk_node to) {
     bool open = link && !link->cut;
     pthread_mutex_unlock(&hub->lock);
     if (open) return BSK_OK;
-    return bsk_fail(BSK_EUNREACHABLE,
-                    joined ? "the link is cut" : "no such node has joined the hub");
+    return joined ? BSK_EUNREACHABLE : BSK_ENOTFOUND;
 }
 
 static bsk_err on_outgoing(bsk_ctx *ctx, hub_state *state, const bsk_outgoing *outgoing) {
     bsk_node to = outgoing->node, from = bsk_this_node(ctx);
-    if (check_reachable(state->hub, from, to)) {
-        bsk_link_ended(ctx, to, bsk_detail());
+    /* The number comes first, so that a cut after the check still loses the piece. */
+    carriage trip = {state->hub, to, {.from = from, .link = catch_up(ctx, state->hub, to)}};
+    bsk_err err = check_reachable(state->hub, from, to);
+    if (err == BSK_ENOTFOUND) { /* its last pieces may be waiting in our mailbox */
+        if (bsk_send(ctx, bsk_self(ctx), BSK_MSG(departure, &(departure){to})))
+            bsk_link_ended(ctx, to, NOT_A_MEMBER);
         return BSK_OK;
     }
-    carriage trip = {state->hub, to, {.from = from, .link = catch_up(ctx, state->hub, to)}};
-    bsk_err err = bsk_link_take(ctx, to, carry, &trip);
+    if (err) {
+        bsk_link_ended(ctx, to, "the link is cut");
+        return BSK_OK;
+    }
+    err = bsk_link_take(ctx, to, carry, &trip);
     if (err) fail_link(ctx, state->hub, to, err);
     return BSK_OK;
 }
@@ -143,15 +157,9 @@ static bsk_err on_piece(bsk_ctx *ctx, hub_state *state, const piece *arrived) {
     return BSK_OK;
 }
 
-/* What it has sent still arrives: the others hear of its leaving behind that. */
-typedef struct {
-    bsk_node node;
-} departure;
-static BSK_MESSAGE(departure);
-
 static bsk_err on_departure(bsk_ctx *ctx, hub_state *state, const departure *left) {
     (void)state;
-    bsk_link_ended(ctx, left->node, "the node has shut down");
+    bsk_link_ended(ctx, left->node, NOT_A_MEMBER);
     return BSK_OK;
 }
 

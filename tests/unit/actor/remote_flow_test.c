@@ -245,8 +245,7 @@ static void across_many_cuts_mail_is_never_repeated_or_reordered(void **state) {
     assert_true(last > 0);
 }
 
-static void a_node_that_shuts_down_sends_its_last_mail_and_has_no_heir(void **state) {
-    world *w = *state;
+static void check_last_mail(world *w) {
     probe *far = probe_new(w, world_add_node(w, NULL), NULL);
     probe *near = probe_watching(w, far->pid);
     assert_ok(bsk_ask(w->rt, far->pid, QUERY(0), PATIENCE_MS, BSK_NO_OUT));
@@ -257,6 +256,11 @@ static void a_node_that_shuts_down_sends_its_last_mail_and_has_no_heir(void **st
     probe *heir = probe_new(w, world_add_node(w, NULL), NULL);
     assert_err(bsk_ask(w->rt, far->pid, QUERY(2), NEVER_MS, BSK_NO_OUT), BSK_EUNREACHABLE);
     expect_nothing(heir);
+}
+
+static void a_node_that_shuts_down_sends_its_last_mail_and_has_no_heir(void **state) {
+    world *w = *state;
+    for (int round = 0; round < (w->sim ? 200 : 10); round++, world_renew(w)) check_last_mail(w);
 }
 
 int main(void) {
