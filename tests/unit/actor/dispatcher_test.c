@@ -114,8 +114,9 @@ static void random_bytes_end_the_link_and_harm_no_actor(void **state) {
     probe *p = with_hooks(probe_new(w, w->rt, NULL));
     for (int i = 0; i < 20000; i++) {
         sliver noise = {.size = sizeof noise.bytes};
-        for (size_t j = 0; j < noise.size; j++)
-            noise.bytes[j] = (uint8_t)dice_roll(&w->dice, i % 2 ? 32 : 256);
+        /* Small bytes look like tags and lengths more often. */
+        uint64_t bits = dice_next(&w->dice) & (i % 2 ? UINT64_C(0x1f1f1f1f1f1f1f1f) : UINT64_MAX);
+        memcpy(noise.bytes, &bits, sizeof noise.bytes);
         assert_ok(bsk_send(w->rt, ends[0].dispatcher, BSK_MSG(sliver, &noise)));
     }
     WAIT_UNTIL(w, ends[0].refusals > 0);
