@@ -153,6 +153,27 @@ static void a_child_can_retire_and_a_new_one_takes_the_key(void **state) {
     route(client, router, QUERY(1), "1001");
 }
 
+static bsk_err retire(bsk_ctx *ctx, void *arg) {
+    (void)arg;
+    return bsk_retire(ctx);
+}
+
+static void retiring_does_nothing_while_routed_mail_is_on_its_way(void **state) {
+    world *w = *state;
+    probe *client = probe_new(w, w->rt, NULL);
+    probe *child = probe_unspawned(w, w->rt);
+    bsk_pid router = spawn_router(w, probe_state(child), BY_VALUE);
+    child->pid = route(client, router, QUERY(1), "1");
+    probe_hold(child);
+    assert_ok(bsk_send(w->rt, router, NOTE(1)));
+    assert_ok(probe_run(child, retire, NULL));
+    probe_release(child);
+    assert_pid_equal(route(client, router, QUERY(1), "1"), child->pid);
+    assert_ok(probe_run(child, retire, NULL));
+    expect_only(child, "started(0) query(1) 1 query(1) stopping(finished)");
+    assert_err(probe_run(client, retire, NULL), BSK_EINVAL);
+}
+
 static void no_mail_is_lost_to_a_child_that_keeps_retiring(void **state) {
     world *w = *state;
     probe *client = probe_new(w, w->rt, NULL);
@@ -234,6 +255,7 @@ int main(void) {
         cmocka_unit_test(a_function_can_make_each_child),
         cmocka_unit_test(a_full_child_gives_the_sender_an_error),
         cmocka_unit_test(a_child_can_retire_and_a_new_one_takes_the_key),
+        cmocka_unit_test(retiring_does_nothing_while_routed_mail_is_on_its_way),
         cmocka_unit_test(no_mail_is_lost_to_a_child_that_keeps_retiring),
         cmocka_unit_test(draining_finishes_the_children_and_refuses_later_mail),
         cmocka_unit_test(a_child_that_handles_the_drain_ends_when_it_chooses),
