@@ -36,7 +36,7 @@ static void the_list_shows_each_living_actor_once(void **state) {
     assert_int_equal(s.sightings, 1);
     assert_pid_equal(s.parent, parent->pid);
     assert_string_equal(s.title, "probe_actor kid");
-    assert_in_range(s.queued, 5, 6); /* the message in hand may count */
+    assert_int_equal(s.queued, 5);
     s = look_for(w, parent->pid);
     assert_string_equal(s.title, "probe_actor -");
     assert_int_equal(look_for(w, bsk_root(w->rt)).sightings, 1);

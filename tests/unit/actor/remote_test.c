@@ -26,8 +26,9 @@ static void asks_cross_and_end_in_a_reply_a_timeout_or_a_failure(void **state) {
     assert_err(bsk_ask(w->rt, far->pid, QUERY(1), PATIENCE_MS, BSK_OUT(stray, &answer)),
                BSK_EBADMSG);
     assert_ok(probe_request(near, far->pid, QUERY(2), NEVER_MS, 1));
+    expect(near, "2#1");
     assert_ok(probe_request(near, far->pid, RIDDLE(3), 5, 2));
-    expect(near, "2#1 error(ETIMEOUT)#2");
+    expect(near, "error(ETIMEOUT)#2");
     assert_ok(
         probe_answer(far, expect(far, "query(1) query(1) query(2) riddle(3)").caller, NOTE(3)));
     assert_err(bsk_ask(w->rt, far->pid, FAULT(BSK_EDAMAGED), NEVER_MS, BSK_NO_OUT), BSK_EDAMAGED);
@@ -64,7 +65,6 @@ static void a_type_with_no_codec_stays_local(void **state) {
     assert_contains(bsk_detail(), "bsk_pid");
 }
 
-/* These pass on the wire for a type that is local, and for the runtime's own notices. */
 static void a_name_alone_lets_no_local_type_in(void **state) {
     world *w = *state;
     probe *far = with_hooks(probe_new(w, world_add_node(w, NULL), NULL));
@@ -137,6 +137,8 @@ static void reach_limits_what_other_nodes_may_do(void **state) {
     expect_only(probe_watching(w, hidden->pid), "down(absent)");
     bsk_pid found;
     assert_err(bsk_find(w->rt, hidden->pid.node, "hidden", PATIENCE_MS, &found), BSK_ENOTFOUND);
+    assert_ok(probe_call(near, bsk_stop, public->pid));
+    assert_pid_equal(expect_only(near, "error(EDENIED)").pid, public->pid);
     assert_ok(probe_request(hidden, near->pid, QUERY(2), PATIENCE_MS, 1));
     expect_only(hidden, "2#1");
 }

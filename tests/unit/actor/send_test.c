@@ -68,12 +68,10 @@ static void a_full_mailbox_refuses_and_loses_nothing(void **state) {
     world *w = *state;
     probe *p = probe_new(w, w->rt, MAILBOX(4));
     probe_hold(p);
-    int taken = 0;
-    while (taken < 10 && bsk_send(w->rt, p->pid, NOTE(taken + 1)) == BSK_OK) taken++;
+    for (int i = 1; i <= 4; i++) assert_ok(bsk_send(w->rt, p->pid, NOTE(i)));
     assert_err(bsk_send(w->rt, p->pid, NOTE(0)), BSK_EFULL);
-    assert_in_range(taken, 3, 4); /* the message in hand may still take its place */
     probe_release(p);
-    expect_only(p, taken == 3 ? "1 2 3" : "1 2 3 4");
+    expect_only(p, "1 2 3 4");
     assert_int_equal(dead_letter_count(w->rt), 0);
     assert_ok(bsk_send(w->rt, p->pid, NOTE(5)));
     expect(p, "5");
@@ -115,7 +113,7 @@ static void the_runtime_sets_the_default_mailbox(void **state) {
     bsk_runtime *rt = world_add_runtime(w, BSK_OPTIONS(bsk_runtime_options, .mailbox = 8));
     probe *p = probe_new(w, rt, NULL);
     probe_hold(p);
-    assert_in_range(probe_fill(p), 7, 8);
+    assert_int_equal(probe_fill(p), 8);
 }
 
 static void room_is_announced_once(void **state) {
@@ -163,8 +161,7 @@ static void an_error_with_no_room_is_a_dead_letter(void **state) {
     probe_hold(sender);
     probe_fill(sender);
     assert_ok(probe_send(sender, gone, NOTE(1)));
-    WAIT_UNTIL(w, dead_letter_count(w->rt) == 2);
-    assert_true(probe_next(dead).code == BSK_EFULL || probe_next(dead).code == BSK_EFULL);
+    expect_only(dead, "dead(ENOACTOR,1) dead(EFULL)");
     probe_release(sender);
     expect_nothing(sender);
 }
