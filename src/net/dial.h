@@ -1,0 +1,21 @@
+/* Dialling a URL: looking its host up, and trying each of its addresses in turn. */
+#ifndef BSK_NET_DIAL_H
+#define BSK_NET_DIAL_H
+
+#include "net/links.h"
+
+/* As an ask to the locator, it is answered with bsk_linked. */
+BSK_EXTERN_MESSAGE(bsk_destination);
+
+/* To the locator: that URL led to that node. */
+typedef struct {
+    bsk_node node;
+    bsk_destination destination;
+} bsk_dialled;
+BSK_EXTERN_MESSAGE(bsk_dialled);
+
+/* Spawns a child that dials, answers the caller and ends. */
+bsk_err bsk_dial_spawn(bsk_ctx *ctx, bsk_net *net, const bsk_destination *destination,
+                       bsk_caller caller);
+
+#endif

@@ -1,0 +1,180 @@
+#include "net/finder.h"
+
+#include "actor/alarm.h"
+#include "actor/spawn.h"
+#include "base/buffer.h"
+#include "net/dial.h"
+#include "net/net.h"
+#include <busker/backoff.h>
+#include <stdio.h>
+
+enum { MOST_URLS = 64, HEAD_START_MS = 500, FIND_TIMEOUT_MS = 10000 };
+
+BSK_MESSAGE(bsk_where);
+
+int64_t bsk_redial_pause_ms(uint32_t failures) {
+    return bsk_backoff_ms(&(bsk_backoff){BSK_UNBOUNDED, 10, 500}, failures);
+}
+
+typedef struct {
+    const bsk_allocator *mem;
+    bsk_net *net;
+    bsk_node node;
+    const char *name;
+    bsk_buf *destinations;
+    bsk_pid found;
+    bsk_buffer callers; /* a round is in progress while there are any */
+
+    uint64_t round; /* the tag of its requests */
+    size_t started, failed, denied;
+    bsk_alarm next_start;
+    char failures[BSK_TEXT_MAX];
+} finder;
+
+static bsk_err clone_finder(void *copy) {
+    bsk_buf_ref(((finder *)copy)->destinations);
+    return BSK_OK;
+}
+
+static void drop_finder(void *value) {
+    finder *state = value;
+    bsk_buf_unref(state->destinations);
+    bsk_buffer_free(&state->callers, state->mem);
+}
+static BSK_MESSAGE(finder, .clone = clone_finder, .drop = drop_finder);
+
+static size_t url_count(const finder *state) {
+    return bsk_buf_bytes(state->destinations).size / sizeof(bsk_destination);
+}
+
+static void end_round(bsk_ctx *ctx, finder *state, bsk_err err) {
+    const bsk_caller *callers = (const void *)state->callers.data;
+    for (size_t i = 0; i < state->callers.size / sizeof *callers; i++) {
+        if (err) bsk_refuse(ctx, callers[i], bsk_fail(err, "%s", state->failures));
+        else bsk_answer(ctx, callers[i], BSK_MSG(bsk_found, &(bsk_found){state->found}));
+    }
+    bsk_buffer_free(&state->callers, state->mem);
+    state->round++;
+}
+
+static void start_next(bsk_ctx *ctx, finder *state);
+
+static void note_failure(bsk_ctx *ctx, finder *state, bsk_err code, const char *text) {
+    size_t length = strlen(state->failures);
+    snprintf(state->failures + length, sizeof state->failures - length, "%s%s", length ? "; " : "",
+             text);
+    state->denied += code == BSK_EDENIED;
+    if (++state->failed < url_count(state)) start_next(ctx, state);
+    else end_round(ctx, state, state->denied == state->failed ? BSK_EDENIED : BSK_EUNREACHABLE);
+}
+
+static void look_on(bsk_ctx *ctx, finder *state, bsk_node node) {
+    bsk_err err = bsk_request_find(ctx, node, state->name, FIND_TIMEOUT_MS, state->round);
+    if (err) note_failure(ctx, state, err, bsk_detail());
+}
+
+/* Each URL has a head start on the next, so their order counts but a silent one stalls nothing. */
+static void start_next(bsk_ctx *ctx, finder *state) {
+    if (state->started == url_count(state)) return;
+    const bsk_destination *destinations = bsk_buf_bytes(state->destinations).data;
+    bsk_msg dial = BSK_MSG(bsk_destination, &destinations[state->started++]);
+    if (state->started < url_count(state))
+        bsk_alarm_set(ctx, &state->next_start, bsk_now_ms(ctx) + HEAD_START_MS);
+    bsk_err err = bsk_request(ctx, state->net->locator, dial, BSK_FOREVER, state->round);
+    if (err) note_failure(ctx, state, err, bsk_detail());
+}
+
+static bsk_err on_where(bsk_ctx *ctx, finder *state, const bsk_where *where) {
+    (void)where;
+    bsk_caller caller = bsk_defer(ctx);
+    bool in_progress = state->callers.size;
+    if (bsk_buffer_append(&state->callers, state->mem, BSK_KEY(caller))) {
+        bsk_refuse(ctx, caller, BSK_ENOMEM);
+    } else if (state->found.node) {
+        end_round(ctx, state, BSK_OK);
+    } else if (!in_progress) {
+        state->started = state->failed = state->denied = 0;
+        state->failures[0] = '\0';
+        if (url_count(state)) start_next(ctx, state);
+        else look_on(ctx, state, state->node);
+    }
+    return BSK_OK;
+}
+
+static bsk_err on_alarm(bsk_ctx *ctx, finder *state, const bsk_alarm_rang *rang) {
+    (void)rang;
+    bsk_alarm_heard(&state->next_start);
+    if (state->callers.size) start_next(ctx, state);
+    return BSK_OK;
+}
+
+static bsk_err on_linked(bsk_ctx *ctx, finder *state, const bsk_linked *linked) {
+    if (bsk_tag(ctx) == state->round) look_on(ctx, state, linked->node);
+    return BSK_OK;
+}
+
+static bsk_err on_found(bsk_ctx *ctx, finder *state, const bsk_found *found) {
+    if (bsk_tag(ctx) != state->round) return BSK_OK;
+    state->found = found->pid;
+    bool watched = !bsk_watch(ctx, found->pid);
+    end_round(ctx, state, BSK_OK);
+    if (!watched) state->found = BSK_NO_PID;
+    return BSK_OK;
+}
+
+static bsk_err on_error(bsk_ctx *ctx, finder *state, const bsk_error *error) {
+    if (bsk_tag(ctx) == state->round) note_failure(ctx, state, error->code, error->text);
+    return BSK_OK;
+}
+
+static bsk_err on_down(bsk_ctx *ctx, finder *state, const bsk_down *down) {
+    (void)ctx;
+    (void)down;
+    state->found = BSK_NO_PID;
+    return BSK_OK;
+}
+
+static bsk_err on_stopping(bsk_ctx *ctx, finder *state, const bsk_stopping *stopping) {
+    (void)stopping;
+    snprintf(state->failures, sizeof state->failures, "it was closed");
+    end_round(ctx, state, BSK_ECLOSED);
+    return BSK_OK;
+}
+
+BSK_ACTOR(bsk_finder, finder, (bsk_where, on_where), (bsk_alarm_rang, on_alarm),
+          (bsk_linked, on_linked), (bsk_found, on_found), (bsk_error, on_error),
+          (bsk_down, on_down), (bsk_stopping, on_stopping));
+
+static bsk_bytes trim_spaces(const char *text, size_t size) {
+    for (; size > 0 && *text == ' '; size--) text++;
+    while (size > 0 && text[size - 1] == ' ') size--;
+    return (bsk_bytes){text, size};
+}
+
+static bsk_err read_urls(const bsk_net *net, const char *urls, bsk_buf **out) {
+    const bsk_allocator *mem = net->settings.mem;
+    bsk_buffer list = {0};
+    bsk_err err = BSK_OK;
+    for (const char *next = urls; !err && next;) {
+        const char *end = strchrnul(next, ',');
+        bsk_destination each;
+        err = bsk_destination_of(&net->settings, trim_spaces(next, (size_t)(end - next)), NULL,
+                                 &each);
+        if (!err) err = bsk_buffer_append(&list, mem, BSK_KEY(each));
+        if (list.size > MOST_URLS * sizeof each)
+            err = bsk_fail(BSK_EINVAL, "over %d URLs", MOST_URLS);
+        next = *end ? end + 1 : NULL;
+    }
+    if (!err) err = bsk_buf_new(mem, bsk_buffer_bytes(&list), out);
+    bsk_buffer_free(&list, mem);
+    return err;
+}
+
+bsk_err bsk_finder_spawn(bsk_runtime *rt, bsk_net *net, const char *urls, bsk_node node,
+                         const char *name, bsk_pid *out) {
+    finder state = {.mem = &rt->mem, .net = net, .node = node, .name = name, .round = 1};
+    bsk_err err = urls ? read_urls(net, urls, &state.destinations) : BSK_OK;
+    if (!err) err = bsk_spawn_service(rt, BSK_STATE(bsk_finder, &state), BSK_PRIVATE_ACTOR, out);
+    bsk_buf_unref(state.destinations);
+    return err;
+}

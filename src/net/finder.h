@@ -1,0 +1,22 @@
+/* Finds a named actor at the first of several URLs that has one, and remembers it while it lives.
+ * It works on demand, one round at a time; after a failure its askers pause and ask again. */
+#ifndef BSK_NET_FINDER_H
+#define BSK_NET_FINDER_H
+
+#include <busker/net.h>
+#include <busker/node.h>
+
+/* An ask, answered with bsk_found. */
+typedef struct {
+    char unused;
+} bsk_where;
+BSK_EXTERN_MESSAGE(bsk_where);
+
+/* `urls` are separated by commas; with none, it looks on `node`. The name must be static. */
+bsk_err bsk_finder_spawn(bsk_runtime *rt, bsk_net *net, const char *urls, bsk_node node,
+                         const char *name, bsk_pid *out);
+
+/* The pause before trying to reach something again, after `failures` in a row. */
+int64_t bsk_redial_pause_ms(uint32_t failures);
+
+#endif

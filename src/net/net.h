@@ -1,0 +1,25 @@
+/* What the network's actors share. It is complete before any of them needs it. */
+#ifndef BSK_NET_NET_H
+#define BSK_NET_NET_H
+
+#include "actor/core.h"
+#include "net/sockets.h"
+
+struct bsk_net {
+    bsk_cleanup cleanup;
+    bsk_runtime *rt;
+    bsk_net_settings settings;
+    bsk_sockets sockets;
+    bsk_pid switchboard, locator;
+    bsk_pid directory_finder; /* BSK_NO_PID if there is no directory */
+};
+
+#define BSK_PRIVATE_ACTOR \
+    BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_NONE, .mailbox = BSK_UNBOUNDED)
+
+/* Asks `actor` again and again, with growing pauses, while it fails in a way that may pass. At the
+ * timeout the result is its last failure. Blocks. */
+bsk_err bsk_keep_asking(bsk_runtime *rt, bsk_pid actor, bsk_msg msg, int64_t timeout_ms,
+                        bsk_out reply);
+
+#endif

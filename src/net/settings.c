@@ -1,0 +1,111 @@
+#include "net/settings.h"
+
+#include "base/memory.h"
+#include "base/options.h"
+
+enum { LONGEST_TIMEOUT_MS = 24 * 3600 * 1000 };
+
+bool bsk_key_allowed(const bsk_net_settings *settings, bsk_bytes key) {
+    for (size_t i = 0; i < settings->allowed_count; i++)
+        if (bsk_bytes_equal(key, (bsk_bytes){&settings->allowed[i], sizeof(bsk_curve_key)}))
+            return true;
+    return false;
+}
+
+bsk_err bsk_destination_of(const bsk_net_settings *settings, bsk_bytes url,
+                           const bsk_curve_key *key, bsk_destination *out) {
+    *out = (bsk_destination){0};
+    bsk_url parsed;
+    bsk_err err = bsk_url_parse(url, &parsed);
+    if (err) return err;
+    bsk_put(out->url, url);
+    if (!parsed.ipc && (parsed.port == 0 || strcmp(parsed.host, "*") == 0))
+        return bsk_fail(BSK_EINVAL, "bad URL '%s': port 0 and host * are only for listening",
+                        out->url);
+    for (size_t i = 0; !key && i < settings->peer_count; i++)
+        if (settings->peers[i].has_key && strcmp(settings->peers[i].url, out->url) == 0)
+            key = &settings->peers[i].key;
+    if (!key && settings->has_server_key) key = &settings->server_key;
+    if (!key && settings->encrypted)
+        return bsk_fail(BSK_EINVAL, "no server key is known for %s", out->url);
+    if (key && !settings->encrypted)
+        return bsk_fail(BSK_EINVAL, "%s has a key, so this node needs a keypair too", out->url);
+    out->has_key = key;
+    if (key) out->key = *key;
+    return BSK_OK;
+}
+
+static bsk_err copy_url(char out[static BSK_URL_MAX], const char *url) {
+    bsk_err err = url ? bsk_url_check(url) : BSK_OK;
+    if (!err) bsk_put(out, bsk_text(url));
+    return err;
+}
+
+static bsk_err read_keys(bsk_net_settings *settings, const bsk_net_options *given) {
+    settings->insecure = given->insecure;
+    settings->has_server_key = given->server_key;
+    if (given->server_key) settings->server_key = *given->server_key;
+    if (!given->keypair) {
+        if (!given->server_key && !given->allowed_count) return BSK_OK;
+        return bsk_fail(BSK_EINVAL, "a server key or allowed keys need a keypair of our own");
+    }
+    if (given->listen && (!given->allowed_count || !given->allowed))
+        return bsk_fail(BSK_EINVAL, "listening with a keypair needs at least one allowed key");
+    settings->encrypted = true;
+    settings->keypair = *given->keypair;
+    settings->allowed_count = given->allowed ? given->allowed_count : 0;
+    bsk_bytes allowed = {given->allowed, settings->allowed_count * sizeof(bsk_curve_key)};
+    settings->allowed = (void *)bsk_duplicate(settings->mem, allowed);
+    return settings->allowed ? bsk_keypair_check(given->keypair) : bsk_no_memory();
+}
+
+static bsk_err read_directory(bsk_net_settings *settings, const bsk_net_options *given) {
+    settings->serve_directory = given->serve_directory;
+    if (given->serve_directory && given->directory)
+        return bsk_fail(BSK_EINVAL, "a node that serves the directory cannot use another");
+    settings->peers = bsk_zalloc(settings->mem, given->peer_count * sizeof(bsk_destination));
+    if (!settings->peers) return bsk_no_memory();
+    for (size_t i = 0; i < given->peer_count; i++, settings->peer_count++) {
+        const bsk_endpoint *peer = &given->peers[i];
+        bsk_err err =
+            bsk_destination_of(settings, bsk_text(peer->url), peer->key, &settings->peers[i]);
+        if (err) return err;
+    }
+    if (!given->directory) return BSK_OK;
+    bsk_destination directory;
+    bsk_err err = bsk_destination_of(settings, bsk_text(given->directory), NULL, &directory);
+    memcpy(settings->directory, directory.url, sizeof directory.url);
+    return err;
+}
+
+static bsk_err read_pace(bsk_net_settings *settings, const bsk_net_options *given) {
+    settings->link_timeout_ms = BSK_OR(given->link_timeout_ms, 10000);
+    settings->heartbeat_ms = BSK_OR(given->heartbeat_ms, 1000);
+    settings->piece_bytes = BSK_OR(given->piece_bytes, (size_t)128 << 10);
+    if (settings->link_timeout_ms < 0 || settings->link_timeout_ms > LONGEST_TIMEOUT_MS ||
+        settings->heartbeat_ms < 0 || settings->heartbeat_ms > LONGEST_TIMEOUT_MS)
+        return bsk_fail(BSK_EINVAL, "the heartbeat and the link timeout are from 1 ms to a day");
+    if (settings->piece_bytes > BSK_PIECE_MAX)
+        return bsk_fail(BSK_EINVAL, "piece_bytes is at most 1 MiB");
+    return BSK_OK;
+}
+
+bsk_err bsk_settings_read(bsk_net_settings *settings, const bsk_allocator *mem,
+                          const bsk_net_options *options) {
+    *settings = (bsk_net_settings){.mem = mem};
+    bsk_net_options given;
+    bsk_err err = BSK_READ_OPTIONS(&given, options);
+    if (!err && given.name) err = bsk_check_name("node's name", bsk_text(given.name));
+    if (!err) bsk_put(settings->name, bsk_text(given.name));
+    if (!err) err = copy_url(settings->listen, given.listen);
+    if (!err) err = copy_url(settings->advertise, given.advertise);
+    if (!err) err = read_keys(settings, &given);
+    if (!err) err = read_directory(settings, &given);
+    return err ? err : read_pace(settings, &given);
+}
+
+void bsk_settings_free(bsk_net_settings *settings) {
+    bsk_free(settings->mem, settings->peers);
+    bsk_free(settings->mem, settings->allowed);
+    explicit_bzero(&settings->keypair, sizeof settings->keypair);
+}

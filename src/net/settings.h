@@ -1,0 +1,47 @@
+/* The network's options, checked and copied. They do not change once it has started. */
+#ifndef BSK_NET_SETTINGS_H
+#define BSK_NET_SETTINGS_H
+
+#include "base/text.h"
+#include "net/url.h"
+#include <busker/net.h>
+
+enum { BSK_PIECE_MAX = 1 << 20 };
+
+/* A URL to dial, with the key expected there. */
+typedef struct {
+    char url[BSK_URL_MAX];
+    bool has_key;
+    bsk_curve_key key;
+} bsk_destination;
+
+typedef struct {
+    const bsk_allocator *mem;
+    char name[BSK_NAME_MAX + 1];
+    char listen[BSK_URL_MAX], advertise[BSK_URL_MAX], directory[BSK_URL_MAX];
+    bsk_destination *peers;
+    size_t peer_count;
+    bool serve_directory;
+
+    bool encrypted, has_server_key, insecure;
+    bsk_keypair keypair;
+    bsk_curve_key server_key;
+    bsk_curve_key *allowed;
+    size_t allowed_count;
+
+    int64_t heartbeat_ms, link_timeout_ms;
+    size_t piece_bytes;
+} bsk_net_settings;
+
+/* After a failure too, the caller frees it. */
+bsk_err bsk_settings_read(bsk_net_settings *settings, const bsk_allocator *mem,
+                          const bsk_net_options *options);
+void bsk_settings_free(bsk_net_settings *settings);
+
+bool bsk_key_allowed(const bsk_net_settings *settings, bsk_bytes key);
+
+/* With no key given, it takes that of a peer with the same URL, or else the server key. */
+bsk_err bsk_destination_of(const bsk_net_settings *settings, bsk_bytes url,
+                           const bsk_curve_key *key, bsk_destination *out);
+
+#endif

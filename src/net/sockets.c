@@ -1,0 +1,263 @@
+#include "net/sockets.h"
+
+#include "base/memory.h"
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/eventfd.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+#include <zmq.h>
+
+enum { LINGER_MS = 1000, MAX_SOCKETS = 16384, BACKLOG = 4096, SPARE_DESCRIPTORS = 16 };
+
+static bsk_err zmq_failure(const char *what, const char *subject) {
+    return bsk_fail(BSK_ENET, "%s %s: %s", what, subject, zmq_strerror(zmq_errno()));
+}
+
+static bool set_int(void *socket, int option, int value) {
+    return zmq_setsockopt(socket, option, &value, sizeof value) == 0;
+}
+
+static bool set_key(void *socket, int option, const bsk_curve_key *key) {
+    return zmq_setsockopt(socket, option, key->bytes, sizeof key->bytes) == 0;
+}
+
+/* Credit bounds the queues. A full one could abort libzmq, or freeze its thread on a monitor. */
+static void *new_socket(bsk_sockets *sockets, int type) {
+    void *socket = zmq_socket(sockets->context, type);
+    if (!socket) return NULL;
+    set_int(socket, ZMQ_LINGER, 0);
+    set_int(socket, ZMQ_SNDHWM, 0);
+    set_int(socket, ZMQ_RCVHWM, 0);
+    return socket;
+}
+
+static bool open_monitored(bsk_sockets *sockets, int type, int events, bool ipv6, bsk_socket *out) {
+    char name[48];
+    snprintf(name, sizeof name, "inproc://monitor.%" PRIu64, sockets->monitors_made++);
+    int64_t largest_frame = BSK_PIECE_MAX + 1024;
+    out->data = new_socket(sockets, type);
+    out->monitor = out->data ? new_socket(sockets, ZMQ_PAIR) : NULL;
+    return out->monitor && zmq_socket_monitor(out->data, name, events) == 0 &&
+           zmq_connect(out->monitor, name) == 0 && set_int(out->data, ZMQ_IPV6, ipv6) &&
+           set_int(out->data, ZMQ_HANDSHAKE_IVL, (int)sockets->settings->link_timeout_ms + 1000) &&
+           zmq_setsockopt(out->data, ZMQ_MAXMSGSIZE, &largest_frame, sizeof largest_frame) == 0;
+}
+
+void bsk_socket_close(bsk_socket *socket, bool linger) {
+    if (socket->data) {
+        zmq_socket_monitor(socket->data, NULL, 0);
+        set_int(socket->data, ZMQ_LINGER, linger ? LINGER_MS : 0);
+        zmq_close(socket->data);
+    }
+    if (socket->monitor) zmq_close(socket->monitor);
+    *socket = (bsk_socket){0};
+}
+
+bsk_err bsk_socket_dial(bsk_sockets *sockets, const bsk_socket_address *address,
+                        const bsk_curve_key *server_key, bsk_socket *out) {
+    const int events = ZMQ_EVENT_CONNECT_RETRIED | ZMQ_EVENT_DISCONNECTED |
+                       ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL | ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL |
+                       ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
+    const bsk_keypair *own = &sockets->settings->keypair;
+    /* Putting the redial off, as against turning it off, keeps what arrived before a cut readable.
+     */
+    bool ready = open_monitored(sockets, ZMQ_DEALER, events, address->ipv6, out) &&
+                 set_int(out->data, ZMQ_RECONNECT_IVL, INT_MAX / 4);
+    if (ready && server_key)
+        ready = set_key(out->data, ZMQ_CURVE_SERVERKEY, server_key) &&
+                set_key(out->data, ZMQ_CURVE_PUBLICKEY, &own->public_key) &&
+                set_key(out->data, ZMQ_CURVE_SECRETKEY, &own->secret_key);
+    if (ready && zmq_connect(out->data, address->endpoint) == 0) return BSK_OK;
+    bsk_err err = zmq_failure("cannot dial", address->endpoint);
+    bsk_socket_close(out, false);
+    return err;
+}
+
+static bool someone_listens_at(const char *path) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    bsk_put(address.sun_path, bsk_text(path));
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    bool listens = connect(fd, (struct sockaddr *)&address, sizeof address) == 0 || errno == EAGAIN;
+    close(fd);
+    return listens;
+}
+
+/* libzmq would delete whatever is at the path, be it a document or a live socket. */
+static bsk_err claim_path(bsk_sockets *sockets, const char *path) {
+    struct stat found;
+    bool exists = lstat(path, &found) == 0;
+    if (exists && !S_ISSOCK(found.st_mode))
+        return bsk_fail(BSK_EEXISTS, "%s exists and is not a socket", path);
+    char lock_path[BSK_URL_MAX];
+    snprintf(lock_path, sizeof lock_path, "%s.lock", path);
+    int lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (lock < 0) return bsk_system_failure(lock_path, errno);
+    if (flock(lock, LOCK_EX | LOCK_NB) == 0 && !(exists && someone_listens_at(path))) {
+        sockets->path_lock = lock;
+        return BSK_OK;
+    }
+    close(lock);
+    return bsk_fail(BSK_EEXISTS, "address already in use");
+}
+
+static void release_path(bsk_sockets *sockets) {
+    const char *path = sockets->settings->listen + strlen("ipc://");
+    char lock_path[BSK_URL_MAX + sizeof ".lock"];
+    snprintf(lock_path, sizeof lock_path, "%s.lock", path);
+    unlink(path);
+    unlink(lock_path);
+    close(sockets->path_lock);
+}
+
+/* The gate comes first, since without one CURVE admits every key. The domain makes libzmq refuse
+ * the oldest versions of its protocol, as which it would read any garbage. */
+static bool open_listener(bsk_sockets *sockets, const bsk_socket_address *address) {
+    const bsk_net_settings *settings = sockets->settings;
+    sockets->gate = new_socket(sockets, ZMQ_REP);
+    if (!sockets->gate || zmq_bind(sockets->gate, "inproc://zeromq.zap.01") ||
+        !open_monitored(sockets, ZMQ_ROUTER, ZMQ_EVENT_DISCONNECTED, address->ipv6,
+                        &sockets->listener))
+        return false;
+    void *router = sockets->listener.data;
+    size_t size = sizeof sockets->url;
+    return set_int(router, ZMQ_ROUTER_MANDATORY, 1) && set_int(router, ZMQ_BACKLOG, BACKLOG) &&
+           zmq_setsockopt(router, ZMQ_ZAP_DOMAIN, "busker", strlen("busker")) == 0 &&
+           (!settings->encrypted ||
+            (set_int(router, ZMQ_CURVE_SERVER, 1) &&
+             set_key(router, ZMQ_CURVE_SECRETKEY, &settings->keypair.secret_key))) &&
+           zmq_bind(router, address->endpoint) == 0 &&
+           zmq_getsockopt(router, ZMQ_LAST_ENDPOINT, sockets->url, &size) == 0;
+}
+
+static bsk_err listen_at(bsk_sockets *sockets, const char *text) {
+    const bsk_net_settings *settings = sockets->settings;
+    bsk_url url;
+    bsk_socket_addresses addresses;
+    bsk_err err = bsk_url_parse(bsk_text(text), &url);
+    if (!err) err = bsk_url_resolve(&url, true, &addresses);
+    if (err) return err;
+    const bsk_socket_address *address = &addresses.each[0];
+    if (!address->loopback && !settings->encrypted && !settings->insecure)
+        return bsk_fail(BSK_EDENIED, "it is not loopback, so it needs keys, or else `insecure`");
+    sockets->wildcard = address->wildcard;
+    if (url.ipc) err = claim_path(sockets, url.host);
+    if (err || open_listener(sockets, address)) return err;
+    int cause = zmq_errno();
+    return bsk_fail(cause == EADDRINUSE ? BSK_EEXISTS : BSK_ENET, "%s", zmq_strerror(cause));
+}
+
+/* libzmq aborts if descriptors run out while it starts its threads. */
+static bsk_err check_headroom(void) {
+    int fds[SPARE_DESCRIPTORS], count = 0;
+    while (count < SPARE_DESCRIPTORS && (fds[count] = eventfd(0, EFD_CLOEXEC)) >= 0) count++;
+    bsk_err err =
+        count < SPARE_DESCRIPTORS ? bsk_system_failure("cannot start the network", errno) : BSK_OK;
+    while (count > 0) close(fds[--count]);
+    return err;
+}
+
+bsk_err bsk_sockets_open(bsk_sockets *sockets, const bsk_net_settings *settings) {
+    *sockets = (bsk_sockets){.settings = settings, .path_lock = -1};
+    bsk_err err = check_headroom();
+    if (err) return err;
+    sockets->context = zmq_ctx_new();
+    if (!sockets->context || zmq_ctx_set(sockets->context, ZMQ_MAX_SOCKETS, MAX_SOCKETS))
+        return zmq_failure("cannot start", "the network");
+    /* The first socket starts the threads, so it is made while there is room. */
+    void *first = new_socket(sockets, ZMQ_PAIR);
+    if (!first) return zmq_failure("cannot start", "the network");
+    zmq_close(first);
+    if (*settings->listen) err = listen_at(sockets, settings->listen);
+    return err ? bsk_wrap(err, "cannot listen on %s", settings->listen) : BSK_OK;
+}
+
+void bsk_sockets_close(bsk_sockets *sockets) {
+    if (!sockets->context) return;
+    bsk_socket_close(&sockets->listener, true);
+    if (sockets->gate) zmq_close(sockets->gate);
+    while (zmq_ctx_term(sockets->context) && zmq_errno() == EINTR) continue;
+    if (sockets->path_lock >= 0) release_path(sockets);
+}
+
+int bsk_socket_fd(void *socket) {
+    int fd = -1;
+    zmq_getsockopt(socket, ZMQ_FD, &fd, &(size_t){sizeof fd});
+    return fd;
+}
+
+/* The part's whole size, or -1 if there is none. */
+static int receive_part(void *socket, void *out, size_t capacity) {
+    int size;
+    do size = zmq_recv(socket, out, capacity, ZMQ_DONTWAIT);
+    while (size < 0 && zmq_errno() == EINTR);
+    return size;
+}
+
+static bool more_parts(void *socket) {
+    int more = 0;
+    zmq_getsockopt(socket, ZMQ_RCVMORE, &more, &(size_t){sizeof more});
+    return more;
+}
+
+bool bsk_monitor_next(void *monitor, unsigned *event, uint32_t *value) {
+    uint8_t report[sizeof(uint16_t) + sizeof *value] = {0};
+    if (receive_part(monitor, report, sizeof report) < 0) return false;
+    while (more_parts(monitor)) receive_part(monitor, NULL, 0);
+    uint16_t number;
+    memcpy(&number, report, sizeof number);
+    memcpy(value, report + sizeof number, sizeof *value);
+    *event = number;
+    return true;
+}
+
+/* The parts of a request, by ZeroMQ RFC 27. */
+enum { ZAP_VERSION, ZAP_ID, ZAP_DOMAIN, ZAP_ADDRESS, ZAP_PEER, ZAP_MECHANISM, ZAP_KEY, ZAP_PARTS };
+
+typedef struct {
+    char data[64];
+    size_t size;
+} zap_part;
+
+static bool receive_request(void *gate, zap_part parts[static ZAP_PARTS]) {
+    memset(parts, 0, ZAP_PARTS * sizeof *parts);
+    size_t i = 0;
+    do {
+        zap_part *part = i < ZAP_PARTS ? &parts[i++] : &(zap_part){0};
+        int size = receive_part(gate, part->data, sizeof part->data - 1);
+        if (size < 0) return false;
+        part->size = (size_t)size < sizeof part->data ? (size_t)size : 0;
+    } while (more_parts(gate));
+    return true;
+}
+
+static void send_part(void *socket, bsk_bytes part, int flags) {
+    while (zmq_send(socket, part.data, part.size, flags | ZMQ_DONTWAIT) < 0 && zmq_errno() == EINTR)
+        continue;
+}
+
+void bsk_gate_serve(bsk_sockets *sockets, bsk_ctx *ctx) {
+    const bsk_net_settings *settings = sockets->settings;
+    for (zap_part parts[ZAP_PARTS]; receive_request(sockets->gate, parts);) {
+        bsk_curve_key key;
+        memcpy(&key, parts[ZAP_KEY].data, sizeof key);
+        bsk_key_text user = bsk_key_print(&key);
+        bool admitted = !settings->encrypted ||
+                        bsk_key_allowed(settings, (bsk_bytes){&key, parts[ZAP_KEY].size});
+        if (!admitted)
+            bsk_log(ctx, BSK_LOG_WARNING, "refused the key %s from %s: it is not allowed",
+                    user.text, parts[ZAP_ADDRESS].data);
+        send_part(sockets->gate, bsk_text("1.0"), ZMQ_SNDMORE);
+        send_part(sockets->gate, (bsk_bytes){parts[ZAP_ID].data, parts[ZAP_ID].size}, ZMQ_SNDMORE);
+        send_part(sockets->gate, bsk_text(admitted ? "200" : "400"), ZMQ_SNDMORE);
+        send_part(sockets->gate, bsk_text(""), ZMQ_SNDMORE);
+        send_part(sockets->gate, bsk_text(user.text), ZMQ_SNDMORE);
+        send_part(sockets->gate, bsk_text(""), 0);
+    }
+}

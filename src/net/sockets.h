@@ -1,0 +1,42 @@
+/* libzmq's context and sockets, set up so that none of their surprises reaches the links. */
+#ifndef BSK_NET_SOCKETS_H
+#define BSK_NET_SOCKETS_H
+
+#include "net/settings.h"
+
+/* A socket, and another on which libzmq reports what happens to its connections. */
+typedef struct {
+    void *data, *monitor;
+} bsk_socket;
+
+typedef struct {
+    void *context;
+    const bsk_net_settings *settings;
+    uint64_t monitors_made;
+    void *gate; /* libzmq asks here whether to admit each peer */
+    bsk_socket listener;
+    char url[BSK_URL_MAX]; /* where it listens, or empty */
+    bool wildcard;
+    int path_lock; /* for ipc, or -1 */
+} bsk_sockets;
+
+/* Also listens, if the settings say so. After a failure too, the caller closes it. */
+bsk_err bsk_sockets_open(bsk_sockets *sockets, const bsk_net_settings *settings);
+
+/* Every dialled socket must be closed first. Blocks while they linger. */
+void bsk_sockets_close(bsk_sockets *sockets);
+
+/* Makes one attempt to connect; libzmq's own redialling would mix old mail with new. */
+bsk_err bsk_socket_dial(bsk_sockets *sockets, const bsk_socket_address *address,
+                        const bsk_curve_key *server_key, bsk_socket *out);
+void bsk_socket_close(bsk_socket *socket, bool linger);
+
+int bsk_socket_fd(void *socket);
+
+/* Takes a report from a monitor, if one waits. */
+bool bsk_monitor_next(void *monitor, unsigned *event, uint32_t *value);
+
+/* Answers every waiting request at the gate, and logs the refusals. */
+void bsk_gate_serve(bsk_sockets *sockets, bsk_ctx *ctx);
+
+#endif

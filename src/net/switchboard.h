@@ -1,0 +1,27 @@
+/* The dispatcher: the one actor that owns the sockets, and joins them to the link protocol. With
+ * every connection in one place, rival links are settled with no further messages. */
+#ifndef BSK_NET_SWITCHBOARD_H
+#define BSK_NET_SWITCHBOARD_H
+
+#include "net/links.h"
+#include "net/sockets.h"
+
+/* An ask, answered with bsk_linked. It makes one attempt. */
+typedef struct {
+    bsk_socket_address address;
+    bool has_key;
+    bsk_curve_key key;
+} bsk_dial_address;
+BSK_EXTERN_MESSAGE(bsk_dial_address);
+
+/* The locator gets a bsk_outgoing for each node that has mail and no link. It makes a link, or
+ * sends this back. */
+typedef struct {
+    bsk_node node;
+    char reason[BSK_TEXT_MAX];
+} bsk_no_route;
+BSK_EXTERN_MESSAGE(bsk_no_route);
+
+bsk_err bsk_switchboard_spawn(bsk_runtime *rt, bsk_sockets *sockets, bsk_pid locator, bsk_pid *out);
+
+#endif
