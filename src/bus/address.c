@@ -1,0 +1,65 @@
+#include "bus/address.h"
+
+#include "base/memory.h"
+
+static const char *const prefixes[] = {
+    [BSK_TOPIC] = "topic:", [BSK_QUEUE] = "queue:", [BSK_STREAM] = "stream:"};
+
+/* Takes the next part off the front. After the last, rest->data is NULL. */
+static bsk_bytes next_part(bsk_bytes *rest) {
+    const char *start = rest->data, *dot = memchr(start, '.', rest->size);
+    bsk_bytes part = {start, dot ? (size_t)(dot - start) : rest->size};
+    *rest = dot ? (bsk_bytes){dot + 1, rest->size - part.size - 1} : (bsk_bytes){0};
+    return part;
+}
+
+static bool is(bsk_bytes part, char wildcard) {
+    return part.size == 1 && *(const char *)part.data == wildcard;
+}
+
+static const char *flaw_in_name(bsk_parsed_address *address) {
+    if (address->name.size == 0) return "it has no name after the colon";
+    for (bsk_bytes rest = address->name; rest.data;) {
+        bsk_bytes part = next_part(&rest);
+        if (part.size == 0) return "it has an empty part";
+        if (memchr(part.data, ' ', part.size)) return "it has a space";
+        if (is(part, '>') && rest.data) return "> can only be the last part";
+        if (is(part, '*') || is(part, '>')) address->pattern = true;
+        else if (memchr(part.data, '*', part.size) || memchr(part.data, '>', part.size))
+            return "* and > must be whole parts";
+    }
+    return NULL;
+}
+
+bsk_err bsk_address_parse(bsk_bytes text, bool allow_pattern, bsk_parsed_address *out) {
+    *out = (bsk_parsed_address){0};
+    bsk_err err = bsk_check_name("address", text);
+    if (err) return err;
+    const char *flaw = "it must begin with topic:, queue: or stream:";
+    for (size_t kind = 0; kind < BSK_COUNT_OF(prefixes); kind++) {
+        size_t length = strlen(prefixes[kind]);
+        if (text.size < length || memcmp(text.data, prefixes[kind], length) != 0) continue;
+        out->kind = (bsk_channel_kind)kind;
+        out->name = (bsk_bytes){(const char *)text.data + length, text.size - length};
+        flaw = flaw_in_name(out);
+    }
+    if (!flaw && out->pattern && (!allow_pattern || out->kind != BSK_TOPIC))
+        flaw = "only a topic's consumer can use a pattern";
+    return flaw ? bsk_fail(BSK_EINVAL, "bad address '%.*s': %s", BSK_SHOW(text), flaw) : BSK_OK;
+}
+
+bsk_err bsk_address_check(const char *address, bool allow_pattern, bsk_channel_kind *kind) {
+    bsk_parsed_address parsed;
+    bsk_err err = bsk_address_parse(bsk_text(address), allow_pattern, &parsed);
+    if (kind) *kind = parsed.kind;
+    return err;
+}
+
+bool bsk_pattern_matches(bsk_bytes pattern, bsk_bytes name) {
+    while (pattern.data && name.data) {
+        bsk_bytes wanted = next_part(&pattern), part = next_part(&name);
+        if (is(wanted, '>')) return true;
+        if (!is(wanted, '*') && !bsk_bytes_equal(wanted, part)) return false;
+    }
+    return !pattern.data && !name.data;
+}

@@ -1,0 +1,198 @@
+/* A handle's actor. It watches the router before it asks to open, so that any end of the link from
+ * then on reaches it as Down, even one that a new link has already made good. */
+#include "actor/alarm.h"
+#include "actor/post.h"
+#include "actor/spawn.h"
+#include "bus/handle.h"
+#include "net/finder.h"
+#include <busker/ask.h>
+
+typedef struct {
+    bsk_handle_core *core;
+    bsk_pid router;
+    enum { PAUSING, FINDING, OPENING, OPEN } step;
+    uint64_t attempt; /* the tag of its requests */
+    uint32_t failures;
+    int64_t resume_ms;
+    bsk_alarm alarm;
+} agent;
+
+static bsk_err share_core(void *copy) {
+    bsk_refs_take(&((agent *)copy)->core->refs);
+    return BSK_OK;
+}
+
+static void unshare_core(void *value) {
+    bsk_handle_unref(((agent *)value)->core);
+}
+static BSK_MESSAGE(agent, .clone = share_core, .drop = unshare_core);
+
+static void describe(bsk_error *out, bsk_err code, const char *text) {
+    out->code = code;
+    bsk_copy_line(out->text, sizeof out->text, bsk_text(text));
+}
+
+static void say_goodbye(bsk_ctx *ctx, bsk_pid channel) {
+    bsk_close_mail farewell = BUSKER__V1__CLOSE__INIT;
+    farewell.taken = UINT64_MAX;
+    bsk_send_exempt(ctx, bsk_self(ctx), channel, BSK_MSG(bsk_close_mail, &farewell));
+}
+
+static void disconnect(bsk_ctx *ctx, agent *self, bsk_err code, const char *reason) {
+    bsk_handle_core *core = self->core;
+    describe(&core->obstacle, code, reason);
+    if (core->connected && code != BSK_EUNREACHABLE) say_goodbye(ctx, core->channel);
+    bsk_unwatch(ctx, self->router);
+    bsk_unwatch(ctx, core->channel);
+    bool was_open = core->connected;
+    core->connected = core->faulty = false;
+    core->channel = self->router = BSK_NO_PID;
+    self->attempt++;
+    self->step = PAUSING;
+    self->resume_ms = bsk_now_ms(ctx) + bsk_redial_pause_ms(++self->failures);
+    if (was_open) core->ops->disconnected(core, core->obstacle.text);
+}
+
+static void refuse(bsk_ctx *ctx, agent *self, bsk_err code, const char *reason) {
+    bsk_handle_core *core = self->core;
+    if (core->refusal.code || core->closed) return;
+    disconnect(ctx, self, code, reason);
+    self->resume_ms = BSK_NEVER;
+    core->refusal = core->obstacle;
+    core->ops->refused(core);
+}
+
+static void retry_if(bsk_ctx *ctx, agent *self, bsk_err err) {
+    if (err) disconnect(ctx, self, err, bsk_detail_of(err));
+}
+
+static void open_at(bsk_ctx *ctx, agent *self, bsk_pid router) {
+    bsk_open_mail open = BUSKER__V1__OPEN__INIT;
+    open.address = bsk_to_proto(bsk_text(self->core->address));
+    self->core->ops->fill_open(self->core, &open);
+    self->router = router;
+    self->step = OPENING;
+    bsk_err err = bsk_watch(ctx, router);
+    if (!err)
+        err = bsk_request(ctx, router, BSK_MSG(bsk_open_mail, &open), BSK_FOREVER, self->attempt);
+    retry_if(ctx, self, err);
+}
+
+static void look_for_router(bsk_ctx *ctx, agent *self) {
+    const bsk_bus *bus = &self->core->bus;
+    self->step = FINDING;
+    if (bus->local) open_at(ctx, self, bus->pid);
+    else
+        retry_if(ctx, self,
+                 bsk_request(ctx, bus->pid, BSK_MSG(bsk_where, &(bsk_where){0}), BSK_FOREVER,
+                             self->attempt));
+}
+
+static void on_opened(bsk_ctx *ctx, agent *self, const bsk_opened_mail *opened) {
+    bsk_handle_core *core = self->core;
+    core->channel = bsk_sender(ctx);
+    core->window = (size_t)BSK_MAX(BSK_MIN(opened->window_bytes, core->window), 1);
+    core->max_payload = (size_t)BSK_MIN(opened->max_payload, core->bus.max_payload);
+    core->connected = core->was_connected = true;
+    self->step = OPEN;
+    self->failures = 0;
+    bsk_err err = bsk_watch(ctx, core->channel);
+    retry_if(ctx, self, err ? err : core->ops->opened(core, opened));
+}
+
+static bool may_pass(const agent *self, bsk_err code) {
+    if (self->step == FINDING) return code != BSK_ENOACTOR; /* unless the bus has been closed */
+    if (code == BSK_EFULL) return self->core->was_connected;
+    return code == BSK_ECLOSED || code == BSK_EUNREACHABLE || code == BSK_ENOACTOR ||
+           code == BSK_ENOMEM;
+}
+
+static void on_answer(bsk_ctx *ctx, agent *self, bsk_msg answer) {
+    const bsk_found *found = BSK_AS(bsk_found, answer);
+    const bsk_opened_mail *opened = BSK_AS(bsk_opened_mail, answer);
+    const bsk_error *error = BSK_AS(bsk_error, answer);
+    if (found && self->step == FINDING) open_at(ctx, self, found->pid);
+    else if (opened && self->step == OPENING) on_opened(ctx, self, opened);
+    else if (!error) refuse(ctx, self, BSK_EPROTOCOL, "the bus gave a senseless answer");
+    else if (may_pass(self, error->code)) disconnect(ctx, self, error->code, error->text);
+    else refuse(ctx, self, error->code, error->text);
+}
+
+static void on_down(bsk_ctx *ctx, agent *self, const bsk_down *down) {
+    if (self->core->bus.local && bsk_pid_equal(down->pid, self->router))
+        refuse(ctx, self, BSK_ECLOSED, "the bus has been closed");
+    else
+        disconnect(ctx, self, BSK_EUNREACHABLE,
+                   down->code ? down->text : "the bus or the channel has shut down");
+}
+
+static void on_channel_mail(bsk_ctx *ctx, agent *self, bsk_msg mail) {
+    bsk_handle_core *core = self->core;
+    if (core->connected && bsk_pid_equal(bsk_sender(ctx), core->channel))
+        retry_if(ctx, self, core->ops->receive(core, mail));
+    else if (self->step == OPEN) /* a session whose opening we gave up on */
+        say_goodbye(ctx, bsk_sender(ctx));
+}
+
+/* Does what is due, and sets the alarm for the rest. */
+static bsk_err tend(bsk_ctx *ctx, agent *self) {
+    bsk_handle_core *core = self->core;
+    int64_t now_ms = bsk_now_ms(ctx);
+    if (self->step == PAUSING && now_ms >= self->resume_ms) look_for_router(ctx, self);
+    if (core->faulty) disconnect(ctx, self, BSK_ENOMEM, "out of memory");
+    int64_t next_ms = core->ops->tend ? core->ops->tend(core, now_ms) : BSK_NEVER;
+    if (self->step == PAUSING) next_ms = BSK_MIN(next_ms, self->resume_ms);
+    return bsk_alarm_set(ctx, &self->alarm, next_ms);
+}
+
+static bsk_err on_mail(bsk_ctx *ctx, agent *self, const bsk_any *mail) {
+    bsk_handle_core *core = self->core;
+    bsk_err err = BSK_OK;
+    if (BSK_AS(bsk_alarm_rang, *mail)) bsk_alarm_heard(&self->alarm);
+    bsk_handle_lock(core);
+    if (!core->closed) {
+        if (BSK_AS(bsk_down, *mail)) on_down(ctx, self, mail->value);
+        else if (bsk_tag(ctx) == self->attempt) on_answer(ctx, self, *mail);
+        else if (!bsk_tag(ctx) && !BSK_AS(bsk_error, *mail) && bsk_sender(ctx).node)
+            on_channel_mail(ctx, self, *mail);
+        err = tend(ctx, self);
+    }
+    bsk_monitor_wake(&core->monitor);
+    bsk_handle_unlock(core);
+    return err;
+}
+
+/* Unless the handle was closed first, the runtime is ending or memory ran out. */
+static bsk_err on_stopping(bsk_ctx *ctx, agent *self, const bsk_stopping *stopping) {
+    bsk_handle_core *core = self->core;
+    bsk_handle_lock(core);
+    if (stopping->reason == BSK_END_FAILED) refuse(ctx, self, BSK_ENOMEM, "out of memory");
+    else refuse(ctx, self, BSK_ECLOSED, "the runtime is shutting down");
+    core->agent_bell = NULL;
+    bsk_monitor_wake(&core->monitor);
+    bsk_handle_unlock(core);
+    return BSK_OK;
+}
+
+BSK_ACTOR(bsk_agent, agent, (bsk_any, on_mail), (bsk_deliver_mail, NULL), (bsk_progress_mail, NULL),
+          (bsk_outcome_mail, NULL), (bsk_settled_mail, NULL), (bsk_error_mail, NULL),
+          (bsk_opened_mail, NULL), (bsk_found, NULL), (bsk_stopping, on_stopping));
+
+bsk_err bsk_agent_spawn(bsk_handle_core *core) {
+    static const bsk_notice_kind bell_kind = {.arrive = bsk_notice_repeat};
+    bsk_reach reach = core->bus.local ? BSK_REACH_NONE : BSK_REACH_MAIL;
+    bsk_birth birth = {
+        .parent = core->rt->system,
+        .state = BSK_STATE(bsk_agent, &(agent){.core = core, .attempt = 1}),
+        .options = BSK_OPTIONS(bsk_spawn_options, .reach = reach, .mailbox = BSK_UNBOUNDED)};
+    bsk_actor *actor;
+    bsk_err err = bsk_spawn_held(&core->rt->outside, &birth, &actor);
+    if (err) return err;
+    bsk_ctx ctx = bsk_ctx_of(actor);
+    core->agent = ctx.self;
+    bsk_msg nothing = {BSK_TYPE(bsk_none), NULL};
+    err = bsk_notice_add(&ctx, &bell_kind, BSK_NO_PID, nothing, &core->agent_bell);
+    if (!err) bsk_notice_ring(core->rt, core->agent_bell);
+    bsk_let_go(actor);
+    return err;
+}

@@ -1,0 +1,154 @@
+#include "bus/batch.h"
+
+#include "base/options.h"
+#include "base/wire.h"
+
+enum { LENGTHS = 1, META_LENGTHS, DATA, BATCH_FIELDS };
+
+static uint8_t *inner_data(bsk_batch *batch) {
+    return (uint8_t *)&batch->extents[batch->count + 1];
+}
+
+static bsk_batch *new_batch(const bsk_allocator *mem, uint32_t count, size_t data_size) {
+    bsk_batch *batch =
+        bsk_alloc(mem, sizeof *batch + (count + 1) * sizeof(bsk_extent) + data_size + 1);
+    if (!batch) return NULL;
+    *batch = (bsk_batch){.refs = 1, .mem = mem, .count = count};
+    batch->data = inner_data(batch);
+    return batch;
+}
+
+void bsk_batch_unref(bsk_batch *batch) {
+    if (!batch || !bsk_refs_drop(&batch->refs)) return;
+    if (batch->data != inner_data(batch)) bsk_free(batch->mem, batch->data);
+    bsk_free(batch->mem, batch);
+}
+
+static void close_extents(bsk_batch *batch, size_t data_size) {
+    batch->extents[batch->count] = (bsk_extent){(uint32_t)data_size, (uint32_t)data_size};
+    uint32_t largest = 0, meta_bits = 0;
+    for (const bsk_extent *at = batch->extents; at < batch->extents + batch->count; at++) {
+        largest = BSK_MAX(largest, at[1].meta - at->payload);
+        meta_bits |= at->payload - at->meta;
+    }
+    batch->largest_payload = largest;
+    batch->has_meta = meta_bits;
+}
+
+bsk_err bsk_draft_seal(bsk_draft *draft, const bsk_allocator *mem, bsk_batch **out) {
+    bsk_bytes data = bsk_buffer_bytes(&draft->data);
+    bool hand_over = data.size > (size_t)2 * BSK_BATCH_BYTES; /* too large to copy, or to keep */
+    bsk_batch *batch = *out = new_batch(mem, draft->count, hand_over ? 0 : data.size);
+    if (!batch) return bsk_no_memory();
+    bsk_put(batch->extents, bsk_buffer_bytes(&draft->extents));
+    close_extents(batch, data.size);
+    if (hand_over) {
+        batch->data = draft->data.data;
+        draft->data = (bsk_buffer){0};
+    } else {
+        bsk_put(batch->data, data);
+    }
+    draft->data.size = draft->extents.size = draft->count = 0;
+    return BSK_OK;
+}
+
+void bsk_draft_free(bsk_draft *draft, const bsk_allocator *mem) {
+    bsk_buffer_free(&draft->data, mem);
+    bsk_buffer_free(&draft->extents, mem);
+    draft->count = 0;
+}
+
+uint32_t bsk_slice_fitting(bsk_slice slice, size_t room) {
+    if (bsk_slice_weight(slice) <= room) return slice.count;
+    uint32_t fits = 1, too_many = slice.count;
+    while (fits + 1 < too_many) {
+        uint32_t middle = fits + (too_many - fits) / 2;
+        if (bsk_slice_weight(bsk_subslice(slice, 0, middle)) <= room) fits = middle;
+        else too_many = middle;
+    }
+    return fits;
+}
+
+static inline uint32_t length_at(const bsk_extent *at, unsigned column) {
+    return column == LENGTHS ? at[1].meta - at->payload : at->payload - at->meta;
+}
+
+static inline size_t column_size(bsk_slice slice, unsigned column) {
+    const bsk_extent *extents = &slice.batch->extents[slice.first];
+    uint32_t size = 0;
+    for (uint32_t i = 0; i < slice.count; i++) { /* with no branch, so that it is vectorised */
+        uint32_t length = length_at(&extents[i], column);
+        size += 1U + (length >= 1U << 7) + (length >= 1U << 14) + (length >= 1U << 21) +
+                (length >= 1U << 28);
+    }
+    return size;
+}
+
+static inline uint8_t *put_column(uint8_t *out, bsk_slice slice, unsigned column) {
+    const bsk_extent *extents = &slice.batch->extents[slice.first];
+    out = bsk_put_length(out, column, column_size(slice, column));
+    for (uint32_t i = 0; i < slice.count; i++)
+        out = bsk_put_varint(out, length_at(&extents[i], column));
+    return out;
+}
+
+size_t bsk_slice_encoded_size(bsk_slice slice) {
+    return bsk_bytes_field_size(column_size(slice, LENGTHS)) +
+           (slice.batch->has_meta ? bsk_bytes_field_size(column_size(slice, META_LENGTHS)) : 0) +
+           bsk_bytes_field_size(bsk_slice_data(slice).size);
+}
+
+uint8_t *bsk_slice_encode(uint8_t *out, bsk_slice slice) {
+    out = put_column(out, slice, LENGTHS);
+    if (slice.batch->has_meta) out = put_column(out, slice, META_LENGTHS);
+    return bsk_put_bytes(out, DATA, bsk_slice_data(slice));
+}
+
+static size_t count_varints(bsk_bytes packed) {
+    size_t count = 0;
+    for (size_t i = 0; i < packed.size; i++) count += ((const uint8_t *)packed.data)[i] < 0x80;
+    return count;
+}
+
+static bool read_extents(bsk_batch *batch, const bsk_field *fields) {
+    bsk_reader lengths = bsk_reader_of(fields[LENGTHS].bytes);
+    bsk_reader meta_lengths = bsk_reader_of(fields[META_LENGTHS].bytes);
+    bsk_bytes data = fields[DATA].bytes;
+    bool has_meta = meta_lengths.left;
+    size_t at = 0;
+    for (uint32_t i = 0; i < batch->count; i++) {
+        uint64_t length, meta = 0;
+        if (!bsk_read_varint(&lengths, &length) ||
+            (has_meta && !bsk_read_varint(&meta_lengths, &meta)))
+            return false;
+        /* A dead letter's meta is its original's and a little more. */
+        if (meta > 2 * (uint64_t)BSK_META_MAX || meta > data.size - at ||
+            length > data.size - at - meta)
+            return false;
+        if (meta && !bsk_meta_is_valid((bsk_bytes){(const uint8_t *)data.data + at, (size_t)meta}))
+            return false;
+        batch->extents[i] = (bsk_extent){(uint32_t)at, (uint32_t)(at + meta)};
+        at += (size_t)(meta + length);
+    }
+    return at == data.size && !lengths.left && !meta_lengths.left;
+}
+
+bsk_err bsk_batch_decode(const bsk_allocator *mem, bsk_bytes wire, bsk_batch **out) {
+    *out = NULL;
+    bsk_field fields[BATCH_FIELDS];
+    size_t count =
+        bsk_read_fields(wire, fields, BATCH_FIELDS) ? count_varints(fields[LENGTHS].bytes) : 0;
+    bsk_bytes data = fields[DATA].bytes;
+    if (count == 0 || count > BSK_BATCH_MESSAGES || data.size > INT32_MAX)
+        return bsk_fail(BSK_EBADMSG, "a batch is malformed, empty or too long");
+    bsk_batch *batch = new_batch(mem, (uint32_t)count, data.size);
+    if (!batch) return bsk_no_memory();
+    if (!read_extents(batch, fields)) {
+        bsk_batch_unref(batch);
+        return bsk_fail(BSK_EBADMSG, "a batch's lengths or metadata are malformed");
+    }
+    close_extents(batch, data.size);
+    bsk_put(batch->data, data);
+    *out = batch;
+    return BSK_OK;
+}

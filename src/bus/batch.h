@@ -1,0 +1,111 @@
+/* One producer's messages for one address, in columns, shared by reference and never changed.
+ * All that the bus moves is a slice of one. */
+#ifndef BSK_BUS_BATCH_H
+#define BSK_BUS_BATCH_H
+
+#include "base/buffer.h"
+#include "base/sync.h"
+#include "bus/meta.h"
+
+enum {
+    BSK_BATCH_BYTES = 128 << 10, /* a batch is full at this, but may end in one larger message */
+    BSK_BATCH_MESSAGES = 1 << 16,
+    /* What bookkeeping is reckoned to take of a window. */
+    BSK_MESSAGE_COST = 24,
+    BSK_SLICE_COST = 256,
+};
+
+/* Where a message's meta and its payload begin. It ends where the next begins. */
+typedef struct {
+    uint32_t meta, payload;
+} bsk_extent;
+
+typedef struct {
+    bsk_refs refs;
+    const bsk_allocator *mem;
+    uint32_t count;
+    uint32_t largest_payload;
+    bool has_meta;
+    uint8_t *data;
+    bsk_extent extents[]; /* count + 1 */
+} bsk_batch;
+
+typedef struct {
+    bsk_batch *batch;
+    uint32_t first, count;
+} bsk_slice;
+
+static inline bsk_batch *bsk_batch_ref(bsk_batch *batch) {
+    if (batch) bsk_refs_take(&batch->refs);
+    return batch;
+}
+
+void bsk_batch_unref(bsk_batch *batch);
+
+static inline bsk_bytes bsk_batch_payload(const bsk_batch *batch, uint32_t index) {
+    const bsk_extent *at = &batch->extents[index];
+    return (bsk_bytes){batch->data + at->payload, at[1].meta - at->payload};
+}
+
+static inline bsk_bytes bsk_batch_meta(const bsk_batch *batch, uint32_t index) {
+    const bsk_extent *at = &batch->extents[index];
+    return (bsk_bytes){batch->data + at->meta, at->payload - at->meta};
+}
+
+static inline bsk_slice bsk_whole(bsk_batch *batch) {
+    return (bsk_slice){batch, 0, batch->count};
+}
+
+/* It shares the slice's reference. */
+static inline bsk_slice bsk_subslice(bsk_slice slice, uint64_t skip, uint64_t count) {
+    return (bsk_slice){slice.batch, slice.first + (uint32_t)skip, (uint32_t)count};
+}
+
+static inline bsk_bytes bsk_slice_data(bsk_slice slice) {
+    const bsk_extent *at = &slice.batch->extents[slice.first];
+    return (bsk_bytes){slice.batch->data + at->meta, at[slice.count].meta - at->meta};
+}
+
+/* What its messages take of a window, however they are sliced. */
+static inline size_t bsk_slice_weight(bsk_slice slice) {
+    return bsk_slice_data(slice).size + (size_t)slice.count * BSK_MESSAGE_COST;
+}
+
+/* How many of its first messages weigh no more than `room`; always at least one. */
+uint32_t bsk_slice_fitting(bsk_slice slice, size_t room);
+
+/* As the Batch of proto/busker/v1/bus.proto. */
+size_t bsk_slice_encoded_size(bsk_slice slice);
+uint8_t *bsk_slice_encode(uint8_t *out, bsk_slice slice);
+bsk_err bsk_batch_decode(const bsk_allocator *mem, bsk_bytes wire, bsk_batch **out);
+
+/* A batch in the making. Zeroed, it is empty. */
+typedef struct {
+    bsk_buffer data, extents;
+    uint32_t count;
+} bsk_draft;
+
+/* Adds a message, and returns where to write its meta, or NULL if there is no memory. */
+static inline uint8_t *bsk_draft_add(bsk_draft *draft, const bsk_allocator *mem, size_t meta_size,
+                                     bsk_bytes payload) {
+    uint8_t *out = bsk_buffer_reserve(&draft->data, mem, meta_size + payload.size);
+    uint8_t *extent = bsk_buffer_reserve(&draft->extents, mem, sizeof(bsk_extent));
+    if (!out || !extent) return NULL;
+    uint32_t start = (uint32_t)draft->data.size;
+    memcpy(extent, &(bsk_extent){start, start + (uint32_t)meta_size}, sizeof(bsk_extent));
+    draft->extents.size += sizeof(bsk_extent);
+    draft->count++;
+    bsk_buffer_end_at(&draft->data, bsk_put(out + meta_size, payload));
+    return out;
+}
+
+static inline size_t bsk_draft_weight(const bsk_draft *draft) {
+    return draft->data.size + (size_t)draft->count * BSK_MESSAGE_COST;
+}
+
+/* Empties the draft into a batch that takes no more memory than it needs. After a failure the
+ * draft is as it was. */
+bsk_err bsk_draft_seal(bsk_draft *draft, const bsk_allocator *mem, bsk_batch **out);
+void bsk_draft_free(bsk_draft *draft, const bsk_allocator *mem);
+
+#endif

@@ -1,0 +1,101 @@
+#include "bus/bus.h"
+
+#include "actor/router.h"
+#include "bus/channel.h"
+#include "net/finder.h"
+#include "net/net.h"
+
+enum { DEFAULT_MAX_WINDOW = 64 << 20, DEFAULT_MAX_CHANNELS = 100000 };
+
+/* All topics share a channel. */
+static bsk_err channel_key(bsk_ctx *ctx, void *user, bsk_msg msg, bsk_bytes *key) {
+    (void)user;
+    const bsk_open_mail *open = BSK_AS(bsk_open_mail, msg);
+    if (!open || !(ctx->letter->flags & BSK_MAIL_ASK) || !bsk_sender(ctx).node)
+        return bsk_fail(BSK_EPROTOCOL, "the bus takes only Open, asked by an actor");
+    bsk_parsed_address address;
+    bsk_err err = bsk_address_parse(bsk_from_proto(open->address), open->consume, &address);
+    *key = address.kind == BSK_TOPIC ? bsk_text("topic:") : bsk_from_proto(open->address);
+    return err;
+}
+
+static bsk_bus *new_bus(bsk_runtime *rt, bool local) {
+    bsk_bus *bus = bsk_alloc(&rt->mem, sizeof *bus);
+    size_t largest_mail = BSK_MAX(rt->options.max_message_bytes, BSK_PAYLOAD_HEADROOM);
+    if (bus) *bus = (bsk_bus){rt, local, .max_payload = largest_mail - BSK_PAYLOAD_HEADROOM};
+    return bus;
+}
+
+static bsk_err start_router(bsk_bus *bus, const bsk_bus_options *options) {
+    bsk_channel_state channel = {.limits = {BSK_OR(options->max_payload, BSK_DEFAULT_MAX_PAYLOAD),
+                                            BSK_OR(options->max_window_bytes, DEFAULT_MAX_WINDOW)}};
+    if (channel.limits.max_payload > bus->max_payload)
+        return bsk_fail(BSK_EINVAL,
+                        "a payload limit of %zu needs a max_message_bytes 1 MiB greater",
+                        channel.limits.max_payload);
+    bus->max_payload = channel.limits.max_payload;
+    uint32_t max_channels = BSK_OR(options->max_channels, DEFAULT_MAX_CHANNELS);
+    bsk_spawn_options each = {sizeof each, .mailbox = BSK_UNBOUNDED,
+                              .reach = options->serve ? BSK_REACH_MAIL : BSK_REACH_NONE};
+    bsk_spawn_options own = each;
+    if (options->serve) own.name = BSK_BUS_NAME;
+    return bsk_spawn_service_router(bus->rt, BSK_STATE(bsk_channel_actor, &channel),
+                                    BSK_OPTIONS(bsk_router_options, .key_of = channel_key,
+                                                .child_options = &each,
+                                                .max_children = max_channels),
+                                    &own, &bus->pid);
+}
+
+bsk_err bsk_bus_open(bsk_runtime *rt, const bsk_bus_options *options, bsk_bus **out) {
+    *out = NULL;
+    bsk_bus_options given;
+    bsk_err err = BSK_READ_OPTIONS(&given, options);
+    if (err) return err;
+    bsk_bus *bus = new_bus(rt, true);
+    err = bus ? start_router(bus, &given) : bsk_no_memory();
+    if (err) bsk_bus_close(bus);
+    else *out = bus;
+    return err;
+}
+
+static bsk_err connect_bus(bsk_runtime *rt, bsk_net *net, const char *urls, bsk_node node,
+                           int64_t timeout_ms, bsk_bus **out) {
+    *out = NULL;
+    bsk_err err = bsk_may_block(timeout_ms);
+    if (err) return err;
+    bsk_bus *bus = new_bus(rt, false);
+    if (!bus) return bsk_no_memory();
+    err = bsk_finder_spawn(rt, net, urls, node, BSK_BUS_NAME, &bus->pid);
+    if (!err && timeout_ms)
+        err = bsk_keep_asking(rt, bus->pid, BSK_MSG(bsk_where, &(bsk_where){0}), timeout_ms,
+                              BSK_NO_OUT);
+    if (err == BSK_ETIMEOUT)
+        err = bsk_fail(BSK_EUNREACHABLE, "no broker at %s: %s", urls ? urls : "that node",
+                       bsk_detail());
+    else if (err == BSK_EUNREACHABLE) err = bsk_fail(err, "no broker at %s", bsk_detail());
+    if (err) bsk_bus_close(bus);
+    else *out = bus;
+    return err;
+}
+
+bsk_err bsk_bus_connect(bsk_net *net, const char *urls, int64_t timeout_ms, bsk_bus **out) {
+    return connect_bus(net->rt, net, urls ? urls : "", 0, timeout_ms, out);
+}
+
+bsk_err bsk_bus_connect_node(bsk_runtime *rt, bsk_node node, int64_t timeout_ms, bsk_bus **out) {
+    return connect_bus(rt, NULL, NULL, node, timeout_ms, out);
+}
+
+bsk_err bsk_bus_drain(bsk_bus *bus, int64_t timeout_ms) {
+    if (!bus->local) return bsk_fail(BSK_EINVAL, "only a bus from bsk_bus_open can be drained");
+    bsk_err err = bsk_may_block(timeout_ms);
+    if (!err) err = bsk_drain_router(bus->rt, bus->pid);
+    if (!err) err = bsk_join(bus->rt, bus->pid, timeout_ms, NULL);
+    return err == BSK_ETIMEOUT ? bsk_fail(err, "consumers still hold messages") : err;
+}
+
+void bsk_bus_close(bsk_bus *bus) {
+    if (!bus) return;
+    bsk_stop(bus->rt, bus->pid);
+    bsk_free(&bus->rt->mem, bus);
+}

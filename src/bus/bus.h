@@ -1,0 +1,14 @@
+/* A bus, to its handles, is the way to find a router. */
+#ifndef BSK_BUS_BUS_H
+#define BSK_BUS_BUS_H
+
+#include <busker/bus.h>
+
+struct bsk_bus {
+    bsk_runtime *rt;
+    bool local;
+    bsk_pid pid; /* the router if it is local, and otherwise the finder of one */
+    size_t max_payload;
+};
+
+#endif

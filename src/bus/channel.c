@@ -1,0 +1,217 @@
+#include "bus/channel.h"
+
+#include "actor/core.h"
+#include <busker/ask.h>
+#include <busker/router.h>
+
+void *bsk_channel_alloc(bsk_channel *channel, size_t size) {
+    void *block = bsk_zalloc(channel->mem, size);
+    if (!block) bsk_channel_ok(channel, bsk_no_memory());
+    return block;
+}
+
+static void close_session(bsk_channel *channel, bsk_session *session,
+                          const bsk_close_mail *farewell) {
+    bsk_table_remove(&channel->sessions, channel->mem, &session->entry);
+    channel->ops->close(channel, session, farewell);
+    bsk_unwatch(channel->ctx, session->client);
+    if (!session->consumes) {
+        bsk_publisher *publisher = (bsk_publisher *)session;
+        if (bsk_list_has(&channel->news, &publisher->news))
+            bsk_list_remove(&channel->news, &publisher->news);
+        bsk_ranges_free(&publisher->acked, channel->mem);
+    }
+    bsk_free(channel->mem, session);
+}
+
+/* NULL if nothing has been opened. */
+static bsk_channel *begin(bsk_ctx *ctx, bsk_channel_state *state) {
+    bsk_channel *channel = state->channel;
+    if (!channel) return NULL;
+    channel->ctx = ctx;
+    channel->now_ms = bsk_now_ms(ctx);
+    return channel;
+}
+
+static bsk_err finish(bsk_ctx *ctx, bsk_channel *channel) {
+    if (!channel) return bsk_retire(ctx);
+    bool busy = channel->ops->advance(channel);
+    bsk_publishers_report(channel);
+    bsk_channel_ok(channel, bsk_alarm_set(ctx, &channel->alarm, channel->wake_ms));
+    if (channel->err || busy) return channel->err;
+    if (channel->draining) return bsk_stop(ctx, bsk_self(ctx));
+    return channel->sessions.count ? BSK_OK : bsk_retire(ctx);
+}
+
+static bsk_session *session_of(bsk_channel *channel, bsk_pid client) {
+    return channel ? BSK_TABLE_FIND(&channel->sessions, BSK_KEY(client), bsk_session) : NULL;
+}
+
+/* Mail from a session that has ended, with its link perhaps, has no sender here. */
+static void *sender_if(bsk_channel *channel, bool consumes) {
+    bsk_session *session = channel ? session_of(channel, bsk_sender(channel->ctx)) : NULL;
+    return session && session->consumes == consumes ? session : NULL;
+}
+
+static bsk_err make_channel(bsk_ctx *ctx, bsk_channel_state *state, bsk_bytes address) {
+    bsk_parsed_address parsed;
+    bsk_err err = bsk_address_parse(address, true, &parsed);
+    if (err) return err;
+    if (parsed.kind == BSK_STREAM)
+        return bsk_fail(BSK_EINVAL, "this bus has no store, so no streams");
+    const bsk_channel_ops *ops = parsed.kind == BSK_TOPIC ? &bsk_topic_ops : &bsk_queue_ops;
+    const bsk_allocator *mem = &ctx->rt->mem;
+    bsk_channel *channel = bsk_zalloc(mem, ops->size);
+    if (!channel) return bsk_no_memory();
+    *channel = (bsk_channel){.ops = ops, .mem = mem, .limits = state->limits, .wake_ms = BSK_NEVER};
+    err = bsk_buf_new(mem, address, &channel->address);
+    if (err) bsk_free(mem, channel);
+    else state->channel = channel;
+    return err;
+}
+
+static bsk_err open_session(bsk_channel *channel, const bsk_open_mail *open) {
+    bsk_ctx *ctx = channel->ctx;
+    bsk_session *earlier = session_of(channel, bsk_sender(ctx));
+    if (earlier) close_session(channel, earlier, NULL);
+    const bsk_channel_ops *ops = channel->ops;
+    bsk_session *session =
+        bsk_zalloc(channel->mem, open->consume ? ops->subscriber_size : ops->publisher_size);
+    if (!session) return bsk_no_memory();
+    session->client = bsk_sender(ctx);
+    session->consumes = open->consume;
+    session->window =
+        (size_t)BSK_MIN(BSK_OR(open->window_bytes, BSK_DEFAULT_WINDOW), channel->limits.max_window);
+    if (open->consume)
+        ((bsk_subscriber *)session)->allowance = open->has_limit ? open->limit : UINT64_MAX;
+    bsk_err err = ops->open(channel, session, open);
+    if (err) {
+        bsk_free(channel->mem, session);
+        return err;
+    }
+    bsk_table_add(&channel->sessions, channel->mem, &session->entry, BSK_KEY(session->client));
+    bsk_opened_mail opened = BUSKER__V1__OPENED__INIT;
+    opened.window_bytes = session->window;
+    opened.max_payload = channel->limits.max_payload;
+    err = bsk_watch(ctx, session->client);
+    if (!err) err = bsk_reply(ctx, BSK_MSG(bsk_opened_mail, &opened));
+    if (err) close_session(channel, session, NULL);
+    return err;
+}
+
+static bsk_err on_open(bsk_ctx *ctx, bsk_channel_state *state, const bsk_open_mail *open) {
+    /* Only the router has checked the address, and that this is its channel. */
+    if (!(ctx->letter->flags & BSK_MAIL_ROUTED)) {
+        bsk_refuse(ctx, bsk_defer(ctx), bsk_fail(BSK_EPROTOCOL, "Open goes to " BSK_BUS_NAME));
+        return BSK_OK;
+    }
+    bsk_err err = state->channel ? BSK_OK : make_channel(ctx, state, bsk_from_proto(open->address));
+    bsk_channel *channel = begin(ctx, state);
+    if (channel) err = open_session(channel, open);
+    if (err) bsk_refuse(ctx, bsk_defer(ctx), err);
+    return finish(ctx, channel);
+}
+
+static bsk_err on_close(bsk_ctx *ctx, bsk_channel_state *state, const bsk_close_mail *farewell) {
+    bsk_channel *channel = begin(ctx, state);
+    bsk_session *session = session_of(channel, bsk_sender(ctx));
+    if (session) close_session(channel, session, farewell);
+    return finish(ctx, channel);
+}
+
+static bsk_err on_down(bsk_ctx *ctx, bsk_channel_state *state, const bsk_down *down) {
+    bsk_channel *channel = begin(ctx, state);
+    bsk_session *session = session_of(channel, down->pid);
+    if (session) close_session(channel, session, NULL);
+    return finish(ctx, channel);
+}
+
+/* A producer that keeps to its window can be over it by the one batch that filled it. */
+static const char *flaw_in(const bsk_channel *channel, const bsk_publisher *from,
+                           const bsk_publish_mail *publish) {
+    size_t largest = publish->error ? BSK_REASON_MAX : channel->limits.max_payload;
+    if (publish->slice.batch->largest_payload > largest)
+        return "it is past the bus's payload limit";
+    if (from->unsettled > from->session.window + channel->limits.max_payload + BSK_PAYLOAD_HEADROOM)
+        return "the producer overran its window";
+    return NULL;
+}
+
+static bsk_err on_publish(bsk_ctx *ctx, bsk_channel_state *state, const bsk_publish_mail *publish) {
+    bsk_channel *channel = begin(ctx, state);
+    bsk_publisher *from = sender_if(channel, false);
+    if (!from) return BSK_OK;
+    const char *flaw = flaw_in(channel, from, publish);
+    from->unsettled += bsk_slice_weight(publish->slice);
+    from->received += !publish->call;
+    if (!publish->call) bsk_publisher_has_news(channel, from);
+    if (flaw)
+        bsk_publisher_conclude(channel, from, publish->first, publish->slice, BSK_FAILURE(flaw));
+    else channel->ops->publish(channel, from, publish);
+    return finish(ctx, channel);
+}
+
+static bsk_err on_poll(bsk_ctx *ctx, bsk_channel_state *state, const bsk_poll_mail *poll) {
+    bsk_channel *channel = begin(ctx, state);
+    bsk_publisher *from = sender_if(channel, false);
+    if (!from) return BSK_OK;
+    from->polled = poll->serial;
+    bsk_publisher_has_news(channel, from);
+    return finish(ctx, channel);
+}
+
+static bsk_err on_settle(bsk_ctx *ctx, bsk_channel_state *state, const bsk_settle_mail *settle) {
+    bsk_channel *channel = begin(ctx, state);
+    bsk_subscriber *from = sender_if(channel, true);
+    if (!from) return BSK_OK;
+    bsk_subscriber_refill(channel, from, settle);
+    channel->ops->settle(channel, from, settle);
+    return finish(ctx, channel);
+}
+
+static bsk_err on_verdict(bsk_ctx *ctx, bsk_channel_state *state, const bsk_verdict_mail *verdict) {
+    bsk_channel *channel = begin(ctx, state);
+    bsk_subscriber *from = sender_if(channel, true);
+    if (!from || !channel->ops->judge) return BSK_OK;
+    channel->ops->judge(channel, from, verdict);
+    return finish(ctx, channel);
+}
+
+static bsk_err on_alarm(bsk_ctx *ctx, bsk_channel_state *state, const bsk_alarm_rang *rang) {
+    (void)rang;
+    bsk_channel *channel = begin(ctx, state);
+    bsk_alarm_heard(&channel->alarm);
+    channel->wake_ms = BSK_NEVER;
+    channel->ops->wake(channel);
+    return finish(ctx, channel);
+}
+
+static bsk_err on_drain(bsk_ctx *ctx, bsk_channel_state *state, const bsk_drain *drain) {
+    (void)drain;
+    bsk_channel *channel = begin(ctx, state);
+    if (!channel) return bsk_stop(ctx, bsk_self(ctx));
+    channel->draining = true;
+    channel->ops->wake(channel);
+    return finish(ctx, channel);
+}
+
+/* Its clients learn from its Down what has become of their messages. */
+static bsk_err on_stopping(bsk_ctx *ctx, bsk_channel_state *state, const bsk_stopping *stopping) {
+    (void)stopping;
+    bsk_channel *channel = begin(ctx, state);
+    if (!channel) return BSK_OK;
+    channel->stopping = true;
+    BSK_FOR_EACH (bsk_session, session, &channel->sessions.entries, entry.order)
+        close_session(channel, session, NULL);
+    if (channel->ops->clear) channel->ops->clear(channel);
+    bsk_buf_unref(channel->address);
+    bsk_free(channel->mem, channel);
+    state->channel = NULL;
+    return BSK_OK;
+}
+
+static BSK_MESSAGE(bsk_channel_state);
+BSK_ACTOR(bsk_channel_actor, bsk_channel_state, (bsk_publish_mail, on_publish),
+          (bsk_settle_mail, on_settle), (bsk_verdict_mail, on_verdict), (bsk_poll_mail, on_poll),
+          (bsk_open_mail, on_open), (bsk_close_mail, on_close), (bsk_down, on_down),
+          (bsk_alarm_rang, on_alarm), (bsk_drain, on_drain), (bsk_stopping, on_stopping));

@@ -1,0 +1,141 @@
+/* The bus's side of producers and consumers: what every kind of channel does alike.
+ *
+ * A channel is one actor. A failure inside it, which can only be a lack of memory, ends it; its
+ * clients then open a new one, just as after a broken link. So its parts need not pass errors up:
+ * they note the first in `err`, and the handler returns that. */
+#ifndef BSK_BUS_CHANNEL_H
+#define BSK_BUS_CHANNEL_H
+
+#include "actor/alarm.h"
+#include "base/clock.h"
+#include "base/options.h"
+#include "base/table.h"
+#include "bus/address.h"
+#include "bus/protocol.h"
+#include <busker/actor.h>
+#include <busker/consumer.h>
+#include <busker/producer.h>
+
+typedef struct {
+    size_t max_payload, max_window;
+} bsk_bus_limits;
+
+typedef struct {
+    bsk_entry entry;
+    bsk_pid client;
+    bool consumes;
+    size_t window;
+} bsk_session;
+
+typedef struct {
+    bsk_session session;
+    size_t unsettled; /* by weight */
+    uint64_t received, polled;
+    bsk_ranges acked;
+    bsk_item news; /* among those who are due a Progress */
+} bsk_publisher;
+
+typedef struct {
+    bsk_session session;
+    uint64_t unfreed;   /* of its window */
+    uint64_t allowance; /* messages that it may yet be given */
+    uint64_t next_tag;
+    uint32_t errors_unread;
+    uint64_t errors_lost;
+} bsk_subscriber;
+
+typedef struct bsk_channel bsk_channel;
+
+/* The sizes are of the kind's own structs, which begin with the common ones and start zeroed. */
+typedef struct {
+    size_t size, publisher_size, subscriber_size;
+    /* A failure refuses the session, and `close` is not called. */
+    bsk_err (*open)(bsk_channel *channel, bsk_session *session, const bsk_open_mail *open);
+    /* `farewell` is NULL unless the client closed cleanly. */
+    void (*close)(bsk_channel *channel, bsk_session *session, const bsk_close_mail *farewell);
+    void (*publish)(bsk_channel *channel, bsk_publisher *from, const bsk_publish_mail *publish);
+    void (*settle)(bsk_channel *channel, bsk_subscriber *from, const bsk_settle_mail *settle);
+    void (*judge)(bsk_channel *channel, bsk_subscriber *from, const bsk_verdict_mail *verdict);
+    void (*describe)(bsk_channel *channel, bsk_publisher *to, bsk_progress_mail *progress);
+    /* When the time given to bsk_channel_wake_by has come, and once when draining begins. */
+    void (*wake)(bsk_channel *channel);
+    /* At the end of each handler. Returns whether any work is under way that a drain awaits. */
+    bool (*advance)(bsk_channel *channel);
+    /* Frees what is left once every session is closed. */
+    void (*clear)(bsk_channel *channel);
+} bsk_channel_ops;
+
+struct bsk_channel {
+    const bsk_channel_ops *ops;
+    const bsk_allocator *mem;
+    bsk_bus_limits limits;
+    bsk_buf *address;
+    bsk_ctx *ctx; /* these two are set at the top of each handler */
+    int64_t now_ms;
+    bsk_err err;
+    bool draining, stopping;
+    bsk_table sessions;
+    bsk_list news;
+    bsk_alarm alarm;
+    int64_t wake_ms;
+};
+
+extern const bsk_channel_ops bsk_topic_ops, bsk_queue_ops;
+
+typedef struct {
+    bsk_bus_limits limits;
+    bsk_channel *channel; /* made at the first Open */
+} bsk_channel_state;
+BSK_EXTERN_ACTOR(bsk_channel_actor, bsk_channel_state);
+
+/* Notes a failure, and returns whether there was none. */
+static inline bool bsk_channel_ok(bsk_channel *channel, bsk_err err) {
+    if (!channel->err) channel->err = err;
+    return !err;
+}
+
+/* Zeroed, or NULL with the failure noted. */
+void *bsk_channel_alloc(bsk_channel *channel, size_t size);
+
+static inline void bsk_channel_wake_by(bsk_channel *channel, int64_t at_ms) {
+    channel->wake_ms = BSK_MIN(channel->wake_ms, at_ms);
+}
+
+/* In session.c: what a channel says to its clients. */
+
+void bsk_session_send(bsk_channel *channel, const bsk_session *to, bsk_msg msg);
+
+void bsk_publisher_has_news(bsk_channel *channel, bsk_publisher *publisher);
+void bsk_publishers_report(bsk_channel *channel);
+
+/* How a slice of a publisher's messages ended. */
+typedef struct {
+    bsk_outcome_kind kind;
+    bsk_bytes data;   /* the reply or the reason */
+    uint32_t attempt; /* if a consumer failed it */
+} bsk_ending;
+
+#define BSK_PLAIN_ACK ((bsk_ending){.kind = BSK_ACKED})
+#define BSK_FAILURE(text) ((bsk_ending){.kind = BSK_FAILED, .data = bsk_text(text)})
+
+void bsk_publisher_conclude(bsk_channel *channel, bsk_publisher *publisher, uint64_t first,
+                            bsk_slice slice, bsk_ending ending);
+
+static inline bool bsk_subscriber_has_room(const bsk_subscriber *subscriber) {
+    return subscriber->unfreed < subscriber->session.window;
+}
+
+/* Fills in the tag and the cost. The slice must be within its allowance. */
+void bsk_subscriber_deliver(bsk_channel *channel, bsk_subscriber *to, bsk_deliver_mail deliver);
+
+void bsk_subscriber_tell(bsk_channel *channel, bsk_subscriber *to, bsk_channel_error_kind kind,
+                         uint64_t count, bsk_bytes address, bsk_bytes text);
+void bsk_subscriber_tell_errors(bsk_channel *channel, bsk_subscriber *to, const bsk_buf *address,
+                                bsk_slice texts);
+
+/* Applies what a Settle says of the window and of errors. */
+void bsk_subscriber_refill(bsk_channel *channel, bsk_subscriber *from,
+                           const bsk_settle_mail *settle);
+void bsk_subscriber_confirm(bsk_channel *channel, const bsk_subscriber *to, uint64_t serial);
+
+#endif

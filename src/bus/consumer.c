@@ -1,0 +1,150 @@
+/* The consumer as the application calls it. */
+#include "bus/consumer.h"
+
+BSK_MESSAGE(bsk_delivered);
+BSK_MESSAGE(bsk_channel_error);
+
+static void fill_open(bsk_handle_core *core, bsk_open_mail *open) {
+    const bsk_consumer *c = (bsk_consumer *)core;
+    open->consume = true;
+    open->window_bytes = core->window;
+    open->patience_ms = c->options.patience_ms;
+    open->hold = c->options.hold;
+    open->deadline_ms = c->options.deadline_ms;
+    open->has_limit = c->options.limit;
+    if (open->has_limit) open->limit = c->options.limit - BSK_MIN(c->accepted, c->options.limit);
+}
+
+static bsk_err opened(bsk_handle_core *core, const bsk_opened_mail *mail) {
+    (void)core;
+    (void)mail;
+    return BSK_OK;
+}
+
+static void refused(bsk_handle_core *core) {
+    ((bsk_consumer *)core)->refusal_unread = true;
+}
+
+static void farewell(bsk_handle_core *core, bsk_close_mail *close) {
+    bsk_consumer *c = (bsk_consumer *)core;
+    if (bsk_ranges_count(&c->acked)) bsk_consumer_report(c, false);
+    close->taken = c->taken;
+}
+
+static bool has_news(const bsk_handle_core *core) {
+    const bsk_consumer *c = (const bsk_consumer *)core;
+    return c->waiting.first || bsk_consumer_has_error(c);
+}
+
+static bsk_err pump(bsk_handle_core *core, bsk_ctx *ctx, bool *any) {
+    bsk_consumer *c = (bsk_consumer *)core;
+    bsk_handle_lock(core);
+    const bsk_channel_error *error = bsk_consumer_take_error(c);
+    bsk_delivered delivered = {c, error ? NULL : bsk_consumer_take(c)};
+    bsk_handle_unlock(core);
+    *any = error || delivered.delivery;
+    bsk_msg news = error ? BSK_MSG(bsk_channel_error, error) : BSK_MSG(bsk_delivered, &delivered);
+    return *any ? bsk_handle_news(ctx, news) : BSK_OK;
+}
+
+static const bsk_handle_ops ops = {
+    .fill_open = fill_open,
+    .opened = opened,
+    .receive = bsk_consumer_receive,
+    .disconnected = bsk_consumer_disconnected,
+    .refused = refused,
+    .farewell = farewell,
+    .has_news = has_news,
+    .pump = pump,
+    .destroy = bsk_consumer_destroy,
+};
+
+bsk_err bsk_consumer_open(bsk_bus *bus, const char *address, const bsk_consumer_options *options,
+                          int64_t timeout_ms, bsk_consumer **out) {
+    *out = NULL;
+    bsk_consumer_options given;
+    bsk_handle_core *core;
+    bsk_err err = BSK_READ_OPTIONS(&given, options);
+    if (!err) err = bsk_handle_new(bus, address, true, &ops, sizeof(bsk_consumer), &core);
+    if (err) return err;
+    ((bsk_consumer *)core)->options = given;
+    core->window = BSK_OR(given.window_bytes, BSK_DEFAULT_WINDOW);
+    err = bsk_handle_start(core, timeout_ms);
+    if (!err) *out = (bsk_consumer *)core;
+    return err;
+}
+
+void bsk_consumer_close(bsk_consumer *consumer) {
+    if (consumer) bsk_handle_close(&consumer->core);
+}
+
+static inline bsk_err take_some(bsk_consumer *c, int64_t timeout_ms, bsk_delivery **out,
+                                size_t capacity, size_t *count) {
+    bsk_err err = bsk_may_block(timeout_ms);
+    if (err) return err;
+    bsk_handle_core *core = &c->core;
+    bsk_wait wait = {.rt = core->rt, .timeout_ms = timeout_ms};
+    bsk_handle_lock(core);
+    while (!c->waiting.first && bsk_handle_wait(core, &wait)) continue;
+    while (*count < capacity && c->waiting.first) out[(*count)++] = bsk_consumer_take(c);
+    if (*count == 0) err = bsk_handle_gave_up(core, BSK_ETIMEOUT, "no message in time");
+    bsk_handle_unlock(core);
+    return err;
+}
+
+bsk_err bsk_next(bsk_consumer *consumer, int64_t timeout_ms, bsk_delivery **out) {
+    *out = NULL;
+    return take_some(consumer, timeout_ms, out, 1, &(size_t){0});
+}
+
+bsk_err bsk_next_batch(bsk_consumer *consumer, int64_t timeout_ms, bsk_delivery **out,
+                       size_t capacity, size_t *count) {
+    *count = 0;
+    if (capacity == 0) return bsk_fail(BSK_EINVAL, "a batch needs room for at least one message");
+    return take_some(consumer, timeout_ms, out, capacity, count);
+}
+
+bsk_err bsk_next_error(bsk_consumer *consumer, int64_t timeout_ms, const bsk_channel_error **out) {
+    *out = NULL;
+    bsk_err err = bsk_may_block(timeout_ms);
+    if (err) return err;
+    bsk_handle_core *core = &consumer->core;
+    bsk_wait wait = {.rt = core->rt, .timeout_ms = timeout_ms};
+    bsk_handle_lock(core);
+    while (!bsk_consumer_has_error(consumer) && bsk_handle_wait(core, &wait)) continue;
+    *out = bsk_consumer_take_error(consumer);
+    if (!*out) err = bsk_handle_gave_up(core, BSK_ETIMEOUT, "no error in time");
+    bsk_handle_unlock(core);
+    return err;
+}
+
+static bsk_err await_confirmation(bsk_consumer *c, bsk_wait *wait) {
+    bsk_handle_core *core = &c->core;
+    if (c->unconfirmed || bsk_ranges_count(&c->acked)) bsk_consumer_report(c, true);
+    uint64_t serial = c->serial;
+    while (!c->in_doubt && !(bsk_handle_can_send(core) && c->confirmed >= serial))
+        if (!bsk_handle_wait(core, wait))
+            return bsk_handle_gave_up(core, BSK_ETIMEOUT, "the channel did not confirm in time");
+    if (!c->in_doubt) return BSK_OK;
+    c->in_doubt = false;
+    return bsk_fail(BSK_EUNKNOWN, "%s: the link ended before some acks were confirmed",
+                    core->address);
+}
+
+bsk_err bsk_consumer_flush(bsk_consumer *consumer, int64_t timeout_ms) {
+    bsk_err err = bsk_may_block(timeout_ms);
+    if (err) return err;
+    bsk_handle_lock(&consumer->core);
+    err = await_confirmation(consumer,
+                             &(bsk_wait){.rt = consumer->core.rt, .timeout_ms = timeout_ms});
+    bsk_handle_unlock(&consumer->core);
+    return err;
+}
+
+bsk_err bsk_consumer_fd(bsk_consumer *consumer, int *out) {
+    return bsk_handle_fd(&consumer->core, out);
+}
+
+bsk_err bsk_consumer_attach(bsk_consumer *consumer, bsk_ctx *ctx) {
+    return bsk_handle_attach(&consumer->core, ctx);
+}

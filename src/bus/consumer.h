@@ -1,0 +1,98 @@
+/* A consumer's core. Everything here needs the handle's lock. */
+#ifndef BSK_BUS_CONSUMER_H
+#define BSK_BUS_CONSUMER_H
+
+#include "bus/handle.h"
+#include <busker/consumer.h>
+
+typedef struct bsk_parcel bsk_parcel;
+
+struct bsk_delivery {
+    bsk_parcel *parcel;
+};
+
+/* One Deliver. It is freed, and its room returned, when all its messages are settled. */
+struct bsk_parcel {
+    bsk_item item;
+    bsk_consumer *consumer;
+    bsk_deliver_mail mail;
+    uint64_t session;
+    uint32_t taken, unsettled;
+    bsk_delivery deliveries[];
+};
+
+static inline uint32_t bsk_delivery_position(const bsk_delivery *delivery) {
+    return (uint32_t)(delivery - delivery->parcel->deliveries);
+}
+
+typedef struct {
+    bsk_item item;
+    bsk_channel_error error;
+    uint64_t session;
+    char address[BSK_ADDRESS_MAX + 1];
+    char text[BSK_REASON_MAX + 1];
+} bsk_error_record;
+
+struct bsk_consumer {
+    bsk_handle_core core;
+    bsk_list waiting; /* parcels with messages yet to be taken */
+    bsk_list in_use;
+    bsk_consumer_options options;
+    uint64_t session;  /* counts those that have ended */
+    uint64_t accepted; /* towards its limit */
+
+    /* For the next Settle. */
+    bsk_ranges acked;
+    uint64_t taken, freed;
+    uint32_t errors_read;
+
+    uint64_t next_tag;
+    uint64_t serial, confirmed; /* of Settles that want an answer */
+    bool unconfirmed;           /* something was sent since the last of those */
+    bool in_doubt;
+
+    bsk_list errors;
+    /* News that must not depend on finding memory. */
+    uint64_t messages_lost, errors_lost;
+    bool gap, refusal_unread;
+    bsk_error_record in_hand;
+};
+
+/* In parcels.c. */
+
+static inline bool bsk_consumer_has_error(const bsk_consumer *c) {
+    return c->errors.first || c->messages_lost || c->errors_lost || c->gap || c->refusal_unread;
+}
+
+/* NULL if there is none. */
+const bsk_channel_error *bsk_consumer_take_error(bsk_consumer *consumer);
+
+static inline bsk_delivery *bsk_consumer_take(bsk_consumer *c) {
+    bsk_parcel *parcel = BSK_OWNER(c->waiting.first, bsk_parcel, item);
+    if (!parcel) return NULL;
+    bsk_delivery *delivery = &parcel->deliveries[parcel->taken++];
+    delivery->parcel = parcel;
+    if (parcel->session == c->session) c->taken = parcel->mail.first_tag + parcel->taken;
+    if (parcel->taken == parcel->mail.slice.count) {
+        bsk_list_remove(&c->waiting, &parcel->item);
+        bsk_list_append(&c->in_use, &parcel->item);
+    }
+    return delivery;
+}
+
+/* For a parcel whose messages have all been taken and settled. */
+void bsk_consumer_free_parcel(bsk_consumer *consumer, bsk_parcel *parcel);
+
+/* Sends all that the channel has yet to hear. With `confirm`, it asks for Settled. */
+void bsk_consumer_report(bsk_consumer *consumer, bool confirm);
+
+/* Acks leave at once if none is in transit, and otherwise when those have been confirmed. */
+static inline void bsk_consumer_nudge(bsk_consumer *c) {
+    if (c->confirmed == c->serial && bsk_ranges_count(&c->acked)) bsk_consumer_report(c, true);
+}
+
+bsk_err bsk_consumer_receive(bsk_handle_core *core, bsk_msg mail);
+void bsk_consumer_disconnected(bsk_handle_core *core, const char *reason);
+void bsk_consumer_destroy(bsk_handle_core *core);
+
+#endif

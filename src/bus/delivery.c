@@ -1,0 +1,113 @@
+/* Reading a delivery, and settling it. */
+#include "bus/consumer.h"
+
+static uint32_t index_of(const bsk_delivery *delivery) {
+    return delivery->parcel->mail.slice.first + bsk_delivery_position(delivery);
+}
+
+static bsk_bytes meta_of(const bsk_delivery *delivery) {
+    return bsk_batch_meta(delivery->parcel->mail.slice.batch, index_of(delivery));
+}
+
+static uint64_t tag_of(const bsk_delivery *delivery) {
+    return delivery->parcel->mail.first_tag + bsk_delivery_position(delivery);
+}
+
+bsk_bytes bsk_payload(const bsk_delivery *delivery) {
+    return bsk_batch_payload(delivery->parcel->mail.slice.batch, index_of(delivery));
+}
+
+bsk_bytes bsk_key(const bsk_delivery *delivery) {
+    return bsk_meta_key(meta_of(delivery));
+}
+
+bsk_bytes bsk_type_name(const bsk_delivery *delivery) {
+    return bsk_meta_type(meta_of(delivery));
+}
+
+bool bsk_next_header(const bsk_delivery *delivery, size_t *cursor, bsk_header *out) {
+    return bsk_meta_next_header(meta_of(delivery), cursor, out);
+}
+
+const char *bsk_address(const bsk_delivery *delivery) {
+    return bsk_buf_bytes(delivery->parcel->mail.address).data;
+}
+
+uint32_t bsk_attempt(const bsk_delivery *delivery) {
+    return delivery->parcel->mail.attempt;
+}
+
+static inline bsk_err check_current(const bsk_consumer *c, const bsk_delivery *delivery) {
+    if (delivery->parcel->session == c->session && bsk_handle_can_send(&c->core)) return BSK_OK;
+    return bsk_fail(BSK_EUNREACHABLE, "%s: the message came over a link that has ended",
+                    c->core.address);
+}
+
+/* A verdict leaves at once, behind the acks that came before it. */
+static bsk_err pronounce(bsk_consumer *c, const bsk_delivery *delivery,
+                         Busker__V1__Verdict__Kind kind, bsk_bytes data, int64_t ms) {
+    bsk_err err = check_current(c, delivery);
+    if (err) return err;
+    if (bsk_ranges_count(&c->acked)) bsk_consumer_report(c, false);
+    bsk_verdict_mail verdict = BUSKER__V1__VERDICT__INIT;
+    verdict.kind = kind;
+    verdict.tag = tag_of(delivery);
+    verdict.data = bsk_to_proto(data);
+    verdict.ms = ms;
+    verdict.taken = c->taken;
+    c->unconfirmed |= kind != BSK_VERDICT(EXTEND);
+    return bsk_handle_send(&c->core, BSK_MSG(bsk_verdict_mail, &verdict)) ? BSK_OK
+                                                                          : bsk_no_memory();
+}
+
+static inline bsk_err acknowledge(bsk_consumer *c, const bsk_delivery *delivery,
+                                  const bsk_bytes *reply) {
+    if (reply && reply->size > c->core.max_payload) {
+        pronounce(c, delivery, BSK_VERDICT(FAIL), bsk_text("the reply is too big"), 0);
+        return bsk_fail(BSK_ETOOBIG, "a reply of %zu bytes is past the limit of %zu", reply->size,
+                        c->core.max_payload);
+    }
+    if (reply && reply->size) return pronounce(c, delivery, BSK_VERDICT(REPLY), *reply, 0);
+    bsk_err err = check_current(c, delivery);
+    if (err) return err;
+    uint64_t tag = tag_of(delivery);
+    if (bsk_ranges_add(&c->acked, c->core.mem, (bsk_range){tag, tag + 1}))
+        return pronounce(c, delivery, BSK_VERDICT(REPLY), (bsk_bytes){0}, 0);
+    bsk_consumer_nudge(c);
+    return BSK_OK;
+}
+
+static inline void release_and_unlock(bsk_consumer *c, bsk_delivery *delivery) {
+    if (--delivery->parcel->unsettled == 0) bsk_consumer_free_parcel(c, delivery->parcel);
+    bsk_handle_unlock(&c->core);
+}
+
+bsk_err bsk_ack(bsk_delivery *delivery, const bsk_bytes *reply) {
+    bsk_consumer *c = delivery->parcel->consumer;
+    bsk_handle_lock(&c->core);
+    bsk_err err = c->core.kind == BSK_TOPIC ? BSK_OK : acknowledge(c, delivery, reply);
+    release_and_unlock(c, delivery);
+    return err;
+}
+
+bsk_err bsk_nack(bsk_delivery *delivery, const char *reason) {
+    bsk_consumer *c = delivery->parcel->consumer;
+    char line[BSK_REASON_MAX + 1];
+    bsk_copy_line(line, sizeof line,
+                  bsk_text(reason && *reason ? reason : "the consumer failed it"));
+    bsk_handle_lock(&c->core);
+    bsk_err err = c->core.kind == BSK_TOPIC
+                      ? BSK_OK
+                      : pronounce(c, delivery, BSK_VERDICT(FAIL), bsk_text(line), 0);
+    release_and_unlock(c, delivery);
+    return err;
+}
+
+bsk_err bsk_extend(bsk_delivery *delivery, int64_t ms) {
+    bsk_consumer *c = delivery->parcel->consumer;
+    if (c->core.kind == BSK_TOPIC) return BSK_OK;
+    bsk_handle_lock(&c->core);
+    bsk_err err = pronounce(c, delivery, BSK_VERDICT(EXTEND), (bsk_bytes){0}, ms);
+    bsk_handle_unlock(&c->core);
+    return err;
+}

@@ -1,0 +1,283 @@
+/* Sending a producer's batches, and bringing each message to exactly one outcome. */
+#include "bus/producer.h"
+
+enum { MEMORY_RETRY_MS = 10 };
+
+typedef struct {
+    bsk_due due;
+    uint64_t number;
+    uint32_t failures;
+} retry;
+
+static bsk_range numbers_of(const bsk_flight *flight) {
+    return (bsk_range){flight->first, flight->first + flight->batch->count};
+}
+
+static size_t cost_of(const bsk_flight *flight) {
+    return bsk_slice_weight(bsk_whole(flight->batch)) + BSK_SLICE_COST;
+}
+
+/* The first flight with numbers from `number` on. */
+static bsk_flight *flight_from(bsk_producer *p, uint64_t number) {
+    bsk_flight *flight = BSK_OR(p->cursor, BSK_OWNER(p->flights.first, bsk_flight, item));
+    while (flight && flight->first > number && flight->item.prev)
+        flight = BSK_OWNER(flight->item.prev, bsk_flight, item);
+    while (flight && numbers_of(flight).end <= number)
+        flight = BSK_OWNER(flight->item.next, bsk_flight, item);
+    if (flight) p->cursor = flight;
+    return flight;
+}
+
+static void land(bsk_producer *p, bsk_flight *flight) {
+    if (p->cursor == flight) p->cursor = BSK_OWNER(flight->item.next, bsk_flight, item);
+    bsk_list_remove(&p->flights, &flight->item);
+    p->used -= cost_of(flight);
+    bsk_batch_unref(flight->batch);
+    bsk_free(p->core.mem, flight);
+}
+
+static void answer_waiter(bsk_producer *p, bsk_call_waiter *waiter, bsk_outcome_kind kind,
+                          bsk_bytes data) {
+    static const bsk_err results[] = {BSK_OK, BSK_EFAILED, BSK_EUNKNOWN};
+    waiter->answered = true;
+    waiter->result = bsk_buf_new(p->core.mem, data, &waiter->data) ? BSK_ENOMEM : results[kind];
+}
+
+static bsk_err record(bsk_producer *p, bsk_range numbers, bsk_outcome_kind kind, bsk_bytes data) {
+    if (kind == BSK_ACKED && data.size == 0)
+        return bsk_ranges_add(&p->unread_acks, p->core.mem, numbers);
+    if (kind != BSK_ACKED) data.size = BSK_MIN(data.size, BSK_REASON_MAX);
+    size_t weight = sizeof(bsk_outcome_record) + data.size + 1;
+    bsk_outcome_record *kept = bsk_alloc(p->core.mem, weight);
+    if (!kept) return bsk_no_memory();
+    kept->weight = weight;
+    kept->outcome = (bsk_outcome){.producer = p,
+                                  .kind = kind,
+                                  .first = numbers.first,
+                                  .count = numbers.end - numbers.first,
+                                  .reason = kind == BSK_ACKED ? "" : kept->data};
+    if (kind == BSK_ACKED) {
+        *bsk_put(kept->data, data) = '\0';
+        kept->outcome.reply = (bsk_bytes){kept->data, data.size};
+    } else {
+        bsk_copy_line(kept->data, data.size + 1, data);
+    }
+    bsk_list_append(&p->unread, &kept->item);
+    p->used += weight;
+    return BSK_OK;
+}
+
+/* The numbers are the flight's, and unsettled. After a failure they still are. */
+static bsk_err conclude_run(bsk_producer *p, bsk_flight *flight, bsk_range numbers,
+                            bsk_outcome_kind kind, bsk_bytes data) {
+    if (!bsk_buffer_reserve(&p->settled.storage, p->core.mem, sizeof numbers))
+        return bsk_no_memory();
+    bsk_err err = BSK_OK;
+    if (flight->waiter) answer_waiter(p, flight->waiter, kind, data);
+    else if (!flight->quiet && !p->counts_only) err = record(p, numbers, kind, data);
+    if (err) return err;
+    bsk_ranges_add(&p->settled, p->core.mem, numbers);
+    uint64_t count = numbers.end - numbers.first;
+    *(kind == BSK_ACKED    ? &p->stats.acked
+      : kind == BSK_FAILED ? &p->stats.failed
+                           : &p->stats.unknown) += count;
+    flight->unsettled -= (uint32_t)count;
+    if (flight->unsettled == 0) land(p, flight);
+    return BSK_OK;
+}
+
+/* Numbers that have an outcome already keep it. */
+static bsk_err conclude(bsk_producer *p, bsk_range numbers, bsk_outcome_kind kind, bsk_bytes data) {
+    numbers.end = BSK_MIN(numbers.end, p->sealed);
+    while (numbers.first < numbers.end) {
+        bsk_range run = bsk_ranges_first_gap(&p->settled, numbers);
+        if (run.first >= run.end) break;
+        bsk_flight *flight = flight_from(p, run.first);
+        run.end = BSK_MIN(run.end, numbers_of(flight).end);
+        bsk_err err = conclude_run(p, flight, run, kind, data);
+        if (err) return err;
+        numbers.first = run.end;
+    }
+    return BSK_OK;
+}
+
+static void send_run(bsk_producer *p, bsk_flight *flight, bsk_range numbers, uint32_t failures) {
+    bsk_publish_mail mail = {
+        .slice = bsk_subslice(bsk_whole(flight->batch), numbers.first - flight->first,
+                              numbers.end - numbers.first),
+        .first = numbers.first,
+        .failures = failures,
+        .call = flight->terms.call,
+        .error = flight->terms.error,
+    };
+    if (flight->terms.expires_ms != BSK_NEVER) {
+        int64_t left_ms = flight->terms.expires_ms - bsk_now_ms(p->core.rt);
+        mail.expires_ms = (uint64_t)BSK_MAX(left_ms, 1);
+    }
+    if (!bsk_handle_send(&p->core, BSK_MSG(bsk_publish_mail, &mail))) return;
+    flight->sent = true;
+    p->sent += !mail.call;
+}
+
+bsk_err bsk_producer_seal(bsk_producer *p) {
+    if (p->draft.count == 0) return BSK_OK;
+    bsk_flight *flight = bsk_alloc(p->core.mem, sizeof *flight);
+    if (!flight) return bsk_no_memory();
+    *flight =
+        (bsk_flight){.first = p->sealed, .unsettled = p->draft.count, .terms = p->draft_terms};
+    bsk_err err = bsk_draft_seal(&p->draft, p->core.mem, &flight->batch);
+    if (err) {
+        bsk_free(p->core.mem, flight);
+        return err;
+    }
+    p->sealed += flight->unsettled;
+    p->used += cost_of(flight);
+    bsk_list_append(&p->flights, &flight->item);
+    send_run(p, flight, numbers_of(flight), 0);
+    return BSK_OK;
+}
+
+void bsk_producer_nudge(bsk_producer *p) {
+    if (p->sent == p->received && bsk_handle_can_send(&p->core) && bsk_producer_seal(p))
+        bsk_handle_fault(&p->core); /* the next session tries again */
+}
+
+static bool has_expired(const bsk_producer *p, const bsk_flight *flight) {
+    return flight->terms.expires_ms != BSK_NEVER &&
+           flight->terms.expires_ms <= bsk_now_ms(p->core.rt);
+}
+
+/* One that has been sent may have been delivered, and even done, before its link ended. */
+static bsk_err give_up_on(bsk_producer *p, bsk_flight *flight, const char *reason) {
+    return conclude(p, numbers_of(flight), flight->sent ? BSK_UNKNOWN : BSK_FAILED,
+                    bsk_text(reason));
+}
+
+static bsk_err resend(bsk_producer *p, bsk_flight *flight) {
+    if (flight->doomed) return give_up_on(p, flight, "the link ended");
+    if (has_expired(p, flight))
+        return give_up_on(p, flight, "it expired while there was no broker");
+    for (bsk_range rest = numbers_of(flight); rest.first < rest.end;) {
+        bsk_range run = bsk_ranges_first_gap(&p->settled, rest);
+        if (run.first < run.end) send_run(p, flight, run, 0);
+        rest.first = run.end;
+    }
+    return BSK_OK;
+}
+
+bsk_err bsk_producer_opened(bsk_handle_core *core, const bsk_opened_mail *opened) {
+    (void)opened;
+    bsk_producer *p = (bsk_producer *)core;
+    p->sent = p->received = 0;
+    p->give_up_ms = 0;
+    BSK_FOR_EACH (bsk_flight, flight, &p->flights, item) {
+        bsk_err err = resend(p, flight);
+        if (err) return err;
+    }
+    bsk_poll_mail poll = BUSKER__V1__POLL__INIT;
+    poll.serial = p->polls;
+    if (p->polled < p->polls) bsk_handle_send(core, BSK_MSG(bsk_poll_mail, &poll));
+    return bsk_producer_seal(p);
+}
+
+static bsk_err hear_progress(bsk_producer *p, const bsk_progress_mail *progress) {
+    p->received = BSK_MIN(progress->received, p->sent);
+    p->polled = BSK_MAX(p->polled, progress->polled);
+    p->stats.backlog = progress->backlog;
+    p->stats.consumers = progress->consumers;
+    bsk_err err = BSK_OK;
+    for (size_t i = 0; !err && i + 1 < progress->n_acked_ranges; i += 2)
+        err = conclude(p, (bsk_range){progress->acked_ranges[i], progress->acked_ranges[i + 1]},
+                       BSK_ACKED, (bsk_bytes){0});
+    if (!err) bsk_producer_nudge(p);
+    return err;
+}
+
+/* A message that waits for a retry stays unsettled in its flight. */
+static bool plan_retry(bsk_producer *p, const bsk_outcome_mail *failure) {
+    if (!p->has_retry || !failure->attempt || failure->count != 1) return false;
+    const bsk_flight *flight = flight_from(p, failure->first);
+    int64_t pause_ms = bsk_backoff_ms(&p->retry, failure->attempt);
+    if (!flight || flight->first > failure->first || flight->terms.call || pause_ms < 0)
+        return false;
+    int64_t due_ms = bsk_later(bsk_now_ms(p->core.rt), pause_ms, 1);
+    retry *planned =
+        due_ms < flight->terms.expires_ms ? bsk_alloc(p->core.mem, sizeof *planned) : NULL;
+    if (!planned) return false;
+    *planned = (retry){.number = failure->first, .failures = failure->attempt};
+    bsk_heap_add(&p->retries, &planned->due, due_ms);
+    return true;
+}
+
+static bsk_err hear_outcome(bsk_producer *p, const bsk_outcome_mail *outcome) {
+    bsk_outcome_kind kind =
+        (uint32_t)outcome->kind <= BSK_FAILED ? (bsk_outcome_kind)outcome->kind : BSK_UNKNOWN;
+    if (kind == BSK_FAILED && plan_retry(p, outcome)) return BSK_OK;
+    bsk_range numbers = {outcome->first, outcome->first + outcome->count};
+    return conclude(p, numbers, kind, bsk_from_proto(outcome->data));
+}
+
+bsk_err bsk_producer_receive(bsk_handle_core *core, bsk_msg mail) {
+    if (BSK_AS(bsk_progress_mail, mail)) return hear_progress((bsk_producer *)core, mail.value);
+    return BSK_AS(bsk_outcome_mail, mail) ? hear_outcome((bsk_producer *)core, mail.value) : BSK_OK;
+}
+
+static void run_retries(bsk_producer *p, int64_t until_ms) {
+    for (bsk_due *due; (due = bsk_heap_pop(&p->retries, until_ms));) {
+        retry *next = BSK_CONTAINER(due, retry, due);
+        bsk_range one =
+            bsk_ranges_first_gap(&p->settled, (bsk_range){next->number, next->number + 1});
+        if (one.first < one.end) send_run(p, flight_from(p, one.first), one, next->failures);
+        bsk_free(p->core.mem, next);
+    }
+}
+
+static void give_up_on_doomed(bsk_producer *p, const char *reason) {
+    p->any_doomed = false;
+    BSK_FOR_EACH (bsk_flight, flight, &p->flights, item)
+        if (flight->doomed && give_up_on(p, flight, reason)) p->any_doomed = true;
+}
+
+void bsk_producer_disconnected(bsk_handle_core *core, const char *reason) {
+    bsk_producer *p = (bsk_producer *)core;
+    run_retries(p, BSK_NEVER); /* nothing can be sent, so this drops them: the resend covers them */
+    BSK_FOR_EACH (bsk_flight, flight, &p->flights, item) {
+        bool at_most_once = core->kind == BSK_TOPIC || flight->terms.call || flight->terms.error;
+        flight->doomed |= flight->sent && at_most_once;
+    }
+    give_up_on_doomed(p, reason);
+}
+
+static void give_up_on_all(bsk_producer *p) {
+    bool sealed = !bsk_producer_seal(p);
+    BSK_FOR_EACH (bsk_flight, flight, &p->flights, item) flight->doomed = true;
+    give_up_on_doomed(p, p->core.obstacle.text);
+    p->any_doomed |= !sealed;
+}
+
+void bsk_producer_refused(bsk_handle_core *core) {
+    give_up_on_all((bsk_producer *)core);
+}
+
+int64_t bsk_producer_tend(bsk_handle_core *core, int64_t now_ms) {
+    bsk_producer *p = (bsk_producer *)core;
+    run_retries(p, now_ms);
+    if (core->refusal.code) give_up_on_all(p);
+    else if (p->any_doomed) give_up_on_doomed(p, core->obstacle.text);
+    int64_t next_ms = p->any_doomed ? now_ms + MEMORY_RETRY_MS : bsk_heap_next(&p->retries);
+    if (core->connected || core->refusal.code) return next_ms;
+    if (p->give_up_ms && now_ms >= p->give_up_ms) give_up_on_all(p);
+    if (now_ms >= p->give_up_ms) p->give_up_ms = bsk_later(now_ms, p->unknown_after_ms, 1);
+    return BSK_MIN(next_ms, p->give_up_ms);
+}
+
+void bsk_producer_destroy(bsk_handle_core *core) {
+    bsk_producer *p = (bsk_producer *)core;
+    run_retries(p, BSK_NEVER);
+    BSK_FOR_EACH (bsk_flight, flight, &p->flights, item) land(p, flight);
+    BSK_FOR_EACH (bsk_outcome_record, each, &p->unread, item) bsk_free(core->mem, each);
+    bsk_free(core->mem, p->in_hand);
+    bsk_draft_free(&p->draft, core->mem);
+    bsk_ranges_free(&p->settled, core->mem);
+    bsk_ranges_free(&p->unread_acks, core->mem);
+}

@@ -1,0 +1,160 @@
+#include "bus/handle.h"
+
+#include "actor/cycle.h"
+#include "actor/post.h"
+#include <errno.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+bsk_err bsk_handle_new(bsk_bus *bus, const char *address, bool consumes, const bsk_handle_ops *ops,
+                       size_t size, bsk_handle_core **out) {
+    *out = NULL;
+    bsk_parsed_address parsed;
+    bsk_err err = bsk_address_parse(bsk_text(address), consumes, &parsed);
+    if (err) return err;
+    bsk_handle_core *core = bsk_zalloc(&bus->rt->mem, size);
+    if (!core) return bsk_no_memory();
+    *core = (bsk_handle_core){.ops = ops,
+                              .refs = 1,
+                              .rt = bus->rt,
+                              .mem = &bus->rt->mem,
+                              .bus = *bus,
+                              .kind = parsed.kind,
+                              .max_payload = bus->max_payload,
+                              .obstacle.text = "the bus has not answered",
+                              .fd = -1};
+    bsk_monitor_init(&core->monitor);
+    bsk_put(core->address, bsk_text(address));
+    *out = core;
+    return BSK_OK;
+}
+
+void bsk_handle_unref(bsk_handle_core *core) {
+    if (!bsk_refs_drop(&core->refs)) return;
+    core->ops->destroy(core);
+    bsk_free(core->mem, core);
+}
+
+bsk_err bsk_handle_gave_up(const bsk_handle_core *core, bsk_err code, const char *what) {
+    if (core->refusal.code)
+        return bsk_fail(core->refusal.code, "%s: %s", core->address, core->refusal.text);
+    if (core->connected) return bsk_fail(code, "%s: %s", core->address, what);
+    return bsk_fail(code, "%s: %s (%s)", core->address, what, core->obstacle.text);
+}
+
+bsk_err bsk_handle_start(bsk_handle_core *core, int64_t timeout_ms) {
+    bsk_err err = bsk_may_block(timeout_ms);
+    if (!err) err = bsk_agent_spawn(core);
+    if (!err && timeout_ms) {
+        bsk_wait wait = {.rt = core->rt, .timeout_ms = timeout_ms};
+        bsk_handle_lock(core);
+        while (!core->was_connected && bsk_handle_wait(core, &wait)) continue;
+        if (!core->was_connected)
+            err = bsk_handle_gave_up(core, BSK_ETIMEOUT, "not opened in time");
+        bsk_handle_unlock(core);
+    }
+    if (err) bsk_handle_close(core);
+    return err;
+}
+
+void bsk_handle_fault(bsk_handle_core *core) {
+    core->faulty = true;
+    if (core->agent_bell) bsk_notice_ring(core->rt, core->agent_bell);
+}
+
+bool bsk_handle_send(bsk_handle_core *core, bsk_msg mail) {
+    if (!bsk_handle_can_send(core)) return false;
+    if (bsk_send_exempt(&core->rt->outside, core->agent, core->channel, mail))
+        bsk_handle_fault(core);
+    return !core->faulty;
+}
+
+static void close_now(bsk_handle_core *core) {
+    bsk_close_mail farewell = BUSKER__V1__CLOSE__INIT;
+    bsk_handle_lock(core);
+    core->ops->farewell(core, &farewell);
+    bsk_handle_send(core, BSK_MSG(bsk_close_mail, &farewell));
+    core->closed = true;
+    core->connected = false;
+    if (core->fd >= 0) close(core->fd);
+    core->fd = -1;
+    core->owner_bell = NULL;
+    bsk_handle_unlock(core);
+    bsk_stop(core->rt, core->agent);
+    bsk_handle_unref(core);
+}
+
+void bsk_handle_close(bsk_handle_core *core) {
+    /* Only the owner, which is calling, changes this. */
+    bsk_actor *owner = core->owner_bell ? bsk_this_thread.running : NULL;
+    if (owner) {
+        bsk_ctx ctx = bsk_ctx_of(owner);
+        bsk_notice_cancel(&ctx, core->owner_bell);
+    } else {
+        close_now(core);
+    }
+}
+
+void bsk_handle_signal(bsk_handle_core *core) {
+    bool news = core->ops->has_news(core);
+    if (news && core->owner_bell && !BSK_PEEK(&core->owner_bell->queued))
+        bsk_notice_ring(core->rt, core->owner_bell);
+    if (core->fd < 0 || news == core->signalled) return;
+    core->signalled = news;
+    if (news) eventfd_write(core->fd, 1);
+    else eventfd_read(core->fd, &(eventfd_t){0});
+}
+
+bsk_err bsk_handle_fd(bsk_handle_core *core, int *out) {
+    bsk_handle_lock(core);
+    if (core->fd < 0) core->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    *out = core->fd;
+    bsk_err err = core->fd < 0 ? bsk_system_failure("cannot make a descriptor", errno) : BSK_OK;
+    bsk_handle_unlock(core);
+    return err;
+}
+
+bsk_err bsk_handle_news(bsk_ctx *ctx, bsk_msg news) {
+    return bsk_handle(ctx, &(bsk_letter){.msg = news, .flags = BSK_MAIL_NOTICE | BSK_MAIL_QUIET});
+}
+
+/* News goes from the core straight to the handler, so none is ever queued for a closed handle, and
+ * what the actor has not seen was never taken. The bell stays claimed meanwhile. */
+static bsk_err pump_news(bsk_ctx *ctx, bsk_notice *bell) {
+    bsk_handle_core *core = bell->user;
+    bsk_refs_take(&core->refs); /* a handler may close it */
+    bsk_err err = BSK_OK;
+    bool any = true;
+    for (uint32_t budget = ctx->actor->cycle; budget > 0 && any && !err; budget--) {
+        if (bell->cancelled || bsk_interrupted(ctx)) break;
+        err = core->ops->pump(core, ctx, &any);
+    }
+    bsk_handle_lock(core);
+    bsk_notice_reset(bell);
+    bsk_handle_unlock(core);
+    bsk_handle_unref(core);
+    return err;
+}
+
+static void owner_lets_go(bsk_ctx *ctx, bsk_notice *bell) {
+    (void)ctx;
+    close_now(bell->user);
+}
+
+bsk_err bsk_handle_attach(bsk_handle_core *core, bsk_ctx *ctx) {
+    static const bsk_notice_kind owner_bell_kind = {.disarm = owner_lets_go, .arrive = pump_news};
+    bsk_err err = bsk_need_actor(ctx, "attaching");
+    if (err) return err;
+    if (ctx->rt != core->rt || core->owner_bell)
+        return bsk_fail(BSK_EINVAL,
+                        "the handle is attached already, or belongs to another runtime");
+    bsk_notice *bell;
+    bsk_msg nothing = {BSK_TYPE(bsk_none), NULL};
+    err = bsk_notice_add(ctx, &owner_bell_kind, bsk_numbered((uintptr_t)core), nothing, &bell);
+    if (err) return err;
+    bell->user = core;
+    bsk_handle_lock(core);
+    core->owner_bell = bell;
+    bsk_handle_unlock(core);
+    return BSK_OK;
+}

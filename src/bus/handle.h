@@ -1,0 +1,105 @@
+/* What producers and consumers share: a core under one lock, and three ways to hear from it.
+ *
+ * The application's threads work on the core directly, and send from it in the name of its agent,
+ * so a message reaches the outbox with no hand-off. The agent is an actor that keeps a session open
+ * with the channel and applies the channel's mail to the core. */
+#ifndef BSK_BUS_HANDLE_H
+#define BSK_BUS_HANDLE_H
+
+#include "actor/notice.h"
+#include "bus/address.h"
+#include "bus/bus.h"
+#include "bus/protocol.h"
+
+typedef struct bsk_handle_core bsk_handle_core;
+
+/* All but `pump` and `destroy` are called with the lock held. A failure ends the session. */
+typedef struct {
+    void (*fill_open)(bsk_handle_core *core, bsk_open_mail *open);
+    bsk_err (*opened)(bsk_handle_core *core, const bsk_opened_mail *opened);
+    bsk_err (*receive)(bsk_handle_core *core, bsk_msg mail);
+    void (*disconnected)(bsk_handle_core *core, const char *reason);
+    void (*refused)(bsk_handle_core *core);
+    /* Optional. Does what is due, and returns when it must next be called. */
+    int64_t (*tend)(bsk_handle_core *core, int64_t now_ms);
+    /* Sends what must not be lost, and fills in the Close. */
+    void (*farewell)(bsk_handle_core *core, bsk_close_mail *close);
+    /* Whether the application has something to take. */
+    bool (*has_news)(const bsk_handle_core *core);
+    /* Gives one piece of news, if there is any, to the attached actor's handler. */
+    bsk_err (*pump)(bsk_handle_core *core, bsk_ctx *ctx, bool *any);
+    /* Frees all but the core's own block. */
+    void (*destroy)(bsk_handle_core *core);
+} bsk_handle_ops;
+
+struct bsk_handle_core {
+    bsk_monitor monitor;
+    const bsk_handle_ops *ops;
+    bsk_refs refs;
+    bsk_runtime *rt;
+    const bsk_allocator *mem;
+    bsk_bus bus;
+    bsk_channel_kind kind;
+    char address[BSK_ADDRESS_MAX + 1];
+    size_t window, max_payload;
+
+    bsk_pid agent, channel;
+    bool connected, was_connected, closed;
+    bool faulty;        /* a send failed, so the agent must start a new session */
+    bsk_error refusal;  /* if it has a code, the handle is of no more use */
+    bsk_error obstacle; /* why it is not connected */
+    bsk_notice *agent_bell, *owner_bell;
+    int fd;
+    bool signalled; /* the descriptor is readable */
+};
+
+/* Allocates `size` zeroed bytes that begin with the core. */
+bsk_err bsk_handle_new(bsk_bus *bus, const char *address, bool consumes, const bsk_handle_ops *ops,
+                       size_t size, bsk_handle_core **out);
+
+/* Starts the agent, and waits for the session. After a failure the handle is closed. */
+bsk_err bsk_handle_start(bsk_handle_core *core, int64_t timeout_ms);
+void bsk_handle_close(bsk_handle_core *core);
+void bsk_handle_unref(bsk_handle_core *core);
+
+bsk_err bsk_handle_fd(bsk_handle_core *core, int *out);
+bsk_err bsk_handle_attach(bsk_handle_core *core, bsk_ctx *ctx);
+
+/* For `pump`. */
+bsk_err bsk_handle_news(bsk_ctx *ctx, bsk_msg news);
+
+static inline void bsk_handle_lock(bsk_handle_core *core) {
+    bsk_monitor_lock(&core->monitor);
+}
+
+void bsk_handle_signal(bsk_handle_core *core);
+
+static inline void bsk_handle_unlock(bsk_handle_core *core) {
+    if (core->fd >= 0 || core->owner_bell) bsk_handle_signal(core);
+    bsk_monitor_unlock(&core->monitor);
+}
+
+/* The rest need the lock. */
+
+/* False once the time has run out, or the handle has been refused. */
+static inline bool bsk_handle_wait(bsk_handle_core *core, bsk_wait *wait) {
+    return !core->refusal.code && bsk_monitor_wait(&core->monitor, wait);
+}
+
+/* Why a wait gave up: the refusal, or else `code` with `what`. */
+bsk_err bsk_handle_gave_up(const bsk_handle_core *core, bsk_err code, const char *what);
+
+static inline bool bsk_handle_can_send(const bsk_handle_core *core) {
+    return core->connected && !core->faulty;
+}
+
+/* Has the agent start a new session, as after a broken link. */
+void bsk_handle_fault(bsk_handle_core *core);
+
+/* False if it was not sent, and then nothing more is until the next session. */
+bool bsk_handle_send(bsk_handle_core *core, bsk_msg mail);
+
+/* In agent.c. */
+bsk_err bsk_agent_spawn(bsk_handle_core *core);
+
+#endif

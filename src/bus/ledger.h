@@ -1,0 +1,66 @@
+/* Sharing work among consumers, and knowing who holds what until it is settled. A queue has one
+ * ledger, fed by its producers. Whatever feeds a ledger hears how each span ends.
+ *
+ * A deadline runs from when the consumer reports having handed the message to its application.
+ * Messages still waiting in its buffer keep theirs open for as long as it makes progress. */
+#ifndef BSK_BUS_LEDGER_H
+#define BSK_BUS_LEDGER_H
+
+#include "bus/span.h"
+
+typedef enum {
+    BSK_FATE_ACKED,
+    BSK_FATE_FAILED,
+    BSK_FATE_ABANDONED, /* its consumer left or overran, and may have worked on it */
+    BSK_FATE_RETURNED,  /* untouched; these come newest first, to be put back in front */
+} bsk_fate_kind;
+
+typedef struct {
+    bsk_fate_kind kind;
+    bsk_bytes data; /* the reply or the reason */
+} bsk_fate;
+
+typedef struct bsk_ledger bsk_ledger;
+
+typedef struct {
+    /* The next span to hand out, or NULL. */
+    bsk_span *(*next)(bsk_ledger *ledger, bsk_portion portion);
+    /* Takes the span back. An abandoned one has had its attempt counted. */
+    void (*ended)(bsk_ledger *ledger, bsk_span *span, bsk_fate fate);
+} bsk_feed;
+
+struct bsk_ledger {
+    const bsk_feed *feed;
+    bsk_channel *channel;
+    bsk_list holders, hungry;
+    uint32_t holder_count;
+    bsk_list suspects; /* abandoned spans that the feed wants redelivered */
+    uint64_t held;     /* messages with consumers */
+};
+
+typedef struct {
+    bsk_subscriber base;
+    bsk_ledger *ledger;
+    bsk_item item, hungry;
+    uint32_t hold;
+    int64_t deadline_ms, progress_ms;
+    bsk_list spans;   /* by tag */
+    bsk_span *cursor; /* the last one looked for, or NULL */
+    uint64_t live;    /* messages in those spans */
+    uint64_t settled; /* tags that it has settled, some perhaps too late */
+    uint64_t taken;
+    bsk_span *suspect; /* the one that it may hold at a time */
+} bsk_holder;
+
+void bsk_ledger_join(bsk_ledger *ledger, bsk_holder *holder, const bsk_open_mail *open);
+void bsk_ledger_leave(bsk_holder *holder, const bsk_close_mail *farewell);
+void bsk_ledger_settle(bsk_holder *holder, const bsk_settle_mail *settle);
+void bsk_ledger_judge(bsk_holder *holder, const bsk_verdict_mail *verdict);
+
+/* Hands out all that consumers have room for. `backlog` is how much the feed has, for sharing. */
+void bsk_ledger_deal(bsk_ledger *ledger, uint64_t backlog);
+
+/* Takes back what is overdue, and asks to be woken for the rest. */
+void bsk_ledger_enforce_deadlines(bsk_ledger *ledger);
+
+#endif

@@ -1,0 +1,27 @@
+/* A message's key, type and headers, kept as the Meta of proto/busker/v1/bus.proto. */
+#ifndef BSK_BUS_META_H
+#define BSK_BUS_META_H
+
+#include <busker/bus.h>
+
+enum { BSK_META_MAX = 64 << 10 };
+
+typedef struct {
+    bsk_bytes key, type;
+    const bsk_header *headers;
+    size_t header_count;
+} bsk_meta;
+
+/* Checks it, and gives its encoded size. */
+bsk_err bsk_meta_measure(const bsk_meta *meta, size_t *size);
+uint8_t *bsk_meta_put(uint8_t *out, const bsk_meta *measured);
+uint8_t *bsk_meta_put_header(uint8_t *out, bsk_header header);
+
+bool bsk_meta_is_valid(bsk_bytes encoded);
+
+/* These take what is valid. */
+bsk_bytes bsk_meta_key(bsk_bytes encoded);
+bsk_bytes bsk_meta_type(bsk_bytes encoded);
+bool bsk_meta_next_header(bsk_bytes encoded, size_t *cursor, bsk_header *out);
+
+#endif

@@ -1,0 +1,157 @@
+/* What a consumer hears from its channel, and what it tells it. */
+#include "bus/consumer.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static void destroy_parcel(bsk_consumer *c, bsk_parcel *parcel) {
+    bsk_value_drop(BSK_TYPE(bsk_deliver_mail), &parcel->mail);
+    bsk_free(c->core.mem, parcel);
+}
+
+void bsk_consumer_report(bsk_consumer *c, bool confirm) {
+    if (!bsk_handle_can_send(&c->core)) return;
+    bsk_settle_mail settle = BUSKER__V1__SETTLE__INIT;
+    settle.n_acked_ranges = bsk_ranges_to_wire(&c->acked, &settle.acked_ranges);
+    settle.taken = c->taken;
+    settle.freed = c->freed;
+    settle.errors_read = c->errors_read;
+    settle.serial = confirm ? ++c->serial : 0;
+    c->unconfirmed = !confirm && (c->unconfirmed || settle.n_acked_ranges);
+    bsk_handle_send(&c->core, BSK_MSG(bsk_settle_mail, &settle));
+    bsk_ranges_clear(&c->acked);
+    c->freed = c->errors_read = 0;
+}
+
+void bsk_consumer_free_parcel(bsk_consumer *c, bsk_parcel *parcel) {
+    if (parcel->session == c->session) c->freed += parcel->mail.cost;
+    bsk_list_remove(&c->in_use, &parcel->item);
+    destroy_parcel(c, parcel);
+    if (c->freed && c->freed >= c->core.window / 4) bsk_consumer_report(c, false);
+}
+
+static bsk_err accept_parcel(bsk_consumer *c, const bsk_deliver_mail *mail) {
+    if (mail->first_tag != c->next_tag) return bsk_fail(BSK_EPROTOCOL, "a delivery is missing");
+    uint32_t count = mail->slice.count;
+    bsk_parcel *parcel = bsk_alloc(c->core.mem, sizeof *parcel + count * sizeof(bsk_delivery));
+    if (!parcel) return bsk_no_memory();
+    *parcel = (bsk_parcel){.consumer = c, .session = c->session, .unsettled = count};
+    bsk_value_copy(BSK_MSG(bsk_deliver_mail, mail), &parcel->mail);
+    bsk_list_append(&c->waiting, &parcel->item);
+    c->next_tag += count;
+    c->accepted += count;
+    return BSK_OK;
+}
+
+static size_t unread_errors(const bsk_consumer *c) {
+    size_t count = 0;
+    for (const bsk_item *item = c->errors.first; item; item = item->next) count++;
+    return count;
+}
+
+static void accept_error(bsk_consumer *c, const bsk_error_mail *mail) {
+    bsk_channel_error_kind kind = (bsk_channel_error_kind)mail->kind;
+    if (kind == BSK_MESSAGES_LOST) c->messages_lost += mail->count;
+    if (kind == BSK_ERRORS_LOST) c->errors_lost += mail->count;
+    if (kind != BSK_PUBLISHED_ERROR) return;
+    bsk_error_record *record =
+        unread_errors(c) < BSK_UNREAD_ERRORS_MAX ? bsk_alloc(c->core.mem, sizeof *record) : NULL;
+    if (!record) {
+        c->errors_lost++;
+        c->errors_read++;
+        return;
+    }
+    record->error = (bsk_channel_error){.kind = kind, .count = 1};
+    record->session = c->session;
+    bsk_copy_line(record->address, sizeof record->address, bsk_from_proto(mail->address));
+    bsk_copy_line(record->text, sizeof record->text, bsk_from_proto(mail->text));
+    bsk_list_append(&c->errors, &record->item);
+}
+
+bsk_err bsk_consumer_receive(bsk_handle_core *core, bsk_msg mail) {
+    bsk_consumer *c = (bsk_consumer *)core;
+    if (BSK_AS(bsk_deliver_mail, mail)) return accept_parcel(c, mail.value);
+    if (BSK_AS(bsk_error_mail, mail)) accept_error(c, mail.value);
+    const bsk_settled_mail *settled = BSK_AS(bsk_settled_mail, mail);
+    if (settled) {
+        c->confirmed = BSK_MAX(c->confirmed, BSK_MIN(settled->serial, c->serial));
+        bsk_consumer_nudge(c);
+    }
+    return BSK_OK;
+}
+
+static void take_published_error(bsk_consumer *c) {
+    bsk_error_record *record = BSK_OWNER(c->errors.first, bsk_error_record, item);
+    bsk_list_remove(&c->errors, &record->item);
+    c->in_hand = *record;
+    c->errors_read += record->session == c->session;
+    bsk_free(c->core.mem, record);
+    bsk_consumer_report(c, false);
+}
+
+const bsk_channel_error *bsk_consumer_take_error(bsk_consumer *c) {
+    if (!bsk_consumer_has_error(c)) return NULL;
+    bsk_error_record *out = &c->in_hand;
+    memcpy(out->address, c->core.address, sizeof out->address);
+    if (c->errors.first) {
+        take_published_error(c);
+    } else if (c->messages_lost) {
+        out->error = (bsk_channel_error){.kind = BSK_MESSAGES_LOST, .count = c->messages_lost};
+        snprintf(out->text, sizeof out->text, "fell behind and lost %" PRIu64 " messages",
+                 c->messages_lost);
+        c->messages_lost = 0;
+    } else if (c->errors_lost) {
+        out->error = (bsk_channel_error){.kind = BSK_ERRORS_LOST, .count = c->errors_lost};
+        snprintf(out->text, sizeof out->text, "lost %" PRIu64 " published errors", c->errors_lost);
+        c->errors_lost = 0;
+    } else if (c->gap) {
+        out->error = (bsk_channel_error){.kind = BSK_GAP};
+        snprintf(out->text, sizeof out->text, "messages may have been lost in a gap: %s",
+                 c->core.obstacle.text);
+        c->gap = false;
+    } else {
+        out->error = (bsk_channel_error){.kind = BSK_REFUSED};
+        snprintf(out->text, sizeof out->text, "%s", c->core.refusal.text);
+        c->refusal_unread = false;
+    }
+    out->error.consumer = c;
+    out->error.address = out->address;
+    out->error.text = out->text;
+    return &out->error;
+}
+
+/* They will be delivered again, here or elsewhere. */
+static void drop_untaken(bsk_consumer *c) {
+    BSK_FOR_EACH (bsk_parcel, parcel, &c->waiting, item) {
+        uint32_t untaken = parcel->mail.slice.count - parcel->taken;
+        c->accepted -= untaken;
+        parcel->unsettled -= untaken;
+        if (parcel->unsettled) bsk_list_append(&c->in_use, &parcel->item);
+        else destroy_parcel(c, parcel);
+    }
+    c->waiting = (bsk_list){0};
+}
+
+void bsk_consumer_disconnected(bsk_handle_core *core, const char *reason) {
+    (void)reason;
+    bsk_consumer *c = (bsk_consumer *)core;
+    if (core->kind == BSK_TOPIC) {
+        c->gap = true;
+    } else {
+        c->in_doubt |= c->unconfirmed || c->confirmed < c->serial || bsk_ranges_count(&c->acked);
+        drop_untaken(c);
+    }
+    c->session++;
+    c->confirmed = c->serial;
+    c->unconfirmed = false;
+    c->next_tag = c->taken = c->freed = c->errors_read = 0;
+    bsk_ranges_clear(&c->acked);
+}
+
+void bsk_consumer_destroy(bsk_handle_core *core) {
+    bsk_consumer *c = (bsk_consumer *)core;
+    BSK_FOR_EACH (bsk_parcel, parcel, &c->waiting, item) destroy_parcel(c, parcel);
+    BSK_FOR_EACH (bsk_parcel, parcel, &c->in_use, item) destroy_parcel(c, parcel);
+    BSK_FOR_EACH (bsk_error_record, record, &c->errors, item) bsk_free(core->mem, record);
+    bsk_ranges_free(&c->acked, core->mem);
+}

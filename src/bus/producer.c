@@ -1,0 +1,302 @@
+/* The producer as the application calls it. */
+#include "bus/producer.h"
+
+enum { DEFAULT_UNKNOWN_AFTER_MS = 30000, FREE_ACK_RANGES = 64 << 10 };
+
+BSK_MESSAGE(bsk_outcome);
+BSK_MESSAGE(bsk_producer_room);
+
+const char *bsk_outcome_name(bsk_outcome_kind kind) {
+    return kind == BSK_ACKED ? "acked" : kind == BSK_FAILED ? "failed" : "unknown";
+}
+
+/* Unread acks merge, unless calls lie between them; only then can they come to count. */
+static bool has_room(const bsk_producer *p) {
+    return p->used + bsk_draft_weight(&p->draft) < p->core.window &&
+           p->unread_acks.storage.size < p->core.window + FREE_ACK_RANGES;
+}
+
+static bool has_outcome(const bsk_producer *p) {
+    return p->unread.first || bsk_ranges_count(&p->unread_acks);
+}
+
+static bool has_news(const bsk_handle_core *core) {
+    const bsk_producer *p = (const bsk_producer *)core;
+    return has_outcome(p) || (p->wants_room && (has_room(p) || core->refusal.code));
+}
+
+/* The lowest number first, so that outcomes which came in order are read in order. */
+static const bsk_outcome *take_outcome(bsk_producer *p) {
+    bsk_free(p->core.mem, p->in_hand);
+    p->in_hand = BSK_OWNER(p->unread.first, bsk_outcome_record, item);
+    bool any_acks = bsk_ranges_count(&p->unread_acks);
+    if (any_acks &&
+        (!p->in_hand || bsk_ranges_at(&p->unread_acks, 0)->first < p->in_hand->outcome.first)) {
+        bsk_range acked = bsk_ranges_pop(&p->unread_acks);
+        p->in_hand = NULL;
+        p->ack_in_hand = (bsk_outcome){
+            .producer = p, .first = acked.first, .count = acked.end - acked.first, .reason = ""};
+        return &p->ack_in_hand;
+    }
+    if (!p->in_hand) return NULL;
+    bsk_list_remove(&p->unread, &p->in_hand->item);
+    p->used -= p->in_hand->weight;
+    bsk_monitor_wake(&p->core.monitor);
+    return &p->in_hand->outcome;
+}
+
+static bsk_err pump(bsk_handle_core *core, bsk_ctx *ctx, bool *any) {
+    bsk_producer *p = (bsk_producer *)core;
+    bsk_producer_room room = {p};
+    bsk_msg news = BSK_MSG(bsk_producer_room, &room);
+    bsk_handle_lock(core);
+    *any = has_news(core);
+    if (has_outcome(p)) news = BSK_MSG(bsk_outcome, take_outcome(p));
+    else if (*any) p->wants_room = false;
+    bsk_handle_unlock(core);
+    return *any ? bsk_handle_news(ctx, news) : BSK_OK;
+}
+
+static void fill_open(bsk_handle_core *core, bsk_open_mail *open) {
+    const bsk_producer *p = (bsk_producer *)core;
+    open->window_bytes = core->window;
+    open->name = bsk_to_proto(bsk_text(p->name));
+    open->max_deliveries = p->max_deliveries;
+}
+
+static void farewell(bsk_handle_core *core, bsk_close_mail *close) {
+    (void)close;
+    bsk_producer_seal((bsk_producer *)core);
+}
+
+static const bsk_handle_ops ops = {
+    .fill_open = fill_open,
+    .opened = bsk_producer_opened,
+    .receive = bsk_producer_receive,
+    .disconnected = bsk_producer_disconnected,
+    .refused = bsk_producer_refused,
+    .tend = bsk_producer_tend,
+    .farewell = farewell,
+    .has_news = has_news,
+    .pump = pump,
+    .destroy = bsk_producer_destroy,
+};
+
+bsk_err bsk_producer_open(bsk_bus *bus, const char *address, const bsk_producer_options *options,
+                          int64_t timeout_ms, bsk_producer **out) {
+    *out = NULL;
+    bsk_producer_options given;
+    bsk_handle_core *core;
+    bsk_err err = BSK_READ_OPTIONS(&given, options);
+    if (!err && given.name) err = bsk_check_name("producer's name", bsk_text(given.name));
+    if (!err) err = bsk_handle_new(bus, address, false, &ops, sizeof(bsk_producer), &core);
+    if (err) return err;
+    bsk_producer *p = (bsk_producer *)core;
+    core->window = BSK_MIN(BSK_OR(given.window_bytes, BSK_DEFAULT_WINDOW), SIZE_MAX / 2);
+    bsk_put(p->name, bsk_text(given.name));
+    p->counts_only = given.counts_only;
+    p->unknown_after_ms = BSK_OR(bsk_time_or(given.unknown_after_ms, DEFAULT_UNKNOWN_AFTER_MS), 1);
+    p->max_deliveries = given.max_deliveries;
+    p->has_retry = given.retry;
+    if (given.retry) p->retry = *given.retry;
+    err = bsk_handle_start(core, timeout_ms);
+    if (!err) *out = p;
+    return err;
+}
+
+void bsk_producer_close(bsk_producer *producer) {
+    if (producer) bsk_handle_close(&producer->core);
+}
+
+typedef struct {
+    bsk_bytes payload;
+    bsk_meta meta;
+    size_t meta_size;
+    bsk_terms terms;
+    uint64_t *number;
+} message;
+
+static bsk_err read_options(const bsk_producer *p, const bsk_publish_options *options,
+                            message *out) {
+    bsk_publish_options given;
+    bsk_err err = BSK_READ_OPTIONS(&given, options);
+    if (err) return err;
+    out->meta = (bsk_meta){given.key, bsk_text(given.type), given.headers, given.header_count};
+    out->number = given.number;
+    out->terms.call |= given.call;
+    if ((out->terms.call || given.expires_ms > 0) && p->core.kind != BSK_QUEUE)
+        return bsk_fail(BSK_EINVAL, "%s: calls and expiry are only for queues", p->core.address);
+    if (given.expires_ms > 0)
+        out->terms.expires_ms = bsk_later(bsk_now_ms(p->core.rt), given.expires_ms, 1);
+    return bsk_meta_measure(&out->meta, &out->meta_size);
+}
+
+static bsk_err await_room(bsk_producer *p, size_t size, bsk_wait *wait) {
+    bsk_handle_core *core = &p->core;
+    while (size <= core->max_payload && !has_room(p) && bsk_handle_wait(core, wait)) continue;
+    if (size > core->max_payload)
+        return bsk_fail(BSK_ETOOBIG, "a payload of %zu bytes is past the limit of %zu", size,
+                        core->max_payload);
+    if (has_room(p) && !core->refusal.code) return BSK_OK;
+    p->wants_room = !core->refusal.code;
+    return bsk_handle_gave_up(core, BSK_EFULL,
+                              p->unread.first ? "the window is full, in part with unread outcomes"
+                                              : "the window is full");
+}
+
+static bool same_terms(bsk_terms a, bsk_terms b) {
+    return !a.call && !b.call && a.error == b.error && a.expires_ms == b.expires_ms;
+}
+
+static inline bsk_err add(bsk_producer *p, const message *m, bsk_wait *wait) {
+    bsk_handle_core *core = &p->core;
+    bsk_err err = BSK_OK;
+    if (!has_room(p) || m->payload.size > core->max_payload || core->refusal.code)
+        err = await_room(p, m->payload.size, wait);
+    size_t full = BSK_MIN(BSK_BATCH_BYTES, core->window / 4);
+    if (!err && p->draft.count &&
+        (!same_terms(p->draft_terms, m->terms) || bsk_draft_weight(&p->draft) >= full ||
+         m->payload.size > full))
+        err = bsk_producer_seal(p);
+    if (err) return err;
+    uint8_t *meta = bsk_draft_add(&p->draft, core->mem, m->meta_size, m->payload);
+    if (!meta) return bsk_no_memory();
+    if (m->meta_size) bsk_meta_put(meta, &m->meta);
+    if (m->number) *m->number = p->stats.published;
+    p->stats.published++;
+    p->draft_terms = m->terms;
+    p->wants_room = false;
+    /* If this finds no memory, the message has been taken all the same, and leaves later. */
+    bool urgent = m->terms.call || bsk_draft_weight(&p->draft) >= full;
+    if (!urgent || bsk_producer_seal(p)) bsk_producer_nudge(p);
+    return BSK_OK;
+}
+
+static inline bsk_err publish(bsk_producer *p, const message *m, int64_t timeout_ms) {
+    bsk_err err = bsk_may_block(timeout_ms);
+    if (err) return err;
+    bsk_handle_lock(&p->core);
+    err = add(p, m, &(bsk_wait){.rt = p->core.rt, .timeout_ms = timeout_ms});
+    bsk_handle_unlock(&p->core);
+    return err;
+}
+
+bsk_err bsk_publish(bsk_producer *producer, bsk_bytes payload, const bsk_publish_options *options,
+                    int64_t timeout_ms) {
+    message m = {.payload = payload, .terms.expires_ms = BSK_NEVER};
+    bsk_err err = options ? read_options(producer, options, &m) : BSK_OK;
+    return err ? err : publish(producer, &m, timeout_ms);
+}
+
+bsk_err bsk_publish_error(bsk_producer *producer, const char *text, int64_t timeout_ms) {
+    message m = {.payload = bsk_text(text), .terms = {.error = true, .expires_ms = BSK_NEVER}};
+    if (m.payload.size > BSK_REASON_MAX)
+        return bsk_fail(BSK_ETOOBIG, "an error's text is at most 1 KiB");
+    if (!bsk_is_utf8(m.payload)) return bsk_fail(BSK_EINVAL, "an error's text must be UTF-8");
+    return publish(producer, &m, timeout_ms);
+}
+
+static bsk_err await_answer(bsk_producer *p, bsk_call_waiter *waiter, bsk_wait *wait) {
+    if (p->draft.count) { /* it could not be sealed, so it is taken back */
+        bsk_draft_free(&p->draft, p->core.mem);
+        p->stats.published--;
+        return bsk_no_memory();
+    }
+    bsk_flight *flight = BSK_OWNER(p->flights.last, bsk_flight, item);
+    flight->quiet = true;
+    flight->waiter = waiter;
+    while (!waiter->answered && bsk_handle_wait(&p->core, wait)) continue;
+    if (!waiter->answered) {
+        flight->waiter = NULL;
+        return bsk_handle_gave_up(&p->core, BSK_ETIMEOUT, "no reply in time");
+    }
+    if (!waiter->result || !waiter->data) return waiter->result;
+    return bsk_fail(waiter->result, "%.*s", BSK_SHOW(bsk_buf_bytes(waiter->data)));
+}
+
+bsk_err bsk_call(bsk_producer *producer, bsk_bytes payload, const bsk_publish_options *options,
+                 int64_t timeout_ms, bsk_buf **reply) {
+    if (reply) *reply = NULL;
+    bsk_runtime *rt = producer->core.rt;
+    message m = {.payload = payload, .terms = {.call = true, .expires_ms = BSK_NEVER}};
+    bsk_err err = bsk_may_block(timeout_ms);
+    if (!err) err = read_options(producer, options, &m);
+    if (err) return err;
+    /* It expires just after its caller stops waiting, so that it is not started in vain. */
+    int64_t unwanted_ms = bsk_later(bsk_now_ms(rt) + 2, timeout_ms, 1);
+    m.terms.expires_ms = BSK_MIN(m.terms.expires_ms, unwanted_ms);
+    bsk_wait wait = {.rt = rt, .timeout_ms = timeout_ms};
+    bsk_call_waiter waiter = {0};
+    bsk_handle_lock(&producer->core);
+    err = add(producer, &m, &wait);
+    if (!err) err = await_answer(producer, &waiter, &wait);
+    bsk_handle_unlock(&producer->core);
+    if (!err && reply) *reply = waiter.data;
+    else bsk_buf_unref(waiter.data);
+    return err;
+}
+
+bsk_err bsk_next_outcome(bsk_producer *producer, int64_t timeout_ms, const bsk_outcome **out) {
+    *out = NULL;
+    bsk_err err = bsk_may_block(timeout_ms);
+    if (err) return err;
+    bsk_handle_core *core = &producer->core;
+    bsk_wait wait = {.rt = core->rt, .timeout_ms = timeout_ms};
+    bsk_handle_lock(core);
+    while (!has_outcome(producer) && bsk_handle_wait(core, &wait)) continue;
+    *out = take_outcome(producer);
+    if (!*out) err = bsk_handle_gave_up(core, BSK_ETIMEOUT, "no outcome in time");
+    bsk_handle_unlock(core);
+    return err;
+}
+
+static bool settled_below(const bsk_producer *p, uint64_t end) {
+    return bsk_ranges_first_gap(&p->settled, (bsk_range){0, end}).first >= end;
+}
+
+bsk_err bsk_producer_flush(bsk_producer *producer, int64_t timeout_ms) {
+    bsk_err err = bsk_may_block(timeout_ms);
+    if (err) return err;
+    bsk_handle_core *core = &producer->core;
+    bsk_wait wait = {.rt = core->rt, .timeout_ms = timeout_ms};
+    bsk_handle_lock(core);
+    uint64_t end = producer->stats.published;
+    if (timeout_ms) bsk_producer_seal(producer); /* nothing more is coming to join it */
+    while (!settled_below(producer, end) && bsk_handle_wait(core, &wait)) continue;
+    if (!settled_below(producer, end))
+        err = bsk_handle_gave_up(core, BSK_ETIMEOUT, "some messages have no outcome yet");
+    bsk_handle_unlock(core);
+    return err;
+}
+
+bsk_err bsk_producer_get_stats(bsk_producer *producer, int64_t timeout_ms,
+                               bsk_producer_stats *out) {
+    bsk_err err = bsk_may_block(timeout_ms);
+    if (err) return err;
+    bsk_handle_core *core = &producer->core;
+    bsk_wait wait = {.rt = core->rt, .timeout_ms = timeout_ms};
+    bsk_handle_lock(core);
+    bsk_poll_mail poll = BUSKER__V1__POLL__INIT;
+    if (timeout_ms || producer->polled == producer->polls) {
+        if (timeout_ms) bsk_producer_seal(producer); /* so that the backlog includes it */
+        poll.serial = ++producer->polls;
+        bsk_handle_send(core, BSK_MSG(bsk_poll_mail, &poll));
+    }
+    while (producer->polled < poll.serial && bsk_handle_wait(core, &wait)) continue;
+    if (timeout_ms && producer->polled < poll.serial)
+        err = bsk_handle_gave_up(core, BSK_ETIMEOUT, "the channel did not answer in time");
+    bsk_producer_stats stats = producer->stats;
+    stats.connected = core->connected;
+    stats.max_payload = core->max_payload;
+    bsk_handle_unlock(core);
+    bsk_err unwritten = BSK_WRITE_SIZED(out, &stats);
+    return BSK_OR(unwritten, err);
+}
+
+bsk_err bsk_producer_fd(bsk_producer *producer, int *out) {
+    return bsk_handle_fd(&producer->core, out);
+}
+
+bsk_err bsk_producer_attach(bsk_producer *producer, bsk_ctx *ctx) {
+    return bsk_handle_attach(&producer->core, ctx);
+}

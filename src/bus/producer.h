@@ -1,0 +1,86 @@
+/* A producer's core. A message is in the draft, then in a flight until it has an outcome.
+ * Everything here needs the handle's lock. */
+#ifndef BSK_BUS_PRODUCER_H
+#define BSK_BUS_PRODUCER_H
+
+#include "bus/handle.h"
+#include <busker/producer.h>
+
+/* What all the messages of one batch have in common. */
+typedef struct {
+    bool call, error;
+    int64_t expires_ms;
+} bsk_terms;
+
+/* A thread in bsk_call. */
+typedef struct {
+    bool answered;
+    bsk_err result;
+    bsk_buf *data; /* the reply or the reason */
+} bsk_call_waiter;
+
+typedef struct {
+    bsk_item item;
+    bsk_batch *batch;
+    uint64_t first;
+    uint32_t unsettled;
+    bsk_terms terms;
+    bool sent;               /* in any session */
+    bool doomed;             /* it is owed the outcome "unknown", which found no memory */
+    bool quiet;              /* a blocking call: it gives no outcome */
+    bsk_call_waiter *waiter; /* while that call waits */
+} bsk_flight;
+
+typedef struct {
+    bsk_item item;
+    bsk_outcome outcome;
+    size_t weight;
+    char data[];
+} bsk_outcome_record;
+
+struct bsk_producer {
+    bsk_handle_core core;
+    bsk_draft draft;
+    bsk_terms draft_terms;
+    size_t used; /* of the window, by flights and outcome records */
+    bsk_producer_stats stats;
+    bool wants_room;
+
+    bsk_list flights; /* by number */
+    bsk_flight *cursor;
+    uint64_t sealed;         /* the number of the draft's first message */
+    uint64_t sent, received; /* Publish mails of this session, calls apart */
+    bsk_ranges settled;
+    bsk_heap retries;
+    int64_t give_up_ms; /* while there is no session */
+    bool any_doomed;
+    uint64_t polls, polled;
+
+    bsk_ranges unread_acks;
+    bsk_list unread;
+    bsk_outcome_record *in_hand;
+    bsk_outcome ack_in_hand;
+
+    char name[BSK_NAME_MAX + 1];
+    bool counts_only, has_retry;
+    bsk_backoff retry;
+    uint32_t max_deliveries;
+    int64_t unknown_after_ms;
+};
+
+/* In flights.c. */
+
+/* Turns the draft, if it has anything, into a flight, and sends that if it can. */
+bsk_err bsk_producer_seal(bsk_producer *producer);
+
+/* Seals it if nothing is in transit. */
+void bsk_producer_nudge(bsk_producer *producer);
+
+bsk_err bsk_producer_opened(bsk_handle_core *core, const bsk_opened_mail *opened);
+bsk_err bsk_producer_receive(bsk_handle_core *core, bsk_msg mail);
+void bsk_producer_disconnected(bsk_handle_core *core, const char *reason);
+void bsk_producer_refused(bsk_handle_core *core);
+int64_t bsk_producer_tend(bsk_handle_core *core, int64_t now_ms);
+void bsk_producer_destroy(bsk_handle_core *core);
+
+#endif

@@ -1,0 +1,134 @@
+#include "bus/protocol.h"
+
+#include "base/options.h"
+#include "base/wire.h"
+#include "bus/address.h"
+
+BSK_PROTO_MESSAGE(bsk_open_mail, busker__v1__open);
+BSK_PROTO_MESSAGE(bsk_opened_mail, busker__v1__opened);
+BSK_PROTO_MESSAGE(bsk_close_mail, busker__v1__close);
+BSK_PROTO_MESSAGE(bsk_poll_mail, busker__v1__poll);
+BSK_PROTO_MESSAGE(bsk_progress_mail, busker__v1__progress);
+BSK_PROTO_MESSAGE(bsk_outcome_mail, busker__v1__outcome);
+BSK_PROTO_MESSAGE(bsk_settle_mail, busker__v1__settle);
+BSK_PROTO_MESSAGE(bsk_settled_mail, busker__v1__settled);
+BSK_PROTO_MESSAGE(bsk_verdict_mail, busker__v1__verdict);
+BSK_PROTO_MESSAGE(bsk_error_mail, busker__v1__channel_error);
+
+enum { BATCH = 1 };
+enum { FIRST = 2, FAILURES, EXPIRES, CALL, ERROR, PUBLISH_FIELDS };
+enum { FIRST_TAG = 2, ADDRESS, ATTEMPT, COST, DELIVER_FIELDS };
+
+/* Room for all of either message but its batch. */
+enum { HEAD_MAX = DELIVER_FIELDS * BSK_FIELD_MAX + BSK_ADDRESS_MAX };
+
+static size_t batch_field_size(bsk_slice slice) {
+    return bsk_bytes_field_size(bsk_slice_encoded_size(slice));
+}
+
+static uint8_t *put_batch(uint8_t *out, bsk_slice slice) {
+    return bsk_slice_encode(bsk_put_length(out, BATCH, bsk_slice_encoded_size(slice)), slice);
+}
+
+static bsk_err read_with_batch(bsk_bytes wire, const bsk_allocator *mem, bsk_field *fields,
+                               size_t count, bsk_slice *slice) {
+    if (!bsk_read_fields(wire, fields, count)) return bsk_fail(BSK_EBADMSG, "malformed");
+    bsk_err err = bsk_batch_decode(mem, fields[BATCH].bytes, &slice->batch);
+    if (!err) *slice = bsk_whole(slice->batch);
+    return err;
+}
+
+static uint8_t *put_publish_head(uint8_t *out, const bsk_publish_mail *publish) {
+    out = bsk_put_number(out, FIRST, publish->first);
+    out = bsk_put_number(out, FAILURES, publish->failures);
+    out = bsk_put_number(out, EXPIRES, publish->expires_ms);
+    out = bsk_put_number(out, CALL, publish->call);
+    return bsk_put_number(out, ERROR, publish->error);
+}
+
+static size_t publish_size(const void *value) {
+    const bsk_publish_mail *publish = value;
+    uint8_t head[HEAD_MAX];
+    return batch_field_size(publish->slice) + (size_t)(put_publish_head(head, publish) - head);
+}
+
+static void publish_encode(const void *value, uint8_t *out) {
+    const bsk_publish_mail *publish = value;
+    put_publish_head(put_batch(out, publish->slice), publish);
+}
+
+static bsk_err publish_decode(bsk_bytes wire, const bsk_allocator *mem, void *value) {
+    bsk_publish_mail *publish = value;
+    bsk_field fields[PUBLISH_FIELDS];
+    bsk_err err = read_with_batch(wire, mem, fields, PUBLISH_FIELDS, &publish->slice);
+    /* Far enough from the top that no sum overflows. */
+    publish->first = BSK_MIN(fields[FIRST].value, INT64_MAX);
+    publish->failures = (uint32_t)BSK_MIN(fields[FAILURES].value, INT32_MAX);
+    publish->expires_ms = BSK_MIN(fields[EXPIRES].value, INT64_MAX);
+    publish->call = fields[CALL].value;
+    publish->error = fields[ERROR].value;
+    return err;
+}
+
+static bsk_err publish_clone(void *copy) {
+    bsk_batch_ref(((bsk_publish_mail *)copy)->slice.batch);
+    return BSK_OK;
+}
+
+static void publish_drop(void *value) {
+    bsk_batch_unref(((bsk_publish_mail *)value)->slice.batch);
+}
+
+static const bsk_codec publish_codec = {"busker.v1.Publish", publish_size, publish_encode,
+                                        publish_decode};
+BSK_MESSAGE(bsk_publish_mail, .clone = publish_clone, .drop = publish_drop,
+            .codec = &publish_codec);
+
+static uint8_t *put_deliver_head(uint8_t *out, const bsk_deliver_mail *deliver) {
+    out = bsk_put_number(out, FIRST_TAG, deliver->first_tag);
+    out = bsk_put_bytes(out, ADDRESS, bsk_buf_bytes(deliver->address));
+    out = bsk_put_number(out, ATTEMPT, deliver->attempt);
+    return bsk_put_number(out, COST, deliver->cost);
+}
+
+static size_t deliver_size(const void *value) {
+    const bsk_deliver_mail *deliver = value;
+    uint8_t head[HEAD_MAX];
+    return batch_field_size(deliver->slice) + (size_t)(put_deliver_head(head, deliver) - head);
+}
+
+static void deliver_encode(const void *value, uint8_t *out) {
+    const bsk_deliver_mail *deliver = value;
+    put_deliver_head(put_batch(out, deliver->slice), deliver);
+}
+
+static bsk_err deliver_clone(void *copy) {
+    bsk_deliver_mail *deliver = copy;
+    bsk_batch_ref(deliver->slice.batch);
+    bsk_buf_ref(deliver->address);
+    return BSK_OK;
+}
+
+static void deliver_drop(void *value) {
+    bsk_deliver_mail *deliver = value;
+    bsk_batch_unref(deliver->slice.batch);
+    bsk_buf_unref(deliver->address);
+}
+
+static bsk_err deliver_decode(bsk_bytes wire, const bsk_allocator *mem, void *value) {
+    bsk_deliver_mail *deliver = value;
+    bsk_field fields[DELIVER_FIELDS];
+    bsk_err err = read_with_batch(wire, mem, fields, DELIVER_FIELDS, &deliver->slice);
+    if (!err) err = bsk_check_name("address", fields[ADDRESS].bytes);
+    if (!err) err = bsk_buf_new(mem, fields[ADDRESS].bytes, &deliver->address);
+    if (err) deliver_drop(deliver);
+    deliver->first_tag = fields[FIRST_TAG].value;
+    deliver->attempt = (uint32_t)fields[ATTEMPT].value;
+    deliver->cost = fields[COST].value;
+    return err;
+}
+
+static const bsk_codec deliver_codec = {"busker.v1.Deliver", deliver_size, deliver_encode,
+                                        deliver_decode};
+BSK_MESSAGE(bsk_deliver_mail, .clone = deliver_clone, .drop = deliver_drop,
+            .codec = &deliver_codec);

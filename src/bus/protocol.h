@@ -1,0 +1,71 @@
+/* The messages of proto/busker/v1/bus.proto as mail. The two that carry batches are structs, so
+ * that a local send shares the batch. All of it is sent exempt from room and credit: windows bound
+ * it. */
+#ifndef BSK_BUS_PROTOCOL_H
+#define BSK_BUS_PROTOCOL_H
+
+#include "base/proto.h"
+#include "base/ranges.h"
+#include "bus/batch.h"
+#include "busker/v1/bus.pb-c.h"
+#include <busker/message.h>
+
+#define BSK_BUS_NAME "busker.bus"
+
+enum {
+    BSK_DEFAULT_WINDOW = 4 << 20,
+    BSK_DEFAULT_MAX_PAYLOAD = 16 << 20,
+    BSK_PAYLOAD_HEADROOM = 1 << 20, /* in a mail, for the rest of its batch */
+    BSK_REASON_MAX = 1024,
+    BSK_UNREAD_ERRORS_MAX = 64,
+};
+
+typedef Busker__V1__Open bsk_open_mail;
+typedef Busker__V1__Opened bsk_opened_mail;
+typedef Busker__V1__Close bsk_close_mail;
+typedef Busker__V1__Poll bsk_poll_mail;
+typedef Busker__V1__Progress bsk_progress_mail;
+typedef Busker__V1__Outcome bsk_outcome_mail;
+typedef Busker__V1__Settle bsk_settle_mail;
+typedef Busker__V1__Settled bsk_settled_mail;
+typedef Busker__V1__Verdict bsk_verdict_mail;
+typedef Busker__V1__ChannelError bsk_error_mail;
+
+#define BSK_VERDICT(name) BUSKER__V1__VERDICT__KIND__##name
+
+typedef struct {
+    bsk_slice slice;
+    uint64_t first;
+    uint64_t expires_ms;
+    uint32_t failures;
+    bool call, error;
+} bsk_publish_mail;
+
+typedef struct {
+    bsk_slice slice;
+    bsk_buf *address;
+    uint64_t first_tag;
+    uint64_t cost;
+    uint32_t attempt;
+} bsk_deliver_mail;
+
+BSK_EXTERN_MESSAGE(bsk_open_mail);
+BSK_EXTERN_MESSAGE(bsk_opened_mail);
+BSK_EXTERN_MESSAGE(bsk_close_mail);
+BSK_EXTERN_MESSAGE(bsk_publish_mail);
+BSK_EXTERN_MESSAGE(bsk_poll_mail);
+BSK_EXTERN_MESSAGE(bsk_progress_mail);
+BSK_EXTERN_MESSAGE(bsk_outcome_mail);
+BSK_EXTERN_MESSAGE(bsk_deliver_mail);
+BSK_EXTERN_MESSAGE(bsk_settle_mail);
+BSK_EXTERN_MESSAGE(bsk_settled_mail);
+BSK_EXTERN_MESSAGE(bsk_verdict_mail);
+BSK_EXTERN_MESSAGE(bsk_error_mail);
+
+/* Lends a set to a `ranges` field. Returns the field's count. */
+static inline size_t bsk_ranges_to_wire(const bsk_ranges *set, uint64_t **field) {
+    *field = (void *)set->storage.data;
+    return 2 * bsk_ranges_count(set);
+}
+
+#endif

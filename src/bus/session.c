@@ -1,0 +1,89 @@
+#include "actor/post.h"
+#include "bus/channel.h"
+
+void bsk_session_send(bsk_channel *channel, const bsk_session *to, bsk_msg msg) {
+    /* After one loss nothing more may go out, or a client would see a hole. */
+    if (channel->err || channel->stopping) return;
+    bsk_channel_ok(channel, bsk_send_exempt(channel->ctx, bsk_self(channel->ctx), to->client, msg));
+}
+
+void bsk_publisher_has_news(bsk_channel *channel, bsk_publisher *publisher) {
+    if (!bsk_list_has(&channel->news, &publisher->news))
+        bsk_list_append(&channel->news, &publisher->news);
+}
+
+void bsk_publishers_report(bsk_channel *channel) {
+    BSK_FOR_EACH (bsk_publisher, publisher, &channel->news, news) {
+        bsk_progress_mail progress = BUSKER__V1__PROGRESS__INIT;
+        progress.received = publisher->received;
+        progress.polled = publisher->polled;
+        progress.n_acked_ranges = bsk_ranges_to_wire(&publisher->acked, &progress.acked_ranges);
+        channel->ops->describe(channel, publisher, &progress);
+        bsk_session_send(channel, &publisher->session, BSK_MSG(bsk_progress_mail, &progress));
+        bsk_ranges_clear(&publisher->acked);
+        bsk_list_remove(&channel->news, &publisher->news);
+    }
+}
+
+void bsk_publisher_conclude(bsk_channel *channel, bsk_publisher *publisher, uint64_t first,
+                            bsk_slice slice, bsk_ending ending) {
+    publisher->unsettled -= bsk_slice_weight(slice);
+    if (ending.kind == BSK_ACKED && ending.data.size == 0) {
+        bsk_range range = {first, first + slice.count};
+        bsk_channel_ok(channel, bsk_ranges_add(&publisher->acked, channel->mem, range));
+        bsk_publisher_has_news(channel, publisher);
+        return;
+    }
+    bsk_outcome_mail outcome = BUSKER__V1__OUTCOME__INIT;
+    outcome.kind = (Busker__V1__Outcome__Kind)ending.kind;
+    outcome.first = first;
+    outcome.count = slice.count;
+    outcome.data = bsk_to_proto(ending.data);
+    outcome.attempt = ending.attempt;
+    bsk_session_send(channel, &publisher->session, BSK_MSG(bsk_outcome_mail, &outcome));
+}
+
+void bsk_subscriber_deliver(bsk_channel *channel, bsk_subscriber *to, bsk_deliver_mail deliver) {
+    deliver.first_tag = to->next_tag;
+    deliver.cost = bsk_slice_weight(deliver.slice) + BSK_SLICE_COST;
+    to->next_tag += deliver.slice.count;
+    to->allowance -= deliver.slice.count;
+    to->unfreed += deliver.cost;
+    bsk_session_send(channel, &to->session, BSK_MSG(bsk_deliver_mail, &deliver));
+}
+
+void bsk_subscriber_tell(bsk_channel *channel, bsk_subscriber *to, bsk_channel_error_kind kind,
+                         uint64_t count, bsk_bytes address, bsk_bytes text) {
+    bsk_error_mail error = BUSKER__V1__CHANNEL_ERROR__INIT;
+    error.kind = (Busker__V1__ChannelError__Kind)kind;
+    error.count = count;
+    error.address = bsk_to_proto(address);
+    error.text = bsk_to_proto(text);
+    bsk_session_send(channel, &to->session, BSK_MSG(bsk_error_mail, &error));
+}
+
+void bsk_subscriber_tell_errors(bsk_channel *channel, bsk_subscriber *to, const bsk_buf *address,
+                                bsk_slice texts) {
+    uint32_t told = BSK_MIN(texts.count, BSK_UNREAD_ERRORS_MAX - to->errors_unread);
+    for (uint32_t i = 0; i < told; i++)
+        bsk_subscriber_tell(channel, to, BSK_PUBLISHED_ERROR, 1, bsk_buf_bytes(address),
+                            bsk_batch_payload(texts.batch, texts.first + i));
+    to->errors_unread += told;
+    to->errors_lost += texts.count - told;
+}
+
+void bsk_subscriber_refill(bsk_channel *channel, bsk_subscriber *from,
+                           const bsk_settle_mail *settle) {
+    from->unfreed -= BSK_MIN(settle->freed, from->unfreed);
+    from->errors_unread -= BSK_MIN(settle->errors_read, from->errors_unread);
+    if (!from->errors_lost || !settle->errors_read) return;
+    bsk_subscriber_tell(channel, from, BSK_ERRORS_LOST, from->errors_lost, (bsk_bytes){0},
+                        (bsk_bytes){0});
+    from->errors_lost = 0;
+}
+
+void bsk_subscriber_confirm(bsk_channel *channel, const bsk_subscriber *to, uint64_t serial) {
+    bsk_settled_mail settled = BUSKER__V1__SETTLED__INIT;
+    settled.serial = serial;
+    if (serial) bsk_session_send(channel, &to->session, BSK_MSG(bsk_settled_mail, &settled));
+}

@@ -1,0 +1,41 @@
+#include "bus/span.h"
+
+bsk_span *bsk_span_new(bsk_channel *channel, bsk_slice slice, uint64_t number) {
+    bsk_span *span = bsk_channel_alloc(channel, sizeof *span);
+    if (!span) return NULL;
+    *span = (bsk_span){.slice = slice, .number = number, .expires_ms = BSK_NEVER};
+    bsk_batch_ref(slice.batch);
+    return span;
+}
+
+void bsk_span_free(bsk_channel *channel, bsk_span *span) {
+    bsk_batch_unref(span->slice.batch);
+    bsk_free(channel->mem, span);
+}
+
+void bsk_spans_free(bsk_channel *channel, bsk_list *spans) {
+    BSK_FOR_EACH (bsk_span, span, spans, item) bsk_span_free(channel, span);
+    *spans = (bsk_list){0};
+}
+
+bool bsk_span_split(bsk_channel *channel, bsk_list *list, bsk_span *span, uint64_t count) {
+    if (count >= span->slice.count) return true;
+    bsk_span *rest = bsk_span_new(channel, span->slice, 0);
+    if (!rest) return false;
+    *rest = *span;
+    rest->slice = bsk_subslice(span->slice, count, span->slice.count - count);
+    rest->number += count;
+    rest->tag += count;
+    span->slice.count = (uint32_t)count;
+    bsk_list_insert(list, &span->item, &rest->item);
+    return true;
+}
+
+bsk_span *bsk_spans_take(bsk_channel *channel, bsk_list *list, bsk_portion portion) {
+    bsk_span *span = BSK_OWNER(list->first, bsk_span, item);
+    if (!span) return NULL;
+    bsk_slice most = bsk_subslice(span->slice, 0, BSK_MIN(span->slice.count, portion.count));
+    if (!bsk_span_split(channel, list, span, bsk_slice_fitting(most, portion.weight))) return NULL;
+    bsk_list_remove(list, &span->item);
+    return span;
+}

@@ -1,0 +1,40 @@
+/* A run of messages that share a fate so far. It splits when they come to differ. */
+#ifndef BSK_BUS_SPAN_H
+#define BSK_BUS_SPAN_H
+
+#include "bus/channel.h"
+
+typedef struct {
+    bsk_item item;
+    bsk_slice slice;   /* it holds a reference */
+    uint64_t number;   /* of its first message, where it came from */
+    uint64_t origin;   /* which of the channel's sources that is */
+    uint32_t failures; /* attempts that have gone before */
+    uint32_t abandonments;
+    bool call;
+    bool suspect; /* a consumer abandoned it, so it goes out singly */
+    bool deadly;  /* that consumer died, so it is all that its next one holds */
+    int64_t expires_ms;
+    /* While a consumer holds it: */
+    uint64_t tag;
+    int64_t deadline_ms;
+} bsk_span;
+
+/* NULL, with the failure noted, if there is no memory. */
+bsk_span *bsk_span_new(bsk_channel *channel, bsk_slice slice, uint64_t number);
+void bsk_span_free(bsk_channel *channel, bsk_span *span);
+void bsk_spans_free(bsk_channel *channel, bsk_list *spans);
+
+/* Leaves the span its first `count` messages, and puts the rest after it in the list. */
+bool bsk_span_split(bsk_channel *channel, bsk_list *list, bsk_span *span, uint64_t count);
+
+/* How much a consumer can be given. */
+typedef struct {
+    uint64_t count;
+    size_t weight; /* one message may exceed it */
+} bsk_portion;
+
+/* Takes as much of the list's first span as fits. NULL if the list is empty. */
+bsk_span *bsk_spans_take(bsk_channel *channel, bsk_list *list, bsk_portion portion);
+
+#endif
