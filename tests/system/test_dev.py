@@ -1,0 +1,149 @@
+"""./dev and the scripts in tools/."""
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = Path(os.environ["BUSKER_BUILD"]) / "bin"
+
+
+def run(*command, cwd=None, **environment):
+    return subprocess.run(command, cwd=cwd, env={**os.environ, **environment}, text=True,
+                          capture_output=True, timeout=120)
+
+
+def write_script(path, body):
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+
+
+def dev_on_a_mock_system(folder, *arguments, missing="", uid=0, apt_status=0):
+    """Runs a copy of ./dev whose PATH has only mocks of whatever would change the machine.
+    Returns its result and the commands that it ran."""
+    log, mocks = folder / "log", folder / "mocks"
+    log.touch()
+    mocks.mkdir()
+    for name in "dirname", "realpath", "env", "nproc", "cat":
+        (mocks / name).symlink_to(shutil.which(name))
+    for name in "cmake", "ctest", "systemctl", "invoke-rc.d":
+        write_script(mocks / name, f'echo "{name} $*" >> {log}')
+    write_script(mocks / "apt-get", f'echo "apt-get $*" >> {log}; exit {apt_status}')
+    write_script(mocks / "sudo", f'printf "sudo " >> {log}; exec "$@"')
+    write_script(mocks / "id", f"echo {uid}")
+    write_script(mocks / "dpkg-query",
+                 f'case " {missing} " in *" $4 "*) exit 1;; esac; printf installed')
+    result = run(shutil.copy(ROOT / "dev", folder), *arguments, PATH=str(mocks))
+    return result, log.read_text().splitlines()
+
+
+@pytest.mark.parametrize("uid, installer", [(0, "apt-get"), (1000, "sudo apt-get")])
+def test_missing_packages_are_named_and_installed_first(tmp_path, uid, installer):
+    result, ran = dev_on_a_mock_system(tmp_path, "test", missing="cmake python3-zmq g++", uid=uid)
+    assert (result.returncode, result.stderr) == (0, "dev: installing cmake python3-zmq\n")
+    assert ran[0].startswith(f"{installer} update")
+    assert ran[1].startswith(f"{installer} install") and ran[1].endswith("s cmake python3-zmq")
+    assert [line.split()[0] for line in ran[2:]] == ["cmake", "cmake", "ctest"]
+
+
+def test_nothing_is_installed_when_nothing_is_missing(tmp_path):
+    result, ran = dev_on_a_mock_system(tmp_path, "build", uid=1000)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert {line.split()[0] for line in ran} == {"cmake"}
+
+
+def test_a_failed_installation_stops_the_command(tmp_path):
+    result, ran = dev_on_a_mock_system(tmp_path, "build", missing="gcc", apt_status=100)
+    assert result.returncode == 1
+    assert result.stderr.endswith("dev: could not install gcc\n")
+    assert {line.split()[0] for line in ran} == {"apt-get"}
+
+
+@pytest.mark.parametrize("arguments, status, cause", [
+    (["dance"], 2, "unknown command dance"),
+    (["build", "fast"], 2, "too many arguments"),
+    (["demo", "absent.txt"], 1, "absent.txt: no such file"),
+])
+def test_wrong_use_gets_one_line_and_runs_nothing(tmp_path, arguments, status, cause):
+    result, ran = dev_on_a_mock_system(tmp_path, *arguments, missing="gcc")
+    assert (result.returncode, ran) == (status, [])
+    assert cause in result.stderr and result.stderr.count("\n") == 1
+
+
+def processes_working_in(folder):
+    found = []
+    for link in Path("/proc").glob("[0-9]*/cwd"):
+        try:
+            if os.readlink(link).startswith(str(folder)):
+                found.append(link.parent.name)
+        except OSError:  # it has ended, or is another user's
+            pass
+    return found
+
+
+def demo(folder, content, programs=BIN):
+    """Runs the demo, and checks that it leaves no process and no file."""
+    scratch, file = folder / "scratch", folder / "my text"
+    scratch.mkdir()
+    file.write_bytes(content)
+    result = run(ROOT / "tools/demo", programs, file, TMPDIR=str(scratch))
+    assert (processes_working_in(scratch), os.listdir(scratch)) == ([], [])
+    return result
+
+
+@pytest.mark.parametrize("content, lines", [
+    (b"a line of text\n" * 20000, 20000),
+    (b"\n\0\xff\r\nno line end", 3),
+], ids=["long", "odd"])
+def test_the_demo_copies_a_file(tmp_path, content, lines):
+    result = demo(tmp_path, content)
+    assert result.returncode == 0, result.stderr
+    assert f"identical: {lines} lines" in result.stdout and "messages/s" in result.stdout
+
+
+def test_the_demo_notices_a_wrong_copy(tmp_path):
+    (tmp_path / "buskerd").symlink_to(BIN / "buskerd")
+    write_script(tmp_path / "busker", f'"{BIN}/busker" "$@" | tr a b')
+    result = demo(tmp_path, b"banana\n", programs=tmp_path)
+    assert result.returncode == 1 and "the copy differs" in result.stderr
+
+
+def test_the_demo_refuses_an_empty_file(tmp_path):
+    result = demo(tmp_path, b"")
+    assert (result.returncode, result.stderr) == (1, f"demo: {tmp_path}/my text is empty\n")
+
+
+@pytest.mark.parametrize("source, header, objection", [
+    ("src/actor/a.c", '"base/b.h"', None),
+    ("src/net/a.c", "<zmq.h>", None),
+    ("src/store/sqlite/a.c", "<sqlite3.h>", None),
+    ("src/bus/a.c", '"busker/v1/b.pb-c.h"', None),
+    ("src/cli/a.c", '"program/b.h"', None),
+    ("examples/shop/a.c", '"shop.pb-c.h"', None),
+    ("tests/unit/a.c", '"net/b.h"', None),
+    ("src/base/a.h", '"actor/b.h"', "comes after base"),
+    ("src/net/a.c", '"../bus/b.h"', "comes after net"),
+    ("src/actor/a.c", "<busker/consumer.h>", "comes after actor"),
+    ("src/bus/a.c", "<zmq.h>", "belongs in src/net"),
+    ("src/store/a.c", "<sqlite3.h>", "belongs in src/store/sqlite"),
+    ("src/bus/a.c", '"program/b.h"', "belongs to the programs"),
+    ("brokers/buskerd/a.c", '"cli/b.h"', "belongs to the command line"),
+    ("brokers/buskerd/a.c", '"bus/b.h"', "private"),
+    ("src/cli/a.c", '"busker/v1/b.pb-c.h"', "private"),
+    ("examples/a.c", "<base/b.h>", "private"),
+    ("tests/bench/a.c", '"../../src/bus/b.h"', "private"),
+    ("include/busker/a.h", '"base/b.h"', "private"),
+])
+def test_the_include_check(tmp_path, source, header, objection):
+    for name, text in ("src/bus/b.h", ""), (source, f"/* a */\n#include {header}\n"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    result = run(sys.executable, ROOT / "tools/check_includes.py", source, cwd=tmp_path)
+    if objection:
+        assert result.returncode == 1
+        assert result.stderr.startswith(f"{source}:2: ") and objection in result.stderr
+    else:
+        assert (result.returncode, result.stderr) == (0, "")
