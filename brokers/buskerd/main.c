@@ -1,0 +1,119 @@
+/* buskerd: a runtime that serves its bus and a directory until it is told to stop. */
+#include "program/keyfile.h"
+#include "program/program.h"
+#include "program/report.h"
+#include "program/signals.h"
+#include "settings.h"
+
+#include <busker/busker.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+enum { DRAIN_STEP_MS = 100, SHUTDOWN_MS = 5000 };
+
+typedef struct {
+    bsk_keypair keypair;
+    key_list allowed;
+    bsk_log_level log_level;
+    bsk_runtime *rt;
+    bsk_bus *bus;
+    bsk_net *net;
+} broker;
+
+/* Each client takes a descriptor, and the usual soft limit is 1,024. */
+static void raise_descriptor_limit(void) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+    limit.rlim_cur = limit.rlim_max;
+    (void)setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+static bsk_err read_keys(broker *self) {
+    bsk_err err = settings.key ? keyfile_read_pair(settings.key, &self->keypair) : BSK_OK;
+    for (size_t i = 0; !err && i < settings.allow.count; i++)
+        err = keyfile_collect(settings.allow.items[i], &self->allowed);
+    return err;
+}
+
+static bsk_err start(broker *self) {
+    const bsk_runtime_options runtime = {
+        .size = sizeof runtime,
+        .workers = (uint32_t)settings.workers,
+        .spin_us = settings.spin_us,
+        .max_message_bytes = (size_t)(settings.max_payload + ENVELOPE_BYTES),
+        .logger = report_logger(&self->log_level),
+    };
+    const bsk_bus_options bus = {
+        .size = sizeof bus,
+        .serve = true,
+        .max_payload = (size_t)settings.max_payload,
+        .max_window_bytes = (size_t)settings.max_window,
+        .max_channels = (uint32_t)settings.max_channels,
+    };
+    const bsk_net_options net = {
+        .size = sizeof net,
+        .listen = settings.listen,
+        .name = settings.name,
+        .serve_directory = true,
+        .keypair = settings.key ? &self->keypair : NULL,
+        .allowed = self->allowed.keys,
+        .allowed_count = self->allowed.count,
+        .insecure = settings.insecure,
+        .heartbeat_ms = settings.heartbeat_ms,
+        .link_timeout_ms = settings.link_timeout_ms,
+    };
+    bsk_err err = bsk_start(&runtime, &self->rt);
+    if (!err) err = bsk_bus_open(self->rt, &bus, &self->bus); /* before anyone can ask for it */
+    if (!err) err = bsk_net_start(self->rt, &net, &self->net);
+    if (err != BSK_EDENIED) return err;
+    return bsk_fail(BSK_EINVAL, "%s is not loopback, so it needs --key and --allow, or --insecure",
+                    settings.listen);
+}
+
+/* In steps, so that a second signal can cut it short. */
+static void drain(broker *self) {
+    bsk_log(self->rt, BSK_LOG_INFO, "draining");
+    int64_t deadline = bsk_now_ms(self->rt) + settings.drain_ms;
+    bsk_err err = bsk_bus_drain(self->bus, 0);
+    while (err == BSK_ETIMEOUT && stop_requests() < 2 && bsk_now_ms(self->rt) < deadline)
+        err = bsk_bus_drain(self->bus, DRAIN_STEP_MS);
+    if (err) bsk_log(self->rt, BSK_LOG_WARNING, "stopping with work unfinished");
+}
+
+static bsk_err serve(broker *self) {
+    printf("buskerd ready on %s\n", bsk_net_url(self->net));
+    bsk_err err = program_flush();
+    if (err) return err;
+    struct pollfd fds[1];
+    while (!stop_requests()) signals_poll(fds, 1, BSK_FOREVER);
+    drain(self);
+    return BSK_OK;
+}
+
+static int run(void) {
+    static broker self; /* stragglers may still log after a shutdown that timed out */
+    self.log_level = program.verbose ? BSK_LOG_DEBUG : BSK_LOG_INFO;
+    raise_descriptor_limit();
+    bsk_err err = read_keys(&self);
+    if (!err) err = signals_catch();
+    if (!err) err = start(&self);
+    if (!err) err = serve(&self);
+    int status = exit_status(err);
+    bsk_bus_close(self.bus);
+    if (exit_status(bsk_shutdown(self.rt, SHUTDOWN_MS))) status = EXIT_FAILED;
+    free(self.allowed.keys);
+    return status;
+}
+
+int main(int argc, char **argv) {
+    program_begin("buskerd");
+    int status = exit_status(settings_parse(argc, argv));
+    if (status == EXIT_DONE) {
+        if (program.help) status = exit_status(settings_print_help());
+        else if (program.version) status = exit_status(program_print_version());
+        else status = run();
+    }
+    settings_free();
+    return status;
+}

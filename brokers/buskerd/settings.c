@@ -1,0 +1,85 @@
+#include "settings.h"
+
+#include "program/program.h"
+
+#include <busker/net.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+broker_settings settings = {.listen = DEFAULT_URL, .max_payload = 16 * MIB, .drain_ms = 5000};
+
+static const option network_options[] = {
+    {"listen", "URL",
+     "tcp://HOST:PORT or ipc://PATH; port 0 picks a free\none (default " DEFAULT_URL ")",
+     .text = &settings.listen},
+    {"name", "NAME", "what other nodes know this one by", .text = &settings.name},
+    {"key", "FILE", "encrypt with this key from `busker keygen`", .text = &settings.key},
+    {"allow", "FILE|DIR", "let these public keys in; may be repeated", .list = &settings.allow},
+    {"insecure", NULL, "listen off loopback with no keys, open to anyone",
+     .flag = &settings.insecure},
+    {0},
+};
+
+static const option tuning_options[] = {
+    {"max-payload", "SIZE", "the largest message (default 16MiB)", .size = &settings.max_payload,
+     .max = MAX_MESSAGE_BYTES - ENVELOPE_BYTES},
+    {"max-window", "SIZE", "in flight for each producer or consumer, at most\n(default 64MiB)",
+     .size = &settings.max_window, .max = GIB},
+    {"max-channels", "N", "queues in use at once (default 100000)", .count = &settings.max_channels,
+     .max = INT32_MAX},
+    {"heartbeat", "DURATION", "between signs of life on a link (default 1s)",
+     .ms = &settings.heartbeat_ms},
+    {"link-timeout", "DURATION", "silence that ends a link (default 10s)",
+     .ms = &settings.link_timeout_ms},
+    {"drain", "DURATION", "how long to let work finish when told to stop\n(default 5s)",
+     .ms = &settings.drain_ms, .zero = true},
+    {"workers", "N", "threads (default: one for each core)", .count = &settings.workers,
+     .max = 256},
+    {"spin", "DURATION",
+     "how long an idle thread polls before it sleeps;\n0 is off (default 100us)",
+     .us = &settings.spin_us, .zero = true},
+    {0},
+};
+
+static const option_group groups[] = {
+    {"Network", network_options},
+    {"Limits and tuning", tuning_options},
+    {"Other options", program_options},
+    {0},
+};
+
+static bsk_err check(void) {
+    if (settings.key && settings.insecure)
+        return bsk_fail(BSK_EINVAL, "--insecure cannot be used with --key");
+    if (settings.key && !settings.allow.count)
+        return bsk_fail(BSK_EINVAL, "--key needs --allow, to say whose keys are let in");
+    if (!settings.key && settings.allow.count)
+        return bsk_fail(BSK_EINVAL, "--allow needs --key, the broker's own key");
+    return bsk_url_check(settings.listen);
+}
+
+bsk_err settings_parse(int argc, char **argv) {
+    text_list operands = {0};
+    bsk_err err = options_parse(argc, argv, groups, OPTIONS_ANYWHERE, &operands);
+    if (!err && operands.count)
+        err = bsk_fail(BSK_EINVAL, "unexpected argument '%s'; see --help", operands.items[0]);
+    free(operands.items);
+    return err || program.help || program.version ? err : check();
+}
+
+void settings_free(void) {
+    options_free(groups);
+}
+
+bsk_err settings_print_help(void) {
+    puts("Usage: buskerd [OPTION...]\n\n"
+         "Serves a message bus, and a directory of nodes. Prints `buskerd ready on URL`\n"
+         "once it does, and logs to standard error. On SIGTERM or SIGINT it lets\n"
+         "consumers finish what they hold, and exits 0.");
+    options_print(groups);
+    puts("\nExamples:\n"
+         "  buskerd &\n"
+         "  buskerd --listen ipc:///run/busker.sock\n"
+         "  buskerd --listen 'tcp://*:7460' --key broker --allow clients/");
+    return program_flush();
+}
