@@ -1,0 +1,100 @@
+/* busker: finds the command, reads its options and runs it. */
+#include "cli/client.h"
+#include "cli/command.h"
+#include "program/program.h"
+#include "program/report.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static const command *const commands[] = {
+    &pub_command, &sub_command, &call_command, &work_command, &keygen_command, NULL,
+};
+
+static const option_group global_groups[] = {
+    {"Options, before or after the command", client_options},
+    {NULL, program_options},
+    {0},
+};
+
+static bsk_err print_help(void) {
+    puts("Usage: busker [OPTION...] COMMAND [ARGUMENT...]\n\n"
+         "Sends and receives messages through a Busker broker. An address is topic:NAME,\n"
+         "where every subscriber gets a message, or queue:NAME, where one consumer does.\n\n"
+         "Commands:");
+    for (const command *const *each = commands; *each; each++)
+        printf("  %-8s %s\n", (*each)->name, (*each)->summary);
+    options_print(global_groups);
+    puts("\nExamples:\n"
+         "  busker sub 'topic:logs.>'\n"
+         "  busker pub topic:logs.dpkg < /var/log/dpkg.log\n"
+         "  busker work queue:shout -- tr a-z A-Z\n"
+         "  busker call queue:shout hello\n\n"
+         "`busker COMMAND --help` says more. Exit status: 0 done, 1 failed, 2 wrong usage.");
+    return program_flush();
+}
+
+static bsk_err print_command_help(const command *chosen, const option_group *groups) {
+    printf("Usage: busker %s %s\n\n%s\n", chosen->name, chosen->usage, chosen->about);
+    options_print(groups);
+    printf("\nExamples:\n%s\n", chosen->examples);
+    return program_flush();
+}
+
+static bsk_err check_operands(const command *chosen, const text_list *operands) {
+    size_t needed = 0;
+    while (chosen->needs[needed]) needed++;
+    if (operands->count < needed)
+        return bsk_fail(BSK_EINVAL, "missing %s; usage: busker %s %s",
+                        chosen->needs[operands->count], chosen->name, chosen->usage);
+    if (operands->count > chosen->max_operands)
+        return bsk_fail(BSK_EINVAL, "unexpected argument '%s'; usage: busker %s %s",
+                        operands->items[chosen->max_operands], chosen->name, chosen->usage);
+    return BSK_OK;
+}
+
+static int obey(const command *chosen, const option_group *groups, const text_list *operands) {
+    if (program.help) return exit_status(print_command_help(chosen, groups));
+    if (program.version) return exit_status(program_print_version());
+    bsk_err err = check_operands(chosen, operands);
+    return err ? exit_status(err) : chosen->run(operands->items);
+}
+
+/* The command's options come first, so its --key hides the global one. */
+static int run_command(const command *chosen, const text_list *words) {
+    option_group groups[5] = {0};
+    size_t count = 0;
+    if (chosen->options) groups[count++] = (option_group){"Options", chosen->options};
+    if (chosen->shared_options) groups[count++] = (option_group){NULL, chosen->shared_options};
+    for (const option_group *global = global_groups; global->table; global++)
+        groups[count++] = *global;
+
+    text_list operands = {0};
+    bsk_err err =
+        options_parse((int)words->count, words->items, groups, OPTIONS_ANYWHERE, &operands);
+    int status = err ? exit_status(err) : obey(chosen, groups, &operands);
+    options_free(groups);
+    free(operands.items);
+    return status;
+}
+
+static int dispatch(const text_list *words) {
+    if (!words->count) {
+        if (program.help) return exit_status(print_help());
+        if (program.version) return exit_status(program_print_version());
+        return exit_status(bsk_fail(BSK_EINVAL, "missing COMMAND; see busker --help"));
+    }
+    for (const command *const *each = commands; *each; each++)
+        if (strcmp((*each)->name, words->items[0]) == 0) return run_command(*each, words);
+    return exit_status(
+        bsk_fail(BSK_EINVAL, "unknown command '%s'; see busker --help", words->items[0]));
+}
+
+int main(int argc, char **argv) {
+    program_begin("busker");
+    text_list words = {0};
+    bsk_err err = options_parse(argc, argv, global_groups, OPTIONS_FIRST, &words);
+    int status = err ? exit_status(err) : dispatch(&words);
+    free(words.items);
+    return status;
+}

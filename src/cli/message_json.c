@@ -1,0 +1,196 @@
+#include "cli/message_json.h"
+
+#include "program/program.h"
+
+#include <nettle/base64.h>
+#include <stdlib.h>
+#include <unistr.h>
+
+/* A field that holds any bytes: as text if they are UTF-8, else under its second name. */
+typedef struct {
+    const char *text;
+    const char *base64;
+} bytes_field;
+
+static const bytes_field payload_field = {"payload", "payload_base64"};
+static const bytes_field key_field = {"key", "key_base64"};
+
+/* The last four describe a delivery, and mean nothing to a publisher. */
+static const char *const known_fields[] = {
+    "payload", "payload_base64", "key",    "key_base64", "type", "headers",
+    "address", "attempt",        "offset", "time",       NULL,
+};
+
+size_t message_json_limit(size_t max_payload) {
+    const size_t escape = strlen("\\u0000");
+    return max_payload > SIZE_MAX / 8 ? SIZE_MAX : max_payload * escape + ENVELOPE_BYTES;
+}
+
+/* The library has checked names, types and headers. */
+static json_t *string_of(bsk_bytes utf8) {
+    return json_stringn_nocheck(utf8.size ? utf8.data : "", utf8.size);
+}
+
+/* These return jansson's 0 or -1. */
+static int put_bytes(json_t *object, bytes_field field, bsk_bytes bytes) {
+    if (!bytes.size || !u8_check(bytes.data, bytes.size))
+        return json_object_set_new(object, field.text, string_of(bytes));
+    size_t size = BASE64_ENCODE_RAW_LENGTH(bytes.size);
+    char *encoded = malloc(size);
+    if (!encoded) return -1;
+    base64_encode_raw(encoded, bytes.size, bytes.data);
+    int result = json_object_set_new(object, field.base64, json_stringn_nocheck(encoded, size));
+    free(encoded);
+    return result;
+}
+
+/* A name that repeats gets an array of its values. */
+static int put_header(json_t *headers, bsk_header header) {
+    json_t *value = string_of(header.value);
+    json_t *earlier = json_object_getn(headers, header.name.data, header.name.size);
+    if (json_is_array(earlier)) return json_array_append_new(earlier, value);
+    if (earlier) value = json_pack("[Oo]", earlier, value);
+    return json_object_setn_new(headers, header.name.data, header.name.size, value);
+}
+
+static int put_headers(json_t *object, const bsk_delivery *delivery) {
+    json_t *headers = NULL;
+    bsk_header header;
+    for (size_t cursor = 0; bsk_next_header(delivery, &cursor, &header);) {
+        if (!headers) {
+            headers = json_object();
+            if (json_object_set_new(object, "headers", headers)) return -1;
+        }
+        if (put_header(headers, header)) return -1;
+    }
+    return 0;
+}
+
+static int append_piece(const char *data, size_t size, void *out) {
+    return buffer_append(out, (bsk_bytes){data, size}) ? -1 : 0;
+}
+
+bsk_err message_json_print(const bsk_delivery *delivery, buffer *out) {
+    bsk_bytes key = bsk_key(delivery);
+    bsk_bytes type = bsk_type_name(delivery);
+    json_t *object = json_object();
+    bool failed = json_object_set_new(object, "address", json_string(bsk_address(delivery))) ||
+                  put_bytes(object, payload_field, bsk_payload(delivery)) ||
+                  (key.size && put_bytes(object, key_field, key)) ||
+                  (type.size && json_object_set_new(object, "type", string_of(type))) ||
+                  put_headers(object, delivery) ||
+                  json_object_set_new(object, "attempt", json_integer(bsk_attempt(delivery))) ||
+                  json_dump_callback(object, append_piece, out, JSON_COMPACT);
+    json_decref(object);
+    return failed ? bsk_fail(BSK_ENOMEM, "out of memory for a message as JSON") : BSK_OK;
+}
+
+static bsk_bytes bytes_of(const json_t *string) {
+    return (bsk_bytes){json_string_value(string), json_string_length(string)};
+}
+
+/* A null counts as absent, and leaves out->data NULL. */
+static bsk_err get_text(const json_t *object, const char *name, bsk_bytes *out) {
+    const json_t *value = json_object_get(object, name);
+    *out = bytes_of(value);
+    if (!value || json_is_null(value) || json_is_string(value)) return BSK_OK;
+    return bsk_fail(BSK_EBADMSG, "\"%s\" must be a string", name);
+}
+
+static bsk_err get_bytes(const json_t *object, bytes_field field, buffer *decoded, bsk_bytes *out) {
+    bsk_bytes encoded;
+    bsk_err err = get_text(object, field.text, out);
+    if (!err) err = get_text(object, field.base64, &encoded);
+    if (err || !encoded.data) return err;
+    if (out->data)
+        return bsk_fail(BSK_EBADMSG, "it has both \"%s\" and \"%s\"", field.text, field.base64);
+    decoded->size = 0;
+    err = buffer_reserve(decoded, encoded.size);
+    if (err) return err;
+    struct base64_decode_ctx decoder;
+    base64_decode_init(&decoder);
+    if (!base64_decode_update(&decoder, &decoded->size, (uint8_t *)decoded->data, encoded.size,
+                              encoded.data) ||
+        !base64_decode_final(&decoder))
+        return bsk_fail(BSK_EBADMSG, "\"%s\" is not base64", field.base64);
+    *out = buffer_bytes(decoded);
+    return BSK_OK;
+}
+
+static bsk_err get_type(json_message *self) {
+    bsk_bytes type;
+    bsk_err err = get_text(self->root, "type", &type);
+    self->type = type.data;
+    if (err || !self->type || strlen(self->type) == type.size) return err;
+    return bsk_fail(BSK_EBADMSG, "\"type\" holds a NUL");
+}
+
+bsk_err message_json_add_header(json_message *self, bsk_header header) {
+    if (self->header_count == self->header_capacity) {
+        size_t capacity = 2 * self->header_capacity + 8;
+        bsk_header *headers = reallocarray(self->headers, capacity, sizeof *headers);
+        if (!headers) return bsk_fail(BSK_ENOMEM, "out of memory");
+        self->headers = headers;
+        self->header_capacity = capacity;
+    }
+    self->headers[self->header_count++] = header;
+    return BSK_OK;
+}
+
+static bsk_err get_header(json_message *self, const char *name, const json_t *values) {
+    bool repeated = json_is_array(values);
+    size_t count = repeated ? json_array_size(values) : 1;
+    bsk_err err = BSK_OK;
+    for (size_t i = 0; !err && i < count; i++) {
+        const json_t *value = repeated ? json_array_get(values, i) : values;
+        if (!json_is_string(value))
+            return bsk_fail(BSK_EBADMSG, "the header \"%s\" must be a string", name);
+        err = message_json_add_header(self, (bsk_header){bsk_text(name), bytes_of(value)});
+    }
+    return err;
+}
+
+static bsk_err get_headers(json_message *self) {
+    json_t *headers = json_object_get(self->root, "headers");
+    if (headers && !json_is_null(headers) && !json_is_object(headers))
+        return bsk_fail(BSK_EBADMSG, "\"headers\" must be an object");
+    bsk_err err = BSK_OK;
+    for (void *at = json_object_iter(headers); !err && at; at = json_object_iter_next(headers, at))
+        err = get_header(self, json_object_iter_key(at), json_object_iter_value(at));
+    return err;
+}
+
+/* A misspelt field would otherwise be lost in silence. */
+static bsk_err check_fields(json_t *object) {
+    if (!json_is_object(object)) return bsk_fail(BSK_EBADMSG, "not a JSON object");
+    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
+        const char *name = json_object_iter_key(at);
+        const char *const *known = known_fields;
+        while (*known && strcmp(*known, name) != 0) known++;
+        if (!*known) return bsk_fail(BSK_EBADMSG, "unknown field \"%s\"", name);
+    }
+    return BSK_OK;
+}
+
+bsk_err message_json_parse(bsk_bytes text, json_message *out) {
+    json_error_t error;
+    json_decref(out->root);
+    out->header_count = 0;
+    out->root = json_loadb(text.data, text.size,
+                           JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &error);
+    if (!out->root) return bsk_fail(BSK_EBADMSG, "not JSON: %s", error.text);
+    bsk_err err = check_fields(out->root);
+    if (!err) err = get_bytes(out->root, payload_field, &out->decoded_payload, &out->payload);
+    if (!err && !out->payload.data) err = bsk_fail(BSK_EBADMSG, "it has no \"payload\"");
+    if (!err) err = get_bytes(out->root, key_field, &out->decoded_key, &out->key);
+    if (!err) err = get_type(out);
+    return err ? err : get_headers(out);
+}
+
+void message_json_free(json_message *self) {
+    json_decref(self->root);
+    buffer_free(&self->decoded_payload);
+    buffer_free(&self->decoded_key);
+    free(self->headers);
+    *self = (json_message){0};
+}

@@ -1,0 +1,14 @@
+/* Standard output, unbuffered, for commands that must know how much of it was written. */
+#ifndef CLI_OUTPUT_H
+#define CLI_OUTPUT_H
+
+#include <busker/bytes.h>
+
+/* Fails if it is closed, or is a pipe that nobody reads. Check before taking any message. */
+bsk_err output_check(void);
+
+/* Writes all of it, or fails. `written` is set either way. After a request to stop, it waits for a
+ * stalled reader only briefly. */
+bsk_err output_write(bsk_bytes bytes, size_t *written);
+
+#endif

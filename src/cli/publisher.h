@@ -1,0 +1,48 @@
+/* A producer that accounts for every message to the user: it reads the outcomes, says what it is
+ * waiting for, and gives up at a timeout or a signal. */
+#ifndef CLI_PUBLISHER_H
+#define CLI_PUBLISHER_H
+
+#include "cli/client.h"
+#include "cli/progress.h"
+
+typedef enum { OBSTACLE_NONE, OBSTACLE_NO_CONSUMER, OBSTACLE_NO_BROKER } obstacle;
+
+typedef struct {
+    /* Set these before opening. */
+    const char *address;
+    bsk_channel_kind kind;
+    int64_t timeout_ms; /* with messages unsettled and no outcome; or BSK_FOREVER */
+    uint32_t max_deliveries;
+    int source_fd; /* where the messages come from, or -1 */
+
+    client broker;
+    bsk_producer *producer;
+    int fd;
+    size_t max_payload;
+    progress meter;
+
+    uint64_t published;
+    uint64_t outcomes[BSK_UNKNOWN + 1];
+    unsigned complaints;
+    int64_t moved_ms;  /* when a message was last settled, or none was waiting */
+    int64_t looked_ms; /* when it last asked what is in the way */
+    obstacle waiting_for;
+    bool gave_up;
+} publisher;
+
+/* Call publisher_close afterwards, whatever the result. */
+bsk_err publisher_open(publisher *self);
+void publisher_close(publisher *self);
+
+/* Waits for room if need be. */
+bsk_err publisher_send(publisher *self, bsk_bytes payload, const bsk_publish_options *options);
+
+/* Waits until `source_fd` is readable. */
+bsk_err publisher_await_source(publisher *self);
+
+/* Waits for the remaining outcomes, unless it has given up. Returns 0 if every message was acked,
+ * else the exit status, having said why. */
+int publisher_finish(publisher *self);
+
+#endif

@@ -1,0 +1,173 @@
+/* busker sub: writes messages a batch at a time, and acks each once it is out. */
+#include "cli/command.h"
+#include "cli/message_json.h"
+#include "cli/output.h"
+#include "cli/progress.h"
+#include "cli/subscription.h"
+#include "program/report.h"
+#include "program/signals.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#define ENDLESS UINT64_MAX
+
+/* A gap may have swallowed the rest of the count, so after one it waits only this long. */
+enum { IDLE_AFTER_GAP_MS = 10000 };
+enum { BATCH = 1024, WRITE_BYTES = 256 * 1024 };
+enum { CONSUMER_SLOT = SIGNALS_SLOT + 1, OUTPUT_SLOT, SLOT_COUNT };
+
+static struct {
+    uint64_t count;
+    int64_t idle_ms;
+    bool json;
+    bool raw;
+} settings = {.count = ENDLESS, .idle_ms = BSK_FOREVER};
+
+static const option options[] = {
+    {"count", "N", "exit after N messages, and take no more than that", .count = &settings.count,
+     .zero = true},
+    {"idle", "DURATION", "exit when no message has come for this long", .ms = &settings.idle_ms,
+     .forever = true},
+    {"json", NULL, "print each message as a JSON object", .flag = &settings.json},
+    {"raw", NULL, "print payloads with no line end", .flag = &settings.raw},
+    {0},
+};
+
+typedef struct {
+    subscription source;
+    progress meter;
+    buffer text;
+    int64_t active_ms; /* when the idle time began */
+    uint64_t gaps_seen;
+    bool done;
+} sub;
+
+static bsk_err format(const bsk_delivery *delivery, buffer *text) {
+    bsk_err err = settings.json ? message_json_print(delivery, text)
+                                : buffer_append(text, bsk_payload(delivery));
+    return err || settings.raw ? err : buffer_append(text, (bsk_bytes){"\n", 1});
+}
+
+/* Writes the first of the messages, as many as make one good write, and sets *count to that. Those
+ * left unacked after a failure go back to their queue when the consumer closes. */
+static bsk_err write_some(sub *self, bsk_delivery **batch, size_t *count) {
+    size_t ends[BATCH];
+    size_t taken = 0;
+    self->text.size = 0;
+    for (; taken < *count && self->text.size < WRITE_BYTES; taken++) {
+        bsk_err err = format(batch[taken], &self->text);
+        if (err) return err;
+        ends[taken] = self->text.size;
+    }
+    *count = taken;
+    size_t written = 0;
+    bsk_err failure = output_write(buffer_bytes(&self->text), &written);
+    char cause[BSK_TEXT_MAX] = "";
+    if (failure) snprintf(cause, sizeof cause, "%s", bsk_detail());
+    for (size_t i = 0; i < taken && ends[i] <= written; i++) {
+        bsk_err err = subscription_ack(&self->source, batch[i], NULL);
+        if (err) return err;
+    }
+    return failure ? bsk_fail(failure, "%s", cause) : BSK_OK;
+}
+
+/* BSK_ETIMEOUT if no message is at hand. */
+static bsk_err write_batch(sub *self) {
+    bsk_delivery *batch[BATCH];
+    uint64_t wanted = settings.count - self->source.settled;
+    size_t count = 0;
+    bsk_err err = bsk_next_batch(self->source.consumer, 0, batch,
+                                 wanted < BATCH ? (size_t)wanted : BATCH, &count);
+    for (size_t at = 0; !err && at < count;) {
+        size_t some = count - at;
+        err = write_some(self, batch + at, &some);
+        at += some;
+    }
+    return err;
+}
+
+static int64_t idle_limit_ms(const sub *self) {
+    bool doubtful = self->source.gaps && settings.count != ENDLESS;
+    return doubtful && settings.idle_ms == BSK_FOREVER ? IDLE_AFTER_GAP_MS : settings.idle_ms;
+}
+
+static bsk_err await_message(sub *self, int64_t wait_ms, int64_t now_ms) {
+    int64_t limit_ms = idle_limit_ms(self);
+    int64_t idle_ms = now_ms - self->active_ms;
+    self->done = self->source.settled + self->source.lost >= settings.count ||
+                 (limit_ms != BSK_FOREVER && idle_ms >= limit_ms);
+    if (self->done) return BSK_OK;
+    if (limit_ms != BSK_FOREVER) wait_ms = sooner(wait_ms, limit_ms - idle_ms);
+    struct pollfd fds[SLOT_COUNT] = {
+        [CONSUMER_SLOT] = {.fd = self->source.fd, .events = POLLIN},
+        [OUTPUT_SLOT] = {.fd = STDOUT_FILENO}, /* reports only that its reader has gone */
+    };
+    signals_poll(fds, SLOT_COUNT, wait_ms);
+    return fds[OUTPUT_SLOT].revents ? output_check() : BSK_OK;
+}
+
+static bsk_err step(sub *self) {
+    subscription *source = &self->source;
+    int64_t now_ms = bsk_now_ms(source->broker.rt);
+    int64_t wait_ms = progress_update(&self->meter, source->settled, now_ms);
+    bsk_err err = subscription_attend(source, &wait_ms);
+    if (err) return err;
+    if (source->gaps != self->gaps_seen) {
+        self->gaps_seen = source->gaps;
+        self->active_ms = now_ms;
+    }
+    err = write_batch(self);
+    if (err == BSK_ETIMEOUT) return await_message(self, wait_ms, now_ms);
+    self->active_ms = bsk_now_ms(source->broker.rt);
+    return err;
+}
+
+static bsk_err receive(sub *self) {
+    subscription *source = &self->source;
+    self->active_ms = bsk_now_ms(source->broker.rt);
+    self->meter = progress_begin("received", STDOUT_FILENO, self->active_ms);
+    bsk_err err = BSK_OK;
+    while (!err && !self->done && !stop_requests() && source->settled < settings.count)
+        err = step(self);
+    int64_t unused_ms = 0;
+    if (!err) err = subscription_attend(source, &unused_ms); /* a loss just before the end */
+    bool short_of_count = settings.count != ENDLESS && source->settled < settings.count;
+    if (err || !short_of_count || !(stop_requests() || source->gaps)) return err;
+    return bsk_fail(BSK_ECLOSED, "stopped after %" PRIu64 " of %" PRIu64 " messages",
+                    source->settled, settings.count);
+}
+
+static int run(char **operands) {
+    sub self = {0};
+    /* A slow reader is no reason to hand its messages out again, so there is no deadline. */
+    bsk_consumer_options consumer = {.deadline_ms = BSK_FOREVER};
+    if (settings.count != ENDLESS) consumer.limit = settings.count ? settings.count : 1;
+    bsk_err err = subscription_init(&self.source, operands[0]);
+    if (!err && settings.json && settings.raw)
+        err = bsk_fail(BSK_EINVAL, "give --json or --raw, not both");
+    if (!err) err = output_check();
+    if (!err) err = subscription_open(&self.source, consumer);
+    if (!err) err = receive(&self);
+    buffer_free(&self.text);
+    return subscription_close(&self.source, err);
+}
+
+const command sub_command = {
+    .name = "sub",
+    .summary = "print the messages of a topic or a queue",
+    .usage = "ADDRESS [OPTION...]",
+    .about = "Prints a message per line, and acks only what it has written. Says `subscribed`\n"
+             "on standard error once it is. In a topic's name, * matches one part and > the\n"
+             "rest. Exits 0 at the count or after the idle time, and 1 if it lost any.",
+    .examples = "  busker sub 'topic:logs.>'\n"
+                "  busker sub topic:logs.dpkg --count 100 --patience forever > copy\n"
+                "  busker sub queue:orders --json --idle 2s\n"
+                "  busker sub queue:resize --count 1 --raw > cat.png",
+    .options = options,
+    .shared_options = subscription_options,
+    .needs = {"ADDRESS"},
+    .max_operands = 1,
+    .run = run,
+};

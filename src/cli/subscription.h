@@ -1,0 +1,38 @@
+/* What `sub` and `work` share: a consumer whose state and losses are told to the user. */
+#ifndef CLI_SUBSCRIPTION_H
+#define CLI_SUBSCRIPTION_H
+
+#include "cli/client.h"
+
+typedef struct {
+    const char *address;
+    bsk_channel_kind kind;
+    client broker;
+    bsk_consumer *consumer;
+    int fd;
+
+    uint64_t settled;
+    uint64_t lost;
+    uint64_t gaps; /* broken links, in which a topic may have lost any number */
+    bool cut_off;  /* from a gap until it has subscribed again */
+} subscription;
+
+extern const option subscription_options[];
+
+/* Checks the address, and sets `kind`. Call subscription_close afterwards, whatever the result. */
+bsk_err subscription_init(subscription *self, const char *address);
+
+/* Connects, catches the signals to stop, and says `subscribed`. */
+bsk_err subscription_open(subscription *self, bsk_consumer_options options);
+
+/* Passes on the channel's errors. Call it before each wait, which it shortens if need be. */
+bsk_err subscription_attend(subscription *self, int64_t *wait_ms);
+
+/* bsk_ack and bsk_nack, for which a broken link is no failure: the message will come again. */
+bsk_err subscription_ack(subscription *self, bsk_delivery *delivery, const bsk_bytes *reply);
+bsk_err subscription_nack(subscription *self, bsk_delivery *delivery, const char *reason);
+
+/* Reports err, waits for the acks to be confirmed, and returns the exit status. */
+int subscription_close(subscription *self, bsk_err err);
+
+#endif
