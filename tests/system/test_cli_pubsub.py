@@ -1,0 +1,260 @@
+"""What goes into `busker pub` comes out of `busker sub`."""
+
+import base64
+import json
+import os
+import pty
+import random
+import select
+import signal
+import subprocess
+
+import pytest
+from processes import BUSKER, sanitized, wait_until
+
+MIB = 1 << 20
+
+
+def numbered(count):
+    return b"".join(b"line %d\n" % number for number in range(count))
+
+
+@pytest.mark.parametrize("address", ["topic:logs.dpkg", "queue:logs"])
+def test_many_lines_arrive_byte_for_byte(broker, address):
+    text = numbered(100_000)
+    options = ["topic:logs.>", "--patience=forever"] if "topic" in address else [address]
+    sub = broker.subscribe("sub", *options, "--count", 100_000)
+    pub = broker.run("pub", address, stdin=text)
+    assert (pub.status, pub.out, pub.err) == (0, b"", "")
+    assert sub.wait() == 0
+    assert sub.out == text
+
+
+def test_odd_lines_pass_unchanged(broker):
+    text = b"\n\nnul \0 byte\r\n\xff\xfe not UTF-8\n\xef\xbb\xbf \t\nno line end"
+    sub = broker.subscribe("sub", "topic:a", "--count", 6)
+    assert broker.run("pub", "topic:a", stdin=text).status == 0
+    assert (sub.wait(), sub.out) == (0, text + b"\n")
+
+
+def test_empty_input_is_no_message_but_an_empty_file_or_argument_is_one(broker, tmp_path):
+    (tmp_path / "empty").touch()
+    sub = broker.subscribe("sub", "topic:a", "--count", 3)
+    for args in [[], ["--file", "empty"], [""], ["--", "-1"]]:
+        assert broker.run("pub", "topic:a", *args).status == 0
+    assert (sub.wait(), sub.out) == (0, b"\n\n-1\n")
+
+
+def test_the_largest_payload_passes_and_one_byte_more_is_refused(broker, tmp_path):
+    payload = random.Random(1).randbytes(16 * MIB)
+    (tmp_path / "fits").write_bytes(payload)
+    (tmp_path / "over").write_bytes(payload + b"x")
+    sub = broker.subscribe("sub", "topic:a", "--count", 1, "--raw")
+    broker.run("pub", "topic:a", "--file", "over").assert_fails(1, "over is too large", "16MiB")
+    assert broker.run("pub", "topic:a", "--file", "fits").status == 0
+    assert sub.wait() == 0
+    assert sub.out == payload
+
+
+def test_lines_before_an_oversized_one_are_delivered(processes):
+    broker = processes.broker("--max-payload", "1KiB")
+    sub = broker.subscribe("sub", "topic:a", "--count", 2)
+    lines = b"x" * 1024 + b"\n" + b"y" * 1025 + b"\nnever\n"
+    broker.run("pub", "topic:a", stdin=lines).assert_fails(1, "line 2 ", "too large", "1KiB")
+    broker.run("pub", "topic:a", "z" * 1025).assert_fails(1, "1025", "1024")
+    assert broker.run("pub", "topic:a", "last").status == 0
+    assert (sub.wait(), sub.out) == (0, b"x" * 1024 + b"\nlast\n")
+
+
+def test_an_endless_line_is_refused_once_it_passes_the_limit(broker):
+    pub = broker.start("pub", "topic:a", stdin=subprocess.PIPE, bufsize=0)
+    with pytest.raises(BrokenPipeError):
+        for _ in range(20):
+            pub.popen.stdin.write(bytes(MIB))
+    pub.assert_fails(1, "line 1 of standard input is too large")
+
+
+def test_unreadable_input_is_named(processes, broker):
+    broker.run("pub", "topic:a", "--file", "absent").assert_fails(1, "absent", "No such file")
+    broker.run("pub", "topic:a", "--file", ".").assert_fails(1, "Is a directory")
+    closed = processes.run("sh", "-c", 'exec "$@" <&-', "-", BUSKER, "-s", broker.url, "pub",
+                           "topic:a")
+    closed.assert_fails(1, "cannot read standard input")
+
+
+def test_each_line_of_a_slow_pipe_arrives_before_the_next_is_written(broker):
+    sub = broker.subscribe("sub", "topic:a")
+    pub = broker.start("pub", "topic:a", stdin=subprocess.PIPE, bufsize=0)
+    for written, seen in [(b"one\ntw", "^one\n$"), (b"o\n", "^one\ntwo\n$")]:
+        pub.popen.stdin.write(written)
+        sub.wait_out(seen)
+    pub.popen.stdin.close()
+    assert pub.wait() == 0
+    assert sub.stop(signal.SIGINT) == 0
+
+
+def test_json_shows_every_part_of_a_message(broker):
+    sub = broker.subscribe("sub", "topic:eu.*", "--json", "--count", 2)
+    labels = "--key k1 --type Order --header a=1 --header b=x=y --header a=2 --header a=".split()
+    assert broker.run("pub", "topic:eu.orders", 'Zoë says "hi"', *labels).status == 0
+    assert broker.run("pub", "topic:eu.raw", b"\xff\xfe", "--key", b"\x80").status == 0
+    assert sub.wait() == 0
+    assert [json.loads(line) for line in sub.out.splitlines()] == [
+        {"address": "topic:eu.orders", "payload": 'Zoë says "hi"', "key": "k1", "type": "Order",
+         "headers": {"a": ["1", "2", ""], "b": "x=y"}, "attempt": 1},
+        {"address": "topic:eu.raw", "payload_base64": "//4=", "key_base64": "gA==", "attempt": 1},
+    ]
+
+
+def test_pub_reads_the_json_that_sub_prints(broker, tmp_path):
+    messages = [
+        {"payload": "", "headers": {"é": ["1", "2"], "b": "\n"}},
+        {"payload": "nul \0, line end \n and \U0001f3b8", "key": "k", "type": "T"},
+        {"payload_base64": base64.b64encode(bytes(range(256))).decode(), "key_base64": "/w=="},
+    ]
+    printed = [{**message, "address": "topic:a", "attempt": 1} for message in messages]
+    text = "\r\n\r\n".join(json.dumps({**each, "address": "topic:old"}) for each in printed)
+    (tmp_path / "saved").write_text(text)
+    sub = broker.subscribe("sub", "topic:a", "--json", "--count", 6)
+    assert broker.run("pub", "topic:a", "--json", stdin=text.encode()).status == 0
+    assert broker.run("pub", "topic:a", "--json", "--file", "saved").status == 0
+    assert sub.wait() == 0
+    assert [json.loads(line) for line in sub.out.splitlines()] == printed * 2
+
+
+def test_options_fill_in_what_a_json_message_lacks(broker):
+    sub = broker.subscribe("sub", "topic:a", "--json", "--count", 1)
+    message = '{"payload": "p", "key": "own", "headers": {"a": "1"}}'
+    labels = "--key other --type T --header b=2".split()
+    assert broker.run("pub", "topic:a", "--json", message, *labels).status == 0
+    assert sub.wait() == 0
+    got = json.loads(sub.out)
+    assert (got["key"], got["type"], got["headers"]) == ("own", "T", {"a": "1", "b": "2"})
+
+
+def test_bad_json_names_its_line_and_spares_those_before(broker):
+    cases = [
+        (b"plain words", "not JSON"),
+        (b'{"payload": "\xff"}', "not JSON"),
+        (b'{"payload": "a", "payload": "b"}', "duplicate"),
+        (b"[]", "not a JSON object"),
+        (b'{"key": "k"}', 'no "payload"'),
+        (b'{"payload": 7}', '"payload" must be a string'),
+        (b'{"payload": "a", "payload_base64": "YQ=="}', "both"),
+        (b'{"payload_base64": "Y"}', "not base64"),
+        (b'{"payload": "a", "hedaers": {}}', 'unknown field "hedaers"'),
+        (b'{"payload": "a", "headers": ["n"]}', '"headers" must be an object'),
+        (b'{"payload": "a", "headers": {"n": 1}}', 'header "n" must be a string'),
+        (b'{"payload": "a", "type": "a\\u0000b"}', "NUL"),
+    ]
+    sub = broker.subscribe("sub", "topic:a", "--count", len(cases))
+    for line, cause in cases:
+        text = b'{"payload": "good"}\n' + line + b'\n{"payload": "never"}\n'
+        broker.run("pub", "topic:a", "--json", stdin=text).assert_fails(1, "line 2 ", cause)
+    assert (sub.wait(), sub.out) == (0, b"good\n" * len(cases))
+
+
+def test_sub_ends_after_the_idle_time_or_a_count_of_none(broker):
+    for options in [["--idle", "100ms"], ["--idle", "100ms", "--count", 5], ["--count", 0]]:
+        sub = broker.run("sub", "queue:a", *options)
+        assert (sub.status, sub.out, sub.err) == (0, b"", "subscribed to queue:a\n")
+
+
+def test_sub_fails_if_it_is_stopped_short_of_its_count(broker):
+    sub = broker.subscribe("sub", "topic:a", "--count", 2)
+    assert sub.stop() == 1
+    assert "stopped after 0 of 2" in sub.err
+
+
+def test_sub_holds_no_more_than_its_count(broker):
+    frozen = broker.subscribe("sub", "queue:a", "--count", 2)
+    frozen.pause()
+    pub = broker.start("pub", "queue:a", stdin=numbered(10))
+    rest = broker.run("sub", "queue:a", "--count", 8, "--json")
+    assert [json.loads(line)["attempt"] for line in rest.out.splitlines()] == [1] * 8
+    frozen.resume()
+    assert (frozen.wait(), pub.wait()) == (0, 0)
+    assert len(frozen.out.splitlines()) == 2
+
+
+def test_pub_says_that_it_waits_for_a_consumer(broker):
+    pub = broker.start("pub", "queue:a", "job")
+    pub.wait_err("waiting for a consumer on queue:a")
+    assert broker.run("sub", "queue:a", "--count", 1).out == b"job\n"
+    assert pub.wait() == 0
+
+
+def test_pub_takes_its_messages_back_at_a_timeout_or_a_signal(broker):
+    late = broker.run("pub", "queue:a", "late", "--timeout", "300ms")
+    assert late.status == 1
+    assert "0 of 1 acked: timed out: no consumer for queue:a within 300ms" in late.err
+    stopped = broker.start("pub", "queue:a", "stopped")
+    stopped.wait_err("waiting for a consumer")
+    assert stopped.stop(signal.SIGINT) == 1
+    assert "0 of 1 acked: stopped by a signal" in stopped.err
+    broker.start("pub", "queue:a", "wanted").wait_err("waiting for a consumer")
+    assert broker.run("sub", "queue:a", "--count", 1).out == b"wanted\n"
+
+
+@pytest.mark.parametrize("args", [["sub", "queue:a"], ["call", "queue:a", "m"]])
+def test_closed_standard_output_is_refused_at_the_start(processes, broker, args):
+    closed = processes.run("sh", "-c", 'exec "$@" >&-', "-", BUSKER, "-s", broker.url, *args)
+    closed.assert_fails(1, "standard output", "closed")
+
+
+def test_sub_ends_when_its_reader_does(broker):
+    sub = broker.subscribe("sub", "topic:a", stdout=subprocess.PIPE)
+    sub.popen.stdout.close()
+    assert sub.wait() == 1
+    assert sub.err.splitlines()[1:] == ["busker: cannot write to standard output: Broken pipe"]
+
+
+def test_what_sub_could_not_write_goes_to_the_next_consumer(broker):
+    pub = broker.start("pub", "queue:a", stdin=numbered(3))
+    with open("/dev/full", "wb") as full:
+        sub = broker.run("sub", "queue:a", stdout=full)
+    assert sub.status == 1
+    assert sub.err.splitlines()[1:] == [
+        "busker: cannot write to standard output: No space left on device"]
+    rest = broker.run("sub", "queue:a", "--count", 3)
+    assert sorted(rest.out.splitlines()) == numbered(3).splitlines()
+    assert pub.wait() == 0
+
+
+def test_sub_stopped_on_a_full_pipe_has_acked_exactly_its_whole_lines(broker):
+    lines = [b"%099d" % number for number in range(2000)]
+    sub = broker.subscribe("sub", "queue:a", stdout=subprocess.PIPE)
+    pub = broker.start("pub", "queue:a", stdin=b"\n".join(lines))
+    wait_until(lambda: select.select([sub.popen.stdout], [], [], 0)[0], "some output")
+    sub.stop()
+    written = sub.popen.stdout.read().split(b"\n")[:-1]
+    assert 0 < len(written) < len(lines)
+    rest = broker.run("sub", "queue:a", "--count", len(lines) - len(written))
+    assert sorted(written + rest.out.splitlines()) == lines
+    assert pub.wait() == 0
+
+
+def test_a_terminal_gets_a_progress_line(broker):
+    screen, terminal = pty.openpty()
+    with open(screen, "rb", buffering=0) as shown, open(terminal, "wb"):
+        os.set_blocking(screen, False)
+        text = bytearray()
+
+        def shows(words):
+            text.extend(shown.read() or b"")
+            return words in text
+
+        broker.start("sub", "queue:a", stderr=terminal)
+        pub = broker.start("pub", "queue:a", stdin=subprocess.PIPE, stderr=terminal, bufsize=0)
+        pub.popen.stdin.write(numbered(3))
+        wait_until(lambda: shows(b"\r3 acked, ") and shows(b"\r3 received, "), text)
+
+
+@pytest.mark.skipif(sanitized(), reason="a sanitizer multiplies the memory used")
+def test_a_long_input_is_not_held_in_memory(broker):
+    pub = broker.start("pub", "topic:a", stdin=subprocess.PIPE)
+    for _ in range(150):
+        pub.popen.stdin.write((b"x" * 1023 + b"\n") * 1024)
+    assert pub.peak_memory() < 50 * MIB
+    pub.popen.stdin.close()
+    assert pub.wait() == 0

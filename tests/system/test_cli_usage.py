@@ -1,0 +1,100 @@
+"""Help, wrong usage, and finding the broker."""
+
+import re
+import socket
+
+import pytest
+from processes import BUSKER, BUSKERD
+
+COMMANDS = ["pub", "sub", "call", "work", "keygen"]
+PROGRAMS = [[BUSKERD], [BUSKER]] + [[BUSKER, command] for command in COMMANDS]
+
+
+@pytest.mark.parametrize("argv", PROGRAMS, ids=["buskerd", "busker"] + COMMANDS)
+def test_help_has_examples_and_fits_a_terminal(processes, argv):
+    shown = processes.run(*argv, "--help")
+    assert (shown.status, shown.err) == (0, "")
+    text = shown.out.decode()
+    name = " ".join([argv[0].name] + argv[1:])
+    assert text.startswith(f"Usage: {name} ")
+    assert name in text.split("Examples:")[1]
+    assert max(map(len, text.splitlines())) <= 80
+
+
+@pytest.mark.parametrize("program", [BUSKER, BUSKERD], ids=["busker", "buskerd"])
+def test_version(processes, program):
+    shown = processes.run(program, "--version")
+    assert shown.status == 0
+    assert re.fullmatch(rf"{program.name} \d+\.\d+\.\d+\n", shown.out.decode())
+
+
+def test_help_to_a_full_device_fails(processes):
+    with open("/dev/full", "wb") as full:
+        processes.run(BUSKER, "--help", stdout=full).assert_fails(1, "No space left")
+
+
+WRONG = [
+    ([], "missing COMMAND"),
+    (["publish"], "unknown command 'publish'"),
+    (["two\nlines"], "'two lines'"),
+    (["--loud", "pub"], "unknown option '--loud'"),
+    (["pub"], "missing ADDRESS"),
+    (["pub", "news", "m"], "news"),
+    (["pub", "topic:", "m"], "topic:"),
+    (["pub", "topic:a..b", "m"], "topic:a..b"),
+    (["pub", "topic:a.*", "m"], "topic:a.*"),
+    (["pub", "topic:" + "a" * 300, "m"], "255"),
+    (["pub", b"topic:\xff", "m"], "UTF-8"),
+    (["pub", "topic:a", "two", "words"], "unexpected argument 'words'"),
+    (["pub", "topic:a", "m", "--file", "f"], "not both"),
+    (["pub", "topic:a", "m", "--header", "plain"], "'plain' is not NAME=VALUE"),
+    (["pub", "topic:a", "m", "--header", "=v"], "'=v' is not NAME=VALUE"),
+    (["pub", "topic:a", "m", "--header", b"n=\xff"], "--header: the value is not UTF-8"),
+    (["pub", "topic:a", "m", "--timeout", "5"], "--timeout: '5' is not a duration"),
+    (["sub", "topic:a.>.b"], "topic:a.>.b"),
+    (["sub", "queue:a.*"], "queue:a.*"),
+    (["sub", "topic:a", "--count", "-1"], "--count: '-1'"),
+    (["sub", "topic:a", "--count"], "--count needs a value"),
+    (["sub", "topic:a", "--idle", "soon"], "--idle: 'soon' is not a duration"),
+    (["sub", "topic:a", "--json", "--raw"], "not both"),
+    (["sub", "queue:a", "--patience", "0"], "--patience is for topics"),
+    (["call", "queue:a"], "missing MESSAGE"),
+    (["call", "topic:a", "m"], "only a queue"),
+    (["work", "queue:a"], "missing COMMAND"),
+    (["work", "queue:a", "--"], "missing COMMAND"),
+    (["work", "queue:a", "--jobs", "0", "--", "cat"], "--jobs: must be more than 0"),
+    (["keygen"], "missing FILE"),
+    (["-s", "localhost", "pub", "topic:a", "m"], "localhost"),
+    (["-s", "tcp://127.0.0.1", "sub", "topic:a"], "port"),
+    (["-s", "tcp://127.0.0.1:99999", "call", "queue:a", "m"], "99999"),
+    (["-s", "ipc://nobody,nonsense", "pub", "topic:a", "m"], "nonsense"),
+    (["-s", "", "pub", "topic:a", "m"], "URL"),
+]
+
+
+@pytest.mark.parametrize("args, cause", WRONG, ids=[cause for _, cause in WRONG])
+def test_wrong_usage_gets_one_line(processes, args, cause):
+    wrong = processes.run(BUSKER, *args)
+    wrong.assert_fails(2, "busker: ", cause)
+    assert wrong.out == b""
+
+
+def test_every_command_says_when_there_is_no_broker(processes):
+    with socket.socket() as deaf:  # holds a port on which nobody listens
+        deaf.bind(("127.0.0.1", 0))
+        url = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        commands = ["pub topic:a m", "sub topic:a", "call queue:a m", "work queue:a -- cat"]
+        for each in [processes.start(BUSKER, "-s", url, *words.split()) for words in commands]:
+            each.assert_fails(1, "no broker", url)
+
+
+def test_the_broker_is_found_by_option_or_environment(processes, broker):
+    nobody = "ipc://nobody"
+    for args, url in [
+        (["pub", "topic:a", "m"], broker.url),
+        (["-s", broker.url, "pub", "topic:a", "m"], nobody),
+        (["pub", "topic:a", "--server", broker.url, "m"], nobody),
+        (["pub", "topic:a", "m", "-s", f"{nobody},{broker.url}"], nobody),
+    ]:
+        published = processes.run(BUSKER, *args, env={"BUSKER_URL": url})
+        assert (published.status, published.out, published.err) == (0, b"", "")
