@@ -38,7 +38,7 @@ static bsk_err on_ball(bsk_ctx *ctx, bsk_none *none, const Game__Ball *ball) {
 
 static bsk_err on_down(bsk_ctx *ctx, bsk_none *none, const bsk_down *down) {
     (void)none;
-    if (down->code) fprintf(stderr, "ping_pong: the game broke off: %s\n", down->text);
+    if (down->code) return bsk_fail(down->code, "the game broke off: %s", down->text);
     return bsk_stop(ctx, bsk_self(ctx));
 }
 BSK_ACTOR(player, bsk_none, (opponent, serve), (Game__Ball, on_ball), (bsk_down, on_down));
@@ -85,11 +85,13 @@ int main(int argc, char **argv) {
     }
     bsk_runtime *rt;
     bsk_pid pid = BSK_NO_PID;
+    bsk_down end;
     bsk_err err = bsk_start(NULL, &rt);
     if (!err && ping) err = host_ping(rt, argv[2], &pid);
     else if (!err && pong) err = host_pong(rt, argv[2], &pid);
     else if (!err) err = host_both(rt, &pid);
-    if (!err) err = bsk_join(rt, pid, BSK_FOREVER, NULL);
+    if (!err) err = bsk_join(rt, pid, BSK_FOREVER, &end);
+    if (!err && end.code) err = bsk_fail(end.code, "%s", end.text);
     if (err) fprintf(stderr, "ping_pong: %s\n", bsk_detail());
     bsk_shutdown(rt, TIMEOUT_MS);
     return err != BSK_OK;
