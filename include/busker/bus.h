@@ -7,6 +7,7 @@
 #define BUSKER_BUS_H
 
 #include <busker/net.h>
+#include <busker/store.h>
 
 typedef struct bsk_bus bsk_bus;
 
@@ -16,10 +17,15 @@ typedef struct {
     size_t max_payload; /* default 16 MiB; the runtime's max_message_bytes must be 1 MiB more */
     size_t max_window_bytes; /* the most that a producer or consumer is granted; default 64 MiB */
     uint32_t max_channels;   /* queues and streams in use at once; default 100,000 */
+    bsk_store *store;        /* where its streams are kept; without one it has none */
+    uint32_t remembered_producers; /* by each stream, besides those connected; default 1,024 */
+    size_t max_unsettled_bytes;    /* that a group sets aside before it reads no further; default 16
+                                      MiB */
 } bsk_bus_options;
 
 /* Starts a bus in this runtime.
- * Owner: the caller, who closes it after its producers and consumers and before the runtime. */
+ * Owner: the caller, who closes it after its producers and consumers and before the runtime.
+ * Blocks: with a store, to read which streams have retention to apply. */
 BSK_API bsk_err bsk_bus_open(bsk_runtime *rt, const bsk_bus_options *options, bsk_bus **out);
 
 /* Uses the bus of the first broker to answer among `urls`, separated by commas. Whenever the link

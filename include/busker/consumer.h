@@ -4,11 +4,15 @@
 #ifndef BUSKER_CONSUMER_H
 #define BUSKER_CONSUMER_H
 
+#include <busker/backoff.h>
 #include <busker/bus.h>
 #include <busker/message.h>
 
 typedef struct bsk_consumer bsk_consumer;
 typedef struct bsk_delivery bsk_delivery;
+
+/* Where a stream is first read from. */
+typedef enum { BSK_FROM_START, BSK_FROM_END, BSK_FROM_OFFSET, BSK_FROM_TIME } bsk_from;
 
 typedef struct {
     size_t size;
@@ -19,6 +23,19 @@ typedef struct {
     int64_t patience_ms;
     uint32_t hold;       /* queue: unsettled messages at once; default 4,096, or BSK_UNBOUNDED */
     int64_t deadline_ms; /* queue: the time to settle a message; default 30 s, or BSK_FOREVER */
+    /* Stream: the consumers of a group share its messages as a queue's do, with `hold` and
+     * `deadline_ms`, and their acks are stored. Without one it gets every message once, in order,
+     * and its acks only make room. The name is one part of an address. */
+    const char *group;
+    bsk_from from;        /* for a group, only when it is made */
+    uint64_t from_offset; /* at most the stream's end */
+    int64_t from_time_ns; /* since 1970, UTC */
+    /* Group: no message goes out while an earlier one with its key is unsettled. All of a group's
+     * consumers must agree. */
+    bool ordered;
+    /* Group: how failed messages are retried before they go to stream:STREAM.dead.GROUP. The
+     * consumer that joined last decides. NULL has bsk_backoff's defaults. */
+    const bsk_backoff *retry;
 } bsk_consumer_options;
 
 /* Once this has waited and succeeded, the consumer gets whatever is published later. With a
@@ -50,6 +67,10 @@ BSK_API bsk_bytes bsk_type_name(const bsk_delivery *delivery);
 BSK_API const char *bsk_address(const bsk_delivery *delivery);
 BSK_API uint32_t bsk_attempt(const bsk_delivery *delivery); /* from 1 */
 
+/* From a stream: the message's place, and when it was stored (since 1970, UTC). Otherwise 0. */
+BSK_API uint64_t bsk_offset(const bsk_delivery *delivery);
+BSK_API int64_t bsk_time_ns(const bsk_delivery *delivery);
+
 /* Steps through the headers in order. Start *cursor at 0; false means that there are no more. */
 BSK_API bool bsk_next_header(const bsk_delivery *delivery, size_t *cursor, bsk_header *out);
 
@@ -62,18 +83,26 @@ BSK_API bsk_err bsk_ack(bsk_delivery *delivery, const bsk_bytes *reply);
 /* Settles a message as failed. The reason, cut to 1 KiB, goes to a queue's producer. */
 BSK_API bsk_err bsk_nack(bsk_delivery *delivery, const char *reason);
 
+/* As bsk_nack, but a group retries it after delay_ms in place of its own backoff. */
+BSK_API bsk_err bsk_nack_after(bsk_delivery *delivery, const char *reason, int64_t delay_ms);
+
+/* As bsk_nack, but with no retry: a group sends it to its dead letters, and a queue's producer
+ * hears of the failure whatever its policy. */
+BSK_API bsk_err bsk_give_up(bsk_delivery *delivery, const char *reason);
+
 /* Moves the message's deadline to ms from now; 0 means the consumer's own deadline_ms. */
 BSK_API bsk_err bsk_extend(bsk_delivery *delivery, int64_t ms);
 
-/* Waits until the consumer is subscribed and the channel has applied every ack and nack so far.
+/* Waits until the consumer is subscribed and the channel has applied every ack and nack so far;
+ * a group has then synced them.
  * Gives BSK_EUNKNOWN, once, if a link ended with some unconfirmed.
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_consumer_flush(bsk_consumer *consumer, int64_t timeout_ms);
 
 typedef enum {
     BSK_PUBLISHED_ERROR, /* from bsk_publish_error */
-    BSK_MESSAGES_LOST,   /* it fell behind, and `count` messages passed it by */
-    BSK_GAP,             /* its link ended, so a topic's messages may have passed it by */
+    BSK_MESSAGES_LOST,   /* it fell behind a topic, or a stream's retention, by `count` messages */
+    BSK_GAP,             /* a topic's link ended, or a stream is not the one that it was reading */
     BSK_ERRORS_LOST,     /* `count` published errors were dropped because 64 were unread */
     BSK_REFUSED,         /* the bus turned it away; every later call fails the same way */
 } bsk_channel_error_kind;

@@ -12,7 +12,9 @@ typedef struct bsk_producer bsk_producer;
 
 typedef struct {
     size_t size;
-    const char *name;    /* for logs; at most 255 bytes */
+    /* At most 255 bytes. On a stream, opening shuts out the name's earlier holder, whose calls then
+     * give BSK_EFENCED, and fetches the position that was stored under it. */
+    const char *name;
     size_t window_bytes; /* unsettled messages and unread outcomes; default 4 MiB */
     bool counts_only;    /* keep no outcomes, only the counts in bsk_producer_stats */
     int64_t
@@ -23,6 +25,9 @@ typedef struct {
     /* Queue: if set, a message that a consumer fails is published again after a wait, and only its
      * last attempt gives an outcome. Calls are never retried. */
     const bsk_backoff *retry;
+    /* Stream: after any outcome but acked it takes nothing more, so that no stored position can
+     * pass a message that is missing. By default it goes on. */
+    bool halt_on_failure;
 } bsk_producer_options;
 
 /* With a timeout of 0 it returns at once and registers meanwhile; publishes wait in the window.
@@ -46,7 +51,14 @@ typedef struct {
     int64_t expires_ms; /* queue: it fails unless delivered within this; by default never */
     bool call;          /* queue: a call, as by bsk_call, whose outcome carries the reply */
     uint64_t *number;   /* if set, gets the message's number */
+    bsk_bytes
+        position; /* stream, with a name: stored with the message, atomically; at most 4 KiB */
 } bsk_publish_options;
+
+/* The last position stored under the producer's name when it opened; empty if there was none.
+ * Owner: the producer; valid until it closes.
+ * Blocks: up to timeout_ms, if it has yet to open. */
+BSK_API bsk_err bsk_producer_position(bsk_producer *producer, int64_t timeout_ms, bsk_bytes *out);
 
 /* Copies the message in; it leaves with no further call. BSK_EFULL means that the window had no
  * room in time. After any failure the message was not taken, and has no number and no outcome.

@@ -1,0 +1,93 @@
+/* The store interface, which an engine such as sqlite.h implements. A program only opens a store
+ * and passes it to bsk_bus_open; the rest is for those who write an engine.
+ *
+ * A store has logs of records, ordered tables, and leases that say who may write. Names and keys
+ * are any bytes. Whatever was never written reads as empty. What an engine hands back it has
+ * checked against a checksum: damage is BSK_EDAMAGED, and is never repaired by deleting.
+ * Threads: one commit at a time, and any number of reads beside it, on any threads. A read sees
+ *   every commit that has returned BSK_OK, and nothing that is not yet synced.
+ * Blocks: every call. */
+#ifndef BUSKER_STORE_H
+#define BUSKER_STORE_H
+
+#include <busker/bytes.h>
+
+/* A run of a log's entries, which the engine does not look into. */
+typedef struct {
+    uint64_t first; /* the offset of the first */
+    uint32_t count; /* at least 1 */
+    int64_t time_ns;
+    bsk_bytes data;
+} bsk_record;
+
+typedef enum {
+    /* Adds `record` to the log. BSK_EINVAL unless it begins at the log's end, and its time is no
+     * earlier than the last one's. */
+    BSK_OP_APPEND,
+    /* Moves the log's start up to `offset`, at most to its end, and frees the records wholly below.
+     */
+    BSK_OP_TRIM,
+    BSK_OP_PUT,   /* sets `key` to `value` in the table */
+    BSK_OP_ERASE, /* removes `key` from the table, if it is there */
+} bsk_op_kind;
+
+typedef struct {
+    bsk_op_kind kind;
+    bsk_bytes name; /* of the log or the table */
+    bsk_record record;
+    uint64_t offset;
+    bsk_bytes key, value;
+} bsk_op;
+
+/* Operations that happen together or not at all, and only while `epoch` is the lease's latest.
+ * With an epoch of 0 the write first takes the lease, which shuts out every earlier epoch, and on
+ * success the engine sets the new one. */
+typedef struct {
+    bsk_bytes lease;
+    uint64_t epoch;
+    const bsk_op *ops;
+    size_t op_count;
+    /* Set by the engine. BSK_OK: synced. BSK_EUNKNOWN: in doubt, until a later write has taken the
+     * lease. Any other, such as BSK_EFENCED or BSK_EFULL: it has not happened and never will. */
+    bsk_err result;
+    char reason[256];
+} bsk_write;
+
+typedef struct {
+    uint64_t start, end; /* offsets; neither ever goes back */
+    uint64_t bytes;      /* the data of the records that it holds */
+    int64_t last_time_ns;
+} bsk_log_extent;
+
+typedef enum {
+    BSK_SEEK_TIME,  /* the first record with this time or a later one */
+    BSK_SEEK_BYTES, /* the first record from which the rest has at most this much data */
+} bsk_seek;
+
+/* Embed this in a struct of your own. Later versions may add optional functions at the end.
+ * A visitor borrows what it is shown, returns false to stop, and must not call the store. */
+typedef struct bsk_store bsk_store;
+struct bsk_store {
+    size_t size;
+    /* Applies the writes in order, with one sync if it can. One that is refused spoils no other. */
+    void (*commit)(bsk_store *self, bsk_write *const *writes, size_t count);
+    bsk_err (*extent)(bsk_store *self, bsk_bytes log, bsk_log_extent *out);
+    /* Visits records in order, from the one that holds `offset`, or the log's start if that is
+     * later. The first may begin below either. */
+    bsk_err (*read)(bsk_store *self, bsk_bytes log, uint64_t offset,
+                    bool (*visit)(void *user, const bsk_record *record), void *user);
+    /* Gives that record's first offset, but no less than the start; or the end if there is none. */
+    bsk_err (*seek)(bsk_store *self, bsk_bytes log, bsk_seek by, int64_t value, uint64_t *offset);
+    /* Visits the table's rows in the order of memcmp, from the first whose key is at least `from`.
+     */
+    bsk_err (*scan)(bsk_store *self, bsk_bytes table, bsk_bytes from,
+                    bool (*visit)(void *user, bsk_bytes key, bsk_bytes value), void *user);
+    void (*close)(bsk_store *self);
+};
+
+/* Call it after the runtime that used the store has shut down. */
+static inline void bsk_store_close(bsk_store *store) {
+    if (store) store->close(store);
+}
+
+#endif
