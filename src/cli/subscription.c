@@ -6,7 +6,7 @@
 
 #include <inttypes.h>
 
-enum { RECONNECT_LOOK_MS = 100 };
+enum { LOOK_MS = 100 };
 
 static int64_t patience_ms;
 
@@ -69,12 +69,26 @@ static bsk_err flush(subscription *self, int64_t timeout_ms) {
     return bsk_consumer_flush(self->consumer, timeout_ms);
 }
 
+static bool awaits_broker(const subscription *self) {
+    return self->cut_off || (self->kind != BSK_TOPIC && self->confirmed != self->settled);
+}
+
+/* Nothing announces a new subscription or a confirmation, so it looks now and then. */
+static void look_at_broker(subscription *self) {
+    int64_t now_ms = bsk_now_ms(self->broker.rt);
+    if (now_ms - self->looked_ms < LOOK_MS) return;
+    self->looked_ms = now_ms;
+    if (flush(self, 0)) return;
+    if (self->cut_off) say("subscribed again to %s", self->address);
+    self->cut_off = false;
+    self->confirmed = self->settled;
+}
+
 bsk_err subscription_attend(subscription *self, int64_t *wait_ms) {
     bsk_err err = read_errors(self);
-    if (err || !self->cut_off) return err;
-    self->cut_off = flush(self, 0) != BSK_OK;
-    if (self->cut_off) *wait_ms = sooner(*wait_ms, RECONNECT_LOOK_MS);
-    else say("subscribed again to %s", self->address);
+    if (err || !awaits_broker(self)) return err;
+    look_at_broker(self);
+    if (awaits_broker(self)) *wait_ms = sooner(*wait_ms, LOOK_MS);
     return BSK_OK;
 }
 
@@ -93,7 +107,7 @@ bsk_err subscription_nack(subscription *self, bsk_delivery *delivery, const char
 
 /* Also when nothing came: an idle time without a broker does not show that a queue is empty. */
 static bsk_err confirm(subscription *self) {
-    if (self->kind == BSK_TOPIC || (stop_requests() && !self->settled)) return BSK_OK;
+    if (self->kind == BSK_TOPIC || (stop_requests() && !awaits_broker(self))) return BSK_OK;
     bsk_err err = flush(self, BROKER_WAIT_MS);
     if (err != BSK_ETIMEOUT) return err;
     return bsk_fail(err, "no broker at %s confirmed the last acks", self->broker.urls);

@@ -12,6 +12,8 @@ typedef struct {
     int fd;
 
     uint64_t settled;
+    uint64_t confirmed; /* how many of those the broker is known to have heard of */
+    int64_t looked_ms;
     uint64_t lost;
     uint64_t gaps; /* broken links, in which a topic may have lost any number */
     bool cut_off;  /* from a gap until it has subscribed again */

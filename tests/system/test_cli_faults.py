@@ -32,6 +32,14 @@ def test_sub_and_work_carry_on_after_a_restart(processes, end):
     assert worker.stop() == 0
 
 
+def test_a_worker_with_nothing_unconfirmed_stops_cleanly_after_its_broker(broker):
+    worker = broker.subscribe("work", "queue:a", "--", "cat")
+    assert broker.run("call", "queue:a", "m").out == b"m"
+    assert broker.run("sub", "queue:a", "--idle", "2s").status == 0
+    assert broker.process.stop() == 0
+    assert (worker.stop(), worker.err) == (0, "subscribed to queue:a\n")
+
+
 def test_a_job_in_flight_at_a_restart_runs_again(broker, tmp_path):
     script = "echo started >&2; until [ -e go ]; do sleep 0.02; done"
     worker = broker.subscribe("work", "queue:a", "--", "sh", "-c", script)
