@@ -114,7 +114,10 @@ class Process:
 
     def pause(self):
         self.send_signal(signal.SIGSTOP)
-        self.wait_for(lambda: self._proc_status("State") == "T", "its pause")
+        self.wait_for(self.is_paused, "its pause")
+
+    def is_paused(self):
+        return self._proc_status("State") == "T"
 
     def resume(self):
         self.send_signal(signal.SIGCONT)
@@ -199,8 +202,10 @@ class Processes:
         try:
             for process in reversed(self.started):
                 if process.status is None:
+                    # A needless SIGCONT can cancel the stop that LeakSanitizer awaits at exit.
+                    if process.is_paused():
+                        process.resume()
                     os.killpg(process.pid, signal.SIGTERM)
-                    os.killpg(process.pid, signal.SIGCONT)
                     process.wait()
         finally:
             for process in self.started:
