@@ -119,8 +119,8 @@ static void send_run(bsk_producer *p, bsk_flight *flight, bsk_range numbers, uin
     p->sent += !mail.call;
 }
 
-bsk_err bsk_producer_seal(bsk_producer *p) {
-    if (p->draft.count == 0) return BSK_OK;
+/* Turns the draft, which is not empty, into the last flight. */
+static bsk_err board(bsk_producer *p) {
     bsk_flight *flight = bsk_alloc(p->core.mem, sizeof *flight);
     if (!flight) return bsk_no_memory();
     *flight =
@@ -133,6 +133,14 @@ bsk_err bsk_producer_seal(bsk_producer *p) {
     p->sealed += flight->unsettled;
     p->used += cost_of(flight);
     bsk_list_append(&p->flights, &flight->item);
+    return BSK_OK;
+}
+
+bsk_err bsk_producer_seal(bsk_producer *p) {
+    if (p->draft.count == 0) return BSK_OK;
+    bsk_err err = board(p);
+    if (err) return err;
+    bsk_flight *flight = BSK_OWNER(p->flights.last, bsk_flight, item);
     send_run(p, flight, numbers_of(flight), 0);
     return BSK_OK;
 }
@@ -170,14 +178,16 @@ bsk_err bsk_producer_opened(bsk_handle_core *core, const bsk_opened_mail *opened
     bsk_producer *p = (bsk_producer *)core;
     p->sent = p->received = 0;
     p->give_up_ms = 0;
+    bsk_err err = p->draft.count ? board(p) : BSK_OK; /* the draft may have expired too */
+    if (err) return err;
     BSK_FOR_EACH (bsk_flight, flight, &p->flights, item) {
-        bsk_err err = resend(p, flight);
+        err = resend(p, flight);
         if (err) return err;
     }
     bsk_poll_mail poll = BUSKER__V1__POLL__INIT;
     poll.serial = p->polls;
     if (p->polled < p->polls) bsk_handle_send(core, BSK_MSG(bsk_poll_mail, &poll));
-    return bsk_producer_seal(p);
+    return BSK_OK;
 }
 
 static bsk_err hear_progress(bsk_producer *p, const bsk_progress_mail *progress) {
