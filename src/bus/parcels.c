@@ -120,16 +120,31 @@ const bsk_channel_error *bsk_consumer_take_error(bsk_consumer *c) {
     return &out->error;
 }
 
+/* Returns how many messages it dropped. */
+static uint32_t drop_untaken_of(bsk_consumer *c, bsk_parcel *parcel) {
+    uint32_t untaken = parcel->mail.slice.count - parcel->taken;
+    c->accepted -= untaken;
+    parcel->unsettled -= untaken;
+    bsk_list_remove(&c->waiting, &parcel->item);
+    if (parcel->unsettled) bsk_list_append(&c->in_use, &parcel->item);
+    else destroy_parcel(c, parcel);
+    return untaken;
+}
+
 /* They will be delivered again, here or elsewhere. */
 static void drop_untaken(bsk_consumer *c) {
+    BSK_FOR_EACH (bsk_parcel, parcel, &c->waiting, item) drop_untaken_of(c, parcel);
+}
+
+/* Each session has a fresh window, so a frozen subscriber would gather one for every link. */
+static void lose_what_old_sessions_left(bsk_consumer *c) {
+    uint64_t kept = 0;
+    BSK_FOR_EACH (bsk_parcel, parcel, &c->waiting, item) kept += parcel->mail.cost;
     BSK_FOR_EACH (bsk_parcel, parcel, &c->waiting, item) {
-        uint32_t untaken = parcel->mail.slice.count - parcel->taken;
-        c->accepted -= untaken;
-        parcel->unsettled -= untaken;
-        if (parcel->unsettled) bsk_list_append(&c->in_use, &parcel->item);
-        else destroy_parcel(c, parcel);
+        if (parcel->session == c->session || kept / 2 <= c->core.window) return;
+        kept -= parcel->mail.cost;
+        c->messages_lost += drop_untaken_of(c, parcel);
     }
-    c->waiting = (bsk_list){0};
 }
 
 void bsk_consumer_disconnected(bsk_handle_core *core, const char *reason) {
@@ -137,6 +152,7 @@ void bsk_consumer_disconnected(bsk_handle_core *core, const char *reason) {
     bsk_consumer *c = (bsk_consumer *)core;
     if (core->kind == BSK_TOPIC) {
         c->gap = true;
+        lose_what_old_sessions_left(c);
     } else {
         c->in_doubt |= c->unconfirmed || c->confirmed < c->serial || bsk_ranges_count(&c->acked);
         drop_untaken(c);
