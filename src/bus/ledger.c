@@ -201,7 +201,8 @@ static bsk_holder *deal_suspects(bsk_ledger *ledger) {
 }
 
 void bsk_ledger_deal(bsk_ledger *ledger, uint64_t backlog) {
-    if (ledger->channel->draining || !ledger->hungry.first) return;
+    /* In this order: a ledger whose first session found no memory has no channel. */
+    if (!ledger->hungry.first || ledger->channel->draining) return;
     bsk_holder *reserved = deal_suspects(ledger);
     uint64_t share = backlog / ledger->holder_count + (backlog % ledger->holder_count != 0);
     for (;;) {
