@@ -1,0 +1,114 @@
+/* Each allocation on a message's way fails in turn. Whatever was taken still gets one outcome, the
+ * bus works afterwards, and the world checks that nothing leaks. */
+#include "support/bus_traffic.h"
+
+enum { MESSAGES = 4, QUIET_MS = 40000 };
+
+typedef struct {
+    const char *address;
+    bsk_producer *out;
+    bsk_consumer *in;
+    int published;
+    bool handled[MESSAGES + 1];
+} attempt;
+
+/* One fails, one has a reply, and the rest are plain acks. */
+static void consume_all(attempt *run) {
+    for (bsk_delivery *got; !bsk_next(run->in, QUIET_MS, &got);) {
+        int number = number_of(got);
+        assert_in_range(number, 0, run->published - 1);
+        run->handled[number] = true;
+        if (number == 1) bsk_nack(got, "no");
+        else bsk_ack(got, number == 2 ? &(bsk_bytes){"yes", 3} : NULL);
+    }
+}
+
+static void publish_and_consume(test_bus *b, attempt *run) {
+    if (!bsk_consumer_open(b->bus, run->address, NULL, PATIENCE_MS, &run->in))
+        adopt_consumer(b, run->in);
+    if (!bsk_producer_open(b->bus, run->address, NULL, PATIENCE_MS, &run->out))
+        adopt_producer(b, run->out);
+    if (!run->in || !run->out) return;
+    for (int i = 0; i < MESSAGES; i++) {
+        bsk_err err = publish_number(run->out, run->published, MESSAGE_WITH(.type = "t"), 0);
+        if (err) assert_err(err, BSK_ENOMEM);
+        else run->published++;
+    }
+    consume_all(run);
+}
+
+/* A handle whose own actor ran out of memory says so from then on. */
+static bool still_works(bsk_consumer *in) {
+    return bsk_next(in, 0, &(bsk_delivery *){0}) != BSK_ENOMEM;
+}
+
+static void check_outcomes(attempt *run, long nth) {
+    /* A hub has no heartbeat, and needs memory to report a link's end. Any mail finds it out. */
+    local_stats_of(run->out);
+    consume_all(run);
+    if (!still_works(run->in)) return;
+    if (bsk_producer_flush(run->out, PATIENCE_MS))
+        fail_at(HERE, "after allocation %ld: %s", nth, bsk_detail());
+    int outcomes[MESSAGES] = {0};
+    bool is_queue = run->address[0] == 'q';
+    for (const bsk_outcome *got; !bsk_next_outcome(run->out, 0, &got);) {
+        for (uint64_t n = got->first; n < got->first + got->count; n++) {
+            assert_in_range(n, 0, run->published - 1);
+            outcomes[n]++;
+            if (is_queue && got->kind == BSK_ACKED) assert_true(run->handled[n]);
+        }
+    }
+    for (int n = 0; n < run->published; n++) assert_int_equal(outcomes[n], 1);
+}
+
+static void check_recovery(test_bus *b) {
+    bsk_consumer *in = open_consumer(b, "queue:after", NULL);
+    bsk_producer *out = open_producer(b, "queue:after", NULL);
+    publish_numbers(out, 0, 1);
+    ack_numbers(in, 0, 1);
+    expect_acks(out, 0, 1);
+}
+
+static void fail_each_allocation(world *w, const char *address,
+                                 void (*fail_heap)(test_heap *, long)) {
+    for (long nth = 1;; nth++) {
+        world_renew(w);
+        test_bus *b = bus_start(w, NULL);
+        attempt run = {.address = address};
+        fail_heap(&w->heap, nth);
+        publish_and_consume(b, &run);
+        heap_heal(&w->heap);
+        if (run.in && run.out) check_outcomes(&run, nth);
+        check_recovery(b);
+        if (w->heap.refused) continue;
+        assert_int_equal(run.published, MESSAGES);
+        assert_true(nth > 20);
+        return;
+    }
+}
+
+static void a_queue_survives_any_one_failure(void **state) {
+    fail_each_allocation(*state, "queue:q", heap_fail_nth);
+}
+
+static void a_topic_survives_any_one_failure(void **state) {
+    fail_each_allocation(*state, "topic:t", heap_fail_nth);
+}
+
+static void a_queue_survives_a_long_shortage(void **state) {
+    fail_each_allocation(*state, "queue:q", heap_fail_from);
+}
+
+static void a_topic_survives_a_long_shortage(void **state) {
+    fail_each_allocation(*state, "topic:t", heap_fail_from);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_queue_survives_any_one_failure),
+        cmocka_unit_test(a_topic_survives_any_one_failure),
+        cmocka_unit_test(a_queue_survives_a_long_shortage),
+        cmocka_unit_test(a_topic_survives_a_long_shortage),
+    };
+    return RUN_IN(THROUGH_HUB, tests);
+}
