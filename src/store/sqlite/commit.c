@@ -1,0 +1,128 @@
+/* A write that breaks a rule is refused alone, inside the group's transaction. After any other
+ * error SQLite may have undone a statement or everything, so the whole group is rolled back and
+ * each write is tried in a transaction of its own. */
+#include "store/sqlite/commit.h"
+
+#include "store/sqlite/chores.h"
+#include "store/sqlite/logs.h"
+#include "store/sqlite/rows.h"
+#include <inttypes.h>
+#include <stdio.h>
+
+typedef struct {
+    bsk_sql_writer *writer;
+    uint64_t stub_id;
+    bool over_limit;       /* the error in hand is from max_bytes, not from the disk */
+    bsk_sql_buffer epochs; /* one for each write that took its lease */
+} group;
+
+static void set_result(bsk_write *write, bsk_err err) {
+    write->result = err;
+    snprintf(write->reason, sizeof write->reason, "%s", err ? bsk_detail() : "");
+}
+
+static bsk_err apply_op(group *g, const bsk_op *op, uint64_t *stub_id) {
+    bsk_sql *sql = &g->writer->sql;
+    bsk_sql_key row = {ROW_TABLE, op->name, op->key};
+    if (op->kind == BSK_OP_TRIM || op->kind == BSK_OP_ERASE) g->writer->untidy = true;
+    switch (op->kind) {
+    case BSK_OP_APPEND: {
+        bsk_err err = bsk_sql_check_limit(g->writer, op->record.data.size);
+        g->over_limit = err == BSK_EFULL;
+        return err ? err : bsk_sql_append(sql, op->name, &op->record, stub_id);
+    }
+    case BSK_OP_TRIM: return bsk_sql_trim(sql, op->name, op->offset);
+    case BSK_OP_PUT: return bsk_sql_put(sql, row, op->value);
+    case BSK_OP_ERASE: return bsk_sql_erase(sql, row);
+    }
+    return bsk_fail(BSK_EINVAL, "there is no operation of kind %d", op->kind);
+}
+
+static bsk_err apply_write(group *g, const bsk_write *write) {
+    bsk_sql *sql = &g->writer->sql;
+    bsk_sql_key lease = {.kind = ROW_LEASE, .name = write->lease};
+    uint64_t epoch, stub_id = g->stub_id;
+    bsk_err err = bsk_sql_get_numbers(sql, lease, &epoch, 1);
+    if (err) return err;
+    if (write->epoch && write->epoch != epoch)
+        return bsk_fail(BSK_EFENCED, "the lease is at epoch %" PRIu64 ", not %" PRIu64, epoch,
+                        write->epoch);
+    for (size_t i = 0; !err && i < write->op_count; i++)
+        err = apply_op(g, &write->ops[i], &stub_id);
+    if (!err && !write->epoch) {
+        epoch++;
+        err = bsk_sql_put_numbers(sql, lease, &epoch, 1);
+        if (!err) err = bsk_sql_buffer_add(&g->epochs, &(bsk_bytes){&epoch, sizeof epoch}, 1);
+    }
+    if (!err) g->stub_id = stub_id;
+    return err;
+}
+
+/* Sets the write's result, unless the whole transaction has failed. */
+static bsk_err try_write(group *g, bsk_write *write) {
+    bsk_sql *sql = &g->writer->sql;
+    bool can_half_happen = write->op_count > 1;
+    bsk_err err = can_half_happen ? bsk_sql_run(sql, SQL_SAVE) : BSK_OK;
+    if (err) return err;
+    g->over_limit = false;
+    err = apply_write(g, write);
+    if (err && err != BSK_EINVAL && err != BSK_EFENCED && !g->over_limit) return err;
+    set_result(write, err);
+    if (!can_half_happen) return BSK_OK;
+    if (err) err = bsk_sql_run(sql, SQL_UNDO);
+    return err ? err : bsk_sql_run(sql, SQL_RELEASE);
+}
+
+static void hand_out_epochs(const group *g, bsk_write *const *writes, size_t count) {
+    for (size_t i = 0, at = 0; i < count && at < g->epochs.size; i++) {
+        if (writes[i]->result || writes[i]->epoch) continue;
+        memcpy(&writes[i]->epoch, g->epochs.data + at, sizeof writes[i]->epoch);
+        at += sizeof writes[i]->epoch;
+    }
+}
+
+/* Sets every result, and returns the transaction's. */
+static bsk_err transact(bsk_sql_writer *writer, bsk_write *const *writes, size_t count) {
+    group g = {.writer = writer, .epochs.mem = writer->directory->place.mem};
+    bool accepted = false;
+    bsk_err err = bsk_sql_begin(writer);
+    if (!err) {
+        for (size_t i = 0; !err && i < count; i++) {
+            err = try_write(&g, writes[i]);
+            accepted |= !err && !writes[i]->result;
+        }
+        if (err || accepted) err = bsk_sql_end(writer, err, g.stub_id);
+        else bsk_sql_end(writer, BSK_EINVAL, 0); /* all were refused: there is nothing to sync */
+    }
+    if (!err) hand_out_epochs(&g, writes, count);
+    for (size_t i = 0; err && i < count; i++) set_result(writes[i], err);
+    bsk_sql_buffer_free(&g.epochs);
+    return err;
+}
+
+static uint64_t bytes_appended(bsk_write *const *writes, size_t count) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < count; i++)
+        for (size_t k = 0; k < writes[i]->op_count; k++)
+            if (writes[i]->ops[k].kind == BSK_OP_APPEND)
+                bytes += writes[i]->ops[k].record.data.size;
+    return bytes;
+}
+
+/* Garbage counts against the limit until it is deleted, which must not refuse a write. */
+static void sweep_if_near_limit(bsk_sql_writer *writer, uint64_t bytes) {
+    if (writer->untidy && bytes && writer->sql.db && bsk_sql_check_limit(writer, bytes))
+        bsk_sql_make_room(writer, bytes);
+}
+
+void bsk_sql_commit(bsk_sql_writer *writer, bsk_write *const *writes, size_t count) {
+    uint64_t bytes = bytes_appended(writes, count);
+    sweep_if_near_limit(writer, bytes);
+    bsk_err err = transact(writer, writes, count);
+    if (err == BSK_EFULL) {
+        bsk_sql_make_room(writer, bytes);
+        err = transact(writer, writes, count);
+    }
+    if (!err || count == 1 || !writer->sql.db) return;
+    for (size_t i = 0; i < count; i++) bsk_sql_commit(writer, &writes[i], 1);
+}

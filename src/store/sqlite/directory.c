@@ -1,0 +1,134 @@
+#include "store/sqlite/directory.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define DATABASE "store.db"
+#define WAL DATABASE "-wal"
+#define DRAFT_SUFFIX ".new"
+#define MARK "store.mark"
+
+static bsk_err failed_to(const char *what) {
+    if (errno == ENOSPC || errno == EDQUOT) return bsk_sql_disk_full();
+    char scratch[128];
+    return bsk_fail(BSK_ESYSTEM, "cannot %s: %s", what, strerror_r(errno, scratch, sizeof scratch));
+}
+
+/* Makes the path's last part in a parent that exists, and makes that durable. */
+static bsk_err make_directory(const char *path) {
+    if (mkdir(path, 0777) != 0) return errno == EEXIST ? BSK_OK : failed_to("make the directory");
+    char parent[PATH_MAX + 4];
+    snprintf(parent, sizeof parent, "%s/..", path);
+    int fd = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0) return errno == EACCES ? BSK_OK : failed_to("open the directory's parent");
+    bsk_err err = fsync(fd) == 0 ? BSK_OK : failed_to("sync the directory's parent");
+    close(fd);
+    return err;
+}
+
+static bsk_err make_directories(const char *path) {
+    char part[PATH_MAX];
+    size_t length = strlen(path);
+    if (length >= sizeof part) return bsk_fail(BSK_EINVAL, "the path is too long");
+    bsk_err err = BSK_OK;
+    for (size_t end = 1; !err && end <= length; end++) {
+        if (end < length && path[end] != '/') continue;
+        snprintf(part, sizeof part, "%.*s", (int)end, path);
+        err = make_directory(part);
+    }
+    return err;
+}
+
+/* -1 if there is no such file. */
+static off_t size_of(const bsk_sql_directory *directory, const char *name) {
+    struct stat status;
+    return fstatat(directory->fd, name, &status, 0) == 0 ? status.st_size : -1;
+}
+
+/* Under another name until it is whole, so a database that is not whole is always damage. */
+static bsk_err create_database(bsk_sql_directory *directory) {
+    char path[sizeof directory->database + sizeof DRAFT_SUFFIX];
+    snprintf(path, sizeof path, "%s" DRAFT_SUFFIX, directory->database);
+    bsk_sql_place draft = directory->place;
+    draft.path = path;
+    unlink(path);
+    bsk_err err = bsk_sql_create(&draft);
+    if (!err && rename(path, directory->database) != 0) err = failed_to("name the database");
+    if (err) unlink(path);
+    return err;
+}
+
+/* SQLite would take a missing or empty database for a new one, and delete its WAL. */
+static bsk_err find_database(bsk_sql_directory *directory) {
+    off_t size = size_of(directory, DATABASE);
+    if (size >= BSK_SQL_PAGE_BYTES) return BSK_OK;
+    if (size >= 0) return bsk_sql_damaged(DATABASE " is cut short, or is not a Busker store");
+    if (errno != ENOENT) return failed_to("look for " DATABASE);
+    if (directory->had_wal || size_of(directory, MARK) >= 0)
+        return bsk_sql_damaged(DATABASE " is missing");
+    return create_database(directory);
+}
+
+bsk_err bsk_sql_directory_open(bsk_sql_directory *directory, const char *path, const char *vfs,
+                               const bsk_allocator *mem) {
+    *directory = (bsk_sql_directory){
+        .fd = -1, .mark_fd = -1, .had_wal = true, .place = {directory->database, vfs, mem}};
+    bsk_err err = make_directories(path);
+    if (err) return err;
+    directory->fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (directory->fd < 0) return failed_to("open the directory");
+    if (flock(directory->fd, LOCK_EX | LOCK_NB) != 0)
+        return errno == EWOULDBLOCK ? bsk_fail(BSK_EEXISTS, "the store is already in use")
+                                    : failed_to("lock the directory");
+    /* A full path outlives a chdir, and is never taken for a URI. */
+    if (!realpath(path, directory->database)) return failed_to("resolve the path");
+    size_t length = strlen(directory->database);
+    if (length + sizeof "/" DATABASE DRAFT_SUFFIX "-journal" >
+        (size_t)sqlite3_vfs_find(vfs)->mxPathname)
+        return bsk_fail(BSK_EINVAL, "the path is too long for SQLite");
+    snprintf(directory->database + length, sizeof directory->database - length, "/" DATABASE);
+    directory->had_wal = size_of(directory, WAL) >= 0;
+    return find_database(directory);
+}
+
+void bsk_sql_directory_close(bsk_sql_directory *directory) {
+    /* SQLite makes a WAL even to look at a database that is then refused. */
+    if (!directory->had_wal && size_of(directory, WAL) == 0) unlinkat(directory->fd, WAL, 0);
+    if (directory->mark_fd >= 0) close(directory->mark_fd);
+    if (directory->fd >= 0) close(directory->fd);
+}
+
+bsk_err bsk_sql_directory_sync(bsk_sql_directory *directory) {
+    return fsync(directory->fd) == 0 ? BSK_OK : failed_to("sync the directory");
+}
+
+static uint64_t sum_of_mark(const uint64_t *stored) {
+    return bsk_sql_sum((bsk_bytes){stored, 2 * sizeof *stored}, 0);
+}
+
+bsk_sql_mark bsk_sql_read_mark(bsk_sql_directory *directory) {
+    uint64_t stored[3];
+    int fd = openat(directory->fd, MARK, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return (bsk_sql_mark){0};
+    bool whole = read(fd, stored, sizeof stored) == sizeof stored;
+    close(fd);
+    if (!whole) return (bsk_sql_mark){0};
+    uint64_t sum = sum_of_mark(stored);
+    bsk_sql_swap(stored, 3);
+    return sum == stored[2] ? (bsk_sql_mark){stored[0], stored[1]} : (bsk_sql_mark){0};
+}
+
+void bsk_sql_write_mark(bsk_sql_directory *directory, bsk_sql_mark mark) {
+    if (directory->mark_fd < 0)
+        directory->mark_fd = openat(directory->fd, MARK, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+    uint64_t stored[3] = {mark.stamp, mark.stub_id};
+    bsk_sql_swap(stored, 2);
+    stored[2] = sum_of_mark(stored);
+    bsk_sql_swap(&stored[2], 1);
+    (void)!pwrite(directory->mark_fd, stored, sizeof stored, 0);
+}

@@ -1,0 +1,37 @@
+/* The store's directory: its lock, the making of its database, and the mark. */
+#ifndef BSK_SQLITE_DIRECTORY_H
+#define BSK_SQLITE_DIRECTORY_H
+
+#include "store/sqlite/connection.h"
+#include <limits.h>
+
+/* Two things that were true of a synced commit. Neither ever goes back, so a database in which one
+ * is less has lost commits. */
+typedef struct {
+    uint64_t stamp;   /* the counter of that name */
+    uint64_t stub_id; /* of the log last appended to, or 0 */
+} bsk_sql_mark;
+
+typedef struct {
+    int fd, mark_fd;
+    bool had_wal;
+    bsk_sql_place place;
+    char database[PATH_MAX];
+} bsk_sql_directory;
+
+/* Makes the directory if need be, locks it, and makes the database if the store is new.
+ * Close it even if this fails. */
+bsk_err bsk_sql_directory_open(bsk_sql_directory *directory, const char *path, const char *vfs,
+                               const bsk_allocator *mem);
+void bsk_sql_directory_close(bsk_sql_directory *directory);
+
+/* Makes the names of its files durable. */
+bsk_err bsk_sql_directory_sync(bsk_sql_directory *directory);
+
+/* Zeros if the mark is missing or torn. */
+bsk_sql_mark bsk_sql_read_mark(bsk_sql_directory *directory);
+
+/* Never synced, and allowed to fail: an older mark is still a lower bound. */
+void bsk_sql_write_mark(bsk_sql_directory *directory, bsk_sql_mark mark);
+
+#endif

@@ -1,0 +1,163 @@
+#include "store/sqlite/engine.h"
+
+#include "store/sqlite/chores.h"
+#include "store/sqlite/commit.h"
+#include "store/sqlite/reads.h"
+#include <signal.h>
+#include <time.h>
+
+/* It keeps the WAL's index in memory: no third file, which a full disk could refuse, and no system
+ * call for a lock. Other processes are shut out. */
+#define DEFAULT_VFS "unix-excl"
+
+enum { RETRY_SECONDS = 1, LARGEST_OPTIONS = 4096 };
+
+static void take_turn(bsk_sql_engine *engine) {
+    pthread_mutex_lock(&engine->lock);
+    uint64_t ticket = engine->next_ticket++;
+    while (engine->serving != ticket) pthread_cond_wait(&engine->turn_ended, &engine->lock);
+    pthread_mutex_unlock(&engine->lock);
+}
+
+static void end_turn(bsk_sql_engine *engine) {
+    pthread_mutex_lock(&engine->lock);
+    if (engine->writer.untidy && !engine->has_chores) pthread_cond_signal(&engine->janitor_wanted);
+    engine->has_chores = engine->writer.untidy;
+    engine->serving++;
+    pthread_cond_broadcast(&engine->turn_ended);
+    pthread_mutex_unlock(&engine->lock);
+}
+
+/* False once the store is closing. */
+static bool await_chores(bsk_sql_engine *engine, bool after_failure) {
+    struct timespec retry;
+    clock_gettime(CLOCK_MONOTONIC, &retry);
+    retry.tv_sec += RETRY_SECONDS;
+    pthread_mutex_lock(&engine->lock);
+    while (after_failure && !engine->closing)
+        after_failure = !pthread_cond_timedwait(&engine->janitor_wanted, &engine->lock, &retry);
+    while (!engine->has_chores && !engine->closing)
+        pthread_cond_wait(&engine->janitor_wanted, &engine->lock);
+    bool open = !engine->closing;
+    pthread_mutex_unlock(&engine->lock);
+    return open;
+}
+
+static void *do_chores(void *user) {
+    bsk_sql_engine *engine = user;
+    for (bool failing = false; await_chores(engine, failing);) {
+        take_turn(engine);
+        bsk_err err = bsk_sql_tidy(&engine->writer);
+        if (err && !failing) bsk_sql_warn(&engine->writer, "cannot give disk space back yet");
+        failing = err != BSK_OK;
+        end_turn(engine);
+    }
+    return NULL;
+}
+
+static bsk_err start_janitor(bsk_sql_engine *engine) {
+    bsk_sql_look_for_chores(&engine->writer); /* after an error the janitor looks, and reports */
+    engine->has_chores = engine->writer.untidy;
+    sigset_t all, before; /* the host's signals are for its own threads */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    engine->has_janitor = pthread_create(&engine->janitor, NULL, do_chores, engine) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return engine->has_janitor ? BSK_OK : bsk_fail(BSK_ESYSTEM, "cannot start a thread");
+}
+
+static void stop_janitor(bsk_sql_engine *engine) {
+    if (!engine->has_janitor) return;
+    pthread_mutex_lock(&engine->lock);
+    engine->closing = true;
+    pthread_cond_signal(&engine->janitor_wanted);
+    pthread_mutex_unlock(&engine->lock);
+    pthread_join(engine->janitor, NULL);
+}
+
+bsk_err bsk_sql_start_reading(bsk_sql_engine *engine, bsk_sql **out) {
+    bsk_err err;
+    while ((err = bsk_sql_borrow(&engine->readers, out)) == BSK_ECLOSED) {
+        take_turn(engine);
+        err = bsk_sql_writer_open(&engine->writer);
+        end_turn(engine);
+        if (err) break;
+    }
+    return err;
+}
+
+static void commit(bsk_store *self, bsk_write *const *writes, size_t count) {
+    bsk_sql_engine *engine = (bsk_sql_engine *)self;
+    take_turn(engine);
+    bsk_sql_commit(&engine->writer, writes, count);
+    end_turn(engine);
+}
+
+static void close_store(bsk_store *self) {
+    bsk_sql_engine *engine = (bsk_sql_engine *)self;
+    stop_janitor(engine);
+    bsk_sql_writer_close(&engine->writer);
+    bsk_sql_readers_destroy(&engine->readers);
+    bsk_sql_directory_close(&engine->directory);
+    pthread_cond_destroy(&engine->janitor_wanted);
+    pthread_cond_destroy(&engine->turn_ended);
+    pthread_mutex_destroy(&engine->lock);
+    bsk_allocator mem = engine->mem;
+    bsk_sql_resize(&mem, engine, 0);
+}
+
+static bsk_err read_options(const bsk_sqlite_options *given, bsk_sqlite_options *out) {
+    *out = (bsk_sqlite_options){0};
+    if (!given) return BSK_OK;
+    if (given->size < sizeof given->size || given->size > LARGEST_OPTIONS)
+        return bsk_fail(BSK_EINVAL, "a struct's size field is %zu: make it with BSK_OPTIONS",
+                        given->size);
+    for (size_t i = sizeof *out; i < given->size; i++)
+        if (((const uint8_t *)given)[i])
+            return bsk_fail(BSK_EINVAL, "an option is newer than Busker %s", BSK_VERSION);
+    memcpy(out, given, given->size < sizeof *out ? given->size : sizeof *out);
+    return BSK_OK;
+}
+
+static void init(bsk_sql_engine *engine, const bsk_sqlite_options *options) {
+    *engine = (bsk_sql_engine){
+        .store = {sizeof engine->store, commit, bsk_sql_read_extent, bsk_sql_read_log,
+                  bsk_sql_read_seek, bsk_sql_read_table, close_store},
+        .mem = options->allocator,
+        .writer = {.directory = &engine->directory,
+                   .readers = &engine->readers,
+                   .max_bytes = options->max_bytes,
+                   .logger = options->logger},
+    };
+    bsk_sql_readers_init(&engine->readers, &engine->directory.place);
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&engine->janitor_wanted, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+    pthread_cond_init(&engine->turn_ended, NULL);
+    pthread_mutex_init(&engine->lock, NULL);
+}
+
+bsk_err bsk_sqlite_open(const char *directory, const bsk_sqlite_options *options, bsk_store **out) {
+    *out = NULL;
+    bsk_sqlite_options chosen;
+    bsk_err err = read_options(options, &chosen);
+    if (err) return err;
+    if (!directory || !*directory) return bsk_fail(BSK_EINVAL, "a store needs a directory");
+    if (!chosen.vfs) chosen.vfs = DEFAULT_VFS;
+    sqlite3_vfs *vfs = sqlite3_vfs_find(chosen.vfs);
+    if (!vfs) return bsk_fail(BSK_EINVAL, "SQLite has no VFS named %s", chosen.vfs);
+    bsk_sql_engine *engine = bsk_sql_resize(&chosen.allocator, NULL, sizeof *engine);
+    if (!engine) return bsk_fail(BSK_ENOMEM, "%s: out of memory", directory);
+    init(engine, &chosen);
+    err = bsk_sql_directory_open(&engine->directory, directory, vfs->zName, &engine->mem);
+    if (!err) err = bsk_sql_writer_open(&engine->writer);
+    if (!err) err = start_janitor(engine);
+    if (err) {
+        close_store(&engine->store);
+        return bsk_wrap(err, "%s", directory);
+    }
+    *out = &engine->store;
+    return BSK_OK;
+}

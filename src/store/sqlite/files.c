@@ -1,0 +1,49 @@
+#include "store/sqlite/files.h"
+
+static const uint8_t no_header[32];
+
+/* After a failed sync Linux may hold pages as clean that never reached the disk, and a later sync
+ * passes over them. Writing them again is the only way to be sure. */
+static int rewrite_wal(sqlite3_file *wal) {
+    uint8_t block[16384];
+    sqlite3_int64 size;
+    int code = wal->pMethods->xFileSize(wal, &size);
+    for (sqlite3_int64 at = 0; !code && at < size; at += (int)sizeof block) {
+        int length = size - at < (int)sizeof block ? (int)(size - at) : (int)sizeof block;
+        code = wal->pMethods->xRead(wal, block, length, at);
+        if (!code) code = wal->pMethods->xWrite(wal, block, length, at);
+        if (at == 0 && length >= (int)sizeof no_header && !code &&
+            memcmp(block, no_header, sizeof no_header) == 0)
+            break;
+    }
+    return code;
+}
+
+bsk_err bsk_sql_sync_files(bsk_sql *sql) {
+    sqlite3_file *wal = bsk_sql_wal_file(sql), *database = bsk_sql_database_file(sql);
+    if (!wal->pMethods) return bsk_sql_damaged("the database is not in WAL mode");
+    bsk_err err = bsk_sql_check(sql, rewrite_wal(wal));
+    if (err && err != BSK_EFULL) return err;
+    int code = wal->pMethods->xSync(wal, SQLITE_SYNC_NORMAL);
+    if (!code) code = database->pMethods->xSync(database, SQLITE_SYNC_NORMAL);
+    return bsk_sql_check(sql, code);
+}
+
+bsk_err bsk_sql_reserve(sqlite3_file *file, uint64_t bytes) {
+    int chunk = BSK_SQL_PAGE_BYTES; /* without one, the hint is ignored */
+    sqlite3_int64 size = (sqlite3_int64)bytes;
+    file->pMethods->xFileControl(file, SQLITE_FCNTL_CHUNK_SIZE, &chunk);
+    int code = file->pMethods->xFileControl(file, SQLITE_FCNTL_SIZE_HINT, &size);
+    /* SQLite does not say why it failed. */
+    return code == SQLITE_OK || code == SQLITE_NOTFOUND ? BSK_OK : bsk_sql_disk_full();
+}
+
+void bsk_sql_retire_wal(bsk_sql *sql) {
+    sqlite3_file *wal = bsk_sql_wal_file(sql);
+    sqlite3_int64 size = 0;
+    /* The header goes first: the beginning of a WAL, replayed alone, would undo later commits. */
+    int code = wal->pMethods->xWrite(wal, no_header, sizeof no_header, 0);
+    if (!code) code = wal->pMethods->xSync(wal, SQLITE_SYNC_NORMAL);
+    if (!code) code = wal->pMethods->xFileSize(wal, &size);
+    if (!code && size > BSK_SQL_WAL_MIN_BYTES) wal->pMethods->xTruncate(wal, BSK_SQL_WAL_MIN_BYTES);
+}

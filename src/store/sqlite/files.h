@@ -1,0 +1,19 @@
+/* What SQL cannot ask of the database's two files. */
+#ifndef BSK_SQLITE_FILES_H
+#define BSK_SQLITE_FILES_H
+
+#include "store/sqlite/connection.h"
+
+/* The WAL is never smaller, so that a trim has room to commit on a full disk. */
+enum { BSK_SQL_WAL_MIN_BYTES = 1 << 20 };
+
+/* Makes durable whatever SQLite has recovered. */
+bsk_err bsk_sql_sync_files(bsk_sql *sql);
+
+/* Has the file system set aside room for the file to be that large. */
+bsk_err bsk_sql_reserve(sqlite3_file *file, uint64_t bytes);
+
+/* Empties and shrinks a WAL that is wholly checkpointed. Only closing may follow. */
+void bsk_sql_retire_wal(bsk_sql *sql);
+
+#endif

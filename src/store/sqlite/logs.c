@@ -1,0 +1,145 @@
+#include "store/sqlite/logs.h"
+
+#include "store/sqlite/rows.h"
+#include <endian.h>
+#include <inttypes.h>
+
+bsk_err bsk_sql_get_log(bsk_sql *sql, bsk_bytes name, bsk_sql_log *out) {
+    uint64_t row[3];
+    bsk_err err = bsk_sql_get_numbers(sql, (bsk_sql_key){.kind = ROW_LOG, .name = name}, row, 3);
+    *out = (bsk_sql_log){.start = row[0], .first_id = row[1], .bytes_before = row[2]};
+    return err || !out->first_id ? err : bsk_sql_get_stub(sql, out->first_id, &out->stub);
+}
+
+static bsk_err put_log(bsk_sql *sql, bsk_bytes name, const bsk_sql_log *log) {
+    uint64_t row[] = {log->start, log->first_id, log->bytes_before};
+    return bsk_sql_put_numbers(sql, (bsk_sql_key){.kind = ROW_LOG, .name = name}, row, 3);
+}
+
+/* Whether a record is the one wanted, or comes after it. */
+typedef bool reached_fn(const bsk_sql_head *head, uint64_t goal);
+
+static bool reached_offset(const bsk_sql_head *head, uint64_t goal) {
+    return head->first + head->count > goal;
+}
+
+static bool reached_time(const bsk_sql_head *head, uint64_t goal) {
+    return head->time_ns >= (int64_t)goal;
+}
+
+static bool reached_bytes(const bsk_sql_head *head, uint64_t goal) {
+    return head->bytes_before >= goal;
+}
+
+static bsk_err bisect(bsk_sql *sql, const bsk_sql_log *log, reached_fn *reached, uint64_t goal,
+                      bsk_sql_head *out) {
+    *out = log->stub;
+    for (uint64_t low = log->first_id; low < out->id;) {
+        bsk_sql_head head;
+        bsk_err err = bsk_sql_get_head(sql, low + (out->id - low) / 2, &head);
+        if (err) return err;
+        if (reached(&head, goal)) *out = head;
+        else low = head.id + 1;
+    }
+    return BSK_OK;
+}
+
+bsk_err bsk_sql_find_offset(bsk_sql *sql, const bsk_sql_log *log, uint64_t offset,
+                            bsk_sql_head *out) {
+    /* Every record has an entry, so a reader near the end has only a few to search. */
+    uint64_t behind = offset < log->stub.first ? log->stub.first - offset : 0;
+    bsk_sql_log tail = *log;
+    if (behind < log->stub.id - log->first_id) tail.first_id = log->stub.id - behind;
+    return bisect(sql, &tail, reached_offset, offset, out);
+}
+
+bsk_err bsk_sql_find(bsk_sql *sql, const bsk_sql_log *log, bsk_seek by, int64_t value,
+                     bsk_sql_head *out) {
+    if (by == BSK_SEEK_TIME) return bisect(sql, log, reached_time, (uint64_t)value, out);
+    if (by != BSK_SEEK_BYTES) return bsk_fail(BSK_EINVAL, "there is no seek of kind %d", by);
+    uint64_t total = log->stub.bytes_before;
+    uint64_t goal = value < 0 ? UINT64_MAX : total > (uint64_t)value ? total - (uint64_t)value : 0;
+    return bisect(sql, log, reached_bytes, goal, out);
+}
+
+static bsk_err create_log(bsk_sql *sql, bsk_bytes name, bsk_sql_log *log) {
+    bsk_sql_key counter = {.kind = ROW_COUNTER, .name = bsk_text("logs")};
+    uint64_t slot;
+    bsk_err err = bsk_sql_get_numbers(sql, counter, &slot, 1);
+    if (err) return err;
+    if (++slot == BSK_SQL_SLOTS)
+        return bsk_fail(BSK_ETOOBIG, "the store has its limit of %" PRIu64 " logs", slot - 1);
+    log->first_id = log->stub.id = slot * BSK_SQL_SLOT_IDS;
+    err = bsk_sql_put_numbers(sql, counter, &slot, 1);
+    return err ? err : put_log(sql, name, log);
+}
+
+static bsk_err check_record(const bsk_sql_head *stub, const bsk_record *record) {
+    if (record->count == 0) return bsk_fail(BSK_EINVAL, "a record needs at least one entry");
+    if (record->first != stub->first)
+        return bsk_fail(BSK_EINVAL, "a record begins at %" PRIu64 ", but its log ends at %" PRIu64,
+                        record->first, stub->first);
+    if (stub->id && record->time_ns < stub->time_ns)
+        return bsk_fail(BSK_EINVAL, "a record's time is earlier than the last one's");
+    if (record->count > UINT64_MAX - record->first || (stub->id + 1) % BSK_SQL_SLOT_IDS == 0)
+        return bsk_fail(BSK_EINVAL, "the log has run out of numbers");
+    return BSK_OK;
+}
+
+bsk_err bsk_sql_append(bsk_sql *sql, bsk_bytes name, const bsk_record *record, uint64_t *stub_id) {
+    bsk_sql_log log;
+    bsk_err err = bsk_sql_get_log(sql, name, &log);
+    if (!err) err = check_record(&log.stub, record);
+    if (!err && !log.first_id) err = create_log(sql, name, &log);
+    if (err) return err;
+    bsk_sql_head head = {log.stub.id, record->first, record->count, record->time_ns,
+                         log.stub.bytes_before};
+    bsk_sql_head stub = {head.id + 1, head.first + head.count, 0, head.time_ns,
+                         head.bytes_before + record->data.size};
+    *stub_id = stub.id;
+    err = bsk_sql_put_record(sql, &head, record->data);
+    return err ? err : bsk_sql_put_record(sql, &stub, (bsk_bytes){0});
+}
+
+/* A log has at most one row of garbage: the id below which its records can go. */
+static bsk_sql_key garbage_key(uint64_t id, uint32_t *slot) {
+    *slot = htobe32((uint32_t)(id / BSK_SQL_SLOT_IDS));
+    return (bsk_sql_key){.kind = ROW_GARBAGE, .key = {slot, sizeof *slot}};
+}
+
+bsk_err bsk_sql_trim(bsk_sql *sql, bsk_bytes name, uint64_t offset) {
+    bsk_sql_log log;
+    bsk_err err = bsk_sql_get_log(sql, name, &log);
+    if (offset > log.stub.first) offset = log.stub.first;
+    if (err || offset <= log.start) return err;
+    bsk_sql_head kept;
+    uint32_t slot;
+    err = bsk_sql_find_offset(sql, &log, offset, &kept);
+    if (!err && kept.id > log.first_id)
+        err = bsk_sql_put_numbers(sql, garbage_key(kept.id, &slot), &kept.id, 1);
+    return err ? err : put_log(sql, name, &(bsk_sql_log){offset, kept.id, kept.bytes_before, {0}});
+}
+
+static bsk_err first_garbage(bsk_sql *sql, uint64_t *end) {
+    return bsk_sql_get_numbers(sql, (bsk_sql_key){.kind = ROW_GARBAGE}, end, 1);
+}
+
+bsk_err bsk_sql_has_garbage(bsk_sql *sql, bool *out) {
+    uint64_t end;
+    bsk_err err = first_garbage(sql, &end);
+    *out = end != 0;
+    return err;
+}
+
+bsk_err bsk_sql_sweep(bsk_sql *sql, int64_t budget) {
+    bsk_err err = BSK_OK;
+    for (uint64_t end; !err && budget > 0; budget -= BSK_SQL_PAGE_BYTES) {
+        err = first_garbage(sql, &end);
+        if (err || !end) break;
+        uint64_t id = end - end % BSK_SQL_SLOT_IDS;
+        uint32_t slot;
+        err = bsk_sql_erase_records(sql, &id, end, &budget);
+        if (!err && id == end) err = bsk_sql_erase(sql, garbage_key(end, &slot));
+    }
+    return err;
+}

@@ -1,0 +1,33 @@
+/* Logs by name. Call each of these inside a transaction. */
+#ifndef BSK_SQLITE_LOGS_H
+#define BSK_SQLITE_LOGS_H
+
+#include "store/sqlite/records.h"
+
+/* All zeros for a log that was never written. */
+typedef struct {
+    uint64_t start;
+    uint64_t first_id, bytes_before; /* of the record that holds the start, or else the stub */
+    bsk_sql_head stub;
+} bsk_sql_log;
+
+bsk_err bsk_sql_get_log(bsk_sql *sql, bsk_bytes name, bsk_sql_log *out);
+
+/* Each gives the stub if there is no such record. */
+bsk_err bsk_sql_find_offset(bsk_sql *sql, const bsk_sql_log *log, uint64_t offset,
+                            bsk_sql_head *out);
+bsk_err bsk_sql_find(bsk_sql *sql, const bsk_sql_log *log, bsk_seek by, int64_t value,
+                     bsk_sql_head *out);
+
+/* Says BSK_EINVAL before it has changed anything. */
+bsk_err bsk_sql_append(bsk_sql *sql, bsk_bytes name, const bsk_record *record, uint64_t *stub_id);
+
+/* Moves the start at once, and lists the records below it as garbage. */
+bsk_err bsk_sql_trim(bsk_sql *sql, bsk_bytes name, uint64_t offset);
+
+bsk_err bsk_sql_has_garbage(bsk_sql *sql, bool *out);
+
+/* Deletes some garbage, writing roughly `budget` bytes. */
+bsk_err bsk_sql_sweep(bsk_sql *sql, int64_t budget);
+
+#endif

@@ -1,0 +1,176 @@
+/* An open read would keep the WAL from being reused. So a read copies out a chunk, gives its
+ * connection back, and only then calls the visitor, which may take as long as it likes. */
+#include "store/sqlite/reads.h"
+
+#include "store/sqlite/engine.h"
+#include "store/sqlite/logs.h"
+
+/* Chunks grow, so that a visitor who stops early wastes little. */
+enum { FIRST_CHUNK_BYTES = 4 << 10, LARGEST_CHUNK_BYTES = 128 << 10 };
+
+typedef struct {
+    bsk_sql_buffer items;
+    size_t wanted_bytes;
+    bool has_more;
+    bsk_err err; /* from adding an item */
+} chunk;
+
+static void start_chunk(chunk *c) {
+    c->items.size = 0;
+    c->has_more = false;
+    if (!c->wanted_bytes) c->wanted_bytes = FIRST_CHUNK_BYTES;
+    else if (c->wanted_bytes < LARGEST_CHUNK_BYTES) c->wanted_bytes *= 2;
+}
+
+static bool add_item(chunk *c, const bsk_bytes *parts, size_t count) {
+    c->err = bsk_sql_buffer_add(&c->items, parts, count);
+    c->has_more = c->items.size >= c->wanted_bytes;
+    return !c->err && !c->has_more;
+}
+
+static const void *next_part(const chunk *c, size_t *at, size_t size) {
+    *at += size;
+    return c->items.data + *at - size;
+}
+
+bsk_err bsk_sql_read_extent(bsk_store *self, bsk_bytes name, bsk_log_extent *out) {
+    bsk_sql_engine *engine = (bsk_sql_engine *)self;
+    bsk_sql *sql;
+    bsk_sql_log log;
+    *out = (bsk_log_extent){0};
+    bsk_err err = bsk_sql_start_reading(engine, &sql);
+    if (err) return err;
+    err = bsk_sql_get_log(sql, name, &log);
+    bsk_sql_give_back(&engine->readers, sql);
+    if (err) return err;
+    *out = (bsk_log_extent){log.start, log.stub.first, log.stub.bytes_before - log.bytes_before,
+                            log.stub.time_ns};
+    return BSK_OK;
+}
+
+bsk_err bsk_sql_read_seek(bsk_store *self, bsk_bytes name, bsk_seek by, int64_t value,
+                          uint64_t *offset) {
+    bsk_sql_engine *engine = (bsk_sql_engine *)self;
+    bsk_sql *sql;
+    bsk_sql_log log;
+    bsk_sql_head head;
+    *offset = 0;
+    bsk_err err = bsk_sql_start_reading(engine, &sql);
+    if (err) return err;
+    err = bsk_sql_get_log(sql, name, &log);
+    if (!err) err = bsk_sql_find(sql, &log, by, value, &head);
+    bsk_sql_give_back(&engine->readers, sql);
+    if (!err) *offset = head.first > log.start ? head.first : log.start;
+    return err;
+}
+
+static bool add_record(void *user, const bsk_record *record) {
+    return add_item(user, (bsk_bytes[]){{record, sizeof *record}, record->data}, 2);
+}
+
+/* Goes on from *id, or if that is 0 sets it from the offset. A read that a trim has overtaken ends,
+ * so a visitor never sees a gap. */
+static bsk_err fetch_records(bsk_sql_engine *engine, bsk_bytes name, uint64_t offset, uint64_t *id,
+                             chunk *c) {
+    bsk_sql *sql;
+    bsk_sql_log log;
+    start_chunk(c);
+    bsk_err err = bsk_sql_start_reading(engine, &sql);
+    if (err) return err;
+    err = bsk_sql_get_log(sql, name, &log);
+    if (!err && !*id) {
+        bsk_sql_head head = {.id = log.first_id};
+        if (offset > log.start) err = bsk_sql_find_offset(sql, &log, offset, &head);
+        *id = head.id;
+    }
+    if (!err && *id >= log.first_id && *id < log.stub.id)
+        err = bsk_sql_visit_records(sql, *id, add_record, c);
+    bsk_sql_give_back(&engine->readers, sql);
+    return err ? err : c->err;
+}
+
+static bool show_records(const chunk *c, uint64_t *id, bsk_sql_record_visitor *visit, void *user) {
+    for (size_t at = 0; at < c->items.size; ++*id) {
+        bsk_record record;
+        memcpy(&record, next_part(c, &at, sizeof record), sizeof record);
+        record.data.data = next_part(c, &at, record.data.size);
+        if (!visit(user, &record)) return false;
+    }
+    return true;
+}
+
+/* An error beyond where the visitor stops is none of its business. */
+typedef struct {
+    bsk_err err;
+    char detail[256];
+} held_error;
+
+static held_error hold(bsk_err err) {
+    held_error held = {.err = err};
+    if (err) strncat(held.detail, bsk_detail(), sizeof held.detail - 1);
+    return held;
+}
+
+static bsk_err release(const held_error *held) {
+    return held->err ? bsk_fail(held->err, "%s", held->detail) : BSK_OK;
+}
+
+bsk_err bsk_sql_read_log(bsk_store *self, bsk_bytes name, uint64_t offset,
+                         bsk_sql_record_visitor *visit, void *user) {
+    bsk_sql_engine *engine = (bsk_sql_engine *)self;
+    chunk c = {.items.mem = &engine->mem, .has_more = true};
+    bsk_err err = BSK_OK;
+    for (uint64_t id = 0; !err && c.has_more;) {
+        held_error held = hold(fetch_records(engine, name, offset, &id, &c));
+        if (!show_records(&c, &id, visit, user)) break;
+        err = release(&held);
+    }
+    bsk_sql_buffer_free(&c.items);
+    return err;
+}
+
+static bool add_row(void *user, bsk_bytes key, bsk_bytes value) {
+    size_t sizes[] = {key.size, value.size};
+    return add_item(user, (bsk_bytes[]){{sizes, sizeof sizes}, key, value}, 3);
+}
+
+static bsk_err fetch_rows(bsk_sql_engine *engine, bsk_bytes name, bsk_bytes from, chunk *c) {
+    bsk_sql *sql;
+    start_chunk(c);
+    bsk_err err = bsk_sql_start_reading(engine, &sql);
+    if (err) return err;
+    err = bsk_sql_scan(sql, (bsk_sql_key){ROW_TABLE, name, from}, add_row, c);
+    bsk_sql_give_back(&engine->readers, sql);
+    return err ? err : c->err;
+}
+
+static bool show_rows(const chunk *c, bsk_bytes *key, bsk_sql_row_visitor *visit, void *user) {
+    for (size_t at = 0; at < c->items.size;) {
+        size_t sizes[2];
+        memcpy(sizes, next_part(c, &at, sizeof sizes), sizeof sizes);
+        *key = (bsk_bytes){next_part(c, &at, sizes[0]), sizes[0]};
+        if (!visit(user, *key, (bsk_bytes){next_part(c, &at, sizes[1]), sizes[1]})) return false;
+    }
+    return true;
+}
+
+bsk_err bsk_sql_read_table(bsk_store *self, bsk_bytes name, bsk_bytes from,
+                           bsk_sql_row_visitor *visit, void *user) {
+    bsk_sql_engine *engine = (bsk_sql_engine *)self;
+    chunk c = {.items.mem = &engine->mem};
+    bsk_sql_buffer next = {.mem = &engine->mem};
+    bsk_err err = BSK_OK;
+    while (!err) {
+        bsk_bytes last = {0};
+        held_error held = hold(fetch_rows(engine, name, from, &c));
+        if (!show_rows(&c, &last, visit, user)) break;
+        err = release(&held);
+        if (err || !c.has_more) break;
+        next.size = 0; /* the least key after the last is that key and a NUL */
+        err = bsk_sql_buffer_add(&next, (bsk_bytes[]){last, {"", 1}}, 2);
+        from = (bsk_bytes){next.data, next.size};
+    }
+    bsk_sql_buffer_free(&next);
+    bsk_sql_buffer_free(&c.items);
+    return err;
+}

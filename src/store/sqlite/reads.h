@@ -1,0 +1,16 @@
+/* The reading half of bsk_store. */
+#ifndef BSK_SQLITE_READS_H
+#define BSK_SQLITE_READS_H
+
+#include "store/sqlite/records.h"
+#include "store/sqlite/rows.h"
+
+bsk_err bsk_sql_read_extent(bsk_store *self, bsk_bytes name, bsk_log_extent *out);
+bsk_err bsk_sql_read_seek(bsk_store *self, bsk_bytes name, bsk_seek by, int64_t value,
+                          uint64_t *offset);
+bsk_err bsk_sql_read_log(bsk_store *self, bsk_bytes name, uint64_t offset,
+                         bsk_sql_record_visitor *visit, void *user);
+bsk_err bsk_sql_read_table(bsk_store *self, bsk_bytes name, bsk_bytes from,
+                           bsk_sql_row_visitor *visit, void *user);
+
+#endif

@@ -1,0 +1,110 @@
+/* A damaged key could hide its row, or lead a search astray. Either way the search ends next to
+ * that key, so the rows on both sides of an answer are checked too. */
+#include "store/sqlite/rows.h"
+
+#include <endian.h>
+
+enum { KEY, KEY_SUM, VALUE_SUM, VALUE };
+
+/* Valid until the next key is made. */
+static bsk_err make_key(bsk_sql *sql, bsk_sql_key key, bsk_bytes *out) {
+    uint8_t kind = key.kind;
+    uint32_t length = htobe32((uint32_t)key.name.size);
+    bsk_bytes parts[] = {{&kind, 1}, {&length, sizeof length}, key.name, key.key};
+    sql->key.size = 0;
+    bsk_err err = bsk_sql_buffer_add(&sql->key, parts, 4);
+    *out = (bsk_bytes){sql->key.data, sql->key.size};
+    return err;
+}
+
+bsk_err bsk_sql_put(bsk_sql *sql, bsk_sql_key key, bsk_bytes value) {
+    bsk_bytes stored;
+    bsk_err err = make_key(sql, key, &stored);
+    if (err) return err;
+    uint64_t key_sum = bsk_sql_sum(stored, 0);
+    uint64_t sums[] = {key_sum, bsk_sql_sum(value, key_sum)};
+    sqlite3_stmt *put = bsk_sql_with(sql, SQL_ROW_PUT, sums, 2);
+    err = bsk_sql_bind(sql, put, 3, stored);
+    if (!err) err = bsk_sql_bind(sql, put, 4, value);
+    return err ? err : bsk_sql_run(sql, SQL_ROW_PUT);
+}
+
+bsk_err bsk_sql_erase(bsk_sql *sql, bsk_sql_key key) {
+    bsk_bytes stored;
+    bsk_err err = make_key(sql, key, &stored);
+    if (!err) err = bsk_sql_bind(sql, sql->statements[SQL_ROW_ERASE], 1, stored);
+    return err ? err : bsk_sql_run(sql, SQL_ROW_ERASE);
+}
+
+static uint64_t sum_in(sqlite3_stmt *rows, int column) {
+    return (uint64_t)sqlite3_column_int64(rows, column);
+}
+
+/* After the last row the key is empty. */
+static bsk_err next_key(bsk_sql *sql, sqlite3_stmt *rows, bsk_bytes *key) {
+    bool has_row;
+    *key = (bsk_bytes){0};
+    bsk_err err = bsk_sql_step(sql, rows, &has_row);
+    if (!has_row) return err;
+    bool is_blob = sqlite3_column_type(rows, KEY) == SQLITE_BLOB; /* text would sort elsewhere */
+    *key = bsk_sql_column(rows, KEY);
+    if (is_blob && bsk_sql_sum(*key, 0) == sum_in(rows, KEY_SUM)) return BSK_OK;
+    return bsk_sql_damaged("a row's key fails its checksum");
+}
+
+static bsk_err check_row_before(bsk_sql *sql, bsk_bytes key) {
+    sqlite3_stmt *rows = sql->statements[SQL_ROW_BEFORE];
+    bsk_err err = bsk_sql_bind(sql, rows, 1, key);
+    if (!err) err = next_key(sql, rows, &key);
+    sqlite3_reset(rows);
+    return err;
+}
+
+bsk_err bsk_sql_scan(bsk_sql *sql, bsk_sql_key from, bsk_sql_row_visitor *visit, void *user) {
+    sqlite3_stmt *rows = sql->statements[SQL_ROWS_FROM];
+    bsk_bytes start, key = {0};
+    bsk_err err = make_key(sql, from, &start);
+    if (!err) err = bsk_sql_bind(sql, rows, 1, start);
+    if (!err) err = next_key(sql, rows, &key);
+    if (!err && !bsk_bytes_equal(key, start)) err = check_row_before(sql, start);
+    size_t prefix = start.size - from.key.size;
+    while (!err && key.data && key.size >= prefix && memcmp(key.data, start.data, prefix) == 0) {
+        bsk_bytes value = bsk_sql_column(rows, VALUE);
+        bsk_bytes own_key = {(const uint8_t *)key.data + prefix, key.size - prefix};
+        if (bsk_sql_sum(value, sum_in(rows, KEY_SUM)) != sum_in(rows, VALUE_SUM))
+            err = bsk_sql_damaged("a row's value fails its checksum");
+        else if (visit(user, own_key, value)) err = next_key(sql, rows, &key);
+        else break;
+    }
+    sqlite3_reset(rows);
+    return err;
+}
+
+typedef struct {
+    void *data;
+    size_t size;
+    bool fits;
+} destination;
+
+static bool copy_value(void *user, bsk_bytes key, bsk_bytes value) {
+    (void)key;
+    destination *to = user;
+    to->fits = value.size == to->size;
+    if (to->fits) memcpy(to->data, value.data, value.size);
+    return false;
+}
+
+bsk_err bsk_sql_get_numbers(bsk_sql *sql, bsk_sql_key from, uint64_t *numbers, size_t count) {
+    destination to = {numbers, count * sizeof *numbers, true};
+    memset(numbers, 0, to.size);
+    bsk_err err = bsk_sql_scan(sql, from, copy_value, &to);
+    bsk_sql_swap(numbers, count);
+    return err || to.fits ? err : bsk_sql_damaged("a row has the wrong size");
+}
+
+bsk_err bsk_sql_put_numbers(bsk_sql *sql, bsk_sql_key key, const uint64_t *numbers, size_t count) {
+    uint64_t stored[BSK_SQL_NUMBERS_MAX];
+    memcpy(stored, numbers, count * sizeof *numbers);
+    bsk_sql_swap(stored, count);
+    return bsk_sql_put(sql, key, (bsk_bytes){stored, count * sizeof *numbers});
+}

@@ -1,0 +1,35 @@
+/* One ordered, checksummed map, which holds the users' tables and the engine's own numbers. */
+#ifndef BSK_SQLITE_ROWS_H
+#define BSK_SQLITE_ROWS_H
+
+#include "store/sqlite/connection.h"
+
+/* The first byte of a stored key. */
+typedef enum {
+    ROW_COUNTER = 'C',
+    ROW_LEASE = 'E',
+    ROW_GARBAGE = 'G',
+    ROW_LOG = 'L',
+    ROW_TABLE = 'T',
+} bsk_sql_row_kind;
+
+typedef struct {
+    bsk_sql_row_kind kind;
+    bsk_bytes name, key;
+} bsk_sql_key;
+
+typedef bool bsk_sql_row_visitor(void *user, bsk_bytes key, bsk_bytes value);
+
+bsk_err bsk_sql_put(bsk_sql *sql, bsk_sql_key key, bsk_bytes value);
+bsk_err bsk_sql_erase(bsk_sql *sql, bsk_sql_key key);
+
+/* Visits the rows of that kind and name, from that key on. */
+bsk_err bsk_sql_scan(bsk_sql *sql, bsk_sql_key from, bsk_sql_row_visitor *visit, void *user);
+
+enum { BSK_SQL_NUMBERS_MAX = 4 };
+
+/* A value that is a few numbers. This reads the first row that a scan would visit, or zeros. */
+bsk_err bsk_sql_get_numbers(bsk_sql *sql, bsk_sql_key from, uint64_t *numbers, size_t count);
+bsk_err bsk_sql_put_numbers(bsk_sql *sql, bsk_sql_key key, const uint64_t *numbers, size_t count);
+
+#endif

@@ -1,0 +1,190 @@
+#include "store/sqlite/writer.h"
+
+#include "store/sqlite/files.h"
+#include "store/sqlite/records.h"
+#include "store/sqlite/rows.h"
+#include <stdio.h>
+
+enum {
+    CHECKPOINT_BYTES = 4 << 20,
+    WAL_KEPT_BYTES = 2 * CHECKPOINT_BYTES, /* a sync is cheaper if the file need not grow */
+    SPARE_BYTES = 16 * BSK_SQL_PAGE_BYTES, /* of the database, which appends leave to others */
+    CACHE_KIB = 4096,
+};
+
+static const bsk_sql_key stamp_key = {.kind = ROW_COUNTER, .name = {"stamp", 5}};
+
+void bsk_sql_warn(const bsk_sql_writer *writer, const char *text) {
+    if (!writer->logger.write) return;
+    char line[512];
+    snprintf(line, sizeof line, "%s: %s", text, bsk_detail());
+    writer->logger.write(writer->logger.user, BSK_LOG_WARNING, line);
+}
+
+static int on_commit(void *user, sqlite3 *db, const char *name, int wal_pages) {
+    (void)db, (void)name;
+    ((bsk_sql_writer *)user)->wal_pages = wal_pages;
+    return SQLITE_OK;
+}
+
+/* Only a reader can be in the way, and rather than poll for a gap between them, make one. */
+static int on_busy(void *user, int attempts) {
+    (void)attempts;
+    bsk_sql_writer *writer = user;
+    if (writer->paused_readers) return 0;
+    bsk_sql_readers_pause(writer->readers);
+    writer->paused_readers = true;
+    return 1;
+}
+
+static void resume_readers(bsk_sql_writer *writer) {
+    if (writer->paused_readers) bsk_sql_readers_resume(writer->readers);
+    writer->paused_readers = false;
+}
+
+/* SQLite reads the files afresh only once every connection has closed. */
+static void abandon(bsk_sql_writer *writer) {
+    bsk_sql_readers_shut(writer->readers);
+    writer->paused_readers = false;
+    bsk_sql_close(&writer->sql);
+}
+
+static bsk_err reserve(bsk_sql_writer *writer, uint64_t spare_bytes) {
+    uint64_t pages;
+    bsk_err err = bsk_sql_number(&writer->sql, SQL_PAGES, &pages);
+    uint64_t bytes = pages * BSK_SQL_PAGE_BYTES + spare_bytes;
+    if (err || bytes <= writer->reserved_bytes) return err;
+    err = bsk_sql_reserve(bsk_sql_wal_file(&writer->sql), BSK_SQL_WAL_MIN_BYTES);
+    if (!spare_bytes) err = BSK_OK;
+    if (!err) err = bsk_sql_reserve(bsk_sql_database_file(&writer->sql), bytes);
+    if (!err && spare_bytes) writer->reserved_bytes = bytes;
+    return err;
+}
+
+static bsk_err check_mark(bsk_sql_writer *writer) {
+    bsk_sql_mark mark = bsk_sql_read_mark(writer->directory);
+    bsk_sql_head stub;
+    bsk_err err = bsk_sql_get_numbers(&writer->sql, stamp_key, &writer->mark.stamp, 1);
+    if (err) return err;
+    if (mark.stub_id) err = bsk_sql_get_stub(&writer->sql, mark.stub_id, &stub);
+    if (err == BSK_EDAMAGED || writer->mark.stamp < mark.stamp)
+        return bsk_sql_damaged("commits that were confirmed are missing or unreadable");
+    writer->mark.stub_id = mark.stub_id;
+    return err;
+}
+
+bsk_err bsk_sql_writer_open(bsk_sql_writer *writer) {
+    bsk_sql *sql = &writer->sql;
+    if (sql->db) return BSK_OK;
+    bsk_err err = bsk_sql_open(sql, &writer->directory->place);
+    if (!err) err = check_mark(writer);
+    if (!err) err = bsk_sql_sync_files(sql);
+    if (!err) err = bsk_sql_directory_sync(writer->directory);
+    if (!err) err = bsk_sql_pragma(sql, "cache_size", -CACHE_KIB);
+    if (!err) err = bsk_sql_pragma(sql, "journal_size_limit", WAL_KEPT_BYTES);
+    if (err) {
+        bsk_sql_close(sql);
+        return err;
+    }
+    sqlite3_wal_hook(sql->db, on_commit, writer); /* in place of automatic checkpoints */
+    sqlite3_busy_handler(sql->db, on_busy, writer);
+    writer->wal_pages = 1; /* unknown until a commit */
+    writer->reserved_bytes = 0;
+    writer->must_stamp = writer->untidy = true;
+    bsk_sql_readers_resume(writer->readers);
+    return BSK_OK;
+}
+
+static bsk_err commit(bsk_sql_writer *writer, uint64_t stub_id, bool *tried) {
+    bsk_sql_mark mark = writer->mark;
+    bsk_err err = BSK_OK;
+    if (stub_id) mark.stub_id = stub_id;
+    if (!stub_id || writer->must_stamp) {
+        mark.stamp++;
+        err = bsk_sql_put_numbers(&writer->sql, stamp_key, &mark.stamp, 1);
+    }
+    if (!err) err = reserve(writer, stub_id ? SPARE_BYTES : 0);
+    if (err) return err;
+    *tried = true;
+    err = bsk_sql_run(&writer->sql, SQL_COMMIT);
+    if (err) return err;
+    writer->mark = mark;
+    writer->must_stamp = false;
+    bsk_sql_write_mark(writer->directory, mark);
+    return BSK_OK;
+}
+
+/* Deals with the result of a transaction or a checkpoint. */
+static bsk_err settle(bsk_sql_writer *writer, bsk_err err, bool tried_commit) {
+    bool in_doubt = tried_commit && err && err != BSK_EFULL;
+    if (in_doubt || err == BSK_ESYSTEM) {
+        bsk_sql_warn(writer, "the store will be opened again");
+        abandon(writer);
+        return in_doubt ? bsk_fail(BSK_EUNKNOWN, "the commit is in doubt: %s", bsk_detail()) : err;
+    }
+    bsk_sql_rollback(&writer->sql);
+    resume_readers(writer);
+    return err;
+}
+
+/* A commit of nothing else. */
+static bsk_err stamp(bsk_sql_writer *writer) {
+    bool tried = false;
+    bsk_err err = bsk_sql_run(&writer->sql, SQL_BEGIN_WRITE);
+    if (!err) err = commit(writer, 0, &tried);
+    if (tried && err && err != BSK_EFULL) err = BSK_ESYSTEM; /* no caller's write is in doubt */
+    return settle(writer, err, false);
+}
+
+bsk_err bsk_sql_end(bsk_sql_writer *writer, bsk_err err, uint64_t stub_id) {
+    bool tried = false;
+    if (!err) err = commit(writer, stub_id, &tried);
+    err = settle(writer, err, tried);
+    if (err != BSK_EFULL || !tried) return err;
+    /* A last page that was cut short may yet match the old bytes behind it: write over them. */
+    stamp(writer);
+    return bsk_sql_disk_full();
+}
+
+bsk_err bsk_sql_checkpoint(bsk_sql_writer *writer) {
+    bsk_err err = bsk_sql_writer_open(writer);
+    if (err || !writer->wal_pages) return err;
+    err = stamp(writer);
+    if (err && (err != BSK_EFULL || !writer->sql.db)) return err;
+    int code =
+        sqlite3_wal_checkpoint_v2(writer->sql.db, "main", SQLITE_CHECKPOINT_RESTART, NULL, NULL);
+    err = settle(writer, bsk_sql_check(&writer->sql, code), false);
+    if (err) return err;
+    writer->wal_pages = 0;
+    writer->must_stamp = true;
+    writer->reserved_bytes = 0;
+    reserve(writer,
+            SPARE_BYTES); /* the checkpoint cut it off; failing this, the next append will */
+    return BSK_OK;
+}
+
+bsk_err bsk_sql_begin(bsk_sql_writer *writer) {
+    bsk_err err = bsk_sql_writer_open(writer);
+    if (!err && writer->wal_pages >= CHECKPOINT_BYTES / BSK_SQL_PAGE_BYTES)
+        err = bsk_sql_checkpoint(writer);
+    /* If the room set aside was lost, appends are refused, and a trim may be what mends it. */
+    if (err && (err != BSK_EFULL || !writer->sql.db)) return err;
+    err = bsk_sql_run(&writer->sql, SQL_BEGIN_WRITE);
+    return err ? settle(writer, err, false) : BSK_OK;
+}
+
+bsk_err bsk_sql_shrink(bsk_sql_writer *writer) {
+    bsk_err err = bsk_sql_checkpoint(writer);
+    if (!err) err = bsk_sql_pragma(&writer->sql, "journal_size_limit", BSK_SQL_WAL_MIN_BYTES);
+    if (err) return err;
+    err = stamp(writer); /* the limit is applied by a WAL's first commit */
+    if (writer->sql.db) bsk_sql_pragma(&writer->sql, "journal_size_limit", WAL_KEPT_BYTES);
+    return err;
+}
+
+void bsk_sql_writer_close(bsk_sql_writer *writer) {
+    if (!writer->sql.db) return;
+    if (bsk_sql_checkpoint(writer) == BSK_OK) bsk_sql_retire_wal(&writer->sql);
+    else bsk_sql_warn(writer, "the store's last commits stay in its WAL");
+    abandon(writer);
+}

@@ -1,0 +1,50 @@
+/* The one connection that writes: its transactions, checkpoints and recovery.
+ *
+ * Room in the database is set aside before a commit, so a checkpoint never meets a full disk; and
+ * after a checkpoint the WAL is written again from its beginning, which needs no new room.
+ *
+ * Every commit moves the mark: by appending, or else by raising the stamp, which costs a page. The
+ * first and the last commit in each WAL raise the stamp too. Without that, the beginning of a
+ * damaged WAL could hide newer pages that a checkpoint had copied, and yet agree with the mark. */
+#ifndef BSK_SQLITE_WRITER_H
+#define BSK_SQLITE_WRITER_H
+
+#include "store/sqlite/directory.h"
+#include "store/sqlite/readers.h"
+#include <busker/sqlite.h>
+
+typedef struct {
+    bsk_sql sql; /* closed after a failure that leaves the files in doubt */
+    bsk_sql_directory *directory;
+    bsk_sql_readers *readers;
+    uint64_t max_bytes;
+    bsk_logger logger;
+
+    bsk_sql_mark mark;
+    int wal_pages; /* since the last checkpoint */
+    uint64_t reserved_bytes;
+    bool must_stamp, paused_readers;
+    bool untidy, vacuuming; /* see chores.h */
+} bsk_sql_writer;
+
+/* Does nothing if it is open. Else it checks the database against the mark, syncs it, and only then
+ * lets the readers in. */
+bsk_err bsk_sql_writer_open(bsk_sql_writer *writer);
+void bsk_sql_writer_close(bsk_sql_writer *writer);
+
+/* Opens the writer and checkpoints first, if either is due. Follow success with bsk_sql_end. */
+bsk_err bsk_sql_begin(bsk_sql_writer *writer);
+
+/* Commits and syncs, or rolls back if `err` is an error, which it then returns. `stub_id` is from
+ * the transaction's last append, or 0. Only BSK_EUNKNOWN leaves the outcome in doubt. */
+bsk_err bsk_sql_end(bsk_sql_writer *writer, bsk_err err, uint64_t stub_id);
+
+bsk_err bsk_sql_checkpoint(bsk_sql_writer *writer);
+
+/* Cuts both files down to what they need. */
+bsk_err bsk_sql_shrink(bsk_sql_writer *writer);
+
+/* Logs the text and then the detail. */
+void bsk_sql_warn(const bsk_sql_writer *writer, const char *text);
+
+#endif
