@@ -1,11 +1,16 @@
 #include "net/dial.h"
 
+#include "net/greeting.h"
 #include "net/net.h"
 #include "net/switchboard.h"
 
 /* A server with another key breaks the handshake off with no word of why, as a dying one does. Only
  * the first does it every time. */
 enum { BROKEN_HANDSHAKES = 3 };
+
+#define BROKEN_OFF "the handshake was broken off"
+
+enum { LOOKING_UP = 1, DIALLING, GREETING };
 
 BSK_MESSAGE(bsk_destination);
 BSK_MESSAGE(bsk_dialled);
@@ -41,7 +46,8 @@ static bsk_err try_address(bsk_ctx *ctx, dial *state) {
     const bsk_destination *to = &state->destination;
     bsk_dial_address next = {state->addresses.each[state->tried], to->has_key, to->key};
     bsk_msg request = BSK_MSG(bsk_dial_address, &next);
-    return end_if(ctx, state, bsk_request(ctx, state->net->switchboard, request, BSK_FOREVER, 1));
+    return end_if(ctx, state,
+                  bsk_request(ctx, state->net->switchboard, request, BSK_FOREVER, DIALLING));
 }
 
 static bsk_err on_addresses(bsk_ctx *ctx, dial *state, const bsk_socket_addresses *addresses) {
@@ -60,7 +66,7 @@ static bsk_err on_started(bsk_ctx *ctx, dial *state, const bsk_started *started)
                         BSK_OPTIONS(bsk_spawn_options, .blocking = true, .reach = BSK_REACH_NONE),
                         &resolver);
     int64_t timeout_ms = state->net->settings.link_timeout_ms;
-    if (!err) err = bsk_request(ctx, resolver, BSK_MSG(bsk_url, &url), timeout_ms, 1);
+    if (!err) err = bsk_request(ctx, resolver, BSK_MSG(bsk_url, &url), timeout_ms, LOOKING_UP);
     return end_if(ctx, state, err);
 }
 
@@ -71,21 +77,35 @@ static bsk_err on_linked(bsk_ctx *ctx, dial *state, const bsk_linked *linked) {
     return bsk_stop(ctx, bsk_self(ctx));
 }
 
-static bsk_err on_error(bsk_ctx *ctx, dial *state, const bsk_error *error) {
-    if (!bsk_tag(ctx)) return BSK_OK;
-    bsk_err code = error->code;
-    if (code == BSK_EUNKNOWN && ++state->broken_handshakes < BROKEN_HANDSHAKES)
-        return try_address(ctx, state);
-    if (code == BSK_EUNKNOWN) code = BSK_EDENIED;
-    if (code == BSK_ETIMEOUT)
-        return end_if(ctx, state, bsk_fail(BSK_EUNREACHABLE, "looking the host up took too long"));
+static bsk_err address_failed(bsk_ctx *ctx, dial *state, bsk_err code, const char *text) {
     if (code != BSK_EDENIED && ++state->tried < state->addresses.count)
         return try_address(ctx, state);
-    return end_if(ctx, state, bsk_fail(code, "%s", error->text));
+    return end_if(ctx, state, bsk_fail(code, "%s", text));
+}
+
+/* It follows a broken handshake, and shows that the server is alive. */
+static bsk_err on_greeting(bsk_ctx *ctx, dial *state, const bsk_greeting *greeting) {
+    bool encrypted = state->destination.has_key;
+    if (greeting->encrypted != encrypted)
+        return address_failed(ctx, state, BSK_EDENIED, bsk_mismatch_text(encrypted));
+    if (!encrypted) return address_failed(ctx, state, BSK_EUNREACHABLE, BROKEN_OFF);
+    if (++state->broken_handshakes < BROKEN_HANDSHAKES) return try_address(ctx, state);
+    return address_failed(ctx, state, BSK_EDENIED, "wrong server key: " BROKEN_OFF);
+}
+
+static bsk_err on_error(bsk_ctx *ctx, dial *state, const bsk_error *error) {
+    if (!bsk_tag(ctx)) return BSK_OK;
+    if (bsk_tag(ctx) == GREETING) return address_failed(ctx, state, BSK_EUNREACHABLE, BROKEN_OFF);
+    if (error->code == BSK_ETIMEOUT)
+        return end_if(ctx, state, bsk_fail(BSK_EUNREACHABLE, "looking the host up took too long"));
+    if (error->code != BSK_EUNKNOWN) return address_failed(ctx, state, error->code, error->text);
+    const bsk_socket_address *address = &state->addresses.each[state->tried];
+    int64_t timeout_ms = state->net->settings.link_timeout_ms;
+    return end_if(ctx, state, bsk_request_greeting(ctx, address, timeout_ms, GREETING));
 }
 
 BSK_ACTOR(bsk_dial, dial, (bsk_started, on_started), (bsk_socket_addresses, on_addresses),
-          (bsk_linked, on_linked), (bsk_error, on_error));
+          (bsk_linked, on_linked), (bsk_greeting, on_greeting), (bsk_error, on_error));
 
 bsk_err bsk_dial_spawn(bsk_ctx *ctx, bsk_net *net, const bsk_destination *destination,
                        bsk_caller caller) {

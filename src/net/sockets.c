@@ -10,7 +10,6 @@
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 #include <zmq.h>
 
@@ -80,17 +79,17 @@ bsk_err bsk_socket_dial(bsk_sockets *sockets, const bsk_socket_address *address,
     return err;
 }
 
-static bool someone_listens_at(const char *path) {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    bsk_put(address.sun_path, bsk_text(path));
+static bool someone_listens_at(const bsk_socket_address *address) {
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    bool listens = connect(fd, (struct sockaddr *)&address, sizeof address) == 0 || errno == EAGAIN;
+    bool listens = connect(fd, (const struct sockaddr *)&address->raw, address->raw_size) == 0 ||
+                   errno == EAGAIN;
     close(fd);
     return listens;
 }
 
 /* libzmq would delete whatever is at the path, be it a document or a live socket. */
-static bsk_err claim_path(bsk_sockets *sockets, const char *path) {
+static bsk_err claim_path(bsk_sockets *sockets, const char *path,
+                          const bsk_socket_address *address) {
     struct stat found;
     bool exists = lstat(path, &found) == 0;
     if (exists && !S_ISSOCK(found.st_mode))
@@ -99,7 +98,7 @@ static bsk_err claim_path(bsk_sockets *sockets, const char *path) {
     snprintf(lock_path, sizeof lock_path, "%s.lock", path);
     int lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (lock < 0) return bsk_system_failure(lock_path, errno);
-    if (flock(lock, LOCK_EX | LOCK_NB) == 0 && !(exists && someone_listens_at(path))) {
+    if (flock(lock, LOCK_EX | LOCK_NB) == 0 && !(exists && someone_listens_at(address))) {
         sockets->path_lock = lock;
         return BSK_OK;
     }
@@ -147,7 +146,7 @@ static bsk_err listen_at(bsk_sockets *sockets, const char *text) {
     if (!address->loopback && !settings->encrypted && !settings->insecure)
         return bsk_fail(BSK_EDENIED, "it is not loopback, so it needs keys, or else `insecure`");
     sockets->wildcard = address->wildcard;
-    if (url.ipc) err = claim_path(sockets, url.host);
+    if (url.ipc) err = claim_path(sockets, url.host, address);
     if (err || open_listener(sockets, address)) return err;
     int cause = zmq_errno();
     return bsk_fail(cause == EADDRINUSE ? BSK_EEXISTS : BSK_ENET, "%s", zmq_strerror(cause));

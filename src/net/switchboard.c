@@ -2,6 +2,7 @@
 
 #include "actor/alarm.h"
 #include "base/clock.h"
+#include "net/greeting.h"
 #include <busker/dispatcher.h>
 #include <busker/lifecycle.h>
 #include <errno.h>
@@ -239,15 +240,11 @@ static void explain_dial_failure(line *dialled, bool encrypted, unsigned event, 
                     value == ZMQ_PROTOCOL_ERROR_ZMTP_MECHANISM_MISMATCH;
     if (event == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH)
         sever(dialled, BSK_EDENIED, "our key was refused: it is not among the allowed keys there");
-    else if (mismatch && encrypted)
-        sever(dialled, BSK_EDENIED, "the port is not encrypted, but a key was given");
-    else if (mismatch) sever(dialled, BSK_EDENIED, "the port is encrypted, and no key was given");
+    else if (mismatch) sever(dialled, BSK_EDENIED, bsk_mismatch_text(encrypted));
     else if (event == ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL)
         sever(dialled, BSK_EPROTOCOL, "what answered is not a Busker node");
-    else if (event == ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL && encrypted)
-        sever(dialled, BSK_EUNKNOWN, "wrong server key: the handshake was broken off");
     else if (event == ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL)
-        sever(dialled, BSK_EUNREACHABLE, "the handshake was broken off");
+        sever(dialled, BSK_EUNKNOWN, "the handshake was broken off");
     else if (event == ZMQ_EVENT_DISCONNECTED)
         sever(dialled, BSK_EUNREACHABLE, "the connection was closed");
     else sever(dialled, BSK_EUNREACHABLE, "nobody is listening, or there is no route");

@@ -6,7 +6,8 @@
 #include "net/links.h"
 #include "net/sockets.h"
 
-/* An ask, answered with bsk_linked. It makes one attempt. */
+/* An ask, answered with bsk_linked. It makes one attempt. BSK_EUNKNOWN means that the peer broke
+ * the handshake off with no word of why. */
 typedef struct {
     bsk_socket_address address;
     bool has_key;

@@ -7,6 +7,7 @@
 #include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/un.h>
 
 enum { LONGEST_PATH = 107, SCHEME_LENGTH = 6 };
 
@@ -79,6 +80,8 @@ static void add_address(bsk_socket_addresses *out, const struct addrinfo *found,
     address->wildcard = strcmp(host, address->ipv6 ? "::" : "0.0.0.0") == 0;
     snprintf(address->endpoint, sizeof address->endpoint,
              address->ipv6 ? "tcp://[%s]:%u" : "tcp://%s:%u", host, port);
+    memcpy(&address->raw, found->ai_addr, found->ai_addrlen);
+    address->raw_size = found->ai_addrlen;
 }
 
 bsk_err bsk_url_resolve(const bsk_url *url, bool look_up, bsk_socket_addresses *out) {
@@ -88,11 +91,17 @@ bsk_err bsk_url_resolve(const bsk_url *url, bool look_up, bsk_socket_addresses *
         address->loopback = true;
         snprintf(address->endpoint, sizeof address->endpoint, "ipc://%.*s", LONGEST_PATH,
                  url->host);
+        struct sockaddr_un path = {.sun_family = AF_UNIX};
+        bsk_put(path.sun_path, bsk_text(url->host));
+        memcpy(&address->raw, &path, sizeof path);
+        address->raw_size = sizeof path;
         return BSK_OK;
     }
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = look_up ? 0 : AI_NUMERICHOST};
     struct addrinfo *found;
-    int failure = getaddrinfo(strcmp(url->host, "*") ? url->host : "0.0.0.0", NULL, &hints, &found);
+    char port[sizeof "65535"];
+    snprintf(port, sizeof port, "%u", url->port);
+    int failure = getaddrinfo(strcmp(url->host, "*") ? url->host : "0.0.0.0", port, &hints, &found);
     if (failure)
         return bsk_fail(look_up ? BSK_EUNREACHABLE : BSK_ENOTFOUND, "cannot look up %s: %s",
                         url->host, gai_strerror(failure));

@@ -3,6 +3,7 @@
 #define BSK_NET_URL_H
 
 #include <busker/bytes.h>
+#include <sys/socket.h>
 
 enum { BSK_URL_MAX = 280, BSK_HOST_MAX = 253, BSK_ADDRESSES_MAX = 4 };
 
@@ -17,6 +18,8 @@ bsk_err bsk_url_parse(bsk_bytes text, bsk_url *out);
 typedef struct {
     char endpoint[128];
     bool ipv6, loopback, wildcard;
+    struct sockaddr_storage raw; /* the same, for connect() */
+    socklen_t raw_size;
 } bsk_socket_address;
 
 typedef struct {
