@@ -30,13 +30,13 @@ static bsk_err send_frame(bsk_links *links, bsk_connection *c, unsigned field, b
     return links->send(links, c, (bsk_bytes){head, (size_t)(end - head)}, content);
 }
 
-static bsk_err send_hello(bsk_links *links, bsk_connection *c, bool linked) {
+static bsk_err send_hello(bsk_links *links, bsk_connection *c) {
     uint8_t hello[HELLO_FIELDS * BSK_FIELD_MAX + BSK_NAME_MAX], *end = hello;
     end = bsk_put_number(end, HELLO_VERSION, VERSION);
     end = bsk_put_number(end, HELLO_NODE, bsk_this_node(links->ctx));
     end = bsk_put_bytes(end, HELLO_NAME, bsk_text(links->settings->name));
     end = bsk_put_number(end, HELLO_TIMEOUT, (uint64_t)links->settings->link_timeout_ms);
-    end = bsk_put_number(end, HELLO_LINKED, linked);
+    end = bsk_put_number(end, HELLO_LINKED, c->found_link);
     return send_frame(links, c, FRAME_HELLO, (bsk_bytes){hello, (size_t)(end - hello)});
 }
 
@@ -60,6 +60,25 @@ static bsk_connection *held_back_for(const bsk_links *links, bsk_node node) {
     return NULL;
 }
 
+/* A dial that found a link ranks last, since that link may be its rival, started already. Between
+ * equals, the lower node's is first. */
+static bool must_hold_back(const bsk_links *links, const bsk_connection *c) {
+    bool higher = bsk_this_node(links->ctx) > c->peer.node;
+    BSK_FOR_EACH (bsk_connection, rival, &links->shaking_hands, item)
+        if (rival->state == BSK_AWAITING_START && rival->peer.node == c->peer.node &&
+            !rival->superseded && same_key(rival, c) &&
+            (rival->found_link == c->found_link ? higher : c->found_link))
+            return true;
+    return false;
+}
+
+static bsk_connection *freed_to_start(const bsk_links *links, bsk_node node) {
+    BSK_FOR_EACH (bsk_connection, c, &links->shaking_hands, item)
+        if (c->state == BSK_HOLDING_BACK && c->peer.node == node && !must_hold_back(links, c))
+            return c;
+    return NULL;
+}
+
 void bsk_links_end(bsk_links *links, bsk_connection *c, bsk_err why, bool tell) {
     bsk_connection_state was = c->state;
     if (was == BSK_ENDED) return;
@@ -77,7 +96,7 @@ void bsk_links_end(bsk_links *links, bsk_connection *c, bsk_err why, bool tell) 
         bsk_list_remove(&links->shaking_hands, &c->item);
     }
     links->close(links, c, tell && (was != BSK_AWAITING_HELLO));
-    bsk_connection *rival = was == BSK_AWAITING_START ? held_back_for(links, c->peer.node) : NULL;
+    bsk_connection *rival = was == BSK_AWAITING_START ? freed_to_start(links, c->peer.node) : NULL;
     if (rival) start_or_hold_back(links, rival);
 }
 
@@ -95,7 +114,7 @@ static void note_duty(bsk_links *links, const bsk_connection *c) {
 void bsk_links_open(bsk_links *links, bsk_connection *c) {
     c->heard_ms = links->now_ms;
     bsk_list_append(&links->shaking_hands, &c->item);
-    bsk_err err = c->dialled ? send_hello(links, c, false) : BSK_OK;
+    bsk_err err = c->dialled ? send_hello(links, c) : BSK_OK;
     if (err) bsk_links_end(links, c, err, false);
     note_duty(links, c);
 }
@@ -148,19 +167,10 @@ static void start(bsk_links *links, bsk_connection *c) {
     note_duty(links, c);
 }
 
-static bool peer_is_dialling_too(const bsk_links *links, const bsk_connection *c) {
-    BSK_FOR_EACH (bsk_connection, other, &links->shaking_hands, item)
-        if (other->state == BSK_AWAITING_START && other->peer.node == c->peer.node &&
-            !other->superseded && same_key(other, c))
-            return true;
-    return false;
-}
-
 static void start_or_hold_back(bsk_links *links, bsk_connection *c) {
     bsk_node self = bsk_this_node(links->ctx);
     if (c->peer.node == self || link_to(links, c->peer.node)) drop_as_needless(links, c);
-    else if (peer_is_dialling_too(links, c) && (self > c->peer.node || c->peer_has_link))
-        c->state = BSK_HOLDING_BACK;
+    else if (must_hold_back(links, c)) c->state = BSK_HOLDING_BACK;
     else start(links, c);
 }
 
@@ -178,7 +188,7 @@ static bsk_err hear_hello(bsk_links *links, bsk_connection *c, bsk_bytes hello) 
         return bsk_fail(BSK_EPROTOCOL, "the oldest protocol version spoken here is %d", VERSION);
     c->peer.node = fields[HELLO_NODE].value;
     bsk_copy_line(c->peer.name, sizeof c->peer.name, fields[HELLO_NAME].bytes);
-    c->peer_has_link = fields[HELLO_LINKED].value;
+    c->found_link = c->dialled ? fields[HELLO_LINKED].value : !!link_to(links, c->peer.node);
     uint64_t third = BSK_OR(fields[HELLO_TIMEOUT].value, UINT64_MAX) / 3;
     c->heartbeat_ms = (int64_t)BSK_MIN(BSK_MAX(third, 1), (uint64_t)links->settings->heartbeat_ms);
     bsk_err err = check_identity(links, c);
@@ -188,7 +198,7 @@ static bsk_err hear_hello(bsk_links *links, bsk_connection *c, bsk_bytes hello) 
         return BSK_OK;
     }
     c->state = BSK_AWAITING_START;
-    return send_hello(links, c, link_to(links, c->peer.node));
+    return send_hello(links, c);
 }
 
 static bsk_err hear_start(bsk_links *links, bsk_connection *c) {

@@ -3,8 +3,8 @@
  * The dialler says Hello, the listener answers, and the dialler's next frame starts the link. That
  * frame asserts that the dialler has no other link with the listener, so it ends any that the
  * listener still believes in. When both ends dial, at least one of them has seen the other's Hello
- * before it would start; it then holds back, unless it is the lower node and the other has not
- * started already. So one link wins before any mail flows. */
+ * before it would start; it holds back if the other's dial ranks first. Both ends rank dials alike,
+ * so they cannot wait for each other, and one link wins before any mail flows. */
 #ifndef BSK_NET_LINKS_H
 #define BSK_NET_LINKS_H
 
@@ -37,7 +37,8 @@ typedef struct {
     bsk_item item;
     bsk_entry entry;
     bsk_linked peer;
-    bool peer_has_link, superseded;
+    bool found_link; /* the listener's Hello said that it had a link already */
+    bool superseded;
     uint64_t frames_in, frames_out;
     int64_t heard_ms, sent_ms, heartbeat_ms;
     int64_t probe_until_ms;
