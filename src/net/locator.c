@@ -113,6 +113,10 @@ static bsk_err destination_of(const bsk_net_settings *settings, const bsk_direct
 }
 
 static bsk_err on_entry(bsk_ctx *ctx, search *state, const bsk_directory_entry *entry) {
+    if (!state->node && !entry->url.len) { /* it cannot be dialled, but it may dial us */
+        bsk_answer(ctx, state->caller, BSK_MSG(bsk_linked, &(bsk_linked){.node = entry->node}));
+        return bsk_stop(ctx, bsk_self(ctx));
+    }
     bsk_destination destination;
     bsk_err err = destination_of(&state->net->settings, entry, &destination);
     state->failure.code = err;
