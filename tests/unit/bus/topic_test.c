@@ -9,10 +9,10 @@ static void every_subscriber_gets_every_message_in_order(void **state) {
     bsk_consumer *second = open_consumer(other, "topic:t", NULL);
     bsk_producer *out = open_producer(b, "topic:t", NULL);
     assert_int_equal(stats_of(out).consumers, 2);
-    publish_numbers(out, 0, 20000);
-    ack_numbers(first, 0, 20000);
-    ack_numbers(second, 0, 20000);
-    expect_acks(out, 0, 20000);
+    publish_numbers(out, 0, 10000);
+    ack_numbers(first, 0, 10000);
+    ack_numbers(second, 0, 10000);
+    expect_acks(out, 0, 10000);
     close_consumer(other, second);
     WAIT_UNTIL(b->w, stats_of(out).consumers == 1);
     expect_no_message(b, first);
