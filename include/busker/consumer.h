@@ -94,7 +94,7 @@ BSK_API bsk_err bsk_give_up(bsk_delivery *delivery, const char *reason);
 BSK_API bsk_err bsk_extend(bsk_delivery *delivery, int64_t ms);
 
 /* Waits until the consumer is subscribed and the channel has applied every ack and nack so far;
- * a group has then synced them.
+ * a group has then synced the acks.
  * Gives BSK_EUNKNOWN, once, if a link ended with some unconfirmed.
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_consumer_flush(bsk_consumer *consumer, int64_t timeout_ms);

@@ -93,11 +93,13 @@ static void on_opened(bsk_ctx *ctx, agent *self, const bsk_opened_mail *opened) 
     core->channel = bsk_sender(ctx);
     core->window = (size_t)BSK_MAX(BSK_MIN(opened->window_bytes, core->window), 1);
     core->max_payload = (size_t)BSK_MIN(opened->max_payload, core->bus.max_payload);
-    core->connected = core->was_connected = true;
+    core->connected = true;
     self->step = OPEN;
     self->failures = 0;
     bsk_err err = bsk_watch(ctx, core->channel);
-    retry_if(ctx, self, err ? err : core->ops->opened(core, opened));
+    if (!err) err = core->ops->opened(core, opened);
+    core->was_connected |= !err;
+    retry_if(ctx, self, err);
 }
 
 static bool may_pass(const agent *self, bsk_err code) {
@@ -126,11 +128,20 @@ static void on_down(bsk_ctx *ctx, agent *self, const bsk_down *down) {
                    down->code ? down->text : "the bus or the channel has shut down");
 }
 
+static void on_dismissal(bsk_ctx *ctx, agent *self, const bsk_close_mail *dismissal) {
+    char text[BSK_TEXT_MAX];
+    bsk_copy_line(text, sizeof text, bsk_from_proto(dismissal->text));
+    bsk_err code = dismissal->code ? bsk_err_from_wire(dismissal->code) : BSK_EUNREACHABLE;
+    (may_pass(self, code) ? disconnect : refuse)(ctx, self, code, text);
+}
+
 static void on_channel_mail(bsk_ctx *ctx, agent *self, bsk_msg mail) {
     bsk_handle_core *core = self->core;
-    if (core->connected && bsk_pid_equal(bsk_sender(ctx), core->channel))
-        retry_if(ctx, self, core->ops->receive(core, mail));
-    else if (self->step == OPEN) /* a session whose opening we gave up on */
+    bool ours = core->connected && bsk_pid_equal(bsk_sender(ctx), core->channel);
+    const bsk_close_mail *dismissal = BSK_AS(bsk_close_mail, mail);
+    if (ours && dismissal) on_dismissal(ctx, self, dismissal);
+    else if (ours) retry_if(ctx, self, core->ops->receive(core, mail));
+    else if (self->step == OPEN && !dismissal) /* a session whose opening we gave up on */
         say_goodbye(ctx, bsk_sender(ctx));
 }
 
@@ -141,6 +152,7 @@ static bsk_err tend(bsk_ctx *ctx, agent *self) {
     if (self->step == PAUSING && now_ms >= self->resume_ms) look_for_router(ctx, self);
     if (core->faulty) disconnect(ctx, self, BSK_ENOMEM, "out of memory");
     int64_t next_ms = core->ops->tend ? core->ops->tend(core, now_ms) : BSK_NEVER;
+    if (core->halt.code) refuse(ctx, self, core->halt.code, core->halt.text);
     if (self->step == PAUSING) next_ms = BSK_MIN(next_ms, self->resume_ms);
     return bsk_alarm_set(ctx, &self->alarm, next_ms);
 }
@@ -176,7 +188,8 @@ static bsk_err on_stopping(bsk_ctx *ctx, agent *self, const bsk_stopping *stoppi
 
 BSK_ACTOR(bsk_agent, agent, (bsk_any, on_mail), (bsk_deliver_mail, NULL), (bsk_progress_mail, NULL),
           (bsk_outcome_mail, NULL), (bsk_settled_mail, NULL), (bsk_error_mail, NULL),
-          (bsk_opened_mail, NULL), (bsk_found, NULL), (bsk_stopping, on_stopping));
+          (bsk_opened_mail, NULL), (bsk_close_mail, NULL), (bsk_found, NULL),
+          (bsk_stopping, on_stopping));
 
 bsk_err bsk_agent_spawn(bsk_handle_core *core) {
     static const bsk_notice_kind bell_kind = {.arrive = bsk_notice_repeat};

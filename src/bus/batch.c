@@ -35,6 +35,16 @@ static void close_extents(bsk_batch *batch, size_t data_size) {
     batch->has_meta = meta_bits;
 }
 
+bsk_err bsk_batch_extract(bsk_batch *batch, uint32_t index, bsk_batch **out) {
+    bsk_bytes data = bsk_slice_data((bsk_slice){batch, index, 1});
+    bsk_batch *alone = *out = new_batch(batch->mem, 1, data.size);
+    if (!alone) return bsk_no_memory();
+    alone->extents[0] = (bsk_extent){0, (uint32_t)bsk_batch_meta(batch, index).size};
+    close_extents(alone, data.size);
+    bsk_put(alone->data, data);
+    return BSK_OK;
+}
+
 bsk_err bsk_draft_seal(bsk_draft *draft, const bsk_allocator *mem, bsk_batch **out) {
     bsk_bytes data = bsk_buffer_bytes(&draft->data);
     bool hand_over = data.size > (size_t)2 * BSK_BATCH_BYTES; /* too large to copy, or to keep */
@@ -121,9 +131,7 @@ static bool read_extents(bsk_batch *batch, const bsk_field *fields) {
         if (!bsk_read_varint(&lengths, &length) ||
             (has_meta && !bsk_read_varint(&meta_lengths, &meta)))
             return false;
-        /* A dead letter's meta is its original's and a little more. */
-        if (meta > 2 * (uint64_t)BSK_META_MAX || meta > data.size - at ||
-            length > data.size - at - meta)
+        if (meta > BSK_COPIED_META_MAX || meta > data.size - at || length > data.size - at - meta)
             return false;
         if (meta && !bsk_meta_is_valid((bsk_bytes){(const uint8_t *)data.data + at, (size_t)meta}))
             return false;

@@ -79,6 +79,9 @@ size_t bsk_slice_encoded_size(bsk_slice slice);
 uint8_t *bsk_slice_encode(uint8_t *out, bsk_slice slice);
 bsk_err bsk_batch_decode(const bsk_allocator *mem, bsk_bytes wire, bsk_batch **out);
 
+/* A batch of one message, copied. */
+bsk_err bsk_batch_extract(bsk_batch *batch, uint32_t index, bsk_batch **out);
+
 /* A batch in the making. Zeroed, it is empty. */
 typedef struct {
     bsk_buffer data, extents;

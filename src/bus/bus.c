@@ -1,20 +1,29 @@
 #include "bus/bus.h"
 
+#include "actor/post.h"
 #include "actor/router.h"
-#include "bus/channel.h"
+#include "bus/stream/clerk.h"
 #include "net/finder.h"
 #include "net/net.h"
 
-enum { DEFAULT_MAX_WINDOW = 64 << 20, DEFAULT_MAX_CHANNELS = 100000 };
+enum {
+    DEFAULT_MAX_WINDOW = 64 << 20,
+    DEFAULT_MAX_CHANNELS = 100000,
+    DEFAULT_REMEMBERED = 4096,
+    DEFAULT_MAX_UNSETTLED = 16 << 20,
+};
 
 /* All topics share a channel. */
 static bsk_err channel_key(bsk_ctx *ctx, void *user, bsk_msg msg, bsk_bytes *key) {
     (void)user;
     const bsk_open_mail *open = BSK_AS(bsk_open_mail, msg);
-    if (!open || !(ctx->letter->flags & BSK_MAIL_ASK) || !bsk_sender(ctx).node)
+    bool asked = (ctx->letter->flags & BSK_MAIL_ASK) && bsk_sender(ctx).node;
+    if (!open || !(asked || open->inspect))
         return bsk_fail(BSK_EPROTOCOL, "the bus takes only Open, asked by an actor");
     bsk_parsed_address address;
     bsk_err err = bsk_address_parse(bsk_from_proto(open->address), open->consume, &address);
+    if (!err && open->inspect && address.kind != BSK_STREAM)
+        return bsk_fail(BSK_EINVAL, "only a stream can be inspected");
     *key = address.kind == BSK_TOPIC ? bsk_text("topic:") : bsk_from_proto(open->address);
     return err;
 }
@@ -27,13 +36,21 @@ static bsk_bus *new_bus(bsk_runtime *rt, bool local) {
 }
 
 static bsk_err start_router(bsk_bus *bus, const bsk_bus_options *options) {
-    bsk_channel_state channel = {.limits = {BSK_OR(options->max_payload, BSK_DEFAULT_MAX_PAYLOAD),
-                                            BSK_OR(options->max_window_bytes, DEFAULT_MAX_WINDOW)}};
-    if (channel.limits.max_payload > bus->max_payload)
+    bsk_channel_state channel = {
+        .config = {.max_payload = BSK_OR(options->max_payload, BSK_DEFAULT_MAX_PAYLOAD),
+                   .max_window = BSK_OR(options->max_window_bytes, DEFAULT_MAX_WINDOW),
+                   .store = options->store,
+                   .remembered_producers =
+                       BSK_OR(options->remembered_producers, DEFAULT_REMEMBERED),
+                   .max_unsettled = BSK_OR(options->max_unsettled_bytes, DEFAULT_MAX_UNSETTLED)}};
+    if (channel.config.max_payload > bus->max_payload)
         return bsk_fail(BSK_EINVAL,
                         "a payload limit of %zu needs a max_message_bytes 1 MiB greater",
-                        channel.limits.max_payload);
-    bus->max_payload = channel.limits.max_payload;
+                        channel.config.max_payload);
+    bus->max_payload = channel.config.max_payload;
+    bsk_err err =
+        options->store ? bsk_writer_of(bus->rt, options->store, &channel.config.writer) : BSK_OK;
+    if (err) return err;
     uint32_t max_channels = BSK_OR(options->max_channels, DEFAULT_MAX_CHANNELS);
     bsk_spawn_options each = {sizeof each, .mailbox = BSK_UNBOUNDED,
                               .reach = options->serve ? BSK_REACH_MAIL : BSK_REACH_NONE};
@@ -46,13 +63,25 @@ static bsk_err start_router(bsk_bus *bus, const bsk_bus_options *options) {
                                     &own, &bus->pid);
 }
 
+/* Retention goes on with no client, so its stream must be loaded. */
+static bsk_err rouse_stream(void *user, bsk_bytes address) {
+    const bsk_bus *bus = user;
+    bsk_open_mail open = BUSKER__V1__OPEN__INIT;
+    open.address = bsk_to_proto(address);
+    open.inspect = true;
+    return bsk_send_exempt(&bus->rt->outside, BSK_NO_PID, bus->pid, BSK_MSG(bsk_open_mail, &open));
+}
+
 bsk_err bsk_bus_open(bsk_runtime *rt, const bsk_bus_options *options, bsk_bus **out) {
     *out = NULL;
     bsk_bus_options given;
     bsk_err err = BSK_READ_OPTIONS(&given, options);
+    if (!err && given.store) err = bsk_may_block(BSK_FOREVER);
     if (err) return err;
     bsk_bus *bus = new_bus(rt, true);
     err = bus ? start_router(bus, &given) : bsk_no_memory();
+    if (!err && given.store)
+        err = bsk_streams_with_retention(given.store, &rt->mem, rouse_stream, bus);
     if (err) bsk_bus_close(bus);
     else *out = bus;
     return err;

@@ -1,7 +1,7 @@
 #include "bus/channel.h"
 
 #include "actor/core.h"
-#include <busker/ask.h>
+#include "bus/stream/clerk.h"
 #include <busker/router.h>
 
 void *bsk_channel_alloc(bsk_channel *channel, size_t size) {
@@ -57,31 +57,43 @@ static bsk_err make_channel(bsk_ctx *ctx, bsk_channel_state *state, bsk_bytes ad
     bsk_parsed_address parsed;
     bsk_err err = bsk_address_parse(address, true, &parsed);
     if (err) return err;
-    if (parsed.kind == BSK_STREAM)
+    if (parsed.kind == BSK_STREAM && !state->config.store)
         return bsk_fail(BSK_EINVAL, "this bus has no store, so no streams");
-    const bsk_channel_ops *ops = parsed.kind == BSK_TOPIC ? &bsk_topic_ops : &bsk_queue_ops;
+    static const bsk_channel_ops *const kinds[] = {&bsk_topic_ops, &bsk_queue_ops, &bsk_stream_ops};
+    const bsk_channel_ops *ops = kinds[parsed.kind];
     const bsk_allocator *mem = &ctx->rt->mem;
     bsk_channel *channel = bsk_zalloc(mem, ops->size);
     if (!channel) return bsk_no_memory();
-    *channel = (bsk_channel){.ops = ops, .mem = mem, .limits = state->limits, .wake_ms = BSK_NEVER};
+    *channel = (bsk_channel){.ops = ops, .mem = mem, .config = state->config, .wake_ms = BSK_NEVER};
     err = bsk_buf_new(mem, address, &channel->address);
     if (err) bsk_free(mem, channel);
     else state->channel = channel;
     return err;
 }
 
-static bsk_err open_session(bsk_channel *channel, const bsk_open_mail *open) {
+void bsk_channel_dismiss(bsk_channel *channel, bsk_session *session, bsk_err code,
+                         const char *text) {
+    bsk_close_mail dismissal = BUSKER__V1__CLOSE__INIT;
+    dismissal.code = code;
+    dismissal.text = bsk_to_proto(bsk_text(text));
+    bsk_publishers_report(channel);
+    bsk_session_send(channel, session, BSK_MSG(bsk_close_mail, &dismissal));
+    close_session(channel, session, NULL);
+}
+
+bsk_err bsk_channel_accept(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller,
+                           bsk_opened_mail *answer) {
     bsk_ctx *ctx = channel->ctx;
-    bsk_session *earlier = session_of(channel, bsk_sender(ctx));
+    bsk_session *earlier = session_of(channel, caller.pid);
     if (earlier) close_session(channel, earlier, NULL);
     const bsk_channel_ops *ops = channel->ops;
     bsk_session *session =
         bsk_zalloc(channel->mem, open->consume ? ops->subscriber_size : ops->publisher_size);
     if (!session) return bsk_no_memory();
-    session->client = bsk_sender(ctx);
+    session->client = caller.pid;
     session->consumes = open->consume;
     session->window =
-        (size_t)BSK_MIN(BSK_OR(open->window_bytes, BSK_DEFAULT_WINDOW), channel->limits.max_window);
+        (size_t)BSK_MIN(BSK_OR(open->window_bytes, BSK_DEFAULT_WINDOW), channel->config.max_window);
     if (open->consume)
         ((bsk_subscriber *)session)->allowance = open->has_limit ? open->limit : UINT64_MAX;
     bsk_err err = ops->open(channel, session, open);
@@ -90,11 +102,10 @@ static bsk_err open_session(bsk_channel *channel, const bsk_open_mail *open) {
         return err;
     }
     bsk_table_add(&channel->sessions, channel->mem, &session->entry, BSK_KEY(session->client));
-    bsk_opened_mail opened = BUSKER__V1__OPENED__INIT;
-    opened.window_bytes = session->window;
-    opened.max_payload = channel->limits.max_payload;
+    answer->window_bytes = session->window;
+    answer->max_payload = channel->config.max_payload;
     err = bsk_watch(ctx, session->client);
-    if (!err) err = bsk_reply(ctx, BSK_MSG(bsk_opened_mail, &opened));
+    if (!err) err = bsk_answer(ctx, caller, BSK_MSG(bsk_opened_mail, answer));
     if (err) close_session(channel, session, NULL);
     return err;
 }
@@ -107,8 +118,11 @@ static bsk_err on_open(bsk_ctx *ctx, bsk_channel_state *state, const bsk_open_ma
     }
     bsk_err err = state->channel ? BSK_OK : make_channel(ctx, state, bsk_from_proto(open->address));
     bsk_channel *channel = begin(ctx, state);
-    if (channel) err = open_session(channel, open);
-    if (err) bsk_refuse(ctx, bsk_defer(ctx), err);
+    bsk_caller caller = bsk_defer(ctx);
+    if (channel && channel->ops->apply) channel->ops->apply(channel, open, caller);
+    else if (channel)
+        err = bsk_channel_accept(channel, open, caller, &(bsk_opened_mail)BUSKER__V1__OPENED__INIT);
+    if (err) bsk_refuse(ctx, caller, err);
     return finish(ctx, channel);
 }
 
@@ -126,13 +140,15 @@ static bsk_err on_down(bsk_ctx *ctx, bsk_channel_state *state, const bsk_down *d
     return finish(ctx, channel);
 }
 
-/* A producer that keeps to its window can be over it by the one batch that filled it. */
-static const char *flaw_in(const bsk_channel *channel, const bsk_publisher *from,
-                           const bsk_publish_mail *publish) {
-    size_t largest = publish->error ? BSK_REASON_MAX : channel->limits.max_payload;
+/* A producer that keeps to its window can be over it by the batch that filled it, and this one
+ * may have been counted already. */
+const char *bsk_publish_flaw(const bsk_channel *channel, const bsk_publisher *from,
+                             const bsk_publish_mail *publish) {
+    size_t largest = publish->error ? BSK_REASON_MAX : channel->config.max_payload;
     if (publish->slice.batch->largest_payload > largest)
         return "it is past the bus's payload limit";
-    if (from->unsettled > from->session.window + channel->limits.max_payload + BSK_PAYLOAD_HEADROOM)
+    if (from->unsettled >
+        from->session.window + 2 * (channel->config.max_payload + BSK_PAYLOAD_HEADROOM))
         return "the producer overran its window";
     return NULL;
 }
@@ -141,7 +157,7 @@ static bsk_err on_publish(bsk_ctx *ctx, bsk_channel_state *state, const bsk_publ
     bsk_channel *channel = begin(ctx, state);
     bsk_publisher *from = sender_if(channel, false);
     if (!from) return BSK_OK;
-    const char *flaw = flaw_in(channel, from, publish);
+    const char *flaw = channel->ops->apply ? NULL : bsk_publish_flaw(channel, from, publish);
     from->unsettled += bsk_slice_weight(publish->slice);
     from->received += !publish->call;
     if (!publish->call) bsk_publisher_has_news(channel, from);
@@ -195,6 +211,13 @@ static bsk_err on_drain(bsk_ctx *ctx, bsk_channel_state *state, const bsk_drain 
     return finish(ctx, channel);
 }
 
+static bsk_err on_other(bsk_ctx *ctx, bsk_channel_state *state, const bsk_any *mail) {
+    bsk_channel *channel = begin(ctx, state);
+    if (!channel || !channel->ops->receive) return BSK_OK;
+    channel->ops->receive(channel, *mail);
+    return finish(ctx, channel);
+}
+
 /* Its clients learn from its Down what has become of their messages. */
 static bsk_err on_stopping(bsk_ctx *ctx, bsk_channel_state *state, const bsk_stopping *stopping) {
     (void)stopping;
@@ -203,15 +226,21 @@ static bsk_err on_stopping(bsk_ctx *ctx, bsk_channel_state *state, const bsk_sto
     channel->stopping = true;
     BSK_FOR_EACH (bsk_session, session, &channel->sessions.entries, entry.order)
         close_session(channel, session, NULL);
-    if (channel->ops->clear) channel->ops->clear(channel);
-    bsk_buf_unref(channel->address);
-    bsk_free(channel->mem, channel);
-    state->channel = NULL;
+    if (channel->ops->stop) channel->ops->stop(channel);
     return BSK_OK;
 }
 
-static BSK_MESSAGE(bsk_channel_state);
+static void drop_channel(void *state) {
+    bsk_channel *channel = ((bsk_channel_state *)state)->channel;
+    if (!channel) return;
+    if (channel->ops->clear) channel->ops->clear(channel);
+    bsk_buf_unref(channel->address);
+    bsk_free(channel->mem, channel);
+}
+
+static BSK_MESSAGE(bsk_channel_state, .drop = drop_channel);
 BSK_ACTOR(bsk_channel_actor, bsk_channel_state, (bsk_publish_mail, on_publish),
           (bsk_settle_mail, on_settle), (bsk_verdict_mail, on_verdict), (bsk_poll_mail, on_poll),
           (bsk_open_mail, on_open), (bsk_close_mail, on_close), (bsk_down, on_down),
-          (bsk_alarm_rang, on_alarm), (bsk_drain, on_drain), (bsk_stopping, on_stopping));
+          (bsk_alarm_rang, on_alarm), (bsk_drain, on_drain), (bsk_stopping, on_stopping),
+          (bsk_change_mail, NULL), (bsk_clerk_report, NULL), (bsk_any, on_other));

@@ -13,12 +13,16 @@
 #include "bus/address.h"
 #include "bus/protocol.h"
 #include <busker/actor.h>
+#include <busker/ask.h>
 #include <busker/consumer.h>
 #include <busker/producer.h>
 
 typedef struct {
     size_t max_payload, max_window;
-} bsk_bus_limits;
+    bsk_store *store; /* NULL if there are no streams */
+    bsk_pid writer;
+    size_t remembered_producers, max_unsettled;
+} bsk_bus_config;
 
 typedef struct {
     bsk_entry entry;
@@ -49,6 +53,9 @@ typedef struct bsk_channel bsk_channel;
 /* The sizes are of the kind's own structs, which begin with the common ones and start zeroed. */
 typedef struct {
     size_t size, publisher_size, subscriber_size;
+    /* If set, it takes each Open and sees to the answer, through bsk_channel_accept. It then checks
+     * each Publish for flaws itself. */
+    void (*apply)(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller);
     /* A failure refuses the session, and `close` is not called. */
     bsk_err (*open)(bsk_channel *channel, bsk_session *session, const bsk_open_mail *open);
     /* `farewell` is NULL unless the client closed cleanly. */
@@ -61,14 +68,17 @@ typedef struct {
     void (*wake)(bsk_channel *channel);
     /* At the end of each handler. Returns whether any work is under way that a drain awaits. */
     bool (*advance)(bsk_channel *channel);
-    /* Frees what is left once every session is closed. */
+    /* The last three are optional. Mail of the kind's own; its stop hook, after every session has
+     * closed; and the freeing of what is left, after its children have ended. */
+    void (*receive)(bsk_channel *channel, bsk_msg mail);
+    void (*stop)(bsk_channel *channel);
     void (*clear)(bsk_channel *channel);
 } bsk_channel_ops;
 
 struct bsk_channel {
     const bsk_channel_ops *ops;
     const bsk_allocator *mem;
-    bsk_bus_limits limits;
+    bsk_bus_config config;
     bsk_buf *address;
     bsk_ctx *ctx; /* these two are set at the top of each handler */
     int64_t now_ms;
@@ -80,10 +90,10 @@ struct bsk_channel {
     int64_t wake_ms;
 };
 
-extern const bsk_channel_ops bsk_topic_ops, bsk_queue_ops;
+extern const bsk_channel_ops bsk_topic_ops, bsk_queue_ops, bsk_stream_ops;
 
 typedef struct {
-    bsk_bus_limits limits;
+    bsk_bus_config config;
     bsk_channel *channel; /* made at the first Open */
 } bsk_channel_state;
 BSK_EXTERN_ACTOR(bsk_channel_actor, bsk_channel_state);
@@ -100,6 +110,18 @@ void *bsk_channel_alloc(bsk_channel *channel, size_t size);
 static inline void bsk_channel_wake_by(bsk_channel *channel, int64_t at_ms) {
     channel->wake_ms = BSK_MIN(channel->wake_ms, at_ms);
 }
+
+/* Opens a session, and completes and sends the answer. After a failure the caller refuses. */
+bsk_err bsk_channel_accept(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller,
+                           bsk_opened_mail *answer);
+
+/* Closes a session from this side. With no code, its client opens again. */
+void bsk_channel_dismiss(bsk_channel *channel, bsk_session *session, bsk_err code,
+                         const char *text);
+
+/* Why the bus cannot take it, or NULL. */
+const char *bsk_publish_flaw(const bsk_channel *channel, const bsk_publisher *from,
+                             const bsk_publish_mail *publish);
 
 /* In session.c: what a channel says to its clients. */
 

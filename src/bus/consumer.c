@@ -4,6 +4,20 @@
 BSK_MESSAGE(bsk_delivered);
 BSK_MESSAGE(bsk_channel_error);
 
+static void fill_stream_open(const bsk_consumer *c, bsk_open_mail *open) {
+    bool has_place = c->identity && !c->settles;
+    open->group = bsk_to_proto(bsk_text(c->group));
+    open->from = has_place ? BSK_FROM_OFFSET : c->options.from;
+    open->from_offset = has_place ? c->next_offset : c->options.from_offset;
+    open->from_time_ns = c->options.from_time_ns;
+    open->ordered = c->options.ordered;
+    open->attempts = c->retry.attempts;
+    open->backoff_ms = c->retry.first_ms;
+    open->max_backoff_ms = c->retry.max_ms;
+    open->resuming = c->identity != 0;
+    open->identity = c->identity;
+}
+
 static void fill_open(bsk_handle_core *core, bsk_open_mail *open) {
     const bsk_consumer *c = (bsk_consumer *)core;
     open->consume = true;
@@ -11,13 +25,18 @@ static void fill_open(bsk_handle_core *core, bsk_open_mail *open) {
     open->patience_ms = c->options.patience_ms;
     open->hold = c->options.hold;
     open->deadline_ms = c->options.deadline_ms;
-    open->has_limit = c->options.limit;
+    if (core->kind == BSK_STREAM) fill_stream_open(c, open);
+    open->has_limit = c->options.limit != 0;
     if (open->has_limit) open->limit = c->options.limit - BSK_MIN(c->accepted, c->options.limit);
 }
 
 static bsk_err opened(bsk_handle_core *core, const bsk_opened_mail *mail) {
-    (void)core;
-    (void)mail;
+    bsk_consumer *c = (bsk_consumer *)core;
+    if (core->kind != BSK_STREAM) return BSK_OK;
+    c->gap |= c->identity &&
+              (c->identity != mail->identity || (!c->settles && c->next_offset != mail->offset));
+    c->identity = mail->identity;
+    c->next_offset = mail->offset;
     return BSK_OK;
 }
 
@@ -59,18 +78,35 @@ static const bsk_handle_ops ops = {
     .destroy = bsk_consumer_destroy,
 };
 
+static bsk_err check_options(const char *address, const bsk_consumer_options *given) {
+    bsk_channel_kind kind;
+    bsk_err err = bsk_address_check(address, true, &kind);
+    if (err) return err;
+    if (kind != BSK_STREAM && (given->group || given->from))
+        return bsk_fail(BSK_EINVAL, "%s: only a stream has groups, and places to read from",
+                        address);
+    if (!given->group && (given->ordered || given->retry))
+        return bsk_fail(BSK_EINVAL, "%s: order by key and retries need a group", address);
+    return given->group ? bsk_check_name("group's name", bsk_text(given->group)) : BSK_OK;
+}
+
 bsk_err bsk_consumer_open(bsk_bus *bus, const char *address, const bsk_consumer_options *options,
                           int64_t timeout_ms, bsk_consumer **out) {
     *out = NULL;
     bsk_consumer_options given;
     bsk_handle_core *core;
     bsk_err err = BSK_READ_OPTIONS(&given, options);
+    if (!err) err = check_options(address, &given);
     if (!err) err = bsk_handle_new(bus, address, true, &ops, sizeof(bsk_consumer), &core);
     if (err) return err;
-    ((bsk_consumer *)core)->options = given;
+    bsk_consumer *c = (bsk_consumer *)core;
+    c->options = given;
+    bsk_put(c->group, bsk_text(given.group));
+    if (given.retry) c->retry = *given.retry;
+    c->settles = core->kind == BSK_QUEUE || given.group;
     core->window = BSK_OR(given.window_bytes, BSK_DEFAULT_WINDOW);
     err = bsk_handle_start(core, timeout_ms);
-    if (!err) *out = (bsk_consumer *)core;
+    if (!err) *out = c;
     return err;
 }
 

@@ -37,7 +37,12 @@ struct bsk_consumer {
     bsk_handle_core core;
     bsk_list waiting; /* parcels with messages yet to be taken */
     bsk_list in_use;
-    bsk_consumer_options options;
+    bsk_consumer_options options; /* without its pointers, which these two stand for */
+    char group[BSK_NAME_MAX + 1];
+    bsk_backoff retry;
+    bool settles;                   /* its channel waits for acks, and otherwise redelivers */
+    uint64_t identity, next_offset; /* of its stream */
+    bsk_range last_loss;
     uint64_t session;  /* counts those that have ended */
     uint64_t accepted; /* towards its limit */
 

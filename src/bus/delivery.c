@@ -37,6 +37,15 @@ uint32_t bsk_attempt(const bsk_delivery *delivery) {
     return delivery->parcel->mail.attempt;
 }
 
+uint64_t bsk_offset(const bsk_delivery *delivery) {
+    const bsk_deliver_mail *mail = &delivery->parcel->mail;
+    return mail->time_ns ? mail->offset + bsk_delivery_position(delivery) : 0;
+}
+
+int64_t bsk_time_ns(const bsk_delivery *delivery) {
+    return delivery->parcel->mail.time_ns;
+}
+
 static inline bsk_err check_current(const bsk_consumer *c, const bsk_delivery *delivery) {
     if (delivery->parcel->session == c->session && bsk_handle_can_send(&c->core)) return BSK_OK;
     return bsk_fail(BSK_EUNREACHABLE, "%s: the message came over a link that has ended",
@@ -85,27 +94,40 @@ static inline void release_and_unlock(bsk_consumer *c, bsk_delivery *delivery) {
 bsk_err bsk_ack(bsk_delivery *delivery, const bsk_bytes *reply) {
     bsk_consumer *c = delivery->parcel->consumer;
     bsk_handle_lock(&c->core);
-    bsk_err err = c->core.kind == BSK_TOPIC ? BSK_OK : acknowledge(c, delivery, reply);
+    bsk_err err =
+        c->settles ? acknowledge(c, delivery, c->core.kind == BSK_QUEUE ? reply : NULL) : BSK_OK;
     release_and_unlock(c, delivery);
     return err;
 }
 
-bsk_err bsk_nack(bsk_delivery *delivery, const char *reason) {
+static bsk_err fail(bsk_delivery *delivery, Busker__V1__Verdict__Kind kind, const char *reason,
+                    int64_t ms) {
     bsk_consumer *c = delivery->parcel->consumer;
     char line[BSK_REASON_MAX + 1];
     bsk_copy_line(line, sizeof line,
                   bsk_text(reason && *reason ? reason : "the consumer failed it"));
     bsk_handle_lock(&c->core);
-    bsk_err err = c->core.kind == BSK_TOPIC
-                      ? BSK_OK
-                      : pronounce(c, delivery, BSK_VERDICT(FAIL), bsk_text(line), 0);
+    bsk_err err = c->settles ? pronounce(c, delivery, kind, bsk_text(line), ms) : BSK_OK;
     release_and_unlock(c, delivery);
     return err;
 }
 
+bsk_err bsk_nack(bsk_delivery *delivery, const char *reason) {
+    return fail(delivery, BSK_VERDICT(FAIL), reason, 0);
+}
+
+bsk_err bsk_nack_after(bsk_delivery *delivery, const char *reason, int64_t delay_ms) {
+    if (delay_ms == BSK_FOREVER) return bsk_give_up(delivery, reason);
+    return fail(delivery, BSK_VERDICT(FAIL), reason, delay_ms > 0 ? delay_ms : BSK_NONE);
+}
+
+bsk_err bsk_give_up(bsk_delivery *delivery, const char *reason) {
+    return fail(delivery, BSK_VERDICT(GIVE_UP), reason, 0);
+}
+
 bsk_err bsk_extend(bsk_delivery *delivery, int64_t ms) {
     bsk_consumer *c = delivery->parcel->consumer;
-    if (c->core.kind == BSK_TOPIC) return BSK_OK;
+    if (!c->settles) return BSK_OK;
     bsk_handle_lock(&c->core);
     bsk_err err = pronounce(c, delivery, BSK_VERDICT(EXTEND), (bsk_bytes){0}, ms);
     bsk_handle_unlock(&c->core);

@@ -14,7 +14,8 @@ static bsk_range numbers_of(const bsk_flight *flight) {
 }
 
 static size_t cost_of(const bsk_flight *flight) {
-    return bsk_slice_weight(bsk_whole(flight->batch)) + BSK_SLICE_COST;
+    return bsk_slice_weight(bsk_whole(flight->batch)) + bsk_buf_bytes(flight->position).size +
+           BSK_SLICE_COST;
 }
 
 /* The first flight with numbers from `number` on. */
@@ -33,6 +34,7 @@ static void land(bsk_producer *p, bsk_flight *flight) {
     bsk_list_remove(&p->flights, &flight->item);
     p->used -= cost_of(flight);
     bsk_batch_unref(flight->batch);
+    bsk_buf_unref(flight->position);
     bsk_free(p->core.mem, flight);
 }
 
@@ -77,6 +79,10 @@ static bsk_err conclude_run(bsk_producer *p, bsk_flight *flight, bsk_range numbe
     else if (!flight->quiet && !p->counts_only) err = record(p, numbers, kind, data);
     if (err) return err;
     bsk_ranges_add(&p->settled, p->core.mem, numbers);
+    if (kind != BSK_ACKED && p->halt_on_failure && !p->core.halt.code) {
+        p->core.halt.code = kind == BSK_FAILED ? BSK_EFAILED : BSK_EUNKNOWN;
+        bsk_copy_line(p->core.halt.text, sizeof p->core.halt.text, data);
+    }
     uint64_t count = numbers.end - numbers.first;
     *(kind == BSK_ACKED    ? &p->stats.acked
       : kind == BSK_FAILED ? &p->stats.failed
@@ -109,6 +115,7 @@ static void send_run(bsk_producer *p, bsk_flight *flight, bsk_range numbers, uin
         .failures = failures,
         .call = flight->terms.call,
         .error = flight->terms.error,
+        .position = flight->position,
     };
     if (flight->terms.expires_ms != BSK_NEVER) {
         int64_t left_ms = flight->terms.expires_ms - bsk_now_ms(p->core.rt);
@@ -125,11 +132,15 @@ static bsk_err board(bsk_producer *p) {
     if (!flight) return bsk_no_memory();
     *flight =
         (bsk_flight){.first = p->sealed, .unsettled = p->draft.count, .terms = p->draft_terms};
-    bsk_err err = bsk_draft_seal(&p->draft, p->core.mem, &flight->batch);
+    bsk_bytes position = bsk_buffer_bytes(&p->draft_position);
+    bsk_err err = position.size ? bsk_buf_new(p->core.mem, position, &flight->position) : BSK_OK;
+    if (!err) err = bsk_draft_seal(&p->draft, p->core.mem, &flight->batch);
     if (err) {
+        bsk_buf_unref(flight->position);
         bsk_free(p->core.mem, flight);
         return err;
     }
+    p->draft_position.size = 0;
     p->sealed += flight->unsettled;
     p->used += cost_of(flight);
     bsk_list_append(&p->flights, &flight->item);
@@ -173,9 +184,25 @@ static bsk_err resend(bsk_producer *p, bsk_flight *flight) {
     return BSK_OK;
 }
 
+static bsk_err meet_stream(bsk_producer *p, const bsk_opened_mail *opened) {
+    BSK_FOR_EACH (bsk_flight, flight, &p->flights, item) {
+        bsk_err err = opened->forgotten && flight->sent
+                          ? give_up_on(p, flight, "the stream has forgotten this producer")
+                          : BSK_OK;
+        if (err) return err;
+    }
+    if (p->core.halt.code) return p->core.halt.code;
+    if (!p->resending || opened->forgotten) p->since = opened->end;
+    p->identity = opened->identity;
+    if (p->core.was_connected || !opened->position.len) return BSK_OK;
+    bsk_buf_unref(p->first_position);
+    return bsk_buf_new(p->core.mem, bsk_from_proto(opened->position), &p->first_position);
+}
+
 bsk_err bsk_producer_opened(bsk_handle_core *core, const bsk_opened_mail *opened) {
-    (void)opened;
     bsk_producer *p = (bsk_producer *)core;
+    bsk_err met = core->kind == BSK_STREAM ? meet_stream(p, opened) : BSK_OK;
+    if (met) return met;
     p->sent = p->received = 0;
     p->give_up_ms = 0;
     bsk_err err = p->draft.count ? board(p) : BSK_OK; /* the draft may have expired too */
@@ -224,7 +251,12 @@ static bsk_err hear_outcome(bsk_producer *p, const bsk_outcome_mail *outcome) {
         (uint32_t)outcome->kind <= BSK_FAILED ? (bsk_outcome_kind)outcome->kind : BSK_UNKNOWN;
     if (kind == BSK_FAILED && plan_retry(p, outcome)) return BSK_OK;
     bsk_range numbers = {outcome->first, outcome->first + outcome->count};
-    return conclude(p, numbers, kind, bsk_from_proto(outcome->data));
+    bsk_bytes data = bsk_from_proto(outcome->data);
+    if (p->core.kind != BSK_STREAM || kind == BSK_ACKED) return conclude(p, numbers, kind, data);
+    /* A stream's refusal takes all that follows with it, and ends the session. */
+    bsk_err err = bsk_producer_seal(p);
+    if (!err) err = conclude(p, (bsk_range){numbers.first, p->sealed}, kind, data);
+    return err ? err : bsk_fail(BSK_EFAILED, "%.*s", BSK_SHOW(data));
 }
 
 bsk_err bsk_producer_receive(bsk_handle_core *core, bsk_msg mail) {
@@ -288,6 +320,8 @@ void bsk_producer_destroy(bsk_handle_core *core) {
     BSK_FOR_EACH (bsk_outcome_record, each, &p->unread, item) bsk_free(core->mem, each);
     bsk_free(core->mem, p->in_hand);
     bsk_draft_free(&p->draft, core->mem);
+    bsk_buffer_free(&p->draft_position, core->mem);
+    bsk_buf_unref(p->first_position);
     bsk_ranges_free(&p->settled, core->mem);
     bsk_ranges_free(&p->unread_acks, core->mem);
 }

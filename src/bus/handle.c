@@ -42,17 +42,20 @@ bsk_err bsk_handle_gave_up(const bsk_handle_core *core, bsk_err code, const char
     return bsk_fail(code, "%s: %s (%s)", core->address, what, core->obstacle.text);
 }
 
+bsk_err bsk_handle_await_open(bsk_handle_core *core, int64_t timeout_ms) {
+    bsk_wait wait = {.rt = core->rt, .timeout_ms = timeout_ms};
+    bsk_handle_lock(core);
+    while (!core->was_connected && bsk_handle_wait(core, &wait)) continue;
+    bsk_err err =
+        core->was_connected ? BSK_OK : bsk_handle_gave_up(core, BSK_ETIMEOUT, "not opened in time");
+    bsk_handle_unlock(core);
+    return err;
+}
+
 bsk_err bsk_handle_start(bsk_handle_core *core, int64_t timeout_ms) {
     bsk_err err = bsk_may_block(timeout_ms);
     if (!err) err = bsk_agent_spawn(core);
-    if (!err && timeout_ms) {
-        bsk_wait wait = {.rt = core->rt, .timeout_ms = timeout_ms};
-        bsk_handle_lock(core);
-        while (!core->was_connected && bsk_handle_wait(core, &wait)) continue;
-        if (!core->was_connected)
-            err = bsk_handle_gave_up(core, BSK_ETIMEOUT, "not opened in time");
-        bsk_handle_unlock(core);
-    }
+    if (!err && timeout_ms) err = bsk_handle_await_open(core, timeout_ms);
     if (err) bsk_handle_close(core);
     return err;
 }

@@ -47,6 +47,7 @@ struct bsk_handle_core {
     bool connected, was_connected, closed;
     bool faulty;        /* a send failed, so the agent must start a new session */
     bsk_error refusal;  /* if it has a code, the handle is of no more use */
+    bsk_error halt;     /* if it has a code, the agent makes this the refusal */
     bsk_error obstacle; /* why it is not connected */
     bsk_notice *agent_bell, *owner_bell;
     int fd;
@@ -59,6 +60,7 @@ bsk_err bsk_handle_new(bsk_bus *bus, const char *address, bool consumes, const b
 
 /* Starts the agent, and waits for the session. After a failure the handle is closed. */
 bsk_err bsk_handle_start(bsk_handle_core *core, int64_t timeout_ms);
+bsk_err bsk_handle_await_open(bsk_handle_core *core, int64_t timeout_ms);
 void bsk_handle_close(bsk_handle_core *core);
 void bsk_handle_unref(bsk_handle_core *core);
 

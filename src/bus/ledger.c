@@ -48,7 +48,7 @@ static void abandon(bsk_holder *holder, bsk_span *span, bool deadly, const char 
     span->abandonments++;
     span->suspect = true;
     span->deadly = deadly;
-    end_span(holder, span, (bsk_fate){BSK_FATE_ABANDONED, bsk_text(reason)});
+    end_span(holder, span, (bsk_fate){.kind = BSK_FATE_ABANDONED, .data = bsk_text(reason)});
 }
 
 /* The first span with tags from `tag` on, cut so that it has none below. Acks come nearly in
@@ -108,17 +108,22 @@ void bsk_ledger_settle(bsk_holder *holder, const bsk_settle_mail *settle) {
     note_progress(holder, settle->taken);
 }
 
+static bsk_fate fate_of(const bsk_channel *channel, const bsk_verdict_mail *verdict) {
+    bsk_bytes data = bsk_from_proto(verdict->data);
+    if (verdict->kind != BSK_VERDICT(REPLY))
+        return (bsk_fate){BSK_FATE_FAILED,
+                          {data.data, BSK_MIN(data.size, BSK_REASON_MAX)},
+                          verdict->ms,
+                          verdict->kind == BSK_VERDICT(GIVE_UP)};
+    if (data.size <= channel->config.max_payload)
+        return (bsk_fate){.kind = BSK_FATE_ACKED, .data = data};
+    return (bsk_fate){.kind = BSK_FATE_FAILED, .data = bsk_text("the reply is too big")};
+}
+
 void bsk_ledger_judge(bsk_holder *holder, const bsk_verdict_mail *verdict) {
     bsk_range tag = {verdict->tag, verdict->tag + 1};
-    bsk_bytes data = bsk_from_proto(verdict->data);
-    bsk_bytes reason = {data.data, BSK_MIN(data.size, BSK_REASON_MAX)};
-    if (verdict->kind == BSK_VERDICT(FAIL))
-        end_tags(holder, tag, (bsk_fate){BSK_FATE_FAILED, reason});
-    else if (verdict->kind == BSK_VERDICT(REPLY) &&
-             data.size > holder->ledger->channel->limits.max_payload)
-        end_tags(holder, tag, (bsk_fate){BSK_FATE_FAILED, bsk_text("the reply is too big")});
-    else if (verdict->kind == BSK_VERDICT(REPLY))
-        end_tags(holder, tag, (bsk_fate){BSK_FATE_ACKED, data});
+    if (verdict->kind != BSK_VERDICT(EXTEND))
+        end_tags(holder, tag, fate_of(holder->ledger->channel, verdict));
     note_progress(holder, verdict->taken);
     bsk_span *span = verdict->kind == BSK_VERDICT(EXTEND) ? span_within(holder, tag) : NULL;
     if (span) set_deadline(holder, span, BSK_OR(verdict->ms, holder->deadline_ms));
@@ -163,10 +168,7 @@ static void hand_out(bsk_holder *to, bsk_span *span) {
     if (span->suspect) to->suspect = span;
     to->live += span->slice.count;
     ledger->held += span->slice.count;
-    bsk_subscriber_deliver(ledger->channel, &to->base,
-                           (bsk_deliver_mail){.slice = span->slice,
-                                              .address = ledger->channel->address,
-                                              .attempt = span->failures + 1});
+    bsk_subscriber_deliver(ledger->channel, &to->base, bsk_span_delivery(ledger->channel, span));
     bsk_list_remove(&ledger->hungry, &to->hungry);
     update_hunger(to);
 }

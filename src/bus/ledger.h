@@ -1,5 +1,5 @@
-/* Sharing work among consumers, and knowing who holds what until it is settled. A queue has one
- * ledger, fed by its producers. Whatever feeds a ledger hears how each span ends.
+/* Sharing work among consumers, and knowing who holds what until it is settled. A queue's
+ * ledger is fed by its producers, and a group's from the log. The feed hears how each span ends.
  *
  * A deadline runs from when the consumer reports having handed the message to its application.
  * Messages still waiting in its buffer keep theirs open for as long as it makes progress. */
@@ -17,7 +17,9 @@ typedef enum {
 
 typedef struct {
     bsk_fate_kind kind;
-    bsk_bytes data; /* the reply or the reason */
+    bsk_bytes data;   /* the reply or the reason */
+    int64_t delay_ms; /* before a retry, if the consumer named one */
+    bool final;       /* it wants no retry */
 } bsk_fate;
 
 typedef struct bsk_ledger bsk_ledger;

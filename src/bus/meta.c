@@ -42,15 +42,14 @@ bsk_err bsk_meta_measure(const bsk_meta *meta, size_t *size) {
     return BSK_OK;
 }
 
-uint8_t *bsk_meta_put_header(uint8_t *out, bsk_header header) {
+static uint8_t *put_header(uint8_t *out, bsk_header header) {
     out = bsk_put_length(out, HEADERS, header_size(header));
     return put_optional(put_optional(out, NAME, header.name), VALUE, header.value);
 }
 
 uint8_t *bsk_meta_put(uint8_t *out, const bsk_meta *measured) {
     out = put_optional(put_optional(out, KEY, measured->key), TYPE, measured->type);
-    for (size_t i = 0; i < measured->header_count; i++)
-        out = bsk_meta_put_header(out, measured->headers[i]);
+    for (size_t i = 0; i < measured->header_count; i++) out = put_header(out, measured->headers[i]);
     return out;
 }
 

@@ -4,7 +4,8 @@
 
 #include <busker/bus.h>
 
-enum { BSK_META_MAX = 64 << 10 };
+/* A dead letter has its original's meta, and a little more. */
+enum { BSK_META_MAX = 64 << 10, BSK_COPIED_META_MAX = 2 * BSK_META_MAX };
 
 typedef struct {
     bsk_bytes key, type;
@@ -15,7 +16,6 @@ typedef struct {
 /* Checks it, and gives its encoded size. */
 bsk_err bsk_meta_measure(const bsk_meta *meta, size_t *size);
 uint8_t *bsk_meta_put(uint8_t *out, const bsk_meta *measured);
-uint8_t *bsk_meta_put_header(uint8_t *out, bsk_header header);
 
 bool bsk_meta_is_valid(bsk_bytes encoded);
 

@@ -40,6 +40,7 @@ static bsk_err accept_parcel(bsk_consumer *c, const bsk_deliver_mail *mail) {
     bsk_list_append(&c->waiting, &parcel->item);
     c->next_tag += count;
     c->accepted += count;
+    c->next_offset = mail->offset + count;
     return BSK_OK;
 }
 
@@ -49,9 +50,21 @@ static size_t unread_errors(const bsk_consumer *c) {
     return count;
 }
 
+/* A stream's reader goes back to what it had not taken, so it may hear of one loss twice. */
+static void note_loss(bsk_consumer *c, uint64_t count) {
+    if (c->core.kind == BSK_STREAM && !c->settles) {
+        bsk_range lost = {c->next_offset, c->next_offset + count}, told = c->last_loss;
+        uint64_t first = BSK_MAX(lost.first, told.first), end = BSK_MIN(lost.end, told.end);
+        if (first < end) count -= end - first;
+        c->last_loss = lost;
+        c->next_offset = lost.end;
+    }
+    c->messages_lost += count;
+}
+
 static void accept_error(bsk_consumer *c, const bsk_error_mail *mail) {
     bsk_channel_error_kind kind = (bsk_channel_error_kind)mail->kind;
-    if (kind == BSK_MESSAGES_LOST) c->messages_lost += mail->count;
+    if (kind == BSK_MESSAGES_LOST) note_loss(c, mail->count);
     if (kind == BSK_ERRORS_LOST) c->errors_lost += mail->count;
     if (kind != BSK_PUBLISHED_ERROR) return;
     bsk_error_record *record =
@@ -107,7 +120,9 @@ const bsk_channel_error *bsk_consumer_take_error(bsk_consumer *c) {
     } else if (c->gap) {
         out->error = (bsk_channel_error){.kind = BSK_GAP};
         snprintf(out->text, sizeof out->text, "messages may have been lost in a gap: %s",
-                 c->core.obstacle.text);
+                 c->core.kind == BSK_STREAM
+                     ? "the stream has been replaced, or restored to an earlier state"
+                     : c->core.obstacle.text);
         c->gap = false;
     } else {
         out->error = (bsk_channel_error){.kind = BSK_REFUSED};
@@ -154,7 +169,10 @@ void bsk_consumer_disconnected(bsk_handle_core *core, const char *reason) {
         c->gap = true;
         lose_what_old_sessions_left(c);
     } else {
-        c->in_doubt |= c->unconfirmed || c->confirmed < c->serial || bsk_ranges_count(&c->acked);
+        const bsk_parcel *untaken = BSK_OWNER(c->waiting.first, bsk_parcel, item);
+        if (untaken) c->next_offset = untaken->mail.offset + untaken->taken;
+        c->in_doubt |= c->settles &&
+                       (c->unconfirmed || c->confirmed < c->serial || bsk_ranges_count(&c->acked));
         drop_untaken(c);
     }
     c->session++;

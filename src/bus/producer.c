@@ -58,10 +58,22 @@ static bsk_err pump(bsk_handle_core *core, bsk_ctx *ctx, bool *any) {
 }
 
 static void fill_open(bsk_handle_core *core, bsk_open_mail *open) {
-    const bsk_producer *p = (bsk_producer *)core;
+    bsk_producer *p = (bsk_producer *)core;
     open->window_bytes = core->window;
     open->name = bsk_to_proto(bsk_text(p->name));
     open->max_deliveries = p->max_deliveries;
+    if (core->kind != BSK_STREAM) return;
+    const bsk_random *random = &core->rt->options.random;
+    p->resending = false;
+    BSK_FOR_EACH (bsk_flight, flight, &p->flights, item) p->resending |= flight->sent;
+    if (!p->resending) p->id = random->next(random->user) | 1;
+    if (!p->holder) p->holder = p->id;
+    open->producer_id = p->id;
+    open->resending = p->resending;
+    open->since = p->since;
+    open->identity = p->identity;
+    open->holder = p->holder;
+    open->resuming = core->was_connected;
 }
 
 static void farewell(bsk_handle_core *core, bsk_close_mail *close) {
@@ -95,6 +107,7 @@ bsk_err bsk_producer_open(bsk_bus *bus, const char *address, const bsk_producer_
     core->window = BSK_MIN(BSK_OR(given.window_bytes, BSK_DEFAULT_WINDOW), SIZE_MAX / 2);
     bsk_put(p->name, bsk_text(given.name));
     p->counts_only = given.counts_only;
+    p->halt_on_failure = given.halt_on_failure && core->kind == BSK_STREAM;
     p->unknown_after_ms = BSK_OR(bsk_time_or(given.unknown_after_ms, DEFAULT_UNKNOWN_AFTER_MS), 1);
     p->max_deliveries = given.max_deliveries;
     p->has_retry = given.retry;
@@ -110,8 +123,10 @@ void bsk_producer_close(bsk_producer *producer) {
 
 typedef struct {
     bsk_bytes payload;
+    bsk_bytes copied_meta; /* already encoded; it goes first */
     bsk_meta meta;
     size_t meta_size;
+    bsk_bytes position;
     bsk_terms terms;
     uint64_t *number;
 } message;
@@ -124,6 +139,11 @@ static bsk_err read_options(const bsk_producer *p, const bsk_publish_options *op
     out->meta = (bsk_meta){given.key, bsk_text(given.type), given.headers, given.header_count};
     out->number = given.number;
     out->terms.call |= given.call;
+    out->position = given.position;
+    if (given.position.size && (p->core.kind != BSK_STREAM || !*p->name))
+        return bsk_fail(BSK_EINVAL, "a position needs a stream, and a producer with a name");
+    if (given.position.size > BSK_POSITION_MAX)
+        return bsk_fail(BSK_ETOOBIG, "a position is at most 4 KiB");
     if ((out->terms.call || given.expires_ms > 0) && p->core.kind != BSK_QUEUE)
         return bsk_fail(BSK_EINVAL, "%s: calls and expiry are only for queues", p->core.address);
     if (given.expires_ms > 0)
@@ -148,6 +168,19 @@ static bool same_terms(bsk_terms a, bsk_terms b) {
     return !a.call && !b.call && a.error == b.error && a.expires_ms == b.expires_ms;
 }
 
+static inline bsk_err add_to_draft(bsk_producer *p, const message *m) {
+    const bsk_allocator *mem = p->core.mem;
+    if (m->position.size && !bsk_buffer_reserve(&p->draft_position, mem, m->position.size))
+        return bsk_no_memory();
+    size_t meta_size = m->copied_meta.size + m->meta_size;
+    uint8_t *meta = bsk_draft_add(&p->draft, mem, meta_size, m->payload);
+    if (!meta) return bsk_no_memory();
+    if (meta_size) bsk_meta_put(bsk_put(meta, m->copied_meta), &m->meta);
+    if (m->position.size)
+        bsk_buffer_end_at(&p->draft_position, bsk_put(p->draft_position.data, m->position));
+    return BSK_OK;
+}
+
 static inline bsk_err add(bsk_producer *p, const message *m, bsk_wait *wait) {
     bsk_handle_core *core = &p->core;
     bsk_err err = BSK_OK;
@@ -159,9 +192,8 @@ static inline bsk_err add(bsk_producer *p, const message *m, bsk_wait *wait) {
          m->payload.size > full))
         err = bsk_producer_seal(p);
     if (err) return err;
-    uint8_t *meta = bsk_draft_add(&p->draft, core->mem, m->meta_size, m->payload);
-    if (!meta) return bsk_no_memory();
-    if (m->meta_size) bsk_meta_put(meta, &m->meta);
+    err = add_to_draft(p, m);
+    if (err) return err;
     if (m->number) *m->number = p->stats.published;
     p->stats.published++;
     p->draft_terms = m->terms;
@@ -186,6 +218,21 @@ bsk_err bsk_publish(bsk_producer *producer, bsk_bytes payload, const bsk_publish
     message m = {.payload = payload, .terms.expires_ms = BSK_NEVER};
     bsk_err err = options ? read_options(producer, options, &m) : BSK_OK;
     return err ? err : publish(producer, &m, timeout_ms);
+}
+
+bsk_err bsk_publish_copy(bsk_producer *producer, const bsk_batch *batch, uint32_t index,
+                         const bsk_meta *more, uint64_t *number) {
+    message m = {.payload = bsk_batch_payload(batch, index),
+                 .copied_meta = bsk_batch_meta(batch, index),
+                 .meta = *more,
+                 .terms.expires_ms = BSK_NEVER};
+    m.number = number;
+    bsk_err err = bsk_meta_measure(more, &m.meta_size);
+    if (m.copied_meta.size + m.meta_size > BSK_COPIED_META_MAX) { /* a copy of a copy of a copy */
+        m.meta = (bsk_meta){0};
+        m.meta_size = 0;
+    }
+    return err ? err : publish(producer, &m, 0);
 }
 
 bsk_err bsk_publish_error(bsk_producer *producer, const char *text, int64_t timeout_ms) {
@@ -291,6 +338,14 @@ bsk_err bsk_producer_get_stats(bsk_producer *producer, int64_t timeout_ms,
     bsk_handle_unlock(core);
     bsk_err unwritten = BSK_WRITE_SIZED(out, &stats);
     return BSK_OR(unwritten, err);
+}
+
+bsk_err bsk_producer_position(bsk_producer *producer, int64_t timeout_ms, bsk_bytes *out) {
+    *out = bsk_text("");
+    bsk_err err = bsk_may_block(timeout_ms);
+    if (!err) err = bsk_handle_await_open(&producer->core, timeout_ms);
+    if (!err) *out = bsk_buf_bytes(producer->first_position);
+    return err;
 }
 
 bsk_err bsk_producer_fd(bsk_producer *producer, int *out) {

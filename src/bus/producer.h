@@ -25,6 +25,7 @@ typedef struct {
     uint64_t first;
     uint32_t unsettled;
     bsk_terms terms;
+    bsk_buf *position;
     bool sent;               /* in any session */
     bool doomed;             /* it is owed the outcome "unknown", which found no memory */
     bool quiet;              /* a blocking call: it gives no outcome */
@@ -42,6 +43,7 @@ struct bsk_producer {
     bsk_handle_core core;
     bsk_draft draft;
     bsk_terms draft_terms;
+    bsk_buffer draft_position;
     size_t used; /* of the window, by flights and outcome records */
     bsk_producer_stats stats;
     bool wants_room;
@@ -61,12 +63,22 @@ struct bsk_producer {
     bsk_outcome_record *in_hand;
     bsk_outcome ack_in_hand;
 
+    /* With a stream: see Open in proto/busker/v1/bus.proto. */
+    uint64_t id, since, identity, holder;
+    bool resending;
+    bsk_buf *first_position;
+
     char name[BSK_NAME_MAX + 1];
-    bool counts_only, has_retry;
+    bool counts_only, has_retry, halt_on_failure;
     bsk_backoff retry;
     uint32_t max_deliveries;
     int64_t unknown_after_ms;
 };
+
+/* Publishes a batch's message as it is, with more meta after its own. It takes the lock, and
+ * never waits. */
+bsk_err bsk_publish_copy(bsk_producer *producer, const bsk_batch *batch, uint32_t index,
+                         const bsk_meta *more, uint64_t *number);
 
 /* In flights.c. */
 

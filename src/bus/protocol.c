@@ -16,11 +16,11 @@ BSK_PROTO_MESSAGE(bsk_verdict_mail, busker__v1__verdict);
 BSK_PROTO_MESSAGE(bsk_error_mail, busker__v1__channel_error);
 
 enum { BATCH = 1 };
-enum { FIRST = 2, FAILURES, EXPIRES, CALL, ERROR, PUBLISH_FIELDS };
-enum { FIRST_TAG = 2, ADDRESS, ATTEMPT, COST, DELIVER_FIELDS };
+enum { FIRST = 2, FAILURES, EXPIRES, CALL, ERROR, POSITION, PUBLISH_FIELDS };
+enum { FIRST_TAG = 2, ADDRESS, ATTEMPT, COST, OFFSET, TIME, DELIVER_FIELDS };
 
 /* Room for all of either message but its batch. */
-enum { HEAD_MAX = DELIVER_FIELDS * BSK_FIELD_MAX + BSK_ADDRESS_MAX };
+enum { HEAD_MAX = DELIVER_FIELDS * BSK_FIELD_MAX + BSK_POSITION_MAX };
 
 static size_t batch_field_size(bsk_slice slice) {
     return bsk_bytes_field_size(bsk_slice_encoded_size(slice));
@@ -43,7 +43,8 @@ static uint8_t *put_publish_head(uint8_t *out, const bsk_publish_mail *publish) 
     out = bsk_put_number(out, FAILURES, publish->failures);
     out = bsk_put_number(out, EXPIRES, publish->expires_ms);
     out = bsk_put_number(out, CALL, publish->call);
-    return bsk_put_number(out, ERROR, publish->error);
+    out = bsk_put_number(out, ERROR, publish->error);
+    return publish->position ? bsk_put_bytes(out, POSITION, bsk_buf_bytes(publish->position)) : out;
 }
 
 static size_t publish_size(const void *value) {
@@ -57,10 +58,28 @@ static void publish_encode(const void *value, uint8_t *out) {
     put_publish_head(put_batch(out, publish->slice), publish);
 }
 
+static bsk_err publish_clone(void *copy) {
+    bsk_publish_mail *publish = copy;
+    bsk_batch_ref(publish->slice.batch);
+    bsk_buf_ref(publish->position);
+    return BSK_OK;
+}
+
+static void publish_drop(void *value) {
+    bsk_publish_mail *publish = value;
+    bsk_batch_unref(publish->slice.batch);
+    bsk_buf_unref(publish->position);
+}
+
 static bsk_err publish_decode(bsk_bytes wire, const bsk_allocator *mem, void *value) {
     bsk_publish_mail *publish = value;
     bsk_field fields[PUBLISH_FIELDS];
     bsk_err err = read_with_batch(wire, mem, fields, PUBLISH_FIELDS, &publish->slice);
+    bsk_bytes position = fields[POSITION].bytes;
+    if (!err && position.size > BSK_POSITION_MAX)
+        err = bsk_fail(BSK_EBADMSG, "a position is too long");
+    if (!err && position.size) err = bsk_buf_new(mem, position, &publish->position);
+    if (err) publish_drop(publish);
     /* Far enough from the top that no sum overflows. */
     publish->first = BSK_MIN(fields[FIRST].value, INT64_MAX);
     publish->failures = (uint32_t)BSK_MIN(fields[FAILURES].value, INT32_MAX);
@@ -68,15 +87,6 @@ static bsk_err publish_decode(bsk_bytes wire, const bsk_allocator *mem, void *va
     publish->call = fields[CALL].value;
     publish->error = fields[ERROR].value;
     return err;
-}
-
-static bsk_err publish_clone(void *copy) {
-    bsk_batch_ref(((bsk_publish_mail *)copy)->slice.batch);
-    return BSK_OK;
-}
-
-static void publish_drop(void *value) {
-    bsk_batch_unref(((bsk_publish_mail *)value)->slice.batch);
 }
 
 static const bsk_codec publish_codec = {"busker.v1.Publish", publish_size, publish_encode,
@@ -88,7 +98,9 @@ static uint8_t *put_deliver_head(uint8_t *out, const bsk_deliver_mail *deliver) 
     out = bsk_put_number(out, FIRST_TAG, deliver->first_tag);
     out = bsk_put_bytes(out, ADDRESS, bsk_buf_bytes(deliver->address));
     out = bsk_put_number(out, ATTEMPT, deliver->attempt);
-    return bsk_put_number(out, COST, deliver->cost);
+    out = bsk_put_number(out, COST, deliver->cost);
+    out = bsk_put_number(out, OFFSET, deliver->offset);
+    return bsk_put_number(out, TIME, (uint64_t)deliver->time_ns);
 }
 
 static size_t deliver_size(const void *value) {
@@ -125,6 +137,8 @@ static bsk_err deliver_decode(bsk_bytes wire, const bsk_allocator *mem, void *va
     deliver->first_tag = fields[FIRST_TAG].value;
     deliver->attempt = (uint32_t)fields[ATTEMPT].value;
     deliver->cost = fields[COST].value;
+    deliver->offset = fields[OFFSET].value;
+    deliver->time_ns = (int64_t)fields[TIME].value;
     return err;
 }
 

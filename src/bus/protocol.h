@@ -17,6 +17,7 @@ enum {
     BSK_DEFAULT_MAX_PAYLOAD = 16 << 20,
     BSK_PAYLOAD_HEADROOM = 1 << 20, /* in a mail, for the rest of its batch */
     BSK_REASON_MAX = 1024,
+    BSK_POSITION_MAX = 4096,
     BSK_UNREAD_ERRORS_MAX = 64,
 };
 
@@ -39,6 +40,7 @@ typedef struct {
     uint64_t expires_ms;
     uint32_t failures;
     bool call, error;
+    bsk_buf *position; /* may be NULL */
 } bsk_publish_mail;
 
 typedef struct {
@@ -47,6 +49,8 @@ typedef struct {
     uint64_t first_tag;
     uint64_t cost;
     uint32_t attempt;
+    uint64_t offset;
+    int64_t time_ns;
 } bsk_deliver_mail;
 
 BSK_EXTERN_MESSAGE(bsk_open_mail);

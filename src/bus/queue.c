@@ -98,7 +98,7 @@ static void span_ended(bsk_ledger *ledger, bsk_span *span, bsk_fate fate) {
     if (!origin) bsk_span_free(&q->base, span);
     else if (fate.kind == BSK_FATE_ACKED) conclude(q, span, (bsk_ending){BSK_ACKED, fate.data, 0});
     else if (fate.kind == BSK_FATE_FAILED)
-        conclude(q, span, (bsk_ending){BSK_FAILED, fate.data, span->failures + 1});
+        conclude(q, span, (bsk_ending){BSK_FAILED, fate.data, fate.final ? 0 : span->failures + 1});
     else if (fate.kind == BSK_FATE_ABANDONED) redeliver(q, origin, span, fate.data);
     else if (span->suspect) bsk_list_insert(&ledger->suspects, NULL, &span->item);
     else keep_waiting(q, origin, span, true);
@@ -156,7 +156,7 @@ static void close_session(bsk_channel *channel, bsk_session *session,
     }
     supplier *gone = (supplier *)session;
     bsk_table_remove(&q->suppliers, channel->mem, &gone->entry);
-    BSK_FOR_EACH (bsk_span, span, &gone->waiting, item) q->backlog -= span->slice.count;
+    q->backlog -= bsk_spans_count(&gone->waiting);
     bsk_spans_free(channel, &gone->waiting);
     update_turn(q, gone);
     BSK_FOR_EACH (bsk_span, span, &q->ledger.suspects, item) {
@@ -198,8 +198,7 @@ static void describe(bsk_channel *channel, bsk_publisher *to, bsk_progress_mail 
     (void)to;
     const queue *q = (queue *)channel;
     progress->consumers = q->ledger.holder_count;
-    progress->backlog = q->backlog;
-    BSK_FOR_EACH (bsk_span, span, &q->ledger.suspects, item) progress->backlog += span->slice.count;
+    progress->backlog = q->backlog + bsk_spans_count(&q->ledger.suspects);
 }
 
 static void wake(bsk_channel *channel) {

@@ -62,12 +62,16 @@ void bsk_subscriber_tell(bsk_channel *channel, bsk_subscriber *to, bsk_channel_e
     bsk_session_send(channel, &to->session, BSK_MSG(bsk_error_mail, &error));
 }
 
+static bsk_bytes shortened(bsk_bytes text) {
+    return (bsk_bytes){text.data, BSK_MIN(text.size, BSK_REASON_MAX)};
+}
+
 void bsk_subscriber_tell_errors(bsk_channel *channel, bsk_subscriber *to, const bsk_buf *address,
                                 bsk_slice texts) {
     uint32_t told = BSK_MIN(texts.count, BSK_UNREAD_ERRORS_MAX - to->errors_unread);
     for (uint32_t i = 0; i < told; i++)
         bsk_subscriber_tell(channel, to, BSK_PUBLISHED_ERROR, 1, bsk_buf_bytes(address),
-                            bsk_batch_payload(texts.batch, texts.first + i));
+                            shortened(bsk_batch_payload(texts.batch, texts.first + i)));
     to->errors_unread += told;
     to->errors_lost += texts.count - told;
 }

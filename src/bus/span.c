@@ -39,3 +39,27 @@ bsk_span *bsk_spans_take(bsk_channel *channel, bsk_list *list, bsk_portion porti
     bsk_list_remove(list, &span->item);
     return span;
 }
+
+uint64_t bsk_spans_count(const bsk_list *spans) {
+    uint64_t count = 0;
+    BSK_FOR_EACH (bsk_span, span, spans, item) count += span->slice.count;
+    return count;
+}
+
+bsk_deliver_mail bsk_span_delivery(const bsk_channel *channel, const bsk_span *span) {
+    return (bsk_deliver_mail){.slice = span->slice,
+                              .address = channel->address,
+                              .attempt = span->failures + 1,
+                              .offset = span->time_ns ? span->number : 0,
+                              .time_ns = span->time_ns};
+}
+
+size_t bsk_span_set_aside(bsk_channel *channel, bsk_span *span) {
+    bsk_batch *batch = span->slice.batch, *alone;
+    if (batch->count > 1 &&
+        bsk_channel_ok(channel, bsk_batch_extract(batch, span->slice.first, &alone))) {
+        span->slice = bsk_whole(alone);
+        bsk_batch_unref(batch);
+    }
+    return bsk_span_aside_weight(span);
+}

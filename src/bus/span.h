@@ -15,6 +15,7 @@ typedef struct {
     bool suspect; /* a consumer abandoned it, so it goes out singly */
     bool deadly;  /* that consumer died, so it is all that its next one holds */
     int64_t expires_ms;
+    int64_t time_ns; /* 0 unless it is from a stream, and its number an offset */
     /* While a consumer holds it: */
     uint64_t tag;
     int64_t deadline_ms;
@@ -27,6 +28,18 @@ void bsk_spans_free(bsk_channel *channel, bsk_list *spans);
 
 /* Leaves the span its first `count` messages, and puts the rest after it in the list. */
 bool bsk_span_split(bsk_channel *channel, bsk_list *list, bsk_span *span, uint64_t count);
+
+uint64_t bsk_spans_count(const bsk_list *spans);
+
+bsk_deliver_mail bsk_span_delivery(const bsk_channel *channel, const bsk_span *span);
+
+/* For a span of one message that may wait long: copies it out of its batch, so that it keeps no
+ * more memory than its weight. Returns that weight. */
+size_t bsk_span_set_aside(bsk_channel *channel, bsk_span *span);
+
+static inline size_t bsk_span_aside_weight(const bsk_span *span) {
+    return bsk_slice_weight(span->slice) + BSK_SLICE_COST;
+}
 
 /* How much a consumer can be given. */
 typedef struct {

@@ -180,7 +180,7 @@ static void orphan(exchange *all, held_batch *held) {
     held->speaker->topic->backlog -= held->slice.count;
     held->speaker = NULL;
     all->orphaned += bsk_slice_weight(held->slice) + BSK_SLICE_COST;
-    if (all->orphaned <= all->base.limits.max_window) return;
+    if (all->orphaned <= all->base.config.max_window) return;
     for (size_t i = 0, left = held->waiting; left > 0; i++) {
         if (!held->claims[i].listener) continue;
         left--;

@@ -1,0 +1,189 @@
+/* Opening on a stream. An Open waits here until the stream is loaded and all that the answer will
+ * vouch for is stored, and is considered again whenever a write comes back. */
+#include "actor/core.h"
+#include "bus/stream/appends.h"
+#include "bus/stream/group.h"
+#include <inttypes.h>
+
+enum { MOST_NAMES = 65536, MOST_GROUPS = 4096 };
+
+/* Not a failure: the applicant stays. */
+#define WAIT BSK_ETIMEOUT
+
+typedef struct {
+    bsk_item item;
+    bsk_open_mail *open; /* a boxed copy, which is ours to change */
+    bsk_caller caller;
+    uint64_t errand; /* while the clerk is at work for it */
+    bool has_acted;  /* it has taken its name, or set its rules */
+    bool measured;
+    uint64_t bytes;
+} applicant;
+
+static void remove_applicant(bsk_stream *stream, applicant *done, bsk_err refusal) {
+    if (refusal && done->caller.ask) bsk_refuse(stream->base.ctx, done->caller, refusal);
+    bsk_list_remove(&stream->applicants, &done->item);
+    bsk_release(done->open);
+    bsk_free(stream->base.mem, done);
+}
+
+void bsk_stream_apply(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller) {
+    bsk_stream *stream = (bsk_stream *)channel;
+    applicant *added = bsk_zalloc(channel->mem, sizeof *added);
+    void *copy;
+    if (!added || bsk_box(channel->mem, BSK_MSG(bsk_open_mail, open), &copy)) {
+        bsk_free(channel->mem, added);
+        bsk_refuse(channel->ctx, caller, bsk_no_memory());
+        return;
+    }
+    *added = (applicant){.open = copy, .caller = caller};
+    bsk_list_append(&stream->applicants, &added->item);
+    stream->reconsider = true;
+}
+
+void bsk_stream_turn_all_away(bsk_stream *stream, bsk_err code, const char *reason) {
+    BSK_FOR_EACH (applicant, each, &stream->applicants, item)
+        remove_applicant(stream, each, bsk_fail(code, "%s", reason));
+}
+
+static bsk_err await_row(const bsk_stream *stream, const bsk_row *row) {
+    if (bsk_row_is_stored(stream, row)) return BSK_OK;
+    return stream->refusal.code ? bsk_fail(stream->refusal.code, "%s", stream->refusal.text) : WAIT;
+}
+
+static bsk_err ready_inspection(bsk_stream *stream, applicant *asker, bsk_opened_mail *answer) {
+    if (asker->open->retention && !asker->has_acted) {
+        bsk_stream_set_retention(stream, asker->open->retention);
+        bsk_row_changed(stream, &stream->own_row);
+        asker->has_acted = true;
+    }
+    bsk_err err = asker->has_acted ? await_row(stream, &stream->own_row) : BSK_OK;
+    answer->bytes = asker->bytes;
+    if (err || asker->measured) return err;
+    bsk_clerk_measure(stream, asker->errand = ++stream->errands);
+    return WAIT;
+}
+
+static bsk_err take_name(bsk_stream *stream, applicant *asker, bsk_named *named) {
+    const bsk_open_mail *open = asker->open;
+    if (named && (open->resuming || asker->has_acted))
+        return bsk_fail(BSK_EFENCED, "a later producer has taken the name '%.*s'",
+                        BSK_SHOW(bsk_from_proto(open->name)));
+    if (!named && stream->names.count >= MOST_NAMES)
+        return bsk_fail(BSK_EFULL, "a stream has at most %d named producers", MOST_NAMES);
+    Busker__V1__NameRow blank = BUSKER__V1__NAME_ROW__INIT;
+    bsk_err err =
+        named ? BSK_OK : bsk_name_recall(stream, bsk_from_proto(open->name), &blank, &named);
+    if (err) return err;
+    named->holder = open->holder;
+    bsk_row_changed(stream, &named->row);
+    asker->has_acted = true;
+    BSK_FOR_EACH (bsk_session, session, &stream->base.sessions.entries, entry.order)
+        if (!session->consumes && ((bsk_appender *)session)->named == named)
+            bsk_channel_dismiss(&stream->base, session, BSK_OK, "its name was taken");
+    return WAIT;
+}
+
+static bsk_err ready_name(bsk_stream *stream, applicant *asker, bsk_opened_mail *answer) {
+    bsk_bytes name = bsk_from_proto(asker->open->name);
+    bsk_err err = bsk_check_name("producer's name", name);
+    if (err) return err;
+    bsk_named *named = BSK_TABLE_FIND(&stream->names, name, bsk_named);
+    if (!named || named->holder != asker->open->holder) return take_name(stream, asker, named);
+    answer->position = bsk_to_proto(bsk_buf_bytes(named->position));
+    return named->unwritten ? WAIT : await_row(stream, &named->row);
+}
+
+/* Its earlier session must have ended, and all that it sent be stored or refused. */
+static bsk_err ready_producer(bsk_stream *stream, applicant *asker, bsk_opened_mail *answer) {
+    const bsk_open_mail *open = asker->open;
+    if (!open->producer_id) return bsk_fail(BSK_EPROTOCOL, "a stream's producer needs an id");
+    bsk_author *author = BSK_TABLE_FIND(&stream->producers, BSK_KEY(open->producer_id), bsk_author);
+    if (author && author->session) {
+        bsk_channel_dismiss(&stream->base, &author->session->base.session, BSK_OK,
+                            "it opened again");
+        author = BSK_TABLE_FIND(&stream->producers, BSK_KEY(open->producer_id), bsk_author);
+    }
+    if (author && author->unwritten) return WAIT;
+    bool stored_none = open->identity == stream->identity && open->since >= stream->forgotten_below;
+    answer->forgotten = open->resending && !(author && author->end_offset) && !stored_none;
+    return open->name.len ? ready_name(stream, asker, answer) : BSK_OK;
+}
+
+/* Leaves the place in from_offset. */
+static bsk_err find_place(bsk_stream *stream, applicant *asker, bsk_opened_mail *answer) {
+    bsk_open_mail *open = asker->open;
+    bool replaced = open->resuming && open->identity != stream->identity;
+    if (replaced || open->from == BSK_FROM_START) {
+        open->from_offset = stream->log.start;
+    } else if (open->from == BSK_FROM_END) {
+        open->from_offset = stream->log.end;
+    } else if (open->from == BSK_FROM_TIME) {
+        bsk_clerk_find_time(stream, asker->errand = ++stream->errands, open->from_time_ns);
+        return WAIT;
+    } else if (open->from != BSK_FROM_OFFSET) {
+        return bsk_fail(BSK_EINVAL, "there is no such place to read from");
+    } else if (open->from_offset > stream->log.end && !open->resuming) {
+        return bsk_fail(BSK_EINVAL, "offset %" PRIu64 " is past the end, %" PRIu64,
+                        open->from_offset, stream->log.end);
+    }
+    answer->offset = open->from_offset = BSK_MIN(open->from_offset, stream->log.end);
+    return BSK_OK;
+}
+
+static bsk_err ready_consumer(bsk_stream *stream, applicant *asker, bsk_opened_mail *answer) {
+    bsk_bytes name = bsk_from_proto(asker->open->group);
+    if (name.size == 0) return find_place(stream, asker, answer);
+    bsk_group *group = BSK_TABLE_FIND(&stream->groups, name, bsk_group);
+    if (group) return group->is_new ? await_row(stream, &group->row) : BSK_OK;
+    if (stream->groups.count >= MOST_GROUPS)
+        return bsk_fail(BSK_EFULL, "a stream has at most %d groups", MOST_GROUPS);
+    bsk_err err = bsk_group_check_name(stream, name);
+    if (!err) err = find_place(stream, asker, answer);
+    if (!err) err = bsk_group_new(stream, name, (uint64_t[]){0, answer->offset}, 2, &group);
+    if (err) return err;
+    group->is_new = true;
+    bsk_row_changed(stream, &group->row);
+    return WAIT;
+}
+
+static bsk_err consider(bsk_stream *stream, applicant *asker) {
+    const bsk_open_mail *open = asker->open;
+    bsk_opened_mail answer = BUSKER__V1__OPENED__INIT;
+    bsk_err err = stream->is_new ? await_row(stream, &stream->own_row) : BSK_OK;
+    if (!err)
+        err = (open->inspect   ? ready_inspection
+               : open->consume ? ready_consumer
+                               : ready_producer)(stream, asker, &answer);
+    if (err) return err;
+    answer.identity = stream->identity;
+    answer.start = stream->log.start;
+    answer.end = stream->log.end;
+    if (!open->inspect) return bsk_channel_accept(&stream->base, open, asker->caller, &answer);
+    answer.retention = &stream->retention;
+    return asker->caller.ask
+               ? bsk_answer(stream->base.ctx, asker->caller, BSK_MSG(bsk_opened_mail, &answer))
+               : BSK_OK;
+}
+
+void bsk_stream_reconsider(bsk_stream *stream) {
+    stream->reconsider = false;
+    BSK_FOR_EACH (applicant, each, &stream->applicants, item) {
+        bsk_err err = each->errand ? WAIT : consider(stream, each);
+        if (err != WAIT) remove_applicant(stream, each, err);
+    }
+}
+
+void bsk_stream_resume_applicant(bsk_stream *stream, const bsk_clerk_report *report) {
+    stream->reconsider = true;
+    BSK_FOR_EACH (applicant, each, &stream->applicants, item) {
+        if (each->errand != report->errand) continue;
+        each->errand = 0;
+        each->measured = true;
+        each->bytes = report->extent.bytes;
+        each->open->from = BSK_FROM_OFFSET;
+        each->open->from_offset = BSK_MIN(report->offset, stream->log.end);
+        if (report->error.code)
+            remove_applicant(stream, each, bsk_fail(report->error.code, "%s", report->error.text));
+    }
+}

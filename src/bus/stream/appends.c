@@ -1,0 +1,263 @@
+#include "bus/stream/appends.h"
+
+#include "actor/core.h"
+#include "base/wire.h"
+#include "bus/stream/tap.h"
+
+enum { LARGEST_WRITE = 8 << 20, LIST_EVERY_RECORDS = 1024, LIST_EVERY_BYTES = 16 << 20 };
+
+typedef struct {
+    bsk_item item;
+    bsk_author *author;
+    bsk_named *named;
+    bsk_buf *position;
+    bsk_slice slice;
+    uint64_t first;
+    bsk_record record; /* once it is being written */
+} append;
+
+static void free_append(bsk_stream *stream, append *done) {
+    done->author->unwritten--;
+    if (done->named) done->named->unwritten--;
+    bsk_batch_unref(done->slice.batch);
+    bsk_buf_unref(done->position);
+    bsk_free(stream->base.mem, done);
+}
+
+static bsk_author *get_author(bsk_stream *stream, uint64_t id) {
+    bsk_author *author = BSK_TABLE_FIND(&stream->producers, BSK_KEY(id), bsk_author);
+    if (author || !(author = bsk_zalloc(stream->base.mem, sizeof *author))) return author;
+    author->id = id;
+    bsk_table_add(&stream->producers, stream->base.mem, &author->entry, BSK_KEY(author->id));
+    return author;
+}
+
+static void note_stored(bsk_stream *stream, bsk_author *author, uint64_t next,
+                        uint64_t end_offset) {
+    author->stored_next = next;
+    author->accepted_next = BSK_MAX(author->accepted_next, next);
+    author->end_offset = end_offset;
+    bsk_list_remove(&stream->producers.entries, &author->entry.order);
+    bsk_list_append(&stream->producers.entries, &author->entry.order);
+}
+
+bsk_err bsk_author_recall(bsk_stream *stream, uint64_t id, uint64_t next, uint64_t end_offset) {
+    bsk_author *author = get_author(stream, id);
+    if (author) note_stored(stream, author, next, end_offset);
+    return author ? BSK_OK : bsk_no_memory();
+}
+
+static void forget(bsk_stream *stream, bsk_author *author) {
+    stream->forgotten_below = BSK_MAX(stream->forgotten_below, author->end_offset);
+    bsk_table_remove(&stream->producers, stream->base.mem, &author->entry);
+    bsk_free(stream->base.mem, author);
+}
+
+static void forget_the_oldest(bsk_stream *stream) {
+    size_t limit = stream->connected_producers + stream->base.config.remembered_producers;
+    BSK_FOR_EACH (bsk_author, author, &stream->producers.entries, entry.order) {
+        if (stream->producers.count <= limit) return;
+        if (!author->session && !author->unwritten) forget(stream, author);
+    }
+}
+
+void bsk_authors_put(bsk_stream *stream, bsk_row *row, bsk_change *change) {
+    (void)row;
+    size_t most = stream->producers.count, count = 0;
+    uint64_t *columns = (void *)bsk_change_alloc(change, 3 * most * sizeof *columns);
+    if (!columns) return;
+    Busker__V1__ProducersRow list = BUSKER__V1__PRODUCERS_ROW__INIT;
+    list.offset = stream->log.end;
+    list.forgotten_below = stream->forgotten_below;
+    list.ids = columns;
+    list.next_numbers = columns + most;
+    list.end_offsets = columns + 2 * most;
+    BSK_FOR_EACH (bsk_author, author, &stream->producers.entries, entry.order) {
+        if (!author->end_offset) continue;
+        list.ids[count] = author->id;
+        list.next_numbers[count] = author->stored_next;
+        list.end_offsets[count++] = author->end_offset;
+    }
+    list.n_ids = list.n_next_numbers = list.n_end_offsets = count;
+    bsk_change_put(change, "producers", stream->address, &list.base);
+    stream->unlisted_records = stream->unlisted_bytes = 0;
+}
+
+static void put_name(bsk_stream *stream, bsk_row *row, bsk_change *change) {
+    const bsk_named *named = BSK_CONTAINER(row, bsk_named, row);
+    Busker__V1__NameRow stored = BUSKER__V1__NAME_ROW__INIT;
+    stored.holder = named->holder;
+    stored.position =
+        bsk_to_proto(bsk_buf_bytes(BSK_OR(named->unstored_position, named->position)));
+    bsk_row_key key = bsk_row_key_of(stream, named->entry.key);
+    bsk_change_put(change, "names", (bsk_bytes){key.bytes, key.size}, &stored.base);
+}
+
+static void name_stored(bsk_stream *stream, bsk_row *row) {
+    (void)stream;
+    bsk_named *named = BSK_CONTAINER(row, bsk_named, row);
+    if (!named->unstored_position) return;
+    bsk_buf_unref(named->position);
+    named->position = named->unstored_position;
+    named->unstored_position = NULL;
+}
+
+bsk_err bsk_name_recall(bsk_stream *stream, bsk_bytes name, const Busker__V1__NameRow *row,
+                        bsk_named **out) {
+    const bsk_allocator *mem = stream->base.mem;
+    bsk_named *named = *out = bsk_zalloc(mem, sizeof *named + name.size);
+    if (!named) return bsk_no_memory();
+    named->row = (bsk_row){.put = put_name, .stored = name_stored};
+    named->holder = row->holder;
+    bsk_put(named->name, name);
+    bsk_table_add(&stream->names, mem, &named->entry, (bsk_bytes){named->name, name.size});
+    return row->position.len ? bsk_buf_new(mem, bsk_from_proto(row->position), &named->position)
+                             : BSK_OK;
+}
+
+bsk_err bsk_appender_open(bsk_stream *stream, bsk_appender *appender, const bsk_open_mail *open) {
+    appender->author = get_author(stream, open->producer_id);
+    if (!appender->author) return bsk_no_memory();
+    appender->author->session = appender;
+    appender->named = BSK_TABLE_FIND(&stream->names, bsk_from_proto(open->name), bsk_named);
+    appender->resuming = open->resending;
+    stream->connected_producers++;
+    return BSK_OK;
+}
+
+void bsk_appender_close(bsk_stream *stream, bsk_appender *appender) {
+    bsk_author *author = appender->author;
+    author->session = NULL;
+    stream->connected_producers--;
+    if (!author->end_offset && !author->unwritten) forget(stream, author);
+    forget_the_oldest(stream);
+}
+
+static void conclude(bsk_stream *stream, bsk_appender *to, uint64_t first, bsk_slice slice,
+                     bool acked) {
+    if (!to || slice.count == 0) return;
+    if (!acked) bsk_publishers_report(&stream->base); /* the acks of earlier messages go first */
+    bsk_ending ending = {.kind = to->refused_as, .data = bsk_text(to->refusal)};
+    bsk_publisher_conclude(&stream->base, &to->base, first, slice, acked ? BSK_PLAIN_ACK : ending);
+}
+
+/* With no epoch, an earlier copy of a resent message has not been shut out. */
+static void refuse_from_now(const bsk_stream *stream, bsk_appender *appender, const char *reason) {
+    if (!appender || *appender->refusal) return;
+    appender->refused_as = appender->resuming && !stream->epoch ? BSK_UNKNOWN : BSK_FAILED;
+    bsk_copy_line(appender->refusal, sizeof appender->refusal,
+                  bsk_text(*reason ? reason : "refused"));
+}
+
+void bsk_appender_publish(bsk_stream *stream, bsk_appender *from, const bsk_publish_mail *mail) {
+    bsk_author *author = from->author;
+    uint64_t known = author->stored_next > mail->first ? author->stored_next - mail->first : 0;
+    known = BSK_MIN(known, mail->slice.count);
+    conclude(stream, from, mail->first, bsk_subslice(mail->slice, 0, known), true);
+    bsk_slice fresh = bsk_subslice(mail->slice, known, mail->slice.count - known);
+    if (fresh.count == 0) return;
+    const char *flaw = bsk_publish_flaw(&stream->base, &from->base, mail);
+    if (mail->call) flaw = "only a queue takes calls";
+    if (mail->first + known < author->accepted_next) flaw = "the producer's numbers went back";
+    if (flaw) refuse_from_now(stream, from, flaw);
+    if (*from->refusal) {
+        conclude(stream, from, mail->first + known, fresh, false);
+        return;
+    }
+    if (stream->base.draining) return; /* it will be sent again to the next broker */
+    append *added = bsk_channel_alloc(&stream->base, sizeof *added);
+    if (!added) return;
+    *added = (append){
+        .author = author, .named = from->named, .slice = fresh, .first = mail->first + known};
+    if (from->named) added->position = bsk_buf_ref(mail->position);
+    bsk_batch_ref(fresh.batch);
+    author->accepted_next = added->first + fresh.count;
+    author->unwritten++;
+    if (added->named) added->named->unwritten++;
+    bsk_list_append(&stream->queued, &added->item);
+}
+
+static bsk_bytes encode_record(bsk_change *change, const append *of) {
+    size_t batch_size = bsk_slice_encoded_size(of->slice);
+    uint8_t *data =
+        bsk_change_alloc(change, batch_size + (size_t)BSK_RECORD_FIELDS * BSK_FIELD_MAX);
+    if (!data) return (bsk_bytes){0};
+    uint8_t *end = bsk_put_number(data, BSK_RECORD_PRODUCER, of->author->id);
+    end = bsk_put_number(end, BSK_RECORD_FIRST, of->first);
+    end = bsk_slice_encode(bsk_put_length(end, BSK_RECORD_BATCH, batch_size), of->slice);
+    return (bsk_bytes){data, (size_t)(end - data)};
+}
+
+void bsk_appends_add(bsk_stream *stream, bsk_change *change) {
+    const bsk_clock *clock = &stream->base.ctx->rt->options.clock;
+    int64_t now_ns = clock->wall_ns(clock->user);
+    int64_t time_ns = BSK_MAX(BSK_MAX(now_ns, 1), stream->log.last_time_ns);
+    uint64_t offset = stream->log.end;
+    size_t size = 0;
+    BSK_FOR_EACH (append, each, &stream->queued, item) {
+        if (size >= LARGEST_WRITE) break;
+        bsk_list_remove(&stream->queued, &each->item);
+        bsk_list_append(&stream->writing, &each->item);
+        each->record =
+            (bsk_record){offset, each->slice.count, time_ns, encode_record(change, each)};
+        bsk_change_add(
+            change,
+            (bsk_op){.kind = BSK_OP_APPEND, .name = change->write.lease, .record = each->record});
+        offset += each->slice.count;
+        size += each->record.data.size;
+        if (!each->position) continue;
+        bsk_buf_unref(each->named->unstored_position);
+        each->named->unstored_position = bsk_buf_ref(each->position);
+        bsk_row_changed(stream, &each->named->row);
+    }
+}
+
+void bsk_appends_stored(bsk_stream *stream) {
+    BSK_FOR_EACH (append, each, &stream->writing, item) {
+        stream->log.end += each->slice.count;
+        stream->log.last_time_ns = each->record.time_ns;
+        stream->unlisted_records++;
+        stream->unlisted_bytes += each->record.data.size;
+        note_stored(stream, each->author, each->first + each->slice.count, stream->log.end);
+        conclude(stream, each->author->session, each->first, each->slice, true);
+        bsk_taps_offer(stream, each->slice, each->record.first, each->record.time_ns);
+        free_append(stream, each);
+    }
+    stream->writing = (bsk_list){0};
+    if (stream->unlisted_records >= LIST_EVERY_RECORDS ||
+        stream->unlisted_bytes >= LIST_EVERY_BYTES)
+        bsk_row_changed(stream, &stream->producers_row);
+}
+
+static void refuse_all(bsk_stream *stream, bsk_list *appends, const char *reason) {
+    BSK_FOR_EACH (append, each, appends, item) {
+        each->author->accepted_next = each->author->stored_next;
+        if (each->named) {
+            bsk_buf_unref(each->named->unstored_position);
+            each->named->unstored_position = NULL;
+        }
+        refuse_from_now(stream, each->author->session, reason);
+        conclude(stream, each->author->session, each->first, each->slice, false);
+        free_append(stream, each);
+    }
+    *appends = (bsk_list){0};
+}
+
+void bsk_appends_refused(bsk_stream *stream, const char *reason) {
+    refuse_all(stream, &stream->writing, reason);
+    refuse_all(stream, &stream->queued, reason);
+    forget_the_oldest(stream);
+}
+
+void bsk_appends_free(bsk_stream *stream) {
+    BSK_FOR_EACH (append, each, &stream->writing, item) free_append(stream, each);
+    BSK_FOR_EACH (append, each, &stream->queued, item) free_append(stream, each);
+    BSK_FOR_EACH (bsk_author, author, &stream->producers.entries, entry.order)
+        forget(stream, author);
+    BSK_FOR_EACH (bsk_named, named, &stream->names.entries, entry.order) {
+        bsk_table_remove(&stream->names, stream->base.mem, &named->entry);
+        bsk_buf_unref(named->position);
+        bsk_buf_unref(named->unstored_position);
+        bsk_free(stream->base.mem, named);
+    }
+}

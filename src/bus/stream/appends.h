@@ -1,0 +1,58 @@
+/* A stream's producers: storing each one's messages once and in order, however often they come.
+ *
+ * Every record names its producer and its first number, so a commit needs no other row. Now and
+ * then the whole list is stored, to bound what a load has to read. */
+#ifndef BSK_BUS_APPENDS_H
+#define BSK_BUS_APPENDS_H
+
+#include "bus/stream/stream.h"
+
+enum { BSK_RECORD_BATCH = 1, BSK_RECORD_PRODUCER, BSK_RECORD_FIRST, BSK_RECORD_FIELDS };
+
+typedef struct {
+    bsk_entry entry;
+    bsk_row row;
+    uint64_t holder;
+    size_t unwritten; /* appends */
+    bsk_buf *position;
+    bsk_buf *unstored_position; /* goes with the messages being written, or is dropped with them */
+    char name[];
+} bsk_named;
+
+typedef struct {
+    bsk_publisher base;
+    struct bsk_author *author;
+    bsk_named *named;
+    bool resuming;
+    bsk_outcome_kind refused_as;
+    char refusal[BSK_TEXT_MAX]; /* once set, all that it sends is refused */
+} bsk_appender;
+
+/* A producer as the stream remembers it. */
+typedef struct bsk_author {
+    bsk_entry entry; /* least recently stored first */
+    uint64_t id;
+    uint64_t stored_next, accepted_next; /* numbers */
+    uint64_t end_offset;                 /* of its last record, or 0 */
+    size_t unwritten;                    /* appends */
+    bsk_appender *session;
+} bsk_author;
+
+/* For loading. */
+bsk_err bsk_author_recall(bsk_stream *stream, uint64_t id, uint64_t next, uint64_t end_offset);
+bsk_err bsk_name_recall(bsk_stream *stream, bsk_bytes name, const Busker__V1__NameRow *row,
+                        bsk_named **out);
+void bsk_authors_put(bsk_stream *stream, bsk_row *row, bsk_change *change);
+
+void bsk_appender_close(bsk_stream *stream, bsk_appender *appender);
+bsk_err bsk_appender_open(bsk_stream *stream, bsk_appender *appender, const bsk_open_mail *open);
+void bsk_appender_publish(bsk_stream *stream, bsk_appender *from, const bsk_publish_mail *mail);
+
+/* Moves queued appends into the change, and then acts on its result. */
+void bsk_appends_add(bsk_stream *stream, bsk_change *change);
+void bsk_appends_stored(bsk_stream *stream);
+void bsk_appends_refused(bsk_stream *stream, const char *reason);
+
+void bsk_appends_free(bsk_stream *stream);
+
+#endif

@@ -1,0 +1,138 @@
+#include "bus/stream/clerk.h"
+
+#include "actor/post.h"
+#include "base/wire.h"
+#include "bus/stream/appends.h"
+
+enum { READ_BYTES = 384 << 10 };
+
+static bsk_err share_report(void *copy) {
+    bsk_batch_ref(((bsk_clerk_report *)copy)->batch);
+    return BSK_OK;
+}
+
+static void drop_report(void *report) {
+    bsk_batch_unref(((bsk_clerk_report *)report)->batch);
+}
+BSK_MESSAGE(bsk_clerk_report, .clone = share_report, .drop = drop_report);
+
+typedef struct {
+    bsk_clerk_job job;
+    uint64_t errand;
+    uint64_t offset, bytes;
+    int64_t time_ns;
+} order;
+static BSK_MESSAGE(order);
+
+/* The stream outlives its child. Once it is loaded, only what never changes is read here. */
+typedef struct {
+    bsk_stream *stream;
+} clerk;
+static BSK_MESSAGE(clerk);
+
+static bsk_err report_to_stream(bsk_ctx *ctx, const bsk_clerk_report *report) {
+    return bsk_send_exempt(ctx, bsk_self(ctx), bsk_parent(ctx), BSK_MSG(bsk_clerk_report, report));
+}
+
+typedef struct {
+    bsk_ctx *ctx;
+    uint64_t errand;
+    size_t weight;
+    bsk_err err;
+} reading;
+
+static bsk_err decode_record(const bsk_allocator *mem, const bsk_record *record, bsk_batch **out) {
+    bsk_field fields[BSK_RECORD_FIELDS];
+    bool whole = bsk_read_fields(record->data, fields, BSK_RECORD_FIELDS);
+    bsk_err err = whole ? bsk_batch_decode(mem, fields[BSK_RECORD_BATCH].bytes, out) : BSK_EDAMAGED;
+    if (err == BSK_ENOMEM || (!err && (*out)->count == record->count)) return err;
+    return bsk_fail(BSK_EDAMAGED, "the record at offset %ju is damaged", (uintmax_t)record->first);
+}
+
+static bool pass_record(void *user, const bsk_record *record) {
+    reading *read = user;
+    bsk_clerk_report report = {.job = BSK_CLERK_READ,
+                               .errand = read->errand,
+                               .offset = record->first,
+                               .time_ns = record->time_ns};
+    read->err = decode_record(&read->ctx->rt->mem, record, &report.batch);
+    if (!read->err) read->err = report_to_stream(read->ctx, &report);
+    bsk_batch_unref(report.batch);
+    read->weight += record->data.size + (size_t)record->count * BSK_MESSAGE_COST + BSK_SLICE_COST;
+    return !read->err && read->weight < READ_BYTES;
+}
+
+static bsk_err read_records(bsk_ctx *ctx, bsk_store *store, bsk_bytes log, const order *what) {
+    reading read = {.ctx = ctx, .errand = what->errand};
+    bsk_err err = store->read(store, log, what->offset, pass_record, &read);
+    return BSK_OR(err, read.err);
+}
+
+static bsk_err find_trim(bsk_store *store, bsk_bytes log, const order *what,
+                         bsk_clerk_report *out) {
+    uint64_t by_age = 0, by_size = 0;
+    bsk_log_extent extent = {0};
+    bsk_err err = store->extent(store, log, &extent);
+    if (!err && what->time_ns > 0)
+        err = store->seek(store, log, BSK_SEEK_TIME, what->time_ns, &by_age);
+    if (!err && what->bytes && what->bytes < extent.bytes)
+        err = store->seek(store, log, BSK_SEEK_BYTES, (int64_t)what->bytes, &by_size);
+    out->offset = BSK_MAX(by_age, by_size);
+    return err;
+}
+
+static bsk_err on_order(bsk_ctx *ctx, clerk *self, const order *what) {
+    bsk_store *store = self->stream->base.config.store;
+    bsk_bytes log = self->stream->address;
+    bsk_clerk_report report = {.job = what->job, .errand = what->errand};
+    bsk_err err = BSK_OK;
+    switch (what->job) {
+    case BSK_CLERK_LOAD: err = bsk_stream_load(self->stream, store); break;
+    case BSK_CLERK_READ: err = read_records(ctx, store, log, what); break;
+    case BSK_CLERK_FIND_TIME:
+        err = store->seek(store, log, BSK_SEEK_TIME, what->time_ns, &report.offset);
+        break;
+    case BSK_CLERK_FIND_TRIM: err = find_trim(store, log, what, &report); break;
+    case BSK_CLERK_MEASURE: err = store->extent(store, log, &report.extent); break;
+    }
+    report.error.code = err;
+    if (err) bsk_copy_line(report.error.text, BSK_TEXT_MAX, bsk_text(bsk_detail_of(err)));
+    return report_to_stream(ctx, &report);
+}
+
+BSK_ACTOR(bsk_clerk, clerk, (order, on_order));
+
+static void send_order(bsk_stream *stream, order what) {
+    bsk_channel_ok(&stream->base, bsk_send(stream->base.ctx, stream->clerk, BSK_MSG(order, &what)));
+}
+
+void bsk_clerk_load(bsk_stream *stream) {
+    const bsk_spawn_options *options = BSK_OPTIONS(
+        bsk_spawn_options, .blocking = true, .reach = BSK_REACH_NONE, .mailbox = BSK_UNBOUNDED,
+        .supervision = BSK_OPTIONS(bsk_supervision, .directive = BSK_ESCALATE));
+    bsk_channel_ok(&stream->base,
+                   bsk_spawn(stream->base.ctx, BSK_STATE(bsk_clerk, &(clerk){stream}),
+                             BSK_MSG(order, &(order){.job = BSK_CLERK_LOAD}), options,
+                             &stream->clerk));
+}
+
+void bsk_clerk_read(bsk_stream *stream, uint64_t errand, uint64_t offset) {
+    send_order(stream, (order){.job = BSK_CLERK_READ, .errand = errand, .offset = offset});
+}
+
+void bsk_clerk_find_time(bsk_stream *stream, uint64_t errand, int64_t time_ns) {
+    send_order(stream, (order){.job = BSK_CLERK_FIND_TIME, .errand = errand, .time_ns = time_ns});
+}
+
+void bsk_clerk_measure(bsk_stream *stream, uint64_t errand) {
+    send_order(stream, (order){.job = BSK_CLERK_MEASURE, .errand = errand});
+}
+
+void bsk_clerk_find_trim(bsk_stream *stream, uint64_t errand) {
+    const bsk_clock *clock = &stream->base.ctx->rt->options.clock;
+    order what = {.job = BSK_CLERK_FIND_TRIM, .errand = errand, .bytes = stream->retention.bytes};
+    int64_t age_ns = bsk_later(0, stream->retention.age_ms, BSK_MS_NS);
+    int64_t now_ns = clock->wall_ns(clock->user);
+    if (age_ns) what.time_ns = now_ns > age_ns ? now_ns - age_ns : 0;
+    send_order(stream, what);
+}

@@ -1,0 +1,46 @@
+/* A stream's child on the blocking pool, which reads the store for it. */
+#ifndef BSK_BUS_CLERK_H
+#define BSK_BUS_CLERK_H
+
+#include "bus/stream/stream.h"
+#include <busker/send.h>
+
+typedef enum {
+    BSK_CLERK_LOAD,
+    BSK_CLERK_READ,
+    BSK_CLERK_FIND_TIME,
+    BSK_CLERK_FIND_TRIM,
+    BSK_CLERK_MEASURE,
+} bsk_clerk_job;
+
+/* A job ends in one report with no batch. Before that, a read sends one for each record. */
+typedef struct bsk_clerk_report {
+    bsk_clerk_job job;
+    uint64_t errand;
+    bsk_batch *batch;
+    uint64_t offset; /* of the batch, or the one that was found */
+    int64_t time_ns;
+    bsk_log_extent extent; /* after MEASURE */
+    bsk_error error;
+} bsk_clerk_report;
+BSK_EXTERN_MESSAGE(bsk_clerk_report);
+
+/* Spawns the clerk, which has the stream to itself until it reports. */
+void bsk_clerk_load(bsk_stream *stream);
+
+void bsk_clerk_read(bsk_stream *stream, uint64_t errand, uint64_t offset);
+void bsk_clerk_find_time(bsk_stream *stream, uint64_t errand, int64_t time_ns);
+
+void bsk_clerk_measure(bsk_stream *stream, uint64_t errand);
+
+/* Finds how much the rules of age and bytes let go. */
+void bsk_clerk_find_trim(bsk_stream *stream, uint64_t errand);
+
+/* In load.c. Blocks. */
+bsk_err bsk_stream_load(bsk_stream *stream, bsk_store *store);
+
+/* Calls visit with the address of each stream that has rules of retention. Blocks. */
+bsk_err bsk_streams_with_retention(bsk_store *store, const bsk_allocator *mem,
+                                   bsk_err (*visit)(void *user, bsk_bytes address), void *user);
+
+#endif

@@ -1,0 +1,127 @@
+/* A stream's writes: what goes into the next one, and what follows from its result. */
+#include "bus/stream/appends.h"
+#include "bus/stream/clerk.h"
+#include "bus/stream/group.h"
+
+enum { REFUSAL_PAUSE_MS = 200, RETENTION_EVERY_MS = 400 };
+
+bsk_row_key bsk_row_key_of(const bsk_stream *stream, bsk_bytes name) {
+    bsk_row_key key = {.size = stream->address.size + 1 + name.size};
+    bsk_put(bsk_put(key.bytes, stream->address) + 1, name);
+    return key;
+}
+
+static bool wants_trim(const bsk_stream *stream) {
+    return stream->trim_to > stream->log.start;
+}
+
+static void fill(bsk_stream *stream, bsk_change *change) {
+    /* A full store refuses messages but takes the rest, so after a refusal the rest goes alone. */
+    bool chores_first =
+        stream->messages_refused && (wants_trim(stream) || stream->dirty_rows.first);
+    stream->messages_refused = false;
+    if (!chores_first) bsk_appends_add(stream, change);
+    if (wants_trim(stream)) {
+        stream->trimming_to = stream->trim_to;
+        bsk_change_add(
+            change,
+            (bsk_op){.kind = BSK_OP_TRIM, .name = change->write.lease, .offset = stream->trim_to});
+        bsk_row_changed(stream,
+                        &stream->producers_row); /* the records that go can no longer tell */
+    }
+    BSK_FOR_EACH (bsk_row, row, &stream->dirty_rows, dirty) {
+        bsk_list_remove(&stream->dirty_rows, &row->dirty);
+        bsk_list_append(&stream->writing_rows, &row->writing);
+        row->put(stream, row, change);
+    }
+}
+
+void bsk_stream_write(bsk_stream *stream) {
+    bsk_channel *channel = &stream->base;
+    bool claims = stream->stage == BSK_STREAM_CLAIMING;
+    bool chores = stream->dirty_rows.first || wants_trim(stream);
+    if (stream->change || channel->err || !(claims || chores || stream->queued.first)) return;
+    if (!stream->queued.first && channel->now_ms < stream->refused_until_ms) {
+        bsk_channel_wake_by(channel, stream->refused_until_ms);
+        return;
+    }
+    stream->change = bsk_change_new(channel->mem, stream->address, stream->epoch);
+    if (!bsk_channel_ok(channel, stream->change ? BSK_OK : bsk_no_memory())) return;
+    if (stream->epoch) fill(stream, stream->change);
+    bsk_channel_ok(channel,
+                   bsk_change_submit(channel->ctx, channel->config.writer, stream->change));
+}
+
+static void take_effect(bsk_stream *stream) {
+    stream->log.start = BSK_MAX(stream->log.start, stream->trimming_to);
+    stream->refusal.code = BSK_OK;
+    if (stream->writing.first) stream->refusal.text[0] = '\0';
+    stream->retention_due = true;
+    bsk_appends_stored(stream);
+    BSK_FOR_EACH (bsk_row, row, &stream->writing_rows, writing) {
+        bsk_list_remove(&stream->writing_rows, &row->writing);
+        if (row->stored) row->stored(stream, row);
+    }
+}
+
+static void take_refusal(bsk_stream *stream, const bsk_write *write) {
+    if (strcmp(stream->refusal.text, write->reason) != 0)
+        bsk_log(stream->base.ctx, BSK_LOG_ERROR, "%.*s: %s", BSK_SHOW(stream->address),
+                write->reason);
+    stream->messages_refused = stream->writing.first;
+    if (!stream->messages_refused)
+        stream->refused_until_ms = stream->base.now_ms + REFUSAL_PAUSE_MS;
+    stream->refusal.code = stream->messages_refused ? BSK_OK : write->result;
+    bsk_copy_line(stream->refusal.text, sizeof stream->refusal.text, bsk_text(write->reason));
+    stream->trimming_to = 0;
+    stream->retention_due = true;
+    bsk_appends_refused(stream, write->reason);
+    BSK_FOR_EACH (bsk_row, row, &stream->writing_rows, writing) {
+        bsk_list_remove(&stream->writing_rows, &row->writing);
+        bsk_row_changed(stream, row);
+    }
+}
+
+void bsk_stream_written(bsk_stream *stream) {
+    const bsk_write *write = &stream->change->write;
+    bsk_err result = write->result;
+    if (result == BSK_EUNKNOWN || result == BSK_EFENCED) {
+        bsk_channel_ok(&stream->base, bsk_fail(result, "%.*s must reload: %s",
+                                               BSK_SHOW(stream->address), write->reason));
+    } else if (stream->stage == BSK_STREAM_CLAIMING) {
+        stream->epoch = result ? 0 : write->epoch;
+        stream->stage = BSK_STREAM_LOADING;
+        bsk_clerk_load(stream);
+    } else if (result) {
+        take_refusal(stream, write);
+    } else if (!stream
+                    ->epoch) { /* it has one at last, but what it loaded without one may be stale */
+        bsk_channel_ok(&stream->base,
+                       bsk_fail(BSK_ECLOSED, "%.*s can be written again, and must reload",
+                                BSK_SHOW(stream->address)));
+    } else {
+        take_effect(stream);
+    }
+    bsk_change_unref(stream->change);
+    stream->change = NULL;
+    stream->reconsider = true;
+}
+
+void bsk_stream_enforce_retention(bsk_stream *stream) {
+    bsk_channel *channel = &stream->base;
+    const Busker__V1__Retention *rules = &stream->retention;
+    if (stream->log.start == stream->log.end || !(rules->age_ms || rules->bytes || rules->acked))
+        stream->retention_due = false;
+    else if (rules->age_ms) stream->retention_due = true;
+    if (!stream->retention_due || stream->retention_asked || channel->draining) return;
+    if (channel->now_ms < stream->retention_ms) {
+        bsk_channel_wake_by(channel, stream->retention_ms);
+        return;
+    }
+    stream->retention_due = false;
+    stream->retention_ms = channel->now_ms + RETENTION_EVERY_MS;
+    uint64_t acked = rules->acked ? bsk_groups_stored_floor(stream) : 0;
+    stream->trim_to = BSK_MAX(stream->trim_to, acked);
+    if (rules->age_ms || rules->bytes)
+        bsk_clerk_find_trim(stream, stream->retention_asked = ++stream->errands);
+}

@@ -1,0 +1,219 @@
+#include "bus/stream/group.h"
+
+enum { MOST_HOLES = 16384 }; /* the row is rewritten whole, so it must stay small */
+
+static bsk_channel *channel_of(const bsk_group *group) {
+    return &group->tap.stream->base;
+}
+
+static bsk_group *group_of(const bsk_member *member) {
+    return BSK_CONTAINER(member->holder.ledger, bsk_group, ledger);
+}
+
+static uint64_t floor_of(const bsk_ranges *acked) {
+    return bsk_ranges_first_gap(acked, (bsk_range){0, UINT64_MAX}).first;
+}
+
+static void mark_acked(bsk_group *group, bsk_range offsets) {
+    bsk_channel *channel = channel_of(group);
+    bsk_channel_ok(channel, bsk_ranges_add(&group->acked, channel->mem, offsets));
+    bsk_row_changed(group->tap.stream, &group->row);
+    bsk_tap_stir(&group->tap);
+}
+
+void bsk_group_finish(bsk_group *group, bsk_span *span) {
+    mark_acked(group, (bsk_range){span->number, span->number + span->slice.count});
+    bsk_key_order_release(&group->order, channel_of(group), span->slice, &group->ready);
+    bsk_span_free(channel_of(group), span);
+}
+
+static bsk_span *next_span(bsk_ledger *ledger, bsk_portion portion) {
+    bsk_group *group = BSK_CONTAINER(ledger, bsk_group, ledger);
+    if (group->ready.first) return bsk_spans_take(ledger->channel, &group->ready, portion);
+    size_t limit = ledger->channel->config.max_unsettled;
+    /* Holes that lie ahead were stored before a reload, and only reading on can fill them. */
+    size_t ranges = bsk_ranges_count(&group->acked);
+    bool ragged = ranges >= MOST_HOLES && bsk_ranges_at(&group->acked, ranges - 1)->end <=
+                                              group->tap.next - group->tap.count;
+    if (ragged || group->setback_weight >= limit) return NULL;
+    if (!group->ordered) return bsk_tap_take(&group->tap, portion);
+    return bsk_key_order_take(&group->order, &group->tap, portion, limit - group->setback_weight);
+}
+
+static void span_ended(bsk_ledger *ledger, bsk_span *span, bsk_fate fate) {
+    bsk_group *group = BSK_CONTAINER(ledger, bsk_group, ledger);
+    bsk_tap_stir(&group->tap);
+    if (fate.kind == BSK_FATE_FAILED) span->failures++;
+    int64_t delay_ms = fate.final ? -1 : bsk_backoff_ms(&group->retry, span->failures);
+    if (delay_ms >= 0 && fate.delay_ms) delay_ms = BSK_MAX(fate.delay_ms, 0);
+    if (fate.kind == BSK_FATE_ACKED) bsk_group_finish(group, span);
+    else if (fate.kind == BSK_FATE_RETURNED)
+        bsk_list_insert(span->suspect ? &ledger->suspects : &group->ready, NULL, &span->item);
+    else if (ledger->channel->stopping || (fate.kind == BSK_FATE_ABANDONED && delay_ms >= 0))
+        bsk_list_append(&ledger->suspects, &span->item);
+    else bsk_group_set_back(group, span, fate.data, delay_ms);
+}
+
+static const bsk_feed feed = {next_span, span_ended};
+
+static bool serve(bsk_tap *tap) {
+    bsk_group *group = BSK_CONTAINER(tap, bsk_group, tap);
+    bsk_ledger_deal(&group->ledger, BSK_MAX(bsk_tap_backlog(tap), group->ledger.holder_count));
+    return group->ledger.holder_count;
+}
+
+static void overtaken(bsk_tap *tap, bsk_range gone) {
+    bsk_group *group = BSK_CONTAINER(tap, bsk_group, tap);
+    uint64_t lost = 0;
+    for (bsk_range rest = gone; rest.first < rest.end;) {
+        bsk_range run = bsk_ranges_first_gap(&group->acked, rest);
+        lost += run.end - run.first;
+        rest.first = run.end;
+    }
+    mark_acked(group, gone);
+    /* One consumer is told, so that the counts add up. */
+    bsk_holder *first = BSK_OWNER(group->ledger.holders.first, bsk_holder, item);
+    bsk_subscriber_tell(channel_of(group), &first->base, BSK_MESSAGES_LOST, lost, (bsk_bytes){0},
+                        (bsk_bytes){0});
+}
+
+static void broken(bsk_tap *tap, const bsk_error *error) {
+    bsk_group *group = BSK_CONTAINER(tap, bsk_group, tap);
+    if (group->ledger.held) { /* what is out can still be settled; the read is tried again then */
+        tap->failure = *error;
+        return;
+    }
+    BSK_FOR_EACH (bsk_holder, holder, &group->ledger.holders, item)
+        bsk_channel_dismiss(channel_of(group), &holder->base.session, error->code, error->text);
+}
+
+static const bsk_tap_ops tap_ops = {serve, overtaken, broken};
+
+static void put_row(bsk_stream *stream, bsk_row *row, bsk_change *change) {
+    bsk_group *group = BSK_CONTAINER(row, bsk_group, row);
+    Busker__V1__GroupRow stored = BUSKER__V1__GROUP_ROW__INIT;
+    stored.n_acked_ranges = bsk_ranges_to_wire(&group->acked, &stored.acked_ranges);
+    bsk_row_key key = bsk_row_key_of(stream, group->entry.key);
+    bsk_change_put(change, "groups", (bsk_bytes){key.bytes, key.size}, &stored.base);
+    group->writing_floor = floor_of(&group->acked);
+    BSK_FOR_EACH (bsk_member, member, &group->ledger.holders, holder.item)
+        member->writing = member->wanted;
+}
+
+static void row_stored(bsk_stream *stream, bsk_row *row) {
+    bsk_group *group = BSK_CONTAINER(row, bsk_group, row);
+    group->stored_floor = group->writing_floor;
+    group->is_new = false;
+    BSK_FOR_EACH (bsk_member, member, &group->ledger.holders, holder.item) {
+        bsk_subscriber_confirm(&stream->base, &member->holder.base, member->writing);
+        if (member->wanted == member->writing) member->wanted = 0;
+        member->writing = 0;
+    }
+}
+
+bsk_err bsk_group_new(bsk_stream *stream, bsk_bytes name, const uint64_t *acked, size_t acked_size,
+                      bsk_group **out) {
+    const bsk_allocator *mem = stream->base.mem;
+    bsk_group *group = *out = bsk_zalloc(mem, sizeof *group + name.size);
+    if (!group) return bsk_no_memory();
+    bsk_err err = BSK_OK;
+    for (size_t i = 0; !err && i + 1 < acked_size; i += 2)
+        err = bsk_ranges_add(&group->acked, mem, (bsk_range){acked[i], acked[i + 1]});
+    if (err) {
+        bsk_ranges_free(&group->acked, mem);
+        bsk_free(mem, group);
+        return err;
+    }
+    bsk_put(group->name, name);
+    bsk_table_add(&stream->groups, mem, &group->entry, (bsk_bytes){group->name, name.size});
+    group->row = (bsk_row){.put = put_row, .stored = row_stored};
+    group->ledger = (bsk_ledger){.feed = &feed, .channel = &stream->base};
+    group->stored_floor = floor_of(&group->acked);
+    bsk_tap_open(stream, &group->tap, &tap_ops, 0, &group->acked);
+    return BSK_OK;
+}
+
+bsk_err bsk_group_check_name(const bsk_stream *stream, bsk_bytes name) {
+    bsk_err err = bsk_check_name("group's name", name);
+    if (err) return err;
+    for (const char *banned = ". *>"; *banned; banned++)
+        if (memchr(name.data, *banned, name.size))
+            return bsk_fail(BSK_EINVAL, "bad group '%.*s': it has a dot, a space, * or >",
+                            BSK_SHOW(name));
+    char dead[BSK_DEAD_ADDRESS_SIZE];
+    bsk_dead_letter_address(stream, name, dead);
+    err = bsk_address_check(dead, false, NULL);
+    return err ? bsk_wrap(err, "the group could have no dead-letter stream") : BSK_OK;
+}
+
+static void forget_unsettled(bsk_group *group) {
+    bsk_channel *channel = channel_of(group);
+    bsk_group_free_setbacks(group);
+    bsk_key_order_free(&group->order, channel);
+    bsk_spans_free(channel, &group->ready);
+    bsk_spans_free(channel, &group->ledger.suspects);
+    bsk_tap_close(&group->tap);
+}
+
+bsk_err bsk_member_open(bsk_group *group, bsk_member *member, const bsk_open_mail *open) {
+    if (group->ordered != (bool)open->ordered) {
+        if (group->ledger.holder_count)
+            return bsk_fail(BSK_EINVAL, "the group's other consumers %s order by key",
+                            group->ordered ? "use" : "do not use");
+        forget_unsettled(group);
+        bsk_tap_open(group->tap.stream, &group->tap, &tap_ops, 0, &group->acked);
+        group->ordered = open->ordered;
+    }
+    group->retry = (bsk_backoff){open->attempts, open->backoff_ms, open->max_backoff_ms};
+    bsk_ledger_join(&group->ledger, &member->holder, open);
+    bsk_tap_stir(&group->tap);
+    return BSK_OK;
+}
+
+void bsk_member_close(bsk_member *member, const bsk_close_mail *farewell) {
+    bsk_tap_stir(&group_of(member)->tap);
+    bsk_ledger_leave(&member->holder, farewell);
+}
+
+void bsk_member_settle(bsk_member *member, const bsk_settle_mail *settle) {
+    bsk_group *group = group_of(member);
+    bsk_stream *stream = group->tap.stream;
+    bsk_ledger_settle(&member->holder, settle);
+    bsk_tap_stir(&group->tap);
+    if (!settle->serial) return;
+    if (bsk_row_is_stored(stream, &group->row)) {
+        bsk_subscriber_confirm(&stream->base, &member->holder.base, settle->serial);
+        return;
+    }
+    member->wanted = settle->serial;
+    if (!bsk_list_has(&stream->dirty_rows, &group->row.dirty)) member->writing = settle->serial;
+}
+
+void bsk_member_judge(bsk_member *member, const bsk_verdict_mail *verdict) {
+    bsk_ledger_judge(&member->holder, verdict);
+    bsk_tap_stir(&group_of(member)->tap);
+}
+
+void bsk_groups_wake(bsk_stream *stream) {
+    BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
+        bsk_ledger_enforce_deadlines(&group->ledger);
+        bsk_group_run_setbacks(group);
+        bsk_tap_stir(&group->tap);
+    }
+}
+
+uint64_t bsk_groups_stored_floor(const bsk_stream *stream) {
+    uint64_t floor = stream->groups.count ? stream->log.end : 0;
+    BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
+        floor = BSK_MIN(floor, group->stored_floor);
+    return floor;
+}
+
+void bsk_groups_free(bsk_stream *stream) {
+    BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
+        forget_unsettled(group);
+        bsk_table_remove(&stream->groups, stream->base.mem, &group->entry);
+        bsk_ranges_free(&group->acked, stream->base.mem);
+        bsk_free(stream->base.mem, group);
+    }
+}

@@ -1,0 +1,68 @@
+/* A consumer group: a ledger fed from the log, which stores the ranges that it has acked. What is
+ * out, failed or blocked is only in memory; after a reload it is simply read again. */
+#ifndef BSK_BUS_GROUP_H
+#define BSK_BUS_GROUP_H
+
+#include "base/heap.h"
+#include "bus/ledger.h"
+#include "bus/stream/key_order.h"
+
+typedef struct {
+    bsk_entry entry;
+    bsk_row row;
+    bool is_new; /* its row has yet to be stored */
+    bsk_ranges acked;
+    uint64_t writing_floor, stored_floor; /* every offset below is acked */
+    bsk_tap tap;
+    bsk_ledger ledger;
+    bsk_list ready; /* to go out before anything new */
+    bool ordered;
+    bsk_key_order order;
+
+    bsk_backoff retry;
+    bsk_heap setbacks; /* by when to try again */
+    bsk_list burials;  /* setbacks that the dead-letter stream has yet to confirm, by number */
+    size_t setback_weight;
+    bsk_producer *undertaker;
+    char name[];
+} bsk_group;
+
+typedef struct {
+    bsk_holder holder;
+    uint64_t wanted, writing; /* serials of Settles, to confirm once the row is stored */
+} bsk_member;
+
+/* `acked` is a `ranges` field. */
+bsk_err bsk_group_new(bsk_stream *stream, bsk_bytes name, const uint64_t *acked, size_t acked_size,
+                      bsk_group **out);
+
+/* BSK_EINVAL unless the name will do, for the group and for its dead letters. */
+bsk_err bsk_group_check_name(const bsk_stream *stream, bsk_bytes name);
+
+bsk_err bsk_member_open(bsk_group *group, bsk_member *member, const bsk_open_mail *open);
+void bsk_member_close(bsk_member *member, const bsk_close_mail *farewell);
+void bsk_member_settle(bsk_member *member, const bsk_settle_mail *settle);
+void bsk_member_judge(bsk_member *member, const bsk_verdict_mail *verdict);
+
+/* The span has been dealt with for good. This frees it. */
+void bsk_group_finish(bsk_group *group, bsk_span *span);
+
+void bsk_groups_wake(bsk_stream *stream);
+void bsk_groups_free(bsk_stream *stream);
+
+/* Every group has stored an ack for each offset below this; 0 if there is no group. */
+uint64_t bsk_groups_stored_floor(const bsk_stream *stream);
+
+/* In setbacks.c: failed messages, waiting for a retry or on their way to the dead letters. */
+
+/* Takes the span. With a negative delay, its messages go to the dead letters. */
+void bsk_group_set_back(bsk_group *group, bsk_span *span, bsk_bytes reason, int64_t delay_ms);
+void bsk_group_run_setbacks(bsk_group *group);
+void bsk_group_hear_burial(bsk_group *group, const bsk_outcome *outcome);
+void bsk_group_free_setbacks(bsk_group *group);
+
+enum { BSK_DEAD_ADDRESS_SIZE = 2 * (BSK_ADDRESS_MAX + 1) + sizeof ".dead." };
+void bsk_dead_letter_address(const bsk_stream *stream, bsk_bytes group,
+                             char out[static BSK_DEAD_ADDRESS_SIZE]);
+
+#endif

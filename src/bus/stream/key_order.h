@@ -1,0 +1,23 @@
+/* Order by key: of the messages with one key, only the oldest unsettled one may go out. */
+#ifndef BSK_BUS_KEY_ORDER_H
+#define BSK_BUS_KEY_ORDER_H
+
+#include "bus/stream/tap.h"
+
+/* Zeroed, it is empty. */
+typedef struct {
+    bsk_table keys; /* those that are taken */
+    size_t blocked_weight;
+} bsk_key_order;
+
+/* Takes from the tap the next messages whose keys are free, and takes those keys. It sets blocked
+ * messages aside on the way, while their weight stays below `room`. */
+bsk_span *bsk_key_order_take(bsk_key_order *order, bsk_tap *tap, bsk_portion portion, size_t room);
+
+/* The slice's messages are settled: each one's successor goes to `ready`. */
+void bsk_key_order_release(bsk_key_order *order, bsk_channel *channel, bsk_slice slice,
+                           bsk_list *ready);
+
+void bsk_key_order_free(bsk_key_order *order, bsk_channel *channel);
+
+#endif

@@ -1,0 +1,144 @@
+/* Reading a stream's state back from the store. */
+#include "base/wire.h"
+#include "bus/stream/appends.h"
+#include "bus/stream/clerk.h"
+#include "bus/stream/group.h"
+
+/* `name` is what follows the prefix in the row's key. */
+typedef bsk_err (*row_reader)(void *user, bsk_bytes name, const void *row);
+
+typedef struct {
+    const bsk_allocator *mem;
+    const ProtobufCMessageDescriptor *type;
+    bsk_bytes prefix;
+    bool exact;
+    row_reader read;
+    void *user;
+    bsk_err err;
+} scan;
+
+static bool visit_row(void *user, bsk_bytes key, bsk_bytes value) {
+    scan *rows = user;
+    size_t length = rows->prefix.size;
+    if (key.size < length || !bsk_bytes_equal((bsk_bytes){key.data, length}, rows->prefix))
+        return false;
+    if (rows->exact && key.size > length) return false;
+    bsk_arena arena;
+    bsk_arena_init(&arena, rows->mem);
+    void *row;
+    bsk_bytes name = {(const char *)key.data + length, key.size - length};
+    rows->err =
+        name.size > BSK_NAME_MAX ? BSK_EBADMSG : bsk_proto_unpack(rows->type, value, &arena, &row);
+    if (!rows->err) rows->err = rows->read(rows->user, name, row);
+    if (rows->err == BSK_EBADMSG)
+        rows->err = bsk_fail(BSK_EDAMAGED, "a %s is damaged", rows->type->short_name);
+    bsk_arena_free(&arena);
+    return !rows->err;
+}
+
+static bsk_err scan_table(bsk_store *store, const char *table, scan rows) {
+    bsk_err err = store->scan(store, bsk_text(table), rows.prefix, visit_row, &rows);
+    return BSK_OR(err, rows.err);
+}
+
+typedef struct {
+    bsk_stream *stream;
+    uint64_t listed_to; /* the offset that the list of producers is good for */
+    bsk_err err;
+} loading;
+
+static bsk_err read_own_row(void *user, bsk_bytes name, const void *row) {
+    (void)name;
+    bsk_stream *stream = ((loading *)user)->stream;
+    const Busker__V1__StreamRow *own = row;
+    stream->identity = own->identity;
+    if (own->retention) bsk_stream_set_retention(stream, own->retention);
+    return BSK_OK;
+}
+
+static bsk_err read_producers(void *user, bsk_bytes name, const void *row) {
+    (void)name;
+    loading *load = user;
+    const Busker__V1__ProducersRow *list = row;
+    if (list->n_next_numbers != list->n_ids || list->n_end_offsets != list->n_ids)
+        return BSK_EBADMSG;
+    load->listed_to = list->offset;
+    load->stream->forgotten_below = list->forgotten_below;
+    bsk_err err = BSK_OK;
+    for (size_t i = 0; !err && i < list->n_ids; i++)
+        err = bsk_author_recall(load->stream, list->ids[i], list->next_numbers[i],
+                                list->end_offsets[i]);
+    return err;
+}
+
+static bsk_err read_name(void *user, bsk_bytes name, const void *row) {
+    return bsk_name_recall(((loading *)user)->stream, name, row, &(bsk_named *){NULL});
+}
+
+static bsk_err read_group(void *user, bsk_bytes name, const void *row) {
+    const Busker__V1__GroupRow *stored = row;
+    return bsk_group_new(((loading *)user)->stream, name, stored->acked_ranges,
+                         stored->n_acked_ranges, &(bsk_group *){NULL});
+}
+
+static bool read_unlisted(void *user, const bsk_record *record) {
+    loading *load = user;
+    bsk_field fields[BSK_RECORD_FIELDS];
+    load->stream->unlisted_records++;
+    load->stream->unlisted_bytes += record->data.size;
+    load->err = bsk_read_fields(record->data, fields, BSK_RECORD_FIELDS)
+                    ? bsk_author_recall(load->stream, fields[BSK_RECORD_PRODUCER].value,
+                                        fields[BSK_RECORD_FIRST].value + record->count,
+                                        record->first + record->count)
+                    : bsk_fail(BSK_EDAMAGED, "the record at offset %ju is damaged",
+                               (uintmax_t)record->first);
+    return !load->err;
+}
+
+bsk_err bsk_stream_load(bsk_stream *stream, bsk_store *store) {
+    static const struct {
+        const char *name;
+        const ProtobufCMessageDescriptor *type;
+        row_reader read;
+        bool one_row;
+    } tables[] = {
+        {"streams", &busker__v1__stream_row__descriptor, read_own_row, true},
+        {"producers", &busker__v1__producers_row__descriptor, read_producers, true},
+        {"names", &busker__v1__name_row__descriptor, read_name, false},
+        {"groups", &busker__v1__group_row__descriptor, read_group, false},
+    };
+    loading load = {.stream = stream};
+    bsk_row_key key = bsk_row_key_of(stream, (bsk_bytes){0});
+    bsk_err err = store->extent(store, stream->address, &stream->log);
+    for (size_t i = 0; !err && i < BSK_COUNT_OF(tables); i++) {
+        bsk_bytes prefix = tables[i].one_row ? stream->address : (bsk_bytes){key.bytes, key.size};
+        err = scan_table(store, tables[i].name,
+                         (scan){stream->base.mem, tables[i].type, prefix, tables[i].one_row,
+                                tables[i].read, &load, BSK_OK});
+    }
+    if (!err && load.listed_to < stream->log.end)
+        err = store->read(store, stream->address, load.listed_to, read_unlisted, &load);
+    return BSK_OR(err, load.err);
+}
+
+typedef struct {
+    bsk_err (*visit)(void *user, bsk_bytes address);
+    void *user;
+} survey;
+
+static bsk_err visit_if_retained(void *user, bsk_bytes address, const void *row) {
+    const survey *asked = user;
+    const Busker__V1__Retention *rules = ((const Busker__V1__StreamRow *)row)->retention;
+    return rules && (rules->age_ms || rules->bytes || rules->acked)
+               ? asked->visit(asked->user, address)
+               : BSK_OK;
+}
+
+bsk_err bsk_streams_with_retention(bsk_store *store, const bsk_allocator *mem,
+                                   bsk_err (*visit)(void *user, bsk_bytes address), void *user) {
+    return scan_table(store, "streams",
+                      (scan){.mem = mem,
+                             .type = &busker__v1__stream_row__descriptor,
+                             .read = visit_if_retained,
+                             .user = &(survey){visit, user}});
+}

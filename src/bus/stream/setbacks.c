@@ -1,0 +1,139 @@
+/* A group's failed messages. One that is out of attempts is published to the dead-letter stream by
+ * an ordinary producer, and acked only once that is synced: a crash leaves it there, or pending. */
+#include "base/wire.h"
+#include "bus/producer.h"
+#include "bus/stream/group.h"
+#include <inttypes.h>
+#include <stdio.h>
+
+enum { BURIAL_RETRY_MS = 1000, CROWDED_RETRY_MS = 10 };
+
+typedef struct {
+    bsk_due due;
+    bsk_item item;
+    bsk_span *span; /* of one message */
+    bool dying;
+    uint64_t number; /* with the undertaker */
+    size_t weight;
+    char reason[];
+} setback;
+
+void bsk_dead_letter_address(const bsk_stream *stream, bsk_bytes group,
+                             char out[static BSK_DEAD_ADDRESS_SIZE]) {
+    snprintf(out, BSK_DEAD_ADDRESS_SIZE, "%.*s.dead.%.*s", BSK_SHOW(stream->address),
+             BSK_SHOW(group));
+}
+
+static void wait_for(bsk_group *group, setback *waiting, int64_t delay_ms) {
+    bsk_channel *channel = group->ledger.channel;
+    bsk_heap_add(&group->setbacks, &waiting->due, bsk_later(channel->now_ms, delay_ms, 1));
+    bsk_channel_wake_by(channel, waiting->due.at);
+}
+
+/* Returns its span. */
+static bsk_span *end_setback(bsk_group *group, setback *over) {
+    bsk_span *span = over->span;
+    group->setback_weight -= over->weight;
+    bsk_free(group->ledger.channel->mem, over);
+    return span;
+}
+
+static bsk_err hire_undertaker(bsk_group *group) {
+    bsk_channel *channel = group->ledger.channel;
+    char address[BSK_DEAD_ADDRESS_SIZE];
+    bsk_dead_letter_address(group->tap.stream, group->entry.key, address);
+    bsk_bus bus = {bsk_runtime_of(channel->ctx), true, bsk_parent(channel->ctx),
+                   channel->config.max_payload};
+    bsk_err err = bsk_producer_open(&bus, address, NULL, 0, &group->undertaker);
+    if (!err) err = bsk_producer_attach(group->undertaker, channel->ctx);
+    if (err) {
+        bsk_producer_close(group->undertaker);
+        group->undertaker = NULL;
+    }
+    return err;
+}
+
+static bsk_err publish_dead_letter(bsk_group *group, setback *dying) {
+    const bsk_span *span = dying->span;
+    char offset[24], attempts[16];
+    snprintf(offset, sizeof offset, "%" PRIu64, span->number);
+    snprintf(attempts, sizeof attempts, "%" PRIu32, span->failures);
+    const bsk_header added[] = {{bsk_text("busker-origin"), group->tap.stream->address},
+                                {bsk_text("busker-offset"), bsk_text(offset)},
+                                {bsk_text("busker-attempts"), bsk_text(attempts)},
+                                {bsk_text("busker-reason"), bsk_text(dying->reason)}};
+    bsk_meta meta = {.headers = added, .header_count = BSK_COUNT_OF(added)};
+    return bsk_publish_copy(group->undertaker, span->slice.batch, span->slice.first, &meta,
+                            &dying->number);
+}
+
+static void dismiss_undertaker(bsk_group *group) {
+    bsk_producer_close(group->undertaker);
+    group->undertaker = NULL;
+    BSK_FOR_EACH (setback, each, &group->burials, item) wait_for(group, each, BURIAL_RETRY_MS);
+    group->burials = (bsk_list){0};
+}
+
+static void bury(bsk_group *group, setback *dying) {
+    bsk_err err = group->undertaker ? BSK_OK : hire_undertaker(group);
+    if (!err) err = publish_dead_letter(group, dying);
+    if (!err) {
+        bsk_list_append(&group->burials, &dying->item);
+        return;
+    }
+    bool crowded = err == BSK_EFULL && group->burials.first;
+    wait_for(group, dying, crowded ? CROWDED_RETRY_MS : BURIAL_RETRY_MS);
+    if (crowded) return;
+    bsk_log(group->ledger.channel->ctx, BSK_LOG_ERROR, "cannot keep a dead letter: %s",
+            bsk_detail_of(err));
+    dismiss_undertaker(group);
+}
+
+void bsk_group_hear_burial(bsk_group *group, const bsk_outcome *outcome) {
+    BSK_FOR_EACH (setback, each, &group->burials, item) {
+        if (each->number >= outcome->first + outcome->count) break;
+        if (each->number < outcome->first) continue;
+        bsk_list_remove(&group->burials, &each->item);
+        if (outcome->kind == BSK_ACKED) bsk_group_finish(group, end_setback(group, each));
+        else wait_for(group, each, BURIAL_RETRY_MS);
+    }
+}
+
+void bsk_group_set_back(bsk_group *group, bsk_span *span, bsk_bytes reason, int64_t delay_ms) {
+    bsk_channel *channel = group->ledger.channel;
+    bsk_list failed = {0};
+    bsk_list_append(&failed, &span->item);
+    size_t reason_size = delay_ms < 0 ? reason.size + 1 : 1;
+    for (bsk_span *one; (one = bsk_spans_take(channel, &failed, (bsk_portion){1, 0}));) {
+        setback *added = bsk_channel_alloc(channel, sizeof *added + reason_size);
+        if (!added) {
+            bsk_span_free(channel, one);
+            break;
+        }
+        one->suspect = one->deadly = false;
+        added->span = one;
+        added->dying = delay_ms < 0;
+        added->weight = bsk_span_set_aside(channel, one) + reason_size;
+        bsk_copy_line(added->reason, reason_size, reason);
+        group->setback_weight += added->weight;
+        if (added->dying) bury(group, added);
+        else wait_for(group, added, delay_ms);
+    }
+    bsk_spans_free(channel, &failed);
+}
+
+void bsk_group_run_setbacks(bsk_group *group) {
+    bsk_channel *channel = group->ledger.channel;
+    for (bsk_due *due; (due = bsk_heap_pop(&group->setbacks, channel->now_ms));) {
+        setback *next = BSK_CONTAINER(due, setback, due);
+        if (next->dying) bury(group, next);
+        else bsk_list_append(&group->ready, &end_setback(group, next)->item);
+    }
+    bsk_channel_wake_by(channel, bsk_heap_next(&group->setbacks));
+}
+
+void bsk_group_free_setbacks(bsk_group *group) {
+    dismiss_undertaker(group);
+    for (bsk_due *due; (due = bsk_heap_pop(&group->setbacks, BSK_NEVER));)
+        bsk_span_free(group->ledger.channel, end_setback(group, BSK_CONTAINER(due, setback, due)));
+}

@@ -1,0 +1,248 @@
+/* A stream as a kind of channel, and its readers that have no group. */
+#include "actor/core.h"
+#include "bus/stream/appends.h"
+#include "bus/stream/group.h"
+
+typedef struct {
+    bsk_subscriber base;
+    bsk_tap tap;
+} reader;
+
+typedef struct {
+    union {
+        reader reader;
+        bsk_member member;
+    };
+    bool in_group;
+} consumer;
+
+static bool serve_reader(bsk_tap *tap) {
+    bsk_subscriber *to = &BSK_CONTAINER(tap, reader, tap)->base;
+    bsk_channel *channel = &tap->stream->base;
+    while (to->allowance && bsk_subscriber_has_room(to)) {
+        bsk_span *span = bsk_tap_take(
+            tap, (bsk_portion){to->allowance, to->session.window - (size_t)to->unfreed});
+        if (!span) break;
+        bsk_subscriber_deliver(channel, to, bsk_span_delivery(channel, span));
+        bsk_span_free(channel, span);
+    }
+    return to->allowance;
+}
+
+static void reader_overtaken(bsk_tap *tap, bsk_range gone) {
+    bsk_subscriber_tell(&tap->stream->base, &BSK_CONTAINER(tap, reader, tap)->base,
+                        BSK_MESSAGES_LOST, gone.end - gone.first, (bsk_bytes){0}, (bsk_bytes){0});
+}
+
+static void reader_broken(bsk_tap *tap, const bsk_error *error) {
+    bsk_session *session = &BSK_CONTAINER(tap, reader, tap)->base.session;
+    bsk_channel_dismiss(&tap->stream->base, session, error->code, error->text);
+}
+
+static const bsk_tap_ops reader_ops = {serve_reader, reader_overtaken, reader_broken};
+
+static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bsk_open_mail *open) {
+    bsk_stream *stream = (bsk_stream *)channel;
+    if (!open->consume) return bsk_appender_open(stream, (bsk_appender *)session, open);
+    consumer *opened = (consumer *)session;
+    bsk_group *group = BSK_TABLE_FIND(&stream->groups, bsk_from_proto(open->group), bsk_group);
+    bsk_err err = group ? bsk_member_open(group, &opened->member, open) : BSK_OK;
+    if (err) return err;
+    opened->in_group = group;
+    stream->consumers++;
+    if (group) return BSK_OK;
+    bsk_tap_open(stream, &opened->reader.tap, &reader_ops, open->from_offset, NULL);
+    bsk_tap_stir(&opened->reader.tap);
+    return BSK_OK;
+}
+
+static void close_session(bsk_channel *channel, bsk_session *session,
+                          const bsk_close_mail *farewell) {
+    bsk_stream *stream = (bsk_stream *)channel;
+    consumer *gone = (consumer *)session;
+    stream->consumers -= session->consumes;
+    if (!session->consumes) bsk_appender_close(stream, (bsk_appender *)session);
+    else if (gone->in_group) bsk_member_close(&gone->member, farewell);
+    else bsk_tap_close(&gone->reader.tap);
+}
+
+static void publish(bsk_channel *channel, bsk_publisher *from, const bsk_publish_mail *mail) {
+    if (!mail->error) {
+        bsk_appender_publish((bsk_stream *)channel, (bsk_appender *)from, mail);
+        return;
+    }
+    BSK_FOR_EACH (bsk_session, session, &channel->sessions.entries, entry.order)
+        if (session->consumes)
+            bsk_subscriber_tell_errors(channel, (bsk_subscriber *)session, channel->address,
+                                       mail->slice);
+    bsk_publisher_conclude(channel, from, mail->first, mail->slice, BSK_PLAIN_ACK);
+}
+
+static void settle(bsk_channel *channel, bsk_subscriber *subscriber, const bsk_settle_mail *mail) {
+    consumer *from = (consumer *)subscriber;
+    if (from->in_group) {
+        bsk_member_settle(&from->member, mail);
+        return;
+    }
+    bsk_tap_stir(&from->reader.tap);
+    bsk_subscriber_confirm(channel, subscriber, mail->serial);
+}
+
+static void judge(bsk_channel *channel, bsk_subscriber *subscriber,
+                  const bsk_verdict_mail *verdict) {
+    (void)channel;
+    consumer *from = (consumer *)subscriber;
+    if (from->in_group) bsk_member_judge(&from->member, verdict);
+}
+
+/* The backlog is that of the group furthest behind. */
+static void describe(bsk_channel *channel, bsk_publisher *to, bsk_progress_mail *progress) {
+    (void)to;
+    const bsk_stream *stream = (bsk_stream *)channel;
+    progress->consumers = stream->consumers;
+    progress->backlog = stream->groups.count ? 0 : stream->log.end - stream->log.start;
+    BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
+        uint64_t backlog = bsk_tap_backlog(&group->tap) + bsk_spans_count(&group->ready);
+        progress->backlog = BSK_MAX(progress->backlog, backlog);
+    }
+}
+
+void bsk_stream_set_retention(bsk_stream *stream, const Busker__V1__Retention *rules) {
+    stream->retention.age_ms = BSK_MAX(rules->age_ms, 0);
+    stream->retention.bytes = rules->bytes;
+    stream->retention.acked = rules->acked;
+    stream->retention_due = true;
+    stream->retention_asked = 0; /* an answer by the old rules is not to be acted on */
+    stream->trim_to = 0;
+}
+
+static void put_own_row(bsk_stream *stream, bsk_row *row, bsk_change *change) {
+    (void)row;
+    Busker__V1__StreamRow own = BUSKER__V1__STREAM_ROW__INIT;
+    own.identity = stream->identity;
+    own.retention = &stream->retention;
+    bsk_change_put(change, "streams", stream->address, &own.base);
+}
+
+static void own_row_stored(bsk_stream *stream, bsk_row *row) {
+    (void)row;
+    stream->is_new = false;
+}
+
+static void begin_claim(bsk_stream *stream) {
+    stream->address = bsk_buf_bytes(stream->base.address);
+    stream->own_row = (bsk_row){.put = put_own_row, .stored = own_row_stored};
+    stream->producers_row.put = bsk_authors_put;
+    busker__v1__retention__init(&stream->retention);
+    stream->stage = BSK_STREAM_CLAIMING;
+    bsk_stream_write(stream);
+}
+
+static void loaded(bsk_stream *stream, const bsk_error *error) {
+    bsk_channel *channel = &stream->base;
+    if (error->code) {
+        bsk_stream_turn_all_away(stream, error->code, error->text);
+        bsk_channel_ok(channel,
+                       bsk_fail(error->code, "%.*s: %s", BSK_SHOW(stream->address), error->text));
+        return;
+    }
+    stream->stage = BSK_STREAM_SERVING;
+    stream->reconsider = true;
+    if (stream->identity) return;
+    const bsk_random *random = &channel->ctx->rt->options.random;
+    stream->identity = random->next(random->user) | 1;
+    stream->is_new = true;
+    bsk_row_changed(stream, &stream->own_row);
+}
+
+static void hear_clerk(bsk_stream *stream, const bsk_clerk_report *report) {
+    if (report->job != BSK_CLERK_LOAD && report->error.code)
+        bsk_log(stream->base.ctx, BSK_LOG_ERROR, "%.*s: %s", BSK_SHOW(stream->address),
+                report->error.text);
+    if (report->job == BSK_CLERK_LOAD) {
+        loaded(stream, &report->error);
+    } else if (report->job == BSK_CLERK_READ) {
+        bsk_taps_hear(stream, report);
+    } else if (report->job != BSK_CLERK_FIND_TRIM) {
+        bsk_stream_resume_applicant(stream, report);
+    } else if (stream->retention_asked == report->errand) {
+        stream->retention_asked = 0;
+        uint64_t found = report->error.code ? 0 : BSK_MIN(report->offset, stream->log.end);
+        stream->trim_to = BSK_MAX(stream->trim_to, found);
+    }
+}
+
+static void receive(bsk_channel *channel, bsk_msg mail) {
+    bsk_stream *stream = (bsk_stream *)channel;
+    const bsk_outcome *outcome = BSK_AS(bsk_outcome, mail);
+    if (BSK_AS(bsk_change_mail, mail)) bsk_stream_written(stream);
+    else if (BSK_AS(bsk_clerk_report, mail)) hear_clerk(stream, mail.value);
+    else if (outcome)
+        BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
+            if (group->undertaker == outcome->producer) bsk_group_hear_burial(group, outcome);
+}
+
+static void wake(bsk_channel *channel) {
+    bsk_stream *stream = (bsk_stream *)channel;
+    if (channel->draining)
+        bsk_stream_turn_all_away(stream, BSK_ECLOSED, "the bus is shutting down");
+    if (stream->stage == BSK_STREAM_SERVING) bsk_groups_wake(stream);
+}
+
+/* Attempts are counted only in memory, so a stream stays while it has any to remember. */
+static bool groups_are_busy(const bsk_stream *stream, bool *remembers) {
+    BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
+        if (group->ledger.held) return true;
+        const bsk_span *next = BSK_OWNER(group->ready.last, bsk_span, item);
+        *remembers |=
+            group->setback_weight || group->ledger.suspects.first || (next && next->failures);
+    }
+    return false;
+}
+
+static bool advance(bsk_channel *channel) {
+    bsk_stream *stream = (bsk_stream *)channel;
+    if (stream->stage == BSK_STREAM_NEW) begin_claim(stream);
+    if (stream->stage != BSK_STREAM_SERVING || channel->err) return true;
+    if (stream->reconsider) bsk_stream_reconsider(stream);
+    bsk_stream_enforce_retention(stream);
+    bsk_stream_write(stream); /* first, so that the disk works while we do */
+    bsk_taps_serve(stream);
+    bsk_stream_write(stream);
+    if (stream->change || stream->applicants.first) return true;
+    if (channel->sessions.count && !channel->draining) return false;
+    bool stays = stream->retention_due || stream->retention_asked || stream->dirty_rows.first;
+    return groups_are_busy(stream, &stays) || (stays && !channel->draining);
+}
+
+static void stop(bsk_channel *channel) {
+    bsk_stream *stream = (bsk_stream *)channel;
+    bsk_stream_turn_all_away(stream, BSK_ECLOSED, "the stream is reloading or shutting down");
+    if (stream->stage == BSK_STREAM_SERVING)
+        bsk_groups_free(stream); /* while it can close producers */
+}
+
+static void clear(bsk_channel *channel) {
+    bsk_stream *stream = (bsk_stream *)channel;
+    bsk_groups_free(stream);
+    bsk_appends_free(stream);
+    bsk_change_unref(stream->change);
+}
+
+const bsk_channel_ops bsk_stream_ops = {
+    .size = sizeof(bsk_stream),
+    .publisher_size = sizeof(bsk_appender),
+    .subscriber_size = sizeof(consumer),
+    .apply = bsk_stream_apply,
+    .open = open_session,
+    .close = close_session,
+    .publish = publish,
+    .settle = settle,
+    .judge = judge,
+    .describe = describe,
+    .receive = receive,
+    .wake = wake,
+    .advance = advance,
+    .stop = stop,
+    .clear = clear,
+};

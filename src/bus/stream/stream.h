@@ -1,0 +1,96 @@
+/* A stream: one channel that owns a log, its groups and its memory of producers.
+ *
+ * It has one write with the store's writer at a time, and whatever comes meanwhile joins the next.
+ * Nothing is confirmed, or shown to a reader, until its write is back. If a write's fate is in
+ * doubt the channel ends, and its successor takes a new epoch and reloads. Reading blocks, so a
+ * clerk on the blocking pool does it. */
+#ifndef BSK_BUS_STREAM_H
+#define BSK_BUS_STREAM_H
+
+#include "bus/span.h"
+#include "busker/v1/store.pb-c.h"
+#include "store/writer.h"
+#include <busker/send.h>
+
+typedef struct bsk_stream bsk_stream;
+struct bsk_clerk_report;
+
+/* A row of the store that the stream holds in memory. */
+typedef struct bsk_row {
+    void (*put)(bsk_stream *stream, struct bsk_row *row, bsk_change *change);
+    void (*stored)(bsk_stream *stream, struct bsk_row *row); /* optional */
+    bsk_item dirty, writing;
+} bsk_row;
+
+struct bsk_stream {
+    bsk_channel base;
+    bsk_bytes address;
+    bsk_pid clerk;
+    /* While it is loading, the clerk fills in the rest, and the channel touches only `applicants`.
+     */
+    enum { BSK_STREAM_NEW, BSK_STREAM_CLAIMING, BSK_STREAM_LOADING, BSK_STREAM_SERVING } stage;
+    bsk_list applicants;
+    bool reconsider;  /* something that an applicant may be waiting for has happened */
+    uint64_t errands; /* numbers what is asked of the clerk */
+    uint64_t epoch;   /* 0 if the store was too full to grant one */
+
+    bsk_log_extent log; /* its bytes are not kept up */
+    uint64_t identity;
+    bool is_new; /* its identity is not stored yet */
+    Busker__V1__Retention retention;
+    bsk_row own_row;
+
+    bsk_list dirty_rows, writing_rows;
+    bsk_list queued, writing; /* appends */
+    bsk_change *change;
+    int64_t refused_until_ms; /* rows wait this long after a refusal */
+    bool messages_refused;
+    bsk_error refusal; /* it has a code if the last write was refused with no messages in it */
+
+    bsk_table producers, names;
+    size_t connected_producers;
+    uint64_t forgotten_below;
+    bsk_row producers_row;
+    size_t unlisted_records, unlisted_bytes; /* since that row was written */
+
+    bsk_table groups, taps;
+    bsk_list thirsty; /* taps that may have something to do */
+    uint32_t consumers;
+
+    uint64_t trim_to, trimming_to;
+    bool retention_due;
+    uint64_t retention_asked; /* the errand, or 0 */
+    int64_t retention_ms;     /* not before */
+};
+
+static inline bool bsk_row_is_stored(const bsk_stream *stream, const bsk_row *row) {
+    return !bsk_list_has(&stream->dirty_rows, &row->dirty) &&
+           !bsk_list_has(&stream->writing_rows, &row->writing);
+}
+
+static inline void bsk_row_changed(bsk_stream *stream, bsk_row *row) {
+    if (!bsk_list_has(&stream->dirty_rows, &row->dirty))
+        bsk_list_append(&stream->dirty_rows, &row->dirty);
+}
+
+/* The key of a group or a name: the stream's address, a NUL, and its own name. */
+typedef struct {
+    char bytes[2 * (BSK_NAME_MAX + 1)];
+    size_t size;
+} bsk_row_key;
+bsk_row_key bsk_row_key_of(const bsk_stream *stream, bsk_bytes name);
+
+void bsk_stream_set_retention(bsk_stream *stream, const Busker__V1__Retention *rules);
+
+/* In commits.c. */
+void bsk_stream_write(bsk_stream *stream);
+void bsk_stream_written(bsk_stream *stream);
+void bsk_stream_enforce_retention(bsk_stream *stream);
+
+/* In admission.c: opens wait until what they need is stored. */
+void bsk_stream_apply(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller);
+void bsk_stream_reconsider(bsk_stream *stream);
+void bsk_stream_resume_applicant(bsk_stream *stream, const struct bsk_clerk_report *report);
+void bsk_stream_turn_all_away(bsk_stream *stream, bsk_err code, const char *reason);
+
+#endif

@@ -1,0 +1,51 @@
+/* A place in a stream's log, with a little read ahead. At the tail it shares the batches as they
+ * are committed; further back, the clerk reads for it. */
+#ifndef BSK_BUS_TAP_H
+#define BSK_BUS_TAP_H
+
+#include "bus/stream/clerk.h"
+
+typedef struct bsk_tap bsk_tap;
+
+typedef struct {
+    /* Hands on what it can, and returns whether it has a consumer. */
+    bool (*serve)(bsk_tap *tap);
+    /* Retention removed those offsets before it came to them. */
+    void (*overtaken)(bsk_tap *tap, bsk_range gone);
+    /* What comes next cannot be read. The tap may be closed in this. */
+    void (*broken)(bsk_tap *tap, const bsk_error *error);
+} bsk_tap_ops;
+
+struct bsk_tap {
+    const bsk_tap_ops *ops;
+    bsk_stream *stream;
+    const bsk_ranges *skipped; /* offsets that it leaves out */
+    bsk_entry entry;
+    uint64_t id;
+    bsk_item thirsty;
+    uint64_t next; /* the first offset that it has yet to read */
+    bsk_list spans;
+    size_t weight;
+    uint64_t count;
+    bool in_use, reading;
+    uint64_t read_from;
+    bsk_error failure; /* told once all before it has been handed on */
+};
+
+void bsk_tap_open(bsk_stream *stream, bsk_tap *tap, const bsk_tap_ops *ops, uint64_t offset,
+                  const bsk_ranges *skipped);
+void bsk_tap_close(bsk_tap *tap);
+
+/* Has it served at the end of this handler. */
+void bsk_tap_stir(bsk_tap *tap);
+
+bsk_span *bsk_tap_take(bsk_tap *tap, bsk_portion portion);
+
+/* How many messages lie ahead of it. */
+uint64_t bsk_tap_backlog(const bsk_tap *tap);
+
+void bsk_taps_offer(bsk_stream *stream, bsk_slice committed, uint64_t offset, int64_t time_ns);
+void bsk_taps_hear(bsk_stream *stream, const bsk_clerk_report *report);
+void bsk_taps_serve(bsk_stream *stream);
+
+#endif
