@@ -19,6 +19,6 @@ endforeach()
 
 install(EXPORT Busker NAMESPACE Busker:: FILE BuskerTargets.cmake DESTINATION ${package_folder})
 configure_file(cmake/BuskerConfig.cmake.in BuskerConfig.cmake @ONLY)
-write_basic_package_version_file(BuskerConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(BuskerConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/BuskerConfig.cmake
               ${PROJECT_BINARY_DIR}/BuskerConfigVersion.cmake DESTINATION ${package_folder})

@@ -12,6 +12,10 @@ function(busker_library name)
 
   set(code_flags -fPIC -fno-semantic-interposition)
   set(link_flags)
+  if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+    # It moves a PID from two registers to a vector through the stack, which stalls every send.
+    list(APPEND code_flags -fno-tree-slp-vectorize)
+  endif()
   if(BUSKER_LTO AND CMAKE_C_COMPILER_ID STREQUAL GNU AND NOT BUSKER_SANITIZE)
     list(APPEND code_flags -flto)
     set(link_flags -flto=auto -flinker-output=nolto-rel)
@@ -45,9 +49,8 @@ function(busker_library name)
   set_target_properties(${lib} ${lib}_shared PROPERTIES
     ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-  # Before 1.0, each minor version may break the binary interface.
   set_target_properties(${lib}_shared PROPERTIES
-    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
   target_link_options(${lib}_shared PRIVATE LINKER:--no-undefined)
 
   set_target_properties(${lib} PROPERTIES EXPORT_NAME ${name}_static)

@@ -84,8 +84,9 @@ typedef struct bsk_actor {
     uint8_t phase;
     uint8_t end_reason, end_code;
     bool restarting, finishing, owes_room;
+    bool flooded;         /* its queue came as one great pile */
     bool awaits_children; /* under the lock; it takes no new children meanwhile */
-    uint16_t state_class;
+    uint8_t state_class;
 
     struct bsk_actor *parent; /* outlives it */
     bsk_list children;        /* under the lock, oldest first */

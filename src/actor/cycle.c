@@ -7,6 +7,8 @@
 #include "actor/watch.h"
 #include <busker/inspect.h>
 
+enum { FLOOD = 4096 };
+
 _Thread_local bsk_thread bsk_this_thread;
 
 BSK_MESSAGE(bsk_any);
@@ -164,6 +166,7 @@ bool bsk_interrupted(const bsk_ctx *ctx) {
 static bool run_cycle(bsk_ctx *ctx) {
     bsk_actor *actor = ctx->actor;
     bsk_mailbox *box = &actor->mailbox;
+    size_t collected;
     for (uint32_t budget = actor->cycle;;) {
         if (BSK_PEEK(&actor->signals) || actor->phase != BSK_PHASE_RUNNING) {
             bsk_standing standing = bsk_attend(ctx);
@@ -176,8 +179,8 @@ static bool run_cycle(bsk_ctx *ctx) {
             if (budget-- == 0) return true;
             bsk_err err = handle_front(ctx);
             if (err) bsk_actor_failed(ctx, err);
-        } else if (bsk_mailbox_collect(box)) {
-            continue;
+        } else if ((collected = bsk_mailbox_collect(box))) {
+            actor->flooded = collected > FLOOD;
         } else if (actor->finishing) {
             bsk_begin_ending(ctx, BSK_END_FINISHED);
         } else if (bsk_mailbox_rest(box)) {

@@ -193,7 +193,7 @@ static bsk_err begin_mail(bsk_ctx *ctx, bsk_peer *peer, uint64_t size) {
     if (size > limit + BSK_MAIL_OVERHEAD)
         return bsk_fail(BSK_ETOOBIG, "the peer sent mail past this node's limit of %zu bytes",
                         limit);
-    uint16_t size_class;
+    uint8_t size_class;
     bsk_envelope *envelope =
         bsk_block_take(ctx, BSK_ENVELOPE_SIZE + sizeof(bsk_run) + (size_t)size, &size_class);
     if (!envelope) return bsk_no_memory();

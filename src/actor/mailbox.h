@@ -31,7 +31,7 @@ typedef struct bsk_envelope {
     uint64_t ask;
     uint32_t generation; /* of the addressee, whose slot may be reused while this is on its way */
     uint16_t flags;
-    uint16_t size_class;
+    uint8_t size_class;
 } bsk_envelope;
 
 enum { BSK_ENVELOPE_SIZE = (sizeof(bsk_envelope) + 15) / 16 * 16 };
@@ -121,18 +121,21 @@ static inline bool bsk_mailbox_mark(bsk_mailbox *box, uintptr_t flags) {
              BSK_BUSY);
 }
 
-/* By the owner: moves the stack to its queue. False if there was neither mail nor a poke. */
-static inline bool bsk_mailbox_collect(bsk_mailbox *box) {
+/* By the owner: moves the stack to its queue. Returns 0 if there was neither mail nor a poke, and
+ * otherwise one more than the number of envelopes. */
+static inline size_t bsk_mailbox_collect(bsk_mailbox *box) {
     const uintptr_t kept = BSK_BUSY | BSK_CLOSED;
-    if (!(BSK_PEEK(&box->top) & ~kept)) return false;
+    if (!(BSK_PEEK(&box->top) & ~kept)) return 0;
+    size_t count = 1;
     uintptr_t top = atomic_fetch_and_explicit(&box->top, kept, memory_order_acquire);
     bsk_envelope *newest = (bsk_envelope *)(top & ~(uintptr_t)BSK_MAILBOX_FLAGS), *oldest = NULL;
     for (bsk_envelope *each = newest, *older; each; oldest = each, each = older) {
         older = each->next;
         each->next = oldest;
+        count++;
     }
     if (newest) bsk_mailbox_enqueue(box, oldest, newest);
-    return true;
+    return count;
 }
 
 /* By the owner: gives the actor up, unless mail or a poke has come. After a success another thread

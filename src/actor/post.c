@@ -14,7 +14,7 @@ void bsk_schedule(bsk_actor *actor) {
 
 static inline bsk_err seal(bsk_ctx *ctx, const bsk_letter *letter, bsk_envelope **out) {
     size_t size;
-    uint16_t size_class;
+    uint8_t size_class;
     bsk_err err = bsk_value_measure(letter->msg, &size);
     if (err) return err;
     bsk_envelope *envelope = bsk_block_take(ctx, BSK_ENVELOPE_SIZE + size, &size_class);

@@ -38,18 +38,18 @@ void *bsk_block_take_shared(bsk_runtime *rt, size_t size_class);
 void bsk_block_put_shared(bsk_runtime *rt, size_t size_class, void *block);
 
 /* A block for an envelope or a state. *size_class is what bsk_block_put needs. */
-static inline void *bsk_block_take(bsk_ctx *ctx, size_t size, uint16_t *size_class) {
+static inline void *bsk_block_take(bsk_ctx *ctx, size_t size, uint8_t *size_class) {
     size_t fitting = bsk_pool_class(size);
     if (fitting >= BSK_POOL_CLASSES || !ctx->rt->pooled) {
         *size_class = BSK_POOL_CLASSES;
         return bsk_alloc(&ctx->rt->mem, size);
     }
-    *size_class = (uint16_t)fitting;
+    *size_class = (uint8_t)fitting;
     if (!ctx->station) return bsk_block_take_shared(ctx->rt, fitting);
     return bsk_pool_take(&ctx->rt->pool, &ctx->station->cache.blocks, fitting);
 }
 
-static inline void bsk_block_put(bsk_ctx *ctx, void *block, uint16_t size_class) {
+static inline void bsk_block_put(bsk_ctx *ctx, void *block, uint8_t size_class) {
     if (size_class == BSK_POOL_CLASSES) bsk_free(&ctx->rt->mem, block);
     else if (!ctx->station) bsk_block_put_shared(ctx->rt, size_class, block);
     else bsk_pool_put(&ctx->rt->pool, &ctx->station->cache.blocks, size_class, block);

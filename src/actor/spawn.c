@@ -169,7 +169,7 @@ static void prepare(bsk_actor *actor, const bsk_birth *birth, const bsk_spawn_op
     actor->cycle = BSK_OR(options->cycle, defaults->cycle);
     actor->routed = 0;
     actor->end_code = BSK_OK;
-    actor->restarting = actor->finishing = actor->owes_room = false;
+    actor->restarting = actor->finishing = actor->owes_room = actor->flooded = false;
     bool has_hook = bsk_handler_for(actor->type, BSK_TYPE(bsk_started));
     actor->phase = has_hook ? BSK_PHASE_STARTING : BSK_PHASE_RUNNING;
 }

@@ -5,6 +5,8 @@ enum {
     CHORES_EVERY = 61,   /* cycles; a prime, so that it falls in step with no workload */
     POLL_EVERY_NS = 200000,
     STRANDED_AFTER_NS = 20000,
+    FAVOUR = 4, /* times as long as the last other task took */
+    LONGEST_FAVOUR_NS = 10000000,
 };
 
 void bsk_workers_wake_one(bsk_workers *all) {
@@ -212,18 +214,45 @@ static bsk_task *await_task(bsk_worker *worker) {
     return task;
 }
 
+static bool others_wait(bsk_worker *worker) {
+    return BSK_PEEK(&worker->next) || !bsk_run_queue_empty(&worker->ring) ||
+           BSK_PEEK(&worker->all->shared_waits);
+}
+
+static void requeue(bsk_worker *worker, bsk_task *task) {
+    if (others_wait(worker)) {
+        run_later(worker, task);
+        call_for_help(worker->all);
+    } else { /* out of thieves' reach, as moving it would gain nothing */
+        atomic_store_explicit(&worker->next, task, memory_order_release);
+    }
+}
+
+/* Turns of equal length would let a flooded actor's senders fill the memory, since one handler can
+ * send any amount. So it stays next in line, with most of this worker's time, until it catches up.
+ */
+static void favour(bsk_worker *worker, bsk_task *flooded) {
+    int64_t now_ns = bsk_real_ns();
+    bsk_task *other = NULL;
+    if (now_ns >= worker->favoured_until_ns && !bsk_run_queue_take(&worker->ring, &other, 1))
+        other = take_shared(worker, 1);
+
+    atomic_store_explicit(&worker->next, flooded, memory_order_release);
+    worker->streak = 0;
+    if (!bsk_run_queue_empty(&worker->ring)) call_for_help(worker->all);
+    if (!other) return;
+    if (bsk_run_task(other)) run_later(worker, other);
+    int64_t then_ns = bsk_real_ns();
+    worker->favoured_until_ns = then_ns + BSK_MIN((then_ns - now_ns) * FAVOUR, LONGEST_FAVOUR_NS);
+}
+
 static void *work(void *argument) {
     bsk_worker *worker = argument;
     bsk_this_thread = (bsk_thread){.station = &worker->station, .worker = worker};
     for (bsk_task *task; (task = own_task(worker)) || (task = await_task(worker));) {
         if (!bsk_run_task(task)) continue;
-        bool others_wait = BSK_PEEK(&worker->next) || !bsk_run_queue_empty(&worker->ring);
-        if (others_wait || BSK_PEEK(&worker->all->shared_waits)) {
-            run_later(worker, task);
-            call_for_help(worker->all);
-        } else { /* out of thieves' reach, as moving it would gain nothing */
-            atomic_store_explicit(&worker->next, task, memory_order_release);
-        }
+        bool flooded = BSK_CONTAINER(task, bsk_actor, task)->flooded;
+        (flooded && !BSK_PEEK(&worker->next) ? favour : requeue)(worker, task);
     }
     return NULL;
 }

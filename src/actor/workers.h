@@ -19,7 +19,7 @@ typedef struct {
     _Atomic(bsk_task *) next;
     atomic_uint cycles;
     unsigned streak; /* tasks run in a row from `next` */
-    int64_t polled_ns;
+    int64_t polled_ns, favoured_until_ns;
     bsk_run_queue ring;
     bsk_station station;
     pthread_t thread;

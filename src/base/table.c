@@ -26,16 +26,21 @@ static bool grow(bsk_table *table, const bsk_allocator *mem) {
     return true;
 }
 
+/* Most keys are one number, for which a call of memcmp is most of the cost. */
+static bool same_key(bsk_bytes a, bsk_bytes b) {
+    if (a.size != sizeof(uint64_t) || b.size != a.size) return bsk_bytes_equal(a, b);
+    return memcmp(a.data, b.data, sizeof(uint64_t)) == 0;
+}
+
 bsk_entry *bsk_table_find(const bsk_table *table, bsk_bytes key) {
     if (!table->buckets) {
         BSK_FOR_EACH (bsk_entry, entry, &table->entries, order)
-            if (bsk_bytes_equal(entry->key, key)) return entry;
+            if (same_key(entry->key, key)) return entry;
         return NULL;
     }
     uint64_t hash = XXH3_64bits(key.data, key.size);
     bsk_entry *entry = *bucket_of(table, hash);
-    while (entry && (entry->hash != hash || !bsk_bytes_equal(entry->key, key)))
-        entry = entry->chain;
+    while (entry && (entry->hash != hash || !same_key(entry->key, key))) entry = entry->chain;
     return entry;
 }
 
