@@ -31,6 +31,10 @@ static bsk_flight *flight_from(bsk_producer *p, uint64_t number) {
 
 static void land(bsk_producer *p, bsk_flight *flight) {
     if (p->cursor == flight) p->cursor = BSK_OWNER(flight->item.next, bsk_flight, item);
+    if (p->next_to_leave == flight)
+        p->next_to_leave = BSK_OWNER(flight->item.next, bsk_flight, item);
+    else if (!p->next_to_leave || flight->first < p->next_to_leave->first)
+        p->airborne -= cost_of(flight);
     bsk_list_remove(&p->flights, &flight->item);
     p->used -= cost_of(flight);
     bsk_batch_unref(flight->batch);
@@ -143,6 +147,7 @@ static bsk_err board(bsk_producer *p) {
     p->draft_position.size = 0;
     p->sealed += flight->unsettled;
     p->used += cost_of(flight);
+    if (!p->next_to_leave) p->airborne += cost_of(flight);
     bsk_list_append(&p->flights, &flight->item);
     return BSK_OK;
 }
@@ -152,7 +157,7 @@ bsk_err bsk_producer_seal(bsk_producer *p) {
     bsk_err err = board(p);
     if (err) return err;
     bsk_flight *flight = BSK_OWNER(p->flights.last, bsk_flight, item);
-    send_run(p, flight, numbers_of(flight), 0);
+    if (!p->next_to_leave) send_run(p, flight, numbers_of(flight), 0);
     return BSK_OK;
 }
 
@@ -184,6 +189,16 @@ static bsk_err resend(bsk_producer *p, bsk_flight *flight) {
     return BSK_OK;
 }
 
+static bsk_err send_what_fits(bsk_producer *p) {
+    bsk_err err = BSK_OK;
+    for (bsk_flight *next; !err && (next = p->next_to_leave) && p->airborne < p->core.window;) {
+        p->next_to_leave = BSK_OWNER(next->item.next, bsk_flight, item);
+        p->airborne += cost_of(next);
+        err = resend(p, next);
+    }
+    return err;
+}
+
 static bsk_err meet_stream(bsk_producer *p, const bsk_opened_mail *opened) {
     BSK_FOR_EACH (bsk_flight, flight, &p->flights, item) {
         bsk_err err = opened->forgotten && flight->sent
@@ -206,11 +221,10 @@ bsk_err bsk_producer_opened(bsk_handle_core *core, const bsk_opened_mail *opened
     p->sent = p->received = 0;
     p->give_up_ms = 0;
     bsk_err err = p->draft.count ? board(p) : BSK_OK; /* the draft may have expired too */
+    p->next_to_leave = BSK_OWNER(p->flights.first, bsk_flight, item);
+    p->airborne = 0;
+    if (!err) err = send_what_fits(p);
     if (err) return err;
-    BSK_FOR_EACH (bsk_flight, flight, &p->flights, item) {
-        err = resend(p, flight);
-        if (err) return err;
-    }
     bsk_poll_mail poll = BUSKER__V1__POLL__INIT;
     poll.serial = p->polls;
     if (p->polled < p->polls) bsk_handle_send(core, BSK_MSG(bsk_poll_mail, &poll));
@@ -260,8 +274,11 @@ static bsk_err hear_outcome(bsk_producer *p, const bsk_outcome_mail *outcome) {
 }
 
 bsk_err bsk_producer_receive(bsk_handle_core *core, bsk_msg mail) {
-    if (BSK_AS(bsk_progress_mail, mail)) return hear_progress((bsk_producer *)core, mail.value);
-    return BSK_AS(bsk_outcome_mail, mail) ? hear_outcome((bsk_producer *)core, mail.value) : BSK_OK;
+    bsk_producer *p = (bsk_producer *)core;
+    bsk_err err = BSK_OK;
+    if (BSK_AS(bsk_progress_mail, mail)) err = hear_progress(p, mail.value);
+    else if (BSK_AS(bsk_outcome_mail, mail)) err = hear_outcome(p, mail.value);
+    return err ? err : send_what_fits(p);
 }
 
 static void run_retries(bsk_producer *p, int64_t until_ms) {

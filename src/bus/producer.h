@@ -50,6 +50,9 @@ struct bsk_producer {
 
     bsk_list flights; /* by number */
     bsk_flight *cursor;
+    /* A new session may grant a smaller window than the flights fill. Then they leave in turn. */
+    bsk_flight *next_to_leave;
+    size_t airborne;         /* the cost of the flights before that one */
     uint64_t sealed;         /* the number of the draft's first message */
     uint64_t sent, received; /* Publish mails of this session, calls apart */
     bsk_ranges settled;

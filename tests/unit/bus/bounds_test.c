@@ -58,7 +58,7 @@ static void a_consumer_that_did_not_wait_hears_that_it_was_refused(void **state)
 }
 
 /* Until it is open, a producer goes by the window that it asked for. */
-static void what_overruns_the_granted_window_fails(void **state) {
+static void what_exceeds_the_granted_window_waits_its_turn(void **state) {
     test_bus *b = bus_start(
         *state, BSK_OPTIONS(bsk_bus_options, .max_payload = 1000, .max_window_bytes = 10000));
     bsk_producer *out;
@@ -66,9 +66,9 @@ static void what_overruns_the_granted_window_fails(void **state) {
     int sent = fill_window(adopt_producer(b, out), 0);
     uint64_t kept = stats_of(out).backlog;
     assert_in_range(kept, 1, sent / 2);
-    expect_outcomes(out, BSK_FAILED, kept, (uint64_t)sent - kept, "overran its window");
-    ack_numbers(open_consumer(b, QUEUE, NULL), 0, (int)kept);
-    expect_acks(out, 0, kept);
+    ack_numbers(open_consumer(b, QUEUE, NULL), 0, sent);
+    assert_ok(bsk_producer_flush(out, PATIENCE_MS));
+    expect_acks(out, 0, (uint64_t)sent);
 }
 
 static void count_actor(void *count, const bsk_actor_info *actor) {
@@ -140,7 +140,7 @@ int main(void) {
         cmocka_unit_test(a_consumer_that_did_not_wait_hears_that_it_was_refused),
     };
     const struct CMUnitTest simulated[] = {
-        cmocka_unit_test(what_overruns_the_granted_window_fails),
+        cmocka_unit_test(what_exceeds_the_granted_window_waits_its_turn),
         cmocka_unit_test(endless_producers_and_channels_leave_nothing_behind),
         cmocka_unit_test(a_frozen_subscriber_with_a_flapping_link_stays_bounded),
     };
