@@ -5,8 +5,8 @@ enum {
     CHORES_EVERY = 61,   /* cycles; a prime, so that it falls in step with no workload */
     POLL_EVERY_NS = 200000,
     STRANDED_AFTER_NS = 20000,
-    FAVOUR = 4, /* times as long as the last other task took */
-    LONGEST_FAVOUR_NS = 10000000,
+    FAVOUR = 16, /* times as long as the last other task took */
+    LONGEST_FAVOUR_NS = 50000000,
 };
 
 void bsk_workers_wake_one(bsk_workers *all) {
