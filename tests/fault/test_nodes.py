@@ -1,10 +1,24 @@
 """Nodes in processes of their own: buskerd's directory, restarts, and separate networks."""
 
+import re
 import subprocess
+from pathlib import Path
 
 import pytest
 from net_nodes import SHORT, Refused, new_keys, start_fixture  # noqa: F401
+from processes import BUILD
 from relay import Relay
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def test_the_manuals_program_runs(processes):
+    manual = (ROOT / "docs/nodes.md").read_text()
+    source = (ROOT / "tests/programs/doubler.c").read_text()
+    assert re.search(r"```c\n(.*?)```", manual, re.S)[1] == source
+    server = processes.start(BUILD / "tests/programs/doubler")
+    client = processes.run(BUILD / "tests/programs/doubler", server.wait_err(r"(tcp:\S+)\n")[1])
+    assert (client.status, client.out, server.wait()) == (0, b"42\n", 0)
 
 
 def test_a_passed_pid_is_reached_directly_also_with_the_broker_gone(start, broker):

@@ -2,7 +2,10 @@
 
 import json
 import random
+import re
 import struct
+import sys
+from pathlib import Path
 
 import pytest
 from busker.v1.bus_pb2 import (ChannelError, Close, Deliver, Header, Meta, Open, Outcome, Poll,
@@ -13,6 +16,14 @@ from net_peers import ENOACTOR, ENOTFOUND, EINVAL, dial_fixture, patient_broker 
 from peer import SYSTEM, batch, mail, unbatch
 
 META = Meta(key=b"k\0", type=b"t", headers=[Header(name=b"n", value=b"v")])
+
+
+def test_the_manuals_client_runs(processes, broker):
+    manual = (Path(__file__).resolve().parents[2] / "docs/protocol.md").read_text()
+    program = re.search(r"```python\n(.*?)```", manual, re.S)[1]
+    reader = broker.subscribe("sub", "topic:news", "--count", "1")
+    assert processes.run(sys.executable, "-c", program, broker.url).out == b"acked [0, 1]\n"
+    assert (reader.wait(), reader.out) == (0, b"hello\n")
 
 
 def test_the_handshake_names_the_node_and_settles_on_our_version(processes, dial):
@@ -137,7 +148,7 @@ def test_a_stalled_consumer_holds_up_nothing_else_on_its_link(broker, dial):
 def test_a_producer_that_overruns_its_window_is_failed(processes, dial):
     broker = processes.broker("--max-payload", "1MiB", "--link-timeout", "1h")
     producer = dial(broker).greet().open(b"queue:q", window_bytes=1)
-    for _ in range(4):
+    for _ in range(8):
         producer.tell(Publish(batch=batch([bytes(1 << 20)])))
     outcome = producer.next(Outcome)
     assert (outcome.kind, outcome.data) == (Outcome.FAILED, b"the producer overran its window")

@@ -29,6 +29,7 @@ class Node:
         self.process = processes.start(
             *prefix, BUILD / "tests/programs/node", *args,
             stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.ended = False
         self.results = []
         self.got = []  # numbers
         self.senders = []  # of those
@@ -54,6 +55,9 @@ class Node:
             with self.changed:
                 self._note(*line.decode().rstrip("\n").split(" ", 1))
                 self.changed.notify_all()
+        with self.changed:
+            self.ended = True
+            self.changed.notify_all()
 
     def _note(self, kind, text):
         if kind == "got":
@@ -72,7 +76,8 @@ class Node:
 
     def wait(self, condition):
         with self.changed:
-            assert self.changed.wait_for(condition, DEADLINE), self
+            self.changed.wait_for(lambda: self.ended or condition(), DEADLINE)
+            assert condition(), self
 
     def _result(self):
         self.wait(lambda: self.results)
