@@ -18,8 +18,9 @@ typedef struct {
 } bsk_router_options;
 
 /* Spawns a router that accepts what child's type declares, and forwards each message, in order,
- * to the child for its key. A child that has ended is replaced at the key's next message. If a
- * child's mailbox is full, the sender gets a bsk_error with BSK_EFULL.
+ * to the child for its key. A child that has ended is replaced at the key's next message. A key
+ * never has two children: while one is ending, a mailbox's worth of its mail waits in the router.
+ * If there is no room, there or in the child, the sender gets a bsk_error with BSK_EFULL.
  * `own_options` are the router's, such as its name and strategy. */
 BSK_API bsk_err bsk_spawn_router(bsk_ctx *from, bsk_state child, const bsk_router_options *routing,
                                  const bsk_spawn_options *own_options, bsk_pid *out);

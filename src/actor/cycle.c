@@ -100,13 +100,6 @@ bsk_err bsk_handle(bsk_ctx *ctx, bsk_letter *letter) {
     return handle(ctx, letter);
 }
 
-static inline bsk_letter open_envelope(bsk_envelope *envelope) {
-    return (bsk_letter){.msg = {envelope->type, bsk_payload_of(envelope)},
-                        .sender = envelope->sender,
-                        .ask = envelope->ask,
-                        .flags = envelope->flags};
-}
-
 static inline bsk_envelope *take_front(bsk_mailbox *box) {
     bsk_envelope *envelope = box->front;
     box->front = envelope->next;
@@ -124,7 +117,7 @@ static void discard_front(bsk_ctx *ctx) {
     } else if (envelope->flags & BSK_MAIL_ENCODED) {
         bsk_run_discard(ctx, to, envelope, reason);
     } else {
-        bsk_letter letter = open_envelope(envelope);
+        bsk_letter letter = bsk_envelope_open(envelope);
         bsk_undelivered(ctx, to, &letter, reason, reason == BSK_ECLOSED ? "it stopped" : NULL);
         bsk_envelope_free(ctx, envelope);
     }
@@ -151,7 +144,7 @@ static inline bsk_err handle_front(bsk_ctx *ctx) {
         bsk_notice_unref(ctx->rt, notice);
         return err;
     }
-    bsk_letter letter = open_envelope(envelope);
+    bsk_letter letter = bsk_envelope_open(envelope);
     bsk_err err = handle(ctx, &letter);
     bsk_envelope_free(ctx, envelope);
     return err;

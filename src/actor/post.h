@@ -9,6 +9,14 @@ void bsk_schedule(bsk_actor *actor);
 
 bsk_err bsk_envelope_new(bsk_ctx *ctx, const bsk_letter *letter, bsk_envelope **out);
 
+/* The letter borrows the envelope's payload. */
+static inline bsk_letter bsk_envelope_open(bsk_envelope *envelope) {
+    return (bsk_letter){.msg = {envelope->type, bsk_payload_of(envelope)},
+                        .sender = envelope->sender,
+                        .ask = envelope->ask,
+                        .flags = envelope->flags};
+}
+
 static inline void bsk_envelope_free(bsk_ctx *ctx, bsk_envelope *envelope) {
     bsk_value_drop(envelope->type, bsk_payload_of(envelope));
     bsk_block_put(ctx, envelope, envelope->size_class);

@@ -18,12 +18,13 @@ typedef struct {
 } drain_order;
 static BSK_MESSAGE(drain_order);
 
+/* A key's child, until its Down. */
 typedef struct {
-    bsk_entry entry;  /* by key, while it takes mail */
-    bsk_entry by_pid; /* until its Down */
-    bool takes_mail;
+    bsk_entry entry, by_pid;
     bsk_pid pid;
     uint32_t routed;
+    uint32_t waiting_count;
+    bsk_envelope *waiting, *last_waiting; /* mail for its successor, while it is ending */
     uint8_t key[];
 } route;
 
@@ -42,15 +43,9 @@ static route *route_of(const router_state *router, bsk_pid pid) {
                      by_pid.order);
 }
 
-static void close_route(router_state *router, route *closed) {
-    if (closed->takes_mail) bsk_table_remove(&router->by_key, router->mem, &closed->entry);
-    closed->takes_mail = false;
-}
-
-static void forget_route(router_state *router, route *gone) {
-    close_route(router, gone);
+static void remove_route(router_state *router, route *gone) {
+    bsk_table_remove(&router->by_key, router->mem, &gone->entry);
     bsk_table_remove(&router->by_pid, router->mem, &gone->by_pid);
-    bsk_free(router->mem, gone);
 }
 
 static bsk_err clone_router(void *copy) {
@@ -61,7 +56,10 @@ static bsk_err clone_router(void *copy) {
 
 static void drop_router(void *state) {
     router_state *router = state;
-    BSK_FOR_EACH (route, each, &router->by_pid.entries, by_pid.order) forget_route(router, each);
+    BSK_FOR_EACH (route, each, &router->by_key.entries, entry.order) {
+        remove_route(router, each);
+        bsk_free(router->mem, each);
+    }
     bsk_release((void *)router->child.value);
 }
 static BSK_MESSAGE(router_state, .clone = clone_router, .drop = drop_router);
@@ -89,39 +87,77 @@ static bsk_err add_route(bsk_ctx *ctx, router_state *router, bsk_bytes key, rout
         return err;
     }
     bsk_put(added->key, key);
-    added->takes_mail = true;
     bsk_table_add(&router->by_key, router->mem, &added->entry, (bsk_bytes){added->key, key.size});
     bsk_table_add(&router->by_pid, router->mem, &added->by_pid, BSK_KEY(added->pid));
     *out = added;
     return BSK_OK;
 }
 
-/* Its Down may still be behind this message. */
-static bool has_ended(bsk_ctx *ctx, bsk_pid pid) {
+/* Or has ended, and its Down is behind this message. */
+static bool is_ending(bsk_ctx *ctx, bsk_pid pid) {
     bsk_actor *child = pid.node == ctx->rt->node ? bsk_find_actor(ctx->rt, pid.id) : NULL;
     return !child || (BSK_PEEK(&child->mailbox.top) & BSK_CLOSED);
+}
+
+/* As much may wait as the successor's mailbox will take. */
+static bsk_err keep_waiting(bsk_ctx *ctx, const router_state *router, route *ending) {
+    if (ending->waiting_count >= BSK_OR(router->child_options.mailbox, ctx->rt->options.mailbox))
+        return bsk_fail(BSK_EFULL, "no room to wait for %s to end",
+                        bsk_pid_print(ending->pid).text);
+    bsk_envelope *envelope;
+    bsk_err err = bsk_envelope_new(ctx, ctx->letter, &envelope);
+    if (err) return err;
+    envelope->next = NULL;
+    *(ending->waiting ? &ending->last_waiting->next : &ending->waiting) = envelope;
+    ending->last_waiting = envelope;
+    ending->waiting_count++;
+    return BSK_OK;
+}
+
+static bsk_err pass_on(bsk_ctx *ctx, router_state *router, bsk_bytes key) {
+    route *found = BSK_TABLE_FIND(&router->by_key, key, route);
+    if (found && is_ending(ctx, found->pid)) return keep_waiting(ctx, router, found);
+    bsk_err err = found ? BSK_OK : add_route(ctx, router, key, &found);
+    if (!err) err = bsk_forward_with(ctx, found->pid, BSK_MAIL_ROUTED);
+    if (!err) found->routed++;
+    return err;
 }
 
 static bsk_err route_message(bsk_ctx *ctx, router_state *router, bsk_msg msg) {
     if (router->draining) return bsk_fail(BSK_ECLOSED, "it is shutting down");
     bsk_bytes key = {0};
     bsk_err err = router->routing.key_of(ctx, router->routing.user, msg, &key);
-    if (err) return err;
-    route *found = BSK_TABLE_FIND(&router->by_key, key, route);
-    if (found && has_ended(ctx, found->pid)) close_route(router, found);
-    if (!found || !found->takes_mail) err = add_route(ctx, router, key, &found);
-    if (!err) err = bsk_forward_with(ctx, found->pid, BSK_MAIL_ROUTED);
-    if (!err) found->routed++;
-    return err;
+    return err ? err : pass_on(ctx, router, key);
+}
+
+static void refuse_if(bsk_ctx *ctx, bsk_err err) {
+    if (!err) return;
+    if (ctx->letter->msg.type != BSK_TYPE(bsk_error))
+        bsk_send_error(ctx, ctx->self, ctx->letter, err, bsk_detail_of(err));
+    bsk_dead_letter_add(ctx, ctx->self, ctx->letter, err);
 }
 
 static bsk_err on_mail(bsk_ctx *ctx, router_state *router, const bsk_any *msg) {
-    bsk_err err = msg->type == BSK_TYPE(bsk_error) ? BSK_EBADMSG : route_message(ctx, router, *msg);
-    if (!err) return BSK_OK;
-    if (msg->type != BSK_TYPE(bsk_error))
-        bsk_send_error(ctx, ctx->self, ctx->letter, err, bsk_detail_of(err));
-    bsk_dead_letter_add(ctx, ctx->self, ctx->letter, err);
+    bool is_error = msg->type == BSK_TYPE(bsk_error);
+    refuse_if(ctx, is_error ? BSK_EBADMSG : route_message(ctx, router, *msg));
     return BSK_OK;
+}
+
+static void pass_on_waiting(bsk_ctx *ctx, router_state *router, route *gone) {
+    for (bsk_envelope *envelope; (envelope = gone->waiting); bsk_envelope_free(ctx, envelope)) {
+        gone->waiting = envelope->next;
+        bsk_letter letter = bsk_envelope_open(envelope);
+        bsk_ctx holding = *ctx;
+        holding.letter = &letter;
+        refuse_if(&holding, pass_on(&holding, router, gone->entry.key));
+    }
+}
+
+static void drain_child(bsk_ctx *ctx, const router_state *router, const route *child) {
+    bool told = bsk_handler_for(router->child.type, BSK_TYPE(bsk_drain));
+    bsk_msg drain = BSK_MSG(bsk_drain, &(bsk_drain){0});
+    if (is_ending(ctx, child->pid)) return;
+    if (!told || bsk_send_exempt(ctx, ctx->self, child->pid, drain)) bsk_finish(ctx, child->pid);
 }
 
 static bsk_err stop_if_drained(bsk_ctx *ctx, const router_state *router) {
@@ -130,31 +166,42 @@ static bsk_err stop_if_drained(bsk_ctx *ctx, const router_state *router) {
 
 static bsk_err on_down(bsk_ctx *ctx, router_state *router, const bsk_down *down) {
     route *gone = route_of(router, down->pid);
-    if (gone) forget_route(router, gone);
+    if (!gone) return BSK_OK;
+    remove_route(router, gone);
+    pass_on_waiting(ctx, router, gone);
+    const route *successor = BSK_TABLE_FIND(&router->by_key, gone->entry.key, route);
+    if (successor && router->draining) drain_child(ctx, router, successor);
+    bsk_free(router->mem, gone);
     return stop_if_drained(ctx, router);
 }
 
 static bsk_err on_retirement(bsk_ctx *ctx, router_state *router, const retirement *request) {
-    route *child = route_of(router, bsk_sender(ctx));
-    if (!child || child->routed != request->routed) return BSK_OK;
-    close_route(router, child);
-    return bsk_finish(ctx, child->pid);
+    const route *child = route_of(router, bsk_sender(ctx));
+    return child && child->routed == request->routed ? bsk_finish(ctx, child->pid) : BSK_OK;
 }
 
 static bsk_err on_drain(bsk_ctx *ctx, router_state *router, const drain_order *order) {
     (void)order;
     if (router->draining) return BSK_OK;
     router->draining = true;
-    bool told = bsk_handler_for(router->child.type, BSK_TYPE(bsk_drain));
-    bsk_msg drain = BSK_MSG(bsk_drain, &(bsk_drain){0});
     BSK_FOR_EACH (route, child, &router->by_key.entries, entry.order)
-        if (!told || bsk_send_exempt(ctx, ctx->self, child->pid, drain))
-            bsk_finish(ctx, child->pid);
+        drain_child(ctx, router, child);
     return stop_if_drained(ctx, router);
 }
 
+static bsk_err on_stopping(bsk_ctx *ctx, router_state *router, const bsk_stopping *stopping) {
+    (void)stopping;
+    BSK_FOR_EACH (route, each, &router->by_key.entries, entry.order)
+        for (bsk_envelope *envelope; (envelope = each->waiting); bsk_envelope_free(ctx, envelope)) {
+            each->waiting = envelope->next;
+            bsk_letter letter = bsk_envelope_open(envelope);
+            bsk_undelivered(ctx, ctx->self, &letter, BSK_ECLOSED, "it stopped");
+        }
+    return BSK_OK;
+}
+
 BSK_ACTOR(bsk_router, router_state, (bsk_any, on_mail), (bsk_down, on_down),
-          (retirement, on_retirement), (drain_order, on_drain));
+          (retirement, on_retirement), (drain_order, on_drain), (bsk_stopping, on_stopping));
 
 static bsk_err read_routing(router_state *router, const bsk_router_options *routing) {
     bsk_err err = BSK_READ_OPTIONS(&router->routing, routing);

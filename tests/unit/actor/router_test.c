@@ -174,6 +174,57 @@ static void retiring_does_nothing_while_routed_mail_is_on_its_way(void **state) 
     assert_err(probe_run(client, retire, NULL), BSK_EINVAL);
 }
 
+/* The child for key 1 has been stopped, but cannot end until it is released. */
+static bsk_pid router_with_ending_child(world *w, probe *client, probe *child) {
+    bsk_pid router =
+        spawn_router(w, probe_state(child),
+                     ROUTING(.child_options = BSK_OPTIONS(bsk_spawn_options, .mailbox = 2)));
+    child->pid = route(client, router, QUERY(1), "1");
+    expect(child, "started(0) query(1)");
+    probe_hold(child);
+    assert_ok(bsk_stop(w->rt, child->pid));
+    return router;
+}
+
+static void a_keys_mail_waits_in_order_until_its_old_child_has_ended(void **state) {
+    world *w = *state;
+    probe *client = probe_new(w, w->rt, NULL);
+    probe *child = probe_unspawned(w, w->rt);
+    bsk_pid router = router_with_ending_child(w, client, child);
+    assert_ok(probe_send(client, router, NOTE(1)));
+    assert_ok(probe_request(client, router, QUERY(1), NEVER_MS, 7));
+    route(client, router, NOTE(1), "error(EFULL)");
+    expect_nothing(child);
+    probe_release(child);
+    expect_only(child, "stopping(stopped) started(0) 1 query(1)");
+    expect_only(client, "1#7");
+}
+
+static void mail_that_waits_fails_with_its_router(void **state) {
+    world *w = *state;
+    probe *client = probe_new(w, w->rt, NULL);
+    probe *child = probe_unspawned(w, w->rt);
+    bsk_pid router = router_with_ending_child(w, client, child);
+    assert_ok(probe_request(client, router, QUERY(1), NEVER_MS, 7));
+    route(client, router, QUERY(-1), "error(EINVAL)");
+    assert_ok(bsk_stop(w->rt, router));
+    expect_only(client, "error(ENOACTOR)#7");
+    probe_release(child);
+    expect_only(child, "stopping(stopped)");
+}
+
+static void mail_that_waits_is_handled_before_a_drain_ends(void **state) {
+    world *w = *state;
+    probe *client = probe_new(w, w->rt, NULL);
+    probe *child = probe_unspawned(w, w->rt);
+    bsk_pid router = router_with_ending_child(w, client, child);
+    assert_ok(probe_send(client, router, NOTE(1)));
+    assert_ok(bsk_drain_router(w->rt, router));
+    probe_release(child);
+    expect_only(child, "stopping(stopped) started(0) 1 stopping(finished)");
+    assert_ok(bsk_join(w->rt, router, PATIENCE_MS, NULL));
+}
+
 static void no_mail_is_lost_to_a_child_that_keeps_retiring(void **state) {
     world *w = *state;
     probe *client = probe_new(w, w->rt, NULL);
@@ -256,6 +307,9 @@ int main(void) {
         cmocka_unit_test(a_full_child_gives_the_sender_an_error),
         cmocka_unit_test(a_child_can_retire_and_a_new_one_takes_the_key),
         cmocka_unit_test(retiring_does_nothing_while_routed_mail_is_on_its_way),
+        cmocka_unit_test(a_keys_mail_waits_in_order_until_its_old_child_has_ended),
+        cmocka_unit_test(mail_that_waits_fails_with_its_router),
+        cmocka_unit_test(mail_that_waits_is_handled_before_a_drain_ends),
         cmocka_unit_test(no_mail_is_lost_to_a_child_that_keeps_retiring),
         cmocka_unit_test(draining_finishes_the_children_and_refuses_later_mail),
         cmocka_unit_test(a_child_that_handles_the_drain_ends_when_it_chooses),
