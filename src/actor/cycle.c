@@ -84,7 +84,7 @@ static bsk_err handle_otherwise(bsk_ctx *ctx, bsk_letter *letter) {
 
 static inline bsk_err handle(bsk_ctx *ctx, bsk_letter *letter) {
     if (letter->flags & (BSK_MAIL_ANSWER | BSK_MAIL_ROUTED | BSK_MAIL_SYSTEM)) {
-        if (letter->flags & BSK_MAIL_SYSTEM) return bsk_handle_system_mail(ctx, letter->msg);
+        if (letter->flags & BSK_MAIL_SYSTEM) return bsk_handle_system_mail(ctx, letter);
         if (letter->flags & BSK_MAIL_ROUTED) ctx->actor->routed++;
         if ((letter->flags & BSK_MAIL_ANSWER) && !bsk_end_request(ctx, letter)) {
             bsk_dead_letter_add(ctx, ctx->self, letter, BSK_ETIMEOUT);

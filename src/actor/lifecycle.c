@@ -53,10 +53,11 @@ bsk_err(bsk_poison)(bsk_ctx *from, bsk_pid pid) {
     return bsk_post(from, pid, &pill);
 }
 
-bsk_err bsk_handle_system_mail(bsk_ctx *ctx, bsk_msg msg) {
-    const bsk_error *escalated = BSK_AS(bsk_error, msg);
-    if (escalated) return bsk_fail(escalated->code, "%s", escalated->text);
-    bsk_begin_ending(ctx, BSK_END_POISONED);
+bsk_err bsk_handle_system_mail(bsk_ctx *ctx, const bsk_letter *letter) {
+    const bsk_error *escalated = BSK_AS(bsk_error, letter->msg);
+    if (!escalated) bsk_begin_ending(ctx, BSK_END_POISONED);
+    else if (letter->ask == bsk_restart_count(ctx->actor))
+        return bsk_fail(escalated->code, "%s", escalated->text);
     return BSK_OK;
 }
 
@@ -213,7 +214,7 @@ static void obey(bsk_ctx *ctx, unsigned signals) {
 static void start(bsk_ctx *ctx) {
     bsk_actor *actor = ctx->actor;
     actor->phase = BSK_PHASE_RUNNING;
-    bsk_started started = {actor->extras ? actor->extras->restarts : 0};
+    bsk_started started = {bsk_restart_count(actor)};
     bsk_err err = bsk_run_hook(ctx, BSK_MSG(bsk_started, &started));
     if (err) bsk_actor_failed(ctx, err);
 }

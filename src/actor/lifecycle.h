@@ -27,7 +27,13 @@ void bsk_note_failure(bsk_ctx *ctx, bsk_err code);
 /* Applies the actor's supervision to a handler's failure. */
 void bsk_actor_failed(bsk_ctx *ctx, bsk_err failure);
 
-/* Pills and escalations, which queue like mail. */
-bsk_err bsk_handle_system_mail(bsk_ctx *ctx, bsk_msg msg);
+/* Its children may read this too, since it changes only while there are none. */
+static inline uint32_t bsk_restart_count(const bsk_actor *actor) {
+    return actor->traits & BSK_TRAIT_RESTARTABLE ? actor->extras->restarts : 0;
+}
+
+/* Pills and escalations, which queue like mail. An escalation's `ask` is the parent's restart count
+ * at the time: a restart has dealt with the failures of all the children before it. */
+bsk_err bsk_handle_system_mail(bsk_ctx *ctx, const bsk_letter *letter);
 
 #endif

@@ -222,6 +222,24 @@ static void escalation_climbs_until_someone_deals_with_it(void **state) {
     assert_contains(down.text, FAULT_TEXT);
 }
 
+static void children_that_escalate_together_restart_their_parent_once(void **state) {
+    world *w = *state;
+    probe *parent = with_hooks(probe_new(w, w->rt, RESTARTED));
+    probe *children[3];
+    for (size_t i = 0; i < COUNT_OF(children); i++)
+        children[i] = probe_child(parent, SUPERVISED(.directive = BSK_ESCALATE));
+    probe_hold(parent);
+    for (size_t i = 0; i < COUNT_OF(children); i++) {
+        trip(children[i]);
+        assert_ok(bsk_join(w->rt, children[i]->pid, PATIENCE_MS, NULL));
+    }
+    assert_ok(bsk_send(w->rt, parent->pid, NOTE(1)));
+    probe_release(parent);
+    expect_only(parent, "restarting(failed) started(1) 1");
+    trip(probe_child(parent, SUPERVISED(.directive = BSK_ESCALATE)));
+    expect_only(parent, "restarting(failed) started(2)");
+}
+
 static void the_root_only_logs_an_escalation(void **state) {
     world *w = *state;
     probe *bystander = with_hooks(probe_new(w, w->rt, NULL));
@@ -300,6 +318,7 @@ int main(void) {
         cmocka_unit_test(the_limit_is_ten_unless_lifted),
         cmocka_unit_test(a_function_can_choose_the_directive),
         cmocka_unit_test(escalation_climbs_until_someone_deals_with_it),
+        cmocka_unit_test(children_that_escalate_together_restart_their_parent_once),
         cmocka_unit_test(the_root_only_logs_an_escalation),
         cmocka_unit_test(the_limit_can_escalate),
         cmocka_unit_test(the_strategy_says_which_siblings_restart),
