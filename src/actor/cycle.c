@@ -192,6 +192,7 @@ bool bsk_run_task(bsk_task *task) {
     bsk_thread *thread = &bsk_this_thread;
     bsk_actor *outer = thread->running; /* a driven scheduler runs cycles within a blocking call */
     thread->running = actor;
+    bsk_disown_detail(); /* it is another actor's, and could go to this one's askers */
     bool more = run_cycle(&ctx);
     thread->running = outer;
     return more;

@@ -55,6 +55,10 @@ const char *bsk_detail_of(bsk_err err) {
     return latest.code == err ? latest.text : bsk_err_name(err);
 }
 
+void bsk_disown_detail(void) {
+    latest.code = BSK_OK;
+}
+
 bsk_err bsk_fail(bsk_err err, const char *format, ...) {
     char text[BSK_DETAIL_MAX]; /* an argument may be the detail itself */
     va_list args;

@@ -16,6 +16,9 @@ void bsk_set_system_detail(const char *what, int number);
  */
 const char *bsk_detail_of(bsk_err err);
 
+/* Keeps bsk_detail_of from giving the present text to a later failure. */
+void bsk_disown_detail(void);
+
 /* A failure's code as another node sent it. Never BSK_OK. */
 bsk_err bsk_err_from_wire(uint64_t code);
 

@@ -46,6 +46,24 @@ static void an_error_in_answer_is_the_result(void **state) {
     assert_contains(bsk_detail(), FAULT_TEXT);
 }
 
+static bsk_err fail_with_no_text(bsk_ctx *ctx, bsk_none *state, const fault *msg) {
+    (void)ctx;
+    (void)state;
+    return (bsk_err)msg->value;
+}
+BSK_ACTOR(taciturn, bsk_none, (fault, fail_with_no_text));
+
+static void a_bare_code_never_takes_the_text_of_another_actors_failure(void **state) {
+    world *w = *state;
+    bsk_runtime *rt = world_add_runtime(w, BSK_OPTIONS(bsk_runtime_options, .workers = 1));
+    bsk_pid quiet;
+    assert_ok(bsk_spawn(rt, BSK_ZERO_STATE(taciturn), BSK_NO_MSG, NULL, &quiet));
+    bsk_pid other = probe_new(w, rt, NULL)->pid;
+    assert_err(bsk_ask(rt, other, FAULT(BSK_EDENIED), PATIENCE_MS, BSK_NO_OUT), BSK_EDENIED);
+    assert_err(bsk_ask(rt, quiet, FAULT(BSK_EDENIED), PATIENCE_MS, BSK_NO_OUT), BSK_EDENIED);
+    assert_string_equal(bsk_detail(), bsk_err_name(BSK_EDENIED));
+}
+
 static void an_ask_times_out_and_its_late_reply_is_a_dead_letter(void **state) {
     world *w = *state;
     probe *dead = probe_dead_letters(w, w->rt);
@@ -223,6 +241,7 @@ int main(void) {
         cmocka_unit_test(an_allocated_reply_outlives_its_runtime),
         cmocka_unit_test(a_reply_of_another_type_is_refused),
         cmocka_unit_test(an_error_in_answer_is_the_result),
+        cmocka_unit_test(a_bare_code_never_takes_the_text_of_another_actors_failure),
         cmocka_unit_test(an_ask_times_out_and_its_late_reply_is_a_dead_letter),
         cmocka_unit_test(a_late_reply_never_answers_the_next_ask),
         cmocka_unit_test(an_ask_of_a_full_mailbox_is_refused),
