@@ -38,6 +38,8 @@ static bsk_err hand_over(errand *shared, bsk_msg result) {
     const bsk_error *error = BSK_AS(bsk_error, result);
     if (error) return bsk_fail(error->code ? error->code : BSK_EFAILED, "%s", error->text);
     if (!shared->out.place) return BSK_OK;
+    if (result.type != shared->out.type) /* one that every actor accepts, such as a dead letter */
+        return bsk_fail(BSK_EBADMSG, "the answer is an unexpected %s", result.type->name);
     if (!shared->out.allocates) return bsk_value_copy(result, shared->out.place);
     void *copy;
     bsk_err err = bsk_box(&shared->rt->mem, result, &copy);

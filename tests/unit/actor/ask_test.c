@@ -32,6 +32,23 @@ static void a_reply_of_another_type_is_refused(void **state) {
     assert_int_not_equal(untouched.value, 7);
 }
 
+static bsk_err reply_with_dead_letter(bsk_ctx *ctx, bsk_none *state, const query *msg) {
+    (void)state;
+    (void)msg;
+    return bsk_reply(ctx, BSK_MSG(bsk_dead_letter, &(bsk_dead_letter){.reason = BSK_ECLOSED}));
+}
+BSK_ACTOR(archivist, bsk_none, (query, reply_with_dead_letter));
+
+static void a_type_that_every_actor_accepts_is_no_reply_of_the_type_asked_for(void **state) {
+    world *w = *state;
+    bsk_pid server;
+    assert_ok(bsk_spawn(w->rt, BSK_ZERO_STATE(archivist), BSK_NO_MSG, NULL, &server));
+    note untouched = {99};
+    assert_err(bsk_ask(w->rt, server, QUERY(1), PATIENCE_MS, BSK_OUT(note, &untouched)),
+               BSK_EBADMSG);
+    assert_int_equal(untouched.value, 99);
+}
+
 static void an_error_in_answer_is_the_result(void **state) {
     world *w = *state;
     probe *server = probe_new(w, w->rt, NULL);
@@ -240,6 +257,7 @@ int main(void) {
         cmocka_unit_test(an_ask_gets_its_reply),
         cmocka_unit_test(an_allocated_reply_outlives_its_runtime),
         cmocka_unit_test(a_reply_of_another_type_is_refused),
+        cmocka_unit_test(a_type_that_every_actor_accepts_is_no_reply_of_the_type_asked_for),
         cmocka_unit_test(an_error_in_answer_is_the_result),
         cmocka_unit_test(a_bare_code_never_takes_the_text_of_another_actors_failure),
         cmocka_unit_test(an_ask_times_out_and_its_late_reply_is_a_dead_letter),
