@@ -56,6 +56,11 @@ bool bsk_end_request(bsk_ctx *ctx, bsk_letter *answer) {
     return true;
 }
 
+bool bsk_may_answer(bsk_ctx *ctx, uint64_t ask, bsk_node node) {
+    const bsk_notice *request = bsk_notice_find(ctx, &request_kind, bsk_numbered(ask));
+    return !request || request->target.node == node || request->target.node == ctx->rt->node;
+}
+
 uint64_t bsk_tag(bsk_ctx *ctx) {
     return ctx->letter ? ctx->letter->tag : 0;
 }

@@ -1,5 +1,6 @@
 #include "actor/inbound.h"
 
+#include "actor/ask.h"
 #include "actor/cycle.h"
 #include "actor/peer.h"
 #include "actor/post.h"
@@ -55,6 +56,8 @@ bsk_err bsk_run_handle_next(bsk_ctx *ctx) {
         bsk_run_discard(ctx, ctx->self, envelope, BSK_ENOACTOR);
         return BSK_OK;
     }
+    if ((letter.flags & BSK_MAIL_ANSWER) && !bsk_may_answer(ctx, letter.ask, run->node))
+        letter.ask = 0; /* it answers nothing, like a late one */
     if (!envelope->type) envelope->type = type_named(ctx->actor, run->mail.type);
     bsk_bytes body = bsk_mail_next_body(&run->mail);
     if (run->mail.body_count == 0) box->front = envelope->next;

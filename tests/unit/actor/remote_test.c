@@ -43,6 +43,20 @@ static void expect_one_error(probe *sender, bsk_pid target, bsk_msg msg, const c
     assert_contains(error.text, bsk_pid_print(target).text);
 }
 
+static void only_the_node_that_was_asked_can_answer(void **state) {
+    world *w = *state;
+    probe *far = probe_new(w, world_add_node(w, NULL), NULL);
+    bsk_runtime *third = world_add_node(w, NULL);
+    probe *near = probe_new(w, w->rt, NULL);
+    probe *dead = probe_dead_letters(w, w->rt);
+    assert_ok(probe_request(near, far->pid, RIDDLE(1), NEVER_MS, 1));
+    bsk_caller caller = expect(far, "riddle(1)").caller;
+    assert_ok(bsk_answer(third, caller, NOTE(2)));
+    expect(dead, "dead(ETIMEOUT,2)");
+    assert_ok(bsk_answer(far->rt, caller, NOTE(3)));
+    expect_only(near, "3#1");
+}
+
 static void each_mistake_gives_one_error_that_names_the_target(void **state) {
     world *w = *state;
     probe *far = probe_new(w, world_add_node(w, NULL), NULL);
@@ -281,6 +295,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(mail_crosses_in_order_and_replies_come_back),
         cmocka_unit_test(asks_cross_and_end_in_a_reply_a_timeout_or_a_failure),
+        cmocka_unit_test(only_the_node_that_was_asked_can_answer),
         cmocka_unit_test(each_mistake_gives_one_error_that_names_the_target),
         cmocka_unit_test(a_type_with_no_codec_stays_local),
         cmocka_unit_test(a_name_alone_lets_no_local_type_in),
