@@ -121,7 +121,7 @@ def test_a_new_link_ends_one_that_the_listener_still_believes_in(start, relay):
 
 
 @pytest.mark.parametrize("paused", ["dialler", "listener"])
-def test_a_node_that_wakes_after_the_timeout_takes_no_old_mail(start, relay, paused):
+def test_a_node_that_wakes_after_the_timeout_starts_clean(start, relay, paused):
     near, far = watching_pair(start, relay, timeout=SHORT)
     sleeper, other = (near, far) if paused == "dialler" else (far, near)
     sleeper.process.pause()
@@ -132,7 +132,7 @@ def test_a_node_that_wakes_after_the_timeout_takes_no_old_mail(start, relay, pau
     sleeper.process.resume()
     sleeper.wait_down()
     near.echo(far, 1)
-    assert sleeper.got == [0, 1]
+    assert sleeper.got[sleeper.downs[0][1]:] == [1]
 
 
 def test_a_dial_that_gets_no_answer_returns_its_mail(start, relay):

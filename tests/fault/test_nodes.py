@@ -27,7 +27,8 @@ def test_a_passed_pid_is_reached_directly_also_with_the_broker_gone(start, broke
         relay.target = a.url
         b, c = start(directory=broker.url), start(directory=broker.url)
         a.do("pass", b.pid, c.pid, a.pid, 1)
-        a.wait(lambda: a.got)
+        for node in a, b, c:
+            node.wait(lambda: node.got)
         assert (a.senders, b.senders, c.senders) == ([c.pid], [a.pid], [b.pid])
 
         c.watch(a)

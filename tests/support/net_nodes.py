@@ -107,6 +107,7 @@ class Node:
         """A number goes there and comes back."""
         self.do("echo", other.pid, number, 1, padding)
         self.wait(lambda: number in self.got)
+        other.wait(lambda: number in other.got)
 
     def wait_down(self, count=1):
         """Waits for its Down of that ordinal, which must say `unreachable`, and returns it."""
