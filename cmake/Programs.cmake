@@ -2,24 +2,19 @@ pkg_check_modules(BUSKER_PROGRAM REQUIRED IMPORTED_TARGET libczmq jansson nettle
 
 # What every program in this tree links, statically: it sees only the public headers.
 add_library(busker_public INTERFACE)
-target_link_libraries(busker_public INTERFACE $<TARGET_NAME_IF_EXISTS:libbusker-sqlite> libbusker
+target_link_libraries(busker_public INTERFACE libbusker-sqlite libbusker
                       PkgConfig::BUSKER_CORE Threads::Threads m)
 target_link_options(busker_public INTERFACE LINKER:--as-needed)
 
 file(GLOB sources CONFIGURE_DEPENDS src/program/*.c)
-if(sources)
-  add_library(busker_program STATIC ${sources})
-  target_include_directories(busker_program PUBLIC include src)
-  target_link_libraries(busker_program PUBLIC PkgConfig::BUSKER_PROGRAM unistring)
-endif()
+add_library(busker_program STATIC ${sources})
+target_include_directories(busker_program PUBLIC include src)
+target_link_libraries(busker_program PUBLIC PkgConfig::BUSKER_PROGRAM unistring)
 
 function(busker_program name folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
-  if(NOT sources)
-    return()
-  endif()
   add_executable(${name} ${sources})
-  target_link_libraries(${name} PRIVATE $<TARGET_NAME_IF_EXISTS:busker_program> busker_public)
+  target_link_libraries(${name} PRIVATE busker_program busker_public)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
   install(TARGETS ${name})
 endfunction()

@@ -34,7 +34,7 @@ file(GLOB sources CONFIGURE_DEPENDS support/*.c)
 add_library(test_support STATIC ${sources} ${schemas})
 target_include_directories(test_support PUBLIC ${here} ${generated} ${generated}/support)
 target_link_libraries(test_support PUBLIC
-  $<TARGET_NAME_IF_EXISTS:libbusker-sqlite_private> $<TARGET_NAME_IF_EXISTS:PkgConfig::BUSKER_SQLITE>
+  libbusker-sqlite_private PkgConfig::BUSKER_SQLITE
   libbusker_private PkgConfig::BUSKER_CORE PkgConfig::BUSKER_CMOCKA Threads::Threads m)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${here} unit/*_test.c)

@@ -13,6 +13,7 @@ BUILD = Path(os.environ["BUSKER_BUILD"])
 EXAMPLE = "first_actor"
 VERSION = re.findall(r'BSK_VERSION "(.*)"', (ROOT / "include/busker/common.h").read_text())[0]
 SERIES = VERSION.rpartition(".")[0]
+SONAME = "libbusker.so." + VERSION.partition(".")[0]
 
 
 def run(*command, cwd=None, **environment):
@@ -48,7 +49,7 @@ def needed_libraries(binary):
 def check_app(app, shared, **environment):
     expected = run(BUILD / "examples" / EXAMPLE)
     assert expected and run(app, **environment) == expected
-    assert (f"libbusker.so.{SERIES}" in needed_libraries(app)) == shared
+    assert (SONAME in needed_libraries(app)) == shared
 
 
 def build_with_cmake(project, preamble, target, *options):
