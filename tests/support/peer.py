@@ -3,6 +3,7 @@
 import itertools
 import secrets
 import struct
+import time
 
 import zmq
 from busker.v1 import bus_pb2, directory_pb2, link_pb2, mail_pb2
@@ -78,6 +79,7 @@ class Peer:
         self.frames_out = itertools.count()
         self.frames_in = itertools.count()
         self.ids = itertools.count(2)
+        self.deadline = time.monotonic() + DEADLINE  # heartbeats keep a read from timing out
         self.stream = bytearray()
         self.inbox = []  # (Mail, one of its bodies, decoded)
 
@@ -85,6 +87,7 @@ class Peer:
         self.socket.send(Frame(number=next(self.frames_out), **fields).SerializeToString())
 
     def read_frame(self):
+        assert time.monotonic() < self.deadline, f"gave up, holding {str(self.inbox)[:2000]}"
         frame = decode(link_pb2.Frame, self.socket.recv())
         if frame.HasField("bye"):
             raise LinkEnded(frame.bye)
