@@ -1,5 +1,6 @@
 #include "net/net.h"
 
+#include "actor/slots.h"
 #include "actor/spawn.h"
 #include "net/dial.h"
 #include "net/directory.h"
@@ -90,6 +91,8 @@ bsk_err bsk_keep_asking(bsk_runtime *rt, bsk_pid actor, bsk_msg msg, int64_t tim
     for (uint32_t failures = 1;; failures++) {
         int64_t left_ms = BSK_MAX(deadline_ms - bsk_now_ms(rt), 0);
         bsk_err err = bsk_ask(rt, actor, msg, timeout_ms < 0 ? BSK_FOREVER : left_ms, reply);
+        if (err && !bsk_find_actor(rt, rt->root_pid.id))
+            return bsk_fail(BSK_ECLOSED, "the runtime is shutting down");
         if (err == BSK_ETIMEOUT) break;
         if (err != BSK_EUNREACHABLE && err != BSK_ENOTFOUND && err != BSK_ECLOSED) return err;
         last.code = err == BSK_ECLOSED ? BSK_EUNREACHABLE : err;

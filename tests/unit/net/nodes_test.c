@@ -172,6 +172,13 @@ static void a_node_that_accepts_no_links_is_found_by_those_it_dialled(void **sta
     assert_contains(error.text, "accepts no links");
 }
 
+static void a_search_ends_when_the_root_has_stopped(void **state) {
+    world *w = *state;
+    net_node *node = net_node_new(w, NULL);
+    assert_ok(bsk_stop(node->rt, bsk_root(node->rt)));
+    assert_err(bsk_net_find(node->net, "absent", PATIENCE_MS, NULL), BSK_ECLOSED);
+}
+
 static void a_restarted_node_never_gets_its_predecessors_mail(void **state) {
     world *w = *state;
     net_node *old = listener(w), *client = client_of(w, old);
@@ -216,6 +223,7 @@ int main(void) {
         cmocka_unit_test(a_passed_pid_is_reached_through_the_directory_and_outlives_it),
         cmocka_unit_test(nodes_are_found_by_name),
         cmocka_unit_test(a_node_that_accepts_no_links_is_found_by_those_it_dialled),
+        cmocka_unit_test(a_search_ends_when_the_root_has_stopped),
         cmocka_unit_test(a_restarted_node_never_gets_its_predecessors_mail),
         cmocka_unit_test(mail_sent_just_before_shutdown_arrives),
     };
