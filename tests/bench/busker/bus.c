@@ -1,7 +1,7 @@
 /* The workloads that pass through buskerd. */
 #include "peer.h"
 
-static bsk_bus *connect_bus(const setting *run) {
+bsk_bus *connect_bus(const setting *run) {
     bsk_net *net;
     bsk_bus *bus;
     OK(bsk_net_start(run->rt, NULL, &net));

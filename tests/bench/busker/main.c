@@ -21,6 +21,9 @@ static const struct {
     {"produce", queue_produce, false},
     {"broker_echo", broker_echo, true},
     {"broker_rtt", broker_rtt, false},
+    {"durable_publish", durable_publish, false},
+    {"durable_publish_sync", durable_publish_sync, false},
+    {"durable_consume", durable_consume, false},
 };
 
 void await_success(bsk_runtime *rt, bsk_pid pid) {

@@ -29,6 +29,9 @@ typedef void role(const setting *run);
 role pingpong, ring, pairs, fanin, skynet, idle;
 role remote_sink, remote_stream, remote_echo, remote_rtt;
 role topic_subscribe, topic_publish, queue_consume, queue_produce, broker_echo, broker_rtt;
+role durable_publish, durable_publish_sync, durable_consume;
+
+bsk_bus *connect_bus(const setting *run);
 
 /* Waits for an actor that stops itself once its checks have passed. */
 void await_success(bsk_runtime *rt, bsk_pid pid);
