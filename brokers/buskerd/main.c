@@ -6,6 +6,8 @@
 #include "settings.h"
 
 #include <busker/busker.h>
+#include <busker/sqlite.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -16,6 +18,7 @@ typedef struct {
     bsk_keypair keypair;
     key_list allowed;
     bsk_log_level log_level;
+    bsk_store *store;
     bsk_runtime *rt;
     bsk_bus *bus;
     bsk_net *net;
@@ -36,6 +39,14 @@ static bsk_err read_keys(broker *self) {
     return err;
 }
 
+static bsk_err open_store(broker *self) {
+    (void)signal(SIGXFSZ, SIG_IGN); /* a file size limit is then one more full disk */
+    return bsk_sqlite_open(settings.data,
+                           BSK_OPTIONS(bsk_sqlite_options, .max_bytes = settings.max_store,
+                                       .logger = report_logger(&self->log_level)),
+                           &self->store);
+}
+
 static bsk_err start(broker *self) {
     const bsk_runtime_options runtime = {
         .size = sizeof runtime,
@@ -47,6 +58,7 @@ static bsk_err start(broker *self) {
     const bsk_bus_options bus = {
         .size = sizeof bus,
         .serve = true,
+        .store = self->store,
         .max_payload = (size_t)settings.max_payload,
         .max_window_bytes = (size_t)settings.max_window,
         .max_channels = (uint32_t)settings.max_channels,
@@ -97,11 +109,13 @@ static int run(void) {
     raise_descriptor_limit();
     bsk_err err = read_keys(&self);
     if (!err) err = signals_catch();
+    if (!err) err = open_store(&self);
     if (!err) err = start(&self);
     if (!err) err = serve(&self);
     int status = exit_status(err);
     bsk_bus_close(self.bus);
     if (exit_status(bsk_shutdown(self.rt, SHUTDOWN_MS))) status = EXIT_FAILED;
+    else bsk_store_close(self.store);
     free(self.allowed.keys);
     return status;
 }

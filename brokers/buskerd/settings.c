@@ -6,7 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-broker_settings settings = {.listen = DEFAULT_URL, .max_payload = 16 * MIB, .drain_ms = 5000};
+broker_settings settings = {
+    .listen = DEFAULT_URL, .data = "./busker-data", .max_payload = 16 * MIB, .drain_ms = 5000};
 
 static const option network_options[] = {
     {"listen", "URL",
@@ -20,13 +21,20 @@ static const option network_options[] = {
     {0},
 };
 
+static const option store_options[] = {
+    {"data", "DIR", "where streams are kept (default ./busker-data)", .text = &settings.data},
+    {"max-store", "SIZE", "refuse publishes that would grow it past this",
+     .size = &settings.max_store},
+    {0},
+};
+
 static const option tuning_options[] = {
     {"max-payload", "SIZE", "the largest message (default 16MiB)", .size = &settings.max_payload,
      .max = MAX_MESSAGE_BYTES - ENVELOPE_BYTES},
     {"max-window", "SIZE", "in flight for each producer or consumer, at most\n(default 64MiB)",
      .size = &settings.max_window, .max = GIB},
-    {"max-channels", "N", "queues in use at once (default 100000)", .count = &settings.max_channels,
-     .max = INT32_MAX},
+    {"max-channels", "N", "queues and streams in use at once (default 100000)",
+     .count = &settings.max_channels, .max = INT32_MAX},
     {"heartbeat", "DURATION", "between signs of life on a link (default 1s)",
      .ms = &settings.heartbeat_ms},
     {"link-timeout", "DURATION", "silence that ends a link (default 10s)",
@@ -43,6 +51,7 @@ static const option tuning_options[] = {
 
 static const option_group groups[] = {
     {"Network", network_options},
+    {"Storage", store_options},
     {"Limits and tuning", tuning_options},
     {"Other options", program_options},
     {0},

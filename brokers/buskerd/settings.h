@@ -6,6 +6,8 @@
 
 typedef struct {
     const char *listen;
+    const char *data;
+    uint64_t max_store;
     const char *name;
     const char *key;
     text_list allow;

@@ -38,10 +38,7 @@ static int run(char **operands) {
         err = bsk_fail(BSK_EINVAL, "only a queue can be called, and %s is not one", address);
     if (!err) err = output_check();
     if (!err) err = client_open(&broker);
-    if (!err)
-        err = bsk_producer_open(broker.bus, address,
-                                BSK_OPTIONS(bsk_producer_options, .name = "busker call"),
-                                BROKER_WAIT_MS, &producer);
+    if (!err) err = bsk_producer_open(broker.bus, address, NULL, BROKER_WAIT_MS, &producer);
     if (!err) err = call(producer, address, operands[1]);
     int status = exit_status(err);
     bsk_producer_close(producer);

@@ -12,6 +12,7 @@ import os
 import re
 import signal
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -152,11 +153,13 @@ class Broker:
         self.processes = processes
         self.options = options
         self.url = listen
+        self.data = Path(tempfile.mkdtemp(prefix="data-", dir=processes.logs))
         self.start_again()
 
     def start_again(self):
         """Starts it at the same address, after `process` has ended."""
-        self.process = self.processes.start(BUSKERD, "--listen", self.url, *self.options)
+        self.process = self.processes.start(
+            BUSKERD, "--listen", self.url, "--data", self.data, *self.options)
         self.url = self.process.wait_out(r"buskerd ready on (\S+)\n")[1]
 
     def start(self, *args, **popen):
