@@ -6,8 +6,8 @@
  * Blocks: never.
  *
  * A constructor that fails leaves NULL, and every destructor accepts NULL. A call with a timeout
- * waits that many milliseconds at most: 0 never waits, BSK_FOREVER has no limit. In a handler, any
- * timeout but 0 is refused with BSK_EBLOCKING, unless the actor runs on the blocking pool. */
+ * waits that many milliseconds at most: 0 or less never waits, BSK_FOREVER has no limit. In a
+ * handler, a timeout over 0 is refused with BSK_EBLOCKING, unless it runs on the blocking pool. */
 #ifndef BUSKER_COMMON_H
 #define BUSKER_COMMON_H
 
@@ -21,8 +21,8 @@
 #define BSK_PRINTF(format_at, args_at) __attribute__((format(printf, format_at, args_at)))
 
 /* In options, zero or NULL means the default. These name the two extremes. */
-#define BSK_FOREVER INT64_C(-1)  /* a time with no limit */
-#define BSK_NONE INT64_C(-2)     /* a time of zero: the feature is off */
+#define BSK_FOREVER INT64_MAX    /* a time with no limit */
+#define BSK_NONE INT64_C(-1)     /* a time of zero: the feature is off */
 #define BSK_UNBOUNDED UINT32_MAX /* a count with no limit */
 
 /* Makes a struct whose first field is its own size, which lets later versions add fields:

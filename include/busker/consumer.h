@@ -76,8 +76,7 @@ BSK_API bool bsk_next_header(const bsk_delivery *delivery, size_t *cursor, bsk_h
 
 /* Settles a message as done; `reply`, which may be NULL, goes to a queue's producer. The ack leaves
  * with no further call. BSK_EUNREACHABLE means that the message came over a link that has ended,
- * so this settles nothing. A reply past the payload limit gives BSK_ETOOBIG and fails the message.
- */
+ * so this settles nothing. A reply past the payload limit is BSK_ETOOBIG, and fails it. */
 BSK_API bsk_err bsk_ack(bsk_delivery *delivery, const bsk_bytes *reply);
 
 /* Settles a message as failed. The reason, cut to 1 KiB, goes to a queue's producer. */

@@ -4,7 +4,7 @@
 
 #include <busker/actor.h>
 
-/* How bsk_request_find and bsk_request_spawn end when they succeed. */
+/* How bsk_request_find and bsk_request_spawn end when they succeed. The asker declares it. */
 typedef struct {
     bsk_pid pid;
 } bsk_found;

@@ -17,10 +17,9 @@ typedef struct {
     const char *name;
     size_t window_bytes; /* unsettled messages and unread outcomes; default 4 MiB */
     bool counts_only;    /* keep no outcomes, only the counts in bsk_producer_stats */
-    int64_t
-        unknown_after_ms; /* how long messages wait for a broker; default 30 s, or BSK_FOREVER */
-    /* Queue: deliveries of a message whose consumers die or overrun; default 10, or BSK_UNBOUNDED.
-     */
+    /* How long messages wait for a broker; default 30 s, or BSK_FOREVER. */
+    int64_t unknown_after_ms;
+    /* Queue: deliveries of a message whose consumers die or overrun; default 10, or unbounded. */
     uint32_t max_deliveries;
     /* Queue: if set, a message that a consumer fails is published again after a wait, and only its
      * last attempt gives an outcome. Calls are never retried. */
@@ -51,8 +50,7 @@ typedef struct {
     int64_t expires_ms; /* queue: it fails unless delivered within this; by default never */
     bool call;          /* queue: a call, as by bsk_call, whose outcome carries the reply */
     uint64_t *number;   /* if set, gets the message's number */
-    bsk_bytes
-        position; /* stream, with a name: stored with the message, atomically; at most 4 KiB */
+    bsk_bytes position; /* stream, with a name: stored along with it; at most 4 KiB */
 } bsk_publish_options;
 
 /* The last position stored under the producer's name when it opened; empty if there was none.

@@ -26,8 +26,7 @@ struct bsk_scheduler {
     bool polls;
 };
 
-/* Runs one work cycle. If it returns true, the task has more to do and the scheduler still has it.
- */
+/* Runs one work cycle. True means that the task has more to do, and is still the scheduler's. */
 BSK_API bool bsk_run_task(bsk_task *task);
 
 /* Sends the mail of due timers and ready descriptors, waiting for some until deadline_ns on the

@@ -24,8 +24,7 @@ typedef enum {
     /* Adds `record` to the log. BSK_EINVAL unless it begins at the log's end, and its time is no
      * earlier than the last one's. */
     BSK_OP_APPEND,
-    /* Moves the log's start up to `offset`, at most to its end, and frees the records wholly below.
-     */
+    /* Moves the log's start up to `offset`, at most to its end, and frees records below it. */
     BSK_OP_TRIM,
     BSK_OP_PUT,   /* sets `key` to `value` in the table */
     BSK_OP_ERASE, /* removes `key` from the table, if it is there */
@@ -78,8 +77,7 @@ struct bsk_store {
                     bool (*visit)(void *user, const bsk_record *record), void *user);
     /* Gives that record's first offset, but no less than the start; or the end if there is none. */
     bsk_err (*seek)(bsk_store *self, bsk_bytes log, bsk_seek by, int64_t value, uint64_t *offset);
-    /* Visits the table's rows in the order of memcmp, from the first whose key is at least `from`.
-     */
+    /* Visits a table's rows in the order of memcmp, from the first key that is at least `from`. */
     bsk_err (*scan)(bsk_store *self, bsk_bytes table, bsk_bytes from,
                     bool (*visit)(void *user, bsk_bytes key, bsk_bytes value), void *user);
     void (*close)(bsk_store *self);

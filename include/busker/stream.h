@@ -13,8 +13,7 @@ typedef struct {
     bool acked;     /* it has at least one group, and every group has acked the message */
 } bsk_retention;
 
-/* Replaces the stream's rules, and returns once they are stored. They take effect within a second.
- */
+/* Replaces the stream's rules, and returns once they are stored. They act within a second. */
 BSK_API bsk_err bsk_retain(bsk_bus *bus, const char *address, const bsk_retention *rules,
                            int64_t timeout_ms);
 

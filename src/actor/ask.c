@@ -42,7 +42,7 @@ bsk_err bsk_request(bsk_ctx *ctx, bsk_pid to, bsk_msg msg, int64_t timeout_ms, u
     err = remote ? bsk_remote_ask(ctx, request, &letter) : bsk_post(ctx, to, &letter);
     if (err) {
         bsk_notice_cancel(ctx, request);
-    } else if (timeout_ms >= 0) {
+    } else if (timeout_ms != BSK_FOREVER) {
         bsk_timer_arm(ctx->rt, request, timeout_ms);
     }
     return err;

@@ -15,7 +15,7 @@ static void spin(bsk_monitor *monitor, unsigned seen, int64_t ns) {
 }
 
 bool bsk_monitor_wait(bsk_monitor *monitor, bsk_wait *wait) {
-    if (wait->timeout_ms == 0) return false;
+    if (wait->timeout_ms <= 0) return false;
     bsk_runtime *rt = wait->rt;
     int64_t now = bsk_clock_ns(rt);
     if (!wait->deadline_ns) wait->deadline_ns = bsk_later(now, wait->timeout_ms, BSK_MS_NS);
@@ -36,7 +36,7 @@ bool bsk_monitor_wait(bsk_monitor *monitor, bsk_wait *wait) {
 
 bsk_err bsk_may_block(int64_t timeout_ms) {
     const bsk_actor *running = bsk_this_thread.running;
-    if (timeout_ms == 0 || !running || (running->traits & BSK_TRAIT_BLOCKING)) return BSK_OK;
+    if (timeout_ms <= 0 || !running || (running->traits & BSK_TRAIT_BLOCKING)) return BSK_OK;
     return bsk_fail(BSK_EBLOCKING,
                     "a handler of %s would block: use a timeout of 0, or spawn it with .blocking",
                     running->type->name);

@@ -32,7 +32,7 @@ static bsk_err fill_defaults(bsk_runtime_options *options) {
     bsk_default_random(&options->random);
     if (options->workers > MOST_THREADS || options->blocking_threads > MOST_THREADS)
         return bsk_fail(BSK_EINVAL, "a pool has at most %d threads", MOST_THREADS);
-    if (options->spin_us < 0 || options->spin_us > 1000000)
+    if (options->spin_us > 1000000)
         return bsk_fail(BSK_EINVAL, "an idle thread may spin for a second at most");
     if (options->max_message_bytes > LARGEST_MESSAGE)
         return bsk_fail(BSK_EINVAL, "max_message_bytes is at most 1 GiB");

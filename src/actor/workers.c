@@ -34,7 +34,7 @@ static void call_for_help(bsk_workers *all) {
 static void share(bsk_workers *all, bsk_task_queue tasks) {
     pthread_mutex_lock(&all->lock);
     bsk_task_queue_join(&all->shared, tasks);
-    BSK_POKE(&all->shared_waits, true);
+    atomic_store(&all->shared_waits, true); /* ordered before the look at who is searching */
     bsk_workers_wake_one(all);
     pthread_mutex_unlock(&all->lock);
 }

@@ -8,9 +8,9 @@ int64_t bsk_backoff_ms(const bsk_backoff *policy, uint32_t failed) {
     bsk_backoff given = policy ? *policy : (bsk_backoff){0};
     uint32_t attempts = BSK_OR(given.attempts, DEFAULT_ATTEMPTS);
     if (attempts != BSK_UNBOUNDED && failed >= attempts) return -1;
-    int64_t wait = BSK_MAX(bsk_time_or(given.first_ms, DEFAULT_FIRST_MS), 0);
+    int64_t wait = bsk_time_or(given.first_ms, DEFAULT_FIRST_MS);
     int64_t longest = bsk_time_or(given.max_ms, BSK_MAX(wait, DEFAULT_MAX_MS));
-    if (longest < 0 || longest > INT64_MAX / 2) longest = INT64_MAX / 2;
+    longest = BSK_MIN(longest, INT64_MAX / 2);
     for (uint32_t i = 1; i < failed && wait > 0 && wait < longest; i++) wait *= 2;
     return BSK_MIN(wait, longest);
 }

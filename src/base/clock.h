@@ -17,10 +17,11 @@ void bsk_default_random(bsk_random *random);
 /* The next of the sequence that *state's first value determines. */
 uint64_t bsk_seeded_random(uint64_t *state);
 
-/* `count` units after `now`; BSK_NEVER if count is negative, as BSK_FOREVER is, or too large. */
+/* `count` units after `now`; BSK_NEVER if that is too large. A negative count is 0. */
 static inline int64_t bsk_later(int64_t now, int64_t count, int64_t unit) {
     int64_t span, sum;
-    if (count < 0 || __builtin_mul_overflow(count, unit, &span)) return BSK_NEVER;
+    if (count <= 0) return now;
+    if (count == BSK_FOREVER || __builtin_mul_overflow(count, unit, &span)) return BSK_NEVER;
     return __builtin_add_overflow(now, span, &sum) ? BSK_NEVER : sum;
 }
 

@@ -16,10 +16,9 @@ bsk_err bsk_write_sized(void *to, const void *from, size_t size);
 #define BSK_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define BSK_MAX(a, b) ((a) > (b) ? (a) : (b))
 
-/* A time option as a number: 0 for BSK_NONE, and BSK_FOREVER for any other that is negative. */
+/* A time option as a number: 0 for BSK_NONE, or any other that is negative. */
 static inline int64_t bsk_time_or(int64_t value, int64_t fallback) {
-    if (value == BSK_NONE) return 0;
-    return value < 0 ? BSK_FOREVER : BSK_OR(value, fallback);
+    return value < 0 ? 0 : BSK_OR(value, fallback);
 }
 
 #endif

@@ -95,7 +95,7 @@ static bsk_err connect_bus(bsk_runtime *rt, bsk_net *net, const char *urls, bsk_
     bsk_bus *bus = new_bus(rt, false);
     if (!bus) return bsk_no_memory();
     err = bsk_finder_spawn(rt, net, urls, node, BSK_BUS_NAME, &bus->pid);
-    if (!err && timeout_ms)
+    if (!err && timeout_ms > 0)
         err = bsk_keep_asking(rt, bus->pid, BSK_MSG(bsk_where, &(bsk_where){0}), timeout_ms,
                               BSK_NO_OUT);
     if (err == BSK_ETIMEOUT)

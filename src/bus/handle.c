@@ -55,7 +55,7 @@ bsk_err bsk_handle_await_open(bsk_handle_core *core, int64_t timeout_ms) {
 bsk_err bsk_handle_start(bsk_handle_core *core, int64_t timeout_ms) {
     bsk_err err = bsk_may_block(timeout_ms);
     if (!err) err = bsk_agent_spawn(core);
-    if (!err && timeout_ms) err = bsk_handle_await_open(core, timeout_ms);
+    if (!err && timeout_ms > 0) err = bsk_handle_await_open(core, timeout_ms);
     if (err) bsk_handle_close(core);
     return err;
 }

@@ -22,10 +22,9 @@ static bsk_err inspect(bsk_bus *bus, const char *address, Busker__V1__Retention 
     open.address = bsk_to_proto(bsk_text(address));
     open.inspect = true;
     open.retention = rules;
-    int64_t left_ms = deadline_ms - bsk_now_ms(bus->rt);
+
     err = bsk_keep_asking(bus->rt, router.pid, BSK_MSG(bsk_open_mail, &open),
-                          timeout_ms < 0 ? BSK_FOREVER : BSK_MAX(left_ms, 0),
-                          BSK_OUT_NEW(bsk_opened_mail, out));
+                          deadline_ms - bsk_now_ms(bus->rt), BSK_OUT_NEW(bsk_opened_mail, out));
     return err ? bsk_wrap(err, "%s", address) : BSK_OK;
 }
 

@@ -308,7 +308,7 @@ bsk_err bsk_producer_flush(bsk_producer *producer, int64_t timeout_ms) {
     bsk_wait wait = {.rt = core->rt, .timeout_ms = timeout_ms};
     bsk_handle_lock(core);
     uint64_t end = producer->stats.published;
-    if (timeout_ms) bsk_producer_seal(producer); /* nothing more is coming to join it */
+    if (timeout_ms > 0) bsk_producer_seal(producer); /* nothing more is coming to join it */
     while (!settled_below(producer, end) && bsk_handle_wait(core, &wait)) continue;
     if (!settled_below(producer, end))
         err = bsk_handle_gave_up(core, BSK_ETIMEOUT, "some messages have no outcome yet");
@@ -324,13 +324,13 @@ bsk_err bsk_producer_get_stats(bsk_producer *producer, int64_t timeout_ms,
     bsk_wait wait = {.rt = core->rt, .timeout_ms = timeout_ms};
     bsk_handle_lock(core);
     bsk_poll_mail poll = BUSKER__V1__POLL__INIT;
-    if (timeout_ms || producer->polled == producer->polls) {
-        if (timeout_ms) bsk_producer_seal(producer); /* so that the backlog includes it */
+    if (timeout_ms > 0 || producer->polled == producer->polls) {
+        if (timeout_ms > 0) bsk_producer_seal(producer); /* so that the backlog includes it */
         poll.serial = ++producer->polls;
         bsk_handle_send(core, BSK_MSG(bsk_poll_mail, &poll));
     }
     while (producer->polled < poll.serial && bsk_handle_wait(core, &wait)) continue;
-    if (timeout_ms && producer->polled < poll.serial)
+    if (timeout_ms > 0 && producer->polled < poll.serial)
         err = bsk_handle_gave_up(core, BSK_ETIMEOUT, "the channel did not answer in time");
     bsk_producer_stats stats = producer->stats;
     stats.connected = core->connected;

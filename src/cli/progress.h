@@ -21,9 +21,8 @@ int64_t progress_update(progress *self, uint64_t count, int64_t now_ms);
 
 void progress_end(void);
 
-/* The shorter of two waits, either of which may be BSK_FOREVER. */
 static inline int64_t sooner(int64_t a_ms, int64_t b_ms) {
-    return a_ms == BSK_FOREVER || (b_ms != BSK_FOREVER && b_ms < a_ms) ? b_ms : a_ms;
+    return b_ms < a_ms ? b_ms : a_ms;
 }
 
 #endif

@@ -16,8 +16,8 @@ static uint64_t unsettled(const publisher *self) {
 
 bsk_err publisher_open(publisher *self) {
     bsk_producer_stats stats = {.size = sizeof stats};
-    const bsk_producer_options options = {
-        .size = sizeof options, .name = "busker pub", .max_deliveries = self->max_deliveries};
+    const bsk_producer_options options = {.size = sizeof options,
+                                          .max_deliveries = self->max_deliveries};
     bsk_err err = client_open(&self->broker);
     if (!err)
         err = bsk_producer_open(self->broker.bus, self->address, &options, BROKER_WAIT_MS,
@@ -82,7 +82,7 @@ static void look_for_obstacle(publisher *self, int64_t stalled_ms) {
 static bsk_err check_stall(publisher *self, int64_t now_ms) {
     static const char *const missing[] = {"outcome", "consumer", "broker"};
     int64_t stalled_ms = now_ms - self->moved_ms;
-    bool late = self->timeout_ms != BSK_FOREVER && stalled_ms >= self->timeout_ms;
+    bool late = stalled_ms >= self->timeout_ms;
     if (late || (stalled_ms >= LOOK_MS && now_ms - self->looked_ms >= LOOK_MS)) {
         self->looked_ms = now_ms;
         look_for_obstacle(self, stalled_ms);

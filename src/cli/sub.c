@@ -96,10 +96,9 @@ static int64_t idle_limit_ms(const sub *self) {
 static bsk_err await_message(sub *self, int64_t wait_ms, int64_t now_ms) {
     int64_t limit_ms = idle_limit_ms(self);
     int64_t idle_ms = now_ms - self->active_ms;
-    self->done = self->source.settled + self->source.lost >= settings.count ||
-                 (limit_ms != BSK_FOREVER && idle_ms >= limit_ms);
+    self->done = self->source.settled + self->source.lost >= settings.count || idle_ms >= limit_ms;
     if (self->done) return BSK_OK;
-    if (limit_ms != BSK_FOREVER) wait_ms = sooner(wait_ms, limit_ms - idle_ms);
+    wait_ms = sooner(wait_ms, limit_ms - idle_ms);
     struct pollfd fds[SLOT_COUNT] = {
         [CONSUMER_SLOT] = {.fd = self->source.fd, .events = POLLIN},
         [OUTPUT_SLOT] = {.fd = STDOUT_FILENO}, /* reports only that its reader has gone */

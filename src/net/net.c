@@ -89,15 +89,14 @@ bsk_err bsk_keep_asking(bsk_runtime *rt, bsk_pid actor, bsk_msg msg, int64_t tim
     int64_t deadline_ms = bsk_later(bsk_now_ms(rt), timeout_ms, 1);
     bsk_error last = {.code = BSK_ETIMEOUT};
     for (uint32_t failures = 1;; failures++) {
-        int64_t left_ms = BSK_MAX(deadline_ms - bsk_now_ms(rt), 0);
-        bsk_err err = bsk_ask(rt, actor, msg, timeout_ms < 0 ? BSK_FOREVER : left_ms, reply);
+        bsk_err err = bsk_ask(rt, actor, msg, deadline_ms - bsk_now_ms(rt), reply);
         if (err && !bsk_find_actor(rt, rt->root_pid.id))
             return bsk_fail(BSK_ECLOSED, "the runtime is shutting down");
         if (err == BSK_ETIMEOUT) break;
         if (err != BSK_EUNREACHABLE && err != BSK_ENOTFOUND && err != BSK_ECLOSED) return err;
         last.code = err == BSK_ECLOSED ? BSK_EUNREACHABLE : err;
         bsk_copy_line(last.text, sizeof last.text, bsk_text(bsk_detail()));
-        left_ms = deadline_ms - bsk_now_ms(rt);
+        int64_t left_ms = deadline_ms - bsk_now_ms(rt);
         if (left_ms <= 0) break;
         pause_for(rt, BSK_MIN(bsk_redial_pause_ms(failures), left_ms));
     }

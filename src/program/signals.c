@@ -41,7 +41,7 @@ int stop_requests(void) {
 void signals_poll(struct pollfd *fds, size_t count, int64_t timeout_ms) {
     fds[SIGNALS_SLOT] = (struct pollfd){.fd = wake_fd, .events = POLLIN};
     for (size_t i = 0; i < count; i++) fds[i].revents = 0;
-    (void)poll(fds, count, timeout_ms > INT_MAX ? INT_MAX : (int)timeout_ms);
+    (void)poll(fds, count, timeout_ms < 0 ? 0 : timeout_ms > INT_MAX ? INT_MAX : (int)timeout_ms);
     eventfd_t signals;
     if (fds[SIGNALS_SLOT].revents) (void)eventfd_read(wake_fd, &signals);
 }

@@ -26,8 +26,8 @@ static void fill(bsk_stream *stream, bsk_change *change) {
         bsk_change_add(
             change,
             (bsk_op){.kind = BSK_OP_TRIM, .name = change->write.lease, .offset = stream->trim_to});
-        bsk_row_changed(stream,
-                        &stream->producers_row); /* the records that go can no longer tell */
+        /* The records that go can no longer tell who wrote them. */
+        bsk_row_changed(stream, &stream->producers_row);
     }
     BSK_FOR_EACH (bsk_row, row, &stream->dirty_rows, dirty) {
         bsk_list_remove(&stream->dirty_rows, &row->dirty);
@@ -94,8 +94,8 @@ void bsk_stream_written(bsk_stream *stream) {
         bsk_clerk_load(stream);
     } else if (result) {
         take_refusal(stream, write);
-    } else if (!stream
-                    ->epoch) { /* it has one at last, but what it loaded without one may be stale */
+    } else if (!stream->epoch) {
+        /* It has one at last, but what it loaded without one may be stale. */
         bsk_channel_ok(&stream->base,
                        bsk_fail(BSK_ECLOSED, "%.*s can be written again, and must reload",
                                 BSK_SHOW(stream->address)));

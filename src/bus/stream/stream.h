@@ -26,8 +26,7 @@ struct bsk_stream {
     bsk_channel base;
     bsk_bytes address;
     bsk_pid clerk;
-    /* While it is loading, the clerk fills in the rest, and the channel touches only `applicants`.
-     */
+    /* While it is loading, the clerk fills in the rest; the channel touches only `applicants`. */
     enum { BSK_STREAM_NEW, BSK_STREAM_CLAIMING, BSK_STREAM_LOADING, BSK_STREAM_SERVING } stage;
     bsk_list applicants;
     bool reconsider;  /* something that an applicant may be waiting for has happened */

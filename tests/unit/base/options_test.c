@@ -51,6 +51,7 @@ static void times_have_defaults_and_never_overflow(void **unused) {
     assert_int_equal(bsk_time_or(BSK_NONE, 30), 0);
     assert_int_equal(bsk_time_or(BSK_FOREVER, 30), BSK_FOREVER);
     assert_int_equal(bsk_later(5, 2, BSK_MS_NS), 2000005);
+    assert_int_equal(bsk_later(5, -1, BSK_MS_NS), 5); /* a deadline that has passed */
     assert_int_equal(bsk_later(5, BSK_FOREVER, BSK_MS_NS), BSK_NEVER);
     assert_int_equal(bsk_later(5, INT64_MAX / 2, BSK_MS_NS), BSK_NEVER);
     assert_int_equal(bsk_later(INT64_MAX - 1, 1, BSK_MS_NS), BSK_NEVER);
