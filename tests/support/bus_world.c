@@ -35,6 +35,7 @@ static bsk_runtime *add_runtime(world *w) {
 static test_bus *add_client(world *w, bus_server *server) {
     test_bus *b = world_alloc(w, sizeof *b, close_client);
     *b = (test_bus){.w = w, .setting = current_setting, .server = server};
+    b->store = server->options.store;
     b->rt = b->setting == IN_PROCESS ? server->rt : add_runtime(w);
     if (b->setting == IN_PROCESS) {
         b->bus = server->bus;
@@ -51,6 +52,7 @@ test_bus *bus_start(world *w, const bsk_bus_options *options) {
     bus_server *server = world_alloc(w, sizeof *server, close_server);
     server->rt = add_runtime(w);
     server->options = options ? *options : *BSK_OPTIONS(bsk_bus_options);
+    if (!server->options.store) server->options.store = world_adopt_store(w, memory_store_new());
     server->options.serve = current_setting != IN_PROCESS;
     if (current_setting == THROUGH_BROKER) {
         bsk_net *net;
@@ -71,6 +73,7 @@ void bus_restart(test_bus *b) {
     bsk_bus_close(server->bus);
     /* The old bus keeps its name until its channels have ended. */
     WAIT_UNTIL(b->w, bsk_bus_open(server->rt, &server->options, &server->bus) == BSK_OK);
+    if (b->setting == IN_PROCESS) b->bus = server->bus;
 }
 
 void bus_cut(test_bus *b) {

@@ -10,6 +10,7 @@
 #ifndef SUPPORT_BUS_WORLD_H
 #define SUPPORT_BUS_WORLD_H
 
+#include "support/memory_store.h"
 #include "support/world.h"
 
 #include <busker/consumer.h>
@@ -41,17 +42,20 @@ typedef struct {
     bsk_runtime *rt;
     bsk_net *net; /* through a broker */
     bsk_bus *bus;
+    bsk_store *store; /* the server's */
     bsk_producer *producers[BUS_HANDLES];
     bsk_consumer *consumers[BUS_HANDLES];
 } test_bus;
 
-/* Starts a bus, in a runtime of its own, and returns a client. `options` may be NULL. */
+/* Starts a bus, in a runtime of its own, and returns a client. `options` may be NULL. Unless they
+ * name a store, it gets one from memory_store.h. */
 test_bus *bus_start(world *w, const bsk_bus_options *options);
 
 /* Another client of the same bus, with its own link. */
 test_bus *bus_add_client(test_bus *b);
 
-/* Closes the server's bus, and opens another with the same options. Not in process. */
+/* Closes the server's bus, and opens another with the same options and store. In process, close
+ * the handles first, and have only one client. */
 void bus_restart(test_bus *b);
 
 /* The link between this client and the server. Only through the hub. */

@@ -10,6 +10,7 @@ enum { POLL_US = 100, SETTLE_MS = 5, SIM_PATIENCE_MS = 10 * 60 * 1000 };
 struct world_block {
     struct world_block *next;
     void (*before_shutdown)(void *block);
+    bsk_store *store;
     alignas(max_align_t) char bytes[];
 };
 
@@ -39,6 +40,7 @@ static void end(world *w) {
     while (w->blocks) {
         struct world_block *block = w->blocks;
         w->blocks = block->next;
+        bsk_store_close(block->store);
         free(block);
     }
     long leaked = w->heap.blocks;
@@ -127,6 +129,11 @@ void *world_alloc(world *w, size_t size, void (*before_shutdown)(void *block)) {
     block->before_shutdown = before_shutdown;
     w->blocks = block;
     return block->bytes;
+}
+
+bsk_store *world_adopt_store(world *w, bsk_store *store) {
+    world_alloc(w, 0, NULL);
+    return w->blocks->store = store;
 }
 
 static int64_t runtime_ms(world *w) {

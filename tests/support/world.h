@@ -18,6 +18,7 @@
 
 #include <busker/hub.h>
 #include <busker/sim.h>
+#include <busker/store.h>
 
 enum {
     PATIENCE_MS = 20000, /* for what must happen */
@@ -57,6 +58,9 @@ void world_shut_down(world *w, bsk_runtime *rt);
 /* Zeroed memory that outlives the runtimes, even if the test fails. `before_shutdown` may be NULL.
  */
 void *world_alloc(world *w, size_t size, void (*before_shutdown)(void *block));
+
+/* Has the world close a store once the runtimes have shut down. */
+bsk_store *world_adopt_store(world *w, bsk_store *store);
 
 /* Lets actors run, and time pass, until the condition holds. The simulation looks at it after each
  * work cycle. */

@@ -107,7 +107,6 @@ static void bad_addresses_open_nothing(void **state) {
     assert_err(bsk_consumer_open(b->bus, NULL, NULL, PATIENCE_MS, &in), BSK_EINVAL);
     assert_err(bsk_producer_open(b->bus, "queue:q", PRODUCER_WITH(.name = "a\nb"), 0, &out),
                BSK_EINVAL);
-    assert_err(bsk_producer_open(b->bus, "stream:s", NULL, PATIENCE_MS, &out), BSK_EINVAL);
     assert_contains(bsk_detail(), "no store");
 }
 

@@ -1,0 +1,346 @@
+#include "support/memory_store.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct {
+    bsk_bytes key, value;
+} row;
+
+/* The log, the table and the lease that share a name. */
+typedef struct shelf {
+    struct shelf *next;
+    bsk_bytes name;
+    uint64_t epoch;
+    bsk_log_extent extent;
+    bsk_record *records;
+    size_t record_count;
+    row *rows; /* in order */
+    size_t row_count;
+    uint64_t damaged_end; /* one past the damaged offset, or 0 */
+    bool rows_damaged;
+} shelf;
+
+typedef struct {
+    bsk_store base;
+    pthread_mutex_t lock;
+    shelf *shelves;
+    store_fault fault;
+    uint32_t spared, doomed; /* writes */
+    store_judge *judge;
+    void *judge_user;
+    store_counts counts;
+} engine;
+
+static void *resize(void *block, size_t size) {
+    block = realloc(block, size + 1);
+    if (!block) abort();
+    return block;
+}
+
+static bsk_bytes copy_of(bsk_bytes bytes) {
+    void *copy = resize(NULL, bytes.size);
+    if (bytes.size) memcpy(copy, bytes.data, bytes.size);
+    return (bsk_bytes){copy, bytes.size};
+}
+
+static void release(bsk_bytes copy) {
+    void *block;
+    memcpy(&block, &copy.data, sizeof block); /* drops the const */
+    free(block);
+}
+
+static engine *enter(bsk_store *store) {
+    pthread_mutex_lock(&((engine *)store)->lock);
+    return (engine *)store;
+}
+
+static void leave(bsk_store *store) {
+    pthread_mutex_unlock(&((engine *)store)->lock);
+}
+
+static shelf *shelf_of(engine *self, bsk_bytes name) {
+    for (shelf *each = self->shelves; each; each = each->next)
+        if (bsk_bytes_equal(each->name, name)) return each;
+    shelf *added = resize(NULL, sizeof *added);
+    *added = (shelf){.next = self->shelves, .name = copy_of(name)};
+    return self->shelves = added;
+}
+
+static bool sorts_before(bsk_bytes a, bsk_bytes b) {
+    size_t shared = a.size < b.size ? a.size : b.size;
+    int order = shared ? memcmp(a.data, b.data, shared) : 0;
+    return order ? order < 0 : a.size < b.size;
+}
+
+/* The first row whose key is at least that. */
+static size_t row_from(const shelf *table, bsk_bytes key) {
+    size_t low = 0;
+    for (size_t high = table->row_count; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (sorts_before(table->rows[middle].key, key)) low = middle + 1;
+        else high = middle;
+    }
+    return low;
+}
+
+/* The first record that ends after the offset. */
+static size_t record_from(const shelf *log, uint64_t offset) {
+    size_t low = 0;
+    for (size_t high = log->record_count; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (log->records[middle].first + log->records[middle].count <= offset) low = middle + 1;
+        else high = middle;
+    }
+    return low;
+}
+
+static void erase(shelf *table, bsk_bytes key) {
+    size_t at = row_from(table, key);
+    if (at == table->row_count || !bsk_bytes_equal(table->rows[at].key, key)) return;
+    release(table->rows[at].key);
+    release(table->rows[at].value);
+    memmove(table->rows + at, table->rows + at + 1, (--table->row_count - at) * sizeof(row));
+}
+
+static void put(shelf *table, bsk_bytes key, bsk_bytes value) {
+    erase(table, key);
+    size_t at = row_from(table, key);
+    table->rows = resize(table->rows, (table->row_count + 1) * sizeof(row));
+    memmove(table->rows + at + 1, table->rows + at, (table->row_count++ - at) * sizeof(row));
+    table->rows[at] = (row){copy_of(key), copy_of(value)};
+}
+
+static void append(shelf *log, bsk_record record) {
+    record.data = copy_of(record.data);
+    log->records = resize(log->records, (log->record_count + 1) * sizeof record);
+    log->records[log->record_count++] = record;
+    log->extent.end += record.count;
+    log->extent.bytes += record.data.size;
+    log->extent.last_time_ns = record.time_ns;
+}
+
+static void trim(shelf *log, uint64_t offset) {
+    if (offset > log->extent.end) offset = log->extent.end;
+    if (offset <= log->extent.start) return;
+    log->extent.start = offset;
+    size_t gone = record_from(log, offset);
+    for (size_t i = 0; i < gone; i++) {
+        log->extent.bytes -= log->records[i].data.size;
+        release(log->records[i].data);
+    }
+    log->record_count -= gone;
+    memmove(log->records, log->records + gone, log->record_count * sizeof(bsk_record));
+}
+
+/* Whether the op would be valid once those before it in the write had happened. */
+static bool op_fits(engine *self, const bsk_write *write, const bsk_op *op) {
+    if (op->kind != BSK_OP_APPEND)
+        return op->kind == BSK_OP_TRIM || op->kind == BSK_OP_PUT || op->kind == BSK_OP_ERASE;
+    bsk_log_extent log = shelf_of(self, op->name)->extent;
+    for (const bsk_op *before = op; before-- != write->ops;) {
+        if (before->kind != BSK_OP_APPEND || !bsk_bytes_equal(before->name, op->name)) continue;
+        log.end = before->record.first + before->record.count;
+        log.last_time_ns = before->record.time_ns;
+        break;
+    }
+    return op->record.count && op->record.first == log.end &&
+           (!log.end || op->record.time_ns >= log.last_time_ns);
+}
+
+static bsk_err apply(engine *self, bsk_write *write, bool tell_epoch) {
+    shelf *lease = shelf_of(self, write->lease);
+    if (write->epoch && write->epoch != lease->epoch)
+        return bsk_fail(BSK_EFENCED, "the lease is at another epoch");
+    for (size_t i = 0; i < write->op_count; i++)
+        if (!op_fits(self, write, &write->ops[i]))
+            return bsk_fail(BSK_EINVAL, "operation %zu does not fit its log", i);
+    for (size_t i = 0; i < write->op_count; i++) {
+        const bsk_op *op = &write->ops[i];
+        shelf *target = shelf_of(self, op->name);
+        if (op->kind == BSK_OP_APPEND) append(target, op->record);
+        else if (op->kind == BSK_OP_TRIM) trim(target, op->offset);
+        else if (op->kind == BSK_OP_PUT) put(target, op->key, op->value);
+        else erase(target, op->key);
+    }
+    lease->epoch += !write->epoch;
+    if (tell_epoch) write->epoch = lease->epoch;
+    return BSK_OK;
+}
+
+bool write_touches(const bsk_write *write, bsk_op_kind kind, const char *name) {
+    for (size_t i = 0; i < write->op_count; i++)
+        if (write->ops[i].kind == kind &&
+            (!name || bsk_bytes_equal(write->ops[i].name, bsk_text(name))))
+            return true;
+    return false;
+}
+
+static store_fault fault_for(engine *self, const bsk_write *write) {
+    store_fault fault = STORE_WORKS;
+    if (self->spared) {
+        self->spared--;
+    } else if (self->doomed) {
+        self->doomed -= self->doomed != BSK_UNBOUNDED;
+        fault = self->fault;
+    }
+    if (!fault && self->judge) fault = self->judge(self->judge_user, write);
+    return fault == STORE_CAPPED && !write_touches(write, BSK_OP_APPEND, NULL) ? STORE_WORKS
+                                                                               : fault;
+}
+
+static bsk_err try_write(engine *self, bsk_write *write) {
+    store_fault fault = fault_for(self, write);
+    self->counts.writes++;
+    if (!fault) return apply(self, write, true);
+    self->counts.faults++;
+    if (fault == STORE_CAPPED || fault == STORE_FULL) return bsk_fail(BSK_EFULL, STORE_FULL_REASON);
+    if (fault == STORE_DOUBT_APPLIED) apply(self, write, false);
+    return bsk_fail(BSK_EUNKNOWN, "the test's store failed to sync");
+}
+
+static void commit(bsk_store *store, bsk_write *const *writes, size_t count) {
+    engine *self = enter(store);
+    self->counts.commits++;
+    for (size_t i = 0; i < count; i++) {
+        bsk_write *write = writes[i];
+        write->result = try_write(self, write);
+        snprintf(write->reason, sizeof write->reason, "%s", write->result ? bsk_detail() : "");
+    }
+    leave(store);
+}
+
+static bsk_err get_extent(bsk_store *store, bsk_bytes name, bsk_log_extent *out) {
+    *out = shelf_of(enter(store), name)->extent;
+    leave(store);
+    return BSK_OK;
+}
+
+/* Visitors run unlocked, on a copy, so that a slow one holds up no commit. */
+static bsk_err read_log(bsk_store *store, bsk_bytes name, uint64_t offset,
+                        bool (*visit)(void *user, const bsk_record *record), void *user) {
+    for (bool first = true, more = true; more; first = false) {
+        engine *self = enter(store);
+        const shelf *log = shelf_of(self, name);
+        size_t at = record_from(log, offset);
+        bool found = at < log->record_count && (first || log->records[at].first == offset);
+        bsk_record record = found ? log->records[at] : (bsk_record){0};
+        offset = record.first + record.count;
+        bool damaged = log->damaged_end > record.first && log->damaged_end <= offset;
+        record.data = copy_of(record.data);
+        self->counts.records_read += found;
+        leave(store);
+        more = found && !damaged && visit(user, &record);
+        release(record.data);
+        if (damaged) return bsk_fail(BSK_EDAMAGED, STORE_DAMAGE_REASON);
+    }
+    return BSK_OK;
+}
+
+static bsk_err seek(bsk_store *store, bsk_bytes name, bsk_seek by, int64_t value,
+                    uint64_t *offset) {
+    if (by != BSK_SEEK_TIME && by != BSK_SEEK_BYTES) return bsk_fail(BSK_EINVAL, "no such seek");
+    const shelf *log = shelf_of(enter(store), name);
+    int64_t rest = (int64_t)log->extent.bytes;
+    size_t at = 0;
+    while (at < log->record_count &&
+           (by == BSK_SEEK_TIME ? log->records[at].time_ns < value : rest > value))
+        rest -= (int64_t)log->records[at++].data.size;
+    *offset = at < log->record_count ? log->records[at].first : log->extent.end;
+    if (*offset < log->extent.start) *offset = log->extent.start;
+    leave(store);
+    return BSK_OK;
+}
+
+static bsk_err scan(bsk_store *store, bsk_bytes name, bsk_bytes from,
+                    bool (*visit)(void *user, bsk_bytes key, bsk_bytes value), void *user) {
+    bsk_bytes last = copy_of(from);
+    bool damaged = false;
+    for (bool first = true, more = true; more; first = false) {
+        const shelf *table = shelf_of(enter(store), name);
+        size_t at = row_from(table, last);
+        at += !first && at < table->row_count && bsk_bytes_equal(table->rows[at].key, last);
+        more = at < table->row_count;
+        damaged = more && table->rows_damaged;
+        row found = more ? table->rows[at] : (row){0};
+        found = (row){copy_of(found.key), copy_of(found.value)};
+        leave(store);
+        more = more && !damaged && visit(user, found.key, found.value);
+        release(found.value);
+        release(last);
+        last = found.key;
+    }
+    release(last);
+    return damaged ? bsk_fail(BSK_EDAMAGED, STORE_DAMAGE_REASON) : BSK_OK;
+}
+
+static void close_store(bsk_store *store) {
+    engine *self = (engine *)store;
+    for (shelf *each; (each = self->shelves);) {
+        self->shelves = each->next;
+        trim(each, UINT64_MAX);
+        while (each->row_count) erase(each, each->rows[each->row_count - 1].key);
+        release(each->name);
+        free(each->records);
+        free(each->rows);
+        free(each);
+    }
+    pthread_mutex_destroy(&self->lock);
+    free(self);
+}
+
+bsk_store *memory_store_new(void) {
+    engine *self = resize(NULL, sizeof *self);
+    *self = (engine){.base = {.size = sizeof self->base,
+                              .commit = commit,
+                              .extent = get_extent,
+                              .read = read_log,
+                              .seek = seek,
+                              .scan = scan,
+                              .close = close_store}};
+    pthread_mutex_init(&self->lock, NULL);
+    return &self->base;
+}
+
+void memory_store_fail(bsk_store *store, store_fault fault, uint32_t after, uint32_t count) {
+    engine *self = enter(store);
+    self->fault = fault;
+    self->spared = after;
+    self->doomed = count;
+    leave(store);
+}
+
+void memory_store_judge(bsk_store *store, store_judge *judge, void *user) {
+    engine *self = enter(store);
+    self->judge = judge;
+    self->judge_user = user;
+    leave(store);
+}
+
+void memory_store_damage_record(bsk_store *store, const char *log, uint64_t offset) {
+    shelf_of(enter(store), bsk_text(log))->damaged_end = offset + 1;
+    leave(store);
+}
+
+void memory_store_damage_table(bsk_store *store, const char *table) {
+    shelf_of(enter(store), bsk_text(table))->rows_damaged = true;
+    leave(store);
+}
+
+void memory_store_heal(bsk_store *store) {
+    engine *self = enter(store);
+    self->doomed = 0;
+    self->judge = NULL;
+    for (shelf *each = self->shelves; each; each = each->next) {
+        each->damaged_end = 0;
+        each->rows_damaged = false;
+    }
+    leave(store);
+}
+
+store_counts memory_store_counts(bsk_store *store) {
+    store_counts counts = enter(store)->counts;
+    leave(store);
+    return counts;
+}
