@@ -185,7 +185,13 @@ static store_fault fault_for(engine *self, const bsk_write *write) {
         self->doomed -= self->doomed != BSK_UNBOUNDED;
         fault = self->fault;
     }
-    if (!fault && self->judge) fault = self->judge(self->judge_user, write);
+    store_judge *judge = fault ? NULL : self->judge;
+    void *user = self->judge_user;
+    if (judge) {
+        leave(&self->base);
+        fault = judge(user, write);
+        enter(&self->base);
+    }
     return fault == STORE_CAPPED && !write_touches(write, BSK_OP_APPEND, NULL) ? STORE_WORKS
                                                                                : fault;
 }

@@ -23,8 +23,8 @@ bsk_store *memory_store_new(void);
 /* Lets `after` writes pass, then gives the next `count` the fault; BSK_UNBOUNDED has no end. */
 void memory_store_fail(bsk_store *store, store_fault fault, uint32_t after, uint32_t count);
 
-/* Asks `judge` about each write that the switch above lets pass. It runs in the writer, and must
- * not call the store. NULL removes it. */
+/* Asks `judge` about each write that the switch above lets pass. It runs in the writer, where it
+ * may take its time like a slow disk, and on the seeded scheduler let other actors run. */
 typedef store_fault store_judge(void *user, const bsk_write *write);
 void memory_store_judge(bsk_store *store, store_judge *judge, void *user);
 

@@ -107,7 +107,11 @@ static void bad_addresses_open_nothing(void **state) {
     assert_err(bsk_consumer_open(b->bus, NULL, NULL, PATIENCE_MS, &in), BSK_EINVAL);
     assert_err(bsk_producer_open(b->bus, "queue:q", PRODUCER_WITH(.name = "a\nb"), 0, &out),
                BSK_EINVAL);
+    bsk_bus *bare;
+    assert_ok(bsk_bus_open(b->rt, NULL, &bare));
+    assert_err(bsk_producer_open(bare, "stream:s", NULL, PATIENCE_MS, &out), BSK_EINVAL);
     assert_contains(bsk_detail(), "no store");
+    bsk_bus_close(bare);
 }
 
 static void a_payload_limit_must_fit_in_the_runtimes_mail(void **state) {
