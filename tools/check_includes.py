@@ -18,6 +18,7 @@ PUBLIC_LAYERS = {
     "busker/bus.h": "bus",
     "busker/producer.h": "bus",
     "busker/consumer.h": "bus",
+    "busker/source.h": "bus",
     "busker/busker.h": "bus",
 }
 

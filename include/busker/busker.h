@@ -14,6 +14,7 @@
 #include <busker/router.h>
 #include <busker/runtime.h>
 #include <busker/send.h>
+#include <busker/source.h>
 #include <busker/stream.h>
 #include <busker/timer.h>
 

@@ -22,7 +22,8 @@ static bool has_outcome(const bsk_producer *p) {
 
 static bool has_news(const bsk_handle_core *core) {
     const bsk_producer *p = (const bsk_producer *)core;
-    return has_outcome(p) || (p->wants_room && (has_room(p) || core->refusal.code));
+    return has_outcome(p) || (p->wants_room && (has_room(p) || core->refusal.code)) ||
+           (p->wants_opening && core->was_connected) || (p->wants_refusal && core->refusal.code);
 }
 
 /* The lowest number first, so that outcomes which came in order are read in order. */
@@ -51,8 +52,12 @@ static bsk_err pump(bsk_handle_core *core, bsk_ctx *ctx, bool *any) {
     bsk_msg news = BSK_MSG(bsk_producer_room, &room);
     bsk_handle_lock(core);
     *any = has_news(core);
-    if (has_outcome(p)) news = BSK_MSG(bsk_outcome, take_outcome(p));
-    else if (*any) p->wants_room = false;
+    if (has_outcome(p)) {
+        news = BSK_MSG(bsk_outcome, take_outcome(p));
+    } else if (*any) {
+        p->wants_room = p->wants_opening = false;
+        p->wants_refusal &= !core->refusal.code;
+    }
     bsk_handle_unlock(core);
     return *any ? bsk_handle_news(ctx, news) : BSK_OK;
 }
@@ -354,4 +359,26 @@ bsk_err bsk_producer_fd(bsk_producer *producer, int *out) {
 
 bsk_err bsk_producer_attach(bsk_producer *producer, bsk_ctx *ctx) {
     return bsk_handle_attach(&producer->core, ctx);
+}
+
+void bsk_producer_tell_standing(bsk_producer *producer) {
+    bsk_handle_lock(&producer->core);
+    producer->wants_opening = producer->wants_refusal = true;
+    bsk_handle_unlock(&producer->core);
+}
+
+bsk_err bsk_producer_refusal(bsk_producer *producer) {
+    bsk_handle_core *core = &producer->core;
+    bsk_handle_lock(core);
+    bsk_err err = core->refusal.code ? bsk_handle_gave_up(core, BSK_OK, "") : BSK_OK;
+    bsk_handle_unlock(core);
+    return err;
+}
+
+void bsk_producer_give_up(bsk_producer *producer, const char *reason) {
+    bsk_handle_core *core = &producer->core;
+    bsk_handle_lock(core);
+    bsk_copy_line(core->obstacle.text, sizeof core->obstacle.text, bsk_text(reason));
+    bsk_producer_refused(core);
+    bsk_handle_unlock(core);
 }

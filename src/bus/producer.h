@@ -47,6 +47,7 @@ struct bsk_producer {
     size_t used; /* of the window, by flights and outcome records */
     bsk_producer_stats stats;
     bool wants_room;
+    bool wants_opening, wants_refusal; /* see bsk_producer_tell_standing */
 
     bsk_list flights; /* by number */
     bsk_flight *cursor;
@@ -82,6 +83,17 @@ struct bsk_producer {
  * never waits. */
 bsk_err bsk_publish_copy(bsk_producer *producer, const bsk_batch *batch, uint32_t index,
                          const bsk_meta *more, uint64_t *number);
+
+/* These three take the lock too. */
+
+/* Its attached actor also gets a bsk_producer_room once it has opened, and once it is refused. */
+void bsk_producer_tell_standing(bsk_producer *producer);
+
+/* Why it is of no more use, or BSK_OK. */
+bsk_err bsk_producer_refusal(bsk_producer *producer);
+
+/* Before closing: gives each unsettled message its outcome now, memory allowing. */
+void bsk_producer_give_up(bsk_producer *producer, const char *reason);
 
 /* In flights.c. */
 
