@@ -39,14 +39,6 @@ static bsk_err read_keys(broker *self) {
     return err;
 }
 
-static bsk_err open_store(broker *self) {
-    (void)signal(SIGXFSZ, SIG_IGN); /* a file size limit is then one more full disk */
-    return bsk_sqlite_open(settings.data,
-                           BSK_OPTIONS(bsk_sqlite_options, .max_bytes = settings.max_store,
-                                       .logger = report_logger(&self->log_level)),
-                           &self->store);
-}
-
 static bsk_err start(broker *self) {
     const bsk_runtime_options runtime = {
         .size = sizeof runtime,
@@ -54,14 +46,6 @@ static bsk_err start(broker *self) {
         .spin_us = settings.spin_us,
         .max_message_bytes = (size_t)(settings.max_payload + ENVELOPE_BYTES),
         .logger = report_logger(&self->log_level),
-    };
-    const bsk_bus_options bus = {
-        .size = sizeof bus,
-        .serve = true,
-        .store = self->store,
-        .max_payload = (size_t)settings.max_payload,
-        .max_window_bytes = (size_t)settings.max_window,
-        .max_channels = (uint32_t)settings.max_channels,
     };
     const bsk_net_options net = {
         .size = sizeof net,
@@ -76,11 +60,32 @@ static bsk_err start(broker *self) {
         .link_timeout_ms = settings.link_timeout_ms,
     };
     bsk_err err = bsk_start(&runtime, &self->rt);
-    if (!err) err = bsk_bus_open(self->rt, &bus, &self->bus); /* before anyone can ask for it */
     if (!err) err = bsk_net_start(self->rt, &net, &self->net);
     if (err != BSK_EDENIED) return err;
     return bsk_fail(BSK_EINVAL, "%s is not loopback, so it needs --key and --allow, or --insecure",
                     settings.listen);
+}
+
+/* After the port is ours, so that a broker that cannot listen makes no store. A client that comes
+ * in between keeps asking for the bus. */
+static bsk_err open_bus(broker *self) {
+    (void)signal(SIGXFSZ, SIG_IGN); /* a file size limit is then one more full disk */
+    const bsk_sqlite_options store = {
+        .size = sizeof store,
+        .max_bytes = settings.max_store,
+        .logger = report_logger(&self->log_level),
+    };
+    bsk_err err = bsk_sqlite_open(settings.data, &store, &self->store);
+    if (err) return err;
+    const bsk_bus_options bus = {
+        .size = sizeof bus,
+        .serve = true,
+        .store = self->store,
+        .max_payload = (size_t)settings.max_payload,
+        .max_window_bytes = (size_t)settings.max_window,
+        .max_channels = (uint32_t)settings.max_channels,
+    };
+    return bsk_bus_open(self->rt, &bus, &self->bus);
 }
 
 /* In steps, so that a second signal can cut it short. */
@@ -109,8 +114,8 @@ static int run(void) {
     raise_descriptor_limit();
     bsk_err err = read_keys(&self);
     if (!err) err = signals_catch();
-    if (!err) err = open_store(&self);
     if (!err) err = start(&self);
+    if (!err) err = open_bus(&self);
     if (!err) err = serve(&self);
     int status = exit_status(err);
     bsk_bus_close(self.bus);

@@ -58,6 +58,7 @@ static const option_group groups[] = {
 };
 
 static bsk_err check(void) {
+    if (!*settings.data) return bsk_fail(BSK_EINVAL, "--data: the name is empty");
     if (settings.key && settings.insecure)
         return bsk_fail(BSK_EINVAL, "--insecure cannot be used with --key");
     if (settings.key && !settings.allow.count)
@@ -88,6 +89,7 @@ bsk_err settings_print_help(void) {
     options_print(groups);
     puts("\nExamples:\n"
          "  buskerd &\n"
+         "  buskerd --data /var/lib/busker --max-store 50GB\n"
          "  buskerd --listen ipc:///run/busker.sock\n"
          "  buskerd --listen 'tcp://*:7460' --key broker --allow clients/");
     return program_flush();

@@ -2,6 +2,7 @@
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/output.h"
+#include "cli/progress.h"
 #include "program/report.h"
 #include "program/units.h"
 
@@ -13,19 +14,35 @@ static const option options[] = {
     {0},
 };
 
-static bsk_err call(bsk_producer *producer, const char *address, const char *message) {
-    bsk_buf *reply = NULL;
-    bsk_err err = bsk_call(producer, bsk_text(message), NULL, timeout_ms, &reply);
+static bsk_err await_outcome(bsk_runtime *rt, bsk_producer *producer, const bsk_outcome **out) {
+    progress meter = progress_begin("waiting for the reply", -1, bsk_now_ms(rt));
+    bsk_err err = BSK_ETIMEOUT;
+    while (err == BSK_ETIMEOUT) {
+        int64_t now_ms = bsk_now_ms(rt);
+        int64_t left_ms = timeout_ms - (timeout_ms == BSK_FOREVER ? 0 : now_ms - meter.begun_ms);
+        if (left_ms <= 0) break;
+        err = bsk_next_outcome(producer, sooner(left_ms, progress_wait(&meter, now_ms)), out);
+    }
+    progress_end();
+    return err;
+}
+
+static bsk_err call(bsk_runtime *rt, bsk_producer *producer, const char *address,
+                    const char *message) {
+    /* Closing the producer withdraws a call that nobody has started. */
+    const bsk_outcome *outcome = NULL;
+    bsk_err err =
+        bsk_publish(producer, bsk_text(message), BSK_OPTIONS(bsk_publish_options, .call = true), 0);
+    if (!err) err = await_outcome(rt, producer, &outcome);
     if (err == BSK_ETIMEOUT)
         return bsk_fail(err, "timed out: no reply from %s within %s; the work may yet be done",
                         address, print_duration(timeout_ms).text);
-    if (err)
-        return bsk_wrap(err, "the call to %s %s", address,
-                        err == BSK_EUNKNOWN ? "ended unknown" : "failed");
+    if (err) return bsk_wrap(err, "the call to %s failed", address);
+    if (outcome->kind != BSK_ACKED)
+        return bsk_fail(BSK_EFAILED, "the call to %s %s: %s", address,
+                        outcome->kind == BSK_UNKNOWN ? "ended unknown" : "failed", outcome->reason);
     size_t written = 0;
-    err = output_write(bsk_buf_bytes(reply), &written);
-    bsk_buf_unref(reply);
-    return err;
+    return output_write(outcome->reply, &written);
 }
 
 static int run(char **operands) {
@@ -39,7 +56,7 @@ static int run(char **operands) {
     if (!err) err = output_check();
     if (!err) err = client_open(&broker);
     if (!err) err = bsk_producer_open(broker.bus, address, NULL, BROKER_WAIT_MS, &producer);
-    if (!err) err = call(producer, address, operands[1]);
+    if (!err) err = call(broker.rt, producer, address, operands[1]);
     int status = exit_status(err);
     bsk_producer_close(producer);
     client_close(&broker);

@@ -9,6 +9,13 @@
 /* How long a broker may take to answer before the user is told. */
 enum { BROKER_WAIT_MS = 3000 };
 
+/* The same for an answer that waits for the broker's disk. */
+enum { STORE_WAIT_MS = 15000 };
+
+static inline int64_t open_wait_ms(bsk_channel_kind kind) {
+    return kind == BSK_STREAM ? STORE_WAIT_MS : BROKER_WAIT_MS;
+}
+
 typedef struct {
     bsk_runtime *rt;
     bsk_bus *bus;

@@ -22,6 +22,7 @@ extern const command pub_command;
 extern const command sub_command;
 extern const command call_command;
 extern const command work_command;
+extern const command retain_command;
 extern const command keygen_command;
 
 #endif

@@ -8,7 +8,8 @@
 #include <stdlib.h>
 
 static const command *const commands[] = {
-    &pub_command, &sub_command, &call_command, &work_command, &keygen_command, NULL,
+    &pub_command,    &sub_command,    &call_command, &work_command,
+    &retain_command, &keygen_command, NULL,
 };
 
 static const option_group global_groups[] = {
@@ -20,7 +21,8 @@ static const option_group global_groups[] = {
 static bsk_err print_help(void) {
     puts("Usage: busker [OPTION...] COMMAND [ARGUMENT...]\n\n"
          "Sends and receives messages through a Busker broker. An address is topic:NAME,\n"
-         "where every subscriber gets a message, or queue:NAME, where one consumer does.\n\n"
+         "where every subscriber gets a message; queue:NAME, where one consumer does; or\n"
+         "stream:NAME, which stores it for any number of readers and groups.\n\n"
          "Commands:");
     for (const command *const *each = commands; *each; each++)
         printf("  %-8s %s\n", (*each)->name, (*each)->summary);
@@ -29,7 +31,9 @@ static bsk_err print_help(void) {
          "  busker sub 'topic:logs.>'\n"
          "  busker pub topic:logs.dpkg < /var/log/dpkg.log\n"
          "  busker work queue:shout -- tr a-z A-Z\n"
-         "  busker call queue:shout hello\n\n"
+         "  busker call queue:shout hello\n"
+         "  busker pub stream:orders '2 lamps'\n"
+         "  busker sub stream:orders --group billing\n\n"
          "`busker COMMAND --help` says more. Exit status: 0 done, 1 failed, 2 wrong usage.");
     return program_flush();
 }

@@ -1,6 +1,7 @@
 #include "cli/message_json.h"
 
 #include "program/program.h"
+#include "program/times.h"
 
 #include <nettle/base64.h>
 #include <stdlib.h>
@@ -31,7 +32,7 @@ static json_t *string_of(bsk_bytes utf8) {
     return json_stringn_nocheck(utf8.size ? utf8.data : "", utf8.size);
 }
 
-/* These return jansson's 0 or -1. */
+/* These return 0 on success, as jansson does. */
 static int put_bytes(json_t *object, bytes_field field, bsk_bytes bytes) {
     if (!bytes.size || !u8_check(bytes.data, bytes.size))
         return json_object_set_new(object, field.text, string_of(bytes));
@@ -66,6 +67,12 @@ static int put_headers(json_t *object, const bsk_delivery *delivery) {
     return 0;
 }
 
+static int put_place(json_t *object, const bsk_delivery *delivery) {
+    if (!bsk_time_ns(delivery)) return 0; /* it is not from a stream */
+    return json_object_set_new(object, "offset", json_integer((json_int_t)bsk_offset(delivery))) ||
+           json_object_set_new(object, "time", json_string(print_time(bsk_time_ns(delivery)).text));
+}
+
 static int append_piece(const char *data, size_t size, void *out) {
     return buffer_append(out, (bsk_bytes){data, size}) ? -1 : 0;
 }
@@ -80,6 +87,7 @@ bsk_err message_json_print(const bsk_delivery *delivery, buffer *out) {
                   (type.size && json_object_set_new(object, "type", string_of(type))) ||
                   put_headers(object, delivery) ||
                   json_object_set_new(object, "attempt", json_integer(bsk_attempt(delivery))) ||
+                  put_place(object, delivery) ||
                   json_dump_callback(object, append_piece, out, JSON_COMPACT);
     json_decref(object);
     return failed ? bsk_fail(BSK_ENOMEM, "out of memory for a message as JSON") : BSK_OK;

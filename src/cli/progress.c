@@ -10,13 +10,19 @@ enum { FIRST_MS = 1000, PERIOD_MS = 500 };
 
 progress progress_begin(const char *verb, int data_fd, int64_t now_ms) {
     bool shown = isatty(STDERR_FILENO) && !isatty(data_fd);
-    return (progress){shown ? verb : NULL, now_ms + FIRST_MS, now_ms, 0, -1};
+    return (progress){shown ? verb : NULL, now_ms, now_ms + FIRST_MS, now_ms, 0, -1};
 }
 
 /* A job in the background would write over the shell's prompt. */
 static bool in_background(void) {
     pid_t foreground = tcgetpgrp(STDERR_FILENO);
     return foreground > 0 && foreground != getpgrp();
+}
+
+static bool take_turn(progress *self, int64_t now_ms) {
+    if (now_ms < self->due_ms) return false;
+    self->due_ms = now_ms + PERIOD_MS;
+    return !in_background();
 }
 
 static void draw(const progress *self, uint64_t count, int64_t now_ms) {
@@ -30,11 +36,21 @@ static void draw(const progress *self, uint64_t count, int64_t now_ms) {
 
 int64_t progress_update(progress *self, uint64_t count, int64_t now_ms) {
     if (!self->verb) return BSK_FOREVER;
-    if (now_ms >= self->due_ms) {
-        if (!in_background()) draw(self, count, now_ms);
+    if (take_turn(self, now_ms)) {
+        draw(self, count, now_ms);
         self->counted = count;
         self->counted_ms = now_ms;
-        self->due_ms = now_ms + PERIOD_MS;
+    }
+    return self->due_ms - now_ms;
+}
+
+int64_t progress_wait(progress *self, int64_t now_ms) {
+    if (!self->verb) return BSK_FOREVER;
+    if (take_turn(self, now_ms)) {
+        char text[128];
+        snprintf(text, sizeof text, "%s, %" PRId64 "s", self->verb,
+                 (now_ms - self->begun_ms) / 1000);
+        report_progress(text);
     }
     return self->due_ms - now_ms;
 }

@@ -6,6 +6,7 @@
 
 typedef struct {
     const char *verb; /* what has happened to the messages counted; NULL if there is no line */
+    int64_t begun_ms;
     int64_t due_ms;
     int64_t counted_ms;
     uint64_t counted;
@@ -18,6 +19,9 @@ progress progress_begin(const char *verb, int data_fd, int64_t now_ms);
 
 /* Redraws it if that is due. Returns how long until the next time, or BSK_FOREVER. */
 int64_t progress_update(progress *self, uint64_t count, int64_t now_ms);
+
+/* The same for a wait with nothing to count: "VERB, 3s". */
+int64_t progress_wait(progress *self, int64_t now_ms);
 
 void progress_end(void);
 

@@ -162,9 +162,11 @@ const command pub_command = {
     .usage = "ADDRESS [MESSAGE | --file FILE] [OPTION...]",
     .about = "Publishes MESSAGE, the whole file, or else each line of standard input, split\n"
              "at LF with every other byte kept. Exits 0 only when all are acked, and retries\n"
-             "no failure. On a queue it waits for a consumer, until --timeout.",
+             "no failure. On a queue it waits for a consumer, until --timeout. On a stream\n"
+             "acked means synced to disk, and it stops at the first failure.",
     .examples = "  busker pub topic:news 'hello, world'\n"
                 "  busker pub topic:logs.dpkg < /var/log/dpkg.log\n"
+                "  busker pub stream:orders '2 lamps' --key o-17\n"
                 "  busker pub queue:resize --file cat.png --key cat --header width=200\n"
                 "  busker sub topic:old --json | busker pub topic:new --json",
     .options = options,

@@ -14,13 +14,18 @@ static uint64_t unsettled(const publisher *self) {
            self->outcomes[BSK_UNKNOWN];
 }
 
+/* A stream takes nothing after a failure, so that it holds the input up to there, with no hole. */
+static bool has_halted(const publisher *self) {
+    return self->kind == BSK_STREAM && self->complaints;
+}
+
 bsk_err publisher_open(publisher *self) {
     bsk_producer_stats stats = {.size = sizeof stats};
-    const bsk_producer_options options = {.size = sizeof options,
-                                          .max_deliveries = self->max_deliveries};
+    const bsk_producer_options options = {
+        .size = sizeof options, .max_deliveries = self->max_deliveries, .halt_on_failure = true};
     bsk_err err = client_open(&self->broker);
     if (!err)
-        err = bsk_producer_open(self->broker.bus, self->address, &options, BROKER_WAIT_MS,
+        err = bsk_producer_open(self->broker.bus, self->address, &options, open_wait_ms(self->kind),
                                 &self->producer);
     if (!err) err = bsk_producer_get_stats(self->producer, BROKER_WAIT_MS, &stats);
     if (!err) err = bsk_producer_fd(self->producer, &self->fd);
@@ -62,7 +67,7 @@ static bsk_err read_outcomes(publisher *self) {
     /* The rest of the input would only wait and be lost in its turn. */
     if (broker_is_gone)
         return bsk_fail(BSK_EUNREACHABLE, "no broker came back at %s", self->broker.urls);
-    return err == BSK_ETIMEOUT ? BSK_OK : err;
+    return err == BSK_ETIMEOUT || has_halted(self) ? BSK_OK : err;
 }
 
 static void look_for_obstacle(publisher *self, int64_t stalled_ms) {
@@ -113,6 +118,11 @@ static bsk_err wait_once(publisher *self, bool *readable) {
                     self->published);
 }
 
+static bsk_err leave_the_rest(const publisher *self) {
+    return bsk_fail(BSK_EFAILED, "sent nothing after message %" PRIu64 ", to leave no hole in %s",
+                    self->published, self->address);
+}
+
 bsk_err publisher_send(publisher *self, bsk_bytes payload, const bsk_publish_options *options) {
     if (!unsettled(self)) self->moved_ms = bsk_now_ms(self->broker.rt);
     bsk_err err;
@@ -120,6 +130,8 @@ bsk_err publisher_send(publisher *self, bsk_bytes payload, const bsk_publish_opt
         err = wait_once(self, NULL);
         if (err) return err;
     }
+    if ((err == BSK_EFAILED || err == BSK_EUNKNOWN) && !read_outcomes(self) && has_halted(self))
+        return leave_the_rest(self);
     if (err) return bsk_wrap(err, "message %" PRIu64, self->published + 1);
     self->published++;
     return BSK_OK;
@@ -128,8 +140,8 @@ bsk_err publisher_send(publisher *self, bsk_bytes payload, const bsk_publish_opt
 bsk_err publisher_await_source(publisher *self) {
     bool readable = false;
     bsk_err err = BSK_OK;
-    while (!err && !readable) err = wait_once(self, &readable);
-    return err;
+    while (!err && !readable && !has_halted(self)) err = wait_once(self, &readable);
+    return err || readable ? err : leave_the_rest(self);
 }
 
 int publisher_finish(publisher *self) {

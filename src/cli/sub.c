@@ -40,7 +40,7 @@ typedef struct {
     progress meter;
     buffer text;
     int64_t active_ms; /* when the idle time began */
-    uint64_t gaps_seen;
+    uint64_t setbacks_seen;
     bool done;
 } sub;
 
@@ -51,7 +51,7 @@ static bsk_err format(const bsk_delivery *delivery, buffer *text) {
 }
 
 /* Writes the first of the messages, as many as make one good write, and sets *count to that. Those
- * left unacked after a failure go back to their queue when the consumer closes. */
+ * left unacked after a failure go back to their channel when the consumer closes. */
 static bsk_err write_some(sub *self, bsk_delivery **batch, size_t *count) {
     size_t ends[BATCH];
     size_t taken = 0;
@@ -88,15 +88,25 @@ static bsk_err write_batch(sub *self) {
     return err;
 }
 
+/* A topic's losses count towards --count. A stream may have been trimmed long ago, and goes on. */
+static uint64_t counted_as_lost(const subscription *source) {
+    return source->kind == BSK_TOPIC ? source->lost : 0;
+}
+
+static bool may_fall_short(const subscription *source) {
+    return source->gaps || source->lost > counted_as_lost(source);
+}
+
 static int64_t idle_limit_ms(const sub *self) {
-    bool doubtful = self->source.gaps && settings.count != ENDLESS;
+    bool doubtful = may_fall_short(&self->source) && settings.count != ENDLESS;
     return doubtful && settings.idle_ms == BSK_FOREVER ? IDLE_AFTER_GAP_MS : settings.idle_ms;
 }
 
 static bsk_err await_message(sub *self, int64_t wait_ms, int64_t now_ms) {
     int64_t limit_ms = idle_limit_ms(self);
     int64_t idle_ms = now_ms - self->active_ms;
-    self->done = self->source.settled + self->source.lost >= settings.count || idle_ms >= limit_ms;
+    self->done = self->source.settled + counted_as_lost(&self->source) >= settings.count ||
+                 idle_ms >= limit_ms;
     if (self->done) return BSK_OK;
     wait_ms = sooner(wait_ms, limit_ms - idle_ms);
     struct pollfd fds[SLOT_COUNT] = {
@@ -113,8 +123,9 @@ static bsk_err step(sub *self) {
     int64_t wait_ms = progress_update(&self->meter, source->settled, now_ms);
     bsk_err err = subscription_attend(source, &wait_ms);
     if (err) return err;
-    if (source->gaps != self->gaps_seen) {
-        self->gaps_seen = source->gaps;
+    uint64_t setbacks = source->gaps + source->lost - counted_as_lost(source);
+    if (setbacks != self->setbacks_seen) {
+        self->setbacks_seen = setbacks;
         self->active_ms = now_ms;
     }
     err = write_batch(self);
@@ -133,21 +144,21 @@ static bsk_err receive(sub *self) {
     int64_t unused_ms = 0;
     if (!err) err = subscription_attend(source, &unused_ms); /* a loss just before the end */
     bool short_of_count = settings.count != ENDLESS && source->settled < settings.count;
-    if (err || !short_of_count || !(stop_requests() || source->gaps)) return err;
+    if (err || !short_of_count || !(stop_requests() || may_fall_short(source))) return err;
     return bsk_fail(BSK_ECLOSED, "stopped after %" PRIu64 " of %" PRIu64 " messages",
                     source->settled, settings.count);
 }
 
 static int run(char **operands) {
     sub self = {0};
-    /* A slow reader is no reason to hand its messages out again, so there is no deadline. */
-    bsk_consumer_options consumer = {.deadline_ms = BSK_FOREVER};
-    if (settings.count != ENDLESS) consumer.limit = settings.count ? settings.count : 1;
     bsk_err err = subscription_init(&self.source, operands[0]);
+    /* A slow reader is no reason to hand its messages out again, so there is no deadline. */
+    self.source.options.deadline_ms = BSK_FOREVER;
+    if (settings.count != ENDLESS) self.source.options.limit = settings.count ? settings.count : 1;
     if (!err && settings.json && settings.raw)
         err = bsk_fail(BSK_EINVAL, "give --json or --raw, not both");
     if (!err) err = output_check();
-    if (!err) err = subscription_open(&self.source, consumer);
+    if (!err) err = subscription_open(&self.source);
     if (!err) err = receive(&self);
     buffer_free(&self.text);
     return subscription_close(&self.source, err);
@@ -155,15 +166,18 @@ static int run(char **operands) {
 
 const command sub_command = {
     .name = "sub",
-    .summary = "print the messages of a topic or a queue",
+    .summary = "print the messages of a topic, a queue or a stream",
     .usage = "ADDRESS [OPTION...]",
     .about = "Prints a message per line, and acks only what it has written. Says `subscribed`\n"
              "on standard error once it is. In a topic's name, * matches one part and > the\n"
-             "rest. Exits 0 at the count or after the idle time, and 1 if it lost any.",
+             "rest. A stream is read from its start, or from where the group stopped. Exits 0\n"
+             "at the count or after the idle time, and 1 if it lost any.",
     .examples = "  busker sub 'topic:logs.>'\n"
                 "  busker sub topic:logs.dpkg --count 100 --patience forever > copy\n"
                 "  busker sub queue:orders --json --idle 2s\n"
-                "  busker sub queue:resize --count 1 --raw > cat.png",
+                "  busker sub queue:resize --count 1 --raw > cat.png\n"
+                "  busker sub stream:logs --from 2024-06-01T12:00:00Z --idle 1s\n"
+                "  busker sub stream:orders --group billing --count 100",
     .options = options,
     .shared_options = subscription_options,
     .needs = {"ADDRESS"},

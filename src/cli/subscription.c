@@ -3,45 +3,114 @@
 #include "cli/progress.h"
 #include "program/report.h"
 #include "program/signals.h"
+#include "program/times.h"
+#include "program/units.h"
 
 #include <inttypes.h>
 
 enum { LOOK_MS = 100 };
 
-static int64_t patience_ms;
+static struct {
+    int64_t patience_ms;
+    const char *group;
+    const char *from;
+    bool ordered;
+    uint64_t attempts;
+    int64_t backoff_ms;
+} settings;
 
 const option subscription_options[] = {
+    {"group", "NAME",
+     "stream: share the messages with this group, and go\non from where it stopped",
+     .text = &settings.group, .letter = 'g'},
+    {"from", "PLACE",
+     "stream: start (the default), end, an offset or an\nRFC 3339 time; for a group, only when it "
+     "is new",
+     .text = &settings.from},
+    {"ordered", NULL, "group: one message of each key at a time, in order",
+     .flag = &settings.ordered},
+    {"attempts", "N", "group: tries before a message goes to\nstream:NAME.dead.GROUP (default 10)",
+     .count = &settings.attempts, .max = INT32_MAX},
+    {"backoff", "DURATION",
+     "group: the wait after a first failure, which\ndoubles up to 1m (default 1s)",
+     .ms = &settings.backoff_ms, .zero = true},
     {"patience", "DURATION",
      "topic: how long to hold publishers back when\nbehind, before losing messages (default 1s);\n"
      "0 never holds them, `forever` loses nothing",
-     .ms = &patience_ms, .zero = true, .forever = true},
+     .ms = &settings.patience_ms, .zero = true, .forever = true},
     {0},
 };
 
-bsk_err subscription_init(subscription *self, const char *address) {
-    *self = (subscription){.address = address};
-    bsk_err err = bsk_address_check(address, true, &self->kind);
-    if (err || !patience_ms || self->kind == BSK_TOPIC) return err;
-    return bsk_fail(BSK_EINVAL, "--patience is for topics, and %s is not one", address);
+static bsk_err check_settings(const subscription *self) {
+    const char *for_groups = settings.ordered      ? "--ordered"
+                             : settings.attempts   ? "--attempts"
+                             : settings.backoff_ms ? "--backoff"
+                                                   : NULL;
+    const char *for_streams = settings.group ? "--group" : settings.from ? "--from" : for_groups;
+    if (settings.patience_ms && self->kind != BSK_TOPIC)
+        return bsk_fail(BSK_EINVAL, "--patience is for topics, and %s is not one", self->address);
+    if (for_streams && self->kind != BSK_STREAM)
+        return bsk_fail(BSK_EINVAL, "%s is for streams, and %s is not one", for_streams,
+                        self->address);
+    if (for_groups && !settings.group) return bsk_fail(BSK_EINVAL, "%s needs --group", for_groups);
+    if (settings.group && !*settings.group)
+        return bsk_fail(BSK_EINVAL, "--group: the name is empty");
+    return BSK_OK;
 }
 
-bsk_err subscription_open(subscription *self, bsk_consumer_options options) {
-    options.size = sizeof options;
-    options.patience_ms = patience_ms;
+static bsk_err read_place(const char *text, bsk_consumer_options *options) {
+    if (strcmp(text, "start") == 0) options->from = BSK_FROM_START;
+    else if (strcmp(text, "end") == 0) options->from = BSK_FROM_END;
+    else if (!parse_count(text, &options->from_offset)) options->from = BSK_FROM_OFFSET;
+    else if (!parse_time_ns(text, &options->from_time_ns)) options->from = BSK_FROM_TIME;
+    else
+        return bsk_fail(BSK_EINVAL,
+                        "--from: '%s' is not start, end, an offset, or a time such as "
+                        "2024-06-01T12:00:00Z",
+                        text);
+    return BSK_OK;
+}
+
+bsk_err subscription_init(subscription *self, const char *address) {
+    *self = (subscription){.address = address,
+                           .options = {.size = sizeof self->options,
+                                       .patience_ms = settings.patience_ms,
+                                       .group = settings.group,
+                                       .ordered = settings.ordered}};
+    bsk_err err = bsk_address_check(address, true, &self->kind);
+    if (!err) err = check_settings(self);
+    if (!err && settings.from) err = read_place(settings.from, &self->options);
+    return err;
+}
+
+bsk_err subscription_open(subscription *self) {
+    const bsk_backoff retry = {(uint32_t)settings.attempts, settings.backoff_ms, 0};
+    bsk_consumer_options options = self->options;
+    if (options.group) options.retry = &retry;
     bsk_err err = client_open(&self->broker);
     if (!err) err = signals_catch();
     if (!err)
-        err = bsk_consumer_open(self->broker.bus, self->address, &options, BROKER_WAIT_MS,
+        err = bsk_consumer_open(self->broker.bus, self->address, &options, open_wait_ms(self->kind),
                                 &self->consumer);
     if (!err) err = bsk_consumer_fd(self->consumer, &self->fd);
     if (!err) say("subscribed to %s", self->address);
     return err;
 }
 
-static void note_gap(subscription *self) {
+static void note_gap(subscription *self, const bsk_channel_error *error) {
     self->gaps++;
-    self->cut_off = true;
-    complain("the link to the broker ended, so there may be a gap in the messages");
+    self->cut_off = self->kind == BSK_TOPIC;
+    if (self->cut_off)
+        complain("the link to the broker ended, so there may be a gap in the messages");
+    else complain("%s: %s", self->address, error->text);
+}
+
+static void note_loss(subscription *self, uint64_t count) {
+    self->lost += count;
+    if (self->kind == BSK_STREAM)
+        complain("lost %" PRIu64 " of the messages, which retention removed before they were read",
+                 count);
+    else complain("lost %" PRIu64 " of the messages by falling behind", count);
 }
 
 static bsk_err read_errors(subscription *self) {
@@ -50,27 +119,27 @@ static bsk_err read_errors(subscription *self) {
     while (!(err = bsk_next_error(self->consumer, 0, &error))) {
         switch (error->kind) {
         case BSK_REFUSED: return bsk_fail(BSK_EDENIED, "%s", error->text);
-        case BSK_GAP: note_gap(self); break;
-        case BSK_MESSAGES_LOST:
-            self->lost += error->count;
-            complain("lost %" PRIu64 " of the messages by falling behind", error->count);
-            break;
+        case BSK_GAP: note_gap(self, error); break;
+        case BSK_MESSAGES_LOST: note_loss(self, error->count); break;
         default: complain("error on %s: %s", error->address, error->text);
         }
     }
     return err == BSK_ETIMEOUT ? BSK_OK : err;
 }
 
-static bsk_err flush(subscription *self, int64_t timeout_ms) {
-    bsk_err err = bsk_consumer_flush(self->consumer, timeout_ms);
-    if (err != BSK_EUNKNOWN) return err;
-    if (self->kind != BSK_TOPIC)
-        complain("some acks were not confirmed, so their messages may be delivered again");
-    return bsk_consumer_flush(self->consumer, timeout_ms);
+/* Elsewhere an ack only makes room. */
+static bool acks_count(const subscription *self) {
+    return self->kind == BSK_QUEUE || self->options.group;
 }
 
 static bool awaits_broker(const subscription *self) {
-    return self->cut_off || (self->kind != BSK_TOPIC && self->confirmed != self->settled);
+    return self->cut_off || (acks_count(self) && self->confirmed != self->settled);
+}
+
+static void note_doubt(subscription *self) {
+    if (!acks_count(self) || self->in_doubt) return;
+    self->in_doubt = true;
+    complain("some acks were not confirmed, so their messages may be delivered again");
 }
 
 /* Nothing announces a new subscription or a confirmation, so it looks now and then. */
@@ -78,9 +147,11 @@ static void look_at_broker(subscription *self) {
     int64_t now_ms = bsk_now_ms(self->broker.rt);
     if (now_ms - self->looked_ms < LOOK_MS) return;
     self->looked_ms = now_ms;
-    if (flush(self, 0)) return;
+    bsk_err err = bsk_consumer_flush(self->consumer, 0);
+    if (err == BSK_EUNKNOWN) note_doubt(self);
+    if (err) return;
     if (self->cut_off) say("subscribed again to %s", self->address);
-    self->cut_off = false;
+    self->cut_off = self->in_doubt = false;
     self->confirmed = self->settled;
 }
 
@@ -94,6 +165,8 @@ bsk_err subscription_attend(subscription *self, int64_t *wait_ms) {
 
 static bsk_err count_settled(subscription *self, bsk_err err) {
     self->settled++;
+    if (err == BSK_EUNREACHABLE) note_doubt(self);
+    else self->in_doubt = false; /* this one came over a new link */
     return err == BSK_EUNREACHABLE ? BSK_OK : err;
 }
 
@@ -105,12 +178,31 @@ bsk_err subscription_nack(subscription *self, bsk_delivery *delivery, const char
     return count_settled(self, bsk_nack(delivery, reason));
 }
 
-/* Also when nothing came: an idle time without a broker does not show that a queue is empty. */
-static bsk_err confirm(subscription *self) {
-    if (self->kind == BSK_TOPIC || (stop_requests() && !awaits_broker(self))) return BSK_OK;
-    bsk_err err = flush(self, BROKER_WAIT_MS);
-    if (err != BSK_ETIMEOUT) return err;
+/* In steps, so that a second signal can cut it short. */
+static bsk_err flush(subscription *self, int64_t timeout_ms) {
+    int64_t deadline_ms = bsk_now_ms(self->broker.rt) + timeout_ms;
+    bsk_err err;
+    do err = bsk_consumer_flush(self->consumer, LOOK_MS);
+    while (err == BSK_ETIMEOUT && bsk_now_ms(self->broker.rt) < deadline_ms && stop_requests() < 2);
+    return err;
+}
+
+static bsk_err confirm_acks(subscription *self) {
+    bsk_err err = self->in_doubt ? BSK_EUNKNOWN : flush(self, open_wait_ms(self->kind));
+    if (err != BSK_ETIMEOUT && err != BSK_EUNKNOWN) return err;
     return bsk_fail(err, "no broker at %s confirmed the last acks", self->broker.urls);
+}
+
+static bsk_err confirm(subscription *self) {
+    if (self->kind == BSK_TOPIC) return BSK_OK;
+    if (awaits_broker(self)) return confirm_acks(self);
+    bool has_all = self->options.limit && self->settled == self->options.limit;
+    if (has_all || stop_requests()) return BSK_OK;
+    /* An idle time without a broker does not show that nothing is left. */
+    bsk_err err = flush(self, BROKER_WAIT_MS);
+    if (err != BSK_ETIMEOUT) return err == BSK_EUNKNOWN ? BSK_OK : err;
+    return bsk_fail(err, "no broker answers at %s, so more messages may be waiting",
+                    self->broker.urls);
 }
 
 int subscription_close(subscription *self, bsk_err err) {

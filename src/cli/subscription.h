@@ -7,6 +7,7 @@
 typedef struct {
     const char *address;
     bsk_channel_kind kind;
+    bsk_consumer_options options; /* the command adds its own before opening */
     client broker;
     bsk_consumer *consumer;
     int fd;
@@ -15,17 +16,19 @@ typedef struct {
     uint64_t confirmed; /* how many of those the broker is known to have heard of */
     int64_t looked_ms;
     uint64_t lost;
-    uint64_t gaps; /* broken links, in which a topic may have lost any number */
-    bool cut_off;  /* from a gap until it has subscribed again */
+    uint64_t gaps; /* a topic's broken links, or a stream's replacements: any number may be lost */
+    bool cut_off;  /* from a topic's gap until it has subscribed again */
+    bool in_doubt; /* the latest acks went with a link that ended */
 } subscription;
 
 extern const option subscription_options[];
 
-/* Checks the address, and sets `kind`. Call subscription_close afterwards, whatever the result. */
+/* Checks the address and the options, and sets `kind` and `options`. Call subscription_close
+ * afterwards, whatever the result. */
 bsk_err subscription_init(subscription *self, const char *address);
 
 /* Connects, catches the signals to stop, and says `subscribed`. */
-bsk_err subscription_open(subscription *self, bsk_consumer_options options);
+bsk_err subscription_open(subscription *self);
 
 /* Passes on the channel's errors. Call it before each wait, which it shortens if need be. */
 bsk_err subscription_attend(subscription *self, int64_t *wait_ms);
@@ -34,7 +37,8 @@ bsk_err subscription_attend(subscription *self, int64_t *wait_ms);
 bsk_err subscription_ack(subscription *self, bsk_delivery *delivery, const bsk_bytes *reply);
 bsk_err subscription_nack(subscription *self, bsk_delivery *delivery, const char *reason);
 
-/* Reports err, waits for the acks to be confirmed, and returns the exit status. */
+/* Reports err, waits for the acks to be confirmed, which a group does once they are stored, and
+ * returns the exit status. */
 int subscription_close(subscription *self, bsk_err err);
 
 #endif

@@ -7,6 +7,7 @@
 #include "program/report.h"
 #include "program/signals.h"
 
+#include <inttypes.h>
 #include <unistd.h>
 
 enum { MAX_JOBS = 256, EXTENSIONS_PER_DEADLINE = 3 };
@@ -22,7 +23,7 @@ static const option options[] = {
     {"jobs", "N", "how many to hold and run at once (default 1)", .count = &settings.jobs,
      .max = MAX_JOBS, .letter = 'j'},
     {"deadline", "DURATION",
-     "queue: how soon a message goes to another if this\nworker freezes (default 30s)",
+     "how soon a message goes to another if this\nworker freezes (default 30s)",
      .ms = &settings.deadline_ms},
     {"max-reply", "SIZE", "queue: more output fails the message\n(default 16MiB)",
      .size = &settings.max_reply, .max = MAX_MESSAGE_BYTES - ENVELOPE_BYTES},
@@ -74,11 +75,18 @@ static bsk_err start_tasks(worker *self) {
     return BSK_OK;
 }
 
+static void complain_of(const worker *self, const task *failed) {
+    if (self->source.kind == BSK_STREAM)
+        complain("%s failed on offset %" PRIu64 ", attempt %" PRIu32 ": %s", self->argv[0],
+                 bsk_offset(failed->delivery), bsk_attempt(failed->delivery), failed->run.failure);
+    else complain("%s failed: %s", self->argv[0], failed->run.failure);
+}
+
 static bsk_err settle(worker *self, task *ended) {
     /* Ctrl-C reaches the command too. That is not the message's fault: it goes to another. */
     if (ended->run.killed && stop_requests()) return BSK_OK;
     if (*ended->run.failure) {
-        complain("%s failed: %s", self->argv[0], ended->run.failure);
+        complain_of(self, ended);
         return subscription_nack(&self->source, ended->delivery, ended->run.failure);
     }
     bsk_bytes reply = buffer_bytes(&ended->run.output);
@@ -142,15 +150,17 @@ static bsk_err serve(worker *self) {
 
 static int run(char **operands) {
     worker self = {.argv = operands + 1};
-    bsk_consumer_options consumer = {0};
+    bsk_consumer_options *consumer = &self.source.options;
     bsk_err err = subscription_init(&self.source, operands[0]);
+    if (!err && self.source.kind == BSK_STREAM && !consumer->group)
+        err = bsk_fail(BSK_EINVAL, "work on a stream needs --group, which remembers what is done");
     if (self.source.kind != BSK_TOPIC) {
-        consumer.hold = (uint32_t)settings.jobs;
-        consumer.deadline_ms = settings.deadline_ms;
-        consumer.window_bytes = GIB; /* so that large messages too run side by side */
+        consumer->hold = (uint32_t)settings.jobs;
+        consumer->deadline_ms = settings.deadline_ms;
+        consumer->window_bytes = GIB; /* so that large messages too run side by side */
     }
     if (!err) err = job_check_command(self.argv[0]);
-    if (!err) err = subscription_open(&self.source, consumer);
+    if (!err) err = subscription_open(&self.source);
     if (!err) err = serve(&self);
     int status = subscription_close(&self.source, err);
     return self.status ? self.status : status;
@@ -162,10 +172,11 @@ const command work_command = {
     .usage = "ADDRESS [OPTION...] -- COMMAND [ARGUMENT...]",
     .about = "Says `subscribed`, then runs COMMAND for each message, with the payload as its\n"
              "input, for as long as it takes. Status 0 acks, with the output as the reply;\n"
-             "any other fails the message with `exit N`. On SIGTERM or SIGINT it finishes the\n"
-             "jobs in hand and exits 0.",
+             "any other fails the message with `exit N`. A stream needs --group, which retries\n"
+             "it. On SIGTERM or SIGINT it finishes the jobs in hand and exits 0.",
     .examples = "  busker work queue:shout -- tr a-z A-Z\n"
                 "  busker work queue:resize --jobs 4 -- convert - -resize 50% -\n"
+                "  busker work stream:orders --group mail --ordered -j 8 -- ./confirm\n"
                 "  busker work 'topic:alerts.>' -- mail -s alert root",
     .options = options,
     .shared_options = subscription_options,

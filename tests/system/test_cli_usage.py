@@ -6,7 +6,7 @@ import socket
 import pytest
 from processes import BUSKER, BUSKERD
 
-COMMANDS = ["pub", "sub", "call", "work", "keygen"]
+COMMANDS = ["pub", "sub", "call", "work", "retain", "keygen"]
 PROGRAMS = [[BUSKERD], [BUSKER]] + [[BUSKER, command] for command in COMMANDS]
 
 
@@ -58,6 +58,17 @@ WRONG = [
     (["sub", "topic:a", "--idle", "soon"], "--idle: 'soon' is not a duration"),
     (["sub", "topic:a", "--json", "--raw"], "not both"),
     (["sub", "queue:a", "--patience", "0"], "--patience is for topics"),
+    (["sub", "topic:a", "--group", "g"], "--group is for streams"),
+    (["sub", "queue:a", "--from", "start"], "--from is for streams"),
+    (["sub", "stream:a", "--from", "2024-06-01"], "--from: '2024-06-01' is not start, end"),
+    (["sub", "stream:a", "--group", ""], "--group: the name is empty"),
+    (["sub", "stream:a", "--ordered"], "--ordered needs --group"),
+    (["sub", "stream:a", "--backoff", "0"], "--backoff needs --group"),
+    (["sub", "stream:a", "-g", "g", "--attempts", "0"], "--attempts: must be more than 0"),
+    (["work", "stream:a", "--", "cat"], "a stream needs --group"),
+    (["retain", "queue:a", "--acked"], "only a stream"),
+    (["retain", "stream:a", "--age", "0"], "--age: must be more than 0"),
+    (["retain", "stream:a", "--acked", "--clear"], "--clear or rules, not both"),
     (["call", "queue:a"], "missing MESSAGE"),
     (["call", "topic:a", "m"], "only a queue"),
     (["work", "queue:a"], "missing COMMAND"),
@@ -83,7 +94,8 @@ def test_every_command_says_when_there_is_no_broker(processes):
     with socket.socket() as deaf:  # holds a port on which nobody listens
         deaf.bind(("127.0.0.1", 0))
         url = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
-        commands = ["pub topic:a m", "sub topic:a", "call queue:a m", "work queue:a -- cat"]
+        commands = ["pub topic:a m", "sub topic:a", "call queue:a m", "work queue:a -- cat",
+                    "retain stream:a"]
         for each in [processes.start(BUSKER, "-s", url, *words.split()) for words in commands]:
             each.assert_fails(1, "no broker", url)
 

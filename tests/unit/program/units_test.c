@@ -1,3 +1,4 @@
+#include "program/times.h"
 #include "program/units.h"
 
 #include <setjmp.h>
@@ -87,6 +88,49 @@ static void what_is_printed_reads_back(void **unused) {
     }
 }
 
+static int64_t ns_of(const char *text) {
+    int64_t ns = -1;
+    assert_int_equal(parse_time_ns(text, &ns), BSK_OK);
+    return ns;
+}
+
+static void a_time_is_read_in_any_zone_and_printed_exactly(void **unused) {
+    (void)unused;
+    const int64_t noon = INT64_C(1717243200000000000);
+    assert_int_equal(ns_of("2024-06-01T12:00:00Z"), noon);
+    assert_int_equal(ns_of("2024-06-01t12:00:00.25z"), noon + 250000000);
+    assert_int_equal(ns_of("2024-06-01 17:30:00.0000000019+05:30"), noon + 1);
+    assert_int_equal(ns_of("2024-05-31T23:30:00-12:30"), noon);
+    assert_int_equal(ns_of("2016-12-31T23:59:60Z"), ns_of("2017-01-01T00:00:00Z"));
+    assert_int_equal(ns_of("0001-01-01T00:00:00Z"), INT64_MIN);
+    assert_int_equal(ns_of("9999-12-31T23:59:59Z"), INT64_MAX);
+    assert_string_equal(print_time(noon + 7).text, "2024-06-01T12:00:00.000000007Z");
+    assert_string_equal(print_time(-1).text, "1969-12-31T23:59:59.999999999Z");
+    assert_int_equal(ns_of(print_time(INT64_MAX - 1).text), INT64_MAX - 1);
+}
+
+static void a_doubtful_time_is_refused(void **unused) {
+    (void)unused;
+    const char *const bad[] = {"2024-06-01",
+                               "2024-06-01T12:00:00",
+                               "2024-6-1T12:00:00Z",
+                               "2023-02-29T12:00:00Z",
+                               "2024-13-01T12:00:00Z",
+                               "2024-06-01T24:00:00Z",
+                               "2024-06-01T12:00:61Z",
+                               "2024-06-01T12:00:00.Z",
+                               "2024-06-01T12:00:00+2",
+                               "2024-06-01T12:00:00+24:00",
+                               "2024-06-01T12:00:00+02:60",
+                               "2024-06-01T12:00:00Z ",
+                               "2024-06-01T12:00:99Z",
+                               "2024-06-41T12:00:00Z",
+                               "2024-06-01T12:60:00Z"};
+    int64_t ns = 0;
+    for (size_t i = 0; i < sizeof bad / sizeof *bad; i++)
+        assert_refused(parse_time_ns(bad[i], &ns), bad[i], "not a time");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(durations_are_read_in_every_unit),
@@ -94,6 +138,8 @@ int main(void) {
         cmocka_unit_test(sizes_are_binary_or_decimal),
         cmocka_unit_test(a_count_is_digits_alone),
         cmocka_unit_test(what_is_printed_reads_back),
+        cmocka_unit_test(a_time_is_read_in_any_zone_and_printed_exactly),
+        cmocka_unit_test(a_doubtful_time_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
