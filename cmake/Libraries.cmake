@@ -69,7 +69,8 @@ set(sqlite_modules sqlite3 libxxhash)
 pkg_check_modules(BUSKER_CORE REQUIRED IMPORTED_TARGET ${core_modules})
 busker_generate(wire c ${PROJECT_SOURCE_DIR}/proto ${PROJECT_BINARY_DIR}/generated)
 file(GLOB sources CONFIGURE_DEPENDS src/base/*.c src/actor/*.c src/net/*.c src/store/*.c
-     src/bus/*.c src/bus/stream/*.c)
+     src/cluster/*.c src/bus/*.c src/bus/stream/*.c src/projection/*.c src/entity/*.c
+     src/entity/space/*.c)
 busker_library(busker SOURCES ${sources} ${wire}
                LINK PkgConfig::BUSKER_CORE unistring Threads::Threads)
 

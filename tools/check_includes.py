@@ -19,7 +19,12 @@ PUBLIC_LAYERS = {
     "busker/producer.h": "bus",
     "busker/consumer.h": "bus",
     "busker/source.h": "bus",
-    "busker/busker.h": "bus",
+    "busker/cluster.h": "cluster",
+    "busker/event.h": "projection",
+    "busker/projector.h": "projection",
+    "busker/entity.h": "entity",
+    "busker/app.h": "entity",
+    "busker/busker.h": "entity",
 }
 
 # Within the library and its headers, the one folder that may use each of these.

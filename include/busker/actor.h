@@ -2,6 +2,7 @@
 #ifndef BUSKER_ACTOR_H
 #define BUSKER_ACTOR_H
 
+#include <busker/each.h>
 #include <busker/message.h>
 #include <busker/runtime.h>
 #include <busker/supervision.h>
@@ -29,12 +30,13 @@ typedef struct {
  * supervision to deal with. A NULL handler declares a type and leaves it to the catch-all. Hooks
  * are pairs too: see bsk_any below, and bsk_started and bsk_stopping in lifecycle.h.
  * Other files see the type through BSK_EXTERN_ACTOR(name, State). */
-#define BSK_ACTOR(name, S, ...)                                                                \
-    typedef S name##_bsk_state;                                                                \
-    BSK_EACH_(BSK_THUNK_, name, __VA_ARGS__)                                                   \
-    static const bsk_handler name##_bsk_handlers[] = {BSK_EACH_(BSK_ROW_, name, __VA_ARGS__)}; \
-    const bsk_actor_type name##_bsk_actor = {sizeof(bsk_actor_type), #name, BSK_TYPE(S),       \
-                                             name##_bsk_handlers,                              \
+#define BSK_ACTOR(name, S, ...)                                                          \
+    typedef S name##_bsk_state;                                                          \
+    BSK_EACH_PAIR_(BSK_THUNK_, name, __VA_ARGS__)                                        \
+    static const bsk_handler name##_bsk_handlers[] = {                                   \
+        BSK_EACH_PAIR_(BSK_ROW_, name, __VA_ARGS__)};                                    \
+    const bsk_actor_type name##_bsk_actor = {sizeof(bsk_actor_type), #name, BSK_TYPE(S), \
+                                             name##_bsk_handlers,                        \
                                              sizeof name##_bsk_handlers / sizeof(bsk_handler)}
 #define BSK_EXTERN_ACTOR(name, S) \
     typedef S name##_bsk_state;   \
@@ -91,8 +93,6 @@ BSK_API bsk_pid bsk_parent(bsk_ctx *ctx);
 
 /* The machinery of BSK_ACTOR. A thunk for each pair means that no function pointer is cast. */
 /* clang-format off */
-#define BSK_OPEN_(...) __VA_ARGS__
-#define BSK_APPLY_(macro, ...) macro(__VA_ARGS__)
 #define BSK_THUNK_(name, T, fn)                                                            \
     typedef bsk_err (*name##_bsk_fn_##T)(bsk_ctx *, name##_bsk_state *, const T *);        \
     static inline bsk_err name##_bsk_on_##T(bsk_ctx *ctx_, void *state_, const void *msg_) { \
@@ -100,35 +100,6 @@ BSK_API bsk_pid bsk_parent(bsk_ctx *ctx);
         return fn_ ? fn_(ctx_, state_, msg_) : BSK_OK;                                     \
     }
 #define BSK_ROW_(name, T, fn) {BSK_TYPE(T), _Generic((fn), void *: NULL, default: name##_bsk_on_##T)},
-#define BSK_EACH_1_(m, a, pair) BSK_APPLY_(m, a, BSK_OPEN_ pair)
-#define BSK_EACH_2_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_1_(m, a, __VA_ARGS__)
-#define BSK_EACH_3_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_2_(m, a, __VA_ARGS__)
-#define BSK_EACH_4_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_3_(m, a, __VA_ARGS__)
-#define BSK_EACH_5_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_4_(m, a, __VA_ARGS__)
-#define BSK_EACH_6_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_5_(m, a, __VA_ARGS__)
-#define BSK_EACH_7_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_6_(m, a, __VA_ARGS__)
-#define BSK_EACH_8_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_7_(m, a, __VA_ARGS__)
-#define BSK_EACH_9_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_8_(m, a, __VA_ARGS__)
-#define BSK_EACH_10_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_9_(m, a, __VA_ARGS__)
-#define BSK_EACH_11_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_10_(m, a, __VA_ARGS__)
-#define BSK_EACH_12_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_11_(m, a, __VA_ARGS__)
-#define BSK_EACH_13_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_12_(m, a, __VA_ARGS__)
-#define BSK_EACH_14_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_13_(m, a, __VA_ARGS__)
-#define BSK_EACH_15_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_14_(m, a, __VA_ARGS__)
-#define BSK_EACH_16_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_15_(m, a, __VA_ARGS__)
-#define BSK_EACH_17_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_16_(m, a, __VA_ARGS__)
-#define BSK_EACH_18_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_17_(m, a, __VA_ARGS__)
-#define BSK_EACH_19_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_18_(m, a, __VA_ARGS__)
-#define BSK_EACH_20_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_19_(m, a, __VA_ARGS__)
-#define BSK_EACH_21_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_20_(m, a, __VA_ARGS__)
-#define BSK_EACH_22_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_21_(m, a, __VA_ARGS__)
-#define BSK_EACH_23_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_22_(m, a, __VA_ARGS__)
-#define BSK_EACH_24_(m, a, pair, ...) BSK_EACH_1_(m, a, pair) BSK_EACH_23_(m, a, __VA_ARGS__)
-#define BSK_PICK_(p1, p2, p3, p4, p5, p6, p7, p8, p9, p10, p11, p12, p13, p14, p15, p16, \
-    p17, p18, p19, p20, p21, p22, p23, p24, n, ...) BSK_EACH_##n##_
-#define BSK_EACH_(m, a, ...) BSK_PICK_(__VA_ARGS__, \
-    24, 23, 22, 21, 20, 19, 18, 17, 16, 15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0) \
-    (m, a, __VA_ARGS__)
 /* clang-format on */
 
 #endif

@@ -6,6 +6,7 @@
 #ifndef BUSKER_BUS_H
 #define BUSKER_BUS_H
 
+#include <busker/cluster.h>
 #include <busker/net.h>
 #include <busker/store.h>
 
@@ -20,6 +21,7 @@ typedef struct {
     bsk_store *store;        /* where its streams are kept; without one it has none */
     uint32_t remembered_producers; /* by each stream, besides those connected; default 4,096 */
     size_t max_unsettled_bytes;    /* that a group sets aside before it pauses; default 16 MiB */
+    bsk_cluster *cluster; /* makes it one bus with the other members'; needs `serve` and `store` */
 } bsk_bus_options;
 
 /* Starts a bus in this runtime.

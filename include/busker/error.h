@@ -28,6 +28,7 @@ typedef enum {
     BSK_EDAMAGED = 19,    /* stored data is damaged */
     BSK_EVERSION = 20,    /* stored data has a newer format */
     BSK_EFENCED = 21,     /* a later owner has taken over */
+    BSK_ECONFLICT = 22,   /* it has changed since the version that the command was made against */
 } bsk_err;
 
 /* The code's name, such as "timeout". The text is static. */

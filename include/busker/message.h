@@ -41,6 +41,23 @@ typedef struct {
  * BSK_PROTO_MESSAGE(Shop__Order, shop__order); */
 #define BSK_PROTO_MESSAGE(T, prefix) BSK_MESSAGE(T, .proto = &prefix##__descriptor)
 
+/* The same for a struct with no pointers, which crosses to other nodes and into stores byte for
+ * byte, under the name T. Every reader must lay it out alike, and nothing checks what is in it. */
+#define BSK_FLAT_MESSAGE(T)                                                                       \
+    static size_t T##_bsk_size(const void *value_) {                                              \
+        return (void)value_, sizeof(T);                                                           \
+    }                                                                                             \
+    static void T##_bsk_encode(const void *value_, uint8_t *out_) {                               \
+        memcpy(out_, value_, sizeof(T));                                                          \
+    }                                                                                             \
+    static bsk_err T##_bsk_decode(bsk_bytes wire_, const bsk_allocator *allocator_, void *out_) { \
+        (void)allocator_;                                                                         \
+        if (wire_.size != sizeof(T)) return bsk_fail(BSK_EBADMSG, "a " #T " has the wrong size"); \
+        return memcpy(out_, wire_.data, sizeof(T)), BSK_OK;                                       \
+    }                                                                                             \
+    static const bsk_codec T##_bsk_codec = {#T, T##_bsk_size, T##_bsk_encode, T##_bsk_decode};    \
+    BSK_MESSAGE(T, .codec = &T##_bsk_codec)
+
 #define BSK_TYPE(T) (&T##_bsk_type)
 
 /* A borrowed value with its type. */

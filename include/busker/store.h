@@ -47,7 +47,9 @@ typedef struct {
     const bsk_op *ops;
     size_t op_count;
     /* Set by the engine. BSK_OK: synced. BSK_EUNKNOWN: in doubt, until a later write has taken the
-     * lease. Any other, such as BSK_EFENCED or BSK_EFULL: it has not happened and never will. */
+     * lease. Any other, such as BSK_EFENCED or BSK_EFULL: it has not happened and never will.
+     * From this or a read, BSK_EUNREACHABLE means that the store is away, and may come back. A
+     * write with an epoch and no operations only checks that the epoch is the latest. */
     bsk_err result;
     char reason[256];
 } bsk_write;
@@ -81,6 +83,11 @@ struct bsk_store {
     bsk_err (*scan)(bsk_store *self, bsk_bytes table, bsk_bytes from,
                     bool (*visit)(void *user, bsk_bytes key, bsk_bytes value), void *user);
     void (*close)(bsk_store *self);
+    /* NULL unless several nodes can share the store. Makes `node` a member, with this card, until
+     * lease_ms from now on the store's clock; with 0 it ends that. Then visits every member, in the
+     * order of their ids. It does not wait for a commit in progress. */
+    bsk_err (*attend)(bsk_store *self, uint64_t node, bsk_bytes card, int64_t lease_ms,
+                      bool (*visit)(void *user, uint64_t node, bsk_bytes card), void *user);
 };
 
 /* Call it after the runtime that used the store has shut down. */

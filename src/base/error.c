@@ -32,6 +32,7 @@ static const char *const names[] = {
     [BSK_EDAMAGED] = "damaged",
     [BSK_EVERSION] = "newer format",
     [BSK_EFENCED] = "fenced",
+    [BSK_ECONFLICT] = "conflict",
 };
 enum { NAME_COUNT = sizeof names / sizeof *names };
 

@@ -112,7 +112,8 @@ static bsk_err on_change(bsk_ctx *ctx, writer_state *writer, const bsk_change_ma
 BSK_ACTOR(bsk_writer, writer_state, (bsk_change_mail, on_change), (bsk_none, on_turn));
 
 bsk_err bsk_writer_of(bsk_runtime *rt, bsk_store *store, bsk_pid *out) {
-    if (store->size < sizeof *store) return bsk_fail(BSK_EINVAL, "the store's size field is wrong");
+    if (store->size < offsetof(bsk_store, attend))
+        return bsk_fail(BSK_EINVAL, "the store's size field is wrong");
     char name[48];
     snprintf(name, sizeof name, "busker.writer.%p", (void *)store);
     bsk_err err = bsk_spawn_service(rt, BSK_STATE(bsk_writer, &(writer_state){.store = store}),
