@@ -162,6 +162,10 @@ class Broker:
             BUSKERD, "--listen", self.url, "--data", self.data, *self.options)
         self.url = self.process.wait_out(r"buskerd ready on (\S+)\n")[1]
 
+    def restart(self, number=signal.SIGKILL):
+        self.process.stop(number)
+        self.start_again()
+
     def start(self, *args, **popen):
         return self.processes.start(BUSKER, "-s", self.url, *args, **popen)
 

@@ -54,6 +54,8 @@ def test_a_client_may_use_a_host_name(broker):
     (["--max-payload", "16M"], "--max-payload: '16M' is not a size"),
     (["--max-payload", "2GiB"], "at most 1023MiB"),
     (["--workers", "0"], "--workers: must be more than 0"),
+    (["--data", ""], "--data: the name is empty"),
+    (["--max-store", "0"], "--max-store: must be more than 0"),
     (["--port", "1"], "unknown option '--port'"),
     (["start"], "unexpected argument 'start'"),
     (["--key", "k"], "--key needs --allow"),
@@ -65,11 +67,12 @@ def test_wrong_usage_gets_one_line(processes, args, cause):
 
 
 @pytest.mark.parametrize("listen", ["tcp://127.0.0.1:0", "ipc://broker.sock"])
-def test_an_address_in_use_is_refused_and_its_owner_unharmed(processes, listen):
+def test_an_address_in_use_is_refused_and_its_owner_unharmed(processes, listen, tmp_path):
     broker = processes.broker(listen=listen)
     second = processes.run(BUSKERD, "--listen", broker.url)
     second.assert_fails(1, broker.url.split("://")[1], "in use")
     assert second.out == b""
+    assert not (tmp_path / "busker-data").exists()
     assert_serves(broker)
 
 

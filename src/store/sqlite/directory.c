@@ -74,6 +74,14 @@ static bsk_err find_database(bsk_sql_directory *directory) {
     return create_database(directory);
 }
 
+/* SQLite would not say why it cannot make a file, and would open one read-only in silence. */
+static bsk_err check_writable(const bsk_sql_directory *directory) {
+    if (faccessat(directory->fd, ".", W_OK, AT_EACCESS) != 0)
+        return failed_to("write to the directory");
+    bool refused = faccessat(directory->fd, DATABASE, W_OK, AT_EACCESS) != 0 && errno != ENOENT;
+    return refused ? failed_to("write to " DATABASE) : BSK_OK;
+}
+
 bsk_err bsk_sql_directory_open(bsk_sql_directory *directory, const char *path, const char *vfs,
                                const bsk_allocator *mem) {
     *directory = (bsk_sql_directory){
@@ -93,7 +101,8 @@ bsk_err bsk_sql_directory_open(bsk_sql_directory *directory, const char *path, c
         return bsk_fail(BSK_EINVAL, "the path is too long for SQLite");
     snprintf(directory->database + length, sizeof directory->database - length, "/" DATABASE);
     directory->had_wal = size_of(directory, WAL) >= 0;
-    return find_database(directory);
+    err = check_writable(directory);
+    return err ? err : find_database(directory);
 }
 
 void bsk_sql_directory_close(bsk_sql_directory *directory) {
