@@ -95,13 +95,23 @@ def demo(folder, content, programs=BIN):
 
 
 @pytest.mark.parametrize("content, lines", [
-    (b"a line of text\n" * 20000, 20000),
+    (b"".join(b"line %d\n" % n for n in range(20000)), 20000),
+    (b"alone\n", 1),
     (b"\n\0\xff\r\nno line end", 3),
-], ids=["long", "odd"])
+], ids=["long", "short", "odd"])
 def test_the_demo_copies_a_file(tmp_path, content, lines):
     result = demo(tmp_path, content)
     assert result.returncode == 0, result.stderr
     assert f"identical: {lines} lines" in result.stdout and "messages/s" in result.stdout
+    before, after = result.stdout.split("kill -9")
+    assert "buskerd" in before and "buskerd" in after
+
+
+def test_the_demo_notices_a_broker_that_forgets(tmp_path):
+    (tmp_path / "busker").symlink_to(BIN / "busker")
+    write_script(tmp_path / "buskerd", f'exec "{BIN}/buskerd" "$@" --data data-$$')
+    result = demo(tmp_path, b"a\nb\n", programs=tmp_path)
+    assert result.returncode == 1 and "replaced" in result.stderr
 
 
 def test_the_demo_notices_a_wrong_copy(tmp_path):
