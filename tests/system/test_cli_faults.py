@@ -50,6 +50,7 @@ def test_a_job_in_flight_at_a_restart_runs_again(broker, tmp_path):
     (tmp_path / "go").touch()
     assert pub.wait() == 0
     assert worker.err.count("started") == 2
+    assert worker.stop() == 0
 
 
 def test_without_its_broker_no_command_waits_for_ever_or_claims_success(processes):
@@ -104,18 +105,20 @@ def test_a_lossless_subscriber_holds_the_publisher_until_it_thaws(processes):
 
 
 @pytest.mark.skipif(sanitized(), reason="a sanitizer multiplies the memory used")
-@pytest.mark.parametrize("address, options", [
-    ("queue:a", []), ("topic:a", ["--patience", "forever"]), ("topic:a", [])])
 @pytest.mark.parametrize("line", ["", "x" * 1000], ids=["empty", "long"])
-def test_a_flood_at_a_frozen_consumer_takes_bounded_memory(processes, address, options, line):
-    broker = processes.broker("--link-timeout", "5m")
-    sub = broker.subscribe("sub", address, *options, stdout=subprocess.DEVNULL)
-    sub.pause()
-    flood = processes.start("yes", line, stdout=subprocess.PIPE)
-    pub = broker.start("pub", address, stdin=flood.popen.stdout)
+def test_a_flood_at_a_frozen_consumer_takes_bounded_memory(processes, line):
+    floods = []  # side by side, since the first two soon stall and leave the cores to the third
+    for words in "queue:a", "topic:a --patience forever", "topic:a":
+        broker = processes.broker("--link-timeout", "5m")
+        sub = broker.subscribe("sub", *words.split(), stdout=subprocess.DEVNULL)
+        sub.pause()
+        flood = processes.start("yes", line, stdout=subprocess.PIPE)
+        pub = broker.start("pub", words.split()[0], stdin=flood.popen.stdout)
+        floods.append((broker, sub, pub))
     processes.run("sleep", 2)  # the length of the flood; nothing is being waited for
-    pub.pause()
-    sub.resume()
-    assert broker.run("pub", "topic:other", "still served").status == 0
-    for process in broker.process, pub, sub:
-        assert process.peak_memory() < 100e6, process
+    for broker, sub, pub in reversed(floods):
+        pub.pause()
+        sub.resume()
+        assert broker.run("pub", "topic:other", "still served").status == 0
+        for process in broker.process, pub, sub:
+            assert process.peak_memory() < 100e6, process

@@ -248,6 +248,9 @@ def test_a_terminal_gets_a_progress_line(broker):
         pub = broker.start("pub", "queue:a", stdin=subprocess.PIPE, stderr=terminal, bufsize=0)
         pub.popen.stdin.write(numbered(3))
         wait_until(lambda: shows(b"\r3 acked, ") and shows(b"\r3 received, "), text)
+        broker.subscribe("sub", "queue:b").pause()
+        broker.start("call", "queue:b", "m", stderr=terminal)
+        wait_until(lambda: shows(b"\rwaiting for the reply, "), text)
 
 
 @pytest.mark.skipif(sanitized(), reason="a sanitizer multiplies the memory used")
