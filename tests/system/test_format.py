@@ -1,0 +1,54 @@
+"""Every version must open the store in tests/data/format-1, and find in it just what was stored."""
+
+import tarfile
+from pathlib import Path
+
+import pytest
+from net_peers import PATIENT, dial_fixture  # noqa: F401
+from streams import content, info, lines, next_of, objects, succeed
+
+DATA = Path(__file__).parent.parent / "data" / "format-1"
+MESSAGES = objects((DATA / "messages.jsonl").read_bytes())
+STREAMS = {
+    "stream:orders": {"start": 0, "end": 5, "age": "36500d", "bytes": "1GB", "acked": "no"},
+    "stream:orders.dead.mail": {"start": 0, "end": 1},
+    "stream:trimmed": {"start": 12, "end": 20, "age": "none", "bytes": "none", "acked": "yes"},
+    "stream:emptied": {"start": 5, "end": 5},
+    "stream:日志": {"start": 0, "end": 1},
+}
+
+
+@pytest.fixture(name="broker")
+def old_broker(processes, tmp_path):
+    with tarfile.open(DATA / "store.tar.xz") as archive:
+        archive.extractall(tmp_path / "old")
+    return processes.broker(*PATIENT, "--data", "old")
+
+
+def test_its_messages_and_rules_are_read_and_it_takes_more(broker):
+    for address, facts in STREAMS.items():
+        assert info(broker, address).items() >= facts.items()
+        expected = [each for each in MESSAGES if each["address"] == address]
+        assert objects(content(broker, address, "--json")) == expected
+        succeed(broker, "pub", address, "new")
+    broker.restart()
+    for address, facts in STREAMS.items():
+        assert succeed(broker, "sub", address, "--from", facts["end"], "--count", 1) == b"new\n"
+    by_time = succeed(broker, "sub", "stream:orders", "--from", MESSAGES[1]["time"], "--count", 1)
+    assert by_time == b"bad\n"
+
+
+def test_its_groups_go_on_from_their_acks(broker):
+    assert next_of(broker, "stream:orders", "mail") == b"new\n"
+    unacked = succeed(broker, "sub", "stream:orders", "--group", "billing", "--count", 3, "--json")
+    assert [each["offset"] for each in objects(unacked)] == [1, 4, 5]
+    assert succeed(broker, "sub", "stream:trimmed", "--group", "g", "--count", 8) == lines(12, 20)
+
+
+def test_its_producers_keep_their_positions_and_numbers(broker, dial):
+    producer = dial(broker).greet().open(b"stream:trimmed", producer_id=7, name=b"importer",
+                                         holder=1, resending=True)
+    assert (producer.opened.position, producer.opened.forgotten) == (b"line 2", False)
+    producer.publish(b"0", b"1")
+    assert producer.acked() == [0, 2]
+    assert info(broker, "stream:trimmed")["end"] == 20
