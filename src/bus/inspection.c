@@ -5,26 +5,43 @@
 #include "bus/protocol.h"
 #include "net/finder.h"
 #include "net/net.h"
+#include <busker/ask.h>
 #include <busker/stream.h>
+
+/* Each try finds the router anew, as the broker may have been replaced. */
+static bsk_err ask_bus(bsk_bus *bus, const bsk_open_mail *open, int64_t timeout_ms,
+                       bsk_opened_mail **out) {
+    bsk_runtime *rt = bus->rt;
+    int64_t deadline_ms = bsk_later(bsk_now_ms(rt), timeout_ms, 1);
+    for (uint32_t failures = 1;; failures++) {
+        bsk_found router = {bus->pid};
+        bsk_err err =
+            bus->local ? BSK_OK
+                       : bsk_keep_asking(rt, bus->pid, BSK_MSG(bsk_where, &(bsk_where){0}),
+                                         deadline_ms - bsk_now_ms(rt), BSK_OUT(bsk_found, &router));
+        if (err) return err;
+        err = bsk_ask(rt, router.pid, BSK_MSG(bsk_open_mail, open), deadline_ms - bsk_now_ms(rt),
+                      BSK_OUT_NEW(bsk_opened_mail, out));
+        if (err != BSK_EUNREACHABLE && err != BSK_ENOACTOR && err != BSK_ECLOSED) return err;
+        if (!bsk_find_actor(rt, bus->pid.id))
+            return bsk_fail(BSK_ECLOSED, "the bus has been closed");
+        int64_t pause_ms = bsk_redial_pause_ms(failures);
+        if (pause_ms >= deadline_ms - bsk_now_ms(rt)) return err;
+        bsk_pause(rt, pause_ms);
+    }
+}
 
 static bsk_err inspect(bsk_bus *bus, const char *address, Busker__V1__Retention *rules,
                        int64_t timeout_ms, bsk_opened_mail **out) {
     bsk_channel_kind kind;
     bsk_err err = bsk_address_check(address, false, &kind);
     if (!err && kind != BSK_STREAM) err = bsk_fail(BSK_EINVAL, "%s is not a stream", address);
-    int64_t deadline_ms = bsk_later(bsk_now_ms(bus->rt), timeout_ms, 1);
-    bsk_found router = {bus->pid};
-    if (!err && !bus->local)
-        err = bsk_keep_asking(bus->rt, bus->pid, BSK_MSG(bsk_where, &(bsk_where){0}), timeout_ms,
-                              BSK_OUT(bsk_found, &router));
     if (err) return err;
     bsk_open_mail open = BUSKER__V1__OPEN__INIT;
     open.address = bsk_to_proto(bsk_text(address));
     open.inspect = true;
     open.retention = rules;
-
-    err = bsk_keep_asking(bus->rt, router.pid, BSK_MSG(bsk_open_mail, &open),
-                          deadline_ms - bsk_now_ms(bus->rt), BSK_OUT_NEW(bsk_opened_mail, out));
+    err = ask_bus(bus, &open, timeout_ms, out);
     return err ? bsk_wrap(err, "%s", address) : BSK_OK;
 }
 

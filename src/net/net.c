@@ -75,7 +75,7 @@ const char *bsk_net_url(const bsk_net *net) {
     return *net->sockets.url ? net->sockets.url : NULL;
 }
 
-static void pause_for(bsk_runtime *rt, int64_t ms) {
+void bsk_pause(bsk_runtime *rt, int64_t ms) {
     bsk_monitor quiet;
     bsk_monitor_init(&quiet);
     bsk_wait wait = {.rt = rt, .timeout_ms = ms};
@@ -98,7 +98,7 @@ bsk_err bsk_keep_asking(bsk_runtime *rt, bsk_pid actor, bsk_msg msg, int64_t tim
         bsk_copy_line(last.text, sizeof last.text, bsk_text(bsk_detail()));
         int64_t left_ms = deadline_ms - bsk_now_ms(rt);
         if (left_ms <= 0) break;
-        pause_for(rt, BSK_MIN(bsk_redial_pause_ms(failures), left_ms));
+        bsk_pause(rt, BSK_MIN(bsk_redial_pause_ms(failures), left_ms));
     }
     if (last.code != BSK_ETIMEOUT) return bsk_fail(last.code, "%s", last.text);
     return bsk_fail(BSK_ETIMEOUT, "no answer within %" PRId64 " ms", timeout_ms);

@@ -17,6 +17,9 @@ struct bsk_net {
 #define BSK_PRIVATE_ACTOR \
     BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_NONE, .mailbox = BSK_UNBOUNDED)
 
+/* Lets ms pass on the runtime's clock. Blocks. */
+void bsk_pause(bsk_runtime *rt, int64_t ms);
+
 /* Asks `actor` again and again, with growing pauses, while it fails in a way that may pass. At the
  * timeout the result is its last failure. Blocks. */
 bsk_err bsk_keep_asking(bsk_runtime *rt, bsk_pid actor, bsk_msg msg, int64_t timeout_ms,
