@@ -7,6 +7,8 @@
 #include "net/finder.h"
 #include <busker/ask.h>
 
+enum { LONG_FAILURE = 10 }; /* failures in a row */
+
 typedef struct {
     bsk_handle_core *core;
     bsk_pid router;
@@ -104,7 +106,8 @@ static void on_opened(bsk_ctx *ctx, agent *self, const bsk_opened_mail *opened) 
 
 static bool may_pass(const agent *self, bsk_err code) {
     if (self->step == FINDING) return code != BSK_ENOACTOR; /* unless the bus has been closed */
-    if (code == BSK_EFULL) return self->core->was_connected;
+    if (code == BSK_EFULL || code == BSK_ESYSTEM || code == BSK_EUNKNOWN) /* the store's troubles */
+        return self->core->was_connected;
     return code == BSK_ECLOSED || code == BSK_EUNREACHABLE || code == BSK_ENOACTOR ||
            code == BSK_ENOMEM;
 }
@@ -132,6 +135,7 @@ static void on_dismissal(bsk_ctx *ctx, agent *self, const bsk_close_mail *dismis
     char text[BSK_TEXT_MAX];
     bsk_copy_line(text, sizeof text, bsk_from_proto(dismissal->text));
     bsk_err code = dismissal->code ? bsk_err_from_wire(dismissal->code) : BSK_EUNREACHABLE;
+    if (dismissal->code) self->failures = LONG_FAILURE; /* opening will work, and it may recur */
     (may_pass(self, code) ? disconnect : refuse)(ctx, self, code, text);
 }
 

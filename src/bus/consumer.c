@@ -4,8 +4,9 @@
 BSK_MESSAGE(bsk_delivered);
 BSK_MESSAGE(bsk_channel_error);
 
-static void fill_stream_open(const bsk_consumer *c, bsk_open_mail *open) {
+static void fill_stream_open(bsk_consumer *c, bsk_open_mail *open) {
     bool has_place = c->identity && !c->settles;
+    if (has_place) bsk_consumer_rewind(c);
     open->group = bsk_to_proto(bsk_text(c->group));
     open->from = has_place ? BSK_FROM_OFFSET : c->options.from;
     open->from_offset = has_place ? c->next_offset : c->options.from_offset;
@@ -19,7 +20,7 @@ static void fill_stream_open(const bsk_consumer *c, bsk_open_mail *open) {
 }
 
 static void fill_open(bsk_handle_core *core, bsk_open_mail *open) {
-    const bsk_consumer *c = (bsk_consumer *)core;
+    bsk_consumer *c = (bsk_consumer *)core;
     open->consume = true;
     open->window_bytes = core->window;
     open->patience_ms = c->options.patience_ms;
@@ -37,6 +38,7 @@ static bsk_err opened(bsk_handle_core *core, const bsk_opened_mail *mail) {
               (c->identity != mail->identity || (!c->settles && c->next_offset != mail->offset));
     c->identity = mail->identity;
     c->next_offset = mail->offset;
+    c->lost_to = 0;
     return BSK_OK;
 }
 

@@ -42,9 +42,9 @@ struct bsk_consumer {
     bsk_backoff retry;
     bool settles;                   /* its channel waits for acks, and otherwise redelivers */
     uint64_t identity, next_offset; /* of its stream */
-    bsk_range last_loss;
-    uint64_t session;  /* counts those that have ended */
-    uint64_t accepted; /* towards its limit */
+    uint64_t lost_to;               /* it has been told that its stream begins no earlier */
+    uint64_t session;               /* counts those that have ended */
+    uint64_t accepted;              /* towards its limit */
 
     /* For the next Settle. */
     bsk_ranges acked;
@@ -95,6 +95,9 @@ void bsk_consumer_report(bsk_consumer *consumer, bool confirm);
 static inline void bsk_consumer_nudge(bsk_consumer *c) {
     if (c->confirmed == c->serial && bsk_ranges_count(&c->acked)) bsk_consumer_report(c, true);
 }
+
+/* Before a stream's reader opens again: goes back to the first message that it has not taken. */
+void bsk_consumer_rewind(bsk_consumer *consumer);
 
 bsk_err bsk_consumer_receive(bsk_handle_core *core, bsk_msg mail);
 void bsk_consumer_disconnected(bsk_handle_core *core, const char *reason);

@@ -50,16 +50,9 @@ static size_t unread_errors(const bsk_consumer *c) {
     return count;
 }
 
-/* A stream's reader goes back to what it had not taken, so it may hear of one loss twice. */
 static void note_loss(bsk_consumer *c, uint64_t count) {
-    if (c->core.kind == BSK_STREAM && !c->settles) {
-        bsk_range lost = {c->next_offset, c->next_offset + count}, told = c->last_loss;
-        uint64_t first = BSK_MAX(lost.first, told.first), end = BSK_MIN(lost.end, told.end);
-        if (first < end) count -= end - first;
-        c->last_loss = lost;
-        c->next_offset = lost.end;
-    }
     c->messages_lost += count;
+    if (c->core.kind == BSK_STREAM && !c->settles) c->lost_to = c->next_offset += count;
 }
 
 static void accept_error(bsk_consumer *c, const bsk_error_mail *mail) {
@@ -146,9 +139,14 @@ static uint32_t drop_untaken_of(bsk_consumer *c, bsk_parcel *parcel) {
     return untaken;
 }
 
-/* They will be delivered again, here or elsewhere. */
-static void drop_untaken(bsk_consumer *c) {
-    BSK_FOR_EACH (bsk_parcel, parcel, &c->waiting, item) drop_untaken_of(c, parcel);
+/* What came before a loss has been trimmed too, and cannot be read again. */
+void bsk_consumer_rewind(bsk_consumer *c) {
+    BSK_FOR_EACH (bsk_parcel, parcel, &c->waiting, item) {
+        uint64_t offset = parcel->mail.offset + parcel->taken;
+        uint32_t dropped = drop_untaken_of(c, parcel);
+        if (offset < c->lost_to) c->messages_lost += dropped;
+        else c->next_offset = BSK_MIN(c->next_offset, offset);
+    }
 }
 
 /* Each session has a fresh window, so a frozen subscriber would gather one for every link. */
@@ -168,12 +166,10 @@ void bsk_consumer_disconnected(bsk_handle_core *core, const char *reason) {
     if (core->kind == BSK_TOPIC) {
         c->gap = true;
         lose_what_old_sessions_left(c);
-    } else {
-        const bsk_parcel *untaken = BSK_OWNER(c->waiting.first, bsk_parcel, item);
-        if (untaken) c->next_offset = untaken->mail.offset + untaken->taken;
-        c->in_doubt |= c->settles &&
-                       (c->unconfirmed || c->confirmed < c->serial || bsk_ranges_count(&c->acked));
-        drop_untaken(c);
+    } else if (c->settles) {
+        c->in_doubt |= c->unconfirmed || c->confirmed < c->serial || bsk_ranges_count(&c->acked);
+        /* They will be delivered again, here or elsewhere. */
+        BSK_FOR_EACH (bsk_parcel, parcel, &c->waiting, item) drop_untaken_of(c, parcel);
     }
     c->session++;
     c->confirmed = c->serial;
