@@ -63,13 +63,9 @@ static bsk_err start_router(bsk_bus *bus, const bsk_bus_options *options) {
                                     &own, &bus->pid);
 }
 
-/* Retention goes on with no client, so its stream must be loaded. */
 static bsk_err rouse_stream(void *user, bsk_bytes address) {
     const bsk_bus *bus = user;
-    bsk_open_mail open = BUSKER__V1__OPEN__INIT;
-    open.address = bsk_to_proto(address);
-    open.inspect = true;
-    return bsk_send_exempt(&bus->rt->outside, BSK_NO_PID, bus->pid, BSK_MSG(bsk_open_mail, &open));
+    return bsk_stream_rouse(&bus->rt->outside, bus->pid, address);
 }
 
 bsk_err bsk_bus_open(bsk_runtime *rt, const bsk_bus_options *options, bsk_bus **out) {

@@ -43,12 +43,16 @@ static void end_span(bsk_holder *holder, bsk_span *span, bsk_fate fate) {
     ledger->feed->ended(ledger, span, fate);
 }
 
-static void abandon(bsk_holder *holder, bsk_span *span, bool deadly, const char *reason) {
+static void abandon(bsk_holder *holder, bsk_span *span, bool deadly, uint64_t held,
+                    const char *reason) {
+    bsk_fate fate = {.kind = BSK_FATE_ABANDONED,
+                     .data = bsk_text(reason),
+                     .in_company = held > 1 && !span->suspect};
     span->failures++;
     span->abandonments++;
     span->suspect = true;
     span->deadly = deadly;
-    end_span(holder, span, (bsk_fate){.kind = BSK_FATE_ABANDONED, .data = bsk_text(reason)});
+    end_span(holder, span, fate);
 }
 
 /* The first span with tags from `tag` on, cut so that it has none below. Acks come nearly in
@@ -111,10 +115,10 @@ void bsk_ledger_settle(bsk_holder *holder, const bsk_settle_mail *settle) {
 static bsk_fate fate_of(const bsk_channel *channel, const bsk_verdict_mail *verdict) {
     bsk_bytes data = bsk_from_proto(verdict->data);
     if (verdict->kind != BSK_VERDICT(REPLY))
-        return (bsk_fate){BSK_FATE_FAILED,
-                          {data.data, BSK_MIN(data.size, BSK_REASON_MAX)},
-                          verdict->ms,
-                          verdict->kind == BSK_VERDICT(GIVE_UP)};
+        return (bsk_fate){.kind = BSK_FATE_FAILED,
+                          .data = {data.data, BSK_MIN(data.size, BSK_REASON_MAX)},
+                          .delay_ms = verdict->ms,
+                          .final = verdict->kind == BSK_VERDICT(GIVE_UP)};
     if (data.size <= channel->config.max_payload)
         return (bsk_fate){.kind = BSK_FATE_ACKED, .data = data};
     return (bsk_fate){.kind = BSK_FATE_FAILED, .data = bsk_text("the reply is too big")};
@@ -136,8 +140,9 @@ void bsk_ledger_leave(bsk_holder *holder, const bsk_close_mail *farewell) {
     for (bsk_span *last;
          (last = BSK_OWNER(holder->spans.last, bsk_span, item)) && last->tag >= taken;)
         end_span(holder, last, (bsk_fate){.kind = BSK_FATE_RETURNED});
+    uint64_t held = holder->live;
     BSK_FOR_EACH (bsk_span, span, &holder->spans, item)
-        abandon(holder, span, true, farewell ? "its consumer closed" : "its consumer died");
+        abandon(holder, span, true, held, farewell ? "its consumer closed" : "its consumer died");
     bsk_list_remove(&ledger->holders, &holder->item);
     if (bsk_list_has(&ledger->hungry, &holder->hungry))
         bsk_list_remove(&ledger->hungry, &holder->hungry);
@@ -148,11 +153,12 @@ void bsk_ledger_enforce_deadlines(bsk_ledger *ledger) {
     bsk_channel *channel = ledger->channel;
     BSK_FOR_EACH (bsk_holder, holder, &ledger->holders, item) {
         int64_t grace_ms = bsk_later(holder->progress_ms, holder->deadline_ms, 1);
+        uint64_t held = holder->live;
         BSK_FOR_EACH (bsk_span, span, &holder->spans, item) {
             int64_t due_ms = span->deadline_ms;
             if (span->tag >= holder->taken) due_ms = BSK_MAX(due_ms, grace_ms);
             if (due_ms <= channel->now_ms)
-                abandon(holder, span, false, "its consumer overran the deadline");
+                abandon(holder, span, false, held, "its consumer overran the deadline");
             else bsk_channel_wake_by(channel, BSK_MAX(due_ms, channel->now_ms + SWEEP_GAP_MS));
         }
         update_hunger(holder);

@@ -20,6 +20,7 @@ typedef struct {
     bsk_bytes data;   /* the reply or the reason */
     int64_t delay_ms; /* before a retry, if the consumer named one */
     bool final;       /* it wants no retry */
+    bool in_company;  /* it was abandoned among others, so it may not be the one to blame */
 } bsk_fate;
 
 typedef struct bsk_ledger bsk_ledger;

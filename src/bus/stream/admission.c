@@ -1,11 +1,12 @@
 /* Opening on a stream. An Open waits here until the stream is loaded and all that the answer will
  * vouch for is stored, and is considered again whenever a write comes back. */
 #include "actor/core.h"
+#include "actor/post.h"
 #include "bus/stream/appends.h"
 #include "bus/stream/group.h"
 #include <inttypes.h>
 
-enum { MOST_NAMES = 65536, MOST_GROUPS = 4096 };
+enum { MOST_NAMES = 65536, MOST_GROUPS = 4096, ROUSING_PAUSE_MS = 200 };
 
 /* Not a failure: the applicant stays. */
 #define WAIT BSK_ETIMEOUT
@@ -29,6 +30,15 @@ static void remove_applicant(bsk_stream *stream, applicant *done, bsk_err refusa
 
 void bsk_stream_apply(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller) {
     bsk_stream *stream = (bsk_stream *)channel;
+    /* It has given up on an earlier Open, which must not come through later and replace this. */
+    BSK_FOR_EACH (applicant, each, &stream->applicants, item)
+        if (!open->inspect && !each->open->inspect && bsk_pid_equal(each->caller.pid, caller.pid))
+            remove_applicant(stream, each, bsk_fail(BSK_ECLOSED, "it opened again"));
+    /* A stream that was only roused is in no hurry, so that one which keeps failing cannot spin. */
+    if (stream->stage == BSK_STREAM_NEW && !caller.ask)
+        stream->refused_until_ms = channel->now_ms + ROUSING_PAUSE_MS;
+    else if (stream->stage == BSK_STREAM_CLAIMING && caller.ask) stream->refused_until_ms = 0;
+    stream->refusal.code = BSK_OK; /* the store may have room by now */
     applicant *added = bsk_zalloc(channel->mem, sizeof *added);
     void *copy;
     if (!added || bsk_box(channel->mem, BSK_MSG(bsk_open_mail, open), &copy)) {
@@ -36,6 +46,7 @@ void bsk_stream_apply(bsk_channel *channel, const bsk_open_mail *open, bsk_calle
         bsk_refuse(channel->ctx, caller, bsk_no_memory());
         return;
     }
+    stream->roused |= !caller.ask;
     *added = (applicant){.open = copy, .caller = caller};
     bsk_list_append(&stream->applicants, &added->item);
     stream->reconsider = true;
@@ -44,6 +55,13 @@ void bsk_stream_apply(bsk_channel *channel, const bsk_open_mail *open, bsk_calle
 void bsk_stream_turn_all_away(bsk_stream *stream, bsk_err code, const char *reason) {
     BSK_FOR_EACH (applicant, each, &stream->applicants, item)
         remove_applicant(stream, each, bsk_fail(code, "%s", reason));
+}
+
+bsk_err bsk_stream_rouse(bsk_ctx *from, bsk_pid router, bsk_bytes address) {
+    bsk_open_mail open = BUSKER__V1__OPEN__INIT;
+    open.address = bsk_to_proto(address);
+    open.inspect = true;
+    return bsk_send_exempt(from, BSK_NO_PID, router, BSK_MSG(bsk_open_mail, &open));
 }
 
 static bsk_err await_row(const bsk_stream *stream, const bsk_row *row) {
@@ -88,6 +106,7 @@ static bsk_err ready_name(bsk_stream *stream, applicant *asker, bsk_opened_mail 
     bsk_bytes name = bsk_from_proto(asker->open->name);
     bsk_err err = bsk_check_name("producer's name", name);
     if (err) return err;
+    if (!asker->open->holder) return bsk_fail(BSK_EPROTOCOL, "a producer's name needs a holder");
     bsk_named *named = BSK_TABLE_FIND(&stream->names, name, bsk_named);
     if (!named || named->holder != asker->open->holder) return take_name(stream, asker, named);
     answer->position = bsk_to_proto(bsk_buf_bytes(named->position));
@@ -104,7 +123,8 @@ static bsk_err ready_producer(bsk_stream *stream, applicant *asker, bsk_opened_m
                             "it opened again");
         author = BSK_TABLE_FIND(&stream->producers, BSK_KEY(open->producer_id), bsk_author);
     }
-    if (author && author->unwritten) return WAIT;
+    if ((author && author->unwritten) || stream->orphaned > stream->base.config.max_window)
+        return WAIT;
     bool stored_none = open->identity == stream->identity && open->since >= stream->forgotten_below;
     answer->forgotten = open->resending && !(author && author->end_offset) && !stored_none;
     return open->name.len ? ready_name(stream, asker, answer) : BSK_OK;

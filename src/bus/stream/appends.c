@@ -17,7 +17,10 @@ typedef struct {
 } append;
 
 static void free_append(bsk_stream *stream, append *done) {
-    done->author->unwritten--;
+    if (--done->author->unwritten == 0) {
+        stream->orphaned -= done->author->orphaned;
+        done->author->orphaned = 0;
+    }
     if (done->named) done->named->unwritten--;
     bsk_batch_unref(done->slice.batch);
     bsk_buf_unref(done->position);
@@ -129,6 +132,7 @@ void bsk_appender_close(bsk_stream *stream, bsk_appender *appender) {
     bsk_author *author = appender->author;
     author->session = NULL;
     stream->connected_producers--;
+    if (author->unwritten) stream->orphaned += author->orphaned = appender->base.unsettled;
     if (!author->end_offset && !author->unwritten) forget(stream, author);
     forget_the_oldest(stream);
 }

@@ -35,6 +35,7 @@ typedef struct bsk_author {
     uint64_t stored_next, accepted_next; /* numbers */
     uint64_t end_offset;                 /* of its last record, or 0 */
     size_t unwritten;                    /* appends */
+    size_t orphaned;                     /* their weight when its session closed */
     bsk_appender *session;
 } bsk_author;
 

@@ -5,6 +5,7 @@
 #include "bus/stream/appends.h"
 
 enum { READ_BYTES = 384 << 10 };
+#define LONGEST_SLEEP_NS (60 * BSK_SECOND_NS) /* the wall clock may be stepped */
 
 static bsk_err share_report(void *copy) {
     bsk_batch_ref(((bsk_clerk_report *)copy)->batch);
@@ -68,6 +69,12 @@ static bsk_err read_records(bsk_ctx *ctx, bsk_store *store, bsk_bytes log, const
     return BSK_OR(err, read.err);
 }
 
+static bool note_time(void *user, const bsk_record *record) {
+    *(int64_t *)user = record->time_ns;
+    return false;
+}
+
+/* Messages from before what->time_ns are too old, unless that is INT64_MIN. */
 static bsk_err find_trim(bsk_store *store, bsk_bytes log, const order *what,
                          bsk_clerk_report *out) {
     uint64_t by_age = 0, by_size = 0;
@@ -78,7 +85,12 @@ static bsk_err find_trim(bsk_store *store, bsk_bytes log, const order *what,
     if (!err && what->bytes && what->bytes < extent.bytes)
         err = store->seek(store, log, BSK_SEEK_BYTES, (int64_t)what->bytes, &by_size);
     out->offset = BSK_MAX(by_age, by_size);
-    return err;
+    if (err || what->time_ns == INT64_MIN) return err;
+    int64_t oldest_ns = what->time_ns; /* if it cannot be read, the next look comes soon */
+    store->read(store, log, out->offset, note_time, &oldest_ns);
+    out->time_ns =
+        what->time_ns < oldest_ns - LONGEST_SLEEP_NS ? LONGEST_SLEEP_NS : oldest_ns - what->time_ns;
+    return BSK_OK;
 }
 
 static bsk_err on_order(bsk_ctx *ctx, clerk *self, const order *what) {
@@ -133,6 +145,6 @@ void bsk_clerk_find_trim(bsk_stream *stream, uint64_t errand) {
     order what = {.job = BSK_CLERK_FIND_TRIM, .errand = errand, .bytes = stream->retention.bytes};
     int64_t age_ns = bsk_later(0, stream->retention.age_ms, BSK_MS_NS);
     int64_t now_ns = clock->wall_ns(clock->user);
-    if (age_ns) what.time_ns = now_ns > age_ns ? now_ns - age_ns : 0;
+    what.time_ns = age_ns == 0 ? INT64_MIN : now_ns > age_ns ? now_ns - age_ns : 0;
     send_order(stream, what);
 }

@@ -19,7 +19,7 @@ typedef struct bsk_clerk_report {
     uint64_t errand;
     bsk_batch *batch;
     uint64_t offset; /* of the batch, or the one that was found */
-    int64_t time_ns;
+    int64_t time_ns; /* of the batch; after FIND_TRIM, how long the rule of age has nothing to do */
     bsk_log_extent extent; /* after MEASURE */
     bsk_error error;
 } bsk_clerk_report;

@@ -110,9 +110,11 @@ void bsk_stream_written(bsk_stream *stream) {
 void bsk_stream_enforce_retention(bsk_stream *stream) {
     bsk_channel *channel = &stream->base;
     const Busker__V1__Retention *rules = &stream->retention;
-    if (stream->log.start == stream->log.end || !(rules->age_ms || rules->bytes || rules->acked))
+    if (stream->log.start == stream->log.end || !bsk_retention_is_set(rules))
         stream->retention_due = false;
-    else if (rules->age_ms) stream->retention_due = true;
+    else if (rules->age_ms && channel->now_ms < stream->expiry_ms)
+        bsk_channel_wake_by(channel, stream->expiry_ms);
+    else if (rules->age_ms && !stream->retention_asked) stream->retention_due = true;
     if (!stream->retention_due || stream->retention_asked || channel->draining) return;
     if (channel->now_ms < stream->retention_ms) {
         bsk_channel_wake_by(channel, stream->retention_ms);

@@ -49,7 +49,8 @@ static void span_ended(bsk_ledger *ledger, bsk_span *span, bsk_fate fate) {
     if (fate.kind == BSK_FATE_ACKED) bsk_group_finish(group, span);
     else if (fate.kind == BSK_FATE_RETURNED)
         bsk_list_insert(span->suspect ? &ledger->suspects : &group->ready, NULL, &span->item);
-    else if (ledger->channel->stopping || (fate.kind == BSK_FATE_ABANDONED && delay_ms >= 0))
+    else if (ledger->channel->stopping || fate.in_company ||
+             (fate.kind == BSK_FATE_ABANDONED && delay_ms >= 0))
         bsk_list_append(&ledger->suspects, &span->item);
     else bsk_group_set_back(group, span, fate.data, delay_ms);
 }

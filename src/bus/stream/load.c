@@ -129,9 +129,7 @@ typedef struct {
 static bsk_err visit_if_retained(void *user, bsk_bytes address, const void *row) {
     const survey *asked = user;
     const Busker__V1__Retention *rules = ((const Busker__V1__StreamRow *)row)->retention;
-    return rules && (rules->age_ms || rules->bytes || rules->acked)
-               ? asked->visit(asked->user, address)
-               : BSK_OK;
+    return rules && bsk_retention_is_set(rules) ? asked->visit(asked->user, address) : BSK_OK;
 }
 
 bsk_err bsk_streams_with_retention(bsk_store *store, const bsk_allocator *mem,

@@ -74,11 +74,20 @@ static void dismiss_undertaker(bsk_group *group) {
     group->burials = (bsk_list){0};
 }
 
+/* One that has run out of memory may be unable to give its outcomes. */
+static void watch_undertaker(bsk_group *group) {
+    bsk_channel *channel = group->ledger.channel;
+    if (!group->burials.first) return;
+    if (bsk_producer_flush(group->undertaker, 0) == BSK_ENOMEM) dismiss_undertaker(group);
+    else bsk_channel_wake_by(channel, channel->now_ms + BURIAL_RETRY_MS);
+}
+
 static void bury(bsk_group *group, setback *dying) {
     bsk_err err = group->undertaker ? BSK_OK : hire_undertaker(group);
     if (!err) err = publish_dead_letter(group, dying);
     if (!err) {
         bsk_list_append(&group->burials, &dying->item);
+        watch_undertaker(group);
         return;
     }
     bool crowded = err == BSK_EFULL && group->burials.first;
@@ -124,6 +133,7 @@ void bsk_group_set_back(bsk_group *group, bsk_span *span, bsk_bytes reason, int6
 
 void bsk_group_run_setbacks(bsk_group *group) {
     bsk_channel *channel = group->ledger.channel;
+    watch_undertaker(group);
     for (bsk_due *due; (due = bsk_heap_pop(&group->setbacks, channel->now_ms));) {
         setback *next = BSK_CONTAINER(due, setback, due);
         if (next->dying) bury(group, next);

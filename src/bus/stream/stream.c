@@ -102,7 +102,8 @@ static void describe(bsk_channel *channel, bsk_publisher *to, bsk_progress_mail 
     progress->consumers = stream->consumers;
     progress->backlog = stream->groups.count ? 0 : stream->log.end - stream->log.start;
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
-        uint64_t backlog = bsk_tap_backlog(&group->tap) + bsk_spans_count(&group->ready);
+        uint64_t backlog = bsk_tap_backlog(&group->tap) + bsk_spans_count(&group->ready) +
+                           bsk_spans_count(&group->ledger.suspects);
         progress->backlog = BSK_MAX(progress->backlog, backlog);
     }
 }
@@ -135,12 +136,12 @@ static void begin_claim(bsk_stream *stream) {
     stream->producers_row.put = bsk_authors_put;
     busker__v1__retention__init(&stream->retention);
     stream->stage = BSK_STREAM_CLAIMING;
-    bsk_stream_write(stream);
 }
 
 static void loaded(bsk_stream *stream, const bsk_error *error) {
     bsk_channel *channel = &stream->base;
     if (error->code) {
+        stream->roused &= error->code != BSK_EDAMAGED; /* it would only fail again */
         bsk_stream_turn_all_away(stream, error->code, error->text);
         bsk_channel_ok(channel,
                        bsk_fail(error->code, "%.*s: %s", BSK_SHOW(stream->address), error->text));
@@ -169,6 +170,7 @@ static void hear_clerk(bsk_stream *stream, const bsk_clerk_report *report) {
         stream->retention_asked = 0;
         uint64_t found = report->error.code ? 0 : BSK_MIN(report->offset, stream->log.end);
         stream->trim_to = BSK_MAX(stream->trim_to, found);
+        stream->expiry_ms = stream->base.now_ms + report->time_ns / BSK_MS_NS;
     }
 }
 
@@ -193,9 +195,8 @@ static void wake(bsk_channel *channel) {
 static bool groups_are_busy(const bsk_stream *stream, bool *remembers) {
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
         if (group->ledger.held) return true;
-        const bsk_span *next = BSK_OWNER(group->ready.last, bsk_span, item);
-        *remembers |=
-            group->setback_weight || group->ledger.suspects.first || (next && next->failures);
+        *remembers |= group->setback_weight || group->ledger.suspects.first;
+        BSK_FOR_EACH (bsk_span, span, &group->ready, item) *remembers |= span->failures != 0;
     }
     return false;
 }
@@ -203,6 +204,7 @@ static bool groups_are_busy(const bsk_stream *stream, bool *remembers) {
 static bool advance(bsk_channel *channel) {
     bsk_stream *stream = (bsk_stream *)channel;
     if (stream->stage == BSK_STREAM_NEW) begin_claim(stream);
+    if (stream->stage == BSK_STREAM_CLAIMING) bsk_stream_write(stream);
     if (stream->stage != BSK_STREAM_SERVING || channel->err) return true;
     if (stream->reconsider) bsk_stream_reconsider(stream);
     bsk_stream_enforce_retention(stream);
@@ -211,15 +213,20 @@ static bool advance(bsk_channel *channel) {
     bsk_stream_write(stream);
     if (stream->change || stream->applicants.first) return true;
     if (channel->sessions.count && !channel->draining) return false;
-    bool stays = stream->retention_due || stream->retention_asked || stream->dirty_rows.first;
+    bool ages = stream->retention.age_ms && stream->log.start < stream->log.end;
+    bool stays =
+        ages || stream->retention_due || stream->retention_asked || stream->dirty_rows.first;
     return groups_are_busy(stream, &stays) || (stays && !channel->draining);
 }
 
 static void stop(bsk_channel *channel) {
     bsk_stream *stream = (bsk_stream *)channel;
     bsk_stream_turn_all_away(stream, BSK_ECLOSED, "the stream is reloading or shutting down");
-    if (stream->stage == BSK_STREAM_SERVING)
-        bsk_groups_free(stream); /* while it can close producers */
+    bool serving = stream->stage == BSK_STREAM_SERVING;
+    if (serving) bsk_groups_free(stream); /* while it can close producers */
+    bool retains = serving ? bsk_retention_is_set(&stream->retention) : stream->roused;
+    if (retains && channel->err && !channel->draining)
+        bsk_stream_rouse(channel->ctx, bsk_parent(channel->ctx), stream->address);
 }
 
 static void clear(bsk_channel *channel) {

@@ -32,6 +32,7 @@ struct bsk_stream {
     bool reconsider;  /* something that an applicant may be waiting for has happened */
     uint64_t errands; /* numbers what is asked of the clerk */
     uint64_t epoch;   /* 0 if the store was too full to grant one */
+    bool roused;      /* it was started for its retention */
 
     bsk_log_extent log; /* its bytes are not kept up */
     uint64_t identity;
@@ -48,6 +49,7 @@ struct bsk_stream {
 
     bsk_table producers, names;
     size_t connected_producers;
+    size_t orphaned; /* the weight that closed sessions have left to be written */
     uint64_t forgotten_below;
     bsk_row producers_row;
     size_t unlisted_records, unlisted_bytes; /* since that row was written */
@@ -60,6 +62,7 @@ struct bsk_stream {
     bool retention_due;
     uint64_t retention_asked; /* the errand, or 0 */
     int64_t retention_ms;     /* not before */
+    int64_t expiry_ms;        /* when the oldest message may be too old */
 };
 
 static inline bool bsk_row_is_stored(const bsk_stream *stream, const bsk_row *row) {
@@ -81,6 +84,10 @@ bsk_row_key bsk_row_key_of(const bsk_stream *stream, bsk_bytes name);
 
 void bsk_stream_set_retention(bsk_stream *stream, const Busker__V1__Retention *rules);
 
+static inline bool bsk_retention_is_set(const Busker__V1__Retention *rules) {
+    return rules->age_ms || rules->bytes || rules->acked;
+}
+
 /* In commits.c. */
 void bsk_stream_write(bsk_stream *stream);
 void bsk_stream_written(bsk_stream *stream);
@@ -91,5 +98,8 @@ void bsk_stream_apply(bsk_channel *channel, const bsk_open_mail *open, bsk_calle
 void bsk_stream_reconsider(bsk_stream *stream);
 void bsk_stream_resume_applicant(bsk_stream *stream, const struct bsk_clerk_report *report);
 void bsk_stream_turn_all_away(bsk_stream *stream, bsk_err code, const char *reason);
+
+/* Has the router load a stream, whose retention must go on with no client. */
+bsk_err bsk_stream_rouse(bsk_ctx *from, bsk_pid router, bsk_bytes address);
 
 #endif

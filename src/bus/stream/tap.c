@@ -38,7 +38,14 @@ bsk_span *bsk_tap_take(bsk_tap *tap, bsk_portion portion) {
 
 uint64_t bsk_tap_backlog(const bsk_tap *tap) {
     const bsk_log_extent *log = &tap->stream->log;
-    return tap->count + log->end - BSK_MIN(BSK_MAX(tap->next, log->start), log->end);
+    uint64_t from = BSK_MIN(BSK_MAX(tap->next, log->start), log->end);
+    uint64_t backlog = tap->count + log->end - from;
+    for (size_t i = bsk_ranges_count(tap->skipped); i-- > 0;) {
+        const bsk_range *skipped = bsk_ranges_at(tap->skipped, i);
+        if (skipped->end <= from) break;
+        backlog -= BSK_MIN(backlog, skipped->end - BSK_MAX(skipped->first, from));
+    }
+    return backlog;
 }
 
 /* The clerk may have read a record whose commit the stream has yet to hear of; that one waits. */
@@ -76,13 +83,14 @@ void bsk_taps_hear(bsk_stream *stream, const bsk_clerk_report *report) {
         return;
     }
     tap->reading = false;
+    bsk_tap_stir(tap);
+    /* A failure further on may lie in what it skips; otherwise the next read begins with it. */
+    if (tap->next != tap->read_from) return;
     tap->failure = report->error;
     /* Only a trim, done or on its way, excuses a read that brought nothing. */
-    if (!tap->failure.code && tap->next == tap->read_from &&
-        tap->next >= BSK_MAX(stream->log.start, stream->trimming_to))
+    if (!tap->failure.code && tap->next >= BSK_MAX(stream->log.start, stream->trimming_to))
         tap->failure =
             (bsk_error){.code = BSK_EDAMAGED, .text = "records are missing from the log"};
-    bsk_tap_stir(tap);
 }
 
 static void refill(bsk_tap *tap) {
