@@ -1,11 +1,12 @@
 /* Each allocation on a message's way fails in turn. Whatever was taken still gets one outcome, the
  * bus works afterwards, and the world checks that nothing leaks. */
-#include "support/bus_traffic.h"
+#include "support/bus_stream.h"
 
 enum { MESSAGES = 4, QUIET_MS = 40000 };
 
 typedef struct {
     const char *address;
+    bool is_stream;
     bsk_producer *out;
     bsk_consumer *in;
     int published;
@@ -24,13 +25,22 @@ static void consume_all(attempt *run) {
 }
 
 static void publish_and_consume(test_bus *b, attempt *run) {
-    if (!bsk_consumer_open(b->bus, run->address, NULL, PATIENCE_MS, &run->in))
+    bsk_consumer_options *group =
+        CONSUMER_WITH(.group = "g", .ordered = true, .from = BSK_FROM_TIME,
+                      .retry = &(bsk_backoff){.attempts = 2});
+    if (run->is_stream)
+        bsk_retain(b->bus, STREAM, BSK_OPTIONS(bsk_retention, .bytes = 1 << 20), PATIENCE_MS);
+    if (!bsk_consumer_open(b->bus, run->address, run->is_stream ? group : NULL, PATIENCE_MS,
+                           &run->in))
         adopt_consumer(b, run->in);
-    if (!bsk_producer_open(b->bus, run->address, NULL, PATIENCE_MS, &run->out))
+    if (!bsk_producer_open(b->bus, run->address, PRODUCER_WITH(.name = "n"), PATIENCE_MS,
+                           &run->out))
         adopt_producer(b, run->out);
     if (!run->in || !run->out) return;
     for (int i = 0; i < MESSAGES; i++) {
-        bsk_err err = publish_number(run->out, run->published, MESSAGE_WITH(.type = "t"), 0);
+        bsk_publish_options *options = MESSAGE_WITH(.key = bsk_text("k"));
+        if (run->is_stream) options->position = bsk_text("p");
+        bsk_err err = publish_number(run->out, run->published, options, 0);
         if (err) assert_err(err, BSK_ENOMEM);
         else run->published++;
     }
@@ -42,7 +52,29 @@ static bool still_works(bsk_consumer *in) {
     return bsk_next(in, 0, &(bsk_delivery *){0}) != BSK_ENOMEM;
 }
 
-static void check_outcomes(attempt *run, long nth) {
+/* Marks the numbers that a stream holds, and returns whether they rise. */
+static bool list_stored(test_bus *b, const char *address, bool stored[MESSAGES]) {
+    bsk_consumer *in = open_consumer(b, address, NULL);
+    int last = -1;
+    bool rising = true;
+    for (bsk_delivery *got; !bsk_next(in, 1, &got); stored[last] = true) {
+        rising &= number_of(got) > last;
+        last = number_of(got);
+    }
+    return rising;
+}
+
+static void check_stream(test_bus *b, const attempt *run, const bsk_outcome_kind *kinds) {
+    bool stored[MESSAGES] = {0}, dead[MESSAGES] = {0};
+    assert_true(list_stored(b, STREAM, stored));
+    list_stored(b, DEAD_LETTERS, dead);
+    for (int n = 0; n < run->published; n++) {
+        if (kinds[n] != BSK_UNKNOWN) assert_int_equal(stored[n], kinds[n] == BSK_ACKED);
+        assert_int_equal(stored[n], dead[n] || (n != 1 && run->handled[n]));
+    }
+}
+
+static void check_outcomes(test_bus *b, attempt *run, long nth) {
     /* A hub has no heartbeat, and needs memory to report a link's end. Any mail finds it out. */
     local_stats_of(run->out);
     consume_all(run);
@@ -50,15 +82,18 @@ static void check_outcomes(attempt *run, long nth) {
     if (bsk_producer_flush(run->out, PATIENCE_MS))
         fail_at(HERE, "after allocation %ld: %s", nth, bsk_detail());
     int outcomes[MESSAGES] = {0};
+    bsk_outcome_kind kinds[MESSAGES] = {0};
     bool is_queue = run->address[0] == 'q';
     for (const bsk_outcome *got; !bsk_next_outcome(run->out, 0, &got);) {
         for (uint64_t n = got->first; n < got->first + got->count; n++) {
             assert_in_range(n, 0, run->published - 1);
             outcomes[n]++;
+            kinds[n] = got->kind;
             if (is_queue && got->kind == BSK_ACKED) assert_true(run->handled[n]);
         }
     }
     for (int n = 0; n < run->published; n++) assert_int_equal(outcomes[n], 1);
+    if (run->is_stream) check_stream(b, run, kinds);
 }
 
 static void check_recovery(test_bus *b) {
@@ -74,11 +109,11 @@ static void fail_each_allocation(world *w, const char *address,
     for (long nth = 1;; nth++) {
         world_renew(w);
         test_bus *b = bus_start(w, NULL);
-        attempt run = {.address = address};
+        attempt run = {.address = address, .is_stream = address[0] == 's'};
         fail_heap(&w->heap, nth);
         publish_and_consume(b, &run);
         heap_heal(&w->heap);
-        if (run.in && run.out) check_outcomes(&run, nth);
+        if (run.in && run.out) check_outcomes(b, &run, nth);
         check_recovery(b);
         if (w->heap.refused) continue;
         assert_int_equal(run.published, MESSAGES);
@@ -95,6 +130,14 @@ static void a_topic_survives_any_one_failure(void **state) {
     fail_each_allocation(*state, "topic:t", heap_fail_nth);
 }
 
+static void a_stream_survives_any_one_failure(void **state) {
+    fail_each_allocation(*state, STREAM, heap_fail_nth);
+}
+
+static void a_stream_survives_a_long_shortage(void **state) {
+    fail_each_allocation(*state, STREAM, heap_fail_from);
+}
+
 static void a_queue_survives_a_long_shortage(void **state) {
     fail_each_allocation(*state, "queue:q", heap_fail_from);
 }
@@ -107,6 +150,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_queue_survives_any_one_failure),
         cmocka_unit_test(a_topic_survives_any_one_failure),
+        cmocka_unit_test(a_stream_survives_any_one_failure),
+        cmocka_unit_test(a_stream_survives_a_long_shortage),
         cmocka_unit_test(a_queue_survives_a_long_shortage),
         cmocka_unit_test(a_topic_survives_a_long_shortage),
     };

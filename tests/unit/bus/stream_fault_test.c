@@ -1,0 +1,529 @@
+/* Streams and groups against the clock, broken links and a failing store. */
+#include "support/bus_stream.h"
+
+enum { MINUTE_MS = 60000 };
+
+typedef struct {
+    test_bus *b;
+    bsk_producer *out;
+    void (*meanwhile)(test_bus *b, bsk_producer *out);
+    store_fault fault;
+} stall;
+
+static store_fault stall_an_append(void *user, const bsk_write *write) {
+    const stall *plan = user;
+    if (!write_touches(write, BSK_OP_APPEND, NULL)) return STORE_WORKS;
+    memory_store_judge(plan->b->store, NULL, NULL);
+    plan->meanwhile(plan->b, plan->out);
+    return plan->fault;
+}
+
+/* Publishes the number, and acts while the store is writing it. */
+static void publish_and_stall(stall plan, int number) {
+    memory_store_judge(plan.b->store, stall_an_append, &plan);
+    publish_numbers(plan.out, number, 1);
+    world_settle(plan.b->w);
+}
+
+static void cut(test_bus *b, bsk_producer *out) {
+    (void)out;
+    bus_cut(b);
+}
+
+static void publish_6_and_cut(test_bus *b, bsk_producer *out) {
+    publish_numbers(out, 6, 1);
+    stats_of(out);
+    bus_cut(b);
+}
+
+static void resends_are_stored_once_across_links_restarts_and_trims(void **state) {
+    test_bus *b = bus_start(*state, NULL), *other = bus_add_client(b);
+    open_producer(other, STREAM, NULL); /* keeps it loaded */
+    bsk_producer *out = open_producer(b, STREAM, NULL);
+    for (int round = 0; round < 3; round++) {
+        publish_and_stall((stall){b, out, cut, STORE_WORKS}, 2 * round);
+        publish_numbers(out, 2 * round + 1, 1);
+        if (round == 2) {
+            expect_stream(other, 0, 1, 2, 3, 4);
+            retain(other, .bytes = 1);
+            WAIT_UNTIL(b->w, extent_of(b).start == 5);
+            retain(other);
+        }
+        if (round > 0) bus_restart(b);
+        expect_no_outcome(b, out);
+        bus_heal(b);
+        expect_acks(out, 2 * (uint64_t)round, 2);
+    }
+    expect_stream(b, 5);
+    assert_int_equal(extent_of(b).end, 6);
+}
+
+static void a_refused_message_is_not_taken_for_a_duplicate(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    open_producer(bus_add_client(b), STREAM, NULL);
+    bsk_producer *out = open_producer(b, STREAM, NULL);
+    publish_numbers(out, 0, 5);
+    expect_acks(out, 0, 5);
+    publish_and_stall((stall){b, out, publish_6_and_cut, STORE_CAPPED}, 5);
+    assert_int_equal(extent_of(b).end, 5);
+    bus_heal(b);
+    expect_acks(out, 5, 2);
+    expect_stream(b, 0, 1, 2, 3, 4, 5, 6);
+}
+
+static void outlast_the_producers_patience(test_bus *b, bsk_producer *out) {
+    bus_cut(b);
+    world_settle(b->w);
+    bus_heal(b);
+    world_pass(b->w, 100); /* its Open now waits for this write */
+    bus_cut(b);
+    expect_outcomes(out, BSK_UNKNOWN, 0, 1, "");
+    bus_heal(b);
+    WAIT_UNTIL(b->w, local_stats_of(out).connected);
+}
+
+static void a_publish_that_lands_after_its_unknown_disturbs_nothing(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    bsk_producer *out = open_producer(b, STREAM, PRODUCER_WITH(.unknown_after_ms = 1000));
+    publish_and_stall((stall){b, out, outlast_the_producers_patience, STORE_WORKS}, 0);
+    expect_no_outcome(b, out);
+    publish_and_stall((stall){b, out, cut, STORE_WORKS}, 1);
+    bus_heal(b);
+    expect_acks(out, 1, 1);
+    expect_stream(b, 0, 1);
+}
+
+static void a_forgotten_producers_resends_end_unknown(void **state) {
+    test_bus *b = bus_start(*state, BSK_OPTIONS(bsk_bus_options, .remembered_producers = 2));
+    test_bus *other = bus_add_client(b);
+    open_reader(other);
+    bsk_producer *out = open_producer(b, STREAM, NULL);
+    publish_and_stall((stall){b, out, cut, STORE_WORKS}, 0);
+    for (int i = 1; i < 4; i++) store_numbers(other, i, 1);
+    publish_numbers(out, 4, 1);
+    bus_heal(b);
+    expect_outcomes(out, BSK_UNKNOWN, 0, 1, "forgotten");
+    expect_acks(out, 1, 1);
+    /* One that never stored anything cannot have been forgotten. */
+    publish_and_stall((stall){b, out = open_producer(b, STREAM, NULL), cut, STORE_CAPPED}, 5);
+    bus_heal(b);
+    expect_acks(out, 0, 1);
+    expect_stream(b, 0, 1, 2, 3, 4, 5);
+}
+
+static bool note_size(void *user, bsk_bytes key, bsk_bytes value) {
+    (void)key;
+    *(size_t *)user = value.size;
+    return false;
+}
+
+static void endless_producers_leave_bounded_state_and_a_short_load(void **state) {
+    test_bus *b = bus_start(*state, BSK_OPTIONS(bsk_bus_options, .remembered_producers = 8));
+    bsk_consumer *keeper = open_reader(b, .from = BSK_FROM_END, .limit = 1);
+    long bytes = 0;
+    for (int i = 0; i < 1100; i++) {
+        store_numbers(b, i, 1);
+        if (i == 100) bytes = b->w->heap.bytes;
+    }
+    assert_in_range(b->w->heap.bytes, 0, bytes + 20000);
+    size_t row_size = 0;
+    assert_ok(b->store->scan(b->store, bsk_text("producers"), bsk_text(""), note_size, &row_size));
+    assert_in_range(row_size, 8 * 8, 16 * 12);
+    close_consumer(b, keeper);
+    bus_restart(b);
+    uint64_t read = memory_store_counts(b->store).records_read;
+    assert_int_equal(info_of(b, STREAM).end, 1100);
+    assert_in_range(memory_store_counts(b->store).records_read - read, 1, 100);
+}
+
+static void flood_and_leave(test_bus *b, bsk_producer *out) {
+    bsk_bytes payload = noise(b->w, 40000);
+    int opened = 0;
+    for (; opened < 10 && !bsk_producer_open(b->bus, STREAM, NULL, 100, &out); opened++) {
+        assert_ok(bsk_publish(out, payload, NULL, 0));
+        bsk_producer_close(out);
+        world_settle(b->w);
+    }
+    assert_int_equal(opened, 3);
+}
+
+static void what_departed_producers_leave_for_a_slow_disk_is_bounded(void **state) {
+    test_bus *b = bus_start(*state, BSK_OPTIONS(bsk_bus_options, .max_window_bytes = 100000));
+    publish_and_stall((stall){b, open_producer(b, STREAM, NULL), flood_and_leave, STORE_WORKS}, 0);
+    store_numbers(b, 0, 1);
+    assert_int_equal(extent_of(b).end, 5);
+}
+
+static void a_holder_that_was_cut_off_is_fenced_even_after_a_restart(void **state) {
+    test_bus *b = bus_start(*state, NULL), *other = bus_add_client(b);
+    bsk_producer *out = open_producer(b, STREAM, PRODUCER_WITH(.name = "n"));
+    bus_restart(b);
+    publish_numbers(out, 0, 1);
+    expect_acks(out, 0, 1);
+    bus_cut(b);
+    world_settle(b->w);
+    publish_numbers(out, 1, 1);
+    close_producer(other, open_producer(other, STREAM, PRODUCER_WITH(.name = "n")));
+    bus_restart(b);
+    bus_heal(b);
+    expect_outcomes(out, BSK_FAILED, 1, 1, "taken the name");
+    assert_err(publish_number(out, 2, NULL, 0), BSK_EFENCED);
+    expect_stream(b, 0);
+}
+
+static void a_stream_that_loses_its_lease_reloads_before_it_writes(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    bsk_producer *out = open_producer(b, STREAM, NULL);
+    bsk_write usurper = {.lease = bsk_text(STREAM)};
+    b->store->commit(b->store, (bsk_write *[]){&usurper}, 1);
+    publish_numbers(out, 0, 2);
+    expect_acks(out, 0, 2);
+    expect_stream(b, 0, 1);
+    b->store->commit(b->store, (bsk_write *[]){&usurper}, 1);
+    assert_int_equal(usurper.result, BSK_EFENCED);
+}
+
+static void a_store_that_takes_nothing_still_reads_and_recovers(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    bsk_producer *out = open_producer(b, STREAM, NULL);
+    publish_numbers(out, 0, 1);
+    expect_acks(out, 0, 1);
+    publish_and_stall((stall){b, out, cut, STORE_DOUBT_LOST}, 1);
+    memory_store_fail(b->store, STORE_FULL, 0, BSK_UNBOUNDED);
+    bus_heal(b);
+    /* With no new epoch, the write in doubt has not been shut out. */
+    expect_outcomes(out, BSK_UNKNOWN, 1, 1, STORE_FULL_REASON);
+    bsk_consumer *in = open_reader(b), *refused;
+    ack_numbers(in, 0, 1);
+    assert_err(bsk_consumer_open(b->bus, "stream:new", NULL, PATIENCE_MS, &refused), BSK_EFULL);
+    assert_contains(bsk_detail(), STORE_FULL_REASON);
+    publish_numbers(out, 2, 1);
+    expect_outcomes(out, BSK_FAILED, 2, 1, STORE_FULL_REASON);
+    memory_store_heal(b->store);
+    ack_numbers(join_group(b), 0, 1);
+    publish_numbers(out, 3, 1);
+    expect_acks(out, 3, 1);
+    ack_numbers(in, 3, 1);
+}
+
+static void damage_to_what_a_load_needs_refuses_that_stream_alone(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    store_singly(b, 0, 3);
+    leave_group(b, join_group(b));
+    bus_restart(b);
+    bsk_producer *out;
+    memory_store_damage_record(b->store, STREAM, 1);
+    assert_err(bsk_producer_open(b->bus, STREAM, NULL, PATIENCE_MS, &out), BSK_EDAMAGED);
+    open_producer(b, "stream:t", NULL);
+    memory_store_heal(b->store);
+    memory_store_damage_table(b->store, "groups");
+    assert_err(bsk_producer_open(b->bus, STREAM, NULL, PATIENCE_MS, &out), BSK_EDAMAGED);
+    assert_contains(bsk_detail(), STORE_DAMAGE_REASON);
+    memory_store_heal(b->store);
+    expect_stream(b, 0, 1, 2);
+}
+
+static void damage_to_what_a_group_has_acked_does_not_stop_it(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    store_singly(b, 0, 3);
+    bsk_consumer *in = join_group(b);
+    take(in, 0, 1);
+    ack_numbers(in, 1, 1);
+    leave_group(b, in);
+    bus_restart(b);
+    open_producer(b, STREAM, NULL);
+    memory_store_damage_record(b->store, STREAM, 1);
+    in = join_group(b);
+    ack_numbers(in, 0, 1);
+    ack_numbers(in, 2, 1);
+}
+
+static void a_reader_resumes_exactly_and_hears_of_a_replaced_stream(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    bsk_consumer *in = open_reader(b, .from = BSK_FROM_END, .limit = 12);
+    store_numbers(b, 0, 10);
+    ack_numbers(in, 0, 4);
+    bus_restart(b);
+    world_pass(b->w, 1000);
+    ack_numbers(in, 4, 6);
+    expect_no_error(b, in);
+    b->store = b->server->options.store = world_adopt_store(b->w, memory_store_new());
+    bus_restart(b);
+    store_numbers(b, 100, 20);
+    expect_error(in, BSK_GAP);
+    ack_numbers(in, 100, 2);
+    expect_no_message(b, in);
+}
+
+static void a_reader_that_is_overtaken_again_and_again_can_account_for_all(void **state) {
+    test_bus *b = bus_start(*state, NULL), *other = bus_add_client(b);
+    retain(b, .age_ms = 5000);
+    bsk_consumer *in = open_reader(b);
+    for (int round = 0; round < 3; round++) {
+        store_numbers(other, 4 * round, 2);
+        world_pass(b->w, 100);
+        bus_cut(b);
+        store_numbers(other, 4 * round + 2, 2);
+        world_pass(b->w, 6000);
+        bus_heal(b);
+        world_pass(b->w, 1000);
+    }
+    store_numbers(other, 12, 1);
+    world_pass(b->w, 100);
+    uint64_t got = 0;
+    for (bsk_delivery *next; !bsk_next(in, 0, &next); got++) bsk_ack(next, NULL);
+    assert_int_equal(got + expect_error(in, BSK_MESSAGES_LOST)->count, 13);
+}
+
+static void times_never_fall(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    store_numbers(b, 0, 1);
+    bsk_sim_step_wall_clock(b->w->sim, -MINUTE_MS);
+    bus_restart(b);
+    store_numbers(b, 1, 1);
+    bsk_consumer *in = open_reader(b);
+    int64_t first_ns = bsk_time_ns(take(in, 0, 1));
+    assert_true(first_ns > 0 && bsk_time_ns(take(in, 1, 1)) == first_ns);
+}
+
+/* The message comes after that long, and no sooner. */
+static bsk_delivery *take_after(test_bus *b, bsk_consumer *in, int64_t ms, int number,
+                                uint32_t attempt) {
+    world_pass(b->w, ms - 2);
+    expect_no_message(b, in);
+    world_pass(b->w, 10);
+    int64_t before_ms = bsk_now_ms(b->rt);
+    bsk_delivery *got = take(in, number, attempt);
+    assert_int_equal(bsk_now_ms(b->rt), before_ms);
+    return got;
+}
+
+static void retries_back_off_unless_the_consumer_names_the_delay(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    store_numbers(b, 0, 2);
+    bsk_backoff retry = {.attempts = 6, .first_ms = 100, .max_ms = 300};
+    bsk_consumer *in = join_group(b, .retry = &retry, .hold = 1, .deadline_ms = 5000);
+    assert_ok(bsk_nack(take(in, 0, 1), "no"));
+    ack_numbers(in, 1, 1);
+    assert_ok(bsk_nack(take_after(b, in, 100, 0, 2), "no"));
+    assert_ok(bsk_nack(take_after(b, in, 200, 0, 3), "no"));
+    assert_ok(bsk_nack_after(take_after(b, in, 300, 0, 4), "no", MINUTE_MS));
+    assert_ok(bsk_nack_after(take_after(b, in, MINUTE_MS, 0, 5), "no", 0));
+    world_settle(b->w);
+    bsk_delivery *last;
+    assert_ok(bsk_next(in, 1, &last));
+    assert_ok(bsk_nack_after(last, "the last", 100));
+    take(open_consumer(b, DEAD_LETTERS, NULL), 0, 1);
+    world_pass(b->w, MINUTE_MS);
+    expect_no_message(b, in);
+}
+
+static void attempts_are_remembered_while_nobody_consumes(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    store_numbers(b, 0, 1);
+    bsk_consumer *in = join_group(b);
+    assert_ok(bsk_nack(take(in, 0, 1), "no"));
+    leave_group(b, in);
+    world_pass(b->w, MINUTE_MS);
+    in = join_group(b);
+    store_numbers(b, 1, 1);
+    world_settle(b->w);
+    close_consumer(b, in);
+    world_pass(b->w, MINUTE_MS);
+    in = join_group(b);
+    take(in, 0, 2);
+    take(in, 1, 1);
+}
+
+/* With one attempt, nothing but its having been alone can show which was to blame. */
+static void a_message_that_kills_its_consumers_dies_alone(void **state) {
+    for (uint32_t attempts = 1; attempts <= 3; attempts += 2) {
+        world_renew(*state);
+        test_bus *b = bus_start(*state, NULL);
+        store_numbers(b, 0, 5);
+        bsk_consumer *in = join_group(b, .retry = &(bsk_backoff){.attempts = attempts});
+        uint32_t deaths = 0, done = 0;
+        for (bsk_delivery *got; !bsk_next(in, 5000, &got);) {
+            int number = number_of(got);
+            done |= (uint32_t)(number != 2) << number;
+            if (number != 2) bsk_ack(got, NULL);
+            world_settle(b->w);
+            if (number != 2) continue;
+            deaths++;
+            bus_cut(b);
+            world_settle(b->w);
+            bus_heal(b);
+        }
+        assert_int_equal(done, 0x1b);
+        assert_int_equal(deaths, attempts == 1 ? 2 : attempts);
+        assert_int_equal(info_of(b, DEAD_LETTERS).end, 1);
+        bsk_delivery *letter = take(open_consumer(b, DEAD_LETTERS, NULL), 2, 1);
+        assert_text_equal(header_of(letter, "busker-reason"), "its consumer died");
+    }
+}
+
+static void an_overrun_goes_to_another_consumer_and_then_to_the_dead_letters(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    store_numbers(b, 0, 1);
+    bsk_backoff retry = {.attempts = 2};
+    bsk_delivery *held = take(join_group(b, .retry = &retry, .deadline_ms = 500), 0, 1);
+    bsk_consumer *second = join_group(b, .retry = &retry, .deadline_ms = 500);
+    assert_ok(bsk_extend(held, 2000));
+    take_after(b, second, 2000, 0, 2);
+    bsk_delivery *letter = take(open_consumer(b, DEAD_LETTERS, NULL), 0, 1);
+    assert_text_equal(header_of(letter, "busker-reason"), "its consumer overran the deadline");
+}
+
+static void a_group_pauses_at_its_bound_on_what_it_sets_aside(void **state) {
+    test_bus *b = bus_start(*state, BSK_OPTIONS(bsk_bus_options, .max_unsettled_bytes = 1000));
+    bsk_producer *out = open_producer(b, STREAM, NULL);
+    for (int i = 0; i < 21; i++)
+        assert_ok(publish_number(out, i, MESSAGE_WITH(.key = bsk_text(i < 20 ? "a" : "b")), 0));
+    bsk_consumer *failing = join_group(b, .hold = 1);
+    bsk_consumer *ordered = open_reader(b, .group = "o", .ordered = true);
+    int failed = 0;
+    for (bsk_delivery *got; !bsk_next(failing, 10, &got); failed++) bsk_nack(got, "no");
+    assert_in_range(failed, 2, 5);
+    bsk_delivery *first = take(ordered, 0, 1);
+    expect_no_message(b, ordered);
+    assert_ok(bsk_ack(first, NULL));
+    int acked[2] = {0};
+    for (bsk_delivery *got; !bsk_next(failing, 2000, &got); acked[0]++) bsk_ack(got, NULL);
+    for (bsk_delivery *got; !bsk_next(ordered, 10, &got); acked[1]++) bsk_ack(got, NULL);
+    assert_true(acked[0] == 21 && acked[1] == 20);
+}
+
+static void a_crash_while_dead_lettering_leaves_it_there_or_pending(void **state) {
+    for (uint32_t step = 0, struck = 1; struck; step++) {
+        world_renew(*state);
+        test_bus *b = bus_start(*state, NULL);
+        store_numbers(b, 0, 1);
+        bsk_consumer *in = join_group(b);
+        memory_store_fail(b->store, STORE_DOUBT_LOST, step, BSK_UNBOUNDED);
+        assert_ok(bsk_give_up(take(in, 0, 1), "no"));
+        world_pass(b->w, 100);
+        close_consumer(b, in);
+        struck = memory_store_counts(b->store).faults > 0;
+        bus_restart(b);
+        memory_store_heal(b->store);
+        in = join_group(b);
+        if (struck) take(in, 0, 1);
+        expect_no_message(b, in);
+        assert_true(struck || (step > 2 && info_of(b, DEAD_LETTERS).end == 1));
+    }
+}
+
+static void a_dead_letter_waits_for_room(void **state) {
+    static const store_fault faults[] = {STORE_CAPPED, STORE_FULL};
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        world_renew(*state);
+        test_bus *b = bus_start(*state, NULL);
+        store_numbers(b, 0, 1);
+        retain(b, .acked = true);
+        bsk_consumer *in = join_group(b);
+        memory_store_fail(b->store, faults[i], 0, BSK_UNBOUNDED);
+        assert_ok(bsk_give_up(take(in, 0, 1), "no"));
+        close_consumer(b, in);
+        world_pass(b->w, 5000);
+        assert_int_equal(extent_of(b).start, 0);
+        memory_store_heal(b->store);
+        WAIT_UNTIL(b->w, extent_of(b).start == 1);
+        assert_int_equal(info_of(b, DEAD_LETTERS).end, 1);
+    }
+}
+
+static void retention_by_age_needs_no_client_and_may_empty_the_log(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    retain(b, .age_ms = 10 * MINUTE_MS);
+    store_numbers(b, 0, 3);
+    world_pass(b->w, 5 * MINUTE_MS);
+    store_numbers(b, 3, 2);
+    bus_restart(b);
+    world_pass(b->w, 2000);
+    long calls = b->w->heap.calls;
+    world_pass(b->w, 5 * MINUTE_MS - 2100);
+    assert_in_range(b->w->heap.calls - calls, 0, 100); /* it sleeps meanwhile */
+    assert_int_equal(extent_of(b).start, 0);
+    world_pass(b->w, 1100);
+    assert_int_equal(extent_of(b).start, 3);
+    memory_store_fail(b->store, STORE_DOUBT_LOST, 0, 3);
+    world_pass(b->w, 5 * MINUTE_MS + 5000);
+    assert_true(extent_of(b).start == 5 && extent_of(b).bytes == 0);
+    bus_restart(b);
+    store_numbers(b, 5, 1);
+    assert_int_equal(bsk_offset(take(open_reader(b), 5, 1)), 5);
+    retain(b);
+    world_pass(b->w, 20 * MINUTE_MS);
+    expect_stream(b, 5);
+}
+
+static void retention_by_acks_waits_for_every_group_and_frees_a_full_store(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    retain(b, .acked = true);
+    store_numbers(b, 0, 10);
+    world_pass(b->w, 2000);
+    assert_int_equal(extent_of(b).start, 0);
+    bsk_consumer *quick = join_group(b), *slow = open_reader(b, .group = "slow");
+    memory_store_fail(b->store, STORE_CAPPED, 0, BSK_UNBOUNDED);
+    ack_numbers(quick, 0, 10);
+    ack_numbers(slow, 0, 4);
+    take(slow, 4, 1);
+    ack_numbers(slow, 5, 5);
+    leave_group(b, slow);
+    bsk_producer *out = open_producer(b, STREAM, PRODUCER_WITH(.counts_only = true));
+    for (int i = 0; i < 100; i++) {
+        publish_numbers(out, 10, 1);
+        world_pass(b->w, 10);
+    }
+    assert_int_equal(extent_of(b).start, 4);
+    expect_stream(b, 4, 5, 6, 7, 8, 9);
+}
+
+static void start_draining(test_bus *b, bsk_producer *out) {
+    assert_err(bsk_bus_drain(b->server->bus, 10), BSK_ETIMEOUT);
+    publish_numbers(out, 1, 1);
+    world_settle(b->w);
+}
+
+static void a_drain_confirms_what_is_being_written_and_leaves_the_rest(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    retain(b, .age_ms = MINUTE_MS);
+    bsk_producer *out = open_producer(b, STREAM, NULL);
+    publish_and_stall((stall){b, out, start_draining, STORE_WORKS}, 0);
+    assert_ok(bsk_bus_drain(b->server->bus, 100));
+    expect_acks(out, 0, 1);
+    expect_no_outcome(b, out);
+    bus_restart(b);
+    expect_acks(out, 1, 1);
+    expect_stream(b, 0, 1);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(resends_are_stored_once_across_links_restarts_and_trims),
+        cmocka_unit_test(a_refused_message_is_not_taken_for_a_duplicate),
+        cmocka_unit_test(a_publish_that_lands_after_its_unknown_disturbs_nothing),
+        cmocka_unit_test(a_forgotten_producers_resends_end_unknown),
+        cmocka_unit_test(endless_producers_leave_bounded_state_and_a_short_load),
+        cmocka_unit_test(what_departed_producers_leave_for_a_slow_disk_is_bounded),
+        cmocka_unit_test(a_holder_that_was_cut_off_is_fenced_even_after_a_restart),
+        cmocka_unit_test(a_stream_that_loses_its_lease_reloads_before_it_writes),
+        cmocka_unit_test(a_store_that_takes_nothing_still_reads_and_recovers),
+        cmocka_unit_test(damage_to_what_a_load_needs_refuses_that_stream_alone),
+        cmocka_unit_test(damage_to_what_a_group_has_acked_does_not_stop_it),
+        cmocka_unit_test(a_reader_resumes_exactly_and_hears_of_a_replaced_stream),
+        cmocka_unit_test(a_reader_that_is_overtaken_again_and_again_can_account_for_all),
+        cmocka_unit_test(times_never_fall),
+        cmocka_unit_test(retries_back_off_unless_the_consumer_names_the_delay),
+        cmocka_unit_test(attempts_are_remembered_while_nobody_consumes),
+        cmocka_unit_test(a_message_that_kills_its_consumers_dies_alone),
+        cmocka_unit_test(an_overrun_goes_to_another_consumer_and_then_to_the_dead_letters),
+        cmocka_unit_test(a_group_pauses_at_its_bound_on_what_it_sets_aside),
+        cmocka_unit_test(a_crash_while_dead_lettering_leaves_it_there_or_pending),
+        cmocka_unit_test(a_dead_letter_waits_for_room),
+        cmocka_unit_test(retention_by_age_needs_no_client_and_may_empty_the_log),
+        cmocka_unit_test(retention_by_acks_waits_for_every_group_and_frees_a_full_store),
+        cmocka_unit_test(a_drain_confirms_what_is_being_written_and_leaves_the_rest),
+    };
+    return RUN_IN(THROUGH_HUB, tests);
+}
