@@ -1,0 +1,395 @@
+#include "support/conformance.h"
+
+#include "support/check.h"
+#include "support/store_model.h"
+#include <endian.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+
+#define L B("log")
+#define T B("table")
+#define START B("")
+#define OWNER B("owner")
+
+static const store_engine *under_test;
+static void *place;
+static bsk_store *store;
+
+static void reopen(void) {
+    bsk_store_close(store);
+    store = NULL;
+    assert_ok(under_test->open(place, &store));
+}
+
+static int set_up(void **unused) {
+    (void)unused;
+    place = under_test->make_place();
+    reopen();
+    return 0;
+}
+
+static int tear_down(void **unused) {
+    (void)unused;
+    bsk_store_close(store);
+    store = NULL;
+    under_test->destroy_place(place);
+    return 0;
+}
+
+#define assert_log(offset, text) assert_string_equal(log_text(store, L, offset), text)
+#define assert_table(from, text) assert_string_equal(table_text(store, T, from), text)
+#define assert_extent(...)                                                \
+    do {                                                                  \
+        bsk_log_extent got = extent_of(store, L), wanted = {__VA_ARGS__}; \
+        assert_memory_equal(&got, &wanted, sizeof got);                   \
+    } while (0)
+
+#define THREE_RECORDS "0+2@10:ab 2+3@20:cde 5+1@20:f "
+static void append_three_records(void) {
+    assert_ok(commit_ops(store, APPEND(L, 0, 2, 10, B("ab"))));
+    assert_ok(commit_ops(store, APPEND(L, 2, 3, 20, B("cde")), APPEND(L, 5, 1, 20, B("f"))));
+}
+
+static uint64_t take_lease(bsk_bytes lease) {
+    bsk_write write = {.lease = lease};
+    assert_ok(commit_one(store, &write));
+    assert_true(write.epoch > 0);
+    return write.epoch;
+}
+
+static void what_was_never_written_reads_as_empty(void **unused) {
+    (void)unused;
+    assert_true(store->size >= offsetof(bsk_store, close) + sizeof store->close);
+    store->commit(store, NULL, 0);
+    assert_ok(commit_ops(store, TRIM(L, 5), ERASE(T, B("k"))));
+    assert_extent(0, 0, 0, 0);
+    assert_log(0, "");
+    assert_log(UINT64_MAX, "");
+    assert_table(START, "");
+    assert_int_equal(seek_in(store, L, BSK_SEEK_TIME, 0), 0);
+    assert_int_equal(seek_in(store, L, BSK_SEEK_BYTES, 0), 0);
+}
+
+static void a_read_begins_with_the_record_that_holds_the_offset(void **unused) {
+    (void)unused;
+    append_three_records();
+    assert_extent(0, 6, 6, 20);
+    assert_log(0, THREE_RECORDS);
+    assert_log(1, THREE_RECORDS);
+    assert_log(2, "2+3@20:cde 5+1@20:f ");
+    assert_log(4, "2+3@20:cde 5+1@20:f ");
+    assert_log(5, "5+1@20:f ");
+    assert_log(6, "");
+    assert_log(UINT64_MAX, "");
+}
+
+static void an_append_must_continue_its_log(void **unused) {
+    (void)unused;
+    assert_err(commit_ops(store, APPEND(L, 1, 1, 10, B("x"))), BSK_EINVAL);
+    append_three_records();
+    assert_err(commit_ops(store, APPEND(L, 5, 1, 20, B("x"))), BSK_EINVAL);
+    assert_err(commit_ops(store, APPEND(L, 7, 1, 20, B("x"))), BSK_EINVAL);
+    assert_err(commit_ops(store, APPEND(L, 6, 1, 19, B("x"))), BSK_EINVAL);
+    assert_err(commit_ops(store, APPEND(L, 6, 0, 20, B("x"))), BSK_EINVAL);
+    assert_err(commit_ops(store, (bsk_op){.kind = (bsk_op_kind)99, .name = L}), BSK_EINVAL);
+    assert_log(0, THREE_RECORDS);
+}
+
+static void counts_and_times_may_be_extreme_and_data_empty(void **unused) {
+    (void)unused;
+    const uint64_t most = UINT32_MAX;
+    assert_ok(commit_ops(store, APPEND(L, 0, UINT32_MAX, INT64_MIN, {NULL, 0}),
+                         APPEND(L, most, UINT32_MAX, -1, B("\0")),
+                         APPEND(L, 2 * most, 1, INT64_MAX, B(""))));
+    assert_extent(0, 2 * most + 1, 1, INT64_MAX);
+    assert_log(0, "0+4294967295@-9223372036854775808: 4294967295+4294967295@-1:<00> "
+                  "8589934590+1@9223372036854775807: ");
+    assert_int_equal(seek_in(store, L, BSK_SEEK_TIME, INT64_MIN), 0);
+    assert_int_equal(seek_in(store, L, BSK_SEEK_TIME, -5), most);
+    assert_int_equal(seek_in(store, L, BSK_SEEK_TIME, INT64_MAX), 2 * most);
+    assert_int_equal(seek_in(store, L, BSK_SEEK_BYTES, 0), 2 * most);
+}
+
+static void a_seek_finds_the_first_record_that_qualifies(void **unused) {
+    (void)unused;
+    static const struct {
+        bsk_seek by;
+        int64_t value;
+        uint64_t offset;
+    } cases[] = {
+        {BSK_SEEK_TIME, 9, 0},   {BSK_SEEK_TIME, 10, 0}, {BSK_SEEK_TIME, 11, 2},
+        {BSK_SEEK_TIME, 20, 2},  {BSK_SEEK_TIME, 21, 6}, {BSK_SEEK_BYTES, INT64_MAX, 0},
+        {BSK_SEEK_BYTES, 6, 0},  {BSK_SEEK_BYTES, 5, 2}, {BSK_SEEK_BYTES, 4, 2},
+        {BSK_SEEK_BYTES, 3, 5},  {BSK_SEEK_BYTES, 1, 5}, {BSK_SEEK_BYTES, 0, 6},
+        {BSK_SEEK_BYTES, -1, 6},
+    };
+    append_three_records();
+    for (uint64_t start = 0; start <= 6; start++) {
+        assert_ok(commit_ops(store, TRIM(L, start)));
+        for (size_t i = 0; i < COUNT_OF(cases); i++)
+            assert_int_equal(seek_in(store, L, cases[i].by, cases[i].value),
+                             cases[i].offset > start ? cases[i].offset : start);
+    }
+}
+
+static void a_trim_frees_whole_records_and_never_goes_back(void **unused) {
+    (void)unused;
+    append_three_records();
+    assert_ok(commit_ops(store, TRIM(L, 1)));
+    assert_extent(1, 6, 6, 20);
+    assert_log(0, THREE_RECORDS);
+    assert_ok(commit_ops(store, TRIM(L, 3), TRIM(L, 2)));
+    assert_extent(3, 6, 4, 20);
+    assert_log(0, "2+3@20:cde 5+1@20:f ");
+    assert_ok(commit_ops(store, TRIM(L, UINT64_MAX)));
+    reopen();
+    assert_extent(6, 6, 0, 20);
+    assert_log(0, "");
+    assert_err(commit_ops(store, APPEND(L, 0, 1, 20, B("x"))), BSK_EINVAL);
+    assert_err(commit_ops(store, APPEND(L, 6, 1, 19, B("x"))), BSK_EINVAL);
+    assert_ok(commit_ops(store, APPEND(L, 6, 1, 20, B("g"))));
+    assert_log(0, "6+1@20:g ");
+}
+
+static void a_table_is_in_the_order_of_memcmp(void **unused) {
+    (void)unused;
+    assert_ok(commit_ops(store, PUT(T, B("\xff"), B("1")), PUT(T, B("a\0"), B("2")),
+                         PUT(T, B("a"), B("")), PUT(T, B("\0"), B("\0")), PUT(T, B("B"), B("5")),
+                         PUT(T, (bsk_bytes){0}, (bsk_bytes){0}), PUT(T, B("\x7f"), B("7"))));
+    assert_table(START, "= <00>=<00> B=5 a= a<00>=2 <7f>=7 <ff>=1 ");
+    assert_table((bsk_bytes){0}, "= <00>=<00> B=5 a= a<00>=2 <7f>=7 <ff>=1 ");
+    assert_table(B("a"), "a= a<00>=2 <7f>=7 <ff>=1 ");
+    assert_table(B("a\0\0"), "<7f>=7 <ff>=1 ");
+    assert_table(B("\xff\0"), "");
+}
+
+static void the_last_operation_on_a_key_wins(void **unused) {
+    (void)unused;
+    assert_ok(commit_ops(store, PUT(T, B("a"), B("1")), PUT(T, B("b"), B("1")),
+                         PUT(T, B("a"), B("2")), ERASE(T, B("b")), ERASE(T, B("c")),
+                         PUT(T, B("c"), B("3")), PUT(T, B("cc"), B("4"))));
+    assert_table(START, "a=2 c=3 cc=4 ");
+    assert_ok(commit_ops(store, PUT(T, B("a"), B("")), ERASE(T, B("c"))));
+    assert_table(START, "a= cc=4 ");
+}
+
+static void any_bytes_are_a_name_of_their_own(void **unused) {
+    (void)unused;
+    const bsk_bytes names[] = {{0},        B("\0"), B("\0\0"),      B("a"),        B("A"),
+                               B("a\0"),   B("ab"), B("\xff"),      B("logs"),     B("stamp"),
+                               B("'; --"), B("%"),  noise(0, 9000), noise(0, 9001)};
+    uint64_t epochs[COUNT_OF(names)];
+    for (uint32_t i = 0; i < COUNT_OF(names); i++) {
+        bsk_write write = WRITE(names[i], 0, APPEND(names[i], 0, i + 1, 0, B("")),
+                                PUT(names[i], B("b"), names[i]), PUT(names[i], B(""), B("")));
+        assert_ok(commit_one(store, &write));
+        epochs[i] = write.epoch;
+    }
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        assert_ok(commit_one(store, &WRITE(names[i], epochs[i], ERASE(names[i], B("")))));
+        listing wanted = {0};
+        list_row(&wanted, B("b"), names[i]);
+        assert_string_equal(table_text(store, names[i], START), wanted.text);
+        assert_int_equal(extent_of(store, names[i]).end, i + 1);
+    }
+}
+
+static void values_and_keys_may_be_big(void **unused) {
+    (void)unused;
+    bsk_bytes big = noise(1, 5 << 20), key = noise(2, 20000), longer = noise(2, 20001);
+    assert_ok(commit_ops(store, APPEND(L, 0, 1, 0, big), APPEND(L, 1, 1, 0, B("x")),
+                         PUT(T, longer, B("x")), PUT(T, key, big)));
+    reopen();
+    listing records = {0}, rows = {0};
+    list_record(&records, &(bsk_record){0, 1, 0, big});
+    list_record(&records, &(bsk_record){1, 1, 0, B("x")});
+    list_row(&rows, key, big);
+    list_row(&rows, longer, B("x"));
+    assert_log(0, records.text);
+    assert_table(START, rows.text);
+}
+
+/* Counts items, while each is the one that the count calls for. */
+typedef struct {
+    uint64_t next, stop;
+} tally;
+
+static bsk_bytes nth_value(uint64_t n) {
+    return noise(n, n % 700);
+}
+
+static bool tally_record(void *user, const bsk_record *record) {
+    tally *t = user;
+    return record->first == t->next && bsk_bytes_equal(record->data, nth_value(t->next)) &&
+           ++t->next != t->stop;
+}
+
+static bool tally_row(void *user, bsk_bytes key, bsk_bytes value) {
+    tally *t = user;
+    uint64_t wanted = htobe64(t->next);
+    return bsk_bytes_equal(key, (bsk_bytes){&wanted, sizeof wanted}) &&
+           bsk_bytes_equal(value, nth_value(t->next)) && ++t->next != t->stop;
+}
+
+static void a_visit_goes_on_until_the_visitor_stops_it(void **unused) {
+    (void)unused;
+    enum { MANY = 2000 };
+    static bsk_op ops[2 * MANY];
+    static uint64_t keys[MANY];
+    for (uint64_t n = 0; n < MANY; n++) {
+        keys[n] = htobe64(n);
+        ops[2 * n] = APPEND(L, n, 1, 0, nth_value(n));
+        ops[2 * n + 1] = PUT(T, ((bsk_bytes){&keys[n], sizeof *keys}), nth_value(n));
+    }
+    assert_ok(commit_one(store, &(bsk_write){.ops = ops, .op_count = COUNT_OF(ops)}));
+    static const uint64_t stops[] = {1, 2, 3, 500, MANY, MANY + 1};
+    for (size_t i = 0; i < COUNT_OF(stops); i++) {
+        tally records = {0, stops[i]}, rows = records;
+        assert_ok(store->read(store, L, 0, tally_record, &records));
+        assert_ok(store->scan(store, T, START, tally_row, &rows));
+        assert_int_equal(records.next, stops[i] < MANY ? stops[i] : MANY);
+        assert_int_equal(rows.next, records.next);
+    }
+}
+
+static void a_refused_write_leaves_no_trace(void **unused) {
+    (void)unused;
+    append_three_records();
+    assert_ok(commit_ops(store, PUT(T, B("a"), B("1")), PUT(T, B("b"), B("1"))));
+    uint64_t epoch = take_lease(OWNER);
+    bsk_write write =
+        WRITE(OWNER, 0, APPEND(L, 6, 1, 30, B("x")), TRIM(L, 6), APPEND(B("new"), 0, 1, 0, B("x")),
+              PUT(T, B("a"), B("2")), ERASE(T, B("b")), APPEND(L, 6, 1, 30, B("again")));
+    assert_err(commit_one(store, &write), BSK_EINVAL);
+    assert_true(write.reason[0]);
+    assert_int_equal(write.epoch, 0);
+    assert_extent(0, 6, 6, 20);
+    assert_log(0, THREE_RECORDS);
+    assert_table(START, "a=1 b=1 ");
+    assert_int_equal(extent_of(store, B("new")).end, 0);
+    assert_ok(commit_one(store, &WRITE(OWNER, epoch, ERASE(T, B("a"))))); /* nor took the lease */
+}
+
+static void only_the_latest_epoch_may_write(void **unused) {
+    (void)unused;
+    bsk_op stale = PUT(T, B("stale"), B(""));
+    assert_err(commit_one(store, &WRITE(OWNER, 1, stale)), BSK_EFENCED);
+    uint64_t other = take_lease(B("other")), first = take_lease(OWNER), second = take_lease(OWNER);
+    assert_true(second > first);
+    for (int round = 0; round < 2; round++, reopen()) {
+        assert_err(commit_one(store, &WRITE(OWNER, first, stale)), BSK_EFENCED);
+        assert_err(commit_one(store, &WRITE(OWNER, second + 1, stale)), BSK_EFENCED);
+        assert_err(commit_one(store, &(bsk_write){.lease = OWNER, .epoch = first}), BSK_EFENCED);
+        bsk_write write = WRITE(OWNER, second, PUT(T, B("a"), B("1")));
+        assert_ok(commit_one(store, &write));
+        assert_int_equal(write.epoch, second);
+        assert_ok(commit_one(store, &WRITE(B("other"), other, PUT(T, B("b"), B("2")))));
+    }
+    assert_true(take_lease(OWNER) > second);
+    assert_table(START, "a=1 b=2 ");
+}
+
+static void writes_apply_in_order_and_a_refusal_spoils_no_other(void **unused) {
+    (void)unused;
+    uint64_t epoch = take_lease(OWNER);
+    bsk_write *writes[] = {
+        &WRITE(OWNER, epoch, APPEND(L, 0, 1, 0, B("a")), PUT(T, B("k"), B("1"))),
+        &WRITE(OWNER, epoch, PUT(T, B("k"), B("bad")), APPEND(L, 0, 1, 0, B("bad"))),
+        &WRITE(OWNER, 0, APPEND(L, 1, 1, 0, B("b")), PUT(T, B("l"), B("2"))),
+        &WRITE(OWNER, epoch, APPEND(L, 2, 1, 0, B("stale")), ERASE(T, B("k"))),
+        &WRITE(OWNER, 0, APPEND(L, 9, 1, 0, B("bad"))),
+        &WRITE(OWNER, 0, APPEND(L, 2, 1, 0, B("c")), PUT(T, B("l"), B("3"))),
+    };
+    const bsk_err results[] = {BSK_OK, BSK_EINVAL, BSK_OK, BSK_EFENCED, BSK_EINVAL, BSK_OK};
+    store->commit(store, writes, COUNT_OF(writes));
+    for (size_t i = 0; i < COUNT_OF(writes); i++) assert_err(writes[i]->result, results[i]);
+    assert_true(epoch < writes[2]->epoch && writes[2]->epoch < writes[5]->epoch);
+    assert_ok(commit_one(store, &(bsk_write){.lease = OWNER, .epoch = writes[5]->epoch}));
+    assert_log(0, "0+1@0:a 1+1@0:b 2+1@0:c ");
+    assert_table(START, "k=1 l=3 ");
+}
+
+/* Commit n appends record n and puts row n. */
+typedef struct {
+    atomic_ullong confirmed, rounds;
+    atomic_bool done;
+    const char *_Atomic complaint;
+} race;
+
+static const char *read_once(uint64_t confirmed) {
+    bsk_log_extent extent;
+    if (store->extent(store, L, &extent)) return "extent failed";
+    if (extent.end < confirmed) return "extent missed a confirmed commit";
+    tally records = {0}, rows = {0};
+    if (store->scan(store, T, START, tally_row, &rows)) return "scan failed";
+    if (rows.next < extent.end) return "a record was seen without its row";
+    if (store->read(store, L, 0, tally_record, &records)) return "read failed";
+    return records.next < rows.next ? "a row was seen without its record" : NULL;
+}
+
+static void *keep_reading(void *user) {
+    race *r = user;
+    for (; !r->done; r->rounds++) {
+        const char *complaint = read_once(r->confirmed);
+        if (complaint) r->complaint = complaint;
+        sched_yield();
+    }
+    return NULL;
+}
+
+static void reads_beside_commits_see_whole_writes_and_all_that_is_confirmed(void **unused) {
+    (void)unused;
+    race r = {0};
+    pthread_t readers[6];
+    noise(0, 0);
+    for (size_t i = 0; i < COUNT_OF(readers); i++)
+        assert_int_equal(pthread_create(&readers[i], NULL, keep_reading, &r), 0);
+    bsk_err err = BSK_OK;
+    for (uint64_t n = 0; !err && n < 150; r.confirmed = ++n) {
+        uint64_t key = htobe64(n);
+        err = commit_ops(store, APPEND(L, n, 1, 0, nth_value(n)),
+                         PUT(T, ((bsk_bytes){&key, sizeof key}), nth_value(n)));
+        while (r.rounds < n) sched_yield();
+    }
+    r.done = true;
+    for (size_t i = 0; i < COUNT_OF(readers); i++) pthread_join(readers[i], NULL);
+    assert_ok(err);
+    if (r.complaint) fail_at(HERE, "%s", r.complaint);
+}
+
+static void random_writes_match_a_model_across_reopenings(void **unused) {
+    (void)unused;
+    store_model model = {.luck = {test_seed()}};
+    for (int step = 1; step <= 300; step++) {
+        model_commit(&model, store);
+        if (step % 75 == 0) reopen();
+        if (step % 5 == 0) model_check(&model, store);
+    }
+    assert_true(model.accepted > 100 && model.refused > 10);
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int run_conformance(const store_engine *engine) {
+    const struct CMUnitTest tests[] = {
+        TEST(what_was_never_written_reads_as_empty),
+        TEST(a_read_begins_with_the_record_that_holds_the_offset),
+        TEST(an_append_must_continue_its_log),
+        TEST(counts_and_times_may_be_extreme_and_data_empty),
+        TEST(a_seek_finds_the_first_record_that_qualifies),
+        TEST(a_trim_frees_whole_records_and_never_goes_back),
+        TEST(a_table_is_in_the_order_of_memcmp),
+        TEST(the_last_operation_on_a_key_wins),
+        TEST(any_bytes_are_a_name_of_their_own),
+        TEST(values_and_keys_may_be_big),
+        TEST(a_visit_goes_on_until_the_visitor_stops_it),
+        TEST(a_refused_write_leaves_no_trace),
+        TEST(only_the_latest_epoch_may_write),
+        TEST(writes_apply_in_order_and_a_refusal_spoils_no_other),
+        TEST(reads_beside_commits_see_whole_writes_and_all_that_is_confirmed),
+        TEST(random_writes_match_a_model_across_reopenings),
+    };
+    under_test = engine;
+    return cmocka_run_group_tests_name("conformance", tests, NULL, NULL);
+}
