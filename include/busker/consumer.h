@@ -98,6 +98,10 @@ BSK_API bsk_err bsk_extend(bsk_delivery *delivery, int64_t ms);
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_consumer_flush(bsk_consumer *consumer, int64_t timeout_ms);
 
+/* Whether it is subscribed at this moment. While it is not, no confirmation is on its way: every
+ * ack that succeeded was confirmed, unless the next flush gives BSK_EUNKNOWN. */
+BSK_API bool bsk_consumer_is_connected(bsk_consumer *consumer);
+
 typedef enum {
     BSK_PUBLISHED_ERROR, /* from bsk_publish_error */
     BSK_MESSAGES_LOST,   /* it fell behind a topic, or a stream's retention, by `count` messages */

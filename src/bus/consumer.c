@@ -179,6 +179,13 @@ bsk_err bsk_consumer_flush(bsk_consumer *consumer, int64_t timeout_ms) {
     return err;
 }
 
+bool bsk_consumer_is_connected(bsk_consumer *consumer) {
+    bsk_handle_lock(&consumer->core);
+    bool connected = consumer->core.connected;
+    bsk_handle_unlock(&consumer->core);
+    return connected;
+}
+
 bsk_err bsk_consumer_fd(bsk_consumer *consumer, int *out) {
     return bsk_handle_fd(&consumer->core, out);
 }

@@ -178,28 +178,31 @@ bsk_err subscription_nack(subscription *self, bsk_delivery *delivery, const char
     return count_settled(self, bsk_nack(delivery, reason));
 }
 
-/* In steps, so that a second signal can cut it short. */
-static bsk_err flush(subscription *self, int64_t timeout_ms) {
-    int64_t deadline_ms = bsk_now_ms(self->broker.rt) + timeout_ms;
-    bsk_err err;
-    do err = bsk_consumer_flush(self->consumer, LOOK_MS);
-    while (err == BSK_ETIMEOUT && bsk_now_ms(self->broker.rt) < deadline_ms && stop_requests() < 2);
-    return err;
+/* A flush also waits for a subscription, which acks that have been confirmed do not need. */
+static bsk_err await_acks(subscription *self) {
+    bool connected = bsk_consumer_is_connected(self->consumer);
+    bsk_err err = bsk_consumer_flush(self->consumer, connected ? LOOK_MS : 0);
+    return err == BSK_ETIMEOUT && !connected ? BSK_OK : err;
 }
 
+/* In steps, so that a second signal can cut it short. */
 static bsk_err confirm_acks(subscription *self) {
-    bsk_err err = self->in_doubt ? BSK_EUNKNOWN : flush(self, open_wait_ms(self->kind));
+    int64_t deadline_ms = bsk_now_ms(self->broker.rt) + open_wait_ms(self->kind);
+    bsk_err err = self->in_doubt ? BSK_EUNKNOWN : await_acks(self);
+    while (err == BSK_ETIMEOUT && bsk_now_ms(self->broker.rt) < deadline_ms && stop_requests() < 2)
+        err = await_acks(self);
     if (err != BSK_ETIMEOUT && err != BSK_EUNKNOWN) return err;
-    return bsk_fail(err, "no broker at %s confirmed the last acks", self->broker.urls);
+    return bsk_fail(err, "no broker at %s confirmed the last acks%s", self->broker.urls,
+                    err == BSK_ETIMEOUT && self->options.group ? "; its disk may be full" : "");
 }
 
 static bsk_err confirm(subscription *self) {
     if (self->kind == BSK_TOPIC) return BSK_OK;
-    if (awaits_broker(self)) return confirm_acks(self);
+    bsk_err err = awaits_broker(self) ? confirm_acks(self) : BSK_OK;
     bool has_all = self->options.limit && self->settled == self->options.limit;
-    if (has_all || stop_requests()) return BSK_OK;
+    if (err || has_all || stop_requests()) return err;
     /* An idle time without a broker does not show that nothing is left. */
-    bsk_err err = flush(self, BROKER_WAIT_MS);
+    err = bsk_consumer_flush(self->consumer, BROKER_WAIT_MS);
     if (err != BSK_ETIMEOUT) return err == BSK_EUNKNOWN ? BSK_OK : err;
     return bsk_fail(err, "no broker answers at %s, so more messages may be waiting",
                     self->broker.urls);

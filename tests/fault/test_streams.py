@@ -9,7 +9,7 @@ import threading
 import pytest
 from processes import wait_until
 from relay import DOWN, UP, Relay
-from streams import content, info, lines, next_of, objects, succeed
+from streams import content, info, lines, next_of, objects, succeed, wait_for_start
 
 GATED = ["sh", "-c", "echo started >&2; until [ -e go ]; do sleep 0.02; done"]
 
@@ -113,6 +113,20 @@ def test_work_that_is_stopped_has_stored_the_ack_of_its_last_job(broker, tmp_pat
     assert worker.wait() == 0
     broker.restart()
     assert next_of(broker, "stream:a", "g") == b"1\n"
+
+
+def test_acks_confirmed_just_before_the_broker_ended_are_no_failure(broker, relay, tmp_path):
+    succeed(broker, "retain", "stream:a", "--acked")
+    worker = broker.subscribe("work", "stream:a", "--group", "g", "-s", relay.url, "--", *GATED)
+    succeed(broker, "pub", "stream:a", "m")
+    worker.wait_err("started")
+    relay.mute(DOWN)
+    (tmp_path / "go").touch()
+    wait_for_start(broker, "stream:a", 1)
+    assert broker.process.stop() == 0
+    relay.mute()  # the confirmation and the link's end arrive together
+    wait_until(relay.connection().is_over, "the link to end")
+    assert worker.stop() == 0
 
 
 def test_a_message_that_is_never_acked_holds_up_none_and_is_not_skipped(broker):
