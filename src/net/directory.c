@@ -1,5 +1,6 @@
 #include "net/directory.h"
 
+#include "actor/slots.h"
 #include "actor/spawn.h"
 #include "net/finder.h"
 #include "net/net.h"
@@ -137,7 +138,8 @@ static bsk_err on_found(bsk_ctx *ctx, registrar *state, const bsk_found *found) 
 
 static bsk_err on_error(bsk_ctx *ctx, registrar *state, const bsk_error *error) {
     if (!bsk_tag(ctx) && !state->directory.node) return BSK_OK; /* its Down came first */
-    if (state->failures == 0)
+    bsk_runtime *rt = bsk_runtime_of(ctx);
+    if (state->failures == 0 && bsk_find_actor(rt, rt->root_pid.id)) /* else it is shutting down */
         bsk_log(ctx, BSK_LOG_WARNING, "cannot register with the directory: %s", error->text);
     return try_later(ctx, state);
 }

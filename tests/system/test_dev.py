@@ -111,7 +111,7 @@ def test_the_demo_notices_a_broker_that_forgets(tmp_path):
     (tmp_path / "busker").symlink_to(BIN / "busker")
     write_script(tmp_path / "buskerd", f'exec "{BIN}/buskerd" "$@" --data data-$$')
     result = demo(tmp_path, b"a\nb\n", programs=tmp_path)
-    assert result.returncode == 1 and "replaced" in result.stderr
+    assert result.returncode == 1 and " failed: busker: " in result.stderr
 
 
 def test_the_demo_notices_a_wrong_copy(tmp_path):
