@@ -101,7 +101,7 @@ def demo(folder, content, programs=BIN):
 ], ids=["long", "short", "odd"])
 def test_the_demo_copies_a_file(tmp_path, content, lines):
     result = demo(tmp_path, content)
-    assert result.returncode == 0, result.stderr
+    assert (result.returncode, result.stderr) == (0, "")
     assert f"identical: {lines} lines" in result.stdout and "messages/s" in result.stdout
     before, after = result.stdout.split("kill -9")
     assert "buskerd" in before and "buskerd" in after
