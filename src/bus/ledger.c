@@ -1,6 +1,6 @@
 #include "bus/ledger.h"
 
-enum { DEFAULT_HOLD = 4096, DEFAULT_DEADLINE_MS = 30000, SWEEP_GAP_MS = 5 };
+enum { DEFAULT_HOLD = 4096, DEFAULT_DEADLINE_MS = 30000, SWEEP_GAP_MS = 5, HUSHED_GAP_MS = 100 };
 
 static uint64_t unsettled(const bsk_holder *holder) {
     return holder->base.next_tag - holder->settled;
@@ -153,13 +153,15 @@ void bsk_ledger_enforce_deadlines(bsk_ledger *ledger) {
     bsk_channel *channel = ledger->channel;
     BSK_FOR_EACH (bsk_holder, holder, &ledger->holders, item) {
         int64_t grace_ms = bsk_later(holder->progress_ms, holder->deadline_ms, 1);
+        bool hushed = channel->now_ms < holder->hushed_until_ms;
+        int64_t next_ms = channel->now_ms + (hushed ? HUSHED_GAP_MS : SWEEP_GAP_MS);
         uint64_t held = holder->live;
         BSK_FOR_EACH (bsk_span, span, &holder->spans, item) {
             int64_t due_ms = span->deadline_ms;
             if (span->tag >= holder->taken) due_ms = BSK_MAX(due_ms, grace_ms);
-            if (due_ms <= channel->now_ms)
+            if (due_ms <= (hushed ? holder->hushed_ms : channel->now_ms))
                 abandon(holder, span, false, held, "its consumer overran the deadline");
-            else bsk_channel_wake_by(channel, BSK_MAX(due_ms, channel->now_ms + SWEEP_GAP_MS));
+            else bsk_channel_wake_by(channel, BSK_MAX(due_ms, next_ms));
         }
         update_hunger(holder);
     }

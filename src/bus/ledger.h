@@ -47,6 +47,8 @@ typedef struct {
     bsk_item item, hungry;
     uint32_t hold;
     int64_t deadline_ms, progress_ms;
+    /* It keeps acks back while it waits for Settled, so its clock stands still between these. */
+    int64_t hushed_ms, hushed_until_ms;
     bsk_list spans;   /* by tag */
     bsk_span *cursor; /* the last one looked for, or NULL */
     uint64_t live;    /* messages in those spans */

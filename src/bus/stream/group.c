@@ -1,6 +1,7 @@
 #include "bus/stream/group.h"
 
 enum { MOST_HOLES = 16384 }; /* the row is rewritten whole, so it must stay small */
+enum { GRACE_MS = 1000 };
 
 static bsk_channel *channel_of(const bsk_group *group) {
     return &group->tap.stream->base;
@@ -101,13 +102,20 @@ static void put_row(bsk_stream *stream, bsk_row *row, bsk_change *change) {
         member->writing = member->wanted;
 }
 
+/* The acks that it has kept back get time to arrive. */
+static void end_hush(bsk_member *member) {
+    int64_t now_ms = channel_of(group_of(member))->now_ms;
+    member->wanted = 0;
+    member->holder.hushed_until_ms = now_ms + BSK_MIN(now_ms - member->holder.hushed_ms, GRACE_MS);
+}
+
 static void row_stored(bsk_stream *stream, bsk_row *row) {
     bsk_group *group = BSK_CONTAINER(row, bsk_group, row);
     group->stored_floor = group->writing_floor;
     group->is_new = false;
     BSK_FOR_EACH (bsk_member, member, &group->ledger.holders, holder.item) {
         bsk_subscriber_confirm(&stream->base, &member->holder.base, member->writing);
-        if (member->wanted == member->writing) member->wanted = 0;
+        if (member->wanted && member->wanted == member->writing) end_hush(member);
         member->writing = 0;
     }
 }
@@ -187,6 +195,8 @@ void bsk_member_settle(bsk_member *member, const bsk_settle_mail *settle) {
         return;
     }
     member->wanted = settle->serial;
+    member->holder.hushed_ms = stream->base.now_ms;
+    member->holder.hushed_until_ms = BSK_NEVER;
     if (!bsk_list_has(&stream->dirty_rows, &group->row.dirty)) member->writing = settle->serial;
 }
 

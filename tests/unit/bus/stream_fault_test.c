@@ -255,24 +255,24 @@ static void a_reader_resumes_exactly_and_hears_of_a_replaced_stream(void **state
     expect_no_message(b, in);
 }
 
-static void a_reader_that_is_overtaken_again_and_again_can_account_for_all(void **state) {
-    test_bus *b = bus_start(*state, NULL), *other = bus_add_client(b);
-    retain(b, .age_ms = 5000);
-    bsk_consumer *in = open_reader(b);
-    for (int round = 0; round < 3; round++) {
-        store_numbers(other, 4 * round, 2);
-        world_pass(b->w, 100);
-        bus_cut(b);
-        store_numbers(other, 4 * round + 2, 2);
-        world_pass(b->w, 6000);
-        bus_heal(b);
-        world_pass(b->w, 1000);
-    }
-    store_numbers(other, 12, 1);
-    world_pass(b->w, 100);
-    uint64_t got = 0;
-    for (bsk_delivery *next; !bsk_next(in, 0, &next); got++) bsk_ack(next, NULL);
-    assert_int_equal(got + expect_error(in, BSK_MESSAGES_LOST)->count, 13);
+static void a_reader_overtaken_with_messages_in_its_buffer_can_account_for_all(void **state) {
+    enum { MANY = 3000 };
+    test_bus *b = bus_start(*state, NULL);
+    bsk_consumer *in = open_reader(b, .window_bytes = 50000);
+    bsk_producer *out = open_producer(b, STREAM, NULL);
+    bsk_publish_options *heavy = MESSAGE_WITH(.key = noise(b->w, 1500));
+    for (int i = 0; i < MANY; i++) assert_ok(publish_number(out, i, heavy, PATIENCE_MS));
+    retain(b, .bytes = 1);
+    WAIT_UNTIL(b->w, extent_of(b).start == MANY);
+    int got = 0;
+    const bsk_channel_error *loss;
+    while (bsk_next_error(in, 1, &loss)) ack_numbers(in, got++, 1);
+    uint64_t lost = loss->count;
+    bus_restart(b);
+    lost += expect_error(in, BSK_MESSAGES_LOST)->count;
+    expect_no_message(b, in);
+    expect_no_error(b, in);
+    assert_int_equal((uint64_t)got + lost, MANY);
 }
 
 static void times_never_fall(void **state) {
@@ -374,6 +374,22 @@ static void an_overrun_goes_to_another_consumer_and_then_to_the_dead_letters(voi
     assert_text_equal(header_of(letter, "busker-reason"), "its consumer overran the deadline");
 }
 
+/* Later acks wait in the consumer until the first has been stored. */
+static void acks_that_wait_for_the_store_are_not_overdue(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    store_numbers(b, 0, 3);
+    bsk_consumer *in = join_group(b);
+    memory_store_fail(b->store, STORE_FULL, 0, BSK_UNBOUNDED);
+    ack_numbers(in, 0, 2);
+    take(in, 2, 1);
+    world_pass(b->w, MINUTE_MS);
+    memory_store_heal(b->store);
+    world_pass(b->w, MINUTE_MS * 3 / 4);
+    take(in, 2, 2);
+    assert_ok(bsk_consumer_flush(in, PATIENCE_MS));
+    expect_no_message(b, in);
+}
+
 static void a_group_pauses_at_its_bound_on_what_it_sets_aside(void **state) {
     test_bus *b = bus_start(*state, BSK_OPTIONS(bsk_bus_options, .max_unsettled_bytes = 1000));
     bsk_producer *out = open_producer(b, STREAM, NULL);
@@ -464,6 +480,7 @@ static void retention_by_acks_waits_for_every_group_and_frees_a_full_store(void 
     world_pass(b->w, 2000);
     assert_int_equal(extent_of(b).start, 0);
     bsk_consumer *quick = join_group(b), *slow = open_reader(b, .group = "slow");
+    open_reader(b, .group = "late", .from = BSK_FROM_END);
     memory_store_fail(b->store, STORE_CAPPED, 0, BSK_UNBOUNDED);
     ack_numbers(quick, 0, 10);
     ack_numbers(slow, 0, 4);
@@ -512,12 +529,13 @@ int main(void) {
         cmocka_unit_test(damage_to_what_a_load_needs_refuses_that_stream_alone),
         cmocka_unit_test(damage_to_what_a_group_has_acked_does_not_stop_it),
         cmocka_unit_test(a_reader_resumes_exactly_and_hears_of_a_replaced_stream),
-        cmocka_unit_test(a_reader_that_is_overtaken_again_and_again_can_account_for_all),
+        cmocka_unit_test(a_reader_overtaken_with_messages_in_its_buffer_can_account_for_all),
         cmocka_unit_test(times_never_fall),
         cmocka_unit_test(retries_back_off_unless_the_consumer_names_the_delay),
         cmocka_unit_test(attempts_are_remembered_while_nobody_consumes),
         cmocka_unit_test(a_message_that_kills_its_consumers_dies_alone),
         cmocka_unit_test(an_overrun_goes_to_another_consumer_and_then_to_the_dead_letters),
+        cmocka_unit_test(acks_that_wait_for_the_store_are_not_overdue),
         cmocka_unit_test(a_group_pauses_at_its_bound_on_what_it_sets_aside),
         cmocka_unit_test(a_crash_while_dead_lettering_leaves_it_there_or_pending),
         cmocka_unit_test(a_dead_letter_waits_for_room),
