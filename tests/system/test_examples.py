@@ -36,6 +36,14 @@ def test_local_bus(processes):
     ]
 
 
+def test_first_stream_is_the_manuals_and_goes_on_where_it_stopped(processes):
+    manual = (ROOT / "docs" / "streams.md").read_text()
+    source = (ROOT / "examples" / "first_stream.c").read_text()
+    assert re.search(r"```c\n(.*?)```", manual, re.S)[1] == source
+    for offset in range(2):
+        assert output_of(processes.run(EXAMPLES / "first_stream")) == f"billed order {offset}\n"
+
+
 def test_the_worker_pool_survives_its_workers(processes):
     pool = processes.run(EXAMPLES / "worker_pool")
     assert output_of(pool) == "78498 primes, after 15 failures\n"
