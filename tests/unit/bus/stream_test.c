@@ -82,6 +82,7 @@ static void a_stalled_reader_holds_nobody_up_and_catches_up_from_the_store(void 
     for (int i = 0; i < MANY; i++) assert_ok(publish_number(out, i, heavy, PATIENCE_MS));
     expect_acks(out, 0, MANY);
     ack_numbers(in, 0, MANY);
+    info_of(b, STREAM); /* queues behind any read that is still under way */
     uint64_t read = memory_store_counts(b->store).records_read;
     assert_true(read > 0);
     publish_numbers(out, MANY, 5);
