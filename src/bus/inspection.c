@@ -42,7 +42,8 @@ static bsk_err inspect(bsk_bus *bus, const char *address, Busker__V1__Retention 
     open.inspect = true;
     open.retention = rules;
     err = ask_bus(bus, &open, timeout_ms, out);
-    return err ? bsk_wrap(err, "%s", address) : BSK_OK;
+    if (err) bsk_wrap(err, "%s", address);
+    return err;
 }
 
 bsk_err bsk_retain(bsk_bus *bus, const char *address, const bsk_retention *rules,

@@ -332,8 +332,8 @@ static bool cut_the_power_at(world *w, long nth) {
     h->trims = true;
     retain(h->clients->b, .acked = true);
     disk_fault_at(disk, DISK_POWER_CUT, DISK_CHANGE, nth);
-    for (int round = 0; round < 4 && !disk_faulted(disk); round++) {
-        if (round < 2) publish_some(h, &h->clients[round]);
+    for (int round = 0; round < 6 && !disk_faulted(disk); round++) {
+        if (round < 3) publish_some(h, &h->clients[round % 2]); /* so 1 becomes a dead letter */
         work_off(h, 250);
     }
     bool reached = disk_faulted(disk);
