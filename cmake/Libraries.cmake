@@ -2,9 +2,10 @@
 # static and the shared form are made from that file, with all but the BSK_API names made local.
 
 # Defines lib<name> (static), lib<name>_shared, and lib<name>_private, which is the same code with
-# its private names left visible to unit tests. LINK names what all three need.
+# its private names left visible to unit tests. LINK names what all three need. BASE names files of
+# src/base, with no state of their own, of which the library gets a hidden copy.
 function(busker_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK;BASE")
   set(lib lib${name})
   set(whole ${PROJECT_BINARY_DIR}/objects/${name}-private.o)
   set(sealed ${PROJECT_BINARY_DIR}/objects/${name}.o)
@@ -26,11 +27,21 @@ function(busker_library name)
   target_include_directories(${lib}_objects PRIVATE include ${private_includes})
   target_link_libraries(${lib}_objects PRIVATE ${arg_LINK})
 
+  set(seal COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${whole} ${sealed})
+  set(copies)
+  if(arg_BASE) # The private form finds them in libbusker_private.
+    list(JOIN arg_BASE | files)
+    set(copies "$<FILTER:$<TARGET_OBJECTS:libbusker_objects>,INCLUDE,src/base/(${files})[.]c>")
+    set(seal
+      COMMAND ${CMAKE_C_COMPILER} -r -nostdlib ${code_flags} ${link_flags} -o ${sealed} ${whole}
+              ${copies}
+      COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${sealed})
+  endif()
   add_custom_command(OUTPUT ${whole} ${sealed}
     COMMAND ${CMAKE_C_COMPILER} -r -nostdlib ${code_flags} ${link_flags} -o ${whole}
             $<TARGET_OBJECTS:${lib}_objects>
-    COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${whole} ${sealed}
-    DEPENDS ${lib}_objects $<TARGET_OBJECTS:${lib}_objects>
+    ${seal}
+    DEPENDS ${lib}_objects $<TARGET_OBJECTS:${lib}_objects> ${copies}
     COMMENT "Linking the objects of ${lib}" COMMAND_EXPAND_LISTS VERBATIM)
   # One target owns the command, or parallel make would run it once for each user.
   add_custom_target(${lib}_linked DEPENDS ${whole} ${sealed})
@@ -61,10 +72,21 @@ function(busker_library name)
   set_property(DIRECTORY APPEND PROPERTY busker_libraries ${name})
 endfunction()
 
+# As busker_library, for a library that builds on libbusker.
+function(busker_extension name)
+  busker_library(${name} ${ARGN})
+  add_dependencies(lib${name}_objects libbusker_objects)
+  set_target_properties(lib${name}_shared PROPERTIES INSTALL_RPATH $ORIGIN)
+  foreach(form "" _shared _private)
+    target_link_libraries(lib${name}${form} PUBLIC libbusker${form})
+  endforeach()
+endfunction()
+
 add_custom_target(busker_libraries)
 set(private_includes ${PROJECT_SOURCE_DIR}/src ${PROJECT_BINARY_DIR}/generated)
 set(core_modules libzmq libprotobuf-c libxxhash)
 set(sqlite_modules sqlite3 libxxhash)
+set(postgres_modules libpq>=14 libxxhash)
 
 pkg_check_modules(BUSKER_CORE REQUIRED IMPORTED_TARGET ${core_modules})
 busker_generate(wire c ${PROJECT_SOURCE_DIR}/proto ${PROJECT_BINARY_DIR}/generated)
@@ -76,9 +98,21 @@ busker_library(busker SOURCES ${sources} ${wire}
 
 file(GLOB sources CONFIGURE_DEPENDS src/store/sqlite/*.c)
 pkg_check_modules(BUSKER_SQLITE REQUIRED IMPORTED_TARGET ${sqlite_modules})
-busker_library(busker-sqlite SOURCES ${sources} LINK PkgConfig::BUSKER_SQLITE)
-add_dependencies(libbusker-sqlite_objects libbusker_objects)
-set_target_properties(libbusker-sqlite_shared PROPERTIES INSTALL_RPATH $ORIGIN)
-target_link_libraries(libbusker-sqlite PUBLIC libbusker)
-target_link_libraries(libbusker-sqlite_shared PUBLIC libbusker_shared)
-target_link_libraries(libbusker-sqlite_private PUBLIC libbusker_private)
+busker_extension(busker-sqlite SOURCES ${sources} LINK PkgConfig::BUSKER_SQLITE)
+
+# The programs need it. A project that wants only the libraries gets it if it has libpq.
+if(BUSKER_PROGRAMS OR BUSKER_TESTS)
+  pkg_check_modules(BUSKER_POSTGRES REQUIRED IMPORTED_TARGET ${postgres_modules})
+else()
+  pkg_check_modules(BUSKER_POSTGRES QUIET IMPORTED_TARGET ${postgres_modules})
+endif()
+if(BUSKER_POSTGRES_FOUND)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/store/postgres/schema.sql)
+  file(READ src/store/postgres/schema.sql schema HEX)
+  string(REGEX REPLACE "(..)" "0x\\1," schema ${schema})
+  file(CONFIGURE OUTPUT generated/postgres_schema.inc CONTENT "${schema}\n")
+  file(GLOB sources CONFIGURE_DEPENDS src/store/postgres/*.c)
+  busker_extension(busker-postgres SOURCES ${sources}
+                   BASE buffer clock memory options sync system_error
+                   LINK PkgConfig::BUSKER_POSTGRES Threads::Threads)
+endif()

@@ -2,7 +2,7 @@ pkg_check_modules(BUSKER_PROGRAM REQUIRED IMPORTED_TARGET libczmq jansson nettle
 
 # What every program in this tree links, statically: it sees only the public headers.
 add_library(busker_public INTERFACE)
-target_link_libraries(busker_public INTERFACE libbusker-sqlite libbusker
+target_link_libraries(busker_public INTERFACE libbusker-sqlite libbusker-postgres libbusker
                       PkgConfig::BUSKER_CORE Threads::Threads m)
 target_link_options(busker_public INTERFACE LINKER:--as-needed)
 

@@ -35,7 +35,11 @@ add_library(test_support STATIC ${sources} ${schemas})
 target_include_directories(test_support PUBLIC ${here} ${generated} ${generated}/support)
 target_link_libraries(test_support PUBLIC
   libbusker-sqlite_private PkgConfig::BUSKER_SQLITE
+  libbusker-postgres_private PkgConfig::BUSKER_POSTGRES
   libbusker_private PkgConfig::BUSKER_CORE PkgConfig::BUSKER_CMOCKA Threads::Threads m)
+target_link_options(test_support PUBLIC LINKER:--as-needed)
+set_source_files_properties(support/postgres_server.c PROPERTIES COMPILE_DEFINITIONS
+                            POSTGRES_SERVER_SCRIPT="${PROJECT_SOURCE_DIR}/tools/postgres-server")
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${here} unit/*_test.c)
 foreach(source IN LISTS sources)

@@ -1,6 +1,7 @@
 """Fixtures for the tests that drive whole programs. See support/processes.py."""
 
 import pytest
+from postgres import Postgres
 from processes import Processes
 
 
@@ -16,3 +17,16 @@ def processes(tmp_path, tmp_path_factory):
 def broker(processes):
     """A buskerd with the default settings, on a free loopback port."""
     return processes.broker()
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    """A throw-away PostgreSQL server. See support/postgres.py."""
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def database(postgres):
+    """A new, empty database."""
+    return postgres.new_database()

@@ -28,7 +28,8 @@ PUBLIC_LAYERS = {
 }
 
 # Within the library and its headers, the one folder that may use each of these.
-CONFINED = {"zmq.h": "src/net", "sqlite3.h": "src/store/sqlite", "czmq.h": "src/program"}
+CONFINED = {"zmq.h": "src/net", "sqlite3.h": "src/store/sqlite", "czmq.h": "src/program",
+            "libpq-fe.h": "src/store/postgres"}
 
 PUBLIC_ONLY = ("include/", "src/program/", "src/cli/", "brokers/", "bindings/", "examples/",
                "tests/bench/", "tests/programs/")

@@ -6,6 +6,7 @@
 #include "settings.h"
 
 #include <busker/busker.h>
+#include <busker/postgres.h>
 #include <busker/sqlite.h>
 #include <signal.h>
 #include <stdio.h>
@@ -66,16 +67,24 @@ static bsk_err start(broker *self) {
                     settings.listen);
 }
 
+static bsk_err open_store(broker *self) {
+    bsk_logger logger = report_logger(&self->log_level);
+    if (settings.store)
+        return bsk_postgres_open(
+            settings.store,
+            BSK_OPTIONS(bsk_postgres_options, .schema = settings.schema, .logger = logger),
+            &self->store);
+    (void)signal(SIGXFSZ, SIG_IGN); /* a file size limit is then one more full disk */
+    return bsk_sqlite_open(
+        settings.data,
+        BSK_OPTIONS(bsk_sqlite_options, .max_bytes = settings.max_store, .logger = logger),
+        &self->store);
+}
+
 /* After the port is ours, so that a broker that cannot listen makes no store. A client that comes
  * in between keeps asking for the bus. */
 static bsk_err open_bus(broker *self) {
-    (void)signal(SIGXFSZ, SIG_IGN); /* a file size limit is then one more full disk */
-    const bsk_sqlite_options store = {
-        .size = sizeof store,
-        .max_bytes = settings.max_store,
-        .logger = report_logger(&self->log_level),
-    };
-    bsk_err err = bsk_sqlite_open(settings.data, &store, &self->store);
+    bsk_err err = open_store(self);
     if (err) return err;
     const bsk_bus_options bus = {
         .size = sizeof bus,

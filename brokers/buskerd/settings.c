@@ -6,8 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-broker_settings settings = {
-    .listen = DEFAULT_URL, .data = "./busker-data", .max_payload = 16 * MIB, .drain_ms = 5000};
+broker_settings settings = {.listen = DEFAULT_URL, .max_payload = 16 * MIB, .drain_ms = 5000};
 
 static const option network_options[] = {
     {"listen", "URL",
@@ -23,6 +22,10 @@ static const option network_options[] = {
 
 static const option store_options[] = {
     {"data", "DIR", "where streams are kept (default ./busker-data)", .text = &settings.data},
+    {"store", "URL", "keep them in PostgreSQL instead:\npostgresql://USER@HOST/DATABASE",
+     .text = &settings.store},
+    {"schema", "NAME", "the store's place in that database (default busker)",
+     .text = &settings.schema},
     {"max-store", "SIZE", "refuse publishes that would grow it past this",
      .size = &settings.max_store},
     {0},
@@ -57,8 +60,20 @@ static const option_group groups[] = {
     {0},
 };
 
+static bsk_err check_store(void) {
+    if (settings.store && settings.data)
+        return bsk_fail(BSK_EINVAL, "--data cannot be used with --store");
+    if (settings.store && settings.max_store)
+        return bsk_fail(BSK_EINVAL, "--max-store cannot be used with --store");
+    if (settings.store) return BSK_OK;
+    if (settings.schema) return bsk_fail(BSK_EINVAL, "--schema needs --store");
+    if (!settings.data) settings.data = "./busker-data";
+    return *settings.data ? BSK_OK : bsk_fail(BSK_EINVAL, "--data: the name is empty");
+}
+
 static bsk_err check(void) {
-    if (!*settings.data) return bsk_fail(BSK_EINVAL, "--data: the name is empty");
+    bsk_err err = check_store();
+    if (err) return err;
     if (settings.key && settings.insecure)
         return bsk_fail(BSK_EINVAL, "--insecure cannot be used with --key");
     if (settings.key && !settings.allow.count)

@@ -6,7 +6,9 @@
 
 typedef struct {
     const char *listen;
-    const char *data;
+    const char *data;  /* NULL with `store` */
+    const char *store; /* a URL, which may hold a password */
+    const char *schema;
     uint64_t max_store;
     const char *name;
     const char *key;

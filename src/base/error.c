@@ -79,8 +79,3 @@ bsk_err bsk_wrap(bsk_err err, const char *format, ...) {
     va_end(args);
     return bsk_fail(err, "%s: %s", context, bsk_detail_of(err));
 }
-
-void bsk_set_system_detail(const char *what, int number) {
-    char scratch[128];
-    bsk_fail(BSK_ESYSTEM, "%s: %s", what, strerror_r(number, scratch, sizeof scratch));
-}

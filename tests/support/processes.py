@@ -158,8 +158,8 @@ class Broker:
 
     def start_again(self):
         """Starts it at the same address, after `process` has ended."""
-        self.process = self.processes.start(
-            BUSKERD, "--listen", self.url, "--data", self.data, *self.options)
+        data = [] if "--store" in self.options else ["--data", self.data]
+        self.process = self.processes.start(BUSKERD, "--listen", self.url, *data, *self.options)
         self.url = self.process.wait_out(r"buskerd ready on (\S+)\n")[1]
 
     def restart(self, number=signal.SIGKILL):

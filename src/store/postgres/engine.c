@@ -1,0 +1,80 @@
+#include "store/postgres/engine.h"
+
+#include "base/options.h"
+#include "store/postgres/errors.h"
+#include "store/postgres/evict.h"
+#include "store/postgres/sums.h"
+
+#define LONGEST_LEASE_MS (INT64_C(1000) * 365 * 24 * 3600 * 1000)
+
+enum { LEAST_PATIENCE_MS = 2000 };
+
+static bsk_err attend(bsk_store *self, uint64_t node, bsk_bytes card, int64_t lease_ms,
+                      bool (*visit)(void *user, uint64_t node, bsk_bytes card), void *user) {
+    enum { NODE, CARD, SUM };
+    bsk_pg_engine *engine = (bsk_pg_engine *)self;
+    lease_ms = BSK_MIN(BSK_MAX(lease_ms, 0), LONGEST_LEASE_MS);
+    /* An answer that takes half the lease is worth less than a new connection. */
+    int64_t timeout_ms =
+        BSK_MIN(engine->target.options.timeout_ms, BSK_MAX(lease_ms / 2, LEAST_PATIENCE_MS));
+    PGresult *members;
+    bsk_err err = bsk_pg_ask(&engine->attendant, timeout_ms,
+                             PG_QUERY(PG_ATTEND, PG_NUMBER(node), card,
+                                      PG_NUMBER(bsk_pg_sum(card, node)), PG_NUMBER(lease_ms)),
+                             &members);
+    for (int row = 0; !err && row < PQntuples(members); row++) {
+        node = bsk_pg_number_at(members, row, NODE);
+        card = bsk_pg_bytes_at(members, row, CARD);
+        if (bsk_pg_sum(card, node) != bsk_pg_number_at(members, row, SUM))
+            err = bsk_pg_damaged("a member's card fails its checksum");
+        else if (!visit(user, node, card)) break;
+    }
+    PQclear(members);
+    return err;
+}
+
+static void close_store(bsk_store *self) {
+    bsk_pg_engine *engine = (bsk_pg_engine *)self;
+    bsk_pg_janitor_stop(&engine->janitor);
+    bsk_pg_pool_free(&engine->writer);
+    bsk_pg_pool_free(&engine->readers);
+    bsk_pg_pool_free(&engine->attendant);
+    bsk_pg_group_clear(&engine->group, 0);
+    bsk_pg_target_free(&engine->target);
+    bsk_allocator mem = engine->target.options.allocator;
+    bsk_free(&mem, engine);
+}
+
+static bsk_err make_pools(bsk_pg_engine *engine) {
+    bsk_pg writer = {&engine->target, .durable = true, .when_slow = bsk_pg_evict_blockers};
+    bsk_pg attendant = {&engine->target, .when_slow = bsk_pg_evict_blockers};
+    bsk_pg reader = {.target = &engine->target};
+    bsk_err err = bsk_pg_pool_init(&engine->writer, 1, writer);
+    if (!err) err = bsk_pg_pool_init(&engine->attendant, 1, attendant);
+    return err ? err : bsk_pg_pool_init(&engine->readers, engine->target.options.readers, reader);
+}
+
+bsk_err bsk_postgres_open(const char *url, const bsk_postgres_options *options, bsk_store **out) {
+    *out = NULL;
+    bsk_postgres_options chosen;
+    bsk_err err = BSK_READ_OPTIONS(&chosen, options);
+    if (err) return err;
+    bsk_pg_engine *engine = bsk_zalloc(&chosen.allocator, sizeof *engine);
+    if (!engine) return bsk_no_memory();
+    engine->store = (bsk_store){.size = sizeof engine->store,
+                                .commit = bsk_pg_commit,
+                                .extent = bsk_pg_extent,
+                                .read = bsk_pg_read,
+                                .seek = bsk_pg_seek,
+                                .scan = bsk_pg_scan,
+                                .close = close_store,
+                                .attend = attend};
+    engine->group.mem = &engine->target.options.allocator;
+    err = bsk_pg_target_init(&engine->target, url, &chosen);
+    if (!err) err = make_pools(engine);
+    if (!err) err = bsk_pg_install(&engine->target);
+    if (!err) err = bsk_pg_janitor_start(&engine->janitor, &engine->readers);
+    if (err) close_store(&engine->store);
+    else *out = &engine->store;
+    return err;
+}

@@ -1,0 +1,30 @@
+/* The store as a whole, and the functions of bsk_store that the other files implement. */
+#ifndef BSK_POSTGRES_ENGINE_H
+#define BSK_POSTGRES_ENGINE_H
+
+#include "store/postgres/group.h"
+#include "store/postgres/janitor.h"
+
+typedef struct {
+    bsk_store store;
+    bsk_pg_target target;
+    bsk_pg_pool writer, readers, attendant;
+    bsk_pg_janitor janitor;
+    bsk_pg_group group; /* for the commit in progress */
+} bsk_pg_engine;
+
+/* schema.c: makes the schema if it is missing, and checks its format. */
+bsk_err bsk_pg_install(bsk_pg_target *target);
+
+/* commit.c */
+void bsk_pg_commit(bsk_store *self, bsk_write *const *writes, size_t count);
+
+/* reads.c */
+bsk_err bsk_pg_extent(bsk_store *self, bsk_bytes log, bsk_log_extent *out);
+bsk_err bsk_pg_seek(bsk_store *self, bsk_bytes log, bsk_seek by, int64_t value, uint64_t *offset);
+bsk_err bsk_pg_read(bsk_store *self, bsk_bytes log, uint64_t offset,
+                    bool (*visit)(void *user, const bsk_record *record), void *user);
+bsk_err bsk_pg_scan(bsk_store *self, bsk_bytes table, bsk_bytes from,
+                    bool (*visit)(void *user, bsk_bytes key, bsk_bytes value), void *user);
+
+#endif

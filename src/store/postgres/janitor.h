@@ -1,0 +1,19 @@
+/* A thread that deletes trimmed records in small steps, so that no commit waits for that. */
+#ifndef BSK_POSTGRES_JANITOR_H
+#define BSK_POSTGRES_JANITOR_H
+
+#include "store/postgres/pool.h"
+
+typedef struct {
+    bsk_pg_pool *pool; /* NULL unless it has started */
+    pthread_t thread;
+    int wake; /* an eventfd */
+} bsk_pg_janitor;
+
+bsk_err bsk_pg_janitor_start(bsk_pg_janitor *janitor, bsk_pg_pool *pool);
+void bsk_pg_janitor_wake(bsk_pg_janitor *janitor);
+
+/* Ends every wait on the pool's target, for good. */
+void bsk_pg_janitor_stop(bsk_pg_janitor *janitor);
+
+#endif

@@ -1,0 +1,158 @@
+/* A read fetches a chunk with one statement, and gives its connection back before it calls the
+ * visitor, which may take as long as it likes. */
+#include "store/postgres/engine.h"
+
+#include "base/options.h"
+#include "store/postgres/errors.h"
+#include "store/postgres/sums.h"
+
+/* Chunks grow, so that a visitor who stops early wastes little. */
+typedef struct {
+    int64_t items, bytes;
+} chunk_size;
+
+static const chunk_size first_chunk = {4, 4 << 10}, largest_chunk = {4096, 1 << 20};
+
+static chunk_size grown(chunk_size last, int items_got) {
+    int64_t bytes = BSK_MIN(last.bytes * 8, largest_chunk.bytes);
+    int64_t factor = items_got == last.items ? 8 : bytes / last.bytes;
+    return (chunk_size){BSK_MIN(items_got * factor + 1, largest_chunk.items), bytes};
+}
+
+static bsk_err ask(bsk_store *self, const bsk_pg_query *query, PGresult **out) {
+    bsk_pg_engine *engine = (bsk_pg_engine *)self;
+    return bsk_pg_ask(&engine->readers, engine->target.options.timeout_ms, query, out);
+}
+
+bsk_err bsk_pg_extent(bsk_store *self, bsk_bytes log, bsk_log_extent *out) {
+    PGresult *found;
+    *out = (bsk_log_extent){0};
+    bsk_err err = ask(self, PG_QUERY(PG_EXTENT, log), &found);
+    if (PQntuples(found))
+        *out =
+            (bsk_log_extent){bsk_pg_number_at(found, 0, 0), bsk_pg_number_at(found, 0, 1),
+                             bsk_pg_number_at(found, 0, 2), (int64_t)bsk_pg_number_at(found, 0, 3)};
+    PQclear(found);
+    return err;
+}
+
+bsk_err bsk_pg_seek(bsk_store *self, bsk_bytes log, bsk_seek by, int64_t value, uint64_t *offset) {
+    *offset = 0;
+    if (by != BSK_SEEK_TIME && by != BSK_SEEK_BYTES)
+        return bsk_fail(BSK_EINVAL, "there is no seek of kind %d", by);
+    PGresult *found;
+    bsk_err err =
+        ask(self, PG_QUERY(PG_SEEK, log, PG_FLAG(by == BSK_SEEK_TIME), PG_NUMBER(value)), &found);
+    if (!err) *offset = bsk_pg_number_at(found, 0, 0);
+    PQclear(found);
+    return err;
+}
+
+typedef struct {
+    bsk_bytes log;
+    uint64_t offset;
+    bool (*visit)(void *user, const bsk_record *record);
+    void *user;
+    bool begun, has_more;
+} log_reading;
+
+static bsk_err show_records(log_reading *r, const PGresult *chunk) {
+    enum { LOG_START, LOG_END, END, COUNT, TIME_NS, SUM, DATA };
+    r->has_more = false;
+    if (!PQntuples(chunk)) return BSK_OK;
+    uint64_t start = bsk_pg_number_at(chunk, 0, LOG_START);
+    uint64_t end = bsk_pg_number_at(chunk, 0, LOG_END);
+    if (r->begun && start > r->offset) return BSK_OK; /* overtaken by a trim: show no gap */
+    r->begun = true;
+    r->offset = BSK_MAX(r->offset, start);
+    for (int row = 0; row < PQntuples(chunk) && r->offset < end; row++) {
+        uint64_t after = bsk_pg_number_at(chunk, row, END);
+        uint64_t count = bsk_pg_number_at(chunk, row, COUNT);
+        bsk_record record = {after - count, (uint32_t)count,
+                             (int64_t)bsk_pg_number_at(chunk, row, TIME_NS),
+                             bsk_pg_bytes_at(chunk, row, DATA)};
+        if (after <= r->offset || record.first > r->offset)
+            return bsk_pg_damaged("records are missing from a log");
+        if (bsk_pg_record_sum(r->log, &record) != bsk_pg_number_at(chunk, row, SUM))
+            return bsk_pg_damaged("a record fails its checksum");
+        if (!r->visit(r->user, &record)) return BSK_OK;
+        r->offset = after;
+    }
+    r->has_more = r->offset < end;
+    return BSK_OK;
+}
+
+bsk_err bsk_pg_read(bsk_store *self, bsk_bytes log, uint64_t offset,
+                    bool (*visit)(void *user, const bsk_record *record), void *user) {
+    log_reading r = {log, BSK_MIN(offset, INT64_MAX), visit, user, .has_more = true};
+    bsk_err err = BSK_OK;
+    for (chunk_size size = first_chunk; !err && r.has_more;) {
+        PGresult *chunk;
+        err = ask(self,
+                  PG_QUERY(PG_RECORDS, log, PG_NUMBER(r.offset), PG_NUMBER(size.items),
+                           PG_NUMBER(size.bytes)),
+                  &chunk);
+        if (!err) err = show_records(&r, chunk);
+        size = grown(size, PQntuples(chunk));
+        PQclear(chunk);
+    }
+    return err;
+}
+
+/* Where to go on from: the least key after another is that key and a NUL. */
+typedef struct {
+    const bsk_allocator *mem;
+    bsk_buffer space;
+    bsk_bytes from;
+    bool has_more;
+} cursor;
+
+static cursor cursor_at(bsk_store *self, bsk_bytes from) {
+    return (cursor){&((bsk_pg_engine *)self)->target.options.allocator, {0}, from, true};
+}
+
+static bsk_err move_past(cursor *at, bsk_bytes key) {
+    uint8_t *next = bsk_buffer_reserve(&at->space, at->mem, key.size + 1);
+    if (!next) return bsk_no_memory();
+    *bsk_put(next, key) = 0;
+    at->from = (bsk_bytes){next, key.size + 1};
+    at->has_more = true;
+    return BSK_OK;
+}
+
+typedef bool row_visitor(void *user, bsk_bytes key, bsk_bytes value);
+
+static bsk_err show_rows(bsk_bytes table, const PGresult *chunk, chunk_size asked, cursor *at,
+                         row_visitor *visit, void *user) {
+    enum { KEY, VALUE, SUM };
+    bsk_bytes key = {0};
+    size_t bytes = 0;
+    at->has_more = false;
+    for (int row = 0; row < PQntuples(chunk); row++) {
+        key = bsk_pg_bytes_at(chunk, row, KEY);
+        bsk_bytes value = bsk_pg_bytes_at(chunk, row, VALUE);
+        if (bsk_pg_row_sum(table, key, value) != bsk_pg_number_at(chunk, row, SUM))
+            return bsk_pg_damaged("a row fails its checksum");
+        if (!visit(user, key, value)) return BSK_OK;
+        bytes += key.size + value.size;
+    }
+    bool is_full = PQntuples(chunk) == asked.items || bytes >= (size_t)asked.bytes;
+    return is_full ? move_past(at, key) : BSK_OK;
+}
+
+bsk_err bsk_pg_scan(bsk_store *self, bsk_bytes table, bsk_bytes from, row_visitor *visit,
+                    void *user) {
+    cursor at = cursor_at(self, from);
+    bsk_err err = BSK_OK;
+    for (chunk_size size = first_chunk; !err && at.has_more;) {
+        PGresult *chunk;
+        err = ask(self,
+                  PG_QUERY(PG_ROWS, table, at.from, PG_NUMBER(size.items), PG_NUMBER(size.bytes)),
+                  &chunk);
+        if (!err) err = show_rows(table, chunk, size, &at, visit, user);
+        size = grown(size, PQntuples(chunk));
+        PQclear(chunk);
+    }
+    bsk_buffer_free(&at.space, at.mem);
+    return err;
+}

@@ -1,0 +1,76 @@
+#include "store/postgres/statements.h"
+
+static const char *const statements[PG_STATEMENT_COUNT] = {
+    /* Schema; timeout; whether commits must be durable. Every statement is meant to walk an index,
+     * and keeps a plan that may have been made while the tables were empty. */
+    [PG_SETTINGS] =
+        "select set_config(name, value, false) from (values"
+        " ('search_path', quote_ident($1::text) || ', pg_temp'), ('busker.schema', $1),"
+        " ('synchronous_commit', case when not $3::boolean then 'off'"
+        "   when current_setting('synchronous_commit') = 'remote_apply' then 'remote_apply'"
+        "   else 'on' end),"
+        " ('default_transaction_isolation', 'read committed'), ('statement_timeout', '0'),"
+        " ('lock_timeout', '2s'), ('idle_in_transaction_session_timeout', $2::bigint::text),"
+        " ('client_min_messages', 'notice'), ('plan_cache_mode', 'force_generic_plan'),"
+        " ('enable_seqscan', 'off'), ('enable_bitmapscan', 'off'), ('enable_sort', 'off'),"
+        " ('enable_incremental_sort', 'on'), ('jit', 'off'),"
+        " ('max_parallel_workers_per_gather', '0')) wanted(name, value)",
+    /* Ends the sessions that hold up session $1 while they wait for their own clients. Any other
+     * will finish by itself, and ending one that waits for a standby would show its commit early.
+     */
+    [PG_EVICT] = "with recursive chain(pid) as (select $1::bigint::integer"
+                 "  union select unnest(pg_blocking_pids(pid)) from chain)"
+                 " select pid::bigint, pg_terminate_backend(pid) from chain join pg_stat_activity "
+                 "using (pid)"
+                 " where pid <> $1 and usename = current_user and wait_event_type = 'Client'"
+                 "  and xact_start < clock_timestamp() - interval '500 ms'",
+    [PG_CONTENTS] = "select count(*) filter (where relname = 'busker_format'),"
+                    " count(*) filter (where not has_schema_privilege(relnamespace, 'usage')),"
+                    " (current_setting('fsync') = 'off')::integer::bigint"
+                    " from pg_class join pg_namespace n on n.oid = relnamespace"
+                    " where nspname = current_setting('busker.schema')",
+    [PG_FORMAT] = "select max(version) from busker_format",
+    [PG_APPLY] = "select unnest(apply($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14,"
+                 " $15, $16))",
+    [PG_EXTENT] = "select start, finish, bytes - bytes_trimmed, time_ns from logs"
+                  " where id = id_of($1)",
+    [PG_SEEK] = "select seek($1, $2, $3)",
+    /* Log; offset; most records; the bytes after which no more are wanted. */
+    [PG_RECORDS] = "select l.start, l.finish, r.finish, r.count, r.time_ns, r.sum, r.data"
+                   " from logs l left join lateral ("
+                   "  select *, bytes_before - first_value(bytes_before) over"
+                   "    (order by finish rows unbounded preceding) as before"
+                   "  from records where log = l.number and finish > greatest($2::bigint, l.start)"
+                   "  order by finish limit $3) r on before < $4::bigint"
+                   " where l.id = id_of($1)",
+    /* Table; key; and as above. */
+    [PG_ROWS] =
+        "select head || tail, value, sum from ("
+        "  select *, sum(size) over (rows unbounded preceding) - size as before from ("
+        "   select head, tail, value, sum, length(head) + length(tail) + length(value) as size"
+        "   from rows where table_id = id_of($1) and head >= substr($2::bytea, 1, 1024)"
+        "    and (head > substr($2, 1, 1024) or tail >= substr($2, 1025))"
+        "   order by head, tail limit $3) next) counted"
+        " where before < $4::bigint",
+    /* The least id that is wanted. */
+    [PG_LOG_NAMES] = "select id, name from logs where id >= $1 order by id limit 256",
+    [PG_TABLE_NAMES] = "select table_id, coalesce(long_name, table_id) from rows"
+                       " where table_id >= $1 order by table_id limit 1",
+    [PG_SWEEP] = "select sweep()::integer::bigint",
+    [PG_ATTEND] = "select node, card, sum from attend($1, $2, $3, $4)",
+};
+
+const char *bsk_pg_sql(bsk_pg_statement statement) {
+    return statements[statement];
+}
+
+bsk_bytes bsk_pg_bytes_at(const PGresult *result, int row, int column) {
+    return (bsk_bytes){PQgetvalue(result, row, column), (size_t)PQgetlength(result, row, column)};
+}
+
+uint64_t bsk_pg_number_at(const PGresult *result, int row, int column) {
+    uint64_t number = 0;
+    bsk_bytes bytes = bsk_pg_bytes_at(result, row, column);
+    if (bytes.size == sizeof number) memcpy(&number, bytes.data, sizeof number);
+    return be64toh(number);
+}

@@ -1,0 +1,47 @@
+/* Every statement that the engine sends. Parameters and results are binary. */
+#ifndef BSK_POSTGRES_STATEMENTS_H
+#define BSK_POSTGRES_STATEMENTS_H
+
+#include <busker/bytes.h>
+#include <endian.h>
+#include <libpq-fe.h>
+
+typedef enum {
+    PG_SETTINGS,
+    PG_EVICT,
+    PG_CONTENTS,
+    PG_FORMAT,
+    PG_APPLY,
+    PG_EXTENT,
+    PG_SEEK,
+    PG_RECORDS,
+    PG_ROWS,
+    PG_LOG_NAMES,
+    PG_TABLE_NAMES,
+    PG_SWEEP,
+    PG_ATTEND,
+    PG_STATEMENT_COUNT
+} bsk_pg_statement;
+
+const char *bsk_pg_sql(bsk_pg_statement statement);
+
+enum { BSK_PG_PARAMETERS_MAX = 16 };
+
+typedef struct {
+    bsk_pg_statement statement;
+    bsk_bytes parameters[BSK_PG_PARAMETERS_MAX];
+    int count;
+} bsk_pg_query;
+
+/* These live to the end of the enclosing block. */
+#define PG_QUERY(statement, ...) \
+    (&(bsk_pg_query){            \
+        statement, {__VA_ARGS__}, sizeof((bsk_bytes[]){__VA_ARGS__}) / sizeof(bsk_bytes)})
+#define PG_NUMBER(number) ((bsk_bytes){&(uint64_t){htobe64((uint64_t)(number))}, sizeof(uint64_t)})
+#define PG_FLAG(flag) ((bsk_bytes){&(uint8_t){(flag)}, 1})
+
+/* A null is empty, or 0. */
+bsk_bytes bsk_pg_bytes_at(const PGresult *result, int row, int column);
+uint64_t bsk_pg_number_at(const PGresult *result, int row, int column);
+
+#endif

@@ -1,0 +1,96 @@
+"""A throw-away PostgreSQL on a free loopback port.
+
+The fixture `postgres` in tests/conftest.py is one server for all of a file's tests, and `database`
+is a new, empty database on it:
+
+    def test_streams(database, processes):
+        broker = processes.broker("--store", database.url)
+"""
+
+import itertools
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+from processes import DEADLINE, wait_until
+
+SCRIPT = Path(__file__).resolve().parents[2] / "tools/postgres-server"
+BIN = Path(subprocess.check_output(["pg_config", "--bindir"], text=True).strip())
+
+
+class Database:
+    def __init__(self, server, name):
+        self.server = server
+        self.name = name
+        self.url = self.url_at(server.address)
+
+    def url_at(self, *addresses):
+        """Its URL by way of others, each tcp://HOST:PORT, such as a relay's."""
+        hosts = ",".join(address.removeprefix("tcp://") for address in addresses)
+        return f"postgresql://busker:{self.server.password}@{hosts}/{self.name}"
+
+    def sql(self, statements):
+        """Runs them as the superuser, and returns what psql prints: a|b for each row."""
+        done = subprocess.run([BIN / "psql", "-XAtq", "-c", statements, self.url], text=True,
+                              capture_output=True, timeout=DEADLINE)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+
+class Postgres:
+    """`settings` are NAME=VALUE. With `primary`, it is a streaming standby of that server."""
+
+    def __init__(self, *settings, primary=None):
+        self.settings = ["fsync=off", *settings]
+        self.primary = primary
+        self.password = primary.password if primary else secrets.token_hex(8)
+        self.folder = Path(tempfile.mkdtemp(prefix="busker-postgres-"))  # which it can reach
+        # Bound but not listening, this keeps the port while the server is down.
+        self.reservation = socket.socket()
+        self.reservation.bind(("127.0.0.1", 0))
+        self.reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self.port = self.reservation.getsockname()[1]
+        self.address = f"tcp://127.0.0.1:{self.port}"
+        self.admin = Database(self, "postgres")
+        self.numbers = itertools.count()
+        self.process = None
+        self.start()
+
+    def start(self):
+        """Returns once it takes connections. Call it on a thread that outlives the server."""
+        env = {"PATH": os.environ["PATH"], "PGPASSWORD": self.password,
+               "PRIMARY_PORT": str(self.primary.port) if self.primary else ""}
+        with (self.folder / "log").open("ab") as log:
+            self.process = subprocess.Popen([SCRIPT, self.folder, str(self.port), *self.settings],
+                                            env=env, stdout=log, stderr=log)
+        wait_until(self._is_ready, "PostgreSQL to start")
+
+    def _is_ready(self):
+        assert self.process.poll() is None, (self.folder / "log").read_text()
+        return subprocess.call([BIN / "pg_isready", "-q", "-d", self.admin.url]) == 0
+
+    def stop(self, number=signal.SIGINT):
+        if self.process.poll() is None:
+            self.process.send_signal(number)
+            self.process.wait(DEADLINE)
+
+    def crash(self):
+        self.stop(signal.SIGQUIT)
+
+    def new_database(self):
+        name = f"test_{next(self.numbers)}"
+        self.admin.sql(f"create database {name}")
+        return Database(self, name)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.crash()
+        self.reservation.close()
+        shutil.rmtree(self.folder)
