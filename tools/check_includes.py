@@ -24,6 +24,7 @@ PUBLIC_LAYERS = {
     "busker/projector.h": "projection",
     "busker/entity.h": "entity",
     "busker/app.h": "entity",
+    "busker/space.h": "entity",
     "busker/busker.h": "entity",
 }
 

@@ -16,6 +16,7 @@
 #include <busker/runtime.h>
 #include <busker/send.h>
 #include <busker/source.h>
+#include <busker/space.h>
 #include <busker/stream.h>
 #include <busker/timer.h>
 

@@ -1,0 +1,20 @@
+/* An edit, as a command and as an event: its changes, kept as the bytes that space.proto gives. */
+#ifndef BSK_ENTITY_SPACE_EDIT_H
+#define BSK_ENTITY_SPACE_EDIT_H
+
+#include <busker/space.h>
+
+typedef struct {
+    bsk_buf *changes;
+} bsk_edit_space, bsk_space_edited;
+BSK_EXTERN_MESSAGE(bsk_edit_space);
+BSK_EXTERN_MESSAGE(bsk_space_edited);
+
+/* Checks a user's changes and encodes them. */
+bsk_err bsk_changes_encode(const bsk_allocator *mem, const bsk_change *changes, size_t count,
+                           bsk_buf **out);
+
+/* BSK_EINVAL, saying why, unless bsk_next_change gives a valid edit and stops only at its end. */
+bsk_err bsk_changes_check(bsk_bytes changes);
+
+#endif
