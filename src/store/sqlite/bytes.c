@@ -17,8 +17,11 @@ bsk_err bsk_sql_buffer_add(bsk_sql_buffer *buffer, const bsk_bytes *parts, size_
     for (size_t i = 0; i < count; i++) needed += parts[i].size;
     if (needed > buffer->capacity) {
         size_t capacity = needed + buffer->size + 64;
-        uint8_t *data = bsk_sql_resize(buffer->mem, buffer->data, capacity);
+        uint8_t *data =
+            bsk_sql_resize(buffer->mem, buffer->borrowed ? NULL : buffer->data, capacity);
         if (!data) return bsk_fail(BSK_ENOMEM, "out of memory");
+        if (buffer->borrowed) memcpy(data, buffer->data, buffer->size);
+        buffer->borrowed = false;
         buffer->data = data;
         buffer->capacity = capacity;
     }
@@ -30,7 +33,7 @@ bsk_err bsk_sql_buffer_add(bsk_sql_buffer *buffer, const bsk_bytes *parts, size_
 }
 
 void bsk_sql_buffer_free(bsk_sql_buffer *buffer) {
-    bsk_sql_resize(buffer->mem, buffer->data, 0);
+    if (!buffer->borrowed) bsk_sql_resize(buffer->mem, buffer->data, 0);
     *buffer = (bsk_sql_buffer){.mem = buffer->mem};
 }
 

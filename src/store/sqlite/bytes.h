@@ -11,6 +11,7 @@ typedef struct {
     const bsk_allocator *mem;
     uint8_t *data;
     size_t size, capacity;
+    bool borrowed; /* the data is in space that its maker lent, until it outgrows that */
 } bsk_sql_buffer;
 
 /* Appends all of the parts, or none. */

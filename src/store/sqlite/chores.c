@@ -53,6 +53,9 @@ static bsk_err survey(bsk_sql_writer *writer, bool *has_garbage, usage *now) {
     if (err) return err;
     if (now->free_pages > IDLE_PAGES && now->free_pages > now->pages / IDLE_SHARE)
         writer->vacuuming = true;
+    /* A crash may have come between moving the pages and cutting the file. */
+    uint64_t file_bytes = bsk_sql_file_bytes(bsk_sql_database_file(&writer->sql));
+    if (file_bytes / BSK_SQL_PAGE_BYTES > now->pages + IDLE_PAGES) writer->vacuuming = true;
     writer->untidy = *has_garbage || writer->vacuuming;
     return BSK_OK;
 }

@@ -3,6 +3,7 @@
  * each write is tried in a transaction of its own. */
 #include "store/sqlite/commit.h"
 
+#include "store/sqlite/changes.h"
 #include "store/sqlite/chores.h"
 #include "store/sqlite/logs.h"
 #include "store/sqlite/rows.h"
@@ -23,7 +24,6 @@ static void set_result(bsk_write *write, bsk_err err) {
 
 static bsk_err apply_op(group *g, const bsk_op *op, uint64_t *stub_id) {
     bsk_sql *sql = &g->writer->sql;
-    bsk_sql_key row = {ROW_TABLE, op->name, op->key};
     if (op->kind == BSK_OP_TRIM || op->kind == BSK_OP_ERASE) g->writer->untidy = true;
     switch (op->kind) {
     case BSK_OP_APPEND: {
@@ -32,8 +32,8 @@ static bsk_err apply_op(group *g, const bsk_op *op, uint64_t *stub_id) {
         return err ? err : bsk_sql_append(sql, op->name, &op->record, stub_id);
     }
     case BSK_OP_TRIM: return bsk_sql_trim(sql, op->name, op->offset);
-    case BSK_OP_PUT: return bsk_sql_put(sql, row, op->value);
-    case BSK_OP_ERASE: return bsk_sql_erase(sql, row);
+    case BSK_OP_PUT:
+    case BSK_OP_ERASE: return BSK_OK; /* see changes.h */
     }
     return bsk_fail(BSK_EINVAL, "there is no operation of kind %d", op->kind);
 }
@@ -58,10 +58,16 @@ static bsk_err apply_write(group *g, const bsk_write *write) {
     return err;
 }
 
+static size_t count_log_ops(const bsk_write *write) {
+    size_t count = 0;
+    for (size_t i = 0; i < write->op_count; i++) count += !bsk_sql_changes_row(&write->ops[i]);
+    return count;
+}
+
 /* Sets the write's result, unless the whole transaction has failed. */
 static bsk_err try_write(group *g, bsk_write *write) {
     bsk_sql *sql = &g->writer->sql;
-    bool can_half_happen = write->op_count > 1;
+    bool can_half_happen = count_log_ops(write) > 1;
     bsk_err err = can_half_happen ? bsk_sql_run(sql, SQL_SAVE) : BSK_OK;
     if (err) return err;
     g->over_limit = false;
@@ -91,6 +97,7 @@ static bsk_err transact(bsk_sql_writer *writer, bsk_write *const *writes, size_t
             err = try_write(&g, writes[i]);
             accepted |= !err && !writes[i]->result;
         }
+        if (!err) err = bsk_sql_change_rows(&writer->sql, g.epochs.mem, writes, count);
         if (err || accepted) err = bsk_sql_end(writer, err, g.stub_id);
         else bsk_sql_end(writer, BSK_EINVAL, 0); /* all were refused: there is nothing to sync */
     }

@@ -29,6 +29,11 @@ bsk_err bsk_sql_sync_files(bsk_sql *sql) {
     return bsk_sql_check(sql, code);
 }
 
+uint64_t bsk_sql_file_bytes(sqlite3_file *file) {
+    sqlite3_int64 size;
+    return file->pMethods->xFileSize(file, &size) == SQLITE_OK ? (uint64_t)size : 0;
+}
+
 bsk_err bsk_sql_reserve(sqlite3_file *file, uint64_t bytes) {
     int chunk = BSK_SQL_PAGE_BYTES; /* without one, the hint is ignored */
     sqlite3_int64 size = (sqlite3_int64)bytes;
@@ -40,10 +45,9 @@ bsk_err bsk_sql_reserve(sqlite3_file *file, uint64_t bytes) {
 
 void bsk_sql_retire_wal(bsk_sql *sql) {
     sqlite3_file *wal = bsk_sql_wal_file(sql);
-    sqlite3_int64 size = 0;
     /* The header goes first: the beginning of a WAL, replayed alone, would undo later commits. */
     int code = wal->pMethods->xWrite(wal, no_header, sizeof no_header, 0);
     if (!code) code = wal->pMethods->xSync(wal, SQLITE_SYNC_NORMAL);
-    if (!code) code = wal->pMethods->xFileSize(wal, &size);
-    if (!code && size > BSK_SQL_WAL_MIN_BYTES) wal->pMethods->xTruncate(wal, BSK_SQL_WAL_MIN_BYTES);
+    if (!code && bsk_sql_file_bytes(wal) > BSK_SQL_WAL_MIN_BYTES)
+        wal->pMethods->xTruncate(wal, BSK_SQL_WAL_MIN_BYTES);
 }

@@ -10,6 +10,9 @@ enum { BSK_SQL_WAL_MIN_BYTES = 1 << 20 };
 /* Makes durable whatever SQLite has recovered. */
 bsk_err bsk_sql_sync_files(bsk_sql *sql);
 
+/* 0 if it cannot be told. */
+uint64_t bsk_sql_file_bytes(sqlite3_file *file);
+
 /* Has the file system set aside room for the file to be that large. */
 bsk_err bsk_sql_reserve(sqlite3_file *file, uint64_t bytes);
 

@@ -5,8 +5,9 @@
 #include "store/sqlite/engine.h"
 #include "store/sqlite/logs.h"
 
-/* Chunks grow, so that a visitor who stops early wastes little. */
-enum { FIRST_CHUNK_BYTES = 4 << 10, LARGEST_CHUNK_BYTES = 128 << 10 };
+/* The first chunk is one item, on the stack if it fits, which is all that a look-up wants. Then
+ * they grow, so that a visitor who stops early wastes little. */
+enum { STACK_BYTES = 2 << 10, SECOND_CHUNK_BYTES = 8 << 10, LARGEST_CHUNK_BYTES = 128 << 10 };
 
 typedef struct {
     bsk_sql_buffer items;
@@ -18,7 +19,8 @@ typedef struct {
 static void start_chunk(chunk *c) {
     c->items.size = 0;
     c->has_more = false;
-    if (!c->wanted_bytes) c->wanted_bytes = FIRST_CHUNK_BYTES;
+    if (!c->wanted_bytes) c->wanted_bytes = 1;
+    else if (c->wanted_bytes == 1) c->wanted_bytes = SECOND_CHUNK_BYTES;
     else if (c->wanted_bytes < LARGEST_CHUNK_BYTES) c->wanted_bytes *= 2;
 }
 
@@ -33,16 +35,25 @@ static const void *next_part(const chunk *c, size_t *at, size_t size) {
     return c->items.data + *at - size;
 }
 
+/* On success the connection is in a transaction, and must be given back. */
+static bsk_err start_on_log(bsk_sql_engine *engine, bsk_bytes name, bsk_sql **sql,
+                            bsk_sql_log *log) {
+    bsk_err err = bsk_sql_start_reading(engine, sql);
+    if (err) return err;
+    err = bsk_sql_run(*sql, SQL_BEGIN);
+    if (!err) err = bsk_sql_get_log(*sql, name, log);
+    if (err) bsk_sql_give_back(&engine->readers, *sql);
+    return err;
+}
+
 bsk_err bsk_sql_read_extent(bsk_store *self, bsk_bytes name, bsk_log_extent *out) {
     bsk_sql_engine *engine = (bsk_sql_engine *)self;
     bsk_sql *sql;
     bsk_sql_log log;
     *out = (bsk_log_extent){0};
-    bsk_err err = bsk_sql_start_reading(engine, &sql);
+    bsk_err err = start_on_log(engine, name, &sql, &log);
     if (err) return err;
-    err = bsk_sql_get_log(sql, name, &log);
     bsk_sql_give_back(&engine->readers, sql);
-    if (err) return err;
     *out = (bsk_log_extent){log.start, log.stub.first, log.stub.bytes_before - log.bytes_before,
                             log.stub.time_ns};
     return BSK_OK;
@@ -55,10 +66,9 @@ bsk_err bsk_sql_read_seek(bsk_store *self, bsk_bytes name, bsk_seek by, int64_t 
     bsk_sql_log log;
     bsk_sql_head head;
     *offset = 0;
-    bsk_err err = bsk_sql_start_reading(engine, &sql);
+    bsk_err err = start_on_log(engine, name, &sql, &log);
     if (err) return err;
-    err = bsk_sql_get_log(sql, name, &log);
-    if (!err) err = bsk_sql_find(sql, &log, by, value, &head);
+    err = bsk_sql_find(sql, &log, by, value, &head);
     bsk_sql_give_back(&engine->readers, sql);
     if (!err) *offset = head.first > log.start ? head.first : log.start;
     return err;
@@ -75,10 +85,9 @@ static bsk_err fetch_records(bsk_sql_engine *engine, bsk_bytes name, uint64_t of
     bsk_sql *sql;
     bsk_sql_log log;
     start_chunk(c);
-    bsk_err err = bsk_sql_start_reading(engine, &sql);
+    bsk_err err = start_on_log(engine, name, &sql, &log);
     if (err) return err;
-    err = bsk_sql_get_log(sql, name, &log);
-    if (!err && !*id) {
+    if (!*id) {
         bsk_sql_head head = {.id = log.first_id};
         if (offset > log.start) err = bsk_sql_find_offset(sql, &log, offset, &head);
         *id = head.id;
@@ -118,7 +127,8 @@ static bsk_err release(const held_error *held) {
 bsk_err bsk_sql_read_log(bsk_store *self, bsk_bytes name, uint64_t offset,
                          bsk_sql_record_visitor *visit, void *user) {
     bsk_sql_engine *engine = (bsk_sql_engine *)self;
-    chunk c = {.items.mem = &engine->mem, .has_more = true};
+    uint8_t space[STACK_BYTES];
+    chunk c = {.items = {&engine->mem, space, 0, sizeof space, true}, .has_more = true};
     bsk_err err = BSK_OK;
     for (uint64_t id = 0; !err && c.has_more;) {
         held_error held = hold(fetch_records(engine, name, offset, &id, &c));
@@ -157,7 +167,8 @@ static bool show_rows(const chunk *c, bsk_bytes *key, bsk_sql_row_visitor *visit
 bsk_err bsk_sql_read_table(bsk_store *self, bsk_bytes name, bsk_bytes from,
                            bsk_sql_row_visitor *visit, void *user) {
     bsk_sql_engine *engine = (bsk_sql_engine *)self;
-    chunk c = {.items.mem = &engine->mem};
+    uint8_t space[STACK_BYTES];
+    chunk c = {.items = {&engine->mem, space, 0, sizeof space, true}};
     bsk_sql_buffer next = {.mem = &engine->mem};
     bsk_err err = BSK_OK;
     while (!err) {

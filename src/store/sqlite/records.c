@@ -76,7 +76,7 @@ bsk_err bsk_sql_erase_records(bsk_sql *sql, uint64_t *id, uint64_t end, int64_t 
     uint64_t range[] = {*id, end};
     sqlite3_stmt *records = bsk_sql_with(sql, SQL_RECORD_HEADS, id, 1);
     bsk_err err = BSK_OK;
-    while (*id<end && * budget> 0) {
+    while (*budget > 0 && *id < end) {
         bool has_row;
         err = bsk_sql_step(sql, records, &has_row);
         uint64_t found = has_row ? (uint64_t)sqlite3_column_int64(records, ID) : end;
