@@ -41,7 +41,7 @@ static int tear_down(void **unused) {
 #define assert_table(from, text) assert_string_equal(table_text(store, T, from), text)
 #define assert_extent(...)                                                \
     do {                                                                  \
-        bsk_log_extent got = extent_of(store, L), wanted = {__VA_ARGS__}; \
+        bsk_log_extent got = extent_in(store, L), wanted = {__VA_ARGS__}; \
         assert_memory_equal(&got, &wanted, sizeof got);                   \
     } while (0)
 
@@ -176,9 +176,9 @@ static void the_last_operation_on_a_key_wins(void **unused) {
 
 static void any_bytes_are_a_name_of_their_own(void **unused) {
     (void)unused;
-    const bsk_bytes names[] = {{0},        B("\0"), B("\0\0"),      B("a"),        B("A"),
-                               B("a\0"),   B("ab"), B("\xff"),      B("logs"),     B("stamp"),
-                               B("'; --"), B("%"),  noise(0, 9000), noise(0, 9001)};
+    const bsk_bytes names[] = {{0},        B("\0"), B("\0\0"),       B("a"),         B("A"),
+                               B("a\0"),   B("ab"), B("\xff"),       B("logs"),      B("stamp"),
+                               B("'; --"), B("%"),  filler(0, 9000), filler(0, 9001)};
     uint64_t epochs[COUNT_OF(names)];
     for (uint32_t i = 0; i < COUNT_OF(names); i++) {
         bsk_write write = WRITE(names[i], 0, APPEND(names[i], 0, i + 1, 0, B("")),
@@ -191,13 +191,13 @@ static void any_bytes_are_a_name_of_their_own(void **unused) {
         listing wanted = {0};
         list_row(&wanted, B("b"), names[i]);
         assert_string_equal(table_text(store, names[i], START), wanted.text);
-        assert_int_equal(extent_of(store, names[i]).end, i + 1);
+        assert_int_equal(extent_in(store, names[i]).end, i + 1);
     }
 }
 
 static void values_and_keys_may_be_big(void **unused) {
     (void)unused;
-    bsk_bytes big = noise(1, 5 << 20), key = noise(2, 20000), longer = noise(2, 20001);
+    bsk_bytes big = filler(1, 5 << 20), key = filler(2, 20000), longer = filler(2, 20001);
     assert_ok(commit_ops(store, APPEND(L, 0, 1, 0, big), APPEND(L, 1, 1, 0, B("x")),
                          PUT(T, longer, B("x")), PUT(T, key, big)));
     reopen();
@@ -216,7 +216,7 @@ typedef struct {
 } tally;
 
 static bsk_bytes nth_value(uint64_t n) {
-    return noise(n, n % 700);
+    return filler(n, n % 700);
 }
 
 static bool tally_record(void *user, const bsk_record *record) {
@@ -267,7 +267,7 @@ static void a_refused_write_leaves_no_trace(void **unused) {
     assert_extent(0, 6, 6, 20);
     assert_log(0, THREE_RECORDS);
     assert_table(START, "a=1 b=1 ");
-    assert_int_equal(extent_of(store, B("new")).end, 0);
+    assert_int_equal(extent_in(store, B("new")).end, 0);
     assert_ok(commit_one(store, &WRITE(OWNER, epoch, ERASE(T, B("a"))))); /* nor took the lease */
 }
 
@@ -342,7 +342,7 @@ static void reads_beside_commits_see_whole_writes_and_all_that_is_confirmed(void
     (void)unused;
     race r = {0};
     pthread_t readers[6];
-    noise(0, 0);
+    filler(0, 0);
     for (size_t i = 0; i < COUNT_OF(readers); i++)
         assert_int_equal(pthread_create(&readers[i], NULL, keep_reading, &r), 0);
     bsk_err err = BSK_OK;

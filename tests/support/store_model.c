@@ -51,7 +51,7 @@ static bsk_err apply(model_state *state, const bsk_write *write, uint64_t epoch)
 
 static bsk_bytes random_bytes(dice *d) {
     static const uint32_t sizes[] = {1, 9, 200, 200, 3000, 30000};
-    return noise(dice_roll(d, 1 << 20), dice_roll(d, sizes[dice_roll(d, COUNT_OF(sizes))]));
+    return filler(dice_roll(d, 1 << 20), dice_roll(d, sizes[dice_roll(d, COUNT_OF(sizes))]));
 }
 
 static bsk_op random_op(dice *d, const model_state *state) {

@@ -12,16 +12,16 @@ bsk_err commit_one(bsk_store *store, bsk_write *write) {
     return write->result ? bsk_fail(write->result, "%s", write->reason) : BSK_OK;
 }
 
-bsk_bytes noise(size_t from, size_t size) {
-    static uint64_t words[NOISE_BYTES / sizeof(uint64_t)];
+bsk_bytes filler(size_t from, size_t size) {
+    static uint64_t words[FILLER_BYTES / sizeof(uint64_t)];
     dice d = {0};
     if (!words[0])
         for (size_t i = 0; i < COUNT_OF(words); i++) words[i] = dice_next(&d);
-    if (from + size > NOISE_BYTES) abort();
+    if (from + size > FILLER_BYTES) abort();
     return (bsk_bytes){(const uint8_t *)words + from, size};
 }
 
-bsk_log_extent extent_of(bsk_store *store, bsk_bytes log) {
+bsk_log_extent extent_in(bsk_store *store, bsk_bytes log) {
     bsk_log_extent extent = {7, 7, 7, 7};
     assert_ok(store->extent(store, log, &extent));
     return extent;

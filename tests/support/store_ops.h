@@ -25,12 +25,12 @@ bsk_err commit_one(bsk_store *store, bsk_write *write);
 #define commit_ops(store, ...) commit_one(store, &WRITE(B("any"), 0, __VA_ARGS__))
 
 /* Bytes that never change and never compress. The first call must be on the test's thread. */
-enum { NOISE_BYTES = 6 << 20 };
-bsk_bytes noise(size_t from, size_t size);
+enum { FILLER_BYTES = 6 << 20 };
+bsk_bytes filler(size_t from, size_t size);
 
 /* Each of these fails the test if the store fails. Bytes that do not print are shown as <ff>, and
  * long runs by their size and hash. A text lasts until the next is made. */
-bsk_log_extent extent_of(bsk_store *store, bsk_bytes log);
+bsk_log_extent extent_in(bsk_store *store, bsk_bytes log);
 uint64_t seek_in(bsk_store *store, bsk_bytes log, bsk_seek by, int64_t value);
 const char *log_text(bsk_store *store, bsk_bytes log, uint64_t offset); /* "0+2@10:ab 2+1@11:c " */
 const char *table_text(bsk_store *store, bsk_bytes table, bsk_bytes from); /* "a=1 b=2 " */

@@ -328,6 +328,18 @@ long disk_count(test_disk *disk, disk_calls calls) {
     return count;
 }
 
+int64_t disk_size(const test_disk *disk, const char *name) {
+    char path[sizeof disk->folder.path + 32];
+    struct stat status;
+    snprintf(path, sizeof path, "%s/%s", disk->folder.path, name);
+    return stat(path, &status) == 0 ? status.st_size : 0;
+}
+
+void disk_pause(int tries, const char *condition) {
+    if (tries > PATIENCE_SECONDS * 1000) fail_at(HERE, "never came true: %s", condition);
+    usleep(1000);
+}
+
 void disk_set_room(test_disk *disk, int64_t bytes) {
     LOCKED(disk, disk->room = bytes);
 }

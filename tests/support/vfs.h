@@ -60,6 +60,14 @@ void disk_reboot(test_disk *disk);
 /* How many such calls there have been. */
 long disk_count(test_disk *disk, disk_calls calls);
 
+/* Of a file in the folder; 0 if there is none. */
+int64_t disk_size(const test_disk *disk, const char *name);
+
+/* Waits for what the store's own thread brings about. */
+#define AWAIT_DISK(condition) \
+    for (int tries_ = 0; !(condition); tries_++) disk_pause(tries_, #condition)
+void disk_pause(int tries, const char *condition);
+
 /* Lets the files grow by only so many more bytes, and by what they give back. */
 #define DISK_ENDLESS (INT64_MAX / 2)
 void disk_set_room(test_disk *disk, int64_t bytes);
