@@ -8,7 +8,7 @@
 enum {
     CHECKPOINT_BYTES = 4 << 20,
     WAL_KEPT_BYTES = 2 * CHECKPOINT_BYTES, /* a sync is cheaper if the file need not grow */
-    SPARE_BYTES = 16 * BSK_SQL_PAGE_BYTES, /* of the database, which appends leave to others */
+    SPARE_PAGES = 16,                      /* of the database, which appends leave to others */
     CACHE_KIB = 4096,
 };
 
@@ -49,15 +49,19 @@ static void abandon(bsk_sql_writer *writer) {
     bsk_sql_close(&writer->sql);
 }
 
-static bsk_err reserve(bsk_sql_writer *writer, uint64_t spare_bytes) {
-    uint64_t pages;
+/* Sets room aside for the database, and for that many more pages, of which free ones are the first.
+ */
+static bsk_err reserve(bsk_sql_writer *writer, uint64_t spare_pages) {
+    uint64_t pages, free_pages = 0;
     bsk_err err = bsk_sql_number(&writer->sql, SQL_PAGES, &pages);
-    uint64_t bytes = pages * BSK_SQL_PAGE_BYTES + spare_bytes;
+    if (!err) err = bsk_sql_number(&writer->sql, SQL_FREE_PAGES, &free_pages);
+    if (free_pages < spare_pages) pages += spare_pages - free_pages;
+    uint64_t bytes = pages * BSK_SQL_PAGE_BYTES;
     if (err || bytes <= writer->reserved_bytes) return err;
     err = bsk_sql_reserve(bsk_sql_wal_file(&writer->sql), BSK_SQL_WAL_MIN_BYTES);
-    if (!spare_bytes) err = BSK_OK;
+    if (!spare_pages) err = BSK_OK;
     if (!err) err = bsk_sql_reserve(bsk_sql_database_file(&writer->sql), bytes);
-    if (!err && spare_bytes) writer->reserved_bytes = bytes;
+    if (!err && spare_pages) writer->reserved_bytes = bytes;
     return err;
 }
 
@@ -103,7 +107,7 @@ static bsk_err commit(bsk_sql_writer *writer, uint64_t stub_id, bool *tried) {
         mark.stamp++;
         err = bsk_sql_put_numbers(&writer->sql, stamp_key, &mark.stamp, 1);
     }
-    if (!err) err = reserve(writer, stub_id ? SPARE_BYTES : 0);
+    if (!err) err = reserve(writer, stub_id ? SPARE_PAGES : 0);
     if (err) return err;
     *tried = true;
     err = bsk_sql_run(&writer->sql, SQL_COMMIT);
@@ -158,8 +162,8 @@ bsk_err bsk_sql_checkpoint(bsk_sql_writer *writer) {
     writer->wal_pages = 0;
     writer->must_stamp = true;
     writer->reserved_bytes = 0;
-    reserve(writer,
-            SPARE_BYTES); /* the checkpoint cut it off; failing this, the next append will */
+    /* The checkpoint cut the spare pages off. Failing this, the next append sets them aside. */
+    reserve(writer, SPARE_PAGES);
     return BSK_OK;
 }
 

@@ -6,7 +6,9 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #define L B("log")
 #define T B("table")
@@ -94,6 +96,22 @@ static void a_full_disk_refuses_appends_but_opens_reads_and_trims(void **unused)
     assert_ok(append_bytes(MIB));
     crash_and_open();
     check_log(start);
+}
+
+static void appends_reuse_trimmed_pages_though_the_room_set_aside_was_lost(void **unused) {
+    (void)unused;
+    open_store(NULL);
+    assert_ok(append_bytes(MIB));
+    bsk_store_close(store);
+    char path[300];
+    snprintf(path, sizeof path, "%s/store.db", disk_folder(disk));
+    assert_int_equal(truncate(path, disk_size(disk, "store.db") - 8192), 0);
+    disk_set_room(disk, 0);
+    open_store(NULL);
+    assert_err(append(), BSK_EFULL);
+    assert_ok(commit_ops(store, TRIM(L, 4))); /* too little for the file to be cut */
+    assert_ok(append());
+    check_log(4);
 }
 
 static void a_write_refused_for_room_never_happens(void **unused) {
@@ -244,6 +262,7 @@ static void a_look_up_allocates_nothing_and_a_hot_row_is_stored_once(void **unus
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_full_disk_refuses_appends_but_opens_reads_and_trims),
+        TEST(appends_reuse_trimmed_pages_though_the_room_set_aside_was_lost),
         TEST(a_write_refused_for_room_never_happens),
         TEST(a_write_too_big_for_the_disk_spoils_no_other),
         TEST(a_limit_on_file_size_is_a_full_disk),
