@@ -46,6 +46,7 @@ static const char *const texts[SQL_STATEMENT_COUNT] = {
     [SQL_FREE_PAGES] = "PRAGMA freelist_count",
     [SQL_ROWS_FROM] = "SELECT key, key_sum, value_sum, value FROM rows WHERE key >= ? ORDER BY key",
     [SQL_ROW_BEFORE] = "SELECT key, key_sum FROM rows WHERE key < ? ORDER BY key DESC LIMIT 1",
+    [SQL_FIRST_ROW] = "SELECT key, key_sum FROM rows ORDER BY key LIMIT 1",
     [SQL_ROW_PUT] = ("INSERT INTO rows VALUES(?3, ?1, ?2, ?4)"
                      " ON CONFLICT(key) DO UPDATE SET value_sum = ?2, value = ?4"),
     [SQL_ROW_ERASE] = "DELETE FROM rows WHERE key = ?",

@@ -19,6 +19,7 @@ typedef enum {
     SQL_FREE_PAGES,
     SQL_ROWS_FROM,
     SQL_ROW_BEFORE,
+    SQL_FIRST_ROW,
     SQL_ROW_PUT,
     SQL_ROW_ERASE,
     SQL_RECORDS_FROM,

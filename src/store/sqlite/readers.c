@@ -43,6 +43,7 @@ bsk_err bsk_sql_borrow(bsk_sql_readers *readers, bsk_sql **out) {
         err = bsk_sql_open(sql, readers->place);
         if (!err) err = bsk_sql_pragma(sql, "cache_size", -CACHE_KIB);
     }
+    if (!err) err = bsk_sql_run(sql, SQL_BEGIN);
     if (err) bsk_sql_give_back(readers, sql);
     return err;
 }

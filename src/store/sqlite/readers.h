@@ -21,7 +21,7 @@ typedef struct {
 void bsk_sql_readers_init(bsk_sql_readers *readers, const bsk_sql_place *place);
 void bsk_sql_readers_destroy(bsk_sql_readers *readers);
 
-/* Lends a connection, or gives BSK_ECLOSED while they are shut. Giving back ends a transaction. */
+/* Lends a connection inside a transaction, or gives BSK_ECLOSED while they are shut. */
 bsk_err bsk_sql_borrow(bsk_sql_readers *readers, bsk_sql **out);
 void bsk_sql_give_back(bsk_sql_readers *readers, bsk_sql *sql);
 

@@ -35,13 +35,12 @@ static const void *next_part(const chunk *c, size_t *at, size_t size) {
     return c->items.data + *at - size;
 }
 
-/* On success the connection is in a transaction, and must be given back. */
+/* On success the connection must be given back. */
 static bsk_err start_on_log(bsk_sql_engine *engine, bsk_bytes name, bsk_sql **sql,
                             bsk_sql_log *log) {
     bsk_err err = bsk_sql_start_reading(engine, sql);
     if (err) return err;
-    err = bsk_sql_run(*sql, SQL_BEGIN);
-    if (!err) err = bsk_sql_get_log(*sql, name, log);
+    err = bsk_sql_get_log(*sql, name, log);
     if (err) bsk_sql_give_back(&engine->readers, *sql);
     return err;
 }

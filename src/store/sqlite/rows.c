@@ -52,12 +52,23 @@ static bsk_err next_key(bsk_sql *sql, sqlite3_stmt *rows, bsk_bytes *key) {
     return bsk_sql_damaged("a row's key fails its checksum");
 }
 
-static bsk_err check_row_before(bsk_sql *sql, bsk_bytes key) {
-    sqlite3_stmt *rows = sql->statements[SQL_ROW_BEFORE];
-    bsk_err err = bsk_sql_bind(sql, rows, 1, key);
-    if (!err) err = next_key(sql, rows, &key);
+static bsk_err check_is_first(bsk_sql *sql, bsk_bytes key) {
+    sqlite3_stmt *rows = sql->statements[SQL_FIRST_ROW];
+    bsk_bytes first;
+    bsk_err err = next_key(sql, rows, &first);
+    if (!err && !bsk_bytes_equal(first, key)) err = bsk_sql_damaged("a row's key is unreadable");
     sqlite3_reset(rows);
     return err;
+}
+
+/* A key that damage has made NULL ends a search backwards, as if no row came before. */
+static bsk_err check_row_before(bsk_sql *sql, bsk_bytes sought, bsk_bytes found) {
+    sqlite3_stmt *rows = sql->statements[SQL_ROW_BEFORE];
+    bsk_bytes before = {0};
+    bsk_err err = bsk_sql_bind(sql, rows, 1, sought);
+    if (!err) err = next_key(sql, rows, &before);
+    sqlite3_reset(rows);
+    return err || before.data ? err : check_is_first(sql, found);
 }
 
 bsk_err bsk_sql_scan(bsk_sql *sql, bsk_sql_key from, bsk_sql_row_visitor *visit, void *user) {
@@ -66,7 +77,7 @@ bsk_err bsk_sql_scan(bsk_sql *sql, bsk_sql_key from, bsk_sql_row_visitor *visit,
     bsk_err err = make_key(sql, from, &start);
     if (!err) err = bsk_sql_bind(sql, rows, 1, start);
     if (!err) err = next_key(sql, rows, &key);
-    if (!err && !bsk_bytes_equal(key, start)) err = check_row_before(sql, start);
+    if (!err && !bsk_bytes_equal(key, start)) err = check_row_before(sql, start, key);
     size_t prefix = start.size - from.key.size;
     while (!err && key.data && key.size >= prefix && memcmp(key.data, start.data, prefix) == 0) {
         bsk_bytes value = bsk_sql_column(rows, VALUE);

@@ -240,6 +240,19 @@ static void no_ruined_page_gives_a_wrong_answer(void **unused) {
     assert_true(reported > 3);
 }
 
+static void a_key_that_has_become_null_hides_no_row(void **unused) {
+    (void)unused;
+    assert_ok(commit_ops(store, PUT(T, B("Key"), B("v"))));
+    close_store();
+    /* In the index, SQLite's types for a blob of 13 bytes and a small rowid, and then the key. */
+    bsk_bytes all = content_of(DATABASE), entry = B("\x26\x01T\0\0\0\5tableKey");
+    const char *at = memmem(all.data, all.size, entry.data, entry.size);
+    assert_non_null(at);
+    flip(DATABASE, (size_t)(at - (const char *)all.data), 0x26);
+    open_store();
+    assert_err(store->scan(store, T, B("Key"), list_row, &(listing){0}), BSK_EDAMAGED);
+}
+
 static void a_second_open_is_refused_and_disturbs_nothing(void **unused) {
     (void)unused;
     bsk_store *second;
@@ -277,6 +290,7 @@ int main(void) {
         TEST(a_newer_or_foreign_database_is_refused),
         TEST(damaged_data_is_named_and_kept_while_the_rest_is_served),
         TEST(no_ruined_page_gives_a_wrong_answer),
+        TEST(a_key_that_has_become_null_hides_no_row),
         TEST(a_second_open_is_refused_and_disturbs_nothing),
         TEST(opening_makes_folders_and_names_bad_arguments),
     };
