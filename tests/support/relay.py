@@ -27,6 +27,7 @@ class Connection:
         self.faults = [dataclasses.replace(each) for each in faults]
         self.changed = threading.Condition()
         self.is_cut = False
+        self.divert = None  # a function that gets what the dialler sends, in the target's place
         self.sockets = [near, socket.socket()]
         self.pumps = [threading.Thread(target=self._pump, args=[way]) for way in (UP, DOWN)]
         for each in self.sockets:
@@ -48,6 +49,9 @@ class Connection:
                 self.changed.wait_for(lambda: self.is_cut or not faults.muted)
             if not data or self.is_cut:
                 return self._pass_on_end(sink, left)
+            if way == UP and self.divert:
+                self.divert(data)
+                continue
             if faults.delay:
                 time.sleep(faults.delay)
             with contextlib.suppress(OSError):

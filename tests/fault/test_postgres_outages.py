@@ -1,0 +1,77 @@
+"""The store while its database is silent, restarts or fails over."""
+import socket
+
+from postgres import Postgres
+from processes import wait_until
+from relay import DOWN, UP, Relay
+from store_shell import AWAY, IN_DOUBT, Shell, open_shell
+
+CALLS = "write a 1", "read a", "attend 7 60000"
+
+
+def test_a_restart_costs_only_the_calls_made_meanwhile(postgres, database, processes):
+    shell = open_shell(processes, database.url)
+    assert shell.ask("write a 0 0 x") == "ok 1"
+    for stop in postgres.stop, postgres.crash:
+        assert [shell.insist(call) for call in CALLS] == ["ok 1", "ok x", "ok 7"]
+        stop()
+        if stop == postgres.crash:
+            for call in "write a 1 1 never", "write a 0", *CALLS:
+                assert shell.ask(call).startswith(AWAY)
+        postgres.start()
+        assert shell.ask("write a 1 5 gap").startswith("invalid argument")  # not in doubt
+    assert shell.ask("write a 1 1 y") == "ok 1"
+    assert shell.ask("read a") == "ok x y"
+    assert shell.process.err.count("cannot reach the database") == 1
+    assert shell.process.err.count("the database is back") == 1
+
+
+def test_every_call_ends_while_the_database_is_silent(postgres, database, processes):
+    open_shell(processes, database.url)
+    with Relay(postgres.address) as relay:
+        url = database.url_at(relay.url)
+        shell = wait_until(
+            lambda: (new := Shell(processes, url, timeout=0.5)).answer() == "ok" and new, "a start")
+        epoch = wait_until(lambda: (got := shell.ask("write a 0")).startswith("ok") and got[3:],
+                           "a claim")
+        relay.mute(UP, DOWN)
+        assert shell.ask(f"write a {epoch} 0 x").startswith(IN_DOUBT)
+        for call in CALLS:
+            assert shell.ask(call).startswith(AWAY)
+        relay.mute()
+        assert shell.insist("attend 7 60000") == "ok 7"
+
+
+def test_a_promoted_synchronous_standby_has_all_that_was_confirmed(processes):
+    with Postgres("synchronous_commit=off") as primary, Postgres(primary=primary) as standby, \
+            Relay(primary.address) as replication, socket.create_server(("127.0.0.1", 0)) as mute:
+        for server, setting in [
+                (standby, f"primary_conninfo = '{primary.admin.url_at(replication.url)}'"),
+                (primary, "synchronous_standby_names = '*'")]:
+            server.admin.sql(f"alter system set {setting}")
+            server.admin.sql("select pg_reload_conf()")
+        replication.connection()
+        wait_until(lambda: primary.admin.sql("select sync_state from pg_stat_replication") == "sync",
+                   "the standby")
+        for options in "", "?target_session_attrs=any":
+            refusal = Shell(processes, standby.admin.url + options).answer()
+            assert refusal.startswith(AWAY) and "read-only" in refusal
+        hosts = f"127.0.0.1:{mute.getsockname()[1]}", standby.address, primary.address
+        shell = open_shell(processes, primary.admin.url_at(*hosts) + "?connect_timeout=2")
+        other = open_shell(processes, primary.admin.url)
+        assert shell.insist("write a 0 0 x") == "ok 1"
+
+        replication.mute(UP, DOWN)
+        shell.send("write a 1 1 y")
+        waiting = "from pg_stat_activity where wait_event = 'SyncRep'"
+        wait_until(lambda: primary.admin.sql(f"select 1 {waiting}"), "the wait for the standby")
+        assert other.ask("read a") == "ok x"
+        assert other.ask("attend 7 60000") == "ok 7"
+        primary.admin.sql(f"select pg_cancel_backend(pid) {waiting}")
+        assert shell.answer().startswith(IN_DOUBT)
+
+        primary.crash()
+        replication.drop()
+        standby.admin.sql("select pg_promote()")
+        assert shell.insist("write a 0 1 z") == "ok 2"
+        assert shell.insist("read a") == "ok x z"
