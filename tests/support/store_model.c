@@ -58,8 +58,9 @@ static bsk_op random_op(dice *d, const model_state *state) {
     uint32_t name = dice_roll(d, MODEL_NAMES), kind = dice_roll(d, 10);
     const model_log *log = &state->logs[name];
     if (kind < 4 && log->count < MODEL_RECORDS - MODEL_WRITES * MODEL_OPS) {
-        bsk_op op = APPEND(names[name], log->end, 1 + dice_roll(d, 4));
-        op.record.time_ns = last_time(log) + dice_roll(d, 3);
+        bsk_op op = APPEND(names[name], log->end, 1, last_time(log), {0});
+        op.record.count += dice_roll(d, 4);
+        op.record.time_ns += dice_roll(d, 3);
         op.record.data = random_bytes(d);
         op.record.first += !dice_roll(d, 20);
         op.record.time_ns -= dice_roll(d, 20) ? 0 : 3;

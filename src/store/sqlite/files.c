@@ -5,7 +5,7 @@ static const uint8_t no_header[32];
 /* After a failed sync Linux may hold pages as clean that never reached the disk, and a later sync
  * passes over them. Writing them again is the only way to be sure. */
 static int rewrite_wal(sqlite3_file *wal) {
-    uint8_t block[16384];
+    uint8_t block[64 << 10];
     sqlite3_int64 size;
     int code = wal->pMethods->xFileSize(wal, &size);
     for (sqlite3_int64 at = 0; !code && at < size; at += (int)sizeof block) {

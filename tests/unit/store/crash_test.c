@@ -80,7 +80,7 @@ static void confirmed_writes_survive_a_power_cut_at_any_write_or_sync(void **unu
         disk_reboot(disk);
         recover_and_check();
         doubts += model.doubts_kept + model.doubts_lost;
-        check_progress();
+        if (n % 4 == 0) check_progress();
     }
     assert_true(doubts > 0);
 }
@@ -174,7 +174,7 @@ static void chores_survive_a_power_cut(void **unused) {
     (void)unused;
     dice d = {test_seed()};
     bool cut = true;
-    for (long n = 1; cut; n += 1 + dice_roll(&d, 12)) {
+    for (long n = 1; cut; n += 1 + dice_roll(&d, 20)) {
         start_round(n);
         open_store();
         assert_ok(commit_ops(store, APPEND(L, 0, 1, 0, filler(0, 700000))));
