@@ -15,6 +15,7 @@ LAYERS = ["base", "actor", "net", "store", "cluster", "bus", "projection", "enti
 PUBLIC_LAYERS = {
     "busker/net.h": "net",
     "busker/store.h": "store",
+    "busker/copy.h": "store",
     "busker/bus.h": "bus",
     "busker/producer.h": "bus",
     "busker/consumer.h": "bus",

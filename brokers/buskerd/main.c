@@ -1,4 +1,5 @@
 /* buskerd: a runtime that serves its bus and a directory until it is told to stop. */
+#include "copy_store.h"
 #include "program/keyfile.h"
 #include "program/program.h"
 #include "program/report.h"
@@ -136,6 +137,8 @@ static int run(void) {
 
 int main(int argc, char **argv) {
     program_begin("buskerd");
+    if (argc > 1 && strcmp(argv[1], "copy-store") == 0)
+        return exit_status(copy_store(argc - 1, argv + 1));
     int status = exit_status(settings_parse(argc, argv));
     if (status == EXIT_DONE) {
         if (program.help) status = exit_status(settings_print_help());

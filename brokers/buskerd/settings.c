@@ -67,6 +67,8 @@ static bsk_err check_store(void) {
         return bsk_fail(BSK_EINVAL, "--max-store cannot be used with --store");
     if (settings.store) return BSK_OK;
     if (settings.schema) return bsk_fail(BSK_EINVAL, "--schema needs --store");
+    if (settings.data && strstr(settings.data, "://"))
+        return bsk_fail(BSK_EINVAL, "--data takes a directory; a database's URL needs --store");
     if (!settings.data) settings.data = "./busker-data";
     return *settings.data ? BSK_OK : bsk_fail(BSK_EINVAL, "--data: the name is empty");
 }
@@ -86,6 +88,8 @@ static bsk_err check(void) {
 bsk_err settings_parse(int argc, char **argv) {
     text_list operands = {0};
     bsk_err err = options_parse(argc, argv, groups, OPTIONS_ANYWHERE, &operands);
+    if (!err && operands.count && strncmp(operands.items[0], "postgres", 8) == 0)
+        err = bsk_fail(BSK_EINVAL, "a database's URL needs --store"); /* it may hold a password */
     if (!err && operands.count)
         err = bsk_fail(BSK_EINVAL, "unexpected argument '%s'; see --help", operands.items[0]);
     free(operands.items);
@@ -97,7 +101,8 @@ void settings_free(void) {
 }
 
 bsk_err settings_print_help(void) {
-    puts("Usage: buskerd [OPTION...]\n\n"
+    puts("Usage: buskerd [OPTION...]\n"
+         "       buskerd copy-store --from DIR --to URL\n\n"
          "Serves a message bus, and a directory of nodes. Prints `buskerd ready on URL`\n"
          "once it does, and logs to standard error. On SIGTERM or SIGINT it lets\n"
          "consumers finish what they hold, and exits 0.");

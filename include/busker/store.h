@@ -28,6 +28,9 @@ typedef enum {
     BSK_OP_TRIM,
     BSK_OP_PUT,   /* sets `key` to `value` in the table */
     BSK_OP_ERASE, /* removes `key` from the table, if it is there */
+    /* Makes a log begin at `offset`, as if entries up to `record.time_ns` had been trimmed.
+     * BSK_EINVAL unless the log's end is 0. */
+    BSK_OP_BEGIN,
 } bsk_op_kind;
 
 typedef struct {
@@ -65,6 +68,11 @@ typedef enum {
     BSK_SEEK_BYTES, /* the first record from which the rest has at most this much data */
 } bsk_seek;
 
+typedef enum {
+    BSK_LOG_NAMES,   /* of the logs whose end is not 0 */
+    BSK_TABLE_NAMES, /* of the tables that have a row */
+} bsk_name_kind;
+
 /* Embed this in a struct of your own. Later versions may add optional functions at the end.
  * A visitor borrows what it is shown, returns false to stop, and must not call the store. */
 typedef struct bsk_store bsk_store;
@@ -88,6 +96,10 @@ struct bsk_store {
      * order of their ids. It does not wait for a commit in progress. */
     bsk_err (*attend)(bsk_store *self, uint64_t node, bsk_bytes card, int64_t lease_ms,
                       bool (*visit)(void *user, uint64_t node, bsk_bytes card), void *user);
+    /* Shows the name that follows `after` in an order of the engine's own, or with NULL the first.
+     * After the last it shows nothing. Only a copy needs it. */
+    bsk_err (*next_name)(bsk_store *self, bsk_name_kind kind, const bsk_bytes *after,
+                         void (*show)(void *user, bsk_bytes name), void *user);
 };
 
 /* Call it after the runtime that used the store has shut down. */

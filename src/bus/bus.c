@@ -5,6 +5,7 @@
 #include "bus/stream/clerk.h"
 #include "net/finder.h"
 #include "net/net.h"
+#include "store/copy.h"
 
 enum {
     DEFAULT_MAX_WINDOW = 64 << 20,
@@ -73,6 +74,7 @@ bsk_err bsk_bus_open(bsk_runtime *rt, const bsk_bus_options *options, bsk_bus **
     bsk_bus_options given;
     bsk_err err = BSK_READ_OPTIONS(&given, options);
     if (!err && given.store) err = bsk_may_block(BSK_FOREVER);
+    if (!err && given.store) err = bsk_store_check_whole(given.store);
     if (err) return err;
     bsk_bus *bus = new_bus(rt, true);
     err = bus ? start_router(bus, &given) : bsk_no_memory();

@@ -3,9 +3,12 @@
 #include "support/check.h"
 #include "support/store_model.h"
 #include <endian.h>
+#include <inttypes.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <time.h>
 
 #define L B("log")
 #define T B("table")
@@ -369,6 +372,105 @@ static void random_writes_match_a_model_across_reopenings(void **unused) {
     assert_true(model.accepted > 100 && model.refused > 10);
 }
 
+static void a_log_may_begin_at_any_offset_once(void **unused) {
+    (void)unused;
+    assert_ok(commit_ops(store, BEGIN(L, 0, 99)));
+    assert_extent(0, 0, 0, 0);
+    assert_err(commit_ops(store, BEGIN(L, 5, 10), BEGIN(L, 5, 10)), BSK_EINVAL);
+    assert_err(commit_ops(store, APPEND(L, 0, 1, 0, B("")), BEGIN(L, 5, 10)), BSK_EINVAL);
+    assert_ok(commit_ops(store, BEGIN(L, 70, 10)));
+    reopen();
+    assert_extent(70, 70, 0, 10);
+    assert_log(0, "");
+    assert_int_equal(seek_in(store, L, BSK_SEEK_TIME, 0), 70);
+    assert_err(commit_ops(store, BEGIN(L, 80, 10)), BSK_EINVAL);
+    assert_err(commit_ops(store, APPEND(L, 0, 1, 10, B("x"))), BSK_EINVAL);
+    assert_err(commit_ops(store, APPEND(L, 70, 1, 9, B("x"))), BSK_EINVAL);
+    assert_ok(commit_ops(store, APPEND(L, 70, 2, 10, B("a")), APPEND(L, 72, 1, 11, B("b")),
+                         TRIM(L, 71), BEGIN(T, 3, -1), APPEND(T, 3, 1, -1, B("c"))));
+    assert_extent(71, 73, 2, 11);
+    assert_log(0, "70+2@10:a 72+1@11:b ");
+    assert_string_equal(log_text(store, T, 0), "3+1@-1:c ");
+}
+
+typedef struct {
+    const bsk_bytes *known, *latest;
+    size_t count;
+    unsigned seen; /* a bit for each known name */
+    bool surprise;
+} roll_call;
+
+static void tick_name(void *user, bsk_bytes name) {
+    roll_call *roll = user;
+    size_t i = 0;
+    while (i < roll->count && !bsk_bytes_equal(name, roll->known[i])) i++;
+    roll->surprise |= i == roll->count || (roll->seen >> i & 1);
+    roll->seen |= 1U << i;
+    roll->latest = &roll->known[i];
+}
+
+static unsigned names_among(bsk_name_kind kind, const bsk_bytes *known, size_t count) {
+    roll_call roll = {known, .count = count};
+    const bsk_bytes *after;
+    do {
+        after = roll.latest;
+        assert_ok(store->next_name(store, kind, after, tick_name, &roll));
+        assert_false(roll.surprise);
+    } while (roll.latest != after);
+    return roll.seen;
+}
+
+static void each_log_and_table_is_listed_once(void **unused) {
+    (void)unused;
+    const bsk_bytes names[] = {B("log"),        B("table"),     B(""),    B("\0"),
+                               B("\xff"),       B("a"),         B("a\0"), B("\xff\xff"),
+                               filler(0, 9000), filler(0, 9001)};
+    assert_ok(commit_ops(store, TRIM(L, 1), BEGIN(L, 0, 0), PUT(T, B("k"), B(""))));
+    assert_ok(commit_ops(store, ERASE(T, B("k"))));
+    assert_int_equal(names_among(BSK_LOG_NAMES, names, COUNT_OF(names)), 0);
+    assert_int_equal(names_among(BSK_TABLE_NAMES, names, COUNT_OF(names)), 0);
+    assert_ok(commit_ops(store, BEGIN(L, 1, 0), PUT(T, B("k"), B(""))));
+    for (size_t i = 2; i < COUNT_OF(names); i++)
+        assert_ok(commit_ops(store, APPEND(names[i], 0, 1, 0, B("")), TRIM(names[i], i % 2),
+                             PUT(names[i], B(""), B("")), PUT(names[i], B("\xff\xff"), B(""))));
+    unsigned all = (1U << COUNT_OF(names)) - 1;
+    assert_int_equal(names_among(BSK_LOG_NAMES, names, COUNT_OF(names)), all - 2);
+    assert_int_equal(names_among(BSK_TABLE_NAMES, names, COUNT_OF(names)), all - 1);
+}
+
+static bool list_member(void *to_listing, uint64_t node, bsk_bytes card) {
+    char id[24];
+    snprintf(id, sizeof id, "%" PRId64, (int64_t)node);
+    return list_row(to_listing, bsk_text(id), card);
+}
+
+static const char *attend(uint64_t node, bsk_bytes card, int64_t lease_ms, int most) {
+    static listing members;
+    members = (listing){.visits_left = most};
+    bsk_err err = BSK_EUNREACHABLE; /* it has little patience, and the machine may be busy */
+    for (int tries = 0; err == BSK_EUNREACHABLE && tries < 20; tries++)
+        err = store->attend(store, node, card, lease_ms, list_member, &members);
+    assert_ok(err);
+    return members.text;
+}
+
+static void members_are_listed_by_id_until_they_leave_or_expire(void **unused) {
+    (void)unused;
+    if (!store->attend) skip();
+    const int64_t hour = 3600000;
+    assert_string_equal(attend(7, B("x"), 0, 0), "");
+    assert_string_equal(attend(UINT64_MAX, B("\0"), BSK_FOREVER, 0), "-1=<00> ");
+    assert_string_equal(attend(7, (bsk_bytes){0}, hour, 0), "7= -1=<00> ");
+    reopen();
+    assert_string_equal(attend(2, B("b"), hour, 2), "2=b 7= ");
+    assert_string_equal(attend(7, B("new"), hour, 2), "2=b 7=new ");
+    assert_string_equal(attend(UINT64_MAX, B(""), 0, 0), "2=b 7=new ");
+    attend(2, B("b"), 1, 0);
+    for (time_t deadline = time(NULL) + 60; strcmp(attend(7, B("c"), hour, 0), "7=c ");)
+        assert_true(time(NULL) < deadline);
+    assert_string_equal(attend(2, B("back"), hour, 0), "2=back 7=c ");
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int run_conformance(const store_engine *engine) {
@@ -389,6 +491,9 @@ int run_conformance(const store_engine *engine) {
         TEST(writes_apply_in_order_and_a_refusal_spoils_no_other),
         TEST(reads_beside_commits_see_whole_writes_and_all_that_is_confirmed),
         TEST(random_writes_match_a_model_across_reopenings),
+        TEST(a_log_may_begin_at_any_offset_once),
+        TEST(each_log_and_table_is_listed_once),
+        TEST(members_are_listed_by_id_until_they_leave_or_expire),
     };
     under_test = engine;
     return cmocka_run_group_tests_name("conformance", tests, NULL, NULL);

@@ -134,17 +134,27 @@ static void trim(shelf *log, uint64_t offset) {
     memmove(log->records, log->records + gone, log->record_count * sizeof(bsk_record));
 }
 
+static void begin(shelf *log, const bsk_op *op) {
+    if (op->offset) log->extent = (bsk_log_extent){op->offset, op->offset, 0, op->record.time_ns};
+}
+
+static bool moves_the_end(const bsk_op *op) {
+    return op->kind == BSK_OP_APPEND || op->kind == BSK_OP_BEGIN;
+}
+
 /* Whether the op would be valid once those before it in the write had happened. */
 static bool op_fits(engine *self, const bsk_write *write, const bsk_op *op) {
-    if (op->kind != BSK_OP_APPEND)
+    if (!moves_the_end(op))
         return op->kind == BSK_OP_TRIM || op->kind == BSK_OP_PUT || op->kind == BSK_OP_ERASE;
     bsk_log_extent log = shelf_of(self, op->name)->extent;
     for (const bsk_op *before = op; before-- != write->ops;) {
-        if (before->kind != BSK_OP_APPEND || !bsk_bytes_equal(before->name, op->name)) continue;
-        log.end = before->record.first + before->record.count;
+        if (!moves_the_end(before) || !bsk_bytes_equal(before->name, op->name)) continue;
+        log.end = before->kind == BSK_OP_BEGIN ? before->offset
+                                               : before->record.first + before->record.count;
         log.last_time_ns = before->record.time_ns;
         break;
     }
+    if (op->kind == BSK_OP_BEGIN) return !log.end;
     return op->record.count && op->record.first == log.end &&
            (!log.end || op->record.time_ns >= log.last_time_ns);
 }
@@ -161,6 +171,7 @@ static bsk_err apply(engine *self, bsk_write *write, bool tell_epoch) {
         shelf *target = shelf_of(self, op->name);
         if (op->kind == BSK_OP_APPEND) append(target, op->record);
         else if (op->kind == BSK_OP_TRIM) trim(target, op->offset);
+        else if (op->kind == BSK_OP_BEGIN) begin(target, op);
         else if (op->kind == BSK_OP_PUT) put(target, op->key, op->value);
         else erase(target, op->key);
     }
@@ -281,6 +292,19 @@ static bsk_err scan(bsk_store *store, bsk_bytes name, bsk_bytes from,
     return damaged ? bsk_fail(BSK_EDAMAGED, STORE_DAMAGE_REASON) : BSK_OK;
 }
 
+static bsk_err next_name(bsk_store *store, bsk_name_kind kind, const bsk_bytes *after,
+                         void (*show)(void *user, bsk_bytes name), void *user) {
+    const shelf *next = NULL;
+    for (const shelf *each = enter(store)->shelves; each; each = each->next) {
+        if (kind == BSK_LOG_NAMES ? !each->extent.end : !each->row_count) continue;
+        if (after && !sorts_before(*after, each->name)) continue;
+        if (!next || sorts_before(each->name, next->name)) next = each;
+    }
+    leave(store);
+    if (next) show(user, next->name);
+    return BSK_OK;
+}
+
 static void close_store(bsk_store *store) {
     engine *self = (engine *)store;
     for (shelf *each; (each = self->shelves);) {
@@ -304,7 +328,8 @@ bsk_store *memory_store_new(void) {
                               .read = read_log,
                               .seek = seek,
                               .scan = scan,
-                              .close = close_store}};
+                              .close = close_store,
+                              .next_name = next_name}};
     pthread_mutex_init(&self->lock, NULL);
     return &self->base;
 }

@@ -9,6 +9,8 @@
 
 #define APPEND(log, ...) ((bsk_op){.kind = BSK_OP_APPEND, .name = (log), .record = {__VA_ARGS__}})
 #define TRIM(log, to) ((bsk_op){.kind = BSK_OP_TRIM, .name = (log), .offset = (to)})
+#define BEGIN(log, at, time) \
+    ((bsk_op){.kind = BSK_OP_BEGIN, .name = (log), .record.time_ns = (time), .offset = (at)})
 #define PUT(table, k, v) ((bsk_op){.kind = BSK_OP_PUT, .name = (table), .key = (k), .value = (v)})
 #define ERASE(table, k) ((bsk_op){.kind = BSK_OP_ERASE, .name = (table), .key = (k)})
 

@@ -1,8 +1,11 @@
-"""buskerd on PostgreSQL: starting, and what it says when it cannot."""
+"""buskerd on PostgreSQL: starting, what it says when it cannot, and copy-store."""
+import json
+import os
 import socket
 
 import pytest
-from processes import BUSKERD
+from processes import BUSKERD, wait_until
+from store_shell import open_shell
 
 
 def start(processes, url, *options):
@@ -48,3 +51,69 @@ def test_a_failed_start_is_one_line_with_no_password(postgres, processes, url, s
 @pytest.mark.parametrize("option", [("--data", "here"), ("--max-store", "1GB")])
 def test_the_embedded_stores_options_are_refused(postgres, processes, option):
     start(processes, postgres.admin.url, *option).assert_fails(2, option[0], "--store")
+
+
+@pytest.mark.parametrize("option", [(), ("--data",)])
+def test_a_misplaced_url_is_not_echoed(postgres, processes, option):
+    broker = processes.start(BUSKERD, "--listen", "tcp://127.0.0.1:0", *option, postgres.admin.url)
+    broker.assert_fails(2, "needs --store")
+    assert postgres.password not in broker.err
+
+
+def copy(processes, source, database, **popen):
+    return processes.run(BUSKERD, "copy-store", "--from", source, "--to", database.url, **popen)
+
+
+def read(broker, *options):
+    out = broker.run("sub", "stream:s", "--json", *options).out
+    return [json.loads(line) for line in out.splitlines()]
+
+
+def test_a_copy_keeps_messages_offsets_and_groups(database, processes, broker):
+    for batch in range(3):
+        lines = b"".join(b"%d %s\n" % (batch, b"x" * 20000) for _ in range(100))
+        assert broker.run("pub", "stream:s", stdin=lines).status == 0
+    assert len(read(broker, "--group", "g", "--count", "250")) == 250
+    assert broker.run("retain", "stream:s", "--acked").status == 0
+    wait_until(lambda: [m for m in read(broker, "--count", "1") if m["offset"] > 0], "a trim")
+    before = read(broker, "--from", "250", "--count", "50")
+
+    busy = copy(processes, broker.data, database)
+    assert busy.status == 1 and str(broker.data) in busy.err
+    assert broker.process.stop() == 0
+    terminal, line = os.openpty()
+    assert copy(processes, broker.data, database, stderr=line).status == 0
+    os.close(line)
+    shown = os.read(terminal, 4096)
+    os.close(terminal)
+    assert shown.count(b"copied") > 1 and b"logs 1" in shown
+    again = copy(processes, broker.data, database)
+    assert again.status == 1 and "the target is not empty" in again.err
+
+    moved = processes.broker("--store", database.url)
+    assert read(moved, "--count", "1")[0]["offset"] > 0
+    assert read(moved, "--group", "g", "--count", "50") == before
+    assert moved.run("pub", "stream:s", "more").status == 0
+    assert read(moved, "--group", "g", "--count", "1")[0]["offset"] == 300
+
+
+def test_an_interrupted_copy_is_not_served(database, processes, broker):
+    assert broker.run("pub", "stream:s", "a").status == 0
+    assert broker.process.stop() == 0
+    open_shell(processes, database.url)
+    database.sql("""
+        create function crash() returns trigger language plpgsql as $$ begin
+            perform pg_terminate_backend(pg_backend_pid()), pg_sleep(60);
+        end $$;
+        create trigger crash before insert on busker.records execute function crash()""")
+    assert copy(processes, broker.data, database).status == 1
+    for refused in copy(processes, broker.data, database), start(processes, database.url):
+        assert refused.wait() == 1 and "unfinished copy" in refused.err
+    database.sql("drop schema busker cascade")
+    assert copy(processes, broker.data, database).status == 0
+
+
+def test_a_copy_needs_a_source(postgres, processes):
+    copy(processes, "typo", postgres.admin).assert_fails(1, "no store in typo")
+    assert not list(processes.folder.iterdir())
+    processes.run(BUSKERD, "copy-store", "--from", ".").assert_fails(2, "--to URL")

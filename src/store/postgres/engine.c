@@ -68,7 +68,8 @@ bsk_err bsk_postgres_open(const char *url, const bsk_postgres_options *options, 
                                 .seek = bsk_pg_seek,
                                 .scan = bsk_pg_scan,
                                 .close = close_store,
-                                .attend = attend};
+                                .attend = attend,
+                                .next_name = bsk_pg_next_name};
     engine->group.mem = &engine->target.options.allocator;
     err = bsk_pg_target_init(&engine->target, url, &chosen);
     if (!err) err = make_pools(engine);

@@ -107,10 +107,6 @@ typedef struct {
     bool has_more;
 } cursor;
 
-static cursor cursor_at(bsk_store *self, bsk_bytes from) {
-    return (cursor){&((bsk_pg_engine *)self)->target.options.allocator, {0}, from, true};
-}
-
 static bsk_err move_past(cursor *at, bsk_bytes key) {
     uint8_t *next = bsk_buffer_reserve(&at->space, at->mem, key.size + 1);
     if (!next) return bsk_no_memory();
@@ -142,7 +138,7 @@ static bsk_err show_rows(bsk_bytes table, const PGresult *chunk, chunk_size aske
 
 bsk_err bsk_pg_scan(bsk_store *self, bsk_bytes table, bsk_bytes from, row_visitor *visit,
                     void *user) {
-    cursor at = cursor_at(self, from);
+    cursor at = {&((bsk_pg_engine *)self)->target.options.allocator, {0}, from, true};
     bsk_err err = BSK_OK;
     for (chunk_size size = first_chunk; !err && at.has_more;) {
         PGresult *chunk;
@@ -154,5 +150,16 @@ bsk_err bsk_pg_scan(bsk_store *self, bsk_bytes table, bsk_bytes from, row_visito
         PQclear(chunk);
     }
     bsk_buffer_free(&at.space, at.mem);
+    return err;
+}
+
+bsk_err bsk_pg_next_name(bsk_store *self, bsk_name_kind kind, const bsk_bytes *after,
+                         void (*show)(void *user, bsk_bytes name), void *user) {
+    bsk_bytes name = after ? *after : (bsk_bytes){0}, nudge = {"", after != NULL};
+    PGresult *found;
+    bsk_err err = ask(
+        self, PG_QUERY(kind == BSK_LOG_NAMES ? PG_LOG_NAME : PG_TABLE_NAME, name, nudge), &found);
+    if (PQntuples(found)) show(user, bsk_pg_bytes_at(found, 0, 0));
+    PQclear(found);
     return err;
 }

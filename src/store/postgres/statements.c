@@ -52,10 +52,10 @@ static const char *const statements[PG_STATEMENT_COUNT] = {
         "    and (head > substr($2, 1, 1024) or tail >= substr($2, 1025))"
         "   order by head, tail limit $3) next) counted"
         " where before < $4::bigint",
-    /* The least id that is wanted. */
-    [PG_LOG_NAMES] = "select id, name from logs where id >= $1 order by id limit 256",
-    [PG_TABLE_NAMES] = "select table_id, coalesce(long_name, table_id) from rows"
-                       " where table_id >= $1 order by table_id limit 1",
+    /* A name; and a NUL, which moves past it, or else nothing. */
+    [PG_LOG_NAME] = "select name from logs where id >= id_of($1) || $2::bytea order by id limit 1",
+    [PG_TABLE_NAME] = "select coalesce(long_name, table_id) from rows"
+                      " where table_id >= id_of($1) || $2::bytea order by table_id limit 1",
     [PG_SWEEP] = "select sweep()::integer::bigint",
     [PG_ATTEND] = "select node, card, sum from attend($1, $2, $3, $4)",
 };

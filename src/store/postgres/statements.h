@@ -16,8 +16,8 @@ typedef enum {
     PG_SEEK,
     PG_RECORDS,
     PG_ROWS,
-    PG_LOG_NAMES,
-    PG_TABLE_NAMES,
+    PG_LOG_NAME,
+    PG_TABLE_NAME,
     PG_SWEEP,
     PG_ATTEND,
     PG_STATEMENT_COUNT

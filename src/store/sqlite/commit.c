@@ -32,6 +32,8 @@ static bsk_err apply_op(group *g, const bsk_op *op, uint64_t *stub_id) {
         return err ? err : bsk_sql_append(sql, op->name, &op->record, stub_id);
     }
     case BSK_OP_TRIM: return bsk_sql_trim(sql, op->name, op->offset);
+    case BSK_OP_BEGIN:
+        return bsk_sql_begin_log(sql, op->name, op->offset, op->record.time_ns, stub_id);
     case BSK_OP_PUT:
     case BSK_OP_ERASE: return BSK_OK; /* see changes.h */
     }

@@ -122,7 +122,7 @@ static bsk_err read_options(const bsk_sqlite_options *given, bsk_sqlite_options 
 static void init(bsk_sql_engine *engine, const bsk_sqlite_options *options) {
     *engine = (bsk_sql_engine){
         .store = {sizeof engine->store, commit, bsk_sql_read_extent, bsk_sql_read_log,
-                  bsk_sql_read_seek, bsk_sql_read_table, close_store, NULL},
+                  bsk_sql_read_seek, bsk_sql_read_table, close_store, NULL, bsk_sql_read_name},
         .mem = options->allocator,
         .writer = {.directory = &engine->directory,
                    .readers = &engine->readers,

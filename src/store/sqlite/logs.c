@@ -101,6 +101,19 @@ bsk_err bsk_sql_append(bsk_sql *sql, bsk_bytes name, const bsk_record *record, u
     return err ? err : bsk_sql_put_record(sql, &stub, (bsk_bytes){0});
 }
 
+bsk_err bsk_sql_begin_log(bsk_sql *sql, bsk_bytes name, uint64_t offset, int64_t time_ns,
+                          uint64_t *stub_id) {
+    bsk_sql_log log;
+    bsk_err err = bsk_sql_get_log(sql, name, &log);
+    if (!err && log.first_id) err = bsk_fail(BSK_EINVAL, "a log cannot begin twice");
+    if (err || !offset) return err;
+    log = (bsk_sql_log){.start = offset, .stub = {.first = offset, .time_ns = time_ns}};
+    err = create_log(sql, name, &log);
+    if (err) return err;
+    *stub_id = log.stub.id;
+    return bsk_sql_put_record(sql, &log.stub, (bsk_bytes){0});
+}
+
 /* A log has at most one row of garbage: the id below which its records can go. */
 static bsk_sql_key garbage_key(uint64_t id, uint32_t *slot) {
     *slot = htobe32((uint32_t)(id / BSK_SQL_SLOT_IDS));

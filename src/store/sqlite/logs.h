@@ -21,6 +21,8 @@ bsk_err bsk_sql_find(bsk_sql *sql, const bsk_sql_log *log, bsk_seek by, int64_t 
 
 /* Says BSK_EINVAL before it has changed anything. */
 bsk_err bsk_sql_append(bsk_sql *sql, bsk_bytes name, const bsk_record *record, uint64_t *stub_id);
+bsk_err bsk_sql_begin_log(bsk_sql *sql, bsk_bytes name, uint64_t offset, int64_t time_ns,
+                          uint64_t *stub_id);
 
 /* Moves the start at once, and lists the records below it as garbage. */
 bsk_err bsk_sql_trim(bsk_sql *sql, bsk_bytes name, uint64_t offset);

@@ -184,3 +184,18 @@ bsk_err bsk_sql_read_table(bsk_store *self, bsk_bytes name, bsk_bytes from,
     bsk_sql_buffer_free(&c.items);
     return err;
 }
+
+bsk_err bsk_sql_read_name(bsk_store *self, bsk_name_kind kind, const bsk_bytes *after,
+                          void (*show)(void *user, bsk_bytes name), void *user) {
+    bsk_sql_engine *engine = (bsk_sql_engine *)self;
+    bsk_sql *sql;
+    bsk_err err = bsk_sql_start_reading(engine, &sql);
+    if (err) return err;
+    bsk_sql_buffer name = {.mem = &engine->mem};
+    bool found;
+    err = bsk_sql_next_name(sql, kind == BSK_LOG_NAMES ? ROW_LOG : ROW_TABLE, after, &name, &found);
+    bsk_sql_give_back(&engine->readers, sql);
+    if (!err && found) show(user, (bsk_bytes){name.data, name.size});
+    bsk_sql_buffer_free(&name);
+    return err;
+}

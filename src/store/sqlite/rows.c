@@ -91,6 +91,33 @@ bsk_err bsk_sql_scan(bsk_sql *sql, bsk_sql_key from, bsk_sql_row_visitor *visit,
     return err;
 }
 
+/* The least key beyond all that begin with the one just made. Its kind is never 0xff. */
+static bsk_bytes past_key(bsk_sql *sql) {
+    while (sql->key.data[sql->key.size - 1] == UINT8_MAX) sql->key.size--;
+    sql->key.data[sql->key.size - 1]++;
+    return (bsk_bytes){sql->key.data, sql->key.size};
+}
+
+bsk_err bsk_sql_next_name(bsk_sql *sql, bsk_sql_row_kind kind, const bsk_bytes *after,
+                          bsk_sql_buffer *out, bool *found) {
+    sqlite3_stmt *rows = sql->statements[SQL_ROWS_FROM];
+    bsk_bytes start, key = {0};
+    bsk_err err = make_key(sql, (bsk_sql_key){kind, .name = after ? *after : key}, &start);
+    if (!err && after) start = past_key(sql);
+    if (!err) err = bsk_sql_bind(sql, rows, 1, start);
+    if (!err) err = next_key(sql, rows, &key);
+    if (!err) err = check_row_before(sql, start, key);
+    const uint8_t *stored = key.data;
+    uint32_t length;
+    *found = !err && key.size > sizeof length && stored[0] == kind;
+    if (*found) {
+        memcpy(&length, stored + 1, sizeof length);
+        err = bsk_sql_buffer_add(out, &(bsk_bytes){stored + 1 + sizeof length, be32toh(length)}, 1);
+    }
+    sqlite3_reset(rows);
+    return err;
+}
+
 typedef struct {
     void *data;
     size_t size;

@@ -26,6 +26,10 @@ bsk_err bsk_sql_erase(bsk_sql *sql, bsk_sql_key key);
 /* Visits the rows of that kind and name, from that key on. */
 bsk_err bsk_sql_scan(bsk_sql *sql, bsk_sql_key from, bsk_sql_row_visitor *visit, void *user);
 
+/* Adds to `out` the first name of that kind, or the one that follows `after`, if there is one. */
+bsk_err bsk_sql_next_name(bsk_sql *sql, bsk_sql_row_kind kind, const bsk_bytes *after,
+                          bsk_sql_buffer *out, bool *found);
+
 enum { BSK_SQL_NUMBERS_MAX = 4 };
 
 /* A value that is a few numbers. This reads the first row that a scan would visit, or zeros. */
