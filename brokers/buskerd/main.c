@@ -12,7 +12,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 
 enum { DRAIN_STEP_MS = 100, SHUTDOWN_MS = 5000 };
 
@@ -25,14 +24,6 @@ typedef struct {
     bsk_bus *bus;
     bsk_net *net;
 } broker;
-
-/* Each client takes a descriptor, and the usual soft limit is 1,024. */
-static void raise_descriptor_limit(void) {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-    limit.rlim_cur = limit.rlim_max;
-    (void)setrlimit(RLIMIT_NOFILE, &limit);
-}
 
 static bsk_err read_keys(broker *self) {
     bsk_err err = settings.key ? keyfile_read_pair(settings.key, &self->keypair) : BSK_OK;
@@ -121,7 +112,7 @@ static bsk_err serve(broker *self) {
 static int run(void) {
     static broker self; /* stragglers may still log after a shutdown that timed out */
     self.log_level = program.verbose ? BSK_LOG_DEBUG : BSK_LOG_INFO;
-    raise_descriptor_limit();
+    program_raise_descriptor_limit();
     bsk_err err = read_keys(&self);
     if (!err) err = signals_catch();
     if (!err) err = start(&self);

@@ -1,8 +1,8 @@
 /* busker call: one request to a queue, and its reply. */
-#include "cli/client.h"
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/progress.h"
+#include "program/client.h"
 #include "program/report.h"
 #include "program/units.h"
 

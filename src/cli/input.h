@@ -3,7 +3,7 @@
 #ifndef CLI_INPUT_H
 #define CLI_INPUT_H
 
-#include "cli/buffer.h"
+#include "program/buffer.h"
 
 typedef struct {
     const char *name;

@@ -3,7 +3,7 @@
 #ifndef CLI_JOB_H
 #define CLI_JOB_H
 
-#include "cli/buffer.h"
+#include "program/buffer.h"
 
 #include <poll.h>
 #include <sys/types.h>

@@ -1,6 +1,6 @@
 /* busker: finds the command, reads its options and runs it. */
-#include "cli/client.h"
 #include "cli/command.h"
+#include "program/client.h"
 #include "program/program.h"
 #include "program/report.h"
 

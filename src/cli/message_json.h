@@ -2,7 +2,7 @@
 #ifndef CLI_MESSAGE_JSON_H
 #define CLI_MESSAGE_JSON_H
 
-#include "cli/buffer.h"
+#include "program/buffer.h"
 
 #include <busker/consumer.h>
 #include <jansson.h>

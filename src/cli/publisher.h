@@ -3,8 +3,8 @@
 #ifndef CLI_PUBLISHER_H
 #define CLI_PUBLISHER_H
 
-#include "cli/client.h"
 #include "cli/progress.h"
+#include "program/client.h"
 
 typedef enum { OBSTACLE_NONE, OBSTACLE_NO_CONSUMER, OBSTACLE_NO_BROKER } obstacle;
 

@@ -1,6 +1,6 @@
 /* busker retain: sets or shows the rules by which a stream lets its oldest messages go. */
-#include "cli/client.h"
 #include "cli/command.h"
+#include "program/client.h"
 #include "program/program.h"
 #include "program/report.h"
 #include "program/units.h"

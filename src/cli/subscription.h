@@ -2,7 +2,7 @@
 #ifndef CLI_SUBSCRIPTION_H
 #define CLI_SUBSCRIPTION_H
 
-#include "cli/client.h"
+#include "program/client.h"
 
 typedef struct {
     const char *address;

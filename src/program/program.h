@@ -24,6 +24,9 @@ extern const option program_options[];
  * take the place of a closed standard stream. */
 void program_begin(const char *name);
 
+/* For a server: each client takes a descriptor, and the usual soft limit is 1,024. */
+void program_raise_descriptor_limit(void);
+
 bsk_err program_print_version(void);
 
 /* Fails if anything printed to standard output could not be written. */

@@ -1,4 +1,4 @@
-#include "cli/buffer.h"
+#include "program/buffer.h"
 
 #include <stdlib.h>
 

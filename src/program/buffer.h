@@ -1,6 +1,6 @@
 /* Bytes that grow. Start from a zeroed buffer. */
-#ifndef CLI_BUFFER_H
-#define CLI_BUFFER_H
+#ifndef PROGRAM_BUFFER_H
+#define PROGRAM_BUFFER_H
 
 #include <busker/bytes.h>
 

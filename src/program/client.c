@@ -1,4 +1,4 @@
-#include "cli/client.h"
+#include "program/client.h"
 
 #include "program/keyfile.h"
 #include "program/program.h"
@@ -8,35 +8,33 @@
 
 enum { SHUTDOWN_MS = 3000 };
 
-static struct {
-    const char *urls;
-    const char *key;
-    const char *server_key;
-} settings;
+client_settings client_given;
 
 const option client_options[] = {
     {"server", "URL[,URL]", "the broker (default: $BUSKER_URL, else\n" DEFAULT_URL ")",
-     .text = &settings.urls, .letter = 's'},
+     .text = &client_given.urls, .letter = 's'},
     {"key", "FILE", "your key, from `busker keygen`; with `pub` it must\ncome before the command",
-     .text = &settings.key},
-    {"server-key", "FILE", "the broker's public key", .text = &settings.server_key},
+     .text = &client_given.key},
+    {"server-key", "FILE", "the broker's public key", .text = &client_given.server_key},
     {0},
 };
 
-static const char *broker_urls(void) {
-    if (settings.urls) return settings.urls;
+static const char *default_urls(void) {
     const char *urls = getenv("BUSKER_URL");
     return urls && *urls ? urls : DEFAULT_URL;
 }
 
-static bsk_err read_keys(bsk_keypair *own, bsk_curve_key *server) {
-    if (!settings.key)
+bsk_err client_prepare(const client_settings *settings, client_target *out) {
+    *out = (client_target){.urls = settings->urls ? settings->urls : default_urls(),
+                           .encrypted = settings->key || settings->server_key};
+    if (!out->encrypted) return BSK_OK;
+    if (!settings->key)
         return bsk_fail(BSK_EINVAL, "--server-key needs your own key too: "
                                     "put --key FILE before the command");
-    if (!settings.server_key)
+    if (!settings->server_key)
         return bsk_fail(BSK_EINVAL, "--key FILE needs --server-key, the broker's public key");
-    bsk_err err = keyfile_read_pair(settings.key, own);
-    return err ? err : keyfile_read_public(settings.server_key, server);
+    bsk_err err = keyfile_read_pair(settings->key, &out->own);
+    return err ? err : keyfile_read_public(settings->server_key, &out->server);
 }
 
 static bsk_err start_runtime(client *self) {
@@ -50,22 +48,24 @@ static bsk_err start_runtime(client *self) {
     return bsk_start(&options, &self->rt);
 }
 
-bsk_err client_open(client *self) {
-    *self = (client){.urls = broker_urls()};
-    bsk_keypair own;
-    bsk_curve_key server;
-    bsk_net_options options = {.size = sizeof options};
-    bsk_err err = BSK_OK;
-    if (settings.key || settings.server_key) {
-        err = read_keys(&own, &server);
-        options.keypair = &own;
-        options.server_key = &server;
-    }
+bsk_err client_connect(client *self, const client_target *target, int64_t timeout_ms) {
+    *self = (client){.urls = target->urls};
+    const bsk_net_options options = {
+        .size = sizeof options,
+        .keypair = target->encrypted ? &target->own : NULL,
+        .server_key = target->encrypted ? &target->server : NULL,
+    };
     bsk_net *net = NULL;
-    if (!err) err = start_runtime(self);
+    bsk_err err = start_runtime(self);
     if (!err) err = bsk_net_start(self->rt, &options, &net);
-    if (!err) err = bsk_bus_connect(net, self->urls, BROKER_WAIT_MS, &self->bus);
-    return err;
+    return err ? err : bsk_bus_connect(net, self->urls, timeout_ms, &self->bus);
+}
+
+bsk_err client_open(client *self) {
+    *self = (client){0};
+    client_target target;
+    bsk_err err = client_prepare(&client_given, &target);
+    return err ? err : client_connect(self, &target, BROKER_WAIT_MS);
 }
 
 void client_close(client *self) {
