@@ -1,5 +1,6 @@
 #include "store/sqlite/engine.h"
 
+#include "base/options.h"
 #include "store/sqlite/chores.h"
 #include "store/sqlite/commit.h"
 #include "store/sqlite/reads.h"
@@ -10,7 +11,7 @@
  * call for a lock. Other processes are shut out. */
 #define DEFAULT_VFS "unix-excl"
 
-enum { RETRY_SECONDS = 1, LARGEST_OPTIONS = 4096 };
+enum { RETRY_SECONDS = 1 };
 
 static void take_turn(bsk_sql_engine *engine) {
     pthread_mutex_lock(&engine->lock);
@@ -106,19 +107,6 @@ static void close_store(bsk_store *self) {
     bsk_sql_resize(&mem, engine, 0);
 }
 
-static bsk_err read_options(const bsk_sqlite_options *given, bsk_sqlite_options *out) {
-    *out = (bsk_sqlite_options){0};
-    if (!given) return BSK_OK;
-    if (given->size < sizeof given->size || given->size > LARGEST_OPTIONS)
-        return bsk_fail(BSK_EINVAL, "a struct's size field is %zu: make it with BSK_OPTIONS",
-                        given->size);
-    for (size_t i = sizeof *out; i < given->size; i++)
-        if (((const uint8_t *)given)[i])
-            return bsk_fail(BSK_EINVAL, "an option is newer than Busker %s", BSK_VERSION);
-    memcpy(out, given, given->size < sizeof *out ? given->size : sizeof *out);
-    return BSK_OK;
-}
-
 static void init(bsk_sql_engine *engine, const bsk_sqlite_options *options) {
     *engine = (bsk_sql_engine){
         .store = {sizeof engine->store, commit, bsk_sql_read_extent, bsk_sql_read_log,
@@ -142,7 +130,7 @@ static void init(bsk_sql_engine *engine, const bsk_sqlite_options *options) {
 bsk_err bsk_sqlite_open(const char *directory, const bsk_sqlite_options *options, bsk_store **out) {
     *out = NULL;
     bsk_sqlite_options chosen;
-    bsk_err err = read_options(options, &chosen);
+    bsk_err err = BSK_READ_OPTIONS(&chosen, options);
     if (err) return err;
     if (!directory || !*directory) return bsk_fail(BSK_EINVAL, "a store needs a directory");
     if (!chosen.vfs) chosen.vfs = DEFAULT_VFS;
