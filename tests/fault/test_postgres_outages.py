@@ -51,8 +51,8 @@ def test_a_promoted_synchronous_standby_has_all_that_was_confirmed(processes):
             server.admin.sql(f"alter system set {setting}")
             server.admin.sql("select pg_reload_conf()")
         replication.connection()
-        wait_until(lambda: primary.admin.sql("select sync_state from pg_stat_replication") == "sync",
-                   "the standby")
+        in_step = "select 1 from pg_stat_replication where sync_state = 'sync'"
+        wait_until(lambda: primary.admin.sql(in_step), "the standby")
         for options in "", "?target_session_attrs=any":
             refusal = Shell(processes, standby.admin.url + options).answer()
             assert refusal.startswith(AWAY) and "read-only" in refusal

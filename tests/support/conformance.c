@@ -456,7 +456,10 @@ static const char *attend(uint64_t node, bsk_bytes card, int64_t lease_ms, int m
 
 static void members_are_listed_by_id_until_they_leave_or_expire(void **unused) {
     (void)unused;
-    if (!store->attend) skip();
+    if (!store->attend) {
+        skip();
+        return;
+    }
     const int64_t hour = 3600000;
     assert_string_equal(attend(7, B("x"), 0, 0), "");
     assert_string_equal(attend(UINT64_MAX, B("\0"), BSK_FOREVER, 0), "-1=<00> ");

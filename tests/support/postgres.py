@@ -22,6 +22,9 @@ from processes import DEADLINE, wait_until
 SCRIPT = Path(__file__).resolve().parents[2] / "tools/postgres-server"
 BIN = Path(subprocess.check_output(["pg_config", "--bindir"], text=True).strip())
 
+for name in [name for name in os.environ if name.startswith("PG")]:
+    del os.environ[name]  # the user's settings could lead a test to a real server
+
 
 class Database:
     def __init__(self, server, name):

@@ -46,7 +46,16 @@ void postgres_start(postgres_server *server) {
     }
 }
 
+/* They could lead a test to a real server. */
+static void forget_users_settings(void) {
+    PQconninfoOption *options = PQconninfoParse("", NULL);
+    for (PQconninfoOption *each = options; each && each->keyword; each++)
+        if (each->envvar) unsetenv(each->envvar);
+    PQconninfoFree(options);
+}
+
 void postgres_create(postgres_server *server) {
+    forget_users_settings();
     *server = (postgres_server){.folder = folder_make()};
     reserve_port(server);
     snprintf(server->password, sizeof server->password, "%08x%08x", arc4random(), arc4random());

@@ -96,13 +96,53 @@ def test_building_with_pkg_config(libdir, project, shared):
 
 
 @pytest.mark.parametrize("target", ["Busker::busker", "Busker::busker_static"])
-def test_building_with_the_cmake_package(prefix, project, target):
+def test_building_with_the_cmake_package(prefix, project, target, no_libpq):
     app = build_with_cmake(project, f"find_package(Busker {SERIES} REQUIRED)", target,
                            f"-DCMAKE_PREFIX_PATH={prefix}")
     check_app(app, shared=not target.endswith("_static"))
 
 
-def test_fetch_content_builds_the_libraries_and_nothing_else(project):
+POSTGRES_APP = """
+#include <busker/postgres.h>
+#include <stdio.h>
+int main(void) {
+    bsk_store *store;
+    return bsk_postgres_open("no such thing", NULL, &store) != BSK_EINVAL || puts(bsk_detail()) < 0;
+}
+"""
+
+
+@pytest.mark.parametrize("target", ["Busker::busker-postgres", "Busker::busker-postgres_static"])
+def test_building_on_postgres_with_the_cmake_package(prefix, project, target):
+    (project / "app.c").write_text(POSTGRES_APP)
+    app = build_with_cmake(project, "find_package(Busker REQUIRED)", target,
+                           f"-DCMAKE_PREFIX_PATH={prefix}")
+    assert "URL is not valid" in run(app)
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_building_on_postgres_with_pkg_config(libdir, project, shared):
+    (project / "app.c").write_text(POSTGRES_APP)
+    flags = run("pkg-config", "--cflags", "--libs", *([] if shared else ["--static"]),
+                "busker-postgres", PKG_CONFIG_PATH=str(libdir / "pkgconfig"))
+    if not shared:
+        flags = re.sub(r"(?<!\S)-l(busker\S*)", r"-l:lib\1.a", flags)
+    run("gcc", "-std=c11", "app.c", "-o", "app", *shlex.split(flags), cwd=project)
+    assert "URL is not valid" in run(project / "app", LD_LIBRARY_PATH=str(libdir))
+
+
+@pytest.fixture
+def no_libpq(tmp_path_factory, monkeypatch):
+    """Hides it from pkg-config."""
+    folder = tmp_path_factory.mktemp("pkgconfig")
+    for place in run("pkg-config", "--variable", "pc_path", "pkg-config").strip().split(":"):
+        for file in Path(place).glob("*.pc"):
+            if file.stem != "libpq" and not (folder / file.name).exists():
+                (folder / file.name).symlink_to(file)
+    monkeypatch.setenv("PKG_CONFIG_LIBDIR", str(folder))
+
+
+def test_fetch_content_builds_the_libraries_and_nothing_else(project, no_libpq):
     app = build_with_cmake(project, f"""
         include(FetchContent)
         FetchContent_Declare(busker SOURCE_DIR "{ROOT}")
@@ -111,4 +151,5 @@ def test_fetch_content_builds_the_libraries_and_nothing_else(project):
     check_app(app, shared=False)
     fetched = project / "build/_deps/busker-build"
     assert (fetched / "lib/libbusker.so").exists()
+    assert not list(fetched.glob("lib/libbusker-postgres*"))
     assert not [name for name in ("bin", "tests", "examples") if (fetched / name).exists()]

@@ -109,8 +109,8 @@ begin
         where id = id_of(log_name) and finish = first and (first = 0 or time_ns <= at_ns)
         returning * into l;
     if found then
-        insert into records
-            values (l.number, l.finish, entries, at_ns, l.bytes - length(content), checksum, content);
+        insert into records values (l.number, l.finish, entries, at_ns, l.bytes - length(content),
+                                    checksum, content);
         return;
     end if;
     select * into l from logs where id = id_of(log_name);

@@ -173,7 +173,7 @@ static void a_node_that_joins_clears_out_the_long_dead(void **unused) {
     (void)unused;
     SQL("insert into busker.members values (1, now() - interval '1 day', 0, ''),"
         " (2, now() - interval '1 minute', 0, '')");
-    assert_ok(store->attend(store, 3, B(""), 1000, ignore_member, NULL));
+    assert_ok(store->attend(store, 3, B(""), 60000, ignore_member, NULL));
     assert_string_equal(SQL("select array_agg(node order by node) from busker.members"), "{2,3}");
 }
 
