@@ -14,7 +14,9 @@ typedef struct {
     bsk_err (*spawn_child)(bsk_ctx *ctx, void *user, bsk_bytes key, bsk_pid *out);
     void *user;                             /* must outlive the router */
     const bsk_spawn_options *child_options; /* without a name */
-    uint32_t max_children; /* a new key past this gets BSK_EFULL; default BSK_UNBOUNDED */
+    uint32_t max_children;  /* a new key past this gets BSK_EFULL; default BSK_UNBOUNDED */
+    uint32_t keep_children; /* past this, the least recently used gets bsk_unwanted; by default none
+                               does */
 } bsk_router_options;
 
 /* Spawns a router that accepts what child's type declares, and forwards each message, in order,
@@ -29,6 +31,12 @@ BSK_API bsk_err bsk_spawn_router(bsk_ctx *from, bsk_state child, const bsk_route
 /* A child with nothing to keep asks its router to stop it. If routed mail is on its way, nothing
  * happens, so none is lost; the child may ask again after handling that. */
 BSK_API bsk_err bsk_retire(bsk_ctx *ctx);
+
+/* A child that declares this should retire when it can. */
+typedef struct {
+    char unused;
+} bsk_unwanted;
+BSK_API const bsk_type bsk_unwanted_bsk_type;
 
 typedef struct {
     char unused;

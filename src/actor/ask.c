@@ -90,8 +90,14 @@ bsk_err bsk_reply(bsk_ctx *ctx, bsk_msg msg) {
     return err;
 }
 
+bsk_error bsk_error_of(bsk_err code) {
+    bsk_error error = {.code = code};
+    bsk_copy_line(error.text, sizeof error.text, bsk_text(bsk_detail_of(code)));
+    return error;
+}
+
 bsk_err(bsk_refuse)(bsk_ctx *from, bsk_caller caller, bsk_err code) {
-    bsk_error error = {.code = code ? code : BSK_EFAILED, .target = from->self};
-    bsk_copy_line(error.text, sizeof error.text, bsk_text(bsk_detail_of(error.code)));
+    bsk_error error = bsk_error_of(code ? code : BSK_EFAILED);
+    error.target = from->self;
     return bsk_answer(from, caller, BSK_MSG(bsk_error, &error));
 }

@@ -12,4 +12,7 @@ bool bsk_end_request(bsk_ctx *ctx, bsk_letter *answer);
 /* False if the request went to a node other than that. A local actor may forward it anywhere. */
 bool bsk_may_answer(bsk_ctx *ctx, uint64_t ask, bsk_node node);
 
+/* That failure, with its detail text. */
+bsk_error bsk_error_of(bsk_err code);
+
 #endif

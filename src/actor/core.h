@@ -192,6 +192,10 @@ static inline int64_t bsk_clock_ns(const bsk_runtime *rt) {
     return rt->options.clock.monotonic_ns(rt->options.clock.user);
 }
 
+static inline int64_t bsk_wall_ns(const bsk_runtime *rt) {
+    return rt->options.clock.wall_ns(rt->options.clock.user);
+}
+
 static inline bsk_pid bsk_pid_of(bsk_actor *actor) {
     return (bsk_pid){actor->rt->node, (uint64_t)actor->index << 32 | BSK_PEEK(&actor->generation)};
 }

@@ -6,6 +6,7 @@
 #include "actor/spawn.h"
 
 BSK_MESSAGE(bsk_drain);
+BSK_MESSAGE(bsk_unwanted);
 
 /* A child that has handled `routed` messages wants to stop. */
 typedef struct {
@@ -21,6 +22,7 @@ static BSK_MESSAGE(drain_order);
 /* A key's child, until its Down. */
 typedef struct {
     bsk_entry entry, by_pid;
+    bsk_item wanted;
     bsk_pid pid;
     uint32_t routed;
     uint32_t waiting_count;
@@ -35,6 +37,8 @@ typedef struct {
     bsk_spawn_options child_options;
     bsk_supervision child_supervision;
     bsk_table by_key, by_pid;
+    bsk_list wanted; /* least recently used first */
+    uint32_t wanted_count;
     bool draining;
 } router_state;
 
@@ -43,7 +47,27 @@ static route *route_of(const router_state *router, bsk_pid pid) {
                      by_pid.order);
 }
 
+static void unwant(router_state *router, route *child) {
+    if (!bsk_list_has(&router->wanted, &child->wanted)) return;
+    bsk_list_remove(&router->wanted, &child->wanted);
+    router->wanted_count--;
+}
+
+static void note_use(bsk_ctx *ctx, router_state *router, route *used) {
+    if (!router->routing.keep_children) return;
+    unwant(router, used);
+    bsk_list_append(&router->wanted, &used->wanted);
+    route *oldest = BSK_OWNER(router->wanted.first, route, wanted);
+    /* At the limit, one must go even if that is the one in use. */
+    bool crowded = ++router->wanted_count > router->routing.keep_children ||
+                   router->wanted_count == router->routing.max_children;
+    if (crowded &&
+        !bsk_send_exempt(ctx, ctx->self, oldest->pid, BSK_MSG(bsk_unwanted, &(bsk_unwanted){0})))
+        unwant(router, oldest);
+}
+
 static void remove_route(router_state *router, route *gone) {
+    unwant(router, gone);
     bsk_table_remove(&router->by_key, router->mem, &gone->entry);
     bsk_table_remove(&router->by_pid, router->mem, &gone->by_pid);
 }
@@ -119,8 +143,10 @@ static bsk_err pass_on(bsk_ctx *ctx, router_state *router, bsk_bytes key) {
     if (found && is_ending(ctx, found->pid)) return keep_waiting(ctx, router, found);
     bsk_err err = found ? BSK_OK : add_route(ctx, router, key, &found);
     if (!err) err = bsk_forward_with(ctx, found->pid, BSK_MAIL_ROUTED);
-    if (!err) found->routed++;
-    return err;
+    if (err) return err;
+    found->routed++;
+    note_use(ctx, router, found);
+    return BSK_OK;
 }
 
 static bsk_err route_message(bsk_ctx *ctx, router_state *router, bsk_msg msg) {

@@ -25,6 +25,12 @@ bsk_err bsk_spawn_birth(bsk_ctx *ctx, const bsk_birth *birth, bsk_pid *out);
 bsk_err bsk_spawn_service(bsk_runtime *rt, bsk_state state, const bsk_spawn_options *options,
                           bsk_pid *out);
 
+#define BSK_PRIVATE_ACTOR \
+    BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_NONE, .mailbox = BSK_UNBOUNDED)
+#define BSK_PRIVATE_BLOCKING_ACTOR                                                    \
+    BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_NONE, .mailbox = BSK_UNBOUNDED, \
+                .blocking = true)
+
 /* Made at first use; NULL if there is no memory. */
 bsk_extras *bsk_extras_of(bsk_actor *actor);
 

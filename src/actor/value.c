@@ -54,6 +54,21 @@ void bsk_release(void *value) {
     bsk_free(&mem, held);
 }
 
+static void *first_pointer(const void *value) {
+    void *boxed;
+    memcpy(&boxed, value, sizeof boxed);
+    return boxed;
+}
+
+bsk_err bsk_share_first(void *copy) {
+    if (first_pointer(copy)) bsk_box_share(first_pointer(copy));
+    return BSK_OK;
+}
+
+void bsk_release_first(void *value) {
+    bsk_release(first_pointer(value));
+}
+
 bsk_err bsk_value_encoded_size(bsk_msg msg, size_t *size) {
     *size = 0;
     if (!bsk_wire_name(msg.type))

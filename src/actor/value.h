@@ -32,6 +32,11 @@ static inline void bsk_value_drop(const bsk_type *type, void *value) {
 bsk_err bsk_box(const bsk_allocator *mem, bsk_msg msg, void **out);
 void bsk_box_share(const void *boxed);
 
+/* For BSK_MESSAGE, when a struct begins with a pointer to a boxed value, which may be NULL. */
+#define BSK_HOLDS_A_BOX .clone = bsk_share_first, .drop = bsk_release_first
+bsk_err bsk_share_first(void *copy);
+void bsk_release_first(void *value);
+
 /* The type's name between nodes, or NULL if it stays local. */
 static inline const char *bsk_wire_name(const bsk_type *type) {
     return type->proto ? type->proto->name : type->codec ? type->codec->name : NULL;

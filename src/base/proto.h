@@ -34,6 +34,8 @@ typedef struct {
 
 void bsk_arena_init(bsk_arena *arena, const bsk_allocator *mem);
 void *bsk_arena_alloc(bsk_arena *arena, size_t size);
+/* A copy that ends in a NUL, or NULL. */
+char *bsk_arena_text(bsk_arena *arena, bsk_bytes bytes);
 void bsk_arena_free(bsk_arena *arena);
 
 /* BSK_EBADMSG if the bytes are malformed, nest too deeply, or swell out of proportion. */

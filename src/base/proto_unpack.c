@@ -40,6 +40,12 @@ void *bsk_arena_alloc(bsk_arena *arena, size_t size) {
     return arena->unused - size;
 }
 
+char *bsk_arena_text(bsk_arena *arena, bsk_bytes bytes) {
+    char *copy = bsk_arena_alloc(arena, bytes.size + 1);
+    if (copy) *bsk_put(copy, bytes) = 0;
+    return copy;
+}
+
 void bsk_arena_free(bsk_arena *arena) {
     while (arena->blocks) {
         void **block = arena->blocks;
@@ -84,6 +90,7 @@ bsk_err bsk_proto_unpack(const ProtobufCMessageDescriptor *type, bsk_bytes wire,
     arena->budget = SLACK + wire.size + (size_t)BSK_MIN(swelling, SWELLING_LIMIT);
     ProtobufCAllocator allocator = {allocate, keep, arena};
     *out = protobuf_c_message_unpack(type, &allocator, wire.size, wire.data);
+    arena->budget = SIZE_MAX / 2;
     if (*out) return BSK_OK;
     if (arena->exhausted) return bsk_no_memory();
     return bsk_fail(BSK_EBADMSG, "a %s is malformed or swells too much", type->name);

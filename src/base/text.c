@@ -1,5 +1,8 @@
 #include "base/text.h"
 
+#include "base/memory.h"
+#include <errno.h>
+#include <stdlib.h>
 #include <unistr.h>
 
 static bool is_control(ucs4_t c) {
@@ -43,4 +46,13 @@ bsk_err bsk_check_name(const char *what, bsk_bytes name) {
     if (!bsk_bytes_equal(name, (bsk_bytes){line, length}))
         return bsk_fail(BSK_EINVAL, "the %s has a control character", what);
     return BSK_OK;
+}
+
+bool bsk_read_integer(bsk_bytes text, int64_t *out) {
+    char copy[24], *end;
+    if (text.size == 0 || text.size >= sizeof copy) return false;
+    *bsk_put(copy, text) = 0;
+    errno = 0;
+    *out = strtoll(copy, &end, 10);
+    return !errno && end == copy + text.size && (*copy == '-' || (*copy >= '0' && *copy <= '9'));
 }

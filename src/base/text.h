@@ -19,4 +19,7 @@ size_t bsk_copy_line(char *out, size_t capacity, bsk_bytes text);
 /* BSK_EINVAL unless name is 1 to BSK_NAME_MAX bytes of UTF-8 with no control characters. */
 bsk_err bsk_check_name(const char *what, bsk_bytes name);
 
+/* False unless it is all one decimal number that fits. */
+bool bsk_read_integer(bsk_bytes text, int64_t *out);
+
 #endif

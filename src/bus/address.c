@@ -55,6 +55,15 @@ bsk_err bsk_address_check(const char *address, bool allow_pattern, bsk_channel_k
     return err;
 }
 
+bsk_err bsk_check_part(const char *what, bsk_bytes name) {
+    bsk_err err = bsk_check_name(what, name);
+    for (const char *banned = ". *>"; !err && *banned; banned++)
+        if (memchr(name.data, *banned, name.size))
+            err = bsk_fail(BSK_EINVAL, "bad %s '%.*s': it has a dot, a space, * or >", what,
+                           BSK_SHOW(name));
+    return err;
+}
+
 bool bsk_pattern_matches(bsk_bytes pattern, bsk_bytes name) {
     while (pattern.data && name.data) {
         bsk_bytes wanted = next_part(&pattern), part = next_part(&name);

@@ -15,6 +15,9 @@ typedef struct {
 
 bsk_err bsk_address_parse(bsk_bytes text, bool allow_pattern, bsk_parsed_address *out);
 
+/* BSK_EINVAL unless the name can be one part of an address. */
+bsk_err bsk_check_part(const char *what, bsk_bytes name);
+
 /* Both are names that have been parsed. */
 bool bsk_pattern_matches(bsk_bytes pattern, bsk_bytes name);
 

@@ -2,7 +2,9 @@
 
 #include "actor/post.h"
 #include "actor/router.h"
+#include "bus/placement.h"
 #include "bus/stream/clerk.h"
+#include "bus/stream/follower.h"
 #include "net/finder.h"
 #include "net/net.h"
 #include "store/copy.h"
@@ -17,6 +19,8 @@ enum {
 /* All topics share a channel. */
 static bsk_err channel_key(bsk_ctx *ctx, void *user, bsk_msg msg, bsk_bytes *key) {
     (void)user;
+    const bsk_log_grew *grew = BSK_AS(bsk_log_grew, msg);
+    if (grew) return *key = bsk_buf_bytes(grew->address), BSK_OK;
     const bsk_open_mail *open = BSK_AS(bsk_open_mail, msg);
     bool asked = (ctx->letter->flags & BSK_MAIL_ASK) && bsk_sender(ctx).node;
     if (!open || !(asked || open->inspect))
@@ -41,6 +45,7 @@ static bsk_err start_router(bsk_bus *bus, const bsk_bus_options *options) {
         .config = {.max_payload = BSK_OR(options->max_payload, BSK_DEFAULT_MAX_PAYLOAD),
                    .max_window = BSK_OR(options->max_window_bytes, DEFAULT_MAX_WINDOW),
                    .store = options->store,
+                   .cluster = options->cluster,
                    .remembered_producers =
                        BSK_OR(options->remembered_producers, DEFAULT_REMEMBERED),
                    .max_unsettled = BSK_OR(options->max_unsettled_bytes, DEFAULT_MAX_UNSETTLED)}};
@@ -49,6 +54,9 @@ static bsk_err start_router(bsk_bus *bus, const bsk_bus_options *options) {
                         "a payload limit of %zu needs a max_message_bytes 1 MiB greater",
                         channel.config.max_payload);
     bus->max_payload = channel.config.max_payload;
+    bus->served = options->serve;
+    bus->store = options->store;
+    bus->cluster = options->cluster;
     bsk_err err =
         options->store ? bsk_writer_of(bus->rt, options->store, &channel.config.writer) : BSK_OK;
     if (err) return err;
@@ -69,17 +77,27 @@ static bsk_err rouse_stream(void *user, bsk_bytes address) {
     return bsk_stream_rouse(&bus->rt->outside, bus->pid, address);
 }
 
+static bsk_err take_up_work(bsk_bus *bus) {
+    if (!bus->cluster)
+        return bsk_streams_with_retention(bus->store, &bus->rt->mem, rouse_stream, bus);
+    bsk_err err = bsk_cluster_offer(bus->cluster, BSK_BUS_ROLE, bus->pid);
+    return err ? err : bsk_rouser_spawn(bus);
+}
+
 bsk_err bsk_bus_open(bsk_runtime *rt, const bsk_bus_options *options, bsk_bus **out) {
     *out = NULL;
     bsk_bus_options given;
     bsk_err err = BSK_READ_OPTIONS(&given, options);
+    if (!err && given.cluster &&
+        (!given.serve || given.store != given.cluster->store || rt != given.cluster->rt))
+        err = bsk_fail(BSK_EINVAL,
+                       "a bus in a cluster must be served, from the cluster's runtime and store");
     if (!err && given.store) err = bsk_may_block(BSK_FOREVER);
     if (!err && given.store) err = bsk_store_check_whole(given.store);
     if (err) return err;
     bsk_bus *bus = new_bus(rt, true);
     err = bus ? start_router(bus, &given) : bsk_no_memory();
-    if (!err && given.store)
-        err = bsk_streams_with_retention(given.store, &rt->mem, rouse_stream, bus);
+    if (!err && given.store) err = take_up_work(bus);
     if (err) bsk_bus_close(bus);
     else *out = bus;
     return err;
@@ -92,7 +110,8 @@ static bsk_err connect_bus(bsk_runtime *rt, bsk_net *net, const char *urls, bsk_
     if (err) return err;
     bsk_bus *bus = new_bus(rt, false);
     if (!bus) return bsk_no_memory();
-    err = bsk_finder_spawn(rt, net, urls, node, BSK_BUS_NAME, &bus->pid);
+    err = bsk_finder_spawn(rt, &(bsk_finder_options){BSK_BUS_NAME, net, urls, .node = node},
+                           &bus->pid);
     if (!err && timeout_ms > 0)
         err = bsk_keep_asking(rt, bus->pid, BSK_MSG(bsk_where, &(bsk_where){0}), timeout_ms,
                               BSK_NO_OUT);
@@ -116,6 +135,7 @@ bsk_err bsk_bus_connect_node(bsk_runtime *rt, bsk_node node, int64_t timeout_ms,
 bsk_err bsk_bus_drain(bsk_bus *bus, int64_t timeout_ms) {
     if (!bus->local) return bsk_fail(BSK_EINVAL, "only a bus from bsk_bus_open can be drained");
     bsk_err err = bsk_may_block(timeout_ms);
+    if (!err && bus->cluster) bsk_cluster_withdraw(bus->cluster, bus->pid);
     if (!err) err = bsk_drain_router(bus->rt, bus->pid);
     if (!err) err = bsk_join(bus->rt, bus->pid, timeout_ms, NULL);
     return err == BSK_ETIMEOUT ? bsk_fail(err, "consumers still hold messages") : err;

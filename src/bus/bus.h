@@ -9,6 +9,10 @@ struct bsk_bus {
     bool local;
     bsk_pid pid; /* the router if it is local, and otherwise the finder of one */
     size_t max_payload;
+    /* The rest is only for one that is local. */
+    bool served;
+    bsk_store *store;
+    bsk_cluster *cluster;
 };
 
 #endif

@@ -1,7 +1,9 @@
 #include "bus/channel.h"
 
 #include "actor/core.h"
+#include "bus/placement.h"
 #include "bus/stream/clerk.h"
+#include "bus/stream/follower.h"
 #include <busker/router.h>
 
 void *bsk_channel_alloc(bsk_channel *channel, size_t size) {
@@ -68,6 +70,8 @@ static bsk_err make_channel(bsk_ctx *ctx, bsk_channel_state *state, bsk_bytes ad
     err = bsk_buf_new(mem, address, &channel->address);
     if (err) bsk_free(mem, channel);
     else state->channel = channel;
+    bool movable = state->config.cluster && parsed.kind != BSK_TOPIC;
+    if (!err && movable) bsk_channel_ok(channel, bsk_cluster_listen(ctx, state->config.cluster));
     return err;
 }
 
@@ -110,12 +114,35 @@ bsk_err bsk_channel_accept(bsk_channel *channel, const bsk_open_mail *open, bsk_
     return err;
 }
 
+/* In a cluster, sees to an Open that is not for this channel to accept. */
+static bool passes_on(bsk_ctx *ctx, bsk_cluster *cluster, const bsk_open_mail *open) {
+    bsk_bytes address = bsk_from_proto(open->address);
+    bsk_parsed_address parsed;
+    bsk_address_parse(address, true, &parsed);
+    if (parsed.kind == BSK_TOPIC) {
+        if (open->consume && !open->routed) bsk_merger_open(ctx, cluster);
+        return open->consume && !open->routed;
+    }
+    bsk_pid owner = bsk_channel_owner(cluster, address);
+    if (bsk_pid_equal(owner, bsk_parent(ctx))) return false;
+    if (!(ctx->letter->flags & BSK_MAIL_ASK)) return true;
+    if (owner.node && !open->routed) bsk_relay_open(ctx, cluster, owner, open);
+    else
+        bsk_refuse(ctx, bsk_defer(ctx),
+                   bsk_fail(BSK_ECLOSED, owner.node
+                                             ? "the nodes disagree on its owner"
+                                             : "this node is out of touch with its cluster"));
+    return true;
+}
+
 static bsk_err on_open(bsk_ctx *ctx, bsk_channel_state *state, const bsk_open_mail *open) {
     /* Only the router has checked the address, and that this is its channel. */
     if (!(ctx->letter->flags & BSK_MAIL_ROUTED)) {
         bsk_refuse(ctx, bsk_defer(ctx), bsk_fail(BSK_EPROTOCOL, "Open goes to " BSK_BUS_NAME));
         return BSK_OK;
     }
+    if (state->config.cluster && passes_on(ctx, state->config.cluster, open))
+        return finish(ctx, begin(ctx, state));
     bsk_err err = state->channel ? BSK_OK : make_channel(ctx, state, bsk_from_proto(open->address));
     bsk_channel *channel = begin(ctx, state);
     bsk_caller caller = bsk_defer(ctx);
@@ -211,9 +238,20 @@ static bsk_err on_drain(bsk_ctx *ctx, bsk_channel_state *state, const bsk_drain 
     return finish(ctx, channel);
 }
 
+/* One that drains has given its channels up already, and lets their work finish. */
+static bsk_err on_roster(bsk_ctx *ctx, bsk_channel_state *state,
+                         const bsk_roster_changed *changed) {
+    (void)changed;
+    const bsk_channel *channel = state->channel;
+    if (!channel || channel->draining) return BSK_OK;
+    bsk_pid owner = bsk_channel_owner(state->config.cluster, bsk_buf_bytes(channel->address));
+    return bsk_pid_equal(owner, bsk_parent(ctx)) ? BSK_OK : bsk_stop(ctx, bsk_self(ctx));
+}
+
 static bsk_err on_other(bsk_ctx *ctx, bsk_channel_state *state, const bsk_any *mail) {
     bsk_channel *channel = begin(ctx, state);
-    if (!channel || !channel->ops->receive) return BSK_OK;
+    if (!channel) return finish(ctx, channel);
+    if (!channel->ops->receive) return BSK_OK;
     channel->ops->receive(channel, *mail);
     return finish(ctx, channel);
 }
@@ -243,4 +281,5 @@ BSK_ACTOR(bsk_channel_actor, bsk_channel_state, (bsk_publish_mail, on_publish),
           (bsk_settle_mail, on_settle), (bsk_verdict_mail, on_verdict), (bsk_poll_mail, on_poll),
           (bsk_open_mail, on_open), (bsk_close_mail, on_close), (bsk_down, on_down),
           (bsk_alarm_rang, on_alarm), (bsk_drain, on_drain), (bsk_stopping, on_stopping),
-          (bsk_change_mail, NULL), (bsk_clerk_report, NULL), (bsk_any, on_other));
+          (bsk_roster_changed, on_roster), (bsk_log_grew, NULL), (bsk_change_mail, NULL),
+          (bsk_clerk_report, NULL), (bsk_any, on_other));

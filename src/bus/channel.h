@@ -20,6 +20,7 @@
 typedef struct {
     size_t max_payload, max_window;
     bsk_store *store; /* NULL if there are no streams */
+    bsk_cluster *cluster;
     bsk_pid writer;
     size_t remembered_producers, max_unsettled;
 } bsk_bus_config;

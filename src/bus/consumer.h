@@ -25,6 +25,8 @@ static inline uint32_t bsk_delivery_position(const bsk_delivery *delivery) {
     return (uint32_t)(delivery - delivery->parcel->deliveries);
 }
 
+bsk_bytes bsk_delivery_meta(const bsk_delivery *delivery);
+
 typedef struct {
     bsk_item item;
     bsk_channel_error error;

@@ -5,7 +5,7 @@ static uint32_t index_of(const bsk_delivery *delivery) {
     return delivery->parcel->mail.slice.first + bsk_delivery_position(delivery);
 }
 
-static bsk_bytes meta_of(const bsk_delivery *delivery) {
+bsk_bytes bsk_delivery_meta(const bsk_delivery *delivery) {
     return bsk_batch_meta(delivery->parcel->mail.slice.batch, index_of(delivery));
 }
 
@@ -18,15 +18,15 @@ bsk_bytes bsk_payload(const bsk_delivery *delivery) {
 }
 
 bsk_bytes bsk_key(const bsk_delivery *delivery) {
-    return bsk_meta_key(meta_of(delivery));
+    return bsk_meta_key(bsk_delivery_meta(delivery));
 }
 
 bsk_bytes bsk_type_name(const bsk_delivery *delivery) {
-    return bsk_meta_type(meta_of(delivery));
+    return bsk_meta_type(bsk_delivery_meta(delivery));
 }
 
 bool bsk_next_header(const bsk_delivery *delivery, size_t *cursor, bsk_header *out) {
-    return bsk_meta_next_header(meta_of(delivery), cursor, out);
+    return bsk_meta_next_header(bsk_delivery_meta(delivery), cursor, out);
 }
 
 const char *bsk_address(const bsk_delivery *delivery) {

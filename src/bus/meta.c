@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "base/wire.h"
 
-enum { KEY = 1, TYPE, HEADERS };
+enum { KEY = BSK_META_KEY, TYPE = BSK_META_TYPE, HEADERS };
 enum { NAME = 1, VALUE, HEADER_FIELDS };
 
 static size_t optional_size(bsk_bytes field) {

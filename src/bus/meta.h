@@ -7,6 +7,8 @@
 /* A dead letter has its original's meta, and a little more. */
 enum { BSK_META_MAX = 64 << 10, BSK_COPIED_META_MAX = 2 * BSK_META_MAX };
 
+enum { BSK_META_KEY = 1, BSK_META_TYPE };
+
 typedef struct {
     bsk_bytes key, type;
     const bsk_header *headers;

@@ -59,6 +59,10 @@ static void accept_error(bsk_consumer *c, const bsk_error_mail *mail) {
     bsk_channel_error_kind kind = (bsk_channel_error_kind)mail->kind;
     if (kind == BSK_MESSAGES_LOST) note_loss(c, mail->count);
     if (kind == BSK_ERRORS_LOST) c->errors_lost += mail->count;
+    if (kind == BSK_GAP) {
+        c->gap = true;
+        bsk_copy_line(c->core.obstacle.text, BSK_TEXT_MAX, bsk_from_proto(mail->text));
+    }
     if (kind != BSK_PUBLISHED_ERROR) return;
     bsk_error_record *record =
         unread_errors(c) < BSK_UNREAD_ERRORS_MAX ? bsk_alloc(c->core.mem, sizeof *record) : NULL;

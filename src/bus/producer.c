@@ -225,12 +225,10 @@ bsk_err bsk_publish(bsk_producer *producer, bsk_bytes payload, const bsk_publish
     return err ? err : publish(producer, &m, timeout_ms);
 }
 
-bsk_err bsk_publish_copy(bsk_producer *producer, const bsk_batch *batch, uint32_t index,
+bsk_err bsk_publish_copy(bsk_producer *producer, bsk_bytes meta, bsk_bytes payload,
                          const bsk_meta *more, uint64_t *number) {
-    message m = {.payload = bsk_batch_payload(batch, index),
-                 .copied_meta = bsk_batch_meta(batch, index),
-                 .meta = *more,
-                 .terms.expires_ms = BSK_NEVER};
+    message m = {
+        .payload = payload, .copied_meta = meta, .meta = *more, .terms.expires_ms = BSK_NEVER};
     m.number = number;
     bsk_err err = bsk_meta_measure(more, &m.meta_size);
     if (m.copied_meta.size + m.meta_size > BSK_COPIED_META_MAX) { /* a copy of a copy of a copy */

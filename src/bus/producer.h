@@ -79,9 +79,9 @@ struct bsk_producer {
     int64_t unknown_after_ms;
 };
 
-/* Publishes a batch's message as it is, with more meta after its own. It takes the lock, and
- * never waits. */
-bsk_err bsk_publish_copy(bsk_producer *producer, const bsk_batch *batch, uint32_t index,
+/* Publishes a message with meta that is already encoded, and more after that. It takes the lock,
+ * and never waits. */
+bsk_err bsk_publish_copy(bsk_producer *producer, bsk_bytes meta, bsk_bytes payload,
                          const bsk_meta *more, uint64_t *number);
 
 /* These three take the lock too. */

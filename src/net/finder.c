@@ -20,13 +20,15 @@ typedef struct {
     const bsk_allocator *mem;
     bsk_net *net;
     bsk_node node;
-    const char *name;
+    bsk_pid beside;
+    char name[BSK_NAME_MAX + 1];
     bsk_buf *destinations;
     bsk_pid found;
     bsk_buffer callers; /* a round is in progress while there are any */
 
     uint64_t round; /* the tag of its requests */
     size_t started, failed, denied;
+    bool asking_beside;
     bsk_alarm next_start;
     char failures[BSK_TEXT_MAX];
 } finder;
@@ -84,6 +86,13 @@ static void start_next(bsk_ctx *ctx, finder *state) {
     if (err) note_failure(ctx, state, err, bsk_detail());
 }
 
+static void ask_beside(bsk_ctx *ctx, finder *state) {
+    state->asking_beside = true;
+    bsk_err err = bsk_request(ctx, state->beside, BSK_MSG(bsk_where, &(bsk_where){0}), BSK_FOREVER,
+                              state->round);
+    if (err) note_failure(ctx, state, err, bsk_detail());
+}
+
 static bsk_err on_where(bsk_ctx *ctx, finder *state, const bsk_where *where) {
     (void)where;
     bsk_caller caller = bsk_defer(ctx);
@@ -96,6 +105,7 @@ static bsk_err on_where(bsk_ctx *ctx, finder *state, const bsk_where *where) {
         state->started = state->failed = state->denied = 0;
         state->failures[0] = '\0';
         if (url_count(state)) start_next(ctx, state);
+        else if (state->beside.node) ask_beside(ctx, state);
         else look_on(ctx, state, state->node);
     }
     return BSK_OK;
@@ -115,6 +125,11 @@ static bsk_err on_linked(bsk_ctx *ctx, finder *state, const bsk_linked *linked) 
 
 static bsk_err on_found(bsk_ctx *ctx, finder *state, const bsk_found *found) {
     if (bsk_tag(ctx) != state->round) return BSK_OK;
+    if (state->asking_beside) {
+        state->asking_beside = false;
+        look_on(ctx, state, found->pid.node);
+        return BSK_OK;
+    }
     state->found = found->pid;
     bool watched = !bsk_watch(ctx, found->pid);
     end_round(ctx, state, BSK_OK);
@@ -170,10 +185,15 @@ static bsk_err read_urls(const bsk_net *net, const char *urls, bsk_buf **out) {
     return err;
 }
 
-bsk_err bsk_finder_spawn(bsk_runtime *rt, bsk_net *net, const char *urls, bsk_node node,
-                         const char *name, bsk_pid *out) {
-    finder state = {.mem = &rt->mem, .net = net, .node = node, .name = name, .round = 1};
-    bsk_err err = urls ? read_urls(net, urls, &state.destinations) : BSK_OK;
+bsk_err bsk_finder_spawn(bsk_runtime *rt, const bsk_finder_options *options, bsk_pid *out) {
+    finder state = {.mem = &rt->mem,
+                    .net = options->net,
+                    .node = options->node,
+                    .beside = options->beside,
+                    .round = 1};
+    bsk_put(state.name, bsk_text(options->name));
+    bsk_err err =
+        options->urls ? read_urls(options->net, options->urls, &state.destinations) : BSK_OK;
     if (!err) err = bsk_spawn_service(rt, BSK_STATE(bsk_finder, &state), BSK_PRIVATE_ACTOR, out);
     bsk_buf_unref(state.destinations);
     return err;

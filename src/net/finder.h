@@ -12,9 +12,16 @@ typedef struct {
 } bsk_where;
 BSK_EXTERN_MESSAGE(bsk_where);
 
-/* `urls` are separated by commas; with none, it looks on `node`. The name must be static. */
-bsk_err bsk_finder_spawn(bsk_runtime *rt, bsk_net *net, const char *urls, bsk_node node,
-                         const char *name, bsk_pid *out);
+/* It looks in one of three ways. */
+typedef struct {
+    const char *name;
+    bsk_net *net;
+    const char *urls; /* separated by commas */
+    bsk_node node;
+    bsk_pid beside; /* another finder: on the node where that finds its actor */
+} bsk_finder_options;
+
+bsk_err bsk_finder_spawn(bsk_runtime *rt, const bsk_finder_options *options, bsk_pid *out);
 
 /* The pause before trying to reach something again, after `failures` in a row. */
 int64_t bsk_redial_pause_ms(uint32_t failures);

@@ -34,8 +34,9 @@ static bsk_err start_directory(bsk_net *net) {
     bsk_err err = settings->serve_directory ? bsk_directory_spawn(net->rt, NULL) : BSK_OK;
     const char *url = settings->serve_directory ? NULL : settings->directory;
     if (!err)
-        err = bsk_finder_spawn(net->rt, net, url, net->rt->node, BSK_DIRECTORY_NAME,
-                               &net->directory_finder);
+        err = bsk_finder_spawn(
+            net->rt, &(bsk_finder_options){BSK_DIRECTORY_NAME, net, url, .node = net->rt->node},
+            &net->directory_finder);
     return err ? err : bsk_registrar_spawn(net, net->directory_finder);
 }
 

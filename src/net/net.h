@@ -3,6 +3,7 @@
 #define BSK_NET_NET_H
 
 #include "actor/core.h"
+#include "actor/spawn.h"
 #include "net/sockets.h"
 
 struct bsk_net {
@@ -13,9 +14,6 @@ struct bsk_net {
     bsk_pid switchboard, locator;
     bsk_pid directory_finder; /* BSK_NO_PID if there is no directory */
 };
-
-#define BSK_PRIVATE_ACTOR \
-    BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_NONE, .mailbox = BSK_UNBOUNDED)
 
 /* Lets ms pass on the runtime's clock. Blocks. */
 void bsk_pause(bsk_runtime *rt, int64_t ms);

@@ -2,6 +2,7 @@
 
 #include "actor/post.h"
 #include "actor/spawn.h"
+#include <busker/ask.h>
 #include <stdio.h>
 
 enum { WRITES_PER_COMMIT = 256 };
@@ -60,19 +61,34 @@ static void drop_change(void *mail) {
 }
 BSK_MESSAGE(bsk_change_mail, .clone = share_change, .drop = drop_change);
 
-bsk_err bsk_change_submit(bsk_ctx *ctx, bsk_pid writer, bsk_change *change) {
-    if (change->incomplete) return bsk_no_memory();
+static bsk_err seal(bsk_change *change) {
     change->write.ops = (const void *)change->ops.data;
     change->write.op_count = change->ops.size / sizeof(bsk_op);
-    return bsk_send_exempt(ctx, bsk_self(ctx), writer,
-                           BSK_MSG(bsk_change_mail, &(bsk_change_mail){change}));
+    return change->incomplete ? bsk_no_memory() : BSK_OK;
+}
+
+bsk_err bsk_change_submit(bsk_ctx *ctx, bsk_pid writer, bsk_change *change) {
+    bsk_err err = seal(change);
+    return err ? err
+               : bsk_send_exempt(ctx, bsk_self(ctx), writer,
+                                 BSK_MSG(bsk_change_mail, &(bsk_change_mail){change}));
+}
+
+bsk_err bsk_change_commit(bsk_runtime *rt, bsk_pid writer, bsk_change *change) {
+    bsk_err err = seal(change);
+    if (!err)
+        err = bsk_ask(rt, writer, BSK_MSG(bsk_change_mail, &(bsk_change_mail){change}), BSK_FOREVER,
+                      BSK_NO_OUT);
+    return err || !change->write.result
+               ? err
+               : bsk_fail(change->write.result, "%s", change->write.reason);
 }
 
 typedef struct {
     bsk_store *store;
     size_t count;
     bsk_write *writes[WRITES_PER_COMMIT];
-    bsk_pid senders[WRITES_PER_COMMIT];
+    bsk_caller senders[WRITES_PER_COMMIT];
 } writer_state;
 
 static bsk_change *change_at(const writer_state *writer, size_t index) {
@@ -91,9 +107,8 @@ static bsk_err on_turn(bsk_ctx *ctx, writer_state *writer, const bsk_none *turn)
     if (writer->count) writer->store->commit(writer->store, writer->writes, writer->count);
     for (size_t i = 0; i < writer->count; i++) {
         bsk_change_mail done = {change_at(writer, i)};
-        if (bsk_send_exempt(ctx, bsk_self(ctx), writer->senders[i],
-                            BSK_MSG(bsk_change_mail, &done)))
-            bsk_stop(ctx, writer->senders[i]);
+        bsk_caller sender = writer->senders[i];
+        if (bsk_answer(ctx, sender, BSK_MSG(bsk_change_mail, &done))) bsk_stop(ctx, sender.pid);
     }
     drop_writer(writer);
     return BSK_OK;
@@ -103,7 +118,7 @@ static bsk_err on_turn(bsk_ctx *ctx, writer_state *writer, const bsk_none *turn)
 static bsk_err on_change(bsk_ctx *ctx, writer_state *writer, const bsk_change_mail *mail) {
     bsk_refs_take(&mail->change->refs);
     writer->writes[writer->count] = &mail->change->write;
-    writer->senders[writer->count++] = bsk_sender(ctx);
+    writer->senders[writer->count++] = bsk_defer(ctx);
     bsk_none turn = {0};
     bool unmarked = writer->count == 1 && bsk_send(ctx, bsk_self(ctx), BSK_MSG(bsk_none, &turn));
     return unmarked || writer->count == WRITES_PER_COMMIT ? on_turn(ctx, writer, &turn) : BSK_OK;

@@ -32,13 +32,21 @@ void bsk_change_put(bsk_change *change, const char *table, bsk_bytes key,
                     const ProtobufCMessage *row);
 
 /* To the writer, and back to the sender once write.result is set. If that cannot be sent, the
- * sender is stopped. */
+ * sender is stopped. Its mailbox must be unbounded. */
 typedef struct {
     bsk_change *change;
 } bsk_change_mail;
 BSK_EXTERN_MESSAGE(bsk_change_mail);
 
 bsk_err bsk_change_submit(bsk_ctx *ctx, bsk_pid writer, bsk_change *change);
+
+/* The same from a plain thread, giving the write's result. Blocks. */
+bsk_err bsk_change_commit(bsk_runtime *rt, bsk_pid writer, bsk_change *change);
+
+/* After such a result, a write's owner cannot trust what it holds in memory to be the latest. */
+static inline bool bsk_calls_for_reload(bsk_err result) {
+    return result == BSK_EUNKNOWN || result == BSK_EFENCED || result == BSK_EUNREACHABLE;
+}
 
 /* The store's writer, which is started at first use and lasts as long as the runtime. */
 bsk_err bsk_writer_of(bsk_runtime *rt, bsk_store *store, bsk_pid *out);

@@ -19,6 +19,7 @@ typedef struct {
     bool has_acted;  /* it has taken its name, or set its rules */
     bool measured;
     uint64_t bytes;
+    uint64_t writes_before; /* begun when it came */
 } applicant;
 
 static void remove_applicant(bsk_stream *stream, applicant *done, bsk_err refusal) {
@@ -47,7 +48,7 @@ void bsk_stream_apply(bsk_channel *channel, const bsk_open_mail *open, bsk_calle
         return;
     }
     stream->roused |= !caller.ask;
-    *added = (applicant){.open = copy, .caller = caller};
+    *added = (applicant){.open = copy, .caller = caller, .writes_before = stream->writes_begun};
     bsk_list_append(&stream->applicants, &added->item);
     stream->reconsider = true;
 }
@@ -167,10 +168,21 @@ static bsk_err ready_consumer(bsk_stream *stream, applicant *asker, bsk_opened_m
     return WAIT;
 }
 
+/* In a cluster a later owner may have moved the end on, and only a write can show that none has. */
+static bsk_err await_proof(bsk_stream *stream, const applicant *asker) {
+    if (!stream->base.config.cluster || stream->writes_stored > asker->writes_before) return BSK_OK;
+    if (stream->refusal.code) return bsk_fail(stream->refusal.code, "%s", stream->refusal.text);
+    stream->must_write |= !stream->change || stream->writes_begun == asker->writes_before;
+    return WAIT;
+}
+
 static bsk_err consider(bsk_stream *stream, applicant *asker) {
     const bsk_open_mail *open = asker->open;
     bsk_opened_mail answer = BUSKER__V1__OPENED__INIT;
+    if (stream->follows && (open->inspect ? open->retention != NULL : !open->consume))
+        return bsk_fail(BSK_EDENIED, "a partition's log takes neither publishes nor retention");
     bsk_err err = stream->is_new ? await_row(stream, &stream->own_row) : BSK_OK;
+    if (!err) err = await_proof(stream, asker);
     if (!err)
         err = (open->inspect   ? ready_inspection
                : open->consume ? ready_consumer

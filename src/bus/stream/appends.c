@@ -181,20 +181,8 @@ void bsk_appender_publish(bsk_stream *stream, bsk_appender *from, const bsk_publ
     bsk_list_append(&stream->queued, &added->item);
 }
 
-static bsk_bytes encode_record(bsk_change *change, const append *of) {
-    size_t batch_size = bsk_slice_encoded_size(of->slice);
-    uint8_t *data =
-        bsk_change_alloc(change, batch_size + (size_t)BSK_RECORD_FIELDS * BSK_FIELD_MAX);
-    if (!data) return (bsk_bytes){0};
-    uint8_t *end = bsk_put_number(data, BSK_RECORD_PRODUCER, of->author->id);
-    end = bsk_put_number(end, BSK_RECORD_FIRST, of->first);
-    end = bsk_slice_encode(bsk_put_length(end, BSK_RECORD_BATCH, batch_size), of->slice);
-    return (bsk_bytes){data, (size_t)(end - data)};
-}
-
 void bsk_appends_add(bsk_stream *stream, bsk_change *change) {
-    const bsk_clock *clock = &stream->base.ctx->rt->options.clock;
-    int64_t now_ns = clock->wall_ns(clock->user);
+    int64_t now_ns = bsk_wall_ns(stream->base.ctx->rt);
     int64_t time_ns = BSK_MAX(BSK_MAX(now_ns, 1), stream->log.last_time_ns);
     uint64_t offset = stream->log.end;
     size_t size = 0;
@@ -203,7 +191,8 @@ void bsk_appends_add(bsk_stream *stream, bsk_change *change) {
         bsk_list_remove(&stream->queued, &each->item);
         bsk_list_append(&stream->writing, &each->item);
         each->record =
-            (bsk_record){offset, each->slice.count, time_ns, encode_record(change, each)};
+            (bsk_record){offset, each->slice.count, time_ns,
+                         bsk_record_encode(change, each->slice, each->author->id, each->first)};
         bsk_change_add(
             change,
             (bsk_op){.kind = BSK_OP_APPEND, .name = change->write.lease, .record = each->record});

@@ -5,9 +5,8 @@
 #ifndef BSK_BUS_APPENDS_H
 #define BSK_BUS_APPENDS_H
 
+#include "bus/stream/record.h"
 #include "bus/stream/stream.h"
-
-enum { BSK_RECORD_BATCH = 1, BSK_RECORD_PRODUCER, BSK_RECORD_FIRST, BSK_RECORD_FIELDS };
 
 typedef struct {
     bsk_entry entry;

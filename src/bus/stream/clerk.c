@@ -1,7 +1,7 @@
 #include "bus/stream/clerk.h"
 
 #include "actor/post.h"
-#include "base/wire.h"
+
 #include "bus/stream/appends.h"
 
 enum { READ_BYTES = 384 << 10 };
@@ -42,21 +42,13 @@ typedef struct {
     bsk_err err;
 } reading;
 
-static bsk_err decode_record(const bsk_allocator *mem, const bsk_record *record, bsk_batch **out) {
-    bsk_field fields[BSK_RECORD_FIELDS];
-    bool whole = bsk_read_fields(record->data, fields, BSK_RECORD_FIELDS);
-    bsk_err err = whole ? bsk_batch_decode(mem, fields[BSK_RECORD_BATCH].bytes, out) : BSK_EDAMAGED;
-    if (err == BSK_ENOMEM || (!err && (*out)->count == record->count)) return err;
-    return bsk_fail(BSK_EDAMAGED, "the record at offset %ju is damaged", (uintmax_t)record->first);
-}
-
 static bool pass_record(void *user, const bsk_record *record) {
     reading *read = user;
     bsk_clerk_report report = {.job = BSK_CLERK_READ,
                                .errand = read->errand,
                                .offset = record->first,
                                .time_ns = record->time_ns};
-    read->err = decode_record(&read->ctx->rt->mem, record, &report.batch);
+    read->err = bsk_record_decode(&read->ctx->rt->mem, record, &report.batch);
     if (!read->err) read->err = report_to_stream(read->ctx, &report);
     bsk_batch_unref(report.batch);
     read->weight += record->data.size + (size_t)record->count * BSK_MESSAGE_COST + BSK_SLICE_COST;
@@ -141,10 +133,10 @@ void bsk_clerk_measure(bsk_stream *stream, uint64_t errand) {
 }
 
 void bsk_clerk_find_trim(bsk_stream *stream, uint64_t errand) {
-    const bsk_clock *clock = &stream->base.ctx->rt->options.clock;
+
     order what = {.job = BSK_CLERK_FIND_TRIM, .errand = errand, .bytes = stream->retention.bytes};
     int64_t age_ns = bsk_later(0, stream->retention.age_ms, BSK_MS_NS);
-    int64_t now_ns = clock->wall_ns(clock->user);
+    int64_t now_ns = bsk_wall_ns(stream->base.ctx->rt);
     what.time_ns = age_ns == 0 ? INT64_MIN : now_ns > age_ns ? now_ns - age_ns : 0;
     send_order(stream, what);
 }

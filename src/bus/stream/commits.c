@@ -39,7 +39,7 @@ static void fill(bsk_stream *stream, bsk_change *change) {
 void bsk_stream_write(bsk_stream *stream) {
     bsk_channel *channel = &stream->base;
     bool claims = stream->stage == BSK_STREAM_CLAIMING;
-    bool chores = stream->dirty_rows.first || wants_trim(stream);
+    bool chores = stream->must_write || stream->dirty_rows.first || wants_trim(stream);
     if (stream->change || channel->err || !(claims || chores || stream->queued.first)) return;
     if (!stream->queued.first && channel->now_ms < stream->refused_until_ms) {
         bsk_channel_wake_by(channel, stream->refused_until_ms);
@@ -47,6 +47,8 @@ void bsk_stream_write(bsk_stream *stream) {
     }
     stream->change = bsk_change_new(channel->mem, stream->address, stream->epoch);
     if (!bsk_channel_ok(channel, stream->change ? BSK_OK : bsk_no_memory())) return;
+    stream->writes_begun++;
+    stream->must_write = false;
     if (stream->epoch) fill(stream, stream->change);
     bsk_channel_ok(channel,
                    bsk_change_submit(channel->ctx, channel->config.writer, stream->change));
@@ -85,7 +87,7 @@ static void take_refusal(bsk_stream *stream, const bsk_write *write) {
 void bsk_stream_written(bsk_stream *stream) {
     const bsk_write *write = &stream->change->write;
     bsk_err result = write->result;
-    if (result == BSK_EUNKNOWN || result == BSK_EFENCED) {
+    if (bsk_calls_for_reload(result)) {
         bsk_channel_ok(&stream->base, bsk_fail(result, "%.*s must reload: %s",
                                                BSK_SHOW(stream->address), write->reason));
     } else if (stream->stage == BSK_STREAM_CLAIMING) {
@@ -102,6 +104,7 @@ void bsk_stream_written(bsk_stream *stream) {
     } else {
         take_effect(stream);
     }
+    if (!result) stream->writes_stored = stream->writes_begun;
     bsk_change_unref(stream->change);
     stream->change = NULL;
     stream->reconsider = true;

@@ -143,12 +143,8 @@ bsk_err bsk_group_new(bsk_stream *stream, bsk_bytes name, const uint64_t *acked,
 }
 
 bsk_err bsk_group_check_name(const bsk_stream *stream, bsk_bytes name) {
-    bsk_err err = bsk_check_name("group's name", name);
+    bsk_err err = bsk_check_part("group", name);
     if (err) return err;
-    for (const char *banned = ". *>"; *banned; banned++)
-        if (memchr(name.data, *banned, name.size))
-            return bsk_fail(BSK_EINVAL, "bad group '%.*s': it has a dot, a space, * or >",
-                            BSK_SHOW(name));
     char dead[BSK_DEAD_ADDRESS_SIZE];
     bsk_dead_letter_address(stream, name, dead);
     err = bsk_address_check(dead, false, NULL);

@@ -116,7 +116,7 @@ bsk_err bsk_stream_load(bsk_stream *stream, bsk_store *store) {
                          (scan){stream->base.mem, tables[i].type, prefix, tables[i].one_row,
                                 tables[i].read, &load, BSK_OK});
     }
-    if (!err && load.listed_to < stream->log.end)
+    if (!err && !stream->follows && load.listed_to < stream->log.end)
         err = store->read(store, stream->address, load.listed_to, read_unlisted, &load);
     return BSK_OR(err, load.err);
 }

@@ -43,7 +43,7 @@ static bsk_err hire_undertaker(bsk_group *group) {
     char address[BSK_DEAD_ADDRESS_SIZE];
     bsk_dead_letter_address(group->tap.stream, group->entry.key, address);
     bsk_bus bus = {bsk_runtime_of(channel->ctx), true, bsk_parent(channel->ctx),
-                   channel->config.max_payload};
+                   .max_payload = channel->config.max_payload};
     bsk_err err = bsk_producer_open(&bus, address, NULL, 0, &group->undertaker);
     if (!err) err = bsk_producer_attach(group->undertaker, channel->ctx);
     if (err) {
@@ -63,7 +63,8 @@ static bsk_err publish_dead_letter(bsk_group *group, setback *dying) {
                                 {bsk_text("busker-attempts"), bsk_text(attempts)},
                                 {bsk_text("busker-reason"), bsk_text(dying->reason)}};
     bsk_meta meta = {.headers = added, .header_count = BSK_COUNT_OF(added)};
-    return bsk_publish_copy(group->undertaker, span->slice.batch, span->slice.first, &meta,
+    return bsk_publish_copy(group->undertaker, bsk_batch_meta(span->slice.batch, span->slice.first),
+                            bsk_batch_payload(span->slice.batch, span->slice.first), &meta,
                             &dying->number);
 }
 

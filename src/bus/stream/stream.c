@@ -1,6 +1,7 @@
 /* A stream as a kind of channel, and its readers that have no group. */
 #include "actor/core.h"
 #include "bus/stream/appends.h"
+#include "bus/stream/follower.h"
 #include "bus/stream/group.h"
 
 typedef struct {
@@ -132,6 +133,7 @@ static void own_row_stored(bsk_stream *stream, bsk_row *row) {
 
 static void begin_claim(bsk_stream *stream) {
     stream->address = bsk_buf_bytes(stream->base.address);
+    stream->follows = bsk_partition_log_app(stream->address).size;
     stream->own_row = (bsk_row){.put = put_own_row, .stored = own_row_stored};
     stream->producers_row.put = bsk_authors_put;
     busker__v1__retention__init(&stream->retention);
@@ -178,6 +180,7 @@ static void receive(bsk_channel *channel, bsk_msg mail) {
     bsk_stream *stream = (bsk_stream *)channel;
     const bsk_outcome *outcome = BSK_AS(bsk_outcome, mail);
     if (BSK_AS(bsk_change_mail, mail)) bsk_stream_written(stream);
+    else if (BSK_AS(bsk_log_grew, mail)) bsk_stream_hear_growth(stream, mail.value);
     else if (BSK_AS(bsk_clerk_report, mail)) hear_clerk(stream, mail.value);
     else if (outcome)
         BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
@@ -206,6 +209,7 @@ static bool advance(bsk_channel *channel) {
     if (stream->stage == BSK_STREAM_NEW) begin_claim(stream);
     if (stream->stage == BSK_STREAM_CLAIMING) bsk_stream_write(stream);
     if (stream->stage != BSK_STREAM_SERVING || channel->err) return true;
+    bsk_stream_follow(stream);
     if (stream->reconsider) bsk_stream_reconsider(stream);
     bsk_stream_enforce_retention(stream);
     bsk_stream_write(stream); /* first, so that the disk works while we do */

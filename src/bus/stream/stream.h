@@ -35,6 +35,8 @@ struct bsk_stream {
     bool roused;      /* it was started for its retention */
 
     bsk_log_extent log; /* its bytes are not kept up */
+    bool follows;       /* a partition's log */
+    uint64_t heard_end; /* of that log; this too may be touched while it is loading */
     uint64_t identity;
     bool is_new; /* its identity is not stored yet */
     Busker__V1__Retention retention;
@@ -43,7 +45,9 @@ struct bsk_stream {
     bsk_list dirty_rows, writing_rows;
     bsk_list queued, writing; /* appends */
     bsk_change *change;
-    int64_t refused_until_ms; /* rows wait this long after a refusal */
+    uint64_t writes_begun, writes_stored; /* the second is the number of the last one stored */
+    bool must_write;                      /* even nothing, to learn that it is still the owner */
+    int64_t refused_until_ms;             /* rows wait this long after a refusal */
     bool messages_refused;
     bsk_error refusal; /* it has a code if the last write was refused with no messages in it */
 

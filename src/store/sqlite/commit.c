@@ -97,7 +97,7 @@ static bsk_err transact(bsk_sql_writer *writer, bsk_write *const *writes, size_t
     if (!err) {
         for (size_t i = 0; !err && i < count; i++) {
             err = try_write(&g, writes[i]);
-            accepted |= !err && !writes[i]->result;
+            accepted |= !err && !writes[i]->result && (writes[i]->op_count || !writes[i]->epoch);
         }
         if (!err) err = bsk_sql_change_rows(&writer->sql, g.epochs.mem, writes, count);
         if (err || accepted) err = bsk_sql_end(writer, err, g.stub_id);

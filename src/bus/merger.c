@@ -1,0 +1,238 @@
+/* A topic's subscriber in a cluster. A publish goes only to its own node's topics, so the merger
+ * subscribes on every node, and joins what comes into the one session that its client has. Each
+ * node grants it a window, and applies the subscriber's patience as it would to any other. */
+#include "actor/alarm.h"
+#include "actor/post.h"
+#include "bus/placement.h"
+#include <busker/ask.h>
+#include <busker/consumer.h>
+
+enum { OPEN_MS = 1000, RETRY_MS = 250 };
+
+typedef struct {
+    bsk_item item;
+    bsk_pid router, channel; /* the second while its session is open */
+    uint64_t request;        /* the tag, while it is opening */
+    int64_t retry_ms;
+    bool missed; /* it has failed since the client subscribed */
+    uint64_t unfreed;
+    uint32_t errors_unread;
+} feeder;
+
+typedef struct {
+    bsk_cluster *cluster;
+    bsk_pid router;
+    bsk_caller client;       /* with an ask until it has been answered */
+    bsk_open_mail *open;     /* boxed */
+    bsk_opened_mail *opened; /* boxed: this node's answer */
+    uint64_t allowance, next_tag, requests;
+    bsk_list feeders;
+    bsk_alarm alarm;
+} merger;
+static BSK_MESSAGE(merger);
+
+static bsk_err send_to(bsk_ctx *ctx, bsk_pid to, bsk_msg mail) {
+    return bsk_send_exempt(ctx, bsk_self(ctx), to, mail);
+}
+
+static bsk_err tell_gap(bsk_ctx *ctx, const merger *self) {
+    bsk_error_mail gap = BUSKER__V1__CHANNEL_ERROR__INIT;
+    gap.kind = BUSKER__V1__CHANNEL_ERROR__KIND__GAP;
+    gap.text = bsk_to_proto(bsk_text("a node of the cluster was out of reach"));
+    return self->client.ask ? BSK_OK
+                            : send_to(ctx, self->client.pid, BSK_MSG(bsk_error_mail, &gap));
+}
+
+static bsk_err add_feeder(bsk_ctx *ctx, merger *self, bsk_pid router) {
+    BSK_FOR_EACH (feeder, each, &self->feeders, item)
+        if (bsk_pid_equal(each->router, router)) return BSK_OK;
+    feeder *added = bsk_zalloc(&ctx->rt->mem, sizeof *added);
+    if (!added) return bsk_no_memory();
+    added->router = router;
+    bsk_list_append(&self->feeders, &added->item);
+    return BSK_OK;
+}
+
+/* A node that has left the roster is heard for as long as its session lasts. */
+static bsk_err tend_feeder(bsk_ctx *ctx, merger *self, feeder *each) {
+    if (each->channel.node || each->request) return BSK_OK;
+    if (!bsk_pid_equal(each->router, self->router) &&
+        !bsk_pid_equal(each->router,
+                       bsk_cluster_service(self->cluster, BSK_BUS_ROLE, each->router.node))) {
+        bsk_list_remove(&self->feeders, &each->item);
+        bsk_free(&ctx->rt->mem, each);
+        return BSK_OK;
+    }
+    if (each->retry_ms > bsk_now_ms(ctx)) return bsk_alarm_set(ctx, &self->alarm, each->retry_ms);
+    each->request = ++self->requests;
+    return bsk_request(ctx, each->router, BSK_MSG(bsk_open_mail, self->open), OPEN_MS,
+                       each->request);
+}
+
+/* The client is answered once every node has had its first chance. */
+static bsk_err tend(bsk_ctx *ctx, merger *self) {
+    bsk_err err = BSK_OK;
+    BSK_FOR_EACH (feeder, each, &self->feeders, item)
+        if (!err) err = tend_feeder(ctx, self, each);
+    if (err || !self->client.ask || !self->opened) return err;
+    BSK_FOR_EACH (feeder, each, &self->feeders, item)
+        if (!each->channel.node && !each->missed) return BSK_OK;
+    err = bsk_answer(ctx, self->client, BSK_MSG(bsk_opened_mail, self->opened));
+    if (!err) self->client.ask = 0;
+    return err;
+}
+
+static bsk_err on_roster(bsk_ctx *ctx, merger *self, const bsk_roster_changed *changed) {
+    (void)changed;
+    bsk_roster *roster = bsk_cluster_roster(self->cluster);
+    bsk_err err = add_feeder(ctx, self, self->router);
+    for (size_t i = 0; !err && roster && i < roster->n_members; i++) {
+        bsk_pid router = bsk_card_service(roster->members[i], BSK_BUS_ROLE);
+        if (router.node) err = add_feeder(ctx, self, router);
+    }
+    bsk_release(roster);
+    return err ? err : tend(ctx, self);
+}
+
+static bsk_err on_open(bsk_ctx *ctx, merger *self, const bsk_open_mail *open) {
+    if (self->client.pid.node) return BSK_OK;
+    self->client = bsk_defer(ctx);
+    self->allowance = open->has_limit ? open->limit : UINT64_MAX;
+    void *copy;
+    bsk_err err = bsk_box(&ctx->rt->mem, BSK_MSG(bsk_open_mail, open), &copy);
+    if (err) return err;
+    self->open = copy;
+    self->open->routed = true;
+    err = bsk_watch(ctx, self->client.pid);
+    if (!err) err = bsk_cluster_listen(ctx, self->cluster);
+    return err ? err : on_roster(ctx, self, NULL);
+}
+
+static feeder *feeder_with(const merger *self, bsk_pid channel, uint64_t request) {
+    BSK_FOR_EACH (feeder, each, &self->feeders, item)
+        if (request ? each->request == request
+                    : channel.node && bsk_pid_equal(each->channel, channel))
+            return each;
+    return NULL;
+}
+
+static bsk_err on_opened(bsk_ctx *ctx, merger *self, const bsk_opened_mail *opened) {
+    feeder *from = feeder_with(self, BSK_NO_PID, bsk_tag(ctx));
+    if (!from) return BSK_OK;
+    bsk_err err = from->missed ? tell_gap(ctx, self) : BSK_OK;
+    *from = (feeder){from->item, from->router, .channel = bsk_sender(ctx)};
+    void *copy = self->opened;
+    if (!err && !copy && bsk_pid_equal(from->router, self->router))
+        err = bsk_box(&ctx->rt->mem, BSK_MSG(bsk_opened_mail, opened), &copy);
+    self->opened = copy;
+    if (!err) err = bsk_watch(ctx, from->channel);
+    return err ? err : tend(ctx, self);
+}
+
+static bsk_err lose_feeder(bsk_ctx *ctx, merger *self, feeder *lost) {
+    if (bsk_pid_equal(lost->router, self->router)) return bsk_stop(ctx, bsk_self(ctx));
+    *lost =
+        (feeder){lost->item, lost->router, .retry_ms = bsk_now_ms(ctx) + RETRY_MS, .missed = true};
+    return tend(ctx, self);
+}
+
+static bsk_err on_error(bsk_ctx *ctx, merger *self, const bsk_error *error) {
+    (void)error;
+    feeder *from = feeder_with(self, BSK_NO_PID, bsk_tag(ctx));
+    return from ? lose_feeder(ctx, self, from) : BSK_OK;
+}
+
+/* A node that ends in good order has sent all that it acked. */
+static bsk_err on_down(bsk_ctx *ctx, merger *self, const bsk_down *down) {
+    feeder *from = feeder_with(self, down->pid, 0);
+    if (!from) return bsk_stop(ctx, bsk_self(ctx));
+    bsk_err err = down->code ? tell_gap(ctx, self) : BSK_OK;
+    return err ? err : lose_feeder(ctx, self, from);
+}
+
+static bsk_err give_back(bsk_ctx *ctx, const feeder *to, uint64_t freed, uint32_t errors_read) {
+    bsk_settle_mail settle = BUSKER__V1__SETTLE__INIT;
+    settle.freed = freed;
+    settle.errors_read = errors_read;
+    return send_to(ctx, to->channel, BSK_MSG(bsk_settle_mail, &settle));
+}
+
+static bsk_err on_deliver(bsk_ctx *ctx, merger *self, const bsk_deliver_mail *mail) {
+    feeder *from = feeder_with(self, bsk_sender(ctx), 0);
+    if (!from) return BSK_OK;
+    if (self->client.ask || !self->allowance) return give_back(ctx, from, mail->cost, 0);
+    bsk_deliver_mail passed = *mail;
+    passed.slice.count = (uint32_t)BSK_MIN(mail->slice.count, self->allowance);
+    passed.first_tag = self->next_tag;
+    self->next_tag += passed.slice.count;
+    self->allowance -= passed.slice.count;
+    from->unfreed += mail->cost;
+    return send_to(ctx, self->client.pid, BSK_MSG(bsk_deliver_mail, &passed));
+}
+
+static bsk_err on_channel_error(bsk_ctx *ctx, merger *self, const bsk_error_mail *mail) {
+    feeder *from = feeder_with(self, bsk_sender(ctx), 0);
+    bool published = mail->kind == BUSKER__V1__CHANNEL_ERROR__KIND__PUBLISHED;
+    if (!from) return BSK_OK;
+    if (self->client.ask) return give_back(ctx, from, 0, published);
+    from->errors_unread += published;
+    return send_to(ctx, self->client.pid, BSK_MSG(bsk_error_mail, mail));
+}
+
+/* What the client frees goes to the feeders in turn, so that none is starved. */
+static bsk_err on_settle(bsk_ctx *ctx, merger *self, const bsk_settle_mail *settle) {
+    if (self->client.ask || !bsk_pid_equal(bsk_sender(ctx), self->client.pid)) return BSK_OK;
+    uint64_t freed = settle->freed;
+    uint32_t errors_read = settle->errors_read;
+    bsk_err err = BSK_OK;
+    BSK_FOR_EACH (feeder, each, &self->feeders, item) {
+        uint64_t its_freed = BSK_MIN(freed, each->unfreed);
+        uint32_t its_errors = BSK_MIN(errors_read, each->errors_unread);
+        freed -= its_freed;
+        each->unfreed -= its_freed;
+        errors_read -= its_errors;
+        each->errors_unread -= its_errors;
+        if (!err && each->channel.node) err = give_back(ctx, each, its_freed, its_errors);
+    }
+    bsk_item *first = self->feeders.first;
+    bsk_list_remove(&self->feeders, first);
+    bsk_list_append(&self->feeders, first);
+    bsk_settled_mail settled = BUSKER__V1__SETTLED__INIT;
+    settled.serial = settle->serial;
+    return err || !settled.serial
+               ? err
+               : send_to(ctx, self->client.pid, BSK_MSG(bsk_settled_mail, &settled));
+}
+
+static bsk_err on_close(bsk_ctx *ctx, merger *self, const bsk_close_mail *farewell) {
+    (void)farewell;
+    bool ours =
+        bsk_pid_equal(bsk_sender(ctx), self->client.pid) || feeder_with(self, bsk_sender(ctx), 0);
+    return ours ? bsk_stop(ctx, bsk_self(ctx)) : BSK_OK;
+}
+
+static bsk_err on_alarm(bsk_ctx *ctx, merger *self, const bsk_alarm_rang *rang) {
+    (void)rang;
+    bsk_alarm_heard(&self->alarm);
+    return tend(ctx, self);
+}
+
+static bsk_err on_stopping(bsk_ctx *ctx, merger *self, const bsk_stopping *stopping) {
+    (void)stopping;
+    if (self->client.ask)
+        bsk_refuse(ctx, self->client, bsk_fail(BSK_ECLOSED, "the bus is shutting down"));
+    BSK_FOR_EACH (feeder, each, &self->feeders, item) bsk_free(&ctx->rt->mem, each);
+    bsk_release(self->open);
+    bsk_release(self->opened);
+    return BSK_OK;
+}
+
+BSK_ACTOR(bsk_merger, merger, (bsk_deliver_mail, on_deliver), (bsk_settle_mail, on_settle),
+          (bsk_error_mail, on_channel_error), (bsk_opened_mail, on_opened), (bsk_error, on_error),
+          (bsk_down, on_down), (bsk_close_mail, on_close), (bsk_open_mail, on_open),
+          (bsk_roster_changed, on_roster), (bsk_alarm_rang, on_alarm), (bsk_stopping, on_stopping));
+
+void bsk_merger_open(bsk_ctx *ctx, bsk_cluster *cluster) {
+    bsk_go_between_spawn(
+        ctx, BSK_STATE(bsk_merger, &(merger){.cluster = cluster, .router = bsk_parent(ctx)}));
+}

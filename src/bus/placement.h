@@ -1,0 +1,29 @@
+/* Where a channel runs in a cluster. A session opened on another node goes through a relay there;
+ * a topic's subscriber hears every node through a merger. */
+#ifndef BSK_BUS_PLACEMENT_H
+#define BSK_BUS_PLACEMENT_H
+
+#include "bus/protocol.h"
+#include "cluster/cluster.h"
+
+#define BSK_BUS_ROLE "bus"
+
+typedef struct {
+    char text[BSK_NAME_MAX + 1];
+} bsk_app_role;
+bsk_app_role bsk_app_role_of(bsk_bytes app);
+
+/* The router of the node that owns a queue or a stream, or BSK_NO_PID. */
+bsk_pid bsk_channel_owner(bsk_cluster *cluster, bsk_bytes address);
+
+/* Each takes over the Open in hand, and lasts no longer than this node's router. */
+void bsk_relay_open(bsk_ctx *ctx, bsk_cluster *cluster, bsk_pid owner, const bsk_open_mail *open);
+void bsk_merger_open(bsk_ctx *ctx, bsk_cluster *cluster);
+
+/* For those two: spawns the actor and hands it the Open. */
+void bsk_go_between_spawn(bsk_ctx *ctx, bsk_state state);
+
+/* Starts an actor that loads the streams with retention as they come to this node. */
+bsk_err bsk_rouser_spawn(const bsk_bus *bus);
+
+#endif

@@ -1,0 +1,80 @@
+/* Stands for a channel to its client, and for the client to the channel, on the node between them.
+ * It keeps nothing: if either goes, or the owner changes, it ends, and the client opens again. */
+#include "actor/post.h"
+#include "bus/placement.h"
+#include <busker/ask.h>
+
+typedef struct {
+    bsk_cluster *cluster;
+    bsk_pid router, owner; /* this node's, and the channel's */
+    bsk_caller client;     /* with an ask until it has been answered */
+    bsk_pid channel;
+    bool inspects;
+    char address[BSK_NAME_MAX + 1];
+} relay;
+static BSK_MESSAGE(relay);
+
+static bsk_err end(bsk_ctx *ctx) {
+    return bsk_stop(ctx, bsk_self(ctx));
+}
+
+static bsk_err on_open(bsk_ctx *ctx, relay *self, const bsk_open_mail *open) {
+    if (self->client.pid.node) return BSK_OK;
+    self->client = bsk_defer(ctx);
+    self->inspects = open->inspect;
+    bsk_open_mail routed = *open;
+    routed.routed = true;
+    bsk_err err = bsk_watch(ctx, self->client.pid);
+    if (!err) err = bsk_watch(ctx, self->router);
+    if (!err) err = bsk_watch(ctx, self->owner);
+    if (!err) err = bsk_cluster_listen(ctx, self->cluster);
+    return err ? err
+               : bsk_request(ctx, self->owner, BSK_MSG(bsk_open_mail, &routed), BSK_FOREVER, 1);
+}
+
+static bsk_err on_answer(bsk_ctx *ctx, relay *self, bsk_msg answer) {
+    bsk_err err = bsk_answer(ctx, self->client, answer);
+    if (err) return err;
+    self->client.ask = 0;
+    self->channel = bsk_sender(ctx);
+    return BSK_AS(bsk_opened_mail, answer) && !self->inspects ? bsk_watch(ctx, self->channel)
+                                                              : end(ctx);
+}
+
+static bsk_err on_mail(bsk_ctx *ctx, relay *self, const bsk_any *mail) {
+    if (bsk_tag(ctx)) return on_answer(ctx, self, *mail);
+    if (BSK_AS(bsk_down, *mail)) return end(ctx);
+    bool up = bsk_pid_equal(bsk_sender(ctx), self->client.pid),
+         down = bsk_pid_equal(bsk_sender(ctx), self->channel);
+    if (!self->channel.node || !(up || down) || BSK_AS(bsk_error, *mail)) return BSK_OK;
+    bsk_err err = bsk_send_exempt(ctx, bsk_self(ctx), up ? self->channel : self->client.pid, *mail);
+    return err || !BSK_AS(bsk_close_mail, *mail) ? err : end(ctx);
+}
+
+static bsk_err on_roster(bsk_ctx *ctx, relay *self, const bsk_roster_changed *changed) {
+    (void)changed;
+    return bsk_pid_equal(bsk_channel_owner(self->cluster, bsk_text(self->address)), self->owner)
+               ? BSK_OK
+               : end(ctx);
+}
+
+static bsk_err on_stopping(bsk_ctx *ctx, relay *self, const bsk_stopping *stopping) {
+    (void)stopping;
+    if (self->client.ask)
+        bsk_refuse(ctx, self->client,
+                   bsk_fail(BSK_ECLOSED, "its owner has changed, or cannot be reached"));
+    return BSK_OK;
+}
+
+BSK_ACTOR(bsk_relay, relay, (bsk_publish_mail, NULL), (bsk_deliver_mail, NULL),
+          (bsk_progress_mail, NULL), (bsk_settle_mail, NULL), (bsk_settled_mail, NULL),
+          (bsk_any, on_mail), (bsk_outcome_mail, NULL), (bsk_verdict_mail, NULL),
+          (bsk_poll_mail, NULL), (bsk_error_mail, NULL), (bsk_close_mail, NULL),
+          (bsk_opened_mail, NULL), (bsk_open_mail, on_open), (bsk_roster_changed, on_roster),
+          (bsk_stopping, on_stopping));
+
+void bsk_relay_open(bsk_ctx *ctx, bsk_cluster *cluster, bsk_pid owner, const bsk_open_mail *open) {
+    relay state = {.cluster = cluster, .router = bsk_parent(ctx), .owner = owner};
+    bsk_put(state.address, bsk_from_proto(open->address));
+    bsk_go_between_spawn(ctx, BSK_STATE(bsk_relay, &state));
+}

@@ -1,0 +1,45 @@
+#include "bus/stream/follower.h"
+
+#include "bus/stream/tap.h"
+
+static bsk_err share_growth(void *copy) {
+    bsk_log_grew *grew = copy;
+    bsk_buf_ref(grew->address);
+    bsk_batch_ref(grew->batch);
+    return BSK_OK;
+}
+
+static void drop_growth(void *value) {
+    bsk_log_grew *grew = value;
+    bsk_buf_unref(grew->address);
+    bsk_batch_unref(grew->batch);
+}
+BSK_MESSAGE(bsk_log_grew, .clone = share_growth, .drop = drop_growth);
+
+bsk_bytes bsk_partition_log_app(bsk_bytes address) {
+    static const char prefix[] = "stream:@";
+    const size_t skipped = sizeof prefix - 1;
+    if (address.size <= skipped || memcmp(address.data, prefix, skipped) != 0)
+        return (bsk_bytes){0};
+    const char *name = (const char *)address.data + skipped, *end = name + address.size - skipped;
+    const char *dot = memchr(name, '.', (size_t)(end - name));
+    if (!dot) return (bsk_bytes){0};
+    for (const char *at = dot + 1; at < end; at++)
+        if (*at < '0' || *at > '9') return (bsk_bytes){0};
+    return (bsk_bytes){name, (size_t)(dot - name)};
+}
+
+void bsk_stream_hear_growth(bsk_stream *stream, const bsk_log_grew *grew) {
+    stream->heard_end = BSK_MAX(stream->heard_end, grew->end);
+    if (stream->stage != BSK_STREAM_SERVING || !grew->batch ||
+        stream->log.end + grew->batch->count != grew->end)
+        return;
+    stream->log.end = grew->end;
+    bsk_taps_offer(stream, bsk_whole(grew->batch), grew->end - grew->batch->count, grew->time_ns);
+}
+
+void bsk_stream_follow(bsk_stream *stream) {
+    if (stream->heard_end <= stream->log.end) return;
+    stream->log.end = stream->heard_end;
+    BSK_FOR_EACH (bsk_tap, tap, &stream->taps.entries, entry.order) bsk_tap_stir(tap);
+}

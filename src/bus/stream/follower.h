@@ -1,0 +1,27 @@
+/* A partition's log, stream:@APP.N, is written by its command processor. Its stream only follows
+ * it: that has readers and groups, and refuses producers and retention. */
+#ifndef BSK_BUS_FOLLOWER_H
+#define BSK_BUS_FOLLOWER_H
+
+#include "bus/batch.h"
+#include <busker/message.h>
+
+/* The application's name, or nothing if that is an ordinary address. */
+bsk_bytes bsk_partition_log_app(bsk_bytes address);
+
+/* To the bus's router, after each commit. It starts no stream. */
+typedef struct {
+    bsk_buf *address;
+    bsk_batch *batch; /* the last events, or NULL */
+    uint64_t end;
+    int64_t time_ns;
+} bsk_log_grew;
+BSK_EXTERN_MESSAGE(bsk_log_grew);
+
+struct bsk_stream;
+void bsk_stream_hear_growth(struct bsk_stream *stream, const bsk_log_grew *grew);
+
+/* Moves the log's end to where it was last heard to be. */
+void bsk_stream_follow(struct bsk_stream *stream);
+
+#endif

@@ -1,0 +1,125 @@
+#include "cluster/cluster.h"
+
+#include "actor/post.h"
+#include "cluster/keeper.h"
+#include "net/net.h"
+#include <busker/ask.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <xxhash.h>
+
+enum {
+    DEFAULT_LEASE_MS = 5000,
+    SHORTEST_LEASE_MS = 100,
+    LONGEST_LEASE_MS = 3600000,
+    JOIN_MS = 30000
+};
+
+bsk_pid bsk_card_service(const bsk_card *card, const char *role) {
+    for (size_t i = 0; i < card->n_roles; i++)
+        if (bsk_bytes_equal(bsk_from_proto(card->roles[i]->name), bsk_text(role)))
+            return (bsk_pid){card->node, card->roles[i]->actor};
+    return BSK_NO_PID;
+}
+
+static bsk_roster *take_roster(bsk_cluster *cluster, int64_t as_of_ms) {
+    bsk_spin_lock(&cluster->lock);
+    bsk_roster *roster = as_of_ms < cluster->valid_until_ms ? cluster->roster : NULL;
+    if (roster) bsk_box_share(roster);
+    bsk_spin_unlock(&cluster->lock);
+    return roster;
+}
+
+bsk_roster *bsk_cluster_roster(bsk_cluster *cluster) {
+    return take_roster(cluster, INT64_MIN);
+}
+
+bsk_pid bsk_cluster_owner(bsk_cluster *cluster, const char *role, bsk_bytes key) {
+    bsk_roster *roster = take_roster(cluster, bsk_now_ms(cluster->rt));
+    bsk_pid owner = BSK_NO_PID;
+    uint64_t highest = 0;
+    for (size_t i = 0; roster && i < roster->n_members; i++) {
+        bsk_pid service = bsk_card_service(roster->members[i], role);
+        uint64_t rank = XXH64(key.data, key.size, service.node);
+        if (!service.node || rank < highest) continue;
+        owner = service;
+        highest = rank;
+    }
+    bsk_release(roster);
+    return owner;
+}
+
+bsk_pid bsk_cluster_service(bsk_cluster *cluster, const char *role, bsk_node node) {
+    bsk_roster *roster = bsk_cluster_roster(cluster);
+    bsk_pid service = BSK_NO_PID;
+    for (size_t i = 0; roster && i < roster->n_members; i++)
+        if (roster->members[i]->node == node) service = bsk_card_service(roster->members[i], role);
+    bsk_release(roster);
+    return service;
+}
+
+bsk_err bsk_cluster_offer(bsk_cluster *cluster, const char *role, bsk_pid actor) {
+    bsk_offer offer = {.actor = actor};
+    bsk_put(offer.role, bsk_text(role));
+    bsk_err err =
+        bsk_ask(cluster->rt, cluster->keeper, BSK_MSG(bsk_offer, &offer), JOIN_MS, BSK_NO_OUT);
+    return err ? bsk_wrap(err, "cannot join the cluster") : BSK_OK;
+}
+
+void bsk_cluster_withdraw(bsk_cluster *cluster, bsk_pid actor) {
+    bsk_send(cluster->rt, cluster->keeper, BSK_MSG(bsk_offer, &(bsk_offer){.actor = actor}));
+}
+
+bsk_err bsk_cluster_listen(bsk_ctx *ctx, bsk_cluster *cluster) {
+    return bsk_send_exempt(ctx, bsk_self(ctx), cluster->keeper,
+                           BSK_MSG(bsk_roster_changed, &(bsk_roster_changed){0}));
+}
+
+static void destroy(bsk_cleanup *cleanup) {
+    bsk_cluster *cluster = BSK_CONTAINER(cleanup, bsk_cluster, cleanup);
+    bsk_release(cluster->roster);
+    bsk_free(&cluster->rt->mem, cluster);
+}
+
+static bsk_err check_options(const bsk_cluster_options *given) {
+    if (!given->store || given->store->size < sizeof(bsk_store) || !given->store->attend)
+        return bsk_fail(BSK_EINVAL, "a cluster needs a store that nodes can share");
+    if (given->net && !*given->net->settings.advertise)
+        return bsk_fail(BSK_EINVAL, "a member of a cluster must listen");
+    if (given->lease_ms < SHORTEST_LEASE_MS || given->lease_ms > LONGEST_LEASE_MS)
+        return bsk_fail(BSK_EINVAL, "a lease is from 100 ms to an hour");
+    return given->name ? bsk_check_name("node's name", bsk_text(given->name)) : BSK_OK;
+}
+
+bsk_err bsk_cluster_join(bsk_runtime *rt, const bsk_cluster_options *options, bsk_cluster **out) {
+    *out = NULL;
+    bsk_cluster_options given;
+    bsk_err err = BSK_READ_OPTIONS(&given, options);
+    given.lease_ms = BSK_OR(given.lease_ms, DEFAULT_LEASE_MS);
+    if (!err) err = check_options(&given);
+    if (!err) err = bsk_may_block(BSK_FOREVER);
+    if (err) return err;
+    bsk_cluster *cluster = bsk_alloc(&rt->mem, sizeof *cluster);
+    if (!cluster) return bsk_no_memory();
+    *cluster = (bsk_cluster){.cleanup.run = destroy,
+                             .rt = rt,
+                             .store = given.store,
+                             .net = given.net,
+                             .lease_ms = given.lease_ms};
+    bsk_put(cluster->name, bsk_text(given.name  ? given.name
+                                    : given.net ? given.net->settings.name
+                                                : ""));
+    if (!*cluster->name) snprintf(cluster->name, sizeof cluster->name, "%016" PRIx64, rt->node);
+    bsk_at_shutdown(rt, &cluster->cleanup);
+    err = bsk_keeper_spawn(cluster);
+    if (!err && (err = bsk_cluster_offer(cluster, "", BSK_NO_PID))) bsk_stop(rt, cluster->keeper);
+    if (!err) *out = cluster;
+    return err;
+}
+
+void bsk_cluster_close(bsk_cluster *cluster) {
+    if (!cluster) return;
+    bsk_ask(cluster->rt, cluster->keeper, BSK_MSG(bsk_offer, &(bsk_offer){.leaves = true}),
+            cluster->lease_ms, BSK_NO_OUT);
+    bsk_stop(cluster->rt, cluster->keeper);
+}

@@ -1,0 +1,324 @@
+#include "cluster/keeper.h"
+
+#include "actor/alarm.h"
+#include "actor/post.h"
+#include "actor/spawn.h"
+#include "base/buffer.h"
+#include "cluster/attendant.h"
+#include "net/dial.h"
+#include "net/net.h"
+
+enum {
+    RENEWALS_PER_LEASE = 10,
+    LONGEST_PAUSE_MS = 500,
+    NUDGE_MS = 1000,
+    RENEWAL_MS = 60000,
+    MOST_ROLES = 256
+};
+enum { RENEWING = 1, NUDGING };
+
+typedef Busker__V1__Refresh refresh;
+static BSK_PROTO_MESSAGE(refresh, busker__v1__refresh);
+BSK_MESSAGE(bsk_offer);
+BSK_MESSAGE(bsk_roster_changed);
+
+/* A local actor that has a role, or listens, or both. */
+typedef struct {
+    bsk_entry entry;
+    bsk_pid pid;
+    bool listens;
+    bsk_buf *role;
+} client;
+
+/* Each of the two is a list of bsk_caller. */
+typedef struct {
+    bsk_buffer offerers, refreshers;
+    bool card_changed;
+} audience;
+
+typedef struct {
+    bsk_cluster *cluster;
+    const bsk_allocator *mem;
+    bsk_pid attendant;
+    bsk_table clients;
+    size_t role_count;
+    bool leaving;
+
+    audience next, present; /* of the next renewal, and of the one in progress */
+    bool renewing;
+    int64_t renewal_ms; /* when the latest began */
+    bsk_buffer told;    /* offerers who wait for the nudges */
+    size_t nudges;
+
+    uint64_t digest;
+    bool in_touch, failing;
+    bsk_alarm alarm;
+} keeper;
+
+static void remove_client(keeper *self, client *gone) {
+    bsk_table_remove(&self->clients, self->mem, &gone->entry);
+    bsk_buf_unref(gone->role);
+    bsk_free(self->mem, gone);
+}
+
+static void answer_all(bsk_ctx *ctx, const keeper *self, bsk_buffer *callers,
+                       const bsk_error *error) {
+    const bsk_caller *each = (const void *)callers->data;
+    for (size_t i = 0; i < callers->size / sizeof *each; i++) {
+        if (error) bsk_answer(ctx, each[i], BSK_MSG(bsk_error, error));
+        else bsk_answer(ctx, each[i], BSK_MSG(refresh, &(refresh)BUSKER__V1__REFRESH__INIT));
+    }
+    bsk_buffer_free(callers, self->mem);
+}
+
+static void tell(bsk_ctx *ctx, bsk_pid listener) {
+    /* One that cannot hear might go on as an owner. */
+    if (bsk_send_exempt(ctx, bsk_self(ctx), listener,
+                        BSK_MSG(bsk_roster_changed, &(bsk_roster_changed){0})))
+        bsk_stop(ctx, listener);
+}
+
+static void tell_listeners(bsk_ctx *ctx, const keeper *self) {
+    BSK_FOR_EACH (client, each, &self->clients.entries, entry.order)
+        if (each->listens) tell(ctx, each->pid);
+}
+
+static bsk_err make_card(bsk_ctx *ctx, const keeper *self, void **out) {
+    Busker__V1__Role roles[MOST_ROLES], *pointers[MOST_ROLES];
+    bsk_card card = BUSKER__V1__CARD__INIT;
+    card.node = ctx->self.node;
+    card.keeper = ctx->self.id;
+    card.name = bsk_to_proto(bsk_text(self->cluster->name));
+    card.roles = pointers;
+    const bsk_net_settings *net = self->cluster->net ? &self->cluster->net->settings : NULL;
+    if (net) card.url = bsk_to_proto(bsk_text(net->advertise));
+    if (net && net->encrypted) card.key = bsk_to_proto(BSK_KEY(net->keypair.public_key));
+    BSK_FOR_EACH (client, each, &self->clients.entries, entry.order) {
+        if (card.n_roles == self->role_count) break;
+        if (!each->role) continue;
+        Busker__V1__Role *role = pointers[card.n_roles] = &roles[card.n_roles];
+        busker__v1__role__init(role);
+        role->name = bsk_to_proto(bsk_buf_bytes(each->role));
+        role->actor = each->pid.id;
+        card.n_roles++;
+    }
+    return bsk_box(self->mem, BSK_MSG(bsk_card, &card), out);
+}
+
+static bsk_err renew(bsk_ctx *ctx, keeper *self) {
+    void *card;
+    self->renewal_ms = bsk_now_ms(ctx);
+    bsk_err err = make_card(ctx, self, &card);
+    bsk_renewal renewal = {card, self->leaving ? 0 : self->cluster->lease_ms};
+    if (!err)
+        err =
+            bsk_request(ctx, self->attendant, BSK_MSG(bsk_renewal, &renewal), RENEWAL_MS, RENEWING);
+    bsk_release(card);
+    if (err) return err;
+    self->renewing = true;
+    self->present = self->next;
+    self->next = (audience){0};
+    return BSK_OK;
+}
+
+static bsk_err advance(bsk_ctx *ctx, keeper *self) {
+    const bsk_cluster *cluster = self->cluster;
+    int64_t now_ms = bsk_now_ms(ctx),
+            pause_ms = BSK_MIN(cluster->lease_ms / RENEWALS_PER_LEASE, LONGEST_PAUSE_MS);
+    if (self->in_touch && now_ms >= cluster->valid_until_ms) {
+        if (!self->leaving)
+            bsk_log(ctx, BSK_LOG_WARNING,
+                    "this node's lease has lapsed, so it owns nothing for now");
+        self->in_touch = false;
+        tell_listeners(ctx, self);
+    }
+    bool urgent = !self->failing && (self->next.card_changed || self->next.refreshers.size);
+    bsk_err err = !self->renewing && (urgent || now_ms >= self->renewal_ms + pause_ms)
+                      ? renew(ctx, self)
+                      : BSK_OK;
+    int64_t wake_ms = self->renewing ? BSK_NEVER : self->renewal_ms + pause_ms;
+    bsk_err unset = bsk_alarm_set(
+        ctx, &self->alarm, self->in_touch ? BSK_MIN(wake_ms, cluster->valid_until_ms) : wake_ms);
+    return BSK_OR(err, unset);
+}
+
+/* The store is what the members trust, so a card's key needs no other word for it. */
+static void introduce(bsk_ctx *ctx, bsk_net *net, const bsk_card *card) {
+    bsk_dialled member = {.node = card->node};
+    const void *key = card->key.len == sizeof(bsk_curve_key) ? card->key.data : NULL;
+    if (bsk_destination_of(&net->settings, bsk_from_proto(card->url), key, &member.destination) ==
+        BSK_OK)
+        bsk_send(ctx, net->locator, BSK_MSG(bsk_dialled, &member));
+    else
+        bsk_log(ctx, BSK_LOG_WARNING, "cannot dial node %.*s: %s",
+                BSK_SHOW(bsk_from_proto(card->name)), bsk_detail());
+}
+
+static void adopt(bsk_ctx *ctx, keeper *self, const bsk_attendance *attendance) {
+    bsk_cluster *cluster = self->cluster;
+    const bsk_roster *roster = attendance->roster;
+    bool changed = !self->in_touch || attendance->digest != self->digest;
+    for (size_t i = 0; changed && cluster->net && i < roster->n_members; i++)
+        if (roster->members[i]->node != ctx->self.node)
+            introduce(ctx, cluster->net, roster->members[i]);
+    bsk_box_share(roster);
+    bsk_spin_lock(&cluster->lock);
+    bsk_roster *old = cluster->roster;
+    changed |= bsk_now_ms(ctx) >= cluster->valid_until_ms;
+    cluster->roster = attendance->roster;
+    cluster->valid_until_ms = self->renewal_ms + cluster->lease_ms;
+    bsk_spin_unlock(&cluster->lock);
+    if (!old || old->n_members != roster->n_members || !self->in_touch)
+        bsk_log(ctx, BSK_LOG_INFO, "the cluster has %zu node%s", roster->n_members,
+                roster->n_members == 1 ? "" : "s");
+    bsk_release(old);
+    self->digest = attendance->digest;
+    self->in_touch = true;
+    if (changed) tell_listeners(ctx, self);
+}
+
+static bsk_err on_attendance(bsk_ctx *ctx, keeper *self, const bsk_attendance *attendance) {
+    const bsk_roster *roster = attendance->roster;
+    self->renewing = self->failing = false;
+    adopt(ctx, self, attendance);
+    answer_all(ctx, self, &self->present.refreshers, NULL);
+    for (size_t i = 0; self->present.card_changed && i < roster->n_members; i++) {
+        bsk_pid other = {roster->members[i]->node, roster->members[i]->keeper};
+        if (other.node != ctx->self.node)
+            self->nudges +=
+                !bsk_request(ctx, other, BSK_MSG(refresh, &(refresh)BUSKER__V1__REFRESH__INIT),
+                             NUDGE_MS, NUDGING);
+    }
+    if (bsk_buffer_append(&self->told, self->mem, bsk_buffer_bytes(&self->present.offerers)) ==
+        BSK_OK)
+        self->present.offerers.size = 0;
+    answer_all(ctx, self, &self->present.offerers, NULL);
+    if (self->nudges == 0) answer_all(ctx, self, &self->told, NULL);
+    return advance(ctx, self);
+}
+
+static bsk_err end_nudge(bsk_ctx *ctx, keeper *self) {
+    if (--self->nudges == 0) answer_all(ctx, self, &self->told, NULL);
+    return BSK_OK;
+}
+
+static bsk_err on_error(bsk_ctx *ctx, keeper *self, const bsk_error *error) {
+    if (bsk_tag(ctx) == NUDGING) return end_nudge(ctx, self);
+    if (bsk_tag(ctx) != RENEWING) return BSK_OK;
+    if (!self->failing)
+        bsk_log(ctx, BSK_LOG_WARNING, "cannot renew this node's lease: %s", error->text);
+    self->renewing = false;
+    self->failing = true;
+    self->next.card_changed |= self->present.card_changed;
+    answer_all(ctx, self, &self->present.offerers, error);
+    answer_all(ctx, self, &self->present.refreshers, error);
+    return advance(ctx, self);
+}
+
+static bsk_err await_renewal(bsk_ctx *ctx, keeper *self, bsk_buffer *callers) {
+    bsk_caller caller = bsk_defer(ctx);
+    if (caller.ask && bsk_buffer_append(callers, self->mem, BSK_KEY(caller)))
+        bsk_refuse(ctx, caller, BSK_ENOMEM);
+    return advance(ctx, self);
+}
+
+static bsk_err on_refresh(bsk_ctx *ctx, keeper *self, const refresh *mail) {
+    (void)mail;
+    return bsk_tag(ctx) == NUDGING ? end_nudge(ctx, self)
+                                   : await_renewal(ctx, self, &self->next.refreshers);
+}
+
+static bsk_err get_client(bsk_ctx *ctx, keeper *self, bsk_pid pid, client **out) {
+    if ((*out = BSK_TABLE_FIND(&self->clients, BSK_KEY(pid), client))) return BSK_OK;
+    bsk_err err = bsk_watch(ctx, pid);
+    client *added = *out = err ? NULL : bsk_zalloc(self->mem, sizeof *added);
+    if (!added) return bsk_no_memory();
+    added->pid = pid;
+    bsk_table_add(&self->clients, self->mem, &added->entry, BSK_KEY(added->pid));
+    return BSK_OK;
+}
+
+static void drop_role(keeper *self, client *holder) {
+    if (!holder || !holder->role) return;
+    bsk_buf_unref(holder->role);
+    holder->role = NULL;
+    self->role_count--;
+    self->next.card_changed = true;
+}
+
+static bsk_err add_role(bsk_ctx *ctx, keeper *self, const bsk_offer *offer) {
+    if (self->role_count == MOST_ROLES)
+        return bsk_fail(BSK_EFULL, "a node hosts at most %d applications", MOST_ROLES - 1);
+    client *holder;
+    bsk_err err = get_client(ctx, self, offer->actor, &holder);
+    if (!err) err = bsk_buf_new(self->mem, bsk_text(offer->role), &holder->role);
+    self->role_count += !err;
+    return err;
+}
+
+static bsk_err on_offer(bsk_ctx *ctx, keeper *self, const bsk_offer *offer) {
+    drop_role(self, BSK_TABLE_FIND(&self->clients, BSK_KEY(offer->actor), client));
+    bsk_err err = *offer->role ? add_role(ctx, self, offer) : BSK_OK;
+    if (err) return err;
+    self->leaving |= offer->leaves;
+    self->next.card_changed |= offer->actor.node == 0 || *offer->role;
+    return await_renewal(ctx, self, &self->next.offerers);
+}
+
+static bsk_err on_listener(bsk_ctx *ctx, keeper *self, const bsk_roster_changed *mail) {
+    (void)mail;
+    client *listener;
+    if (get_client(ctx, self, bsk_sender(ctx), &listener)) return bsk_stop(ctx, bsk_sender(ctx));
+    listener->listens = true;
+    tell(ctx, listener->pid);
+    return BSK_OK;
+}
+
+static bsk_err on_down(bsk_ctx *ctx, keeper *self, const bsk_down *down) {
+    client *gone = BSK_TABLE_FIND(&self->clients, BSK_KEY(down->pid), client);
+    drop_role(self, gone);
+    if (gone) remove_client(self, gone);
+    return advance(ctx, self);
+}
+
+static bsk_err on_alarm(bsk_ctx *ctx, keeper *self, const bsk_alarm_rang *rang) {
+    (void)rang;
+    bsk_alarm_heard(&self->alarm);
+    return advance(ctx, self);
+}
+
+static bsk_err on_started(bsk_ctx *ctx, keeper *self, const bsk_started *started) {
+    (void)started;
+    bsk_err err = bsk_attendant_spawn(ctx, self->cluster->store, &self->attendant);
+    return err ? bsk_stop(ctx, bsk_self(ctx)) : BSK_OK;
+}
+
+static bsk_err on_stopping(bsk_ctx *ctx, keeper *self, const bsk_stopping *stopping) {
+    (void)stopping;
+    bsk_spin_lock(&self->cluster->lock);
+    self->cluster->valid_until_ms = INT64_MIN + 1;
+    bsk_spin_unlock(&self->cluster->lock);
+    tell_listeners(ctx, self);
+    BSK_FOR_EACH (client, each, &self->clients.entries, entry.order) remove_client(self, each);
+    static const bsk_error gone = {.code = BSK_ECLOSED, .text = "the node has left its cluster"};
+    bsk_buffer *waiting[] = {&self->next.offerers, &self->next.refreshers, &self->present.offerers,
+                             &self->present.refreshers, &self->told};
+    for (size_t i = 0; i < BSK_COUNT_OF(waiting); i++) answer_all(ctx, self, waiting[i], &gone);
+    return BSK_OK;
+}
+
+static BSK_MESSAGE(keeper);
+BSK_ACTOR(bsk_keeper, keeper, (bsk_attendance, on_attendance), (bsk_error, on_error),
+          (refresh, on_refresh), (bsk_offer, on_offer), (bsk_roster_changed, on_listener),
+          (bsk_down, on_down), (bsk_alarm_rang, on_alarm), (bsk_started, on_started),
+          (bsk_stopping, on_stopping));
+
+bsk_err bsk_keeper_spawn(bsk_cluster *cluster) {
+    bsk_runtime *rt = cluster->rt;
+    bsk_spawn_options options = {sizeof options, .mailbox = BSK_UNBOUNDED, .reach = BSK_REACH_MAIL,
+                                 .supervision =
+                                     BSK_OPTIONS(bsk_supervision, .directive = BSK_RESUME)};
+    return bsk_spawn_service(rt,
+                             BSK_STATE(bsk_keeper, &(keeper){.cluster = cluster, .mem = &rt->mem}),
+                             &options, &cluster->keeper);
+}

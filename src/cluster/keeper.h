@@ -1,0 +1,20 @@
+/* The actor that keeps this node's lease and card, and says when the roster has changed. An actor
+ * that sends it bsk_roster_changed becomes a listener. */
+#ifndef BSK_CLUSTER_KEEPER_H
+#define BSK_CLUSTER_KEEPER_H
+
+#include "cluster/cluster.h"
+
+/* With no role, it withdraws the actor's. As an ask, it is answered once the card is stored and the
+ * other members have read it, or have had their time to. */
+typedef struct {
+    bsk_pid actor;
+    bool leaves;
+    char role[BSK_NAME_MAX + 1];
+} bsk_offer;
+BSK_EXTERN_MESSAGE(bsk_offer);
+
+/* Sets cluster->keeper. */
+bsk_err bsk_keeper_spawn(bsk_cluster *cluster);
+
+#endif
