@@ -40,7 +40,7 @@ BSK_API bsk_err bsk_app_open(bsk_bus *bus, const bsk_schema *schema, bsk_app **o
  * Owner: the caller, who closes it before the bus. */
 BSK_API bsk_err bsk_app_connect(bsk_bus *bus, const char *name, bsk_app **out);
 
-/* Calls in progress end in BSK_ECLOSED, or BSK_EUNKNOWN for a command.
+/* A host first answers the commands that it has taken. Other calls in progress end in BSK_ECLOSED.
  * Blocks: a host, until its projectors have returned. Not for handlers, if it is one. */
 BSK_API void bsk_app_close(bsk_app *app);
 

@@ -1,0 +1,76 @@
+#include "entity/app.h"
+
+#include "actor/ask.h"
+#include "bus/placement.h"
+#include "entity/desk.h"
+#include "entity/lobby.h"
+#include "net/finder.h"
+#include "net/net.h"
+#include <busker/router.h>
+
+enum { DRAIN_MS = 5000, RETRY_MS = 10 };
+
+static bsk_err new_app(bsk_bus *bus, const char *name, bsk_app **out) {
+    bsk_err err = bsk_plan_check_name("application's name", bsk_text(name));
+    if (err) return err;
+    bsk_app *app = *out = bsk_zalloc(&bus->rt->mem, sizeof *app);
+    if (!app) return bsk_no_memory();
+    app->rt = bus->rt;
+    bsk_put(app->name, bsk_text(name));
+    return BSK_OK;
+}
+
+static bsk_err hand_over(bsk_err err, bsk_app *app, bsk_app **out) {
+    if (!err) return *out = app, BSK_OK;
+    bsk_error failure = bsk_error_of(err);
+    bsk_app_close(app);
+    return bsk_fail(err, "%s", failure.text);
+}
+
+bsk_err bsk_app_open(bsk_bus *bus, const bsk_schema *schema, bsk_app **out) {
+    *out = NULL;
+    if (!bus->store)
+        return bsk_fail(BSK_EINVAL, "an application needs a bus from bsk_bus_open, with a store");
+    bsk_hosting *host = NULL;
+    bsk_app *app = NULL;
+    bsk_pid lobby = BSK_NO_PID;
+    bsk_err err = bsk_may_block(BSK_FOREVER);
+    if (!err) err = bsk_hosting_new(bus, schema, &host);
+    if (!err) err = new_app(bus, host->plan.name, &app);
+    if (!err && bus->served) err = bsk_lobby_of(bus, &lobby);
+    if (!err) err = bsk_desk_spawn(host, lobby, &app->desk);
+    if (!err && (app->cluster = bus->cluster))
+        err = bsk_cluster_offer(app->cluster, bsk_app_role_of(bsk_text(app->name)).text, app->desk);
+    bsk_release(host);
+    return hand_over(err, app, out);
+}
+
+bsk_err bsk_app_connect(bsk_bus *bus, const char *name, bsk_app **out) {
+    *out = NULL;
+    bsk_app *app = NULL;
+    bsk_desk_name desk = bsk_desk_name_of(bus, bsk_text(name));
+    bsk_finder_options where = {.name = bus->local && !bus->served ? desk.text : BSK_LOBBY_NAME};
+    if (bus->local) where.node = bus->rt->node;
+    else where.beside = bus->pid;
+    bsk_err err = new_app(bus, name, &app);
+    if (!err && bus->served) err = bsk_lobby_of(bus, &(bsk_pid){0});
+    if (!err) err = bsk_finder_spawn(bus->rt, &where, &app->finder);
+    return hand_over(err, app, out);
+}
+
+/* The commands that it has taken get their answers, unless the store keeps them waiting. */
+static void close_desk(bsk_app *app) {
+    if (app->cluster) bsk_cluster_withdraw(app->cluster, app->desk);
+    if (!bsk_send(app->rt, app->desk, BSK_MSG(bsk_drain, &(bsk_drain){0})))
+        bsk_join(app->rt, app->desk, DRAIN_MS, NULL);
+    bsk_stop(app->rt, app->desk);
+    while (bsk_join(app->rt, app->desk, BSK_FOREVER, NULL) == BSK_ENOMEM)
+        bsk_pause(app->rt, RETRY_MS);
+}
+
+void bsk_app_close(bsk_app *app) {
+    if (!app) return;
+    if (app->desk.node) close_desk(app);
+    if (app->finder.node) bsk_stop(app->rt, app->finder);
+    bsk_free(&app->rt->mem, app);
+}

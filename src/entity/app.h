@@ -1,0 +1,15 @@
+/* An application, to its callers, is the way to find its desk. */
+#ifndef BSK_ENTITY_APP_H
+#define BSK_ENTITY_APP_H
+
+#include "projection/plan.h"
+#include <busker/app.h>
+
+struct bsk_app {
+    bsk_runtime *rt;
+    bsk_pid desk, finder; /* the first if it is hosted by this handle, and otherwise the second */
+    bsk_cluster *cluster;
+    char name[BSK_PART_MAX + 1];
+};
+
+#endif

@@ -1,0 +1,168 @@
+/* Turning proposals into one write: recognising retries, projecting, and appending. */
+#include "base/clock.h"
+#include "base/options.h"
+#include "base/wire.h"
+#include "bus/stream/record.h"
+#include "entity/processor.h"
+
+/* Reading an entity's event reads its whole record, so records are kept small. */
+enum { RECORD_BYTES = 16 << 10, LARGEST_WRITE = 8 << 20 };
+enum { SWEPT_PER_ID = 2, SWEPT_AT_ONCE = 256 };
+
+static bool is_forgotten(const bsk_processor *self, int64_t applied_ns) {
+    return bsk_later(applied_ns, self->host->schema.remember_ms, BSK_MS_NS) <= self->time_ns;
+}
+
+typedef struct {
+    bsk_processor *self;
+    size_t left;
+    bool interrupted;
+    bsk_err err;
+} sweep;
+
+static bool sweep_row(void *user, const bsk_sheet_row *row) {
+    sweep *pass = user;
+    bsk_processor *self = pass->self;
+    pass->interrupted = pass->left-- == 0;
+    if (pass->interrupted) {
+        self->swept_to.size = 0;
+        pass->err = bsk_buffer_append(&self->swept_to, self->plan->mem, row->key);
+    } else if (is_forgotten(self, row->time_ns)) {
+        pass->err = bsk_rows_set(&self->rows, &self->plan->commands, row->key, NULL, 0);
+    }
+    return !pass->interrupted && !pass->err;
+}
+
+/* It goes round the remembered ids faster than they are added, which bounds their number. */
+static bsk_err sweep_ids(bsk_processor *self) {
+    if (self->ids_to_sweep < SWEPT_AT_ONCE) return BSK_OK;
+    sweep pass = {.self = self, .left = self->ids_to_sweep};
+    self->ids_to_sweep = 0;
+    bsk_err err = bsk_sheet_scan(self->plan, &self->plan->commands, self->rows.partition,
+                                 bsk_buffer_bytes(&self->swept_to), sweep_row, &pass);
+    if (!pass.interrupted) self->swept_to.size = 0;
+    return err == BSK_EDAMAGED ? pass.err
+                               : BSK_OR(err, pass.err); /* only its own id is lost to that */
+}
+
+static bsk_bytes id_key(const bsk_proposal *proposal, bsk_entity_row_key *space) {
+    return bsk_entity_row_key_of(space, bsk_text(proposal->entity), bsk_text(proposal->command_id));
+}
+
+static bsk_err recognise(bsk_processor *self, bsk_proposal *proposal) {
+    bsk_entity_row_key key;
+    const bsk_cell *cell;
+    bsk_place applied;
+    bsk_err err = bsk_rows_get(&self->rows, &self->plan->commands, id_key(proposal, &key), &cell);
+    if (err || !cell->present || is_forgotten(self, cell->row.time_ns)) return err;
+    err = bsk_place_read(&cell->row, &applied);
+    if (err) return err;
+    proposal->receipt = (bsk_receipt){
+        .duplicate = true, .version = applied.version, .position.offset = applied.end};
+    proposal->events.size = 0;
+    return BSK_OK;
+}
+
+/* Each projector has a layer of its own, so none sees another's intents until all have succeeded.
+ */
+static bsk_err project(bsk_processor *self, const bsk_stored_event *events, size_t count) {
+    bsk_projection *end = self->projections + self->projection_count;
+    bsk_err err = BSK_OK;
+    for (bsk_projection *each = self->projections; !err && each < end; each++) {
+        each->uncommitted = events;
+        for (size_t i = 0; !err && i < count; i++) err = bsk_project(each, &events[i]);
+        if (err) bsk_wrap(err, "%s", each->projector->projector.name);
+    }
+    for (bsk_projection *each = self->projections; each < end; each++) {
+        if (!err) bsk_rows_merge(&each->rows);
+        bsk_projection_discard(each);
+    }
+    return err;
+}
+
+static bsk_err seal_record(bsk_processor *self) {
+    if (self->draft.count == 0) return BSK_OK;
+    const bsk_allocator *mem = self->plan->mem;
+    bsk_batch *batch;
+    if (!bsk_buffer_reserve(&self->batches, mem, sizeof batch)) return bsk_no_memory();
+    bsk_err err = bsk_draft_seal(&self->draft, mem, &batch);
+    if (err) return err;
+    bsk_buffer_append(&self->batches, mem, BSK_KEY(batch));
+    bsk_record record = {self->next_offset - batch->count, batch->count, self->time_ns,
+                         bsk_record_encode(self->change, bsk_whole(batch), 0, 0)};
+    bsk_bytes log = bsk_change_copy(self->change, bsk_buf_bytes(bsk_processor_log(self)));
+    bsk_change_add(self->change, (bsk_op){.kind = BSK_OP_APPEND, .name = log, .record = record});
+    return BSK_OK;
+}
+
+static bsk_err append(bsk_processor *self, const bsk_stored_event *event, uint64_t previous_end) {
+    uint8_t link[BSK_FIELD_MAX];
+    size_t link_size = (size_t)(bsk_event_put_previous(link, previous_end) - link);
+    uint8_t *meta =
+        bsk_draft_add(&self->draft, self->plan->mem, event->meta.size + link_size, event->payload);
+    if (!meta) return bsk_no_memory();
+    bsk_put(bsk_put(meta, event->meta), (bsk_bytes){link, link_size});
+    self->next_offset++;
+    return self->draft.data.size >= RECORD_BYTES ? seal_record(self) : BSK_OK;
+}
+
+static bsk_err accept(bsk_processor *self, bsk_proposal *proposal) {
+    size_t count;
+    const bsk_stored_event *events = bsk_proposal_events(proposal, &count);
+    bsk_place head = proposal->head;
+    head.time_ns = self->time_ns;
+    bsk_err err = BSK_OK;
+    for (size_t i = 0; !err && i < count; i++) {
+        err = append(self, &events[i], head.end);
+        head.version++;
+        head.end = self->next_offset;
+        if (!err)
+            err =
+                bsk_entity_log_index(&self->rows, bsk_text(proposal->entity), head, i + 1 == count);
+    }
+    proposal->receipt.version = head.version;
+    proposal->receipt.position.offset = head.end;
+    if (err || !*proposal->command_id) return err;
+    bsk_entity_row_key key;
+    self->ids_to_sweep += SWEPT_PER_ID;
+    return bsk_place_write(&self->rows, &self->plan->commands, id_key(proposal, &key), head);
+}
+
+/* A failure here is the processor's; what is only the command's goes in its receipt. */
+static bsk_err take(bsk_processor *self, bsk_proposal *proposal) {
+    if (!proposal->entity_pid.node) {
+        bsk_bytes snapshot = bsk_buffer_bytes(&proposal->data);
+        return bsk_rows_set(&self->rows, &self->plan->snapshots, bsk_text(proposal->entity),
+                            &snapshot, proposal->head.time_ns);
+    }
+    proposal->receipt.position.offset = proposal->head.end;
+    bsk_err refusal = *proposal->command_id ? recognise(self, proposal) : BSK_OK;
+    proposal->decided = !refusal;
+    size_t count;
+    bsk_stored_event *events = bsk_proposal_events(proposal, &count);
+    for (size_t i = 0; i < count; i++) {
+        events[i].offset = self->next_offset + i;
+        events[i].time_ns = self->time_ns;
+    }
+    if (!refusal) refusal = project(self, events, count);
+    if (refusal) bsk_proposal_refuse(proposal, refusal);
+    return proposal->receipt.refusal || proposal->receipt.duplicate ? BSK_OK
+                                                                    : accept(self, proposal);
+}
+
+bsk_err bsk_processor_take_proposals(bsk_processor *self) {
+    size_t size = 0;
+    bsk_err err = sweep_ids(self);
+    BSK_FOR_EACH (bsk_proposal, each, &self->queued, item) {
+        if (err || size + self->rows.changed_weight >= LARGEST_WRITE) break;
+        bsk_list_remove(&self->queued, &each->item);
+        if (atomic_exchange(&each->stage, BSK_TAKEN) == BSK_WITHDRAWN) {
+            bsk_release(each);
+            continue;
+        }
+        bsk_list_append(&self->writing, &each->item);
+        size += each->data.size;
+        err = take(self, each);
+    }
+    return err ? err : seal_record(self);
+}

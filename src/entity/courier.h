@@ -1,0 +1,17 @@
+/* An actor that carries one request: it finds the application, tries until the request's timeout
+ * while that is safe, answers with the result, and ends. */
+#ifndef BSK_ENTITY_COURIER_H
+#define BSK_ENTITY_COURIER_H
+
+#include "entity/results.h"
+
+typedef struct {
+    bsk_pid desk, finder; /* one of the two */
+    bool passes_on;       /* for another node: it tries once, and leaves the Reply as it is */
+    bsk_expected expected;
+} bsk_route;
+
+/* It must then be asked one bsk_request_mail, or stopped. */
+bsk_err bsk_courier_spawn(bsk_runtime *rt, const bsk_route *route, bsk_pid *out);
+
+#endif

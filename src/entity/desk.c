@@ -1,0 +1,260 @@
+#include "entity/desk.h"
+
+#include "actor/spawn.h"
+#include "bus/placement.h"
+#include "entity/lobby.h"
+#include "entity/processor.h"
+#include "entity/reader.h"
+#include "net/finder.h"
+#include "projection/actualizer.h"
+#include <busker/router.h>
+#include <stdio.h>
+
+enum { CALM_MS = 10000, LONGEST_PAUSE_MS = 5000 };
+
+/* A processor or an actualizer, wherever it runs. */
+typedef struct {
+    const bsk_projector_plan *projector; /* NULL for a processor */
+    uint32_t partition;
+    bsk_node owner;
+    bsk_pid pid, entities;
+    bool dismissed;
+    uint32_t failures;
+    int64_t start_ms; /* when it began, or may begin again */
+    char trouble[BSK_TEXT_MAX];
+} post;
+
+typedef struct {
+    bsk_hosting *host; /* boxed */
+    bsk_pid lobby;
+    post *posts; /* a row of partitions for the processors, then one for each projector */
+    size_t post_count;
+    bsk_alarm alarm;
+    bool draining;
+} desk;
+
+static void drop_desk(void *state) {
+    desk *self = state;
+    bsk_free(self->host->plan.mem, self->posts);
+    bsk_release(self->host);
+}
+static BSK_MESSAGE(desk, .clone = bsk_share_first, .drop = drop_desk);
+
+bsk_desk_name bsk_desk_name_of(const bsk_bus *bus, bsk_bytes app) {
+    bsk_desk_name name;
+    snprintf(name.text, sizeof name.text, "busker.app.%.*s%s%s",
+             (int)BSK_MIN(app.size, BSK_PART_MAX + 1), app.size ? (const char *)app.data : "",
+             bus && !bus->served ? "." : "",
+             bus && !bus->served ? bsk_pid_print(bus->pid).text : "");
+    return name;
+}
+
+static post *post_of(const desk *self, const bsk_projector_plan *projector, uint32_t partition) {
+    const bsk_plan *plan = &self->host->plan;
+    size_t row = projector ? (size_t)(projector - plan->projectors) + 1 : 0;
+    return &self->posts[row * plan->partitions + partition];
+}
+
+static bool is_vacant(const post *place) {
+    return place->projector &&
+           (place->projector->intake.sync || place->partition >= place->projector->partitions);
+}
+
+/* A partition's actualizers go where its log is written. */
+static bsk_node owner_of(bsk_ctx *ctx, const bsk_plan *plan, const post *place) {
+    if (!plan->bus.cluster) return ctx->rt->node;
+    const char *stream = place->projector ? place->projector->intake.stream : NULL;
+    bsk_bytes key = stream ? bsk_text(stream) : bsk_buf_bytes(plan->logs[place->partition]);
+    return bsk_cluster_owner(plan->bus.cluster, bsk_app_role_of(bsk_text(plan->name)).text, key)
+        .node;
+}
+
+static void note_end(bsk_ctx *ctx, post *place, bsk_err code, const char *text) {
+    int64_t now_ms = bsk_now_ms(ctx);
+    if (!code || now_ms - place->start_ms > CALM_MS) place->failures = 0;
+    bsk_backoff patient = {BSK_UNBOUNDED, 10, LONGEST_PAUSE_MS};
+    place->start_ms = now_ms;
+    if (bsk_calls_for_reload(code)) place->start_ms += bsk_redial_pause_ms(++place->failures);
+    else if (code) place->start_ms += bsk_backoff_ms(&patient, ++place->failures);
+    bsk_copy_line(place->trouble, sizeof place->trouble, bsk_text(code ? text : ""));
+    place->pid = place->entities = BSK_NO_PID;
+    place->dismissed = false;
+}
+
+static bsk_err start(bsk_ctx *ctx, const bsk_hosting *host, post *place) {
+    place->start_ms = bsk_now_ms(ctx);
+    bsk_err err = place->projector ? bsk_actualizer_spawn(ctx, &host->plan, place->projector,
+                                                          place->partition, &place->pid)
+                                   : bsk_processor_spawn(ctx, host, place->partition, &place->pid);
+    if (!err && (err = bsk_watch(ctx, place->pid))) bsk_stop(ctx, place->pid);
+    if (err) note_end(ctx, place, err, bsk_detail());
+    return err;
+}
+
+/* A processor first answers the commands that it has taken. */
+static void dismiss(bsk_ctx *ctx, post *place) {
+    place->dismissed = true;
+    place->entities = BSK_NO_PID;
+    if (place->projector || bsk_send(ctx, place->pid, BSK_MSG(bsk_drain, &(bsk_drain){0})))
+        bsk_stop(ctx, place->pid);
+}
+
+static bsk_err fill_posts(bsk_ctx *ctx, desk *self) {
+    int64_t now_ms = bsk_now_ms(ctx), wake_ms = BSK_NEVER;
+    bool any = false;
+    for (post *place = self->posts; place < self->posts + self->post_count; place++) {
+        if (is_vacant(place)) continue;
+        bool ours = !self->draining && place->owner == ctx->rt->node;
+        if (!ours && place->pid.node && !place->dismissed) dismiss(ctx, place);
+        if (ours && !place->pid.node && (place->start_ms > now_ms || start(ctx, self->host, place)))
+            wake_ms = BSK_MIN(wake_ms, place->start_ms);
+        any |= place->pid.node != 0;
+    }
+    if (self->draining && !any) return bsk_stop(ctx, bsk_self(ctx));
+    return bsk_alarm_set(ctx, &self->alarm, wake_ms);
+}
+
+static bsk_err on_roster(bsk_ctx *ctx, desk *self, const bsk_roster_changed *changed) {
+    (void)changed;
+    for (post *place = self->posts; place < self->posts + self->post_count; place++)
+        place->owner = owner_of(ctx, &self->host->plan, place);
+    return fill_posts(ctx, self);
+}
+
+static bsk_err on_started(bsk_ctx *ctx, desk *self, const bsk_started *started) {
+    (void)started;
+    const bsk_plan *plan = &self->host->plan;
+    return plan->bus.cluster ? bsk_cluster_listen(ctx, plan->bus.cluster)
+                             : on_roster(ctx, self, NULL);
+}
+
+static bsk_err on_down(bsk_ctx *ctx, desk *self, const bsk_down *down) {
+    for (post *place = self->posts; place < self->posts + self->post_count; place++)
+        if (bsk_pid_equal(place->pid, down->pid)) note_end(ctx, place, down->code, down->text);
+    return fill_posts(ctx, self);
+}
+
+static bsk_err on_ready(bsk_ctx *ctx, desk *self, const bsk_partition_ready *ready) {
+    (void)ctx;
+    post *place = post_of(self, NULL, ready->partition);
+    if (!place->dismissed) place->entities = ready->entities;
+    return BSK_OK;
+}
+
+static bsk_err on_alarm(bsk_ctx *ctx, desk *self, const bsk_alarm_rang *rang) {
+    (void)rang;
+    bsk_alarm_heard(&self->alarm);
+    return fill_posts(ctx, self);
+}
+
+static bsk_err on_drain(bsk_ctx *ctx, desk *self, const bsk_drain *drain) {
+    (void)drain;
+    self->draining = true;
+    return fill_posts(ctx, self);
+}
+
+/* *out stays NULL if the store alone can answer. */
+static bsk_err post_for_entity(const desk *self, const bsk_request_mail *request, post **out) {
+    bsk_bytes entity = bsk_from_proto(request->subject);
+    bsk_err err = bsk_entity_type_of(self->host, entity, &(const bsk_entity_type *){NULL});
+    if (!err && request->command_id.len)
+        err = bsk_check_name("command's id", bsk_from_proto(request->command_id));
+    bool of_the_past =
+        request->kind == BSK_REQUEST(HISTORY)
+            ? request->wait_ms <= 0
+            : request->kind == BSK_REQUEST(READ) && (request->has_version || request->time_ns);
+    if (!err && !of_the_past) *out = post_of(self, NULL, bsk_partition_of(self->host, entity));
+    return err;
+}
+
+static bsk_err post_for_projector(const desk *self, const bsk_request_mail *request, post **out) {
+    const bsk_plan *plan = &self->host->plan;
+    bsk_bytes name = bsk_from_proto(request->subject);
+    bool reads = request->kind == BSK_REQUEST(VIEW);
+    const bsk_view_plan *view = reads ? bsk_plan_view(plan, name) : NULL;
+    const bsk_projector_plan *projector = view    ? view->sheet.owner
+                                          : reads ? NULL
+                                                  : bsk_plan_projector(plan, name);
+    if (!projector)
+        return bsk_fail(BSK_ENOTFOUND, "%s has no %s '%.*s'", plan->name,
+                        reads ? "view" : "projector", BSK_SHOW(name));
+    if (reads && (request->offset == 0 || projector->intake.sync)) return BSK_OK;
+    if (projector->intake.sync)
+        return bsk_fail(BSK_EINVAL, "projector %.*s is sync: it is never behind", BSK_SHOW(name));
+    if (request->partition >= projector->partitions)
+        return bsk_fail(BSK_EINVAL, "%.*s has no partition %u", BSK_SHOW(name), request->partition);
+    *out = post_of(self, projector, request->partition);
+    return BSK_OK;
+}
+
+static void pass_to_post(bsk_ctx *ctx, const desk *self, const post *place,
+                         const bsk_request_mail *request) {
+    if (place->owner && place->owner != ctx->rt->node) {
+        bsk_lobby_send_on(ctx, self->lobby, place->owner, request);
+        return;
+    }
+    bool for_entity = !place->projector && request->kind != BSK_REQUEST(HISTORY);
+    bool ready = place->projector ? place->pid.node : place->entities.node;
+    const char *trouble = *place->trouble ? place->trouble : "its partition is starting or moving";
+    if (!ready)
+        bsk_request_put_off(ctx, bsk_defer(ctx),
+                            place->owner ? trouble : "this node is out of touch with its cluster");
+    else if (bsk_forward(ctx, for_entity ? place->entities : place->pid))
+        bsk_request_put_off(ctx, bsk_defer(ctx), bsk_detail());
+}
+
+static bsk_err on_request(bsk_ctx *ctx, desk *self, const bsk_request_mail *request) {
+    post *place = NULL;
+    uint32_t kind = (uint32_t)request->kind;
+    bsk_err err = kind > BSK_REQUEST(REBUILD)
+                      ? bsk_fail(BSK_EPROTOCOL, "there is no request of kind %u", kind)
+                  : kind <= BSK_REQUEST(HISTORY) ? post_for_entity(self, request, &place)
+                                                 : post_for_projector(self, request, &place);
+    if (err) bsk_request_end(ctx, bsk_defer(ctx), err, NULL);
+    else if (place) pass_to_post(ctx, self, place, request);
+    else bsk_pass_to_reader(ctx, &self->host->plan, request, bsk_defer(ctx));
+    return BSK_OK;
+}
+
+BSK_ACTOR(bsk_desk, desk, (bsk_request_mail, on_request), (bsk_partition_ready, on_ready),
+          (bsk_down, on_down), (bsk_roster_changed, on_roster), (bsk_alarm_rang, on_alarm),
+          (bsk_drain, on_drain), (bsk_started, on_started));
+
+static bsk_err furnish(bsk_ctx *ctx, desk *self) {
+    bsk_plan *plan = &self->host->plan;
+    size_t count = (plan->projector_count + 1) * plan->partitions;
+    self->posts = bsk_zalloc(plan->mem, count * sizeof(post));
+    if (!self->posts) return bsk_no_memory();
+    for (; self->post_count < count; self->post_count++) {
+        size_t row = self->post_count / plan->partitions;
+        self->posts[self->post_count].projector = row ? &plan->projectors[row - 1] : NULL;
+        self->posts[self->post_count].partition = (uint32_t)(self->post_count % plan->partitions);
+    }
+    bsk_err err = BSK_OK;
+    for (size_t i = 0; !err && i < BSK_READERS; i++)
+        err = bsk_reader_spawn(ctx, self->host, &plan->readers[i]);
+    for (size_t i = 0; !err && i < plan->projector_count; i++)
+        err = bsk_emissaries_spawn(ctx, plan, &plan->projectors[i]);
+    return err;
+}
+
+bsk_err bsk_desk_spawn(bsk_hosting *host, bsk_pid lobby, bsk_pid *out) {
+    bsk_runtime *rt = host->plan.bus.rt;
+    bsk_desk_name name = bsk_desk_name_of(&host->plan.bus, bsk_text(host->plan.name));
+    bsk_spawn_options options = *BSK_PRIVATE_ACTOR;
+    options.name = name.text;
+    options.supervision = BSK_OPTIONS(bsk_supervision, .directive = BSK_RESUME);
+    bsk_birth birth = {rt->system, BSK_STATE(bsk_desk, &(desk){.host = host, .lobby = lobby}),
+                       .options = &options};
+    bsk_actor *held;
+    bsk_err err = bsk_spawn_held(&rt->outside, &birth, &held);
+    if (err == BSK_EEXISTS) return bsk_fail(err, "%s is already open on this bus", host->plan.name);
+    if (err) return err;
+    bsk_ctx ctx = bsk_ctx_of(held);
+    *out = ctx.self;
+    desk *self = held->state;
+    err = furnish(&ctx, self);
+    if (err) self->post_count = 0;
+    bsk_let_go(held);
+    return err;
+}

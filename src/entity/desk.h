@@ -1,0 +1,18 @@
+/* A hosted application's first actor. It keeps running the processors and actualizers that this
+ * node owns, and passes each request to whoever can answer it. bsk_drain winds it down. */
+#ifndef BSK_ENTITY_DESK_H
+#define BSK_ENTITY_DESK_H
+
+#include "entity/hosting.h"
+
+typedef struct {
+    char text[BSK_NAME_MAX + 1];
+} bsk_desk_name;
+
+/* With a NULL bus, the name that it has on the bus that is served. */
+bsk_desk_name bsk_desk_name_of(const bsk_bus *bus, bsk_bytes app);
+
+/* It shares the hosting. */
+bsk_err bsk_desk_spawn(bsk_hosting *host, bsk_pid lobby, bsk_pid *out);
+
+#endif

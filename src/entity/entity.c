@@ -1,0 +1,200 @@
+#include "entity/entity.h"
+
+#include "actor/alarm.h"
+#include "actor/ask.h"
+#include "actor/post.h"
+#include "actor/spawn.h"
+#include "entity/proposal.h"
+#include "entity/reader.h"
+#include <busker/router.h>
+
+typedef struct {
+    const bsk_hosting *host;
+    uint32_t partition;
+    bsk_pid processor, loader;
+    bsk_buf *name; /* from its first request */
+    bsk_folded folded;
+    bsk_error *broken; /* boxed: why it has no state */
+    bsk_waiting_room waiting;
+    bsk_proposal *proposal;
+    size_t
+        covered; /* the first requests, which that answers: one command, or any number of reads */
+    int64_t used_ms;
+    bsk_alarm alarm;
+    bool unwanted, draining;
+} entity;
+
+static void drop_entity(void *state) {
+    entity *self = state;
+    bsk_buf_unref(self->name);
+    bsk_release(self->folded.state);
+    bsk_release(self->broken);
+    bsk_release(self->proposal);
+}
+static BSK_MESSAGE(entity, .drop = drop_entity);
+
+static bsk_err propose(bsk_ctx *ctx, const entity *self, bsk_proposal *proposal) {
+    return bsk_send_exempt(ctx, bsk_self(ctx), self->processor,
+                           BSK_MSG(bsk_proposal_mail, &(bsk_proposal_mail){proposal}));
+}
+
+/* A snapshot is only a short cut, so a failure to take one is no failure of the entity's. */
+static void snapshot_if_due(bsk_ctx *ctx, entity *self) {
+    if (!bsk_snapshot_is_due(&self->folded, self->host)) return;
+    bsk_proposal *snapshot;
+    bsk_err err = bsk_proposal_new(self->host->plan.mem, bsk_buf_bytes(self->name),
+                                   self->folded.head, &snapshot);
+    if (!err) err = bsk_snapshot_take(&self->folded, self->host, &snapshot->data);
+    if (!err) err = propose(ctx, self, snapshot);
+    if (err)
+        bsk_log(ctx, BSK_LOG_WARNING, "no snapshot of %.*s: %s",
+                BSK_SHOW(bsk_buf_bytes(self->name)), bsk_detail());
+    bsk_release(snapshot);
+}
+
+static bsk_err propose_first(bsk_ctx *ctx, entity *self) {
+    const bsk_request_mail *first = bsk_waiting_room_first(&self->waiting)->request;
+    bsk_err err = bsk_proposal_new(self->host->plan.mem, bsk_buf_bytes(self->name),
+                                   self->folded.head, &self->proposal);
+    if (err) return err;
+    self->proposal->entity_pid = bsk_self(ctx);
+    self->covered = first->kind == BSK_REQUEST(COMMAND);
+    if (self->covered) bsk_proposal_decide(self->proposal, self->host, &self->folded, first);
+    else
+        BSK_FOR_EACH (bsk_waiting_request, each, &self->waiting.list, item) {
+            if (each->request->kind == BSK_REQUEST(COMMAND)) break;
+            self->covered++;
+        }
+    return propose(ctx, self, self->proposal);
+}
+
+static bsk_err advance(bsk_ctx *ctx, entity *self) {
+    if (self->proposal || (self->name && !self->folded.state && !self->broken)) return BSK_OK;
+    int64_t now_ms = bsk_now_ms(ctx);
+    BSK_FOR_EACH (bsk_waiting_request, each, &self->waiting.list, item) {
+        self->used_ms = now_ms;
+        if (self->broken)
+            bsk_request_end(ctx, each->caller,
+                            bsk_fail(self->broken->code, "%s", self->broken->text), NULL);
+        else if (self->draining) bsk_request_put_off(ctx, each->caller, "its partition is moving");
+        else if (each->deadline_ms < now_ms)
+            bsk_request_put_off(ctx, each->caller, "the entity is busy");
+        else return propose_first(ctx, self);
+        bsk_waiting_room_remove(ctx, &self->waiting, each);
+    }
+    if (self->draining) return bsk_stop(ctx, bsk_self(ctx));
+    int64_t unload_ms = bsk_later(self->used_ms, self->host->schema.idle_ms, 1);
+    if (self->broken || self->unwanted || unload_ms <= now_ms) return bsk_retire(ctx);
+    return bsk_alarm_set(ctx, &self->alarm, unload_ms);
+}
+
+/* It refuses what comes until it has retired, and its successor tries to load again. */
+static bsk_err break_down(bsk_ctx *ctx, entity *self, bsk_error error) {
+    if (error.code != BSK_EUNREACHABLE) bsk_log(ctx, BSK_LOG_ERROR, "%s", error.text);
+    void *copy;
+    bsk_err err = bsk_box(self->host->plan.mem, BSK_MSG(bsk_error, &error), &copy);
+    self->broken = copy;
+    return err;
+}
+
+static void end_command(bsk_ctx *ctx, const entity *self, bsk_caller caller,
+                        const bsk_proposal *proposal) {
+    const bsk_receipt *receipt = &proposal->receipt;
+    bsk_reply_mail reply = BUSKER__V1__REPLY__INIT;
+    reply.version = receipt->version;
+    reply.partition = self->partition;
+    reply.offset = receipt->position.offset;
+    reply.duplicate = receipt->duplicate;
+    reply.decided = proposal->decided;
+    if (receipt->refusal) bsk_fail(receipt->refusal, "%s", receipt->text);
+    bsk_request_end(ctx, caller, receipt->refusal, &reply);
+}
+
+static bsk_err on_verdict(bsk_ctx *ctx, entity *self, const bsk_proposal_mail *mail) {
+    const bsk_proposal *proposal = mail->proposal;
+    for (; self->covered > 0; self->covered--) {
+        bsk_waiting_request *first = bsk_waiting_room_first(&self->waiting);
+        if (first->request->kind == BSK_REQUEST(COMMAND) || proposal->receipt.refusal)
+            end_command(ctx, self, first->caller, proposal);
+        else bsk_folded_answer(ctx, first->caller, &self->folded);
+        bsk_waiting_room_remove(ctx, &self->waiting, first);
+    }
+    bsk_release(self->proposal);
+    self->proposal = NULL;
+    size_t count;
+    const bsk_stored_event *events = bsk_proposal_events(proposal, &count);
+    bsk_err err = BSK_OK;
+    for (size_t i = 0; !err && i < count; i++)
+        err = bsk_folded_apply(&self->folded, &self->host->plan, self->partition, &events[i]);
+    if (err) err = break_down(ctx, self, bsk_error_of(err));
+    else snapshot_if_due(ctx, self);
+    return err ? err : advance(ctx, self);
+}
+
+static bsk_err on_loaded(bsk_ctx *ctx, entity *self, const bsk_load *load) {
+    bsk_err err = load->error.code ? break_down(ctx, self, load->error) : BSK_OK;
+    if (!load->error.code) {
+        self->folded = load->folded;
+        bsk_box_share(self->folded.state);
+        snapshot_if_due(ctx, self);
+    }
+    return err ? err : advance(ctx, self);
+}
+
+static bsk_err on_request(bsk_ctx *ctx, entity *self, const bsk_request_mail *request) {
+    bsk_waiting_room_add(ctx, &self->waiting, request, request->timeout_ms);
+    if (self->name) return advance(ctx, self);
+    bsk_load order = {0};
+    bsk_put(order.entity, bsk_from_proto(request->subject));
+    bsk_err err = bsk_buf_new(self->host->plan.mem, bsk_from_proto(request->subject), &self->name);
+    return err ? err : bsk_send_exempt(ctx, bsk_self(ctx), self->loader, BSK_MSG(bsk_load, &order));
+}
+
+static bsk_err on_notice(bsk_ctx *ctx, entity *self, const bsk_any *notice) {
+    if (BSK_AS(bsk_alarm_rang, *notice)) bsk_alarm_heard(&self->alarm);
+    self->unwanted |= notice->type == BSK_TYPE(bsk_unwanted);
+    self->draining |= notice->type == BSK_TYPE(bsk_drain);
+    return advance(ctx, self);
+}
+
+static bsk_err on_stopping(bsk_ctx *ctx, entity *self, const bsk_stopping *stopping) {
+    (void)stopping;
+    bsk_waiting_request *first = bsk_waiting_room_first(&self->waiting);
+    bool taken =
+        self->proposal && atomic_exchange(&self->proposal->stage, BSK_WITHDRAWN) == BSK_TAKEN;
+    if (taken && first->request->kind == BSK_REQUEST(COMMAND)) {
+        bsk_refuse(
+            ctx, first->caller,
+            bsk_fail(BSK_EUNKNOWN, "its partition had to reload, and it may have been applied"));
+        bsk_waiting_room_remove(ctx, &self->waiting, first);
+    }
+    bsk_waiting_room_put_off(ctx, &self->waiting, "its partition is reloading or moving");
+    return BSK_OK;
+}
+
+BSK_ACTOR(bsk_entity, entity, (bsk_request_mail, on_request), (bsk_proposal_mail, on_verdict),
+          (bsk_load, on_loaded), (bsk_any, on_notice), (bsk_unwanted, NULL), (bsk_drain, NULL),
+          (bsk_stopping, on_stopping));
+
+static bsk_err entity_key(bsk_ctx *ctx, void *user, bsk_msg msg, bsk_bytes *key) {
+    (void)ctx, (void)user;
+    const bsk_request_mail *request = BSK_AS(bsk_request_mail, msg);
+    if (!request) return bsk_fail(BSK_EBADMSG, "an entity takes only requests");
+    *key = bsk_from_proto(request->subject);
+    return BSK_OK;
+}
+
+bsk_err bsk_entities_spawn(bsk_ctx *ctx, const bsk_hosting *host, uint32_t partition,
+                           bsk_pid *out) {
+    entity first = {.host = host, .partition = partition, .processor = bsk_self(ctx)};
+    bsk_err err = bsk_reader_spawn(ctx, host, &first.loader);
+    if (err) return err;
+    /* Its successor could load before its last proposal is stored, so the whole partition reloads.
+     */
+    bsk_spawn_options each = *BSK_PRIVATE_ACTOR;
+    each.supervision = BSK_OPTIONS(bsk_supervision, .directive = BSK_ESCALATE);
+    uint32_t share = BSK_MAX(host->schema.max_loaded / host->plan.partitions, 1);
+    bsk_router_options routing = {sizeof routing, entity_key, .child_options = &each,
+                                  .max_children = share, .keep_children = share - share / 4};
+    return bsk_spawn_router(ctx, BSK_STATE(bsk_entity, &first), &routing, BSK_PRIVATE_ACTOR, out);
+}

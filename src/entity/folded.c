@@ -1,0 +1,170 @@
+#include "entity/folded.h"
+
+#include "actor/core.h"
+#include "base/wire.h"
+#include "projection/request.h"
+#include <inttypes.h>
+
+/* A large state is stored less often, so that snapshots cost each event this much at most. */
+enum { SNAPSHOT_BYTES_PER_EVENT = 1024, SNAPSHOT_MAX = 256 << 20 };
+enum { VERSION = 1, FORMAT, TYPE, STATE, SNAPSHOT_FIELDS };
+
+static bsk_err replace_state(bsk_folded *folded, const bsk_allocator *mem, const void *value) {
+    void *copy;
+    bsk_err err = bsk_box(mem, (bsk_msg){folded->type->state, value}, &copy);
+    if (err) return err;
+    bsk_release(folded->state);
+    folded->state = copy;
+    return BSK_OK;
+}
+
+static bsk_err run_apply(bsk_folded *folded, const bsk_allocator *mem, bsk_event *event) {
+    const bsk_entity_type *type = folded->type;
+    for (const bsk_rule *rule = type->rules; rule < type->rules + type->rule_count; rule++) {
+        if (rule->decides || rule->type != event->msg.type) continue;
+        bsk_disown_detail();
+        bsk_err err = rule->run(event, folded->state, event->msg.value);
+        return err || !type->state->proto ? err : replace_state(folded, mem, folded->state);
+    }
+    return bsk_fail(BSK_EBADMSG, "there is no rule or converter for %.*s", BSK_SHOW(event->type));
+}
+
+bsk_err bsk_folded_apply(bsk_folded *folded, const bsk_plan *plan, uint32_t partition,
+                         const bsk_stored_event *stored) {
+    bsk_arena arena;
+    bsk_arena_init(&arena, plan->mem);
+    bsk_event event;
+    bsk_err err = bsk_event_open(stored, partition, true, &arena, &event);
+    if (!err) err = bsk_event_decode(&event, &plan->catalog, &arena);
+    if (!err) err = run_apply(folded, plan->mem, &event);
+    if (err)
+        err = bsk_fail(err == BSK_ENOMEM ? err : BSK_EFAILED,
+                       "%s/%.*s cannot apply its event %" PRIu64 ": %s", folded->type->name,
+                       BSK_SHOW(event.key), event.version, bsk_detail_of(err));
+    else folded->head = (bsk_place){event.version, stored->offset + 1, stored->time_ns};
+    bsk_event_close(&event);
+    bsk_arena_free(&arena);
+    return err;
+}
+
+bool bsk_snapshot_is_due(const bsk_folded *folded, const bsk_hosting *host) {
+    uint64_t since = folded->head.version - folded->snapshot_version;
+    uint32_t every = host->schema.snapshot_every;
+    return every != BSK_UNBOUNDED && since >= every &&
+           since >= folded->snapshot_size / SNAPSHOT_BYTES_PER_EVENT &&
+           bsk_wire_name(folded->type->state);
+}
+
+bsk_err bsk_snapshot_take(bsk_folded *folded, const bsk_hosting *host, bsk_buffer *out) {
+    bsk_msg state = {folded->type->state, folded->state};
+    bsk_bytes type = bsk_text(bsk_wire_name(state.type));
+    folded->snapshot_version =
+        folded->head.version; /* after a failure too, so as not to keep trying */
+    bsk_err err = bsk_value_encoded_size(state, &folded->snapshot_size);
+    if (err) return err;
+    size_t size = folded->snapshot_size;
+    if (size > SNAPSHOT_MAX) return bsk_fail(BSK_ETOOBIG, "a snapshot is at most 256 MiB");
+    uint8_t *at = bsk_buffer_reserve(out, host->plan.mem,
+                                     (size_t)SNAPSHOT_FIELDS * BSK_FIELD_MAX + type.size + size);
+    if (!at) return bsk_no_memory();
+    at = bsk_put_number(bsk_put_number(at, VERSION, folded->head.version), FORMAT,
+                        host->schema.snapshot_format);
+    at = bsk_put_length(bsk_put_bytes(at, TYPE, type), STATE, size);
+    bsk_value_encode(state, at);
+    bsk_buffer_end_at(out, at + size);
+    return BSK_OK;
+}
+
+typedef struct {
+    const bsk_hosting *host;
+    bsk_entity_log log;
+    bsk_horizon horizon;
+    bsk_folded *folded;
+} loading;
+
+/* One that will not do, for any reason, is passed over. */
+static bool try_snapshot(void *user, const bsk_sheet_row *row) {
+    const loading *load = user;
+    const bsk_type *type = load->folded->type->state;
+    bsk_field fields[SNAPSHOT_FIELDS];
+    if (!bsk_bytes_equal(row->key, load->log.entity) ||
+        !bsk_read_fields(row->value, fields, SNAPSHOT_FIELDS) ||
+        fields[VERSION].value > load->horizon.version || row->time_ns > load->horizon.time_ns ||
+        fields[FORMAT].value != load->host->schema.snapshot_format ||
+        !bsk_bytes_equal(fields[TYPE].bytes, bsk_text(bsk_wire_name(type))))
+        return false;
+    bsk_arena arena;
+    bsk_arena_init(&arena, load->log.plan->mem);
+    void *value;
+    if (bsk_value_decode(type, fields[STATE].bytes, &arena, &value) == BSK_OK) {
+        if (replace_state(load->folded, arena.mem, value) == BSK_OK) {
+            load->folded->head = (bsk_place){fields[VERSION].value, 0, row->time_ns};
+            load->folded->snapshot_version = fields[VERSION].value;
+            load->folded->snapshot_size = fields[STATE].bytes.size;
+        }
+        bsk_value_drop(type, value);
+    }
+    bsk_arena_free(&arena);
+    return false;
+}
+
+static bsk_err replay(void *user, const bsk_stored_event *event) {
+    const loading *load = user;
+    if (event->time_ns > load->horizon.time_ns) return BSK_ENOUGH;
+    return bsk_folded_apply(load->folded, load->log.plan, load->log.partition, event);
+}
+
+bsk_err bsk_folded_load(const bsk_hosting *host, bsk_bytes entity, bsk_horizon horizon,
+                        bsk_folded *out) {
+    *out = (bsk_folded){0};
+    const bsk_plan *plan = &host->plan;
+    loading load = {host, {plan, bsk_partition_of(host, entity), entity}, horizon, out};
+    bsk_place head;
+    bsk_err err = bsk_entity_type_of(host, entity, &out->type);
+    if (!err) err = replace_state(out, plan->mem, NULL);
+    if (!err) err = bsk_entity_log_head(&load.log, &head);
+    if (err) return err;
+    if (horizon.version != UINT64_MAX && horizon.version > head.version)
+        return bsk_fail(BSK_ENOTFOUND, "%.*s is only at version %" PRIu64, BSK_SHOW(entity),
+                        head.version);
+    load.horizon.version = BSK_MIN(horizon.version, head.version);
+    if (head.version >= host->schema.snapshot_every && bsk_wire_name(out->type->state))
+        err =
+            bsk_sheet_scan(plan, &plan->snapshots, load.log.partition, entity, try_snapshot, &load);
+    if (!err || err == BSK_EDAMAGED)
+        err =
+            bsk_entity_log_read(&load.log, out->head.version, load.horizon.version, replay, &load);
+    if (out->head.version == head.version) out->head = head;
+    return err;
+}
+
+static void answer_encoded(bsk_ctx *ctx, bsk_caller caller, const bsk_folded *folded) {
+    bsk_msg state = {folded->type->state, folded->state};
+    bsk_reply_mail reply = BUSKER__V1__REPLY__INIT;
+    size_t size;
+    bsk_err err = bsk_value_encoded_size(state, &size);
+    uint8_t *encoded = err ? NULL : bsk_alloc(&ctx->rt->mem, size + 1);
+    if (encoded) {
+        bsk_value_encode(state, encoded);
+        reply.version = folded->head.version;
+        reply.time_ns = folded->head.time_ns;
+        reply.type = bsk_to_proto(bsk_text(bsk_wire_name(state.type)));
+        reply.payload = bsk_to_proto((bsk_bytes){encoded, size});
+    }
+    bsk_request_end(ctx, caller, err || encoded ? err : bsk_no_memory(), &reply);
+    bsk_free(&ctx->rt->mem, encoded);
+}
+
+void bsk_folded_answer(bsk_ctx *ctx, bsk_caller caller, const bsk_folded *folded) {
+    if (caller.pid.node != ctx->rt->node) {
+        answer_encoded(ctx, caller, folded);
+        return;
+    }
+    void *copy;
+    bsk_err err = bsk_box(&ctx->rt->mem, (bsk_msg){folded->type->state, folded->state}, &copy);
+    bsk_entity_state state = {
+        {folded->type->state, copy}, folded->head.version, folded->head.time_ns};
+    if (!err) err = bsk_answer(ctx, caller, BSK_MSG(bsk_entity_state, &state));
+    if (err) bsk_request_end(ctx, caller, err, NULL);
+    bsk_release(copy);
+}

@@ -1,0 +1,40 @@
+/* An entity's state: the fold of its events, from a snapshot if there is one. */
+#ifndef BSK_ENTITY_FOLDED_H
+#define BSK_ENTITY_FOLDED_H
+
+#include "entity/hosting.h"
+#include <busker/ask.h>
+
+typedef struct {
+    void *state; /* boxed */
+    const bsk_entity_type *type;
+    bsk_place head;
+    uint64_t snapshot_version;
+    size_t snapshot_size;
+} bsk_folded;
+
+/* Up to whichever of these comes first. */
+typedef struct {
+    uint64_t version;
+    int64_t time_ns;
+} bsk_horizon;
+
+#define BSK_NO_HORIZON ((bsk_horizon){UINT64_MAX, INT64_MAX})
+
+/* Owner: the caller releases out->state, after a failure too. Blocks. */
+bsk_err bsk_folded_load(const bsk_hosting *host, bsk_bytes entity, bsk_horizon horizon,
+                        bsk_folded *out);
+
+/* After a failure the state is of no use. */
+bsk_err bsk_folded_apply(bsk_folded *folded, const bsk_plan *plan, uint32_t partition,
+                         const bsk_stored_event *stored);
+
+bool bsk_snapshot_is_due(const bsk_folded *folded, const bsk_hosting *host);
+
+/* Appends a SnapshotRow. */
+bsk_err bsk_snapshot_take(bsk_folded *folded, const bsk_hosting *host, bsk_buffer *out);
+
+/* Answers a READ. A caller on this node gets the state by its clone, and any other encoded. */
+void bsk_folded_answer(bsk_ctx *ctx, bsk_caller caller, const bsk_folded *folded);
+
+#endif

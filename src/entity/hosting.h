@@ -1,0 +1,23 @@
+/* A hosted application's schema. It does not change once its actors run, and outlives them. */
+#ifndef BSK_ENTITY_HOSTING_H
+#define BSK_ENTITY_HOSTING_H
+
+#include "projection/entity_log.h"
+#include <busker/app.h>
+
+typedef struct {
+    bsk_plan plan;
+    bsk_schema schema; /* with the defaults filled in; of its lists, only `entities` is kept */
+} bsk_hosting;
+
+/* Checks the schema, and that the store agrees with it.
+ * Owner: the caller, until bsk_release. Blocks. */
+bsk_err bsk_hosting_new(const bsk_bus *bus, const bsk_schema *schema, bsk_hosting **out);
+
+/* The type of the entity named TYPE/ID, or a failure if there can be none of that name. */
+bsk_err bsk_entity_type_of(const bsk_hosting *host, bsk_bytes entity, const bsk_entity_type **out);
+
+/* Stored data depends on this. */
+uint32_t bsk_partition_of(const bsk_hosting *host, bsk_bytes entity);
+
+#endif

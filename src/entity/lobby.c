@@ -1,0 +1,138 @@
+#include "entity/lobby.h"
+
+#include "actor/post.h"
+#include "actor/spawn.h"
+#include "bus/placement.h"
+#include "entity/courier.h"
+#include "entity/desk.h"
+#include "net/finder.h"
+
+/* To a node that hosts the application, and from there to the partition's owner. Nodes that
+ * disagree on the owner would otherwise pass a request back and forth. */
+enum { MOST_HOPS = 2 };
+
+typedef struct {
+    bsk_entry entry;
+    bsk_node node;
+    bsk_pid finder;
+} neighbour;
+
+typedef struct {
+    const bsk_allocator *mem;
+    bsk_cluster *cluster;
+    bsk_table neighbours;
+} lobby;
+
+static void forget(lobby *self, neighbour *gone) {
+    bsk_table_remove(&self->neighbours, self->mem, &gone->entry);
+    bsk_free(self->mem, gone);
+}
+
+static void drop_lobby(void *state) {
+    lobby *self = state;
+    BSK_FOR_EACH (neighbour, each, &self->neighbours.entries, entry.order) forget(self, each);
+}
+static BSK_MESSAGE(lobby, .drop = drop_lobby);
+
+typedef struct {
+    bsk_request_mail *request; /* boxed */
+    bsk_caller caller;
+    bsk_node node;
+} onward;
+static BSK_MESSAGE(onward, BSK_HOLDS_A_BOX);
+
+typedef struct {
+    bsk_cluster *cluster;
+} membership;
+static BSK_MESSAGE(membership);
+
+/* A finder knows whether its link is up, so that a command is not left in doubt by a dead node. */
+static bsk_err finder_for(bsk_ctx *ctx, lobby *self, bsk_node node, bsk_pid *out) {
+    neighbour *known = BSK_TABLE_FIND(&self->neighbours, BSK_KEY(node), neighbour);
+    if (known) return *out = known->finder, BSK_OK;
+    BSK_FOR_EACH (neighbour, each, &self->neighbours.entries, entry.order) {
+        if (self->cluster && bsk_cluster_service(self->cluster, BSK_BUS_ROLE, each->node).node)
+            continue;
+        bsk_stop(ctx, each->finder);
+        forget(self, each);
+    }
+    known = bsk_alloc(self->mem, sizeof *known);
+    bsk_err err =
+        known ? bsk_finder_spawn(ctx->rt, &(bsk_finder_options){BSK_LOBBY_NAME, .node = node}, out)
+              : bsk_no_memory();
+    if (err) {
+        bsk_free(self->mem, known);
+        return err;
+    }
+    *known = (neighbour){.node = node, .finder = *out};
+    bsk_table_add(&self->neighbours, self->mem, &known->entry, BSK_KEY(known->node));
+    return BSK_OK;
+}
+
+static void send_on(bsk_ctx *ctx, lobby *self, bsk_node node, const bsk_request_mail *request,
+                    bsk_caller caller) {
+    bsk_request_mail passed = *request;
+    bsk_route route = {.passes_on = true};
+    bsk_pid courier;
+    bsk_err err = ++passed.hops > MOST_HOPS || passed.hops == 0
+                      ? bsk_fail(BSK_ECLOSED, "the nodes disagree on its partition's owner")
+                      : finder_for(ctx, self, node, &route.finder);
+    if (!err) err = bsk_courier_spawn(ctx->rt, &route, &courier);
+    bsk_letter letter = {BSK_MSG(bsk_request_mail, &passed), caller.pid, caller.ask,
+                         .flags = BSK_MAIL_ASK};
+    if (!err && (err = bsk_post(ctx, courier, &letter))) bsk_stop(ctx, courier);
+    if (err) bsk_request_put_off(ctx, caller, bsk_detail());
+}
+
+static bsk_err on_request(bsk_ctx *ctx, lobby *self, const bsk_request_mail *request) {
+    if (!(ctx->letter->flags & BSK_MAIL_ASK)) return BSK_OK;
+    bsk_bytes app = bsk_from_proto(request->app);
+    bsk_pid desk;
+    bsk_err err = bsk_plan_check_name("application's name", app);
+    if (err) {
+        bsk_request_end(ctx, bsk_defer(ctx), err, NULL);
+    } else if (bsk_lookup(ctx, bsk_desk_name_of(NULL, app).text, &desk) || bsk_forward(ctx, desk)) {
+        bsk_node host = self->cluster ? bsk_cluster_owner(self->cluster, bsk_app_role_of(app).text,
+                                                          bsk_from_proto(request->subject))
+                                            .node
+                                      : 0;
+        if (host && host != ctx->rt->node) send_on(ctx, self, host, request, bsk_defer(ctx));
+        else
+            bsk_refuse(ctx, bsk_defer(ctx),
+                       bsk_fail(BSK_ECLOSED, "no node hosts '%.*s'", BSK_SHOW(app)));
+    }
+    return BSK_OK;
+}
+
+static bsk_err on_onward(bsk_ctx *ctx, lobby *self, const onward *mail) {
+    send_on(ctx, self, mail->node, mail->request, mail->caller);
+    return BSK_OK;
+}
+
+static bsk_err on_membership(bsk_ctx *ctx, lobby *self, const membership *mail) {
+    (void)ctx;
+    self->cluster = mail->cluster;
+    return BSK_OK;
+}
+
+BSK_ACTOR(bsk_lobby, lobby, (bsk_request_mail, on_request), (onward, on_onward),
+          (membership, on_membership));
+
+bsk_err bsk_lobby_of(const bsk_bus *served, bsk_pid *out) {
+    bsk_runtime *rt = served->rt;
+    bsk_err err = bsk_spawn_service(rt, BSK_STATE(bsk_lobby, &(lobby){.mem = &rt->mem}),
+                                    BSK_OPTIONS(bsk_spawn_options, .name = BSK_LOBBY_NAME,
+                                                .reach = BSK_REACH_MAIL, .mailbox = BSK_UNBOUNDED),
+                                    out);
+    if (err == BSK_EEXISTS) err = bsk_lookup(rt, BSK_LOBBY_NAME, out);
+    return err ? err : bsk_send(rt, *out, BSK_MSG(membership, &(membership){served->cluster}));
+}
+
+void bsk_lobby_send_on(bsk_ctx *ctx, bsk_pid to, bsk_node node, const bsk_request_mail *request) {
+    bsk_caller caller = bsk_defer(ctx);
+    void *copy;
+    bsk_err err = bsk_box(&ctx->rt->mem, BSK_MSG(bsk_request_mail, request), &copy);
+    if (!err) err = bsk_send(ctx, to, BSK_MSG(onward, &(onward){copy, caller, node}));
+    if (err) bsk_request_put_off(ctx, caller, bsk_detail());
+    bsk_release(copy);
+}

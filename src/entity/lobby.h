@@ -1,0 +1,15 @@
+/* Where requests from other nodes come in, and where those for other nodes go out. A runtime has
+ * one, from its first application on a served bus until it shuts down. */
+#ifndef BSK_ENTITY_LOBBY_H
+#define BSK_ENTITY_LOBBY_H
+
+#include "projection/request.h"
+
+#define BSK_LOBBY_NAME "busker.apps"
+
+bsk_err bsk_lobby_of(const bsk_bus *served, bsk_pid *out);
+
+/* Has the lobby `to` pass the request in hand on to that node. */
+void bsk_lobby_send_on(bsk_ctx *ctx, bsk_pid to, bsk_node node, const bsk_request_mail *request);
+
+#endif

@@ -1,0 +1,241 @@
+#include "entity/processor.h"
+
+#include "actor/post.h"
+#include "actor/spawn.h"
+#include "bus/address.h"
+#include "bus/stream/follower.h"
+#include "entity/entity.h"
+#include <busker/router.h>
+#include <stdio.h>
+
+enum { LONGEST_WAIT_MS = 60000, CYCLE = 256 };
+
+BSK_MESSAGE(bsk_partition_ready);
+
+static bsk_err begin_change(bsk_processor *self) {
+    char lease[BSK_ADDRESS_MAX + 1];
+    snprintf(lease, sizeof lease, "partition:@%s.%u", self->plan->name, self->rows.partition);
+    self->change = bsk_change_new(self->plan->mem, bsk_text(lease), self->epoch);
+    return self->change ? BSK_OK : bsk_no_memory();
+}
+
+static bsk_err submit(bsk_ctx *ctx, bsk_processor *self) {
+    bsk_rows_fill(&self->rows, self->change);
+    return bsk_change_submit(ctx, self->plan->writer, self->change);
+}
+
+static bsk_err write_queued(bsk_ctx *ctx, bsk_processor *self) {
+    if (self->change || !self->queued.first) return BSK_OK;
+    self->next_offset = self->log.end;
+    self->time_ns = BSK_MAX(BSK_MAX(bsk_wall_ns(ctx->rt), 1), self->log.last_time_ns);
+    bsk_err err = begin_change(self);
+    if (!err) err = bsk_processor_take_proposals(self);
+    return err ? err : submit(ctx, self);
+}
+
+static void free_batches(bsk_processor *self) {
+    bsk_batch **batches = (void *)self->batches.data;
+    for (size_t i = 0; i < self->batches.size / sizeof *batches; i++) bsk_batch_unref(batches[i]);
+    self->batches.size = 0;
+}
+
+/* With no batch, it only says where the log ends. */
+static bsk_err tell_readers(bsk_ctx *ctx, const bsk_processor *self, bsk_batch *batch) {
+    bsk_log_grew grew = {bsk_processor_log(self), batch, self->log.end, self->log.last_time_ns};
+    return bsk_send_exempt(ctx, BSK_NO_PID, self->plan->bus.pid, BSK_MSG(bsk_log_grew, &grew));
+}
+
+static void wake_followers(bsk_ctx *ctx, bsk_processor *self, int64_t now_ms) {
+    BSK_FOR_EACH (bsk_waiting_request, each, &self->followers.list, item) {
+        bool grew = !self->change &&
+                    bsk_entity_log_grew(&self->rows, bsk_from_proto(each->request->subject));
+        if (!grew && each->deadline_ms > now_ms) continue;
+        bsk_pass_to_reader(ctx, self->plan, each->request, each->caller);
+        bsk_waiting_room_remove(ctx, &self->followers, each);
+    }
+}
+
+static bsk_err take_effect(bsk_ctx *ctx, bsk_processor *self) {
+    bsk_batch **batches = (void *)self->batches.data;
+    bsk_err err = BSK_OK;
+    for (size_t i = 0; !err && i < self->batches.size / sizeof *batches; i++) {
+        self->log.end += batches[i]->count;
+        self->log.last_time_ns = self->time_ns;
+        err = tell_readers(ctx, self, batches[i]);
+    }
+    wake_followers(ctx, self, INT64_MIN);
+    bsk_herald_announce(&self->herald, &self->rows);
+    bsk_rows_stored(&self->rows);
+    return err;
+}
+
+/* Even a projector's refusal may rest on rows that have now come to nothing. Only reads, which
+ * need no room, are worth another write. */
+static void take_refusal(bsk_processor *self, const bsk_write *write) {
+    bsk_rows_clear(&self->rows);
+    BSK_FOR_EACH (bsk_proposal, each, &self->writing, item) {
+        bool reads = each->entity_pid.node && !each->data.size && !*each->command_id &&
+                     !each->receipt.refusal;
+        if (reads && write->op_count) {
+            bsk_list_remove(&self->writing, &each->item);
+            bsk_list_insert(&self->queued, NULL, &each->item);
+            continue;
+        }
+        each->decided = false;
+        each->receipt = (bsk_receipt){.version = each->head.version};
+        bsk_proposal_refuse(each, bsk_fail(write->result, "%s", write->reason));
+    }
+}
+
+static bsk_err return_proposals(bsk_ctx *ctx, bsk_processor *self) {
+    bsk_err err = BSK_OK;
+    BSK_FOR_EACH (bsk_proposal, each, &self->writing, item) {
+        bsk_list_remove(&self->writing, &each->item);
+        if (!err && each->entity_pid.node)
+            err = bsk_send_exempt(ctx, bsk_self(ctx), each->entity_pid,
+                                  BSK_MSG(bsk_proposal_mail, &(bsk_proposal_mail){each}));
+        bsk_release(each);
+    }
+    return err;
+}
+
+static bsk_err load(bsk_processor *self) {
+    const bsk_plan *plan = self->plan;
+    self->projections =
+        bsk_zalloc(plan->mem, (plan->projector_count + 1) * sizeof *self->projections);
+    if (!self->projections) return bsk_no_memory();
+    bsk_err err = plan->bus.store->extent(plan->bus.store, bsk_buf_bytes(bsk_processor_log(self)),
+                                          &self->log);
+    for (size_t i = 0; !err && i < plan->projector_count; i++)
+        if (plan->projectors[i].intake.sync)
+            err = bsk_projection_open(&self->projections[self->projection_count++],
+                                      &plan->projectors[i], &self->rows);
+    if (!err) err = bsk_herald_open(&self->herald, plan, NULL);
+    return err ? err : bsk_processor_note_absentees(self);
+}
+
+static bsk_err get_ready(bsk_ctx *ctx, bsk_processor *self) {
+    bsk_err err = bsk_processor_catch_up(self);
+    if (!err && self->rows.changed_count)
+        return (err = begin_change(self)) ? err : submit(ctx, self);
+    if (!err) err = tell_readers(ctx, self, NULL);
+    if (!err) err = bsk_entities_spawn(ctx, self->host, self->rows.partition, &self->entities);
+    if (!err) err = bsk_watch(ctx, self->entities);
+    bsk_partition_ready ready = {self->rows.partition, self->entities};
+    return err ? err
+               : bsk_send_exempt(ctx, bsk_self(ctx), bsk_parent(ctx),
+                                 BSK_MSG(bsk_partition_ready, &ready));
+}
+
+static bsk_err give_up(bsk_processor *self, const bsk_write *write) {
+    if (write->result == BSK_EUNKNOWN) bsk_herald_warn(&self->herald);
+    else
+        BSK_FOR_EACH (bsk_proposal, each, &self->writing, item)
+            atomic_store(&each->stage, BSK_WITHDRAWN);
+    return bsk_fail(write->result, "%.*s must reload: %s",
+                    BSK_SHOW(bsk_buf_bytes(bsk_processor_log(self))), write->reason);
+}
+
+static bsk_err on_written(bsk_ctx *ctx, bsk_processor *self, const bsk_change_mail *mail) {
+    const bsk_write *write = &mail->change->write;
+    bsk_change_unref(self->change);
+    self->change = NULL;
+    if (bsk_calls_for_reload(write->result) || (write->result && !self->entities.node))
+        return give_up(self, write);
+    bsk_err err = BSK_OK;
+    if (write->result) take_refusal(self, write);
+    else err = self->epoch ? take_effect(ctx, self) : load(self);
+    self->epoch = write->epoch;
+    free_batches(self);
+    if (!err) err = return_proposals(ctx, self);
+    if (err) return err;
+    return self->entities.node ? write_queued(ctx, self) : get_ready(ctx, self);
+}
+
+/* The first one sends a marker round the mailbox, so all that are queued by then join it. */
+static bsk_err on_proposal(bsk_ctx *ctx, bsk_processor *self, const bsk_proposal_mail *mail) {
+    bsk_box_share(mail->proposal);
+    bsk_list_append(&self->queued, &mail->proposal->item);
+    if (self->change || self->awaits_turn) return BSK_OK;
+    self->awaits_turn = true;
+    return bsk_send(ctx, bsk_self(ctx), BSK_MSG(bsk_none, &(bsk_none){0}));
+}
+
+static bsk_err on_turn(bsk_ctx *ctx, bsk_processor *self, const bsk_none *turn) {
+    (void)turn;
+    self->awaits_turn = false;
+    return write_queued(ctx, self);
+}
+
+/* A commit that this look misses is heard of later. */
+static bsk_err on_follower(bsk_ctx *ctx, bsk_processor *self, const bsk_request_mail *request) {
+    bsk_entity_log log = {self->plan, self->rows.partition, bsk_from_proto(request->subject)};
+    bsk_place head;
+    if (bsk_entity_log_head(&log, &head) || head.version != request->version) {
+        bsk_pass_to_reader(ctx, self->plan, request, bsk_defer(ctx));
+        return BSK_OK;
+    }
+    int64_t wait_ms = BSK_MIN(request->wait_ms, LONGEST_WAIT_MS);
+    bsk_waiting_room_add(ctx, &self->followers, request, wait_ms);
+    return bsk_alarm_set(ctx, &self->alarm, bsk_now_ms(ctx) + wait_ms);
+}
+
+static bsk_err on_alarm(bsk_ctx *ctx, bsk_processor *self, const bsk_alarm_rang *rang) {
+    (void)rang;
+    bsk_alarm_heard(&self->alarm);
+    wake_followers(ctx, self, bsk_now_ms(ctx));
+    int64_t next_ms = BSK_NEVER;
+    BSK_FOR_EACH (bsk_waiting_request, each, &self->followers.list, item)
+        next_ms = BSK_MIN(next_ms, each->deadline_ms);
+    return bsk_alarm_set(ctx, &self->alarm, next_ms);
+}
+
+static bsk_err on_drain(bsk_ctx *ctx, bsk_processor *self, const bsk_drain *drain) {
+    (void)drain;
+    return self->entities.node ? bsk_drain_router(ctx, self->entities)
+                               : bsk_stop(ctx, bsk_self(ctx));
+}
+
+static bsk_err on_entities_down(bsk_ctx *ctx, bsk_processor *self, const bsk_down *down) {
+    (void)self;
+    return down->code ? bsk_fail(down->code, "%s", down->text) : bsk_stop(ctx, bsk_self(ctx));
+}
+
+static bsk_err on_started(bsk_ctx *ctx, bsk_processor *self, const bsk_started *started) {
+    (void)started;
+    bsk_err err = begin_change(self);
+    return err ? err : submit(ctx, self);
+}
+
+static bsk_err on_stopping(bsk_ctx *ctx, bsk_processor *self, const bsk_stopping *stopping) {
+    (void)stopping;
+    const bsk_allocator *mem = self->plan->mem;
+    bsk_waiting_room_put_off(ctx, &self->followers, "its partition is reloading or moving");
+    BSK_FOR_EACH (bsk_proposal, each, &self->queued, item) bsk_release(each);
+    BSK_FOR_EACH (bsk_proposal, each, &self->writing, item) bsk_release(each);
+    for (size_t i = 0; i < self->projection_count; i++) bsk_projection_close(&self->projections[i]);
+    bsk_free(mem, self->projections);
+    bsk_herald_close(&self->herald);
+    bsk_rows_clear(&self->rows);
+    bsk_change_unref(self->change);
+    bsk_draft_free(&self->draft, mem);
+    free_batches(self);
+    bsk_buffer_free(&self->batches, mem);
+    bsk_buffer_free(&self->swept_to, mem);
+    return BSK_OK;
+}
+
+static BSK_MESSAGE(bsk_processor);
+BSK_ACTOR(bsk_command_processor, bsk_processor, (bsk_proposal_mail, on_proposal),
+          (bsk_none, on_turn), (bsk_change_mail, on_written), (bsk_request_mail, on_follower),
+          (bsk_alarm_rang, on_alarm), (bsk_drain, on_drain), (bsk_down, on_entities_down),
+          (bsk_started, on_started), (bsk_stopping, on_stopping));
+
+bsk_err bsk_processor_spawn(bsk_ctx *ctx, const bsk_hosting *host, uint32_t partition,
+                            bsk_pid *out) {
+    bsk_processor state = {host, &host->plan,
+                           .rows = {.plan = &host->plan, .partition = partition}};
+    bsk_spawn_options options = *BSK_PRIVATE_BLOCKING_ACTOR;
+    options.cycle = CYCLE;
+    return bsk_spawn(ctx, BSK_STATE(bsk_command_processor, &state), BSK_NO_MSG, &options, out);
+}

@@ -1,0 +1,153 @@
+#include "entity/proposal.h"
+
+#include "actor/core.h"
+#include <inttypes.h>
+
+static void drop_proposal(void *value) {
+    bsk_proposal *proposal = value;
+    bsk_buffer_free(&proposal->data, proposal->mem);
+    bsk_buffer_free(&proposal->events, proposal->mem);
+}
+static BSK_MESSAGE(bsk_proposal, .drop = drop_proposal);
+BSK_MESSAGE(bsk_proposal_mail, BSK_HOLDS_A_BOX);
+
+bsk_err bsk_proposal_new(const bsk_allocator *mem, bsk_bytes entity, bsk_place head,
+                         bsk_proposal **out) {
+    void *box;
+    bsk_err err = bsk_box(mem, (bsk_msg){BSK_TYPE(bsk_proposal), NULL}, &box);
+    bsk_proposal *proposal = *out = box;
+    if (err) return err;
+    proposal->mem = mem;
+    proposal->head = head;
+    proposal->receipt.version = head.version;
+    bsk_put(proposal->entity, entity);
+    return BSK_OK;
+}
+
+void bsk_proposal_refuse(bsk_proposal *proposal, bsk_err err) {
+    bsk_copy_line(proposal->receipt.text, sizeof proposal->receipt.text,
+                  bsk_text(bsk_detail_of(err)));
+    /* To a caller, those two would mean that it may have been applied. */
+    proposal->receipt.refusal = err == BSK_ETIMEOUT || err == BSK_EUNKNOWN ? BSK_EFAILED : err;
+    proposal->events.size = 0;
+}
+
+struct bsk_decision {
+    bsk_proposal *proposal;
+    const bsk_hosting *host;
+    const bsk_entity_type *type;
+    const bsk_request_mail *command;
+    bool took_base;
+};
+
+static const bsk_rule *find_rule(const bsk_entity_type *type, bool decides, bsk_bytes name) {
+    for (const bsk_rule *rule = type->rules; rule < type->rules + type->rule_count; rule++)
+        if (rule->decides == decides && bsk_bytes_equal(bsk_text(bsk_wire_name(rule->type)), name))
+            return rule;
+    return NULL;
+}
+
+const char *bsk_decision_id(const bsk_decision *decision) {
+    return decision->proposal->entity + strlen(decision->type->name) + 1;
+}
+
+uint64_t bsk_decision_version(const bsk_decision *decision) {
+    return decision->proposal->head.version;
+}
+
+int64_t bsk_decision_time_ns(const bsk_decision *decision) {
+    return bsk_wall_ns(decision->host->plan.bus.rt);
+}
+
+bool bsk_take_base(bsk_decision *decision, uint64_t *base) {
+    decision->took_base = true;
+    *base = decision->command->version;
+    return decision->command->has_version;
+}
+
+void bsk_report_version(bsk_decision *decision, uint64_t version) {
+    decision->proposal->receipt.version = version;
+}
+
+/* The bytes may yet move, so for now an event has only its sizes. */
+static bsk_err add_event(bsk_decision *decision, bsk_msg event) {
+    bsk_proposal *proposal = decision->proposal;
+    bsk_bytes type = bsk_text(event.type && event.value ? bsk_wire_name(event.type) : NULL);
+    const bsk_rule *rule = find_rule(decision->type, false, type);
+    if (!rule || rule->type != event.type)
+        return bsk_fail(BSK_EINVAL, "%s has no rule to apply a %s", decision->type->name,
+                        event.type ? event.type->name : "missing event");
+    size_t count, start = proposal->data.size, limit = decision->host->plan.bus.max_payload;
+    bsk_proposal_events(proposal, &count);
+    bsk_event_label label = {bsk_text(decision->type->name), bsk_text(bsk_decision_id(decision)),
+                             type, bsk_text(proposal->command_id),
+                             .version = proposal->head.version + count + 1};
+    bsk_stored_event added = {0};
+    bsk_err err = bsk_value_encoded_size(event, &added.payload.size);
+    if (!err && (added.payload.size > limit || start > limit - added.payload.size))
+        err = bsk_fail(BSK_ETOOBIG, "a command's events are past the limit of %zu bytes", limit);
+    if (!err) err = bsk_event_label_append(&proposal->data, proposal->mem, &label);
+    if (err) return err;
+    added.meta.size = proposal->data.size - start;
+    uint8_t *payload = bsk_buffer_reserve(&proposal->data, proposal->mem, added.payload.size);
+    if (!payload) return bsk_no_memory();
+    bsk_value_encode(event, payload);
+    proposal->data.size += added.payload.size;
+    return bsk_buffer_append(&proposal->events, proposal->mem, BSK_KEY(added));
+}
+
+bsk_err bsk_emit_event(bsk_decision *decision, bsk_msg event) {
+    bsk_receipt *receipt = &decision->proposal->receipt;
+    if (receipt->refusal) return bsk_fail(receipt->refusal, "%s", receipt->text);
+    bsk_err err = add_event(decision, event);
+    if (err) bsk_proposal_refuse(decision->proposal, err);
+    return err;
+}
+
+static void point_events_at_data(bsk_proposal *proposal) {
+    size_t count;
+    bsk_stored_event *events = bsk_proposal_events(proposal, &count);
+    const uint8_t *at = proposal->data.data;
+    for (size_t i = 0; i < count; i++) {
+        events[i].meta.data = at;
+        events[i].payload.data = at += events[i].meta.size;
+        at += events[i].payload.size;
+    }
+}
+
+static bsk_err run_decide(bsk_decision *decision, void *state) {
+    const bsk_request_mail *command = decision->command;
+    const bsk_rule *rule = find_rule(decision->type, true, bsk_from_proto(command->type));
+    if (!rule)
+        return bsk_fail(BSK_EBADMSG, "%s takes no command %.*s", decision->type->name,
+                        BSK_SHOW(bsk_from_proto(command->type)));
+    bsk_arena arena;
+    bsk_arena_init(&arena, decision->proposal->mem);
+    void *value;
+    bsk_err err = bsk_value_decode(rule->type, bsk_from_proto(command->payload), &arena, &value);
+    if (!err) {
+        bsk_disown_detail();
+        err = rule->run(decision, state, value);
+        bsk_value_drop(rule->type, value);
+    }
+    bsk_arena_free(&arena);
+    if (err == BSK_EUNREACHABLE)
+        err = bsk_fail(BSK_EFAILED, "%s", bsk_detail_of(err)); /* it is final */
+    return err;
+}
+
+void bsk_proposal_decide(bsk_proposal *proposal, const bsk_hosting *host, const bsk_folded *folded,
+                         const bsk_request_mail *command) {
+    bsk_put(proposal->command_id, bsk_from_proto(command->command_id));
+    bsk_decision decision = {proposal, host, folded->type, command, false};
+    bsk_err err = run_decide(&decision, folded->state);
+    if (command->has_version && !decision.took_base && command->version != folded->head.version) {
+        proposal->receipt.version = folded->head.version;
+        bsk_proposal_refuse(proposal,
+                            bsk_fail(BSK_ECONFLICT, "%s is at version %" PRIu64 ", not %" PRIu64,
+                                     proposal->entity, folded->head.version, command->version));
+    } else if (err && !proposal->receipt.refusal) {
+        bsk_proposal_refuse(proposal, err);
+    }
+    point_events_at_data(proposal);
+}

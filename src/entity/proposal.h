@@ -1,0 +1,51 @@
+/* What an entity asks its processor to make durable. With no events it only checks that the entity
+ * is still the one that may commit, so that no answer rests on a stale state. */
+#ifndef BSK_ENTITY_PROPOSAL_H
+#define BSK_ENTITY_PROPOSAL_H
+
+#include "base/sync.h"
+#include "entity/folded.h"
+#include "projection/request.h"
+
+typedef enum {
+    BSK_PROPOSED,  /* nothing has been done, and the entity may yet withdraw it */
+    BSK_TAKEN,     /* it may be stored */
+    BSK_WITHDRAWN, /* it never will be */
+} bsk_proposal_stage;
+
+/* Boxed. The entity touches only `stage` while the processor has it. */
+typedef struct {
+    const bsk_allocator *mem;
+    _Atomic bsk_proposal_stage stage;
+    bsk_item item;
+    bsk_pid entity_pid; /* BSK_NO_PID for a snapshot, which gets no answer */
+    bsk_buffer data;    /* the events' bytes, or the snapshot */
+    bsk_buffer events;  /* of bsk_stored_event; the processor fills in their offsets and times */
+    bsk_place head;     /* the entity's, before; and after, once it is back */
+    bsk_receipt receipt;
+    bool decided; /* its id has been looked for */
+    char entity[BSK_ENTITY_NAME_MAX + 1];
+    char command_id[BSK_NAME_MAX + 1];
+} bsk_proposal;
+
+typedef struct {
+    bsk_proposal *proposal;
+} bsk_proposal_mail;
+BSK_EXTERN_MESSAGE(bsk_proposal_mail);
+
+bsk_err bsk_proposal_new(const bsk_allocator *mem, bsk_bytes entity, bsk_place head,
+                         bsk_proposal **out);
+
+static inline bsk_stored_event *bsk_proposal_events(const bsk_proposal *proposal, size_t *count) {
+    *count = proposal->events.size / sizeof(bsk_stored_event);
+    return (void *)proposal->events.data;
+}
+
+/* Drops its events, and gives `err` and bsk_detail() as the reason. */
+void bsk_proposal_refuse(bsk_proposal *proposal, bsk_err err);
+
+/* Runs the entity's decide. */
+void bsk_proposal_decide(bsk_proposal *proposal, const bsk_hosting *host, const bsk_folded *folded,
+                         const bsk_request_mail *command);
+
+#endif

@@ -1,0 +1,99 @@
+#include "entity/reader.h"
+
+#include "actor/ask.h"
+#include "actor/post.h"
+#include "actor/spawn.h"
+#include "projection/view.h"
+
+BSK_MESSAGE(bsk_load, BSK_HOLDS_A_BOX);
+
+typedef struct {
+    const bsk_hosting *host;
+} reader;
+static BSK_MESSAGE(reader);
+
+static bsk_err on_load(bsk_ctx *ctx, reader *self, const bsk_load *order) {
+    bsk_load done = {0};
+    bsk_err err =
+        bsk_folded_load(self->host, bsk_text(order->entity), BSK_NO_HORIZON, &done.folded);
+    if (err) done.error = bsk_error_of(err);
+    if (bsk_send_exempt(ctx, bsk_self(ctx), bsk_sender(ctx), BSK_MSG(bsk_load, &done)))
+        bsk_stop(ctx, bsk_sender(ctx));
+    bsk_release(done.folded.state);
+    return BSK_OK;
+}
+
+static void read_past_state(bsk_ctx *ctx, const bsk_hosting *host,
+                            const bsk_request_mail *request) {
+    bsk_horizon horizon = {request->has_version ? BSK_MIN(request->version, UINT64_MAX - 1)
+                                                : UINT64_MAX,
+                           BSK_OR(request->time_ns, INT64_MAX)};
+    bsk_folded folded;
+    bsk_err err = bsk_folded_load(host, bsk_from_proto(request->subject), horizon, &folded);
+    if (err) bsk_request_end(ctx, bsk_defer(ctx), err, NULL);
+    else bsk_folded_answer(ctx, bsk_defer(ctx), &folded);
+    bsk_release(folded.state);
+}
+
+typedef struct {
+    const bsk_request_mail *request;
+    bsk_arena *arena;
+    bsk_page page;
+} listing;
+
+static bsk_err list_event(void *user, const bsk_stored_event *event) {
+    listing *list = user;
+    if (!bsk_page_has_room(&list->page, list->request, event->meta.size + event->payload.size))
+        return BSK_ENOUGH;
+    Busker__V1__Event *added =
+        bsk_page_add(&list->page, list->arena, &busker__v1__event__descriptor);
+    const char *meta = bsk_arena_text(list->arena, event->meta),
+               *payload = bsk_arena_text(list->arena, event->payload);
+    if (!added || !meta || !payload) return bsk_no_memory();
+    added->meta = bsk_to_proto((bsk_bytes){meta, event->meta.size});
+    added->payload = bsk_to_proto((bsk_bytes){payload, event->payload.size});
+    added->offset = event->offset;
+    added->time_ns = event->time_ns;
+    return BSK_OK;
+}
+
+static bsk_err read_history(const bsk_hosting *host, const bsk_request_mail *request,
+                            bsk_arena *arena, bsk_reply_mail *reply) {
+    bsk_bytes entity = bsk_from_proto(request->subject);
+    bsk_entity_log log = {&host->plan, bsk_partition_of(host, entity), entity};
+    listing list = {.request = request, .arena = arena};
+    bsk_place head;
+    bsk_err err = bsk_entity_log_head(&log, &head);
+    if (!err) err = bsk_entity_log_read(&log, request->version, head.version, list_event, &list);
+    reply->version = head.version;
+    reply->partition = log.partition;
+    reply->events = (Busker__V1__Event **)list.page.items;
+    reply->n_events = list.page.count;
+    return err;
+}
+
+/* The desk has checked the subject. */
+static bsk_err on_request(bsk_ctx *ctx, reader *self, const bsk_request_mail *request) {
+    const bsk_plan *plan = &self->host->plan;
+    if (request->kind == BSK_REQUEST(READ)) {
+        read_past_state(ctx, self->host, request);
+        return BSK_OK;
+    }
+    bsk_arena arena;
+    bsk_arena_init(&arena, plan->mem);
+    bsk_reply_mail reply = BUSKER__V1__REPLY__INIT;
+    bsk_err err = request->kind == BSK_REQUEST(HISTORY)
+                      ? read_history(self->host, request, &arena, &reply)
+                      : bsk_view_read(plan, bsk_plan_view(plan, bsk_from_proto(request->subject)),
+                                      request, &arena, &reply);
+    bsk_request_end(ctx, bsk_defer(ctx), err, err ? NULL : &reply);
+    bsk_arena_free(&arena);
+    return BSK_OK;
+}
+
+BSK_ACTOR(bsk_app_reader, reader, (bsk_load, on_load), (bsk_request_mail, on_request));
+
+bsk_err bsk_reader_spawn(bsk_ctx *ctx, const bsk_hosting *host, bsk_pid *out) {
+    return bsk_spawn(ctx, BSK_STATE(bsk_app_reader, &(reader){host}), BSK_NO_MSG,
+                     BSK_PRIVATE_BLOCKING_ACTOR, out);
+}

@@ -1,0 +1,21 @@
+/* Turning a Reply into what the application's calls give. */
+#ifndef BSK_ENTITY_RESULTS_H
+#define BSK_ENTITY_RESULTS_H
+
+#include "projection/request.h"
+#include <busker/app.h>
+
+/* What the caller can decode. */
+typedef struct {
+    const bsk_type *state;
+    const bsk_type *events[25]; /* then NULL */
+} bsk_expected;
+
+/* After a failure, a refusal among them, the caller has had no answer. An order or a status is
+ * answered with the Reply itself. */
+bsk_err bsk_answer_with_result(bsk_ctx *ctx, bsk_caller caller, const bsk_request_mail *request,
+                               const bsk_reply_mail *reply, const bsk_expected *expected);
+
+bsk_err bsk_wrong_state(bsk_bytes actual_type);
+
+#endif

@@ -1,0 +1,338 @@
+#include "projection/actualizer.h"
+
+#include "actor/ask.h"
+#include "actor/post.h"
+#include "actor/spawn.h"
+#include "bus/consumer.h"
+#include <inttypes.h>
+#include <stdio.h>
+
+enum { WINDOW_BYTES = 1 << 20, GATHERED_BYTES = 8 << 20, IDLE_FLUSH_MS = 100, CYCLE = 256 };
+
+bsk_bytes bsk_actualizer_log(const bsk_actualizer *self) {
+    const char *stream = self->projector->intake.stream;
+    return stream ? bsk_text(stream) : bsk_buf_bytes(self->plan->logs[self->rows.partition]);
+}
+
+bsk_err bsk_actualizer_write(bsk_ctx *ctx, bsk_actualizer *self, const bsk_rows *rows) {
+    char lease[BSK_ADDRESS_MAX + 1];
+    snprintf(lease, sizeof lease, "projector:@%s.%s.%u", self->plan->name,
+             self->projector->projector.name, self->rows.partition);
+    self->change = bsk_change_new(self->plan->mem, bsk_text(lease), self->epoch);
+    if (!self->change) return bsk_no_memory();
+    bsk_rows_fill(rows, self->change);
+    return bsk_change_submit(ctx, self->plan->writer, self->change);
+}
+
+static bsk_delivery *next_delivery(const bsk_actualizer *self) {
+    bsk_delivery **all = (void *)self->backlog.data;
+    return self->backlog_taken < self->backlog.size / sizeof *all ? all[self->backlog_taken] : NULL;
+}
+
+static void close_consumer(bsk_actualizer *self) {
+    bsk_consumer_close(self->consumer);
+    self->consumer = NULL;
+    self->backlog.size = self->backlog_taken = 0;
+}
+
+/* A projection that has yet to begin takes the stream as it finds it. */
+static bsk_err open_consumer(bsk_ctx *ctx, bsk_actualizer *self) {
+    uint64_t offset = self->progress.offset;
+    bsk_consumer_options options = {sizeof options, WINDOW_BYTES,
+                                    .from = offset ? BSK_FROM_OFFSET : BSK_FROM_START,
+                                    .from_offset = offset};
+    bsk_bus bus = self->plan->bus;
+    bsk_err err =
+        bsk_consumer_open(&bus, bsk_actualizer_log(self).data, &options, 0, &self->consumer);
+    if (!err) err = bsk_consumer_attach(self->consumer, ctx);
+    if (err) close_consumer(self);
+    return err;
+}
+
+static void come_unstuck(bsk_actualizer *self) {
+    self->stuck.on = BSK_NOT_STUCK;
+    self->stuck.error.code = BSK_OK;
+    self->stuck.attempts = 0;
+    self->stuck.retry_ms = 0;
+}
+
+static void go_past(bsk_actualizer *self, bsk_delivery *done) {
+    self->progress.offset = bsk_offset(done) + 1;
+    self->backlog_taken++;
+    bsk_ack(done, NULL);
+}
+
+/* Whether retention has taken what it needs next. */
+static bool is_overtaken(const bsk_actualizer *self, const bsk_delivery *next) {
+    return self->progress.offset && bsk_offset(next) > self->progress.offset;
+}
+
+void bsk_actualizer_pass_over(bsk_actualizer *self) {
+    bsk_delivery *next = next_delivery(self);
+    self->progress.skipped += self->stuck.offset >= self->progress.quiet_below;
+    if (self->stuck.on == BSK_STUCK_ON_EFFECT) {
+        BSK_FOR_EACH (bsk_effect, each, &self->mission->effects.list, item)
+            if (each->offset == self->stuck.offset)
+                bsk_effects_remove(&self->mission->effects, each);
+    } else if (next && is_overtaken(self, next)) {
+        self->progress.offset = bsk_offset(next);
+    } else if (next) {
+        go_past(self, next);
+    }
+    self->flushing = true;
+    come_unstuck(self);
+}
+
+static bsk_err get_stuck(bsk_ctx *ctx, bsk_actualizer *self, int on, uint64_t offset,
+                         bsk_error error) {
+    if ((int)self->stuck.on != on || self->stuck.offset != offset) self->stuck.attempts = 0;
+    self->stuck.on = on;
+    self->stuck.offset = offset;
+    self->stuck.error = error;
+    bool excused = false;
+    bsk_err err =
+        on == BSK_STUCK_ON_STORE ? BSK_OK : bsk_actualizer_is_excused(self, offset, &excused);
+    if (excused) {
+        bsk_actualizer_pass_over(self);
+        return BSK_OK;
+    }
+    int64_t pause_ms = bsk_backoff_ms(&self->projector->retry, ++self->stuck.attempts);
+    self->stuck.retry_ms = bsk_later(bsk_now_ms(ctx), BSK_MAX(pause_ms, 1), 1);
+    bsk_log(ctx, BSK_LOG_WARNING,
+            "projector %s is stuck at offset %" PRIu64 " of %.*s (attempt %u): %s",
+            self->projector->projector.name, offset, BSK_SHOW(bsk_actualizer_log(self)),
+            self->stuck.attempts, error.text);
+    return err;
+}
+
+static bool has_gathered(const bsk_actualizer *self) {
+    return self->progress.offset != self->stored.offset;
+}
+
+static bool is_full(const bsk_actualizer *self) {
+    const bsk_intake *intake = &self->projector->intake;
+    const bsk_effects *effects = &self->mission->effects;
+    return self->rows.changed_count + effects->count >= (intake->flush_ms ? intake->buffer : 1) ||
+           self->rows.changed_weight + effects->weight >= GATHERED_BYTES;
+}
+
+static bsk_err try_event(bsk_actualizer *self, const bsk_delivery *next) {
+    bsk_stored_event event = {bsk_delivery_meta(next), bsk_payload(next), bsk_offset(next),
+                              bsk_time_ns(next)};
+    if (is_overtaken(self, next))
+        return bsk_fail(BSK_ENOTFOUND, "retention has removed the events up to %" PRIu64,
+                        event.offset);
+    bsk_err err = bsk_project(&self->projection, &event);
+    if (!err) bsk_rows_merge(&self->projection.rows);
+    if (!err && event.offset >= self->progress.quiet_below)
+        bsk_effects_move(&self->projection.effects, &self->mission->effects);
+    bsk_projection_discard(&self->projection);
+    return err;
+}
+
+/* What came before a failing event is flushed while that waits. */
+static bsk_err project_backlog(bsk_ctx *ctx, bsk_actualizer *self) {
+    for (bsk_delivery *next; !self->flushing && (next = next_delivery(self));) {
+        bsk_err err = try_event(self, next);
+        if (err) {
+            self->flushing = has_gathered(self);
+            uint64_t offset = is_overtaken(self, next) ? self->progress.offset : bsk_offset(next);
+            return get_stuck(ctx, self, BSK_STUCK_ON_EVENT, offset, bsk_error_of(err));
+        }
+        go_past(self, next);
+        come_unstuck(self);
+        self->flushing = is_full(self);
+    }
+    return BSK_OK;
+}
+
+static bsk_err flush(bsk_ctx *ctx, bsk_actualizer *self) {
+    if (self->mission->effects.count) {
+        bsk_pid emissary =
+            self->projector
+                ->emissaries[self->rows.partition % self->projector->intake.effect_threads];
+        self->mission_is_out = true;
+        return bsk_send_exempt(ctx, bsk_self(ctx), emissary,
+                               BSK_MSG(bsk_mission_mail, &(bsk_mission_mail){self->mission}));
+    }
+    bsk_err err =
+        bsk_progress_set(&self->rows, bsk_text(self->projector->projector.name), &self->progress);
+    return err ? err : bsk_actualizer_write(ctx, self, &self->rows);
+}
+
+/* Returns when it must next be called. A reader that waits for what is gathered brings the flush
+ * on. */
+static int64_t serve_readers(bsk_ctx *ctx, bsk_actualizer *self, int64_t now_ms) {
+    int64_t next_ms = BSK_NEVER;
+    BSK_FOR_EACH (bsk_waiting_request, each, &self->readers.list, item) {
+        bool reached = self->epoch && each->request->offset <= self->stored.offset;
+        if (reached) bsk_pass_to_reader(ctx, self->plan, each->request, each->caller);
+        if (reached || each->deadline_ms <= now_ms) {
+            bsk_waiting_room_remove(ctx, &self->readers, each);
+            continue;
+        }
+        self->flushing |= each->request->offset <= self->progress.offset;
+        next_ms = BSK_MIN(next_ms, each->deadline_ms);
+    }
+    return next_ms;
+}
+
+static bool is_busy(const bsk_actualizer *self) {
+    return self->change || self->mission_is_out;
+}
+
+static bsk_err take_next_step(bsk_ctx *ctx, bsk_actualizer *self, int64_t now_ms) {
+    bsk_err err = BSK_OK;
+    while (!err && !is_busy(self) && self->orders.list.first)
+        err = bsk_actualizer_record_order(ctx, self);
+    if (err || is_busy(self)) return err;
+    if (self->stuck.retry_ms <= now_ms) self->stuck.retry_ms = 0;
+    if (self->stuck.retry_ms || self->flushing) return BSK_OK;
+    if (self->progress.clearing) return bsk_actualizer_clear_some(self);
+    return self->consumer ? project_backlog(ctx, self) : open_consumer(ctx, self);
+}
+
+static bsk_err advance(bsk_ctx *ctx, bsk_actualizer *self) {
+    int64_t now_ms = bsk_now_ms(ctx);
+    bsk_err err = take_next_step(ctx, self, now_ms);
+    int64_t wake_ms = serve_readers(ctx, self, now_ms);
+    if (err || is_busy(self)) return err ? err : bsk_alarm_set(ctx, &self->alarm, wake_ms);
+    if (has_gathered(self) && !self->flush_ms)
+        self->flush_ms =
+            bsk_later(now_ms, BSK_OR(self->projector->intake.flush_ms, IDLE_FLUSH_MS), 1);
+    self->flushing |= self->flush_ms && self->flush_ms <= now_ms;
+    bool may_flush = !self->stuck.retry_ms || self->stuck.on == BSK_STUCK_ON_EVENT;
+    if (self->flushing && may_flush) err = flush(ctx, self);
+    else
+        wake_ms = BSK_MIN(wake_ms, BSK_OR(self->stuck.retry_ms, BSK_OR(self->flush_ms, BSK_NEVER)));
+    return err ? err : bsk_alarm_set(ctx, &self->alarm, wake_ms);
+}
+
+static bsk_err on_delivered(bsk_ctx *ctx, bsk_actualizer *self, const bsk_delivered *mail) {
+    size_t taken_size = self->backlog_taken * sizeof mail->delivery;
+    if (taken_size > self->backlog.size / 2) {
+        memmove(self->backlog.data, self->backlog.data + taken_size,
+                self->backlog.size -= taken_size);
+        self->backlog_taken = 0;
+    }
+    bsk_err err = bsk_buffer_append(&self->backlog, self->plan->mem, BSK_KEY(mail->delivery));
+    if (err || is_busy(self) || self->stuck.retry_ms) return err;
+    err = project_backlog(ctx, self);
+    /* On the usual path the alarm is set already, and the clock need not be read. */
+    bool usual = !self->flushing && self->flush_ms && !self->stuck.on && !self->readers.list.first;
+    return err || usual ? err : advance(ctx, self);
+}
+
+static bsk_err on_channel_error(bsk_ctx *ctx, bsk_actualizer *self,
+                                const bsk_channel_error *error) {
+    if (error->kind == BSK_GAP) return bsk_fail(BSK_ECLOSED, "%s", error->text);
+    if (error->kind != BSK_REFUSED) return BSK_OK;
+    bsk_error refusal = bsk_error_of(bsk_fail(BSK_EFAILED, "%s", error->text));
+    close_consumer(self);
+    bsk_err err = get_stuck(ctx, self, BSK_STUCK_ON_STORE, self->progress.offset, refusal);
+    return err ? err : advance(ctx, self);
+}
+
+static bsk_err on_mission(bsk_ctx *ctx, bsk_actualizer *self, const bsk_mission_mail *mail) {
+    const bsk_effect *failed = BSK_OWNER(mail->mission->effects.list.first, bsk_effect, item);
+    self->mission_is_out = false;
+    if (!failed && self->stuck.on == BSK_STUCK_ON_EFFECT) come_unstuck(self);
+    bsk_err err =
+        failed ? get_stuck(ctx, self, BSK_STUCK_ON_EFFECT, failed->offset, mail->mission->failure)
+               : BSK_OK;
+    return err ? err : advance(ctx, self);
+}
+
+static bsk_err load(bsk_actualizer *self) {
+    bsk_err err = bsk_progress_get(&self->rows, self->projector, &self->progress);
+    self->stored = self->progress;
+    if (!err) err = bsk_projection_open(&self->projection, self->projector, &self->rows);
+    return err ? err : bsk_herald_open(&self->herald, self->plan, self->projector);
+}
+
+static void note_stored(bsk_actualizer *self) {
+    bsk_herald_announce(&self->herald, &self->rows);
+    bsk_rows_stored(&self->rows);
+    self->stored = self->progress;
+    self->flushing = false;
+    self->flush_ms = 0;
+    if (self->stuck.on == BSK_STUCK_ON_STORE && self->consumer) come_unstuck(self);
+}
+
+static bsk_err take_result(bsk_ctx *ctx, bsk_actualizer *self, const bsk_write *write) {
+    bsk_err result = write->result;
+    if (self->change_is_an_order) return bsk_actualizer_order_recorded(ctx, self, write);
+    if (result) bsk_fail(result, "%s", write->reason);
+    if (result == BSK_EUNKNOWN) bsk_herald_warn(&self->herald);
+    if (bsk_calls_for_reload(write->result) || (result && !self->epoch)) return result;
+    if (result)
+        return get_stuck(ctx, self, BSK_STUCK_ON_STORE, self->stored.offset, bsk_error_of(result));
+    if (self->epoch) note_stored(self);
+    else result = load(self);
+    self->epoch = write->epoch;
+    return result;
+}
+
+static bsk_err on_written(bsk_ctx *ctx, bsk_actualizer *self, const bsk_change_mail *mail) {
+    bsk_change_unref(self->change);
+    self->change = NULL;
+    bsk_err err = take_result(ctx, self, &mail->change->write);
+    return err ? err : advance(ctx, self);
+}
+
+static bsk_err on_request(bsk_ctx *ctx, bsk_actualizer *self, const bsk_request_mail *request) {
+    if (request->kind == BSK_REQUEST(STATUS)) bsk_actualizer_report(ctx, self);
+    else
+        bsk_waiting_room_add(ctx,
+                             request->kind == BSK_REQUEST(VIEW) ? &self->readers : &self->orders,
+                             request, request->timeout_ms);
+    return advance(ctx, self);
+}
+
+static bsk_err on_alarm(bsk_ctx *ctx, bsk_actualizer *self, const bsk_alarm_rang *rang) {
+    (void)rang;
+    bsk_alarm_heard(&self->alarm);
+    return advance(ctx, self);
+}
+
+static bsk_err on_started(bsk_ctx *ctx, bsk_actualizer *self, const bsk_started *started) {
+    (void)started;
+    void *mission;
+    bsk_err err =
+        bsk_box(self->plan->mem,
+                BSK_MSG(bsk_mission, &(bsk_mission){.effects.mem = self->plan->mem}), &mission);
+    self->mission = mission;
+    return err ? err : bsk_actualizer_write(ctx, self, &self->rows);
+}
+
+static bsk_err on_stopping(bsk_ctx *ctx, bsk_actualizer *self, const bsk_stopping *stopping) {
+    (void)stopping;
+    bsk_waiting_room_put_off(ctx, &self->readers, "the projector is starting again");
+    bsk_waiting_room_put_off(ctx, &self->orders, "the projector is starting again");
+    if (self->change && self->rows.changed_count) bsk_herald_warn(&self->herald);
+    bsk_herald_close(&self->herald);
+    bsk_projection_close(&self->projection);
+    bsk_rows_clear(&self->rows);
+    bsk_change_unref(self->change);
+    if (self->mission) BSK_POKE(&self->mission->recalled, true);
+    bsk_release(self->mission);
+    bsk_buffer_free(&self->backlog, self->plan->mem);
+    bsk_buffer_free(&self->cleared_to, self->plan->mem);
+    return BSK_OK;
+}
+
+static BSK_MESSAGE(bsk_actualizer);
+BSK_ACTOR(bsk_async_actualizer, bsk_actualizer, (bsk_delivered, on_delivered),
+          (bsk_change_mail, on_written), (bsk_mission_mail, on_mission),
+          (bsk_request_mail, on_request), (bsk_alarm_rang, on_alarm),
+          (bsk_channel_error, on_channel_error), (bsk_started, on_started),
+          (bsk_stopping, on_stopping));
+
+bsk_err bsk_actualizer_spawn(bsk_ctx *ctx, const bsk_plan *plan,
+                             const bsk_projector_plan *projector, uint32_t partition,
+                             bsk_pid *out) {
+    bsk_actualizer state = {plan, projector, .rows = {.plan = plan, .partition = partition}};
+    bsk_spawn_options options = *BSK_PRIVATE_BLOCKING_ACTOR;
+    options.cycle = CYCLE;
+    return bsk_spawn(ctx, BSK_STATE(bsk_async_actualizer, &state), BSK_NO_MSG, &options, out);
+}

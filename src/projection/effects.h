@@ -1,0 +1,39 @@
+/* External intents on their way out. */
+#ifndef BSK_PROJECTION_EFFECTS_H
+#define BSK_PROJECTION_EFFECTS_H
+
+#include "bus/batch.h"
+#include "projection/plan.h"
+
+typedef struct {
+    char text[32 + 1 + 20 + 1 + 10 + 1];
+} bsk_stable_key;
+
+/* For the event's nth external intent. */
+bsk_stable_key bsk_stable_key_of(const bsk_plan *plan, const bsk_projector_plan *projector,
+                                 const bsk_event *event, uint32_t n);
+
+typedef struct {
+    bsk_item item;
+    const bsk_storage *storage; /* NULL for the bus, and then the key is an address */
+    bsk_intent intent;
+    bsk_bytes meta;  /* for the bus, encoded */
+    uint64_t offset; /* of its event */
+    size_t weight;
+    char data[];
+} bsk_effect;
+
+typedef struct {
+    const bsk_allocator *mem;
+    bsk_list list;
+    size_t count, weight;
+} bsk_effects;
+
+/* `meta` is NULL unless it is for the bus. */
+bsk_err bsk_effects_add(bsk_effects *effects, const bsk_storage *storage, const bsk_intent *intent,
+                        const bsk_meta *meta, uint64_t offset);
+void bsk_effects_move(bsk_effects *from, bsk_effects *to);
+void bsk_effects_remove(bsk_effects *effects, bsk_effect *effect);
+void bsk_effects_clear(bsk_effects *effects);
+
+#endif

@@ -1,0 +1,26 @@
+/* The actors that carry out a projector's external intents. They are few, so that a slow server
+ * cannot take every thread of the blocking pool. */
+#ifndef BSK_PROJECTION_EMISSARY_H
+#define BSK_PROJECTION_EMISSARY_H
+
+#include "projection/effects.h"
+#include <busker/send.h>
+
+/* Boxed. Its maker does not touch the rest while an emissary has it. */
+typedef struct {
+    atomic_bool recalled; /* its maker has ended */
+    bsk_effects effects;  /* those that are done are removed */
+    bsk_error failure;    /* of the first that is left */
+} bsk_mission;
+BSK_EXTERN_MESSAGE(bsk_mission);
+
+/* To an emissary, and back. If it cannot be sent back, the sender is stopped. */
+typedef struct {
+    bsk_mission *mission;
+} bsk_mission_mail;
+BSK_EXTERN_MESSAGE(bsk_mission_mail);
+
+/* As children of the calling actor. */
+bsk_err bsk_emissaries_spawn(bsk_ctx *ctx, const bsk_plan *plan, bsk_projector_plan *projector);
+
+#endif

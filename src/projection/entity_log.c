@@ -1,0 +1,146 @@
+#include "projection/entity_log.h"
+
+#include "base/wire.h"
+#include "bus/stream/record.h"
+#include <endian.h>
+#include <inttypes.h>
+
+enum { INDEX_EVERY = 64 };
+enum { VERSION = 1, END, PLACE_FIELDS };
+
+#define HEAD UINT64_MAX /* in a key, so that it follows the entity's other rows */
+
+bsk_bytes bsk_entity_row_key_of(bsk_entity_row_key *space, bsk_bytes entity, bsk_bytes rest) {
+    bsk_put(bsk_put(bsk_put(space->bytes, entity), (bsk_bytes){"", 1}), rest);
+    return (bsk_bytes){space->bytes, entity.size + 1 + rest.size};
+}
+
+static bsk_bytes index_key(bsk_entity_row_key *space, bsk_bytes entity, uint64_t version) {
+    uint64_t ordered = htobe64(version);
+    return bsk_entity_row_key_of(space, entity, BSK_KEY(ordered));
+}
+
+bsk_err bsk_place_read(const bsk_sheet_row *row, bsk_place *out) {
+    bsk_field fields[PLACE_FIELDS];
+    bool whole = bsk_read_fields(row->value, fields, PLACE_FIELDS);
+    *out = (bsk_place){fields[VERSION].value, fields[END].value, row->time_ns};
+    return whole ? BSK_OK : bsk_fail(BSK_EDAMAGED, "a PlaceRow is damaged");
+}
+
+bsk_err bsk_place_write(bsk_rows *rows, const bsk_sheet *sheet, bsk_bytes key, bsk_place place) {
+    uint8_t value[PLACE_FIELDS * BSK_FIELD_MAX];
+    uint8_t *end = bsk_put_number(bsk_put_number(value, VERSION, place.version), END, place.end);
+    return bsk_rows_set(rows, sheet, key, &(bsk_bytes){value, (size_t)(end - value)},
+                        place.time_ns);
+}
+
+bsk_err bsk_entity_log_index(bsk_rows *rows, bsk_bytes entity, bsk_place event, bool is_last) {
+    bsk_entity_row_key key;
+    const bsk_sheet *index = &rows->plan->index;
+    bsk_err err = BSK_OK;
+    if (event.version % INDEX_EVERY == 0)
+        err = bsk_place_write(rows, index, index_key(&key, entity, event.version), event);
+    return err || !is_last ? err
+                           : bsk_place_write(rows, index, index_key(&key, entity, HEAD), event);
+}
+
+bool bsk_entity_log_grew(const bsk_rows *rows, bsk_bytes entity) {
+    bsk_entity_row_key key;
+    return bsk_rows_peek(rows, &rows->plan->index, index_key(&key, entity, HEAD));
+}
+
+typedef struct {
+    bsk_bytes prefix;
+    bsk_place *place;
+    bsk_err err;
+} search;
+
+static bool take_if_its_own(void *user, const bsk_sheet_row *row) {
+    search *wanted = user;
+    if (row->key.size > wanted->prefix.size &&
+        memcmp(row->key.data, wanted->prefix.data, wanted->prefix.size) == 0)
+        wanted->err = bsk_place_read(row, wanted->place);
+    return false;
+}
+
+/* The first indexed event from that version on. */
+static bsk_err find(const bsk_entity_log *log, uint64_t version, bsk_place *out) {
+    *out = (bsk_place){0};
+    bsk_entity_row_key space;
+    bsk_bytes key = index_key(&space, log->entity, version);
+    search wanted = {{key.data, log->entity.size + 1}, out, BSK_OK};
+    bsk_err err =
+        bsk_sheet_scan(log->plan, &log->plan->index, log->partition, key, take_if_its_own, &wanted);
+    return err ? err : wanted.err;
+}
+
+bsk_err bsk_entity_log_head(const bsk_entity_log *log, bsk_place *out) {
+    return find(log, HEAD, out);
+}
+
+/* The events between two indexed ones, newest first, and the records that they lie in. */
+typedef struct {
+    const bsk_entity_log *log;
+    bsk_stored_event events[INDEX_EVERY];
+    bsk_read_record records[INDEX_EVERY];
+    size_t event_count, record_count;
+} stretch;
+
+static bsk_err broken_chain(const bsk_entity_log *log, uint64_t version) {
+    return bsk_fail(BSK_EDAMAGED, "the log of %.*s is damaged at version %" PRIu64,
+                    BSK_SHOW(log->entity), version);
+}
+
+static bool belongs_to(bsk_bytes entity, const bsk_event_label *label) {
+    const char *name = entity.data;
+    size_t type_size = label->entity_type.size;
+    return entity.size > type_size &&
+           bsk_bytes_equal((bsk_bytes){name, type_size}, label->entity_type) &&
+           bsk_bytes_equal((bsk_bytes){name + type_size + 1, entity.size - type_size - 1},
+                           label->id);
+}
+
+/* Adds the event at that place, and moves the place to the one before. */
+static bsk_err step_back(stretch *walk, bsk_place *place) {
+    const bsk_entity_log *log = walk->log;
+    uint64_t offset = place->end - 1;
+    if (place->end == 0) return broken_chain(log, place->version);
+    if (walk->record_count == 0 || offset < walk->records[walk->record_count - 1].first) {
+        bsk_err err = bsk_record_read(log->plan->bus.store, log->plan->mem,
+                                      bsk_buf_bytes(log->plan->logs[log->partition]), offset,
+                                      &walk->records[walk->record_count++]);
+        if (err) return err;
+    }
+    const bsk_read_record *record = &walk->records[walk->record_count - 1];
+    uint32_t index = (uint32_t)(offset - record->first);
+    bsk_stored_event *event = &walk->events[walk->event_count++];
+    *event = (bsk_stored_event){bsk_batch_meta(record->batch, index),
+                                bsk_batch_payload(record->batch, index), offset, record->time_ns};
+    bsk_event_label label = bsk_event_label_of(event->meta);
+    if (label.version != place->version || label.previous_end > offset ||
+        !belongs_to(log->entity, &label))
+        return broken_chain(log, place->version);
+    *place = (bsk_place){place->version - 1, label.previous_end, 0};
+    return BSK_OK;
+}
+
+static bsk_err read_stretch(const bsk_entity_log *log, uint64_t *after, uint64_t last,
+                            bsk_event_visitor *visit, void *user) {
+    stretch walk = {.log = log};
+    bsk_place place;
+    bsk_err err = find(log, *after + 1, &place);
+    if (!err && (place.version <= *after || place.version - *after > INDEX_EVERY))
+        err = broken_chain(log, *after + 1);
+    while (!err && place.version > *after) err = step_back(&walk, &place);
+    for (; !err && walk.event_count > 0 && *after < last; ++*after)
+        err = visit(user, &walk.events[--walk.event_count]);
+    for (size_t i = 0; i < walk.record_count; i++) bsk_batch_unref(walk.records[i].batch);
+    return err;
+}
+
+bsk_err bsk_entity_log_read(const bsk_entity_log *log, uint64_t after, uint64_t last,
+                            bsk_event_visitor *visit, void *user) {
+    bsk_err err = BSK_OK;
+    while (!err && after < last) err = read_stretch(log, &after, last, visit, user);
+    return err == BSK_ENOUGH ? BSK_OK : err;
+}

@@ -1,0 +1,50 @@
+/* An entity's own log: an index into its partition's. Each event points to the one before it, so
+ * the built-in projector keeps only the entity's head, and every 64th event to read forward from.
+ */
+#ifndef BSK_PROJECTION_ENTITY_LOG_H
+#define BSK_PROJECTION_ENTITY_LOG_H
+
+#include "base/text.h"
+#include "projection/rows.h"
+
+enum { BSK_ENTITY_NAME_MAX = BSK_PART_MAX + 1 + BSK_NAME_MAX };
+
+typedef struct {
+    const bsk_plan *plan;
+    uint32_t partition;
+    bsk_bytes entity; /* TYPE/ID */
+} bsk_entity_log;
+
+/* All zeros before the first event. */
+typedef struct {
+    uint64_t version;
+    uint64_t end; /* one past its offset */
+    int64_t time_ns;
+} bsk_place;
+
+/* A row key: the entity's name, a NUL, and the rest. */
+typedef struct {
+    uint8_t bytes[BSK_ENTITY_NAME_MAX + 1 + BSK_NAME_MAX];
+} bsk_entity_row_key;
+bsk_bytes bsk_entity_row_key_of(bsk_entity_row_key *space, bsk_bytes entity, bsk_bytes rest);
+
+bsk_err bsk_place_read(const bsk_sheet_row *row, bsk_place *out);
+bsk_err bsk_place_write(bsk_rows *rows, const bsk_sheet *sheet, bsk_bytes key, bsk_place place);
+
+/* The built-in projector. `is_last` marks the last event of a command. */
+bsk_err bsk_entity_log_index(bsk_rows *rows, bsk_bytes entity, bsk_place event, bool is_last);
+
+/* Whether those rows hold a new head for the entity. */
+bool bsk_entity_log_grew(const bsk_rows *rows, bsk_bytes entity);
+
+/* The rest block. */
+bsk_err bsk_entity_log_head(const bsk_entity_log *log, bsk_place *out);
+
+/* Visits the events after one version and up to another, which the entity has reached. A visitor
+ * ends it with BSK_ENOUGH, which is no failure. */
+#define BSK_ENOUGH ((bsk_err)255)
+typedef bsk_err bsk_event_visitor(void *user, const bsk_stored_event *event);
+bsk_err bsk_entity_log_read(const bsk_entity_log *log, uint64_t after, uint64_t last,
+                            bsk_event_visitor *visit, void *user);
+
+#endif

@@ -1,0 +1,222 @@
+/* What a projector may call: reading storages, and declaring intents. */
+#include "base/options.h"
+#include "projection/entity_log.h"
+#include "projection/projection.h"
+#include <inttypes.h>
+#include <stdio.h>
+
+enum { VALUE_MAX = 8 << 20, INTENT_BYTES_MAX = 64 << 20 };
+
+static bsk_err spoil(bsk_projecting *call, bsk_err err) {
+    if (call->err || !err) return err;
+    call->err = err;
+    bsk_copy_line(call->detail, sizeof call->detail, bsk_text(bsk_detail_of(err)));
+    return err;
+}
+
+bsk_err bsk_spoil(bsk_intents *intents, bsk_err err) {
+    return spoil(intents->call, err);
+}
+
+/* One of the two is set. */
+typedef struct {
+    const bsk_sheet *sheet;
+    const bsk_storage *external;
+} target;
+
+static bsk_err check_external(const bsk_projection *projection, const char *name) {
+    if (!projection->projector->intake.sync) return BSK_OK;
+    return bsk_fail(BSK_EINVAL, "a sync projector cannot use '%s', which is external", name);
+}
+
+static bsk_err find_storage(const bsk_projection *projection, const char *name, bsk_bytes key,
+                            target *out) {
+    *out = (target){0};
+    if (key.size > BSK_ROW_KEY_MAX) return bsk_fail(BSK_ETOOBIG, "a row's key is at most 1 KiB");
+    if (!name) name = "";
+    const bsk_view_plan *view = bsk_plan_view(projection->rows.plan, bsk_text(name));
+    if (view) out->sheet = &view->sheet;
+    else if (strcmp(name, BSK_RECORDS) == 0) out->sheet = &projection->projector->records;
+    else out->external = bsk_plan_storage(projection->rows.plan, name);
+    if (out->external) return check_external(projection, name);
+    if (out->sheet) return BSK_OK;
+    return bsk_fail(BSK_EINVAL,
+                    strcmp(name, BSK_BUS) == 0 ? "'%s' takes only bsk_intend_publish"
+                                               : "there is no storage named '%s'",
+                    name);
+}
+
+static bsk_err lend(bsk_projecting *call, bsk_bytes value, bsk_bytes *out) {
+    *out = (bsk_bytes){bsk_arena_text(&call->arena, value), value.size};
+    return out->data ? BSK_OK : bsk_no_memory();
+}
+
+static bsk_err get_external(bsk_projecting *call, const bsk_storage *storage, bsk_bytes key,
+                            bsk_bytes *out) {
+    if (!storage->get) return bsk_fail(BSK_EINVAL, "'%s' cannot be read", storage->name);
+    bsk_buf *value = NULL;
+    bsk_err err = storage->get(storage, key, &value);
+    if (!err) err = lend(call, bsk_buf_bytes(value), out);
+    bsk_buf_unref(value);
+    return err;
+}
+
+static bsk_err get_row(bsk_projecting *call, const bsk_sheet *sheet, bsk_bytes key,
+                       bsk_bytes *out) {
+    bsk_projection *projection = call->projection;
+    /* A row that another actor writes must not be kept. */
+    bsk_rows foreign = {.plan = projection->rows.plan, .partition = projection->rows.partition};
+    bool ours = sheet->owner == projection->projector ||
+                (sheet->owner->intake.sync && projection->projector->intake.sync);
+    const bsk_cell *cell;
+    bsk_err err = bsk_rows_get(ours ? &projection->rows : &foreign, sheet, key, &cell);
+    if (!err && !cell->present)
+        err = bsk_fail(BSK_ENOTFOUND, "there is no row '%.*s'", BSK_SHOW(key));
+    else if (!err) err = lend(call, cell->row.value, out);
+    bsk_rows_clear(&foreign);
+    return err;
+}
+
+/* A failed read spoils the event, so that no projector can take it for an absent row. */
+bsk_err bsk_get(bsk_storages *state, const char *storage, bsk_bytes key, bsk_bytes *value) {
+    bsk_projecting *call = state->call;
+    *value = bsk_text("");
+    target from;
+    bsk_err err = find_storage(call->projection, storage, key, &from);
+    if (!err && from.external) err = get_external(call, from.external, key, value);
+    else if (!err) err = get_row(call, from.sheet, key, value);
+    return err == BSK_ENOTFOUND ? err : spoil(call, err);
+}
+
+static bsk_err take_earlier(void *user, const bsk_stored_event *found) {
+    bsk_projecting *call = user;
+    bsk_stored_event kept = *found;
+    bsk_err err = lend(call, found->meta, &kept.meta);
+    if (!err) err = lend(call, found->payload, &kept.payload);
+    if (!err)
+        err = bsk_event_open(&kept, call->event->partition, true, &call->arena, &call->earlier);
+    return err ? err
+               : bsk_event_decode(&call->earlier, &call->projection->rows.plan->catalog,
+                                  &call->arena);
+}
+
+bsk_err bsk_get_event(bsk_storages *state, uint64_t version, const bsk_event **out) {
+    bsk_projecting *call = state->call;
+    const bsk_event *now = call->event;
+    *out = NULL;
+    bsk_event_close(&call->earlier);
+    if (version == 0 || version > now->version)
+        return bsk_fail(BSK_ENOTFOUND, "there is no event %" PRIu64 " before this one", version);
+    char name[BSK_ENTITY_NAME_MAX + 1];
+    snprintf(name, sizeof name, "%s/%.*s", now->entity_type, BSK_SHOW(now->key));
+    bsk_entity_log log = {call->projection->rows.plan, now->partition, bsk_text(name)};
+    const bsk_stored_event *fresh = call->projection->uncommitted;
+    uint64_t first_fresh = fresh ? now->version - (now->offset - fresh->offset) : UINT64_MAX;
+    bsk_err err = fresh && version >= first_fresh
+                      ? take_earlier(call, &fresh[version - first_fresh])
+                      : bsk_entity_log_read(&log, version - 1, version, take_earlier, call);
+    if (!err) *out = &call->earlier;
+    return spoil(call, err);
+}
+
+static bsk_err count_intent(bsk_projecting *call, size_t size) {
+    const bsk_projection *projection = call->projection;
+    uint32_t limit = projection->projector->projector.max_intents;
+    if (++call->intents > limit)
+        return bsk_fail(BSK_ETOOBIG, "an event has too many intents: the limit is %u", limit);
+    if (size > VALUE_MAX) return bsk_fail(BSK_ETOOBIG, "an intent's value is at most 8 MiB");
+    if (projection->rows.weight + projection->effects.weight + size > INTENT_BYTES_MAX)
+        return bsk_fail(BSK_ETOOBIG, "an event's intents take at most 64 MiB");
+    return BSK_OK;
+}
+
+static bsk_err check_row(bsk_projection *projection, const bsk_sheet *sheet, const char *name,
+                         const bsk_intent *intent) {
+    if (sheet->owner != projection->projector)
+        return bsk_fail(BSK_EDENIED, "view %s belongs to projector %s", name,
+                        sheet->owner->projector.name);
+    bool numeric =
+        sheet->topic && BSK_CONTAINER(sheet, bsk_view_plan, sheet)->view.fold != BSK_LATEST;
+    if (numeric && intent->kind != BSK_DELETE && !bsk_read_integer(intent->value, &(int64_t){0}))
+        return bsk_fail(BSK_EINVAL, "a row of %s must be a decimal number", name);
+    if (intent->kind != BSK_CREATE && intent->kind != BSK_UPDATE) return BSK_OK;
+    const bsk_cell *cell;
+    bsk_err err = bsk_rows_get(&projection->rows, sheet, intent->key, &cell);
+    if (err || cell->present == (intent->kind == BSK_UPDATE)) return err;
+    return bsk_fail(cell->present ? BSK_EEXISTS : BSK_ENOTFOUND, "%s %s row '%.*s'", name,
+                    cell->present ? "already has a" : "has no", BSK_SHOW(intent->key));
+}
+
+static bsk_err add_effect(bsk_projecting *call, const bsk_storage *storage, bsk_intent intent,
+                          const bsk_meta *meta) {
+    bsk_projection *projection = call->projection;
+    bsk_stable_key key = bsk_stable_key_of(projection->rows.plan, projection->projector,
+                                           call->event, call->effects++);
+    intent.stable_key = key.text;
+    bsk_err err = storage && storage->check ? storage->check(storage, &intent) : BSK_OK;
+    return err ? err
+               : bsk_effects_add(&projection->effects, storage, &intent, meta, call->event->offset);
+}
+
+static bsk_err intend(bsk_projecting *call, const char *storage, const bsk_intent *intent) {
+    if ((unsigned)intent->kind > BSK_DELETE)
+        return bsk_fail(BSK_EINVAL, "there is no such kind of intent");
+    target to;
+    bsk_err err = find_storage(call->projection, storage, intent->key, &to);
+    if (!err) err = count_intent(call, intent->value.size);
+    if (err) return err;
+    if (to.external) return add_effect(call, to.external, *intent, NULL);
+    err = check_row(call->projection, to.sheet, storage, intent);
+    return err ? err
+               : bsk_rows_set(&call->projection->rows, to.sheet, intent->key,
+                              intent->kind == BSK_DELETE ? NULL : &intent->value,
+                              call->event->time_ns);
+}
+
+bsk_err bsk_intend(bsk_intents *intents, bsk_intent_kind kind, const char *storage, bsk_bytes key,
+                   bsk_bytes value) {
+    return spoil(intents->call,
+                 intend(intents->call, storage, &(bsk_intent){kind, key, value, NULL}));
+}
+
+static bsk_err add_to_row(bsk_projecting *call, const char *storage, bsk_bytes key,
+                          int64_t amount) {
+    bsk_projection *projection = call->projection;
+    target to;
+    bsk_err err = find_storage(projection, storage, key, &to);
+    if (err) return err;
+    if (to.external || to.sheet->owner != projection->projector)
+        return bsk_fail(BSK_EDENIED, "a projector can add only to its own rows, not to %s",
+                        storage);
+    const bsk_cell *cell;
+    int64_t number = 0;
+    err = count_intent(call, 0);
+    if (!err) err = bsk_rows_get(&projection->rows, to.sheet, key, &cell);
+    if (err) return err;
+    if (cell->present && !bsk_read_integer(cell->row.value, &number))
+        return bsk_fail(BSK_EINVAL, "row '%.*s' of %s is not a number", BSK_SHOW(key), storage);
+    if (__builtin_add_overflow(number, amount, &number))
+        return bsk_fail(BSK_ETOOBIG, "row '%.*s' of %s would overflow", BSK_SHOW(key), storage);
+    char text[24];
+    bsk_bytes value = {text, (size_t)snprintf(text, sizeof text, "%" PRId64, number)};
+    return bsk_rows_set(&projection->rows, to.sheet, key, &value, call->event->time_ns);
+}
+
+bsk_err bsk_intend_add(bsk_intents *intents, const char *storage, bsk_bytes key, int64_t amount) {
+    return spoil(intents->call, add_to_row(intents->call, storage, key, amount));
+}
+
+bsk_err bsk_intend_publish(bsk_intents *intents, const char *address, bsk_bytes payload,
+                           const bsk_publish_options *options) {
+    bsk_projecting *call = intents->call;
+    bsk_publish_options given;
+    bsk_err err = BSK_READ_OPTIONS(&given, options);
+    if (!err) err = check_external(call->projection, BSK_BUS);
+    if (!err) err = bsk_address_check(address, false, NULL);
+    if (!err) err = count_intent(call, payload.size);
+    if (err) return spoil(call, err);
+    bsk_meta meta = {given.key, bsk_text(given.type), given.headers, given.header_count};
+    return spoil(
+        call,
+        add_effect(call, NULL, (bsk_intent){BSK_CREATE, bsk_text(address), payload, NULL}, &meta));
+}

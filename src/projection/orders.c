@@ -1,0 +1,154 @@
+/* What an operator can ask of an actualizer. An order is first stored, in a write of its own, and
+ * then acted on as it would be after a restart. */
+#include "actor/core.h"
+#include "projection/actualizer.h"
+#include "projection/entity_log.h"
+#include <busker/lifecycle.h>
+#include <endian.h>
+#include <inttypes.h>
+
+enum { CLEARED_AT_ONCE = 4096 };
+
+void bsk_actualizer_report(bsk_ctx *ctx, const bsk_actualizer *self) {
+    if (!self->epoch) {
+        bsk_request_put_off(ctx, bsk_defer(ctx), "the projector is starting");
+        return;
+    }
+    bsk_store *store = self->plan->bus.store;
+    bsk_log_extent log = {0};
+    bsk_err err = store->extent(store, bsk_actualizer_log(self), &log);
+    uint64_t offset = self->stored.offset ? self->stored.offset : log.start;
+    Busker__V1__ProjectionStatus status = BUSKER__V1__PROJECTION_STATUS__INIT;
+    status.partitions = self->projector->partitions;
+    status.offset = offset;
+    status.lag = log.end > offset ? log.end - offset : 0;
+    status.skipped = self->progress.skipped;
+    status.rebuilding = self->stored.clearing || offset < self->stored.quiet_below;
+    if (self->stuck.on) {
+        status.error = self->stuck.error.code;
+        status.error_offset = self->stuck.offset;
+        status.attempts = self->stuck.attempts;
+        status.error_text = bsk_to_proto(bsk_text(self->stuck.error.text));
+    }
+    bsk_reply_mail reply = BUSKER__V1__REPLY__INIT;
+    reply.status = &status;
+    bsk_request_end(ctx, bsk_defer(ctx), err, &reply);
+}
+
+static bsk_bytes skip_key(const bsk_actualizer *self, uint64_t offset, bsk_entity_row_key *space) {
+    uint64_t ordered = htobe64(offset);
+    return bsk_entity_row_key_of(space, bsk_text(self->projector->projector.name),
+                                 BSK_KEY(ordered));
+}
+
+bsk_err bsk_actualizer_is_excused(bsk_actualizer *self, uint64_t offset, bool *out) {
+    bsk_rows rows = {.plan = self->plan, .partition = self->rows.partition};
+    bsk_entity_row_key key;
+    const bsk_cell *cell;
+    bsk_err err = bsk_rows_get(&rows, &self->plan->skips, skip_key(self, offset, &key), &cell);
+    *out = !err && cell->present;
+    bsk_rows_clear(&rows);
+    return err;
+}
+
+static bool can_skip(const bsk_actualizer *self, uint64_t offset) {
+    return self->stuck.on && self->stuck.on != BSK_STUCK_ON_STORE && self->stuck.offset == offset;
+}
+
+static bsk_err describe_order(bsk_ctx *ctx, bsk_actualizer *self, const bsk_request_mail *order,
+                              bsk_rows *rows) {
+    if (order->kind == BSK_REQUEST(SKIP)) {
+        bsk_entity_row_key key;
+        bsk_bytes reason = bsk_text(self->stuck.error.text);
+        return bsk_rows_set(rows, &self->plan->skips, skip_key(self, order->offset, &key), &reason,
+                            bsk_wall_ns(ctx->rt));
+    }
+    bsk_progress afresh = self->stored;
+    afresh.quiet_below = BSK_MAX(afresh.quiet_below, afresh.offset);
+    afresh.offset = 0;
+    afresh.clearing = true;
+    return bsk_progress_set(rows, bsk_text(self->projector->projector.name), &afresh);
+}
+
+static void end_order(bsk_ctx *ctx, bsk_actualizer *self, bsk_err err) {
+    bsk_waiting_request *order = bsk_waiting_room_first(&self->orders);
+    bsk_request_end(ctx, order->caller, err, NULL);
+    bsk_waiting_room_remove(ctx, &self->orders, order);
+}
+
+bsk_err bsk_actualizer_record_order(bsk_ctx *ctx, bsk_actualizer *self) {
+    const bsk_request_mail *order = bsk_waiting_room_first(&self->orders)->request;
+    if (order->kind == BSK_REQUEST(SKIP) && !can_skip(self, order->offset)) {
+        bool given_before;
+        bsk_err err = bsk_actualizer_is_excused(self, order->offset, &given_before);
+        if (!err && !given_before)
+            err = bsk_fail(BSK_EINVAL, "projector %s is not stuck on offset %" PRIu64,
+                           self->projector->projector.name, order->offset);
+        end_order(ctx, self, err);
+        return BSK_OK;
+    }
+    bsk_rows rows = {.plan = self->plan, .partition = self->rows.partition};
+    bsk_err err = describe_order(ctx, self, order, &rows);
+    if (!err) err = bsk_actualizer_write(ctx, self, &rows);
+    self->change_is_an_order = true;
+    bsk_rows_clear(&rows);
+    return err;
+}
+
+bsk_err bsk_actualizer_order_recorded(bsk_ctx *ctx, bsk_actualizer *self, const bsk_write *write) {
+    const bsk_request_mail *order = bsk_waiting_room_first(&self->orders)->request;
+    bool skips = order->kind == BSK_REQUEST(SKIP);
+    uint64_t offset = order->offset;
+    self->change_is_an_order = false;
+    if (write->result) bsk_fail(write->result, "%s", write->reason);
+    if (bsk_calls_for_reload(write->result)) return write->result;
+    end_order(ctx, self, write->result);
+    if (write->result) return BSK_OK;
+    bsk_log(ctx, BSK_LOG_INFO, "projector %s was ordered to %s offset %" PRIu64 " of %.*s",
+            self->projector->projector.name, skips ? "skip" : "begin again at", skips ? offset : 0,
+            BSK_SHOW(bsk_actualizer_log(self)));
+    if (!skips) {
+        self->mission_is_out = true; /* so that it takes no further step */
+        return bsk_stop(ctx, bsk_self(ctx));
+    }
+    if (can_skip(self, offset)) bsk_actualizer_pass_over(self);
+    return BSK_OK;
+}
+
+typedef struct {
+    bsk_actualizer *self;
+    const bsk_sheet *sheet;
+    size_t seen;
+    bsk_err err;
+} clearing;
+
+static bool clear_row(void *user, const bsk_sheet_row *row) {
+    clearing *pass = user;
+    bsk_actualizer *self = pass->self;
+    if (++pass->seen > CLEARED_AT_ONCE &&
+        !bsk_bytes_equal(row->key, bsk_buffer_bytes(&self->cleared_to))) {
+        self->cleared_to.size = 0;
+        pass->err = bsk_buffer_append(&self->cleared_to, self->plan->mem, row->key);
+        return false;
+    }
+    if (row->partition == self->rows.partition)
+        pass->err = bsk_rows_set(&self->rows, pass->sheet, row->key, NULL, 0);
+    return !pass->err;
+}
+
+bsk_err bsk_actualizer_clear_some(bsk_actualizer *self) {
+    const bsk_plan *plan = self->plan;
+    clearing pass = {.self = self};
+    self->flushing = true;
+    for (; self->cleared_sheets <= plan->view_count; self->cleared_sheets++) {
+        size_t at = self->cleared_sheets;
+        pass.sheet = at < plan->view_count ? &plan->views[at].sheet : &self->projector->records;
+        if (pass.sheet->owner != self->projector) continue;
+        bsk_err err = bsk_sheet_scan(plan, pass.sheet, self->rows.partition,
+                                     bsk_buffer_bytes(&self->cleared_to), clear_row, &pass);
+        if (err || pass.err || pass.seen > CLEARED_AT_ONCE) return err ? err : pass.err;
+        self->cleared_to.size = 0;
+    }
+    self->progress.clearing = false;
+    return BSK_OK;
+}

@@ -1,0 +1,28 @@
+#include "projection/progress.h"
+
+bsk_err bsk_progress_unpack(const bsk_plan *plan, bsk_bytes value, bsk_progress *out) {
+    bsk_arena arena;
+    bsk_arena_init(&arena, plan->mem);
+    void *row;
+    bsk_err err = bsk_row_unpack(value, &busker__v1__progress_row__descriptor, &arena, &row);
+    if (!err) *out = *(bsk_progress *)row;
+    out->base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&busker__v1__progress_row__descriptor);
+    bsk_arena_free(&arena);
+    return err;
+}
+
+bsk_err bsk_progress_get(bsk_rows *rows, const bsk_projector_plan *projector, bsk_progress *out) {
+    const char *name = projector->projector.name;
+    const bsk_cell *cell;
+    busker__v1__progress_row__init(out);
+    out->sync = projector->intake.sync;
+    bsk_err err = bsk_rows_get(rows, &rows->plan->progress, bsk_text(name), &cell);
+    if (!err && cell->present) err = bsk_progress_unpack(rows->plan, cell->row.value, out);
+    if (err || (bool)out->sync == projector->intake.sync) return err;
+    return bsk_fail(BSK_EINVAL, "projector %s was %s: give it a new name to change that", name,
+                    out->sync ? "sync" : "async");
+}
+
+bsk_err bsk_progress_set(bsk_rows *rows, bsk_bytes projector, const bsk_progress *progress) {
+    return bsk_rows_set_message(rows, &rows->plan->progress, projector, &progress->base, 0);
+}

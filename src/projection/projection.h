@@ -1,0 +1,48 @@
+/* One projector at work on one partition: its state, and the intents that it has declared. */
+#ifndef BSK_PROJECTION_PROJECTION_H
+#define BSK_PROJECTION_PROJECTION_H
+
+#include "projection/effects.h"
+#include "projection/rows.h"
+#include <busker/send.h>
+
+typedef struct {
+    const bsk_projector_plan *projector;
+    void *user;
+    bool opened;
+    /* Declared, and neither accepted nor discarded yet. */
+    bsk_rows rows;
+    bsk_effects effects;
+    /* For a sync projector: the events of the command in hand, which the store lacks. */
+    const bsk_stored_event *uncommitted;
+} bsk_projection;
+
+/* It can be closed after a failure too, or if it is zeroed. */
+bsk_err bsk_projection_open(bsk_projection *projection, const bsk_projector_plan *projector,
+                            bsk_rows *below);
+void bsk_projection_close(bsk_projection *projection);
+
+/* Projects the event, if it is wanted. After a failure its intents must be discarded. Blocks. */
+bsk_err bsk_project(bsk_projection *projection, const bsk_stored_event *stored);
+void bsk_projection_discard(bsk_projection *projection);
+
+/* What state and intents share during one call of the projector. */
+typedef struct {
+    bsk_projection *projection;
+    const bsk_event *event;
+    uint32_t intents, effects;
+    bsk_err err; /* the first failure, which spoils the event */
+    char detail[BSK_TEXT_MAX];
+    bsk_event earlier;
+    bsk_arena arena;
+} bsk_projecting;
+
+struct bsk_storages {
+    bsk_projecting *call;
+};
+
+struct bsk_intents {
+    bsk_projecting *call;
+};
+
+#endif

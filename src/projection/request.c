@@ -1,0 +1,96 @@
+#include "projection/request.h"
+
+#include "actor/post.h"
+
+enum { PAGE_ITEMS = 1000, PAGE_BYTES = 1 << 20, ITEM_COST = 48 };
+enum { WAITING_BYTES = 32 << 20, REQUEST_COST = 1024 };
+
+BSK_PROTO_MESSAGE(bsk_request_mail, busker__v1__request);
+BSK_PROTO_MESSAGE(bsk_reply_mail, busker__v1__reply);
+
+void bsk_request_put_off(bsk_ctx *ctx, bsk_caller caller, const char *reason) {
+    bsk_refuse(ctx, caller, bsk_fail(BSK_ECLOSED, "%s", reason));
+}
+
+static bsk_err answer(bsk_ctx *ctx, bsk_caller caller, bsk_err err, bsk_reply_mail *reply) {
+    char text[BSK_TEXT_MAX] = "";
+    if (err) bsk_copy_line(text, sizeof text, bsk_text(bsk_detail_of(err)));
+    bsk_reply_mail whole = BUSKER__V1__REPLY__INIT;
+    if (reply) whole = *reply;
+    whole.code = err;
+    whole.text = bsk_to_proto(bsk_text(text));
+    return bsk_answer(ctx, caller, BSK_MSG(bsk_reply_mail, &whole));
+}
+
+void bsk_request_end(bsk_ctx *ctx, bsk_caller caller, bsk_err err, bsk_reply_mail *reply) {
+    if (err == BSK_EUNREACHABLE) bsk_request_put_off(ctx, caller, bsk_detail_of(err));
+    else if (answer(ctx, caller, err, reply) == BSK_ETOOBIG) answer(ctx, caller, BSK_ETOOBIG, NULL);
+}
+
+bool bsk_page_has_room(bsk_page *page, const bsk_request_mail *request, size_t size) {
+    page->bytes += size + ITEM_COST;
+    return page->count == 0 ||
+           (page->count < BSK_OR(request->limit, PAGE_ITEMS) && page->bytes <= PAGE_BYTES);
+}
+
+void *bsk_page_add(bsk_page *page, bsk_arena *arena, const ProtobufCMessageDescriptor *type) {
+    if (page->count == page->capacity) {
+        size_t capacity = BSK_MAX(2 * page->capacity, 8);
+        ProtobufCMessage **items = bsk_arena_alloc(arena, capacity * sizeof *items);
+        if (!items) return NULL;
+        bsk_put(items, (bsk_bytes){page->items, page->count * sizeof *items});
+        page->items = items;
+        page->capacity = capacity;
+    }
+    ProtobufCMessage *item = bsk_arena_alloc(arena, type->sizeof_message);
+    if (!item) return NULL;
+    protobuf_c_message_init(type, item);
+    return page->items[page->count++] = item;
+}
+
+static size_t weight_of(const bsk_request_mail *request) {
+    return REQUEST_COST + request->payload.len + request->from.len + request->to.len +
+           request->type.len;
+}
+
+void bsk_waiting_room_add(bsk_ctx *ctx, bsk_waiting_room *room, const bsk_request_mail *request,
+                          int64_t patience_ms) {
+    const bsk_allocator *mem = &ctx->rt->mem;
+    bsk_caller caller = bsk_defer(ctx);
+    bsk_waiting_request *added =
+        room->weight < WAITING_BYTES ? bsk_alloc(mem, sizeof *added) : NULL;
+    void *copy;
+    if (!added || bsk_box(mem, BSK_MSG(bsk_request_mail, request), &copy)) {
+        bsk_free(mem, added);
+        bsk_request_put_off(ctx, caller, "there is no room for more requests to wait");
+        return;
+    }
+    *added = (bsk_waiting_request){.request = copy,
+                                   .caller = caller,
+                                   .deadline_ms = bsk_later(bsk_now_ms(ctx), patience_ms, 1)};
+    bsk_list_append(&room->list, &added->item);
+    room->weight += weight_of(request);
+}
+
+void bsk_waiting_room_remove(bsk_ctx *ctx, bsk_waiting_room *room, bsk_waiting_request *done) {
+    bsk_list_remove(&room->list, &done->item);
+    room->weight -= weight_of(done->request);
+    bsk_release(done->request);
+    bsk_free(&ctx->rt->mem, done);
+}
+
+void bsk_waiting_room_put_off(bsk_ctx *ctx, bsk_waiting_room *room, const char *reason) {
+    BSK_FOR_EACH (bsk_waiting_request, each, &room->list, item) {
+        bsk_request_put_off(ctx, each->caller, reason);
+        bsk_waiting_room_remove(ctx, room, each);
+    }
+}
+
+void bsk_pass_to_reader(bsk_ctx *ctx, const bsk_plan *plan, const bsk_request_mail *request,
+                        bsk_caller caller) {
+    bsk_letter letter = {BSK_MSG(bsk_request_mail, request), caller.pid, caller.ask,
+                         .flags = BSK_MAIL_ASK};
+    /* An ask's token is random, which spreads them. */
+    if (bsk_post(ctx, plan->readers[caller.ask % BSK_READERS], &letter))
+        bsk_request_put_off(ctx, caller, bsk_detail());
+}

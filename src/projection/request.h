@@ -1,0 +1,60 @@
+/* The messages of proto/busker/v1/app.proto as mail, and requests that have to wait. */
+#ifndef BSK_PROJECTION_REQUEST_H
+#define BSK_PROJECTION_REQUEST_H
+
+#include "busker/v1/app.pb-c.h"
+#include "projection/plan.h"
+#include <busker/ask.h>
+
+typedef Busker__V1__Request bsk_request_mail;
+typedef Busker__V1__Reply bsk_reply_mail;
+BSK_EXTERN_MESSAGE(bsk_request_mail);
+BSK_EXTERN_MESSAGE(bsk_reply_mail);
+
+#define BSK_REQUEST(kind) BUSKER__V1__REQUEST__KIND__##kind
+
+/* Ends a request. With an error, the reply may be NULL, and gets the code and bsk_detail(). A store
+ * that is away is no final answer, and the caller is left to try again. */
+void bsk_request_end(bsk_ctx *ctx, bsk_caller caller, bsk_err err, bsk_reply_mail *reply);
+
+/* Nothing was done, and the caller may try again. */
+void bsk_request_put_off(bsk_ctx *ctx, bsk_caller caller, const char *reason);
+
+/* The items of a reply's list, in an arena. Zeroed, it is empty. */
+typedef struct {
+    ProtobufCMessage **items;
+    size_t count, capacity, bytes;
+} bsk_page;
+
+/* Counts the size in if there is room. An empty page has room for anything. */
+bool bsk_page_has_room(bsk_page *page, const bsk_request_mail *request, size_t size);
+void *bsk_page_add(bsk_page *page, bsk_arena *arena, const ProtobufCMessageDescriptor *type);
+
+typedef struct {
+    bsk_item item;
+    bsk_request_mail *request; /* boxed */
+    bsk_caller caller;
+    int64_t deadline_ms;
+} bsk_waiting_request;
+
+/* Zeroed, it is empty. */
+typedef struct {
+    bsk_list list;
+    size_t weight;
+} bsk_waiting_room;
+
+/* Takes over the request in hand, which is put off if there is no room. */
+void bsk_waiting_room_add(bsk_ctx *ctx, bsk_waiting_room *room, const bsk_request_mail *request,
+                          int64_t patience_ms);
+void bsk_waiting_room_remove(bsk_ctx *ctx, bsk_waiting_room *room, bsk_waiting_request *done);
+void bsk_waiting_room_put_off(bsk_ctx *ctx, bsk_waiting_room *room, const char *reason);
+
+static inline bsk_waiting_request *bsk_waiting_room_first(const bsk_waiting_room *room) {
+    return BSK_OWNER(room->list.first, bsk_waiting_request, item);
+}
+
+/* Hands a request that needs only the store to one of the plan's readers. */
+void bsk_pass_to_reader(bsk_ctx *ctx, const bsk_plan *plan, const bsk_request_mail *request,
+                        bsk_caller caller);
+
+#endif

@@ -1,0 +1,53 @@
+/* One partition's rows in memory, in layers. A projector's intents lie over the changes that are
+ * gathering for a commit, which lie over what has been read from the store. Only the owner of those
+ * rows may keep them so. */
+#ifndef BSK_PROJECTION_ROWS_H
+#define BSK_PROJECTION_ROWS_H
+
+#include "projection/sheet.h"
+
+typedef struct {
+    bsk_entry entry;
+    bsk_item changed;
+    bool present;
+    bsk_sheet_row row;
+    const bsk_sheet *sheet; /* last: with the row's key, which follows, it is the entry's key */
+    uint8_t data[];
+} bsk_cell;
+
+/* Only the first three fields need setting. */
+typedef struct bsk_rows {
+    const bsk_plan *plan;
+    uint32_t partition;
+    struct bsk_rows *below; /* NULL for the one over the store */
+    bsk_table cells;
+    bsk_list changed;
+    size_t weight, changed_count, changed_weight;
+} bsk_rows;
+
+/* The cell, which may say that there is no such row, lasts until the rows next change. Blocks. */
+bsk_err bsk_rows_get(bsk_rows *rows, const bsk_sheet *sheet, bsk_bytes key, const bsk_cell **out);
+
+/* NULL unless this layer has it. */
+const bsk_cell *bsk_rows_peek(const bsk_rows *rows, const bsk_sheet *sheet, bsk_bytes key);
+
+/* A NULL value deletes the row. */
+bsk_err bsk_rows_set(bsk_rows *rows, const bsk_sheet *sheet, bsk_bytes key, const bsk_bytes *value,
+                     int64_t time_ns);
+bsk_err bsk_rows_set_message(bsk_rows *rows, const bsk_sheet *sheet, bsk_bytes key,
+                             const ProtobufCMessage *value, int64_t time_ns);
+
+/* Unpacks a row's value into the arena. */
+bsk_err bsk_row_unpack(bsk_bytes value, const ProtobufCMessageDescriptor *type, bsk_arena *arena,
+                       void **out);
+
+/* Moves its changes into the layer below. */
+void bsk_rows_merge(bsk_rows *rows);
+
+/* Adds its changes to a write; and once that is stored, counts them as read. */
+void bsk_rows_fill(const bsk_rows *rows, bsk_change *change);
+void bsk_rows_stored(bsk_rows *rows);
+
+void bsk_rows_clear(bsk_rows *rows);
+
+#endif

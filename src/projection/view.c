@@ -1,0 +1,146 @@
+#include "projection/view.h"
+
+#include "base/options.h"
+#include "base/text.h"
+#include "bus/producer.h"
+#include <inttypes.h>
+#include <stdio.h>
+
+bsk_err bsk_project_view(void *user, const bsk_event *event, bsk_storages *state,
+                         bsk_intents *intents) {
+    (void)state;
+    const bsk_view *view = &((const bsk_view_plan *)user)->view;
+    char key_scratch[BSK_ROW_KEY_MAX], value_scratch[BSK_ROW_KEY_MAX];
+    bsk_bytes key = view->key ? view->key(event, key_scratch) : event->key;
+    if (view->fold != BSK_LATEST)
+        return bsk_intend_add(intents, view->name, key,
+                              view->fold == BSK_SUM ? view->amount(event) : 1);
+    bsk_bytes value = view->value ? view->value(event, value_scratch) : event->payload;
+    return bsk_intend(intents, BSK_PUT, view->name, key, value);
+}
+
+typedef Busker__V1__ViewRow view_row;
+
+typedef struct {
+    const bsk_view *view;
+    const bsk_request_mail *request;
+    bsk_arena *arena;
+    bsk_page page;
+    view_row *last;
+    bsk_bytes next;
+    bsk_err err;
+} reading;
+
+static int compare(bsk_bytes a, bsk_bytes b) {
+    int order = a.size && b.size ? memcmp(a.data, b.data, BSK_MIN(a.size, b.size)) : 0;
+    return order ? order : (a.size > b.size) - (a.size < b.size);
+}
+
+static ProtobufCBinaryData keep(reading *read, bsk_bytes bytes) {
+    const char *copy = bsk_arena_text(read->arena, bytes);
+    if (!copy) read->err = bsk_no_memory();
+    return bsk_to_proto((bsk_bytes){copy, copy ? bytes.size : 0});
+}
+
+static void merge(reading *read, view_row *into, const bsk_sheet_row *row) {
+    char text[24];
+    int64_t number;
+    if (read->view->fold == BSK_LATEST) {
+        if (row->time_ns >= into->time_ns) into->value = keep(read, row->value);
+    } else if (!bsk_read_integer(row->value, &number) ||
+               __builtin_add_overflow(into->number, number, &into->number)) {
+        read->err = bsk_fail(BSK_EFAILED, "row '%.*s' of %s is not a number, or overflows",
+                             BSK_SHOW(row->key), read->view->name);
+    } else {
+        snprintf(text, sizeof text, "%" PRId64, into->number);
+        into->value = keep(read, bsk_text(text));
+    }
+    into->time_ns = BSK_MAX(into->time_ns, row->time_ns);
+}
+
+static bool take_row(void *user, const bsk_sheet_row *row) {
+    reading *read = user;
+    const bsk_request_mail *request = read->request;
+    if (request->to.len && compare(row->key, bsk_from_proto(request->to)) >= 0) return false;
+    if (request->has_only && row->partition != request->only) return true;
+    if (!read->last || !bsk_bytes_equal(bsk_from_proto(read->last->key), row->key)) {
+        if (!bsk_page_has_room(&read->page, request, row->key.size + row->value.size)) {
+            read->next = bsk_from_proto(keep(read, row->key));
+            return false;
+        }
+        read->last = bsk_page_add(&read->page, read->arena, &busker__v1__view_row__descriptor);
+        if (read->last) read->last->key = keep(read, row->key);
+        else read->err = bsk_no_memory();
+    }
+    if (read->last && !read->err) merge(read, read->last, row);
+    return !read->err;
+}
+
+bsk_err bsk_view_read(const bsk_plan *plan, const bsk_view_plan *view,
+                      const bsk_request_mail *request, bsk_arena *arena, bsk_reply_mail *reply) {
+    if (request->from.len > BSK_ROW_KEY_MAX)
+        return bsk_fail(BSK_ETOOBIG, "a row's key is at most 1 KiB");
+    reading read = {.view = &view->view, .request = request, .arena = arena};
+    bsk_err err =
+        bsk_sheet_scan(plan, &view->sheet, 0, bsk_from_proto(request->from), take_row, &read);
+    reply->rows = (view_row **)read.page.items;
+    reply->n_rows = read.page.count;
+    reply->next = bsk_to_proto(read.next);
+    return err ? err : read.err;
+}
+
+typedef struct bsk_crier {
+    bsk_producer *producer;
+    bool owes_warning;
+} crier;
+
+bsk_err bsk_herald_open(bsk_herald *herald, const bsk_plan *plan, const bsk_projector_plan *owner) {
+    *herald = (bsk_herald){plan, bsk_zalloc(plan->mem, (plan->view_count + 1) * sizeof(crier))};
+    bsk_err err = herald->criers ? BSK_OK : bsk_no_memory();
+    bsk_bus bus = plan->bus;
+    for (size_t i = 0; !err && i < plan->view_count; i++) {
+        const bsk_sheet *sheet = &plan->views[i].sheet;
+        if (owner ? sheet->owner == owner : sheet->owner->intake.sync)
+            err = bsk_producer_open(&bus, sheet->topic,
+                                    BSK_OPTIONS(bsk_producer_options, .counts_only = true), 0,
+                                    &herald->criers[i].producer);
+    }
+    return err;
+}
+
+void bsk_herald_close(bsk_herald *herald) {
+    if (!herald->criers) return;
+    for (size_t i = 0; i < herald->plan->view_count; i++)
+        bsk_producer_close(herald->criers[i].producer);
+    bsk_free(herald->plan->mem, herald->criers);
+    herald->criers = NULL;
+}
+
+static void give_warnings(bsk_herald *herald) {
+    for (crier *each = herald->criers; each < herald->criers + herald->plan->view_count; each++)
+        if (each->owes_warning && each->producer)
+            each->owes_warning =
+                bsk_publish_error(each->producer, "changes were missed: read the view again", 0);
+}
+
+void bsk_herald_warn(bsk_herald *herald) {
+    if (!herald->criers) return;
+    for (size_t i = 0; i < herald->plan->view_count; i++) herald->criers[i].owes_warning = true;
+    give_warnings(herald);
+}
+
+/* Watchers never hold up a commit: with no room, they are warned once there is some. */
+void bsk_herald_announce(bsk_herald *herald, const bsk_rows *stored) {
+    char partition[12];
+    snprintf(partition, sizeof partition, "%u", stored->partition);
+    bsk_header header = {bsk_text("partition"), bsk_text(partition)};
+    BSK_FOR_EACH (bsk_cell, cell, &stored->changed, changed) {
+        if (!cell->sheet->topic) continue;
+        crier *its =
+            &herald->criers[BSK_CONTAINER(cell->sheet, bsk_view_plan, sheet) - herald->plan->views];
+        bsk_meta meta = {cell->row.key, bsk_text(cell->present ? "put" : "delete"), &header, 1};
+        if (bsk_publish_copy(its->producer, (bsk_bytes){0}, cell->row.value, &meta, NULL))
+            its->owes_warning = true;
+    }
+    give_warnings(herald);
+}
