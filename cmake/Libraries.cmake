@@ -87,9 +87,12 @@ set(private_includes ${PROJECT_SOURCE_DIR}/src ${PROJECT_BINARY_DIR}/generated)
 set(core_modules libzmq libprotobuf-c libxxhash)
 set(sqlite_modules sqlite3 libxxhash)
 set(postgres_modules libpq>=14 libxxhash)
+set(effects_modules libcurl>=7.85 libprotobuf-c)
 
 pkg_check_modules(BUSKER_CORE REQUIRED IMPORTED_TARGET ${core_modules})
 busker_generate(wire c ${PROJECT_SOURCE_DIR}/proto ${PROJECT_BINARY_DIR}/generated)
+set(effects_wire ${PROJECT_BINARY_DIR}/generated/busker/v1/effects.pb-c.c)
+list(REMOVE_ITEM wire ${effects_wire})
 file(GLOB sources CONFIGURE_DEPENDS src/base/*.c src/actor/*.c src/net/*.c src/store/*.c
      src/cluster/*.c src/bus/*.c src/bus/stream/*.c src/projection/*.c src/entity/*.c
      src/entity/space/*.c)
@@ -115,4 +118,17 @@ if(BUSKER_POSTGRES_FOUND)
   busker_extension(busker-postgres SOURCES ${sources}
                    BASE buffer clock memory options sync system_error
                    LINK PkgConfig::BUSKER_POSTGRES Threads::Threads)
+endif()
+
+# The tests and examples need it. Any other build gets it if it has libcurl.
+if(BUSKER_TESTS)
+  pkg_check_modules(BUSKER_EFFECTS REQUIRED IMPORTED_TARGET ${effects_modules})
+else()
+  pkg_check_modules(BUSKER_EFFECTS QUIET IMPORTED_TARGET ${effects_modules})
+endif()
+if(BUSKER_EFFECTS_FOUND)
+  file(GLOB sources CONFIGURE_DEPENDS src/projection/effects/*.c)
+  busker_extension(busker-effects SOURCES ${sources} ${effects_wire}
+                   BASE buffer memory options proto_unpack text
+                   LINK PkgConfig::BUSKER_EFFECTS unistring Threads::Threads)
 endif()

@@ -54,7 +54,7 @@ endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${here} programs/*.c)
 foreach(source IN LISTS sources)
-  busker_test_program(${source} busker_public)
+  busker_test_program(${source} libbusker-effects busker_public)
 endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS bench/busker/*.c)

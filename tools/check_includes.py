@@ -23,6 +23,7 @@ PUBLIC_LAYERS = {
     "busker/cluster.h": "cluster",
     "busker/event.h": "projection",
     "busker/projector.h": "projection",
+    "busker/effects.h": "projection",
     "busker/entity.h": "entity",
     "busker/app.h": "entity",
     "busker/space.h": "entity",
@@ -31,7 +32,7 @@ PUBLIC_LAYERS = {
 
 # Within the library and its headers, the one folder that may use each of these.
 CONFINED = {"zmq.h": "src/net", "sqlite3.h": "src/store/sqlite", "czmq.h": "src/program",
-            "libpq-fe.h": "src/store/postgres"}
+            "libpq-fe.h": "src/store/postgres", "curl/curl.h": "src/projection/effects"}
 
 PUBLIC_ONLY = ("include/", "src/program/", "src/cli/", "brokers/", "bindings/", "examples/",
                "tests/bench/", "tests/programs/")

@@ -77,7 +77,7 @@ def test_the_libraries_export_exactly_what_the_headers_declare(prefix, libdir, s
 def test_the_core_library_links_no_database_and_no_czmq(libdir):
     needed = needed_libraries(libdir / "libbusker.so")
     assert "libzmq.so.5" in needed
-    assert not [name for name in needed if re.match("lib(sqlite|pq|czmq|jansson)", name)]
+    assert not [name for name in needed if re.match("lib(sqlite|pq|curl|czmq|jansson)", name)]
 
 
 @pytest.mark.parametrize("name", ["busker", "buskerd"])
@@ -96,53 +96,61 @@ def test_building_with_pkg_config(libdir, project, shared):
 
 
 @pytest.mark.parametrize("target", ["Busker::busker", "Busker::busker_static"])
-def test_building_with_the_cmake_package(prefix, project, target, no_libpq):
+def test_building_with_the_cmake_package(prefix, project, target, no_extras):
     app = build_with_cmake(project, f"find_package(Busker {SERIES} REQUIRED)", target,
                            f"-DCMAKE_PREFIX_PATH={prefix}")
     check_app(app, shared=not target.endswith("_static"))
 
 
-POSTGRES_APP = """
-#include <busker/postgres.h>
-#include <stdio.h>
-int main(void) {
-    bsk_store *store;
-    return bsk_postgres_open("no such thing", NULL, &store) != BSK_EINVAL || puts(bsk_detail()) < 0;
+OPENERS = {
+    "postgres": 'bsk_postgres_open("no such thing", NULL, &(bsk_store *){0})',
+    "effects": 'bsk_smtp_open("no such thing", "a@b", NULL, &(bsk_storage *){0})',
 }
-"""
 
 
-@pytest.mark.parametrize("target", ["Busker::busker-postgres", "Busker::busker-postgres_static"])
-def test_building_on_postgres_with_the_cmake_package(prefix, project, target):
-    (project / "app.c").write_text(POSTGRES_APP)
-    app = build_with_cmake(project, "find_package(Busker REQUIRED)", target,
+@pytest.fixture(params=OPENERS)
+def extension(request, project):
+    """The name of an optional library, for which the project's app prints a complaint."""
+    (project / "app.c").write_text(f"""
+        #include <busker/{request.param}.h>
+        #include <stdio.h>
+        int main(void) {{
+            return {OPENERS[request.param]} != BSK_EINVAL || puts(bsk_detail()) < 0;
+        }}
+    """)
+    return f"busker-{request.param}"
+
+
+@pytest.mark.parametrize("form", ["", "_static"])
+def test_building_on_an_extension_with_the_cmake_package(prefix, project, extension, form):
+    app = build_with_cmake(project, "find_package(Busker REQUIRED)", f"Busker::{extension}{form}",
                            f"-DCMAKE_PREFIX_PATH={prefix}")
-    assert "URL is not valid" in run(app)
+    assert re.search("URL (is not valid|has a character)", run(app))
 
 
 @pytest.mark.parametrize("shared", [True, False])
-def test_building_on_postgres_with_pkg_config(libdir, project, shared):
-    (project / "app.c").write_text(POSTGRES_APP)
+def test_building_on_an_extension_with_pkg_config(libdir, project, extension, shared):
     flags = run("pkg-config", "--cflags", "--libs", *([] if shared else ["--static"]),
-                "busker-postgres", PKG_CONFIG_PATH=str(libdir / "pkgconfig"))
+                extension, PKG_CONFIG_PATH=str(libdir / "pkgconfig"))
     if not shared:
         flags = re.sub(r"(?<!\S)-l(busker\S*)", r"-l:lib\1.a", flags)
     run("gcc", "-std=c11", "app.c", "-o", "app", *shlex.split(flags), cwd=project)
-    assert "URL is not valid" in run(project / "app", LD_LIBRARY_PATH=str(libdir))
+    complaint = run(project / "app", LD_LIBRARY_PATH=str(libdir))
+    assert re.search("URL (is not valid|has a character)", complaint)
 
 
 @pytest.fixture
-def no_libpq(tmp_path_factory, monkeypatch):
-    """Hides it from pkg-config."""
+def no_extras(tmp_path_factory, monkeypatch):
+    """Hides libpq and libcurl from pkg-config."""
     folder = tmp_path_factory.mktemp("pkgconfig")
     for place in run("pkg-config", "--variable", "pc_path", "pkg-config").strip().split(":"):
         for file in Path(place).glob("*.pc"):
-            if file.stem != "libpq" and not (folder / file.name).exists():
+            if file.stem not in ("libpq", "libcurl") and not (folder / file.name).exists():
                 (folder / file.name).symlink_to(file)
     monkeypatch.setenv("PKG_CONFIG_LIBDIR", str(folder))
 
 
-def test_fetch_content_builds_the_libraries_and_nothing_else(project, no_libpq):
+def test_fetch_content_builds_the_libraries_and_nothing_else(project, no_extras):
     app = build_with_cmake(project, f"""
         include(FetchContent)
         FetchContent_Declare(busker SOURCE_DIR "{ROOT}")
@@ -152,4 +160,5 @@ def test_fetch_content_builds_the_libraries_and_nothing_else(project, no_libpq):
     fetched = project / "build/_deps/busker-build"
     assert (fetched / "lib/libbusker.so").exists()
     assert not list(fetched.glob("lib/libbusker-postgres*"))
+    assert not list(fetched.glob("lib/libbusker-effects*"))
     assert not [name for name in ("bin", "tests", "examples") if (fetched / name).exists()]

@@ -1,0 +1,142 @@
+#include "projection/effects/courier.h"
+
+#include "base/options.h"
+#include <limits.h>
+#include <pthread.h>
+
+enum { TIMEOUT_MS = 30000, CONNECT_TIMEOUT_MS = 10000, LONGEST_MS = INT_MAX - 1000 };
+
+struct bsk_courier {
+    const char *schemes;
+    char *ca_file, *proxy;
+    long timeout_ms, connect_timeout_ms;
+    pthread_mutex_t lock;
+    bsk_transfer *idle;
+};
+
+bsk_err bsk_keep_text(const char *text, char **out) {
+    *out = text ? bsk_duplicate(NULL, bsk_text(text)) : NULL;
+    return text && !*out ? bsk_no_memory() : BSK_OK;
+}
+
+/* libcurl's own complaint about a proxy would quote its password. */
+static bsk_err check_proxy(const char *proxy) {
+    bsk_target target;
+    bsk_err err = bsk_target_of(NULL, bsk_text(proxy), "http,https,socks5,socks5h", &target);
+    return err ? bsk_wrap(err, "the proxy") : BSK_OK;
+}
+
+bsk_err bsk_courier_open(const bsk_courier_options *options, bsk_courier **out) {
+    *out = NULL;
+    if (options->timeout_ms < 0 || options->connect_timeout_ms < 0)
+        return bsk_fail(BSK_EINVAL, "a timeout cannot be negative");
+    CURLcode code = curl_global_init(CURL_GLOBAL_DEFAULT); /* counted, and safe among threads */
+    if (code) return bsk_fail(BSK_ESYSTEM, "libcurl: %s", curl_easy_strerror(code));
+    bsk_courier *courier = bsk_alloc(NULL, sizeof *courier);
+    if (!courier) {
+        curl_global_cleanup();
+        return bsk_no_memory();
+    }
+    *courier = (bsk_courier){
+        .schemes = options->schemes,
+        .timeout_ms = BSK_MIN(BSK_OR(options->timeout_ms, TIMEOUT_MS), LONGEST_MS),
+        .connect_timeout_ms =
+            BSK_MIN(BSK_OR(options->connect_timeout_ms, CONNECT_TIMEOUT_MS), LONGEST_MS),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    bsk_err err = options->proxy ? check_proxy(options->proxy) : BSK_OK;
+    if (!err) err = bsk_keep_text(options->proxy, &courier->proxy);
+    if (!err) err = bsk_keep_text(options->ca_file, &courier->ca_file);
+    if (err) bsk_courier_close(courier);
+    else *out = courier;
+    return err;
+}
+
+void bsk_courier_close(bsk_courier *courier) {
+    if (!courier) return;
+    for (bsk_transfer *transfer; (transfer = courier->idle);) {
+        courier->idle = transfer->next_idle;
+        curl_easy_cleanup(transfer->curl);
+        bsk_free(NULL, transfer);
+    }
+    bsk_free(NULL, courier->ca_file);
+    bsk_free(NULL, courier->proxy);
+    bsk_free(NULL, courier);
+    curl_global_cleanup();
+}
+
+static bsk_transfer *borrow(bsk_courier *courier) {
+    pthread_mutex_lock(&courier->lock);
+    bsk_transfer *transfer = courier->idle;
+    if (transfer) courier->idle = transfer->next_idle;
+    pthread_mutex_unlock(&courier->lock);
+    if (transfer) return transfer;
+
+    transfer = bsk_alloc(NULL, sizeof *transfer);
+    if (transfer && (transfer->curl = curl_easy_init())) return transfer;
+    bsk_free(NULL, transfer);
+    return NULL;
+}
+
+static size_t discard(char *data, size_t one, size_t size, void *user) {
+    (void)data, (void)one, (void)user;
+    return size;
+}
+
+bsk_transfer *bsk_transfer_begin(bsk_courier *courier, const bsk_target *target) {
+    bsk_transfer *transfer = borrow(courier);
+    if (!transfer) return NULL;
+    *transfer = (bsk_transfer){.curl = transfer->curl};
+    BSK_SET(transfer, CURLOPT_ERRORBUFFER, transfer->error);
+    BSK_SET(transfer, CURLOPT_URL, target->text);
+    BSK_SET(transfer, CURLOPT_PROTOCOLS_STR, courier->schemes);
+    BSK_SET(transfer, CURLOPT_NOSIGNAL, 1L);
+    BSK_SET(transfer, CURLOPT_WRITEFUNCTION, discard);
+    /* Left unset, these two come from the environment. */
+    BSK_SET(transfer, CURLOPT_PROXY, BSK_OR(courier->proxy, ""));
+    BSK_SET(transfer, CURLOPT_NOPROXY, "");
+    BSK_SET(transfer, CURLOPT_TIMEOUT_MS, courier->timeout_ms);
+    BSK_SET(transfer, CURLOPT_CONNECTTIMEOUT_MS, courier->connect_timeout_ms);
+    /* Only this one bounds the wait for the answer to SMTP's QUIT. */
+    BSK_SET(transfer, CURLOPT_SERVER_RESPONSE_TIMEOUT, (courier->timeout_ms + 999) / 1000);
+    if (courier->ca_file) {
+        BSK_SET(transfer, CURLOPT_CAINFO, courier->ca_file);
+        BSK_SET(transfer, CURLOPT_CAPATH, (char *)NULL); /* or the system's would count too */
+    }
+    return transfer;
+}
+
+static bsk_err kind_of(CURLcode code) {
+    switch (code) {
+    case CURLE_OUT_OF_MEMORY: return BSK_ENOMEM;
+    case CURLE_OPERATION_TIMEDOUT: return BSK_ETIMEOUT;
+    case CURLE_COULDNT_RESOLVE_PROXY:
+    case CURLE_COULDNT_RESOLVE_HOST:
+    case CURLE_COULDNT_CONNECT: return BSK_EUNREACHABLE;
+    case CURLE_LOGIN_DENIED:
+    case CURLE_USE_SSL_FAILED:
+    case CURLE_PEER_FAILED_VERIFICATION: return BSK_EDENIED;
+    default: return BSK_ENET;
+    }
+}
+
+bsk_err bsk_transfer_run(bsk_transfer *transfer) {
+    if (!transfer->code) transfer->code = curl_easy_perform(transfer->curl);
+    if (!transfer->code) return BSK_OK;
+    const char *cause = *transfer->error ? transfer->error : curl_easy_strerror(transfer->code);
+    return bsk_fail(kind_of(transfer->code), "%s", cause);
+}
+
+long bsk_transfer_status(const bsk_transfer *transfer) {
+    long status = 0;
+    curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &status);
+    return status;
+}
+
+void bsk_transfer_end(bsk_courier *courier, bsk_transfer *transfer) {
+    curl_easy_reset(transfer->curl); /* it forgets the options and keeps the connections */
+    pthread_mutex_lock(&courier->lock);
+    transfer->next_idle = courier->idle;
+    courier->idle = transfer;
+    pthread_mutex_unlock(&courier->lock);
+}

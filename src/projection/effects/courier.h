@@ -1,0 +1,51 @@
+/* What both storages do with libcurl. A handle keeps its connections and serves one thread at a
+ * time, so each transfer borrows an idle one, or makes one. */
+#ifndef BSK_EFFECTS_COURIER_H
+#define BSK_EFFECTS_COURIER_H
+
+#include "base/buffer.h"
+#include "projection/effects/url.h"
+#include <curl/curl.h>
+
+typedef struct bsk_courier bsk_courier;
+
+typedef struct {
+    const char *schemes; /* static */
+    const char *ca_file;
+    const char *proxy;
+    int64_t timeout_ms;
+    int64_t connect_timeout_ms;
+} bsk_courier_options;
+
+bsk_err bsk_courier_open(const bsk_courier_options *options, bsk_courier **out);
+void bsk_courier_close(bsk_courier *courier);
+
+typedef struct bsk_transfer bsk_transfer;
+struct bsk_transfer {
+    bsk_transfer *next_idle;
+    CURL *curl;
+    CURLcode code; /* the first failure, be it of an option or of the transfer */
+    char error[CURL_ERROR_SIZE];
+};
+
+#define BSK_SET(transfer, option, value)                                          \
+    do {                                                                          \
+        if (!(transfer)->code)                                                    \
+            (transfer)->code = curl_easy_setopt((transfer)->curl, option, value); \
+    } while (0)
+
+/* A transfer with the courier's limits, which discards what it receives. NULL if out of memory. */
+bsk_transfer *bsk_transfer_begin(bsk_courier *courier, const bsk_target *target);
+
+/* Blocks: up to the courier's timeout. */
+bsk_err bsk_transfer_run(bsk_transfer *transfer);
+
+/* The server's last status code, or 0. */
+long bsk_transfer_status(const bsk_transfer *transfer);
+
+void bsk_transfer_end(bsk_courier *courier, bsk_transfer *transfer);
+
+/* Copies an option that may be NULL. */
+bsk_err bsk_keep_text(const char *text, char **out);
+
+#endif

@@ -1,0 +1,181 @@
+#include "projection/effects/email.h"
+
+#include "base/text.h"
+#include "projection/effects/syntax.h"
+#include <stdio.h>
+
+enum { ADDRESS_MAX = 254, PHRASE_MAX = 4096, PLAIN_MAX = 69, ENCODED_MAX = 52 };
+
+/* Words that single dots join. */
+static bool is_dotted(const char *at, const char *end, const char *marks) {
+    for (const char *dot; (dot = memchr(at, '.', (size_t)(end - at))); at = dot + 1)
+        if (!bsk_is_word((bsk_bytes){at, (size_t)(dot - at)}, marks)) return false;
+    return bsk_is_word((bsk_bytes){at, (size_t)(end - at)}, marks);
+}
+
+/* Whether a reader might take some of it for an encoded word. */
+static bool looks_encoded(bsk_bytes text) {
+    return text.size && memmem(text.data, text.size, "=?", 2);
+}
+
+/* Without `%` and `!`, by which old servers route mail on to another host. */
+bsk_err bsk_email_address_check(bsk_bytes address) {
+    const char *text = address.data;
+    const char *at = address.size ? memchr(text, '@', address.size) : NULL;
+    if (at && address.size <= ADDRESS_MAX && is_dotted(text, at, "#$&'*+-/=?^_`{|}~") &&
+        is_dotted(at + 1, text + address.size, "-") && !looks_encoded(address))
+        return BSK_OK;
+    return bsk_fail(BSK_EINVAL, "'%s' is not one plain mail address", bsk_excerpt_of(address).text);
+}
+
+static bsk_err check_phrase(const char *what, bsk_bytes text) {
+    if (text.size > PHRASE_MAX)
+        return bsk_fail(BSK_ETOOBIG, "%s is over %d bytes", what, PHRASE_MAX);
+    if (bsk_has_controls(text)) return bsk_fail(BSK_EINVAL, "%s has a control character", what);
+    return bsk_is_utf8(text) ? BSK_OK : bsk_fail(BSK_EINVAL, "%s is not UTF-8", what);
+}
+
+bsk_err bsk_sender_check(const bsk_sender *sender) {
+    bsk_err err = bsk_email_address_check(bsk_text(sender->address));
+    return err ? bsk_wrap(err, "the sender")
+               : check_phrase("the sender's name", bsk_text(sender->name));
+}
+
+static size_t count_recipients(const Busker__V1__Email *email) {
+    return email->n_to + email->n_cc + email->n_bcc;
+}
+
+static bsk_bytes recipient(const Busker__V1__Email *email, size_t i) {
+    if (i < email->n_to) return bsk_from_proto(email->to[i]);
+    i -= email->n_to;
+    return bsk_from_proto(i < email->n_cc ? email->cc[i] : email->bcc[i - email->n_cc]);
+}
+
+bsk_err bsk_email_check(const Busker__V1__Email *email) {
+    if (!count_recipients(email)) return bsk_fail(BSK_EINVAL, "a mail needs a recipient");
+    if (!bsk_is_utf8(bsk_from_proto(email->text)))
+        return bsk_fail(BSK_EINVAL, "the text is not UTF-8");
+    bsk_err err = check_phrase("the subject", bsk_from_proto(email->subject));
+    for (size_t i = 0; i < count_recipients(email) && !err; i++)
+        err = bsk_email_address_check(recipient(email, i));
+    return err;
+}
+
+static bsk_err put(bsk_buffer *out, const char *text) {
+    return bsk_buffer_append(out, NULL, bsk_text(text));
+}
+
+static size_t character_size(uint8_t first) {
+    return first < 0x80 ? 1 : first < 0xe0 ? 2 : first < 0xf0 ? 3 : 4;
+}
+
+/* Encoded words, a line each, that part only between characters. libcurl has no call for this. */
+static bsk_err put_encoded(bsk_buffer *out, bsk_bytes text) {
+    const uint8_t *at = text.data, *end = at + text.size;
+    bsk_err err = BSK_OK;
+    while (at < end && !err) {
+        char word[ENCODED_MAX + 1];
+        size_t size = 0;
+        while (at < end && size + 3 * character_size(*at) <= ENCODED_MAX)
+            for (const uint8_t *next = at + character_size(*at); at < next; at++)
+                size +=
+                    (size_t)snprintf(word + size, 4, bsk_is_plain(*at, "") ? "%c" : "=%02X", *at);
+        char line[sizeof word + 16];
+        snprintf(line, sizeof line, "=?UTF-8?Q?%s?=%s", word, at < end ? "\r\n " : "");
+        err = put(out, line);
+    }
+    return err;
+}
+
+/* As it is, if it is short, has only these marks, and would be read back unchanged. */
+static bsk_err put_phrase(bsk_buffer *out, bsk_bytes text, const char *marks) {
+    const char *bytes = text.data;
+    bool plain = text.size <= PLAIN_MAX && bsk_is_word(text, marks) && !looks_encoded(text) &&
+                 bytes[0] != ' ' && bytes[text.size - 1] != ' ';
+    return plain ? bsk_buffer_append(out, NULL, text) : put_encoded(out, text);
+}
+
+static bsk_err add_subject(bsk_letter *letter, bsk_bytes subject) {
+    if (!subject.size) return BSK_OK;
+    bsk_buffer value = {0};
+    bsk_err err = put_phrase(&value, subject, " !\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~");
+    if (!err)
+        err = bsk_add_line(&letter->headers, "Subject: %.*s", (int)value.size, (char *)value.data);
+    bsk_buffer_free(&value, NULL);
+    return err;
+}
+
+static bsk_err add_sender(bsk_letter *letter, const bsk_sender *sender) {
+    if (!sender->name || !*sender->name)
+        return bsk_add_line(&letter->headers, "From: %s", sender->address);
+    bsk_buffer name = {0};
+    bsk_err err = put_phrase(&name, bsk_text(sender->name), " -'");
+    if (!err)
+        err = bsk_add_line(&letter->headers, "From: %.*s\r\n <%s>", (int)name.size,
+                           (char *)name.data, sender->address);
+    bsk_buffer_free(&name, NULL);
+    return err;
+}
+
+static bsk_err add_addresses(bsk_letter *letter, const char *header,
+                             const ProtobufCBinaryData *list, size_t count) {
+    if (!count) return BSK_OK;
+    bsk_buffer value = {0};
+    bsk_err err = BSK_OK;
+    for (size_t i = 0; i < count && !err; i++) {
+        if (i) err = put(&value, ",\r\n ");
+        if (!err) err = bsk_buffer_append(&value, NULL, bsk_from_proto(list[i]));
+    }
+    if (!err)
+        err =
+            bsk_add_line(&letter->headers, "%s: %.*s", header, (int)value.size, (char *)value.data);
+    bsk_buffer_free(&value, NULL);
+    return err;
+}
+
+/* Not by strftime, whose names follow the program's locale. */
+static bsk_err add_date(bsk_letter *letter, time_t now) {
+    static const char months[][4] = {"Jan", "Feb", "Mar", "Apr", "May", "Jun",
+                                     "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"};
+    struct tm utc = {0};
+    gmtime_r(&now, &utc);
+    return bsk_add_line(&letter->headers, "Date: %d %s %d %02d:%02d:%02d +0000", utc.tm_mday,
+                        months[utc.tm_mon], utc.tm_year + 1900, utc.tm_hour, utc.tm_min,
+                        utc.tm_sec);
+}
+
+static bsk_err add_text(bsk_letter *letter, bsk_bytes text) {
+    const uint8_t *bytes = text.data;
+    uint8_t *out = bsk_buffer_reserve(&letter->text, NULL, 2 * text.size + 1);
+    if (!out) return bsk_no_memory();
+    for (size_t i = 0; i < text.size; i++) {
+        if (bytes[i] != '\r' && bytes[i] != '\n') *out++ = bytes[i];
+        else if (bytes[i] == '\r' || i == 0 || bytes[i - 1] != '\r')
+            out = bsk_put(out, bsk_text("\r\n"));
+    }
+    bsk_buffer_end_at(&letter->text, out);
+    return BSK_OK;
+}
+
+bsk_err bsk_letter_write(bsk_letter *letter, const bsk_sender *sender,
+                         const Busker__V1__Email *email, const char *stable_key, time_t now) {
+    const char *at_domain = strchr(sender->address, '@');
+    bsk_err err = add_date(letter, now);
+    if (!err) err = bsk_add_line(&letter->headers, "Message-ID: <%s%s>", stable_key, at_domain);
+    if (!err) err = add_sender(letter, sender);
+    if (!err) err = add_addresses(letter, "To", email->to, email->n_to);
+    if (!err) err = add_addresses(letter, "Cc", email->cc, email->n_cc);
+    if (!err) err = add_subject(letter, bsk_from_proto(email->subject));
+    if (!err) err = add_text(letter, bsk_from_proto(email->text));
+    for (size_t i = 0; i < count_recipients(email) && !err; i++) {
+        bsk_bytes address = recipient(email, i);
+        err = bsk_add_line(&letter->recipients, "%.*s", BSK_SHOW(address));
+    }
+    return err;
+}
+
+void bsk_letter_free(bsk_letter *letter) {
+    curl_slist_free_all(letter->recipients);
+    curl_slist_free_all(letter->headers);
+    bsk_buffer_free(&letter->text, NULL);
+}

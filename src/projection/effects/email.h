@@ -1,0 +1,29 @@
+/* A mail's text, as RFC 5322 and RFC 2047 want it. */
+#ifndef BSK_EFFECTS_EMAIL_H
+#define BSK_EFFECTS_EMAIL_H
+
+#include "base/buffer.h"
+#include "projection/effects/intent.h"
+#include <curl/curl.h>
+#include <time.h>
+
+typedef struct {
+    char *address;
+    char *name; /* may be NULL */
+} bsk_sender;
+
+bsk_err bsk_sender_check(const bsk_sender *sender);
+bsk_err bsk_email_check(const Busker__V1__Email *email);
+
+typedef struct {
+    struct curl_slist *recipients;
+    struct curl_slist *headers;
+    bsk_buffer text; /* its lines end in CR LF */
+} bsk_letter;
+
+/* Fills a zeroed letter, which the caller frees whatever the result, from what has been checked. */
+bsk_err bsk_letter_write(bsk_letter *letter, const bsk_sender *sender,
+                         const Busker__V1__Email *email, const char *stable_key, time_t now);
+void bsk_letter_free(bsk_letter *letter);
+
+#endif
