@@ -21,13 +21,14 @@ typedef struct {
     const bsk_projector *const *projectors;
     const bsk_storage *const *storages;
     const bsk_converter *const *converters;
-    uint32_t partitions;     /* fixed when it is first opened; default 16, at most 1,024 */
+    uint32_t partitions;     /* fixed when first opened; default as stored, or 16; at most 1,024 */
     uint32_t snapshot_every; /* events; default 100, or BSK_UNBOUNDED for never */
     uint32_t
         snapshot_format; /* change it when a state or an apply does: old snapshots are ignored */
     uint32_t max_loaded; /* entities in memory at once; default 100,000 */
     int64_t idle_ms;     /* before an entity is unloaded; default 15 min, or BSK_FOREVER */
     int64_t remember_ms; /* how long a command's id is remembered; default 24 h */
+    void *user;          /* for bsk_decision_user; it is not used after bsk_app_close */
 } bsk_schema;
 
 /* Hosts an application on a bus from bsk_bus_open that has a store. Other nodes can use it if the

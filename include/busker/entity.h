@@ -57,6 +57,10 @@ BSK_API const char *bsk_decision_id(const bsk_decision *decision);
 BSK_API uint64_t bsk_decision_version(const bsk_decision *decision);
 BSK_API int64_t bsk_decision_time_ns(const bsk_decision *decision);
 
+/* The schema's `user`: for settings, such as a limit. Entities decide on several threads at once.
+ */
+BSK_API void *bsk_decision_user(const bsk_decision *decision);
+
 /* A command whose base is not the entity's version is refused with BSK_ECONFLICT, unless decide
  * takes that check over by calling this. False if the command has no base. */
 BSK_API bool bsk_take_base(bsk_decision *decision, uint64_t *base);

@@ -115,8 +115,12 @@ static bsk_err register_app(const bsk_plan *plan, uint32_t *partitions) {
     }
 }
 
-static bsk_err read_schema(bsk_schema *schema, const bsk_schema *given) {
+static bsk_err read_schema(const bsk_bus *bus, bsk_schema *schema, const bsk_schema *given) {
     bsk_err err = BSK_READ_OPTIONS(schema, given);
+    if (!err && schema->name && !schema->partitions)
+        err =
+            stored_partitions(&(bsk_plan){.mem = &bus->rt->mem, .bus = *bus, .name = schema->name},
+                              &schema->partitions);
     schema->snapshot_every = BSK_OR(schema->snapshot_every, DEFAULT_SNAPSHOT_EVERY);
     schema->max_loaded = BSK_OR(schema->max_loaded, DEFAULT_MAX_LOADED);
     schema->idle_ms = bsk_time_or(schema->idle_ms, DEFAULT_IDLE_MS);
@@ -134,7 +138,7 @@ bsk_err bsk_hosting_new(const bsk_bus *bus, const bsk_schema *schema, bsk_hostin
     bsk_hosting *host = box;
     const bsk_schema *own = &host->schema;
     uint32_t partitions = 0;
-    err = read_schema(&host->schema, schema);
+    err = read_schema(bus, &host->schema, schema);
     if (!err)
         err = bsk_plan_make(&host->plan, bus,
                             &(bsk_plan_parts){own->name, own->partitions, own->views,

@@ -59,6 +59,10 @@ int64_t bsk_decision_time_ns(const bsk_decision *decision) {
     return bsk_wall_ns(decision->host->plan.bus.rt);
 }
 
+void *bsk_decision_user(const bsk_decision *decision) {
+    return decision->host->schema.user;
+}
+
 bool bsk_take_base(bsk_decision *decision, uint64_t *base) {
     decision->took_base = true;
     *base = decision->command->version;
