@@ -21,3 +21,4 @@ endfunction()
 
 busker_program(busker src/cli)
 busker_program(buskerd brokers/buskerd)
+target_include_directories(buskerd SYSTEM PRIVATE ${BUSKER_POSTGRES_INCLUDE_DIRS})

@@ -1,10 +1,10 @@
 #include "copy_store.h"
 
+#include "libpq_loader.h"
 #include "program/program.h"
 #include "program/report.h"
 
 #include <busker/copy.h>
-#include <busker/postgres.h>
 #include <busker/sqlite.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -67,7 +67,7 @@ static bsk_err copy(void) {
     if (!err)
         err = bsk_sqlite_open(given.from, BSK_OPTIONS(bsk_sqlite_options, .logger = logger), &from);
     if (!err)
-        err = bsk_postgres_open(
+        err = open_postgres(
             given.to, BSK_OPTIONS(bsk_postgres_options, .schema = given.schema, .logger = logger),
             &to);
     if (!err)

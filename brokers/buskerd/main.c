@@ -1,5 +1,6 @@
 /* buskerd: a runtime that serves its bus and a directory until it is told to stop. */
 #include "copy_store.h"
+#include "libpq_loader.h"
 #include "program/keyfile.h"
 #include "program/program.h"
 #include "program/report.h"
@@ -7,7 +8,6 @@
 #include "settings.h"
 
 #include <busker/busker.h>
-#include <busker/postgres.h>
 #include <busker/sqlite.h>
 #include <signal.h>
 #include <stdio.h>
@@ -62,7 +62,7 @@ static bsk_err start(broker *self) {
 static bsk_err open_store(broker *self) {
     bsk_logger logger = report_logger(&self->log_level);
     if (settings.store)
-        return bsk_postgres_open(
+        return open_postgres(
             settings.store,
             BSK_OPTIONS(bsk_postgres_options, .schema = settings.schema, .logger = logger),
             &self->store);
