@@ -40,23 +40,24 @@ typedef enum {
     BSK_CHANGE_PUT = 0,    /* sets a property, and creates its Thing if need be */
     BSK_CHANGE_REMOVE = 1, /* removes a property; its Thing stays, even with none left */
     BSK_CHANGE_DELETE = 2, /* deletes a Thing */
-} bsk_change_kind;
+} bsk_space_change_kind;
 
 typedef struct {
-    bsk_change_kind kind;
+    bsk_space_change_kind kind;
     bsk_bytes thing, name, value; /* empty where the kind has no use for one */
-} bsk_change;
+} bsk_space_change;
 
-static inline bsk_change bsk_change_put(const char *thing, const char *name, bsk_bytes value) {
-    return (bsk_change){BSK_CHANGE_PUT, bsk_text(thing), bsk_text(name), value};
+static inline bsk_space_change bsk_space_change_put(const char *thing, const char *name,
+                                                    bsk_bytes value) {
+    return (bsk_space_change){BSK_CHANGE_PUT, bsk_text(thing), bsk_text(name), value};
 }
 
-static inline bsk_change bsk_change_remove(const char *thing, const char *name) {
-    return (bsk_change){BSK_CHANGE_REMOVE, bsk_text(thing), bsk_text(name), {NULL, 0}};
+static inline bsk_space_change bsk_space_change_remove(const char *thing, const char *name) {
+    return (bsk_space_change){BSK_CHANGE_REMOVE, bsk_text(thing), bsk_text(name), {NULL, 0}};
 }
 
-static inline bsk_change bsk_change_delete(const char *thing) {
-    return (bsk_change){BSK_CHANGE_DELETE, bsk_text(thing), {NULL, 0}, {NULL, 0}};
+static inline bsk_space_change bsk_space_change_delete(const char *thing) {
+    return (bsk_space_change){BSK_CHANGE_DELETE, bsk_text(thing), {NULL, 0}, {NULL, 0}};
 }
 
 /* Makes all the changes, in order, as one new version of the Space, or makes none:
@@ -65,11 +66,12 @@ static inline bsk_change bsk_change_delete(const char *thing) {
  *   BSK_ETOOBIG    the Space would grow past its limit
  * Otherwise it is as bsk_command. The twin ends in a bsk_receipt.
  * Blocks: up to timeout_ms. */
-BSK_API bsk_err bsk_space_edit(bsk_spaces *spaces, const char *space, const bsk_change *changes,
-                               size_t count, const bsk_command_options *options, int64_t timeout_ms,
+BSK_API bsk_err bsk_space_edit(bsk_spaces *spaces, const char *space,
+                               const bsk_space_change *changes, size_t count,
+                               const bsk_command_options *options, int64_t timeout_ms,
                                bsk_receipt *out);
 BSK_API bsk_err bsk_request_space_edit(bsk_ctx *ctx, bsk_spaces *spaces, const char *space,
-                                       const bsk_change *changes, size_t count,
+                                       const bsk_space_change *changes, size_t count,
                                        const bsk_command_options *options, int64_t timeout_ms,
                                        uint64_t tag);
 
@@ -134,7 +136,7 @@ BSK_API bsk_err bsk_request_space_history(bsk_ctx *ctx, bsk_spaces *spaces, cons
 
 /* Steps through the changes in the payload of such an event, which they point into:
  *     for (size_t cursor = 0; bsk_next_change(event->payload, &cursor, &change);) */
-BSK_API bool bsk_next_change(bsk_bytes payload, size_t *cursor, bsk_change *out);
+BSK_API bool bsk_next_change(bsk_bytes payload, size_t *cursor, bsk_space_change *out);
 
 /* Proxies. */
 
@@ -168,12 +170,13 @@ BSK_API bsk_err bsk_proxy_status(bsk_proxy *proxy);
 /* As bsk_space_edit, but it ends only once the proxy's snapshot shows the edit or, after a bounce,
  * the change that caused it.
  * Blocks: up to timeout_ms. */
-BSK_API bsk_err bsk_proxy_edit(bsk_proxy *proxy, const bsk_change *changes, size_t count,
+BSK_API bsk_err bsk_proxy_edit(bsk_proxy *proxy, const bsk_space_change *changes, size_t count,
                                const bsk_command_options *options, int64_t timeout_ms,
                                bsk_receipt *out);
-BSK_API bsk_err bsk_request_proxy_edit(bsk_ctx *ctx, bsk_proxy *proxy, const bsk_change *changes,
-                                       size_t count, const bsk_command_options *options,
-                                       int64_t timeout_ms, uint64_t tag);
+BSK_API bsk_err bsk_request_proxy_edit(bsk_ctx *ctx, bsk_proxy *proxy,
+                                       const bsk_space_change *changes, size_t count,
+                                       const bsk_command_options *options, int64_t timeout_ms,
+                                       uint64_t tag);
 
 /* News is that the snapshot or the status has changed; the first snapshot is news too. Changes
  * merge until the news is taken, in one of these three ways. */

@@ -6,7 +6,7 @@
 enum { EDIT_CHANGES = 1 };
 enum { CHANGE_KIND = 1, CHANGE_THING, CHANGE_NAME, CHANGE_VALUE, CHANGE_FIELDS };
 
-static bsk_err check_change(const bsk_change *change) {
+static bsk_err check_change(const bsk_space_change *change) {
     if ((unsigned)change->kind > BSK_CHANGE_DELETE)
         return bsk_fail(BSK_EINVAL, "a change has the unknown kind %d", (int)change->kind);
     if (change->kind != BSK_CHANGE_PUT && change->value.size)
@@ -18,12 +18,12 @@ static bsk_err check_change(const bsk_change *change) {
     return bsk_check_name("property's name", change->name);
 }
 
-static size_t change_size(const bsk_change *change) {
+static size_t change_size(const bsk_space_change *change) {
     return bsk_number_size(change->kind) + bsk_bytes_field_size(change->thing.size) +
            bsk_bytes_field_size(change->name.size) + bsk_bytes_field_size(change->value.size);
 }
 
-static uint8_t *put_change(uint8_t *out, const bsk_change *change) {
+static uint8_t *put_change(uint8_t *out, const bsk_space_change *change) {
     out = bsk_put_length(out, EDIT_CHANGES, change_size(change));
     out = bsk_put_number(out, CHANGE_KIND, change->kind);
     out = bsk_put_bytes(out, CHANGE_THING, change->thing);
@@ -35,7 +35,7 @@ static bsk_err no_changes(void) {
     return bsk_fail(BSK_EINVAL, "an edit needs at least one change");
 }
 
-bsk_err bsk_changes_encode(const bsk_allocator *mem, const bsk_change *changes, size_t count,
+bsk_err bsk_changes_encode(const bsk_allocator *mem, const bsk_space_change *changes, size_t count,
                            bsk_buf **out) {
     *out = NULL;
     if (count == 0) return no_changes();
@@ -56,21 +56,22 @@ bsk_err bsk_changes_encode(const bsk_allocator *mem, const bsk_change *changes, 
 }
 
 /* The reader breaks at a change that is malformed. */
-static bool read_change(bsk_reader *reader, bsk_change *out) {
+static bool read_change(bsk_reader *reader, bsk_space_change *out) {
     for (bsk_field field; bsk_read_field(reader, &field);) {
         if (field.number != EDIT_CHANGES) continue;
         bsk_field parts[CHANGE_FIELDS];
         if (!bsk_read_fields(field.bytes, parts, CHANGE_FIELDS) ||
             parts[CHANGE_KIND].value > BSK_CHANGE_DELETE)
             return bsk_reader_break(reader);
-        *out = (bsk_change){(bsk_change_kind)parts[CHANGE_KIND].value, parts[CHANGE_THING].bytes,
-                            parts[CHANGE_NAME].bytes, parts[CHANGE_VALUE].bytes};
+        *out = (bsk_space_change){(bsk_space_change_kind)parts[CHANGE_KIND].value,
+                                  parts[CHANGE_THING].bytes, parts[CHANGE_NAME].bytes,
+                                  parts[CHANGE_VALUE].bytes};
         return true;
     }
     return false;
 }
 
-bool bsk_next_change(bsk_bytes payload, size_t *cursor, bsk_change *out) {
+bool bsk_next_change(bsk_bytes payload, size_t *cursor, bsk_space_change *out) {
     if (*cursor >= payload.size) return false;
     bsk_reader reader = {.at = (const uint8_t *)payload.data + *cursor,
                          .left = payload.size - *cursor};
@@ -82,7 +83,7 @@ bool bsk_next_change(bsk_bytes payload, size_t *cursor, bsk_change *out) {
 bsk_err bsk_changes_check(bsk_bytes changes) {
     bsk_reader reader = bsk_reader_of(changes);
     bool any = false;
-    for (bsk_change change; read_change(&reader, &change); any = true) {
+    for (bsk_space_change change; read_change(&reader, &change); any = true) {
         bsk_err err = check_change(&change);
         if (err) return err;
     }

@@ -11,7 +11,7 @@ BSK_EXTERN_MESSAGE(bsk_edit_space);
 BSK_EXTERN_MESSAGE(bsk_space_edited);
 
 /* Checks a user's changes and encodes them. */
-bsk_err bsk_changes_encode(const bsk_allocator *mem, const bsk_change *changes, size_t count,
+bsk_err bsk_changes_encode(const bsk_allocator *mem, const bsk_space_change *changes, size_t count,
                            bsk_buf **out);
 
 /* BSK_EINVAL, saying why, unless bsk_next_change gives a valid edit and stops only at its end. */

@@ -20,7 +20,7 @@ static bsk_err no_such_thing(bsk_bytes name) {
 }
 
 static bsk_err change_property(bsk_snapshot *draft, bsk_tree **properties,
-                               const bsk_change *change) {
+                               const bsk_space_change *change) {
     const bsk_tree_entry *old = bsk_tree_find(*properties, change->name);
     if (old) draft->size -= bsk_snapshot_cost(old);
     if (change->kind == BSK_CHANGE_REMOVE)
@@ -32,7 +32,7 @@ static bsk_err change_property(bsk_snapshot *draft, bsk_tree **properties,
     return bsk_tree_put(&draft->mem, properties, property);
 }
 
-static bsk_err change_thing(bsk_snapshot *draft, const bsk_change *change) {
+static bsk_err change_thing(bsk_snapshot *draft, const bsk_space_change *change) {
     const bsk_tree_entry *old = bsk_tree_find(draft->things, change->thing);
     if (!old && change->kind == BSK_CHANGE_REMOVE) return no_such_thing(change->thing);
     bsk_tree_entry *thing = bsk_tree_entry_new(&draft->mem, change->thing, nothing, draft->version);
@@ -78,7 +78,7 @@ bsk_err bsk_snapshot_edit(const bsk_snapshot *from, bsk_bytes changes, int64_t t
     draft->earlier_until = from->earlier_until;
     draft->forgotten_until = from->forgotten_until;
     bsk_err err = BSK_OK;
-    bsk_change change;
+    bsk_space_change change;
     for (size_t cursor = 0; !err && bsk_next_change(changes, &cursor, &change);)
         err = change.kind == BSK_CHANGE_DELETE ? delete_thing(draft, change.thing)
                                                : change_thing(draft, &change);
@@ -105,7 +105,7 @@ static bsk_err check_thing(const bsk_snapshot *snapshot, bsk_bytes name, uint64_
 bsk_err bsk_snapshot_check_base(const bsk_snapshot *snapshot, bsk_bytes changes, uint64_t base,
                                 uint64_t *thing_version) {
     bsk_err err = BSK_OK;
-    bsk_change change;
+    bsk_space_change change;
     for (size_t cursor = 0; !err && bsk_next_change(changes, &cursor, &change);)
         err = check_thing(snapshot, change.thing, base, thing_version);
     return err;

@@ -1,6 +1,7 @@
 #include "entity/space/tree.h"
 
 #include "base/options.h"
+#include <assert.h>
 
 enum { LEFT, RIGHT };
 
@@ -85,6 +86,7 @@ static bsk_tree *new_node(const bsk_allocator *mem) {
 /* Makes the node ours alone, given that whatever holds `place` is. */
 static bool own(const bsk_allocator *mem, bsk_tree **place) {
     bsk_tree *shared = *place;
+    assert(shared);
     /* Acquire: earlier holders' reads, which bsk_refs_drop released, end before our writes. */
     if (atomic_load_explicit(&shared->refs, memory_order_acquire) == 1) return true;
     bsk_tree *copy = new_node(mem);

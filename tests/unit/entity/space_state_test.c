@@ -33,7 +33,7 @@ static int nothing_is_left(void **unused) {
     return heap.blocks != 0;
 }
 
-static bsk_err try_edit(const bsk_snapshot **space, const bsk_change *changes, size_t count) {
+static bsk_err try_edit(const bsk_snapshot **space, const bsk_space_change *changes, size_t count) {
     bsk_buf *wire;
     assert_ok(bsk_changes_encode(NULL, changes, count, &wire));
     const bsk_snapshot *next;
@@ -45,7 +45,7 @@ static bsk_err try_edit(const bsk_snapshot **space, const bsk_change *changes, s
     return BSK_OK;
 }
 
-static void edit(const bsk_snapshot **space, bsk_change change) {
+static void edit(const bsk_snapshot **space, bsk_space_change change) {
     assert_ok(try_edit(space, &change, 1));
 }
 
@@ -128,15 +128,15 @@ static void check_against(const bsk_snapshot *space, const model *wanted) {
 }
 
 /* Makes the change in the model, or says that it is to be refused. */
-static bool draw_change(dice *d, model *next, name texts[3], bsk_change *out) {
+static bool draw_change(dice *d, model *next, name texts[3], bsk_space_change *out) {
     uint32_t t = dice_roll(d, THINGS), p = dice_roll(d, PROPERTIES), kind = dice_roll(d, 8);
     uint32_t value = 1 + dice_roll(d, 1000);
     struct model_thing *thing = &next->things[t];
     texts[0] = name_of(t), texts[1] = name_of(p), texts[2] = name_of(value);
     bool fits = kind > 1 || (kind ? thing->values[p] : thing->version);
-    *out = kind > 1 ? bsk_change_put(texts[0].text, texts[1].text, bsk_text(texts[2].text))
-           : kind   ? bsk_change_remove(texts[0].text, texts[1].text)
-                    : bsk_change_delete(texts[0].text);
+    *out = kind > 1 ? bsk_space_change_put(texts[0].text, texts[1].text, bsk_text(texts[2].text))
+           : kind   ? bsk_space_change_remove(texts[0].text, texts[1].text)
+                    : bsk_space_change_delete(texts[0].text);
     thing->version = next->version;
     thing->values[p] = kind > 1 ? value : 0;
     if (kind == 0) *thing = (struct model_thing){0};
@@ -152,7 +152,7 @@ static void random_edits_agree_with_a_model_and_leave_old_snapshots_alone(void *
         model next = now;
         next.version++;
         name texts[4][3];
-        bsk_change changes[4];
+        bsk_space_change changes[4];
         size_t count = 1 + dice_roll(&d, 4);
         bool fits = true;
         for (size_t i = 0; i < count; i++) fits &= draw_change(&d, &next, texts[i], &changes[i]);
@@ -179,13 +179,13 @@ static void an_edit_costs_far_less_than_a_copy(void **unused) {
     (void)unused;
     const bsk_snapshot *space = empty();
     for (uint32_t i = 0; i < 5000; i++) {
-        edit(&space, bsk_change_put(name_of(i).text, "a", bsk_text("value")));
-        edit(&space, bsk_change_put("wide", name_of(i).text, bsk_text("value")));
+        edit(&space, bsk_space_change_put(name_of(i).text, "a", bsk_text("value")));
+        edit(&space, bsk_space_change_put("wide", name_of(i).text, bsk_text("value")));
     }
     const bsk_snapshot *before = bsk_snapshot_ref(space);
     long whole = heap.bytes, calls = heap.calls;
-    edit(&space, bsk_change_put("wide", "002500", bsk_text("other")));
-    edit(&space, bsk_change_delete("002500"));
+    edit(&space, bsk_space_change_put("wide", "002500", bsk_text("other")));
+    edit(&space, bsk_space_change_delete("002500"));
     assert_in_range(heap.bytes - whole, 1, whole / 300);
     assert_in_range(heap.calls - calls, 1, 80);
     bsk_snapshot_unref(before);
@@ -193,7 +193,7 @@ static void an_edit_costs_far_less_than_a_copy(void **unused) {
 }
 
 static uint64_t bounce_of(const bsk_snapshot *space, const char *thing, uint64_t base) {
-    bsk_change change = bsk_change_put(thing, "a", bsk_text(""));
+    bsk_space_change change = bsk_space_change_put(thing, "a", bsk_text(""));
     bsk_buf *wire;
     uint64_t version = 0;
     assert_ok(bsk_changes_encode(NULL, &change, 1, &wire));
@@ -208,8 +208,8 @@ static void tombstones_are_bounded_and_forgetting_errs_towards_a_bounce(void **u
     const bsk_snapshot *space = empty();
     for (uint32_t i = 1; i <= DELETIONS; i++) {
         name thing = name_of(i);
-        bsk_change both[] = {bsk_change_put(thing.text, "a", bsk_text("")),
-                             bsk_change_delete(thing.text)};
+        bsk_space_change both[] = {bsk_space_change_put(thing.text, "a", bsk_text("")),
+                                   bsk_space_change_delete(thing.text)};
         assert_ok(try_edit(&space, both, 2));
         assert_int_equal(bounce_of(space, "new", i > GENERATION ? i - GENERATION : 0), 0);
     }
@@ -228,8 +228,8 @@ static bsk_bytes sample(void) {
     const bsk_snapshot *space = empty();
     for (uint32_t i = 0; i < 12; i++)
         edit(&space,
-             bsk_change_put(name_of(i % 4).text, name_of(i).text, (bsk_bytes){"\0\xff", 2}));
-    edit(&space, bsk_change_delete("000001"));
+             bsk_space_change_put(name_of(i % 4).text, name_of(i).text, (bsk_bytes){"\0\xff", 2}));
+    edit(&space, bsk_space_change_delete("000001"));
     bsk_bytes wire = encode(space);
     bsk_snapshot_unref(space);
     return wire;
@@ -247,7 +247,8 @@ static void the_encodings_are_those_of_the_schema(void **unused) {
     free((void *)wire.data);
 
     bsk_buf *changes;
-    assert_ok(bsk_changes_encode(NULL, (bsk_change[]){bsk_change_remove("t", "n")}, 1, &changes));
+    assert_ok(bsk_changes_encode(NULL, (bsk_space_change[]){bsk_space_change_remove("t", "n")}, 1,
+                                 &changes));
     wire = bsk_buf_bytes(changes);
     Busker__V1__SpaceEdited *event = busker__v1__space_edited__unpack(NULL, wire.size, wire.data);
     assert_int_equal(event->changes[0]->kind, BUSKER__V1__SPACE_CHANGE__KIND__REMOVE);

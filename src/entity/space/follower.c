@@ -1,0 +1,257 @@
+/* A proxy's actor. It reads the Space once, then asks for each next edit and applies it. One such
+ * request is out at a time, and the host answers within a third of the silence even with nothing to
+ * tell, so that silence means trouble. */
+#include "actor/spawn.h"
+#include "base/clock.h"
+#include "base/options.h"
+#include "entity/space/proxy.h"
+#include "entity/space/snapshot.h"
+#include "entity/space/spaces.h"
+#include <busker/ask.h>
+#include <busker/timer.h>
+#include <inttypes.h>
+
+enum {
+    FOLLOWING = 1,       /* the tag of a read; those of edits come after it */
+    FAR_BEHIND = 2000,   /* edits; more than this, and than there are Things, and it reads afresh */
+    TICKS = 12,          /* in one silence */
+    TRANSFER_MS = 30000, /* a large answer on a slow line may take this long past the silence */
+};
+
+/* One of the holder's edits: first its receipt is awaited, then a snapshot that shows it. */
+typedef struct {
+    bsk_item item;
+    uint64_t tag;
+    bsk_caller caller;
+    int64_t deadline_ms;
+    bool has_receipt;
+    bsk_receipt receipt;
+} open_edit;
+
+typedef struct {
+    bsk_proxy *proxy;
+    bool asking, in_touch;
+    bool can_follow; /* the next edits apply to the proxy's snapshot */
+    int64_t asked_ms, heard_ms;
+    uint64_t edits_made;
+    bsk_list edits;
+} follower;
+
+static bsk_err share(void *copy) {
+    bsk_refs_take(&((follower *)copy)->proxy->refs);
+    return BSK_OK;
+}
+
+static void let_go(void *state) {
+    bsk_proxy_unref(((follower *)state)->proxy);
+}
+static BSK_MESSAGE(follower, .clone = share, .drop = let_go);
+
+/* Only this actor changes it, so it needs no lock to look. */
+static const bsk_snapshot *current(const follower *self) {
+    return self->proxy->snapshot;
+}
+
+static int64_t tick_ms(const follower *self) {
+    return BSK_MAX(self->proxy->silence_ms / TICKS, 1);
+}
+
+/* The next tick asks again. */
+static void lose_touch(follower *self, bsk_err code, const char *why) {
+    self->in_touch = false;
+    bsk_proxy_cut_off(self->proxy, code, why, false);
+}
+
+static bsk_err closed(void) {
+    return bsk_fail(BSK_ECLOSED, "the proxy has closed");
+}
+
+static bsk_err request_next(bsk_ctx *ctx, follower *self) {
+    bsk_proxy *proxy = self->proxy;
+    if (!proxy->spaces) return closed();
+    int64_t timeout_ms = proxy->silence_ms + TRANSFER_MS;
+    if (!self->can_follow)
+        return bsk_request_space(ctx, proxy->spaces, proxy->space, NULL, timeout_ms, FOLLOWING);
+    const bsk_history_options next = {.size = sizeof next,
+                                      .after = current(self)->version,
+                                      .wait_ms = self->in_touch ? proxy->silence_ms / 3 : 0};
+    return bsk_request_space_history(ctx, proxy->spaces, proxy->space, &next, timeout_ms,
+                                     FOLLOWING);
+}
+
+static void ask(bsk_ctx *ctx, follower *self) {
+    bsk_monitor_lock(&self->proxy->monitor); /* `spaces` cannot close meanwhile */
+    bsk_err err = request_next(ctx, self);
+    bsk_monitor_unlock(&self->proxy->monitor);
+    self->asking = !err;
+    self->asked_ms = bsk_now_ms(ctx);
+    if (err) lose_touch(self, err, bsk_detail());
+}
+
+static void end_edit(follower *self, open_edit *edit) {
+    bsk_list_remove(&self->edits, &edit->item);
+    bsk_free(&self->proxy->rt->mem, edit);
+}
+
+static void answer_if_shown(bsk_ctx *ctx, follower *self, open_edit *edit) {
+    const bsk_receipt *receipt = &edit->receipt;
+    bool names_a_change = !receipt->refusal || receipt->refusal == BSK_ECONFLICT;
+    if (!edit->has_receipt || (names_a_change && receipt->version > current(self)->version)) return;
+    bsk_answer(ctx, edit->caller, BSK_MSG(bsk_receipt, receipt));
+    end_edit(self, edit);
+}
+
+/* Takes over the reference. */
+static void advance(bsk_ctx *ctx, follower *self, const bsk_snapshot *snapshot) {
+    self->in_touch = true;
+    bsk_proxy_publish(self->proxy, snapshot);
+    BSK_FOR_EACH (open_edit, edit, &self->edits, item) answer_if_shown(ctx, self, edit);
+}
+
+/* False if the host has less than the proxy has shown: its store was replaced. */
+static bool hear(bsk_ctx *ctx, follower *self, uint64_t version) {
+    self->asking = false;
+    self->heard_ms = bsk_now_ms(ctx);
+    if (version >= current(self)->version) return true;
+    self->can_follow = false;
+    bsk_fail(BSK_ECONFLICT, "the host has gone back to version %" PRIu64 " from %" PRIu64, version,
+             current(self)->version);
+    lose_touch(self, BSK_ECONFLICT, bsk_detail());
+    return false;
+}
+
+static bsk_err on_state(bsk_ctx *ctx, follower *self, const bsk_entity_state *state) {
+    const bsk_snapshot *snapshot = bsk_snapshot_in(state);
+    if (bsk_tag(ctx) != FOLLOWING || !hear(ctx, self, snapshot->version)) return BSK_OK;
+    self->can_follow = true;
+    advance(ctx, self, bsk_snapshot_ref(snapshot));
+    ask(ctx, self);
+    return BSK_OK;
+}
+
+static bsk_err replay(const bsk_snapshot *from, const bsk_history *page, const bsk_snapshot **out) {
+    *out = bsk_snapshot_ref(from);
+    bsk_err err = BSK_OK;
+    for (size_t i = 0; !err && i < page->count; i++) {
+        const bsk_event *event = page->events[i];
+        const bsk_snapshot *next = NULL;
+        err = event->version == (*out)->version + 1
+                  ? bsk_changes_check(event->payload)
+                  : bsk_fail(BSK_EPROTOCOL, "the Space's edits have a gap");
+        if (!err) err = bsk_snapshot_edit(*out, event->payload, event->time_ns, &next);
+        bsk_snapshot_unref(*out);
+        *out = next;
+    }
+    return err;
+}
+
+static bsk_err on_history(bsk_ctx *ctx, follower *self, const bsk_history *page) {
+    if (bsk_tag(ctx) != FOLLOWING || !hear(ctx, self, page->version)) return BSK_OK;
+    /* A host that will not wait must not be asked in a tight loop. */
+    bool hasty = self->in_touch && !page->count && self->heard_ms - self->asked_ms < tick_ms(self);
+    uint64_t behind = page->version - current(self)->version;
+    const bsk_snapshot *next = NULL;
+    self->can_follow = behind <= BSK_MAX(FAR_BEHIND, bsk_snapshot_count(current(self))) &&
+                       replay(current(self), page, &next) == BSK_OK;
+    if (self->can_follow) advance(ctx, self, next);
+    if (!hasty) ask(ctx, self);
+    return BSK_OK;
+}
+
+static bsk_err on_tick(bsk_ctx *ctx, follower *self, const bsk_none *tick) {
+    (void)tick;
+    int64_t now_ms = bsk_now_ms(ctx);
+    if (self->in_touch && now_ms - self->heard_ms >= self->proxy->silence_ms)
+        lose_touch(self, BSK_EUNREACHABLE, "its host does not answer");
+    if (!self->asking) ask(ctx, self);
+    BSK_FOR_EACH (open_edit, edit, &self->edits, item) {
+        if (now_ms > edit->deadline_ms) end_edit(self, edit); /* its ask has timed out */
+    }
+    return BSK_OK;
+}
+
+static bsk_err request_edit(bsk_ctx *ctx, bsk_proxy *proxy, const bsk_proxy_order *order,
+                            uint64_t tag) {
+    bsk_command_options options = order->options;
+    if (options.id) options.id = order->id;
+    bsk_monitor_lock(&proxy->monitor);
+    bsk_err err = proxy->spaces
+                      ? bsk_request_command(ctx, proxy->spaces->app, BSK_SPACE_TYPE, proxy->space,
+                                            BSK_MSG(bsk_edit_space, &order->edit), &options,
+                                            order->timeout_ms, tag)
+                      : closed();
+    bsk_monitor_unlock(&proxy->monitor);
+    return err;
+}
+
+static bsk_err on_order(bsk_ctx *ctx, follower *self, const bsk_proxy_order *order) {
+    bsk_caller caller = bsk_defer(ctx);
+    uint64_t tag = FOLLOWING + ++self->edits_made;
+    open_edit *edit = bsk_alloc(&self->proxy->rt->mem, sizeof *edit);
+    bsk_err err = edit ? request_edit(ctx, self->proxy, order, tag) : bsk_no_memory();
+    if (err) {
+        bsk_free(&self->proxy->rt->mem, edit);
+        bsk_refuse(ctx, caller, err);
+        return BSK_OK;
+    }
+    *edit = (open_edit){.tag = tag,
+                        .caller = caller,
+                        .deadline_ms = bsk_later(bsk_now_ms(ctx), order->timeout_ms, 1)};
+    bsk_list_append(&self->edits, &edit->item);
+    return BSK_OK;
+}
+
+/* A Space answers in order, so it is seldom far from the front. */
+static open_edit *edit_in_hand(bsk_ctx *ctx, follower *self) {
+    BSK_FOR_EACH (open_edit, edit, &self->edits, item) {
+        if (edit->tag == bsk_tag(ctx)) return edit;
+    }
+    return NULL;
+}
+
+static bsk_err on_receipt(bsk_ctx *ctx, follower *self, const bsk_receipt *receipt) {
+    open_edit *edit = edit_in_hand(ctx, self);
+    if (!edit) return BSK_OK;
+    edit->has_receipt = true;
+    edit->receipt = *receipt;
+    answer_if_shown(ctx, self, edit);
+    return BSK_OK;
+}
+
+static bsk_err on_error(bsk_ctx *ctx, follower *self, const bsk_error *error) {
+    open_edit *edit = edit_in_hand(ctx, self);
+    if (edit) {
+        bsk_refuse(ctx, edit->caller, bsk_fail(error->code, "%s", error->text));
+        end_edit(self, edit);
+    } else if (bsk_tag(ctx) == FOLLOWING) {
+        self->asking = false;
+        lose_touch(self, error->code, error->text);
+    }
+    return BSK_OK;
+}
+
+static bsk_err on_stopping(bsk_ctx *ctx, follower *self, const bsk_stopping *stopping) {
+    (void)stopping;
+    bsk_proxy_cut_off(self->proxy, BSK_ECLOSED, "the proxy has ended", true);
+    BSK_FOR_EACH (open_edit, edit, &self->edits, item) {
+        bsk_refuse(ctx, edit->caller, bsk_fail(BSK_EUNKNOWN, "the proxy closed during the edit"));
+        end_edit(self, edit);
+    }
+    return BSK_OK;
+}
+
+static bsk_err on_started(bsk_ctx *ctx, follower *self, const bsk_started *started) {
+    (void)started;
+    ask(ctx, self);
+    return bsk_every(ctx, tick_ms(self), BSK_MSG(bsk_none, &(bsk_none){0}), NULL);
+}
+
+BSK_ACTOR(bsk_follower, follower, (bsk_started, on_started), (bsk_none, on_tick),
+          (bsk_entity_state, on_state), (bsk_history, on_history), (bsk_proxy_order, on_order),
+          (bsk_receipt, on_receipt), (bsk_error, on_error), (bsk_stopping, on_stopping));
+
+bsk_err bsk_follower_spawn(bsk_proxy *proxy) {
+    return bsk_spawn_service(proxy->rt, BSK_STATE(bsk_follower, &(follower){.proxy = proxy}),
+                             BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_NONE),
+                             &proxy->follower);
+}

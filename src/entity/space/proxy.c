@@ -1,0 +1,243 @@
+#include "entity/space/proxy.h"
+
+#include "actor/cycle.h"
+#include "base/options.h"
+#include "entity/space/snapshot.h"
+#include "entity/space/spaces.h"
+#include <busker/ask.h>
+#include <errno.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+enum { DEFAULT_SILENCE_MS = 3000 };
+
+BSK_MESSAGE(bsk_proxy_news);
+
+void bsk_proxy_unref(bsk_proxy *proxy) {
+    if (!bsk_refs_drop(&proxy->refs)) return;
+    bsk_snapshot_unref(proxy->snapshot);
+    bsk_free(&proxy->rt->mem, proxy);
+}
+
+/* These four need the lock. */
+
+static void announce(bsk_proxy *proxy) {
+    if (proxy->fd >= 0 && !proxy->has_news) eventfd_write(proxy->fd, 1);
+    proxy->has_news = true;
+    if (proxy->owner_bell) bsk_notice_ring(proxy->rt, proxy->owner_bell);
+    bsk_monitor_wake(&proxy->monitor);
+}
+
+static bool take_news(bsk_proxy *proxy) {
+    bool any = proxy->has_news;
+    if (any && proxy->fd >= 0) eventfd_read(proxy->fd, &(eventfd_t){0});
+    proxy->has_news = false;
+    return any;
+}
+
+static bsk_err status_of(const bsk_proxy *proxy) {
+    const bsk_error *status = &proxy->status;
+    return status->code ? bsk_fail(status->code, "%s: %s", proxy->space, status->text) : BSK_OK;
+}
+
+static bsk_err await_first(bsk_proxy *proxy, int64_t timeout_ms) {
+    bsk_wait wait = {.rt = proxy->rt, .timeout_ms = timeout_ms};
+    while (!proxy->was_read && !proxy->ended && bsk_monitor_wait(&proxy->monitor, &wait)) continue;
+    return proxy->was_read ? BSK_OK : status_of(proxy);
+}
+
+void bsk_proxy_publish(bsk_proxy *proxy, const bsk_snapshot *snapshot) {
+    bsk_monitor_lock(&proxy->monitor);
+    const bsk_snapshot *old = proxy->snapshot;
+    if (proxy->status.code || snapshot->version != old->version) announce(proxy);
+    proxy->snapshot = snapshot;
+    proxy->status.code = BSK_OK;
+    proxy->was_read = true;
+    bsk_monitor_unlock(&proxy->monitor);
+    bsk_snapshot_unref(old);
+}
+
+void bsk_proxy_cut_off(bsk_proxy *proxy, bsk_err code, const char *why, bool for_good) {
+    bsk_monitor_lock(&proxy->monitor);
+    if (!proxy->status.code || for_good) announce(proxy);
+    proxy->ended = for_good;
+    proxy->status.code = code;
+    bsk_copy_line(proxy->status.text, sizeof proxy->status.text, bsk_text(why));
+    bsk_monitor_unlock(&proxy->monitor);
+}
+
+static bsk_err start(bsk_proxy *proxy, int64_t timeout_ms) {
+    bsk_err err = bsk_follower_spawn(proxy);
+    if (err || timeout_ms <= 0) return err;
+    bsk_monitor_lock(&proxy->monitor);
+    err = await_first(proxy, timeout_ms);
+    bsk_monitor_unlock(&proxy->monitor);
+    return err;
+}
+
+bsk_err bsk_proxy_open(bsk_spaces *spaces, const char *space, const bsk_proxy_options *options,
+                       int64_t timeout_ms, bsk_proxy **out) {
+    *out = NULL;
+    bsk_proxy_options given;
+    bsk_err err = BSK_READ_OPTIONS(&given, options);
+    if (!err && (given.silence_ms < 0 || given.silence_ms > INT32_MAX))
+        err = bsk_fail(BSK_EINVAL, "silence_ms must be from 1 ms to 24 days");
+    if (!err) err = bsk_check_name("Space's name", bsk_text(space));
+    if (!err) err = bsk_may_block(timeout_ms);
+    if (err) return err;
+    bsk_proxy *proxy = bsk_alloc(&spaces->rt->mem, sizeof *proxy);
+    if (!proxy) return bsk_no_memory();
+    *proxy = (bsk_proxy){.refs = 1,
+                         .rt = spaces->rt,
+                         .silence_ms = BSK_OR(given.silence_ms, DEFAULT_SILENCE_MS),
+                         .spaces = spaces,
+                         .snapshot = &bsk_empty_snapshot,
+                         .status = {.code = BSK_ETIMEOUT, .text = "it has not been read yet"},
+                         .fd = -1};
+    bsk_monitor_init(&proxy->monitor);
+    bsk_put(proxy->space, bsk_text(space));
+    err = start(proxy, timeout_ms);
+    if (err) bsk_proxy_close(proxy);
+    else *out = proxy;
+    return err;
+}
+
+static void close_now(bsk_proxy *proxy) {
+    bsk_monitor_lock(&proxy->monitor);
+    if (proxy->fd >= 0) close(proxy->fd);
+    proxy->fd = -1;
+    proxy->owner_bell = NULL;
+    proxy->spaces = NULL;
+    bsk_monitor_unlock(&proxy->monitor);
+    if (proxy->follower.node) bsk_stop(proxy->rt, proxy->follower);
+    bsk_proxy_unref(proxy);
+}
+
+void bsk_proxy_close(bsk_proxy *proxy) {
+    if (!proxy) return;
+    /* Only the owner, which is calling, changes the bell. */
+    bsk_actor *owner = proxy->owner_bell ? bsk_this_thread.running : NULL;
+    if (owner) {
+        bsk_ctx ctx = bsk_ctx_of(owner);
+        bsk_notice_cancel(&ctx, proxy->owner_bell);
+    } else {
+        close_now(proxy);
+    }
+}
+
+const bsk_snapshot *bsk_proxy_snapshot(bsk_proxy *proxy) {
+    bsk_monitor_lock(&proxy->monitor);
+    const bsk_snapshot *snapshot = bsk_snapshot_ref(proxy->snapshot);
+    bsk_monitor_unlock(&proxy->monitor);
+    return snapshot;
+}
+
+bsk_err bsk_proxy_status(bsk_proxy *proxy) {
+    bsk_monitor_lock(&proxy->monitor);
+    bsk_err err = status_of(proxy);
+    bsk_monitor_unlock(&proxy->monitor);
+    return err;
+}
+
+bsk_err bsk_proxy_wait(bsk_proxy *proxy, int64_t timeout_ms) {
+    bsk_err err = bsk_may_block(timeout_ms);
+    if (err) return err;
+    bsk_wait wait = {.rt = proxy->rt, .timeout_ms = timeout_ms};
+    bsk_monitor_lock(&proxy->monitor);
+    while (!proxy->has_news && !proxy->ended && bsk_monitor_wait(&proxy->monitor, &wait)) continue;
+    if (!take_news(proxy))
+        err = proxy->ended ? status_of(proxy) : bsk_fail(BSK_ETIMEOUT, "%s: no news", proxy->space);
+    bsk_monitor_unlock(&proxy->monitor);
+    return err;
+}
+
+bsk_err bsk_proxy_fd(bsk_proxy *proxy, int *out) {
+    bsk_monitor_lock(&proxy->monitor);
+    if (proxy->fd < 0) proxy->fd = eventfd(proxy->has_news, EFD_CLOEXEC | EFD_NONBLOCK);
+    *out = proxy->fd;
+    bsk_err err = proxy->fd < 0 ? bsk_system_failure("cannot make a descriptor", errno) : BSK_OK;
+    bsk_monitor_unlock(&proxy->monitor);
+    return err;
+}
+
+static bsk_err bell_rang(bsk_ctx *ctx, bsk_notice *bell) {
+    bsk_proxy *proxy = bell->user;
+    bsk_monitor_lock(&proxy->monitor);
+    bsk_notice_reset(bell);
+    bool any = take_news(proxy);
+    bsk_monitor_unlock(&proxy->monitor);
+    return any ? bsk_notice_handle(ctx, bell) : BSK_OK;
+}
+
+static void owner_lets_go(bsk_ctx *ctx, bsk_notice *bell) {
+    (void)ctx;
+    close_now(bell->user);
+}
+
+bsk_err bsk_proxy_attach(bsk_proxy *proxy, bsk_ctx *ctx) {
+    static const bsk_notice_kind bell_kind = {.disarm = owner_lets_go, .arrive = bell_rang};
+    bsk_err err = bsk_need_actor(ctx, "attaching");
+    if (err) return err;
+    if (ctx->rt != proxy->rt || proxy->owner_bell)
+        return bsk_fail(BSK_EINVAL, "the proxy is attached already, or belongs to another runtime");
+    bsk_notice *bell;
+    err = bsk_notice_add(ctx, &bell_kind, bsk_numbered((uintptr_t)proxy),
+                         BSK_MSG(bsk_proxy_news, &(bsk_proxy_news){proxy}), &bell);
+    if (err) return err;
+    bell->user = proxy;
+    bsk_monitor_lock(&proxy->monitor);
+    proxy->owner_bell = bell;
+    if (proxy->has_news) announce(proxy);
+    bsk_monitor_unlock(&proxy->monitor);
+    return BSK_OK;
+}
+
+static bsk_err share_order(void *copy) {
+    bsk_buf_ref(((bsk_proxy_order *)copy)->edit.changes);
+    return BSK_OK;
+}
+
+static void drop_order(void *order) {
+    bsk_buf_unref(((bsk_proxy_order *)order)->edit.changes);
+}
+BSK_MESSAGE(bsk_proxy_order, .clone = share_order, .drop = drop_order);
+
+/* The order's timeout is set, and the rest is zero. */
+static bsk_err fill_order(bsk_proxy *proxy, const bsk_space_change *changes, size_t count,
+                          const bsk_command_options *options, bsk_proxy_order *order) {
+    bsk_err err = BSK_READ_OPTIONS(&order->options, options);
+    if (err) return err;
+    order->options.size = sizeof order->options;
+    bsk_bytes id = bsk_text(order->options.id);
+    if (id.size > BSK_NAME_MAX)
+        return bsk_fail(BSK_EINVAL, "the command's id has more than %d bytes", BSK_NAME_MAX);
+    bsk_put(order->id, id);
+    return bsk_changes_encode(&proxy->rt->mem, changes, count, &order->edit.changes);
+}
+
+bsk_err bsk_proxy_edit(bsk_proxy *proxy, const bsk_space_change *changes, size_t count,
+                       const bsk_command_options *options, int64_t timeout_ms, bsk_receipt *out) {
+    bsk_proxy_order order = {.timeout_ms = timeout_ms};
+    bsk_receipt receipt = {0};
+    bsk_err err = fill_order(proxy, changes, count, options, &order);
+    if (!err)
+        err = bsk_ask(proxy->rt, proxy->follower, BSK_MSG(bsk_proxy_order, &order), timeout_ms,
+                      BSK_OUT(bsk_receipt, &receipt));
+    drop_order(&order);
+    if (err == BSK_ETIMEOUT) bsk_fail(err, "%s: the edit was not seen in time", proxy->space);
+    if (err) receipt.refusal = err;
+    else if (receipt.refusal) bsk_fail(receipt.refusal, "%s", receipt.text);
+    if (out) *out = receipt;
+    return receipt.refusal;
+}
+
+bsk_err bsk_request_proxy_edit(bsk_ctx *ctx, bsk_proxy *proxy, const bsk_space_change *changes,
+                               size_t count, const bsk_command_options *options, int64_t timeout_ms,
+                               uint64_t tag) {
+    bsk_proxy_order order = {.timeout_ms = timeout_ms};
+    bsk_err err = fill_order(proxy, changes, count, options, &order);
+    if (!err)
+        err = bsk_request(ctx, proxy->follower, BSK_MSG(bsk_proxy_order, &order), timeout_ms, tag);
+    drop_order(&order);
+    return err;
+}

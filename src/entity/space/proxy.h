@@ -1,0 +1,47 @@
+/* A proxy is a core under one lock, which the application reads, and a follower: the actor that
+ * keeps the core current and makes the holder's edits. The host keeps nothing for it, so every
+ * request may go to a different owner. */
+#ifndef BSK_ENTITY_SPACE_PROXY_H
+#define BSK_ENTITY_SPACE_PROXY_H
+
+#include "actor/notice.h"
+#include "base/text.h"
+#include "entity/space/edit.h"
+
+struct bsk_proxy {
+    bsk_refs refs;
+    bsk_runtime *rt;
+    bsk_pid follower;
+    int64_t silence_ms;
+    char space[BSK_NAME_MAX + 1];
+
+    bsk_monitor monitor; /* guards the rest */
+    bsk_spaces *spaces;  /* NULL once the proxy is closed */
+    const bsk_snapshot *snapshot;
+    bsk_error status;
+    bool was_read, ended, has_news;
+    int fd;
+    bsk_notice *owner_bell;
+};
+
+void bsk_proxy_unref(bsk_proxy *proxy);
+
+/* For the follower. Takes over the reference to a snapshot that is current, or nearly. */
+void bsk_proxy_publish(bsk_proxy *proxy, const bsk_snapshot *snapshot);
+
+/* For the follower. */
+void bsk_proxy_cut_off(bsk_proxy *proxy, bsk_err code, const char *why, bool for_good);
+
+/* An ask of the follower, which answers with a bsk_receipt. */
+typedef struct {
+    bsk_edit_space edit;
+    bsk_command_options options; /* its id only says whether there is one */
+    char id[BSK_NAME_MAX + 1];
+    int64_t timeout_ms;
+} bsk_proxy_order;
+BSK_EXTERN_MESSAGE(bsk_proxy_order);
+
+/* In follower.c. */
+bsk_err bsk_follower_spawn(bsk_proxy *proxy);
+
+#endif

@@ -1,0 +1,15 @@
+/* The handle on Spaces, for the proxies' use. */
+#ifndef BSK_ENTITY_SPACE_SPACES_H
+#define BSK_ENTITY_SPACE_SPACES_H
+
+#include <busker/space.h>
+
+#define BSK_SPACE_TYPE "space"
+
+struct bsk_spaces {
+    bsk_runtime *rt;
+    bsk_app *app;
+    uint64_t max_bytes; /* of a host */
+};
+
+#endif
