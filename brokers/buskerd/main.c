@@ -1,4 +1,4 @@
-/* buskerd: a runtime that serves its bus and a directory until it is told to stop. */
+/* buskerd: a runtime that serves its bus, Spaces and a directory until it is told to stop. */
 #include "copy_store.h"
 #include "libpq_loader.h"
 #include "program/keyfile.h"
@@ -22,6 +22,7 @@ typedef struct {
     bsk_store *store;
     bsk_runtime *rt;
     bsk_bus *bus;
+    bsk_spaces *spaces;
     bsk_net *net;
 } broker;
 
@@ -33,11 +34,13 @@ static bsk_err read_keys(broker *self) {
 }
 
 static bsk_err start(broker *self) {
+    uint64_t largest =
+        settings.max_payload > settings.max_space ? settings.max_payload : settings.max_space;
     const bsk_runtime_options runtime = {
         .size = sizeof runtime,
         .workers = (uint32_t)settings.workers,
         .spin_us = settings.spin_us,
-        .max_message_bytes = (size_t)(settings.max_payload + ENVELOPE_BYTES),
+        .max_message_bytes = (size_t)(largest + ENVELOPE_BYTES),
         .logger = report_logger(&self->log_level),
     };
     const bsk_net_options net = {
@@ -89,6 +92,15 @@ static bsk_err open_bus(broker *self) {
     return bsk_bus_open(self->rt, &bus, &self->bus);
 }
 
+static bsk_err open_spaces(broker *self) {
+    const bsk_spaces_options spaces = {
+        .size = sizeof spaces,
+        .max_bytes = settings.max_space,
+        .partitions = (uint32_t)settings.partitions,
+    };
+    return bsk_spaces_open(self->bus, &spaces, &self->spaces);
+}
+
 /* In steps, so that a second signal can cut it short. */
 static void drain(broker *self) {
     bsk_log(self->rt, BSK_LOG_INFO, "draining");
@@ -117,8 +129,10 @@ static int run(void) {
     if (!err) err = signals_catch();
     if (!err) err = start(&self);
     if (!err) err = open_bus(&self);
+    if (!err) err = open_spaces(&self);
     if (!err) err = serve(&self);
     int status = exit_status(err);
+    bsk_spaces_close(self.spaces);
     bsk_bus_close(self.bus);
     if (exit_status(bsk_shutdown(self.rt, SHUTDOWN_MS))) status = EXIT_FAILED;
     else bsk_store_close(self.store);

@@ -6,7 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-broker_settings settings = {.listen = DEFAULT_URL, .max_payload = 16 * MIB, .drain_ms = 5000};
+broker_settings settings = {
+    .listen = DEFAULT_URL, .max_space = 16 * MIB, .max_payload = 16 * MIB, .drain_ms = 5000};
 
 static const option network_options[] = {
     {"listen", "URL",
@@ -21,13 +22,18 @@ static const option network_options[] = {
 };
 
 static const option store_options[] = {
-    {"data", "DIR", "where streams are kept (default ./busker-data)", .text = &settings.data},
+    {"data", "DIR", "where streams and Spaces are kept\n(default ./busker-data)",
+     .text = &settings.data},
     {"store", "URL", "keep them in PostgreSQL instead:\npostgresql://USER@HOST/DATABASE",
      .text = &settings.store},
     {"schema", "NAME", "the store's place in that database (default busker)",
      .text = &settings.schema},
     {"max-store", "SIZE", "refuse publishes that would grow it past this",
      .size = &settings.max_store},
+    {"max-space", "SIZE", "refuse edits that would grow a Space past this\n(default 16MiB)",
+     .size = &settings.max_space, .max = MAX_MESSAGE_BYTES - ENVELOPE_BYTES},
+    {"partitions", "N", "logs that Spaces are spread over; fixed at the\nfirst start (default 16)",
+     .count = &settings.partitions, .max = 1024},
     {0},
 };
 
@@ -103,8 +109,8 @@ void settings_free(void) {
 bsk_err settings_print_help(void) {
     puts("Usage: buskerd [OPTION...]\n"
          "       buskerd copy-store --from DIR --to URL\n\n"
-         "Serves a message bus, and a directory of nodes. Prints `buskerd ready on URL`\n"
-         "once it does, and logs to standard error. On SIGTERM or SIGINT it lets\n"
+         "Serves a message bus, Spaces and a directory of nodes. Prints `buskerd ready on\n"
+         "URL` once it does, and logs to standard error. On SIGTERM or SIGINT it lets\n"
          "consumers finish what they hold, and exits 0.");
     options_print(groups);
     puts("\nExamples:\n"

@@ -10,6 +10,8 @@ typedef struct {
     const char *store; /* a URL, which may hold a password */
     const char *schema;
     uint64_t max_store;
+    uint64_t max_space;
+    uint64_t partitions;
     const char *name;
     const char *key;
     text_list allow;

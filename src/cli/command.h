@@ -4,7 +4,7 @@
 
 #include "program/options.h"
 
-typedef struct {
+typedef struct command {
     const char *name;
     const char *summary; /* for the list of commands */
     const char *usage;   /* what follows the name */
@@ -12,10 +12,12 @@ typedef struct {
     const char *examples;
     const option *options;        /* may be NULL */
     const option *shared_options; /* may be NULL */
-    const char *needs[3];         /* the names of the operands that it cannot do without */
+    const char *needs[4];         /* the names of the operands that it cannot do without */
     size_t max_operands;
     /* Returns the exit status, having said why if it is not 0. The operands end in NULL. */
     int (*run)(char **operands);
+    /* In place of `run`: commands named by a second word, such as "space put". Ends in NULL. */
+    const struct command *const *family;
 } command;
 
 extern const command pub_command;
@@ -23,6 +25,7 @@ extern const command sub_command;
 extern const command call_command;
 extern const command work_command;
 extern const command retain_command;
+extern const command space_command;
 extern const command keygen_command;
 
 #endif

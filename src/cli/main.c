@@ -8,8 +8,8 @@
 #include <stdlib.h>
 
 static const command *const commands[] = {
-    &pub_command,    &sub_command,    &call_command, &work_command,
-    &retain_command, &keygen_command, NULL,
+    &pub_command,    &sub_command,   &call_command,   &work_command,
+    &retain_command, &space_command, &keygen_command, NULL,
 };
 
 static const option_group global_groups[] = {
@@ -18,14 +18,28 @@ static const option_group global_groups[] = {
     {0},
 };
 
+/* A name's last word. */
+static const char *word_of(const command *named) {
+    const char *gap = strrchr(named->name, ' ');
+    return gap ? gap + 1 : named->name;
+}
+
+static const command *find_command(const command *const *list, const char *word) {
+    while (*list && strcmp(word_of(*list), word) != 0) list++;
+    return *list;
+}
+
+static void print_commands(const command *const *list) {
+    puts("\nCommands:");
+    for (; *list; list++) printf("  %-8s %s\n", word_of(*list), (*list)->summary);
+}
+
 static bsk_err print_help(void) {
     puts("Usage: busker [OPTION...] COMMAND [ARGUMENT...]\n\n"
          "Sends and receives messages through a Busker broker. An address is topic:NAME,\n"
          "where every subscriber gets a message; queue:NAME, where one consumer does; or\n"
-         "stream:NAME, which stores it for any number of readers and groups.\n\n"
-         "Commands:");
-    for (const command *const *each = commands; *each; each++)
-        printf("  %-8s %s\n", (*each)->name, (*each)->summary);
+         "stream:NAME, which stores it for any number of readers and groups.");
+    print_commands(commands);
     options_print(global_groups);
     puts("\nExamples:\n"
          "  busker sub 'topic:logs.>'\n"
@@ -33,13 +47,15 @@ static bsk_err print_help(void) {
          "  busker work queue:shout -- tr a-z A-Z\n"
          "  busker call queue:shout hello\n"
          "  busker pub stream:orders '2 lamps'\n"
-         "  busker sub stream:orders --group billing\n\n"
+         "  busker sub stream:orders --group billing\n"
+         "  busker space put house door colour=red\n\n"
          "`busker COMMAND --help` says more. Exit status: 0 done, 1 failed, 2 wrong usage.");
     return program_flush();
 }
 
 static bsk_err print_command_help(const command *chosen, const option_group *groups) {
     printf("Usage: busker %s %s\n\n%s\n", chosen->name, chosen->usage, chosen->about);
+    if (chosen->family) print_commands(chosen->family);
     options_print(groups);
     printf("\nExamples:\n%s\n", chosen->examples);
     return program_flush();
@@ -82,23 +98,36 @@ static int run_command(const command *chosen, const text_list *words) {
     return status;
 }
 
-static int dispatch(const text_list *words) {
+/* Reads the options up to the next word, which names a member of the family, or with NULL any
+ * command. argv[0] is the word before. */
+static int dispatch(const command *family, int argc, char **argv);
+
+static int choose(const command *family, const text_list *words) {
+    char parent[32];
+    snprintf(parent, sizeof parent, "busker%s%s", family ? " " : "", family ? family->name : "");
     if (!words->count) {
-        if (program.help) return exit_status(print_help());
+        if (program.help)
+            return exit_status(family ? print_command_help(family, global_groups) : print_help());
         if (program.version) return exit_status(program_print_version());
-        return exit_status(bsk_fail(BSK_EINVAL, "missing COMMAND; see busker --help"));
+        return exit_status(bsk_fail(BSK_EINVAL, "missing COMMAND; see %s --help", parent));
     }
-    for (const command *const *each = commands; *each; each++)
-        if (strcmp((*each)->name, words->items[0]) == 0) return run_command(*each, words);
-    return exit_status(
-        bsk_fail(BSK_EINVAL, "unknown command '%s'; see busker --help", words->items[0]));
+    const command *chosen = find_command(family ? family->family : commands, words->items[0]);
+    if (!chosen)
+        return exit_status(
+            bsk_fail(BSK_EINVAL, "unknown command '%s'; see %s --help", words->items[0], parent));
+    return chosen->family ? dispatch(chosen, (int)words->count, words->items)
+                          : run_command(chosen, words);
+}
+
+static int dispatch(const command *family, int argc, char **argv) {
+    text_list words = {0};
+    bsk_err err = options_parse(argc, argv, global_groups, OPTIONS_FIRST, &words);
+    int status = err ? exit_status(err) : choose(family, &words);
+    free(words.items);
+    return status;
 }
 
 int main(int argc, char **argv) {
     program_begin("busker");
-    text_list words = {0};
-    bsk_err err = options_parse(argc, argv, global_groups, OPTIONS_FIRST, &words);
-    int status = err ? exit_status(err) : dispatch(&words);
-    free(words.items);
-    return status;
+    return dispatch(NULL, argc, argv);
 }

@@ -45,6 +45,14 @@ static int put_bytes(json_t *object, bytes_field field, bsk_bytes bytes) {
     return result;
 }
 
+json_t *json_of_bytes(bsk_bytes bytes) {
+    if (!bytes.size || !u8_check(bytes.data, bytes.size)) return string_of(bytes);
+    json_t *object = json_object();
+    if (put_bytes(object, (bytes_field){NULL, "base64"}, bytes) == 0) return object;
+    json_decref(object);
+    return NULL;
+}
+
 /* A name that repeats gets an array of its values. */
 static int put_header(json_t *headers, bsk_header header) {
     json_t *value = string_of(header.value);
@@ -77,6 +85,11 @@ static int append_piece(const char *data, size_t size, void *out) {
     return buffer_append(out, (bsk_bytes){data, size}) ? -1 : 0;
 }
 
+bsk_err json_print(const json_t *value, buffer *out) {
+    if (value && !json_dump_callback(value, append_piece, out, JSON_COMPACT)) return BSK_OK;
+    return bsk_fail(BSK_ENOMEM, "out of memory for JSON");
+}
+
 bsk_err message_json_print(const bsk_delivery *delivery, buffer *out) {
     bsk_bytes key = bsk_key(delivery);
     bsk_bytes type = bsk_type_name(delivery);
@@ -87,8 +100,7 @@ bsk_err message_json_print(const bsk_delivery *delivery, buffer *out) {
                   (type.size && json_object_set_new(object, "type", string_of(type))) ||
                   put_headers(object, delivery) ||
                   json_object_set_new(object, "attempt", json_integer(bsk_attempt(delivery))) ||
-                  put_place(object, delivery) ||
-                  json_dump_callback(object, append_piece, out, JSON_COMPACT);
+                  put_place(object, delivery) || json_print(object, out);
     json_decref(object);
     return failed ? bsk_fail(BSK_ENOMEM, "out of memory for a message as JSON") : BSK_OK;
 }

@@ -6,8 +6,9 @@ import socket
 import pytest
 from processes import BUSKER, BUSKERD
 
-COMMANDS = ["pub", "sub", "call", "work", "retain", "keygen"]
-PROGRAMS = [[BUSKERD], [BUSKER]] + [[BUSKER, command] for command in COMMANDS]
+COMMANDS = ["pub", "sub", "call", "work", "retain", "keygen", "space", "space put", "space rm",
+            "space get", "space log", "space watch"]
+PROGRAMS = [[BUSKERD], [BUSKER]] + [[BUSKER, *command.split()] for command in COMMANDS]
 
 
 @pytest.mark.parametrize("argv", PROGRAMS, ids=["buskerd", "busker"] + COMMANDS)
@@ -74,6 +75,14 @@ WRONG = [
     (["work", "queue:a"], "missing COMMAND"),
     (["work", "queue:a", "--"], "missing COMMAND"),
     (["work", "queue:a", "--jobs", "0", "--", "cat"], "--jobs: must be more than 0"),
+    (["space"], "see busker space --help"),
+    (["space", "set"], "unknown command 'set'"),
+    (["space", "put", "s", "t"], "missing NAME=VALUE"),
+    (["space", "put", "s", "t", "a=1", "b"], "'b' is not NAME=VALUE"),
+    (["space", "put", "s", "t", b"a=\xff"], "the value of 'a' is not UTF-8"),
+    (["space", "rm", "s", "t", "--base", "x"], "--base: 'x'"),
+    (["space", "get", "s", "--at", "noon"], "'noon' is neither a version nor a time"),
+    (["space", "get", "s", "t", "n", "more"], "unexpected argument 'more'"),
     (["keygen"], "missing FILE"),
     (["-s", "localhost", "pub", "topic:a", "m"], "localhost"),
     (["-s", "tcp://127.0.0.1", "sub", "topic:a"], "port"),
@@ -95,7 +104,7 @@ def test_every_command_says_when_there_is_no_broker(processes):
         deaf.bind(("127.0.0.1", 0))
         url = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
         commands = ["pub topic:a m", "sub topic:a", "call queue:a m", "work queue:a -- cat",
-                    "retain stream:a"]
+                    "retain stream:a", "space get s", "space watch s"]
         for each in [processes.start(BUSKER, "-s", url, *words.split()) for words in commands]:
             each.assert_fails(1, "no broker", url)
 

@@ -1,0 +1,33 @@
+#include "cli/space.h"
+
+#include "program/report.h"
+
+bsk_err space_open(space_client *self) {
+    bsk_err err = client_open(&self->broker);
+    return err ? err : bsk_spaces_connect(self->broker.bus, &self->spaces);
+}
+
+int space_close(space_client *self, bsk_err err) {
+    int status = exit_status(err);
+    bsk_spaces_close(self->spaces);
+    client_close(&self->broker);
+    return status;
+}
+
+static const command *const family[] = {
+    &space_put_command, &space_rm_command,    &space_get_command,
+    &space_log_command, &space_watch_command, NULL,
+};
+
+const command space_command = {
+    .name = "space",
+    .summary = "edit, read or watch a Space, a small database with a history",
+    .usage = "COMMAND SPACE [ARGUMENT...]",
+    .about = "A Space holds Things, which have properties. Each edit makes a new version of\n"
+             "it, and every past version can be read. `busker space COMMAND --help` says more.",
+    .examples = "  busker space put house door colour=red locked=yes\n"
+                "  busker space get house door colour\n"
+                "  busker space rm house door --base 1\n"
+                "  busker space get house --at 1",
+    .family = family,
+};

@@ -1,0 +1,35 @@
+/* What the `busker space` commands share. */
+#ifndef CLI_SPACE_H
+#define CLI_SPACE_H
+
+#include "cli/command.h"
+#include "program/client.h"
+
+#include <jansson.h>
+
+extern const command space_put_command, space_rm_command;
+extern const command space_get_command, space_log_command, space_watch_command;
+
+typedef struct {
+    client broker;
+    bsk_spaces *spaces;
+} space_client;
+
+/* Call space_close afterwards, whatever the result. That takes a zeroed client too, and returns
+ * the exit status for `err`. */
+bsk_err space_open(space_client *self);
+int space_close(space_client *self, bsk_err err);
+
+/* These give NULL if there is no memory, and take over the values that they are given. */
+json_t *space_json(const bsk_snapshot *snapshot);
+json_t *space_thing_json(const bsk_thing *thing);
+json_t *space_edit_json(const bsk_event *edit);
+
+/* {"version": …, "time": …, FIELD: value} */
+json_t *space_versioned_json(const bsk_snapshot *snapshot, const char *field, json_t *value);
+
+/* Writes a line to standard output. The second takes over the object. */
+bsk_err space_print(bsk_bytes line);
+bsk_err space_print_json(json_t *object);
+
+#endif

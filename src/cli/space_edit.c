@@ -1,0 +1,113 @@
+/* busker space put, and busker space rm. */
+#include "cli/space.h"
+#include "program/program.h"
+#include "program/report.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/random.h>
+#include <unistr.h>
+
+static struct {
+    const char *base;
+    const char *id;
+} settings;
+
+static const option options[] = {
+    {"base", "VERSION", "bounce if the Thing has changed since this version\nof the Space",
+     .text = &settings.base},
+    {"id", "ID", "lets the command be run again after a doubt: an\nedit with this id is made once",
+     .text = &settings.id},
+    {0},
+};
+
+enum { ID_MAX = 33 };
+
+/* With an id, the edit can be sent again if the broker restarts. */
+static bsk_err draw_id(char id[ID_MAX]) {
+    uint64_t bits[2];
+    if (getrandom(bits, sizeof bits, 0) < 0) return fail_errno("cannot draw an id");
+    snprintf(id, ID_MAX, "%016" PRIx64 "%016" PRIx64, bits[0], bits[1]);
+    return BSK_OK;
+}
+
+static bsk_err edit(space_client *self, const char *space, const bsk_space_change *changes,
+                    size_t count) {
+    char drawn[ID_MAX];
+    bsk_command_options how = {.size = sizeof how,
+                               .id = settings.id ? settings.id : drawn,
+                               .has_base = settings.base != NULL};
+    if (settings.base && parse_count(settings.base, &how.base))
+        return bsk_wrap(BSK_EINVAL, "--base");
+    bsk_err err = settings.id ? BSK_OK : draw_id(drawn);
+    if (!err) err = space_open(self);
+    if (err) return err;
+    bsk_receipt receipt;
+    err = bsk_space_edit(self->spaces, space, changes, count, &how, STORE_WAIT_MS, &receipt);
+    if (err == BSK_ETIMEOUT || err == BSK_EUNKNOWN)
+        return bsk_wrap(err, "the edit may have been made; to be sure, repeat it with --id %s",
+                        how.id);
+    if (err) return err;
+    printf("%" PRIu64 "\n", receipt.version);
+    return program_flush();
+}
+
+static bsk_err parse_property(const char *thing, const char *word, bsk_space_change *out) {
+    const char *equals = strchr(word, '=');
+    if (!equals || equals == word) return bsk_fail(BSK_EINVAL, "'%s' is not NAME=VALUE", word);
+    bsk_bytes name = {word, (size_t)(equals - word)}, value = bsk_text(equals + 1);
+    if (u8_check(value.data, value.size))
+        return bsk_fail(BSK_EINVAL, "the value of '%.*s' is not UTF-8", (int)name.size, word);
+    *out = (bsk_space_change){BSK_CHANGE_PUT, bsk_text(thing), name, value};
+    return BSK_OK;
+}
+
+static int put(char **operands) {
+    char **words = operands + 2;
+    size_t count = 1;
+    while (words[count]) count++;
+    bsk_space_change *changes = calloc(count, sizeof *changes);
+    if (!changes) return exit_status(bsk_fail(BSK_ENOMEM, "out of memory"));
+    bsk_err err = BSK_OK;
+    for (size_t i = 0; !err && i < count; i++)
+        err = parse_property(operands[1], words[i], &changes[i]);
+    space_client self = {0};
+    if (!err) err = edit(&self, operands[0], changes, count);
+    free(changes);
+    return space_close(&self, err);
+}
+
+static int delete_thing(char **operands) {
+    space_client self = {0};
+    bsk_space_change change = bsk_space_change_delete(operands[1]);
+    return space_close(&self, edit(&self, operands[0], &change, 1));
+}
+
+const command space_put_command = {
+    .name = "space put",
+    .summary = "set properties of a Thing",
+    .usage = "SPACE THING NAME=VALUE... [OPTION...]",
+    .about = "Merges the properties into the Thing, which is made if need be, and prints the\n"
+             "Space's new version once that is on disk. The first is 1. A bounce exits 1.",
+    .examples = "  busker space put house door colour=red locked=yes\n"
+                "  busker space put house door colour=blue --base 1",
+    .options = options,
+    .needs = {"SPACE", "THING", "NAME=VALUE"},
+    .max_operands = SIZE_MAX,
+    .run = put,
+};
+
+const command space_rm_command = {
+    .name = "space rm",
+    .summary = "delete a Thing",
+    .usage = "SPACE THING [OPTION...]",
+    .about = "Deletes the Thing, and prints the Space's new version once that is on disk.\n"
+             "Past versions keep it. A bounce, or an absent Thing, exits 1.",
+    .examples = "  busker space rm house door\n"
+                "  busker space rm house door --base 2",
+    .options = options,
+    .needs = {"SPACE", "THING"},
+    .max_operands = 2,
+    .run = delete_thing,
+};

@@ -1,0 +1,124 @@
+/* busker space get, and busker space log. */
+#include "cli/message_json.h"
+#include "cli/space.h"
+#include "program/times.h"
+#include "program/units.h"
+
+static struct {
+    const char *at;
+    bool with_version;
+    uint64_t after;
+} settings;
+
+static const option get_options[] = {
+    {"at", "VERSION|TIME", "as it was then", .text = &settings.at},
+    {"with-version", NULL, "wrap it in an object with the Space's version, for\nuse as a --base",
+     .flag = &settings.with_version},
+    {0},
+};
+
+static const option log_options[] = {
+    {"after", "VERSION", "only the edits after this", .count = &settings.after, .zero = true},
+    {0},
+};
+
+static bsk_err parse_moment(const char *text, bsk_as_of *out) {
+    out->has_version = parse_count(text, &out->version) == BSK_OK;
+    if (out->has_version) return BSK_OK;
+    if (parse_time_ns(text, &out->time_ns))
+        return bsk_fail(BSK_EINVAL,
+                        "--at: '%s' is neither a version nor a time such as 2024-06-01T12:00:00Z",
+                        text);
+    out->has_version = out->time_ns <= 0; /* 0 would mean now, and nothing is that old */
+    return BSK_OK;
+}
+
+static bsk_err no_such_space(const char *space) {
+    return bsk_fail(BSK_ENOTFOUND, "there is no Space '%s'", space);
+}
+
+static bsk_err print_part(const bsk_snapshot *snapshot, const char *field, json_t *part) {
+    return space_print_json(settings.with_version ? space_versioned_json(snapshot, field, part)
+                                                  : part);
+}
+
+static bsk_err print_chosen(const bsk_snapshot *snapshot, char **operands) {
+    const char *space = operands[0], *thing_name = operands[1];
+    if (!bsk_snapshot_version(snapshot) && !settings.at) return no_such_space(space);
+    if (!thing_name) return print_part(snapshot, "things", space_json(snapshot));
+    const bsk_thing *thing = bsk_snapshot_find(snapshot, thing_name);
+    if (!thing) return bsk_fail(BSK_ENOTFOUND, "'%s' has no Thing '%s'", space, thing_name);
+    const char *name = operands[2];
+    if (!name) return print_part(snapshot, "properties", space_thing_json(thing));
+    bsk_bytes value;
+    if (!bsk_thing_get(thing, name, &value))
+        return bsk_fail(BSK_ENOTFOUND, "'%s' has no property '%s'", thing_name, name);
+    return settings.with_version ? print_part(snapshot, "value", json_of_bytes(value))
+                                 : space_print(value);
+}
+
+static int get(char **operands) {
+    space_client self = {0};
+    bsk_as_of moment = {.size = sizeof moment};
+    const bsk_snapshot *snapshot = NULL;
+    bsk_err err = settings.at ? parse_moment(settings.at, &moment) : BSK_OK;
+    if (!err) err = space_open(&self);
+    if (!err) err = bsk_space_read(self.spaces, operands[0], &moment, STORE_WAIT_MS, &snapshot);
+    if (!err) err = print_chosen(snapshot, operands);
+    bsk_snapshot_unref(snapshot);
+    return space_close(&self, err);
+}
+
+/* It ends at the version that it first saw, however busy the Space is. */
+static bsk_err print_log(bsk_spaces *spaces, const char *space) {
+    bsk_history_options next = {.size = sizeof next, .after = settings.after};
+    for (uint64_t end = 0; !end || next.after < end;) {
+        bsk_history *page;
+        bsk_err err = bsk_space_history(spaces, space, &next, STORE_WAIT_MS, &page);
+        if (err) return err;
+        if (!end || page->version < end) end = page->version;
+        for (size_t i = 0; !err && i < page->count && next.after < end; i++) {
+            err = space_print_json(space_edit_json(page->events[i]));
+            next.after = page->events[i]->version;
+        }
+        bsk_release(page);
+        if (err || !end) return err ? err : no_such_space(space);
+    }
+    return BSK_OK;
+}
+
+static int list_edits(char **operands) {
+    space_client self = {0};
+    bsk_err err = space_open(&self);
+    return space_close(&self, err ? err : print_log(self.spaces, operands[0]));
+}
+
+const command space_get_command = {
+    .name = "space get",
+    .summary = "print a Space, a Thing or one value, now or as it was",
+    .usage = "SPACE [THING [NAME]] [OPTION...]",
+    .about = "Prints the Space as {THING: {NAME: VALUE}}, one Thing's object, or one value and\n"
+             "a line end. Exits 1 if that is absent.",
+    .examples = "  busker space get house\n"
+                "  busker space get house door colour\n"
+                "  busker space get house door --at 2\n"
+                "  busker space get house --at 2024-06-01T12:00:00Z",
+    .options = get_options,
+    .needs = {"SPACE"},
+    .max_operands = 3,
+    .run = get,
+};
+
+const command space_log_command = {
+    .name = "space log",
+    .summary = "list the edits of a Space",
+    .usage = "SPACE [OPTION...]",
+    .about = "Prints each edit as a JSON object with its version, time and changes, oldest\n"
+             "first.",
+    .examples = "  busker space log house\n"
+                "  busker space log house --after 100",
+    .options = log_options,
+    .needs = {"SPACE"},
+    .max_operands = 1,
+    .run = list_edits,
+};
