@@ -24,6 +24,7 @@ typedef struct {
     bsk_bus *bus;
     bsk_spaces *spaces;
     bsk_net *net;
+    bsk_cluster *cluster;
 } broker;
 
 static bsk_err read_keys(broker *self) {
@@ -46,6 +47,7 @@ static bsk_err start(broker *self) {
     const bsk_net_options net = {
         .size = sizeof net,
         .listen = settings.listen,
+        .advertise = settings.advertise,
         .name = settings.name,
         .serve_directory = true,
         .keypair = settings.key ? &self->keypair : NULL,
@@ -76,15 +78,24 @@ static bsk_err open_store(broker *self) {
         &self->store);
 }
 
+static bsk_err join_cluster(broker *self) {
+    return bsk_cluster_join(self->rt,
+                            BSK_OPTIONS(bsk_cluster_options, .store = self->store, .net = self->net,
+                                        .lease_ms = settings.lease_ms),
+                            &self->cluster);
+}
+
 /* After the port is ours, so that a broker that cannot listen makes no store. A client that comes
  * in between keeps asking for the bus. */
 static bsk_err open_bus(broker *self) {
     bsk_err err = open_store(self);
+    if (!err && settings.store) err = join_cluster(self);
     if (err) return err;
     const bsk_bus_options bus = {
         .size = sizeof bus,
         .serve = true,
         .store = self->store,
+        .cluster = self->cluster,
         .max_payload = (size_t)settings.max_payload,
         .max_window_bytes = (size_t)settings.max_window,
         .max_channels = (uint32_t)settings.max_channels,
@@ -134,6 +145,7 @@ static int run(void) {
     int status = exit_status(err);
     bsk_spaces_close(self.spaces);
     bsk_bus_close(self.bus);
+    bsk_cluster_close(self.cluster);
     if (exit_status(bsk_shutdown(self.rt, SHUTDOWN_MS))) status = EXIT_FAILED;
     else bsk_store_close(self.store);
     free(self.allowed.keys);

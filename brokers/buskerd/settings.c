@@ -2,7 +2,7 @@
 
 #include "program/program.h"
 
-#include <busker/net.h>
+#include <busker/cluster.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -37,6 +37,14 @@ static const option store_options[] = {
     {0},
 };
 
+static const option cluster_options[] = {
+    {"advertise", "URL", "where the other nodes dial this one (default: where\nit listens)",
+     .text = &settings.advertise},
+    {"lease", "DURATION", "how long they wait for it once it falls silent\n(default 5s)",
+     .ms = &settings.lease_ms},
+    {0},
+};
+
 static const option tuning_options[] = {
     {"max-payload", "SIZE", "the largest message (default 16MiB)", .size = &settings.max_payload,
      .max = MAX_MESSAGE_BYTES - ENVELOPE_BYTES},
@@ -61,6 +69,7 @@ static const option tuning_options[] = {
 static const option_group groups[] = {
     {"Network", network_options},
     {"Storage", store_options},
+    {"Cluster: brokers with the same --store are one bus", cluster_options},
     {"Limits and tuning", tuning_options},
     {"Other options", program_options},
     {0},
@@ -71,8 +80,12 @@ static bsk_err check_store(void) {
         return bsk_fail(BSK_EINVAL, "--data cannot be used with --store");
     if (settings.store && settings.max_store)
         return bsk_fail(BSK_EINVAL, "--max-store cannot be used with --store");
+    if (settings.lease_ms &&
+        (settings.lease_ms < BSK_SHORTEST_LEASE_MS || settings.lease_ms > BSK_LONGEST_LEASE_MS))
+        return bsk_fail(BSK_EINVAL, "--lease: a lease is from 100 ms to an hour");
     if (settings.store) return BSK_OK;
     if (settings.schema) return bsk_fail(BSK_EINVAL, "--schema needs --store");
+    if (settings.lease_ms) return bsk_fail(BSK_EINVAL, "--lease needs --store");
     if (settings.data && strstr(settings.data, "://"))
         return bsk_fail(BSK_EINVAL, "--data takes a directory; a database's URL needs --store");
     if (!settings.data) settings.data = "./busker-data";
@@ -116,6 +129,7 @@ bsk_err settings_print_help(void) {
     puts("\nExamples:\n"
          "  buskerd &\n"
          "  buskerd --data /var/lib/busker --max-store 50GB\n"
+         "  buskerd --store postgresql://busker@db/busker --name one\n"
          "  buskerd --listen ipc:///run/busker.sock\n"
          "  buskerd --listen 'tcp://*:7460' --key broker --allow clients/");
     return program_flush();

@@ -13,6 +13,8 @@ typedef struct {
     uint64_t max_space;
     uint64_t partitions;
     const char *name;
+    const char *advertise;
+    int64_t lease_ms;
     const char *key;
     text_list allow;
     bool insecure;

@@ -8,6 +8,8 @@
 
 typedef struct bsk_cluster bsk_cluster;
 
+enum { BSK_SHORTEST_LEASE_MS = 100, BSK_LONGEST_LEASE_MS = 3600000 };
+
 typedef struct {
     size_t size;
     bsk_store *store; /* one that nodes can share, such as postgres.h opens */

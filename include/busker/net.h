@@ -30,7 +30,7 @@ typedef struct {
 
     const bsk_keypair *keypair;      /* with one, every link is encrypted */
     const bsk_curve_key *server_key; /* expected at each URL that has no key of its own */
-    const bsk_curve_key *allowed;    /* who may dial in, and whom the directory may point to */
+    const bsk_curve_key *allowed;    /* with its own: who may dial in, or be dialled by name */
     size_t allowed_count;
     bool insecure; /* lets anyone who can reach the address in, unencrypted */
 

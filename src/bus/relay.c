@@ -24,7 +24,7 @@ static bsk_err on_open(bsk_ctx *ctx, relay *self, const bsk_open_mail *open) {
     self->inspects = open->inspect;
     bsk_open_mail routed = *open;
     routed.routed = true;
-    bsk_err err = bsk_watch(ctx, self->client.pid);
+    bsk_err err = open->inspect ? BSK_OK : bsk_watch(ctx, self->client.pid); /* it is no actor */
     if (!err) err = bsk_watch(ctx, self->router);
     if (!err) err = bsk_watch(ctx, self->owner);
     if (!err) err = bsk_cluster_listen(ctx, self->cluster);

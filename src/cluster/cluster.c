@@ -8,12 +8,7 @@
 #include <stdio.h>
 #include <xxhash.h>
 
-enum {
-    DEFAULT_LEASE_MS = 5000,
-    SHORTEST_LEASE_MS = 100,
-    LONGEST_LEASE_MS = 3600000,
-    JOIN_MS = 30000
-};
+enum { DEFAULT_LEASE_MS = 5000, JOIN_MS = 30000 };
 
 bsk_pid bsk_card_service(const bsk_card *card, const char *role) {
     for (size_t i = 0; i < card->n_roles; i++)
@@ -86,7 +81,7 @@ static bsk_err check_options(const bsk_cluster_options *given) {
         return bsk_fail(BSK_EINVAL, "a cluster needs a store that nodes can share");
     if (given->net && !*given->net->settings.advertise)
         return bsk_fail(BSK_EINVAL, "a member of a cluster must listen");
-    if (given->lease_ms < SHORTEST_LEASE_MS || given->lease_ms > LONGEST_LEASE_MS)
+    if (given->lease_ms < BSK_SHORTEST_LEASE_MS || given->lease_ms > BSK_LONGEST_LEASE_MS)
         return bsk_fail(BSK_EINVAL, "a lease is from 100 ms to an hour");
     return given->name ? bsk_check_name("node's name", bsk_text(given->name)) : BSK_OK;
 }

@@ -2,10 +2,14 @@
 
 #include "base/memory.h"
 #include "base/options.h"
+#include "base/table.h"
 
 enum { LONGEST_TIMEOUT_MS = 24 * 3600 * 1000 };
 
 bool bsk_key_allowed(const bsk_net_settings *settings, bsk_bytes key) {
+    /* Whoever has this node's secret can pass for it anyway, and a cluster's nodes share one. */
+    if (settings->encrypted && bsk_bytes_equal(key, BSK_KEY(settings->keypair.public_key)))
+        return true;
     for (size_t i = 0; i < settings->allowed_count; i++)
         if (bsk_bytes_equal(key, (bsk_bytes){&settings->allowed[i], sizeof(bsk_curve_key)}))
             return true;
@@ -39,6 +43,10 @@ static bsk_err copy_url(char out[static BSK_URL_MAX], const char *url) {
     bsk_err err = url ? bsk_url_check(url) : BSK_OK;
     if (!err) bsk_put(out, bsk_text(url));
     return err;
+}
+
+static bsk_err check_advertised(const char *url) {
+    return bsk_destination_of(&(bsk_net_settings){0}, bsk_text(url), NULL, &(bsk_destination){0});
 }
 
 static bsk_err read_keys(bsk_net_settings *settings, const bsk_net_options *given) {
@@ -100,6 +108,7 @@ bsk_err bsk_settings_read(bsk_net_settings *settings, const bsk_allocator *mem,
     if (!err) err = copy_url(settings->listen, given.listen);
     if (!err) err = copy_url(settings->advertise, given.advertise);
     if (!err) err = read_keys(settings, &given);
+    if (!err && given.advertise) err = check_advertised(given.advertise);
     if (!err) err = read_directory(settings, &given);
     return err ? err : read_pace(settings, &given);
 }
