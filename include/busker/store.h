@@ -31,6 +31,9 @@ typedef enum {
     /* Makes a log begin at `offset`, as if entries up to `record.time_ns` had been trimmed.
      * BSK_EINVAL unless the log's end is 0. */
     BSK_OP_BEGIN,
+    /* Removes the log whole: it reads as never written, and may begin again. A table or a lease of
+     * the same name stays. */
+    BSK_OP_DROP,
 } bsk_op_kind;
 
 typedef struct {
@@ -58,7 +61,7 @@ typedef struct {
 } bsk_write;
 
 typedef struct {
-    uint64_t start, end; /* offsets; neither ever goes back */
+    uint64_t start, end; /* offsets; neither goes back, except by a drop */
     uint64_t bytes;      /* the data of the records that it holds */
     int64_t last_time_ns;
 } bsk_log_extent;

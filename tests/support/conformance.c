@@ -155,6 +155,55 @@ static void a_trim_frees_whole_records_and_never_goes_back(void **unused) {
     assert_log(0, "6+1@20:g ");
 }
 
+static void a_dropped_log_reads_as_never_written(void **unused) {
+    (void)unused;
+    assert_ok(commit_ops(store, DROP(L), PUT(L, B("k"), B("v")), APPEND(T, 0, 1, 0, B("other"))));
+    append_three_records();
+    assert_err(commit_ops(store, DROP(L), APPEND(L, 6, 1, 20, B("x"))), BSK_EINVAL);
+    assert_log(0, THREE_RECORDS);
+    assert_ok(commit_ops(store, TRIM(L, 3), DROP(L), DROP(L)));
+    for (int round = 0; round < 2; round++, reopen()) {
+        assert_extent(0, 0, 0, 0);
+        assert_log(0, "");
+        assert_int_equal(seek_in(store, L, BSK_SEEK_TIME, 0), 0);
+    }
+    assert_ok(commit_ops(store, APPEND(L, 0, 1, 5, B("a")), DROP(L), BEGIN(L, 9, 4), DROP(L),
+                         APPEND(L, 0, 3, 1, B("new"))));
+    reopen();
+    assert_extent(0, 3, 3, 1);
+    assert_log(0, "0+3@1:new ");
+    assert_string_equal(table_text(store, L, START), "k=v ");
+    assert_string_equal(log_text(store, T, 0), "0+1@0:other ");
+}
+
+enum { LONG_LOG_RECORDS = 40 };
+
+/* Each record's time says which making of the log it belongs to. */
+static void *remake_long_log(void *making) {
+    bsk_op ops[1 + LONG_LOG_RECORDS] = {DROP(L)};
+    for (uint64_t n = 0; n < LONG_LOG_RECORDS; n++)
+        ops[1 + n] = APPEND(L, n, 1, *(int64_t *)making, filler(n, 9000));
+    bool done = !commit_one(store, &(bsk_write){.ops = ops, .op_count = COUNT_OF(ops)});
+    return done ? making : NULL;
+}
+
+static bool remake_meanwhile(void *latest_making_seen, const bsk_record *record) {
+    *(int64_t *)latest_making_seen = record->time_ns;
+    pthread_t other; /* a visitor may not call the store itself */
+    if (record->first == 0 && !pthread_create(&other, NULL, remake_long_log, &(int64_t){2}))
+        pthread_join(other, NULL);
+    return true;
+}
+
+static void a_read_that_a_drop_overtakes_shows_nothing_of_the_next_log(void **unused) {
+    (void)unused;
+    int64_t seen = 0;
+    assert_non_null(remake_long_log(&(int64_t){1}));
+    assert_ok(store->read(store, L, 0, remake_meanwhile, &seen));
+    assert_int_equal(seen, 1);
+    assert_int_equal(extent_in(store, L).last_time_ns, 2);
+}
+
 static void a_table_is_in_the_order_of_memcmp(void **unused) {
     (void)unused;
     assert_ok(commit_ops(store, PUT(T, B("\xff"), B("1")), PUT(T, B("a\0"), B("2")),
@@ -426,7 +475,7 @@ static void each_log_and_table_is_listed_once(void **unused) {
                                B("\xff"),       B("a"),         B("a\0"), B("\xff\xff"),
                                filler(0, 9000), filler(0, 9001)};
     assert_ok(commit_ops(store, TRIM(L, 1), BEGIN(L, 0, 0), PUT(T, B("k"), B(""))));
-    assert_ok(commit_ops(store, ERASE(T, B("k"))));
+    assert_ok(commit_ops(store, ERASE(T, B("k")), APPEND(T, 0, 1, 0, B("")), DROP(T)));
     assert_int_equal(names_among(BSK_LOG_NAMES, names, COUNT_OF(names)), 0);
     assert_int_equal(names_among(BSK_TABLE_NAMES, names, COUNT_OF(names)), 0);
     assert_ok(commit_ops(store, BEGIN(L, 1, 0), PUT(T, B("k"), B(""))));
@@ -484,6 +533,8 @@ int run_conformance(const store_engine *engine) {
         TEST(counts_and_times_may_be_extreme_and_data_empty),
         TEST(a_seek_finds_the_first_record_that_qualifies),
         TEST(a_trim_frees_whole_records_and_never_goes_back),
+        TEST(a_dropped_log_reads_as_never_written),
+        TEST(a_read_that_a_drop_overtakes_shows_nothing_of_the_next_log),
         TEST(a_table_is_in_the_order_of_memcmp),
         TEST(the_last_operation_on_a_key_wins),
         TEST(any_bytes_are_a_name_of_their_own),

@@ -12,7 +12,7 @@ typedef struct {
 typedef struct shelf {
     struct shelf *next;
     bsk_bytes name;
-    uint64_t epoch;
+    uint64_t epoch, drops;
     bsk_log_extent extent;
     bsk_record *records;
     size_t record_count;
@@ -138,19 +138,28 @@ static void begin(shelf *log, const bsk_op *op) {
     if (op->offset) log->extent = (bsk_log_extent){op->offset, op->offset, 0, op->record.time_ns};
 }
 
+static void drop(shelf *log) {
+    trim(log, UINT64_MAX);
+    log->extent = (bsk_log_extent){0};
+    log->damaged_end = 0;
+    log->drops++;
+}
+
 static bool moves_the_end(const bsk_op *op) {
-    return op->kind == BSK_OP_APPEND || op->kind == BSK_OP_BEGIN;
+    return op->kind == BSK_OP_APPEND || op->kind == BSK_OP_BEGIN || op->kind == BSK_OP_DROP;
 }
 
 /* Whether the op would be valid once those before it in the write had happened. */
 static bool op_fits(engine *self, const bsk_write *write, const bsk_op *op) {
     if (!moves_the_end(op))
         return op->kind == BSK_OP_TRIM || op->kind == BSK_OP_PUT || op->kind == BSK_OP_ERASE;
+    if (op->kind == BSK_OP_DROP) return true;
     bsk_log_extent log = shelf_of(self, op->name)->extent;
     for (const bsk_op *before = op; before-- != write->ops;) {
         if (!moves_the_end(before) || !bsk_bytes_equal(before->name, op->name)) continue;
         log.end = before->kind == BSK_OP_BEGIN ? before->offset
                                                : before->record.first + before->record.count;
+        if (before->kind == BSK_OP_DROP) log.end = 0;
         log.last_time_ns = before->record.time_ns;
         break;
     }
@@ -172,6 +181,7 @@ static bsk_err apply(engine *self, bsk_write *write, bool tell_epoch) {
         if (op->kind == BSK_OP_APPEND) append(target, op->record);
         else if (op->kind == BSK_OP_TRIM) trim(target, op->offset);
         else if (op->kind == BSK_OP_BEGIN) begin(target, op);
+        else if (op->kind == BSK_OP_DROP) drop(target);
         else if (op->kind == BSK_OP_PUT) put(target, op->key, op->value);
         else erase(target, op->key);
     }
@@ -237,11 +247,14 @@ static bsk_err get_extent(bsk_store *store, bsk_bytes name, bsk_log_extent *out)
 /* Visitors run unlocked, on a copy, so that a slow one holds up no commit. */
 static bsk_err read_log(bsk_store *store, bsk_bytes name, uint64_t offset,
                         bool (*visit)(void *user, const bsk_record *record), void *user) {
+    uint64_t drops = 0;
     for (bool first = true, more = true; more; first = false) {
         engine *self = enter(store);
         const shelf *log = shelf_of(self, name);
         size_t at = record_from(log, offset);
-        bool found = at < log->record_count && (first || log->records[at].first == offset);
+        if (first) drops = log->drops;
+        bool found = at < log->record_count && drops == log->drops &&
+                     (first || log->records[at].first == offset);
         bsk_record record = found ? log->records[at] : (bsk_record){0};
         offset = record.first + record.count;
         bool damaged = log->damaged_end > record.first && log->damaged_end <= offset;

@@ -30,6 +30,8 @@ static bsk_err apply_op(model_state *state, const bsk_op *op) {
         log->end += op->record.count;
     } else if (op->kind == BSK_OP_TRIM) {
         log->start = BSK_MAX(log->start, BSK_MIN(op->offset, log->end));
+    } else if (op->kind == BSK_OP_DROP) {
+        log->start = log->end = log->count = 0;
     } else {
         state->rows[name][index_in(keys, op->key)] = op->value;
     }
@@ -66,6 +68,7 @@ static bsk_op random_op(dice *d, const model_state *state) {
         op.record.time_ns -= dice_roll(d, 20) ? 0 : 3;
         return op;
     }
+    if (kind == 4 && !dice_roll(d, 8)) return DROP(names[name]);
     if (kind == 4) return TRIM(names[name], log->start / 2 + dice_roll(d, log->end * 3 / 4 + 2));
     bsk_bytes key = keys[dice_roll(d, MODEL_KEYS)];
     return kind < 8 ? PUT(names[name], key, random_bytes(d)) : ERASE(names[name], key);

@@ -9,6 +9,7 @@
 
 #define APPEND(log, ...) ((bsk_op){.kind = BSK_OP_APPEND, .name = (log), .record = {__VA_ARGS__}})
 #define TRIM(log, to) ((bsk_op){.kind = BSK_OP_TRIM, .name = (log), .offset = (to)})
+#define DROP(log) ((bsk_op){.kind = BSK_OP_DROP, .name = (log)})
 #define BEGIN(log, at, time) \
     ((bsk_op){.kind = BSK_OP_BEGIN, .name = (log), .record.time_ns = (time), .offset = (at)})
 #define PUT(table, k, v) ((bsk_op){.kind = BSK_OP_PUT, .name = (table), .key = (k), .value = (v)})

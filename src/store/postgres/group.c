@@ -89,6 +89,9 @@ static bsk_err add_op(bsk_pg_group *group, size_t write, const bsk_op *op) {
         group->has_trim = true;
         return add_log_op(group, write, "trim", op->name,
                           &(bsk_record){.first = BSK_MIN(op->offset, INT64_MAX)});
+    case BSK_OP_DROP:
+        group->has_trim = true;
+        return add_log_op(group, write, "drop", op->name, &(bsk_record){0});
     case BSK_OP_BEGIN:
         return add_log_op(group, write, "begin", op->name,
                           &(bsk_record){.first = op->offset, .time_ns = op->record.time_ns});

@@ -53,17 +53,20 @@ typedef struct {
     uint64_t offset;
     bool (*visit)(void *user, const bsk_record *record);
     void *user;
-    bool begun, has_more;
+    uint64_t number; /* of the log, or 0 before the first chunk */
+    bool has_more;
 } log_reading;
 
 static bsk_err show_records(log_reading *r, const PGresult *chunk) {
-    enum { LOG_START, LOG_END, END, COUNT, TIME_NS, SUM, DATA };
+    enum { LOG_NUMBER, LOG_START, LOG_END, END, COUNT, TIME_NS, SUM, DATA };
     r->has_more = false;
     if (!PQntuples(chunk)) return BSK_OK;
     uint64_t start = bsk_pg_number_at(chunk, 0, LOG_START);
     uint64_t end = bsk_pg_number_at(chunk, 0, LOG_END);
-    if (r->begun && start > r->offset) return BSK_OK; /* overtaken by a trim: show no gap */
-    r->begun = true;
+    uint64_t number = bsk_pg_number_at(chunk, 0, LOG_NUMBER);
+    /* Overtaken by a trim or a drop: show no gap, and nothing of another log. */
+    if (r->number && (start > r->offset || number != r->number)) return BSK_OK;
+    r->number = number;
     r->offset = BSK_MAX(r->offset, start);
     for (int row = 0; row < PQntuples(chunk) && r->offset < end; row++) {
         uint64_t after = bsk_pg_number_at(chunk, row, END);

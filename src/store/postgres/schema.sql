@@ -148,6 +148,12 @@ begin
     insert into garbage values (l.number, wanted, l.start);
 end $$;
 
+-- A log that is made again has another number, so the sweep cannot touch its records.
+create function drop_log(log_name bytea) returns void language sql as $$
+    with gone as (delete from logs where id = id_of(log_name) returning number, start, finish)
+    insert into garbage select number, finish, start from gone where start < finish
+$$;
+
 -- A null value erases. Erasing comes first, since only a key's last operation can be a put that
 -- counts.
 create function change_rows(epochs bigint[], writes bigint[], names bytea[], keys bytea[],
@@ -190,6 +196,7 @@ begin
             when 'append' then
                 append(log_names[i], offsets[i], counts[i], times[i], log_sums[i], data[i])
             when 'trim' then trim_log(log_names[i], offsets[i])
+            when 'drop' then drop_log(log_names[i])
             when 'begin' then begin_log(log_names[i], offsets[i], times[i])
         end;
     end loop;

@@ -36,7 +36,8 @@ static const char *const statements[PG_STATEMENT_COUNT] = {
                   " where id = id_of($1)",
     [PG_SEEK] = "select seek($1, $2, $3)",
     /* Log; offset; most records; the bytes after which no more are wanted. */
-    [PG_RECORDS] = "select l.start, l.finish, r.finish, r.count, r.time_ns, r.sum, r.data"
+    [PG_RECORDS] = "select l.number, l.start, l.finish,"
+                   " r.finish, r.count, r.time_ns, r.sum, r.data"
                    " from logs l left join lateral ("
                    "  select *, bytes_before - first_value(bytes_before) over"
                    "    (order by finish rows unbounded preceding) as before"

@@ -24,7 +24,8 @@ static void set_result(bsk_write *write, bsk_err err) {
 
 static bsk_err apply_op(group *g, const bsk_op *op, uint64_t *stub_id) {
     bsk_sql *sql = &g->writer->sql;
-    if (op->kind == BSK_OP_TRIM || op->kind == BSK_OP_ERASE) g->writer->untidy = true;
+    if (op->kind == BSK_OP_TRIM || op->kind == BSK_OP_DROP || op->kind == BSK_OP_ERASE)
+        g->writer->untidy = true;
     switch (op->kind) {
     case BSK_OP_APPEND: {
         bsk_err err = bsk_sql_check_limit(g->writer, op->record.data.size);
@@ -32,6 +33,7 @@ static bsk_err apply_op(group *g, const bsk_op *op, uint64_t *stub_id) {
         return err ? err : bsk_sql_append(sql, op->name, &op->record, stub_id);
     }
     case BSK_OP_TRIM: return bsk_sql_trim(sql, op->name, op->offset);
+    case BSK_OP_DROP: return bsk_sql_drop(sql, op->name);
     case BSK_OP_BEGIN:
         return bsk_sql_begin_log(sql, op->name, op->offset, op->record.time_ns, stub_id);
     case BSK_OP_PUT:

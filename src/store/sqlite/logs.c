@@ -133,6 +133,16 @@ bsk_err bsk_sql_trim(bsk_sql *sql, bsk_bytes name, uint64_t offset) {
     return err ? err : put_log(sql, name, &(bsk_sql_log){offset, kept.id, kept.bytes_before, {0}});
 }
 
+bsk_err bsk_sql_drop(bsk_sql *sql, bsk_bytes name) {
+    bsk_sql_log log;
+    bsk_err err = bsk_sql_get_log(sql, name, &log);
+    if (err || !log.first_id) return err;
+    uint32_t slot;
+    if (log.stub.id > log.first_id)
+        err = bsk_sql_put_numbers(sql, garbage_key(log.stub.id, &slot), &log.stub.id, 1);
+    return err ? err : bsk_sql_erase(sql, (bsk_sql_key){.kind = ROW_LOG, .name = name});
+}
+
 static bsk_err first_garbage(bsk_sql *sql, uint64_t *end) {
     return bsk_sql_get_numbers(sql, (bsk_sql_key){.kind = ROW_GARBAGE}, end, 1);
 }

@@ -27,6 +27,10 @@ bsk_err bsk_sql_begin_log(bsk_sql *sql, bsk_bytes name, uint64_t offset, int64_t
 /* Moves the start at once, and lists the records below it as garbage. */
 bsk_err bsk_sql_trim(bsk_sql *sql, bsk_bytes name, uint64_t offset);
 
+/* Forgets the name at once, and lists its records as garbage. The stub stays, since the mark may
+ * name it, and the slot is never used again, so that a read in progress ends. */
+bsk_err bsk_sql_drop(bsk_sql *sql, bsk_bytes name);
+
 bsk_err bsk_sql_has_garbage(bsk_sql *sql, bool *out);
 
 /* Deletes some garbage, writing roughly `budget` bytes. */

@@ -143,10 +143,13 @@ static void trimmed_records_are_deleted_in_steps_and_no_others(void **unused) {
     for (uint64_t n = 0; n < RECORDS; n++) ops[n] = APPEND(L, 2 * n, 2, 0, B("x"));
     assert_ok(commit_one(store, &(bsk_write){.ops = ops, .op_count = RECORDS}));
     assert_ok(commit_ops(store, APPEND(T, 0, 1, 0, B("other")), TRIM(L, 3), TRIM(L, 8999)));
+    assert_ok(commit_ops(store, APPEND(T, 1, 1, 0, B("y")), APPEND(T, 2, 1, 0, B("z")), TRIM(T, 1),
+                         DROP(T), APPEND(T, 0, 1, 0, B("anew"))));
     for (time_t deadline = time(NULL) + 50; *SQL("select 1 from busker.garbage"); usleep(10000))
         assert_true(time(NULL) < deadline);
     assert_string_equal(SQL("select count(*) from busker.records"), "2");
     assert_string_equal(log_text(store, L, 0), "8998+2@0:x ");
+    assert_string_equal(log_text(store, T, 0), "0+1@0:anew ");
 }
 
 static void a_big_group_is_split_and_stays_in_order(void **unused) {

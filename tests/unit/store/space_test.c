@@ -181,6 +181,20 @@ static void the_cap_refuses_only_appends_and_a_trim_lifts_it_at_once(void **unus
     check_log(end - 1);
 }
 
+static void a_full_disk_takes_a_drop_and_the_space_comes_back(void **unused) {
+    (void)unused;
+    open_store(NULL);
+    disk_set_room(disk, 8 * MIB);
+    assert_err(append_bytes(9 * MIB), BSK_EFULL);
+    disk_set_room(disk, 0);
+    assert_ok(commit_ops(store, DROP(L)));
+    AWAIT_DISK(bytes_on_disk() < 2 * MIB);
+    crash_and_open(); /* the mark still names the dropped log */
+    end = 0;
+    assert_ok(append_bytes(MIB));
+    check_log(0);
+}
+
 static void disk_space_comes_back_after_a_trim(void **unused) {
     (void)unused;
     open_store(NULL);
@@ -268,6 +282,7 @@ int main(void) {
         TEST(a_limit_on_file_size_is_a_full_disk),
         TEST(the_cap_refuses_only_appends_and_a_trim_lifts_it_at_once),
         TEST(disk_space_comes_back_after_a_trim),
+        TEST(a_full_disk_takes_a_drop_and_the_space_comes_back),
         TEST(readers_that_never_end_leave_the_wal_bounded),
         TEST(a_look_up_allocates_nothing_and_a_hot_row_is_stored_once),
     };
