@@ -1,6 +1,7 @@
 """Fixtures for the tests that drive whole programs. See support/processes.py."""
 
 import pytest
+from gateways import Outside
 from postgres import Postgres
 from processes import Processes
 
@@ -30,3 +31,11 @@ def postgres():
 def database(postgres):
     """A new, empty database."""
     return postgres.new_database()
+
+
+@pytest.fixture
+def outside():
+    """Makes plain ZeroMQ sockets. See support/gateways.py."""
+    sockets = Outside()
+    yield sockets
+    sockets.close()

@@ -80,7 +80,7 @@ def test_the_core_library_links_no_database_and_no_czmq(libdir):
     assert not [name for name in needed if re.match("lib(sqlite|pq|curl|czmq|jansson)", name)]
 
 
-@pytest.mark.parametrize("name", ["busker", "buskerd"])
+@pytest.mark.parametrize("name", ["busker", "buskerd", "busker-gateway"])
 def test_an_installed_program_runs(prefix, name):
     assert VERSION in run(prefix / "bin" / name, "--version")
 

@@ -1,0 +1,20 @@
+/* The process's descriptors, shared out before they are opened: libzmq aborts if it has none left
+ * for a connection to an inner socket. */
+#ifndef GATEWAY_DESCRIPTORS_H
+#define GATEWAY_DESCRIPTORS_H
+
+#include <busker/error.h>
+
+enum {
+    DESCRIPTORS_PER_ROUTE = 4,
+    DESCRIPTORS_PER_SERVICE = 1,
+    DESCRIPTORS_PER_CONNECTION = 8, /* six at most, and two that libzmq is late to close */
+};
+
+/* Raises the limit as far as it goes. */
+void descriptors_count(void);
+
+bsk_err descriptors_claim(int count);
+void descriptors_release(int count);
+
+#endif

@@ -1,0 +1,112 @@
+/* busker-gateway: serves its routes until it is told to stop, and then flushes them. */
+#include "descriptors.h"
+#include "program/program.h"
+#include "program/report.h"
+#include "program/signals.h"
+#include "route.h"
+#include "settings.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* What is queued for outside gets this long even if the bus's side used up --drain. */
+enum { LAST_WRITES_MS = 500, STOPPING_TICK_MS = 20 };
+
+typedef struct {
+    client broker;
+    route **routes;
+    size_t count;
+} gateway;
+
+static bsk_err parse_routes(gateway *self) {
+    size_t count = settings.words.count / WORDS_PER_ROUTE;
+    self->routes = calloc(count, sizeof *self->routes);
+    if (!self->routes) return bsk_fail(BSK_ENOMEM, "out of memory");
+    bsk_err err = BSK_OK;
+    for (; !err && self->count < count; self->count++)
+        err = route_parse(settings.words.items + self->count * WORDS_PER_ROUTE,
+                          &self->routes[self->count]);
+    return err;
+}
+
+static bsk_err start(gateway *self) {
+    client_target target;
+    descriptors_count();
+    bsk_err err = parse_routes(self);
+    if (!err) err = sockets_read_keys();
+    if (!err) err = client_prepare(&settings.broker, &target);
+    if (!err) err = signals_catch();
+    if (!err) err = client_connect(&self->broker, &target, BROKER_WAIT_MS);
+    if (!err) err = loop_open();
+    if (!err) err = sockets_open();
+    for (size_t i = 0; !err && i < self->count; i++)
+        err = route_open(self->routes[i], self->broker.bus);
+    if (err) return err;
+    for (size_t i = 0; i < self->count; i++) say("serving %s", self->routes[i]->tally.name);
+    puts("busker-gateway ready");
+    return program_flush();
+}
+
+static bool all(const gateway *self, bool (*holds)(route *)) {
+    for (size_t i = 0; i < self->count; i++)
+        if (!holds(self->routes[i])) return false;
+    return true;
+}
+
+static bool is_sound(route *each) {
+    return !each->failed;
+}
+
+static bool is_alone(route *each) {
+    return each->relay.count == 0;
+}
+
+/* A second signal cuts it short. */
+static void run_until(const gateway *self, bool (*holds)(route *), int64_t deadline_ms) {
+    while (!all(self, holds) && loop_now_ms() < deadline_ms && stop_requests() < 2)
+        loop_turn(loop_now_ms() + STOPPING_TICK_MS);
+}
+
+static void flush(const gateway *self) {
+    int64_t deadline_ms = loop_later(loop_now_ms(), settings.drain_ms);
+    for (size_t i = 0; i < self->count; i++) route_stop(self->routes[i]);
+    run_until(self, route_is_done, deadline_ms);
+    for (size_t i = 0; i < self->count; i++) route_close(self->routes[i]);
+    loop_turn(0);
+    int64_t least_ms = loop_now_ms() + LAST_WRITES_MS;
+    run_until(self, is_alone, deadline_ms > least_ms ? deadline_ms : least_ms);
+    for (size_t i = 0; i < self->count; i++) {
+        route *each = self->routes[i];
+        if (!is_alone(each))
+            complain("%s: stopping with %zu connections unfinished", each->tally.name,
+                     each->relay.count);
+        tally_report(&each->tally);
+    }
+}
+
+static int run(void) {
+    gateway self = {0};
+    int status = exit_status(start(&self));
+    if (status == EXIT_DONE) {
+        while (!stop_requests() && all(&self, is_sound)) loop_turn(BSK_FOREVER);
+        flush(&self);
+        if (!all(&self, is_sound)) status = EXIT_FAILED;
+    }
+    for (size_t i = 0; i < self.count; i++) route_free(self.routes[i]);
+    free(self.routes);
+    sockets_close();
+    client_close(&self.broker);
+    return status;
+}
+
+int main(int argc, char **argv) {
+    program_begin("busker-gateway");
+    int status = exit_status(settings_parse(argc, argv));
+    if (status == EXIT_DONE) {
+        if (program.help) status = exit_status(settings_print_help());
+        else if (program.version) status = exit_status(program_print_version());
+        else status = run();
+    }
+    settings_free();
+    return status;
+}

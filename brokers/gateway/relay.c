@@ -1,0 +1,255 @@
+#include "relay.h"
+
+#include "descriptors.h"
+#include "program/report.h"
+#include "route.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    CHUNK_BYTES = 128 << 10,
+    HANDSHAKE_BYTES = 1024, /* these pass while it is held, or libzmq would time the peer out */
+    CONNECTIONS_MAX = 8192,
+    RETRY_MS = 100,
+    DIAL_MS = 5000,
+    GOODBYE_MS = 2000,
+    LULL_MS = 200,
+};
+
+/* One direction of a connection. */
+typedef struct {
+    int from, to;
+    buffer stuck; /* read, and not yet written from `written` on */
+    size_t written;
+    uint64_t total;
+    bool ended, discards;
+} flow;
+
+typedef struct connection {
+    LIST_ENTRY(connection) link;
+    relay *relay;
+    task task;
+    flow in, out;
+    void *peer; /* the route's */
+    int64_t active_ms, give_up_ms;
+} connection;
+
+static bool would_block(void) {
+    return errno == EAGAIN || errno == EINTR;
+}
+
+/* Returns how much of it needs no more writing. */
+static size_t write_some(flow *self, const char *data, size_t size) {
+    ssize_t written = self->discards ? (ssize_t)size : send(self->to, data, size, MSG_NOSIGNAL);
+    if (written >= 0) return (size_t)written;
+    self->discards = !would_block();
+    return self->discards ? size : 0;
+}
+
+static bool unstick(flow *self) {
+    if (!self->stuck.size) return true;
+    self->written +=
+        write_some(self, self->stuck.data + self->written, self->stuck.size - self->written);
+    if (self->written < self->stuck.size) return false;
+    buffer_free(&self->stuck);
+    self->written = 0;
+    return true;
+}
+
+static void end_flow(flow *self) {
+    self->ended = true;
+    shutdown(self->to, SHUT_WR);
+}
+
+/* Copies one chunk, up to `until` bytes in all. True if there may be another. */
+static bool copy(flow *self, uint64_t until) {
+    static char chunk[CHUNK_BYTES];
+    if (self->ended || !unstick(self) || self->total >= until) return false;
+    uint64_t wanted = until - self->total;
+    ssize_t size = recv(self->from, chunk, wanted < sizeof chunk ? wanted : sizeof chunk, 0);
+    if (size < 0 && would_block()) return false;
+    if (size > 0) {
+        self->total += (size_t)size;
+        size_t written = write_some(self, chunk, (size_t)size);
+        if (written == (size_t)size) return true;
+        if (!buffer_append(&self->stuck, (bsk_bytes){chunk + written, size - written})) return true;
+    }
+    end_flow(self);
+    return false;
+}
+
+static void end_connection(connection *self) {
+    relay *owner = self->relay;
+    LIST_REMOVE(self, link);
+    owner->count--;
+    descriptors_release(DESCRIPTORS_PER_CONNECTION);
+    task_cancel(&self->task);
+    close(self->in.from);
+    if (self->in.to >= 0) close(self->in.to);
+    buffer_free(&self->in.stuck);
+    buffer_free(&self->out.stuck);
+    route_leave(owner->route, self->peer);
+    free(self);
+    owner->retry_ms = owner->endpoint.binds ? 0 : loop_now_ms() + RETRY_MS;
+    task_wake(&owner->task);
+}
+
+/* Once libzmq has hung up, the peer gets a while to read the rest and do the same. */
+static void begin_goodbye(connection *self) {
+    self->give_up_ms = loop_now_ms() + GOODBYE_MS;
+    self->in.discards = true;
+    if (!self->relay->shut)
+        tally_note(&self->relay->route->tally, CUT, 1,
+                   "a peer has the wrong key, socket type or protocol, or sent too large a frame");
+}
+
+static void end_input_in_a_lull(connection *self) {
+    int64_t now_ms = loop_now_ms();
+    bool lull = !self->relay->held && !self->in.stuck.size && now_ms >= self->active_ms + LULL_MS;
+    if (lull || now_ms >= self->relay->input_ends_ms) end_flow(&self->in);
+    else task_wake_by(&self->task, now_ms + LULL_MS / 4);
+}
+
+static void run_connection(void *owner) {
+    connection *self = owner;
+    bool held = self->relay->held && !self->in.discards;
+    bool more = copy(&self->in, held ? HANDSHAKE_BYTES : UINT64_MAX);
+    if (more || held) self->active_ms = loop_now_ms();
+    if (self->relay->input_ends_ms && !self->in.ended) end_input_in_a_lull(self);
+    self->out.discards |= self->in.ended;
+    more |= copy(&self->out, UINT64_MAX);
+    if (self->out.ended && !self->in.ended && !self->give_up_ms) begin_goodbye(self);
+    if (self->out.ended && (self->in.ended || loop_now_ms() >= self->give_up_ms)) {
+        end_connection(self);
+        return;
+    }
+    if (more) task_wake(&self->task);
+    if (self->give_up_ms) task_wake_by(&self->task, self->give_up_ms);
+}
+
+static bsk_err attach(connection *self) {
+    const inner_socket *socket;
+    bsk_err err = route_join(self->relay->route, &socket, &self->peer);
+    if (err) return err;
+    self->in.to = self->out.from = socket_connect(socket);
+    if (self->in.to < 0) return fail_errno("cannot reach its socket");
+    err = task_watch(&self->task, self->in.from, true);
+    return err ? err : task_watch(&self->task, self->in.to, true);
+}
+
+static bsk_err make_room(const relay *self, connection **out) {
+    if (self->count == CONNECTIONS_MAX) return bsk_fail(BSK_EFULL, "there are too many");
+    bsk_err err = descriptors_claim(DESCRIPTORS_PER_CONNECTION);
+    if (err || (*out = malloc(sizeof **out))) return err;
+    descriptors_release(DESCRIPTORS_PER_CONNECTION);
+    return bsk_fail(BSK_ENOMEM, "out of memory");
+}
+
+static void note_refusal(const relay *self) {
+    tally_note(&self->route->tally, CUT, 1, "cannot take a connection: %s", bsk_detail());
+}
+
+static void add_connection(relay *self, int fd) {
+    connection *added = NULL;
+    if (make_room(self, &added) || !added) {
+        note_refusal(self);
+        close(fd);
+        return;
+    }
+    *added = (connection){.relay = self,
+                          .task = {.run = run_connection, .owner = added},
+                          .in = {.from = fd, .to = -1},
+                          .out = {.to = fd}};
+    LIST_INSERT_HEAD(&self->connections, added, link);
+    self->count++;
+    if (!attach(added)) return;
+    note_refusal(self);
+    end_connection(added);
+}
+
+static void accept_one(relay *self) {
+    int fd = endpoint_accept(self->fd);
+    if (fd >= 0) {
+        add_connection(self, fd);
+        task_wake(&self->task);
+    } else if (errno != EAGAIN) {
+        tally_note(&self->route->tally, NOTICE, 1, "cannot accept: %s", strerror(errno));
+        task_wake_by(&self->task, loop_now_ms() + RETRY_MS);
+    }
+}
+
+static void follow_dial(relay *self) {
+    struct pollfd state = {.fd = self->fd, .events = POLLOUT};
+    if (poll(&state, 1, 0) <= 0 && loop_now_ms() < self->retry_ms) return;
+    self->fd = -1;
+    self->retry_ms = loop_now_ms() + RETRY_MS;
+    task_unwatch(state.fd);
+    if (state.revents & POLLOUT && !(state.revents & POLLERR)) add_connection(self, state.fd);
+    else close(state.fd);
+}
+
+static void keep_dialling(relay *self) {
+    if (self->fd >= 0) follow_dial(self);
+    if (self->count) return;
+    if (self->fd < 0 && loop_now_ms() >= self->retry_ms) {
+        self->fd = endpoint_dial(&self->endpoint);
+        bool under_way = self->fd >= 0 && !task_watch(&self->task, self->fd, true);
+        self->retry_ms = loop_now_ms() + (under_way ? DIAL_MS : RETRY_MS);
+    }
+    task_wake_by(&self->task, self->retry_ms);
+}
+
+static void run_relay(void *owner) {
+    relay *self = owner;
+    if (self->shut || self->held) return;
+    if (self->endpoint.binds) accept_one(self);
+    else keep_dialling(self);
+}
+
+bsk_err relay_open(relay *self, route *owner) {
+    self->route = owner;
+    self->fd = -1;
+    self->task = (task){.run = run_relay, .owner = self};
+    task_wake(&self->task);
+    if (!self->endpoint.binds) return BSK_OK;
+    bsk_err err = endpoint_listen(&self->endpoint, &self->fd);
+    return err ? err : task_watch(&self->task, self->fd, false);
+}
+
+static void wake_connections(relay *self) {
+    for (connection *each = LIST_FIRST(&self->connections); each; each = LIST_NEXT(each, link))
+        task_wake(&each->task);
+}
+
+void relay_hold(relay *self, bool held) {
+    bool released = self->held && !held;
+    self->held = held;
+    if (!released) return;
+    task_wake(&self->task);
+    wake_connections(self);
+}
+
+void relay_shut(relay *self) {
+    if (self->fd >= 0 && self->endpoint.binds) endpoint_stop_listening(&self->endpoint, self->fd);
+    else if (self->fd >= 0) close(self->fd);
+    self->fd = -1;
+    self->shut = true;
+}
+
+void relay_end_input(relay *self, int64_t latest_ms) {
+    self->input_ends_ms = latest_ms;
+    wake_connections(self);
+}
+
+void relay_close(relay *self) {
+    if (!self->route) return;
+    relay_shut(self);
+    for (connection *each = LIST_FIRST(&self->connections), *next; each; each = next) {
+        next = LIST_NEXT(each, link);
+        end_connection(each);
+    }
+    task_cancel(&self->task);
+}

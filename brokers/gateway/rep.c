@@ -1,0 +1,64 @@
+/* The route `rep`: the requests of outside REQ and DEALER sockets become calls. */
+#include "service.h"
+
+enum { ENVELOPE_BYTES_MAX = 4096 };
+
+typedef struct {
+    route base;
+    service_desk desk;
+    service *service;
+    buffer envelope;
+} rep_route;
+
+static bsk_err open_rep(route *base) {
+    rep_route *self = (rep_route *)base;
+    self->desk.style = AS_CALLS;
+    replies_open(&self->desk.replies, base);
+    return service_open(&self->desk, base->address, &self->service);
+}
+
+/* As a REP socket has it: all frames up to the first empty one, which must not be the last. */
+static bool read_envelope(rep_route *self, reader *in) {
+    self->envelope.size = 0;
+    for (bool ended = false; !ended;) {
+        bsk_bytes frame = reader_frame(in);
+        ended = frame.size == 0;
+        if (self->envelope.size + frame.size > ENVELOPE_BYTES_MAX ||
+            list_append(&self->envelope, frame) || !reader_next_frame(in))
+            return false;
+    }
+    return true;
+}
+
+static void run_rep(void *owner) {
+    rep_route *self = owner;
+    reader *in = &self->base.socket.in;
+    while (service_has_room(self->service) && reader_next_message(in)) {
+        if (read_envelope(self, in)) service_take(self->service, buffer_bytes(&self->envelope), in);
+        else tally_note(&self->base.tally, MALFORMED, 1, "a request lacks its envelope or body");
+    }
+    relay_hold(&self->base.relay, !service_has_room(self->service));
+}
+
+static bool is_done(route *base) {
+    rep_route *self = (rep_route *)base;
+    return !self->desk.weight && !self->desk.replies.weight;
+}
+
+static void close_rep(route *base) {
+    rep_route *self = (rep_route *)base;
+    service_close(self->service);
+    replies_close(&self->desk.replies);
+    buffer_free(&self->envelope);
+}
+
+const route_kind rep_kind = {
+    .name = "rep",
+    .size = sizeof(rep_route),
+    .socket_type = ZMQ_ROUTER,
+    .takes = A_QUEUE,
+    .open = open_rep,
+    .run = run_rep,
+    .is_done = is_done,
+    .close = close_rep,
+};

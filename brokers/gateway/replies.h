@@ -1,0 +1,41 @@
+/* Answers to clients of a ROUTER socket. Those for a client that reads slowly wait here, in order,
+ * and hold up nobody else's. */
+#ifndef GATEWAY_REPLIES_H
+#define GATEWAY_REPLIES_H
+
+#include "route.h"
+
+/* A request or a reply, with the frames that lead back to its client. */
+typedef struct letter {
+    TAILQ_ENTRY(letter) link;
+    uint64_t number; /* on the bus */
+    int64_t written_ms;
+    bsk_bytes envelope; /* a list of frames, the client's id first */
+    bsk_bytes payload;
+    char data[];
+} letter;
+
+typedef TAILQ_HEAD(letters, letter) letters;
+
+/* A copy for the caller to free, or NULL. */
+letter *letter_new(bsk_bytes envelope, bsk_bytes payload);
+size_t letter_weight(const letter *self);
+
+typedef struct {
+    route *route;
+    task task;
+    LIST_HEAD(, backlog) backlogs;
+    size_t weight;
+} replies;
+
+void replies_open(replies *self, route *owner);
+
+/* Accepts zeroed replies. */
+void replies_close(replies *self);
+
+void replies_send(replies *self, bsk_bytes envelope, bsk_bytes payload);
+
+/* Counts a request as lost, and sends the --error-reply if there is one. */
+void replies_refuse(replies *self, bsk_bytes envelope, const char *cause);
+
+#endif

@@ -1,0 +1,109 @@
+/* The route `req`: each outside REP socket serves the queue. One DEALER for them all would deal
+ * jobs to busy ones and not know who died with what, so each has its own. */
+#include "route.h"
+#include "worker.h"
+
+#include <stdlib.h>
+
+typedef struct server {
+    LIST_ENTRY(server) link;
+    worker worker;
+    inner_socket socket;
+    task task;
+    bool is_late; /* it overran its deadline, and gets no job until it answers */
+} server;
+
+typedef struct {
+    route base;
+    LIST_HEAD(, server) servers;
+} req_route;
+
+static void hear_replies(server *self) {
+    while (reader_next_message(&self->socket.in)) {
+        if (self->is_late) self->is_late = false;
+        else if (!worker_hear_reply(&self->worker, &self->socket.in))
+            tally_note(&self->worker.route->tally, MALFORMED, 1, "a reply answers no request");
+    }
+}
+
+static void send_job(server *self) {
+    void *socket = self->socket.zmq;
+    if (!send_frame(socket, bsk_text(self->worker.ticket), true) ||
+        !send_frame(socket, bsk_text(""), true) ||
+        !send_payload(socket, bsk_payload(self->worker.job)))
+        worker_leave(&self->worker);
+    task_wake(&self->task);
+}
+
+/* The socket can be written to once the peer has passed the handshake. */
+static void run_server(void *owner) {
+    server *self = owner;
+    worker *hand = &self->worker;
+    route *base = hand->route;
+    int events;
+    do hear_replies(self);
+    while ((events = socket_events(&self->socket)) & ZMQ_POLLIN);
+    if (worker_is_overdue(hand)) {
+        tally_note(&base->tally, NOTICE, 1, "a worker overran its deadline");
+        worker_leave(hand);
+        self->is_late = true;
+    }
+    if (hand->job) task_wake_by(&self->task, hand->deadline_ms);
+    if (base->stopping || self->is_late || !(events & ZMQ_POLLOUT)) return;
+    if (!hand->consumer && worker_join(hand, base->address, &self->task)) {
+        tally_note(&base->tally, NOTICE, 1, "cannot use a worker: %s", bsk_detail());
+        worker_leave(hand);
+    }
+    route_fail_if(base, route_hear_errors(base, hand->consumer));
+    if (worker_take_job(hand)) send_job(self);
+}
+
+static bsk_err join(route *base, const inner_socket **socket, void **peer) {
+    server *added = *peer = calloc(1, sizeof *added);
+    if (!added) return bsk_fail(BSK_ENOMEM, "out of memory");
+    added->worker.route = base;
+    added->task = (task){.run = run_server, .owner = added};
+    LIST_INSERT_HEAD(&((req_route *)base)->servers, added, link);
+    *socket = &added->socket;
+    return socket_open(&added->socket, ZMQ_DEALER, base->relay.endpoint.binds, &added->task);
+}
+
+static void dismiss(server *self) {
+    if (self->socket.zmq) hear_replies(self);
+    worker_leave(&self->worker);
+    socket_close(&self->socket);
+    task_cancel(&self->task);
+}
+
+static void leave(route *base, void *peer) {
+    (void)base;
+    server *gone = peer;
+    if (!gone) return;
+    dismiss(gone);
+    LIST_REMOVE(gone, link);
+    free(gone);
+}
+
+static bool is_done(route *base) {
+    for (server *each = LIST_FIRST(&((req_route *)base)->servers); each;
+         each = LIST_NEXT(each, link))
+        if (each->worker.job) return false;
+    return true;
+}
+
+static void close_req(route *base) {
+    for (server *each = LIST_FIRST(&((req_route *)base)->servers); each;
+         each = LIST_NEXT(each, link))
+        dismiss(each);
+}
+
+const route_kind req_kind = {
+    .name = "req",
+    .size = sizeof(req_route),
+    .socket_type = SOCKET_PER_PEER,
+    .takes = A_QUEUE_OR_STREAM,
+    .join = join,
+    .leave = leave,
+    .is_done = is_done,
+    .close = close_req,
+};

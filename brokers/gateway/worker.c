@@ -1,0 +1,45 @@
+#include "worker.h"
+
+#include "settings.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+bsk_err worker_join(worker *self, const char *address, task *watcher) {
+    return route_consume(self->route, address, (bsk_consumer_options){.hold = 1}, 0, watcher,
+                         &self->consumer);
+}
+
+void worker_leave(worker *self) {
+    bsk_consumer_close(self->consumer);
+    self->consumer = NULL;
+    self->job = NULL;
+}
+
+bool worker_take_job(worker *self) {
+    static uint64_t tickets;
+    if (self->job || !self->consumer) return false;
+    if (bsk_next(self->consumer, 0, &self->job)) return false;
+    self->deadline_ms = loop_later(loop_now_ms(), settings.deadline_ms);
+    snprintf(self->ticket, sizeof self->ticket, "%016" PRIx64, tickets++);
+    self->route->tally.out++;
+    return true;
+}
+
+bool worker_is_overdue(const worker *self) {
+    return self->job && loop_now_ms() >= self->deadline_ms;
+}
+
+bool worker_hear_reply(worker *self, reader *in) {
+    if (!self->job || !reader_at(in, self->ticket) || !reader_next_frame(in) ||
+        !reader_at(in, "") || !reader_next_frame(in))
+        return false;
+    bsk_bytes reply;
+    bsk_err err = reader_payload(in, &reply);
+    if (err) bsk_nack(self->job, "the gateway ran out of memory");
+    else err = bsk_ack(self->job, &reply);
+    self->job = NULL;
+    self->route->tally.in++;
+    if (err) tally_note(&self->route->tally, LOST, 1, "a reply is lost: %s", bsk_detail());
+    return true;
+}
