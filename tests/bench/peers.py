@@ -51,7 +51,8 @@ def busker_build() -> Path:
     """The folder named by BUSKER_BUILD as it stands, or else the release build, up to date."""
     if folder := os.environ.get("BUSKER_BUILD"):
         return Path(folder).resolve()
-    for step in ("--preset release", "--build --preset release -t busker buskerd busker_peer"):
+    targets = "busker buskerd busker-gateway busker_peer"
+    for step in ("--preset release", f"--build --preset release -t {targets}"):
         subprocess.run(["cmake", *step.split()], cwd=ROOT, stdout=sys.stderr, check=True)
     return ROOT / "build/release"
 
@@ -84,6 +85,13 @@ def start_buskerd(group: Group) -> tuple[Process, str]:
     """Returns the broker and its port."""
     broker = group.start([busker_build() / "bin/buskerd", "--listen", "tcp://127.0.0.1:0"])
     return broker, group.wait_for_text(broker, r"buskerd ready on \S+:(\d+)\n")
+
+
+def start_gateway(group: Group, broker_port: str) -> str:
+    """Returns the port at which it takes PUSH messages for the topic."""
+    words = f"-s tcp://127.0.0.1:{broker_port} pull @tcp://127.0.0.1:0 topic:b".split()
+    gateway = group.start([busker_build() / "bin/busker-gateway", *words])
+    return group.wait_for_text(gateway, r"serving pull \S+:(\d+) ")
 
 
 def start_broker(group: Group, peer: str, durable: bool, ports: list[str]) -> list[str]:
@@ -132,6 +140,8 @@ def measure(peer: str, name: str, n: int | None = None) -> dict[str, float]:
     with process_group() as group:
         if workload.brokered:
             ports = start_broker(group, peer, name.startswith("durable"), ports)
+        if name == "gateway":
+            ports[1] = start_gateway(group, ports[0])
         players: list[Process] = []
         for role in workload.roles or (name,):
             if players:

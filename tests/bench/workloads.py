@@ -51,6 +51,8 @@ WORKLOADS = {
                        Target(2, BROKERS), roles=("subscribe", "publish"), meter=0, brokered=True),
     "queue": Workload("messages/s", {"busker": 6 * M},
                       Target(1, BROKERS, "pubsub"), roles=("consume", "produce"), brokered=True),
+    "gateway": Workload("messages/s", {"busker": 2 * M}, Target(0.5, ("zmq",), "pubsub"),
+                        roles=("subscribe", "push"), meter=0, brokered=True),
     "broker_rtt": Workload("us", {"busker": 10 * K, "nats": 10 * K}, Target(1.25, ("nats",)),
                            roles=("broker_echo", "broker_rtt"), brokered=True),
     "durable_publish": Workload("messages/s", {"busker": 2 * M, "nats": 300 * K, "redis": 600 * K},

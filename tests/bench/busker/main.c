@@ -19,6 +19,7 @@ static const struct {
     {"publish", topic_publish, false},
     {"consume", queue_consume, false},
     {"produce", queue_produce, false},
+    {"push", gateway_push, false},
     {"broker_echo", broker_echo, true},
     {"broker_rtt", broker_rtt, false},
     {"durable_publish", durable_publish, false},
@@ -36,7 +37,7 @@ int main(int argc, char **argv) {
     CHECK(argc == 5); /* ROLE N PORT PORT2 */
     char url[64];
     snprintf(url, sizeof url, "tcp://127.0.0.1:%s", argv[3]);
-    setting run = {.n = parse_number(argv[2]), .url = url};
+    setting run = {.n = parse_number(argv[2]), .url = url, .second_port = argv[4]};
     /* Two workers whatever the machine, as the other actor runtimes are given. */
     OK(bsk_start(BSK_OPTIONS(bsk_runtime_options, .workers = 2), &run.rt));
     for (size_t i = 0; i < sizeof roles / sizeof *roles; i++) {

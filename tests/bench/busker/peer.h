@@ -21,6 +21,7 @@ typedef struct {
     bsk_runtime *rt;
     int64_t n;
     const char *url;
+    const char *second_port;
 } setting;
 
 /* A role that serves returns once it is ready; any other, once it has done its part. */
@@ -29,6 +30,7 @@ typedef void role(const setting *run);
 role pingpong, ring, pairs, fanin, skynet, idle;
 role remote_sink, remote_stream, remote_echo, remote_rtt;
 role topic_subscribe, topic_publish, queue_consume, queue_produce, broker_echo, broker_rtt;
+role gateway_push;
 role durable_publish, durable_publish_sync, durable_consume;
 
 bsk_bus *connect_bus(const setting *run);
