@@ -16,6 +16,7 @@ PUBLIC_LAYERS = {
     "busker/net.h": "net",
     "busker/store.h": "store",
     "busker/copy.h": "store",
+    "busker/recovery.h": "store",
     "busker/bus.h": "bus",
     "busker/producer.h": "bus",
     "busker/consumer.h": "bus",

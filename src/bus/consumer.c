@@ -34,10 +34,12 @@ static void fill_open(bsk_handle_core *core, bsk_open_mail *open) {
 static bsk_err opened(bsk_handle_core *core, const bsk_opened_mail *mail) {
     bsk_consumer *c = (bsk_consumer *)core;
     if (core->kind != BSK_STREAM) return BSK_OK;
-    c->gap |= c->identity &&
-              (c->identity != mail->identity || (!c->settles && c->next_offset != mail->offset));
+    bool same_past =
+        c->identity == mail->identity || (mail->restored && c->next_offset <= mail->restored_end);
+    c->gap |= c->identity && (!same_past || (!c->settles && c->next_offset != mail->offset));
     c->identity = mail->identity;
-    c->next_offset = mail->offset;
+    if (!c->settles) c->next_offset = mail->offset;
+    else if (!same_past) c->next_offset = mail->restored_end;
     c->lost_to = 0;
     return BSK_OK;
 }

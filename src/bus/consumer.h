@@ -43,7 +43,7 @@ struct bsk_consumer {
     char group[BSK_NAME_MAX + 1];
     bsk_backoff retry;
     bool settles;                   /* its channel waits for acks, and otherwise redelivers */
-    uint64_t identity, next_offset; /* of its stream */
+    uint64_t identity, next_offset; /* of its stream; in a group, past all that it has had */
     uint64_t lost_to;               /* it has been told that its stream begins no earlier */
     uint64_t session;               /* counts those that have ended */
     uint64_t accepted;              /* towards its limit */

@@ -40,7 +40,7 @@ static bsk_err accept_parcel(bsk_consumer *c, const bsk_deliver_mail *mail) {
     bsk_list_append(&c->waiting, &parcel->item);
     c->next_tag += count;
     c->accepted += count;
-    c->next_offset = mail->offset + count;
+    c->next_offset = BSK_MAX(c->next_offset, mail->offset + count);
     return BSK_OK;
 }
 

@@ -1,6 +1,7 @@
 #include "store/copy.h"
 
 #include "base/options.h"
+#include "store/walk.h"
 #include "store/writer.h"
 #include <busker/copy.h>
 
@@ -43,25 +44,28 @@ bsk_err bsk_store_check_whole(bsk_store *store) {
                                   "discard this store and copy again");
 }
 
+bsk_err bsk_store_check_unused(bsk_store *store) {
+    bool has_members = false;
+    bsk_err err = store->attend
+                      ? store->attend(store, 0, (bsk_bytes){0}, 0, note_member, &has_members)
+                      : BSK_OK;
+    return err || !has_members ? err : bsk_fail(BSK_EEXISTS, "the store is in use by a cluster");
+}
+
 static bsk_err check_empty(bsk_store *store) {
-    bool has_data = false, has_members = false;
+    bool has_data = false;
     bsk_err err = bsk_store_check_whole(store);
     if (!err) err = store->next_name(store, BSK_LOG_NAMES, NULL, note_name, &has_data);
     if (!err) err = store->next_name(store, BSK_TABLE_NAMES, NULL, note_name, &has_data);
-    if (!err && store->attend)
-        err = store->attend(store, 0, (bsk_bytes){0}, 0, note_member, &has_members);
+    if (!err && !has_data) err = bsk_store_check_unused(store);
     if (err) return bsk_wrap(err, "the target");
-    if (has_data) return bsk_fail(BSK_EEXISTS, "the target is not empty");
-    return has_members ? bsk_fail(BSK_EEXISTS, "the target is in use by a cluster") : BSK_OK;
+    return has_data ? bsk_fail(BSK_EEXISTS, "the target is not empty") : BSK_OK;
 }
 
 static bsk_err flush(copier *c) {
-    bsk_write *write = &c->batch->write;
-    write->ops = (const void *)c->batch->ops.data;
-    write->op_count = c->batch->ops.size / sizeof(bsk_op);
-    c->to->commit(c->to, &write, 1);
-    if (write->result) return bsk_fail(write->result, "writing the copy: %s", write->reason);
-    c->epoch = write->epoch;
+    bsk_err err = bsk_change_commit_directly(c->to, c->batch);
+    if (err) return bsk_wrap(err, "writing the copy");
+    c->epoch = c->batch->write.epoch;
     bsk_change_unref(c->batch);
     c->batch = NULL;
     c->batch_bytes = 0;
@@ -100,7 +104,9 @@ static bool copy_record(void *user, const bsk_record *record) {
 }
 
 /* The first record may begin below the log's start, which the trim then restores. */
-static bsk_err copy_log(copier *c) {
+static bsk_err copy_log(void *user, bsk_bytes name) {
+    copier *c = user;
+    c->name = name;
     bsk_log_extent extent;
     c->begun = false;
     bsk_err err = c->from->extent(c->from, c->name, &extent);
@@ -118,46 +124,12 @@ static bool copy_row(void *user, bsk_bytes key, bsk_bytes value) {
     return !c->err;
 }
 
-static bsk_err copy_table(copier *c) {
+static bsk_err copy_table(void *user, bsk_bytes name) {
+    copier *c = user;
+    c->name = name;
     bsk_err err = c->from->scan(c->from, c->name, (bsk_bytes){0}, copy_row, c);
     c->counts.tables++;
     return BSK_OR(err, c->err);
-}
-
-typedef struct {
-    const bsk_allocator *mem;
-    bool found;
-    char *copy;
-    size_t size;
-} kept_name;
-
-static void keep_name(void *user, bsk_bytes name) {
-    kept_name *kept = user;
-    *kept = (kept_name){kept->mem, true, bsk_duplicate(kept->mem, name), name.size};
-}
-
-static bsk_err copy_each(copier *c, bsk_name_kind kind) {
-    const bsk_allocator *mem = &c->options.allocator;
-    char *last = NULL;
-    for (;;) {
-        kept_name next = {.mem = mem};
-        bsk_err err = c->from->next_name(c->from, kind, last ? &c->name : NULL, keep_name, &next);
-        bsk_free(mem, last);
-        if (err || !next.found) return err;
-        if (!next.copy) return bsk_no_memory();
-        last = next.copy;
-        c->name = (bsk_bytes){last, next.size};
-        err = kind == BSK_LOG_NAMES ? copy_log(c) : copy_table(c);
-        if (!err) continue;
-        bsk_wrap(err, "%s %s", kind == BSK_LOG_NAMES ? "log" : "table", last);
-        bsk_free(mem, last);
-        return err;
-    }
-}
-
-static bool can_list(const bsk_store *store) {
-    return store->size >= offsetof(bsk_store, next_name) + sizeof store->next_name &&
-           store->next_name;
 }
 
 bsk_err bsk_store_copy(bsk_store *from, bsk_store *to, const bsk_copy_options *options) {
@@ -165,15 +137,16 @@ bsk_err bsk_store_copy(bsk_store *from, bsk_store *to, const bsk_copy_options *o
     bsk_err err = BSK_READ_OPTIONS(&c.options, options);
     if (err) return err;
     if (!from || !to || from == to) return bsk_fail(BSK_EINVAL, "a copy needs two stores");
-    if (!can_list(from) || !can_list(to))
+    if (!bsk_store_can_list(from) || !bsk_store_can_list(to))
         return bsk_fail(BSK_EINVAL, "a copy needs stores that can list their names");
     err = bsk_store_check_whole(from);
     if (err) return bsk_wrap(err, "the source");
     err = check_empty(to);
     if (!err) err = add(&c, (bsk_op){BSK_OP_PUT, .name = MARK});
     if (!err) err = flush(&c);
-    if (!err) err = copy_each(&c, BSK_LOG_NAMES);
-    if (!err) err = copy_each(&c, BSK_TABLE_NAMES);
+    if (!err) err = bsk_store_each_name(from, BSK_LOG_NAMES, &c.options.allocator, copy_log, &c);
+    if (!err)
+        err = bsk_store_each_name(from, BSK_TABLE_NAMES, &c.options.allocator, copy_table, &c);
     if (!err) err = add(&c, (bsk_op){BSK_OP_ERASE, .name = MARK});
     if (!err) err = flush(&c);
     bsk_change_unref(c.batch);

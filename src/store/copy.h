@@ -1,10 +1,13 @@
-/* The mark that a store bears while it is being copied into. */
+/* What must hold of a store that is copied, or copied into. */
 #ifndef BSK_STORE_COPY_H
 #define BSK_STORE_COPY_H
 
 #include <busker/store.h>
 
-/* BSK_EDAMAGED if it bears that mark. Blocks on the store. */
+/* BSK_EDAMAGED if it bears the mark of an unfinished copy. Blocks on the store. */
 bsk_err bsk_store_check_whole(bsk_store *store);
+
+/* BSK_EEXISTS if it has members. Blocks on the store. */
+bsk_err bsk_store_check_unused(bsk_store *store);
 
 #endif

@@ -43,6 +43,9 @@ bsk_err bsk_change_submit(bsk_ctx *ctx, bsk_pid writer, bsk_change *change);
 /* The same from a plain thread, giving the write's result. Blocks. */
 bsk_err bsk_change_commit(bsk_runtime *rt, bsk_pid writer, bsk_change *change);
 
+/* The same with no writer, for a store that nothing else is using. Blocks. */
+bsk_err bsk_change_commit_directly(bsk_store *store, bsk_change *change);
+
 /* After such a result, a write's owner cannot trust what it holds in memory to be the latest. */
 static inline bool bsk_calls_for_reload(bsk_err result) {
     return result == BSK_EUNKNOWN || result == BSK_EFENCED || result == BSK_EUNREACHABLE;

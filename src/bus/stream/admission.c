@@ -134,7 +134,7 @@ static bsk_err ready_producer(bsk_stream *stream, applicant *asker, bsk_opened_m
 /* Leaves the place in from_offset. */
 static bsk_err find_place(bsk_stream *stream, applicant *asker, bsk_opened_mail *answer) {
     bsk_open_mail *open = asker->open;
-    bool replaced = open->resuming && open->identity != stream->identity;
+    bool replaced = open->resuming && open->identity != stream->identity && !answer->restored;
     if (replaced || open->from == BSK_FROM_START) {
         open->from_offset = stream->log.start;
     } else if (open->from == BSK_FROM_END) {
@@ -148,12 +148,15 @@ static bsk_err find_place(bsk_stream *stream, applicant *asker, bsk_opened_mail 
         return bsk_fail(BSK_EINVAL, "offset %" PRIu64 " is past the end, %" PRIu64,
                         open->from_offset, stream->log.end);
     }
-    answer->offset = open->from_offset = BSK_MIN(open->from_offset, stream->log.end);
+    uint64_t furthest = answer->restored ? answer->restored_end : stream->log.end;
+    answer->offset = open->from_offset = BSK_MIN(open->from_offset, furthest);
     return BSK_OK;
 }
 
 static bsk_err ready_consumer(bsk_stream *stream, applicant *asker, bsk_opened_mail *answer) {
     bsk_bytes name = bsk_from_proto(asker->open->group);
+    answer->restored =
+        bsk_lineage_find(&stream->lineage, asker->open->identity, &answer->restored_end);
     if (name.size == 0) return find_place(stream, asker, answer);
     bsk_group *group = BSK_TABLE_FIND(&stream->groups, name, bsk_group);
     if (group) return group->is_new ? await_row(stream, &group->row) : BSK_OK;

@@ -53,7 +53,7 @@ static bsk_err read_own_row(void *user, bsk_bytes name, const void *row) {
     const Busker__V1__StreamRow *own = row;
     stream->identity = own->identity;
     if (own->retention) bsk_stream_set_retention(stream, own->retention);
-    return BSK_OK;
+    return bsk_lineage_read(&stream->lineage, own);
 }
 
 static bsk_err read_producers(void *user, bsk_bytes name, const void *row) {

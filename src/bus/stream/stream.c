@@ -122,6 +122,7 @@ static void put_own_row(bsk_stream *stream, bsk_row *row, bsk_change *change) {
     (void)row;
     Busker__V1__StreamRow own = BUSKER__V1__STREAM_ROW__INIT;
     own.identity = stream->identity;
+    bsk_lineage_lend(&stream->lineage, &own);
     own.retention = &stream->retention;
     bsk_change_put(change, "streams", stream->address, &own.base);
 }

@@ -8,7 +8,7 @@
 #define BSK_BUS_STREAM_H
 
 #include "bus/span.h"
-#include "busker/v1/store.pb-c.h"
+#include "bus/stream/lineage.h"
 #include "store/writer.h"
 #include <busker/send.h>
 
@@ -38,6 +38,7 @@ struct bsk_stream {
     bool follows;       /* a partition's log */
     uint64_t heard_end; /* of that log; this too may be touched while it is loading */
     uint64_t identity;
+    bsk_lineage lineage;
     bool is_new; /* its identity is not stored yet */
     Busker__V1__Retention retention;
     bsk_row own_row;

@@ -1,5 +1,6 @@
 /* Streams and groups against the clock, broken links and a failing store. */
 #include "support/bus_stream.h"
+#include <busker/recovery.h>
 
 enum { MINUTE_MS = 60000 };
 
@@ -253,6 +254,64 @@ static void a_reader_resumes_exactly_and_hears_of_a_replaced_stream(void **state
     expect_error(in, BSK_GAP);
     ack_numbers(in, 100, 2);
     expect_no_message(b, in);
+}
+
+static bsk_store *backup_of(test_bus *b) {
+    bsk_store *copy = world_adopt_store(b->w, memory_store_new());
+    world_settle(b->w);
+    assert_ok(bsk_store_copy(b->store, copy, NULL));
+    return copy;
+}
+
+static void restore(test_bus *b, bsk_store *backup) {
+    assert_ok(bsk_store_mark_restored(backup, NULL));
+    b->store = b->server->options.store = backup;
+    bus_restart(b);
+}
+
+static void only_consumers_that_were_ahead_hear_of_a_restore(void **state) {
+    test_bus *b = bus_start(*state, NULL), *early = bus_add_client(b), *late = bus_add_client(b);
+    bsk_consumer *level[] = {open_reader(early), open_reader(early, .group = "level")};
+    bsk_consumer *ahead[] = {open_reader(late), open_reader(late, .group = "ahead")};
+    store_numbers(b, 0, 5);
+    for (int i = 0; i < 2; i++) ack_numbers(level[i], 0, 5), ack_numbers(ahead[i], 0, 5);
+    bsk_store *backup = backup_of(b);
+    bus_cut(early);
+    store_numbers(b, 5, 3);
+    for (int i = 0; i < 2; i++) ack_numbers(ahead[i], 5, 3);
+    bus_cut(late);
+
+    restore(b, backup);
+    store_numbers(b, 100, 10);             /* past where they were */
+    retain(b, .age_ms = 1000 * MINUTE_MS); /* which writes its row again */
+    restore(b, backup_of(b));
+    bus_heal(early);
+    bus_heal(late);
+    for (int i = 0; i < 2; i++) {
+        expect_error(ahead[i], BSK_GAP);
+        ack_numbers(ahead[i], 100, 10);
+        ack_numbers(level[i], 100, 10);
+        expect_no_error(b, level[i]);
+    }
+    bus_restart(b);
+    world_pass(b->w, 1000);
+    for (int i = 0; i < 2; i++) expect_no_error(b, ahead[i]);
+}
+
+static void a_resend_to_a_restored_stream_is_stored_once_or_ends_unknown(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    bsk_producer *known = open_producer(b, STREAM, NULL),
+                 *stranger = open_producer(b, STREAM, NULL);
+    assert_ok(publish_number(known, 0, NULL, 0));
+    while (extent_of(b).end == 0) assert_true(bsk_sim_step(b->w->sim));
+    assert_ok(publish_number(stranger, 50, NULL, 0));
+    bus_cut(b); /* before the ack */
+    publish_numbers(known, 1, 1);
+    restore(b, backup_of(b));
+    bus_heal(b);
+    expect_acks(known, 0, 2);
+    expect_outcomes(stranger, BSK_UNKNOWN, 0, 1, "forgotten");
+    expect_stream(b, 0, 1);
 }
 
 static void a_reader_overtaken_with_messages_in_its_buffer_can_account_for_all(void **state) {
@@ -529,6 +588,8 @@ int main(void) {
         cmocka_unit_test(damage_to_what_a_load_needs_refuses_that_stream_alone),
         cmocka_unit_test(damage_to_what_a_group_has_acked_does_not_stop_it),
         cmocka_unit_test(a_reader_resumes_exactly_and_hears_of_a_replaced_stream),
+        cmocka_unit_test(only_consumers_that_were_ahead_hear_of_a_restore),
+        cmocka_unit_test(a_resend_to_a_restored_stream_is_stored_once_or_ends_unknown),
         cmocka_unit_test(a_reader_overtaken_with_messages_in_its_buffer_can_account_for_all),
         cmocka_unit_test(times_never_fall),
         cmocka_unit_test(retries_back_off_unless_the_consumer_names_the_delay),

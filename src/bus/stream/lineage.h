@@ -1,0 +1,25 @@
+/* The identities that a stream had before its store was restored, and how much it shares with each.
+ */
+#ifndef BSK_BUS_LINEAGE_H
+#define BSK_BUS_LINEAGE_H
+
+#include "busker/v1/store.pb-c.h"
+#include <busker/error.h>
+
+enum { BSK_LINEAGE_MAX = 8 }; /* a consumer that slept through more is told of a gap */
+
+typedef struct {
+    size_t count;
+    uint64_t identities[BSK_LINEAGE_MAX], ends[BSK_LINEAGE_MAX]; /* oldest first */
+} bsk_lineage;
+
+/* BSK_EBADMSG if the row's lists make no sense. */
+bsk_err bsk_lineage_read(bsk_lineage *out, const Busker__V1__StreamRow *row);
+
+/* The row borrows the lists. */
+void bsk_lineage_lend(bsk_lineage *lineage, Busker__V1__StreamRow *row);
+
+/* If the stream had that identity, gives the offset below which its messages are the same. */
+bool bsk_lineage_find(const bsk_lineage *lineage, uint64_t identity, uint64_t *end);
+
+#endif

@@ -1,0 +1,207 @@
+/* Reads a whole store, as far as damage allows, and judges what streams have put in it. */
+#include "base/options.h"
+#include "base/text.h"
+#include "bus/stream/lineage.h"
+#include "bus/stream/record.h"
+#include "store/copy.h"
+#include "store/walk.h"
+#include <busker/recovery.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+typedef struct {
+    bsk_store *store;
+    bsk_verify_options options;
+    bsk_copy_counts sound;
+    uint64_t places; /* that are damaged */
+    bsk_bytes name;  /* of the log or table in hand */
+    uint64_t next;   /* the offset or the row to check next */
+    bsk_err err;     /* which stopped a visit */
+} verifier;
+
+/* Reports bsk_detail() and gives BSK_OK if err is damage. Any other error ends the check. */
+static bsk_err note(verifier *self, bsk_err err) {
+    if (err != BSK_EDAMAGED && err != BSK_EBADMSG) return err;
+    self->places++;
+    char line[512];
+    bsk_copy_line(line, sizeof line, bsk_text(bsk_detail()));
+    if (self->options.damage) self->options.damage(self->options.user, line);
+    return BSK_OK;
+}
+
+static bool is_stream(bsk_bytes name) {
+    bsk_bytes prefix = bsk_text("stream:");
+    return name.size > prefix.size && memcmp(name.data, prefix.data, prefix.size) == 0;
+}
+
+static bool check_record(void *user, const bsk_record *record) {
+    verifier *self = user;
+    bsk_batch *batch = NULL;
+    if (record->first > self->next) self->err = bsk_fail(BSK_EDAMAGED, "records are missing");
+    else if (is_stream(self->name))
+        self->err = bsk_record_decode(&self->options.allocator, record, &batch);
+    bsk_batch_unref(batch);
+    if (self->err) return false;
+    self->sound.entries += record->first + record->count - self->next;
+    self->sound.bytes += record->data.size;
+    self->next = record->first + record->count;
+    return true;
+}
+
+static bool check_one_record(void *user, const bsk_record *record) {
+    check_record(user, record);
+    return false;
+}
+
+static bool is_sound_at(const verifier *self, uint64_t offset) {
+    verifier probe = *self;
+    probe.next = offset;
+    probe.err = BSK_OK;
+    return !self->store->read(self->store, self->name, offset, check_one_record, &probe) &&
+           probe.next > offset;
+}
+
+/* A damaged record cannot say how long it is, and may hold thousands of entries. */
+static uint64_t find_end_of_damage(const verifier *self, uint64_t end) {
+    uint64_t bad = self->next, step = 1;
+    for (; step < end - bad && !is_sound_at(self, bad + step); step *= 2) bad += step;
+    uint64_t good = step < end - bad ? bad + step : end;
+    while (good - bad > 1) {
+        uint64_t middle = bad + (good - bad) / 2;
+        *(is_sound_at(self, middle) ? &good : &bad) = middle;
+    }
+    return good;
+}
+
+/* Reads up to the next damage, and moves past it. */
+static bsk_err check_run(verifier *self, uint64_t end) {
+    self->err = BSK_OK;
+    bsk_err err = self->store->read(self->store, self->name, self->next, check_record, self);
+    if (!err) err = self->err;
+    if (!err && self->next < end) err = bsk_fail(BSK_EDAMAGED, "records are missing");
+    if (err != BSK_EDAMAGED) return err;
+    char cause[256];
+    snprintf(cause, sizeof cause, "%s", bsk_detail());
+    uint64_t first = self->next;
+    self->next = first < end ? find_end_of_damage(self, end) : first + 1;
+    return note(self, bsk_fail(err, "%.*s, offsets %" PRIu64 " to %" PRIu64 ": %s",
+                               BSK_SHOW(self->name), first, self->next - 1, cause));
+}
+
+static bsk_err check_log(void *user, bsk_bytes name) {
+    verifier *self = user;
+    bsk_log_extent log;
+    bsk_err err = self->store->extent(self->store, name, &log);
+    if (err) return note(self, bsk_wrap(err, "%.*s", BSK_SHOW(name)));
+    self->name = name;
+    self->sound.logs++;
+    for (self->next = log.start; !err && self->next < log.end;) err = check_run(self, log.end);
+    return err;
+}
+
+static bsk_err judge_stream(const void *row, uint64_t end) {
+    bsk_lineage lineage;
+    (void)end;
+    return bsk_lineage_read(&lineage, row);
+}
+
+static bsk_err check_within(uint64_t offset, uint64_t end) {
+    if (offset <= end) return BSK_OK;
+    return bsk_fail(BSK_EDAMAGED, "it has reached offset %" PRIu64 ", but the log ends at %" PRIu64,
+                    offset, end);
+}
+
+static bsk_err judge_producers(const void *row, uint64_t end) {
+    const Busker__V1__ProducersRow *list = row;
+    if (list->n_next_numbers != list->n_ids || list->n_end_offsets != list->n_ids)
+        return bsk_fail(BSK_EDAMAGED, "its lists are out of step");
+    return check_within(list->offset, end);
+}
+
+static bsk_err judge_group(const void *row, uint64_t end) {
+    const Busker__V1__GroupRow *group = row;
+    size_t count = group->n_acked_ranges;
+    if (count % 2) return bsk_fail(BSK_EDAMAGED, "a range of acks has no end");
+    return count ? check_within(group->acked_ranges[count - 1], end) : BSK_OK;
+}
+
+/* The tables of streams. Each key is an address, and then perhaps a NUL and a name. */
+static const struct stream_table {
+    const char *name;
+    const ProtobufCMessageDescriptor *type;
+    bsk_err (*judge)(const void *row, uint64_t end_of_log);
+} stream_tables[] = {
+    {"streams", &busker__v1__stream_row__descriptor, judge_stream},
+    {"producers", &busker__v1__producers_row__descriptor, judge_producers},
+    {"names", &busker__v1__name_row__descriptor, NULL},
+    {"groups", &busker__v1__group_row__descriptor, judge_group},
+};
+
+static const struct stream_table *stream_table_named(bsk_bytes name) {
+    for (size_t i = 0; i < BSK_COUNT_OF(stream_tables); i++)
+        if (bsk_bytes_equal(name, bsk_text(stream_tables[i].name))) return &stream_tables[i];
+    return NULL;
+}
+
+static bool count_row(void *user, bsk_bytes key, bsk_bytes value) {
+    verifier *self = user;
+    self->next++;
+    self->sound.rows++;
+    self->sound.bytes += key.size + value.size;
+    return true;
+}
+
+static bsk_err check_stream_row(void *user, bsk_bytes key, bsk_bytes value) {
+    verifier *self = user;
+    const struct stream_table *table = stream_table_named(self->name);
+    bsk_bytes address = {key.data, strnlen(key.data, key.size)};
+    bsk_log_extent log;
+    bsk_arena arena;
+    void *row;
+    bsk_arena_init(&arena, &self->options.allocator);
+    bsk_err err = bsk_proto_unpack(table->type, value, &arena, &row);
+    if (!err) err = self->store->extent(self->store, address, &log);
+    if (!err && table->judge) err = table->judge(row, log.end);
+    bsk_arena_free(&arena);
+    if (!err) return count_row(self, key, value), BSK_OK;
+    char shown[2 * (BSK_NAME_MAX + 1)];
+    bsk_copy_line(shown, sizeof shown, key);
+    return note(self, bsk_wrap(err, "table %s, row %s", table->name, shown));
+}
+
+static bsk_err check_table(void *user, bsk_bytes name) {
+    verifier *self = user;
+    self->name = name;
+    self->next = 0;
+    self->sound.tables++;
+    bsk_err err = stream_table_named(name)
+                      ? bsk_store_each_row(self->store, name, &self->options.allocator,
+                                           check_stream_row, self)
+                      : self->store->scan(self->store, name, (bsk_bytes){0}, count_row, self);
+    if (!err) return BSK_OK;
+    return note(self, bsk_wrap(err, "table %.*s, after %" PRIu64 " sound rows", BSK_SHOW(name),
+                               self->next));
+}
+
+static bsk_err check_each(verifier *self, bsk_name_kind kind) {
+    bool logs = kind == BSK_LOG_NAMES;
+    bsk_err err = bsk_store_each_name(self->store, kind, &self->options.allocator,
+                                      logs ? check_log : check_table, self);
+    if (err != BSK_EDAMAGED) return err;
+    return note(self, bsk_wrap(err, "the list of %s", logs ? "logs" : "tables"));
+}
+
+bsk_err bsk_store_verify(bsk_store *store, const bsk_verify_options *options) {
+    verifier self = {.store = store};
+    bsk_err err = BSK_READ_OPTIONS(&self.options, options);
+    if (err) return err;
+    if (!store || !bsk_store_can_list(store))
+        return bsk_fail(BSK_EINVAL, "a check needs a store that can list its names");
+    err = note(&self, bsk_store_check_whole(store));
+    if (!err) err = check_each(&self, BSK_LOG_NAMES);
+    if (!err) err = check_each(&self, BSK_TABLE_NAMES);
+    if (self.options.sound) *self.options.sound = self.sound;
+    if (err || !self.places) return err;
+    return bsk_fail(BSK_EDAMAGED, "the store is damaged in %" PRIu64 " place%s", self.places,
+                    self.places == 1 ? "" : "s");
+}

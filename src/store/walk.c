@@ -1,0 +1,66 @@
+#include "store/walk.h"
+
+#include "base/memory.h"
+
+typedef struct {
+    const bsk_allocator *mem;
+    bool found;
+    char *copy;
+    size_t size;
+} kept_bytes;
+
+static void keep(void *user, bsk_bytes name) {
+    kept_bytes *kept = user;
+    *kept = (kept_bytes){kept->mem, true, bsk_duplicate(kept->mem, name), name.size};
+}
+
+bsk_err bsk_store_each_name(bsk_store *store, bsk_name_kind kind, const bsk_allocator *mem,
+                            bsk_err (*visit)(void *user, bsk_bytes name), void *user) {
+    char *last = NULL;
+    for (bsk_bytes name = {0};;) {
+        kept_bytes next = {.mem = mem};
+        bsk_err err = store->next_name(store, kind, last ? &name : NULL, keep, &next);
+        bsk_free(mem, last);
+        if (err || !next.found) return err;
+        if (!next.copy) return bsk_no_memory();
+        last = next.copy;
+        name = (bsk_bytes){last, next.size};
+        err = visit(user, name);
+        if (!err) continue;
+        bsk_wrap(err, "%s %s", kind == BSK_LOG_NAMES ? "log" : "table", last);
+        bsk_free(mem, last);
+        return err;
+    }
+}
+
+typedef struct {
+    kept_bytes key, value;
+} kept_row;
+
+static bool keep_row(void *user, bsk_bytes key, bsk_bytes value) {
+    kept_row *row = user;
+    keep(&row->key, key);
+    keep(&row->value, value);
+    return false;
+}
+
+bsk_err bsk_store_each_row(bsk_store *store, bsk_bytes table, const bsk_allocator *mem,
+                           bsk_err (*visit)(void *user, bsk_bytes key, bsk_bytes value),
+                           void *user) {
+    for (kept_bytes last = {0};;) {
+        kept_row row = {{.mem = mem}, {.mem = mem}};
+        /* A copy ends in a NUL, and with it is the least key after the original. */
+        bsk_bytes from = {last.copy, last.size + last.found};
+        bsk_err err = store->scan(store, table, from, keep_row, &row);
+        bsk_free(mem, last.copy);
+        last = row.key;
+        if (!err && last.found)
+            err = last.copy && row.value.copy ? visit(user, (bsk_bytes){last.copy, last.size},
+                                                      (bsk_bytes){row.value.copy, row.value.size})
+                                              : bsk_no_memory();
+        bsk_free(mem, row.value.copy);
+        if (!err && last.found) continue;
+        bsk_free(mem, last.copy);
+        return err;
+    }
+}

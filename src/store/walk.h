@@ -1,0 +1,23 @@
+/* Going through a store's names or a table's rows, with a visitor that may call the store, and
+ * whose error ends the walk. Blocks. */
+#ifndef BSK_STORE_WALK_H
+#define BSK_STORE_WALK_H
+
+#include <busker/host.h>
+#include <busker/store.h>
+
+static inline bool bsk_store_can_list(const bsk_store *store) {
+    return store->size >= offsetof(bsk_store, next_name) + sizeof store->next_name &&
+           store->next_name;
+}
+
+/* The visitor's error gains the name. */
+bsk_err bsk_store_each_name(bsk_store *store, bsk_name_kind kind, const bsk_allocator *mem,
+                            bsk_err (*visit)(void *user, bsk_bytes name), void *user);
+
+/* It costs a scan for each row. */
+bsk_err bsk_store_each_row(bsk_store *store, bsk_bytes table, const bsk_allocator *mem,
+                           bsk_err (*visit)(void *user, bsk_bytes key, bsk_bytes value),
+                           void *user);
+
+#endif
