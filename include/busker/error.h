@@ -29,6 +29,7 @@ typedef enum {
     BSK_EVERSION = 20,    /* stored data has a newer format */
     BSK_EFENCED = 21,     /* a later owner has taken over */
     BSK_ECONFLICT = 22,   /* it has changed since the version that the command was made against */
+    BSK_EELSEWHERE = 23,  /* between nodes: this one cannot serve it now, but another may */
 } bsk_err;
 
 /* The code's name, such as "timeout". The text is static. */

@@ -42,6 +42,15 @@ static int64_t next_pause_ms(bsk_ctx *ctx) {
     return bsk_backoff_ms(&backoff, ++extras->recent_restarts);
 }
 
+/* This is how the library's own actors give way to a later owner, or wait for a store that has said
+ * that it is away. */
+static bool is_routine(const bsk_ctx *ctx, bsk_err failure) {
+    if (failure != BSK_EFENCED && failure != BSK_EUNREACHABLE) return false;
+    const bsk_actor *ancestor = ctx->actor;
+    while (ancestor && ancestor != ctx->rt->root) ancestor = ancestor->parent;
+    return !ancestor;
+}
+
 void bsk_actor_failed(bsk_ctx *ctx, bsk_err failure) {
     static const char *const verbs[] = {"stops", "resumes", "restarts", "escalates"};
     bsk_actor *actor = ctx->actor;
@@ -52,9 +61,9 @@ void bsk_actor_failed(bsk_ctx *ctx, bsk_err failure) {
     if ((size_t)directive >= BSK_COUNT_OF(verbs)) directive = BSK_STOP;
     int64_t pause_ms = directive == BSK_RESTART ? next_pause_ms(ctx) : 0;
     if (pause_ms < 0) directive = rules.escalate_at_limit ? BSK_ESCALATE : BSK_STOP;
-    bsk_log(ctx, BSK_LOG_WARNING, "%s %s failed and %s%s: %s", actor->type->name,
-            bsk_pid_print(ctx->self).text, verbs[directive],
-            pause_ms < 0 ? " at its restart limit" : "", error.text);
+    bsk_log(ctx, is_routine(ctx, failure) ? BSK_LOG_DEBUG : BSK_LOG_WARNING,
+            "%s %s failed and %s%s: %s", actor->type->name, bsk_pid_print(ctx->self).text,
+            verbs[directive], pause_ms < 0 ? " at its restart limit" : "", error.text);
 
     if (directive == BSK_RESUME) return;
     if (directive == BSK_RESTART) {

@@ -33,6 +33,7 @@ static const char *const names[] = {
     [BSK_EVERSION] = "newer format",
     [BSK_EFENCED] = "fenced",
     [BSK_ECONFLICT] = "conflict",
+    [BSK_EELSEWHERE] = "try another node",
 };
 enum { NAME_COUNT = sizeof names / sizeof *names };
 

@@ -12,6 +12,7 @@ enum { LONG_FAILURE = 10 }; /* failures in a row */
 typedef struct {
     bsk_handle_core *core;
     bsk_pid router;
+    bsk_where where; /* what to ask the finder next */
     enum { PAUSING, FINDING, OPENING, OPEN } step;
     uint64_t attempt; /* the tag of its requests */
     uint32_t failures;
@@ -86,7 +87,7 @@ static void look_for_router(bsk_ctx *ctx, agent *self) {
     if (bus->local) open_at(ctx, self, bus->pid);
     else
         retry_if(ctx, self,
-                 bsk_request(ctx, bus->pid, BSK_MSG(bsk_where, &(bsk_where){0}), BSK_FOREVER,
+                 bsk_request(ctx, bus->pid, BSK_MSG(bsk_where, &self->where), BSK_FOREVER,
                              self->attempt));
 }
 
@@ -109,13 +110,20 @@ static bool may_pass(const agent *self, bsk_err code) {
     if (code == BSK_EFULL || code == BSK_ESYSTEM || code == BSK_EUNKNOWN) /* the store's troubles */
         return self->core->was_connected;
     return code == BSK_ECLOSED || code == BSK_EUNREACHABLE || code == BSK_ENOACTOR ||
-           code == BSK_ENOMEM;
+           code == BSK_ENOMEM || code == BSK_EELSEWHERE;
+}
+
+/* The router itself refuses only while it drains. */
+static bool calls_for_moving(const agent *self, const bsk_error *error) {
+    return error->code == BSK_EELSEWHERE ||
+           (error->code == BSK_ECLOSED && bsk_pid_equal(error->target, self->router));
 }
 
 static void on_answer(bsk_ctx *ctx, agent *self, bsk_msg answer) {
     const bsk_found *found = BSK_AS(bsk_found, answer);
     const bsk_opened_mail *opened = BSK_AS(bsk_opened_mail, answer);
     const bsk_error *error = BSK_AS(bsk_error, answer);
+    self->where.shunned = error && calls_for_moving(self, error) ? self->router.node : 0;
     if (found && self->step == FINDING) open_at(ctx, self, found->pid);
     else if (opened && self->step == OPENING) on_opened(ctx, self, opened);
     else if (!error) refuse(ctx, self, BSK_EPROTOCOL, "the bus gave a senseless answer");

@@ -81,6 +81,7 @@ static bsk_err take_up_work(bsk_bus *bus) {
     if (!bus->cluster)
         return bsk_streams_with_retention(bus->store, &bus->rt->mem, rouse_stream, bus);
     bsk_err err = bsk_cluster_offer(bus->cluster, BSK_BUS_ROLE, bus->pid);
+    bus->cluster->announced = true;
     return err ? err : bsk_rouser_spawn(bus);
 }
 
@@ -144,5 +145,6 @@ bsk_err bsk_bus_drain(bsk_bus *bus, int64_t timeout_ms) {
 void bsk_bus_close(bsk_bus *bus) {
     if (!bus) return;
     bsk_stop(bus->rt, bus->pid);
+    if (bus->cluster && bus->pid.node) bus->cluster->announced = false;
     bsk_free(&bus->rt->mem, bus);
 }

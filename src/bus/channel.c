@@ -6,6 +6,9 @@
 #include "bus/stream/follower.h"
 #include <busker/router.h>
 
+/* What a channel that moves to another node allows for the work in hand. */
+enum { HAND_OVER_MS = 250 };
+
 void *bsk_channel_alloc(bsk_channel *channel, size_t size) {
     void *block = bsk_zalloc(channel->mem, size);
     if (!block) bsk_channel_ok(channel, bsk_no_memory());
@@ -39,6 +42,10 @@ static bsk_err finish(bsk_ctx *ctx, bsk_channel *channel) {
     if (!channel) return bsk_retire(ctx);
     bool busy = channel->ops->advance(channel);
     bsk_publishers_report(channel);
+    if (channel->leave_ms) {
+        busy &= channel->now_ms < channel->leave_ms;
+        bsk_channel_wake_by(channel, channel->leave_ms);
+    }
     bsk_channel_ok(channel, bsk_alarm_set(ctx, &channel->alarm, channel->wake_ms));
     if (channel->err || busy) return channel->err;
     if (channel->draining) return bsk_stop(ctx, bsk_self(ctx));
@@ -71,7 +78,9 @@ static bsk_err make_channel(bsk_ctx *ctx, bsk_channel_state *state, bsk_bytes ad
     if (err) bsk_free(mem, channel);
     else state->channel = channel;
     bool movable = state->config.cluster && parsed.kind != BSK_TOPIC;
-    if (!err && movable) bsk_channel_ok(channel, bsk_cluster_listen(ctx, state->config.cluster));
+    bsk_bytes listed = parsed.kind == BSK_QUEUE ? address : (bsk_bytes){0}; /* see census.c */
+    if (!err && movable)
+        bsk_channel_ok(channel, bsk_cluster_listen_as(ctx, state->config.cluster, listed));
     return err;
 }
 
@@ -114,41 +123,21 @@ bsk_err bsk_channel_accept(bsk_channel *channel, const bsk_open_mail *open, bsk_
     return err;
 }
 
-/* In a cluster, sees to an Open that is not for this channel to accept. */
-static bool passes_on(bsk_ctx *ctx, bsk_cluster *cluster, const bsk_open_mail *open) {
-    bsk_bytes address = bsk_from_proto(open->address);
-    bsk_parsed_address parsed;
-    bsk_address_parse(address, true, &parsed);
-    if (parsed.kind == BSK_TOPIC) {
-        if (open->consume && !open->routed) bsk_merger_open(ctx, cluster);
-        return open->consume && !open->routed;
-    }
-    bsk_pid owner = bsk_channel_owner(cluster, address);
-    if (bsk_pid_equal(owner, bsk_parent(ctx))) return false;
-    if (!(ctx->letter->flags & BSK_MAIL_ASK)) return true;
-    if (owner.node && !open->routed) bsk_relay_open(ctx, cluster, owner, open);
-    else
-        bsk_refuse(ctx, bsk_defer(ctx),
-                   bsk_fail(BSK_ECLOSED, owner.node
-                                             ? "the nodes disagree on its owner"
-                                             : "this node is out of touch with its cluster"));
-    return true;
-}
-
 static bsk_err on_open(bsk_ctx *ctx, bsk_channel_state *state, const bsk_open_mail *open) {
     /* Only the router has checked the address, and that this is its channel. */
     if (!(ctx->letter->flags & BSK_MAIL_ROUTED)) {
         bsk_refuse(ctx, bsk_defer(ctx), bsk_fail(BSK_EPROTOCOL, "Open goes to " BSK_BUS_NAME));
         return BSK_OK;
     }
-    if (state->config.cluster && passes_on(ctx, state->config.cluster, open))
+    if (state->config.cluster && bsk_open_passes_on(ctx, state->config.cluster, open))
         return finish(ctx, begin(ctx, state));
     bsk_err err = state->channel ? BSK_OK : make_channel(ctx, state, bsk_from_proto(open->address));
     bsk_channel *channel = begin(ctx, state);
     bsk_caller caller = bsk_defer(ctx);
+    bsk_opened_mail answer = BUSKER__V1__OPENED__INIT;
+    answer.late = state->config.cluster && state->config.cluster->announced;
     if (channel && channel->ops->apply) channel->ops->apply(channel, open, caller);
-    else if (channel)
-        err = bsk_channel_accept(channel, open, caller, &(bsk_opened_mail)BUSKER__V1__OPENED__INIT);
+    else if (channel) err = bsk_channel_accept(channel, open, caller, &answer);
     if (err) bsk_refuse(ctx, caller, err);
     return finish(ctx, channel);
 }
@@ -238,14 +227,18 @@ static bsk_err on_drain(bsk_ctx *ctx, bsk_channel_state *state, const bsk_drain 
     return finish(ctx, channel);
 }
 
-/* One that drains has given its channels up already, and lets their work finish. */
+/* One that nobody is to take over, as the last node drains, lets its work finish. */
 static bsk_err on_roster(bsk_ctx *ctx, bsk_channel_state *state,
                          const bsk_roster_changed *changed) {
-    (void)changed;
-    const bsk_channel *channel = state->channel;
-    if (!channel || channel->draining) return BSK_OK;
+    bsk_channel *channel = begin(ctx, state);
+    if (!bsk_cluster_in_touch(state->config.cluster)) return bsk_stop(ctx, bsk_self(ctx));
     bsk_pid owner = bsk_channel_owner(state->config.cluster, bsk_buf_bytes(channel->address));
-    return bsk_pid_equal(owner, bsk_parent(ctx)) ? BSK_OK : bsk_stop(ctx, bsk_self(ctx));
+    if (owner.node && !bsk_pid_equal(owner, bsk_parent(ctx))) {
+        channel->leave_ms = BSK_OR(channel->leave_ms, channel->now_ms + HAND_OVER_MS);
+        return on_drain(ctx, state, NULL);
+    }
+    if (channel->ops->receive) channel->ops->receive(channel, BSK_MSG(bsk_roster_changed, changed));
+    return finish(ctx, channel);
 }
 
 static bsk_err on_other(bsk_ctx *ctx, bsk_channel_state *state, const bsk_any *mail) {

@@ -85,6 +85,7 @@ struct bsk_channel {
     int64_t now_ms;
     bsk_err err;
     bool draining, stopping;
+    int64_t leave_ms; /* if not 0, it is moving to another node, and ends by then */
     bsk_table sessions;
     bsk_list news;
     bsk_alarm alarm;

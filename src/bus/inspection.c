@@ -13,15 +13,18 @@ static bsk_err ask_bus(bsk_bus *bus, const bsk_open_mail *open, int64_t timeout_
                        bsk_opened_mail **out) {
     bsk_runtime *rt = bus->rt;
     int64_t deadline_ms = bsk_later(bsk_now_ms(rt), timeout_ms, 1);
+    bsk_where where = {0};
     for (uint32_t failures = 1;; failures++) {
         bsk_found router = {bus->pid};
         bsk_err err =
             bus->local ? BSK_OK
-                       : bsk_keep_asking(rt, bus->pid, BSK_MSG(bsk_where, &(bsk_where){0}),
+                       : bsk_keep_asking(rt, bus->pid, BSK_MSG(bsk_where, &where),
                                          deadline_ms - bsk_now_ms(rt), BSK_OUT(bsk_found, &router));
         if (err) return err;
         err = bsk_ask(rt, router.pid, BSK_MSG(bsk_open_mail, open), deadline_ms - bsk_now_ms(rt),
                       BSK_OUT_NEW(bsk_opened_mail, out));
+        where.shunned = err == BSK_EELSEWHERE ? router.pid.node : 0;
+        if (where.shunned) err = bsk_fail(BSK_EUNREACHABLE, "%s", bsk_detail());
         if (err != BSK_EUNREACHABLE && err != BSK_ENOACTOR && err != BSK_ECLOSED) return err;
         if (!bsk_find_actor(rt, bus->pid.id))
             return bsk_fail(BSK_ECLOSED, "the bus has been closed");

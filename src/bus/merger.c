@@ -14,7 +14,8 @@ typedef struct {
     bsk_pid router, channel; /* the second while its session is open */
     uint64_t request;        /* the tag, while it is opening */
     int64_t retry_ms;
-    bool missed; /* it has failed since the client subscribed */
+    bool tried;                /* an Open has ended */
+    bool out_of_reach, warned; /* the client, of that */
     uint64_t unfreed;
     uint32_t errors_unread;
 } feeder;
@@ -23,6 +24,7 @@ typedef struct {
     bsk_cluster *cluster;
     bsk_pid router;
     bsk_caller client;       /* with an ask until it has been answered */
+    bsk_caller keeper;       /* with an ask while it waits for new nodes to be tried */
     bsk_open_mail *open;     /* boxed */
     bsk_opened_mail *opened; /* boxed: this node's answer */
     uint64_t allowance, next_tag, requests;
@@ -39,8 +41,18 @@ static bsk_err tell_gap(bsk_ctx *ctx, const merger *self) {
     bsk_error_mail gap = BUSKER__V1__CHANNEL_ERROR__INIT;
     gap.kind = BUSKER__V1__CHANNEL_ERROR__KIND__GAP;
     gap.text = bsk_to_proto(bsk_text("a node of the cluster was out of reach"));
-    return self->client.ask ? BSK_OK
-                            : send_to(ctx, self->client.pid, BSK_MSG(bsk_error_mail, &gap));
+    return send_to(ctx, self->client.pid, BSK_MSG(bsk_error_mail, &gap));
+}
+
+static void confirm(bsk_ctx *ctx, merger *self) {
+    if (self->keeper.ask) bsk_answer(ctx, self->keeper, BSK_MSG(bsk_none, &(bsk_none){0}));
+    self->keeper.ask = 0;
+}
+
+static bsk_err warn_if_due(bsk_ctx *ctx, const merger *self, feeder *of) {
+    if (self->client.ask || !of->out_of_reach || of->warned) return BSK_OK;
+    of->warned = true;
+    return tell_gap(ctx, self);
 }
 
 static bsk_err add_feeder(bsk_ctx *ctx, merger *self, bsk_pid router) {
@@ -55,7 +67,8 @@ static bsk_err add_feeder(bsk_ctx *ctx, merger *self, bsk_pid router) {
 
 /* A node that has left the roster is heard for as long as its session lasts. */
 static bsk_err tend_feeder(bsk_ctx *ctx, merger *self, feeder *each) {
-    if (each->channel.node || each->request) return BSK_OK;
+    bsk_err err = warn_if_due(ctx, self, each);
+    if (err || each->channel.node || each->request) return err;
     if (!bsk_pid_equal(each->router, self->router) &&
         !bsk_pid_equal(each->router,
                        bsk_cluster_service(self->cluster, BSK_BUS_ROLE, each->router.node))) {
@@ -74,16 +87,24 @@ static bsk_err tend(bsk_ctx *ctx, merger *self) {
     bsk_err err = BSK_OK;
     BSK_FOR_EACH (feeder, each, &self->feeders, item)
         if (!err) err = tend_feeder(ctx, self, each);
-    if (err || !self->client.ask || !self->opened) return err;
+    if (err) return err;
     BSK_FOR_EACH (feeder, each, &self->feeders, item)
-        if (!each->channel.node && !each->missed) return BSK_OK;
+        if (!each->tried) return BSK_OK;
+    confirm(ctx, self);
+    if (!self->client.ask) return BSK_OK;
     err = bsk_answer(ctx, self->client, BSK_MSG(bsk_opened_mail, self->opened));
-    if (!err) self->client.ask = 0;
-    return err;
+    if (err) return err;
+    self->client.ask = 0;
+    return tend(ctx, self);
 }
 
 static bsk_err on_roster(bsk_ctx *ctx, merger *self, const bsk_roster_changed *changed) {
     (void)changed;
+    bsk_caller keeper = bsk_defer(ctx);
+    if (keeper.ask) {
+        confirm(ctx, self);
+        self->keeper = keeper;
+    }
     bsk_roster *roster = bsk_cluster_roster(self->cluster);
     bsk_err err = add_feeder(ctx, self, self->router);
     for (size_t i = 0; !err && roster && i < roster->n_members; i++) {
@@ -104,7 +125,7 @@ static bsk_err on_open(bsk_ctx *ctx, merger *self, const bsk_open_mail *open) {
     self->open = copy;
     self->open->routed = true;
     err = bsk_watch(ctx, self->client.pid);
-    if (!err) err = bsk_cluster_listen(ctx, self->cluster);
+    if (!err) err = bsk_cluster_listen_and_confirm(ctx, self->cluster);
     return err ? err : on_roster(ctx, self, NULL);
 }
 
@@ -119,8 +140,8 @@ static feeder *feeder_with(const merger *self, bsk_pid channel, uint64_t request
 static bsk_err on_opened(bsk_ctx *ctx, merger *self, const bsk_opened_mail *opened) {
     feeder *from = feeder_with(self, BSK_NO_PID, bsk_tag(ctx));
     if (!from) return BSK_OK;
-    bsk_err err = from->missed ? tell_gap(ctx, self) : BSK_OK;
-    *from = (feeder){from->item, from->router, .channel = bsk_sender(ctx)};
+    bsk_err err = opened->late && !self->client.ask ? tell_gap(ctx, self) : BSK_OK;
+    *from = (feeder){from->item, from->router, .channel = bsk_sender(ctx), .tried = true};
     void *copy = self->opened;
     if (!err && !copy && bsk_pid_equal(from->router, self->router))
         err = bsk_box(&ctx->rt->mem, BSK_MSG(bsk_opened_mail, opened), &copy);
@@ -129,25 +150,33 @@ static bsk_err on_opened(bsk_ctx *ctx, merger *self, const bsk_opened_mail *open
     return err ? err : tend(ctx, self);
 }
 
-static bsk_err lose_feeder(bsk_ctx *ctx, merger *self, feeder *lost) {
+/* A node that refuses, or ends in good order, has sent all that it acked. */
+static bsk_err lose_feeder(bsk_ctx *ctx, merger *self, feeder *lost, bool out_of_reach) {
     if (bsk_pid_equal(lost->router, self->router)) return bsk_stop(ctx, bsk_self(ctx));
-    *lost =
-        (feeder){lost->item, lost->router, .retry_ms = bsk_now_ms(ctx) + RETRY_MS, .missed = true};
+    *lost = (feeder){lost->item,
+                     lost->router,
+                     .retry_ms = bsk_now_ms(ctx) + RETRY_MS,
+                     .tried = true,
+                     .out_of_reach = out_of_reach,
+                     .warned = lost->warned};
     return tend(ctx, self);
 }
 
 static bsk_err on_error(bsk_ctx *ctx, merger *self, const bsk_error *error) {
-    (void)error;
     feeder *from = feeder_with(self, BSK_NO_PID, bsk_tag(ctx));
-    return from ? lose_feeder(ctx, self, from) : BSK_OK;
+    bool closing = error->code == BSK_ECLOSED || error->code == BSK_ENOACTOR;
+    if (from && bsk_pid_equal(from->router, self->router)) {
+        bsk_answer(ctx, self->client, BSK_MSG(bsk_error, error));
+        self->client.ask = 0;
+    }
+    return from ? lose_feeder(ctx, self, from, !closing) : BSK_OK;
 }
 
-/* A node that ends in good order has sent all that it acked. */
 static bsk_err on_down(bsk_ctx *ctx, merger *self, const bsk_down *down) {
     feeder *from = feeder_with(self, down->pid, 0);
     if (!from) return bsk_stop(ctx, bsk_self(ctx));
-    bsk_err err = down->code ? tell_gap(ctx, self) : BSK_OK;
-    return err ? err : lose_feeder(ctx, self, from);
+    from->warned = !down->code; /* if it cannot be reached from now on, it has only gone */
+    return lose_feeder(ctx, self, from, down->code);
 }
 
 static bsk_err give_back(bsk_ctx *ctx, const feeder *to, uint64_t freed, uint32_t errors_read) {
@@ -219,6 +248,7 @@ static bsk_err on_alarm(bsk_ctx *ctx, merger *self, const bsk_alarm_rang *rang) 
 
 static bsk_err on_stopping(bsk_ctx *ctx, merger *self, const bsk_stopping *stopping) {
     (void)stopping;
+    confirm(ctx, self);
     if (self->client.ask)
         bsk_refuse(ctx, self->client, bsk_fail(BSK_ECLOSED, "the bus is shutting down"));
     BSK_FOR_EACH (feeder, each, &self->feeders, item) bsk_free(&ctx->rt->mem, each);

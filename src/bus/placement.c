@@ -1,6 +1,7 @@
 #include "bus/placement.h"
 
 #include "actor/spawn.h"
+#include "bus/address.h"
 #include "bus/bus.h"
 #include "bus/stream/clerk.h"
 #include "bus/stream/follower.h"
@@ -21,6 +22,33 @@ bsk_pid bsk_channel_owner(bsk_cluster *cluster, bsk_bytes address) {
         app.size ? bsk_cluster_owner(cluster, bsk_app_role_of(app).text, address).node : 0;
     return writer ? bsk_cluster_service(cluster, BSK_BUS_ROLE, writer)
                   : bsk_cluster_owner(cluster, BSK_BUS_ROLE, address);
+}
+
+static void turn_away(bsk_ctx *ctx, bsk_err code, const char *reason) {
+    bsk_refuse(ctx, bsk_defer(ctx), bsk_fail(code, "%s", reason));
+}
+
+/* What a new node took before the others' subscribers had come would be lost to them. */
+static bool topic_passes_on(bsk_ctx *ctx, bsk_cluster *cluster, const bsk_open_mail *open) {
+    if (open->consume ? open->routed : cluster->announced) return false;
+    if (open->consume) bsk_merger_open(ctx, cluster);
+    else turn_away(ctx, BSK_ECLOSED, "this node is still joining its cluster");
+    return true;
+}
+
+bool bsk_open_passes_on(bsk_ctx *ctx, bsk_cluster *cluster, const bsk_open_mail *open) {
+    bsk_bytes address = bsk_from_proto(open->address);
+    bsk_parsed_address parsed;
+    bsk_address_parse(address, true, &parsed);
+    if (parsed.kind == BSK_TOPIC) return topic_passes_on(ctx, cluster, open);
+    bsk_pid owner = bsk_channel_owner(cluster, address);
+    if (bsk_pid_equal(owner, bsk_parent(ctx))) return false;
+    if (!(ctx->letter->flags & BSK_MAIL_ASK)) return true;
+    if (owner.node && !open->routed) bsk_relay_open(ctx, cluster, owner, open);
+    else if (owner.node) turn_away(ctx, BSK_ECLOSED, "the nodes disagree on its owner");
+    else if (bsk_cluster_in_touch(cluster)) turn_away(ctx, BSK_ECLOSED, "it has no owner for now");
+    else turn_away(ctx, BSK_EELSEWHERE, BSK_OUT_OF_TOUCH);
+    return true;
 }
 
 void bsk_go_between_spawn(bsk_ctx *ctx, bsk_state state) {

@@ -16,6 +16,9 @@ bsk_app_role bsk_app_role_of(bsk_bytes app);
 /* The router of the node that owns a queue or a stream, or BSK_NO_PID. */
 bsk_pid bsk_channel_owner(bsk_cluster *cluster, bsk_bytes address);
 
+/* Sees to the Open in hand, unless it is for this node's channel to accept. */
+bool bsk_open_passes_on(bsk_ctx *ctx, bsk_cluster *cluster, const bsk_open_mail *open);
+
 /* Each takes over the Open in hand, and lasts no longer than this node's router. */
 void bsk_relay_open(bsk_ctx *ctx, bsk_cluster *cluster, bsk_pid owner, const bsk_open_mail *open);
 void bsk_merger_open(bsk_ctx *ctx, bsk_cluster *cluster);

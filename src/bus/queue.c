@@ -45,6 +45,7 @@ static void update_turn(queue *q, supplier *of) {
 /* Why a span can wait no longer, or NULL. */
 static const char *reason_to_drop(const queue *q, const bsk_span *span) {
     if (span->expires_ms <= q->base.now_ms) return "it expired before it was delivered";
+    if (span->call && q->base.leave_ms) return "the queue is moving to another node";
     if (span->call && q->base.draining) return "the bus is shutting down";
     return span->call && !q->ledger.holder_count ? "the queue has no consumer" : NULL;
 }

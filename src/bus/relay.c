@@ -1,5 +1,5 @@
 /* Stands for a channel to its client, and for the client to the channel, on the node between them.
- * It keeps nothing: if either goes, or the owner changes, it ends, and the client opens again. */
+ * It keeps nothing: if either goes, it ends, and the client opens again. */
 #include "actor/post.h"
 #include "bus/placement.h"
 #include <busker/ask.h>
@@ -32,7 +32,18 @@ static bsk_err on_open(bsk_ctx *ctx, relay *self, const bsk_open_mail *open) {
                : bsk_request(ctx, self->owner, BSK_MSG(bsk_open_mail, &routed), BSK_FOREVER, 1);
 }
 
+/* The owner may be cut off from this node alone. */
+static bsk_err lose_owner(bsk_ctx *ctx, relay *self, const char *reason) {
+    if (self->client.ask)
+        bsk_refuse(ctx, self->client,
+                   bsk_fail(BSK_EELSEWHERE, "its owner cannot be reached: %s", reason));
+    self->client.ask = 0;
+    return end(ctx);
+}
+
 static bsk_err on_answer(bsk_ctx *ctx, relay *self, bsk_msg answer) {
+    const bsk_error *error = BSK_AS(bsk_error, answer);
+    if (error && error->code == BSK_EUNREACHABLE) return lose_owner(ctx, self, error->text);
     bsk_err err = bsk_answer(ctx, self->client, answer);
     if (err) return err;
     self->client.ask = 0;
@@ -43,7 +54,8 @@ static bsk_err on_answer(bsk_ctx *ctx, relay *self, bsk_msg answer) {
 
 static bsk_err on_mail(bsk_ctx *ctx, relay *self, const bsk_any *mail) {
     if (bsk_tag(ctx)) return on_answer(ctx, self, *mail);
-    if (BSK_AS(bsk_down, *mail)) return end(ctx);
+    const bsk_down *gone = BSK_AS(bsk_down, *mail);
+    if (gone) return gone->code == BSK_EUNREACHABLE ? lose_owner(ctx, self, gone->text) : end(ctx);
     bool up = bsk_pid_equal(bsk_sender(ctx), self->client.pid),
          down = bsk_pid_equal(bsk_sender(ctx), self->channel);
     if (!self->channel.node || !(up || down) || BSK_AS(bsk_error, *mail)) return BSK_OK;
@@ -51,18 +63,23 @@ static bsk_err on_mail(bsk_ctx *ctx, relay *self, const bsk_any *mail) {
     return err || !BSK_AS(bsk_close_mail, *mail) ? err : end(ctx);
 }
 
+/* A former owner that is still a member ends the session itself, once the work in hand is done. One
+ * that is not may be frozen, with its link still up. */
 static bsk_err on_roster(bsk_ctx *ctx, relay *self, const bsk_roster_changed *changed) {
     (void)changed;
-    return bsk_pid_equal(bsk_channel_owner(self->cluster, bsk_text(self->address)), self->owner)
-               ? BSK_OK
-               : end(ctx);
+    bsk_roster *roster = bsk_cluster_roster(self->cluster);
+    bool stays =
+        self->client.ask
+            ? bsk_pid_equal(bsk_channel_owner(self->cluster, bsk_text(self->address)), self->owner)
+            : bsk_roster_card(roster, self->owner.node) != NULL;
+    bsk_release(roster);
+    return stays ? BSK_OK : end(ctx);
 }
 
 static bsk_err on_stopping(bsk_ctx *ctx, relay *self, const bsk_stopping *stopping) {
     (void)stopping;
     if (self->client.ask)
-        bsk_refuse(ctx, self->client,
-                   bsk_fail(BSK_ECLOSED, "its owner has changed, or cannot be reached"));
+        bsk_refuse(ctx, self->client, bsk_fail(BSK_ECLOSED, "its owner has changed"));
     return BSK_OK;
 }
 

@@ -18,9 +18,16 @@ static BSK_MESSAGE(attendant);
 typedef struct {
     bsk_arena arena;
     bsk_buffer cards;
-    uint64_t digest;
+    uint64_t digest, placement;
     bsk_err err;
 } roll_call;
+
+static uint64_t placement_digest(const bsk_card *card, uint64_t seed) {
+    seed = XXH64(&card->node, sizeof card->node, seed);
+    for (size_t i = 0; i < card->n_roles; i++)
+        seed = XXH64(&card->roles[i]->actor, sizeof card->roles[i]->actor, seed);
+    return seed;
+}
 
 static bool add_member(void *user, uint64_t node, bsk_bytes packed) {
     roll_call *call = user;
@@ -29,6 +36,7 @@ static bool add_member(void *user, uint64_t node, bsk_bytes packed) {
     if (call->err) return false;
     ((bsk_card *)card)->node = node;
     call->digest = XXH64(packed.data, packed.size, call->digest);
+    call->placement = placement_digest(card, call->placement);
     call->err = bsk_buffer_append(&call->cards, call->arena.mem, BSK_KEY(card));
     return !call->err;
 }
@@ -47,7 +55,7 @@ static bsk_err attend(bsk_store *store, const bsk_renewal *renewal, roll_call *c
     roster.n_members = call->cards.size / sizeof *roster.members;
     void *copy;
     err = bsk_box(call->arena.mem, BSK_MSG(bsk_roster, &roster), &copy);
-    *out = (bsk_attendance){copy, call->digest};
+    *out = (bsk_attendance){copy, call->digest, call->placement};
     return err;
 }
 

@@ -15,6 +15,7 @@ BSK_EXTERN_MESSAGE(bsk_card);
 typedef struct {
     bsk_roster *roster; /* boxed */
     uint64_t digest;    /* of every card */
+    uint64_t placement; /* a digest of only what decides the owners */
 } bsk_attendance;
 BSK_EXTERN_MESSAGE(bsk_attendance);
 

@@ -10,6 +10,12 @@
 
 enum { DEFAULT_LEASE_MS = 5000, JOIN_MS = 30000 };
 
+const bsk_card *bsk_roster_card(const bsk_roster *roster, bsk_node node) {
+    for (size_t i = 0; roster && i < roster->n_members; i++)
+        if (roster->members[i]->node == node) return roster->members[i];
+    return NULL;
+}
+
 bsk_pid bsk_card_service(const bsk_card *card, const char *role) {
     for (size_t i = 0; i < card->n_roles; i++)
         if (bsk_bytes_equal(bsk_from_proto(card->roles[i]->name), bsk_text(role)))
@@ -29,6 +35,13 @@ bsk_roster *bsk_cluster_roster(bsk_cluster *cluster) {
     return take_roster(cluster, INT64_MIN);
 }
 
+bool bsk_cluster_in_touch(bsk_cluster *cluster) {
+    bsk_roster *roster = take_roster(cluster, bsk_now_ms(cluster->rt));
+    bool valid = roster;
+    bsk_release(roster);
+    return valid;
+}
+
 bsk_pid bsk_cluster_owner(bsk_cluster *cluster, const char *role, bsk_bytes key) {
     bsk_roster *roster = take_roster(cluster, bsk_now_ms(cluster->rt));
     bsk_pid owner = BSK_NO_PID;
@@ -46,9 +59,8 @@ bsk_pid bsk_cluster_owner(bsk_cluster *cluster, const char *role, bsk_bytes key)
 
 bsk_pid bsk_cluster_service(bsk_cluster *cluster, const char *role, bsk_node node) {
     bsk_roster *roster = bsk_cluster_roster(cluster);
-    bsk_pid service = BSK_NO_PID;
-    for (size_t i = 0; roster && i < roster->n_members; i++)
-        if (roster->members[i]->node == node) service = bsk_card_service(roster->members[i], role);
+    const bsk_card *card = bsk_roster_card(roster, node);
+    bsk_pid service = card ? bsk_card_service(card, role) : BSK_NO_PID;
     bsk_release(roster);
     return service;
 }
@@ -65,9 +77,22 @@ void bsk_cluster_withdraw(bsk_cluster *cluster, bsk_pid actor) {
     bsk_send(cluster->rt, cluster->keeper, BSK_MSG(bsk_offer, &(bsk_offer){.actor = actor}));
 }
 
+static bsk_err enrol(bsk_ctx *ctx, const bsk_cluster *cluster, const bsk_listener *listener) {
+    return bsk_send_exempt(ctx, bsk_self(ctx), cluster->keeper, BSK_MSG(bsk_listener, listener));
+}
+
 bsk_err bsk_cluster_listen(bsk_ctx *ctx, bsk_cluster *cluster) {
-    return bsk_send_exempt(ctx, bsk_self(ctx), cluster->keeper,
-                           BSK_MSG(bsk_roster_changed, &(bsk_roster_changed){0}));
+    return enrol(ctx, cluster, &(bsk_listener){0});
+}
+
+bsk_err bsk_cluster_listen_as(bsk_ctx *ctx, bsk_cluster *cluster, bsk_bytes name) {
+    bsk_listener listener = {0};
+    bsk_copy_line(listener.name, sizeof listener.name, name);
+    return enrol(ctx, cluster, &listener);
+}
+
+bsk_err bsk_cluster_listen_and_confirm(bsk_ctx *ctx, bsk_cluster *cluster) {
+    return enrol(ctx, cluster, &(bsk_listener){.confirms = true});
 }
 
 static void destroy(bsk_cleanup *cleanup) {

@@ -4,13 +4,18 @@
  * to the member, of those with its role, that ranks highest in a hash of the two. So members that
  * have read the same cards agree with no further word, and one that comes or goes moves only its
  * own share. Two that disagree for a moment cost time but not safety: an owner writes under the
- * key's epoch, and the later one shuts the earlier out. */
+ * key's epoch, and the later one shuts the earlier out.
+ *
+ * So an owner can be shut out by a member that was mistaken, with no change in its own roster. That
+ * member's card changes as it learns better, and owners check their epochs when any card does. */
 #ifndef BSK_CLUSTER_CLUSTER_H
 #define BSK_CLUSTER_CLUSTER_H
 
 #include "actor/core.h"
 #include "busker/v1/cluster.pb-c.h"
 #include <busker/cluster.h>
+
+#define BSK_OUT_OF_TOUCH "this node is out of touch with its cluster"
 
 typedef Busker__V1__Roster bsk_roster;
 typedef Busker__V1__Card bsk_card;
@@ -24,6 +29,7 @@ struct bsk_cluster {
     int64_t lease_ms;
     char name[BSK_NAME_MAX + 1];
     bsk_pid keeper;
+    atomic_bool announced; /* its bus is known to the others' subscribers; it orders nothing */
 
     bsk_spin lock;
     bsk_roster *roster;     /* boxed; NULL at first */
@@ -31,11 +37,17 @@ struct bsk_cluster {
                                store */
 };
 
+/* NULL if it is not a member, or the roster is NULL. */
+const bsk_card *bsk_roster_card(const bsk_roster *roster, bsk_node node);
+
 /* The member's actor for that role, or BSK_NO_PID. */
 bsk_pid bsk_card_service(const bsk_card *card, const char *role);
 
 /* The latest that was read, however old. Owner: the caller, until bsk_release. */
 bsk_roster *bsk_cluster_roster(bsk_cluster *cluster);
+
+/* Whether this node's lease holds. */
+bool bsk_cluster_in_touch(bsk_cluster *cluster);
 
 /* Each gives BSK_NO_PID if there is none; the first also while this node's lease has lapsed. */
 bsk_pid bsk_cluster_owner(bsk_cluster *cluster, const char *role, bsk_bytes key);
@@ -51,8 +63,15 @@ typedef struct {
 } bsk_roster_changed;
 BSK_EXTERN_MESSAGE(bsk_roster_changed);
 
-/* The calling actor gets bsk_roster_changed at once, and then whenever an owner may have changed.
- */
+/* The calling actor gets bsk_roster_changed at once, and then whenever an owner may have changed,
+ * or been shut out. */
 bsk_err bsk_cluster_listen(bsk_ctx *ctx, bsk_cluster *cluster);
+
+/* The same for an actor that is to be listed under this name among what the node owns. */
+bsk_err bsk_cluster_listen_as(bsk_ctx *ctx, bsk_cluster *cluster, bsk_bytes name);
+
+/* The same for one that a joining member should wait for. It also gets bsk_roster_changed as an
+ * ask, and answers with bsk_none when it has caught up. */
+bsk_err bsk_cluster_listen_and_confirm(bsk_ctx *ctx, bsk_cluster *cluster);
 
 #endif

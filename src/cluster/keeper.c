@@ -5,8 +5,9 @@
 #include "actor/spawn.h"
 #include "base/buffer.h"
 #include "cluster/attendant.h"
-#include "net/dial.h"
+#include "cluster/neighbours.h"
 #include "net/net.h"
+#include <busker/ask.h>
 
 enum {
     RENEWALS_PER_LEASE = 10,
@@ -15,19 +16,21 @@ enum {
     RENEWAL_MS = 60000,
     MOST_ROLES = 256
 };
-enum { RENEWING = 1, NUDGING };
+enum { RENEWING = 1, NUDGING, CONFIRMING };
 
 typedef Busker__V1__Refresh refresh;
 static BSK_PROTO_MESSAGE(refresh, busker__v1__refresh);
+BSK_PROTO_MESSAGE(bsk_holdings, busker__v1__holdings);
 BSK_MESSAGE(bsk_offer);
+BSK_MESSAGE(bsk_listener);
 BSK_MESSAGE(bsk_roster_changed);
 
 /* A local actor that has a role, or listens, or both. */
 typedef struct {
     bsk_entry entry;
     bsk_pid pid;
-    bool listens;
-    bsk_buf *role;
+    bool listens, confirms;
+    bsk_buf *role, *name;
 } client;
 
 /* Each of the two is a list of bsk_caller. */
@@ -36,21 +39,27 @@ typedef struct {
     bool card_changed;
 } audience;
 
+/* Callers who are answered once some requests have ended. */
+typedef struct {
+    bsk_buffer callers;
+    size_t requests;
+} barrier;
+
 typedef struct {
     bsk_cluster *cluster;
     const bsk_allocator *mem;
     bsk_pid attendant;
     bsk_table clients;
     size_t role_count;
-    bool leaving;
+    bool has_offered, leaving;
 
     audience next, present; /* of the next renewal, and of the one in progress */
     bool renewing;
-    int64_t renewal_ms; /* when the latest began */
-    bsk_buffer told;    /* offerers who wait for the nudges */
-    size_t nudges;
+    int64_t renewal_ms;    /* when the latest began */
+    barrier nudges;        /* offerers wait for the other members, */
+    barrier confirmations; /* and refreshers for our listeners */
 
-    uint64_t digest;
+    uint64_t digest, placement, view;
     bool in_touch, failing;
     bsk_alarm alarm;
 } keeper;
@@ -58,6 +67,7 @@ typedef struct {
 static void remove_client(keeper *self, client *gone) {
     bsk_table_remove(&self->clients, self->mem, &gone->entry);
     bsk_buf_unref(gone->role);
+    bsk_buf_unref(gone->name);
     bsk_free(self->mem, gone);
 }
 
@@ -89,6 +99,7 @@ static bsk_err make_card(bsk_ctx *ctx, const keeper *self, void **out) {
     card.node = ctx->self.node;
     card.keeper = ctx->self.id;
     card.name = bsk_to_proto(bsk_text(self->cluster->name));
+    card.view = self->view;
     card.roles = pointers;
     const bsk_net_settings *net = self->cluster->net ? &self->cluster->net->settings : NULL;
     if (net) card.url = bsk_to_proto(bsk_text(net->advertise));
@@ -142,68 +153,81 @@ static bsk_err advance(bsk_ctx *ctx, keeper *self) {
     return BSK_OR(err, unset);
 }
 
-/* The store is what the members trust, so a card's key needs no other word for it. */
-static void introduce(bsk_ctx *ctx, bsk_net *net, const bsk_card *card) {
-    bsk_dialled member = {.node = card->node};
-    const void *key = card->key.len == sizeof(bsk_curve_key) ? card->key.data : NULL;
-    if (bsk_destination_of(&net->settings, bsk_from_proto(card->url), key, &member.destination) ==
-        BSK_OK)
-        bsk_send(ctx, net->locator, BSK_MSG(bsk_dialled, &member));
-    else
-        bsk_log(ctx, BSK_LOG_WARNING, "cannot dial node %.*s: %s",
-                BSK_SHOW(bsk_from_proto(card->name)), bsk_detail());
-}
-
 static void adopt(bsk_ctx *ctx, keeper *self, const bsk_attendance *attendance) {
     bsk_cluster *cluster = self->cluster;
-    const bsk_roster *roster = attendance->roster;
-    bool changed = !self->in_touch || attendance->digest != self->digest;
-    for (size_t i = 0; changed && cluster->net && i < roster->n_members; i++)
-        if (roster->members[i]->node != ctx->self.node)
-            introduce(ctx, cluster->net, roster->members[i]);
-    bsk_box_share(roster);
+    bsk_roster *old = cluster->roster; /* nobody else changes it */
+    if (!self->leaving) bsk_neighbours_meet(ctx, cluster, old, attendance->roster);
+    if (old && !self->in_touch && !self->leaving)
+        bsk_log(ctx, BSK_LOG_INFO, "this node has its lease again");
+    bsk_box_share(attendance->roster);
     bsk_spin_lock(&cluster->lock);
-    bsk_roster *old = cluster->roster;
-    changed |= bsk_now_ms(ctx) >= cluster->valid_until_ms;
+    bool lapsed = bsk_now_ms(ctx) >= cluster->valid_until_ms || !self->in_touch;
     cluster->roster = attendance->roster;
     cluster->valid_until_ms = self->renewal_ms + cluster->lease_ms;
     bsk_spin_unlock(&cluster->lock);
-    if (!old || old->n_members != roster->n_members || !self->in_touch)
-        bsk_log(ctx, BSK_LOG_INFO, "the cluster has %zu node%s", roster->n_members,
-                roster->n_members == 1 ? "" : "s");
     bsk_release(old);
+    self->view += lapsed || attendance->placement != self->placement;
+    if (lapsed || attendance->digest != self->digest) tell_listeners(ctx, self);
     self->digest = attendance->digest;
+    self->placement = attendance->placement;
     self->in_touch = true;
-    if (changed) tell_listeners(ctx, self);
 }
 
-static bsk_err on_attendance(bsk_ctx *ctx, keeper *self, const bsk_attendance *attendance) {
-    const bsk_roster *roster = attendance->roster;
-    self->renewing = self->failing = false;
-    adopt(ctx, self, attendance);
-    answer_all(ctx, self, &self->present.refreshers, NULL);
-    for (size_t i = 0; self->present.card_changed && i < roster->n_members; i++) {
-        bsk_pid other = {roster->members[i]->node, roster->members[i]->keeper};
-        if (other.node != ctx->self.node)
-            self->nudges +=
-                !bsk_request(ctx, other, BSK_MSG(refresh, &(refresh)BUSKER__V1__REFRESH__INIT),
-                             NUDGE_MS, NUDGING);
-    }
-    if (bsk_buffer_append(&self->told, self->mem, bsk_buffer_bytes(&self->present.offerers)) ==
-        BSK_OK)
-        self->present.offerers.size = 0;
-    answer_all(ctx, self, &self->present.offerers, NULL);
-    if (self->nudges == 0) answer_all(ctx, self, &self->told, NULL);
-    return advance(ctx, self);
+static void lift_if_due(bsk_ctx *ctx, const keeper *self, barrier *gate) {
+    if (gate->requests == 0) answer_all(ctx, self, &gate->callers, NULL);
 }
 
-static bsk_err end_nudge(bsk_ctx *ctx, keeper *self) {
-    if (--self->nudges == 0) answer_all(ctx, self, &self->told, NULL);
+/* With no memory to wait in, they are answered early. */
+static void wait_at(bsk_ctx *ctx, const keeper *self, barrier *gate, bsk_buffer *callers) {
+    if (!bsk_buffer_append(&gate->callers, self->mem, bsk_buffer_bytes(callers))) callers->size = 0;
+    answer_all(ctx, self, callers, NULL);
+    lift_if_due(ctx, self, gate);
+}
+
+static bsk_err end_request(bsk_ctx *ctx, keeper *self) {
+    barrier *gate = bsk_tag(ctx) == NUDGING ? &self->nudges : &self->confirmations;
+    gate->requests--;
+    lift_if_due(ctx, self, gate);
     return BSK_OK;
 }
 
+static void nudge_members(bsk_ctx *ctx, keeper *self, const bsk_roster *roster) {
+    for (size_t i = 0; i < roster->n_members; i++) {
+        bsk_pid other = {roster->members[i]->node, roster->members[i]->keeper};
+        if (other.node != ctx->self.node)
+            self->nudges.requests +=
+                !bsk_request(ctx, other, BSK_MSG(refresh, &(refresh)BUSKER__V1__REFRESH__INIT),
+                             NUDGE_MS, NUDGING);
+    }
+}
+
+static void ask_for_confirmations(bsk_ctx *ctx, keeper *self) {
+    BSK_FOR_EACH (client, each, &self->clients.entries, entry.order)
+        if (each->confirms)
+            self->confirmations.requests +=
+                !bsk_request(ctx, each->pid, BSK_MSG(bsk_roster_changed, &(bsk_roster_changed){0}),
+                             NUDGE_MS, CONFIRMING);
+}
+
+static bsk_err on_attendance(bsk_ctx *ctx, keeper *self, const bsk_attendance *attendance) {
+    self->renewing = self->failing = false;
+    adopt(ctx, self, attendance);
+    if (self->present.refreshers.size) ask_for_confirmations(ctx, self);
+    wait_at(ctx, self, &self->confirmations, &self->present.refreshers);
+    if (self->present.card_changed) nudge_members(ctx, self, attendance->roster);
+    wait_at(ctx, self, &self->nudges, &self->present.offerers);
+    return advance(ctx, self);
+}
+
+static bsk_err on_confirmation(bsk_ctx *ctx, keeper *self, const bsk_none *mail) {
+    (void)mail;
+    return bsk_tag(ctx) == CONFIRMING ? end_request(ctx, self) : BSK_OK;
+}
+
 static bsk_err on_error(bsk_ctx *ctx, keeper *self, const bsk_error *error) {
-    if (bsk_tag(ctx) == NUDGING) return end_nudge(ctx, self);
+    if (bsk_tag(ctx) == NUDGING && !self->has_offered)
+        bsk_neighbours_warn(ctx, self->cluster->roster, error);
+    if (bsk_tag(ctx) == NUDGING || bsk_tag(ctx) == CONFIRMING) return end_request(ctx, self);
     if (bsk_tag(ctx) != RENEWING) return BSK_OK;
     if (!self->failing)
         bsk_log(ctx, BSK_LOG_WARNING, "cannot renew this node's lease: %s", error->text);
@@ -224,7 +248,7 @@ static bsk_err await_renewal(bsk_ctx *ctx, keeper *self, bsk_buffer *callers) {
 
 static bsk_err on_refresh(bsk_ctx *ctx, keeper *self, const refresh *mail) {
     (void)mail;
-    return bsk_tag(ctx) == NUDGING ? end_nudge(ctx, self)
+    return bsk_tag(ctx) == NUDGING ? end_request(ctx, self)
                                    : await_renewal(ctx, self, &self->next.refreshers);
 }
 
@@ -259,18 +283,34 @@ static bsk_err add_role(bsk_ctx *ctx, keeper *self, const bsk_offer *offer) {
 static bsk_err on_offer(bsk_ctx *ctx, keeper *self, const bsk_offer *offer) {
     drop_role(self, BSK_TABLE_FIND(&self->clients, BSK_KEY(offer->actor), client));
     bsk_err err = *offer->role ? add_role(ctx, self, offer) : BSK_OK;
-    if (err) return err;
+    if (err) return bsk_refuse(ctx, bsk_defer(ctx), err);
+    self->has_offered |= *offer->role != '\0';
     self->leaving |= offer->leaves;
     self->next.card_changed |= offer->actor.node == 0 || *offer->role;
     return await_renewal(ctx, self, &self->next.offerers);
 }
 
-static bsk_err on_listener(bsk_ctx *ctx, keeper *self, const bsk_roster_changed *mail) {
-    (void)mail;
+static bsk_err on_listener(bsk_ctx *ctx, keeper *self, const bsk_listener *mail) {
     client *listener;
-    if (get_client(ctx, self, bsk_sender(ctx), &listener)) return bsk_stop(ctx, bsk_sender(ctx));
+    bsk_err err = get_client(ctx, self, bsk_sender(ctx), &listener);
+    if (!err && *mail->name) err = bsk_buf_new(self->mem, bsk_text(mail->name), &listener->name);
+    if (err) return bsk_stop(ctx, bsk_sender(ctx));
     listener->listens = true;
+    listener->confirms = mail->confirms;
     tell(ctx, listener->pid);
+    return BSK_OK;
+}
+
+static bsk_err on_holdings(bsk_ctx *ctx, keeper *self, const bsk_holdings *question) {
+    (void)question;
+    bsk_holdings held = BUSKER__V1__HOLDINGS__INIT;
+    held.names = bsk_alloc(self->mem, (self->clients.count + 1) * sizeof *held.names);
+    BSK_FOR_EACH (client, each, &self->clients.entries, entry.order)
+        if (held.names && each->name)
+            held.names[held.n_names++] = bsk_to_proto(bsk_buf_bytes(each->name));
+    bsk_err err = held.names ? bsk_reply(ctx, BSK_MSG(bsk_holdings, &held)) : bsk_no_memory();
+    if (err) bsk_refuse(ctx, bsk_defer(ctx), err);
+    bsk_free(self->mem, held.names);
     return BSK_OK;
 }
 
@@ -301,17 +341,18 @@ static bsk_err on_stopping(bsk_ctx *ctx, keeper *self, const bsk_stopping *stopp
     tell_listeners(ctx, self);
     BSK_FOR_EACH (client, each, &self->clients.entries, entry.order) remove_client(self, each);
     static const bsk_error gone = {.code = BSK_ECLOSED, .text = "the node has left its cluster"};
-    bsk_buffer *waiting[] = {&self->next.offerers, &self->next.refreshers, &self->present.offerers,
-                             &self->present.refreshers, &self->told};
+    bsk_buffer *waiting[] = {&self->next.offerers,    &self->next.refreshers,
+                             &self->present.offerers, &self->present.refreshers,
+                             &self->nudges.callers,   &self->confirmations.callers};
     for (size_t i = 0; i < BSK_COUNT_OF(waiting); i++) answer_all(ctx, self, waiting[i], &gone);
     return BSK_OK;
 }
 
 static BSK_MESSAGE(keeper);
 BSK_ACTOR(bsk_keeper, keeper, (bsk_attendance, on_attendance), (bsk_error, on_error),
-          (refresh, on_refresh), (bsk_offer, on_offer), (bsk_roster_changed, on_listener),
-          (bsk_down, on_down), (bsk_alarm_rang, on_alarm), (bsk_started, on_started),
-          (bsk_stopping, on_stopping));
+          (refresh, on_refresh), (bsk_offer, on_offer), (bsk_listener, on_listener),
+          (bsk_none, on_confirmation), (bsk_holdings, on_holdings), (bsk_down, on_down),
+          (bsk_alarm_rang, on_alarm), (bsk_started, on_started), (bsk_stopping, on_stopping));
 
 bsk_err bsk_keeper_spawn(bsk_cluster *cluster) {
     bsk_runtime *rt = cluster->rt;

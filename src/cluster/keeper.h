@@ -1,5 +1,4 @@
-/* The actor that keeps this node's lease and card, and says when the roster has changed. An actor
- * that sends it bsk_roster_changed becomes a listener. */
+/* The actor that keeps this node's lease and card, and says when the roster has changed. */
 #ifndef BSK_CLUSTER_KEEPER_H
 #define BSK_CLUSTER_KEEPER_H
 
@@ -13,6 +12,16 @@ typedef struct {
     char role[BSK_NAME_MAX + 1];
 } bsk_offer;
 BSK_EXTERN_MESSAGE(bsk_offer);
+
+/* Makes its sender a listener. */
+typedef struct {
+    bool confirms;
+    char name[BSK_NAME_MAX + 1];
+} bsk_listener;
+BSK_EXTERN_MESSAGE(bsk_listener);
+
+typedef Busker__V1__Holdings bsk_holdings;
+BSK_EXTERN_MESSAGE(bsk_holdings);
 
 /* Sets cluster->keeper. */
 bsk_err bsk_keeper_spawn(bsk_cluster *cluster);

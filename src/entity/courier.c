@@ -82,8 +82,9 @@ static bsk_err on_error(bsk_ctx *ctx, courier *self, const bsk_error *error) {
         bsk_pid_equal(error->target, self->route.desk.node ? self->route.desk : self->route.finder);
     self->in_doubt |= doubtful;
     if (code == BSK_ETIMEOUT) self->patience_ms = bsk_later(0, self->patience_ms, 2);
+    bsk_err put_off = bsk_tag(ctx) == FINDING ? BSK_EELSEWHERE : BSK_ECLOSED;
     if (self->route.passes_on)
-        return end(ctx, self, bsk_fail(doubtful ? BSK_EUNKNOWN : BSK_ECLOSED, "%s", error->text));
+        return end(ctx, self, bsk_fail(doubtful ? BSK_EUNKNOWN : put_off, "%s", error->text));
     if (closed) return give_up(ctx, self, bsk_fail(BSK_ECLOSED, "the application has been closed"));
     int64_t left_ms = self->deadline_ms - bsk_now_ms(ctx),
             pause_ms = bsk_redial_pause_ms(++self->failures);
@@ -93,7 +94,8 @@ static bsk_err on_error(bsk_ctx *ctx, courier *self, const bsk_error *error) {
     bsk_err err = bsk_fail(hopeless ? code : BSK_EUNREACHABLE, "%s", error->text);
     if (hopeless || left_ms <= pause_ms || (doubtful && !may_repeat(self)))
         return give_up(ctx, self, err);
-    err = bsk_after(ctx, pause_ms, BSK_MSG(bsk_where, &(bsk_where){0}), NULL);
+    bsk_where where = {code == BSK_EELSEWHERE ? error->target.node : 0};
+    err = bsk_after(ctx, pause_ms, BSK_MSG(bsk_where, &where), NULL);
     return err ? give_up(ctx, self, err) : BSK_OK;
 }
 

@@ -196,9 +196,10 @@ static void pass_to_post(bsk_ctx *ctx, const desk *self, const post *place,
     bool for_entity = !place->projector && request->kind != BSK_REQUEST(HISTORY);
     bool ready = place->projector ? place->pid.node : place->entities.node;
     const char *trouble = *place->trouble ? place->trouble : "its partition is starting or moving";
-    if (!ready)
-        bsk_request_put_off(ctx, bsk_defer(ctx),
-                            place->owner ? trouble : "this node is out of touch with its cluster");
+    bsk_cluster *cluster = self->host->plan.bus.cluster;
+    if (!ready && cluster && !bsk_cluster_in_touch(cluster))
+        bsk_refuse(ctx, bsk_defer(ctx), bsk_fail(BSK_EELSEWHERE, BSK_OUT_OF_TOUCH));
+    else if (!ready) bsk_request_put_off(ctx, bsk_defer(ctx), trouble);
     else if (bsk_forward(ctx, for_entity ? place->entities : place->pid))
         bsk_request_put_off(ctx, bsk_defer(ctx), bsk_detail());
 }

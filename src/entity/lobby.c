@@ -97,6 +97,8 @@ static bsk_err on_request(bsk_ctx *ctx, lobby *self, const bsk_request_mail *req
                                             .node
                                       : 0;
         if (host && host != ctx->rt->node) send_on(ctx, self, host, request, bsk_defer(ctx));
+        else if (self->cluster && !bsk_cluster_in_touch(self->cluster))
+            bsk_refuse(ctx, bsk_defer(ctx), bsk_fail(BSK_EELSEWHERE, BSK_OUT_OF_TOUCH));
         else
             bsk_refuse(ctx, bsk_defer(ctx),
                        bsk_fail(BSK_ECLOSED, "no node hosts '%.*s'", BSK_SHOW(app)));

@@ -4,6 +4,7 @@
 #include "actor/spawn.h"
 #include "bus/address.h"
 #include "bus/stream/follower.h"
+#include "cluster/cluster.h"
 #include "entity/entity.h"
 #include <busker/router.h>
 #include <stdio.h>
@@ -12,10 +13,19 @@ enum { LONGEST_WAIT_MS = 60000, CYCLE = 256 };
 
 BSK_MESSAGE(bsk_partition_ready);
 
+typedef struct {
+    char text[BSK_ADDRESS_MAX + 1];
+} lease_name;
+
+static lease_name lease_of(const bsk_processor *self) {
+    lease_name lease;
+    snprintf(lease.text, sizeof lease.text, "partition:@%s.%u", self->plan->name,
+             self->rows.partition);
+    return lease;
+}
+
 static bsk_err begin_change(bsk_processor *self) {
-    char lease[BSK_ADDRESS_MAX + 1];
-    snprintf(lease, sizeof lease, "partition:@%s.%u", self->plan->name, self->rows.partition);
-    self->change = bsk_change_new(self->plan->mem, bsk_text(lease), self->epoch);
+    self->change = bsk_change_new(self->plan->mem, bsk_text(lease_of(self).text), self->epoch);
     return self->change ? BSK_OK : bsk_no_memory();
 }
 
@@ -25,7 +35,9 @@ static bsk_err submit(bsk_ctx *ctx, bsk_processor *self) {
 }
 
 static bsk_err write_queued(bsk_ctx *ctx, bsk_processor *self) {
-    if (self->change || !self->queued.first) return BSK_OK;
+    if (self->change || !self->entities.node || !(self->queued.first || self->must_write))
+        return BSK_OK;
+    self->must_write = false;
     self->next_offset = self->log.end;
     self->time_ns = BSK_MAX(BSK_MAX(bsk_wall_ns(ctx->rt), 1), self->log.last_time_ns);
     bsk_err err = begin_change(self);
@@ -148,8 +160,8 @@ static bsk_err on_written(bsk_ctx *ctx, bsk_processor *self, const bsk_change_ma
     self->epoch = write->epoch;
     free_batches(self);
     if (!err) err = return_proposals(ctx, self);
-    if (err) return err;
-    return self->entities.node ? write_queued(ctx, self) : get_ready(ctx, self);
+    if (!err && !self->entities.node) err = get_ready(ctx, self);
+    return err ? err : write_queued(ctx, self);
 }
 
 /* The first one sends a marker round the mailbox, so all that are queued by then join it. */
@@ -190,6 +202,13 @@ static bsk_err on_alarm(bsk_ctx *ctx, bsk_processor *self, const bsk_alarm_rang 
     return bsk_alarm_set(ctx, &self->alarm, next_ms);
 }
 
+/* Another node may have written meanwhile, and those who wait for events here would not hear. */
+static bsk_err on_roster(bsk_ctx *ctx, bsk_processor *self, const bsk_roster_changed *changed) {
+    (void)changed;
+    self->must_write = true;
+    return write_queued(ctx, self);
+}
+
 static bsk_err on_drain(bsk_ctx *ctx, bsk_processor *self, const bsk_drain *drain) {
     (void)drain;
     return self->entities.node ? bsk_drain_router(ctx, self->entities)
@@ -203,7 +222,9 @@ static bsk_err on_entities_down(bsk_ctx *ctx, bsk_processor *self, const bsk_dow
 
 static bsk_err on_started(bsk_ctx *ctx, bsk_processor *self, const bsk_started *started) {
     (void)started;
+    bsk_cluster *cluster = self->plan->bus.cluster;
     bsk_err err = begin_change(self);
+    if (!err && cluster) err = bsk_cluster_listen_as(ctx, cluster, bsk_text(lease_of(self).text));
     return err ? err : submit(ctx, self);
 }
 
@@ -229,7 +250,7 @@ static BSK_MESSAGE(bsk_processor);
 BSK_ACTOR(bsk_command_processor, bsk_processor, (bsk_proposal_mail, on_proposal),
           (bsk_none, on_turn), (bsk_change_mail, on_written), (bsk_request_mail, on_follower),
           (bsk_alarm_rang, on_alarm), (bsk_drain, on_drain), (bsk_down, on_entities_down),
-          (bsk_started, on_started), (bsk_stopping, on_stopping));
+          (bsk_roster_changed, on_roster), (bsk_started, on_started), (bsk_stopping, on_stopping));
 
 bsk_err bsk_processor_spawn(bsk_ctx *ctx, const bsk_hosting *host, uint32_t partition,
                             bsk_pid *out) {

@@ -38,6 +38,7 @@ typedef struct {
 
     bsk_list queued, writing; /* proposals */
     bool awaits_turn;
+    bool must_write; /* even nothing, to learn that it is still the owner */
     bsk_change *change;
     /* What that change appends. */
     uint64_t next_offset;

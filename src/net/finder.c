@@ -8,7 +8,7 @@
 #include <busker/backoff.h>
 #include <stdio.h>
 
-enum { MOST_URLS = 64, HEAD_START_MS = 500, FIND_TIMEOUT_MS = 10000 };
+enum { MOST_URLS = 64, HEAD_START_MS = 500, FIND_TIMEOUT_MS = 10000, SHORTEST_STAY_MS = 200 };
 
 BSK_MESSAGE(bsk_where);
 
@@ -24,9 +24,11 @@ typedef struct {
     char name[BSK_NAME_MAX + 1];
     bsk_buf *destinations;
     bsk_pid found;
-    bsk_buffer callers; /* a round is in progress while there are any */
+    size_t found_at, first; /* indices of URLs; a round begins at the second */
+    int64_t moved_ms;       /* when it last left a node that was shunned */
+    bsk_buffer callers;     /* a round is in progress while there are any */
 
-    uint64_t round; /* the tag of its requests */
+    uint64_t round; /* a request's tag is this, and the index of its URL */
     size_t started, failed, denied;
     bool asking_beside;
     bsk_alarm next_start;
@@ -56,7 +58,11 @@ static void end_round(bsk_ctx *ctx, finder *state, bsk_err err) {
         else bsk_answer(ctx, callers[i], BSK_MSG(bsk_found, &(bsk_found){state->found}));
     }
     bsk_buffer_free(&state->callers, state->mem);
-    state->round++;
+    state->round += MOST_URLS;
+}
+
+static bool is_of_this_round(bsk_ctx *ctx, const finder *state) {
+    return bsk_tag(ctx) - state->round < MOST_URLS;
 }
 
 static void start_next(bsk_ctx *ctx, finder *state);
@@ -70,8 +76,8 @@ static void note_failure(bsk_ctx *ctx, finder *state, bsk_err code, const char *
     else end_round(ctx, state, state->denied == state->failed ? BSK_EDENIED : BSK_EUNREACHABLE);
 }
 
-static void look_on(bsk_ctx *ctx, finder *state, bsk_node node) {
-    bsk_err err = bsk_request_find(ctx, node, state->name, FIND_TIMEOUT_MS, state->round);
+static void look_on(bsk_ctx *ctx, finder *state, bsk_node node, uint64_t tag) {
+    bsk_err err = bsk_request_find(ctx, node, state->name, FIND_TIMEOUT_MS, tag);
     if (err) note_failure(ctx, state, err, bsk_detail());
 }
 
@@ -79,22 +85,34 @@ static void look_on(bsk_ctx *ctx, finder *state, bsk_node node) {
 static void start_next(bsk_ctx *ctx, finder *state) {
     if (state->started == url_count(state)) return;
     const bsk_destination *destinations = bsk_buf_bytes(state->destinations).data;
-    bsk_msg dial = BSK_MSG(bsk_destination, &destinations[state->started++]);
+    size_t index = (state->first + state->started++) % url_count(state);
+    bsk_msg dial = BSK_MSG(bsk_destination, &destinations[index]);
     if (state->started < url_count(state))
         bsk_alarm_set(ctx, &state->next_start, bsk_now_ms(ctx) + HEAD_START_MS);
-    bsk_err err = bsk_request(ctx, state->net->locator, dial, BSK_FOREVER, state->round);
+    bsk_err err = bsk_request(ctx, state->net->locator, dial, BSK_FOREVER, state->round + index);
     if (err) note_failure(ctx, state, err, bsk_detail());
 }
 
-static void ask_beside(bsk_ctx *ctx, finder *state) {
+static void ask_beside(bsk_ctx *ctx, finder *state, const bsk_where *where) {
     state->asking_beside = true;
-    bsk_err err = bsk_request(ctx, state->beside, BSK_MSG(bsk_where, &(bsk_where){0}), BSK_FOREVER,
-                              state->round);
+    bsk_err err =
+        bsk_request(ctx, state->beside, BSK_MSG(bsk_where, where), BSK_FOREVER, state->round);
     if (err) note_failure(ctx, state, err, bsk_detail());
+}
+
+/* Not too often, since every node may be turning everyone away. */
+static void move_on(bsk_ctx *ctx, finder *state) {
+    int64_t now_ms = bsk_now_ms(ctx);
+    bool has_choice = url_count(state) > 1 || state->beside.node;
+    if (!has_choice || (state->moved_ms && now_ms < state->moved_ms + SHORTEST_STAY_MS)) return;
+    bsk_unwatch(ctx, state->found);
+    state->found = BSK_NO_PID;
+    state->first = state->found_at + 1;
+    state->moved_ms = now_ms;
 }
 
 static bsk_err on_where(bsk_ctx *ctx, finder *state, const bsk_where *where) {
-    (void)where;
+    if (where->shunned && where->shunned == state->found.node) move_on(ctx, state);
     bsk_caller caller = bsk_defer(ctx);
     bool in_progress = state->callers.size;
     if (bsk_buffer_append(&state->callers, state->mem, BSK_KEY(caller))) {
@@ -105,8 +123,8 @@ static bsk_err on_where(bsk_ctx *ctx, finder *state, const bsk_where *where) {
         state->started = state->failed = state->denied = 0;
         state->failures[0] = '\0';
         if (url_count(state)) start_next(ctx, state);
-        else if (state->beside.node) ask_beside(ctx, state);
-        else look_on(ctx, state, state->node);
+        else if (state->beside.node) ask_beside(ctx, state, where);
+        else look_on(ctx, state, state->node, state->round);
     }
     return BSK_OK;
 }
@@ -119,18 +137,20 @@ static bsk_err on_alarm(bsk_ctx *ctx, finder *state, const bsk_alarm_rang *rang)
 }
 
 static bsk_err on_linked(bsk_ctx *ctx, finder *state, const bsk_linked *linked) {
-    if (bsk_tag(ctx) == state->round) look_on(ctx, state, linked->node);
+    if (is_of_this_round(ctx, state)) look_on(ctx, state, linked->node, bsk_tag(ctx));
     return BSK_OK;
 }
 
 static bsk_err on_found(bsk_ctx *ctx, finder *state, const bsk_found *found) {
-    if (bsk_tag(ctx) != state->round) return BSK_OK;
+    if (!is_of_this_round(ctx, state)) return BSK_OK;
     if (state->asking_beside) {
         state->asking_beside = false;
-        look_on(ctx, state, found->pid.node);
+        look_on(ctx, state, found->pid.node, state->round);
         return BSK_OK;
     }
     state->found = found->pid;
+    state->found_at = (size_t)(bsk_tag(ctx) - state->round);
+    state->first = 0;
     bool watched = !bsk_watch(ctx, found->pid);
     end_round(ctx, state, BSK_OK);
     if (!watched) state->found = BSK_NO_PID;
@@ -138,7 +158,7 @@ static bsk_err on_found(bsk_ctx *ctx, finder *state, const bsk_found *found) {
 }
 
 static bsk_err on_error(bsk_ctx *ctx, finder *state, const bsk_error *error) {
-    if (bsk_tag(ctx) == state->round) note_failure(ctx, state, error->code, error->text);
+    if (is_of_this_round(ctx, state)) note_failure(ctx, state, error->code, error->text);
     return BSK_OK;
 }
 

@@ -8,7 +8,7 @@
 
 /* An ask, answered with bsk_found. */
 typedef struct {
-    char unused;
+    bsk_node shunned; /* it has turned the asker away, so the next URL is to have its turn */
 } bsk_where;
 BSK_EXTERN_MESSAGE(bsk_where);
 

@@ -124,19 +124,30 @@ bsk_err bsk_stream_load(bsk_stream *stream, bsk_store *store) {
 typedef struct {
     bsk_err (*visit)(void *user, bsk_bytes address);
     void *user;
+    bool all;
 } survey;
 
-static bsk_err visit_if_retained(void *user, bsk_bytes address, const void *row) {
+static bsk_err visit_if_wanted(void *user, bsk_bytes address, const void *row) {
     const survey *asked = user;
     const Busker__V1__Retention *rules = ((const Busker__V1__StreamRow *)row)->retention;
-    return rules && bsk_retention_is_set(rules) ? asked->visit(asked->user, address) : BSK_OK;
+    bool wanted = asked->all || (rules && bsk_retention_is_set(rules));
+    return wanted ? asked->visit(asked->user, address) : BSK_OK;
+}
+
+static bsk_err survey_streams(bsk_store *store, const bsk_allocator *mem, survey asked) {
+    return scan_table(store, "streams",
+                      (scan){.mem = mem,
+                             .type = &busker__v1__stream_row__descriptor,
+                             .read = visit_if_wanted,
+                             .user = &asked});
 }
 
 bsk_err bsk_streams_with_retention(bsk_store *store, const bsk_allocator *mem,
                                    bsk_err (*visit)(void *user, bsk_bytes address), void *user) {
-    return scan_table(store, "streams",
-                      (scan){.mem = mem,
-                             .type = &busker__v1__stream_row__descriptor,
-                             .read = visit_if_retained,
-                             .user = &(survey){visit, user}});
+    return survey_streams(store, mem, (survey){visit, user, .all = false});
+}
+
+bsk_err bsk_streams_all(bsk_store *store, const bsk_allocator *mem,
+                        bsk_err (*visit)(void *user, bsk_bytes address), void *user) {
+    return survey_streams(store, mem, (survey){visit, user, .all = true});
 }

@@ -3,6 +3,7 @@
 #include "bus/stream/appends.h"
 #include "bus/stream/follower.h"
 #include "bus/stream/group.h"
+#include "cluster/cluster.h"
 
 typedef struct {
     bsk_subscriber base;
@@ -183,6 +184,7 @@ static void receive(bsk_channel *channel, bsk_msg mail) {
     if (BSK_AS(bsk_change_mail, mail)) bsk_stream_written(stream);
     else if (BSK_AS(bsk_log_grew, mail)) bsk_stream_hear_growth(stream, mail.value);
     else if (BSK_AS(bsk_clerk_report, mail)) hear_clerk(stream, mail.value);
+    else if (BSK_AS(bsk_roster_changed, mail)) stream->must_write = true;
     else if (outcome)
         BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
             if (group->undertaker == outcome->producer) bsk_group_hear_burial(group, outcome);

@@ -1,0 +1,14 @@
+/* What a node does as it learns of the other members: it notes where to dial them, and logs. */
+#ifndef BSK_CLUSTER_NEIGHBOURS_H
+#define BSK_CLUSTER_NEIGHBOURS_H
+
+#include "cluster/cluster.h"
+
+/* `before` is NULL at first. */
+void bsk_neighbours_meet(bsk_ctx *ctx, const bsk_cluster *cluster, const bsk_roster *before,
+                         const bsk_roster *now);
+
+/* A wrong key or address shows in no other way until a client needs that node. */
+void bsk_neighbours_warn(bsk_ctx *ctx, const bsk_roster *roster, const bsk_error *unanswered);
+
+#endif
