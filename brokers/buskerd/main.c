@@ -1,11 +1,11 @@
 /* buskerd: a runtime that serves its bus, Spaces and a directory until it is told to stop. */
-#include "copy_store.h"
 #include "libpq_loader.h"
 #include "program/keyfile.h"
 #include "program/program.h"
 #include "program/report.h"
 #include "program/signals.h"
 #include "settings.h"
+#include "store_commands.h"
 
 #include <busker/busker.h>
 #include <busker/sqlite.h>
@@ -152,13 +152,18 @@ static int run(void) {
     return status;
 }
 
+static const command *const commands[] = {
+    &backup_command, &restore_command, &verify_command, &copy_store_command, NULL,
+};
+
 int main(int argc, char **argv) {
     program_begin("buskerd");
-    if (argc > 1 && strcmp(argv[1], "copy-store") == 0)
-        return exit_status(copy_store(argc - 1, argv + 1));
+    static const option_group common[] = {{"Other options", program_options}, {0}};
+    const command *chosen = argc > 1 ? command_find(commands, argv[1]) : NULL;
+    if (chosen) return command_run(chosen, common, argc - 1, argv + 1);
     int status = exit_status(settings_parse(argc, argv));
     if (status == EXIT_DONE) {
-        if (program.help) status = exit_status(settings_print_help());
+        if (program.help) status = exit_status(settings_print_help(commands));
         else if (program.version) status = exit_status(program_print_version());
         else status = run();
     }

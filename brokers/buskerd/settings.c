@@ -119,12 +119,13 @@ void settings_free(void) {
     options_free(groups);
 }
 
-bsk_err settings_print_help(void) {
+bsk_err settings_print_help(const command *const *commands) {
     puts("Usage: buskerd [OPTION...]\n"
-         "       buskerd copy-store --from DIR --to URL\n\n"
+         "       buskerd COMMAND [ARGUMENT...]\n\n"
          "Serves a message bus, Spaces and a directory of nodes. Prints `buskerd ready on\n"
          "URL` once it does, and logs to standard error. On SIGTERM or SIGINT it lets\n"
          "consumers finish what they hold, and exits 0.");
+    commands_print(commands);
     options_print(groups);
     puts("\nExamples:\n"
          "  buskerd &\n"

@@ -2,7 +2,7 @@
 #ifndef BUSKERD_SETTINGS_H
 #define BUSKERD_SETTINGS_H
 
-#include "program/options.h"
+#include "program/command.h"
 
 typedef struct {
     const char *listen;
@@ -34,6 +34,6 @@ extern broker_settings settings;
 bsk_err settings_parse(int argc, char **argv);
 void settings_free(void);
 
-bsk_err settings_print_help(void);
+bsk_err settings_print_help(const command *const *commands);
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef BUSKER_SQLITE_H
 #define BUSKER_SQLITE_H
 
-#include <busker/store.h>
+#include <busker/recovery.h>
 
 typedef struct {
     size_t size;
@@ -21,5 +21,34 @@ typedef struct {
  * Blocks: on the disk. */
 BSK_API bsk_err bsk_sqlite_open(const char *directory, const bsk_sqlite_options *options,
                                 bsk_store **out);
+
+typedef struct {
+    size_t size;
+    /* Told of each damaged place, in one line that it borrows. */
+    void (*damage)(void *user, const char *line);
+    void *user;
+    bool accept_damage;     /* back up or restore all the same, damage included */
+    bsk_copy_counts *sound; /* if not NULL, gets how much was found sound */
+    const char *vfs;
+    bsk_allocator allocator;
+} bsk_backup_options;
+
+/* These three block on the disk, and any thread may call them. Each checks all that the store
+ * holds, as bsk_store_verify does, and SQLite's own pages too; damage is BSK_EDAMAGED. */
+
+/* Writes the store as it is at one moment, with every commit confirmed before the call, into a new
+ * file. The store may be open and busy, in this process or another, and is only read. The file
+ * appears once it is whole and synced; BSK_EEXISTS if there is one already. */
+BSK_API bsk_err bsk_sqlite_backup(const char *directory, const char *file,
+                                  const bsk_backup_options *options);
+
+/* Makes a store in `directory` from a backup, and calls bsk_store_mark_restored on it.
+ * BSK_EEXISTS if a store is there, or any part of one. */
+BSK_API bsk_err bsk_sqlite_restore(const char *directory, const char *file,
+                                   const bsk_backup_options *options);
+
+/* Checks a store's directory, or a backup. A backup, or a store that is open, is first copied to
+ * $TMPDIR, or else /var/tmp. */
+BSK_API bsk_err bsk_sqlite_verify(const char *path, const bsk_backup_options *options);
 
 #endif

@@ -8,8 +8,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-static const char *program_name;
-
 program_flags program;
 
 const option program_options[] = {
@@ -25,7 +23,7 @@ static void reserve_if_closed(int fd) {
 }
 
 void program_begin(const char *name) {
-    program_name = name;
+    program.name = name;
     report_as(name);
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) reserve_if_closed(fd);
     signal(SIGPIPE, SIG_IGN);
@@ -40,7 +38,7 @@ void program_raise_descriptor_limit(void) {
 }
 
 bsk_err program_print_version(void) {
-    printf("%s %s\n", program_name, bsk_version());
+    printf("%s %s\n", program.name, bsk_version());
     return program_flush();
 }
 

@@ -12,6 +12,7 @@
 #define ENVELOPE_BYTES MIB
 
 typedef struct {
+    const char *name;
     bool help;
     bool version;
     bool verbose;

@@ -117,3 +117,24 @@ def test_a_copy_needs_a_source(postgres, processes):
     copy(processes, "typo", postgres.admin).assert_fails(1, "no store in typo")
     assert not list(processes.folder.iterdir())
     processes.run(BUSKERD, "copy-store", "--from", ".").assert_fails(2, "--to URL")
+
+
+def test_a_restored_database_is_checked_and_its_readers_go_on(database, processes):
+    broker = processes.broker("--store", database.url)
+    assert broker.run("pub", "stream:s", "a").status == 0
+    reader = broker.subscribe("sub", "stream:s", "--count", 2)
+    reader.wait_out("a")
+    early = processes.run(BUSKERD, "restore", "--store", database.url)
+    assert early.status == 1 and "in use" in early.err
+    broker.process.stop()
+    rows = "select value from busker.rows where table_id = 'streams'"
+    before = database.sql(rows)
+    assert processes.run(BUSKERD, "restore", "--store", database.url).status == 0
+    assert database.sql(rows) != before
+    broker.start_again()
+    assert broker.run("pub", "stream:s", "b").status == 0
+    assert reader.wait() == 0 and reader.out == b"a\nb\n"
+    broker.process.stop()
+    database.sql("update busker.records set sum = 0 where finish = 2")
+    verify = processes.run(BUSKERD, "verify", "--store", database.url)
+    assert verify.status == 1 and "stream:s, offsets 1 to 1" in verify.err, verify

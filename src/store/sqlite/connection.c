@@ -9,6 +9,8 @@
 #define TEXT_OF_(x) #x
 #define TEXT_OF(x) TEXT_OF_(x)
 
+enum { FINDING_BYTES = 200 };
+
 /* The page size and the vacuum mode are ignored unless they come first. `rows` has a rowid so that
  * its index holds keys alone: SQLite loads a whole entry to compare it, however large. */
 // clang-format off
@@ -156,6 +158,26 @@ bsk_err bsk_sql_pragma(bsk_sql *sql, const char *name, int64_t value) {
     char text[80];
     snprintf(text, sizeof text, "PRAGMA %s(%" PRId64 ")", name, value);
     return run_script(sql, text);
+}
+
+static int keep_finding(void *line, int columns, char **values, char **names) {
+    (void)columns, (void)names;
+    const char *last = strrchr(values[0], '\n'); /* after a heading */
+    snprintf(line, FINDING_BYTES, "%s", last ? last + 1 : values[0]);
+    return 0;
+}
+
+bsk_err bsk_sql_check_integrity(bsk_sql *sql, void (*damage)(void *user, const char *line),
+                                void *user) {
+    char finding[FINDING_BYTES] = "ok";
+    bsk_err err = bsk_sql_check(
+        sql, sqlite3_exec(sql->db, "PRAGMA integrity_check(1)", keep_finding, finding, NULL));
+    if (err && err != BSK_EDAMAGED) return err;
+    if (strcmp(finding, "ok") != 0) err = bsk_sql_damaged(finding);
+    if (!err) return BSK_OK;
+    bsk_wrap(err, "SQLite's pages");
+    damage(user, bsk_detail());
+    return BSK_OK;
 }
 
 void bsk_sql_rollback(bsk_sql *sql) {

@@ -64,6 +64,10 @@ bsk_err bsk_sql_run(bsk_sql *sql, bsk_sql_statement id);
 bsk_err bsk_sql_number(bsk_sql *sql, bsk_sql_statement id, uint64_t *out);
 bsk_err bsk_sql_pragma(bsk_sql *sql, const char *name, int64_t value);
 
+/* Reports damage to SQLite's own pages and indexes, which no checksum covers. It is no error. */
+bsk_err bsk_sql_check_integrity(bsk_sql *sql, void (*damage)(void *user, const char *line),
+                                void *user);
+
 /* Ends the transaction, if an error has not ended it already. Leaves the detail text alone. */
 void bsk_sql_rollback(bsk_sql *sql);
 

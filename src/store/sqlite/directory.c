@@ -8,12 +8,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define DATABASE "store.db"
-#define WAL DATABASE "-wal"
 #define DRAFT_SUFFIX ".new"
-#define MARK "store.mark"
 
-static bsk_err failed_to(const char *what) {
+bsk_err bsk_sql_failed_to(const char *what) {
     if (errno == ENOSPC || errno == EDQUOT) return bsk_sql_disk_full();
     char scratch[128];
     return bsk_fail(BSK_ESYSTEM, "cannot %s: %s", what, strerror_r(errno, scratch, sizeof scratch));
@@ -21,12 +18,13 @@ static bsk_err failed_to(const char *what) {
 
 /* Makes the path's last part in a parent that exists, and makes that durable. */
 static bsk_err make_directory(const char *path) {
-    if (mkdir(path, 0777) != 0) return errno == EEXIST ? BSK_OK : failed_to("make the directory");
+    if (mkdir(path, 0777) != 0)
+        return errno == EEXIST ? BSK_OK : bsk_sql_failed_to("make the directory");
     char parent[PATH_MAX + 4];
     snprintf(parent, sizeof parent, "%s/..", path);
     int fd = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0) return errno == EACCES ? BSK_OK : failed_to("open the directory's parent");
-    bsk_err err = fsync(fd) == 0 ? BSK_OK : failed_to("sync the directory's parent");
+    if (fd < 0) return errno == EACCES ? BSK_OK : bsk_sql_failed_to("open the directory's parent");
+    bsk_err err = fsync(fd) == 0 ? BSK_OK : bsk_sql_failed_to("sync the directory's parent");
     close(fd);
     return err;
 }
@@ -58,62 +56,95 @@ static bsk_err create_database(bsk_sql_directory *directory) {
     draft.path = path;
     unlink(path);
     bsk_err err = bsk_sql_create(&draft);
-    if (!err && rename(path, directory->database) != 0) err = failed_to("name the database");
+    if (!err && rename(path, directory->database) != 0)
+        err = bsk_sql_failed_to("name the database");
     if (err) unlink(path);
     return err;
 }
 
 /* SQLite would take a missing or empty database for a new one, and delete its WAL. */
 static bsk_err find_database(bsk_sql_directory *directory) {
-    off_t size = size_of(directory, DATABASE);
+    off_t size = size_of(directory, BSK_SQL_DATABASE);
     if (size >= BSK_SQL_PAGE_BYTES) return BSK_OK;
-    if (size >= 0) return bsk_sql_damaged(DATABASE " is cut short, or is not a Busker store");
-    if (errno != ENOENT) return failed_to("look for " DATABASE);
-    if (directory->had_wal || size_of(directory, MARK) >= 0)
-        return bsk_sql_damaged(DATABASE " is missing");
+    if (size >= 0)
+        return bsk_sql_damaged(BSK_SQL_DATABASE " is cut short, or is not a Busker store");
+    if (errno != ENOENT) return bsk_sql_failed_to("look for " BSK_SQL_DATABASE);
+    if (directory->had_wal || size_of(directory, BSK_SQL_MARK) >= 0)
+        return bsk_sql_damaged(BSK_SQL_DATABASE " is missing");
+    if (size_of(directory, BSK_SQL_RESTORING) >= 0)
+        return bsk_fail(BSK_EDAMAGED, "a restore into it was interrupted; restore again");
     return create_database(directory);
 }
 
 /* SQLite would not say why it cannot make a file, and would open one read-only in silence. */
 static bsk_err check_writable(const bsk_sql_directory *directory) {
     if (faccessat(directory->fd, ".", W_OK, AT_EACCESS) != 0)
-        return failed_to("write to the directory");
-    bool refused = faccessat(directory->fd, DATABASE, W_OK, AT_EACCESS) != 0 && errno != ENOENT;
-    return refused ? failed_to("write to " DATABASE) : BSK_OK;
+        return bsk_sql_failed_to("write to the directory");
+    bool refused =
+        faccessat(directory->fd, BSK_SQL_DATABASE, W_OK, AT_EACCESS) != 0 && errno != ENOENT;
+    return refused ? bsk_sql_failed_to("write to " BSK_SQL_DATABASE) : BSK_OK;
+}
+
+static bsk_err lock_directory(const char *path, int *fd) {
+    bsk_err err = make_directories(path);
+    if (err) return err;
+    *fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (*fd < 0) return bsk_sql_failed_to("open the directory");
+    if (flock(*fd, LOCK_EX | LOCK_NB) == 0) return BSK_OK;
+    return errno == EWOULDBLOCK ? bsk_fail(BSK_EEXISTS, "the store is already in use")
+                                : bsk_sql_failed_to("lock the directory");
+}
+
+bsk_err bsk_sql_lock_vacant(const char *path, int *fd) {
+    static const char *const files[] = {BSK_SQL_DATABASE, BSK_SQL_WAL, BSK_SQL_MARK};
+    struct stat status;
+    *fd = -1;
+    bsk_err err = lock_directory(path, fd);
+    for (size_t i = 0; !err && i < sizeof files / sizeof *files; i++)
+        if (fstatat(*fd, files[i], &status, AT_SYMLINK_NOFOLLOW) == 0)
+            err = bsk_fail(BSK_EEXISTS, "it already holds a store, which is never overwritten");
+    return err;
+}
+
+/* A read lock of the kind that flock does not see, and that ends with its holder. */
+void bsk_sql_announce_copy(int directory_fd) {
+    (void)fcntl(directory_fd, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK});
+}
+
+bool bsk_sql_is_being_copied(const bsk_sql_directory *directory) {
+    struct flock rival = {.l_type = F_WRLCK};
+    return fcntl(directory->fd, F_OFD_GETLK, &rival) == 0 && rival.l_type != F_UNLCK;
 }
 
 bsk_err bsk_sql_directory_open(bsk_sql_directory *directory, const char *path, const char *vfs,
                                const bsk_allocator *mem) {
     *directory = (bsk_sql_directory){
         .fd = -1, .mark_fd = -1, .had_wal = true, .place = {directory->database, vfs, mem}};
-    bsk_err err = make_directories(path);
+    bsk_err err = lock_directory(path, &directory->fd);
     if (err) return err;
-    directory->fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (directory->fd < 0) return failed_to("open the directory");
-    if (flock(directory->fd, LOCK_EX | LOCK_NB) != 0)
-        return errno == EWOULDBLOCK ? bsk_fail(BSK_EEXISTS, "the store is already in use")
-                                    : failed_to("lock the directory");
     /* A full path outlives a chdir, and is never taken for a URI. */
-    if (!realpath(path, directory->database)) return failed_to("resolve the path");
+    if (!realpath(path, directory->database)) return bsk_sql_failed_to("resolve the path");
     size_t length = strlen(directory->database);
-    if (length + sizeof "/" DATABASE DRAFT_SUFFIX "-journal" >
+    if (length + sizeof "/" BSK_SQL_DATABASE DRAFT_SUFFIX "-journal" >
         (size_t)sqlite3_vfs_find(vfs)->mxPathname)
         return bsk_fail(BSK_EINVAL, "the path is too long for SQLite");
-    snprintf(directory->database + length, sizeof directory->database - length, "/" DATABASE);
-    directory->had_wal = size_of(directory, WAL) >= 0;
+    snprintf(directory->database + length, sizeof directory->database - length,
+             "/" BSK_SQL_DATABASE);
+    directory->had_wal = size_of(directory, BSK_SQL_WAL) >= 0;
     err = check_writable(directory);
     return err ? err : find_database(directory);
 }
 
 void bsk_sql_directory_close(bsk_sql_directory *directory) {
     /* SQLite makes a WAL even to look at a database that is then refused. */
-    if (!directory->had_wal && size_of(directory, WAL) == 0) unlinkat(directory->fd, WAL, 0);
+    if (!directory->had_wal && size_of(directory, BSK_SQL_WAL) == 0)
+        unlinkat(directory->fd, BSK_SQL_WAL, 0);
     if (directory->mark_fd >= 0) close(directory->mark_fd);
     if (directory->fd >= 0) close(directory->fd);
 }
 
 bsk_err bsk_sql_directory_sync(bsk_sql_directory *directory) {
-    return fsync(directory->fd) == 0 ? BSK_OK : failed_to("sync the directory");
+    return fsync(directory->fd) == 0 ? BSK_OK : bsk_sql_failed_to("sync the directory");
 }
 
 static uint64_t sum_of_mark(const uint64_t *stored) {
@@ -122,7 +153,7 @@ static uint64_t sum_of_mark(const uint64_t *stored) {
 
 bsk_sql_mark bsk_sql_read_mark(bsk_sql_directory *directory) {
     uint64_t stored[3];
-    int fd = openat(directory->fd, MARK, O_RDONLY | O_CLOEXEC);
+    int fd = openat(directory->fd, BSK_SQL_MARK, O_RDONLY | O_CLOEXEC);
     if (fd < 0) return (bsk_sql_mark){0};
     bool whole = read(fd, stored, sizeof stored) == sizeof stored;
     close(fd);
@@ -134,7 +165,8 @@ bsk_sql_mark bsk_sql_read_mark(bsk_sql_directory *directory) {
 
 void bsk_sql_write_mark(bsk_sql_directory *directory, bsk_sql_mark mark) {
     if (directory->mark_fd < 0)
-        directory->mark_fd = openat(directory->fd, MARK, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+        directory->mark_fd =
+            openat(directory->fd, BSK_SQL_MARK, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
     uint64_t stored[3] = {mark.stamp, mark.stub_id};
     bsk_sql_swap(stored, 2);
     stored[2] = sum_of_mark(stored);

@@ -5,6 +5,11 @@
 #include "store/sqlite/connection.h"
 #include <limits.h>
 
+#define BSK_SQL_DATABASE "store.db"
+#define BSK_SQL_WAL BSK_SQL_DATABASE "-wal"
+#define BSK_SQL_MARK "store.mark"
+#define BSK_SQL_RESTORING "restore.partial"
+
 /* Two things that were true of a synced commit. Neither ever goes back, so a database in which one
  * is less has lost commits. */
 typedef struct {
@@ -24,6 +29,17 @@ typedef struct {
 bsk_err bsk_sql_directory_open(bsk_sql_directory *directory, const char *path, const char *vfs,
                                const bsk_allocator *mem);
 void bsk_sql_directory_close(bsk_sql_directory *directory);
+
+/* Makes the directory if need be, and locks it. BSK_EEXISTS if it has any of a store's files.
+ * Close *fd, unless it is -1, even if this fails. */
+bsk_err bsk_sql_lock_vacant(const char *path, int *fd);
+
+/* Asks the store's writer to put checkpoints off until the descriptor is closed: see snapshot.h. */
+void bsk_sql_announce_copy(int directory_fd);
+bool bsk_sql_is_being_copied(const bsk_sql_directory *directory);
+
+/* "cannot WHAT", with what errno says. */
+bsk_err bsk_sql_failed_to(const char *what);
 
 /* Makes the names of its files durable. */
 bsk_err bsk_sql_directory_sync(bsk_sql_directory *directory);

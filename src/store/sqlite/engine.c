@@ -48,9 +48,10 @@ static void *do_chores(void *user) {
     bsk_sql_engine *engine = user;
     for (bool failing = false; await_chores(engine, failing);) {
         take_turn(engine);
-        bsk_err err = bsk_sql_tidy(&engine->writer);
+        bool put_off = bsk_sql_is_being_copied(&engine->directory); /* chores end in a checkpoint */
+        bsk_err err = put_off ? BSK_OK : bsk_sql_tidy(&engine->writer);
         if (err && !failing) bsk_sql_warn(&engine->writer, "cannot give disk space back yet");
-        failing = err != BSK_OK;
+        failing = err || put_off;
         end_turn(engine);
     }
     return NULL;
@@ -74,6 +75,7 @@ static void stop_janitor(bsk_sql_engine *engine) {
     pthread_cond_signal(&engine->janitor_wanted);
     pthread_mutex_unlock(&engine->lock);
     pthread_join(engine->janitor, NULL);
+    engine->has_janitor = false;
 }
 
 bsk_err bsk_sql_start_reading(bsk_sql_engine *engine, bsk_sql **out) {
@@ -127,25 +129,47 @@ static void init(bsk_sql_engine *engine, const bsk_sqlite_options *options) {
     pthread_mutex_init(&engine->lock, NULL);
 }
 
+bsk_err bsk_sql_check_pages(bsk_sql_engine *engine, void (*damage)(void *user, const char *line),
+                            void *user) {
+    bsk_sql *sql;
+    bsk_err err = bsk_sql_start_reading(engine, &sql);
+    if (err) return err;
+    err = bsk_sql_check_integrity(sql, damage, user);
+    bsk_sql_give_back(&engine->readers, sql);
+    return err;
+}
+
+bsk_err bsk_sql_empty_wal(bsk_sql_engine *engine) {
+    stop_janitor(engine);
+    take_turn(engine);
+    bsk_err err = bsk_sql_checkpoint(&engine->writer);
+    end_turn(engine);
+    return err;
+}
+
+bsk_err bsk_sql_open_engine(const char *directory, const bsk_sqlite_options *options,
+                            bsk_store **out) {
+    *out = NULL;
+    const char *vfs_name = options->vfs ? options->vfs : DEFAULT_VFS;
+    sqlite3_vfs *vfs = sqlite3_vfs_find(vfs_name);
+    if (!vfs) return bsk_fail(BSK_EINVAL, "SQLite has no VFS named %s", vfs_name);
+    bsk_sql_engine *engine = bsk_sql_resize(&options->allocator, NULL, sizeof *engine);
+    if (!engine) return bsk_fail(BSK_ENOMEM, "out of memory");
+    init(engine, options);
+    bsk_err err = bsk_sql_directory_open(&engine->directory, directory, vfs->zName, &engine->mem);
+    if (!err) err = bsk_sql_writer_open(&engine->writer);
+    if (!err) err = start_janitor(engine);
+    if (err) close_store(&engine->store);
+    else *out = &engine->store;
+    return err;
+}
+
 bsk_err bsk_sqlite_open(const char *directory, const bsk_sqlite_options *options, bsk_store **out) {
     *out = NULL;
     bsk_sqlite_options chosen;
     bsk_err err = BSK_READ_OPTIONS(&chosen, options);
     if (err) return err;
     if (!directory || !*directory) return bsk_fail(BSK_EINVAL, "a store needs a directory");
-    if (!chosen.vfs) chosen.vfs = DEFAULT_VFS;
-    sqlite3_vfs *vfs = sqlite3_vfs_find(chosen.vfs);
-    if (!vfs) return bsk_fail(BSK_EINVAL, "SQLite has no VFS named %s", chosen.vfs);
-    bsk_sql_engine *engine = bsk_sql_resize(&chosen.allocator, NULL, sizeof *engine);
-    if (!engine) return bsk_fail(BSK_ENOMEM, "%s: out of memory", directory);
-    init(engine, &chosen);
-    err = bsk_sql_directory_open(&engine->directory, directory, vfs->zName, &engine->mem);
-    if (!err) err = bsk_sql_writer_open(&engine->writer);
-    if (!err) err = start_janitor(engine);
-    if (err) {
-        close_store(&engine->store);
-        return bsk_wrap(err, "%s", directory);
-    }
-    *out = &engine->store;
-    return BSK_OK;
+    err = bsk_sql_open_engine(directory, &chosen, out);
+    return err ? bsk_wrap(err, "%s", directory) : BSK_OK;
 }

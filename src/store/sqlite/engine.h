@@ -22,4 +22,15 @@ typedef struct {
 /* As bsk_sql_borrow, but first recovers from a failure, if there was one. */
 bsk_err bsk_sql_start_reading(bsk_sql_engine *engine, bsk_sql **out);
 
+/* As bsk_sqlite_open, with options that have been read, and errors that name no directory. */
+bsk_err bsk_sql_open_engine(const char *directory, const bsk_sqlite_options *options,
+                            bsk_store **out);
+
+/* As bsk_sql_check_integrity. */
+bsk_err bsk_sql_check_pages(bsk_sql_engine *engine, void (*damage)(void *user, const char *line),
+                            void *user);
+
+/* Leaves every commit in the database itself. Only closing may follow. */
+bsk_err bsk_sql_empty_wal(bsk_sql_engine *engine);
+
 #endif

@@ -8,6 +8,7 @@
 enum {
     CHECKPOINT_BYTES = 4 << 20,
     WAL_KEPT_BYTES = 2 * CHECKPOINT_BYTES, /* a sync is cheaper if the file need not grow */
+    WAL_COPIED_BYTES = 1 << 30,            /* see checkpoint_is_due */
     SPARE_PAGES = 16,                      /* of the database, which appends leave to others */
     CACHE_KIB = 4096,
 };
@@ -167,10 +168,17 @@ bsk_err bsk_sql_checkpoint(bsk_sql_writer *writer) {
     return BSK_OK;
 }
 
+/* A copy is waited for, but one that has frozen must not let the WAL grow for ever. */
+static bool checkpoint_is_due(bsk_sql_writer *writer) {
+    uint64_t bytes = (uint64_t)writer->wal_pages * BSK_SQL_PAGE_BYTES;
+    if (bytes < CHECKPOINT_BYTES) return false;
+    if (!bsk_sql_is_being_copied(writer->directory)) return true;
+    return bytes > WAL_COPIED_BYTES + bsk_sql_file_bytes(bsk_sql_database_file(&writer->sql));
+}
+
 bsk_err bsk_sql_begin(bsk_sql_writer *writer) {
     bsk_err err = bsk_sql_writer_open(writer);
-    if (!err && writer->wal_pages >= CHECKPOINT_BYTES / BSK_SQL_PAGE_BYTES)
-        err = bsk_sql_checkpoint(writer);
+    if (!err && checkpoint_is_due(writer)) err = bsk_sql_checkpoint(writer);
     /* If the room set aside was lost, appends are refused, and a trim may be what mends it. */
     if (err && (err != BSK_EFULL || !writer->sql.db)) return err;
     err = bsk_sql_run(&writer->sql, SQL_BEGIN_WRITE);
