@@ -21,6 +21,7 @@ PUBLIC_LAYERS = {
     "busker/producer.h": "bus",
     "busker/consumer.h": "bus",
     "busker/source.h": "bus",
+    "busker/forward.h": "bus",
     "busker/cluster.h": "cluster",
     "busker/event.h": "projection",
     "busker/projector.h": "projection",

@@ -7,6 +7,7 @@
 #include <busker/ask.h>
 #include <busker/bus.h>
 #include <busker/consumer.h>
+#include <busker/forward.h>
 #include <busker/inspect.h>
 #include <busker/lifecycle.h>
 #include <busker/net.h>

@@ -9,6 +9,7 @@ extern const command sub_command;
 extern const command call_command;
 extern const command work_command;
 extern const command retain_command;
+extern const command forward_command;
 extern const command space_command;
 extern const command keygen_command;
 

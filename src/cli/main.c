@@ -8,8 +8,8 @@
 #include <stdlib.h>
 
 static const command *const commands[] = {
-    &pub_command,    &sub_command,   &call_command,   &work_command,
-    &retain_command, &space_command, &keygen_command, NULL,
+    &pub_command,     &sub_command,   &call_command,   &work_command, &retain_command,
+    &forward_command, &space_command, &keygen_command, NULL,
 };
 
 static const option_group global_groups[] = {

@@ -1,0 +1,265 @@
+/* The forwarder. Its place is kept only at the destination, in the same transaction as the
+ * messages, so no crash can make the two disagree. It reads without a group, as redelivery would
+ * break the order; the optional group only trails behind, to tell retention what may go. */
+#include "base/buffer.h"
+#include "base/options.h"
+#include "base/proto.h"
+#include "base/text.h"
+#include "bus/bus.h"
+#include "bus/source.h"
+#include "bus/stream/pinned.h"
+#include "busker/v1/forward.pb-c.h"
+#include <busker/forward.h>
+#include <busker/stream.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+enum { IDLE_MAX_MS = 1000, ASK_MS = 5000, LAST_ACKS_MS = 1000, LULL_MS = 50, POSITION_MAX = 32 };
+
+struct bsk_forwarder {
+    bsk_forwarder_options options;
+    char name[BSK_NAME_MAX + 1];
+    bsk_stream_id from, to;
+    uint64_t end; /* of `from`, at the start */
+    bsk_pinned reader, trailer;
+    bsk_buffer headers;
+
+    /* Of the present source. */
+    uint64_t next;    /* the offset after the last message emitted */
+    uint64_t unacked; /* of those emitted */
+    bool has_place;   /* `next` follows a message, so a jump from it is a loss */
+    int64_t idle_ms;
+};
+
+static const bsk_allocator *memory_of(const bsk_forwarder *self) {
+    return &self->from.bus->rt->mem;
+}
+
+static bsk_err name_stream(bsk_stream_id *out, bsk_bus *bus, const char *address) {
+    bsk_channel_kind kind;
+    bsk_err err = bsk_address_check(address, false, &kind);
+    if (err) return err;
+    if (kind != BSK_STREAM)
+        return bsk_fail(BSK_EINVAL, "only streams are forwarded, and %s is not one", address);
+    *out = (bsk_stream_id){.bus = bus};
+    bsk_put(out->address, bsk_text(address));
+    return BSK_OK;
+}
+
+static bsk_err join_group(bsk_forwarder *self, int64_t timeout_ms) {
+    /* However long the hub is away, and however often we die, nothing becomes a dead letter. */
+    bsk_consumer_options patient = {sizeof patient, .group = self->options.group,
+                                    .deadline_ms = BSK_FOREVER, .hold = BSK_PINNED_BATCH,
+                                    .retry = &(bsk_backoff){.attempts = BSK_UNBOUNDED}};
+    return bsk_pinned_open(&self->trailer, &self->from, &patient, timeout_ms);
+}
+
+bsk_err bsk_forwarder_open(bsk_bus *bus, const char *from, const bsk_forwarder_options *options,
+                           int64_t timeout_ms, bsk_forwarder **out) {
+    *out = NULL;
+    bsk_forwarder *self = bsk_zalloc(&bus->rt->mem, sizeof *self);
+    if (!self) return bsk_no_memory();
+    self->from.bus = bus;
+    bsk_stream_info info = {.size = sizeof info};
+    bsk_err err = BSK_READ_OPTIONS(&self->options, options);
+    const char *name = self->options.name;
+    if (!err && name) err = bsk_check_name("forwarder's name", bsk_text(name));
+    if (!err) err = name_stream(&self->from, bus, from);
+    if (!err) err = bsk_stream_get_info(bus, from, timeout_ms, &info);
+    if (!err && self->options.group) err = join_group(self, timeout_ms);
+    if (err) {
+        bsk_forwarder_close(self);
+        return err;
+    }
+    self->from.identity = info.identity;
+    self->end = info.end;
+    if (name) bsk_put(self->name, bsk_text(name));
+    else snprintf(self->name, sizeof self->name, "forward-%016" PRIx64, info.identity);
+    *out = self;
+    return BSK_OK;
+}
+
+void bsk_forwarder_close(bsk_forwarder *forwarder) {
+    if (!forwarder) return;
+    bsk_pinned_close(&forwarder->trailer);
+    bsk_buffer_free(&forwarder->headers, memory_of(forwarder));
+    bsk_free(memory_of(forwarder), forwarder);
+}
+
+/* A position in an earlier stream of this name is no place in this one. */
+static bsk_err read_position(bsk_forwarder *self, bsk_bytes position) {
+    bsk_arena arena;
+    void *unpacked = NULL;
+    bsk_arena_init(&arena, memory_of(self));
+    bsk_err err =
+        bsk_proto_unpack(&busker__v1__forward_position__descriptor, position, &arena, &unpacked);
+    const Busker__V1__ForwardPosition *stored = unpacked;
+    self->has_place = !err && stored->next && stored->identity == self->from.identity;
+    self->next = self->has_place ? stored->next : 0;
+    bsk_arena_free(&arena);
+    return err ? bsk_wrap(err, "the position stored under '%s'", self->name) : BSK_OK;
+}
+
+static bool would_loop(const bsk_forwarder *self) {
+    bsk_stream_info info = {.size = sizeof info};
+    return strcmp(self->from.address, self->to.address) == 0 &&
+           !bsk_stream_get_info(self->to.bus, self->to.address, ASK_MS, &info) &&
+           info.identity == self->from.identity;
+}
+
+static bsk_err resume(void *user, bsk_bytes position) {
+    bsk_forwarder *self = user;
+    self->unacked = 0;
+    self->idle_ms = 1;
+    if (would_loop(self))
+        return bsk_fail(BSK_EINVAL, "%s cannot be forwarded into itself", self->from.address);
+    bsk_err err = read_position(self, position);
+    bsk_consumer_options place = {sizeof place,
+                                  .from = self->has_place ? BSK_FROM_OFFSET : BSK_FROM_START,
+                                  .from_offset = self->next};
+    return err ? err : bsk_pinned_open(&self->reader, &self->from, &place, 0);
+}
+
+static bsk_err gather_headers(bsk_forwarder *self, const bsk_delivery *delivery) {
+    bsk_err err = BSK_OK;
+    bsk_header header;
+    self->headers.size = 0;
+    for (size_t cursor = 0; !err && bsk_next_header(delivery, &cursor, &header);)
+        err =
+            bsk_buffer_append(&self->headers, memory_of(self), (bsk_bytes){&header, sizeof header});
+    return err;
+}
+
+static bsk_err emit(bsk_forwarder *self, bsk_source *source, const bsk_delivery *delivery) {
+    Busker__V1__ForwardPosition position = BUSKER__V1__FORWARD_POSITION__INIT;
+    position.identity = self->from.identity;
+    position.next = bsk_offset(delivery) + 1;
+    uint8_t packed[POSITION_MAX];
+    bsk_bytes type = bsk_type_name(delivery);
+    char *type_text = type.size ? bsk_duplicate(memory_of(self), type) : NULL;
+    bsk_err err = type.size && !type_text ? bsk_no_memory() : gather_headers(self, delivery);
+    bsk_publish_options options = {
+        .size = sizeof options,
+        .key = bsk_key(delivery),
+        .type = type_text,
+        .headers = (const void *)self->headers.data,
+        .header_count = self->headers.size / sizeof(bsk_header),
+        .position = {packed, busker__v1__forward_position__pack(&position, packed)},
+    };
+    if (!err) err = bsk_emit(source, bsk_payload(delivery), &options);
+    bsk_free(memory_of(self), type_text);
+    if (!err || err == BSK_EFULL) return err;
+    return bsk_wrap(err, "offset %" PRIu64 " of %s", bsk_offset(delivery), self->from.address);
+}
+
+/* A place beyond the end counts only once the stream has accepted it. */
+static bool has_copied_all(const bsk_forwarder *self) {
+    if (!self->options.once || self->next < self->end) return false;
+    return self->next == self->end || bsk_consumer_is_connected(self->reader.consumer);
+}
+
+static void skip_to(bsk_forwarder *self, uint64_t offset) {
+    if (offset <= self->next) return;
+    if (self->has_place && self->options.lost)
+        self->options.lost(self->options.user, offset - self->next);
+    self->next = offset;
+}
+
+static bsk_err copy_some(bsk_forwarder *self, bsk_source *source) {
+    for (size_t i = 0; i < BSK_PINNED_BATCH; i++) {
+        const bsk_delivery *delivery;
+        bsk_err err = bsk_pinned_peek(&self->reader, 0, &delivery);
+        if (err == BSK_EINVAL)
+            return bsk_wrap(err, "the destination is ahead of %s, which may have been restored",
+                            self->from.address);
+        if (err || !delivery) return err;
+        skip_to(self, bsk_offset(delivery));
+        if (self->options.once && self->next >= self->end) return BSK_OK;
+        err = emit(self, source, delivery);
+        if (err) return err;
+        bsk_pinned_advance(&self->reader);
+        self->next++, self->unacked++;
+        self->has_place = true;
+        self->idle_ms = 0;
+    }
+    return BSK_OK;
+}
+
+/* Acks a batch in the group, as far as the destination has it. Across a loss this counts too many
+ * as stored, but only such as retention has removed already. */
+static bsk_err trail(bsk_forwarder *self, int64_t timeout_ms, bool *moved) {
+    *moved = false;
+    for (size_t i = 0; self->trailer.consumer && i < BSK_PINNED_BATCH; i++) {
+        const bsk_delivery *delivery;
+        bsk_err err = bsk_pinned_peek(&self->trailer, *moved ? 0 : timeout_ms, &delivery);
+        if (!delivery || bsk_offset(delivery) >= self->next - self->unacked) return err;
+        bsk_pinned_advance(&self->trailer);
+        *moved = true;
+    }
+    return BSK_OK;
+}
+
+/* Retention may have removed all that it was to copy, and then no message shows the loss. */
+static void look_for_loss(bsk_forwarder *self) {
+    bsk_stream_info info = {.size = sizeof info};
+    if (bsk_consumer_is_connected(self->reader.consumer) &&
+        !bsk_stream_get_info(self->from.bus, self->from.address, ASK_MS, &info) &&
+        info.identity == self->from.identity && info.start >= self->end)
+        skip_to(self, self->end);
+}
+
+/* The reader's descriptor ends the wait. The trailer and the acks are looked at less and less. */
+static bsk_err wait_for_more(bsk_forwarder *self, bsk_source *source) {
+    int fd = -1;
+    bool unverified = self->reader.next < self->reader.count;
+    bsk_err err = unverified ? BSK_OK : bsk_consumer_fd(self->reader.consumer, &fd);
+    int64_t ms = self->idle_ms;
+    self->idle_ms = BSK_MIN(2 * ms + 1, IDLE_MAX_MS);
+    return err || !ms ? err : bsk_source_idle(source, ms, fd);
+}
+
+static bsk_err step(void *user, bsk_source *source) {
+    bsk_forwarder *self = user;
+    bool moved;
+    bsk_err err = trail(self, 0, &moved);
+    if (moved) self->idle_ms = 0;
+    if (!err) err = copy_some(self, source);
+    if (err) return err;
+    if (self->options.once && self->idle_ms > LULL_MS) look_for_loss(self);
+    return has_copied_all(self) ? bsk_source_complete(source) : wait_for_more(self, source);
+}
+
+static bsk_err count_acks(void *user, uint64_t first, uint64_t count) {
+    (void)first;
+    ((bsk_forwarder *)user)->unacked -= count;
+    return BSK_OK;
+}
+
+/* What the group has no time to ack now, it acks at the next run. */
+static bsk_err finish_trailing(void *user) {
+    bsk_forwarder *self = user;
+    if (!self->trailer.consumer) return BSK_OK;
+    bsk_runtime *rt = self->from.bus->rt;
+    int64_t deadline_ms = bsk_now_ms(rt) + LAST_ACKS_MS;
+    bsk_err err = BSK_OK;
+    for (bool moved = true; !err && moved && bsk_now_ms(rt) < deadline_ms;)
+        err = trail(self, LULL_MS, &moved);
+    if (!err) bsk_consumer_flush(self->trailer.consumer, LAST_ACKS_MS);
+    return err;
+}
+
+static void stop_reading(void *user) {
+    bsk_pinned_close(&((bsk_forwarder *)user)->reader);
+}
+
+bsk_err bsk_forwarder_add(bsk_forwarder *forwarder, bsk_coordinator *coordinator, const char *name,
+                          const char *to) {
+    static const bsk_source_type type = {
+        sizeof type,         .open = resume,           .next = step,
+        .acked = count_acks, .flush = finish_trailing, .close = stop_reading};
+    bsk_producer_options named = {sizeof named, .name = forwarder->name,
+                                  .unknown_after_ms = BSK_FOREVER};
+    bsk_source_options options = {sizeof options, &named, forwarder->options.drain_ms};
+    bsk_err err = name_stream(&forwarder->to, coordinator->bus, to);
+    return err ? err : bsk_source_add(coordinator, name, to, &type, forwarder, &options);
+}

@@ -1,0 +1,64 @@
+#include "bus/stream/pinned.h"
+
+#include <busker/stream.h>
+
+enum { ASK_MS = 1000 };
+
+bsk_err bsk_pinned_open(bsk_pinned *self, const bsk_stream_id *stream,
+                        const bsk_consumer_options *options, int64_t timeout_ms) {
+    self->stream = stream;
+    return bsk_consumer_open(stream->bus, stream->address, options, timeout_ms, &self->consumer);
+}
+
+void bsk_pinned_close(bsk_pinned *self) {
+    bsk_consumer_close(self->consumer);
+    self->consumer = NULL;
+    self->next = self->count = 0;
+}
+
+static bsk_err replaced(const bsk_pinned *self) {
+    return bsk_fail(BSK_ENOTFOUND, "%s has been replaced, or restored from a copy",
+                    self->stream->address);
+}
+
+/* Losses show in the offsets, and published errors are not stored. */
+static bsk_err hear_errors(bsk_pinned *self) {
+    const bsk_channel_error *error;
+    bsk_err err;
+    while (!(err = bsk_next_error(self->consumer, 0, &error)))
+        if (error->kind == BSK_GAP) return replaced(self);
+    return err == BSK_ETIMEOUT ? BSK_OK : err;
+}
+
+/* A consumer hears of a new identity only if it knew the old one, so ask after each batch. */
+static bsk_err verify(bsk_pinned *self) {
+    if (!bsk_consumer_is_connected(self->consumer)) return BSK_OK;
+    bsk_stream_info info = {.size = sizeof info};
+    bsk_err err = bsk_stream_get_info(self->stream->bus, self->stream->address, ASK_MS, &info);
+    if (err) return err == BSK_EDENIED || err == BSK_EDAMAGED ? err : BSK_OK; /* else ask again */
+    self->verified = info.identity == self->stream->identity;
+    return self->verified ? BSK_OK : replaced(self);
+}
+
+bsk_err bsk_pinned_peek(bsk_pinned *self, int64_t timeout_ms, const bsk_delivery **out) {
+    *out = NULL;
+    if (self->next == self->count) {
+        self->next = self->count = 0;
+        self->verified = false;
+        bsk_err err =
+            bsk_next_batch(self->consumer, timeout_ms, self->batch, BSK_PINNED_BATCH, &self->count);
+        if (err) return err == BSK_ETIMEOUT ? hear_errors(self) : err;
+    }
+    if (!self->verified) {
+        bsk_err err = verify(self);
+        if (!err) err = hear_errors(self);
+        if (err || !self->verified) return err;
+    }
+    *out = self->batch[self->next];
+    return BSK_OK;
+}
+
+void bsk_pinned_advance(bsk_pinned *self) {
+    bsk_ack(self->batch[self->next++],
+            NULL); /* one from an ended link settles nothing, harmlessly */
+}

@@ -1,0 +1,38 @@
+/* A consumer pinned to one stream. It hands out no message of another that has taken the same
+ * name, whose offsets would mean something else. */
+#ifndef BSK_BUS_STREAM_PINNED_H
+#define BSK_BUS_STREAM_PINNED_H
+
+#include "base/text.h"
+#include <busker/consumer.h>
+
+enum { BSK_PINNED_BATCH = 1024 };
+
+typedef struct {
+    bsk_bus *bus;
+    char address[BSK_NAME_MAX + 1];
+    uint64_t identity;
+} bsk_stream_id;
+
+/* Zeroed, it is closed. */
+typedef struct {
+    const bsk_stream_id *stream;
+    bsk_consumer *consumer;
+    bsk_delivery *batch[BSK_PINNED_BATCH];
+    size_t next, count;
+    bool verified; /* the batch is known to be the stream's */
+} bsk_pinned;
+
+/* `stream` must outlive it. */
+bsk_err bsk_pinned_open(bsk_pinned *self, const bsk_stream_id *stream,
+                        const bsk_consumer_options *options, int64_t timeout_ms);
+void bsk_pinned_close(bsk_pinned *self);
+
+/* Gives the next message without taking it, or NULL if none is at hand.
+ * Blocks: up to timeout_ms, and for a round trip at each new batch. */
+bsk_err bsk_pinned_peek(bsk_pinned *self, int64_t timeout_ms, const bsk_delivery **out);
+
+/* Acks the message that bsk_pinned_peek gave. */
+void bsk_pinned_advance(bsk_pinned *self);
+
+#endif
