@@ -292,8 +292,12 @@ def test_curve_admits_only_allowed_keys(processes, broker, outside, tmp_path):
         outside.socket(zmq.PUSH, gateway.url, curve_serverkey=keys["gate"][0],
                        curve_publickey=public, curve_secretkey=secret).send_string(name)
 
-    outside.socket(zmq.PUSH, gateway.url).send(b"plain")
-    gateway.process.wait_err("wrong key")
+    plain = outside.socket(zmq.PUSH)
+    turned_away = plain.get_monitor_socket(zmq.EVENT_DISCONNECTED)
+    plain.connect(gateway.url)
+    with contextlib.suppress(zmq.Again):  # it may have given up already
+        plain.send(b"plain", zmq.DONTWAIT)
+    assert turned_away.poll(60_000)
     send_as("bob")
     gateway.process.wait_err("refused the key")
     send_as("alice")
