@@ -1,5 +1,4 @@
-/* An account as an entity, with a view of every balance. Each run adds to what the last one left.
- */
+/* An account as an entity, with a view of every balance. Each run goes on from the last. */
 #include <busker/busker.h>
 #include <busker/sqlite.h>
 #include <inttypes.h>
@@ -31,7 +30,8 @@ static bsk_err apply(const bsk_event *event, balance *state, const moved *msg) {
 BSK_ENTITY(account, balance, (transfer, decide), (moved, apply));
 
 static int64_t cents_of(const bsk_event *event) {
-    return BSK_AS(moved, event->msg)->cents;
+    const moved *msg = BSK_AS(moved, event->msg);
+    return msg ? msg->cents : 0;
 }
 
 static const bsk_view balances = {sizeof balances, "balances", BSK_SUM, .amount = cents_of};

@@ -7,7 +7,8 @@
 #include "net/finder.h"
 #include <busker/ask.h>
 
-enum { LONG_FAILURE = 10 }; /* failures in a row */
+enum { LONG_FAILURE = 10 };  /* failures in a row */
+enum { OPENING_MS = 60000 }; /* a bus with no memory can send not even a refusal */
 
 typedef struct {
     bsk_handle_core *core;
@@ -77,7 +78,7 @@ static void open_at(bsk_ctx *ctx, agent *self, bsk_pid router) {
     self->step = OPENING;
     bsk_err err = bsk_watch(ctx, router);
     if (!err)
-        err = bsk_request(ctx, router, BSK_MSG(bsk_open_mail, &open), BSK_FOREVER, self->attempt);
+        err = bsk_request(ctx, router, BSK_MSG(bsk_open_mail, &open), OPENING_MS, self->attempt);
     retry_if(ctx, self, err);
 }
 
@@ -110,7 +111,7 @@ static bool may_pass(const agent *self, bsk_err code) {
     if (code == BSK_EFULL || code == BSK_ESYSTEM || code == BSK_EUNKNOWN) /* the store's troubles */
         return self->core->was_connected;
     return code == BSK_ECLOSED || code == BSK_EUNREACHABLE || code == BSK_ENOACTOR ||
-           code == BSK_ENOMEM || code == BSK_EELSEWHERE;
+           code == BSK_ENOMEM || code == BSK_EELSEWHERE || code == BSK_ETIMEOUT;
 }
 
 /* The router itself refuses only while it drains. */

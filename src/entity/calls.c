@@ -2,7 +2,7 @@
 #include "actor/core.h"
 #include "entity/app.h"
 #include "entity/courier.h"
-#include "projection/entity_log.h"
+#include "entity/hosting.h"
 
 /* The courier keeps the time, and its answer says more than a bare timeout would. */
 enum { GRACE_MS = 250 };
@@ -31,7 +31,7 @@ static void begin(call *c, bsk_app *app, Busker__V1__Request__Kind kind, const c
 
 static bsk_err begin_for_entity(call *c, bsk_app *app, Busker__V1__Request__Kind kind,
                                 const char *type, const char *id, int64_t timeout_ms) {
-    bsk_err err = bsk_plan_check_name("entity type's name", bsk_text(type));
+    bsk_err err = bsk_check_entity_type_name(type);
     if (!err) err = bsk_check_name("entity's id", bsk_text(id));
     if (err) return err;
     bsk_put(bsk_put(bsk_put(c->entity, bsk_text(type)), bsk_text("/")), bsk_text(id));
@@ -67,7 +67,8 @@ static bsk_err send_command(call *c, bsk_app *app, const char *type, const char 
     if (!err) err = begin_for_entity(c, app, BSK_REQUEST(COMMAND), type, id, timeout_ms);
     if (!err) err = bsk_value_encoded_size(command, &size);
     if (err) return err;
-    uint8_t small[512], *encoded = size <= sizeof small ? small : bsk_alloc(&app->rt->mem, size);
+    const bsk_allocator *mem = &app->rt->mem; /* the application may be closed meanwhile */
+    uint8_t small[512], *encoded = size <= sizeof small ? small : bsk_alloc(mem, size);
     if (!encoded) return bsk_no_memory();
     bsk_value_encode(command, encoded);
     c->request.type = bsk_to_proto(bsk_text(bsk_wire_name(command.type)));
@@ -77,7 +78,7 @@ static bsk_err send_command(call *c, bsk_app *app, const char *type, const char 
     c->request.version = given.base;
     err = dispatch(c);
     c->request.payload.data = NULL;
-    if (encoded != small) bsk_free(&app->rt->mem, encoded);
+    if (encoded != small) bsk_free(mem, encoded);
     return err;
 }
 
@@ -233,11 +234,12 @@ bsk_err bsk_projection_skip(bsk_app *app, const char *projector, uint32_t partit
 }
 
 bsk_err bsk_projection_rebuild(bsk_app *app, const char *projector, int64_t timeout_ms) {
-    int64_t deadline_ms = bsk_later(bsk_now_ms(app->rt), timeout_ms, 1);
+    bsk_app kept = *app; /* it may be closed meanwhile */
+    int64_t deadline_ms = bsk_later(bsk_now_ms(kept.rt), timeout_ms, 1);
     bsk_projection_status status = {.size = sizeof status};
-    bsk_err err = bsk_projection_get_status(app, projector, 0, timeout_ms, &status);
+    bsk_err err = bsk_projection_get_status(&kept, projector, 0, timeout_ms, &status);
     for (uint32_t i = 0; !err && i < status.partitions; i++)
-        err = ask_actualizer(app, BSK_REQUEST(REBUILD), projector, (bsk_position){i, 0},
-                             deadline_ms - bsk_now_ms(app->rt), BSK_NO_OUT);
+        err = ask_actualizer(&kept, BSK_REQUEST(REBUILD), projector, (bsk_position){i, 0},
+                             deadline_ms - bsk_now_ms(kept.rt), BSK_NO_OUT);
     return err;
 }

@@ -131,6 +131,7 @@ static bsk_err accept(bsk_processor *self, bsk_proposal *proposal) {
 /* A failure here is the processor's; what is only the command's goes in its receipt. */
 static bsk_err take(bsk_processor *self, bsk_proposal *proposal) {
     if (!proposal->entity_pid.node) {
+        proposal->rests_on_write = true;
         bsk_bytes snapshot = bsk_buffer_bytes(&proposal->data);
         return bsk_rows_set(&self->rows, &self->plan->snapshots, bsk_text(proposal->entity),
                             &snapshot, proposal->head.time_ns);
@@ -144,10 +145,12 @@ static bsk_err take(bsk_processor *self, bsk_proposal *proposal) {
         events[i].offset = self->next_offset + i;
         events[i].time_ns = self->time_ns;
     }
-    if (!refusal) refusal = project(self, events, count);
+    bool changes = count || *proposal->command_id;
+    proposal->rests_on_write =
+        changes && !proposal->receipt.refusal && !proposal->receipt.duplicate;
+    if (!refusal && count) refusal = project(self, events, count);
     if (refusal) bsk_proposal_refuse(proposal, refusal);
-    return proposal->receipt.refusal || proposal->receipt.duplicate ? BSK_OK
-                                                                    : accept(self, proposal);
+    return refusal || !proposal->rests_on_write ? BSK_OK : accept(self, proposal);
 }
 
 bsk_err bsk_processor_take_proposals(bsk_processor *self) {

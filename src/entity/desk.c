@@ -1,5 +1,6 @@
 #include "entity/desk.h"
 
+#include "actor/poller.h"
 #include "actor/spawn.h"
 #include "bus/placement.h"
 #include "entity/lobby.h"
@@ -29,7 +30,7 @@ typedef struct {
     bsk_pid lobby;
     post *posts; /* a row of partitions for the processors, then one for each projector */
     size_t post_count;
-    bsk_alarm alarm;
+    bsk_notice *alarm; /* set aside, since a post may be empty for lack of memory */
     bool draining;
 } desk;
 
@@ -111,7 +112,10 @@ static bsk_err fill_posts(bsk_ctx *ctx, desk *self) {
         any |= place->pid.node != 0;
     }
     if (self->draining && !any) return bsk_stop(ctx, bsk_self(ctx));
-    return bsk_alarm_set(ctx, &self->alarm, wake_ms);
+    if (wake_ms == BSK_NEVER) return BSK_OK;
+    bsk_timer_disarm(ctx, self->alarm);
+    bsk_timer_arm(ctx->rt, self->alarm, wake_ms - now_ms);
+    return BSK_OK;
 }
 
 static bsk_err on_roster(bsk_ctx *ctx, desk *self, const bsk_roster_changed *changed) {
@@ -119,13 +123,6 @@ static bsk_err on_roster(bsk_ctx *ctx, desk *self, const bsk_roster_changed *cha
     for (post *place = self->posts; place < self->posts + self->post_count; place++)
         place->owner = owner_of(ctx, &self->host->plan, place);
     return fill_posts(ctx, self);
-}
-
-static bsk_err on_started(bsk_ctx *ctx, desk *self, const bsk_started *started) {
-    (void)started;
-    const bsk_plan *plan = &self->host->plan;
-    return plan->bus.cluster ? bsk_cluster_listen(ctx, plan->bus.cluster)
-                             : on_roster(ctx, self, NULL);
 }
 
 static bsk_err on_down(bsk_ctx *ctx, desk *self, const bsk_down *down) {
@@ -143,7 +140,6 @@ static bsk_err on_ready(bsk_ctx *ctx, desk *self, const bsk_partition_ready *rea
 
 static bsk_err on_alarm(bsk_ctx *ctx, desk *self, const bsk_alarm_rang *rang) {
     (void)rang;
-    bsk_alarm_heard(&self->alarm);
     return fill_posts(ctx, self);
 }
 
@@ -178,11 +174,12 @@ static bsk_err post_for_projector(const desk *self, const bsk_request_mail *requ
     if (!projector)
         return bsk_fail(BSK_ENOTFOUND, "%s has no %s '%.*s'", plan->name,
                         reads ? "view" : "projector", BSK_SHOW(name));
-    if (reads && (request->offset == 0 || projector->intake.sync)) return BSK_OK;
-    if (projector->intake.sync)
+    if (projector->intake.sync && !reads)
         return bsk_fail(BSK_EINVAL, "projector %.*s is sync: it is never behind", BSK_SHOW(name));
-    if (request->partition >= projector->partitions)
-        return bsk_fail(BSK_EINVAL, "%.*s has no partition %u", BSK_SHOW(name), request->partition);
+    uint32_t highest = BSK_MAX(request->partition, request->has_only ? request->only : 0);
+    if (highest >= projector->partitions)
+        return bsk_fail(BSK_EINVAL, "%.*s has no partition %u", BSK_SHOW(name), highest);
+    if (reads && (request->offset == 0 || projector->intake.sync)) return BSK_OK;
     *out = post_of(self, projector, request->partition);
     return BSK_OK;
 }
@@ -219,7 +216,7 @@ static bsk_err on_request(bsk_ctx *ctx, desk *self, const bsk_request_mail *requ
 
 BSK_ACTOR(bsk_desk, desk, (bsk_request_mail, on_request), (bsk_partition_ready, on_ready),
           (bsk_down, on_down), (bsk_roster_changed, on_roster), (bsk_alarm_rang, on_alarm),
-          (bsk_drain, on_drain), (bsk_started, on_started));
+          (bsk_drain, on_drain));
 
 static bsk_err furnish(bsk_ctx *ctx, desk *self) {
     bsk_plan *plan = &self->host->plan;
@@ -231,12 +228,16 @@ static bsk_err furnish(bsk_ctx *ctx, desk *self) {
         self->posts[self->post_count].projector = row ? &plan->projectors[row - 1] : NULL;
         self->posts[self->post_count].partition = (uint32_t)(self->post_count % plan->partitions);
     }
-    bsk_err err = BSK_OK;
+    static const bsk_notice_kind alarm_kind = {bsk_timer_disarm, bsk_notice_repeat, NULL};
+    bsk_err err = bsk_notice_add(ctx, &alarm_kind, BSK_NO_PID,
+                                 (bsk_msg){BSK_TYPE(bsk_alarm_rang), NULL}, &self->alarm);
     for (size_t i = 0; !err && i < BSK_READERS; i++)
         err = bsk_reader_spawn(ctx, self->host, &plan->readers[i]);
     for (size_t i = 0; !err && i < plan->projector_count; i++)
         err = bsk_emissaries_spawn(ctx, plan, &plan->projectors[i]);
-    return err;
+    if (err) return err;
+    return plan->bus.cluster ? bsk_cluster_listen(ctx, plan->bus.cluster)
+                             : on_roster(ctx, self, NULL);
 }
 
 bsk_err bsk_desk_spawn(bsk_hosting *host, bsk_pid lobby, bsk_pid *out) {
@@ -253,9 +254,7 @@ bsk_err bsk_desk_spawn(bsk_hosting *host, bsk_pid lobby, bsk_pid *out) {
     if (err) return err;
     bsk_ctx ctx = bsk_ctx_of(held);
     *out = ctx.self;
-    desk *self = held->state;
-    err = furnish(&ctx, self);
-    if (err) self->post_count = 0;
+    err = furnish(&ctx, held->state);
     bsk_let_go(held);
     return err;
 }

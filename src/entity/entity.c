@@ -14,21 +14,19 @@ typedef struct {
     bsk_pid processor, loader;
     bsk_buf *name; /* from its first request */
     bsk_folded folded;
-    bsk_error *broken; /* boxed: why it has no state */
     bsk_waiting_room waiting;
     bsk_proposal *proposal;
-    size_t
-        covered; /* the first requests, which that answers: one command, or any number of reads */
+    /* The first requests, which that answers: one command, or any number of reads. */
+    size_t covered;
     int64_t used_ms;
     bsk_alarm alarm;
-    bool unwanted, draining;
+    bool loading, unwanted, draining;
 } entity;
 
 static void drop_entity(void *state) {
     entity *self = state;
     bsk_buf_unref(self->name);
     bsk_release(self->folded.state);
-    bsk_release(self->broken);
     bsk_release(self->proposal);
 }
 static BSK_MESSAGE(entity, .drop = drop_entity);
@@ -69,14 +67,11 @@ static bsk_err propose_first(bsk_ctx *ctx, entity *self) {
 }
 
 static bsk_err advance(bsk_ctx *ctx, entity *self) {
-    if (self->proposal || (self->name && !self->folded.state && !self->broken)) return BSK_OK;
+    if (self->proposal || self->loading) return BSK_OK;
     int64_t now_ms = bsk_now_ms(ctx);
     BSK_FOR_EACH (bsk_waiting_request, each, &self->waiting.list, item) {
         self->used_ms = now_ms;
-        if (self->broken)
-            bsk_request_end(ctx, each->caller,
-                            bsk_fail(self->broken->code, "%s", self->broken->text), NULL);
-        else if (self->draining) bsk_request_put_off(ctx, each->caller, "its partition is moving");
+        if (self->draining) bsk_request_put_off(ctx, each->caller, "its partition is moving");
         else if (each->deadline_ms < now_ms)
             bsk_request_put_off(ctx, each->caller, "the entity is busy");
         else return propose_first(ctx, self);
@@ -84,17 +79,19 @@ static bsk_err advance(bsk_ctx *ctx, entity *self) {
     }
     if (self->draining) return bsk_stop(ctx, bsk_self(ctx));
     int64_t unload_ms = bsk_later(self->used_ms, self->host->schema.idle_ms, 1);
-    if (self->broken || self->unwanted || unload_ms <= now_ms) return bsk_retire(ctx);
+    if (!self->folded.state || self->unwanted || unload_ms <= now_ms) return bsk_retire(ctx);
     return bsk_alarm_set(ctx, &self->alarm, unload_ms);
 }
 
-/* It refuses what comes until it has retired, and its successor tries to load again. */
-static bsk_err break_down(bsk_ctx *ctx, entity *self, bsk_error error) {
+/* It refuses all that waits. The next request has it load again. */
+static void break_down(bsk_ctx *ctx, entity *self, bsk_error error) {
     if (error.code != BSK_EUNREACHABLE) bsk_log(ctx, BSK_LOG_ERROR, "%s", error.text);
-    void *copy;
-    bsk_err err = bsk_box(self->host->plan.mem, BSK_MSG(bsk_error, &error), &copy);
-    self->broken = copy;
-    return err;
+    bsk_release(self->folded.state);
+    self->folded.state = NULL;
+    BSK_FOR_EACH (bsk_waiting_request, each, &self->waiting.list, item) {
+        bsk_request_end(ctx, each->caller, bsk_fail(error.code, "%s", error.text), NULL);
+        bsk_waiting_room_remove(ctx, &self->waiting, each);
+    }
 }
 
 static void end_command(bsk_ctx *ctx, const entity *self, bsk_caller caller,
@@ -126,27 +123,31 @@ static bsk_err on_verdict(bsk_ctx *ctx, entity *self, const bsk_proposal_mail *m
     bsk_err err = BSK_OK;
     for (size_t i = 0; !err && i < count; i++)
         err = bsk_folded_apply(&self->folded, &self->host->plan, self->partition, &events[i]);
-    if (err) err = break_down(ctx, self, bsk_error_of(err));
+    if (err) break_down(ctx, self, bsk_error_of(err));
     else snapshot_if_due(ctx, self);
-    return err ? err : advance(ctx, self);
+    return advance(ctx, self);
 }
 
 static bsk_err on_loaded(bsk_ctx *ctx, entity *self, const bsk_load *load) {
-    bsk_err err = load->error.code ? break_down(ctx, self, load->error) : BSK_OK;
-    if (!load->error.code) {
+    self->loading = false;
+    if (load->error.code) {
+        break_down(ctx, self, load->error);
+    } else {
         self->folded = load->folded;
         bsk_box_share(self->folded.state);
         snapshot_if_due(ctx, self);
     }
-    return err ? err : advance(ctx, self);
+    return advance(ctx, self);
 }
 
 static bsk_err on_request(bsk_ctx *ctx, entity *self, const bsk_request_mail *request) {
     bsk_waiting_room_add(ctx, &self->waiting, request, request->timeout_ms);
-    if (self->name) return advance(ctx, self);
+    if (self->loading || self->folded.state) return advance(ctx, self);
+    self->loading = true;
+    bsk_bytes name = bsk_from_proto(request->subject);
     bsk_load order = {0};
-    bsk_put(order.entity, bsk_from_proto(request->subject));
-    bsk_err err = bsk_buf_new(self->host->plan.mem, bsk_from_proto(request->subject), &self->name);
+    bsk_put(order.entity, name);
+    bsk_err err = self->name ? BSK_OK : bsk_buf_new(self->host->plan.mem, name, &self->name);
     return err ? err : bsk_send_exempt(ctx, bsk_self(ctx), self->loader, BSK_MSG(bsk_load, &order));
 }
 
@@ -157,17 +158,19 @@ static bsk_err on_notice(bsk_ctx *ctx, entity *self, const bsk_any *notice) {
     return advance(ctx, self);
 }
 
+static void withdraw(bsk_ctx *ctx, entity *self) {
+    bsk_waiting_request *first = bsk_waiting_room_first(&self->waiting);
+    bsk_proposal_stage stage = atomic_exchange(&self->proposal->stage, BSK_WITHDRAWN);
+    if (first->request->kind != BSK_REQUEST(COMMAND)) return;
+    if (stage == BSK_SETTLED) end_command(ctx, self, first->caller, self->proposal);
+    else if (stage != BSK_TAKEN) return;
+    else bsk_refuse(ctx, first->caller, bsk_fail(BSK_EUNKNOWN, "its partition had to reload"));
+    bsk_waiting_room_remove(ctx, &self->waiting, first);
+}
+
 static bsk_err on_stopping(bsk_ctx *ctx, entity *self, const bsk_stopping *stopping) {
     (void)stopping;
-    bsk_waiting_request *first = bsk_waiting_room_first(&self->waiting);
-    bool taken =
-        self->proposal && atomic_exchange(&self->proposal->stage, BSK_WITHDRAWN) == BSK_TAKEN;
-    if (taken && first->request->kind == BSK_REQUEST(COMMAND)) {
-        bsk_refuse(
-            ctx, first->caller,
-            bsk_fail(BSK_EUNKNOWN, "its partition had to reload, and it may have been applied"));
-        bsk_waiting_room_remove(ctx, &self->waiting, first);
-    }
+    if (self->proposal) withdraw(ctx, self);
     bsk_waiting_room_put_off(ctx, &self->waiting, "its partition is reloading or moving");
     return BSK_OK;
 }

@@ -86,12 +86,13 @@ typedef struct {
 static bool try_snapshot(void *user, const bsk_sheet_row *row) {
     const loading *load = user;
     const bsk_type *type = load->folded->type->state;
+    const char *name = bsk_wire_name(type);
     bsk_field fields[SNAPSHOT_FIELDS];
-    if (!bsk_bytes_equal(row->key, load->log.entity) ||
+    if (!name || !bsk_bytes_equal(row->key, load->log.entity) ||
         !bsk_read_fields(row->value, fields, SNAPSHOT_FIELDS) ||
         fields[VERSION].value > load->horizon.version || row->time_ns > load->horizon.time_ns ||
         fields[FORMAT].value != load->host->schema.snapshot_format ||
-        !bsk_bytes_equal(fields[TYPE].bytes, bsk_text(bsk_wire_name(type))))
+        !bsk_bytes_equal(fields[TYPE].bytes, bsk_text(name)))
         return false;
     bsk_arena arena;
     bsk_arena_init(&arena, load->log.plan->mem);

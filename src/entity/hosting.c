@@ -22,6 +22,12 @@ uint32_t bsk_partition_of(const bsk_hosting *host, bsk_bytes entity) {
     return (uint32_t)(XXH64(entity.data, entity.size, 0) % host->plan.partitions);
 }
 
+bsk_err bsk_check_entity_type_name(const char *name) {
+    bsk_err err = bsk_plan_check_name("entity type's name", bsk_text(name));
+    if (err || !strchr(name, '/')) return err;
+    return bsk_fail(BSK_EINVAL, "the entity type's name '%s' has a slash", name);
+}
+
 bsk_err bsk_entity_type_of(const bsk_hosting *host, bsk_bytes entity, const bsk_entity_type **out) {
     const char *start = entity.data, *slash = entity.size ? memchr(start, '/', entity.size) : NULL;
     bsk_bytes name = {start, slash ? (size_t)(slash - start) : entity.size};
@@ -52,8 +58,7 @@ static bsk_err add_entities(bsk_hosting *host) {
     if (!kept) return bsk_no_memory();
     for (size_t i = 0; i < count; i++) {
         const char *name = (kept[i] = host->schema.entities[i])->name;
-        bsk_err err = bsk_plan_check_name("entity type's name", bsk_text(name));
-        if (!err && strchr(name, '/')) err = bsk_fail(BSK_EINVAL, "'%s' has a slash", name);
+        bsk_err err = bsk_check_entity_type_name(name);
         for (size_t k = 0; !err && k < i; k++)
             if (strcmp(kept[k]->name, name) == 0)
                 err = bsk_fail(BSK_EINVAL, "two entity types are named '%s'", name);

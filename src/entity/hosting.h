@@ -14,6 +14,8 @@ typedef struct {
  * Owner: the caller, until bsk_release. Blocks. */
 bsk_err bsk_hosting_new(const bsk_bus *bus, const bsk_schema *schema, bsk_hosting **out);
 
+bsk_err bsk_check_entity_type_name(const char *name);
+
 /* The type of the entity named TYPE/ID, or a failure if there can be none of that name. */
 bsk_err bsk_entity_type_of(const bsk_hosting *host, bsk_bytes entity, const bsk_entity_type **out);
 

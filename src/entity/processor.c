@@ -34,14 +34,15 @@ static bsk_err submit(bsk_ctx *ctx, bsk_processor *self) {
     return bsk_change_submit(ctx, self->plan->writer, self->change);
 }
 
+/* Proposals that a refused write has left over go alone, in one that needs no room. */
 static bsk_err write_queued(bsk_ctx *ctx, bsk_processor *self) {
-    if (self->change || !self->entities.node || !(self->queued.first || self->must_write))
-        return BSK_OK;
+    bool has_work = self->queued.first || self->writing.first || self->must_write;
+    if (self->change || !self->entities.node || !has_work) return BSK_OK;
     self->must_write = false;
     self->next_offset = self->log.end;
     self->time_ns = BSK_MAX(BSK_MAX(bsk_wall_ns(ctx->rt), 1), self->log.last_time_ns);
     bsk_err err = begin_change(self);
-    if (!err) err = bsk_processor_take_proposals(self);
+    if (!err && !self->writing.first) err = bsk_processor_take_proposals(self);
     return err ? err : submit(ctx, self);
 }
 
@@ -67,6 +68,17 @@ static void wake_followers(bsk_ctx *ctx, bsk_processor *self, int64_t now_ms) {
     }
 }
 
+static bsk_err hand_back(bsk_ctx *ctx, bsk_processor *self, bsk_proposal *proposal) {
+    bsk_list_remove(&self->writing, &proposal->item);
+    atomic_store(&proposal->stage, BSK_SETTLED);
+    bsk_err err = BSK_OK;
+    if (proposal->entity_pid.node)
+        err = bsk_send_exempt(ctx, bsk_self(ctx), proposal->entity_pid,
+                              BSK_MSG(bsk_proposal_mail, &(bsk_proposal_mail){proposal}));
+    bsk_release(proposal);
+    return err;
+}
+
 static bsk_err take_effect(bsk_ctx *ctx, bsk_processor *self) {
     bsk_batch **batches = (void *)self->batches.data;
     bsk_err err = BSK_OK;
@@ -75,38 +87,24 @@ static bsk_err take_effect(bsk_ctx *ctx, bsk_processor *self) {
         self->log.last_time_ns = self->time_ns;
         err = tell_readers(ctx, self, batches[i]);
     }
+    BSK_FOR_EACH (bsk_proposal, each, &self->writing, item)
+        if (!err) err = hand_back(ctx, self, each);
     wake_followers(ctx, self, INT64_MIN);
     bsk_herald_announce(&self->herald, &self->rows);
     bsk_rows_stored(&self->rows);
-    return err;
+    return err ? err : bsk_alarm_set(ctx, &self->alarm, bsk_herald_tend(&self->herald));
 }
 
-/* Even a projector's refusal may rest on rows that have now come to nothing. Only reads, which
- * need no room, are worth another write. */
-static void take_refusal(bsk_processor *self, const bsk_write *write) {
+/* Even a projector's refusal may rest on rows that have now come to nothing. */
+static bsk_err take_refusal(bsk_ctx *ctx, bsk_processor *self, const bsk_write *write) {
     bsk_rows_clear(&self->rows);
+    bsk_err err = BSK_OK;
     BSK_FOR_EACH (bsk_proposal, each, &self->writing, item) {
-        bool reads = each->entity_pid.node && !each->data.size && !*each->command_id &&
-                     !each->receipt.refusal;
-        if (reads && write->op_count) {
-            bsk_list_remove(&self->writing, &each->item);
-            bsk_list_insert(&self->queued, NULL, &each->item);
-            continue;
-        }
+        if (err || (write->op_count && !each->rests_on_write)) continue;
         each->decided = false;
         each->receipt = (bsk_receipt){.version = each->head.version};
         bsk_proposal_refuse(each, bsk_fail(write->result, "%s", write->reason));
-    }
-}
-
-static bsk_err return_proposals(bsk_ctx *ctx, bsk_processor *self) {
-    bsk_err err = BSK_OK;
-    BSK_FOR_EACH (bsk_proposal, each, &self->writing, item) {
-        bsk_list_remove(&self->writing, &each->item);
-        if (!err && each->entity_pid.node)
-            err = bsk_send_exempt(ctx, bsk_self(ctx), each->entity_pid,
-                                  BSK_MSG(bsk_proposal_mail, &(bsk_proposal_mail){each}));
-        bsk_release(each);
+        err = hand_back(ctx, self, each);
     }
     return err;
 }
@@ -154,12 +152,11 @@ static bsk_err on_written(bsk_ctx *ctx, bsk_processor *self, const bsk_change_ma
     self->change = NULL;
     if (bsk_calls_for_reload(write->result) || (write->result && !self->entities.node))
         return give_up(self, write);
-    bsk_err err = BSK_OK;
-    if (write->result) take_refusal(self, write);
-    else err = self->epoch ? take_effect(ctx, self) : load(self);
+    bsk_err err = write->result ? take_refusal(ctx, self, write)
+                  : self->epoch ? take_effect(ctx, self)
+                                : load(self);
     self->epoch = write->epoch;
     free_batches(self);
-    if (!err) err = return_proposals(ctx, self);
     if (!err && !self->entities.node) err = get_ready(ctx, self);
     return err ? err : write_queued(ctx, self);
 }
@@ -196,7 +193,7 @@ static bsk_err on_alarm(bsk_ctx *ctx, bsk_processor *self, const bsk_alarm_rang 
     (void)rang;
     bsk_alarm_heard(&self->alarm);
     wake_followers(ctx, self, bsk_now_ms(ctx));
-    int64_t next_ms = BSK_NEVER;
+    int64_t next_ms = bsk_herald_tend(&self->herald);
     BSK_FOR_EACH (bsk_waiting_request, each, &self->followers.list, item)
         next_ms = BSK_MIN(next_ms, each->deadline_ms);
     return bsk_alarm_set(ctx, &self->alarm, next_ms);

@@ -9,8 +9,8 @@
 #include "actor/alarm.h"
 #include "bus/batch.h"
 #include "entity/proposal.h"
+#include "projection/herald.h"
 #include "projection/projection.h"
-#include "projection/view.h"
 
 /* As a child of the calling actor. It takes a HISTORY that wants to wait, and bsk_drain. */
 bsk_err bsk_processor_spawn(bsk_ctx *ctx, const bsk_hosting *host, uint32_t partition,

@@ -11,6 +11,7 @@ typedef enum {
     BSK_PROPOSED,  /* nothing has been done, and the entity may yet withdraw it */
     BSK_TAKEN,     /* it may be stored */
     BSK_WITHDRAWN, /* it never will be */
+    BSK_SETTLED,   /* its receipt is final, and on its way back */
 } bsk_proposal_stage;
 
 /* Boxed. The entity touches only `stage` while the processor has it. */
@@ -23,7 +24,8 @@ typedef struct {
     bsk_buffer events;  /* of bsk_stored_event; the processor fills in their offsets and times */
     bsk_place head;     /* the entity's, before; and after, once it is back */
     bsk_receipt receipt;
-    bool decided; /* its id has been looked for */
+    bool decided;        /* its id has been looked for */
+    bool rests_on_write; /* its receipt is void unless the changes gathered with it are stored */
     char entity[BSK_ENTITY_NAME_MAX + 1];
     char command_id[BSK_NAME_MAX + 1];
 } bsk_proposal;

@@ -3,14 +3,21 @@
 #include "actor/ask.h"
 #include "actor/post.h"
 #include "actor/spawn.h"
+#include "projection/progress.h"
 #include "projection/view.h"
 
 BSK_MESSAGE(bsk_load, BSK_HOLDS_A_BOX);
 
 typedef struct {
     const bsk_hosting *host;
+    bool *whole; /* for each of the plan's views: it is sync, and was seen to have caught up */
 } reader;
-static BSK_MESSAGE(reader);
+
+static void drop_reader(void *state) {
+    const reader *self = state;
+    bsk_free(self->host->plan.mem, self->whole);
+}
+static BSK_MESSAGE(reader, .drop = drop_reader);
 
 static bsk_err on_load(bsk_ctx *ctx, reader *self, const bsk_load *order) {
     bsk_load done = {0};
@@ -72,6 +79,34 @@ static bsk_err read_history(const bsk_hosting *host, const bsk_request_mail *req
     return err;
 }
 
+/* A sync view is never behind, so a new one cannot be read until it has caught up. */
+static bsk_err check_whole(reader *self, const bsk_view_plan *view) {
+    const bsk_plan *plan = &self->host->plan;
+    if (!self->whole) self->whole = bsk_zalloc(plan->mem, plan->view_count * sizeof(bool));
+    if (!self->whole) return bsk_no_memory();
+    bool *whole = &self->whole[view - plan->views];
+    for (uint32_t i = 0; !*whole && i < plan->partitions; i++) {
+        bsk_rows rows = {.plan = plan, .partition = i};
+        bsk_progress progress;
+        bsk_err err = bsk_progress_get(&rows, view->sheet.owner, &progress);
+        bsk_rows_clear(&rows);
+        if (err) return err;
+        if (!progress.live)
+            return bsk_fail(BSK_EUNREACHABLE, "view %s has yet to catch up with partition %u",
+                            view->view.name, i);
+    }
+    *whole = true;
+    return BSK_OK;
+}
+
+static bsk_err read_view(reader *self, const bsk_request_mail *request, bsk_arena *arena,
+                         bsk_reply_mail *reply) {
+    const bsk_plan *plan = &self->host->plan;
+    const bsk_view_plan *view = bsk_plan_view(plan, bsk_from_proto(request->subject));
+    bsk_err err = view->sheet.owner->intake.sync ? check_whole(self, view) : BSK_OK;
+    return err ? err : bsk_view_read(plan, view, request, arena, reply);
+}
+
 /* The desk has checked the subject. */
 static bsk_err on_request(bsk_ctx *ctx, reader *self, const bsk_request_mail *request) {
     const bsk_plan *plan = &self->host->plan;
@@ -84,8 +119,7 @@ static bsk_err on_request(bsk_ctx *ctx, reader *self, const bsk_request_mail *re
     bsk_reply_mail reply = BUSKER__V1__REPLY__INIT;
     bsk_err err = request->kind == BSK_REQUEST(HISTORY)
                       ? read_history(self->host, request, &arena, &reply)
-                      : bsk_view_read(plan, bsk_plan_view(plan, bsk_from_proto(request->subject)),
-                                      request, &arena, &reply);
+                      : read_view(self, request, &arena, &reply);
     bsk_request_end(ctx, bsk_defer(ctx), err, err ? NULL : &reply);
     bsk_arena_free(&arena);
     return BSK_OK;
@@ -94,6 +128,6 @@ static bsk_err on_request(bsk_ctx *ctx, reader *self, const bsk_request_mail *re
 BSK_ACTOR(bsk_app_reader, reader, (bsk_load, on_load), (bsk_request_mail, on_request));
 
 bsk_err bsk_reader_spawn(bsk_ctx *ctx, const bsk_hosting *host, bsk_pid *out) {
-    return bsk_spawn(ctx, BSK_STATE(bsk_app_reader, &(reader){host}), BSK_NO_MSG,
+    return bsk_spawn(ctx, BSK_STATE(bsk_app_reader, &(reader){.host = host}), BSK_NO_MSG,
                      BSK_PRIVATE_BLOCKING_ACTOR, out);
 }

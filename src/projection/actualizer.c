@@ -192,20 +192,22 @@ static bsk_err take_next_step(bsk_ctx *ctx, bsk_actualizer *self, int64_t now_ms
     return self->consumer ? project_backlog(ctx, self) : open_consumer(ctx, self);
 }
 
+static bsk_err flush_if_due(bsk_ctx *ctx, bsk_actualizer *self, int64_t now_ms) {
+    int64_t delay_ms = BSK_OR(self->projector->intake.flush_ms, IDLE_FLUSH_MS);
+    if (has_gathered(self) && !self->flush_ms) self->flush_ms = bsk_later(now_ms, delay_ms, 1);
+    self->flushing |= self->flush_ms && self->flush_ms <= now_ms;
+    bool may_flush = !self->stuck.retry_ms || self->stuck.on == BSK_STUCK_ON_EVENT;
+    if (self->flushing && may_flush) return flush(ctx, self);
+    return bsk_alarm_set(ctx, &self->alarm,
+                         BSK_OR(self->stuck.retry_ms, BSK_OR(self->flush_ms, BSK_NEVER)));
+}
+
 static bsk_err advance(bsk_ctx *ctx, bsk_actualizer *self) {
     int64_t now_ms = bsk_now_ms(ctx);
     bsk_err err = take_next_step(ctx, self, now_ms);
-    int64_t wake_ms = serve_readers(ctx, self, now_ms);
-    if (err || is_busy(self)) return err ? err : bsk_alarm_set(ctx, &self->alarm, wake_ms);
-    if (has_gathered(self) && !self->flush_ms)
-        self->flush_ms =
-            bsk_later(now_ms, BSK_OR(self->projector->intake.flush_ms, IDLE_FLUSH_MS), 1);
-    self->flushing |= self->flush_ms && self->flush_ms <= now_ms;
-    bool may_flush = !self->stuck.retry_ms || self->stuck.on == BSK_STUCK_ON_EVENT;
-    if (self->flushing && may_flush) err = flush(ctx, self);
-    else
-        wake_ms = BSK_MIN(wake_ms, BSK_OR(self->stuck.retry_ms, BSK_OR(self->flush_ms, BSK_NEVER)));
-    return err ? err : bsk_alarm_set(ctx, &self->alarm, wake_ms);
+    if (!err) err = bsk_alarm_set(ctx, &self->alarm, bsk_herald_tend(&self->herald));
+    if (!err) err = bsk_alarm_set(ctx, &self->alarm, serve_readers(ctx, self, now_ms));
+    return err || is_busy(self) ? err : flush_if_due(ctx, self, now_ms);
 }
 
 static bsk_err on_delivered(bsk_ctx *ctx, bsk_actualizer *self, const bsk_delivered *mail) {

@@ -8,9 +8,10 @@
 
 #include "actor/alarm.h"
 #include "projection/emissary.h"
+#include "projection/herald.h"
 #include "projection/progress.h"
 #include "projection/projection.h"
-#include "projection/view.h"
+#include "projection/request.h"
 #include <busker/consumer.h>
 
 /* As a child of the calling actor. It takes the requests VIEW, STATUS, SKIP and REBUILD. */

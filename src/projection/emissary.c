@@ -84,11 +84,13 @@ static void publish_some(bsk_ctx *ctx, emissary *self, bsk_mission *mission) {
         if (each->storage || self->outlets.count > MOST_PRODUCERS || (err = publish(self, each)))
             break;
         count++;
+        if (mission->singly) break;
     }
     if (count) err = BSK_OK; /* the one that failed comes first in the next round */
     BSK_FOR_EACH (outlet, each, &self->outlets.entries, entry.order)
         if (!err) err = await_acks(ctx, mission, each->producer);
-    if (err) mission->failure = bsk_error_of(err);
+    if (err && (mission->singly || count == 0)) mission->failure = bsk_error_of(err);
+    if (err) mission->singly = true;
     if (err || self->outlets.count > MOST_PRODUCERS) close_outlets(self);
     BSK_FOR_EACH (bsk_effect, each, &mission->effects.list, item) {
         if (err || count-- == 0) break;
@@ -113,6 +115,7 @@ static bsk_err on_mission(bsk_ctx *ctx, emissary *self, const bsk_mission_mail *
     bsk_mission *mission = mail->mission;
     mission->failure.code = BSK_OK;
     while (mission->effects.count && !mission->failure.code) apply_first(ctx, self, mission);
+    if (!mission->effects.count) mission->singly = false;
     if (bsk_send_exempt(ctx, bsk_self(ctx), bsk_sender(ctx), BSK_MSG(bsk_mission_mail, mail)))
         bsk_stop(ctx, bsk_sender(ctx));
     return BSK_OK;

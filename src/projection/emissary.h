@@ -10,6 +10,7 @@
 typedef struct {
     atomic_bool recalled; /* its maker has ended */
     bsk_effects effects;  /* those that are done are removed */
+    bool singly;          /* publishes have failed together, and the culprit must be found */
     bsk_error failure;    /* of the first that is left */
 } bsk_mission;
 BSK_EXTERN_MESSAGE(bsk_mission);

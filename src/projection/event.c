@@ -108,11 +108,15 @@ bsk_err bsk_convert_to(bsk_conversion *conversion, bsk_msg event) {
 static bsk_err convert(bsk_event *event, const bsk_known_type *old, bsk_arena *arena) {
     bsk_conversion conversion = {.arena = arena};
     bsk_err err = old->convert(event->msg.value, &conversion);
-    if (!err && !conversion.newer.msg.type) err = bsk_convert_to(&conversion, BSK_NO_MSG);
+    if (!err && !conversion.newer.msg.type) {
+        err = BSK_EINVAL;
+        bsk_fail(err, "its converter gave no event");
+    }
     if (err) bsk_event_close(&conversion.newer);
     bsk_event_close(event);
     event->msg = conversion.newer.msg;
-    return err ? bsk_wrap(err, "converting a %s", old->type->name) : BSK_OK;
+    if (err) bsk_wrap(err, "converting a %s", old->type->name);
+    return err;
 }
 
 bsk_err bsk_event_decode(bsk_event *event, const bsk_catalog *catalog, bsk_arena *arena) {

@@ -32,18 +32,20 @@ static bsk_err check_external(const bsk_projection *projection, const char *name
 static bsk_err find_storage(const bsk_projection *projection, const char *name, bsk_bytes key,
                             target *out) {
     *out = (target){0};
-    if (key.size > BSK_ROW_KEY_MAX) return bsk_fail(BSK_ETOOBIG, "a row's key is at most 1 KiB");
     if (!name) name = "";
     const bsk_view_plan *view = bsk_plan_view(projection->rows.plan, bsk_text(name));
     if (view) out->sheet = &view->sheet;
     else if (strcmp(name, BSK_RECORDS) == 0) out->sheet = &projection->projector->records;
     else out->external = bsk_plan_storage(projection->rows.plan, name);
-    if (out->external) return check_external(projection, name);
-    if (out->sheet) return BSK_OK;
-    return bsk_fail(BSK_EINVAL,
-                    strcmp(name, BSK_BUS) == 0 ? "'%s' takes only bsk_intend_publish"
-                                               : "there is no storage named '%s'",
-                    name);
+    if (!out->sheet && !out->external) {
+        bsk_fail(BSK_EINVAL,
+                 strcmp(name, BSK_BUS) == 0 ? "'%s' takes only bsk_intend_publish"
+                                            : "there is no storage named '%s'",
+                 name);
+        return BSK_EINVAL;
+    }
+    if (key.size > BSK_ROW_KEY_MAX) return bsk_fail(BSK_ETOOBIG, "a row's key is at most 1 KiB");
+    return out->external ? check_external(projection, name) : BSK_OK;
 }
 
 static bsk_err lend(bsk_projecting *call, bsk_bytes value, bsk_bytes *out) {

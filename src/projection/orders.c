@@ -24,7 +24,9 @@ void bsk_actualizer_report(bsk_ctx *ctx, const bsk_actualizer *self) {
     status.lag = log.end > offset ? log.end - offset : 0;
     status.skipped = self->progress.skipped;
     status.rebuilding = self->stored.clearing || offset < self->stored.quiet_below;
-    if (self->stuck.on) {
+    /* Only the next event would tell it that its stream has stopped refusing it. */
+    bool mended = !status.lag && self->consumer && bsk_consumer_is_connected(self->consumer);
+    if (self->stuck.on && !mended) {
         status.error = self->stuck.error.code;
         status.error_offset = self->stuck.offset;
         status.attempts = self->stuck.attempts;

@@ -144,8 +144,9 @@ static bsk_err find_owner(bsk_plan *plan, bsk_view_plan *added) {
     bsk_projector made = {sizeof made, view->name, bsk_project_view, view->intake, .user = added};
     bsk_err err = view->projector ? BSK_OK : add_projector(plan, &made);
     if (err) return err;
-    added->sheet.owner = bsk_plan_projector(plan, bsk_text(owner));
-    if (!added->sheet.owner)
+    const bsk_projector_plan *found = added->sheet.owner =
+        bsk_plan_projector(plan, bsk_text(owner));
+    if (!found || (view->projector && found->projector.project == bsk_project_view))
         return bsk_fail(BSK_EINVAL, "view %s: there is no projector '%s'", view->name, owner);
     added->sheet.table = keep_text(plan, "@%s.view.%s.%s", plan->name, owner, view->name);
     return BSK_OK;

@@ -2,7 +2,6 @@
 
 #include "base/options.h"
 #include "base/text.h"
-#include "bus/producer.h"
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -87,60 +86,4 @@ bsk_err bsk_view_read(const bsk_plan *plan, const bsk_view_plan *view,
     reply->n_rows = read.page.count;
     reply->next = bsk_to_proto(read.next);
     return err ? err : read.err;
-}
-
-typedef struct bsk_crier {
-    bsk_producer *producer;
-    bool owes_warning;
-} crier;
-
-bsk_err bsk_herald_open(bsk_herald *herald, const bsk_plan *plan, const bsk_projector_plan *owner) {
-    *herald = (bsk_herald){plan, bsk_zalloc(plan->mem, (plan->view_count + 1) * sizeof(crier))};
-    bsk_err err = herald->criers ? BSK_OK : bsk_no_memory();
-    bsk_bus bus = plan->bus;
-    for (size_t i = 0; !err && i < plan->view_count; i++) {
-        const bsk_sheet *sheet = &plan->views[i].sheet;
-        if (owner ? sheet->owner == owner : sheet->owner->intake.sync)
-            err = bsk_producer_open(&bus, sheet->topic,
-                                    BSK_OPTIONS(bsk_producer_options, .counts_only = true), 0,
-                                    &herald->criers[i].producer);
-    }
-    return err;
-}
-
-void bsk_herald_close(bsk_herald *herald) {
-    if (!herald->criers) return;
-    for (size_t i = 0; i < herald->plan->view_count; i++)
-        bsk_producer_close(herald->criers[i].producer);
-    bsk_free(herald->plan->mem, herald->criers);
-    herald->criers = NULL;
-}
-
-static void give_warnings(bsk_herald *herald) {
-    for (crier *each = herald->criers; each < herald->criers + herald->plan->view_count; each++)
-        if (each->owes_warning && each->producer)
-            each->owes_warning =
-                bsk_publish_error(each->producer, "changes were missed: read the view again", 0);
-}
-
-void bsk_herald_warn(bsk_herald *herald) {
-    if (!herald->criers) return;
-    for (size_t i = 0; i < herald->plan->view_count; i++) herald->criers[i].owes_warning = true;
-    give_warnings(herald);
-}
-
-/* Watchers never hold up a commit: with no room, they are warned once there is some. */
-void bsk_herald_announce(bsk_herald *herald, const bsk_rows *stored) {
-    char partition[12];
-    snprintf(partition, sizeof partition, "%u", stored->partition);
-    bsk_header header = {bsk_text("partition"), bsk_text(partition)};
-    BSK_FOR_EACH (bsk_cell, cell, &stored->changed, changed) {
-        if (!cell->sheet->topic) continue;
-        crier *its =
-            &herald->criers[BSK_CONTAINER(cell->sheet, bsk_view_plan, sheet) - herald->plan->views];
-        bsk_meta meta = {cell->row.key, bsk_text(cell->present ? "put" : "delete"), &header, 1};
-        if (bsk_publish_copy(its->producer, (bsk_bytes){0}, cell->row.value, &meta, NULL))
-            its->owes_warning = true;
-    }
-    give_warnings(herald);
 }

@@ -2,6 +2,8 @@
 
 #include "bus/stream/tap.h"
 
+enum { SILENCE_MS = 5000 };
+
 static bsk_err share_growth(void *copy) {
     bsk_log_grew *grew = copy;
     bsk_buf_ref(grew->address);
@@ -31,6 +33,7 @@ bsk_bytes bsk_partition_log_app(bsk_bytes address) {
 
 void bsk_stream_hear_growth(bsk_stream *stream, const bsk_log_grew *grew) {
     stream->heard_end = BSK_MAX(stream->heard_end, grew->end);
+    stream->look_ms = stream->base.now_ms + SILENCE_MS;
     if (stream->stage != BSK_STREAM_SERVING || !grew->batch ||
         stream->log.end + grew->batch->count != grew->end)
         return;
@@ -38,7 +41,16 @@ void bsk_stream_hear_growth(bsk_stream *stream, const bsk_log_grew *grew) {
     bsk_taps_offer(stream, bsk_whole(grew->batch), grew->end - grew->batch->count, grew->time_ns);
 }
 
+/* The news of a commit can be lost: for lack of memory, or while the partition changes hands. */
+static void look_after_silence(bsk_stream *stream) {
+    int64_t now_ms = stream->base.now_ms;
+    if (stream->look_ms && stream->look_ms <= now_ms) bsk_clerk_measure(stream, ++stream->errands);
+    if (stream->look_ms <= now_ms) stream->look_ms = now_ms + SILENCE_MS;
+    bsk_channel_wake_by(&stream->base, stream->look_ms);
+}
+
 void bsk_stream_follow(bsk_stream *stream) {
+    if (stream->follows && stream->consumers) look_after_silence(stream);
     if (stream->heard_end <= stream->log.end) return;
     stream->log.end = stream->heard_end;
     BSK_FOR_EACH (bsk_tap, tap, &stream->taps.entries, entry.order) bsk_tap_stir(tap);

@@ -164,6 +164,7 @@ static void hear_clerk(bsk_stream *stream, const bsk_clerk_report *report) {
     if (report->job != BSK_CLERK_LOAD && report->error.code)
         bsk_log(stream->base.ctx, BSK_LOG_ERROR, "%.*s: %s", BSK_SHOW(stream->address),
                 report->error.text);
+    if (stream->follows) stream->heard_end = BSK_MAX(stream->heard_end, report->extent.end);
     if (report->job == BSK_CLERK_LOAD) {
         loaded(stream, &report->error);
     } else if (report->job == BSK_CLERK_READ) {

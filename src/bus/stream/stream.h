@@ -37,6 +37,7 @@ struct bsk_stream {
     bsk_log_extent log; /* its bytes are not kept up */
     bool follows;       /* a partition's log */
     uint64_t heard_end; /* of that log; this too may be touched while it is loading */
+    int64_t look_ms;    /* when to ask the store where that log ends */
     uint64_t identity;
     bsk_lineage lineage;
     bool is_new; /* its identity is not stored yet */
