@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from net_peers import PATIENT, dial_fixture  # noqa: F401
 from streams import content, info, lines, next_of, objects, succeed
+from teller import Bank
 
 DATA = Path(__file__).parent.parent / "data" / "format-1"
 MESSAGES = objects((DATA / "messages.jsonl").read_bytes())
@@ -52,3 +53,17 @@ def test_its_producers_keep_their_positions_and_numbers(broker, dial):
     producer.publish(b"0", b"1")
     assert producer.acked() == [0, 2]
     assert info(broker, "stream:trimmed")["end"] == 20
+
+
+def test_its_application_has_its_entities_ids_views_and_skip(processes, tmp_path):
+    with tarfile.open(DATA / "app.tar.xz") as archive:
+        archive.extractall(tmp_path / "old")
+    bank = Bank(processes, "old")
+    assert bank.ask("balance ada", "balance ada 3", "balance ada 70", "balance 日本") == [
+        "110 at 76", "6 at 3", "140 at 70", "1300 at 2"]
+    assert bank.ask("transfer rent ada bob 40", "transfer new ada cy 1") == [
+        "rent-out 76 again", "rent-in 1 again", "new-out 77", "new-in 2"]
+    rows = ["ada=109 bob=40 cy=14 日本=1300", "all=82", "all=1463", "ada=77 bob=1 cy=2 日本=1"]
+    for orders in [], ["rebuild fussy", "rebuild total"]:
+        assert bank.ask(*orders, "view balances", "view events", "view total", "view moves") == rows
+    assert len(bank.events()) == 82
