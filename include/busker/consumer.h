@@ -74,6 +74,20 @@ BSK_API int64_t bsk_time_ns(const bsk_delivery *delivery);
 /* Steps through the headers in order. Start *cursor at 0; false means that there are no more. */
 BSK_API bool bsk_next_header(const bsk_delivery *delivery, size_t *cursor, bsk_header *out);
 
+typedef struct {
+    size_t size;
+    bsk_bytes payload, key, type;
+    const char *address;
+    uint32_t attempt;
+    bool has_headers;
+    uint64_t offset;
+    int64_t time_ns;
+} bsk_delivery_parts;
+
+/* All of the above at once, for languages in which each call is dear. Fills `out`, whose size the
+ * caller has set. */
+BSK_API bsk_err bsk_delivery_get_parts(const bsk_delivery *delivery, bsk_delivery_parts *out);
+
 /* Settles a message as done; `reply`, which may be NULL, goes to a queue's producer. The ack leaves
  * with no further call. BSK_EUNREACHABLE means that the message came over a link that has ended,
  * so this settles nothing. A reply past the payload limit is BSK_ETOOBIG, and fails it. */

@@ -46,6 +46,22 @@ int64_t bsk_time_ns(const bsk_delivery *delivery) {
     return delivery->parcel->mail.time_ns;
 }
 
+bsk_err bsk_delivery_get_parts(const bsk_delivery *delivery, bsk_delivery_parts *out) {
+    size_t cursor = 0;
+    bsk_header first;
+    bsk_delivery_parts parts = {
+        .payload = bsk_payload(delivery),
+        .key = bsk_key(delivery),
+        .type = bsk_type_name(delivery),
+        .address = bsk_address(delivery),
+        .attempt = bsk_attempt(delivery),
+        .has_headers = bsk_next_header(delivery, &cursor, &first),
+        .offset = bsk_offset(delivery),
+        .time_ns = bsk_time_ns(delivery),
+    };
+    return BSK_WRITE_SIZED(out, &parts);
+}
+
 static inline bsk_err check_current(const bsk_consumer *c, const bsk_delivery *delivery) {
     if (delivery->parcel->session == c->session && bsk_handle_can_send(&c->core)) return BSK_OK;
     return bsk_fail(BSK_EUNREACHABLE, "%s: the message came over a link that has ended",
