@@ -100,6 +100,28 @@ def test_a_queue_brings_each_verdict_back_to_the_producer(broker, dial):
     assert (deliver.batch.data, deliver.attempt) == (b"4", 2)
 
 
+def test_a_stream_stores_a_resend_once_and_a_group_remembers_its_acks(broker, dial):
+    producer = dial(broker).greet().open(b"stream:s", producer_id=7)
+    producer.publish(b"a", b"b")
+    assert producer.acked() == [0, 2]
+    group = dial(broker).greet().open(b"stream:s", consume=True, group=b"g")
+    assert group.payloads() == [b"a", b"b"]
+    group.settle(acked_ranges=[0, 1], taken=1)
+    broker.restart()
+
+    again = dial(broker).greet().open(
+        b"stream:s", producer_id=7, resending=True,
+        identity=producer.opened.identity, since=producer.opened.end)
+    assert not again.opened.forgotten
+    again.publish(b"a", b"b")
+    again.publish(b"c")
+    again.next(Progress, lambda progress: 3 in progress.acked_ranges)
+    stored = broker.run("sub", "stream:s", "--count", "3")
+    assert (stored.out, again.peer.open(b"stream:s", inspect=True).opened.end) == (b"a\nb\nc\n", 3)
+    delivery = again.peer.open(b"stream:s", consume=True, group=b"g").next(Deliver)
+    assert (delivery.offset, unbatch(delivery.batch)[0][1]) == (1, b"b")
+
+
 def test_the_library_and_protobuf_read_each_others_batches(broker, dial):
     peer = dial(broker).greet()
     reader = broker.subscribe("sub", "topic:in", "--count", "1", "--json")
