@@ -5,7 +5,8 @@ set(here ${CMAKE_CURRENT_SOURCE_DIR})
 set(environment
     BUSKER_BUILD=${PROJECT_BINARY_DIR}
     BUSKER_SANITIZE=${BUSKER_SANITIZE}
-    PYTHONPATH=${here}/support:${PROJECT_BINARY_DIR}/python
+    BUSKER_LIBRARY=${PROJECT_BINARY_DIR}/lib/libbusker.so
+    PYTHONPATH=${here}/support:${PROJECT_BINARY_DIR}/python:${PROJECT_SOURCE_DIR}/bindings/python
     PYTHONDONTWRITEBYTECODE=1
     UBSAN_OPTIONS=print_stacktrace=1
     TSAN_OPTIONS=halt_on_error=1:second_deadlock_stack=1:suppressions=${here}/tsan.supp)
@@ -68,6 +69,7 @@ add_custom_target(python_schemas ALL DEPENDS ${modules})
 file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${here} */test_*.py)
 if(BUSKER_SANITIZE) # These test the build itself, and give a sanitizer nothing new to see.
   list(REMOVE_ITEM scripts system/test_install.py system/test_dev.py compile_fail/test_headers.py)
+  list(FILTER scripts EXCLUDE REGEX "^python/") # Python cannot load a sanitized library.
 endif()
 foreach(script IN LISTS scripts)
   string(REGEX REPLACE "test_(.*)\\.py$" "\\1" name ${script})

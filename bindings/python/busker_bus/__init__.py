@@ -1,0 +1,25 @@
+"""Producers, consumers, calls and Spaces on a Busker broker. Begin with `connect`.
+
+Times are in seconds, and a timeout of None has no limit. Ctrl-C ends any wait. Each method that
+waits has a twin for asyncio, whose name ends in `_async`."""
+from ._bus import Bus, connect, connect_async
+from ._consumer import ChannelError, Consumer
+from ._editing import Change, Edit
+from ._errors import (Closed, Conflict, Denied, Error, Failed, Fenced, Full, Invalid, NotFound,
+                      Timeout, TooBig, Unknown, Unreachable)
+from ._keys import KeyPair, PublicKey
+from ._message import Message
+from ._producer import Outcome, Producer, ProducerStats
+from ._proxy import Proxy
+from ._snapshot import Snapshot, Thing
+from ._space import Space
+from ._values import Backoff
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Backoff", "Bus", "Change", "ChannelError", "Closed", "Conflict", "Consumer", "Denied", "Edit",
+    "Error", "Failed", "Fenced", "Full", "Invalid", "KeyPair", "Message", "NotFound", "Outcome",
+    "Producer", "ProducerStats", "Proxy", "PublicKey", "Snapshot", "Space", "Thing", "Timeout",
+    "TooBig", "Unknown", "Unreachable", "connect", "connect_async",
+]

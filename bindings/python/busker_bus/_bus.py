@@ -1,0 +1,155 @@
+"""The connection to a broker, from which everything else is opened."""
+import os
+from collections.abc import Callable, Sequence
+from ctypes import byref, c_void_p, pointer
+from typing import Literal
+
+from ._calls import Calls, Request
+from ._consumer import ChannelError, Consumer, log_error
+from ._errors import Invalid
+from ._handle import Handle
+from ._keys import FilePath, KeyPair, PublicKey, c_key, c_keypair
+from ._library import lib
+from ._producer import Producer
+from ._resource import Resource
+from ._space import Space
+from ._structs import (bsk_consumer_options, bsk_net_options, bsk_producer_options,
+                       bsk_runtime_options)
+from ._values import Backoff, Data, Headers, c_backoff, c_text, option_ms, wait_ms
+from ._waiting import DEFAULT_TIMEOUT, async_twin, interruptible
+
+DEFAULT_URL = "tcp://127.0.0.1:7460"
+MAX_MESSAGE_BYTES = 1 << 30  # the broker sets the real limit
+SHUTDOWN_MS = 3000
+FROM_START, FROM_END, FROM_OFFSET, FROM_TIME = range(4)
+
+Start = Literal["start", "end"] | int
+
+
+def _place(start: Start, since_ns: int | None) -> dict[str, int]:
+    if since_ns is not None and start != "start":
+        raise Invalid("give either start or since_ns")
+    if since_ns is not None:
+        return {"from_": FROM_TIME, "from_time_ns": since_ns}
+    if isinstance(start, int):
+        return {"from_": FROM_OFFSET, "from_offset": start}
+    if start not in ("start", "end"):
+        raise Invalid(f"start: {start!r} is not 'start', 'end' or an offset")
+    return {"from_": FROM_END if start == "end" else FROM_START}
+
+
+def _count(name: str, value: int | None) -> int:
+    """In options 0 means the default, which is None here."""
+    if value == 0:
+        raise Invalid(f"{name} must be at least 1")
+    return value or 0
+
+
+class Bus(Resource):
+    """From `connect`. Closing it closes all that was opened from it. Threads may share it."""
+
+    def __init__(self, runtime: Handle, bus: Handle) -> None:
+        super().__init__(runtime)
+        self._bus = bus
+        self._spaces = bus.open(bus.name, lib.bsk_spaces_connect, lib.bsk_spaces_close)
+        self._calls = Calls(bus)
+
+    @interruptible
+    def producer(self, address: str, *, keep_outcomes: bool = False, name: str | None = None,
+                 retry: Backoff | None = None, max_deliveries: int | None = None,
+                 halt_on_failure: bool = False, unknown_after: float | None = None,
+                 window_bytes: int | None = None,
+                 timeout: float | None = DEFAULT_TIMEOUT) -> Producer:
+        """With `keep_outcomes` the application must read them, as unread ones fill the window.
+        The other options are those of busker/producer.h, and None is the default there."""
+        options = bsk_producer_options(
+            name=c_text(name), retry=c_backoff(retry), halt_on_failure=halt_on_failure,
+            max_deliveries=_count("max_deliveries", max_deliveries),
+            unknown_after_ms=option_ms(unknown_after),
+            window_bytes=_count("window_bytes", window_bytes))
+        handle = self._bus.open(address, lib.bsk_producer_open, lib.bsk_producer_close,
+                                c_text(address), byref(options), wait_ms(timeout))
+        return Producer(handle, self, keep_outcomes)
+
+    producer_async = async_twin(producer)
+
+    @interruptible
+    def consumer(self, address: str, *, group: str | None = None, start: Start = "start",
+                 since_ns: int | None = None, hold: int | None = None,
+                 deadline: float | None = None, ordered: bool = False,
+                 retry: Backoff | None = None, patience: float | None = None,
+                 limit: int | None = None, window_bytes: int | None = None,
+                 on_error: Callable[[ChannelError], object] = log_error,
+                 timeout: float | None = DEFAULT_TIMEOUT) -> Consumer:
+        """It gets whatever is published once this has returned. `on_error` is called from within
+        its waits. The other options are those of busker/consumer.h, and None is the default there.
+        """
+        options = bsk_consumer_options(
+            group=c_text(group), hold=_count("hold", hold), deadline_ms=option_ms(deadline),
+            ordered=ordered, retry=c_backoff(retry), patience_ms=option_ms(patience),
+            limit=_count("limit", limit), window_bytes=_count("window_bytes", window_bytes),
+            **_place(start, since_ns))
+        handle = self._bus.open(address, lib.bsk_consumer_open, lib.bsk_consumer_close,
+                                c_text(address), byref(options), wait_ms(timeout))
+        settles = group is not None or address.startswith("queue:")
+        return Consumer(handle, self, settles, limit, on_error)
+
+    consumer_async = async_twin(consumer)
+
+    def call(self, address: str, payload: Data, *, key: Data = b"", type: str = "",
+             headers: Headers = (), timeout: float | None = DEFAULT_TIMEOUT) -> bytes:
+        """Publishes to a queue, and gives the consumer's reply. It is never delivered twice.
+
+        Raises Failed if nobody consumes or the consumer fails it, Unknown if the consumer or the
+        link dies, or Timeout, after which it may yet finish."""
+        return self._calls.call(Request(address, payload, key, type, headers, timeout))
+
+    async def call_async(self, address: str, payload: Data, *, key: Data = b"", type: str = "",
+                         headers: Headers = (), timeout: float | None = DEFAULT_TIMEOUT) -> bytes:
+        return await self._calls.call_async(Request(address, payload, key, type, headers, timeout))
+
+    def space(self, name: str) -> Space:
+        return Space(self._spaces, self, name)
+
+
+def _net_options(key: KeyPair | FilePath | None,
+                 server_key: PublicKey | FilePath | None) -> bsk_net_options:
+    if key is None and server_key is None:
+        return bsk_net_options()
+    if key is None or server_key is None:
+        raise Invalid("an encrypted link needs both key and server_key")
+    own = key if isinstance(key, KeyPair) else KeyPair.load(key)
+    server = server_key if isinstance(server_key, PublicKey) else PublicKey.load(server_key)
+    return bsk_net_options(keypair=pointer(c_keypair(own)), server_key=pointer(c_key(server.text)))
+
+
+@interruptible
+def connect(urls: str | Sequence[str] | None = None, *, key: KeyPair | FilePath | None = None,
+            server_key: PublicKey | FilePath | None = None, timeout: float | None = 3) -> Bus:
+    """Uses the first broker to answer: by default $BUSKER_URL, or else this host's. Whenever the
+    link ends it finds one again, and all that is open carries on.
+
+    Raises Unreachable at the timeout, or Denied if the keys are refused. With a timeout of 0 it
+    returns at once, and connects meanwhile."""
+    if urls is None:
+        urls = os.environ.get("BUSKER_URL") or DEFAULT_URL
+    joined = urls if isinstance(urls, str) else ",".join(urls)
+    name, options = f"the bus at {joined}", _net_options(key, server_key)
+
+    def start_bus(rt: c_void_p, out: object) -> None:
+        net = c_void_p()
+        lib.bsk_net_start(rt, byref(options), byref(net))
+        lib.bsk_bus_connect(net, c_text(joined), wait_ms(timeout), out)
+
+    rt = c_void_p()
+    lib.bsk_start(byref(bsk_runtime_options(workers=1, max_message_bytes=MAX_MESSAGE_BYTES)),
+                  byref(rt))
+    runtime = Handle(name, rt, lambda rt: lib.bsk_shutdown(rt, SHUTDOWN_MS))
+    try:
+        return Bus(runtime, runtime.open(name, start_bus, lib.bsk_bus_close))
+    except BaseException:
+        runtime.close()
+        raise
+
+
+connect_async = async_twin(connect)

@@ -1,0 +1,142 @@
+"""Receiving from one address or pattern."""
+import contextlib
+import logging
+import threading
+from collections.abc import Callable
+from ctypes import POINTER, byref, c_void_p
+from dataclasses import dataclass
+from time import monotonic
+from typing import Literal
+
+from ._errors import Closed, Error
+from ._handle import Handle
+from ._library import failure, lib
+from ._message import Message
+from ._resource import Resource
+from ._structs import bsk_channel_error
+from ._waiting import DEFAULT_TIMEOUT, Descriptor, async_twin, retry
+
+ErrorKind = Literal["published", "messages_lost", "gap", "errors_lost", "refused", "other"]
+ERROR_KINDS: dict[int, ErrorKind] = {
+    0: "published", 1: "messages_lost", 2: "gap", 3: "errors_lost", 4: "refused"}
+
+ERRORS_EVERY = 0.05  # seconds, while messages keep coming
+
+
+@dataclass(frozen=True)
+class ChannelError:
+    """News of trouble on the channel, after which the consumer goes on unless it was refused."""
+    kind: ErrorKind
+    count: int  # of the messages or errors lost
+    address: str
+    text: str
+
+
+def log_error(error: ChannelError) -> None:
+    logging.getLogger("busker_bus").warning("%s: %s", error.address, error.text)
+
+
+class Consumer(Resource):
+    """From Bus.consumer. Iterating over it, with `for` or `async for`, gives its messages until it
+    is closed or has given its `limit`. Threads may share it."""
+
+    def __init__(self, handle: Handle, bus: object, settles: bool, limit: int | None,
+                 on_error: Callable[[ChannelError], object]) -> None:
+        super().__init__(handle, bus)
+        self._descriptor = Descriptor(handle, lib.bsk_consumer_fd)
+        self._settling = threading.RLock() if settles else None
+        self._limit, self._taken = limit, 0
+        self._on_error = on_error
+        self._reading_errors = threading.RLock()
+        self._errors_due = 0.0
+
+    def next(self, timeout: float | None = None) -> Message:
+        """Takes the next message, or raises Timeout."""
+        return retry(self._take, timeout)
+
+    async def next_async(self, timeout: float | None = None) -> Message:
+        return await self._descriptor.retry(self._take, timeout)
+
+    def flush(self, timeout: float | None = DEFAULT_TIMEOUT) -> None:
+        """Waits until the channel has applied every ack so far; a group has then synced them.
+        Raises Unknown, once, if a link ended with some unconfirmed."""
+        retry(self._flush, timeout)
+
+    flush_async = async_twin(flush)
+
+    @property
+    def connected(self) -> bool:
+        return bool(self._handle.use(lib.bsk_consumer_is_connected))
+
+    def fileno(self) -> int:
+        """For other event loops: readable while `next(0)` has a message, or an error to report."""
+        return self._descriptor.fileno()
+
+    def close(self) -> None:
+        """Sends the last acks. Messages that were not settled go to other consumers."""
+        try:
+            self._report_errors()
+        finally:
+            super().close()
+
+    def __iter__(self) -> "Consumer":
+        return self
+
+    def __next__(self) -> Message:
+        if message := retry(self._take_unless_ended, None):
+            return message
+        raise StopIteration
+
+    def __aiter__(self) -> "Consumer":
+        return self
+
+    async def __anext__(self) -> Message:
+        if message := await self._descriptor.retry(self._take_unless_ended, None):
+            return message
+        raise StopAsyncIteration
+
+    def _flush(self, ms: int) -> None:
+        self._handle.use(lib.bsk_consumer_flush, ms)
+
+    def _take_unless_ended(self, ms: int) -> Message | None:
+        try:
+            return None if self._taken == self._limit else self._take(ms)
+        except Closed:
+            if self.closed:
+                return None
+            raise
+
+    def _take(self, ms: int) -> Message:
+        if monotonic() >= self._errors_due:
+            self._report_errors()
+        try:
+            return self._handle.use(self._take_from, ms)
+        except Error:
+            self._report_errors()
+            raise
+
+    def _take_from(self, consumer: c_void_p, ms: int) -> Message:
+        # One at a time: whatever is taken counts as attempted, and its deadline starts.
+        delivery = c_void_p()
+        if code := lib.bsk_next(consumer, ms, byref(delivery)):
+            raise failure(code)
+        self._taken += 1
+        return Message(delivery, self, self._handle, self._settling)
+
+    def _report_errors(self) -> None:
+        self._errors_due = monotonic() + ERRORS_EVERY
+        while error := self._next_error():
+            self._on_error(error)
+
+    def _next_error(self) -> ChannelError | None:
+        with contextlib.suppress(Error), self._reading_errors:
+            return self._handle.use(_read_error)
+        return None
+
+
+def _read_error(consumer: c_void_p) -> ChannelError:
+    out = POINTER(bsk_channel_error)()
+    lib.bsk_next_error(consumer, 0, byref(out))
+    error = out.contents
+    return ChannelError(ERROR_KINDS.get(error.kind, "other"), error.count, error.address.decode(),
+                        error.text.decode(errors="replace"))

@@ -1,0 +1,107 @@
+"""Edits, which a Space and a Proxy make alike."""
+import abc
+import secrets
+from collections.abc import Iterable, Mapping
+from ctypes import POINTER, byref, c_char, c_char_p, c_size_t, cast
+from dataclasses import dataclass
+from typing import Literal
+
+from ._errors import Conflict, Timeout, Unknown
+from ._library import lib
+from ._structs import bsk_bytes, bsk_command_options, bsk_event, bsk_receipt, bsk_space_change
+from ._values import Data, as_bytes, c_text, wait_ms
+from ._waiting import DEFAULT_TIMEOUT, async_twin, interruptible
+
+ChangeKind = Literal["put", "remove", "delete"]
+CHANGE_KINDS: tuple[ChangeKind, ...] = ("put", "remove", "delete")
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: ChangeKind
+    thing: str
+    name: str = ""
+    value: bytes = b""
+
+    @staticmethod
+    def put(thing: str, name: str, value: Data) -> "Change":
+        """Sets a property, and creates its Thing if need be."""
+        return Change("put", thing, name, as_bytes(value))
+
+    @staticmethod
+    def remove(thing: str, name: str) -> "Change":
+        """Removes a property. Its Thing stays."""
+        return Change("remove", thing, name)
+
+    @staticmethod
+    def delete(thing: str) -> "Change":
+        return Change("delete", thing)
+
+
+@dataclass(frozen=True)
+class Edit:
+    version: int
+    time_ns: int
+    changes: tuple[Change, ...]
+
+
+def _view(data: Data) -> bsk_bytes:
+    data = as_bytes(data)
+    return bsk_bytes(cast(c_char_p(data), POINTER(c_char)), len(data))
+
+
+def _c_change(change: Change) -> bsk_space_change:
+    return bsk_space_change(CHANGE_KINDS.index(change.kind), _view(change.thing),
+                            _view(change.name), _view(change.value))
+
+
+def edit_in(event: bsk_event) -> Edit:
+    cursor, change, changes = c_size_t(), bsk_space_change(), []
+    while lib.bsk_next_change(event.payload, byref(cursor), byref(change)):
+        changes.append(Change(CHANGE_KINDS[change.kind], change.thing.text(), change.name.text(),
+                              change.value.copy()))
+    return Edit(event.version, event.time_ns, tuple(changes))
+
+
+class Editor(abc.ABC):
+    @abc.abstractmethod
+    def _send_edit(self, *arguments: object) -> None:
+        """Takes the arguments of bsk_space_edit, from `changes` on."""
+
+    @interruptible
+    def edit(self, changes: Iterable[Change], *, base: int | None = None, id: str | None = None,
+             timeout: float | None = DEFAULT_TIMEOUT) -> int:
+        """Makes all the changes as one new version, which it gives once that is on disk, or none.
+
+        Raises Conflict if one of their Things has changed since the version `base`. An edit with
+        an `id` is made once, however often it is repeated, as it may be after Timeout or Unknown.
+        """
+        made = [_c_change(change) for change in changes]
+        id = secrets.token_hex(16) if id is None else id  # with one, it survives a broken link
+        options = bsk_command_options(id=c_text(id), has_base=base is not None, base=base or 0)
+        receipt = bsk_receipt()
+        try:
+            self._send_edit((bsk_space_change * len(made))(*made), len(made), byref(options),
+                            wait_ms(timeout), byref(receipt))
+        except Conflict as bounce:
+            bounce.version = receipt.version
+            raise
+        except (Timeout, Unknown) as doubt:
+            doubt.add_note(f"It may have been made; to be sure, repeat it with id={id!r}.")
+            raise
+        return int(receipt.version)
+
+    def put(self, thing: str, properties: Mapping[str, Data], *, base: int | None = None,
+            id: str | None = None, timeout: float | None = DEFAULT_TIMEOUT) -> int:
+        """An edit that merges properties into one Thing."""
+        changes = [Change.put(thing, name, value) for name, value in properties.items()]
+        return self.edit(changes, base=base, id=id, timeout=timeout)
+
+    def delete(self, thing: str, *, base: int | None = None, id: str | None = None,
+               timeout: float | None = DEFAULT_TIMEOUT) -> int:
+        """An edit that deletes one Thing."""
+        return self.edit([Change.delete(thing)], base=base, id=id, timeout=timeout)
+
+    edit_async = async_twin(edit)
+    put_async = async_twin(put)
+    delete_async = async_twin(delete)

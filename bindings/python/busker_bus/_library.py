@@ -1,0 +1,106 @@
+"""Loads libbusker, and declares its functions. Those that return a bsk_err raise it instead,
+except on the path of each message, where the caller saves time by checking the code itself."""
+import ctypes
+import os
+from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from typing import Any
+
+from ._errors import Error, error_for
+from ._structs import Lent, bsk_bytes, bsk_key_text
+
+SONAME = "libbusker.so.0"
+
+_ERR, _PTR, _TEXT, _MS = "bsk_err", c_void_p, c_char_p, c_int64
+
+# name: (result, *parameters)
+_FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    "bsk_detail": (_TEXT,),
+    "bsk_release": (None, _PTR),
+    "bsk_start": (_ERR, _PTR, _PTR),
+    "bsk_shutdown": (_ERR, _PTR, _MS),
+    "bsk_keypair_new": (_ERR, _PTR),
+    "bsk_keypair_check": (_ERR, _PTR),
+    "bsk_key_print": (bsk_key_text, _PTR),
+    "bsk_key_parse": (_ERR, _TEXT, _PTR),
+    "bsk_net_start": (_ERR, _PTR, _PTR, _PTR),
+    "bsk_bus_connect": (_ERR, _PTR, _TEXT, _MS, _PTR),
+    "bsk_bus_close": (None, _PTR),
+
+    "bsk_producer_open": (_ERR, _PTR, _TEXT, _PTR, _MS, _PTR),
+    "bsk_producer_close": (None, _PTR),
+    "bsk_producer_position": (_ERR, _PTR, _MS, _PTR),
+    "bsk_publish": (_ERR, _PTR, Lent, _PTR, _MS),
+    "bsk_publish_error": (_ERR, _PTR, _TEXT, _MS),
+    "bsk_next_outcome": (_ERR, _PTR, _MS, _PTR),
+    "bsk_producer_flush": (_ERR, _PTR, _MS),
+    "bsk_producer_get_stats": (_ERR, _PTR, _MS, _PTR),
+    "bsk_producer_fd": (_ERR, _PTR, _PTR),
+
+    "bsk_consumer_open": (_ERR, _PTR, _TEXT, _PTR, _MS, _PTR),
+    "bsk_consumer_close": (None, _PTR),
+    "bsk_next": (c_int, _PTR, _MS, _PTR),
+    "bsk_delivery_get_parts": (c_int, _PTR, _PTR),
+    "bsk_next_header": (c_bool, _PTR, _PTR, _PTR),
+    "bsk_ack": (c_int, _PTR, _PTR),
+    "bsk_nack": (c_int, _PTR, _TEXT),
+    "bsk_nack_after": (c_int, _PTR, _TEXT, _MS),
+    "bsk_give_up": (c_int, _PTR, _TEXT),
+    "bsk_extend": (c_int, _PTR, _MS),
+    "bsk_consumer_flush": (_ERR, _PTR, _MS),
+    "bsk_consumer_is_connected": (c_bool, _PTR),
+    "bsk_next_error": (_ERR, _PTR, _MS, _PTR),
+    "bsk_consumer_fd": (_ERR, _PTR, _PTR),
+
+    "bsk_spaces_connect": (_ERR, _PTR, _PTR),
+    "bsk_spaces_close": (None, _PTR),
+    "bsk_space_edit": (_ERR, _PTR, _TEXT, _PTR, c_size_t, _PTR, _MS, _PTR),
+    "bsk_space_read": (_ERR, _PTR, _TEXT, _PTR, _MS, _PTR),
+    "bsk_space_history": (_ERR, _PTR, _TEXT, _PTR, _MS, _PTR),
+    "bsk_next_change": (c_bool, bsk_bytes, _PTR, _PTR),
+    "bsk_snapshot_unref": (None, _PTR),
+    "bsk_snapshot_version": (c_uint64, _PTR),
+    "bsk_snapshot_time_ns": (c_int64, _PTR),
+    "bsk_snapshot_count": (c_size_t, _PTR),
+    "bsk_snapshot_at": (_PTR, _PTR, c_size_t),
+    "bsk_snapshot_find": (_PTR, _PTR, _TEXT),
+    "bsk_thing_name": (_TEXT, _PTR),
+    "bsk_thing_count": (c_size_t, _PTR),
+    "bsk_thing_at": (c_bool, _PTR, c_size_t, _PTR, _PTR),
+    "bsk_thing_get": (c_bool, _PTR, _TEXT, _PTR),
+    "bsk_thing_version": (c_uint64, _PTR),
+    "bsk_proxy_open": (_ERR, _PTR, _TEXT, _PTR, _MS, _PTR),
+    "bsk_proxy_close": (None, _PTR),
+    "bsk_proxy_snapshot": (_PTR, _PTR),
+    "bsk_proxy_status": (_ERR, _PTR),
+    "bsk_proxy_edit": (_ERR, _PTR, _PTR, c_size_t, _PTR, _MS, _PTR),
+    "bsk_proxy_wait": (_ERR, _PTR, _MS),
+    "bsk_proxy_fd": (_ERR, _PTR, _PTR),
+}
+
+
+def failure(code: int) -> Error:
+    """Of this thread's latest call."""
+    return error_for(code, lib.bsk_detail().decode(errors="replace"))
+
+
+def _raise_failure(code: Any, function: object, arguments: object) -> Any:
+    if code:
+        raise failure(code)
+
+
+def _load(path: str) -> ctypes.CDLL:
+    try:
+        library = ctypes.CDLL(path)
+        for name, (result, *parameters) in _FUNCTIONS.items():
+            function = getattr(library, name)
+            function.argtypes = parameters
+            function.restype = c_int if result is _ERR else result
+            if result is _ERR:
+                function.errcheck = _raise_failure
+    except (OSError, AttributeError) as error:
+        raise ImportError(f"{error}: install this version's {SONAME}, "
+                          "or give its path in BUSKER_LIBRARY") from None
+    return library
+
+
+lib = _load(os.environ.get("BUSKER_LIBRARY") or SONAME)

@@ -1,0 +1,200 @@
+"""Publishing to one address."""
+import contextlib
+import dataclasses
+import threading
+from collections.abc import Callable, Mapping
+from ctypes import POINTER, byref, c_uint64, c_void_p, pointer, sizeof
+from dataclasses import dataclass
+from typing import Literal
+
+from ._errors import Error, Failed, Full, Invalid, Timeout, Unknown
+from ._handle import Handle
+from ._library import lib
+from ._resource import Resource
+from ._structs import Lent, bsk_bytes, bsk_outcome, bsk_producer_stats, bsk_publish_options
+from ._values import Data, Headers, c_line, c_text, lend, wait_ms
+from ._waiting import DEFAULT_TIMEOUT, Descriptor, async_twin, interruptible, retry
+
+OutcomeKind = Literal["acked", "failed", "unknown"]
+OUTCOME_KINDS: tuple[OutcomeKind, ...] = ("acked", "failed", "unknown")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How the messages with these numbers ended."""
+    kind: OutcomeKind
+    numbers: range
+    reason: str
+    reply: bytes
+
+
+@dataclass(frozen=True)
+class ProducerStats:
+    published: int
+    acked: int
+    failed: int
+    unknown: int
+    backlog: int  # the channel's messages, from all producers, that no consumer has yet
+    consumers: int
+    max_payload: int
+    connected: bool
+
+
+def publish_options(key: Data, type: str, headers: Headers, expires: float | None,
+                    position: Data = b"") -> bsk_publish_options:
+    options = bsk_publish_options(sizeof(bsk_publish_options))
+    if key:
+        options.key = lend(key)
+    if type:
+        options.type = c_text(type)
+    if headers:
+        pairs = headers.items() if isinstance(headers, Mapping) else headers
+        parts = [lend(part) for name, value in pairs for part in (name, value)]
+        options.headers = (Lent * len(parts))(*parts)
+        options.header_count = len(parts) // 2
+    if expires is not None:
+        options.expires_ms = wait_ms(expires) or 1
+    if position:
+        options.position = lend(position)
+    return options
+
+
+class Producer(Resource):
+    """From Bus.producer. Leaving `with` flushes it, unless an exception is on its way; `close` does
+    not. Threads may share it."""
+
+    def __init__(self, handle: Handle, bus: object, keeps_outcomes: bool) -> None:
+        super().__init__(handle, bus)
+        self._descriptor = Descriptor(handle, lib.bsk_producer_fd)
+        self._keeps_outcomes = keeps_outcomes
+        self._reading = threading.RLock()
+        self._setbacks: dict[OutcomeKind, tuple[int, str]] = {}  # a count, and the first reason
+
+    def publish(self, payload: Data, *, key: Data = b"", type: str = "", headers: Headers = (),
+                expires: float | None = None, position: Data = b"",
+                timeout: float | None = None) -> int:
+        """Gives the message's number once the window has taken it, or raises Full. It leaves with
+        no further call."""
+        options = publish_options(key, type, headers, expires, position)
+        return retry(self._publisher(payload, options), timeout)
+
+    async def publish_async(self, payload: Data, *, key: Data = b"", type: str = "",
+                            headers: Headers = (), expires: float | None = None,
+                            position: Data = b"", timeout: float | None = None) -> int:
+        options = publish_options(key, type, headers, expires, position)
+        return await self._descriptor.retry(self._publisher(payload, options), timeout)
+
+    def publish_error(self, text: str, timeout: float | None = None) -> None:
+        """Tells the channel's present consumers of an error. It takes a number, as a message."""
+        retry(lambda ms: self._with_room(lib.bsk_publish_error, c_line(text), ms), timeout)
+
+    publish_error_async = async_twin(publish_error)
+
+    def flush(self, timeout: float | None = None) -> None:
+        """Waits until every message has an outcome. Unless it keeps outcomes, it then raises
+        Unknown or Failed if any since the last flush was not acked."""
+        retry(self._flush, timeout)
+
+    async def flush_async(self, timeout: float | None = None) -> None:
+        await self._descriptor.retry(self._flush, timeout)
+
+    def next_outcome(self, timeout: float | None = None) -> Outcome:
+        """Takes the next outcome, in no set order, or raises Timeout."""
+        self._need_outcomes()
+        return retry(self._take_outcome, timeout)
+
+    async def next_outcome_async(self, timeout: float | None = None) -> Outcome:
+        self._need_outcomes()
+        return await self._descriptor.retry(self._take_outcome, timeout)
+
+    @interruptible
+    def stats(self, timeout: float | None = DEFAULT_TIMEOUT) -> ProducerStats:
+        """Asks the channel. With a timeout of 0, `backlog` and `consumers` are as last heard."""
+        out = bsk_producer_stats()
+        self._handle.use(lib.bsk_producer_get_stats, wait_ms(timeout), byref(out))
+        return ProducerStats(*(getattr(out, f.name) for f in dataclasses.fields(ProducerStats)))
+
+    stats_async = async_twin(stats)
+
+    @property
+    def position(self) -> bytes:
+        """The last one stored under its name when it opened; empty if there was none."""
+        def read(producer: c_void_p) -> bytes:
+            out = bsk_bytes()
+            lib.bsk_producer_position(producer, 0, byref(out))
+            return out.copy()
+
+        return self._handle.use(read)
+
+    def fileno(self) -> int:
+        """For other event loops: readable while an outcome waits, and when room follows Full."""
+        return self._descriptor.fileno()
+
+    def __exit__(self, kind: object, error: object, trace: object) -> None:
+        with contextlib.closing(self):
+            if kind is None and not self.closed:
+                self.flush()
+
+    async def __aexit__(self, kind: object, error: object, trace: object) -> None:
+        with contextlib.closing(self):
+            if kind is None and not self.closed:
+                await self.flush_async()
+
+    def _publisher(self, payload: Data, options: bsk_publish_options) -> Callable[[int], int]:
+        number, lent = c_uint64(), lend(payload)
+        options.number = pointer(number)
+
+        def attempt(ms: int) -> int:
+            self._with_room(lib.bsk_publish, lent, byref(options), ms)
+            return number.value
+
+        return attempt
+
+    def _with_room(self, publish: Callable[..., object], *arguments: object) -> None:
+        try:
+            self._handle.use(publish, *arguments)
+        except Full:
+            self._tally_outcomes()  # unread ones take room
+            raise
+
+    def _flush(self, ms: int) -> None:
+        try:
+            self._handle.use(lib.bsk_producer_flush, ms)
+        finally:
+            self._tally_outcomes()
+        with self._reading:
+            setbacks, self._setbacks = self._setbacks, {}
+        if setbacks:
+            counts = "; ".join(f"{count} {kind}, the first because: {reason}"
+                               for kind, (count, reason) in setbacks.items())
+            raise (Unknown if "unknown" in setbacks else Failed)(f"{self._handle.name}: {counts}")
+
+    def _tally_outcomes(self) -> None:
+        if self._keeps_outcomes:
+            return
+        with contextlib.suppress(Error), self._reading:
+            while True:
+                outcome = self._take_outcome(0)
+                if outcome.kind != "acked":
+                    count, reason = self._setbacks.get(outcome.kind, (0, outcome.reason))
+                    self._setbacks[outcome.kind] = count + len(outcome.numbers), reason
+
+    def _need_outcomes(self) -> None:
+        if not self._keeps_outcomes:
+            raise Invalid(f"{self._handle.name}: open it with keep_outcomes=True to read them")
+
+    def _take_outcome(self, ms: int) -> Outcome:
+        if not self._reading.acquire(timeout=ms / 1000):
+            raise Timeout(f"{self._handle.name}: no outcome in time")
+        try:
+            return self._handle.use(_read_outcome, ms)
+        finally:
+            self._reading.release()
+
+
+def _read_outcome(producer: c_void_p, ms: int) -> Outcome:
+    out = POINTER(bsk_outcome)()
+    lib.bsk_next_outcome(producer, ms, byref(out))
+    outcome = out.contents
+    return Outcome(OUTCOME_KINDS[outcome.kind], range(outcome.first, outcome.first + outcome.count),
+                   outcome.reason.decode(errors="replace"), outcome.reply.copy())

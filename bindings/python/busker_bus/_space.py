@@ -1,0 +1,76 @@
+"""A Space in the broker."""
+from collections.abc import AsyncIterator, Iterator
+from ctypes import POINTER, byref, c_void_p
+
+from ._editing import Edit, Editor, edit_in
+from ._handle import Handle
+from ._library import lib
+from ._proxy import Proxy
+from ._snapshot import Snapshot
+from ._structs import bsk_as_of, bsk_history, bsk_history_options, bsk_proxy_options
+from ._values import c_text, option_ms, wait_ms
+from ._waiting import DEFAULT_TIMEOUT, async_twin, interruptible
+
+
+class Space(Editor):
+    """From Bus.space. It is only a name, so it needs no closing."""
+
+    def __init__(self, spaces: Handle, bus: object, name: str) -> None:
+        self.name = name
+        self._c_name = c_text(name)
+        self._spaces = spaces
+        self._bus = bus  # which would close if it were collected
+
+    @interruptible
+    def read(self, *, version: int | None = None, time_ns: int | None = None,
+             timeout: float | None = DEFAULT_TIMEOUT) -> Snapshot:
+        """The whole Space, now or as it was. Before its first edit it is empty, at version 0."""
+        if time_ns is not None and time_ns <= 0:  # to the library, 0 means now
+            version, time_ns = 0, None
+        as_of = bsk_as_of(has_version=version is not None, version=version or 0,
+                          time_ns=time_ns or 0)
+        out = c_void_p()
+        self._spaces.use(lib.bsk_space_read, self._c_name, byref(as_of), wait_ms(timeout),
+                         byref(out))
+        return Snapshot(out)
+
+    read_async = async_twin(read)
+
+    def history(self, *, after: int = 0, timeout: float | None = DEFAULT_TIMEOUT) -> Iterator[Edit]:
+        """Its edits after that version, oldest first. The timeout is for each page of them."""
+        while page := self._page(after, timeout):
+            yield from page
+            after = page[-1].version
+
+    async def history_async(self, *, after: int = 0,
+                            timeout: float | None = DEFAULT_TIMEOUT) -> AsyncIterator[Edit]:
+        while page := await async_twin(self._page)(after, timeout):
+            for edit in page:
+                yield edit
+            after = page[-1].version
+
+    @interruptible
+    def proxy(self, *, silence: float | None = None,
+              timeout: float | None = DEFAULT_TIMEOUT) -> Proxy:
+        """Waits for its first snapshot. It is cut off after `silence` with no answer, or 3 s."""
+        options = bsk_proxy_options(silence_ms=option_ms(silence))
+        return Proxy(self._spaces.open(self.name, lib.bsk_proxy_open, lib.bsk_proxy_close,
+                                       self._c_name, byref(options), wait_ms(timeout)), self)
+
+    proxy_async = async_twin(proxy)
+
+    @interruptible
+    def _page(self, after: int, timeout: float | None) -> list[Edit]:
+        page = POINTER(bsk_history)()
+        self._spaces.use(lib.bsk_space_history, self._c_name,
+                         byref(bsk_history_options(after=after)), wait_ms(timeout), byref(page))
+        try:
+            return [edit_in(event.contents) for event in page[0].events[:page[0].count]]
+        finally:
+            lib.bsk_release(page)
+
+    def _send_edit(self, *arguments: object) -> None:
+        self._spaces.use(lib.bsk_space_edit, self._c_name, *arguments)
+
+    def __repr__(self) -> str:
+        return f"<Space {self.name}>"

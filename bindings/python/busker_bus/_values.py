@@ -1,0 +1,66 @@
+"""Python's values as the library wants them."""
+import math
+from collections.abc import Iterable, Mapping
+from ctypes import pointer
+from dataclasses import dataclass
+
+from ._errors import Invalid
+from ._structs import Lent, bsk_backoff
+
+FOREVER, NONE, UNBOUNDED = 2**63 - 1, -1, 2**32 - 1
+
+Data = bytes | bytearray | memoryview | str
+Headers = Mapping[str, str] | Iterable[tuple[str, str]]
+
+
+def as_bytes(data: Data) -> bytes:
+    """A str is sent as UTF-8."""
+    if isinstance(data, bytes):
+        return data
+    return data.encode() if isinstance(data, str) else memoryview(data).tobytes()
+
+
+def lend(data: Data) -> Lent:
+    data = as_bytes(data)
+    return Lent(data, len(data))
+
+
+def c_text(text: str | None) -> bytes | None:
+    if text is not None and "\0" in text:
+        raise Invalid(f"{text!r} holds a NUL")
+    return None if text is None else text.encode()
+
+
+def c_line(text: str) -> bytes:
+    """For a text that is only to be read by people, and so is never refused."""
+    return text.replace("\0", " ").encode(errors="replace")
+
+
+def wait_ms(seconds: float | None) -> int:
+    if seconds is None or seconds * 1000 >= FOREVER:
+        return FOREVER
+    return math.ceil(max(seconds, 0) * 1000)
+
+
+def option_ms(seconds: float | None) -> int:
+    """In options 0 means the default, which is None here."""
+    if seconds is not None and not seconds >= 0:
+        raise Invalid(f"{seconds} is not a number of seconds")
+    return 0 if seconds is None else wait_ms(seconds) or NONE
+
+
+@dataclass(frozen=True)
+class Backoff:
+    """Retries. The wait begins at `first` seconds, and doubles up to `longest`."""
+    attempts: int | None = 10  # the first one included; None has no limit
+    first: float = 1
+    longest: float = 60
+
+
+def c_backoff(policy: Backoff | None) -> object:
+    if policy is None:
+        return None
+    if policy.attempts == 0:
+        raise Invalid("attempts must be at least 1")
+    return pointer(bsk_backoff(attempts=policy.attempts or UNBOUNDED,
+                               first_ms=option_ms(policy.first), max_ms=option_ms(policy.longest)))

@@ -1,0 +1,176 @@
+"""Whole Python programs: the package as pip installs it, the examples, signals and forks."""
+
+import ctypes
+import json
+import re
+import shutil
+import signal
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import busker_bus
+import pytest
+from busker_bus import _structs
+from processes import DEADLINE
+
+ROOT = Path(__file__).resolve().parents[2]
+BINDING = ROOT / "bindings/python"
+MANUAL = (ROOT / "docs/python.md").read_text()
+
+
+def start(broker, *args, env=None):
+    return broker.processes.start(sys.executable, "-u", *args,
+                                  env={"BUSKER_URL": broker.url, **(env or {})})
+
+
+def test_pip_installs_it_and_the_manuals_worker_runs(processes, broker, bus, tmp_path):
+    shutil.copytree(BINDING, tmp_path / "source")  # pip builds in place
+    pip = processes.run(sys.executable, "-m", "pip", "install", "--no-build-isolation",
+                        "--no-index", "--no-cache-dir", "--target", "site", "./source")
+    assert pip.status == 0, pip
+    version = re.search(r'BSK_VERSION "(.*)"', (ROOT / "include/busker/common.h").read_text())[1]
+    assert (tmp_path / f"site/busker_bus-{version}.dist-info").is_dir()
+    assert (tmp_path / "site/busker_bus/py.typed").exists()
+
+    source = (BINDING / "examples/worker.py").read_text()
+    assert len(source.splitlines()) < 10
+    assert re.search(r"```python\n(.*?)```", MANUAL, re.S)[1] == source
+    installed = {"PYTHONPATH": str(tmp_path / "site")}
+    worker = start(broker, "-c", source, env=installed)
+    producer = bus.producer("queue:shout")
+    worker.wait_for(lambda: producer.stats().consumers, "it to subscribe")
+    assert broker.run("call", "queue:shout", "hello").out == b"HELLO"
+    lost = start(broker, "-c", source, env={**installed, "BUSKER_LIBRARY": "./absent.so"})
+    assert lost.wait() == 1 and re.search("ImportError: .*absent.so.*BUSKER_LIBRARY", lost.err)
+
+
+def test_the_manuals_other_programs_run(broker):
+    broker.subscribe("work", "queue:shout", "--", "tr", "a-z", "A-Z")
+    programs = re.findall(r"```python\n([^`]*)```\n\n```text\n([^`]*)```", MANUAL)
+    assert len(programs) == 3
+    for running, output in [(start(broker, "-c", code), output) for code, output in programs]:
+        assert (running.wait(), running.err, running.out.decode()) == (0, "", output)
+
+
+def test_the_example_prints_protobuf_as_json(processes, broker, bus):
+    schemas = ROOT / "examples/statistics"
+    processes.run("protoc", f"-I{schemas}", "--descriptor_set_out=stats.desc", "statistics.proto")
+    with bus.producer("stream:s") as producer:
+        producer.publish(b"\x0a\x08" + struct.pack("<d", 1.5), type="stats.Sample")
+        producer.publish(b"\xff", type="stats.Sample")
+        producer.publish(b"", type="stats.Absent")
+        producer.publish(b"\x08\x07")
+    example = start(broker, BINDING / "examples/stream_to_json.py", "stats.desc", "stream:s",
+                    "--type", "stats.Summary", "--count", "4")
+    assert example.wait() == 0, example
+    assert list(map(json.loads, example.out.splitlines())) == [
+        {"offset": 0, "type": "stats.Sample", "payload": {"values": [1.5]}},
+        {"offset": 3, "type": "stats.Summary", "payload": {"count": "7"}}]
+    assert example.err.splitlines() == ["offset 1: 'stats.Sample': malformed",
+                                        "offset 2: 'stats.Absent': no such type"]
+
+
+WAITS = """
+import asyncio, busker_bus, os, signal, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
+with busker_bus.connect(timeout=None) as bus:
+    jobs, house = bus.consumer("queue:q"), bus.space("house")
+    proxy = house.proxy(silence=3600)
+    proxy.wait()
+    full = bus.producer("queue:full", window_bytes=1)
+    full.publish("")
+    print("ready")
+    input()  # the broker is paused
+    for wait in (jobs.next, full.flush, proxy.wait, lambda: full.publish(""),
+                 lambda: bus.call("queue:q", "", timeout=None),
+                 lambda: asyncio.run(jobs.next_async()),
+                 lambda: bus.consumer("topic:t", timeout=None), lambda: house.read(timeout=None),
+                 lambda: house.put("t", {"a": "1"}, timeout=None),
+                 lambda: busker_bus.connect(timeout=None)):
+        try:
+            threading.Timer(0.03, os.kill, [os.getpid(), signal.SIGINT]).start()
+            wait()
+        except KeyboardInterrupt:
+            print("interrupted")
+"""
+
+
+def test_ctrl_c_ends_every_wait(broker):
+    program = broker.processes.start(sys.executable, "-u", "-c", WAITS, stdin=subprocess.PIPE,
+                                     env={"BUSKER_URL": broker.url})
+    program.wait_out("ready")
+    broker.process.pause()
+    program.popen.communicate(b"\n", DEADLINE)
+    assert (program.status, program.out.count(b"interrupted")) == (0, 10), program
+
+
+BUSY = """
+import busker_bus, os, signal, sys, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
+with busker_bus.connect(timeout=None) as bus, bus.consumer("queue:q") as jobs:
+    signal.signal(signal.SIGTERM, lambda *_: jobs.close())
+    for job in jobs:
+        if job.ack() and job.text == "1000":
+            threading.Timer(0.002, os.kill, [os.getpid(), int(sys.argv[1])]).start()
+"""
+
+
+@pytest.mark.parametrize("number, status", [(signal.SIGINT, -signal.SIGINT), (signal.SIGTERM, 0)])
+def test_a_signal_to_a_busy_worker_closes_it_cleanly(broker, bus, number, status):
+    producer = bus.producer("queue:q")
+    for n in range(10_000):
+        producer.publish(str(n))
+    assert start(broker, "-c", BUSY, int(number)).wait() == status
+    producer.publish("end")
+    rest = bus.consumer("queue:q")
+    retried = 0
+    while (job := rest.next(DEADLINE)).text != "end":
+        retried += job.attempt > 1
+        job.ack()
+    assert retried <= 1  # a death would cost all that it held an attempt
+
+
+FORKS = """
+import busker_bus, os, sys, warnings
+warnings.simplefilter("ignore")
+bus = busker_bus.connect(timeout=None)
+if os.fork() == 0:
+    try:
+        bus.producer("topic:t")
+    except busker_bus.Closed as error:
+        print("fork" in str(error), busker_bus.connect(timeout=None).space("s").put("t", {"a": ""}))
+    sys.exit()
+print(os.wait()[1], bus.space("s").read().version)
+jobs = bus.consumer("queue:q")
+jobs.next().ack()  # which leaves at exit, with no close
+"""
+
+
+def test_a_forked_child_needs_its_own_bus_and_exit_closes_the_parents(broker, bus):
+    producer = bus.producer("queue:q")
+    producer.publish("job")
+    program = start(broker, "-c", FORKS)
+    assert (program.wait(), program.err, program.out) == (0, "", b"True 1\n0 1\n")
+    producer.flush(DEADLINE)
+
+
+def test_the_structs_and_codes_are_those_of_the_headers(processes, tmp_path):
+    only_read = {"bsk_event", "bsk_history", "bsk_outcome", "bsk_channel_error"}
+    claims = [f"sizeof(bsk_bytes) == {ctypes.sizeof(_structs.Lent)}"]
+    for name, kind in vars(_structs).items():
+        if not name.startswith("bsk_"):
+            continue
+        may_be_longer = kind._fields_[0][0] == "size" or name in only_read
+        claims.append(f"sizeof({name}) {'>=' if may_be_longer else '=='} {ctypes.sizeof(kind)}")
+        for field, _ in kind._fields_:
+            place, c_field = getattr(kind, field), field.removesuffix("_")
+            claims += [f"offsetof({name}, {c_field}) == {place.offset}",
+                       f"sizeof((({name} *)0)->{c_field}) == {place.size}"]
+    claims += [f"BSK_E{kind.__name__.upper().replace('INVALID', 'INVAL')} == {kind.code}"
+               for kind in busker_bus.Error.__subclasses__()]
+    (tmp_path / "claims.c").write_text("#include <busker/busker.h>\n" + "".join(
+        f'_Static_assert({claim}, "{claim}");\n' for claim in claims))
+    compiler = processes.run("cc", "-fsyntax-only", f"-I{ROOT}/include", "claims.c")
+    assert compiler.status == 0 and len(claims) > 200, compiler
