@@ -51,7 +51,7 @@ def busker_build() -> Path:
     """The folder named by BUSKER_BUILD as it stands, or else the release build, up to date."""
     if folder := os.environ.get("BUSKER_BUILD"):
         return Path(folder).resolve()
-    targets = "busker buskerd busker-gateway busker_peer"
+    targets = "busker buskerd busker-gateway busker_peer libbusker_shared"
     for step in ("--preset release", f"--build --preset release -t {targets}"):
         subprocess.run(["cmake", *step.split()], cwd=ROOT, stdout=sys.stderr, check=True)
     return ROOT / "build/release"
@@ -60,7 +60,7 @@ def busker_build() -> Path:
 @functools.cache
 def program(peer: str) -> Path:
     """Builds the peer's program unless it is up to date."""
-    if peer == "busker":
+    if peer in ("busker", "pyzmq"):
         return busker_build() / "tests/bench/busker_peer"
     source, compiler, libraries = BUILDS[peer]
     folder = ROOT / "build/peers"
@@ -98,6 +98,8 @@ def start_broker(group: Group, peer: str, durable: bool, ports: list[str]) -> li
     """Returns the ports that its clients use."""
     if peer == "busker":
         return [start_buskerd(group)[1], ports[1]]
+    if peer == "pyzmq":  # PUSH and PULL need none
+        return ports
     command: Command
     if peer == "zmq":
         command, ready = [program(peer), "proxy", "1", *ports], "ready\n"
@@ -117,7 +119,17 @@ def start_broker(group: Group, peer: str, durable: bool, ports: list[str]) -> li
     return ports
 
 
+def python_worker(peer: str, n: int, ports: list[str]) -> Command:
+    return ["env", f"PYTHONPATH={ROOT}/bindings/python",
+            f"BUSKER_LIBRARY={busker_build()}/lib/libbusker.so",
+            sys.executable, HERE / "python_peer.py", peer, str(n), *ports]
+
+
 def role_command(peer: str, workload: str, role: str, n: int, ports: list[str]) -> Command:
+    if role == "python_worker":
+        return python_worker(peer, n, ports)
+    if peer == "pyzmq":
+        role = "push"  # plain libzmq
     arguments = [role, str(n), *ports]
     tuning = TUNING.get(peer, {})
     options = f"{tuning.get('*', '')} {tuning.get(workload, '')}".split()

@@ -21,6 +21,7 @@ class Workload:
     roles: tuple[str, ...] = ()  # its processes, in order of starting; by default just one
     meter: int = -1  # which of them reports
     brokered: bool = False
+    floor: float | None = None  # in place of a target: the least figure, whatever the peers reach
 
     @property
     def higher_is_better(self) -> bool:
@@ -53,6 +54,8 @@ WORKLOADS = {
                       Target(1, BROKERS, "pubsub"), roles=("consume", "produce"), brokered=True),
     "gateway": Workload("messages/s", {"busker": 2 * M}, Target(0.5, ("zmq",), "pubsub"),
                         roles=("subscribe", "push"), meter=0, brokered=True),
+    "python_queue": Workload("messages/s", {"busker": 400 * K, "pyzmq": M}, floor=100 * K,
+                             roles=("python_worker", "produce"), meter=0, brokered=True),
     "broker_rtt": Workload("us", {"busker": 10 * K, "nats": 10 * K}, Target(1.25, ("nats",)),
                            roles=("broker_echo", "broker_rtt"), brokered=True),
     "durable_publish": Workload("messages/s", {"busker": 2 * M, "nats": 300 * K, "redis": 600 * K},
