@@ -150,7 +150,7 @@ def test_a_message_larger_than_both_windows_is_sent(broker, dial):
 
 def test_a_stalled_consumer_holds_up_nothing_else_on_its_link(broker, dial):
     peer = dial(broker).greet()
-    stalled = peer.open(b"topic:stuck", consume=True, window_bytes=1, patience_ms=-1)
+    stalled = peer.open(b"topic:stuck", consume=True, window_bytes=1, patience_ms=2**63 - 1)
     flooder = peer.open(b"topic:stuck")
     consumer = peer.open(b"queue:q", consume=True, window_bytes=1)
     producer = peer.open(b"queue:q", window_bytes=1)
