@@ -61,9 +61,10 @@ typedef struct {
 
 /* What other nodes may do to an actor. */
 typedef enum {
-    BSK_REACH_ALL,  /* mail it, watch it and end it */
-    BSK_REACH_MAIL, /* mail it and watch it */
-    BSK_REACH_NONE, /* only answer its asks; otherwise it does not exist for them */
+    BSK_REACH_ALL,    /* mail it, watch it and end it */
+    BSK_REACH_MAIL,   /* mail it and watch it */
+    BSK_REACH_NONE,   /* only answer its asks; otherwise it does not exist for them */
+    BSK_REACH_GUESTS, /* as BSK_REACH_MAIL, even if their key lacks the right to actors */
 } bsk_reach;
 
 typedef struct {

@@ -22,6 +22,10 @@ typedef struct {
     uint32_t remembered_producers; /* by each stream, besides those connected; default 4,096 */
     size_t max_unsettled_bytes;    /* that a group sets aside before it pauses; default 16 MiB */
     bsk_cluster *cluster; /* makes it one bus with the other members'; needs `serve` and `store` */
+    /* If set, it refuses channels that match none of these patterns, which have spaces between:
+     * "topic:plant.> queue:jobs". A stream's dead letters are declared with it. */
+    const char *declared;
+    uint32_t counted_channels; /* the most recently used, whose counts it keeps; default 10,000 */
 } bsk_bus_options;
 
 /* Starts a bus in this runtime.

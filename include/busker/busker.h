@@ -3,6 +3,7 @@
 #define BUSKER_BUSKER_H
 
 #include <busker/actor.h>
+#include <busker/admin.h>
 #include <busker/app.h>
 #include <busker/ask.h>
 #include <busker/bus.h>

@@ -67,6 +67,9 @@ BSK_API bsk_bytes bsk_type_name(const bsk_delivery *delivery);
 BSK_API const char *bsk_address(const bsk_delivery *delivery);
 BSK_API uint32_t bsk_attempt(const bsk_delivery *delivery); /* from 1 */
 
+/* The name that the bus's rights give to the publisher's key, which no publisher can forge. */
+BSK_API const char *bsk_sender_name(const bsk_delivery *delivery);
+
 /* From a stream: the message's place, and when it was stored (since 1970, UTC). Otherwise 0. */
 BSK_API uint64_t bsk_offset(const bsk_delivery *delivery);
 BSK_API int64_t bsk_time_ns(const bsk_delivery *delivery);

@@ -4,7 +4,7 @@
 #ifndef BUSKER_NET_H
 #define BUSKER_NET_H
 
-#include <busker/key.h>
+#include <busker/rights.h>
 #include <busker/runtime.h>
 
 typedef struct bsk_net bsk_net;
@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     size_t size;
     /* Where to accept links; by default nowhere. Port 0 picks a free one, and the host * means
-     * every IPv4 interface. Off loopback it needs `keypair` and `allowed`, or `insecure`. */
+     * every IPv4 interface. Off loopback it needs a `keypair`, or `insecure`. */
     const char *listen;
     const char *advertise; /* the URL that others should dial; default: where it listens */
     const char *name;      /* what bsk_net_find knows this node by */
@@ -32,7 +32,8 @@ typedef struct {
     const bsk_curve_key *server_key; /* expected at each URL that has no key of its own */
     const bsk_curve_key *allowed;    /* with its own: who may dial in, or be dialled by name */
     size_t allowed_count;
-    bool insecure; /* lets anyone who can reach the address in, unencrypted */
+    const bsk_rights *rights; /* more keys, which may do only what it says */
+    bool insecure;            /* lets anyone who can reach the address in, unencrypted */
 
     int64_t heartbeat_ms;    /* default 1 s; shortened to a third of the peer's timeout */
     int64_t link_timeout_ms; /* silence that ends a link or a dial; default 10 s */
@@ -43,6 +44,10 @@ typedef struct {
  * Owner: the runtime; valid until bsk_shutdown.
  * Blocks: to look up the host name in `listen`. Not for handlers. */
 BSK_API bsk_err bsk_net_start(bsk_runtime *rt, const bsk_net_options *options, bsk_net **out);
+
+/* Replaces the `rights` that it was started with. The link of each key whose access has changed is
+ * ended, so that whatever its holder has open is judged anew.  */
+BSK_API bsk_err bsk_net_set_rights(bsk_net *net, const bsk_rights *rights);
 
 /* Where it listens, with the real port, or NULL. */
 BSK_API const char *bsk_net_url(const bsk_net *net);

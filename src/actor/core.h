@@ -8,6 +8,7 @@
 #ifndef BSK_ACTOR_CORE_H
 #define BSK_ACTOR_CORE_H
 
+#include "actor/grant.h"
 #include "actor/mailbox.h"
 #include "actor/monitor.h"
 #include "actor/value.h"
@@ -47,6 +48,7 @@ enum {
     BSK_TRAIT_LINGERS = 1 << 5,    /* when its parent ends, it finishes instead of stopping */
     BSK_TRAIT_ANY_ANSWER = 1 << 6, /* an answer that it cannot read comes as bsk_none */
     BSK_TRAIT_RESTARTABLE = 1 << 7,
+    BSK_TRAIT_GUESTS = 1 << 8,
 };
 
 /* What few actors need. Only the owner uses it, but for the name, which the actor's lock guards. */
@@ -78,12 +80,12 @@ typedef struct bsk_actor {
     uint32_t index;
     uint32_t cycle;
     uint32_t routed; /* messages handled that came through the parent's router */
+    uint16_t traits;
     bsk_spin lock;
     _Atomic uint8_t signals;
-    uint8_t traits;
     uint8_t phase;
     uint8_t end_reason, end_code;
-    bool restarting, finishing, owes_room;
+    bool restarting : 1, finishing : 1, owes_room;
     bool flooded;         /* its queue came as one great pile */
     bool awaits_children; /* under the lock; it takes no new children meanwhile */
     uint8_t state_class;
@@ -95,6 +97,7 @@ typedef struct bsk_actor {
     bsk_extras *extras;
     _Alignas(16) uint8_t small_state[32];
 } bsk_actor;
+_Static_assert(sizeof(bsk_actor) <= 192, "a slot is three cache lines");
 
 /* Free memory that one thread keeps at hand. */
 typedef struct {
@@ -132,6 +135,7 @@ typedef struct {
     uint64_t tag;
     unsigned flags;
     bsk_bytes wire_name; /* its type, if it could not be decoded */
+    const bsk_grant *grant;
 } bsk_letter;
 
 struct bsk_ctx {

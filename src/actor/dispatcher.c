@@ -81,6 +81,7 @@ void bsk_link_ended(bsk_ctx *ctx, bsk_node node, const char *reason) {
     }
     return_to_senders(ctx, peer, end.text);
     if (peer->arriving) bsk_block_put(ctx, peer->arriving, peer->arriving->size_class);
+    bsk_buf_unref(peer->grant);
     peer->bell->cancelled = true;
     bsk_notice_unref(rt, peer->bell);
     bsk_buffer_free(&peer->outbox.bytes, &rt->mem);

@@ -13,6 +13,7 @@ enum { DOWN_REASON = 1, DOWN_CODE, DOWN_TEXT, DOWN_FIELDS };
 typedef struct {
     bsk_node node;
     uint64_t link_serial;
+    bsk_buf *grant;
     bsk_mail mail;
     uint8_t wire[];
 } bsk_run;
@@ -28,14 +29,18 @@ static void end_run(bsk_ctx *ctx, bsk_envelope *envelope) {
             bsk_peer_tell(ctx->rt, peer, &credit, (bsk_bytes){0});
         bsk_shard_unlock(shard);
     }
+    bsk_buf_unref(run->grant);
     bsk_block_put(ctx, envelope, envelope->size_class);
 }
 
 void bsk_run_discard(bsk_ctx *ctx, bsk_pid to, bsk_envelope *envelope, bsk_err reason) {
     bsk_run *run = bsk_payload_of(envelope);
     bsk_letter letter = bsk_mail_letter(&run->mail, run->node);
+    char why[BSK_TEXT_MAX];
+    bool denied = reason == BSK_EDENIED;
+    if (denied) bsk_copy_line(why, sizeof why, bsk_text(bsk_detail()));
     for (size_t i = 0; i < run->mail.body_count; i++)
-        bsk_undelivered(ctx, to, &letter, reason, NULL);
+        bsk_undelivered(ctx, to, &letter, reason, denied ? why : NULL);
     end_run(ctx, envelope);
 }
 
@@ -46,14 +51,22 @@ static const bsk_type *type_named(const bsk_actor *actor, bsk_bytes name) {
     return !type && bsk_bytes_equal(name, bsk_text(bsk_wire_name(error))) ? error : type;
 }
 
+bsk_err bsk_check_reach(unsigned traits, const bsk_grant *grant) {
+    if (traits & BSK_TRAIT_NO_REMOTE_MAIL) return BSK_ENOACTOR;
+    return traits & BSK_TRAIT_GUESTS ? BSK_OK : bsk_grant_check(grant, BSK_RIGHT_ACTORS);
+}
+
 bsk_err bsk_run_handle_next(bsk_ctx *ctx) {
     bsk_mailbox *box = &ctx->actor->mailbox;
     bsk_envelope *envelope = box->front;
     bsk_run *run = bsk_payload_of(envelope);
     bsk_letter letter = bsk_mail_letter(&run->mail, run->node);
-    if ((ctx->actor->traits & BSK_TRAIT_NO_REMOTE_MAIL) && !(letter.flags & BSK_MAIL_ANSWER)) {
+    letter.grant = bsk_grant_in(run->grant);
+    bsk_err refusal =
+        letter.flags & BSK_MAIL_ANSWER ? BSK_OK : bsk_check_reach(ctx->actor->traits, letter.grant);
+    if (refusal) {
         box->front = envelope->next;
-        bsk_run_discard(ctx, ctx->self, envelope, BSK_ENOACTOR);
+        bsk_run_discard(ctx, ctx->self, envelope, refusal);
         return BSK_OK;
     }
     if ((letter.flags & BSK_MAIL_ANSWER) && !bsk_may_answer(ctx, letter.ask, run->node))
@@ -109,6 +122,20 @@ void bsk_tell_remote_watcher(bsk_ctx *ctx, bsk_notice *claimed) {
     bsk_notice_unref(ctx->rt, claimed);
 }
 
+bool bsk_traits_of(bsk_runtime *rt, uint64_t id, unsigned *out) {
+    bsk_actor *actor = bsk_lock_actor(rt, id);
+    if (!actor) return false;
+    *out = actor->traits;
+    bsk_spin_unlock(&actor->lock);
+    return true;
+}
+
+static bool may_watch(bsk_runtime *rt, const bsk_peer *peer, uint64_t id) {
+    unsigned traits;
+    return bsk_grant_has(bsk_grant_in(peer->grant), BSK_RIGHT_ACTORS) ||
+           (bsk_traits_of(rt, id, &traits) && (traits & BSK_TRAIT_GUESTS));
+}
+
 static bsk_err begin_watch(bsk_runtime *rt, bsk_peer *peer, uint64_t id) {
     if (watch_on(peer, id)) return BSK_OK;
     bsk_down absent = {.pid = {rt->node, id}, .reason = BSK_END_ABSENT, .text = "absent"};
@@ -118,7 +145,7 @@ static bsk_err begin_watch(bsk_runtime *rt, bsk_peer *peer, uint64_t id) {
     if (err) return err;
     watch->target = absent.pid;
     bsk_table_add(&peer->watches, &rt->mem, &watch->entry, BSK_KEY(watch->target.id));
-    if (bsk_observe(rt, watch)) return BSK_OK;
+    if (may_watch(rt, peer, id) && bsk_observe(rt, watch)) return BSK_OK;
     tell_down(rt, peer, &absent);
     end_watch(rt, peer, watch);
     return BSK_OK;
@@ -139,19 +166,20 @@ static bsk_err hear_down(bsk_ctx *ctx, bsk_peer *peer, bsk_mail *mail) {
     return BSK_OK;
 }
 
-static bsk_err obey_end(bsk_ctx *ctx, bsk_node node, const bsk_mail_head *head) {
+static bsk_err obey_end(bsk_ctx *ctx, const bsk_peer *peer, const bsk_mail_head *head) {
     bsk_pid to = {ctx->rt->node, head->to};
-    bsk_actor *actor = bsk_lock_actor(ctx->rt, to.id);
-    if (!actor) return BSK_OK;
-    unsigned traits = actor->traits;
-    bsk_spin_unlock(&actor->lock);
-    if (!(traits & BSK_TRAIT_NO_REMOTE_END))
+    unsigned traits;
+    if (!bsk_traits_of(ctx->rt, to.id, &traits)) return BSK_OK;
+    bsk_err err = traits & BSK_TRAIT_NO_REMOTE_END
+                      ? bsk_fail(BSK_EDENIED, "other nodes may not end this actor")
+                      : bsk_grant_check(bsk_grant_in(peer->grant), BSK_RIGHT_ACTORS);
+    if (!err)
         return (head->kind == BSK_KIND(STOP)     ? bsk_stop
                 : head->kind == BSK_KIND(POISON) ? bsk_poison
                                                  : bsk_finish)(ctx, to);
     if (head->from && !(traits & BSK_TRAIT_NO_REMOTE_MAIL))
-        bsk_send_error(ctx, to, &(bsk_letter){.sender = {node, head->from}}, BSK_EDENIED,
-                       "other nodes may not end this actor");
+        bsk_send_error(ctx, to, &(bsk_letter){.sender = {peer->node, head->from}}, err,
+                       bsk_detail());
     return BSK_OK;
 }
 
@@ -159,7 +187,7 @@ static bsk_err obey_end(bsk_ctx *ctx, bsk_node node, const bsk_mail_head *head) 
 static bsk_err obey(bsk_ctx *ctx, bsk_peer *peer, bsk_mail *mail) {
     const bsk_mail_head *head = &mail->head;
     if (head->kind >= BSK_KIND(STOP) && head->kind <= BSK_KIND(FINISH))
-        return obey_end(ctx, peer->node, head);
+        return obey_end(ctx, peer, head);
     bsk_err err = BSK_OK;
     bsk_shard *shard = bsk_shard_lock(ctx->rt, peer->node);
     switch (head->kind) {
@@ -182,6 +210,7 @@ static bsk_err deliver(bsk_ctx *ctx, bsk_peer *peer) {
                       : bsk_fail(BSK_EPROTOCOL, "the peer sent malformed mail");
     if (!err && run->mail.head.kind <= BSK_KIND(ANSWER) && run->mail.body_count) {
         bsk_pid to = {ctx->rt->node, run->mail.head.to};
+        run->grant = bsk_buf_ref(peer->grant);
         if (!bsk_post_envelope(ctx->rt, to.id, envelope))
             bsk_run_discard(ctx, to, envelope, BSK_ENOACTOR);
         return BSK_OK;

@@ -15,4 +15,10 @@ void bsk_run_discard(bsk_ctx *ctx, bsk_pid to, bsk_envelope *envelope, bsk_err r
 /* Sends DOWN for a claimed notice whose owner is another node. */
 void bsk_tell_remote_watcher(bsk_ctx *ctx, bsk_notice *claimed);
 
+/* False if there is no such actor. */
+bool bsk_traits_of(bsk_runtime *rt, uint64_t id, unsigned *out);
+
+/* Why another node may not mail such an actor: BSK_ENOACTOR, with no detail, or BSK_EDENIED. */
+bsk_err bsk_check_reach(unsigned traits, const bsk_grant *grant);
+
 #endif

@@ -3,6 +3,7 @@
 
 #include "actor/notice.h"
 #include "actor/post.h"
+#include "actor/spawn.h"
 
 /* Its name is copied, so that the visit needs no lock. */
 static bool describe(bsk_actor *actor, bsk_actor_info *info, char name[static BSK_NAME_MAX + 1]) {
@@ -30,6 +31,18 @@ void(bsk_list_actors)(bsk_ctx *from, void (*visit)(void *user, const bsk_actor_i
         char name[BSK_NAME_MAX + 1];
         if (describe(bsk_slot_at(from->rt, index), &info, name)) visit(user, &info);
     }
+}
+
+bsk_err bsk_children_of(bsk_runtime *rt, bsk_pid parent, bsk_buffer *out) {
+    bsk_actor *actor = bsk_lock_actor(rt, parent.id);
+    if (!actor) return BSK_OK;
+    bsk_err err = BSK_OK;
+    BSK_FOR_EACH (bsk_actor, child, &actor->children, sibling) {
+        bsk_pid pid = bsk_pid_of(child);
+        if (!err) err = bsk_buffer_append(out, &rt->mem, BSK_KEY(pid));
+    }
+    bsk_spin_unlock(&actor->lock);
+    return err;
 }
 
 bsk_err(bsk_get_stats)(bsk_ctx *from, bsk_runtime_stats *out) {

@@ -24,7 +24,8 @@ typedef struct {
     bsk_table targets;
     bsk_table watches; /* its watches on our actors: notices, by our actor's id */
 
-    /* The Mail that is arriving. The dispatcher's alone, so it needs no lock. */
+    /* The link's grant and the Mail that is arriving: the dispatcher's alone, with no lock. */
+    bsk_buf *grant;
     uint8_t prefix[BSK_FIELD_MAX];
     size_t prefix_size;
     bsk_envelope *arriving;

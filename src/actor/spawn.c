@@ -85,6 +85,7 @@ static unsigned traits_of(const bsk_birth *birth, const bsk_spawn_options *optio
     if (options->blocking) traits |= BSK_TRAIT_BLOCKING;
     if (options->reach != BSK_REACH_ALL) traits |= BSK_TRAIT_NO_REMOTE_END;
     if (options->reach == BSK_REACH_NONE) traits |= BSK_TRAIT_NO_REMOTE_MAIL;
+    if (options->reach == BSK_REACH_GUESTS) traits |= BSK_TRAIT_GUESTS;
     if (options->strategy == BSK_ONE_FOR_ALL) traits |= BSK_TRAIT_ONE_FOR_ALL;
     if (options->strategy == BSK_REST_FOR_ONE) traits |= BSK_TRAIT_REST_FOR_ONE;
     unsigned family = birth->parent ? birth->parent->traits : 0;
@@ -191,7 +192,7 @@ bsk_err bsk_spawn_held(bsk_ctx *ctx, const bsk_birth *birth, bsk_actor **out) {
     bsk_actor *actor = bsk_slot_take(ctx);
     if (!actor) return bsk_no_memory();
     prepare(actor, birth, &options);
-    actor->traits = (uint8_t)traits_of(birth, &options, &supervision);
+    actor->traits = (uint16_t)traits_of(birth, &options, &supervision);
     if (options.name || options.supervision || birth->stands_for ||
         (actor->traits & BSK_TRAIT_RESTARTABLE))
         err = add_extras(actor, birth, options.name, &supervision);

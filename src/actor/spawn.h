@@ -3,6 +3,7 @@
 #define BSK_ACTOR_SPAWN_H
 
 #include "actor/core.h"
+#include "base/buffer.h"
 
 typedef struct {
     bsk_actor *parent; /* NULL only for the system actor */
@@ -30,6 +31,9 @@ bsk_err bsk_spawn_service(bsk_runtime *rt, bsk_state state, const bsk_spawn_opti
 #define BSK_PRIVATE_BLOCKING_ACTOR                                                    \
     BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_NONE, .mailbox = BSK_UNBOUNDED, \
                 .blocking = true)
+
+/* Appends the PIDs of a local actor's children, if it lives. */
+bsk_err bsk_children_of(bsk_runtime *rt, bsk_pid parent, bsk_buffer *out);
 
 /* Made at first use; NULL if there is no memory. */
 bsk_extras *bsk_extras_of(bsk_actor *actor);

@@ -2,7 +2,7 @@
 
 #include "actor/ask.h"
 #include "actor/cycle.h"
-#include "actor/slots.h"
+#include "actor/inbound.h"
 #include "actor/spawn.h"
 #include "busker/v1/mail.pb-c.h"
 #include <busker/node.h>
@@ -57,12 +57,11 @@ static bsk_err answer(bsk_ctx *ctx, bsk_err err, bsk_pid pid) {
     return BSK_OK;
 }
 
-static bool is_hidden(bsk_ctx *ctx, bsk_pid pid) {
-    bsk_actor *actor = bsk_lock_actor(ctx->rt, pid.id);
-    if (!actor) return false;
-    bool hidden = actor->traits & BSK_TRAIT_NO_REMOTE_MAIL;
-    bsk_spin_unlock(&actor->lock);
-    return hidden && bsk_sender(ctx).node != ctx->rt->node;
+static bsk_err check_visible(bsk_ctx *ctx, bsk_pid pid, const char *name) {
+    unsigned traits;
+    bool remote = bsk_sender(ctx).node != ctx->rt->node && bsk_traits_of(ctx->rt, pid.id, &traits);
+    bsk_err err = remote ? bsk_check_reach(traits, ctx->letter->grant) : BSK_OK;
+    return err == BSK_ENOACTOR ? bsk_fail(BSK_ENOTFOUND, "no actor is named '%s'", name) : err;
 }
 
 static bsk_err on_find(bsk_ctx *ctx, bsk_none *state, const find_request *request) {
@@ -71,7 +70,7 @@ static bsk_err on_find(bsk_ctx *ctx, bsk_none *state, const find_request *reques
     bsk_pid pid = BSK_NO_PID;
     bsk_err err = read_name(request->name, name);
     if (!err) err = bsk_lookup(ctx, name, &pid);
-    if (!err && is_hidden(ctx, pid)) err = bsk_fail(BSK_ENOTFOUND, "no actor is named '%s'", name);
+    if (!err) err = check_visible(ctx, pid, name);
     return answer(ctx, err, pid);
 }
 
@@ -125,8 +124,10 @@ static bsk_err on_spawn(bsk_ctx *ctx, bsk_none *state, const spawn_request *requ
     const export *allowed = BSK_TABLE_FIND(&ctx->rt->exports, type, export);
     pthread_mutex_unlock(&ctx->rt->names_lock);
     bsk_pid pid = BSK_NO_PID;
-    bsk_err err = allowed ? spawn_export(ctx, allowed, request, &pid)
-                          : bsk_fail(BSK_EDENIED, "%.*s is not exported", BSK_SHOW(type));
+    bsk_err err = bsk_grant_check(ctx->letter->grant, BSK_RIGHT_ACTORS);
+    if (!err)
+        err = allowed ? spawn_export(ctx, allowed, request, &pid)
+                      : bsk_fail(BSK_EDENIED, "%.*s is not exported", BSK_SHOW(type));
     return answer(ctx, err, pid);
 }
 
@@ -149,9 +150,10 @@ static void discard(bsk_actor *held) {
 
 bsk_err bsk_system_start(bsk_runtime *rt) {
     bsk_birth birth = {.state = BSK_ZERO_STATE(bsk_system),
-                       .options = BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_MAIL,
+                       .options = BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_GUESTS,
                                               .mailbox = BSK_UNBOUNDED)};
     bsk_err err = bsk_spawn_held(&rt->outside, &birth, &rt->system);
+    birth.options = BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_MAIL);
     birth.parent = rt->system;
     birth.state.type = &root_type;
     if (!err) err = bsk_spawn_held(&rt->outside, &birth, &rt->root);

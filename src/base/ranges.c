@@ -48,3 +48,13 @@ bsk_range bsk_ranges_pop(bsk_ranges *set) {
     shift(set, 1, 0);
     return lowest;
 }
+
+uint64_t bsk_ranges_missing(const bsk_ranges *set, bsk_range range) {
+    uint64_t missing = 0;
+    while (range.first < range.end) {
+        bsk_range gap = bsk_ranges_first_gap(set, range);
+        missing += gap.end - gap.first;
+        range.first = gap.end;
+    }
+    return missing;
+}

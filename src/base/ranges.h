@@ -34,6 +34,9 @@ static inline bsk_err bsk_ranges_add(bsk_ranges *set, const bsk_allocator *mem, 
 /* The first run of numbers within `range` that the set lacks; empty if there is none. */
 bsk_range bsk_ranges_first_gap(const bsk_ranges *set, bsk_range range);
 
+/* How many numbers within `range` the set lacks. */
+uint64_t bsk_ranges_missing(const bsk_ranges *set, bsk_range range);
+
 /* Removes the lowest range, which must exist. */
 bsk_range bsk_ranges_pop(bsk_ranges *set);
 

@@ -31,18 +31,22 @@ static const char *flaw_in_name(bsk_parsed_address *address) {
     return NULL;
 }
 
-bsk_err bsk_address_parse(bsk_bytes text, bool allow_pattern, bsk_parsed_address *out) {
-    *out = (bsk_parsed_address){0};
-    bsk_err err = bsk_check_name("address", text);
-    if (err) return err;
-    const char *flaw = "it must begin with topic:, queue: or stream:";
+static const char *flaw_in_address(bsk_bytes text, bsk_parsed_address *out) {
     for (size_t kind = 0; kind < BSK_COUNT_OF(prefixes); kind++) {
         size_t length = strlen(prefixes[kind]);
         if (text.size < length || memcmp(text.data, prefixes[kind], length) != 0) continue;
         out->kind = (bsk_channel_kind)kind;
         out->name = (bsk_bytes){(const char *)text.data + length, text.size - length};
-        flaw = flaw_in_name(out);
+        return flaw_in_name(out);
     }
+    return "it must begin with topic:, queue: or stream:";
+}
+
+bsk_err bsk_address_parse(bsk_bytes text, bool allow_pattern, bsk_parsed_address *out) {
+    *out = (bsk_parsed_address){0};
+    bsk_err err = bsk_check_name("address", text);
+    if (err) return err;
+    const char *flaw = flaw_in_address(text, out);
     if (!flaw && out->pattern && (!allow_pattern || out->kind != BSK_TOPIC))
         flaw = "only a topic's consumer can use a pattern";
     return flaw ? bsk_fail(BSK_EINVAL, "bad address '%.*s': %s", BSK_SHOW(text), flaw) : BSK_OK;
@@ -65,10 +69,45 @@ bsk_err bsk_check_part(const char *what, bsk_bytes name) {
 }
 
 bool bsk_pattern_matches(bsk_bytes pattern, bsk_bytes name) {
+    if (bsk_is_reserved(name) && !bsk_is_reserved(pattern)) return false;
     while (pattern.data && name.data) {
         bsk_bytes wanted = next_part(&pattern), part = next_part(&name);
         if (is(wanted, '>')) return true;
-        if (!is(wanted, '*') && !bsk_bytes_equal(wanted, part)) return false;
+        if (is(wanted, '*') ? is(part, '>') : !bsk_bytes_equal(wanted, part)) return false;
     }
     return !pattern.data && !name.data;
+}
+
+/* Empty after the last. */
+static bsk_bytes next_pattern(const char **list) {
+    static const char space[] = " \t\r\n";
+    const char *start = *list + strspn(*list, space);
+    *list = start + strcspn(start, space);
+    return (bsk_bytes){start, (size_t)(*list - start)};
+}
+
+static const char *flaw_in_pattern(bsk_bytes text, bool address, bsk_parsed_address *out) {
+    *out = (bsk_parsed_address){.name = text};
+    return address ? flaw_in_address(text, out) : flaw_in_name(out);
+}
+
+bsk_err bsk_patterns_check(const char *list, bool addresses) {
+    for (bsk_bytes each; (each = next_pattern(&list)).size;) {
+        bsk_err err = bsk_check_name("pattern", each);
+        if (err) return err;
+        const char *flaw = flaw_in_pattern(each, addresses, &(bsk_parsed_address){0});
+        if (flaw) return bsk_fail(BSK_EINVAL, "bad pattern '%.*s': %s", BSK_SHOW(each), flaw);
+    }
+    return BSK_OK;
+}
+
+bool bsk_patterns_cover(const char *list, bool addresses, bsk_bytes subject) {
+    bsk_parsed_address wanted, pattern;
+    flaw_in_pattern(subject, addresses, &wanted);
+    for (bsk_bytes each; (each = next_pattern(&list)).size;) {
+        flaw_in_pattern(each, addresses, &pattern);
+        if (pattern.kind == wanted.kind && bsk_pattern_matches(pattern.name, wanted.name))
+            return true;
+    }
+    return false;
 }

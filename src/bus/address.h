@@ -18,7 +18,17 @@ bsk_err bsk_address_parse(bsk_bytes text, bool allow_pattern, bsk_parsed_address
 /* BSK_EINVAL unless the name can be one part of an address. */
 bsk_err bsk_check_part(const char *what, bsk_bytes name);
 
-/* Both are names that have been parsed. */
+/* Such a name belongs to an application: a partition's log, or a view's changes. */
+static inline bool bsk_is_reserved(bsk_bytes name) {
+    return name.size && *(const char *)name.data == '@';
+}
+
+/* Both are names with no kind before them. If the second is a pattern too, all that it matches must
+ * match. No wildcard matches the first part of a reserved name. */
 bool bsk_pattern_matches(bsk_bytes pattern, bsk_bytes name);
+
+/* A list is patterns with white space between: addresses of any kind, or else bare names. */
+bsk_err bsk_patterns_check(const char *list, bool addresses);
+bool bsk_patterns_cover(const char *list, bool addresses, bsk_bytes subject);
 
 #endif

@@ -206,7 +206,7 @@ BSK_ACTOR(bsk_agent, agent, (bsk_any, on_mail), (bsk_deliver_mail, NULL), (bsk_p
 
 bsk_err bsk_agent_spawn(bsk_handle_core *core) {
     static const bsk_notice_kind bell_kind = {.arrive = bsk_notice_repeat};
-    bsk_reach reach = core->bus.local ? BSK_REACH_NONE : BSK_REACH_MAIL;
+    bsk_reach reach = core->bus.local ? BSK_REACH_NONE : BSK_REACH_GUESTS;
     bsk_birth birth = {
         .parent = core->rt->system,
         .state = BSK_STATE(bsk_agent, &(agent){.core = core, .attempt = 1}),

@@ -1,9 +1,10 @@
 #include "bus/batch.h"
 
 #include "base/options.h"
+#include "base/text.h"
 #include "base/wire.h"
 
-enum { LENGTHS = 1, META_LENGTHS, DATA, BATCH_FIELDS };
+enum { LENGTHS = 1, META_LENGTHS, DATA, SENDER, BATCH_FIELDS };
 
 static uint8_t *inner_data(bsk_batch *batch) {
     return (uint8_t *)&batch->extents[batch->count + 1];
@@ -41,6 +42,7 @@ bsk_err bsk_batch_extract(bsk_batch *batch, uint32_t index, bsk_batch **out) {
     if (!alone) return bsk_no_memory();
     alone->extents[0] = (bsk_extent){0, (uint32_t)bsk_batch_meta(batch, index).size};
     close_extents(alone, data.size);
+    memcpy(alone->sender, batch->sender, sizeof alone->sender);
     bsk_put(alone->data, data);
     return BSK_OK;
 }
@@ -103,7 +105,9 @@ static inline uint8_t *put_column(uint8_t *out, bsk_slice slice, unsigned column
 }
 
 size_t bsk_slice_encoded_size(bsk_slice slice) {
-    return bsk_bytes_field_size(column_size(slice, LENGTHS)) +
+    size_t sender_size = strlen(slice.batch->sender);
+    return (sender_size ? bsk_bytes_field_size(sender_size) : 0) +
+           bsk_bytes_field_size(column_size(slice, LENGTHS)) +
            (slice.batch->has_meta ? bsk_bytes_field_size(column_size(slice, META_LENGTHS)) : 0) +
            bsk_bytes_field_size(bsk_slice_data(slice).size);
 }
@@ -111,6 +115,7 @@ size_t bsk_slice_encoded_size(bsk_slice slice) {
 uint8_t *bsk_slice_encode(uint8_t *out, bsk_slice slice) {
     out = put_column(out, slice, LENGTHS);
     if (slice.batch->has_meta) out = put_column(out, slice, META_LENGTHS);
+    if (*slice.batch->sender) out = bsk_put_bytes(out, SENDER, bsk_text(slice.batch->sender));
     return bsk_put_bytes(out, DATA, bsk_slice_data(slice));
 }
 
@@ -157,6 +162,14 @@ bsk_err bsk_batch_decode(const bsk_allocator *mem, bsk_bytes wire, bsk_batch **o
     }
     close_extents(batch, data.size);
     bsk_put(batch->data, data);
+    if (fields[SENDER].number)
+        bsk_copy_line(batch->sender, sizeof batch->sender, fields[SENDER].bytes);
     *out = batch;
     return BSK_OK;
+}
+
+bsk_bytes bsk_batch_sender_in(bsk_bytes wire) {
+    bsk_field fields[BATCH_FIELDS];
+    bsk_read_fields(wire, fields, BATCH_FIELDS);
+    return fields[SENDER].bytes;
 }

@@ -3,6 +3,7 @@
 #ifndef BSK_BUS_BATCH_H
 #define BSK_BUS_BATCH_H
 
+#include "actor/grant.h"
 #include "base/buffer.h"
 #include "base/sync.h"
 #include "bus/meta.h"
@@ -26,6 +27,7 @@ typedef struct {
     uint32_t count;
     uint32_t largest_payload;
     bool has_meta;
+    char sender[BSK_SENDER_MAX + 1]; /* a channel sets it, before the batch is shared */
     uint8_t *data;
     bsk_extent extents[]; /* count + 1 */
 } bsk_batch;
@@ -78,6 +80,8 @@ uint32_t bsk_slice_fitting(bsk_slice slice, size_t room);
 size_t bsk_slice_encoded_size(bsk_slice slice);
 uint8_t *bsk_slice_encode(uint8_t *out, bsk_slice slice);
 bsk_err bsk_batch_decode(const bsk_allocator *mem, bsk_bytes wire, bsk_batch **out);
+
+bsk_bytes bsk_batch_sender_in(bsk_bytes wire);
 
 /* A batch of one message, copied. */
 bsk_err bsk_batch_extract(bsk_batch *batch, uint32_t index, bsk_batch **out);

@@ -2,7 +2,9 @@
 
 #include "actor/post.h"
 #include "actor/router.h"
+#include "bus/admin/steward.h"
 #include "bus/placement.h"
+#include "bus/rights.h"
 #include "bus/stream/clerk.h"
 #include "bus/stream/follower.h"
 #include "net/finder.h"
@@ -16,19 +18,48 @@ enum {
     DEFAULT_MAX_UNSETTLED = 16 << 20,
 };
 
+/* What the router knows. It lasts as long as the runtime, since the router may outlive its bus. */
+typedef struct {
+    bsk_cleanup cleanup;
+    const bsk_allocator *mem;
+    bool clustered, declares;
+    char declared[];
+} door;
+
+static void free_door(bsk_cleanup *cleanup) {
+    door *old = BSK_CONTAINER(cleanup, door, cleanup);
+    bsk_free(old->mem, old);
+}
+
+static bsk_err new_door(bsk_runtime *rt, const bsk_bus_options *options, door **out) {
+    bsk_bytes declared = bsk_text(options->declared);
+    bsk_err err = options->declared ? bsk_patterns_check(options->declared, true) : BSK_OK;
+    if (err) return bsk_wrap(err, "declared channels");
+    door *made = *out = bsk_zalloc(&rt->mem, sizeof *made + declared.size + 1);
+    if (!made) return bsk_no_memory();
+    *made = (door){{.run = free_door}, &rt->mem, options->cluster, options->declared};
+    bsk_put(made->declared, declared);
+    bsk_at_shutdown(rt, &made->cleanup);
+    return BSK_OK;
+}
+
 /* All topics share a channel. */
 static bsk_err channel_key(bsk_ctx *ctx, void *user, bsk_msg msg, bsk_bytes *key) {
-    (void)user;
+    const door *rules = user;
     const bsk_log_grew *grew = BSK_AS(bsk_log_grew, msg);
     if (grew) return *key = bsk_buf_bytes(grew->address), BSK_OK;
-    const bsk_open_mail *open = BSK_AS(bsk_open_mail, msg);
+    bsk_open_mail *open = (void *)BSK_AS(bsk_open_mail, msg); /* the router's own copy */
     bool asked = (ctx->letter->flags & BSK_MAIL_ASK) && bsk_sender(ctx).node;
-    if (!open || !(asked || open->inspect))
+    if (!open || !(asked || open->inspect) || (open->order && !open->inspect))
         return bsk_fail(BSK_EPROTOCOL, "the bus takes only Open, asked by an actor");
     bsk_parsed_address address;
     bsk_err err = bsk_address_parse(bsk_from_proto(open->address), open->consume, &address);
-    if (!err && open->inspect && address.kind != BSK_STREAM)
-        return bsk_fail(BSK_EINVAL, "only a stream can be inspected");
+    if (!err) err = bsk_admit_open(ctx, open, rules->clustered);
+    if (!err && rules->declares) err = bsk_check_declared(ctx, rules->declared, open, &address);
+    if (!err && open->inspect && address.kind != BSK_STREAM &&
+        !(address.kind == BSK_QUEUE && open->order))
+        return bsk_fail(BSK_EINVAL, open->order ? "a topic keeps nothing, so it takes no orders"
+                                                : "only a stream can be inspected");
     *key = address.kind == BSK_TOPIC ? bsk_text("topic:") : bsk_from_proto(open->address);
     return err;
 }
@@ -46,6 +77,7 @@ static bsk_err start_router(bsk_bus *bus, const bsk_bus_options *options) {
                    .max_window = BSK_OR(options->max_window_bytes, DEFAULT_MAX_WINDOW),
                    .store = options->store,
                    .cluster = options->cluster,
+                   .steward = bus->steward,
                    .remembered_producers =
                        BSK_OR(options->remembered_producers, DEFAULT_REMEMBERED),
                    .max_unsettled = BSK_OR(options->max_unsettled_bytes, DEFAULT_MAX_UNSETTLED)}};
@@ -54,22 +86,34 @@ static bsk_err start_router(bsk_bus *bus, const bsk_bus_options *options) {
                         "a payload limit of %zu needs a max_message_bytes 1 MiB greater",
                         channel.config.max_payload);
     bus->max_payload = channel.config.max_payload;
-    bus->served = options->serve;
-    bus->store = options->store;
-    bus->cluster = options->cluster;
-    bsk_err err =
-        options->store ? bsk_writer_of(bus->rt, options->store, &channel.config.writer) : BSK_OK;
+    door *rules = NULL;
+    bsk_err err = new_door(bus->rt, options, &rules);
+    if (!err && options->store)
+        err = bsk_writer_of(bus->rt, options->store, &channel.config.writer);
     if (err) return err;
     uint32_t max_channels = BSK_OR(options->max_channels, DEFAULT_MAX_CHANNELS);
     bsk_spawn_options each = {sizeof each, .mailbox = BSK_UNBOUNDED,
-                              .reach = options->serve ? BSK_REACH_MAIL : BSK_REACH_NONE};
+                              .reach = options->serve ? BSK_REACH_GUESTS : BSK_REACH_NONE};
     bsk_spawn_options own = each;
     if (options->serve) own.name = BSK_BUS_NAME;
     return bsk_spawn_service_router(bus->rt, BSK_STATE(bsk_channel_actor, &channel),
                                     BSK_OPTIONS(bsk_router_options, .key_of = channel_key,
-                                                .child_options = &each,
+                                                .user = rules, .child_options = &each,
                                                 .max_children = max_channels),
                                     &own, &bus->pid);
+}
+
+static bsk_err start(bsk_bus *bus, const bsk_bus_options *options) {
+    bus->served = options->serve;
+    bus->store = options->store;
+    bus->cluster = options->cluster;
+    bsk_actor *steward;
+    bsk_err err = bsk_steward_hold(bus, options->counted_channels, &steward);
+    if (err) return err;
+    bus->steward = bsk_pid_of(steward);
+    err = start_router(bus, options);
+    bsk_err unwatched = bsk_steward_let_go(steward, bus);
+    return BSK_OR(err, unwatched);
 }
 
 static bsk_err rouse_stream(void *user, bsk_bytes address) {
@@ -97,7 +141,7 @@ bsk_err bsk_bus_open(bsk_runtime *rt, const bsk_bus_options *options, bsk_bus **
     if (!err && given.store) err = bsk_store_check_whole(given.store);
     if (err) return err;
     bsk_bus *bus = new_bus(rt, true);
-    err = bus ? start_router(bus, &given) : bsk_no_memory();
+    err = bus ? start(bus, &given) : bsk_no_memory();
     if (!err && given.store) err = take_up_work(bus);
     if (err) bsk_bus_close(bus);
     else *out = bus;

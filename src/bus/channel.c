@@ -15,6 +15,12 @@ void *bsk_channel_alloc(bsk_channel *channel, size_t size) {
     return block;
 }
 
+void bsk_channel_forget_counts(bsk_channel *channel) {
+    bsk_tally *tally = bsk_tally_find(&channel->tallies, channel->mem, channel->address);
+    if (tally) tally->removed = true;
+    bsk_tallies_hand_in(&channel->tallies, channel->ctx, channel->config.steward);
+}
+
 static void close_session(bsk_channel *channel, bsk_session *session,
                           const bsk_close_mail *farewell) {
     bsk_table_remove(&channel->sessions, channel->mem, &session->entry);
@@ -46,7 +52,10 @@ static bsk_err finish(bsk_ctx *ctx, bsk_channel *channel) {
         busy &= channel->now_ms < channel->leave_ms;
         bsk_channel_wake_by(channel, channel->leave_ms);
     }
-    bsk_channel_ok(channel, bsk_alarm_set(ctx, &channel->alarm, channel->wake_ms));
+    int64_t tally_ms =
+        bsk_tallies_tend(&channel->tallies, ctx, channel->config.steward, channel->now_ms);
+    bsk_channel_ok(channel,
+                   bsk_alarm_set(ctx, &channel->alarm, BSK_MIN(channel->wake_ms, tally_ms)));
     if (channel->err || busy) return channel->err;
     if (channel->draining) return bsk_stop(ctx, bsk_self(ctx));
     return channel->sessions.count ? BSK_OK : bsk_retire(ctx);
@@ -105,6 +114,7 @@ bsk_err bsk_channel_accept(bsk_channel *channel, const bsk_open_mail *open, bsk_
     if (!session) return bsk_no_memory();
     session->client = caller.pid;
     session->consumes = open->consume;
+    bsk_put(session->sender, bsk_from_proto(open->sender));
     session->window =
         (size_t)BSK_MIN(BSK_OR(open->window_bytes, BSK_DEFAULT_WINDOW), channel->config.max_window);
     if (open->consume)
@@ -123,9 +133,16 @@ bsk_err bsk_channel_accept(bsk_channel *channel, const bsk_open_mail *open, bsk_
     return err;
 }
 
+static bsk_err carry_out(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller) {
+    bsk_opened_mail answer = BUSKER__V1__OPENED__INIT;
+    answer.late = channel->config.cluster && channel->config.cluster->announced;
+    if (!open->inspect) return bsk_channel_accept(channel, open, caller, &answer);
+    bsk_err err = channel->ops->obey(channel, open, &answer);
+    return err ? err : bsk_answer(channel->ctx, caller, BSK_MSG(bsk_opened_mail, &answer));
+}
+
 static bsk_err on_open(bsk_ctx *ctx, bsk_channel_state *state, const bsk_open_mail *open) {
-    /* Only the router has checked the address, and that this is its channel. */
-    if (!(ctx->letter->flags & BSK_MAIL_ROUTED)) {
+    if (!bsk_came_by_router(ctx)) {
         bsk_refuse(ctx, bsk_defer(ctx), bsk_fail(BSK_EPROTOCOL, "Open goes to " BSK_BUS_NAME));
         return BSK_OK;
     }
@@ -134,10 +151,9 @@ static bsk_err on_open(bsk_ctx *ctx, bsk_channel_state *state, const bsk_open_ma
     bsk_err err = state->channel ? BSK_OK : make_channel(ctx, state, bsk_from_proto(open->address));
     bsk_channel *channel = begin(ctx, state);
     bsk_caller caller = bsk_defer(ctx);
-    bsk_opened_mail answer = BUSKER__V1__OPENED__INIT;
-    answer.late = state->config.cluster && state->config.cluster->announced;
+
     if (channel && channel->ops->apply) channel->ops->apply(channel, open, caller);
-    else if (channel) err = bsk_channel_accept(channel, open, caller, &answer);
+    else if (channel) err = carry_out(channel, open, caller);
     if (err) bsk_refuse(ctx, caller, err);
     return finish(ctx, channel);
 }
@@ -175,6 +191,9 @@ static bsk_err on_publish(bsk_ctx *ctx, bsk_channel_state *state, const bsk_publ
     if (!from) return BSK_OK;
     const char *flaw = channel->ops->apply ? NULL : bsk_publish_flaw(channel, from, publish);
     from->unsettled += bsk_slice_weight(publish->slice);
+    /* One from another node was decoded for this handler, so nobody shares it yet. */
+    if (from->session.client.node != ctx->self.node)
+        memcpy(publish->slice.batch->sender, from->session.sender, sizeof from->session.sender);
     from->received += !publish->call;
     if (!publish->call) bsk_publisher_has_news(channel, from);
     if (flaw)
@@ -241,6 +260,16 @@ static bsk_err on_roster(bsk_ctx *ctx, bsk_channel_state *state,
     return finish(ctx, channel);
 }
 
+static bsk_err on_census(bsk_ctx *ctx, bsk_channel_state *state, const bsk_census *census) {
+    bsk_channel *channel = begin(ctx, state);
+    bsk_findings found;
+    bsk_findings_init(&found, &ctx->rt->mem, census->wanted);
+    if (channel) bsk_tallies_hand_in(&channel->tallies, ctx, channel->config.steward);
+    if (channel && census->wanted->channels) channel->ops->census(channel, &found);
+    bsk_findings_answer(ctx, &found, BSK_OK);
+    return BSK_OK;
+}
+
 static bsk_err on_other(bsk_ctx *ctx, bsk_channel_state *state, const bsk_any *mail) {
     bsk_channel *channel = begin(ctx, state);
     if (!channel) return finish(ctx, channel);
@@ -258,6 +287,7 @@ static bsk_err on_stopping(bsk_ctx *ctx, bsk_channel_state *state, const bsk_sto
     BSK_FOR_EACH (bsk_session, session, &channel->sessions.entries, entry.order)
         close_session(channel, session, NULL);
     if (channel->ops->stop) channel->ops->stop(channel);
+    bsk_tallies_hand_in(&channel->tallies, ctx, channel->config.steward);
     return BSK_OK;
 }
 
@@ -274,5 +304,5 @@ BSK_ACTOR(bsk_channel_actor, bsk_channel_state, (bsk_publish_mail, on_publish),
           (bsk_settle_mail, on_settle), (bsk_verdict_mail, on_verdict), (bsk_poll_mail, on_poll),
           (bsk_open_mail, on_open), (bsk_close_mail, on_close), (bsk_down, on_down),
           (bsk_alarm_rang, on_alarm), (bsk_drain, on_drain), (bsk_stopping, on_stopping),
-          (bsk_roster_changed, on_roster), (bsk_log_grew, NULL), (bsk_change_mail, NULL),
-          (bsk_clerk_report, NULL), (bsk_any, on_other));
+          (bsk_roster_changed, on_roster), (bsk_census, on_census), (bsk_log_grew, NULL),
+          (bsk_change_mail, NULL), (bsk_clerk_report, NULL), (bsk_any, on_other));

@@ -11,6 +11,8 @@
 #include "base/options.h"
 #include "base/table.h"
 #include "bus/address.h"
+#include "bus/admin/findings.h"
+#include "bus/admin/tally.h"
 #include "bus/protocol.h"
 #include <busker/actor.h>
 #include <busker/ask.h>
@@ -21,7 +23,8 @@ typedef struct {
     size_t max_payload, max_window;
     bsk_store *store; /* NULL if there are no streams */
     bsk_cluster *cluster;
-    bsk_pid writer;
+    bsk_pid writer, steward;
+
     size_t remembered_producers, max_unsettled;
 } bsk_bus_config;
 
@@ -30,6 +33,7 @@ typedef struct {
     bsk_pid client;
     bool consumes;
     size_t window;
+    char sender[BSK_SENDER_MAX + 1];
 } bsk_session;
 
 typedef struct {
@@ -69,7 +73,11 @@ typedef struct {
     void (*wake)(bsk_channel *channel);
     /* At the end of each handler. Returns whether any work is under way that a drain awaits. */
     bool (*advance)(bsk_channel *channel);
-    /* The last three are optional. Mail of the kind's own; its stop hook, after every session has
+    /* Notes what it holds in memory, each session included. */
+    void (*census)(bsk_channel *channel, bsk_findings *found);
+    /* The rest are optional. For a kind with no `apply`, an operator's order. */
+    bsk_err (*obey)(bsk_channel *channel, const bsk_open_mail *open, bsk_opened_mail *answer);
+    /* Mail of the kind's own; its stop hook, after every session has
      * closed; and the freeing of what is left, after its children have ended. */
     void (*receive)(bsk_channel *channel, bsk_msg mail);
     void (*stop)(bsk_channel *channel);
@@ -88,6 +96,7 @@ struct bsk_channel {
     int64_t leave_ms; /* if not 0, it is moving to another node, and ends by then */
     bsk_table sessions;
     bsk_list news;
+    bsk_tallies tallies;
     bsk_alarm alarm;
     int64_t wake_ms;
 };
@@ -113,6 +122,20 @@ static inline void bsk_channel_wake_by(bsk_channel *channel, int64_t at_ms) {
     channel->wake_ms = BSK_MIN(channel->wake_ms, at_ms);
 }
 
+static inline void bsk_channel_count(bsk_channel *channel, bsk_buf *address, bsk_counter counter,
+                                     uint64_t count) {
+    bsk_tally_add(&channel->tallies, channel->mem, address, counter, count);
+}
+
+static inline void bsk_channel_count_published(bsk_channel *channel, bsk_buf *address,
+                                               bsk_slice slice) {
+    bsk_channel_count(channel, address, BSK_COUNT_PUBLISHED, slice.count);
+    bsk_channel_count(channel, address, BSK_COUNT_PUBLISHED_BYTES, bsk_slice_data(slice).size);
+}
+
+/* It has been removed, and surveys are to show it no more. */
+void bsk_channel_forget_counts(bsk_channel *channel);
+
 /* Opens a session, and completes and sends the answer. After a failure the caller refuses. */
 bsk_err bsk_channel_accept(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller,
                            bsk_opened_mail *answer);
@@ -128,6 +151,10 @@ const char *bsk_publish_flaw(const bsk_channel *channel, const bsk_publisher *fr
 /* In session.c: what a channel says to its clients. */
 
 void bsk_session_send(bsk_channel *channel, const bsk_session *to, bsk_msg msg);
+
+/* Counts it among the channel's producers or consumers, and gives its own row. */
+bsk_client_facts *bsk_note_session(bsk_findings *found, const bsk_buf *address,
+                                   const bsk_session *session);
 
 void bsk_publisher_has_news(bsk_channel *channel, bsk_publisher *publisher);
 void bsk_publishers_report(bsk_channel *channel);

@@ -33,6 +33,10 @@ const char *bsk_address(const bsk_delivery *delivery) {
     return bsk_buf_bytes(delivery->parcel->mail.address).data;
 }
 
+const char *bsk_sender_name(const bsk_delivery *delivery) {
+    return delivery->parcel->mail.slice.batch->sender;
+}
+
 uint32_t bsk_attempt(const bsk_delivery *delivery) {
     return delivery->parcel->mail.attempt;
 }

@@ -40,6 +40,10 @@ static void end_span(bsk_holder *holder, bsk_span *span, bsk_fate fate) {
     bsk_list_remove(&holder->spans, &span->item);
     holder->live -= span->slice.count;
     ledger->held -= span->slice.count;
+    if (fate.kind != BSK_FATE_RETURNED)
+        bsk_channel_count(ledger->channel, ledger->channel->address,
+                          fate.kind == BSK_FATE_ACKED ? BSK_COUNT_ACKED : BSK_COUNT_FAILED,
+                          span->slice.count);
     ledger->feed->ended(ledger, span, fate);
 }
 
@@ -212,7 +216,7 @@ static bsk_holder *deal_suspects(bsk_ledger *ledger) {
 
 void bsk_ledger_deal(bsk_ledger *ledger, uint64_t backlog) {
     /* In this order: a ledger whose first session found no memory has no channel. */
-    if (!ledger->hungry.first || ledger->channel->draining) return;
+    if (!ledger->hungry.first || ledger->paused || ledger->channel->draining) return;
     bsk_holder *reserved = deal_suspects(ledger);
     uint64_t share = backlog / ledger->holder_count + (backlog % ledger->holder_count != 0);
     for (;;) {

@@ -38,7 +38,8 @@ struct bsk_ledger {
     bsk_list holders, hungry;
     uint32_t holder_count;
     bsk_list suspects; /* abandoned spans that the feed wants redelivered */
-    uint64_t held;     /* messages with consumers */
+    bool paused;
+    uint64_t held; /* messages with consumers */
 };
 
 typedef struct {

@@ -116,7 +116,7 @@ static bsk_err on_roster(bsk_ctx *ctx, merger *self, const bsk_roster_changed *c
 }
 
 static bsk_err on_open(bsk_ctx *ctx, merger *self, const bsk_open_mail *open) {
-    if (self->client.pid.node) return BSK_OK;
+    if (!bsk_came_by_router(ctx)) return BSK_OK;
     self->client = bsk_defer(ctx);
     self->allowance = open->has_limit ? open->limit : UINT64_MAX;
     void *copy;

@@ -95,3 +95,16 @@ bool bsk_meta_next_header(bsk_bytes encoded, size_t *cursor, bsk_header *out) {
     }
     return false;
 }
+
+bsk_bytes bsk_meta_before(bsk_bytes encoded, const char *header) {
+    bsk_reader reader = bsk_reader_of(encoded);
+    bsk_bytes before = encoded;
+    bsk_field field;
+    for (size_t at = 0; bsk_read_field(&reader, &field); at = encoded.size - reader.left) {
+        bsk_header each;
+        if (field.number == HEADERS && read_header(field.bytes, &each) &&
+            bsk_bytes_equal(each.name, bsk_text(header)))
+            before.size = at;
+    }
+    return before;
+}

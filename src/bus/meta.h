@@ -26,4 +26,7 @@ bsk_bytes bsk_meta_key(bsk_bytes encoded);
 bsk_bytes bsk_meta_type(bsk_bytes encoded);
 bool bsk_meta_next_header(bsk_bytes encoded, size_t *cursor, bsk_header *out);
 
+/* All that comes before its last header of that name; or the whole, if it has none. */
+bsk_bytes bsk_meta_before(bsk_bytes encoded, const char *header);
+
 #endif

@@ -1,5 +1,6 @@
 #include "bus/placement.h"
 
+#include "actor/post.h"
 #include "actor/spawn.h"
 #include "bus/address.h"
 #include "bus/bus.h"
@@ -55,8 +56,8 @@ void bsk_go_between_spawn(bsk_ctx *ctx, bsk_state state) {
     bsk_pid pid;
     bsk_err err = bsk_spawn_service(
         ctx->rt, state,
-        BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_MAIL, .mailbox = BSK_UNBOUNDED), &pid);
-    if (!err && (err = bsk_forward(ctx, pid))) bsk_stop(ctx, pid);
+        BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_GUESTS, .mailbox = BSK_UNBOUNDED), &pid);
+    if (!err && (err = bsk_forward_with(ctx, pid, BSK_MAIL_ROUTED))) bsk_stop(ctx, pid);
     if (err) bsk_refuse(ctx, bsk_defer(ctx), err);
 }
 

@@ -16,6 +16,11 @@ bsk_app_role bsk_app_role_of(bsk_bytes app);
 /* The router of the node that owns a queue or a stream, or BSK_NO_PID. */
 bsk_pid bsk_channel_owner(bsk_cluster *cluster, bsk_bytes address);
 
+/* Only the router checks an Open's address and rights. */
+static inline bool bsk_came_by_router(const bsk_ctx *ctx) {
+    return ctx->letter->flags & BSK_MAIL_ROUTED;
+}
+
 /* Sees to the Open in hand, unless it is for this node's channel to accept. */
 bool bsk_open_passes_on(bsk_ctx *ctx, bsk_cluster *cluster, const bsk_open_mail *open);
 

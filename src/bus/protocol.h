@@ -33,6 +33,7 @@ typedef Busker__V1__Verdict bsk_verdict_mail;
 typedef Busker__V1__ChannelError bsk_error_mail;
 
 #define BSK_VERDICT(name) BUSKER__V1__VERDICT__KIND__##name
+#define BSK_ORDER(name) BUSKER__V1__ORDER__KIND__##name
 
 typedef struct {
     bsk_slice slice;
@@ -70,6 +71,14 @@ BSK_EXTERN_MESSAGE(bsk_error_mail);
 static inline size_t bsk_ranges_to_wire(const bsk_ranges *set, uint64_t **field) {
     *field = (void *)set->storage.data;
     return 2 * bsk_ranges_count(set);
+}
+
+static inline bsk_err bsk_ranges_from_wire(bsk_ranges *set, const bsk_allocator *mem,
+                                           const uint64_t *field, size_t count) {
+    bsk_err err = BSK_OK;
+    for (size_t i = 0; !err && i + 1 < count; i += 2)
+        err = bsk_ranges_add(set, mem, (bsk_range){field[i], field[i + 1]});
+    return err;
 }
 
 #endif

@@ -1,4 +1,5 @@
 /* A queue: its producers take turns to feed a ledger, and hear how each message ended. */
+#include "actor/core.h"
 #include "bus/ledger.h"
 #include <stdio.h>
 
@@ -20,6 +21,7 @@ typedef struct {
     uint64_t suppliers_made;
     bsk_list turns;
     uint64_t backlog; /* messages waiting with suppliers */
+    bool purging;
 } queue;
 
 static queue *queue_of(bsk_ledger *ledger) {
@@ -44,6 +46,7 @@ static void update_turn(queue *q, supplier *of) {
 
 /* Why a span can wait no longer, or NULL. */
 static const char *reason_to_drop(const queue *q, const bsk_span *span) {
+    if (q->purging) return "an operator removed it";
     if (span->expires_ms <= q->base.now_ms) return "it expired before it was delivered";
     if (span->call && q->base.leave_ms) return "the queue is moving to another node";
     if (span->call && q->base.draining) return "the bus is shutting down";
@@ -180,6 +183,8 @@ static void publish(bsk_channel *channel, bsk_publisher *from, const bsk_publish
     span->origin = ((supplier *)from)->serial;
     span->failures = mail->failures;
     span->call = mail->call;
+    span->arrived_ms = channel->now_ms;
+    bsk_channel_count_published(channel, channel->address, mail->slice);
     if (mail->expires_ms)
         span->expires_ms = bsk_later(channel->now_ms, (int64_t)mail->expires_ms, 1);
     keep_waiting(q, (supplier *)from, span, false);
@@ -195,11 +200,55 @@ static void judge(bsk_channel *channel, bsk_subscriber *from, const bsk_verdict_
     bsk_ledger_judge((bsk_holder *)from, verdict);
 }
 
+static uint64_t waiting_in(const queue *q) {
+    return q->backlog + bsk_spans_count(&q->ledger.suspects);
+}
+
 static void describe(bsk_channel *channel, bsk_publisher *to, bsk_progress_mail *progress) {
     (void)to;
     const queue *q = (queue *)channel;
     progress->consumers = q->ledger.holder_count;
-    progress->backlog = q->backlog + bsk_spans_count(&q->ledger.suspects);
+    progress->backlog = waiting_in(q);
+}
+
+static int64_t first_arrival(const bsk_list *spans, int64_t so_far_ms) {
+    BSK_FOR_EACH (bsk_span, each, spans, item) so_far_ms = BSK_MIN(so_far_ms, each->arrived_ms);
+    return so_far_ms;
+}
+
+static void census(bsk_channel *channel, bsk_findings *found) {
+    const queue *q = (queue *)channel;
+    int64_t oldest_ms = first_arrival(&q->ledger.suspects, BSK_NEVER);
+    BSK_FOR_EACH (bsk_session, each, &channel->sessions.entries, entry.order) {
+        const bsk_holder *holder = each->consumes ? (bsk_holder *)each : NULL;
+        bsk_note_session(found, channel->address, each)->held = holder ? holder->live : 0;
+        oldest_ms =
+            first_arrival(holder ? &holder->spans : &((supplier *)each)->waiting, oldest_ms);
+    }
+    if (!channel->sessions.count && !q->ledger.paused) return;
+    bsk_channel_facts *facts = bsk_note_channel(found, bsk_buf_bytes(channel->address));
+    facts->held = q->ledger.held;
+    facts->backlog = waiting_in(q) + q->ledger.held;
+    facts->paused = q->ledger.paused;
+    if (oldest_ms != BSK_NEVER)
+        facts->oldest_ns =
+            bsk_wall_ns(channel->ctx->rt) - (channel->now_ms - oldest_ms) * BSK_MS_NS;
+}
+
+static bsk_err obey(bsk_channel *channel, const bsk_open_mail *open, bsk_opened_mail *answer) {
+    queue *q = (queue *)channel;
+    Busker__V1__Order__Kind kind = open->order->kind;
+    bool purges = kind == BSK_ORDER(TRIM) || kind == BSK_ORDER(REMOVE);
+    if (open->group.len || !(purges || kind == BSK_ORDER(PAUSE) || kind == BSK_ORDER(RESUME)))
+        return bsk_fail(BSK_EINVAL, "a queue has no groups, places or dead letters");
+    answer->lost = purges ? waiting_in(q) : 0;
+    if (open->order->dry_run) return BSK_OK;
+    if (kind != BSK_ORDER(TRIM)) q->ledger.paused = kind == BSK_ORDER(PAUSE);
+    q->purging = purges;
+    sweep(q);
+    q->purging = false;
+    if (kind == BSK_ORDER(REMOVE)) bsk_channel_forget_counts(channel);
+    return BSK_OK;
 }
 
 static void wake(bsk_channel *channel) {
@@ -211,7 +260,7 @@ static void wake(bsk_channel *channel) {
 static bool advance(bsk_channel *channel) {
     queue *q = (queue *)channel;
     bsk_ledger_deal(&q->ledger, q->backlog);
-    return q->ledger.held;
+    return q->ledger.held || (q->ledger.paused && !channel->draining);
 }
 
 const bsk_channel_ops bsk_queue_ops = {
@@ -224,6 +273,8 @@ const bsk_channel_ops bsk_queue_ops = {
     .settle = settle,
     .judge = judge,
     .describe = describe,
+    .census = census,
+    .obey = obey,
     .wake = wake,
     .advance = advance,
 };

@@ -10,6 +10,7 @@ typedef struct {
     bsk_caller client;     /* with an ask until it has been answered */
     bsk_pid channel;
     bool inspects;
+    bool orders; /* the Open changes something, so its client must not simply ask again */
     char address[BSK_NAME_MAX + 1];
 } relay;
 static BSK_MESSAGE(relay);
@@ -19,9 +20,10 @@ static bsk_err end(bsk_ctx *ctx) {
 }
 
 static bsk_err on_open(bsk_ctx *ctx, relay *self, const bsk_open_mail *open) {
-    if (self->client.pid.node) return BSK_OK;
+    if (!bsk_came_by_router(ctx)) return BSK_OK;
     self->client = bsk_defer(ctx);
     self->inspects = open->inspect;
+    self->orders = open->order && !open->order->dry_run;
     bsk_open_mail routed = *open;
     routed.routed = true;
     bsk_err err = open->inspect ? BSK_OK : bsk_watch(ctx, self->client.pid); /* it is no actor */
@@ -36,7 +38,8 @@ static bsk_err on_open(bsk_ctx *ctx, relay *self, const bsk_open_mail *open) {
 static bsk_err lose_owner(bsk_ctx *ctx, relay *self, const char *reason) {
     if (self->client.ask)
         bsk_refuse(ctx, self->client,
-                   bsk_fail(BSK_EELSEWHERE, "its owner cannot be reached: %s", reason));
+                   bsk_fail(self->orders ? BSK_EUNKNOWN : BSK_EELSEWHERE,
+                            "its owner cannot be reached: %s", reason));
     self->client.ask = 0;
     return end(ctx);
 }
@@ -79,7 +82,8 @@ static bsk_err on_roster(bsk_ctx *ctx, relay *self, const bsk_roster_changed *ch
 static bsk_err on_stopping(bsk_ctx *ctx, relay *self, const bsk_stopping *stopping) {
     (void)stopping;
     if (self->client.ask)
-        bsk_refuse(ctx, self->client, bsk_fail(BSK_ECLOSED, "its owner has changed"));
+        bsk_refuse(ctx, self->client,
+                   bsk_fail(self->orders ? BSK_EUNKNOWN : BSK_ECLOSED, "its owner has changed"));
     return BSK_OK;
 }
 

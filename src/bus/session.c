@@ -7,6 +7,19 @@ void bsk_session_send(bsk_channel *channel, const bsk_session *to, bsk_msg msg) 
     bsk_channel_ok(channel, bsk_send_exempt(channel->ctx, bsk_self(channel->ctx), to->client, msg));
 }
 
+bsk_client_facts *bsk_note_session(bsk_findings *found, const bsk_buf *address,
+                                   const bsk_session *session) {
+    bsk_channel_facts *channel = bsk_note_channel(found, bsk_buf_bytes(address));
+    channel->consumers = session->consumes;
+    channel->producers = !session->consumes;
+    bsk_client_facts *client = bsk_note_client(found, bsk_buf_bytes(address));
+    client->consumes = session->consumes;
+    client->sender = bsk_to_proto(bsk_text(session->sender));
+    client->node = session->client.node;
+    client->actor = session->client.id;
+    return client;
+}
+
 void bsk_publisher_has_news(bsk_channel *channel, bsk_publisher *publisher) {
     if (!bsk_list_has(&channel->news, &publisher->news))
         bsk_list_append(&channel->news, &publisher->news);
@@ -49,6 +62,7 @@ void bsk_subscriber_deliver(bsk_channel *channel, bsk_subscriber *to, bsk_delive
     to->next_tag += deliver.slice.count;
     to->allowance -= deliver.slice.count;
     to->unfreed += deliver.cost;
+    bsk_channel_count(channel, deliver.address, BSK_COUNT_DELIVERED, deliver.slice.count);
     bsk_session_send(channel, &to->session, BSK_MSG(bsk_deliver_mail, &deliver));
 }
 

@@ -12,10 +12,10 @@ typedef struct {
     uint32_t failures; /* attempts that have gone before */
     uint32_t abandonments;
     bool call;
-    bool suspect; /* a consumer abandoned it, so it goes out singly */
-    bool deadly;  /* that consumer died, so it is all that its next one holds */
-    int64_t expires_ms;
-    int64_t time_ns; /* 0 unless it is from a stream, and its number an offset */
+    bool suspect;                   /* a consumer abandoned it, so it goes out singly */
+    bool deadly;                    /* that consumer died, so it is all that its next one holds */
+    int64_t arrived_ms, expires_ms; /* in a queue */
+    int64_t time_ns;                /* 0 unless it is from a stream, and its number an offset */
     /* While a consumer holds it: */
     uint64_t tag;
     int64_t deadline_ms;

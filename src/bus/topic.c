@@ -143,8 +143,10 @@ static void hand_over(exchange *all, listener *to, bsk_buf *address, bsk_slice s
     if (slice.count) bsk_subscriber_deliver(&all->base, &to->base, deliver);
 }
 
-static void lose(listener *loser, bsk_slice slice) {
-    if (loser->base.allowance) loser->lost += slice.count;
+static void lose(exchange *all, listener *loser, bsk_buf *address, bsk_slice slice) {
+    if (!loser->base.allowance) return;
+    loser->lost += slice.count;
+    bsk_channel_count(&all->base, address, BSK_COUNT_LOST, slice.count);
 }
 
 static void release_claim(exchange *all, claim *done) {
@@ -170,7 +172,7 @@ static void release_claim(exchange *all, claim *done) {
 static void lose_backlog(exchange *all, listener *loser) {
     loser->losing = true;
     BSK_FOR_EACH (claim, each, &loser->backlog, item) {
-        lose(loser, each->held->slice);
+        lose(all, loser, each->held->address, each->held->slice);
         release_claim(all, each);
     }
 }
@@ -184,7 +186,7 @@ static void orphan(exchange *all, held_batch *held) {
     for (size_t i = 0, left = held->waiting; left > 0; i++) {
         if (!held->claims[i].listener) continue;
         left--;
-        lose(held->claims[i].listener, held->slice);
+        lose(all, held->claims[i].listener, held->address, held->slice);
         release_claim(all, &held->claims[i]);
     }
 }
@@ -246,6 +248,7 @@ static void publish(bsk_channel *channel, bsk_publisher *publisher, const bsk_pu
         bsk_publisher_conclude(channel, publisher, mail->first, mail->slice, BSK_FAILURE(reason));
         return;
     }
+    if (!mail->error) bsk_channel_count_published(channel, from->topic->address, mail->slice);
     size_t count;
     listener **audience = audience_of(from->topic, &count);
     held_batch *held = NULL;
@@ -255,7 +258,7 @@ static void publish(bsk_channel *channel, bsk_publisher *publisher, const bsk_pu
         if (!at_once && to->patience_ms == 0 && !mail->error) to->losing = true;
         if (mail->error)
             bsk_subscriber_tell_errors(channel, &to->base, from->topic->address, mail->slice);
-        else if (to->losing) lose(to, mail->slice);
+        else if (to->losing) lose(all, to, from->topic->address, mail->slice);
         else if (at_once) hand_over(all, to, from->topic->address, mail->slice);
         else if (held || (held = hold(all, from, mail, count - i))) add_claim(all, held, to);
     }
@@ -288,6 +291,15 @@ static void describe(bsk_channel *channel, bsk_publisher *to, bsk_progress_mail 
     progress->backlog = asker->topic->backlog;
 }
 
+static void census(bsk_channel *channel, bsk_findings *found) {
+    BSK_FOR_EACH (bsk_session, each, &channel->sessions.entries, entry.order)
+        bsk_note_session(
+            found, each->consumes ? ((listener *)each)->address : ((speaker *)each)->topic->address,
+            each);
+    BSK_FOR_EACH (topic, each, &((exchange *)channel)->topics.entries, entry.order)
+        bsk_note_channel(found, bsk_buf_bytes(each->address))->backlog = each->backlog;
+}
+
 static void wake(bsk_channel *channel) {
     exchange *all = (exchange *)channel;
     BSK_FOR_EACH (listener, each, &all->behind, behind) {
@@ -311,6 +323,7 @@ const bsk_channel_ops bsk_topic_ops = {
     .publish = publish,
     .settle = settle,
     .describe = describe,
+    .census = census,
     .wake = wake,
     .advance = advance,
 };

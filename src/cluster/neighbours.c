@@ -8,7 +8,7 @@
 
 /* The store is what the members trust, so a card's key needs no other word for it. */
 static void introduce(bsk_ctx *ctx, bsk_net *net, const bsk_card *card) {
-    bsk_dialled member = {.node = card->node};
+    bsk_dialled member = {.node = card->node, .introduced = true};
     const void *key = card->key.len == sizeof(bsk_curve_key) ? card->key.data : NULL;
     if (bsk_destination_of(&net->settings, bsk_from_proto(card->url), key, &member.destination))
         bsk_log(ctx, BSK_LOG_WARNING, "cannot dial node %.*s: %s", NAME_ON(card), bsk_detail());

@@ -65,7 +65,7 @@ static void close_desk(bsk_app *app) {
         bsk_join(app->rt, app->desk, DRAIN_MS, NULL);
     bsk_stop(app->rt, app->desk);
     while (bsk_join(app->rt, app->desk, BSK_FOREVER, NULL) == BSK_ENOMEM)
-        bsk_pause(app->rt, RETRY_MS);
+        bsk_sleep(app->rt, RETRY_MS);
 }
 
 void bsk_app_close(bsk_app *app) {

@@ -3,8 +3,10 @@
 #include "actor/post.h"
 #include "actor/spawn.h"
 #include "bus/placement.h"
+#include "bus/rights.h"
 #include "entity/courier.h"
 #include "entity/desk.h"
+#include "entity/space/spaces.h"
 #include "net/finder.h"
 
 /* To a node that hosts the application, and from there to the partition's owner. Nodes that
@@ -84,11 +86,23 @@ static void send_on(bsk_ctx *ctx, lobby *self, bsk_node node, const bsk_request_
     if (err) bsk_request_put_off(ctx, caller, bsk_detail());
 }
 
+static bsk_err check_rights(const bsk_grant *grant, const bsk_request_mail *request) {
+    bsk_bytes app = bsk_from_proto(request->app), subject = bsk_from_proto(request->subject);
+    if (request->kind > BSK_REQUEST(VIEW)) return bsk_grant_check(grant, BSK_RIGHT_ADMIN);
+    if (!bsk_bytes_equal(app, bsk_text(BSK_SPACES_APP)))
+        return bsk_grant_check_for(grant, BSK_RIGHT_APPS, app);
+    size_t type_size = BSK_MIN(strlen(BSK_SPACE_TYPE "/"), subject.size);
+    bsk_bytes space = {subject.size ? (const char *)subject.data + type_size : "",
+                       subject.size - type_size};
+    return bsk_grant_check_for(grant, BSK_RIGHT_SPACES, space);
+}
+
 static bsk_err on_request(bsk_ctx *ctx, lobby *self, const bsk_request_mail *request) {
     if (!(ctx->letter->flags & BSK_MAIL_ASK)) return BSK_OK;
     bsk_bytes app = bsk_from_proto(request->app);
     bsk_pid desk;
     bsk_err err = bsk_plan_check_name("application's name", app);
+    if (!err) err = check_rights(ctx->letter->grant, request);
     if (err) {
         bsk_request_end(ctx, bsk_defer(ctx), err, NULL);
     } else if (bsk_lookup(ctx, bsk_desk_name_of(NULL, app).text, &desk) || bsk_forward(ctx, desk)) {
@@ -122,10 +136,11 @@ BSK_ACTOR(bsk_lobby, lobby, (bsk_request_mail, on_request), (onward, on_onward),
 
 bsk_err bsk_lobby_of(const bsk_bus *served, bsk_pid *out) {
     bsk_runtime *rt = served->rt;
-    bsk_err err = bsk_spawn_service(rt, BSK_STATE(bsk_lobby, &(lobby){.mem = &rt->mem}),
-                                    BSK_OPTIONS(bsk_spawn_options, .name = BSK_LOBBY_NAME,
-                                                .reach = BSK_REACH_MAIL, .mailbox = BSK_UNBOUNDED),
-                                    out);
+    bsk_err err =
+        bsk_spawn_service(rt, BSK_STATE(bsk_lobby, &(lobby){.mem = &rt->mem}),
+                          BSK_OPTIONS(bsk_spawn_options, .name = BSK_LOBBY_NAME,
+                                      .reach = BSK_REACH_GUESTS, .mailbox = BSK_UNBOUNDED),
+                          out);
     if (err == BSK_EEXISTS) err = bsk_lookup(rt, BSK_LOBBY_NAME, out);
     return err ? err : bsk_send(rt, *out, BSK_MSG(membership, &(membership){served->cluster}));
 }

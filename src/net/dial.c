@@ -71,7 +71,7 @@ static bsk_err on_started(bsk_ctx *ctx, dial *state, const bsk_started *started)
 }
 
 static bsk_err on_linked(bsk_ctx *ctx, dial *state, const bsk_linked *linked) {
-    bsk_dialled dialled = {linked->node, state->destination};
+    bsk_dialled dialled = {.node = linked->node, .destination = state->destination};
     bsk_send(ctx, state->net->locator, BSK_MSG(bsk_dialled, &dialled));
     bsk_answer(ctx, state->caller, BSK_MSG(bsk_linked, linked));
     return bsk_stop(ctx, bsk_self(ctx));

@@ -11,6 +11,7 @@ BSK_EXTERN_MESSAGE(bsk_destination);
 typedef struct {
     bsk_node node;
     bsk_destination destination;
+    bool introduced; /* on the word of the cluster's store, with no dial */
 } bsk_dialled;
 BSK_EXTERN_MESSAGE(bsk_dialled);
 

@@ -11,6 +11,8 @@ enum { FRAME_NUMBER = 1, FRAME_HELLO, FRAME_BYE, FRAME_PIECE, FRAME_FIELDS };
 enum { HELLO_VERSION = 1, HELLO_NODE, HELLO_NAME, HELLO_TIMEOUT, HELLO_LINKED, HELLO_FIELDS };
 enum { BYE_CODE = 1, BYE_TEXT, BYE_FIELDS };
 
+#define NOT_ALLOWED "the key is no longer allowed"
+
 BSK_MESSAGE(bsk_linked);
 
 static bsk_connection *link_to(const bsk_links *links, bsk_node node) {
@@ -87,6 +89,8 @@ void bsk_links_end(bsk_links *links, bsk_connection *c, bsk_err why, bool tell) 
     if (c->caller.ask) bsk_refuse(links->ctx, c->caller, why);
     if (tell) send_bye(links, c, why, reason);
     c->state = BSK_ENDED;
+    bsk_buf_unref(c->grant);
+    c->grant = NULL;
     if (was == BSK_LINKED) {
         bsk_table_remove(&links->linked, links->settings->mem, &c->entry);
         bsk_log(links->ctx, why == BSK_ECLOSED ? BSK_LOG_DEBUG : BSK_LOG_INFO,
@@ -152,8 +156,23 @@ static void drop_as_needless(bsk_links *links, bsk_connection *c) {
     bsk_links_end(links, c, bsk_fail(BSK_EEXISTS, "another link serves"), true);
 }
 
+static bsk_err take_up_grant(bsk_links *links, bsk_connection *c) {
+    const bsk_net_settings *settings = links->settings;
+    if (!settings->encrypted) return BSK_OK;
+    c->grant = bsk_keyring_find(settings->keyring, BSK_KEY(c->key));
+    if (!c->grant && !c->dialled) return bsk_fail(BSK_EDENIED, NOT_ALLOWED);
+    bool trusted = bsk_grant_has(bsk_grant_in(c->grant), BSK_RIGHT_EVERYTHING);
+    bsk_err err = bsk_claims_note(&links->claims, settings->mem, c->peer.node, &c->key, trusted);
+    return err ? err : bsk_link_restrict(links->ctx, c->peer.node, c->grant);
+}
+
 static void start(bsk_links *links, bsk_connection *c) {
     bsk_node node = c->peer.node;
+    bsk_err err = take_up_grant(links, c);
+    if (err) {
+        bsk_links_end(links, c, err, true);
+        return;
+    }
     bsk_list_remove(&links->shaking_hands, &c->item);
     bsk_table_add(&links->linked, links->settings->mem, &c->entry, BSK_KEY(c->peer.node));
     c->state = BSK_LINKED;
@@ -174,9 +193,14 @@ static void start_or_hold_back(bsk_links *links, bsk_connection *c) {
     else start(links, c);
 }
 
+/* A connection outlives its link, and so may outlive its key's admission. */
 static bsk_err check_identity(const bsk_links *links, const bsk_connection *c) {
+    if (links->settings->encrypted && !c->dialled &&
+        !bsk_key_allowed(links->settings, BSK_KEY(c->key)))
+        return bsk_fail(BSK_EDENIED, NOT_ALLOWED);
     const bsk_connection *present = link_to(links, c->peer.node);
-    if (!present || same_key(present, c)) return BSK_OK;
+    if (present ? same_key(present, c) : bsk_claims_allow(&links->claims, c->peer.node, &c->key))
+        return BSK_OK;
     return bsk_fail(BSK_EDENIED, "that node id is linked under another key");
 }
 
@@ -252,6 +276,24 @@ void bsk_links_receive(bsk_links *links, bsk_connection *c, bsk_bytes frame) {
     if (err) bsk_links_end(links, c, err, true);
 }
 
+void bsk_links_review(bsk_links *links) {
+    BSK_FOR_EACH (bsk_connection, c, &links->linked.entries, entry.order) {
+        bsk_buf *grant = bsk_keyring_find(links->settings->keyring, BSK_KEY(c->key));
+        if (!bsk_bytes_equal(bsk_buf_bytes(grant), bsk_buf_bytes(c->grant)))
+            bsk_links_end(
+                links, c,
+                bsk_fail(BSK_EDENIED, grant ? "the key's rights have changed" : NOT_ALLOWED), true);
+        bsk_buf_unref(grant);
+    }
+}
+
+void bsk_links_vouch(bsk_links *links, bsk_node node, const bsk_curve_key *key) {
+    bsk_claims_note(&links->claims, links->settings->mem, node, key, true);
+    bsk_connection *c = link_to(links, node);
+    if (c && !bsk_bytes_equal(BSK_KEY(c->key), BSK_KEY(*key)))
+        bsk_links_end(links, c, bsk_fail(BSK_EDENIED, "that node id belongs to another key"), true);
+}
+
 void bsk_links_probe(bsk_links *links, bsk_connection *c) {
     if (c->state != BSK_LINKED) return;
     c->probe_until_ms = links->now_ms + PROBE_FOR_MS;
@@ -288,4 +330,5 @@ void bsk_links_end_all(bsk_links *links) {
         if (!c) c = BSK_OWNER(links->linked.entries.first, bsk_connection, entry.order);
         bsk_links_end(links, c, bsk_fail(BSK_ECLOSED, "the node is shutting down"), true);
     }
+    bsk_claims_free(&links->claims, links->settings->mem);
 }

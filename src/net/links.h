@@ -9,6 +9,7 @@
 #define BSK_NET_LINKS_H
 
 #include "base/table.h"
+#include "net/claims.h"
 #include "net/settings.h"
 #include <busker/ask.h>
 
@@ -37,6 +38,7 @@ typedef struct {
     bsk_item item;
     bsk_entry entry;
     bsk_linked peer;
+    bsk_buf *grant;  /* once linked; NULL for a node that we chose and do not list */
     bool found_link; /* the listener's Hello said that it had a link already */
     bool superseded;
     uint64_t frames_in, frames_out;
@@ -59,6 +61,7 @@ struct bsk_links {
     int64_t due_ms; /* bsk_links_tick is needed by then */
     bsk_list shaking_hands;
     bsk_table linked;
+    bsk_claims claims;
 };
 
 void bsk_links_open(bsk_links *links, bsk_connection *connection);
@@ -70,6 +73,12 @@ bool bsk_links_flush(bsk_links *links, bsk_node node);
 /* Ends it for the reason in bsk_detail. `tell` says Bye first. */
 void bsk_links_end(bsk_links *links, bsk_connection *connection, bsk_err why, bool tell);
 void bsk_links_end_all(bsk_links *links);
+
+/* Ends each link whose key no longer has the grant that it began with. */
+void bsk_links_review(bsk_links *links);
+
+/* That node has that key, whoever may have claimed its id. */
+void bsk_links_vouch(bsk_links *links, bsk_node node, const bsk_curve_key *key);
 
 /* For a connection that may have been cut: sending is the only way to find out. */
 void bsk_links_probe(bsk_links *links, bsk_connection *connection);

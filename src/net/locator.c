@@ -168,8 +168,9 @@ static void drop_locator(void *value) {
 static BSK_MESSAGE(locator, .drop = drop_locator);
 
 static bsk_err on_dialled(bsk_ctx *ctx, locator *state, const bsk_dialled *dialled) {
-    (void)ctx;
     const bsk_allocator *mem = state->net->settings.mem;
+    if (dialled->introduced && dialled->destination.has_key)
+        bsk_forward(ctx, state->net->switchboard);
     memory *old = BSK_TABLE_FIND(&state->memories, BSK_KEY(dialled->node), memory);
     if (!old && state->memories.count == MOST_REMEMBERED)
         old = BSK_OWNER(state->memories.entries.first, memory, entry.order);

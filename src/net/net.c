@@ -72,11 +72,20 @@ bsk_err bsk_net_start(bsk_runtime *rt, const bsk_net_options *options, bsk_net *
     return err;
 }
 
+bsk_err bsk_net_set_rights(bsk_net *net, const bsk_rights *rights) {
+    const bsk_net_settings *settings = &net->settings;
+    if (!settings->encrypted) return bsk_fail(BSK_EINVAL, "rights need a keypair");
+    bsk_err err =
+        bsk_keyring_replace(settings->keyring, rights, settings->trusted, settings->trusted_count);
+    bsk_msg changed = BSK_MSG(bsk_rights_changed, &(bsk_rights_changed){0});
+    return err ? err : bsk_send(net->rt, net->switchboard, changed);
+}
+
 const char *bsk_net_url(const bsk_net *net) {
     return *net->sockets.url ? net->sockets.url : NULL;
 }
 
-void bsk_pause(bsk_runtime *rt, int64_t ms) {
+void bsk_sleep(bsk_runtime *rt, int64_t ms) {
     bsk_monitor quiet;
     bsk_monitor_init(&quiet);
     bsk_wait wait = {.rt = rt, .timeout_ms = ms};
@@ -99,7 +108,7 @@ bsk_err bsk_keep_asking(bsk_runtime *rt, bsk_pid actor, bsk_msg msg, int64_t tim
         bsk_copy_line(last.text, sizeof last.text, bsk_text(bsk_detail()));
         int64_t left_ms = deadline_ms - bsk_now_ms(rt);
         if (left_ms <= 0) break;
-        bsk_pause(rt, BSK_MIN(bsk_redial_pause_ms(failures), left_ms));
+        bsk_sleep(rt, BSK_MIN(bsk_redial_pause_ms(failures), left_ms));
     }
     if (last.code != BSK_ETIMEOUT) return bsk_fail(last.code, "%s", last.text);
     return bsk_fail(BSK_ETIMEOUT, "no answer within %" PRId64 " ms", timeout_ms);

@@ -16,7 +16,7 @@ struct bsk_net {
 };
 
 /* Lets ms pass on the runtime's clock. Blocks. */
-void bsk_pause(bsk_runtime *rt, int64_t ms);
+void bsk_sleep(bsk_runtime *rt, int64_t ms);
 
 /* Asks `actor` again and again, with growing pauses, while it fails in a way that may pass. At the
  * timeout the result is its last failure. Blocks. */

@@ -7,13 +7,10 @@
 enum { LONGEST_TIMEOUT_MS = 24 * 3600 * 1000 };
 
 bool bsk_key_allowed(const bsk_net_settings *settings, bsk_bytes key) {
-    /* Whoever has this node's secret can pass for it anyway, and a cluster's nodes share one. */
-    if (settings->encrypted && bsk_bytes_equal(key, BSK_KEY(settings->keypair.public_key)))
-        return true;
-    for (size_t i = 0; i < settings->allowed_count; i++)
-        if (bsk_bytes_equal(key, (bsk_bytes){&settings->allowed[i], sizeof(bsk_curve_key)}))
-            return true;
-    return false;
+    bsk_buf *grant = settings->keyring ? bsk_keyring_find(settings->keyring, key) : NULL;
+    bool allowed = grant;
+    bsk_buf_unref(grant);
+    return allowed;
 }
 
 bsk_err bsk_destination_of(const bsk_net_settings *settings, bsk_bytes url,
@@ -54,17 +51,24 @@ static bsk_err read_keys(bsk_net_settings *settings, const bsk_net_options *give
     settings->has_server_key = given->server_key;
     if (given->server_key) settings->server_key = *given->server_key;
     if (!given->keypair) {
-        if (!given->server_key && !given->allowed_count) return BSK_OK;
+        if (!given->server_key && !given->allowed_count && !given->rights) return BSK_OK;
         return bsk_fail(BSK_EINVAL, "a server key or allowed keys need a keypair of our own");
     }
-    if (given->listen && (!given->allowed_count || !given->allowed))
+    size_t count = given->allowed ? given->allowed_count : 0;
+    if (given->listen && !count && !given->rights)
         return bsk_fail(BSK_EINVAL, "listening with a keypair needs at least one allowed key");
     settings->encrypted = true;
     settings->keypair = *given->keypair;
-    settings->allowed_count = given->allowed ? given->allowed_count : 0;
-    bsk_bytes allowed = {given->allowed, settings->allowed_count * sizeof(bsk_curve_key)};
-    settings->allowed = (void *)bsk_duplicate(settings->mem, allowed);
-    return settings->allowed ? bsk_keypair_check(given->keypair) : bsk_no_memory();
+    settings->keyring = bsk_zalloc(settings->mem, sizeof *settings->keyring);
+    if (settings->keyring) settings->keyring->mem = settings->mem;
+    settings->trusted = bsk_alloc(settings->mem, (count + 1) * sizeof(bsk_curve_key));
+    if (!settings->keyring || !settings->trusted) return bsk_no_memory();
+    bsk_put(settings->trusted, (bsk_bytes){given->allowed, count * sizeof(bsk_curve_key)});
+    settings->trusted[count] = given->keypair->public_key;
+    settings->trusted_count = count + 1;
+    bsk_err err =
+        bsk_keyring_replace(settings->keyring, given->rights, settings->trusted, count + 1);
+    return err ? err : bsk_keypair_check(given->keypair);
 }
 
 static bsk_err read_directory(bsk_net_settings *settings, const bsk_net_options *given) {
@@ -115,6 +119,7 @@ bsk_err bsk_settings_read(bsk_net_settings *settings, const bsk_allocator *mem,
 
 void bsk_settings_free(bsk_net_settings *settings) {
     bsk_free(settings->mem, settings->peers);
-    bsk_free(settings->mem, settings->allowed);
+    bsk_free(settings->mem, settings->trusted);
+    bsk_rights_free(settings->keyring);
     explicit_bzero(&settings->keypair, sizeof settings->keypair);
 }

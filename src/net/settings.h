@@ -1,8 +1,9 @@
-/* The network's options, checked and copied. They do not change once it has started. */
+/* The network's options, checked and copied. Only the keyring changes once it has started. */
 #ifndef BSK_NET_SETTINGS_H
 #define BSK_NET_SETTINGS_H
 
 #include "base/text.h"
+#include "net/keyring.h"
 #include "net/url.h"
 #include <busker/net.h>
 
@@ -26,8 +27,9 @@ typedef struct {
     bool encrypted, has_server_key, insecure;
     bsk_keypair keypair;
     bsk_curve_key server_key;
-    bsk_curve_key *allowed;
-    size_t allowed_count;
+    bsk_curve_key *trusted; /* the allowed keys, and its own: a cluster's nodes may share one */
+    size_t trusted_count;
+    bsk_rights *keyring; /* NULL unless it is encrypted */
 
     int64_t heartbeat_ms, link_timeout_ms;
     size_t piece_bytes;

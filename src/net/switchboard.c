@@ -2,6 +2,7 @@
 
 #include "actor/alarm.h"
 #include "base/clock.h"
+#include "net/dial.h"
 #include "net/greeting.h"
 #include <busker/dispatcher.h>
 #include <busker/lifecycle.h>
@@ -12,6 +13,7 @@ enum { FRAMES_PER_TURN = 64 };
 
 BSK_MESSAGE(bsk_dial_address);
 BSK_MESSAGE(bsk_no_route);
+BSK_MESSAGE(bsk_rights_changed);
 
 /* Frames were left unread, so that other mail could have a turn. */
 typedef struct {
@@ -318,6 +320,19 @@ static bsk_err on_dial(bsk_ctx *ctx, switchboard *board, const bsk_dial_address 
     return finish(board, ctx);
 }
 
+static bsk_err on_rights(bsk_ctx *ctx, switchboard *board, const bsk_rights_changed *changed) {
+    (void)changed;
+    begin(board, ctx);
+    bsk_links_review(&board->links);
+    return finish(board, ctx);
+}
+
+static bsk_err on_dialled(bsk_ctx *ctx, switchboard *board, const bsk_dialled *dialled) {
+    begin(board, ctx);
+    bsk_links_vouch(&board->links, dialled->node, &dialled->destination.key);
+    return finish(board, ctx);
+}
+
 static bsk_err on_alarm(bsk_ctx *ctx, switchboard *board, const bsk_alarm_rang *rang) {
     (void)rang;
     begin(board, ctx);
@@ -351,7 +366,8 @@ static bsk_err on_stopping(bsk_ctx *ctx, switchboard *board, const bsk_stopping 
 
 BSK_ACTOR(bsk_switchboard, switchboard, (bsk_fd_ready, on_ready), (bsk_outgoing, on_outgoing),
           (carry_on, on_carry_on), (bsk_alarm_rang, on_alarm), (bsk_dial_address, on_dial),
-          (bsk_no_route, on_no_route), (bsk_started, on_started), (bsk_stopping, on_stopping));
+          (bsk_no_route, on_no_route), (bsk_rights_changed, on_rights), (bsk_dialled, on_dialled),
+          (bsk_started, on_started), (bsk_stopping, on_stopping));
 
 bsk_err bsk_switchboard_spawn(bsk_runtime *rt, bsk_sockets *sockets, bsk_pid locator,
                               bsk_pid *out) {

@@ -23,6 +23,11 @@ typedef struct {
 } bsk_no_route;
 BSK_EXTERN_MESSAGE(bsk_no_route);
 
+typedef struct {
+    char unused;
+} bsk_rights_changed;
+BSK_EXTERN_MESSAGE(bsk_rights_changed);
+
 bsk_err bsk_switchboard_spawn(bsk_runtime *rt, bsk_sockets *sockets, bsk_pid locator, bsk_pid *out);
 
 #endif

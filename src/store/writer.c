@@ -67,6 +67,11 @@ static bsk_err seal(bsk_change *change) {
     return change->incomplete ? bsk_no_memory() : BSK_OK;
 }
 
+void bsk_change_erase(bsk_change *change, const char *table, bsk_bytes key) {
+    bsk_change_add(change,
+                   (bsk_op){BSK_OP_ERASE, bsk_text(table), .key = bsk_change_copy(change, key)});
+}
+
 bsk_err bsk_change_submit(bsk_ctx *ctx, bsk_pid writer, bsk_change *change) {
     bsk_err err = seal(change);
     return err ? err

@@ -31,6 +31,8 @@ void bsk_change_add(bsk_change *change, bsk_op op);
 void bsk_change_put(bsk_change *change, const char *table, bsk_bytes key,
                     const ProtobufCMessage *row);
 
+void bsk_change_erase(bsk_change *change, const char *table, bsk_bytes key);
+
 /* To the writer, and back to the sender once write.result is set. If that cannot be sent, the
  * sender is stopped. Its mailbox must be unbounded. */
 typedef struct {

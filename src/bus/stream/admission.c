@@ -1,5 +1,7 @@
 /* Opening on a stream. An Open waits here until the stream is loaded and all that the answer will
  * vouch for is stored, and is considered again whenever a write comes back. */
+#include "bus/stream/admission.h"
+
 #include "actor/core.h"
 #include "actor/post.h"
 #include "bus/stream/appends.h"
@@ -8,21 +10,7 @@
 
 enum { MOST_NAMES = 65536, MOST_GROUPS = 4096, ROUSING_PAUSE_MS = 200 };
 
-/* Not a failure: the applicant stays. */
-#define WAIT BSK_ETIMEOUT
-
-typedef struct {
-    bsk_item item;
-    bsk_open_mail *open; /* a boxed copy, which is ours to change */
-    bsk_caller caller;
-    uint64_t errand; /* while the clerk is at work for it */
-    bool has_acted;  /* it has taken its name, or set its rules */
-    bool measured;
-    uint64_t bytes;
-    uint64_t writes_before; /* begun when it came */
-} applicant;
-
-static void remove_applicant(bsk_stream *stream, applicant *done, bsk_err refusal) {
+static void remove_applicant(bsk_stream *stream, bsk_applicant *done, bsk_err refusal) {
     if (refusal && done->caller.ask) bsk_refuse(stream->base.ctx, done->caller, refusal);
     bsk_list_remove(&stream->applicants, &done->item);
     bsk_release(done->open);
@@ -32,7 +20,7 @@ static void remove_applicant(bsk_stream *stream, applicant *done, bsk_err refusa
 void bsk_stream_apply(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller) {
     bsk_stream *stream = (bsk_stream *)channel;
     /* It has given up on an earlier Open, which must not come through later and replace this. */
-    BSK_FOR_EACH (applicant, each, &stream->applicants, item)
+    BSK_FOR_EACH (bsk_applicant, each, &stream->applicants, item)
         if (!open->inspect && !each->open->inspect && bsk_pid_equal(each->caller.pid, caller.pid))
             remove_applicant(stream, each, bsk_fail(BSK_ECLOSED, "it opened again"));
     /* A stream that was only roused is in no hurry, so that one which keeps failing cannot spin. */
@@ -40,7 +28,7 @@ void bsk_stream_apply(bsk_channel *channel, const bsk_open_mail *open, bsk_calle
         stream->refused_until_ms = channel->now_ms + ROUSING_PAUSE_MS;
     else if (stream->stage == BSK_STREAM_CLAIMING && caller.ask) stream->refused_until_ms = 0;
     stream->refusal.code = BSK_OK; /* the store may have room by now */
-    applicant *added = bsk_zalloc(channel->mem, sizeof *added);
+    bsk_applicant *added = bsk_zalloc(channel->mem, sizeof *added);
     void *copy;
     if (!added || bsk_box(channel->mem, BSK_MSG(bsk_open_mail, open), &copy)) {
         bsk_free(channel->mem, added);
@@ -48,14 +36,16 @@ void bsk_stream_apply(bsk_channel *channel, const bsk_open_mail *open, bsk_calle
         return;
     }
     stream->roused |= !caller.ask;
-    *added = (applicant){.open = copy, .caller = caller, .writes_before = stream->writes_begun};
+    *added = (bsk_applicant){.open = copy, .caller = caller, .writes_before = stream->writes_begun};
     bsk_list_append(&stream->applicants, &added->item);
     stream->reconsider = true;
 }
 
 void bsk_stream_turn_all_away(bsk_stream *stream, bsk_err code, const char *reason) {
-    BSK_FOR_EACH (applicant, each, &stream->applicants, item)
-        remove_applicant(stream, each, bsk_fail(code, "%s", reason));
+    BSK_FOR_EACH (bsk_applicant, each, &stream->applicants, item)
+        remove_applicant(
+            stream, each,
+            bsk_fail(each->open->order && each->has_acted ? BSK_EUNKNOWN : code, "%s", reason));
 }
 
 bsk_err bsk_stream_rouse(bsk_ctx *from, bsk_pid router, bsk_bytes address) {
@@ -65,25 +55,25 @@ bsk_err bsk_stream_rouse(bsk_ctx *from, bsk_pid router, bsk_bytes address) {
     return bsk_send_exempt(from, BSK_NO_PID, router, BSK_MSG(bsk_open_mail, &open));
 }
 
-static bsk_err await_row(const bsk_stream *stream, const bsk_row *row) {
-    if (bsk_row_is_stored(stream, row)) return BSK_OK;
-    return stream->refusal.code ? bsk_fail(stream->refusal.code, "%s", stream->refusal.text) : WAIT;
+bsk_err bsk_await_write(const bsk_stream *stream) {
+    return stream->refusal.code ? bsk_fail(stream->refusal.code, "%s", stream->refusal.text)
+                                : BSK_WAIT;
 }
 
-static bsk_err ready_inspection(bsk_stream *stream, applicant *asker, bsk_opened_mail *answer) {
+static bsk_err ready_inspection(bsk_stream *stream, bsk_applicant *asker, bsk_opened_mail *answer) {
     if (asker->open->retention && !asker->has_acted) {
         bsk_stream_set_retention(stream, asker->open->retention);
         bsk_row_changed(stream, &stream->own_row);
         asker->has_acted = true;
     }
-    bsk_err err = asker->has_acted ? await_row(stream, &stream->own_row) : BSK_OK;
-    answer->bytes = asker->bytes;
-    if (err || asker->measured) return err;
-    bsk_clerk_measure(stream, asker->errand = ++stream->errands);
-    return WAIT;
+    bsk_err err = asker->has_acted ? bsk_await_row(stream, &stream->own_row) : BSK_OK;
+    answer->bytes = asker->measured.extent.bytes;
+    if (err || asker->has_measured) return err;
+    bsk_clerk_measure(stream, asker->errand = ++stream->errands, stream->address);
+    return BSK_WAIT;
 }
 
-static bsk_err take_name(bsk_stream *stream, applicant *asker, bsk_named *named) {
+static bsk_err take_name(bsk_stream *stream, bsk_applicant *asker, bsk_named *named) {
     const bsk_open_mail *open = asker->open;
     if (named && (open->resuming || asker->has_acted))
         return bsk_fail(BSK_EFENCED, "a later producer has taken the name '%.*s'",
@@ -100,10 +90,10 @@ static bsk_err take_name(bsk_stream *stream, applicant *asker, bsk_named *named)
     BSK_FOR_EACH (bsk_session, session, &stream->base.sessions.entries, entry.order)
         if (!session->consumes && ((bsk_appender *)session)->named == named)
             bsk_channel_dismiss(&stream->base, session, BSK_OK, "its name was taken");
-    return WAIT;
+    return BSK_WAIT;
 }
 
-static bsk_err ready_name(bsk_stream *stream, applicant *asker, bsk_opened_mail *answer) {
+static bsk_err ready_name(bsk_stream *stream, bsk_applicant *asker, bsk_opened_mail *answer) {
     bsk_bytes name = bsk_from_proto(asker->open->name);
     bsk_err err = bsk_check_name("producer's name", name);
     if (err) return err;
@@ -111,28 +101,30 @@ static bsk_err ready_name(bsk_stream *stream, applicant *asker, bsk_opened_mail 
     bsk_named *named = BSK_TABLE_FIND(&stream->names, name, bsk_named);
     if (!named || named->holder != asker->open->holder) return take_name(stream, asker, named);
     answer->position = bsk_to_proto(bsk_buf_bytes(named->position));
-    return named->unwritten ? WAIT : await_row(stream, &named->row);
+    return named->unwritten ? BSK_WAIT : bsk_await_row(stream, &named->row);
 }
 
 /* Its earlier session must have ended, and all that it sent be stored or refused. */
-static bsk_err ready_producer(bsk_stream *stream, applicant *asker, bsk_opened_mail *answer) {
+static bsk_err ready_producer(bsk_stream *stream, bsk_applicant *asker, bsk_opened_mail *answer) {
     const bsk_open_mail *open = asker->open;
     if (!open->producer_id) return bsk_fail(BSK_EPROTOCOL, "a stream's producer needs an id");
     bsk_author *author = BSK_TABLE_FIND(&stream->producers, BSK_KEY(open->producer_id), bsk_author);
+    if (author && open->sender.len &&
+        author->sender != bsk_sender_hash(bsk_from_proto(open->sender)))
+        return bsk_fail(BSK_EDENIED, "that producer's id belongs to another sender");
     if (author && author->session) {
         bsk_channel_dismiss(&stream->base, &author->session->base.session, BSK_OK,
                             "it opened again");
         author = BSK_TABLE_FIND(&stream->producers, BSK_KEY(open->producer_id), bsk_author);
     }
     if ((author && author->unwritten) || stream->orphaned > stream->base.config.max_window)
-        return WAIT;
+        return BSK_WAIT;
     bool stored_none = open->identity == stream->identity && open->since >= stream->forgotten_below;
     answer->forgotten = open->resending && !(author && author->end_offset) && !stored_none;
     return open->name.len ? ready_name(stream, asker, answer) : BSK_OK;
 }
 
-/* Leaves the place in from_offset. */
-static bsk_err find_place(bsk_stream *stream, applicant *asker, bsk_opened_mail *answer) {
+bsk_err bsk_find_place(bsk_stream *stream, bsk_applicant *asker, bsk_opened_mail *answer) {
     bsk_open_mail *open = asker->open;
     bool replaced = open->resuming && open->identity != stream->identity && !answer->restored;
     if (replaced || open->from == BSK_FROM_START) {
@@ -141,7 +133,7 @@ static bsk_err find_place(bsk_stream *stream, applicant *asker, bsk_opened_mail 
         open->from_offset = stream->log.end;
     } else if (open->from == BSK_FROM_TIME) {
         bsk_clerk_find_time(stream, asker->errand = ++stream->errands, open->from_time_ns);
-        return WAIT;
+        return BSK_WAIT;
     } else if (open->from != BSK_FROM_OFFSET) {
         return bsk_fail(BSK_EINVAL, "there is no such place to read from");
     } else if (open->from_offset > stream->log.end && !open->resuming) {
@@ -153,41 +145,65 @@ static bsk_err find_place(bsk_stream *stream, applicant *asker, bsk_opened_mail 
     return BSK_OK;
 }
 
-static bsk_err ready_consumer(bsk_stream *stream, applicant *asker, bsk_opened_mail *answer) {
+static bsk_err ready_consumer(bsk_stream *stream, bsk_applicant *asker, bsk_opened_mail *answer) {
     bsk_bytes name = bsk_from_proto(asker->open->group);
     answer->restored =
         bsk_lineage_find(&stream->lineage, asker->open->identity, &answer->restored_end);
-    if (name.size == 0) return find_place(stream, asker, answer);
+    if (name.size == 0) return bsk_find_place(stream, asker, answer);
     bsk_group *group = BSK_TABLE_FIND(&stream->groups, name, bsk_group);
-    if (group) return group->is_new ? await_row(stream, &group->row) : BSK_OK;
+    if (group) return group->is_new || group->removed ? bsk_await_row(stream, &group->row) : BSK_OK;
     if (stream->groups.count >= MOST_GROUPS)
         return bsk_fail(BSK_EFULL, "a stream has at most %d groups", MOST_GROUPS);
     bsk_err err = bsk_group_check_name(stream, name);
-    if (!err) err = find_place(stream, asker, answer);
-    if (!err) err = bsk_group_new(stream, name, (uint64_t[]){0, answer->offset}, 2, &group);
+    if (!err) err = bsk_find_place(stream, asker, answer);
+    Busker__V1__GroupRow row = BUSKER__V1__GROUP_ROW__INIT;
+    row.acked_ranges = (uint64_t[]){0, asker->open->from_offset};
+    row.n_acked_ranges = 2;
+    if (!err) err = bsk_group_new(stream, name, &row, &group);
     if (err) return err;
     group->is_new = true;
     bsk_row_changed(stream, &group->row);
-    return WAIT;
+    return BSK_WAIT;
 }
 
 /* In a cluster a later owner may have moved the end on, and only a write can show that none has. */
-static bsk_err await_proof(bsk_stream *stream, const applicant *asker) {
+static bsk_err await_proof(bsk_stream *stream, const bsk_applicant *asker) {
     if (!stream->base.config.cluster || stream->writes_stored > asker->writes_before) return BSK_OK;
     if (stream->refusal.code) return bsk_fail(stream->refusal.code, "%s", stream->refusal.text);
     stream->must_write |= !stream->change || stream->writes_begun == asker->writes_before;
-    return WAIT;
+    return BSK_WAIT;
 }
 
-static bsk_err consider(bsk_stream *stream, applicant *asker) {
+/* A stream exists from its first use, and an order is none. */
+static bsk_err await_existence(bsk_stream *stream, const bsk_applicant *asker) {
+    if (stream->removal) return asker->open->order && asker->has_acted ? BSK_OK : BSK_WAIT;
+    if (!stream->is_new) return BSK_OK;
+    if (asker->open->order || !asker->caller.ask)
+        return bsk_fail(BSK_ENOTFOUND, "there is no such stream");
+    if (bsk_row_is_stored(stream, &stream->own_row)) bsk_row_changed(stream, &stream->own_row);
+    return bsk_await_write(stream);
+}
+
+static bsk_err ready_order(bsk_stream *stream, bsk_applicant *asker, bsk_opened_mail *answer) {
+    bsk_err err = bsk_stream_obey(stream, asker);
+    answer->lost = asker->lost;
+    answer->repeated = asker->repeated;
+    /* It has taken effect in memory, and the stream goes on trying to store that. */
+    if (err && err != BSK_WAIT && asker->has_acted && !stream->removal)
+        return bsk_fail(BSK_EUNKNOWN, "it is not stored yet: %s", bsk_detail_of(err));
+    return err;
+}
+
+static bsk_err consider(bsk_stream *stream, bsk_applicant *asker) {
     const bsk_open_mail *open = asker->open;
     bsk_opened_mail answer = BUSKER__V1__OPENED__INIT;
     if (stream->follows && (open->inspect ? open->retention != NULL : !open->consume))
         return bsk_fail(BSK_EDENIED, "a partition's log takes neither publishes nor retention");
-    bsk_err err = stream->is_new ? await_row(stream, &stream->own_row) : BSK_OK;
+    bsk_err err = await_existence(stream, asker);
     if (!err) err = await_proof(stream, asker);
     if (!err)
-        err = (open->inspect   ? ready_inspection
+        err = (open->order     ? ready_order
+               : open->inspect ? ready_inspection
                : open->consume ? ready_consumer
                                : ready_producer)(stream, asker, &answer);
     if (err) return err;
@@ -203,19 +219,19 @@ static bsk_err consider(bsk_stream *stream, applicant *asker) {
 
 void bsk_stream_reconsider(bsk_stream *stream) {
     stream->reconsider = false;
-    BSK_FOR_EACH (applicant, each, &stream->applicants, item) {
-        bsk_err err = each->errand ? WAIT : consider(stream, each);
-        if (err != WAIT) remove_applicant(stream, each, err);
+    BSK_FOR_EACH (bsk_applicant, each, &stream->applicants, item) {
+        bsk_err err = each->errand ? BSK_WAIT : consider(stream, each);
+        if (err != BSK_WAIT) remove_applicant(stream, each, err);
     }
 }
 
 void bsk_stream_resume_applicant(bsk_stream *stream, const bsk_clerk_report *report) {
     stream->reconsider = true;
-    BSK_FOR_EACH (applicant, each, &stream->applicants, item) {
+    BSK_FOR_EACH (bsk_applicant, each, &stream->applicants, item) {
         if (each->errand != report->errand) continue;
         each->errand = 0;
-        each->measured = true;
-        each->bytes = report->extent.bytes;
+        each->has_measured = true;
+        each->measured = report->measured;
         each->open->from = BSK_FROM_OFFSET;
         each->open->from_offset = BSK_MIN(report->offset, stream->log.end);
         if (report->error.code)

@@ -3,6 +3,7 @@
 #include "actor/core.h"
 #include "base/wire.h"
 #include "bus/stream/tap.h"
+#include <xxhash.h>
 
 enum { LARGEST_WRITE = 8 << 20, LIST_EVERY_RECORDS = 1024, LIST_EVERY_BYTES = 16 << 20 };
 
@@ -44,10 +45,17 @@ static void note_stored(bsk_stream *stream, bsk_author *author, uint64_t next,
     bsk_list_append(&stream->producers.entries, &author->entry.order);
 }
 
-bsk_err bsk_author_recall(bsk_stream *stream, uint64_t id, uint64_t next, uint64_t end_offset) {
+uint64_t bsk_sender_hash(bsk_bytes sender) {
+    return sender.size ? XXH3_64bits(sender.data, sender.size) : 0;
+}
+
+bsk_err bsk_author_recall(bsk_stream *stream, uint64_t id, uint64_t next, uint64_t end_offset,
+                          uint64_t sender) {
     bsk_author *author = get_author(stream, id);
-    if (author) note_stored(stream, author, next, end_offset);
-    return author ? BSK_OK : bsk_no_memory();
+    if (!author) return bsk_no_memory();
+    author->sender = sender;
+    note_stored(stream, author, next, end_offset);
+    return BSK_OK;
 }
 
 static void forget(bsk_stream *stream, bsk_author *author) {
@@ -67,7 +75,7 @@ static void forget_the_oldest(bsk_stream *stream) {
 void bsk_authors_put(bsk_stream *stream, bsk_row *row, bsk_change *change) {
     (void)row;
     size_t most = stream->producers.count, count = 0;
-    uint64_t *columns = (void *)bsk_change_alloc(change, 3 * most * sizeof *columns);
+    uint64_t *columns = (void *)bsk_change_alloc(change, 4 * most * sizeof *columns);
     if (!columns) return;
     Busker__V1__ProducersRow list = BUSKER__V1__PRODUCERS_ROW__INIT;
     list.offset = stream->log.end;
@@ -75,13 +83,18 @@ void bsk_authors_put(bsk_stream *stream, bsk_row *row, bsk_change *change) {
     list.ids = columns;
     list.next_numbers = columns + most;
     list.end_offsets = columns + 2 * most;
+    list.senders = columns + 3 * most;
+    bool named = false;
     BSK_FOR_EACH (bsk_author, author, &stream->producers.entries, entry.order) {
         if (!author->end_offset) continue;
+        named |= author->sender != 0;
+        list.senders[count] = author->sender;
         list.ids[count] = author->id;
         list.next_numbers[count] = author->stored_next;
         list.end_offsets[count++] = author->end_offset;
     }
     list.n_ids = list.n_next_numbers = list.n_end_offsets = count;
+    list.n_senders = named ? count : 0;
     bsk_change_put(change, "producers", stream->address, &list.base);
     stream->unlisted_records = stream->unlisted_bytes = 0;
 }
@@ -92,7 +105,7 @@ static void put_name(bsk_stream *stream, bsk_row *row, bsk_change *change) {
     stored.holder = named->holder;
     stored.position =
         bsk_to_proto(bsk_buf_bytes(BSK_OR(named->unstored_position, named->position)));
-    bsk_row_key key = bsk_row_key_of(stream, named->entry.key);
+    bsk_row_key key = bsk_row_key_of(stream->address, named->entry.key);
     bsk_change_put(change, "names", (bsk_bytes){key.bytes, key.size}, &stored.base);
 }
 
@@ -122,6 +135,7 @@ bsk_err bsk_appender_open(bsk_stream *stream, bsk_appender *appender, const bsk_
     appender->author = get_author(stream, open->producer_id);
     if (!appender->author) return bsk_no_memory();
     appender->author->session = appender;
+    appender->author->sender = bsk_sender_hash(bsk_from_proto(open->sender));
     appender->named = BSK_TABLE_FIND(&stream->names, bsk_from_proto(open->name), bsk_named);
     appender->resuming = open->resending;
     stream->connected_producers++;
@@ -209,6 +223,7 @@ void bsk_appends_stored(bsk_stream *stream) {
     BSK_FOR_EACH (append, each, &stream->writing, item) {
         stream->log.end += each->slice.count;
         stream->log.last_time_ns = each->record.time_ns;
+        bsk_channel_count_published(&stream->base, stream->base.address, each->slice);
         stream->unlisted_records++;
         stream->unlisted_bytes += each->record.data.size;
         note_stored(stream, each->author, each->first + each->slice.count, stream->log.end);

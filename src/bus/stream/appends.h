@@ -31,6 +31,7 @@ typedef struct {
 typedef struct bsk_author {
     bsk_entry entry; /* least recently stored first */
     uint64_t id;
+    uint64_t sender;                     /* whose id it is, as a hash of the name */
     uint64_t stored_next, accepted_next; /* numbers */
     uint64_t end_offset;                 /* of its last record, or 0 */
     size_t unwritten;                    /* appends */
@@ -38,8 +39,11 @@ typedef struct bsk_author {
     bsk_appender *session;
 } bsk_author;
 
+uint64_t bsk_sender_hash(bsk_bytes sender);
+
 /* For loading. */
-bsk_err bsk_author_recall(bsk_stream *stream, uint64_t id, uint64_t next, uint64_t end_offset);
+bsk_err bsk_author_recall(bsk_stream *stream, uint64_t id, uint64_t next, uint64_t end_offset,
+                          uint64_t sender);
 bsk_err bsk_name_recall(bsk_stream *stream, bsk_bytes name, const Busker__V1__NameRow *row,
                         bsk_named **out);
 void bsk_authors_put(bsk_stream *stream, bsk_row *row, bsk_change *change);

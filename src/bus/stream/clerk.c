@@ -20,8 +20,9 @@ BSK_MESSAGE(bsk_clerk_report, .clone = share_report, .drop = drop_report);
 typedef struct {
     bsk_clerk_job job;
     uint64_t errand;
-    uint64_t offset, bytes;
+    uint64_t offset, bytes, identity;
     int64_t time_ns;
+    char address[BSK_ADDRESS_MAX + 1]; /* for MEASURE and READ_DEAD */
 } order;
 static BSK_MESSAGE(order);
 
@@ -37,15 +38,15 @@ static bsk_err report_to_stream(bsk_ctx *ctx, const bsk_clerk_report *report) {
 
 typedef struct {
     bsk_ctx *ctx;
-    uint64_t errand;
+    const order *what;
     size_t weight;
     bsk_err err;
 } reading;
 
 static bool pass_record(void *user, const bsk_record *record) {
     reading *read = user;
-    bsk_clerk_report report = {.job = BSK_CLERK_READ,
-                               .errand = read->errand,
+    bsk_clerk_report report = {.job = read->what->job,
+                               .errand = read->what->errand,
                                .offset = record->first,
                                .time_ns = record->time_ns};
     read->err = bsk_record_decode(&read->ctx->rt->mem, record, &report.batch);
@@ -56,9 +57,16 @@ static bool pass_record(void *user, const bsk_record *record) {
 }
 
 static bsk_err read_records(bsk_ctx *ctx, bsk_store *store, bsk_bytes log, const order *what) {
-    reading read = {.ctx = ctx, .errand = what->errand};
+    reading read = {.ctx = ctx, .what = what};
     bsk_err err = store->read(store, log, what->offset, pass_record, &read);
     return BSK_OR(err, read.err);
+}
+
+static bsk_err read_dead_letters(bsk_ctx *ctx, bsk_store *store, const order *what) {
+    bsk_stored_stream dead;
+    bsk_err err = bsk_stored_stream_read(store, &ctx->rt->mem, bsk_text(what->address), &dead);
+    if (err || dead.identity != what->identity) return err;
+    return read_records(ctx, store, bsk_text(what->address), what);
 }
 
 static bool note_time(void *user, const bsk_record *record) {
@@ -93,11 +101,15 @@ static bsk_err on_order(bsk_ctx *ctx, clerk *self, const order *what) {
     switch (what->job) {
     case BSK_CLERK_LOAD: err = bsk_stream_load(self->stream, store); break;
     case BSK_CLERK_READ: err = read_records(ctx, store, log, what); break;
+    case BSK_CLERK_READ_DEAD: err = read_dead_letters(ctx, store, what); break;
     case BSK_CLERK_FIND_TIME:
         err = store->seek(store, log, BSK_SEEK_TIME, what->time_ns, &report.offset);
         break;
     case BSK_CLERK_FIND_TRIM: err = find_trim(store, log, what, &report); break;
-    case BSK_CLERK_MEASURE: err = store->extent(store, log, &report.extent); break;
+    case BSK_CLERK_MEASURE:
+        err =
+            bsk_stored_stream_read(store, &ctx->rt->mem, bsk_text(what->address), &report.measured);
+        break;
     }
     report.error.code = err;
     if (err) bsk_copy_line(report.error.text, BSK_TEXT_MAX, bsk_text(bsk_detail_of(err)));
@@ -128,12 +140,20 @@ void bsk_clerk_find_time(bsk_stream *stream, uint64_t errand, int64_t time_ns) {
     send_order(stream, (order){.job = BSK_CLERK_FIND_TIME, .errand = errand, .time_ns = time_ns});
 }
 
-void bsk_clerk_measure(bsk_stream *stream, uint64_t errand) {
-    send_order(stream, (order){.job = BSK_CLERK_MEASURE, .errand = errand});
+void bsk_clerk_measure(bsk_stream *stream, uint64_t errand, bsk_bytes address) {
+    order what = {.job = BSK_CLERK_MEASURE, .errand = errand};
+    bsk_copy_line(what.address, sizeof what.address, address);
+    send_order(stream, what);
+}
+
+void bsk_clerk_read_dead(bsk_stream *stream, uint64_t errand, bsk_bytes address, uint64_t identity,
+                         uint64_t offset) {
+    order what = {BSK_CLERK_READ_DEAD, errand, offset, .identity = identity};
+    bsk_copy_line(what.address, sizeof what.address, address);
+    send_order(stream, what);
 }
 
 void bsk_clerk_find_trim(bsk_stream *stream, uint64_t errand) {
-
     order what = {.job = BSK_CLERK_FIND_TRIM, .errand = errand, .bytes = stream->retention.bytes};
     int64_t age_ns = bsk_later(0, stream->retention.age_ms, BSK_MS_NS);
     int64_t now_ns = bsk_wall_ns(stream->base.ctx->rt);

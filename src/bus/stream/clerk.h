@@ -8,6 +8,7 @@
 typedef enum {
     BSK_CLERK_LOAD,
     BSK_CLERK_READ,
+    BSK_CLERK_READ_DEAD,
     BSK_CLERK_FIND_TIME,
     BSK_CLERK_FIND_TRIM,
     BSK_CLERK_MEASURE,
@@ -20,7 +21,7 @@ typedef struct bsk_clerk_report {
     bsk_batch *batch;
     uint64_t offset; /* of the batch, or the one that was found */
     int64_t time_ns; /* of the batch; after FIND_TRIM, how long the rule of age has nothing to do */
-    bsk_log_extent extent; /* after MEASURE */
+    bsk_stored_stream measured; /* after MEASURE */
     bsk_error error;
 } bsk_clerk_report;
 BSK_EXTERN_MESSAGE(bsk_clerk_report);
@@ -31,7 +32,12 @@ void bsk_clerk_load(bsk_stream *stream);
 void bsk_clerk_read(bsk_stream *stream, uint64_t errand, uint64_t offset);
 void bsk_clerk_find_time(bsk_stream *stream, uint64_t errand, int64_t time_ns);
 
-void bsk_clerk_measure(bsk_stream *stream, uint64_t errand);
+/* This stream, or another. */
+void bsk_clerk_measure(bsk_stream *stream, uint64_t errand, bsk_bytes address);
+
+/* Reads nothing unless the stream at that address has that identity. */
+void bsk_clerk_read_dead(bsk_stream *stream, uint64_t errand, bsk_bytes address, uint64_t identity,
+                         uint64_t offset);
 
 /* Finds how much the rules of age and bytes let go. */
 void bsk_clerk_find_trim(bsk_stream *stream, uint64_t errand);

@@ -5,12 +5,6 @@
 
 enum { REFUSAL_PAUSE_MS = 200, RETENTION_EVERY_MS = 400 };
 
-bsk_row_key bsk_row_key_of(const bsk_stream *stream, bsk_bytes name) {
-    bsk_row_key key = {.size = stream->address.size + 1 + name.size};
-    bsk_put(bsk_put(key.bytes, stream->address) + 1, name);
-    return key;
-}
-
 static bool wants_trim(const bsk_stream *stream) {
     return stream->trim_to > stream->log.start;
 }
@@ -36,10 +30,28 @@ static void fill(bsk_stream *stream, bsk_change *change) {
     }
 }
 
+static void erase_row(const bsk_stream *stream, bsk_change *change, const char *table,
+                      bsk_bytes name) {
+    bsk_row_key key = bsk_row_key_of(stream->address, name);
+    bsk_change_erase(change, table, (bsk_bytes){key.bytes, key.size});
+}
+
+static void fill_removal(bsk_stream *stream, bsk_change *change) {
+    stream->removal = BSK_BEING_REMOVED;
+    bsk_change_add(change, (bsk_op){.kind = BSK_OP_DROP, .name = change->write.lease});
+    bsk_change_erase(change, "streams", stream->address);
+    bsk_change_erase(change, "producers", stream->address);
+    BSK_FOR_EACH (bsk_named, named, &stream->names.entries, entry.order)
+        erase_row(stream, change, "names", named->entry.key);
+    BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
+        erase_row(stream, change, "groups", group->entry.key);
+}
+
 void bsk_stream_write(bsk_stream *stream) {
     bsk_channel *channel = &stream->base;
     bool claims = stream->stage == BSK_STREAM_CLAIMING;
     bool chores = stream->must_write || stream->dirty_rows.first || wants_trim(stream);
+    if (stream->removal > BSK_TO_REMOVE) return;
     if (stream->change || channel->err || !(claims || chores || stream->queued.first)) return;
     if (!stream->queued.first && channel->now_ms < stream->refused_until_ms) {
         bsk_channel_wake_by(channel, stream->refused_until_ms);
@@ -49,7 +61,7 @@ void bsk_stream_write(bsk_stream *stream) {
     if (!bsk_channel_ok(channel, stream->change ? BSK_OK : bsk_no_memory())) return;
     stream->writes_begun++;
     stream->must_write = false;
-    if (stream->epoch) fill(stream, stream->change);
+    if (stream->epoch) (stream->removal ? fill_removal : fill)(stream, stream->change);
     bsk_channel_ok(channel,
                    bsk_change_submit(channel->ctx, channel->config.writer, stream->change));
 }
@@ -101,6 +113,8 @@ void bsk_stream_written(bsk_stream *stream) {
         bsk_channel_ok(&stream->base,
                        bsk_fail(BSK_ECLOSED, "%.*s can be written again, and must reload",
                                 BSK_SHOW(stream->address)));
+    } else if (stream->removal == BSK_BEING_REMOVED) {
+        stream->removal = BSK_REMOVED;
     } else {
         take_effect(stream);
     }

@@ -23,7 +23,8 @@ static void mark_acked(bsk_group *group, bsk_range offsets) {
 }
 
 void bsk_group_finish(bsk_group *group, bsk_span *span) {
-    mark_acked(group, (bsk_range){span->number, span->number + span->slice.count});
+    if (span->origin) bsk_redrive_finish(group, span);
+    else mark_acked(group, (bsk_range){span->number, span->number + span->slice.count});
     bsk_key_order_release(&group->order, channel_of(group), span->slice, &group->ready);
     bsk_span_free(channel_of(group), span);
 }
@@ -50,7 +51,7 @@ static void span_ended(bsk_ledger *ledger, bsk_span *span, bsk_fate fate) {
     if (fate.kind == BSK_FATE_ACKED) bsk_group_finish(group, span);
     else if (fate.kind == BSK_FATE_RETURNED)
         bsk_list_insert(span->suspect ? &ledger->suspects : &group->ready, NULL, &span->item);
-    else if (ledger->channel->stopping || fate.in_company ||
+    else if (ledger->channel->stopping || group->resetting || fate.in_company ||
              (fate.kind == BSK_FATE_ABANDONED && delay_ms >= 0))
         bsk_list_append(&ledger->suspects, &span->item);
     else bsk_group_set_back(group, span, fate.data, delay_ms);
@@ -61,17 +62,14 @@ static const bsk_feed feed = {next_span, span_ended};
 static bool serve(bsk_tap *tap) {
     bsk_group *group = BSK_CONTAINER(tap, bsk_group, tap);
     bsk_ledger_deal(&group->ledger, BSK_MAX(bsk_tap_backlog(tap), group->ledger.holder_count));
+    if (group->ledger.holder_count) bsk_redrive_fetch(group);
     return group->ledger.holder_count;
 }
 
 static void overtaken(bsk_tap *tap, bsk_range gone) {
     bsk_group *group = BSK_CONTAINER(tap, bsk_group, tap);
-    uint64_t lost = 0;
-    for (bsk_range rest = gone; rest.first < rest.end;) {
-        bsk_range run = bsk_ranges_first_gap(&group->acked, rest);
-        lost += run.end - run.first;
-        rest.first = run.end;
-    }
+    uint64_t lost = bsk_ranges_missing(&group->acked, gone);
+    bsk_channel_count(channel_of(group), channel_of(group)->address, BSK_COUNT_LOST, lost);
     mark_acked(group, gone);
     /* One consumer is told, so that the counts add up. */
     bsk_holder *first = BSK_OWNER(group->ledger.holders.first, bsk_holder, item);
@@ -95,8 +93,14 @@ static void put_row(bsk_stream *stream, bsk_row *row, bsk_change *change) {
     bsk_group *group = BSK_CONTAINER(row, bsk_group, row);
     Busker__V1__GroupRow stored = BUSKER__V1__GROUP_ROW__INIT;
     stored.n_acked_ranges = bsk_ranges_to_wire(&group->acked, &stored.acked_ranges);
-    bsk_row_key key = bsk_row_key_of(stream, group->entry.key);
-    bsk_change_put(change, "groups", (bsk_bytes){key.bytes, key.size}, &stored.base);
+    stored.paused = group->ledger.paused;
+    stored.dead_identity = group->redrive.identity;
+    stored.redriven_end = group->redrive.end;
+    stored.n_redone_ranges = bsk_ranges_to_wire(&group->redrive.done, &stored.redone_ranges);
+    bsk_row_key key = bsk_row_key_of(stream->address, group->entry.key);
+    group->erased = group->removed;
+    if (group->erased) bsk_change_erase(change, "groups", (bsk_bytes){key.bytes, key.size});
+    else bsk_change_put(change, "groups", (bsk_bytes){key.bytes, key.size}, &stored.base);
     group->writing_floor = floor_of(&group->acked);
     BSK_FOR_EACH (bsk_member, member, &group->ledger.holders, holder.item)
         member->writing = member->wanted;
@@ -109,8 +113,30 @@ static void end_hush(bsk_member *member) {
     member->holder.hushed_until_ms = now_ms + BSK_MIN(now_ms - member->holder.hushed_ms, GRACE_MS);
 }
 
+static void forget_unsettled(bsk_group *group) {
+    bsk_channel *channel = channel_of(group);
+    bsk_group_free_setbacks(group);
+    bsk_key_order_free(&group->order, channel);
+    bsk_spans_free(channel, &group->ready);
+    bsk_spans_free(channel, &group->ledger.suspects);
+    bsk_tap_close(&group->tap);
+    group->redrive.next = group->redrive.errand = group->redrive.weight = 0;
+}
+
+static void free_group(bsk_stream *stream, bsk_group *group) {
+    forget_unsettled(group);
+    bsk_table_remove(&stream->groups, stream->base.mem, &group->entry);
+    bsk_ranges_free(&group->acked, stream->base.mem);
+    bsk_ranges_free(&group->redrive.done, stream->base.mem);
+    bsk_free(stream->base.mem, group);
+}
+
 static void row_stored(bsk_stream *stream, bsk_row *row) {
     bsk_group *group = BSK_CONTAINER(row, bsk_group, row);
+    if (group->erased) {
+        free_group(stream, group);
+        return;
+    }
     group->stored_floor = group->writing_floor;
     group->is_new = false;
     BSK_FOR_EACH (bsk_member, member, &group->ledger.holders, holder.item) {
@@ -120,44 +146,46 @@ static void row_stored(bsk_stream *stream, bsk_row *row) {
     }
 }
 
-bsk_err bsk_group_new(bsk_stream *stream, bsk_bytes name, const uint64_t *acked, size_t acked_size,
+bsk_err bsk_group_new(bsk_stream *stream, bsk_bytes name, const Busker__V1__GroupRow *row,
                       bsk_group **out) {
     const bsk_allocator *mem = stream->base.mem;
     bsk_group *group = *out = bsk_zalloc(mem, sizeof *group + name.size);
     if (!group) return bsk_no_memory();
-    bsk_err err = BSK_OK;
-    for (size_t i = 0; !err && i + 1 < acked_size; i += 2)
-        err = bsk_ranges_add(&group->acked, mem, (bsk_range){acked[i], acked[i + 1]});
-    if (err) {
-        bsk_ranges_free(&group->acked, mem);
-        bsk_free(mem, group);
-        return err;
-    }
     bsk_put(group->name, name);
     bsk_table_add(&stream->groups, mem, &group->entry, (bsk_bytes){group->name, name.size});
     group->row = (bsk_row){.put = put_row, .stored = row_stored};
-    group->ledger = (bsk_ledger){.feed = &feed, .channel = &stream->base};
-    group->stored_floor = floor_of(&group->acked);
+    group->ledger = (bsk_ledger){.feed = &feed, .channel = &stream->base, .paused = row->paused};
+    group->redrive = (bsk_redrive_state){.identity = row->dead_identity, .end = row->redriven_end};
     bsk_tap_open(stream, &group->tap, &tap_ops, 0, &group->acked);
-    return BSK_OK;
+    bsk_err err = bsk_ranges_from_wire(&group->acked, mem, row->acked_ranges, row->n_acked_ranges);
+    if (!err)
+        err = bsk_ranges_from_wire(&group->redrive.done, mem, row->redone_ranges,
+                                   row->n_redone_ranges);
+    if (err) free_group(stream, group);
+    else group->stored_floor = floor_of(&group->acked);
+    return err;
 }
 
 bsk_err bsk_group_check_name(const bsk_stream *stream, bsk_bytes name) {
     bsk_err err = bsk_check_part("group", name);
     if (err) return err;
     char dead[BSK_DEAD_ADDRESS_SIZE];
-    bsk_dead_letter_address(stream, name, dead);
+    bsk_dead_letter_address(stream->address, name, dead);
     err = bsk_address_check(dead, false, NULL);
     return err ? bsk_wrap(err, "the group could have no dead-letter stream") : BSK_OK;
 }
 
-static void forget_unsettled(bsk_group *group) {
-    bsk_channel *channel = channel_of(group);
-    bsk_group_free_setbacks(group);
-    bsk_key_order_free(&group->order, channel);
-    bsk_spans_free(channel, &group->ready);
-    bsk_spans_free(channel, &group->ledger.suspects);
-    bsk_tap_close(&group->tap);
+static void start_afresh(bsk_group *group) {
+    forget_unsettled(group);
+    bsk_tap_open(group->tap.stream, &group->tap, &tap_ops, 0, &group->acked);
+}
+
+void bsk_group_reset(bsk_group *group, bsk_err code, const char *reason) {
+    group->resetting = true;
+    BSK_FOR_EACH (bsk_holder, holder, &group->ledger.holders, item)
+        bsk_channel_dismiss(channel_of(group), &holder->base.session, code, reason);
+    group->resetting = false;
+    start_afresh(group);
 }
 
 bsk_err bsk_member_open(bsk_group *group, bsk_member *member, const bsk_open_mail *open) {
@@ -165,8 +193,7 @@ bsk_err bsk_member_open(bsk_group *group, bsk_member *member, const bsk_open_mai
         if (group->ledger.holder_count)
             return bsk_fail(BSK_EINVAL, "the group's other consumers %s order by key",
                             group->ordered ? "use" : "do not use");
-        forget_unsettled(group);
-        bsk_tap_open(group->tap.stream, &group->tap, &tap_ops, 0, &group->acked);
+        start_afresh(group);
         group->ordered = open->ordered;
     }
     group->retry = (bsk_backoff){open->attempts, open->backoff_ms, open->max_backoff_ms};
@@ -217,10 +244,5 @@ uint64_t bsk_groups_stored_floor(const bsk_stream *stream) {
 }
 
 void bsk_groups_free(bsk_stream *stream) {
-    BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
-        forget_unsettled(group);
-        bsk_table_remove(&stream->groups, stream->base.mem, &group->entry);
-        bsk_ranges_free(&group->acked, stream->base.mem);
-        bsk_free(stream->base.mem, group);
-    }
+    BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) free_group(stream, group);
 }

@@ -7,10 +7,23 @@
 #include "bus/ledger.h"
 #include "bus/stream/key_order.h"
 
+/* Dead letters that were given back. The numbers are offsets in the dead-letter stream. */
+typedef struct {
+    uint64_t identity, end;
+    bsk_ranges done;
+    uint64_t next;   /* the first that has yet to be read */
+    uint64_t errand; /* of the read in progress, or 0 */
+    bool progressed; /* by that read */
+    size_t weight;   /* of those read and not done */
+    int64_t retry_ms;
+} bsk_redrive_state;
+
 typedef struct {
     bsk_entry entry;
     bsk_row row;
-    bool is_new; /* its row has yet to be stored */
+    bool is_new;          /* its row has yet to be stored */
+    bool removed, erased; /* the second once a write has been begun that erases the row */
+    bool resetting;
     bsk_ranges acked;
     uint64_t writing_floor, stored_floor; /* every offset below is acked */
     bsk_tap tap;
@@ -24,6 +37,7 @@ typedef struct {
     bsk_list burials;  /* setbacks that the dead-letter stream has yet to confirm, by number */
     size_t setback_weight;
     bsk_producer *undertaker;
+    bsk_redrive_state redrive;
     char name[];
 } bsk_group;
 
@@ -32,9 +46,11 @@ typedef struct {
     uint64_t wanted, writing; /* serials of Settles, to confirm once the row is stored */
 } bsk_member;
 
-/* `acked` is a `ranges` field. */
-bsk_err bsk_group_new(bsk_stream *stream, bsk_bytes name, const uint64_t *acked, size_t acked_size,
+bsk_err bsk_group_new(bsk_stream *stream, bsk_bytes name, const Busker__V1__GroupRow *row,
                       bsk_group **out);
+
+/* Dismisses its consumers, with no attempt counted, and forgets all that is unsettled. */
+void bsk_group_reset(bsk_group *group, bsk_err code, const char *reason);
 
 /* BSK_EINVAL unless the name will do, for the group and for its dead letters. */
 bsk_err bsk_group_check_name(const bsk_stream *stream, bsk_bytes name);
@@ -62,7 +78,17 @@ void bsk_group_hear_burial(bsk_group *group, const bsk_outcome *outcome);
 void bsk_group_free_setbacks(bsk_group *group);
 
 enum { BSK_DEAD_ADDRESS_SIZE = 2 * (BSK_ADDRESS_MAX + 1) + sizeof ".dead." };
-void bsk_dead_letter_address(const bsk_stream *stream, bsk_bytes group,
+void bsk_dead_letter_address(bsk_bytes stream, bsk_bytes group,
                              char out[static BSK_DEAD_ADDRESS_SIZE]);
+
+/* In redrive.c. A redriven span's origin is one past its dead letter's offset. */
+
+/* The dead letters that a group has yet to be given back, from what its row says. */
+bsk_range bsk_not_redriven(const bsk_stored_stream *dead, uint64_t identity, uint64_t end);
+
+void bsk_redrive_begin(bsk_group *group, const bsk_stored_stream *dead);
+void bsk_redrive_fetch(bsk_group *group);
+void bsk_redrive_hear(bsk_group *group, const bsk_clerk_report *report);
+void bsk_redrive_finish(bsk_group *group, const bsk_span *span);
 
 #endif

@@ -4,43 +4,6 @@
 #include "bus/stream/clerk.h"
 #include "bus/stream/group.h"
 
-/* `name` is what follows the prefix in the row's key. */
-typedef bsk_err (*row_reader)(void *user, bsk_bytes name, const void *row);
-
-typedef struct {
-    const bsk_allocator *mem;
-    const ProtobufCMessageDescriptor *type;
-    bsk_bytes prefix;
-    bool exact;
-    row_reader read;
-    void *user;
-    bsk_err err;
-} scan;
-
-static bool visit_row(void *user, bsk_bytes key, bsk_bytes value) {
-    scan *rows = user;
-    size_t length = rows->prefix.size;
-    if (key.size < length || !bsk_bytes_equal((bsk_bytes){key.data, length}, rows->prefix))
-        return false;
-    if (rows->exact && key.size > length) return false;
-    bsk_arena arena;
-    bsk_arena_init(&arena, rows->mem);
-    void *row;
-    bsk_bytes name = {(const char *)key.data + length, key.size - length};
-    rows->err =
-        name.size > BSK_NAME_MAX ? BSK_EBADMSG : bsk_proto_unpack(rows->type, value, &arena, &row);
-    if (!rows->err) rows->err = rows->read(rows->user, name, row);
-    if (rows->err == BSK_EBADMSG)
-        rows->err = bsk_fail(BSK_EDAMAGED, "a %s is damaged", rows->type->short_name);
-    bsk_arena_free(&arena);
-    return !rows->err;
-}
-
-static bsk_err scan_table(bsk_store *store, const char *table, scan rows) {
-    bsk_err err = store->scan(store, bsk_text(table), rows.prefix, visit_row, &rows);
-    return BSK_OR(err, rows.err);
-}
-
 typedef struct {
     bsk_stream *stream;
     uint64_t listed_to; /* the offset that the list of producers is good for */
@@ -67,7 +30,7 @@ static bsk_err read_producers(void *user, bsk_bytes name, const void *row) {
     bsk_err err = BSK_OK;
     for (size_t i = 0; !err && i < list->n_ids; i++)
         err = bsk_author_recall(load->stream, list->ids[i], list->next_numbers[i],
-                                list->end_offsets[i]);
+                                list->end_offsets[i], i < list->n_senders ? list->senders[i] : 0);
     return err;
 }
 
@@ -76,9 +39,7 @@ static bsk_err read_name(void *user, bsk_bytes name, const void *row) {
 }
 
 static bsk_err read_group(void *user, bsk_bytes name, const void *row) {
-    const Busker__V1__GroupRow *stored = row;
-    return bsk_group_new(((loading *)user)->stream, name, stored->acked_ranges,
-                         stored->n_acked_ranges, &(bsk_group *){NULL});
+    return bsk_group_new(((loading *)user)->stream, name, row, &(bsk_group *){NULL});
 }
 
 static bool read_unlisted(void *user, const bsk_record *record) {
@@ -86,12 +47,14 @@ static bool read_unlisted(void *user, const bsk_record *record) {
     bsk_field fields[BSK_RECORD_FIELDS];
     load->stream->unlisted_records++;
     load->stream->unlisted_bytes += record->data.size;
-    load->err = bsk_read_fields(record->data, fields, BSK_RECORD_FIELDS)
-                    ? bsk_author_recall(load->stream, fields[BSK_RECORD_PRODUCER].value,
-                                        fields[BSK_RECORD_FIRST].value + record->count,
-                                        record->first + record->count)
-                    : bsk_fail(BSK_EDAMAGED, "the record at offset %ju is damaged",
-                               (uintmax_t)record->first);
+    load->err =
+        bsk_read_fields(record->data, fields, BSK_RECORD_FIELDS)
+            ? bsk_author_recall(
+                  load->stream, fields[BSK_RECORD_PRODUCER].value,
+                  fields[BSK_RECORD_FIRST].value + record->count, record->first + record->count,
+                  bsk_sender_hash(bsk_batch_sender_in(fields[BSK_RECORD_BATCH].bytes)))
+            : bsk_fail(BSK_EDAMAGED, "the record at offset %ju is damaged",
+                       (uintmax_t)record->first);
     return !load->err;
 }
 
@@ -99,7 +62,7 @@ bsk_err bsk_stream_load(bsk_stream *stream, bsk_store *store) {
     static const struct {
         const char *name;
         const ProtobufCMessageDescriptor *type;
-        row_reader read;
+        bsk_err (*read)(void *user, bsk_bytes name, const void *row);
         bool one_row;
     } tables[] = {
         {"streams", &busker__v1__stream_row__descriptor, read_own_row, true},
@@ -108,13 +71,14 @@ bsk_err bsk_stream_load(bsk_stream *stream, bsk_store *store) {
         {"groups", &busker__v1__group_row__descriptor, read_group, false},
     };
     loading load = {.stream = stream};
-    bsk_row_key key = bsk_row_key_of(stream, (bsk_bytes){0});
+    bsk_row_key key = bsk_row_key_of(stream->address, (bsk_bytes){0});
     bsk_err err = store->extent(store, stream->address, &stream->log);
     for (size_t i = 0; !err && i < BSK_COUNT_OF(tables); i++) {
         bsk_bytes prefix = tables[i].one_row ? stream->address : (bsk_bytes){key.bytes, key.size};
-        err = scan_table(store, tables[i].name,
-                         (scan){stream->base.mem, tables[i].type, prefix, tables[i].one_row,
-                                tables[i].read, &load, BSK_OK});
+        err = bsk_scan_table(store, stream->base.mem,
+                             (bsk_table_scan){tables[i].name, tables[i].type, prefix,
+                                              tables[i].one_row, .read = tables[i].read,
+                                              .user = &load});
     }
     if (!err && !stream->follows && load.listed_to < stream->log.end)
         err = store->read(store, stream->address, load.listed_to, read_unlisted, &load);
@@ -135,11 +99,11 @@ static bsk_err visit_if_wanted(void *user, bsk_bytes address, const void *row) {
 }
 
 static bsk_err survey_streams(bsk_store *store, const bsk_allocator *mem, survey asked) {
-    return scan_table(store, "streams",
-                      (scan){.mem = mem,
-                             .type = &busker__v1__stream_row__descriptor,
-                             .read = visit_if_wanted,
-                             .user = &asked});
+    return bsk_scan_table(store, mem,
+                          (bsk_table_scan){.table = "streams",
+                                           .type = &busker__v1__stream_row__descriptor,
+                                           .read = visit_if_wanted,
+                                           .user = &asked});
 }
 
 bsk_err bsk_streams_with_retention(bsk_store *store, const bsk_allocator *mem,

@@ -18,10 +18,9 @@ typedef struct {
     char reason[];
 } setback;
 
-void bsk_dead_letter_address(const bsk_stream *stream, bsk_bytes group,
+void bsk_dead_letter_address(bsk_bytes stream, bsk_bytes group,
                              char out[static BSK_DEAD_ADDRESS_SIZE]) {
-    snprintf(out, BSK_DEAD_ADDRESS_SIZE, "%.*s.dead.%.*s", BSK_SHOW(stream->address),
-             BSK_SHOW(group));
+    snprintf(out, BSK_DEAD_ADDRESS_SIZE, "%.*s.dead.%.*s", BSK_SHOW(stream), BSK_SHOW(group));
 }
 
 static void wait_for(bsk_group *group, setback *waiting, int64_t delay_ms) {
@@ -41,7 +40,7 @@ static bsk_span *end_setback(bsk_group *group, setback *over) {
 static bsk_err hire_undertaker(bsk_group *group) {
     bsk_channel *channel = group->ledger.channel;
     char address[BSK_DEAD_ADDRESS_SIZE];
-    bsk_dead_letter_address(group->tap.stream, group->entry.key, address);
+    bsk_dead_letter_address(group->tap.stream->address, group->entry.key, address);
     bsk_bus bus = {bsk_runtime_of(channel->ctx), true, bsk_parent(channel->ctx),
                    .max_payload = channel->config.max_payload};
     bsk_err err = bsk_producer_open(&bus, address, NULL, 0, &group->undertaker);
@@ -61,8 +60,10 @@ static bsk_err publish_dead_letter(bsk_group *group, setback *dying) {
     const bsk_header added[] = {{bsk_text("busker-origin"), group->tap.stream->address},
                                 {bsk_text("busker-offset"), bsk_text(offset)},
                                 {bsk_text("busker-attempts"), bsk_text(attempts)},
-                                {bsk_text("busker-reason"), bsk_text(dying->reason)}};
-    bsk_meta meta = {.headers = added, .header_count = BSK_COUNT_OF(added)};
+                                {bsk_text("busker-reason"), bsk_text(dying->reason)},
+                                {bsk_text("busker-sender"), bsk_text(span->slice.batch->sender)}};
+    bsk_meta meta = {.headers = added,
+                     .header_count = BSK_COUNT_OF(added) - !*span->slice.batch->sender};
     return bsk_publish_copy(group->undertaker, bsk_batch_meta(span->slice.batch, span->slice.first),
                             bsk_batch_payload(span->slice.batch, span->slice.first), &meta,
                             &dying->number);
@@ -104,8 +105,12 @@ void bsk_group_hear_burial(bsk_group *group, const bsk_outcome *outcome) {
         if (each->number >= outcome->first + outcome->count) break;
         if (each->number < outcome->first) continue;
         bsk_list_remove(&group->burials, &each->item);
-        if (outcome->kind == BSK_ACKED) bsk_group_finish(group, end_setback(group, each));
-        else wait_for(group, each, BURIAL_RETRY_MS);
+        if (outcome->kind != BSK_ACKED) {
+            wait_for(group, each, BURIAL_RETRY_MS);
+            continue;
+        }
+        bsk_channel_count(group->ledger.channel, group->ledger.channel->address, BSK_COUNT_DEAD, 1);
+        bsk_group_finish(group, end_setback(group, each));
     }
 }
 

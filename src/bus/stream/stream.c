@@ -32,6 +32,8 @@ static bool serve_reader(bsk_tap *tap) {
 }
 
 static void reader_overtaken(bsk_tap *tap, bsk_range gone) {
+    bsk_channel_count(&tap->stream->base, tap->stream->base.address, BSK_COUNT_LOST,
+                      gone.end - gone.first);
     bsk_subscriber_tell(&tap->stream->base, &BSK_CONTAINER(tap, reader, tap)->base,
                         BSK_MESSAGES_LOST, gone.end - gone.first, (bsk_bytes){0}, (bsk_bytes){0});
 }
@@ -110,6 +112,23 @@ static void describe(bsk_channel *channel, bsk_publisher *to, bsk_progress_mail 
     }
 }
 
+/* The rest is in the store. */
+static void census(bsk_channel *channel, bsk_findings *found) {
+    const bsk_stream *stream = (bsk_stream *)channel;
+    BSK_FOR_EACH (bsk_session, each, &channel->sessions.entries, entry.order) {
+        bsk_client_facts *client = bsk_note_session(found, channel->address, each);
+        if (!each->consumes || !((consumer *)each)->in_group) continue;
+        const bsk_holder *holder = (bsk_holder *)each;
+        bsk_bytes name = BSK_CONTAINER(holder->ledger, bsk_group, ledger)->entry.key;
+        client->group = bsk_to_proto(name);
+        client->held = holder->live;
+        bsk_note_channel(found, stream->address)->held = holder->live;
+        bsk_group_facts *group = bsk_note_group(found, stream->address, name);
+        group->consumers = 1;
+        group->held = holder->live;
+    }
+}
+
 void bsk_stream_set_retention(bsk_stream *stream, const Busker__V1__Retention *rules) {
     stream->retention.age_ms = BSK_MAX(rules->age_ms, 0);
     stream->retention.bytes = rules->bytes;
@@ -157,18 +176,21 @@ static void loaded(bsk_stream *stream, const bsk_error *error) {
     const bsk_random *random = &channel->ctx->rt->options.random;
     stream->identity = random->next(random->user) | 1;
     stream->is_new = true;
-    bsk_row_changed(stream, &stream->own_row);
 }
 
 static void hear_clerk(bsk_stream *stream, const bsk_clerk_report *report) {
     if (report->job != BSK_CLERK_LOAD && report->error.code)
         bsk_log(stream->base.ctx, BSK_LOG_ERROR, "%.*s: %s", BSK_SHOW(stream->address),
                 report->error.text);
-    if (stream->follows) stream->heard_end = BSK_MAX(stream->heard_end, report->extent.end);
+    if (stream->follows)
+        stream->heard_end = BSK_MAX(stream->heard_end, report->measured.extent.end);
     if (report->job == BSK_CLERK_LOAD) {
         loaded(stream, &report->error);
     } else if (report->job == BSK_CLERK_READ) {
         bsk_taps_hear(stream, report);
+    } else if (report->job == BSK_CLERK_READ_DEAD) {
+        BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
+            if (group->redrive.errand == report->errand) bsk_redrive_hear(group, report);
     } else if (report->job != BSK_CLERK_FIND_TRIM) {
         bsk_stream_resume_applicant(stream, report);
     } else if (stream->retention_asked == report->errand) {
@@ -255,6 +277,7 @@ const bsk_channel_ops bsk_stream_ops = {
     .settle = settle,
     .judge = judge,
     .describe = describe,
+    .census = census,
     .receive = receive,
     .wake = wake,
     .advance = advance,

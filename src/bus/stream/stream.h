@@ -9,6 +9,7 @@
 
 #include "bus/span.h"
 #include "bus/stream/lineage.h"
+#include "bus/stream/tables.h"
 #include "store/writer.h"
 #include <busker/send.h>
 
@@ -41,6 +42,7 @@ struct bsk_stream {
     uint64_t identity;
     bsk_lineage lineage;
     bool is_new; /* its identity is not stored yet */
+    enum { BSK_KEPT, BSK_TO_REMOVE, BSK_BEING_REMOVED, BSK_REMOVED } removal;
     Busker__V1__Retention retention;
     bsk_row own_row;
 
@@ -80,13 +82,6 @@ static inline void bsk_row_changed(bsk_stream *stream, bsk_row *row) {
     if (!bsk_list_has(&stream->dirty_rows, &row->dirty))
         bsk_list_append(&stream->dirty_rows, &row->dirty);
 }
-
-/* The key of a group or a name: the stream's address, a NUL, and its own name. */
-typedef struct {
-    char bytes[2 * (BSK_NAME_MAX + 1)];
-    size_t size;
-} bsk_row_key;
-bsk_row_key bsk_row_key_of(const bsk_stream *stream, bsk_bytes name);
 
 void bsk_stream_set_retention(bsk_stream *stream, const Busker__V1__Retention *rules);
 

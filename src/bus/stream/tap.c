@@ -36,6 +36,12 @@ bsk_span *bsk_tap_take(bsk_tap *tap, bsk_portion portion) {
     return span;
 }
 
+void bsk_tap_add(bsk_tap *tap, bsk_span *span) {
+    bsk_list_append(&tap->spans, &span->item);
+    tap->weight += bsk_slice_weight(span->slice);
+    tap->count += span->slice.count;
+}
+
 uint64_t bsk_tap_backlog(const bsk_tap *tap) {
     const bsk_log_extent *log = &tap->stream->log;
     uint64_t from = BSK_MIN(BSK_MAX(tap->next, log->start), log->end);
@@ -60,9 +66,7 @@ static void accept_record(bsk_tap *tap, bsk_slice slice, uint64_t offset, int64_
         bsk_span *span = bsk_span_new(&tap->stream->base, wanted, run.first);
         if (!span) return;
         span->time_ns = time_ns;
-        bsk_list_append(&tap->spans, &span->item);
-        tap->weight += bsk_slice_weight(wanted);
-        tap->count += wanted.count;
+        bsk_tap_add(tap, span);
     }
 }
 

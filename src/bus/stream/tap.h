@@ -41,6 +41,9 @@ void bsk_tap_stir(bsk_tap *tap);
 
 bsk_span *bsk_tap_take(bsk_tap *tap, bsk_portion portion);
 
+/* Adds a span that is not from its log. */
+void bsk_tap_add(bsk_tap *tap, bsk_span *span);
+
 /* How many messages lie ahead of it. */
 uint64_t bsk_tap_backlog(const bsk_tap *tap);
 

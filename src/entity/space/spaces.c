@@ -8,7 +8,6 @@
 #include "entity/space/snapshot.h"
 #include <inttypes.h>
 
-#define APP_NAME "spaces"
 enum { DEFAULT_MAX_BYTES = 16 << 20 };
 
 static bsk_err check_base(bsk_decision *decision, const bsk_snapshot *now, bsk_bytes changes) {
@@ -61,7 +60,7 @@ static bsk_err host(bsk_spaces *self, bsk_bus *bus, const bsk_spaces_options *op
     if (err) return err;
     self->max_bytes = BSK_OR(given.max_bytes, DEFAULT_MAX_BYTES);
     const bsk_schema schema = {.size = sizeof schema,
-                               .name = APP_NAME,
+                               .name = BSK_SPACES_APP,
                                .entities = BSK_ENTITIES(space),
                                .partitions = given.partitions,
                                .snapshot_every = given.snapshot_every,
@@ -77,7 +76,8 @@ static bsk_err begin(bsk_bus *bus, bool hosts, const bsk_spaces_options *options
     bsk_spaces *self = bsk_zalloc(&bus->rt->mem, sizeof *self);
     if (!self) return bsk_no_memory();
     self->rt = bus->rt;
-    bsk_err err = hosts ? host(self, bus, options) : bsk_app_connect(bus, APP_NAME, &self->app);
+    bsk_err err =
+        hosts ? host(self, bus, options) : bsk_app_connect(bus, BSK_SPACES_APP, &self->app);
     if (err) bsk_spaces_close(self);
     else *out = self;
     return err;

@@ -4,6 +4,7 @@
 
 #include <busker/space.h>
 
+#define BSK_SPACES_APP "spaces"
 #define BSK_SPACE_TYPE "space"
 
 struct bsk_spaces {

@@ -100,7 +100,7 @@ static void use_fresh_channels(test_bus *b, int first, int count) {
 }
 
 static void endless_producers_and_channels_leave_nothing_behind(void **state) {
-    test_bus *b = bus_start(*state, NULL);
+    test_bus *b = bus_start(*state, BSK_OPTIONS(bsk_bus_options, .counted_channels = 20));
     open_producer(b, QUEUE, NULL);
     open_consumer(b, "topic:other.>", NULL);
     use_fresh_channels(b, 0, 50);

@@ -93,9 +93,10 @@ static void the_directory_cannot_point_to_a_key_that_is_not_allowed(void **state
     world *w = *state;
     cast keys = new_cast();
     net_node *broker = locked_server(w, &keys);
-    bsk_net_options options = *NET(.directory = broker->url, .keypair = &keys.client,
+    bsk_net_options options = *NET(.directory = broker->url, .keypair = &keys.server,
                                    .server_key = &keys.server.public_key);
     net_node *wary = net_node_new(w, &options);
+    options.keypair = &keys.client;
     options.allowed = &keys.client.public_key;
     options.allowed_count = 1;
     net_node *trusting = net_node_new(w, &options);

@@ -1,0 +1,18 @@
+/* Asking a bus's router or steward from a plain thread. */
+#ifndef BSK_BUS_ASKING_H
+#define BSK_BUS_ASKING_H
+
+#include "bus/bus.h"
+#include <busker/ask.h>
+
+typedef enum {
+    BSK_ASK_ROUTER,
+    BSK_ASK_ROUTER_ONCE, /* BSK_EUNKNOWN in place of asking again what may have been done */
+    BSK_ASK_STEWARD,
+} bsk_bus_question;
+
+/* Tries until the timeout, and finds the broker anew each time, as it may have been replaced. */
+bsk_err bsk_ask_bus(bsk_bus *bus, bsk_bus_question how, bsk_msg question, int64_t timeout_ms,
+                    bsk_out answer);
+
+#endif

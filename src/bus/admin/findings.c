@@ -1,0 +1,185 @@
+#include "bus/admin/findings.h"
+
+#include "actor/core.h"
+#include <stdlib.h>
+
+BSK_PROTO_MESSAGE(bsk_survey_mail, busker__v1__survey);
+BSK_PROTO_MESSAGE(bsk_findings_mail, busker__v1__findings);
+
+BSK_MESSAGE(bsk_census, BSK_HOLDS_A_BOX);
+
+#define MEMBER(T, message, offset) ((T *)(void *)((char *)(message) + (offset)))
+
+static const ProtobufCFieldDescriptor *list_of(bsk_fact_kind kind) {
+    return &busker__v1__findings__descriptor.fields[kind];
+}
+
+/* Channels, groups and clients begin with their address; a group goes on with its name. */
+static bsk_bytes text_at(const ProtobufCMessage *row, unsigned index) {
+    return bsk_from_proto(*MEMBER(ProtobufCBinaryData, row, row->descriptor->fields[index].offset));
+}
+
+static int compare_text(bsk_bytes a, bsk_bytes b) {
+    size_t common = BSK_MIN(a.size, b.size);
+    int order = common ? memcmp(a.data, b.data, common) : 0;
+    return order ? order : (a.size > b.size) - (a.size < b.size);
+}
+
+static int compare_rows(const void *left, const void *right) {
+    const ProtobufCMessage *a = *(void *const *)left, *b = *(void *const *)right;
+    int order = compare_text(text_at(a, 0), text_at(b, 0));
+    if (order || a->descriptor == &busker__v1__channel_facts__descriptor) return order;
+    return compare_text(text_at(a, 1), text_at(b, 1));
+}
+
+void bsk_findings_init(bsk_findings *found, const bsk_allocator *mem,
+                       const bsk_survey_mail *wanted) {
+    *found = (bsk_findings){.wanted = wanted};
+    bsk_arena_init(&found->arena, mem);
+}
+
+bool bsk_findings_want(const bsk_findings *found, bsk_bytes address) {
+    const bsk_survey_mail *wanted = found->wanted;
+    if (!wanted->channels) return false;
+    return wanted->address.len ? bsk_bytes_equal(address, bsk_from_proto(wanted->address))
+                               : compare_text(address, bsk_from_proto(wanted->after)) > 0;
+}
+
+ProtobufCBinaryData bsk_findings_keep(bsk_findings *found, bsk_bytes bytes) {
+    uint8_t *copy = bsk_arena_alloc(&found->arena, bytes.size);
+    found->incomplete |= !copy;
+    if (copy) bsk_put(copy, bytes);
+    return (ProtobufCBinaryData){copy ? bytes.size : 0, copy};
+}
+
+static bool append(bsk_findings *found, bsk_buffer *list, bsk_bytes pointers) {
+    bool added = bsk_buffer_append(list, found->arena.mem, pointers) == BSK_OK;
+    found->incomplete |= !added;
+    return added;
+}
+
+static void *new_row(bsk_findings *found, bsk_fact_kind kind, bool wanted) {
+    const ProtobufCMessageDescriptor *type = list_of(kind)->descriptor;
+    void *row = wanted ? bsk_arena_alloc(&found->arena, type->sizeof_message) : NULL;
+    found->incomplete |= wanted && !row;
+    if (!row || !append(found, &found->rows[kind], (bsk_bytes){&row, sizeof row}))
+        row = &found->unwanted;
+    protobuf_c_message_init(type, row);
+    return row;
+}
+
+void *bsk_note(bsk_findings *found, bsk_fact_kind kind) {
+    return new_row(found, kind, true);
+}
+
+bsk_channel_facts *bsk_note_channel(bsk_findings *found, bsk_bytes address) {
+    bool wanted = bsk_findings_want(found, address);
+    bsk_channel_facts *row = new_row(found, BSK_CHANNEL_FACTS, wanted);
+    if (wanted) row->address = bsk_findings_keep(found, address);
+    return row;
+}
+
+bsk_group_facts *bsk_note_group(bsk_findings *found, bsk_bytes address, bsk_bytes name) {
+    bool wanted = bsk_findings_want(found, address);
+    bsk_group_facts *row = new_row(found, BSK_GROUP_FACTS, wanted);
+    if (wanted) row->address = bsk_findings_keep(found, address);
+    if (wanted) row->name = bsk_findings_keep(found, name);
+    return row;
+}
+
+bsk_client_facts *bsk_note_client(bsk_findings *found, bsk_bytes address) {
+    bool wanted = found->wanted->clients && bsk_findings_want(found, address);
+    bsk_client_facts *row = new_row(found, BSK_CLIENT_FACTS, wanted);
+    if (wanted) row->address = bsk_findings_keep(found, address);
+    return row;
+}
+
+void bsk_findings_adopt(bsk_findings *found, bsk_findings_mail *boxed) {
+    if (!append(found, &found->adopted, (bsk_bytes){&boxed, sizeof(void *)})) {
+        bsk_release(boxed);
+        return;
+    }
+    found->cut_short |= boxed->next.len != 0;
+    for (unsigned kind = 0; kind < BSK_FACT_KINDS; kind++) {
+        const ProtobufCFieldDescriptor *list = list_of(kind);
+        size_t count = *MEMBER(size_t, boxed, list->quantifier_offset);
+        append(found, &found->rows[kind],
+               (bsk_bytes){*MEMBER(void *, boxed, list->offset), count * sizeof(void *)});
+    }
+}
+
+static void add_traffic(bsk_channel_facts *sum, const bsk_channel_facts *more) {
+    for (size_t i = 0; i < BSK_MIN(sum->n_totals, more->n_totals); i++)
+        sum->totals[i] += more->totals[i];
+    for (size_t i = 0; i < BSK_MIN(sum->n_rates, more->n_rates); i++)
+        sum->rates[i] += more->rates[i];
+    if (sum->n_totals) return;
+    sum->n_totals = more->n_totals;
+    sum->totals = more->totals;
+    sum->n_rates = more->n_rates;
+    sum->rates = more->rates;
+}
+
+/* Counts add up. Any other fact has one source. */
+static void add_row(ProtobufCMessage *sum, const ProtobufCMessage *more) {
+    const ProtobufCMessageDescriptor *type = sum->descriptor;
+    for (const ProtobufCFieldDescriptor *field = type->fields;
+         field < type->fields + type->n_fields; field++) {
+        size_t at = field->offset;
+        if (field->label == PROTOBUF_C_LABEL_REPEATED) continue;
+        if (field->type == PROTOBUF_C_TYPE_UINT64)
+            *MEMBER(uint64_t, sum, at) += *MEMBER(uint64_t, more, at);
+        else if (field->type == PROTOBUF_C_TYPE_INT64 && !*MEMBER(int64_t, sum, at))
+            *MEMBER(int64_t, sum, at) = *MEMBER(int64_t, more, at);
+        else if (field->type == PROTOBUF_C_TYPE_BOOL)
+            *MEMBER(protobuf_c_boolean, sum, at) |= *MEMBER(protobuf_c_boolean, more, at);
+        else if (field->type == PROTOBUF_C_TYPE_BYTES && !MEMBER(ProtobufCBinaryData, sum, at)->len)
+            *MEMBER(ProtobufCBinaryData, sum, at) = *MEMBER(ProtobufCBinaryData, more, at);
+    }
+    if (type == &busker__v1__channel_facts__descriptor)
+        add_traffic((void *)sum, (const void *)more);
+}
+
+/* Sorts the rows, adds up those that belong together, and leaves out those past `last`. */
+static size_t condense(bsk_fact_kind kind, void **rows, size_t count, bsk_bytes last) {
+    if (count) qsort(rows, count, sizeof *rows, compare_rows);
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (last.size && compare_text(text_at(rows[i], 0), last) > 0) break;
+        if (kept && kind != BSK_CLIENT_FACTS && compare_rows(&rows[kept - 1], &rows[i]) == 0)
+            add_row(rows[kept - 1], rows[i]);
+        else rows[kept++] = rows[i];
+    }
+    return kept;
+}
+
+static void gather(bsk_findings *found, bsk_findings_mail *out) {
+    for (unsigned kind = 0; kind < BSK_FACT_KINDS; kind++) {
+        size_t count;
+        void **rows = bsk_findings_rows(found, kind, &count);
+        if (kind <= BSK_CLIENT_FACTS)
+            count = condense(kind, rows, count, bsk_from_proto(out->next));
+        if (kind == BSK_CHANNEL_FACTS &&
+            (count > BSK_CHANNELS_PER_PAGE || (count && found->cut_short))) {
+            count = BSK_MIN(count, BSK_CHANNELS_PER_PAGE);
+            out->next = bsk_to_proto(text_at(rows[count - 1], 0));
+        }
+        *MEMBER(size_t, out, list_of(kind)->quantifier_offset) = count;
+        *MEMBER(void *, out, list_of(kind)->offset) = rows;
+    }
+}
+
+void bsk_findings_answer(bsk_ctx *ctx, bsk_findings *found, bsk_err err) {
+    bsk_findings_mail answer = BUSKER__V1__FINDINGS__INIT;
+    bsk_caller caller = bsk_defer(ctx);
+    if (!err && found->incomplete) err = bsk_no_memory();
+    if (!err) gather(found, &answer);
+    if (!err) err = bsk_answer(ctx, caller, BSK_MSG(bsk_findings_mail, &answer));
+    if (err) bsk_refuse(ctx, caller, err);
+    void **adopted = (void *)found->adopted.data;
+    for (size_t i = 0; i < found->adopted.size / sizeof *adopted; i++) bsk_release(adopted[i]);
+    bsk_buffer_free(&found->adopted, found->arena.mem);
+    for (unsigned kind = 0; kind < BSK_FACT_KINDS; kind++)
+        bsk_buffer_free(&found->rows[kind], found->arena.mem);
+    bsk_arena_free(&found->arena);
+}

@@ -1,0 +1,85 @@
+/* Findings in the making. Each source, be it a channel, the store or another node, notes what it
+ * knows in rows of its own, and the rows of one channel or group are added up at the end. */
+#ifndef BSK_BUS_FINDINGS_H
+#define BSK_BUS_FINDINGS_H
+
+#include "base/buffer.h"
+#include "base/proto.h"
+#include "busker/v1/admin.pb-c.h"
+#include <busker/ask.h>
+
+typedef Busker__V1__Survey bsk_survey_mail;
+typedef Busker__V1__Findings bsk_findings_mail;
+BSK_EXTERN_MESSAGE(bsk_survey_mail);
+BSK_EXTERN_MESSAGE(bsk_findings_mail);
+
+/* An ask to a local channel or steward, answered with the Findings that it holds in memory. */
+typedef struct {
+    bsk_survey_mail *wanted; /* boxed */
+} bsk_census;
+BSK_EXTERN_MESSAGE(bsk_census);
+
+typedef Busker__V1__ChannelFacts bsk_channel_facts;
+typedef Busker__V1__GroupFacts bsk_group_facts;
+typedef Busker__V1__ClientFacts bsk_client_facts;
+typedef Busker__V1__NodeFacts bsk_node_facts;
+typedef Busker__V1__ActorFacts bsk_actor_facts;
+typedef Busker__V1__AppFacts bsk_app_facts;
+
+enum { BSK_CHANNELS_PER_PAGE = 2000 };
+
+/* In the order of the lists of Findings. */
+typedef enum {
+    BSK_CHANNEL_FACTS,
+    BSK_GROUP_FACTS,
+    BSK_CLIENT_FACTS,
+    BSK_NODE_FACTS,
+    BSK_ACTOR_FACTS,
+    BSK_APP_FACTS,
+    BSK_FACT_KINDS,
+} bsk_fact_kind;
+
+typedef struct {
+    const bsk_survey_mail *wanted;
+    bsk_arena arena;
+    bsk_buffer rows[BSK_FACT_KINDS]; /* of pointers */
+    bsk_buffer adopted;              /* boxed Findings that rows point into */
+    bool cut_short;                  /* a source has more than it told */
+    bool incomplete;                 /* something found no memory */
+    union {
+        bsk_channel_facts channel;
+        bsk_group_facts group;
+        bsk_client_facts client;
+        bsk_node_facts node;
+        bsk_actor_facts actor;
+        bsk_app_facts app;
+    } unwanted;
+} bsk_findings;
+
+void bsk_findings_init(bsk_findings *found, const bsk_allocator *mem,
+                       const bsk_survey_mail *wanted);
+
+/* Answers the ask in hand, with the findings unless there is a failure, and frees them. */
+void bsk_findings_answer(bsk_ctx *ctx, bsk_findings *found, bsk_err err);
+
+bool bsk_findings_want(const bsk_findings *found, bsk_bytes address);
+
+/* Each gives a blank row to fill in, and never NULL: one that is not wanted is simply not kept. */
+void *bsk_note(bsk_findings *found, bsk_fact_kind kind);
+bsk_channel_facts *bsk_note_channel(bsk_findings *found, bsk_bytes address);
+bsk_group_facts *bsk_note_group(bsk_findings *found, bsk_bytes address, bsk_bytes name);
+bsk_client_facts *bsk_note_client(bsk_findings *found, bsk_bytes address);
+
+/* A copy that lasts as long as the rows. */
+ProtobufCBinaryData bsk_findings_keep(bsk_findings *found, bsk_bytes bytes);
+
+/* Takes over another's boxed findings. */
+void bsk_findings_adopt(bsk_findings *found, bsk_findings_mail *boxed);
+
+static inline void **bsk_findings_rows(const bsk_findings *found, bsk_fact_kind kind,
+                                       size_t *count) {
+    *count = found->rows[kind].size / sizeof(void *);
+    return (void *)found->rows[kind].data;
+}
+
+#endif

@@ -1,0 +1,98 @@
+/* Asking about a stream, setting its retention, and orders: an Open that opens no session. */
+#include "base/options.h"
+#include "bus/address.h"
+#include "bus/admin/asking.h"
+#include "bus/protocol.h"
+#include <busker/admin.h>
+#include <busker/stream.h>
+
+static bsk_err inspect(bsk_bus *bus, const char *address, Busker__V1__Retention *rules,
+                       int64_t timeout_ms, bsk_opened_mail **out) {
+    bsk_channel_kind kind;
+    bsk_err err = bsk_address_check(address, false, &kind);
+    if (!err && kind != BSK_STREAM) err = bsk_fail(BSK_EINVAL, "%s is not a stream", address);
+    if (err) return err;
+    bsk_open_mail open = BUSKER__V1__OPEN__INIT;
+    open.address = bsk_to_proto(bsk_text(address));
+    open.inspect = true;
+    open.retention = rules;
+    err = bsk_ask_bus(bus, BSK_ASK_ROUTER, BSK_MSG(bsk_open_mail, &open), timeout_ms,
+                      BSK_OUT_NEW(bsk_opened_mail, out));
+    if (err) bsk_wrap(err, "%s", address);
+    return err;
+}
+
+bsk_err bsk_retain(bsk_bus *bus, const char *address, const bsk_retention *rules,
+                   int64_t timeout_ms) {
+    bsk_retention given;
+    bsk_err err = BSK_READ_OPTIONS(&given, rules);
+    Busker__V1__Retention sent = BUSKER__V1__RETENTION__INIT;
+    sent.age_ms = given.age_ms;
+    sent.bytes = given.bytes;
+    sent.acked = given.acked;
+    bsk_opened_mail *answer = NULL;
+    if (!err) err = inspect(bus, address, &sent, timeout_ms, &answer);
+    bsk_release(answer);
+    return err;
+}
+
+bsk_err bsk_stream_get_info(bsk_bus *bus, const char *address, int64_t timeout_ms,
+                            bsk_stream_info *out) {
+    bsk_opened_mail *answer = NULL;
+    bsk_err err = inspect(bus, address, NULL, timeout_ms, &answer);
+    if (err) return err;
+    bsk_stream_info info = {.identity = answer->identity,
+                            .start = answer->start,
+                            .end = answer->end,
+                            .bytes = answer->bytes};
+    if (answer->retention) {
+        info.retain_age_ms = answer->retention->age_ms;
+        info.retain_bytes = answer->retention->bytes;
+        info.retain_acked = answer->retention->acked;
+    }
+    bsk_release(answer);
+    return BSK_WRITE_SIZED(out, &info);
+}
+
+static bsk_err give_order(Busker__V1__Order__Kind kind, bsk_bus *bus, const char *address,
+                          const bsk_repair_options *options, int64_t timeout_ms,
+                          bsk_repair_result *out) {
+    bsk_repair_options given;
+    bsk_err err = BSK_READ_OPTIONS(&given, options);
+    if (!err) err = bsk_address_check(address, false, NULL);
+    if (!err && given.group) err = bsk_check_part("group", bsk_text(given.group));
+    if (!err && out) err = BSK_WRITE_SIZED(out, &(bsk_repair_result){0});
+    if (err) return err;
+    Busker__V1__Order order = BUSKER__V1__ORDER__INIT;
+    order.kind = kind;
+    order.dry_run = given.dry_run;
+    bsk_open_mail open = BUSKER__V1__OPEN__INIT;
+    open.address = bsk_to_proto(bsk_text(address));
+    open.inspect = true;
+    open.order = &order;
+    open.group = bsk_to_proto(bsk_text(given.group));
+    open.from = given.to;
+    open.from_offset = given.to_offset;
+    open.from_time_ns = given.to_time_ns;
+    bsk_opened_mail *answer;
+    err = bsk_ask_bus(bus, given.dry_run ? BSK_ASK_ROUTER : BSK_ASK_ROUTER_ONCE,
+                      BSK_MSG(bsk_open_mail, &open), timeout_ms,
+                      BSK_OUT_NEW(bsk_opened_mail, &answer));
+    if (err) return bsk_wrap(err, "%s", address);
+    bsk_repair_result result = {.lost = answer->lost, .repeated = answer->repeated};
+    bsk_release(answer);
+    return out ? BSK_WRITE_SIZED(out, &result) : BSK_OK;
+}
+
+#define REPAIR(function, kind)                                                             \
+    bsk_err function(bsk_bus *bus, const char *address, const bsk_repair_options *options, \
+                     int64_t timeout_ms, bsk_repair_result *out) {                         \
+        return give_order(BSK_ORDER(kind), bus, address, options, timeout_ms, out);        \
+    }
+
+REPAIR(bsk_pause, PAUSE)
+REPAIR(bsk_resume, RESUME)
+REPAIR(bsk_seek_group, SEEK)
+REPAIR(bsk_redrive, REDRIVE)
+REPAIR(bsk_trim, TRIM)
+REPAIR(bsk_remove, REMOVE)

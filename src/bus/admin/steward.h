@@ -1,0 +1,21 @@
+/* The actor that keeps a bus's counts and takes its surveys. It ends with the bus's router. */
+#ifndef BSK_BUS_STEWARD_H
+#define BSK_BUS_STEWARD_H
+
+#include "actor/core.h"
+#include "bus/admin/findings.h"
+#include "bus/bus.h"
+
+#define BSK_STEWARD_NAME "busker.admin"
+
+/* It is made before the router, whose channels need its PID, and let go of after. */
+bsk_err bsk_steward_hold(const bsk_bus *bus, uint32_t counted_channels, bsk_actor **out);
+bsk_err bsk_steward_let_go(bsk_actor *held, const bsk_bus *bus);
+
+/* In surveyor.c: spawns a child of the steward to answer the Survey in hand. */
+bsk_err bsk_surveyor_spawn(bsk_ctx *ctx, const bsk_bus *bus, bsk_pid *out);
+
+/* In stored.c: notes the streams, groups and applications that the store has. Blocks. */
+bsk_err bsk_survey_store(bsk_findings *found, bsk_store *store);
+
+#endif

@@ -1,0 +1,162 @@
+/* What a survey reads from the store, with no stream being loaded for it. */
+#include "bus/admin/steward.h"
+#include "bus/stream/group.h"
+#include <inttypes.h>
+#include <stdio.h>
+
+/* A visitor may not call the store, so rows are first collected. */
+typedef struct {
+    bsk_item item;
+    bsk_bytes name;
+    void *row;
+} stored_row;
+
+typedef struct {
+    bsk_findings *found;
+    bsk_list rows;
+} collection;
+
+static bsk_err collect_row(void *user, bsk_bytes name, const void *row) {
+    collection *into = user;
+    const ProtobufCMessage *message = row;
+    size_t size;
+    bsk_err err = bsk_proto_measure(message->descriptor, message, &size);
+    if (err) return err;
+    stored_row *added = bsk_arena_alloc(&into->found->arena, sizeof *added);
+    void *copy = bsk_arena_alloc(&into->found->arena, size);
+    if (!added || !copy) return bsk_no_memory();
+    bsk_proto_copy(message, copy);
+    *added =
+        (stored_row){.name = bsk_from_proto(bsk_findings_keep(into->found, name)), .row = copy};
+    bsk_list_append(&into->rows, &added->item);
+
+    return BSK_OK;
+}
+
+static bsk_err collect(bsk_store *store, bsk_table_scan scan, collection *into) {
+    scan.read = collect_row;
+    scan.user = into;
+    return bsk_scan_table(store, into->found->arena.mem, scan);
+}
+
+static bool note_time(void *user, const bsk_record *record) {
+    *(int64_t *)user = record->time_ns;
+    return false;
+}
+
+static bsk_err count_dead_letters(bsk_store *store, const bsk_allocator *mem,
+                                  const Busker__V1__GroupRow *row, bsk_group_facts *group) {
+    char address[BSK_DEAD_ADDRESS_SIZE];
+    bsk_dead_letter_address(bsk_from_proto(group->address), bsk_from_proto(group->name), address);
+    bsk_stored_stream dead;
+    bsk_ranges redone = {0};
+    bsk_err err = bsk_stored_stream_read(store, mem, bsk_text(address), &dead);
+    if (!err) err = bsk_ranges_from_wire(&redone, mem, row->redone_ranges, row->n_redone_ranges);
+    bsk_range waiting = bsk_not_redriven(&dead, row->dead_identity, row->redriven_end);
+    group->dead = waiting.end - waiting.first;
+    group->backlog += bsk_ranges_missing(&redone, (bsk_range){dead.extent.start, waiting.first});
+    bsk_ranges_free(&redone, mem);
+    return err;
+}
+
+static bsk_err describe_group(bsk_store *store, const bsk_allocator *mem,
+                              const Busker__V1__GroupRow *row, bsk_group_facts *group) {
+    bsk_bytes address = bsk_from_proto(group->address);
+    bsk_log_extent log; /* read after the row, so that no ack lies beyond it */
+    bsk_ranges acked = {0};
+    bsk_err err = store->extent(store, address, &log);
+    if (err) return err;
+    err = bsk_ranges_from_wire(&acked, mem, row->acked_ranges, row->n_acked_ranges);
+    group->paused = row->paused;
+    group->backlog = bsk_ranges_missing(&acked, (bsk_range){log.start, log.end});
+    group->offset = bsk_ranges_first_gap(&acked, (bsk_range){log.start, log.end}).first;
+    bsk_ranges_free(&acked, mem);
+    if (!err && group->backlog)
+        err = store->read(store, address, group->offset, note_time, &group->oldest_ns);
+    return err ? err : count_dead_letters(store, mem, row, group);
+}
+
+static void sum_up(bsk_channel_facts *stream, const bsk_group_facts *group) {
+    stream->groups++;
+    stream->backlog = BSK_MAX(stream->backlog, group->backlog);
+    stream->dead += group->dead;
+    stream->paused |= group->paused;
+    if (group->oldest_ns)
+        stream->oldest_ns = BSK_MIN(BSK_OR(stream->oldest_ns, INT64_MAX), group->oldest_ns);
+}
+
+static bsk_err note_stream(bsk_findings *found, bsk_store *store, bsk_bytes address,
+                           const Busker__V1__Retention *rules) {
+    if (!bsk_findings_want(found, address)) return BSK_OK;
+    bsk_log_extent log;
+    bsk_row_key key = bsk_row_key_of(address, (bsk_bytes){0});
+    collection groups = {.found = found};
+    bsk_err err = store->extent(store, address, &log);
+    if (!err)
+        err = collect(store,
+                      (bsk_table_scan){"groups", &busker__v1__group_row__descriptor,
+                                       .prefix = {key.bytes, key.size}},
+                      &groups);
+    if (err) return err;
+    bsk_channel_facts *stream = bsk_note_channel(found, address);
+    stream->start = log.start;
+    stream->end = log.end;
+    stream->bytes = log.bytes;
+    stream->retain_age_ms = rules ? rules->age_ms : 0;
+    stream->retain_bytes = rules ? rules->bytes : 0;
+    stream->retain_acked = rules && rules->acked;
+    BSK_FOR_EACH (stored_row, each, &groups.rows, item) {
+        bsk_group_facts *group = bsk_note_group(found, address, each->name);
+        if (found->incomplete) break;
+        if ((err = describe_group(store, found->arena.mem, each->row, group))) return err;
+        sum_up(stream, group);
+    }
+    return BSK_OK;
+}
+
+/* Besides a page, it reads the row that came last before, and one that shows if there is more. */
+static bsk_err note_streams(bsk_findings *found, bsk_store *store) {
+    const bsk_survey_mail *wanted = found->wanted;
+    bsk_table_scan scan = {
+        "streams", &busker__v1__stream_row__descriptor,
+        .from = bsk_from_proto(wanted->address.len ? wanted->address : wanted->after),
+        .limit = wanted->address.len ? 1 : BSK_CHANNELS_PER_PAGE + 2};
+    collection streams = {.found = found};
+    bsk_err err = collect(store, scan, &streams);
+    BSK_FOR_EACH (stored_row, each, &streams.rows, item) {
+        const Busker__V1__StreamRow *row = each->row;
+        if (!err) err = note_stream(found, store, each->name, row->retention);
+    }
+    return err;
+}
+
+/* A partition's log has a row among the streams only once it has had a reader. */
+static bsk_err note_app(bsk_findings *found, bsk_store *store, bsk_bytes name,
+                        uint32_t partitions) {
+    if (found->wanted->apps) {
+        bsk_app_facts *app = bsk_note(found, BSK_APP_FACTS);
+        app->name = bsk_to_proto(name);
+        app->partitions = partitions;
+    }
+    bsk_err err = BSK_OK;
+    for (uint32_t i = 0; !err && i < partitions; i++) {
+        char text[2 * BSK_NAME_MAX];
+        snprintf(text, sizeof text, "stream:@%.*s.%" PRIu32, BSK_SHOW(name), i);
+        bsk_stored_stream log;
+        if (!bsk_findings_want(found, bsk_text(text))) continue;
+        err = bsk_stored_stream_read(store, found->arena.mem, bsk_text(text), &log);
+        if (!err && !log.identity) err = note_stream(found, store, bsk_text(text), NULL);
+    }
+    return err;
+}
+
+bsk_err bsk_survey_store(bsk_findings *found, bsk_store *store) {
+    collection apps = {.found = found};
+    bsk_err err =
+        collect(store, (bsk_table_scan){"apps", .type = &busker__v1__app_row__descriptor}, &apps);
+    BSK_FOR_EACH (stored_row, each, &apps.rows, item) {
+        const Busker__V1__AppRow *row = each->row;
+        if (!err) err = note_app(found, store, each->name, row->partitions);
+    }
+    return err || !found->wanted->channels ? err : note_streams(found, store);
+}

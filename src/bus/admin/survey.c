@@ -1,0 +1,142 @@
+/* The caller's side of a survey: fetching pages of Findings, and showing them. */
+#include "base/clock.h"
+#include "base/options.h"
+#include "bus/address.h"
+#include "bus/admin/asking.h"
+#include "bus/admin/findings.h"
+
+#include <busker/admin.h>
+
+/* What another node sent, as one line of text. */
+typedef struct {
+    char text[BSK_NAME_MAX + 1];
+} line;
+
+static line line_of(ProtobufCBinaryData field) {
+    line copy;
+    bsk_copy_line(copy.text, sizeof copy.text, bsk_from_proto(field));
+    return copy;
+}
+
+typedef struct {
+    bsk_count each[BSK_COUNTS];
+} counts;
+
+static counts counts_of(const uint64_t *totals, size_t total_count, const double *rates,
+                        size_t rate_count) {
+    counts all = {0};
+    for (size_t i = 0; i < BSK_COUNTS && i < total_count && i < rate_count; i++)
+        all.each[i] = (bsk_count){totals[i], rates[i]};
+    return all;
+}
+#define COUNTS_OF(facts) \
+    counts_of((facts)->totals, (facts)->n_totals, (facts)->rates, (facts)->n_rates)
+
+static void show_channel(const bsk_survey_options *to, const bsk_channel_facts *facts) {
+    line address = line_of(facts->address), owner = line_of(facts->owner);
+    counts traffic = COUNTS_OF(facts);
+    bsk_channel_info info = {.address = address.text,
+                             .owner = owner.text,
+                             .producers = facts->producers,
+                             .consumers = facts->consumers,
+                             .backlog = facts->backlog,
+                             .held = facts->held,
+                             .oldest_ns = facts->oldest_ns,
+                             .paused = facts->paused,
+                             .counts = traffic.each,
+                             .start = facts->start,
+                             .end = facts->end,
+                             .bytes = facts->bytes,
+                             .groups = facts->groups,
+                             .dead = facts->dead,
+                             .retain_age_ms = facts->retain_age_ms,
+                             .retain_bytes = facts->retain_bytes,
+                             .retain_acked = facts->retain_acked};
+    bsk_address_check(info.address, true, &info.kind);
+    if (to->channel) to->channel(to->user, &info);
+}
+
+static void show_group(const bsk_survey_options *to, const bsk_group_facts *facts) {
+    line address = line_of(facts->address), name = line_of(facts->name);
+    bsk_group_info info = {address.text,  name.text,        facts->consumers,
+                           facts->offset, facts->backlog,   facts->held,
+                           facts->dead,   facts->oldest_ns, facts->paused};
+    if (to->group) to->group(to->user, &info);
+}
+
+static void show_client(const bsk_survey_options *to, const bsk_client_facts *facts) {
+    line address = line_of(facts->address), group = line_of(facts->group),
+         sender = line_of(facts->sender);
+    bsk_client_info info = {
+        address.text, facts->consumes, group.text, sender.text, {facts->node, facts->actor},
+        facts->held};
+    if (to->client) to->client(to->user, &info);
+}
+
+static void show_channels(const bsk_survey_options *to, const bsk_findings_mail *page) {
+    for (size_t i = 0, group = 0, client = 0; i < page->n_channels; i++) {
+        bsk_bytes address = bsk_from_proto(page->channels[i]->address);
+        show_channel(to, page->channels[i]);
+        while (group < page->n_groups &&
+               bsk_bytes_equal(bsk_from_proto(page->groups[group]->address), address))
+            show_group(to, page->groups[group++]);
+        while (client < page->n_clients &&
+               bsk_bytes_equal(bsk_from_proto(page->clients[client]->address), address))
+            show_client(to, page->clients[client++]);
+    }
+}
+
+static void show_node(const bsk_survey_options *to, const bsk_node_facts *facts) {
+    line name = line_of(facts->name), url = line_of(facts->url), error = line_of(facts->error);
+    counts traffic = COUNTS_OF(facts);
+    to->node(to->user, &(bsk_node_info){facts->node, name.text, url.text, facts->asked, error.text,
+                                        traffic.each, facts->actors, facts->dead_letters});
+}
+
+static void show_actor(const bsk_survey_options *to, const bsk_actor_facts *facts) {
+    line type = line_of(facts->type), name = line_of(facts->name);
+    bsk_pid parent = facts->parent ? (bsk_pid){facts->node, facts->parent} : BSK_NO_PID;
+    to->actor(to->user, &(bsk_actor_info){{facts->node, facts->actor},
+                                          parent,
+                                          type.text,
+                                          *name.text ? name.text : NULL,
+                                          facts->queued});
+}
+
+static void show_the_rest(const bsk_survey_options *to, const bsk_findings_mail *page) {
+    for (size_t i = 0; to->node && i < page->n_nodes; i++) show_node(to, page->nodes[i]);
+    for (size_t i = 0; to->actor && i < page->n_actors; i++) show_actor(to, page->actors[i]);
+    for (size_t i = 0; to->app && i < page->n_apps; i++) {
+        line name = line_of(page->apps[i]->name);
+        to->app(to->user, &(bsk_app_info){name.text, page->apps[i]->partitions});
+    }
+}
+
+bsk_err bsk_survey(bsk_bus *bus, const bsk_survey_options *options, int64_t timeout_ms) {
+    bsk_survey_options to;
+    bsk_err err = BSK_READ_OPTIONS(&to, options);
+    if (!err && to.address) err = bsk_address_check(to.address, true, NULL);
+    bsk_survey_mail survey = BUSKER__V1__SURVEY__INIT;
+    survey.channels = to.address || to.channel || to.group || to.client;
+    survey.clients = to.client != NULL;
+    survey.address = bsk_to_proto(bsk_text(to.address));
+    int64_t deadline_ms = bsk_later(bsk_now_ms(bus->rt), timeout_ms, 1);
+    for (line after = {""}; !err;) {
+        bool first = !*after.text;
+        survey.actors = first && to.actor;
+        survey.apps = first && to.app;
+        survey.after = bsk_to_proto(bsk_text(after.text));
+        bsk_findings_mail *page;
+        err = bsk_ask_bus(bus, BSK_ASK_STEWARD, BSK_MSG(bsk_survey_mail, &survey),
+                          deadline_ms - bsk_now_ms(bus->rt), BSK_OUT_NEW(bsk_findings_mail, &page));
+        if (err) break;
+        if (to.address && !page->n_channels)
+            err = bsk_fail(BSK_ENOTFOUND, "there is no %s, or it has not been used", to.address);
+        if (!err && first) show_the_rest(&to, page);
+        show_channels(&to, page);
+        after = line_of(page->next);
+        bsk_release(page);
+        if (!*after.text) break;
+    }
+    return err;
+}

@@ -1,0 +1,112 @@
+#include "bus/rights.h"
+
+#include "actor/core.h"
+#include "base/buffer.h"
+
+#include "net/keyring.h"
+
+static const char *patterns_of(const bsk_grant *grant, bsk_right right) {
+    const char *list = grant->patterns;
+    for (unsigned i = 0; i < right; i++) list += strlen(list) + 1;
+    return list;
+}
+
+bsk_err bsk_grant_check_for(const bsk_grant *grant, bsk_right right, bsk_bytes subject) {
+    if (bsk_grant_has(grant, right)) return BSK_OK;
+    bool covered =
+        bsk_patterns_cover(patterns_of(grant, right), right <= BSK_RIGHT_CONSUME, subject);
+    return covered ? BSK_OK : bsk_grant_refuse(grant, right, subject);
+}
+
+static bsk_err check_open(const bsk_grant *grant, const bsk_open_mail *open) {
+    bsk_bytes address = bsk_from_proto(open->address);
+    if (open->routed) return bsk_grant_check(grant, BSK_RIGHT_EVERYTHING);
+    if (!open->inspect)
+        return bsk_grant_check_for(grant, open->consume ? BSK_RIGHT_CONSUME : BSK_RIGHT_PUBLISH,
+                                   address);
+    if (open->retention || open->order || bsk_grant_has(grant, BSK_RIGHT_ADMIN))
+        return bsk_grant_check(grant, BSK_RIGHT_ADMIN);
+    return bsk_grant_check_for(grant, BSK_RIGHT_PUBLISH, address)
+               ? bsk_grant_check_for(grant, BSK_RIGHT_CONSUME, address)
+               : BSK_OK;
+}
+
+bsk_err bsk_admit_open(bsk_ctx *ctx, bsk_open_mail *open, bool clustered) {
+    const bsk_grant *grant = ctx->letter->grant;
+    if (!(open->routed && clustered))
+        open->sender = bsk_to_proto(bsk_text(grant ? grant->name : NULL));
+    bsk_bytes sender = bsk_from_proto(open->sender);
+    if (sender.size > BSK_SENDER_MAX || (sender.size && bsk_check_name("sender", sender)))
+        return bsk_fail(BSK_EPROTOCOL, "the sender's name is malformed");
+    return check_open(grant, open);
+}
+
+/* The stream whose dead letters these are, or nothing. */
+static bsk_bytes origin_of_dead_letters(bsk_bytes address) {
+    static const char mark[] = ".dead";
+    const char *start = address.data, *dot = memrchr(start, '.', address.size);
+    size_t size = dot ? (size_t)(dot - start) : 0;
+    bool dead = size > strlen(mark) && memcmp(dot - strlen(mark), mark, strlen(mark)) == 0;
+    return (bsk_bytes){start, dead ? size - strlen(mark) : 0};
+}
+
+bsk_err bsk_check_declared(bsk_ctx *ctx, const char *declared, const bsk_open_mail *open,
+                           const bsk_parsed_address *address) {
+    bool local = bsk_sender(ctx).node == ctx->self.node;
+    bool rouses =
+        open->inspect && !(ctx->letter->flags & BSK_MAIL_ASK) && !ctx->letter->wire_name.size;
+    if (address->pattern || open->order || rouses) return BSK_OK;
+    if (bsk_is_reserved(address->name) && (open->consume || open->inspect || local)) return BSK_OK;
+    for (bsk_bytes each = bsk_from_proto(open->address); each.size;
+         each = address->kind == BSK_STREAM ? origin_of_dead_letters(each) : (bsk_bytes){0})
+        if (bsk_patterns_cover(declared, true, each)) return BSK_OK;
+    return bsk_fail(BSK_ENOTFOUND, "it is not among the channels that the bus declares");
+}
+
+static bsk_err add_patterns(bsk_buffer *grant, bsk_right right, const char *list) {
+    bsk_err err = bsk_patterns_check(BSK_OR(list, ""), right <= BSK_RIGHT_CONSUME);
+    if (err) return bsk_wrap(err, "%s", bsk_right_name(right));
+    return bsk_buffer_append(grant, NULL, (bsk_bytes){BSK_OR(list, ""), bsk_text(list).size + 1});
+}
+
+static bsk_err make_grant(const bsk_access *access, bsk_buf **out) {
+    bsk_bytes name = bsk_text(access->name);
+    if (name.size > BSK_SENDER_MAX)
+        return bsk_fail(BSK_EINVAL, "a sender's name is at most %d bytes", BSK_SENDER_MAX);
+    bsk_grant head = {.plain_rights = (unsigned)access->actors << BSK_RIGHT_ACTORS |
+                                      (unsigned)access->admin << BSK_RIGHT_ADMIN |
+                                      (unsigned)access->everything << BSK_RIGHT_EVERYTHING};
+    bsk_put(head.name, name);
+    const char *lists[] = {access->publish, access->consume, access->spaces, access->apps};
+    bsk_buffer grant = {0};
+    bsk_err err = access->name ? bsk_check_name("sender's name", name) : BSK_OK;
+    if (!err) err = bsk_buffer_append(&grant, NULL, BSK_KEY(head));
+    for (unsigned i = 0; !err && i < BSK_COUNT_OF(lists); i++)
+        err = add_patterns(&grant, (bsk_right)i, lists[i]);
+    if (!err) err = bsk_buf_new(NULL, bsk_buffer_bytes(&grant), out);
+    bsk_buffer_free(&grant, NULL);
+    return err;
+}
+
+static bsk_err admit_key(bsk_rights *rights, const bsk_curve_key *key, bsk_buf *grant) {
+    bsk_buf *earlier = bsk_keyring_find(rights, BSK_KEY(*key));
+    if (!earlier) return bsk_keyring_put(rights, key, grant);
+    const char *name = bsk_grant_in(earlier)->name;
+    bsk_err err = bsk_bytes_equal(bsk_buf_bytes(earlier), bsk_buf_bytes(grant))
+                      ? BSK_OK
+                      : bsk_fail(BSK_EEXISTS, "the key %s has other access already%s%s",
+                                 bsk_key_print(key).text, *name ? ", as " : "", name);
+    bsk_buf_unref(earlier);
+    return err;
+}
+
+bsk_err bsk_rights_add(bsk_rights *rights, const bsk_access *access) {
+    bsk_access given;
+    bsk_buf *grant = NULL;
+    bsk_err err = BSK_READ_OPTIONS(&given, access);
+    if (!err) err = make_grant(&given, &grant);
+    for (size_t i = 0; !err && i < given.key_count; i++)
+        err = admit_key(rights, &given.keys[i], grant);
+    bsk_buf_unref(grant);
+    return err;
+}

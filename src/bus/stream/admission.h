@@ -1,0 +1,35 @@
+/* An Open that waits for its answer. */
+#ifndef BSK_BUS_ADMISSION_H
+#define BSK_BUS_ADMISSION_H
+
+#include "bus/stream/stream.h"
+
+/* Not a failure: the applicant stays, and is considered again later. */
+#define BSK_WAIT BSK_ETIMEOUT
+
+typedef struct {
+    bsk_item item;
+    bsk_open_mail *open; /* a boxed copy, which is ours to change */
+    bsk_caller caller;
+    uint64_t errand; /* while the clerk is at work for it */
+    bool has_acted;  /* it has taken its name, set its rules or carried out its order */
+    bool has_measured;
+    bsk_stored_stream measured;
+    uint64_t writes_before;  /* begun when it came */
+    uint64_t lost, repeated; /* by its order */
+} bsk_applicant;
+
+/* BSK_WAIT, or why the store is refusing writes. */
+bsk_err bsk_await_write(const bsk_stream *stream);
+
+static inline bsk_err bsk_await_row(const bsk_stream *stream, const bsk_row *row) {
+    return bsk_row_is_stored(stream, row) ? BSK_OK : bsk_await_write(stream);
+}
+
+/* Leaves the place in the Open's from_offset. */
+bsk_err bsk_find_place(bsk_stream *stream, bsk_applicant *asker, bsk_opened_mail *answer);
+
+/* In orders.c. */
+bsk_err bsk_stream_obey(bsk_stream *stream, bsk_applicant *asker);
+
+#endif

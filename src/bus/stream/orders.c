@@ -1,0 +1,130 @@
+/* An operator's orders. Each is considered until what it has changed is stored, and acts once. */
+#include "bus/stream/admission.h"
+#include "bus/stream/group.h"
+#include <busker/lifecycle.h>
+
+/* True the first time, unless it is only to count. */
+static bool acts_now(bsk_applicant *asker) {
+    bool acts = !asker->has_acted && !asker->open->order->dry_run;
+    asker->has_acted |= acts;
+    return acts;
+}
+
+static bsk_range held_offsets(const bsk_stream *stream) {
+    return (bsk_range){stream->log.start, stream->log.end};
+}
+
+static bsk_err set_paused(bsk_stream *stream, bsk_applicant *asker, const bsk_group *only) {
+    if (!stream->groups.count) return bsk_fail(BSK_ENOTFOUND, "it has no groups");
+    if (!acts_now(asker)) return BSK_OK;
+    stream->must_write = true;
+    BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
+        if ((only && group != only) || group->removed) continue;
+        group->ledger.paused = asker->open->order->kind == BSK_ORDER(PAUSE);
+        bsk_row_changed(stream, &group->row);
+        bsk_tap_stir(&group->tap);
+    }
+    return BSK_OK;
+}
+
+static bsk_err seek(bsk_stream *stream, bsk_applicant *asker, bsk_group *group) {
+    bsk_err err = bsk_find_place(stream, asker, &(bsk_opened_mail){0});
+    if (err) return err;
+    bsk_range held = held_offsets(stream);
+    uint64_t to = BSK_MAX(asker->open->from_offset, held.first);
+    asker->lost = bsk_ranges_missing(&group->acked, (bsk_range){held.first, to});
+    asker->repeated = held.end - to - bsk_ranges_missing(&group->acked, (bsk_range){to, held.end});
+    if (!acts_now(asker)) return BSK_OK;
+    bsk_group_reset(group, BSK_OK, "an operator has moved the group");
+    bsk_ranges_clear(&group->acked);
+    bsk_channel_ok(&stream->base,
+                   bsk_ranges_add(&group->acked, stream->base.mem, (bsk_range){0, to}));
+    /* Retention must not take what it has just been sent back for. */
+    group->stored_floor = BSK_MIN(group->stored_floor, to);
+    group->writing_floor = BSK_MIN(group->writing_floor, to);
+    bsk_row_changed(stream, &group->row);
+    return BSK_OK;
+}
+
+static bsk_err redrive(bsk_stream *stream, bsk_applicant *asker, bsk_group *group) {
+    if (!asker->has_measured) {
+        char address[BSK_DEAD_ADDRESS_SIZE];
+        bsk_dead_letter_address(stream->address, group->entry.key, address);
+        bsk_clerk_measure(stream, asker->errand = ++stream->errands, bsk_text(address));
+        return BSK_WAIT;
+    }
+    bsk_range dead =
+        bsk_not_redriven(&asker->measured, group->redrive.identity, group->redrive.end);
+    asker->repeated = dead.end - dead.first;
+    if (asker->repeated && acts_now(asker)) bsk_redrive_begin(group, &asker->measured);
+    return BSK_OK;
+}
+
+static bsk_err remove_group(bsk_stream *stream, bsk_applicant *asker, bsk_group *group) {
+    asker->lost = bsk_ranges_missing(&group->acked, held_offsets(stream));
+    if (!acts_now(asker)) return BSK_OK;
+    bsk_group_reset(group, BSK_ENOTFOUND, "an operator has removed the group");
+    group->removed = true;
+    bsk_row_changed(stream, &group->row);
+    return BSK_OK;
+}
+
+static bsk_err trim(bsk_stream *stream, bsk_applicant *asker) {
+    bsk_err err = asker->has_acted ? BSK_OK : bsk_find_place(stream, asker, &(bsk_opened_mail){0});
+    uint64_t to = asker->open->from_offset;
+    if (err || to <= stream->log.start) return err;
+    if (!asker->has_acted) asker->lost = to - stream->log.start;
+    acts_now(asker);
+    if (!asker->has_acted) return BSK_OK;
+    asker->open->from = BSK_FROM_OFFSET;
+    stream->trim_to = BSK_MAX(stream->trim_to, to);
+    return bsk_await_write(stream);
+}
+
+/* Once it is gone the channel ends, and those who wait for it make a new one. */
+static bsk_err remove_stream(bsk_stream *stream, bsk_applicant *asker) {
+    bsk_channel *channel = &stream->base;
+    asker->lost = stream->log.end - stream->log.start;
+    if (acts_now(asker)) {
+        BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
+            bsk_group_reset(group, BSK_OK, "an operator has removed the stream");
+        BSK_FOR_EACH (bsk_session, session, &channel->sessions.entries, entry.order)
+            bsk_channel_dismiss(channel, session, BSK_OK, "an operator has removed the stream");
+        stream->removal = BSK_TO_REMOVE;
+        stream->must_write = true;
+    }
+    if (!asker->has_acted) return BSK_OK;
+    bsk_err err = stream->removal == BSK_REMOVED ? BSK_OK : bsk_await_write(stream);
+    if (err != BSK_WAIT) bsk_stop(channel->ctx, bsk_self(channel->ctx));
+    if (!err) bsk_channel_forget_counts(channel);
+    return err;
+}
+
+static bsk_err act_on_groups(bsk_stream *stream, bsk_applicant *asker) {
+    Busker__V1__Order__Kind kind = asker->open->order->kind;
+    bsk_bytes name = bsk_from_proto(asker->open->group);
+    bsk_group *group = BSK_TABLE_FIND(&stream->groups, name, bsk_group);
+    if (name.size && (!group || group->removed))
+        return bsk_fail(BSK_ENOTFOUND, "it has no group '%.*s'", BSK_SHOW(name));
+    if (kind == BSK_ORDER(PAUSE) || kind == BSK_ORDER(RESUME))
+        return set_paused(stream, asker, group);
+    if (!group) return bsk_fail(BSK_EINVAL, "that needs a group");
+    if (kind == BSK_ORDER(SEEK)) return seek(stream, asker, group);
+    if (kind == BSK_ORDER(REDRIVE)) return redrive(stream, asker, group);
+    if (kind == BSK_ORDER(REMOVE)) return remove_group(stream, asker, group);
+    return bsk_fail(BSK_EINVAL, "there is no such order for a group");
+}
+
+bsk_err bsk_stream_obey(bsk_stream *stream, bsk_applicant *asker) {
+    Busker__V1__Order__Kind kind = asker->open->order->kind;
+    if (!asker->open->group.len && (kind == BSK_ORDER(TRIM) || kind == BSK_ORDER(REMOVE))) {
+        if (stream->follows) return bsk_fail(BSK_EDENIED, "a partition's log is kept whole");
+        return (kind == BSK_ORDER(TRIM) ? trim : remove_stream)(stream, asker);
+    }
+    if (!asker->has_acted) {
+        bsk_err err = act_on_groups(stream, asker);
+        if (err || !asker->has_acted) return err;
+        asker->writes_before = stream->writes_begun; /* every later one has the changed rows */
+    }
+    return stream->writes_stored > asker->writes_before ? BSK_OK : bsk_await_write(stream);
+}

@@ -1,0 +1,118 @@
+/* Giving a group its dead letters back. Nothing is copied: the group reads them from their own log,
+ * beside its stream's, and its row says which it has settled. */
+#include "bus/stream/group.h"
+
+enum { READ_BELOW = 1 << 20, RETRY_MS = 1000 };
+
+bsk_range bsk_not_redriven(const bsk_stored_stream *dead, uint64_t identity, uint64_t end) {
+    uint64_t first = BSK_MAX(dead->extent.start, identity == dead->identity ? end : 0);
+    return (bsk_range){BSK_MIN(first, dead->extent.end), dead->extent.end};
+}
+
+static void mark_done(bsk_group *group, bsk_range offsets) {
+    bsk_channel *channel = group->ledger.channel;
+    if (offsets.first >= offsets.end) return;
+    bsk_channel_ok(channel, bsk_ranges_add(&group->redrive.done, channel->mem, offsets));
+    bsk_row_changed(group->tap.stream, &group->row);
+    bsk_tap_stir(&group->tap);
+}
+
+void bsk_redrive_begin(bsk_group *group, const bsk_stored_stream *dead) {
+    bsk_redrive_state *redrive = &group->redrive;
+    if (redrive->identity != dead->identity) {
+        if (redrive->weight) bsk_group_reset(group, BSK_OK, "its dead letters were replaced");
+        bsk_ranges_clear(&redrive->done);
+        redrive->end = redrive->next = 0;
+    }
+    redrive->errand = 0; /* a read in progress may have stopped at the old end */
+    redrive->identity = dead->identity;
+    redrive->end = BSK_MAX(redrive->end, dead->extent.end);
+    bsk_row_changed(group->tap.stream, &group->row);
+    bsk_tap_stir(&group->tap);
+}
+
+void bsk_redrive_fetch(bsk_group *group) {
+    bsk_redrive_state *redrive = &group->redrive;
+    bsk_stream *stream = group->tap.stream;
+    if (redrive->next >= redrive->end || redrive->errand || redrive->weight >= READ_BELOW) return;
+    if (stream->base.now_ms < redrive->retry_ms) {
+        bsk_channel_wake_by(&stream->base, redrive->retry_ms);
+        return;
+    }
+    redrive->next =
+        bsk_ranges_first_gap(&redrive->done, (bsk_range){redrive->next, redrive->end}).first;
+    if (redrive->next >= redrive->end || stream->base.draining) return;
+    char address[BSK_DEAD_ADDRESS_SIZE];
+    bsk_dead_letter_address(stream->address, group->entry.key, address);
+    redrive->progressed = false;
+    bsk_clerk_read_dead(stream, redrive->errand = ++stream->errands, bsk_text(address),
+                        redrive->identity, redrive->next);
+}
+
+/* The headers that burial added say where it was, and who sent it. */
+static void read_epitaph(bsk_bytes headers, bsk_span *span) {
+    bsk_batch *batch = span->slice.batch;
+    bsk_header header;
+    for (size_t cursor = 0; bsk_meta_next_header(headers, &cursor, &header);) {
+        int64_t offset;
+        if (bsk_bytes_equal(header.name, bsk_text("busker-offset")) &&
+            bsk_read_integer(header.value, &offset) && offset >= 0)
+            span->number = (uint64_t)offset;
+        else if (bsk_bytes_equal(header.name, bsk_text("busker-sender")) && !*batch->sender)
+            bsk_copy_line(batch->sender, sizeof batch->sender, header.value);
+    }
+}
+
+static bsk_span *revive(bsk_channel *channel, const bsk_batch *dead, uint32_t index) {
+    bsk_bytes whole = bsk_batch_meta(dead, index), meta = bsk_meta_before(whole, "busker-origin");
+    bsk_draft draft = {0};
+    bsk_batch *alone = NULL;
+    uint8_t *out = bsk_draft_add(&draft, channel->mem, meta.size, bsk_batch_payload(dead, index));
+    if (out) bsk_put(out, meta);
+    bsk_channel_ok(channel, out ? bsk_draft_seal(&draft, channel->mem, &alone) : bsk_no_memory());
+    bsk_draft_free(&draft, channel->mem);
+    if (!alone) return NULL;
+    memcpy(alone->sender, dead->sender, sizeof alone->sender);
+    bsk_span *span = bsk_span_new(channel, bsk_whole(alone), 0);
+    bsk_batch_unref(alone);
+    if (span)
+        read_epitaph((bsk_bytes){(const char *)whole.data + meta.size, whole.size - meta.size},
+                     span);
+    return span;
+}
+
+static void take_record(bsk_group *group, const bsk_clerk_report *record) {
+    bsk_redrive_state *redrive = &group->redrive;
+    uint64_t first = BSK_MIN(record->offset, redrive->end),
+             end = BSK_MIN(record->offset + record->batch->count, redrive->end);
+    mark_done(group, (bsk_range){redrive->next, first}); /* they have been trimmed */
+    redrive->progressed = true;
+    for (redrive->next = BSK_MAX(redrive->next, first); redrive->next < end; redrive->next++) {
+        if (!bsk_ranges_missing(&redrive->done, (bsk_range){redrive->next, redrive->next + 1}))
+            continue;
+        bsk_span *span = revive(group->ledger.channel, record->batch,
+                                (uint32_t)(redrive->next - record->offset));
+        if (!span) return;
+        span->origin = redrive->next + 1;
+        span->time_ns = record->time_ns;
+        redrive->weight += bsk_span_aside_weight(span);
+        bsk_tap_add(&group->tap, span);
+    }
+}
+
+void bsk_redrive_hear(bsk_group *group, const bsk_clerk_report *report) {
+    bsk_redrive_state *redrive = &group->redrive;
+    bsk_tap_stir(&group->tap);
+    if (report->batch) {
+        take_record(group, report);
+        return;
+    }
+    redrive->errand = 0;
+    if (report->error.code) redrive->retry_ms = group->ledger.channel->now_ms + RETRY_MS;
+    else if (!redrive->progressed) mark_done(group, (bsk_range){redrive->next, redrive->end});
+}
+
+void bsk_redrive_finish(bsk_group *group, const bsk_span *span) {
+    group->redrive.weight -= bsk_span_aside_weight(span);
+    mark_done(group, (bsk_range){span->origin - 1, span->origin});
+}

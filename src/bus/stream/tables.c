@@ -1,0 +1,60 @@
+#include "bus/stream/tables.h"
+
+#include "base/options.h"
+#include "busker/v1/store.pb-c.h"
+
+bsk_row_key bsk_row_key_of(bsk_bytes address, bsk_bytes name) {
+    bsk_row_key key = {.size = address.size + 1 + name.size};
+    bsk_put(bsk_put(key.bytes, address) + 1, name);
+    return key;
+}
+
+typedef struct {
+    bsk_table_scan scan;
+    const bsk_allocator *mem;
+    size_t count;
+    bsk_err err;
+} scanning;
+
+static bool visit_row(void *user, bsk_bytes key, bsk_bytes value) {
+    scanning *rows = user;
+    const bsk_table_scan *scan = &rows->scan;
+    size_t length = scan->prefix.size;
+    if (key.size < length || !bsk_bytes_equal((bsk_bytes){key.data, length}, scan->prefix))
+        return false;
+    if (scan->exact && key.size > length) return false;
+    bsk_arena arena;
+    bsk_arena_init(&arena, rows->mem);
+    void *row;
+    bsk_bytes name = {(const char *)key.data + length, key.size - length};
+    rows->err =
+        name.size > BSK_NAME_MAX ? BSK_EBADMSG : bsk_proto_unpack(scan->type, value, &arena, &row);
+    if (!rows->err) rows->err = scan->read(scan->user, name, row);
+    if (rows->err == BSK_EBADMSG)
+        rows->err = bsk_fail(BSK_EDAMAGED, "a %s is damaged", scan->type->short_name);
+    bsk_arena_free(&arena);
+    return !rows->err && ++rows->count != scan->limit;
+}
+
+bsk_err bsk_scan_table(bsk_store *store, const bsk_allocator *mem, bsk_table_scan scan) {
+    scanning rows = {.scan = scan, .mem = mem};
+    bsk_bytes from = scan.from.size ? scan.from : scan.prefix;
+    bsk_err err = store->scan(store, bsk_text(scan.table), from, visit_row, &rows);
+    return BSK_OR(err, rows.err);
+}
+
+static bsk_err read_identity(void *user, bsk_bytes name, const void *row) {
+    (void)name;
+    *(uint64_t *)user = ((const Busker__V1__StreamRow *)row)->identity;
+    return BSK_OK;
+}
+
+bsk_err bsk_stored_stream_read(bsk_store *store, const bsk_allocator *mem, bsk_bytes address,
+                               bsk_stored_stream *out) {
+    *out = (bsk_stored_stream){0};
+    bsk_err err = store->extent(store, address, &out->extent);
+    if (err) return err;
+    return bsk_scan_table(store, mem,
+                          (bsk_table_scan){"streams", &busker__v1__stream_row__descriptor, address,
+                                           true, .read = read_identity, .user = &out->identity});
+}

@@ -1,0 +1,24 @@
+/* Which key each node id has been seen with, so that no other key can take the id, and its mail,
+ * while that node has no link. The latest are kept, and a limited key's push out only their like.
+ */
+#ifndef BSK_NET_CLAIMS_H
+#define BSK_NET_CLAIMS_H
+
+#include "base/table.h"
+#include <busker/key.h>
+#include <busker/pid.h>
+
+/* Zeroed, it is empty. */
+typedef struct {
+    bsk_table trusted, limited;
+} bsk_claims;
+
+bool bsk_claims_allow(const bsk_claims *claims, bsk_node node, const bsk_curve_key *key);
+
+/* Replaces any earlier claim to the id. */
+bsk_err bsk_claims_note(bsk_claims *claims, const bsk_allocator *mem, bsk_node node,
+                        const bsk_curve_key *key, bool trusted);
+
+void bsk_claims_free(bsk_claims *claims, const bsk_allocator *mem);
+
+#endif

@@ -1,0 +1,368 @@
+/* Surveys and repairs, in every setting. */
+#include "support/bus_stream.h"
+
+#include <busker/admin.h>
+#include <stdio.h>
+
+#define WITH(...) BSK_OPTIONS(bsk_repair_options, __VA_ARGS__)
+#define THE_GROUP WITH(.group = "g")
+#define QUEUE "queue:q"
+
+static const bsk_backoff once = {.attempts = 1};
+
+/* The last of each kind that a survey showed. Their texts are gone. */
+typedef struct {
+    size_t channels, groups, clients, actors;
+    char addresses[512];
+    bsk_channel_info channel;
+    bsk_count counts[BSK_COUNTS], node_counts[BSK_COUNTS];
+    bsk_group_info group;
+    uint64_t held_by_clients;
+    char last[256];
+    bool disordered;
+} seen;
+
+static void see_channel(void *user, const bsk_channel_info *channel) {
+    seen *s = user;
+    s->channels++;
+    s->channel = *channel;
+    memcpy(s->counts, channel->counts, sizeof s->counts);
+    size_t used = strlen(s->addresses);
+    (void)snprintf(s->addresses + used, sizeof s->addresses - used, "%s ", channel->address);
+    s->disordered |= strcmp(s->last, channel->address) >= 0;
+    (void)snprintf(s->last, sizeof s->last, "%s", channel->address);
+}
+
+static void see_group(void *user, const bsk_group_info *group) {
+    seen *s = user;
+    s->groups++;
+    s->disordered |= strcmp(s->last, group->address) != 0;
+    if (strcmp(group->name, "g") == 0) s->group = *group;
+}
+
+static void see_client(void *user, const bsk_client_info *client) {
+    seen *s = user;
+    s->clients++;
+    s->held_by_clients += client->held;
+}
+
+static void see_node(void *user, const bsk_node_info *node) {
+    memcpy(((seen *)user)->node_counts, node->counts, sizeof(bsk_count[BSK_COUNTS]));
+}
+
+static void see_actor(void *user, const bsk_actor_info *actor) {
+    ((seen *)user)->actors += actor->name && strcmp(actor->name, "busker.bus") == 0;
+}
+
+static bsk_err try_survey(test_bus *b, const char *address, seen *out) {
+    *out = (seen){0};
+    return bsk_survey(b->bus,
+                      BSK_OPTIONS(bsk_survey_options, address, out, see_channel, see_group,
+                                  see_client, see_node, see_actor, NULL),
+                      PATIENCE_MS);
+}
+
+static seen survey(test_bus *b, const char *address) {
+    seen s;
+    assert_ok(try_survey(b, address, &s));
+    assert_false(s.disordered);
+    return s;
+}
+
+#define repair(call, address, options, wanted_lost, wanted_repeated)     \
+    do {                                                                 \
+        bsk_repair_result result = {.size = sizeof result};              \
+        assert_ok(call(b->bus, address, options, PATIENCE_MS, &result)); \
+        assert_int_equal(result.lost, wanted_lost);                      \
+        assert_int_equal(result.repeated, wanted_repeated);              \
+    } while (0)
+
+static void bury(test_bus *b, bsk_consumer *in, int number, uint64_t dead_by_then) {
+    assert_ok(bsk_nack(take(in, number, 1), "poison"));
+    WAIT_UNTIL(b->w, survey(b, STREAM).counts[BSK_COUNT_DEAD].total == dead_by_then);
+}
+
+static void a_survey_shows_each_kind_and_creates_nothing(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    seen s;
+    assert_err(try_survey(b, STREAM, &s), BSK_ENOTFOUND);
+    assert_int_equal(survey(b, NULL).channels, 0);
+    store_numbers(b, 0, 10);
+    bsk_consumer *member = join_group(b, .hold = 2);
+    ack_numbers(member, 0, 3);
+    assert_ok(bsk_consumer_flush(member, PATIENCE_MS));
+    bsk_delivery *oldest = take(member, 3, 1);
+    open_consumer(b, "topic:t.>", NULL);
+    bsk_producer *speaker = open_producer(b, "topic:t.x", NULL),
+                 *jobs = open_producer(b, QUEUE, NULL);
+    publish_numbers(speaker, 0, 4);
+    expect_acks(speaker, 0, 4);
+    close_producer(b, speaker);
+    publish_numbers(jobs, 0, 5);
+    WAIT_UNTIL(b->w, survey(b, QUEUE).channel.backlog == 5);
+
+    s = survey(b, NULL);
+    assert_string_equal(s.addresses, "queue:q stream:s topic:t.> topic:t.x ");
+    assert_int_equal(s.counts[BSK_COUNT_DELIVERED].total, 4);
+    assert_int_equal(s.node_counts[BSK_COUNT_PUBLISHED].total, 19);
+    assert_int_equal(s.actors, b->setting != IN_PROCESS);
+    s = survey(b, QUEUE);
+    assert_true(s.channel.kind == BSK_QUEUE && s.channel.producers == 1 && s.channel.oldest_ns);
+    s = survey(b, STREAM);
+    assert_true(s.channels == 1 && s.groups == 1 && s.channel.end == 10 && s.channel.backlog == 7);
+    assert_true(s.group.offset == 3 && s.group.held == 2 && s.group.consumers == 1);
+    assert_true(s.held_by_clients == 2 && s.counts[BSK_COUNT_ACKED].total == 3);
+    assert_int_equal(s.channel.oldest_ns, bsk_time_ns(oldest));
+}
+
+static void counts_outlive_a_channel_and_rates_fade(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    store_numbers(b, 0, 50);
+    store_numbers(b, 50, 50);
+    bsk_count published = survey(b, STREAM).counts[BSK_COUNT_PUBLISHED];
+    assert_int_equal(published.total, 100);
+    if (!b->w->sim) return;
+    assert_true(published.per_second > 15 && published.per_second <= 20);
+    world_pass(b->w, 11000);
+    published = survey(b, STREAM).counts[BSK_COUNT_PUBLISHED];
+    assert_true(published.total == 100 && published.per_second == 0);
+}
+
+static void a_long_list_comes_in_pages_with_nothing_missed(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    enum { EACH = 2100 };
+    for (int i = 0; i < 2 * EACH; i++) {
+        char address[32];
+        (void)snprintf(address, sizeof address, "%s:n%d", i % 2 ? "stream" : "topic", i);
+        bsk_producer *out = open_producer(b, address, NULL);
+        publish_numbers(out, 0, 1);
+        expect_acks(out, 0, 1);
+        close_producer(b, out);
+    }
+    assert_int_equal(survey(b, NULL).channels, 2 * EACH);
+}
+
+static void a_paused_group_gets_nothing_even_after_a_restart(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    bsk_consumer *other = open_reader(b, .group = "other");
+    leave_group(b, join_group(b));
+    repair(bsk_pause, STREAM, THE_GROUP, 0, 0);
+    store_numbers(b, 0, 2);
+    ack_numbers(other, 0, 2);
+    leave_group(b, other);
+    bus_restart(b);
+    bsk_consumer *in = join_group(b);
+    assert_true(survey(b, STREAM).group.paused);
+    expect_no_message(b, in);
+    repair(bsk_resume, STREAM, NULL, 0, 0);
+    ack_numbers(in, 0, 2);
+}
+
+static void a_queue_pauses_with_no_clients_and_can_be_emptied(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    repair(bsk_pause, QUEUE, NULL, 0, 0);
+    world_settle(b->w);
+    bsk_producer *out = open_producer(b, QUEUE, NULL);
+    bsk_consumer *in = open_consumer(b, QUEUE, NULL);
+    publish_numbers(out, 0, 3);
+    WAIT_UNTIL(b->w, survey(b, QUEUE).channel.backlog == 3);
+    repair(bsk_trim, QUEUE, WITH(.dry_run = true), 3, 0);
+    repair(bsk_trim, QUEUE, NULL, 3, 0);
+    expect_outcomes(out, BSK_FAILED, 0, 3, "operator");
+    publish_numbers(out, 3, 1);
+    expect_no_message(b, in);
+    repair(bsk_resume, QUEUE, NULL, 0, 0);
+    ack_numbers(in, 3, 1);
+}
+
+static void a_group_is_moved_either_way_under_its_consumer(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    store_numbers(b, 0, 10);
+    bsk_consumer *in = join_group(b, .hold = 1, .retry = &once);
+    ack_numbers(in, 0, 4);
+    assert_ok(bsk_consumer_flush(in, PATIENCE_MS));
+    take(in, 4, 1);
+    repair(bsk_seek_group, STREAM, WITH(.group = "g", .to = BSK_FROM_END, .dry_run = true), 6, 0);
+    repair(bsk_seek_group, STREAM, WITH(.group = "g", .to = BSK_FROM_OFFSET, .to_offset = 1), 0, 3);
+    take(in, 1, 1);
+    repair(bsk_seek_group, STREAM, WITH(.group = "g", .to = BSK_FROM_OFFSET, .to_offset = 8), 7, 0);
+    close_consumer(b, in);
+    assert_int_equal(survey(b, STREAM).group.dead, 0);
+    bus_restart(b);
+    ack_numbers(join_group(b), 8, 2);
+}
+
+static void dead_letters_go_back_to_their_group_alone(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    bsk_producer *out = open_producer(b, STREAM, NULL);
+    bsk_header header = {bsk_text("h"), bsk_text("v")};
+    publish_numbers(out, 0, 1);
+    assert_ok(publish_number(
+        out, 1, MESSAGE_WITH(.key = bsk_text("k"), .headers = &header, .header_count = 1),
+        PATIENCE_MS));
+    bsk_consumer *in = join_group(b, .retry = &once, .ordered = true),
+                 *other = open_reader(b, .group = "other");
+    ack_numbers(other, 0, 2);
+    ack_numbers(in, 0, 1);
+    bury(b, in, 1, 1);
+    repair(bsk_trim, STREAM, WITH(.to = BSK_FROM_END), 2, 0); /* the original is not needed */
+    assert_int_equal(survey(b, STREAM).channel.dead, 1);
+
+    repair(bsk_redrive, STREAM, THE_GROUP, 0, 1);
+    repair(bsk_redrive, STREAM, THE_GROUP, 0, 0);
+    bury(b, in, 1, 2);
+    repair(bsk_redrive, STREAM, THE_GROUP, 0, 1);
+    bsk_delivery *again = take(in, 1, 1);
+    assert_int_equal(bsk_offset(again), 1);
+    assert_text_equal(bsk_key(again), "k");
+    assert_text_equal(header_of(again, "h"), "v");
+    assert_text_equal(header_of(again, "busker-reason"), "");
+    seen s = survey(b, STREAM);
+    assert_true(s.group.dead == 0 && s.group.backlog == 1);
+    assert_ok(bsk_ack(again, NULL));
+    assert_ok(bsk_consumer_flush(in, PATIENCE_MS));
+    assert_int_equal(survey(b, STREAM).group.backlog, 0);
+    expect_no_message(b, in);
+    expect_no_message(b, other);
+}
+
+static void a_redrive_outlives_a_restart_and_the_trimming_of_its_letters(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    store_numbers(b, 0, 4);
+    bsk_consumer *in = join_group(b, .retry = &once);
+    for (int i = 0; i < 4; i++) bury(b, in, i, (uint64_t)i + 1);
+    leave_group(b, in);
+    repair(bsk_redrive, STREAM, THE_GROUP, 0, 4);
+    repair(bsk_trim, DEAD_LETTERS, WITH(.to = BSK_FROM_OFFSET, .to_offset = 1), 1, 0);
+    in = join_group(b);
+    take(in, 1, 1);
+    ack_numbers(in, 2, 1);
+    leave_group(b, in);
+    bus_restart(b);
+    in = join_group(b, .retry = &once);
+    ack_numbers(in, 1, 1);
+    assert_ok(bsk_consumer_flush(in, PATIENCE_MS));
+    repair(bsk_remove, DEAD_LETTERS, NULL, 3, 0);
+    bury(b, in, 3, 1);
+    assert_int_equal(survey(b, STREAM).group.dead, 1);
+    repair(bsk_redrive, STREAM, THE_GROUP, 0, 1);
+    ack_numbers(in, 3, 1);
+    expect_no_message(b, in);
+}
+
+static void a_removed_group_refuses_its_consumers_and_frees_retention(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    store_numbers(b, 0, 3);
+    retain(b, .acked = true);
+    bsk_consumer *in = join_group(b), *other = open_reader(b, .group = "other");
+    ack_numbers(other, 0, 3);
+    repair(bsk_remove, STREAM, THE_GROUP, 3, 0);
+    assert_contains(expect_error(in, BSK_REFUSED)->text, "removed the group");
+    WAIT_UNTIL(b->w, extent_of(b).start == 3);
+    assert_int_equal(survey(b, STREAM).groups, 1);
+    assert_err(bsk_remove(b->bus, STREAM, THE_GROUP, PATIENCE_MS, NULL), BSK_ENOTFOUND);
+}
+
+static void a_removed_stream_leaves_nothing_and_begins_again_at_zero(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    bsk_producer *named = open_producer(b, STREAM, PRODUCER_WITH(.name = "n"));
+    assert_ok(publish_number(named, 0, MESSAGE_WITH(.position = bsk_text("p")), PATIENCE_MS));
+    expect_acks(named, 0, 1);
+    close_producer(b, named);
+    leave_group(b, join_group(b));
+    repair(bsk_remove, STREAM, WITH(.dry_run = true), 1, 0);
+    repair(bsk_remove, STREAM, NULL, 1, 0);
+    assert_int_equal(survey(b, NULL).channels, 0);
+    assert_err(bsk_remove(b->bus, STREAM, NULL, PATIENCE_MS, NULL), BSK_ENOTFOUND);
+    assert_int_equal(survey(b, NULL).channels, 0);
+
+    bsk_consumer *in = open_reader(b);
+    expect_position(open_producer(b, STREAM, PRODUCER_WITH(.name = "n")), "");
+    store_numbers(b, 0, 2);
+    ack_numbers(in, 0, 2);
+    assert_int_equal(survey(b, STREAM).groups, 0);
+    repair(bsk_remove, STREAM, NULL, 2, 0);
+    expect_error(in, BSK_GAP);
+    store_numbers(b, 0, 1);
+    ack_numbers(in, 0, 1);
+}
+
+static void senseless_orders_say_why(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    store_numbers(b, 0, 1);
+    static const struct {
+        bsk_repair *call;
+        const char *address, *group;
+        bsk_err err;
+        const char *said;
+    } cases[] = {
+        {bsk_pause, "topic:t", NULL, BSK_EINVAL, "topic"},
+        {bsk_pause, STREAM, NULL, BSK_ENOTFOUND, "no groups"},
+        {bsk_pause, "stream:none", NULL, BSK_ENOTFOUND, "no such stream"},
+        {bsk_redrive, QUEUE, NULL, BSK_EINVAL, "queue"},
+        {bsk_redrive, STREAM, NULL, BSK_EINVAL, "needs a group"},
+        {bsk_seek_group, STREAM, "g", BSK_ENOTFOUND, "no group 'g'"},
+        {bsk_remove, STREAM, "", BSK_EINVAL, "group"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        assert_err(cases[i].call(b->bus, cases[i].address, WITH(.group = cases[i].group),
+                                 PATIENCE_MS, NULL),
+                   cases[i].err);
+        assert_contains(bsk_detail(), cases[i].said);
+    }
+    assert_err(
+        bsk_trim(b->bus, STREAM, WITH(.to = BSK_FROM_OFFSET, .to_offset = 2), PATIENCE_MS, NULL),
+        BSK_EINVAL);
+    assert_int_equal(extent_of(b).start, 0);
+}
+
+static void an_order_is_not_confirmed_until_it_is_stored(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    store_numbers(b, 0, 1);
+    join_group(b);
+    memory_store_fail(b->store, STORE_FULL, 0, BSK_UNBOUNDED);
+    assert_err(bsk_pause(b->bus, STREAM, NULL, PATIENCE_MS, NULL), BSK_EUNKNOWN);
+    assert_contains(bsk_detail(), STORE_FULL_REASON);
+    assert_err(bsk_remove(b->bus, STREAM, NULL, PATIENCE_MS, NULL), BSK_EFULL);
+    assert_int_equal(extent_of(b).end, 1);
+    memory_store_heal(b->store);
+    repair(bsk_remove, STREAM, NULL, 1, 0);
+}
+
+static void undeclared_channels_are_refused(void **state) {
+    test_bus *b =
+        bus_start(*state, BSK_OPTIONS(bsk_bus_options, .declared = "stream:s  topic:t.*"));
+    bsk_producer *out;
+    const char *refused[] = {"stream:t", "queue:s", "topic:t.a.b", "stream:s.dead",
+                             "stream:x.dead.g"};
+    for (size_t i = 0; i < COUNT_OF(refused); i++) {
+        assert_err(bsk_producer_open(b->bus, refused[i], NULL, PATIENCE_MS, &out), BSK_ENOTFOUND);
+        assert_contains(bsk_detail(), "declares");
+    }
+    open_producer(b, "topic:t.a", NULL);
+    open_consumer(b, "topic:>", NULL);
+    store_numbers(b, 0, 1);
+    bury(b, join_group(b, .retry = &once), 0, 1);
+    assert_string_equal(survey(b, DEAD_LETTERS).addresses, DEAD_LETTERS " ");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_survey_shows_each_kind_and_creates_nothing),
+        cmocka_unit_test(counts_outlive_a_channel_and_rates_fade),
+        cmocka_unit_test(a_paused_group_gets_nothing_even_after_a_restart),
+        cmocka_unit_test(a_queue_pauses_with_no_clients_and_can_be_emptied),
+        cmocka_unit_test(a_group_is_moved_either_way_under_its_consumer),
+        cmocka_unit_test(dead_letters_go_back_to_their_group_alone),
+        cmocka_unit_test(a_redrive_outlives_a_restart_and_the_trimming_of_its_letters),
+        cmocka_unit_test(a_removed_group_refuses_its_consumers_and_frees_retention),
+        cmocka_unit_test(a_removed_stream_leaves_nothing_and_begins_again_at_zero),
+        cmocka_unit_test(senseless_orders_say_why),
+        cmocka_unit_test(an_order_is_not_confirmed_until_it_is_stored),
+        cmocka_unit_test(undeclared_channels_are_refused),
+    };
+    const struct CMUnitTest long_tests[] = {
+        cmocka_unit_test(a_long_list_comes_in_pages_with_nothing_missed),
+    };
+    return RUN_IN_EVERY_SETTING(tests) + RUN_IN(THROUGH_HUB, long_tests);
+}

@@ -1,0 +1,313 @@
+/* Rights, over encrypted links. Some clients here send mail of their own making. */
+#include "support/bus_stream.h"
+#include "support/net_node.h"
+
+#include "bus/address.h"
+#include "bus/handle.h"
+#include "bus/producer.h"
+#include <busker/admin.h>
+#include <busker/node.h>
+#include <busker/space.h>
+
+#define ACCESS(...) ((bsk_access){.size = sizeof(bsk_access), __VA_ARGS__})
+
+enum { FIRST, SECOND, KEYS };
+
+typedef struct {
+    world *w;
+    net_node *node;
+    bsk_keypair own, keys[KEYS];
+    bsk_bus *bus;
+    bsk_spaces *spaces;
+} broker;
+
+typedef struct {
+    test_bus b;
+    net_node *node;
+} client;
+
+static bsk_rights *rights_for(broker *s, bsk_access first, bsk_access second) {
+    bsk_rights *rights;
+    assert_ok(bsk_rights_new(&rights));
+    bsk_access each[] = {first, second};
+    for (size_t i = 0; i < KEYS; i++) {
+        each[i].keys = &s->keys[i].public_key;
+        each[i].key_count = each[i].name != NULL;
+        assert_ok(bsk_rights_add(rights, &each[i]));
+    }
+    return rights;
+}
+
+static void close_broker(void *block) {
+    broker *s = block;
+    bsk_spaces_close(s->spaces);
+    bsk_bus_close(s->bus);
+}
+
+static broker *start_broker(world *w, bsk_access first, bsk_access second) {
+    broker *s = world_alloc(w, sizeof *s, close_broker);
+    *s = (broker){w, .own = net_keypair(), .keys = {net_keypair(), net_keypair()}};
+    bsk_rights *rights = rights_for(s, first, second);
+    s->node = net_node_new(
+        w, NET(.listen = FREE_PORT, .keypair = &s->own, .rights = rights, .serve_directory = true));
+    bsk_rights_free(rights);
+    bsk_store *store = world_adopt_store(w, memory_store_new());
+    assert_ok(bsk_bus_open(s->node->rt, BSK_OPTIONS(bsk_bus_options, .serve = true, .store = store),
+                           &s->bus));
+    return s;
+}
+
+static void change_rights(broker *s, bsk_access first, bsk_access second) {
+    bsk_rights *rights = rights_for(s, first, second);
+    assert_ok(bsk_net_set_rights(s->node->net, rights));
+    bsk_rights_free(rights);
+}
+
+static void close_client(void *block) {
+    test_bus *b = block;
+    for (size_t i = 0; i < BUS_HANDLES; i++) {
+        bsk_producer_close(b->producers[i]);
+        bsk_consumer_close(b->consumers[i]);
+    }
+    bsk_bus_close(b->bus);
+}
+
+static client *connect_as(broker *s, int key) {
+    client *c = world_alloc(s->w, sizeof *c, close_client);
+    c->node = net_node_new(s->w, NET(.keypair = &s->keys[key], .server_key = &s->own.public_key));
+    c->b = (test_bus){s->w, THROUGH_BROKER, .rt = c->node->rt, .net = c->node->net};
+    assert_ok(bsk_bus_connect(c->b.net, s->node->url, PATIENCE_MS, &c->b.bus));
+    return c;
+}
+
+#define assert_denied(call, said) \
+    (assert_err(call, BSK_EDENIED), assert_contains(bsk_detail(), said))
+#define try_consume(b, address) \
+    bsk_consumer_open((b)->bus, address, NULL, PATIENCE_MS, &(bsk_consumer *){0})
+#define try_publish(b, address) \
+    bsk_producer_open((b)->bus, address, NULL, PATIENCE_MS, &(bsk_producer *){0})
+
+static bsk_err send_open(const broker *s, const client *from, const bsk_open_mail *open) {
+    bsk_pid router;
+    assert_ok(bsk_find(from->b.rt, s->node->id, BSK_BUS_NAME, PATIENCE_MS, &router));
+    return bsk_ask(from->b.rt, router, BSK_MSG(bsk_open_mail, open), PATIENCE_MS, BSK_NO_OUT);
+}
+
+static void a_grant_must_cover_the_whole_of_a_pattern(void **state) {
+    (void)state;
+    static const struct {
+        const char *list, *subject;
+        bool covered;
+    } cases[] = {
+        {"topic:a.>", "topic:a.b.c", true},
+        {"topic:a.>", "topic:a.*.>", true},
+        {"topic:a.>", "topic:a", false},
+        {"topic:a.>", "topic:*.b", false},
+        {"topic:a.*", "topic:a.*", true},
+        {"topic:a.*", "topic:a.>", false},
+        {"topic:a.b", "topic:a.*", false},
+        {"topic:>", "queue:a", false},
+        {" queue:a\tstream:>", "stream:b", true},
+        {"stream:a", "stream:a.dead.g", false},
+        {"stream:>", "stream:@spaces.0", false},
+        {"stream:@spaces.*", "stream:@spaces.0", true},
+        {"", "topic:a", false},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        if (bsk_patterns_cover(cases[i].list, true, bsk_text(cases[i].subject)) != cases[i].covered)
+            fail_msg("'%s' and '%s'", cases[i].list, cases[i].subject);
+}
+
+static void malformed_access_is_named(void **state) {
+    (void)state;
+    bsk_rights *rights;
+    bsk_curve_key key = net_keypair().public_key;
+    assert_ok(bsk_rights_new(&rights));
+    assert_err(bsk_rights_add(rights, &ACCESS(.consume = "queue:a plant.>")), BSK_EINVAL);
+    assert_contains(bsk_detail(), "consume: bad pattern 'plant.>'");
+    assert_ok(bsk_rights_add(rights, &ACCESS(.name = "a", .keys = &key, .key_count = 1)));
+    assert_err(bsk_rights_add(rights, &ACCESS(.name = "b", .keys = &key, .key_count = 1)),
+               BSK_EEXISTS);
+    bsk_rights_free(rights);
+}
+
+static void a_key_does_what_it_may_and_a_refusal_names_the_right(void **state) {
+    broker *s = start_broker(
+        *state,
+        ACCESS(.name = "sensors", .publish = "topic:plant.> stream:s", .consume = "topic:plant.*"),
+        ACCESS(.name = "ops", .admin = true));
+    test_bus *b = &connect_as(s, FIRST)->b, *ops = &connect_as(s, SECOND)->b;
+    bsk_consumer *in = open_consumer(b, "topic:plant.*", NULL);
+    publish_numbers(open_producer(b, "topic:plant.a", NULL), 0, 1);
+    assert_string_equal(bsk_sender_name(take(in, 0, 1)), "sensors");
+    store_numbers(b, 0, 1);
+    assert_int_equal(info_of(b, STREAM).end, 1);
+    assert_denied(try_publish(b, "queue:q"), "sensors lacks the right 'publish' for queue:q");
+    assert_denied(try_consume(b, "topic:plant.>"), "'consume'");
+    assert_denied(try_consume(b, STREAM), "'consume'");
+    assert_denied(
+        bsk_stream_get_info(b->bus, "stream:t", PATIENCE_MS, BSK_OPTIONS(bsk_stream_info)),
+        "'consume'");
+    assert_denied(bsk_retain(b->bus, STREAM, NULL, PATIENCE_MS), "'admin'");
+    assert_denied(bsk_remove(b->bus, STREAM, NULL, PATIENCE_MS, NULL), "'admin'");
+    assert_denied(bsk_survey(b->bus, NULL, PATIENCE_MS), "'admin'");
+    assert_denied(try_consume(ops, STREAM), "'consume'");
+    assert_ok(bsk_survey(ops->bus, NULL, PATIENCE_MS));
+    assert_ok(bsk_remove(ops->bus, STREAM, NULL, PATIENCE_MS, NULL));
+}
+
+static void spaces_need_their_own_right(void **state) {
+    broker *s = start_broker(*state, ACCESS(.name = "a", .spaces = "plant.*"),
+                             ACCESS(.name = "b", .consume = "stream:>", .apps = ">"));
+    assert_ok(bsk_spaces_open(s->bus, NULL, &s->spaces));
+    bsk_space_change change = bsk_space_change_put("thing", "name", bsk_text("value"));
+    bsk_spaces *spaces;
+    assert_ok(bsk_spaces_connect(connect_as(s, FIRST)->b.bus, &spaces));
+    assert_ok(bsk_space_edit(spaces, "plant.a", &change, 1, NULL, PATIENCE_MS, NULL));
+    assert_denied(bsk_space_edit(spaces, "office", &change, 1, NULL, PATIENCE_MS, NULL),
+                  "'spaces' for office");
+    bsk_spaces_close(spaces);
+    test_bus *other = &connect_as(s, SECOND)->b;
+    assert_ok(bsk_spaces_connect(other->bus, &spaces));
+    assert_denied(bsk_space_edit(spaces, "plant.a", &change, 1, NULL, PATIENCE_MS, NULL),
+                  "'spaces'");
+    bsk_spaces_close(spaces);
+    assert_denied(try_consume(other, "stream:@spaces.0"), "'consume'");
+}
+
+static void actors_need_their_own_right(void **state) {
+    broker *s = start_broker(*state, ACCESS(.name = "a", .publish = "topic:>"),
+                             ACCESS(.name = "b", .actors = true));
+    net_node *guest = connect_as(s, FIRST)->node;
+    bsk_pid target = s->node->probe->pid, directory;
+    assert_denied(bsk_ask(guest->rt, target, QUERY(1), PATIENCE_MS, BSK_NO_OUT), "'actors'");
+    assert_denied(bsk_find(guest->rt, s->node->id, "probe", PATIENCE_MS, NULL), "'actors'");
+    assert_ok(bsk_lookup(s->node->rt, "busker.directory", &directory));
+    assert_denied(bsk_ask(guest->rt, directory, QUERY(1), PATIENCE_MS, BSK_NO_OUT), "'actors'");
+    assert_denied(bsk_spawn_on(guest->rt, s->node->id,
+                               (bsk_state){probe_state(guest->probe).type, NULL}, BSK_NO_MSG, NULL,
+                               PATIENCE_MS, NULL),
+                  "'actors'");
+    assert_ok(probe_call(guest->probe, (bsk_stop), target));
+    assert_contains(expect(guest->probe, "error(EDENIED)").text, "'actors'");
+    assert_ok(probe_watch(guest->probe, target));
+    expect(guest->probe, "down(absent)");
+    net_assert_talks(connect_as(s, SECOND)->node, s->node);
+    probe *open_to_all =
+        probe_new(s->w, s->node->rt, BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_GUESTS));
+    assert_ok(bsk_ask(guest->rt, open_to_all->pid, QUERY(1), PATIENCE_MS, BSK_NO_OUT));
+}
+
+static void the_senders_name_is_stored_and_survives_death(void **state) {
+    broker *s = start_broker(*state, ACCESS(.name = "sensors", .publish = STREAM),
+                             ACCESS(.name = "ops", .consume = "stream:>", .admin = true));
+    store_numbers(&connect_as(s, FIRST)->b, 0, 2);
+    test_bus *b = &connect_as(s, SECOND)->b;
+    bsk_consumer *in = join_group(b);
+    bsk_delivery *got = take(in, 0, 1);
+    assert_string_equal(bsk_sender_name(got), "sensors");
+    assert_ok(bsk_give_up(got, "no"));
+    ack_numbers(in, 1, 1);
+    assert_text_equal(header_of(take(open_consumer(b, DEAD_LETTERS, NULL), 0, 1), "busker-sender"),
+                      "sensors");
+    assert_ok(bsk_redrive(b->bus, STREAM, BSK_OPTIONS(bsk_repair_options, .group = "g"),
+                          PATIENCE_MS, NULL));
+    assert_string_equal(bsk_sender_name(take(in, 0, 1)), "sensors");
+}
+
+static void nobody_passes_for_another_sender(void **state) {
+    broker *s = start_broker(*state, ACCESS(.name = "a", .publish = STREAM),
+                             ACCESS(.name = "b", .publish = STREAM, .consume = STREAM));
+    client *owner = connect_as(s, FIRST), *forger = connect_as(s, SECOND);
+    bsk_producer *out = open_producer(&owner->b, STREAM, NULL);
+    publish_numbers(out, 0, 1);
+    expect_acks(out, 0, 1);
+    bsk_open_mail open = BUSKER__V1__OPEN__INIT;
+    bsk_handle_lock(&out->core);
+    open.producer_id = out->id;
+    bsk_pid channel = out->core.channel;
+    bsk_handle_unlock(&out->core);
+    open.address = bsk_to_proto(bsk_text(STREAM));
+    open.sender = bsk_to_proto(bsk_text("a"));
+    assert_denied(send_open(s, forger, &open), "another sender");
+    assert_err(
+        bsk_ask(forger->b.rt, channel, BSK_MSG(bsk_open_mail, &open), PATIENCE_MS, BSK_NO_OUT),
+        BSK_EPROTOCOL);
+    open.routed = true;
+    assert_denied(send_open(s, forger, &open), "'everything'");
+    publish_numbers(out, 1, 1);
+    expect_acks(out, 1, 1);
+
+    bsk_producer *lying = open_producer(&forger->b, STREAM, NULL);
+    bsk_draft draft = {0};
+    bsk_batch *batch;
+    assert_non_null(bsk_draft_add(&draft, NULL, 0, bsk_text("2")));
+    assert_ok(bsk_draft_seal(&draft, NULL, &batch));
+    bsk_put(batch->sender, bsk_text("a"));
+    bsk_handle_lock(&lying->core);
+    bool sent = bsk_handle_send(
+        &lying->core, BSK_MSG(bsk_publish_mail, &(bsk_publish_mail){.slice = bsk_whole(batch)}));
+    bsk_handle_unlock(&lying->core);
+    bsk_batch_unref(batch);
+    bsk_draft_free(&draft, NULL);
+    assert_true(sent);
+    bsk_consumer *in = open_reader(&forger->b);
+    ack_numbers(in, 0, 2);
+    assert_string_equal(bsk_sender_name(take(in, 2, 1)), "b");
+}
+
+static uint64_t always(void *user) {
+    return *(bsk_node *)user;
+}
+
+static void a_node_id_stays_with_its_key_between_links(void **state) {
+    broker *s = start_broker(*state, ACCESS(.name = "a"), ACCESS(.name = "b"));
+    net_node *owner =
+        net_node_new(s->w, NET(.keypair = &s->keys[FIRST], .server_key = &s->own.public_key));
+    net_connect(owner, s->node);
+    assert_ok(probe_watch(s->node->probe, owner->probe->pid));
+    world_shut_down(s->w, owner->rt);
+    probe_next(s->node->probe);
+    bsk_runtime *rt =
+        world_add_runtime(s->w, BSK_OPTIONS(bsk_runtime_options, .random = {always, &owner->id}));
+    bsk_net *net;
+    assert_ok(bsk_net_start(rt, NET(.keypair = &s->keys[SECOND], .server_key = &s->own.public_key),
+                            &net));
+    assert_denied(bsk_net_connect(net, s->node->url, PATIENCE_MS, NULL), "another key");
+}
+
+static void new_rights_apply_at_once_and_disturb_nobody_else(void **state) {
+    bsk_access steady = ACCESS(.name = "b", .publish = "topic:>", .consume = "topic:>");
+    broker *s = start_broker(*state, ACCESS(.name = "a", .consume = "topic:x topic:y"), steady);
+    test_bus *a = &connect_as(s, FIRST)->b, *b = &connect_as(s, SECOND)->b;
+    bsk_consumer *x = open_consumer(a, "topic:x", NULL), *y = open_consumer(a, "topic:y", NULL),
+                 *undisturbed = open_consumer(b, "topic:y", NULL);
+    change_rights(s, ACCESS(.name = "a", .consume = "topic:y"), steady);
+    expect_error(x, BSK_GAP);
+    assert_contains(expect_error(x, BSK_REFUSED)->text, "'consume'");
+    expect_error(y, BSK_GAP);
+    WAIT_UNTIL(s->w, bsk_consumer_is_connected(y));
+
+    change_rights(s, ACCESS(.name = NULL), steady);
+    assert_contains(expect_error(y, BSK_GAP)->text, "no longer allowed");
+    assert_err(bsk_net_connect(a->net, s->node->url, PATIENCE_MS, NULL), BSK_EDENIED);
+    publish_numbers(open_producer(b, "topic:y", NULL), 0, 1);
+    take(undisturbed, 0, 1);
+    expect_no_error(b, undisturbed);
+    assert_false(bsk_consumer_is_connected(y));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_grant_must_cover_the_whole_of_a_pattern),
+        cmocka_unit_test(malformed_access_is_named),
+        cmocka_unit_test(a_key_does_what_it_may_and_a_refusal_names_the_right),
+        cmocka_unit_test(spaces_need_their_own_right),
+        cmocka_unit_test(actors_need_their_own_right),
+        cmocka_unit_test(the_senders_name_is_stored_and_survives_death),
+        cmocka_unit_test(nobody_passes_for_another_sender),
+        cmocka_unit_test(a_node_id_stays_with_its_key_between_links),
+        cmocka_unit_test(new_rights_apply_at_once_and_disturb_nobody_else),
+    };
+    return RUN_ON_THREADS(tests);
+}
