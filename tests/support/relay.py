@@ -27,6 +27,7 @@ class Connection:
         self.faults = [dataclasses.replace(each) for each in faults]
         self.changed = threading.Condition()
         self.is_cut = False
+        self.carried = 0  # bytes from the dialler
         self.divert = None  # a function that gets what the dialler sends, in the target's place
         self.sockets = [near, socket.socket()]
         self.pumps = [threading.Thread(target=self._pump, args=[way]) for way in (UP, DOWN)]
@@ -52,6 +53,8 @@ class Connection:
             if way == UP and self.divert:
                 self.divert(data)
                 continue
+            if way == UP:
+                self.carried += len(data)
             if faults.delay:
                 time.sleep(faults.delay)
             with contextlib.suppress(OSError):
@@ -114,6 +117,10 @@ class Relay:
                 self.connections.append(Connection(near, target, self.faults))
                 self.changed.notify_all()
 
+    @property
+    def carried(self):
+        return sum(each.carried for each in self.connections)
+
     def connection(self, index=0):
         """Waits for it to be made."""
         with self.changed:
@@ -127,6 +134,13 @@ class Relay:
                 self.faults[way].muted = way in ways
             for each in self.connections:
                 each.mute(*ways)
+
+    def tidy(self):
+        """Forgets the connections that have ended, so that a long run keeps its descriptors."""
+        with self.changed:
+            for each in [each for each in self.connections if each.is_over()]:
+                self.connections.remove(each)
+                each.close()
 
     def drop(self):
         """Cuts and forgets the present connections."""

@@ -1,0 +1,80 @@
+"""A short fault run, and what its checker makes of histories with a planted flaw."""
+import os
+import random
+
+import pytest
+from fault_history import History
+from fault_run import fault_run
+
+SEED = int(os.environ.get("BUSKER_SEED", random.randrange(2**32)))
+
+
+def test_three_brokers_on_postgres(database, processes):
+    assert fault_run(processes, database, SEED, seconds=7) == []
+
+
+def test_one_broker_on_sqlite(processes):
+    assert fault_run(processes, None, SEED, seconds=1) == []
+
+
+CORRECT = """\
+outcome stream:s acked 0 2
+outcome stream:s failed 2 1
+outcome stream:s unknown 3 1
+published stream:s 4
+read stream:s 0 c.0
+read stream:s 1 c.1
+worked stream:s 1 c.1
+worked stream:s 0 c.0
+outcome queue:q acked 0 1
+published queue:q 1
+worked queue:q 0 c.0
+edit p c.0 applied 0 1 100
+edit p c.1 bounced 0 1 200
+edit p c.2 applied -1 2 300
+got p 1 c.0 250
+saw p 1 c.0 0
+saw p 2 c.2 0
+"""
+
+
+def flaws(text, stream="c.0 c.1", space="c.0 c.2"):
+    history = History()
+    for line in text.splitlines():
+        history.add("c", line)
+    stored = {"stream:s": stream.split(), "p": space.split()}
+    return "\n".join([*history.violations(stored), *history.laggards(stored)])
+
+
+def test_a_correct_history_passes():
+    assert flaws(CORRECT) == ""
+
+
+@pytest.mark.parametrize("stored, flaw", [
+    ({"stream": "c.0"}, "c.1 was acked but is lost"),
+    ({"stream": "c.0 c.1 c.1"}, "c.1 is stored 2 times"),
+    ({"stream": "c.0 c.1 c.2"}, "c.2 is stored, but it ended failed"),
+    ({"stream": "c.1 c.0"}, "out of its producer's order"),
+    ({"stream": "c.0 c.1 c.3"}, "c.3 of stream:s reached no consumer"),
+    ({"space": "c.0"}, "c.2 was applied but is lost"),
+    ({"space": "c.0 c.2 c.1"}, "c.1 is stored, but it ended bounced"),
+    ({"space": "c.2 c.0"}, "c.0 overwrote a change"),
+])
+def test_a_wrong_store_is_caught(stored, flaw):
+    assert flaw in flaws(CORRECT, **stored)
+
+
+@pytest.mark.parametrize("old, new, flaw", [
+    ("unknown 3 1", "unknown 2 2", "c.2 had 2 outcomes"),
+    ("stream:s 4", "stream:s 5", "c.4 had 0 outcomes"),
+    ("read stream:s 1 c.1", "read stream:s 0 c.0", "read a gap, a repeat"),
+    ("worked stream:s 1", "worked stream:s 2", "where it is not stored"),
+    ("worked queue:q 0 c.0\n", "", "c.0 of queue:q reached no consumer"),
+    ("applied -1 2", "applied -1 1", "both won 1"),
+    ("bounced 0 1", "bounced 1 1", "bounced with no cause"),
+    ("c.0 250", "c.0 350", "a stale read gave 1 after 2"),
+    ("saw p 1 c.0", "saw p 1 c.1", "version 1 was shown with c.1"),
+    ("saw p 2 c.2", "saw p 0 -", "a proxy went back"),
+])
+def test_a_wrong_answer_is_caught(old, new, flaw):
+    assert flaw in flaws(CORRECT.replace(old, new))

@@ -1,0 +1,207 @@
+/* usage: fault_client URLS NAME INDEX LINK_TIMEOUT_MS
+ * The load of a fault run. It prints what it does and sees, a line for each, which
+ * tests/support/fault_history.py reads. It writes until its input ends, then says `done`, and goes
+ * on reading until SIGTERM. A payload or an edit is known as NAME.NUMBER. */
+#include <busker/busker.h>
+#include <busker/space.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { STREAMS = 4, SPACES = 3, TICK_MS = 40, CALL_MS = 3000, LOOK_MS = 100, PATIENCE_MS = 60000 };
+
+static const char *const addresses[STREAMS + 1] = {"stream:s0", "stream:s1", "stream:s2",
+                                                   "stream:s3", "queue:q"};
+static const char *const space_names[SPACES] = {"p0", "p1", "p2"};
+
+static const char *name;
+static bsk_bus *bus;
+static bsk_spaces *spaces;
+static atomic_bool writing = true, reading = true;
+
+static void must(bsk_err err) {
+    if (!err) return;
+    fprintf(stderr, "fault_client: %s\n", bsk_detail());
+    _Exit(1);
+}
+
+/* A clock that all processes share. */
+static int64_t now_us(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+typedef struct {
+    char text[96];
+} label;
+
+static label label_of(uint64_t number) {
+    label made;
+    snprintf(made.text, sizeof made.text, "%s.%" PRIu64, name, number);
+    return made;
+}
+
+static void note_outcomes(bsk_producer *producer, const char *address) {
+    const bsk_outcome *got;
+    bsk_err err;
+    while (!(err = bsk_next_outcome(producer, 0, &got)))
+        printf("outcome %s %s %" PRIu64 " %" PRIu64 "\n", address, bsk_outcome_name(got->kind),
+               got->first, got->count);
+    if (err != BSK_ETIMEOUT) must(err);
+}
+
+static void *produce(void *which) {
+    const char *address = addresses[(intptr_t)which];
+    bsk_producer *producer;
+    must(bsk_producer_open(bus, address, NULL, 0, &producer));
+    uint64_t published = 0;
+    for (unsigned tick = 0; writing; tick++, usleep(TICK_MS * 1000)) {
+        for (unsigned i = 0; i <= tick % 3; i++)
+            must(bsk_publish(producer, bsk_text(label_of(published++).text), NULL, PATIENCE_MS));
+        note_outcomes(producer, address);
+    }
+    must(bsk_producer_flush(producer, PATIENCE_MS));
+    note_outcomes(producer, address);
+    printf("published %s %" PRIu64 "\n", address, published);
+    bsk_producer_close(producer);
+    return NULL;
+}
+
+static void consume(const char *verb, const char *address, const char *group) {
+    bsk_consumer *consumer;
+    must(bsk_consumer_open(bus, address, BSK_OPTIONS(bsk_consumer_options, .group = group), 0,
+                           &consumer));
+    while (reading) {
+        bsk_delivery *got;
+        const bsk_channel_error *error;
+        if (!bsk_next_error(consumer, 0, &error)) printf("error %s %s\n", address, error->text);
+        bsk_err err = bsk_next(consumer, LOOK_MS, &got);
+        if (err == BSK_ETIMEOUT) continue;
+        must(err);
+        bsk_bytes payload = bsk_payload(got);
+        printf("%s %s %" PRIu64 " %.*s\n", verb, address, bsk_offset(got), (int)payload.size,
+               (const char *)payload.data);
+        bsk_ack(got, NULL);
+    }
+    bsk_consumer_close(consumer);
+}
+
+static void *work(void *which) {
+    consume("worked", addresses[(intptr_t)which], (intptr_t)which < STREAMS ? "g" : NULL);
+    return NULL;
+}
+
+static void *follow(void *which) {
+    consume("read", addresses[(intptr_t)which], NULL);
+    return NULL;
+}
+
+static void note_snapshot(const char *verb, const char *space, const bsk_snapshot *snapshot,
+                          int64_t began_us) {
+    bsk_bytes value = bsk_text("-");
+    bsk_thing_get(bsk_snapshot_find(snapshot, "thing"), "last", &value);
+    printf("%s %s %" PRIu64 " %s %" PRId64 "\n", verb, space, bsk_snapshot_version(snapshot),
+           (const char *)value.data, began_us);
+}
+
+static const char *result_of(bsk_err err) {
+    if (err == BSK_ETIMEOUT || err == BSK_EUNKNOWN) return "unknown";
+    return err == BSK_ECONFLICT ? "bounced" : err ? "failed" : "applied";
+}
+
+/* Every edit changes one Thing, so one with a base can win only the next version. */
+static void edit_once(const char *space, uint64_t number, uint64_t base) {
+    label own = label_of(number);
+    bsk_space_change change = bsk_space_change_put("thing", "last", bsk_text(own.text));
+    bsk_command_options options = {sizeof options, number % 2 ? own.text : NULL,
+                                   .has_base = number % 3 != 0, .base = base};
+    bsk_receipt receipt = {0};
+    bsk_err err = bsk_space_edit(spaces, space, &change, 1, &options, CALL_MS, &receipt);
+    printf("edit %s %s %s %" PRId64 " %" PRIu64 " %" PRId64 "\n", space, own.text, result_of(err),
+           options.has_base ? (int64_t)base : -1, receipt.version, now_us());
+}
+
+static void *edit(void *which) {
+    const char *space = space_names[(intptr_t)which];
+    for (uint64_t number = 0; writing; usleep(2 * TICK_MS * 1000)) {
+        const bsk_snapshot *snapshot;
+        int64_t began_us = now_us();
+        if (bsk_space_read(spaces, space, NULL, CALL_MS, &snapshot)) continue;
+        note_snapshot("got", space, snapshot, began_us);
+        edit_once(space, number++, bsk_snapshot_version(snapshot));
+        bsk_snapshot_unref(snapshot);
+    }
+    return NULL;
+}
+
+static void *watch(void *which) {
+    const char *space = space_names[(intptr_t)which];
+    bsk_proxy *proxy;
+    must(bsk_proxy_open(spaces, space, NULL, 0, &proxy));
+    while (reading) {
+        if (bsk_proxy_wait(proxy, LOOK_MS)) continue;
+        const bsk_snapshot *snapshot = bsk_proxy_snapshot(proxy);
+        note_snapshot("saw", space, snapshot, 0);
+        bsk_snapshot_unref(snapshot);
+    }
+    bsk_proxy_close(proxy);
+    return NULL;
+}
+
+typedef struct {
+    pthread_t threads[16];
+    size_t count;
+} crew;
+
+static void hire(crew *of, void *(*job)(void *), intptr_t which) {
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    if (pthread_create(&of->threads[of->count++], NULL, job, (void *)which))
+        must(bsk_fail(BSK_ESYSTEM, "cannot start a thread"));
+}
+
+static void dismiss(const crew *of, atomic_bool *going) {
+    *going = false;
+    for (size_t i = 0; i < of->count; i++) pthread_join(of->threads[i], NULL);
+}
+
+static void run(intptr_t index, const sigset_t *stop) {
+    crew writers = {0}, readers = {0};
+    for (intptr_t i = 0; i <= STREAMS; i++) hire(&writers, produce, i);
+    for (intptr_t i = 0; i < SPACES; i++) hire(&writers, edit, i);
+    for (intptr_t i = 0; i <= STREAMS; i++) hire(&readers, work, i);
+    hire(&readers, follow, index % STREAMS);
+    hire(&readers, watch, index % SPACES);
+    while (getchar() != EOF) continue;
+    dismiss(&writers, &writing);
+    puts("done");
+    sigwait(stop, &(int){0});
+    dismiss(&readers, &reading);
+}
+
+int main(int argc, char **argv) {
+    if (argc != 5) return 2;
+    name = argv[2];
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    sigset_t stop;
+    sigemptyset(&stop);
+    sigaddset(&stop, SIGTERM);
+    pthread_sigmask(SIG_BLOCK, &stop, NULL);
+    bsk_runtime *rt;
+    bsk_net *net;
+    must(bsk_start(BSK_OPTIONS(bsk_runtime_options, .workers = 1, .spin_us = BSK_NONE), &rt));
+    must(bsk_net_start(
+        rt, BSK_OPTIONS(bsk_net_options, .link_timeout_ms = strtoll(argv[4], NULL, 10)), &net));
+    must(bsk_bus_connect(net, argv[1], PATIENCE_MS, &bus));
+    must(bsk_spaces_connect(bus, &spaces));
+    run(strtol(argv[3], NULL, 10), &stop);
+    bsk_spaces_close(spaces);
+    bsk_bus_close(bus);
+    must(bsk_shutdown(rt, PATIENCE_MS));
+    return 0;
+}

@@ -1,0 +1,63 @@
+"""Brokers on one database, each of which reaches it, and is reached by its peers, through a relay.
+
+    with Cluster(processes, database, lease=0.5) as cluster:
+        cluster.nodes[0].to_database.mute(UP, DOWN)
+"""
+
+import contextlib
+import itertools
+
+from processes import Broker
+from relay import Relay
+from streams import succeed
+
+
+class Node(Broker):
+    def __init__(self, cluster, name, options):
+        self.name = name
+        self.database = cluster.database
+        self.to_database = cluster.relays.enter_context(Relay(self.database.server.address))
+        self.from_peers = cluster.relays.enter_context(Relay("tcp://127.0.0.1:0"))
+        self.relays = self.to_database, self.from_peers
+        super().__init__(cluster.processes, [
+            "--store", self.database.url_at(self.to_database.url), "--name", name,
+            "--advertise", self.from_peers.url, *options], "tcp://127.0.0.1:0")
+        self.from_peers.target = self.url
+
+    def expire(self):
+        """Ends its lease in the database, as a step of that one's clock would."""
+        self.database.sql("update busker.members set expires = clock_timestamp()"
+                          f" where position('{self.from_peers.url}'::bytea in card) > 0")
+
+    def renewals(self):
+        """The connection that carries them."""
+        port = int(self.database.sql(
+            "select client_port from pg_stat_activity where datname = current_database()"
+            " and query like '%attend(%' and pid <> pg_backend_pid()"))
+        return next(each for each in self.to_database.connections
+                    if each.sockets[1].getsockname()[1] == port)
+
+    def own_stream(self):
+        """A stream that it owns, as its first message went over this node's connections."""
+        for number in itertools.count():
+            before = self.to_database.carried
+            succeed(self, "pub", stream := f"stream:{self.name}{number}", "x" * 50000)
+            if self.to_database.carried - before > 50000:
+                return stream
+
+
+class Cluster:
+    def __init__(self, processes, database, *options, lease, names="abc"):
+        self.processes = processes
+        self.database = database
+        self.relays = contextlib.ExitStack()
+        with self.relays as relays:
+            options = "--lease", f"{lease * 1000:.0f}ms", "--spin", "0", *options
+            self.nodes = [Node(self, name, options) for name in names]
+            self.relays = relays.pop_all()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.relays.close()

@@ -1,0 +1,302 @@
+"""Puts brokers under load and seeded faults, and checks the history that their clients record.
+
+The seed fixes the faults and their lengths. Their timing against the load is the machine's.
+"""
+
+import argparse
+import contextlib
+import itertools
+import os
+import random
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from clusters import Cluster
+from fault_history import History
+from postgres import Postgres
+from processes import BUILD, Processes, wait_until
+from relay import DOWN, UP
+from streams import info, objects, succeed
+
+CLIENT = BUILD / "tests/programs/fault_client"
+LEASE = 1  # seconds
+LINK_TIMEOUT_MS = 2500
+WRITERS, READERS, WORKERS = 8, 2, 5  # in each client; workers count once for all clients
+
+
+@contextlib.contextmanager
+def ended(node, number):
+    status = node.process.stop(number)
+    assert status == (0 if number == signal.SIGTERM else -number), node.process
+    yield
+    node.start_again()
+
+
+@contextlib.contextmanager
+def paused(node):
+    node.process.pause()
+    yield
+    node.process.resume()
+
+
+@contextlib.contextmanager
+def muted(dice, *relays):
+    """What was held back arrives late, or never."""
+    ways, lost = dice.choice([[UP], [DOWN], [UP, DOWN]]), dice.random() < 0.5
+    for relay in relays:
+        relay.mute(*ways)
+    yield
+    for relay in relays:
+        if lost:
+            relay.drop()
+        relay.mute()
+
+
+@contextlib.contextmanager
+def deposed(node):
+    """The others take over while it believes that its lease holds, and its writes come late."""
+    node.to_database.mute(UP)
+    node.expire()
+    yield
+    node.to_database.mute()
+
+
+@contextlib.contextmanager
+def database_down(dice, server):
+    dice.choice([server.stop, server.crash])()
+    yield
+    server.start()
+
+
+# Each is a function of the run and a broker, which gives a context in which the fault holds.
+BROKER_FAULTS = {
+    "kill": lambda run, node: ended(node, signal.SIGKILL),
+    "stop": lambda run, node: ended(node, signal.SIGTERM),
+    "pause": lambda run, node: paused(node),
+}
+FAULTS = BROKER_FAULTS | {
+    "cut-database": lambda run, node: muted(run.dice, node.to_database),
+    "cut-peers": lambda run, node: muted(run.dice, *[
+        each.from_peers for each in run.nodes if each is node or run.dice.random() < 0.5]),
+    "expire": lambda run, node: deposed(node),
+    "restart-database": lambda run, node: database_down(run.dice, node.database.server),
+}
+
+
+class Stuck(AssertionError):
+    pass
+
+
+class Client:
+    def __init__(self, processes, index, nodes):
+        self.name = f"c{index}"
+        self.process = processes.start(CLIENT, ",".join(node.url for node in nodes), self.name,
+                                       index, LINK_TIMEOUT_MS, stdin=subprocess.PIPE)
+        self.position = 0
+
+    def tell(self, history):
+        assert self.process.status is None, self.process
+        with self.process.out_path.open("rb") as file:
+            file.seek(self.position)
+            lines = file.read().rpartition(b"\n")[0].decode().splitlines()
+        for line in lines:
+            history.add(self.name, line)
+            self.position += len(line) + 1
+
+
+class Run:
+    """One client keeps to each broker, and one more may move between them."""
+
+    def __init__(self, processes, nodes, seed, say):
+        self.nodes, self.say = nodes, say
+        self.dice = random.Random(seed)
+        self.history = History()
+        self.samples = []  # the time, and each broker's (pid, resident bytes, descriptors)
+        self.began = time.monotonic()
+        self.take_sample()
+        self.clients = [Client(processes, index, its_nodes)
+                        for index, its_nodes in enumerate([*([node] for node in nodes), nodes])]
+
+    def elapsed(self):
+        return time.monotonic() - self.began
+
+    def listen(self):
+        for client in self.clients:
+            client.tell(self.history)
+        return self.history
+
+    def await_progress(self):
+        before = self.listen().successes.copy()
+        wanted = (WRITERS + READERS) * len(self.clients) + WORKERS
+        try:
+            wait_until(lambda: len(self.listen().successes - before) == wanted, "work to go on")
+        except AssertionError:
+            if any(client.process.status is not None for client in self.clients):
+                raise
+            stuck = sorted(set(before) - set(self.history.successes - before))
+            raise Stuck(f"work did not go on once the faults had healed: {stuck}") from None
+        self.take_sample()
+
+    def take_sample(self):
+        self.samples.append((self.elapsed(), [footprint(node.process) for node in self.nodes]))
+
+    def strike(self, names):
+        """Faults that overlap, each on a broker of its own. The database goes last and returns
+        first, since the others need it."""
+        names = sorted(set(names), key=list(FAULTS).index)
+        victims = self.dice.sample(self.nodes, len(names))
+        hold = LEASE * self.dice.choice([0.3, 0.7] if "expire" in names else [0.3, 1.5, 1.5, 3])
+        self.say(f"{self.elapsed():7.1f}s  for {hold:.1f}s: " + ", ".join(
+            name if name == "restart-database" else f"{name} {node.name}"
+            for name, node in zip(names, victims)))
+        with contextlib.ExitStack() as faults:
+            for name, node in zip(names, victims):
+                faults.enter_context(FAULTS[name](self, node))
+            time.sleep(hold)
+        for node in self.nodes:
+            for relay in getattr(node, "relays", []):
+                relay.tidy()
+
+    def go(self, names, seconds):
+        """Each round has one fault from a shuffled deck, and perhaps another."""
+        self.await_progress()
+        deck = []
+        while self.elapsed() < seconds:
+            deck = deck or self.dice.sample(names, len(names))
+            overlap = deck and len(self.nodes) > 1 and self.dice.random() < 0.4
+            if deck:
+                self.strike([deck.pop(), *([self.dice.choice(names)] if overlap else [])])
+            time.sleep(self.dice.random() * LEASE / 2)
+            if self.dice.random() < 0.6:
+                self.await_progress()
+        self.await_progress()
+
+    def stored(self):
+        node, found = self.nodes[0], {}
+        for stream in (each for each in self.history.addresses() if each.startswith("stream:")):
+            end = info(node, stream)["end"]
+            messages = objects(succeed(node, "sub", stream, "--json", "--count", end))
+            assert [m["offset"] for m in messages] == list(range(end)), f"{stream} has a gap"
+            found[stream] = [message["payload"] for message in messages]
+        for space in self.history.edits:
+            edits = objects(succeed(node, "space", "log", space))
+            assert [e["version"] - 1 for e in edits] == list(range(len(edits))), f"{space}: a gap"
+            found[space] = [edit["changes"][0]["value"] for edit in edits]
+        return found
+
+    def violations(self):
+        """Ends the writing, lets the readers catch up, and checks all that happened."""
+        for client in self.clients:
+            client.process.popen.stdin.close()
+        wait_until(lambda: len(self.listen().done) == len(self.clients), "the last outcomes")
+        stored = self.stored()
+        with contextlib.suppress(AssertionError):
+            wait_until(lambda: not any(self.listen().laggards(stored)), "the readers")
+        return [*self.listen().violations(stored), *self.history.laggards(stored)]
+
+    def report(self):
+        self.say("\nResident MB / descriptors; * marks a broker that has been started again")
+        self.say("    time" + "".join(f"{node.name:>16}" for node in self.nodes))
+        last = len(self.samples) - 1
+        shown = [self.samples[index] for index in sorted({last * n // 10 for n in range(11)})]
+        for (_, before), (at, now) in itertools.pairwise([shown[0], *shown]):
+            self.say(f"{at:7.1f}s" + "".join(
+                f"{'*' if pid != old[0] else ''}{size / 1e6:.1f} / {descriptors}".rjust(16)
+                for old, (pid, size, descriptors) in zip(before, now)))
+        for what, counts in zip(["messages", "edits"], self.history.totals()):
+            self.say(f"{what}: " + ", ".join(f"{n} {kind}" for kind, n in sorted(counts.items())))
+
+
+def footprint(process):
+    resident = int(Path(f"/proc/{process.pid}/statm").read_text().split()[1])
+    return (process.pid, resident * os.sysconf("SC_PAGESIZE"),
+            len(os.listdir(f"/proc/{process.pid}/fd")))
+
+
+def fault_run(processes, database, seed, seconds, faults=None, say=print):
+    """Returns the violations. With no database, it runs one broker on SQLite."""
+    say(f"seed {seed}")
+    options = "--link-timeout", f"{LINK_TIMEOUT_MS}ms"
+    with contextlib.ExitStack() as stack:
+        if database:
+            nodes = stack.enter_context(Cluster(processes, database, *options, lease=LEASE)).nodes
+        else:
+            nodes = [processes.broker(*options)]
+            nodes[0].name = "a"
+        run = Run(processes, nodes, seed, say)
+        violations = []
+        try:
+            try:
+                run.go(list(FAULTS if database else BROKER_FAULTS) if faults is None else faults,
+                       seconds)
+            except Stuck as stuck:
+                violations.append(str(stuck))
+            violations += run.violations()
+        except AssertionError as error:
+            for client in run.clients:
+                client.process.reap()  # it would wait for its outcomes
+            return [*violations, str(error)]
+        run.report()
+        for each in *run.clients, *nodes:
+            assert each.process.stop() == 0, each.process
+        return violations
+
+
+def duration(text):
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)(ms|s|m|h|d)", text)):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a duration such as 90s or 10m")
+    return float(match[1]) * {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}[match[2]]
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="./dev faults", description=__doc__)
+    parser.error = lambda message: parser.exit(2, f"{parser.prog}: {message}\n")
+    parser.add_argument("--seed", type=int, metavar="N", default=random.randrange(2**32))
+    parser.add_argument("--for", dest="seconds", type=duration, default=60, metavar="DURATION",
+                        help="default 1m")
+    parser.add_argument("--sqlite", action="store_true",
+                        help="one broker on SQLite, in place of three on PostgreSQL")
+    parser.add_argument("--only", metavar="FAULT,...", help=f"of {', '.join(FAULTS)}; or none")
+    given = parser.parse_args()
+    if given.only is not None:
+        given.only = [] if given.only == "none" else given.only.split(",")
+    for name in set(given.only or []) - set(BROKER_FAULTS if given.sqlite else FAULTS):
+        parser.error(f"there is no fault '{name}'" + " on SQLite" * given.sqlite)
+    return given
+
+
+def main():
+    given = parse_arguments()
+    sys.stdout.reconfigure(line_buffering=True)
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, lambda caught, _: sys.exit(128 + caught))
+    folder = Path(tempfile.mkdtemp(prefix="busker-faults-"))
+    processes = Processes(folder, folder)
+    violations = []
+    try:
+        with contextlib.nullcontext() if given.sqlite else Postgres() as server:
+            violations = fault_run(processes, server and server.new_database(), given.seed,
+                                   given.seconds, given.only)
+        processes.close()
+    except AssertionError as error:
+        violations.append(str(error))
+    finally:
+        for process in processes.started:
+            process.reap()
+        if not violations:
+            shutil.rmtree(folder)
+    if violations:
+        print(*violations[:20], sep="\n")
+        sys.exit(f"FAILED with seed {given.seed}: {len(violations)} violations;"
+                 f" the logs and the history are in {folder}")
+    print("the history is correct")
+
+
+if __name__ == "__main__":
+    main()
