@@ -25,6 +25,8 @@ class Failure(Exception):
 class Process:
     child: subprocess.Popen[bytes]
     log: Path
+    ending: int = signal.SIGKILL  # the signal that ends it with the group
+    may_die: bool = False
 
     def output(self) -> str:
         return self.log.read_text(errors="replace")
@@ -37,9 +39,10 @@ class Group:
         self.deadline = time.monotonic() + LIMIT_S
 
     def start(self, command: Command, stdin: IO[bytes] | int | None = subprocess.DEVNULL,
-              stdout: int | None = None) -> Process:
+              stdout: int | None = None, **variables: str) -> Process:
         log = self.folder / f"{len(self.started)}.log"
-        environment = {**os.environ, "HOME": str(self.folder), "ERL_CRASH_DUMP_SECONDS": "0"}
+        environment = {**os.environ, "HOME": str(self.folder), "ERL_CRASH_DUMP_SECONDS": "0",
+                       **variables}
         with log.open("wb") as file:
             child = subprocess.Popen(command, cwd=self.folder, env=environment, stdin=stdin,
                                      stdout=stdout or file, stderr=file)
@@ -49,7 +52,7 @@ class Group:
     def check(self) -> None:
         """Fails if any process has, or if time is up."""
         failed = [f"{p.child.args!r} exited {p.child.returncode}"
-                  for p in self.started if p.child.poll()]
+                  for p in self.started if p.child.poll() and not p.may_die]
         if failed or time.monotonic() > self.deadline:
             logs = "".join(process.output()[-2000:] for process in self.started)
             raise Failure(logs + (failed[0] if failed else f"no result in {LIMIT_S} s"))
@@ -73,7 +76,7 @@ def process_group() -> Iterator[Group]:
             yield group
         finally:
             for process in group.started:
-                process.child.kill()
+                process.child.send_signal(process.ending)
                 process.child.wait()
 
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from cluster import start_cluster
 from group import Command, Group, Process, process_group
 from workloads import WORKLOADS
 
@@ -152,6 +153,12 @@ def measure(peer: str, name: str, n: int | None = None) -> dict[str, float]:
     with process_group() as group:
         if workload.brokered:
             ports = start_broker(group, peer, name.startswith("durable"), ports)
+        if workload.clustered:
+            fails_over = name.startswith("failover")
+            lease_ms = (n or workload.sizes[peer]) if fails_over else 5000
+            owner, other = start_cluster(group, busker_build() / "bin", ports[0], lease_ms)
+            owner.may_die = fails_over
+            ports = [other, str(owner.child.pid)]
         if name == "gateway":
             ports[1] = start_gateway(group, ports[0])
         players: list[Process] = []

@@ -14,6 +14,8 @@ def test_a_workload_gives_one_json_line(name: str) -> None:
     if name == "python_queue" and os.environ.get("BUSKER_SANITIZE"):
         pytest.skip("Python cannot load a sanitized library")
     n = 10 if name.endswith("_rtt") else 100_000 if WORKLOADS[name].roles else 10_000
+    if name.startswith("failover"):
+        n = 1000
     output = subprocess.check_output([str(Path(__file__).with_name("run")), "busker", name, str(n)])
     result = json.loads(output)
     assert (result["peer"], result["workload"]) == ("busker", name)

@@ -21,7 +21,9 @@ class Workload:
     roles: tuple[str, ...] = ()  # its processes, in order of starting; by default just one
     meter: int = -1  # which of them reports
     brokered: bool = False
+    clustered: bool = False
     floor: float | None = None  # in place of a target: the least figure, whatever the peers reach
+    ceiling: float | None = None  # likewise, the greatest
 
     @property
     def higher_is_better(self) -> bool:
@@ -65,4 +67,9 @@ WORKLOADS = {
                                      Target(0.8, ("redis",)), brokered=True),
     "durable_consume": Workload("messages/s", {"busker": 2 * M, "nats": 300 * K, "redis": 300 * K},
                                 Target(5, ("nats", "redis")), brokered=True),
+    "cluster_publish": Workload("messages/s", {"busker": M},
+                                Target(0.5, ("redis",), "durable_publish"), clustered=True),
+    # N is the lease, in ms.
+    "failover_kill": Workload("ms", {"busker": 5 * K}, clustered=True, ceiling=7 * K),
+    "failover_stop": Workload("ms", {"busker": 5 * K}, clustered=True, ceiling=K),
 }

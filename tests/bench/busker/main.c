@@ -25,6 +25,9 @@ static const struct {
     {"durable_publish", durable_publish, false},
     {"durable_publish_sync", durable_publish_sync, false},
     {"durable_consume", durable_consume, false},
+    {"cluster_publish", durable_publish, false},
+    {"failover_kill", failover_kill, false},
+    {"failover_stop", failover_stop, false},
 };
 
 void await_success(bsk_runtime *rt, bsk_pid pid) {

@@ -32,6 +32,7 @@ role remote_sink, remote_stream, remote_echo, remote_rtt;
 role topic_subscribe, topic_publish, queue_consume, queue_produce, broker_echo, broker_rtt;
 role gateway_push;
 role durable_publish, durable_publish_sync, durable_consume;
+role failover_kill, failover_stop;
 
 bsk_bus *connect_bus(const setting *run);
 
