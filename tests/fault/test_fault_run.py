@@ -3,6 +3,7 @@ import os
 import random
 
 import pytest
+from fault_footprints import Sample, growth
 from fault_history import History
 from fault_run import fault_run
 
@@ -78,3 +79,14 @@ def test_a_wrong_store_is_caught(stored, flaw):
 ])
 def test_a_wrong_answer_is_caught(old, new, flaw):
     assert flaw in flaws(CORRECT.replace(old, new))
+
+
+@pytest.mark.parametrize("footprint, flaws", [
+    (lambda n: (1, min(n, 25) * 1e6, 20), []),  # a cache fills
+    (lambda n: (1, 5e6 + 50e6 * (n % 10 == 9), 20 + 9 * (n % 10 == 9)), []),  # backlogs pass
+    (lambda n: (1, 5e6 + n * 1e5, 20), ["a's memory grew from 8.7 to 13.7 MB"]),
+    (lambda n: (1, 5e6, 20 + n // 10), ["a's descriptors grew from 23 to 28"]),
+    (lambda n: (min(n, 50), 5e6, 20 + n % 50), ["a's descriptors grew from 37.5 to 63.5"]),
+])
+def test_steady_growth_is_caught(footprint, flaws):
+    assert list(growth({"a": [Sample(n, *footprint(n)) for n in range(100)]})) == flaws

@@ -1,4 +1,4 @@
-/* usage: fault_client URLS NAME INDEX LINK_TIMEOUT_MS
+/* usage: fault_client URLS NAME INDEX LINK_TIMEOUT_MS MESSAGES_A_SECOND
  * The load of a fault run. It prints what it does and sees, a line for each, which
  * tests/support/fault_history.py reads. It writes until its input ends, then says `done`, and goes
  * on reading until SIGTERM. A payload or an edit is known as NAME.NUMBER. */
@@ -11,15 +11,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
-#include <unistd.h>
 
-enum { STREAMS = 4, SPACES = 3, TICK_MS = 40, CALL_MS = 3000, LOOK_MS = 100, PATIENCE_MS = 60000 };
+enum { STREAMS = 4, SPACES = 3, CALL_MS = 3000, LOOK_MS = 100, PATIENCE_MS = 60000 };
 
 static const char *const addresses[STREAMS + 1] = {"stream:s0", "stream:s1", "stream:s2",
                                                    "stream:s3", "queue:q"};
 static const char *const space_names[SPACES] = {"p0", "p1", "p2"};
 
 static const char *name;
+static int64_t tick_us; /* in a tick, a producer publishes two messages on average */
 static bsk_bus *bus;
 static bsk_spaces *spaces;
 static atomic_bool writing = true, reading = true;
@@ -56,12 +56,17 @@ static void note_outcomes(bsk_producer *producer, const char *address) {
     if (err != BSK_ETIMEOUT) must(err);
 }
 
+static void sleep_ticks(int64_t count) {
+    int64_t us = count * tick_us;
+    nanosleep(&(struct timespec){us / 1000000, us % 1000000 * 1000}, NULL);
+}
+
 static void *produce(void *which) {
     const char *address = addresses[(intptr_t)which];
     bsk_producer *producer;
     must(bsk_producer_open(bus, address, NULL, 0, &producer));
     uint64_t published = 0;
-    for (unsigned tick = 0; writing; tick++, usleep(TICK_MS * 1000)) {
+    for (unsigned tick = 0; writing; tick++, sleep_ticks(1)) {
         for (unsigned i = 0; i <= tick % 3; i++)
             must(bsk_publish(producer, bsk_text(label_of(published++).text), NULL, PATIENCE_MS));
         note_outcomes(producer, address);
@@ -129,7 +134,7 @@ static void edit_once(const char *space, uint64_t number, uint64_t base) {
 
 static void *edit(void *which) {
     const char *space = space_names[(intptr_t)which];
-    for (uint64_t number = 0; writing; usleep(2 * TICK_MS * 1000)) {
+    for (uint64_t number = 0; writing; sleep_ticks(2)) {
         const bsk_snapshot *snapshot;
         int64_t began_us = now_us();
         if (bsk_space_read(spaces, space, NULL, CALL_MS, &snapshot)) continue;
@@ -185,8 +190,9 @@ static void run(intptr_t index, const sigset_t *stop) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 5) return 2;
+    if (argc != 6) return 2;
     name = argv[2];
+    tick_us = INT64_C(2000000) * (STREAMS + 1) / strtoll(argv[5], NULL, 10);
     setvbuf(stdout, NULL, _IOLBF, 0);
     sigset_t stop;
     sigemptyset(&stop);

@@ -5,8 +5,6 @@ The seed fixes the faults and their lengths. Their timing against the load is th
 
 import argparse
 import contextlib
-import itertools
-import os
 import random
 import re
 import shutil
@@ -15,18 +13,22 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 from clusters import Cluster
+from fault_footprints import growth, sample, table
 from fault_history import History
 from postgres import Postgres
 from processes import BUILD, Processes, wait_until
-from relay import DOWN, UP
+from relay import DOWN, UP, Relay
 from streams import info, objects, succeed
 
 CLIENT = BUILD / "tests/programs/fault_client"
 LEASE = 1  # seconds
 LINK_TIMEOUT_MS = 2500
+RATE = 1000  # messages a second, from all clients
+LONG_RUN = 600  # seconds; in a shorter one, caches are still filling
 WRITERS, READERS, WORKERS = 8, 2, 5  # in each client; workers count once for all clients
 
 
@@ -79,6 +81,7 @@ BROKER_FAULTS = {
     "kill": lambda run, node: ended(node, signal.SIGKILL),
     "stop": lambda run, node: ended(node, signal.SIGTERM),
     "pause": lambda run, node: paused(node),
+    "cut-clients": lambda run, node: muted(run.dice, run.from_clients[node]),
 }
 FAULTS = BROKER_FAULTS | {
     "cut-database": lambda run, node: muted(run.dice, node.to_database),
@@ -94,10 +97,10 @@ class Stuck(AssertionError):
 
 
 class Client:
-    def __init__(self, processes, index, nodes):
+    def __init__(self, processes, index, urls, rate):
         self.name = f"c{index}"
-        self.process = processes.start(CLIENT, ",".join(node.url for node in nodes), self.name,
-                                       index, LINK_TIMEOUT_MS, stdin=subprocess.PIPE)
+        self.process = processes.start(CLIENT, ",".join(urls), self.name, index, LINK_TIMEOUT_MS,
+                                       max(rate, 1), stdin=subprocess.PIPE)
         self.position = 0
 
     def tell(self, history):
@@ -113,15 +116,17 @@ class Client:
 class Run:
     """One client keeps to each broker, and one more may move between them."""
 
-    def __init__(self, processes, nodes, seed, say):
-        self.nodes, self.say = nodes, say
+    def __init__(self, processes, from_clients, seed, seconds, rate, say):
+        """`from_clients` has a relay for each broker."""
+        self.from_clients, self.seconds, self.say = from_clients, seconds, say
+        self.nodes = list(from_clients)
         self.dice = random.Random(seed)
         self.history = History()
-        self.samples = []  # the time, and each broker's (pid, resident bytes, descriptors)
+        self.footprints = defaultdict(list)
         self.began = time.monotonic()
-        self.take_sample()
-        self.clients = [Client(processes, index, its_nodes)
-                        for index, its_nodes in enumerate([*([node] for node in nodes), nodes])]
+        urls = [relay.url for relay in from_clients.values()]
+        self.clients = [Client(processes, index, its_urls, rate // (len(urls) + 1))
+                        for index, its_urls in enumerate([*([url] for url in urls), urls])]
 
     def elapsed(self):
         return time.monotonic() - self.began
@@ -141,16 +146,22 @@ class Run:
                 raise
             stuck = sorted(set(before) - set(self.history.successes - before))
             raise Stuck(f"work did not go on once the faults had healed: {stuck}") from None
-        self.take_sample()
+        for each in *self.nodes, *self.clients:
+            self.footprints[each.name].append(sample(self.elapsed(), each.process.pid))
 
-    def take_sample(self):
-        self.samples.append((self.elapsed(), [footprint(node.process) for node in self.nodes]))
+    def must_last(self, node):
+        """A leak shows only in a process that lasts. So a long run never ends its last broker or,
+        if that is the only one, ends it only in the first half."""
+        return self.seconds >= LONG_RUN and node is self.nodes[-1] and (
+            len(self.nodes) > 1 or self.elapsed() > self.seconds / 2)
 
     def strike(self, names):
         """Faults that overlap, each on a broker of its own. The database goes last and returns
         first, since the others need it."""
         names = sorted(set(names), key=list(FAULTS).index)
         victims = self.dice.sample(self.nodes, len(names))
+        names = ["pause" if name in ("kill", "stop") and self.must_last(node) else name
+                 for name, node in zip(names, victims)]
         hold = LEASE * self.dice.choice([0.3, 0.7] if "expire" in names else [0.3, 1.5, 1.5, 3])
         self.say(f"{self.elapsed():7.1f}s  for {hold:.1f}s: " + ", ".join(
             name if name == "restart-database" else f"{name} {node.name}"
@@ -160,14 +171,14 @@ class Run:
                 faults.enter_context(FAULTS[name](self, node))
             time.sleep(hold)
         for node in self.nodes:
-            for relay in getattr(node, "relays", []):
+            for relay in self.from_clients[node], *getattr(node, "relays", []):
                 relay.tidy()
 
-    def go(self, names, seconds):
+    def go(self, names):
         """Each round has one fault from a shuffled deck, and perhaps another."""
         self.await_progress()
         deck = []
-        while self.elapsed() < seconds:
+        while self.elapsed() < self.seconds:
             deck = deck or self.dice.sample(names, len(names))
             overlap = deck and len(self.nodes) > 1 and self.dice.random() < 0.4
             if deck:
@@ -198,28 +209,16 @@ class Run:
         stored = self.stored()
         with contextlib.suppress(AssertionError):
             wait_until(lambda: not any(self.listen().laggards(stored)), "the readers")
-        return [*self.listen().violations(stored), *self.history.laggards(stored)]
+        return [*self.listen().violations(stored), *self.history.laggards(stored),
+                *(growth(self.footprints) if self.seconds >= LONG_RUN else [])]
 
     def report(self):
-        self.say("\nResident MB / descriptors; * marks a broker that has been started again")
-        self.say("    time" + "".join(f"{node.name:>16}" for node in self.nodes))
-        last = len(self.samples) - 1
-        shown = [self.samples[index] for index in sorted({last * n // 10 for n in range(11)})]
-        for (_, before), (at, now) in itertools.pairwise([shown[0], *shown]):
-            self.say(f"{at:7.1f}s" + "".join(
-                f"{'*' if pid != old[0] else ''}{size / 1e6:.1f} / {descriptors}".rjust(16)
-                for old, (pid, size, descriptors) in zip(before, now)))
+        self.say("\n".join(["", *table(self.footprints)]))
         for what, counts in zip(["messages", "edits"], self.history.totals()):
             self.say(f"{what}: " + ", ".join(f"{n} {kind}" for kind, n in sorted(counts.items())))
 
 
-def footprint(process):
-    resident = int(Path(f"/proc/{process.pid}/statm").read_text().split()[1])
-    return (process.pid, resident * os.sysconf("SC_PAGESIZE"),
-            len(os.listdir(f"/proc/{process.pid}/fd")))
-
-
-def fault_run(processes, database, seed, seconds, faults=None, say=print):
+def fault_run(processes, database, seed, seconds, faults=None, rate=RATE, say=print):
     """Returns the violations. With no database, it runs one broker on SQLite."""
     say(f"seed {seed}")
     options = "--link-timeout", f"{LINK_TIMEOUT_MS}ms"
@@ -229,12 +228,12 @@ def fault_run(processes, database, seed, seconds, faults=None, say=print):
         else:
             nodes = [processes.broker(*options)]
             nodes[0].name = "a"
-        run = Run(processes, nodes, seed, say)
+        from_clients = {node: stack.enter_context(Relay(node.url)) for node in nodes}
+        run = Run(processes, from_clients, seed, seconds, rate, say)
         violations = []
         try:
             try:
-                run.go(list(FAULTS if database else BROKER_FAULTS) if faults is None else faults,
-                       seconds)
+                run.go(list(FAULTS if database else BROKER_FAULTS) if faults is None else faults)
             except Stuck as stuck:
                 violations.append(str(stuck))
             violations += run.violations()
@@ -259,11 +258,16 @@ def parse_arguments():
     parser.error = lambda message: parser.exit(2, f"{parser.prog}: {message}\n")
     parser.add_argument("--seed", type=int, metavar="N", default=random.randrange(2**32))
     parser.add_argument("--for", dest="seconds", type=duration, default=60, metavar="DURATION",
-                        help="default 1m")
-    parser.add_argument("--sqlite", action="store_true",
-                        help="one broker on SQLite, in place of three on PostgreSQL")
+                        help="default 1m; from 10m, memory and descriptors must stay flat")
+    parser.add_argument("--store", choices=["postgres", "sqlite"], default="postgres",
+                        help="three brokers on PostgreSQL, the default, or one on SQLite")
+    parser.add_argument("--rate", type=int, metavar="N", default=RATE,
+                        help=f"messages a second in all; default {RATE}")
     parser.add_argument("--only", metavar="FAULT,...", help=f"of {', '.join(FAULTS)}; or none")
     given = parser.parse_args()
+    given.sqlite = given.store == "sqlite"
+    if given.rate < 1:
+        parser.error("--rate must be 1 or more")
     if given.only is not None:
         given.only = [] if given.only == "none" else given.only.split(",")
     for name in set(given.only or []) - set(BROKER_FAULTS if given.sqlite else FAULTS):
@@ -282,7 +286,7 @@ def main():
     try:
         with contextlib.nullcontext() if given.sqlite else Postgres() as server:
             violations = fault_run(processes, server and server.new_database(), given.seed,
-                                   given.seconds, given.only)
+                                   given.seconds, given.only, given.rate)
         processes.close()
     except AssertionError as error:
         violations.append(str(error))
@@ -295,7 +299,8 @@ def main():
         print(*violations[:20], sep="\n")
         sys.exit(f"FAILED with seed {given.seed}: {len(violations)} violations;"
                  f" the logs and the history are in {folder}")
-    print("the history is correct")
+    print("the history is correct" + ", and memory and descriptors are flat"
+          * (given.seconds >= LONG_RUN))
 
 
 if __name__ == "__main__":
