@@ -193,6 +193,22 @@ typedef struct {
 BSK_API bsk_err bsk_projection_get_status(bsk_app *app, const char *projector, uint32_t partition,
                                           int64_t timeout_ms, bsk_projection_status *out);
 
+/* Later versions may add fields at the end. */
+typedef struct {
+    const char *app, *name;
+    uint32_t partition;
+    bool answered; /* if not, the status has only `partitions`, and an error that says why */
+    const bsk_projection_status *status;
+} bsk_projection_info;
+
+typedef void bsk_projection_visitor(void *user, const bsk_projection_info *projection);
+
+/* Visits each partition of each async projector; `visit` borrows the info. With `app` NULL it goes
+ * through every application that some node hosts; one that is named and not hosted gives
+ * BSK_ENOTFOUND. Through a link with rights this needs `admin`, as the calls around it do. */
+BSK_API bsk_err bsk_list_projections(bsk_bus *bus, const char *app, bsk_projection_visitor *visit,
+                                     void *user, int64_t timeout_ms);
+
 /* Goes on past the event at `offset`, and returns once that order is recorded. BSK_EINVAL unless
  * that is the event on which it is stuck. */
 BSK_API bsk_err bsk_projection_skip(bsk_app *app, const char *projector, uint32_t partition,

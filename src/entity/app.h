@@ -2,7 +2,7 @@
 #ifndef BSK_ENTITY_APP_H
 #define BSK_ENTITY_APP_H
 
-#include "projection/plan.h"
+#include "projection/request.h"
 #include <busker/app.h>
 
 struct bsk_app {
@@ -11,5 +11,8 @@ struct bsk_app {
     bsk_cluster *cluster;
     char name[BSK_PART_MAX + 1];
 };
+
+/* In calls.c. Owner: the caller, until bsk_release. Blocks. */
+bsk_err bsk_app_ask_projectors(bsk_app *app, int64_t timeout_ms, bsk_reply_mail **out);
 
 #endif

@@ -202,6 +202,12 @@ static bsk_err ask_actualizer(bsk_app *app, Busker__V1__Request__Kind kind, cons
     return dispatch(&c);
 }
 
+bsk_err bsk_app_ask_projectors(bsk_app *app, int64_t timeout_ms, bsk_reply_mail **out) {
+    *out = NULL;
+    return ask_actualizer(app, BSK_REQUEST(PROJECTORS), NULL, (bsk_position){0}, timeout_ms,
+                          BSK_OUT_NEW(bsk_reply_mail, out));
+}
+
 bsk_err bsk_projection_get_status(bsk_app *app, const char *projector, uint32_t partition,
                                   int64_t timeout_ms, bsk_projection_status *out) {
     bsk_reply_mail *reply = NULL;

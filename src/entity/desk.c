@@ -201,7 +201,31 @@ static void pass_to_post(bsk_ctx *ctx, const desk *self, const post *place,
         bsk_request_put_off(ctx, bsk_defer(ctx), bsk_detail());
 }
 
+static bsk_err name_projectors(bsk_ctx *ctx, const bsk_plan *plan) {
+    bsk_arena arena;
+    bsk_arena_init(&arena, plan->mem);
+    bsk_page page = {0};
+    bsk_err err = BSK_OK;
+    for (size_t i = 0; !err && i < plan->projector_count; i++) {
+        const bsk_projector_plan *each = &plan->projectors[i];
+        if (each->intake.sync) continue;
+        Busker__V1__Projector *row =
+            bsk_page_add(&page, &arena, &busker__v1__projector__descriptor);
+        if (!row) err = bsk_no_memory();
+        else
+            *row = (Busker__V1__Projector){row->base, bsk_to_proto(bsk_text(each->projector.name)),
+                                           each->partitions};
+    }
+    bsk_reply_mail reply = BUSKER__V1__REPLY__INIT;
+    reply.n_projectors = page.count;
+    reply.projectors = (void *)page.items;
+    bsk_request_end(ctx, bsk_defer(ctx), err, &reply);
+    bsk_arena_free(&arena);
+    return BSK_OK;
+}
+
 static bsk_err on_request(bsk_ctx *ctx, desk *self, const bsk_request_mail *request) {
+    if (request->kind == BSK_REQUEST(PROJECTORS)) return name_projectors(ctx, &self->host->plan);
     post *place = NULL;
     uint32_t kind = (uint32_t)request->kind;
     bsk_err err = kind > BSK_REQUEST(REBUILD)

@@ -6,7 +6,6 @@
 
 enum {
     DEFAULT_PARTITIONS = 16,
-    MOST_PARTITIONS = 1024,
     DEFAULT_SNAPSHOT_EVERY = 100,
     DEFAULT_MAX_LOADED = 100000,
     DEFAULT_IDLE_MS = 15 * 60 * 1000,
@@ -131,8 +130,8 @@ static bsk_err read_schema(const bsk_bus *bus, bsk_schema *schema, const bsk_sch
     schema->idle_ms = bsk_time_or(schema->idle_ms, DEFAULT_IDLE_MS);
     schema->remember_ms = bsk_time_or(schema->remember_ms, DEFAULT_REMEMBER_MS);
     schema->partitions = BSK_OR(schema->partitions, DEFAULT_PARTITIONS);
-    if (err || schema->partitions <= MOST_PARTITIONS) return err;
-    return bsk_fail(BSK_EINVAL, "an application has at most %d partitions", MOST_PARTITIONS);
+    if (err || schema->partitions <= BSK_MOST_PARTITIONS) return err;
+    return bsk_fail(BSK_EINVAL, "an application has at most %d partitions", BSK_MOST_PARTITIONS);
 }
 
 bsk_err bsk_hosting_new(const bsk_bus *bus, const bsk_schema *schema, bsk_hosting **out) {

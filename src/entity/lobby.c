@@ -97,6 +97,14 @@ static bsk_err check_rights(const bsk_grant *grant, const bsk_request_mail *requ
     return bsk_grant_check_for(grant, BSK_RIGHT_SPACES, space);
 }
 
+/* Other requests wait for a host to come, but a listing must get past the application. */
+static void tell_unhosted(bsk_ctx *ctx, const bsk_request_mail *request) {
+    bsk_err err =
+        bsk_fail(BSK_ENOTFOUND, "no node hosts '%.*s'", BSK_SHOW(bsk_from_proto(request->app)));
+    if (request->kind == BSK_REQUEST(PROJECTORS)) bsk_request_end(ctx, bsk_defer(ctx), err, NULL);
+    else bsk_request_put_off(ctx, bsk_defer(ctx), bsk_detail());
+}
+
 static bsk_err on_request(bsk_ctx *ctx, lobby *self, const bsk_request_mail *request) {
     if (!(ctx->letter->flags & BSK_MAIL_ASK)) return BSK_OK;
     bsk_bytes app = bsk_from_proto(request->app);
@@ -113,9 +121,7 @@ static bsk_err on_request(bsk_ctx *ctx, lobby *self, const bsk_request_mail *req
         if (host && host != ctx->rt->node) send_on(ctx, self, host, request, bsk_defer(ctx));
         else if (self->cluster && !bsk_cluster_in_touch(self->cluster))
             bsk_refuse(ctx, bsk_defer(ctx), bsk_fail(BSK_EELSEWHERE, BSK_OUT_OF_TOUCH));
-        else
-            bsk_refuse(ctx, bsk_defer(ctx),
-                       bsk_fail(BSK_ECLOSED, "no node hosts '%.*s'", BSK_SHOW(app)));
+        else tell_unhosted(ctx, request);
     }
     return BSK_OK;
 }

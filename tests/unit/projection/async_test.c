@@ -272,6 +272,34 @@ static void a_factory_serves_each_partition_and_may_fail_at_first(void **state) 
     }
 }
 
+static void describe_projection(void *text, const bsk_projection_info *each) {
+    const bsk_projection_status *status = each->status;
+    sprintf((char *)text + strlen(text), "%s/%s/%u%s %d+%d %s;", each->app, each->name,
+            each->partition, each->answered ? "" : "?", (int)status->offset, (int)status->lag,
+            status->error_text);
+}
+
+static void a_listing_shows_async_projectors_of_hosted_applications(void **state) {
+    test_bank *bank = bank_open(*state,
+                                .views = VIEWS(VIEW("sums", BSK_SUM, .projector = "p"),
+                                               BALANCES("never_behind", .intake = SYNC)),
+                                .projectors = PROJECTORS(PROJECTOR(
+                                    "p", add_up, .user = new_temper(*state, 20, INT32_MAX))));
+    deposit(bank, "ada", 1);
+    deposit(bank, "ada", 20);
+    await_stuck(bank, "p");
+    WAIT_UNTIL(bank->w, status_of(bank, "p", 0).offset == 1);
+    bsk_bus *bus = bank->b->bus;
+    char got[256] = "";
+    assert_ok(bsk_list_projections(bus, NULL, describe_projection, got, PATIENCE_MS));
+    assert_string_equal(got, "bank/p/0 1+1 not now;");
+    bank_close_host(bank);
+    assert_ok(bsk_list_projections(bus, NULL, describe_projection, got, PATIENCE_MS));
+    assert_err(bsk_list_projections(bus, "bank", describe_projection, got, PATIENCE_MS),
+               BSK_ENOTFOUND);
+    assert_string_equal(got, "bank/p/0 1+1 not now;");
+}
+
 int main(void) {
     const struct CMUnitTest simulated[] = {
         cmocka_unit_test(a_failure_shows_and_the_event_is_tried_again),
@@ -286,6 +314,7 @@ int main(void) {
     const struct CMUnitTest anywhere[] = {
         cmocka_unit_test(a_rebuild_deletes_every_row_and_survives_failures),
         cmocka_unit_test(a_factory_serves_each_partition_and_may_fail_at_first),
+        cmocka_unit_test(a_listing_shows_async_projectors_of_hosted_applications),
     };
     return RUN_IN(THROUGH_HUB, simulated) + RUN_IN(THROUGH_HUB | IN_PROCESS, anywhere);
 }
