@@ -45,6 +45,10 @@ typedef struct {
  * Blocks: to look up the host name in `listen`. Not for handlers. */
 BSK_API bsk_err bsk_net_start(bsk_runtime *rt, const bsk_net_options *options, bsk_net **out);
 
+/* Gives the error that bsk_net_start would find in the options, and opens nothing.
+ * Blocks: to look up a host name in `listen`. */
+BSK_API bsk_err bsk_net_check(const bsk_net_options *options);
+
 /* Replaces the `rights` that it was started with. The link of each key whose access has changed is
  * ended, so that whatever its holder has open is judged anew.  */
 BSK_API bsk_err bsk_net_set_rights(bsk_net *net, const bsk_rights *rights);

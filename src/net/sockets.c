@@ -135,16 +135,31 @@ static bool open_listener(bsk_sockets *sockets, const bsk_socket_address *addres
            zmq_getsockopt(router, ZMQ_LAST_ENDPOINT, sockets->url, &size) == 0;
 }
 
+static bsk_err find_place(const bsk_net_settings *settings, const char *text, bsk_url *url,
+                          bsk_socket_addresses *addresses) {
+    bsk_err err = bsk_url_parse(bsk_text(text), url);
+    if (!err) err = bsk_url_resolve(url, true, addresses);
+    if (err || addresses->each[0].loopback || settings->encrypted || settings->insecure) return err;
+    return bsk_fail(BSK_EDENIED, "it is not loopback, so it needs keys, or else `insecure`");
+}
+
+bsk_err bsk_net_check(const bsk_net_options *options) {
+    bsk_net_settings settings;
+    bsk_err err = bsk_settings_read(&settings, NULL, options);
+    if (!err && *settings.listen) {
+        err = find_place(&settings, settings.listen, &(bsk_url){0}, &(bsk_socket_addresses){0});
+        if (err) bsk_wrap(err, "cannot listen on %s", settings.listen);
+    }
+    bsk_settings_free(&settings);
+    return err;
+}
+
 static bsk_err listen_at(bsk_sockets *sockets, const char *text) {
-    const bsk_net_settings *settings = sockets->settings;
     bsk_url url;
     bsk_socket_addresses addresses;
-    bsk_err err = bsk_url_parse(bsk_text(text), &url);
-    if (!err) err = bsk_url_resolve(&url, true, &addresses);
+    bsk_err err = find_place(sockets->settings, text, &url, &addresses);
     if (err) return err;
     const bsk_socket_address *address = &addresses.each[0];
-    if (!address->loopback && !settings->encrypted && !settings->insecure)
-        return bsk_fail(BSK_EDENIED, "it is not loopback, so it needs keys, or else `insecure`");
     sockets->wildcard = address->wildcard;
     if (url.ipc) err = claim_path(sockets, url.host, address);
     if (err || open_listener(sockets, address)) return err;
