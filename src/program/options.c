@@ -1,5 +1,6 @@
 #include "program/options.h"
 
+#include "program/buffer.h"
 #include "program/units.h"
 
 #include <assert.h>
@@ -8,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 enum { MAX_OPTIONS = 64, OPERAND = 1, FIRST_LONG = 256, HELP_COLUMN = 28 };
 
@@ -18,6 +20,20 @@ typedef struct {
     char letters[2 * MAX_OPTIONS + 3];
     int count;
 } grammar;
+
+static const option *rows_given[MAX_OPTIONS + 1]; /* ends in NULL */
+
+bsk_err text_list_join(const text_list *list, char **out) {
+    buffer joined = {0};
+    bsk_err err = BSK_OK;
+    for (size_t i = 0; !err && i < list->count; i++) {
+        err = buffer_append(&joined, bsk_text(list->items[i]));
+        if (!err) err = buffer_append(&joined, (bsk_bytes){i + 1 < list->count ? " " : "", 1});
+    }
+    if (err) buffer_free(&joined);
+    *out = err ? NULL : joined.data;
+    return err;
+}
 
 static bsk_err append(text_list *list, char *text) {
     char **items = reallocarray(list->items, list->count + 2, sizeof *items);
@@ -35,6 +51,8 @@ static bsk_err set_duration(const option *row, const char *text) {
         if (err) return err;
     }
     if (!value && !row->zero) return bsk_fail(BSK_EINVAL, "must be more than 0");
+    if (row->max && (uint64_t)value > row->max * (row->ms ? 1 : 1000))
+        return bsk_fail(BSK_EINVAL, "must be at most %s", print_duration((int64_t)row->max).text);
     *(row->ms ? row->ms : row->us) = value ? value : BSK_NONE;
     return BSK_OK;
 }
@@ -51,21 +69,77 @@ static bsk_err set_amount(const option *row, const char *text) {
     return BSK_OK;
 }
 
+static bool find_word(const char *words, const char *text, unsigned *place) {
+    for (unsigned i = 0; *words; i++) {
+        size_t length = strcspn(words, "|");
+        if (length == strlen(text) && strncasecmp(words, text, length) == 0) {
+            *place = i;
+            return true;
+        }
+        words += length + (words[length] == '|');
+    }
+    return false;
+}
+
+static bsk_err set_flag(const option *row, const char *text) {
+    unsigned place = 1;
+    if (text && !find_word("no|yes|false|true|off|on", text, &place))
+        return bsk_fail(BSK_EINVAL, "'%s' is neither yes nor no", text);
+    *row->flag = place % 2;
+    return BSK_OK;
+}
+
+bsk_err option_set(const option *row, char *text) {
+    bsk_err err = row->check ? row->check(text) : BSK_OK;
+    if (err) return err;
+    if (row->flag) return set_flag(row, text);
+    if (row->list) return append(row->list, text);
+    if (row->ms || row->us) return set_duration(row, text);
+    if (row->count || row->size) return set_amount(row, text);
+    if (row->text) *row->text = text;
+    else if (!find_word(row->value, text, row->choice))
+        return bsk_fail(BSK_EINVAL, "'%s' is not one of %s", text, row->value);
+    return BSK_OK;
+}
+
+bsk_err option_try(const option *row, char *text) {
+    if (row->text || row->list) return row->check ? row->check(text) : BSK_OK;
+    option copy = *row;
+    copy.flag = row->flag ? &(bool){0} : NULL;
+    copy.choice = row->choice ? &(unsigned){0} : NULL;
+    copy.count = row->count ? &(uint64_t){0} : NULL;
+    copy.size = row->size ? &(uint64_t){0} : NULL;
+    copy.ms = row->ms ? &(int64_t){0} : NULL;
+    copy.us = row->us ? &(int64_t){0} : NULL;
+    return option_set(&copy, text);
+}
+
+/* Its place among those given, or else the end. */
+static const option **place_of(const option *row) {
+    const option **place = rows_given;
+    while (*place && *place != row) place++;
+    return place;
+}
+
+bool option_was_given(const option *row) {
+    return *place_of(row);
+}
+
 static bsk_err set(const option *row, char *text) {
-    bsk_err err = BSK_OK;
-    if (row->flag) *row->flag = true;
-    else if (row->text) *row->text = text;
-    else if (row->list) err = append(row->list, text);
-    else if (row->ms || row->us) err = set_duration(row, text);
-    else err = set_amount(row, text);
+    *place_of(row) = row;
+    bsk_err err = option_set(row, row->flag ? NULL : text);
     return err ? bsk_wrap(err, "--%s", row->name) : BSK_OK;
 }
 
-static bool is_hidden(const option_group *groups, const option_group *own, const option *row) {
-    for (; groups != own; groups++)
-        for (const option *earlier = groups->table; earlier->name; earlier++)
-            if (strcmp(earlier->name, row->name) == 0) return true;
-    return false;
+const option *options_find(const option_group *groups, const char *name) {
+    for (; groups->table; groups++)
+        for (const option *row = groups->table; row->name; row++)
+            if (strcmp(row->name, name) == 0) return row;
+    return NULL;
+}
+
+static bool is_hidden(const option_group *groups, const option *row) {
+    return options_find(groups, row->name) != row;
 }
 
 static void learn(grammar *known, const option *row) {
@@ -99,9 +173,10 @@ bsk_err options_parse(int argc, char **argv, const option_group *groups, option_
     grammar known = {.letters = {placement == OPTIONS_FIRST ? '+' : '-', ':'}};
     for (const option_group *group = groups; group->table; group++)
         for (const option *row = group->table; row->name; row++)
-            if (!is_hidden(groups, group, row)) learn(&known, row);
+            if (!is_hidden(groups, row)) learn(&known, row);
 
     bsk_err err = BSK_OK;
+    memset(rows_given, 0, sizeof rows_given);
     optind = 0; /* starts getopt afresh */
     while (!err) {
         const char *argument = argv[optind ? optind : 1];
@@ -128,9 +203,13 @@ void options_free(const option_group *groups) {
 static void print_row(const option *row) {
     int column = row->letter ? printf("  -%c, ", row->letter) : printf("  ");
     column += printf("--%s %s", row->name, row->value ? row->value : "");
+    if (column > HELP_COLUMN - 2) {
+        putchar('\n');
+        column = 0;
+    }
     for (const char *line = row->help; *line; column = 0) {
         int length = (int)strcspn(line, "\n");
-        printf("%*s%.*s\n", column < HELP_COLUMN ? HELP_COLUMN - column : 1, "", length, line);
+        printf("%*s%.*s\n", HELP_COLUMN - column, "", length, line);
         line += length + (line[length] == '\n');
     }
 }
@@ -139,6 +218,6 @@ void options_print(const option_group *groups) {
     for (const option_group *group = groups; group->table; group++) {
         if (group->title) printf("\n%s:\n", group->title);
         for (const option *row = group->table; row->name; row++)
-            if (!is_hidden(groups, group, row)) print_row(row);
+            if (!is_hidden(groups, row)) print_row(row);
     }
 }

@@ -10,6 +10,9 @@ typedef struct {
     size_t count;
 } text_list;
 
+/* The texts with spaces between, or NULL if there are none. The caller frees it. */
+bsk_err text_list_join(const text_list *list, char **out);
+
 /* A table ends in a row with no name. */
 typedef struct {
     const char *name;
@@ -24,8 +27,11 @@ typedef struct {
     uint64_t *size;
     int64_t *ms;
     int64_t *us;
+    unsigned *choice; /* the place, from 0, of one of the words in `value`, as in "text|json" */
 
-    uint64_t max; /* of a count or a size; 0 means no limit */
+    bsk_err (*check)(const char *text); /* optional, for a text or a list */
+    uint64_t max; /* of a count, a size or a duration in ms; 0 means no limit */
+    bool path;    /* in a configuration file, it is relative to that file */
     bool zero;    /* allows 0, which as a duration is stored as BSK_NONE */
     bool forever; /* allows the duration `forever`, stored as BSK_FOREVER */
     char letter;
@@ -46,6 +52,19 @@ typedef enum {
  * Wrong usage gives BSK_EINVAL. */
 bsk_err options_parse(int argc, char **argv, const option_group *groups, option_placement placement,
                       text_list *operands);
+
+/* The row of that name, or NULL. */
+const option *options_find(const option_group *groups, const char *name);
+
+/* Whether the latest options_parse has set it. */
+bool option_was_given(const option *row);
+
+/* Stores a value from elsewhere, and borrows it. For a flag it is yes or no, true or false, or on
+ * or off. The error does not name the option. */
+bsk_err option_set(const option *row, char *text);
+
+/* The same, but stores nothing. */
+bsk_err option_try(const option *row, char *text);
 
 /* Frees the lists that parsing has filled. */
 void options_free(const option_group *groups);
