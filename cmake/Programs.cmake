@@ -21,5 +21,7 @@ endfunction()
 
 busker_program(busker src/cli)
 busker_program(buskerd brokers/buskerd)
+pkg_check_modules(BUSKERD REQUIRED IMPORTED_TARGET inih)
+target_link_libraries(buskerd PRIVATE PkgConfig::BUSKERD)
 target_include_directories(buskerd SYSTEM PRIVATE ${BUSKER_POSTGRES_INCLUDE_DIRS})
 busker_program(busker-gateway brokers/gateway)

@@ -1,4 +1,5 @@
 /* buskerd: a runtime that serves its bus, Spaces and a directory until it is told to stop. */
+#include "access.h"
 #include "libpq_loader.h"
 #include "program/keyfile.h"
 #include "program/program.h"
@@ -17,7 +18,7 @@ enum { DRAIN_STEP_MS = 100, SHUTDOWN_MS = 5000 };
 
 typedef struct {
     bsk_keypair keypair;
-    key_list allowed;
+    bsk_rights *rights;
     bsk_log_level log_level;
     bsk_store *store;
     bsk_runtime *rt;
@@ -27,11 +28,34 @@ typedef struct {
     bsk_cluster *cluster;
 } broker;
 
-static bsk_err read_keys(broker *self) {
-    bsk_err err = settings.key ? keyfile_read_pair(settings.key, &self->keypair) : BSK_OK;
-    for (size_t i = 0; !err && i < settings.allow.count; i++)
-        err = keyfile_collect(settings.allow.items[i], &self->allowed);
-    return err;
+static bsk_net_options net_options(const broker *self) {
+    return (bsk_net_options){
+        .size = sizeof(bsk_net_options),
+        .listen = settings.listen,
+        .advertise = settings.advertise,
+        .name = settings.name,
+        .serve_directory = true,
+        .keypair = settings.key ? &self->keypair : NULL,
+        .rights = settings.key ? self->rights : NULL,
+        .insecure = settings.insecure,
+        .heartbeat_ms = settings.heartbeat_ms,
+        .link_timeout_ms = settings.link_timeout_ms,
+    };
+}
+
+/* All that can be done with the settings before anything is opened. */
+static bsk_err prepare(broker *self) {
+    bsk_err err = BSK_OK;
+    if (settings.key) err = settings_blame("key", keyfile_read_pair(settings.key, &self->keypair));
+    if (!err) err = access_read(&settings.file, false, &self->rights);
+    if (err) return err;
+    bsk_net_options net = net_options(self);
+    err = bsk_net_check(&net);
+    if (err == BSK_EDENIED)
+        err =
+            bsk_fail(BSK_EINVAL, "%s is not loopback, so it needs --key and --allow, or --insecure",
+                     settings.listen);
+    return settings_blame("listen", err);
 }
 
 static bsk_err start(broker *self) {
@@ -40,37 +64,28 @@ static bsk_err start(broker *self) {
     const bsk_runtime_options runtime = {
         .size = sizeof runtime,
         .workers = (uint32_t)settings.workers,
+        .blocking_threads = (uint32_t)settings.blocking_threads,
+        .cycle = (uint32_t)settings.cycle,
+        .mailbox = (uint32_t)settings.mailbox,
         .spin_us = settings.spin_us,
+        .slow_handler_ms = settings.slow_handler_ms,
         .max_message_bytes = (size_t)(largest + ENVELOPE_BYTES),
         .logger = report_logger(&self->log_level),
     };
-    const bsk_net_options net = {
-        .size = sizeof net,
-        .listen = settings.listen,
-        .advertise = settings.advertise,
-        .name = settings.name,
-        .serve_directory = true,
-        .keypair = settings.key ? &self->keypair : NULL,
-        .allowed = self->allowed.keys,
-        .allowed_count = self->allowed.count,
-        .insecure = settings.insecure,
-        .heartbeat_ms = settings.heartbeat_ms,
-        .link_timeout_ms = settings.link_timeout_ms,
-    };
+    bsk_net_options net = net_options(self);
     bsk_err err = bsk_start(&runtime, &self->rt);
-    if (!err) err = bsk_net_start(self->rt, &net, &self->net);
-    if (err != BSK_EDENIED) return err;
-    return bsk_fail(BSK_EINVAL, "%s is not loopback, so it needs --key and --allow, or --insecure",
-                    settings.listen);
+    return err ? err : bsk_net_start(self->rt, &net, &self->net);
 }
 
 static bsk_err open_store(broker *self) {
     bsk_logger logger = report_logger(&self->log_level);
     if (settings.store)
-        return open_postgres(
-            settings.store,
-            BSK_OPTIONS(bsk_postgres_options, .schema = settings.schema, .logger = logger),
-            &self->store);
+        return open_postgres(settings.store,
+                             BSK_OPTIONS(bsk_postgres_options, .schema = settings.schema,
+                                         .timeout_ms = settings.store_timeout_ms,
+                                         .readers = (uint32_t)settings.store_readers,
+                                         .logger = logger),
+                             &self->store);
     (void)signal(SIGXFSZ, SIG_IGN); /* a file size limit is then one more full disk */
     return bsk_sqlite_open(
         settings.data,
@@ -90,6 +105,8 @@ static bsk_err join_cluster(broker *self) {
 static bsk_err open_bus(broker *self) {
     bsk_err err = open_store(self);
     if (!err && settings.store) err = join_cluster(self);
+    char *declared = NULL;
+    if (!err) err = text_list_join(&settings.declared, &declared);
     if (err) return err;
     const bsk_bus_options bus = {
         .size = sizeof bus,
@@ -99,8 +116,14 @@ static bsk_err open_bus(broker *self) {
         .max_payload = (size_t)settings.max_payload,
         .max_window_bytes = (size_t)settings.max_window,
         .max_channels = (uint32_t)settings.max_channels,
+        .counted_channels = (uint32_t)settings.counted_channels,
+        .remembered_producers = (uint32_t)settings.remembered_producers,
+        .max_unsettled_bytes = (size_t)settings.max_unsettled,
+        .declared = declared,
     };
-    return bsk_bus_open(self->rt, &bus, &self->bus);
+    err = bsk_bus_open(self->rt, &bus, &self->bus);
+    free(declared);
+    return err;
 }
 
 static bsk_err open_spaces(broker *self) {
@@ -108,6 +131,9 @@ static bsk_err open_spaces(broker *self) {
         .size = sizeof spaces,
         .max_bytes = settings.max_space,
         .partitions = (uint32_t)settings.partitions,
+        .snapshot_every = (uint32_t)settings.snapshot_every,
+        .max_loaded = (uint32_t)settings.max_loaded,
+        .idle_ms = settings.unload_after_ms,
     };
     return bsk_spaces_open(self->bus, &spaces, &self->spaces);
 }
@@ -122,22 +148,52 @@ static void drain(broker *self) {
     if (err) bsk_log(self->rt, BSK_LOG_WARNING, "stopping with work unfinished");
 }
 
+static void tell_of_change(void *rt, const char *name) {
+    if (strcmp(name, "allow") != 0)
+        bsk_log((bsk_runtime *)rt, BSK_LOG_WARNING, "%s has changed, which needs a restart", name);
+}
+
+static void reload(broker *self) {
+    config_file file = {0};
+    bsk_rights *rights = NULL;
+    bsk_err err = settings.config ? config_read(settings.config, &file) : BSK_OK;
+    if (!err) err = settings_try(&file);
+    if (!err) err = access_read(&file, true, &rights);
+    if (!err && settings.key) err = bsk_net_set_rights(self->net, rights);
+    if (err) {
+        bsk_log(self->rt, BSK_LOG_ERROR, "not reloaded, so the old rules stay in force: %s",
+                bsk_detail());
+    } else {
+        settings_compare(&file, tell_of_change, self->rt);
+        bsk_log(self->rt, BSK_LOG_INFO, "reloaded%s",
+                settings.key ? " keys and rights" : ", but this broker uses no keys");
+    }
+    bsk_rights_free(rights);
+    config_free(&file);
+}
+
 static bsk_err serve(broker *self) {
     printf("buskerd ready on %s\n", bsk_net_url(self->net));
     bsk_err err = program_flush();
     if (err) return err;
     struct pollfd fds[1];
-    while (!stop_requests()) signals_poll(fds, 1, BSK_FOREVER);
+    while (!stop_requests()) {
+        if (take_reload_request()) reload(self);
+        else signals_poll(fds, 1, BSK_FOREVER);
+    }
     drain(self);
     return BSK_OK;
 }
 
 static int run(void) {
     static broker self; /* stragglers may still log after a shutdown that timed out */
-    self.log_level = program.verbose ? BSK_LOG_DEBUG : BSK_LOG_INFO;
     program_raise_descriptor_limit();
-    bsk_err err = read_keys(&self);
+    bsk_err err = settings_complete();
+    self.log_level = (bsk_log_level)settings.log_level;
+    if (settings.log_format == LOG_JSON) report_as_json();
+    if (!err) err = prepare(&self);
     if (!err) err = signals_catch();
+    if (!err) signals_catch_reload();
     if (!err) err = start(&self);
     if (!err) err = open_bus(&self);
     if (!err) err = open_spaces(&self);
@@ -148,12 +204,37 @@ static int run(void) {
     bsk_cluster_close(self.cluster);
     if (exit_status(bsk_shutdown(self.rt, SHUTDOWN_MS))) status = EXIT_FAILED;
     else bsk_store_close(self.store);
-    free(self.allowed.keys);
+    bsk_rights_free(self.rights);
     return status;
 }
 
+static int run_check(char **operands) {
+    (void)operands;
+    broker self = {0};
+    bsk_err err = settings.config ? settings_complete()
+                                  : bsk_fail(BSK_EINVAL, "check takes --config FILE; see --help");
+    if (!err) err = prepare(&self);
+    if (!err) say("%s is valid", settings.config);
+    bsk_rights_free(self.rights);
+    settings_free();
+    return exit_status(err);
+}
+
+static const command check_command = {
+    .name = "check",
+    .summary = "check a configuration file, and the keys that it names",
+    .usage = "--config FILE",
+    .about = "Reads the file as a broker would, and names the first mistake with its line.\n"
+             "It opens no port and no store, so a broker may be running.",
+    .examples = "  buskerd check --config /etc/busker/buskerd.ini",
+    .options =
+        (const option[]){
+            {"config", "FILE", "the file to check", .text = &settings.config, .letter = 'c'}, {0}},
+    .run = run_check,
+};
+
 static const command *const commands[] = {
-    &backup_command, &restore_command, &verify_command, &copy_store_command, NULL,
+    &check_command, &backup_command, &restore_command, &verify_command, &copy_store_command, NULL,
 };
 
 int main(int argc, char **argv) {

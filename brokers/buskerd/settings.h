@@ -1,10 +1,13 @@
-/* What an operator can set. Zero leaves the library's default. */
+/* What an operator can set, by a flag or in a file. Zero leaves the library's default. */
 #ifndef BUSKERD_SETTINGS_H
 #define BUSKERD_SETTINGS_H
 
+#include "config_file.h"
 #include "program/command.h"
 
 typedef struct {
+    const char *config;
+    config_file file; /* as it was at the start */
     const char *listen;
     const char *data;  /* NULL with `store` */
     const char *store; /* a URL, which may hold a password */
@@ -21,18 +24,56 @@ typedef struct {
     uint64_t max_payload;
     uint64_t max_window;
     uint64_t max_channels;
+    uint64_t counted_channels;
     uint64_t workers;
+    uint64_t cycle;
+    uint64_t mailbox;
     int64_t heartbeat_ms;
     int64_t link_timeout_ms;
     int64_t drain_ms;
     int64_t spin_us;
+    text_list declared;
+    uint64_t remembered_producers;
+    uint64_t max_unsettled;
+    uint64_t snapshot_every;
+    uint64_t max_loaded;
+    int64_t unload_after_ms;
+    int64_t store_timeout_ms;
+    uint64_t store_readers;
+    uint64_t blocking_threads;
+    int64_t slow_handler_ms;
+    unsigned log_level; /* a bsk_log_level */
+    unsigned log_format;
 } broker_settings;
+
+enum { LOG_TEXT, LOG_JSON };
 
 extern broker_settings settings;
 
-/* Fills `settings` and `program`. Call settings_free afterwards, whatever the result. */
+/* Fills `settings` and `program` from the flags. Call settings_free afterwards, whatever the
+ * result. */
 bsk_err settings_parse(int argc, char **argv);
 void settings_free(void);
+
+/* Fills in what no flag has set from the file, if there is one, and checks the whole. */
+bsk_err settings_complete(void);
+
+/* Checks the settings of a file that has been read again, and stores none. */
+bsk_err settings_try(const config_file *file);
+
+/* Calls `tell` for each setting that would be different after a restart with that file. */
+void settings_compare(const config_file *file, void (*tell)(void *user, const char *name),
+                      void *user);
+
+bool settings_has(const char *name);
+bool settings_is_flag(const char *name); /* it came from the command line */
+
+/* If that setting came from the file, says where before the detail. Returns err. */
+bsk_err settings_blame(const char *name, bsk_err err);
+
+/* Only a list may be given more than once in its section. */
+bsk_err settings_check_repeat(const config_file *file, const config_entry *entry,
+                              const option *row);
 
 bsk_err settings_print_help(const command *const *commands);
 

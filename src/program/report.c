@@ -1,20 +1,28 @@
 #include "program/report.h"
 
 #include <errno.h>
+#include <jansson.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <time.h>
 #include <unistd.h>
+#include <unistr.h>
 
 enum { LINE_BYTES = 2048, ESCAPE_BYTES = 4 };
 
 static const char *program_name = "";
+static bool as_json;
 static int progress_width; /* guarded by stderr's lock */
 
 void report_as(const char *program) {
     program_name = program;
+}
+
+void report_as_json(void) {
+    as_json = true;
 }
 
 static int terminal_columns(void) {
@@ -58,13 +66,39 @@ void say(const char *format, ...) {
     write_line(text);
 }
 
+/* JSON has no place for bytes that are not UTF-8. */
+static void write_json(const char *time, const char *level, const char *line) {
+    char text[LINE_BYTES];
+    size_t size = (size_t)snprintf(text, sizeof text, "%.*s", LINE_BYTES - 1, line);
+    for (const uint8_t *bad; (bad = u8_check((uint8_t *)text, size));)
+        text[bad - (uint8_t *)text] = '?';
+    json_t *object = json_pack("{ssssss}", "time", time, "level", level, "message", text);
+    char *packed = json_dumps(object, JSON_COMPACT);
+    if (packed) fprintf(stderr, "%s\n", packed);
+    free(packed);
+    json_decref(object);
+}
+
+static void write_log(bsk_log_level level, const char *line) {
+    static const char *const names[] = {"debug", "info", "warning", "error"};
+    struct timespec now;
+    struct tm utc;
+    char time[48];
+    clock_gettime(CLOCK_REALTIME, &now);
+    size_t length = strftime(time, sizeof time, "%FT%T", gmtime_r(&now.tv_sec, &utc));
+    snprintf(time + length, sizeof time - length, ".%03ldZ", now.tv_nsec / 1000000);
+    if (as_json) write_json(time, names[level], line);
+    else say("%s %s: %s", time, names[level], line);
+}
+
 void complain(const char *format, ...) {
     char text[LINE_BYTES];
     va_list args;
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    say("%s: %s", program_name, text);
+    if (as_json) write_log(BSK_LOG_ERROR, text);
+    else say("%s: %s", program_name, text);
 }
 
 int exit_status(bsk_err err) {
@@ -85,14 +119,7 @@ bsk_err fail_errno(const char *format, ...) {
 }
 
 static void log_line(void *least, bsk_log_level level, const char *line) {
-    static const char *const names[] = {"debug", "info", "warning", "error"};
-    if (level < *(bsk_log_level *)least) return;
-    struct timespec now;
-    struct tm utc;
-    char seconds[32];
-    clock_gettime(CLOCK_REALTIME, &now);
-    strftime(seconds, sizeof seconds, "%FT%T", gmtime_r(&now.tv_sec, &utc));
-    say("%s.%03ldZ %s: %s", seconds, now.tv_nsec / 1000000, names[level], line);
+    if (level >= *(bsk_log_level *)least) write_log(level, line);
 }
 
 bsk_logger report_logger(bsk_log_level *least) {

@@ -11,6 +11,9 @@ enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
 /* Sets the name that complaints begin with. */
 void report_as(const char *program);
 
+/* From now on, logs and complaints are JSON lines. Call it before starting threads. */
+void report_as_json(void);
+
 /* Writes one line. Control characters, which may come from other people, are escaped. */
 void say(const char *format, ...) BSK_PRINTF(1, 2);
 

@@ -9,29 +9,40 @@
 #include <sys/eventfd.h>
 
 static atomic_int requests;
+static atomic_bool reload;
 static atomic_int wake_fd = -1;
 
 static void on_signal(int number) {
     int saved = errno;
-    if (number != SIGCHLD) requests++;
+    if (number == SIGHUP) reload = true;
+    else if (number != SIGCHLD) requests++;
     (void)eventfd_write(wake_fd, 1);
     errno = saved;
 }
 
-bsk_err signals_catch(void) {
-    static const int numbers[] = {SIGTERM, SIGINT, SIGCHLD};
-    wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (wake_fd < 0) return fail_errno("cannot wait for signals");
+static void catch_signal(int number, int flags) {
+    sigaction(number, &(struct sigaction){.sa_handler = on_signal, .sa_flags = flags}, NULL);
     sigset_t caught;
     sigemptyset(&caught);
-    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) {
-        struct sigaction action = {.sa_handler = on_signal};
-        if (numbers[i] == SIGCHLD) action.sa_flags = SA_RESTART | SA_NOCLDSTOP;
-        sigaction(numbers[i], &action, NULL);
-        sigaddset(&caught, numbers[i]);
-    }
+    sigaddset(&caught, number);
     pthread_sigmask(SIG_UNBLOCK, &caught, NULL);
+}
+
+bsk_err signals_catch(void) {
+    wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (wake_fd < 0) return fail_errno("cannot wait for signals");
+    catch_signal(SIGTERM, 0);
+    catch_signal(SIGINT, 0);
+    catch_signal(SIGCHLD, SA_RESTART | SA_NOCLDSTOP);
     return BSK_OK;
+}
+
+void signals_catch_reload(void) {
+    catch_signal(SIGHUP, SA_RESTART);
+}
+
+bool take_reload_request(void) {
+    return atomic_exchange(&reload, false);
 }
 
 int stop_requests(void) {

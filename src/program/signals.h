@@ -11,6 +11,10 @@ enum { SIGNALS_SLOT = 0 };
  * They interrupt a blocked read or write. */
 bsk_err signals_catch(void);
 
+/* After that, catches SIGHUP too, as a request to reload. Taking one gives it only once. */
+void signals_catch_reload(void);
+bool take_reload_request(void);
+
 /* How many requests to stop have come. */
 int stop_requests(void);
 

@@ -1,0 +1,12 @@
+/* Who is let in, and to do what: --allow, and a configuration's [access NAME] sections. */
+#ifndef BUSKERD_ACCESS_H
+#define BUSKERD_ACCESS_H
+
+#include "config_file.h"
+#include <busker/rights.h>
+
+/* Reads the key files too. On a reload a directory may have no keys left, so that the last one can
+ * be shut out. *out is the caller's to free, whatever the result. */
+bsk_err access_read(const config_file *file, bool reloading, bsk_rights **out);
+
+#endif

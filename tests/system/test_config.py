@@ -1,0 +1,232 @@
+"""buskerd's configuration file, the rights in it, reloading, and logs."""
+
+import json
+import re
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+import zmq.auth
+from processes import BUSKERD
+from streams import succeed
+
+EXAMPLE = Path(__file__).resolve().parents[2] / "brokers/buskerd/system/buskerd.ini"
+
+RIGHTS = """\
+key = hub.key
+allow = operators
+
+[access sensors]
+key = sensors.key
+publish = topic:plant.>
+publish = stream:readings
+consume = queue:commands
+
+[access clerks]
+key = clerks.key
+consume = topic:plant.>
+spaces = house
+admin = yes
+"""
+
+
+@pytest.fixture
+def etc(tmp_path):
+    """Apart from where the programs run, with keys in it."""
+    folder = tmp_path / "etc"
+    (folder / "operators").mkdir(parents=True)
+    for name in "hub", "sensors", "clerks", "operators/root":
+        zmq.auth.create_certificates(folder, name)
+        (folder / f"{name}.key_secret").chmod(0o600)
+    return folder
+
+
+def write(etc, text):
+    (etc / "b.ini").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return "--config", "etc/b.ini"
+
+
+def key(name):
+    return "--key", f"etc/{name}.key", "--server-key", "etc/hub.key"
+
+
+def reload(broker):
+    """Returns what it logged."""
+    before = len(broker.process.err)
+    broker.process.send_signal(signal.SIGHUP)
+    broker.process.wait_for(lambda: re.search("reloaded.*\n", broker.process.err[before:]), "it")
+    return broker.process.err[before:]
+
+
+@pytest.mark.parametrize("saved", [
+    lambda text: text.encode(),
+    lambda text: b"\xef\xbb\xbf" + text.replace("\n", " \r\n\t").rstrip().encode(),
+], ids=["plainly", "on Windows"])
+def test_a_file_sets_everything_with_paths_from_its_own_directory(processes, etc, saved):
+    long_line = " ".join(f"queue:q{n}" for n in range(100))
+    options = write(etc, saved("listen = ipc://b.sock\n; a comment\ndata = größe\n\n"
+                               f"declared = {long_line}\ndeclared = topic:a\nmax-payload=1KiB\n"))
+    broker = processes.start(BUSKERD, *options)
+    url = broker.wait_out(r"ready on (\S+)\n")[1]
+    assert url == "ipc://etc/b.sock" and (etc / "größe/store.db").exists()
+
+    def busker(*args):
+        return processes.run(BUSKERD.with_name("busker"), "-s", url, *args)
+
+    assert busker("pub", "topic:a", "x" * 1024).status == 0
+    assert busker("pub", "topic:a", "x" * 1025).status == 1
+    assert busker("sub", "queue:q99", "--count", 0).status == 0
+    busker("pub", "topic:b", "x").assert_fails(1, "topic:b", "the bus declares")
+
+
+def test_flags_take_precedence(processes, etc):
+    options = write(etc, "listen = ipc://unused\nstore = postgresql://127.0.0.1:1/x\nschema = s\n"
+                         "max-payload = 1KiB\ndeclared = topic:file\n")
+    broker = processes.broker("--max-payload", "2KiB", *options, "--declared", "topic:flag")
+    assert broker.url.startswith("tcp://") and (broker.data / "store.db").exists()
+    succeed(broker, "pub", "topic:flag", "x" * 2048)
+    broker.run("pub", "topic:file", "x").assert_fails(1, "the bus declares")
+
+
+SECTION = "key = hub.key\n[access a]\nkey = sensors.key\n"
+
+
+@pytest.mark.parametrize("text, line, cause", [
+    ("# first\n\nlisen = x", 3, "unknown setting 'lisen'"),
+    ("help = yes", 1, "unknown setting"),
+    ("config = other", 1, "unknown setting"),
+    ("workers = 2\nmax-store = lots", 2, "max-store: 'lots'"),
+    ("insecure = perhaps", 1, "neither yes nor no"),
+    ("log-level = loud", 1, "debug|info"),
+    ("listen = 7460", 1, "7460"),
+    ("listen = tcp://*:0", 1, "not loopback"),
+    ("advertise = tcp://*:1", 1, "only for listening"),
+    ("name = " + "n" * 300, 1, "name"),
+    ("heartbeat = 2d", 1, "at most 1d"),
+    ("declared = orders", 1, "declared: bad pattern 'orders'"),
+    ("workers = 1\nlease = 5s", 2, "needs --store"),
+    ("store = postgresql://u:SECRET@h/d\ndata = d", 2, "cannot be used"),
+    ("data = a\ndata = b", 2, "at line 1 already"),
+    ("data =", 1, "no value"),
+    ("data = here ; the store", 1, "a line of its own"),
+    ('data = "here"', 1, "no quotes"),
+    ("workers = 1\ninsecure\nlisen = x", 2, "KEY = VALUE"),
+    ("data = " + "d" * 20000 + " = x", 1, "longer than"),
+    ("data = a\rworkers = 1\r", 1, "CR alone"),
+    ("data = d\n".encode("utf-16"), 1, "save the file as UTF-8"),
+    ("\ndata = größe".encode("cp1252"), 2, "save the file as UTF-8"),
+    ("key = absent\nallow = operators", 1, "absent"),
+    ("key = hub.key", 1, "whose keys are let in"),
+    ("key = hub.key\nallow = operators\nallow = absent", 3, "absent"),
+    ("\n[server]\nlisten = ipc://x", 2, "unknown section [server]"),
+    ("[access a]\nkey = sensors.key", 1, "the broker's own"),
+    ("key = hub.key\n[access]\nkey = sensors.key", 2, "[access NAME]"),
+    (f"key = hub.key\n[access {'n' * 60}]\nkey = sensors.key", 2, "at most"),
+    ("key = hub.key\n[access a]\npublish = topic:a", 2, "needs a key"),
+    (SECTION + "publish = topic:a\npublish = topic:>.b", 5, "topic:>.b"),
+    (SECTION + "pubish = topic:a", 4, "unknown key 'pubish'"),
+    (SECTION + "workers = 2", 4, "before the first section"),
+    (SECTION + "admin = yes\nadmin = no", 5, "already"),
+    (SECTION + "key = absent", 4, "absent"),
+    (SECTION + "[access a]\nadmin = yes", 4, "at line 2 already"),
+    (SECTION + "[access b]\nkey = sensors.key", 5, "other access already"),
+], ids=lambda value: str(value)[:30])
+def test_a_mistake_is_named_with_its_file_and_line(processes, etc, text, line, cause):
+    check = processes.run(BUSKERD, "check", *write(etc, text))
+    assert check.status in (1, 2) and "SECRET" not in check.err
+    check.assert_fails(check.status, f"etc/b.ini:{line}: ", cause)
+
+
+def test_a_broker_refuses_what_check_does_even_behind_a_flag(processes, etc):
+    options = "--listen", "ipc://b", "--workers", 1
+    processes.run(BUSKERD, *options, *write(etc, "workers = x")).assert_fails(2, "b.ini:1: workers")
+    processes.run(BUSKERD, *options, "--config", "absent").assert_fails(1, "absent", "No such")
+    processes.run(BUSKERD, *options, "--config", "etc").assert_fails(1, "etc", "directory")
+    processes.run(BUSKERD, "check").assert_fails(2, "--config")
+
+
+def test_the_example_passes_as_it_is_and_with_every_line_in_use(processes, etc, tmp_path):
+    shutil.copy(etc / "hub.key_secret", etc / "broker_secret")
+    shutil.copy(etc / "sensors.key", etc / "sensors.cert")
+    shutil.copy(etc / "clerks.key", etc / "dashboard.cert")
+    for text in EXAMPLE.read_text(), EXAMPLE.read_text().replace("\n;", "\n"):
+        check = processes.run(BUSKERD, "check", *write(etc, text))
+        assert check.status == 0, check
+    assert list(tmp_path.iterdir()) == [etc]
+
+
+def test_each_key_may_do_what_its_section_says(processes, etc):
+    broker = processes.broker(*write(etc, RIGHTS))
+    for who, args, missing in [
+        ("sensors", ["pub", "topic:plant.a", "m"], None),
+        ("sensors", ["pub", "stream:readings", "m"], None),
+        ("sensors", ["sub", "queue:commands", "--count", 0], None),
+        ("sensors", ["pub", "queue:commands", "m"], "publish"),
+        ("sensors", ["sub", "stream:readings", "--count", 1], "consume"),
+        ("sensors", ["space", "put", "house", "door", "a=b"], "spaces"),
+        ("sensors", ["retain", "stream:readings", "--acked"], "admin"),
+        ("clerks", ["sub", "topic:>", "--count", 0], "consume"),
+        ("clerks", ["pub", "topic:plant.a", "m"], "publish"),
+        ("clerks", ["space", "put", "house", "door", "a=b"], None),
+        ("clerks", ["retain", "stream:readings", "--acked"], None),
+        ("operators/root", ["pub", "stream:anything", "m"], None),
+    ]:
+        process = broker.run(*key(who), *args)
+        assert process.status == bool(missing) and (missing or "") in process.err, process
+
+
+def test_a_reload_cuts_off_a_removed_key_and_leaves_the_others_alone(processes, etc):
+    broker = processes.broker(*write(etc, RIGHTS))
+    clerk = broker.subscribe(*key("clerks"), "sub", "topic:plant.>")
+    root = broker.subscribe(*key("operators/root"), "sub", "topic:plant.>", "--count", 1)
+    write(etc, "workers = 1\n" + RIGHTS.partition("[access clerks]")[0] + "publish = topic:new")
+    assert "workers has changed, which needs a restart" in reload(broker)
+    succeed(broker, *key("sensors"), "pub", "topic:plant.a", "after")
+    succeed(broker, *key("sensors"), "pub", "topic:new", "m")
+    assert root.wait() == 0 and root.out == b"after\n"
+    broker.run(*key("clerks"), "sub", "topic:plant.>").assert_fails(1, "refused")
+    clerk.stop()
+    assert clerk.out == b""
+
+
+def test_a_broken_file_leaves_the_old_rules_in_force(processes, etc):
+    broker = processes.broker(*write(etc, RIGHTS))
+    narrower = RIGHTS.replace("publish = stream:readings\n", "")
+    for broken, cause in [(narrower + "consume = >", "b.ini:14: "),
+                          ("workers = x\n" + narrower, "b.ini:1: "), (None, "No such file")]:
+        write(etc, broken) if broken else (etc / "b.ini").unlink()
+        logged = reload(broker)
+        assert "error: not reloaded, so the old rules stay in force" in logged and cause in logged
+        succeed(broker, *key("sensors"), "pub", "stream:readings", "m")
+    write(etc, narrower)
+    reload(broker)
+    broker.run(*key("sensors"), "pub", "stream:readings", "m").assert_fails(1, "publish")
+
+
+def test_a_reload_reads_the_directory_of_allow_again_even_if_it_is_empty(processes, etc):
+    broker = processes.broker("--key", "etc/hub.key", "--allow", "etc/operators")
+    (etc / "operators/root.key").unlink()
+    assert "info: reloaded" in reload(broker)
+    broker.run(*key("operators/root"), "pub", "topic:a", "m").assert_fails(1, "refused")
+    shutil.copy(etc / "clerks.key", etc / "operators")
+    reload(broker)
+    succeed(broker, *key("clerks"), "pub", "topic:a", "m")
+
+
+def test_logs_are_json_lines_from_a_level_up(processes, etc):
+    options = write(etc, "log-format = json\nlog-level = warning\n" + RIGHTS)
+    (etc / 'operators/"odd"\n\udcff').write_text("no key")
+    broker = processes.broker(*options)
+    (etc / "b.ini").unlink()
+    reload(broker)
+    assert broker.process.stop() == 0
+    skipped, unread = map(json.loads, broker.process.err.splitlines())
+    assert '"odd"' in skipped["message"]
+    assert unread["level"] == "error" and unread["message"].startswith("not reloaded")
+    assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", unread["time"])
+
+
+def test_a_hangup_does_not_end_a_broker_with_nothing_to_reload(broker):
+    assert "uses no keys" in reload(broker)
+    succeed(broker, "pub", "topic:a", "m")
