@@ -85,6 +85,14 @@ def test_an_installed_program_runs(prefix, name):
     assert VERSION in run(prefix / "bin" / name, "--version")
 
 
+def test_an_operator_gets_manuals_completions_a_unit_and_an_example(prefix):
+    for name in ["share/man/man1/busker.1", "share/man/man1/buskerd.1",
+                 "share/man/man1/busker-gateway.1", "share/bash-completion/completions/busker",
+                 "share/zsh/site-functions/_busker", "share/busker/buskerd.ini",
+                 "lib/systemd/system/buskerd.service", "lib/sysusers.d/busker.conf"]:
+        assert (prefix / name).stat().st_size
+
+
 @pytest.mark.parametrize("shared", [True, False])
 def test_building_with_pkg_config(libdir, project, shared):
     flags = shlex.split(run("pkg-config", "--cflags", "--libs", *([] if shared else ["--static"]),
