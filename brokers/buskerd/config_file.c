@@ -19,12 +19,20 @@ typedef struct {
     bsk_err err;
 } reading;
 
+/* Past the indent, and a byte order mark. */
+static char first_of(const char *line) {
+    return line[strspn(line, " \t\xef\xbb\xbf")];
+}
+
 static bsk_err check_line(const char *text, size_t size) {
     if (strlen(text) != size || u8_check((const uint8_t *)text, size))
         return bsk_fail(BSK_EINVAL, "this is not UTF-8 text; save the file as UTF-8");
     const char *carriage = strchr(text, '\r');
     if (carriage && carriage[strspn(carriage, "\r\n")])
         return bsk_fail(BSK_EINVAL, "lines must end in LF or CR LF, not in CR alone");
+    /* Pasted from a web page, it would join two patterns or make a path relative, unseen. */
+    if (strstr(text, "\xc2\xa0") && !strchr("#;", first_of(text)))
+        return bsk_fail(BSK_EINVAL, "the line holds a no-break space (U+00A0); type a plain one");
     return BSK_OK;
 }
 
@@ -40,7 +48,7 @@ static char *next_line(char *text, int capacity, void *user) {
     text[size] = '\0';
     self->line++;
     if (!self->err) self->err = check_line(text, size);
-    if (text[strspn(text, " \t\xef\xbb\xbf")] == '[') self->section_line = self->line;
+    if (first_of(text) == '[') self->section_line = self->line;
     return self->err ? NULL : text;
 }
 

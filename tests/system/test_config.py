@@ -113,6 +113,8 @@ SECTION = "key = hub.key\n[access a]\nkey = sensors.key\n"
     ('data = "here"', 1, "no quotes"),
     ("workers = 1\ninsecure\nlisen = x", 2, "KEY = VALUE"),
     ("data = " + "d" * 20000 + " = x", 1, "longer than"),
+    ("#\xa0a comment\ndata =\xa0/var/lib/busker", 2, "no-break space"),
+    ("declared = queue:a\xa0queue:b", 1, "no-break space"),
     ("data = a\rworkers = 1\r", 1, "CR alone"),
     ("data = d\n".encode("utf-16"), 1, "save the file as UTF-8"),
     ("\ndata = größe".encode("cp1252"), 2, "save the file as UTF-8"),
