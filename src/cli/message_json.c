@@ -16,10 +16,10 @@ typedef struct {
 static const bytes_field payload_field = {"payload", "payload_base64"};
 static const bytes_field key_field = {"key", "key_base64"};
 
-/* The last four describe a delivery, and mean nothing to a publisher. */
+/* The last five describe a delivery, and mean nothing to a publisher. */
 static const char *const known_fields[] = {
-    "payload", "payload_base64", "key",    "key_base64", "type", "headers",
-    "address", "attempt",        "offset", "time",       NULL,
+    "payload", "payload_base64", "key",     "key_base64", "type", "headers",
+    "sender",  "address",        "attempt", "offset",     "time", NULL,
 };
 
 size_t message_json_limit(size_t max_payload) {
@@ -93,12 +93,14 @@ bsk_err json_print(const json_t *value, buffer *out) {
 bsk_err message_json_print(const bsk_delivery *delivery, buffer *out) {
     bsk_bytes key = bsk_key(delivery);
     bsk_bytes type = bsk_type_name(delivery);
+    const char *sender = bsk_sender_name(delivery);
     json_t *object = json_object();
     bool failed = json_object_set_new(object, "address", json_string(bsk_address(delivery))) ||
                   put_bytes(object, payload_field, bsk_payload(delivery)) ||
                   (key.size && put_bytes(object, key_field, key)) ||
                   (type.size && json_object_set_new(object, "type", string_of(type))) ||
                   put_headers(object, delivery) ||
+                  (*sender && json_object_set_new(object, "sender", json_string(sender))) ||
                   json_object_set_new(object, "attempt", json_integer(bsk_attempt(delivery))) ||
                   put_place(object, delivery) || json_print(object, out);
     json_decref(object);

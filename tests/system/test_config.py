@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import zmq.auth
 from processes import BUSKERD
-from streams import succeed
+from streams import objects, succeed
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "brokers/buskerd/system/buskerd.ini"
 
@@ -175,7 +175,19 @@ def test_each_key_may_do_what_its_section_says(processes, etc):
         ("operators/root", ["pub", "stream:anything", "m"], None),
     ]:
         process = broker.run(*key(who), *args)
-        assert process.status == bool(missing) and (missing or "") in process.err, process
+        if missing:
+            process.assert_fails(1, f"{who} lacks the right '{missing}'")
+        else:
+            assert process.status == 0, process
+
+
+def test_a_message_carries_the_name_of_its_senders_section(processes, etc):
+    broker = processes.broker(*write(etc, RIGHTS))
+    root = key("operators/root")
+    for who in key("sensors"), root:
+        succeed(broker, *who, "pub", "stream:readings", "--json", '{"payload":"","sender":"clerks"}')
+    read = objects(succeed(broker, *root, "sub", "stream:readings", "--count", 2, "--json"))
+    assert [message.get("sender") for message in read] == ["sensors", None]
 
 
 def test_a_reload_cuts_off_a_removed_key_and_leaves_the_others_alone(processes, etc):
