@@ -12,7 +12,8 @@ import pytest
 from processes import BUILD, BUSKERD, wait_until
 
 SHARE = BUILD / "share"
-UNIT = Path(__file__).resolve().parents[2] / "brokers/buskerd/system/buskerd.service"
+ROOT = Path(__file__).resolve().parents[2]
+UNIT = ROOT / "brokers/buskerd/system/buskerd.service"
 
 
 def run(*argv, **popen):
@@ -35,6 +36,13 @@ def test_a_manual_page_says_all_that_the_help_does(words):
             lines = [" ".join([*words, line.split()[0]]) for line in lines[1:]]
         for line in lines[lines[0].endswith(":"):]:
             assert " ".join(line.split()) in shown
+
+
+def test_the_docs_list_every_setting_of_the_broker():
+    listed = (ROOT / "docs/command-line.md").read_text()
+    options = set(re.findall(r"^  (?:-\w, )?(--[\w-]+)", run(BUSKERD, "--help"), re.MULTILINE))
+    assert "--config" in options
+    assert {option for option in options if not re.search(f"`{option}[ `]", listed)} == set()
 
 
 @pytest.mark.parametrize("typed, offered", [
