@@ -72,4 +72,8 @@ WORKLOADS = {
     # N is the lease, in ms.
     "failover_kill": Workload("ms", {"busker": 5 * K}, clustered=True, ceiling=7 * K),
     "failover_stop": Workload("ms", {"busker": 5 * K}, clustered=True, ceiling=K),
+    "commands": Workload("commands/s", {"busker": 200 * K},
+                         Target(20, ("redis",), "durable_publish_sync")),
+    "projection": Workload("events/s", {"busker": M}, Target(4, ("redis",), "durable_consume")),
+    "many_entities": Workload("MiB", {"busker": M}),
 }

@@ -28,6 +28,9 @@ static const struct {
     {"cluster_publish", durable_publish, false},
     {"failover_kill", failover_kill, false},
     {"failover_stop", failover_stop, false},
+    {"commands", entity_commands, false},
+    {"projection", async_projection, false},
+    {"many_entities", many_entities, false},
 };
 
 void await_success(bsk_runtime *rt, bsk_pid pid) {

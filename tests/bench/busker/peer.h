@@ -33,6 +33,7 @@ role topic_subscribe, topic_publish, queue_consume, queue_produce, broker_echo, 
 role gateway_push;
 role durable_publish, durable_publish_sync, durable_consume;
 role failover_kill, failover_stop;
+role entity_commands, async_projection, many_entities;
 
 bsk_bus *connect_bus(const setting *run);
 
