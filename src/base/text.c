@@ -1,8 +1,6 @@
 #include "base/text.h"
 
 #include "base/memory.h"
-#include <errno.h>
-#include <stdlib.h>
 #include <unistr.h>
 
 static bool is_control(ucs4_t c) {
@@ -10,7 +8,10 @@ static bool is_control(ucs4_t c) {
 }
 
 bool bsk_is_utf8(bsk_bytes text) {
-    return text.size == 0 || !u8_check(text.data, text.size);
+    const uint8_t *bytes = text.data;
+    size_t ascii = 0; /* as most names are, and they are too short to repay a call */
+    while (ascii < text.size && bytes[ascii] < 0x80) ascii++;
+    return ascii == text.size || !u8_check(bytes + ascii, text.size - ascii);
 }
 
 size_t bsk_copy_line(char *out, size_t capacity, bsk_bytes text) {
@@ -49,10 +50,23 @@ bsk_err bsk_check_name(const char *what, bsk_bytes name) {
 }
 
 bool bsk_read_integer(bsk_bytes text, int64_t *out) {
-    char copy[24], *end;
-    if (text.size == 0 || text.size >= sizeof copy) return false;
-    *bsk_put(copy, text) = 0;
-    errno = 0;
-    *out = strtoll(copy, &end, 10);
-    return !errno && end == copy + text.size && (*copy == '-' || (*copy >= '0' && *copy <= '9'));
+    const uint8_t *chars = text.data;
+    bool negative = text.size && chars[0] == '-';
+    *out = 0;
+    for (size_t i = negative; i < text.size; i++) {
+        int digit = chars[i] - '0';
+        if (digit < 0 || digit > 9 || __builtin_mul_overflow(*out, 10, out) ||
+            __builtin_add_overflow(*out, negative ? -digit : digit, out))
+            return false;
+    }
+    return text.size > negative;
+}
+
+bsk_bytes bsk_write_integer(int64_t value, bsk_digits *space) {
+    char *end = space->text + sizeof space->text, *at = end;
+    for (uint64_t rest = value < 0 ? -(uint64_t)value : (uint64_t)value; rest || at == end;
+         rest /= 10)
+        *--at = (char)('0' + rest % 10);
+    if (value < 0) *--at = '-';
+    return (bsk_bytes){at, (size_t)(end - at)};
 }

@@ -4,17 +4,15 @@
 #include "base/text.h"
 #include "base/wire.h"
 #include "bus/meta.h"
-#include <inttypes.h>
-#include <stdio.h>
 
 enum { PREVIOUS_END = 4, META_FIELDS };
 
 bsk_err bsk_event_label_append(bsk_buffer *out, const bsk_allocator *mem,
                                const bsk_event_label *label) {
-    char version[24];
-    snprintf(version, sizeof version, "%" PRIu64, label->version);
+    bsk_digits digits;
+    bsk_bytes version = bsk_write_integer((int64_t)label->version, &digits);
     const bsk_header headers[] = {{bsk_text("entity"), label->entity_type},
-                                  {bsk_text("version"), bsk_text(version)},
+                                  {bsk_text("version"), version},
                                   {bsk_text("command"), label->command_id}};
     bsk_meta meta = {label->id, label->type, headers, label->command_id.size ? 3 : 2};
     size_t size;

@@ -1,8 +1,8 @@
 #include "projection/herald.h"
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "bus/producer.h"
-#include <stdio.h>
 
 enum { RETRY_MS = 100 };
 
@@ -41,9 +41,8 @@ void bsk_herald_close(bsk_herald *herald) {
 }
 
 void bsk_herald_announce(bsk_herald *herald, const bsk_rows *stored) {
-    char partition[12];
-    snprintf(partition, sizeof partition, "%u", stored->partition);
-    bsk_header header = {bsk_text("partition"), bsk_text(partition)};
+    bsk_digits digits;
+    bsk_header header = {bsk_text("partition"), bsk_write_integer(stored->partition, &digits)};
     BSK_FOR_EACH (bsk_cell, cell, &stored->changed, changed) {
         if (!cell->sheet->topic) continue;
         crier *its =

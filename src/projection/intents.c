@@ -199,8 +199,8 @@ static bsk_err add_to_row(bsk_projecting *call, const char *storage, bsk_bytes k
         return bsk_fail(BSK_EINVAL, "row '%.*s' of %s is not a number", BSK_SHOW(key), storage);
     if (__builtin_add_overflow(number, amount, &number))
         return bsk_fail(BSK_ETOOBIG, "row '%.*s' of %s would overflow", BSK_SHOW(key), storage);
-    char text[24];
-    bsk_bytes value = {text, (size_t)snprintf(text, sizeof text, "%" PRId64, number)};
+    bsk_digits digits;
+    bsk_bytes value = bsk_write_integer(number, &digits);
     return bsk_rows_set(&projection->rows, to.sheet, key, &value, call->event->time_ns);
 }
 

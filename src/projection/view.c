@@ -2,8 +2,6 @@
 
 #include "base/options.h"
 #include "base/text.h"
-#include <inttypes.h>
-#include <stdio.h>
 
 bsk_err bsk_project_view(void *user, const bsk_event *event, bsk_storages *state,
                          bsk_intents *intents) {
@@ -42,7 +40,6 @@ static ProtobufCBinaryData keep(reading *read, bsk_bytes bytes) {
 }
 
 static void merge(reading *read, view_row *into, const bsk_sheet_row *row) {
-    char text[24];
     int64_t number;
     if (read->view->fold == BSK_LATEST) {
         if (row->time_ns >= into->time_ns) into->value = keep(read, row->value);
@@ -51,8 +48,7 @@ static void merge(reading *read, view_row *into, const bsk_sheet_row *row) {
         read->err = bsk_fail(BSK_EFAILED, "row '%.*s' of %s is not a number, or overflows",
                              BSK_SHOW(row->key), read->view->name);
     } else {
-        snprintf(text, sizeof text, "%" PRId64, into->number);
-        into->value = keep(read, bsk_text(text));
+        into->value = keep(read, bsk_write_integer(into->number, &(bsk_digits){""}));
     }
     into->time_ns = BSK_MAX(into->time_ns, row->time_ns);
 }

@@ -76,8 +76,39 @@ static void every_code_has_a_name_and_no_failure_arrives_as_success(void **unuse
     assert_string_equal(bsk_err_name((bsk_err)9999), "unknown error");
 }
 
+static void integers_are_written_and_read_back(void **state) {
+    (void)state;
+    const struct {
+        int64_t value;
+        const char *text;
+    } good[] = {{0, "0"},
+                {-10, "-10"},
+                {INT64_MAX, "9223372036854775807"},
+                {INT64_MIN, "-9223372036854775808"}};
+    int64_t read;
+    for (size_t i = 0; i < sizeof good / sizeof *good; i++) {
+        bsk_digits digits;
+        assert_true(
+            bsk_bytes_equal(bsk_write_integer(good[i].value, &digits), bsk_text(good[i].text)));
+        assert_true(bsk_read_integer(bsk_text(good[i].text), &read));
+        assert_int_equal(read, good[i].value);
+    }
+    const char *const bad[] = {"",
+                               "-",
+                               "+1",
+                               " 1",
+                               "1 ",
+                               "1-",
+                               "9223372036854775808",
+                               "-9223372036854775809",
+                               "92233720368547758070"};
+    for (size_t i = 0; i < sizeof bad / sizeof *bad; i++)
+        assert_false(bsk_read_integer(bsk_text(bad[i]), &read));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(integers_are_written_and_read_back),
         cmocka_unit_test(a_line_is_cut_between_characters_and_cleaned),
         cmocka_unit_test(any_bytes_give_a_line_of_utf8_that_fits),
         cmocka_unit_test(a_bad_name_is_refused_with_the_reason),
