@@ -36,9 +36,14 @@ static size_t element_size(ProtobufCType type) {
 static void *copy_message(copier *c, const ProtobufCMessageDescriptor *type,
                           const ProtobufCMessage *from, int depth);
 
+static void note_absence(copier *c, const ProtobufCFieldDescriptor *field) {
+    if (field->label == PROTOBUF_C_LABEL_REQUIRED || field->label == PROTOBUF_C_LABEL_REPEATED)
+        c->flaw = "has a NULL where a value is required";
+}
+
 /* `to` already holds the element's own bytes, or is NULL while measuring. */
-static void copy_element(copier *c, const ProtobufCFieldDescriptor *field, const void *from,
-                         void *to, int depth) {
+static inline void copy_element(copier *c, const ProtobufCFieldDescriptor *field, const void *from,
+                                void *to, int depth) {
     if (field->type == PROTOBUF_C_TYPE_BYTES) {
         const ProtobufCBinaryData *bytes = from;
         if (bytes->len && field->default_value &&
@@ -48,11 +53,13 @@ static void copy_element(copier *c, const ProtobufCFieldDescriptor *field, const
         if (to) ((ProtobufCBinaryData *)to)->data = data;
     } else if (field->type == PROTOBUF_C_TYPE_STRING) {
         const char *text = *(const char *const *)from;
+        if (!text) note_absence(c, field);
         if (!text || text == field->default_value) return; /* that address means "absent" */
         char *copy = place(c, text, strlen(text) + 1);
         if (to) *(char **)to = copy;
     } else if (field->type == PROTOBUF_C_TYPE_MESSAGE) {
         const ProtobufCMessage *inner = *(const ProtobufCMessage *const *)from;
+        if (!inner) note_absence(c, field);
         if (!inner) return;
         ProtobufCMessage *copy = copy_message(c, field->descriptor, inner, depth + 1);
         if (to) *(ProtobufCMessage **)to = copy;
@@ -84,8 +91,13 @@ static void *copy_message(copier *c, const ProtobufCMessageDescriptor *type,
     if (depth > BSK_PROTO_MAX_DEPTH) c->flaw = "nests too deeply";
     if (c->flaw) return NULL;
     ProtobufCMessage *to = place(c, from, type->sizeof_message);
-    for (unsigned i = 0; i < type->n_fields && !c->flaw; i++)
-        copy_field(c, &type->fields[i], (const char *)from, (char *)to, depth);
+    for (const ProtobufCFieldDescriptor *field = type->fields, *end = field + type->n_fields;
+         field < end; field++) {
+        if (field->type < PROTOBUF_C_TYPE_STRING && field->label != PROTOBUF_C_LABEL_REPEATED)
+            continue;
+        copy_field(c, field, (const char *)from, (char *)to, depth);
+        if (c->flaw) return NULL;
+    }
     ProtobufCMessageUnknownField *unknown =
         place(c, from->unknown_fields, from->n_unknown_fields * sizeof *unknown);
     for (unsigned i = 0; i < from->n_unknown_fields && !c->flaw; i++) {
@@ -101,8 +113,6 @@ bsk_err bsk_proto_measure(const ProtobufCMessageDescriptor *type, const Protobuf
     copier counter = {0};
     copy_message(&counter, type, message, 1);
     *size = counter.used;
-    if (!counter.flaw && !protobuf_c_message_check(message))
-        counter.flaw = "has a NULL where a value is required";
     return counter.flaw ? bsk_fail(BSK_EINVAL, "a %s %s", type->name, counter.flaw) : BSK_OK;
 }
 
