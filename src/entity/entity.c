@@ -11,7 +11,7 @@
 typedef struct {
     const bsk_hosting *host;
     uint32_t partition;
-    bsk_pid processor, loader;
+    bsk_pid usher, loader;
     bsk_buf *name; /* from its first request */
     bsk_folded folded;
     bsk_waiting_room waiting;
@@ -32,7 +32,7 @@ static void drop_entity(void *state) {
 static BSK_MESSAGE(entity, .drop = drop_entity);
 
 static bsk_err propose(bsk_ctx *ctx, const entity *self, bsk_proposal *proposal) {
-    return bsk_send_exempt(ctx, bsk_self(ctx), self->processor,
+    return bsk_send_exempt(ctx, bsk_self(ctx), self->usher,
                            BSK_MSG(bsk_proposal_mail, &(bsk_proposal_mail){proposal}));
 }
 
@@ -187,9 +187,9 @@ static bsk_err entity_key(bsk_ctx *ctx, void *user, bsk_msg msg, bsk_bytes *key)
     return BSK_OK;
 }
 
-bsk_err bsk_entities_spawn(bsk_ctx *ctx, const bsk_hosting *host, uint32_t partition,
+bsk_err bsk_entities_spawn(bsk_ctx *ctx, const bsk_hosting *host, uint32_t partition, bsk_pid usher,
                            bsk_pid *out) {
-    entity first = {.host = host, .partition = partition, .processor = bsk_self(ctx)};
+    entity first = {.host = host, .partition = partition, .usher = usher};
     bsk_err err = bsk_reader_spawn(ctx, host, &first.loader);
     if (err) return err;
     /* Its successor could load before its last proposal is stored, so the whole partition reloads.

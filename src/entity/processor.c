@@ -6,10 +6,11 @@
 #include "bus/stream/follower.h"
 #include "cluster/cluster.h"
 #include "entity/entity.h"
+#include "entity/usher.h"
 #include <busker/router.h>
 #include <stdio.h>
 
-enum { LONGEST_WAIT_MS = 60000, CYCLE = 256 };
+enum { LONGEST_WAIT_MS = 60000 };
 
 BSK_MESSAGE(bsk_partition_ready);
 
@@ -34,10 +35,18 @@ static bsk_err submit(bsk_ctx *ctx, bsk_processor *self) {
     return bsk_change_submit(ctx, self->plan->writer, self->change);
 }
 
+/* Nothing is queued from then until the usher answers. */
+static bsk_err beckon(bsk_ctx *ctx, bsk_processor *self) {
+    if (self->has_beckoned) return BSK_OK;
+    self->has_beckoned = true;
+    return bsk_usher_beckon(ctx, self->usher);
+}
+
 /* Proposals that a refused write has left over go alone, in one that needs no room. */
 static bsk_err write_queued(bsk_ctx *ctx, bsk_processor *self) {
     bool has_work = self->queued.first || self->writing.first || self->must_write;
-    if (self->change || !self->entities.node || !has_work) return BSK_OK;
+    if (self->change || !self->entities.node) return BSK_OK;
+    if (!has_work) return beckon(ctx, self);
     self->must_write = false;
     self->next_offset = self->log.end;
     self->time_ns = BSK_MAX(BSK_MAX(bsk_wall_ns(ctx->rt), 1), self->log.last_time_ns);
@@ -129,7 +138,10 @@ static bsk_err get_ready(bsk_ctx *ctx, bsk_processor *self) {
     if (!err && self->rows.changed_count)
         return (err = begin_change(self)) ? err : submit(ctx, self);
     if (!err) err = tell_readers(ctx, self, NULL);
-    if (!err) err = bsk_entities_spawn(ctx, self->host, self->rows.partition, &self->entities);
+    if (!err) err = bsk_usher_spawn(ctx, &self->usher);
+    if (!err)
+        err =
+            bsk_entities_spawn(ctx, self->host, self->rows.partition, self->usher, &self->entities);
     if (!err) err = bsk_watch(ctx, self->entities);
     bsk_partition_ready ready = {self->rows.partition, self->entities};
     return err ? err
@@ -161,18 +173,10 @@ static bsk_err on_written(bsk_ctx *ctx, bsk_processor *self, const bsk_change_ma
     return err ? err : write_queued(ctx, self);
 }
 
-/* The first one sends a marker round the mailbox, so all that are queued by then join it. */
-static bsk_err on_proposal(bsk_ctx *ctx, bsk_processor *self, const bsk_proposal_mail *mail) {
-    bsk_box_share(mail->proposal);
-    bsk_list_append(&self->queued, &mail->proposal->item);
-    if (self->change || self->awaits_turn) return BSK_OK;
-    self->awaits_turn = true;
-    return bsk_send(ctx, bsk_self(ctx), BSK_MSG(bsk_none, &(bsk_none){0}));
-}
-
-static bsk_err on_turn(bsk_ctx *ctx, bsk_processor *self, const bsk_none *turn) {
-    (void)turn;
-    self->awaits_turn = false;
+static bsk_err on_gathered(bsk_ctx *ctx, bsk_processor *self, const bsk_gathered *mail) {
+    self->has_beckoned = false;
+    self->queued = *mail->proposals;
+    *mail->proposals = (bsk_list){0};
     return write_queued(ctx, self);
 }
 
@@ -244,8 +248,8 @@ static bsk_err on_stopping(bsk_ctx *ctx, bsk_processor *self, const bsk_stopping
 }
 
 static BSK_MESSAGE(bsk_processor);
-BSK_ACTOR(bsk_command_processor, bsk_processor, (bsk_proposal_mail, on_proposal),
-          (bsk_none, on_turn), (bsk_change_mail, on_written), (bsk_request_mail, on_follower),
+BSK_ACTOR(bsk_command_processor, bsk_processor, (bsk_gathered, on_gathered),
+          (bsk_change_mail, on_written), (bsk_request_mail, on_follower),
           (bsk_alarm_rang, on_alarm), (bsk_drain, on_drain), (bsk_down, on_entities_down),
           (bsk_roster_changed, on_roster), (bsk_started, on_started), (bsk_stopping, on_stopping));
 
@@ -253,7 +257,6 @@ bsk_err bsk_processor_spawn(bsk_ctx *ctx, const bsk_hosting *host, uint32_t part
                             bsk_pid *out) {
     bsk_processor state = {host, &host->plan,
                            .rows = {.plan = &host->plan, .partition = partition}};
-    bsk_spawn_options options = *BSK_PRIVATE_BLOCKING_ACTOR;
-    options.cycle = CYCLE;
-    return bsk_spawn(ctx, BSK_STATE(bsk_command_processor, &state), BSK_NO_MSG, &options, out);
+    return bsk_spawn(ctx, BSK_STATE(bsk_command_processor, &state), BSK_NO_MSG,
+                     BSK_PRIVATE_BLOCKING_ACTOR, out);
 }

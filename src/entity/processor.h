@@ -37,7 +37,8 @@ typedef struct {
     bsk_herald herald;
 
     bsk_list queued, writing; /* proposals */
-    bool awaits_turn;
+    bsk_pid usher;
+    bool has_beckoned;
     bool must_write; /* even nothing, to learn that it is still the owner */
     bsk_change *change;
     /* What that change appends. */

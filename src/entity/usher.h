@@ -1,0 +1,20 @@
+/* Gathers a partition's proposals while its processor is busy. The processor runs on the blocking
+ * pool, where each message that came singly would wake a thread. */
+#ifndef BSK_ENTITY_USHER_H
+#define BSK_ENTITY_USHER_H
+
+#include "entity/proposal.h"
+
+/* To its parent, which may empty the list. */
+typedef struct {
+    bsk_list *proposals; /* boxed */
+} bsk_gathered;
+BSK_EXTERN_MESSAGE(bsk_gathered);
+
+/* As a child of the calling processor, which fails if it does. It takes bsk_proposal_mail. */
+bsk_err bsk_usher_spawn(bsk_ctx *ctx, bsk_pid *out);
+
+/* Lets it send once more. */
+bsk_err bsk_usher_beckon(bsk_ctx *ctx, bsk_pid pid);
+
+#endif
