@@ -55,10 +55,31 @@ def test_its_producers_keep_their_positions_and_numbers(broker, dial):
     assert info(broker, "stream:trimmed")["end"] == 20
 
 
-def test_its_application_has_its_entities_ids_views_and_skip(processes, tmp_path):
+@pytest.fixture(name="app_store")
+def old_app_store(tmp_path):
     with tarfile.open(DATA / "app.tar.xz") as archive:
         archive.extractall(tmp_path / "old")
-    bank = Bank(processes, "old")
+    return "old"
+
+
+def test_its_spaces_have_their_things_past_and_tombstones(processes, app_store):
+    broker = processes.broker("--data", app_store)
+    door = {"colour": "red", "lock": ""}
+    assert objects(succeed(broker, "space", "get", "家")) == [{"窓": {"色": "青"}}]
+    assert objects(succeed(broker, "space", "get", "house")) == [
+        {"door": door, "meter": {"reading": "102"}}]
+    log = objects(succeed(broker, "space", "log", "house"))
+    assert [edit["version"] for edit in log] == [*range(1, 103)]
+    for moment in 2, log[1]["time"]:
+        assert objects(succeed(broker, "space", "get", "house", "--at", moment)) == [
+            {"door": door, "shed": {"colour": "green"}}]
+    broker.run("space", "put", "house", "shed", "a=b", "--base", 2).assert_fails(
+        1, "was deleted at version 3")
+    assert succeed(broker, "space", "put", "house", "door", "a=b", "--base", 1) == b"103\n"
+
+
+def test_its_application_has_its_entities_ids_views_and_skip(processes, app_store):
+    bank = Bank(processes, app_store)
     assert bank.ask("balance ada", "balance ada 3", "balance ada 70", "balance 日本") == [
         "110 at 76", "6 at 3", "140 at 70", "1300 at 2"]
     assert bank.ask("transfer rent ada bob 40", "transfer new ada cy 1") == [

@@ -6,7 +6,19 @@ import tempfile
 from pathlib import Path
 
 from processes import Processes
+from streams import succeed
 from teller import UNLUCKY, Bank
+
+
+def make_spaces(broker):
+    """A snapshot that holds properties and a tombstone, and edits from after it."""
+    succeed(broker, "space", "put", "house", "door", "colour=red", "lock=")
+    succeed(broker, "space", "put", "house", "shed", "colour=green")
+    succeed(broker, "space", "rm", "house", "shed")
+    for reading in range(4, 103):
+        succeed(broker, "space", "put", "house", "meter", f"reading={reading}")
+    succeed(broker, "space", "put", "家", "窓", "色=青")
+    assert broker.process.stop() == 0
 
 
 def make(bank):
@@ -23,4 +35,5 @@ def make(bank):
 
 with tempfile.TemporaryDirectory() as folder:
     with contextlib.closing(Processes(Path(folder), Path(folder))) as processes:
+        make_spaces(processes.broker("--data", "data", "--partitions", "2"))
         make(Bank(processes, Path(folder) / "data"))
