@@ -6,7 +6,7 @@ import struct
 import time
 
 import zmq
-from busker.v1 import bus_pb2, directory_pb2, link_pb2, mail_pb2
+from busker.v1 import app_pb2, bus_pb2, directory_pb2, link_pb2, mail_pb2
 from busker.v1.link_pb2 import Frame, Hello
 from busker.v1.mail_pb2 import Mail, MailStream
 from processes import DEADLINE
@@ -15,7 +15,7 @@ SYSTEM = 1  # the actor that answers Find
 PIECE_MAX = 1 << 20
 TYPES = {
     descriptor.full_name.encode(): getattr(module, name)
-    for module in (bus_pb2, directory_pb2, mail_pb2)
+    for module in (app_pb2, bus_pb2, directory_pb2, mail_pb2)
     for name, descriptor in module.DESCRIPTOR.message_types_by_name.items()
 }
 

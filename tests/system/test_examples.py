@@ -44,6 +44,17 @@ def test_first_stream_is_the_manuals_and_goes_on_where_it_stopped(processes):
         assert output_of(processes.run(EXAMPLES / "first_stream")) == f"billed order {offset}\n"
 
 
+@pytest.mark.parametrize("page, example, second_run", [
+    ("entities.md", "first_entity", "version 2: 100 cents\nrefused: not enough money\n"),
+    ("projections.md", "first_projection", "back: 1\nfront: 4\n"),
+])
+def test_a_page_opens_with_an_application_that_goes_on(processes, page, example, second_run):
+    program, output = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)[:2]
+    assert program == (ROOT / "examples" / f"{example}.c").read_text()
+    for expected in output, second_run:
+        assert output_of(processes.run(EXAMPLES / example)) == expected
+
+
 def test_the_worker_pool_survives_its_workers(processes):
     pool = processes.run(EXAMPLES / "worker_pool")
     assert output_of(pool) == "78498 primes, after 15 failures\n"
