@@ -184,8 +184,9 @@ def test_each_key_may_do_what_its_section_says(processes, etc):
 def test_a_message_carries_the_name_of_its_senders_section(processes, etc):
     broker = processes.broker(*write(etc, RIGHTS))
     root = key("operators/root")
+    claim = '{"payload": "m", "sender": "clerks"}'
     for who in key("sensors"), root:
-        succeed(broker, *who, "pub", "stream:readings", "--json", '{"payload":"","sender":"clerks"}')
+        succeed(broker, *who, "pub", "stream:readings", "--json", claim)
     read = objects(succeed(broker, *root, "sub", "stream:readings", "--count", 2, "--json"))
     assert [message.get("sender") for message in read] == ["sensors", None]
 
