@@ -1,5 +1,5 @@
 /* A cluster: nodes that share one store, and share out its streams, queues and partitions.
- * docs/clusters.md has the guarantees. */
+ * docs/clusters.md has the guarantees; bsk_survey lists the nodes, and who owns what. */
 #ifndef BUSKER_CLUSTER_H
 #define BUSKER_CLUSTER_H
 
@@ -23,25 +23,6 @@ typedef struct {
  * Blocks: on the store. */
 BSK_API bsk_err bsk_cluster_join(bsk_runtime *rt, const bsk_cluster_options *options,
                                  bsk_cluster **out);
-
-/* Later versions may add fields at the end. */
-typedef struct {
-    bsk_node id;
-    const char *name;
-    const char *url; /* empty if it has no network */
-    bool answered;   /* if not, `owned` has only its streams */
-    /* Sorted: stream:NAME for every stream in the store, queue:NAME while that is in use, and
-     * partition:@APP.N. */
-    const char *const *owned;
-    size_t owned_count;
-} bsk_cluster_node;
-
-/* Visits the members in the order of their names, until `visit`, which borrows each, fails.
- * BSK_EUNREACHABLE while this node's lease has lapsed.
- * Blocks: on the store, and for a second on each node that is silent. */
-BSK_API bsk_err bsk_cluster_list(bsk_cluster *cluster,
-                                 bsk_err (*visit)(void *user, const bsk_cluster_node *node),
-                                 void *user);
 
 /* Leaves, so that the others take over with no wait for the lease. bsk_bus_drain and
  * bsk_app_close give up their share sooner.

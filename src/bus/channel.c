@@ -87,9 +87,7 @@ static bsk_err make_channel(bsk_ctx *ctx, bsk_channel_state *state, bsk_bytes ad
     if (err) bsk_free(mem, channel);
     else state->channel = channel;
     bool movable = state->config.cluster && parsed.kind != BSK_TOPIC;
-    bsk_bytes listed = parsed.kind == BSK_QUEUE ? address : (bsk_bytes){0}; /* see census.c */
-    if (!err && movable)
-        bsk_channel_ok(channel, bsk_cluster_listen_as(ctx, state->config.cluster, listed));
+    if (!err && movable) bsk_channel_ok(channel, bsk_cluster_listen(ctx, state->config.cluster));
     return err;
 }
 

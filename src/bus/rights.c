@@ -2,7 +2,6 @@
 
 #include "actor/core.h"
 #include "base/buffer.h"
-
 #include "net/keyring.h"
 
 static const char *patterns_of(const bsk_grant *grant, bsk_right right) {

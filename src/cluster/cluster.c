@@ -85,12 +85,6 @@ bsk_err bsk_cluster_listen(bsk_ctx *ctx, bsk_cluster *cluster) {
     return enrol(ctx, cluster, &(bsk_listener){0});
 }
 
-bsk_err bsk_cluster_listen_as(bsk_ctx *ctx, bsk_cluster *cluster, bsk_bytes name) {
-    bsk_listener listener = {0};
-    bsk_copy_line(listener.name, sizeof listener.name, name);
-    return enrol(ctx, cluster, &listener);
-}
-
 bsk_err bsk_cluster_listen_and_confirm(bsk_ctx *ctx, bsk_cluster *cluster) {
     return enrol(ctx, cluster, &(bsk_listener){.confirms = true});
 }

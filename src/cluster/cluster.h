@@ -67,9 +67,6 @@ BSK_EXTERN_MESSAGE(bsk_roster_changed);
  * or been shut out. */
 bsk_err bsk_cluster_listen(bsk_ctx *ctx, bsk_cluster *cluster);
 
-/* The same for an actor that is to be listed under this name among what the node owns. */
-bsk_err bsk_cluster_listen_as(bsk_ctx *ctx, bsk_cluster *cluster, bsk_bytes name);
-
 /* The same for one that a joining member should wait for. It also gets bsk_roster_changed as an
  * ask, and answers with bsk_none when it has caught up. */
 bsk_err bsk_cluster_listen_and_confirm(bsk_ctx *ctx, bsk_cluster *cluster);

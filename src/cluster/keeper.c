@@ -20,7 +20,6 @@ enum { RENEWING = 1, NUDGING, CONFIRMING };
 
 typedef Busker__V1__Refresh refresh;
 static BSK_PROTO_MESSAGE(refresh, busker__v1__refresh);
-BSK_PROTO_MESSAGE(bsk_holdings, busker__v1__holdings);
 BSK_MESSAGE(bsk_offer);
 BSK_MESSAGE(bsk_listener);
 BSK_MESSAGE(bsk_roster_changed);
@@ -30,7 +29,7 @@ typedef struct {
     bsk_entry entry;
     bsk_pid pid;
     bool listens, confirms;
-    bsk_buf *role, *name;
+    bsk_buf *role;
 } client;
 
 /* Each of the two is a list of bsk_caller. */
@@ -67,7 +66,6 @@ typedef struct {
 static void remove_client(keeper *self, client *gone) {
     bsk_table_remove(&self->clients, self->mem, &gone->entry);
     bsk_buf_unref(gone->role);
-    bsk_buf_unref(gone->name);
     bsk_free(self->mem, gone);
 }
 
@@ -293,24 +291,10 @@ static bsk_err on_offer(bsk_ctx *ctx, keeper *self, const bsk_offer *offer) {
 static bsk_err on_listener(bsk_ctx *ctx, keeper *self, const bsk_listener *mail) {
     client *listener;
     bsk_err err = get_client(ctx, self, bsk_sender(ctx), &listener);
-    if (!err && *mail->name) err = bsk_buf_new(self->mem, bsk_text(mail->name), &listener->name);
     if (err) return bsk_stop(ctx, bsk_sender(ctx));
     listener->listens = true;
     listener->confirms = mail->confirms;
     tell(ctx, listener->pid);
-    return BSK_OK;
-}
-
-static bsk_err on_holdings(bsk_ctx *ctx, keeper *self, const bsk_holdings *question) {
-    (void)question;
-    bsk_holdings held = BUSKER__V1__HOLDINGS__INIT;
-    held.names = bsk_alloc(self->mem, (self->clients.count + 1) * sizeof *held.names);
-    BSK_FOR_EACH (client, each, &self->clients.entries, entry.order)
-        if (held.names && each->name)
-            held.names[held.n_names++] = bsk_to_proto(bsk_buf_bytes(each->name));
-    bsk_err err = held.names ? bsk_reply(ctx, BSK_MSG(bsk_holdings, &held)) : bsk_no_memory();
-    if (err) bsk_refuse(ctx, bsk_defer(ctx), err);
-    bsk_free(self->mem, held.names);
     return BSK_OK;
 }
 
@@ -351,8 +335,8 @@ static bsk_err on_stopping(bsk_ctx *ctx, keeper *self, const bsk_stopping *stopp
 static BSK_MESSAGE(keeper);
 BSK_ACTOR(bsk_keeper, keeper, (bsk_attendance, on_attendance), (bsk_error, on_error),
           (refresh, on_refresh), (bsk_offer, on_offer), (bsk_listener, on_listener),
-          (bsk_none, on_confirmation), (bsk_holdings, on_holdings), (bsk_down, on_down),
-          (bsk_alarm_rang, on_alarm), (bsk_started, on_started), (bsk_stopping, on_stopping));
+          (bsk_none, on_confirmation), (bsk_down, on_down), (bsk_alarm_rang, on_alarm),
+          (bsk_started, on_started), (bsk_stopping, on_stopping));
 
 bsk_err bsk_keeper_spawn(bsk_cluster *cluster) {
     bsk_runtime *rt = cluster->rt;

@@ -16,12 +16,8 @@ BSK_EXTERN_MESSAGE(bsk_offer);
 /* Makes its sender a listener. */
 typedef struct {
     bool confirms;
-    char name[BSK_NAME_MAX + 1];
 } bsk_listener;
 BSK_EXTERN_MESSAGE(bsk_listener);
-
-typedef Busker__V1__Holdings bsk_holdings;
-BSK_EXTERN_MESSAGE(bsk_holdings);
 
 /* Sets cluster->keeper. */
 bsk_err bsk_keeper_spawn(bsk_cluster *cluster);

@@ -225,7 +225,7 @@ static bsk_err on_started(bsk_ctx *ctx, bsk_processor *self, const bsk_started *
     (void)started;
     bsk_cluster *cluster = self->plan->bus.cluster;
     bsk_err err = begin_change(self);
-    if (!err && cluster) err = bsk_cluster_listen_as(ctx, cluster, bsk_text(lease_of(self).text));
+    if (!err && cluster) err = bsk_cluster_listen(ctx, cluster);
     return err ? err : submit(ctx, self);
 }
 

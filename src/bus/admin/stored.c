@@ -29,7 +29,6 @@ static bsk_err collect_row(void *user, bsk_bytes name, const void *row) {
     *added =
         (stored_row){.name = bsk_from_proto(bsk_findings_keep(into->found, name)), .row = copy};
     bsk_list_append(&into->rows, &added->item);
-
     return BSK_OK;
 }
 
@@ -99,6 +98,7 @@ static bsk_err note_stream(bsk_findings *found, bsk_store *store, bsk_bytes addr
                       &groups);
     if (err) return err;
     bsk_channel_facts *stream = bsk_note_channel(found, address);
+    stream->stored = true;
     stream->start = log.start;
     stream->end = log.end;
     stream->bytes = log.bytes;
@@ -151,6 +151,7 @@ static bsk_err note_app(bsk_findings *found, bsk_store *store, bsk_bytes name,
 }
 
 bsk_err bsk_survey_store(bsk_findings *found, bsk_store *store) {
+    if (!found->wanted->channels && !found->wanted->apps) return BSK_OK;
     collection apps = {.found = found};
     bsk_err err =
         collect(store, (bsk_table_scan){"apps", .type = &busker__v1__app_row__descriptor}, &apps);

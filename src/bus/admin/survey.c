@@ -4,7 +4,6 @@
 #include "bus/address.h"
 #include "bus/admin/asking.h"
 #include "bus/admin/findings.h"
-
 #include <busker/admin.h>
 
 /* What another node sent, as one line of text. */
@@ -31,6 +30,14 @@ static counts counts_of(const uint64_t *totals, size_t total_count, const double
 }
 #define COUNTS_OF(facts) \
     counts_of((facts)->totals, (facts)->n_totals, (facts)->rates, (facts)->n_rates)
+
+/* A stream's former owner keeps its counts, and does not hear of its removal. */
+static bool exists(const bsk_channel_facts *facts) {
+    bsk_parsed_address address;
+    return facts->stored || facts->producers || facts->consumers ||
+           (!bsk_address_parse(bsk_from_proto(facts->address), true, &address) &&
+            address.kind != BSK_STREAM);
+}
 
 static void show_channel(const bsk_survey_options *to, const bsk_channel_facts *facts) {
     line address = line_of(facts->address), owner = line_of(facts->owner);
@@ -76,7 +83,7 @@ static void show_client(const bsk_survey_options *to, const bsk_client_facts *fa
 static void show_channels(const bsk_survey_options *to, const bsk_findings_mail *page) {
     for (size_t i = 0, group = 0, client = 0; i < page->n_channels; i++) {
         bsk_bytes address = bsk_from_proto(page->channels[i]->address);
-        show_channel(to, page->channels[i]);
+        if (exists(page->channels[i])) show_channel(to, page->channels[i]);
         while (group < page->n_groups &&
                bsk_bytes_equal(bsk_from_proto(page->groups[group]->address), address))
             show_group(to, page->groups[group++]);
@@ -130,10 +137,10 @@ bsk_err bsk_survey(bsk_bus *bus, const bsk_survey_options *options, int64_t time
         err = bsk_ask_bus(bus, BSK_ASK_STEWARD, BSK_MSG(bsk_survey_mail, &survey),
                           deadline_ms - bsk_now_ms(bus->rt), BSK_OUT_NEW(bsk_findings_mail, &page));
         if (err) break;
-        if (to.address && !page->n_channels)
+        if (to.address && !(page->n_channels && exists(page->channels[0])))
             err = bsk_fail(BSK_ENOTFOUND, "there is no %s, or it has not been used", to.address);
         if (!err && first) show_the_rest(&to, page);
-        show_channels(&to, page);
+        if (!err) show_channels(&to, page);
         after = line_of(page->next);
         bsk_release(page);
         if (!*after.text) break;

@@ -48,7 +48,5 @@ bsk_err bsk_stream_load(bsk_stream *stream, bsk_store *store);
 /* Calls visit with the address of each stream that has rules of retention. Blocks. */
 bsk_err bsk_streams_with_retention(bsk_store *store, const bsk_allocator *mem,
                                    bsk_err (*visit)(void *user, bsk_bytes address), void *user);
-bsk_err bsk_streams_all(bsk_store *store, const bsk_allocator *mem,
-                        bsk_err (*visit)(void *user, bsk_bytes address), void *user);
 
 #endif

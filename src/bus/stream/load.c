@@ -88,30 +88,19 @@ bsk_err bsk_stream_load(bsk_stream *stream, bsk_store *store) {
 typedef struct {
     bsk_err (*visit)(void *user, bsk_bytes address);
     void *user;
-    bool all;
-} survey;
+} visitor;
 
-static bsk_err visit_if_wanted(void *user, bsk_bytes address, const void *row) {
-    const survey *asked = user;
+static bsk_err visit_if_retaining(void *user, bsk_bytes address, const void *row) {
+    const visitor *asked = user;
     const Busker__V1__Retention *rules = ((const Busker__V1__StreamRow *)row)->retention;
-    bool wanted = asked->all || (rules && bsk_retention_is_set(rules));
-    return wanted ? asked->visit(asked->user, address) : BSK_OK;
-}
-
-static bsk_err survey_streams(bsk_store *store, const bsk_allocator *mem, survey asked) {
-    return bsk_scan_table(store, mem,
-                          (bsk_table_scan){.table = "streams",
-                                           .type = &busker__v1__stream_row__descriptor,
-                                           .read = visit_if_wanted,
-                                           .user = &asked});
+    return rules && bsk_retention_is_set(rules) ? asked->visit(asked->user, address) : BSK_OK;
 }
 
 bsk_err bsk_streams_with_retention(bsk_store *store, const bsk_allocator *mem,
                                    bsk_err (*visit)(void *user, bsk_bytes address), void *user) {
-    return survey_streams(store, mem, (survey){visit, user, .all = false});
-}
-
-bsk_err bsk_streams_all(bsk_store *store, const bsk_allocator *mem,
-                        bsk_err (*visit)(void *user, bsk_bytes address), void *user) {
-    return survey_streams(store, mem, (survey){visit, user, .all = true});
+    return bsk_scan_table(store, mem,
+                          (bsk_table_scan){.table = "streams",
+                                           .type = &busker__v1__stream_row__descriptor,
+                                           .read = visit_if_retaining,
+                                           .user = &(visitor){visit, user}});
 }

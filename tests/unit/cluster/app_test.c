@@ -1,6 +1,7 @@
 /* Programs that embed the library share out an application's partitions and actualizers. */
 #include "support/cluster_world.h"
 
+#include <busker/admin.h>
 #include <stdio.h>
 
 enum { ACCOUNTS = 24, PARTITIONS = 32 };
@@ -91,9 +92,8 @@ static void expect_events_in_view(test_node *n, int rounds) {
     assert_int_equal(events_in_view(n), rounds * ACCOUNTS);
 }
 
-static bsk_err count_partitions(void *counts, const bsk_cluster_node *node) {
-    ((size_t *)counts)[*node->name - 'a'] = node->owned_count;
-    return BSK_OK;
+static void count_partition(void *counts, const bsk_channel_info *log) {
+    if (log->kind == BSK_STREAM) ((size_t *)counts)[*log->owner - 'a']++;
 }
 
 static void hosts_share_the_partitions_and_any_node_takes_a_command(void **state) {
@@ -101,8 +101,10 @@ static void hosts_share_the_partitions_and_any_node_takes_a_command(void **state
     for (int i = 0; i < 3; i++) pay_all(&c->nodes[i], 1, NULL);
     expect_balances(&c->nodes[2], 3);
     expect_events_in_view(&c->nodes[2], 3);
-    size_t owned[3];
-    assert_ok(bsk_cluster_list(c->nodes[2].cluster, count_partitions, owned));
+    size_t owned[3] = {0};
+    assert_ok(bsk_survey(c->nodes[2].bus.bus,
+                         BSK_OPTIONS(bsk_survey_options, .user = owned, .channel = count_partition),
+                         PATIENCE_MS));
     assert_true(owned[0] && owned[1] && owned[0] + owned[1] == PARTITIONS && !owned[2]);
 }
 

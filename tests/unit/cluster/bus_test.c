@@ -3,6 +3,7 @@
 #include "support/bus_stream.h"
 #include "support/cluster_world.h"
 
+#include <busker/admin.h>
 #include <stdio.h>
 
 #define THREE_NODES(c, state)                                              \
@@ -211,26 +212,52 @@ static void retention_goes_on_at_the_next_owner(void **state) {
     WAIT_UNTIL(c->w, !c->store->extent(c->store, bsk_text(stream), &log) && log.start == 3);
 }
 
-static bsk_err describe(void *text, const bsk_cluster_node *node) {
-    strcat(strcat(text, node->name), node->answered ? ":" : "?");
-    for (size_t i = 0; i < node->owned_count; i++) strcat(strcat(text, " "), node->owned[i]);
-    strcat(text, ";");
-    return BSK_OK;
+static void describe_node(void *text, const bsk_node_info *node) {
+    strcat(strcat(text, node->name), *node->error ? "? " : " ");
 }
 
-static void the_list_shows_what_each_node_owns(void **state) {
+static void describe_channel(void *text, const bsk_channel_info *channel) {
+    sprintf((char *)text + strlen(text), "%s@%s ", channel->address, channel->owner);
+}
+
+static bsk_err describe(test_node *asked, char *text) {
+    *text = '\0';
+    return bsk_survey(asked->bus.bus,
+                      BSK_OPTIONS(bsk_survey_options, .user = text, .node = describe_node,
+                                  .channel = describe_channel),
+                      PATIENCE_MS);
+}
+
+static void a_survey_shows_the_nodes_and_what_each_owns(void **state) {
     THREE_NODES(c, state);
     const char *at_rest = address_at(a, b, "stream:s"), *queue = address_at(a, b, "queue:q");
-    char got[256] = "", wanted[256];
+    char got[256], wanted[256];
     store_through(a, at_rest, 0, 1);
     open_consumer(&a->bus, queue, NULL);
     node_isolate(third);
     world_pass(c->w, 100);
-    assert_ok(bsk_cluster_list(a->cluster, describe, got));
-    snprintf(wanted, sizeof wanted, "a:;b: %s %s;c?;", queue, at_rest);
-    assert_string_equal(got, wanted);
+    assert_ok(describe(a, got));
+    snprintf(wanted, sizeof wanted, "%s@b %s@b ", queue, at_rest);
+    assert_contains(got, wanted);
+    assert_true(strncmp(got, "a b c? ", 7) == 0 || strncmp(got, "a c? b ", 7) == 0);
     world_pass(c->w, LEASE_MS);
-    assert_err(bsk_cluster_list(third->cluster, describe, got), BSK_EUNREACHABLE);
+    assert_err(describe(third, got), BSK_EUNREACHABLE);
+}
+
+static void a_removed_stream_is_not_listed_by_its_former_owner(void **state) {
+    THREE_NODES(c, state);
+    char address[32], got[1024];
+    for (int round = 0; round < 2; round++) {
+        for (int i = 0; i < 16; i++) {
+            snprintf(address, sizeof address, "stream:s%d", i);
+            if (round == 0) store_through(a, address, 0, 1);
+            else assert_ok(bsk_remove(a->bus.bus, address, NULL, PATIENCE_MS, NULL));
+        }
+        if (round == 0) cluster_add_node(c);
+        world_pass(c->w, LEASE_MS);
+    }
+    assert_ok(describe(a, got));
+    assert_null(strstr(got, "stream:"));
 }
 
 static void a_topic_reaches_every_node_in_each_publishers_order(void **state) {
@@ -304,7 +331,8 @@ int main(void) {
         cmocka_unit_test(requests_end_while_the_owner_reaches_only_the_store),
         cmocka_unit_test(a_node_without_its_lease_owns_nothing),
         cmocka_unit_test(retention_goes_on_at_the_next_owner),
-        cmocka_unit_test(the_list_shows_what_each_node_owns),
+        cmocka_unit_test(a_survey_shows_the_nodes_and_what_each_owns),
+        cmocka_unit_test(a_removed_stream_is_not_listed_by_its_former_owner),
         cmocka_unit_test(a_topic_reaches_every_node_in_each_publishers_order),
         cmocka_unit_test(a_joiners_first_publish_reaches_the_others_subscribers),
         cmocka_unit_test(a_subscriber_is_told_when_a_node_is_out_of_reach),
