@@ -69,7 +69,7 @@ static bsk_err ready_inspection(bsk_stream *stream, bsk_applicant *asker, bsk_op
     bsk_err err = asker->has_acted ? bsk_await_row(stream, &stream->own_row) : BSK_OK;
     answer->bytes = asker->measured.extent.bytes;
     if (err || asker->has_measured) return err;
-    bsk_clerk_measure(stream, asker->errand = ++stream->errands, stream->address);
+    bsk_clerk_measure(stream, asker->errand = ++stream->errands);
     return BSK_WAIT;
 }
 

@@ -1,7 +1,6 @@
 #include "bus/stream/clerk.h"
 
 #include "actor/post.h"
-
 #include "bus/stream/appends.h"
 
 enum { READ_BYTES = 384 << 10 };
@@ -22,7 +21,7 @@ typedef struct {
     uint64_t errand;
     uint64_t offset, bytes, identity;
     int64_t time_ns;
-    char address[BSK_ADDRESS_MAX + 1]; /* for MEASURE and READ_DEAD */
+    char address[BSK_ADDRESS_MAX + 1]; /* for MEASURE_DEAD and READ_DEAD */
 } order;
 static BSK_MESSAGE(order);
 
@@ -107,6 +106,9 @@ static bsk_err on_order(bsk_ctx *ctx, clerk *self, const order *what) {
         break;
     case BSK_CLERK_FIND_TRIM: err = find_trim(store, log, what, &report); break;
     case BSK_CLERK_MEASURE:
+        err = bsk_stored_stream_read(store, &ctx->rt->mem, log, &report.measured);
+        break;
+    case BSK_CLERK_MEASURE_DEAD:
         err =
             bsk_stored_stream_read(store, &ctx->rt->mem, bsk_text(what->address), &report.measured);
         break;
@@ -140,8 +142,12 @@ void bsk_clerk_find_time(bsk_stream *stream, uint64_t errand, int64_t time_ns) {
     send_order(stream, (order){.job = BSK_CLERK_FIND_TIME, .errand = errand, .time_ns = time_ns});
 }
 
-void bsk_clerk_measure(bsk_stream *stream, uint64_t errand, bsk_bytes address) {
-    order what = {.job = BSK_CLERK_MEASURE, .errand = errand};
+void bsk_clerk_measure(bsk_stream *stream, uint64_t errand) {
+    send_order(stream, (order){.job = BSK_CLERK_MEASURE, .errand = errand});
+}
+
+void bsk_clerk_measure_dead(bsk_stream *stream, uint64_t errand, bsk_bytes address) {
+    order what = {.job = BSK_CLERK_MEASURE_DEAD, .errand = errand};
     bsk_copy_line(what.address, sizeof what.address, address);
     send_order(stream, what);
 }

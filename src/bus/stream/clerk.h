@@ -12,6 +12,7 @@ typedef enum {
     BSK_CLERK_FIND_TIME,
     BSK_CLERK_FIND_TRIM,
     BSK_CLERK_MEASURE,
+    BSK_CLERK_MEASURE_DEAD,
 } bsk_clerk_job;
 
 /* A job ends in one report with no batch. Before that, a read sends one for each record. */
@@ -21,7 +22,7 @@ typedef struct bsk_clerk_report {
     bsk_batch *batch;
     uint64_t offset; /* of the batch, or the one that was found */
     int64_t time_ns; /* of the batch; after FIND_TRIM, how long the rule of age has nothing to do */
-    bsk_stored_stream measured; /* after MEASURE */
+    bsk_stored_stream measured; /* after either MEASURE */
     bsk_error error;
 } bsk_clerk_report;
 BSK_EXTERN_MESSAGE(bsk_clerk_report);
@@ -31,9 +32,8 @@ void bsk_clerk_load(bsk_stream *stream);
 
 void bsk_clerk_read(bsk_stream *stream, uint64_t errand, uint64_t offset);
 void bsk_clerk_find_time(bsk_stream *stream, uint64_t errand, int64_t time_ns);
-
-/* This stream, or another. */
-void bsk_clerk_measure(bsk_stream *stream, uint64_t errand, bsk_bytes address);
+void bsk_clerk_measure(bsk_stream *stream, uint64_t errand);
+void bsk_clerk_measure_dead(bsk_stream *stream, uint64_t errand, bsk_bytes address);
 
 /* Reads nothing unless the stream at that address has that identity. */
 void bsk_clerk_read_dead(bsk_stream *stream, uint64_t errand, bsk_bytes address, uint64_t identity,

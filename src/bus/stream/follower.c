@@ -44,8 +44,7 @@ void bsk_stream_hear_growth(bsk_stream *stream, const bsk_log_grew *grew) {
 /* The news of a commit can be lost: for lack of memory, or while the partition changes hands. */
 static void look_after_silence(bsk_stream *stream) {
     int64_t now_ms = stream->base.now_ms;
-    if (stream->look_ms && stream->look_ms <= now_ms)
-        bsk_clerk_measure(stream, ++stream->errands, stream->address);
+    if (stream->look_ms && stream->look_ms <= now_ms) bsk_clerk_measure(stream, ++stream->errands);
     if (stream->look_ms <= now_ms) stream->look_ms = now_ms + SILENCE_MS;
     bsk_channel_wake_by(&stream->base, stream->look_ms);
 }

@@ -50,7 +50,7 @@ static bsk_err redrive(bsk_stream *stream, bsk_applicant *asker, bsk_group *grou
     if (!asker->has_measured) {
         char address[BSK_DEAD_ADDRESS_SIZE];
         bsk_dead_letter_address(stream->address, group->entry.key, address);
-        bsk_clerk_measure(stream, asker->errand = ++stream->errands, bsk_text(address));
+        bsk_clerk_measure_dead(stream, asker->errand = ++stream->errands, bsk_text(address));
         return BSK_WAIT;
     }
     bsk_range dead =

@@ -182,7 +182,7 @@ static void hear_clerk(bsk_stream *stream, const bsk_clerk_report *report) {
     if (report->job != BSK_CLERK_LOAD && report->error.code)
         bsk_log(stream->base.ctx, BSK_LOG_ERROR, "%.*s: %s", BSK_SHOW(stream->address),
                 report->error.text);
-    if (stream->follows)
+    if (stream->follows && report->job == BSK_CLERK_MEASURE)
         stream->heard_end = BSK_MAX(stream->heard_end, report->measured.extent.end);
     if (report->job == BSK_CLERK_LOAD) {
         loaded(stream, &report->error);

@@ -1,4 +1,5 @@
 /* Surveys and repairs, in every setting. */
+#include "support/bank.h"
 #include "support/bus_stream.h"
 
 #include <busker/admin.h>
@@ -250,6 +251,22 @@ static void a_redrive_outlives_a_restart_and_the_trimming_of_its_letters(void **
     expect_no_message(b, in);
 }
 
+static void dead_letters_that_outnumber_a_partitions_events_do_not_move_its_end(void **state) {
+    const char *log = "stream:@bank.0";
+    test_bank *bank = plain_bank(*state);
+    test_bus *b = bank->b;
+    deposit(bank, "ada", 1);
+    bsk_consumer *in = open_consumer(b, log, CONSUMER_WITH(.group = "g", .retry = &once));
+    for (int deaths = 0; deaths < 2; deaths++) {
+        bsk_delivery *event;
+        assert_ok(bsk_next(in, PATIENCE_MS, &event));
+        assert_ok(bsk_nack(event, "poison"));
+        WAIT_UNTIL(b->w, survey(b, log).group.dead == 1);
+        repair(bsk_redrive, log, THE_GROUP, 0, 1);
+    }
+    assert_int_equal(info_of(b, log).end, 1);
+}
+
 static void a_removed_group_refuses_its_consumers_and_frees_retention(void **state) {
     test_bus *b = bus_start(*state, NULL);
     store_numbers(b, 0, 3);
@@ -355,6 +372,7 @@ int main(void) {
         cmocka_unit_test(a_group_is_moved_either_way_under_its_consumer),
         cmocka_unit_test(dead_letters_go_back_to_their_group_alone),
         cmocka_unit_test(a_redrive_outlives_a_restart_and_the_trimming_of_its_letters),
+        cmocka_unit_test(dead_letters_that_outnumber_a_partitions_events_do_not_move_its_end),
         cmocka_unit_test(a_removed_group_refuses_its_consumers_and_frees_retention),
         cmocka_unit_test(a_removed_stream_leaves_nothing_and_begins_again_at_zero),
         cmocka_unit_test(senseless_orders_say_why),
