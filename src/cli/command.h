@@ -12,5 +12,17 @@ extern const command retain_command;
 extern const command forward_command;
 extern const command space_command;
 extern const command keygen_command;
+extern const command ls_command;
+extern const command info_command;
+extern const command actors_command;
+extern const command nodes_command;
+extern const command projections_command;
+extern const command seek_command;
+extern const command pause_command;
+extern const command resume_command;
+extern const command redrive_command;
+extern const command trim_command;
+extern const command rm_command;
+extern const command projection_command;
 
 #endif

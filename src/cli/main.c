@@ -8,8 +8,13 @@
 #include <stdlib.h>
 
 static const command *const commands[] = {
-    &pub_command,     &sub_command,   &call_command,   &work_command, &retain_command,
-    &forward_command, &space_command, &keygen_command, NULL,
+    &pub_command,         &sub_command,        &call_command,
+    &work_command,        &retain_command,     &forward_command,
+    &space_command,       &keygen_command,     &ls_command,
+    &info_command,        &actors_command,     &nodes_command,
+    &projections_command, &seek_command,       &pause_command,
+    &resume_command,      &redrive_command,    &trim_command,
+    &rm_command,          &projection_command, NULL,
 };
 
 static const option_group global_groups[] = {
@@ -32,7 +37,8 @@ static bsk_err print_help(void) {
          "  busker call queue:shout hello\n"
          "  busker pub stream:orders '2 lamps'\n"
          "  busker sub stream:orders --group billing\n"
-         "  busker space put house door colour=red\n\n"
+         "  busker space put house door colour=red\n"
+         "  busker ls\n\n"
          "`busker COMMAND --help` says more. Exit status: 0 done, 1 failed, 2 wrong usage.");
     return program_flush();
 }

@@ -1,9 +1,9 @@
 #include "cli/subscription.h"
 
+#include "cli/place.h"
 #include "cli/progress.h"
 #include "program/report.h"
 #include "program/signals.h"
-#include "program/times.h"
 #include "program/units.h"
 
 #include <inttypes.h>
@@ -58,19 +58,6 @@ static bsk_err check_settings(const subscription *self) {
     return BSK_OK;
 }
 
-static bsk_err read_place(const char *text, bsk_consumer_options *options) {
-    if (strcmp(text, "start") == 0) options->from = BSK_FROM_START;
-    else if (strcmp(text, "end") == 0) options->from = BSK_FROM_END;
-    else if (!parse_count(text, &options->from_offset)) options->from = BSK_FROM_OFFSET;
-    else if (!parse_time_ns(text, &options->from_time_ns)) options->from = BSK_FROM_TIME;
-    else
-        return bsk_fail(BSK_EINVAL,
-                        "--from: '%s' is not start, end, an offset, or a time such as "
-                        "2024-06-01T12:00:00Z",
-                        text);
-    return BSK_OK;
-}
-
 bsk_err subscription_init(subscription *self, const char *address) {
     *self = (subscription){.address = address,
                            .options = {.size = sizeof self->options,
@@ -79,7 +66,9 @@ bsk_err subscription_init(subscription *self, const char *address) {
                                        .ordered = settings.ordered}};
     bsk_err err = bsk_address_check(address, true, &self->kind);
     if (!err) err = check_settings(self);
-    if (!err && settings.from) err = read_place(settings.from, &self->options);
+    if (!err && settings.from)
+        err = parse_place("--from", settings.from, &self->options.from, &self->options.from_offset,
+                          &self->options.from_time_ns);
     return err;
 }
 

@@ -20,7 +20,7 @@ const command *command_find(const command *const *list, const char *word) {
 
 void commands_print(const command *const *list) {
     puts("\nCommands:");
-    for (; *list; list++) printf("  %-10s %s\n", word_of(*list), (*list)->summary);
+    for (; *list; list++) printf("  %-12s %s\n", word_of(*list), (*list)->summary);
 }
 
 bsk_err command_print_help(const command *chosen, const option_group *groups) {

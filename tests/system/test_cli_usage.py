@@ -7,7 +7,9 @@ import pytest
 from processes import BUSKER, BUSKERD
 
 COMMANDS = ["pub", "sub", "call", "work", "retain", "keygen", "space", "space put", "space rm",
-            "space get", "space log", "space watch"]
+            "space get", "space log", "space watch", "ls", "info", "actors", "nodes", "projections",
+            "seek", "pause", "resume", "redrive", "trim", "rm", "projection", "projection rebuild",
+            "projection skip"]
 PROGRAMS = [[BUSKERD], [BUSKER]] + [[BUSKER, *command.split()] for command in COMMANDS]
 
 
@@ -67,6 +69,15 @@ WRONG = [
     (["sub", "stream:a", "--backoff", "0"], "--backoff needs --group"),
     (["sub", "stream:a", "-g", "g", "--attempts", "0"], "--attempts: must be more than 0"),
     (["work", "stream:a", "--", "cat"], "a stream needs --group"),
+    (["info", "orders"], "orders"),
+    (["pause", "topic:a"], "a topic keeps nothing"),
+    (["redrive", "stream:a"], "missing --group"),
+    (["redrive", "queue:a"], "a queue has no"),
+    (["seek", "stream:a", "--group", "g"], "missing --to"),
+    (["seek", "stream:a", "--group", "g", "--to", "soon"], "--to: 'soon' is not"),
+    (["trim", "stream:a", "--yes"], "missing --to"),
+    (["trim", "queue:a", "--to", "5", "--yes"], "a queue has no"),
+    (["projection", "skip", "shop"], "missing NAME"),
     (["retain", "queue:a", "--acked"], "only a stream"),
     (["retain", "stream:a", "--age", "0"], "--age: must be more than 0"),
     (["retain", "stream:a", "--acked", "--clear"], "--clear or rules, not both"),
@@ -104,7 +115,8 @@ def test_every_command_says_when_there_is_no_broker(processes):
         deaf.bind(("127.0.0.1", 0))
         url = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
         commands = ["pub topic:a m", "sub topic:a", "call queue:a m", "work queue:a -- cat",
-                    "retain stream:a", "space get s", "space watch s"]
+                    "retain stream:a", "space get s", "space watch s", "ls", "rm stream:a",
+                    "projections"]
         for each in [processes.start(BUSKER, "-s", url, *words.split()) for words in commands]:
             each.assert_fails(1, "no broker", url)
 

@@ -1,0 +1,26 @@
+/* --yes and --dry-run, for the commands that destroy something. */
+#ifndef CLI_CONSENT_H
+#define CLI_CONSENT_H
+
+#include "program/options.h"
+
+typedef struct {
+    bool yes, dry_run;
+} consent_flags;
+
+extern consent_flags consent;
+extern const option consent_options[];
+
+static inline bool consent_given(void) {
+    return consent.yes && !consent.dry_run;
+}
+
+/* Tells of an effect such as "delete 3 messages", which has not been brought about: as the output
+ * of a dry run, and otherwise as a failure that asks for --yes. */
+bsk_err consent_ask(const char *format, ...) BSK_PRINTF(1, 2);
+
+static inline const char *plural(uint64_t count) {
+    return count == 1 ? "" : "s";
+}
+
+#endif

@@ -1,0 +1,219 @@
+/* busker ls, info, actors and nodes: each prints a part of one survey. */
+#include "cli/command.h"
+#include "cli/listing.h"
+#include "program/client.h"
+#include "program/report.h"
+
+#include <stdio.h>
+
+static bool show_all;
+
+static const option ls_options[] = {
+    {"all", NULL, "with the channels of Spaces and applications,\nwhose names begin with @",
+     .flag = &show_all, .letter = 'a'},
+    {0},
+};
+
+static const column channel_columns[] = {
+    {"ADDRESS", "address", CELL_TEXT, false},
+    {"PUBS", "producers", CELL_NUMBER, false},
+    {"SUBS", "consumers", CELL_NUMBER, false},
+    {"GROUPS", "groups", CELL_NUMBER, false},
+    {"BACKLOG", "backlog", CELL_NUMBER, false},
+    {"OLDEST", "oldest", CELL_AGE, false},
+    {"DEAD", "dead", CELL_NUMBER, false},
+    {"IN/S", "per_second.published", CELL_NUMBER, false},
+    {"OUT/S", "per_second.delivered", CELL_NUMBER, false},
+    {"STORED", "messages", CELL_NUMBER, false},
+    {"SIZE", "bytes", CELL_BYTES, false},
+    {"PAUSED", "paused", CELL_TEXT, true},
+    {"OWNER", "owner", CELL_TEXT, true},
+    {0},
+};
+
+static const column channel_fields[] = {
+    {"address", "address", CELL_TEXT, false},
+    {"owner", "owner", CELL_TEXT, true},
+    {"paused", "paused", CELL_TEXT, true},
+    {"start", "start", CELL_NUMBER, true},
+    {"end", "end", CELL_NUMBER, true},
+    {"size", "bytes", CELL_BYTES, true},
+    {"backlog", "backlog", CELL_NUMBER, false},
+    {"held", "held", CELL_NUMBER, false},
+    {"oldest", "oldest", CELL_TEXT, true},
+    {"dead", "dead", CELL_NUMBER, true},
+    {"published", "totals.published", CELL_NUMBER, false},
+    {"delivered", "totals.delivered", CELL_NUMBER, false},
+    {"acked", "totals.acked", CELL_NUMBER, false},
+    {"failed", "totals.failed", CELL_NUMBER, false},
+    {"lost", "totals.lost", CELL_NUMBER, false},
+    {"in/s", "per_second.published", CELL_NUMBER, false},
+    {"out/s", "per_second.delivered", CELL_NUMBER, false},
+    {0},
+};
+
+static const column group_columns[] = {
+    {"GROUP", "name", CELL_TEXT, false},
+    {"SUBS", "consumers", CELL_NUMBER, false},
+    {"OFFSET", "offset", CELL_NUMBER, false},
+    {"BACKLOG", "backlog", CELL_NUMBER, false},
+    {"HELD", "held", CELL_NUMBER, false},
+    {"OLDEST", "oldest", CELL_AGE, false},
+    {"DEAD", "dead", CELL_NUMBER, false},
+    {"PAUSED", "paused", CELL_TEXT, true},
+    {0},
+};
+
+static const column client_columns[] = {
+    {"CLIENT", "pid", CELL_TEXT, false},  {"ROLE", "role", CELL_TEXT, false},
+    {"GROUP", "group", CELL_TEXT, true},  {"SENDER", "sender", CELL_TEXT, true},
+    {"HELD", "held", CELL_NUMBER, false}, {0},
+};
+
+static const column actor_columns[] = {
+    {"PID", "pid", CELL_TEXT, false},         {"PARENT", "parent", CELL_TEXT, false},
+    {"QUEUED", "queued", CELL_NUMBER, false}, {"TYPE", "type", CELL_TEXT, false},
+    {"NAME", "name", CELL_TEXT, false},       {0},
+};
+
+static const column node_columns[] = {
+    {"NAME", "name", CELL_TEXT, true},
+    {"ID", "id", CELL_TEXT, false},
+    {"URL", "url", CELL_TEXT, true},
+    {"ACTORS", "actors", CELL_NUMBER, false},
+    {"IN/S", "per_second.published", CELL_NUMBER, false},
+    {"OUT/S", "per_second.delivered", CELL_NUMBER, false},
+    {"ERROR", "error", CELL_TEXT, true},
+    {0},
+};
+
+static void warn_if_silent(void *user, const bsk_node_info *node) {
+    (void)user;
+    if (*node->error)
+        complain("what node %s holds in memory is missing: %s", node->name, node->error);
+}
+
+/* Surveys the broker, and has `print` show the listing. */
+static int inspect(bsk_survey_options wanted, bsk_err (*print)(listing *found)) {
+    client broker = {0};
+    listing found = {0};
+    wanted.size = sizeof wanted;
+    wanted.user = &found;
+    if (!wanted.node) wanted.node = warn_if_silent;
+    bsk_err err = wanted.address ? bsk_address_check(wanted.address, true, NULL) : BSK_OK;
+    if (!err) err = client_open(&broker);
+    if (!err) err = listing_check(&found, bsk_survey(broker.bus, &wanted, STORE_WAIT_MS));
+    int status = exit_status(err ? err : print(&found));
+    listing_free(&found);
+    client_close(&broker);
+    return status;
+}
+
+static bsk_err print_channels(listing *found) {
+    for (size_t i = json_array_size(found->rows); !show_all && i-- > 0;) {
+        const json_t *address = json_object_get(json_array_get(found->rows, i), "address");
+        const char *colon = strchr(json_string_value(address), ':');
+        if (colon && colon[1] == '@') json_array_remove(found->rows, i);
+    }
+    return table_print(channel_columns, found->rows);
+}
+
+static bsk_err print_part(const column *columns, const json_t *rows) {
+    if (table_as_json || !json_array_size(rows)) return BSK_OK;
+    putchar('\n');
+    return table_print(columns, rows);
+}
+
+static bsk_err print_channel(listing *found) {
+    json_t *channel = json_array_get(found->rows, 0);
+    if (!json_object_get(channel, "clients")) json_object_set_new(channel, "clients", json_array());
+    bsk_err err = table_print_record(channel_fields, channel);
+    if (!err) err = print_part(group_columns, json_object_get(channel, "groups"));
+    return err ? err : print_part(client_columns, json_object_get(channel, "clients"));
+}
+
+static bsk_err print_actors(listing *found) {
+    listing_sort(found, "pid");
+    return table_print(actor_columns, found->rows);
+}
+
+static bsk_err print_nodes(listing *found) {
+    listing_sort(found, "name");
+    return table_print(node_columns, found->rows);
+}
+
+static int ls(char **operands) {
+    (void)operands;
+    return inspect((bsk_survey_options){.channel = list_channel, .group = list_group},
+                   print_channels);
+}
+
+static int info(char **operands) {
+    return inspect((bsk_survey_options){.address = operands[0],
+                                        .channel = list_channel,
+                                        .group = list_group,
+                                        .client = list_client},
+                   print_channel);
+}
+
+static int actors(char **operands) {
+    (void)operands;
+    return inspect((bsk_survey_options){.actor = list_actor}, print_actors);
+}
+
+static int nodes(char **operands) {
+    (void)operands;
+    return inspect((bsk_survey_options){.node = list_node}, print_nodes);
+}
+
+const command ls_command = {
+    .name = "ls",
+    .summary = "list the channels, with their backlogs and rates",
+    .usage = "[OPTION...]",
+    .about = "Lists every stream, and the topics and queues that have clients or have had\n"
+             "traffic. BACKLOG is what is not acked yet, in a stream by the group furthest\n"
+             "behind, and OLDEST is its age. DEAD counts dead letters that await a redrive.",
+    .examples = "  busker ls\n"
+                "  busker ls --json | jq -r 'select(.dead > 0).address'",
+    .options = ls_options,
+    .shared_options = table_options,
+    .run = ls,
+};
+
+const command info_command = {
+    .name = "info",
+    .summary = "show one channel, with its groups and clients",
+    .usage = "ADDRESS [OPTION...]",
+    .about = "Shows a channel's backlog and counts, where each of its groups is, and who is\n"
+             "connected. It creates nothing, and exits 1 if there is no such channel.",
+    .examples = "  busker info stream:orders\n"
+                "  busker info queue:resize --json | jq .backlog",
+    .options = table_options,
+    .needs = {"ADDRESS"},
+    .max_operands = 1,
+    .run = info,
+};
+
+const command actors_command = {
+    .name = "actors",
+    .summary = "list the actors of the broker, or of each node",
+    .usage = "[OPTION...]",
+    .about = "Lists the first 10,000 actors of each node, the library's own included. QUEUED\n"
+             "is the local mail that waits in a bounded mailbox.",
+    .examples = "  busker actors\n"
+                "  busker actors --json | jq 'select(.queued > 1000)'",
+    .options = table_options,
+    .run = actors,
+};
+
+const command nodes_command = {
+    .name = "nodes",
+    .summary = "list the nodes of the cluster",
+    .usage = "[OPTION...]",
+    .about = "Lists the members of the broker's cluster, or the broker alone. One that does\n"
+             "not answer has an ERROR. `busker ls` shows which node owns what.",
+    .examples = "  busker nodes\n"
+                "  busker nodes --json | jq -r 'select(.error).name'",
+    .options = table_options,
+    .run = nodes,
+};

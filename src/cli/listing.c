@@ -1,0 +1,189 @@
+#include "cli/listing.h"
+
+#include "program/times.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Takes over the value. A failure is only noted, as a visitor cannot give one. */
+static void put(listing *self, json_t *row, const char *field, json_t *value) {
+    self->failed |= json_object_set_new(row, field, value) != 0;
+}
+
+static json_t *add_row(listing *self, json_t *rows) {
+    json_t *row = json_object();
+    if (json_array_append_new(rows, row) == 0) return row;
+    self->failed = true;
+    return NULL;
+}
+
+static json_t *add_top_row(listing *self) {
+    if (!self->rows) self->rows = json_array();
+    return add_row(self, self->rows);
+}
+
+static json_t *add_to_last_channel(listing *self, const char *field) {
+    json_t *channel = json_array_get(self->rows, json_array_size(self->rows) - 1);
+    if (!json_object_get(channel, field)) put(self, channel, field, json_array());
+    return add_row(self, json_object_get(channel, field));
+}
+
+static void put_number(listing *self, json_t *row, const char *field, uint64_t number) {
+    put(self, row, field, json_integer((json_int_t)number));
+}
+
+/* An absent text or time has no field. */
+static void put_text(listing *self, json_t *row, const char *field, const char *text) {
+    if (text && *text) put(self, row, field, json_string(text));
+}
+
+static void put_time(listing *self, json_t *row, const char *field, int64_t ns) {
+    if (ns) put_text(self, row, field, print_time(ns).text);
+}
+
+static void put_counts(listing *self, json_t *row, const bsk_count *counts) {
+    json_t *totals = json_object(), *rates = json_object();
+    for (bsk_counter each = 0; each < BSK_COUNTS; each++) {
+        put_number(self, totals, bsk_counter_name(each), counts[each].total);
+        put(self, rates, bsk_counter_name(each),
+            json_real(round(counts[each].per_second * 10) / 10));
+    }
+    put(self, row, "totals", totals);
+    put(self, row, "per_second", rates);
+}
+
+static void put_stream(listing *self, json_t *row, const bsk_channel_info *stream) {
+    put_number(self, row, "start", stream->start);
+    put_number(self, row, "end", stream->end);
+    put_number(self, row, "messages", stream->end - stream->start);
+    put_number(self, row, "bytes", stream->bytes);
+    put_number(self, row, "dead", stream->dead);
+    if (stream->retain_age_ms)
+        put_number(self, row, "retain_age_ms", (uint64_t)stream->retain_age_ms);
+    if (stream->retain_bytes) put_number(self, row, "retain_bytes", stream->retain_bytes);
+    put(self, row, "retain_acked", json_boolean(stream->retain_acked));
+    put(self, row, "groups", json_array());
+}
+
+void list_channel(void *user, const bsk_channel_info *channel) {
+    static const char *const kinds[] = {
+        [BSK_TOPIC] = "topic", [BSK_QUEUE] = "queue", [BSK_STREAM] = "stream"};
+    listing *self = user;
+    json_t *row = add_top_row(self);
+    put_text(self, row, "address", channel->address);
+    put_text(self, row, "kind", kinds[channel->kind]);
+    put_text(self, row, "owner", channel->owner);
+    put_number(self, row, "producers", channel->producers);
+    put_number(self, row, "consumers", channel->consumers);
+    put_number(self, row, "backlog", channel->backlog);
+    put_number(self, row, "held", channel->held);
+    put_time(self, row, "oldest", channel->oldest_ns);
+    put(self, row, "paused", json_boolean(channel->paused));
+    put_counts(self, row, channel->counts);
+    if (channel->kind == BSK_STREAM) put_stream(self, row, channel);
+}
+
+void list_group(void *user, const bsk_group_info *group) {
+    listing *self = user;
+    json_t *row = add_to_last_channel(self, "groups");
+    put_text(self, row, "name", group->name);
+    put_number(self, row, "consumers", group->consumers);
+    put_number(self, row, "offset", group->offset);
+    put_number(self, row, "backlog", group->backlog);
+    put_number(self, row, "held", group->held);
+    put_number(self, row, "dead", group->dead);
+    put_time(self, row, "oldest", group->oldest_ns);
+    put(self, row, "paused", json_boolean(group->paused));
+}
+
+void list_client(void *user, const bsk_client_info *client) {
+    listing *self = user;
+    json_t *row = add_to_last_channel(self, "clients");
+    put_text(self, row, "pid", bsk_pid_print(client->pid).text);
+    put_text(self, row, "role", client->consumes ? "consumer" : "producer");
+    put_text(self, row, "group", client->group);
+    put_text(self, row, "sender", client->sender);
+    put_number(self, row, "held", client->held);
+}
+
+void list_node(void *user, const bsk_node_info *node) {
+    listing *self = user;
+    json_t *row = add_top_row(self);
+    put(self, row, "id", json_sprintf("%016" PRIx64, node->id));
+    put_text(self, row, "name", node->name);
+    put_text(self, row, "url", node->url);
+    put(self, row, "asked", json_boolean(node->asked));
+    put_text(self, row, "error", node->error);
+    if (*node->error) return;
+    put_number(self, row, "actors", node->actors);
+    put_number(self, row, "dead_letters", node->dead_letters);
+    put_counts(self, row, node->counts);
+}
+
+void list_actor(void *user, const bsk_actor_info *actor) {
+    listing *self = user;
+    json_t *row = add_top_row(self);
+    put_text(self, row, "pid", bsk_pid_print(actor->pid).text);
+    if (actor->parent.node) put_text(self, row, "parent", bsk_pid_print(actor->parent).text);
+    put_text(self, row, "type", actor->type);
+    put_text(self, row, "name", actor->name);
+    put_number(self, row, "queued", actor->queued);
+}
+
+static const char *state_of(const bsk_projection_info *projection) {
+    if (!projection->answered) return "unknown";
+    if (projection->status->error) return "stuck";
+    return projection->status->rebuilding ? "rebuilding" : "running";
+}
+
+void list_projection(void *user, const bsk_projection_info *projection) {
+    listing *self = user;
+    const bsk_projection_status *status = projection->status;
+    json_t *row = add_top_row(self);
+    put_text(self, row, "app", projection->app);
+    put_text(self, row, "name", projection->name);
+    put_number(self, row, "partition", projection->partition);
+    put_text(self, row, "state", state_of(projection));
+    put_text(self, row, "error", status->error_text);
+    if (!projection->answered) return;
+    put_number(self, row, "offset", status->offset);
+    put_number(self, row, "lag", status->lag);
+    put_number(self, row, "skipped", status->skipped);
+    if (!status->error) return;
+    put_number(self, row, "error_offset", status->error_offset);
+    put_number(self, row, "attempts", status->attempts);
+}
+
+typedef struct {
+    const char *text;
+    json_t *row;
+} sort_key;
+
+static int by_text(const void *a, const void *b) {
+    return strcmp(((const sort_key *)a)->text, ((const sort_key *)b)->text);
+}
+
+void listing_sort(listing *self, const char *field) {
+    size_t count = json_array_size(self->rows);
+    sort_key *keys = calloc(count + 1, sizeof *keys);
+    self->failed |= !keys;
+    if (!keys) return;
+    for (size_t i = 0; i < count; i++) {
+        json_t *row = json_incref(json_array_get(self->rows, i));
+        const char *text = json_string_value(json_object_get(row, field));
+        keys[i] = (sort_key){text ? text : "", row};
+    }
+    qsort(keys, count, sizeof *keys, by_text);
+    for (size_t i = 0; i < count; i++) json_array_set_new(self->rows, i, keys[i].row);
+    free(keys);
+}
+
+bsk_err listing_check(const listing *self, bsk_err err) {
+    return err || !self->failed ? err : bsk_fail(BSK_ENOMEM, "out of memory for the list");
+}
+
+void listing_free(listing *self) {
+    json_decref(self->rows);
+}

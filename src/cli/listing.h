@@ -1,0 +1,31 @@
+/* What the library's visitors show, gathered as JSON objects: the fields of `--json`. */
+#ifndef CLI_LISTING_H
+#define CLI_LISTING_H
+
+#include "cli/table.h"
+
+#include <busker/admin.h>
+#include <busker/app.h>
+
+/* Start from a zeroed one. */
+typedef struct {
+    json_t *rows;
+    bool failed; /* there was no memory for something */
+} listing;
+
+/* Visitors, whose `user` is a listing. A group or a client joins the last channel. */
+void list_channel(void *user, const bsk_channel_info *channel);
+void list_group(void *user, const bsk_group_info *group);
+void list_client(void *user, const bsk_client_info *client);
+void list_node(void *user, const bsk_node_info *node);
+void list_actor(void *user, const bsk_actor_info *actor);
+void list_projection(void *user, const bsk_projection_info *projection);
+
+/* By the text of that field. */
+void listing_sort(listing *self, const char *field);
+
+/* `err` if it is one, else BSK_ENOMEM if something is missing. */
+bsk_err listing_check(const listing *self, bsk_err err);
+void listing_free(listing *self);
+
+#endif

@@ -1,0 +1,11 @@
+/* A place in a stream, as an option gives it. */
+#ifndef CLI_PLACE_H
+#define CLI_PLACE_H
+
+#include <busker/consumer.h>
+
+/* start, end, an offset or a time. BSK_EINVAL names the option. */
+bsk_err parse_place(const char *option_name, const char *text, bsk_from *kind, uint64_t *offset,
+                    int64_t *time_ns);
+
+#endif

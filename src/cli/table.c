@@ -1,0 +1,133 @@
+#include "cli/table.h"
+
+#include "cli/message_json.h"
+#include "program/program.h"
+#include "program/times.h"
+
+#include <stdio.h>
+#include <time.h>
+#include <uniwidth.h>
+
+enum { MOST_COLUMNS = 16, CELL_ROOM = 256, GAP = 2 };
+
+bool table_as_json;
+
+const option table_options[] = {
+    {"json", NULL, "print one JSON object per line, with every field", .flag = &table_as_json},
+    {0},
+};
+
+typedef struct {
+    char text[CELL_ROOM];
+} cell;
+
+static const json_t *value_of(const json_t *row, const column *of) {
+    const char *dot = strchr(of->field, '.');
+    if (!dot) return json_object_get(row, of->field);
+    return json_object_get(json_object_getn(row, of->field, (size_t)(dot - of->field)), dot + 1);
+}
+
+static void show_bytes(double size, cell *out) {
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
+    size_t unit = 0;
+    for (; size >= 1024 && unit + 1 < sizeof units / sizeof *units; unit++) size /= 1024;
+    snprintf(out->text, sizeof out->text, "%.*f%s", unit > 0, size, units[unit]);
+}
+
+/* In the largest unit of which two have passed. The broker's clock may be ahead of this one. */
+static void show_age(const char *moment, cell *out) {
+    static const struct {
+        long long seconds;
+        char letter;
+    } units[] = {{86400, 'd'}, {3600, 'h'}, {60, 'm'}, {1, 's'}};
+    int64_t then_ns = 0;
+    if (parse_time_ns(moment, &then_ns)) return;
+    long long age = time(NULL) - then_ns / 1000000000;
+    size_t unit = 0;
+    while (units[unit].seconds > 1 && age < 2 * units[unit].seconds) unit++;
+    snprintf(out->text, sizeof out->text, "%lld%c", age > 0 ? age / units[unit].seconds : 0,
+             units[unit].letter);
+}
+
+static cell cell_of(const json_t *row, const column *of) {
+    const json_t *value = value_of(row, of);
+    cell out = {"-"};
+    size_t room = sizeof out.text;
+    if (!value) return out;
+    if (of->kind == CELL_BYTES) show_bytes(json_number_value(value), &out);
+    else if (of->kind == CELL_AGE) show_age(json_string_value(value), &out);
+    else if (json_is_string(value)) snprintf(out.text, room, "%s", json_string_value(value));
+    else if (json_is_boolean(value)) snprintf(out.text, room, json_is_true(value) ? "yes" : "no");
+    else if (json_is_array(value)) snprintf(out.text, room, "%zu", json_array_size(value));
+    else if (json_is_real(value)) snprintf(out.text, room, "%.1f", json_real_value(value));
+    else snprintf(out.text, room, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+    return out;
+}
+
+static bool has_news(const json_t *row, const column *of) {
+    const json_t *value = value_of(row, of);
+    return !of->optional || (value && !json_is_false(value));
+}
+
+static int width_of(const char *text) {
+    return u8_strwidth((const uint8_t *)text, "UTF-8");
+}
+
+/* 0 for a column that is left out. */
+static int measure(const column *of, const json_t *rows) {
+    int width = width_of(of->title);
+    bool shown = !of->optional;
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        int needed = width_of(cell_of(json_array_get(rows, i), of).text);
+        if (needed > width) width = needed;
+        shown |= has_news(json_array_get(rows, i), of);
+    }
+    return shown ? width : 0;
+}
+
+/* With no row, the titles. Padding is put off until there is text, so no line ends in spaces. */
+static void print_line(const column *columns, const int *widths, const json_t *row) {
+    int owed = 0;
+    for (size_t i = 0; columns[i].title; i++) {
+        if (!widths[i]) continue;
+        cell shown = cell_of(row, &columns[i]);
+        const char *text = row ? shown.text : columns[i].title;
+        int padding = widths[i] - width_of(text);
+        bool leftwards = columns[i].kind == CELL_TEXT;
+        printf("%*s%s", owed + (leftwards ? 0 : padding), "", text);
+        owed = GAP + (leftwards ? padding : 0);
+    }
+    putchar('\n');
+}
+
+static bsk_err print_object(const json_t *row) {
+    buffer text = {0};
+    bsk_err err = json_print(row, &text);
+    if (!err) printf("%.*s\n", (int)text.size, text.data);
+    buffer_free(&text);
+    return err;
+}
+
+bsk_err table_print(const column *columns, const json_t *rows) {
+    int widths[MOST_COLUMNS] = {0};
+    for (size_t i = 0; !table_as_json && columns[i].title; i++)
+        widths[i] = measure(&columns[i], rows);
+    if (!table_as_json) print_line(columns, widths, NULL);
+    bsk_err err = BSK_OK;
+    for (size_t i = 0; !err && i < json_array_size(rows); i++) {
+        if (table_as_json) err = print_object(json_array_get(rows, i));
+        else print_line(columns, widths, json_array_get(rows, i));
+    }
+    return err ? err : program_flush();
+}
+
+bsk_err table_print_record(const column *fields, const json_t *row) {
+    bsk_err err = table_as_json ? print_object(row) : BSK_OK;
+    int width = 0;
+    for (const column *each = fields; each->title; each++)
+        if (width_of(each->title) > width) width = width_of(each->title);
+    for (const column *each = fields; !table_as_json && each->title; each++)
+        if (has_news(row, each))
+            printf("%-*s%s\n", width + GAP, each->title, cell_of(row, each).text);
+    return err ? err : program_flush();
+}

@@ -1,0 +1,34 @@
+/* A list of JSON objects, printed one to a line or as an aligned table of some of their fields. */
+#ifndef CLI_TABLE_H
+#define CLI_TABLE_H
+
+#include "program/options.h"
+
+#include <jansson.h>
+
+typedef enum {
+    CELL_TEXT,   /* a string, or a boolean as yes or no */
+    CELL_NUMBER, /* an integer, a real, or an array's length */
+    CELL_BYTES,
+    CELL_AGE, /* of a time in RFC 3339 */
+} cell_kind;
+
+/* A list of them ends in one with no title. */
+typedef struct {
+    const char *title;
+    const char *field; /* or OBJECT.FIELD */
+    cell_kind kind;
+    bool optional; /* left out if every row has nothing, or false */
+} column;
+
+/* --json, and what it has set. */
+extern const option table_options[];
+extern bool table_as_json;
+
+/* The titles come first, even with no rows. */
+bsk_err table_print(const column *columns, const json_t *rows);
+
+/* One object, as a line for each field. */
+bsk_err table_print_record(const column *fields, const json_t *row);
+
+#endif
