@@ -89,9 +89,7 @@ bsk_err subscription_open(subscription *self) {
 static void note_gap(subscription *self, const bsk_channel_error *error) {
     self->gaps++;
     self->cut_off = self->kind == BSK_TOPIC;
-    if (self->cut_off)
-        complain("the link to the broker ended, so there may be a gap in the messages");
-    else complain("%s: %s", self->address, error->text);
+    complain("%s: %s", self->address, error->text);
 }
 
 static void note_loss(subscription *self, uint64_t count) {

@@ -36,6 +36,7 @@ WRITERS, READERS, WORKERS = 8, 2, 5  # in each client; workers count once for al
 def ended(node, number):
     status = node.process.stop(number)
     assert status == (0 if number == signal.SIGTERM else -number), node.process
+    node.process.reap()
     yield
     node.start_again()
 

@@ -27,7 +27,7 @@ class Connection:
         self.faults = [dataclasses.replace(each) for each in faults]
         self.changed = threading.Condition()
         self.is_cut = False
-        self.carried = 0  # bytes from the dialler
+        self.carried = self.returned = 0  # bytes from the dialler, and to it
         self.divert = None  # a function that gets what the dialler sends, in the target's place
         self.sockets = [near, socket.socket()]
         self.pumps = [threading.Thread(target=self._pump, args=[way]) for way in (UP, DOWN)]
@@ -55,6 +55,8 @@ class Connection:
                 continue
             if way == UP:
                 self.carried += len(data)
+            else:
+                self.returned += len(data)
             if faults.delay:
                 time.sleep(faults.delay)
             with contextlib.suppress(OSError):

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from clusters import Cluster
 from processes import BUILD, BUSKER, BUSKERD, wait_until
 from streams import content, lines, succeed
 
@@ -24,6 +25,30 @@ def test_brokers_on_one_database_are_one_bus(database, processes):
         assert succeed(node, "call", "queue:shout", "hi") == b"HI"
         succeed(node, "pub", f"topic:news.{n}", n)
     assert listener.wait() == 0 and sorted(listener.out.split()) == [b"0", b"1", b"2"]
+
+
+def test_a_publish_crosses_only_to_the_node_with_a_subscriber(database, processes):
+    size = 1_000_000
+    with Cluster(processes, database, lease=3600) as cluster:
+        def crossed():
+            return sum(each.carried + each.returned
+                       for node in cluster.nodes for each in node.from_peers.connections)
+
+        source, wanting, other = cluster.nodes
+        wanted = wanting.subscribe("sub", "topic:big", "--count", 1)
+        after = other.subscribe("sub", "topic:small", "--count", 1)
+        before = crossed()
+        succeed(source, "pub", "topic:big", stdin=b"x" * size)
+        succeed(source, "pub", "topic:small", "m")
+        assert wanted.wait() == after.wait() == 0
+        assert (crossed() - before) // size == 1
+
+
+def test_a_subscriber_is_told_that_its_gap_lies_between_the_brokers(database, processes):
+    near, far = [processes.broker("--store", database.url) for _ in "ab"]
+    subscriber = near.subscribe("sub", "topic:t")
+    far.process.kill()
+    assert "a node of the cluster was out of reach" in subscriber.wait_err(".*gap.*")[0]
 
 
 def test_a_broker_that_is_told_to_stop_hands_over_before_its_lease_ends(database, processes):
