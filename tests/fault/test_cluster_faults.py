@@ -138,9 +138,7 @@ def test_an_owner_whose_lease_was_cut_short_gives_no_stale_answer(database, proc
         owner = cluster.nodes[0]
         succeed(owner, "space", "put", "p", "door", "open=no")
         reader = owner.subscribe("sub", "stream:s")
-        renewals = owner.renewals()
-        renewals.mute(UP)
-        owner.expire()
+        owner.depose()
         other = processes.broker("--store", database.url)
         assert succeed(other, "space", "put", "p", "door", "open=yes") == b"2\n"
         succeed(other, "pub", "stream:s", "m")
@@ -148,7 +146,7 @@ def test_an_owner_whose_lease_was_cut_short_gives_no_stale_answer(database, proc
         assert info(owner, "stream:s")["end"] == 1
         assert succeed(other, "space", "put", "p", "door", "open=ajar") == b"3\n"
         assert succeed(owner, "space", "put", "p", "door", "open=no", "--base", 3) == b"4\n"
-        renewals.mute()
+        owner.to_database.mute()
         reader.wait_out("m\n")
 
 

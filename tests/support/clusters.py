@@ -8,7 +8,7 @@ import contextlib
 import itertools
 
 from processes import Broker
-from relay import Relay
+from relay import UP, Relay
 from streams import succeed
 
 
@@ -24,18 +24,17 @@ class Node(Broker):
             "--advertise", self.from_peers.url, *options], "tcp://127.0.0.1:0")
         self.from_peers.target = self.url
 
-    def expire(self):
-        """Ends its lease in the database, as a step of that one's clock would."""
-        self.database.sql("update busker.members set expires = clock_timestamp()"
-                          f" where position('{self.from_peers.url}'::bytea in card) > 0")
-
-    def renewals(self):
-        """The connection that carries them."""
-        port = int(self.database.sql(
-            "select client_port from pg_stat_activity where datname = current_database()"
-            " and query like '%attend(%' and pid <> pg_backend_pid()"))
-        return next(each for each in self.to_database.connections
-                    if each.sockets[1].getsockname()[1] == port)
+    def depose(self, writes_wait=False):
+        """Ends its lease in the database, as a step of that one's clock would, and keeps it from
+        finding out until `to_database` is unmuted. Its other connections go on, unless told."""
+        with self.database.session() as sql:
+            renewing = sql("select client_port from pg_stat_activity"
+                           " where datname = current_database() and query like '%attend(%'").split()
+            for each in list(self.to_database.connections):
+                if writes_wait or str(each.sockets[1].getsockname()[1]) in renewing:
+                    each.mute(UP)
+            sql("update busker.members set expires = clock_timestamp()"
+                f" where position('{self.from_peers.url}'::bytea in card) > 0")
 
     def own_stream(self):
         """A stream that it owns, as its first message went over this node's connections."""

@@ -62,10 +62,10 @@ def muted(dice, *relays):
 
 
 @contextlib.contextmanager
-def deposed(node):
-    """The others take over while it believes that its lease holds, and its writes come late."""
-    node.to_database.mute(UP)
-    node.expire()
+def deposed(dice, node):
+    """The others take over while it believes that its lease holds. It mostly goes on reading and
+    writing beside them, which only the epochs make safe."""
+    node.depose(writes_wait=dice.random() < 0.25)
     yield
     node.to_database.mute()
 
@@ -88,7 +88,7 @@ FAULTS = BROKER_FAULTS | {
     "cut-database": lambda run, node: muted(run.dice, node.to_database),
     "cut-peers": lambda run, node: muted(run.dice, *[
         each.from_peers for each in run.nodes if each is node or run.dice.random() < 0.5]),
-    "expire": lambda run, node: deposed(node),
+    "expire": lambda run, node: deposed(run.dice, node),
     "restart-database": lambda run, node: database_down(run.dice, node.database.server),
 }
 
@@ -289,7 +289,7 @@ def main():
             violations = fault_run(processes, server and server.new_database(), given.seed,
                                    given.seconds, given.only, given.rate)
         processes.close()
-    except AssertionError as error:
+    except (AssertionError, subprocess.TimeoutExpired) as error:
         violations.append(str(error))
     finally:
         for process in processes.started:

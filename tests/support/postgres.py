@@ -7,6 +7,7 @@ is a new, empty database on it:
         broker = processes.broker("--store", database.url)
 """
 
+import contextlib
 import itertools
 import os
 import secrets
@@ -44,12 +45,26 @@ class Database:
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
+    @contextlib.contextmanager
+    def session(self):
+        """Gives a function like `sql`, for statements that cannot wait for psql to start."""
+        with subprocess.Popen([BIN / "psql", "-XAtq", "-vON_ERROR_STOP=1", self.url], text=True,
+                              stdin=subprocess.PIPE, stdout=subprocess.PIPE) as psql:
+            def sql(statement):
+                print(statement + r"; \echo END", file=psql.stdin, flush=True)
+                rows = list(itertools.takewhile("END\n".__ne__, psql.stdout))
+                assert psql.poll() is None, statement
+                return "".join(rows).strip()
+
+            yield sql
+
 
 class Postgres:
     """`settings` are NAME=VALUE. With `primary`, it is a streaming standby of that server."""
 
     def __init__(self, *settings, primary=None):
-        self.settings = ["fsync=off", *settings]
+        # A stopping server waits for each new connection to speak, which a muted relay prevents.
+        self.settings = ["fsync=off", "authentication_timeout=10s", *settings]
         self.primary = primary
         self.password = primary.password if primary else secrets.token_hex(8)
         self.folder = Path(tempfile.mkdtemp(prefix="busker-postgres-"))  # which it can reach
