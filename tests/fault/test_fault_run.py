@@ -51,6 +51,12 @@ def test_a_correct_history_passes():
     assert flaws(CORRECT) == ""
 
 
+def test_a_refusal_is_caught():
+    history = History()
+    history.add("c", "outcome stream:s failed 0 2")
+    assert list(history.refusals()) == ["stream:s refused 2 of c's messages with no cause"]
+
+
 @pytest.mark.parametrize("stored, flaw", [
     ({"stream": "c.0"}, "c.1 was acked but is lost"),
     ({"stream": "c.0 c.1 c.1"}, "c.1 is stored 2 times"),

@@ -77,6 +77,13 @@ class History:
             for payload in set(due) - {payload for _, payload in self.worked[address]}:
                 yield f"{payload} of {address} reached no consumer"
 
+    def refusals(self):
+        """No fault of a run gives a stream cause to refuse, but a second writer on its log does."""
+        for (client, address), outcomes in self.outcomes.items():
+            failed = sum(count for kind, _, count in outcomes if kind == "failed")
+            if failed and address.startswith("stream:"):
+                yield f"{address} refused {failed} of {client}'s messages with no cause"
+
     def violations(self, stored):
         yield from self.errors
         for address in self.addresses():

@@ -211,6 +211,7 @@ class Run:
         with contextlib.suppress(AssertionError):
             wait_until(lambda: not any(self.listen().laggards(stored)), "the readers")
         return [*self.listen().violations(stored), *self.history.laggards(stored),
+                *self.history.refusals(),
                 *(growth(self.footprints) if self.seconds >= LONG_RUN else [])]
 
     def report(self):
