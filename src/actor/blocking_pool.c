@@ -23,6 +23,8 @@ bsk_err bsk_blocking_pool_open(bsk_runtime *rt, bsk_blocking_pool **out) {
     return BSK_OK;
 }
 
+static void grow_if_needed(bsk_blocking_pool *pool);
+
 static void *serve(void *argument) {
     bsk_blocking_pool *pool = argument;
     bsk_station station = {.rt = pool->rt};
@@ -35,6 +37,7 @@ static void *serve(void *argument) {
             continue;
         }
         pool->working++;
+        grow_if_needed(pool);
         pthread_mutex_unlock(&pool->lock);
         bool more = bsk_run_task(task);
         pthread_mutex_lock(&pool->lock);
@@ -52,6 +55,14 @@ static bsk_err add_thread(bsk_blocking_pool *pool) {
     return err;
 }
 
+/* One spare thread is enough, since it starts the next when it takes a task. So a burst of short
+ * tasks does not leave a thread behind for each. */
+static void grow_if_needed(bsk_blocking_pool *pool) {
+    if (pool->tasks.count && pool->working == pool->thread_count &&
+        pool->thread_count < pool->rt->options.blocking_threads)
+        add_thread(pool); /* if the system refuses, the task waits for a thread that exists */
+}
+
 bsk_err bsk_blocking_pool_prepare(bsk_blocking_pool *pool) {
     pthread_mutex_lock(&pool->lock);
     bsk_err err = pool->thread_count ? BSK_OK : add_thread(pool);
@@ -62,9 +73,7 @@ bsk_err bsk_blocking_pool_prepare(bsk_blocking_pool *pool) {
 void bsk_blocking_pool_add(bsk_blocking_pool *pool, bsk_task *task) {
     pthread_mutex_lock(&pool->lock);
     bsk_task_queue_add(&pool->tasks, task);
-    if (pool->working + pool->tasks.count > pool->thread_count &&
-        pool->thread_count < pool->rt->options.blocking_threads)
-        add_thread(pool); /* if the system refuses, the task waits for a thread that exists */
+    grow_if_needed(pool);
     pthread_cond_signal(&pool->has_work);
     pthread_mutex_unlock(&pool->lock);
 }

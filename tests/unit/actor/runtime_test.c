@@ -116,6 +116,27 @@ static void blocked_actors_take_no_worker_and_the_pool_is_bounded(void **state) 
     expect(pooled[4], "1");
 }
 
+enum { GUESTS = 8 };
+static atomic_int arrived, met;
+
+static bsk_err wait_for_the_others(bsk_ctx *ctx, bsk_none *none, const bsk_started *started) {
+    (void)ctx, (void)none, (void)started;
+    arrived++;
+    for (int ms = 0; arrived < GUESTS && ms < PATIENCE_MS; ms++) usleep(1000);
+    met += arrived == GUESTS;
+    return BSK_OK;
+}
+BSK_ACTOR(guest, bsk_none, (bsk_started, wait_for_the_others));
+
+static void actors_that_block_all_at_once_each_get_a_thread(void **state) {
+    world *w = *state;
+    bsk_pid pid;
+    arrived = met = 0;
+    for (int i = 0; i < GUESTS; i++)
+        assert_ok(bsk_spawn(w->rt, BSK_ZERO_STATE(guest), BSK_NO_MSG, BLOCKING, &pid));
+    WAIT_UNTIL(w, met == GUESTS);
+}
+
 static bsk_err dawdle(bsk_ctx *ctx, bsk_none *none, const query *msg) {
     (void)none;
     usleep((useconds_t)msg->value * 1000);
@@ -215,6 +236,7 @@ int main(void) {
     };
     const struct CMUnitTest threaded[] = {
         cmocka_unit_test(blocked_actors_take_no_worker_and_the_pool_is_bounded),
+        cmocka_unit_test(actors_that_block_all_at_once_each_get_a_thread),
         cmocka_unit_test(a_handler_that_holds_a_worker_is_named_in_the_log),
         cmocka_unit_test(signals_are_left_to_the_programs_own_threads),
         cmocka_unit_test(the_host_lends_the_clock_the_dice_and_the_memory),
