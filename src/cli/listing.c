@@ -161,8 +161,11 @@ typedef struct {
     json_t *row;
 } sort_key;
 
-static int by_text(const void *a, const void *b) {
-    return strcmp(((const sort_key *)a)->text, ((const sort_key *)b)->text);
+static int by_text(const void *left, const void *right) {
+    const char *a = ((const sort_key *)left)->text, *b = ((const sort_key *)right)->text;
+    int order = strncmp(a, b, strcspn(a, ".") + 1);
+    if (!order) order = (strlen(a) > strlen(b)) - (strlen(a) < strlen(b));
+    return order ? order : strcmp(a, b);
 }
 
 void listing_sort(listing *self, const char *field) {

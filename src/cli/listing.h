@@ -21,7 +21,7 @@ void list_node(void *user, const bsk_node_info *node);
 void list_actor(void *user, const bsk_actor_info *actor);
 void list_projection(void *user, const bsk_projection_info *projection);
 
-/* By the text of that field. */
+/* By the text of that field. After a dot the shorter comes first, so PIDs go by their value. */
 void listing_sort(listing *self, const char *field);
 
 /* `err` if it is one, else BSK_ENOMEM if something is missing. */

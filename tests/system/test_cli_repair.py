@@ -131,6 +131,8 @@ def test_actors_and_nodes_of_a_lone_broker(broker):
     [router] = [each for each in actors if each["NAME"] == "busker.bus"]
     assert router["PID"].startswith(node["ID"])
     assert router["PARENT"] in {each["PID"] for each in actors}
+    ids = [int(each["PID"].split(".")[1], 16) for each in actors]
+    assert ids == sorted(ids)
 
 
 def test_seek_needs_yes_only_to_skip(broker):
