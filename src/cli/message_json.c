@@ -86,7 +86,8 @@ static int append_piece(const char *data, size_t size, void *out) {
 }
 
 bsk_err json_print(const json_t *value, buffer *out) {
-    if (value && !json_dump_callback(value, append_piece, out, JSON_COMPACT | JSON_REAL_PRECISION(15)))
+    if (value &&
+        !json_dump_callback(value, append_piece, out, JSON_COMPACT | JSON_REAL_PRECISION(15)))
         return BSK_OK;
     return bsk_fail(BSK_ENOMEM, "out of memory for JSON");
 }

@@ -54,7 +54,8 @@ def dial_as(dial, tmp_path):
 
 def test_the_callers_own_rights_and_name_hold_on_the_owner_and_on_the_way_to_it(nodes):
     for node in nodes:  # one of the two owns each thing, and the other routes to it
-        listener = nodes[0].subscribe(*key("clerks"), "sub", "topic:plant.*", "--json", "--count", 1)
+        listener = nodes[0].subscribe(*key("clerks"), "sub", "topic:plant.*", "--json",
+                                      "--count", 1)
         for address in "stream:s", "topic:plant.a":
             succeed(node, *key("sensors"), "pub", address, "m")
         assert listener.wait() == 0 and objects(listener.out)[0]["sender"] == "sensors"
@@ -76,7 +77,8 @@ def test_the_callers_own_rights_and_name_hold_on_the_owner_and_on_the_way_to_it(
     printed = succeed(nodes[0], *key("clerks"), "sub", "stream:s", "--json", "--count", 2)
     succeed(nodes[0], *key("root"), "pub", "stream:copy", "--json", stdin=printed)
     copied = succeed(nodes[0], *key("clerks"), "sub", "stream:copy", "--json", "--count", 2)
-    assert [each.get("sender") for each in objects(printed + copied)] == ["sensors"] * 2 + [None] * 2
+    senders = [each.get("sender") for each in objects(printed + copied)]
+    assert senders == ["sensors", "sensors", None, None]
 
 
 def test_a_second_key_gets_no_hold_on_a_session_or_on_its_relay(nodes, dial_as):

@@ -150,7 +150,8 @@ def test_seek_needs_yes_only_to_skip(broker):
     broker.run("seek", "stream:s", "-g", "h", "--to", "start").assert_fails(1, "no group 'h'")
 
 
-@pytest.mark.parametrize("target", [["stream:s", "--group", "g"], ["queue:q"]], ids=["group", "queue"])
+@pytest.mark.parametrize("target", [["stream:s", "--group", "g"], ["queue:q"]],
+                         ids=["group", "queue"])
 def test_a_pause_holds_messages_back_until_the_resume(broker, target):
     consumer = broker.subscribe("sub", *target, "--count", 1)
     succeed(broker, "pause", *target)
