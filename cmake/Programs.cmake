@@ -12,7 +12,7 @@ target_include_directories(busker_program PUBLIC include src)
 target_link_libraries(busker_program PUBLIC PkgConfig::BUSKER_PROGRAM unistring)
 
 function(busker_program name folder)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.c)
   add_executable(${name} ${sources})
   target_link_libraries(${name} PRIVATE busker_program busker_public)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
@@ -21,7 +21,14 @@ endfunction()
 
 busker_program(busker src/cli)
 busker_program(buskerd brokers/buskerd)
-pkg_check_modules(BUSKERD REQUIRED IMPORTED_TARGET inih)
+pkg_check_modules(BUSKERD REQUIRED IMPORTED_TARGET inih libmicrohttpd)
 target_link_libraries(buskerd PRIVATE PkgConfig::BUSKERD)
 target_include_directories(buskerd SYSTEM PRIVATE ${BUSKER_POSTGRES_INCLUDE_DIRS})
 busker_program(busker-gateway brokers/gateway)
+
+set(console ${PROJECT_SOURCE_DIR}/brokers/buskerd/console)
+file(GLOB_RECURSE web_files CONFIGURE_DEPENDS ${console}/web/*)
+add_custom_command(OUTPUT console_files.c DEPENDS ${web_files} cmake/Embed.cmake VERBATIM
+  COMMAND ${CMAKE_COMMAND} -D FOLDER=${console}/web -D HEADER=${console}/files.h
+          -D OUTPUT=console_files.c -P ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake)
+target_sources(buskerd PRIVATE console_files.c)

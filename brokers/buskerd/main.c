@@ -26,6 +26,7 @@ typedef struct {
     bsk_spaces *spaces;
     bsk_net *net;
     bsk_cluster *cluster;
+    console *console;
 } broker;
 
 static bsk_net_options net_options(const broker *self) {
@@ -48,6 +49,7 @@ static bsk_err prepare(broker *self) {
     bsk_err err = BSK_OK;
     if (settings.key) err = settings_blame("key", keyfile_read_pair(settings.key, &self->keypair));
     if (!err) err = access_read(&settings.file, false, &self->rights);
+    if (!err) err = settings_blame("http", console_check(&settings.http));
     if (err) return err;
     bsk_net_options net = net_options(self);
     err = bsk_net_check(&net);
@@ -173,8 +175,13 @@ static void reload(broker *self) {
 }
 
 static bsk_err serve(broker *self) {
-    printf("buskerd ready on %s\n", bsk_net_url(self->net));
-    bsk_err err = program_flush();
+    const char *url = bsk_net_url(self->net);
+    const console_subject shown = {self->rt, self->bus, self->store, settings.name, url};
+    bsk_err err = self->console ? console_serve(self->console, shown) : BSK_OK;
+    if (err) return err;
+    printf("buskerd ready on %s\n", url);
+    if (self->console) printf("console on %s\n", console_url(self->console));
+    err = program_flush();
     if (err) return err;
     struct pollfd fds[1];
     while (!stop_requests()) {
@@ -195,10 +202,12 @@ static int run(void) {
     if (!err) err = signals_catch();
     if (!err) signals_catch_reload();
     if (!err) err = start(&self);
+    if (!err) err = console_open(self.rt, &settings.http, &self.console);
     if (!err) err = open_bus(&self);
     if (!err) err = open_spaces(&self);
     if (!err) err = serve(&self);
     int status = exit_status(err);
+    console_close(self.console);
     bsk_spaces_close(self.spaces);
     bsk_bus_close(self.bus);
     bsk_cluster_close(self.cluster);

@@ -128,6 +128,17 @@ static const option tuning_options[] = {
     {0},
 };
 
+static const option http_options[] = {
+    {"http", "HOST:PORT|off",
+     "where the console, /metrics and /healthz are;\nport 0 picks one (default " DEFAULT_HTTP ")",
+     .text = &settings.http.address, .check = console_check_address},
+    {"http-insecure", NULL, "let that be off loopback, where anyone can read\nevery stream",
+     .flag = &settings.http.insecure},
+    {"http-host", "NAME", "answer requests that come by this name too; may\nbe repeated",
+     .list = &settings.http.hosts, .check = console_check_host},
+    {0},
+};
+
 static const option log_options[] = {
     {"log-level", "debug|info|warning|error", "the least that is logged (default info)",
      .choice = &settings.log_level},
@@ -145,6 +156,7 @@ static const option_group groups[] = {
     {"Storage", store_options},
     {"Cluster: brokers with the same --store are one bus", cluster_options},
     {"Limits and tuning", tuning_options},
+    {"Console", http_options},
     {"Logs", log_options},
     {"Other options", program_options},
     {0},

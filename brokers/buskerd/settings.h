@@ -3,6 +3,7 @@
 #define BUSKERD_SETTINGS_H
 
 #include "config_file.h"
+#include "console/console.h"
 #include "program/command.h"
 
 typedef struct {
@@ -21,6 +22,7 @@ typedef struct {
     const char *key;
     text_list allow;
     bool insecure;
+    console_settings http;
     uint64_t max_payload;
     uint64_t max_window;
     uint64_t max_channels;

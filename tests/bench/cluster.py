@@ -42,6 +42,7 @@ def start_cluster(group: Group, programs: Path, port: str, lease_ms: int) -> tup
     brokers, ports = [], []
     for _ in range(2):
         brokers.append(group.start([programs / "buskerd", "--listen", "tcp://127.0.0.1:0",
+                                    "--http", "off",
                                     "--store", store, "--lease", f"{lease_ms}ms"]))
         ports.append(group.wait_for_text(brokers[-1], r"buskerd ready on \S+:(\d+)\n"))
     asked = 0

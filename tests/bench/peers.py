@@ -84,7 +84,8 @@ def free_ports() -> list[str]:
 
 def start_buskerd(group: Group) -> tuple[Process, str]:
     """Returns the broker and its port."""
-    broker = group.start([busker_build() / "bin/buskerd", "--listen", "tcp://127.0.0.1:0"])
+    broker = group.start([busker_build() / "bin/buskerd", "--listen", "tcp://127.0.0.1:0",
+                          "--http", "127.0.0.1:0"])
     return broker, group.wait_for_text(broker, r"buskerd ready on \S+:(\d+)\n")
 
 

@@ -135,7 +135,8 @@ def test_a_directory_that_cannot_be_written_is_named(processes, broker, tmp_path
     # Root may write anywhere until it gives that power up.
     plain = ["setpriv", "--bounding-set=-dac_override"] if os.getuid() == 0 else []
     for data in "locked", "locked/data", broker.data:
-        refused = processes.start(*plain, BUSKERD, "--listen", "ipc://second", "--data", data)
+        refused = processes.start(*plain, BUSKERD, "--listen", "ipc://second", "--data", data,
+                                  "--http", "off")
         refused.assert_fails(1, f"{data}: ", "Permission denied")
 
 

@@ -162,6 +162,11 @@ class Broker:
         self.process = self.processes.start(BUSKERD, "--listen", self.url, *data, *self.options)
         self.url = self.process.wait_out(r"buskerd ready on (\S+)\n")[1]
 
+    @property
+    def console(self):
+        """Its console's URL, if it was started with --http."""
+        return self.process.wait_out(r"console on (\S+)\n")[1]
+
     def restart(self, number=signal.SIGKILL):
         self.process.stop(number)
         self.start_again()
@@ -179,6 +184,12 @@ class Broker:
         return process
 
 
+def without_console(argv):
+    """Turns off the console of a broker that names no port for it, or it would take the default."""
+    serves = argv[0] == BUSKERD and all(str(first).startswith("-") for first in argv[1:2])
+    return (BUSKERD, "--http", "off", *argv[1:]) if serves and "--http" not in argv else argv
+
+
 class Processes:
     """Every program of one test. They run in `folder`."""
 
@@ -192,6 +203,7 @@ class Processes:
         # No test may reach a real broker through the user's setting or the default port.
         env = {**os.environ, "BUSKER_URL": f"ipc://{self.logs}/nobody", **(env or {})}
         popen.setdefault("cwd", self.folder)
+        argv = without_console(argv)
         self.started.append(Process(argv, self.logs / str(len(self.started)), env=env, **popen))
         return self.started[-1]
 

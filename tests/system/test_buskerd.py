@@ -120,7 +120,7 @@ def test_garbage_on_the_port_harms_no_other_client(broker):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_ends_it_even_in_the_background_of_a_script(processes, number):
-    script = '"$0" --listen ipc://broker & echo "pid $!" >&2; wait $!'
+    script = '"$0" --listen ipc://broker --http off & echo "pid $!" >&2; wait $!'
     shell = processes.start("sh", "-c", script, BUSKERD)
     shell.wait_out("buskerd ready")
     pid = shell.wait_err(r"pid (\d+)\n")[1]
@@ -156,14 +156,17 @@ def test_draining_ends_at_its_limit_or_a_second_signal(processes, drain, signals
 
 
 def test_it_raises_its_descriptor_limit(processes):
-    buskerd = processes.start("sh", "-c", 'ulimit -Sn 64; exec "$0" --listen ipc://broker', BUSKERD)
+    script = 'ulimit -Sn 64; exec "$0" --listen ipc://broker --http off'
+    buskerd = processes.start("sh", "-c", script, BUSKERD)
     buskerd.wait_out("buskerd ready")
     soft, hard = resource.prlimit(buskerd.pid, resource.RLIMIT_NOFILE)
     assert soft == hard > 64
 
 
 @pytest.mark.skipif(sanitized(), reason="a sanitizer multiplies the memory used")
-def test_an_idle_broker_is_small_and_still(processes, broker):
+def test_an_idle_broker_is_small_and_still(processes):
+    broker = processes.broker("--http", "127.0.0.1:0")
+
     def ticks():
         fields = Path(f"/proc/{broker.process.pid}/stat").read_text().split()
         return int(fields[13]) + int(fields[14])

@@ -1,0 +1,91 @@
+#include "console.h"
+
+#include "address.h"
+#include "http.h"
+#include "program/report.h"
+
+#include <busker/runtime.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+struct console {
+    int listener; /* until the server has it */
+    url_text url;
+    http_server server;
+};
+
+static bsk_err parse_address(const char *text, authority *out) {
+    if (authority_parse(text, out) && out->port != NO_PORT) return BSK_OK;
+    return bsk_fail(BSK_EINVAL, "'%s' is neither HOST:PORT nor off", text);
+}
+
+bsk_err console_check_address(const char *text) {
+    return strcmp(text, "off") == 0 ? BSK_OK : parse_address(text, &(authority){0});
+}
+
+bsk_err console_check_host(const char *text) {
+    authority name;
+    if (authority_parse(text, &name) && name.port == NO_PORT && *name.host != '*') return BSK_OK;
+    return bsk_fail(BSK_EINVAL, "'%s' is not a host, with no scheme or port", text);
+}
+
+static bool is_off(const console_settings *given) {
+    return given->address && strcmp(given->address, "off") == 0;
+}
+
+static bsk_err find_address(const console_settings *given, ip_address *out) {
+    const char *text = given->address ? given->address : DEFAULT_HTTP;
+    authority where;
+    bsk_err err = parse_address(text, &where);
+    if (!err) err = ip_resolve(&where, out);
+    if (err || given->insecure || ip_is_loopback(out)) return err;
+    return bsk_fail(BSK_EINVAL,
+                    "%s is not loopback, and the console has no login, so it needs --http-insecure",
+                    text);
+}
+
+bsk_err console_check(const console_settings *given) {
+    return is_off(given) ? BSK_OK : find_address(given, &(ip_address){0});
+}
+
+bsk_err console_open(bsk_runtime *rt, const console_settings *given, console **out) {
+    *out = NULL;
+    if (is_off(given)) return BSK_OK;
+    ip_address address = {0};
+    bsk_err err = find_address(given, &address);
+    if (err) return err;
+    console *self = malloc(sizeof *self);
+    if (!self) return bsk_fail(BSK_ENOMEM, "out of memory");
+    *self = (console){.url = ip_url(&address), .server.given = given};
+    self->listener = ip_listen(&address);
+    if (self->listener >= 0 && ip_of_socket(self->listener, &address)) {
+        self->url = ip_url(&address);
+        *out = self;
+        return BSK_OK;
+    }
+    err = fail_errno("cannot serve the console on %s", self->url.text);
+    console_close(self);
+    if (given->address) return err;
+    bsk_log(rt, BSK_LOG_WARNING, "%s; going on without it (see --http)", bsk_detail());
+    return BSK_OK;
+}
+
+bsk_err console_serve(console *self, console_subject subject) {
+    question *about = &self->server.about;
+    *about = (question){.broker = subject, .started_ms = bsk_now_ms(subject.rt)};
+    bsk_err err = pulse_spawn(subject.rt, &about->pulse);
+    if (!err) err = http_start(&self->server, self->listener);
+    if (!err) self->listener = -1;
+    return err;
+}
+
+const char *console_url(const console *self) {
+    return self->url.text;
+}
+
+void console_close(console *self) {
+    if (!self) return;
+    http_stop(&self->server);
+    if (self->listener >= 0) close(self->listener);
+    free(self);
+}

@@ -1,0 +1,48 @@
+/* The broker's HTTP port: the console, /metrics and /healthz. It changes nothing.
+ * Threads: call these from the main one. Requests are answered on threads of their own. */
+#ifndef BUSKERD_CONSOLE_CONSOLE_H
+#define BUSKERD_CONSOLE_CONSOLE_H
+
+#include "program/options.h"
+
+#include <busker/bus.h>
+
+#define DEFAULT_HTTP "127.0.0.1:7461"
+
+typedef struct {
+    const char *address; /* HOST:PORT or "off"; NULL for the default */
+    bool insecure;       /* the address may be off loopback */
+    text_list hosts;     /* further names that a request may have come by */
+} console_settings;
+
+/* The broker that it shows. */
+typedef struct {
+    bsk_runtime *rt;
+    bsk_bus *bus;
+    bsk_store *store;
+    const char *name; /* may be NULL */
+    const char *url;
+} console_subject;
+
+typedef struct console console;
+
+/* For the rows of a table of options. */
+bsk_err console_check_address(const char *text);
+bsk_err console_check_host(const char *text);
+
+/* Gives the error that console_open would find in the address, and opens nothing. */
+bsk_err console_check(const console_settings *given);
+
+/* Takes the port. *out is NULL if it is off, or if the default port cannot be had, which is logged.
+ * `given` must outlive it. */
+bsk_err console_open(bsk_runtime *rt, const console_settings *given, console **out);
+
+/* Begins to answer. */
+bsk_err console_serve(console *self, console_subject subject);
+
+const char *console_url(const console *self);
+
+/* Waits for the requests in hand, so call it before closing the bus. Accepts NULL. */
+void console_close(console *self);
+
+#endif

@@ -1,0 +1,30 @@
+/* Building an answer in JSON. A failed allocation is remembered, and reported once at the end. */
+#ifndef BUSKERD_CONSOLE_DOCUMENT_H
+#define BUSKERD_CONSOLE_DOCUMENT_H
+
+#include "program/buffer.h"
+
+#include <jansson.h>
+
+/* Start from {.root = json_object()}. */
+typedef struct {
+    json_t *root;
+    bool incomplete;
+} document;
+
+/* These take `value`, and give it back borrowed, or NULL. */
+json_t *put(document *doc, json_t *object, const char *name, json_t *value);
+json_t *push(document *doc, json_t *array, json_t *value);
+
+/* These set a field of `object`. NULL text is empty. */
+void put_text(document *doc, json_t *object, const char *name, const char *text);
+void put_count(document *doc, json_t *object, const char *name, uint64_t count);
+void put_flag(document *doc, json_t *object, const char *name, bool flag);
+
+/* In milliseconds, as JavaScript has it. */
+void put_time(document *doc, json_t *object, const char *name, int64_t ns);
+
+/* Frees the document, having printed it unless there is an error, which it passes on. */
+bsk_err document_finish(document *doc, bsk_err err, buffer *out);
+
+#endif

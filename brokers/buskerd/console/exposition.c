@@ -1,0 +1,58 @@
+#include "exposition.h"
+
+#include <assert.h>
+#include <stdio.h>
+
+static void write_bytes(exposition *self, buffer *to, bsk_bytes bytes) {
+    if (!self->err) self->err = buffer_append(to, bytes);
+}
+
+static void write_texts(exposition *self, buffer *to, const char *const *texts) {
+    while (*texts) write_bytes(self, to, bsk_text(*texts++));
+}
+#define WRITE(self, to, ...) write_texts(self, to, (const char *const[]){__VA_ARGS__, NULL})
+
+static void write_escaped(exposition *self, buffer *to, const char *text) {
+    for (;; text++) {
+        size_t plain = strcspn(text, "\\\"\n");
+        write_bytes(self, to, (bsk_bytes){text, plain});
+        text += plain;
+        if (!*text) return;
+        WRITE(self, to, *text == '\n' ? "\\n" : *text == '"' ? "\\\"" : "\\\\");
+    }
+}
+
+static buffer *text_of(exposition *self, metric what) {
+    size_t i = 0;
+    while (self->metrics[i].name && strcmp(self->metrics[i].name, what.name) != 0) i++;
+    assert(i + 1 < MOST_METRICS);
+    buffer *text = &self->metrics[i].text;
+    if (self->metrics[i].name) return text;
+    self->metrics[i].name = what.name;
+    const char *suffix = strrchr(what.name, '_');
+    WRITE(self, text, "# HELP busker_", what.name, " ", what.help, "\n# TYPE busker_", what.name,
+          suffix && strcmp(suffix, "_total") == 0 ? " counter\n" : " gauge\n");
+    return text;
+}
+
+void expose(exposition *self, metric what, const char *const *labels, double value) {
+    buffer *text = text_of(self, what);
+    WRITE(self, text, "busker_", what.name);
+    for (size_t i = 0; labels && labels[i]; i += 2) {
+        WRITE(self, text, i ? "," : "{", labels[i], "=\"");
+        write_escaped(self, text, labels[i + 1]);
+        WRITE(self, text, labels[i + 2] ? "\"" : "\"}");
+    }
+    char number[32];
+    snprintf(number, sizeof number, " %.15g\n", value);
+    WRITE(self, text, number);
+}
+
+bsk_err exposition_finish(exposition *self, bsk_err err, buffer *out) {
+    if (!err && self->err) err = bsk_fail(self->err, "out of memory for metrics");
+    for (size_t i = 0; self->metrics[i].name; i++) {
+        if (!err) err = buffer_append(out, buffer_bytes(&self->metrics[i].text));
+        buffer_free(&self->metrics[i].text);
+    }
+    return err;
+}

@@ -1,0 +1,33 @@
+/* Prometheus's text format. It wants each metric's samples together, whatever order they come in.
+ */
+#ifndef BUSKERD_CONSOLE_EXPOSITION_H
+#define BUSKERD_CONSOLE_EXPOSITION_H
+
+#include "program/buffer.h"
+
+enum { MOST_METRICS = 64 };
+
+/* A name that ends in _total is a counter, and any other a gauge. Each gets the prefix busker_. */
+typedef struct {
+    const char *name, *help;
+} metric;
+
+/* Start from a zeroed one. A failure is remembered, and reported at the end. */
+typedef struct {
+    struct {
+        const char *name;
+        buffer text;
+    } metrics[MOST_METRICS];
+    bsk_err err;
+} exposition;
+
+/* Names and values in turn. */
+#define LABELS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* `labels` may be NULL. The metric's name must outlive the exposition. */
+void expose(exposition *self, metric what, const char *const *labels, double value);
+
+/* Frees it, having printed it unless there is an error, which it passes on. */
+bsk_err exposition_finish(exposition *self, bsk_err err, buffer *out);
+
+#endif

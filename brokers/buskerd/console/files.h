@@ -1,0 +1,15 @@
+/* The files of web/, which cmake/Embed.cmake compiles in. The list ends in one with no name. */
+#ifndef BUSKERD_CONSOLE_FILES_H
+#define BUSKERD_CONSOLE_FILES_H
+
+#include <stddef.h>
+
+typedef struct {
+    const char *name;
+    const unsigned char *data;
+    size_t size;
+} embedded_file;
+
+extern const embedded_file embedded_files[];
+
+#endif

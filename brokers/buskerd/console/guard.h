@@ -1,0 +1,19 @@
+/* Which requests are answered. There is no login, so this is what keeps a page from another site,
+ * open in the operator's browser, from reading the bus. */
+#ifndef BUSKERD_CONSOLE_GUARD_H
+#define BUSKERD_CONSOLE_GUARD_H
+
+#include "address.h"
+#include "console.h"
+
+/* Absent headers are NULL. */
+typedef struct {
+    const char *path;
+    const char *host, *origin, *fetch_site;
+    ip_address reached; /* our end of the connection */
+} visitor;
+
+/* BSK_EDENIED, saying why, unless it came by one of our names and from no other site. */
+bsk_err guard_admit(const console_settings *given, const visitor *who);
+
+#endif

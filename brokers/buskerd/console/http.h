@@ -1,0 +1,18 @@
+/* The HTTP server: all that knows libmicrohttpd. */
+#ifndef BUSKERD_CONSOLE_HTTP_H
+#define BUSKERD_CONSOLE_HTTP_H
+
+#include "answers.h"
+
+typedef struct {
+    const console_settings *given;
+    question about; /* with no query */
+    struct MHD_Daemon *daemon;
+} http_server;
+
+/* Set the first two fields before. On success it owns the listening socket. */
+bsk_err http_start(http_server *self, int listener);
+
+void http_stop(http_server *self);
+
+#endif

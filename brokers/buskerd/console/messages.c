@@ -1,0 +1,127 @@
+/* A page of a stream's messages. They come through a reader with no group, which stores nothing. */
+#include "answers.h"
+#include "document.h"
+#include "program/times.h"
+#include "program/units.h"
+
+#include <busker/admin.h>
+#include <nettle/base16.h>
+#include <unistr.h>
+
+enum { PAGE = 20, SHOWN_BYTES = 4096, SHOWN_HEADERS = 32, WINDOW_BYTES = 256 * 1024 };
+
+typedef struct {
+    uint64_t start, end;
+} extent;
+
+/* {"size": N, "text" or "hex": the beginning, "shown": how many bytes that is} */
+static json_t *excerpt(document *doc, bsk_bytes bytes) {
+    const uint8_t *data = bytes.size ? bytes.data : "";
+    size_t shown = bytes.size < SHOWN_BYTES ? bytes.size : SHOWN_BYTES;
+    json_t *object = json_object();
+    if (u8_check(data, bytes.size)) {
+        char hex[BASE16_ENCODE_LENGTH(SHOWN_BYTES)];
+        base16_encode_update(hex, shown, data);
+        put(doc, object, "hex", json_stringn(hex, BASE16_ENCODE_LENGTH(shown)));
+    } else {
+        while (shown < bytes.size && (data[shown] & 0xc0) == 0x80) shown--; /* whole characters */
+        put(doc, object, "text", json_stringn((const char *)data, shown));
+    }
+    put_count(doc, object, "size", bytes.size);
+    put_count(doc, object, "shown", shown);
+    return object;
+}
+
+/* The last ones, as a dead letter's reason is added after its own. */
+static void describe_headers(document *doc, json_t *row, const bsk_delivery *message) {
+    bsk_header header;
+    size_t count = 0;
+    for (size_t cursor = 0; bsk_next_header(message, &cursor, &header);) count++;
+    put_count(doc, row, "header_count", count);
+    json_t *headers = put(doc, row, "headers", json_array());
+    for (size_t cursor = 0; bsk_next_header(message, &cursor, &header);) {
+        if (count-- > SHOWN_HEADERS) continue;
+        json_t *pair = push(doc, headers, json_object());
+        put(doc, pair, "name", excerpt(doc, header.name));
+        put(doc, pair, "value", excerpt(doc, header.value));
+    }
+}
+
+static void describe(document *doc, json_t *row, const bsk_delivery *message) {
+    put_count(doc, row, "offset", bsk_offset(message));
+    put_time(doc, row, "time", bsk_time_ns(message));
+    put_text(doc, row, "sender", bsk_sender_name(message));
+    put(doc, row, "key", excerpt(doc, bsk_key(message)));
+    put(doc, row, "type", excerpt(doc, bsk_type_name(message)));
+    put(doc, row, "payload", excerpt(doc, bsk_payload(message)));
+    describe_headers(doc, row, message);
+}
+
+static void note_extent(void *user, const bsk_channel_info *channel) {
+    *(extent *)user = (extent){channel->start, channel->end};
+}
+
+/* A survey, because opening a reader would create a stream that is not there. */
+static bsk_err find_stream(const question *asked, extent *out) {
+    if (!asked->address) return bsk_fail(BSK_EINVAL, "the query needs an address");
+    bsk_channel_kind kind;
+    bsk_err err = bsk_address_check(asked->address, true, &kind);
+    if (err) return err;
+    if (kind != BSK_STREAM)
+        return bsk_fail(BSK_EINVAL, "only a stream can be read without taking its messages");
+    return bsk_survey(asked->broker.bus,
+                      BSK_OPTIONS(bsk_survey_options, .address = asked->address, .user = out,
+                                  .channel = note_extent),
+                      ANSWER_MS);
+}
+
+/* A time is looked up here: a reader that began after the last message would wait for another. */
+static bsk_err find_offset(const question *asked, uint64_t *out) {
+    if (parse_count(asked->from, out) == BSK_OK) return BSK_OK;
+    int64_t time_ns;
+    if (parse_time_ns(asked->from, &time_ns))
+        return bsk_fail(BSK_EINVAL, "give an offset, or a time such as 2024-06-01T12:00:00Z");
+    bsk_store *store = asked->broker.store;
+    return store->seek(store, bsk_text(asked->address), BSK_SEEK_TIME, time_ns, out);
+}
+
+static bsk_err choose_page(const question *asked, extent held, extent *out) {
+    uint64_t first = held.end > PAGE ? held.end - PAGE : 0;
+    bsk_err err = asked->from ? find_offset(asked, &first) : BSK_OK;
+    out->start = first < held.start ? held.start : first < held.end ? first : held.end;
+    out->end = held.end - out->start < PAGE ? held.end : out->start + PAGE;
+    return err;
+}
+
+static bsk_err read_page(const question *asked, extent page, document *doc) {
+    json_t *rows = put(doc, doc->root, "messages", json_array());
+    if (page.start == page.end) return BSK_OK;
+    const bsk_consumer_options options = {.size = sizeof options,
+                                          .window_bytes = WINDOW_BYTES,
+                                          .limit = page.end - page.start,
+                                          .from = BSK_FROM_OFFSET,
+                                          .from_offset = page.start};
+    bsk_consumer *reader;
+    bsk_err err =
+        bsk_consumer_open(asked->broker.bus, asked->address, &options, ANSWER_MS, &reader);
+    for (uint64_t next = page.start; !err && next < page.end;) {
+        bsk_delivery *message;
+        if ((err = bsk_next(reader, ANSWER_MS, &message))) break;
+        next = bsk_offset(message) + 1; /* retention may have made it skip */
+        describe(doc, push(doc, rows, json_object()), message);
+        err = bsk_ack(message, NULL);
+    }
+    bsk_consumer_close(reader);
+    return err;
+}
+
+bsk_err answer_messages(const question *asked, buffer *out) {
+    extent held = {0}, page;
+    bsk_err err = find_stream(asked, &held);
+    if (!err) err = choose_page(asked, held, &page);
+    if (err) return err;
+    document doc = {.root = json_object()};
+    put_count(&doc, doc.root, "first", page.start);
+    put_count(&doc, doc.root, "page_size", PAGE);
+    return document_finish(&doc, read_page(asked, page, &doc), out);
+}

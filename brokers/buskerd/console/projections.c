@@ -1,0 +1,30 @@
+/* Each partition of each async projector, as JSON. */
+#include "answers.h"
+#include "document.h"
+
+#include <busker/app.h>
+
+static void note_projection(void *user, const bsk_projection_info *projection) {
+    document *doc = user;
+    const bsk_projection_status *status = projection->status;
+    json_t *row = push(doc, json_object_get(doc->root, "projections"), json_object());
+    put_text(doc, row, "app", projection->app);
+    put_text(doc, row, "name", projection->name);
+    put_count(doc, row, "partition", projection->partition);
+    put_flag(doc, row, "answered", projection->answered);
+    put_count(doc, row, "offset", status->offset);
+    put_count(doc, row, "lag", status->lag);
+    put_count(doc, row, "skipped", status->skipped);
+    put_flag(doc, row, "rebuilding", status->rebuilding);
+    put_flag(doc, row, "stuck", projection->answered && status->error);
+    put_text(doc, row, "error", status->error_text);
+    put_count(doc, row, "error_offset", status->error_offset);
+    put_count(doc, row, "attempts", status->attempts);
+}
+
+bsk_err answer_projections(const question *asked, buffer *out) {
+    document doc = {.root = json_object()};
+    put(&doc, doc.root, "projections", json_array());
+    bsk_err err = bsk_list_projections(asked->broker.bus, NULL, note_projection, &doc, ANSWER_MS);
+    return document_finish(&doc, err, out);
+}

@@ -1,0 +1,12 @@
+/* From an admitted request's path to its body. */
+#ifndef BUSKERD_CONSOLE_ROUTES_H
+#define BUSKERD_CONSOLE_ROUTES_H
+
+#include "answers.h"
+
+#define PLAIN_TEXT "text/plain; charset=utf-8"
+
+/* Appends the body, and gives its media type. BSK_ENOTFOUND if there is no such path. */
+bsk_err route(const char *path, const question *asked, buffer *body, const char **type);
+
+#endif

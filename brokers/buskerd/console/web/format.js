@@ -1,0 +1,26 @@
+// Numbers, sizes and times for people.
+
+const exact = new Intl.NumberFormat('en');
+const compact = new Intl.NumberFormat('en', {notation: 'compact', maximumSignificantDigits: 3});
+
+export const count = value => exact.format(value);
+export const short = value => compact.format(value < 10 ? Math.round(value * 10) / 10 : value);
+export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? '' : 's'}`;
+export const sum = (rows, of) => rows.reduce((total, row) => total + of(row), 0);
+
+export function size(bytes) {
+  const units = ['B', 'KiB', 'MiB', 'GiB', 'TiB'];
+  let unit = 0;
+  for (; bytes >= 1024 && unit < units.length - 1; unit++) bytes /= 1024;
+  return `${bytes.toFixed(unit && bytes < 100 ? 1 : 0)} ${units[unit]}`;
+}
+
+export function duration(ms) {
+  const seconds = Math.max(0, Math.floor(ms / 1000));
+  const [length, unit] = [[86400, 'd'], [3600, 'h'], [60, 'min']]
+    .find(([each]) => seconds >= 2 * each) || [1, 's'];
+  return `${Math.floor(seconds / length)} ${unit}`;
+}
+
+export const clock = ms => new Date(ms).toLocaleTimeString('en-GB');
+export const moment = ms => `${new Date(ms).toLocaleDateString('sv')} ${clock(ms)}`;

@@ -1,0 +1,84 @@
+// One channel: its figures, groups and clients, and a stream's messages.
+import {ask} from '../api.js';
+import {h} from '../dom.js';
+import {count, duration, plural, short, size} from '../format.js';
+import {CHANNEL_SPAN_MS, channelHistory} from '../history.js';
+import {client, groupTable} from '../listings.js';
+import {messageBrowser} from '../messages.js';
+import {badge, card, channelLink, heading, nothing, note, tiles} from '../parts.js';
+import {plots} from '../plot.js';
+import {numbers, table} from '../table.js';
+
+let lastRead = {}; // reading counts as delivery, so a page is read again only if it has changed
+
+async function readMessages({address, start, end}, from = '') {
+  const {page} = lastRead;
+  const stays = from && page && page.messages.length === page.page_size && page.first >= start &&
+    page.first + page.page_size <= end;
+  const place = `${address} ${from}`, extent = `${start} ${end}`;
+  if (place === lastRead.place && (stays || extent === lastRead.extent)) return page;
+  try {
+    lastRead = {place, extent, page: await ask('messages', {address, from})};
+    return lastRead.page;
+  } catch (error) {
+    return {error: error.message};
+  }
+}
+
+function retention(stream) {
+  const rules = [stream.retain_age && `for ${duration(stream.retain_age)}`,
+    stream.retain_bytes && `up to ${size(stream.retain_bytes)}`, stream.retain_acked && 'until acked'];
+  return `kept ${rules.filter(Boolean).join(', ') || 'for good'}`;
+}
+
+function figures(channel, now) {
+  const {rates, totals} = channel;
+  return tiles(
+    ['Published a second', short(rates.published), `${count(totals.published)} since the start`],
+    ['Delivered a second', short(rates.delivered), `${count(totals.failed)} failed, ${count(totals.lost)} lost`],
+    ['Backlog', short(channel.backlog), channel.oldest ? `the oldest for ${duration(now - channel.oldest)}` : 'nothing waits'],
+    'end' in channel && ['Messages', short(channel.end - channel.start), `the next offset is ${count(channel.end)}`],
+    'end' in channel && ['Stored', size(channel.bytes), retention(channel)]);
+}
+
+function clients(channel, rows) {
+  const summary = `${plural(channel.producers, 'producer')}, ${plural(channel.consumers, 'consumer')}`;
+  const columns = [
+    {title: 'Role', value: row => (row.consumes ? 'consumer' : 'producer')},
+    {title: 'Group', kind: 'wraps', value: row => row.group, cell: row => row.group || nothing},
+    {title: 'Key', kind: 'minor', value: row => row.sender, cell: row => row.sender || nothing},
+    {title: 'PID', kind: 'minor', value: row => row.pid, cell: row => h('code', {}, row.pid)},
+    numbers('Held', row => row.held),
+  ];
+  return card('Clients', h('span', {class: 'controls dim'}, summary),
+    rows.length > 0 && table({name: 'Clients', columns, rows, key: row => row.pid}));
+}
+
+function redriveHint(address, broker) {
+  const [, stream, group] = /^(stream:.+)\.dead\.([^.]+)$/.exec(address) || [];
+  const quoted = text => `'${text.replace(/'/g, "'\\''")}'`;
+  return stream && card('What a group gave up on', null, note(`The group ${group} of `, channelLink(stream),
+    ' gets these again with ', h('code', {}, `${client(broker)} redrive ${quoted(stream)} --group ${quoted(group)}`)));
+}
+
+export default {
+  title: 'Channel',
+  under: 'channels',
+  match: query => query.address,
+  async load(query) {
+    const {channels: [channel], clients} = await ask('channel', {address: query.address || ''});
+    return {channel, clients, page: 'end' in channel && await readMessages(channel, query.from)};
+  },
+  view({survey: {broker}, data, query}) {
+    const {channel, page} = data;
+    const hint = redriveHint(channel.address, broker);
+    return [
+      heading(channel.address, channel.paused && badge('paused', 'amber'), channel.owner && badge(`on ${channel.owner}`, 'dim')),
+      figures(channel, broker.now),
+      hint || plots(channelHistory(channel.address), CHANNEL_SPAN_MS),
+      channel.groups.length > 0 && card('Groups', null, groupTable(channel.groups, broker.now)),
+      page && messageBrowser(channel, page, query),
+      clients(channel, data.clients),
+    ];
+  },
+};

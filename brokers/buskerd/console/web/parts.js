@@ -1,0 +1,45 @@
+// The small pieces that pages share.
+import {h} from './dom.js';
+import {count, duration} from './format.js';
+import {link, refine} from './route.js';
+
+export const heading = (title, ...controls) =>
+  h('div', {key: 'heading', class: 'bar'}, h('h1', {}, title), h('div', {class: 'controls'}, controls));
+
+export const card = (title, controls, ...body) =>
+  h('section', {key: title, class: 'card'}, h('div', {class: 'bar'}, h('h2', {}, title), controls), body);
+
+export const panel = (...body) => h('section', {key: 'panel', class: 'card'}, body);
+export const note = (...text) => h('p', {class: 'note'}, text);
+export const badge = (text, colour) => h('span', {class: `badge ${colour}`}, text);
+export const problem = text => h('p', {key: text, class: 'problem red', role: 'alert'}, text);
+export const nothing = h('span', {class: 'dim'}, '–');
+
+// Each is [label, figure, detail, colour].
+export const tiles = (...each) => h('dl', {class: 'tiles'}, each.filter(Boolean).map(
+  ([label, figure, detail, colour]) => h('div', {class: 'tile'}, h('dt', {}, label),
+    h('dd', {class: `figure ${colour || ''}`}, figure), h('dd', {class: 'detail'}, detail))));
+
+export const empty = (title, explanation, ...commands) =>
+  h('section', {key: 'empty', class: 'card empty'}, h('h2', {}, title), h('p', {}, explanation),
+    commands.length > 0 && h('pre', {}, commands.join('\n')));
+
+export const button = (label, onclick, pressed) =>
+  h('button', {type: 'button', onclick, 'aria-pressed': String(pressed)}, label);
+
+export const search = (label, query) => h('input', {
+  type: 'search', placeholder: label, 'aria-label': label, value: query.match || '',
+  oninput: event => refine({match: event.target.value}),
+});
+
+export const channelLink = (address, ...text) => h('a', {href: link('channel', {address})},
+  text.length ? text : [h('span', {class: 'dim'}, address.slice(0, address.indexOf(':') + 1)),
+    address.slice(address.indexOf(':') + 1)]);
+
+export const amount = value => (value ? count(value) : h('span', {class: 'dim'}, '0'));
+export const age = (time, now) => (time ? duration(now - time) : nothing);
+
+// A number beside a bar that compares it with the largest of its kind.
+export const gauge = (value, most) => [amount(value),
+  h('svg', {class: 'gauge amber minor', 'aria-hidden': 'true'},
+    h('rect', {height: '100%', width: `${value && Math.max(3, 100 * value / most)}%`}))];

@@ -1,0 +1,34 @@
+// Light or dark: as the system has it, until the user chooses the other.
+
+const system = matchMedia('(prefers-color-scheme: dark)');
+const systemTheme = () => (system.matches ? 'dark' : 'light');
+
+// A browser that is set to keep nothing throws, and the choice then lasts as long as the page.
+function withStorage(use) {
+  try {
+    return use(localStorage);
+  } catch (_) {
+    return null;
+  }
+}
+
+let chosen = withStorage(storage => storage.getItem('theme'));
+
+function apply() {
+  const theme = chosen || systemTheme();
+  document.documentElement.dataset.theme = theme;
+  document.getElementById('theme').textContent = theme === 'dark' ? 'Light theme' : 'Dark theme';
+}
+
+export function toggleTheme() {
+  const other = document.documentElement.dataset.theme === 'dark' ? 'light' : 'dark';
+  chosen = other === systemTheme() ? '' : other;
+  withStorage(storage => storage.setItem('theme', chosen));
+  apply();
+}
+
+export function startTheme() {
+  system.addEventListener('change', apply);
+  document.getElementById('theme').addEventListener('click', toggleTheme);
+  apply();
+}

@@ -1,0 +1,223 @@
+"""buskerd's HTTP port, by a plain client. test_console_browser.py has the pages."""
+
+import http.client
+import json
+import re
+import signal
+import socket
+import subprocess
+from urllib.parse import urlencode
+
+import pytest
+from processes import BUILD, BUSKERD, sanitized, wait_until
+
+ANY_PORT = ["--http", "127.0.0.1:0"]
+ODD = 'stream:<b"é\\&'
+
+
+@pytest.fixture
+def broker(processes):
+    return processes.broker(*ANY_PORT)
+
+
+def fetch(broker, path, method="GET", body=None, **headers):
+    connection = http.client.HTTPConnection(broker.console.removeprefix("http://"), timeout=60)
+    connection.request(method, path, body, {k.replace("_", "-"): v for k, v in headers.items()})
+    response = connection.getresponse()
+    response.text = response.read().decode()
+    connection.close()
+    return response
+
+
+def api(broker, what, **query):
+    response = fetch(broker, f"/api/{what}?{urlencode(query)}")
+    assert response.status == 200, response.text
+    return json.loads(response.text)
+
+
+def publish(broker, address, *args, **popen):
+    assert broker.run("pub", address, *args, **popen).status == 0
+
+
+def lines(count):
+    return "".join(f"m{i}\n" for i in range(count)).encode()
+
+
+def metrics(broker):
+    text = fetch(broker, "/metrics").text
+    check = broker.processes.run("promtool", "check", "metrics", stdin=text.encode())
+    assert (check.status, check.err) == (0, ""), text
+    return {name: float(value) for name, value in re.findall(r"(?m)^busker_(.*) (\S+)$", text)}
+
+
+def test_it_says_where_it_is_and_serves_only_its_own_files(broker):
+    assert re.fullmatch(r"buskerd ready on \S+\nconsole on http://127\.0\.0\.1:[1-9]\d*\n",
+                        broker.process.out.decode())
+    page = fetch(broker, "/")
+    policy = page.headers["Content-Security-Policy"]
+    assert "default-src 'none'" in policy and "unsafe" not in policy
+    for name in re.findall(r'(?:src|href)="([^"#]+)"', page.text):
+        assert fetch(broker, f"/{name}").status == 200
+    assert (fetch(broker, "/", "HEAD").status, fetch(broker, "/healthz").text) == (200, "ok\n")
+    for path in "/nothing", "/../console.c", "/pages", "/%ff":
+        assert fetch(broker, path).status == 404
+    assert broker.process.stop() == 0
+
+
+def test_strangers_and_writes_are_refused(processes):
+    broker = processes.broker(*ANY_PORT, "--http-host", "bus.test")
+    own = broker.console.removeprefix("http://")
+    for host in own, "localhost:9000", "[::1]:1", "BUS.test":
+        assert fetch(broker, "/healthz", Host=host, Origin=f"http://{host}").status == 200
+    for path in "/", "/metrics", "/api/survey":
+        for host in "other.test", "localhost.other.test", f"{own}.other.test", "192.0.2.1", "":
+            assert fetch(broker, path, Host=host).status == 403, host
+        for origin in "http://other.test", "null", "http://127.0.0.1:1", f"http://{own}0":
+            assert fetch(broker, path, Origin=origin).status == 403, origin
+        for method in "POST", "PUT", "DELETE", "OPTIONS":
+            assert fetch(broker, path, method, "a=b").status == 405
+    assert fetch(broker, "/api/survey", Sec_Fetch_Site="cross-site").status == 403
+    assert fetch(broker, "/", Sec_Fetch_Site="cross-site").status == 200
+
+
+def test_metrics_follow_the_bus(broker):
+    publish(broker, ODD, stdin=lines(5))
+    assert broker.run("sub", ODD, "--group", "g", "--count", 2).status == 0
+    found = metrics(broker)
+    label = r'address="stream:<b\"é\\&"'
+    assert found["published_messages_total"] == found[f"stream_end_offset{{{label}}}"] == 5
+    assert found[f"channel_acked_messages_total{{{label}}}"] == 2
+    assert found[f'group_lag_messages{{{label},group="g"}}'] == 3
+    assert (found["nodes"], found["nodes_unreachable"]) == (1, 0)
+
+
+def test_a_stream_is_read_in_pages_and_left_as_it_was(broker):
+    def page(**query):
+        found = api(broker, "messages", address=ODD, **query)["messages"]
+        assert all(each["payload"]["text"] == f"m{each['offset']}" for each in found)
+        return [each["offset"] for each in found]
+
+    def state():
+        return [(each["address"], each["groups"]) for each in api(broker, "survey")["channels"]]
+
+    publish(broker, ODD, stdin=lines(50))
+    assert broker.run("sub", ODD, "--group", "g", "--count", 2).status == 0
+    wait_until(lambda: not api(broker, "survey")["sums"]["consumers"], "the consumer to leave")
+    before = state()
+    assert page() == list(range(30, 50))
+    for place, offsets in [(45, range(45, 50)), (50, []), (10 ** 15, []),
+                           ("2001-01-01T00:00:00Z", range(20)), ("2200-01-01T00:00:00Z", [])]:
+        assert page(**{"from": place}) == list(offsets)
+    for query, status, cause in [
+            ({"address": "stream:absent"}, 404, "stream:absent"), ({}, 400, "address"),
+            ({"address": "queue:jobs"}, 400, "only a stream"), ({"address": "a b"}, 400, "a b"),
+            ({"address": ODD + "\0x"}, 400, "NUL"),
+            ({"address": ODD, "from": "-1"}, 400, "offset")]:
+        response = fetch(broker, f"/api/messages?{urlencode(query)}")
+        assert response.status == status and cause in response.text, query
+    assert state() == before
+    assert broker.run("sub", ODD, "--group", "g", "--count", 1).out == b"m2\n"
+
+
+def test_large_and_binary_payloads_are_cut_to_an_excerpt(broker):
+    for payload in ("€" * 200000).encode(), b"\xff\0", b"", b"a\0b":
+        publish(broker, "stream:s", "--file", "-", stdin=payload)
+    page = api(broker, "messages", address="stream:s")
+    assert [each["payload"] for each in page["messages"]] == [
+        {"text": "€" * 1365, "size": 600000, "shown": 4095}, {"hex": "ff00", "size": 2, "shown": 2},
+        {"text": "", "size": 0, "shown": 0}, {"text": "a\0b", "size": 3, "shown": 3}]
+
+
+def test_of_very_many_channels_those_with_a_backlog_are_listed(processes):
+    broker = processes.broker(*ANY_PORT, "--partitions", 1024)
+    publish(broker, "stream:zebra", stdin=lines(2))
+    assert broker.run("sub", "stream:zebra", "--group", "g", "--count", 1).status == 0
+    survey = api(broker, "survey")
+    assert (len(survey["channels"]), survey["sums"]["channels"]) == (500, 1025)
+    assert survey["channels"][0]["address"] == "stream:zebra"
+    assert len(api(broker, "survey", match="SPACES.1023")["channels"]) == 1
+
+
+def test_health_fails_while_it_stops(processes, tmp_path):
+    broker = processes.broker(*ANY_PORT, "--drain", "1h")
+    job = "echo started >&2; until [ -e go ]; do sleep 0.02; done"
+    worker = broker.subscribe("work", "queue:a", "--", "sh", "-c", job)
+    broker.start("call", "queue:a", "m")
+    worker.wait_err("started")
+    broker.process.send_signal(signal.SIGTERM)
+    broker.process.wait_err("draining")
+    response = fetch(broker, "/healthz")
+    assert (response.status, response.text) == (503, "the broker is stopping\n")
+    (tmp_path / "go").touch()
+    assert broker.process.wait() == 0
+
+
+def test_a_cluster_shows_its_projections_and_the_loss_of_its_store(processes, postgres, database):
+    broker = processes.broker(*ANY_PORT, "--store", database.url, "--name", "a")
+    bank = processes.start(BUILD / "tests/programs/bank_node", database.url, 2, 10)
+    bank.wait_out("10 10\n$")
+    wait_until(lambda: sum(each["offset"] for each in api(broker, "projections")["projections"])
+               == 10, "the projection's offsets")
+    found = metrics(broker)
+    assert found["nodes"] == 2
+    assert [lag for name, lag in found.items() if name.startswith("projection_lag")] == [0, 0]
+    assert bank.stop() == 0
+    assert fetch(broker, "/healthz").status == 200
+    postgres.stop()
+    response = fetch(broker, "/healthz")
+    assert response.status == 503 and "the store cannot be read" in response.text
+    postgres.start()
+    wait_until(lambda: fetch(broker, "/healthz").status == 200, "health")
+
+
+@pytest.mark.parametrize("args, cause", [
+    (["--http", "7461"], "'7461' is neither HOST:PORT nor off"),
+    (["--http", "127.0.0.1:65536"], "65536"),
+    (["--http", "http://127.0.0.1:0"], "HOST:PORT"),
+    (["--http-host", "http://bus.test"], "no scheme or port"),
+])
+def test_wrong_usage_gets_one_line(processes, args, cause):
+    processes.run(BUSKERD, "--listen", "ipc://unused", *args).assert_fails(2, cause)
+
+
+def test_a_port_that_was_asked_for_and_is_busy_is_an_error(processes, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = "127.0.0.1:%d" % taken.getsockname()[1]
+        buskerd = processes.run(BUSKERD, "--listen", "ipc://b", "--http", address)
+    buskerd.assert_fails(1, address, "in use")
+    assert not (tmp_path / "busker-data").exists()
+
+
+@pytest.fixture
+def apart(processes):
+    """Starts brokers in a network of their own, where they may take any port."""
+    if subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode:
+        pytest.skip("cannot make a network namespace")
+    holder = processes.start("unshare", "--net", "sh", "-c",
+                             "ip link set lo up; echo in; exec sleep 600")
+    holder.wait_out("in")
+    return lambda *args: processes.start("nsenter", f"--net=/proc/{holder.pid}/ns/net", BUSKERD,
+                                         "--listen", "tcp://127.0.0.1:0", *args)
+
+
+def test_a_busy_default_port_is_only_a_warning(apart):
+    apart("--data", "first").wait_out("console on http://127.0.0.1:7461\n")
+    second = apart("--data", "second")
+    second.wait_out("buskerd ready")
+    assert re.search(r"warning: .*127\.0\.0\.1:7461.*in use", second.err)
+    assert b"console" not in second.out
+
+
+def test_off_loopback_it_needs_a_setting(apart, tmp_path):
+    apart("--http", "*:0").assert_fails(2, "not loopback", "--http-insecure")
+    (tmp_path / "b.ini").write_text("http = 0.0.0.0:0\n")
+    apart("--config", "b.ini").assert_fails(2, "b.ini:1: ", "--http-insecure")
+    (tmp_path / "b.ini").write_text("http = 0.0.0.0:0\nhttp-insecure = yes\n")
+    apart("--config", "b.ini").wait_out(r"console on http://0\.0\.0\.0:[1-9]")
+
+
+@pytest.mark.skipif(sanitized(), reason="a sanitizer multiplies the memory used")
+def test_a_broker_that_is_scraped_stays_small(broker):
+    for _ in range(20):
+        assert fetch(broker, "/metrics").status == fetch(broker, "/healthz").status == 200
+    assert broker.process.peak_memory() < 15e6

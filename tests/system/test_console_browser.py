@@ -1,0 +1,110 @@
+"""The console's pages, in headless Chromium."""
+
+import pytest
+from browsers import chromium, emulate
+from processes import Processes, wait_until
+from selenium.webdriver import ActionChains, Keys
+
+MARKUP = "<img/src=x/onerror=alert(1)>"
+NAME = MARKUP.rstrip(">")  # which a name may not hold
+PAGES = ["", "channels", "groups", "projections", "actors", "nodes"]
+
+
+class Page:
+    def __init__(self, driver):
+        self.driver = driver
+
+    def open(self, broker, place=""):
+        self.driver.get(f"{broker.console}/#/{place}")
+
+    def evaluate(self, expression):
+        return self.driver.execute_script(f"return {expression}")
+
+    def texts(self, selector):
+        return self.evaluate(f"[...document.querySelectorAll('{selector}')].map(e => e.innerText)")
+
+    def wait(self, text, selector="main"):
+        wait_until(lambda: any(text in each for each in self.texts(selector)), (text, selector))
+
+    def press(self, *keys):
+        ActionChains(self.driver).send_keys(*keys).perform()
+
+    def activate(self, path):
+        """By the keyboard."""
+        wait_until(lambda: self.driver.find_elements("xpath", path), path)[0].send_keys(Keys.ENTER)
+
+    def complaints(self):
+        """Script errors, and whatever the security policy refused."""
+        return [each for each in self.driver.get_log("browser") if each["source"] != "network"]
+
+
+@pytest.fixture(scope="module")
+def driver(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("browser")
+    processes = Processes(folder, folder)
+    try:
+        with chromium(processes) as started:
+            yield started
+    finally:
+        processes.close()
+
+
+@pytest.fixture
+def page(driver):
+    emulate(driver, 1280, 800, "light")
+    yield Page(driver)
+    driver.get("about:blank")
+    assert Page(driver).complaints() == []
+
+
+@pytest.fixture
+def broker(processes):
+    return processes.broker("--http", "127.0.0.1:0")
+
+
+def test_it_goes_from_empty_to_live_to_offline(page, broker):
+    page.open(broker)
+    page.wait(f"busker -s '{broker.url}' pub", ".empty")
+    broker.start("pub", "queue:jobs", stdin=b"job\n" * 7)
+    page.wait("backlog 7", ".legend")
+    assert "queue:jobs" in page.texts("tbody")[0] and not page.texts(".empty")
+    assert page.evaluate("document.querySelector('.plot .line.amber').getBBox().height") > 50
+    broker.process.kill()
+    page.wait("offline", "#status")
+
+
+def test_a_dead_letter_is_found_by_keyboard_and_markup_stays_text(page, broker):
+    stream = f"stream:{NAME}"
+    assert broker.run("pub", stream, MARKUP, "--key", MARKUP, "--header", f"h={MARKUP}").status == 0
+    broker.subscribe("work", stream, "--group", NAME, "--attempts", 1, "--", "false")
+    page.open(broker)
+    page.wait("1 ›")
+    page.press("3")
+    page.wait("Groups", "h1")
+    assert page.texts("td")[:2] == [NAME, stream]
+    page.activate("//a[contains(., '›')]")
+    page.wait("exit 1", ".message summary")
+    page.activate("//summary")
+    page.wait(MARKUP, ".message pre")
+    assert page.texts(".facts dd").count(MARKUP) == 2
+    assert page.texts("main img") == []
+
+
+def test_messages_are_paged_and_followed(page, broker):
+    def wait_for_newest(offset):
+        wait_until(lambda: page.texts(".preview")[:1] == [f"m{offset}"], offset)
+
+    lines = b"".join(b"m%d\n" % i for i in range(50))
+    assert broker.run("pub", "stream:s", stdin=lines).status == 0
+    page.open(broker, "channel?address=stream:s")
+    wait_for_newest(49)
+    for button, newest in ("Older", 29), ("Oldest", 19), ("Newer", 39), ("Follow", 49):
+        page.activate(f"//button[. = '{button}']")
+        wait_for_newest(newest)
+    assert broker.run("pub", "stream:s", "m50").status == 0
+    wait_for_newest(50)
+    assert page.evaluate("document.activeElement.innerText") == "Follow"  # updates keep the focus
+    page.open(broker, "channels")
+    page.wait("Channels", "h1")
+    page.press("/", "absent")
+    page.wait("No address holds “absent”")
