@@ -2,7 +2,7 @@
 
 import pytest
 from browsers import chromium, emulate
-from processes import Processes, wait_until
+from processes import BUILD, Processes, wait_until
 from selenium.webdriver import ActionChains, Keys
 
 MARKUP = "<img/src=x/onerror=alert(1)>"
@@ -108,3 +108,36 @@ def test_messages_are_paged_and_followed(page, broker):
     page.wait("Channels", "h1")
     page.press("/", "absent")
     page.wait("No address holds “absent”")
+
+
+def test_every_page_fits_a_narrow_screen_in_either_theme(page, processes):
+    def background():
+        return page.evaluate("getComputedStyle(document.body).backgroundColor")
+
+    broker = processes.broker("--http", "127.0.0.1:0", "--name", "north")
+    long = "stream:" + "x" * 200
+    assert broker.run("pub", long, "y" * 500).status == 0
+    assert broker.run("sub", long, "--group", "readers", "--count", 1).status == 0
+    emulate(page.driver, 360, 700, "dark")
+    expected = ["Busiest channels", "xxx", "readers", "No projections", "health_check",
+                "this one", "yyy"]
+    for place, text in zip([*PAGES, f"channel?address={long}"], expected):
+        page.open(broker, place)
+        page.wait(text)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, place
+    dark = background()
+    page.press("t")
+    assert background() != dark
+    page.driver.refresh()
+    page.wait("yyy")
+    assert background() != dark
+
+
+def test_a_cluster_shows_its_projections_and_nodes(page, processes, database):
+    broker = processes.broker("--http", "127.0.0.1:0", "--store", database.url, "--name", "north")
+    processes.start(BUILD / "tests/programs/bank_node", database.url, 2, 10).wait_out("10 10\n$")
+    page.open(broker, "projections")
+    wait_until(lambda: page.texts("td")[1:] == ["caught up", "0", "10", "0", "2"], "its row")
+    page.press("6")
+    page.wait("north", "tbody")
+    assert len(page.texts("tbody tr")) == 2

@@ -12,7 +12,7 @@ let pointer = null; // from 0 to 1, along every plot at once
 
 function roundUp(value) {
   const least = Math.max(value, 4), power = 10 ** Math.floor(Math.log10(least));
-  return power * [1, 1.2, 1.6, 2, 4, 6, 8, 10].find(step => step * power >= least);
+  return power * [1, 1.2, 1.6, 2, 2.4, 3.2, 4, 6, 8, 10].find(step => step * power >= least);
 }
 
 // Until there is enough history for the span, it shows what there is.
