@@ -58,6 +58,8 @@ foreach(source IN LISTS sources)
   busker_test_program(${source} libbusker-effects busker_public)
 endforeach()
 
+add_subdirectory(fuzz)
+
 file(GLOB sources CONFIGURE_DEPENDS bench/busker/*.c)
 add_executable(busker_peer ${sources})
 target_link_libraries(busker_peer PRIVATE busker_public)

@@ -20,14 +20,14 @@ int64_t real_ms(void) {
     return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
-static void begin(world *w, bool simulated, uint64_t seed) {
+void world_begin(world *w, bool simulated, uint64_t seed) {
     memset(w, 0, sizeof *w);
     w->dice.state = seed;
     if (simulated) assert_ok(bsk_sim_new(seed, &w->sim));
     w->rt = world_add_runtime(w, NULL);
 }
 
-static void end(world *w) {
+void world_end(world *w) {
     heap_heal(&w->heap);
     for (struct world_block *block = w->blocks; block; block = block->next)
         if (block->before_shutdown) block->before_shutdown(block->bytes);
@@ -50,14 +50,14 @@ static void end(world *w) {
 void world_renew(world *w) {
     bool simulated = w->sim;
     uint64_t seed = dice_next(&w->dice);
-    end(w);
-    begin(w, simulated, seed);
+    world_end(w);
+    world_begin(w, simulated, seed);
 }
 
 static int set_up(void **state, bool simulated) {
     *state = malloc(sizeof(world));
     if (!*state) return -1;
-    begin(*state, simulated, test_seed());
+    world_begin(*state, simulated, test_seed());
     return 0;
 }
 
@@ -70,7 +70,7 @@ static int set_up_threads(void **state) {
 }
 
 static int tear_down(void **state) {
-    end(*state);
+    world_end(*state);
     free(*state);
     return 0;
 }

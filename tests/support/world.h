@@ -44,6 +44,10 @@ typedef struct {
 #define RUN_ON_BOTH(tests) (RUN_ON_SIM(tests) + RUN_ON_THREADS(tests))
 int world_run_tests(const struct CMUnitTest *tests, size_t count, bool simulated);
 
+/* What a test's set-up and tear-down do, for a program that runs no list of tests. */
+void world_begin(world *w, bool simulated, uint64_t seed);
+void world_end(world *w);
+
 /* Ends everything in the world and begins again, under a new seed. */
 void world_renew(world *w);
 

@@ -67,6 +67,7 @@ static bsk_err delete_thing(bsk_snapshot *draft, bsk_bytes name) {
 bsk_err bsk_snapshot_edit(const bsk_snapshot *from, bsk_bytes changes, int64_t time_ns,
                           const bsk_snapshot **out) {
     *out = NULL;
+    if (from->version == UINT64_MAX) return bsk_fail(BSK_ETOOBIG, "the Space has no versions left");
     bsk_snapshot *draft = bsk_snapshot_new(&from->mem);
     if (!draft) return bsk_no_memory();
     draft->version = from->version + 1;
