@@ -10,7 +10,7 @@ static void disarm(bsk_ctx *ctx, bsk_notice *request) {
     if (request->target.node != ctx->rt->node) bsk_remote_unobserve(ctx->rt, request);
 }
 
-/* The notice comes with a code if the link ended, and without one if the time ran out. */
+/* The notice has a code if the link ended or the answer was lost, and none if the time ran out. */
 static bsk_err arrive(bsk_ctx *ctx, bsk_notice *request) {
     bsk_notice_cancel(ctx, request);
     bsk_error *error = bsk_notice_payload(request);
@@ -39,12 +39,23 @@ bsk_err bsk_request(bsk_ctx *ctx, bsk_pid to, bsk_msg msg, int64_t timeout_ms, u
     request->tag = tag;
     bsk_letter letter = {.msg = msg, .sender = ctx->self, .ask = token, .flags = BSK_MAIL_ASK};
     bool remote = to.node && to.node != ctx->rt->node && msg.type && msg.value;
+    /* Even one that waits for ever is armed, and first, so that bsk_post_answer can find it. */
+    bsk_timer_arm(ctx->rt, request, timeout_ms);
     err = remote ? bsk_remote_ask(ctx, request, &letter) : bsk_post(ctx, to, &letter);
-    if (err) {
-        bsk_notice_cancel(ctx, request);
-    } else if (timeout_ms != BSK_FOREVER) {
-        bsk_timer_arm(ctx->rt, request, timeout_ms);
-    }
+    if (err) bsk_notice_cancel(ctx, request);
+    return err;
+}
+
+bsk_err bsk_post_answer(bsk_ctx *ctx, bsk_pid to, const bsk_letter *letter) {
+    static const bsk_error lost = {.code = BSK_EUNKNOWN, .text = "no memory for the answer"};
+    bsk_err err = bsk_post(ctx, to, letter);
+    if (err != BSK_ENOMEM || !(letter->flags & BSK_MAIL_ANSWER)) return err;
+    struct bsk_notice_key key = {(uintptr_t)&request_kind, bsk_numbered(letter->ask)};
+    bsk_notice *request = bsk_timer_claim(ctx->rt, to, key);
+    if (!request) return err;
+    const bsk_error *refusal = BSK_AS(bsk_error, letter->msg);
+    *(bsk_error *)bsk_notice_payload(request) = refusal && refusal->code ? *refusal : lost;
+    bsk_notice_send(ctx->rt, request);
     return err;
 }
 
@@ -80,7 +91,7 @@ bsk_err(bsk_answer)(bsk_ctx *from, bsk_caller caller, bsk_msg msg) {
     bsk_letter letter = {.msg = msg, .sender = from->self, .ask = caller.ask};
     if (caller.ask) letter.flags = BSK_MAIL_ANSWER | BSK_MAIL_EXEMPT;
     else if (!caller.pid.node) letter.flags = BSK_MAIL_QUIET;
-    return bsk_post(from, caller.pid, &letter);
+    return bsk_post_answer(from, caller.pid, &letter);
 }
 
 bsk_err bsk_reply(bsk_ctx *ctx, bsk_msg msg) {

@@ -9,6 +9,9 @@
 /* Ends the request that the letter answers and sets its tag, or returns false if it is late. */
 bool bsk_end_request(bsk_ctx *ctx, bsk_letter *answer);
 
+/* As bsk_post. If there is no memory for an answer, the request's notice ends it instead. */
+bsk_err bsk_post_answer(bsk_ctx *ctx, bsk_pid to, const bsk_letter *letter);
+
 /* False if the request went to a node other than that. A local actor may forward it anywhere. */
 bool bsk_may_answer(bsk_ctx *ctx, uint64_t ask, bsk_node node);
 

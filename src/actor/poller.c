@@ -88,6 +88,30 @@ void bsk_timer_disarm(bsk_ctx *ctx, bsk_notice *notice) {
     pthread_mutex_unlock(&poller->lock);
 }
 
+/* The heap's next entry, in no order of time. */
+static bsk_due *next_timer(bsk_due *due) {
+    if (due->child) return due->child;
+    while (due && !due->next) {
+        while (due->before && due->before->child != due) due = due->before;
+        due = due->before;
+    }
+    return due ? due->next : NULL;
+}
+
+bsk_notice *bsk_timer_claim(bsk_runtime *rt, bsk_pid owner, struct bsk_notice_key key) {
+    bsk_notice *found = NULL;
+    pthread_mutex_lock(&rt->poller->lock);
+    for (bsk_due *due = rt->poller->timers.top; due && !found; due = next_timer(due)) {
+        bsk_notice *each = BSK_CONTAINER(due, bsk_notice, due);
+        if (bsk_pid_equal(each->owner, owner) && each->key.kind == key.kind &&
+            bsk_pid_equal(each->key.subject, key.subject))
+            found = each;
+    }
+    if (found && !bsk_notice_claim(found)) found = NULL;
+    pthread_mutex_unlock(&rt->poller->lock);
+    return found;
+}
+
 static void fire_timers(bsk_runtime *rt, int64_t now_ns) {
     bsk_poller *poller = rt->poller;
     for (bsk_due *due; (due = bsk_heap_pop(&poller->timers, now_ns));) {

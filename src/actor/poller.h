@@ -14,6 +14,9 @@ void bsk_poller_close(bsk_runtime *rt);
 void bsk_timer_arm(bsk_runtime *rt, bsk_notice *notice, int64_t delay_ms);
 void bsk_timer_disarm(bsk_ctx *ctx, bsk_notice *notice);
 
+/* Claims the owner's armed notice that has this key, or gives NULL. It searches them all. */
+bsk_notice *bsk_timer_claim(bsk_runtime *rt, bsk_pid owner, struct bsk_notice_key key);
+
 /* Sends the notice once, when the descriptor is ready for `events`; each call arms it anew. */
 bsk_err bsk_descriptor_arm(bsk_runtime *rt, bsk_notice *notice, int fd, unsigned events);
 void bsk_descriptor_disarm(bsk_runtime *rt, bsk_notice *notice, int fd);

@@ -1,5 +1,6 @@
 #include "actor/post.h"
 
+#include "actor/ask.h"
 #include "actor/blocking_pool.h"
 #include "actor/remote.h"
 #include <busker/inspect.h>
@@ -117,7 +118,7 @@ void bsk_send_error(bsk_ctx *ctx, bsk_pid target, const bsk_letter *letter, bsk_
         back.ask = letter->ask;
         back.flags = BSK_MAIL_ANSWER | BSK_MAIL_EXEMPT;
     }
-    bsk_err err = bsk_post(ctx, letter->sender, &back);
+    bsk_err err = bsk_post_answer(ctx, letter->sender, &back);
     if (err) bsk_dead_letter_add(ctx, letter->sender, &back, err);
 }
 

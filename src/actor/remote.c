@@ -126,6 +126,10 @@ static bsk_err post(bsk_ctx *ctx, bsk_pid to, const bsk_letter *letter, bsk_noti
     bsk_shard *shard = bsk_shard_lock(rt, to.node);
     err = bsk_peer_get(rt, shard, to.node, &peer);
     if (!err) err = enqueue(rt, peer, &head, letter->msg, size, request);
+    if (err == BSK_ENOMEM && peer && head.kind == BSK_KIND(ANSWER)) {
+        peer->broken = true; /* only the link's end can now end the ask */
+        ring(rt, peer);
+    }
     bsk_shard_unlock(shard);
     if (err == BSK_ENOMEM) return bsk_no_memory();
     if (err == BSK_EFULL) return bsk_fail(err, "%s has no credit left", bsk_pid_print(to).text);

@@ -122,7 +122,8 @@ static bsk_err on_turn(bsk_ctx *ctx, writer_state *writer, const bsk_none *turn)
     for (size_t i = 0; i < writer->count; i++) {
         bsk_change_mail done = {change_at(writer, i)};
         bsk_caller sender = writer->senders[i];
-        if (bsk_answer(ctx, sender, BSK_MSG(bsk_change_mail, &done))) bsk_stop(ctx, sender.pid);
+        if (bsk_answer(ctx, sender, BSK_MSG(bsk_change_mail, &done)) && !sender.ask)
+            bsk_stop(ctx, sender.pid);
     }
     drop_writer(writer);
     return BSK_OK;

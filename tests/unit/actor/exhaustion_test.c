@@ -148,6 +148,55 @@ static void memory_runs_out_across_a_hub(void **state) {
     for (int order = 0; order < 3; order++) fail_each_allocation(w, true, true);
 }
 
+typedef struct {
+    test_heap *heap;
+    long failures;
+    bsk_pid server;
+    bsk_error *ending;
+} shortage;
+static BSK_MESSAGE(shortage);
+
+/* Like most that answer late, it has nobody to tell that the answer failed. */
+static bsk_err answer_in_vain(bsk_ctx *ctx, shortage *self, const query *msg) {
+    heap_fail_nth(self->heap, 1);
+    self->heap->last_refused_call += self->failures - 1;
+    if (msg->value) return bsk_fail(BSK_EFAILED, "out of stock");
+    bsk_answer(ctx, bsk_defer(ctx), NOTE(0));
+    return BSK_OK;
+}
+BSK_ACTOR(starved, shortage, (query, answer_in_vain));
+
+static bsk_err ask_for_ever(bsk_ctx *ctx, shortage *self, const riddle *msg) {
+    for (int i = 0; i < 5; i++) bsk_after(ctx, NEVER_MS + i, STRAY, NULL); /* to be searched past */
+    return bsk_request(ctx, self->server, QUERY(msg->value), BSK_FOREVER, 1);
+}
+
+static bsk_err keep_ending(bsk_ctx *ctx, shortage *self, const bsk_error *error) {
+    if (bsk_tag(ctx)) *self->ending = *error;
+    return BSK_OK;
+}
+BSK_ACTOR(patient, shortage, (riddle, ask_for_ever), (bsk_error, keep_ending));
+
+static bsk_error end_of_starved_ask(world *w, bsk_runtime *there, long failures, bool refused) {
+    shortage both = {&w->heap, failures, .ending = world_alloc(w, sizeof(bsk_error), NULL)};
+    assert_ok(bsk_spawn(there, BSK_STATE(starved, &both), BSK_NO_MSG, NULL, &both.server));
+    assert_ok(bsk_spawn(w->rt, BSK_STATE(patient, &both), RIDDLE(refused), NULL, NULL));
+    WAIT_UNTIL(w, both.ending->code);
+    heap_heal(&w->heap);
+    return *both.ending;
+}
+
+static void an_ask_ends_though_there_is_no_memory_for_its_answer(void **state) {
+    world *w = *state;
+    bsk_error lost = end_of_starved_ask(w, w->rt, 1000, false);
+    assert_int_equal(lost.code, BSK_EUNKNOWN);
+    assert_contains(lost.text, "memory");
+    assert_string_equal(end_of_starved_ask(w, w->rt, 1000, true).text, "out of stock");
+    for (int refused = 0; refused < 2; refused++)
+        assert_int_equal(end_of_starved_ask(w, world_add_node(w, NULL), 1, refused).code,
+                         BSK_EUNREACHABLE);
+}
+
 static void a_start_that_lacks_memory_leaves_nothing(void **unused) {
     (void)unused;
     for (long nth = 1;; nth++) {
@@ -174,6 +223,7 @@ int main(void) {
         cmocka_unit_test(memory_runs_out),
         cmocka_unit_test(one_allocation_fails_across_a_hub),
         cmocka_unit_test(memory_runs_out_across_a_hub),
+        cmocka_unit_test(an_ask_ends_though_there_is_no_memory_for_its_answer),
     };
     const struct CMUnitTest plain[] = {
         cmocka_unit_test(a_start_that_lacks_memory_leaves_nothing),
