@@ -2,6 +2,7 @@
  * scheduler. Whatever they send, all that they get is valid Majordomo, no client gets more replies
  * than it made requests, and no worker gets a second job before it has spoken again. */
 #include "fuzz/driver/fuzz.h"
+#include "gateway/descriptors.h"
 #include "gateway/majordomo.h"
 
 enum { PEERS = 4, PARTS_MAX = 7, ROUNDS = 3, PAUSE_MAX_MS = 20000, STEPS_MAX = 64 };
@@ -31,6 +32,7 @@ static void open_sockets(void) {
         reader_open(&p->in, zmq_socket(context, ZMQ_DEALER));
         assert_int_equal(zmq_connect(p->in.socket, ENDPOINT), 0);
     }
+    descriptors_count();
     assert_ok(loop_open());
 }
 
