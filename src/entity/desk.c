@@ -103,7 +103,8 @@ static void dismiss(bsk_ctx *ctx, post *place) {
 static bsk_err fill_posts(bsk_ctx *ctx, desk *self) {
     int64_t now_ms = bsk_now_ms(ctx), wake_ms = BSK_NEVER;
     bool any = false;
-    for (post *place = self->posts; place < self->posts + self->post_count; place++) {
+    for (size_t i = 0; i < self->post_count; i++) {
+        post *place = &self->posts[i];
         if (is_vacant(place)) continue;
         bool ours = !self->draining && place->owner == ctx->rt->node;
         if (!ours && place->pid.node && !place->dismissed) dismiss(ctx, place);
