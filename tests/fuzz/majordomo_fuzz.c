@@ -6,8 +6,10 @@
 #include "gateway/majordomo.h"
 
 enum { PEERS = 4, PARTS_MAX = 7, ROUNDS = 3, PAUSE_MAX_MS = 20000, STEPS_MAX = 64 };
-enum { REQUEST = 2, REPLY, HEARTBEAT, DISCONNECT };
 
+#define REQUEST "\2"
+#define HEARTBEAT "\4"
+#define DISCONNECT "\5"
 #define ENDPOINT "inproc://majordomo"
 
 typedef struct {
@@ -47,10 +49,9 @@ static void check_message(peer *p, const bsk_bytes *parts, size_t count) {
         saw_reply |= is(parts[3], "done");
         return;
     }
-    assert_true(is(parts[1], MDP_WORKER) && parts[2].size == 1);
-    uint8_t verb = *(const uint8_t *)parts[2].data;
-    if (verb != REQUEST) {
-        assert_true(count == 3 && (verb == HEARTBEAT || verb == DISCONNECT));
+    assert_true(is(parts[1], MDP_WORKER));
+    if (!is(parts[2], REQUEST)) {
+        assert_true(count == 3 && (is(parts[2], HEARTBEAT) || is(parts[2], DISCONNECT)));
         return;
     }
     assert_true(count >= 6 && is(parts[4], "") && !p->busy);

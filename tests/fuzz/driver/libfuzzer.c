@@ -93,7 +93,7 @@ static bsk_bytes mutate_blindly(bsk_bytes bytes) {
 }
 
 static bsk_bytes mutate(dice *d, bsk_bytes message) {
-    place at, other;
+    place at = {0}, other = {0};
     if (!pick_field(d, message, &at) || dice_roll(d, 32) == 0) return mutate_blindly(message);
     pick_field(d, message, &other);
     uint32_t number = at.field.number;
@@ -101,7 +101,9 @@ static bsk_bytes mutate(dice *d, bsk_bytes message) {
     switch (dice_roll(d, has_bytes ? 20 : 8)) {
     case 0: return replace(message, at.whole, bsk_text(""));
     case 1: return replace(message, at.whole, join(other.whole, at.whole));
-    case 2: return join(message, bytes_field(1 + dice_roll(d, 30), at.field.bytes));
+    case 2:
+        return join(message,
+                    bytes_field(1 + dice_roll(d, 30), has_bytes ? at.field.bytes : at.whole));
     case 3:
     case 4:
         number = 1 + dice_roll(d, dice_roll(d, 2) ? 8 : 30);
@@ -132,7 +134,7 @@ size_t LLVMFuzzerCustomCrossOver(const uint8_t *first, size_t first_size, const 
                                  size_t second_size, uint8_t *out, size_t max_size, unsigned seed) {
     dice d = {seed};
     bsk_bytes host = {first, first_size}, donor = {second, second_size};
-    place at, gift;
+    place at = {0}, gift = {0};
     if (the_target.is_protobuf && pick_field(&d, host, &at) && pick_field(&d, donor, &gift))
         return hand_back(replace(host, at.whole, join(at.whole, gift.whole)), out, max_size);
     size_t skipped = dice_roll(&d, (uint32_t)second_size + 1);
