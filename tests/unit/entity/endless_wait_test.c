@@ -65,7 +65,7 @@ static bsk_err use_an_application(bsk_bus *bus) {
                           BSK_FOREVER, &receipt);
     if (!err)
         err =
-            bsk_read_view(app, "soon", QUERY_WITH(.after = &receipt.position), BSK_FOREVER, &page);
+            bsk_read_view(app, "soon", QUERY_WITH(.after = &receipt.position), PATIENCE_MS, &page);
     if (!err) assert_true(page->count == 1 && page->rows[0].number == 5);
     bsk_release(page);
     bsk_app_close(app);
