@@ -53,7 +53,8 @@ static bool pick_field(dice *d, bsk_bytes message, place *out) {
 
 static bsk_bytes join(bsk_bytes first, bsk_bytes second) {
     uint8_t *both = scratch(first.size + second.size);
-    bsk_put(bsk_put(both, first), second);
+    if (first.data) bsk_put(both, first);
+    if (second.data) bsk_put(both + first.size, second);
     return (bsk_bytes){both, first.size + second.size};
 }
 
