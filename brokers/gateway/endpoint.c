@@ -69,10 +69,10 @@ bsk_err endpoint_parse(const char *text, endpoint *out) {
 }
 
 bool endpoint_is_local(const endpoint *self) {
-    const struct sockaddr *address = raw(&self->addresses[0]);
-    if (address->sa_family == AF_INET)
+    const struct sockaddr_storage *address = &self->addresses[0].raw;
+    if (address->ss_family == AF_INET)
         return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> 24 == 127;
-    return address->sa_family == AF_UNIX ||
+    return address->ss_family == AF_UNIX ||
            IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)address)->sin6_addr);
 }
 

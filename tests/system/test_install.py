@@ -1,9 +1,10 @@
-"""The installed libraries, and each way for another project to build against them."""
+"""What is installed and packaged, and each way for another project to build against it."""
 import os
 import re
 import shlex
 import shutil
 import subprocess
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,9 @@ BUILD = Path(os.environ["BUSKER_BUILD"])
 EXAMPLE = "first_actor"
 VERSION = re.findall(r'BSK_VERSION "(.*)"', (ROOT / "include/busker/common.h").read_text())[0]
 SERIES = VERSION.rpartition(".")[0]
-SONAME = "libbusker.so." + VERSION.partition(".")[0]
+ABI = VERSION.partition(".")[0]
+SONAME = f"libbusker.so.{ABI}"
+RUNTIMES = {f"libbusker{part}{ABI}" for part in ("", "-sqlite", "-postgres", "-effects")}
 
 
 def run(*command, cwd=None, **environment):
@@ -149,24 +152,142 @@ def test_building_on_an_extension_with_pkg_config(libdir, project, extension, sh
 
 @pytest.fixture
 def no_extras(tmp_path_factory, monkeypatch):
-    """Hides libpq and libcurl from pkg-config."""
+    """Hides from pkg-config all but what libbusker and its embedded store need."""
     folder = tmp_path_factory.mktemp("pkgconfig")
-    for place in run("pkg-config", "--variable", "pc_path", "pkg-config").strip().split(":"):
-        for file in Path(place).glob("*.pc"):
-            if file.stem not in ("libpq", "libcurl") and not (folder / file.name).exists():
-                (folder / file.name).symlink_to(file)
+    wanted = {"libzmq", "libprotobuf-c", "libxxhash", "sqlite3"}
+    while wanted := wanted - {file.stem for file in folder.iterdir()}:
+        for name in wanted:
+            (folder / f"{name}.pc").symlink_to(run("pkg-config", "--path", name).splitlines()[0])
+        lines = run("pkg-config", "--print-requires", "--print-requires-private", *wanted)
+        wanted = {line.split()[0] for line in lines.splitlines()}
     monkeypatch.setenv("PKG_CONFIG_LIBDIR", str(folder))
+    monkeypatch.delenv("PKG_CONFIG_PATH", raising=False)
 
 
-def test_fetch_content_builds_the_libraries_and_nothing_else(project, no_extras):
+@pytest.fixture(scope="module")
+def dist(tmp_path_factory):
+    """What ./dev package makes, but of this build."""
+    folder = tmp_path_factory.mktemp("dist")
+    run(ROOT / "tools/package", BUILD, folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def debs(dist):
+    return {file.name.partition("_")[0]: file for file in dist.glob("*.deb")}
+
+
+def dependencies(deb):
+    return {entry.split()[0] for entry in run("dpkg-deb", "--field", deb, "Depends").split(",")}
+
+
+def unpack(debs, name, root):
+    """The package and those of ours that it depends on, as apt would choose them."""
+    for other in dependencies(debs[name]) & debs.keys():
+        unpack(debs, other, root)
+    run("dpkg", "-x", debs[name], root)
+    return root
+
+
+def test_each_package_depends_on_what_it_needs_and_no_more(debs):
+    assert debs.keys() == {"busker", "libbusker-dev", *RUNTIMES}
+    needs = {name.removesuffix(ABI): dependencies(deb) for name, deb in debs.items()}
+    assert "libzmq5" in needs["libbusker"]
+    assert not [name for name in needs["libbusker"] if re.search("busker|sqlite|pq|curl", name)]
+    for part, library in dict(sqlite="libsqlite3-0", postgres="libpq5", effects="libcurl4").items():
+        assert {f"libbusker{ABI}", library} <= needs[f"libbusker-{part}"]
+    assert RUNTIMES <= needs["libbusker-dev"]
+    assert {"libzmq5", "libsqlite3-0", "libczmq4"} <= needs["busker"]
+
+
+def test_the_programs_package_depends_on_what_they_load_on_demand(debs):
+    sources = [file.read_text() for top in ("src", "brokers") for file in (ROOT / top).rglob("*.c")]
+    loaded = re.findall(r'"(lib[\w-]+)\.so\.(\d+)"', "".join(sources))
+    assert ("libpq", "5") in loaded
+    assert {name + number for name, number in loaded} <= dependencies(debs["busker"])
+
+
+def test_a_runtime_package_holds_its_library_under_its_soname(debs, tmp_path):
+    root = unpack(debs, f"libbusker{ABI}", tmp_path)
+    assert sorted(file.name for file in root.rglob("*") if file.is_file()) == [
+        SONAME, f"libbusker.so.{VERSION}"]
+    assert re.findall(r"SONAME\s+(\S+)", run("objdump", "-p", next(root.rglob(SONAME)))) == [SONAME]
+
+
+def test_the_programs_package_has_what_its_unit_names(debs, tmp_path):
+    root = unpack(debs, "busker", tmp_path)
+    unit = next(root.rglob("buskerd.service")).read_text()
+    config = re.search(r"^ExecStart=buskerd --config /(\S+)", unit, re.MULTILINE)[1]
+    run(root / "usr/bin/buskerd", "check", "--config", root / config)
+    assert run("dpkg-deb", "--info", debs["busker"], "conffiles") == f"/{config}\n"
+    for name in ["share/man/man1/buskerd.1.gz", "share/bash-completion/completions/busker",
+                 "share/zsh/vendor-completions/_busker", "lib/sysusers.d/busker.conf"]:
+        assert (root / "usr" / name).stat().st_size
+
+
+COPY_ONE_MESSAGE = """
+    #include <busker/busker.h>
+    int main(int argc, char **argv) {
+        enum { WAIT_MS = 60000 };
+        bsk_runtime *rt;
+        bsk_net *net;
+        bsk_bus *bus;
+        bsk_consumer *in;
+        bsk_producer *out;
+        bsk_delivery *message;
+        return bsk_start(NULL, &rt) || bsk_net_start(rt, NULL, &net) ||
+               bsk_bus_connect(net, argv[argc - 1], WAIT_MS, &bus) ||
+               bsk_consumer_open(bus, "stream:in", NULL, WAIT_MS, &in) ||
+               bsk_producer_open(bus, "stream:out", NULL, WAIT_MS, &out) ||
+               bsk_next(in, WAIT_MS, &message) ||
+               bsk_publish(out, bsk_payload(message), NULL, WAIT_MS) ||
+               bsk_producer_flush(out, WAIT_MS);
+    }
+"""
+
+
+def test_the_main_job_runs_from_the_packages(debs, processes, tmp_path, monkeypatch):
+    root = unpack(debs, "busker", tmp_path / "root")
+    monkeypatch.setattr("processes.BUSKERD", root / "usr/bin/buskerd")
+    monkeypatch.setattr("processes.BUSKER", root / "usr/bin/busker")
+    broker = processes.broker()
+    assert broker.run("pub", "stream:in", "hello").status == 0
+
+    libdir = next(unpack(debs, "libbusker-dev", root).rglob(SONAME)).parent
+    flags = run("pkg-config", "--cflags", "--libs", "busker",
+                PKG_CONFIG_PATH=str(libdir / "pkgconfig"))
+    (tmp_path / "app.c").write_text(COPY_ONE_MESSAGE)
+    run("gcc", "-std=c11", "app.c", "-o", "app", *shlex.split(flags), cwd=tmp_path)
+    run("./app", broker.url, cwd=tmp_path, LD_LIBRARY_PATH=str(libdir))
+    broker.restart()
+    assert broker.run("sub", "stream:out", "--count", "1").out == b"hello\n"
+
+
+@pytest.fixture
+def sources(dist, tmp_path):
+    """The source archive, unpacked."""
+    with tarfile.open(dist / f"busker-{VERSION}.tar.gz") as archive:
+        archive.extractall(tmp_path)
+    return tmp_path / f"busker-{VERSION}"
+
+
+def test_the_source_archive_configures(sources):
+    assert not (sources / "build").exists() and not (sources / ".git").exists()
+    assert os.access(sources / "dev", os.X_OK)
+    run("cmake", "--preset", "package", cwd=sources)
+
+
+def test_fetch_content_builds_the_libraries_and_nothing_else(project, sources, no_extras):
+    for step in ["init", "-b", "main"], ["add", "."], ["commit", "-m", "All"]:
+        run("git", "-c", "user.name=A", "-c", "user.email=a@example.org", *step, cwd=sources,
+            GIT_CONFIG_GLOBAL=os.devnull)
     app = build_with_cmake(project, f"""
         include(FetchContent)
-        FetchContent_Declare(busker SOURCE_DIR "{ROOT}")
+        FetchContent_Declare(busker GIT_REPOSITORY "{sources.as_uri()}" GIT_TAG main)
         FetchContent_MakeAvailable(busker)
-    """, "Busker::busker_static")
+    """, "Busker::busker_static", "-DBUSKER_LTO=OFF")
     check_app(app, shared=False)
     fetched = project / "build/_deps/busker-build"
-    assert (fetched / "lib/libbusker.so").exists()
-    assert not list(fetched.glob("lib/libbusker-postgres*"))
-    assert not list(fetched.glob("lib/libbusker-effects*"))
+    assert {file.name for file in fetched.glob("lib/*.so")} == {"libbusker.so",
+                                                                "libbusker-sqlite.so"}
     assert not [name for name in ("bin", "tests", "examples") if (fetched / name).exists()]

@@ -106,7 +106,7 @@ static size_t how_many_fit(bsk_write *const *writes, size_t count) {
 }
 
 void bsk_pg_commit(bsk_store *self, bsk_write *const *writes, size_t count) {
-    bsk_pg_engine *engine = (bsk_pg_engine *)self;
+    bsk_pg_engine *engine = BSK_CONTAINER(self, bsk_pg_engine, store);
     bsk_err err = BSK_OK;
     for (size_t taken; !err && count; writes += taken, count -= taken) {
         taken = how_many_fit(writes, count);

@@ -12,7 +12,7 @@ enum { LEAST_PATIENCE_MS = 2000 };
 static bsk_err attend(bsk_store *self, uint64_t node, bsk_bytes card, int64_t lease_ms,
                       bool (*visit)(void *user, uint64_t node, bsk_bytes card), void *user) {
     enum { NODE, CARD, SUM };
-    bsk_pg_engine *engine = (bsk_pg_engine *)self;
+    bsk_pg_engine *engine = BSK_CONTAINER(self, bsk_pg_engine, store);
     lease_ms = BSK_MIN(BSK_MAX(lease_ms, 0), LONGEST_LEASE_MS);
     /* An answer that takes half the lease is worth less than a new connection. */
     int64_t timeout_ms =
@@ -34,7 +34,7 @@ static bsk_err attend(bsk_store *self, uint64_t node, bsk_bytes card, int64_t le
 }
 
 static void close_store(bsk_store *self) {
-    bsk_pg_engine *engine = (bsk_pg_engine *)self;
+    bsk_pg_engine *engine = BSK_CONTAINER(self, bsk_pg_engine, store);
     bsk_pg_janitor_stop(&engine->janitor);
     bsk_pg_pool_free(&engine->writer);
     bsk_pg_pool_free(&engine->readers);

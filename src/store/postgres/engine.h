@@ -2,6 +2,7 @@
 #ifndef BSK_POSTGRES_ENGINE_H
 #define BSK_POSTGRES_ENGINE_H
 
+#include "base/memory.h"
 #include "store/postgres/group.h"
 #include "store/postgres/janitor.h"
 

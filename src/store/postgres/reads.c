@@ -20,7 +20,7 @@ static chunk_size grown(chunk_size last, int items_got) {
 }
 
 static bsk_err ask(bsk_store *self, const bsk_pg_query *query, PGresult **out) {
-    bsk_pg_engine *engine = (bsk_pg_engine *)self;
+    bsk_pg_engine *engine = BSK_CONTAINER(self, bsk_pg_engine, store);
     return bsk_pg_ask(&engine->readers, engine->target.options.timeout_ms, query, out);
 }
 
@@ -141,7 +141,8 @@ static bsk_err show_rows(bsk_bytes table, const PGresult *chunk, chunk_size aske
 
 bsk_err bsk_pg_scan(bsk_store *self, bsk_bytes table, bsk_bytes from, row_visitor *visit,
                     void *user) {
-    cursor at = {&((bsk_pg_engine *)self)->target.options.allocator, {0}, from, true};
+    cursor at = {
+        &BSK_CONTAINER(self, bsk_pg_engine, store)->target.options.allocator, {0}, from, true};
     bsk_err err = BSK_OK;
     for (chunk_size size = first_chunk; !err && at.has_more;) {
         PGresult *chunk;

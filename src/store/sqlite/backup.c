@@ -44,7 +44,7 @@ static void tell(void *user, const char *line) {
 
 static bsk_err verify(bsk_store *store, const bsk_backup_options *options) {
     findings found = {options, 0};
-    bsk_err err = bsk_sql_check_pages((bsk_sql_engine *)store, tell, &found);
+    bsk_err err = bsk_sql_check_pages(BSK_CONTAINER(store, bsk_sql_engine, store), tell, &found);
     if (!err)
         err = bsk_store_verify(store, BSK_OPTIONS(bsk_verify_options, .damage = tell,
                                                   .user = &found, .sound = options->sound,
@@ -65,7 +65,7 @@ static bsk_err finish_copy(const bsk_sql_scratch *copy, const bsk_backup_options
     if (!err && restoring)
         err = bsk_store_mark_restored(
             store, BSK_OPTIONS(bsk_restored_options, .allocator = options->allocator));
-    if (!err) err = bsk_sql_empty_wal((bsk_sql_engine *)store);
+    if (!err) err = bsk_sql_empty_wal(BSK_CONTAINER(store, bsk_sql_engine, store));
     bsk_store_close(store);
     return err;
 }

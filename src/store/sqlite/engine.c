@@ -90,14 +90,14 @@ bsk_err bsk_sql_start_reading(bsk_sql_engine *engine, bsk_sql **out) {
 }
 
 static void commit(bsk_store *self, bsk_write *const *writes, size_t count) {
-    bsk_sql_engine *engine = (bsk_sql_engine *)self;
+    bsk_sql_engine *engine = BSK_CONTAINER(self, bsk_sql_engine, store);
     take_turn(engine);
     bsk_sql_commit(&engine->writer, writes, count);
     end_turn(engine);
 }
 
 static void close_store(bsk_store *self) {
-    bsk_sql_engine *engine = (bsk_sql_engine *)self;
+    bsk_sql_engine *engine = BSK_CONTAINER(self, bsk_sql_engine, store);
     stop_janitor(engine);
     bsk_sql_writer_close(&engine->writer);
     bsk_sql_readers_destroy(&engine->readers);

@@ -2,6 +2,7 @@
 #ifndef BSK_SQLITE_ENGINE_H
 #define BSK_SQLITE_ENGINE_H
 
+#include "base/memory.h"
 #include "store/sqlite/writer.h"
 
 typedef struct {

@@ -46,7 +46,7 @@ static bsk_err start_on_log(bsk_sql_engine *engine, bsk_bytes name, bsk_sql **sq
 }
 
 bsk_err bsk_sql_read_extent(bsk_store *self, bsk_bytes name, bsk_log_extent *out) {
-    bsk_sql_engine *engine = (bsk_sql_engine *)self;
+    bsk_sql_engine *engine = BSK_CONTAINER(self, bsk_sql_engine, store);
     bsk_sql *sql;
     bsk_sql_log log;
     *out = (bsk_log_extent){0};
@@ -60,7 +60,7 @@ bsk_err bsk_sql_read_extent(bsk_store *self, bsk_bytes name, bsk_log_extent *out
 
 bsk_err bsk_sql_read_seek(bsk_store *self, bsk_bytes name, bsk_seek by, int64_t value,
                           uint64_t *offset) {
-    bsk_sql_engine *engine = (bsk_sql_engine *)self;
+    bsk_sql_engine *engine = BSK_CONTAINER(self, bsk_sql_engine, store);
     bsk_sql *sql;
     bsk_sql_log log;
     bsk_sql_head head;
@@ -125,7 +125,7 @@ static bsk_err release(const held_error *held) {
 
 bsk_err bsk_sql_read_log(bsk_store *self, bsk_bytes name, uint64_t offset,
                          bsk_sql_record_visitor *visit, void *user) {
-    bsk_sql_engine *engine = (bsk_sql_engine *)self;
+    bsk_sql_engine *engine = BSK_CONTAINER(self, bsk_sql_engine, store);
     uint8_t space[STACK_BYTES];
     chunk c = {.items = {&engine->mem, space, 0, sizeof space, true}, .has_more = true};
     bsk_err err = BSK_OK;
@@ -165,7 +165,7 @@ static bool show_rows(const chunk *c, bsk_bytes *key, bsk_sql_row_visitor *visit
 
 bsk_err bsk_sql_read_table(bsk_store *self, bsk_bytes name, bsk_bytes from,
                            bsk_sql_row_visitor *visit, void *user) {
-    bsk_sql_engine *engine = (bsk_sql_engine *)self;
+    bsk_sql_engine *engine = BSK_CONTAINER(self, bsk_sql_engine, store);
     uint8_t space[STACK_BYTES];
     chunk c = {.items = {&engine->mem, space, 0, sizeof space, true}};
     bsk_sql_buffer next = {.mem = &engine->mem};
@@ -187,7 +187,7 @@ bsk_err bsk_sql_read_table(bsk_store *self, bsk_bytes name, bsk_bytes from,
 
 bsk_err bsk_sql_read_name(bsk_store *self, bsk_name_kind kind, const bsk_bytes *after,
                           void (*show)(void *user, bsk_bytes name), void *user) {
-    bsk_sql_engine *engine = (bsk_sql_engine *)self;
+    bsk_sql_engine *engine = BSK_CONTAINER(self, bsk_sql_engine, store);
     bsk_sql *sql;
     bsk_err err = bsk_sql_start_reading(engine, &sql);
     if (err) return err;
