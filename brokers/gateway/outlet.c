@@ -32,11 +32,10 @@ static void unsubscribe(outlet *self) {
     self->next = self->count = 0;
 }
 
-/* A stream's group is made now, so that retention keeps its messages until a peer comes. */
 static bsk_err open_outlet(route *base) {
     outlet *self = (outlet *)base;
     if (fans_out(self)) socket_set(&base->socket, ZMQ_XPUB_NODROP, 1);
-    return base->channel == BSK_QUEUE ? BSK_OK : subscribe(self, open_wait_ms(base->channel));
+    return base->channel == BSK_TOPIC ? subscribe(self, BROKER_WAIT_MS) : route_try_consuming(base);
 }
 
 /* The socket tells of a prefix's first subscriber, and of its last one's leaving. */

@@ -1,5 +1,6 @@
 /* The route `rep`: the requests of outside REQ and DEALER sockets become calls. */
 #include "service.h"
+#include "settings.h"
 
 enum { ENVELOPE_BYTES_MAX = 4096 };
 
@@ -10,11 +11,20 @@ typedef struct {
     buffer envelope;
 } rep_route;
 
+/* The service opens its producer only for a request, which is late to learn of a refusal. */
+static bsk_err try_publishing(route *base) {
+    bsk_producer *producer;
+    bsk_err err = bsk_producer_open(base->bus, base->address, NULL, BROKER_WAIT_MS, &producer);
+    bsk_producer_close(producer);
+    return err;
+}
+
 static bsk_err open_rep(route *base) {
     rep_route *self = (rep_route *)base;
     self->desk.style = AS_CALLS;
     replies_open(&self->desk.replies, base);
-    return service_open(&self->desk, base->address, &self->service);
+    bsk_err err = service_open(&self->desk, base->address, &self->service);
+    return err ? err : try_publishing(base);
 }
 
 /* As a REP socket has it: all frames up to the first empty one, which must not be the last. */

@@ -102,6 +102,7 @@ const route_kind req_kind = {
     .size = sizeof(req_route),
     .socket_type = SOCKET_PER_PEER,
     .takes = A_QUEUE_OR_STREAM,
+    .open = route_try_consuming,
     .join = join,
     .leave = leave,
     .is_done = is_done,

@@ -97,17 +97,30 @@ void route_fail_if(route *self, bsk_err err) {
     self->failed = true;
 }
 
-bsk_err route_consume(route *self, const char *address, bsk_consumer_options options,
-                      int64_t timeout_ms, task *watcher, bsk_consumer **out) {
+static bsk_err open_consumer(route *self, const char *address, bsk_consumer_options options,
+                             int64_t timeout_ms, bsk_consumer **out) {
     char group[32];
     snprintf(group, sizeof group, "gateway-%s", self->kind->name);
     if (self->channel == BSK_STREAM) options.group = settings.group ? settings.group : group;
     options.size = sizeof options;
     options.deadline_ms = BSK_FOREVER; /* the routes know better when a peer has gone */
+    return bsk_consumer_open(self->bus, address, &options, timeout_ms, out);
+}
+
+bsk_err route_consume(route *self, const char *address, bsk_consumer_options options,
+                      int64_t timeout_ms, task *watcher, bsk_consumer **out) {
     int fd = -1;
-    bsk_err err = bsk_consumer_open(self->bus, address, &options, timeout_ms, out);
+    bsk_err err = open_consumer(self, address, options, timeout_ms, out);
     if (!err) err = bsk_consumer_fd(*out, &fd);
     return err ? err : task_watch(watcher, fd, false);
+}
+
+bsk_err route_try_consuming(route *self) {
+    bsk_consumer *consumer = NULL;
+    bsk_err err = open_consumer(self, self->address, (bsk_consumer_options){.hold = 1},
+                                open_wait_ms(self->channel), &consumer);
+    bsk_consumer_close(consumer);
+    return err;
 }
 
 bsk_err route_hear_errors(route *self, bsk_consumer *consumer) {

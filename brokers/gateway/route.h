@@ -65,6 +65,10 @@ void route_fail_if(route *self, bsk_err err);
 bsk_err route_consume(route *self, const char *address, bsk_consumer_options options,
                       int64_t timeout_ms, task *watcher, bsk_consumer **out);
 
+/* For a route that consumes only once it has a peer: fails now if the bus would refuse it then. It
+ * also makes a stream's group, so that retention keeps the messages until a peer comes. */
+bsk_err route_try_consuming(route *self);
+
 /* Logs and counts all the errors that wait at a consumer, if there is one. Fails if the bus has
  * refused it. */
 bsk_err route_hear_errors(route *self, bsk_consumer *consumer);

@@ -1,0 +1,95 @@
+"""The gateway and the forwarder can do what their own keys may, and no more."""
+
+import contextlib
+import signal
+
+import pytest
+import zmq
+from gateways import ANY_PORT, GATEWAY, Gateway
+from processes import BUSKER, wait_until
+from streams import succeed
+
+RIGHTS = """\
+key = hub
+allow = root
+
+[access edge]
+key = edge
+publish = stream:in queue:open
+consume = topic:eu.* queue:open
+"""
+EDGE = "--key", "edge", "--server-key", "hub"
+ROOT = "--key", "root", "--server-key", "hub"
+
+
+@pytest.fixture
+def hub(processes, tmp_path):
+    for name in "hub", "edge", "root":
+        assert processes.run(BUSKER, "keygen", name).status == 0
+    (tmp_path / "hub.ini").write_text(RIGHTS)
+    return processes.broker("--config", "hub.ini")
+
+
+def withdraw_publishing(hub):
+    (hub.processes.folder / "hub.ini").write_text(RIGHTS.replace("stream:in ", ""))
+    hub.process.send_signal(signal.SIGHUP)
+    hub.process.wait_err("reloaded")
+
+
+def test_a_route_without_its_right_does_not_start(processes, hub):
+    for kind, address in [("pull", "stream:other"), ("sub", "topic:a"), ("rep", "queue:shut"),
+                          ("pub", "topic:eu.>"), ("push", "stream:in"), ("push", "queue:shut"),
+                          ("req", "stream:in"), ("req", "queue:shut")]:
+        right = "publish" if kind in ("pull", "sub", "rep") else "consume"
+        gateway = processes.start(GATEWAY, "-s", hub.url, *EDGE, kind, ANY_PORT, address)
+        gateway.wait_for(lambda: gateway.out or gateway.err, "its first word")
+        assert not gateway.out, gateway
+        gateway.assert_fails(1, f"edge lacks the right '{right}'", address)
+
+
+def test_majordomo_is_refused_service_by_service(hub, outside):
+    gateway = Gateway(hub, *EDGE, "--error-reply", "no", "majordomo", ANY_PORT, "queue:")
+    worker = outside.socket(zmq.DEALER, gateway.url)
+    worker.send_multipart([b"", b"MDPW01", b"\x01", b"shut"])
+    while (command := worker.recv_multipart()[2]) == b"\x04":  # a heartbeat
+        pass
+    assert command == b"\x05"  # DISCONNECT
+
+    hub.subscribe(*ROOT, "work", "queue:open", "--", "cat")
+    client = outside.socket(zmq.REQ, gateway.url)
+    client.send_multipart([b"MDPC01", b"shut", b"hello"])
+    *_, verdict, cause = client.recv_multipart()
+    assert verdict == b"no" and b"lacks the right 'publish'" in cause
+    client.send_multipart([b"MDPC01", b"open", b"hello"])
+    assert client.recv_multipart()[2:] == [b"hello"]
+
+
+def test_a_gateway_ends_when_its_right_is_withdrawn(hub, outside):
+    gateway = Gateway(hub, *EDGE, "pull", ANY_PORT, "stream:in")
+    sender = outside.socket(zmq.PUSH, gateway.url)
+    sender.send(b"a")
+    assert succeed(hub, *ROOT, "sub", "stream:in", "--count", 1) == b"a\n"
+    withdraw_publishing(hub)
+
+    def has_ended():
+        with contextlib.suppress(zmq.Again):
+            sender.send(b"b", zmq.DONTWAIT)
+        return gateway.process.status is not None
+
+    wait_until(has_ended, "the gateway's end")
+    assert gateway.process.status == 1
+    assert "lacks the right 'publish'" in gateway.process.err
+
+
+def test_a_forwarder_needs_only_the_right_to_publish(hub, broker):
+    def forward(to):
+        return broker.start("forward", "stream:in", hub.url, to,
+                            "--key", "edge", "--hub-key", "hub")
+
+    succeed(broker, "pub", "stream:in", "a")
+    forward("stream:other").assert_fails(1, "lacks the right 'publish'")
+    forwarder = forward("stream:in")
+    assert succeed(hub, *ROOT, "sub", "stream:in", "--count", 1) == b"a\n"
+    withdraw_publishing(hub)
+    succeed(broker, "pub", "stream:in", "b")
+    assert forwarder.wait() == 1 and "lacks the right 'publish'" in forwarder.err
