@@ -85,6 +85,7 @@ typedef struct {
     bool has_headers;
     uint64_t offset;
     int64_t time_ns;
+    const char *sender_name;
 } bsk_delivery_parts;
 
 /* All of the above at once, for languages in which each call is dear. Fills `out`, whose size the

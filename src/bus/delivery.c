@@ -62,6 +62,7 @@ bsk_err bsk_delivery_get_parts(const bsk_delivery *delivery, bsk_delivery_parts 
         .has_headers = bsk_next_header(delivery, &cursor, &first),
         .offset = bsk_offset(delivery),
         .time_ns = bsk_time_ns(delivery),
+        .sender_name = bsk_sender_name(delivery),
     };
     return BSK_WRITE_SIZED(out, &parts);
 }

@@ -230,3 +230,18 @@ def test_keys_from_files_and_from_memory(processes, tmp_path):
     with pytest.raises(Invalid, match="alice_secret") as refusal:
         busker_bus.KeyPair.load(alice)
     assert stranger.secret not in str(refusal.value)
+
+
+def test_rights_are_enforced_and_name_the_sender(processes, tmp_path):
+    for name in "hub", "pump":
+        assert processes.run(BUSKER, "keygen", name).status == 0
+    (tmp_path / "hub.ini").write_text(
+        "key = hub\n[access pumps]\nkey = pump\npublish = stream:a\nconsume = stream:a\n")
+    broker = processes.broker("--config", "hub.ini")
+    with busker_bus.connect(broker.url, key=tmp_path / "pump", server_key=tmp_path / "hub",
+                            timeout=DEADLINE) as bus:
+        with bus.producer("stream:a") as readings:
+            readings.publish("7")
+        assert bus.consumer("stream:a").next(DEADLINE).sender == "pumps"
+        with pytest.raises(busker_bus.Denied, match="pumps lacks the right 'consume'"):
+            bus.consumer("stream:b")

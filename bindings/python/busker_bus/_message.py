@@ -27,7 +27,7 @@ def _on_delivery(consumer: c_void_p, function: Any, *arguments: object) -> None:
 
 class Message:
     """Its fields are copies, which outlive it. Absent ones are empty, and `offset` and `time_ns`
-    are 0 unless it is from a stream.
+    are 0 unless it is from a stream. `sender` is the broker's name for the publisher's key.
 
     One from a queue or a group must be settled, once: by `ack`, `nack` or `give_up`, or by leaving
     `with message:`. These give False if they came too late, as the link had ended or the consumer
@@ -35,7 +35,7 @@ class Message:
     nothing."""
 
     __slots__ = ("payload", "key", "type", "headers", "address", "attempt", "offset", "time_ns",
-                 "_delivery", "_consumer", "_handle", "_lock")
+                 "sender", "_delivery", "_consumer", "_handle", "_lock")
 
     def __init__(self, delivery: c_void_p, consumer: object, handle: Handle,
                  lock: AbstractContextManager[Any] | None) -> None:
@@ -50,6 +50,7 @@ class Message:
         self.attempt: int = parts.attempt
         self.offset: int = parts.offset
         self.time_ns: int = parts.time_ns
+        self.sender: str = parts.sender_name.decode()
         self._delivery: c_void_p | None = delivery if lock else None
         self._consumer = consumer  # which would close if it were collected
         self._handle = handle

@@ -101,7 +101,8 @@ class bsk_consumer_options(Checked):
 class bsk_delivery_parts(Structure):
     _fields_ = [("size", c_size_t), ("payload", bsk_bytes), ("key", bsk_bytes),
                 ("type", bsk_bytes), ("address", c_char_p), ("attempt", c_uint32),
-                ("has_headers", c_bool), ("offset", c_uint64), ("time_ns", c_int64)]
+                ("has_headers", c_bool), ("offset", c_uint64), ("time_ns", c_int64),
+                ("sender_name", c_char_p)]
 
 
 class bsk_channel_error(Structure):
