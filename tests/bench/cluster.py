@@ -18,7 +18,8 @@ def start_postgres(group: Group, port: str) -> str:
     folder, password = group.folder / "postgres", secrets.token_hex(8)
     folder.mkdir()
     group.folder.chmod(0o711)  # it may run as another user
-    server = group.start([SERVER, folder, port, "synchronous_commit=on"], PGPASSWORD=password)
+    server = group.start([SERVER, folder, port, "synchronous_commit=on"],
+                         variables={"PGPASSWORD": password})
     server.ending = signal.SIGQUIT
     group.wait_for_text(server, "ready to accept connections")
     return f"postgresql://busker:{password}@127.0.0.1:{port}/postgres"

@@ -39,10 +39,10 @@ class Group:
         self.deadline = time.monotonic() + LIMIT_S
 
     def start(self, command: Command, stdin: IO[bytes] | int | None = subprocess.DEVNULL,
-              stdout: int | None = None, **variables: str) -> Process:
+              stdout: int | None = None, variables: dict[str, str] | None = None) -> Process:
         log = self.folder / f"{len(self.started)}.log"
         environment = {**os.environ, "HOME": str(self.folder), "ERL_CRASH_DUMP_SECONDS": "0",
-                       **variables}
+                       **(variables or {})}
         with log.open("wb") as file:
             child = subprocess.Popen(command, cwd=self.folder, env=environment, stdin=stdin,
                                      stdout=stdout or file, stderr=file)
@@ -57,14 +57,14 @@ class Group:
             logs = "".join(process.output()[-2000:] for process in self.started)
             raise Failure(logs + (failed[0] if failed else f"no result in {LIMIT_S} s"))
 
-    def wait_for(self, condition: Callable[[], object]) -> None:
+    def wait_for(self, condition: Callable[[], object], pause_s: float = 0.05) -> None:
         while not condition():
             self.check()
-            time.sleep(0.05)
+            time.sleep(pause_s)
 
     def wait_for_text(self, process: Process, pattern: str) -> str:
         """Returns the first match in the process's output."""
-        self.wait_for(lambda: re.search(pattern, process.output()))
+        self.wait_for(lambda: re.search(pattern, process.output()), pause_s=0.002)
         return str(re.findall(pattern, process.output())[0])
 
 

@@ -1,8 +1,8 @@
 /* NATS core and JetStream through nats.c.  Tuning: 256 KiB I/O buffers, no
- * client pending limits, SendAsap where one message is in flight (skips the
+ * client pending limits, SendAsap where the time of one message counts (skips the
  * flusher's delay), a pull consumer that fetches large batches and sends its
  * acks asynchronously.  The server's max_pending is raised in peers.py. */
-#include "bench.h"
+#include "shapes.h"
 #include <nats/nats.h>
 #include <semaphore.h>
 
@@ -12,6 +12,7 @@ enum { TIMEOUT_MS = 30000, BATCH = WINDOW };
 static natsConnection *nc;
 static int64_t n, seen, payload[BROKER_SIZE / 8];
 static sem_t done;
+static arrivals received;
 
 static void expect(natsMsg *m, int64_t seq) {
     CHECK(natsMsg_GetDataLength(m) == BROKER_SIZE && word(natsMsg_GetData(m), 0) == seq);
@@ -19,11 +20,7 @@ static void expect(natsMsg *m, int64_t seq) {
 
 static void on_message(natsConnection *c, natsSubscription *s, natsMsg *m, void *arg) {
     (void)c, (void)s, (void)arg;
-    expect(m, seen);
-    if (++seen == n) {
-        report_rate(n, word(natsMsg_GetData(m), 1));
-        sem_post(&done);
-    }
+    if (arrived(&received, natsMsg_GetData(m), natsMsg_GetDataLength(m))) sem_post(&done);
     natsMsg_Destroy(m);
 }
 
@@ -37,18 +34,26 @@ static void on_request(natsConnection *c, natsSubscription *s, natsMsg *m, void 
 static void serve(natsMsgHandler handler) {
     natsSubscription *sub;
     sem_init(&done, 0, 0);
-    OK(natsConnection_Subscribe(&sub, nc, "b", handler, NULL));
+    received = await_arrivals(given_shape(), n);
+    OK(natsConnection_Subscribe(&sub, nc, all_subjects(received.of), handler, NULL));
     OK(natsSubscription_SetPendingLimits(sub, -1, -1));
     OK(natsConnection_Flush(nc));
     ready();
     sem_wait(&done);
 }
 
+static void publish_one(void *subjects, int64_t topic, const void *data, size_t size) {
+    OK(natsConnection_Publish(nc, (char *)subjects + topic * SUBJECT_SIZE, data, size));
+}
+
 static void publish(void) {
-    payload[1] = now();
-    for (payload[0] = 0; payload[0] < n; payload[0]++)
-        OK(natsConnection_Publish(nc, "b", payload, sizeof payload));
+    shape of = given_shape();
+    char *subjects = calloc(of.topics, SUBJECT_SIZE);
+    CHECK(subjects);
+    for (int64_t i = 0; i < of.topics; i++) name_subject(subjects + i * SUBJECT_SIZE, of, i);
+    publish_shaped(of, n, subjects, publish_one);
     OK(natsConnection_FlushTimeout(nc, TIMEOUT_MS));
+    free(subjects);
 }
 
 static void broker_rtt(void) {
@@ -108,6 +113,13 @@ static void durable_publish(void (*how)(jsCtx *)) {
     CHECK((int64_t)info->State.Msgs == n);
 }
 
+static void crowd_publish(void) {
+    jsCtx *js = open_stream();
+    int64_t t0 = start_together();
+    fill_sync(js);
+    report_rate(n, t0);
+}
+
 static void durable_consume(void) {
     jsCtx *js = open_stream();
     fill(js);
@@ -151,7 +163,8 @@ int main(int argc, char **argv) {
     OK(natsOptions_SetAllowReconnect(o, false));
     OK(natsOptions_SetIOBufSize(o, 256 * 1024));
     OK(natsOptions_SetSendAsap(o, !strcmp(role, "broker_echo") || !strcmp(role, "broker_rtt") ||
-                                      !strcmp(role, "durable_publish_sync")));
+                                      !strcmp(role, "durable_publish_sync") ||
+                                      !strcmp(role, "crowd_publish") || given_shape().rate));
     OK(natsConnection_Connect(&nc, o));
 
     if (!strcmp(role, "subscribe")) serve(on_message);
@@ -161,6 +174,7 @@ int main(int argc, char **argv) {
     else if (!strcmp(role, "durable_publish")) durable_publish(fill);
     else if (!strcmp(role, "durable_publish_sync")) durable_publish(fill_sync);
     else if (!strcmp(role, "durable_consume")) durable_consume();
+    else if (!strcmp(role, "crowd_publish")) crowd_publish();
     else CHECK(!"known role");
     _Exit(0);
 }

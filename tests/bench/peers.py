@@ -1,4 +1,5 @@
 """How each peer is built, tuned and started."""
+import fcntl
 import functools
 import json
 import os
@@ -7,11 +8,15 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
+from collections.abc import Sequence
 from pathlib import Path
+
+import zmq
 
 from cluster import start_cluster
 from group import Command, Group, Process, process_group
-from workloads import WORKLOADS
+from workloads import WORKLOADS, Workload
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
@@ -67,7 +72,8 @@ def program(peer: str) -> Path:
     folder = ROOT / "build/peers"
     folder.mkdir(parents=True, exist_ok=True)
     built = folder / ("erlang_peer.beam" if peer == "erlang" else f"{peer}_peer")
-    changed = max((HERE / name).stat().st_mtime for name in (source, "bench.h", "peers.py"))
+    inputs = source, "bench.h", "shapes.h", "peers.py"
+    changed = max((HERE / name).stat().st_mtime for name in inputs)
     if not built.exists() or built.stat().st_mtime < changed:
         out = folder if peer == "erlang" else built
         subprocess.run([*compiler.split(), "-o", str(out), str(HERE / source), *libraries.split()],
@@ -146,14 +152,39 @@ def role_command(peer: str, workload: str, role: str, n: int, ports: list[str]) 
             "-run", "erlang_peer", "main", *arguments]
 
 
-def measure(peer: str, name: str, n: int | None = None) -> dict[str, float]:
+def environment(workload: Workload) -> dict[str, str]:
+    variables = {f"BENCH_{name.upper()}": str(value)
+                 for name, value in vars(workload.shape).items() if value}
+    if workload.encrypted:
+        variables["BENCH_SECRET"] = zmq.curve_keypair()[1].decode()
+    return variables
+
+
+def play(group: Group, workload: Workload, commands: Sequence[Command]) -> list[Process]:
+    """Starts each role once the one before is ready. Returns the processes that report."""
+    variables = environment(workload)
+    players: list[list[Process]] = []
+    with (group.folder / "gate").open("w") as gate:  # see start_together in shapes.h
+        fcntl.flock(gate, fcntl.LOCK_EX)
+        for command in commands:
+            copies = 1 if players else workload.crowd
+            players.append([group.start(command, variables=variables) for _ in range(copies)])
+            if copies > 1 or len(players) < len(commands):
+                for player in players[-1]:
+                    group.wait_for_text(player, "ready\n")
+        gate.write(str(time.monotonic_ns()))
+    return players[workload.meter]
+
+
+def measure(peer: str, name: str, n: int | None = None,
+            workload: Workload | None = None) -> dict[str, float]:
     """Runs a workload once. The result has `value`, and whatever else the peer reports."""
-    workload = WORKLOADS[name]
+    workload = workload or WORKLOADS[name]
     program(peer)
     ports = free_ports()
     with process_group() as group:
         if workload.brokered:
-            ports = start_broker(group, peer, name.startswith("durable"), ports)
+            ports = start_broker(group, peer, workload.durable, ports)
         if workload.clustered:
             fails_over = name.startswith("failover")
             lease_ms = (n or workload.sizes[peer]) if fails_over else 5000
@@ -162,12 +193,10 @@ def measure(peer: str, name: str, n: int | None = None) -> dict[str, float]:
             ports = [other, str(owner.child.pid)]
         if name == "gateway":
             ports[1] = start_gateway(group, ports[0])
-        players: list[Process] = []
-        for role in workload.roles or (name,):
-            if players:
-                group.wait_for_text(players[-1], "ready\n")
-            command = role_command(peer, name, role, n or workload.sizes[peer], ports)
-            players.append(group.start(command))
-        meter = players[workload.meter]
-        group.wait_for(lambda: meter.child.poll() == 0)  # every check passed
-        return dict(json.loads(group.wait_for_text(meter, r'\{"value".*\}')))
+        size = n or workload.sizes[peer]
+        meters = play(group, workload, [role_command(peer, name, role, size, ports)
+                                        for role in workload.roles or (name,)])
+        group.wait_for(lambda: all(meter.child.poll() == 0 for meter in meters))  # checks passed
+        results = [json.loads(group.wait_for_text(meter, r'\{"value".*\}')) for meter in meters]
+        last = min(results, key=lambda result: float(result["value"]))  # a crowd shares its start
+        return {**last, "value": last["value"] * len(meters)}

@@ -2,21 +2,44 @@
 import json
 import os
 import subprocess
+from dataclasses import replace
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
+from comparison import Comparison, Runs
+from page import LOSS, WIN, update_page
+from peers import measure
 from workloads import WORKLOADS
 
 
-@pytest.mark.parametrize("name", [name for name in WORKLOADS if "busker" in WORKLOADS[name].sizes])
-def test_a_workload_gives_one_json_line(name: str) -> None:
+def test_a_run_gives_one_json_line() -> None:
+    output = subprocess.check_output([Path(__file__).with_name("run"), "busker", "ring", "1000"])
+    result = json.loads(output)
+    assert (result["peer"], result["workload"], result["unit"]) == ("busker", "ring", "hops/s")
+    assert result["value"] > 0
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_a_workload_passes_its_checks(name: str) -> None:
     if name == "python_queue" and os.environ.get("BUSKER_SANITIZE"):
         pytest.skip("Python cannot load a sanitized library")
-    n = 10 if name.endswith("_rtt") else 100_000 if WORKLOADS[name].roles else 10_000
-    if name.startswith("failover"):
-        n = 1000
-    output = subprocess.check_output([str(Path(__file__).with_name("run")), "busker", name, str(n)])
-    result = json.loads(output)
-    assert (result["peer"], result["workload"]) == ("busker", name)
-    assert result["value"] > 0
+    workload = WORKLOADS[name]
+    small = replace(workload, crowd=min(workload.crowd, 3),
+                    shape=replace(workload.shape, topics=min(workload.shape.topics, 20)))
+    in_one_process = not (workload.roles or workload.brokered or workload.clustered)
+    n = 10_000 if in_one_process else 1000 if workload.unit == "ms" else 10
+    assert measure("busker", name, max(n, workload.sizes["busker"] // 100), small)["value"] > 0
+
+
+def test_the_page_shows_a_miss_at_p99_beside_a_win_at_the_median(tmp_path: Path) -> None:
+    page = tmp_path / "page.md"
+    page.write_text("Before\n\n| Workload | Unit |\n|---|---|\n| `old` | 1 |\n\nAfter\n")
+    runs: Runs = {"busker": [{"value": 50, "p99": 400}], "nats": [{"value": 100, "p99": 200}]}
+    update_page(page, [Comparison("broker_rtt", runs)])
+    assert page.read_text() == (
+        "Before\n\n| Workload | Unit |\n|---|---|\n| `broker_rtt` | µs | 50 (p99 400)"
+        " | **NATS** 100 (p99 200) | 0.50×, p99 2.00× | ≤ 1×: MISSED |\n\nAfter\n")
+    bars = ElementTree.parse(page.with_suffix(".svg")).findall("{*}rect")[1:]
+    assert [bar.get("fill") for bar in bars] == [WIN, LOSS]

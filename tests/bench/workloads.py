@@ -1,5 +1,5 @@
 """What is measured, how much of it each peer does, and what Busker aims for."""
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 ACTOR_RUNTIMES = ("erlang", "caf")
 BROKERS = ("nats", "redis", "zmq")
@@ -8,9 +8,17 @@ BROKERS = ("nats", "redis", "zmq")
 @dataclass(frozen=True)
 class Target:
     """Busker's figure over the best of `peers`: a floor for rates, a ceiling for costs."""
-    ratio: float
+    ratio: float | None  # None where the figure is only set beside theirs
     peers: tuple[str, ...]
     workload: str | None = None  # the one that those peers run, if it is another
+
+
+@dataclass(frozen=True)
+class Shape:
+    """How a variant of pubsub differs from it; 0 is as there."""
+    size: int = 0
+    topics: int = 0
+    rate: int = 0
 
 
 @dataclass(frozen=True)
@@ -20,8 +28,12 @@ class Workload:
     target: Target | None = None
     roles: tuple[str, ...] = ()  # its processes, in order of starting; by default just one
     meter: int = -1  # which of them reports
+    crowd: int = 1  # processes that play the first role, each with the whole N
+    shape: Shape = Shape()
     brokered: bool = False
+    durable: bool = False
     clustered: bool = False
+    encrypted: bool = False
     floor: float | None = None  # in place of a target: the least figure, whatever the peers reach
     ceiling: float | None = None  # likewise, the greatest
 
@@ -31,49 +43,80 @@ class Workload:
 
 
 K, M = 1_000, 1_000_000
+RATE = "messages/s"
+
+REMOTE_STREAM = Workload(RATE, {"busker": 10 * M, "erlang": M, "caf": 250 * K, "zmq": 5 * M},
+                         Target(2, ("zmq",)), roles=("sink", "remote_stream"))
+REMOTE_RTT = Workload("us", {"busker": 25 * K, "erlang": 25 * K, "caf": 15 * K, "zmq": 25 * K},
+                      Target(1, ("erlang",)), roles=("remote_echo", "remote_rtt"))
+PUBSUB = Workload(RATE, {"busker": 8 * M, "nats": 2 * M, "redis": 2 * M, "zmq": 2 * M},
+                  Target(3, BROKERS), roles=("subscribe", "publish"), meter=0, brokered=True)
+
+
+def actors(unit: str, ratio: float, busker: int, erlang: int, caf: int) -> Workload:
+    return Workload(unit, {"busker": busker, "erlang": erlang, "caf": caf},
+                    Target(ratio, ACTOR_RUNTIMES))
+
+
+def encrypted(plain: Workload, busker: int, zmq: int) -> Workload:
+    return replace(plain, sizes={"busker": busker, "zmq": zmq}, target=Target(None, ("zmq",)),
+                   encrypted=True)
+
+
+def shaped(shape: Shape, busker: int, nats: int, crowd: int = 1) -> Workload:
+    return replace(PUBSUB, unit="us" if shape.rate else RATE, shape=shape, crowd=crowd,
+                   sizes={"busker": busker, "nats": nats}, target=Target(None, ("nats",)))
+
+
+def stored(target: Target, **sizes: int) -> Workload:
+    return Workload(RATE, sizes, target, brokered=True, durable=True)
+
 
 WORKLOADS = {
-    "pingpong": Workload("messages/s", {"busker": 30 * M, "erlang": 5 * M, "caf": 3 * M},
-                         Target(5, ACTOR_RUNTIMES)),
-    "ring": Workload("hops/s", {"busker": 30 * M, "erlang": 5 * M, "caf": 3 * M},
-                     Target(5, ACTOR_RUNTIMES)),
-    "pairs": Workload("messages/s", {"busker": 40 * M, "erlang": 4 * M, "caf": 4 * M},
-                      Target(5, ACTOR_RUNTIMES)),
-    "fanin": Workload("messages/s", {"busker": 8 * M, "erlang": 8 * M, "caf": 8 * M},
-                      Target(2, ACTOR_RUNTIMES)),
-    "skynet": Workload("actors/s", {"busker": M, "erlang": M, "caf": M},
-                       Target(5, ACTOR_RUNTIMES)),
-    "idle": Workload("bytes/actor", {"busker": M, "erlang": M, "caf": M},
-                     Target(1 / 3, ACTOR_RUNTIMES)),
-    "remote_stream": Workload("messages/s",
-                              {"busker": 10 * M, "erlang": M, "caf": 250 * K, "zmq": 5 * M},
-                              Target(1.25, ("zmq",)), roles=("sink", "remote_stream")),
-    "remote_rtt": Workload("us", {"busker": 25 * K, "erlang": 25 * K, "caf": 15 * K, "zmq": 25 * K},
-                           Target(1.25, ("erlang",)), roles=("remote_echo", "remote_rtt")),
-    "pubsub": Workload("messages/s", {"busker": 8 * M, "nats": 2 * M, "redis": 2 * M, "zmq": 2 * M},
-                       Target(2, BROKERS), roles=("subscribe", "publish"), meter=0, brokered=True),
-    "queue": Workload("messages/s", {"busker": 6 * M},
-                      Target(1, BROKERS, "pubsub"), roles=("consume", "produce"), brokered=True),
-    "gateway": Workload("messages/s", {"busker": 2 * M}, Target(0.5, ("zmq",), "pubsub"),
-                        roles=("subscribe", "push"), meter=0, brokered=True),
-    "python_queue": Workload("messages/s", {"busker": 400 * K, "pyzmq": M}, floor=100 * K,
-                             roles=("python_worker", "produce"), meter=0, brokered=True),
-    "broker_rtt": Workload("us", {"busker": 10 * K, "nats": 10 * K}, Target(1.25, ("nats",)),
+    "pingpong": actors(RATE, 8, 30 * M, 5 * M, 3 * M),
+    "ring": actors("hops/s", 8, 30 * M, 5 * M, 3 * M),
+    "pairs": actors(RATE, 8, 40 * M, 4 * M, 4 * M),
+    "fanin": actors(RATE, 3, 8 * M, 8 * M, 8 * M),
+    "skynet": actors("actors/s", 8, M, M, M),
+    "idle": actors("bytes/actor", 0.25, M, M, M),
+
+    "remote_stream": REMOTE_STREAM,
+    "remote_rtt": REMOTE_RTT,
+    "curve_stream": encrypted(REMOTE_STREAM, 4 * M, 500 * K),
+    "curve_rtt": encrypted(REMOTE_RTT, 15 * K, 15 * K),
+
+    "pubsub": PUBSUB,
+    "queue": Workload(RATE, {"busker": 6 * M}, Target(1, BROKERS, "pubsub"),
+                      roles=("consume", "produce"), brokered=True),
+    "broker_rtt": Workload("us", {"busker": 10 * K, "nats": 10 * K}, Target(1, ("nats",)),
                            roles=("broker_echo", "broker_rtt"), brokered=True),
-    "durable_publish": Workload("messages/s", {"busker": 2 * M, "nats": 300 * K, "redis": 600 * K},
-                                Target(2, ("redis",)), brokered=True),
-    "durable_publish_sync": Workload("messages/s",
-                                     {"busker": 6 * K, "nats": 15 * K, "redis": 6 * K},
-                                     Target(0.8, ("redis",)), brokered=True),
-    "durable_consume": Workload("messages/s", {"busker": 2 * M, "nats": 300 * K, "redis": 300 * K},
-                                Target(5, ("nats", "redis")), brokered=True),
-    "cluster_publish": Workload("messages/s", {"busker": M},
-                                Target(0.5, ("redis",), "durable_publish"), clustered=True),
-    # N is the lease, in ms.
-    "failover_kill": Workload("ms", {"busker": 5 * K}, clustered=True, ceiling=7 * K),
-    "failover_stop": Workload("ms", {"busker": 5 * K}, clustered=True, ceiling=K),
+    "pubsub_16b": shaped(Shape(size=16), 10 * M, 3 * M),
+    "pubsub_4kib": shaped(Shape(size=4 << 10), 300 * K, 200 * K),
+    "pubsub_1mib": shaped(Shape(size=1 << 20), 900, 900),
+    "many_topics": shaped(Shape(topics=10 * K), 2 * M, 2 * M),
+    "many_subscribers": shaped(Shape(), 100 * K, 40 * K, crowd=100),
+    "steady_1k": shaped(Shape(rate=K), 3 * K, 3 * K),
+    "steady_100k": shaped(Shape(rate=100 * K), 200 * K, 200 * K),
+    "gateway": Workload(RATE, {"busker": 2 * M}, Target(0.5, ("zmq",), "pubsub"),
+                        roles=("subscribe", "push"), meter=0, brokered=True),
+    "python_queue": Workload(RATE, {"busker": 400 * K, "pyzmq": M}, floor=100 * K,
+                             roles=("python_worker", "produce"), meter=0, brokered=True),
+
+    "durable_publish": stored(Target(3, ("redis",)), busker=2 * M, nats=300 * K, redis=600 * K),
+    "durable_publish_sync": stored(Target(1, ("redis",)), busker=6 * K, nats=15 * K, redis=6 * K),
+    "durable_consume": stored(Target(10, ("nats", "redis")),
+                              busker=2 * M, nats=300 * K, redis=300 * K),
+    "many_publishers": replace(stored(Target(None, ("nats",)), busker=300, nats=300),
+                               roles=("crowd_publish",), crowd=100),
+
     "commands": Workload("commands/s", {"busker": 200 * K},
                          Target(20, ("redis",), "durable_publish_sync")),
     "projection": Workload("events/s", {"busker": M}, Target(4, ("redis",), "durable_consume")),
     "many_entities": Workload("MiB", {"busker": M}),
+
+    "cluster_publish": Workload(RATE, {"busker": M}, Target(0.5, ("redis",), "durable_publish"),
+                                clustered=True),
+    # N is the lease, in ms.
+    "failover_kill": Workload("ms", {"busker": 5 * K}, clustered=True, ceiling=7 * K),
+    "failover_stop": Workload("ms", {"busker": 5 * K}, clustered=True, ceiling=K),
 }

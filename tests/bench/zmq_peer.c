@@ -13,12 +13,23 @@ static void set(void *s, int option, int value) {
     CHECK(zmq_setsockopt(s, option, &value, sizeof value) == 0);
 }
 
+/* Both ends have the same pair of keys. */
+static void encrypt(void *s, const char *secret, int serves) {
+    char key[41];
+    CHECK(zmq_curve_public(key, secret) == 0);
+    CHECK(zmq_setsockopt(s, ZMQ_CURVE_SECRETKEY, secret, 40) == 0);
+    CHECK(zmq_setsockopt(s, ZMQ_CURVE_PUBLICKEY, key, 40) == 0);
+    if (serves) set(s, ZMQ_CURVE_SERVER, 1);
+    else CHECK(zmq_setsockopt(s, ZMQ_CURVE_SERVERKEY, key, 40) == 0);
+}
+
 static void *open_socket(int type, int (*attach)(void *, const char *), const char *port) {
     char address[64];
     void *s = zmq_socket(ctx, type);
     set(s, ZMQ_SNDHWM, HWM);
     set(s, ZMQ_RCVHWM, HWM);
     if (type == ZMQ_XPUB) set(s, ZMQ_XPUB_NODROP, 1);
+    if (curve_secret()) encrypt(s, curve_secret(), attach == zmq_bind);
     snprintf(address, sizeof address, "tcp://127.0.0.1:%s", port);
     CHECK(attach(s, address) == 0);
     return s;

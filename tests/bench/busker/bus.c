@@ -26,34 +26,47 @@ static void expect(bsk_bytes payload, int64_t sequence) {
     CHECK(payload.size == BROKER_SIZE && word(payload.data, 0) == sequence);
 }
 
-/* Checks and acks n messages, and returns the start time that they carry. */
-static int64_t consume(bsk_consumer *consumer, int64_t n) {
+/* Checks and acks each message, and reports after the last. */
+static void consume(bsk_consumer *consumer, int64_t n) {
+    arrivals received = await_arrivals(given_shape(), n);
     ready();
-    int64_t t0 = 0;
-    for (int64_t i = 0; i < n; i++) {
+    for (bool done = false; !done;) {
         bsk_delivery *delivery;
         OK(bsk_next(consumer, TIMEOUT_MS, &delivery));
         bsk_bytes payload = bsk_payload(delivery);
-        expect(payload, i);
-        t0 = word(payload.data, 1);
+        done = arrived(&received, payload.data, (int64_t)payload.size);
         OK(bsk_ack(delivery, NULL));
     }
-    return t0;
 }
 
 void topic_subscribe(const setting *run) {
+    char address[64];
+    snprintf(address, sizeof address, "topic:%s", all_subjects(given_shape()));
     /* Lossless, as the other peers' subscribers are. */
-    bsk_consumer *consumer = open_consumer(
-        run, "topic:b", BSK_OPTIONS(bsk_consumer_options, .patience_ms = BSK_FOREVER));
-    report_rate(run->n, consume(consumer, run->n));
+    consume(
+        open_consumer(run, address, BSK_OPTIONS(bsk_consumer_options, .patience_ms = BSK_FOREVER)),
+        run->n);
+}
+
+static void publish_one(void *producers, int64_t topic, const void *payload, size_t size) {
+    bsk_producer *producer = ((bsk_producer **)producers)[topic];
+    OK(bsk_publish(producer, (bsk_bytes){payload, size}, NULL, TIMEOUT_MS));
 }
 
 void topic_publish(const setting *run) {
-    bsk_producer *producer = open_producer(run, "topic:b");
-    int64_t payload[BROKER_SIZE / 8] = {0, now()};
-    for (; payload[0] < run->n; payload[0]++)
-        OK(bsk_publish(producer, (bsk_bytes){payload, sizeof payload}, NULL, TIMEOUT_MS));
-    OK(bsk_producer_flush(producer, TIMEOUT_MS));
+    bsk_bus *bus = connect_bus(run);
+    shape of = given_shape();
+    bsk_producer **producers = calloc(of.topics, sizeof(bsk_producer *));
+    CHECK(producers);
+    for (int64_t i = 0; i < of.topics; i++) {
+        char subject[SUBJECT_SIZE], address[64];
+        name_subject(subject, of, i);
+        snprintf(address, sizeof address, "topic:%s", subject);
+        OK(bsk_producer_open(bus, address, NULL, TIMEOUT_MS, &producers[i]));
+    }
+    publish_shaped(of, run->n, producers, publish_one);
+    for (int64_t i = 0; i < of.topics; i++) OK(bsk_producer_flush(producers[i], TIMEOUT_MS));
+    free(producers);
 }
 
 void queue_consume(const setting *run) {

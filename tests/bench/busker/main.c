@@ -25,6 +25,8 @@ static const struct {
     {"durable_publish", durable_publish, false},
     {"durable_publish_sync", durable_publish_sync, false},
     {"durable_consume", durable_consume, false},
+    {"crowd_publish", crowd_publish, false},
+    {"spread_publish", spread_publish, false},
     {"cluster_publish", durable_publish, false},
     {"failover_kill", failover_kill, false},
     {"failover_stop", failover_stop, false},

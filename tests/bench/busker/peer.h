@@ -3,7 +3,7 @@
 #ifndef BENCH_BUSKER_PEER_H
 #define BENCH_BUSKER_PEER_H
 
-#include "../bench.h"
+#include "../shapes.h"
 #include <busker/busker.h>
 
 enum { TIMEOUT_MS = 30000 };
@@ -31,7 +31,7 @@ role pingpong, ring, pairs, fanin, skynet, idle;
 role remote_sink, remote_stream, remote_echo, remote_rtt;
 role topic_subscribe, topic_publish, queue_consume, queue_produce, broker_echo, broker_rtt;
 role gateway_push;
-role durable_publish, durable_publish_sync, durable_consume;
+role durable_publish, durable_publish_sync, durable_consume, crowd_publish, spread_publish;
 role failover_kill, failover_stop;
 role entity_commands, async_projection, many_entities;
 

@@ -1,5 +1,6 @@
 /* The workloads of two nodes. */
 #include "peer.h"
+#include <zmq.h>
 
 typedef struct {
     int64_t sequence;
@@ -32,18 +33,32 @@ typedef struct {
 } progress;
 static BSK_MESSAGE(progress);
 
-static void serve(const setting *run, bsk_state state) {
+static bsk_net *start_net(const setting *run, const char *listen) {
+    bsk_net_options options = {sizeof options, .listen = listen};
+    bsk_keypair pair; /* the same at both ends */
+    if (curve_secret()) {
+        bsk_key_text public_key;
+        CHECK(zmq_curve_public(public_key.text, curve_secret()) == 0);
+        OK(bsk_key_parse(public_key.text, &pair.public_key));
+        OK(bsk_key_parse(curve_secret(), &pair.secret_key));
+        options.keypair = &pair;
+        options.server_key = options.allowed = &pair.public_key;
+        options.allowed_count = 1;
+    }
     bsk_net *net;
+    OK(bsk_net_start(run->rt, &options, &net));
+    return net;
+}
+
+static void serve(const setting *run, bsk_state state) {
     OK(bsk_spawn(run->rt, state, BSK_NO_MSG, BSK_OPTIONS(bsk_spawn_options, .name = "b"), NULL));
-    OK(bsk_net_start(run->rt, BSK_OPTIONS(bsk_net_options, .listen = run->url), &net));
+    start_net(run, run->url);
 }
 
 static bsk_pid find_server(const setting *run) {
-    bsk_net *net;
     bsk_node node;
     bsk_pid pid;
-    OK(bsk_net_start(run->rt, NULL, &net));
-    OK(bsk_net_connect(net, run->url, TIMEOUT_MS, &node));
+    OK(bsk_net_connect(start_net(run, NULL), run->url, TIMEOUT_MS, &node));
     OK(bsk_find(run->rt, node, "b", TIMEOUT_MS, &pid));
     return pid;
 }

@@ -10,10 +10,14 @@ static uint64_t await_acks(bsk_producer *producer) {
     return outcome->count;
 }
 
-/* Returns when it began. */
-static int64_t fill(bsk_bus *bus, int64_t n, int64_t most_unconfirmed) {
+static bsk_producer *open_producer(bsk_bus *bus) {
     bsk_producer *producer;
     OK(bsk_producer_open(bus, address, NULL, TIMEOUT_MS, &producer));
+    return producer;
+}
+
+/* Returns when it began. */
+static int64_t fill(bsk_producer *producer, int64_t n, int64_t most_unconfirmed) {
     int64_t payload[BROKER_SIZE / 8] = {0}, acked = 0, t0 = now();
     for (; payload[0] < n; payload[0]++) {
         while (payload[0] - acked >= most_unconfirmed) acked += (int64_t)await_acks(producer);
@@ -23,12 +27,17 @@ static int64_t fill(bsk_bus *bus, int64_t n, int64_t most_unconfirmed) {
     return t0;
 }
 
-static void publish(const setting *run, int64_t most_unconfirmed) {
-    bsk_bus *bus = connect_bus(run);
-    report_rate(run->n, fill(bus, run->n, most_unconfirmed));
+static uint64_t stored(bsk_bus *bus) {
     bsk_stream_info info = {.size = sizeof info};
     OK(bsk_stream_get_info(bus, address, TIMEOUT_MS, &info));
-    CHECK(info.start == 0 && info.end == (uint64_t)run->n);
+    return info.end - info.start;
+}
+
+static void publish(const setting *run, int64_t most_unconfirmed) {
+    bsk_bus *bus = connect_bus(run);
+    uint64_t before = stored(bus);
+    report_rate(run->n, fill(open_producer(bus), run->n, most_unconfirmed));
+    CHECK(stored(bus) == before + run->n);
 }
 
 void durable_publish(const setting *run) {
@@ -39,9 +48,37 @@ void durable_publish_sync(const setting *run) {
     publish(run, 1);
 }
 
+void crowd_publish(const setting *run) {
+    bsk_producer *producer = open_producer(connect_bus(run));
+    int64_t t0 = start_together();
+    fill(producer, run->n, 1);
+    report_rate(run->n, t0);
+}
+
+/* N streams, each with a producer of its own, take a message each in turn. */
+void spread_publish(const setting *run) {
+    enum { ROUNDS = 10 };
+    bsk_bus *bus = connect_bus(run);
+    bsk_producer **producers = calloc(run->n, sizeof(bsk_producer *));
+    CHECK(producers);
+    for (int64_t i = 0; i < run->n; i++) {
+        char own[32];
+        snprintf(own, sizeof own, "%s.%d", address, (int)i);
+        OK(bsk_producer_open(bus, own, NULL, TIMEOUT_MS, &producers[i]));
+    }
+    int64_t payload[BROKER_SIZE / 8] = {0}, t0 = now();
+    for (int round = 0; round < ROUNDS; round++) {
+        for (int64_t i = 0; i < run->n; i++)
+            OK(bsk_publish(producers[i], (bsk_bytes){payload, sizeof payload}, NULL, TIMEOUT_MS));
+        for (int64_t i = 0; i < run->n; i++) CHECK(await_acks(producers[i]) == 1);
+    }
+    report_rate(run->n * ROUNDS, t0);
+    free(producers);
+}
+
 void durable_consume(const setting *run) {
     bsk_bus *bus = connect_bus(run);
-    fill(bus, run->n, WINDOW);
+    fill(open_producer(bus), run->n, WINDOW);
     const bsk_consumer_options *group =
         BSK_OPTIONS(bsk_consumer_options, .group = "g", .hold = WINDOW);
     bsk_consumer *consumer;
