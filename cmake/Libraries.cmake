@@ -40,6 +40,8 @@ function(busker_library name)
   add_custom_command(OUTPUT ${whole} ${sealed}
     COMMAND ${CMAKE_C_COMPILER} -r -nostdlib ${code_flags} ${link_flags} -o ${whole}
             $<TARGET_OBJECTS:${lib}_objects>
+    # LTO makes some static functions global, under names such as settle.lto_priv.0.
+    COMMAND ${CMAKE_OBJCOPY} --wildcard --localize-symbol=*.* ${whole}
     ${seal}
     DEPENDS ${lib}_objects $<TARGET_OBJECTS:${lib}_objects> ${copies}
     COMMENT "Linking the objects of ${lib}" COMMAND_EXPAND_LISTS VERBATIM)

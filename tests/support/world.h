@@ -61,7 +61,8 @@ void world_shut_down(world *w, bsk_runtime *rt);
 
 /* Zeroed memory that outlives the runtimes, even if the test fails. `before_shutdown` may be NULL.
  */
-void *world_alloc(world *w, size_t size, void (*before_shutdown)(void *block));
+__attribute__((returns_nonnull)) void *world_alloc(world *w, size_t size,
+                                                   void (*before_shutdown)(void *block));
 
 /* Has the world close a store once the runtimes have shut down. */
 bsk_store *world_adopt_store(world *w, bsk_store *store);
