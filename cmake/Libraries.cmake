@@ -95,10 +95,10 @@ pkg_check_modules(BUSKER_CORE REQUIRED IMPORTED_TARGET ${core_modules})
 busker_generate(wire c ${PROJECT_SOURCE_DIR}/proto ${PROJECT_BINARY_DIR}/generated)
 set(effects_wire ${PROJECT_BINARY_DIR}/generated/busker/v1/effects.pb-c.c)
 list(REMOVE_ITEM wire ${effects_wire})
-file(GLOB sources CONFIGURE_DEPENDS src/base/*.c src/actor/*.c src/net/*.c src/store/*.c
-     src/cluster/*.c src/bus/*.c src/bus/stream/*.c src/bus/admin/*.c
- src/projection/*.c src/entity/*.c
-     src/entity/space/*.c)
+file(GLOB sources CONFIGURE_DEPENDS
+     src/base/*.c src/actor/*.c src/net/*.c src/store/*.c src/cluster/*.c
+     src/bus/*.c src/bus/stream/*.c src/bus/admin/*.c
+     src/projection/*.c src/entity/*.c src/entity/space/*.c)
 busker_library(busker SOURCES ${sources} ${wire}
                LINK PkgConfig::BUSKER_CORE unistring Threads::Threads)
 

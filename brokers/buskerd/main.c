@@ -115,7 +115,7 @@ static bsk_err open_bus(broker *self) {
         .serve = true,
         .store = self->store,
         .cluster = self->cluster,
-        .max_payload = (size_t)settings.max_payload,
+        .max_payload_bytes = (size_t)settings.max_payload,
         .max_window_bytes = (size_t)settings.max_window,
         .max_channels = (uint32_t)settings.max_channels,
         .counted_channels = (uint32_t)settings.counted_channels,

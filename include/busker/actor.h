@@ -82,11 +82,11 @@ typedef struct {
  * copied; the start message, if not BSK_NO_MSG, is handled first. `out` may be NULL. */
 BSK_API bsk_err bsk_spawn(bsk_ctx *from, bsk_state state, bsk_msg start,
                           const bsk_spawn_options *options, bsk_pid *out);
-#define bsk_spawn(from, ...) bsk_spawn(BSK_FROM(from), __VA_ARGS__)
+#define bsk_spawn(from, ...) bsk_spawn(BSK_CTX_(from), __VA_ARGS__)
 
 /* The local actor with that name, or BSK_ENOTFOUND. */
 BSK_API bsk_err bsk_lookup(bsk_ctx *from, const char *name, bsk_pid *out);
-#define bsk_lookup(from, ...) bsk_lookup(BSK_FROM(from), __VA_ARGS__)
+#define bsk_lookup(from, ...) bsk_lookup(BSK_CTX_(from), __VA_ARGS__)
 
 /* Both give BSK_NO_PID to a plain thread. */
 BSK_API bsk_pid bsk_self(bsk_ctx *ctx);

@@ -64,8 +64,8 @@ typedef struct {
     const char *address;
     bool consumes;
     const char *group;
-    const char *sender; /* the name of its key */
-    bsk_pid pid;        /* of its handle, or of what stands for that on another node of a cluster */
+    const char *sender_name; /* as bsk_sender_name gives */
+    bsk_pid pid;             /* of its handle, or of what stands for that on another node */
     uint64_t held;
 } bsk_client_info;
 

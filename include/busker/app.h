@@ -23,8 +23,8 @@ typedef struct {
     const bsk_converter *const *converters;
     uint32_t partitions;     /* fixed when first opened; default as stored, or 16; at most 1,024 */
     uint32_t snapshot_every; /* events; default 100, or BSK_UNBOUNDED for never */
-    uint32_t
-        snapshot_format; /* change it when a state or an apply does: old snapshots are ignored */
+    /* Change it when a state or an apply does: old snapshots are then ignored. */
+    uint32_t snapshot_format;
     uint32_t max_loaded; /* entities in memory at once; default 100,000 */
     int64_t idle_ms;     /* before an entity is unloaded; default 15 min, or BSK_FOREVER */
     int64_t remember_ms; /* how long a command's id is remembered; default 24 h */
@@ -63,7 +63,6 @@ typedef struct {
     uint64_t base; /* the version that it was made against */
 } bsk_command_options;
 
-/* Later versions may add fields at the end. */
 typedef struct {
     bsk_err refusal; /* BSK_OK if it was applied, now or before */
     bool duplicate;
@@ -94,7 +93,8 @@ typedef struct {
     int64_t time_ns;  /* since 1970, UTC */
 } bsk_as_of;
 
-/* An entity with no events has version 0 and a zeroed state. */
+/* An entity with no events has version 0 and a zeroed state.
+ * Later versions may add fields at the end. */
 typedef struct {
     bsk_msg state;
     uint64_t version;
@@ -102,7 +102,7 @@ typedef struct {
 } bsk_entity_state;
 BSK_API const bsk_type bsk_entity_state_bsk_type;
 
-/* The state, which must have the type `state`. It never changes.
+/* Reads the state, which must have the type `state`. It never changes.
  * Owner: the caller, until bsk_release.
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_read_entity(bsk_app *app, const char *type, const char *id,
@@ -120,7 +120,7 @@ typedef struct {
     const bsk_type *const *types; /* BSK_TYPES(…) to decode; they are not converted */
 } bsk_history_options;
 
-/* A page of an entity's events, oldest first. */
+/* A page of an entity's events, oldest first. Later versions may add fields at the end. */
 typedef struct {
     const bsk_event *const *events;
     size_t count;
@@ -157,7 +157,7 @@ typedef struct {
     int64_t time_ns; /* of the last event that changed it */
 } bsk_view_row;
 
-/* In the order of memcmp. */
+/* In the order of memcmp. Later versions may add fields at the end. */
 typedef struct {
     const bsk_view_row *rows;
     size_t count;
@@ -201,13 +201,13 @@ typedef struct {
     const bsk_projection_status *status;
 } bsk_projection_info;
 
-typedef void bsk_projection_visitor(void *user, const bsk_projection_info *projection);
-
 /* Visits each partition of each async projector; `visit` borrows the info. With `app` NULL it goes
  * through every application that some node hosts; one that is named and not hosted gives
  * BSK_ENOTFOUND. Through a link with rights this needs `admin`, as the calls around it do. */
-BSK_API bsk_err bsk_list_projections(bsk_bus *bus, const char *app, bsk_projection_visitor *visit,
-                                     void *user, int64_t timeout_ms);
+BSK_API bsk_err bsk_list_projections(bsk_bus *bus, const char *app, int64_t timeout_ms,
+                                     void (*visit)(void *user,
+                                                   const bsk_projection_info *projection),
+                                     void *user);
 
 /* Goes on past the event at `offset`, and returns once that order is recorded. BSK_EINVAL unless
  * that is the event on which it is stuck. */

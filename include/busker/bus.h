@@ -14,8 +14,9 @@ typedef struct bsk_bus bsk_bus;
 
 typedef struct {
     size_t size;
-    bool serve;         /* other nodes may use it, as they would a broker; one per runtime */
-    size_t max_payload; /* default 16 MiB; the runtime's max_message_bytes must be 1 MiB more */
+    bool serve; /* other nodes may use it, as they would a broker; one per runtime */
+    /* Default 16 MiB. The runtime's max_message_bytes must be 1 MiB more. */
+    size_t max_payload_bytes;
     size_t max_window_bytes; /* the most that a producer or consumer is granted; default 64 MiB */
     uint32_t max_channels;   /* queues and streams in use at once; default 100,000 */
     bsk_store *store;        /* where its streams are kept; without one it has none */
@@ -50,6 +51,7 @@ BSK_API bsk_err bsk_bus_connect_node(bsk_runtime *rt, bsk_node node, int64_t tim
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_bus_drain(bsk_bus *bus, int64_t timeout_ms);
 
+/* Threads: no other may be using the bus. */
 BSK_API void bsk_bus_close(bsk_bus *bus);
 
 typedef enum { BSK_TOPIC, BSK_QUEUE, BSK_STREAM } bsk_channel_kind;

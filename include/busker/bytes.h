@@ -28,7 +28,10 @@ typedef struct bsk_buf bsk_buf;
  * Owner: the caller has one reference. The allocator may be NULL. */
 BSK_API bsk_err bsk_buf_new(const bsk_allocator *allocator, bsk_bytes bytes, bsk_buf **out);
 
+/* Owner: the block; valid while a reference to it is held. */
 BSK_API bsk_bytes bsk_buf_bytes(const bsk_buf *buf);
+
+/* Ref returns its argument. The last unref frees the block. */
 BSK_API bsk_buf *bsk_buf_ref(bsk_buf *buf);
 BSK_API void bsk_buf_unref(bsk_buf *buf);
 

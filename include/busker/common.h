@@ -7,7 +7,14 @@
  *
  * A constructor that fails leaves NULL, and every destructor accepts NULL. A call with a timeout
  * waits that many milliseconds at most: 0 or less never waits, BSK_FOREVER has no limit. In a
- * handler, a timeout over 0 is refused with BSK_EBLOCKING, unless it runs on the blocking pool. */
+ * handler, a timeout over 0 is refused with BSK_EBLOCKING, unless it runs on the blocking pool.
+ *
+ * Arguments come in one order: the caller's context, the handle, what the call is about, options,
+ * the timeout, and last where the results go: `out`, a visitor or a tag.
+ *
+ * A struct that begins with `size` may gain fields at its end, as may one that says so, which only
+ * the library makes. Any other never changes. An enum keeps its numbers, and may gain values at its
+ * end. A name that ends in an underscore is private. */
 #ifndef BUSKER_COMMON_H
 #define BUSKER_COMMON_H
 

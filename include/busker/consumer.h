@@ -56,7 +56,8 @@ BSK_API void bsk_consumer_close(bsk_consumer *consumer);
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_next(bsk_consumer *consumer, int64_t timeout_ms, bsk_delivery **out);
 
-/* The same for all the messages at hand: at least one, and at most `capacity`. */
+/* The same for all the messages at hand: at least one, and at most `capacity`.
+ * Owner and blocks: as for bsk_next. */
 BSK_API bsk_err bsk_next_batch(bsk_consumer *consumer, int64_t timeout_ms, bsk_delivery **out,
                                size_t capacity, size_t *count);
 

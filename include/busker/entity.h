@@ -4,6 +4,7 @@
 
 #include <busker/event.h>
 
+/* Serves only the call of decide that was given it. */
 typedef struct bsk_decision bsk_decision;
 
 typedef struct {
@@ -57,8 +58,8 @@ BSK_API const char *bsk_decision_id(const bsk_decision *decision);
 BSK_API uint64_t bsk_decision_version(const bsk_decision *decision);
 BSK_API int64_t bsk_decision_time_ns(const bsk_decision *decision);
 
-/* The schema's `user`: for settings, such as a limit. Entities decide on several threads at once.
- */
+/* The schema's `user`: for settings, such as a limit.
+ * Threads: entities decide on several at once. */
 BSK_API void *bsk_decision_user(const bsk_decision *decision);
 
 /* A command whose base is not the entity's version is refused with BSK_ECONFLICT, unless decide

@@ -23,9 +23,10 @@ typedef struct {
 /* Steps through its headers, as bsk_next_header does. */
 BSK_API bool bsk_event_next_header(const bsk_event *event, size_t *cursor, bsk_header *out);
 
-/* Turns events of an old type into a newer one as they are read. The log is left as it is. */
+/* Serves only the call of `convert` that was given it. */
 typedef struct bsk_conversion bsk_conversion;
 
+/* Turns events of an old type into a newer one as they are read. The log is left as it is. */
 typedef struct {
     size_t size;
     const bsk_type *from;

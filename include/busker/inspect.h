@@ -5,6 +5,7 @@
 #include <busker/message.h>
 #include <busker/runtime.h>
 
+/* Later versions may add fields at the end. */
 typedef struct {
     bsk_pid pid;
     bsk_pid parent;
@@ -17,7 +18,7 @@ typedef struct {
  * end meanwhile may be missed. The info is valid during the visit, which may call the library. */
 BSK_API void bsk_list_actors(bsk_ctx *from, void (*visit)(void *user, const bsk_actor_info *actor),
                              void *user);
-#define bsk_list_actors(from, ...) bsk_list_actors(BSK_FROM(from), __VA_ARGS__)
+#define bsk_list_actors(from, ...) bsk_list_actors(BSK_CTX_(from), __VA_ARGS__)
 
 /* A message that send accepted and no handler got. */
 typedef struct {
@@ -43,7 +44,7 @@ typedef struct {
 } bsk_runtime_stats;
 
 /* Fills `out`, whose size the caller has set. */
-BSK_API bsk_err bsk_get_stats(bsk_ctx *from, bsk_runtime_stats *out);
-#define bsk_get_stats(from, ...) bsk_get_stats(BSK_FROM(from), __VA_ARGS__)
+BSK_API bsk_err bsk_runtime_get_stats(bsk_ctx *from, bsk_runtime_stats *out);
+#define bsk_runtime_get_stats(from, ...) bsk_runtime_get_stats(BSK_CTX_(from), __VA_ARGS__)
 
 #endif

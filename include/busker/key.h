@@ -13,7 +13,8 @@ typedef struct {
     bsk_curve_key secret_key;
 } bsk_keypair;
 
-BSK_API bsk_err bsk_keypair_new(bsk_keypair *out);
+/* Draws a new pair from the system's random source. */
+BSK_API bsk_err bsk_keypair_generate(bsk_keypair *out);
 
 /* BSK_EINVAL unless the public key is the one that the secret key gives. */
 BSK_API bsk_err bsk_keypair_check(const bsk_keypair *pair);

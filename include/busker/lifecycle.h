@@ -15,6 +15,7 @@ typedef enum {
     BSK_END_UNREACHABLE = 6, /* its link ended; it may be alive, and may have got its mail */
 } bsk_end;
 
+/* "stopped", "poisoned" and so on. The text is static. */
 BSK_API const char *bsk_end_name(bsk_end reason);
 
 /* The start hook, (bsk_started, fn), runs before the start message, also after each restart. */
@@ -36,15 +37,15 @@ BSK_API const bsk_type bsk_stopping_bsk_type;
 
 /* Ends it after the message in hand. Queued mail becomes dead letters; new mail is refused. */
 BSK_API bsk_err bsk_stop(bsk_ctx *from, bsk_pid pid);
-#define bsk_stop(from, ...) bsk_stop(BSK_FROM(from), __VA_ARGS__)
+#define bsk_stop(from, ...) bsk_stop(BSK_CTX_(from), __VA_ARGS__)
 
 /* Queues a pill. Mail before it is handled; mail after it becomes dead letters. */
 BSK_API bsk_err bsk_poison(bsk_ctx *from, bsk_pid pid);
-#define bsk_poison(from, ...) bsk_poison(BSK_FROM(from), __VA_ARGS__)
+#define bsk_poison(from, ...) bsk_poison(BSK_CTX_(from), __VA_ARGS__)
 
 /* Refuses new mail, and ends it once all queued mail is handled. */
 BSK_API bsk_err bsk_finish(bsk_ctx *from, bsk_pid pid);
-#define bsk_finish(from, ...) bsk_finish(BSK_FROM(from), __VA_ARGS__)
+#define bsk_finish(from, ...) bsk_finish(BSK_CTX_(from), __VA_ARGS__)
 
 typedef struct {
     bsk_pid pid;
@@ -64,6 +65,6 @@ BSK_API void bsk_unwatch(bsk_ctx *ctx, bsk_pid pid);
 /* Waits for pid to end: a watch for plain threads. `out` may be NULL. See docs/lifecycle.md.
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_join(bsk_ctx *from, bsk_pid pid, int64_t timeout_ms, bsk_down *out);
-#define bsk_join(from, ...) bsk_join(BSK_FROM(from), __VA_ARGS__)
+#define bsk_join(from, ...) bsk_join(BSK_CTX_(from), __VA_ARGS__)
 
 #endif

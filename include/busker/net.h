@@ -1,6 +1,6 @@
 /* The network: links to other nodes over ZeroMQ, and the directory that finds them.
- * A URL is tcp://HOST:PORT, where HOST is a name, an IPv4 address or an [IPv6] one, or ipc://PATH.
- */
+ * A URL is tcp://HOST:PORT, where HOST is a name, an IPv4 address or an [IPv6] one, or
+ * ipc://PATH. */
 #ifndef BUSKER_NET_H
 #define BUSKER_NET_H
 
@@ -50,10 +50,11 @@ BSK_API bsk_err bsk_net_start(bsk_runtime *rt, const bsk_net_options *options, b
 BSK_API bsk_err bsk_net_check(const bsk_net_options *options);
 
 /* Replaces the `rights` that it was started with. The link of each key whose access has changed is
- * ended, so that whatever its holder has open is judged anew.  */
+ * ended, so that whatever its holder has open is judged anew. */
 BSK_API bsk_err bsk_net_set_rights(bsk_net *net, const bsk_rights *rights);
 
-/* Where it listens, with the real port, or NULL. */
+/* Where it listens, with the real port, or NULL.
+ * Owner: the network. */
 BSK_API const char *bsk_net_url(const bsk_net *net);
 
 /* BSK_EINVAL, saying why, unless url is well formed. Nothing is looked up. */

@@ -14,7 +14,7 @@ BSK_API const bsk_type bsk_found_bsk_type;
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_find(bsk_ctx *from, bsk_node node, const char *name, int64_t timeout_ms,
                          bsk_pid *out);
-#define bsk_find(from, ...) bsk_find(BSK_FROM(from), __VA_ARGS__)
+#define bsk_find(from, ...) bsk_find(BSK_CTX_(from), __VA_ARGS__)
 
 /* Lets other nodes spawn actors of this type, by its name, as children of the root and with these
  * options. Its state must be bsk_none or a type that can cross between nodes. */
@@ -26,7 +26,7 @@ BSK_API bsk_err bsk_export(bsk_runtime *rt, const bsk_actor_type *type,
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_spawn_on(bsk_ctx *from, bsk_node node, bsk_state state, bsk_msg start,
                              const char *name, int64_t timeout_ms, bsk_pid *out);
-#define bsk_spawn_on(from, ...) bsk_spawn_on(BSK_FROM(from), __VA_ARGS__)
+#define bsk_spawn_on(from, ...) bsk_spawn_on(BSK_CTX_(from), __VA_ARGS__)
 
 /* The same two for handlers. They end as bsk_request does, in bsk_found or bsk_error. */
 BSK_API bsk_err bsk_request_find(bsk_ctx *ctx, bsk_node node, const char *name, int64_t timeout_ms,

@@ -114,7 +114,7 @@ typedef struct {
     uint64_t unknown;
     uint64_t backlog;   /* the channel's messages, from all producers, that no consumer has yet */
     uint32_t consumers; /* of the channel */
-    size_t max_payload; /* the bus's limit */
+    size_t max_payload_bytes; /* the bus's limit */
     bool connected;
 } bsk_producer_stats;
 

@@ -28,7 +28,8 @@ typedef struct {
     bsk_logger logger;
 } bsk_runtime_options;
 
-/* Owner: the caller, until bsk_shutdown succeeds. */
+/* Starts a runtime and its threads.
+ * Owner: the caller, until bsk_shutdown succeeds. */
 BSK_API bsk_err bsk_start(const bsk_runtime_options *options, bsk_runtime **out);
 
 /* Stops the root, and with it every actor (see docs/lifecycle.md), then frees the runtime. If
@@ -46,24 +47,25 @@ static inline bsk_ctx *bsk_ctx_itself_(bsk_ctx *ctx) {
     return ctx;
 }
 /* clang-format off */
-#define BSK_FROM(from) _Generic((from), bsk_runtime *: bsk_outside, bsk_ctx *: bsk_ctx_itself_)(from)
+#define BSK_CTX_(from) _Generic((from), bsk_runtime *: bsk_outside, bsk_ctx *: bsk_ctx_itself_)(from)
 /* clang-format on */
 
+/* The runtime that the context belongs to. */
 BSK_API bsk_runtime *bsk_runtime_of(bsk_ctx *ctx);
 
 BSK_API bsk_node bsk_this_node(bsk_ctx *from);
-#define bsk_this_node(from) bsk_this_node(BSK_FROM(from))
+#define bsk_this_node(from) bsk_this_node(BSK_CTX_(from))
 
 /* The parent of the actors that plain threads spawn. Stopping it stops every actor. */
 BSK_API bsk_pid bsk_root(bsk_ctx *from);
-#define bsk_root(from) bsk_root(BSK_FROM(from))
+#define bsk_root(from) bsk_root(BSK_CTX_(from))
 
 /* The runtime's monotonic clock. */
 BSK_API int64_t bsk_now_ms(bsk_ctx *from);
-#define bsk_now_ms(from) bsk_now_ms(BSK_FROM(from))
+#define bsk_now_ms(from) bsk_now_ms(BSK_CTX_(from))
 
 /* Writes a line to the runtime's logger. */
 BSK_API void bsk_log(bsk_ctx *from, bsk_log_level level, const char *format, ...) BSK_PRINTF(3, 4);
-#define bsk_log(from, ...) bsk_log(BSK_FROM(from), __VA_ARGS__)
+#define bsk_log(from, ...) bsk_log(BSK_CTX_(from), __VA_ARGS__)
 
 #endif

@@ -26,12 +26,14 @@ struct bsk_scheduler {
     bool polls;
 };
 
-/* Runs one work cycle. True means that the task has more to do, and is still the scheduler's. */
+/* Runs one work cycle. True means that the task has more to do, and is still the scheduler's.
+ * Blocks: for as long as the actor's handlers take. */
 BSK_API bool bsk_run_task(bsk_task *task);
 
 /* Sends the mail of due timers and ready descriptors, waiting for some until deadline_ns on the
  * runtime's clock, or until bsk_poll_interrupt. Returns when the next timer is due, or INT64_MAX.
- * Threads: one at a time may pass a deadline that is still to come. */
+ * Threads: one at a time may pass a deadline that is still to come.
+ * Blocks: until deadline_ns. */
 BSK_API int64_t bsk_poll(bsk_runtime *rt, int64_t deadline_ns);
 
 /* Ends the wait of the bsk_poll in progress, or else that of the next. */

@@ -21,7 +21,7 @@ BSK_API const bsk_type bsk_error_bsk_type;
  * gets it, it becomes a dead letter, and a bsk_error may come back. BSK_EFULL means that the
  * mailbox is full or the remote actor's credit is spent, and nothing was sent. */
 BSK_API bsk_err bsk_send(bsk_ctx *from, bsk_pid to, bsk_msg msg);
-#define bsk_send(from, ...) bsk_send(BSK_FROM(from), __VA_ARGS__)
+#define bsk_send(from, ...) bsk_send(BSK_CTX_(from), __VA_ARGS__)
 
 /* Who sent the message in hand; BSK_NO_PID if no actor did. */
 BSK_API bsk_pid bsk_sender(bsk_ctx *ctx);

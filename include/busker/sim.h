@@ -23,7 +23,7 @@ BSK_API bool bsk_sim_step(bsk_sim *sim);
  * actor is ready. Each work cycle takes a microsecond, so busy actors do not stop the clock. */
 BSK_API void bsk_sim_run(bsk_sim *sim, int64_t ms);
 
-/* Steps the wall clock, forward or back. Timers do not notice. */
-BSK_API void bsk_sim_step_wall_clock(bsk_sim *sim, int64_t ms);
+/* Moves the wall clock, forward or back. Timers do not notice. */
+BSK_API void bsk_sim_shift_wall_clock(bsk_sim *sim, int64_t ms);
 
 #endif

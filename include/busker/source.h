@@ -52,7 +52,8 @@ typedef struct {
     uint32_t max_running;
 } bsk_coordinator_options;
 
-/* Owner: the caller, who closes it before the bus. */
+/* Starts a coordinator, whose sources feed channels of this bus.
+ * Owner: the caller, who closes it before the bus. */
 BSK_API bsk_err bsk_coordinator_open(bsk_bus *bus, const bsk_coordinator_options *options,
                                      bsk_coordinator **out);
 
@@ -122,8 +123,8 @@ BSK_API bsk_err bsk_source_remove(bsk_coordinator *coordinator, const char *name
 
 /* Calls `visit` for each source as it was at one moment, oldest first. It may use the coordinator,
  * and borrows the status. */
-BSK_API bsk_err bsk_source_list(bsk_coordinator *coordinator,
-                                void (*visit)(void *user, const bsk_source_status *status),
-                                void *user);
+BSK_API bsk_err bsk_list_sources(bsk_coordinator *coordinator,
+                                 void (*visit)(void *user, const bsk_source_status *status),
+                                 void *user);
 
 #endif

@@ -86,7 +86,7 @@ typedef struct bsk_thing bsk_thing;
  * in a bsk_entity_state, for bsk_snapshot_in.
  * Owner: the caller has one reference.
  * Blocks: up to timeout_ms. */
-BSK_API bsk_err bsk_space_read(bsk_spaces *spaces, const char *space, const bsk_as_of *as_of,
+BSK_API bsk_err bsk_read_space(bsk_spaces *spaces, const char *space, const bsk_as_of *as_of,
                                int64_t timeout_ms, const bsk_snapshot **out);
 BSK_API bsk_err bsk_request_space(bsk_ctx *ctx, bsk_spaces *spaces, const char *space,
                                   const bsk_as_of *as_of, int64_t timeout_ms, uint64_t tag);
@@ -127,9 +127,9 @@ BSK_API uint64_t bsk_thing_version(const bsk_thing *thing);
  * bsk_history.
  * Owner: the caller, until bsk_release.
  * Blocks: up to timeout_ms. */
-BSK_API bsk_err bsk_space_history(bsk_spaces *spaces, const char *space,
-                                  const bsk_history_options *options, int64_t timeout_ms,
-                                  bsk_history **out);
+BSK_API bsk_err bsk_read_space_history(bsk_spaces *spaces, const char *space,
+                                       const bsk_history_options *options, int64_t timeout_ms,
+                                       bsk_history **out);
 BSK_API bsk_err bsk_request_space_history(bsk_ctx *ctx, bsk_spaces *spaces, const char *space,
                                           const bsk_history_options *options, int64_t timeout_ms,
                                           uint64_t tag);

@@ -7,7 +7,7 @@
 /* In every case the failing message is not handled again, and if it was an ask that has no answer
  * yet, the asker gets the failure. */
 typedef enum {
-    BSK_STOP,     /* its watchers get Down with the failure */
+    BSK_STOP,     /* its watchers get bsk_down with the failure */
     BSK_RESUME,   /* it goes on with its state as it is */
     BSK_RESTART,  /* it keeps its PID, name and mailbox, and begins again as it was spawned */
     BSK_ESCALATE, /* it stops, and its parent fails in the same way; the root only logs it */

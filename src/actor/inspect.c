@@ -45,7 +45,7 @@ bsk_err bsk_children_of(bsk_runtime *rt, bsk_pid parent, bsk_buffer *out) {
     return err;
 }
 
-bsk_err(bsk_get_stats)(bsk_ctx *from, bsk_runtime_stats *out) {
+bsk_err(bsk_runtime_get_stats)(bsk_ctx *from, bsk_runtime_stats *out) {
     bsk_runtime_stats stats = {.dead_letters = atomic_load(&from->rt->dead_letters),
                                .dead_letters_missed = atomic_load(&from->rt->dead_letters_missed)};
     return BSK_WRITE_SIZED(out, &stats);

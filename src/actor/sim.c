@@ -85,7 +85,7 @@ void bsk_sim_run(bsk_sim *sim, int64_t ms) {
     while (sim->now_ns < limit_ns && bsk_sim_step(sim)) continue;
 }
 
-void bsk_sim_step_wall_clock(bsk_sim *sim, int64_t ms) {
+void bsk_sim_shift_wall_clock(bsk_sim *sim, int64_t ms) {
     sim->wall_offset_ns += ms * BSK_MS_NS;
 }
 

@@ -73,7 +73,7 @@ static bsk_bus *new_bus(bsk_runtime *rt, bool local) {
 
 static bsk_err start_router(bsk_bus *bus, const bsk_bus_options *options) {
     bsk_channel_state channel = {
-        .config = {.max_payload = BSK_OR(options->max_payload, BSK_DEFAULT_MAX_PAYLOAD),
+        .config = {.max_payload = BSK_OR(options->max_payload_bytes, BSK_DEFAULT_MAX_PAYLOAD),
                    .max_window = BSK_OR(options->max_window_bytes, DEFAULT_MAX_WINDOW),
                    .store = options->store,
                    .cluster = options->cluster,

@@ -163,8 +163,8 @@ bsk_err bsk_source_remove(bsk_coordinator *coordinator, const char *name, int64_
     return lock_and_await(coordinator, name, true, timeout_ms, out);
 }
 
-bsk_err bsk_source_list(bsk_coordinator *coordinator,
-                        void (*visit)(void *user, const bsk_source_status *status), void *user) {
+bsk_err bsk_list_sources(bsk_coordinator *coordinator,
+                         void (*visit)(void *user, const bsk_source_status *status), void *user) {
     const bsk_allocator *mem = &coordinator->rt->mem;
     size_t count = 0;
     bsk_monitor_lock(&coordinator->monitor);

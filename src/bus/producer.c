@@ -337,7 +337,7 @@ bsk_err bsk_producer_get_stats(bsk_producer *producer, int64_t timeout_ms,
         err = bsk_handle_gave_up(core, BSK_ETIMEOUT, "the channel did not answer in time");
     bsk_producer_stats stats = producer->stats;
     stats.connected = core->connected;
-    stats.max_payload = core->max_payload;
+    stats.max_payload_bytes = core->max_payload;
     bsk_handle_unlock(core);
     bsk_err unwritten = BSK_WRITE_SIZED(out, &stats);
     return BSK_OR(unwritten, err);

@@ -6,7 +6,7 @@
 static int run(char **operands) {
     const char *path = operands[0];
     bsk_keypair pair;
-    bsk_err err = bsk_keypair_new(&pair);
+    bsk_err err = bsk_keypair_generate(&pair);
     if (!err) err = keyfile_create(path, &pair);
     if (!err) say("wrote %s, to share, and %s" KEYFILE_SECRET_SUFFIX ", to keep", path, path);
     return exit_status(err);

@@ -104,7 +104,7 @@ void list_client(void *user, const bsk_client_info *client) {
     put_text(self, row, "pid", bsk_pid_print(client->pid).text);
     put_text(self, row, "role", client->consumes ? "consumer" : "producer");
     put_text(self, row, "group", client->group);
-    put_text(self, row, "sender", client->sender);
+    put_text(self, row, "sender", client->sender_name);
     put_number(self, row, "held", client->held);
 }
 

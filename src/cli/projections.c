@@ -39,7 +39,7 @@ static int list(char **operands) {
     listing found = {0};
     const char *app = operands ? operands[0] : NULL;
     bsk_err err = client_open(&broker);
-    if (!err) err = bsk_list_projections(broker.bus, app, list_projection, &found, STORE_WAIT_MS);
+    if (!err) err = bsk_list_projections(broker.bus, app, STORE_WAIT_MS, list_projection, &found);
     err = listing_check(&found, err);
     int status = exit_status(err ? err : table_print(columns, found.rows));
     listing_free(&found);

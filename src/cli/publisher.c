@@ -31,7 +31,7 @@ bsk_err publisher_open(publisher *self) {
     if (!err) err = bsk_producer_fd(self->producer, &self->fd);
     if (!err) err = signals_catch();
     if (err) return err;
-    self->max_payload = stats.max_payload;
+    self->max_payload = stats.max_payload_bytes;
     self->meter = progress_begin("acked", self->source_fd, bsk_now_ms(self->broker.rt));
     return BSK_OK;
 }

@@ -63,7 +63,7 @@ static int get(char **operands) {
     const bsk_snapshot *snapshot = NULL;
     bsk_err err = settings.at ? parse_moment(settings.at, &moment) : BSK_OK;
     if (!err) err = space_open(&self);
-    if (!err) err = bsk_space_read(self.spaces, operands[0], &moment, STORE_WAIT_MS, &snapshot);
+    if (!err) err = bsk_read_space(self.spaces, operands[0], &moment, STORE_WAIT_MS, &snapshot);
     if (!err) err = print_chosen(snapshot, operands);
     bsk_snapshot_unref(snapshot);
     return space_close(&self, err);
@@ -74,7 +74,7 @@ static bsk_err print_log(bsk_spaces *spaces, const char *space) {
     bsk_history_options next = {.size = sizeof next, .after = settings.after};
     for (uint64_t end = 0; !end || next.after < end;) {
         bsk_history *page;
-        bsk_err err = bsk_space_history(spaces, space, &next, STORE_WAIT_MS, &page);
+        bsk_err err = bsk_read_space_history(spaces, space, &next, STORE_WAIT_MS, &page);
         if (err) return err;
         if (!end || page->version < end) end = page->version;
         for (size_t i = 0; !err && i < page->count && next.after < end; i++) {

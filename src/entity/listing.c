@@ -11,7 +11,7 @@ enum { PATIENCE_DIVISOR = 4 };
 
 typedef struct {
     bsk_bus *bus;
-    bsk_projection_visitor *visit;
+    void (*visit)(void *user, const bsk_projection_info *projection);
     void *user;
     int64_t deadline_ms;
     bsk_error failure;
@@ -59,8 +59,9 @@ static void list_if_hosted(void *user, const bsk_app_info *app) {
     if (err && err != BSK_ENOTFOUND) self->failure = bsk_error_of(bsk_wrap(err, "%s", app->name));
 }
 
-bsk_err bsk_list_projections(bsk_bus *bus, const char *app, bsk_projection_visitor *visit,
-                             void *user, int64_t timeout_ms) {
+bsk_err bsk_list_projections(bsk_bus *bus, const char *app, int64_t timeout_ms,
+                             void (*visit)(void *user, const bsk_projection_info *projection),
+                             void *user) {
     listing self = {bus, visit, user, .deadline_ms = bsk_later(bsk_now_ms(bus->rt), timeout_ms, 1)};
     if (app) return list_app(&self, app);
     bsk_err err = bsk_survey(

@@ -24,7 +24,7 @@ static bsk_err derive_public(const bsk_curve_key *secret_key, bsk_curve_key *out
     return bsk_key_parse(public_key.text, out);
 }
 
-bsk_err bsk_keypair_new(bsk_keypair *out) {
+bsk_err bsk_keypair_generate(bsk_keypair *out) {
     bsk_key_text public_key, secret_key;
     if (zmq_curve_keypair(public_key.text, secret_key.text))
         return bsk_fail(BSK_ENET, "libzmq has no CURVE: %s", zmq_strerror(zmq_errno()));

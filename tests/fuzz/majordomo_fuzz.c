@@ -106,7 +106,7 @@ static void run(bsk_bytes input) {
     world *w = fuzz_world();
     bsk_bus *bus;
     majordomo broker;
-    assert_ok(bsk_bus_open(w->rt, BSK_OPTIONS(bsk_bus_options, .max_payload = 256), &bus));
+    assert_ok(bsk_bus_open(w->rt, BSK_OPTIONS(bsk_bus_options, .max_payload_bytes = 256), &bus));
     open_route(&broker, bus);
     const Fuzz__Script *script = script_of(input);
     for (size_t i = 0; i < script->n_steps && i < STEPS_MAX; i++) {

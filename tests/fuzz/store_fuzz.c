@@ -100,7 +100,7 @@ static void use_space(bsk_spaces *spaces) {
     bsk_space_edit(spaces, "s", changes, 3, NULL, WAIT_MS, NULL);
     for (size_t i = 0; i < 2; i++) bsk_space_edit(spaces, "s", changes + 2, 1, NULL, WAIT_MS, NULL);
     const bsk_snapshot *then;
-    if (!bsk_space_read(spaces, "s", AS_OF(.time_ns = INT64_MAX / 2), WAIT_MS, &then))
+    if (!bsk_read_space(spaces, "s", AS_OF(.time_ns = INT64_MAX / 2), WAIT_MS, &then))
         bsk_snapshot_unref(then);
 }
 

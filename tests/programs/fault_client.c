@@ -137,7 +137,7 @@ static void *edit(void *which) {
     for (uint64_t number = 0; writing; sleep_ticks(2)) {
         const bsk_snapshot *snapshot;
         int64_t began_us = now_us();
-        if (bsk_space_read(spaces, space, NULL, CALL_MS, &snapshot)) continue;
+        if (bsk_read_space(spaces, space, NULL, CALL_MS, &snapshot)) continue;
         note_snapshot("got", space, snapshot, began_us);
         edit_once(space, number++, bsk_snapshot_version(snapshot));
         bsk_snapshot_unref(snapshot);

@@ -39,6 +39,6 @@ void net_assert_talks(const net_node *from, const net_node *to) {
 
 bsk_keypair net_keypair(void) {
     bsk_keypair pair;
-    assert_ok(bsk_keypair_new(&pair));
+    assert_ok(bsk_keypair_generate(&pair));
     return pair;
 }

@@ -204,6 +204,6 @@ bsk_pid departed_pid(world *w, bsk_runtime *rt) {
 
 uint64_t dead_letter_count(bsk_runtime *rt) {
     bsk_runtime_stats stats = {.size = sizeof stats};
-    assert_ok(bsk_get_stats(rt, &stats));
+    assert_ok(bsk_runtime_get_stats(rt, &stats));
     return stats.dead_letters;
 }

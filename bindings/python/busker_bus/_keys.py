@@ -60,7 +60,7 @@ class KeyPair:
     @staticmethod
     def generate() -> "KeyPair":
         pair = bsk_keypair()
-        lib.bsk_keypair_new(byref(pair))
+        lib.bsk_keypair_generate(byref(pair))
         return KeyPair(PublicKey(_print(pair.public_key)), _print(pair.secret_key))
 
     @staticmethod

@@ -36,7 +36,7 @@ class ProducerStats:
     unknown: int
     backlog: int  # the channel's messages, from all producers, that no consumer has yet
     consumers: int
-    max_payload: int
+    max_payload_bytes: int
     connected: bool
 
 

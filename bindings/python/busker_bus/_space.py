@@ -30,7 +30,7 @@ class Space(Editor):
         as_of = bsk_as_of(has_version=version is not None, version=version or 0,
                           time_ns=time_ns or 0)
         out = c_void_p()
-        self._spaces.use(lib.bsk_space_read, self._c_name, byref(as_of), wait_ms(timeout),
+        self._spaces.use(lib.bsk_read_space, self._c_name, byref(as_of), wait_ms(timeout),
                          byref(out))
         return Snapshot(out)
 
@@ -62,7 +62,7 @@ class Space(Editor):
     @interruptible
     def _page(self, after: int, timeout: float | None) -> list[Edit]:
         page = POINTER(bsk_history)()
-        self._spaces.use(lib.bsk_space_history, self._c_name,
+        self._spaces.use(lib.bsk_read_space_history, self._c_name,
                          byref(bsk_history_options(after=after)), wait_ms(timeout), byref(page))
         try:
             return [edit_in(event.contents) for event in page[0].events[:page[0].count]]

@@ -88,7 +88,7 @@ class bsk_outcome(Structure):
 class bsk_producer_stats(Checked):
     _fields_ = [("size", c_size_t), ("published", c_uint64), ("acked", c_uint64),
                 ("failed", c_uint64), ("unknown", c_uint64), ("backlog", c_uint64),
-                ("consumers", c_uint32), ("max_payload", c_size_t), ("connected", c_bool)]
+                ("consumers", c_uint32), ("max_payload_bytes", c_size_t), ("connected", c_bool)]
 
 
 class bsk_consumer_options(Checked):

@@ -107,7 +107,7 @@ bsk_err answer_metrics(const question *asked, buffer *out) {
                              BSK_OPTIONS(bsk_survey_options, .user = &self, .node = note_node,
                                          .channel = note_channel, .group = note_group),
                              ANSWER_MS);
-    if (!err) err = bsk_list_projections(bus, NULL, note_projection, &self, ANSWER_MS);
+    if (!err) err = bsk_list_projections(bus, NULL, ANSWER_MS, note_projection, &self);
     note_broker(&self, asked);
     return exposition_finish(&self.text, err, out);
 }

@@ -25,6 +25,6 @@ static void note_projection(void *user, const bsk_projection_info *projection) {
 bsk_err answer_projections(const question *asked, buffer *out) {
     document doc = {.root = json_object()};
     put(&doc, doc.root, "projections", json_array());
-    bsk_err err = bsk_list_projections(asked->broker.bus, NULL, note_projection, &doc, ANSWER_MS);
+    bsk_err err = bsk_list_projections(asked->broker.bus, NULL, ANSWER_MS, note_projection, &doc);
     return document_finish(&doc, err, out);
 }

@@ -112,7 +112,7 @@ static void note_client(void *user, const bsk_client_info *client) {
     put_text(doc, row, "pid", bsk_pid_print(client->pid).text);
     put_flag(doc, row, "consumes", client->consumes);
     put_text(doc, row, "group", client->group);
-    put_text(doc, row, "sender", client->sender);
+    put_text(doc, row, "sender", client->sender_name);
     put_count(doc, row, "held", client->held);
 }
 

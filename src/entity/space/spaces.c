@@ -123,7 +123,7 @@ bsk_err bsk_request_space_edit(bsk_ctx *ctx, bsk_spaces *spaces, const char *spa
     return err;
 }
 
-bsk_err bsk_space_read(bsk_spaces *spaces, const char *space, const bsk_as_of *as_of,
+bsk_err bsk_read_space(bsk_spaces *spaces, const char *space, const bsk_as_of *as_of,
                        int64_t timeout_ms, const bsk_snapshot **out) {
     bsk_entity_state *state = NULL;
     bsk_err err = bsk_read_entity(spaces->app, BSK_SPACE_TYPE, space, BSK_TYPE(bsk_space_state),
@@ -139,8 +139,9 @@ bsk_err bsk_request_space(bsk_ctx *ctx, bsk_spaces *spaces, const char *space,
                               as_of, timeout_ms, tag);
 }
 
-bsk_err bsk_space_history(bsk_spaces *spaces, const char *space, const bsk_history_options *options,
-                          int64_t timeout_ms, bsk_history **out) {
+bsk_err bsk_read_space_history(bsk_spaces *spaces, const char *space,
+                               const bsk_history_options *options, int64_t timeout_ms,
+                               bsk_history **out) {
     return bsk_read_history(spaces->app, BSK_SPACE_TYPE, space, options, timeout_ms, out);
 }
 

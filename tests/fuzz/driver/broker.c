@@ -24,7 +24,8 @@ static const bsk_schema schema = {sizeof schema,      "bank",          entities,
 bsk_err broker_open(broker *self, world *w, bsk_store *store) {
     *self = (broker){0};
     bsk_err err = bsk_bus_open(
-        w->rt, BSK_OPTIONS(bsk_bus_options, .serve = true, .store = store, .max_payload = 1024),
+        w->rt,
+        BSK_OPTIONS(bsk_bus_options, .serve = true, .store = store, .max_payload_bytes = 1024),
         &self->bus);
     if (err) return err;
     bsk_spaces_options *small =

@@ -100,7 +100,7 @@ static void with_no_catch_all_declared_types_and_errors_are_dead_letters(void **
 
 static uint64_t missed(world *w) {
     bsk_runtime_stats stats = {.size = sizeof stats};
-    assert_ok(bsk_get_stats(w->rt, &stats));
+    assert_ok(bsk_runtime_get_stats(w->rt, &stats));
     return stats.dead_letters_missed;
 }
 

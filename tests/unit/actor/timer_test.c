@@ -164,9 +164,9 @@ static void timers_ignore_the_wall_clock(void **state) {
     probe *p = probe_new(w, w->rt, NULL);
     int64_t began_ms = bsk_now_ms(w->rt);
     after(p, 1000, 1);
-    bsk_sim_step_wall_clock(w->sim, NEVER_MS);
+    bsk_sim_shift_wall_clock(w->sim, NEVER_MS);
     expect_nothing(p);
-    bsk_sim_step_wall_clock(w->sim, INT64_C(-2) * NEVER_MS);
+    bsk_sim_shift_wall_clock(w->sim, INT64_C(-2) * NEVER_MS);
     assert_in_range(expect(p, "1").at_ms - began_ms, 1000, 1001);
 }
 

@@ -60,7 +60,7 @@ static void a_consumer_that_did_not_wait_hears_that_it_was_refused(void **state)
 /* Until it is open, a producer goes by the window that it asked for. */
 static void what_exceeds_the_granted_window_waits_its_turn(void **state) {
     test_bus *b = bus_start(
-        *state, BSK_OPTIONS(bsk_bus_options, .max_payload = 1000, .max_window_bytes = 10000));
+        *state, BSK_OPTIONS(bsk_bus_options, .max_payload_bytes = 1000, .max_window_bytes = 10000));
     bsk_producer *out;
     assert_ok(bsk_producer_open(b->bus, QUEUE, NULL, 0, &out));
     int sent = fill_window(adopt_producer(b, out), 0);

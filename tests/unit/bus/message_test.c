@@ -73,11 +73,11 @@ static void the_largest_payload_fits_with_the_largest_key(void **state) {
 }
 
 static void a_refused_message_takes_no_number(void **state) {
-    test_bus *b = bus_start(*state, BSK_OPTIONS(bsk_bus_options, .max_payload = 100));
+    test_bus *b = bus_start(*state, BSK_OPTIONS(bsk_bus_options, .max_payload_bytes = 100));
     bsk_producer *out = open_producer(b, "topic:t", NULL);
     bsk_bytes big = noise(b->w, MAX_META + 1);
     bsk_header nameless = {{0}, bsk_text("v")}, garbled = {bsk_text("n"), bsk_text("\xff")};
-    assert_int_equal(stats_of(out).max_payload, 100);
+    assert_int_equal(stats_of(out).max_payload_bytes, 100);
     assert_err(bsk_publish(out, (bsk_bytes){big.data, 101}, NULL, 0), BSK_ETOOBIG);
     assert_contains(bsk_detail(), "101 bytes is past the limit of 100");
     assert_err(publish_number(out, 0, MESSAGE_WITH(.key = big), 0), BSK_ETOOBIG);
@@ -117,8 +117,9 @@ static void bad_addresses_open_nothing(void **state) {
 static void a_payload_limit_must_fit_in_the_runtimes_mail(void **state) {
     world *w = *state;
     bsk_bus *bus;
-    assert_err(bsk_bus_open(w->rt, BSK_OPTIONS(bsk_bus_options, .max_payload = 17 << 20), &bus),
-               BSK_EINVAL);
+    assert_err(
+        bsk_bus_open(w->rt, BSK_OPTIONS(bsk_bus_options, .max_payload_bytes = 17 << 20), &bus),
+        BSK_EINVAL);
     assert_null(bus);
     assert_contains(bsk_detail(), "max_message_bytes");
 }

@@ -128,7 +128,7 @@ static void a_producer_can_keep_counts_only(void **state) {
 }
 
 static void a_long_reason_is_cut_and_a_long_reply_fails(void **state) {
-    test_bus *b = bus_start(*state, BSK_OPTIONS(bsk_bus_options, .max_payload = 100));
+    test_bus *b = bus_start(*state, BSK_OPTIONS(bsk_bus_options, .max_payload_bytes = 100));
     bsk_consumer *in = open_consumer(b, QUEUE, NULL);
     bsk_producer *out = open_producer(b, QUEUE, NULL);
     char text[2000] = {0};

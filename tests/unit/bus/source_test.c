@@ -247,7 +247,7 @@ static void describe_source(void *user, const bsk_source_status *status) {
 
 static bool lists(bsk_coordinator *c, const char *wanted) {
     char text[512] = "";
-    assert_ok(bsk_source_list(c, describe_source, text));
+    assert_ok(bsk_list_sources(c, describe_source, text));
     return strcmp(text, wanted) == 0;
 }
 
@@ -445,7 +445,7 @@ static void fail_each_allocation(world *w, void (*fail_heap)(test_heap *, long))
         fail_heap(&w->heap, nth);
         bsk_err err = bsk_coordinator_open(b->bus, NULL, c);
         if (!err) err = bsk_source_add(*c, "s", "stream:s", &counting, feed, NAMED(0));
-        if (!err) err = bsk_source_list(*c, describe_source, (char[64]){0});
+        if (!err) err = bsk_list_sources(*c, describe_source, (char[64]){0});
         if (err) assert_err(err, BSK_ENOMEM);
         else bsk_source_wait(*c, "s", 60000, NULL);
         heap_heal(&w->heap);

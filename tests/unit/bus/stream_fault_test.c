@@ -337,7 +337,7 @@ static void a_reader_overtaken_with_messages_in_its_buffer_can_account_for_all(v
 static void times_never_fall(void **state) {
     test_bus *b = bus_start(*state, NULL);
     store_numbers(b, 0, 1);
-    bsk_sim_step_wall_clock(b->w->sim, -MINUTE_MS);
+    bsk_sim_shift_wall_clock(b->w->sim, -MINUTE_MS);
     bus_restart(b);
     store_numbers(b, 1, 1);
     bsk_consumer *in = open_reader(b);

@@ -80,7 +80,7 @@ static bsk_err use_a_space(bsk_bus *bus) {
     bsk_err err = bsk_spaces_open(bus, BSK_OPTIONS(bsk_spaces_options, .partitions = 1), &spaces);
     if (!err) err = bsk_proxy_open(spaces, "s", NULL, BSK_FOREVER, &proxy);
     if (!err) err = bsk_proxy_edit(proxy, &put, 1, NULL, BSK_FOREVER, NULL);
-    if (!err) err = bsk_space_read(spaces, "s", NULL, BSK_FOREVER, &read);
+    if (!err) err = bsk_read_space(spaces, "s", NULL, BSK_FOREVER, &read);
     if (!err) assert_int_equal(bsk_snapshot_version(read), 1);
     bsk_snapshot_unref(read);
     bsk_proxy_close(proxy);

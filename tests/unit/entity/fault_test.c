@@ -194,13 +194,13 @@ static void the_wall_clock_moves_no_timer_and_no_event_back(void **state) {
         bank_open(*state, .idle_ms = 5000,
                   .views = VIEWS(BALANCES("sums", .intake = INTAKE(.flush_ms = 999))));
     int64_t first_ns = time_of_deposit(bank, "ada");
-    bsk_sim_step_wall_clock(bank->w->sim, HOUR_MS);
+    bsk_sim_shift_wall_clock(bank->w->sim, HOUR_MS);
     world_pass(bank->w, 900);
     assert_int_equal(loaded_entities(bank), 1);
     expect_rows(bank, "sums", "");
     int64_t stepped_ns = time_of_deposit(bank, "ada");
     assert_true(stepped_ns - first_ns >= HOUR_MS * INT64_C(1000000));
-    bsk_sim_step_wall_clock(bank->w->sim, INT64_C(-2) * HOUR_MS);
+    bsk_sim_shift_wall_clock(bank->w->sim, INT64_C(-2) * HOUR_MS);
     world_pass(bank->w, 5100);
     assert_int_equal(loaded_entities(bank), 0);
     expect_rows(bank, "sums", "ada=2");

@@ -70,7 +70,7 @@ static picture picture_of(const bsk_snapshot *snapshot) {
 
 static const bsk_snapshot *read_house(site *s, const bsk_as_of *as_of) {
     const bsk_snapshot *snapshot;
-    assert_ok(bsk_space_read(s->spaces, "house", as_of, PATIENCE_MS, &snapshot));
+    assert_ok(bsk_read_space(s->spaces, "house", as_of, PATIENCE_MS, &snapshot));
     return snapshot;
 }
 

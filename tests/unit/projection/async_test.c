@@ -291,11 +291,11 @@ static void a_listing_shows_async_projectors_of_hosted_applications(void **state
     WAIT_UNTIL(bank->w, status_of(bank, "p", 0).offset == 1);
     bsk_bus *bus = bank->b->bus;
     char got[256] = "";
-    assert_ok(bsk_list_projections(bus, NULL, describe_projection, got, PATIENCE_MS));
+    assert_ok(bsk_list_projections(bus, NULL, PATIENCE_MS, describe_projection, got));
     assert_string_equal(got, "bank/p/0 1+1 not now;");
     bank_close_host(bank);
-    assert_ok(bsk_list_projections(bus, NULL, describe_projection, got, PATIENCE_MS));
-    assert_err(bsk_list_projections(bus, "bank", describe_projection, got, PATIENCE_MS),
+    assert_ok(bsk_list_projections(bus, NULL, PATIENCE_MS, describe_projection, got));
+    assert_err(bsk_list_projections(bus, "bank", PATIENCE_MS, describe_projection, got),
                BSK_ENOTFOUND);
     assert_string_equal(got, "bank/p/0 1+1 not now;");
 }

@@ -1,7 +1,7 @@
 /* Store and forward: a source that copies a stream of one bus into a stream of another, once and in
  * order. docs/forwarding.md has the guarantees. */
-#ifndef BUSKER_FORWARD_H
-#define BUSKER_FORWARD_H
+#ifndef BUSKER_FORWARDER_H
+#define BUSKER_FORWARDER_H
 
 #include <busker/source.h>
 

@@ -9,7 +9,7 @@
 #include "bus/source.h"
 #include "bus/stream/pinned.h"
 #include "busker/v1/forward.pb-c.h"
-#include <busker/forward.h>
+#include <busker/forwarder.h>
 #include <busker/stream.h>
 #include <inttypes.h>
 #include <stdio.h>
