@@ -1,9 +1,13 @@
-"""The list of pages, and the tests that the page of guarantees names."""
+"""The manual's links, and the tests that its page of guarantees names."""
 
 import re
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
+PAGES = sorted(page for pattern in ["*.md", "docs/*.md", "examples/*.md", "bindings/*/*.md",
+                                    "tests/*/*.md"] for page in ROOT.glob(pattern))
 
 
 def prose(page):
@@ -18,6 +22,12 @@ def links(page):
             yield text, (page.parent / path).resolve() if path else page, anchor
 
 
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+            for heading in re.findall(r"^#+ (.*)", prose(page), re.M)}
+
+
 def cases_in(file):
     """Of a cmocka program, only the functions that its main lists."""
     source = file.read_text()
@@ -25,6 +35,14 @@ def cases_in(file):
         return set(re.findall(r"^def test_(\w+)\(", source, re.M))
     defined = re.findall(r"^static void (\w+)\(void \*\*", source, re.M)
     return set(defined) & set(re.findall(r"\w+", source.partition("int main(")[2]))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_every_link_leads_somewhere(page):
+    broken = {f"{file}#{anchor}" for _, file, anchor in links(page)
+              if not file.exists() or anchor and anchor not in anchors(file)}
+    broken.discard(f"{ROOT}/docs/performance.md#")  # until that page is written
+    assert broken == set()
 
 
 def test_the_readme_lists_every_page():
