@@ -110,12 +110,12 @@ static int inspect(bsk_survey_options wanted, bsk_err (*print)(listing *found)) 
 }
 
 static bsk_err print_channels(listing *found) {
-    for (size_t i = json_array_size(found->rows); !show_all && i-- > 0;) {
-        const json_t *address = json_object_get(json_array_get(found->rows, i), "address");
+    for (size_t i = json_array_size(found->root); !show_all && i-- > 0;) {
+        const json_t *address = json_object_get(json_array_get(found->root, i), "address");
         const char *colon = strchr(json_string_value(address), ':');
-        if (colon && colon[1] == '@') json_array_remove(found->rows, i);
+        if (colon && colon[1] == '@') json_array_remove(found->root, i);
     }
-    return table_print(channel_columns, found->rows);
+    return table_print(channel_columns, found->root);
 }
 
 static bsk_err print_part(const column *columns, const json_t *rows) {
@@ -125,7 +125,7 @@ static bsk_err print_part(const column *columns, const json_t *rows) {
 }
 
 static bsk_err print_channel(listing *found) {
-    json_t *channel = json_array_get(found->rows, 0);
+    json_t *channel = json_array_get(found->root, 0);
     if (!json_object_get(channel, "clients")) json_object_set_new(channel, "clients", json_array());
     bsk_err err = table_print_record(channel_fields, channel);
     if (!err) err = print_part(group_columns, json_object_get(channel, "groups"));
@@ -134,12 +134,12 @@ static bsk_err print_channel(listing *found) {
 
 static bsk_err print_actors(listing *found) {
     listing_sort(found, "pid");
-    return table_print(actor_columns, found->rows);
+    return table_print(actor_columns, found->root);
 }
 
 static bsk_err print_nodes(listing *found) {
     listing_sort(found, "name");
-    return table_print(node_columns, found->rows);
+    return table_print(node_columns, found->root);
 }
 
 static int ls(char **operands) {

@@ -3,15 +3,13 @@
 #define CLI_LISTING_H
 
 #include "cli/table.h"
+#include "program/document.h"
 
 #include <busker/admin.h>
 #include <busker/app.h>
 
-/* Start from a zeroed one. */
-typedef struct {
-    json_t *rows;
-    bool failed; /* there was no memory for something */
-} listing;
+/* Its root is an array of rows. Start from a zeroed one. */
+typedef document listing;
 
 /* Visitors, whose `user` is a listing. A group or a client joins the last channel. */
 void list_channel(void *user, const bsk_channel_info *channel);

@@ -41,7 +41,7 @@ static int list(char **operands) {
     bsk_err err = client_open(&broker);
     if (!err) err = bsk_list_projections(broker.bus, app, STORE_WAIT_MS, list_projection, &found);
     err = listing_check(&found, err);
-    int status = exit_status(err ? err : table_print(columns, found.rows));
+    int status = exit_status(err ? err : table_print(columns, found.root));
     listing_free(&found);
     client_close(&broker);
     return status;

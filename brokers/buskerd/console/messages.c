@@ -1,6 +1,6 @@
 /* A page of a stream's messages. They come through a reader with no group, which stores nothing. */
 #include "answers.h"
-#include "document.h"
+#include "program/document.h"
 #include "program/times.h"
 #include "program/units.h"
 
@@ -49,7 +49,7 @@ static void describe_headers(document *doc, json_t *row, const bsk_delivery *mes
 
 static void describe(document *doc, json_t *row, const bsk_delivery *message) {
     put_count(doc, row, "offset", bsk_offset(message));
-    put_time(doc, row, "time", bsk_time_ns(message));
+    put_time_ms(doc, row, "time", bsk_time_ns(message));
     put_text(doc, row, "sender", bsk_sender_name(message));
     put(doc, row, "key", excerpt(doc, bsk_key(message)));
     put(doc, row, "type", excerpt(doc, bsk_type_name(message)));

@@ -1,6 +1,6 @@
 /* Each partition of each async projector, as JSON. */
 #include "answers.h"
-#include "document.h"
+#include "program/document.h"
 
 #include <busker/app.h>
 

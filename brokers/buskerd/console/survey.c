@@ -1,6 +1,6 @@
 /* Surveys of the bus, as JSON for the console's pages. */
 #include "answers.h"
-#include "document.h"
+#include "program/document.h"
 
 #include <busker/admin.h>
 #include <busker/runtime.h>
@@ -42,7 +42,7 @@ static void describe_channel(document *doc, json_t *row, const bsk_channel_info 
     put_count(doc, row, "consumers", channel->consumers);
     put_count(doc, row, "backlog", channel->backlog);
     put_count(doc, row, "held", channel->held);
-    put_time(doc, row, "oldest", channel->oldest_ns);
+    put_time_ms(doc, row, "oldest", channel->oldest_ns);
     put_flag(doc, row, "paused", channel->paused);
     put_count(doc, row, "dead", channel->dead);
     put_counts(doc, row, channel->counts);
@@ -100,7 +100,7 @@ static void note_group(void *user, const bsk_group_info *group) {
     put_count(doc, row, "backlog", group->backlog);
     put_count(doc, row, "held", group->held);
     put_count(doc, row, "dead", group->dead);
-    put_time(doc, row, "oldest", group->oldest_ns);
+    put_time_ms(doc, row, "oldest", group->oldest_ns);
     put_flag(doc, row, "paused", group->paused);
 }
 
@@ -175,7 +175,7 @@ static void describe_broker(document *doc, const question *asked) {
     put_text(doc, broker, "url", asked->broker.url);
     put_text(doc, broker, "version", bsk_version());
     put_count(doc, broker, "uptime", (uint64_t)(bsk_now_ms(asked->broker.rt) - asked->started_ms));
-    put_time(doc, broker, "now", now.tv_sec * INT64_C(1000000000) + now.tv_nsec);
+    put_time_ms(doc, broker, "now", now.tv_sec * INT64_C(1000000000) + now.tv_nsec);
 }
 
 bsk_err answer_survey(const question *asked, buffer *out) {

@@ -1,4 +1,4 @@
-#include "document.h"
+#include "program/document.h"
 
 json_t *put(document *doc, json_t *object, const char *name, json_t *value) {
     if (json_object_set_new(object, name, value) == 0) return value;
@@ -25,7 +25,7 @@ void put_flag(document *doc, json_t *object, const char *name, bool flag) {
     put(doc, object, name, json_boolean(flag));
 }
 
-void put_time(document *doc, json_t *object, const char *name, int64_t ns) {
+void put_time_ms(document *doc, json_t *object, const char *name, int64_t ns) {
     put(doc, object, name, json_integer(ns / 1000000));
 }
 

@@ -1,12 +1,12 @@
-/* Building an answer in JSON. A failed allocation is remembered, and reported once at the end. */
-#ifndef BUSKERD_CONSOLE_DOCUMENT_H
-#define BUSKERD_CONSOLE_DOCUMENT_H
+/* Building a value in JSON. A failed allocation is remembered, and reported once at the end. */
+#ifndef PROGRAM_DOCUMENT_H
+#define PROGRAM_DOCUMENT_H
 
 #include "program/buffer.h"
 
 #include <jansson.h>
 
-/* Start from {.root = json_object()}. */
+/* Start from {.root = json_object()}, or an array. */
 typedef struct {
     json_t *root;
     bool incomplete;
@@ -21,8 +21,8 @@ void put_text(document *doc, json_t *object, const char *name, const char *text)
 void put_count(document *doc, json_t *object, const char *name, uint64_t count);
 void put_flag(document *doc, json_t *object, const char *name, bool flag);
 
-/* In milliseconds, as JavaScript has it. */
-void put_time(document *doc, json_t *object, const char *name, int64_t ns);
+/* As JavaScript has it. */
+void put_time_ms(document *doc, json_t *object, const char *name, int64_t ns);
 
 /* Frees the document, having printed it unless there is an error, which it passes on. */
 bsk_err document_finish(document *doc, bsk_err err, buffer *out);
