@@ -4,13 +4,10 @@
 #include "actor/cycle.h"
 #include "actor/inbound.h"
 #include "actor/spawn.h"
-#include "busker/v1/mail.pb-c.h"
 #include <busker/node.h>
 
-typedef Busker__V1__Find find_request;
-typedef Busker__V1__Spawn spawn_request;
-static BSK_PROTO_MESSAGE(find_request, busker__v1__find);
-static BSK_PROTO_MESSAGE(spawn_request, busker__v1__spawn);
+BSK_PROTO_MESSAGE(bsk_find_mail, busker__v1__find);
+BSK_PROTO_MESSAGE(bsk_spawn_mail, busker__v1__spawn);
 
 typedef struct {
     bsk_entry entry;
@@ -64,7 +61,7 @@ static bsk_err check_visible(bsk_ctx *ctx, bsk_pid pid, const char *name) {
     return err == BSK_ENOACTOR ? bsk_fail(BSK_ENOTFOUND, "no actor is named '%s'", name) : err;
 }
 
-static bsk_err on_find(bsk_ctx *ctx, bsk_none *state, const find_request *request) {
+static bsk_err on_find(bsk_ctx *ctx, bsk_none *state, const bsk_find_mail *request) {
     (void)state;
     char name[BSK_NAME_MAX + 1];
     bsk_pid pid = BSK_NO_PID;
@@ -91,7 +88,7 @@ static void forget(decoded *value) {
     bsk_arena_free(&value->arena);
 }
 
-static bsk_err spawn_export(bsk_ctx *ctx, const export *allowed, const spawn_request *request,
+static bsk_err spawn_export(bsk_ctx *ctx, const export *allowed, const bsk_spawn_mail *request,
                             bsk_pid *pid) {
     const bsk_actor_type *type = allowed->type;
     const bsk_type *start_type = bsk_declared_type(type, bsk_from_proto(request->start_type));
@@ -117,7 +114,7 @@ static bsk_err spawn_export(bsk_ctx *ctx, const export *allowed, const spawn_req
     return err;
 }
 
-static bsk_err on_spawn(bsk_ctx *ctx, bsk_none *state, const spawn_request *request) {
+static bsk_err on_spawn(bsk_ctx *ctx, bsk_none *state, const bsk_spawn_mail *request) {
     (void)state;
     bsk_bytes type = bsk_from_proto(request->actor_type);
     pthread_mutex_lock(&ctx->rt->names_lock);
@@ -137,7 +134,7 @@ static bsk_err on_root_down(bsk_ctx *ctx, bsk_none *state, const bsk_down *down)
     return bsk_stop(ctx, ctx->self);
 }
 
-BSK_ACTOR(bsk_system, bsk_none, (find_request, on_find), (spawn_request, on_spawn),
+BSK_ACTOR(bsk_system, bsk_none, (bsk_find_mail, on_find), (bsk_spawn_mail, on_spawn),
           (bsk_down, on_root_down));
 static const bsk_actor_type root_type = {sizeof root_type, "root", BSK_TYPE(bsk_none), NULL, 0};
 
@@ -165,74 +162,4 @@ bsk_err bsk_system_start(bsk_runtime *rt) {
     (err ? discard : bsk_let_go)(rt->root);
     (err ? discard : bsk_let_go)(rt->system);
     return err;
-}
-
-/* Asks by blocking if there is a place for the answer, and otherwise as a request. */
-static bsk_err ask_system(bsk_ctx *ctx, bsk_node node, bsk_msg msg, int64_t timeout_ms,
-                          uint64_t tag, bsk_pid *out) {
-    bsk_pid system = {node, BSK_SYSTEM_ID};
-    if (!out) return bsk_request(ctx, system, msg, timeout_ms, tag);
-    bsk_found found = {0};
-    bsk_err err = bsk_ask(ctx, system, msg, timeout_ms, BSK_OUT(bsk_found, &found));
-    *out = found.pid;
-    return err;
-}
-
-static bsk_err find(bsk_ctx *ctx, bsk_node node, const char *name, int64_t timeout_ms, uint64_t tag,
-                    bsk_pid *out) {
-    find_request request = BUSKER__V1__FIND__INIT;
-    request.name = bsk_to_proto(bsk_text(name));
-    return ask_system(ctx, node, BSK_MSG(find_request, &request), timeout_ms, tag, out);
-}
-
-bsk_err(bsk_find)(bsk_ctx *from, bsk_node node, const char *name, int64_t timeout_ms,
-                  bsk_pid *out) {
-    return find(from, node, name, timeout_ms, 0, out ? out : &(bsk_pid){0});
-}
-
-bsk_err bsk_request_find(bsk_ctx *ctx, bsk_node node, const char *name, int64_t timeout_ms,
-                         uint64_t tag) {
-    return find(ctx, node, name, timeout_ms, tag, NULL);
-}
-
-static bsk_err encode(bsk_arena *arena, bsk_msg msg, ProtobufCBinaryData *out) {
-    bsk_err err = bsk_value_encoded_size(msg, &out->len);
-    if (err) return err;
-    out->data = bsk_arena_alloc(arena, out->len);
-    if (!out->data) return bsk_no_memory();
-    bsk_value_encode(msg, out->data);
-    return BSK_OK;
-}
-
-static bsk_err spawn_on(bsk_ctx *ctx, bsk_node node, bsk_state state, bsk_msg start,
-                        const char *name, int64_t timeout_ms, uint64_t tag, bsk_pid *out) {
-    if (!state.type || (start.type && !start.value))
-        return bsk_fail(BSK_EINVAL, "there is no actor type, or the start message is NULL");
-    bsk_arena arena;
-    bsk_arena_init(&arena, &ctx->rt->mem);
-    spawn_request request = BUSKER__V1__SPAWN__INIT;
-    request.actor_type = bsk_to_proto(bsk_text(state.type->name));
-    request.name = bsk_to_proto(bsk_text(name));
-    request.has_state = state.value && state.type->state != BSK_TYPE(bsk_none);
-    bsk_err err = BSK_OK;
-    if (request.has_state)
-        err = encode(&arena, (bsk_msg){state.type->state, state.value}, &request.state);
-    if (!err && start.type) {
-        request.start_type = bsk_to_proto(bsk_text(bsk_wire_name(start.type)));
-        err = encode(&arena, start, &request.start);
-    }
-    if (!err) err = ask_system(ctx, node, BSK_MSG(spawn_request, &request), timeout_ms, tag, out);
-    bsk_arena_free(&arena);
-    return err;
-}
-
-bsk_err(bsk_spawn_on)(bsk_ctx *from, bsk_node node, bsk_state state, bsk_msg start,
-                      const char *name, int64_t timeout_ms, bsk_pid *out) {
-    if (out) *out = BSK_NO_PID;
-    return spawn_on(from, node, state, start, name, timeout_ms, 0, out ? out : &(bsk_pid){0});
-}
-
-bsk_err bsk_request_spawn(bsk_ctx *ctx, bsk_node node, bsk_state state, bsk_msg start,
-                          const char *name, int64_t timeout_ms, uint64_t tag) {
-    return spawn_on(ctx, node, state, start, name, timeout_ms, tag, NULL);
 }

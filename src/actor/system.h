@@ -3,7 +3,14 @@
 #ifndef BSK_ACTOR_SYSTEM_H
 #define BSK_ACTOR_SYSTEM_H
 
+#include "busker/v1/mail.pb-c.h"
+#include <busker/message.h>
 #include <busker/runtime.h>
+
+typedef Busker__V1__Find bsk_find_mail;
+typedef Busker__V1__Spawn bsk_spawn_mail;
+BSK_EXTERN_MESSAGE(bsk_find_mail);
+BSK_EXTERN_MESSAGE(bsk_spawn_mail);
 
 /* After a failure there are no actors. */
 bsk_err bsk_system_start(bsk_runtime *rt);

@@ -65,8 +65,7 @@ bsk_err bsk_socket_dial(bsk_sockets *sockets, const bsk_socket_address *address,
                        ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL | ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL |
                        ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
     const bsk_keypair *own = &sockets->settings->keypair;
-    /* Putting the redial off, as against turning it off, keeps what arrived before a cut readable.
-     */
+    /* With the redial put off, not turned off, what arrived before a cut stays readable. */
     bool ready = open_monitored(sockets, ZMQ_DEALER, events, address->ipv6, out) &&
                  set_int(out->data, ZMQ_RECONNECT_IVL, INT_MAX / 4);
     if (ready && server_key)
@@ -206,15 +205,14 @@ int bsk_socket_fd(void *socket) {
     return fd;
 }
 
-/* The part's whole size, or -1 if there is none. */
-static int receive_part(void *socket, void *out, size_t capacity) {
+int bsk_receive_part(void *socket, void *out, size_t capacity) {
     int size;
     do size = zmq_recv(socket, out, capacity, ZMQ_DONTWAIT);
     while (size < 0 && zmq_errno() == EINTR);
     return size;
 }
 
-static bool more_parts(void *socket) {
+bool bsk_more_parts(void *socket) {
     int more = 0;
     zmq_getsockopt(socket, ZMQ_RCVMORE, &more, &(size_t){sizeof more});
     return more;
@@ -222,56 +220,11 @@ static bool more_parts(void *socket) {
 
 bool bsk_monitor_next(void *monitor, unsigned *event, uint32_t *value) {
     uint8_t report[sizeof(uint16_t) + sizeof *value] = {0};
-    if (receive_part(monitor, report, sizeof report) < 0) return false;
-    while (more_parts(monitor)) receive_part(monitor, NULL, 0);
+    if (bsk_receive_part(monitor, report, sizeof report) < 0) return false;
+    while (bsk_more_parts(monitor)) bsk_receive_part(monitor, NULL, 0);
     uint16_t number;
     memcpy(&number, report, sizeof number);
     memcpy(value, report + sizeof number, sizeof *value);
     *event = number;
     return true;
-}
-
-/* The parts of a request, by ZeroMQ RFC 27. */
-enum { ZAP_VERSION, ZAP_ID, ZAP_DOMAIN, ZAP_ADDRESS, ZAP_PEER, ZAP_MECHANISM, ZAP_KEY, ZAP_PARTS };
-
-typedef struct {
-    char data[64];
-    size_t size;
-} zap_part;
-
-static bool receive_request(void *gate, zap_part parts[static ZAP_PARTS]) {
-    memset(parts, 0, ZAP_PARTS * sizeof *parts);
-    size_t i = 0;
-    do {
-        zap_part *part = i < ZAP_PARTS ? &parts[i++] : &(zap_part){0};
-        int size = receive_part(gate, part->data, sizeof part->data - 1);
-        if (size < 0) return false;
-        part->size = (size_t)size < sizeof part->data ? (size_t)size : 0;
-    } while (more_parts(gate));
-    return true;
-}
-
-static void send_part(void *socket, bsk_bytes part, int flags) {
-    while (zmq_send(socket, part.data, part.size, flags | ZMQ_DONTWAIT) < 0 && zmq_errno() == EINTR)
-        continue;
-}
-
-void bsk_gate_serve(bsk_sockets *sockets, bsk_ctx *ctx) {
-    const bsk_net_settings *settings = sockets->settings;
-    for (zap_part parts[ZAP_PARTS]; receive_request(sockets->gate, parts);) {
-        bsk_curve_key key;
-        memcpy(&key, parts[ZAP_KEY].data, sizeof key);
-        bsk_key_text user = bsk_key_print(&key);
-        bool admitted = !settings->encrypted ||
-                        bsk_key_allowed(settings, (bsk_bytes){&key, parts[ZAP_KEY].size});
-        if (!admitted)
-            bsk_log(ctx, BSK_LOG_WARNING, "refused the key %s from %s: it is not allowed",
-                    user.text, parts[ZAP_ADDRESS].data);
-        send_part(sockets->gate, bsk_text("1.0"), ZMQ_SNDMORE);
-        send_part(sockets->gate, (bsk_bytes){parts[ZAP_ID].data, parts[ZAP_ID].size}, ZMQ_SNDMORE);
-        send_part(sockets->gate, bsk_text(admitted ? "200" : "400"), ZMQ_SNDMORE);
-        send_part(sockets->gate, bsk_text(""), ZMQ_SNDMORE);
-        send_part(sockets->gate, bsk_text(user.text), ZMQ_SNDMORE);
-        send_part(sockets->gate, bsk_text(""), 0);
-    }
 }

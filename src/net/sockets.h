@@ -33,10 +33,14 @@ void bsk_socket_close(bsk_socket *socket, bool linger);
 
 int bsk_socket_fd(void *socket);
 
+/* Never waits. Gives the part's whole size, or -1 if there is none. */
+int bsk_receive_part(void *socket, void *out, size_t capacity);
+bool bsk_more_parts(void *socket);
+
 /* Takes a report from a monitor, if one waits. */
 bool bsk_monitor_next(void *monitor, unsigned *event, uint32_t *value);
 
-/* Answers every waiting request at the gate, and logs the refusals. */
+/* In gate.c. Answers every waiting request at the gate, and logs the refusals. */
 void bsk_gate_serve(bsk_sockets *sockets, bsk_ctx *ctx);
 
 #endif

@@ -1,0 +1,50 @@
+/* The gate, at which libzmq asks whether to admit each peer that dials in. */
+#include "net/sockets.h"
+
+#include <errno.h>
+#include <zmq.h>
+
+/* The parts of a request, by ZeroMQ RFC 27. */
+enum { ZAP_VERSION, ZAP_ID, ZAP_DOMAIN, ZAP_ADDRESS, ZAP_PEER, ZAP_MECHANISM, ZAP_KEY, ZAP_PARTS };
+
+typedef struct {
+    char data[64];
+    size_t size;
+} zap_part;
+
+static bool receive_request(void *gate, zap_part parts[static ZAP_PARTS]) {
+    memset(parts, 0, ZAP_PARTS * sizeof *parts);
+    size_t i = 0;
+    do {
+        zap_part *part = i < ZAP_PARTS ? &parts[i++] : &(zap_part){0};
+        int size = bsk_receive_part(gate, part->data, sizeof part->data - 1);
+        if (size < 0) return false;
+        part->size = (size_t)size < sizeof part->data ? (size_t)size : 0;
+    } while (bsk_more_parts(gate));
+    return true;
+}
+
+static void send_part(void *socket, bsk_bytes part, int flags) {
+    while (zmq_send(socket, part.data, part.size, flags | ZMQ_DONTWAIT) < 0 && zmq_errno() == EINTR)
+        continue;
+}
+
+void bsk_gate_serve(bsk_sockets *sockets, bsk_ctx *ctx) {
+    const bsk_net_settings *settings = sockets->settings;
+    for (zap_part parts[ZAP_PARTS]; receive_request(sockets->gate, parts);) {
+        bsk_curve_key key;
+        memcpy(&key, parts[ZAP_KEY].data, sizeof key);
+        bsk_key_text user = bsk_key_print(&key);
+        bool admitted = !settings->encrypted ||
+                        bsk_key_allowed(settings, (bsk_bytes){&key, parts[ZAP_KEY].size});
+        if (!admitted)
+            bsk_log(ctx, BSK_LOG_WARNING, "refused the key %s from %s: it is not allowed",
+                    user.text, parts[ZAP_ADDRESS].data);
+        send_part(sockets->gate, bsk_text("1.0"), ZMQ_SNDMORE);
+        send_part(sockets->gate, (bsk_bytes){parts[ZAP_ID].data, parts[ZAP_ID].size}, ZMQ_SNDMORE);
+        send_part(sockets->gate, bsk_text(admitted ? "200" : "400"), ZMQ_SNDMORE);
+        send_part(sockets->gate, bsk_text(""), ZMQ_SNDMORE);
+        send_part(sockets->gate, bsk_text(user.text), ZMQ_SNDMORE);
+        send_part(sockets->gate, bsk_text(""), 0);
+    }
+}
