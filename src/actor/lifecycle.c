@@ -24,7 +24,7 @@ void bsk_raise(bsk_actor *actor, unsigned signals) {
     if (owned || bsk_mailbox_mark(&actor->mailbox, BSK_POKED)) bsk_schedule(actor);
 }
 
-void bsk_raise_by_id(bsk_runtime *rt, uint64_t id, unsigned signals) {
+static void raise_by_id(bsk_runtime *rt, uint64_t id, unsigned signals) {
     bsk_actor *actor = bsk_lock_actor(rt, id);
     if (!actor) return;
     bsk_raise(actor, signals);
@@ -33,7 +33,7 @@ void bsk_raise_by_id(bsk_runtime *rt, uint64_t id, unsigned signals) {
 
 static bsk_err request_end(bsk_ctx *from, bsk_pid pid, unsigned signal, bsk_mail_kind remotely) {
     if (pid.node && pid.node != from->rt->node) return bsk_remote_control(from, pid, remotely);
-    if (pid.node) bsk_raise_by_id(from->rt, pid.id, signal);
+    if (pid.node) raise_by_id(from->rt, pid.id, signal);
     return BSK_OK;
 }
 
@@ -134,7 +134,7 @@ static void renew(bsk_ctx *ctx) {
 
 /* A timer that mail cannot hold up, since a paused actor handles none. */
 static void end_pause(bsk_runtime *rt, bsk_notice *notice) {
-    bsk_raise_by_id(rt, notice->owner.id, BSK_SIGNAL_PAUSE_OVER);
+    raise_by_id(rt, notice->owner.id, BSK_SIGNAL_PAUSE_OVER);
 }
 static const bsk_notice_kind pause_kind = {.disarm = bsk_timer_disarm, .expire = end_pause};
 

@@ -6,7 +6,6 @@
 
 /* Signals an actor that cannot vanish meanwhile: the caller holds its lock or its parent's. */
 void bsk_raise(bsk_actor *actor, unsigned signals);
-void bsk_raise_by_id(bsk_runtime *rt, uint64_t id, unsigned signals);
 
 typedef enum {
     BSK_READY,    /* it may handle mail */

@@ -12,8 +12,8 @@ enum { BSK_DETAIL_MAX = 768 };
 
 void bsk_set_system_detail(const char *what, int number);
 
-/* The detail text if it was set for err, else err's name: a user's handler may return a bare code.
- */
+/* The detail text if it was set for err, else err's name: a user's handler may return a
+ * bare code. */
 const char *bsk_detail_of(bsk_err err);
 
 /* Keeps bsk_detail_of from giving the present text to a later failure. */

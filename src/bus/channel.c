@@ -149,7 +149,6 @@ static bsk_err on_open(bsk_ctx *ctx, bsk_channel_state *state, const bsk_open_ma
     bsk_err err = state->channel ? BSK_OK : make_channel(ctx, state, bsk_from_proto(open->address));
     bsk_channel *channel = begin(ctx, state);
     bsk_caller caller = bsk_defer(ctx);
-
     if (channel && channel->ops->apply) channel->ops->apply(channel, open, caller);
     else if (channel) err = carry_out(channel, open, caller);
     if (err) bsk_refuse(ctx, caller, err);

@@ -28,8 +28,8 @@ void input_close(input *self);
 bsk_err input_read(input *self);
 
 /* Takes the next record, without its LF; it is valid until the next read. BSK_ETIMEOUT asks for a
- * read, BSK_ECLOSED is the end, and BSK_ETOOBIG a record past the limit. Only that sets a detail.
- */
+ * read, BSK_ECLOSED is the end, and BSK_ETOOBIG a record past the limit. Only that sets
+ * a detail. */
 bsk_err input_next(input *self, bsk_bytes *out);
 
 #endif

@@ -31,8 +31,8 @@ bsk_err job_start(job *self, char **argv, bsk_bytes input, size_t max_output);
 /* Fills in what to wait for. SIGCHLD tells of the end. */
 void job_watch(const job *self, struct pollfd fds[JOB_FDS]);
 
-/* Moves what bytes it can. True once the command has ended, and `output` and `failure` are final.
- */
+/* Moves what bytes it can. True once the command has ended, and `output` and `failure`
+ * are final. */
 bool job_advance(job *self);
 
 /* Kills the command if it still runs. */

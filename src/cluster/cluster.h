@@ -32,9 +32,9 @@ struct bsk_cluster {
     atomic_bool announced; /* its bus is known to the others' subscribers; it orders nothing */
 
     bsk_spin lock;
-    bsk_roster *roster;     /* boxed; NULL at first */
-    int64_t valid_until_ms; /* this node's lease, on its own clock: it ends no later than in the
-                               store */
+    bsk_roster *roster; /* boxed; NULL at first */
+    /* This node's lease, on its own clock: it ends no later than in the store. */
+    int64_t valid_until_ms;
 };
 
 /* NULL if it is not a member, or the roster is NULL. */

@@ -63,8 +63,8 @@ static bsk_err recognise(bsk_processor *self, bsk_proposal *proposal) {
     return BSK_OK;
 }
 
-/* Each projector has a layer of its own, so none sees another's intents until all have succeeded.
- */
+/* Each projector has a layer of its own, so none sees another's intents until all
+ * have succeeded. */
 static bsk_err project(bsk_processor *self, const bsk_stored_event *events, size_t count) {
     bsk_projection *end = self->projections + self->projection_count;
     bsk_err err = BSK_OK;

@@ -192,8 +192,8 @@ bsk_err bsk_entities_spawn(bsk_ctx *ctx, const bsk_hosting *host, uint32_t parti
     entity first = {.host = host, .partition = partition, .usher = usher};
     bsk_err err = bsk_reader_spawn(ctx, host, &first.loader);
     if (err) return err;
-    /* Its successor could load before its last proposal is stored, so the whole partition reloads.
-     */
+    /* Its successor could load before its last proposal is stored, so the whole
+     * partition reloads. */
     bsk_spawn_options each = *BSK_PRIVATE_ACTOR;
     each.supervision = BSK_OPTIONS(bsk_supervision, .directive = BSK_ESCALATE);
     uint32_t share = BSK_MAX(host->schema.max_loaded / host->plan.partitions, 1);

@@ -10,8 +10,8 @@
 #include <busker/timer.h>
 #include <inttypes.h>
 
-/* A node's PID may arrive before its registration does, or while the directory is starting again.
- */
+/* A node's PID may arrive before its registration does, or while the directory is
+ * starting again. */
 enum { DIRECTORY_RETRIES = 8, MOST_REMEMBERED = 4096 };
 
 enum { DIALLING = 1, CONSULTING };

@@ -1,6 +1,6 @@
 /* CURVE keys in czmq's certificate files: FILE is public, and FILE_secret holds the pair.
- * Threads: these borrow standard output, and keyfile_create the umask: no other may be using them.
- */
+ * Threads: these borrow standard output, and keyfile_create the umask: no other may be
+ * using them. */
 #ifndef PROGRAM_KEYFILE_H
 #define PROGRAM_KEYFILE_H
 

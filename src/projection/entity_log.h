@@ -1,6 +1,6 @@
 /* An entity's own log: an index into its partition's. Each event points to the one before it, so
- * the built-in projector keeps only the entity's head, and every 64th event to read forward from.
- */
+ * the built-in projector keeps only the entity's head, and every 64th event to read
+ * forward from. */
 #ifndef BSK_PROJECTION_ENTITY_LOG_H
 #define BSK_PROJECTION_ENTITY_LOG_H
 

@@ -1,6 +1,6 @@
 /* How an application's rows lie in the store. A value begins with a time. A key begins with its
- * partition; but a view's ends with it, so that one scan meets all the rows that are to be merged.
- */
+ * partition; but a view's ends with it, so that one scan meets all the rows that are to
+ * be merged. */
 #ifndef BSK_PROJECTION_SHEET_H
 #define BSK_PROJECTION_SHEET_H
 

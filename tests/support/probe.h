@@ -81,8 +81,8 @@ record probe_expect(source_line at, probe *p, const char *words, bool only);
 record probe_next(probe *p);
 size_t probe_unread(probe *p);
 
-/* Keeps the probe inside a handler, so that its mail queues. On real threads this takes a worker.
- */
+/* Keeps the probe inside a handler, so that its mail queues. On real threads this takes
+ * a worker. */
 void probe_hold(probe *p);
 void probe_release(probe *p);
 

@@ -277,10 +277,6 @@ const char *disk_folder(const test_disk *disk) {
     return disk->folder.path;
 }
 
-const char *disk_vfs(const test_disk *disk) {
-    return disk->name;
-}
-
 bsk_err disk_open_store(test_disk *disk, const bsk_sqlite_options *options, bsk_store **out) {
     bsk_sqlite_options chosen = options ? *options : (bsk_sqlite_options){.size = sizeof chosen};
     chosen.vfs = disk->name;

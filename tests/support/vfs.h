@@ -43,7 +43,6 @@ test_disk *disk_new(uint64_t seed);
 void disk_free(test_disk *disk);
 
 const char *disk_folder(const test_disk *disk);
-const char *disk_vfs(const test_disk *disk); /* for bsk_sqlite_options.vfs */
 
 /* bsk_sqlite_open on this disk. The options may be NULL. */
 bsk_err disk_open_store(test_disk *disk, const bsk_sqlite_options *options, bsk_store **out);

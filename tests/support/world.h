@@ -59,8 +59,8 @@ bsk_runtime *world_add_node(world *w, const bsk_runtime_options *options);
 /* Shuts a runtime down before the test ends. */
 void world_shut_down(world *w, bsk_runtime *rt);
 
-/* Zeroed memory that outlives the runtimes, even if the test fails. `before_shutdown` may be NULL.
- */
+/* Zeroed memory that outlives the runtimes, even if the test fails. `before_shutdown` may
+ * be NULL. */
 __attribute__((returns_nonnull)) void *world_alloc(world *w, size_t size,
                                                    void (*before_shutdown)(void *block));
 

@@ -1,5 +1,5 @@
-/* Prometheus's text format. It wants each metric's samples together, whatever order they come in.
- */
+/* Prometheus's text format. It wants each metric's samples together, whatever order they
+ * come in. */
 #ifndef BUSKERD_CONSOLE_EXPOSITION_H
 #define BUSKERD_CONSOLE_EXPOSITION_H
 

@@ -1,5 +1,5 @@
-/* The identities that a stream had before its store was restored, and how much it shares with each.
- */
+/* The identities that a stream had before its store was restored, and how much it shares
+ * with each. */
 #ifndef BSK_BUS_LINEAGE_H
 #define BSK_BUS_LINEAGE_H
 

@@ -16,7 +16,7 @@ bsk_tree_entry *bsk_tree_entry_new(const bsk_allocator *mem, bsk_bytes name, bsk
     return entry;
 }
 
-void bsk_tree_entry_unref(const bsk_allocator *mem, bsk_tree_entry *entry) {
+static void unref_entry(const bsk_allocator *mem, bsk_tree_entry *entry) {
     if (!entry || !bsk_refs_drop(&entry->refs)) return;
     bsk_tree_unref(mem, entry->properties);
     bsk_free(mem, entry);
@@ -31,7 +31,7 @@ void bsk_tree_unref(const bsk_allocator *mem, bsk_tree *tree) {
     if (!tree || !bsk_refs_drop(&tree->refs)) return;
     bsk_tree_unref(mem, tree->child[LEFT]);
     bsk_tree_unref(mem, tree->child[RIGHT]);
-    bsk_tree_entry_unref(mem, tree->entry);
+    unref_entry(mem, tree->entry);
     bsk_free(mem, tree);
 }
 
@@ -142,7 +142,7 @@ static bool put(const bsk_allocator *mem, bsk_tree **place, bsk_tree_entry **ent
 
 bsk_err bsk_tree_put(const bsk_allocator *mem, bsk_tree **tree, bsk_tree_entry *entry) {
     bool done = entry && put(mem, tree, &entry);
-    bsk_tree_entry_unref(mem, entry);
+    unref_entry(mem, entry);
     return done ? BSK_OK : bsk_no_memory();
 }
 
@@ -162,7 +162,7 @@ static bool cut(const bsk_allocator *mem, bsk_tree **place, bsk_bytes name) {
     bsk_tree_entry *gone = node->entry;
     node->entry = next->entry;
     bsk_refs_take(&node->entry->refs);
-    bsk_tree_entry_unref(mem, gone);
+    unref_entry(mem, gone);
     return cut(mem, &node->child[RIGHT], bsk_tree_name(node->entry)) && rebalance(mem, place);
 }
 

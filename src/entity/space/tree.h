@@ -30,7 +30,6 @@ struct bsk_tree {
 /* NULL if there is no memory. */
 bsk_tree_entry *bsk_tree_entry_new(const bsk_allocator *mem, bsk_bytes name, bsk_bytes value,
                                    uint64_t version);
-void bsk_tree_entry_unref(const bsk_allocator *mem, bsk_tree_entry *entry);
 
 static inline bsk_bytes bsk_tree_name(const bsk_tree_entry *entry) {
     return (bsk_bytes){entry->text, entry->name_size};

@@ -81,8 +81,8 @@ static void hand_out_epochs(const attempt *a) {
     }
 }
 
-/* Sets every result. Fails if the database is away, so that no more writes wait to find that out.
- */
+/* Sets every result. Fails if the database is away, so that no more writes wait to find
+ * that out. */
 static bsk_err commit_group(bsk_pg_engine *engine, bsk_write *const *writes, size_t count) {
     attempt a = {.engine = engine, .writes = writes, .count = count};
     bsk_err err = transact(&a);

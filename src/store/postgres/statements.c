@@ -16,8 +16,8 @@ static const char *const statements[PG_STATEMENT_COUNT] = {
         " ('enable_incremental_sort', 'on'), ('jit', 'off'),"
         " ('max_parallel_workers_per_gather', '0')) wanted(name, value)",
     /* Ends the sessions that hold up session $1 while they wait for their own clients. Any other
-     * will finish by itself, and ending one that waits for a standby would show its commit early.
-     */
+     * will finish by itself, and ending one that waits for a standby would show its
+     * commit early. */
     [PG_EVICT] = "with recursive chain(pid) as (select $1::bigint::integer"
                  "  union select unnest(pg_blocking_pids(pid)) from chain)"
                  " select pid::bigint, pg_terminate_backend(pid) from chain join pg_stat_activity "
