@@ -42,7 +42,8 @@ void bsk_stream_hear_growth(bsk_stream *stream, const bsk_log_grew *grew) {
 }
 
 /* The news of a commit can be lost: for lack of memory, or while the partition changes hands. */
-static void look_after_silence(bsk_stream *stream) {
+void bsk_stream_look_after_silence(bsk_stream *stream) {
+    if (!stream->follows || !stream->consumers) return;
     int64_t now_ms = stream->base.now_ms;
     if (stream->look_ms && stream->look_ms <= now_ms) bsk_clerk_measure(stream, ++stream->errands);
     if (stream->look_ms <= now_ms) stream->look_ms = now_ms + SILENCE_MS;
@@ -50,7 +51,6 @@ static void look_after_silence(bsk_stream *stream) {
 }
 
 void bsk_stream_follow(bsk_stream *stream) {
-    if (stream->follows && stream->consumers) look_after_silence(stream);
     if (stream->heard_end <= stream->log.end) return;
     stream->log.end = stream->heard_end;
     BSK_FOR_EACH (bsk_tap, tap, &stream->taps.entries, entry.order) bsk_tap_stir(tap);

@@ -237,6 +237,7 @@ static bool advance(bsk_channel *channel) {
     if (stream->stage != BSK_STREAM_SERVING || channel->err) return true;
     bsk_stream_follow(stream);
     if (stream->reconsider) bsk_stream_reconsider(stream);
+    bsk_stream_look_after_silence(stream);
     bsk_stream_enforce_retention(stream);
     bsk_stream_write(stream); /* first, so that the disk works while we do */
     bsk_taps_serve(stream);

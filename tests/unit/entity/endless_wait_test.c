@@ -65,7 +65,7 @@ static bsk_err use_an_application(bsk_bus *bus) {
                           BSK_FOREVER, &receipt);
     if (!err)
         err =
-            bsk_read_view(app, "soon", QUERY_WITH(.after = &receipt.position), PATIENCE_MS, &page);
+            bsk_read_view(app, "soon", QUERY_WITH(.after = &receipt.position), BSK_FOREVER, &page);
     if (!err) assert_true(page->count == 1 && page->rows[0].number == 5);
     bsk_release(page);
     bsk_app_close(app);
@@ -118,7 +118,9 @@ static void a_group_ends_every_wait(void **state) {
 }
 
 static void a_command_and_its_projection_end_every_wait(void **state) {
-    fail_each_allocation(*state, use_an_application);
+    enum { ORDERS_OF_WORK = 8 }; /* only some leave a reader waiting on the news that is lost */
+    for (int i = 0; i < ORDERS_OF_WORK; i++, world_renew(*state))
+        fail_each_allocation(*state, use_an_application);
 }
 
 static void a_space_ends_every_wait(void **state) {
