@@ -17,12 +17,31 @@ bsk_err bsk_grant_check_for(const bsk_grant *grant, bsk_right right, bsk_bytes s
     return covered ? BSK_OK : bsk_grant_refuse(grant, right, subject);
 }
 
+/* The stream whose dead letters these are, or nothing. */
+static bsk_bytes origin_of_dead_letters(bsk_bytes address) {
+    static const char mark[] = ".dead";
+    const char *start = address.data, *dot = memrchr(start, '.', address.size);
+    size_t size = dot ? (size_t)(dot - start) : 0;
+    bool dead = size > strlen(mark) && memcmp(dot - strlen(mark), mark, strlen(mark)) == 0;
+    return (bsk_bytes){start, dead ? size - strlen(mark) : 0};
+}
+
+/* In a dead letter with no sender, a redrive believes the header that names one. */
+static bsk_err check_publisher(const bsk_grant *grant, bsk_bytes address) {
+    bsk_err err = bsk_grant_check_for(grant, BSK_RIGHT_PUBLISH, address);
+    if (err || bsk_grant_has(grant, BSK_RIGHT_EVERYTHING) || *grant->name) return err;
+    bsk_parsed_address parsed;
+    err = bsk_address_parse(address, false, &parsed);
+    if (err || parsed.kind != BSK_STREAM || !origin_of_dead_letters(address).size) return err;
+    return bsk_fail(BSK_EDENIED, "a key needs a name to publish to a stream of dead letters");
+}
+
 static bsk_err check_open(const bsk_grant *grant, const bsk_open_mail *open) {
     bsk_bytes address = bsk_from_proto(open->address);
     if (open->routed) return bsk_grant_check(grant, BSK_RIGHT_EVERYTHING);
     if (!open->inspect)
-        return bsk_grant_check_for(grant, open->consume ? BSK_RIGHT_CONSUME : BSK_RIGHT_PUBLISH,
-                                   address);
+        return open->consume ? bsk_grant_check_for(grant, BSK_RIGHT_CONSUME, address)
+                             : check_publisher(grant, address);
     if (open->retention || open->order || bsk_grant_has(grant, BSK_RIGHT_ADMIN))
         return bsk_grant_check(grant, BSK_RIGHT_ADMIN);
     return bsk_grant_check_for(grant, BSK_RIGHT_PUBLISH, address)
@@ -38,15 +57,6 @@ bsk_err bsk_admit_open(bsk_ctx *ctx, bsk_open_mail *open, bool clustered) {
     if (sender.size > BSK_SENDER_MAX || (sender.size && bsk_check_name("sender", sender)))
         return bsk_fail(BSK_EPROTOCOL, "the sender's name is malformed");
     return check_open(grant, open);
-}
-
-/* The stream whose dead letters these are, or nothing. */
-static bsk_bytes origin_of_dead_letters(bsk_bytes address) {
-    static const char mark[] = ".dead";
-    const char *start = address.data, *dot = memrchr(start, '.', address.size);
-    size_t size = dot ? (size_t)(dot - start) : 0;
-    bool dead = size > strlen(mark) && memcmp(dot - strlen(mark), mark, strlen(mark)) == 0;
-    return (bsk_bytes){start, dead ? size - strlen(mark) : 0};
 }
 
 bsk_err bsk_check_declared(bsk_ctx *ctx, const char *declared, const bsk_open_mail *open,

@@ -109,8 +109,7 @@ static bsk_err ready_producer(bsk_stream *stream, bsk_applicant *asker, bsk_open
     const bsk_open_mail *open = asker->open;
     if (!open->producer_id) return bsk_fail(BSK_EPROTOCOL, "a stream's producer needs an id");
     bsk_author *author = BSK_TABLE_FIND(&stream->producers, BSK_KEY(open->producer_id), bsk_author);
-    if (author && open->sender.len &&
-        author->sender != bsk_sender_hash(bsk_from_proto(open->sender)))
+    if (author && author->sender != bsk_sender_hash(bsk_from_proto(open->sender)))
         return bsk_fail(BSK_EDENIED, "that producer's id belongs to another sender");
     if (author && author->session) {
         bsk_channel_dismiss(&stream->base, &author->session->base.session, BSK_OK,

@@ -32,7 +32,7 @@ static bsk_rights *rights_for(broker *s, bsk_access first, bsk_access second) {
     bsk_access each[] = {first, second};
     for (size_t i = 0; i < KEYS; i++) {
         each[i].keys = &s->keys[i].public_key;
-        each[i].key_count = each[i].name != NULL;
+        each[i].key_count = each[i].name || each[i].publish;
         assert_ok(bsk_rights_add(rights, &each[i]));
     }
     return rights;
@@ -256,6 +256,24 @@ static void nobody_passes_for_another_sender(void **state) {
     assert_string_equal(bsk_sender_name(take(in, 2, 1)), "b");
 }
 
+static void a_key_with_no_name_passes_for_nobody(void **state) {
+    broker *s = start_broker(*state, ACCESS(.name = "a", .publish = "stream:>"),
+                             ACCESS(.publish = "stream:> queue:>"));
+    client *named = connect_as(s, FIRST), *nameless = connect_as(s, SECOND);
+    bsk_producer *out = open_producer(&named->b, STREAM, NULL);
+    bsk_open_mail open = BUSKER__V1__OPEN__INIT;
+    bsk_handle_lock(&out->core);
+    open.producer_id = out->id;
+    bsk_handle_unlock(&out->core);
+    open.address = bsk_to_proto(bsk_text(STREAM));
+    assert_denied(send_open(s, nameless, &open), "another sender");
+    store_numbers(&nameless->b, 0, 1);
+
+    assert_denied(try_publish(&nameless->b, DEAD_LETTERS), "needs a name");
+    open_producer(&nameless->b, "queue:s.dead.g", NULL);
+    open_producer(&named->b, DEAD_LETTERS, NULL);
+}
+
 static uint64_t always(void *user) {
     return *(bsk_node *)user;
 }
@@ -306,6 +324,7 @@ int main(void) {
         cmocka_unit_test(actors_need_their_own_right),
         cmocka_unit_test(the_senders_name_is_stored_and_survives_death),
         cmocka_unit_test(nobody_passes_for_another_sender),
+        cmocka_unit_test(a_key_with_no_name_passes_for_nobody),
         cmocka_unit_test(a_node_id_stays_with_its_key_between_links),
         cmocka_unit_test(new_rights_apply_at_once_and_disturb_nobody_else),
     };
