@@ -49,6 +49,7 @@ enum {
     BSK_TRAIT_ANY_ANSWER = 1 << 6, /* an answer that it cannot read comes as bsk_none */
     BSK_TRAIT_RESTARTABLE = 1 << 7,
     BSK_TRAIT_GUESTS = 1 << 8,
+    BSK_TRAIT_SECRET_NAME = 1 << 9, /* listings leave its name out */
 };
 
 /* What few actors need. Only the owner uses it, but for the name, which the actor's lock guards. */

@@ -14,7 +14,7 @@ static bool describe(bsk_actor *actor, bsk_actor_info *info, char name[static BS
                                  .parent = actor->parent ? bsk_pid_of(actor->parent) : BSK_NO_PID,
                                  .type = actor->type->name,
                                  .queued = bsk_mailbox_queued(&actor->mailbox)};
-        if (actor->extras && actor->extras->name) {
+        if (actor->extras && actor->extras->name && !(actor->traits & BSK_TRAIT_SECRET_NAME)) {
             bsk_copy_line(name, BSK_NAME_MAX + 1, bsk_text(actor->extras->name));
             info->name = name;
         }

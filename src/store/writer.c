@@ -146,9 +146,10 @@ bsk_err bsk_writer_of(bsk_runtime *rt, bsk_store *store, bsk_pid *out) {
         return bsk_fail(BSK_EINVAL, "the store's size field is wrong");
     char name[48];
     snprintf(name, sizeof name, "busker.writer.%p", (void *)store);
-    bsk_err err = bsk_spawn_service(rt, BSK_STATE(bsk_writer, &(writer_state){.store = store}),
-                                    BSK_OPTIONS(bsk_spawn_options, .name = name, .blocking = true,
-                                                .reach = BSK_REACH_NONE, .mailbox = BSK_UNBOUNDED),
-                                    out);
+    bsk_spawn_options options = *BSK_PRIVATE_BLOCKING_ACTOR;
+    options.name = name;
+    bsk_birth birth = {rt->system, BSK_STATE(bsk_writer, &(writer_state){.store = store}),
+                       .options = &options, .traits = BSK_TRAIT_SECRET_NAME};
+    bsk_err err = bsk_spawn_birth(&rt->outside, &birth, out);
     return err == BSK_EEXISTS ? bsk_lookup(rt, name, out) : err;
 }

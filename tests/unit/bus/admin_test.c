@@ -13,7 +13,7 @@ static const bsk_backoff once = {.attempts = 1};
 
 /* The last of each kind that a survey showed. Their texts are gone. */
 typedef struct {
-    size_t channels, groups, clients, actors;
+    size_t channels, groups, clients, actors, addresses_in_names;
     char addresses[512];
     bsk_channel_info channel;
     bsk_count counts[BSK_COUNTS], node_counts[BSK_COUNTS];
@@ -53,6 +53,7 @@ static void see_node(void *user, const bsk_node_info *node) {
 
 static void see_actor(void *user, const bsk_actor_info *actor) {
     ((seen *)user)->actors += actor->name && strcmp(actor->name, "busker.bus") == 0;
+    ((seen *)user)->addresses_in_names += actor->name && strstr(actor->name, "0x");
 }
 
 static bsk_err try_survey(test_bus *b, const char *address, seen *out) {
@@ -107,6 +108,7 @@ static void a_survey_shows_each_kind_and_creates_nothing(void **state) {
     assert_int_equal(s.counts[BSK_COUNT_DELIVERED].total, 4);
     assert_int_equal(s.node_counts[BSK_COUNT_PUBLISHED].total, 19);
     assert_int_equal(s.actors, b->setting != IN_PROCESS);
+    assert_int_equal(s.addresses_in_names, 0);
     s = survey(b, QUEUE);
     assert_true(s.channel.kind == BSK_QUEUE && s.channel.producers == 1 && s.channel.oldest_ns);
     s = survey(b, STREAM);
