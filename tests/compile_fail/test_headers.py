@@ -17,7 +17,7 @@ def compile_c(source, *flags):
 
 @pytest.mark.parametrize("header", sorted(path.name for path in INCLUDE.glob("busker/*.h")))
 def test_a_header_compiles_alone_and_twice(header):
-    result = compile_c(f"#include <busker/{header}>\n" * 2, *STRICT)
+    result = compile_c(f"#include <busker/{header}>\n" * 2 + "int main(void);", *STRICT)
     assert result.returncode == 0, result.stderr
 
 
