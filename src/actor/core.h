@@ -70,13 +70,18 @@ typedef struct {
 } bsk_extras;
 
 typedef struct bsk_actor {
-    bsk_task task; /* these two words link a free slot */
-    void *state;
-    bsk_mailbox mailbox;
+    /* The first cache line is the senders'. The owner needs none of it for each message, so a
+     * stream from another core does not pull the line to and fro. */
+    bsk_task task;               /* these two words link a free slot */
+    struct bsk_actor *parent;    /* outlives it */
     _Atomic uint32_t generation; /* odd while it lives; changes under the lock */
     _Atomic uint32_t limit;
-    const bsk_actor_type *type;
+    bsk_item sibling; /* under the parent's lock */
+    bsk_extras *extras;
+    bsk_mailbox mailbox;
 
+    const bsk_actor_type *type;
+    void *state;
     bsk_runtime *rt;
     uint32_t index;
     uint32_t cycle;
@@ -91,14 +96,12 @@ typedef struct bsk_actor {
     bool awaits_children; /* under the lock; it takes no new children meanwhile */
     uint8_t state_class;
 
-    struct bsk_actor *parent; /* outlives it */
-    bsk_list children;        /* under the lock, oldest first */
-    bsk_item sibling;         /* under the parent's lock */
-    bsk_list observers;       /* notices, under the lock: of room first, then watches */
-    bsk_extras *extras;
+    bsk_list children;  /* under the lock, oldest first */
+    bsk_list observers; /* notices, under the lock: of room first, then watches */
     _Alignas(16) uint8_t small_state[32];
 } bsk_actor;
 _Static_assert(sizeof(bsk_actor) <= 192, "a slot is three cache lines");
+_Static_assert(sizeof(void *) < 8 || offsetof(bsk_actor, mailbox.front) == 64, "see above");
 
 /* Free memory that one thread keeps at hand. */
 typedef struct {
@@ -163,6 +166,7 @@ struct bsk_runtime {
     _Atomic uint32_t slot_count;
     bsk_runtime_options options; /* with the defaults filled in */
     int64_t spin_ns;
+    _Atomic int64_t crowded_until_ns; /* see linger.h */
     uint64_t ask_secret;
     bsk_ctx outside;
     bsk_actor *system, *root;

@@ -49,10 +49,10 @@ enum {
 
 typedef struct {
     _Atomic uintptr_t top;
-    bsk_envelope *front, *back; /* the owner's */
     /* The difference is the counted mail. Only the owner writes `handled`, so it needs no atomic
      * addition; an owner that queues directly lowers it for the same reason. */
     _Atomic uint32_t accepted, handled;
+    bsk_envelope *front, *back; /* the owner's */
 } bsk_mailbox;
 
 static inline uint32_t bsk_mailbox_queued(bsk_mailbox *box) {

@@ -1,6 +1,6 @@
 #include "actor/monitor.h"
 
-#include "actor/core.h"
+#include "actor/linger.h"
 
 void bsk_monitor_init(bsk_monitor *monitor) {
     *monitor = (bsk_monitor){0};
@@ -8,10 +8,10 @@ void bsk_monitor_init(bsk_monitor *monitor) {
     bsk_condition_init(&monitor->changed);
 }
 
-/* Waking a parked thread costs more than most answers take. */
-static void spin(bsk_monitor *monitor, unsigned seen, int64_t ns) {
-    int64_t until = bsk_real_ns() + ns;
-    while (BSK_PEEK(&monitor->changes) == seen && bsk_real_ns() < until) sched_yield();
+static void spin(bsk_monitor *monitor, unsigned seen, bsk_runtime *rt, int64_t most_ns) {
+    int64_t began_ns = bsk_real_ns(), now_ns = began_ns;
+    while (BSK_PEEK(&monitor->changes) == seen && now_ns - began_ns < most_ns)
+        if (!bsk_linger(rt, began_ns, &now_ns)) return;
 }
 
 bool bsk_monitor_wait(bsk_monitor *monitor, bsk_wait *wait) {
@@ -24,7 +24,7 @@ bool bsk_monitor_wait(bsk_monitor *monitor, bsk_wait *wait) {
     unsigned seen = BSK_PEEK(&monitor->changes);
     bsk_monitor_unlock(monitor);
     if (rt->scheduler->drive) rt->scheduler->drive(rt->scheduler, wait->deadline_ns);
-    else spin(monitor, seen, BSK_MIN(rt->spin_ns, wait->deadline_ns - now));
+    else spin(monitor, seen, rt, wait->deadline_ns - now);
     bsk_monitor_lock(monitor);
     if (rt->scheduler->drive || BSK_PEEK(&monitor->changes) != seen) return true;
 

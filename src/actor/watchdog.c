@@ -1,9 +1,13 @@
-/* Looks in on busy workers. It sleeps while they all do, so an idle runtime uses no CPU. */
+/* Looks in on busy workers. It stops its timer on finding them all parked, so a short burst of
+ * work wakes it once, and an idle runtime uses no CPU. */
 #include "actor/workers.h"
 
+#include <errno.h>
 #include <inttypes.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
 
-enum { TICK_NS = 2000000, QUIET_TICKS = 3 };
+enum { TICK_NS = 2000000 };
 
 static void report_if_slow(bsk_worker *worker, int64_t now_ns) {
     bsk_runtime *rt = worker->all->rt;
@@ -23,44 +27,63 @@ static void report_if_slow(bsk_worker *worker, int64_t now_ns) {
             BSK_PEEK(&activity->message_type)->name);
 }
 
-/* Returns whether any worker has run since the last tick, and sets whether work is held up. */
-static bool inspect(bsk_workers *all, bool *held_up) {
-    bool active = false;
+/* Returns whether work is held up. */
+static bool inspect(bsk_workers *all) {
+    bool held_up = false;
     int64_t now_ns = bsk_real_ns();
     for (uint32_t i = 0; i < all->count; i++) {
         bsk_worker *worker = &all->workers[i];
         unsigned cycles = BSK_PEEK(&worker->cycles);
         bool stuck = cycles == worker->cycles_at_tick;
         worker->cycles_at_tick = cycles;
-        active |= !stuck;
         if (stuck && BSK_PEEK(&worker->next)) {
             BSK_POKE(&worker->cycles_at_search, cycles);
-            *held_up = true;
+            held_up = true;
         }
-        *held_up |= !bsk_run_queue_empty(&worker->ring);
+        held_up |= !bsk_run_queue_empty(&worker->ring);
         report_if_slow(worker, now_ns);
     }
-    return active;
+    return held_up;
 }
 
-void *bsk_watchdog_run(void *workers) {
+/* Zero stops it. */
+static void set_timer(bsk_workers *all, long first_ns) {
+    struct itimerspec when = {.it_interval.tv_nsec = TICK_NS, .it_value.tv_nsec = first_ns};
+    timerfd_settime(all->watchdog_timer, 0, &when, NULL);
+}
+
+static void *keep_watch(void *workers) {
     bsk_workers *all = workers;
-    unsigned quiet_ticks = 0;
-    pthread_mutex_lock(&all->lock);
-    while (!BSK_PEEK(&all->closing)) {
-        all->watchdog_asleep = quiet_ticks >= QUIET_TICKS && BSK_PEEK(&all->parked) == all->count;
-        while (all->watchdog_asleep && !BSK_PEEK(&all->closing))
-            pthread_cond_wait(&all->watchdog_wakeup, &all->lock);
-        if (!BSK_PEEK(&all->closing))
-            bsk_condition_wait_ns(&all->watchdog_wakeup, &all->lock, TICK_NS);
-        pthread_mutex_unlock(&all->lock);
-        bool held_up = false;
-        quiet_ticks = inspect(all, &held_up) ? 0 : quiet_ticks + 1;
+    for (uint64_t ticks; !BSK_PEEK(&all->closing);) {
+        if (read(all->watchdog_timer, &ticks, sizeof ticks) < 0) continue;
+        bool held_up = inspect(all);
         pthread_mutex_lock(&all->lock);
         bool unpolled = !atomic_exchange(&all->polled, false) && all->poller == BSK_POLLER_FREE;
         if (unpolled || all->shared.first) BSK_POKE(&all->poll_overdue, true);
         if (held_up || unpolled || all->shared.first) bsk_workers_wake_one(all);
+        all->watchdog_asleep = BSK_PEEK(&all->parked) == all->count && !BSK_PEEK(&all->closing);
+        if (all->watchdog_asleep) set_timer(all, 0);
+        pthread_mutex_unlock(&all->lock);
     }
-    pthread_mutex_unlock(&all->lock);
     return NULL;
+}
+
+void bsk_watchdog_resume(bsk_workers *all) {
+    if (all->watchdog_asleep && !BSK_PEEK(&all->closing)) set_timer(all, TICK_NS);
+    all->watchdog_asleep = false;
+}
+
+bsk_err bsk_watchdog_start(bsk_workers *all) {
+    all->watchdog_timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+    if (all->watchdog_timer < 0) return bsk_system_failure("cannot make a timer", errno);
+    set_timer(all, TICK_NS);
+    bsk_err err = bsk_thread_start(&all->watchdog, "bsk-watchdog", keep_watch, all);
+    if (err) close(all->watchdog_timer);
+    return err;
+}
+
+void bsk_watchdog_stop(bsk_workers *all) {
+    set_timer(all, 1);
+    pthread_join(all->watchdog, NULL);
+    close(all->watchdog_timer);
 }

@@ -1,5 +1,7 @@
 #include "actor/workers.h"
 
+#include "actor/linger.h"
+
 enum {
     LONGEST_STREAK = 16, /* before a pair of actors that wake each other must let others run */
     CHORES_EVERY = 61,   /* cycles; a prime, so that it falls in step with no workload */
@@ -149,16 +151,15 @@ static bsk_task *look_around(bsk_worker *worker, int64_t now_ns, bool take_stran
 
 static bsk_task *search(bsk_worker *worker, bool was_woken) {
     bsk_workers *all = worker->all;
-    int64_t now_ns = bsk_real_ns(), until_ns = now_ns + all->rt->spin_ns;
+    int64_t now_ns = bsk_real_ns(), began_ns = now_ns;
     int64_t stranded_ns = was_woken ? now_ns : now_ns + STRANDED_AFTER_NS;
-    for (;; now_ns = bsk_real_ns()) {
+    for (;;) {
         bool take_stranded = now_ns >= stranded_ns;
         if (take_stranded) stranded_ns = now_ns + STRANDED_AFTER_NS;
         bsk_task *task = look_around(worker, now_ns, take_stranded);
         /* Half of the workers are enough to keep looking. */
-        if (task || now_ns >= until_ns || 2 * BSK_PEEK(&all->searching) > all->count + 1)
-            return task;
-        sched_yield();
+        if (task || 2 * BSK_PEEK(&all->searching) > all->count + 1) return task;
+        if (!bsk_linger(all->rt, began_ns, &now_ns)) return NULL;
     }
 }
 
@@ -192,9 +193,8 @@ static void park(bsk_workers *all) {
         bool counted = all->poller == BSK_POLLER_FREE && !others_search ? sleep_in_poller(all)
                                                                         : sleep_on_condition(all);
         atomic_fetch_sub(&all->parked, 1);
+        bsk_watchdog_resume(all);
         if (!counted) atomic_fetch_add(&all->searching, 1);
-        if (all->watchdog_asleep) pthread_cond_signal(&all->watchdog_wakeup);
-        all->watchdog_asleep = false;
     }
     pthread_mutex_unlock(&all->lock);
 }
@@ -262,17 +262,16 @@ static void detach(bsk_scheduler *scheduler, bsk_runtime *rt) {
     pthread_mutex_lock(&all->lock);
     BSK_POKE(&all->closing, true);
     pthread_cond_broadcast(&all->wakeup);
-    pthread_cond_signal(&all->watchdog_wakeup);
     pthread_mutex_unlock(&all->lock);
     bsk_poll_interrupt(rt);
-    if (all->watchdog_started) pthread_join(all->watchdog, NULL);
+    bsk_watchdog_stop(all);
     for (uint32_t i = 0; i < all->started; i++) pthread_join(all->workers[i].thread, NULL);
 }
 
 static bsk_err attach(bsk_scheduler *scheduler, bsk_runtime *rt) {
     bsk_workers *all = BSK_CONTAINER(scheduler, bsk_workers, scheduler);
-    bsk_err err = bsk_thread_start(&all->watchdog, "bsk-watchdog", bsk_watchdog_run, all);
-    all->watchdog_started = !err;
+    bsk_err err = bsk_watchdog_start(all);
+    if (err) return err;
     while (!err && all->started < all->count) {
         bsk_worker *worker = &all->workers[all->started];
         err = bsk_thread_start(&worker->thread, "bsk-worker", work, worker);
@@ -292,7 +291,6 @@ bsk_err bsk_workers_new(bsk_runtime *rt, bsk_scheduler **out) {
     all->count = count;
     bsk_mutex_init(&all->lock);
     bsk_condition_init(&all->wakeup);
-    bsk_condition_init(&all->watchdog_wakeup);
     for (uint32_t i = 0; i < count; i++) {
         all->workers[i].all = all;
         all->workers[i].station.rt = rt;

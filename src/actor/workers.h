@@ -50,8 +50,8 @@ struct bsk_workers {
     enum { BSK_POLLER_FREE, BSK_POLLER_TAKEN, BSK_POLLER_WOKEN } poller;
 
     pthread_t watchdog;
-    pthread_cond_t watchdog_wakeup;
-    bool watchdog_started, watchdog_asleep;
+    int watchdog_timer;
+    bool watchdog_asleep;
     uint8_t end_gap[64];
     bsk_worker workers[];
 };
@@ -62,6 +62,10 @@ bsk_err bsk_workers_new(bsk_runtime *rt, bsk_scheduler **out);
 /* With the lock held: has a parked worker search, unless one is searching already. */
 void bsk_workers_wake_one(bsk_workers *all);
 
-void *bsk_watchdog_run(void *workers);
+bsk_err bsk_watchdog_start(bsk_workers *all);
+/* With the lock held, by a worker that has woken. */
+void bsk_watchdog_resume(bsk_workers *all);
+/* Once `closing` has been set under the lock. */
+void bsk_watchdog_stop(bsk_workers *all);
 
 #endif
