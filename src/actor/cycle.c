@@ -103,7 +103,7 @@ bsk_err bsk_handle(bsk_ctx *ctx, bsk_letter *letter) {
 static inline bsk_envelope *take_front(bsk_mailbox *box) {
     bsk_envelope *envelope = box->front;
     box->front = envelope->next;
-    __builtin_prefetch(box->front);
+    bsk_prefetch_beyond(envelope, box->front);
     if (envelope->flags & BSK_MAIL_COUNTED) bsk_mailbox_count(box, 1);
     return envelope;
 }

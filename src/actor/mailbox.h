@@ -73,6 +73,13 @@ static inline void bsk_mailbox_enqueue(bsk_mailbox *box, bsk_envelope *first, bs
     box->back = last;
 }
 
+/* Envelopes that are made in a row mostly lie in a row, so a walk can guess where it will be. */
+static inline void bsk_prefetch_beyond(const bsk_envelope *from, const bsk_envelope *to) {
+    enum { STEPS_AHEAD = 12 };
+    uintptr_t stride = (uintptr_t)to - (uintptr_t)from;
+    if (to) __builtin_prefetch((void *)((uintptr_t)to + stride * STEPS_AHEAD), 1);
+}
+
 typedef enum { BSK_PUSH_QUEUED, BSK_PUSH_WOKE, BSK_PUSH_FULL, BSK_PUSH_CLOSED } bsk_push;
 
 static inline bool bsk_mailbox_reserve(bsk_mailbox *box, uint32_t limit) {
@@ -131,6 +138,7 @@ static inline size_t bsk_mailbox_collect(bsk_mailbox *box) {
     bsk_envelope *newest = (bsk_envelope *)(top & ~(uintptr_t)BSK_MAILBOX_FLAGS), *oldest = NULL;
     for (bsk_envelope *each = newest, *older; each; oldest = each, each = older) {
         older = each->next;
+        bsk_prefetch_beyond(each, older);
         each->next = oldest;
         count++;
     }

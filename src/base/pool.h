@@ -32,6 +32,7 @@ static inline void *bsk_shelf_take(bsk_shelf *shelf, bsk_depot *depot) {
     if (!shelf->loaded && !bsk_shelf_reload(shelf, depot)) return NULL;
     bsk_block *block = shelf->loaded;
     shelf->loaded = block->next;
+    __builtin_prefetch(shelf->loaded, 1);
     shelf->count--;
     return block;
 }
