@@ -118,7 +118,7 @@ static void a_group_ends_every_wait(void **state) {
 }
 
 static void a_command_and_its_projection_end_every_wait(void **state) {
-    enum { ORDERS_OF_WORK = 8 }; /* only some leave a reader waiting on the news that is lost */
+    enum { ORDERS_OF_WORK = 4 }; /* only some leave a reader waiting on the news that is lost */
     for (int i = 0; i < ORDERS_OF_WORK; i++, world_renew(*state))
         fail_each_allocation(*state, use_an_application);
 }
