@@ -173,10 +173,10 @@ static bsk_err await_proof(bsk_stream *stream, const bsk_applicant *asker) {
     return BSK_WAIT;
 }
 
-/* A stream exists from its first use, and an order is none. */
+/* A stream exists from its first use, and an order is none. A partition's log needs no use. */
 static bsk_err await_existence(bsk_stream *stream, const bsk_applicant *asker) {
     if (stream->removal) return asker->open->order && asker->has_acted ? BSK_OK : BSK_WAIT;
-    if (!stream->is_new) return BSK_OK;
+    if (!stream->is_new || (stream->follows && asker->open->order)) return BSK_OK;
     if (asker->open->order || !asker->caller.ask)
         return bsk_fail(BSK_ENOTFOUND, "there is no such stream");
     if (bsk_row_is_stored(stream, &stream->own_row)) bsk_row_changed(stream, &stream->own_row);

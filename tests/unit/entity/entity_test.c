@@ -223,6 +223,25 @@ static void a_partitions_log_is_a_stream_that_takes_nothing(void **state) {
     assert_int_equal(deposit(bank, "ada", 1).position.offset, 3);
 }
 
+static void a_partitions_log_refuses_a_trim_and_a_removal(void **state) {
+    test_bank *bank = plain_bank(*state);
+    bsk_bus *bus = bank->b->bus;
+    const char *log = "stream:@bank.0";
+    const bsk_repair_options *all = BSK_OPTIONS(bsk_repair_options, .to = BSK_FROM_END);
+    deposit(bank, "ada", 1);
+    for (int readers = 0; readers < 2; readers++) {
+        assert_err(bsk_trim(bus, log, all, PATIENCE_MS, NULL), BSK_EDENIED);
+        assert_contains(bsk_detail(), "a partition's log");
+        assert_err(bsk_remove(bus, log, NULL, PATIENCE_MS, NULL), BSK_EDENIED);
+        assert_contains(bsk_detail(), "a partition's log");
+        assert_err(bsk_pause(bus, log, NULL, PATIENCE_MS, NULL), BSK_ENOTFOUND);
+        assert_contains(bsk_detail(), "it has no groups");
+        bsk_delivery *first;
+        assert_ok(bsk_next(open_consumer(bank->b, log, NULL), PATIENCE_MS, &first));
+        assert_int_equal(bsk_offset(first), 0);
+    }
+}
+
 static void a_request_that_makes_no_sense_is_refused(void **state) {
     test_bank *bank = plain_bank(*state);
     bsk_app *app = bank->app;
@@ -437,6 +456,7 @@ int main(void) {
         cmocka_unit_test(a_history_can_wait_for_the_next_event),
         cmocka_unit_test(an_actor_can_do_what_a_thread_can),
         cmocka_unit_test(a_partitions_log_is_a_stream_that_takes_nothing),
+        cmocka_unit_test(a_partitions_log_refuses_a_trim_and_a_removal),
         cmocka_unit_test(a_request_that_makes_no_sense_is_refused),
         cmocka_unit_test(old_events_are_converted_as_they_are_read),
         cmocka_unit_test(a_state_in_hand_never_changes),
