@@ -54,9 +54,11 @@ static bsk_err recognise(bsk_processor *self, bsk_proposal *proposal) {
     const bsk_cell *cell;
     bsk_place applied;
     bsk_err err = bsk_rows_get(&self->rows, &self->plan->commands, id_key(proposal, &key), &cell);
-    if (err || !cell->present || is_forgotten(self, cell->row.time_ns)) return err;
-    err = bsk_place_read(&cell->row, &applied);
     if (err) return err;
+    bool known = cell->present && !is_forgotten(self, cell->row.time_ns);
+    if (known) err = bsk_place_read(&cell->row, &applied);
+    bsk_rows_let_go(&self->rows, cell);
+    if (err || !known) return err;
     proposal->receipt = (bsk_receipt){
         .duplicate = true, .version = applied.version, .position.offset = applied.end};
     proposal->events.size = 0;

@@ -92,6 +92,10 @@ bsk_err bsk_rows_get(bsk_rows *rows, const bsk_sheet *sheet, bsk_bytes key, cons
     return BSK_OK;
 }
 
+void bsk_rows_let_go(bsk_rows *rows, const bsk_cell *cell) {
+    if (!bsk_list_has(&rows->changed, &cell->changed)) discard(rows, (bsk_cell *)cell);
+}
+
 bsk_err bsk_rows_set(bsk_rows *rows, const bsk_sheet *sheet, bsk_bytes key, const bsk_bytes *value,
                      int64_t time_ns) {
     bsk_cell *cell = copy_to_cell(rows, sheet, key, value, time_ns);

@@ -28,6 +28,9 @@ typedef struct bsk_rows {
 /* The cell, which may say that there is no such row, lasts until the rows next change. Blocks. */
 bsk_err bsk_rows_get(bsk_rows *rows, const bsk_sheet *sheet, bsk_bytes key, const bsk_cell **out);
 
+/* Keeps no copy of a row that is unlikely to be read again, unless it has changed. */
+void bsk_rows_let_go(bsk_rows *rows, const bsk_cell *cell);
+
 /* NULL unless this layer has it. */
 const bsk_cell *bsk_rows_peek(const bsk_rows *rows, const bsk_sheet *sheet, bsk_bytes key);
 

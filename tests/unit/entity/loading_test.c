@@ -144,6 +144,25 @@ static void ids_are_remembered_for_the_stated_time_and_then_deleted(void **state
     assert_false(is_duplicate(bank, COMMANDS - REMEMBERED - 1));
 }
 
+static void overdraw_under_new_ids(test_bank *bank, int first, int count) {
+    for (int n = first; n < first + count; n++) {
+        char id[16];
+        snprintf(id, sizeof id, "%d", n);
+        assert_err(try_transfer(bank, "ada", (transfer){-1, 0}, COMMAND_WITH(.id = id), NULL),
+                   BSK_EFAILED);
+    }
+    world_settle(bank->w);
+}
+
+static void the_ids_of_refused_commands_take_no_memory(void **state) {
+    enum { COMMANDS = 200 };
+    test_bank *bank = plain_bank(*state);
+    overdraw_under_new_ids(bank, 0, 10);
+    long before = bank->w->heap.blocks;
+    overdraw_under_new_ids(bank, 10, COMMANDS);
+    assert_in_range(bank->w->heap.blocks, 0, before + COMMANDS / 10);
+}
+
 int main(void) {
     const struct CMUnitTest simulated[] = {
         cmocka_unit_test(a_long_life_costs_no_more_to_load_than_a_short_one),
@@ -151,6 +170,7 @@ int main(void) {
         cmocka_unit_test(an_idle_entity_is_unloaded_and_forgets_nothing),
         cmocka_unit_test(touching_many_entities_keeps_few_in_memory),
         cmocka_unit_test(ids_are_remembered_for_the_stated_time_and_then_deleted),
+        cmocka_unit_test(the_ids_of_refused_commands_take_no_memory),
     };
     const struct CMUnitTest races[] = {cmocka_unit_test(a_command_may_race_the_unloading)};
     return RUN_IN(THROUGH_HUB, simulated) + RUN_IN(THROUGH_HUB | IN_PROCESS, races);
