@@ -1,9 +1,21 @@
 #include "base/table.h"
 
+#include <sys/auxv.h>
+
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
 enum { FEW = 4 }; /* up to this many entries, walking the list beats hashing */
+
+/* Clients choose keys, so they must not be able to tell which collide. The seed comes from the 16
+ * random bytes that the kernel gives each process, so all threads agree on it. No replay depends
+ * on it, since tables are walked in the order of adding. */
+static uint64_t hash_of(bsk_bytes key) {
+    static _Thread_local uint64_t seed;
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    if (!seed) seed = XXH3_64bits((const void *)getauxval(AT_RANDOM), 16) | 1;
+    return XXH3_64bits_withSeed(key.data, key.size, seed);
+}
 
 static bsk_entry **bucket_of(const bsk_table *table, uint64_t hash) {
     return &table->buckets[hash & (table->bucket_count - 1)];
@@ -38,7 +50,7 @@ bsk_entry *bsk_table_find(const bsk_table *table, bsk_bytes key) {
             if (same_key(entry->key, key)) return entry;
         return NULL;
     }
-    uint64_t hash = XXH3_64bits(key.data, key.size);
+    uint64_t hash = hash_of(key);
     bsk_entry *entry = *bucket_of(table, hash);
     while (entry && (entry->hash != hash || !same_key(entry->key, key))) entry = entry->chain;
     return entry;
@@ -46,7 +58,7 @@ bsk_entry *bsk_table_find(const bsk_table *table, bsk_bytes key) {
 
 void bsk_table_add(bsk_table *table, const bsk_allocator *mem, bsk_entry *entry, bsk_bytes key) {
     entry->key = key;
-    entry->hash = XXH3_64bits(key.data, key.size);
+    entry->hash = hash_of(key);
     bsk_list_append(&table->entries, &entry->order);
     table->count++;
     if (table->count > FEW && table->count > table->bucket_count && grow(table, mem)) return;

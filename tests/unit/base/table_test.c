@@ -4,6 +4,9 @@
 #include "support/heap.h"
 #include "support/seed.h"
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 enum { KEYS = 500, STEPS = 20000 };
 
 typedef struct {
@@ -70,11 +73,29 @@ static void keys_differ_by_length_and_may_be_empty(void **unused) {
     }
 }
 
+static void keys_chosen_to_collide_under_the_plain_hash_are_spread(void **unused) {
+    (void)unused;
+    enum { CHOSEN = 128 };
+    row rows[CHOSEN];
+    bsk_table table = {0};
+    for (uint64_t key = 0; table.count < CHOSEN; key++) {
+        if (XXH3_64bits(&key, sizeof key) % CHOSEN) continue;
+        row *r = &rows[table.count];
+        r->key = key;
+        bsk_table_add(&table, NULL, &r->entry, BSK_KEY(r->key));
+    }
+    size_t used = 0;
+    for (size_t i = 0; i < table.bucket_count; i++) used += table.buckets[i] != NULL;
+    for (size_t i = 0; i < CHOSEN; i++) bsk_table_remove(&table, NULL, &rows[i].entry);
+    assert_in_range(used, CHOSEN / 8, CHOSEN);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_agrees_with_an_array_and_keeps_the_order_of_adding),
         cmocka_unit_test(it_works_whenever_memory_runs_out),
         cmocka_unit_test(keys_differ_by_length_and_may_be_empty),
+        cmocka_unit_test(keys_chosen_to_collide_under_the_plain_hash_are_spread),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
