@@ -42,22 +42,31 @@ static test_bus *add_client(world *w, bus_server *server) {
     } else if (b->setting == THROUGH_HUB) {
         assert_ok(bsk_bus_connect_node(b->rt, bsk_this_node(server->rt), PATIENCE_MS, &b->bus));
     } else {
-        assert_ok(bsk_net_start(b->rt, NULL, &b->net));
+        assert_ok(bsk_net_start(
+            b->rt, BSK_OPTIONS(bsk_net_options, .link_timeout_ms = server->link_timeout_ms),
+            &b->net));
         assert_ok(bsk_bus_connect(b->net, server->url, PATIENCE_MS, &b->bus));
     }
     return b;
 }
 
 test_bus *bus_start(world *w, const bsk_bus_options *options) {
+    return bus_start_impatient(w, options, 0);
+}
+
+test_bus *bus_start_impatient(world *w, const bsk_bus_options *options, int64_t link_timeout_ms) {
     bus_server *server = world_alloc(w, sizeof *server, close_server);
     server->rt = add_runtime(w);
+    server->link_timeout_ms = link_timeout_ms;
     server->options = options ? *options : *BSK_OPTIONS(bsk_bus_options);
     if (!server->options.store) server->options.store = world_adopt_store(w, memory_store_new());
     server->options.serve = current_setting != IN_PROCESS;
     if (current_setting == THROUGH_BROKER) {
         bsk_net *net;
         assert_ok(bsk_net_start(server->rt,
-                                BSK_OPTIONS(bsk_net_options, .listen = "tcp://127.0.0.1:0"), &net));
+                                BSK_OPTIONS(bsk_net_options, .listen = "tcp://127.0.0.1:0",
+                                            .link_timeout_ms = link_timeout_ms),
+                                &net));
         server->url = bsk_net_url(net);
     }
     assert_ok(bsk_bus_open(server->rt, &server->options, &server->bus));

@@ -31,6 +31,7 @@ typedef struct {
     bsk_runtime *rt;
     bsk_bus *bus;
     const char *url; /* through a broker */
+    int64_t link_timeout_ms;
     bsk_bus_options options;
 } bus_server;
 
@@ -50,6 +51,9 @@ typedef struct {
 /* Starts a bus, in a runtime of its own, and returns a client. `options` may be NULL. Unless they
  * name a store, it gets one from memory_store.h. */
 test_bus *bus_start(world *w, const bsk_bus_options *options);
+
+/* The same, where both ends of a link to the broker give up after that much silence. */
+test_bus *bus_start_impatient(world *w, const bsk_bus_options *options, int64_t link_timeout_ms);
 
 /* Another client of the same bus, with its own link. */
 test_bus *bus_add_client(test_bus *b);

@@ -2,6 +2,7 @@
 #include "support/probe_parts.h"
 
 #include <busker/node.h>
+#include <busker/producer.h>
 #include <busker/timer.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -131,6 +132,7 @@ static bsk_err on_other(bsk_ctx *ctx, recorder *self, const bsk_any *msg) {
     const bsk_down *down = BSK_AS(bsk_down, *msg);
     const bsk_room *room = BSK_AS(bsk_room, *msg);
     const bsk_found *found = BSK_AS(bsk_found, *msg);
+    const bsk_outcome *outcome = BSK_AS(bsk_outcome, *msg);
     if (error)
         return keep(ctx, self, about(error->target, error->code, error->text), "error(%s)",
                     code_name(error->code));
@@ -139,6 +141,8 @@ static bsk_err on_other(bsk_ctx *ctx, recorder *self, const bsk_any *msg) {
                     end_word(down->reason));
     if (room) return keep(ctx, self, (record){.pid = room->pid}, "room");
     if (found) return keep(ctx, self, (record){.pid = found->pid}, "found");
+    if (outcome)
+        return keep(ctx, self, (record){0}, "outcome(%s)", bsk_outcome_name(outcome->kind));
     if (BSK_AS(bsk_fd_ready, *msg)) return keep(ctx, self, (record){0}, "fd");
     return keep(ctx, self, about(BSK_NO_PID, BSK_OK, msg->type->name), "other");
 }

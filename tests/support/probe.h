@@ -7,6 +7,7 @@
  *     riddle(5)         left unanswered      dead(ECLOSED,5)    a dead letter, and its note
  *     fault             it failed, as told   room, found, fd    those notices
  *     started(0)        the start hook       other              anything else in the catch-all
+ *     outcome(acked)    a bsk_outcome
  *     stopping(failed), restarting(failed)   the stop hook
  *
  * The end of a request has its tag after it: 5#1, error(ETIMEOUT)#2. */

@@ -1,4 +1,5 @@
 /* Speed must not starve anyone. Each test here would hang, not merely slow down, if it did. */
+#include "actor/workers.h"
 #include "support/byte_reader.h"
 
 #include <busker/timer.h>
@@ -79,6 +80,32 @@ static void a_timer_fires_while_one_worker_is_stuck(void **state) {
     }
 }
 
+static bsk_workers *workers_of(bsk_runtime *rt) {
+    return BSK_CONTAINER(rt->scheduler, bsk_workers, scheduler);
+}
+
+static bool watchdog_sleeps(bsk_workers *all) {
+    pthread_mutex_lock(&all->lock);
+    bool asleep = all->watchdog_asleep;
+    pthread_mutex_unlock(&all->lock);
+    return asleep;
+}
+
+static void the_watchdog_wakes_to_rescue_work_after_an_idle_spell(void **state) {
+    world *w = *state;
+    bsk_runtime *rt = with_workers(w, 2);
+    probe *busy = probe_new(w, rt, NULL);
+    probe *stranded = probe_new(w, rt, NULL);
+    for (int round = 0; round < 5; round++) {
+        WAIT_UNTIL(w, watchdog_sleeps(workers_of(rt)));
+        probe_hold(busy);
+        WAIT_UNTIL(w, BSK_PEEK(&workers_of(rt)->parked) == 1);
+        assert_ok(probe_send(busy, stranded->pid, NOTE(1)));
+        expect(stranded, "1");
+        probe_release(busy);
+    }
+}
+
 /* With a note it mails itself for ever. With a query it starts a partner, and they rally. */
 static bsk_err go_again(bsk_ctx *ctx, bsk_none *none, const note *msg) {
     (void)none;
@@ -156,6 +183,7 @@ int main(void) {
         cmocka_unit_test(work_spawned_by_one_actor_uses_both_workers),
         cmocka_unit_test(an_actor_woken_by_a_busy_handler_is_run_by_the_other_worker),
         cmocka_unit_test(a_timer_fires_while_one_worker_is_stuck),
+        cmocka_unit_test(the_watchdog_wakes_to_rescue_work_after_an_idle_spell),
         cmocka_unit_test(a_long_queue_gives_way_after_each_cycle),
         cmocka_unit_test(an_idle_runtime_parks_its_threads),
     };

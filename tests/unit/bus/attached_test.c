@@ -74,6 +74,31 @@ static void an_actor_hears_of_room_and_of_every_outcome(void **state) {
     assert_true(report->acked == TOTAL - 1 && report->failed == 1 && report->rooms > 0);
 }
 
+static bsk_err attach(bsk_ctx *ctx, void *producer) {
+    return bsk_producer_attach(producer, ctx);
+}
+
+static void an_outcome_reaches_an_actor_whose_mailbox_is_full(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    probe *owner = probe_new(b->w, b->rt, BSK_OPTIONS(bsk_spawn_options, .mailbox = 4));
+    bsk_consumer *in = open_consumer(b, QUEUE, NULL);
+    bsk_producer *out;
+    assert_ok(bsk_producer_open(b->bus, QUEUE, NULL, PATIENCE_MS, &out));
+    assert_ok(probe_run(owner, attach, out));
+    for (int fails = 0; fails < 2; fails++) {
+        probe_hold(owner);
+        probe_fill(owner);
+        publish_numbers(out, 0, 1);
+        bsk_delivery *job = take(in, 0, 1);
+        assert_ok(fails ? bsk_nack(job, "no") : bsk_ack(job, NULL));
+        assert_ok(bsk_producer_flush(out, PATIENCE_MS));
+        assert_err(bsk_send(b->rt, owner->pid, NOTE(1)), BSK_EFULL);
+        probe_release(owner);
+        expect_only(owner, fails ? "outcome(failed)" : "outcome(acked)");
+    }
+    assert_ok(bsk_stop(b->rt, owner->pid));
+}
+
 static void a_producer_closes_when_its_actor_stops(void **state) {
     test_bus *b = bus_start(*state, NULL);
     bsk_producer *observer = open_producer(b, QUEUE, NULL);
@@ -157,6 +182,7 @@ static void a_handler_may_not_wait(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_actor_hears_of_room_and_of_every_outcome),
+        cmocka_unit_test(an_outcome_reaches_an_actor_whose_mailbox_is_full),
         cmocka_unit_test(a_producer_closes_when_its_actor_stops),
         cmocka_unit_test(an_actor_gets_messages_and_errors),
         cmocka_unit_test(what_an_actor_never_saw_is_returned_when_it_closes),
