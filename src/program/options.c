@@ -82,8 +82,8 @@ static bool find_word(const char *words, const char *text, unsigned *place) {
 }
 
 static bsk_err set_flag(const option *row, const char *text) {
-    unsigned place = 1;
-    if (text && !find_word("no|yes|false|true|off|on", text, &place))
+    unsigned place;
+    if (!find_word("no|yes|false|true|off|on", text, &place))
         return bsk_fail(BSK_EINVAL, "'%s' is neither yes nor no", text);
     *row->flag = place % 2;
     return BSK_OK;
@@ -127,7 +127,8 @@ bool option_was_given(const option *row) {
 
 static bsk_err set(const option *row, char *text) {
     *place_of(row) = row;
-    bsk_err err = option_set(row, row->flag ? NULL : text);
+    char yes[] = "yes";
+    bsk_err err = option_set(row, row->flag ? yes : text);
     return err ? bsk_wrap(err, "--%s", row->name) : BSK_OK;
 }
 
