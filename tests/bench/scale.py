@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 
 from footprint import peak_mb
-from group import Group, Process, process_group
+from group import Command, Group, Process, process_group
 from peers import busker_build, play, program, start_buskerd
 from workloads import K, M, WORKLOADS
 
@@ -14,7 +14,7 @@ PAYLOAD_BYTES = 128
 
 def run_role(group: Group, role: str, n: int, port: str, crowd: int = 1) -> float:
     """Returns the least figure that one of the crowd reports."""
-    command = [program("busker"), role, str(n), port, port]
+    command: Command = [program("busker"), role, str(n), port, port]
     players = play(group, replace(WORKLOADS["many_publishers"], crowd=crowd), [command])
     group.wait_for(lambda: all(player.child.poll() == 0 for player in players))
     return float(min(json.loads(player.output().splitlines()[-1])["value"] for player in players))
