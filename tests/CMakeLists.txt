@@ -78,3 +78,10 @@ foreach(script IN LISTS scripts)
   string(REGEX REPLACE "test_(.*)\\.py$" "\\1" name ${script})
   busker_test(${name} ${BUSKER_PYTHON} -m pytest -q -ra -p no:cacheprovider ${here}/${script})
 endforeach()
+
+# The longest start first, so that none is left running alone at the end.
+foreach(name system/install fault/cluster_faults bench/workloads system/cluster system/cli_faults)
+  if(TEST ${name})
+    set_tests_properties(${name} PROPERTIES COST 100)
+  endif()
+endforeach()

@@ -96,6 +96,7 @@ bsk_err option_set(const option *row, char *text) {
     if (row->list) return append(row->list, text);
     if (row->ms || row->us) return set_duration(row, text);
     if (row->count || row->size) return set_amount(row, text);
+    assert(row->text || row->choice);
     if (row->text) *row->text = text;
     else if (!find_word(row->value, text, row->choice))
         return bsk_fail(BSK_EINVAL, "'%s' is not one of %s", text, row->value);

@@ -73,7 +73,8 @@ static void expect_balances(test_node *n, int64_t cents) {
         bsk_entity_state *got;
         assert_ok(bsk_read_entity(n->app, "account", account_number(i).text, BSK_TYPE(balance),
                                   NULL, PATIENCE_MS, &got));
-        int64_t held = BSK_AS(balance, got->state)->cents;
+        const balance *state = BSK_AS(balance, got->state);
+        int64_t held = state ? state->cents : INT64_MIN;
         bsk_release(got);
         assert_int_equal(held, cents);
     }

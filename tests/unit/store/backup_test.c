@@ -54,7 +54,8 @@ static int set_up(void **unused) {
     snprintf(original, sizeof original, "%s/original", folder.path);
     snprintf(file, sizeof file, "%s/backup", folder.path);
     snprintf(restored, sizeof restored, "%s/restored", folder.path);
-    end = found[0] = 0;
+    end = 0;
+    found[0] = '\0';
     open_store(original);
     return 0;
 }
