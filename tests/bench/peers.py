@@ -176,12 +176,17 @@ def play(group: Group, workload: Workload, commands: Sequence[Command]) -> list[
     return players[workload.meter]
 
 
+def children_cpu_s() -> float:
+    """Of those that have ended."""
+    return os.times().children_user + os.times().children_system
+
+
 def measure(peer: str, name: str, n: int | None = None,
             workload: Workload | None = None) -> dict[str, float]:
     """Runs a workload once. The result has `value`, and whatever else the peer reports."""
     workload = workload or WORKLOADS[name]
     program(peer)
-    ports = free_ports()
+    ports, cpu_s = free_ports(), children_cpu_s()
     with process_group() as group:
         if workload.brokered:
             ports = start_broker(group, peer, workload.durable, ports)
@@ -199,4 +204,7 @@ def measure(peer: str, name: str, n: int | None = None,
         group.wait_for(lambda: all(meter.child.poll() == 0 for meter in meters))  # checks passed
         results = [json.loads(group.wait_for_text(meter, r'\{"value".*\}')) for meter in meters]
         last = min(results, key=lambda result: float(result["value"]))  # a crowd shares its start
-        return {**last, "value": last["value"] * len(meters)}
+        result = {**last, "value": last["value"] * len(meters)}
+    if workload.shape.rate:
+        result["cpu"] = 100 * (children_cpu_s() - cpu_s) * workload.shape.rate / size
+    return result

@@ -52,23 +52,11 @@ static inline void publish_shaped(shape of, int64_t n, void *to,
     free(payload);
 }
 
-/* The time that all cores have spent on anything, from an arbitrary start. */
-static inline int64_t machine_busy_ns(void) {
-    char line[256], *field = line + strlen("cpu");
-    FILE *stat = fopen("/proc/stat", "r");
-    CHECK(stat && fgets(line, sizeof line, stat));
-    fclose(stat);
-    int64_t idle_ticks = 0; /* the fourth, which the kernel times exactly; the rest are samples */
-    for (int i = 0; i < 4; i++) idle_ticks = strtoll(field, &field, 10);
-    return now() * sysconf(_SC_NPROCESSORS_ONLN) - idle_ticks * (1000000000 / sysconf(_SC_CLK_TCK));
-}
-
 typedef struct {
     shape of;
     int64_t n, seen;
     int64_t *next;   /* for each topic, the sequence number that is due */
     int64_t *delays; /* with a rate */
-    int64_t began_ns, busy_ns;
 } arrivals;
 
 static inline arrivals await_arrivals(shape of, int64_t n) {
@@ -80,11 +68,10 @@ static inline arrivals await_arrivals(shape of, int64_t n) {
 }
 
 static inline void report_delays(arrivals *all) {
-    double cores = (double)(machine_busy_ns() - all->busy_ns) / (double)(now() - all->began_ns);
     int64_t warm_up = all->n / 10, n = all->n - warm_up, *ns = all->delays + warm_up;
     qsort(ns, n, sizeof *ns, by_value);
     int64_t median = ns[n / 2], p99 = ns[n * 99 / 100];
-    printf("{\"value\":%.1f,\"p99\":%.1f,\"cpu\":%.1f}\n", median / 1e3, p99 / 1e3, cores * 100);
+    printf("{\"value\":%.1f,\"p99\":%.1f}\n", median / 1e3, p99 / 1e3);
     fflush(stdout);
 }
 
@@ -95,10 +82,7 @@ static inline bool arrived(arrivals *all, const void *payload, int64_t size) {
     int64_t *next = &all->next[all->of.topics == 1 ? 0 : sequence % all->of.topics];
     CHECK(sequence == *next);
     *next += all->of.topics;
-    if (all->of.rate) {
-        all->delays[all->seen] = now() - word(payload, 1);
-        if (!all->seen) all->busy_ns = machine_busy_ns(), all->began_ns = now();
-    }
+    if (all->of.rate) all->delays[all->seen] = now() - word(payload, 1);
     if (++all->seen < all->n) return false;
     if (all->of.rate) report_delays(all);
     else report_rate(all->n, word(payload, 1));
