@@ -41,7 +41,6 @@ def cases_in(file):
 def test_every_link_leads_somewhere(page):
     broken = {f"{file}#{anchor}" for _, file, anchor in links(page)
               if not file.exists() or anchor and anchor not in anchors(file)}
-    broken.discard(f"{ROOT}/docs/performance.md#")  # until that page is written
     assert broken == set()
 
 
