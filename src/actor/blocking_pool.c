@@ -2,6 +2,7 @@
 
 #include "actor/core.h"
 #include "actor/task_queue.h"
+#include <time.h>
 
 struct bsk_blocking_pool {
     bsk_runtime *rt;
@@ -25,11 +26,22 @@ bsk_err bsk_blocking_pool_open(bsk_runtime *rt, bsk_blocking_pool **out) {
 
 static void grow_if_needed(bsk_blocking_pool *pool);
 
+/* A thread that has worked keeps memory for good, so beyond the first few a new one gives the
+ * others a moment to clear the queue. Meanwhile it counts as the spare, and no more are started. */
+static void hold_back(bsk_blocking_pool *pool) {
+    enum { EAGER_THREADS = 3, PAUSE_NS = 20000000 };
+    if (pool->thread_count <= EAGER_THREADS) return;
+    pthread_mutex_unlock(&pool->lock);
+    nanosleep(&(struct timespec){.tv_nsec = PAUSE_NS}, NULL);
+    pthread_mutex_lock(&pool->lock);
+}
+
 static void *serve(void *argument) {
     bsk_blocking_pool *pool = argument;
     bsk_station station = {.rt = pool->rt};
     bsk_this_thread.station = &station;
     pthread_mutex_lock(&pool->lock);
+    hold_back(pool);
     while (!pool->closing) {
         bsk_task *task = bsk_task_queue_take(&pool->tasks);
         if (!task) {
