@@ -39,7 +39,7 @@ typedef struct {
 } bsk_consumer_options;
 
 /* Once this has waited and succeeded, the consumer gets whatever is published later. With a
- * timeout of 0 it returns at once and subscribes meanwhile.
+ * timeout of 0 it returns at once and subscribes meanwhile; a refusal then comes as for a producer.
  * Owner: the caller, until bsk_consumer_close.
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_consumer_open(bsk_bus *bus, const char *address,

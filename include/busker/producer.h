@@ -30,6 +30,8 @@ typedef struct {
 } bsk_producer_options;
 
 /* With a timeout of 0 it returns at once and registers meanwhile; publishes wait in the window.
+ * If the bus then refuses it, they fail, and so does every later call: with the bus's error, except
+ * that BSK_EFULL becomes BSK_ECLOSED, since waiting would not help.
  * Owner: the caller, until bsk_producer_close.
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_producer_open(bsk_bus *bus, const char *address,

@@ -63,6 +63,7 @@ static void refuse(bsk_ctx *ctx, agent *self, bsk_err code, const char *reason) 
     disconnect(ctx, self, code, reason);
     self->resume_ms = BSK_NEVER;
     core->refusal = core->obstacle;
+    if (code == BSK_EFULL) core->refusal.code = BSK_ECLOSED; /* or callers would wait for room */
     core->ops->refused(core);
 }
 

@@ -48,6 +48,7 @@ bsk_err bsk_handle_await_open(bsk_handle_core *core, int64_t timeout_ms) {
     while (!core->was_connected && bsk_handle_wait(core, &wait)) continue;
     bsk_err err =
         core->was_connected ? BSK_OK : bsk_handle_gave_up(core, BSK_ETIMEOUT, "not opened in time");
+    if (err && core->refusal.code) err = core->obstacle.code; /* as the bus gave it */
     bsk_handle_unlock(core);
     return err;
 }

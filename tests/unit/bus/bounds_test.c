@@ -54,7 +54,19 @@ static void a_consumer_that_did_not_wait_hears_that_it_was_refused(void **state)
     bsk_consumer *in;
     assert_ok(bsk_consumer_open(b->bus, "queue:b", NULL, 0, &in));
     expect_error(adopt_consumer(b, in), BSK_REFUSED);
-    assert_err(bsk_next(in, PATIENCE_MS, &(bsk_delivery *){0}), BSK_EFULL);
+    assert_err(bsk_next(in, PATIENCE_MS, &(bsk_delivery *){0}), BSK_ECLOSED);
+}
+
+/* BSK_EFULL would have its caller wait for room that never comes. */
+static void a_producer_refused_for_lack_of_room_does_not_seem_to_have_a_full_window(void **state) {
+    test_bus *b = bus_start(*state, BSK_OPTIONS(bsk_bus_options, .max_channels = 1));
+    open_consumer(b, "queue:a", NULL);
+    bsk_producer *out;
+    assert_ok(bsk_producer_open(b->bus, "queue:b", NULL, 0, &out));
+    assert_err(bsk_next_outcome(adopt_producer(b, out), PATIENCE_MS, &(const bsk_outcome *){0}),
+               BSK_ECLOSED);
+    assert_err(bsk_publish(out, bsk_text("job"), NULL, 0), BSK_ECLOSED);
+    assert_contains(bsk_detail(), "the limit of 1 at once is reached");
 }
 
 /* Until it is open, a producer goes by the window that it asked for. */
@@ -138,6 +150,7 @@ int main(void) {
         cmocka_unit_test(windows_bound_what_is_in_flight),
         cmocka_unit_test(channels_are_limited_and_freed_when_unused),
         cmocka_unit_test(a_consumer_that_did_not_wait_hears_that_it_was_refused),
+        cmocka_unit_test(a_producer_refused_for_lack_of_room_does_not_seem_to_have_a_full_window),
     };
     const struct CMUnitTest simulated[] = {
         cmocka_unit_test(what_exceeds_the_granted_window_waits_its_turn),
