@@ -11,9 +11,14 @@ set(environment
     UBSAN_OPTIONS=print_stacktrace=1
     TSAN_OPTIONS=halt_on_error=1:second_deadlock_stack=1:suppressions=${here}/tsan.supp)
 
+set(timeout 240)
+if(BUSKER_SANITIZE)
+  set(timeout 900)
+endif()
+
 function(busker_test name)
   add_test(NAME ${name} COMMAND ${ARGN})
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 240)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT ${timeout})
 endfunction()
 
 # Builds tests/PATH.c as BUILD/tests/PATH, and names its target in `target`.
