@@ -25,7 +25,7 @@ SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL|SUMMARY): \w+Sanitizer|: ru
 
 def sanitized():
     """Whether this build has a sanitizer, which makes figures for memory meaningless."""
-    return re.search(rb"__[at]san_init", BUSKERD.read_bytes()) is not None
+    return re.search(rb"__[at]san_init|__ubsan_", BUSKERD.read_bytes()) is not None
 
 
 def wait_until(condition, what, timeout=DEADLINE):
