@@ -223,6 +223,7 @@ static bsk_err try_write(engine *self, bsk_write *write) {
     if (!fault) return apply(self, write, true);
     self->counts.faults++;
     if (fault == STORE_CAPPED || fault == STORE_FULL) return bsk_fail(BSK_EFULL, STORE_FULL_REASON);
+    if (fault == STORE_LATE) return bsk_fail(BSK_ETIMEOUT, "the test's store gave up");
     if (fault == STORE_DOUBT_APPLIED) apply(self, write, false);
     return bsk_fail(BSK_EUNKNOWN, "the test's store failed to sync");
 }

@@ -15,6 +15,7 @@ typedef enum {
     STORE_FULL,          /* BSK_EFULL, whatever it is */
     STORE_DOUBT_APPLIED, /* BSK_EUNKNOWN, and it happened */
     STORE_DOUBT_LOST,    /* BSK_EUNKNOWN, and it did not */
+    STORE_LATE,          /* BSK_ETIMEOUT, and it did not happen */
 } store_fault;
 
 /* Close it with bsk_store_close. */

@@ -4,8 +4,9 @@
 
 #include "bus/stream/stream.h"
 
-/* Not a failure: the applicant stays, and is considered again later. */
-#define BSK_WAIT BSK_ETIMEOUT
+/* Not a failure: the applicant stays, and is considered again later. It is no real code, since a
+ * store may refuse a write with any of those. */
+#define BSK_WAIT ((bsk_err)255)
 
 typedef struct {
     bsk_item item;

@@ -348,6 +348,17 @@ static void an_order_is_not_confirmed_until_it_is_stored(void **state) {
     repair(bsk_remove, STREAM, NULL, 1, 0);
 }
 
+static void a_removal_that_the_store_gives_up_on_leaves_the_stream_usable(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    store_numbers(b, 0, 1);
+    join_group(b); /* keeps it loaded */
+    memory_store_fail(b->store, STORE_LATE, 0, 1);
+    assert_err(bsk_remove(b->bus, STREAM, NULL, PATIENCE_MS, NULL), BSK_ETIMEOUT);
+    assert_contains(bsk_detail(), "gave up");
+    store_numbers(b, 1, 1);
+    assert_int_equal(extent_of(b).end, 2);
+}
+
 static void undeclared_channels_are_refused(void **state) {
     test_bus *b =
         bus_start(*state, BSK_OPTIONS(bsk_bus_options, .declared = "stream:s  topic:t.*"));
@@ -379,6 +390,7 @@ int main(void) {
         cmocka_unit_test(a_removed_stream_leaves_nothing_and_begins_again_at_zero),
         cmocka_unit_test(senseless_orders_say_why),
         cmocka_unit_test(an_order_is_not_confirmed_until_it_is_stored),
+        cmocka_unit_test(a_removal_that_the_store_gives_up_on_leaves_the_stream_usable),
         cmocka_unit_test(undeclared_channels_are_refused),
     };
     const struct CMUnitTest long_tests[] = {
