@@ -148,7 +148,8 @@ typedef struct {
     int64_t silence_ms; /* with no answer for this long it is cut off; default 3 s */
 } bsk_proxy_options;
 
-/* Waits for the first snapshot. With a timeout of 0 it returns at once and reads meanwhile.
+/* Waits for the first snapshot, unless that is denied, damaged or too big. With a timeout of 0 it
+ * returns at once and reads meanwhile.
  * Owner: the caller, who closes it before `spaces`.
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_proxy_open(bsk_spaces *spaces, const char *space,

@@ -19,7 +19,7 @@ void bsk_proxy_unref(bsk_proxy *proxy) {
     bsk_free(&proxy->rt->mem, proxy);
 }
 
-/* These four need the lock. */
+/* These five need the lock. */
 
 static void announce(bsk_proxy *proxy) {
     if (proxy->fd >= 0 && !proxy->has_news) eventfd_write(proxy->fd, 1);
@@ -40,9 +40,16 @@ static bsk_err status_of(const bsk_proxy *proxy) {
     return status->code ? bsk_fail(status->code, "%s: %s", proxy->space, status->text) : BSK_OK;
 }
 
+static bool is_worth_waiting_for(const bsk_proxy *proxy) {
+    bsk_err code = proxy->status.code;
+    return !proxy->ended && code != BSK_EDENIED && code != BSK_EDAMAGED && code != BSK_ETOOBIG;
+}
+
 static bsk_err await_first(bsk_proxy *proxy, int64_t timeout_ms) {
     bsk_wait wait = {.rt = proxy->rt, .timeout_ms = timeout_ms};
-    while (!proxy->was_read && !proxy->ended && bsk_monitor_wait(&proxy->monitor, &wait)) continue;
+    while (!proxy->was_read && is_worth_waiting_for(proxy) &&
+           bsk_monitor_wait(&proxy->monitor, &wait))
+        continue;
     return proxy->was_read ? BSK_OK : status_of(proxy);
 }
 
@@ -60,6 +67,7 @@ void bsk_proxy_publish(bsk_proxy *proxy, const bsk_snapshot *snapshot) {
 void bsk_proxy_cut_off(bsk_proxy *proxy, bsk_err code, const char *why, bool for_good) {
     bsk_monitor_lock(&proxy->monitor);
     if (!proxy->status.code || for_good) announce(proxy);
+    else bsk_monitor_wake(&proxy->monitor); /* it is no news, but may end await_first */
     proxy->ended = for_good;
     proxy->status.code = code;
     bsk_copy_line(proxy->status.text, sizeof proxy->status.text, bsk_text(why));

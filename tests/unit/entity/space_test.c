@@ -334,6 +334,17 @@ static void each_failed_allocation_is_an_error_and_the_proxy_recovers(void **sta
     }
 }
 
+static void a_proxy_that_can_never_read_its_space_fails_to_open_at_once(void **state) {
+    site *s = open_site(*state, PLAIN_HOST);
+    edit_at_host(s, paint("door", "red"));
+    host_again(s, PLAIN_HOST);
+    memory_store_damage_table(s->b->store, "@spaces.index");
+    int64_t began_ms = bsk_now_ms(s->b->w->rt);
+    assert_err(bsk_proxy_open(s->spaces, "house", NULL, PATIENCE_MS, &s->proxy), BSK_EDAMAGED);
+    assert_contains(bsk_detail(), STORE_DAMAGE_REASON);
+    assert_true(bsk_now_ms(s->b->w->rt) - began_ms < PATIENCE_MS);
+}
+
 int main(void) {
     const struct CMUnitTest anywhere[] = {
         cmocka_unit_test(only_an_edit_of_a_thing_that_changed_bounces),
@@ -344,6 +355,7 @@ int main(void) {
     };
     const struct CMUnitTest simulated[] = {
         cmocka_unit_test(a_proxy_that_misses_updates_says_so_and_never_goes_back),
+        cmocka_unit_test(a_proxy_that_can_never_read_its_space_fails_to_open_at_once),
         cmocka_unit_test(each_failed_allocation_is_an_error_and_the_proxy_recovers),
     };
     return RUN_IN_EVERY_SETTING(anywhere) + RUN_IN(THROUGH_HUB, simulated);
