@@ -177,6 +177,7 @@ const command ls_command = {
                 "  busker ls --json | jq -r 'select(.dead > 0).address'",
     .options = ls_options,
     .shared_options = table_options,
+    .only_shows = true,
     .run = ls,
 };
 
@@ -191,6 +192,7 @@ const command info_command = {
     .options = table_options,
     .needs = {"ADDRESS"},
     .max_operands = 1,
+    .only_shows = true,
     .run = info,
 };
 
@@ -203,6 +205,7 @@ const command actors_command = {
     .examples = "  busker actors\n"
                 "  busker actors --json | jq 'select(.queued > 1000)'",
     .options = table_options,
+    .only_shows = true,
     .run = actors,
 };
 
@@ -215,5 +218,6 @@ const command nodes_command = {
     .examples = "  busker nodes\n"
                 "  busker nodes --json | jq -r 'select(.error).name'",
     .options = table_options,
+    .only_shows = true,
     .run = nodes,
 };

@@ -79,5 +79,6 @@ const command space_watch_command = {
     .options = options,
     .needs = {"SPACE"},
     .max_operands = 1,
+    .only_shows = true,
     .run = run,
 };

@@ -209,6 +209,17 @@ def test_sub_ends_when_its_reader_does(broker):
     assert sub.err.splitlines()[1:] == ["busker: cannot write to standard output: Broken pipe"]
 
 
+def test_listings_end_quietly_when_their_reader_has_gone(broker):
+    assert broker.run("space", "put", "s", "door", "colour=red").status == 0
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as unread:
+        listings = [broker.start(*words.split(), stdout=unread) for words in (
+            "ls", "actors --json", "projections", "space get s", "space log s", "space watch s")]
+    for each in listings:
+        assert each.wait() == -signal.SIGPIPE and not each.err, each
+
+
 def test_what_sub_could_not_write_goes_to_the_next_consumer(broker):
     pub = broker.start("pub", "queue:a", stdin=numbered(3))
     with open("/dev/full", "wb") as full:
