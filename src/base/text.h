@@ -10,6 +10,9 @@ enum { BSK_NAME_MAX = 255 };
 #define BSK_SHOW(bytes) \
     (int)((bytes).size < 1024 ? (bytes).size : 1024), (bytes).size ? (const char *)(bytes).data : ""
 
+/* In the order of memcmp, with a prefix first. */
+int bsk_bytes_compare(bsk_bytes a, bsk_bytes b);
+
 bool bsk_is_utf8(bsk_bytes text);
 
 /* Copies as many whole characters as fit before a NUL, as one line of UTF-8: control characters

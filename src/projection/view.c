@@ -28,11 +28,6 @@ typedef struct {
     bsk_err err;
 } reading;
 
-static int compare(bsk_bytes a, bsk_bytes b) {
-    int order = a.size && b.size ? memcmp(a.data, b.data, BSK_MIN(a.size, b.size)) : 0;
-    return order ? order : (a.size > b.size) - (a.size < b.size);
-}
-
 static ProtobufCBinaryData keep(reading *read, bsk_bytes bytes) {
     const char *copy = bsk_arena_text(read->arena, bytes);
     if (!copy) read->err = bsk_no_memory();
@@ -56,7 +51,8 @@ static void merge(reading *read, view_row *into, const bsk_sheet_row *row) {
 static bool take_row(void *user, const bsk_sheet_row *row) {
     reading *read = user;
     const bsk_request_mail *request = read->request;
-    if (request->to.len && compare(row->key, bsk_from_proto(request->to)) >= 0) return false;
+    if (request->to.len && bsk_bytes_compare(row->key, bsk_from_proto(request->to)) >= 0)
+        return false;
     if (request->has_only && row->partition != request->only) return true;
     if (!read->last || !bsk_bytes_equal(bsk_from_proto(read->last->key), row->key)) {
         if (!bsk_page_has_room(&read->page, request, row->key.size + row->value.size)) {

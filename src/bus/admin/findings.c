@@ -19,17 +19,11 @@ static bsk_bytes text_at(const ProtobufCMessage *row, unsigned index) {
     return bsk_from_proto(*MEMBER(ProtobufCBinaryData, row, row->descriptor->fields[index].offset));
 }
 
-static int compare_text(bsk_bytes a, bsk_bytes b) {
-    size_t common = BSK_MIN(a.size, b.size);
-    int order = common ? memcmp(a.data, b.data, common) : 0;
-    return order ? order : (a.size > b.size) - (a.size < b.size);
-}
-
 static int compare_rows(const void *left, const void *right) {
     const ProtobufCMessage *a = *(void *const *)left, *b = *(void *const *)right;
-    int order = compare_text(text_at(a, 0), text_at(b, 0));
+    int order = bsk_bytes_compare(text_at(a, 0), text_at(b, 0));
     if (order || a->descriptor == &busker__v1__channel_facts__descriptor) return order;
-    return compare_text(text_at(a, 1), text_at(b, 1));
+    return bsk_bytes_compare(text_at(a, 1), text_at(b, 1));
 }
 
 void bsk_findings_init(bsk_findings *found, const bsk_allocator *mem,
@@ -42,7 +36,7 @@ bool bsk_findings_want(const bsk_findings *found, bsk_bytes address) {
     const bsk_survey_mail *wanted = found->wanted;
     if (!wanted->channels) return false;
     return wanted->address.len ? bsk_bytes_equal(address, bsk_from_proto(wanted->address))
-                               : compare_text(address, bsk_from_proto(wanted->after)) > 0;
+                               : bsk_bytes_compare(address, bsk_from_proto(wanted->after)) > 0;
 }
 
 ProtobufCBinaryData bsk_findings_keep(bsk_findings *found, bsk_bytes bytes) {
@@ -145,7 +139,7 @@ static size_t condense(bsk_fact_kind kind, void **rows, size_t count, bsk_bytes 
     if (count) qsort(rows, count, sizeof *rows, compare_rows);
     size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
-        if (last.size && compare_text(text_at(rows[i], 0), last) > 0) break;
+        if (last.size && bsk_bytes_compare(text_at(rows[i], 0), last) > 0) break;
         if (kept && kind != BSK_CLIENT_FACTS && compare_rows(&rows[kept - 1], &rows[i]) == 0)
             add_row(rows[kept - 1], rows[i]);
         else rows[kept++] = rows[i];

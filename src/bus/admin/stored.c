@@ -1,6 +1,7 @@
 /* What a survey reads from the store, with no stream being loaded for it. */
 #include "bus/admin/steward.h"
 #include "bus/stream/group.h"
+#include "bus/stream/record.h"
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -38,11 +39,6 @@ static bsk_err collect(bsk_store *store, bsk_table_scan scan, collection *into) 
     return bsk_scan_table(store, into->found->arena.mem, scan);
 }
 
-static bool note_time(void *user, const bsk_record *record) {
-    *(int64_t *)user = record->time_ns;
-    return false;
-}
-
 static bsk_err count_dead_letters(bsk_store *store, const bsk_allocator *mem,
                                   const Busker__V1__GroupRow *row, bsk_group_facts *group) {
     char address[BSK_DEAD_ADDRESS_SIZE];
@@ -71,7 +67,7 @@ static bsk_err describe_group(bsk_store *store, const bsk_allocator *mem,
     group->offset = bsk_ranges_first_gap(&acked, (bsk_range){log.start, log.end}).first;
     bsk_ranges_free(&acked, mem);
     if (!err && group->backlog)
-        err = store->read(store, address, group->offset, note_time, &group->oldest_ns);
+        err = bsk_record_time(store, address, group->offset, &group->oldest_ns);
     return err ? err : count_dead_letters(store, mem, row, group);
 }
 

@@ -89,10 +89,8 @@ static void survey_other_node(bsk_runtime *rt, bsk_node node, bsk_findings *foun
 }
 
 static ProtobufCBinaryData name_of(bsk_findings *found, const bsk_roster *roster, bsk_node node) {
-    for (size_t i = 0; i < roster->n_members; i++)
-        if (roster->members[i]->node == node)
-            return bsk_findings_keep(found, bsk_from_proto(roster->members[i]->name));
-    return (ProtobufCBinaryData){0};
+    const bsk_card *card = bsk_roster_card(roster, node);
+    return card ? bsk_findings_keep(found, bsk_from_proto(card->name)) : (ProtobufCBinaryData){0};
 }
 
 static void survey_cluster(const bsk_bus *bus, const bsk_roster *roster, bsk_findings *found) {

@@ -1,7 +1,7 @@
 #include "bus/stream/clerk.h"
 
 #include "actor/post.h"
-#include "bus/stream/appends.h"
+#include "bus/stream/record.h"
 
 enum { READ_BYTES = 384 << 10 };
 #define LONGEST_SLEEP_NS (60 * BSK_SECOND_NS) /* the wall clock may be stepped */
@@ -68,11 +68,6 @@ static bsk_err read_dead_letters(bsk_ctx *ctx, bsk_store *store, const order *wh
     return read_records(ctx, store, bsk_text(what->address), what);
 }
 
-static bool note_time(void *user, const bsk_record *record) {
-    *(int64_t *)user = record->time_ns;
-    return false;
-}
-
 /* Messages from before what->time_ns are too old, unless that is INT64_MIN. */
 static bsk_err find_trim(bsk_store *store, bsk_bytes log, const order *what,
                          bsk_clerk_report *out) {
@@ -86,7 +81,7 @@ static bsk_err find_trim(bsk_store *store, bsk_bytes log, const order *what,
     out->offset = BSK_MAX(by_age, by_size);
     if (err || what->time_ns == INT64_MIN) return err;
     int64_t oldest_ns = what->time_ns; /* if it cannot be read, the next look comes soon */
-    store->read(store, log, out->offset, note_time, &oldest_ns);
+    bsk_record_time(store, log, out->offset, &oldest_ns);
     out->time_ns =
         what->time_ns < oldest_ns - LONGEST_SLEEP_NS ? LONGEST_SLEEP_NS : oldest_ns - what->time_ns;
     return BSK_OK;

@@ -48,3 +48,12 @@ bsk_err bsk_record_read(bsk_store *store, const bsk_allocator *mem, bsk_bytes lo
     bsk_fail(BSK_EDAMAGED, "%.*s has no record at offset %ju", BSK_SHOW(log), (uintmax_t)offset);
     return BSK_EDAMAGED;
 }
+
+static bool note_time(void *user, const bsk_record *record) {
+    *(int64_t *)user = record->time_ns;
+    return false;
+}
+
+bsk_err bsk_record_time(bsk_store *store, bsk_bytes log, uint64_t offset, int64_t *time_ns) {
+    return store->read(store, log, offset, note_time, time_ns);
+}

@@ -23,4 +23,7 @@ typedef struct {
 bsk_err bsk_record_read(bsk_store *store, const bsk_allocator *mem, bsk_bytes log, uint64_t offset,
                         bsk_read_record *out);
 
+/* When the message at that offset was stored. Leaves *time_ns alone if there is none. Blocks. */
+bsk_err bsk_record_time(bsk_store *store, bsk_bytes log, uint64_t offset, int64_t *time_ns);
+
 #endif

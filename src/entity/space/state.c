@@ -110,7 +110,7 @@ static bsk_err read_entry(void *user, bsk_tree_entry **out) {
     bsk_bytes name = parts[ENTRY_NAME].bytes, value = parts[ENTRY_VALUE].bytes;
     uint64_t version = parts[ENTRY_VERSION].value;
     if (bsk_check_name("name", name)) return malformed("has an invalid name");
-    if (bsk_tree_compare(list->last_name, name) >= 0) return malformed("is out of order");
+    if (bsk_bytes_compare(list->last_name, name) >= 0) return malformed("is out of order");
     list->last_name = name;
     if (list->kind == PROPERTIES ? version != 0
                                  : value.size || version == 0 || version > list->space->version)

@@ -1,6 +1,7 @@
 #include "entity/space/tree.h"
 
 #include "base/options.h"
+#include "base/text.h"
 #include <assert.h>
 
 enum { LEFT, RIGHT };
@@ -35,15 +36,9 @@ void bsk_tree_unref(const bsk_allocator *mem, bsk_tree *tree) {
     bsk_free(mem, tree);
 }
 
-int bsk_tree_compare(bsk_bytes a, bsk_bytes b) {
-    size_t common = BSK_MIN(a.size, b.size);
-    int order = common ? memcmp(a.data, b.data, common) : 0;
-    return order ? order : (a.size > b.size) - (a.size < b.size);
-}
-
 const bsk_tree_entry *bsk_tree_find(const bsk_tree *tree, bsk_bytes name) {
     while (tree) {
-        int order = bsk_tree_compare(name, bsk_tree_name(tree->entry));
+        int order = bsk_bytes_compare(name, bsk_tree_name(tree->entry));
         if (order == 0) return tree->entry;
         tree = tree->child[order > 0];
     }
@@ -133,7 +128,7 @@ static bool put(const bsk_allocator *mem, bsk_tree **place, bsk_tree_entry **ent
     bsk_tree *node = *place;
     if (!node) return false;
     bsk_tree_entry *here = node->entry;
-    int order = here ? bsk_tree_compare(bsk_tree_name(*entry), bsk_tree_name(here)) : 0;
+    int order = here ? bsk_bytes_compare(bsk_tree_name(*entry), bsk_tree_name(here)) : 0;
     if (order) return put(mem, &node->child[order > 0], entry) && rebalance(mem, place);
     node->entry = *entry;
     *entry = here;
@@ -150,7 +145,7 @@ static bool cut(const bsk_allocator *mem, bsk_tree **place, bsk_bytes name) {
     if (!*place) return true;
     if (!own(mem, place)) return false;
     bsk_tree *node = *place;
-    int order = bsk_tree_compare(name, bsk_tree_name(node->entry));
+    int order = bsk_bytes_compare(name, bsk_tree_name(node->entry));
     if (order) return cut(mem, &node->child[order > 0], name) && rebalance(mem, place);
     if (!node->child[LEFT] || !node->child[RIGHT]) {
         *place = bsk_tree_ref(node->child[!node->child[LEFT]]);

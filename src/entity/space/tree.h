@@ -39,8 +39,6 @@ static inline bsk_bytes bsk_tree_value(const bsk_tree_entry *entry) {
     return (bsk_bytes){entry->text + entry->name_size + 1, entry->value_size};
 }
 
-int bsk_tree_compare(bsk_bytes a, bsk_bytes b);
-
 bsk_tree *bsk_tree_ref(bsk_tree *tree);
 void bsk_tree_unref(const bsk_allocator *mem, bsk_tree *tree);
 
