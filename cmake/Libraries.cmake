@@ -132,6 +132,6 @@ endif()
 if(BUSKER_EFFECTS_FOUND)
   file(GLOB sources CONFIGURE_DEPENDS src/projection/effects/*.c)
   busker_extension(busker-effects SOURCES ${sources} ${effects_wire}
-                   BASE buffer memory options proto_unpack text
+                   BASE arena buffer memory options proto_unpack text
                    LINK PkgConfig::BUSKER_EFFECTS unistring Threads::Threads)
 endif()

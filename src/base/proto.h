@@ -2,7 +2,7 @@
 #ifndef BSK_BASE_PROTO_H
 #define BSK_BASE_PROTO_H
 
-#include "base/memory.h"
+#include "base/arena.h"
 #include <protobuf-c/protobuf-c.h>
 
 enum { BSK_PROTO_MAX_DEPTH = 64 };
@@ -20,23 +20,6 @@ static inline ProtobufCBinaryData bsk_to_proto(bsk_bytes bytes) {
 bsk_err bsk_proto_measure(const ProtobufCMessageDescriptor *type, const ProtobufCMessage *message,
                           size_t *size);
 void bsk_proto_copy(const ProtobufCMessage *measured, void *block);
-
-/* Holds an unpacked message. Only bsk_arena_init need precede its use. */
-typedef struct {
-    const bsk_allocator *mem;
-    void *blocks;
-    uint8_t *unused;
-    size_t unused_size;
-    size_t budget;
-    bool exhausted; /* the allocator failed, as against the budget */
-    _Alignas(16) uint8_t first[1024];
-} bsk_arena;
-
-void bsk_arena_init(bsk_arena *arena, const bsk_allocator *mem);
-void *bsk_arena_alloc(bsk_arena *arena, size_t size);
-/* A copy that ends in a NUL, or NULL. */
-char *bsk_arena_text(bsk_arena *arena, bsk_bytes bytes);
-void bsk_arena_free(bsk_arena *arena);
 
 /* BSK_EBADMSG if the bytes are malformed, nest too deeply, or swell out of proportion. */
 bsk_err bsk_proto_unpack(const ProtobufCMessageDescriptor *type, bsk_bytes wire, bsk_arena *arena,

@@ -3,12 +3,9 @@
 #include "actor/post.h"
 #include "actor/spawn.h"
 #include "bus/address.h"
-#include "bus/bus.h"
-#include "bus/stream/clerk.h"
 #include "bus/stream/follower.h"
+#include <busker/ask.h>
 #include <stdio.h>
-
-enum { RETRY_MS = 1000 };
 
 bsk_app_role bsk_app_role_of(bsk_bytes app) {
     bsk_app_role role;
@@ -59,44 +56,4 @@ void bsk_go_between_spawn(bsk_ctx *ctx, bsk_state state) {
         BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_GUESTS, .mailbox = BSK_UNBOUNDED), &pid);
     if (!err && (err = bsk_forward_with(ctx, pid, BSK_MAIL_ROUTED))) bsk_stop(ctx, pid);
     if (err) bsk_refuse(ctx, bsk_defer(ctx), err);
-}
-
-typedef struct {
-    bsk_bus bus;
-    bsk_ctx *ctx;
-    bsk_timer retry;
-} rouser;
-static BSK_MESSAGE(rouser);
-
-static bsk_err rouse_if_ours(void *user, bsk_bytes address) {
-    const rouser *self = user;
-    bool ours = bsk_pid_equal(bsk_channel_owner(self->bus.cluster, address), self->bus.pid);
-    return ours ? bsk_stream_rouse(self->ctx, self->bus.pid, address) : BSK_OK;
-}
-
-static bsk_err on_roster(bsk_ctx *ctx, rouser *self, const bsk_roster_changed *changed) {
-    self->ctx = ctx;
-    bsk_cancel(ctx, self->retry);
-    bsk_err err = bsk_streams_with_retention(self->bus.store, &ctx->rt->mem, rouse_if_ours, self);
-    return err ? bsk_after(ctx, RETRY_MS, BSK_MSG(bsk_roster_changed, changed), &self->retry)
-               : BSK_OK;
-}
-
-static bsk_err on_started(bsk_ctx *ctx, rouser *self, const bsk_started *started) {
-    (void)started;
-    bsk_err err = bsk_watch(ctx, self->bus.pid);
-    return err ? err : bsk_cluster_listen(ctx, self->bus.cluster);
-}
-
-static bsk_err on_down(bsk_ctx *ctx, rouser *self, const bsk_down *down) {
-    (void)self, (void)down;
-    return bsk_stop(ctx, bsk_self(ctx));
-}
-
-BSK_ACTOR(bsk_rouser, rouser, (bsk_roster_changed, on_roster), (bsk_started, on_started),
-          (bsk_down, on_down));
-
-bsk_err bsk_rouser_spawn(const bsk_bus *bus) {
-    return bsk_spawn_service(bus->rt, BSK_STATE(bsk_rouser, &(rouser){.bus = *bus}),
-                             BSK_PRIVATE_BLOCKING_ACTOR, NULL);
 }

@@ -31,7 +31,7 @@ void bsk_merger_open(bsk_ctx *ctx, bsk_cluster *cluster);
 /* For those two: spawns the actor and hands it the Open. */
 void bsk_go_between_spawn(bsk_ctx *ctx, bsk_state state);
 
-/* Starts an actor that loads the streams with retention as they come to this node. */
+/* In rouser.c: starts an actor that loads the streams with retention as they come to this node. */
 bsk_err bsk_rouser_spawn(const bsk_bus *bus);
 
 #endif

@@ -1,12 +1,8 @@
 #include "net/directory.h"
 
-#include "actor/slots.h"
 #include "actor/spawn.h"
-#include "net/finder.h"
-#include "net/net.h"
+#include "net/url.h"
 #include <busker/ask.h>
-#include <busker/timer.h>
-#include <inttypes.h>
 
 BSK_PROTO_MESSAGE(bsk_directory_entry, busker__v1__entry);
 BSK_PROTO_MESSAGE(bsk_look_up, busker__v1__look_up);
@@ -98,65 +94,4 @@ bsk_err bsk_directory_spawn(bsk_runtime *rt, bsk_pid *out) {
     return bsk_spawn_service(
         rt, BSK_STATE(bsk_directory, &(directory){.mem = &rt->mem}),
         BSK_OPTIONS(bsk_spawn_options, .name = BSK_DIRECTORY_NAME, .reach = BSK_REACH_MAIL), out);
-}
-
-typedef struct {
-    const bsk_net *net;
-    bsk_pid finder, directory;
-    uint32_t failures;
-} registrar;
-static BSK_MESSAGE(registrar);
-
-static bsk_err try_later(bsk_ctx *ctx, registrar *state) {
-    bsk_unwatch(ctx, state->directory);
-    state->directory = BSK_NO_PID;
-    bsk_msg where = BSK_MSG(bsk_where, &(bsk_where){0});
-    return bsk_after(ctx, bsk_redial_pause_ms(++state->failures), where, NULL);
-}
-
-static bsk_err on_time(bsk_ctx *ctx, registrar *state, const bsk_where *where) {
-    return bsk_request(ctx, state->finder, BSK_MSG(bsk_where, where), BSK_FOREVER, 1);
-}
-
-static bsk_err on_started(bsk_ctx *ctx, registrar *state, const bsk_started *started) {
-    (void)started;
-    return on_time(ctx, state, &(bsk_where){0});
-}
-
-static bsk_err on_found(bsk_ctx *ctx, registrar *state, const bsk_found *found) {
-    if (!bsk_tag(ctx)) return BSK_OK;
-    const bsk_net_settings *settings = &state->net->settings;
-    bsk_directory_entry entry = BUSKER__V1__ENTRY__INIT;
-    entry.name = bsk_to_proto(bsk_text(settings->name));
-    entry.url = bsk_to_proto(bsk_text(settings->advertise));
-    if (settings->encrypted) entry.key = bsk_to_proto(BSK_KEY(settings->keypair.public_key));
-    state->directory = found->pid;
-    state->failures = 0;
-    bsk_err err = bsk_watch(ctx, found->pid);
-    return err ? err : bsk_send(ctx, found->pid, BSK_MSG(bsk_directory_entry, &entry));
-}
-
-static bsk_err on_error(bsk_ctx *ctx, registrar *state, const bsk_error *error) {
-    if (!bsk_tag(ctx) && !state->directory.node) return BSK_OK; /* its Down came first */
-    bsk_runtime *rt = bsk_runtime_of(ctx);
-    if (state->failures == 0 && bsk_find_actor(rt, rt->root_pid.id)) /* else it is shutting down */
-        bsk_log(ctx, BSK_LOG_WARNING, "cannot register with the directory: %s", error->text);
-    return try_later(ctx, state);
-}
-
-static bsk_err on_directory_down(bsk_ctx *ctx, registrar *state, const bsk_down *down) {
-    (void)down;
-    return try_later(ctx, state);
-}
-
-BSK_ACTOR(bsk_registrar, registrar, (bsk_started, on_started), (bsk_where, on_time),
-          (bsk_found, on_found), (bsk_error, on_error), (bsk_down, on_directory_down));
-
-bsk_err bsk_registrar_spawn(bsk_net *net, bsk_pid finder) {
-    const bsk_supervision *persistent =
-        BSK_OPTIONS(bsk_supervision, .directive = BSK_RESTART, .max_restarts = BSK_UNBOUNDED,
-                    .backoff_ms = 100);
-    return bsk_spawn_service(
-        net->rt, BSK_STATE(bsk_registrar, &(registrar){.net = net, .finder = finder}),
-        BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_MAIL, .supervision = persistent), NULL);
 }
