@@ -115,7 +115,7 @@ static bsk_err read_section(const reader *self, const config_entry *first) {
 static bsk_err read_allowed(const reader *self) {
     const bsk_access all = {.size = sizeof all, .everything = true};
     bsk_err err = BSK_OK;
-    if (settings_is_flag("allow")) {
+    if (settings_on_command_line("allow")) {
         for (size_t i = 0; !err && i < settings.allow.count; i++)
             err = admit(self, settings.allow.items[i], all);
         return err;

@@ -10,7 +10,6 @@
 
 #include <busker/busker.h>
 #include <busker/sqlite.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -88,7 +87,6 @@ static bsk_err open_store(broker *self) {
                                          .readers = (uint32_t)settings.store_readers,
                                          .logger = logger),
                              &self->store);
-    (void)signal(SIGXFSZ, SIG_IGN); /* a file size limit is then one more full disk */
     return bsk_sqlite_open(
         settings.data,
         BSK_OPTIONS(bsk_sqlite_options, .max_bytes = settings.max_store, .logger = logger),

@@ -172,7 +172,7 @@ bool settings_has(const char *name) {
     return setting_named(name);
 }
 
-bool settings_is_flag(const char *name) {
+bool settings_on_command_line(const char *name) {
     return option_was_given(setting_named(name));
 }
 
@@ -184,8 +184,8 @@ static bool is_overridden(const char *name) {
         {"data", "store-readers"}, {"key", "insecure"},
     };
     for (size_t i = 0; i < sizeof rivals / sizeof *rivals; i++)
-        if (strcmp(name, rivals[i][1]) == 0 && settings_is_flag(rivals[i][0])) return true;
-    return settings_is_flag(name);
+        if (strcmp(name, rivals[i][1]) == 0 && settings_on_command_line(rivals[i][0])) return true;
+    return settings_on_command_line(name);
 }
 
 bsk_err settings_blame(const char *name, bsk_err err) {

@@ -68,7 +68,7 @@ void settings_compare(const config_file *file, void (*tell)(void *user, const ch
                       void *user);
 
 bool settings_has(const char *name);
-bool settings_is_flag(const char *name); /* it came from the command line */
+bool settings_on_command_line(const char *name);
 
 /* If that setting came from the file, says where before the detail. Returns err. */
 bsk_err settings_blame(const char *name, bsk_err err);

@@ -1,5 +1,6 @@
 #include "cli/message_json.h"
 
+#include "program/document.h"
 #include "program/program.h"
 #include "program/times.h"
 
@@ -79,17 +80,6 @@ static int put_place(json_t *object, const bsk_delivery *delivery) {
     if (!bsk_time_ns(delivery)) return 0; /* it is not from a stream */
     return json_object_set_new(object, "offset", json_integer((json_int_t)bsk_offset(delivery))) ||
            json_object_set_new(object, "time", json_string(print_time(bsk_time_ns(delivery)).text));
-}
-
-static int append_piece(const char *data, size_t size, void *out) {
-    return buffer_append(out, (bsk_bytes){data, size}) ? -1 : 0;
-}
-
-bsk_err json_print(const json_t *value, buffer *out) {
-    if (value &&
-        !json_dump_callback(value, append_piece, out, JSON_COMPACT | JSON_REAL_PRECISION(15)))
-        return BSK_OK;
-    return bsk_fail(BSK_ENOMEM, "out of memory for JSON");
 }
 
 bsk_err message_json_print(const bsk_delivery *delivery, buffer *out) {

@@ -10,9 +10,6 @@
 /* Appends the object, with no line end. */
 bsk_err message_json_print(const bsk_delivery *delivery, buffer *out);
 
-/* The same for any object. NULL, from a failed allocation, is an error. */
-bsk_err json_print(const json_t *value, buffer *out);
-
 /* A string if the bytes are UTF-8, else {"base64": …}. NULL if there is no memory. */
 json_t *json_of_bytes(bsk_bytes bytes);
 

@@ -2,6 +2,7 @@
 #include "cli/message_json.h"
 #include "cli/output.h"
 #include "cli/space.h"
+#include "program/document.h"
 #include "program/times.h"
 
 /* NULL once anything has failed, so that calls can be chained. */

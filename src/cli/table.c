@@ -1,6 +1,6 @@
 #include "cli/table.h"
 
-#include "cli/message_json.h"
+#include "program/document.h"
 #include "program/program.h"
 #include "program/times.h"
 

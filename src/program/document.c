@@ -33,10 +33,18 @@ static int append_piece(const char *data, size_t size, void *out) {
     return buffer_append(out, (bsk_bytes){data, size}) ? -1 : 0;
 }
 
+static bsk_err print(const json_t *value, int digits, buffer *out) {
+    size_t flags = JSON_COMPACT | JSON_REAL_PRECISION(digits);
+    if (value && !json_dump_callback(value, append_piece, out, flags)) return BSK_OK;
+    return bsk_fail(BSK_ENOMEM, "out of memory for JSON");
+}
+
+bsk_err json_print(const json_t *value, buffer *out) {
+    return print(value, 15, out);
+}
+
 bsk_err document_finish(document *doc, bsk_err err, buffer *out) {
-    if (!err && (doc->incomplete || json_dump_callback(doc->root, append_piece, out,
-                                                       JSON_COMPACT | JSON_REAL_PRECISION(6))))
-        err = bsk_fail(BSK_ENOMEM, "out of memory for JSON");
+    if (!err) err = print(doc->incomplete ? NULL : doc->root, 6, out);
     json_decref(doc->root);
     return err;
 }

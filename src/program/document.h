@@ -27,4 +27,7 @@ void put_time_ms(document *doc, json_t *object, const char *name, int64_t ns);
 /* Frees the document, having printed it unless there is an error, which it passes on. */
 bsk_err document_finish(document *doc, bsk_err err, buffer *out);
 
+/* Appends any value, with no line end. NULL, from a failed allocation, is an error. */
+bsk_err json_print(const json_t *value, buffer *out);
+
 #endif

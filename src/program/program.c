@@ -24,7 +24,6 @@ static void reserve_if_closed(int fd) {
 
 void program_begin(const char *name) {
     program.name = name;
-    report_as(name);
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) reserve_if_closed(fd);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);

@@ -1,5 +1,7 @@
 #include "program/report.h"
 
+#include "program/program.h"
+
 #include <errno.h>
 #include <jansson.h>
 #include <stdarg.h>
@@ -13,13 +15,8 @@
 
 enum { LINE_BYTES = 2048, ESCAPE_BYTES = 4 };
 
-static const char *program_name = "";
 static bool as_json;
 static int progress_width; /* guarded by stderr's lock */
-
-void report_as(const char *program) {
-    program_name = program;
-}
 
 void report_as_json(void) {
     as_json = true;
@@ -98,7 +95,7 @@ void complain(const char *format, ...) {
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
     if (as_json) write_log(BSK_LOG_ERROR, text);
-    else say("%s: %s", program_name, text);
+    else say("%s: %s", program.name, text);
 }
 
 int exit_status(bsk_err err) {

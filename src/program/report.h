@@ -8,9 +8,6 @@
 
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
 
-/* Sets the name that complaints begin with. */
-void report_as(const char *program);
-
 /* From now on, logs and complaints are JSON lines. Call it before starting threads. */
 void report_as_json(void);
 
