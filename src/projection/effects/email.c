@@ -35,7 +35,7 @@ static bsk_err check_phrase(const char *what, bsk_bytes text) {
     return bsk_is_utf8(text) ? BSK_OK : bsk_fail(BSK_EINVAL, "%s is not UTF-8", what);
 }
 
-bsk_err bsk_sender_check(const bsk_sender *sender) {
+bsk_err bsk_email_sender_check(const bsk_email_sender *sender) {
     bsk_err err = bsk_email_address_check(bsk_text(sender->address));
     return err ? bsk_wrap(err, "the sender")
                : check_phrase("the sender's name", bsk_text(sender->name));
@@ -95,29 +95,29 @@ static bsk_err put_phrase(bsk_buffer *out, bsk_bytes text, const char *marks) {
     return plain ? bsk_buffer_append(out, NULL, text) : put_encoded(out, text);
 }
 
-static bsk_err add_subject(bsk_letter *letter, bsk_bytes subject) {
+static bsk_err add_subject(bsk_written_email *written, bsk_bytes subject) {
     if (!subject.size) return BSK_OK;
     bsk_buffer value = {0};
     bsk_err err = put_phrase(&value, subject, " !\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~");
     if (!err)
-        err = bsk_add_line(&letter->headers, "Subject: %.*s", (int)value.size, (char *)value.data);
+        err = bsk_add_line(&written->headers, "Subject: %.*s", (int)value.size, (char *)value.data);
     bsk_buffer_free(&value, NULL);
     return err;
 }
 
-static bsk_err add_sender(bsk_letter *letter, const bsk_sender *sender) {
+static bsk_err add_sender(bsk_written_email *written, const bsk_email_sender *sender) {
     if (!sender->name || !*sender->name)
-        return bsk_add_line(&letter->headers, "From: %s", sender->address);
+        return bsk_add_line(&written->headers, "From: %s", sender->address);
     bsk_buffer name = {0};
     bsk_err err = put_phrase(&name, bsk_text(sender->name), " -'");
     if (!err)
-        err = bsk_add_line(&letter->headers, "From: %.*s\r\n <%s>", (int)name.size,
+        err = bsk_add_line(&written->headers, "From: %.*s\r\n <%s>", (int)name.size,
                            (char *)name.data, sender->address);
     bsk_buffer_free(&name, NULL);
     return err;
 }
 
-static bsk_err add_addresses(bsk_letter *letter, const char *header,
+static bsk_err add_addresses(bsk_written_email *written, const char *header,
                              const ProtobufCBinaryData *list, size_t count) {
     if (!count) return BSK_OK;
     bsk_buffer value = {0};
@@ -127,55 +127,55 @@ static bsk_err add_addresses(bsk_letter *letter, const char *header,
         if (!err) err = bsk_buffer_append(&value, NULL, bsk_from_proto(list[i]));
     }
     if (!err)
-        err =
-            bsk_add_line(&letter->headers, "%s: %.*s", header, (int)value.size, (char *)value.data);
+        err = bsk_add_line(&written->headers, "%s: %.*s", header, (int)value.size,
+                           (char *)value.data);
     bsk_buffer_free(&value, NULL);
     return err;
 }
 
 /* Not by strftime, whose names follow the program's locale. */
-static bsk_err add_date(bsk_letter *letter, time_t now) {
+static bsk_err add_date(bsk_written_email *written, time_t now) {
     static const char months[][4] = {"Jan", "Feb", "Mar", "Apr", "May", "Jun",
                                      "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"};
     struct tm utc = {0};
     gmtime_r(&now, &utc);
-    return bsk_add_line(&letter->headers, "Date: %d %s %d %02d:%02d:%02d +0000", utc.tm_mday,
+    return bsk_add_line(&written->headers, "Date: %d %s %d %02d:%02d:%02d +0000", utc.tm_mday,
                         months[utc.tm_mon], utc.tm_year + 1900, utc.tm_hour, utc.tm_min,
                         utc.tm_sec);
 }
 
-static bsk_err add_text(bsk_letter *letter, bsk_bytes text) {
+static bsk_err add_text(bsk_written_email *written, bsk_bytes text) {
     const uint8_t *bytes = text.data;
-    uint8_t *out = bsk_buffer_reserve(&letter->text, NULL, 2 * text.size + 1);
+    uint8_t *out = bsk_buffer_reserve(&written->text, NULL, 2 * text.size + 1);
     if (!out) return bsk_no_memory();
     for (size_t i = 0; i < text.size; i++) {
         if (bytes[i] != '\r' && bytes[i] != '\n') *out++ = bytes[i];
         else if (bytes[i] == '\r' || i == 0 || bytes[i - 1] != '\r')
             out = bsk_put(out, bsk_text("\r\n"));
     }
-    bsk_buffer_end_at(&letter->text, out);
+    bsk_buffer_end_at(&written->text, out);
     return BSK_OK;
 }
 
-bsk_err bsk_letter_write(bsk_letter *letter, const bsk_sender *sender,
-                         const Busker__V1__Email *email, const char *stable_key, time_t now) {
+bsk_err bsk_email_write(bsk_written_email *written, const bsk_email_sender *sender,
+                        const Busker__V1__Email *email, const char *stable_key, time_t now) {
     const char *at_domain = strchr(sender->address, '@');
-    bsk_err err = add_date(letter, now);
-    if (!err) err = bsk_add_line(&letter->headers, "Message-ID: <%s%s>", stable_key, at_domain);
-    if (!err) err = add_sender(letter, sender);
-    if (!err) err = add_addresses(letter, "To", email->to, email->n_to);
-    if (!err) err = add_addresses(letter, "Cc", email->cc, email->n_cc);
-    if (!err) err = add_subject(letter, bsk_from_proto(email->subject));
-    if (!err) err = add_text(letter, bsk_from_proto(email->text));
+    bsk_err err = add_date(written, now);
+    if (!err) err = bsk_add_line(&written->headers, "Message-ID: <%s%s>", stable_key, at_domain);
+    if (!err) err = add_sender(written, sender);
+    if (!err) err = add_addresses(written, "To", email->to, email->n_to);
+    if (!err) err = add_addresses(written, "Cc", email->cc, email->n_cc);
+    if (!err) err = add_subject(written, bsk_from_proto(email->subject));
+    if (!err) err = add_text(written, bsk_from_proto(email->text));
     for (size_t i = 0; i < count_recipients(email) && !err; i++) {
         bsk_bytes address = recipient(email, i);
-        err = bsk_add_line(&letter->recipients, "%.*s", BSK_SHOW(address));
+        err = bsk_add_line(&written->recipients, "%.*s", BSK_SHOW(address));
     }
     return err;
 }
 
-void bsk_letter_free(bsk_letter *letter) {
-    curl_slist_free_all(letter->recipients);
-    curl_slist_free_all(letter->headers);
-    bsk_buffer_free(&letter->text, NULL);
+void bsk_written_email_free(bsk_written_email *written) {
+    curl_slist_free_all(written->recipients);
+    curl_slist_free_all(written->headers);
+    bsk_buffer_free(&written->text, NULL);
 }

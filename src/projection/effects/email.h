@@ -10,20 +10,20 @@
 typedef struct {
     char *address;
     char *name; /* may be NULL */
-} bsk_sender;
+} bsk_email_sender;
 
-bsk_err bsk_sender_check(const bsk_sender *sender);
+bsk_err bsk_email_sender_check(const bsk_email_sender *sender);
 bsk_err bsk_email_check(const Busker__V1__Email *email);
 
 typedef struct {
     struct curl_slist *recipients;
     struct curl_slist *headers;
     bsk_buffer text; /* its lines end in CR LF */
-} bsk_letter;
+} bsk_written_email;
 
-/* Fills a zeroed letter, which the caller frees whatever the result, from what has been checked. */
-bsk_err bsk_letter_write(bsk_letter *letter, const bsk_sender *sender,
-                         const Busker__V1__Email *email, const char *stable_key, time_t now);
-void bsk_letter_free(bsk_letter *letter);
+/* Fills a zeroed one, which the caller frees whatever the result, from what has been checked. */
+bsk_err bsk_email_write(bsk_written_email *written, const bsk_email_sender *sender,
+                        const Busker__V1__Email *email, const char *stable_key, time_t now);
+void bsk_written_email_free(bsk_written_email *written);
 
 #endif

@@ -1,8 +1,8 @@
 /* The HTTP storage. */
 #include "base/options.h"
-#include "projection/effects/courier.h"
 #include "projection/effects/intent.h"
 #include "projection/effects/syntax.h"
+#include "projection/effects/transfer.h"
 #include <strings.h>
 
 #define SCHEMES "http,https"
@@ -12,7 +12,7 @@ enum { METHOD_MAX = 31, HEADER_MAX = 8192, RESPONSE_BYTES = 1 << 20 };
 
 typedef struct {
     bsk_storage storage;
-    bsk_courier *courier;
+    bsk_transfer_pool *transfers;
     char *name, *base_url;
     struct curl_slist *headers;
     size_t max_response_bytes;
@@ -130,7 +130,7 @@ static bsk_err complete_headers(const http_storage *http, request *made) {
 static bsk_err exchange(const http_storage *http, request *made, response *answer) {
     bsk_err err = complete_headers(http, made);
     if (err) return err;
-    bsk_transfer *transfer = bsk_transfer_begin(http->courier, &made->target);
+    bsk_transfer *transfer = bsk_transfer_begin(http->transfers, &made->target);
     if (!transfer) return bsk_no_memory();
     BSK_SET(transfer, CURLOPT_CUSTOMREQUEST, made->method);
     BSK_SET(transfer, CURLOPT_NOBODY, (long)is_method(made, "HEAD"));
@@ -144,7 +144,7 @@ static bsk_err exchange(const http_storage *http, request *made, response *answe
     BSK_SET(transfer, CURLOPT_WRITEDATA, answer);
     err = bsk_transfer_run(transfer);
     answer->status = bsk_transfer_status(transfer);
-    bsk_transfer_end(http->courier, transfer);
+    bsk_transfer_end(http->transfers, transfer);
     return err;
 }
 
@@ -211,9 +211,9 @@ bsk_err bsk_http_open(const bsk_http_options *options, bsk_storage **out) {
     if (err) return err;
     http_storage *http = bsk_zalloc(NULL, sizeof *http);
     if (!http) return bsk_no_memory();
-    bsk_courier_options limits = {SCHEMES, given.ca_file, given.proxy, given.timeout_ms,
-                                  given.connect_timeout_ms};
-    err = bsk_courier_open(&limits, &http->courier);
+    bsk_transfer_options limits = {SCHEMES, given.ca_file, given.proxy, given.timeout_ms,
+                                   given.connect_timeout_ms};
+    err = bsk_transfer_pool_open(&limits, &http->transfers);
     if (!err && given.base_url) err = check_base(given.base_url);
     if (!err) err = bsk_keep_text(given.base_url, &http->base_url);
     if (!err) err = bsk_keep_text(BSK_OR(given.name, BSK_HTTP), &http->name);
@@ -230,7 +230,7 @@ void bsk_http_close(bsk_storage *storage) {
     if (!storage) return;
     http_storage *http = BSK_CONTAINER(storage, http_storage, storage);
     curl_slist_free_all(http->headers);
-    bsk_courier_close(http->courier);
+    bsk_transfer_pool_close(http->transfers);
     bsk_free(NULL, http->base_url);
     bsk_free(NULL, http->name);
     bsk_free(NULL, http);

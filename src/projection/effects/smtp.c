@@ -1,45 +1,45 @@
 /* The mail storage. */
 #include "base/options.h"
-#include "projection/effects/courier.h"
 #include "projection/effects/email.h"
+#include "projection/effects/transfer.h"
 
 #define SCHEMES "smtp,smtps"
 
 typedef struct {
     bsk_storage storage;
-    bsk_courier *courier;
+    bsk_transfer_pool *transfers;
     bsk_target target;
-    bsk_sender sender;
+    bsk_email_sender sender;
     char *name, *user, *password;
     bool plaintext;
 } smtp_storage;
 
 /* Quoted-printable keeps every line short and in ASCII. */
-static CURLcode fill_body(curl_mime *mime, const bsk_letter *letter) {
+static CURLcode fill_body(curl_mime *mime, const bsk_written_email *written) {
     curl_mimepart *part = mime ? curl_mime_addpart(mime) : NULL;
     if (!part) return CURLE_OUT_OF_MEMORY;
-    CURLcode code = curl_mime_data(part, (const char *)letter->text.data, letter->text.size);
+    CURLcode code = curl_mime_data(part, (const char *)written->text.data, written->text.size);
     if (!code) code = curl_mime_type(part, "text/plain; charset=UTF-8");
     return code ? code : curl_mime_encoder(part, "quoted-printable");
 }
 
-static bsk_err deliver(const smtp_storage *smtp, const bsk_letter *letter) {
-    bsk_transfer *transfer = bsk_transfer_begin(smtp->courier, &smtp->target);
+static bsk_err deliver(const smtp_storage *smtp, const bsk_written_email *written) {
+    bsk_transfer *transfer = bsk_transfer_begin(smtp->transfers, &smtp->target);
     if (!transfer) return bsk_no_memory();
     curl_mime *mime = curl_mime_init(transfer->curl);
-    if (!transfer->code) transfer->code = fill_body(mime, letter);
+    if (!transfer->code) transfer->code = fill_body(mime, written);
     BSK_SET(transfer, CURLOPT_USE_SSL, (long)(smtp->plaintext ? CURLUSESSL_NONE : CURLUSESSL_ALL));
     BSK_SET(transfer, CURLOPT_USERNAME, smtp->user);
     BSK_SET(transfer, CURLOPT_PASSWORD, smtp->password);
     BSK_SET(transfer, CURLOPT_MAIL_FROM, smtp->sender.address);
-    BSK_SET(transfer, CURLOPT_MAIL_RCPT, letter->recipients);
-    BSK_SET(transfer, CURLOPT_HTTPHEADER, letter->headers);
+    BSK_SET(transfer, CURLOPT_MAIL_RCPT, written->recipients);
+    BSK_SET(transfer, CURLOPT_HTTPHEADER, written->headers);
     BSK_SET(transfer, CURLOPT_MIMEPOST, mime);
     bsk_err err = bsk_transfer_run(transfer);
     long status = bsk_transfer_status(transfer);
     if (err == BSK_ENET && status >= 400) err = bsk_wrap(BSK_EFAILED, "status %ld", status);
     curl_mime_free(mime);
-    bsk_transfer_end(smtp->courier, transfer);
+    bsk_transfer_end(smtp->transfers, transfer);
     return err ? bsk_wrap(err, "SMTP to %s", smtp->target.server) : BSK_OK;
 }
 
@@ -47,13 +47,13 @@ static bsk_err handle(const bsk_storage *self, const bsk_intent *intent, bool se
     const smtp_storage *smtp = BSK_CONTAINER(self, const smtp_storage, storage);
     bsk_arena arena;
     const Busker__V1__Email *email;
-    bsk_letter letter = {0};
+    bsk_written_email written = {0};
     bsk_err err = bsk_unpack_email(intent, &arena, &email);
     if (!err) err = bsk_email_check(email);
     if (!err && sending)
-        err = bsk_letter_write(&letter, &smtp->sender, email, intent->stable_key, time(NULL));
-    if (!err && sending) err = deliver(smtp, &letter);
-    bsk_letter_free(&letter);
+        err = bsk_email_write(&written, &smtp->sender, email, intent->stable_key, time(NULL));
+    if (!err && sending) err = deliver(smtp, &written);
+    bsk_written_email_free(&written);
     bsk_arena_free(&arena);
     return err ? bsk_wrap(err, "%s", self->name) : BSK_OK;
 }
@@ -74,13 +74,13 @@ bsk_err bsk_smtp_open(const char *url, const char *sender, const bsk_smtp_option
     if (err) return err;
     smtp_storage *smtp = bsk_zalloc(NULL, sizeof *smtp);
     if (!smtp) return bsk_no_memory();
-    bsk_courier_options limits = {SCHEMES, given.ca_file, NULL, given.timeout_ms,
-                                  given.connect_timeout_ms};
-    err = bsk_courier_open(&limits, &smtp->courier);
+    bsk_transfer_options limits = {SCHEMES, given.ca_file, NULL, given.timeout_ms,
+                                   given.connect_timeout_ms};
+    err = bsk_transfer_pool_open(&limits, &smtp->transfers);
     if (!err) err = bsk_target_of(NULL, bsk_text(url), SCHEMES, &smtp->target);
     if (!err) err = bsk_keep_text(sender, &smtp->sender.address);
     if (!err) err = bsk_keep_text(given.sender_name, &smtp->sender.name);
-    if (!err) err = bsk_sender_check(&smtp->sender);
+    if (!err) err = bsk_email_sender_check(&smtp->sender);
     if (!err) err = bsk_keep_text(given.user, &smtp->user);
     if (!err) err = bsk_keep_text(given.password, &smtp->password);
     if (!err) err = bsk_keep_text(BSK_OR(given.name, BSK_MAIL), &smtp->name);
@@ -94,7 +94,7 @@ bsk_err bsk_smtp_open(const char *url, const char *sender, const bsk_smtp_option
 void bsk_smtp_close(bsk_storage *storage) {
     if (!storage) return;
     smtp_storage *smtp = BSK_CONTAINER(storage, smtp_storage, storage);
-    bsk_courier_close(smtp->courier);
+    bsk_transfer_pool_close(smtp->transfers);
     bsk_free(NULL, smtp->sender.address);
     bsk_free(NULL, smtp->sender.name);
     bsk_free(NULL, smtp->user);

@@ -1,13 +1,13 @@
 /* What both storages do with libcurl. A handle keeps its connections and serves one thread at a
  * time, so each transfer borrows an idle one, or makes one. */
-#ifndef BSK_EFFECTS_COURIER_H
-#define BSK_EFFECTS_COURIER_H
+#ifndef BSK_EFFECTS_TRANSFER_H
+#define BSK_EFFECTS_TRANSFER_H
 
 #include "base/buffer.h"
 #include "projection/effects/url.h"
 #include <curl/curl.h>
 
-typedef struct bsk_courier bsk_courier;
+typedef struct bsk_transfer_pool bsk_transfer_pool;
 
 typedef struct {
     const char *schemes; /* static */
@@ -15,10 +15,10 @@ typedef struct {
     const char *proxy;
     int64_t timeout_ms;
     int64_t connect_timeout_ms;
-} bsk_courier_options;
+} bsk_transfer_options;
 
-bsk_err bsk_courier_open(const bsk_courier_options *options, bsk_courier **out);
-void bsk_courier_close(bsk_courier *courier);
+bsk_err bsk_transfer_pool_open(const bsk_transfer_options *options, bsk_transfer_pool **out);
+void bsk_transfer_pool_close(bsk_transfer_pool *pool);
 
 typedef struct bsk_transfer bsk_transfer;
 struct bsk_transfer {
@@ -34,16 +34,16 @@ struct bsk_transfer {
             (transfer)->code = curl_easy_setopt((transfer)->curl, option, value); \
     } while (0)
 
-/* A transfer with the courier's limits, which discards what it receives. NULL if out of memory. */
-bsk_transfer *bsk_transfer_begin(bsk_courier *courier, const bsk_target *target);
+/* A transfer with the pool's limits, which discards what it receives. NULL if out of memory. */
+bsk_transfer *bsk_transfer_begin(bsk_transfer_pool *pool, const bsk_target *target);
 
-/* Blocks: up to the courier's timeout. */
+/* Blocks: up to the pool's timeout. */
 bsk_err bsk_transfer_run(bsk_transfer *transfer);
 
 /* The server's last status code, or 0. */
 long bsk_transfer_status(const bsk_transfer *transfer);
 
-void bsk_transfer_end(bsk_courier *courier, bsk_transfer *transfer);
+void bsk_transfer_end(bsk_transfer_pool *pool, bsk_transfer *transfer);
 
 /* Copies an option that may be NULL. */
 bsk_err bsk_keep_text(const char *text, char **out);

@@ -1,4 +1,4 @@
-#include "projection/effects/courier.h"
+#include "projection/effects/transfer.h"
 
 #include "base/options.h"
 #include <limits.h>
@@ -6,7 +6,7 @@
 
 enum { TIMEOUT_MS = 30000, CONNECT_TIMEOUT_MS = 10000, LONGEST_MS = INT_MAX - 1000 };
 
-struct bsk_courier {
+struct bsk_transfer_pool {
     const char *schemes;
     char *ca_file, *proxy;
     long timeout_ms, connect_timeout_ms;
@@ -26,18 +26,18 @@ static bsk_err check_proxy(const char *proxy) {
     return err ? bsk_wrap(err, "the proxy") : BSK_OK;
 }
 
-bsk_err bsk_courier_open(const bsk_courier_options *options, bsk_courier **out) {
+bsk_err bsk_transfer_pool_open(const bsk_transfer_options *options, bsk_transfer_pool **out) {
     *out = NULL;
     if (options->timeout_ms < 0 || options->connect_timeout_ms < 0)
         return bsk_fail(BSK_EINVAL, "a timeout cannot be negative");
     CURLcode code = curl_global_init(CURL_GLOBAL_DEFAULT); /* counted, and safe among threads */
     if (code) return bsk_fail(BSK_ESYSTEM, "libcurl: %s", curl_easy_strerror(code));
-    bsk_courier *courier = bsk_alloc(NULL, sizeof *courier);
-    if (!courier) {
+    bsk_transfer_pool *pool = bsk_alloc(NULL, sizeof *pool);
+    if (!pool) {
         curl_global_cleanup();
         return bsk_no_memory();
     }
-    *courier = (bsk_courier){
+    *pool = (bsk_transfer_pool){
         .schemes = options->schemes,
         .timeout_ms = BSK_MIN(BSK_OR(options->timeout_ms, TIMEOUT_MS), LONGEST_MS),
         .connect_timeout_ms =
@@ -45,31 +45,31 @@ bsk_err bsk_courier_open(const bsk_courier_options *options, bsk_courier **out) 
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
     bsk_err err = options->proxy ? check_proxy(options->proxy) : BSK_OK;
-    if (!err) err = bsk_keep_text(options->proxy, &courier->proxy);
-    if (!err) err = bsk_keep_text(options->ca_file, &courier->ca_file);
-    if (err) bsk_courier_close(courier);
-    else *out = courier;
+    if (!err) err = bsk_keep_text(options->proxy, &pool->proxy);
+    if (!err) err = bsk_keep_text(options->ca_file, &pool->ca_file);
+    if (err) bsk_transfer_pool_close(pool);
+    else *out = pool;
     return err;
 }
 
-void bsk_courier_close(bsk_courier *courier) {
-    if (!courier) return;
-    for (bsk_transfer *transfer; (transfer = courier->idle);) {
-        courier->idle = transfer->next_idle;
+void bsk_transfer_pool_close(bsk_transfer_pool *pool) {
+    if (!pool) return;
+    for (bsk_transfer *transfer; (transfer = pool->idle);) {
+        pool->idle = transfer->next_idle;
         curl_easy_cleanup(transfer->curl);
         bsk_free(NULL, transfer);
     }
-    bsk_free(NULL, courier->ca_file);
-    bsk_free(NULL, courier->proxy);
-    bsk_free(NULL, courier);
+    bsk_free(NULL, pool->ca_file);
+    bsk_free(NULL, pool->proxy);
+    bsk_free(NULL, pool);
     curl_global_cleanup();
 }
 
-static bsk_transfer *borrow(bsk_courier *courier) {
-    pthread_mutex_lock(&courier->lock);
-    bsk_transfer *transfer = courier->idle;
-    if (transfer) courier->idle = transfer->next_idle;
-    pthread_mutex_unlock(&courier->lock);
+static bsk_transfer *borrow(bsk_transfer_pool *pool) {
+    pthread_mutex_lock(&pool->lock);
+    bsk_transfer *transfer = pool->idle;
+    if (transfer) pool->idle = transfer->next_idle;
+    pthread_mutex_unlock(&pool->lock);
     if (transfer) return transfer;
 
     transfer = bsk_alloc(NULL, sizeof *transfer);
@@ -83,24 +83,24 @@ static size_t discard(char *data, size_t one, size_t size, void *user) {
     return size;
 }
 
-bsk_transfer *bsk_transfer_begin(bsk_courier *courier, const bsk_target *target) {
-    bsk_transfer *transfer = borrow(courier);
+bsk_transfer *bsk_transfer_begin(bsk_transfer_pool *pool, const bsk_target *target) {
+    bsk_transfer *transfer = borrow(pool);
     if (!transfer) return NULL;
     *transfer = (bsk_transfer){.curl = transfer->curl};
     BSK_SET(transfer, CURLOPT_ERRORBUFFER, transfer->error);
     BSK_SET(transfer, CURLOPT_URL, target->text);
-    BSK_SET(transfer, CURLOPT_PROTOCOLS_STR, courier->schemes);
+    BSK_SET(transfer, CURLOPT_PROTOCOLS_STR, pool->schemes);
     BSK_SET(transfer, CURLOPT_NOSIGNAL, 1L);
     BSK_SET(transfer, CURLOPT_WRITEFUNCTION, discard);
     /* Left unset, these two come from the environment. */
-    BSK_SET(transfer, CURLOPT_PROXY, BSK_OR(courier->proxy, ""));
+    BSK_SET(transfer, CURLOPT_PROXY, BSK_OR(pool->proxy, ""));
     BSK_SET(transfer, CURLOPT_NOPROXY, "");
-    BSK_SET(transfer, CURLOPT_TIMEOUT_MS, courier->timeout_ms);
-    BSK_SET(transfer, CURLOPT_CONNECTTIMEOUT_MS, courier->connect_timeout_ms);
+    BSK_SET(transfer, CURLOPT_TIMEOUT_MS, pool->timeout_ms);
+    BSK_SET(transfer, CURLOPT_CONNECTTIMEOUT_MS, pool->connect_timeout_ms);
     /* Only this one bounds the wait for the answer to SMTP's QUIT. */
-    BSK_SET(transfer, CURLOPT_SERVER_RESPONSE_TIMEOUT, (courier->timeout_ms + 999) / 1000);
-    if (courier->ca_file) {
-        BSK_SET(transfer, CURLOPT_CAINFO, courier->ca_file);
+    BSK_SET(transfer, CURLOPT_SERVER_RESPONSE_TIMEOUT, (pool->timeout_ms + 999) / 1000);
+    if (pool->ca_file) {
+        BSK_SET(transfer, CURLOPT_CAINFO, pool->ca_file);
         BSK_SET(transfer, CURLOPT_CAPATH, (char *)NULL); /* or the system's would count too */
     }
     return transfer;
@@ -133,10 +133,10 @@ long bsk_transfer_status(const bsk_transfer *transfer) {
     return status;
 }
 
-void bsk_transfer_end(bsk_courier *courier, bsk_transfer *transfer) {
+void bsk_transfer_end(bsk_transfer_pool *pool, bsk_transfer *transfer) {
     curl_easy_reset(transfer->curl); /* it forgets the options and keeps the connections */
-    pthread_mutex_lock(&courier->lock);
-    transfer->next_idle = courier->idle;
-    courier->idle = transfer;
-    pthread_mutex_unlock(&courier->lock);
+    pthread_mutex_lock(&pool->lock);
+    transfer->next_idle = pool->idle;
+    pool->idle = transfer;
+    pthread_mutex_unlock(&pool->lock);
 }
