@@ -1,6 +1,5 @@
 #include "base/text.h"
 
-#include "base/memory.h"
 #include <unistr.h>
 
 int bsk_bytes_compare(bsk_bytes a, bsk_bytes b) {

@@ -1,6 +1,5 @@
 #include "bus/bus.h"
 
-#include "actor/post.h"
 #include "actor/router.h"
 #include "bus/admin/steward.h"
 #include "bus/placement.h"

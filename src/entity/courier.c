@@ -1,6 +1,5 @@
 #include "entity/courier.h"
 
-#include "actor/ask.h"
 #include "actor/spawn.h"
 #include "net/finder.h"
 #include <busker/timer.h>

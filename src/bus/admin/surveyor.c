@@ -1,5 +1,4 @@
 /* Answers one Survey. It asks each channel, the steward, the other nodes and the store in turn. */
-#include "actor/post.h"
 #include "actor/spawn.h"
 #include "bus/address.h"
 #include "bus/admin/steward.h"

@@ -1,6 +1,5 @@
 #include "entity/space/proxy.h"
 
-#include "actor/cycle.h"
 #include "base/options.h"
 #include "entity/space/snapshot.h"
 #include "entity/space/spaces.h"

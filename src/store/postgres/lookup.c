@@ -3,7 +3,6 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "base/options.h"
 #include "base/sync.h"
 #include <netdb.h>
 #include <stdio.h>
