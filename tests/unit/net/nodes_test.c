@@ -117,6 +117,7 @@ static void a_passed_pid_is_reached_through_a_fixed_list(void **state) {
     net_node *c = net_node_new(w, NET(.listen = FREE_PORT, .peers = peers, .peer_count = 3));
     net_node *b = client_of(w, c);
     net_connect(b, a);
+    net_assert_talks(b, a); /* the dialler has its link a moment before the listener does */
     world_shut_down(w, gone->rt);
     pass_a_pid_round(w, a, b, c, NULL);
 }
