@@ -177,7 +177,7 @@ const command ls_command = {
                 "  busker ls --json | jq -r 'select(.dead > 0).address'",
     .options = ls_options,
     .shared_options = table_options,
-    .only_shows = true,
+    .only_lists = true,
     .run = ls,
 };
 
@@ -192,7 +192,7 @@ const command info_command = {
     .options = table_options,
     .needs = {"ADDRESS"},
     .max_operands = 1,
-    .only_shows = true,
+    .only_lists = true,
     .run = info,
 };
 
@@ -205,7 +205,7 @@ const command actors_command = {
     .examples = "  busker actors\n"
                 "  busker actors --json | jq 'select(.queued > 1000)'",
     .options = table_options,
-    .only_shows = true,
+    .only_lists = true,
     .run = actors,
 };
 
@@ -218,6 +218,6 @@ const command nodes_command = {
     .examples = "  busker nodes\n"
                 "  busker nodes --json | jq -r 'select(.error).name'",
     .options = table_options,
-    .only_shows = true,
+    .only_lists = true,
     .run = nodes,
 };

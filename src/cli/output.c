@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <signal.h>
 #include <unistd.h>
 
 #define CANNOT_WRITE "cannot write to standard output"
@@ -18,7 +17,6 @@ bsk_err output_check(void) {
         return bsk_fail(BSK_ESYSTEM, CANNOT_WRITE ": it is closed");
     struct pollfd out = {.fd = STDOUT_FILENO};
     if (poll(&out, 1, 0) <= 0) return BSK_OK;
-    raise(SIGPIPE); /* as a write would; most commands ignore it */
     errno = EPIPE;
     return fail_errno(CANNOT_WRITE);
 }

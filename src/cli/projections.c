@@ -137,7 +137,7 @@ const command projections_command = {
                 "  busker projections shop --json | jq 'select(.lag > 1000)'",
     .options = table_options,
     .max_operands = 1,
-    .only_shows = true,
+    .only_lists = true,
     .run = list,
 };
 

@@ -106,7 +106,7 @@ const command space_get_command = {
     .options = get_options,
     .needs = {"SPACE"},
     .max_operands = 3,
-    .only_shows = true,
+    .only_lists = true,
     .run = get,
 };
 
@@ -121,6 +121,6 @@ const command space_log_command = {
     .options = log_options,
     .needs = {"SPACE"},
     .max_operands = 1,
-    .only_shows = true,
+    .only_lists = true,
     .run = list_edits,
 };

@@ -79,6 +79,5 @@ const command space_watch_command = {
     .options = options,
     .needs = {"SPACE"},
     .max_operands = 1,
-    .only_shows = true,
     .run = run,
 };

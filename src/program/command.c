@@ -48,7 +48,7 @@ static bsk_err check_operands(const command *chosen, const text_list *operands) 
 static int obey(const command *chosen, const option_group *groups, const text_list *operands) {
     if (program.help) return exit_status(command_print_help(chosen, groups));
     if (program.version) return exit_status(program_print_version());
-    if (chosen->only_shows) signal(SIGPIPE, SIG_DFL);
+    if (chosen->only_lists) signal(SIGPIPE, SIG_DFL);
     bsk_err err = check_operands(chosen, operands);
     return err ? exit_status(err) : chosen->run(operands->items);
 }

@@ -14,8 +14,8 @@ typedef struct command {
     const option *shared_options; /* may be NULL */
     const char *needs[4];         /* the names of the operands that it cannot do without */
     size_t max_operands;
-    /* It only shows things, so SIGPIPE may end it, quietly, as in `busker actors | head`. */
-    bool only_shows;
+    /* It only prints a listing, so SIGPIPE may end it, quietly, as in `busker actors | head`. */
+    bool only_lists;
     /* Returns the exit status, having said why if it is not 0. The operands end in NULL. */
     int (*run)(char **operands);
     /* In place of `run`: commands named by a second word, such as "space put". Ends in NULL. */

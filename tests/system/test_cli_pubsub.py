@@ -215,7 +215,7 @@ def test_listings_end_quietly_when_their_reader_has_gone(broker):
     os.close(reading)
     with open(writing, "wb") as unread:
         listings = [broker.start(*words.split(), stdout=unread) for words in (
-            "ls", "actors --json", "projections", "space get s", "space log s", "space watch s")]
+            "ls", "actors --json", "projections", "space get s", "space log s")]
     for each in listings:
         assert each.wait() == -signal.SIGPIPE and not each.err, each
 
