@@ -91,9 +91,10 @@ bsk_err sockets_open(void) {
     return zmq_bind(gate.zmq, "inproc://zeromq.zap.01") ? zmq_failure() : BSK_OK;
 }
 
+/* The context ends with the process. zmq_ctx_term would wait for ever on a message whose connection
+ * broke just as its socket closed, and with the relays gone nothing more can leave. */
 void sockets_close(void) {
     socket_close(&gate);
-    while (context && zmq_ctx_term(context) && errno == EINTR) continue;
     free(allowed.keys);
 }
 

@@ -184,6 +184,20 @@ def test_requests_outlive_the_broker_and_are_finished_at_a_stop(broker, outside)
     assert gateway.process.wait() == 0
 
 
+def test_a_stop_ends_though_workers_leave_as_they_are_dismissed(broker, outside):
+    for _ in range(5):
+        gateway = start(broker)
+        workers = [Worker(outside, gateway, b"%d" % n) for n in range(20)]
+        asker = Client(outside, gateway)
+        wait_until(lambda: all(asker.finds(b"%d" % n) for n in range(20)), "the workers")
+        gateway.process.pause()
+        for worker in workers:
+            worker.socket.close()
+        gateway.process.send_signal(15)
+        gateway.process.resume()
+        assert gateway.process.wait() == 0
+
+
 def test_a_flood_for_an_absent_service_is_bounded(broker, outside):
     gateway = start(broker, "--wait", "forever", "--drain", "0", "--error-reply", "500")
     flooder = outside.socket(zmq.DEALER, gateway.url)
@@ -192,6 +206,41 @@ def test_a_flood_for_an_absent_service_is_bounded(broker, outside):
     assert flooder.recv_multipart()[3:] == [b"500", b"too many requests are waiting"]
     broker.subscribe("work", "queue:echo", "--", "cat")
     assert Client(outside, gateway).send(b"echo", b"still here").reply() == [b"still here"]
+
+
+def test_services_are_limited_and_an_idle_one_gives_up_its_place(broker, outside):
+    gateway = start(broker, "--wait", "forever", "--drain", "0", "--error-reply", "500")
+    client = outside.socket(zmq.DEALER, gateway.url)
+
+    def call(service):
+        client.send_multipart([b"", b"MDPC01", service, b"job"])
+
+    for n in range(1025):
+        call(b"%d" % n)
+    assert client.recv_multipart()[2:] == [
+        b"1024", b"500", b"too many services have requests waiting"]
+
+    def serve(service):
+        worker = Worker(outside, gateway, service)
+        assert worker.request() == [b"job"]
+        worker.reply(b"done")
+        assert client.recv_multipart()[2:] == [service, b"done"]
+
+    serve(b"0")
+    call(b"1024")
+    serve(b"1024")
+    serve(b"1")
+
+
+def test_a_frozen_broker_does_not_keep_mmi_from_answering(processes, outside):
+    broker = processes.broker("--link-timeout", "1h")
+    gateway = start(broker)
+    asker = Client(outside, gateway)
+    Worker(outside, gateway, b"own")
+    wait_until(lambda: asker.finds(b"own"), "the worker")
+    broker.process.pause()
+    assert not asker.finds(b"absent") and asker.finds(b"own")
+    broker.process.resume()
 
 
 def test_a_service_that_the_bus_refuses_harms_no_other(processes, outside):
