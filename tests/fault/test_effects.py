@@ -184,6 +184,7 @@ def test_text_cannot_change_a_request(start, web):
         ("cannot be set", dict(name="content-length", value="0")),
         ("cannot be set", dict(name="Idempotency-Key", value="mine")),
         ("over 8192 bytes", dict(name="X", value="a" * 8192)),
+        ("at most 100 headers", dict(name=["X"] * 101)),
         ("method", dict(method="GET /admin HTTP/1.1\r\nX:")),
         ("method", dict(method="CONNECT")),
         ("no body", dict(method="HEAD", body="x")),

@@ -176,6 +176,39 @@ def test_a_producer_that_overruns_its_window_is_failed(processes, dial):
     assert (outcome.kind, outcome.data) == (Outcome.FAILED, b"the producer overran its window")
 
 
+def test_a_reply_past_the_payload_limit_fails_its_message(processes, dial):
+    broker = processes.broker("--max-payload", "1KiB", "--link-timeout", "1h")
+    peer = dial(broker).greet()
+    producer, consumer = peer.open(b"queue:q"), peer.open(b"queue:q", consume=True)
+    producer.publish(b"job")
+    assert consumer.payloads() == [b"job"]
+    consumer.tell(Verdict(kind=Verdict.REPLY, tag=0, data=bytes(1025), taken=1))
+    outcome = producer.next(Outcome)
+    assert (outcome.kind, outcome.data) == (Outcome.FAILED, b"the reply is too big")
+
+
+def test_a_call_to_a_topic_fails_and_is_not_delivered(broker, dial):
+    peer = dial(broker).greet()
+    producer, consumer = peer.open(b"topic:t"), peer.open(b"topic:t", consume=True)
+    producer.publish(b"call", call=True)
+    outcome = producer.next(Outcome)
+    assert (outcome.kind, outcome.data) == (Outcome.FAILED, b"only a queue takes calls")
+    producer.publish(b"plain")
+    assert consumer.payloads() == [b"plain"]
+
+
+def test_a_producer_that_opens_again_ends_its_old_session(broker, dial):
+    old = dial(broker).greet().open(b"stream:s", producer_id=7)
+    old.publish(b"a")
+    assert old.acked() == [0, 1]
+    new = dial(broker).greet().open(b"stream:s", producer_id=7, resending=True)
+    assert old.next(Close).text == b"it opened again"
+    new.publish(b"a")
+    new.publish(b"b")
+    new.next(Progress, lambda progress: 2 in progress.acked_ranges)
+    assert broker.run("sub", "stream:s", "--count", "2").out == b"a\nb\n"
+
+
 @pytest.mark.parametrize("address", [b"", b"topic:a.*", b"queue:\xff", b"queue:" + b"x" * 300])
 def test_a_bad_address_is_refused(broker, dial, address):
     peer = dial(broker).greet()
@@ -194,3 +227,16 @@ def test_the_directory_lists_a_node_under_its_own_id_while_it_lives(broker, dial
     peer.take(lambda mail, _: mail.kind == Mail.WATCH and mail.to == 7)
     peer.post(mail(7, 0, Down(), kind=Mail.DOWN))
     assert peer.ask(8, directory, LookUp(name=b"me"))[1].code == ENOTFOUND
+
+
+def test_a_nodes_later_entry_replaces_its_earlier_one_unless_it_is_malformed(broker, dial):
+    peer = dial(broker).greet()
+    directory = peer.find(b"busker.directory")
+    peer.tell(7, directory, Entry(name=b"old", url=b"ipc://there"))
+    peer.tell(8, directory, Entry(name=b"new", url=b"ipc://here"))
+    for fields in dict(name=bytes(256)), dict(url=bytes(1000)), dict(key=bytes(33)):
+        error = peer.ask(9, directory, Entry(**fields))[1]
+        assert error.code == EINVAL and b"the entry is malformed" in error.text, fields
+    peer.post(mail(7, 0, Down(), kind=Mail.DOWN))
+    assert peer.ask(9, directory, LookUp(name=b"old"))[1].code == ENOTFOUND
+    assert peer.ask(9, directory, LookUp(node=peer.node))[1].url == b"ipc://here"

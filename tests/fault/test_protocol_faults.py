@@ -122,6 +122,14 @@ def test_a_malformed_batch_is_refused_and_its_session_goes_on(broker, dial, byst
     assert consumer.payloads() == [b"sound"]
 
 
+def test_a_senseless_request_is_refused(broker, dial, bystander):
+    peer = dial(broker).greet()
+    assert b"takes only Open" in peer.ask(7, peer.find(b"busker.bus"), Settle())[1].text
+    producer = peer.open(b"stream:s", producer_id=7)
+    producer.tell(Publish(batch=batch([b"m"]), position=bytes(4097)), credited=True)
+    assert producer.next(Error).code == EBADMSG
+
+
 def test_the_brokers_own_actors_cannot_be_ended_or_fooled(broker, dial, bystander):
     peer = dial(broker).greet()
     known = [SYSTEM, peer.find(b"busker.bus"), peer.find(b"busker.directory"),

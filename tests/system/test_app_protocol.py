@@ -6,7 +6,7 @@ from busker.v1.app_pb2 import Reply, Request
 from busker.v1.bus_pb2 import Meta
 from busker.v1.mail_pb2 import Mail
 from busker.v1.space_pb2 import EditSpace, Space, SpaceChange, SpaceEdited
-from net_peers import EBADMSG, ENOTFOUND, dial_fixture, patient_broker  # noqa: F401
+from net_peers import EBADMSG, ENOTFOUND, EPROTOCOL, dial_fixture, patient_broker  # noqa: F401
 from processes import DEADLINE, wait_until
 from streams import succeed
 from teller import UNLUCKY, Bank
@@ -62,6 +62,22 @@ def test_a_space_is_edited_read_and_followed(broker, dial):
     assert before.type == b"busker.v1.Space"
     [door] = Space.FromString(before.payload).things
     assert (door.name, door.properties[0].value) == (b"door", b"red")
+
+
+def test_a_value_that_is_not_utf_8_is_base64_in_the_command_lines_json(broker, dial):
+    edit = EditSpace(changes=[SpaceChange(thing=b"door", name=b"code", value=b"\xff\xfe")])
+    done = Caller(dial(broker), b"spaces").ask(
+        Request.COMMAND, b"space/house", type=b"busker.v1.EditSpace",
+        payload=edit.SerializeToString())
+    assert done.code == 0
+    assert succeed(broker, "space", "get", "house", "door") == b'{"code":{"base64":"//4="}}\n'
+    assert b'{"base64":"//4="}' in succeed(broker, "space", "log", "house")
+    assert succeed(broker, "space", "get", "house", "door", "code") == b"\xff\xfe\n"
+
+
+def test_a_request_of_an_unknown_kind_is_refused(broker, dial):
+    refusal = Caller(dial(broker), b"spaces").ask(99, b"space/house")
+    assert refusal.code == EPROTOCOL and b"no request of kind 99" in refusal.text
 
 
 def test_a_view_is_read_and_its_projector_is_looked_after(processes, dial):

@@ -32,6 +32,17 @@ def test_sub_and_work_carry_on_after_a_restart(processes, end):
     assert worker.stop() == 0
 
 
+def test_sub_ends_if_the_broker_comes_back_and_refuses_it(processes):
+    broker = processes.broker(listen="ipc://broker")
+    sub = broker.subscribe("sub", "stream:a", "--group", "g")
+    sub.pause()
+    broker.restart()
+    broker.subscribe("work", "stream:a", "--group", "g", "--ordered", "--", "cat")
+    sub.resume()
+    assert sub.wait() == 1
+    assert "order by key" in sub.err
+
+
 def test_a_worker_with_nothing_unconfirmed_stops_cleanly_after_its_broker(broker):
     worker = broker.subscribe("work", "queue:a", "--", "cat")
     assert broker.run("call", "queue:a", "m").out == b"m"

@@ -125,6 +125,12 @@ def test_ls_and_info_show_backlogs_groups_and_clients(broker):
     assert [each["ROLE"] for each in table(clients)] == ["consumer"]
 
 
+def test_info_shows_the_rules_of_retention(broker):
+    succeed(broker, "retain", "stream:s", "--age", "2h", "--bytes", "1MB")
+    stream = info(broker, "stream:s")
+    assert (stream["retain_age_ms"], stream["retain_bytes"]) == (7_200_000, 1_000_000)
+
+
 def test_actors_and_nodes_of_a_lone_broker(broker):
     [node] = table(succeed(broker, "nodes"))
     actors = table(succeed(broker, "actors"))
@@ -208,3 +214,19 @@ def test_a_stuck_projection_is_listed_skipped_and_rebuilt(processes, tmp_path):
     assert bank.ask("view moves") == ["ada=2"]
     assert sum(each["skipped"] for each in shown(bank, "projections")) == 1
     bank.run("projection", "rebuild", "bank", "nobody", "--yes").assert_fails(1, "no projector")
+
+
+def test_of_several_stuck_partitions_one_must_be_chosen(processes, tmp_path):
+    bank = Bank(processes, tmp_path / "store")
+    bank.ask(*(f"transfer {who} - {who} {UNLUCKY}" for who in ("ada", "bob")))
+
+    def stuck():
+        return [each["partition"] for each in shown(bank, "projections")
+                if each["state"] == "stuck"]
+
+    wait_until(lambda: len(stuck()) == 2, "the projector to fail twice")
+    first, second = stuck()
+    skip = "projection", "skip", "bank", "fussy", "--yes"
+    bank.run(*skip).assert_fails(2, "stuck in 2 partitions; choose one with --partition")
+    assert f"of partition {second}" in succeed(bank, *skip, "--partition", second).decode()
+    wait_until(lambda: stuck() == [first], "the skip")

@@ -64,6 +64,12 @@ def test_it_says_where_it_is_and_serves_only_its_own_files(broker):
     assert broker.process.stop() == 0
 
 
+def test_its_address_may_be_a_host_name(processes):
+    broker = processes.broker("--http", "localhost:0")
+    assert re.fullmatch(r"http://127\.0\.0\.1:[1-9]\d*", broker.console)
+    assert fetch(broker, "/healthz").text == "ok\n"
+
+
 def test_strangers_and_writes_are_refused(processes):
     broker = processes.broker(*ANY_PORT, "--http-host", "bus.test")
     own = broker.console.removeprefix("http://")
@@ -126,6 +132,40 @@ def test_large_and_binary_payloads_are_cut_to_an_excerpt(broker):
     assert [each["payload"] for each in page["messages"]] == [
         {"text": "€" * 1365, "size": 600000, "shown": 4095}, {"hex": "ff00", "size": 2, "shown": 2},
         {"text": "", "size": 0, "shown": 0}, {"text": "a\0b", "size": 3, "shown": 3}]
+
+
+def test_the_last_headers_of_a_message_are_shown(broker):
+    publish(broker, "stream:s", "m", *(f"--header=h{n}=é{n}" for n in range(40)))
+    [message] = api(broker, "messages", address="stream:s")["messages"]
+    assert message["header_count"] == 40
+    assert [(each["name"]["text"], each["value"]["text"]) for each in message["headers"]] == [
+        (f"h{n}", f"é{n}") for n in range(8, 40)]
+
+
+def test_a_channel_is_shown_with_its_clients(broker):
+    publish(broker, "stream:other", "m")
+    publish(broker, ODD, "m")
+    broker.subscribe("work", ODD, "--group", "g", "--", "sleep", 600)
+    broker.start("pub", ODD, stdin=subprocess.PIPE)
+
+    def clients():
+        return sorted((each["consumes"], each["group"], each["held"])
+                      for each in api(broker, "channel", address=ODD)["clients"])
+
+    wait_until(lambda: clients() == [(False, "", 0), (True, "g", 1)], "both clients")
+    [channel] = api(broker, "channel", address=ODD)["channels"]
+    assert (channel["address"], [each["name"] for each in channel["groups"]]) == (ODD, ["g"])
+    for query, status, cause in ("", 400, "an address"), ("address=queue:no", 404, "queue:no"):
+        response = fetch(broker, f"/api/channel?{query}")
+        assert response.status == status and cause in response.text, query
+
+
+def test_actors_are_listed_with_their_parents(broker):
+    [node] = api(broker, "survey")["nodes"]
+    actors = {each["pid"]: each for each in api(broker, "actors")["actors"]}
+    [router] = [each for each in actors.values() if each["name"] == "busker.bus"]
+    assert router["pid"].startswith(node["id"] + ".") and router["parent"] in actors
+    assert all(each["type"] and each["queued"] >= 0 for each in actors.values())
 
 
 def test_of_very_many_channels_those_with_a_backlog_are_listed(processes):

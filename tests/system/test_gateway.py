@@ -13,6 +13,7 @@ import zmq
 import zmq.auth
 from busker.v1.gateway_pb2 import Frames
 from gateways import ANY_PORT, GATEWAY, Gateway
+from peer import Peer
 from processes import BUSKER, sanitized, wait_until
 from streams import content, info, objects, succeed
 
@@ -107,6 +108,36 @@ def test_a_stuck_subscriber_costs_the_others_nothing(broker, outside):
     gateway.process.wait_err("a subscriber fell behind")
 
 
+def test_what_a_subscriber_sends_is_counted_and_harms_nothing(broker, outside):
+    gateway = Gateway(broker, "pub", ANY_PORT, "stream:a")
+    subscriber = outside.socket(zmq.XSUB, gateway.url)
+    for message in b"chatter", b"\x01":
+        subscriber.send(message)
+    succeed(broker, "pub", "stream:a", "m")
+    assert subscriber.recv_multipart() == [b"a", b"m"]
+    assert gateway.totals()[0]["malformed"] == 1
+    assert "a subscriber sent a message" in gateway.process.err
+
+
+def test_a_topics_errors_are_logged(processes, outside):
+    broker = processes.broker("--link-timeout", "1h")
+    gateway = Gateway(broker, "push", ANY_PORT, "topic:a")
+    producer = Peer(outside.context, broker.url).greet().open(b"topic:a")
+    producer.publish(b"the feed is down", error=True)
+    gateway.process.wait_err("the feed is down")
+    assert gateway.totals()[0]["lost"] == 0
+
+
+def test_what_the_bus_has_not_acked_at_a_stop_counts_as_lost(broker, outside):
+    gateway = Gateway(broker, "--drain", "0", "pull", ANY_PORT, "queue:unread")
+    sender = outside.socket(zmq.PUSH, gateway.url)
+    for n in range(3):
+        sender.send(numbered(n))
+    wait_until(lambda: objects(succeed(broker, "ls", "--json"))[0]["backlog"] == 3, "the jobs")
+    assert gateway.totals()[0]["lost"] == 3
+    assert "stopping before the bus has acked all" in gateway.process.err
+
+
 def test_push_acks_only_what_a_peer_was_handed(broker, outside):
     gateway = Gateway(broker, "push", ANY_PORT, "queue:jobs")
     assert "no consumer" in broker.run("call", "queue:jobs", "early").err
@@ -190,6 +221,49 @@ def test_replies_wait_for_a_client_that_reads_late(broker, outside):
     for _ in range(200):
         server.send_multipart([server.recv(), bytes(65536)])
     assert [client.recv_multipart()[1] for _ in range(200)] == list(map(numbered, range(200)))
+
+
+def test_the_replies_kept_for_a_client_that_never_reads_are_bounded(broker, outside):
+    gateway = Gateway(broker, "--hwm", 1, "--drain", "0",
+                      "rep", ANY_PORT, "queue:a", "req", ANY_PORT, "queue:a")
+    server = outside.socket(zmq.REP, gateway.urls[1])
+    client = outside.socket(zmq.DEALER, gateway.urls[0], rcvhwm=1, rcvbuf=65536)
+    for n in range(50):
+        client.send_multipart([b"", numbered(n)])
+    for _ in range(50):
+        server.send_multipart([server.recv(), bytes(1 << 20)])
+    gateway.process.wait_err("no room for the replies that clients leave unread")
+    counts = gateway.totals()[0]
+    assert counts["in"] == 50 and counts["lost"] > 32
+    assert "stopping with 1 connection" in gateway.process.err
+
+
+def test_an_oversized_request_is_refused_and_the_next_is_served(processes, outside):
+    broker = processes.broker("--max-payload", "1KiB")
+    broker.subscribe("work", "queue:a", "--", "cat")
+    gateway = Gateway(broker, "--error-reply", "ERROR", "rep", ANY_PORT, "queue:a")
+    client = outside.socket(zmq.REQ, gateway.url)
+
+    def call(size):
+        client.send(bytes(size))
+        return client.recv_multipart()
+
+    assert call(1024) == [bytes(1024)]
+    mark, cause = call(1025)
+    assert mark == b"ERROR" and b"1025 bytes is past the limit of 1024" in cause
+    assert call(1) == [bytes(1)]
+
+
+def test_a_reply_that_answers_no_request_settles_nothing(broker, outside):
+    gateway = Gateway(broker, "req", ANY_PORT, "queue:jobs")
+    server = outside.socket(zmq.DEALER, gateway.url)
+    producer = broker.start("pub", "queue:jobs", "job")
+    ticket, _, job = server.recv_multipart()
+    server.send_multipart([b"not " + ticket, b"", b"stray"])
+    gateway.process.wait_err("a reply answers no request")
+    assert (job, producer.status) == (b"job", None)
+    server.send_multipart([ticket, b"", b"done"])
+    assert producer.wait() == 0
 
 
 def test_req_gives_each_server_one_job_and_a_dead_ones_to_another(broker, outside):
@@ -334,6 +408,7 @@ def test_an_ipc_path_is_taken_only_if_it_is_free(processes, broker, outside, tmp
     ("--key k --peer-key k pull @tcp://0.0.0.0:0 topic:a", "not loopback"),
     ("--key k pull @ipc://a topic:a", "--key needs --allow"),
     ("--allow k pull @ipc://a topic:a", "need --key"),
+    ("--key k --allow k --insecure pull @ipc://a topic:a", "cannot be used with --allow"),
 ])
 def test_wrong_usage(processes, words, cause):
     processes.run(GATEWAY, *words.split()).assert_fails(2, cause)
