@@ -177,7 +177,8 @@ static bsk_err on_started(bsk_ctx *ctx, errand *self, const bsk_started *started
     const pending *order = self->order;
     bsk_err err = bsk_request_command(ctx, self->app, "account", order->id,
                                       BSK_MSG(transfer, &order->command),
-                                      COMMAND_WITH(.id = order->command_id), PATIENCE_MS, 1);
+                                      COMMAND_WITH(.id = order->command_id),
+                                      order->timeout_ms ? order->timeout_ms : PATIENCE_MS, 1);
     return err ? on_error(ctx, self, &(bsk_error){.code = err}) : BSK_OK;
 }
 BSK_ACTOR(bank_errand, errand, (bsk_started, on_started), (bsk_receipt, on_receipt),

@@ -93,6 +93,7 @@ typedef struct {
     const char *id;
     transfer command;
     const char *command_id;
+    int64_t timeout_ms; /* default PATIENCE_MS */
     atomic_bool done;
     bsk_receipt receipt; /* with an error as its refusal */
 } pending;

@@ -29,6 +29,10 @@ void check_result(source_line at, const char *call, bsk_err got, bsk_err wanted)
 #define assert_contains(text, part) check_contains(HERE, (text), (part))
 void check_contains(source_line at, const char *text, const char *part);
 
+/* The call fails with that code, and its detail names the cause. */
+#define assert_refusal(call, wanted, cause) \
+    (check_result(HERE, #call, (call), (wanted)), assert_contains(bsk_detail(), cause))
+
 #define assert_pid_equal(got, wanted) check_pid(HERE, (got), (wanted))
 void check_pid(source_line at, bsk_pid got, bsk_pid wanted);
 

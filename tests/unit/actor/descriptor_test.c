@@ -77,6 +77,34 @@ static void a_full_pipe_is_reported_when_it_drains(void **state) {
     close(ends[1]);
 }
 
+static bsk_err fail_on_a_byte(bsk_ctx *ctx, bsk_pid *witness, const bsk_fd_ready *msg) {
+    char byte;
+    if (read(msg->fd, &byte, 1) == 1) bsk_send(ctx, *witness, NOTE(byte));
+    return bsk_fail(BSK_EFAILED, FAULT_TEXT);
+}
+static bsk_err await_input(bsk_ctx *ctx, bsk_pid *witness, const note *fd) {
+    (void)witness;
+    return bsk_watch_fd(ctx, fd->value, BSK_READABLE);
+}
+BSK_ACTOR(stumbler, bsk_pid, (note, await_input), (bsk_fd_ready, fail_on_a_byte));
+
+static void an_actor_that_resumes_after_a_failure_keeps_its_watch(void **state) {
+    world *w = *state;
+    probe *p = probe_new(w, w->rt, NULL);
+    int ends[2];
+    assert_int_equal(pipe2(ends, O_NONBLOCK), 0);
+    assert_int_equal(write(ends[1], "\1\2\3", 3), 3);
+    const bsk_supervision *resume = BSK_OPTIONS(bsk_supervision, .directive = BSK_RESUME);
+    bsk_pid pid;
+    assert_ok(bsk_spawn(w->rt, BSK_STATE(stumbler, &p->pid), NOTE(ends[0]),
+                        BSK_OPTIONS(bsk_spawn_options, .supervision = resume), &pid));
+    expect_only(p, "1 2 3");
+    assert_ok(bsk_stop(w->rt, pid));
+    assert_ok(bsk_join(w->rt, pid, PATIENCE_MS, NULL));
+    close(ends[0]);
+    close(ends[1]);
+}
+
 static void a_descriptor_has_one_watcher_until_that_one_ends(void **state) {
     world *w = *state;
     probe *first = probe_new(w, w->rt, NULL);
@@ -107,6 +135,7 @@ int main(void) {
         cmocka_unit_test(a_descriptor_is_reported_for_as_long_as_it_is_ready),
         cmocka_unit_test(unwatching_silences_even_a_queued_report),
         cmocka_unit_test(a_full_pipe_is_reported_when_it_drains),
+        cmocka_unit_test(an_actor_that_resumes_after_a_failure_keeps_its_watch),
         cmocka_unit_test(a_descriptor_has_one_watcher_until_that_one_ends),
         cmocka_unit_test(a_bad_descriptor_is_refused),
     };

@@ -212,6 +212,9 @@ static void check_spawning_on(world *w, bsk_runtime *rt) {
     bsk_supervision *restart = BSK_OPTIONS(bsk_supervision, .directive = BSK_RESTART);
     assert_ok(bsk_export(rt, BSK_ACTOR_TYPE(adder),
                          BSK_OPTIONS(bsk_spawn_options, .supervision = restart)));
+    assert_refusal(bsk_export(rt, BSK_ACTOR_TYPE(adder), NULL), BSK_EEXISTS, "already exported");
+    assert_refusal(bsk_spawn_on(w->rt, node, (bsk_state){0}, NOTE(1), NULL, PATIENCE_MS, &pid),
+                   BSK_EINVAL, "there is no actor type");
     assert_ok(bsk_spawn_on(w->rt, node, first, NOTE(1), "sum", PATIENCE_MS, &pid));
     assert_int_equal(pid.node, node);
     assert_ok(bsk_send(w->rt, pid, NOTE(10)));

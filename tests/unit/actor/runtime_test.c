@@ -222,6 +222,10 @@ static void bad_options_start_nothing(void **unused) {
     assert_err(bsk_start(BSK_OPTIONS(bsk_runtime_options, .max_message_bytes = SIZE_MAX), &rt),
                BSK_EINVAL);
     assert_contains(bsk_detail(), "max_message_bytes");
+    assert_refusal(bsk_start(BSK_OPTIONS(bsk_runtime_options, .workers = 4097), &rt), BSK_EINVAL,
+                   "at most 4096 threads");
+    assert_refusal(bsk_start(BSK_OPTIONS(bsk_runtime_options, .spin_us = 1000001), &rt), BSK_EINVAL,
+                   "spin for a second at most");
 }
 
 int main(void) {

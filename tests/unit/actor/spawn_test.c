@@ -130,6 +130,13 @@ static void options_without_their_size_are_refused(void **state) {
     assert_err(bsk_spawn(w->rt, (bsk_state){0}, BSK_NO_MSG, NULL, NULL), BSK_EINVAL);
 }
 
+static void a_start_message_without_a_value_is_refused(void **state) {
+    world *w = *state;
+    bsk_msg hollow = {BSK_TYPE(note), NULL};
+    assert_refusal(bsk_spawn(w->rt, BSK_ZERO_STATE(adder), hollow, NULL, NULL), BSK_EINVAL,
+                   "the start message is NULL");
+}
+
 static void options_from_an_older_header_get_defaults_for_the_rest(void **state) {
     world *w = *state;
     bsk_spawn_options older;
@@ -152,6 +159,7 @@ int main(void) {
         cmocka_unit_test(a_name_has_at_most_255_bytes),
         cmocka_unit_test(thousands_of_actors_keep_their_own_names_and_states),
         cmocka_unit_test(options_without_their_size_are_refused),
+        cmocka_unit_test(a_start_message_without_a_value_is_refused),
         cmocka_unit_test(options_from_an_older_header_get_defaults_for_the_rest),
     };
     return RUN_ON_BOTH(tests);

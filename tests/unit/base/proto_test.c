@@ -1,5 +1,6 @@
 #include "base/proto.h"
 #include "base/wire.h"
+#include "busker/v1/bus.pb-c.h"
 
 #include "support/check.h"
 #include "support/heap.h"
@@ -37,6 +38,21 @@ static void a_copy_stands_alone_in_one_block(void **unused) {
     tree->base.unknown_fields[0].data[1] = 9;
     tree_free(tree);
     assert_true(tree_is_like_new(copy));
+    free(copy);
+}
+
+static void a_list_of_narrow_numbers_is_copied_whole(void **unused) {
+    (void)unused;
+    uint32_t lengths[] = {1, 2, UINT32_MAX};
+    Busker__V1__Batch batch = BUSKER__V1__BATCH__INIT;
+    batch.lengths = lengths;
+    batch.n_lengths = COUNT_OF(lengths);
+    size_t size;
+    assert_ok(bsk_proto_measure(&busker__v1__batch__descriptor, &batch.base, &size));
+    Busker__V1__Batch *copy = malloc(size);
+    bsk_proto_copy(&batch.base, copy);
+    assert_ptr_not_equal(copy->lengths, lengths);
+    assert_memory_equal(copy->lengths, lengths, sizeof lengths);
     free(copy);
 }
 
@@ -100,6 +116,7 @@ static void damaged_bytes_unpack_or_are_refused(void **unused) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_copy_stands_alone_in_one_block),
+        cmocka_unit_test(a_list_of_narrow_numbers_is_copied_whole),
         cmocka_unit_test(a_value_that_would_crash_protobuf_c_is_refused),
         cmocka_unit_test(depth_is_limited_before_unpacking),
         cmocka_unit_test(endless_merging_is_refused_but_honest_swelling_is_not),

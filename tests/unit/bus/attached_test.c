@@ -85,6 +85,7 @@ static void an_outcome_reaches_an_actor_whose_mailbox_is_full(void **state) {
     bsk_producer *out;
     assert_ok(bsk_producer_open(b->bus, QUEUE, NULL, PATIENCE_MS, &out));
     assert_ok(probe_run(owner, attach, out));
+    assert_refusal(probe_run(owner, attach, out), BSK_EINVAL, "attached already");
     for (int fails = 0; fails < 2; fails++) {
         probe_hold(owner);
         probe_fill(owner);

@@ -43,6 +43,27 @@ static void key_type_and_headers_arrive(void **state) {
     }
 }
 
+static void the_parts_of_a_delivery_come_in_one_call(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    bsk_consumer *in = open_consumer(b, "stream:s", NULL);
+    bsk_producer *out = open_producer(b, "stream:s", NULL);
+    bsk_header header = {bsk_text("to"), bsk_text("Al")};
+    for (size_t n = 0; n < 2; n++) {
+        bsk_delivery *got = pass(
+            out, in, bsk_text("hello"),
+            MESSAGE_WITH(.key = bsk_text("k"), .type = "T", .headers = &header, .header_count = n));
+        bsk_delivery_parts parts = {.size = sizeof parts};
+        assert_ok(bsk_delivery_get_parts(got, &parts));
+        assert_text_equal(parts.payload, "hello");
+        assert_text_equal(parts.key, "k");
+        assert_text_equal(parts.type, "T");
+        assert_string_equal(parts.address, "stream:s");
+        assert_string_equal(parts.sender_name, "");
+        assert_true(parts.attempt == 1 && parts.has_headers == n && parts.offset == n);
+        assert_int_equal(parts.time_ns, bsk_time_ns(got));
+    }
+}
+
 static void any_bytes_pass_unchanged(void **state) {
     test_bus *b = bus_start(*state, NULL);
     bsk_bytes payloads[] = {{0}, {"\0\n\xc3\0", 4}, noise(b->w, MAX_PAYLOAD), bsk_text("after")};
@@ -203,6 +224,7 @@ static void unread_errors_are_bounded_and_the_rest_counted(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(key_type_and_headers_arrive),
+        cmocka_unit_test(the_parts_of_a_delivery_come_in_one_call),
         cmocka_unit_test(any_bytes_pass_unchanged),
         cmocka_unit_test(the_largest_payload_fits_with_the_largest_key),
         cmocka_unit_test(a_refused_message_takes_no_number),

@@ -125,6 +125,9 @@ static void malformed_access_is_named(void **state) {
     assert_ok(bsk_rights_new(&rights));
     assert_err(bsk_rights_add(rights, &ACCESS(.consume = "queue:a plant.>")), BSK_EINVAL);
     assert_contains(bsk_detail(), "consume: bad pattern 'plant.>'");
+    char name[65] = "";
+    assert_refusal(bsk_rights_add(rights, &ACCESS(.name = memset(name, 'n', 64))), BSK_EINVAL,
+                   "a sender's name is at most 63 bytes");
     assert_ok(bsk_rights_add(rights, &ACCESS(.name = "a", .keys = &key, .key_count = 1)));
     assert_err(bsk_rights_add(rights, &ACCESS(.name = "b", .keys = &key, .key_count = 1)),
                BSK_EEXISTS);

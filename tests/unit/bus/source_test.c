@@ -210,6 +210,23 @@ static void a_failed_message_is_emitted_anew_or_fails_the_source(void **state) {
     expect_one_report(b, in, "message 0 ended failed: never");
 }
 
+static void a_retry_policy_is_copied_and_spares_the_source_a_failure(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    bsk_coordinator *c = coordinate(b, 1);
+    bsk_consumer *in = open_consumer(b, "queue:q", NULL);
+    assert_ok(bsk_source_add(c, "ahead", "topic:t", &counting, count_and_idle(b, 0), NULL));
+    bsk_backoff retry = {.attempts = 3, .first_ms = BSK_NONE};
+    assert_ok(bsk_source_add(c, "s", "queue:q", &only_next, count_to(b, 1),
+                             SOURCE_WITH(.producer = PRODUCER_WITH(.retry = &retry))));
+    retry.attempts = 1; /* while it waits its turn */
+    assert_ok(bsk_source_remove(c, "ahead", PATIENCE_MS, NULL));
+    for (uint32_t attempt = 1; attempt < 3; attempt++)
+        assert_ok(bsk_nack(take(in, 0, attempt), "not now"));
+    assert_ok(bsk_ack(take(in, 0, 3), NULL));
+    bsk_source_status end = expect_end(c, "s", BSK_SOURCE_COMPLETE);
+    assert_true(end.emitted == 1 && end.acked == 1 && end.failed == 0);
+}
+
 static void the_wait_for_outcomes_is_bounded(void **state) {
     test_bus *b = bus_start(*state, NULL);
     bsk_coordinator *c = coordinate(b, 0);
@@ -471,6 +488,7 @@ int main(void) {
         cmocka_unit_test(a_refused_write_halts_it_and_the_next_run_leaves_no_gap),
         cmocka_unit_test(a_failure_in_any_callback_is_reported_once),
         cmocka_unit_test(a_failed_message_is_emitted_anew_or_fails_the_source),
+        cmocka_unit_test(a_retry_policy_is_copied_and_spares_the_source_a_failure),
         cmocka_unit_test(the_wait_for_outcomes_is_bounded),
         cmocka_unit_test(a_close_that_times_out_can_be_repeated),
         cmocka_unit_test(sources_past_the_cap_wait_their_turn),

@@ -1,6 +1,10 @@
 /* Streams against the clock, broken links and a failing store. */
+#include "busker/v1/store.pb-c.h"
 #include "support/bus_stream.h"
+#include "support/store_ops.h"
+#include <busker/admin.h>
 #include <busker/recovery.h>
+#include <stdio.h>
 
 enum { MINUTE_MS = 60000 };
 
@@ -298,6 +302,84 @@ static void only_consumers_that_were_ahead_hear_of_a_restore(void **state) {
     for (int i = 0; i < 2; i++) expect_no_error(b, ahead[i]);
 }
 
+static void a_reader_that_slept_through_more_than_eight_restores_hears_of_a_gap(void **state) {
+    test_bus *b = bus_start(*state, NULL), *sleepers[] = {bus_add_client(b), bus_add_client(b)};
+    bsk_consumer *readers[2];
+    store_numbers(b, 0, 3);
+    for (int i = 0; i < 9; i++) {
+        if (i < 2) {
+            ack_numbers(readers[i] = open_reader(sleepers[i]), 0, 3);
+            bus_cut(sleepers[i]);
+        }
+        restore(b, backup_of(b));
+    }
+    store_numbers(b, 3, 1);
+    for (int i = 0; i < 2; i++) bus_heal(sleepers[i]);
+    expect_error(readers[0], BSK_GAP);
+    ack_numbers(readers[0], 0, 4);
+    ack_numbers(readers[1], 3, 1);
+    expect_no_error(b, readers[1]);
+}
+
+static store_fault cut_during_a_trim(void *user, const bsk_write *write) {
+    test_bus *b = user;
+    if (!write_touches(write, BSK_OP_TRIM, STREAM)) return STORE_WORKS;
+    bus_cut(b);
+    world_pass(b->w, 1);
+    bus_heal(b);
+    return STORE_WORKS;
+}
+
+static void a_repair_whose_answer_is_lost_ends_unknown(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    store_numbers(b, 0, 3);
+    memory_store_judge(b->store, cut_during_a_trim, b);
+    const bsk_repair_options *all = BSK_OPTIONS(bsk_repair_options, .to = BSK_FROM_END);
+    assert_refusal(bsk_trim(b->bus, STREAM, all, PATIENCE_MS, NULL), BSK_EUNKNOWN,
+                   "it may have been done");
+    WAIT_UNTIL(b->w, extent_of(b).start == 3);
+}
+
+static void a_row_whose_lists_are_out_of_step_is_damage(void **state) {
+    Busker__V1__ProducersRow producers = BUSKER__V1__PRODUCERS_ROW__INIT;
+    Busker__V1__StreamRow stream = BUSKER__V1__STREAM_ROW__INIT;
+    producers.ids = stream.former_ends = (uint64_t[]){7};
+    producers.n_ids = stream.n_former_ends = stream.identity = 1;
+    const struct {
+        const char *table, *cause;
+        const ProtobufCMessage *row;
+    } cases[] = {{"producers", "a ProducersRow is damaged", &producers.base},
+                 {"streams", "a StreamRow is damaged", &stream.base}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        test_bus *b = bus_start(*state, NULL);
+        store_numbers(b, 0, 1);
+        bsk_store *copy = b->server->options.store = backup_of(b);
+        uint8_t packed[64];
+        bsk_bytes row = {packed, protobuf_c_message_pack(cases[i].row, packed)};
+        assert_ok(commit_ops(copy, PUT(bsk_text(cases[i].table), B(STREAM), row)));
+        assert_refusal(bsk_store_verify(copy, NULL), BSK_EDAMAGED, "in 1 place");
+        bus_restart(b);
+        assert_refusal(bsk_producer_open(b->bus, STREAM, NULL, PATIENCE_MS, &(bsk_producer *){0}),
+                       BSK_EDAMAGED, cases[i].cause);
+    }
+}
+
+static void a_stream_with_all_its_groups_takes_no_new_one(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    store_numbers(b, 0, 1);
+    bsk_store *copy = b->server->options.store = backup_of(b);
+    for (int i = 0; i < 4096; i++) {
+        char text[32];
+        bsk_bytes key = {text, (size_t)snprintf(text, sizeof text, STREAM "%cg%d", 0, i)};
+        assert_ok(commit_ops(copy, PUT(B("groups"), key, B(""))));
+    }
+    bus_restart(b);
+    ack_numbers(open_reader(b, .group = "g4095"), 0, 1);
+    assert_refusal(bsk_consumer_open(b->bus, STREAM, CONSUMER_WITH(.group = "new"), PATIENCE_MS,
+                                     &(bsk_consumer *){0}),
+                   BSK_EFULL, "at most 4096 groups");
+}
+
 static void a_resend_to_a_restored_stream_is_stored_once_or_ends_unknown(void **state) {
     test_bus *b = bus_start(*state, NULL);
     bsk_producer *known = open_producer(b, STREAM, NULL),
@@ -427,6 +509,10 @@ int main(void) {
         cmocka_unit_test(damage_to_what_a_group_has_acked_does_not_stop_it),
         cmocka_unit_test(a_reader_resumes_exactly_and_hears_of_a_replaced_stream),
         cmocka_unit_test(only_consumers_that_were_ahead_hear_of_a_restore),
+        cmocka_unit_test(a_reader_that_slept_through_more_than_eight_restores_hears_of_a_gap),
+        cmocka_unit_test(a_repair_whose_answer_is_lost_ends_unknown),
+        cmocka_unit_test(a_row_whose_lists_are_out_of_step_is_damage),
+        cmocka_unit_test(a_stream_with_all_its_groups_takes_no_new_one),
         cmocka_unit_test(a_resend_to_a_restored_stream_is_stored_once_or_ends_unknown),
         cmocka_unit_test(a_reader_overtaken_with_messages_in_its_buffer_can_account_for_all),
         cmocka_unit_test(times_never_fall),

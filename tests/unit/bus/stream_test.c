@@ -1,6 +1,8 @@
 /* Streams and groups as an application sees them, in every setting. */
 #include "support/bus_stream.h"
 
+#include <busker/forwarder.h>
+
 #define AT(text) MESSAGE_WITH(.position = bsk_text(text))
 #define KEYED(text) MESSAGE_WITH(.key = bsk_text(text))
 
@@ -120,6 +122,11 @@ static void senseless_requests_are_refused_with_the_cause(void **state) {
     out = open_producer(b, STREAM, PRODUCER_WITH(.name = "n"));
     assert_err(publish_number(out, 0, MESSAGE_WITH(.position = noise(b->w, 4097)), 0), BSK_ETOOBIG);
     assert_err(bsk_retain(b->bus, "queue:q", NULL, PATIENCE_MS), BSK_EINVAL);
+    assert_refusal(bsk_consumer_open(b->bus, "queue:q", CONSUMER_WITH(.group = "g"), PATIENCE_MS,
+                                     &(bsk_consumer *){0}),
+                   BSK_EINVAL, "only a stream has groups");
+    assert_refusal(bsk_forwarder_open(b->bus, "queue:q", NULL, PATIENCE_MS, &(bsk_forwarder *){0}),
+                   BSK_EINVAL, "only streams are forwarded");
 }
 
 static void a_published_error_is_told_and_not_stored(void **state) {

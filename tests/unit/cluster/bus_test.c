@@ -36,6 +36,26 @@ static void any_node_serves_any_stream_and_queue(void **state) {
     expect_calm(c->w);
 }
 
+static void bad_options_join_nothing(void **state) {
+    test_cluster *c = cluster_start(*state, 0);
+    test_node *n = cluster_add_member(c);
+    const struct {
+        const bsk_cluster_options *options;
+        const char *cause;
+    } cases[] = {
+        {NULL, "a store that nodes can share"},
+        {BSK_OPTIONS(bsk_cluster_options, .store = c->store), "a store that nodes can share"},
+        {BSK_OPTIONS(bsk_cluster_options, &n->door, .lease_ms = 99), "from 100 ms to an hour"},
+        {BSK_OPTIONS(bsk_cluster_options, &n->door, .lease_ms = 3600001), "100 ms to an hour"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_refusal(bsk_cluster_join(c->w->rt, cases[i].options, &(bsk_cluster *){0}),
+                       BSK_EINVAL, cases[i].cause);
+    bsk_bus_options *unserved =
+        BSK_OPTIONS(bsk_bus_options, .store = &n->door, .cluster = n->cluster);
+    assert_refusal(bsk_bus_open(n->bus.rt, unserved, &n->bus.bus), BSK_EINVAL, "must be served");
+}
+
 static void renewal_is_one_write_however_much_a_node_owns(void **state) {
     THREE_NODES(c, state);
     for (int i = 0; i < BUS_HANDLES; i++) {
@@ -283,6 +303,43 @@ static void a_topic_reaches_every_node_in_each_publishers_order(void **state) {
     assert_int_equal(stats_of(open_producer(&third->bus, "topic:other", NULL)).consumers, 0);
 }
 
+static void publish_errors_on_each_node(test_cluster *c, int count) {
+    for (test_node *n = c->nodes; n < c->nodes + c->count; n++) {
+        bsk_producer *producer = open_producer(&n->bus, "topic:t.x", NULL);
+        for (int i = 0; i < count; i++) assert_ok(bsk_publish_error(producer, "oh", PATIENCE_MS));
+        expect_acks(producer, 0, (uint64_t)count);
+        close_producer(&n->bus, producer);
+    }
+    world_pass(c->w, 10);
+}
+
+static void errors_published_on_any_node_reach_a_subscriber_that_reads_them(void **state) {
+    THREE_NODES(c, state);
+    bsk_consumer *subscriber = open_consumer(&a->bus, "topic:t.*", NULL);
+    for (int round = 0; round < 10; round++) { /* more than any node would leave unread */
+        publish_errors_on_each_node(c, 20);
+        for (int i = 0; i < 3 * 20; i++) {
+            const bsk_channel_error *error = expect_error(subscriber, BSK_PUBLISHED_ERROR);
+            assert_string_equal(error->text, "oh");
+            assert_string_equal(error->address, "topic:t.x");
+        }
+        expect_no_error(&a->bus, subscriber);
+    }
+}
+
+static void unread_errors_from_all_nodes_share_one_bound_and_the_rest_are_counted(void **state) {
+    THREE_NODES(c, state);
+    bsk_consumer *subscriber = open_consumer(&a->bus, "topic:t.*", NULL);
+    for (int round = 0; round < 3; round++) {
+        publish_errors_on_each_node(c, 100);
+        uint64_t heard = 0, lost = 0;
+        for (const bsk_channel_error *error; !bsk_next_error(subscriber, 1000, &error);)
+            *(error->kind == BSK_ERRORS_LOST ? &lost : &heard) += error->count;
+        assert_int_equal(heard, 64);
+        assert_int_equal(lost, 3 * 100 - 64);
+    }
+}
+
 static void a_joiners_first_publish_reaches_the_others_subscribers(void **state) {
     for (int round = 0; round < 10; round++, world_renew(*state)) {
         test_cluster *c = cluster_start(*state, 2);
@@ -320,6 +377,7 @@ static void a_subscriber_is_told_when_a_node_is_out_of_reach(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_node_serves_any_stream_and_queue),
+        cmocka_unit_test(bad_options_join_nothing),
         cmocka_unit_test(renewal_is_one_write_however_much_a_node_owns),
         cmocka_unit_test(a_leaver_hands_over_within_a_second_though_work_is_held),
         cmocka_unit_test(the_last_node_waits_for_its_consumers),
@@ -334,6 +392,8 @@ int main(void) {
         cmocka_unit_test(a_survey_shows_the_nodes_and_what_each_owns),
         cmocka_unit_test(a_removed_stream_is_not_listed_by_its_former_owner),
         cmocka_unit_test(a_topic_reaches_every_node_in_each_publishers_order),
+        cmocka_unit_test(errors_published_on_any_node_reach_a_subscriber_that_reads_them),
+        cmocka_unit_test(unread_errors_from_all_nodes_share_one_bound_and_the_rest_are_counted),
         cmocka_unit_test(a_joiners_first_publish_reaches_the_others_subscribers),
         cmocka_unit_test(a_subscriber_is_told_when_a_node_is_out_of_reach),
     };

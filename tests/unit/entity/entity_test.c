@@ -271,6 +271,25 @@ static void a_request_that_makes_no_sense_is_refused(void **state) {
     assert_contains(bsk_detail(), "another type, balance");
 }
 
+static void a_request_past_a_limit_is_refused_whole(void **state) {
+    test_bus *b = bus_start(*state, BSK_OPTIONS(bsk_bus_options, .max_payload_bytes = 1000));
+    test_bank *bank = bank_open_on(b, BSK_OPTIONS(bsk_schema, .views = VIEWS(BALANCES("sums"))));
+    assert_refusal(try_transfer(bank, "ada", (transfer){1, 999}, NULL, NULL), BSK_ETOOBIG,
+                   "a command's events are past the limit of 1000 bytes");
+    assert_int_equal(deposit(bank, "ada", 1).version, 1);
+    bsk_bytes key = noise(b->w, 1025);
+    const bsk_query *queries[] = {QUERY_WITH(.key = key), QUERY_WITH(.from = key)};
+    for (size_t i = 0; i < COUNT_OF(queries); i++)
+        assert_refusal(
+            bsk_read_view(bank->app, "sums", queries[i], PATIENCE_MS, &(bsk_view_rows *){0}),
+            BSK_ETOOBIG, "a row's key is at most 1 KiB");
+    const bsk_type *types[26] = {0};
+    for (size_t i = 0; i < 25; i++) types[i] = BSK_TYPE(moved);
+    assert_refusal(bsk_read_history(bank->app, "account", "ada", HISTORY_WITH(.types = types),
+                                    PATIENCE_MS, &(bsk_history *){0}),
+                   BSK_EINVAL, "over 24 types");
+}
+
 /* The account of an earlier version of the program, whose events were in whole dollars. */
 typedef struct {
     int32_t dollars;
@@ -300,12 +319,17 @@ static bsk_err to_cents(const void *old, bsk_conversion *out) {
         out, BSK_MSG(moved, &(moved){(int64_t)((const paid_dimes *)old)->dollars * 10}));
 }
 
-static void old_events_are_converted_as_they_are_read(void **state) {
+static test_bank *bank_with_an_old_event(world *w) {
     static bsk_entity_type as_it_was;
     as_it_was = *BSK_ENTITY_TYPE(old_account);
     as_it_was.name = "account";
-    test_bank *bank = bank_open(*state, .entities = BSK_LIST(bsk_entity_type, &as_it_was));
+    test_bank *bank = bank_open(w, .entities = BSK_LIST(bsk_entity_type, &as_it_was));
     deposit(bank, "ada", 300);
+    return bank;
+}
+
+static void old_events_are_converted_as_they_are_read(void **state) {
+    test_bank *bank = bank_with_an_old_event(*state);
     bank->schema.entities = BSK_ENTITIES(account);
     bank_restart(bank);
     assert_err(try_read(bank, "ada", NULL, NULL, NULL), BSK_EFAILED);
@@ -328,6 +352,33 @@ static void old_events_are_converted_as_they_are_read(void **state) {
     bsk_history *page = history_of(bank, NULL);
     assert_text_equal(page->events[0]->type, "paid");
     bsk_release(page);
+}
+
+static bsk_err to_nothing(const void *old, bsk_conversion *out) {
+    (void)old, (void)out;
+    return BSK_OK;
+}
+
+static bsk_err to_two_events(const void *old, bsk_conversion *out) {
+    bsk_err err = to_cents(old, out);
+    return err ? err : to_cents(old, out);
+}
+
+static void a_converter_must_give_exactly_one_event(void **state) {
+    test_bank *bank = bank_with_an_old_event(*state);
+    const struct {
+        const bsk_converter *converter;
+        const char *cause;
+    } cases[] = {
+        {BSK_OPTIONS(bsk_converter, BSK_TYPE(paid), to_nothing), "its converter gave no event"},
+        {BSK_OPTIONS(bsk_converter, BSK_TYPE(paid), to_two_events), "gives exactly one event"},
+    };
+    bank->schema.entities = BSK_ENTITIES(account);
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        bank->schema.converters = BSK_LIST(bsk_converter, cases[i].converter);
+        bank_restart(bank);
+        assert_refusal(try_read(bank, "ada", NULL, NULL, NULL), BSK_EFAILED, cases[i].cause);
+    }
 }
 
 /* A protobuf state that points into its event, and a decide that checks its own base. */
@@ -401,6 +452,8 @@ static void a_bad_schema_is_refused_with_its_cause(void **state) {
 #define SCHEMA(...) BSK_OPTIONS(bsk_schema, __VA_ARGS__)
 #define WITH_INTAKE(...) SCHEMA("x", .views = VIEWS(VIEW("v", .intake = INTAKE(__VA_ARGS__))))
     const bsk_projector *idle = PROJECTOR("p", do_nothing, .user = NULL);
+    bsk_type namesake = *BSK_TYPE(moved);
+    char long_name[66] = "";
     const struct {
         const bsk_schema *schema;
         const char *cause;
@@ -420,6 +473,16 @@ static void a_bad_schema_is_refused_with_its_cause(void **state) {
         {WITH_INTAKE(.stream = "queue:q"), "not a stream"},
         {WITH_INTAKE(.stream = "stream:s", .sync = true), "only an async projector"},
         {WITH_INTAKE(.events = BSK_TYPES(bsk_none)), "no codec"},
+        {WITH_INTAKE(.events = BSK_LIST(bsk_type, BSK_TYPE(moved), &namesake)), "two event types"},
+        {WITH_INTAKE(.effect_threads = 17), "effect_threads is at most 16"},
+        {SCHEMA(.name = memset(long_name, 'n', 65)), "name is over 64 bytes"},
+        {SCHEMA("x", .views = VIEWS(VIEW("v", .fold = BSK_SUM + 1))), "unknown fold"},
+        {SCHEMA("x", .views = VIEWS(VIEW("v", .projector = "p", .key = key_all))),
+         "both a projector and rules"},
+        {SCHEMA("x", .storages = BSK_LIST(bsk_storage, BSK_OPTIONS(bsk_storage, .name = "s"))),
+         "an apply function"},
+        {SCHEMA("x", .converters = BSK_LIST(bsk_converter, BSK_OPTIONS(bsk_converter))),
+         "a converter needs a type and a function"},
     };
     bsk_app *app;
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -429,6 +492,15 @@ static void a_bad_schema_is_refused_with_its_cause(void **state) {
     }
     assert_err(bsk_app_open(bank->b->server->bus, &bank->schema, &app), BSK_EEXISTS);
     deposit(bank, "ada", 1);
+}
+
+static void an_application_needs_a_store(void **state) {
+    world *w = *state;
+    bsk_bus *bare;
+    assert_ok(bsk_bus_open(w->rt, NULL, &bare));
+    assert_refusal(bsk_app_open(bare, SCHEMA(.name = "x"), &(bsk_app *){0}), BSK_EINVAL,
+                   "with a store");
+    bsk_bus_close(bare);
 }
 
 static void an_application_is_found_by_its_name(void **state) {
@@ -458,10 +530,13 @@ int main(void) {
         cmocka_unit_test(a_partitions_log_is_a_stream_that_takes_nothing),
         cmocka_unit_test(a_partitions_log_refuses_a_trim_and_a_removal),
         cmocka_unit_test(a_request_that_makes_no_sense_is_refused),
+        cmocka_unit_test(a_request_past_a_limit_is_refused_whole),
         cmocka_unit_test(old_events_are_converted_as_they_are_read),
+        cmocka_unit_test(a_converter_must_give_exactly_one_event),
         cmocka_unit_test(a_state_in_hand_never_changes),
         cmocka_unit_test(a_decision_is_whole_and_its_refusal_is_certain),
         cmocka_unit_test(a_bad_schema_is_refused_with_its_cause),
+        cmocka_unit_test(an_application_needs_a_store),
         cmocka_unit_test(an_application_is_found_by_its_name),
     };
     return RUN_IN_EVERY_SETTING(tests);

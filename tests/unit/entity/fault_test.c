@@ -1,6 +1,8 @@
 /* Entities under a failing store, a broken link, a bad event and a stepping clock. */
 #include "support/bank.h"
 
+#include <busker/busker.h>
+
 #define LOG "stream:@bank.0"
 
 /* The second withdrawal is possible only if the deposit before it happened. */
@@ -93,6 +95,37 @@ static void a_command_that_never_left_is_not_in_doubt(void **state) {
     assert_err(try_transfer(bank, "ada", (transfer){1, 0}, NULL, NULL), BSK_EUNREACHABLE);
     bus_heal(bank->b);
     assert_int_equal(deposit(bank, "ada", 1).version, 2);
+}
+
+static store_fault leave_in_doubt_and_unreadable(void *store, const bsk_write *write) {
+    if (!write_touches(write, BSK_OP_APPEND, LOG)) return STORE_WORKS;
+    memory_store_damage_record(store, LOG, 0);
+    return STORE_DOUBT_APPLIED;
+}
+
+static void a_retry_that_fails_before_its_id_is_looked_up_stays_in_doubt(void **state) {
+    test_bank *bank = plain_bank(*state);
+    const bsk_command_options *once = COMMAND_WITH(.id = "x");
+    bsk_receipt receipt;
+    deposit(bank, "ada", 1);
+    memory_store_judge(bank->store, leave_in_doubt_and_unreadable, bank->store);
+    assert_refusal(try_transfer(bank, "ada", (transfer){10, 0}, once, NULL), BSK_EUNKNOWN,
+                   STORE_DAMAGE_REASON);
+    memory_store_heal(bank->store);
+    assert_ok(try_transfer(bank, "ada", (transfer){10, 0}, once, &receipt));
+    assert_true(receipt.duplicate);
+    expect_balance(bank, "ada", 11, 2);
+}
+
+static void a_command_whose_time_runs_out_behind_another_is_never_applied(void **state) {
+    test_bank *bank = plain_bank(*state);
+    /* Sending the rest takes a millisecond each, while the pilot's write is held up. */
+    pending orders[10] = {{.id = "pilot", .command.cents = 100, .timeout_ms = 3}};
+    for (size_t i = 1; i < COUNT_OF(orders); i++)
+        orders[i] = (pending){.id = "pilot", .command.cents = 1};
+    bank_send_together(bank, orders, COUNT_OF(orders), STORE_WORKS);
+    assert_err(orders[0].receipt.refusal, BSK_ETIMEOUT);
+    expect_balance(bank, "pilot", 10, 10);
 }
 
 static void closing_leaves_no_command_in_doubt(void **state) {
@@ -209,6 +242,44 @@ static void the_wall_clock_moves_no_timer_and_no_event_back(void **state) {
     assert_int_equal(time_of_deposit(bank, "cy"), stepped_ns);
 }
 
+/* Its state is the time of its last decision. It refuses with the code that it is sent, if any. */
+static bsk_err decide_to_stamp(bsk_decision *out, const balance *state, const transfer *command) {
+    (void)state;
+    if (command->cents) return bsk_fail((bsk_err)command->cents, "as told");
+    return bsk_emit_event(out, BSK_MSG(moved, &(moved){bsk_decision_time_ns(out)}));
+}
+
+static bsk_err apply_stamp(const bsk_event *event, balance *state, const moved *msg) {
+    (void)event;
+    state->cents = msg->cents;
+    return BSK_OK;
+}
+BSK_ENTITY(stamp, balance, (transfer, decide_to_stamp), (moved, apply_stamp));
+
+static bsk_err order_stamp(test_bank *bank, bsk_err refusal) {
+    return bsk_command(bank->app, "stamp", "s", BSK_MSG(transfer, &(transfer){refusal, 0}), NULL,
+                       PATIENCE_MS, NULL);
+}
+
+static void a_decision_reads_the_wall_clock(void **state) {
+    test_bank *bank = bank_open(*state, .entities = BSK_ENTITIES(stamp));
+    for (int round = 0; round < 2; round++) {
+        bsk_entity_state *got;
+        assert_ok(order_stamp(bank, BSK_OK));
+        assert_ok(
+            bsk_read_entity(bank->app, "stamp", "s", BSK_TYPE(balance), NULL, PATIENCE_MS, &got));
+        int64_t lead_ns = got->time_ns - ((const balance *)got->state.value)->cents;
+        bsk_release(got);
+        assert_in_range(lead_ns, 0, 1000000000);
+        bsk_sim_shift_wall_clock(bank->w->sim, 3600000);
+    }
+}
+
+static void a_decisions_refusal_never_passes_for_an_absent_host(void **state) {
+    test_bank *bank = bank_open(*state, .entities = BSK_ENTITIES(stamp));
+    assert_refusal(order_stamp(bank, BSK_EUNREACHABLE), BSK_EFAILED, "as told");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(nothing_shows_a_commit_that_failed),
@@ -216,11 +287,15 @@ int main(void) {
         cmocka_unit_test(a_deposed_entity_gives_no_stale_answer),
         cmocka_unit_test(after_a_lost_reply_only_a_command_with_an_id_is_sent_again),
         cmocka_unit_test(a_command_that_never_left_is_not_in_doubt),
+        cmocka_unit_test(a_retry_that_fails_before_its_id_is_looked_up_stays_in_doubt),
+        cmocka_unit_test(a_command_whose_time_runs_out_behind_another_is_never_applied),
         cmocka_unit_test(closing_leaves_no_command_in_doubt),
         cmocka_unit_test(an_event_that_cannot_be_applied_stalls_only_its_entity),
         cmocka_unit_test(an_entity_that_failed_to_load_tries_again),
         cmocka_unit_test(a_chain_that_loops_or_strays_is_damage),
         cmocka_unit_test(the_wall_clock_moves_no_timer_and_no_event_back),
+        cmocka_unit_test(a_decision_reads_the_wall_clock),
+        cmocka_unit_test(a_decisions_refusal_never_passes_for_an_absent_host),
     };
     return RUN_IN(THROUGH_HUB, tests);
 }

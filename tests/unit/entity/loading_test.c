@@ -144,6 +144,22 @@ static void ids_are_remembered_for_the_stated_time_and_then_deleted(void **state
     assert_false(is_duplicate(bank, COMMANDS - REMEMBERED - 1));
 }
 
+static void use_new_ids(test_bank *bank, int first, int count) {
+    for (int n = first; n < first + count; n++) assert_false(is_duplicate(bank, n));
+}
+
+static void forgotten_ids_are_deleted_from_behind_more_than_one_sweep_reads(void **state) {
+    test_bank *bank = bank_open(*state, .remember_ms = 60000);
+    use_new_ids(bank, 9000, 50); /* which sort last */
+    world_pass(bank->w, 40000);
+    use_new_ids(bank, 1000, 300);
+    assert_int_equal(stored_rows(bank, "@bank.commands"), 350);
+    world_pass(bank->w, 30000);
+    use_new_ids(bank, 1300, 500);
+    assert_int_equal(stored_rows(bank, "@bank.commands"), 800);
+    assert_true(is_duplicate(bank, 1000));
+}
+
 static void overdraw_under_new_ids(test_bank *bank, int first, int count) {
     for (int n = first; n < first + count; n++) {
         char id[16];
@@ -170,6 +186,7 @@ int main(void) {
         cmocka_unit_test(an_idle_entity_is_unloaded_and_forgets_nothing),
         cmocka_unit_test(touching_many_entities_keeps_few_in_memory),
         cmocka_unit_test(ids_are_remembered_for_the_stated_time_and_then_deleted),
+        cmocka_unit_test(forgotten_ids_are_deleted_from_behind_more_than_one_sweep_reads),
         cmocka_unit_test(the_ids_of_refused_commands_take_no_memory),
     };
     const struct CMUnitTest races[] = {cmocka_unit_test(a_command_may_race_the_unloading)};

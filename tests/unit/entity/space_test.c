@@ -1,5 +1,6 @@
 /* Spaces and proxies, through the public interface. */
 #include "support/bus_world.h"
+#include "support/probe.h"
 
 #include <busker/busker.h>
 #include <poll.h>
@@ -187,6 +188,25 @@ static void a_proxy_follows_and_shows_its_holders_edits(void **state) {
     }
 }
 
+static void a_senseless_proxy_or_edit_is_refused(void **state) {
+    site *s = open_site(*state, PLAIN_HOST);
+    assert_refusal(bsk_proxy_open(s->spaces, "house",
+                                  BSK_OPTIONS(bsk_proxy_options, .silence_ms = INT64_MAX), 0,
+                                  &s->proxy),
+                   BSK_EINVAL, "silence_ms must be from 1 ms to 24 days");
+    assert_ok(bsk_proxy_open(s->spaces, "house", NULL, PATIENCE_MS, &s->proxy));
+    char id[257] = "";
+    bsk_space_change change = paint("door", "red");
+    assert_refusal(
+        edit_by_proxy(s, change, BSK_OPTIONS(bsk_command_options, .id = memset(id, 'x', 256))),
+        BSK_EINVAL, "id has more than 255 bytes");
+    change.value.size = SIZE_MAX;
+    assert_refusal(edit(s, change, NULL), BSK_ETOOBIG, "larger than any message");
+    change.kind = BSK_CHANGE_DELETE + 1;
+    assert_refusal(edit(s, change, NULL), BSK_EINVAL, "unknown kind");
+    assert_shows(read_house(s, NULL), "0");
+}
+
 /* An actor that goes through each twin in turn, and then hears of others' edits. */
 typedef struct {
     atomic_int steps, heard;
@@ -313,6 +333,50 @@ static void a_proxy_that_misses_updates_says_so_and_never_goes_back(void **state
     assert_int_equal(check_whole_and_no_older(s, shown), made);
 }
 
+static bsk_err attach_proxy(bsk_ctx *ctx, void *proxy) {
+    return bsk_proxy_attach(proxy, ctx);
+}
+
+static bsk_err request_edit(bsk_ctx *ctx, void *proxy) {
+    bsk_space_change change = paint("door", "red");
+    return bsk_request_proxy_edit(ctx, proxy, &change, 1, NULL, PATIENCE_MS, 7);
+}
+
+static bsk_err close_proxy(bsk_ctx *ctx, void *proxy) {
+    (void)ctx;
+    bsk_proxy_close(proxy);
+    return BSK_OK;
+}
+
+typedef struct {
+    probe *actor;
+    bsk_proxy *proxy;
+} holder;
+
+static store_fault close_during_an_append(void *user, const bsk_write *write) {
+    holder *owner = user;
+    if (!write_touches(write, BSK_OP_APPEND, NULL)) return STORE_WORKS;
+    assert_ok(probe_run(owner->actor, close_proxy, owner->proxy));
+    world_pass(owner->actor->world, 1);
+    return STORE_WORKS;
+}
+
+static void an_actor_that_closes_its_proxy_hears_only_that_its_edit_is_in_doubt(void **state) {
+    site *s = open_site(*state, PLAIN_HOST);
+    holder owner = {.actor = probe_new(s->b->w, s->b->rt, NULL)};
+    assert_ok(bsk_proxy_open(s->spaces, "house", NULL, PATIENCE_MS, &owner.proxy));
+    assert_ok(bsk_proxy_wait(owner.proxy, 0));
+    assert_ok(probe_run(owner.actor, attach_proxy, owner.proxy));
+    assert_refusal(probe_run(owner.actor, attach_proxy, owner.proxy), BSK_EINVAL,
+                   "attached already");
+    memory_store_judge(s->b->store, close_during_an_append, &owner);
+    assert_ok(probe_run(owner.actor, request_edit, owner.proxy));
+    assert_contains(expect(owner.actor, "error(EUNKNOWN)#7").text, "closed during the edit");
+    memory_store_heal(s->b->store);
+    assert_shows(read_house(s, NULL), "1 door=red");
+    expect_nothing(owner.actor);
+}
+
 static void each_failed_allocation_is_an_error_and_the_proxy_recovers(void **state) {
     world *w = *state;
     site *s = open_site(w, PLAIN_HOST);
@@ -351,11 +415,13 @@ int main(void) {
         cmocka_unit_test(every_past_version_reads_as_it_was),
         cmocka_unit_test(past_the_limit_a_space_can_only_shrink),
         cmocka_unit_test(a_proxy_follows_and_shows_its_holders_edits),
+        cmocka_unit_test(a_senseless_proxy_or_edit_is_refused),
         cmocka_unit_test(an_actor_edits_reads_and_hears),
     };
     const struct CMUnitTest simulated[] = {
         cmocka_unit_test(a_proxy_that_misses_updates_says_so_and_never_goes_back),
         cmocka_unit_test(a_proxy_that_can_never_read_its_space_fails_to_open_at_once),
+        cmocka_unit_test(an_actor_that_closes_its_proxy_hears_only_that_its_edit_is_in_doubt),
         cmocka_unit_test(each_failed_allocation_is_an_error_and_the_proxy_recovers),
     };
     return RUN_IN_EVERY_SETTING(anywhere) + RUN_IN(THROUGH_HUB, simulated);

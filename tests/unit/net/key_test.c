@@ -1,4 +1,5 @@
 /* Keys, and what is said when they do not agree. */
+#include "net/claims.h"
 #include "support/net_node.h"
 
 /* Which end of a failing handshake closes first is a race, and must not change the verdict. */
@@ -87,6 +88,7 @@ static void a_peers_own_key_overrides_the_server_key(void **state) {
         w, NET(.keypair = &keys.client, .server_key = &keys.stranger.public_key,
                .peers = &(bsk_endpoint){server->url, &keys.server.public_key}, .peer_count = 1));
     net_assert_talks(client, server);
+    net_connect(client, server);
 }
 
 static void the_directory_cannot_point_to_a_key_that_is_not_allowed(void **state) {
@@ -110,6 +112,22 @@ static void the_directory_cannot_point_to_a_key_that_is_not_allowed(void **state
     net_assert_talks(trusting, sought);
 }
 
+static void the_oldest_claims_to_node_ids_give_way_but_only_to_their_like(void **state) {
+    (void)state;
+    enum { KEPT = 4096, TRUSTED = KEPT + 2 };
+    cast keys = new_cast();
+    const bsk_curve_key *own = &keys.client.public_key, *other = &keys.stranger.public_key;
+    bsk_claims claims = {0};
+    assert_ok(bsk_claims_note(&claims, NULL, TRUSTED, own, true));
+    for (bsk_node id = 1; id <= KEPT + 1; id++)
+        assert_ok(bsk_claims_note(&claims, NULL, id, own, false));
+    for (bsk_node id = 1; id <= TRUSTED; id++) {
+        assert_true(bsk_claims_allow(&claims, id, own));
+        assert_int_equal(bsk_claims_allow(&claims, id, other), id == 1);
+    }
+    bsk_claims_free(&claims, NULL);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_key_survives_printing_and_bad_text_is_refused),
@@ -119,6 +137,7 @@ int main(void) {
         cmocka_unit_test(an_encrypted_client_on_a_plain_port_is_told_so),
         cmocka_unit_test(a_peers_own_key_overrides_the_server_key),
         cmocka_unit_test(the_directory_cannot_point_to_a_key_that_is_not_allowed),
+        cmocka_unit_test(the_oldest_claims_to_node_ids_give_way_but_only_to_their_like),
     };
     return RUN_ON_THREADS(tests);
 }

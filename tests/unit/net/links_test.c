@@ -45,7 +45,7 @@ typedef struct {
 static BSK_MESSAGE(seat);
 
 typedef struct {
-    enum { OPEN, RECEIVE, END, END_ALOUD, END_ALL } what;
+    enum { OPEN, RECEIVE, END, END_ALOUD, END_ALL, VOUCH } what;
     plug *plug;
 } move;
 static BSK_MESSAGE(move);
@@ -72,6 +72,8 @@ static bsk_err on_move(bsk_ctx *ctx, seat *at, const move *next) {
     links->ctx = ctx;
     if (next->what == END_ALL) {
         bsk_links_end_all(links);
+    } else if (next->what == VOUCH) { /* for a key that no connection here has */
+        bsk_links_vouch(links, bsk_this_node(at->side->other->rt), &(bsk_curve_key){{1}});
     } else if (next->what == OPEN) {
         p->opened = true;
         bsk_links_open(links, &p->connection);
@@ -202,10 +204,14 @@ static void assert_one_link_carries_both_ways(scene *s) {
     }
 }
 
+static bsk_net_settings settings_with(const bsk_allocator *mem) {
+    return (bsk_net_settings){
+        .mem = mem, .heartbeat_ms = 1000, .link_timeout_ms = 10000, .piece_bytes = 20};
+}
+
 static void run_scenes(world *w, bool faults) {
     bsk_allocator mem = heap_allocator(&w->heap);
-    const bsk_net_settings settings = {
-        .mem = &mem, .heartbeat_ms = 1000, .link_timeout_ms = 10000, .piece_bytes = 20};
+    const bsk_net_settings settings = settings_with(&mem);
     scene *s = world_alloc(w, sizeof *s, NULL);
     for (int run = 0; run < RUNS; run++) {
         begin_scene(s, w, &settings);
@@ -231,10 +237,29 @@ static void when_ends_give_up_alone_old_mail_never_follows_new(void **state) {
     run_scenes(*state, true);
 }
 
+static void a_node_id_that_is_vouched_for_under_another_key_loses_its_link(void **state) {
+    world *w = *state;
+    bsk_allocator mem = heap_allocator(&w->heap);
+    const bsk_net_settings settings = settings_with(&mem);
+    scene *s = world_alloc(w, sizeof *s, NULL);
+    begin_scene(s, w, &settings);
+    dial(s, &s->sides[1]);
+    quieten(s);
+    assert_one_link_carries_both_ways(s);
+    play(s, &s->sides[0], (move){VOUCH, NULL});
+    assert_int_equal(s->sides[0].links_ended, 1);
+    quieten(s);
+    dial(s, &s->sides[1]);
+    quieten(s);
+    assert_int_equal(s->sides[0].links.linked.count + s->sides[1].links.linked.count, 0);
+    end_scene(s);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(however_dials_cross_one_link_wins_and_nothing_is_lost),
         cmocka_unit_test(when_ends_give_up_alone_old_mail_never_follows_new),
+        cmocka_unit_test(a_node_id_that_is_vouched_for_under_another_key_loses_its_link),
     };
     return RUN_ON_SIM(tests);
 }

@@ -162,6 +162,33 @@ static void a_refused_publish_is_blamed_on_its_own_event(void **state) {
     await_caught_up(bank, "p");
 }
 
+static bsk_err give_job(void *user, const bsk_event *event, bsk_storages *state, bsk_intents *to) {
+    (void)user, (void)event, (void)state;
+    return bsk_intend_publish(to, "queue:jobs", bsk_text("0"), NULL);
+}
+
+static void a_slow_ack_is_awaited_but_does_not_hold_up_a_close(void **state) {
+    test_bank *bank =
+        bank_open(*state, .projectors = PROJECTORS(PROJECTOR("p", give_job, .user = NULL)));
+    bsk_consumer *in = open_consumer(bank->b, "queue:jobs", NULL);
+    deposit(bank, "ada", 1);
+    bsk_delivery *job = take(in, 0, 1);
+    world_pass(bank->w, 250); /* it waits in steps of 100 ms */
+    bsk_projection_status status = status_of(bank, "p", 0);
+    assert_true(status.offset == 0 && !status.error);
+    assert_ok(bsk_ack(job, NULL));
+    await_caught_up(bank, "p");
+    expect_no_message(bank->b, in);
+
+    deposit(bank, "ada", 1);
+    take(in, 0, 1);
+    int64_t began_ms = bsk_now_ms(bank->w->rt);
+    bank_restart(bank);
+    assert_in_range(bsk_now_ms(bank->w->rt) - began_ms, 0, PATIENCE_MS); /* it would wait 30 s */
+    ack_numbers(in, 0, 1);
+    await_caught_up(bank, "p");
+}
+
 int main(void) {
     const struct CMUnitTest anywhere[] = {
         cmocka_unit_test(they_go_out_in_order_before_their_offset_is_stored),
@@ -172,5 +199,9 @@ int main(void) {
         cmocka_unit_test(a_lost_commit_repeats_them_under_the_same_keys_and_a_rebuild_does_not),
         cmocka_unit_test(a_refused_publish_is_blamed_on_its_own_event),
     };
-    return RUN_IN(THROUGH_HUB | IN_PROCESS, anywhere) + RUN_IN(THROUGH_HUB, simulated);
+    const struct CMUnitTest threaded[] = {
+        cmocka_unit_test(a_slow_ack_is_awaited_but_does_not_hold_up_a_close),
+    };
+    return RUN_IN(THROUGH_HUB | IN_PROCESS, anywhere) + RUN_IN(THROUGH_HUB, simulated) +
+           RUN_IN(IN_PROCESS, threaded);
 }

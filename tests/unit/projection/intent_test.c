@@ -10,10 +10,13 @@ typedef enum {
     UNKNOWN_SOURCE,
     TOO_MANY,
     ANOTHERS_VIEW,
+    ADD_TO_ANOTHERS,
+    UNKNOWN_KIND,
     CREATE_TWICE,
     UPDATE_NOTHING,
     LONG_KEY,
     NOT_A_NUMBER,
+    ADD_TO_TEXT,
     OVERFLOW,
     BAD_ADDRESS,
     VETOED,
@@ -29,10 +32,13 @@ static const struct {
     [UNKNOWN_SOURCE] = {BSK_EINVAL, "there is no storage named 'nowhere'", NULL},
     [TOO_MANY] = {BSK_ETOOBIG, "too many intents: the limit is 5", NULL},
     [ANOTHERS_VIEW] = {BSK_EDENIED, "view other belongs to projector other", NULL},
+    [ADD_TO_ANOTHERS] = {BSK_EDENIED, "can add only to its own rows, not to other", NULL},
+    [UNKNOWN_KIND] = {BSK_EINVAL, "no such kind of intent", NULL},
     [CREATE_TWICE] = {BSK_EEXISTS, "rows already has a row 'first'", NULL},
     [UPDATE_NOTHING] = {BSK_ENOTFOUND, "rows has no row 'first'", NULL},
     [LONG_KEY] = {BSK_ETOOBIG, "at most 1 KiB", NULL},
     [NOT_A_NUMBER] = {BSK_EINVAL, "must be a decimal number", NULL},
+    [ADD_TO_TEXT] = {BSK_EINVAL, "row 'first' of rows is not a number", NULL},
     [OVERFLOW] = {BSK_ETOOBIG, "would overflow", NULL},
     [BAD_ADDRESS] = {BSK_EINVAL, "address", "cannot use 'bus', which is external"},
     [VETOED] = {BSK_EINVAL, "vetoed", "cannot use 'outside', which is external"},
@@ -62,6 +68,8 @@ static bsk_err project(void *user, const bsk_event *event, bsk_storages *state, 
         for (int i = 0; i < MAX_INTENTS; i++) bsk_intend_add(to, "counts", first, 1);
         break;
     case ANOTHERS_VIEW: bsk_intend(to, BSK_PUT, "other", first, one); break;
+    case ADD_TO_ANOTHERS: bsk_intend_add(to, "other", first, 1); break;
+    case UNKNOWN_KIND: bsk_intend(to, BSK_DELETE + 1, "rows", first, one); break;
     case CREATE_TWICE: bsk_intend(to, BSK_CREATE, "rows", first, one); break;
     case UPDATE_NOTHING:
         bsk_intend(to, BSK_DELETE, "rows", first, one);
@@ -69,6 +77,10 @@ static bsk_err project(void *user, const bsk_event *event, bsk_storages *state, 
         break;
     case LONG_KEY: bsk_intend(to, BSK_PUT, "rows", (bsk_bytes){long_key, 1025}, one); break;
     case NOT_A_NUMBER: bsk_intend(to, BSK_PUT, "counts", first, first); break;
+    case ADD_TO_TEXT:
+        bsk_intend(to, BSK_PUT, "rows", first, first);
+        bsk_intend_add(to, "rows", first, 1);
+        break;
     case OVERFLOW: bsk_intend_add(to, "rows", first, INT64_MAX); break;
     case BAD_ADDRESS: bsk_intend_publish(to, "nowhere", one, NULL); break;
     case VETOED:

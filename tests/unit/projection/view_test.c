@@ -33,6 +33,15 @@ static void rows_are_the_latest_a_count_or_a_sum_over_all_partitions(void **stat
         "bob=8 cy=3");
 }
 
+static void a_sum_that_overflows_only_over_all_partitions_is_an_error(void **state) {
+    test_bank *bank = bank_open(*state, .partitions = 2,
+                                .views = VIEWS(BALANCES("sum", .intake = SYNC, .key = key_all)));
+    deposit(bank, "ada", INT64_MAX);
+    deposit(bank, "bob", 1);
+    assert_refusal(bsk_read_view(bank->app, "sum", NULL, PATIENCE_MS, &(bsk_view_rows *){0}),
+                   BSK_EFAILED, "row 'all' of sum is not a number, or overflows");
+}
+
 static const char zeros[1024];
 static const bsk_bytes awkward_keys[] = {{"", 0},       {zeros, 1},     {zeros, 2}, {zeros, 1024},
                                          {"\0\xff", 2}, {"a", 1},       {"a\0", 2}, {"a\0b", 3},
@@ -163,6 +172,7 @@ static void a_watcher_holds_up_no_commit_and_is_warned_with_no_further_one(void 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rows_are_the_latest_a_count_or_a_sum_over_all_partitions),
+        cmocka_unit_test(a_sum_that_overflows_only_over_all_partitions_is_an_error),
         cmocka_unit_test(pages_keep_the_order_of_any_bytes_and_split_no_row),
         cmocka_unit_test(a_read_can_wait_for_a_command_to_show),
         cmocka_unit_test(watchers_hear_of_each_stored_change),

@@ -157,6 +157,26 @@ static void two_backups_to_one_file_do_not_mix(void **unused) {
     expect_restore_to_be_whole();
 }
 
+static void a_backup_needs_a_path_and_spares_a_strangers_folder(void **unused) {
+    (void)unused;
+    assert_refusal(bsk_sqlite_backup(original, "", NULL), BSK_EINVAL, "a path is empty");
+    char scratch[400];
+    snprintf(scratch, sizeof scratch, "%s.partial", file);
+    open_store(scratch);
+    assert_refusal(bsk_sqlite_backup(original, file, NULL), BSK_EEXISTS, "is in the way");
+    assert_ok(bsk_sqlite_verify(scratch, NULL));
+}
+
+static void a_path_too_long_for_sqlite_is_refused(void **unused) {
+    (void)unused;
+    char path[1024];
+    snprintf(path, sizeof path, "%s/%0250d", folder.path, 0);
+    assert_int_equal(mkdir(path, 0700), 0);
+    snprintf(path, sizeof path, "%s/%0250d/%0250d", folder.path, 0, 0);
+    assert_refusal(bsk_sqlite_open(path, NULL, &(bsk_store *){0}), BSK_EINVAL,
+                   "too long for SQLite");
+}
+
 static void a_restore_without_memory_fails_and_leaves_no_store(void **unused) {
     (void)unused;
     assert_ok(commit_ops(store, PUT(B("streams"), S, B("\x08\x01"))));
@@ -241,6 +261,8 @@ int main(void) {
         TEST(a_backup_beside_a_busy_writer_needs_one_attempt),
         TEST(a_backup_begins_again_if_the_store_restarts_under_it),
         TEST(two_backups_to_one_file_do_not_mix),
+        TEST(a_backup_needs_a_path_and_spares_a_strangers_folder),
+        TEST(a_path_too_long_for_sqlite_is_refused),
         TEST(a_restore_without_memory_fails_and_leaves_no_store),
         TEST(verifying_names_each_damaged_place_and_goes_on),
         TEST(verifying_finds_a_row_that_its_index_has_lost),

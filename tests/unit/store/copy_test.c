@@ -4,6 +4,7 @@
 #include "support/store_ops.h"
 #include <busker/busker.h>
 #include <busker/copy.h>
+#include <busker/recovery.h>
 
 enum { BIG_RECORDS = 40, BIG_BYTES = 512 << 10 };
 
@@ -87,6 +88,16 @@ static void a_target_with_a_log_a_row_or_a_member_is_refused(void **unused) {
     bsk_store_close(from);
 }
 
+static void a_store_that_cannot_list_its_names_is_neither_copied_nor_checked(void **unused) {
+    (void)unused;
+    bsk_store *whole = source(false), unlisted = *whole;
+    unlisted.next_name = NULL;
+    assert_refusal(bsk_store_copy(whole, &unlisted, NULL), BSK_EINVAL, "can list their names");
+    assert_refusal(bsk_store_copy(&unlisted, whole, NULL), BSK_EINVAL, "can list their names");
+    assert_refusal(bsk_store_verify(&unlisted, NULL), BSK_EINVAL, "can list its names");
+    bsk_store_close(whole);
+}
+
 static void assert_unfinished(bsk_store *from, bsk_store *to) {
     bsk_store *third = memory_store_new();
     assert_err(open_bus_on(to), BSK_EDAMAGED);
@@ -141,6 +152,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_copy_keeps_offsets_times_and_rows),
         cmocka_unit_test(a_target_with_a_log_a_row_or_a_member_is_refused),
+        cmocka_unit_test(a_store_that_cannot_list_its_names_is_neither_copied_nor_checked),
         cmocka_unit_test(a_copy_that_stops_never_passes_for_whole),
         cmocka_unit_test(any_allocation_may_fail),
     };

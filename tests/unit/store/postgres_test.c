@@ -55,6 +55,31 @@ static void a_newer_format_and_a_strangers_schema_are_refused(void **unused) {
     assert_string_equal(SQL("select count(*) from pg_tables where schemaname = 'busker'"), "1");
 }
 
+static void bad_options_are_refused_by_name(void **unused) {
+    (void)unused;
+    const struct {
+        const bsk_postgres_options *options;
+        const char *cause;
+    } cases[] = {
+        {BSK_OPTIONS(bsk_postgres_options, .schema = ""), "a schema's name needs 1 to"},
+        {BSK_OPTIONS(bsk_postgres_options, .timeout_ms = -1), "cannot be negative"},
+        {BSK_OPTIONS(bsk_postgres_options, .readers = 257), "256 readers at most"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_refusal(bsk_postgres_open(server.url, cases[i].options, &(bsk_store *){0}),
+                       BSK_EINVAL, cases[i].cause);
+}
+
+static void a_commit_that_the_database_warns_of_is_in_doubt(void **unused) {
+    (void)unused;
+    SQL("create function busker.hook() returns trigger language plpgsql as"
+        " $$ begin raise warning 'canceling the wait for a standby'; return new; end $$;"
+        "create constraint trigger hook after insert on busker.records initially deferred"
+        " for each row execute function busker.hook()");
+    assert_refusal(commit_ops(store, APPEND(L, 0, 1, 0, B("a"))), BSK_EUNKNOWN,
+                   "the database warned of it");
+}
+
 static void a_role_needs_only_a_schema_of_its_own(void **unused) {
     (void)unused;
     char url[128];
@@ -203,6 +228,8 @@ static void any_allocation_may_fail(void **unused) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_newer_format_and_a_strangers_schema_are_refused),
+        TEST(bad_options_are_refused_by_name),
+        TEST(a_commit_that_the_database_warns_of_is_in_doubt),
         TEST(a_role_needs_only_a_schema_of_its_own),
         TEST(commits_are_synchronous_whatever_the_user_asks_and_notices_are_logged),
         TEST(a_full_disk_refuses_only_what_needs_room),
