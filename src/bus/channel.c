@@ -191,8 +191,8 @@ static bsk_err on_publish(bsk_ctx *ctx, bsk_channel_state *state, const bsk_publ
     /* One from another node was decoded for this handler, so nobody shares it yet. */
     if (from->session.client.node != ctx->self.node)
         memcpy(publish->slice.batch->sender, from->session.sender, sizeof from->session.sender);
-    from->received += !publish->call;
-    if (!publish->call) bsk_publisher_has_news(channel, from);
+    from->received += bsk_wants_receipt(publish);
+    if (bsk_wants_receipt(publish)) bsk_publisher_has_news(channel, from);
     if (flaw)
         bsk_publisher_conclude(channel, from, publish->first, publish->slice, BSK_FAILURE(flaw));
     else channel->ops->publish(channel, from, publish);

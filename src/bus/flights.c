@@ -111,6 +111,12 @@ static bsk_err conclude(bsk_producer *p, bsk_range numbers, bsk_outcome_kind kin
     return BSK_OK;
 }
 
+/* Its producer is probably waiting for the ack, and a receipt before that would only delay it. */
+static bool flies_alone(const bsk_producer *p, const bsk_flight *flight) {
+    return p->core.kind == BSK_STREAM && flight->batch->count == 1 &&
+           p->flights.first == p->flights.last;
+}
+
 static void send_run(bsk_producer *p, bsk_flight *flight, bsk_range numbers, uint32_t failures) {
     bsk_publish_mail mail = {
         .slice = bsk_subslice(bsk_whole(flight->batch), numbers.first - flight->first,
@@ -119,6 +125,7 @@ static void send_run(bsk_producer *p, bsk_flight *flight, bsk_range numbers, uin
         .failures = failures,
         .call = flight->terms.call,
         .error = flight->terms.error,
+        .no_receipt = flies_alone(p, flight),
         .position = flight->position,
     };
     if (flight->terms.expires_ms != BSK_NEVER) {
@@ -127,7 +134,7 @@ static void send_run(bsk_producer *p, bsk_flight *flight, bsk_range numbers, uin
     }
     if (!bsk_handle_send(&p->core, BSK_MSG(bsk_publish_mail, &mail))) return;
     flight->sent = true;
-    p->sent += !mail.call;
+    p->sent += bsk_wants_receipt(&mail);
 }
 
 /* Turns the draft, which is not empty, into the last flight. */

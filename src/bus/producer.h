@@ -55,7 +55,7 @@ struct bsk_producer {
     bsk_flight *next_to_leave;
     size_t airborne;         /* the cost of the flights before that one */
     uint64_t sealed;         /* the number of the draft's first message */
-    uint64_t sent, received; /* Publish mails of this session, calls apart */
+    uint64_t sent, received; /* Publish mails of this session that want a receipt */
     bsk_ranges settled;
     bsk_heap retries;
     int64_t give_up_ms; /* while there is no session */

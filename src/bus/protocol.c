@@ -16,11 +16,11 @@ BSK_PROTO_MESSAGE(bsk_verdict_mail, busker__v1__verdict);
 BSK_PROTO_MESSAGE(bsk_error_mail, busker__v1__channel_error);
 
 enum { BATCH = 1 };
-enum { FIRST = 2, FAILURES, EXPIRES, CALL, ERROR, POSITION, PUBLISH_FIELDS };
+enum { FIRST = 2, FAILURES, EXPIRES, CALL, ERROR, POSITION, NO_RECEIPT, PUBLISH_FIELDS };
 enum { FIRST_TAG = 2, ADDRESS, ATTEMPT, COST, OFFSET, TIME, DELIVER_FIELDS };
 
 /* Room for all of either message but its batch. */
-enum { HEAD_MAX = DELIVER_FIELDS * BSK_FIELD_MAX + BSK_POSITION_MAX };
+enum { HEAD_MAX = PUBLISH_FIELDS * BSK_FIELD_MAX + BSK_POSITION_MAX };
 
 static size_t batch_field_size(bsk_slice slice) {
     return bsk_bytes_field_size(bsk_slice_encoded_size(slice));
@@ -44,6 +44,7 @@ static uint8_t *put_publish_head(uint8_t *out, const bsk_publish_mail *publish) 
     out = bsk_put_number(out, EXPIRES, publish->expires_ms);
     out = bsk_put_number(out, CALL, publish->call);
     out = bsk_put_number(out, ERROR, publish->error);
+    out = bsk_put_number(out, NO_RECEIPT, publish->no_receipt);
     return publish->position ? bsk_put_bytes(out, POSITION, bsk_buf_bytes(publish->position)) : out;
 }
 
@@ -86,6 +87,7 @@ static bsk_err publish_decode(bsk_bytes wire, const bsk_allocator *mem, void *va
     publish->expires_ms = BSK_MIN(fields[EXPIRES].value, INT64_MAX);
     publish->call = fields[CALL].value;
     publish->error = fields[ERROR].value;
+    publish->no_receipt = fields[NO_RECEIPT].value;
     return err;
 }
 

@@ -40,9 +40,13 @@ typedef struct {
     uint64_t first;
     uint64_t expires_ms;
     uint32_t failures;
-    bool call, error;
+    bool call, error, no_receipt;
     bsk_buf *position; /* may be NULL */
 } bsk_publish_mail;
+
+static inline bool bsk_wants_receipt(const bsk_publish_mail *publish) {
+    return !publish->call && !publish->no_receipt;
+}
 
 typedef struct {
     bsk_slice slice;

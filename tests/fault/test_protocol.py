@@ -78,6 +78,15 @@ def test_a_topic_carries_a_batch_with_its_metadata(broker, dial):
     assert (progress.received, progress.consumers) == (3, 1)
 
 
+def test_a_publish_that_wants_no_receipt_is_only_acked(broker, dial):
+    producer = dial(broker).greet().open(b"stream:s", producer_id=1)
+    producer.publish(b"alone", no_receipt=True)
+    first = producer.next(Progress)
+    assert (first.received, list(first.acked_ranges)) == (0, [0, 1])
+    producer.publish(b"counted")
+    assert producer.next(Progress).received == 1
+
+
 def test_a_queue_brings_each_verdict_back_to_the_producer(broker, dial):
     producer = dial(broker).greet().open(b"queue:q")
     consumer = dial(broker).greet().open(b"queue:q", consume=True)
