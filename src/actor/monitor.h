@@ -28,6 +28,15 @@ static inline void bsk_monitor_wake(bsk_monitor *monitor) {
     if (monitor->parked) pthread_cond_broadcast(&monitor->changed);
 }
 
+/* As waking and then unlocking, but a thread that wakes at once does not find the lock held.
+ * The caller must keep the monitor alive until this returns. */
+static inline void bsk_monitor_wake_and_unlock(bsk_monitor *monitor) {
+    BSK_POKE(&monitor->changes, BSK_PEEK(&monitor->changes) + 1);
+    bool any_parked = monitor->parked;
+    bsk_monitor_unlock(monitor);
+    if (any_parked) pthread_cond_broadcast(&monitor->changed);
+}
+
 /* One call's patience. The clock is read only if it has to wait. */
 typedef struct {
     bsk_runtime *rt;

@@ -100,6 +100,7 @@ void bsk_handle_close(bsk_handle_core *core) {
 }
 
 void bsk_handle_signal(bsk_handle_core *core) {
+    if (core->fd < 0 && !core->owner_bell) return;
     bool news = core->ops->has_news(core);
     if (news && core->owner_bell && !BSK_PEEK(&core->owner_bell->queued))
         bsk_notice_ring(core->rt, core->owner_bell);
