@@ -1,5 +1,6 @@
-/* Looks in on busy workers. It stops its timer on finding them all parked, so a short burst of
- * work wakes it once, and an idle runtime uses no CPU. */
+/* Looks in on busy workers. It stops its timer on finding them all parked, so an idle runtime uses
+ * no CPU. While work comes in short bursts with long rests between, the last worker to park stops
+ * the timer, so that those do not wake it at all. */
 #include "actor/workers.h"
 
 #include <errno.h>
@@ -7,7 +8,7 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-enum { TICK_NS = 2000000 };
+enum { TICK_NS = 2000000, LONG_REST_NS = TICK_NS / 4 };
 
 static void report_if_slow(bsk_worker *worker, int64_t now_ns) {
     bsk_runtime *rt = worker->all->rt;
@@ -52,6 +53,13 @@ static void set_timer(bsk_workers *all, long first_ns) {
     timerfd_settime(all->watchdog_timer, 0, &when, NULL);
 }
 
+static void rest_if_all_parked(bsk_workers *all) {
+    if (BSK_PEEK(&all->parked) < all->count || all->resting_since_ns || BSK_PEEK(&all->closing))
+        return;
+    all->resting_since_ns = bsk_real_ns();
+    set_timer(all, 0);
+}
+
 static void *keep_watch(void *workers) {
     bsk_workers *all = workers;
     for (uint64_t ticks; !BSK_PEEK(&all->closing);) {
@@ -61,16 +69,21 @@ static void *keep_watch(void *workers) {
         bool unpolled = !atomic_exchange(&all->polled, false) && all->poller == BSK_POLLER_FREE;
         if (unpolled || all->shared.first) BSK_POKE(&all->poll_overdue, true);
         if (held_up || unpolled || all->shared.first) bsk_workers_wake_one(all);
-        all->watchdog_asleep = BSK_PEEK(&all->parked) == all->count && !BSK_PEEK(&all->closing);
-        if (all->watchdog_asleep) set_timer(all, 0);
+        rest_if_all_parked(all);
         pthread_mutex_unlock(&all->lock);
     }
     return NULL;
 }
 
+void bsk_watchdog_pause(bsk_workers *all) {
+    if (all->rests_are_long) rest_if_all_parked(all);
+}
+
 void bsk_watchdog_resume(bsk_workers *all) {
-    if (all->watchdog_asleep && !BSK_PEEK(&all->closing)) set_timer(all, TICK_NS);
-    all->watchdog_asleep = false;
+    if (!all->resting_since_ns || BSK_PEEK(&all->closing)) return;
+    all->rests_are_long = bsk_real_ns() - all->resting_since_ns > LONG_REST_NS;
+    all->resting_since_ns = 0;
+    set_timer(all, TICK_NS);
 }
 
 bsk_err bsk_watchdog_start(bsk_workers *all) {

@@ -190,6 +190,7 @@ static void park(bsk_workers *all) {
     if (!all->shared.first && !BSK_PEEK(&all->closing)) {
         bool others_search = atomic_fetch_sub(&all->searching, 1) > 1;
         atomic_fetch_add(&all->parked, 1);
+        bsk_watchdog_pause(all);
         bool counted = all->poller == BSK_POLLER_FREE && !others_search ? sleep_in_poller(all)
                                                                         : sleep_on_condition(all);
         atomic_fetch_sub(&all->parked, 1);

@@ -51,7 +51,8 @@ struct bsk_workers {
 
     pthread_t watchdog;
     int watchdog_timer;
-    bool watchdog_asleep;
+    int64_t resting_since_ns; /* 0 while the watchdog's timer runs */
+    bool rests_are_long;
     uint8_t end_gap[64];
     bsk_worker workers[];
 };
@@ -63,7 +64,8 @@ bsk_err bsk_workers_new(bsk_runtime *rt, bsk_scheduler **out);
 void bsk_workers_wake_one(bsk_workers *all);
 
 bsk_err bsk_watchdog_start(bsk_workers *all);
-/* With the lock held, by a worker that has woken. */
+/* With the lock held, by a worker that is about to sleep, and by one that has woken. */
+void bsk_watchdog_pause(bsk_workers *all);
 void bsk_watchdog_resume(bsk_workers *all);
 /* Once `closing` has been set under the lock. */
 void bsk_watchdog_stop(bsk_workers *all);

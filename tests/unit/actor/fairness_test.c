@@ -86,7 +86,7 @@ static bsk_workers *workers_of(bsk_runtime *rt) {
 
 static bool watchdog_sleeps(bsk_workers *all) {
     pthread_mutex_lock(&all->lock);
-    bool asleep = all->watchdog_asleep;
+    bool asleep = all->resting_since_ns;
     pthread_mutex_unlock(&all->lock);
     return asleep;
 }
