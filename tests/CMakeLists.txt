@@ -9,7 +9,7 @@ set(environment
     PYTHONPATH=${here}/support:${PROJECT_BINARY_DIR}/python:${PROJECT_SOURCE_DIR}/bindings/python
     PYTHONDONTWRITEBYTECODE=1
     UBSAN_OPTIONS=print_stacktrace=1
-    TSAN_OPTIONS=halt_on_error=1:second_deadlock_stack=1:suppressions=${here}/tsan.supp)
+    TSAN_OPTIONS=halt_on_error=1:second_deadlock_stack=1:atexit_sleep_ms=0:suppressions=${here}/tsan.supp)
 
 set(timeout 240)
 if(BUSKER_SANITIZE)
