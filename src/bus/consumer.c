@@ -94,8 +94,8 @@ static bsk_err check_options(const char *address, const bsk_consumer_options *gi
     return given->group ? bsk_check_name("group's name", bsk_text(given->group)) : BSK_OK;
 }
 
-bsk_err bsk_consumer_open(bsk_bus *bus, const char *address, const bsk_consumer_options *options,
-                          int64_t timeout_ms, bsk_consumer **out) {
+static bsk_err open_consumer(bsk_bus *bus, const char *address, const bsk_consumer_options *options,
+                             uint64_t identity, int64_t timeout_ms, bsk_consumer **out) {
     *out = NULL;
     bsk_consumer_options given;
     bsk_handle_core *core;
@@ -105,6 +105,8 @@ bsk_err bsk_consumer_open(bsk_bus *bus, const char *address, const bsk_consumer_
     if (err) return err;
     bsk_consumer *c = (bsk_consumer *)core;
     c->options = given;
+    c->identity = identity;
+    if (identity) c->next_offset = given.from_offset;
     bsk_put(c->group, bsk_text(given.group));
     if (given.retry) c->retry = *given.retry;
     c->settles = core->kind == BSK_QUEUE || given.group;
@@ -112,6 +114,16 @@ bsk_err bsk_consumer_open(bsk_bus *bus, const char *address, const bsk_consumer_
     err = bsk_handle_start(core, timeout_ms);
     if (!err) *out = c;
     return err;
+}
+
+bsk_err bsk_consumer_open(bsk_bus *bus, const char *address, const bsk_consumer_options *options,
+                          int64_t timeout_ms, bsk_consumer **out) {
+    return open_consumer(bus, address, options, 0, timeout_ms, out);
+}
+
+bsk_err bsk_consumer_resume(bsk_bus *bus, const char *address, const bsk_consumer_options *options,
+                            uint64_t identity, bsk_consumer **out) {
+    return open_consumer(bus, address, options, identity, 0, out);
 }
 
 void bsk_consumer_close(bsk_consumer *consumer) {

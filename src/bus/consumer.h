@@ -16,7 +16,7 @@ struct bsk_parcel {
     bsk_item item;
     bsk_consumer *consumer;
     bsk_deliver_mail mail;
-    uint64_t session;
+    uint64_t session, identity;
     uint32_t taken, unsettled;
     bsk_delivery deliveries[];
 };
@@ -64,6 +64,11 @@ struct bsk_consumer {
     bool gap, refusal_unread;
     bsk_error_record in_hand;
 };
+
+/* As bsk_consumer_open with no wait, for a reader that was at options->from_offset in the stream
+ * with that identity. If there is another by now, it is told of a gap and reads from the start. */
+bsk_err bsk_consumer_resume(bsk_bus *bus, const char *address, const bsk_consumer_options *options,
+                            uint64_t identity, bsk_consumer **out);
 
 /* In parcels.c. */
 

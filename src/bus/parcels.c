@@ -35,7 +35,8 @@ static bsk_err accept_parcel(bsk_consumer *c, const bsk_deliver_mail *mail) {
     uint32_t count = mail->slice.count;
     bsk_parcel *parcel = bsk_alloc(c->core.mem, sizeof *parcel + count * sizeof(bsk_delivery));
     if (!parcel) return bsk_no_memory();
-    *parcel = (bsk_parcel){.consumer = c, .session = c->session, .unsettled = count};
+    *parcel = (bsk_parcel){
+        .consumer = c, .session = c->session, .identity = c->identity, .unsettled = count};
     bsk_value_copy(BSK_MSG(bsk_deliver_mail, mail), &parcel->mail);
     bsk_list_append(&c->waiting, &parcel->item);
     c->next_tag += count;

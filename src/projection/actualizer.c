@@ -42,8 +42,8 @@ static bsk_err open_consumer(bsk_ctx *ctx, bsk_actualizer *self) {
                                     .from = offset ? BSK_FROM_OFFSET : BSK_FROM_START,
                                     .from_offset = offset};
     bsk_bus bus = self->plan->bus;
-    bsk_err err =
-        bsk_consumer_open(&bus, bsk_actualizer_log(self).data, &options, 0, &self->consumer);
+    bsk_err err = bsk_consumer_resume(&bus, bsk_actualizer_log(self).data, &options,
+                                      self->progress.identity, &self->consumer);
     if (!err) err = bsk_consumer_attach(self->consumer, ctx);
     if (err) close_consumer(self);
     return err;
@@ -58,6 +58,7 @@ static void come_unstuck(bsk_actualizer *self) {
 
 static void go_past(bsk_actualizer *self, bsk_delivery *done) {
     self->progress.offset = bsk_offset(done) + 1;
+    if (self->projector->intake.stream) self->progress.identity = done->parcel->identity;
     self->backlog_taken++;
     bsk_ack(done, NULL);
 }
@@ -106,7 +107,8 @@ static bsk_err get_stuck(bsk_ctx *ctx, bsk_actualizer *self, int on, uint64_t of
 }
 
 static bool has_gathered(const bsk_actualizer *self) {
-    return self->progress.offset != self->stored.offset;
+    return self->progress.offset != self->stored.offset ||
+           self->progress.identity != self->stored.identity;
 }
 
 static bool is_full(const bsk_actualizer *self) {
@@ -225,9 +227,19 @@ static bsk_err on_delivered(bsk_ctx *ctx, bsk_actualizer *self, const bsk_delive
     return err || usual ? err : advance(ctx, self);
 }
 
+/* With work from the old stream in hand it ends, and its successor hears of the gap again. */
+static bsk_err follow_new_stream(bsk_ctx *ctx, bsk_actualizer *self, const char *cause) {
+    if (!self->progress.identity || has_gathered(self) || is_busy(self) || next_delivery(self))
+        return bsk_fail(BSK_ECLOSED, "%s", cause);
+    bsk_log(ctx, BSK_LOG_WARNING, "%.*s was made anew, and projector %s goes on from its start",
+            BSK_SHOW(bsk_actualizer_log(self)), self->projector->projector.name);
+    self->progress.offset = self->progress.quiet_below = self->progress.identity = 0;
+    return advance(ctx, self);
+}
+
 static bsk_err on_channel_error(bsk_ctx *ctx, bsk_actualizer *self,
                                 const bsk_channel_error *error) {
-    if (error->kind == BSK_GAP) return bsk_fail(BSK_ECLOSED, "%s", error->text);
+    if (error->kind == BSK_GAP) return follow_new_stream(ctx, self, error->text);
     if (error->kind != BSK_REFUSED) return BSK_OK;
     bsk_error refusal = bsk_error_of(bsk_fail(BSK_EFAILED, "%s", error->text));
     close_consumer(self);

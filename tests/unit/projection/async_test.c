@@ -1,6 +1,7 @@
 /* Actualizers: buffering, failing, an operator's orders, and a failing store. */
 #include "support/bank.h"
 
+#include <busker/admin.h>
 #include <busker/stream.h>
 #include <stdio.h>
 
@@ -231,6 +232,31 @@ static void a_plain_stream_can_be_projected_and_a_loss_is_not_hidden(void **stat
     await_rows(bank, "seen", "0=1 1=2 2=1 5=1");
 }
 
+static void replace_stream(test_bank *bank, int first, int count) {
+    assert_ok(bsk_remove(bank->b->bus, "stream:s", NULL, PATIENCE_MS, NULL));
+    bsk_producer *out = open_producer(bank->b, "stream:s", NULL);
+    publish_numbers(out, first, count);
+    expect_acks(out, 0, (uint64_t)count);
+}
+
+static void a_stream_that_was_made_anew_is_projected_from_its_start(void **state) {
+    const bsk_view *const *views =
+        VIEWS(VIEW("seen", BSK_COUNT, .intake = INTAKE(.stream = "stream:s"), .key = the_payload));
+    test_bank *bank = bank_open(*state, .views = views);
+    publish_numbers(open_producer(bank->b, "stream:s", NULL), 0, 2);
+    await_rows(bank, "seen", "0=1 1=1");
+    replace_stream(bank, 2, 1);
+    await_rows(bank, "seen", "0=1 1=1 2=1");
+
+    bank_close_host(bank);
+    replace_stream(bank, 3, 3);
+    bank_restart(bank);
+    await_rows(bank, "seen", "0=1 1=1 2=1 3=1 4=1 5=1");
+    bank_restart(bank);
+    publish_numbers(open_producer(bank->b, "stream:s", NULL), 6, 1);
+    await_rows(bank, "seen", "0=1 1=1 2=1 3=1 4=1 5=1 6=1");
+}
+
 typedef struct {
     temper *mood;
     uint32_t partition;
@@ -310,6 +336,7 @@ int main(void) {
         cmocka_unit_test(an_error_that_has_passed_is_not_shown),
         cmocka_unit_test(a_lost_wake_up_only_delays),
         cmocka_unit_test(a_plain_stream_can_be_projected_and_a_loss_is_not_hidden),
+        cmocka_unit_test(a_stream_that_was_made_anew_is_projected_from_its_start),
     };
     const struct CMUnitTest anywhere[] = {
         cmocka_unit_test(a_rebuild_deletes_every_row_and_survives_failures),
