@@ -92,7 +92,7 @@ typedef struct bsk_actor {
     uint8_t phase;
     uint8_t end_reason, end_code;
     bool restarting : 1, finishing : 1, owes_room;
-    bool flooded;         /* its queue came as one great pile */
+    bool flooded;         /* a great pile of mail has come since it last rested */
     bool awaits_children; /* under the lock; it takes no new children meanwhile */
     uint8_t state_class;
 

@@ -155,6 +155,24 @@ bool bsk_interrupted(const bsk_ctx *ctx) {
            (BSK_SIGNAL_STOP | BSK_SIGNAL_PARENT_ENDS | BSK_SIGNAL_RESTART);
 }
 
+/* A flood lasts until the actor rests. If it went to the back of the line as soon as it had nearly
+ * caught up, all the senders before it would fill its mailbox meanwhile. */
+static inline void judge_flood(const bsk_ctx *ctx, size_t collected) {
+    bsk_actor *actor = ctx->actor;
+    const bsk_envelope *first = actor->mailbox.front;
+    if (collected > FLOOD) actor->flooded = true;
+    else if (actor->flooded && first && bsk_pid_equal(first->sender, ctx->self))
+        actor->flooded = false; /* one that mails itself would never rest */
+}
+
+static inline bool try_to_rest(bsk_actor *actor) {
+    bool flooded = actor->flooded;
+    actor->flooded = false;
+    if (bsk_mailbox_rest(&actor->mailbox)) return true;
+    actor->flooded = flooded;
+    return false;
+}
+
 /* Returns whether the actor has more to do. */
 static bool run_cycle(bsk_ctx *ctx) {
     bsk_actor *actor = ctx->actor;
@@ -173,10 +191,10 @@ static bool run_cycle(bsk_ctx *ctx) {
             bsk_err err = handle_front(ctx);
             if (err) bsk_actor_failed(ctx, err);
         } else if ((collected = bsk_mailbox_collect(box))) {
-            actor->flooded = collected > FLOOD;
+            judge_flood(ctx, collected);
         } else if (actor->finishing) {
             bsk_begin_ending(ctx, BSK_END_FINISHED);
-        } else if (bsk_mailbox_rest(box)) {
+        } else if (try_to_rest(actor)) {
             return false;
         }
     }

@@ -104,7 +104,7 @@ static bsk_task *do_chores(bsk_worker *worker) {
         poll_now(worker, now_ns);
         worker->streak = 0;
     }
-    return take_shared(worker, 1);
+    return now_ns < worker->favoured_until_ns ? NULL : take_shared(worker, 1); /* see favour */
 }
 
 static bsk_task *own_task(bsk_worker *worker) {
@@ -235,8 +235,11 @@ static void requeue(bsk_worker *worker, bsk_task *task) {
 static void favour(bsk_worker *worker, bsk_task *flooded) {
     int64_t now_ns = bsk_real_ns();
     bsk_task *other = NULL;
-    if (now_ns >= worker->favoured_until_ns && !bsk_run_queue_take(&worker->ring, &other, 1))
-        other = take_shared(worker, 1);
+    if (now_ns >= worker->favoured_until_ns) {
+        bsk_task *shared = take_shared(worker, 1);
+        if (shared) run_later(worker, shared);
+        bsk_run_queue_take(&worker->ring, &other, 1);
+    }
 
     atomic_store_explicit(&worker->next, flooded, memory_order_release);
     worker->streak = 0;

@@ -106,7 +106,8 @@ static void the_watchdog_wakes_to_rescue_work_after_an_idle_spell(void **state) 
     }
 }
 
-/* With a note it mails itself for ever. With a query it starts a partner, and they rally. */
+/* With a note it mails itself for ever. With a query it starts a partner, and they rally; or it
+ * floods itself with that many notes. */
 static bsk_err go_again(bsk_ctx *ctx, bsk_none *none, const note *msg) {
     (void)none;
     return bsk_send(ctx, msg->value ? bsk_sender(ctx) : bsk_self(ctx), BSK_MSG(note, msg));
@@ -116,8 +117,10 @@ BSK_ACTOR(restless, bsk_none, (note, go_again), (query, find_partner));
 
 static bsk_err find_partner(bsk_ctx *ctx, bsk_none *none, const query *msg) {
     (void)none;
-    (void)msg;
-    return bsk_spawn(ctx, BSK_ZERO_STATE(restless), NOTE(1), NULL, NULL);
+    if (!msg->value) return bsk_spawn(ctx, BSK_ZERO_STATE(restless), NOTE(1), NULL, NULL);
+    bsk_err err = BSK_OK;
+    for (int i = 0; !err && i < msg->value; i++) err = bsk_send(ctx, bsk_self(ctx), NOTE(0));
+    return err;
 }
 
 static void check_service_beside(world *w, uint32_t workers, bsk_msg unrest) {
@@ -143,6 +146,7 @@ timers_descriptors_and_outside_mail_are_served_beside_actors_that_never_rest(voi
     for (uint32_t workers = 1; workers <= 2; workers++) {
         check_service_beside(w, workers, NOTE(0));
         check_service_beside(w, workers, QUERY(0));
+        check_service_beside(w, workers, QUERY(10000));
     }
 }
 
