@@ -148,3 +148,14 @@ def test_the_default_directory_keeps_streams(processes, broker, tmp_path):
     broker.data = tmp_path / "busker-data"
     broker.restart()
     assert content(broker, "stream:a") == b"kept\n"
+
+
+def test_a_store_that_sqlites_own_shell_holds_is_refused_until_it_lets_go(processes, broker):
+    succeed(broker, "pub", "stream:s", "kept")
+    assert broker.process.stop() == 0
+    with contextlib.closing(sqlite3.connect(broker.data / "store.db")) as shell:
+        shell.execute("BEGIN EXCLUSIVE")
+        refused = processes.run(BUSKERD, "--listen", "ipc://b", "--data", broker.data)
+        refused.assert_fails(1, "the store is in use by another program")
+    broker.start_again()
+    assert content(broker, "stream:s") == b"kept\n"

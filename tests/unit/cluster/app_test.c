@@ -1,4 +1,5 @@
 /* Programs that embed the library share out an application's partitions and actualizers. */
+#include "cluster/cluster.h"
 #include "support/cluster_world.h"
 
 #include <busker/admin.h>
@@ -170,6 +171,34 @@ static void hosts_that_each_point_at_the_other_end_a_request_in_time(void **stat
     expect_balances(&c->nodes[2], 0);
 }
 
+static void a_router_without_its_lease_does_not_say_that_nobody_hosts(void **state) {
+    test_cluster *c = start_bank(*state);
+    test_node *router = &c->nodes[2];
+    router->cut_off = true;
+    world_pass(c->w, LEASE_MS + 1);
+    assert_refusal(pay(router, 0, 1, NULL), BSK_EUNREACHABLE, BSK_OUT_OF_TOUCH);
+    node_heal(router);
+    expect_balances(router, 0);
+}
+
+static void count_answer(void *counts, const bsk_projection_info *projection) {
+    const bsk_projection_status *status = projection->status;
+    assert_int_equal(status->partitions, PARTITIONS);
+    assert_int_equal(projection->answered, !status->error && !*status->error_text);
+    ((int *)counts)[projection->answered]++;
+}
+
+static void a_listing_goes_on_past_partitions_that_do_not_answer(void **state) {
+    test_cluster *c = start_bank(*state);
+    test_node *asked = &c->nodes[0];
+    pay_all(asked, 1, NULL);
+    assert_ok(bsk_hub_cut(c->w->hub, id_of(asked), id_of(&c->nodes[1])));
+    int counts[2] = {0};
+    assert_ok(bsk_list_projections(asked->bus.bus, "bank", PATIENCE_MS, count_answer, counts));
+    assert_true(counts[false] && counts[true] && counts[false] + counts[true] == PARTITIONS);
+    node_heal(asked);
+}
+
 static void a_host_with_another_partition_count_is_refused(void **state) {
     test_cluster *c = start_bank(*state);
     assert_err(open_bank(cluster_add_node(c), 3), BSK_EINVAL);
@@ -184,6 +213,8 @@ int main(void) {
         cmocka_unit_test(a_deposed_host_neither_reads_nor_refuses_from_stale_state),
         cmocka_unit_test(a_view_catches_up_with_what_a_mistaken_host_stored),
         cmocka_unit_test(hosts_that_each_point_at_the_other_end_a_request_in_time),
+        cmocka_unit_test(a_router_without_its_lease_does_not_say_that_nobody_hosts),
+        cmocka_unit_test(a_listing_goes_on_past_partitions_that_do_not_answer),
         cmocka_unit_test(a_host_with_another_partition_count_is_refused),
     };
     return RUN_ON_SIM(tests);

@@ -447,6 +447,12 @@ static bsk_err do_nothing(void *user, const bsk_event *event, bsk_storages *from
     return BSK_OK;
 }
 
+static bsk_err decide_nothing(bsk_decision *out, const balance *state, const bsk_none *command) {
+    (void)out, (void)state, (void)command;
+    return BSK_OK;
+}
+BSK_ENTITY(hermit, balance, (bsk_none, decide_nothing), (paid, apply_paid));
+
 static void a_bad_schema_is_refused_with_its_cause(void **state) {
     test_bank *bank = bank_open(*state, .partitions = 2);
 #define SCHEMA(...) BSK_OPTIONS(bsk_schema, __VA_ARGS__)
@@ -463,6 +469,7 @@ static void a_bad_schema_is_refused_with_its_cause(void **state) {
         {SCHEMA("bank", .partitions = 3), "has 2 partitions in this store, not 3"},
         {SCHEMA("x", .partitions = 1025), "at most 1024 partitions"},
         {SCHEMA("x", .entities = BSK_ENTITIES(tin, tin)), "two entity types are named 'tin'"},
+        {SCHEMA("x", .entities = BSK_ENTITIES(hermit)), "command type bsk_none has no codec"},
         {SCHEMA("x", .views = VIEWS(VIEW(.name = "records"))), "two storages"},
         {SCHEMA("x", .views = VIEWS(VIEW("v", .fold = BSK_SUM))), "needs an amount"},
         {SCHEMA("x", .views = VIEWS(VIEW("v", .projector = "p"))), "no projector 'p'"},

@@ -4,6 +4,7 @@
 #include "support/vfs.h"
 #include <dirent.h>
 #include <fcntl.h>
+#include <sqlite3.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -265,6 +266,26 @@ static void a_second_open_is_refused_and_disturbs_nothing(void **unused) {
     assert_int_equal(extent_in(store, L).end, 2);
 }
 
+/* As somebody would with SQLite's own shell. */
+static void meddle(const char *statements) {
+    sqlite3 *db;
+    close_store();
+    assert_int_equal(sqlite3_open(path_of(DATABASE), &db), SQLITE_OK);
+    assert_int_equal(sqlite3_exec(db, statements, NULL, NULL, NULL), SQLITE_OK);
+    sqlite3_close(db);
+}
+
+static void an_edited_record_and_a_dropped_table_are_damage(void **unused) {
+    (void)unused;
+    append_records(0, 3);
+    meddle("UPDATE records SET time_ns = time_ns + 1 WHERE first = 1");
+    open_store();
+    assert_refusal(store->read(store, L, 0, list_record, &(listing){0}), BSK_EDAMAGED,
+                   "a record's head fails its checksum");
+    meddle("DROP TABLE records");
+    assert_refusal(disk_open_store(disk, NULL, &store), BSK_EDAMAGED, "no such table");
+}
+
 static void opening_makes_folders_and_names_bad_arguments(void **unused) {
     (void)unused;
     close_store();
@@ -292,6 +313,7 @@ int main(void) {
         TEST(no_ruined_page_gives_a_wrong_answer),
         TEST(a_key_that_has_become_null_hides_no_row),
         TEST(a_second_open_is_refused_and_disturbs_nothing),
+        TEST(an_edited_record_and_a_dropped_table_are_damage),
         TEST(opening_makes_folders_and_names_bad_arguments),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -205,6 +205,14 @@ static void a_node_that_joins_clears_out_the_long_dead(void **unused) {
     assert_string_equal(SQL("select array_agg(node order by node) from busker.members"), "{2,3}");
 }
 
+static void a_members_altered_card_is_damage(void **unused) {
+    (void)unused;
+    assert_ok(store->attend(store, 1, B("card"), 3600000, ignore_member, NULL));
+    SQL("update busker.members set card = 'cart'");
+    assert_refusal(store->attend(store, 2, B("card"), 3600000, ignore_member, NULL), BSK_EDAMAGED,
+                   "a member's card fails its checksum");
+}
+
 static void any_allocation_may_fail(void **unused) {
     (void)unused;
     for (long nth = 1;; nth++) {
@@ -238,6 +246,7 @@ int main(void) {
         TEST(trimmed_records_are_deleted_in_steps_and_no_others),
         TEST(a_big_group_is_split_and_stays_in_order),
         TEST(a_node_that_joins_clears_out_the_long_dead),
+        TEST(a_members_altered_card_is_damage),
         TEST(any_allocation_may_fail),
     };
     postgres_create(&server);
