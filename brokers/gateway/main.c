@@ -78,7 +78,7 @@ static void flush(const gateway *self) {
     for (size_t i = 0; i < self->count; i++) {
         route *each = self->routes[i];
         if (!is_alone(each))
-            complain("%s: stopping with %zu connections unfinished", each->tally.name,
+            complain("%s: stopping with %zu of its connections unfinished", each->tally.name,
                      each->relay.count);
         tally_report(&each->tally);
     }
