@@ -183,7 +183,7 @@ static bsk_err on_mail(bsk_ctx *ctx, agent *self, const bsk_any *mail) {
             on_channel_mail(ctx, self, *mail);
         err = tend(ctx, self);
     }
-    bsk_handle_signal(core);
+    bsk_handle_signal_if_heard(core);
     bsk_monitor_wake_and_unlock(&core->monitor);
     return err;
 }

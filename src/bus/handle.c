@@ -48,7 +48,15 @@ bsk_err bsk_handle_await_open(bsk_handle_core *core, int64_t timeout_ms) {
     while (!core->was_connected && bsk_handle_wait(core, &wait)) continue;
     bsk_err err =
         core->was_connected ? BSK_OK : bsk_handle_gave_up(core, BSK_ETIMEOUT, "not opened in time");
-    if (err && core->refusal.code) err = core->obstacle.code; /* as the bus gave it */
+    bsk_handle_unlock(core);
+    return err;
+}
+
+/* An open that waited gives a refusal with the bus's own code. */
+static bsk_err await_first_answer(bsk_handle_core *core, int64_t timeout_ms) {
+    bsk_err err = bsk_handle_await_open(core, timeout_ms);
+    bsk_handle_lock(core);
+    if (err && err == core->refusal.code) err = core->obstacle.code;
     bsk_handle_unlock(core);
     return err;
 }
@@ -56,7 +64,7 @@ bsk_err bsk_handle_await_open(bsk_handle_core *core, int64_t timeout_ms) {
 bsk_err bsk_handle_start(bsk_handle_core *core, int64_t timeout_ms) {
     bsk_err err = bsk_may_block(timeout_ms);
     if (!err) err = bsk_agent_spawn(core);
-    if (!err && timeout_ms > 0) err = bsk_handle_await_open(core, timeout_ms);
+    if (!err && timeout_ms > 0) err = await_first_answer(core, timeout_ms);
     if (err) bsk_handle_close(core);
     return err;
 }
@@ -100,7 +108,6 @@ void bsk_handle_close(bsk_handle_core *core) {
 }
 
 void bsk_handle_signal(bsk_handle_core *core) {
-    if (core->fd < 0 && !core->owner_bell) return;
     bool news = core->ops->has_news(core);
     if (news && core->owner_bell && !BSK_PEEK(&core->owner_bell->queued))
         bsk_notice_ring(core->rt, core->owner_bell);

@@ -76,8 +76,12 @@ static inline void bsk_handle_lock(bsk_handle_core *core) {
 
 void bsk_handle_signal(bsk_handle_core *core);
 
-static inline void bsk_handle_unlock(bsk_handle_core *core) {
+static inline void bsk_handle_signal_if_heard(bsk_handle_core *core) {
     if (core->fd >= 0 || core->owner_bell) bsk_handle_signal(core);
+}
+
+static inline void bsk_handle_unlock(bsk_handle_core *core) {
+    bsk_handle_signal_if_heard(core);
     bsk_monitor_unlock(&core->monitor);
 }
 

@@ -65,6 +65,7 @@ static void a_producer_refused_for_lack_of_room_does_not_seem_to_have_a_full_win
     assert_ok(bsk_producer_open(b->bus, "queue:b", NULL, 0, &out));
     assert_err(bsk_next_outcome(adopt_producer(b, out), PATIENCE_MS, &(const bsk_outcome *){0}),
                BSK_ECLOSED);
+    assert_err(bsk_producer_position(out, 0, &(bsk_bytes){0}), BSK_ECLOSED);
     assert_err(bsk_publish(out, bsk_text("job"), NULL, 0), BSK_ECLOSED);
     assert_contains(bsk_detail(), "the limit of 1 at once is reached");
 }
