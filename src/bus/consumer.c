@@ -37,6 +37,7 @@ static bsk_err opened(bsk_handle_core *core, const bsk_opened_mail *mail) {
     bool same_past =
         c->identity == mail->identity || (mail->restored && c->next_offset <= mail->restored_end);
     c->gap |= c->identity && (!same_past || (!c->settles && c->next_offset != mail->offset));
+    c->replaced = c->identity && c->identity != mail->identity && !mail->restored;
     c->identity = mail->identity;
     if (!c->settles) c->next_offset = mail->offset;
     else if (!same_past) c->next_offset = mail->restored_end;
@@ -124,6 +125,13 @@ bsk_err bsk_consumer_open(bsk_bus *bus, const char *address, const bsk_consumer_
 bsk_err bsk_consumer_resume(bsk_bus *bus, const char *address, const bsk_consumer_options *options,
                             uint64_t identity, bsk_consumer **out) {
     return open_consumer(bus, address, options, identity, 0, out);
+}
+
+bool bsk_consumer_found_new_stream(bsk_consumer *consumer) {
+    bsk_handle_lock(&consumer->core);
+    bool replaced = consumer->replaced;
+    bsk_handle_unlock(&consumer->core);
+    return replaced;
 }
 
 void bsk_consumer_close(bsk_consumer *consumer) {

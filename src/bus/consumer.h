@@ -62,6 +62,7 @@ struct bsk_consumer {
     /* News that must not depend on finding memory. */
     uint64_t messages_lost, errors_lost;
     bool gap, refusal_unread;
+    bool replaced; /* the stream of this session shares no past with that of the one before */
     bsk_error_record in_hand;
 };
 
@@ -69,6 +70,9 @@ struct bsk_consumer {
  * with that identity. If there is another by now, it is told of a gap and reads from the start. */
 bsk_err bsk_consumer_resume(bsk_bus *bus, const char *address, const bsk_consumer_options *options,
                             uint64_t identity, bsk_consumer **out);
+
+/* After a gap: whether the stream was made anew, rather than cut short. It takes the lock. */
+bool bsk_consumer_found_new_stream(bsk_consumer *consumer);
 
 /* In parcels.c. */
 

@@ -227,20 +227,25 @@ static bsk_err on_delivered(bsk_ctx *ctx, bsk_actualizer *self, const bsk_delive
     return err || usual ? err : advance(ctx, self);
 }
 
-/* With work from the old stream in hand it ends, and its successor hears of the gap again. */
-static bsk_err follow_new_stream(bsk_ctx *ctx, bsk_actualizer *self, const char *cause) {
-    if (!self->progress.identity || has_gathered(self) || is_busy(self) || next_delivery(self))
-        return bsk_fail(BSK_ECLOSED, "%s", cause);
+static bsk_err follow_new_stream(bsk_ctx *ctx, bsk_actualizer *self) {
     bsk_log(ctx, BSK_LOG_WARNING, "%.*s was made anew, and projector %s goes on from its start",
             BSK_SHOW(bsk_actualizer_log(self)), self->projector->projector.name);
     self->progress.offset = self->progress.quiet_below = self->progress.identity = 0;
+    self->progress.since_ns = bsk_wall_ns(ctx->rt);
+    self->stored.offset = 0; /* no reader may take the old stream's for reached */
     return advance(ctx, self);
 }
 
 static bsk_err on_channel_error(bsk_ctx *ctx, bsk_actualizer *self,
                                 const bsk_channel_error *error) {
-    if (error->kind == BSK_GAP) return follow_new_stream(ctx, self, error->text);
-    if (error->kind != BSK_REFUSED) return BSK_OK;
+    if (error->kind == BSK_GAP) {
+        /* With work from before the gap in hand it ends, and its successor meets the gap again. */
+        if (!self->progress.identity || has_gathered(self) || is_busy(self) || next_delivery(self))
+            return bsk_fail(BSK_ECLOSED, "%s", error->text);
+        if (bsk_consumer_found_new_stream(self->consumer)) return follow_new_stream(ctx, self);
+    } else if (error->kind != BSK_REFUSED) {
+        return BSK_OK;
+    }
     bsk_error refusal = bsk_error_of(bsk_fail(BSK_EFAILED, "%s", error->text));
     close_consumer(self);
     bsk_err err = get_stuck(ctx, self, BSK_STUCK_ON_STORE, self->progress.offset, refusal);

@@ -48,7 +48,7 @@ bsk_err bsk_actualizer_is_excused(bsk_actualizer *self, uint64_t offset, bool *o
     bsk_entity_row_key key;
     const bsk_cell *cell;
     bsk_err err = bsk_rows_get(&rows, &self->plan->skips, skip_key(self, offset, &key), &cell);
-    *out = !err && cell->present;
+    *out = !err && cell->present && cell->row.time_ns > self->progress.since_ns;
     bsk_rows_clear(&rows);
     return err;
 }
