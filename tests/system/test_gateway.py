@@ -235,7 +235,7 @@ def test_the_replies_kept_for_a_client_that_never_reads_are_bounded(broker, outs
     gateway.process.wait_err("no room for the replies that clients leave unread")
     counts = gateway.totals()[0]
     assert counts["in"] == 50 and counts["lost"] > 32
-    assert "stopping with 1 connection" in gateway.process.err
+    assert "stopping with 1 of its connections unfinished" in gateway.process.err
 
 
 def test_an_oversized_request_is_refused_and_the_next_is_served(processes, outside):
