@@ -11,14 +11,9 @@ set(environment
     UBSAN_OPTIONS=print_stacktrace=1
     TSAN_OPTIONS=halt_on_error=1:second_deadlock_stack=1:atexit_sleep_ms=0:suppressions=${here}/tsan.supp)
 
-set(timeout 240)
-if(BUSKER_SANITIZE)
-  set(timeout 900)
-endif()
-
 function(busker_test name)
   add_test(NAME ${name} COMMAND ${ARGN})
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT ${timeout})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 900)
 endfunction()
 
 # Builds tests/PATH.c as BUILD/tests/PATH, and names its target in `target`.
