@@ -16,8 +16,8 @@ typedef struct shelf {
     bsk_log_extent extent;
     bsk_record *records;
     size_t record_count;
-    row *rows; /* in order */
-    size_t row_count;
+    row *rows; /* in order, around a gap at the latest change, so that a run of them moves little */
+    size_t row_count, gap_at, gap_size;
     uint64_t damaged_end; /* one past the damaged offset, or 0 */
     bool rows_damaged;
 } shelf;
@@ -74,12 +74,24 @@ static bool sorts_before(bsk_bytes a, bsk_bytes b) {
     return order ? order < 0 : a.size < b.size;
 }
 
+static row *row_at(const shelf *table, size_t at) {
+    return &table->rows[at < table->gap_at ? at : at + table->gap_size];
+}
+
+static void move_gap(shelf *table, size_t to) {
+    row *rows = table->rows;
+    size_t from = table->gap_at, size = table->gap_size;
+    if (to < from) memmove(rows + to + size, rows + to, (from - to) * sizeof(row));
+    if (to > from) memmove(rows + from, rows + from + size, (to - from) * sizeof(row));
+    table->gap_at = to;
+}
+
 /* The first row whose key is at least that. */
 static size_t row_from(const shelf *table, bsk_bytes key) {
     size_t low = 0;
     for (size_t high = table->row_count; low < high;) {
         size_t middle = (low + high) / 2;
-        if (sorts_before(table->rows[middle].key, key)) low = middle + 1;
+        if (sorts_before(row_at(table, middle)->key, key)) low = middle + 1;
         else high = middle;
     }
     return low;
@@ -98,18 +110,25 @@ static size_t record_from(const shelf *log, uint64_t offset) {
 
 static void erase(shelf *table, bsk_bytes key) {
     size_t at = row_from(table, key);
-    if (at == table->row_count || !bsk_bytes_equal(table->rows[at].key, key)) return;
-    release(table->rows[at].key);
-    release(table->rows[at].value);
-    memmove(table->rows + at, table->rows + at + 1, (--table->row_count - at) * sizeof(row));
+    if (at == table->row_count || !bsk_bytes_equal(row_at(table, at)->key, key)) return;
+    move_gap(table, at);
+    release(row_at(table, at)->key);
+    release(row_at(table, at)->value);
+    table->gap_size++;
+    table->row_count--;
 }
 
 static void put(shelf *table, bsk_bytes key, bsk_bytes value) {
     erase(table, key);
-    size_t at = row_from(table, key);
-    table->rows = resize(table->rows, (table->row_count + 1) * sizeof(row));
-    memmove(table->rows + at + 1, table->rows + at, (table->row_count++ - at) * sizeof(row));
-    table->rows[at] = (row){copy_of(key), copy_of(value)};
+    if (table->gap_size == 0) {
+        table->gap_at = table->row_count;
+        table->gap_size = table->row_count + 1;
+        table->rows = resize(table->rows, (table->row_count + table->gap_size) * sizeof(row));
+    }
+    move_gap(table, row_from(table, key));
+    table->rows[table->gap_at++] = (row){copy_of(key), copy_of(value)};
+    table->gap_size--;
+    table->row_count++;
 }
 
 static void append(shelf *log, bsk_record record) {
@@ -291,10 +310,10 @@ static bsk_err scan(bsk_store *store, bsk_bytes name, bsk_bytes from,
     for (bool first = true, more = true; more; first = false) {
         const shelf *table = shelf_of(enter(store), name);
         size_t at = row_from(table, last);
-        at += !first && at < table->row_count && bsk_bytes_equal(table->rows[at].key, last);
+        at += !first && at < table->row_count && bsk_bytes_equal(row_at(table, at)->key, last);
         more = at < table->row_count;
         damaged = more && table->rows_damaged;
-        row found = more ? table->rows[at] : (row){0};
+        row found = more ? *row_at(table, at) : (row){0};
         found = (row){copy_of(found.key), copy_of(found.value)};
         leave(store);
         more = more && !damaged && visit(user, found.key, found.value);
@@ -324,7 +343,7 @@ static void close_store(bsk_store *store) {
     for (shelf *each; (each = self->shelves);) {
         self->shelves = each->next;
         trim(each, UINT64_MAX);
-        while (each->row_count) erase(each, each->rows[each->row_count - 1].key);
+        while (each->row_count) erase(each, row_at(each, each->row_count - 1)->key);
         release(each->name);
         free(each->records);
         free(each->rows);
