@@ -58,7 +58,10 @@ static bsk_err finish(bsk_ctx *ctx, bsk_channel *channel) {
                    bsk_alarm_set(ctx, &channel->alarm, BSK_MIN(channel->wake_ms, tally_ms)));
     if (channel->err || busy) return channel->err;
     if (channel->draining) return bsk_stop(ctx, bsk_self(ctx));
-    return channel->sessions.count ? BSK_OK : bsk_retire(ctx);
+    if (channel->sessions.count) return BSK_OK;
+    /* Now, since once it is finishing a survey passes it over. */
+    bsk_tallies_hand_in(&channel->tallies, ctx, channel->config.steward);
+    return bsk_retire(ctx);
 }
 
 static bsk_session *session_of(bsk_channel *channel, bsk_pid client) {
