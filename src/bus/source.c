@@ -197,16 +197,21 @@ static bsk_err on_stopping(bsk_ctx *ctx, source_state *self, const bsk_stopping 
 
 BSK_ACTOR(bsk_source_actor, source_state, (bsk_any, on_mail), (bsk_stopping, on_stopping));
 
+/* A failure must leave no producer, which could yet open and take the name from the next run. */
 static bsk_err equip(bsk_ctx *ctx, bsk_source *source) {
     static const bsk_notice_kind bell_kind = {.arrive = bsk_notice_repeat};
     bsk_msg nothing = {BSK_TYPE(bsk_none), NULL};
-    bsk_err err = bsk_producer_open(source->coordinator->bus, source->status.address,
-                                    &source->producer_options, 0, &source->producer);
+    bsk_notice *bell;
+    bsk_err err = bsk_notice_add(ctx, &bell_kind, BSK_NO_PID, nothing, &bell);
+    if (!err)
+        err = bsk_producer_open(source->coordinator->bus, source->status.address,
+                                &source->producer_options, 0, &source->producer);
     if (err) return err;
     bsk_producer_tell_standing(source->producer);
     err = bsk_producer_attach(source->producer, ctx);
     if (err) bsk_producer_close(source->producer);
-    return err ? err : bsk_notice_add(ctx, &bell_kind, BSK_NO_PID, nothing, &source->bell);
+    else source->bell = bell;
+    return err;
 }
 
 bsk_err bsk_source_spawn(bsk_ctx *ctx, bsk_source *source) {
