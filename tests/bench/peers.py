@@ -1,4 +1,5 @@
 """How each peer is built, tuned and started."""
+import contextlib
 import fcntl
 import functools
 import json
@@ -9,7 +10,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import zmq
@@ -81,11 +82,19 @@ def program(peer: str) -> Path:
     return built
 
 
-def free_ports() -> list[str]:
+@contextlib.contextmanager
+def free_ports(keep: bool) -> Iterator[list[str]]:
+    """Kept ports go to nobody else meanwhile, but only a server with SO_REUSEADDR can use them."""
     with socket.socket() as first, socket.socket() as second:
+        ports = []
         for probe in first, second:
             probe.bind(("127.0.0.1", 0))
-        return [str(probe.getsockname()[1]) for probe in (first, second)]
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            ports.append(str(probe.getsockname()[1]))
+        if not keep:
+            first.close()
+            second.close()
+        yield ports
 
 
 def start_buskerd(group: Group) -> tuple[Process, str]:
@@ -186,8 +195,8 @@ def measure(peer: str, name: str, n: int | None = None,
     """Runs a workload once. The result has `value`, and whatever else the peer reports."""
     workload = workload or WORKLOADS[name]
     program(peer)
-    ports, cpu_s = free_ports(), children_cpu_s()
-    with process_group() as group:
+    cpu_s = children_cpu_s()
+    with free_ports(keep=peer == "busker") as ports, process_group() as group:
         if workload.brokered:
             ports = start_broker(group, peer, workload.durable, ports)
         if workload.clustered:

@@ -13,12 +13,11 @@ import os
 import secrets
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
 
-from processes import DEADLINE, wait_until
+from processes import DEADLINE, reserve_port, wait_until
 
 SCRIPT = Path(__file__).resolve().parents[2] / "tools/postgres-server"
 BIN = Path(subprocess.check_output(["pg_config", "--bindir"], text=True).strip())
@@ -68,10 +67,7 @@ class Postgres:
         self.primary = primary
         self.password = primary.password if primary else secrets.token_hex(8)
         self.folder = Path(tempfile.mkdtemp(prefix="busker-postgres-"))  # which it can reach
-        # Bound but not listening, this keeps the port while the server is down.
-        self.reservation = socket.socket()
-        self.reservation.bind(("127.0.0.1", 0))
-        self.reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self.reservation = reserve_port()
         self.port = self.reservation.getsockname()[1]
         self.address = f"tcp://127.0.0.1:{self.port}"
         self.admin = Database(self, "postgres")

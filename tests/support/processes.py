@@ -11,6 +11,7 @@ import contextlib
 import os
 import re
 import signal
+import socket
 import subprocess
 import tempfile
 import time
@@ -146,6 +147,14 @@ class Process:
         return re.search(rf"{field}:\s*(\S+)", Path(f"/proc/{self.pid}/status").read_text())[1]
 
 
+def reserve_port():
+    """Bound but not listening, this socket keeps a port for a server, also while that is down."""
+    reservation = socket.socket()
+    reservation.bind(("127.0.0.1", 0))
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    return reservation
+
+
 class Broker:
     """A running buskerd, and `busker` commands aimed at it."""
 
@@ -197,6 +206,7 @@ class Processes:
         self.folder = folder
         self.logs = logs
         self.started = []
+        self.reservations = []
 
     def start(self, *argv, env=None, **popen):
         """`env` adds to the environment."""
@@ -213,7 +223,10 @@ class Processes:
         process.wait()
         return process
 
-    def broker(self, *options, listen="tcp://127.0.0.1:0"):
+    def broker(self, *options, listen=None):
+        if not listen:
+            self.reservations.append(reserve_port())
+            listen = f"tcp://127.0.0.1:{self.reservations[-1].getsockname()[1]}"
         return Broker(self, options, listen)
 
     def close(self):
@@ -229,6 +242,8 @@ class Processes:
         finally:
             for process in self.started:
                 process.reap()
+            for reservation in self.reservations:
+                reservation.close()
         for process in self.started:
             assert not SANITIZER_REPORT.search(process.err), f"{process.argv}:\n{process.err}"
             assert process.status not in (-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGBUS), process
