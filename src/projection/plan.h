@@ -4,11 +4,11 @@
 #define BSK_PROJECTION_PLAN_H
 
 #include "bus/bus.h"
+#include "bus/stream/follower.h"
 #include "projection/event.h"
 #include <busker/projector.h>
 
 enum { BSK_PART_MAX = 64, BSK_READERS = 4, BSK_MOST_EFFECT_THREADS = 16 };
-enum { BSK_MOST_PARTITIONS = 1024 };
 
 typedef struct bsk_projector_plan bsk_projector_plan;
 

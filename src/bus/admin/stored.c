@@ -1,5 +1,6 @@
 /* What a survey reads from the store, with no stream being loaded for it. */
 #include "bus/admin/steward.h"
+#include "bus/stream/follower.h"
 #include "bus/stream/group.h"
 #include "bus/stream/record.h"
 #include <inttypes.h>
@@ -129,6 +130,8 @@ static bsk_err note_streams(bsk_findings *found, bsk_store *store) {
 /* A partition's log has a row among the streams only once it has had a reader. */
 static bsk_err note_app(bsk_findings *found, bsk_store *store, bsk_bytes name,
                         uint32_t partitions) {
+    if (partitions > BSK_MOST_PARTITIONS)
+        return bsk_fail(BSK_EDAMAGED, "the AppRow of %.*s is damaged", BSK_SHOW(name));
     if (found->wanted->apps) {
         bsk_app_facts *app = bsk_note(found, BSK_APP_FACTS);
         app->name = bsk_to_proto(name);

@@ -6,6 +6,8 @@
 #include "bus/batch.h"
 #include <busker/message.h>
 
+enum { BSK_MOST_PARTITIONS = 1024 };
+
 /* The application's name, or nothing if that is an ordinary address. */
 bsk_bytes bsk_partition_log_app(bsk_bytes address);
 
