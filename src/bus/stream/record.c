@@ -18,7 +18,8 @@ bsk_bytes bsk_record_encode(bsk_change *change, bsk_slice slice, uint64_t produc
 bsk_err bsk_record_decode(const bsk_allocator *mem, const bsk_record *record, bsk_batch **out) {
     *out = NULL;
     bsk_field fields[BSK_RECORD_FIELDS];
-    bool whole = bsk_read_fields(record->data, fields, BSK_RECORD_FIELDS);
+    /* No writer gives a time of 0, by which a delivery says that it has no offset. */
+    bool whole = record->time_ns && bsk_read_fields(record->data, fields, BSK_RECORD_FIELDS);
     bsk_err err = whole ? bsk_batch_decode(mem, fields[BSK_RECORD_BATCH].bytes, out) : BSK_EDAMAGED;
     if (err == BSK_ENOMEM || (!err && (*out)->count == record->count)) return err;
     return bsk_fail(BSK_EDAMAGED, "the record at offset %ju is damaged", (uintmax_t)record->first);

@@ -206,7 +206,7 @@ static void verifying_names_each_damaged_place_and_goes_on(void **unused) {
     store = memory_store_new();
     bsk_bytes one_message = B("\x0a\x06\x0a\x01\x01\x1a\x01x");
     assert_ok(commit_ops(store, APPEND(L, 0, 5, 0, B("a")), APPEND(L, 5, 1000, 0, B("b")),
-                         APPEND(L, 1005, 1, 0, B("c")), APPEND(S, 0, 1, 0, one_message),
+                         APPEND(L, 1005, 1, 0, B("c")), APPEND(S, 0, 1, 1, one_message),
                          PUT(T, B("k"), B("v")),
                          PUT(B("groups"), B("stream:s\0g"), B("\x0a\x02\0\x01"))));
     bsk_copy_counts sound;
@@ -217,7 +217,7 @@ static void verifying_names_each_damaged_place_and_goes_on(void **unused) {
 
     memory_store_damage_record(store, "log", 77);
     memory_store_damage_table(store, "table");
-    assert_ok(commit_ops(store, APPEND(S, 1, 2, 0, one_message), APPEND(S, 3, 1, 0, one_message),
+    assert_ok(commit_ops(store, APPEND(S, 1, 2, 1, one_message), APPEND(S, 3, 1, 1, one_message),
                          PUT(B("groups"), B("stream:s\0far"), B("\x0a\x02\0\x09")),
                          PUT(B("streams"), S, B("\xff"))));
     assert_err(bsk_store_verify(store, &options), BSK_EDAMAGED);
