@@ -34,6 +34,12 @@ typedef enum {
     /* Removes the log whole: it reads as never written, and may begin again. A table or a lease of
      * the same name stays. */
     BSK_OP_DROP,
+    /* Removes the write's own lease, whatever `name` is. Every epoch of that lease is then shut
+     * out, and whoever takes it again gets a higher epoch than any that the store has given. */
+    BSK_OP_RELEASE,
+    /* Sets the log's last time to `record.time_ns`, so that the next record may be earlier than
+     * those before it. It does nothing to a log whose end is 0. */
+    BSK_OP_BREAK,
 } bsk_op_kind;
 
 typedef struct {
@@ -58,7 +64,16 @@ typedef struct {
      * write with an epoch and no operations only checks that the epoch is the latest. */
     bsk_err result;
     char reason[256];
+    /* Set by the caller. Its appends may use the room that a full store keeps back, because they
+     * let other data go, as dead letters do. */
+    bool uses_reserve;
 } bsk_write;
+
+typedef struct {
+    uint64_t bytes; /* in use */
+    uint64_t limit; /* what `bytes` can reach before appends are refused; 0 if that is not known */
+    bool full;      /* ordinary appends are being refused for lack of room */
+} bsk_store_usage;
 
 typedef struct {
     uint64_t start, end; /* offsets; neither goes back, except by a drop */
@@ -67,7 +82,8 @@ typedef struct {
 } bsk_log_extent;
 
 typedef enum {
-    BSK_SEEK_TIME,  /* the first record with this time or a later one */
+    /* The first record with this time or a later one, in a log that holds no BSK_OP_BREAK. */
+    BSK_SEEK_TIME,
     BSK_SEEK_BYTES, /* the first record from which the rest has at most this much data */
 } bsk_seek;
 
@@ -103,6 +119,8 @@ struct bsk_store {
      * After the last it shows nothing. Only a copy needs it. */
     bsk_err (*next_name)(bsk_store *self, bsk_name_kind kind, const bsk_bytes *after,
                          void (*show)(void *user, bsk_bytes name), void *user);
+    /* How full the store is, at a cost that does not grow with it. May be NULL. */
+    bsk_err (*usage)(bsk_store *self, bsk_store_usage *out);
 };
 
 /* Call it after the runtime that used the store has shut down. */

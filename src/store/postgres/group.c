@@ -97,6 +97,7 @@ static bsk_err add_op(bsk_pg_group *group, size_t write, const bsk_op *op) {
                           &(bsk_record){.first = op->offset, .time_ns = op->record.time_ns});
     case BSK_OP_PUT:
     case BSK_OP_ERASE: return add_row_op(group, write, op);
+    default: break;
     }
     return bsk_fail(BSK_EINVAL, "there is no operation of kind %d", op->kind);
 }

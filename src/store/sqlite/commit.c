@@ -38,6 +38,7 @@ static bsk_err apply_op(group *g, const bsk_op *op, uint64_t *stub_id) {
         return bsk_sql_begin_log(sql, op->name, op->offset, op->record.time_ns, stub_id);
     case BSK_OP_PUT:
     case BSK_OP_ERASE: return BSK_OK; /* see changes.h */
+    default: break;
     }
     return bsk_fail(BSK_EINVAL, "there is no operation of kind %d", op->kind);
 }
