@@ -30,6 +30,7 @@ endif()
 include(GNUInstallDirs)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
+include(cmake/Modules.cmake)
 include(cmake/Protobuf.cmake)
 include(cmake/Libraries.cmake)
 

@@ -91,7 +91,7 @@ set(sqlite_modules sqlite3 libxxhash)
 set(postgres_modules libpq>=14 libxxhash)
 set(effects_modules libcurl>=7.85 libprotobuf-c)
 
-pkg_check_modules(BUSKER_CORE REQUIRED IMPORTED_TARGET ${core_modules})
+busker_check_modules(BUSKER_CORE REQUIRED IMPORTED_TARGET ${core_modules})
 busker_generate(wire c ${PROJECT_SOURCE_DIR}/proto ${PROJECT_BINARY_DIR}/generated)
 set(effects_wire ${PROJECT_BINARY_DIR}/generated/busker/v1/effects.pb-c.c)
 list(REMOVE_ITEM wire ${effects_wire})
@@ -103,14 +103,14 @@ busker_library(busker SOURCES ${sources} ${wire}
                LINK PkgConfig::BUSKER_CORE unistring Threads::Threads)
 
 file(GLOB sources CONFIGURE_DEPENDS src/store/sqlite/*.c)
-pkg_check_modules(BUSKER_SQLITE REQUIRED IMPORTED_TARGET ${sqlite_modules})
+busker_check_modules(BUSKER_SQLITE REQUIRED IMPORTED_TARGET ${sqlite_modules})
 busker_extension(busker-sqlite SOURCES ${sources} BASE options LINK PkgConfig::BUSKER_SQLITE)
 
 # The programs need it. A project that wants only the libraries gets it if it has libpq.
 if(BUSKER_PROGRAMS OR BUSKER_TESTS)
-  pkg_check_modules(BUSKER_POSTGRES REQUIRED IMPORTED_TARGET ${postgres_modules})
+  busker_check_modules(BUSKER_POSTGRES REQUIRED IMPORTED_TARGET ${postgres_modules})
 else()
-  pkg_check_modules(BUSKER_POSTGRES QUIET IMPORTED_TARGET ${postgres_modules})
+  busker_check_modules(BUSKER_POSTGRES QUIET IMPORTED_TARGET ${postgres_modules})
 endif()
 if(BUSKER_POSTGRES_FOUND)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/store/postgres/schema.sql)
@@ -125,9 +125,9 @@ endif()
 
 # The tests and examples need it. Any other build gets it if it has libcurl.
 if(BUSKER_TESTS)
-  pkg_check_modules(BUSKER_EFFECTS REQUIRED IMPORTED_TARGET ${effects_modules})
+  busker_check_modules(BUSKER_EFFECTS REQUIRED IMPORTED_TARGET ${effects_modules})
 else()
-  pkg_check_modules(BUSKER_EFFECTS QUIET IMPORTED_TARGET ${effects_modules})
+  busker_check_modules(BUSKER_EFFECTS QUIET IMPORTED_TARGET ${effects_modules})
 endif()
 if(BUSKER_EFFECTS_FOUND)
   file(GLOB sources CONFIGURE_DEPENDS src/projection/effects/*.c)

@@ -1,4 +1,4 @@
-pkg_check_modules(BUSKER_PROGRAM REQUIRED IMPORTED_TARGET libczmq jansson nettle)
+busker_check_modules(BUSKER_PROGRAM REQUIRED IMPORTED_TARGET libczmq jansson nettle)
 
 # What every program in this tree links, statically: it sees only the public headers.
 add_library(busker_public INTERFACE)
@@ -11,17 +11,20 @@ add_library(busker_program STATIC ${sources})
 target_include_directories(busker_program PUBLIC include src)
 target_link_libraries(busker_program PUBLIC PkgConfig::BUSKER_PROGRAM unistring)
 
+add_custom_target(busker_programs)
+
 function(busker_program name folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.c)
   add_executable(${name} ${sources})
   target_link_libraries(${name} PRIVATE busker_program busker_public)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  add_dependencies(busker_programs ${name})
   install(TARGETS ${name})
 endfunction()
 
 busker_program(busker src/cli)
 busker_program(buskerd brokers/buskerd)
-pkg_check_modules(BUSKERD REQUIRED IMPORTED_TARGET inih libmicrohttpd)
+busker_check_modules(BUSKERD REQUIRED IMPORTED_TARGET inih libmicrohttpd)
 target_link_libraries(buskerd PRIVATE PkgConfig::BUSKERD)
 target_include_directories(buskerd SYSTEM PRIVATE ${BUSKER_POSTGRES_INCLUDE_DIRS})
 busker_program(busker-gateway brokers/gateway)

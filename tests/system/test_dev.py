@@ -55,6 +55,21 @@ def test_nothing_is_installed_when_nothing_is_missing(tmp_path):
     assert {line.split()[0] for line in ran} == {"cmake"}
 
 
+def test_build_makes_every_program_and_a_second_configure_changes_no_command(tmp_path):
+    _, ran = dev_on_a_mock_system(tmp_path, "build")
+    targets = ran[-1].partition("--target")[2].split()
+
+    def configure():
+        assert run("cmake", "--preset", "release", "-B", tmp_path / "b", cwd=ROOT).returncode == 0
+        return run("ninja", "-C", tmp_path / "b", "-t", "commands", *targets, "all").stdout
+
+    first = configure()
+    assert " -c " in first and set(configure().splitlines()) == set(first.splitlines())
+    built = run("ninja", "-C", tmp_path / "b", "-t", "commands", *targets).stdout
+    for program in "busker", "buskerd", "busker-gateway":
+        assert f" -o bin/{program} " in built
+
+
 def test_a_failed_installation_stops_the_command(tmp_path):
     result, ran = dev_on_a_mock_system(tmp_path, "build", missing="gcc", apt_status=100)
     assert result.returncode == 1
