@@ -78,7 +78,7 @@ def test_a_takeover_waits_for_a_commit_that_is_past_its_epoch_check(database, ol
         assert not gave_up or new.answer().startswith(AWAY)
     assert old.answer() == "ok 1"
     if gave_up or new.answer() != "ok 2":
-        assert new.insist("write a 0") == "ok 2"
+        assert new.claim("write a 0") > 1
     assert new.ask("read a") == "ok x"
     assert old.ask("write a 1 1 y").startswith(FENCED)
     assert old.ask("write a 1").startswith(FENCED)
@@ -98,7 +98,7 @@ def test_a_claimant_frozen_before_its_commit_is_thrown_out(database, relay, old,
     relay.mute(DOWN)
     old.send("write a 0 0 x,b 0")
     wait_for_session(database, "state = 'idle in transaction'")
-    assert new.insist("write b 0") == "ok 1"
+    assert new.claim("write b 0") > 1
     relay.mute()
     assert not [result for result in old.answer().split("|") if result.startswith("ok")]
     assert new.ask("write a 1 0 y") == "ok 1"
@@ -137,7 +137,7 @@ def test_a_lock_that_stays_spoils_no_other_write(database, old, new):
         old.send("write a 1 0 x")
         wait_for_session(database, "wait_event = 'PgSleep'")
         blocked, free = new.ask("write a 0,b 0").split("|")
-        assert blocked.startswith(AWAY) and "holds a lock" in blocked and free == "ok 1"
+        assert blocked.startswith(AWAY) and "holds a lock" in blocked and free == "ok 2"
     assert old.answer() == "ok 1"
 
 

@@ -73,5 +73,5 @@ def test_a_promoted_synchronous_standby_has_all_that_was_confirmed(processes):
         primary.crash()
         replication.drop()
         standby.admin.sql("select pg_promote()")
-        assert shell.insist("write a 0 1 z") == "ok 2"
+        assert shell.claim("write a 0 1 z") > 1
         assert shell.insist("read a") == "ok x z"

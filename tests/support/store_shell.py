@@ -33,6 +33,12 @@ class Shell:
         """Asks until the database is in reach."""
         return wait_until(lambda: not (got := self.ask(line)).startswith(AWAY) and got, line)
 
+    def claim(self, write):
+        """Insists on a write that takes a lease, and gives its epoch."""
+        answer = self.insist(write)
+        assert answer.startswith("ok "), answer
+        return int(answer.removeprefix("ok "))
+
 
 AWAY, IN_DOUBT, FENCED = "node unreachable: ", "outcome unknown: ", "fenced: "
 

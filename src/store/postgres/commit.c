@@ -6,6 +6,7 @@
  * halves are then tried apart. */
 #include "store/postgres/engine.h"
 
+#include "base/clock.h"
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -14,6 +15,9 @@ enum {
     LARGEST_WRITE_BYTES = 768 << 20, /* a message to the server holds 1 GiB */
     KEPT_COLUMN_BYTES = 8 << 20,
 };
+
+/* PostgreSQL does not know its free space, so only a refusal shows that it is full. */
+#define FULL_FOR_NS (60 * BSK_SECOND_NS)
 
 typedef struct {
     bsk_pg_engine *engine;
@@ -81,6 +85,15 @@ static void hand_out_epochs(const attempt *a) {
     }
 }
 
+static void note_fullness(bsk_pg_engine *engine, bsk_write *const *writes, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (writes[i]->result == BSK_EFULL) engine->full_until_ns = bsk_real_ns() + FULL_FOR_NS;
+        else if (engine->full_until_ns && !writes[i]->result &&
+                 bsk_pg_write_has(writes[i], BSK_OP_APPEND))
+            engine->full_until_ns = 0;
+    }
+}
+
 /* Sets every result. Fails if the database is away, so that no more writes wait to find
  * that out. */
 static bsk_err commit_group(bsk_pg_engine *engine, bsk_write *const *writes, size_t count) {
@@ -89,6 +102,7 @@ static bsk_err commit_group(bsk_pg_engine *engine, bsk_write *const *writes, siz
     if (err) fail_all(writes, count, err);
     else hand_out_epochs(&a);
     PQclear(a.epochs);
+    note_fullness(engine, writes, count);
     if (!a.refused) return err;
     if (count == 1) return BSK_OK;
     size_t half = count / 2;

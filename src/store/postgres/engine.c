@@ -1,5 +1,6 @@
 #include "store/postgres/engine.h"
 
+#include "base/clock.h"
 #include "base/options.h"
 #include "store/postgres/errors.h"
 #include "store/postgres/evict.h"
@@ -30,6 +31,17 @@ static bsk_err attend(bsk_store *self, uint64_t node, bsk_bytes card, int64_t le
         else if (!visit(user, node, card)) break;
     }
     PQclear(members);
+    return err;
+}
+
+static bsk_err usage(bsk_store *self, bsk_store_usage *out) {
+    bsk_pg_engine *engine = BSK_CONTAINER(self, bsk_pg_engine, store);
+    *out = (bsk_store_usage){.full = bsk_real_ns() < engine->full_until_ns};
+    PGresult *size;
+    bsk_err err = bsk_pg_ask(&engine->readers, engine->target.options.timeout_ms,
+                             &(bsk_pg_query){.statement = PG_SIZE}, &size);
+    if (!err) out->bytes = bsk_pg_number_at(size, 0, 0);
+    PQclear(size);
     return err;
 }
 
@@ -69,7 +81,8 @@ bsk_err bsk_postgres_open(const char *url, const bsk_postgres_options *options, 
                                 .scan = bsk_pg_scan,
                                 .close = close_store,
                                 .attend = attend,
-                                .next_name = bsk_pg_next_name};
+                                .next_name = bsk_pg_next_name,
+                                .usage = usage};
     engine->group.mem = &engine->target.options.allocator;
     err = bsk_pg_target_init(&engine->target, url, &chosen);
     if (!err) err = make_pools(engine);

@@ -12,9 +12,10 @@ typedef struct {
     bsk_pg_pool writer, readers, attendant;
     bsk_pg_janitor janitor;
     bsk_pg_group group; /* for the commit in progress */
+    _Atomic int64_t full_until_ns; /* usage() says `full` until then; orders nothing */
 } bsk_pg_engine;
 
-/* schema.c: makes the schema if it is missing, and checks its format. */
+/* schema.c: makes or upgrades the schema, and checks its format. */
 bsk_err bsk_pg_install(bsk_pg_target *target);
 
 /* commit.c */

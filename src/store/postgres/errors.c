@@ -12,6 +12,7 @@ static const struct {
     const char *preface;
 } meanings[] = {
     {"BK001", BSK_EINVAL, ""}, /* raised by schema.sql */
+    {"BK002", BSK_EVERSION, ""},
     {"08", BSK_EUNREACHABLE, ""},
     {"22", BSK_EINVAL, ""},
     {"25", BSK_EUNREACHABLE, ""}, /* read-only, as during a switch-over */

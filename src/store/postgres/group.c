@@ -7,6 +7,7 @@ typedef enum {
     LEASE,
     EPOCH,
     CHANGES,
+    RELEASES,
     LOG_WRITE, /* which write the operation belongs to, from 1 */
     LOG_KIND,
     LOG_NAME,
@@ -26,7 +27,7 @@ typedef enum {
 enum { BOOLEAN_OID = 16, BYTEA_OID = 17, BIGINT_OID = 20, OP_OVERHEAD_BYTES = 96 };
 
 static uint32_t type_of(column c) {
-    if (c == CHANGES) return BOOLEAN_OID;
+    if (c == CHANGES || c == RELEASES) return BOOLEAN_OID;
     bool is_bytes = c == LEASE || c == LOG_KIND || c == LOG_NAME || c == LOG_DATA ||
                     c == ROW_TABLE || c == ROW_KEY || c == ROW_VALUE;
     return is_bytes ? BYTEA_OID : BIGINT_OID;
@@ -95,6 +96,10 @@ static bsk_err add_op(bsk_pg_group *group, size_t write, const bsk_op *op) {
     case BSK_OP_BEGIN:
         return add_log_op(group, write, "begin", op->name,
                           &(bsk_record){.first = op->offset, .time_ns = op->record.time_ns});
+    case BSK_OP_BREAK:
+        return add_log_op(group, write, "break", op->name,
+                          &(bsk_record){.time_ns = op->record.time_ns});
+    case BSK_OP_RELEASE: return BSK_OK; /* it is in the write's own columns */
     case BSK_OP_PUT:
     case BSK_OP_ERASE: return add_row_op(group, write, op);
     default: break;
@@ -110,6 +115,12 @@ size_t bsk_pg_write_size(const bsk_write *write) {
     return size;
 }
 
+bool bsk_pg_write_has(const bsk_write *write, bsk_op_kind kind) {
+    for (size_t i = 0; i < write->op_count; i++)
+        if (write->ops[i].kind == kind) return true;
+    return false;
+}
+
 void bsk_pg_group_clear(bsk_pg_group *group, size_t keep_bytes) {
     for (column c = 0; c < COLUMN_COUNT; c++) {
         bsk_buffer_clear(&group->columns[c].bytes, group->mem, keep_bytes);
@@ -123,6 +134,7 @@ static bsk_err add_write(bsk_pg_group *group, size_t number, const bsk_write *wr
     add(group, LEASE, write->lease);
     add(group, EPOCH, PG_NUMBER(write->epoch));
     add(group, CHANGES, PG_FLAG(write->op_count > 0));
+    add(group, RELEASES, PG_FLAG(bsk_pg_write_has(write, BSK_OP_RELEASE)));
     bsk_err err = BSK_OK;
     for (size_t i = 0; !err && i < write->op_count; i++)
         err = add_op(group, number, &write->ops[i]);

@@ -1,4 +1,4 @@
-/* A group of writes as the arguments of schema.sql's `apply`: one array for each column. */
+/* A group of writes as the arguments of schema.sql's `apply_group`: one array for each column. */
 #ifndef BSK_POSTGRES_GROUP_H
 #define BSK_POSTGRES_GROUP_H
 
@@ -19,6 +19,8 @@ typedef struct {
 
 /* About how many bytes the write adds to a group. */
 size_t bsk_pg_write_size(const bsk_write *write);
+
+bool bsk_pg_write_has(const bsk_write *write, bsk_op_kind kind);
 
 /* Replaces the group's content. *out borrows from it. Refuses what the database need not see. */
 bsk_err bsk_pg_group_encode(bsk_pg_group *group, bsk_write *const *writes, size_t count,

@@ -1,8 +1,9 @@
 #include "store/postgres/engine.h"
 
+#include "store/postgres/evict.h"
 #include <inttypes.h>
 
-enum { FORMAT = 1 }; /* as in schema.sql */
+enum { FORMAT = 2 }; /* as in schema.sql */
 
 static const unsigned char install_script[] = {
 #include "postgres_schema.inc" /* the bytes of schema.sql */
@@ -38,7 +39,8 @@ static bsk_err check_format(bsk_pg *connection) {
 }
 
 bsk_err bsk_pg_install(bsk_pg_target *target) {
-    bsk_pg connection = {target, target->options.timeout_ms, .durable = true};
+    bsk_pg connection = {target, target->options.timeout_ms, .durable = true,
+                         .when_slow = bsk_pg_evict_blockers};
     bsk_err err = bsk_pg_connect(&connection);
     if (err) return bsk_wrap(err, "cannot connect to the database");
     err = bsk_pg_script(&connection, (const char *)install_script);

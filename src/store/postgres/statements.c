@@ -30,8 +30,8 @@ static const char *const statements[PG_STATEMENT_COUNT] = {
                     " from pg_class join pg_namespace n on n.oid = relnamespace"
                     " where nspname = current_setting('busker.schema')",
     [PG_FORMAT] = "select max(version) from busker_format",
-    [PG_APPLY] = "select unnest(apply($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14,"
-                 " $15, $16))",
+    [PG_APPLY] = "select unnest(apply_group($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12,"
+                 " $13, $14, $15, $16, $17))",
     [PG_EXTENT] = "select start, finish, bytes - bytes_trimmed, time_ns from logs"
                   " where id = id_of($1)",
     [PG_SEEK] = "select seek($1, $2, $3)",
@@ -58,7 +58,9 @@ static const char *const statements[PG_STATEMENT_COUNT] = {
     [PG_TABLE_NAME] = "select coalesce(long_name, table_id) from rows"
                       " where table_id >= id_of($1) || $2::bytea order by table_id limit 1",
     [PG_SWEEP] = "select sweep()::integer::bigint",
-    [PG_ATTEND] = "select node, card, sum from attend($1, $2, $3, $4)",
+    [PG_ATTEND] = "select node, card, card_sum from renew($1, $2, $3, $4)",
+    [PG_SIZE] = "select sum(pg_total_relation_size(name))::bigint from unnest("
+                " array['leases', 'members', 'logs', 'records', 'garbage', 'rows']) name",
 };
 
 const char *bsk_pg_sql(bsk_pg_statement statement) {

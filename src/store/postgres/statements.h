@@ -20,12 +20,13 @@ typedef enum {
     PG_TABLE_NAME,
     PG_SWEEP,
     PG_ATTEND,
+    PG_SIZE,
     PG_STATEMENT_COUNT
 } bsk_pg_statement;
 
 const char *bsk_pg_sql(bsk_pg_statement statement);
 
-enum { BSK_PG_PARAMETERS_MAX = 16 };
+enum { BSK_PG_PARAMETERS_MAX = 17 };
 
 typedef struct {
     bsk_pg_statement statement;

@@ -47,9 +47,9 @@ static void before_each_append(const char *code) {
 
 static void a_newer_format_and_a_strangers_schema_are_refused(void **unused) {
     (void)unused;
-    SQL("update busker.busker_format set version = 2");
+    SQL("update busker.busker_format set version = 3");
     assert_err(reopen(server.url), BSK_EVERSION);
-    assert_contains(bsk_detail(), "schema busker: it has format 2");
+    assert_contains(bsk_detail(), "schema busker: it has format 3");
     SQL("drop schema busker cascade; create schema busker; create table busker.orders ()");
     assert_err(reopen(server.url), BSK_EDAMAGED);
     assert_string_equal(SQL("select count(*) from pg_tables where schemaname = 'busker'"), "1");
