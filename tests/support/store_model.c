@@ -85,7 +85,7 @@ static void plan_write(store_model *model, model_state *expected, size_t i) {
                        : roll == 1 ? model->state.leases[lease].earlier
                                    : model->state.leases[lease].latest;
     bsk_write *write = &model->writes[i];
-    *write = (bsk_write){names[lease], model->epochs[i], model->ops[i], 0, BSK_EPROTOCOL, ""};
+    *write = (bsk_write){names[lease], model->epochs[i], model->ops[i], .result = BSK_EPROTOCOL};
     if (model->faulty) model->ops[i][write->op_count++] = receipt(model, i);
     model_state draft = *expected;
     for (uint32_t left = dice_roll(d, MODEL_OPS + 1); left; left--) {
