@@ -26,6 +26,8 @@ typedef struct {
     bsk_store base;
     pthread_mutex_t lock;
     shelf *shelves;
+    uint64_t last_epoch, max_bytes;
+    bool refused; /* the last ordinary append, for max_bytes */
     store_fault fault;
     uint32_t spared, doomed; /* writes */
     store_judge *judge;
@@ -164,27 +166,48 @@ static void drop(shelf *log) {
     log->drops++;
 }
 
-static bool moves_the_end(const bsk_op *op) {
-    return op->kind == BSK_OP_APPEND || op->kind == BSK_OP_BEGIN || op->kind == BSK_OP_DROP;
+static void break_time(bsk_log_extent *log, const bsk_op *op) {
+    if (log->end) log->last_time_ns = op->record.time_ns;
 }
 
 /* Whether the op would be valid once those before it in the write had happened. */
 static bool op_fits(engine *self, const bsk_write *write, const bsk_op *op) {
-    if (!moves_the_end(op))
-        return op->kind == BSK_OP_TRIM || op->kind == BSK_OP_PUT || op->kind == BSK_OP_ERASE;
-    if (op->kind == BSK_OP_DROP) return true;
+    if (op->kind != BSK_OP_APPEND && op->kind != BSK_OP_BEGIN) return op->kind <= BSK_OP_BREAK;
     bsk_log_extent log = shelf_of(self, op->name)->extent;
+    bool broken = false;
+    int64_t break_ns = 0;
     for (const bsk_op *before = op; before-- != write->ops;) {
-        if (!moves_the_end(before) || !bsk_bytes_equal(before->name, op->name)) continue;
-        log.end = before->kind == BSK_OP_BEGIN ? before->offset
-                                               : before->record.first + before->record.count;
-        if (before->kind == BSK_OP_DROP) log.end = 0;
+        if (!bsk_bytes_equal(before->name, op->name)) continue;
+        if (before->kind == BSK_OP_BREAK && !broken) break_ns = before->record.time_ns;
+        broken |= before->kind == BSK_OP_BREAK;
+        if (before->kind == BSK_OP_APPEND) log.end = before->record.first + before->record.count;
+        else if (before->kind == BSK_OP_BEGIN) log.end = before->offset;
+        else if (before->kind == BSK_OP_DROP) log.end = 0;
+        else continue;
         log.last_time_ns = before->record.time_ns;
         break;
     }
+    if (broken) log.last_time_ns = break_ns;
     if (op->kind == BSK_OP_BEGIN) return !log.end;
     return op->record.count && op->record.first == log.end &&
            (!log.end || op->record.time_ns >= log.last_time_ns);
+}
+
+static uint64_t bytes_held(const engine *self) {
+    uint64_t bytes = 0;
+    for (const shelf *each = self->shelves; each; each = each->next) bytes += each->extent.bytes;
+    return bytes;
+}
+
+static bool is_ordinary_append(const bsk_write *write) {
+    return !write->uses_reserve && write_touches(write, BSK_OP_APPEND, NULL);
+}
+
+static bool exceeds_cap(engine *self, const bsk_write *write) {
+    if (!self->max_bytes || !is_ordinary_append(write)) return false;
+    uint64_t bytes = bytes_held(self);
+    for (size_t i = 0; i < write->op_count; i++) bytes += write->ops[i].record.data.size;
+    return self->refused = bytes > self->max_bytes;
 }
 
 static bsk_err apply(engine *self, bsk_write *write, bool tell_epoch) {
@@ -194,6 +217,9 @@ static bsk_err apply(engine *self, bsk_write *write, bool tell_epoch) {
     for (size_t i = 0; i < write->op_count; i++)
         if (!op_fits(self, write, &write->ops[i]))
             return bsk_fail(BSK_EINVAL, "operation %zu does not fit its log", i);
+    if (exceeds_cap(self, write)) return bsk_fail(BSK_EFULL, STORE_FULL_REASON);
+    if (write_touches(write, BSK_OP_TRIM, NULL) || write_touches(write, BSK_OP_DROP, NULL))
+        self->refused = false;
     for (size_t i = 0; i < write->op_count; i++) {
         const bsk_op *op = &write->ops[i];
         shelf *target = shelf_of(self, op->name);
@@ -202,10 +228,12 @@ static bsk_err apply(engine *self, bsk_write *write, bool tell_epoch) {
         else if (op->kind == BSK_OP_BEGIN) begin(target, op);
         else if (op->kind == BSK_OP_DROP) drop(target);
         else if (op->kind == BSK_OP_PUT) put(target, op->key, op->value);
-        else erase(target, op->key);
+        else if (op->kind == BSK_OP_ERASE) erase(target, op->key);
+        else if (op->kind == BSK_OP_BREAK) break_time(&target->extent, op);
     }
-    lease->epoch += !write->epoch;
+    if (!write->epoch) lease->epoch = ++self->last_epoch;
     if (tell_epoch) write->epoch = lease->epoch;
+    if (write_touches(write, BSK_OP_RELEASE, NULL)) lease->epoch = 0;
     return BSK_OK;
 }
 
@@ -232,8 +260,7 @@ static store_fault fault_for(engine *self, const bsk_write *write) {
         fault = judge(user, write);
         enter(&self->base);
     }
-    return fault == STORE_CAPPED && !write_touches(write, BSK_OP_APPEND, NULL) ? STORE_WORKS
-                                                                               : fault;
+    return fault == STORE_CAPPED && !is_ordinary_append(write) ? STORE_WORKS : fault;
 }
 
 static bsk_err try_write(engine *self, bsk_write *write) {
@@ -338,6 +365,15 @@ static bsk_err next_name(bsk_store *store, bsk_name_kind kind, const bsk_bytes *
     return BSK_OK;
 }
 
+static bsk_err get_usage(bsk_store *store, bsk_store_usage *out) {
+    const engine *self = enter(store);
+    bool switched_full =
+        self->doomed && !self->spared && (self->fault == STORE_CAPPED || self->fault == STORE_FULL);
+    *out = (bsk_store_usage){bytes_held(self), self->max_bytes, self->refused || switched_full};
+    leave(store);
+    return BSK_OK;
+}
+
 static void close_store(bsk_store *store) {
     engine *self = (engine *)store;
     for (shelf *each; (each = self->shelves);) {
@@ -362,7 +398,8 @@ bsk_store *memory_store_new(void) {
                               .seek = seek,
                               .scan = scan,
                               .close = close_store,
-                              .next_name = next_name}};
+                              .next_name = next_name,
+                              .usage = get_usage}};
     pthread_mutex_init(&self->lock, NULL);
     return &self->base;
 }
@@ -372,6 +409,13 @@ void memory_store_fail(bsk_store *store, store_fault fault, uint32_t after, uint
     self->fault = fault;
     self->spared = after;
     self->doomed = count;
+    leave(store);
+}
+
+void memory_store_cap(bsk_store *store, uint64_t max_bytes) {
+    engine *self = enter(store);
+    self->max_bytes = max_bytes;
+    self->refused = false;
     leave(store);
 }
 
@@ -395,12 +439,22 @@ void memory_store_damage_table(bsk_store *store, const char *table) {
 void memory_store_heal(bsk_store *store) {
     engine *self = enter(store);
     self->doomed = 0;
+    self->max_bytes = 0;
+    self->refused = false;
     self->judge = NULL;
     for (shelf *each = self->shelves; each; each = each->next) {
         each->damaged_end = 0;
         each->rows_damaged = false;
     }
     leave(store);
+}
+
+size_t memory_store_leases(bsk_store *store) {
+    size_t count = 0;
+    for (const shelf *each = enter(store)->shelves; each; each = each->next)
+        count += each->epoch != 0;
+    leave(store);
+    return count;
 }
 
 store_counts memory_store_counts(bsk_store *store) {

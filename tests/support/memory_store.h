@@ -11,7 +11,7 @@
 /* What becomes of a write. */
 typedef enum {
     STORE_WORKS,
-    STORE_CAPPED,        /* BSK_EFULL if it appends; trims and rows still go in */
+    STORE_CAPPED,        /* BSK_EFULL if it appends without uses_reserve; the rest goes in */
     STORE_FULL,          /* BSK_EFULL, whatever it is */
     STORE_DOUBT_APPLIED, /* BSK_EUNKNOWN, and it happened */
     STORE_DOUBT_LOST,    /* BSK_EUNKNOWN, and it did not */
@@ -23,6 +23,9 @@ bsk_store *memory_store_new(void);
 
 /* Lets `after` writes pass, then gives the next `count` the fault; BSK_UNBOUNDED has no end. */
 void memory_store_fail(bsk_store *store, store_fault fault, uint32_t after, uint32_t count);
+
+/* Refuses appends without uses_reserve that would take the records' data beyond that; 0 for no cap. */
+void memory_store_cap(bsk_store *store, uint64_t max_bytes);
 
 /* Asks `judge` about each write that the switch above lets pass. It runs in the writer, where it
  * may take its time like a slow disk, and on the seeded scheduler let other actors run. */
@@ -42,6 +45,9 @@ typedef struct {
     uint64_t records_read;
 } store_counts;
 store_counts memory_store_counts(bsk_store *store);
+
+/* How many are taken and not released. */
+size_t memory_store_leases(bsk_store *store);
 
 /* Whether the write has an op of that kind on that log or table; with NULL, on any. */
 bool write_touches(const bsk_write *write, bsk_op_kind kind, const char *name);

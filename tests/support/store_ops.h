@@ -12,6 +12,8 @@
 #define DROP(log) ((bsk_op){.kind = BSK_OP_DROP, .name = (log)})
 #define BEGIN(log, at, time) \
     ((bsk_op){.kind = BSK_OP_BEGIN, .name = (log), .record.time_ns = (time), .offset = (at)})
+#define BREAK(log, time) ((bsk_op){.kind = BSK_OP_BREAK, .name = (log), .record.time_ns = (time)})
+#define RELEASE ((bsk_op){.kind = BSK_OP_RELEASE})
 #define PUT(table, k, v) ((bsk_op){.kind = BSK_OP_PUT, .name = (table), .key = (k), .value = (v)})
 #define ERASE(table, k) ((bsk_op){.kind = BSK_OP_ERASE, .name = (table), .key = (k)})
 
