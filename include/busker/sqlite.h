@@ -12,6 +12,9 @@ typedef struct {
     /* For the engine's memory. SQLite has one allocator for the process, which is left alone. */
     bsk_allocator allocator;
     bsk_logger logger;
+    /* Appends are refused with BSK_EFULL if they would leave the filesystem less than this.
+     * Default: the smaller of 1 GiB and 5% of the filesystem. */
+    uint64_t min_free_bytes;
 } bsk_sqlite_options;
 
 /* Opens the store in `directory`, making either if it is missing. Refusals, which leave the files

@@ -155,6 +155,18 @@ static void trim(shelf *log, uint64_t offset) {
     memmove(log->records, log->records + gone, log->record_count * sizeof(bsk_record));
 }
 
+static void shorten_first(shelf *log, const bsk_op *op) {
+    const bsk_record *rest = &op->record;
+    bsk_record *old = log->records;
+    if (!log->record_count || op->offset != log->extent.start || rest->first != op->offset ||
+        old->first >= rest->first || rest->first + rest->count != old->first + old->count ||
+        rest->data.size > old->data.size)
+        return;
+    log->extent.bytes -= old->data.size - rest->data.size;
+    release(old->data);
+    *old = (bsk_record){rest->first, rest->count, old->time_ns, copy_of(rest->data)};
+}
+
 static void begin(shelf *log, const bsk_op *op) {
     if (op->offset) log->extent = (bsk_log_extent){op->offset, op->offset, 0, op->record.time_ns};
 }
@@ -230,6 +242,7 @@ static bsk_err apply(engine *self, bsk_write *write, bool tell_epoch) {
         else if (op->kind == BSK_OP_PUT) put(target, op->key, op->value);
         else if (op->kind == BSK_OP_ERASE) erase(target, op->key);
         else if (op->kind == BSK_OP_BREAK) break_time(&target->extent, op);
+        if (op->kind == BSK_OP_TRIM) shorten_first(target, op);
     }
     if (!write->epoch) lease->epoch = ++self->last_epoch;
     if (tell_epoch) write->epoch = lease->epoch;

@@ -13,6 +13,7 @@
 typedef struct {
     bsk_sql_writer *writer;
     uint64_t stub_id;
+    bool uses_reserve;
     bool over_limit;       /* the error in hand is from max_bytes, not from the disk */
     bsk_sql_buffer epochs; /* one for each write that took its lease */
 } group;
@@ -28,7 +29,7 @@ static bsk_err apply_op(group *g, const bsk_op *op, uint64_t *stub_id) {
         g->writer->untidy = true;
     switch (op->kind) {
     case BSK_OP_APPEND: {
-        bsk_err err = bsk_sql_check_limit(g->writer, op->record.data.size);
+        bsk_err err = g->uses_reserve ? BSK_OK : bsk_sql_check_limit(g->writer, op->record.data.size);
         g->over_limit = err == BSK_EFULL;
         return err ? err : bsk_sql_append(sql, op->name, &op->record, stub_id);
     }
@@ -36,11 +37,30 @@ static bsk_err apply_op(group *g, const bsk_op *op, uint64_t *stub_id) {
     case BSK_OP_DROP: return bsk_sql_drop(sql, op->name);
     case BSK_OP_BEGIN:
         return bsk_sql_begin_log(sql, op->name, op->offset, op->record.time_ns, stub_id);
+    case BSK_OP_BREAK: return bsk_sql_break(sql, op->name, op->record.time_ns);
+    case BSK_OP_RELEASE: return BSK_OK; /* see apply_write */
     case BSK_OP_PUT:
     case BSK_OP_ERASE: return BSK_OK; /* see changes.h */
     default: break;
     }
     return bsk_fail(BSK_EINVAL, "there is no operation of kind %d", op->kind);
+}
+
+static bool has_op(const bsk_write *write, bsk_op_kind kind) {
+    for (size_t i = 0; i < write->op_count; i++)
+        if (write->ops[i].kind == kind) return true;
+    return false;
+}
+
+static bsk_err take_lease(group *g, bsk_sql_key lease, uint64_t held) {
+    bsk_sql *sql = &g->writer->sql;
+    bsk_sql_key counter = {.kind = ROW_COUNTER, .name = bsk_text("epochs")};
+    uint64_t epoch;
+    bsk_err err = bsk_sql_get_numbers(sql, counter, &epoch, 1);
+    epoch = (epoch > held ? epoch : held) + 1;
+    if (!err) err = bsk_sql_put_numbers(sql, counter, &epoch, 1);
+    if (!err) err = bsk_sql_put_numbers(sql, lease, &epoch, 1);
+    return err ? err : bsk_sql_buffer_add(&g->epochs, &(bsk_bytes){&epoch, sizeof epoch}, 1);
 }
 
 static bsk_err apply_write(group *g, const bsk_write *write) {
@@ -54,11 +74,8 @@ static bsk_err apply_write(group *g, const bsk_write *write) {
                         write->epoch);
     for (size_t i = 0; !err && i < write->op_count; i++)
         err = apply_op(g, &write->ops[i], &stub_id);
-    if (!err && !write->epoch) {
-        epoch++;
-        err = bsk_sql_put_numbers(sql, lease, &epoch, 1);
-        if (!err) err = bsk_sql_buffer_add(&g->epochs, &(bsk_bytes){&epoch, sizeof epoch}, 1);
-    }
+    if (!err && !write->epoch) err = take_lease(g, lease, epoch);
+    if (!err && has_op(write, BSK_OP_RELEASE)) err = bsk_sql_erase(sql, lease);
     if (!err) g->stub_id = stub_id;
     return err;
 }
@@ -76,6 +93,7 @@ static bsk_err try_write(group *g, bsk_write *write) {
     bsk_err err = can_half_happen ? bsk_sql_run(sql, SQL_SAVE) : BSK_OK;
     if (err) return err;
     g->over_limit = false;
+    g->uses_reserve = write->uses_reserve;
     err = apply_write(g, write);
     if (err && err != BSK_EINVAL && err != BSK_EFENCED && !g->over_limit) return err;
     set_result(write, err);

@@ -114,6 +114,14 @@ bsk_err bsk_sql_begin_log(bsk_sql *sql, bsk_bytes name, uint64_t offset, int64_t
     return bsk_sql_put_record(sql, &log.stub, (bsk_bytes){0});
 }
 
+bsk_err bsk_sql_break(bsk_sql *sql, bsk_bytes name, int64_t time_ns) {
+    bsk_sql_log log;
+    bsk_err err = bsk_sql_get_log(sql, name, &log);
+    if (err || !log.first_id) return err;
+    log.stub.time_ns = time_ns;
+    return bsk_sql_put_record(sql, &log.stub, (bsk_bytes){0});
+}
+
 /* A log has at most one row of garbage: the id below which its records can go. */
 static bsk_sql_key garbage_key(uint64_t id, uint32_t *slot) {
     *slot = htobe32((uint32_t)(id / BSK_SQL_SLOT_IDS));

@@ -24,6 +24,8 @@ bsk_err bsk_sql_append(bsk_sql *sql, bsk_bytes name, const bsk_record *record, u
 bsk_err bsk_sql_begin_log(bsk_sql *sql, bsk_bytes name, uint64_t offset, int64_t time_ns,
                           uint64_t *stub_id);
 
+bsk_err bsk_sql_break(bsk_sql *sql, bsk_bytes name, int64_t time_ns);
+
 /* Moves the start at once, and lists the records below it as garbage. */
 bsk_err bsk_sql_trim(bsk_sql *sql, bsk_bytes name, uint64_t offset);
 
