@@ -28,7 +28,7 @@ typedef struct {
 typedef struct {
     size_t size;
     const char *name; /* one part of an address; its offsets and rows are stored under it */
-    /* Runs on the blocking pool, one call at a time for each partition. */
+    /* Runs on a blocking pool, one call at a time for each partition. */
     bsk_err (*project)(void *user, const bsk_event *event, bsk_storages *state,
                        bsk_intents *intents);
     const bsk_intake *intake; /* default: async, every event */
@@ -87,7 +87,7 @@ typedef struct {
 
 /* An external storage: embed this in a struct of your own. Its intents go out in order, at least
  * once, before the offset that covers them is stored. It must outlive the runtime.
- * Threads: the blocking pool's, several at once. */
+ * Threads: a blocking pool's, several at once. */
 typedef struct bsk_storage bsk_storage;
 struct bsk_storage {
     size_t size;
@@ -112,7 +112,7 @@ typedef struct {
      * rest. */
     const char *projector;
     const bsk_intake *intake;
-    /* These run on the blocking pool. They return bytes of the event's, or of `scratch`. */
+    /* These run on a blocking pool. They return bytes of the event's, or of `scratch`. */
     bsk_bytes (*key)(const bsk_event *event, char scratch[static 1024]);   /* default: its key */
     bsk_bytes (*value)(const bsk_event *event, char scratch[static 1024]); /* default: payload */
     int64_t (*amount)(const bsk_event *event);                             /* a sum needs this */

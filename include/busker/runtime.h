@@ -14,7 +14,7 @@ typedef struct bsk_ctx bsk_ctx;
 typedef struct {
     size_t size;
     uint32_t workers;          /* default: one for each core that the process may use */
-    uint32_t blocking_threads; /* at most; started as needed; default 16 */
+    uint32_t blocking_threads; /* in each blocking pool, started as needed; default 16 */
     int64_t spin_us;           /* an idle thread polls before it parks; default 100, or BSK_NONE */
     int64_t slow_handler_ms;   /* a handler that runs longer is logged; default 1 s, or BSK_NONE */
     uint32_t mailbox;          /* messages for each actor; default 65,536, or BSK_UNBOUNDED */

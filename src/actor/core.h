@@ -50,6 +50,7 @@ enum {
     BSK_TRAIT_RESTARTABLE = 1 << 7,
     BSK_TRAIT_GUESTS = 1 << 8,
     BSK_TRAIT_SECRET_NAME = 1 << 9, /* listings leave its name out */
+    BSK_TRAIT_POOL_SHIFT = 12,      /* the bits from here up are a blocking actor's bsk_pool_kind */
 };
 
 /* What few actors need. Only the owner uses it, but for the name, which the actor's lock guards. */
@@ -172,7 +173,7 @@ struct bsk_runtime {
     bsk_actor *system, *root;
     bsk_pid root_pid;
     struct bsk_poller *poller;
-    struct bsk_blocking_pool *blocking_pool;
+    struct bsk_blocking_pool *blocking_pools; /* by bsk_pool_kind */
     struct bsk_remote *remote;
     bsk_scheduler *own_scheduler;
 

@@ -9,7 +9,7 @@
 void bsk_schedule(bsk_actor *actor) {
     bsk_scheduler *scheduler = actor->rt->scheduler;
     if ((actor->traits & BSK_TRAIT_BLOCKING) && !scheduler->drive)
-        bsk_blocking_pool_add(actor->rt->blocking_pool, &actor->task);
+        bsk_blocking_pool_add(actor->rt, actor->traits >> BSK_TRAIT_POOL_SHIFT, &actor->task);
     else scheduler->schedule(scheduler, &actor->task);
 }
 

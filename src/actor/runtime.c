@@ -60,7 +60,7 @@ static void init(bsk_runtime *rt, const bsk_runtime_options *options) {
 /* Takes a half-built runtime, as long as it has no actors. */
 static void destroy(bsk_runtime *rt) {
     if (rt->scheduler && rt->scheduler->detach) rt->scheduler->detach(rt->scheduler, rt);
-    bsk_blocking_pool_close(rt->blocking_pool);
+    bsk_blocking_pools_close(rt);
     bsk_poller_close(rt);
     for (bsk_cleanup *cleanup; (cleanup = rt->cleanups);) {
         rt->cleanups = cleanup->next;
@@ -95,7 +95,7 @@ bsk_err bsk_start(const bsk_runtime_options *options, bsk_runtime **out) {
     if (!rt) return bsk_no_memory();
     init(rt, &filled);
     err = bsk_poller_open(rt);
-    if (!err) err = bsk_blocking_pool_open(rt, &rt->blocking_pool);
+    if (!err) err = bsk_blocking_pools_open(rt);
     if (!err) err = bsk_remote_open(rt);
     if (!err) err = attach_scheduler(rt);
     if (!err) err = bsk_system_start(rt);

@@ -1,6 +1,5 @@
 #include "actor/spawn.h"
 
-#include "actor/blocking_pool.h"
 #include "actor/cycle.h"
 #include "actor/post.h"
 
@@ -82,7 +81,7 @@ bsk_err bsk_queue_start(bsk_ctx *ctx, bsk_actor *actor, bsk_pid sender, bsk_msg 
 static unsigned traits_of(const bsk_birth *birth, const bsk_spawn_options *options,
                           const bsk_supervision *supervision) {
     unsigned traits = birth->traits;
-    if (options->blocking) traits |= BSK_TRAIT_BLOCKING;
+    if (options->blocking) traits |= BSK_TRAIT_BLOCKING | birth->pool << BSK_TRAIT_POOL_SHIFT;
     if (options->reach != BSK_REACH_ALL) traits |= BSK_TRAIT_NO_REMOTE_END;
     if (options->reach == BSK_REACH_NONE) traits |= BSK_TRAIT_NO_REMOTE_MAIL;
     if (options->reach == BSK_REACH_GUESTS) traits |= BSK_TRAIT_GUESTS;
@@ -157,7 +156,7 @@ static bsk_err check(bsk_runtime *rt, const bsk_birth *birth, bsk_spawn_options 
     if (!err) err = BSK_READ_OPTIONS(supervision, options->supervision);
     if (!err && options->name) err = bsk_check_name("actor's name", bsk_text(options->name));
     if (!err && options->blocking && !rt->scheduler->drive)
-        err = bsk_blocking_pool_prepare(rt->blocking_pool);
+        err = bsk_blocking_pool_prepare(rt, birth->pool);
     return err;
 }
 
@@ -229,6 +228,14 @@ bsk_err bsk_spawn_service(bsk_runtime *rt, bsk_state state, const bsk_spawn_opti
                           bsk_pid *out) {
     bsk_birth birth = {.parent = rt->system, .state = state, .options = options};
     return bsk_spawn_birth(&rt->outside, &birth, out);
+}
+
+bsk_err bsk_spawn_blocking(bsk_ctx *ctx, bsk_pool_kind pool, bsk_state state, bsk_pid *out) {
+    bsk_birth birth = {.parent = BSK_OR(ctx->actor, ctx->rt->system),
+                       .state = state,
+                       .options = BSK_PRIVATE_BLOCKING_ACTOR,
+                       .pool = pool};
+    return bsk_spawn_birth(ctx, &birth, out);
 }
 
 bsk_pid bsk_self(bsk_ctx *ctx) {

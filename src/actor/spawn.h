@@ -2,6 +2,7 @@
 #ifndef BSK_ACTOR_SPAWN_H
 #define BSK_ACTOR_SPAWN_H
 
+#include "actor/blocking_pool.h"
 #include "actor/core.h"
 #include "base/buffer.h"
 
@@ -12,6 +13,7 @@ typedef struct {
     const bsk_spawn_options *options;
     unsigned traits; /* besides those that the options give */
     const bsk_actor_type *stands_for;
+    bsk_pool_kind pool; /* if the options make it blocking */
 } bsk_birth;
 
 /* The new actor does not run until bsk_let_go. Until then the caller owns it, and may act as it
@@ -25,6 +27,9 @@ bsk_err bsk_spawn_birth(bsk_ctx *ctx, const bsk_birth *birth, bsk_pid *out);
 /* Spawns one of the library's own actors, which outlive the root at shutdown. */
 bsk_err bsk_spawn_service(bsk_runtime *rt, bsk_state state, const bsk_spawn_options *options,
                           bsk_pid *out);
+
+/* Spawns a private actor on a blocking pool: as the calling actor's child, or else as a service. */
+bsk_err bsk_spawn_blocking(bsk_ctx *ctx, bsk_pool_kind pool, bsk_state state, bsk_pid *out);
 
 #define BSK_PRIVATE_ACTOR \
     BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_NONE, .mailbox = BSK_UNBOUNDED)

@@ -42,6 +42,6 @@ BSK_ACTOR(bsk_rouser, rouser, (bsk_roster_changed, on_roster), (bsk_started, on_
           (bsk_down, on_down));
 
 bsk_err bsk_rouser_spawn(const bsk_bus *bus) {
-    return bsk_spawn_service(bus->rt, BSK_STATE(bsk_rouser, &(rouser){.bus = *bus}),
-                             BSK_PRIVATE_BLOCKING_ACTOR, NULL);
+    return bsk_spawn_blocking(&bus->rt->outside, BSK_POOL_STORE_READS,
+                              BSK_STATE(bsk_rouser, &(rouser){.bus = *bus}), NULL);
 }

@@ -75,6 +75,6 @@ static bsk_err on_renewal(bsk_ctx *ctx, attendant *self, const bsk_renewal *rene
 BSK_ACTOR(bsk_attendant, attendant, (bsk_renewal, on_renewal));
 
 bsk_err bsk_attendant_spawn(bsk_ctx *ctx, bsk_store *store, bsk_pid *out) {
-    return bsk_spawn(ctx, BSK_STATE(bsk_attendant, &(attendant){store}), BSK_NO_MSG,
-                     BSK_PRIVATE_BLOCKING_ACTOR, out);
+    return bsk_spawn_blocking(ctx, BSK_POOL_STORE_WRITES,
+                              BSK_STATE(bsk_attendant, &(attendant){store}), out);
 }

@@ -96,7 +96,8 @@ static void destroy(bsk_cleanup *cleanup) {
 }
 
 static bsk_err check_options(const bsk_cluster_options *given) {
-    if (!given->store || given->store->size < sizeof(bsk_store) || !given->store->attend)
+    if (!given->store || given->store->size < offsetof(bsk_store, next_name) ||
+        !given->store->attend)
         return bsk_fail(BSK_EINVAL, "a cluster needs a store that nodes can share");
     if (given->net && !*given->net->settings.advertise)
         return bsk_fail(BSK_EINVAL, "a member of a cluster must listen");

@@ -257,6 +257,6 @@ bsk_err bsk_processor_spawn(bsk_ctx *ctx, const bsk_hosting *host, uint32_t part
                             bsk_pid *out) {
     bsk_processor state = {host, &host->plan,
                            .rows = {.plan = &host->plan, .partition = partition}};
-    return bsk_spawn(ctx, BSK_STATE(bsk_command_processor, &state), BSK_NO_MSG,
-                     BSK_PRIVATE_BLOCKING_ACTOR, out);
+    return bsk_spawn_blocking(ctx, BSK_POOL_PARTITIONS, BSK_STATE(bsk_command_processor, &state),
+                              out);
 }

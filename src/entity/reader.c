@@ -128,6 +128,6 @@ static bsk_err on_request(bsk_ctx *ctx, reader *self, const bsk_request_mail *re
 BSK_ACTOR(bsk_app_reader, reader, (bsk_load, on_load), (bsk_request_mail, on_request));
 
 bsk_err bsk_reader_spawn(bsk_ctx *ctx, const bsk_hosting *host, bsk_pid *out) {
-    return bsk_spawn(ctx, BSK_STATE(bsk_app_reader, &(reader){.host = host}), BSK_NO_MSG,
-                     BSK_PRIVATE_BLOCKING_ACTOR, out);
+    return bsk_spawn_blocking(ctx, BSK_POOL_APP_READS,
+                              BSK_STATE(bsk_app_reader, &(reader){.host = host}), out);
 }

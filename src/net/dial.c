@@ -1,5 +1,6 @@
 #include "net/dial.h"
 
+#include "actor/spawn.h"
 #include "net/greeting.h"
 #include "net/net.h"
 #include "net/switchboard.h"
@@ -62,9 +63,8 @@ static bsk_err on_started(bsk_ctx *ctx, dial *state, const bsk_started *started)
     if (!err && !bsk_url_resolve(&url, false, &state->addresses)) return try_address(ctx, state);
     bsk_pid resolver;
     if (!err)
-        err = bsk_spawn(ctx, BSK_ZERO_STATE(bsk_resolver), BSK_NO_MSG,
-                        BSK_OPTIONS(bsk_spawn_options, .blocking = true, .reach = BSK_REACH_NONE),
-                        &resolver);
+        err =
+            bsk_spawn_blocking(ctx, BSK_POOL_NAME_LOOKUPS, BSK_ZERO_STATE(bsk_resolver), &resolver);
     int64_t timeout_ms = state->net->settings.link_timeout_ms;
     if (!err) err = bsk_request(ctx, resolver, BSK_MSG(bsk_url, &url), timeout_ms, LOOKING_UP);
     return end_if(ctx, state, err);

@@ -353,5 +353,7 @@ bsk_err bsk_actualizer_spawn(bsk_ctx *ctx, const bsk_plan *plan,
     bsk_actualizer state = {plan, projector, .rows = {.plan = plan, .partition = partition}};
     bsk_spawn_options options = *BSK_PRIVATE_BLOCKING_ACTOR;
     options.cycle = CYCLE;
-    return bsk_spawn(ctx, BSK_STATE(bsk_async_actualizer, &state), BSK_NO_MSG, &options, out);
+    bsk_birth birth = {ctx->actor, BSK_STATE(bsk_async_actualizer, &state), .options = &options,
+                       .pool = BSK_POOL_PROJECTORS};
+    return bsk_spawn_birth(ctx, &birth, out);
 }

@@ -127,7 +127,8 @@ bsk_err bsk_emissaries_spawn(bsk_ctx *ctx, const bsk_plan *plan, bsk_projector_p
     bsk_err err = BSK_OK;
     for (uint32_t i = 0; !err && !projector->intake.sync && i < projector->intake.effect_threads;
          i++)
-        err = bsk_spawn(ctx, BSK_STATE(bsk_emissary, &(emissary){.plan = plan}), BSK_NO_MSG,
-                        BSK_PRIVATE_BLOCKING_ACTOR, &projector->emissaries[i]);
+        err = bsk_spawn_blocking(ctx, BSK_POOL_EFFECTS,
+                                 BSK_STATE(bsk_emissary, &(emissary){.plan = plan}),
+                                 &projector->emissaries[i]);
     return err;
 }

@@ -130,8 +130,8 @@ static bsk_err on_survey(bsk_ctx *ctx, surveyor *self, const bsk_survey_mail *su
 BSK_ACTOR(bsk_surveyor, surveyor, (bsk_survey_mail, on_survey));
 
 bsk_err bsk_surveyor_spawn(bsk_ctx *ctx, const bsk_bus *bus, bsk_pid *out) {
-    bsk_err err = bsk_spawn(ctx, BSK_STATE(bsk_surveyor, &(surveyor){*bus}), BSK_NO_MSG,
-                            BSK_PRIVATE_BLOCKING_ACTOR, out);
+    bsk_err err =
+        bsk_spawn_blocking(ctx, BSK_POOL_SURVEYS, BSK_STATE(bsk_surveyor, &(surveyor){*bus}), out);
     if (!err && (err = bsk_forward(ctx, *out))) bsk_stop(ctx, *out);
     return err;
 }

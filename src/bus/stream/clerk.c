@@ -1,6 +1,7 @@
 #include "bus/stream/clerk.h"
 
 #include "actor/post.h"
+#include "actor/spawn.h"
 #include "bus/stream/record.h"
 
 enum { READ_BYTES = 384 << 10 };
@@ -123,10 +124,11 @@ void bsk_clerk_load(bsk_stream *stream) {
     const bsk_spawn_options *options = BSK_OPTIONS(
         bsk_spawn_options, .blocking = true, .reach = BSK_REACH_NONE, .mailbox = BSK_UNBOUNDED,
         .supervision = BSK_OPTIONS(bsk_supervision, .directive = BSK_ESCALATE));
-    bsk_channel_ok(&stream->base,
-                   bsk_spawn(stream->base.ctx, BSK_STATE(bsk_clerk, &(clerk){stream}),
-                             BSK_MSG(order, &(order){.job = BSK_CLERK_LOAD}), options,
-                             &stream->clerk));
+    bsk_ctx *ctx = stream->base.ctx;
+    bsk_birth birth = {ctx->actor, BSK_STATE(bsk_clerk, &(clerk){stream}),
+                       BSK_MSG(order, &(order){.job = BSK_CLERK_LOAD}), options,
+                       .pool = BSK_POOL_STORE_READS};
+    bsk_channel_ok(&stream->base, bsk_spawn_birth(ctx, &birth, &stream->clerk));
 }
 
 void bsk_clerk_read(bsk_stream *stream, uint64_t errand, uint64_t offset) {
