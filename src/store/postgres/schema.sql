@@ -321,7 +321,7 @@ begin
 end $$;
 
 -- A node that joins clears out the long dead, which keeps a renewal down to one update.
-create or replace function renew(me bigint, my_card bytea, checksum bigint, lease_ms bigint)
+create or replace function node_attend(me bigint, my_card bytea, checksum bigint, lease_ms bigint)
 returns setof members language plpgsql as $$
 declare
     until timestamptz := clock_timestamp() + lease_ms * interval '1 ms';

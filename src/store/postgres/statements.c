@@ -58,7 +58,7 @@ static const char *const statements[PG_STATEMENT_COUNT] = {
     [PG_TABLE_NAME] = "select coalesce(long_name, table_id) from rows"
                       " where table_id >= id_of($1) || $2::bytea order by table_id limit 1",
     [PG_SWEEP] = "select sweep()::integer::bigint",
-    [PG_ATTEND] = "select node, card, card_sum from renew($1, $2, $3, $4)",
+    [PG_ATTEND] = "select node, card, card_sum from node_attend($1, $2, $3, $4)",
     [PG_SIZE] = "select sum(pg_total_relation_size(name))::bigint from unnest("
                 " array['leases', 'members', 'logs', 'records', 'garbage', 'rows']) name",
 };
