@@ -121,6 +121,9 @@ BSK_API bsk_err bsk_consumer_flush(bsk_consumer *consumer, int64_t timeout_ms);
  * ack that succeeded was confirmed, unless the next flush gives BSK_EUNKNOWN. */
 BSK_API bool bsk_consumer_is_connected(bsk_consumer *consumer);
 
+/* The bus's limit on a payload or a reply, in bytes, as last heard; 0 until it has subscribed. */
+BSK_API size_t bsk_consumer_max_payload(bsk_consumer *consumer);
+
 typedef enum {
     BSK_PUBLISHED_ERROR, /* from bsk_publish_error */
     BSK_MESSAGES_LOST,   /* it fell behind a topic, or a stream's retention, by `count` messages */

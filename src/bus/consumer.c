@@ -208,6 +208,13 @@ bool bsk_consumer_is_connected(bsk_consumer *consumer) {
     return connected;
 }
 
+size_t bsk_consumer_max_payload(bsk_consumer *consumer) {
+    bsk_handle_lock(&consumer->core);
+    size_t limit = consumer->core.was_connected ? consumer->core.max_payload : 0;
+    bsk_handle_unlock(&consumer->core);
+    return limit;
+}
+
 bsk_err bsk_consumer_fd(bsk_consumer *consumer, int *out) {
     return bsk_handle_fd(&consumer->core, out);
 }
