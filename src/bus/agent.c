@@ -74,6 +74,7 @@ static void retry_if(bsk_ctx *ctx, agent *self, bsk_err err) {
 static void open_at(bsk_ctx *ctx, agent *self, bsk_pid router) {
     bsk_open_mail open = BUSKER__V1__OPEN__INIT;
     open.address = bsk_to_proto(bsk_text(self->core->address));
+    open.uses_reserve = self->core->bus.uses_reserve;
     self->core->ops->fill_open(self->core, &open);
     self->router = router;
     self->step = OPENING;

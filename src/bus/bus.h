@@ -11,6 +11,7 @@ struct bsk_bus {
     size_t max_payload;
     /* The rest is only for one that is local. */
     bool served;
+    bool uses_reserve; /* its producers write dead letters: see Open in bus.proto */
     bsk_pid steward;
     bsk_store *store;
     bsk_cluster *cluster;

@@ -38,7 +38,7 @@ static bsk_err check_publisher(const bsk_grant *grant, bsk_bytes address) {
 
 static bsk_err check_open(const bsk_grant *grant, const bsk_open_mail *open) {
     bsk_bytes address = bsk_from_proto(open->address);
-    if (open->routed) return bsk_grant_check(grant, BSK_RIGHT_EVERYTHING);
+    if (open->routed || open->uses_reserve) return bsk_grant_check(grant, BSK_RIGHT_EVERYTHING);
     if (!open->inspect)
         return open->consume ? bsk_grant_check_for(grant, BSK_RIGHT_CONSUME, address)
                              : check_publisher(grant, address);
