@@ -8,9 +8,12 @@
 BSK_MESSAGE(bsk_drain);
 BSK_MESSAGE(bsk_unwanted);
 
+enum { IDLE_BYTES = 64 << 20 }; /* what a router's idle children may hold between them */
+
 /* A child that has handled `routed` messages wants to stop. */
 typedef struct {
     uint32_t routed;
+    size_t idle_bytes; /* if not 0, it holds this much, and stops only to make room */
 } retirement;
 static BSK_MESSAGE(retirement);
 
@@ -22,7 +25,9 @@ static BSK_MESSAGE(drain_order);
 /* A key's child, until its Down. */
 typedef struct {
     bsk_entry entry, by_pid;
-    bsk_item wanted;
+    bsk_item wanted, idle;
+    size_t idle_bytes;
+    bool evicted;
     bsk_pid pid;
     uint32_t routed;
     uint32_t waiting_count;
@@ -39,6 +44,9 @@ typedef struct {
     bsk_table by_key, by_pid;
     bsk_list wanted; /* least recently used first */
     uint32_t wanted_count;
+    bsk_list idle; /* longest idle first */
+    size_t idle_bytes;
+    uint32_t evicted_count; /* of children that are ending, and no longer count as children */
     bool draining;
 } router_state;
 
@@ -66,7 +74,27 @@ static void note_use(bsk_ctx *ctx, router_state *router, route *used) {
         unwant(router, oldest);
 }
 
+static void end_idleness(router_state *router, route *child) {
+    if (!child->idle_bytes) return;
+    bsk_list_remove(&router->idle, &child->idle);
+    router->idle_bytes -= child->idle_bytes;
+    child->idle_bytes = 0;
+}
+
+/* Returns whether there was an idle child. */
+static bool evict_longest_idle(bsk_ctx *ctx, router_state *router) {
+    route *oldest = BSK_OWNER(router->idle.first, route, idle);
+    if (!oldest) return false;
+    end_idleness(router, oldest);
+    bsk_finish(ctx, oldest->pid);
+    oldest->evicted = true;
+    router->evicted_count++;
+    return true;
+}
+
 static void remove_route(router_state *router, route *gone) {
+    end_idleness(router, gone);
+    router->evicted_count -= gone->evicted;
     unwant(router, gone);
     bsk_table_remove(&router->by_key, router->mem, &gone->entry);
     bsk_table_remove(&router->by_pid, router->mem, &gone->by_pid);
@@ -98,7 +126,8 @@ static bsk_err spawn_child(bsk_ctx *ctx, router_state *router, bsk_bytes key, bs
 }
 
 static bsk_err add_route(bsk_ctx *ctx, router_state *router, bsk_bytes key, route **out) {
-    if (router->by_key.count >= BSK_OR(router->routing.max_children, BSK_UNBOUNDED))
+    size_t limit = BSK_OR(router->routing.max_children, BSK_UNBOUNDED);
+    if (router->by_key.count - router->evicted_count >= limit && !evict_longest_idle(ctx, router))
         return bsk_fail(BSK_EFULL, "no room for '%.*s': the limit of %u at once is reached",
                         BSK_SHOW(key), router->routing.max_children);
     route *added = bsk_zalloc(router->mem, sizeof *added + key.size);
@@ -145,6 +174,7 @@ static bsk_err pass_on(bsk_ctx *ctx, router_state *router, bsk_bytes key) {
     if (!err) err = bsk_forward_with(ctx, found->pid, BSK_MAIL_ROUTED);
     if (err) return err;
     found->routed++;
+    end_idleness(router, found);
     note_use(ctx, router, found);
     return BSK_OK;
 }
@@ -202,8 +232,14 @@ static bsk_err on_down(bsk_ctx *ctx, router_state *router, const bsk_down *down)
 }
 
 static bsk_err on_retirement(bsk_ctx *ctx, router_state *router, const retirement *request) {
-    const route *child = route_of(router, bsk_sender(ctx));
-    return child && child->routed == request->routed ? bsk_finish(ctx, child->pid) : BSK_OK;
+    route *child = route_of(router, bsk_sender(ctx));
+    if (!child || child->routed != request->routed || child->evicted) return BSK_OK;
+    if (!request->idle_bytes) return bsk_finish(ctx, child->pid);
+    if (child->idle_bytes) return BSK_OK;
+    bsk_list_append(&router->idle, &child->idle);
+    router->idle_bytes += child->idle_bytes = request->idle_bytes;
+    while (router->idle_bytes > IDLE_BYTES) evict_longest_idle(ctx, router);
+    return BSK_OK;
 }
 
 static bsk_err on_drain(bsk_ctx *ctx, router_state *router, const drain_order *order) {
@@ -273,12 +309,16 @@ bsk_err bsk_spawn_service_router(bsk_runtime *rt, bsk_state child,
     return spawn_router(&rt->outside, rt->system, child, routing, own_options, out);
 }
 
-bsk_err bsk_retire(bsk_ctx *ctx) {
+bsk_err bsk_retire_when_needed(bsk_ctx *ctx, size_t bytes) {
     if (!ctx->actor || !ctx->actor->parent ||
         ctx->actor->parent->type != BSK_ACTOR_TYPE(bsk_router))
         return bsk_fail(BSK_EINVAL, "only a router's child can retire");
-    retirement request = {ctx->actor->routed};
+    retirement request = {ctx->actor->routed, bytes};
     return bsk_send_exempt(ctx, ctx->self, bsk_parent(ctx), BSK_MSG(retirement, &request));
+}
+
+bsk_err bsk_retire(bsk_ctx *ctx) {
+    return bsk_retire_when_needed(ctx, 0);
 }
 
 bsk_err(bsk_drain_router)(bsk_ctx *from, bsk_pid router) {

@@ -1,10 +1,10 @@
 #include "bus/channel.h"
 
 #include "actor/core.h"
+#include "actor/router.h"
 #include "bus/placement.h"
 #include "bus/stream/clerk.h"
 #include "bus/stream/follower.h"
-#include <busker/router.h>
 
 /* What a channel that moves to another node allows for the work in hand. */
 enum { HAND_OVER_MS = 250 };
@@ -52,6 +52,8 @@ static bsk_err finish(bsk_ctx *ctx, bsk_channel *channel) {
         busy &= channel->now_ms < channel->leave_ms;
         bsk_channel_wake_by(channel, channel->leave_ms);
     }
+    bool idle = !busy && !channel->draining && !channel->sessions.count;
+    size_t kept = idle && channel->ops->stay_loaded ? channel->ops->stay_loaded(channel) : 0;
     int64_t tally_ms =
         bsk_tallies_tend(&channel->tallies, ctx, channel->config.steward, channel->now_ms);
     bsk_channel_ok(channel,
@@ -61,7 +63,7 @@ static bsk_err finish(bsk_ctx *ctx, bsk_channel *channel) {
     if (channel->sessions.count) return BSK_OK;
     /* Now, since once it is finishing a survey passes it over. */
     bsk_tallies_hand_in(&channel->tallies, ctx, channel->config.steward);
-    return bsk_retire(ctx);
+    return bsk_retire_when_needed(ctx, kept);
 }
 
 static bsk_session *session_of(bsk_channel *channel, bsk_pid client) {

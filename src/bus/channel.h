@@ -77,6 +77,9 @@ typedef struct {
     void (*census)(bsk_channel *channel, bsk_findings *found);
     /* The rest are optional. For a kind with no `apply`, an operator's order. */
     bsk_err (*obey)(bsk_channel *channel, const bsk_open_mail *open, bsk_opened_mail *answer);
+    /* When it has no clients and no work. Returns the memory that it holds if it is to stay loaded
+     * for now, or else 0. It may still be stopped to make room. */
+    size_t (*stay_loaded)(bsk_channel *channel);
     /* Mail of the kind's own; its stop hook, after every session has
      * closed; and the freeing of what is left, after its children have ended. */
     void (*receive)(bsk_channel *channel, bsk_msg mail);
