@@ -25,10 +25,11 @@ typedef enum {
      * earlier than the last one's. */
     BSK_OP_APPEND,
     /* Moves the log's start up to `offset`, at most to its end, and frees records below it.
-     * If `offset` falls inside a record, `record` may give the rest of that record: the entries from
-     * `offset` to its end, in no more data. The engine then stores that in its place, with the old
-     * time, so that the trimmed entries are erased too; also if the start is at `offset` already.
-     * A `record` that does not fit is ignored, and so is one that a full disk has no room for. */
+     * If `offset` falls inside a record, `record` may give the rest of that record: the entries
+     * from `offset` to its end, in no more data. The engine then stores that in its place, with the
+     * old time, so that the trimmed entries are erased too; also if the start is at `offset`
+     * already. A `record` that does not fit is ignored, and so is one that a full disk has no room
+     * for. */
     BSK_OP_TRIM,
     BSK_OP_PUT,   /* sets `key` to `value` in the table */
     BSK_OP_ERASE, /* removes `key` from the table, if it is there */
@@ -125,6 +126,9 @@ struct bsk_store {
                          void (*show)(void *user, bsk_bytes name), void *user);
     /* How full the store is, at a cost that does not grow with it. May be NULL. */
     bsk_err (*usage)(bsk_store *self, bsk_store_usage *out);
+    /* Fails, with the cause, while commits cannot finish although reads work, as when a standby is
+     * away. It writes nothing. May be NULL. */
+    bsk_err (*can_commit)(bsk_store *self);
 };
 
 /* Call it after the runtime that used the store has shut down. */
