@@ -17,11 +17,13 @@ typedef struct {
     bsk_logger logger;
 } bsk_postgres_options;
 
-/* Opens the store, making its schema if that is missing. `url` is a libpq connection string, as a
- * URL or as keywords, and may list several hosts. No error or log line holds its password.
+/* Opens the store, making its schema if that is missing and upgrading one of format 1. `url` is a
+ * libpq connection string, as a URL or as keywords, and may list several hosts. No error or log
+ * line holds its password.
  * Refusals: BSK_EUNREACHABLE if no host answers as a primary; BSK_EDENIED for a wrong password or
  * a missing right; BSK_ENOTFOUND if there is no such database; BSK_EVERSION if the format is newer
- * than this library; BSK_EDAMAGED if the schema is no Busker store.
+ * than this library, or a node of format 1 holds a live lease; BSK_EPROTOCOL behind a pooler that
+ * is not in session mode; BSK_EDAMAGED if the schema is no Busker store.
  * Once open, it reconnects by itself.
  * Owner: the caller, until bsk_store_close.
  * Blocks: on the database, within the timeouts. */

@@ -1,4 +1,6 @@
 """The store while its database is silent, restarts or fails over."""
+import contextlib
+import http.client
 import socket
 
 from postgres import Postgres
@@ -42,9 +44,20 @@ def test_every_call_ends_while_the_database_is_silent(postgres, database, proces
         assert shell.insist("attend 7 60000") == "ok 7"
 
 
-def test_a_promoted_synchronous_standby_has_all_that_was_confirmed(processes):
+def test_no_epoch_is_given_again_after_a_crash(postgres, database, processes):
+    shell = open_shell(processes, database.url)
+    before = [shell.claim(f"write lease{n} 0 release") for n in range(40)]
+    assert database.sql("select count(*) from busker.leases") == "0"
+    postgres.crash()
+    postgres.start()
+    assert shell.claim("write lease0 0") > max(before)
+
+
+@contextlib.contextmanager
+def replicated():
+    """Gives a primary, its synchronous standby, and the relay between them."""
     with Postgres("synchronous_commit=off") as primary, Postgres(primary=primary) as standby, \
-            Relay(primary.address) as replication, socket.create_server(("127.0.0.1", 0)) as mute:
+            Relay(primary.address) as replication:
         for server, setting in [
                 (standby, f"primary_conninfo = '{primary.admin.url_at(replication.url)}'"),
                 (primary, "synchronous_standby_names = '*'")]:
@@ -53,6 +66,61 @@ def test_a_promoted_synchronous_standby_has_all_that_was_confirmed(processes):
         replication.connection()
         in_step = "select 1 from pg_stat_replication where sync_state = 'sync'"
         wait_until(lambda: primary.admin.sql(in_step), "the standby")
+        yield primary, standby, replication
+
+
+def health(broker):
+    connection = http.client.HTTPConnection(broker.console.removeprefix("http://"), timeout=60)
+    with contextlib.closing(connection):
+        connection.request("GET", "/healthz")
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+
+
+def test_while_the_standby_is_away_no_session_leaks_and_no_node_is_healthy(processes):
+    with replicated() as (primary, standby, replication):
+        primary.admin.sql(f"""create role owner; create schema busker authorization owner;
+            create role node login password '{primary.password}' in role owner;
+            alter role node set role owner""")
+        url = primary.admin.url.replace("//busker:", "//node:")
+        broker = processes.broker("--store", url, "--http", "127.0.0.1:0")
+        shell = open_shell(processes, url, timeout=2)
+        assert health(broker) == (200, "ok\n")
+        epoch = shell.claim("write a 0")
+
+        replication.mute(UP, DOWN)  # it stays connected
+        assert shell.ask(f"write a {epoch} 0 x").startswith(IN_DOUBT)
+        for lease in "abcde":
+            assert "synchronous standby" in shell.ask(f"write {lease} 0 0 y")
+        waiting = "select count(*) from pg_stat_activity where wait_event = 'SyncRep'"
+        assert int(primary.admin.sql(waiting)) <= 2  # one for each node
+        assert "synchronous standby" in shell.ask("can_commit")
+        assert shell.process.err.count("commits wait for a synchronous standby") == 1
+        replication.mute()
+        shell.claim("write a 0 1 y")
+        assert shell.insist("read a") == "ok x y"
+        assert shell.insist("can_commit") == "ok"
+
+        standby.stop()  # and nobody writes
+        status, text = wait_until(lambda: (got := health(broker))[0] != 200 and got, "ill health")
+        assert status == 503 and "synchronous standby" in text
+        assert "synchronous standby" in shell.ask("can_commit")
+        standby.start()
+        wait_until(lambda: health(broker)[0] == 200, "health")
+        assert broker.process.stop() == 0
+
+
+def test_several_hosts_with_no_synchronous_standby_get_one_warning(postgres, database, processes):
+    for hosts, warnings in (1, 0), (2, 1):
+        shell = open_shell(processes, database.url_at(*[postgres.address] * hosts))
+        assert shell.process.err.count("no synchronous standby") == warnings
+        shell.claim("write a 0")
+        assert shell.process.err.count("no synchronous standby") == warnings
+
+
+def test_a_promoted_synchronous_standby_has_all_that_was_confirmed(processes):
+    with replicated() as (primary, standby, replication), \
+            socket.create_server(("127.0.0.1", 0)) as mute:
         for options in "", "?target_session_attrs=any":
             refusal = Shell(processes, standby.admin.url + options).answer()
             assert refusal.startswith(AWAY) and "read-only" in refusal
@@ -60,6 +128,8 @@ def test_a_promoted_synchronous_standby_has_all_that_was_confirmed(processes):
         shell = open_shell(processes, primary.admin.url_at(*hosts) + "?connect_timeout=2")
         other = open_shell(processes, primary.admin.url)
         assert shell.insist("write a 0 0 x") == "ok 1"
+        released = shell.claim("write b 0 release")
+        assert "no synchronous standby" not in shell.process.err
 
         replication.mute(UP, DOWN)
         shell.send("write a 1 1 y")
@@ -73,5 +143,6 @@ def test_a_promoted_synchronous_standby_has_all_that_was_confirmed(processes):
         primary.crash()
         replication.drop()
         standby.admin.sql("select pg_promote()")
-        assert shell.claim("write a 0 1 z") > 1
+        assert shell.claim("write a 0 1 z") > released
         assert shell.insist("read a") == "ok x z"
+        assert "no synchronous standby" in shell.process.err

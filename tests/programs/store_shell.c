@@ -4,6 +4,8 @@
  *
  *   write LEASE EPOCH [OFFSET TEXT][,LEASE ...]   one commit; a log has its lease's name;
  *                                                 the writes' answers are parted by |
+ *   write LEASE EPOCH release[,LEASE ...]
+ *   can_commit
  *   read LOG                                      gives the records' texts
  *   attend NODE LEASE_MS                          gives the members' ids */
 #include <busker/postgres.h>
@@ -27,9 +29,11 @@ static void run_write(bsk_store *store, char *rest) {
         *write = (bsk_write){.lease = bsk_text(strsep(&words, " ")), .ops = &ops[count]};
         write->epoch = next_number(&words);
         write->op_count = words != NULL;
+        bool releases = words && strcmp(words, "release") == 0;
         uint64_t offset = next_number(&words);
         ops[count] =
             (bsk_op){BSK_OP_APPEND, write->lease, .record = {offset, 1, 0, bsk_text(words)}};
+        if (releases) ops[count] = (bsk_op){.kind = BSK_OP_RELEASE};
     }
     store->commit(store, group, count);
     for (size_t i = 0; i < count; i++) {
@@ -59,6 +63,8 @@ static void run_query(bsk_store *store, const char *command, char *rest) {
     bsk_err err;
     if (strcmp(command, "read") == 0) {
         err = store->read(store, bsk_text(rest), 0, show_record, out);
+    } else if (strcmp(command, "can_commit") == 0) {
+        err = store->can_commit(store);
     } else {
         uint64_t node = next_number(&rest);
         int64_t lease_ms = (int64_t)next_number(&rest);

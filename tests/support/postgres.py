@@ -37,17 +37,25 @@ class Database:
         hosts = ",".join(address.removeprefix("tcp://") for address in addresses)
         return f"postgresql://busker:{self.server.password}@{hosts}/{self.name}"
 
+    def psql(self, *options):
+        """The command line."""
+        return [BIN / "psql", "-XAtq", "-vON_ERROR_STOP=1", *options, self.url]
+
     def sql(self, statements):
         """Runs them as the superuser, and returns what psql prints: a|b for each row."""
-        done = subprocess.run([BIN / "psql", "-XAtq", "-c", statements, self.url], text=True,
+        done = subprocess.run(self.psql("-c", statements), text=True,
                               capture_output=True, timeout=DEADLINE)
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
+    def wait_for_session(self, condition, unless=lambda: False):
+        query = f"select 1 from pg_stat_activity where datname = current_database() and {condition}"
+        wait_until(lambda: self.sql(query) or unless(), condition)
+
     @contextlib.contextmanager
     def session(self):
         """Gives a function like `sql`, for statements that cannot wait for psql to start."""
-        with subprocess.Popen([BIN / "psql", "-XAtq", "-vON_ERROR_STOP=1", self.url], text=True,
+        with subprocess.Popen(self.psql(), text=True,
                               stdin=subprocess.PIPE, stdout=subprocess.PIPE) as psql:
             def sql(statement):
                 print(statement + r"; \echo END", file=psql.stdin, flush=True)

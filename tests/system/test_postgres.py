@@ -1,10 +1,12 @@
 """buskerd on PostgreSQL: starting, what it says when it cannot, and copy-store."""
+import configparser
 import json
 import os
 import socket
+from pathlib import Path
 
 import pytest
-from processes import BUSKERD, wait_until
+from processes import BUSKERD, reserve_port, wait_until
 from store_shell import open_shell
 
 
@@ -138,3 +140,14 @@ def test_a_restored_database_is_checked_and_its_readers_go_on(database, processe
     database.sql("update busker.records set sum = 0 where finish = 2")
     verify = processes.run(BUSKERD, "verify", "--store", database.url)
     assert verify.status == 1 and "stream:s, offsets 1 to 1" in verify.err, verify
+
+
+def test_the_systemd_unit_outlasts_an_outage_and_keeps_its_files_private(database, processes):
+    unit = configparser.ConfigParser(strict=False, interpolation=None)
+    unit.read(Path(__file__).resolve().parents[2] / "brokers/buskerd/system/buskerd.service")
+    service = unit["Service"]
+    with reserve_port() as closed:
+        status = start(processes, database.url_at(f"127.0.0.1:{closed.getsockname()[1]}")).wait()
+    assert str(status) not in ["0", *service["RestartPreventExitStatus"].split()]
+    assert (service["Restart"], unit["Unit"]["StartLimitIntervalSec"]) == ("on-failure", "0")
+    assert (service["StateDirectoryMode"], service["UMask"]) == ("0700", "0077")

@@ -31,6 +31,8 @@ bsk_err answer_health(const question *asked, buffer *out) {
     bsk_store *store = asked->broker.store;
     bsk_log_extent extent;
     if (store->extent(store, bsk_text("health"), &extent))
-        return bsk_wrap(BSK_EFAILED, "the store cannot be read");
+        return bsk_fail(BSK_EFAILED, "the store cannot be read: %s", bsk_detail());
+    if (store->can_commit && store->can_commit(store))
+        return bsk_fail(BSK_EFAILED, "the store cannot be written: %s", bsk_detail());
     return buffer_append(out, bsk_text("ok\n"));
 }

@@ -7,6 +7,7 @@
 #include "store/postgres/engine.h"
 
 #include "base/clock.h"
+#include "store/postgres/standby.h"
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -53,11 +54,27 @@ static bsk_err send_group(attempt *a, bsk_pg *connection, const bsk_pg_query *qu
     if (err) return err;
     if (a->engine->group.has_claim) {
         err = bsk_pg_begin_with(connection, query, &a->epochs);
-        if (!err) err = judge_commit(connection, bsk_pg_script(connection, "commit"));
+        if (!err) err = judge_commit(connection, bsk_pg_script(connection, "commit", NULL));
     } else {
         err = judge_commit(connection, bsk_pg_run(connection, query, &a->epochs));
     }
     a->refused = err && err != BSK_EUNKNOWN && connection->pg;
+    return err;
+}
+
+/* Giving up on a commit closes its connection, so only a new one has to look. */
+static bsk_err check_standby(bsk_pg_engine *engine, bsk_pg *connection) {
+    if (connection->standby_checked) return BSK_OK;
+    bsk_pg_standbys standbys;
+    bsk_err err = bsk_pg_ask_standbys(connection, &standbys);
+    if (err) return err;
+    if (standbys.stuck) err = bsk_pg_standby_away();
+    if (standbys.stuck != engine->standby_away) {
+        if (!err) bsk_fail(BSK_EFAILED, "commits no longer wait for a standby");
+        bsk_pg_log_detail(&engine->target, err ? BSK_LOG_WARNING : BSK_LOG_INFO);
+    }
+    engine->standby_away = standbys.stuck;
+    connection->standby_checked = !standbys.stuck;
     return err;
 }
 
@@ -69,6 +86,13 @@ static bsk_err transact(attempt *a) {
     a->refused = err != BSK_OK;
     if (!err) err = bsk_pg_borrow(&engine->writer, engine->target.options.timeout_ms, &connection);
     if (err) return err;
+    err = check_standby(engine, connection);
+    if (err) {
+        bsk_pg_give_back(&engine->writer, connection, BSK_OK); /* it stays open for the next look */
+        return err;
+    }
+    uint64_t session = htobe64(connection->pid);
+    query.parameters[query.count++] = (bsk_bytes){&session, sizeof session};
     err = send_group(a, connection, &query);
     bsk_pg_give_back(&engine->writer, connection, err);
     if (engine->group.has_trim) bsk_pg_janitor_wake(&engine->janitor);

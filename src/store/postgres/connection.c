@@ -5,6 +5,7 @@
 #include "base/options.h"
 #include "store/postgres/dial.h"
 #include "store/postgres/errors.h"
+#include "store/postgres/pooler.h"
 #include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>
@@ -17,6 +18,8 @@ enum { BINARY = 1 };
 void bsk_pg_close(bsk_pg *self) {
     PQfinish(self->pg);
     self->pg = NULL;
+    self->pid = 0;
+    self->standby_checked = false;
     memset(self->prepared, 0, sizeof self->prepared);
 }
 
@@ -79,20 +82,28 @@ static bool read_answer(bsk_pg *self, PGresult **kept) {
     return false;
 }
 
+static bsk_err refused(bsk_pg *self, const PGresult *result) {
+    bsk_err err = bsk_pg_result_error(result);
+    if (err != BSK_EPROTOCOL) return err;
+    self->target->checked_host = SIZE_MAX; /* the pooler's mode has changed, and may change back */
+    return BSK_EUNREACHABLE;
+}
+
 static bsk_err finish(bsk_pg *self, bool sent, PGresult **out) {
     PGresult *result = NULL;
     bsk_err err = BSK_OK;
     self->warned = false;
     if (!sent || !read_answer(self, &result)) err = lost(self, result);
     else if (is_error(result))
-        err = bsk_pg_is_clean_refusal(result) ? bsk_pg_result_error(result) : lost(self, result);
+        err = bsk_pg_is_clean_refusal(result) ? refused(self, result) : lost(self, result);
     if (!err && out) *out = result;
     else PQclear(result);
     return err;
 }
 
-bsk_err bsk_pg_script(bsk_pg *self, const char *sql) {
-    return finish(self, PQsendQuery(self->pg, sql), NULL);
+bsk_err bsk_pg_script(bsk_pg *self, const char *sql, PGresult **out) {
+    if (out) *out = NULL;
+    return finish(self, PQsendQuery(self->pg, sql), out);
 }
 
 typedef struct {
@@ -142,7 +153,7 @@ bsk_err bsk_pg_begin_with(bsk_pg *self, const bsk_pg_query *query, PGresult **ou
     if (!err || !self->pg) return err;
     char why[BSK_DETAIL_MAX];
     snprintf(why, sizeof why, "%s", bsk_detail());
-    if (bsk_pg_script(self, "rollback")) bsk_pg_close(self);
+    if (bsk_pg_script(self, "rollback", NULL)) bsk_pg_close(self);
     return bsk_fail(err, "%s", why);
 }
 
@@ -165,20 +176,35 @@ static bool has_ended(bsk_pg *self) {
     return self->warned;
 }
 
+bsk_err bsk_pg_connect_bare(bsk_pg *self) {
+    int64_t timeout_ms = BSK_MIN(self->timeout_ms, self->target->options.connect_timeout_ms);
+    bsk_err err = bsk_pg_dial(self->target, timeout_ms, on_notice, self, &self->pg);
+    if (!err) PQsetErrorVerbosity(self->pg, PQERRORS_TERSE);
+    return err;
+}
+
+static bsk_err set_up_session(bsk_pg *self) {
+    bsk_pg_target *target = self->target;
+    size_t host = target->good_host;
+    bsk_err err = host == target->checked_host ? BSK_OK : bsk_pg_check_pooler(self);
+    if (err) return err;
+    target->checked_host = host;
+    PGresult *session;
+    err = bsk_pg_run(self,
+                     PG_QUERY(PG_SETTINGS, bsk_text(target->schema),
+                              PG_NUMBER(BSK_MIN(target->options.timeout_ms, INT32_MAX))),
+                     &session);
+    if (!err) self->pid = bsk_pg_number_at(session, 0, 0);
+    PQclear(session);
+    return err;
+}
+
 bsk_err bsk_pg_connect(bsk_pg *self) {
     self->timed_out = false;
     if (self->pg && !has_ended(self)) return BSK_OK;
     bsk_pg_close(self);
-    const bsk_postgres_options *options = &self->target->options;
-    bsk_err err = bsk_pg_dial(self->target, BSK_MIN(self->timeout_ms, options->connect_timeout_ms),
-                              on_notice, self, &self->pg);
-    if (err) return err;
-    PQsetErrorVerbosity(self->pg, PQERRORS_TERSE);
-    err = bsk_pg_run(self,
-                     PG_QUERY(PG_SETTINGS, bsk_text(options->schema),
-                              PG_NUMBER(BSK_MIN(options->timeout_ms, INT32_MAX)),
-                              PG_FLAG(self->durable)),
-                     NULL);
+    bsk_err err = bsk_pg_connect_bare(self);
+    if (!err) err = set_up_session(self);
     if (err) bsk_pg_close(self);
     return err;
 }

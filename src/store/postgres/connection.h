@@ -12,18 +12,22 @@ typedef struct bsk_pg bsk_pg;
 struct bsk_pg {
     bsk_pg_target *target;
     int64_t timeout_ms;
-    bool durable;                    /* its commits wait for the disk, and for standbys */
     void (*when_slow)(bsk_pg *self); /* called now and then while an answer is overdue */
 
-    PGconn *pg; /* NULL while closed */
+    PGconn *pg;   /* NULL while closed */
+    uint64_t pid; /* of its session in the server, which a pooler hides from PQbackendPID */
     bool prepared[PG_STATEMENT_COUNT];
-    bool timed_out; /* that is why it was closed */
-    bool warned;    /* the server sent a warning with its last answer */
+    bool standby_checked; /* since it was opened, it has seen that no commit is stuck */
+    bool timed_out;       /* that is why it was closed */
+    bool warned;          /* the server sent a warning with its last answer */
 };
 
 /* Connects if need be, also in place of a connection that the server has ended. */
 bsk_err bsk_pg_connect(bsk_pg *self);
 void bsk_pg_close(bsk_pg *self);
+
+/* Opens a closed connection, and sends nothing. */
+bsk_err bsk_pg_connect_bare(bsk_pg *self);
 
 /* The rest need an open connection. */
 bsk_err bsk_pg_prepare(bsk_pg *self, bsk_pg_statement statement);
@@ -34,7 +38,8 @@ bsk_err bsk_pg_run(bsk_pg *self, const bsk_pg_query *query, PGresult **out);
 /* As that, but on success the transaction stays open. */
 bsk_err bsk_pg_begin_with(bsk_pg *self, const bsk_pg_query *query, PGresult **out);
 
-/* Any number of statements, with no parameters and no result. */
-bsk_err bsk_pg_script(bsk_pg *self, const char *sql);
+/* Any number of statements, with no parameters. *out is as above, and holds the last one's result
+ * as text. */
+bsk_err bsk_pg_script(bsk_pg *self, const char *sql, PGresult **out);
 
 #endif

@@ -4,6 +4,7 @@
 #include "base/options.h"
 #include "store/postgres/errors.h"
 #include "store/postgres/evict.h"
+#include "store/postgres/standby.h"
 #include "store/postgres/sums.h"
 
 #define LONGEST_LEASE_MS (INT64_C(1000) * 365 * 24 * 3600 * 1000)
@@ -45,6 +46,17 @@ static bsk_err usage(bsk_store *self, bsk_store_usage *out) {
     return err;
 }
 
+static bsk_err can_commit(bsk_store *self) {
+    bsk_pg_engine *engine = BSK_CONTAINER(self, bsk_pg_engine, store);
+    bsk_pg *connection;
+    bsk_err err = bsk_pg_borrow(&engine->readers, engine->target.options.timeout_ms, &connection);
+    if (err) return err;
+    bsk_pg_standbys standbys;
+    err = bsk_pg_ask_standbys(connection, &standbys);
+    bsk_pg_give_back(&engine->readers, connection, err);
+    return standbys.stuck || standbys.missing ? bsk_pg_standby_away() : err;
+}
+
 static void close_store(bsk_store *self) {
     bsk_pg_engine *engine = BSK_CONTAINER(self, bsk_pg_engine, store);
     bsk_pg_janitor_stop(&engine->janitor);
@@ -58,7 +70,7 @@ static void close_store(bsk_store *self) {
 }
 
 static bsk_err make_pools(bsk_pg_engine *engine) {
-    bsk_pg writer = {&engine->target, .durable = true, .when_slow = bsk_pg_evict_blockers};
+    bsk_pg writer = {&engine->target, .when_slow = bsk_pg_evict_blockers};
     bsk_pg attendant = {&engine->target, .when_slow = bsk_pg_evict_blockers};
     bsk_pg reader = {.target = &engine->target};
     bsk_err err = bsk_pg_pool_init(&engine->writer, 1, writer);
@@ -82,7 +94,8 @@ bsk_err bsk_postgres_open(const char *url, const bsk_postgres_options *options, 
                                 .close = close_store,
                                 .attend = attend,
                                 .next_name = bsk_pg_next_name,
-                                .usage = usage};
+                                .usage = usage,
+                                .can_commit = can_commit};
     engine->group.mem = &engine->target.options.allocator;
     err = bsk_pg_target_init(&engine->target, url, &chosen);
     if (!err) err = make_pools(engine);

@@ -13,14 +13,17 @@ static const struct {
 } meanings[] = {
     {"BK001", BSK_EINVAL, ""}, /* raised by schema.sql */
     {"BK002", BSK_EVERSION, ""},
+    {"BK003", BSK_EPROTOCOL, BSK_PG_SHARED_SESSIONS ": "},
     {"08", BSK_EUNREACHABLE, ""},
     {"22", BSK_EINVAL, ""},
-    {"25", BSK_EUNREACHABLE, ""}, /* read-only, as during a switch-over */
+    {"25", BSK_EUNREACHABLE, ""},                          /* read-only, as during a switch-over */
+    {"26000", BSK_EPROTOCOL, BSK_PG_SHARED_SESSIONS ": "}, /* no such prepared statement */
     {"28", BSK_EDENIED, ""},
     {"3D000", BSK_ENOTFOUND, ""},
     {"40", BSK_EUNREACHABLE, ""},
     {"42501", BSK_EDENIED, ""},
-    {"42939", BSK_EINVAL, ""}, /* a reserved name */
+    {"42939", BSK_EINVAL, ""},                             /* a reserved name */
+    {"42P05", BSK_EPROTOCOL, BSK_PG_SHARED_SESSIONS ": "}, /* it is prepared already */
     {"42", BSK_EDAMAGED, "the store is damaged: "},
     {"53100", BSK_EFULL, "the database's disk is full: "},
     {"53200", BSK_ENOMEM, "the database is "},

@@ -1,4 +1,5 @@
-/* A group of writes as the arguments of schema.sql's `apply_group`: one array for each column. */
+/* A group of writes as the arguments of schema.sql's `apply_group`: one array for each column.
+ * The caller adds the last argument. */
 #ifndef BSK_POSTGRES_GROUP_H
 #define BSK_POSTGRES_GROUP_H
 

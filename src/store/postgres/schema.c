@@ -1,6 +1,7 @@
 #include "store/postgres/engine.h"
 
 #include "store/postgres/evict.h"
+#include "store/postgres/standby.h"
 #include <inttypes.h>
 
 enum { FORMAT = 2 }; /* as in schema.sql */
@@ -39,13 +40,13 @@ static bsk_err check_format(bsk_pg *connection) {
 }
 
 bsk_err bsk_pg_install(bsk_pg_target *target) {
-    bsk_pg connection = {target, target->options.timeout_ms, .durable = true,
-                         .when_slow = bsk_pg_evict_blockers};
+    bsk_pg connection = {target, target->options.timeout_ms, .when_slow = bsk_pg_evict_blockers};
     bsk_err err = bsk_pg_connect(&connection);
     if (err) return bsk_wrap(err, "cannot connect to the database");
-    err = bsk_pg_script(&connection, (const char *)install_script);
+    err = bsk_pg_script(&connection, (const char *)install_script, NULL);
     if (!err) err = check_contents(&connection);
     if (!err) err = check_format(&connection);
+    if (!err) err = bsk_pg_ask_standbys(&connection, &(bsk_pg_standbys){0}); /* for its warning */
     bsk_pg_close(&connection);
     return err ? bsk_wrap(err, "schema %s", target->schema) : BSK_OK;
 }

@@ -37,6 +37,9 @@ if exists (select from pg_class where relnamespace = home) then
     delete from leases;
     delete from members;
     update busker_format set version = 2;
+    -- These rewrite nothing, but drop the samples that ANALYZE has taken.
+    alter table records alter data type bytea;
+    alter table rows alter value type bytea;
 
     -- Such a node would report a missing function as damage, so these two tell it the cause.
     drop function fence, apply, attend;
@@ -94,7 +97,6 @@ else
         data bytea not null,
         primary key (log, finish)
     ) with (toast_tuple_target = 8160);
-    alter table records alter data set storage external;
 
     -- Records that were trimmed and are still to be deleted: those with low < finish <= high.
     create table garbage (log bigint, high bigint, low bigint not null, primary key (log, high));
@@ -110,8 +112,11 @@ else
         value bytea not null,
         primary key (table_id, head, tail_id)
     ) with (fillfactor = 80);
-    alter table rows alter value set storage external;
 end if;
+
+-- ANALYZE would copy samples of users' data into the catalog, where they outlive their deletion.
+alter table records alter data set storage external, alter data set statistics 0;
+alter table rows alter value set storage external, alter value set statistics 0;
 
 -- An index entry holds about 2,700 bytes, so a long name is known by its beginning and its hash.
 create or replace function id_of(name bytea) returns bytea language sql immutable as $$
@@ -245,12 +250,15 @@ create or replace function apply_group(
     lease_names bytea[], epochs bigint[], changes boolean[], releases boolean[],
     log_writes bigint[], kinds bytea[], log_names bytea[], offsets bigint[], counts bigint[],
     times bigint[], log_sums bigint[], data bytea[],
-    row_writes bigint[], table_names bytea[], keys bytea[], contents bytea[], row_sums bigint[])
-returns bigint[] language plpgsql as $$
+    row_writes bigint[], table_names bytea[], keys bytea[], contents bytea[], row_sums bigint[],
+    session bigint) returns bigint[]
+language plpgsql as $$
 declare
     done text; -- an assignment costs less than a perform
 begin
-    if current_setting('synchronous_commit') not in ('on', 'remote_apply') then
+    if session <> pg_backend_pid() then
+        raise 'a commit came to another client''s session' using errcode = 'BK003';
+    elsif current_setting('synchronous_commit') not in ('on', 'remote_apply') then
         done := set_config('synchronous_commit', 'on', true);
     end if;
     epochs := fence(lease_names, epochs, changes, releases);

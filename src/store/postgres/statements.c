@@ -1,29 +1,46 @@
 #include "store/postgres/statements.h"
 
 static const char *const statements[PG_STATEMENT_COUNT] = {
-    /* Schema; timeout; whether commits must be durable. Every statement is meant to walk an index,
-     * and keeps a plan that may have been made while the tables were empty. */
+    [PG_PID] = "select pg_backend_pid()", /* a script */
+    /* Schema; timeout. Every statement is meant to walk an index, and keeps a plan that may have
+     * been made while the tables were empty. A transaction that needs no sync says so itself. */
     [PG_SETTINGS] =
-        "select set_config(name, value, false) from (values"
+        "select pg_backend_pid()::bigint, set_config(name, value, false) from (values"
         " ('search_path', quote_ident($1::text) || ', pg_temp'), ('busker.schema', $1),"
-        " ('synchronous_commit', case when not $3::boolean then 'off'"
-        "   when current_setting('synchronous_commit') = 'remote_apply' then 'remote_apply'"
-        "   else 'on' end),"
+        " ('busker.timeout', $2::bigint || ' ms'),"
+        " ('synchronous_commit', case current_setting('synchronous_commit')"
+        "   when 'remote_apply' then 'remote_apply' else 'on' end),"
         " ('default_transaction_isolation', 'read committed'), ('statement_timeout', '0'),"
         " ('lock_timeout', '2s'), ('idle_in_transaction_session_timeout', $2::bigint::text),"
         " ('client_min_messages', 'notice'), ('plan_cache_mode', 'force_generic_plan'),"
         " ('enable_seqscan', 'off'), ('enable_bitmapscan', 'off'), ('enable_sort', 'off'),"
         " ('enable_incremental_sort', 'on'), ('jit', 'off'),"
         " ('max_parallel_workers_per_gather', '0')) wanted(name, value)",
+    /* A script. Only the role that logged in sees what its sessions wait for, and an ordinary one
+     * sees no more of a standby than its name. */
+    [PG_STANDBYS] =
+        "set local role none;"
+        "select exists (select from pg_stat_activity"
+        "   where wait_event = 'SyncRep' and usename = session_user"
+        "    and datname = current_database()"
+        "    and query_start < now() - current_setting('busker.timeout')::interval / 2),"
+        "  names <> '' and coalesce(substring(names from '(\\d+)\\s*\\(')::bigint, 1) > ("
+        "   select count(*) from pg_stat_replication"
+        "   where strpos(names, '*') > 0 or strpos(names, lower(application_name)) > 0),"
+        "  names = ''"
+        " from lower(current_setting('synchronous_standby_names')) names",
     /* Ends the sessions that hold up session $1 while they wait for their own clients. Any other
-     * will finish by itself, and ending one that waits for a standby would show its
-     * commit early. */
-    [PG_EVICT] = "with recursive chain(pid) as (select $1::bigint::integer"
-                 "  union select unnest(pg_blocking_pids(pid)) from chain)"
-                 " select pid::bigint, pg_terminate_backend(pid) from chain join pg_stat_activity "
-                 "using (pid)"
-                 " where pid <> $1 and usename = current_user and wait_event_type = 'Client'"
-                 "  and xact_start < clock_timestamp() - interval '500 ms'",
+     * will finish by itself, and ending one that waits for a standby would show its commit early.
+     * It lists, but spares, another program's sessions, and those whose state it may not see. */
+    [PG_EVICT] =
+        "with recursive chain(pid) as (select $1::bigint::integer"
+        "  union select unnest(pg_blocking_pids(pid)) from chain)"
+        " select pid::bigint, usename, case when state is not null and (usename = session_user"
+        "   or application_name = current_setting('application_name'))"
+        "  then pg_terminate_backend(pid)::integer::bigint end"
+        " from chain join pg_stat_activity using (pid)"
+        " where pid <> $1 and usename is not null and (state is null or wait_event_type = 'Client'"
+        "  and xact_start < clock_timestamp() - interval '500 ms')",
     [PG_CONTENTS] = "select count(*) filter (where relname = 'busker_format'),"
                     " count(*) filter (where not has_schema_privilege(relnamespace, 'usage')),"
                     " (current_setting('fsync') = 'off')::integer::bigint"
@@ -31,7 +48,7 @@ static const char *const statements[PG_STATEMENT_COUNT] = {
                     " where nspname = current_setting('busker.schema')",
     [PG_FORMAT] = "select max(version) from busker_format",
     [PG_APPLY] = "select unnest(apply_group($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12,"
-                 " $13, $14, $15, $16, $17))",
+                 " $13, $14, $15, $16, $17, $18))",
     [PG_EXTENT] = "select start, finish, bytes - bytes_trimmed, time_ns from logs"
                   " where id = id_of($1)",
     [PG_SEEK] = "select seek($1, $2, $3)",

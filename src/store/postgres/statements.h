@@ -1,4 +1,4 @@
-/* Every statement that the engine sends. Parameters and results are binary. */
+/* Every statement that the engine sends. Parameters and results are binary, but for a script's. */
 #ifndef BSK_POSTGRES_STATEMENTS_H
 #define BSK_POSTGRES_STATEMENTS_H
 
@@ -7,7 +7,9 @@
 #include <libpq-fe.h>
 
 typedef enum {
+    PG_PID,
     PG_SETTINGS,
+    PG_STANDBYS,
     PG_EVICT,
     PG_CONTENTS,
     PG_FORMAT,
@@ -26,7 +28,7 @@ typedef enum {
 
 const char *bsk_pg_sql(bsk_pg_statement statement);
 
-enum { BSK_PG_PARAMETERS_MAX = 17 };
+enum { BSK_PG_PARAMETERS_MAX = 18 };
 
 typedef struct {
     bsk_pg_statement statement;

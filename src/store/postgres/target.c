@@ -92,7 +92,8 @@ static bsk_err fill_defaults(bsk_pg_target *target) {
 
 bsk_err bsk_pg_target_init(bsk_pg_target *target, const char *url,
                            const bsk_postgres_options *options) {
-    *target = (bsk_pg_target){.options = *options, .closing = eventfd(0, EFD_CLOEXEC)};
+    *target = (bsk_pg_target){
+        .options = *options, .checked_host = SIZE_MAX, .closing = eventfd(0, EFD_CLOEXEC)};
     if (target->closing < 0) return bsk_system_failure("eventfd", errno);
     bsk_err err = parse(target, url);
     return err ? err : fill_defaults(target);

@@ -16,7 +16,11 @@ typedef struct {
     size_t host_count;
     atomic_size_t good_host; /* the last that answered, which is tried first; orders nothing */
     atomic_bool away;        /* whether that has been logged; orders nothing */
-    int closing;             /* an eventfd that ends every wait */
+    /* The host whose pooler, if any, was found usable; or SIZE_MAX. These too order nothing. */
+    atomic_size_t checked_host;
+    atomic_bool warned_of_failover;
+    _Atomic int64_t next_refusal_log_ns;
+    int closing; /* an eventfd that ends every wait */
 } bsk_pg_target;
 
 /* One host of the URL's list. What is empty is left to libpq's defaults. */

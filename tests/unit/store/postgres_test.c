@@ -111,16 +111,61 @@ static void commits_are_synchronous_whatever_the_user_asks_and_notices_are_logge
     assert_non_null(log_find(&logged, BSK_LOG_WARNING, "fsync off"));
 }
 
+static bool ignore_member(void *user, uint64_t node, bsk_bytes card) {
+    (void)user, (void)node, (void)card;
+    return true;
+}
+
+static void a_commit_is_synchronous_even_if_its_session_was_changed(void **unused) {
+    (void)unused;
+    before_each_append("raise notice 'is %', current_setting('synchronous_commit');"
+                       "set synchronous_commit = off");
+    for (uint64_t n = 0; n < 2; n++) assert_ok(commit_ops(store, APPEND(L, n, 1, 0, B("a"))));
+    assert_int_equal(log_count(&logged, "is on"), 2);
+}
+
+static void a_renewal_leaves_its_session_synchronous(void **unused) {
+    (void)unused;
+    assert_ok(store->attend(store, 1, B(""), 60000, ignore_member, NULL));
+    SQL("drop function busker.node_attend;"
+        "create function busker.node_attend(bigint, bytea, bigint, bigint)"
+        " returns setof busker.members language plpgsql as"
+        " $$ begin raise notice 'is %%', current_setting('synchronous_commit'); end $$");
+    assert_ok(store->attend(store, 1, B(""), 60000, ignore_member, NULL));
+    assert_int_equal(log_count(&logged, "is on"), 1);
+}
+
+/* As behind a pooler that carries prepared statements from one session to another. */
+static void a_commit_in_another_session_is_refused(void **unused) {
+    (void)unused;
+    assert_ok(commit_ops(store, APPEND(L, 0, 1, 0, B("a"))));
+    SQL("create function busker.pg_backend_pid() returns integer language sql as 'select 1';"
+        "do $$ begin execute (select 'alter function ' || oid::regprocedure from pg_proc"
+        " where proname = 'apply_group') || ' set search_path = busker, pg_catalog'; end $$");
+    assert_refusal(commit_ops(store, APPEND(L, 1, 1, 0, B("b"))), BSK_EUNREACHABLE,
+                   "pool_mode = session");
+    assert_int_equal(extent_in(store, L).end, 1);
+}
+
+static bsk_store_usage usage_now(void) {
+    bsk_store_usage usage;
+    assert_ok(store->usage(store, &usage));
+    return usage;
+}
+
 static void a_full_disk_refuses_only_what_needs_room(void **unused) {
     (void)unused;
     assert_ok(commit_ops(store, APPEND(L, 0, 2, 0, B("a"))));
+    assert_false(usage_now().full);
     before_each_append("raise disk_full");
     bsk_write *writes[] = {&WRITE(L, 0, APPEND(L, 2, 1, 0, B("b"))), &WRITE(T, 0, TRIM(L, 1))};
     store->commit(store, writes, COUNT_OF(writes));
     assert_err(writes[0]->result, BSK_EFULL);
     assert_ok(writes[1]->result);
+    assert_true(usage_now().full);
     SQL("drop trigger hook on busker.records");
     assert_ok(commit_one(store, writes[0]));
+    assert_false(usage_now().full);
     assert_int_equal(extent_in(store, L).start, 1);
 }
 
@@ -161,6 +206,11 @@ static void damage_is_reported_after_what_is_whole(void **unused) {
     }
 }
 
+static void wait_for_sweep(void) {
+    for (time_t deadline = time(NULL) + 50; *SQL("select 1 from busker.garbage"); usleep(10000))
+        assert_true(time(NULL) < deadline);
+}
+
 static void trimmed_records_are_deleted_in_steps_and_no_others(void **unused) {
     (void)unused;
     enum { RECORDS = 4500 };
@@ -170,8 +220,7 @@ static void trimmed_records_are_deleted_in_steps_and_no_others(void **unused) {
     assert_ok(commit_ops(store, APPEND(T, 0, 1, 0, B("other")), TRIM(L, 3), TRIM(L, 8999)));
     assert_ok(commit_ops(store, APPEND(T, 1, 1, 0, B("y")), APPEND(T, 2, 1, 0, B("z")), TRIM(T, 1),
                          DROP(T), APPEND(T, 0, 1, 0, B("anew"))));
-    for (time_t deadline = time(NULL) + 50; *SQL("select 1 from busker.garbage"); usleep(10000))
-        assert_true(time(NULL) < deadline);
+    wait_for_sweep();
     assert_string_equal(SQL("select count(*) from busker.records"), "2");
     assert_string_equal(log_text(store, L, 0), "8998+2@0:x ");
     assert_string_equal(log_text(store, T, 0), "0+1@0:anew ");
@@ -192,9 +241,19 @@ static void a_big_group_is_split_and_stays_in_order(void **unused) {
     assert_string_equal(SQL("select count(distinct xmin::text) from busker.records"), "2");
 }
 
-static bool ignore_member(void *user, uint64_t node, bsk_bytes card) {
-    (void)user, (void)node, (void)card;
-    return true;
+static void making_and_removing_logs_and_leases_leaves_no_rows(void **unused) {
+    (void)unused;
+    for (uint64_t n = 0; n < 20; n++) {
+        bsk_bytes name = {&n, sizeof n};
+        bsk_write make = WRITE(name, 0, APPEND(name, 0, 2, 0, B("a")), TRIM(name, n % 3));
+        assert_ok(commit_one(store, &make));
+        assert_ok(
+            commit_one(store, &WRITE(name, make.epoch, DROP(name), {.kind = BSK_OP_RELEASE})));
+    }
+    wait_for_sweep();
+    assert_string_equal(SQL("set search_path = busker; select 1 from leases"
+                            " union select 1 from logs union select 1 from records"),
+                        "");
 }
 
 static void a_node_that_joins_clears_out_the_long_dead(void **unused) {
@@ -240,6 +299,10 @@ int main(void) {
         TEST(a_commit_that_the_database_warns_of_is_in_doubt),
         TEST(a_role_needs_only_a_schema_of_its_own),
         TEST(commits_are_synchronous_whatever_the_user_asks_and_notices_are_logged),
+        TEST(a_commit_is_synchronous_even_if_its_session_was_changed),
+        TEST(a_renewal_leaves_its_session_synchronous),
+        TEST(a_commit_in_another_session_is_refused),
+        TEST(making_and_removing_logs_and_leases_leaves_no_rows),
         TEST(a_full_disk_refuses_only_what_needs_room),
         TEST(a_commit_that_fails_after_its_rows_came_is_a_failure),
         TEST(damage_is_reported_after_what_is_whole),
