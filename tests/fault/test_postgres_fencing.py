@@ -134,8 +134,8 @@ def test_a_frozen_owners_session_is_ended_under_set_role(processes, database, re
 def test_a_session_that_cannot_be_ended_is_logged_once(processes, database, relay, rights, cause):
     freeze_in_a_claim(processes, database, relay, url_of_login(database, "one"))
     new = open_shell(processes, url_of_login(database, "two", rights)(database.server.address))
-    assert "holds a lock" in wait_until(
-        lambda: (got := new.ask("write a 0")) and new.process.err and got, "the refusal")
+    wait_until(lambda: new.ask("write a 0").startswith(AWAY) and "cannot end" in new.process.err,
+               "the refusal")
     assert new.process.err.count("cannot end a database session") == 1 and cause in new.process.err
     relay.drop()
     assert new.claim("write a 0") > 1
