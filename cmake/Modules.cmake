@@ -3,5 +3,5 @@
 # cache. So a second configure would change every compiler command, and all would be compiled again.
 macro(busker_check_modules prefix)
   unset(${prefix}_FOUND CACHE)
-  pkg_check_modules(${prefix} ${ARGN})
+  pkg_check_modules(${prefix} QUIET ${ARGN})
 endmacro()
