@@ -225,6 +225,21 @@ def test_the_programs_package_has_what_its_unit_names(debs, tmp_path):
         assert (root / "usr" / name).stat().st_size
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file to another group")
+@pytest.mark.parametrize("upgrade", [False, True])
+def test_only_root_and_the_service_can_read_the_configuration(debs, tmp_path, upgrade):
+    root = unpack(debs, "busker", tmp_path / "root")
+    config = root / "etc/busker/buskerd.ini"
+    assert config.stat().st_mode & 0o777 == 0o640
+    if upgrade:
+        config.chmod(0o644)
+    run("dpkg-deb", "--control", debs["busker"], tmp_path / "control")
+    run(tmp_path / "control/postinst", "configure", DPKG_ROOT=str(root))
+    group = re.search(r"(?m)^busker:x:(\d+):", (root / "etc/group").read_text())[1]
+    found = config.stat()
+    assert (found.st_uid, found.st_gid, found.st_mode & 0o777) == (0, int(group), 0o640)
+
+
 COPY_ONE_MESSAGE = """
     #include <busker/busker.h>
     int main(int argc, char **argv) {
