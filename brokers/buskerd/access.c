@@ -1,6 +1,7 @@
 #include "access.h"
 
 #include "program/keyfile.h"
+#include "program/report.h"
 #include "settings.h"
 
 #include <stdlib.h>
@@ -36,7 +37,11 @@ typedef struct {
 static bsk_err admit(const reader *self, const char *path, bsk_access access) {
     key_list found = {0};
     bsk_err err = keyfile_collect(path, &found);
-    if (err == BSK_ENOTFOUND && self->reloading) err = BSK_OK;
+    if (err && err != BSK_ENOMEM && self->reloading) {
+        complain("%s, so it admits nobody; a restart needs it mended or no longer named",
+                 bsk_detail());
+        err = BSK_OK;
+    }
     access.keys = found.keys;
     access.key_count = found.count;
     if (!err) err = bsk_rights_add(self->rights, &access);

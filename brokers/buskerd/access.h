@@ -5,8 +5,8 @@
 #include "config_file.h"
 #include <busker/rights.h>
 
-/* Reads the key files too. On a reload a directory may have no keys left, so that the last one can
- * be shut out. *out is the caller's to free, whatever the result. */
+/* Reads the key files too. On a reload, a file or a directory that is gone, unreadable, damaged or
+ * empty is no error: it admits nobody. *out is the caller's to free, whatever the result. */
 bsk_err access_read(const config_file *file, bool reloading, bsk_rights **out);
 
 #endif

@@ -18,6 +18,7 @@ enum { DRAIN_STEP_MS = 100, SHUTDOWN_MS = 5000 };
 typedef struct {
     bsk_keypair keypair;
     bsk_rights *rights;
+    config_file reloaded; /* the last that was valid; it has no name before the first reload */
     bsk_log_level log_level;
     bsk_store *store;
     bsk_runtime *rt;
@@ -153,28 +154,45 @@ static void tell_of_change(void *rt, const char *name) {
         bsk_log((bsk_runtime *)rt, BSK_LOG_WARNING, "%s has changed, which needs a restart", name);
 }
 
+static bsk_err apply_access(broker *self, const config_file *file) {
+    bsk_rights *rights = NULL;
+    bsk_err err = access_read(file, true, &rights);
+    if (!err && settings.key) err = bsk_net_set_rights(self->net, rights);
+    bsk_rights_free(rights);
+    return err;
+}
+
+/* A mistake in the file must not keep a deleted key admitted, so the old rules' key files are
+ * read again. */
+static void keep_old_rules(broker *self) {
+    char mistake[BSK_TEXT_MAX];
+    snprintf(mistake, sizeof mistake, "%s", bsk_detail());
+    bool keys_read = !apply_access(self, self->reloaded.name ? &self->reloaded : &settings.file);
+    bsk_log(self->rt, BSK_LOG_ERROR, "not reloaded, so the old rules stay in force%s: %s",
+            keys_read ? "" : ", even for keys whose files have gone", mistake);
+}
+
 static void reload(broker *self) {
     config_file file = {0};
-    bsk_rights *rights = NULL;
     bsk_err err = settings.config ? config_read(settings.config, &file) : BSK_OK;
     if (!err) err = settings_try(&file);
-    if (!err) err = access_read(&file, true, &rights);
-    if (!err && settings.key) err = bsk_net_set_rights(self->net, rights);
+    if (!err) err = apply_access(self, &file);
     if (err) {
-        bsk_log(self->rt, BSK_LOG_ERROR, "not reloaded, so the old rules stay in force: %s",
-                bsk_detail());
-    } else {
-        settings_compare(&file, tell_of_change, self->rt);
-        bsk_log(self->rt, BSK_LOG_INFO, "reloaded%s",
-                settings.key ? " keys and rights" : ", but this broker uses no keys");
+        keep_old_rules(self);
+        config_free(&file);
+        return;
     }
-    bsk_rights_free(rights);
-    config_free(&file);
+    settings_compare(&file, tell_of_change, self->rt);
+    config_free(&self->reloaded);
+    self->reloaded = file;
+    bsk_log(self->rt, BSK_LOG_INFO, "reloaded%s",
+            settings.key ? " keys and rights" : ", but this broker uses no keys");
 }
 
 static bsk_err serve(broker *self) {
     const char *url = bsk_net_url(self->net);
-    const console_subject shown = {self->rt, self->bus, self->store, settings.name, url};
+    const console_subject shown = {self->rt,      self->bus, self->store,
+                                   settings.name, url,       settings.key != NULL};
     bsk_err err = self->console ? console_serve(self->console, shown) : BSK_OK;
     if (err) return err;
     printf("buskerd ready on %s\n", url);
@@ -212,6 +230,7 @@ static int run(void) {
     if (exit_status(bsk_shutdown(self.rt, SHUTDOWN_MS))) status = EXIT_FAILED;
     else bsk_store_close(self.store);
     bsk_rights_free(self.rights);
+    config_free(&self.reloaded);
     return status;
 }
 

@@ -24,6 +24,13 @@ static bool is_secret(const char *path) {
     return length >= suffix && strcmp(path + length - suffix, KEYFILE_SECRET_SUFFIX) == 0;
 }
 
+/* BSK_ENOMEM if it is this process that lacks something, and the file may be sound. */
+static bsk_err fail_to_read(const char *what, const char *path) {
+    bool exhausted = errno == EMFILE || errno == ENFILE || errno == ENOMEM;
+    bsk_err err = fail_errno("cannot read %s %s", what, path);
+    return exhausted ? BSK_ENOMEM : err;
+}
+
 /* czmq prints a faulty line, which may hold the secret, to standard output. */
 static bsk_err parse_quietly(const char *text, zconfig_t **out) {
     fflush(stdout);
@@ -31,7 +38,7 @@ static bsk_err parse_quietly(const char *text, zconfig_t **out) {
     int sink = open("/dev/null", O_WRONLY | O_CLOEXEC);
     bsk_err err = BSK_OK;
     if (saved < 0 || sink < 0 || dup2(sink, STDOUT_FILENO) < 0) {
-        err = fail_errno("cannot read key files");
+        err = fail_to_read("key", "files");
     } else {
         *out = zconfig_str_load(text);
         fflush(stdout);
@@ -46,9 +53,9 @@ static bsk_err load(const char *path, zconfig_t **out) {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
     char text[MAX_FILE_BYTES + 1] = "";
     FILE *file = fopen(path, "re");
-    if (!file) return fail_errno("cannot read the key file %s", path);
+    if (!file) return fail_to_read("the key file", path);
     size_t size = fread(text, 1, MAX_FILE_BYTES, file);
-    bsk_err err = ferror(file) ? fail_errno("cannot read the key file %s", path) : BSK_OK;
+    bsk_err err = ferror(file) ? fail_to_read("the key file", path) : BSK_OK;
     fclose(file);
     if (err) return err;
     if (size == MAX_FILE_BYTES) return bsk_fail(BSK_EDAMAGED, "%s is too large for a key", path);
@@ -116,13 +123,16 @@ static bsk_err collect_entry(const char *directory, const char *name, key_list *
 bsk_err keyfile_collect(const char *path, key_list *list) {
     DIR *directory = opendir(path);
     if (!directory && errno == ENOTDIR) return collect_file(path, list);
-    if (!directory) return fail_errno("cannot read the keys in %s", path);
+    if (!directory) return fail_to_read("the keys in", path);
     size_t before = list->count;
-    for (const struct dirent *entry; (entry = readdir(directory));) {
+    bsk_err err = BSK_OK;
+    for (const struct dirent *entry; err != BSK_ENOMEM && (entry = readdir(directory));) {
         if (entry->d_name[0] == '.' || is_secret(entry->d_name)) continue;
-        if (collect_entry(path, entry->d_name, list)) complain("skipped: %s", bsk_detail());
+        err = collect_entry(path, entry->d_name, list);
+        if (err && err != BSK_ENOMEM) complain("skipped: %s", bsk_detail());
     }
     closedir(directory);
+    if (err == BSK_ENOMEM) return err;
     if (list->count == before) return bsk_fail(BSK_ENOTFOUND, "%s holds no public keys", path);
     return BSK_OK;
 }

@@ -23,7 +23,8 @@ bsk_err keyfile_read_pair(const char *path, bsk_keypair *out);
 bsk_err keyfile_read_public(const char *path, bsk_curve_key *out);
 
 /* Appends a file's public key, or those of a directory, which must hold at least one. There it
- * passes over secret and hidden files, and complains of any other file that holds no key. */
+ * passes over secret and hidden files, and complains of any other file that holds no key.
+ * BSK_ENOMEM is a lack of memory or descriptors, and says nothing about the files. */
 bsk_err keyfile_collect(const char *path, key_list *list);
 
 #endif

@@ -2,6 +2,7 @@
 
 import json
 import re
+import resource
 import shutil
 import signal
 from pathlib import Path
@@ -229,6 +230,61 @@ def test_a_reload_reads_the_directory_of_allow_again_even_if_it_is_empty(process
     succeed(broker, *key("clerks"), "pub", "topic:a", "m")
 
 
+def admitted(broker, who):
+    process = broker.run(*key(who), "sub", "topic:plant.a" if who != "sensors" else "queue:commands",
+                         "--count", 0)
+    assert process.status == 0 or "refused" in process.err, process
+    return process.status == 0
+
+
+@pytest.mark.parametrize("spoil", [
+    Path.unlink, lambda path: path.write_text("damaged"),
+    lambda path: (path.unlink(), path.symlink_to(path.name))], ids=["gone", "damaged", "unreadable"])
+def test_a_reload_revokes_a_key_whose_file_has_gone(processes, etc, spoil):
+    broker = processes.broker(*write(etc, RIGHTS))
+    saved = (etc / "clerks.key").read_bytes()
+    spoil(etc / "clerks.key")
+    assert re.search("clerks.key.*admits nobody", reload(broker))
+    assert (admitted(broker, "clerks"), admitted(broker, "sensors")) == (False, True)
+    (etc / "clerks.key").unlink(missing_ok=True)
+    (etc / "clerks.key").write_bytes(saved)
+    reload(broker)
+    assert admitted(broker, "clerks")
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_the_last_key_of_allow_is_revoked_too(processes, etc, in_file):
+    broker = processes.broker(*(
+        write(etc, "key = hub.key\nallow = clerks.key\nallow = operators") if in_file else
+        ["--key", "etc/hub.key", "--allow", "etc/clerks.key", "--allow", "etc/operators"]))
+    (etc / "operators").rename(etc / "former")
+    reload(broker)
+    assert (admitted(broker, "former/root"), admitted(broker, "clerks")) == (False, True)
+    (etc / "clerks.key").unlink()
+    reload(broker)
+    assert not admitted(broker, "clerks")
+
+
+def test_a_key_is_revoked_although_the_file_has_a_mistake(processes, etc):
+    broker = processes.broker(*write(etc, RIGHTS))
+    write(etc, RIGHTS.replace("allow = operators", ""))
+    reload(broker)
+    write(etc, "workers = x\n" + RIGHTS)
+    (etc / "clerks.key").unlink()
+    assert "not reloaded" in reload(broker)
+    assert [admitted(broker, who) for who in ("clerks", "operators/root", "sensors")] == [
+        False, False, True]
+
+
+def test_a_reload_with_no_descriptors_left_revokes_nothing(processes, etc):
+    broker = processes.broker("--key", "etc/hub.key", "--allow", "etc/operators")
+    limits = resource.prlimit(broker.process.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(broker.process.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    logged = reload(broker)
+    resource.prlimit(broker.process.pid, resource.RLIMIT_NOFILE, limits)
+    assert "not reloaded" in logged and admitted(broker, "operators/root")
+
+
 def test_logs_are_json_lines_from_a_level_up(processes, etc):
     options = write(etc, "log-format = json\nlog-level = warning\n" + RIGHTS)
     (etc / 'operators/"odd"\n\udcff').write_text("no key")
@@ -236,7 +292,7 @@ def test_logs_are_json_lines_from_a_level_up(processes, etc):
     (etc / "b.ini").unlink()
     reload(broker)
     assert broker.process.stop() == 0
-    skipped, unread = map(json.loads, broker.process.err.splitlines())
+    skipped, *_, unread = map(json.loads, broker.process.err.splitlines())
     assert '"odd"' in skipped["message"]
     assert unread["level"] == "error" and unread["message"].startswith("not reloaded")
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", unread["time"])

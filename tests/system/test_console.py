@@ -6,10 +6,11 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 from urllib.parse import urlencode
 
 import pytest
-from processes import BUILD, BUSKERD, sanitized, wait_until
+from processes import BUILD, BUSKER, BUSKERD, sanitized, wait_until
 
 ANY_PORT = ["--http", "127.0.0.1:0"]
 ODD = 'stream:<b"é\\&'
@@ -123,6 +124,23 @@ def test_a_stream_is_read_in_pages_and_left_as_it_was(broker):
         assert response.status == status and cause in response.text, query
     assert state() == before
     assert broker.run("sub", ODD, "--group", "g", "--count", 1).out == b"m2\n"
+
+
+@pytest.mark.parametrize("guard, reason", [("keys", "requires keys"), ("ipc", "ipc://")])
+def test_a_guarded_broker_shows_nothing_of_its_messages(processes, guard, reason):
+    assert processes.run(BUSKER, "keygen", "k").status == 0
+    own = ["--key", "k", "--server-key", "k"] if guard == "keys" else []
+    broker = (processes.broker(*ANY_PORT, "--key", "k", "--allow", "k") if own else
+              processes.broker(*ANY_PORT, listen="ipc://b"))
+    assert broker.run(*own, "pub", "stream:s", "SECRET", "--key", "SECRET", "--type", "SECRET",
+                      "--header", "SECRET=SECRET").status == 0
+    refusal = fetch(broker, "/api/messages?address=stream:s")
+    assert refusal.status == 403 and reason in refusal.text and "SECRET" not in refusal.text
+    assert reason in api(broker, "survey")["broker"]["withheld"]
+    for path in "metrics", "api/survey", "api/channel", "api/actors", "api/projections":
+        response = fetch(broker, f"/{path}?address=stream:s")
+        assert response.status == 200 and "SECRET" not in response.text
+    assert metrics(broker)['stream_end_offset{address="stream:s"}'] == 1
 
 
 def test_large_and_binary_payloads_are_cut_to_an_excerpt(broker):
@@ -254,6 +272,28 @@ def test_off_loopback_it_needs_a_setting(apart, tmp_path):
     apart("--config", "b.ini").assert_fails(2, "b.ini:1: ", "--http-insecure")
     (tmp_path / "b.ini").write_text("http = 0.0.0.0:0\nhttp-insecure = yes\n")
     apart("--config", "b.ini").wait_out(r"console on http://0\.0\.0\.0:[1-9]")
+
+
+GET = """import http.client, sys
+connection = http.client.HTTPConnection("127.0.0.1:7461")
+connection.request("GET", sys.argv[1])
+response = connection.getresponse()
+print(response.status, response.read().decode())"""
+
+
+def test_off_loopback_it_serves_metrics_and_no_messages(apart, processes):
+    broker = apart("--http", "*:7461", "--http-insecure")
+    url = broker.wait_out(r"ready on (\S+)\nconsole on")[1]
+
+    def inside(*argv):
+        process = processes.run("nsenter", f"--net=/proc/{broker.pid}/ns/net", *argv)
+        assert process.status == 0, process
+        return process.out.decode()
+
+    inside(BUSKER, "-s", url, "pub", "stream:s", "SECRET")
+    assert re.fullmatch("403 .*not on loopback.*\n\n",
+                        inside(sys.executable, "-c", GET, "/api/messages?address=stream:s"))
+    assert 'end_offset{address="stream:s"} 1' in inside(sys.executable, "-c", GET, "/metrics")
 
 
 @pytest.mark.skipif(sanitized(), reason="a sanitizer multiplies the memory used")

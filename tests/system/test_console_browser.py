@@ -73,6 +73,14 @@ def test_it_goes_from_empty_to_live_to_offline(page, broker):
     page.wait("offline", "#status")
 
 
+def test_a_page_says_why_it_shows_no_messages(page, processes):
+    broker = processes.broker("--http", "127.0.0.1:0", listen="ipc://b")
+    assert broker.run("pub", "stream:s", "SECRET").status == 0
+    page.open(broker, "channel?address=stream:s")
+    page.wait("this broker listens on ipc://", ".note")
+    assert "SECRET" not in page.texts("main")[0] and not page.texts(".problem")
+
+
 def test_a_dead_letter_is_found_by_keyboard_and_markup_stays_text(page, broker):
     stream = f"stream:{NAME}"
     assert broker.run("pub", stream, MARKUP, "--key", MARKUP, "--header", f"h={MARKUP}").status == 0

@@ -1,5 +1,5 @@
 /* What the paths that are not files answer. Each appends its body to `out`; BSK_EINVAL is the
- * asker's fault. They block, and several may run at once. */
+ * asker's fault, and BSK_EDENIED a refusal. They block, and several may run at once. */
 #ifndef BUSKERD_CONSOLE_ANSWERS_H
 #define BUSKERD_CONSOLE_ANSWERS_H
 
@@ -12,6 +12,7 @@ typedef struct {
     console_subject broker;
     bsk_pid pulse;
     int64_t started_ms;
+    const char *withheld; /* why nothing of a message may be shown, or NULL */
     /* From the query, or NULL: */
     const char *address, *match, *from;
 } question;

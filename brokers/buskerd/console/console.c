@@ -11,6 +11,7 @@
 struct console {
     int listener; /* until the server has it */
     url_text url;
+    bool on_loopback;
     http_server server;
 };
 
@@ -56,7 +57,8 @@ bsk_err console_open(bsk_runtime *rt, const console_settings *given, console **o
     if (err) return err;
     console *self = malloc(sizeof *self);
     if (!self) return bsk_fail(BSK_ENOMEM, "out of memory");
-    *self = (console){.url = ip_url(&address), .server.given = given};
+    *self = (console){
+        .url = ip_url(&address), .on_loopback = ip_is_loopback(&address), .server.given = given};
     self->listener = ip_listen(&address);
     if (self->listener >= 0 && ip_of_socket(self->listener, &address)) {
         self->url = ip_url(&address);
@@ -70,9 +72,21 @@ bsk_err console_open(bsk_runtime *rt, const console_settings *given, console **o
     return BSK_OK;
 }
 
+/* The console has no login, so it shows messages only if whoever reaches it could also read them
+ * from the bus. */
+static const char *reason_to_withhold(const console *self, console_subject subject) {
+#define NOT_SHOWN "messages are not shown, because the console has no login and "
+    if (subject.keyed) return NOT_SHOWN "this broker requires keys";
+    if (strncmp(subject.url, "ipc://", strlen("ipc://")) == 0)
+        return NOT_SHOWN "this broker listens on ipc://, which file permissions guard";
+    return self->on_loopback ? NULL : NOT_SHOWN "is not on loopback";
+}
+
 bsk_err console_serve(console *self, console_subject subject) {
     question *about = &self->server.about;
-    *about = (question){.broker = subject, .started_ms = bsk_now_ms(subject.rt)};
+    *about = (question){.broker = subject,
+                        .started_ms = bsk_now_ms(subject.rt),
+                        .withheld = reason_to_withhold(self, subject)};
     bsk_err err = pulse_spawn(subject.rt, &about->pulse);
     if (!err) err = http_start(&self->server, self->listener);
     if (!err) self->listener = -1;

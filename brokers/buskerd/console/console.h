@@ -22,6 +22,7 @@ typedef struct {
     bsk_store *store;
     const char *name; /* may be NULL */
     const char *url;
+    bool keyed; /* its clients need keys */
 } console_subject;
 
 typedef struct console console;

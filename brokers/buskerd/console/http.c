@@ -76,6 +76,7 @@ static enum MHD_Result reply(const http_server *self, struct MHD_Connection *to,
     if (!err) return respond(to, MHD_HTTP_OK, type, body);
     buffer_free(&body);
     if (err == BSK_EINVAL) return refuse(to, MHD_HTTP_BAD_REQUEST, bsk_detail());
+    if (err == BSK_EDENIED) return refuse(to, MHD_HTTP_FORBIDDEN, bsk_detail());
     if (err == BSK_ENOTFOUND) return refuse(to, MHD_HTTP_NOT_FOUND, bsk_detail());
     return refuse(to, MHD_HTTP_SERVICE_UNAVAILABLE, bsk_detail());
 }

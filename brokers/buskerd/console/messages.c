@@ -116,6 +116,7 @@ static bsk_err read_page(const question *asked, extent page, document *doc) {
 }
 
 bsk_err answer_messages(const question *asked, buffer *out) {
+    if (asked->withheld) return bsk_fail(BSK_EDENIED, "%s; use `busker sub`", asked->withheld);
     extent held = {0}, page;
     bsk_err err = find_stream(asked, &held);
     if (!err) err = choose_page(asked, held, &page);

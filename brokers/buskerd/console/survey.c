@@ -173,6 +173,7 @@ static void describe_broker(document *doc, const question *asked) {
     json_t *broker = put(doc, doc->root, "broker", json_object());
     put_text(doc, broker, "name", asked->broker.name);
     put_text(doc, broker, "url", asked->broker.url);
+    put_text(doc, broker, "withheld", asked->withheld);
     put_text(doc, broker, "version", bsk_version());
     put_count(doc, broker, "uptime", (uint64_t)(bsk_now_ms(asked->broker.rt) - asked->started_ms));
     put_time_ms(doc, broker, "now", now.tv_sec * INT64_C(1000000000) + now.tv_nsec);

@@ -50,7 +50,7 @@ async function gather() {
   const survey = await ask('survey', {match: (page.match && page.match(query)) || ''});
   const found = {place: `${name} ${query.address}`, page, query, survey};
   try {
-    return {...found, data: page.load && await page.load(query)};
+    return {...found, data: page.load && await page.load(query, survey)};
   } catch (error) {
     return {...found, error: error.message};
   }

@@ -65,9 +65,9 @@ export default {
   title: 'Channel',
   under: 'channels',
   match: query => query.address,
-  async load(query) {
+  async load(query, {broker}) {
     const {channels: [channel], clients} = await ask('channel', {address: query.address || ''});
-    return {channel, clients, page: 'end' in channel && await readMessages(channel, query.from)};
+    return {channel, clients, page: 'end' in channel && !broker.withheld && await readMessages(channel, query.from)};
   },
   view({survey: {broker}, data, query}) {
     const {channel, page} = data;
@@ -78,6 +78,8 @@ export default {
       hint || plots(channelHistory(channel.address), CHANNEL_SPAN_MS),
       channel.groups.length > 0 && card('Groups', null, groupTable(channel.groups, broker.now)),
       page && messageBrowser(channel, page, query),
+      'end' in channel && broker.withheld && card('Messages', null,
+        note(`Here ${broker.withheld}. Read them with `, h('code', {}, 'busker sub'), '.')),
       clients(channel, data.clients),
     ];
   },
