@@ -186,14 +186,34 @@ static bsk_err check_fields(json_t *object) {
     return BSK_OK;
 }
 
+/* jansson spends up to 200 bytes on a value that takes three of the text, so values are counted
+ * first. Each but the outermost follows one of four marks. A message has room for about 13,000
+ * headers, of at most three marks each. */
+static bsk_err check_value_count(bsk_bytes text) {
+    enum { MOST_MARKS = 65536 };
+    const char *chars = text.data;
+    bool quoted = false;
+    for (size_t i = 0, marks = 0; text.size > MOST_MARKS && i < text.size; i++) {
+        char c = chars[i];
+        if (c == '"') quoted = !quoted;
+        else if (quoted) i += c == '\\';
+        else if ((c == '[' || c == '{' || c == ',' || c == ':') && ++marks > MOST_MARKS)
+            return bsk_fail(BSK_EBADMSG, "it has more JSON values than any message: over %d",
+                            MOST_MARKS);
+    }
+    return BSK_OK;
+}
+
 bsk_err message_json_parse(bsk_bytes text, json_message *out) {
     json_error_t error;
+    bsk_err err = check_value_count(text);
+    if (err) return err;
     json_decref(out->root);
     out->header_count = 0;
     out->root = json_loadb(text.data, text.size,
                            JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &error);
     if (!out->root) return bsk_fail(BSK_EBADMSG, "not JSON: %s", error.text);
-    bsk_err err = check_fields(out->root);
+    err = check_fields(out->root);
     if (!err) err = get_bytes(out->root, payload_field, &out->decoded_payload, &out->payload);
     if (!err && !out->payload.data) err = bsk_fail(BSK_EBADMSG, "it has no \"payload\"");
     if (!err) err = get_bytes(out->root, key_field, &out->decoded_key, &out->key);

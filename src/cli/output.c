@@ -6,11 +6,16 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #define CANNOT_WRITE "cannot write to standard output"
 
-enum { STALL_MS = 1000 };
+enum { STALL_MS = 1000, SHORTEST_PAUSE_US = 20, LONGEST_PAUSE_US = 50000 };
 
 bsk_err output_check(void) {
     if ((fcntl(STDOUT_FILENO, F_GETFL) & O_ACCMODE) == O_RDONLY)
@@ -40,4 +45,48 @@ bsk_err output_write(bsk_bytes bytes, size_t *written) {
         else if (errno != EINTR) return fail_errno(CANNOT_WRITE);
     }
     return BSK_OK;
+}
+
+/* The ioctl that counts unread output, or 0. TCP's counts only what the peer's kernel lacks. */
+static unsigned long unread_request(void) {
+    struct stat info;
+    int domain = 0;
+    if (fstat(STDOUT_FILENO, &info) == 0 && S_ISFIFO(info.st_mode)) return FIONREAD;
+    (void)getsockopt(STDOUT_FILENO, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){sizeof domain});
+    return domain == AF_UNIX ? SIOCOUTQ : 0;
+}
+
+bool output_tracks_reads(void) {
+    unsigned long request = unread_request();
+    return request && ioctl(STDOUT_FILENO, request, &(int){0}) == 0;
+}
+
+/* Waits for up to `us` for the reader to go, and gives poll's events. */
+static int await_hangup(int64_t us) {
+    struct pollfd out = {.fd = STDOUT_FILENO};
+    return ppoll(&out, 1, &(struct timespec){.tv_nsec = (long)us * 1000}, NULL) > 0 ? out.revents
+                                                                                    : 0;
+}
+
+/* No event says that a pipe has become empty, so it looks, less often the longer it has waited. */
+bsk_err output_await_read(void) {
+    unsigned long request = unread_request();
+    int64_t waited_us = 0, stopping_us = 0;
+    for (int gone = 0;;) {
+        int unread;
+        if (ioctl(STDOUT_FILENO, request, &unread) != 0) return fail_errno(CANNOT_WRITE);
+        /* A socket that is closed discards what it had not read, and leaves its peer an error. */
+        bool discarded = request == SIOCOUTQ && (await_hangup(0) & POLLERR);
+        if (!unread && !discarded) return BSK_OK;
+        errno = EPIPE;
+        if (gone || discarded) return fail_errno(CANNOT_WRITE);
+        if (stopping_us >= STALL_MS * INT64_C(1000))
+            return bsk_fail(BSK_ESYSTEM,
+                            "stopped with output unread, so its messages are not acked");
+        int64_t pause_us = SHORTEST_PAUSE_US + waited_us / 4;
+        if (pause_us > LONGEST_PAUSE_US) pause_us = LONGEST_PAUSE_US;
+        gone = await_hangup(pause_us);
+        waited_us += pause_us;
+        if (stop_requests()) stopping_us += pause_us;
+    }
 }

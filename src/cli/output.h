@@ -11,4 +11,11 @@ bsk_err output_check(void);
  * stalled reader only briefly. */
 bsk_err output_write(bsk_bytes bytes, size_t *written);
 
+/* Whether it is a pipe or a Unix socket, of which the kernel tells how much is still unread. */
+bool output_tracks_reads(void);
+
+/* For such an output: waits until all that was written has been read. It fails if the reader goes
+ * first, or stalls after a request to stop. */
+bsk_err output_await_read(void);
+
 #endif

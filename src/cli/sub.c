@@ -1,4 +1,5 @@
-/* busker sub: writes messages a batch at a time, and acks each once it is out. */
+/* busker sub: writes messages a batch at a time, and acks each once it is out: written to a
+ * file or a terminal, or read from a pipe. */
 #include "cli/command.h"
 #include "cli/message_json.h"
 #include "cli/output.h"
@@ -16,6 +17,8 @@
 /* A gap may have swallowed the rest of the count, so after one it waits only this long. */
 enum { IDLE_AFTER_GAP_MS = 10000 };
 enum { BATCH = 1024, WRITE_BYTES = 256 * 1024 };
+/* A pipe's batch is a small share of what its reader has taken since it was last this slow. */
+enum { BATCH_SHARE = 8, SLOW_BATCH_MS = 250 };
 enum { CONSUMER_SLOT = SIGNALS_SLOT + 1, OUTPUT_SLOT, SLOT_COUNT };
 
 static struct {
@@ -41,6 +44,8 @@ typedef struct {
     buffer text;
     int64_t active_ms; /* when the idle time began */
     uint64_t setbacks_seen;
+    bool acks_on_read;
+    uint64_t read_quickly; /* messages; see BATCH_SHARE */
     bool done;
 } sub;
 
@@ -48,6 +53,24 @@ static bsk_err format(const bsk_delivery *delivery, buffer *text) {
     bsk_err err = settings.json ? message_json_print(delivery, text)
                                 : buffer_append(text, bsk_payload(delivery));
     return err || settings.raw ? err : buffer_append(text, (bsk_bytes){"\n", 1});
+}
+
+static bsk_err write_and_await_read(bsk_bytes text) {
+    size_t written;
+    bsk_err err = text.size ? output_write(text, &written) : BSK_OK;
+    return err || !text.size ? err : output_await_read();
+}
+
+/* A reader such as `head` reads all that the pipe holds, and may leave without using it. So the
+ * last message is written alone once the others have been read: a reader that comes back for it
+ * is done with them. */
+static bsk_err hand_to_reader(bsk_bytes text, const size_t *ends, size_t count) {
+    while (count && ends[count - 1] == text.size) count--; /* raw messages may be empty */
+    size_t last = count ? ends[count - 1] : 0;
+    bsk_err err = write_and_await_read((bsk_bytes){text.data, last});
+    return err ? err
+               : write_and_await_read(
+                     (bsk_bytes){(const char *)text.data + last, text.size - last});
 }
 
 /* Writes the first of the messages, as many as make one good write, and sets *count to that. Those
@@ -63,7 +86,10 @@ static bsk_err write_some(sub *self, bsk_delivery **batch, size_t *count) {
     }
     *count = taken;
     size_t written = 0;
-    bsk_err failure = output_write(buffer_bytes(&self->text), &written);
+    bsk_bytes text = buffer_bytes(&self->text);
+    bsk_err failure =
+        self->acks_on_read ? hand_to_reader(text, ends, taken) : output_write(text, &written);
+    if (!failure) written = text.size;
     char cause[BSK_TEXT_MAX] = "";
     if (failure) snprintf(cause, sizeof cause, "%s", bsk_detail());
     for (size_t i = 0; i < taken && ends[i] <= written; i++) {
@@ -73,13 +99,22 @@ static bsk_err write_some(sub *self, bsk_delivery **batch, size_t *count) {
     return failure ? bsk_fail(failure, "%s", cause) : BSK_OK;
 }
 
+/* A batch that a reader leaves in the middle of is delivered again whole, so one that wants only a
+ * few lines, or is slow, gets a message at a time. */
+static size_t batch_size(const sub *self) {
+    uint64_t most = self->acks_on_read ? self->read_quickly / BATCH_SHARE : BATCH;
+    if (!most) most = 1;
+    uint64_t wanted = settings.count - self->source.settled;
+    if (wanted < most) most = wanted;
+    return most < BATCH ? (size_t)most : BATCH;
+}
+
 /* BSK_ETIMEOUT if no message is at hand. */
 static bsk_err write_batch(sub *self) {
     bsk_delivery *batch[BATCH];
-    uint64_t wanted = settings.count - self->source.settled;
     size_t count = 0;
-    bsk_err err = bsk_next_batch(self->source.consumer, 0, batch,
-                                 wanted < BATCH ? (size_t)wanted : BATCH, &count);
+    bsk_err err = bsk_next_batch(self->source.consumer, 0, batch, batch_size(self), &count);
+    self->read_quickly += count;
     for (size_t at = 0; !err && at < count;) {
         size_t some = count - at;
         err = write_some(self, batch + at, &some);
@@ -131,12 +166,14 @@ static bsk_err step(sub *self) {
     err = write_batch(self);
     if (err == BSK_ETIMEOUT) return await_message(self, wait_ms, now_ms);
     self->active_ms = bsk_now_ms(source->broker.rt);
+    if (self->active_ms - now_ms > SLOW_BATCH_MS) self->read_quickly = 0;
     return err;
 }
 
 static bsk_err receive(sub *self) {
     subscription *source = &self->source;
     self->active_ms = bsk_now_ms(source->broker.rt);
+    self->acks_on_read = subscription_acks_count(source) && output_tracks_reads();
     self->meter = progress_begin("received", STDOUT_FILENO, self->active_ms);
     bsk_err err = BSK_OK;
     while (!err && !self->done && !stop_requests() && source->settled < settings.count)
@@ -168,10 +205,11 @@ const command sub_command = {
     .name = "sub",
     .summary = "print the messages of a topic, a queue or a stream",
     .usage = "ADDRESS [OPTION...]",
-    .about = "Prints a message per line, and acks only what it has written. Says `subscribed`\n"
-             "on standard error once it is. In a topic's name, * matches one part and > the\n"
-             "rest. A stream is read from its start, or from where the group stopped. Exits 0\n"
-             "at the count or after the idle time, and 1 if it lost any.",
+    .about = "Prints a message per line, and acks only what it has written, or on a pipe what\n"
+             "has been read. Says `subscribed` on standard error once it is. In a topic's\n"
+             "name, * matches one part and > the rest. A stream is read from its start, or\n"
+             "from where the group stopped. Exits 0 at the count or after the idle time, and\n"
+             "1 if it lost any.",
     .examples = "  busker sub 'topic:logs.>'\n"
                 "  busker sub topic:logs.dpkg --count 100 --patience forever > copy\n"
                 "  busker sub queue:orders --json --idle 2s\n"

@@ -114,17 +114,16 @@ static bsk_err read_errors(subscription *self) {
     return err == BSK_ETIMEOUT ? BSK_OK : err;
 }
 
-/* Elsewhere an ack only makes room. */
-static bool acks_count(const subscription *self) {
+bool subscription_acks_count(const subscription *self) {
     return self->kind == BSK_QUEUE || self->options.group;
 }
 
 static bool awaits_broker(const subscription *self) {
-    return self->cut_off || (acks_count(self) && self->confirmed != self->settled);
+    return self->cut_off || (subscription_acks_count(self) && self->confirmed != self->settled);
 }
 
 static void note_doubt(subscription *self) {
-    if (!acks_count(self) || self->in_doubt) return;
+    if (!subscription_acks_count(self) || self->in_doubt) return;
     self->in_doubt = true;
     complain("some acks were not confirmed, so their messages may be delivered again");
 }

@@ -33,6 +33,9 @@ bsk_err subscription_open(subscription *self);
 /* Passes on the channel's errors. Call it before each wait, which it shortens if need be. */
 bsk_err subscription_attend(subscription *self, int64_t *wait_ms);
 
+/* True of a queue or a group. Elsewhere an ack only makes room. */
+bool subscription_acks_count(const subscription *self);
+
 /* bsk_ack and bsk_nack, for which a broken link is no failure: the message will come again. */
 bsk_err subscription_ack(subscription *self, bsk_delivery *delivery, const bsk_bytes *reply);
 bsk_err subscription_nack(subscription *self, bsk_delivery *delivery, const char *reason);

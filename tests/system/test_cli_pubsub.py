@@ -7,7 +7,9 @@ import pty
 import random
 import select
 import signal
+import socket
 import subprocess
+import sys
 
 import pytest
 from processes import BUSKER, sanitized, wait_until
@@ -154,6 +156,32 @@ def test_bad_json_names_its_line_and_spares_those_before(broker):
     assert (sub.wait(), sub.out) == (0, b"good\n" * len(cases))
 
 
+PEAK_OF_CHILD = """import resource, subprocess, sys
+status = subprocess.call(sys.argv[1:])
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
+sys.exit(status)"""
+
+
+@pytest.mark.parametrize("start, piece, cause", [
+    (b"[", b"[[[[]]]],", "more JSON values"), (b"", b"[", "more JSON values"),
+    (b'{"payload": "\\"\\\\", "time": [', b"0,", "more JSON values"),
+    (b'{"payload": "a", "headers": {"h": [', b'"",', "more JSON values"),
+    (b"", b"7", "not JSON"), (b'{"', b"x", "not JSON")], ids=range(6))
+def test_a_huge_line_of_junk_is_refused_in_a_few_times_its_size(broker, start, piece, cause):
+    size = 12 * MIB
+    pub = broker.processes.run(sys.executable, "-c", PEAK_OF_CHILD, BUSKER, "-s", broker.url, "pub",
+                               "topic:a", "--json", stdin=start + piece * (size // len(piece)))
+    pub.assert_fails(1, "line 1 ", cause)
+    assert sanitized() or int(pub.out) < 6 * size
+
+
+def test_json_may_have_marks_in_its_strings_and_as_many_headers_as_fit(broker):
+    message = {"payload": '\\"[{,:' * 50_000, "headers": {"h": [""] * 13_000}}
+    sub = broker.subscribe("sub", "topic:a", "--json", "--count", 1)
+    assert broker.run("pub", "topic:a", "--json", stdin=json.dumps(message).encode()).status == 0
+    assert sub.wait() == 0 and json.loads(sub.out).items() >= message.items()
+
+
 def test_sub_ends_after_the_idle_time_or_a_count_of_none(broker):
     for options in [["--idle", "100ms"], ["--idle", "100ms", "--count", 5], ["--count", 0]]:
         sub = broker.run("sub", "queue:a", *options)
@@ -232,17 +260,55 @@ def test_what_sub_could_not_write_goes_to_the_next_consumer(broker):
     assert pub.wait() == 0
 
 
-def test_sub_stopped_on_a_full_pipe_has_acked_exactly_its_whole_lines(broker):
-    lines = [b"%099d" % number for number in range(2000)]
+def test_sub_stopped_with_its_pipe_unread_has_acked_nothing(broker):
     sub = broker.subscribe("sub", "queue:a", stdout=subprocess.PIPE)
-    pub = broker.start("pub", "queue:a", stdin=b"\n".join(lines))
+    pub = broker.start("pub", "queue:a", stdin=numbered(2000))
     wait_until(lambda: select.select([sub.popen.stdout], [], [], 0)[0], "some output")
-    sub.stop()
-    written = sub.popen.stdout.read().split(b"\n")[:-1]
-    assert 0 < len(written) < len(lines)
-    rest = broker.run("sub", "queue:a", "--count", len(lines) - len(written))
-    assert sorted(written + rest.out.splitlines()) == lines
+    assert sub.stop() == 1 and "not acked" in sub.err
+    rest = broker.run("sub", "queue:a", "--count", 2000)
+    assert sorted(rest.out.splitlines()) == sorted(numbered(2000).splitlines())
     assert pub.wait() == 0
+
+
+def unix_socket_pair():
+    return [end.detach() for end in socket.socketpair()]
+
+
+def sub_into(broker, reader, *args, connect=os.pipe):
+    """Runs `busker sub ARGS | READER`, and gives both when they have ended."""
+    reading, writing = connect()
+    with open(reading, "rb") as source, open(writing, "wb") as sink:
+        both = (broker.start("sub", *args, stdout=sink),
+                broker.processes.start(*reader, stdin=source))
+    for each in both:
+        each.wait()
+    return both
+
+
+@pytest.mark.parametrize("connect", [os.pipe, unix_socket_pair])
+@pytest.mark.parametrize("source", [["queue:a"], ["stream:a", "--group", "g"]], ids=str)
+@pytest.mark.parametrize("lines, most_repeated", [(1, 0), (10, 0), (1000, 125)])
+def test_what_head_did_not_show_goes_to_the_next_consumer(broker, connect, source, lines,
+                                                          most_repeated):
+    everything = numbered(3000)
+    pub = broker.start("pub", source[0], stdin=everything)
+    sub, head = sub_into(broker, ["head", "-n", lines], *source, connect=connect)
+    assert sub.status == 1 and "cannot write to standard output" in sub.err
+    assert head.out == numbered(lines)
+    rest = broker.start("sub", *source)
+    unseen = set(everything.splitlines()[lines:])
+    wait_until(lambda: unseen <= set(rest.out.splitlines()), "all that head did not show")
+    assert (pub.wait(), rest.stop()) == (0, 0)
+    assert len(rest.out.splitlines()) <= len(unseen) + most_repeated
+
+
+def test_a_reader_that_takes_everything_has_it_all_acked(broker):
+    text = numbered(50_000) + b"\n" * 3
+    assert broker.run("pub", "stream:a", stdin=text).status == 0
+    for group, form, wanted in ("g", [], text), ("raw", ["--raw"], text.replace(b"\n", b"")):
+        sub, cat = sub_into(broker, ["cat"], "stream:a", "-g", group, "--count", 50_003, *form)
+        assert (sub.status, cat.out) == (0, wanted)
+    assert json.loads(broker.run("info", "stream:a", "--json").out)["backlog"] == 0
 
 
 def test_a_terminal_gets_a_progress_line(broker):
