@@ -88,10 +88,10 @@ static bsk_err open_store(broker *self) {
                                          .readers = (uint32_t)settings.store_readers,
                                          .logger = logger),
                              &self->store);
-    return bsk_sqlite_open(
-        settings.data,
-        BSK_OPTIONS(bsk_sqlite_options, .max_bytes = settings.max_store, .logger = logger),
-        &self->store);
+    return bsk_sqlite_open(settings.data,
+                           BSK_OPTIONS(bsk_sqlite_options, .max_bytes = settings.max_store,
+                                       .min_free_bytes = settings.min_free, .logger = logger),
+                           &self->store);
 }
 
 static bsk_err join_cluster(broker *self) {

@@ -72,6 +72,9 @@ static const option store_options[] = {
      .count = &settings.store_readers, .max = 64},
     {"max-store", "SIZE", "refuse publishes that would grow it past this",
      .size = &settings.max_store},
+    {"min-free", "SIZE",
+     "refuse publishes that would leave the disk less\n(default: the smaller of 1GiB and 5%)",
+     .size = &settings.min_free},
     {"max-space", "SIZE", "refuse edits that would grow a Space past this\n(default 16MiB)",
      .size = &settings.max_space, .max = MAX_MESSAGE_BYTES - ENVELOPE_BYTES},
     {"partitions", "N", "logs that Spaces are spread over; fixed at the\nfirst start (default 16)",
@@ -182,7 +185,7 @@ static bool is_overridden(const char *name) {
     static const char *const rivals[][2] = {
         {"store", "data"},         {"store", "max-store"}, {"data", "store"},
         {"data", "schema"},        {"data", "lease"},      {"data", "store-timeout"},
-        {"data", "store-readers"}, {"key", "insecure"},
+        {"data", "store-readers"}, {"key", "insecure"},    {"store", "min-free"},
     };
     for (size_t i = 0; i < sizeof rivals / sizeof *rivals; i++)
         if (strcmp(name, rivals[i][1]) == 0 && settings_on_command_line(rivals[i][0])) return true;
@@ -256,6 +259,8 @@ static bsk_err check_store(void) {
     if (settings.store && settings.data) return refuse("data", " cannot be used with --store");
     if (settings.store && settings.max_store)
         return refuse("max-store", " cannot be used with --store");
+    if (settings.store && settings.min_free)
+        return refuse("min-free", " cannot be used with --store");
     if (settings.lease_ms &&
         (settings.lease_ms < BSK_SHORTEST_LEASE_MS || settings.lease_ms > BSK_LONGEST_LEASE_MS))
         return refuse("lease", ": a lease is from 100 ms to an hour");

@@ -14,6 +14,7 @@ typedef struct {
     const char *store; /* a URL, which may hold a password */
     const char *schema;
     uint64_t max_store;
+    uint64_t min_free;
     uint64_t max_space;
     uint64_t partitions;
     const char *name;

@@ -6,6 +6,7 @@
 
 #include <busker/consumer.h>
 #include <busker/inspect.h>
+#include <busker/store.h>
 
 /* What is counted, in messages but for the second. */
 typedef enum {
@@ -16,7 +17,9 @@ typedef enum {
     BSK_COUNT_FAILED, /* by a consumer, or by its leaving or overrunning */
     BSK_COUNT_LOST,   /* to a slow subscriber, or to a reader that retention overtook */
     BSK_COUNT_DEAD,   /* sent to the dead letters */
-    BSK_COUNTS,       /* later versions may count more */
+    /* Published, and failed by the bus and not by a consumer: for a full store, say, or expiry. */
+    BSK_COUNT_FAILED_PUBLISHES,
+    BSK_COUNTS, /* later versions may count more */
 } bsk_counter;
 
 /* Such as "published_bytes". The text is static. */
@@ -75,7 +78,7 @@ typedef struct {
     bool asked;             /* the one that this call went to */
     const char *error;      /* why it could not be reached; what it holds in memory is missing */
     const bsk_count *counts;
-    uint64_t actors;
+    uint64_t actors;       /* not counted in a survey of one address */
     uint64_t dead_letters; /* its actors', as in bsk_runtime_stats */
 } bsk_node_info;
 
@@ -94,12 +97,17 @@ typedef struct {
     void (*group)(void *user, const bsk_group_info *group);
     void (*client)(void *user, const bsk_client_info *client);
     void (*node)(void *user, const bsk_node_info *node);
-    void (*actor)(void *user, const bsk_actor_info *actor); /* the first 10,000 of each node */
-    void (*app)(void *user, const bsk_app_info *app);       /* each that the store knows */
+    void (*actor)(void *user, const bsk_actor_info *actor);  /* the first 10,000 of each node */
+    void (*app)(void *user, const bsk_app_info *app);        /* each that the store knows */
+    void (*store)(void *user, const bsk_store_usage *usage); /* if there is one, and it can tell */
+    /* Only `node` is called, for the node that is asked, with its counts as of up to a second ago.
+     * That needs no store. Its `error` is set while it is cut off from its cluster's database. */
+    bool counts_only;
 } bsk_survey_options;
 
-/* Lists every stored stream, and the topics and queues that have clients or have had traffic. It
- * creates nothing. The parts are read one after another, while the bus goes on. */
+/* Lists every stored stream, and the topics and queues that have clients, or have had traffic in
+ * the last two minutes. It creates nothing. The parts are read one after another, while the bus
+ * goes on, and the timeout holds for each page of up to 2,000 channels. */
 BSK_API bsk_err bsk_survey(bsk_bus *bus, const bsk_survey_options *options, int64_t timeout_ms);
 
 /* Repair. Each call returns once its effect is stored. It gives BSK_ENOTFOUND for a stream or a

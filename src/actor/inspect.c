@@ -33,18 +33,6 @@ void(bsk_list_actors)(bsk_ctx *from, void (*visit)(void *user, const bsk_actor_i
     }
 }
 
-bsk_err bsk_children_of(bsk_runtime *rt, bsk_pid parent, bsk_buffer *out) {
-    bsk_actor *actor = bsk_lock_actor(rt, parent.id);
-    if (!actor) return BSK_OK;
-    bsk_err err = BSK_OK;
-    BSK_FOR_EACH (bsk_actor, child, &actor->children, sibling) {
-        bsk_pid pid = bsk_pid_of(child);
-        if (!err) err = bsk_buffer_append(out, &rt->mem, BSK_KEY(pid));
-    }
-    bsk_spin_unlock(&actor->lock);
-    return err;
-}
-
 bsk_err(bsk_runtime_get_stats)(bsk_ctx *from, bsk_runtime_stats *out) {
     bsk_runtime_stats stats = {.dead_letters = atomic_load(&from->rt->dead_letters),
                                .dead_letters_missed = atomic_load(&from->rt->dead_letters_missed)};

@@ -37,9 +37,6 @@ bsk_err bsk_spawn_blocking(bsk_ctx *ctx, bsk_pool_kind pool, bsk_state state, bs
     BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_NONE, .mailbox = BSK_UNBOUNDED, \
                 .blocking = true)
 
-/* Appends the PIDs of a local actor's children, if it lives. */
-bsk_err bsk_children_of(bsk_runtime *rt, bsk_pid parent, bsk_buffer *out);
-
 /* Made at first use; NULL if there is no memory. */
 bsk_extras *bsk_extras_of(bsk_actor *actor);
 

@@ -91,6 +91,9 @@ static bsk_err make_channel(bsk_ctx *ctx, bsk_channel_state *state, bsk_bytes ad
     err = bsk_buf_new(mem, address, &channel->address);
     if (err) bsk_free(mem, channel);
     else state->channel = channel;
+    if (!err &&
+        bsk_report_presence(ctx, state->config.steward, channel->address, true) == BSK_ENOMEM)
+        bsk_channel_ok(channel, BSK_ENOMEM);
     bool movable = state->config.cluster && parsed.kind != BSK_TOPIC;
     if (!err && movable) bsk_channel_ok(channel, bsk_cluster_listen(ctx, state->config.cluster));
     return err;
@@ -289,6 +292,7 @@ static bsk_err on_stopping(bsk_ctx *ctx, bsk_channel_state *state, const bsk_sto
     BSK_FOR_EACH (bsk_session, session, &channel->sessions.entries, entry.order)
         close_session(channel, session, NULL);
     if (channel->ops->stop) channel->ops->stop(channel);
+    bsk_report_presence(ctx, channel->config.steward, channel->address, false);
     bsk_tallies_hand_in(&channel->tallies, ctx, channel->config.steward);
     return BSK_OK;
 }

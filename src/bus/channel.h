@@ -38,6 +38,7 @@ typedef struct {
 
 typedef struct {
     bsk_session session;
+    bsk_buf *topic;   /* borrowed: its address, where the channel has many */
     size_t unsettled; /* by weight */
     uint64_t received, polled;
     bsk_ranges acked;
@@ -167,6 +168,7 @@ typedef struct {
     bsk_outcome_kind kind;
     bsk_bytes data;   /* the reply or the reason */
     uint32_t attempt; /* if a consumer failed it */
+    bool by_consumer;
 } bsk_ending;
 
 #define BSK_PLAIN_ACK ((bsk_ending){.kind = BSK_ACKED})

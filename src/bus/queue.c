@@ -100,9 +100,11 @@ static void span_ended(bsk_ledger *ledger, bsk_span *span, bsk_fate fate) {
     queue *q = queue_of(ledger);
     supplier *origin = supplier_of(q, span);
     if (!origin) bsk_span_free(&q->base, span);
-    else if (fate.kind == BSK_FATE_ACKED) conclude(q, span, (bsk_ending){BSK_ACKED, fate.data, 0});
+    else if (fate.kind == BSK_FATE_ACKED)
+        conclude(q, span, (bsk_ending){BSK_ACKED, fate.data, 0, true});
     else if (fate.kind == BSK_FATE_FAILED)
-        conclude(q, span, (bsk_ending){BSK_FAILED, fate.data, fate.final ? 0 : span->failures + 1});
+        conclude(q, span,
+                 (bsk_ending){BSK_FAILED, fate.data, fate.final ? 0 : span->failures + 1, true});
     else if (fate.kind == BSK_FATE_ABANDONED) redeliver(q, origin, span, fate.data);
     else if (span->suspect) bsk_list_insert(&ledger->suspects, NULL, &span->item);
     else keep_waiting(q, origin, span, true);

@@ -47,6 +47,9 @@ void bsk_publisher_conclude(bsk_channel *channel, bsk_publisher *publisher, uint
         bsk_publisher_has_news(channel, publisher);
         return;
     }
+    if (ending.kind == BSK_FAILED && !ending.by_consumer)
+        bsk_channel_count(channel, BSK_OR(publisher->topic, channel->address),
+                          BSK_COUNT_FAILED_PUBLISHES, slice.count);
     bsk_outcome_mail outcome = BUSKER__V1__OUTCOME__INIT;
     outcome.kind = (Busker__V1__Outcome__Kind)ending.kind;
     outcome.first = first;

@@ -132,6 +132,7 @@ static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bs
         subscribe(all, (listener *)session, address, exact);
     } else {
         ((speaker *)session)->topic = exact;
+        ((speaker *)session)->base.topic = exact->address;
     }
     bsk_buf_unref(address);
     return err;

@@ -4,6 +4,7 @@
 #include "program/client.h"
 #include "program/report.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 static bool show_all;
@@ -24,8 +25,10 @@ static const column channel_columns[] = {
     {"DEAD", "dead", CELL_NUMBER, false},
     {"IN/S", "per_second.published", CELL_NUMBER, false},
     {"OUT/S", "per_second.delivered", CELL_NUMBER, false},
+    {"FAILED", "totals.failed_publishes", CELL_COUNT_IF_ANY, true},
     {"STORED", "messages", CELL_NUMBER, false},
     {"SIZE", "bytes", CELL_BYTES, false},
+    {"FULL", "store_full", CELL_TEXT, true},
     {"PAUSED", "paused", CELL_TEXT, true},
     {"OWNER", "owner", CELL_TEXT, true},
     {0},
@@ -38,11 +41,13 @@ static const column channel_fields[] = {
     {"start", "start", CELL_NUMBER, true},
     {"end", "end", CELL_NUMBER, true},
     {"size", "bytes", CELL_BYTES, true},
+    {"store full", "store_full", CELL_TEXT, true},
     {"backlog", "backlog", CELL_NUMBER, false},
     {"held", "held", CELL_NUMBER, false},
     {"oldest", "oldest", CELL_TEXT, true},
     {"dead", "dead", CELL_NUMBER, true},
     {"published", "totals.published", CELL_NUMBER, false},
+    {"failed publishes", "totals.failed_publishes", CELL_COUNT_IF_ANY, true},
     {"delivered", "totals.delivered", CELL_NUMBER, false},
     {"acked", "totals.acked", CELL_NUMBER, false},
     {"failed", "totals.failed", CELL_NUMBER, false},
@@ -93,6 +98,23 @@ static void warn_if_silent(void *user, const bsk_node_info *node) {
         complain("what node %s holds in memory is missing: %s", node->name, node->error);
 }
 
+static bool store_is_full;
+
+static void warn_if_full(void *user, const bsk_store_usage *usage) {
+    (void)user;
+    store_is_full = usage->full;
+    if (usage->full)
+        complain("the store is full at %" PRIu64 " bytes, so publishes to streams fail",
+                 usage->bytes);
+}
+
+static void list_channel_in_store(void *user, const bsk_channel_info *channel) {
+    listing *found = user;
+    list_channel(found, channel);
+    json_t *row = json_array_get(found->root, json_array_size(found->root) - 1);
+    if (channel->kind == BSK_STREAM) put_flag(found, row, "store_full", store_is_full);
+}
+
 /* Surveys the broker, and has `print` show the listing. */
 static int inspect(bsk_survey_options wanted, bsk_err (*print)(listing *found)) {
     client broker = {0};
@@ -109,13 +131,25 @@ static int inspect(bsk_survey_options wanted, bsk_err (*print)(listing *found)) 
     return status;
 }
 
+/* `ls` holds one channel at a time as JSON, which takes kilobytes. */
+static table channel_table = {.columns = channel_columns};
+
+static void move_to_table(listing *found) {
+    const json_t *row = json_array_get(found->root, 0);
+    const char *address = json_string_value(json_object_get(row, "address"));
+    if (address && (show_all || strncmp(strchrnul(address, ':'), ":@", 2) != 0))
+        found->incomplete |= table_add(&channel_table, row) != BSK_OK;
+    json_array_clear(found->root);
+}
+
+static void list_next_channel(void *user, const bsk_channel_info *channel) {
+    move_to_table(user);
+    list_channel_in_store(user, channel);
+}
+
 static bsk_err print_channels(listing *found) {
-    for (size_t i = json_array_size(found->root); !show_all && i-- > 0;) {
-        const json_t *address = json_object_get(json_array_get(found->root, i), "address");
-        const char *colon = strchr(json_string_value(address), ':');
-        if (colon && colon[1] == '@') json_array_remove(found->root, i);
-    }
-    return table_print(channel_columns, found->root);
+    move_to_table(found);
+    return table_finish(&channel_table, listing_check(found, BSK_OK));
 }
 
 static bsk_err print_part(const column *columns, const json_t *rows) {
@@ -144,13 +178,18 @@ static bsk_err print_nodes(listing *found) {
 
 static int ls(char **operands) {
     (void)operands;
-    return inspect((bsk_survey_options){.channel = list_channel, .group = list_group},
-                   print_channels);
+    int status = inspect((bsk_survey_options){.channel = list_next_channel,
+                                              .group = list_group,
+                                              .store = warn_if_full},
+                         print_channels);
+    buffer_free(&channel_table.cells);
+    return status;
 }
 
 static int info(char **operands) {
     return inspect((bsk_survey_options){.address = operands[0],
-                                        .channel = list_channel,
+                                        .channel = list_channel_in_store,
+                                        .store = warn_if_full,
                                         .group = list_group,
                                         .client = list_client},
                    print_channel);
@@ -170,9 +209,10 @@ const command ls_command = {
     .name = "ls",
     .summary = "list the channels, with their backlogs and rates",
     .usage = "[OPTION...]",
-    .about = "Lists every stream, and the topics and queues that have clients or have had\n"
+    .about = "Lists every stream, and the topics and queues that have clients or recent\n"
              "traffic. BACKLOG is what is not acked yet, in a stream by the group furthest\n"
-             "behind, and OLDEST is its age. DEAD counts dead letters that await a redrive.",
+             "behind, and OLDEST is its age. DEAD counts dead letters that await a redrive,\n"
+             "and FAILED the publishes that the bus failed. It says if the store is full.",
     .examples = "  busker ls\n"
                 "  busker ls --json | jq -r 'select(.dead > 0).address'",
     .options = ls_options,

@@ -8,7 +8,7 @@
 #include <time.h>
 #include <uniwidth.h>
 
-enum { MOST_COLUMNS = 16, CELL_ROOM = 256, GAP = 2 };
+enum { CELL_ROOM = 256, GAP = 2 };
 
 bool table_as_json;
 
@@ -66,6 +66,7 @@ static cell cell_of(const json_t *row, const column *of) {
 
 static bool has_news(const json_t *row, const column *of) {
     const json_t *value = value_of(row, of);
+    if (of->kind == CELL_COUNT_IF_ANY) return json_integer_value(value) != 0;
     return !of->optional || (value && !json_is_false(value));
 }
 
@@ -73,31 +74,33 @@ static int width_of(const char *text) {
     return u8_strwidth((const uint8_t *)text, "UTF-8");
 }
 
-/* 0 for a column that is left out. */
-static int measure(const column *of, const json_t *rows) {
-    int width = width_of(of->title);
-    bool shown = !of->optional;
-    for (size_t i = 0; i < json_array_size(rows); i++) {
-        int needed = width_of(cell_of(json_array_get(rows, i), of).text);
-        if (needed > width) width = needed;
-        shown |= has_news(json_array_get(rows, i), of);
-    }
-    return shown ? width : 0;
+static bsk_err add_cell(table *self, size_t i, const char *text) {
+    if (width_of(text) > self->widths[i]) self->widths[i] = width_of(text);
+    return buffer_append(&self->cells, (bsk_bytes){text, strlen(text) + 1});
 }
 
-/* With no row, the titles. Padding is put off until there is text, so no line ends in spaces. */
-static void print_line(const column *columns, const int *widths, const json_t *row) {
+static bsk_err add_titles(table *self) {
+    bsk_err err = BSK_OK;
+    for (size_t i = 0; !err && self->columns[i].title; i++) {
+        self->shown[i] = !self->columns[i].optional;
+        err = add_cell(self, i, self->columns[i].title);
+    }
+    return err;
+}
+
+/* Returns the next line's first cell. Padding is put off until there is text, so no line ends in
+ * spaces. */
+static const char *print_line(const table *self, const char *text) {
     int owed = 0;
-    for (size_t i = 0; columns[i].title; i++) {
-        if (!widths[i]) continue;
-        cell shown = cell_of(row, &columns[i]);
-        const char *text = row ? shown.text : columns[i].title;
-        int padding = widths[i] - width_of(text);
-        bool leftwards = columns[i].kind == CELL_TEXT;
+    for (size_t i = 0; self->columns[i].title; i++, text += strlen(text) + 1) {
+        if (!self->shown[i]) continue;
+        int padding = self->widths[i] - width_of(text);
+        bool leftwards = self->columns[i].kind == CELL_TEXT;
         printf("%*s%s", owed + (leftwards ? 0 : padding), "", text);
         owed = GAP + (leftwards ? padding : 0);
     }
     putchar('\n');
+    return text;
 }
 
 static bsk_err print_object(const json_t *row) {
@@ -108,17 +111,30 @@ static bsk_err print_object(const json_t *row) {
     return err;
 }
 
-bsk_err table_print(const column *columns, const json_t *rows) {
-    int widths[MOST_COLUMNS] = {0};
-    for (size_t i = 0; !table_as_json && columns[i].title; i++)
-        widths[i] = measure(&columns[i], rows);
-    if (!table_as_json) print_line(columns, widths, NULL);
-    bsk_err err = BSK_OK;
-    for (size_t i = 0; !err && i < json_array_size(rows); i++) {
-        if (table_as_json) err = print_object(json_array_get(rows, i));
-        else print_line(columns, widths, json_array_get(rows, i));
+bsk_err table_add(table *self, const json_t *row) {
+    if (table_as_json) return print_object(row);
+    bsk_err err = self->cells.size ? BSK_OK : add_titles(self);
+    for (size_t i = 0; !err && self->columns[i].title; i++) {
+        self->shown[i] |= has_news(row, &self->columns[i]);
+        err = add_cell(self, i, cell_of(row, &self->columns[i]).text);
     }
+    return err;
+}
+
+bsk_err table_finish(table *self, bsk_err err) {
+    if (!err && !table_as_json && !self->cells.size) err = add_titles(self);
+    for (size_t at = 0; !err && at < self->cells.size;)
+        at = (size_t)(print_line(self, self->cells.data + at) - self->cells.data);
+    buffer_free(&self->cells);
     return err ? err : program_flush();
+}
+
+bsk_err table_print(const column *columns, const json_t *rows) {
+    table whole = {.columns = columns};
+    bsk_err err = BSK_OK;
+    for (size_t i = 0; !err && i < json_array_size(rows); i++)
+        err = table_add(&whole, json_array_get(rows, i));
+    return table_finish(&whole, err);
 }
 
 bsk_err table_print_record(const column *fields, const json_t *row) {

@@ -48,8 +48,13 @@ void expose(exposition *self, metric what, const char *const *labels, double val
     WRITE(self, text, number);
 }
 
-bsk_err exposition_finish(exposition *self, bsk_err err, buffer *out) {
-    if (!err && self->err) err = bsk_fail(self->err, "out of memory for metrics");
+void exposition_clear(exposition *self) {
+    for (size_t i = 0; self->metrics[i].name; i++) buffer_free(&self->metrics[i].text);
+    *self = (exposition){0};
+}
+
+bsk_err exposition_finish(exposition *self, buffer *out) {
+    bsk_err err = self->err ? bsk_fail(self->err, "out of memory for metrics") : BSK_OK;
     for (size_t i = 0; self->metrics[i].name; i++) {
         if (!err) err = buffer_append(out, buffer_bytes(&self->metrics[i].text));
         buffer_free(&self->metrics[i].text);

@@ -27,7 +27,10 @@ typedef struct {
 /* `labels` may be NULL. The metric's name must outlive the exposition. */
 void expose(exposition *self, metric what, const char *const *labels, double value);
 
-/* Frees it, having printed it unless there is an error, which it passes on. */
-bsk_err exposition_finish(exposition *self, bsk_err err, buffer *out);
+/* Forgets every sample. */
+void exposition_clear(exposition *self);
+
+/* Prints and frees it. */
+bsk_err exposition_finish(exposition *self, buffer *out);
 
 #endif

@@ -6,6 +6,9 @@
 #include <busker/app.h>
 #include <stdio.h>
 
+/* Less than the 10 s after which Prometheus gives up, so that it still gets the node's counters. */
+enum { SCRAPE_MS = 7000 };
+
 /* Of this node, and of a channel. */
 #define COUNTER(name, help)                    \
     {                                          \
@@ -21,11 +24,16 @@ static const metric counters[BSK_COUNTS][2] = {
     [BSK_COUNT_FAILED] = COUNTER("failed_messages", "Deliveries that failed or were abandoned"),
     [BSK_COUNT_LOST] = COUNTER("lost_messages", "Messages that a slow consumer missed"),
     [BSK_COUNT_DEAD] = COUNTER("dead_messages", "Messages sent to the dead letters"),
+    [BSK_COUNT_FAILED_PUBLISHES] =
+        COUNTER("failed_publishes", "Messages that the bus refused or gave up on"),
 };
 
 typedef struct {
     exposition text;
     uint64_t nodes, unreachable;
+    bool cut_off; /* from the database */
+    /* This node's: */
+    uint64_t totals[BSK_COUNTS], actors, dead_letters;
 } scrape;
 
 #define EXPOSE(name, value, help) \
@@ -64,17 +72,22 @@ static void note_group(void *user, const bsk_group_info *group) {
                "When its oldest unacked message was stored.");
 }
 
-/* Only its own counts, so that those of a cluster's nodes can be added up. */
 static void note_node(void *user, const bsk_node_info *node) {
     scrape *self = user;
     self->nodes++;
     self->unreachable += *node->error != '\0';
     if (!node->asked) return;
+    self->cut_off = *node->error != '\0';
+    for (bsk_counter i = 0; i < BSK_COUNTS; i++) self->totals[i] = node->counts[i].total;
+    self->actors = node->actors;
+    self->dead_letters = node->dead_letters;
+}
+
+static void note_store(void *user, const bsk_store_usage *usage) {
     const char *const *labels = NULL;
-    for (bsk_counter i = 0; i < BSK_COUNTS; i++)
-        expose(&self->text, counters[i][0], labels, (double)node->counts[i].total);
-    EXPOSE("actors", node->actors, "Actors on this node.");
-    EXPOSE("actor_dead_letters_total", node->dead_letters, "Actors' mail that no handler got.");
+    EXPOSE("store_size_bytes", usage->bytes, "What the store has in use.");
+    EXPOSE("store_full", usage->full, "1 while it refuses publishes for lack of room.");
+    if (usage->limit) EXPOSE("store_limit_bytes", usage->limit, "The size at which it is full.");
 }
 
 static void note_projection(void *user, const bsk_projection_info *projection) {
@@ -90,24 +103,44 @@ static void note_projection(void *user, const bsk_projection_info *projection) {
     EXPOSE("projection_skipped_events_total", status->skipped, "Skipped on an operator's order.");
 }
 
-static void note_broker(scrape *user, const question *asked) {
+/* Only its own counts, so that those of a cluster's nodes can be added up. */
+static void note_broker(scrape *user, const question *asked, bool complete) {
     const char *const *labels = NULL;
-    EXPOSE("nodes", user->nodes, "Members of the cluster, or 1.");
-    EXPOSE("nodes_unreachable", user->unreachable, "Members that did not answer this node.");
+    for (bsk_counter i = 0; i < BSK_COUNTS; i++)
+        expose(&user->text, counters[i][0], labels, (double)user->totals[i]);
+    EXPOSE("actor_dead_letters_total", user->dead_letters, "Actors' mail that no handler got.");
+    EXPOSE("scrape_complete", complete, "0 if only this node's counters could be read.");
     EXPOSE("uptime_seconds", (double)(bsk_now_ms(asked->broker.rt) - asked->started_ms) / 1e3,
            "Since the broker began to serve.");
     labels = LABELS("version", bsk_version());
     EXPOSE("build_info", 1, "Always 1.");
 }
 
+/* All that needs the store or the other nodes. */
+static bsk_err note_bus(scrape *user, bsk_bus *bus) {
+    user->nodes = user->unreachable = 0;
+    bsk_err err =
+        bsk_survey(bus,
+                   BSK_OPTIONS(bsk_survey_options, .user = user, .node = note_node,
+                               .channel = note_channel, .group = note_group, .store = note_store),
+                   SCRAPE_MS);
+    if (!err) err = bsk_list_projections(bus, NULL, SCRAPE_MS, note_projection, user);
+    const char *const *labels = NULL;
+    EXPOSE("actors", user->actors, "Actors on this node.");
+    EXPOSE("nodes", user->nodes, "Members of the cluster, or 1.");
+    EXPOSE("nodes_unreachable", user->unreachable, "Members that did not answer this node.");
+    return err;
+}
+
 bsk_err answer_metrics(const question *asked, buffer *out) {
     scrape self = {0};
     bsk_bus *bus = asked->broker.bus;
-    bsk_err err = bsk_survey(bus,
-                             BSK_OPTIONS(bsk_survey_options, .user = &self, .node = note_node,
-                                         .channel = note_channel, .group = note_group),
-                             ANSWER_MS);
-    if (!err) err = bsk_list_projections(bus, NULL, ANSWER_MS, note_projection, &self);
-    note_broker(&self, asked);
-    return exposition_finish(&self.text, err, out);
+    bsk_err err = bsk_survey(
+        bus, BSK_OPTIONS(bsk_survey_options, .user = &self, .node = note_node, .counts_only = true),
+        SCRAPE_MS);
+    if (err) return err;
+    bool complete = !self.cut_off && note_bus(&self, bus) == BSK_OK;
+    if (!complete) exposition_clear(&self.text);
+    note_broker(&self, asked, complete);
+    return exposition_finish(&self.text, out);
 }

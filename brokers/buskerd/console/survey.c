@@ -22,6 +22,8 @@ typedef struct {
     json_t *groups; /* of the channel in hand; NULL if that is not listed */
     uint64_t channels, matched, backlog, dead, stored_bytes, producers, consumers;
     size_t listed_count;
+    bool crowded; /* some have been left out, and any of no more than `least_concern` will be */
+    double least_concern;
     listed_channel listed[2 * MOST_CHANNELS];
 } findings;
 
@@ -66,6 +68,8 @@ static void keep_those_of_most_concern(findings *found) {
     qsort(found->listed, found->listed_count, sizeof *found->listed, by_concern);
     while (found->listed_count > MOST_CHANNELS)
         json_decref(found->listed[--found->listed_count].row);
+    found->crowded = true;
+    found->least_concern = found->listed[MOST_CHANNELS - 1].concern;
 }
 
 static void note_channel(void *user, const bsk_channel_info *channel) {
@@ -80,12 +84,15 @@ static void note_channel(void *user, const bsk_channel_info *channel) {
     if (found->match && !strcasestr(channel->address, found->match)) return;
     found->matched++;
     if (found->listed_count == 2 * MOST_CHANNELS) keep_those_of_most_concern(found);
+    double rate = channel->counts[BSK_COUNT_PUBLISHED].per_second +
+                  channel->counts[BSK_COUNT_FAILED_PUBLISHES].per_second;
+    double concern =
+        (double)(channel->dead + channel->backlog + channel->paused) + (rate > 0 ? rate : 0);
+    if (found->crowded && concern <= found->least_concern) return;
     json_t *row = json_object();
     describe_channel(&found->doc, row, channel);
     found->groups = put(&found->doc, row, "groups", json_array());
-    double rate = channel->counts[BSK_COUNT_PUBLISHED].per_second;
-    found->listed[found->listed_count++] = (listed_channel){
-        row, (double)(channel->dead + channel->backlog + channel->paused) + (rate > 0 ? rate : 0)};
+    found->listed[found->listed_count++] = (listed_channel){row, concern};
 }
 
 static void note_group(void *user, const bsk_group_info *group) {
@@ -130,6 +137,14 @@ static void note_node(void *user, const bsk_node_info *node) {
     put_count(doc, row, "actors", node->actors);
     put_count(doc, row, "dead_letters", node->dead_letters);
     put_counts(doc, row, node->counts);
+}
+
+static void note_store(void *user, const bsk_store_usage *usage) {
+    document *doc = &((findings *)user)->doc;
+    json_t *store = put(doc, doc->root, "store", json_object());
+    put_count(doc, store, "bytes", usage->bytes);
+    put_count(doc, store, "limit", usage->limit);
+    put_flag(doc, store, "full", usage->full);
 }
 
 static void note_actor(void *user, const bsk_actor_info *actor) {
@@ -182,10 +197,11 @@ static void describe_broker(document *doc, const question *asked) {
 bsk_err answer_survey(const question *asked, buffer *out) {
     findings found = {.doc.root = json_object(), .match = asked->match};
     found.nodes = new_list(&found, "nodes");
-    bsk_err err = bsk_survey(asked->broker.bus,
-                             BSK_OPTIONS(bsk_survey_options, .user = &found, .node = note_node,
-                                         .channel = note_channel, .group = note_group),
-                             ANSWER_MS);
+    bsk_err err =
+        bsk_survey(asked->broker.bus,
+                   BSK_OPTIONS(bsk_survey_options, .user = &found, .node = note_node,
+                               .channel = note_channel, .group = note_group, .store = note_store),
+                   ANSWER_MS);
     list_channels(&found);
     sum_up(&found);
     describe_broker(&found.doc, asked);

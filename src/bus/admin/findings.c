@@ -35,8 +35,14 @@ void bsk_findings_init(bsk_findings *found, const bsk_allocator *mem,
 bool bsk_findings_want(const bsk_findings *found, bsk_bytes address) {
     const bsk_survey_mail *wanted = found->wanted;
     if (!wanted->channels) return false;
-    return wanted->address.len ? bsk_bytes_equal(address, bsk_from_proto(wanted->address))
-                               : bsk_bytes_compare(address, bsk_from_proto(wanted->after)) > 0;
+    if (wanted->address.len) return bsk_bytes_equal(address, bsk_from_proto(wanted->address));
+    return bsk_bytes_compare(address, bsk_from_proto(wanted->after)) > 0 &&
+           (!found->last.size || bsk_bytes_compare(address, found->last) <= 0);
+}
+
+void bsk_findings_end_at(bsk_findings *found, bsk_bytes address) {
+    if (!found->last.size || bsk_bytes_compare(address, found->last) < 0)
+        found->last = bsk_from_proto(bsk_findings_keep(found, address));
 }
 
 ProtobufCBinaryData bsk_findings_keep(bsk_findings *found, bsk_bytes bytes) {
@@ -66,13 +72,6 @@ void *bsk_note(bsk_findings *found, bsk_fact_kind kind) {
     return new_row(found, kind, true);
 }
 
-bsk_channel_facts *bsk_note_channel(bsk_findings *found, bsk_bytes address) {
-    bool wanted = bsk_findings_want(found, address);
-    bsk_channel_facts *row = new_row(found, BSK_CHANNEL_FACTS, wanted);
-    if (wanted) row->address = bsk_findings_keep(found, address);
-    return row;
-}
-
 bsk_group_facts *bsk_note_group(bsk_findings *found, bsk_bytes address, bsk_bytes name) {
     bool wanted = bsk_findings_want(found, address);
     bsk_group_facts *row = new_row(found, BSK_GROUP_FACTS, wanted);
@@ -93,7 +92,7 @@ void bsk_findings_adopt(bsk_findings *found, bsk_findings_mail *boxed) {
         bsk_release(boxed);
         return;
     }
-    found->cut_short |= boxed->next.len != 0;
+    if (boxed->next.len) bsk_findings_end_at(found, bsk_from_proto(boxed->next));
     for (unsigned kind = 0; kind < BSK_FACT_KINDS; kind++) {
         const ProtobufCFieldDescriptor *list = list_of(kind);
         size_t count = *MEMBER(size_t, boxed, list->quantifier_offset);
@@ -147,33 +146,72 @@ static size_t condense(bsk_fact_kind kind, void **rows, size_t count, bsk_bytes 
     return kept;
 }
 
+/* Leaves one row for each channel, and at most a page of them. */
+static void cut_to_a_page(bsk_findings *found) {
+    size_t count;
+    void **rows = bsk_findings_rows(found, BSK_CHANNEL_FACTS, &count);
+    count = condense(BSK_CHANNEL_FACTS, rows, count, found->last);
+    if (count > BSK_CHANNELS_PER_PAGE) {
+        count = BSK_CHANNELS_PER_PAGE;
+        bsk_findings_end_at(found, text_at(rows[count - 1], 0));
+    }
+    found->rows[BSK_CHANNEL_FACTS].size = count * sizeof *rows;
+}
+
+/* The topics come in no order, so the page's end draws nearer as they are noted. */
+bsk_channel_facts *bsk_note_channel(bsk_findings *found, bsk_bytes address) {
+    if (found->rows[BSK_CHANNEL_FACTS].size / sizeof(void *) / BSK_CHANNELS_PER_PAGE >= 2)
+        cut_to_a_page(found);
+    bool wanted = bsk_findings_want(found, address);
+    bsk_channel_facts *row = new_row(found, BSK_CHANNEL_FACTS, wanted);
+    if (wanted) row->address = bsk_findings_keep(found, address);
+    return row;
+}
+
+void bsk_findings_omit_idle(bsk_findings *found) {
+    cut_to_a_page(found);
+    size_t count, kept = 0;
+    void **rows = bsk_findings_rows(found, BSK_CHANNEL_FACTS, &count);
+    for (size_t i = 0; i < count; i++) {
+        const bsk_channel_facts *row = rows[i];
+        if (row->stored || row->producers || row->consumers || row->paused || row->recent)
+            rows[kept++] = rows[i];
+    }
+    found->rows[BSK_CHANNEL_FACTS].size = kept * sizeof *rows;
+}
+
 static void gather(bsk_findings *found, bsk_findings_mail *out) {
+    cut_to_a_page(found);
+    out->next = bsk_to_proto(found->last);
+    out->store = found->store;
     for (unsigned kind = 0; kind < BSK_FACT_KINDS; kind++) {
         size_t count;
         void **rows = bsk_findings_rows(found, kind, &count);
-        if (kind <= BSK_CLIENT_FACTS)
-            count = condense(kind, rows, count, bsk_from_proto(out->next));
-        if (kind == BSK_CHANNEL_FACTS &&
-            (count > BSK_CHANNELS_PER_PAGE || (count && found->cut_short))) {
-            count = BSK_MIN(count, BSK_CHANNELS_PER_PAGE);
-            out->next = bsk_to_proto(text_at(rows[count - 1], 0));
-        }
+        if (kind == BSK_GROUP_FACTS || kind == BSK_CLIENT_FACTS)
+            count = condense(kind, rows, count, found->last);
         *MEMBER(size_t, out, list_of(kind)->quantifier_offset) = count;
         *MEMBER(void *, out, list_of(kind)->offset) = rows;
     }
 }
 
-void bsk_findings_answer(bsk_ctx *ctx, bsk_findings *found, bsk_err err) {
+void bsk_findings_send(bsk_ctx *ctx, bsk_caller caller, bsk_findings *found, bsk_err err) {
     bsk_findings_mail answer = BUSKER__V1__FINDINGS__INIT;
-    bsk_caller caller = bsk_defer(ctx);
+    if (!err && !found->incomplete) gather(found, &answer);
     if (!err && found->incomplete) err = bsk_no_memory();
-    if (!err) gather(found, &answer);
     if (!err) err = bsk_answer(ctx, caller, BSK_MSG(bsk_findings_mail, &answer));
     if (err) bsk_refuse(ctx, caller, err);
+}
+
+void bsk_findings_free(bsk_findings *found) {
     void **adopted = (void *)found->adopted.data;
     for (size_t i = 0; i < found->adopted.size / sizeof *adopted; i++) bsk_release(adopted[i]);
     bsk_buffer_free(&found->adopted, found->arena.mem);
     for (unsigned kind = 0; kind < BSK_FACT_KINDS; kind++)
         bsk_buffer_free(&found->rows[kind], found->arena.mem);
     bsk_arena_free(&found->arena);
+}
+
+void bsk_findings_answer(bsk_ctx *ctx, bsk_findings *found, bsk_err err) {
+    bsk_findings_send(ctx, bsk_defer(ctx), found, err);
+    bsk_findings_free(found);
 }

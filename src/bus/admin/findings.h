@@ -44,8 +44,9 @@ typedef struct {
     bsk_arena arena;
     bsk_buffer rows[BSK_FACT_KINDS]; /* of pointers */
     bsk_buffer adopted;              /* boxed Findings that rows point into */
-    bool cut_short;                  /* a source has more than it told */
-    bool incomplete;                 /* something found no memory */
+    bsk_bytes last;                  /* where the page ends; empty while no source has more */
+    Busker__V1__StoreFacts *store;
+    bool incomplete; /* something found no memory */
     union {
         bsk_channel_facts channel;
         bsk_group_facts group;
@@ -62,9 +63,20 @@ void bsk_findings_init(bsk_findings *found, const bsk_allocator *mem,
 /* Answers the ask in hand, with the findings unless there is a failure, and frees them. */
 void bsk_findings_answer(bsk_ctx *ctx, bsk_findings *found, bsk_err err);
 
+/* The same in two steps, for whoever answers from a later handler. */
+void bsk_findings_send(bsk_ctx *ctx, bsk_caller caller, bsk_findings *found, bsk_err err);
+void bsk_findings_free(bsk_findings *found);
+
 bool bsk_findings_want(const bsk_findings *found, bsk_bytes address);
 
-/* Each gives a blank row to fill in, and never NULL: one that is not wanted is simply not kept. */
+/* For a source that has more than it tells: the page ends at this address, or earlier. */
+void bsk_findings_end_at(bsk_findings *found, bsk_bytes address);
+
+/* Once every source has been heard: leaves out the channels of which only old counts remain. */
+void bsk_findings_omit_idle(bsk_findings *found);
+
+/* Each gives a blank row to fill in, and never NULL: one that is not wanted is simply not kept.
+ * A channel's row is valid only until the next channel is noted. */
 void *bsk_note(bsk_findings *found, bsk_fact_kind kind);
 bsk_channel_facts *bsk_note_channel(bsk_findings *found, bsk_bytes address);
 bsk_group_facts *bsk_note_group(bsk_findings *found, bsk_bytes address, bsk_bytes name);

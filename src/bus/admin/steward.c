@@ -2,41 +2,100 @@
 
 #include "actor/post.h"
 #include "actor/spawn.h"
+#include "base/treap.h"
 #include "bus/admin/tally.h"
+#include "cluster/cluster.h"
 
-enum { RATE_WINDOW_MS = 5000, DEFAULT_METERS = 10000 };
+enum { RATE_WINDOW_MS = 5000, DEFAULT_METERS = 10000, RECENT_MS = 120000 };
 
-/* Surveyors wait on the blocking pool, which the store needs too. Those that other nodes' wait for
- * have places of their own. */
+/* Each waits on a thread. Surveys that other nodes forward have their own quota, so two nodes that
+ * survey each other cannot deadlock. */
 enum { MOST_SURVEYORS = 3 };
 
+#define TOPICS "topic:"
+
+typedef struct listed listed;
+
 typedef struct {
-    bsk_entry entry; /* least recently used first */
-    bsk_buf *address;
+    bsk_item by_use;
+    listed *owner; /* NULL for the whole bus's */
+    int64_t used_ms;
     int64_t window; /* the number of the one that `recent` is for */
     uint64_t totals[BSK_COUNTS], recent[BSK_COUNTS], earlier[BSK_COUNTS];
 } meter;
 
+/* An address that has a loaded queue or stream, or counts, or both. */
+struct listed {
+    bsk_treap_node node; /* first, so that the two convert freely */
+    bsk_buf *address;
+    bsk_pid channel;
+    meter *counts;
+};
+
 typedef struct {
     bsk_bus bus;
     meter whole;
-    bsk_table meters;
-    uint32_t most_meters;
+    bsk_treap
+        addresses;   /* in order, so that a page of a survey costs the same however many follow */
+    bsk_pid topics;  /* the one channel that has them all */
+    bsk_list meters; /* least recently used first */
+    uint32_t meter_count, most_meters;
     bsk_pid surveyors[2][MOST_SURVEYORS];
 } steward;
 
-static void forget(steward *self, meter *old) {
-    if (!old) return;
-    bsk_table_remove(&self->meters, &self->bus.rt->mem, &old->entry);
-    bsk_buf_unref(old->address);
-    bsk_free(&self->bus.rt->mem, old);
+static listed *find_or_list(steward *self, bsk_buf *address) {
+    listed *found = (listed *)bsk_treap_find(&self->addresses, bsk_buf_bytes(address));
+    if (found || !(found = bsk_zalloc(&self->bus.rt->mem, sizeof *found))) return found;
+    found->address = bsk_buf_ref(address);
+    bsk_treap_add(&self->addresses, &found->node, bsk_buf_bytes(address));
+    return found;
+}
+
+static void unlist_if_unused(steward *self, listed *entry) {
+    if (entry->counts || entry->channel.node) return;
+    bsk_treap_remove(&self->addresses, &entry->node);
+    bsk_buf_unref(entry->address);
+    bsk_free(&self->bus.rt->mem, entry);
+}
+
+static void forget_counts(steward *self, listed *entry) {
+    if (entry->counts) {
+        bsk_list_remove(&self->meters, &entry->counts->by_use);
+        self->meter_count--;
+        bsk_free(&self->bus.rt->mem, entry->counts);
+        entry->counts = NULL;
+    }
+    unlist_if_unused(self, entry);
 }
 
 static void drop_steward(void *state) {
     steward *self = state;
-    BSK_FOR_EACH (meter, each, &self->meters.entries, entry.order) forget(self, each);
+    for (listed *entry; (entry = (listed *)self->addresses.root); forget_counts(self, entry))
+        entry->channel = BSK_NO_PID;
 }
 static BSK_MESSAGE(steward, .drop = drop_steward);
+
+static bool is_topic(bsk_bytes address) {
+    return address.size >= strlen(TOPICS) && memcmp(address.data, TOPICS, strlen(TOPICS)) == 0;
+}
+
+static bsk_err on_presence(bsk_ctx *ctx, steward *self, const bsk_presence *presence) {
+    bsk_bytes address = bsk_buf_bytes(presence->address);
+    bsk_pid channel = presence->loaded ? bsk_sender(ctx) : BSK_NO_PID;
+    if (is_topic(address)) {
+        self->topics = channel;
+        return BSK_OK;
+    }
+    listed *entry = find_or_list(self, presence->address);
+    if (entry) {
+        entry->channel = channel;
+        unlist_if_unused(self, entry);
+    } else if (presence->loaded) {
+        bsk_log(ctx, BSK_LOG_WARNING, "out of memory, so surveys will miss the clients of %.*s",
+                BSK_SHOW(address));
+    }
+    return BSK_OK;
+}
 
 static void wind_on(meter *m, int64_t now_ms) {
     int64_t window = now_ms / RATE_WINDOW_MS;
@@ -49,33 +108,33 @@ static void wind_on(meter *m, int64_t now_ms) {
 
 static void add(meter *m, const bsk_tally *tally, int64_t now_ms) {
     wind_on(m, now_ms);
+    m->used_ms = now_ms;
     for (int i = 0; i < BSK_COUNTS; i++) {
         m->totals[i] += tally->counts[i];
         m->recent[i] += tally->counts[i];
     }
 }
 
-static meter *use_meter(steward *self, bsk_buf *address) {
-    const bsk_allocator *mem = &self->bus.rt->mem;
-    meter *found = BSK_TABLE_FIND(&self->meters, bsk_buf_bytes(address), meter);
-    if (found) {
-        bsk_list_remove(&self->meters.entries, &found->entry.order);
-        bsk_list_append(&self->meters.entries, &found->entry.order);
-        return found;
+static meter *use_meter(steward *self, listed *entry) {
+    if (entry->counts) {
+        bsk_list_remove(&self->meters, &entry->counts->by_use);
+    } else {
+        if (self->meter_count == self->most_meters)
+            forget_counts(self, BSK_OWNER(self->meters.first, meter, by_use)->owner);
+        if (!(entry->counts = bsk_zalloc(&self->bus.rt->mem, sizeof(meter)))) return NULL;
+        entry->counts->owner = entry;
+        self->meter_count++;
     }
-    if (self->meters.count == self->most_meters)
-        forget(self, BSK_OWNER(self->meters.entries.first, meter, entry.order));
-    if (!(found = bsk_zalloc(mem, sizeof *found))) return NULL;
-    found->address = bsk_buf_ref(address);
-    bsk_table_add(&self->meters, mem, &found->entry, bsk_buf_bytes(address));
-    return found;
+    bsk_list_append(&self->meters, &entry->counts->by_use);
+    return entry->counts;
 }
 
 static bsk_err on_tally(bsk_ctx *ctx, steward *self, const bsk_tally *tally) {
-    meter *own = use_meter(self, tally->address);
     add(&self->whole, tally, bsk_now_ms(ctx));
-    if (tally->removed) forget(self, own);
-    else if (own) add(own, tally, bsk_now_ms(ctx));
+    listed *entry = find_or_list(self, tally->address);
+    meter *own = entry && !tally->removed ? use_meter(self, entry) : NULL;
+    if (own) add(own, tally, bsk_now_ms(ctx));
+    else if (entry) forget_counts(self, entry);
     return BSK_OK;
 }
 
@@ -90,35 +149,101 @@ static double *rates_of(bsk_findings *found, meter *m, int64_t now_ms, size_t *c
     return (void *)copy.data;
 }
 
-static void answer_with_counts(bsk_ctx *ctx, steward *self, const bsk_survey_mail *survey) {
-    int64_t now_ms = bsk_now_ms(ctx);
-    bsk_findings found;
-    bsk_findings_init(&found, &ctx->rt->mem, survey);
-    bsk_node_facts *node = bsk_note(&found, BSK_NODE_FACTS);
-    node->n_totals = BSK_COUNTS;
-    node->totals = self->whole.totals;
-    node->rates = rates_of(&found, &self->whole, now_ms, &node->n_rates);
-    BSK_FOR_EACH (meter, each, &self->meters.entries, entry.order) {
-        if (!bsk_findings_want(&found, each->entry.key)) continue;
-        bsk_channel_facts *channel = bsk_note_channel(&found, each->entry.key);
-        channel->n_totals = BSK_COUNTS;
-        channel->totals = each->totals;
-        channel->rates = rates_of(&found, each, now_ms, &channel->n_rates);
+/* Visits the addresses of the survey's page. Returns the last of them if more may follow. */
+static bsk_bytes walk_page(steward *self, const bsk_survey_mail *survey,
+                           void (*visit)(void *user, const listed *entry), void *user) {
+    bsk_bytes at = bsk_from_proto(survey->address);
+    if (at.size) {
+        const listed *only = (listed *)bsk_treap_find(&self->addresses, at);
+        if (only) visit(user, only);
+        return (bsk_bytes){0};
     }
-    bsk_findings_answer(ctx, &found, BSK_OK);
+    at = bsk_from_proto(survey->after);
+    for (int i = 0; i < BSK_CHANNELS_PER_PAGE; i++) {
+        const listed *next = (listed *)bsk_treap_after(&self->addresses, at);
+        if (!next) return (bsk_bytes){0};
+        visit(user, next);
+        at = next->node.key;
+    }
+    return at;
 }
 
-static bsk_err hire_surveyor(bsk_ctx *ctx, steward *self, bool routed) {
-    for (bsk_pid *place = self->surveyors[routed]; place < self->surveyors[routed] + MOST_SURVEYORS;
-         place++)
+typedef struct {
+    bsk_findings found;
+    int64_t now_ms;
+} counting;
+
+static void note_counts(void *user, const listed *entry) {
+    counting *into = user;
+    if (!entry->counts) return;
+    bsk_channel_facts *channel = bsk_note_channel(&into->found, entry->node.key);
+    channel->n_totals = BSK_COUNTS;
+    channel->totals = entry->counts->totals;
+    channel->rates = rates_of(&into->found, entry->counts, into->now_ms, &channel->n_rates);
+    channel->recent = into->now_ms - entry->counts->used_ms < RECENT_MS;
+}
+
+static void answer_with_counts(bsk_ctx *ctx, steward *self, const bsk_survey_mail *survey) {
+    counting counts = {.now_ms = bsk_now_ms(ctx)};
+    bsk_findings *found = &counts.found;
+    bsk_findings_init(found, &ctx->rt->mem, survey);
+    bsk_node_facts *node = bsk_note(found, BSK_NODE_FACTS);
+    node->node = ctx->self.node;
+    node->asked = !survey->routed;
+    node->dead_letters = atomic_load(&ctx->rt->dead_letters);
+    node->n_totals = BSK_COUNTS;
+    node->totals = self->whole.totals;
+    node->rates = rates_of(found, &self->whole, counts.now_ms, &node->n_rates);
+    if (survey->counts_only) {
+        if (self->bus.cluster && !bsk_cluster_in_touch(self->bus.cluster))
+            node->error = bsk_to_proto(bsk_text("it is cut off from its database"));
+    } else if (survey->channels) {
+        bsk_bytes last = walk_page(self, survey, note_counts, &counts);
+        if (last.size) bsk_findings_end_at(found, last);
+    }
+    bsk_findings_answer(ctx, found, BSK_OK);
+}
+
+typedef struct {
+    bsk_pid *pids;
+    size_t count;
+} pid_list;
+
+static void add_channel(void *user, const listed *entry) {
+    pid_list *list = user;
+    if (entry->channel.node) list->pids[list->count++] = entry->channel;
+}
+
+/* Topics sort last. They are asked for a first page too, so that the node's counts are fresh. */
+static bool needs_topics(const bsk_survey_mail *survey, bsk_bytes last) {
+    if (survey->address.len) return is_topic(bsk_from_proto(survey->address));
+    return !survey->after.len || !last.size || is_topic(last);
+}
+
+static bsk_err spawn_surveyor(bsk_ctx *ctx, steward *self, const bsk_survey_mail *survey,
+                              bsk_pid *out) {
+    pid_list list = {bsk_alloc(&ctx->rt->mem, (BSK_CHANNELS_PER_PAGE + 1) * sizeof(bsk_pid)), 0};
+    if (!list.pids) return bsk_no_memory();
+    bsk_bytes last = walk_page(self, survey, add_channel, &list);
+    if (self->topics.node && needs_topics(survey, last)) list.pids[list.count++] = self->topics;
+    bsk_page_channels page = {{list.pids, list.count * sizeof(bsk_pid)}, last};
+    bsk_err err = bsk_surveyor_spawn(ctx, &self->bus, page, out);
+    bsk_free(&ctx->rt->mem, list.pids);
+    return err;
+}
+
+static bsk_err hire_surveyor(bsk_ctx *ctx, steward *self, const bsk_survey_mail *survey) {
+    bsk_pid *places = self->surveyors[survey->routed != 0];
+    for (bsk_pid *place = places; place < places + MOST_SURVEYORS; place++)
         if (!place->node || !bsk_find_actor(ctx->rt, place->id))
-            return bsk_surveyor_spawn(ctx, &self->bus, place);
+            return spawn_surveyor(ctx, self, survey, place);
     return bsk_fail(BSK_ECLOSED, "too many surveys are under way");
 }
 
 static bsk_err on_survey(bsk_ctx *ctx, steward *self, const bsk_survey_mail *survey) {
     bsk_err err = bsk_grant_check(ctx->letter->grant, BSK_RIGHT_ADMIN);
-    if (!err) err = hire_surveyor(ctx, self, survey->routed);
+    if (!err && survey->counts_only) answer_with_counts(ctx, self, survey);
+    else if (!err) err = hire_surveyor(ctx, self, survey);
     if (err) bsk_refuse(ctx, bsk_defer(ctx), err);
     return BSK_OK;
 }
@@ -133,8 +258,8 @@ static bsk_err on_down(bsk_ctx *ctx, steward *self, const bsk_down *down) {
     return bsk_stop(ctx, bsk_self(ctx));
 }
 
-BSK_ACTOR(bsk_steward, steward, (bsk_tally, on_tally), (bsk_survey_mail, on_survey),
-          (bsk_census, on_census), (bsk_down, on_down));
+BSK_ACTOR(bsk_steward, steward, (bsk_tally, on_tally), (bsk_presence, on_presence),
+          (bsk_survey_mail, on_survey), (bsk_census, on_census), (bsk_down, on_down));
 
 bsk_err bsk_steward_hold(const bsk_bus *bus, uint32_t counted_channels, bsk_actor **out) {
     bsk_birth birth = {

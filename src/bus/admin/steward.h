@@ -12,10 +12,17 @@
 bsk_err bsk_steward_hold(const bsk_bus *bus, uint32_t counted_channels, bsk_actor **out);
 bsk_err bsk_steward_let_go(bsk_actor *held, const bsk_bus *bus);
 
-/* In surveyor.c: spawns a child of the steward to answer the Survey in hand. */
-bsk_err bsk_surveyor_spawn(bsk_ctx *ctx, const bsk_bus *bus, bsk_pid *out);
+/* The loaded channels that one page of a survey covers. */
+typedef struct {
+    bsk_bytes pids; /* an array of bsk_pid */
+    bsk_bytes last; /* the address at which the page ends; empty if no more follow */
+} bsk_page_channels;
 
-/* In stored.c: notes the streams, groups and applications that the store has. Blocks. */
+/* In surveyor.c: spawns a child of the steward to answer the Survey in hand. */
+bsk_err bsk_surveyor_spawn(bsk_ctx *ctx, const bsk_bus *bus, bsk_page_channels page, bsk_pid *out);
+
+/* In stored.c: notes the streams, groups and applications that the store has, and its usage.
+ * Blocks. */
 bsk_err bsk_survey_store(bsk_findings *found, bsk_store *store);
 
 #endif

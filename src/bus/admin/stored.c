@@ -11,11 +11,13 @@ typedef struct {
     bsk_item item;
     bsk_bytes name;
     void *row;
+    bool has_groups; /* of a stream */
 } stored_row;
 
 typedef struct {
     bsk_findings *found;
     bsk_list rows;
+    size_t count;
 } collection;
 
 static bsk_err collect_row(void *user, bsk_bytes name, const void *row) {
@@ -31,6 +33,7 @@ static bsk_err collect_row(void *user, bsk_bytes name, const void *row) {
     *added =
         (stored_row){.name = bsk_from_proto(bsk_findings_keep(into->found, name)), .row = copy};
     bsk_list_append(&into->rows, &added->item);
+    into->count++;
     return BSK_OK;
 }
 
@@ -82,13 +85,13 @@ static void sum_up(bsk_channel_facts *stream, const bsk_group_facts *group) {
 }
 
 static bsk_err note_stream(bsk_findings *found, bsk_store *store, bsk_bytes address,
-                           const Busker__V1__Retention *rules) {
+                           const Busker__V1__Retention *rules, bool has_groups) {
     if (!bsk_findings_want(found, address)) return BSK_OK;
     bsk_log_extent log;
     bsk_row_key key = bsk_row_key_of(address, (bsk_bytes){0});
     collection groups = {.found = found};
     bsk_err err = store->extent(store, address, &log);
-    if (!err)
+    if (!err && has_groups)
         err = collect(store,
                       (bsk_table_scan){"groups", &busker__v1__group_row__descriptor,
                                        .prefix = {key.bytes, key.size}},
@@ -111,18 +114,39 @@ static bsk_err note_stream(bsk_findings *found, bsk_store *store, bsk_bytes addr
     return BSK_OK;
 }
 
-/* Besides a page, it reads the row that came last before, and one that shows if there is more. */
+/* Both tables are in the order of their streams' addresses. `user` is the stream in hand. */
+static bool mark_stream_of_group(void *user, bsk_bytes key, bsk_bytes value) {
+    (void)value;
+    stored_row **stream = user;
+    bsk_bytes address = {key.data, key.size ? strnlen(key.data, key.size) : 0};
+    while (*stream && bsk_bytes_compare((*stream)->name, address) < 0)
+        *stream = BSK_OWNER((*stream)->item.next, stored_row, item);
+    if (*stream && bsk_bytes_equal((*stream)->name, address)) (*stream)->has_groups = true;
+    return *stream != NULL;
+}
+
+/* One scan for the page saves one for each stream that has no group. */
+static bsk_err mark_streams_with_groups(bsk_store *store, const collection *streams) {
+    stored_row *stream = BSK_OWNER(streams->rows.first, stored_row, item);
+    if (!stream) return BSK_OK;
+    return store->scan(store, bsk_text("groups"), stream->name, mark_stream_of_group, &stream);
+}
+
+/* The first row may be the last of the page before. */
 static bsk_err note_streams(bsk_findings *found, bsk_store *store) {
     const bsk_survey_mail *wanted = found->wanted;
     bsk_table_scan scan = {
         "streams", &busker__v1__stream_row__descriptor,
         .from = bsk_from_proto(wanted->address.len ? wanted->address : wanted->after),
-        .limit = wanted->address.len ? 1 : BSK_CHANNELS_PER_PAGE + 2};
+        .limit = wanted->address.len ? 1 : BSK_CHANNELS_PER_PAGE + 1};
     collection streams = {.found = found};
     bsk_err err = collect(store, scan, &streams);
+    if (!err && !wanted->address.len && streams.count == scan.limit)
+        bsk_findings_end_at(found, BSK_OWNER(streams.rows.last, stored_row, item)->name);
+    if (!err) err = mark_streams_with_groups(store, &streams);
     BSK_FOR_EACH (stored_row, each, &streams.rows, item) {
         const Busker__V1__StreamRow *row = each->row;
-        if (!err) err = note_stream(found, store, each->name, row->retention);
+        if (!err) err = note_stream(found, store, each->name, row->retention, each->has_groups);
     }
     return err;
 }
@@ -144,13 +168,12 @@ static bsk_err note_app(bsk_findings *found, bsk_store *store, bsk_bytes name,
         bsk_stored_stream log;
         if (!bsk_findings_want(found, bsk_text(text))) continue;
         err = bsk_stored_stream_read(store, found->arena.mem, bsk_text(text), &log);
-        if (!err && !log.identity) err = note_stream(found, store, bsk_text(text), NULL);
+        if (!err && !log.identity) err = note_stream(found, store, bsk_text(text), NULL, true);
     }
     return err;
 }
 
-bsk_err bsk_survey_store(bsk_findings *found, bsk_store *store) {
-    if (!found->wanted->channels && !found->wanted->apps) return BSK_OK;
+static bsk_err note_apps(bsk_findings *found, bsk_store *store) {
     collection apps = {.found = found};
     bsk_err err =
         collect(store, (bsk_table_scan){"apps", .type = &busker__v1__app_row__descriptor}, &apps);
@@ -158,5 +181,28 @@ bsk_err bsk_survey_store(bsk_findings *found, bsk_store *store) {
         const Busker__V1__AppRow *row = each->row;
         if (!err) err = note_app(found, store, each->name, row->partitions);
     }
-    return err || !found->wanted->channels ? err : note_streams(found, store);
+    return err;
+}
+
+static bsk_err note_usage(bsk_findings *found, bsk_store *store) {
+    if (store->size < offsetof(bsk_store, usage) + sizeof store->usage || !store->usage)
+        return BSK_OK;
+    bsk_store_usage usage;
+    bsk_err err = store->usage(store, &usage);
+    if (err) return err;
+    Busker__V1__StoreFacts *facts = bsk_arena_alloc(&found->arena, sizeof *facts);
+    if (!facts) return bsk_no_memory();
+    busker__v1__store_facts__init(facts);
+    facts->bytes = usage.bytes;
+    facts->limit = usage.limit;
+    facts->full = usage.full;
+    found->store = facts;
+    return BSK_OK;
+}
+
+bsk_err bsk_survey_store(bsk_findings *found, bsk_store *store) {
+    const bsk_survey_mail *wanted = found->wanted;
+    bsk_err err = wanted->store ? note_usage(found, store) : BSK_OK;
+    if (!err && wanted->channels) err = note_streams(found, store);
+    return !err && (wanted->channels || wanted->apps) ? note_apps(found, store) : err;
 }

@@ -1,5 +1,4 @@
 /* The caller's side of a survey: fetching pages of Findings, and showing them. */
-#include "base/clock.h"
 #include "base/options.h"
 #include "bus/address.h"
 #include "bus/admin/asking.h"
@@ -112,6 +111,9 @@ static void show_actor(const bsk_survey_options *to, const bsk_actor_facts *fact
 
 static void show_the_rest(const bsk_survey_options *to, const bsk_findings_mail *page) {
     for (size_t i = 0; to->node && i < page->n_nodes; i++) show_node(to, page->nodes[i]);
+    const Busker__V1__StoreFacts *store = page->store;
+    if (to->store && store)
+        to->store(to->user, &(bsk_store_usage){store->bytes, store->limit, store->full});
     for (size_t i = 0; to->actor && i < page->n_actors; i++) show_actor(to, page->actors[i]);
     for (size_t i = 0; to->app && i < page->n_apps; i++) {
         line name = line_of(page->apps[i]->name);
@@ -123,19 +125,22 @@ bsk_err bsk_survey(bsk_bus *bus, const bsk_survey_options *options, int64_t time
     bsk_survey_options to;
     bsk_err err = BSK_READ_OPTIONS(&to, options);
     if (!err && to.address) err = bsk_address_check(to.address, true, NULL);
+    if (to.counts_only)
+        to = (bsk_survey_options){.user = to.user, .node = to.node, .counts_only = true};
     bsk_survey_mail survey = BUSKER__V1__SURVEY__INIT;
     survey.channels = to.address || to.channel || to.group || to.client;
     survey.clients = to.client != NULL;
     survey.address = bsk_to_proto(bsk_text(to.address));
-    int64_t deadline_ms = bsk_later(bsk_now_ms(bus->rt), timeout_ms, 1);
+    survey.counts_only = to.counts_only;
     for (line after = {""}; !err;) {
         bool first = !*after.text;
         survey.actors = first && to.actor;
+        survey.store = first && to.store;
         survey.apps = first && to.app;
         survey.after = bsk_to_proto(bsk_text(after.text));
         bsk_findings_mail *page;
-        err = bsk_ask_bus(bus, BSK_ASK_STEWARD, BSK_MSG(bsk_survey_mail, &survey),
-                          deadline_ms - bsk_now_ms(bus->rt), BSK_OUT_NEW(bsk_findings_mail, &page));
+        err = bsk_ask_bus(bus, BSK_ASK_STEWARD, BSK_MSG(bsk_survey_mail, &survey), timeout_ms,
+                          BSK_OUT_NEW(bsk_findings_mail, &page));
         if (err) break;
         if (to.address && !(page->n_channels && exists(page->channels[0])))
             err = bsk_fail(BSK_ENOTFOUND, "there is no %s, or it has not been used", to.address);

@@ -1,4 +1,5 @@
-/* Answers one Survey. It asks each channel, the steward, the other nodes and the store in turn. */
+/* Answers one Survey, which is one page. It asks the page's channels all at once, and then the
+ * steward, the store and the other nodes in turn. */
 #include "actor/spawn.h"
 #include "bus/address.h"
 #include "bus/admin/steward.h"
@@ -10,27 +11,36 @@ enum { LOCAL_MS = 5000, REMOTE_MS = 2000, MOST_ACTORS = 10000 };
 
 typedef struct {
     bsk_bus bus;
+    bsk_buf *channels, *last; /* as in bsk_page_channels */
+    /* From the Survey's arrival: */
+    bsk_caller caller;
+    bsk_census census;
+    bsk_findings *found;
+    size_t unanswered;
 } surveyor;
-static BSK_MESSAGE(surveyor);
+
+static bsk_err share_page(void *copy) {
+    const surveyor *self = copy;
+    bsk_buf_ref(self->channels);
+    bsk_buf_ref(self->last);
+    return BSK_OK;
+}
+
+static void drop_surveyor(void *state) {
+    surveyor *self = state;
+    if (self->found) bsk_findings_free(self->found);
+    bsk_free(&self->bus.rt->mem, self->found);
+    bsk_release(self->census.wanted);
+    bsk_buf_unref(self->channels);
+    bsk_buf_unref(self->last);
+}
+static BSK_MESSAGE(surveyor, .clone = share_page, .drop = drop_surveyor);
 
 static bsk_err ask(bsk_runtime *rt, bsk_pid whom, bsk_msg question, int64_t timeout_ms,
                    bsk_findings *found) {
     bsk_findings_mail *answer;
     bsk_err err = bsk_ask(rt, whom, question, timeout_ms, BSK_OUT_NEW(bsk_findings_mail, &answer));
     if (!err) bsk_findings_adopt(found, answer);
-    return err;
-}
-
-/* Each hands its counts to the steward as it answers. One that has just ended has done so too. */
-static bsk_err ask_channels(const bsk_bus *bus, bsk_census *census, bsk_findings *found) {
-    bsk_buffer channels = {0};
-    bsk_err err = bsk_children_of(bus->rt, bus->pid, &channels);
-    const bsk_pid *each = (const void *)channels.data;
-    for (size_t i = 0; !err && i < channels.size / sizeof *each; i++) {
-        err = ask(bus->rt, each[i], BSK_MSG(bsk_census, census), LOCAL_MS, found);
-        if (err == BSK_ENOACTOR) err = BSK_OK;
-    }
-    bsk_buffer_free(&channels, &bus->rt->mem);
     return err;
 }
 
@@ -57,21 +67,15 @@ static bsk_node_facts *latest_node(const bsk_findings *found) {
     return count && !found->incomplete ? nodes[count - 1] : NULL;
 }
 
-static bsk_err survey_this_node(bsk_ctx *ctx, const bsk_bus *bus, bsk_findings *found) {
-    void *wanted;
-    bsk_err err = bsk_box(&ctx->rt->mem, BSK_MSG(bsk_survey_mail, found->wanted), &wanted);
-    bsk_census census = {wanted};
-    if (!err) err = ask_channels(bus, &census, found);
-    if (!err) err = ask(ctx->rt, bsk_parent(ctx), BSK_MSG(bsk_census, &census), LOCAL_MS, found);
-    bsk_release(wanted);
+/* Counting actors takes time in proportion to them, so it is only for a first page of many. */
+static bsk_err survey_this_node(bsk_ctx *ctx, const bsk_census *census, bsk_findings *found) {
+    const bsk_survey_mail *wanted = found->wanted;
+    bsk_err err = ask(ctx->rt, bsk_parent(ctx), BSK_MSG(bsk_census, census), LOCAL_MS, found);
     bsk_node_facts *node = err ? NULL : latest_node(found);
-    if (!node) return err;
+    if (!node || (!wanted->actors && (wanted->address.len || wanted->after.len))) return err;
     roll call = {found, 0};
     bsk_list_actors(ctx, note_actor, &call);
-    node->node = ctx->self.node;
-    node->asked = !found->wanted->routed;
     node->actors = call.count;
-    node->dead_letters = atomic_load(&ctx->rt->dead_letters);
     return BSK_OK;
 }
 
@@ -113,25 +117,82 @@ static void survey_cluster(const bsk_bus *bus, const bsk_roster *roster, bsk_fin
     }
 }
 
-static bsk_err on_survey(bsk_ctx *ctx, surveyor *self, const bsk_survey_mail *survey) {
-    const bsk_bus *bus = &self->bus;
-    bsk_findings found;
-    bsk_findings_init(&found, &ctx->rt->mem, survey);
-    bsk_err err = survey_this_node(ctx, bus, &found);
-    if (!err && !survey->routed && bus->store) err = bsk_survey_store(&found, bus->store);
-    bsk_roster *roster =
-        !err && !survey->routed && bus->cluster ? bsk_cluster_roster(bus->cluster) : NULL;
-    if (roster) survey_cluster(bus, roster, &found);
-    bsk_release(roster);
-    bsk_findings_answer(ctx, &found, err);
+static bsk_err give_up(bsk_ctx *ctx, surveyor *self, bsk_err err) {
+    bsk_refuse(ctx, self->caller, err);
+    self->unanswered = SIZE_MAX; /* so that answers on their way finish nothing */
     return bsk_stop(ctx, bsk_self(ctx));
 }
 
-BSK_ACTOR(bsk_surveyor, surveyor, (bsk_survey_mail, on_survey));
+/* Each channel has handed its counts to the steward by now, if only as it ended. */
+static bsk_err finish_if_all_answered(bsk_ctx *ctx, surveyor *self) {
+    if (self->unanswered) return BSK_OK;
+    const bsk_bus *bus = &self->bus;
+    bsk_findings *found = self->found;
+    bool whole_bus = !found->wanted->routed;
+    bsk_err err = survey_this_node(ctx, &self->census, found);
+    if (!err && whole_bus && bus->store) err = bsk_survey_store(found, bus->store);
+    bsk_roster *roster =
+        !err && whole_bus && bus->cluster ? bsk_cluster_roster(bus->cluster) : NULL;
+    if (roster) survey_cluster(bus, roster, found);
+    bsk_release(roster);
+    if (!err && whole_bus && !found->wanted->address.len) bsk_findings_omit_idle(found);
+    bsk_findings_send(ctx, self->caller, found, err);
+    return bsk_stop(ctx, bsk_self(ctx));
+}
 
-bsk_err bsk_surveyor_spawn(bsk_ctx *ctx, const bsk_bus *bus, bsk_pid *out) {
-    bsk_err err =
-        bsk_spawn_blocking(ctx, BSK_POOL_SURVEYS, BSK_STATE(bsk_surveyor, &(surveyor){*bus}), out);
+static bsk_err ask_channels(bsk_ctx *ctx, surveyor *self) {
+    bsk_bytes pids = bsk_buf_bytes(self->channels);
+    for (size_t at = 0; at < pids.size; at += sizeof(bsk_pid)) {
+        bsk_pid channel;
+        memcpy(&channel, (const char *)pids.data + at, sizeof channel);
+        bsk_err err = bsk_request(ctx, channel, BSK_MSG(bsk_census, &self->census), LOCAL_MS, 0);
+        if (err && err != BSK_ENOACTOR) return err;
+        self->unanswered += !err;
+    }
+    return BSK_OK;
+}
+
+static bsk_err on_survey(bsk_ctx *ctx, surveyor *self, const bsk_survey_mail *survey) {
+    const bsk_allocator *mem = &ctx->rt->mem;
+    self->caller = bsk_defer(ctx);
+    void *wanted = NULL;
+    bsk_err err = bsk_box(mem, BSK_MSG(bsk_survey_mail, survey), &wanted);
+    if (err) return give_up(ctx, self, err);
+    self->census.wanted = wanted;
+    if (!(self->found = bsk_alloc(mem, sizeof *self->found)))
+        return give_up(ctx, self, bsk_no_memory());
+    bsk_findings_init(self->found, mem, wanted);
+    bsk_bytes last = bsk_buf_bytes(self->last);
+    if (survey->channels && last.size) bsk_findings_end_at(self->found, last);
+    err = ask_channels(ctx, self);
+    return err ? give_up(ctx, self, err) : finish_if_all_answered(ctx, self);
+}
+
+static bsk_err on_findings(bsk_ctx *ctx, surveyor *self, const bsk_findings_mail *answer) {
+    void *boxed = NULL;
+    if (answer->n_channels && bsk_box(&ctx->rt->mem, BSK_MSG(bsk_findings_mail, answer), &boxed))
+        self->found->incomplete = true;
+    if (boxed) bsk_findings_adopt(self->found, boxed);
+    self->unanswered--;
+    return finish_if_all_answered(ctx, self);
+}
+
+static bsk_err on_error(bsk_ctx *ctx, surveyor *self, const bsk_error *error) {
+    if (error->code != BSK_ENOACTOR)
+        return give_up(ctx, self, bsk_fail(error->code, "%s", error->text));
+    self->unanswered--;
+    return finish_if_all_answered(ctx, self);
+}
+
+BSK_ACTOR(bsk_surveyor, surveyor, (bsk_survey_mail, on_survey), (bsk_findings_mail, on_findings),
+          (bsk_error, on_error));
+
+bsk_err bsk_surveyor_spawn(bsk_ctx *ctx, const bsk_bus *bus, bsk_page_channels page, bsk_pid *out) {
+    surveyor first = {.bus = *bus};
+    bsk_err err = bsk_buf_new(&ctx->rt->mem, page.pids, &first.channels);
+    if (!err) err = bsk_buf_new(&ctx->rt->mem, page.last, &first.last);
+    if (!err) err = bsk_spawn_blocking(ctx, BSK_POOL_SURVEYS, BSK_STATE(bsk_surveyor, &first), out);
+    drop_surveyor(&first);
     if (!err && (err = bsk_forward(ctx, *out))) bsk_stop(ctx, *out);
     return err;
 }

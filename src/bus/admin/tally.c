@@ -4,15 +4,22 @@
 
 enum { HAND_IN_MS = 1000 };
 
-static bsk_err share_tally(void *copy) {
-    bsk_buf_ref(((bsk_tally *)copy)->address);
+/* Both messages begin with an address. */
+static bsk_err share_address(void *copy) {
+    bsk_buf_ref(*(bsk_buf **)copy);
     return BSK_OK;
 }
 
-static void drop_tally(void *tally) {
-    bsk_buf_unref(((bsk_tally *)tally)->address);
+static void drop_address(void *message) {
+    bsk_buf_unref(*(bsk_buf **)message);
 }
-BSK_MESSAGE(bsk_tally, .clone = share_tally, .drop = drop_tally);
+BSK_MESSAGE(bsk_tally, .clone = share_address, .drop = drop_address);
+BSK_MESSAGE(bsk_presence, .clone = share_address, .drop = drop_address);
+
+bsk_err bsk_report_presence(bsk_ctx *ctx, bsk_pid steward, bsk_buf *address, bool loaded) {
+    bsk_presence presence = {address, loaded};
+    return bsk_send_exempt(ctx, bsk_self(ctx), steward, BSK_MSG(bsk_presence, &presence));
+}
 
 typedef struct {
     bsk_entry entry;
@@ -20,8 +27,9 @@ typedef struct {
 } kept;
 
 const char *bsk_counter_name(bsk_counter counter) {
-    static const char *const names[BSK_COUNTS] = {
-        "published", "published_bytes", "delivered", "acked", "failed", "lost", "dead"};
+    static const char *const names[BSK_COUNTS] = {"published", "published_bytes", "delivered",
+                                                  "acked",     "failed",          "lost",
+                                                  "dead",      "failed_publishes"};
     return (unsigned)counter < BSK_COUNTS ? names[counter] : "unknown";
 }
 
@@ -38,7 +46,7 @@ void bsk_tallies_hand_in(bsk_tallies *tallies, bsk_ctx *ctx, bsk_pid steward) {
     BSK_FOR_EACH (kept, each, &tallies->table.entries, entry.order) {
         bsk_send_exempt(ctx, bsk_self(ctx), steward, BSK_MSG(bsk_tally, &each->tally));
         bsk_table_remove(&tallies->table, &ctx->rt->mem, &each->entry);
-        drop_tally(&each->tally);
+        drop_address(&each->tally);
         bsk_free(&ctx->rt->mem, each);
     }
     *tallies = (bsk_tallies){0};

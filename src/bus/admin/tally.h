@@ -13,6 +13,14 @@ typedef struct {
 } bsk_tally;
 BSK_EXTERN_MESSAGE(bsk_tally);
 
+/* A channel tells the steward when it begins and ends, so that a survey can find it by address. */
+typedef struct {
+    bsk_buf *address;
+    bool loaded;
+} bsk_presence;
+BSK_EXTERN_MESSAGE(bsk_presence);
+bsk_err bsk_report_presence(bsk_ctx *ctx, bsk_pid steward, bsk_buf *address, bool loaded);
+
 /* Zeroed, it is empty. */
 typedef struct {
     bsk_table table;

@@ -21,6 +21,7 @@ typedef struct {
     uint64_t held_by_clients;
     char last[256];
     bool disordered;
+    bsk_store_usage store;
 } seen;
 
 static void see_channel(void *user, const bsk_channel_info *channel) {
@@ -56,11 +57,16 @@ static void see_actor(void *user, const bsk_actor_info *actor) {
     ((seen *)user)->addresses_in_names += actor->name && strstr(actor->name, "0x");
 }
 
+static void see_store(void *user, const bsk_store_usage *usage) {
+    ((seen *)user)->store = *usage;
+}
+
 static bsk_err try_survey(test_bus *b, const char *address, seen *out) {
     *out = (seen){0};
     return bsk_survey(b->bus,
-                      BSK_OPTIONS(bsk_survey_options, address, out, see_channel, see_group,
-                                  see_client, see_node, see_actor, NULL),
+                      BSK_OPTIONS(bsk_survey_options, .address = address, .user = out,
+                                  .channel = see_channel, .group = see_group, .client = see_client,
+                                  .node = see_node, .actor = see_actor, .store = see_store),
                       PATIENCE_MS);
 }
 
@@ -143,6 +149,104 @@ static void a_long_list_comes_in_pages_with_nothing_missed(void **state) {
         close_producer(b, out);
     }
     assert_int_equal(survey(b, NULL).channels, 2 * EACH);
+}
+
+/* Each source of a page ends it somewhere else: the store, the loaded channels, and the topics,
+ * which come in descending order here and have no counts. */
+static void every_client_and_group_of_a_long_list_is_shown_once(void **state) {
+    test_bus *b = bus_start(*state, BSK_OPTIONS(bsk_bus_options, .counted_channels = 10));
+    enum { QUEUES = 2100, STREAMS = 30, TOPICS = 4300 };
+    static bsk_consumer *clients[QUEUES + STREAMS + TOPICS];
+    for (int i = 0; i < (int)COUNT_OF(clients); i++) {
+        bool stream = i >= QUEUES && i < QUEUES + STREAMS;
+        char address[32];
+        (void)snprintf(address, sizeof address, "%s:n%d",
+                       stream       ? "stream"
+                       : i < QUEUES ? "queue"
+                                    : "topic",
+                       9999 - i);
+        assert_ok(bsk_consumer_open(b->bus, address,
+                                    CONSUMER_WITH(.group = stream && i % 3 == 0 ? "g" : NULL),
+                                    PATIENCE_MS, &clients[i]));
+    }
+    seen s = survey(b, NULL);
+    for (size_t i = 0; i < COUNT_OF(clients); i++) bsk_consumer_close(clients[i]);
+    assert_int_equal(s.channels, COUNT_OF(clients));
+    assert_int_equal(s.clients, COUNT_OF(clients));
+    assert_int_equal(s.groups, STREAMS / 3);
+}
+
+static void idle_topics_and_queues_leave_the_list_and_keep_their_counts(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    bsk_producer *leaves = open_producer(b, "topic:left", NULL),
+                 *stays = open_producer(b, "topic:stays", NULL),
+                 *jobs = open_producer(b, QUEUE, NULL);
+    bsk_consumer *worker = open_consumer(b, QUEUE, NULL);
+    bsk_producer *all[] = {leaves, stays, jobs};
+    for (size_t i = 0; i < COUNT_OF(all); i++) publish_numbers(all[i], 0, 1);
+    ack_numbers(worker, 0, 1);
+    for (size_t i = 0; i < COUNT_OF(all); i++) expect_acks(all[i], 0, 1);
+    close_producer(b, leaves);
+    close_producer(b, jobs);
+    close_consumer(b, worker);
+    store_numbers(b, 0, 1);
+    assert_string_equal(survey(b, NULL).addresses, "queue:q stream:s topic:left topic:stays ");
+    if (!b->w->sim) return;
+    world_pass(b->w, 125000);
+    seen s = survey(b, NULL);
+    assert_string_equal(s.addresses, "stream:s topic:stays ");
+    assert_int_equal(s.counts[BSK_COUNT_PUBLISHED].total, 1);
+    assert_int_equal(survey(b, "topic:left").counts[BSK_COUNT_PUBLISHED].total, 1);
+}
+
+static uint64_t failed_publishes(test_bus *b, const char *address) {
+    return survey(b, address).counts[BSK_COUNT_FAILED_PUBLISHES].total;
+}
+
+static void publishes_that_the_bus_fails_are_counted_and_a_full_store_shows(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    store_numbers(b, 0, 1);
+    assert_false(survey(b, NULL).store.full);
+    memory_store_cap(b->store, 1);
+    bsk_producer *out = open_producer(b, STREAM, NULL);
+    publish_numbers(out, 0, 1);
+    expect_outcomes(out, BSK_FAILED, 0, 1, STORE_FULL_REASON);
+    assert_int_equal(failed_publishes(b, STREAM), 1);
+    bsk_store_usage usage = survey(b, NULL).store;
+    assert_true(usage.full && usage.limit == 1 && usage.bytes >= 1);
+
+    out = open_producer(b, QUEUE, NULL);
+    publish_numbers(out, 0, 3);
+    bsk_consumer *in = open_consumer(b, QUEUE, CONSUMER_WITH(.limit = 1));
+    assert_ok(bsk_give_up(take(in, 0, 1), "no"));
+    expect_outcomes(out, BSK_FAILED, 0, 1, "no");
+    WAIT_UNTIL(b->w, survey(b, QUEUE).channel.backlog == 2);
+    repair(bsk_trim, QUEUE, NULL, 2, 0);
+    assert_int_equal(failed_publishes(b, QUEUE), 2);
+    assert_int_equal(survey(b, NULL).node_counts[BSK_COUNT_FAILED_PUBLISHES].total, 3);
+}
+
+static void a_nodes_counts_need_no_store(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    store_numbers(b, 0, 4);
+    survey(b, NULL);
+    memory_store_damage_table(b->store, "streams");
+    seen s;
+    assert_err(try_survey(b, NULL, &s), BSK_EDAMAGED);
+    assert_ok(bsk_survey(b->bus,
+                         BSK_OPTIONS(bsk_survey_options, .user = &s, .channel = see_channel,
+                                     .node = see_node, .counts_only = true),
+                         PATIENCE_MS));
+    assert_true(s.channels == 0 && s.node_counts[BSK_COUNT_PUBLISHED].total == 4);
+}
+
+static void a_survey_works_at_the_limit_of_channels(void **state) {
+    test_bus *b = bus_start(*state, BSK_OPTIONS(bsk_bus_options, .max_channels = 1));
+    open_producer(b, QUEUE, NULL);
+    assert_err(bsk_producer_open(b->bus, "queue:more", NULL, PATIENCE_MS, &(bsk_producer *){0}),
+               BSK_EFULL);
+    assert_string_equal(survey(b, NULL).addresses, QUEUE " ");
+    assert_int_equal(survey(b, QUEUE).channel.producers, 1);
 }
 
 static void a_paused_group_gets_nothing_even_after_a_restart(void **state) {
@@ -380,6 +484,10 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_survey_shows_each_kind_and_creates_nothing),
         cmocka_unit_test(counts_outlive_a_channel_and_rates_fade),
+        cmocka_unit_test(idle_topics_and_queues_leave_the_list_and_keep_their_counts),
+        cmocka_unit_test(publishes_that_the_bus_fails_are_counted_and_a_full_store_shows),
+        cmocka_unit_test(a_nodes_counts_need_no_store),
+        cmocka_unit_test(a_survey_works_at_the_limit_of_channels),
         cmocka_unit_test(a_paused_group_gets_nothing_even_after_a_restart),
         cmocka_unit_test(a_queue_pauses_with_no_clients_and_can_be_emptied),
         cmocka_unit_test(a_group_is_moved_either_way_under_its_consumer),
@@ -395,6 +503,7 @@ int main(void) {
     };
     const struct CMUnitTest long_tests[] = {
         cmocka_unit_test(a_long_list_comes_in_pages_with_nothing_missed),
+        cmocka_unit_test(every_client_and_group_of_a_long_list_is_shown_once),
     };
     return RUN_IN_EVERY_SETTING(tests) + RUN_IN(THROUGH_HUB, long_tests);
 }

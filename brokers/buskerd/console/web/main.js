@@ -40,6 +40,7 @@ function draw() {
   main.classList.toggle('stale', Boolean(outage));
   render(main, [
     outage && problem(`Not up to date: ${outage}. Trying again.`),
+    survey && survey.store && survey.store.full && problem('The store is full, so publishes to streams fail.'),
     error ? problem(error) : survey && page.view(shown),
   ]);
 }

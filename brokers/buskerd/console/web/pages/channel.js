@@ -35,6 +35,7 @@ function figures(channel, now) {
   const {rates, totals} = channel;
   return tiles(
     ['Published a second', short(rates.published), `${count(totals.published)} since the start`],
+    totals.failed_publishes > 0 && ['Failed publishes', short(totals.failed_publishes), 'since the start', rates.failed_publishes && 'red'],
     ['Delivered a second', short(rates.delivered), `${count(totals.failed)} failed, ${count(totals.lost)} lost`],
     ['Backlog', short(channel.backlog), channel.oldest ? `the oldest for ${duration(now - channel.oldest)}` : 'nothing waits'],
     'end' in channel && ['Messages', short(channel.end - channel.start), `the next offset is ${count(channel.end)}`],

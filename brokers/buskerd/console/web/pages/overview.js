@@ -9,15 +9,18 @@ import {link, refine} from '../route.js';
 
 const SPANS = [['1 min', 1], ['5 min', 5], ['1 h', 60]];
 
-function figures({sums, nodes}) {
+function figures({sums, nodes, store}) {
   const latest = busHistory()[busHistory().length - 1];
   const silent = nodes.filter(node => node.error).length;
+  const failed = nodes.reduce((sum, node) => sum + node.totals.failed_publishes, 0);
+  const share = store && store.limit && `the store is ${Math.min(100, Math.floor(100 * store.bytes / store.limit))}% full`;
   return tiles(
     ['Published a second', short(latest.published), `${size(latest.bytes)}/s from ${plural(sums.producers, 'producer')}`],
+    failed > 0 && ['Failed publishes', short(failed), 'since the start', nodes.some(node => node.rates.failed_publishes) && 'red'],
     ['Delivered a second', short(latest.delivered), `to ${plural(sums.consumers, 'consumer')}`],
     ['Backlog', short(sums.backlog), 'not yet acked'],
     ['Dead letters', short(sums.dead), sums.dead ? 'waiting to be redriven' : 'none waiting', sums.dead && 'red'],
-    ['Stored', size(sums.bytes), 'in streams'],
+    ['Stored', size(sums.bytes), share || 'in streams', store && store.full && 'red'],
     ['Nodes', count(nodes.length), silent ? `${silent} not answering` : 'answering', silent && 'red']);
 }
 
