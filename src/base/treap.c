@@ -3,16 +3,22 @@
 #include "base/clock.h"
 #include "base/text.h"
 
+static bool precedes(const bsk_treap_node *a, const bsk_treap_node *b) {
+    int order = bsk_bytes_compare(a->key, b->key);
+    return order ? order < 0 : a->serial < b->serial;
+}
+
 void bsk_treap_add(bsk_treap *tree, bsk_treap_node *node, bsk_bytes key) {
-    *node = (bsk_treap_node){.priority = bsk_seeded_random(&tree->random), .key = key};
+    *node = (bsk_treap_node){
+        .serial = ++tree->added, .priority = bsk_seeded_random(&tree->random), .key = key};
     bsk_treap_node **link = &tree->root;
     while (*link && (*link)->priority >= node->priority)
-        link = bsk_bytes_compare(key, (*link)->key) < 0 ? &(*link)->left : &(*link)->right;
+        link = precedes(node, *link) ? &(*link)->left : &(*link)->right;
     /* The subtree whose place it takes is split into its two children. */
     bsk_treap_node *rest = *link, **lower = &node->left, **higher = &node->right;
     *link = node;
     while (rest) {
-        if (bsk_bytes_compare(rest->key, key) < 0) {
+        if (precedes(rest, node)) {
             *lower = rest;
             lower = &rest->right;
             rest = rest->right;
@@ -25,15 +31,9 @@ void bsk_treap_add(bsk_treap *tree, bsk_treap_node *node, bsk_bytes key) {
     *lower = *higher = NULL;
 }
 
-static bsk_treap_node **link_to(bsk_treap *tree, bsk_bytes key) {
-    bsk_treap_node **link = &tree->root;
-    for (int order; *link && (order = bsk_bytes_compare(key, (*link)->key));)
-        link = order < 0 ? &(*link)->left : &(*link)->right;
-    return link;
-}
-
 void bsk_treap_remove(bsk_treap *tree, const bsk_treap_node *node) {
-    bsk_treap_node **link = link_to(tree, node->key), *lower = node->left, *higher = node->right;
+    bsk_treap_node **link = &tree->root, *lower = node->left, *higher = node->right;
+    while (*link != node) link = precedes(node, *link) ? &(*link)->left : &(*link)->right;
     while (lower && higher) {
         if (lower->priority >= higher->priority) {
             *link = lower;
@@ -48,16 +48,21 @@ void bsk_treap_remove(bsk_treap *tree, const bsk_treap_node *node) {
     *link = lower ? lower : higher;
 }
 
-bsk_treap_node *bsk_treap_find(bsk_treap *tree, bsk_bytes key) {
-    return *link_to(tree, key);
+bsk_treap_node *bsk_treap_next(const bsk_treap *tree, const bsk_treap_node *node) {
+    bsk_treap_node *best = NULL;
+    for (bsk_treap_node *at = tree->root; at;) {
+        bool later = precedes(node, at);
+        if (later) best = at;
+        at = later ? at->left : at->right;
+    }
+    return best;
+}
+
+bsk_treap_node *bsk_treap_find(const bsk_treap *tree, bsk_bytes key) {
+    bsk_treap_node *first = bsk_treap_next(tree, &(bsk_treap_node){.key = key});
+    return first && bsk_bytes_equal(first->key, key) ? first : NULL;
 }
 
 bsk_treap_node *bsk_treap_after(const bsk_treap *tree, bsk_bytes key) {
-    bsk_treap_node *best = NULL;
-    for (bsk_treap_node *at = tree->root; at;) {
-        bool greater = bsk_bytes_compare(at->key, key) > 0;
-        if (greater) best = at;
-        at = greater ? at->left : at->right;
-    }
-    return best;
+    return bsk_treap_next(tree, &(bsk_treap_node){.serial = UINT64_MAX, .key = key});
 }

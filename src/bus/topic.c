@@ -13,8 +13,15 @@ typedef struct {
     uint64_t backlog;    /* messages of its present publishers that are held */
 } topic;
 
+/* A session's place in the order of addresses, by which surveys page. */
+typedef struct {
+    bsk_treap_node node; /* first, so that the two convert freely */
+    const bsk_session *session;
+} listing;
+
 typedef struct {
     bsk_subscriber base;
+    listing listed;
     bsk_buf *address;
     bsk_bytes pattern;
     topic *exact;  /* NULL for a pattern */
@@ -28,6 +35,7 @@ typedef struct {
 
 typedef struct {
     bsk_publisher base;
+    listing listed;
     topic *topic;
     bsk_list held;
 } speaker;
@@ -54,6 +62,7 @@ struct held_batch {
 typedef struct {
     bsk_channel base;
     bsk_table topics;
+    bsk_treap by_address;
     bsk_list patterns, behind;
     size_t orphaned; /* the weight of held batches whose publishers have gone */
 } exchange;
@@ -117,6 +126,15 @@ static void subscribe(exchange *all, listener *added, bsk_buf *address, topic *e
         if (bsk_pattern_matches(added->pattern, each->entry.key)) join(all, each, added);
 }
 
+static listing *listing_of(bsk_session *session) {
+    return session->consumes ? &((listener *)session)->listed : &((speaker *)session)->listed;
+}
+
+static const bsk_buf *address_of(const bsk_session *session) {
+    return session->consumes ? ((const listener *)session)->address
+                             : ((const speaker *)session)->topic->address;
+}
+
 static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bsk_open_mail *open) {
     exchange *all = (exchange *)channel;
     bsk_parsed_address parsed;
@@ -135,7 +153,10 @@ static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bs
         ((speaker *)session)->base.topic = exact->address;
     }
     bsk_buf_unref(address);
-    return err;
+    if (err) return err;
+    listing_of(session)->session = session;
+    bsk_treap_add(&all->by_address, &listing_of(session)->node, bsk_buf_bytes(address_of(session)));
+    return BSK_OK;
 }
 
 static void hand_over(exchange *all, listener *to, bsk_buf *address, bsk_slice slice) {
@@ -196,6 +217,7 @@ static void close_session(bsk_channel *channel, bsk_session *session,
                           const bsk_close_mail *farewell) {
     (void)farewell;
     exchange *all = (exchange *)channel;
+    bsk_treap_remove(&all->by_address, &listing_of(session)->node);
     if (!session->consumes) {
         speaker *gone = (speaker *)session;
         BSK_FOR_EACH (held_batch, held, &gone->held, item) orphan(all, held);
@@ -292,13 +314,18 @@ static void describe(bsk_channel *channel, bsk_publisher *to, bsk_progress_mail 
     progress->backlog = asker->topic->backlog;
 }
 
+static void note_session(void *found, const bsk_treap_node *node) {
+    const bsk_session *session = ((const listing *)node)->session;
+    bsk_note_session(found, address_of(session), session);
+    if (session->consumes || !((const speaker *)session)->held.first) return;
+    bsk_channel_facts *facts = bsk_note_channel(found, node->key);
+    BSK_FOR_EACH (held_batch, held, &((const speaker *)session)->held, item)
+        facts->backlog += held->slice.count;
+}
+
 static void census(bsk_channel *channel, bsk_findings *found) {
-    BSK_FOR_EACH (bsk_session, each, &channel->sessions.entries, entry.order)
-        bsk_note_session(
-            found, each->consumes ? ((listener *)each)->address : ((speaker *)each)->topic->address,
-            each);
-    BSK_FOR_EACH (topic, each, &((exchange *)channel)->topics.entries, entry.order)
-        bsk_note_channel(found, bsk_buf_bytes(each->address))->backlog = each->backlog;
+    const bsk_treap *sessions = &((exchange *)channel)->by_address;
+    bsk_findings_end_at(found, bsk_walk_page(sessions, found->wanted, note_session, found));
 }
 
 static void wake(bsk_channel *channel) {

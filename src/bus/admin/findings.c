@@ -41,8 +41,21 @@ bool bsk_findings_want(const bsk_findings *found, bsk_bytes address) {
 }
 
 void bsk_findings_end_at(bsk_findings *found, bsk_bytes address) {
-    if (!found->last.size || bsk_bytes_compare(address, found->last) < 0)
+    if (address.size && (!found->last.size || bsk_bytes_compare(address, found->last) < 0))
         found->last = bsk_from_proto(bsk_findings_keep(found, address));
+}
+
+bsk_bytes bsk_walk_page(const bsk_treap *by_address, const bsk_survey_mail *survey,
+                        void (*visit)(void *user, const bsk_treap_node *node), void *user) {
+    bsk_bytes only = bsk_from_proto(survey->address), last = {0};
+    const bsk_treap_node *at = only.size
+                                   ? bsk_treap_find(by_address, only)
+                                   : bsk_treap_after(by_address, bsk_from_proto(survey->after));
+    for (size_t left = only.size ? 1 : BSK_CHANNELS_PER_PAGE; at && left; left--)
+        for (last = at->key; at && bsk_bytes_equal(at->key, last);
+             at = bsk_treap_next(by_address, at))
+            visit(user, at);
+    return at && !only.size ? last : (bsk_bytes){0};
 }
 
 ProtobufCBinaryData bsk_findings_keep(bsk_findings *found, bsk_bytes bytes) {
@@ -72,6 +85,13 @@ void *bsk_note(bsk_findings *found, bsk_fact_kind kind) {
     return new_row(found, kind, true);
 }
 
+bsk_channel_facts *bsk_note_channel(bsk_findings *found, bsk_bytes address) {
+    bool wanted = bsk_findings_want(found, address);
+    bsk_channel_facts *row = new_row(found, BSK_CHANNEL_FACTS, wanted);
+    if (wanted) row->address = bsk_findings_keep(found, address);
+    return row;
+}
+
 bsk_group_facts *bsk_note_group(bsk_findings *found, bsk_bytes address, bsk_bytes name) {
     bool wanted = bsk_findings_want(found, address);
     bsk_group_facts *row = new_row(found, BSK_GROUP_FACTS, wanted);
@@ -92,7 +112,7 @@ void bsk_findings_adopt(bsk_findings *found, bsk_findings_mail *boxed) {
         bsk_release(boxed);
         return;
     }
-    if (boxed->next.len) bsk_findings_end_at(found, bsk_from_proto(boxed->next));
+    bsk_findings_end_at(found, bsk_from_proto(boxed->next));
     for (unsigned kind = 0; kind < BSK_FACT_KINDS; kind++) {
         const ProtobufCFieldDescriptor *list = list_of(kind);
         size_t count = *MEMBER(size_t, boxed, list->quantifier_offset);
@@ -156,16 +176,6 @@ static void cut_to_a_page(bsk_findings *found) {
         bsk_findings_end_at(found, text_at(rows[count - 1], 0));
     }
     found->rows[BSK_CHANNEL_FACTS].size = count * sizeof *rows;
-}
-
-/* The topics come in no order, so the page's end draws nearer as they are noted. */
-bsk_channel_facts *bsk_note_channel(bsk_findings *found, bsk_bytes address) {
-    if (found->rows[BSK_CHANNEL_FACTS].size / sizeof(void *) / BSK_CHANNELS_PER_PAGE >= 2)
-        cut_to_a_page(found);
-    bool wanted = bsk_findings_want(found, address);
-    bsk_channel_facts *row = new_row(found, BSK_CHANNEL_FACTS, wanted);
-    if (wanted) row->address = bsk_findings_keep(found, address);
-    return row;
 }
 
 void bsk_findings_omit_idle(bsk_findings *found) {

@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/proto.h"
+#include "base/treap.h"
 #include "busker/v1/admin.pb-c.h"
 #include <busker/ask.h>
 
@@ -69,14 +70,19 @@ void bsk_findings_free(bsk_findings *found);
 
 bool bsk_findings_want(const bsk_findings *found, bsk_bytes address);
 
-/* For a source that has more than it tells: the page ends at this address, or earlier. */
+/* For a source that has more than it tells: the page ends at this address, or earlier. An empty one
+ * changes nothing. */
 void bsk_findings_end_at(bsk_findings *found, bsk_bytes address);
+
+/* Visits the nodes, whose keys are addresses, that the survey's page covers. Returns the last
+ * address if more follow. */
+bsk_bytes bsk_walk_page(const bsk_treap *by_address, const bsk_survey_mail *survey,
+                        void (*visit)(void *user, const bsk_treap_node *node), void *user);
 
 /* Once every source has been heard: leaves out the channels of which only old counts remain. */
 void bsk_findings_omit_idle(bsk_findings *found);
 
-/* Each gives a blank row to fill in, and never NULL: one that is not wanted is simply not kept.
- * A channel's row is valid only until the next channel is noted. */
+/* Each gives a blank row to fill in, and never NULL: one that is not wanted is simply not kept. */
 void *bsk_note(bsk_findings *found, bsk_fact_kind kind);
 bsk_channel_facts *bsk_note_channel(bsk_findings *found, bsk_bytes address);
 bsk_group_facts *bsk_note_group(bsk_findings *found, bsk_bytes address, bsk_bytes name);

@@ -2,7 +2,6 @@
 
 #include "actor/post.h"
 #include "actor/spawn.h"
-#include "base/treap.h"
 #include "bus/admin/tally.h"
 #include "cluster/cluster.h"
 
@@ -149,31 +148,13 @@ static double *rates_of(bsk_findings *found, meter *m, int64_t now_ms, size_t *c
     return (void *)copy.data;
 }
 
-/* Visits the addresses of the survey's page. Returns the last of them if more may follow. */
-static bsk_bytes walk_page(steward *self, const bsk_survey_mail *survey,
-                           void (*visit)(void *user, const listed *entry), void *user) {
-    bsk_bytes at = bsk_from_proto(survey->address);
-    if (at.size) {
-        const listed *only = (listed *)bsk_treap_find(&self->addresses, at);
-        if (only) visit(user, only);
-        return (bsk_bytes){0};
-    }
-    at = bsk_from_proto(survey->after);
-    for (int i = 0; i < BSK_CHANNELS_PER_PAGE; i++) {
-        const listed *next = (listed *)bsk_treap_after(&self->addresses, at);
-        if (!next) return (bsk_bytes){0};
-        visit(user, next);
-        at = next->node.key;
-    }
-    return at;
-}
-
 typedef struct {
     bsk_findings found;
     int64_t now_ms;
 } counting;
 
-static void note_counts(void *user, const listed *entry) {
+static void note_counts(void *user, const bsk_treap_node *node) {
+    const listed *entry = (const listed *)node;
     counting *into = user;
     if (!entry->counts) return;
     bsk_channel_facts *channel = bsk_note_channel(&into->found, entry->node.key);
@@ -198,8 +179,7 @@ static void answer_with_counts(bsk_ctx *ctx, steward *self, const bsk_survey_mai
         if (self->bus.cluster && !bsk_cluster_in_touch(self->bus.cluster))
             node->error = bsk_to_proto(bsk_text("it is cut off from its database"));
     } else if (survey->channels) {
-        bsk_bytes last = walk_page(self, survey, note_counts, &counts);
-        if (last.size) bsk_findings_end_at(found, last);
+        bsk_findings_end_at(found, bsk_walk_page(&self->addresses, survey, note_counts, &counts));
     }
     bsk_findings_answer(ctx, found, BSK_OK);
 }
@@ -209,7 +189,8 @@ typedef struct {
     size_t count;
 } pid_list;
 
-static void add_channel(void *user, const listed *entry) {
+static void add_channel(void *user, const bsk_treap_node *node) {
+    const listed *entry = (const listed *)node;
     pid_list *list = user;
     if (entry->channel.node) list->pids[list->count++] = entry->channel;
 }
@@ -224,7 +205,7 @@ static bsk_err spawn_surveyor(bsk_ctx *ctx, steward *self, const bsk_survey_mail
                               bsk_pid *out) {
     pid_list list = {bsk_alloc(&ctx->rt->mem, (BSK_CHANNELS_PER_PAGE + 1) * sizeof(bsk_pid)), 0};
     if (!list.pids) return bsk_no_memory();
-    bsk_bytes last = walk_page(self, survey, add_channel, &list);
+    bsk_bytes last = bsk_walk_page(&self->addresses, survey, add_channel, &list);
     if (self->topics.node && needs_topics(survey, last)) list.pids[list.count++] = self->topics;
     bsk_page_channels page = {{list.pids, list.count * sizeof(bsk_pid)}, last};
     bsk_err err = bsk_surveyor_spawn(ctx, &self->bus, page, out);

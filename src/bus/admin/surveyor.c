@@ -162,8 +162,7 @@ static bsk_err on_survey(bsk_ctx *ctx, surveyor *self, const bsk_survey_mail *su
     if (!(self->found = bsk_alloc(mem, sizeof *self->found)))
         return give_up(ctx, self, bsk_no_memory());
     bsk_findings_init(self->found, mem, wanted);
-    bsk_bytes last = bsk_buf_bytes(self->last);
-    if (survey->channels && last.size) bsk_findings_end_at(self->found, last);
+    if (survey->channels) bsk_findings_end_at(self->found, bsk_buf_bytes(self->last));
     err = ask_channels(ctx, self);
     return err ? give_up(ctx, self, err) : finish_if_all_answered(ctx, self);
 }

@@ -1,4 +1,4 @@
-/* The ordered set, against an array of flags. */
+/* The treap, against an array of flags. */
 #include "base/treap.h"
 #include "support/check.h"
 #include "support/seed.h"
@@ -26,9 +26,24 @@ static void it_finds_each_key_and_the_next_through_any_changes(void **unused) {
     }
 }
 
+static void equal_keys_stay_in_the_order_they_came(void **unused) {
+    (void)unused;
+    bsk_treap tree = {0};
+    bsk_treap_node nodes[KEYS];
+    for (int i = 0; i < KEYS; i++)
+        bsk_treap_add(&tree, &nodes[i], bsk_text(i % 2 ? "odd" : "even"));
+    bsk_treap_remove(&tree, &nodes[0]);
+    const bsk_treap_node *at = bsk_treap_find(&tree, bsk_text("even"));
+    for (int i = 2; i < KEYS; i += 2, at = bsk_treap_next(&tree, at))
+        assert_ptr_equal(at, &nodes[i]);
+    assert_ptr_equal(at, &nodes[1]);
+    assert_ptr_equal(bsk_treap_after(&tree, bsk_text("even")), &nodes[1]);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_finds_each_key_and_the_next_through_any_changes),
+        cmocka_unit_test(equal_keys_stay_in_the_order_they_came),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -152,10 +152,10 @@ static void a_long_list_comes_in_pages_with_nothing_missed(void **state) {
 }
 
 /* Each source of a page ends it somewhere else: the store, the loaded channels, and the topics,
- * which come in descending order here and have no counts. */
+ * which have no counts here. */
 static void every_client_and_group_of_a_long_list_is_shown_once(void **state) {
     test_bus *b = bus_start(*state, BSK_OPTIONS(bsk_bus_options, .counted_channels = 10));
-    enum { QUEUES = 2100, STREAMS = 30, TOPICS = 4300 };
+    enum { QUEUES = 2100, STREAMS = 30, TOPICS = 2100 };
     static bsk_consumer *clients[QUEUES + STREAMS + TOPICS];
     for (int i = 0; i < (int)COUNT_OF(clients); i++) {
         bool stream = i >= QUEUES && i < QUEUES + STREAMS;
@@ -197,6 +197,22 @@ static void idle_topics_and_queues_leave_the_list_and_keep_their_counts(void **s
     assert_string_equal(s.addresses, "stream:s topic:stays ");
     assert_int_equal(s.counts[BSK_COUNT_PUBLISHED].total, 1);
     assert_int_equal(survey(b, "topic:left").counts[BSK_COUNT_PUBLISHED].total, 1);
+}
+
+static void a_topics_clients_and_backlog_are_its_own(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    open_consumer(b, "topic:a", NULL);
+    open_consumer(b, "topic:b", CONSUMER_WITH(.window_bytes = 1, .patience_ms = BSK_FOREVER));
+    open_producer(b, "topic:c", NULL);
+    bsk_producer *first = open_producer(b, "topic:b", NULL),
+                 *second = open_producer(b, "topic:b", NULL);
+    publish_numbers(first, 0, 1);
+    expect_acks(first, 0, 1);
+    publish_numbers(first, 1, 2);
+    publish_numbers(second, 0, 3);
+    WAIT_UNTIL(b->w, survey(b, "topic:b").channel.backlog == 5);
+    seen s = survey(b, "topic:b");
+    assert_true(s.clients == 3 && s.channel.producers == 2 && s.channel.consumers == 1);
 }
 
 static uint64_t failed_publishes(test_bus *b, const char *address) {
@@ -486,6 +502,7 @@ int main(void) {
         cmocka_unit_test(counts_outlive_a_channel_and_rates_fade),
         cmocka_unit_test(idle_topics_and_queues_leave_the_list_and_keep_their_counts),
         cmocka_unit_test(publishes_that_the_bus_fails_are_counted_and_a_full_store_shows),
+        cmocka_unit_test(a_topics_clients_and_backlog_are_its_own),
         cmocka_unit_test(a_nodes_counts_need_no_store),
         cmocka_unit_test(a_survey_works_at_the_limit_of_channels),
         cmocka_unit_test(a_paused_group_gets_nothing_even_after_a_restart),
