@@ -16,9 +16,10 @@ typedef struct {
     uint64_t epoch;
     bsk_change *batch;
     size_t batch_bytes;
-    bsk_bytes name; /* of the log or table in hand */
-    bool begun;     /* that log has its first offset */
-    bsk_err err;    /* which stopped a visit */
+    bsk_bytes name;  /* of the log or table in hand */
+    bool begun;      /* that log has its first offset */
+    int64_t time_ns; /* that log's last time, so far */
+    bsk_err err;     /* which stopped a visit */
 } copier;
 
 static bool note_row(void *found, bsk_bytes key, bsk_bytes value) {
@@ -92,12 +93,19 @@ static bsk_err add(copier *c, bsk_op op) {
 
 static bsk_err begin_log(copier *c, uint64_t offset, int64_t time_ns) {
     c->begun = true;
+    c->time_ns = time_ns;
     return add(c, (bsk_op){BSK_OP_BEGIN, c->name, .record.time_ns = time_ns, .offset = offset});
+}
+
+static bsk_err break_time(copier *c, int64_t time_ns) {
+    return add(c, (bsk_op){BSK_OP_BREAK, c->name, .record.time_ns = time_ns});
 }
 
 static bool copy_record(void *user, const bsk_record *record) {
     copier *c = user;
     if (!c->begun) c->err = begin_log(c, record->first, record->time_ns);
+    if (!c->err && record->time_ns < c->time_ns) c->err = break_time(c, record->time_ns);
+    c->time_ns = record->time_ns;
     if (!c->err) c->err = add(c, (bsk_op){BSK_OP_APPEND, c->name, .record = *record});
     c->counts.entries += record->count;
     return !c->err;
@@ -114,7 +122,9 @@ static bsk_err copy_log(void *user, bsk_bytes name) {
     if (err || c->err) return BSK_OR(err, c->err);
     c->counts.logs++;
     if (!c->begun) return begin_log(c, extent.end, extent.last_time_ns);
-    return extent.start ? add(c, (bsk_op){BSK_OP_TRIM, c->name, .offset = extent.start}) : BSK_OK;
+    if (extent.last_time_ns != c->time_ns) err = break_time(c, extent.last_time_ns);
+    if (err || !extent.start) return err;
+    return add(c, (bsk_op){BSK_OP_TRIM, c->name, .offset = extent.start});
 }
 
 static bool copy_row(void *user, bsk_bytes key, bsk_bytes value) {

@@ -64,6 +64,18 @@ static void a_copy_keeps_offsets_times_and_rows(void **unused) {
     bsk_store_close(to);
 }
 
+static void a_copy_keeps_the_breaks_in_a_logs_time(void **unused) {
+    (void)unused;
+    bsk_store *from = memory_store_new(), *to = memory_store_new();
+    assert_ok(commit_ops(from, APPEND(B("cut"), 0, 2, 900, B("a")), BREAK(B("cut"), 5),
+                         APPEND(B("cut"), 2, 1, 7, B("b")), BREAK(B("cut"), 3), TRIM(B("cut"), 1)));
+    assert_ok(bsk_store_copy(from, to, NULL));
+    assert_same(from, to);
+    assert_ok(bsk_store_verify(to, NULL));
+    bsk_store_close(from);
+    bsk_store_close(to);
+}
+
 static bsk_err attend_with_company(bsk_store *self, uint64_t node, bsk_bytes card, int64_t lease_ms,
                                    bool (*visit)(void *, uint64_t, bsk_bytes), void *user) {
     (void)self, (void)lease_ms;
@@ -151,6 +163,7 @@ static void any_allocation_may_fail(void **unused) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_copy_keeps_offsets_times_and_rows),
+        cmocka_unit_test(a_copy_keeps_the_breaks_in_a_logs_time),
         cmocka_unit_test(a_target_with_a_log_a_row_or_a_member_is_refused),
         cmocka_unit_test(a_store_that_cannot_list_its_names_is_neither_copied_nor_checked),
         cmocka_unit_test(a_copy_that_stops_never_passes_for_whole),
