@@ -104,7 +104,7 @@ busker_library(busker SOURCES ${sources} ${wire}
 
 file(GLOB sources CONFIGURE_DEPENDS src/store/sqlite/*.c)
 busker_check_modules(BUSKER_SQLITE REQUIRED IMPORTED_TARGET ${sqlite_modules})
-busker_extension(busker-sqlite SOURCES ${sources} BASE options LINK PkgConfig::BUSKER_SQLITE)
+busker_extension(busker-sqlite SOURCES ${sources} BASE options clock LINK PkgConfig::BUSKER_SQLITE)
 
 # The programs need it. A project that wants only the libraries gets it if it has libpq.
 if(BUSKER_PROGRAMS OR BUSKER_TESTS)

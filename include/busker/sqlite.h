@@ -6,7 +6,8 @@
 
 typedef struct {
     size_t size;
-    /* A write that would append beyond this size is refused with BSK_EFULL. Default: no limit. */
+    /* A write that would append beyond this size is refused with BSK_EFULL, unless it uses the
+     * reserve. Default: no limit. */
     uint64_t max_bytes;
     const char *vfs; /* the name of a registered SQLite VFS; default: SQLite's own */
     /* For the engine's memory. SQLite has one allocator for the process, which is left alone. */
@@ -17,7 +18,8 @@ typedef struct {
     uint64_t min_free_bytes;
 } bsk_sqlite_options;
 
-/* Opens the store in `directory`, making either if it is missing. Refusals, which leave the files
+/* Opens the store in `directory`, making either if it is missing. It migrates an older format, and
+ * makes the files private to their owner. Refusals, which leave the files
  * as they were: BSK_EEXISTS if it is open already, in any process; BSK_EVERSION if its format is
  * newer than this library; BSK_EDAMAGED if it is damaged, or is no Busker store.
  * Owner: the caller, until bsk_store_close.

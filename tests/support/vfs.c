@@ -280,6 +280,7 @@ const char *disk_folder(const test_disk *disk) {
 bsk_err disk_open_store(test_disk *disk, const bsk_sqlite_options *options, bsk_store **out) {
     bsk_sqlite_options chosen = options ? *options : (bsk_sqlite_options){.size = sizeof chosen};
     chosen.vfs = disk->name;
+    if (!chosen.min_free_bytes) chosen.min_free_bytes = 1;
     return bsk_sqlite_open(disk->folder.path, &chosen, out);
 }
 
@@ -329,6 +330,42 @@ int64_t disk_size(const test_disk *disk, const char *name) {
     struct stat status;
     snprintf(path, sizeof path, "%s/%s", disk->folder.path, name);
     return stat(path, &status) == 0 ? status.st_size : 0;
+}
+
+bsk_bytes disk_content(const test_disk *disk, const char *name) {
+    static uint8_t content[32 << 20];
+    char path[sizeof disk->folder.path + 32];
+    snprintf(path, sizeof path, "%s/%s", disk->folder.path, name);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return (bsk_bytes){content, 0};
+    ssize_t size = read(fd, content, sizeof content);
+    assert_in_range(size, 0, sizeof content - 1);
+    close(fd);
+    return (bsk_bytes){content, (size_t)size};
+}
+
+bool disk_holds(const test_disk *disk, bsk_bytes bytes) {
+    for (int wal = 0; wal < 2; wal++) {
+        bsk_bytes all = disk_content(disk, wal ? "store.db-wal" : "store.db");
+        if (memmem(all.data, all.size, bytes.data, bytes.size)) return true;
+    }
+    return false;
+}
+
+int64_t disk_sql(const test_disk *disk, const char *statements) {
+    char path[sizeof disk->folder.path + 32];
+    snprintf(path, sizeof path, "%s/store.db", disk->folder.path);
+    sqlite3 *db;
+    int64_t last = 0;
+    assert_int_equal(sqlite3_open(path, &db), SQLITE_OK);
+    for (sqlite3_stmt *each; *statements; sqlite3_finalize(each)) {
+        assert_int_equal(sqlite3_prepare_v2(db, statements, -1, &each, &statements), SQLITE_OK);
+        int code;
+        while ((code = sqlite3_step(each)) == SQLITE_ROW) last = sqlite3_column_int64(each, 0);
+        assert_int_equal(code, SQLITE_DONE);
+    }
+    sqlite3_close(db);
+    return last;
 }
 
 void disk_pause(int tries, const char *condition) {

@@ -44,7 +44,8 @@ void disk_free(test_disk *disk);
 
 const char *disk_folder(const test_disk *disk);
 
-/* bsk_sqlite_open on this disk. The options may be NULL. */
+/* bsk_sqlite_open on this disk. The options may be NULL. Unless they say otherwise, it keeps no
+ * part of the real filesystem free. */
 bsk_err disk_open_store(test_disk *disk, const bsk_sqlite_options *options, bsk_store **out);
 
 /* Plans a fault for the nth of those calls, counting the next as 1. It replaces any earlier plan,
@@ -61,6 +62,15 @@ long disk_count(test_disk *disk, disk_calls calls);
 
 /* Of a file in the folder; 0 if there is none. */
 int64_t disk_size(const test_disk *disk, const char *name);
+
+/* Lasts until the next call. These three assert, so keep them on the test's thread. */
+bsk_bytes disk_content(const test_disk *disk, const char *name);
+
+/* Whether those bytes are anywhere in the database or its WAL. */
+bool disk_holds(const test_disk *disk, bsk_bytes bytes);
+
+/* Runs SQL on a closed store, as SQLite's own shell would, and gives the last number selected. */
+int64_t disk_sql(const test_disk *disk, const char *statements);
 
 /* Waits for what the store's own thread brings about. */
 #define AWAIT_DISK(condition) \

@@ -1,5 +1,6 @@
 """buskerd backup, restore and verify."""
 
+import os
 import signal
 import subprocess
 import threading
@@ -174,3 +175,41 @@ def test_a_backup_does_not_hide_commits_that_a_damaged_wal_has_lost(broker, proc
     wal = broker.data / "store.db-wal"
     wal.write_bytes(wal.read_bytes().replace(b"needle", b"noodle"))
     processes.run(BUSKERD, "backup", "--data", broker.data, "backup").assert_fails(1, "missing")
+
+
+def test_a_backup_taken_at_once_has_nothing_that_was_removed(broker, processes, tmp_path):
+    for name in "kept", "secret", "kept":
+        succeed(broker, "pub", f"stream:{name}", stdin=f"{name} payload\n".encode() * 2000)
+    succeed(broker, "rm", "stream:secret", "--yes")
+    buskerd(processes, "backup", "--data", broker.data, "backup")
+    backup = (tmp_path / "backup").read_bytes()
+    assert b"kept payload" in backup and b"secret payload" not in backup
+
+
+def test_stores_backups_and_restores_are_private_whatever_the_umask(processes, tmp_path):
+    before = os.umask(0)
+    try:
+        broker = processes.broker("--data", "parent/store/")
+        succeed(broker, "pub", "stream:a", "private")
+        buskerd(processes, "backup", "--data", "parent/store", "backup")
+        (tmp_path / "restored").mkdir()
+        buskerd(processes, "restore", "--data", "restored", "backup")
+    finally:
+        os.umask(before)
+    for folder in tmp_path / "parent/store", tmp_path / "restored":
+        assert folder.stat().st_mode & 0o777 == 0o700
+        assert {file.stat().st_mode & 0o777 for file in folder.iterdir()} == {0o600}
+    assert (tmp_path / "backup").stat().st_mode & 0o777 == 0o600
+    assert (tmp_path / "parent").stat().st_mode & 0o777 == 0o777
+
+
+@pytest.mark.parametrize("mode, other", [(0o755, "notes"), (0o1777, None)], ids=["used", "sticky"])
+def test_a_directory_with_other_uses_keeps_its_mode(processes, tmp_path, mode, other):
+    shared = tmp_path / "shared"
+    shared.mkdir()
+    shared.chmod(mode)
+    if other:
+        (shared / other).touch()
+    processes.broker("--data", shared)
+    assert shared.stat().st_mode & 0o7777 == mode
+    assert (shared / "store.db").stat().st_mode & 0o777 == 0o600

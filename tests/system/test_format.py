@@ -1,10 +1,15 @@
 """Every version must open the store in tests/data/format-1, and find in it just what was stored."""
 
+import contextlib
+import shutil
+import sqlite3
+import stat
 import tarfile
 from pathlib import Path
 
 import pytest
 from net_peers import PATIENT, dial_fixture  # noqa: F401
+from processes import BUSKERD, wait_until
 from streams import content, info, lines, next_of, objects, succeed
 from teller import Bank
 
@@ -88,3 +93,57 @@ def test_its_application_has_its_entities_ids_views_and_skip(processes, app_stor
     for orders in [], ["rebuild fussy", "rebuild total"]:
         assert bank.ask(*orders, "view balances", "view events", "view total", "view moves") == rows
     assert len(bank.events()) == 82
+
+
+def payloads(name: str) -> bytes:
+    return "".join(f"{name} payload {n}, " * (1 if n % 8 else 500) + "\n" for n in range(40)).encode()
+
+
+def holds(text: bytes, *files: Path) -> bool:
+    return any(text in file.read_bytes() for file in files)
+
+
+def format_of(database: Path) -> int:
+    with contextlib.closing(sqlite3.connect(f"file:{database}?immutable=1", uri=True)) as db:
+        return db.execute("PRAGMA user_version").fetchone()[0]
+
+
+@pytest.fixture(name="killed")
+def old_killed_store(tmp_path: Path) -> Path:
+    """Beside it is `backup`."""
+    with tarfile.open(DATA / "removed.tar.xz") as archive:
+        archive.extractall(tmp_path)
+    assert holds(b"removed payload", tmp_path / "backup")
+    assert holds(b"removed payload", *(tmp_path / "store").iterdir())
+    return tmp_path / "store"
+
+
+def test_opening_makes_it_private_and_erases_what_was_removed_before(processes, killed):
+    assert stat.S_IMODE((killed / "store.db").stat().st_mode) == 0o644
+    broker = processes.broker("--data", killed)
+    assert not any(path.stat().st_mode & 0o077 for path in [killed, *killed.iterdir()])
+    succeed(broker, "rm", "stream:later", "--yes")
+    wait_until(lambda: not holds(b"removed payload", *killed.iterdir())
+               and not holds(b"later payload", *killed.iterdir()), "the erasure")
+    assert content(broker, "stream:kept") == payloads("kept") + b"after the backup\n"
+    assert broker.process.stop() == 0
+    assert format_of(killed / "store.db") == 2
+
+
+def test_a_backup_of_it_changes_nothing_keeps_its_format_and_has_nothing_removed(processes, killed):
+    before = {file: (file.read_bytes(), file.stat().st_mode) for file in killed.iterdir()}
+    assert processes.run(BUSKERD, "backup", "--data", killed, "new").status == 0
+    assert {file: (file.read_bytes(), file.stat().st_mode) for file in killed.iterdir()} == before
+    assert processes.run(BUSKERD, "verify", "--data", killed).status == 0
+    assert format_of(killed / "store.db") == format_of(killed.parent / "new") == 1
+    assert not holds(b"removed payload", killed.parent / "new")
+
+
+def test_its_backup_verifies_and_restores_whole(processes, killed):
+    shutil.rmtree(killed)
+    assert processes.run(BUSKERD, "verify", "backup").status == 0
+    assert processes.run(BUSKERD, "restore", "--data", killed, "backup").status == 0
+    assert not holds(b"removed payload", *killed.iterdir())
+    broker = processes.broker("--data", killed)
+    for name in "kept", "later":
+        assert content(broker, f"stream:{name}") == payloads(name)

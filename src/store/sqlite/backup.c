@@ -8,10 +8,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static bsk_err open_at(const char *directory, const bsk_backup_options *options, bsk_store **out) {
+static bsk_err open_at(const char *directory, const bsk_backup_options *options,
+                       bsk_sql_purpose purpose, bsk_store **out) {
     return bsk_sql_open_engine(
         directory,
-        BSK_OPTIONS(bsk_sqlite_options, .vfs = options->vfs, .allocator = options->allocator), out);
+        BSK_OPTIONS(bsk_sqlite_options, .vfs = options->vfs, .allocator = options->allocator),
+        purpose, out);
 }
 
 static bsk_err begin(bsk_backup_options *chosen, const bsk_backup_options *options,
@@ -54,13 +56,15 @@ static bsk_err verify(bsk_store *store, const bsk_backup_options *options) {
                     found.places == 1 ? "" : "s");
 }
 
-/* Checks the copy, and leaves it all in the database. */
+/* Erases what was removed, checks the copy, and leaves it all in the database. A backup keeps its
+ * store's format, so that the version which wrote the store can restore it. */
 static bsk_err finish_copy(const bsk_sql_scratch *copy, const bsk_backup_options *options,
                            bool restoring) {
     bsk_store *store;
-    bsk_err err = open_at(copy->path, options, &store);
+    bsk_err err = open_at(copy->path, options, restoring ? BSK_SQL_USE : BSK_SQL_INSPECT, &store);
     if (err) return err;
-    err = verify(store, options);
+    err = bsk_sql_erase_removed(BSK_CONTAINER(store, bsk_sql_engine, store));
+    if (!err) err = verify(store, options);
     if (err == BSK_EDAMAGED && options->accept_damage) err = BSK_OK;
     if (!err && restoring)
         err = bsk_store_mark_restored(
@@ -114,6 +118,7 @@ bsk_err bsk_sqlite_restore(const char *directory, const char *file,
     err = access(file, R_OK) == 0 ? BSK_OK : bsk_sql_failed_to("read it");
     if (!err && (err = bsk_sql_lock_vacant(directory, &lock))) bsk_wrap(err, "%s", directory);
     if (!err) err = restore_into(directory, file, &chosen);
+    if (!err) bsk_sql_make_private(lock); /* opening it warns if this cannot be done */
     if (lock >= 0) close(lock);
     return err ? bsk_wrap(err, "cannot restore %s", file) : BSK_OK;
 }
@@ -127,13 +132,13 @@ bsk_err bsk_sqlite_verify(const char *path, const bsk_backup_options *options) {
     bsk_sql_scratch copy = BSK_SQL_NO_SCRATCH;
     bsk_store *store = NULL;
     if (!is_backup) err = find_store(path);
-    if (!is_backup && !err) err = open_at(path, &chosen, &store);
+    if (!is_backup && !err) err = open_at(path, &chosen, BSK_SQL_INSPECT, &store);
     if (is_backup || err == BSK_EEXISTS) {
         err = bsk_sql_scratch_open_temporary(&copy);
         if (!err)
             err = is_backup ? bsk_sql_copy_backup(path, &copy)
                             : bsk_sql_snapshot(path, chosen.vfs, &copy);
-        if (!err) err = open_at(copy.path, &chosen, &store);
+        if (!err) err = open_at(copy.path, &chosen, BSK_SQL_INSPECT, &store);
     }
     if (!err) err = verify(store, &chosen);
     bsk_store_close(store);

@@ -12,9 +12,9 @@
 
 typedef struct {
     bsk_sql_writer *writer;
-    uint64_t stub_id;
-    bool uses_reserve;
-    bool over_limit;       /* the error in hand is from max_bytes, not from the disk */
+    bool keeps_records_whole; /* trims ignore their `record` */
+    uint64_t stub_id, appended_bytes;
+    bool over_limit;       /* the error in hand is from a limit of room.h, not from the disk */
     bsk_sql_buffer epochs; /* one for each write that took its lease */
 } group;
 
@@ -23,17 +23,27 @@ static void set_result(bsk_write *write, bsk_err err) {
     snprintf(write->reason, sizeof write->reason, "%s", err ? bsk_detail() : "");
 }
 
-static bsk_err apply_op(group *g, const bsk_op *op, uint64_t *stub_id) {
+static bsk_err append(group *g, const bsk_op *op, bool uses_reserve, uint64_t *stub_id) {
+    bsk_sql_room *room = &g->writer->room;
+    uint64_t bytes = op->record.data.size;
+    bsk_err err = bsk_sql_room_check(room, &g->writer->sql, g->appended_bytes, bytes, uses_reserve);
+    g->over_limit = err == BSK_EFULL;
+    g->appended_bytes += err ? 0 : bytes;
+    return err ? err : bsk_sql_append(&g->writer->sql, op->name, &op->record, stub_id);
+}
+
+static bool removes(bsk_op_kind kind) {
+    return kind == BSK_OP_TRIM || kind == BSK_OP_DROP || kind == BSK_OP_ERASE ||
+           kind == BSK_OP_RELEASE;
+}
+
+static bsk_err apply_op(group *g, const bsk_op *op, bool uses_reserve, uint64_t *stub_id) {
     bsk_sql *sql = &g->writer->sql;
-    if (op->kind == BSK_OP_TRIM || op->kind == BSK_OP_DROP || op->kind == BSK_OP_ERASE)
-        g->writer->untidy = true;
+    if (removes(op->kind)) bsk_sql_plan_erasure(g->writer);
     switch (op->kind) {
-    case BSK_OP_APPEND: {
-        bsk_err err = g->uses_reserve ? BSK_OK : bsk_sql_check_limit(g->writer, op->record.data.size);
-        g->over_limit = err == BSK_EFULL;
-        return err ? err : bsk_sql_append(sql, op->name, &op->record, stub_id);
-    }
-    case BSK_OP_TRIM: return bsk_sql_trim(sql, op->name, op->offset);
+    case BSK_OP_APPEND: return append(g, op, uses_reserve, stub_id);
+    case BSK_OP_TRIM:
+        return bsk_sql_trim(sql, op->name, op->offset, g->keeps_records_whole ? NULL : &op->record);
     case BSK_OP_DROP: return bsk_sql_drop(sql, op->name);
     case BSK_OP_BEGIN:
         return bsk_sql_begin_log(sql, op->name, op->offset, op->record.time_ns, stub_id);
@@ -52,12 +62,12 @@ static bool has_op(const bsk_write *write, bsk_op_kind kind) {
     return false;
 }
 
-static bsk_err take_lease(group *g, bsk_sql_key lease, uint64_t held) {
+static bsk_err take_lease(group *g, bsk_sql_key lease) {
     bsk_sql *sql = &g->writer->sql;
-    bsk_sql_key counter = {.kind = ROW_COUNTER, .name = bsk_text("epochs")};
+    bsk_sql_key counter = bsk_sql_counter("epochs");
     uint64_t epoch;
     bsk_err err = bsk_sql_get_numbers(sql, counter, &epoch, 1);
-    epoch = (epoch > held ? epoch : held) + 1;
+    epoch++;
     if (!err) err = bsk_sql_put_numbers(sql, counter, &epoch, 1);
     if (!err) err = bsk_sql_put_numbers(sql, lease, &epoch, 1);
     return err ? err : bsk_sql_buffer_add(&g->epochs, &(bsk_bytes){&epoch, sizeof epoch}, 1);
@@ -73,8 +83,8 @@ static bsk_err apply_write(group *g, const bsk_write *write) {
         return bsk_fail(BSK_EFENCED, "the lease is at epoch %" PRIu64 ", not %" PRIu64, epoch,
                         write->epoch);
     for (size_t i = 0; !err && i < write->op_count; i++)
-        err = apply_op(g, &write->ops[i], &stub_id);
-    if (!err && !write->epoch) err = take_lease(g, lease, epoch);
+        err = apply_op(g, &write->ops[i], write->uses_reserve, &stub_id);
+    if (!err && !write->epoch) err = take_lease(g, lease);
     if (!err && has_op(write, BSK_OP_RELEASE)) err = bsk_sql_erase(sql, lease);
     if (!err) g->stub_id = stub_id;
     return err;
@@ -93,7 +103,6 @@ static bsk_err try_write(group *g, bsk_write *write) {
     bsk_err err = can_half_happen ? bsk_sql_run(sql, SQL_SAVE) : BSK_OK;
     if (err) return err;
     g->over_limit = false;
-    g->uses_reserve = write->uses_reserve;
     err = apply_write(g, write);
     if (err && err != BSK_EINVAL && err != BSK_EFENCED && !g->over_limit) return err;
     set_result(write, err);
@@ -111,8 +120,9 @@ static void hand_out_epochs(const group *g, bsk_write *const *writes, size_t cou
 }
 
 /* Sets every result, and returns the transaction's. */
-static bsk_err transact(bsk_sql_writer *writer, bsk_write *const *writes, size_t count) {
-    group g = {.writer = writer, .epochs.mem = writer->directory->place.mem};
+static bsk_err transact(bsk_sql_writer *writer, bsk_write *const *writes, size_t count,
+                        bool keeps_records_whole) {
+    group g = {writer, keeps_records_whole, .epochs.mem = writer->directory->place.mem};
     bool accepted = false;
     bsk_err err = bsk_sql_begin(writer);
     if (!err) {
@@ -139,20 +149,46 @@ static uint64_t bytes_appended(bsk_write *const *writes, size_t count) {
     return bytes;
 }
 
-/* Garbage counts against the limit until it is deleted, which must not refuse a write. */
+/* Garbage counts against the limits until it is deleted, which must not refuse a write. */
 static void sweep_if_near_limit(bsk_sql_writer *writer, uint64_t bytes) {
-    if (writer->untidy && bytes && writer->sql.db && bsk_sql_check_limit(writer, bytes))
+    if (writer->untidy && bytes && writer->sql.db &&
+        bsk_sql_room_check(&writer->room, &writer->sql, 0, bytes, false))
         bsk_sql_make_room(writer, bytes);
+}
+
+/* Remembers for usage() what became of the latest ordinary append. */
+static void note_refusals(bsk_sql_room *room, bsk_write *const *writes, size_t count, bsk_err err) {
+    for (size_t i = 0; i < count; i++) {
+        bsk_err result = writes[i]->result;
+        if (writes[i]->uses_reserve || (result && result != BSK_EFULL) ||
+            !has_op(writes[i], BSK_OP_APPEND))
+            continue;
+        room->disk_refused = err == BSK_EFULL;
+        room->refused_bytes = result && !err ? bytes_appended(&writes[i], 1) : 0;
+    }
+}
+
+static bool shortens_a_record(const bsk_write *write) {
+    for (size_t i = 0; i < write->op_count; i++)
+        if (write->ops[i].kind == BSK_OP_TRIM && write->ops[i].record.count) return true;
+    return false;
 }
 
 void bsk_sql_commit(bsk_sql_writer *writer, bsk_write *const *writes, size_t count) {
     uint64_t bytes = bytes_appended(writes, count);
+    writer->unswept_bytes += bytes;
+    bsk_sql_room_expect(&writer->room, bytes);
     sweep_if_near_limit(writer, bytes);
-    bsk_err err = transact(writer, writes, count);
+    bsk_err err = transact(writer, writes, count, false);
     if (err == BSK_EFULL) {
         bsk_sql_make_room(writer, bytes);
-        err = transact(writer, writes, count);
+        err = transact(writer, writes, count, false);
     }
+    if (err == BSK_EFULL && count == 1 && shortens_a_record(*writes)) {
+        bsk_sql_warn(writer, "trimmed entries stay on disk with the rest of their record");
+        err = transact(writer, writes, count, true);
+    }
+    note_refusals(&writer->room, writes, count, err);
     if (!err || count == 1 || !writer->sql.db) return;
     for (size_t i = 0; i < count; i++) bsk_sql_commit(writer, &writes[i], 1);
 }

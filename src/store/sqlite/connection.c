@@ -5,7 +5,6 @@
 #include <stdio.h>
 
 #define APPLICATION_ID 0x4255534B /* "BUSK" */
-#define FORMAT 1
 #define TEXT_OF_(x) #x
 #define TEXT_OF(x) TEXT_OF_(x)
 
@@ -21,7 +20,7 @@ static const char schema[] =
     "PRAGMA auto_vacuum = INCREMENTAL;"
     "BEGIN;"
     "PRAGMA application_id = " TEXT_OF(APPLICATION_ID) ";"
-    "PRAGMA user_version = " TEXT_OF(FORMAT) ";"
+    "PRAGMA user_version = " TEXT_OF(BSK_SQL_FORMAT) ";"
     "CREATE TABLE rows(key BLOB UNIQUE, key_sum INTEGER, value_sum INTEGER, value BLOB);"
     "CREATE TABLE records(id INTEGER PRIMARY KEY, first INTEGER, count INTEGER, time_ns INTEGER,"
     " bytes_before INTEGER, data_sum INTEGER, head_sum INTEGER, data BLOB);"
@@ -30,7 +29,7 @@ static const char schema[] =
 // clang-format on
 
 static const char settings[] = "PRAGMA synchronous = FULL;"
-                               "PRAGMA secure_delete = OFF;"
+                               "PRAGMA secure_delete = FAST;" /* ON needs room: see scrub.h */
                                "PRAGMA temp_store = MEMORY;"
                                "PRAGMA cell_size_check = ON;";
 
@@ -225,10 +224,11 @@ static bsk_err check_format(bsk_sql *sql) {
     if (err && err != BSK_EDAMAGED) return err;
     if (application != APPLICATION_ID || format == 0)
         return bsk_fail(BSK_EDAMAGED, "the database is damaged, or is not a Busker store");
-    if (format > FORMAT)
+    if (format > BSK_SQL_FORMAT)
         return bsk_fail(BSK_EVERSION,
                         "the store has a newer format, %" PRIu64 ", and Busker %s reads format %d",
-                        format, BSK_VERSION, FORMAT);
+                        format, BSK_VERSION, BSK_SQL_FORMAT);
+    sql->format = (int)format;
     return BSK_OK;
 }
 

@@ -6,6 +6,7 @@
 #include <sqlite3.h>
 
 #define BSK_SQL_PAGE_BYTES 8192
+#define BSK_SQL_FORMAT 2
 
 typedef enum {
     SQL_BEGIN,
@@ -37,6 +38,7 @@ typedef struct {
 
 typedef struct {
     sqlite3 *db; /* NULL while closed */
+    int format;  /* of the database, when it was opened or migrated */
     sqlite3_stmt *statements[SQL_STATEMENT_COUNT];
     bsk_sql_buffer key; /* of the row in hand */
 } bsk_sql;

@@ -1,5 +1,6 @@
 #include "store/sqlite/directory.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -10,6 +11,9 @@
 
 #define DRAFT_SUFFIX ".new"
 
+static const char *const files[] = {BSK_SQL_DATABASE, BSK_SQL_WAL, BSK_SQL_MARK};
+enum { FILE_COUNT = sizeof files / sizeof *files, OTHERS = S_IRWXG | S_IRWXO };
+
 bsk_err bsk_sql_failed_to(const char *what) {
     if (errno == ENOSPC || errno == EDQUOT) return bsk_sql_disk_full();
     char scratch[128];
@@ -17,8 +21,8 @@ bsk_err bsk_sql_failed_to(const char *what) {
 }
 
 /* Makes the path's last part in a parent that exists, and makes that durable. */
-static bsk_err make_directory(const char *path) {
-    if (mkdir(path, 0777) != 0)
+static bsk_err make_directory(const char *path, mode_t mode) {
+    if (mkdir(path, mode) != 0)
         return errno == EEXIST ? BSK_OK : bsk_sql_failed_to("make the directory");
     char parent[PATH_MAX + 4];
     snprintf(parent, sizeof parent, "%s/..", path);
@@ -37,7 +41,8 @@ static bsk_err make_directories(const char *path) {
     for (size_t end = 1; !err && end <= length; end++) {
         if (end < length && path[end] != '/') continue;
         snprintf(part, sizeof part, "%.*s", (int)end, path);
-        err = make_directory(part);
+        bool is_last = end + strspn(path + end, "/") == length;
+        err = make_directory(part, is_last ? 0700 : 0777);
     }
     return err;
 }
@@ -55,6 +60,10 @@ static bsk_err create_database(bsk_sql_directory *directory) {
     bsk_sql_place draft = directory->place;
     draft.path = path;
     unlink(path);
+    /* SQLite would make it readable by all. It gives the WAL the database's mode. */
+    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0) return bsk_sql_failed_to("make the database");
+    close(fd);
     bsk_err err = bsk_sql_create(&draft);
     if (!err && rename(path, directory->database) != 0)
         err = bsk_sql_failed_to("name the database");
@@ -96,13 +105,46 @@ static bsk_err lock_directory(const char *path, int *fd) {
 }
 
 bsk_err bsk_sql_lock_vacant(const char *path, int *fd) {
-    static const char *const files[] = {BSK_SQL_DATABASE, BSK_SQL_WAL, BSK_SQL_MARK};
     struct stat status;
     *fd = -1;
     bsk_err err = lock_directory(path, fd);
-    for (size_t i = 0; !err && i < sizeof files / sizeof *files; i++)
+    for (size_t i = 0; !err && i < FILE_COUNT; i++)
         if (fstatat(*fd, files[i], &status, AT_SYMLINK_NOFOLLOW) == 0)
             err = bsk_fail(BSK_EEXISTS, "it already holds a store, which is never overwritten");
+    return err;
+}
+
+static bool holds_only_a_store(int directory_fd) {
+    int fd = openat(directory_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+    if (!listing && fd >= 0) close(fd);
+    if (!listing) return false;
+    bool known = true;
+    for (const struct dirent *entry; known && (entry = readdir(listing));) {
+        known = strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0;
+        for (size_t i = 0; i < FILE_COUNT; i++) known |= strcmp(entry->d_name, files[i]) == 0;
+    }
+    closedir(listing);
+    return known;
+}
+
+static bool is_working_directory(const struct stat *status) {
+    struct stat here;
+    return stat(".", &here) == 0 && here.st_dev == status->st_dev && here.st_ino == status->st_ino;
+}
+
+bsk_err bsk_sql_make_private(int directory_fd) {
+    bsk_err err = BSK_OK;
+    struct stat status;
+    for (size_t i = 0; i < FILE_COUNT; i++)
+        if (fstatat(directory_fd, files[i], &status, 0) == 0 && (status.st_mode & OTHERS) &&
+            fchmodat(directory_fd, files[i], status.st_mode & S_IRWXU, 0) != 0)
+            err = bsk_wrap(bsk_sql_failed_to("change the mode"), "%s", files[i]);
+    /* With private files the directory shows only their names, so a failure here is no leak. */
+    if (fstat(directory_fd, &status) == 0 && (status.st_mode & OTHERS) &&
+        !(status.st_mode & S_ISVTX) && status.st_uid == geteuid() &&
+        !is_working_directory(&status) && holds_only_a_store(directory_fd))
+        (void)fchmod(directory_fd, status.st_mode & S_IRWXU);
     return err;
 }
 
@@ -166,7 +208,7 @@ bsk_sql_mark bsk_sql_read_mark(bsk_sql_directory *directory) {
 void bsk_sql_write_mark(bsk_sql_directory *directory, bsk_sql_mark mark) {
     if (directory->mark_fd < 0)
         directory->mark_fd =
-            openat(directory->fd, BSK_SQL_MARK, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+            openat(directory->fd, BSK_SQL_MARK, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     uint64_t stored[3] = {mark.stamp, mark.stub_id};
     bsk_sql_swap(stored, 2);
     stored[2] = sum_of_mark(stored);

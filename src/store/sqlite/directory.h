@@ -10,11 +10,11 @@
 #define BSK_SQL_MARK "store.mark"
 #define BSK_SQL_RESTORING "restore.partial"
 
-/* Two things that were true of a synced commit. Neither ever goes back, so a database in which one
- * is less has lost commits. */
+/* Two things that were true of a synced commit. A database has lost commits if its stamp is less,
+ * or if that is the same and the log's stub is less. */
 typedef struct {
     uint64_t stamp;   /* the counter of that name */
-    uint64_t stub_id; /* of the log last appended to, or 0 */
+    uint64_t stub_id; /* of the log that the commit last appended to, or 0 */
 } bsk_sql_mark;
 
 typedef struct {
@@ -33,6 +33,10 @@ void bsk_sql_directory_close(bsk_sql_directory *directory);
 /* Makes the directory if need be, and locks it. BSK_EEXISTS if it has any of a store's files.
  * Close *fd, unless it is -1, even if this fails. */
 bsk_err bsk_sql_lock_vacant(const char *path, int *fd);
+
+/* Takes group and other users' rights from the store's files, and from the directory unless that
+ * holds anything else, is the working directory, or is shared as /tmp is. */
+bsk_err bsk_sql_make_private(int directory_fd);
 
 /* Asks the store's writer to put checkpoints off until the descriptor is closed: see snapshot.h. */
 void bsk_sql_announce_copy(int directory_fd);

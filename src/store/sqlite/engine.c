@@ -1,5 +1,6 @@
 #include "store/sqlite/engine.h"
 
+#include "base/clock.h"
 #include "base/options.h"
 #include "store/sqlite/chores.h"
 #include "store/sqlite/commit.h"
@@ -11,7 +12,7 @@
  * call for a lock. Other processes are shut out. */
 #define DEFAULT_VFS "unix-excl"
 
-enum { RETRY_SECONDS = 1 };
+enum { RETRY_SECONDS = 1, CLOSING_SECONDS = 5 };
 
 static void take_turn(bsk_sql_engine *engine) {
     pthread_mutex_lock(&engine->lock);
@@ -22,8 +23,10 @@ static void take_turn(bsk_sql_engine *engine) {
 
 static void end_turn(bsk_sql_engine *engine) {
     pthread_mutex_lock(&engine->lock);
-    if (engine->writer.untidy && !engine->has_chores) pthread_cond_signal(&engine->janitor_wanted);
-    engine->has_chores = engine->writer.untidy;
+    int64_t due_ns = bsk_sql_chores_due_ns(&engine->writer);
+    if (due_ns < engine->chores_due_ns) pthread_cond_signal(&engine->janitor_wanted);
+    engine->chores_due_ns = due_ns;
+    engine->room = engine->writer.room;
     engine->serving++;
     pthread_cond_broadcast(&engine->turn_ended);
     pthread_mutex_unlock(&engine->lock);
@@ -31,14 +34,15 @@ static void end_turn(bsk_sql_engine *engine) {
 
 /* False once the store is closing. */
 static bool await_chores(bsk_sql_engine *engine, bool after_failure) {
-    struct timespec retry;
-    clock_gettime(CLOCK_MONOTONIC, &retry);
-    retry.tv_sec += RETRY_SECONDS;
+    int64_t earliest_ns = after_failure ? bsk_real_ns() + RETRY_SECONDS * BSK_SECOND_NS : 0;
     pthread_mutex_lock(&engine->lock);
-    while (after_failure && !engine->closing)
-        after_failure = !pthread_cond_timedwait(&engine->janitor_wanted, &engine->lock, &retry);
-    while (!engine->has_chores && !engine->closing)
-        pthread_cond_wait(&engine->janitor_wanted, &engine->lock);
+    while (!engine->closing) {
+        int64_t due_ns = BSK_MAX(engine->chores_due_ns, earliest_ns);
+        if (due_ns <= bsk_real_ns()) break;
+        struct timespec due = {due_ns / BSK_SECOND_NS, due_ns % BSK_SECOND_NS};
+        if (due_ns == BSK_NEVER) pthread_cond_wait(&engine->janitor_wanted, &engine->lock);
+        else pthread_cond_timedwait(&engine->janitor_wanted, &engine->lock, &due);
+    }
     bool open = !engine->closing;
     pthread_mutex_unlock(&engine->lock);
     return open;
@@ -50,7 +54,8 @@ static void *do_chores(void *user) {
         take_turn(engine);
         bool put_off = bsk_sql_is_being_copied(&engine->directory); /* chores end in a checkpoint */
         bsk_err err = put_off ? BSK_OK : bsk_sql_tidy(&engine->writer);
-        if (err && !failing) bsk_sql_warn(&engine->writer, "cannot give disk space back yet");
+        if (err && !failing)
+            bsk_sql_warn(&engine->writer, "cannot erase removed data and give its space back yet");
         failing = err || put_off;
         end_turn(engine);
     }
@@ -59,7 +64,8 @@ static void *do_chores(void *user) {
 
 static bsk_err start_janitor(bsk_sql_engine *engine) {
     bsk_sql_look_for_chores(&engine->writer); /* after an error the janitor looks, and reports */
-    engine->has_chores = engine->writer.untidy;
+    engine->chores_due_ns = bsk_sql_chores_due_ns(&engine->writer);
+    engine->room = engine->writer.room;
     sigset_t all, before; /* the host's signals are for its own threads */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -96,9 +102,22 @@ static void commit(bsk_store *self, bsk_write *const *writes, size_t count) {
     end_turn(engine);
 }
 
+static bsk_err get_usage(bsk_store *self, bsk_store_usage *out) {
+    bsk_sql_engine *engine = BSK_CONTAINER(self, bsk_sql_engine, store);
+    pthread_mutex_lock(&engine->lock);
+    bsk_sql_room room = engine->room;
+    pthread_mutex_unlock(&engine->lock);
+    *out = bsk_sql_room_usage(room);
+    return BSK_OK;
+}
+
 static void close_store(bsk_store *self) {
     bsk_sql_engine *engine = BSK_CONTAINER(self, bsk_sql_engine, store);
+    bool did_chores = engine->has_janitor;
     stop_janitor(engine);
+    if (did_chores && engine->writer.sql.db &&
+        bsk_sql_finish_erasing(&engine->writer, bsk_real_ns() + CLOSING_SECONDS * BSK_SECOND_NS))
+        bsk_sql_warn(&engine->writer, "removed data stays in the files until they are next opened");
     bsk_sql_writer_close(&engine->writer);
     bsk_sql_readers_destroy(&engine->readers);
     bsk_sql_directory_close(&engine->directory);
@@ -112,11 +131,12 @@ static void close_store(bsk_store *self) {
 static void init(bsk_sql_engine *engine, const bsk_sqlite_options *options) {
     *engine = (bsk_sql_engine){
         .store = {sizeof engine->store, commit, bsk_sql_read_extent, bsk_sql_read_log,
-                  bsk_sql_read_seek, bsk_sql_read_table, close_store, NULL, bsk_sql_read_name},
+                  bsk_sql_read_seek, bsk_sql_read_table, close_store, NULL, bsk_sql_read_name,
+                  get_usage},
         .mem = options->allocator,
         .writer = {.directory = &engine->directory,
                    .readers = &engine->readers,
-                   .max_bytes = options->max_bytes,
+                   .room = {options->max_bytes, .min_free_bytes = options->min_free_bytes},
                    .logger = options->logger},
     };
     bsk_sql_readers_init(&engine->readers, &engine->directory.place);
@@ -139,6 +159,14 @@ bsk_err bsk_sql_check_pages(bsk_sql_engine *engine, void (*damage)(void *user, c
     return err;
 }
 
+bsk_err bsk_sql_erase_removed(bsk_sql_engine *engine) {
+    stop_janitor(engine);
+    take_turn(engine);
+    bsk_err err = bsk_sql_erase_everything_removed(&engine->writer);
+    end_turn(engine);
+    return err == BSK_EDAMAGED ? BSK_OK : err;
+}
+
 bsk_err bsk_sql_empty_wal(bsk_sql_engine *engine) {
     stop_janitor(engine);
     take_turn(engine);
@@ -147,8 +175,18 @@ bsk_err bsk_sql_empty_wal(bsk_sql_engine *engine) {
     return err;
 }
 
+static bsk_err put_to_use(bsk_sql_engine *engine) {
+    bsk_err err = bsk_sql_migrate(&engine->writer);
+    /* A store that is full or damaged can still be read, and each write tries the migration again.
+     */
+    if (err && err != BSK_EFULL && err != BSK_EDAMAGED) return err;
+    if (bsk_sql_make_private(engine->directory.fd))
+        bsk_sql_warn(&engine->writer, "other users may be able to read the store");
+    return start_janitor(engine);
+}
+
 bsk_err bsk_sql_open_engine(const char *directory, const bsk_sqlite_options *options,
-                            bsk_store **out) {
+                            bsk_sql_purpose purpose, bsk_store **out) {
     *out = NULL;
     const char *vfs_name = options->vfs ? options->vfs : DEFAULT_VFS;
     sqlite3_vfs *vfs = sqlite3_vfs_find(vfs_name);
@@ -157,8 +195,11 @@ bsk_err bsk_sql_open_engine(const char *directory, const bsk_sqlite_options *opt
     if (!engine) return bsk_fail(BSK_ENOMEM, "out of memory");
     init(engine, options);
     bsk_err err = bsk_sql_directory_open(&engine->directory, directory, vfs->zName, &engine->mem);
+    engine->writer.room.directory_fd = engine->directory.fd;
+    engine->writer.keeps_format = purpose == BSK_SQL_INSPECT;
     if (!err) err = bsk_sql_writer_open(&engine->writer);
-    if (!err) err = start_janitor(engine);
+    engine->room = engine->writer.room;
+    if (!err && purpose == BSK_SQL_USE) err = put_to_use(engine);
     if (err) close_store(&engine->store);
     else *out = &engine->store;
     return err;
@@ -170,6 +211,6 @@ bsk_err bsk_sqlite_open(const char *directory, const bsk_sqlite_options *options
     bsk_err err = BSK_READ_OPTIONS(&chosen, options);
     if (err) return err;
     if (!directory || !*directory) return bsk_fail(BSK_EINVAL, "a store needs a directory");
-    err = bsk_sql_open_engine(directory, &chosen, out);
+    err = bsk_sql_open_engine(directory, &chosen, BSK_SQL_USE, out);
     return err ? bsk_wrap(err, "%s", directory) : BSK_OK;
 }

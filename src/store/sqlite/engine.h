@@ -17,19 +17,27 @@ typedef struct {
     pthread_mutex_t lock; /* for the rest */
     pthread_cond_t turn_ended, janitor_wanted;
     uint64_t next_ticket, serving;
-    bool has_chores, closing;
+    int64_t chores_due_ns;
+    bsk_sql_room room; /* the writer's, as of the last turn */
+    bool closing;
 } bsk_sql_engine;
 
 /* As bsk_sql_borrow, but first recovers from a failure, if there was one. */
 bsk_err bsk_sql_start_reading(bsk_sql_engine *engine, bsk_sql **out);
 
+/* A store that is only inspected keeps its format and its files' modes, and does no chores. */
+typedef enum { BSK_SQL_USE, BSK_SQL_INSPECT } bsk_sql_purpose;
+
 /* As bsk_sqlite_open, with options that have been read, and errors that name no directory. */
 bsk_err bsk_sql_open_engine(const char *directory, const bsk_sqlite_options *options,
-                            bsk_store **out);
+                            bsk_sql_purpose purpose, bsk_store **out);
 
 /* As bsk_sql_check_integrity. */
 bsk_err bsk_sql_check_pages(bsk_sql_engine *engine, void (*damage)(void *user, const char *line),
                             void *user);
+
+/* Erases from the files all that was ever removed, as far as damage allows. Chores stop. */
+bsk_err bsk_sql_erase_removed(bsk_sql_engine *engine);
 
 /* Leaves every commit in the database itself. Only closing may follow. */
 bsk_err bsk_sql_empty_wal(bsk_sql_engine *engine);

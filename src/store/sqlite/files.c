@@ -1,6 +1,6 @@
 #include "store/sqlite/files.h"
 
-static const uint8_t no_header[32];
+static const uint8_t no_header[BSK_SQL_WAL_HEADER_BYTES];
 
 /* After a failed sync Linux may hold pages as clean that never reached the disk, and a later sync
  * passes over them. Writing them again is the only way to be sure. */
@@ -41,6 +41,14 @@ bsk_err bsk_sql_reserve(sqlite3_file *file, uint64_t bytes) {
     int code = file->pMethods->xFileControl(file, SQLITE_FCNTL_SIZE_HINT, &size);
     /* SQLite does not say why it failed. */
     return code == SQLITE_OK || code == SQLITE_NOTFOUND ? BSK_OK : bsk_sql_disk_full();
+}
+
+bool bsk_sql_wal_is_empty(bsk_sql *sql) {
+    sqlite3_file *wal = bsk_sql_wal_file(sql);
+    uint8_t header[sizeof no_header];
+    int code = wal->pMethods->xRead(wal, header, sizeof header, 0);
+    return code == SQLITE_IOERR_SHORT_READ ||
+           (!code && memcmp(header, no_header, sizeof header) == 0);
 }
 
 void bsk_sql_retire_wal(bsk_sql *sql) {

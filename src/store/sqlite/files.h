@@ -7,6 +7,8 @@
 /* The WAL is never smaller, so that a trim has room to commit on a full disk. */
 enum { BSK_SQL_WAL_MIN_BYTES = 1 << 20 };
 
+enum { BSK_SQL_WAL_HEADER_BYTES = 32 };
+
 /* Makes durable whatever SQLite has recovered. */
 bsk_err bsk_sql_sync_files(bsk_sql *sql);
 
@@ -15,6 +17,9 @@ uint64_t bsk_sql_file_bytes(sqlite3_file *file);
 
 /* Has the file system set aside room for the file to be that large. */
 bsk_err bsk_sql_reserve(sqlite3_file *file, uint64_t bytes);
+
+/* Whether the WAL is new, or was retired. */
+bool bsk_sql_wal_is_empty(bsk_sql *sql);
 
 /* Empties and shrinks a WAL that is wholly checkpointed. Only closing may follow. */
 void bsk_sql_retire_wal(bsk_sql *sql);

@@ -5,15 +5,29 @@
 #include <inttypes.h>
 
 bsk_err bsk_sql_get_log(bsk_sql *sql, bsk_bytes name, bsk_sql_log *out) {
-    uint64_t row[3];
-    bsk_err err = bsk_sql_get_numbers(sql, (bsk_sql_key){.kind = ROW_LOG, .name = name}, row, 3);
-    *out = (bsk_sql_log){.start = row[0], .first_id = row[1], .bytes_before = row[2]};
+    uint64_t row[4];
+    bsk_err err =
+        bsk_sql_get_some_numbers(sql, (bsk_sql_key){.kind = ROW_LOG, .name = name}, row, 3, 4);
+    *out = (bsk_sql_log){row[0], row[1], row[2], .serial = row[3]};
     return err || !out->first_id ? err : bsk_sql_get_stub(sql, out->first_id, &out->stub);
 }
 
 static bsk_err put_log(bsk_sql *sql, bsk_bytes name, const bsk_sql_log *log) {
-    uint64_t row[] = {log->start, log->first_id, log->bytes_before};
-    return bsk_sql_put_numbers(sql, (bsk_sql_key){.kind = ROW_LOG, .name = name}, row, 3);
+    uint64_t row[] = {log->start, log->first_id, log->bytes_before, log->serial};
+    return bsk_sql_put_numbers(sql, (bsk_sql_key){.kind = ROW_LOG, .name = name}, row, 4);
+}
+
+/* A log has at most one row of garbage: the id below which its records can go. */
+static bsk_sql_key garbage_key(uint64_t id, uint32_t *slot) {
+    *slot = htobe32((uint32_t)(id / BSK_SQL_SLOT_IDS));
+    return (bsk_sql_key){.kind = ROW_GARBAGE, .key = {slot, sizeof *slot}};
+}
+
+bsk_err bsk_sql_get_garbage(bsk_sql *sql, uint64_t id, uint64_t *end) {
+    uint32_t slot;
+    bsk_err err = bsk_sql_get_numbers(sql, garbage_key(id, &slot), end, 1);
+    if (*end / BSK_SQL_SLOT_IDS != id / BSK_SQL_SLOT_IDS) *end = 0; /* a later slot's row */
+    return err;
 }
 
 /* Whether a record is the one wanted, or comes after it. */
@@ -62,15 +76,27 @@ bsk_err bsk_sql_find(bsk_sql *sql, const bsk_sql_log *log, bsk_seek by, int64_t 
     return bisect(sql, log, reached_bytes, goal, out);
 }
 
+static bsk_err slot_is_free(bsk_sql *sql, uint64_t first_id, bool *out) {
+    uint64_t next_id, garbage = 0;
+    bsk_err err = bsk_sql_next_id(sql, first_id, &next_id);
+    *out = next_id / BSK_SQL_SLOT_IDS != first_id / BSK_SQL_SLOT_IDS;
+    if (!err && *out) err = bsk_sql_get_garbage(sql, first_id, &garbage);
+    *out &= !garbage;
+    return err;
+}
+
+/* Slots are given out in rotation, by a counter that skips those in use. Slot 0 is never used. */
 static bsk_err create_log(bsk_sql *sql, bsk_bytes name, bsk_sql_log *log) {
-    bsk_sql_key counter = {.kind = ROW_COUNTER, .name = bsk_text("logs")};
-    uint64_t slot;
-    bsk_err err = bsk_sql_get_numbers(sql, counter, &slot, 1);
-    if (err) return err;
-    if (++slot == BSK_SQL_SLOTS)
-        return bsk_fail(BSK_ETOOBIG, "the store has its limit of %" PRIu64 " logs", slot - 1);
-    log->first_id = log->stub.id = slot * BSK_SQL_SLOT_IDS;
-    err = bsk_sql_put_numbers(sql, counter, &slot, 1);
+    bsk_err err = bsk_sql_get_numbers(sql, bsk_sql_counter("logs"), &log->serial, 1);
+    bool found = false;
+    for (uint64_t tried = 0; !err && !found; tried++) {
+        if (tried == BSK_SQL_SLOTS)
+            return bsk_fail(BSK_ETOOBIG, "the store holds its limit of %" PRIu64 " logs",
+                            tried - 1);
+        log->first_id = log->stub.id = ++log->serial % BSK_SQL_SLOTS * BSK_SQL_SLOT_IDS;
+        if (log->first_id) err = slot_is_free(sql, log->first_id, &found);
+    }
+    if (!err) err = bsk_sql_put_numbers(sql, bsk_sql_counter("logs"), &log->serial, 1);
     return err ? err : put_log(sql, name, log);
 }
 
@@ -81,7 +107,7 @@ static bsk_err check_record(const bsk_sql_head *stub, const bsk_record *record) 
                         record->first, stub->first);
     if (stub->id && record->time_ns < stub->time_ns)
         return bsk_fail(BSK_EINVAL, "a record's time is earlier than the last one's");
-    if (record->count > UINT64_MAX - record->first || (stub->id + 1) % BSK_SQL_SLOT_IDS == 0)
+    if (record->count > UINT64_MAX - record->first || (stub->id + 2) % BSK_SQL_SLOT_IDS == 0)
         return bsk_fail(BSK_EINVAL, "the log has run out of numbers");
     return BSK_OK;
 }
@@ -122,23 +148,34 @@ bsk_err bsk_sql_break(bsk_sql *sql, bsk_bytes name, int64_t time_ns) {
     return bsk_sql_put_record(sql, &log.stub, (bsk_bytes){0});
 }
 
-/* A log has at most one row of garbage: the id below which its records can go. */
-static bsk_sql_key garbage_key(uint64_t id, uint32_t *slot) {
-    *slot = htobe32((uint32_t)(id / BSK_SQL_SLOT_IDS));
-    return (bsk_sql_key){.kind = ROW_GARBAGE, .key = {slot, sizeof *slot}};
+/* Replaces `first` if `rest` is a shorter record with the same end. */
+static bsk_err shorten(bsk_sql *sql, bsk_sql_head *first, const bsk_record *rest) {
+    if (!rest->count || rest->first <= first->first ||
+        rest->first + rest->count != first->first + first->count)
+        return BSK_OK;
+    bsk_sql_head next;
+    bsk_err err = bsk_sql_get_head(sql, first->id + 1, &next);
+    if (err || rest->data.size > next.bytes_before - first->bytes_before) return err;
+    *first = (bsk_sql_head){first->id, rest->first, rest->count, first->time_ns,
+                            next.bytes_before - rest->data.size};
+    err = bsk_sql_erase_record(sql, first->id); /* first, so that the database need not grow */
+    return err ? err : bsk_sql_put_record(sql, first, rest->data);
 }
 
-bsk_err bsk_sql_trim(bsk_sql *sql, bsk_bytes name, uint64_t offset) {
+bsk_err bsk_sql_trim(bsk_sql *sql, bsk_bytes name, uint64_t offset, const bsk_record *rest) {
     bsk_sql_log log;
     bsk_err err = bsk_sql_get_log(sql, name, &log);
     if (offset > log.stub.first) offset = log.stub.first;
-    if (err || offset <= log.start) return err;
+    bool has_rest = rest && rest->count && rest->first == offset && offset < log.stub.first;
+    if (err || offset < log.start || (offset == log.start && !has_rest)) return err;
     bsk_sql_head kept;
     uint32_t slot;
     err = bsk_sql_find_offset(sql, &log, offset, &kept);
     if (!err && kept.id > log.first_id)
         err = bsk_sql_put_numbers(sql, garbage_key(kept.id, &slot), &kept.id, 1);
-    return err ? err : put_log(sql, name, &(bsk_sql_log){offset, kept.id, kept.bytes_before, {0}});
+    if (!err && has_rest) err = shorten(sql, &kept, rest);
+    log = (bsk_sql_log){offset, kept.id, kept.bytes_before, .serial = log.serial};
+    return err ? err : put_log(sql, name, &log);
 }
 
 bsk_err bsk_sql_drop(bsk_sql *sql, bsk_bytes name) {
@@ -146,8 +183,8 @@ bsk_err bsk_sql_drop(bsk_sql *sql, bsk_bytes name) {
     bsk_err err = bsk_sql_get_log(sql, name, &log);
     if (err || !log.first_id) return err;
     uint32_t slot;
-    if (log.stub.id > log.first_id)
-        err = bsk_sql_put_numbers(sql, garbage_key(log.stub.id, &slot), &log.stub.id, 1);
+    uint64_t end = log.stub.id + 1;
+    err = bsk_sql_put_numbers(sql, garbage_key(end, &slot), &end, 1);
     return err ? err : bsk_sql_erase(sql, (bsk_sql_key){.kind = ROW_LOG, .name = name});
 }
 

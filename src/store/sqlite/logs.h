@@ -8,6 +8,7 @@
 typedef struct {
     uint64_t start;
     uint64_t first_id, bytes_before; /* of the record that holds the start, or else the stub */
+    uint64_t serial; /* tells it from earlier logs of the same name and slot; 0 from format 1 */
     bsk_sql_head stub;
 } bsk_sql_log;
 
@@ -26,12 +27,16 @@ bsk_err bsk_sql_begin_log(bsk_sql *sql, bsk_bytes name, uint64_t offset, int64_t
 
 bsk_err bsk_sql_break(bsk_sql *sql, bsk_bytes name, int64_t time_ns);
 
-/* Moves the start at once, and lists the records below it as garbage. */
-bsk_err bsk_sql_trim(bsk_sql *sql, bsk_bytes name, uint64_t offset);
+/* Moves the start at once, and lists the records below it as garbage. Then it stores `rest` in
+ * place of the first record, if it fits: see BSK_OP_TRIM. */
+bsk_err bsk_sql_trim(bsk_sql *sql, bsk_bytes name, uint64_t offset, const bsk_record *rest);
 
-/* Forgets the name at once, and lists its records as garbage. The stub stays, since the mark may
- * name it, and the slot is never used again, so that a read in progress ends. */
+/* Forgets the name at once, and lists its records and stub as garbage. Once they are deleted,
+ * another log may take the slot. */
 bsk_err bsk_sql_drop(bsk_sql *sql, bsk_bytes name);
+
+/* The id below which the records of `id`'s slot are garbage, or 0 if none are. */
+bsk_err bsk_sql_get_garbage(bsk_sql *sql, uint64_t id, uint64_t *end);
 
 bsk_err bsk_sql_has_garbage(bsk_sql *sql, bool *out);
 

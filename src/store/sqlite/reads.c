@@ -77,31 +77,37 @@ static bool add_record(void *user, const bsk_record *record) {
     return add_item(user, (bsk_bytes[]){{record, sizeof *record}, record->data}, 2);
 }
 
-/* Goes on from *id, or if that is 0 sets it from the offset. A read that a trim has overtaken ends,
- * so a visitor never sees a gap. */
-static bsk_err fetch_records(bsk_sql_engine *engine, bsk_bytes name, uint64_t offset, uint64_t *id,
-                             chunk *c) {
+/* Where a read has got to. */
+typedef struct {
+    uint64_t offset;
+    uint64_t id, serial; /* of the next record and its log; 0 before the first chunk */
+} cursor;
+
+/* A read that a trim or a drop has overtaken ends, so a visitor never sees a gap. */
+static bsk_err fetch_records(bsk_sql_engine *engine, bsk_bytes name, cursor *at, chunk *c) {
     bsk_sql *sql;
     bsk_sql_log log;
     start_chunk(c);
     bsk_err err = start_on_log(engine, name, &sql, &log);
     if (err) return err;
-    if (!*id) {
-        bsk_sql_head head = {.id = log.first_id};
-        if (offset > log.start) err = bsk_sql_find_offset(sql, &log, offset, &head);
-        *id = head.id;
+    bsk_sql_head head = {.id = log.first_id};
+    bool overtaken = at->id && (at->serial != log.serial || at->offset < log.start);
+    if (!at->id) {
+        if (at->offset > log.start) err = bsk_sql_find_offset(sql, &log, at->offset, &head);
+        *at = (cursor){.id = head.id, .serial = log.serial};
     }
-    if (!err && *id >= log.first_id && *id < log.stub.id)
-        err = bsk_sql_visit_records(sql, *id, add_record, c);
+    if (!err && !overtaken && at->id < log.stub.id)
+        err = bsk_sql_visit_records(sql, at->id, add_record, c);
     bsk_sql_give_back(&engine->readers, sql);
     return err ? err : c->err;
 }
 
-static bool show_records(const chunk *c, uint64_t *id, bsk_sql_record_visitor *visit, void *user) {
-    for (size_t at = 0; at < c->items.size; ++*id) {
+static bool show_records(const chunk *c, cursor *next, bsk_sql_record_visitor *visit, void *user) {
+    for (size_t at = 0; at < c->items.size; next->id++) {
         bsk_record record;
         memcpy(&record, next_part(c, &at, sizeof record), sizeof record);
         record.data.data = next_part(c, &at, record.data.size);
+        next->offset = record.first + record.count;
         if (!visit(user, &record)) return false;
     }
     return true;
@@ -129,9 +135,9 @@ bsk_err bsk_sql_read_log(bsk_store *self, bsk_bytes name, uint64_t offset,
     uint8_t space[STACK_BYTES];
     chunk c = {.items = {&engine->mem, space, 0, sizeof space, true}, .has_more = true};
     bsk_err err = BSK_OK;
-    for (uint64_t id = 0; !err && c.has_more;) {
-        held_error held = hold(fetch_records(engine, name, offset, &id, &c));
-        if (!show_records(&c, &id, visit, user)) break;
+    for (cursor at = {.offset = offset}; !err && c.has_more;) {
+        held_error held = hold(fetch_records(engine, name, &at, &c));
+        if (!show_records(&c, &at, visit, user)) break;
         err = release(&held);
     }
     bsk_sql_buffer_free(&c.items);

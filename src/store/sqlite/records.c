@@ -56,6 +56,15 @@ bsk_err bsk_sql_get_stub(bsk_sql *sql, uint64_t id, bsk_sql_head *out) {
     return err || out->count == 0 ? err : missing();
 }
 
+bsk_err bsk_sql_next_id(bsk_sql *sql, uint64_t from, uint64_t *out) {
+    sqlite3_stmt *records = bsk_sql_with(sql, SQL_RECORD_HEADS, &from, 1);
+    bool has_row;
+    bsk_err err = bsk_sql_step(sql, records, &has_row);
+    *out = has_row ? (uint64_t)sqlite3_column_int64(records, ID) : 0;
+    sqlite3_reset(records);
+    return err;
+}
+
 bsk_err bsk_sql_visit_records(bsk_sql *sql, uint64_t id, bsk_sql_record_visitor *visit,
                               void *user) {
     sqlite3_stmt *records = bsk_sql_with(sql, SQL_RECORDS_FROM, &id, 1);
@@ -70,6 +79,11 @@ bsk_err bsk_sql_visit_records(bsk_sql *sql, uint64_t id, bsk_sql_record_visitor 
     }
     sqlite3_reset(records);
     return err;
+}
+
+bsk_err bsk_sql_erase_record(bsk_sql *sql, uint64_t id) {
+    bsk_sql_with(sql, SQL_RECORDS_ERASE, (uint64_t[]){id, id + 1}, 2);
+    return bsk_sql_run(sql, SQL_RECORDS_ERASE);
 }
 
 bsk_err bsk_sql_erase_records(bsk_sql *sql, uint64_t *id, uint64_t end, int64_t *budget) {

@@ -28,8 +28,13 @@ bsk_err bsk_sql_get_head(bsk_sql *sql, uint64_t id, bsk_sql_head *out);
 /* The stub of the log that `id` belongs to. It is damage if that comes before `id`. */
 bsk_err bsk_sql_get_stub(bsk_sql *sql, uint64_t id, bsk_sql_head *out);
 
+/* The lowest id in use that is at least `from`, or 0 if there is none. */
+bsk_err bsk_sql_next_id(bsk_sql *sql, uint64_t from, uint64_t *out);
+
 /* Visits records from `id` up to the stub. */
 bsk_err bsk_sql_visit_records(bsk_sql *sql, uint64_t id, bsk_sql_record_visitor *visit, void *user);
+
+bsk_err bsk_sql_erase_record(bsk_sql *sql, uint64_t id);
 
 /* Deletes records from *id up to `end`, while *budget lasts, and moves both on. The budget is
  * roughly in bytes written. */

@@ -120,24 +120,29 @@ bsk_err bsk_sql_next_name(bsk_sql *sql, bsk_sql_row_kind kind, const bsk_bytes *
 
 typedef struct {
     void *data;
-    size_t size;
+    size_t least, size;
     bool fits;
 } destination;
 
 static bool copy_value(void *user, bsk_bytes key, bsk_bytes value) {
     (void)key;
     destination *to = user;
-    to->fits = value.size == to->size;
+    to->fits = value.size >= to->least && value.size <= to->size;
     if (to->fits) memcpy(to->data, value.data, value.size);
     return false;
 }
 
-bsk_err bsk_sql_get_numbers(bsk_sql *sql, bsk_sql_key from, uint64_t *numbers, size_t count) {
-    destination to = {numbers, count * sizeof *numbers, true};
+bsk_err bsk_sql_get_some_numbers(bsk_sql *sql, bsk_sql_key from, uint64_t *numbers, size_t least,
+                                 size_t count) {
+    destination to = {numbers, least * sizeof *numbers, count * sizeof *numbers, true};
     memset(numbers, 0, to.size);
     bsk_err err = bsk_sql_scan(sql, from, copy_value, &to);
     bsk_sql_swap(numbers, count);
     return err || to.fits ? err : bsk_sql_damaged("a row has the wrong size");
+}
+
+bsk_err bsk_sql_get_numbers(bsk_sql *sql, bsk_sql_key from, uint64_t *numbers, size_t count) {
+    return bsk_sql_get_some_numbers(sql, from, numbers, count, count);
 }
 
 bsk_err bsk_sql_put_numbers(bsk_sql *sql, bsk_sql_key key, const uint64_t *numbers, size_t count) {

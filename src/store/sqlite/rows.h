@@ -18,6 +18,10 @@ typedef struct {
     bsk_bytes name, key;
 } bsk_sql_key;
 
+static inline bsk_sql_key bsk_sql_counter(const char *name) {
+    return (bsk_sql_key){.kind = ROW_COUNTER, .name = bsk_text(name)};
+}
+
 typedef bool bsk_sql_row_visitor(void *user, bsk_bytes key, bsk_bytes value);
 
 bsk_err bsk_sql_put(bsk_sql *sql, bsk_sql_key key, bsk_bytes value);
@@ -35,5 +39,9 @@ enum { BSK_SQL_NUMBERS_MAX = 4 };
 /* A value that is a few numbers. This reads the first row that a scan would visit, or zeros. */
 bsk_err bsk_sql_get_numbers(bsk_sql *sql, bsk_sql_key from, uint64_t *numbers, size_t count);
 bsk_err bsk_sql_put_numbers(bsk_sql *sql, bsk_sql_key key, const uint64_t *numbers, size_t count);
+
+/* Reads a value that may end after `least` numbers. The rest are then zeros. */
+bsk_err bsk_sql_get_some_numbers(bsk_sql *sql, bsk_sql_key from, uint64_t *numbers, size_t least,
+                                 size_t count);
 
 #endif

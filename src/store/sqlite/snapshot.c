@@ -1,5 +1,6 @@
 #include "store/sqlite/snapshot.h"
 
+#include "store/sqlite/files.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -7,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { ATTEMPTS = 5, BLOCK_BYTES = 64 << 10, WAL_HEADER_BYTES = 32 };
+enum { ATTEMPTS = 5, BLOCK_BYTES = 64 << 10 };
 
 /* A file to read: through SQLite if this process may hold its lock, which a close would drop. */
 typedef struct {
@@ -28,8 +29,7 @@ static ssize_t read_block(source from, uint8_t *block, off_t at) {
 /* What the file gains meanwhile is left out, or a busy writer could keep the copy from ending. */
 static bsk_err copy_file(source from, const struct stat *status, const bsk_sql_scratch *to,
                          const char *name) {
-    int fd = openat(to->fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                    (status->st_mode & 0666) | S_IRUSR | S_IWUSR);
+    int fd = openat(to->fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0) return bsk_sql_failed_to("make the copy");
     uint8_t block[BLOCK_BYTES];
     bsk_err err = BSK_OK;
@@ -80,7 +80,7 @@ static bsk_err copy_database(const char *directory, sqlite3_vfs *vfs, const bsk_
 
 /* Tells one WAL from the next. A closed store's has no header, so the database's time stands in. */
 typedef struct {
-    uint8_t header[WAL_HEADER_BYTES];
+    uint8_t header[BSK_SQL_WAL_HEADER_BYTES];
     struct timespec modified;
 } generation;
 

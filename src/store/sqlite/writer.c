@@ -1,8 +1,11 @@
 #include "store/sqlite/writer.h"
 
+#include "base/clock.h"
 #include "store/sqlite/files.h"
+#include "store/sqlite/migration.h"
 #include "store/sqlite/records.h"
 #include "store/sqlite/rows.h"
+#include "store/sqlite/scrub.h"
 #include <stdio.h>
 
 enum {
@@ -11,6 +14,7 @@ enum {
     WAL_COPIED_BYTES = 1 << 30,            /* see checkpoint_is_due */
     SPARE_PAGES = 16,                      /* of the database, which appends leave to others */
     CACHE_KIB = 4096,
+    ERASE_DELAY_MS = 2000, /* lets appends reuse freed pages, and removals share an erasure */
 };
 
 static const bsk_sql_key stamp_key = {.kind = ROW_COUNTER, .name = {"stamp", 5}};
@@ -20,6 +24,11 @@ void bsk_sql_warn(const bsk_sql_writer *writer, const char *text) {
     char line[512];
     snprintf(line, sizeof line, "%s: %s", text, bsk_detail());
     writer->logger.write(writer->logger.user, BSK_LOG_WARNING, line);
+}
+
+void bsk_sql_plan_erasure(bsk_sql_writer *writer) {
+    writer->untidy = true;
+    if (!writer->erase_at_ns) writer->erase_at_ns = bsk_real_ns() + ERASE_DELAY_MS * BSK_MS_NS;
 }
 
 static int on_commit(void *user, sqlite3 *db, const char *name, int wal_pages) {
@@ -52,14 +61,11 @@ static void abandon(bsk_sql_writer *writer) {
 
 /* Sets room aside for the database, and for that many more pages, of which free ones are the first.
  */
-static bsk_err reserve(bsk_sql_writer *writer, uint64_t spare_pages) {
-    uint64_t pages, free_pages = 0;
-    bsk_err err = bsk_sql_number(&writer->sql, SQL_PAGES, &pages);
-    if (!err) err = bsk_sql_number(&writer->sql, SQL_FREE_PAGES, &free_pages);
-    if (free_pages < spare_pages) pages += spare_pages - free_pages;
-    uint64_t bytes = pages * BSK_SQL_PAGE_BYTES;
-    if (err || bytes <= writer->reserved_bytes) return err;
-    err = bsk_sql_reserve(bsk_sql_wal_file(&writer->sql), BSK_SQL_WAL_MIN_BYTES);
+static bsk_err reserve(bsk_sql_writer *writer, bsk_sql_size size, uint64_t spare_pages) {
+    if (size.free_pages < spare_pages) size.pages += spare_pages - size.free_pages;
+    uint64_t bytes = size.pages * BSK_SQL_PAGE_BYTES;
+    if (bytes <= writer->reserved_bytes) return BSK_OK;
+    bsk_err err = bsk_sql_reserve(bsk_sql_wal_file(&writer->sql), BSK_SQL_WAL_MIN_BYTES);
     if (!spare_pages) err = BSK_OK;
     if (!err) err = bsk_sql_reserve(bsk_sql_database_file(&writer->sql), bytes);
     if (!err && spare_pages) writer->reserved_bytes = bytes;
@@ -71,6 +77,8 @@ static bsk_err check_mark(bsk_sql_writer *writer) {
     bsk_sql_head stub;
     bsk_err err = bsk_sql_get_numbers(&writer->sql, stamp_key, &writer->mark.stamp, 1);
     if (err) return err;
+    /* A later commit, which raised the stamp, may have deleted the stub that an old mark names. */
+    if (writer->mark.stamp > mark.stamp) mark.stub_id = 0;
     if (mark.stub_id) err = bsk_sql_get_stub(&writer->sql, mark.stub_id, &stub);
     if (err == BSK_EDAMAGED || writer->mark.stamp < mark.stamp)
         return bsk_sql_damaged("commits that were confirmed are missing or unreadable");
@@ -85,6 +93,7 @@ bsk_err bsk_sql_writer_open(bsk_sql_writer *writer) {
     if (!err) err = check_mark(writer);
     if (!err) err = bsk_sql_sync_files(sql);
     if (!err) err = bsk_sql_directory_sync(writer->directory);
+    if (!err) err = bsk_sql_get_size(sql, &writer->room.size);
     if (!err) err = bsk_sql_pragma(sql, "cache_size", -CACHE_KIB);
     if (!err) err = bsk_sql_pragma(sql, "journal_size_limit", WAL_KEPT_BYTES);
     if (err) {
@@ -96,6 +105,7 @@ bsk_err bsk_sql_writer_open(bsk_sql_writer *writer) {
     writer->wal_pages = 1; /* unknown until a commit */
     writer->reserved_bytes = 0;
     writer->must_stamp = writer->untidy = true;
+    if (!bsk_sql_wal_is_empty(sql)) bsk_sql_plan_erasure(writer); /* one may have been cut short */
     bsk_sql_readers_resume(writer->readers);
     return BSK_OK;
 }
@@ -103,17 +113,20 @@ bsk_err bsk_sql_writer_open(bsk_sql_writer *writer) {
 static bsk_err commit(bsk_sql_writer *writer, uint64_t stub_id, bool *tried) {
     bsk_sql_mark mark = writer->mark;
     bsk_err err = BSK_OK;
-    if (stub_id) mark.stub_id = stub_id;
+    bsk_sql_size size;
+    mark.stub_id = stub_id;
     if (!stub_id || writer->must_stamp) {
         mark.stamp++;
         err = bsk_sql_put_numbers(&writer->sql, stamp_key, &mark.stamp, 1);
     }
-    if (!err) err = reserve(writer, stub_id ? SPARE_PAGES : 0);
+    if (!err) err = bsk_sql_get_size(&writer->sql, &size);
+    if (!err) err = reserve(writer, size, stub_id ? SPARE_PAGES : 0);
     if (err) return err;
     *tried = true;
     err = bsk_sql_run(&writer->sql, SQL_COMMIT);
     if (err) return err;
     writer->mark = mark;
+    bsk_sql_room_set_size(&writer->room, size);
     writer->must_stamp = false;
     bsk_sql_write_mark(writer->directory, mark);
     return BSK_OK;
@@ -156,15 +169,18 @@ bsk_err bsk_sql_checkpoint(bsk_sql_writer *writer) {
     if (err || !writer->wal_pages) return err;
     err = stamp(writer);
     if (err && (err != BSK_EFULL || !writer->sql.db)) return err;
-    int code =
-        sqlite3_wal_checkpoint_v2(writer->sql.db, "main", SQLITE_CHECKPOINT_RESTART, NULL, NULL);
-    err = settle(writer, bsk_sql_check(&writer->sql, code), false);
+    int frames, code = sqlite3_wal_checkpoint_v2(writer->sql.db, "main", SQLITE_CHECKPOINT_RESTART,
+                                                 &frames, NULL);
+    resume_readers(writer);
+    err = bsk_sql_check(&writer->sql, code);
+    if (!err) err = bsk_sql_scrub_checkpointed(&writer->sql, frames);
+    err = settle(writer, err, false);
     if (err) return err;
     writer->wal_pages = 0;
     writer->must_stamp = true;
     writer->reserved_bytes = 0;
     /* The checkpoint cut the spare pages off. Failing this, the next append sets them aside. */
-    reserve(writer, SPARE_PAGES);
+    reserve(writer, writer->room.size, SPARE_PAGES);
     return BSK_OK;
 }
 
@@ -176,9 +192,29 @@ static bool checkpoint_is_due(bsk_sql_writer *writer) {
     return bytes > WAL_COPIED_BYTES + bsk_sql_file_bytes(bsk_sql_database_file(&writer->sql));
 }
 
+static bsk_err try_to_migrate(bsk_sql_writer *writer) {
+    bsk_err err = bsk_sql_run(&writer->sql, SQL_BEGIN_WRITE);
+    if (!err) err = bsk_sql_start_migration(&writer->sql);
+    err = bsk_sql_end(writer, err, 0);
+    if (err) return err == BSK_EUNKNOWN ? BSK_ESYSTEM : err; /* no caller's write is in doubt */
+    writer->sql.format = BSK_SQL_FORMAT;
+    bsk_sql_plan_erasure(writer);
+    return BSK_OK;
+}
+
+bsk_err bsk_sql_migrate(bsk_sql_writer *writer) {
+    if (writer->sql.format == BSK_SQL_FORMAT || writer->keeps_format) return BSK_OK;
+    bsk_err err = try_to_migrate(writer);
+    if (err != BSK_EFULL || !writer->sql.db) return err;
+    err = bsk_sql_checkpoint(writer);
+    return err ? err : try_to_migrate(writer);
+}
+
 bsk_err bsk_sql_begin(bsk_sql_writer *writer) {
     bsk_err err = bsk_sql_writer_open(writer);
-    if (!err && checkpoint_is_due(writer)) err = bsk_sql_checkpoint(writer);
+    if (!err) err = bsk_sql_migrate(writer);
+    if (err) return err;
+    if (checkpoint_is_due(writer)) err = bsk_sql_checkpoint(writer);
     /* If the room set aside was lost, appends are refused, and a trim may be what mends it. */
     if (err && (err != BSK_EFULL || !writer->sql.db)) return err;
     err = bsk_sql_run(&writer->sql, SQL_BEGIN_WRITE);
@@ -194,9 +230,18 @@ bsk_err bsk_sql_shrink(bsk_sql_writer *writer) {
     return err;
 }
 
+bsk_err bsk_sql_wipe_wal(bsk_sql_writer *writer) {
+    bsk_err err = bsk_sql_checkpoint(writer);
+    if (!err) err = stamp(writer); /* begins a new WAL, after which the old frames are dead */
+    return err ? err : settle(writer, bsk_sql_scrub_wal(&writer->sql, writer->wal_pages), false);
+}
+
 void bsk_sql_writer_close(bsk_sql_writer *writer) {
     if (!writer->sql.db) return;
-    if (bsk_sql_checkpoint(writer) == BSK_OK) bsk_sql_retire_wal(&writer->sql);
-    else bsk_sql_warn(writer, "the store's last commits stay in its WAL");
+    /* A WAL that is not retired tells the next opening to erase. */
+    bool erased = !writer->erase_at_ns && !writer->erasure;
+    if (bsk_sql_checkpoint(writer))
+        bsk_sql_warn(writer, "the store's last commits stay in its WAL");
+    else if (erased) bsk_sql_retire_wal(&writer->sql);
     abandon(writer);
 }

@@ -11,28 +11,39 @@
 
 #include "store/sqlite/directory.h"
 #include "store/sqlite/readers.h"
+#include "store/sqlite/room.h"
 #include <busker/sqlite.h>
 
 typedef struct {
     bsk_sql sql; /* closed after a failure that leaves the files in doubt */
     bsk_sql_directory *directory;
     bsk_sql_readers *readers;
-    uint64_t max_bytes;
+    bsk_sql_room room;
+    bool keeps_format; /* it does not migrate a store of format 1 */
     bsk_logger logger;
 
     bsk_sql_mark mark;
     int wal_pages; /* since the last checkpoint */
     uint64_t reserved_bytes;
     bool must_stamp, paused_readers;
-    bool untidy, vacuuming; /* see chores.h */
+
+    /* See chores.h. */
+    bool untidy, vacuuming;
+    int64_t erase_at_ns; /* when the next erasure begins, or 0 if none is needed */
+    enum { NOT_ERASING, ERASE_SWEEP, ERASE_VACUUM } erasure;
+    uint64_t unswept_bytes; /* appended since the last sweep */
 } bsk_sql_writer;
+
+/* Migrates a store of format 1, in one transaction. */
+bsk_err bsk_sql_migrate(bsk_sql_writer *writer);
 
 /* Does nothing if it is open. Else it checks the database against the mark, syncs it, and only then
  * lets the readers in. */
 bsk_err bsk_sql_writer_open(bsk_sql_writer *writer);
 void bsk_sql_writer_close(bsk_sql_writer *writer);
 
-/* Opens the writer and checkpoints first, if either is due. Follow success with bsk_sql_end. */
+/* Opens the writer, migrates and checkpoints first, if any is due. Follow success with bsk_sql_end.
+ */
 bsk_err bsk_sql_begin(bsk_sql_writer *writer);
 
 /* Commits and syncs, or rolls back if `err` is an error, which it then returns. `stub_id` is from
@@ -43,6 +54,12 @@ bsk_err bsk_sql_checkpoint(bsk_sql_writer *writer);
 
 /* Cuts both files down to what they need. */
 bsk_err bsk_sql_shrink(bsk_sql_writer *writer);
+
+/* Notes that something was removed, which must be erased from the files. */
+void bsk_sql_plan_erasure(bsk_sql_writer *writer);
+
+/* Checkpoints, and zeroes the old frames in the WAL. */
+bsk_err bsk_sql_wipe_wal(bsk_sql_writer *writer);
 
 /* Logs the text and then the detail. */
 void bsk_sql_warn(const bsk_sql_writer *writer, const char *text);

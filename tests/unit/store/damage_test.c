@@ -4,7 +4,6 @@
 #include "support/vfs.h"
 #include <dirent.h>
 #include <fcntl.h>
-#include <sqlite3.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -55,16 +54,6 @@ static const char *path_of(const char *name) {
     return path;
 }
 
-/* Lasts until the next call. */
-static bsk_bytes content_of(const char *name) {
-    static uint8_t content[4 << 20];
-    int fd = open(path_of(name), O_RDONLY);
-    ssize_t size = read(fd, content, sizeof content);
-    assert_in_range(size, 0, sizeof content - 1);
-    close(fd);
-    return (bsk_bytes){content, (size_t)size};
-}
-
 static void flip(const char *name, size_t at, uint8_t bits) {
     int fd = open(path_of(name), O_RDWR);
     uint8_t byte = 0;
@@ -75,7 +64,7 @@ static void flip(const char *name, size_t at, uint8_t bits) {
 }
 
 static void flip_each(bsk_bytes text) {
-    bsk_bytes all = content_of(DATABASE);
+    bsk_bytes all = disk_content(disk, DATABASE);
     const uint8_t *start = all.data, *at = start;
     int flipped = 0;
     for (; (at = memmem(at, all.size - (size_t)(at - start), text.data, text.size));
@@ -89,7 +78,7 @@ static void list_files(listing *files) {
     int count = scandir(disk_folder(disk), &entries, NULL, alphasort);
     for (int i = 0; i < count; i++) {
         const char *name = entries[i]->d_name;
-        if (name[0] != '.') list_row(files, bsk_text(name), content_of(name));
+        if (name[0] != '.') list_row(files, bsk_text(name), disk_content(disk, name));
         free(entries[i]);
     }
     free(entries);
@@ -177,8 +166,8 @@ static void a_newer_or_foreign_database_is_refused(void **unused) {
     append_records(0, 3);
     close_store();
     assert_int_equal(unlink(path_of(WAL)), 0); /* none may be left behind, either */
-    flip(DATABASE, FORMAT_AT, 3);
-    assert_refused(BSK_EVERSION, "newer format, 2");
+    flip(DATABASE, FORMAT_AT, 1);
+    assert_refused(BSK_EVERSION, "newer format, 3");
     flip(DATABASE, APPLICATION_AT, 1);
     assert_refused(BSK_EDAMAGED, "not a Busker store");
     flip(DATABASE, 0, 1);
@@ -223,7 +212,7 @@ static void no_ruined_page_gives_a_wrong_answer(void **unused) {
     model = (store_model){.luck = {test_seed()}};
     for (int i = 0; i < 25; i++) model_commit(&model, store);
     close_store();
-    bsk_bytes database = content_of(DATABASE);
+    bsk_bytes database = disk_content(disk, DATABASE);
     memcpy(sound, database.data, database.size);
     int reported = 0;
     for (size_t at = 0; at < database.size; at += PAGE) {
@@ -246,7 +235,7 @@ static void a_key_that_has_become_null_hides_no_row(void **unused) {
     assert_ok(commit_ops(store, PUT(T, B("Key"), B("v"))));
     close_store();
     /* In the index, SQLite's types for a blob of 13 bytes and a small rowid, and then the key. */
-    bsk_bytes all = content_of(DATABASE), entry = B("\x26\x01T\0\0\0\5tableKey");
+    bsk_bytes all = disk_content(disk, DATABASE), entry = B("\x26\x01T\0\0\0\5tableKey");
     const char *at = memmem(all.data, all.size, entry.data, entry.size);
     assert_non_null(at);
     flip(DATABASE, (size_t)(at - (const char *)all.data), 0x26);
@@ -266,13 +255,9 @@ static void a_second_open_is_refused_and_disturbs_nothing(void **unused) {
     assert_int_equal(extent_in(store, L).end, 2);
 }
 
-/* As somebody would with SQLite's own shell. */
 static void meddle(const char *statements) {
-    sqlite3 *db;
     close_store();
-    assert_int_equal(sqlite3_open(path_of(DATABASE), &db), SQLITE_OK);
-    assert_int_equal(sqlite3_exec(db, statements, NULL, NULL, NULL), SQLITE_OK);
-    sqlite3_close(db);
+    disk_sql(disk, statements);
 }
 
 static void an_edited_record_and_a_dropped_table_are_damage(void **unused) {

@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/resource.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #define L B("log")
@@ -181,6 +182,90 @@ static void the_cap_refuses_only_appends_and_a_trim_lifts_it_at_once(void **unus
     check_log(end - 1);
 }
 
+static bsk_store_usage usage(void) {
+    bsk_store_usage out;
+    assert_ok(store->usage(store, &out));
+    return out;
+}
+
+static bsk_err append_to_reserve(size_t size) {
+    static uint8_t data[17 * MIB];
+    bsk_write write = WRITE(T, 0, APPEND(T, extent_in(store, T).end, 1, 0, {data, size}));
+    write.uses_reserve = true;
+    return commit_one(store, &write);
+}
+
+static void a_store_at_its_cap_has_a_bounded_reserve_for_the_largest_dead_letter(void **unused) {
+    (void)unused;
+    open_store(BSK_OPTIONS(bsk_sqlite_options, .max_bytes = 16 * MIB));
+    assert_err(commit_ops(store, APPEND(L, 0, 1, 0, filler(0, 6 * MIB)),
+                          APPEND(L, 1, 1, 0, filler(0, 6 * MIB)),
+                          APPEND(L, 2, 1, 0, filler(0, 6 * MIB))),
+               BSK_EFULL);
+    assert_false(usage().full);
+    assert_err(append_bytes(17 * MIB), BSK_EFULL);
+    assert_true(usage().full);
+    assert_int_equal(usage().limit, 16 * MIB);
+    assert_in_range(usage().bytes, 16 * MIB - RECORD_BYTES, 16 * MIB + RECORD_BYTES);
+    assert_ok(append_to_reserve(17 * MIB));
+    assert_ok(append_to_reserve(17 * MIB));
+    assert_refusal(append_to_reserve(1), BSK_EFULL, "its reserve is used up");
+    assert_err(append(), BSK_EFULL);
+    assert_ok(commit_ops(store, PUT(T, B("acks"), B("v")), DROP(T), TRIM(L, end / 2)));
+    AWAIT_DISK(!usage().full);
+    assert_ok(append());
+}
+
+static void appends_stop_while_the_disk_has_room_for_the_rest(void **unused) {
+    (void)unused;
+    open_store(NULL);
+    assert_ok(append_bytes(MIB));
+    bsk_store_close(store);
+    open_store(BSK_OPTIONS(bsk_sqlite_options, .min_free_bytes = UINT64_MAX));
+    assert_true(usage().full);
+    assert_refusal(append(), BSK_EFULL, "bytes that are kept free");
+    assert_ok(append_to_reserve(MIB));
+    assert_ok(commit_ops(store, PUT(T, B("acks"), B("v")), TRIM(L, 3)));
+    check_log(3);
+}
+
+static void by_default_a_twentieth_of_the_disk_or_a_gibibyte_stays_free(void **unused) {
+    (void)unused;
+    assert_ok(bsk_sqlite_open(disk_folder(disk), NULL, &store));
+    /* Other programs use the disk too, so this waits for a moment at which they do not. */
+    for (int tries = 0;; disk_pause(tries++, "the limit leaves the default free")) {
+        struct statvfs real;
+        assert_int_equal(statvfs(disk_folder(disk), &real), 0);
+        uint64_t share = real.f_blocks * real.f_frsize / 20,
+                 kept = share < 1 << 30 ? share : 1 << 30;
+        uint64_t reach = usage().bytes + real.f_bavail * real.f_frsize;
+        if (usage().limit == (reach > kept ? reach - kept : 1)) break;
+    }
+}
+
+static void a_refusal_by_the_disk_shows_as_full_until_an_append_fits(void **unused) {
+    (void)unused;
+    open_store(NULL);
+    disk_set_room(disk, 2 * MIB);
+    assert_err(append_bytes(3 * MIB), BSK_EFULL);
+    assert_true(usage().full);
+    disk_set_room(disk, DISK_ENDLESS);
+    assert_ok(append());
+    assert_false(usage().full);
+}
+
+static void a_full_disk_takes_a_trim_whose_rest_it_has_no_room_for(void **unused) {
+    (void)unused;
+    open_store(NULL);
+    assert_ok(commit_ops(store, APPEND(L, 0, 2, 0, filler(0, 3 * MIB))));
+    bsk_store_close(store);
+    disk_set_room(disk, 0);
+    open_store(NULL);
+    assert_ok(commit_ops(store, TRIM_INSIDE(L, 1, 1, filler(1, 2 * MIB))));
+    assert_int_equal(extent_in(store, L).start, 1);
+    assert_int_equal(extent_in(store, L).bytes, 3 * MIB);
+}
+
 static void a_full_disk_takes_a_drop_and_the_space_comes_back(void **unused) {
     (void)unused;
     open_store(NULL);
@@ -189,7 +274,7 @@ static void a_full_disk_takes_a_drop_and_the_space_comes_back(void **unused) {
     disk_set_room(disk, 0);
     assert_ok(commit_ops(store, DROP(L)));
     AWAIT_DISK(bytes_on_disk() < 2 * MIB);
-    crash_and_open(); /* the mark still names the dropped log */
+    crash_and_open();
     end = 0;
     assert_ok(append_bytes(MIB));
     check_log(0);
@@ -281,6 +366,11 @@ int main(void) {
         TEST(a_write_too_big_for_the_disk_spoils_no_other),
         TEST(a_limit_on_file_size_is_a_full_disk),
         TEST(the_cap_refuses_only_appends_and_a_trim_lifts_it_at_once),
+        TEST(a_store_at_its_cap_has_a_bounded_reserve_for_the_largest_dead_letter),
+        TEST(appends_stop_while_the_disk_has_room_for_the_rest),
+        TEST(by_default_a_twentieth_of_the_disk_or_a_gibibyte_stays_free),
+        TEST(a_refusal_by_the_disk_shows_as_full_until_an_append_fits),
+        TEST(a_full_disk_takes_a_trim_whose_rest_it_has_no_room_for),
         TEST(disk_space_comes_back_after_a_trim),
         TEST(a_full_disk_takes_a_drop_and_the_space_comes_back),
         TEST(readers_that_never_end_leave_the_wal_bounded),
