@@ -26,10 +26,10 @@ typedef enum {
     BSK_OP_APPEND,
     /* Moves the log's start up to `offset`, at most to its end, and frees records below it.
      * If `offset` falls inside a record, `record` may give the rest of that record: the entries
-     * from `offset` to its end, in no more data. The engine then stores that in its place, with the
-     * old time, so that the trimmed entries are erased too; also if the start is at `offset`
-     * already. A `record` that does not fit is ignored, and so is one that a full disk has no room
-     * for. */
+     * from `offset` to its end, with its time, in no more data. The engine stores that in its
+     * place, so that the trimmed entries are erased too; also if the start is at `offset` already.
+     * A `record` that does not fit is ignored, and so may be one that a full disk has no room for.
+     */
     BSK_OP_TRIM,
     BSK_OP_PUT,   /* sets `key` to `value` in the table */
     BSK_OP_ERASE, /* removes `key` from the table, if it is there */

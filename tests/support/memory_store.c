@@ -160,7 +160,7 @@ static void shorten_first(shelf *log, const bsk_op *op) {
     bsk_record *old = log->records;
     if (!log->record_count || op->offset != log->extent.start || rest->first != op->offset ||
         old->first >= rest->first || rest->first + rest->count != old->first + old->count ||
-        rest->data.size > old->data.size)
+        rest->time_ns != old->time_ns || rest->data.size > old->data.size)
         return;
     log->extent.bytes -= old->data.size - rest->data.size;
     release(old->data);

@@ -9,8 +9,9 @@
 
 #define APPEND(log, ...) ((bsk_op){.kind = BSK_OP_APPEND, .name = (log), .record = {__VA_ARGS__}})
 #define TRIM(log, to) ((bsk_op){.kind = BSK_OP_TRIM, .name = (log), .offset = (to)})
-#define TRIM_INSIDE(log, to, count, rest) \
-    ((bsk_op){.kind = BSK_OP_TRIM, .name = (log), .record = {to, count, 0, rest}, .offset = (to)})
+#define TRIM_INSIDE(log, to, count, time, rest) \
+    ((bsk_op){                                  \
+        .kind = BSK_OP_TRIM, .name = (log), .record = {to, count, time, rest}, .offset = (to)})
 #define DROP(log) ((bsk_op){.kind = BSK_OP_DROP, .name = (log)})
 #define BEGIN(log, at, time) \
     ((bsk_op){.kind = BSK_OP_BEGIN, .name = (log), .record.time_ns = (time), .offset = (at)})

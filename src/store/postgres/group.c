@@ -81,15 +81,21 @@ static bsk_err add_row_op(bsk_pg_group *group, size_t write, const bsk_op *op) {
     return BSK_OK;
 }
 
+static bsk_err add_trim(bsk_pg_group *group, size_t write, const bsk_op *op) {
+    const bsk_record *rest = &op->record;
+    bsk_err err = add_log_op(group, write, "trim", op->name,
+                             &(bsk_record){.first = BSK_MIN(op->offset, INT64_MAX)});
+    bool has_rest = rest->count && rest->first == op->offset &&
+                    rest->first <= (uint64_t)INT64_MAX - rest->count;
+    return err || !has_rest ? err : add_log_op(group, write, "shorten", op->name, rest);
+}
+
 static bsk_err add_op(bsk_pg_group *group, size_t write, const bsk_op *op) {
     switch (op->kind) {
     case BSK_OP_APPEND:
         if (!op->record.count) return bsk_fail(BSK_EINVAL, "a record needs at least one entry");
         return add_log_op(group, write, "append", op->name, &op->record);
-    case BSK_OP_TRIM:
-        group->has_trim = true;
-        return add_log_op(group, write, "trim", op->name,
-                          &(bsk_record){.first = BSK_MIN(op->offset, INT64_MAX)});
+    case BSK_OP_TRIM: group->has_trim = true; return add_trim(group, write, op);
     case BSK_OP_DROP:
         group->has_trim = true;
         return add_log_op(group, write, "drop", op->name, &(bsk_record){0});

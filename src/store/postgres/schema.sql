@@ -210,6 +210,20 @@ begin
     insert into garbage values (l.number, wanted, l.start);
 end $$;
 
+-- Replaces the record that holds the log's start with its rest, if that fits: see BSK_OP_TRIM.
+create or replace function shorten(log_name bytea, first bigint, entries bigint, at_ns bigint,
+                                   checksum bigint, content bytea) returns void language sql as $$
+    with shortened as (
+        update records r set count = entries, sum = checksum, data = content,
+                             bytes_before = r.bytes_before + length(r.data) - length(content)
+            from logs l
+            where l.id = id_of(log_name) and l.start = first and r.log = l.number
+                and r.finish = first + entries and r.count > entries and r.time_ns = at_ns
+                and length(r.data) >= length(content)
+            returning r.bytes_before)
+    update logs set bytes_trimmed = shortened.bytes_before from shortened where id = id_of(log_name)
+$$;
+
 -- A log that is made again has another number, so the sweep cannot touch its records.
 create or replace function drop_log(log_name bytea) returns void language sql as $$
     with gone as (delete from logs where id = id_of(log_name) returning number, start, finish)
@@ -268,6 +282,8 @@ begin
             when 'append' then
                 append(log_names[i], offsets[i], counts[i], times[i], log_sums[i], data[i])
             when 'trim' then trim_log(log_names[i], offsets[i])
+            when 'shorten' then
+                shorten(log_names[i], offsets[i], counts[i], times[i], log_sums[i], data[i])
             when 'drop' then drop_log(log_names[i])
             when 'break' then break_log(log_names[i], times[i])
             when 'begin' then begin_log(log_names[i], offsets[i], times[i])

@@ -148,9 +148,9 @@ bsk_err bsk_sql_break(bsk_sql *sql, bsk_bytes name, int64_t time_ns) {
     return bsk_sql_put_record(sql, &log.stub, (bsk_bytes){0});
 }
 
-/* Replaces `first` if `rest` is a shorter record with the same end. */
+/* Replaces `first` if `rest` is a shorter record with the same end and time. */
 static bsk_err shorten(bsk_sql *sql, bsk_sql_head *first, const bsk_record *rest) {
-    if (!rest->count || rest->first <= first->first ||
+    if (rest->time_ns != first->time_ns || rest->first <= first->first ||
         rest->first + rest->count != first->first + first->count)
         return BSK_OK;
     bsk_sql_head next;

@@ -166,7 +166,7 @@ static void an_open_store_on_a_full_disk_erases_a_record_larger_than_its_wal(voi
     disk_set_room(disk, 0);
     open_store();
     assert_true(holds(1) && holds(2) && holds(3));
-    assert_ok(commit_ops(store, TRIM_INSIDE(L, 2, 1, B("rest")), ERASE(T, B("k"))));
+    assert_ok(commit_ops(store, TRIM_INSIDE(L, 2, 1, 0, B("rest")), ERASE(T, B("k"))));
     for (int tries = 0; holds(1) || holds(2) || holds(3); tries += 50) {
         disk_set_room(disk, 0); /* another program takes whatever is given back */
         for (int i = 0; i < 50; i++) disk_pause(tries, "the items are erased");

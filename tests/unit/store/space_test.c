@@ -261,7 +261,7 @@ static void a_full_disk_takes_a_trim_whose_rest_it_has_no_room_for(void **unused
     bsk_store_close(store);
     disk_set_room(disk, 0);
     open_store(NULL);
-    assert_ok(commit_ops(store, TRIM_INSIDE(L, 1, 1, filler(1, 2 * MIB))));
+    assert_ok(commit_ops(store, TRIM_INSIDE(L, 1, 1, 0, filler(1, 2 * MIB))));
     assert_int_equal(extent_in(store, L).start, 1);
     assert_int_equal(extent_in(store, L).bytes, 3 * MIB);
 }
