@@ -155,6 +155,63 @@ static void a_trim_frees_whole_records_and_never_goes_back(void **unused) {
     assert_log(0, "6+1@20:g ");
 }
 
+static void a_trim_inside_a_record_may_replace_it_with_its_rest(void **unused) {
+    (void)unused;
+    append_three_records();
+    assert_ok(commit_ops(store, TRIM_INSIDE(L, 3, 1, 20, B("d")),
+                         TRIM_INSIDE(L, 3, 2, 20, B("long")), TRIM_INSIDE(L, 2, 3, 20, B("x")),
+                         TRIM_INSIDE(L, 3, 2, 19, B("x")), TRIM_INSIDE(T, 3, 2, 20, B("x"))));
+    assert_log(0, "2+3@20:cde 5+1@20:f "); /* none of those fits */
+    assert_ok(commit_ops(store, TRIM_INSIDE(L, 3, 2, 20, B("de"))));
+    assert_log(0, "3+2@20:de 5+1@20:f ");
+    assert_ok(commit_ops(store, TRIM_INSIDE(L, 4, 1, 20, B("e"))));
+    reopen();
+    assert_log(0, "4+1@20:e 5+1@20:f ");
+    assert_extent(4, 6, 2, 20);
+    assert_int_equal(seek_in(store, L, BSK_SEEK_BYTES, 2), 4);
+    assert_int_equal(seek_in(store, L, BSK_SEEK_BYTES, 1), 5);
+    assert_ok(commit_ops(store, TRIM_INSIDE(L, 5, 1, 20, B("x")), TRIM_INSIDE(L, 6, 1, 20, B(""))));
+    assert_extent(6, 6, 0, 20);
+}
+
+static void *trim_inside_second_record(void *result) {
+    *(bsk_err *)result = commit_ops(store, TRIM_INSIDE(L, 3, 2, 20, B("de")));
+    return NULL;
+}
+
+static bool trim_meanwhile(void *to_listing, const bsk_record *record) {
+    pthread_t other;
+    bsk_err err = BSK_OK;
+    if (record->first == 0 && !pthread_create(&other, NULL, trim_inside_second_record, &err))
+        pthread_join(other, NULL);
+    return !err && list_record(to_listing, record);
+}
+
+static void a_read_shows_no_gap_where_its_next_record_was_shortened(void **unused) {
+    (void)unused;
+    listing seen = {0};
+    append_three_records();
+    assert_ok(store->read(store, L, 0, trim_meanwhile, &seen));
+    assert_memory_equal(seen.text, THREE_RECORDS, seen.length);
+    assert_log(0, "3+2@20:de 5+1@20:f ");
+}
+
+static void time_falls_only_at_a_break(void **unused) {
+    (void)unused;
+    assert_ok(commit_ops(store, BREAK(L, 99)));
+    assert_extent(0, 0, 0, 0);
+    append_three_records();
+    assert_err(commit_ops(store, BREAK(L, 5), APPEND(L, 6, 1, 4, B("x"))), BSK_EINVAL);
+    assert_extent(0, 6, 6, 20);
+    assert_ok(commit_ops(store, BREAK(L, 5)));
+    reopen();
+    assert_extent(0, 6, 6, 5);
+    assert_ok(
+        commit_ops(store, APPEND(L, 6, 1, 5, B("g")), BREAK(L, 2), APPEND(L, 7, 1, 3, B("h"))));
+    assert_err(commit_ops(store, APPEND(L, 8, 1, 2, B("x"))), BSK_EINVAL);
+    assert_log(0, THREE_RECORDS "6+1@5:g 7+1@3:h ");
+}
+
 static void a_dropped_log_reads_as_never_written(void **unused) {
     (void)unused;
     assert_ok(commit_ops(store, DROP(L), PUT(L, B("k"), B("v")), APPEND(T, 0, 1, 0, B("other"))));
@@ -340,6 +397,54 @@ static void only_the_latest_epoch_may_write(void **unused) {
     }
     assert_true(take_lease(OWNER) > second);
     assert_table(START, "a=1 b=2 ");
+}
+
+static void an_owner_frozen_across_a_removal_and_a_new_making_cannot_write(void **unused) {
+    (void)unused;
+    uint64_t frozen = take_lease(OWNER), remover = take_lease(OWNER),
+             other = take_lease(B("other"));
+    assert_true(other > remover);
+    assert_err(commit_one(store, &WRITE(OWNER, frozen, RELEASE)), BSK_EFENCED);
+    assert_err(commit_one(store, &WRITE(OWNER, remover, RELEASE, APPEND(L, 9, 1, 0, B("")))),
+               BSK_EINVAL);
+    assert_ok(commit_one(store, &WRITE(OWNER, remover, RELEASE, PUT(T, B("k"), B("v")))));
+    assert_err(commit_one(store, &WRITE(OWNER, remover, ERASE(T, B("k")))), BSK_EFENCED);
+    reopen();
+    assert_true(take_lease(OWNER) > other);
+    assert_err(commit_one(store, &WRITE(OWNER, frozen, ERASE(T, B("k")))), BSK_EFENCED);
+    assert_ok(commit_one(store, &(bsk_write){.lease = B("other"), .epoch = other}));
+    assert_table(START, "k=v ");
+}
+
+static void a_lease_may_be_released_and_taken_within_one_commit(void **unused) {
+    (void)unused;
+    uint64_t epoch = take_lease(OWNER);
+    bsk_write *writes[] = {
+        &WRITE(OWNER, epoch, RELEASE), &WRITE(OWNER, epoch, PUT(T, B("bad"), B(""))),
+        &WRITE(OWNER, 0, PUT(T, B("k"), B("v"))), &WRITE(B("brief"), 0, RELEASE)};
+    store->commit(store, writes, COUNT_OF(writes));
+    for (size_t i = 0; i < COUNT_OF(writes); i++)
+        assert_err(writes[i]->result, i == 1 ? BSK_EFENCED : BSK_OK);
+    assert_true(writes[2]->epoch > epoch);
+    assert_ok(commit_one(store, &(bsk_write){.lease = OWNER, .epoch = writes[2]->epoch}));
+    assert_err(commit_one(store, &(bsk_write){.lease = B("brief"), .epoch = writes[3]->epoch}),
+               BSK_EFENCED);
+    assert_table(START, "k=v ");
+}
+
+static void usage_grows_with_what_is_appended(void **unused) {
+    (void)unused;
+    if (!store->usage) {
+        skip();
+        return;
+    }
+    bsk_write write = WRITE(OWNER, 0, APPEND(L, 0, 1, 0, filler(0, 1 << 20)));
+    write.uses_reserve = true;
+    assert_ok(commit_one(store, &write));
+    bsk_store_usage usage;
+    assert_ok(store->usage(store, &usage));
+    assert_true(usage.bytes >= 1 << 20 && (!usage.limit || usage.limit > usage.bytes));
+    assert_false(usage.full);
 }
 
 static void writes_apply_in_order_and_a_refusal_spoils_no_other(void **unused) {
@@ -533,6 +638,9 @@ int run_conformance(const store_engine *engine) {
         TEST(counts_and_times_may_be_extreme_and_data_empty),
         TEST(a_seek_finds_the_first_record_that_qualifies),
         TEST(a_trim_frees_whole_records_and_never_goes_back),
+        TEST(a_trim_inside_a_record_may_replace_it_with_its_rest),
+        TEST(a_read_shows_no_gap_where_its_next_record_was_shortened),
+        TEST(time_falls_only_at_a_break),
         TEST(a_dropped_log_reads_as_never_written),
         TEST(a_read_that_a_drop_overtakes_shows_nothing_of_the_next_log),
         TEST(a_table_is_in_the_order_of_memcmp),
@@ -542,6 +650,9 @@ int run_conformance(const store_engine *engine) {
         TEST(a_visit_goes_on_until_the_visitor_stops_it),
         TEST(a_refused_write_leaves_no_trace),
         TEST(only_the_latest_epoch_may_write),
+        TEST(an_owner_frozen_across_a_removal_and_a_new_making_cannot_write),
+        TEST(a_lease_may_be_released_and_taken_within_one_commit),
+        TEST(usage_grows_with_what_is_appended),
         TEST(writes_apply_in_order_and_a_refusal_spoils_no_other),
         TEST(reads_beside_commits_see_whole_writes_and_all_that_is_confirmed),
         TEST(random_writes_match_a_model_across_reopenings),
