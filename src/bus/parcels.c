@@ -83,6 +83,8 @@ bsk_err bsk_consumer_receive(bsk_handle_core *core, bsk_msg mail) {
     bsk_consumer *c = (bsk_consumer *)core;
     if (BSK_AS(bsk_deliver_mail, mail)) return accept_parcel(c, mail.value);
     if (BSK_AS(bsk_error_mail, mail)) accept_error(c, mail.value);
+    const bsk_opened_mail *made = BSK_AS(bsk_opened_mail, mail);
+    if (made) c->identity = made->identity; /* the stream that it waited for now exists */
     const bsk_settled_mail *settled = BSK_AS(bsk_settled_mail, mail);
     if (settled) {
         c->confirmed = BSK_MAX(c->confirmed, BSK_MIN(settled->serial, c->serial));

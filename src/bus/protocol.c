@@ -17,7 +17,7 @@ BSK_PROTO_MESSAGE(bsk_error_mail, busker__v1__channel_error);
 
 enum { BATCH = 1 };
 enum { FIRST = 2, FAILURES, EXPIRES, CALL, ERROR, POSITION, NO_RECEIPT, PUBLISH_FIELDS };
-enum { FIRST_TAG = 2, ADDRESS, ATTEMPT, COST, OFFSET, TIME, DELIVER_FIELDS };
+enum { FIRST_TAG = 2, ADDRESS, ATTEMPT, COST, OFFSET, TIME, STAMP, DELIVER_FIELDS };
 
 /* Room for all of either message but its batch. */
 enum { HEAD_MAX = PUBLISH_FIELDS * BSK_FIELD_MAX + BSK_POSITION_MAX };
@@ -102,7 +102,8 @@ static uint8_t *put_deliver_head(uint8_t *out, const bsk_deliver_mail *deliver) 
     out = bsk_put_number(out, ATTEMPT, deliver->attempt);
     out = bsk_put_number(out, COST, deliver->cost);
     out = bsk_put_number(out, OFFSET, deliver->offset);
-    return bsk_put_number(out, TIME, (uint64_t)deliver->time_ns);
+    out = bsk_put_number(out, TIME, (uint64_t)deliver->time_ns);
+    return bsk_put_number(out, STAMP, deliver->stamp);
 }
 
 static size_t deliver_size(const void *value) {
@@ -141,6 +142,7 @@ static bsk_err deliver_decode(bsk_bytes wire, const bsk_allocator *mem, void *va
     deliver->cost = fields[COST].value;
     deliver->offset = fields[OFFSET].value;
     deliver->time_ns = (int64_t)fields[TIME].value;
+    deliver->stamp = (uint32_t)fields[STAMP].value;
     return err;
 }
 

@@ -53,7 +53,7 @@ typedef struct {
     bsk_buf *address;
     uint64_t first_tag;
     uint64_t cost;
-    uint32_t attempt;
+    uint32_t attempt, stamp;
     uint64_t offset;
     int64_t time_ns;
 } bsk_deliver_mail;

@@ -50,6 +50,7 @@ bsk_deliver_mail bsk_span_delivery(const bsk_channel *channel, const bsk_span *s
     return (bsk_deliver_mail){.slice = span->slice,
                               .address = channel->address,
                               .attempt = span->failures + 1,
+                              .stamp = span->stamp,
                               .offset = span->time_ns ? span->number : 0,
                               .time_ns = span->time_ns};
 }

@@ -11,6 +11,7 @@ typedef struct {
     uint64_t origin;   /* which of the channel's sources that is */
     uint32_t failures; /* attempts that have gone before */
     uint32_t abandonments;
+    uint32_t stamp; /* see Deliver in bus.proto */
     bool call;
     bool suspect;                   /* a consumer abandoned it, so it goes out singly */
     bool deadly;                    /* that consumer died, so it is all that its next one holds */
