@@ -1,4 +1,4 @@
-/* Looking after a stream. docs/streams.md has the guarantees. Either call creates the stream.
+/* Looking after a stream. docs/streams.md has the guarantees. Only bsk_retain makes a stream.
  * Blocks: up to timeout_ms. */
 #ifndef BUSKER_STREAM_H
 #define BUSKER_STREAM_H
@@ -19,7 +19,7 @@ BSK_API bsk_err bsk_retain(bsk_bus *bus, const char *address, const bsk_retentio
 
 typedef struct {
     size_t size;
-    uint64_t identity; /* differs for a stream that was made again under the same name */
+    uint64_t identity; /* 0 if there is no such stream; it differs for one that was made again */
     uint64_t start;    /* the oldest offset that it holds */
     uint64_t end;      /* the offset that the next message will get */
     uint64_t bytes;
@@ -31,5 +31,9 @@ typedef struct {
 /* Fills `out`, whose size the caller has set. */
 BSK_API bsk_err bsk_stream_get_info(bsk_bus *bus, const char *address, int64_t timeout_ms,
                                     bsk_stream_info *out);
+
+/* Gives the offset at which a reader would begin with BSK_FROM_TIME. */
+BSK_API bsk_err bsk_stream_find_time(bsk_bus *bus, const char *address, int64_t time_ns,
+                                     int64_t timeout_ms, uint64_t *offset);
 
 #endif

@@ -5,6 +5,7 @@
 #include "program/units.h"
 
 #include <busker/admin.h>
+#include <busker/stream.h>
 #include <nettle/base16.h>
 #include <unistr.h>
 
@@ -61,7 +62,6 @@ static void note_extent(void *user, const bsk_channel_info *channel) {
     *(extent *)user = (extent){channel->start, channel->end};
 }
 
-/* A survey, because opening a reader would create a stream that is not there. */
 static bsk_err find_stream(const question *asked, extent *out) {
     if (!asked->address) return bsk_fail(BSK_EINVAL, "the query needs an address");
     bsk_channel_kind kind;
@@ -81,8 +81,7 @@ static bsk_err find_offset(const question *asked, uint64_t *out) {
     int64_t time_ns;
     if (parse_time_ns(asked->from, &time_ns))
         return bsk_fail(BSK_EINVAL, "give an offset, or a time such as 2024-06-01T12:00:00Z");
-    bsk_store *store = asked->broker.store;
-    return store->seek(store, bsk_text(asked->address), BSK_SEEK_TIME, time_ns, out);
+    return bsk_stream_find_time(asked->broker.bus, asked->address, time_ns, ANSWER_MS, out);
 }
 
 static bsk_err choose_page(const question *asked, extent held, extent *out) {

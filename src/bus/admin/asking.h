@@ -3,6 +3,7 @@
 #define BSK_BUS_ASKING_H
 
 #include "bus/bus.h"
+#include "bus/protocol.h"
 #include <busker/ask.h>
 
 typedef enum {
@@ -14,5 +15,9 @@ typedef enum {
 /* Tries until the timeout, and finds the broker anew each time, as it may have been replaced. */
 bsk_err bsk_ask_bus(bsk_bus *bus, bsk_bus_question how, bsk_msg question, int64_t timeout_ms,
                     bsk_out answer);
+
+/* In inspection.c. Sends the Open as one that only inspects. Owner of *out: the caller. */
+bsk_err bsk_inspect_stream(bsk_bus *bus, const char *address, bsk_open_mail open,
+                           int64_t timeout_ms, bsk_opened_mail **out);
 
 #endif

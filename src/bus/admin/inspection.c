@@ -4,18 +4,17 @@
 #include "bus/admin/asking.h"
 #include "bus/protocol.h"
 #include <busker/admin.h>
+#include <busker/consumer.h>
 #include <busker/stream.h>
 
-static bsk_err inspect(bsk_bus *bus, const char *address, Busker__V1__Retention *rules,
-                       int64_t timeout_ms, bsk_opened_mail **out) {
+bsk_err bsk_inspect_stream(bsk_bus *bus, const char *address, bsk_open_mail open,
+                           int64_t timeout_ms, bsk_opened_mail **out) {
     bsk_channel_kind kind;
     bsk_err err = bsk_address_check(address, false, &kind);
     if (!err && kind != BSK_STREAM) err = bsk_fail(BSK_EINVAL, "%s is not a stream", address);
     if (err) return err;
-    bsk_open_mail open = BUSKER__V1__OPEN__INIT;
     open.address = bsk_to_proto(bsk_text(address));
     open.inspect = true;
-    open.retention = rules;
     err = bsk_ask_bus(bus, BSK_ASK_ROUTER, BSK_MSG(bsk_open_mail, &open), timeout_ms,
                       BSK_OUT_NEW(bsk_opened_mail, out));
     if (err) bsk_wrap(err, "%s", address);
@@ -30,8 +29,10 @@ bsk_err bsk_retain(bsk_bus *bus, const char *address, const bsk_retention *rules
     sent.age_ms = given.age_ms;
     sent.bytes = given.bytes;
     sent.acked = given.acked;
+    bsk_open_mail open = BUSKER__V1__OPEN__INIT;
+    open.retention = &sent;
     bsk_opened_mail *answer = NULL;
-    if (!err) err = inspect(bus, address, &sent, timeout_ms, &answer);
+    if (!err) err = bsk_inspect_stream(bus, address, open, timeout_ms, &answer);
     bsk_release(answer);
     return err;
 }
@@ -39,7 +40,8 @@ bsk_err bsk_retain(bsk_bus *bus, const char *address, const bsk_retention *rules
 bsk_err bsk_stream_get_info(bsk_bus *bus, const char *address, int64_t timeout_ms,
                             bsk_stream_info *out) {
     bsk_opened_mail *answer = NULL;
-    bsk_err err = inspect(bus, address, NULL, timeout_ms, &answer);
+    bsk_err err = bsk_inspect_stream(bus, address, (bsk_open_mail)BUSKER__V1__OPEN__INIT,
+                                     timeout_ms, &answer);
     if (err) return err;
     bsk_stream_info info = {.identity = answer->identity,
                             .start = answer->start,
@@ -52,6 +54,18 @@ bsk_err bsk_stream_get_info(bsk_bus *bus, const char *address, int64_t timeout_m
     }
     bsk_release(answer);
     return BSK_WRITE_SIZED(out, &info);
+}
+
+bsk_err bsk_stream_find_time(bsk_bus *bus, const char *address, int64_t time_ns, int64_t timeout_ms,
+                             uint64_t *offset) {
+    bsk_open_mail open = BUSKER__V1__OPEN__INIT;
+    open.from = BSK_FROM_TIME;
+    open.from_time_ns = time_ns;
+    bsk_opened_mail *answer = NULL;
+    bsk_err err = bsk_inspect_stream(bus, address, open, timeout_ms, &answer);
+    *offset = err ? 0 : answer->offset;
+    bsk_release(answer);
+    return err;
 }
 
 static bsk_err give_order(Busker__V1__Order__Kind kind, bsk_bus *bus, const char *address,

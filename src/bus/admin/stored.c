@@ -2,7 +2,6 @@
 #include "bus/admin/steward.h"
 #include "bus/stream/follower.h"
 #include "bus/stream/group.h"
-#include "bus/stream/record.h"
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -71,7 +70,7 @@ static bsk_err describe_group(bsk_store *store, const bsk_allocator *mem,
     group->offset = bsk_ranges_first_gap(&acked, (bsk_range){log.start, log.end}).first;
     bsk_ranges_free(&acked, mem);
     if (!err && group->backlog)
-        err = bsk_record_time(store, address, group->offset, &group->oldest_ns);
+        err = bsk_stream_time_at(store, mem, address, group->offset, &group->oldest_ns);
     return err ? err : count_dead_letters(store, mem, row, group);
 }
 

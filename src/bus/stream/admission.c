@@ -26,7 +26,7 @@ void bsk_stream_apply(bsk_channel *channel, const bsk_open_mail *open, bsk_calle
     /* A stream that was only roused is in no hurry, so that one which keeps failing cannot spin. */
     if (stream->stage == BSK_STREAM_NEW && !caller.ask)
         stream->refused_until_ms = channel->now_ms + ROUSING_PAUSE_MS;
-    else if (stream->stage == BSK_STREAM_CLAIMING && caller.ask) stream->refused_until_ms = 0;
+    else if (stream->stage == BSK_STREAM_NEW) stream->refused_until_ms = 0;
     stream->refusal.code = BSK_OK; /* the store may have room by now */
     bsk_applicant *added = bsk_zalloc(channel->mem, sizeof *added);
     void *copy;
@@ -36,7 +36,11 @@ void bsk_stream_apply(bsk_channel *channel, const bsk_open_mail *open, bsk_calle
         return;
     }
     stream->roused |= !caller.ask;
-    *added = (bsk_applicant){.open = copy, .caller = caller, .writes_before = stream->writes_begun};
+    *added = (bsk_applicant){.open = copy,
+                             .caller = caller,
+                             .writes_before = stream->writes_begun,
+                             .probes_before = stream->probes_begun};
+    stream->unload_ms = 0;
     bsk_list_append(&stream->applicants, &added->item);
     stream->reconsider = true;
 }
@@ -66,9 +70,14 @@ static bsk_err ready_inspection(bsk_stream *stream, bsk_applicant *asker, bsk_op
         bsk_row_changed(stream, &stream->own_row);
         asker->has_acted = true;
     }
-    bsk_err err = asker->has_acted ? bsk_await_row(stream, &stream->own_row) : BSK_OK;
+    if (asker->open->forwards) bsk_stream_fix_forward_id(stream);
+    bool vouches = asker->has_acted || asker->open->forwards;
+    bsk_err err = vouches ? bsk_await_row(stream, &stream->own_row) : BSK_OK;
+    if (asker->open->forwards) answer->forward_id = stream->forward_id;
     answer->bytes = asker->measured.extent.bytes;
-    if (err || asker->has_measured) return err;
+    answer->offset = asker->has_measured ? asker->open->from_offset : 0;
+    if (err || asker->has_measured || stream->existence == BSK_ABSENT) return err;
+    if (asker->open->from == BSK_FROM_TIME) return bsk_find_place(stream, asker, answer);
     bsk_clerk_measure(stream, asker->errand = ++stream->errands);
     return BSK_WAIT;
 }
@@ -98,6 +107,13 @@ static bsk_err ready_name(bsk_stream *stream, bsk_applicant *asker, bsk_opened_m
     bsk_err err = bsk_check_name("producer's name", name);
     if (err) return err;
     if (!asker->open->holder) return bsk_fail(BSK_EPROTOCOL, "a producer's name needs a holder");
+    /* Were it to go on, its next position would pass the messages that the backup lacks. */
+    if (asker->open->resuming &&
+        bsk_lineage_find(&stream->lineage, asker->open->identity, &(uint64_t){0}))
+        return bsk_fail(BSK_EFAILED,
+                        "the stream has been restored from a backup, so the position of '%.*s' "
+                        "must be read again",
+                        BSK_SHOW(name));
     bsk_named *named = BSK_TABLE_FIND(&stream->names, name, bsk_named);
     if (!named || named->holder != asker->open->holder) return take_name(stream, asker, named);
     answer->position = bsk_to_proto(bsk_buf_bytes(named->position));
@@ -148,6 +164,10 @@ static bsk_err ready_consumer(bsk_stream *stream, bsk_applicant *asker, bsk_open
     bsk_bytes name = bsk_from_proto(asker->open->group);
     answer->restored =
         bsk_lineage_find(&stream->lineage, asker->open->identity, &answer->restored_end);
+    if (asker->open->identity == BSK_NO_STREAM_YET) { /* it was waiting for this very stream */
+        answer->restored = true;
+        answer->restored_end = stream->log.end;
+    }
     if (name.size == 0) return bsk_find_place(stream, asker, answer);
     bsk_group *group = BSK_TABLE_FIND(&stream->groups, name, bsk_group);
     if (group) return group->is_new || group->removed ? bsk_await_row(stream, &group->row) : BSK_OK;
@@ -173,16 +193,6 @@ static bsk_err await_proof(bsk_stream *stream, const bsk_applicant *asker) {
     return BSK_WAIT;
 }
 
-/* A stream exists from its first use, and an order is none. A partition's log needs no use. */
-static bsk_err await_existence(bsk_stream *stream, const bsk_applicant *asker) {
-    if (stream->removal) return asker->open->order && asker->has_acted ? BSK_OK : BSK_WAIT;
-    if (!stream->is_new || (stream->follows && asker->open->order)) return BSK_OK;
-    if (asker->open->order || !asker->caller.ask)
-        return bsk_fail(BSK_ENOTFOUND, "there is no such stream");
-    if (bsk_row_is_stored(stream, &stream->own_row)) bsk_row_changed(stream, &stream->own_row);
-    return bsk_await_write(stream);
-}
-
 static bsk_err ready_order(bsk_stream *stream, bsk_applicant *asker, bsk_opened_mail *answer) {
     bsk_err err = bsk_stream_obey(stream, asker);
     answer->lost = asker->lost;
@@ -198,18 +208,20 @@ static bsk_err consider(bsk_stream *stream, bsk_applicant *asker) {
     bsk_opened_mail answer = BUSKER__V1__OPENED__INIT;
     if (stream->follows && (open->inspect ? open->retention != NULL : !open->consume))
         return bsk_fail(BSK_EDENIED, "a partition's log takes neither publishes nor retention");
-    bsk_err err = await_existence(stream, asker);
-    if (!err) err = await_proof(stream, asker);
+    bsk_err err = bsk_await_existence(stream, asker);
+    if (!err && stream->existence != BSK_ABSENT) err = await_proof(stream, asker);
     if (!err)
         err = (open->order     ? ready_order
                : open->inspect ? ready_inspection
                : open->consume ? ready_consumer
                                : ready_producer)(stream, asker, &answer);
+    if (!err && stream->existence == BSK_UNSTORED && !open->order) err = bsk_await_write(stream);
     if (err) return err;
     answer.identity = stream->identity;
     answer.start = stream->log.start;
     answer.end = stream->log.end;
     if (!open->inspect) return bsk_channel_accept(&stream->base, open, asker->caller, &answer);
+    if (stream->existence == BSK_ABSENT) answer.identity = 0;
     answer.retention = &stream->retention;
     return asker->caller.ask
                ? bsk_answer(stream->base.ctx, asker->caller, BSK_MSG(bsk_opened_mail, &answer))

@@ -16,8 +16,8 @@ typedef struct {
     bool has_acted;  /* it has taken its name, set its rules or carried out its order */
     bool has_measured;
     bsk_stored_stream measured;
-    uint64_t writes_before;  /* begun when it came */
-    uint64_t lost, repeated; /* by its order */
+    uint64_t writes_before, probes_before; /* begun when it came */
+    uint64_t lost, repeated;               /* by its order */
 } bsk_applicant;
 
 /* BSK_WAIT, or why the store is refusing writes. */
@@ -29,6 +29,11 @@ static inline bsk_err bsk_await_row(const bsk_stream *stream, const bsk_row *row
 
 /* Leaves the place in the Open's from_offset. */
 bsk_err bsk_find_place(bsk_stream *stream, bsk_applicant *asker, bsk_opened_mail *answer);
+
+/* In existence.c. BSK_OK once the stream exists, or if the Open can be answered without it. An Open
+ * that makes it goes ahead a little earlier, so that its own rows share the stream's first write.
+ */
+bsk_err bsk_await_existence(bsk_stream *stream, bsk_applicant *asker);
 
 /* In orders.c. */
 bsk_err bsk_stream_obey(bsk_stream *stream, bsk_applicant *asker);

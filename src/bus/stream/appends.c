@@ -1,11 +1,11 @@
 #include "bus/stream/appends.h"
 
-#include "actor/core.h"
 #include "base/wire.h"
 #include "bus/stream/tap.h"
 #include <xxhash.h>
 
 enum { LARGEST_WRITE = 8 << 20, LIST_EVERY_RECORDS = 1024, LIST_EVERY_BYTES = 16 << 20 };
+enum { LIST_WHEN_LEFT_BYTES = 1 << 20 };
 
 typedef struct {
     bsk_item item;
@@ -14,6 +14,7 @@ typedef struct {
     bsk_buf *position;
     bsk_slice slice;
     uint64_t first;
+    bool uses_reserve;
     bsk_record record; /* once it is being written */
 } append;
 
@@ -138,6 +139,7 @@ bsk_err bsk_appender_open(bsk_stream *stream, bsk_appender *appender, const bsk_
     appender->author->sender = bsk_sender_hash(bsk_from_proto(open->sender));
     appender->named = BSK_TABLE_FIND(&stream->names, bsk_from_proto(open->name), bsk_named);
     appender->resuming = open->resending;
+    appender->uses_reserve = open->uses_reserve;
     stream->connected_producers++;
     return BSK_OK;
 }
@@ -149,6 +151,10 @@ void bsk_appender_close(bsk_stream *stream, bsk_appender *appender) {
     if (author->unwritten) stream->orphaned += author->orphaned = appender->base.unsettled;
     if (!author->end_offset && !author->unwritten) forget(stream, author);
     forget_the_oldest(stream);
+    /* It may be unloaded next, and then a publisher that calls now and then should load little. */
+    if (!stream->connected_producers && stream->unlisted_bytes >= LIST_WHEN_LEFT_BYTES &&
+        stream->epoch)
+        bsk_row_changed(stream, &stream->producers_row);
 }
 
 static void conclude(bsk_stream *stream, bsk_appender *to, uint64_t first, bsk_slice slice,
@@ -187,6 +193,7 @@ void bsk_appender_publish(bsk_stream *stream, bsk_appender *from, const bsk_publ
     if (!added) return;
     *added = (append){
         .author = author, .named = from->named, .slice = fresh, .first = mail->first + known};
+    added->uses_reserve = from->uses_reserve;
     if (from->named) added->position = bsk_buf_ref(mail->position);
     bsk_batch_ref(fresh.batch);
     author->accepted_next = added->first + fresh.count;
@@ -195,13 +202,13 @@ void bsk_appender_publish(bsk_stream *stream, bsk_appender *from, const bsk_publ
     bsk_list_append(&stream->queued, &added->item);
 }
 
-void bsk_appends_add(bsk_stream *stream, bsk_change *change) {
-    int64_t now_ns = bsk_wall_ns(stream->base.ctx->rt);
-    int64_t time_ns = BSK_MAX(BSK_MAX(now_ns, 1), stream->log.last_time_ns);
+void bsk_appends_add(bsk_stream *stream, bsk_change *change, int64_t time_ns) {
+    /* Ordinary messages must not get into the reserve in a dead letter's write. */
+    change->write.uses_reserve = BSK_OWNER(stream->queued.first, append, item)->uses_reserve;
     uint64_t offset = stream->log.end;
     size_t size = 0;
     BSK_FOR_EACH (append, each, &stream->queued, item) {
-        if (size >= LARGEST_WRITE) break;
+        if (size >= LARGEST_WRITE || each->uses_reserve != change->write.uses_reserve) break;
         bsk_list_remove(&stream->queued, &each->item);
         bsk_list_append(&stream->writing, &each->item);
         each->record =
@@ -228,7 +235,8 @@ void bsk_appends_stored(bsk_stream *stream) {
         stream->unlisted_bytes += each->record.data.size;
         note_stored(stream, each->author, each->first + each->slice.count, stream->log.end);
         conclude(stream, each->author->session, each->first, each->slice, true);
-        bsk_taps_offer(stream, each->slice, each->record.first, each->record.time_ns);
+        bsk_taps_offer(stream, each->slice, each->record.first, each->record.time_ns,
+                       each->author->id);
         free_append(stream, each);
     }
     stream->writing = (bsk_list){0};
@@ -237,8 +245,11 @@ void bsk_appends_stored(bsk_stream *stream) {
         bsk_row_changed(stream, &stream->producers_row);
 }
 
-static void refuse_all(bsk_stream *stream, bsk_list *appends, const char *reason) {
+static void refuse_all(bsk_stream *stream, bsk_list *appends, const char *reason,
+                       bool spares_dead_letters) {
     BSK_FOR_EACH (append, each, appends, item) {
+        if (spares_dead_letters && each->uses_reserve) continue;
+        bsk_list_remove(appends, &each->item);
         each->author->accepted_next = each->author->stored_next;
         if (each->named) {
             bsk_buf_unref(each->named->unstored_position);
@@ -248,12 +259,12 @@ static void refuse_all(bsk_stream *stream, bsk_list *appends, const char *reason
         conclude(stream, each->author->session, each->first, each->slice, false);
         free_append(stream, each);
     }
-    *appends = (bsk_list){0};
 }
 
-void bsk_appends_refused(bsk_stream *stream, const char *reason) {
-    refuse_all(stream, &stream->writing, reason);
-    refuse_all(stream, &stream->queued, reason);
+void bsk_appends_refused(bsk_stream *stream, const bsk_write *write) {
+    bool reserve_untried = stream->writing.first && !write->uses_reserve;
+    refuse_all(stream, &stream->writing, write->reason, false);
+    refuse_all(stream, &stream->queued, write->reason, reserve_untried);
     forget_the_oldest(stream);
 }
 

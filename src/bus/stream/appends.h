@@ -23,6 +23,7 @@ typedef struct {
     struct bsk_author *author;
     bsk_named *named;
     bool resuming;
+    bool uses_reserve; /* it writes dead letters */
     bsk_outcome_kind refused_as;
     char refusal[BSK_TEXT_MAX]; /* once set, all that it sends is refused */
 } bsk_appender;
@@ -52,10 +53,11 @@ void bsk_appender_close(bsk_stream *stream, bsk_appender *appender);
 bsk_err bsk_appender_open(bsk_stream *stream, bsk_appender *appender, const bsk_open_mail *open);
 void bsk_appender_publish(bsk_stream *stream, bsk_appender *from, const bsk_publish_mail *mail);
 
-/* Moves queued appends into the change, and then acts on its result. */
-void bsk_appends_add(bsk_stream *stream, bsk_change *change);
+/* Moves queued appends, of which there must be one, into the change, and then acts on its result.
+ */
+void bsk_appends_add(bsk_stream *stream, bsk_change *change, int64_t time_ns);
 void bsk_appends_stored(bsk_stream *stream);
-void bsk_appends_refused(bsk_stream *stream, const char *reason);
+void bsk_appends_refused(bsk_stream *stream, const bsk_write *write);
 
 void bsk_appends_free(bsk_stream *stream);
 

@@ -39,50 +39,74 @@ static bsk_err report_to_stream(bsk_ctx *ctx, const bsk_clerk_report *report) {
 typedef struct {
     bsk_ctx *ctx;
     const order *what;
+    bsk_buffer reports;
     size_t weight;
     bsk_err err;
 } reading;
 
-static bool pass_record(void *user, const bsk_record *record) {
+static bool keep_record(void *user, const bsk_record *record) {
     reading *read = user;
+    const bsk_allocator *mem = &read->ctx->rt->mem;
     bsk_clerk_report report = {.job = read->what->job,
                                .errand = read->what->errand,
                                .offset = record->first,
+                               .producer = bsk_record_producer(record),
                                .time_ns = record->time_ns};
-    read->err = bsk_record_decode(&read->ctx->rt->mem, record, &report.batch);
-    if (!read->err) read->err = report_to_stream(read->ctx, &report);
-    bsk_batch_unref(report.batch);
+    read->err = bsk_record_decode(mem, record, &report.batch);
+    if (!read->err) read->err = bsk_buffer_append(&read->reports, mem, BSK_KEY(report));
+    if (read->err) bsk_batch_unref(report.batch);
     read->weight += record->data.size + (size_t)record->count * BSK_MESSAGE_COST + BSK_SLICE_COST;
     return !read->err && read->weight < READ_BYTES;
 }
 
-static bsk_err read_records(bsk_ctx *ctx, bsk_store *store, bsk_bytes log, const order *what) {
-    reading read = {.ctx = ctx, .what = what};
-    bsk_err err = store->read(store, log, what->offset, pass_record, &read);
-    return BSK_OR(err, read.err);
+static bsk_err check_identity(bsk_store *store, const bsk_allocator *mem, bsk_bytes address,
+                              uint64_t wanted) {
+    uint64_t found;
+    bsk_err err = bsk_stored_identity(store, mem, address, &found);
+    return err || found == wanted ? err : bsk_fail(BSK_EFENCED, "it has been removed");
 }
 
-static bsk_err read_dead_letters(bsk_ctx *ctx, bsk_store *store, const order *what) {
-    bsk_stored_stream dead;
-    bsk_err err = bsk_stored_stream_read(store, &ctx->rt->mem, bsk_text(what->address), &dead);
-    if (err || dead.identity != what->identity) return err;
-    return read_records(ctx, store, bsk_text(what->address), what);
+/* A stream may be removed and made again at any moment, so its identity, if the order gives one, is
+ * checked after the read and before any record is passed on. */
+static bsk_err read_records(bsk_ctx *ctx, bsk_store *store, bsk_bytes log, const order *what) {
+    reading read = {.ctx = ctx, .what = what};
+    bsk_err read_err = store->read(store, log, what->offset, keep_record, &read);
+    bsk_err err =
+        what->identity ? check_identity(store, &ctx->rt->mem, log, what->identity) : BSK_OK;
+    const bsk_clerk_report *reports = (const void *)read.reports.data;
+    for (size_t i = 0; i < read.reports.size / sizeof *reports; i++) {
+        if (!err) err = report_to_stream(ctx, &reports[i]);
+        bsk_batch_unref(reports[i].batch);
+    }
+    bsk_buffer_free(&read.reports, &ctx->rt->mem);
+    return err ? err : BSK_OR(read_err, read.err);
+}
+
+static bsk_err read_one(bsk_store *store, const bsk_allocator *mem, bsk_bytes log, uint64_t offset,
+                        bsk_clerk_report *out) {
+    bsk_read_record record;
+    bsk_err err = bsk_record_read(store, mem, log, offset, &record);
+    out->batch = record.batch;
+    out->offset = record.first;
+    out->producer = record.producer;
+    out->time_ns = record.time_ns;
+    return err;
 }
 
 /* Messages from before what->time_ns are too old, unless that is INT64_MIN. */
-static bsk_err find_trim(bsk_store *store, bsk_bytes log, const order *what,
-                         bsk_clerk_report *out) {
+static bsk_err find_trim(bsk_store *store, const bsk_allocator *mem, bsk_bytes log,
+                         const order *what, bsk_clerk_report *out) {
     uint64_t by_age = 0, by_size = 0;
     bsk_log_extent extent = {0};
     bsk_err err = store->extent(store, log, &extent);
     if (!err && what->time_ns > 0)
-        err = store->seek(store, log, BSK_SEEK_TIME, what->time_ns, &by_age);
+        err = bsk_stream_seek_time(store, mem, log, what->time_ns, &by_age);
     if (!err && what->bytes && what->bytes < extent.bytes)
         err = store->seek(store, log, BSK_SEEK_BYTES, (int64_t)what->bytes, &by_size);
     out->offset = BSK_MAX(by_age, by_size);
     if (err || what->time_ns == INT64_MIN) return err;
     int64_t oldest_ns = what->time_ns; /* if it cannot be read, the next look comes soon */
-    bsk_record_time(store, log, out->offset, &oldest_ns);
+    bsk_stream_time_at(store, mem, log, out->offset, &oldest_ns);
     out->time_ns =
         what->time_ns < oldest_ns - LONGEST_SLEEP_NS ? LONGEST_SLEEP_NS : oldest_ns - what->time_ns;
     return BSK_OK;
@@ -91,27 +115,32 @@ static bsk_err find_trim(bsk_store *store, bsk_bytes log, const order *what,
 static bsk_err on_order(bsk_ctx *ctx, clerk *self, const order *what) {
     bsk_store *store = self->stream->base.config.store;
     bsk_bytes log = self->stream->address;
+    const bsk_allocator *mem = &ctx->rt->mem;
     bsk_clerk_report report = {.job = what->job, .errand = what->errand};
     bsk_err err = BSK_OK;
     switch (what->job) {
+    case BSK_CLERK_PROBE: err = bsk_stream_exists(store, mem, log, &report.exists); break;
     case BSK_CLERK_LOAD: err = bsk_stream_load(self->stream, store); break;
     case BSK_CLERK_READ: err = read_records(ctx, store, log, what); break;
-    case BSK_CLERK_READ_DEAD: err = read_dead_letters(ctx, store, what); break;
+    case BSK_CLERK_READ_ONE: err = read_one(store, mem, log, what->offset, &report); break;
+    case BSK_CLERK_READ_DEAD:
+        err = read_records(ctx, store, bsk_text(what->address), what);
+        if (err == BSK_EFENCED) err = BSK_OK; /* those letters are gone */
+        break;
     case BSK_CLERK_FIND_TIME:
-        err = store->seek(store, log, BSK_SEEK_TIME, what->time_ns, &report.offset);
+        err = bsk_stream_seek_time(store, mem, log, what->time_ns, &report.offset);
         break;
-    case BSK_CLERK_FIND_TRIM: err = find_trim(store, log, what, &report); break;
-    case BSK_CLERK_MEASURE:
-        err = bsk_stored_stream_read(store, &ctx->rt->mem, log, &report.measured);
-        break;
+    case BSK_CLERK_FIND_TRIM: err = find_trim(store, mem, log, what, &report); break;
+    case BSK_CLERK_MEASURE: err = bsk_stored_stream_read(store, mem, log, &report.measured); break;
     case BSK_CLERK_MEASURE_DEAD:
-        err =
-            bsk_stored_stream_read(store, &ctx->rt->mem, bsk_text(what->address), &report.measured);
+        err = bsk_stored_stream_read(store, mem, bsk_text(what->address), &report.measured);
         break;
     }
     report.error.code = err;
     if (err) bsk_copy_line(report.error.text, BSK_TEXT_MAX, bsk_text(bsk_detail_of(err)));
-    return report_to_stream(ctx, &report);
+    err = report_to_stream(ctx, &report);
+    bsk_batch_unref(report.batch);
+    return err;
 }
 
 BSK_ACTOR(bsk_clerk, clerk, (order, on_order));
@@ -120,19 +149,33 @@ static void send_order(bsk_stream *stream, order what) {
     bsk_channel_ok(&stream->base, bsk_send(stream->base.ctx, stream->clerk, BSK_MSG(order, &what)));
 }
 
-void bsk_clerk_load(bsk_stream *stream) {
+void bsk_clerk_probe(bsk_stream *stream, uint64_t errand) {
+    order what = {.job = BSK_CLERK_PROBE, .errand = errand};
+    if (stream->clerk.node) {
+        send_order(stream, what);
+        return;
+    }
     const bsk_spawn_options *options = BSK_OPTIONS(
         bsk_spawn_options, .blocking = true, .reach = BSK_REACH_NONE, .mailbox = BSK_UNBOUNDED,
         .supervision = BSK_OPTIONS(bsk_supervision, .directive = BSK_ESCALATE));
     bsk_ctx *ctx = stream->base.ctx;
-    bsk_birth birth = {ctx->actor, BSK_STATE(bsk_clerk, &(clerk){stream}),
-                       BSK_MSG(order, &(order){.job = BSK_CLERK_LOAD}), options,
-                       .pool = BSK_POOL_STORE_READS};
+    bsk_birth birth = {ctx->actor, BSK_STATE(bsk_clerk, &(clerk){stream}), BSK_MSG(order, &what),
+                       options, .pool = BSK_POOL_STORE_READS};
     bsk_channel_ok(&stream->base, bsk_spawn_birth(ctx, &birth, &stream->clerk));
 }
 
+void bsk_clerk_load(bsk_stream *stream) {
+    send_order(stream, (order){.job = BSK_CLERK_LOAD});
+}
+
 void bsk_clerk_read(bsk_stream *stream, uint64_t errand, uint64_t offset) {
-    send_order(stream, (order){.job = BSK_CLERK_READ, .errand = errand, .offset = offset});
+    bool others_may_remove = stream->base.config.cluster && !stream->follows;
+    send_order(stream, (order){BSK_CLERK_READ, errand, offset,
+                               .identity = others_may_remove ? stream->identity : 0});
+}
+
+void bsk_clerk_read_one(bsk_stream *stream, uint64_t errand, uint64_t offset) {
+    send_order(stream, (order){.job = BSK_CLERK_READ_ONE, .errand = errand, .offset = offset});
 }
 
 void bsk_clerk_find_time(bsk_stream *stream, uint64_t errand, int64_t time_ns) {

@@ -1,28 +1,55 @@
 /* A stream's writes: what goes into the next one, and what follows from its result. */
+#include "actor/core.h"
 #include "bus/stream/appends.h"
 #include "bus/stream/clerk.h"
 #include "bus/stream/group.h"
 
-enum { REFUSAL_PAUSE_MS = 200, RETENTION_EVERY_MS = 400 };
+enum { REFUSAL_PAUSE_MS = 200 };
 
-static bool wants_trim(const bsk_stream *stream) {
-    return stream->trim_to > stream->log.start;
+void bsk_stream_fix_forward_id(bsk_stream *stream) {
+    if (!stream->awaits_forward_id) return;
+    stream->awaits_forward_id = false;
+    stream->forward_id = bsk_stream_random_id(stream);
+    bsk_row_changed(stream, &stream->own_row);
+}
+
+/* The stream's own row then goes in the same write. */
+static bsk_timeline *change_timeline(bsk_stream *stream) {
+    stream->changes_timeline = true;
+    stream->next_timeline = stream->timeline;
+    bsk_row_changed(stream, &stream->own_row);
+    return &stream->next_timeline;
+}
+
+static bool add_break_if_needed(bsk_stream *stream, bsk_change *change, int64_t now_ns) {
+    if (!bsk_timeline_needs_break(&stream->timeline, stream->log.last_time_ns, now_ns))
+        return false;
+    bsk_timeline_add_break(change_timeline(stream), stream->log.end, now_ns);
+    bsk_change_add(change, (bsk_op){BSK_OP_BREAK, change->write.lease, .record.time_ns = now_ns});
+    stream->break_ns = now_ns;
+    return true;
+}
+
+static int64_t time_for_appends(bsk_stream *stream, bsk_change *change) {
+    int64_t now_ns = BSK_MAX(bsk_wall_ns(stream->base.ctx->rt), 1);
+    int64_t last_ns = stream->log.last_time_ns;
+    if (stream->log.end && bsk_is_leap(last_ns, now_ns))
+        bsk_timeline_add_leap(change_timeline(stream), last_ns, now_ns);
+    return now_ns >= last_ns || add_break_if_needed(stream, change, now_ns) ? now_ns : last_ns;
 }
 
 static void fill(bsk_stream *stream, bsk_change *change) {
     /* A full store refuses messages but takes the rest, so after a refusal the rest goes alone. */
     bool chores_first =
-        stream->messages_refused && (wants_trim(stream) || stream->dirty_rows.first);
+        stream->messages_refused && (bsk_trim_is_ready(stream) || stream->dirty_rows.first);
     stream->messages_refused = false;
-    if (!chores_first) bsk_appends_add(stream, change);
-    if (wants_trim(stream)) {
-        stream->trimming_to = stream->trim_to;
-        bsk_change_add(
-            change,
-            (bsk_op){.kind = BSK_OP_TRIM, .name = change->write.lease, .offset = stream->trim_to});
-        /* The records that go can no longer tell who wrote them. */
-        bsk_row_changed(stream, &stream->producers_row);
+    if (stream->queued.first && !chores_first) {
+        bsk_stream_fix_forward_id(stream);
+        bsk_appends_add(stream, change, time_for_appends(stream, change));
+    } else if (stream->retention.age_ms) {
+        add_break_if_needed(stream, change, bsk_wall_ns(stream->base.ctx->rt));
     }
+    if (bsk_trim_is_ready(stream)) bsk_trim_add(stream, change);
     BSK_FOR_EACH (bsk_row, row, &stream->dirty_rows, dirty) {
         bsk_list_remove(&stream->dirty_rows, &row->dirty);
         bsk_list_append(&stream->writing_rows, &row->writing);
@@ -45,12 +72,13 @@ static void fill_removal(bsk_stream *stream, bsk_change *change) {
         erase_row(stream, change, "names", named->entry.key);
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
         erase_row(stream, change, "groups", group->entry.key);
+    bsk_change_add(change, (bsk_op){.kind = BSK_OP_RELEASE});
 }
 
 void bsk_stream_write(bsk_stream *stream) {
     bsk_channel *channel = &stream->base;
     bool claims = stream->stage == BSK_STREAM_CLAIMING;
-    bool chores = stream->must_write || stream->dirty_rows.first || wants_trim(stream);
+    bool chores = stream->must_write || stream->dirty_rows.first || bsk_trim_is_ready(stream);
     if (stream->removal > BSK_TO_REMOVE) return;
     if (stream->change || channel->err || !(claims || chores || stream->queued.first)) return;
     if (!stream->queued.first && channel->now_ms < stream->refused_until_ms) {
@@ -61,13 +89,17 @@ void bsk_stream_write(bsk_stream *stream) {
     if (!bsk_channel_ok(channel, stream->change ? BSK_OK : bsk_no_memory())) return;
     stream->writes_begun++;
     stream->must_write = false;
-    if (stream->epoch) (stream->removal ? fill_removal : fill)(stream, stream->change);
+    if (stream->existence == BSK_RELEASING)
+        bsk_change_add(stream->change, (bsk_op){.kind = BSK_OP_RELEASE});
+    else if (stream->epoch) (stream->removal ? fill_removal : fill)(stream, stream->change);
     bsk_channel_ok(channel,
                    bsk_change_submit(channel->ctx, channel->config.writer, stream->change));
 }
 
 static void take_effect(bsk_stream *stream) {
-    stream->log.start = BSK_MAX(stream->log.start, stream->trimming_to);
+    if (stream->changes_timeline) stream->timeline = stream->next_timeline;
+    if (stream->break_ns) stream->log.last_time_ns = stream->break_ns;
+    bsk_trim_stored(stream);
     stream->refusal.code = BSK_OK;
     if (stream->writing.first) stream->refusal.text[0] = '\0';
     stream->retention_due = true;
@@ -87,9 +119,9 @@ static void take_refusal(bsk_stream *stream, const bsk_write *write) {
         stream->refused_until_ms = stream->base.now_ms + REFUSAL_PAUSE_MS;
     stream->refusal.code = stream->messages_refused ? BSK_OK : write->result;
     bsk_copy_line(stream->refusal.text, sizeof stream->refusal.text, bsk_text(write->reason));
-    stream->trimming_to = 0;
+    stream->trim.writing_to = 0;
     stream->retention_due = true;
-    bsk_appends_refused(stream, write->reason);
+    bsk_appends_refused(stream, write);
     BSK_FOR_EACH (bsk_row, row, &stream->writing_rows, writing) {
         bsk_list_remove(&stream->writing_rows, &row->writing);
         bsk_row_changed(stream, row);
@@ -106,8 +138,16 @@ void bsk_stream_written(bsk_stream *stream) {
         stream->epoch = result ? 0 : write->epoch;
         stream->stage = BSK_STREAM_LOADING;
         bsk_clerk_load(stream);
+    } else if (stream->existence == BSK_RELEASING) {
+        stream->epoch = 0;
+        stream->must_write = false;
+        stream->existence = BSK_ABSENT;
     } else if (result) {
         take_refusal(stream, write);
+    } else if (stream->existence == BSK_ABSENT) {
+        stream->epoch = write->epoch;
+        stream->existence = BSK_CLAIMED;
+        bsk_stream_probe(stream);
     } else if (!stream->epoch) {
         /* It has one at last, but what it loaded without one may be stale. */
         bsk_channel_ok(&stream->base,
@@ -121,26 +161,7 @@ void bsk_stream_written(bsk_stream *stream) {
     if (!result) stream->writes_stored = stream->writes_begun;
     bsk_change_unref(stream->change);
     stream->change = NULL;
+    stream->changes_timeline = false;
+    stream->break_ns = 0;
     stream->reconsider = true;
-}
-
-void bsk_stream_enforce_retention(bsk_stream *stream) {
-    bsk_channel *channel = &stream->base;
-    const Busker__V1__Retention *rules = &stream->retention;
-    if (stream->log.start == stream->log.end || !bsk_retention_is_set(rules))
-        stream->retention_due = false;
-    else if (rules->age_ms && channel->now_ms < stream->expiry_ms)
-        bsk_channel_wake_by(channel, stream->expiry_ms);
-    else if (rules->age_ms && !stream->retention_asked) stream->retention_due = true;
-    if (!stream->retention_due || stream->retention_asked || channel->draining) return;
-    if (channel->now_ms < stream->retention_ms) {
-        bsk_channel_wake_by(channel, stream->retention_ms);
-        return;
-    }
-    stream->retention_due = false;
-    stream->retention_ms = channel->now_ms + RETENTION_EVERY_MS;
-    uint64_t acked = rules->acked ? bsk_groups_stored_floor(stream) : 0;
-    stream->trim_to = BSK_MAX(stream->trim_to, acked);
-    if (rules->age_ms || rules->bytes)
-        bsk_clerk_find_trim(stream, stream->retention_asked = ++stream->errands);
 }

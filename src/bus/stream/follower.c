@@ -34,24 +34,33 @@ bsk_bytes bsk_partition_log_app(bsk_bytes address) {
 void bsk_stream_hear_growth(bsk_stream *stream, const bsk_log_grew *grew) {
     stream->heard_end = BSK_MAX(stream->heard_end, grew->end);
     stream->look_ms = stream->base.now_ms + SILENCE_MS;
+    if (stream->stage == BSK_STREAM_SERVING && stream->existence == BSK_ABSENT) {
+        bsk_stream_probe(stream);
+        return;
+    }
     if (stream->stage != BSK_STREAM_SERVING || !grew->batch ||
         stream->log.end + grew->batch->count != grew->end)
         return;
     stream->log.end = grew->end;
-    bsk_taps_offer(stream, bsk_whole(grew->batch), grew->end - grew->batch->count, grew->time_ns);
+    bsk_taps_offer(stream, bsk_whole(grew->batch), grew->end - grew->batch->count, grew->time_ns,
+                   0);
 }
 
-/* The news of a commit can be lost: for lack of memory, or while the partition changes hands. */
+/* The news of a commit can be lost: for lack of memory, or while the partition changes hands.
+ * Nor is there news when a node that took itself for the owner has made an absent stream. */
 void bsk_stream_look_after_silence(bsk_stream *stream) {
-    if (!stream->follows || !stream->consumers) return;
+    bool absent = stream->existence == BSK_ABSENT;
+    if (!stream->consumers || !(stream->follows || (absent && stream->base.config.cluster))) return;
     int64_t now_ms = stream->base.now_ms;
-    if (stream->look_ms && stream->look_ms <= now_ms) bsk_clerk_measure(stream, ++stream->errands);
+    bool due = stream->look_ms && stream->look_ms <= now_ms;
+    if (due && absent) bsk_stream_probe(stream);
+    else if (due) bsk_clerk_measure(stream, ++stream->errands);
     if (stream->look_ms <= now_ms) stream->look_ms = now_ms + SILENCE_MS;
     bsk_channel_wake_by(&stream->base, stream->look_ms);
 }
 
 void bsk_stream_follow(bsk_stream *stream) {
-    if (stream->heard_end <= stream->log.end) return;
+    if (stream->heard_end <= stream->log.end || stream->existence == BSK_ABSENT) return;
     stream->log.end = stream->heard_end;
     BSK_FOR_EACH (bsk_tap, tap, &stream->taps.entries, entry.order) bsk_tap_stir(tap);
 }

@@ -35,6 +35,10 @@ typedef struct {
     bsk_backoff retry;
     bsk_heap setbacks; /* by when to try again */
     bsk_list burials;  /* setbacks that the dead-letter stream has yet to confirm, by number */
+    bsk_heap unburied; /* those that wait to be sent there, by offset */
+    size_t burial_count;
+    size_t burial_limit; /* on that count; 0 for none */
+    int64_t burial_ms;   /* none is sent before this */
     size_t setback_weight;
     bsk_producer *undertaker;
     bsk_redrive_state redrive;

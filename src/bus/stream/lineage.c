@@ -69,6 +69,7 @@ static bsk_err renew(renewal *self, bsk_bytes address, Busker__V1__StreamRow row
     add(&lineage, row.identity, log.end);
     bsk_lineage_lend(&lineage, &row);
     row.identity = self->options.random.next(self->options.random.user) | 1;
+    row.forward_id = 0; /* the new identity names its forwarders */
     bsk_change_put(self->change, "streams", address, &row.base);
     return ++self->rows % ROWS_PER_WRITE ? BSK_OK : flush(self);
 }

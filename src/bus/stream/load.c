@@ -2,6 +2,7 @@
 #include "base/wire.h"
 #include "bus/stream/appends.h"
 #include "bus/stream/clerk.h"
+#include "bus/stream/follower.h"
 #include "bus/stream/group.h"
 
 typedef struct {
@@ -16,7 +17,10 @@ static bsk_err read_own_row(void *user, bsk_bytes name, const void *row) {
     const Busker__V1__StreamRow *own = row;
     stream->identity = own->identity;
     if (own->retention) bsk_stream_set_retention(stream, own->retention);
-    return bsk_lineage_read(&stream->lineage, own);
+    stream->forward_id = own->forward_id;
+    stream->awaits_forward_id = own->awaits_forward_id;
+    bsk_err err = bsk_timeline_read(&stream->timeline, own);
+    return err ? err : bsk_lineage_read(&stream->lineage, own);
 }
 
 static bsk_err read_producers(void *user, bsk_bytes name, const void *row) {
@@ -83,6 +87,30 @@ bsk_err bsk_stream_load(bsk_stream *stream, bsk_store *store) {
     if (!err && !stream->follows && load.listed_to < stream->log.end)
         err = store->read(store, stream->address, load.listed_to, read_unlisted, &load);
     return BSK_OR(err, load.err);
+}
+
+static bsk_err read_partitions(void *user, bsk_bytes name, const void *row) {
+    (void)name;
+    *(uint32_t *)user = ((const Busker__V1__AppRow *)row)->partitions;
+    return BSK_OK;
+}
+
+bsk_err bsk_stream_exists(bsk_store *store, const bsk_allocator *mem, bsk_bytes address,
+                          bool *out) {
+    bsk_stored_stream stored;
+    bsk_err err = bsk_stored_stream_read(store, mem, address, &stored);
+    *out = stored.identity || stored.extent.end;
+    bsk_bytes app = bsk_partition_log_app(address);
+    if (err || *out || !app.size) return err;
+    uint32_t partitions = 0;
+    err = bsk_scan_table(store, mem,
+                         (bsk_table_scan){"apps", &busker__v1__app_row__descriptor, app, true,
+                                          .read = read_partitions, .user = &partitions});
+    const char *digits = (const char *)app.data + app.size + 1;
+    size_t length = (size_t)((const char *)address.data + address.size - digits);
+    int64_t number;
+    *out = bsk_read_integer((bsk_bytes){digits, length}, &number) && number < partitions;
+    return err;
 }
 
 typedef struct {

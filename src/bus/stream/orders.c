@@ -77,11 +77,11 @@ static bsk_err trim(bsk_stream *stream, bsk_applicant *asker) {
     acts_now(asker);
     if (!asker->has_acted) return BSK_OK;
     asker->open->from = BSK_FROM_OFFSET;
-    stream->trim_to = BSK_MAX(stream->trim_to, to);
+    stream->trim.wanted = BSK_MAX(stream->trim.wanted, to);
     return bsk_await_write(stream);
 }
 
-/* Once it is gone the channel ends, and those who wait for it make a new one. */
+/* Once it is gone the channel ends, and those who wait for it start a new one. */
 static bsk_err remove_stream(bsk_stream *stream, bsk_applicant *asker) {
     bsk_channel *channel = &stream->base;
     asker->lost = stream->log.end - stream->log.start;

@@ -25,6 +25,12 @@ bsk_err bsk_record_decode(const bsk_allocator *mem, const bsk_record *record, bs
     return bsk_fail(BSK_EDAMAGED, "the record at offset %ju is damaged", (uintmax_t)record->first);
 }
 
+uint64_t bsk_record_producer(const bsk_record *record) {
+    bsk_field fields[BSK_RECORD_FIELDS];
+    bool whole = bsk_read_fields(record->data, fields, BSK_RECORD_FIELDS);
+    return whole ? fields[BSK_RECORD_PRODUCER].value : 0;
+}
+
 typedef struct {
     const bsk_allocator *mem;
     bsk_read_record *read;
@@ -34,6 +40,7 @@ typedef struct {
 static bool take_first(void *user, const bsk_record *record) {
     reading *one = user;
     one->read->first = record->first;
+    one->read->producer = bsk_record_producer(record);
     one->read->time_ns = record->time_ns;
     one->err = bsk_record_decode(one->mem, record, &one->read->batch);
     return false;
@@ -48,13 +55,4 @@ bsk_err bsk_record_read(bsk_store *store, const bsk_allocator *mem, bsk_bytes lo
     if (out->batch && offset - out->first < out->batch->count) return BSK_OK;
     bsk_fail(BSK_EDAMAGED, "%.*s has no record at offset %ju", BSK_SHOW(log), (uintmax_t)offset);
     return BSK_EDAMAGED;
-}
-
-static bool note_time(void *user, const bsk_record *record) {
-    *(int64_t *)user = record->time_ns;
-    return false;
-}
-
-bsk_err bsk_record_time(bsk_store *store, bsk_bytes log, uint64_t offset, int64_t *time_ns) {
-    return store->read(store, log, offset, note_time, time_ns);
 }

@@ -13,17 +13,17 @@ bsk_bytes bsk_record_encode(bsk_change *change, bsk_slice slice, uint64_t produc
 /* Owner: the caller, after a failure too. */
 bsk_err bsk_record_decode(const bsk_allocator *mem, const bsk_record *record, bsk_batch **out);
 
+/* 0 if the record names none, or is damaged. */
+uint64_t bsk_record_producer(const bsk_record *record);
+
 typedef struct {
     bsk_batch *batch; /* the caller's, after a failure too */
-    uint64_t first;
+    uint64_t first, producer;
     int64_t time_ns;
 } bsk_read_record;
 
 /* The record that holds that offset. It is damage if there is none. Blocks. */
 bsk_err bsk_record_read(bsk_store *store, const bsk_allocator *mem, bsk_bytes log, uint64_t offset,
                         bsk_read_record *out);
-
-/* When the message at that offset was stored. Leaves *time_ns alone if there is none. Blocks. */
-bsk_err bsk_record_time(bsk_store *store, bsk_bytes log, uint64_t offset, int64_t *time_ns);
 
 #endif

@@ -1,18 +1,20 @@
 /* A group's failed messages. One that is out of attempts is published to the dead-letter stream by
- * an ordinary producer, and acked only once that is synced: a crash leaves it there, or pending. */
+ * an ordinary producer, and acked only once that is synced: a crash leaves it there, or pending.
+ *
+ * A full store takes dead letters into its reserve, which is small. After a refusal they go singly
+ * at first, lowest offset first, so that retention by acks can make room for the rest. */
 #include "base/wire.h"
 #include "bus/producer.h"
 #include "bus/stream/group.h"
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { BURIAL_RETRY_MS = 1000, CROWDED_RETRY_MS = 10 };
+enum { BURIAL_RETRY_MS = 1000 };
 
 typedef struct {
     bsk_due due;
     bsk_item item;
-    bsk_span *span; /* of one message */
-    bool dying;
+    bsk_span *span;  /* of one message */
     uint64_t number; /* with the undertaker */
     size_t weight;
     char reason[];
@@ -42,7 +44,7 @@ static bsk_err hire_undertaker(bsk_group *group) {
     char address[BSK_DEAD_ADDRESS_SIZE];
     bsk_dead_letter_address(group->tap.stream->address, group->entry.key, address);
     bsk_bus bus = {bsk_runtime_of(channel->ctx), true, bsk_parent(channel->ctx),
-                   .max_payload = channel->config.max_payload};
+                   .max_payload = channel->config.max_payload, .uses_reserve = true};
     bsk_err err = bsk_producer_open(&bus, address, NULL, 0, &group->undertaker);
     if (!err) err = bsk_producer_attach(group->undertaker, channel->ctx);
     if (err) {
@@ -69,49 +71,82 @@ static bsk_err publish_dead_letter(bsk_group *group, setback *dying) {
                             &dying->number);
 }
 
+/* A redriven message holds back no retention, so it goes last. */
+static void queue_burial(bsk_group *group, setback *dying) {
+    const bsk_span *span = dying->span;
+    bsk_heap_add(&group->unburied, &dying->due, span->origin ? INT64_MAX : (int64_t)span->number);
+}
+
+static void end_burial(bsk_group *group, setback *dying) {
+    bsk_list_remove(&group->burials, &dying->item);
+    group->burial_count--;
+}
+
+static void slow_down(bsk_group *group) {
+    group->burial_limit = 1;
+    group->burial_ms = group->ledger.channel->now_ms + BURIAL_RETRY_MS;
+}
+
 static void dismiss_undertaker(bsk_group *group) {
+    if (group->burials.first) bsk_producer_give_up(group->undertaker, "the group will try again");
     bsk_producer_close(group->undertaker);
     group->undertaker = NULL;
-    BSK_FOR_EACH (setback, each, &group->burials, item) wait_for(group, each, BURIAL_RETRY_MS);
-    group->burials = (bsk_list){0};
-}
-
-/* One that has run out of memory may be unable to give its outcomes. */
-static void watch_undertaker(bsk_group *group) {
-    bsk_channel *channel = group->ledger.channel;
-    if (!group->burials.first) return;
-    if (bsk_producer_flush(group->undertaker, 0) == BSK_ENOMEM) dismiss_undertaker(group);
-    else bsk_channel_wake_by(channel, channel->now_ms + BURIAL_RETRY_MS);
-}
-
-static void bury(bsk_group *group, setback *dying) {
-    bsk_err err = group->undertaker ? BSK_OK : hire_undertaker(group);
-    if (!err) err = publish_dead_letter(group, dying);
-    if (!err) {
-        bsk_list_append(&group->burials, &dying->item);
-        watch_undertaker(group);
-        return;
+    BSK_FOR_EACH (setback, each, &group->burials, item) {
+        end_burial(group, each);
+        queue_burial(group, each);
     }
-    bool crowded = err == BSK_EFULL && group->burials.first;
-    wait_for(group, dying, crowded ? CROWDED_RETRY_MS : BURIAL_RETRY_MS);
-    if (crowded) return;
-    bsk_log(group->ledger.channel->ctx, BSK_LOG_ERROR, "cannot keep a dead letter: %s",
-            bsk_detail_of(err));
-    dismiss_undertaker(group);
+}
+
+static void bury_some(bsk_group *group) {
+    bsk_channel *channel = group->ledger.channel;
+    while (group->unburied.top && channel->now_ms >= group->burial_ms &&
+           group->burial_count < BSK_OR(group->burial_limit, SIZE_MAX)) {
+        setback *dying = BSK_CONTAINER(group->unburied.top, setback, due);
+        bsk_err err = group->undertaker ? BSK_OK : hire_undertaker(group);
+        if (!err) err = publish_dead_letter(group, dying);
+        if (err == BSK_EFULL && group->burials.first) break; /* an outcome will make room */
+        if (err) {
+            bsk_log(channel->ctx, BSK_LOG_ERROR, "cannot keep a dead letter: %s",
+                    bsk_detail_of(err));
+            dismiss_undertaker(group);
+            slow_down(group);
+            break;
+        }
+        bsk_heap_remove(&group->unburied, &dying->due);
+        bsk_list_append(&group->burials, &dying->item);
+        group->burial_count++;
+    }
+    if (group->burials.first) bsk_channel_wake_by(channel, channel->now_ms + BURIAL_RETRY_MS);
+    else if (group->unburied.top) bsk_channel_wake_by(channel, group->burial_ms);
+    else if (group->undertaker) bsk_channel_wake_by(channel, channel->now_ms); /* to dismiss it */
+}
+
+/* One that has run out of memory may be unable to give its outcomes. One with nothing to do would
+ * keep the dead-letter stream loaded, and make it again if it were removed. */
+static void watch_undertaker(bsk_group *group) {
+    if (!group->burials.first) {
+        dismiss_undertaker(group);
+    } else if (bsk_producer_flush(group->undertaker, 0) == BSK_ENOMEM) {
+        dismiss_undertaker(group);
+        slow_down(group);
+    }
 }
 
 void bsk_group_hear_burial(bsk_group *group, const bsk_outcome *outcome) {
     BSK_FOR_EACH (setback, each, &group->burials, item) {
         if (each->number >= outcome->first + outcome->count) break;
         if (each->number < outcome->first) continue;
-        bsk_list_remove(&group->burials, &each->item);
+        end_burial(group, each);
         if (outcome->kind != BSK_ACKED) {
-            wait_for(group, each, BURIAL_RETRY_MS);
+            queue_burial(group, each);
+            slow_down(group);
             continue;
         }
+        if (group->burial_limit) group->burial_limit++; /* so it doubles with each round */
         bsk_channel_count(group->ledger.channel, group->ledger.channel->address, BSK_COUNT_DEAD, 1);
         bsk_group_finish(group, end_setback(group, each));
     }
+    bury_some(group);
 }
 
 void bsk_group_set_back(bsk_group *group, bsk_span *span, bsk_bytes reason, int64_t delay_ms) {
@@ -127,29 +162,32 @@ void bsk_group_set_back(bsk_group *group, bsk_span *span, bsk_bytes reason, int6
         }
         one->suspect = one->deadly = false;
         added->span = one;
-        added->dying = delay_ms < 0;
         added->weight = bsk_span_set_aside(channel, one) + reason_size;
         bsk_copy_line(added->reason, reason_size, reason);
         group->setback_weight += added->weight;
-        if (added->dying) bury(group, added);
+        if (delay_ms < 0) queue_burial(group, added);
         else wait_for(group, added, delay_ms);
     }
     bsk_spans_free(channel, &failed);
+    if (delay_ms < 0) bury_some(group);
 }
 
 void bsk_group_run_setbacks(bsk_group *group) {
     bsk_channel *channel = group->ledger.channel;
     watch_undertaker(group);
-    for (bsk_due *due; (due = bsk_heap_pop(&group->setbacks, channel->now_ms));) {
-        setback *next = BSK_CONTAINER(due, setback, due);
-        if (next->dying) bury(group, next);
-        else bsk_list_append(&group->ready, &end_setback(group, next)->item);
-    }
+    bury_some(group);
+    for (bsk_due *due; (due = bsk_heap_pop(&group->setbacks, channel->now_ms));)
+        bsk_list_append(&group->ready, &end_setback(group, BSK_CONTAINER(due, setback, due))->item);
     bsk_channel_wake_by(channel, bsk_heap_next(&group->setbacks));
+}
+
+static void free_all(bsk_group *group, bsk_heap *setbacks) {
+    for (bsk_due *due; (due = bsk_heap_pop(setbacks, BSK_NEVER));)
+        bsk_span_free(group->ledger.channel, end_setback(group, BSK_CONTAINER(due, setback, due)));
 }
 
 void bsk_group_free_setbacks(bsk_group *group) {
     dismiss_undertaker(group);
-    for (bsk_due *due; (due = bsk_heap_pop(&group->setbacks, BSK_NEVER));)
-        bsk_span_free(group->ledger.channel, end_setback(group, BSK_CONTAINER(due, setback, due)));
+    free_all(group, &group->setbacks);
+    free_all(group, &group->unburied);
 }

@@ -135,7 +135,7 @@ void bsk_stream_set_retention(bsk_stream *stream, const Busker__V1__Retention *r
     stream->retention.acked = rules->acked;
     stream->retention_due = true;
     stream->retention_asked = 0; /* an answer by the old rules is not to be acted on */
-    stream->trim_to = 0;
+    stream->trim.wanted = 0;
 }
 
 static void put_own_row(bsk_stream *stream, bsk_row *row, bsk_change *change) {
@@ -144,21 +144,29 @@ static void put_own_row(bsk_stream *stream, bsk_row *row, bsk_change *change) {
     own.identity = stream->identity;
     bsk_lineage_lend(&stream->lineage, &own);
     own.retention = &stream->retention;
+    bsk_timeline_lend(stream->changes_timeline ? &stream->next_timeline : &stream->timeline, &own);
+    own.forward_id = stream->forward_id;
+    own.awaits_forward_id = stream->awaits_forward_id;
     bsk_change_put(change, "streams", stream->address, &own.base);
 }
 
 static void own_row_stored(bsk_stream *stream, bsk_row *row) {
     (void)row;
-    stream->is_new = false;
+    bsk_stream_own_row_stored(stream);
 }
 
-static void begin_claim(bsk_stream *stream) {
+static void begin_probe(bsk_stream *stream) {
     stream->address = bsk_buf_bytes(stream->base.address);
     stream->follows = bsk_partition_log_app(stream->address).size;
     stream->own_row = (bsk_row){.put = put_own_row, .stored = own_row_stored};
     stream->producers_row.put = bsk_authors_put;
     busker__v1__retention__init(&stream->retention);
-    stream->stage = BSK_STREAM_CLAIMING;
+    if (stream->base.now_ms < stream->refused_until_ms) {
+        bsk_channel_wake_by(&stream->base, stream->refused_until_ms);
+        return;
+    }
+    stream->stage = BSK_STREAM_PROBING;
+    bsk_stream_probe(stream);
 }
 
 static void loaded(bsk_stream *stream, const bsk_error *error) {
@@ -172,20 +180,26 @@ static void loaded(bsk_stream *stream, const bsk_error *error) {
     }
     stream->stage = BSK_STREAM_SERVING;
     stream->reconsider = true;
-    if (stream->identity) return;
-    const bsk_random *random = &channel->ctx->rt->options.random;
-    stream->identity = random->next(random->user) | 1;
-    stream->is_new = true;
+    if (!stream->identity) bsk_stream_found_no_row(stream);
 }
 
 static void hear_clerk(bsk_stream *stream, const bsk_clerk_report *report) {
-    if (report->job != BSK_CLERK_LOAD && report->error.code)
+    if (report->error.code == BSK_EFENCED) {
+        bsk_channel_ok(&stream->base, bsk_fail(BSK_EFENCED, "%.*s must reload: %s",
+                                               BSK_SHOW(stream->address), report->error.text));
+        return;
+    }
+    if (report->job != BSK_CLERK_LOAD && report->job != BSK_CLERK_PROBE && report->error.code)
         bsk_log(stream->base.ctx, BSK_LOG_ERROR, "%.*s: %s", BSK_SHOW(stream->address),
                 report->error.text);
     if (stream->follows && report->job == BSK_CLERK_MEASURE)
         stream->heard_end = BSK_MAX(stream->heard_end, report->measured.extent.end);
     if (report->job == BSK_CLERK_LOAD) {
         loaded(stream, &report->error);
+    } else if (report->job == BSK_CLERK_PROBE) {
+        bsk_stream_hear_probe(stream, report);
+    } else if (report->job == BSK_CLERK_READ_ONE) {
+        bsk_trim_hear_record(stream, report);
     } else if (report->job == BSK_CLERK_READ) {
         bsk_taps_hear(stream, report);
     } else if (report->job == BSK_CLERK_READ_DEAD) {
@@ -196,7 +210,7 @@ static void hear_clerk(bsk_stream *stream, const bsk_clerk_report *report) {
     } else if (stream->retention_asked == report->errand) {
         stream->retention_asked = 0;
         uint64_t found = report->error.code ? 0 : BSK_MIN(report->offset, stream->log.end);
-        stream->trim_to = BSK_MAX(stream->trim_to, found);
+        stream->trim.wanted = BSK_MAX(stream->trim.wanted, found);
         stream->expiry_ms = stream->base.now_ms + report->time_ns / BSK_MS_NS;
     }
 }
@@ -207,7 +221,7 @@ static void receive(bsk_channel *channel, bsk_msg mail) {
     if (BSK_AS(bsk_change_mail, mail)) bsk_stream_written(stream);
     else if (BSK_AS(bsk_log_grew, mail)) bsk_stream_hear_growth(stream, mail.value);
     else if (BSK_AS(bsk_clerk_report, mail)) hear_clerk(stream, mail.value);
-    else if (BSK_AS(bsk_roster_changed, mail)) stream->must_write = true;
+    else if (BSK_AS(bsk_roster_changed, mail)) bsk_stream_check_ownership(stream);
     else if (outcome)
         BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
             if (group->undertaker == outcome->producer) bsk_group_hear_burial(group, outcome);
@@ -232,21 +246,22 @@ static bool groups_are_busy(const bsk_stream *stream, bool *remembers) {
 
 static bool advance(bsk_channel *channel) {
     bsk_stream *stream = (bsk_stream *)channel;
-    if (stream->stage == BSK_STREAM_NEW) begin_claim(stream);
+    if (stream->stage == BSK_STREAM_NEW) begin_probe(stream);
     if (stream->stage == BSK_STREAM_CLAIMING) bsk_stream_write(stream);
     if (stream->stage != BSK_STREAM_SERVING || channel->err) return true;
     bsk_stream_follow(stream);
     if (stream->reconsider) bsk_stream_reconsider(stream);
     bsk_stream_look_after_silence(stream);
     bsk_stream_enforce_retention(stream);
+    bsk_trim_prepare(stream);
     bsk_stream_write(stream); /* first, so that the disk works while we do */
     bsk_taps_serve(stream);
     bsk_stream_write(stream);
-    if (stream->change || stream->applicants.first) return true;
+    if (stream->change || stream->applicants.first || stream->existence == BSK_CLAIMED) return true;
     if (channel->sessions.count && !channel->draining) return false;
     bool ages = stream->retention.age_ms && stream->log.start < stream->log.end;
-    bool stays =
-        ages || stream->retention_due || stream->retention_asked || stream->dirty_rows.first;
+    bool stays = ages || stream->retention_due || stream->retention_asked ||
+                 stream->dirty_rows.first || stream->trim.errand || stream->trim.retry_ms;
     return groups_are_busy(stream, &stays) || (stays && !channel->draining);
 }
 
@@ -265,6 +280,7 @@ static void clear(bsk_channel *channel) {
     bsk_groups_free(stream);
     bsk_appends_free(stream);
     bsk_change_unref(stream->change);
+    bsk_batch_unref(stream->trim.rest.batch);
 }
 
 const bsk_channel_ops bsk_stream_ops = {
@@ -279,6 +295,7 @@ const bsk_channel_ops bsk_stream_ops = {
     .judge = judge,
     .describe = describe,
     .census = census,
+    .stay_loaded = bsk_stream_stay_loaded,
     .receive = receive,
     .wake = wake,
     .advance = advance,

@@ -10,6 +10,7 @@
 #include "bus/span.h"
 #include "bus/stream/lineage.h"
 #include "bus/stream/tables.h"
+#include "bus/stream/timeline.h"
 #include "store/writer.h"
 #include <busker/send.h>
 
@@ -23,17 +24,46 @@ typedef struct bsk_row {
     bsk_item dirty, writing;
 } bsk_row;
 
+/* The identity that readers are given while there is no stream. Real ones are odd. */
+enum { BSK_NO_STREAM_YET = 2 };
+
+typedef enum {
+    BSK_EXISTS,
+    BSK_ABSENT,    /* it has no row and no lease */
+    BSK_CLAIMED,   /* it has taken the lease, and is checking that there is still no row */
+    BSK_UNSTORED,  /* it has an identity, which is not stored yet */
+    BSK_RELEASING, /* it took the lease and found nothing to load, so it gives the lease back */
+} bsk_existence;
+
+typedef struct {
+    uint64_t wanted;     /* by retention or an operator */
+    uint64_t ready_to;   /* the record at this offset has been looked at */
+    bsk_slice rest;      /* of that record, if it begins earlier; the batch is ours */
+    uint64_t producer;   /* of that record */
+    int64_t time_ns;     /* likewise */
+    uint64_t writing_to; /* by the write in progress, or 0 */
+    uint64_t errand, reading_at;
+    int64_t retry_ms; /* if not 0, that record could not be read */
+} bsk_trim_state;
+
 struct bsk_stream {
     bsk_channel base;
     bsk_bytes address;
     bsk_pid clerk;
     /* While it is loading, the clerk fills in the rest; the channel touches only `applicants`. */
-    enum { BSK_STREAM_NEW, BSK_STREAM_CLAIMING, BSK_STREAM_LOADING, BSK_STREAM_SERVING } stage;
+    enum {
+        BSK_STREAM_NEW,
+        BSK_STREAM_PROBING,
+        BSK_STREAM_CLAIMING,
+        BSK_STREAM_LOADING,
+        BSK_STREAM_SERVING,
+    } stage;
     bsk_list applicants;
-    bool reconsider;  /* something that an applicant may be waiting for has happened */
-    uint64_t errands; /* numbers what is asked of the clerk */
-    uint64_t epoch;   /* 0 if the store was too full to grant one */
-    bool roused;      /* it was started for its retention */
+    bool reconsider;   /* something that an applicant may be waiting for has happened */
+    uint64_t errands;  /* numbers what is asked of the clerk */
+    uint64_t epoch;    /* 0 if it is absent, or the store was too full to grant one */
+    bool roused;       /* it was started for its retention */
+    int64_t unload_ms; /* 0 unless it has been idle since its last Open */
 
     bsk_log_extent log; /* its bytes are not kept up */
     bool follows;       /* a partition's log */
@@ -41,10 +71,18 @@ struct bsk_stream {
     int64_t look_ms;    /* when to ask the store where that log ends */
     uint64_t identity;
     bsk_lineage lineage;
-    bool is_new; /* its identity is not stored yet */
+    bsk_existence existence;
+    uint64_t probes_begun, probes_done;
+    uint64_t forward_id;
+    bool awaits_forward_id;
     enum { BSK_KEPT, BSK_TO_REMOVE, BSK_BEING_REMOVED, BSK_REMOVED } removal;
     Busker__V1__Retention retention;
     bsk_row own_row;
+
+    bsk_timeline timeline;
+    bsk_timeline next_timeline; /* while the write in progress changes it */
+    bool changes_timeline;
+    int64_t break_ns; /* of a break in that write, or 0 */
 
     bsk_list dirty_rows, writing_rows;
     bsk_list queued, writing; /* appends */
@@ -66,7 +104,7 @@ struct bsk_stream {
     bsk_list thirsty; /* taps that may have something to do */
     uint32_t consumers;
 
-    uint64_t trim_to, trimming_to;
+    bsk_trim_state trim;
     bool retention_due;
     uint64_t retention_asked; /* the errand, or 0 */
     int64_t retention_ms;     /* not before */
@@ -92,7 +130,28 @@ static inline bool bsk_retention_is_set(const Busker__V1__Retention *rules) {
 /* In commits.c. */
 void bsk_stream_write(bsk_stream *stream);
 void bsk_stream_written(bsk_stream *stream);
+void bsk_stream_fix_forward_id(bsk_stream *stream);
+
+/* In trim.c. A trim is wanted, then made ready, then added to a write. */
 void bsk_stream_enforce_retention(bsk_stream *stream);
+void bsk_trim_prepare(bsk_stream *stream);
+void bsk_trim_hear_record(bsk_stream *stream, const struct bsk_clerk_report *report);
+bool bsk_trim_is_ready(const bsk_stream *stream);
+void bsk_trim_add(bsk_stream *stream, bsk_change *change);
+void bsk_trim_stored(bsk_stream *stream);
+
+/* In existence.c. */
+uint64_t bsk_stream_random_id(const bsk_stream *stream);
+void bsk_stream_probe(bsk_stream *stream);
+void bsk_stream_hear_probe(bsk_stream *stream, const struct bsk_clerk_report *report);
+void bsk_stream_found_no_row(bsk_stream *stream);
+void bsk_stream_own_row_stored(bsk_stream *stream);
+
+/* Has the channel end if another node has taken the stream, or made it. */
+void bsk_stream_check_ownership(bsk_stream *stream);
+
+/* In idle.c. */
+size_t bsk_stream_stay_loaded(bsk_channel *channel);
 
 /* In admission.c: opens wait until what they need is stored. */
 void bsk_stream_apply(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller);

@@ -49,12 +49,17 @@ static bsk_err read_identity(void *user, bsk_bytes name, const void *row) {
     return BSK_OK;
 }
 
+bsk_err bsk_stored_identity(bsk_store *store, const bsk_allocator *mem, bsk_bytes address,
+                            uint64_t *out) {
+    *out = 0;
+    return bsk_scan_table(store, mem,
+                          (bsk_table_scan){"streams", &busker__v1__stream_row__descriptor, address,
+                                           true, .read = read_identity, .user = out});
+}
+
 bsk_err bsk_stored_stream_read(bsk_store *store, const bsk_allocator *mem, bsk_bytes address,
                                bsk_stored_stream *out) {
     *out = (bsk_stored_stream){0};
     bsk_err err = store->extent(store, address, &out->extent);
-    if (err) return err;
-    return bsk_scan_table(store, mem,
-                          (bsk_table_scan){"streams", &busker__v1__stream_row__descriptor, address,
-                                           true, .read = read_identity, .user = &out->identity});
+    return err ? err : bsk_stored_identity(store, mem, address, &out->identity);
 }

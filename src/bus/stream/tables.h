@@ -27,6 +27,10 @@ typedef struct {
 
 bsk_err bsk_scan_table(bsk_store *store, const bsk_allocator *mem, bsk_table_scan scan);
 
+/* Gives 0 if there is no such stream. */
+bsk_err bsk_stored_identity(bsk_store *store, const bsk_allocator *mem, bsk_bytes address,
+                            uint64_t *out);
+
 typedef struct {
     bsk_log_extent extent;
     uint64_t identity; /* 0 if there is no such stream */

@@ -55,7 +55,8 @@ uint64_t bsk_tap_backlog(const bsk_tap *tap) {
 }
 
 /* The clerk may have read a record whose commit the stream has yet to hear of; that one waits. */
-static void accept_record(bsk_tap *tap, bsk_slice slice, uint64_t offset, int64_t time_ns) {
+static void accept_record(bsk_tap *tap, bsk_slice slice, uint64_t offset, int64_t time_ns,
+                          uint64_t producer) {
     uint64_t end = offset + slice.count;
     if (offset > tap->next || end > tap->stream->log.end) return;
     while (tap->next < end) {
@@ -66,15 +67,17 @@ static void accept_record(bsk_tap *tap, bsk_slice slice, uint64_t offset, int64_
         bsk_span *span = bsk_span_new(&tap->stream->base, wanted, run.first);
         if (!span) return;
         span->time_ns = time_ns;
+        span->stamp = (uint32_t)(producer >> 32);
         bsk_tap_add(tap, span);
     }
 }
 
-void bsk_taps_offer(bsk_stream *stream, bsk_slice committed, uint64_t offset, int64_t time_ns) {
+void bsk_taps_offer(bsk_stream *stream, bsk_slice committed, uint64_t offset, int64_t time_ns,
+                    uint64_t producer) {
     BSK_FOR_EACH (bsk_tap, tap, &stream->taps.entries, entry.order) {
         if (!tap->in_use) continue;
         if (tap->weight + tap->count * BSK_MESSAGE_COST < OFFERED_UP_TO)
-            accept_record(tap, committed, offset, time_ns);
+            accept_record(tap, committed, offset, time_ns, producer);
         bsk_tap_stir(tap);
     }
 }
@@ -83,7 +86,8 @@ void bsk_taps_hear(bsk_stream *stream, const bsk_clerk_report *report) {
     bsk_tap *tap = BSK_TABLE_FIND(&stream->taps, BSK_KEY(report->errand), bsk_tap);
     if (!tap) return;
     if (report->batch) {
-        accept_record(tap, bsk_whole(report->batch), report->offset, report->time_ns);
+        accept_record(tap, bsk_whole(report->batch), report->offset, report->time_ns,
+                      report->producer);
         return;
     }
     tap->reading = false;
@@ -92,7 +96,7 @@ void bsk_taps_hear(bsk_stream *stream, const bsk_clerk_report *report) {
     if (tap->next != tap->read_from) return;
     tap->failure = report->error;
     /* Only a trim, done or on its way, excuses a read that brought nothing. */
-    if (!tap->failure.code && tap->next >= BSK_MAX(stream->log.start, stream->trimming_to))
+    if (!tap->failure.code && tap->next >= BSK_MAX(stream->log.start, stream->trim.writing_to))
         tap->failure =
             (bsk_error){.code = BSK_EDAMAGED, .text = "records are missing from the log"};
 }

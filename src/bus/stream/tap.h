@@ -47,7 +47,8 @@ void bsk_tap_add(bsk_tap *tap, bsk_span *span);
 /* How many messages lie ahead of it. */
 uint64_t bsk_tap_backlog(const bsk_tap *tap);
 
-void bsk_taps_offer(bsk_stream *stream, bsk_slice committed, uint64_t offset, int64_t time_ns);
+void bsk_taps_offer(bsk_stream *stream, bsk_slice committed, uint64_t offset, int64_t time_ns,
+                    uint64_t producer);
 void bsk_taps_hear(bsk_stream *stream, const bsk_clerk_report *report);
 void bsk_taps_serve(bsk_stream *stream);
 

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "bus/stream/lineage.h"
 #include "bus/stream/record.h"
+#include "bus/stream/timeline.h"
 #include "store/copy.h"
 #include "store/walk.h"
 #include <busker/recovery.h>
@@ -13,10 +14,13 @@ typedef struct {
     bsk_store *store;
     bsk_verify_options options;
     bsk_copy_counts sound;
-    uint64_t places; /* that are damaged */
-    bsk_bytes name;  /* of the log or table in hand */
-    uint64_t next;   /* the offset or the row to check next */
-    bsk_err err;     /* which stopped a visit */
+    uint64_t places;       /* that are damaged */
+    bsk_bytes name;        /* of the log or table in hand */
+    uint64_t next;         /* the offset or the row to check next */
+    bsk_err err;           /* which stopped a visit */
+    bsk_timeline timeline; /* of that log */
+    bool checks_times;
+    int64_t last_time_ns;
 } verifier;
 
 /* Reports bsk_detail() and gives BSK_OK if err is damage. Any other error ends the check. */
@@ -38,9 +42,13 @@ static bool check_record(void *user, const bsk_record *record) {
     verifier *self = user;
     bsk_batch *batch = NULL;
     if (record->first > self->next) self->err = bsk_fail(BSK_EDAMAGED, "records are missing");
+    else if (self->checks_times && record->time_ns < self->last_time_ns &&
+             !bsk_timeline_may_fall_at(&self->timeline, record->first))
+        self->err = bsk_fail(BSK_EDAMAGED, "its time falls with no break");
     else if (is_stream(self->name))
         self->err = bsk_record_decode(&self->options.allocator, record, &batch);
     bsk_batch_unref(batch);
+    self->last_time_ns = record->time_ns;
     if (self->err) return false;
     self->sound.entries += record->first + record->count - self->next;
     self->sound.bytes += record->data.size;
@@ -95,20 +103,28 @@ static bsk_err check_log(void *user, bsk_bytes name) {
     if (err) return note(self, bsk_wrap(err, "%.*s", BSK_SHOW(name)));
     self->name = name;
     self->sound.logs++;
+    self->last_time_ns = INT64_MIN;
+    /* A damaged row is reported with its table. */
+    self->checks_times =
+        is_stream(name) &&
+        !bsk_timeline_load(self->store, &self->options.allocator, name, &self->timeline);
     for (self->next = log.start; !err && self->next < log.end;) err = check_run(self, log.end);
     return err;
-}
-
-static bsk_err judge_stream(const void *row, uint64_t end) {
-    bsk_lineage lineage;
-    (void)end;
-    return bsk_lineage_read(&lineage, row);
 }
 
 static bsk_err check_within(uint64_t offset, uint64_t end) {
     if (offset <= end) return BSK_OK;
     return bsk_fail(BSK_EDAMAGED, "it has reached offset %" PRIu64 ", but the log ends at %" PRIu64,
                     offset, end);
+}
+
+static bsk_err judge_stream(const void *row, uint64_t end) {
+    bsk_lineage lineage;
+    bsk_timeline timeline;
+    bsk_err err = bsk_lineage_read(&lineage, row);
+    if (!err) err = bsk_timeline_read(&timeline, row);
+    if (err || !timeline.break_count) return err;
+    return check_within(timeline.break_offsets[timeline.break_count - 1], end);
 }
 
 static bsk_err judge_producers(const void *row, uint64_t end) {

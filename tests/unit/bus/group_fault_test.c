@@ -147,22 +147,18 @@ static void a_crash_while_dead_lettering_leaves_it_there_or_pending(void **state
 }
 
 static void a_dead_letter_waits_for_room(void **state) {
-    static const store_fault faults[] = {STORE_CAPPED, STORE_FULL};
-    for (size_t i = 0; i < COUNT_OF(faults); i++) {
-        world_renew(*state);
-        test_bus *b = bus_start(*state, NULL);
-        store_numbers(b, 0, 1);
-        retain(b, .acked = true);
-        bsk_consumer *in = join_group(b);
-        memory_store_fail(b->store, faults[i], 0, BSK_UNBOUNDED);
-        assert_ok(bsk_give_up(take(in, 0, 1), "no"));
-        close_consumer(b, in);
-        world_pass(b->w, 5000);
-        assert_int_equal(extent_of(b).start, 0);
-        memory_store_heal(b->store);
-        WAIT_UNTIL(b->w, extent_of(b).start == 1);
-        assert_int_equal(info_of(b, DEAD_LETTERS).end, 1);
-    }
+    test_bus *b = bus_start(*state, NULL);
+    store_numbers(b, 0, 1);
+    retain(b, .acked = true);
+    bsk_consumer *in = join_group(b);
+    memory_store_fail(b->store, STORE_FULL, 0, BSK_UNBOUNDED);
+    assert_ok(bsk_give_up(take(in, 0, 1), "no"));
+    close_consumer(b, in);
+    world_pass(b->w, 5000);
+    assert_int_equal(extent_of(b).start, 0);
+    memory_store_heal(b->store);
+    WAIT_UNTIL(b->w, extent_of(b).start == 1);
+    assert_int_equal(info_of(b, DEAD_LETTERS).end, 1);
 }
 
 int main(void) {

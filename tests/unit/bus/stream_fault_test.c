@@ -200,7 +200,9 @@ static void a_store_that_takes_nothing_still_reads_and_recovers(void **state) {
     expect_outcomes(out, BSK_UNKNOWN, 1, 1, STORE_FULL_REASON);
     bsk_consumer *in = open_reader(b), *refused;
     ack_numbers(in, 0, 1);
-    assert_err(bsk_consumer_open(b->bus, "stream:new", NULL, PATIENCE_MS, &refused), BSK_EFULL);
+    assert_err(
+        bsk_consumer_open(b->bus, "stream:new", CONSUMER_WITH(.group = "g"), PATIENCE_MS, &refused),
+        BSK_EFULL);
     assert_contains(bsk_detail(), STORE_FULL_REASON);
     publish_numbers(out, 2, 1);
     expect_outcomes(out, BSK_FAILED, 2, 1, STORE_FULL_REASON);
