@@ -9,8 +9,8 @@ typedef struct bsk_forwarder bsk_forwarder;
 
 typedef struct {
     size_t size;
-    /* Under which the destination keeps its position. The default is made from the identity of the
-     * stream that it reads, so no two devices share one. */
+    /* Under which the destination keeps its position. The default is random, and is stored with the
+     * stream that it reads at that stream's first message or first forwarder. */
     const char *name;
     /* If set, this group of the stream that it reads acks what the destination has stored, for
      * retention to go by. Nobody else may consume in it. */
@@ -23,7 +23,7 @@ typedef struct {
     void *user;
 } bsk_forwarder_options;
 
-/* Prepares to forward the stream `from` of `bus`, and makes the group.
+/* Prepares to forward the stream `from` of `bus`, and makes that and the group if need be.
  * Owner: the caller, who closes it after its source has ended and before the bus.
  * Blocks: up to timeout_ms, twice with a group. */
 BSK_API bsk_err bsk_forwarder_open(bsk_bus *bus, const char *from,

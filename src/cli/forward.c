@@ -19,7 +19,8 @@ static const option options[] = {
     {"group", "NAME", "ack in this group what the hub has stored, for\n`busker retain --acked`",
      .text = &settings.group, .letter = 'g'},
     {"once", NULL, "copy what the stream holds now, and exit", .flag = &settings.once},
-    {"name", "NAME", "what the hub keeps its place under (default: from\nthe stream's identity)",
+    {"name", "NAME",
+     "what the hub keeps its place under (default: one\nthat is stored with the stream)",
      .text = &settings.name},
     {"hub-key", "FILE", "the hub's public key; needs --key", .text = &hub_key},
     {0},
@@ -102,14 +103,16 @@ static void pause_for(const relay *self, int64_t ms) {
         signals_poll(&(struct pollfd){0}, 1, ms);
 }
 
-/* A hub that was full, or could not tell what it had, says where to go on when asked afresh. */
+/* A hub that was full or restored, or could not tell what it had, says where to go on when asked
+ * afresh. */
 static bsk_err keep_forwarding(relay *self) {
     const bsk_backoff retry = {.attempts = BSK_UNBOUNDED};
     for (uint32_t failures = 0; !stop_requests() || settings.once;) {
         bsk_source_status status = {.size = sizeof status};
         bsk_err err = attend(self, &status);
         if (!err || !status.code) return err;
-        if (settings.once || status.code == BSK_EFENCED || !(status.failed + status.unknown))
+        bool hub_refused = status.code == BSK_EFAILED || status.failed + status.unknown;
+        if (settings.once || status.code == BSK_EFENCED || !hub_refused)
             return bsk_fail(BSK_EFAILED, "%s", status.text);
         failures = status.acked ? 1 : failures + 1;
         int64_t ms = bsk_backoff_ms(&retry, failures);

@@ -9,7 +9,7 @@ import threading
 import time
 
 import pytest
-from processes import BUILD, BUSKER, wait_until
+from processes import BUILD, BUSKER, BUSKERD, wait_until
 from streams import content, info, lines, objects, succeed, wait_for_start
 
 FROM, TO = "stream:readings", "stream:all"
@@ -158,6 +158,75 @@ def test_a_device_that_went_back_is_refused(device, hub, tmp_path):
     restart_with(device, tmp_path / "copy")
     for forwarder in (forward(device, hub, *options) for options in ([], ["--once"])):
         assert forwarder.wait() == 1 and "may have been restored" in forwarder.err, forwarder
+
+
+def take_image(device, folder):
+    device.process.stop()
+    shutil.copytree(device.data, folder)
+    device.start_again()
+
+
+def test_clones_of_an_empty_stream_each_deliver_all_of_theirs(processes, device, hub, tmp_path):
+    succeed(device, "retain", FROM, "--acked")
+    take_image(device, tmp_path / "image")
+    clone = processes.broker()
+    restart_with(clone, tmp_path / "image")
+    sent = {"a": lines(0, 10, "a"), "b": lines(0, 15, "b")}
+    forward(device, hub, "--group", "hub").wait_err("forwarding")
+    succeed(clone, "pub", FROM, stdin=sent["b"])
+    forward_once(clone, hub, "--group", "hub")
+    succeed(device, "pub", FROM, stdin=sent["a"])
+    wait_for_end(hub, 25)
+    assert content(hub, TO) == sent["b"] + sent["a"]
+
+
+@pytest.mark.parametrize("count", [3, 5])
+def test_a_copy_that_grew_to_the_hubs_place_refuses_and_keeps_its_messages(device, hub, tmp_path,
+                                                                           count):
+    succeed(device, "retain", FROM, "--acked")
+    succeed(device, "pub", FROM, "first")
+    forward_once(device, hub, "--group", "hub")
+    wait_for_start(device, FROM, 1)
+    take_image(device, tmp_path / "image")
+    succeed(device, "pub", FROM, stdin=b"same\n" * 3)
+    forward_once(device, hub, "--group", "hub")
+    restart_with(device, tmp_path / "image")
+    succeed(device, "pub", FROM, stdin=b"same\n" * count)
+    forward(device, hub, "--group", "hub", "--once").assert_fails(1, "cloned", "new name")
+    forward_once(device, hub, "--group", "hub", "--name", "second")
+    assert content(hub, TO) == b"first\n" + b"same\n" * (3 + count)
+
+
+def test_files_that_are_put_back_under_a_running_forwarder_are_noticed(device, hub, tmp_path):
+    succeed(device, "pub", FROM, "first")
+    forward_once(device, hub, "--group", "hub")
+    take_image(device, tmp_path / "copy")
+    forwarder = forward(device, hub, "--group", "hub")
+    succeed(device, "pub", FROM, stdin=lines(0, 3, "old"))
+    wait_for_end(hub, 4)
+    forwarder.pause()
+    restart_with(device, tmp_path / "copy")
+    succeed(device, "pub", FROM, stdin=lines(0, 5, "new"))
+    forwarder.resume()
+    assert forwarder.wait() == 1 and "may have been restored" in forwarder.err, forwarder
+    assert objects(succeed(device, "info", FROM, "--json"))[0]["backlog"] >= 5
+    assert content(hub, TO) == b"first\n" + lines(0, 3, "old")
+
+
+def test_a_restored_hub_is_sent_what_its_backup_lacks(processes, device, hub):
+    forward(device, hub)
+    succeed(device, "pub", FROM, "a")
+    wait_for_end(hub, 1)
+    assert processes.run(BUSKERD, "backup", "--data", hub.data, "saved").status == 0
+    succeed(device, "pub", FROM, "b")
+    wait_for_end(hub, 2)
+    hub.process.kill()
+    shutil.rmtree(hub.data)
+    assert processes.run(BUSKERD, "restore", "--data", hub.data, "saved").status == 0
+    succeed(device, "pub", FROM, "c")
+    hub.start_again()
+    wait_for_end(hub, 3)
+    assert content(hub, TO) == b"a\nb\nc\n"
 
 
 def test_a_second_forwarder_takes_over(device, hub):

@@ -1,11 +1,15 @@
 /* The forwarder. Its place is kept only at the destination, in the same transaction as the
  * messages, so no crash can make the two disagree. It reads without a group, as redelivery would
- * break the order; the optional group only trails behind, to tell retention what may go. */
+ * break the order; the optional group only trails behind, to tell retention what may go.
+ *
+ * A copy of a store's files has the same streams, with the same identities, and then goes its own
+ * way. So a place counts only if the message before it is the one that was forwarded. */
 #include "base/buffer.h"
 #include "base/options.h"
 #include "base/proto.h"
 #include "base/text.h"
-#include "bus/bus.h"
+#include "bus/admin/asking.h"
+#include "bus/consumer.h"
 #include "bus/source.h"
 #include "bus/stream/pinned.h"
 #include "busker/v1/forward.pb-c.h"
@@ -13,8 +17,9 @@
 #include <busker/stream.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <xxhash.h>
 
-enum { IDLE_MAX_MS = 1000, ASK_MS = 5000, LAST_ACKS_MS = 1000, LULL_MS = 50, POSITION_MAX = 32 };
+enum { IDLE_MAX_MS = 1000, ASK_MS = 5000, LAST_ACKS_MS = 1000, LULL_MS = 50, POSITION_MAX = 48 };
 
 struct bsk_forwarder {
     bsk_forwarder_options options;
@@ -28,6 +33,9 @@ struct bsk_forwarder {
     uint64_t next;    /* the offset after the last message emitted */
     uint64_t unacked; /* of those emitted */
     bool has_place;   /* `next` follows a message, so a jump from it is a loss */
+    uint64_t check;   /* of that message, or 0 */
+    uint32_t stamp;   /* likewise */
+    bool checking;    /* the reader has gone back for that message */
     int64_t idle_ms;
 };
 
@@ -54,29 +62,38 @@ static bsk_err join_group(bsk_forwarder *self, int64_t timeout_ms) {
     return bsk_pinned_open(&self->trailer, &self->from, &patient, timeout_ms);
 }
 
+/* This makes the stream if there is none, since only then has it an identity. */
+static bsk_err identify(bsk_forwarder *self, int64_t timeout_ms) {
+    bsk_open_mail open = BUSKER__V1__OPEN__INIT;
+    open.forwards = true;
+    bsk_opened_mail *stream;
+    bsk_err err = bsk_inspect_stream(self->from.bus, self->from.address, open, timeout_ms, &stream);
+    if (err) return err;
+    self->from.identity = stream->identity;
+    self->end = stream->end;
+    if (self->options.name) bsk_put(self->name, bsk_text(self->options.name));
+    else
+        snprintf(self->name, sizeof self->name, "forward-%016" PRIx64,
+                 BSK_OR(stream->forward_id, stream->identity));
+    bsk_release(stream);
+    return BSK_OK;
+}
+
 bsk_err bsk_forwarder_open(bsk_bus *bus, const char *from, const bsk_forwarder_options *options,
                            int64_t timeout_ms, bsk_forwarder **out) {
     *out = NULL;
     bsk_forwarder *self = bsk_zalloc(&bus->rt->mem, sizeof *self);
     if (!self) return bsk_no_memory();
     self->from.bus = bus;
-    bsk_stream_info info = {.size = sizeof info};
     bsk_err err = BSK_READ_OPTIONS(&self->options, options);
     const char *name = self->options.name;
     if (!err && name) err = bsk_check_name("forwarder's name", bsk_text(name));
     if (!err) err = name_stream(&self->from, bus, from);
-    if (!err) err = bsk_stream_get_info(bus, from, timeout_ms, &info);
+    if (!err) err = identify(self, timeout_ms);
     if (!err && self->options.group) err = join_group(self, timeout_ms);
-    if (err) {
-        bsk_forwarder_close(self);
-        return err;
-    }
-    self->from.identity = info.identity;
-    self->end = info.end;
-    if (name) bsk_put(self->name, bsk_text(name));
-    else snprintf(self->name, sizeof self->name, "forward-%016" PRIx64, info.identity);
-    *out = self;
-    return BSK_OK;
+    if (err) bsk_forwarder_close(self);
+    else *out = self;
+    return err;
 }
 
 void bsk_forwarder_close(bsk_forwarder *forwarder) {
@@ -96,6 +113,8 @@ static bsk_err read_position(bsk_forwarder *self, bsk_bytes position) {
     const Busker__V1__ForwardPosition *stored = unpacked;
     self->has_place = !err && stored->next && stored->identity == self->from.identity;
     self->next = self->has_place ? stored->next : 0;
+    self->check = self->has_place ? stored->check : 0;
+    self->stamp = self->has_place ? stored->stamp : 0;
     bsk_arena_free(&arena);
     return err ? bsk_wrap(err, "the position stored under '%s'", self->name) : BSK_OK;
 }
@@ -107,6 +126,54 @@ static bool would_loop(const bsk_forwarder *self) {
            info.identity == self->from.identity;
 }
 
+static bsk_err open_reader(bsk_forwarder *self) {
+    bsk_pinned_close(&self->reader);
+    self->checking = self->check != 0;
+    bsk_consumer_options place = {sizeof place,
+                                  .from = self->has_place ? BSK_FROM_OFFSET : BSK_FROM_START,
+                                  .from_offset = self->next - self->checking};
+    return bsk_pinned_open(&self->reader, &self->from, &place, 0);
+}
+
+static uint64_t check_of(const bsk_delivery *delivery) {
+    bsk_bytes key = bsk_key(delivery), payload = bsk_payload(delivery);
+    uint64_t seed = XXH3_64bits_withSeed(key.data, key.size, (uint64_t)bsk_time_ns(delivery));
+    return XXH3_64bits_withSeed(payload.data, payload.size, seed) | 1;
+}
+
+/* Devices that boot with no clock may store the same payload at the same time, but not through the
+ * same producer. A broker that sends no stamps leaves that unchecked. */
+static bool is_last_forwarded(const bsk_forwarder *self, const bsk_delivery *delivery) {
+    return check_of(delivery) == self->check &&
+           (!self->stamp || delivery->parcel->mail.stamp == self->stamp);
+}
+
+static bsk_err refuse_place(const bsk_forwarder *self) {
+    return bsk_fail(BSK_EINVAL,
+                    "%s may have been restored by hand, or cloned: what the destination has under "
+                    "the name '%s' is not in it; give this forwarder a new name",
+                    self->from.address, self->name);
+}
+
+/* If retention has removed the message to check, the place skips nothing that is left. */
+static bsk_err check_place(bsk_forwarder *self) {
+    const bsk_delivery *first;
+    bsk_err err = bsk_pinned_peek(&self->reader, 0, &first);
+    if (err) return err == BSK_EINVAL ? refuse_place(self) : err;
+    if (first && bsk_offset(first) < self->next) {
+        if (!is_last_forwarded(self, first)) return refuse_place(self);
+        bsk_pinned_advance(&self->reader);
+    }
+    self->checking = !first;
+    bsk_stream_info info = {.size = sizeof info};
+    if (first || !bsk_consumer_is_connected(self->reader.consumer) ||
+        bsk_stream_get_info(self->from.bus, self->from.address, ASK_MS, &info) ||
+        info.identity != self->from.identity)
+        return BSK_OK;
+    self->checking = info.start < self->next;
+    return info.end < self->next ? refuse_place(self) : BSK_OK;
+}
+
 static bsk_err resume(void *user, bsk_bytes position) {
     bsk_forwarder *self = user;
     self->unacked = 0;
@@ -114,10 +181,7 @@ static bsk_err resume(void *user, bsk_bytes position) {
     if (would_loop(self))
         return bsk_fail(BSK_EINVAL, "%s cannot be forwarded into itself", self->from.address);
     bsk_err err = read_position(self, position);
-    bsk_consumer_options place = {sizeof place,
-                                  .from = self->has_place ? BSK_FROM_OFFSET : BSK_FROM_START,
-                                  .from_offset = self->next};
-    return err ? err : bsk_pinned_open(&self->reader, &self->from, &place, 0);
+    return err ? err : open_reader(self);
 }
 
 static bsk_err gather_headers(bsk_forwarder *self, const bsk_delivery *delivery) {
@@ -134,6 +198,8 @@ static bsk_err emit(bsk_forwarder *self, bsk_source *source, const bsk_delivery 
     Busker__V1__ForwardPosition position = BUSKER__V1__FORWARD_POSITION__INIT;
     position.identity = self->from.identity;
     position.next = bsk_offset(delivery) + 1;
+    position.check = check_of(delivery);
+    position.stamp = delivery->parcel->mail.stamp;
     uint8_t packed[POSITION_MAX];
     bsk_bytes type = bsk_type_name(delivery);
     char *type_text = type.size ? bsk_duplicate(memory_of(self), type) : NULL;
@@ -148,13 +214,14 @@ static bsk_err emit(bsk_forwarder *self, bsk_source *source, const bsk_delivery 
     };
     if (!err) err = bsk_emit(source, bsk_payload(delivery), &options);
     bsk_free(memory_of(self), type_text);
+    if (!err) self->check = position.check, self->stamp = position.stamp;
     if (!err || err == BSK_EFULL) return err;
     return bsk_wrap(err, "offset %" PRIu64 " of %s", bsk_offset(delivery), self->from.address);
 }
 
 /* A place beyond the end counts only once the stream has accepted it. */
 static bool has_copied_all(const bsk_forwarder *self) {
-    if (!self->options.once || self->next < self->end) return false;
+    if (!self->options.once || self->checking || self->next < self->end) return false;
     return self->next == self->end || bsk_consumer_is_connected(self->reader.consumer);
 }
 
@@ -163,16 +230,16 @@ static void skip_to(bsk_forwarder *self, uint64_t offset) {
     if (self->has_place && self->options.lost)
         self->options.lost(self->options.user, offset - self->next);
     self->next = offset;
+    self->check = 0;
 }
 
 static bsk_err copy_some(bsk_forwarder *self, bsk_source *source) {
     for (size_t i = 0; i < BSK_PINNED_BATCH; i++) {
         const bsk_delivery *delivery;
         bsk_err err = bsk_pinned_peek(&self->reader, 0, &delivery);
-        if (err == BSK_EINVAL)
-            return bsk_wrap(err, "the destination is ahead of %s, which may have been restored",
-                            self->from.address);
+        if (err == BSK_EINVAL) return refuse_place(self);
         if (err || !delivery) return err;
+        if (self->reader.reconnected) return open_reader(self); /* the files may have changed */
         skip_to(self, bsk_offset(delivery));
         if (self->options.once && self->next >= self->end) return BSK_OK;
         err = emit(self, source, delivery);
@@ -189,9 +256,13 @@ static bsk_err copy_some(bsk_forwarder *self, bsk_source *source) {
  * as stored, but only such as retention has removed already. */
 static bsk_err trail(bsk_forwarder *self, int64_t timeout_ms, bool *moved) {
     *moved = false;
-    for (size_t i = 0; self->trailer.consumer && i < BSK_PINNED_BATCH; i++) {
+    for (size_t i = 0; self->trailer.consumer && !self->checking && i < BSK_PINNED_BATCH; i++) {
         const bsk_delivery *delivery;
         bsk_err err = bsk_pinned_peek(&self->trailer, *moved ? 0 : timeout_ms, &delivery);
+        if (delivery && self->trailer.reconnected) {
+            self->trailer.reconnected = false;
+            return open_reader(self);
+        }
         if (!delivery || bsk_offset(delivery) >= self->next - self->unacked) return err;
         bsk_pinned_advance(&self->trailer);
         *moved = true;
@@ -220,12 +291,13 @@ static bsk_err wait_for_more(bsk_forwarder *self, bsk_source *source) {
 
 static bsk_err step(void *user, bsk_source *source) {
     bsk_forwarder *self = user;
-    bool moved;
-    bsk_err err = trail(self, 0, &moved);
+    bool moved = false;
+    bsk_err err = self->checking ? check_place(self) : BSK_OK;
+    if (!err) err = trail(self, 0, &moved);
     if (moved) self->idle_ms = 0;
-    if (!err) err = copy_some(self, source);
+    if (!err && !self->checking) err = copy_some(self, source);
     if (err) return err;
-    if (self->options.once && self->idle_ms > LULL_MS) look_for_loss(self);
+    if (self->options.once && !self->checking && self->idle_ms > LULL_MS) look_for_loss(self);
     return has_copied_all(self) ? bsk_source_complete(source) : wait_for_more(self, source);
 }
 

@@ -1,5 +1,6 @@
 #include "bus/stream/pinned.h"
 
+#include "bus/consumer.h"
 #include <busker/stream.h>
 
 enum { ASK_MS = 1000 };
@@ -13,7 +14,8 @@ bsk_err bsk_pinned_open(bsk_pinned *self, const bsk_stream_id *stream,
 void bsk_pinned_close(bsk_pinned *self) {
     bsk_consumer_close(self->consumer);
     self->consumer = NULL;
-    self->next = self->count = 0;
+    self->next = self->count = self->session = 0;
+    self->reconnected = false;
 }
 
 static bsk_err replaced(const bsk_pinned *self) {
@@ -35,7 +37,7 @@ static bsk_err verify(bsk_pinned *self) {
     if (!bsk_consumer_is_connected(self->consumer)) return BSK_OK;
     bsk_stream_info info = {.size = sizeof info};
     bsk_err err = bsk_stream_get_info(self->stream->bus, self->stream->address, ASK_MS, &info);
-    if (err) return err == BSK_EDENIED || err == BSK_EDAMAGED ? err : BSK_OK; /* else ask again */
+    if (err) return err == BSK_EDAMAGED ? err : BSK_OK; /* else ask again; a right may return */
     self->verified = info.identity == self->stream->identity;
     return self->verified ? BSK_OK : replaced(self);
 }
@@ -48,6 +50,8 @@ bsk_err bsk_pinned_peek(bsk_pinned *self, int64_t timeout_ms, const bsk_delivery
         bsk_err err =
             bsk_next_batch(self->consumer, timeout_ms, self->batch, BSK_PINNED_BATCH, &self->count);
         if (err) return err == BSK_ETIMEOUT ? hear_errors(self) : err;
+        self->reconnected |= self->batch[0]->parcel->session != self->session;
+        self->session = self->batch[0]->parcel->session;
     }
     if (!self->verified) {
         bsk_err err = verify(self);

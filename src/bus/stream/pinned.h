@@ -20,7 +20,9 @@ typedef struct {
     bsk_consumer *consumer;
     bsk_delivery *batch[BSK_PINNED_BATCH];
     size_t next, count;
-    bool verified; /* the batch is known to be the stream's */
+    bool verified;    /* the batch is known to be the stream's */
+    uint64_t session; /* of the consumer, that brought the batch */
+    bool reconnected; /* a batch has come by a new session; for the owner to clear */
 } bsk_pinned;
 
 /* `stream` must outlive it. */
