@@ -6,7 +6,7 @@
 #include <busker/error.h>
 
 enum {
-    DESCRIPTORS_PER_ROUTE = 4,
+    DESCRIPTORS_PER_ROUTE = 6,
     DESCRIPTORS_PER_SERVICE = 1,
     DESCRIPTORS_PER_CONNECTION = 8, /* six at most, and two that libzmq is late to close */
 };

@@ -2,6 +2,7 @@
 
 #include "program/report.h"
 
+#include <arpa/inet.h>
 #include <busker/net.h>
 #include <errno.h>
 #include <netdb.h>
@@ -30,22 +31,37 @@ static void add_address(endpoint *self, const void *address, socklen_t size) {
 }
 
 /* IPv4 first, as ZeroMQ programs have IPv6 off by default. */
-static bsk_err look_up(endpoint *self, char *host) {
-    char *port = strrchr(host, ':');
-    *port++ = '\0';
-    if (*host == '[') *strchr(++host, ']') = '\0';
-    bool any_host = strcmp(host, "*") == 0;
-    if (!self->binds && (any_host || !port[strspn(port, "0")]))
-        return bsk_fail(BSK_EINVAL, "%s: port 0 and * are only for binding", self->text);
+bsk_err endpoint_look_up(endpoint *self) {
+    const char *host = self->host;
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM}, *found;
-    int failure = getaddrinfo(any_host ? "0.0.0.0" : host, port, &hints, &found);
+    int failure = getaddrinfo(host, self->port, &hints, &found);
     if (failure) return bsk_fail(BSK_ENET, "cannot look up %s: %s", host, gai_strerror(failure));
+    self->count = 0;
     for (int ipv6 = 0; ipv6 < 2; ipv6++)
         for (const struct addrinfo *each = found; each; each = each->ai_next)
             if (each->ai_family == (ipv6 ? AF_INET6 : AF_INET))
                 add_address(self, each->ai_addr, each->ai_addrlen);
     freeaddrinfo(found);
     return self->count ? BSK_OK : bsk_fail(BSK_ENET, "%s has no address", host);
+}
+
+static bool is_numeric(const char *host) {
+    struct in6_addr parsed;
+    return inet_pton(AF_INET, host, &parsed) == 1 || inet_pton(AF_INET6, host, &parsed) == 1;
+}
+
+static bsk_err parse_host_and_port(endpoint *self, char *host) {
+    char *port = strrchr(host, ':');
+    *port++ = '\0';
+    if (*host == '[') *strchr(++host, ']') = '\0';
+    bool any_host = strcmp(host, "*") == 0;
+    port += strspn(port, "0");
+    if (!self->binds && (any_host || !*port))
+        return bsk_fail(BSK_EINVAL, "%s: port 0 and * are only for binding", self->text);
+    snprintf(self->host, sizeof self->host, "%s", any_host ? "0.0.0.0" : host);
+    snprintf(self->port, sizeof self->port, "%s", *port ? port : "0");
+    self->is_named = !self->binds && !is_numeric(self->host);
+    return self->is_named ? BSK_OK : endpoint_look_up(self);
 }
 
 bsk_err endpoint_parse(const char *text, endpoint *out) {
@@ -61,7 +77,7 @@ bsk_err endpoint_parse(const char *text, endpoint *out) {
     bsk_err err = bsk_url_check(url);
     if (err) return err;
     snprintf(out->text, sizeof out->text, "%s", text);
-    if (tcp) return look_up(out, url + SCHEME_LENGTH);
+    if (tcp) return parse_host_and_port(out, url + SCHEME_LENGTH);
     struct sockaddr_un path = {.sun_family = AF_UNIX};
     memcpy(path.sun_path, url + SCHEME_LENGTH, length - SCHEME_LENGTH);
     add_address(out, &path, sizeof path);
@@ -98,8 +114,8 @@ int endpoint_accept(int listener) {
     return tuned(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
 }
 
-int endpoint_dial(endpoint *self) {
-    const socket_address *address = &self->addresses[self->dials++ % self->count];
+int endpoint_dial(const endpoint *self, size_t address_index) {
+    const socket_address *address = &self->addresses[address_index];
     int fd = tuned(new_socket(address));
     if (fd < 0 || connect(fd, raw(address), address->size) == 0 || errno == EINPROGRESS) return fd;
     int cause = errno;
@@ -112,7 +128,7 @@ int endpoint_dial(endpoint *self) {
 static void remove_dead_socket(endpoint *self, const char *path) {
     struct stat found;
     if (lstat(path, &found) != 0 || !S_ISSOCK(found.st_mode)) return;
-    int fd = endpoint_dial(self);
+    int fd = endpoint_dial(self, 0);
     if (fd >= 0) close(fd);
     else if (errno == ECONNREFUSED) unlink(path);
 }

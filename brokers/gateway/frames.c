@@ -1,5 +1,7 @@
 #include "frames.h"
 
+#include "size_filter.h"
+
 #include <errno.h>
 
 #define MARK       \
@@ -7,6 +9,7 @@
     "Frames\x01"
 
 enum { MARK_SIZE = sizeof MARK - 1, FRAME_TAG = 0x12, LENGTH_BYTES_MAX = 5, KEPT_BYTES = 1 << 20 };
+enum { SHARED_BYTES = 1024 };
 
 static const bsk_header via_gateway = {{"via", 3}, {"busker-gateway", 14}};
 
@@ -81,12 +84,12 @@ bsk_err payload_begin(buffer *payload) {
 /* A lone frame that begins with the mark is packed too, so that it comes out as it went in. */
 bsk_err reader_payload(reader *self, bsk_bytes *out) {
     *out = reader_frame(self);
-    if (!zmq_msg_more(&self->frame) && !is_marked(*out)) return BSK_OK;
+    if (!zmq_msg_more(&self->frame) && !is_marked(*out)) return size_filter_check(*out);
     bsk_err err = payload_begin(&self->packed);
     for (bool more = true; more && !err; more = reader_next_frame(self))
         err = list_append(&self->packed, reader_frame(self));
     *out = buffer_bytes(&self->packed);
-    return err;
+    return err ? err : size_filter_check(reader_frame(self));
 }
 
 bsk_publish_options payload_options(bsk_bytes payload) {
@@ -117,15 +120,52 @@ bool send_list(void *socket, bsk_bytes list, bool more) {
     return true;
 }
 
-static bool is_whole(bsk_bytes list) {
-    for (bsk_bytes frame; list_take(&list, &frame);) continue;
-    return list.size == 0;
+outgoing outgoing_of(bsk_bytes payload) {
+    outgoing plain = {.frames = payload, .weight = payload.size + sizeof(zmq_msg_t)};
+    if (!is_marked(payload)) return plain;
+    bsk_bytes list = {(const char *)payload.data + MARK_SIZE, payload.size - MARK_SIZE};
+    outgoing packed = {.frames = list, .is_list = true};
+    for (bsk_bytes frame; list_take(&list, &frame);)
+        packed.weight += frame.size + sizeof(zmq_msg_t);
+    return list.size ? plain : packed;
 }
 
-bool send_payload(void *socket, bsk_bytes payload) {
-    if (is_marked(payload)) {
-        bsk_bytes list = {(const char *)payload.data + MARK_SIZE, payload.size - MARK_SIZE};
-        if (is_whole(list)) return send_list(socket, list, false);
+void outgoing_end(outgoing *self) {
+    bsk_buf_unref(self->copy);
+    self->copy = NULL;
+}
+
+bsk_bytes outgoing_first_frame(const outgoing *self) {
+    bsk_bytes list = self->frames, first = list;
+    if (self->is_list) list_take(&list, &first);
+    return first;
+}
+
+static bool send_charged(const outgoing *self, void *socket, quota *payer) {
+    bsk_bytes rest = bsk_buf_bytes(self->copy);
+    if (!self->is_list) return quota_send(payer, self->weight, socket, self->copy, rest, false);
+    for (bsk_bytes frame; list_take(&rest, &frame);) {
+        /* Small frames are copied, and charged with the last one, which libzmq frees last. */
+        bool more = rest.size, sent;
+        if (more && frame.size < SHARED_BYTES) sent = send_frame(socket, frame, more);
+        else sent = quota_send(payer, more ? 1 : self->weight, socket, self->copy, frame, more);
+        if (!sent) return false;
     }
-    return send_frame(socket, payload, false);
+    return true;
+}
+
+bool outgoing_send(outgoing *self, void *socket, quota *payer) {
+    if (payer && quota_applies(self->weight) &&
+        (self->copy || !bsk_buf_new(NULL, self->frames, &self->copy)))
+        return send_charged(self, socket, payer);
+    return (self->is_list ? send_list : send_frame)(socket, self->frames, false);
+}
+
+bool send_payload(void *socket, bsk_bytes payload, quota *payer) {
+    outgoing message = outgoing_of(payload);
+    bool sent = outgoing_send(&message, socket, payer);
+    int cause = errno;
+    outgoing_end(&message);
+    errno = cause;
+    return sent;
 }

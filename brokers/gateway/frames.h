@@ -4,6 +4,7 @@
 #define GATEWAY_FRAMES_H
 
 #include "program/buffer.h"
+#include "quota.h"
 
 #include <busker/busker.h>
 #include <zmq.h>
@@ -29,7 +30,8 @@ bool reader_next_frame(reader *self);
 bsk_bytes reader_frame(reader *self);
 bool reader_at(reader *self, const char *text);
 
-/* This frame and the rest, as a payload that is valid until the reader moves. */
+/* This frame and the rest, as a payload that is valid until the reader moves.
+ * BSK_ETOOBIG if the size filter has cut the message short. */
 bsk_err reader_payload(reader *self, bsk_bytes *out);
 
 /* Options that say what the payload is, and that it came in through a gateway. */
@@ -47,7 +49,24 @@ bsk_err payload_begin(buffer *payload);
 bool send_frame(void *socket, bsk_bytes frame, bool more);
 bool send_list(void *socket, bsk_bytes list, bool more);
 
-/* Ends a message with the payload's frames. */
-bool send_payload(void *socket, bsk_bytes payload);
+/* A payload on its way to one socket or several, which share one copy of a large one. */
+typedef struct {
+    bsk_bytes frames; /* a list, or else the only frame */
+    bool is_list;
+    size_t weight; /* the memory that it takes in libzmq */
+    bsk_buf *copy;
+} outgoing;
+
+/* The payload must last until outgoing_end. */
+outgoing outgoing_of(bsk_bytes payload);
+void outgoing_end(outgoing *self);
+bsk_bytes outgoing_first_frame(const outgoing *self);
+
+/* Ends a message with the payload's frames, and charges `payer` if they are large. It is NULL for a
+ * worker, which gets one message at a time. */
+bool outgoing_send(outgoing *self, void *socket, quota *payer);
+
+/* The same, for one socket. */
+bool send_payload(void *socket, bsk_bytes payload, quota *payer);
 
 #endif

@@ -5,6 +5,7 @@
 #include "program/signals.h"
 #include "route.h"
 #include "settings.h"
+#include "size_filter.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -38,6 +39,7 @@ static bsk_err start(gateway *self) {
     if (!err) err = signals_catch();
     if (!err) err = client_connect(&self->broker, &target, BROKER_WAIT_MS);
     if (!err) err = loop_open();
+    if (!err) err = size_filters_start();
     if (!err) err = sockets_open();
     for (size_t i = 0; !err && i < self->count; i++)
         err = route_open(self->routes[i], self->broker.bus);
@@ -57,6 +59,10 @@ static bool is_sound(route *each) {
     return !each->failed;
 }
 
+static bool has_lost_nothing(route *each) {
+    return each->tally.mishaps[LOST] == 0;
+}
+
 static bool is_alone(route *each) {
     return each->relay.count == 0;
 }
@@ -67,21 +73,35 @@ static void run_until(const gateway *self, bool (*holds)(route *), int64_t deadl
         loop_turn(loop_now_ms() + STOPPING_TICK_MS);
 }
 
-static void flush(const gateway *self) {
-    int64_t deadline_ms = loop_later(loop_now_ms(), settings.drain_ms);
-    for (size_t i = 0; i < self->count; i++) route_stop(self->routes[i]);
-    run_until(self, route_is_done, deadline_ms);
-    for (size_t i = 0; i < self->count; i++) route_close(self->routes[i]);
+static void run_last_writes(const gateway *self, bool (*holds)(route *), int64_t deadline_ms) {
     loop_turn(0);
     int64_t least_ms = loop_now_ms() + LAST_WRITES_MS;
-    run_until(self, is_alone, deadline_ms > least_ms ? deadline_ms : least_ms);
-    for (size_t i = 0; i < self->count; i++) {
-        route *each = self->routes[i];
-        if (!is_alone(each))
-            complain("%s: stopping with %zu of its connections unfinished", each->tally.name,
-                     each->relay.count);
-        tally_report(&each->tally);
-    }
+    run_until(self, holds, deadline_ms > least_ms ? deadline_ms : least_ms);
+}
+
+static void report(route *each) {
+    size_t stalled = relay_count_stalled(&each->relay);
+    if (stalled)
+        tally_note(&each->tally, LOST, stalled, "stopping with messages queued for a peer");
+    if (!is_alone(each))
+        complain("%s: stopping with %zu of its connections unfinished", each->tally.name,
+                 each->relay.count);
+    tally_report(&each->tally);
+}
+
+static void for_each(const gateway *self, void (*act)(route *)) {
+    for (size_t i = 0; i < self->count; i++) act(self->routes[i]);
+}
+
+static void flush(const gateway *self) {
+    int64_t deadline_ms = loop_later(loop_now_ms(), settings.drain_ms);
+    for_each(self, route_stop);
+    run_until(self, route_is_done, deadline_ms);
+    for_each(self, route_give_up);
+    run_last_writes(self, route_has_told_clients, deadline_ms);
+    for_each(self, route_close);
+    run_last_writes(self, is_alone, deadline_ms);
+    for_each(self, report);
 }
 
 static int run(void) {
@@ -90,9 +110,9 @@ static int run(void) {
     if (status == EXIT_DONE) {
         while (!stop_requests() && all(&self, is_sound)) loop_turn(BSK_FOREVER);
         flush(&self);
-        if (!all(&self, is_sound)) status = EXIT_FAILED;
+        if (!all(&self, is_sound) || !all(&self, has_lost_nothing)) status = EXIT_FAILED;
     }
-    for (size_t i = 0; i < self.count; i++) route_free(self.routes[i]);
+    for_each(&self, route_free);
     free(self.routes);
     sockets_close();
     client_close(&self.broker);

@@ -1,7 +1,12 @@
 /* Majordomo's socket, its clients, and the management interface of RFC 8. */
 #include "majordomo.h"
 
+#include "settings.h"
+
 enum { SERVICES_MAX = 1024, ROLL_CALL_MS = 100, ASK_MS = 1000, QUIET_MS = 3000 };
+
+/* RFC 7 has a broker expire the requests for a service that does not appear. */
+enum { DEFAULT_WAIT_MS = 10000 };
 
 bool majordomo_address(const majordomo *self, bsk_bytes name, service_address *out) {
     size_t prefix = strlen(self->base.address);
@@ -74,10 +79,14 @@ static bool hear_client(majordomo *self, bsk_bytes id, reader *in) {
     bsk_bytes name = reader_frame(in);
     bool internal = majordomo_is_internal(name), asks_for_service = reader_at(in, "mmi.service");
     service_address address;
-    if (!(internal ? name.size < sizeof address : majordomo_address(self, name, &address)) ||
-        !write_envelope(self, id, name) || !reader_next_frame(in))
-        return false;
+    bool is_fit = internal ? name.size < sizeof address : majordomo_address(self, name, &address);
+    if (!write_envelope(self, id, name)) return false;
     bsk_bytes envelope = buffer_bytes(&self->envelope);
+    if (!is_fit || !reader_next_frame(in)) {
+        replies_send_error(&self->desk.replies, envelope,
+                           is_fit ? "the request has no body" : "no service can have that name");
+        return false;
+    }
     service *wanted;
     if (internal) {
         const char *code = !asks_for_service                    ? "501"
@@ -129,6 +138,7 @@ static void leave(route *base, void *peer) {
 static bsk_err open_majordomo(route *base) {
     majordomo *self = (majordomo *)base;
     self->desk.style = AS_JOBS;
+    self->desk.wait_ms = settings.wait_ms ? settings.wait_ms : DEFAULT_WAIT_MS;
     replies_open(&self->desk.replies, base);
     self->services = zhashx_new();
     self->workers = zhashx_new();
@@ -140,11 +150,16 @@ static bool is_done(route *base) {
     return !self->desk.weight && !self->desk.replies.weight && workers_are_idle(self);
 }
 
+static void give_up(route *base) {
+    majordomo *self = (majordomo *)base;
+    close_services(self, true);
+    workers_dismiss(self);
+}
+
 static void close_majordomo(route *base) {
     majordomo *self = (majordomo *)base;
     if (!self->services) return;
-    close_services(self, true);
-    workers_dismiss(self);
+    give_up(base);
     replies_close(&self->desk.replies);
     zhashx_destroy(&self->services);
     zhashx_destroy(&self->workers);
@@ -160,5 +175,6 @@ const route_kind majordomo_kind = {
     .run = run_majordomo,
     .leave = leave,
     .is_done = is_done,
+    .give_up = give_up,
     .close = close_majordomo,
 };

@@ -56,7 +56,7 @@ static bool send_job(member *self) {
     return send_command(self->broker, self->id, REQUEST) &&
            send_frame(socket, bsk_text(self->worker.ticket), true) &&
            send_frame(socket, bsk_text(""), true) &&
-           send_payload(socket, bsk_payload(self->worker.job));
+           send_payload(socket, bsk_payload(self->worker.job), NULL);
 }
 
 /* False if its connection has ended. */

@@ -1,28 +1,17 @@
-/* The routes `push` and `pub`: the bus's messages go outside, and are acked once the socket has
- * them. A queue or a stream is consumed only while somebody is there to get its messages. */
-#include "route.h"
-#include "settings.h"
+#include "outlet.h"
 
-enum { BATCH = 256, CONFIRM_MS = 2000 };
+#include "program/client.h"
+#include "program/report.h"
 
-typedef struct {
-    route base;
-    bsk_consumer *consumer;
-    bsk_delivery *batch[BATCH];
-    size_t next, count;
-    size_t prefixes;    /* pub: those that have a subscriber */
-    int64_t give_up_ms; /* pub: on the subscribers that have no room; 0 if all have */
-} outlet;
+#include <poll.h>
+#include <stdlib.h>
 
-static bool fans_out(const outlet *self) {
-    return self->base.kind == &pub_kind;
-}
+enum { CONFIRM_MS = 2000, ERRORS_POLL_MS = 100, LEAST_STALL_MS = 1000 };
+enum { UNSENT_COUNTED_MAX = 1 << 20 }; /* as a busy topic never runs dry */
 
-/* A `pub` route runs out of patience by itself, and only with the subscribers that are slow. */
 static bsk_err subscribe(outlet *self, int64_t timeout_ms) {
     route *base = &self->base;
-    bsk_consumer_options options = {.patience_ms =
-                                        fans_out(self) ? BSK_FOREVER : settings.patience_ms};
+    bsk_consumer_options options = {.patience_ms = self->patience_ms};
     return route_consume(base, base->address, options, timeout_ms, &base->task, &self->consumer);
 }
 
@@ -32,102 +21,105 @@ static void unsubscribe(outlet *self) {
     self->next = self->count = 0;
 }
 
-static bsk_err open_outlet(route *base) {
-    outlet *self = (outlet *)base;
-    if (fans_out(self)) socket_set(&base->socket, ZMQ_XPUB_NODROP, 1);
-    return base->channel == BSK_TOPIC ? subscribe(self, BROKER_WAIT_MS) : route_try_consuming(base);
-}
-
-/* The socket tells of a prefix's first subscriber, and of its last one's leaving. */
-static void count_prefixes(outlet *self) {
-    reader *in = &self->base.socket.in;
-    while (reader_next_message(in)) {
-        bsk_bytes news = reader_frame(in);
-        int verb = news.size ? *(const uint8_t *)news.data : -1;
-        if (verb == 1) self->prefixes++;
-        else if (verb == 0) self->prefixes -= self->prefixes > 0;
-        else tally_note(&self->base.tally, MALFORMED, 1, "a subscriber sent a message");
-    }
-}
-
-static bool send_delivery(outlet *self, const bsk_delivery *delivery) {
-    void *socket = self->base.socket.zmq;
-    if (fans_out(self) && !came_through_gateway(delivery) &&
-        !send_frame(socket, bsk_text(strchr(bsk_address(delivery), ':') + 1), true))
-        return false;
-    return send_payload(socket, bsk_payload(delivery));
-}
-
-/* libzmq then passes over the subscribers that are full, until they have room again. */
-static bool send_past_the_slow(outlet *self, const bsk_delivery *delivery) {
+bsk_err outlet_open(outlet *self) {
     route *base = &self->base;
-    if (!self->give_up_ms) self->give_up_ms = loop_later(loop_now_ms(), settings.patience_ms);
-    if (loop_now_ms() < self->give_up_ms) {
-        task_wake_by(&base->task, self->give_up_ms);
-        return false;
-    }
-    tally_note(&base->tally, LOST, 1, "a subscriber fell behind, and misses messages");
-    socket_set(&base->socket, ZMQ_XPUB_NODROP, 0);
-    bool sent = send_delivery(self, delivery);
-    socket_set(&base->socket, ZMQ_XPUB_NODROP, 1);
-    return sent;
+    return base->channel == BSK_TOPIC ? subscribe(self, BROKER_WAIT_MS) : route_try_consuming(base);
 }
 
 static void send_batch(outlet *self) {
     for (; self->next < self->count; self->next++) {
         bsk_delivery *delivery = self->batch[self->next];
-        if (!send_delivery(self, delivery) &&
-            !(fans_out(self) && send_past_the_slow(self, delivery)))
-            return;
-        self->give_up_ms = 0;
+        if (!self->send(self, delivery)) return;
+        self->warn_ms = 0;
+        self->has_warned = false;
         self->base.tally.out++;
         bsk_ack(delivery, NULL);
     }
-    if (self->count) task_wake(&self->base.task);
+    task_wake(&self->base.task);
 }
 
-static void run_outlet(void *owner) {
-    outlet *self = owner;
+/* A topic says how many messages a consumer has lost only once that consumer has room again. */
+static void warn_if_stalled(outlet *self) {
+    int64_t patience_ms = self->patience_ms > LEAST_STALL_MS ? self->patience_ms : LEAST_STALL_MS;
+    if (!self->warn_ms) self->warn_ms = loop_later(loop_now_ms(), patience_ms);
+    if (self->has_warned || loop_now_ms() < self->warn_ms) return;
+    self->has_warned = true;
+    complain("%s: no peer has room, so messages may be lost", self->base.tally.name);
+}
+
+void outlet_run(outlet *self, bool has_peer, bool has_room) {
     route *base = &self->base;
-    if (fans_out(self)) count_prefixes(self);
-    bool has_room = socket_events(&base->socket) & ZMQ_POLLOUT;
+    route_fail_if(base, route_hear_errors(base, self->consumer));
     if (base->channel != BSK_TOPIC) {
-        bool has_peer = fans_out(self) ? self->prefixes : base->relay.count;
         if (!has_peer) unsubscribe(self);
         else if (!self->consumer && has_room) route_fail_if(base, subscribe(self, 0));
     }
-    route_fail_if(base, route_hear_errors(base, self->consumer));
+    if (!self->consumer) return;
     /* What has been sent of a topic goes to nobody else, so it is flushed too. */
-    bool takes_more = self->consumer && (!base->stopping || base->channel == BSK_TOPIC);
-    if (takes_more && has_room && self->next == self->count) {
+    bool takes_more = base->channel == BSK_TOPIC || (has_room && !base->stopping);
+    if (takes_more && self->next == self->count) {
         self->next = 0;
-        bsk_next_batch(self->consumer, 0, self->batch, BATCH, &self->count);
+        bsk_next_batch(self->consumer, 0, self->batch, OUTLET_BATCH, &self->count);
     }
     if (self->next < self->count) send_batch(self);
+    if (self->next < self->count && base->channel == BSK_TOPIC) warn_if_stalled(self);
+    /* While messages wait, the consumer's descriptor stays readable and cannot signal an error. */
+    if (!has_room || self->next < self->count)
+        task_wake_by(&base->task, loop_now_ms() + ERRORS_POLL_MS);
 }
 
 /* A busy topic never runs dry, and then --drain ends it. */
-static bool is_done(route *base) {
+bool outlet_is_done(route *base) {
     outlet *self = (outlet *)base;
     return !base->relay.count || (self->next == self->count && !base->task.is_ready);
 }
 
-static void close_outlet(route *base) {
+/* The acks make room, upon which the topic tells of the messages that it has dropped. */
+static void count_unsent(outlet *self) {
+    uint64_t left = 0;
+    do {
+        for (; self->next < self->count; self->next++, left++)
+            bsk_ack(self->batch[self->next], NULL);
+        self->next = 0;
+    } while (left < UNSENT_COUNTED_MAX &&
+             !bsk_next_batch(self->consumer, 0, self->batch, OUTLET_BATCH, &self->count));
+    if (left) tally_note(&self->base.tally, LOST, left, "stopping with messages unsent");
+    struct pollfd news = {.events = POLLIN};
+    if (self->has_warned && !bsk_consumer_fd(self->consumer, &news.fd)) poll(&news, 1, CONFIRM_MS);
+}
+
+void outlet_close(route *base) {
     outlet *self = (outlet *)base;
     if (self->consumer && base->channel == BSK_TOPIC) {
-        uint64_t left = self->count - self->next;
-        while (!bsk_next_batch(self->consumer, 0, self->batch, BATCH, &self->count))
-            left += self->count;
-        if (left) tally_note(&base->tally, LOST, left, "stopping with messages unsent");
+        count_unsent(self);
     } else if (self->consumer && bsk_consumer_flush(self->consumer, CONFIRM_MS)) {
         tally_note(&base->tally, NOTICE, 1, "messages may be sent again: %s", bsk_detail());
     }
+    route_fail_if(base, route_hear_errors(base, self->consumer));
     unsubscribe(self);
+    for (recipient *each = LIST_FIRST(&self->recipients); each; each = LIST_NEXT(each, link)) {
+        socket_flush_and_close(&each->socket);
+        task_cancel(&each->task);
+    }
 }
 
-#define OUTLET                                                                            \
-    .size = sizeof(outlet), .takes = ANY_PATTERN, .open = open_outlet, .run = run_outlet, \
-    .is_done = is_done, .close = close_outlet
+bsk_err outlet_join(route *base, size_t size, int socket_type, void (*run)(void *peer),
+                    const inner_socket **socket, void **peer) {
+    recipient *added = *peer = calloc(1, size);
+    if (!added) return bsk_fail(BSK_ENOMEM, "out of memory");
+    added->outlet = (outlet *)base;
+    added->task = (task){.run = run, .owner = added};
+    LIST_INSERT_HEAD(&added->outlet->recipients, added, link);
+    if (!(added->quota = quota_new())) return bsk_fail(BSK_ENOMEM, "out of memory");
+    *socket = &added->socket;
+    return socket_open(&added->socket, socket_type, base->relay.endpoint.binds, &added->task);
+}
 
-const route_kind push_kind = {.name = "push", .socket_type = ZMQ_PUSH, OUTLET};
-const route_kind pub_kind = {.name = "pub", .socket_type = ZMQ_XPUB, OUTLET};
+void outlet_leave(recipient *gone) {
+    if (!gone) return;
+    socket_close(&gone->socket);
+    task_cancel(&gone->task);
+    quota_release(gone->quota);
+    LIST_REMOVE(gone, link);
+    free(gone);
+}

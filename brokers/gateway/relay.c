@@ -3,10 +3,11 @@
 #include "descriptors.h"
 #include "program/report.h"
 #include "route.h"
+#include "size_filter.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 enum {
@@ -14,7 +15,6 @@ enum {
     HANDSHAKE_BYTES = 1024, /* these pass while it is held, or libzmq would time the peer out */
     CONNECTIONS_MAX = 8192,
     RETRY_MS = 100,
-    DIAL_MS = 5000,
     GOODBYE_MS = 2000,
     LULL_MS = 200,
 };
@@ -25,7 +25,8 @@ typedef struct {
     buffer stuck; /* read, and not yet written from `written` on */
     size_t written;
     uint64_t total;
-    bool ended, discards;
+    size_filter *filter; /* of the input */
+    bool ended, discards, has_discarded;
 } flow;
 
 typedef struct connection {
@@ -33,6 +34,7 @@ typedef struct connection {
     relay *relay;
     task task;
     flow in, out;
+    size_filter filter;
     void *peer; /* the route's */
     int64_t active_ms, give_up_ms;
 } connection;
@@ -44,9 +46,9 @@ static bool would_block(void) {
 /* Returns how much of it needs no more writing. */
 static size_t write_some(flow *self, const char *data, size_t size) {
     ssize_t written = self->discards ? (ssize_t)size : send(self->to, data, size, MSG_NOSIGNAL);
-    if (written >= 0) return (size_t)written;
-    self->discards = !would_block();
-    return self->discards ? size : 0;
+    if (written < 0) self->discards = !would_block();
+    self->has_discarded |= self->discards;
+    return self->discards ? size : written < 0 ? 0 : (size_t)written;
 }
 
 static bool unstick(flow *self) {
@@ -64,25 +66,49 @@ static void end_flow(flow *self) {
     shutdown(self->to, SHUT_WR);
 }
 
+/* False if the flow cannot go on. */
+static bool pass_on(flow *self, bsk_bytes bytes) {
+    static buffer filtered;
+    if (self->filter) {
+        filtered.size = 0;
+        if (size_filter_run(self->filter, bytes, &filtered)) return false;
+        bytes = buffer_bytes(&filtered);
+    }
+    size_t written = bytes.size ? write_some(self, bytes.data, bytes.size) : 0;
+    return written == bytes.size ||
+           !buffer_append(&self->stuck,
+                          (bsk_bytes){(const char *)bytes.data + written, bytes.size - written});
+}
+
 /* Copies one chunk, up to `until` bytes in all. True if there may be another. */
 static bool copy(flow *self, uint64_t until) {
     static char chunk[CHUNK_BYTES];
     if (self->ended || !unstick(self) || self->total >= until) return false;
     uint64_t wanted = until - self->total;
-    ssize_t size = recv(self->from, chunk, wanted < sizeof chunk ? wanted : sizeof chunk, 0);
+    if (wanted > sizeof chunk) wanted = sizeof chunk;
+    ssize_t size = self->filter && self->filter->fatal ? 0 : recv(self->from, chunk, wanted, 0);
     if (size < 0 && would_block()) return false;
     if (size > 0) {
         self->total += (size_t)size;
-        size_t written = write_some(self, chunk, (size_t)size);
-        if (written == (size_t)size) return true;
-        if (!buffer_append(&self->stuck, (bsk_bytes){chunk + written, size - written})) return true;
+        if (pass_on(self, (bsk_bytes){chunk, (size_t)size})) return true;
     }
     end_flow(self);
     return false;
 }
 
+static void note_losses(const connection *self) {
+    route *base = self->relay->route;
+    if (self->filter.fatal) {
+        tally_note(&base->tally, CUT, 1, "a peer sent too large a frame");
+        tally_note(&base->tally, LOST, 1, "that frame's message is lost, with any behind it");
+    }
+    if (base->kind->loses_unsent && self->out.has_discarded && self->out.total > HANDSHAKE_BYTES)
+        tally_note(&base->tally, LOST, 1, "a peer left while messages were queued for it");
+}
+
 static void end_connection(connection *self) {
     relay *owner = self->relay;
+    note_losses(self);
     LIST_REMOVE(self, link);
     owner->count--;
     descriptors_release(DESCRIPTORS_PER_CONNECTION);
@@ -93,7 +119,7 @@ static void end_connection(connection *self) {
     buffer_free(&self->out.stuck);
     route_leave(owner->route, self->peer);
     free(self);
-    owner->retry_ms = owner->endpoint.binds ? 0 : loop_now_ms() + RETRY_MS;
+    dialler_reset(&owner->dialler);
     task_wake(&owner->task);
 }
 
@@ -103,14 +129,20 @@ static void begin_goodbye(connection *self) {
     self->in.discards = true;
     if (!self->relay->shut)
         tally_note(&self->relay->route->tally, CUT, 1,
-                   "a peer has the wrong key, socket type or protocol, or sent too large a frame");
+                   "a peer has the wrong key, socket type or protocol");
 }
 
 static void end_input_in_a_lull(connection *self) {
     int64_t now_ms = loop_now_ms();
     bool lull = !self->relay->held && !self->in.stuck.size && now_ms >= self->active_ms + LULL_MS;
-    if (lull || now_ms >= self->relay->input_ends_ms) end_flow(&self->in);
-    else task_wake_by(&self->task, now_ms + LULL_MS / 4);
+    if (!lull && now_ms < self->relay->input_ends_ms) {
+        task_wake_by(&self->task, now_ms + LULL_MS / 4);
+        return;
+    }
+    int unread = 0;
+    if (self->in.stuck.size || (!ioctl(self->in.from, FIONREAD, &unread) && unread))
+        tally_note(&self->relay->route->tally, LOST, 1, "stopping with a sender's messages unread");
+    end_flow(&self->in);
 }
 
 static void run_connection(void *owner) {
@@ -161,8 +193,9 @@ static void add_connection(relay *self, int fd) {
     }
     *added = (connection){.relay = self,
                           .task = {.run = run_connection, .owner = added},
-                          .in = {.from = fd, .to = -1},
-                          .out = {.to = fd}};
+                          .in = {.from = fd, .to = -1, .filter = &added->filter},
+                          .out = {.to = fd},
+                          .filter = size_filter_new(sockets_use_curve(self->endpoint.binds))};
     LIST_INSERT_HEAD(&self->connections, added, link);
     self->count++;
     if (!attach(added)) return;
@@ -171,7 +204,7 @@ static void add_connection(relay *self, int fd) {
 }
 
 static void accept_one(relay *self) {
-    int fd = endpoint_accept(self->fd);
+    int fd = endpoint_accept(self->listener);
     if (fd >= 0) {
         add_connection(self, fd);
         task_wake(&self->task);
@@ -181,25 +214,9 @@ static void accept_one(relay *self) {
     }
 }
 
-static void follow_dial(relay *self) {
-    struct pollfd state = {.fd = self->fd, .events = POLLOUT};
-    if (poll(&state, 1, 0) <= 0 && loop_now_ms() < self->retry_ms) return;
-    self->fd = -1;
-    self->retry_ms = loop_now_ms() + RETRY_MS;
-    task_unwatch(state.fd);
-    if (state.revents & POLLOUT && !(state.revents & POLLERR)) add_connection(self, state.fd);
-    else close(state.fd);
-}
-
 static void keep_dialling(relay *self) {
-    if (self->fd >= 0) follow_dial(self);
-    if (self->count) return;
-    if (self->fd < 0 && loop_now_ms() >= self->retry_ms) {
-        self->fd = endpoint_dial(&self->endpoint);
-        bool under_way = self->fd >= 0 && !task_watch(&self->task, self->fd, true);
-        self->retry_ms = loop_now_ms() + (under_way ? DIAL_MS : RETRY_MS);
-    }
-    task_wake_by(&self->task, self->retry_ms);
+    int fd = self->count ? -1 : dialler_poll(&self->dialler);
+    if (fd >= 0) add_connection(self, fd);
 }
 
 static void run_relay(void *owner) {
@@ -211,12 +228,13 @@ static void run_relay(void *owner) {
 
 bsk_err relay_open(relay *self, route *owner) {
     self->route = owner;
-    self->fd = -1;
+    self->listener = -1;
     self->task = (task){.run = run_relay, .owner = self};
+    self->dialler = (dialler){&self->endpoint, &self->task, .tally = &owner->tally};
     task_wake(&self->task);
     if (!self->endpoint.binds) return BSK_OK;
-    bsk_err err = endpoint_listen(&self->endpoint, &self->fd);
-    return err ? err : task_watch(&self->task, self->fd, false);
+    bsk_err err = endpoint_listen(&self->endpoint, &self->listener);
+    return err ? err : task_watch(&self->task, self->listener, false);
 }
 
 static void wake_connections(relay *self) {
@@ -233,15 +251,22 @@ void relay_hold(relay *self, bool held) {
 }
 
 void relay_shut(relay *self) {
-    if (self->fd >= 0 && self->endpoint.binds) endpoint_stop_listening(&self->endpoint, self->fd);
-    else if (self->fd >= 0) close(self->fd);
-    self->fd = -1;
+    if (self->listener >= 0) endpoint_stop_listening(&self->endpoint, self->listener);
+    dialler_reset(&self->dialler);
+    self->listener = -1;
     self->shut = true;
 }
 
 void relay_end_input(relay *self, int64_t latest_ms) {
     self->input_ends_ms = latest_ms;
     wake_connections(self);
+}
+
+size_t relay_count_stalled(const relay *self) {
+    size_t count = 0;
+    for (connection *each = LIST_FIRST(&self->connections); each; each = LIST_NEXT(each, link))
+        count += each->out.stuck.size > 0;
+    return count;
 }
 
 void relay_close(relay *self) {

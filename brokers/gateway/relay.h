@@ -8,8 +8,7 @@
 #ifndef GATEWAY_RELAY_H
 #define GATEWAY_RELAY_H
 
-#include "endpoint.h"
-#include "loop.h"
+#include "dialler.h"
 
 typedef struct route route;
 
@@ -17,8 +16,9 @@ typedef struct {
     route *route;
     endpoint endpoint;
     task task;
-    int fd; /* the listener, or a dial that is under way, or -1 */
-    int64_t retry_ms, input_ends_ms;
+    int listener; /* or -1 */
+    dialler dialler;
+    int64_t input_ends_ms;
     LIST_HEAD(, connection) connections;
     size_t count;
     bool held, shut;
@@ -35,6 +35,9 @@ void relay_shut(relay *self);
 
 /* Ends each connection once its peer pauses, or else at that time. */
 void relay_end_input(relay *self, int64_t latest_ms);
+
+/* How many connections have bytes that their peers have not taken. */
+size_t relay_count_stalled(const relay *self);
 
 /* Accepts a relay that was never opened. */
 void relay_close(relay *self);

@@ -15,6 +15,7 @@ typedef struct {
 static bsk_err try_publishing(route *base) {
     bsk_producer *producer;
     bsk_err err = bsk_producer_open(base->bus, base->address, NULL, BROKER_WAIT_MS, &producer);
+    if (!err) route_learn_limit(base, producer);
     bsk_producer_close(producer);
     return err;
 }
@@ -22,6 +23,7 @@ static bsk_err try_publishing(route *base) {
 static bsk_err open_rep(route *base) {
     rep_route *self = (rep_route *)base;
     self->desk.style = AS_CALLS;
+    self->desk.wait_ms = settings.wait_ms ? settings.wait_ms : BSK_FOREVER; /* as a REQ would */
     replies_open(&self->desk.replies, base);
     bsk_err err = service_open(&self->desk, base->address, &self->service);
     return err ? err : try_publishing(base);
@@ -52,7 +54,11 @@ static void run_rep(void *owner) {
 
 static bool is_done(route *base) {
     rep_route *self = (rep_route *)base;
-    return !self->desk.weight && !self->desk.replies.weight;
+    return !self->desk.weight && !self->desk.replies.weight && !base->task.is_ready;
+}
+
+static void give_up(route *base) {
+    service_give_up(((rep_route *)base)->service);
 }
 
 static void close_rep(route *base) {
@@ -70,5 +76,6 @@ const route_kind rep_kind = {
     .open = open_rep,
     .run = run_rep,
     .is_done = is_done,
+    .give_up = give_up,
     .close = close_rep,
 };

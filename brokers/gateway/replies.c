@@ -5,12 +5,17 @@
 #include <errno.h>
 #include <stdlib.h>
 
-enum { WEIGHT_MAX = 32 << 20, RETRY_MS = 10, CLIENT_PATIENCE_MS = 30000 };
+enum { CLIENT_PATIENCE_MS = 30000, FULL_BACKLOGS_MAX = 8 };
 
+/* A client has one while replies wait for it here, or large ones in libzmq. */
 typedef struct backlog {
     LIST_ENTRY(backlog) link;
-    letters waiting; /* never empty */
+    letters waiting;
+    size_t weight;
+    quota *quota;
     int64_t give_up_ms;
+    bsk_bytes client_id;
+    char id_bytes[];
 } backlog;
 
 letter *letter_new(bsk_bytes envelope, bsk_bytes payload) {
@@ -35,10 +40,12 @@ static bsk_bytes client_of(bsk_bytes envelope) {
 }
 
 /* False if the client has no room for it. */
-static bool try_to_send(replies *self, bsk_bytes envelope, bsk_bytes payload) {
+static bool try_to_send(replies *self, quota *payer, bsk_bytes envelope, bsk_bytes payload) {
     route *base = self->route;
     task_wake(&base->task);
-    if (send_list(base->socket.zmq, envelope, true) && send_payload(base->socket.zmq, payload))
+    if (payer && !quota_has_room(payer)) return false;
+    if (send_list(base->socket.zmq, envelope, true) &&
+        send_payload(base->socket.zmq, payload, payer))
         base->tally.out++;
     else if (errno == EAGAIN) return false;
     else tally_note(&base->tally, LOST, 1, "a client left before its reply");
@@ -48,26 +55,33 @@ static bool try_to_send(replies *self, bsk_bytes envelope, bsk_bytes payload) {
 static void work_off(replies *self, backlog *of, bool give_up) {
     for (letter *first = TAILQ_FIRST(&of->waiting), *next; first; first = next) {
         next = TAILQ_NEXT(first, link);
-        if (!try_to_send(self, first->envelope, first->payload)) {
+        if (!try_to_send(self, of->quota, first->envelope, first->payload)) {
             if (!give_up) return;
             tally_note(&self->route->tally, LOST, 1, "a client does not read its replies");
         }
         of->give_up_ms = loop_now_ms() + CLIENT_PATIENCE_MS;
+        of->weight -= letter_weight(first);
         self->weight -= letter_weight(first);
         TAILQ_REMOVE(&of->waiting, first, link);
         free(first);
     }
-    LIST_REMOVE(of, link);
-    free(of);
+}
+
+static void tend_backlogs(replies *self, bool closing) {
+    for (backlog *each = LIST_FIRST(&self->backlogs), *next; each; each = next) {
+        next = LIST_NEXT(each, link);
+        work_off(self, each, closing || loop_now_ms() >= each->give_up_ms);
+        if (!closing && (each->weight || !quota_is_unused(each->quota))) continue;
+        LIST_REMOVE(each, link);
+        quota_release(each->quota);
+        free(each);
+    }
 }
 
 static void run_replies(void *owner) {
     replies *self = owner;
-    for (backlog *each = LIST_FIRST(&self->backlogs), *next; each; each = next) {
-        next = LIST_NEXT(each, link);
-        work_off(self, each, self->route->closed || loop_now_ms() >= each->give_up_ms);
-    }
-    if (self->weight) task_wake_by(&self->task, loop_now_ms() + RETRY_MS);
+    tend_backlogs(self, false);
+    if (!LIST_EMPTY(&self->backlogs)) task_wake_by(&self->task, loop_now_ms() + QUOTA_POLL_MS);
 }
 
 void replies_open(replies *self, route *owner) {
@@ -75,43 +89,65 @@ void replies_open(replies *self, route *owner) {
 }
 
 void replies_close(replies *self) {
-    run_replies(self);
+    tend_backlogs(self, true);
     task_cancel(&self->task);
 }
 
 static backlog *backlog_of(replies *self, bsk_bytes client_id) {
     for (backlog *each = LIST_FIRST(&self->backlogs); each; each = LIST_NEXT(each, link))
-        if (bsk_bytes_equal(client_id, client_of(TAILQ_FIRST(&each->waiting)->envelope)))
-            return each;
+        if (bsk_bytes_equal(client_id, each->client_id)) return each;
     return NULL;
+}
+
+static backlog *add_backlog(replies *self, bsk_bytes client_id) {
+    backlog *added = calloc(1, sizeof *added + client_id.size);
+    if (!added || !(added->quota = quota_new())) {
+        free(added);
+        return NULL;
+    }
+    TAILQ_INIT(&added->waiting);
+    added->client_id =
+        (bsk_bytes){memcpy(added->id_bytes, client_id.data, client_id.size), client_id.size};
+    LIST_INSERT_HEAD(&self->backlogs, added, link);
+    task_wake_by(&self->task, loop_now_ms() + QUOTA_POLL_MS);
+    return added;
+}
+
+static bool keep(replies *self, backlog *of, bsk_bytes envelope, bsk_bytes payload) {
+    bool has_room =
+        of->weight < settings.hwm_bytes && self->weight < FULL_BACKLOGS_MAX * settings.hwm_bytes;
+    letter *kept = has_room ? letter_new(envelope, payload) : NULL;
+    if (!kept) return false;
+    if (!of->weight) of->give_up_ms = loop_now_ms() + CLIENT_PATIENCE_MS;
+    TAILQ_INSERT_TAIL(&of->waiting, kept, link);
+    of->weight += letter_weight(kept);
+    self->weight += letter_weight(kept);
+    return true;
 }
 
 void replies_send(replies *self, bsk_bytes envelope, bsk_bytes payload) {
     backlog *behind = backlog_of(self, client_of(envelope));
-    if (!behind && try_to_send(self, envelope, payload)) return;
-    letter *kept = self->weight < WEIGHT_MAX ? letter_new(envelope, payload) : NULL;
-    if (kept && !behind && (behind = malloc(sizeof *behind))) {
-        TAILQ_INIT(&behind->waiting);
-        behind->give_up_ms = loop_now_ms() + CLIENT_PATIENCE_MS;
-        LIST_INSERT_HEAD(&self->backlogs, behind, link);
-    }
-    if (!kept || !behind) {
-        free(kept);
+    if (!behind && !quota_applies(outgoing_of(payload).weight) &&
+        try_to_send(self, NULL, envelope, payload))
+        return;
+    if (!behind) behind = add_backlog(self, client_of(envelope));
+    if (behind) work_off(self, behind, false);
+    if (behind && !behind->weight && try_to_send(self, behind->quota, envelope, payload)) return;
+    if (!behind || !keep(self, behind, envelope, payload))
         tally_note(&self->route->tally, LOST, 1,
                    "no room for the replies that clients leave unread");
-        return;
-    }
-    TAILQ_INSERT_TAIL(&behind->waiting, kept, link);
-    self->weight += letter_weight(kept);
-    task_wake_by(&self->task, loop_now_ms() + RETRY_MS);
+}
+
+void replies_send_error(replies *self, bsk_bytes envelope, const char *cause) {
+    buffer reply = {0};
+    if (settings.error_reply && !payload_begin(&reply) &&
+        !list_append(&reply, bsk_text(settings.error_reply)) &&
+        !list_append(&reply, bsk_text(cause)))
+        replies_send(self, envelope, buffer_bytes(&reply));
+    buffer_free(&reply);
 }
 
 void replies_refuse(replies *self, bsk_bytes envelope, const char *cause) {
-    buffer reply = {0};
-    bool answers = settings.error_reply && !payload_begin(&reply) &&
-                   !list_append(&reply, bsk_text(settings.error_reply)) &&
-                   !list_append(&reply, bsk_text(cause));
     tally_note(&self->route->tally, LOST, 1, "a request failed: %s", cause);
-    if (answers) replies_send(self, envelope, buffer_bytes(&reply));
-    buffer_free(&reply);
+    replies_send_error(self, envelope, cause);
 }

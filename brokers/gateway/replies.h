@@ -25,7 +25,7 @@ typedef struct {
     route *route;
     task task;
     LIST_HEAD(, backlog) backlogs;
-    size_t weight;
+    size_t weight; /* of the replies that wait here */
 } replies;
 
 void replies_open(replies *self, route *owner);
@@ -35,7 +35,10 @@ void replies_close(replies *self);
 
 void replies_send(replies *self, bsk_bytes envelope, bsk_bytes payload);
 
-/* Counts a request as lost, and sends the --error-reply if there is one. */
+/* Sends the --error-reply, if there is one. */
+void replies_send_error(replies *self, bsk_bytes envelope, const char *cause);
+
+/* The same, and counts the request as lost. */
 void replies_refuse(replies *self, bsk_bytes envelope, const char *cause);
 
 #endif

@@ -5,6 +5,8 @@
 
 #include <stdlib.h>
 
+enum { REJOIN_MS = 1000 };
+
 typedef struct server {
     LIST_ENTRY(server) link;
     worker worker;
@@ -30,7 +32,7 @@ static void send_job(server *self) {
     void *socket = self->socket.zmq;
     if (!send_frame(socket, bsk_text(self->worker.ticket), true) ||
         !send_frame(socket, bsk_text(""), true) ||
-        !send_payload(socket, bsk_payload(self->worker.job)))
+        !send_payload(socket, bsk_payload(self->worker.job), NULL))
         worker_leave(&self->worker);
     task_wake(&self->task);
 }
@@ -53,6 +55,7 @@ static void run_server(void *owner) {
     if (!hand->consumer && worker_join(hand, base->address, &self->task)) {
         tally_note(&base->tally, NOTICE, 1, "cannot use a worker: %s", bsk_detail());
         worker_leave(hand);
+        task_wake_by(&self->task, loop_now_ms() + REJOIN_MS);
     }
     route_fail_if(base, route_hear_errors(base, hand->consumer));
     if (worker_take_job(hand)) send_job(self);

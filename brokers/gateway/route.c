@@ -3,20 +3,32 @@
 #include "descriptors.h"
 #include "program/report.h"
 #include "settings.h"
+#include "size_filter.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+
+enum { RELEARN_MS = 1000 };
 
 static const route_kind *const kinds[] = {
     &pull_kind, &sub_kind, &push_kind, &pub_kind, &rep_kind, &req_kind, &majordomo_kind, NULL,
 };
 
+static bsk_err check_lossy(const route *self) {
+    if (self->channel == BSK_TOPIC || settings.lossy) return BSK_OK;
+    return bsk_fail(BSK_EINVAL,
+                    "a %s route would ack messages of %s that no peer may ever get; use req, whose "
+                    "peers ack by replying, or accept the loss with --lossy",
+                    self->kind->name, self->address);
+}
+
 static bsk_err check_address(route *self) {
     address_rule rule = self->kind->takes;
     char whole[512];
     snprintf(whole, sizeof whole, rule == A_QUEUE_PREFIX ? "%sNAME" : "%s", self->address);
-    bsk_err err = bsk_address_check(whole, rule == ANY_PATTERN, &self->channel);
-    if (err || rule == ANY_ADDRESS || rule == ANY_PATTERN || self->channel == BSK_QUEUE) return err;
+    bsk_err err = bsk_address_check(whole, rule == A_TOPIC_UNLESS_LOSSY, &self->channel);
+    if (!err && rule == A_TOPIC_UNLESS_LOSSY) return check_lossy(self);
+    if (err || rule == ANY_ADDRESS || self->channel == BSK_QUEUE) return err;
     if (rule == A_QUEUE_OR_STREAM && self->channel == BSK_STREAM) return BSK_OK;
     return bsk_fail(BSK_EINVAL, "a %s route needs a queue, and %s is not one", self->kind->name,
                     self->address);
@@ -75,11 +87,20 @@ bool route_is_done(route *self) {
     return self->failed || !self->kind->is_done || self->kind->is_done(self);
 }
 
+void route_give_up(route *self) {
+    if (self->kind->give_up) self->kind->give_up(self);
+    wake(self);
+}
+
+bool route_has_told_clients(route *self) {
+    return !self->kind->give_up || route_is_done(self);
+}
+
 void route_close(route *self) {
     if (self->closed) return;
     self->closed = true;
     self->kind->close(self);
-    socket_close(&self->socket);
+    socket_flush_and_close(&self->socket);
     task_cancel(&self->task);
     relay_hold(&self->relay, false);
 }
@@ -97,6 +118,15 @@ void route_fail_if(route *self, bsk_err err) {
     self->failed = true;
 }
 
+void route_learn_limit(route *self, bsk_producer *producer) {
+    bsk_producer_stats stats = {.size = sizeof stats};
+    if (loop_now_ms() < self->relearn_ms || bsk_producer_get_stats(producer, 0, &stats) ||
+        !stats.connected)
+        return;
+    size_filters_learn(stats.max_payload_bytes);
+    self->relearn_ms = loop_now_ms() + RELEARN_MS;
+}
+
 static bsk_err open_consumer(route *self, const char *address, bsk_consumer_options options,
                              int64_t timeout_ms, bsk_consumer **out) {
     char group[32];
@@ -104,7 +134,9 @@ static bsk_err open_consumer(route *self, const char *address, bsk_consumer_opti
     if (self->channel == BSK_STREAM) options.group = settings.group ? settings.group : group;
     options.size = sizeof options;
     options.deadline_ms = BSK_FOREVER; /* the routes know better when a peer has gone */
-    return bsk_consumer_open(self->bus, address, &options, timeout_ms, out);
+    bsk_err err = bsk_consumer_open(self->bus, address, &options, timeout_ms, out);
+    if (!err) size_filters_learn(bsk_consumer_max_payload(*out));
+    return err;
 }
 
 bsk_err route_consume(route *self, const char *address, bsk_consumer_options options,
@@ -126,8 +158,10 @@ bsk_err route_try_consuming(route *self) {
 bsk_err route_hear_errors(route *self, bsk_consumer *consumer) {
     for (const bsk_channel_error *error; consumer && !bsk_next_error(consumer, 0, &error);) {
         if (error->kind == BSK_REFUSED) return bsk_fail(BSK_EFAILED, "%s", error->text);
-        tally_note(&self->tally, error->kind == BSK_MESSAGES_LOST ? LOST : NOTICE, error->count,
-                   "%s", error->text);
+        if (error->kind == BSK_GAP) tally_note(&self->tally, LOST, 1, "%s", error->text);
+        else
+            tally_note(&self->tally, error->kind == BSK_MESSAGES_LOST ? LOST : NOTICE, error->count,
+                       "%s", error->text);
     }
     return BSK_OK;
 }

@@ -6,7 +6,13 @@
 #include "sockets.h"
 #include "tally.h"
 
-typedef enum { ANY_ADDRESS, ANY_PATTERN, A_QUEUE, A_QUEUE_OR_STREAM, A_QUEUE_PREFIX } address_rule;
+typedef enum {
+    ANY_ADDRESS,
+    A_TOPIC_UNLESS_LOSSY, /* or a pattern */
+    A_QUEUE,
+    A_QUEUE_OR_STREAM,
+    A_QUEUE_PREFIX,
+} address_rule;
 
 /* The socket type of a kind that makes one for each peer. */
 enum { SOCKET_PER_PEER = -1 };
@@ -17,6 +23,7 @@ typedef struct {
     size_t size;
     int socket_type;
     address_rule takes;
+    bool loses_unsent; /* what is queued for a peer that leaves was for that peer alone */
     bsk_err (*open)(route *self);
     /* The route's task: its socket may have changed, or a connection has ended. */
     void (*run)(void *self);
@@ -26,6 +33,8 @@ typedef struct {
     void (*stop)(route *self);
     /* After `stop`: whether all that it has taken on is done. */
     bool (*is_done)(route *self);
+    /* When --drain is over: refuses the requests that are left. It is done once it has said so. */
+    void (*give_up)(route *self);
     void (*close)(route *self);
 } route_kind;
 
@@ -41,6 +50,7 @@ struct route {
     inner_socket socket;
     task task;
     tally tally;
+    int64_t relearn_ms;
     bool stopping, closed, failed;
 };
 
@@ -49,10 +59,13 @@ bsk_err route_parse(char **words, route **out);
 
 bsk_err route_open(route *self, bsk_bus *bus);
 
-/* The steps of its end: take on no more; once done, let go of the bus and the socket; and once the
- * relay has no connections left, free it. */
+/* The steps of its end: take on no more; once done or out of time, refuse what is left; once its
+ * clients are told, let go of the bus and the socket; and once the relay has no connections left,
+ * free it. */
 void route_stop(route *self);
 bool route_is_done(route *self);
+void route_give_up(route *self);
+bool route_has_told_clients(route *self);
 void route_close(route *self);
 void route_free(route *self);
 
@@ -60,6 +73,9 @@ void route_free(route *self);
 
 /* Unless err is BSK_OK, says why the route cannot go on, which ends the gateway. */
 void route_fail_if(route *self, bsk_err err);
+
+/* Takes the payload limit from a producer, once a second: a restarted broker may have another. */
+void route_learn_limit(route *self, bsk_producer *producer);
 
 /* Opens a consumer of `address`, in the route's group if it is a stream, for `watcher` to read. */
 bsk_err route_consume(route *self, const char *address, bsk_consumer_options options,

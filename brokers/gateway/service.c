@@ -1,14 +1,12 @@
 #include "service.h"
 
 #include "descriptors.h"
-#include "settings.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 enum { SERVICE_WEIGHT_MAX = 16 << 20, DESK_WEIGHT_MAX = 64 << 20, TICK_MS = 50 };
 
-/* The one failure of a call that says that nobody has seen it. */
 #define NO_CONSUMER "the queue has no consumer"
 
 struct service {
@@ -39,11 +37,19 @@ static void refuse(service *self, letters *list, letter *request, const char *ca
     self->met_failure = true;
 }
 
+/* Whether a call's failure says that no consumer has seen it, so that it may be sent again. */
+static bool was_undelivered(const bsk_outcome *outcome) {
+    return outcome->kind == BSK_FAILED &&
+           (strcmp(outcome->reason, NO_CONSUMER) == 0 ||
+            strcmp(outcome->reason, "the queue is moving to another node") == 0 ||
+            strcmp(outcome->reason, "the bus is shutting down") == 0);
+}
+
 static void conclude(service *self, letter *request, const bsk_outcome *outcome) {
     if (outcome->kind == BSK_ACKED) {
         replies_send(&self->desk->replies, request->envelope, outcome->reply);
         forget(self, &self->sent, request);
-    } else if (self->desk->style == AS_CALLS && strcmp(outcome->reason, NO_CONSUMER) == 0) {
+    } else if (self->desk->style == AS_CALLS && was_undelivered(outcome)) {
         TAILQ_REMOVE(&self->sent, request, link);
         TAILQ_INSERT_TAIL(&self->bounced, request, link);
     } else {
@@ -76,7 +82,7 @@ static void close_producer(service *self) {
 static bsk_err open_producer(service *self) {
     const bsk_producer_options options = {
         .size = sizeof options,
-        .unknown_after_ms = self->desk->style == AS_CALLS ? settings.wait_ms : BSK_FOREVER};
+        .unknown_after_ms = self->desk->style == AS_CALLS ? self->desk->wait_ms : BSK_FOREVER};
     int fd = -1;
     bsk_err err = descriptors_claim(DESCRIPTORS_PER_SERVICE);
     if (err) return bsk_wrap(BSK_ESYSTEM, "cannot publish"); /* not as a full window, which waits */
@@ -123,7 +129,7 @@ static bool has_expired(const service *self, const letter *request) {
     if (!request) return false;
     int64_t since_ms =
         request->written_ms > self->served_ms ? request->written_ms : self->served_ms;
-    return loop_now_ms() >= loop_later(since_ms, settings.wait_ms);
+    return loop_now_ms() >= loop_later(since_ms, self->desk->wait_ms);
 }
 
 static void refuse_expired(service *self, letters *list, const char *cause) {
@@ -137,7 +143,7 @@ static void refuse_expired(service *self, letters *list, const char *cause) {
  * withdraws them all, and those with time left are sent again; but not at every tick. */
 static void withdraw_expired_jobs(service *self) {
     if (loop_now_ms() < self->withdraw_ms || !has_expired(self, TAILQ_FIRST(&self->sent))) return;
-    self->withdraw_ms = loop_later(loop_now_ms(), settings.wait_ms / 4);
+    self->withdraw_ms = loop_later(loop_now_ms(), self->desk->wait_ms / 4);
     close_producer(self);
     send_again(self, &self->sent);
 }
@@ -159,6 +165,7 @@ static void look_for_consumers(service *self) {
 static void run_service(void *owner) {
     service *self = owner;
     hear_outcomes(self);
+    if (self->producer) route_learn_limit(self->desk->replies.route, self->producer);
     if (self->weight && loop_now_ms() >= self->tick_ms) {
         self->tick_ms = loop_now_ms() + TICK_MS;
         look_for_consumers(self);
@@ -178,8 +185,7 @@ bsk_err service_open(service_desk *desk, const char *address, service **out) {
     return BSK_OK;
 }
 
-void service_close(service *self) {
-    if (!self) return;
+void service_give_up(service *self) {
     hear_outcomes(self);
     close_producer(self);
     send_again(self, &self->bounced);
@@ -188,6 +194,11 @@ void service_close(service *self) {
         next = TAILQ_NEXT(first, link);
         refuse(self, &self->unsent, first, "the gateway is stopping");
     }
+}
+
+void service_close(service *self) {
+    if (!self) return;
+    service_give_up(self);
     task_cancel(&self->task);
     free(self);
 }
@@ -203,14 +214,14 @@ bool service_is_idle(const service *self) {
 void service_take(service *self, bsk_bytes envelope, reader *in) {
     replies *answers = &self->desk->replies;
     answers->route->tally.in++;
-    const char *obstacle = answers->route->stopping ? "the gateway is stopping"
-                           : service_has_room(self) ? NULL
-                                                    : "too many requests are waiting";
     bsk_bytes payload;
-    letter *request =
-        obstacle || reader_payload(in, &payload) ? NULL : letter_new(envelope, payload);
+    letter *request = NULL;
+    if (answers->route->stopping) bsk_fail(BSK_ECLOSED, "the gateway is stopping");
+    else if (!service_has_room(self)) bsk_fail(BSK_EFULL, "too many requests are waiting");
+    else if (!reader_payload(in, &payload) && !(request = letter_new(envelope, payload)))
+        bsk_fail(BSK_ENOMEM, "out of memory");
     if (!request) {
-        replies_refuse(answers, envelope, obstacle ? obstacle : "out of memory");
+        replies_refuse(answers, envelope, bsk_detail());
         return;
     }
     TAILQ_INSERT_TAIL(&self->unsent, request, link);

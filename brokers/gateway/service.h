@@ -10,9 +10,10 @@ typedef enum {
     AS_JOBS,  /* given to another worker if theirs dies */
 } request_style;
 
-/* What the services of one route share. Set `style`, open `replies`, and zero the rest. */
+/* What the services of one route share. Set the first two, open `replies`, and zero the rest. */
 typedef struct {
     request_style style;
+    int64_t wait_ms;
     replies replies;
     size_t weight; /* of all their requests */
 } service_desk;
@@ -22,6 +23,9 @@ typedef struct service service;
 /* Owner: the caller, until service_close, which refuses the requests that are left. */
 bsk_err service_open(service_desk *desk, const char *address, service **out);
 void service_close(service *self);
+
+/* Refuses all its requests, for the gateway is stopping. */
+void service_give_up(service *self);
 
 bool service_has_room(const service *self);
 bool service_is_idle(const service *self);

@@ -7,12 +7,12 @@
 
 gateway_settings settings = {
     .patience_ms = 1000,
-    .wait_ms = 10000,
     .deadline_ms = 300000,
     .heartbeat_ms = 2500,
     .drain_ms = 5000,
     .hwm = 256,
-    .max_frame = 64 * MIB,
+    .hwm_bytes = 32 * MIB,
+    .max_frame = GIB,
 };
 
 static const option network_options[] = {
@@ -32,10 +32,14 @@ static const option network_options[] = {
 static const option route_options[] = {
     {"group", "NAME", "the group that reads a stream (default\ngateway-KIND)",
      .text = &settings.group},
+    {"lossy", NULL,
+     "let push and pub take from a queue or a stream,\nand ack what may reach nobody",
+     .flag = &settings.lossy},
     {"patience", "DURATION",
      "how long a slow SUB, or PULL on a topic, holds\nothers back (default 1s)",
      .ms = &settings.patience_ms, .zero = true, .forever = true},
-    {"wait", "DURATION", "how long a request waits while its queue has no\nconsumer (default 10s)",
+    {"wait", "DURATION",
+     "how long a request waits while its queue has no\nconsumer (default forever; majordomo 10s)",
      .ms = &settings.wait_ms, .forever = true},
     {"error-reply", "TEXT",
      "answer a failed request with this frame and the\ncause (default: no answer)",
@@ -46,7 +50,10 @@ static const option route_options[] = {
      .ms = &settings.heartbeat_ms},
     {"hwm", "N", "messages queued for each peer (default 256)", .count = &settings.hwm,
      .max = INT32_MAX},
-    {"max-frame", "SIZE", "a larger frame ends its connection (default 64MiB)",
+    {"hwm-bytes", "SIZE", "bytes queued for each peer (default 32MiB)", .size = &settings.hwm_bytes,
+     .max = GIB},
+    {"max-frame", "SIZE",
+     "a larger frame ends its connection (default: only\nthe broker's payload limit applies)",
      .size = &settings.max_frame, .max = GIB},
     {"drain", "DURATION", "how long to flush when told to stop (default 5s)",
      .ms = &settings.drain_ms, .zero = true},
@@ -92,7 +99,7 @@ bsk_err settings_print_help(void) {
          "`busker-gateway ready` once it serves.\n\n"
          "  KIND       The program  Effect\n"
          "  pull, sub  PUSH, PUB    its messages are published\n"
-         "  push, pub  PULL, SUB    it gets the address's messages\n"
+         "  push, pub  PULL, SUB    it gets the topic's messages\n"
          "  rep        REQ          its requests become calls\n"
          "  req        REP          it serves the queue\n"
          "  majordomo  MDP 0.1      service NAME is the address followed by NAME");

@@ -13,14 +13,15 @@ typedef struct {
     text_list allow;
     const char *peer_key;
     bool insecure;
+    bool lossy;
     const char *group;
     const char *error_reply;
     int64_t patience_ms;
-    int64_t wait_ms;
+    int64_t wait_ms; /* 0 if each kind has its own default */
     int64_t deadline_ms;
     int64_t heartbeat_ms;
     int64_t drain_ms;
-    uint64_t hwm;
+    uint64_t hwm, hwm_bytes;
     uint64_t max_frame;
 } gateway_settings;
 

@@ -106,6 +106,10 @@ void socket_set(inner_socket *self, int option, int value) {
     set_bytes(self, option, &value, sizeof value);
 }
 
+bool sockets_use_curve(bool faces_clients) {
+    return faces_clients ? settings.allow.count > 0 : settings.peer_key != NULL;
+}
+
 /* The domain makes libzmq refuse the oldest versions of its protocol, as which it would read HTTP
  * or any other garbage. */
 static bool secure(inner_socket *self, bool faces_clients) {
@@ -113,7 +117,7 @@ static bool secure(inner_socket *self, bool faces_clients) {
     if (!set_bytes(self, ZMQ_ZAP_DOMAIN, "gateway", strlen("gateway")) ||
         !set_bytes(self, ZMQ_IPC_FILTER_PID, &(pid_t){getpid()}, sizeof(pid_t)))
         return false;
-    if (faces_clients ? !settings.allow.count : !settings.peer_key) return true;
+    if (!sockets_use_curve(faces_clients)) return true;
     return set_bytes(self, ZMQ_CURVE_SECRETKEY, &own.secret_key, key) &&
            set_bytes(self, ZMQ_CURVE_PUBLICKEY, &own.public_key, key) &&
            (faces_clients ? set_bytes(self, ZMQ_CURVE_SERVER, &(int){1}, sizeof(int))
@@ -130,7 +134,7 @@ bsk_err socket_open(inner_socket *self, int type, bool faces_clients, task *watc
     snprintf(url, sizeof url, "ipc://@%s", self->name);
     socket_set(self, ZMQ_RCVHWM, 0);
     socket_set(self, ZMQ_SNDHWM, (int)settings.hwm);
-    socket_set(self, ZMQ_LINGER, -1); /* until the relay ends its connections */
+    socket_set(self, ZMQ_LINGER, 0);
     if (type == ZMQ_ROUTER) socket_set(self, ZMQ_ROUTER_MANDATORY, 1);
     bool ready = set_bytes(self, ZMQ_MAXMSGSIZE, &settings.max_frame, sizeof(int64_t)) &&
                  secure(self, faces_clients) && zmq_bind(self->zmq, url) == 0;
@@ -143,6 +147,11 @@ void socket_close(inner_socket *self) {
     reader_close(&self->in);
     zmq_close(self->zmq);
     self->zmq = NULL;
+}
+
+void socket_flush_and_close(inner_socket *self) {
+    if (self->zmq) socket_set(self, ZMQ_LINGER, -1); /* until the relay ends its connections */
+    socket_close(self);
 }
 
 int socket_connect(const inner_socket *self) {

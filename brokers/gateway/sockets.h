@@ -22,8 +22,14 @@ void sockets_close(void);
 /* `faces_clients` says which side of CURVE it takes. `watcher` runs when it may have changed. */
 bsk_err socket_open(inner_socket *self, int type, bool faces_clients, task *watcher);
 
-/* What it has queued still leaves. Accepts a zeroed or closed socket. */
+bool sockets_use_curve(bool faces_clients);
+
+/* Drops what it has queued. Accepts a zeroed or closed socket. */
 void socket_close(inner_socket *self);
+
+/* The same, but what it has queued still leaves. Only for the gateway's end: libzmq never frees a
+ * socket whose connection breaks while it waits like this. */
+void socket_flush_and_close(inner_socket *self);
 
 /* A new connection to it that never blocks, or -1 and errno. */
 int socket_connect(const inner_socket *self);

@@ -16,7 +16,7 @@ bool may_complain(int64_t *quiet_until_ms) {
 }
 
 void tally_note(tally *self, mishap kind, uint64_t count, const char *format, ...) {
-    static const char *const names[] = {"malformed", "lost", "cut"};
+    static const char *const names[] = {"malformed", "lost", "perhaps repeated", "cut"};
     self->mishaps[kind] += count;
     if (!may_complain(&self->quiet_until_ms[kind])) return;
     char cause[1280];

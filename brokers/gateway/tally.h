@@ -7,6 +7,7 @@
 typedef enum {
     MALFORMED, /* messages that broke their pattern's rules */
     LOST,      /* messages, requests and replies that did not get through, or may not have */
+    REPEATED,  /* messages that may be stored twice */
     CUT,       /* connections that were turned away or ended */
     NOTICE,    /* anything else worth a line */
     MISHAP_KINDS,

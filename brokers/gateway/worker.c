@@ -1,6 +1,7 @@
 #include "worker.h"
 
 #include "settings.h"
+#include "size_filter.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -20,6 +21,7 @@ bool worker_take_job(worker *self) {
     static uint64_t tickets;
     if (self->job || !self->consumer) return false;
     if (bsk_next(self->consumer, 0, &self->job)) return false;
+    size_filters_learn(bsk_consumer_max_payload(self->consumer));
     self->deadline_ms = loop_later(loop_now_ms(), settings.deadline_ms);
     snprintf(self->ticket, sizeof self->ticket, "%016" PRIx64, tickets++);
     self->route->tally.out++;
@@ -36,10 +38,13 @@ bool worker_hear_reply(worker *self, reader *in) {
         return false;
     bsk_bytes reply;
     bsk_err err = reader_payload(in, &reply);
-    if (err) bsk_nack(self->job, "the gateway ran out of memory");
+    if (err) bsk_nack(self->job, bsk_detail());
     else err = bsk_ack(self->job, &reply);
     self->job = NULL;
     self->route->tally.in++;
-    if (err) tally_note(&self->route->tally, LOST, 1, "a reply is lost: %s", bsk_detail());
+    /* After a broken link the bus delivers the job again, or tells its caller. */
+    if (err)
+        tally_note(&self->route->tally, err == BSK_EUNREACHABLE ? NOTICE : LOST, 1,
+                   "a reply did not reach the bus: %s", bsk_detail());
     return true;
 }

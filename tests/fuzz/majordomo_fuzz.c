@@ -4,6 +4,7 @@
 #include "fuzz/driver/fuzz.h"
 #include "gateway/descriptors.h"
 #include "gateway/majordomo.h"
+#include "gateway/size_filter.h"
 
 enum { PEERS = 4, PARTS_MAX = 7, ROUNDS = 3, PAUSE_MAX_MS = 20000, STEPS_MAX = 64 };
 
@@ -36,6 +37,7 @@ static void open_sockets(void) {
     }
     descriptors_count();
     assert_ok(loop_open());
+    assert_ok(size_filters_start());
 }
 
 static bool is(bsk_bytes part, const char *text) {

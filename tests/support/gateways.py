@@ -1,5 +1,6 @@
 """Starts busker-gateway, and makes the plain ZeroMQ sockets that talk to it."""
 
+import os
 import re
 
 import zmq
@@ -19,11 +20,16 @@ class Gateway:
         self.url = self.urls[0]
 
     def totals(self):
-        """Stops it, and returns each route's counts by name."""
-        assert self.process.stop() == 0, self.process
+        """Stops it, and returns each route's counts by name. It must exit 1 if any lost."""
+        status = self.process.stop()
         lines = re.findall(r": (\d+ in, .*)", self.process.err)
-        return [{name: int(count) for count, name in re.findall(r"(\d+) (\w+)", line)}
-                for line in lines]
+        routes = [{name: int(count) for count, name in re.findall(r"(\d+) (\w+)", line)}
+                  for line in lines]
+        assert status == any(route["lost"] for route in routes), self.process
+        return routes
+
+    def descriptors(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
 
 
 class Outside:

@@ -32,6 +32,18 @@ def raw_connection(url):
     return socket.create_connection((host, int(port)), timeout=60)
 
 
+def raw_push(url):
+    """A connection that has passed a PUSH socket's handshake."""
+    peer = raw_connection(url)
+    ready = b"\x05READY\x0bSocket-Type\0\0\0\x04PUSH"
+    peer.sendall(b"\xff" + bytes(8) + b"\x7f\x03\x01NULL".ljust(55, b"\0"))
+    peer.sendall(bytes([4, len(ready)]) + ready)
+    heard = b""
+    while b"PULL" not in heard:
+        heard += peer.recv(100) or pytest.fail("the gateway hung up")
+    return peer
+
+
 def send_until_held_back(send):
     """Returns how many calls of send(n) it took."""
     for n in range(100_000):
@@ -43,7 +55,8 @@ def send_until_held_back(send):
 
 
 def test_frames_come_out_as_they_went_in(broker, outside):
-    gateway = Gateway(broker, "pull", ANY_PORT, "stream:in", "push", ANY_PORT, "stream:in")
+    gateway = Gateway(broker, "--lossy",
+                      "pull", ANY_PORT, "stream:in", "push", ANY_PORT, "stream:in")
     sender = outside.socket(zmq.PUSH, gateway.urls[0])
     for frames in SHAPES:
         sender.send_multipart(frames)
@@ -62,7 +75,7 @@ def test_frames_come_out_as_they_went_in(broker, outside):
         assert receiver.recv_multipart() == frames
     assert [(route["in"], route["out"]) for route in gateway.totals()] == [(7, 0), (0, 9)]
 
-    again = Gateway(broker, "push", ANY_PORT, "stream:in")
+    again = Gateway(broker, "--lossy", "push", ANY_PORT, "stream:in")
     succeed(broker, "pub", "stream:in", "new")
     assert outside.socket(zmq.PULL, again.url).recv() == b"new"
 
@@ -109,7 +122,7 @@ def test_a_stuck_subscriber_costs_the_others_nothing(broker, outside):
 
 
 def test_what_a_subscriber_sends_is_counted_and_harms_nothing(broker, outside):
-    gateway = Gateway(broker, "pub", ANY_PORT, "stream:a")
+    gateway = Gateway(broker, "--lossy", "pub", ANY_PORT, "stream:a")
     subscriber = outside.socket(zmq.XSUB, gateway.url)
     for message in b"chatter", b"\x01":
         subscriber.send(message)
@@ -139,7 +152,7 @@ def test_what_the_bus_has_not_acked_at_a_stop_counts_as_lost(broker, outside):
 
 
 def test_push_acks_only_what_a_peer_was_handed(broker, outside):
-    gateway = Gateway(broker, "push", ANY_PORT, "queue:jobs")
+    gateway = Gateway(broker, "--lossy", "push", ANY_PORT, "queue:jobs")
     assert "no consumer" in broker.run("call", "queue:jobs", "early").err
     producer = broker.start("pub", "queue:jobs", stdin=b"\n".join(map(numbered, range(5000))))
     producer.wait_err("waiting")
@@ -168,16 +181,24 @@ def test_a_sender_is_held_back_through_a_restart_and_a_stop_flushes(broker, outs
     assert content(broker, "stream:in").split() == [b"first", *map(numbered, range(count))]
 
 
+def test_frame_headers_may_arrive_in_pieces(processes):
+    broker = processes.broker("--max-payload", "1KiB")
+    gateway = Gateway(broker, "pull", ANY_PORT, "stream:in")
+    with raw_push(gateway.url) as peer:
+        peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for flags, body in (2, b"a"), (3, b"b"), (3, bytes(100_000)), (2, b"c"), (2, b"d"):
+            for byte in struct.pack(">BQ", flags, len(body)):
+                peer.sendall(bytes([byte]))
+                time.sleep(0.002)  # so that it is read alone
+            peer.sendall(body)
+        assert succeed(broker, "sub", "stream:in", "--count", 2) == b"a\nd\n"
+    assert gateway.totals()[0]["lost"] == 1
+
+
 def test_a_held_back_sender_with_heartbeats_may_die(broker):
     gateway = Gateway(broker, "pull", ANY_PORT, "queue:in")
-    ready = b"\x05READY\x0bSocket-Type\0\0\0\x04PUSH"
     message, ping = b"\0\xff" + b"m" * 255, b"\x04\x07\x04PING\0\0"
-    with raw_connection(gateway.url) as peer:
-        peer.sendall(b"\xff" + bytes(8) + b"\x7f\x03\x01NULL".ljust(55, b"\0"))
-        peer.sendall(bytes([4, len(ready)]) + ready)
-        heard = b""
-        while b"PULL" not in heard:  # the handshake's end
-            heard += peer.recv(100) or pytest.fail("the gateway hung up")
+    with raw_push(gateway.url) as peer:
         peer.settimeout(0.5)
         assert send_until_held_back(lambda n: peer.sendall((message * 4 + ping) * 64)) > 10
         peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
@@ -186,8 +207,7 @@ def test_a_held_back_sender_with_heartbeats_may_die(broker):
 
 
 def test_rep_waits_for_a_consumer_and_says_what_failed(broker, outside):
-    gateway = Gateway(broker, "--wait", "forever", "--error-reply", "ERROR",
-                      "rep", ANY_PORT, "queue:shout")
+    gateway = Gateway(broker, "--error-reply", "ERROR", "rep", ANY_PORT, "queue:shout")
     client = outside.socket(zmq.REQ, gateway.url)
     client.send(b"early")
     worker = broker.subscribe("work", "queue:shout", "--", "grep", "-v", "bad")
@@ -224,7 +244,7 @@ def test_replies_wait_for_a_client_that_reads_late(broker, outside):
 
 
 def test_the_replies_kept_for_a_client_that_never_reads_are_bounded(broker, outside):
-    gateway = Gateway(broker, "--hwm", 1, "--drain", "0",
+    gateway = Gateway(broker, "--hwm", 1, "--hwm-bytes", "8MiB", "--drain", "0",
                       "rep", ANY_PORT, "queue:a", "req", ANY_PORT, "queue:a")
     server = outside.socket(zmq.REP, gateway.urls[1])
     client = outside.socket(zmq.DEALER, gateway.urls[0], rcvhwm=1, rcvbuf=65536)
@@ -316,7 +336,7 @@ def test_http_and_oversized_messages_deliver_nothing(processes, outside):
     monitor = sender.get_monitor_socket(zmq.EVENT_DISCONNECTED)
     sender.send(bytes(5000))
     assert monitor.poll(60_000)
-    assert gateway.totals()[0] == {"in": 2, "out": 0, "malformed": 0, "lost": 1, "connections": 2}
+    assert gateway.totals()[0] == {"in": 2, "out": 0, "malformed": 0, "lost": 2, "connections": 2}
     assert content(broker, "stream:in") == b"\0\n"
 
 
@@ -358,7 +378,7 @@ def test_curve_admits_only_allowed_keys(processes, broker, outside, tmp_path):
         assert processes.run(BUSKER, "keygen", name).status == 0
         keys[name] = zmq.auth.load_certificate(tmp_path / f"{name}_secret")
     receiver, url = outside.bound(zmq.PULL, curve_server=True, curve_secretkey=keys["bob"][1])
-    gateway = Gateway(broker, "--key", "gate", "--allow", "alice", "--peer-key", "bob",
+    gateway = Gateway(broker, "--key", "gate", "--allow", "alice", "--peer-key", "bob", "--lossy",
                       "pull", ANY_PORT, "stream:in", "push", ">" + url, "stream:in")
 
     def send_as(name):
@@ -401,6 +421,10 @@ def test_an_ipc_path_is_taken_only_if_it_is_free(processes, broker, outside, tmp
     ("pull @tcp://127.0.0.1:99999 topic:a", "65535"),
     ("pull >tcp://127.0.0.1:0 topic:a", "only for binding"),
     ("pull @ipc://a topic:>", "topic:>"),
+    ("push @ipc://a queue:a", "use req"),
+    ("push @ipc://a stream:a", "--lossy"),
+    ("pub @ipc://a queue:a", "--lossy"),
+    ("pub @ipc://a stream:a", "use req"),
     ("rep @ipc://a topic:a", "needs a queue"),
     ("majordomo @ipc://a stream:", "needs a queue"),
     ("pull @tcp://*:0 topic:a", "not loopback"),

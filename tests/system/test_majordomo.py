@@ -168,6 +168,37 @@ def test_unexpected_commands_disconnect_and_malformed_ones_are_counted(broker, o
     assert gateway.totals()[0]["malformed"] == len(malformed)
 
 
+@pytest.mark.parametrize("request_frames, cause", [
+    ([b"a b", b"body"], b"no service can have that name"),
+    ([b"", b"body"], b"no service can have that name"),
+    ([b"n" * 300, b"body"], b"no service can have that name"),
+    ([b"a"], b"no body"),
+    ([b"a", bytes(2000)], b"past the limit of 1024"),
+    ([b"a", bytes(1 << 20), b"more"], b"past the limit of 1024"),
+], ids=["spaces", "empty", "long", "no body", "large", "huge"])
+def test_an_unfit_request_gets_its_error_reply(processes, outside, request_frames, cause):
+    broker = processes.broker("--max-payload", "1KiB")
+    broker.subscribe("work", "queue:a", "--", "cat")
+    client = Client(outside, start(broker, "--error-reply", "500"))
+    assert client.send(b"a", b"before").reply() == [b"before"]
+    mark, text = client.send(*request_frames).reply()
+    assert mark == b"500" and cause in text
+    assert client.send(b"a", b"after").reply() == [b"after"]
+
+
+def test_every_request_that_a_stop_refuses_gets_its_error_reply(broker, outside):
+    gateway = start(broker, "--wait", "forever", "--hwm", 10, "--drain", "500ms",
+                    "--error-reply", "500")
+    client = outside.socket(zmq.DEALER, gateway.url)
+    for service in [b"absent"] * 100 + [b"mmi.service"]:
+        client.send_multipart([b"", b"MDPC01", service, b"job"])
+    assert client.recv_multipart()[3:] == [b"404"]
+    assert gateway.totals()[0] == {"in": 101, "out": 101, "malformed": 0, "lost": 100,
+                                   "connections": 0}
+    for _ in range(100):
+        assert client.recv_multipart()[3:] == [b"500", b"queue:absent: the gateway is stopping"]
+
+
 def test_requests_outlive_the_broker_and_are_finished_at_a_stop(broker, outside):
     gateway = start(broker, "--wait", "forever", "--drain", "60s")
     worker = Worker(outside, gateway, b"a")
@@ -252,7 +283,7 @@ def test_a_service_that_the_bus_refuses_harms_no_other(processes, outside):
     assert Client(outside, gateway).send(b"b", b"job").reply()[0] == b"500"
     worker.reply(b"done")
     assert client.reply() == [b"done"]
-    assert gateway.process.stop() == 0
+    assert gateway.totals()[0]["lost"] == 1
 
 
 def test_a_service_that_the_bus_refused_is_tried_again(processes, outside):

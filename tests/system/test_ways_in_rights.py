@@ -41,7 +41,8 @@ def test_a_route_without_its_right_does_not_start(processes, hub):
                           ("pub", "topic:eu.>"), ("push", "stream:in"), ("push", "queue:shut"),
                           ("req", "stream:in"), ("req", "queue:shut")]:
         right = "publish" if kind in ("pull", "sub", "rep") else "consume"
-        gateway = processes.start(GATEWAY, "-s", hub.url, *EDGE, kind, ANY_PORT, address)
+        gateway = processes.start(GATEWAY, "-s", hub.url, *EDGE, "--lossy", kind, ANY_PORT,
+                                  address)
         gateway.wait_for(lambda: gateway.out or gateway.err, "its first word")
         assert not gateway.out, gateway
         gateway.assert_fails(1, f"edge lacks the right '{right}'", address)

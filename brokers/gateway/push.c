@@ -1,0 +1,84 @@
+/* The route `push`: each message goes to one outside PULL socket, in turn. */
+#include "outlet.h"
+#include "settings.h"
+
+typedef struct receiver {
+    recipient base;
+    TAILQ_ENTRY(receiver) turn;
+    bool is_ready; /* it has room, and is in the route's `ready` */
+} receiver;
+
+typedef struct {
+    outlet outlet;
+    TAILQ_HEAD(, receiver) ready;
+} push_route;
+
+/* One that stays ready goes to the back. */
+static void set_ready(receiver *self, bool ready) {
+    push_route *owner = (push_route *)self->base.outlet;
+    if (self->is_ready) TAILQ_REMOVE(&owner->ready, self, turn);
+    if (ready) TAILQ_INSERT_TAIL(&owner->ready, self, turn);
+    self->is_ready = ready;
+}
+
+/* The socket can be written to once the peer has passed the handshake. */
+static void run_receiver(void *owner) {
+    receiver *self = owner;
+    recipient *base = &self->base;
+    if (!(socket_events(&base->socket) & ZMQ_POLLOUT) || self->is_ready) return;
+    if (quota_has_room(base->quota)) {
+        set_ready(self, true);
+        task_wake(&base->outlet->base.task);
+    } else {
+        task_wake_by(&base->task, loop_now_ms() + QUOTA_POLL_MS);
+    }
+}
+
+static bool send_to_next(outlet *base, const bsk_delivery *delivery) {
+    push_route *self = (push_route *)base;
+    for (receiver *next; (next = TAILQ_FIRST(&self->ready));) {
+        recipient *to = &next->base;
+        bool sent = send_payload(to->socket.zmq, bsk_payload(delivery), to->quota);
+        set_ready(next, sent && quota_has_room(to->quota));
+        task_wake(&to->task);
+        if (sent) return true;
+    }
+    return false;
+}
+
+static bsk_err open_push(route *base) {
+    push_route *self = (push_route *)base;
+    TAILQ_INIT(&self->ready);
+    self->outlet.send = send_to_next;
+    self->outlet.patience_ms = settings.patience_ms;
+    return outlet_open(&self->outlet);
+}
+
+static void run_push(void *owner) {
+    push_route *self = owner;
+    outlet_run(&self->outlet, self->outlet.base.relay.count, !TAILQ_EMPTY(&self->ready));
+}
+
+static bsk_err join(route *base, const inner_socket **socket, void **peer) {
+    return outlet_join(base, sizeof(receiver), ZMQ_PUSH, run_receiver, socket, peer);
+}
+
+static void leave(route *base, void *peer) {
+    (void)base;
+    if (peer) set_ready(peer, false);
+    outlet_leave(peer);
+}
+
+const route_kind push_kind = {
+    .name = "push",
+    .size = sizeof(push_route),
+    .socket_type = SOCKET_PER_PEER,
+    .takes = A_TOPIC_UNLESS_LOSSY,
+    .loses_unsent = true,
+    .open = open_push,
+    .run = run_push,
+    .join = join,
+    .leave = leave,
+    .is_done = outlet_is_done,
+    .close = outlet_close,
+};
