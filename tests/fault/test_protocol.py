@@ -206,6 +206,17 @@ def test_a_call_to_a_topic_fails_and_is_not_delivered(broker, dial):
     assert consumer.payloads() == [b"plain"]
 
 
+def test_a_topics_failed_publishes_are_counted_under_its_own_address(broker, dial):
+    peer = dial(broker).greet()
+    peer.open(b"topic:first")
+    producer = peer.open(b"topic:second")
+    producer.publish(b"a", b"b", call=True)
+    producer.next(Outcome)
+    listed = map(json.loads, broker.run("ls", "--json").out.splitlines())
+    assert {each["address"]: each["totals"]["failed_publishes"] for each in listed} == {
+        "topic:first": 0, "topic:second": 2}
+
+
 def test_a_producer_that_opens_again_ends_its_old_session(broker, dial):
     old = dial(broker).greet().open(b"stream:s", producer_id=7)
     old.publish(b"a")

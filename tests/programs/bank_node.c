@@ -1,7 +1,8 @@
-/* usage: bank_node DATABASE_URL PARTITIONS PAYMENTS
+/* usage: bank_node DATABASE_URL PARTITIONS PAYMENTS [ERROR]
  * A program that embeds the library and joins a cluster. It says `ready`, and at the end of its
  * input pays a cent into each of PAYMENTS accounts. Then it prints the count of all payments, by a
- * sync view and by an async one, whenever that changes, until SIGTERM. */
+ * sync view and by an async one, whenever that changes, until SIGTERM. With ERROR it
+ * also has a projector that always fails with that text. */
 #include <busker/busker.h>
 #include <busker/postgres.h>
 #include <inttypes.h>
@@ -35,13 +36,21 @@ static bsk_bytes one_key(const bsk_event *event, char scratch[static 1024]) {
     return (bsk_bytes){scratch, (size_t)snprintf(scratch, 1024, "all")};
 }
 
-static bsk_err open_bank(bsk_bus *bus, uint32_t partitions, bsk_app **out) {
+static bsk_err always_fail(void *error, const bsk_event *event, bsk_storages *state,
+                           bsk_intents *intents) {
+    (void)event, (void)state, (void)intents;
+    return bsk_fail(BSK_EFAILED, "%s", (const char *)error);
+}
+
+static bsk_err open_bank(bsk_bus *bus, uint32_t partitions, char *error, bsk_app **out) {
+    const bsk_projector failing = {sizeof failing, "failing", always_fail, .user = error};
     const bsk_view at_once = {sizeof at_once, "at_once", BSK_COUNT, .key = one_key,
                               .intake = BSK_OPTIONS(bsk_intake, .sync = true)},
                    later = {sizeof later, "later", BSK_COUNT, .key = one_key};
     return bsk_app_open(bus,
                         BSK_OPTIONS(bsk_schema, "bank", BSK_ENTITIES(account),
                                     .views = BSK_LIST(bsk_view, &at_once, &later),
+                                    .projectors = error ? BSK_LIST(bsk_projector, &failing) : NULL,
                                     .partitions = partitions),
                         out);
 }
@@ -80,7 +89,7 @@ static bsk_err do_business(bsk_app *app, long payments, const sigset_t *stop) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 4) return 2;
+    if (argc != 4 && argc != 5) return 2;
     setvbuf(stdout, NULL, _IOLBF, 0);
     sigset_t stop;
     sigemptyset(&stop);
@@ -103,7 +112,7 @@ int main(int argc, char **argv) {
         err = bsk_bus_open(
             rt, BSK_OPTIONS(bsk_bus_options, .serve = true, .store = store, .cluster = cluster),
             &bus);
-    if (!err) err = open_bank(bus, (uint32_t)strtoul(argv[2], NULL, 10), &app);
+    if (!err) err = open_bank(bus, (uint32_t)strtoul(argv[2], NULL, 10), argv[4], &app);
     if (!err) err = do_business(app, strtol(argv[3], NULL, 10), &stop);
     if (err) fprintf(stderr, "%s\n", bsk_detail());
     bsk_app_close(app);

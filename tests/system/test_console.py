@@ -228,6 +228,20 @@ def test_a_cluster_shows_its_projections_and_the_loss_of_its_store(processes, po
     wait_until(lambda: fetch(broker, "/healthz").status == 200, "health")
 
 
+def test_a_guarded_console_withholds_a_projectors_error(processes, database):
+    guarded = processes.broker(*ANY_PORT, "--store", database.url, listen="ipc://b")
+    plain = processes.broker(*ANY_PORT, "--store", database.url)
+    processes.start(BUILD / "tests/programs/bank_node", database.url, 1, 1, "SECRET")
+
+    def error_on(broker):
+        return [each["error"] for each in api(broker, "projections")["projections"]
+                if each["stuck"]]
+
+    assert wait_until(lambda: error_on(plain), "a failure") == ["SECRET"]
+    assert wait_until(lambda: error_on(guarded), "a failure") == [
+        "`busker projections` shows why"]
+
+
 def test_a_nodes_own_counters_are_served_while_its_database_is_away(processes, postgres, database):
     broker = processes.broker(*ANY_PORT, "--store", database.url, "--lease", "1s")
     publish(broker, "stream:s", stdin=lines(3))
