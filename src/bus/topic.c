@@ -150,7 +150,7 @@ static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bs
         subscribe(all, (listener *)session, address, exact);
     } else {
         ((speaker *)session)->topic = exact;
-        ((speaker *)session)->base.topic = exact->address;
+        ((speaker *)session)->base.topic = exact ? exact->address : NULL;
     }
     bsk_buf_unref(address);
     if (err) return err;

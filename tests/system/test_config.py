@@ -231,15 +231,16 @@ def test_a_reload_reads_the_directory_of_allow_again_even_if_it_is_empty(process
 
 
 def admitted(broker, who):
-    process = broker.run(*key(who), "sub", "topic:plant.a" if who != "sensors" else "queue:commands",
-                         "--count", 0)
+    address = "queue:commands" if who == "sensors" else "topic:plant.a"
+    process = broker.run(*key(who), "sub", address, "--count", 0)
     assert process.status == 0 or "refused" in process.err, process
     return process.status == 0
 
 
 @pytest.mark.parametrize("spoil", [
     Path.unlink, lambda path: path.write_text("damaged"),
-    lambda path: (path.unlink(), path.symlink_to(path.name))], ids=["gone", "damaged", "unreadable"])
+    lambda path: (path.unlink(), path.symlink_to(path.name)),
+], ids=["gone", "damaged", "unreadable"])
 def test_a_reload_revokes_a_key_whose_file_has_gone(processes, etc, spoil):
     broker = processes.broker(*write(etc, RIGHTS))
     saved = (etc / "clerks.key").read_bytes()

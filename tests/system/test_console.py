@@ -98,6 +98,29 @@ def test_metrics_follow_the_bus(broker):
     assert (found["nodes"], found["nodes_unreachable"]) == (1, 0)
 
 
+@pytest.mark.parametrize("limit", [["--max-store", "2MB"], ["--min-free", "1000TB"]], ids=str)
+def test_a_full_store_and_its_failed_publishes_show_everywhere(processes, limit):
+    broker = processes.broker(*ANY_PORT)
+    publish(broker, "stream:s", "m")
+    assert (metrics(broker)["store_full"], metrics(broker)["failed_publishes_total"]) == (0, 0)
+    assert not re.search(b"FULL|FAILED", broker.run("ls").out)
+    broker.options += tuple(limit)
+    broker.restart(signal.SIGTERM)
+    assert any(broker.run("pub", "stream:s", stdin=b"x" * 200_000).status for _ in range(20))
+    wait_until(lambda: not api(broker, "survey")["sums"]["producers"], "the producer to leave")
+    found = metrics(broker)
+    failed = found['channel_failed_publishes_total{address="stream:s"}']
+    assert found["failed_publishes_total"] == failed > 0
+    assert found["store_full"] == 1 and found["store_size_bytes"] > 0
+    assert "--min-free" in limit or found["store_limit_bytes"] <= 2e6
+    survey = api(broker, "survey")
+    assert survey["store"]["full"] and survey["nodes"][0]["totals"]["failed_publishes"] == failed
+    ls = broker.run("ls")
+    assert ls.status == 0 and "the store is full" in ls.err
+    row = dict(zip(*map(str.split, ls.out.decode().splitlines())))
+    assert (row["FULL"], int(row["FAILED"])) == ("yes", failed)
+
+
 def test_a_stream_is_read_in_pages_and_left_as_it_was(broker):
     def page(**query):
         found = api(broker, "messages", address=ODD, **query)["messages"]

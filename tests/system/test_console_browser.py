@@ -81,6 +81,15 @@ def test_a_page_says_why_it_shows_no_messages(page, processes):
     assert "SECRET" not in page.texts("main")[0] and not page.texts(".problem")
 
 
+def test_a_full_store_is_announced(page, processes):
+    broker = processes.broker("--http", "127.0.0.1:0", "--max-store", "2MB")
+    assert any(broker.run("pub", "stream:s", stdin=b"x" * 200_000).status for _ in range(20))
+    page.open(broker)
+    page.wait("The store is full", ".problem")
+    page.wait("% full", ".tile")
+    page.wait("Failed publishes", ".tile")
+
+
 def test_a_dead_letter_is_found_by_keyboard_and_markup_stays_text(page, broker):
     stream = f"stream:{NAME}"
     assert broker.run("pub", stream, MARKUP, "--key", MARKUP, "--header", f"h={MARKUP}").status == 0
