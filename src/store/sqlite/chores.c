@@ -10,7 +10,7 @@
 enum {
     STEP_BYTES = BSK_SQL_WAL_MIN_BYTES / 2,
     SCRUB_STEP_PAGES = 512,
-    MOST_SWEEPS_AT_ONCE = 16,
+    MOST_SWEEPS_AT_ONCE = 64,
     /* A little free space waits for an erasure: under steady retention appends soon use it again.
      */
     IDLE_PAGES = (256 << 10) / BSK_SQL_PAGE_BYTES,
@@ -58,7 +58,7 @@ static bsk_err survey(bsk_sql_writer *writer, backlog *now) {
     return BSK_OK;
 }
 
-/* Takes more steps the more has been appended, or a busy writer could outrun it for ever. */
+/* Takes more steps the more has been appended or dropped, or a busy writer could outrun it. */
 static bsk_err sweep(bsk_sql_writer *writer, backlog *now) {
     uint64_t steps = BSK_MIN(1 + 2 * writer->unswept_bytes / STEP_BYTES, MOST_SWEEPS_AT_ONCE);
     writer->unswept_bytes = 0;
@@ -136,6 +136,7 @@ bsk_err bsk_sql_look_for_chores(bsk_sql_writer *writer) {
 }
 
 bsk_err bsk_sql_finish_erasing(bsk_sql_writer *writer, int64_t deadline_ns) {
+    if (writer->erase_at_ns) begin_erasure(writer); /* first, since leftovers may take far longer */
     while (bsk_real_ns() < deadline_ns) {
         backlog now;
         bsk_err err = survey(writer, &now);

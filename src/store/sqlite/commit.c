@@ -44,7 +44,9 @@ static bsk_err apply_op(group *g, const bsk_op *op, bool uses_reserve, uint64_t 
     case BSK_OP_APPEND: return append(g, op, uses_reserve, stub_id);
     case BSK_OP_TRIM:
         return bsk_sql_trim(sql, op->name, op->offset, g->keeps_records_whole ? NULL : &op->record);
-    case BSK_OP_DROP: return bsk_sql_drop(sql, op->name);
+    case BSK_OP_DROP:
+        g->writer->unswept_bytes += BSK_SQL_PAGE_BYTES; /* what a sweep counts for each log */
+        return bsk_sql_drop(sql, op->name);
     case BSK_OP_BEGIN:
         return bsk_sql_begin_log(sql, op->name, op->offset, op->record.time_ns, stub_id);
     case BSK_OP_BREAK: return bsk_sql_break(sql, op->name, op->record.time_ns);

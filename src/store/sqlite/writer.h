@@ -31,7 +31,7 @@ typedef struct {
     bool untidy, vacuuming;
     int64_t erase_at_ns; /* when the next erasure begins, or 0 if none is needed */
     enum { NOT_ERASING, ERASE_SWEEP, ERASE_VACUUM } erasure;
-    uint64_t unswept_bytes; /* appended since the last sweep */
+    uint64_t unswept_bytes; /* appended or dropped since the last sweep */
 } bsk_sql_writer;
 
 /* Migrates a store of format 1, in one transaction. */
