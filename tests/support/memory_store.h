@@ -24,7 +24,8 @@ bsk_store *memory_store_new(void);
 /* Lets `after` writes pass, then gives the next `count` the fault; BSK_UNBOUNDED has no end. */
 void memory_store_fail(bsk_store *store, store_fault fault, uint32_t after, uint32_t count);
 
-/* Refuses appends without uses_reserve that would take the records' data beyond that; 0 for no cap. */
+/* Refuses appends without uses_reserve that would take the records' data beyond that; 0 for no cap.
+ */
 void memory_store_cap(bsk_store *store, uint64_t max_bytes);
 
 /* Asks `judge` about each write that the switch above lets pass. It runs in the writer, where it

@@ -96,7 +96,8 @@ def test_its_application_has_its_entities_ids_views_and_skip(processes, app_stor
 
 
 def payloads(name: str) -> bytes:
-    return "".join(f"{name} payload {n}, " * (1 if n % 8 else 500) + "\n" for n in range(40)).encode()
+    return "".join(f"{name} payload {n}, " * (1 if n % 8 else 500) + "\n"
+                   for n in range(40)).encode()
 
 
 def holds(text: bytes, *files: Path) -> bool:

@@ -50,7 +50,7 @@ static bsk_err apply_op(group *g, const bsk_op *op, bool uses_reserve, uint64_t 
     case BSK_OP_BEGIN:
         return bsk_sql_begin_log(sql, op->name, op->offset, op->record.time_ns, stub_id);
     case BSK_OP_BREAK: return bsk_sql_break(sql, op->name, op->record.time_ns);
-    case BSK_OP_RELEASE: return BSK_OK; /* see apply_write */
+    case BSK_OP_RELEASE: /* see apply_write */
     case BSK_OP_PUT:
     case BSK_OP_ERASE: return BSK_OK; /* see changes.h */
     default: break;

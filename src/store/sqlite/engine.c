@@ -131,8 +131,8 @@ static void close_store(bsk_store *self) {
 static void init(bsk_sql_engine *engine, const bsk_sqlite_options *options) {
     *engine = (bsk_sql_engine){
         .store = {sizeof engine->store, commit, bsk_sql_read_extent, bsk_sql_read_log,
-                  bsk_sql_read_seek, bsk_sql_read_table, close_store, NULL, bsk_sql_read_name,
-                  get_usage},
+                  bsk_sql_read_seek, bsk_sql_read_table, close_store,
+                  .next_name = bsk_sql_read_name, .usage = get_usage},
         .mem = options->allocator,
         .writer = {.directory = &engine->directory,
                    .readers = &engine->readers,

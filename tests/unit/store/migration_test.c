@@ -4,7 +4,9 @@
 #include "support/vfs.h"
 
 #define GONE B("gone")
-#define SECRET B("a secret, removed under format 1")
+#define KEPT B("kept")
+#define SECRET_TEXT "a secret, removed under format 1"
+#define SECRET B(SECRET_TEXT)
 
 static test_disk *disk;
 static bsk_store *store;
@@ -46,6 +48,9 @@ static void make_old_store(void) {
               APPEND(GONE, 1, 1, 0, {secrets, sizeof secrets}), APPEND(GONE, 2, 1, 0, SECRET));
     assert_ok(commit_one(store, &write));
     old_epoch = write.epoch;
+    bsk_op kept[8];
+    for (size_t n = 0; n < COUNT_OF(kept); n++) kept[n] = APPEND(KEPT, n, 1, 0, filler(n, 5000));
+    assert_ok(commit_one(store, &(bsk_write){KEPT, .ops = kept, .op_count = COUNT_OF(kept)}));
     model = (store_model){.luck = {test_seed()}, .faulty = true};
     for (int i = 0; i < 3; i++) model_commit(&model, store);
     close_store();
@@ -54,7 +59,11 @@ static void make_old_store(void) {
     disk_sql(disk,
              "PRAGMA secure_delete = OFF; PRAGMA user_version = 1;"
              "DELETE FROM rows WHERE key IN (x'430000000665706f636873', x'4c00000004676f6e65');"
-             "DELETE FROM records WHERE id >> 43 = 1 AND count > 0");
+             "DELETE FROM records WHERE id >> 43 = 1 AND count > 0;"
+             /* And in a page that nothing will write again. */
+             "UPDATE records SET data = CAST('" SECRET_TEXT
+             "' || zeroblob(99) || data AS BLOB) WHERE id = (2 << 43) + 5;"
+             "UPDATE records SET data = substr(data, -5000) WHERE id = (2 << 43) + 5");
     bsk_bytes database = disk_content(disk, "store.db");
     assert_non_null(memmem(database.data, database.size, SECRET.data, SECRET.size));
 }
@@ -62,6 +71,7 @@ static void make_old_store(void) {
 static void check_migrated(void) {
     open_store();
     model_check(&model, store);
+    assert_ok(store->read(store, KEPT, 0, list_record, &(listing){0}));
     assert_ok(commit_one(store, &(bsk_write){.lease = GONE, .epoch = old_epoch}));
     bsk_write fresh = {.lease = B("new")};
     assert_ok(commit_one(store, &fresh));
