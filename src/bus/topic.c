@@ -143,14 +143,14 @@ static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bs
     if (!err) err = bsk_buf_new(channel->mem, bsk_from_proto(open->address), &address);
     if (err) return err;
     topic *exact = parsed.pattern ? NULL : use_topic(all, address);
-    if (!exact && !parsed.pattern) {
+    if (!exact && !(parsed.pattern && open->consume)) {
         err = bsk_no_memory();
     } else if (open->consume) {
         ((listener *)session)->patience_ms = bsk_time_or(open->patience_ms, 1000);
         subscribe(all, (listener *)session, address, exact);
     } else {
         ((speaker *)session)->topic = exact;
-        ((speaker *)session)->base.topic = exact ? exact->address : NULL;
+        ((speaker *)session)->base.topic = exact->address;
     }
     bsk_buf_unref(address);
     if (err) return err;
