@@ -139,23 +139,25 @@ static void counts_outlive_a_channel_and_rates_fade(void **state) {
 
 static void a_long_list_comes_in_pages_with_nothing_missed(void **state) {
     test_bus *b = bus_start(*state, NULL);
-    enum { EACH = 2100 };
-    for (int i = 0; i < 2 * EACH; i++) {
+    enum { TOPICS = 2100, STREAMS = 2 * TOPICS };
+    for (int i = 0; i < TOPICS + STREAMS; i++) {
         char address[32];
-        (void)snprintf(address, sizeof address, "%s:n%d", i % 2 ? "stream" : "topic", i);
+        (void)snprintf(address, sizeof address, "%s:n%d", i % 3 ? "stream" : "topic", i);
         bsk_producer *out = open_producer(b, address, NULL);
         publish_numbers(out, 0, 1);
         expect_acks(out, 0, 1);
         close_producer(b, out);
     }
-    assert_int_equal(survey(b, NULL).channels, 2 * EACH);
+    assert_int_equal(survey(b, NULL).channels, TOPICS + STREAMS);
+    bus_restart(b); /* now only the store knows of them */
+    assert_int_equal(survey(b, NULL).channels, STREAMS);
 }
 
 /* Each source of a page ends it somewhere else: the store, the loaded channels, and the topics,
  * which have no counts here. */
 static void every_client_and_group_of_a_long_list_is_shown_once(void **state) {
     test_bus *b = bus_start(*state, BSK_OPTIONS(bsk_bus_options, .counted_channels = 10));
-    enum { QUEUES = 2100, STREAMS = 30, TOPICS = 2100 };
+    enum { QUEUES = 2100, STREAMS = 30, TOPICS = 4100 };
     static bsk_consumer *clients[QUEUES + STREAMS + TOPICS];
     for (int i = 0; i < (int)COUNT_OF(clients); i++) {
         bool stream = i >= QUEUES && i < QUEUES + STREAMS;
