@@ -53,6 +53,7 @@ int main(int argc, char **argv) {
     if (err) fprintf(stderr, "%s\n", bsk_detail());
     bsk_spaces_close(spaces);
     bsk_bus_close(bus);
-    if (bsk_shutdown(rt, WAIT_MS) == BSK_OK) bsk_store_close(store);
+    bsk_shutdown(rt, WAIT_MS);
+    bsk_store_close(store);
     return err != BSK_OK;
 }

@@ -117,6 +117,7 @@ static bsk_err open_bus(broker *self) {
         .max_payload_bytes = (size_t)settings.max_payload,
         .max_window_bytes = (size_t)settings.max_window,
         .max_channels = (uint32_t)settings.max_channels,
+        .max_handles = settings.max_handles,
         .counted_channels = (uint32_t)settings.counted_channels,
         .remembered_producers = (uint32_t)settings.remembered_producers,
         .max_unsettled_bytes = (size_t)settings.max_unsettled,

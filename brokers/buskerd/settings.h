@@ -26,7 +26,7 @@ typedef struct {
     console_settings http;
     uint64_t max_payload;
     uint64_t max_window;
-    uint64_t max_channels;
+    uint64_t max_channels, max_handles;
     uint64_t counted_channels;
     uint64_t workers;
     uint64_t cycle;

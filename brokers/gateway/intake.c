@@ -31,7 +31,7 @@ static bool is_stream(const intake *self) {
 }
 
 static void close_producer(intake *self) {
-    bsk_producer_close(self->producer);
+    bsk_producer_abandon(self->producer);
     self->producer = NULL;
 }
 
@@ -204,7 +204,7 @@ static void close_intake(route *base) {
     uint64_t left = count_unsettled(self);
     for (; base->socket.zmq && take_message(self); self->waits = false) left++;
     if (left) tally_note(&base->tally, LOST, left, "stopping before the bus has acked all");
-    bsk_producer_close(self->producer);
+    bsk_producer_abandon(self->producer);
     unacked_free(&self->kept);
 }
 

@@ -26,7 +26,7 @@ static bsk_err count_consumers(bsk_bus *bus, const char *address, uint32_t *out)
     bsk_producer_stats stats = {.size = sizeof stats};
     bsk_err err = bsk_producer_open(bus, address, NULL, ASK_MS, &asker);
     if (!err) err = bsk_producer_get_stats(asker, ASK_MS, &stats);
-    bsk_producer_close(asker);
+    bsk_producer_abandon(asker);
     *out = stats.consumers;
     return err;
 }

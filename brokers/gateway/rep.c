@@ -16,7 +16,7 @@ static bsk_err try_publishing(route *base) {
     bsk_producer *producer;
     bsk_err err = bsk_producer_open(base->bus, base->address, NULL, BROKER_WAIT_MS, &producer);
     if (!err) route_learn_limit(base, producer);
-    bsk_producer_close(producer);
+    bsk_producer_abandon(producer);
     return err;
 }
 

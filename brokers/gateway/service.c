@@ -74,7 +74,7 @@ static void hear_outcomes(service *self) {
 
 static void close_producer(service *self) {
     if (self->producer) descriptors_release(DESCRIPTORS_PER_SERVICE);
-    bsk_producer_close(self->producer);
+    bsk_producer_abandon(self->producer);
     self->met_failure = false;
     self->producer = NULL;
 }

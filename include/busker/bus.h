@@ -27,6 +27,7 @@ typedef struct {
      * "topic:plant.> queue:jobs". A stream's dead letters are declared with it. */
     const char *declared;
     uint32_t counted_channels; /* the most recently used, whose counts it keeps; default 10,000 */
+    uint64_t max_handles; /* producers and consumers open over one link; default: max_channels */
 } bsk_bus_options;
 
 /* Starts a bus in this runtime.
@@ -51,8 +52,12 @@ BSK_API bsk_err bsk_bus_connect_node(bsk_runtime *rt, bsk_node node, int64_t tim
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_bus_drain(bsk_bus *bus, int64_t timeout_ms);
 
-/* Threads: no other may be using the bus. */
-BSK_API void bsk_bus_close(bsk_bus *bus);
+/* Waits for its closed producers to finish sending, and returns when the bus is gone. Gives
+ * BSK_EFAILED or BSK_EUNKNOWN, with the counts, if any of their messages was not acked and the
+ * program has not been told. In a handler it waits for nothing, and the bus goes once they are
+ * done. Threads: no other may be using the bus. Blocks: while they make progress. Each gives up
+ * after 5 s without, or 30 s if it has a broker. */
+BSK_API bsk_err bsk_bus_close(bsk_bus *bus);
 
 typedef enum { BSK_TOPIC, BSK_QUEUE, BSK_STREAM } bsk_channel_kind;
 

@@ -130,6 +130,7 @@ typedef enum {
     BSK_GAP,             /* a topic's link ended, or a stream is not the one that it was reading */
     BSK_ERRORS_LOST,     /* `count` published errors were dropped because 64 were unread */
     BSK_REFUSED,         /* the bus turned it away; every later call fails the same way */
+    BSK_DENIED,          /* its key or its right was taken away; it goes on once that returns */
 } bsk_channel_error_kind;
 
 /* Later versions may add kinds, and fields at the end. */
@@ -142,14 +143,16 @@ typedef struct {
 } bsk_channel_error;
 BSK_API const bsk_type bsk_channel_error_bsk_type;
 
-/* Takes the next error, or gives BSK_ETIMEOUT. Errors do not end a wait in bsk_next.
+/* Takes the next error, or gives BSK_ETIMEOUT. Errors do not end a wait in bsk_next. Losses and
+ * gaps that stay unread are logged.
  * Owner: the consumer; *out is valid until the next call of this, so use one thread at a time.
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_next_error(bsk_consumer *consumer, int64_t timeout_ms,
                                const bsk_channel_error **out);
 
-/* A descriptor to poll. It is readable while a message or an error waits.
- * Owner: the consumer. Never read or close it. */
+/* A descriptor to poll. It is readable while a message or an error waits, but not for errors that
+ * the program has passed over by twice finding no message. Owner: the consumer. Never read or close
+ * it. */
 BSK_API bsk_err bsk_consumer_fd(bsk_consumer *consumer, int *out);
 
 /* The actor settles the delivery, in this handler or a later one. */

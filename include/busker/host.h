@@ -24,8 +24,8 @@ typedef struct {
 
 typedef enum { BSK_LOG_DEBUG, BSK_LOG_INFO, BSK_LOG_WARNING, BSK_LOG_ERROR } bsk_log_level;
 
-/* By default nothing is logged. The line has no line end and no control characters.
- * The callback must not call into the library. */
+/* By default, warnings and errors go to standard error. The line has no line end and no control
+ * characters. The callback must not call into the library. */
 typedef struct {
     void (*write)(void *user, bsk_log_level level, const char *line);
     void *user;

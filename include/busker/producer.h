@@ -13,19 +13,21 @@ typedef struct bsk_producer bsk_producer;
 typedef struct {
     size_t size;
     /* At most 255 bytes. On a stream, opening shuts out the name's earlier holder, whose calls then
-     * give BSK_EFENCED, and fetches the position that was stored under it. */
+     * give BSK_EFENCED, and fetches the position that was stored under it. It always halts on
+     * failure. */
     const char *name;
-    size_t window_bytes; /* unsettled messages and unread outcomes; default 4 MiB */
+    size_t window_bytes; /* unsettled messages and unread replies; default 4 MiB */
     bool counts_only;    /* keep no outcomes, only the counts in bsk_producer_stats */
-    /* How long messages wait for a broker; default 30 s, or BSK_FOREVER. */
+    /* How long a message waits for a broker, from its publish or from the loss of the link if that
+     * came later; default 30 s, or BSK_FOREVER. */
     int64_t unknown_after_ms;
     /* Queue: deliveries of a message whose consumers die or overrun; default 10, or unbounded. */
     uint32_t max_deliveries;
     /* Queue: if set, a message that a consumer fails is published again after a wait, and only its
      * last attempt gives an outcome. Calls are never retried. */
     const bsk_backoff *retry;
-    /* Stream: after any outcome but acked it takes nothing more, so that no stored position can
-     * pass a message that is missing. By default it goes on. */
+    /* Stream: after any outcome but acked it takes nothing more, so that nothing is stored after a
+     * message that is missing. By default only a producer with a name does so. */
     bool halt_on_failure;
 } bsk_producer_options;
 
@@ -38,9 +40,14 @@ BSK_API bsk_err bsk_producer_open(bsk_bus *bus, const char *address,
                                   const bsk_producer_options *options, int64_t timeout_ms,
                                   bsk_producer **out);
 
-/* Unregisters. A queue drops the producer's undelivered messages, and no outcome is heard after
- * this: flush first. */
+/* Returns at once. What was published to a topic or a stream is still sent, and bsk_bus_close waits
+ * for that. A queue's jobs that no consumer has are withdrawn, so flush first. Messages that are
+ * not acked in the end are counted in the log, and in the result of bsk_bus_close. */
 BSK_API void bsk_producer_close(bsk_producer *producer);
+
+/* Closes it, drops what has not been sent, and reports nothing: for a program that has given up on
+ * the messages that are left, and says so itself. */
+BSK_API void bsk_producer_abandon(bsk_producer *producer);
 
 /* Key, type and headers together take at most 64 KiB. */
 typedef struct {
@@ -96,15 +103,16 @@ typedef struct {
 } bsk_outcome;
 BSK_API const bsk_type bsk_outcome_bsk_type;
 
-/* Takes the next outcome, or gives BSK_ETIMEOUT. Unread plain acks merge into ranges and take no
- * room; other unread outcomes count against the window. Outcomes come in no set order.
+/* Takes the next outcome, or gives BSK_ETIMEOUT. Outcomes come in no set order. Unread replies
+ * count against the window; other outcomes take no room, but docs/bus.md says how many are kept.
  * Owner: the producer; *out is valid until the next call of this, so use one thread at a time.
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_next_outcome(bsk_producer *producer, int64_t timeout_ms,
                                  const bsk_outcome **out);
 
-/* Waits until every message published so far has an outcome. BSK_OK does not mean that all were
- * acked: read the outcomes or the counts.
+/* Waits until every message published so far has an outcome. Gives BSK_EUNKNOWN or BSK_EFAILED,
+ * with the counts and the first reasons, if a message since the last flush was not acked and its
+ * outcome has not been read. The outcomes can still be read afterwards.
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_producer_flush(bsk_producer *producer, int64_t timeout_ms);
 

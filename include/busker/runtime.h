@@ -36,7 +36,8 @@ BSK_API bsk_err bsk_start(const bsk_runtime_options *options, bsk_runtime **out)
  * actors are still running at the timeout, it gives BSK_ETIMEOUT with their names and frees
  * nothing; it may be called again.
  * Threads: no other thread may be using the runtime. Close its buses and their handles first.
- * Blocks: up to timeout_ms, and up to a second more for mail still on its way to other nodes. */
+ * Blocks: up to timeout_ms, not counting the time in which closed producers finish sending (see
+ *   bsk_bus_close), and up to a second more for mail still on its way to other nodes. */
 BSK_API bsk_err bsk_shutdown(bsk_runtime *rt, int64_t timeout_ms);
 
 /* The context of plain threads, which may share it. Calls that take `from` accept either a

@@ -129,11 +129,11 @@ struct bsk_store {
     /* Fails, with the cause, while commits cannot finish although reads work, as when a standby is
      * away. It writes nothing. May be NULL. */
     bsk_err (*can_commit)(bsk_store *self);
+    unsigned users_; /* the library's to count; an engine leaves it 0 */
 };
 
-/* Call it after the runtime that used the store has shut down. */
-static inline void bsk_store_close(bsk_store *store) {
-    if (store) store->close(store);
-}
+/* Closes the store. If a bus, an application or a cluster may still call it, as after a shutdown
+ * that timed out, it closes once that has gone. */
+BSK_API void bsk_store_close(bsk_store *store);
 
 #endif

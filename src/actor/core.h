@@ -195,7 +195,9 @@ struct bsk_runtime {
     _Atomic uint64_t dead_letters, dead_letters_missed;
 
     bsk_monitor end;
-    bool ended; /* the last actor is gone */
+    bool root_ended;
+    size_t shutdown_delays; /* see system.h */
+    bool ended;             /* the last actor is gone */
 };
 
 static inline int64_t bsk_clock_ns(const bsk_runtime *rt) {

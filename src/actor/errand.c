@@ -149,3 +149,9 @@ bsk_err(bsk_join)(bsk_ctx *from, bsk_pid pid, int64_t timeout_ms, bsk_down *out)
     if (!err && out) *out = end;
     return err;
 }
+
+void bsk_stop_and_join(bsk_runtime *rt, bsk_pid pid) {
+    enum { RETRY_MS = 10 };
+    bsk_stop(rt, pid);
+    while (pid.node && bsk_join(rt, pid, BSK_FOREVER, NULL) == BSK_ENOMEM) bsk_sleep(rt, RETRY_MS);
+}

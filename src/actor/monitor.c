@@ -34,6 +34,15 @@ bool bsk_monitor_wait(bsk_monitor *monitor, bsk_wait *wait) {
     return true;
 }
 
+void bsk_sleep(bsk_runtime *rt, int64_t ms) {
+    bsk_monitor quiet;
+    bsk_monitor_init(&quiet);
+    bsk_wait wait = {.rt = rt, .timeout_ms = ms};
+    bsk_monitor_lock(&quiet);
+    while (bsk_monitor_wait(&quiet, &wait)) continue;
+    bsk_monitor_unlock(&quiet);
+}
+
 bsk_err bsk_may_block(int64_t timeout_ms) {
     const bsk_actor *running = bsk_this_thread.running;
     if (timeout_ms <= 0 || !running || (running->traits & BSK_TRAIT_BLOCKING)) return BSK_OK;

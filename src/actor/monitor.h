@@ -48,6 +48,9 @@ typedef struct {
  *     while (!ready && bsk_monitor_wait(monitor, &wait)) {} */
 bool bsk_monitor_wait(bsk_monitor *monitor, bsk_wait *wait);
 
+/* On the runtime's clock. */
+void bsk_sleep(bsk_runtime *rt, int64_t ms);
+
 /* BSK_EBLOCKING if a call with this timeout would hold up a worker. */
 bsk_err bsk_may_block(int64_t timeout_ms);
 

@@ -20,8 +20,10 @@ typedef struct {
     bsk_outbox outbox;
     bsk_notice *bell; /* the dispatcher's bsk_outgoing */
     bool rung;
-    bool broken; /* mail that may not be lost found no memory, so the link must end */
+    bool broken;              /* mail that may not be lost found no memory, so the link must end */
+    size_t max_message_bytes; /* that it takes; 0 if it has not said */
     bsk_table targets;
+    size_t watched;    /* targets that have a watch */
     bsk_table watches; /* its watches on our actors: notices, by our actor's id */
 
     /* The link's grant and the Mail that is arriving: the dispatcher's alone, with no lock. */

@@ -69,17 +69,17 @@ static bool is_watch(const bsk_notice *notice) {
     return notice->envelope.type == BSK_TYPE(bsk_down);
 }
 
-static void add_observer(bsk_target *target, bsk_notice *notice) {
+static void add_observer(bsk_peer *peer, bsk_target *target, bsk_notice *notice) {
     bsk_item *after = bsk_awaits_room(notice) ? NULL : target->observers.last;
     bsk_list_insert(&target->observers, after, &notice->item);
     notice->source = target;
-    target->watch_count += is_watch(notice);
+    if (is_watch(notice) && ++target->watch_count == 1) peer->watched++;
 }
 
-static void remove_observer(bsk_target *target, bsk_notice *notice) {
+static void remove_observer(bsk_peer *peer, bsk_target *target, bsk_notice *notice) {
     bsk_list_remove(&target->observers, &notice->item);
     notice->source = NULL;
-    target->watch_count -= is_watch(notice);
+    if (is_watch(notice) && --target->watch_count == 0) peer->watched--;
 }
 
 static bsk_mail_head head_of(bsk_pid to, const bsk_letter *letter) {
@@ -98,6 +98,9 @@ static bsk_mail_head head_of(bsk_pid to, const bsk_letter *letter) {
 /* While any credit is left, one more message of any size is admitted, so none is ever stuck. */
 static bsk_err enqueue(bsk_runtime *rt, bsk_peer *peer, const bsk_mail_head *head, bsk_msg msg,
                        size_t size, bsk_notice *request) {
+    if (peer->max_message_bytes && size > peer->max_message_bytes)
+        return bsk_fail(BSK_ETOOBIG, "%zu bytes are past the receiver's max_message_bytes of %zu",
+                        size, peer->max_message_bytes);
     bsk_target *target = head->credited ? get_target(rt, peer, head->to) : NULL;
     if (head->credited && !target) return BSK_ENOMEM;
     if (target && target->unpaid >= rt->options.credit_bytes) return BSK_EFULL;
@@ -108,7 +111,7 @@ static bsk_err enqueue(bsk_runtime *rt, bsk_peer *peer, const bsk_mail_head *hea
     }
     bsk_value_encode(msg, body);
     if (target) target->unpaid += size + BSK_CREDIT_PER_MESSAGE;
-    if (target && request) add_observer(target, request);
+    if (target && request) add_observer(peer, target, request);
     ring(rt, peer);
     return BSK_OK;
 }
@@ -132,6 +135,7 @@ static bsk_err post(bsk_ctx *ctx, bsk_pid to, const bsk_letter *letter, bsk_noti
     }
     bsk_shard_unlock(shard);
     if (err == BSK_ENOMEM) return bsk_no_memory();
+    if (err == BSK_ETOOBIG) return err;
     if (err == BSK_EFULL) return bsk_fail(err, "%s has no credit left", bsk_pid_print(to).text);
     if (err) bsk_undelivered(ctx, to, letter, err, NO_DISPATCHER);
     return BSK_OK;
@@ -167,7 +171,7 @@ static bsk_err observe(bsk_runtime *rt, bsk_peer *peer, bsk_notice *notice) {
         drop_if_unused(rt, peer, target);
         return BSK_OK;
     }
-    add_observer(target, notice);
+    add_observer(peer, target, notice);
     bsk_mail_head watch = {.kind = BSK_KIND(WATCH), .to = target->id};
     if (is_watch(notice) && target->watch_count == 1)
         bsk_peer_tell(rt, peer, &watch, (bsk_bytes){0});
@@ -191,7 +195,7 @@ void bsk_remote_unobserve(bsk_runtime *rt, bsk_notice *notice) {
     bsk_target *target = notice->source;
     if (target) {
         bsk_peer *peer = bsk_peer_find(shard, notice->target.node);
-        remove_observer(target, notice);
+        remove_observer(peer, target, notice);
         bsk_mail_head unwatch = {.kind = BSK_KIND(UNWATCH), .to = target->id};
         if (is_watch(notice) && target->watch_count == 0)
             bsk_peer_tell(rt, peer, &unwatch, (bsk_bytes){0});
@@ -200,13 +204,30 @@ void bsk_remote_unobserve(bsk_runtime *rt, bsk_notice *notice) {
     bsk_shard_unlock(shard);
 }
 
+size_t bsk_remote_watched(bsk_runtime *rt, bsk_node node) {
+    bsk_shard *shard = bsk_shard_lock(rt, node);
+    const bsk_peer *peer = bsk_peer_find(shard, node);
+    size_t count = peer ? peer->watched : 0;
+    bsk_shard_unlock(shard);
+    return count;
+}
+
+bsk_err bsk_link_limit(bsk_ctx *ctx, bsk_node node, size_t max_message_bytes) {
+    bsk_peer *peer;
+    bsk_shard *shard = bsk_shard_lock(ctx->rt, node);
+    bsk_err err = bsk_peer_get(ctx->rt, shard, node, &peer);
+    if (!err) peer->max_message_bytes = max_message_bytes;
+    bsk_shard_unlock(shard);
+    return err;
+}
+
 void bsk_peer_credit_returned(bsk_runtime *rt, bsk_peer *peer, uint64_t id, uint64_t credit) {
     bsk_target *target = BSK_TABLE_FIND(&peer->targets, BSK_KEY(id), bsk_target);
     if (!target) return;
     target->unpaid -= BSK_MIN(credit, target->unpaid);
     BSK_FOR_EACH (bsk_notice, notice, &target->observers, item) {
         if (!bsk_awaits_room(notice) || !has_room(rt, target)) break;
-        remove_observer(target, notice);
+        remove_observer(peer, target, notice);
         bsk_notice_ring(rt, notice);
     }
     drop_if_unused(rt, peer, target);
@@ -216,7 +237,7 @@ void bsk_target_ended(bsk_ctx *ctx, bsk_peer *peer, bsk_target *target, const bs
                       bool everyone) {
     BSK_FOR_EACH (bsk_notice, notice, &target->observers, item) {
         if (!everyone && !is_watch(notice)) continue;
-        remove_observer(target, notice);
+        remove_observer(peer, target, notice);
         if (bsk_notice_claim(notice)) bsk_tell_observer(ctx, notice, end);
     }
     if (everyone) target->unpaid = 0;

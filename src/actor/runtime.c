@@ -5,6 +5,7 @@
 #include "actor/slots.h"
 #include "actor/system.h"
 #include "actor/workers.h"
+#include "base/log.h"
 #include <busker/inspect.h>
 #include <inttypes.h>
 #include <stdarg.h>
@@ -30,6 +31,7 @@ static bsk_err fill_defaults(bsk_runtime_options *options) {
     options->max_message_bytes = BSK_OR(options->max_message_bytes, (size_t)17 << 20);
     bsk_default_clock(&options->clock);
     bsk_default_random(&options->random);
+    bsk_default_logger(&options->logger);
     if (options->workers > MOST_THREADS || options->blocking_threads > MOST_THREADS)
         return bsk_fail(BSK_EINVAL, "a pool has at most %d threads", MOST_THREADS);
     if (options->spin_us > 1000000)
@@ -129,6 +131,18 @@ static void note_straggler(void *user, const bsk_actor_info *info) {
     found->count++;
 }
 
+/* Work that delays the shutdown gives up by itself when it makes no progress, so the time that it
+ * takes does not count. */
+static bool await_end(bsk_runtime *rt, int64_t timeout_ms) {
+    bsk_wait wait = {.rt = rt, .timeout_ms = timeout_ms};
+    bsk_monitor_lock(&rt->end);
+    while (!rt->ended && bsk_monitor_wait(&rt->end, &wait))
+        if (rt->root_ended && rt->shutdown_delays) wait.deadline_ns = 0;
+    bool ended = rt->ended;
+    bsk_monitor_unlock(&rt->end);
+    return ended;
+}
+
 bsk_err bsk_shutdown(bsk_runtime *rt, int64_t timeout_ms) {
     if (!rt) return BSK_OK;
     if (bsk_this_thread.running && bsk_this_thread.running->rt == rt)
@@ -136,12 +150,7 @@ bsk_err bsk_shutdown(bsk_runtime *rt, int64_t timeout_ms) {
     bsk_err err = bsk_may_block(timeout_ms);
     if (err) return err;
     bsk_stop(rt, rt->root_pid);
-    bsk_wait wait = {.rt = rt, .timeout_ms = timeout_ms};
-    bsk_monitor_lock(&rt->end);
-    while (!rt->ended && bsk_monitor_wait(&rt->end, &wait)) continue;
-    bool ended = rt->ended;
-    bsk_monitor_unlock(&rt->end);
-    if (ended) {
+    if (await_end(rt, timeout_ms)) {
         destroy(rt);
         return BSK_OK;
     }
@@ -184,7 +193,6 @@ int64_t(bsk_now_ms)(bsk_ctx *from) {
 
 void(bsk_log)(bsk_ctx *from, bsk_log_level level, const char *format, ...) {
     const bsk_logger *logger = &from->rt->options.logger;
-    if (!logger->write) return;
     char text[1024], line[sizeof text];
     va_list args;
     va_start(args, format);

@@ -3,6 +3,7 @@
 #include "actor/ask.h"
 #include "actor/cycle.h"
 #include "actor/inbound.h"
+#include "actor/slots.h"
 #include "actor/spawn.h"
 #include <busker/node.h>
 
@@ -131,7 +132,28 @@ static bsk_err on_spawn(bsk_ctx *ctx, bsk_none *state, const bsk_spawn_mail *req
 static bsk_err on_root_down(bsk_ctx *ctx, bsk_none *state, const bsk_down *down) {
     (void)state;
     (void)down;
-    return bsk_stop(ctx, ctx->self);
+    bsk_monitor_lock(&ctx->rt->end);
+    ctx->rt->root_ended = true;
+    bool delayed = ctx->rt->shutdown_delays;
+    bsk_monitor_unlock(&ctx->rt->end);
+    return delayed ? BSK_OK : bsk_stop(ctx, ctx->self);
+}
+
+void bsk_delay_shutdown(bsk_runtime *rt) {
+    bsk_monitor_lock(&rt->end);
+    rt->shutdown_delays++;
+    bsk_monitor_unlock(&rt->end);
+}
+
+void bsk_allow_shutdown(bsk_runtime *rt) {
+    bsk_monitor_lock(&rt->end);
+    bool due = --rt->shutdown_delays == 0 && rt->root_ended;
+    bsk_monitor_unlock(&rt->end);
+    if (due) bsk_stop(rt, bsk_pid_of(rt->system));
+}
+
+bool bsk_is_shutting_down(bsk_runtime *rt) {
+    return !bsk_find_actor(rt, rt->root_pid.id);
 }
 
 BSK_ACTOR(bsk_system, bsk_none, (bsk_find_mail, on_find), (bsk_spawn_mail, on_spawn),

@@ -4,10 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-static _Thread_local struct {
-    bsk_err code;
-    char text[BSK_DETAIL_MAX];
-} latest;
+static _Thread_local bsk_saved_detail latest;
 
 static const char *const names[] = {
     [BSK_OK] = "ok",
@@ -59,6 +56,14 @@ const char *bsk_detail_of(bsk_err err) {
 
 void bsk_disown_detail(void) {
     latest.code = BSK_OK;
+}
+
+bsk_saved_detail bsk_save_detail(void) {
+    return latest;
+}
+
+void bsk_restore_detail(const bsk_saved_detail *saved) {
+    latest = *saved;
 }
 
 bsk_err bsk_fail(bsk_err err, const char *format, ...) {

@@ -19,6 +19,14 @@ const char *bsk_detail_of(bsk_err err);
 /* Keeps bsk_detail_of from giving the present text to a later failure. */
 void bsk_disown_detail(void);
 
+/* For a clean-up that may fail on its way, and must leave its caller's failure as it was. */
+typedef struct {
+    bsk_err code;
+    char text[BSK_DETAIL_MAX];
+} bsk_saved_detail;
+bsk_saved_detail bsk_save_detail(void);
+void bsk_restore_detail(const bsk_saved_detail *saved);
+
 /* A failure's code as another node sent it. Never BSK_OK. */
 bsk_err bsk_err_from_wire(uint64_t code);
 

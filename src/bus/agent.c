@@ -10,14 +10,25 @@
 enum { LONG_FAILURE = 10 };  /* failures in a row */
 enum { OPENING_MS = 60000 }; /* a bus with no memory can send not even a refusal */
 
+/* How long a closed producer goes on with no progress: with a broker; and with none, while the
+ * program waits for it. It looks every so often whether the program has begun to wait. */
+enum { LINGER_MS = 30000, LINGER_ALONE_MS = 5000, LINGER_LOOK_MS = 250 };
+
+/* How long a loss may stay unread before it is logged, and the least time between two such lines.
+ */
+enum { UNREAD_MS = 1000, UNREAD_BY_READER_MS = 60000, LOG_EVERY_MS = 10000 };
+
 typedef struct {
     bsk_handle_core *core;
     bsk_pid router;
     bsk_where where; /* what to ask the finder next */
     enum { PAUSING, FINDING, OPENING, OPEN } step;
     uint64_t attempt; /* the tag of its requests */
-    uint32_t failures;
+    uint32_t failures, denials;
     int64_t resume_ms;
+    uint64_t progress;   /* the core's, as last seen while it lingers, */
+    int64_t progress_ms; /* and when that changed */
+    int64_t quiet_until_ms;
     bsk_alarm alarm;
 } agent;
 
@@ -101,7 +112,7 @@ static void on_opened(bsk_ctx *ctx, agent *self, const bsk_opened_mail *opened) 
     core->max_payload = (size_t)BSK_MIN(opened->max_payload, core->bus.max_payload);
     core->connected = true;
     self->step = OPEN;
-    self->failures = 0;
+    self->failures = self->denials = 0;
     bsk_err err = bsk_watch(ctx, core->channel);
     if (!err) err = core->ops->opened(core, opened);
     core->was_connected |= !err;
@@ -110,7 +121,8 @@ static void on_opened(bsk_ctx *ctx, agent *self, const bsk_opened_mail *opened) 
 
 static bool may_pass(const agent *self, bsk_err code) {
     if (self->step == FINDING) return code != BSK_ENOACTOR; /* unless the bus has been closed */
-    if (code == BSK_EFULL || code == BSK_ESYSTEM || code == BSK_EUNKNOWN) /* the store's troubles */
+    /* The store's troubles, and a right that has been taken away. */
+    if (code == BSK_EFULL || code == BSK_ESYSTEM || code == BSK_EUNKNOWN || code == BSK_EDENIED)
         return self->core->was_connected;
     return code == BSK_ECLOSED || code == BSK_EUNREACHABLE || code == BSK_ENOACTOR ||
            code == BSK_ENOMEM || code == BSK_EELSEWHERE || code == BSK_ETIMEOUT;
@@ -122,6 +134,19 @@ static bool calls_for_moving(const agent *self, const bsk_error *error) {
            (error->code == BSK_ECLOSED && bsk_pid_equal(error->target, self->router));
 }
 
+/* When it is the key that was refused, the finder backs off and logs that for all handles. */
+static void wait_out_denial(bsk_ctx *ctx, agent *self, const char *reason) {
+    bsk_handle_core *core = self->core;
+    bool lacks_right = self->step == OPENING, first = self->denials++ == 0;
+    disconnect(ctx, self, BSK_EDENIED, reason);
+    if (first && core->ops->denied) core->ops->denied(core);
+    if (!lacks_right) return;
+    self->resume_ms = bsk_now_ms(ctx) + bsk_refusal_pause_ms(ctx->rt, self->denials);
+    if (first)
+        bsk_log(ctx, BSK_LOG_ERROR, "%s: %s; trying again until it is allowed", core->address,
+                reason);
+}
+
 static void on_answer(bsk_ctx *ctx, agent *self, bsk_msg answer) {
     const bsk_found *found = BSK_AS(bsk_found, answer);
     const bsk_opened_mail *opened = BSK_AS(bsk_opened_mail, answer);
@@ -130,8 +155,9 @@ static void on_answer(bsk_ctx *ctx, agent *self, bsk_msg answer) {
     if (found && self->step == FINDING) open_at(ctx, self, found->pid);
     else if (opened && self->step == OPENING) on_opened(ctx, self, opened);
     else if (!error) refuse(ctx, self, BSK_EPROTOCOL, "the bus gave a senseless answer");
-    else if (may_pass(self, error->code)) disconnect(ctx, self, error->code, error->text);
-    else refuse(ctx, self, error->code, error->text);
+    else if (!may_pass(self, error->code)) refuse(ctx, self, error->code, error->text);
+    else if (error->code == BSK_EDENIED) wait_out_denial(ctx, self, error->text);
+    else disconnect(ctx, self, error->code, error->text);
 }
 
 static void on_down(bsk_ctx *ctx, agent *self, const bsk_down *down) {
@@ -160,6 +186,32 @@ static void on_channel_mail(bsk_ctx *ctx, agent *self, bsk_msg mail) {
         say_goodbye(ctx, bsk_sender(ctx));
 }
 
+/* This and the next return when they must next be called. */
+static int64_t linger(agent *self, int64_t now_ms) {
+    bsk_handle_core *core = self->core;
+    if (!self->progress_ms || self->progress != core->progress) self->progress_ms = now_ms;
+    self->progress = core->progress;
+    int64_t patience_ms = core->connected                             ? LINGER_MS
+                          : bsk_closing_is_awaited(core->bus.closing) ? LINGER_ALONE_MS
+                                                                      : BSK_FOREVER;
+    if (core->ops->must_linger(core) && now_ms - self->progress_ms < patience_ms)
+        return now_ms + LINGER_LOOK_MS;
+    bsk_handle_finish(core);
+    return BSK_NEVER;
+}
+
+static int64_t log_unread_losses(agent *self, int64_t now_ms) {
+    bsk_handle_core *core = self->core;
+    if (!core->log_ms)
+        core->log_ms = BSK_MAX(now_ms + (core->reads_losses ? UNREAD_BY_READER_MS : UNREAD_MS),
+                               self->quiet_until_ms);
+    if (now_ms < core->log_ms) return core->log_ms;
+    bsk_handle_log_losses(core);
+    core->log_ms = 0;
+    self->quiet_until_ms = now_ms + LOG_EVERY_MS;
+    return BSK_NEVER;
+}
+
 /* Does what is due, and sets the alarm for the rest. */
 static bsk_err tend(bsk_ctx *ctx, agent *self) {
     bsk_handle_core *core = self->core;
@@ -169,6 +221,10 @@ static bsk_err tend(bsk_ctx *ctx, agent *self) {
     int64_t next_ms = core->ops->tend ? core->ops->tend(core, now_ms) : BSK_NEVER;
     if (core->halt.code) refuse(ctx, self, core->halt.code, core->halt.text);
     if (self->step == PAUSING) next_ms = BSK_MIN(next_ms, self->resume_ms);
+    int64_t own_ms = core->lingering       ? linger(self, now_ms)
+                     : core->loss_unlogged ? log_unread_losses(self, now_ms)
+                                           : BSK_NEVER;
+    next_ms = BSK_MIN(next_ms, own_ms);
     return bsk_alarm_set(ctx, &self->alarm, next_ms);
 }
 
@@ -196,6 +252,7 @@ static bsk_err on_stopping(bsk_ctx *ctx, agent *self, const bsk_stopping *stoppi
     if (stopping->reason == BSK_END_FAILED) refuse(ctx, self, BSK_ENOMEM, "out of memory");
     else refuse(ctx, self, BSK_ECLOSED, "the runtime is shutting down");
     core->agent_bell = NULL;
+    if (core->lingering && !core->closed) bsk_handle_finish(core);
     bsk_monitor_wake(&core->monitor);
     bsk_handle_unlock(core);
     return BSK_OK;

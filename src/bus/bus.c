@@ -1,7 +1,9 @@
 #include "bus/bus.h"
 
+#include "actor/ask.h"
 #include "actor/router.h"
 #include "bus/admin/steward.h"
+#include "bus/closing.h"
 #include "bus/placement.h"
 #include "bus/rights.h"
 #include "bus/stream/clerk.h"
@@ -9,12 +11,14 @@
 #include "net/finder.h"
 #include "net/net.h"
 #include "store/copy.h"
+#include "store/lifetime.h"
 
 enum {
     DEFAULT_MAX_WINDOW = 64 << 20,
     DEFAULT_MAX_CHANNELS = 100000,
     DEFAULT_REMEMBERED = 4096,
     DEFAULT_MAX_UNSETTLED = 16 << 20,
+    LAST_WRITES_MS = 5000,
 };
 
 /* What the router knows. It lasts as long as the runtime, since the router may outlive its bus. */
@@ -22,6 +26,7 @@ typedef struct {
     bsk_cleanup cleanup;
     const bsk_allocator *mem;
     bool clustered, declares;
+    atomic_bool closed;
     char declared[];
 } door;
 
@@ -36,7 +41,7 @@ static bsk_err new_door(bsk_runtime *rt, const bsk_bus_options *options, door **
     if (err) return bsk_wrap(err, "declared channels");
     door *made = *out = bsk_zalloc(&rt->mem, sizeof *made + declared.size + 1);
     if (!made) return bsk_no_memory();
-    *made = (door){{.run = free_door}, &rt->mem, options->cluster, options->declared};
+    *made = (door){{.run = free_door}, &rt->mem, options->cluster, options->declared, false};
     bsk_put(made->declared, declared);
     bsk_at_shutdown(rt, &made->cleanup);
     return BSK_OK;
@@ -66,8 +71,12 @@ static bsk_err channel_key(bsk_ctx *ctx, void *user, bsk_msg msg, bsk_bytes *key
 static bsk_bus *new_bus(bsk_runtime *rt, bool local) {
     bsk_bus *bus = bsk_alloc(&rt->mem, sizeof *bus);
     size_t largest_mail = BSK_MAX(rt->options.max_message_bytes, BSK_PAYLOAD_HEADROOM);
-    if (bus) *bus = (bsk_bus){rt, local, .max_payload = largest_mail - BSK_PAYLOAD_HEADROOM};
-    return bus;
+    if (!bus) return NULL;
+    *bus = (bsk_bus){rt, local, .max_payload = largest_mail - BSK_PAYLOAD_HEADROOM,
+                     .closing = bsk_closing_new(rt)};
+    if (bus->closing) return bus;
+    bsk_free(&rt->mem, bus);
+    return NULL;
 }
 
 static bsk_err start_router(bsk_bus *bus, const bsk_bus_options *options) {
@@ -91,6 +100,8 @@ static bsk_err start_router(bsk_bus *bus, const bsk_bus_options *options) {
         err = bsk_writer_of(bus->rt, options->store, &channel.config.writer);
     if (err) return err;
     uint32_t max_channels = BSK_OR(options->max_channels, DEFAULT_MAX_CHANNELS);
+    channel.config.max_handles = BSK_OR(options->max_handles, max_channels);
+    channel.config.closed = bus->closed = &rules->closed;
     bsk_spawn_options each = {sizeof each, .mailbox = BSK_UNBOUNDED,
                               .reach = options->serve ? BSK_REACH_GUESTS : BSK_REACH_NONE};
     bsk_spawn_options own = each;
@@ -107,7 +118,8 @@ static bsk_err start(bsk_bus *bus, const bsk_bus_options *options) {
     bus->store = options->store;
     bus->cluster = options->cluster;
     bsk_actor *steward;
-    bsk_err err = bsk_steward_hold(bus, options->counted_channels, &steward);
+    bsk_err err = bus->store ? bsk_store_use_begin(bus->rt, bus->store, &bus->store_use) : BSK_OK;
+    if (!err) err = bsk_steward_hold(bus, options->counted_channels, &steward);
     if (err) return err;
     bus->steward = bsk_pid_of(steward);
     err = start_router(bus, options);
@@ -157,8 +169,9 @@ static bsk_err connect_bus(bsk_runtime *rt, bsk_net *net, const char *urls, bsk_
     err = bsk_finder_spawn(rt, &(bsk_finder_options){BSK_BUS_NAME, net, urls, .node = node},
                            &bus->pid);
     if (!err && timeout_ms > 0)
-        err = bsk_keep_asking(rt, bus->pid, BSK_MSG(bsk_where, &(bsk_where){0}), timeout_ms,
-                              BSK_NO_OUT);
+        err =
+            bsk_keep_asking(rt, bus->pid, BSK_MSG(bsk_where, &(bsk_where){.reports_refusal = true}),
+                            timeout_ms, BSK_NO_OUT);
     if (err == BSK_ETIMEOUT)
         err = bsk_fail(BSK_EUNREACHABLE, "no broker at %s: %s", urls ? urls : "that node",
                        bsk_detail());
@@ -181,13 +194,36 @@ bsk_err bsk_bus_drain(bsk_bus *bus, int64_t timeout_ms) {
     bsk_err err = bsk_may_block(timeout_ms);
     if (!err && bus->cluster) bsk_cluster_withdraw(bus->cluster, bus->pid);
     if (!err) err = bsk_drain_router(bus->rt, bus->pid);
+    bus->drained |= !err;
     if (!err) err = bsk_join(bus->rt, bus->pid, timeout_ms, NULL);
     return err == BSK_ETIMEOUT ? bsk_fail(err, "consumers still hold messages") : err;
 }
 
-void bsk_bus_close(bsk_bus *bus) {
-    if (!bus) return;
-    bsk_stop(bus->rt, bus->pid);
+/* Stopping at once would overtake the acks that closed consumers have just sent. So the channels
+ * are drained, and on a closed bus that waits only for their writes. */
+static void stop_router(bsk_bus *bus, bool may_block) {
+    if (bus->closed) atomic_store(bus->closed, true);
+    bool drains = bus->pid.node && !bus->drained && !bsk_drain_router(bus->rt, bus->pid);
+    if (!drains) bsk_stop(bus->rt, bus->pid);
+    if (!may_block) return;
+    if (drains) bsk_join(bus->rt, bus->pid, LAST_WRITES_MS, NULL);
+    bsk_stop_and_join(bus->rt, bus->pid);
+    bsk_stop_and_join(bus->rt, bus->steward);
+    bsk_store_use_end(bus->store_use);
+}
+
+bsk_err bsk_bus_close(bsk_bus *bus) {
+    if (!bus) return BSK_OK;
+    bsk_saved_detail earlier = bsk_save_detail();
+    bool may_block = !bsk_may_block(BSK_FOREVER);
+    bsk_losses losses;
+    if (bsk_closing_await(bus->closing, bus->pid, may_block ? BSK_FOREVER : 0, &losses)) {
+        if (bus->local) stop_router(bus, may_block);
+        else bsk_stop(bus->rt, bus->pid);
+    }
     if (bus->cluster && bus->pid.node) bus->cluster->announced = false;
+    bsk_closing_unref(bus->closing);
     bsk_free(&bus->rt->mem, bus);
+    bsk_restore_detail(&earlier);
+    return bsk_losses_error(&losses);
 }

@@ -48,6 +48,7 @@ static bsk_err finish(bsk_ctx *ctx, bsk_channel *channel) {
     if (!channel) return bsk_retire(ctx);
     bool busy = channel->ops->advance(channel);
     bsk_publishers_report(channel);
+    if (channel->draining && atomic_load(channel->config.closed)) busy = channel->writing;
     if (channel->leave_ms) {
         busy &= channel->now_ms < channel->leave_ms;
         bsk_channel_wake_by(channel, channel->leave_ms);
@@ -109,16 +110,13 @@ void bsk_channel_dismiss(bsk_channel *channel, bsk_session *session, bsk_err cod
     close_session(channel, session, NULL);
 }
 
-bsk_err bsk_channel_accept(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller,
-                           bsk_opened_mail *answer) {
-    bsk_ctx *ctx = channel->ctx;
-    bsk_session *earlier = session_of(channel, caller.pid);
-    if (earlier) close_session(channel, earlier, NULL);
+static bsk_err open_session(bsk_channel *channel, const bsk_open_mail *open, bsk_pid client,
+                            bsk_session **out) {
     const bsk_channel_ops *ops = channel->ops;
     bsk_session *session =
         bsk_zalloc(channel->mem, open->consume ? ops->subscriber_size : ops->publisher_size);
     if (!session) return bsk_no_memory();
-    session->client = caller.pid;
+    session->client = client;
     session->consumes = open->consume;
     bsk_put(session->sender, bsk_from_proto(open->sender));
     session->window =
@@ -131,10 +129,26 @@ bsk_err bsk_channel_accept(bsk_channel *channel, const bsk_open_mail *open, bsk_
         return err;
     }
     bsk_table_add(&channel->sessions, channel->mem, &session->entry, BSK_KEY(session->client));
+    *out = session;
+    return BSK_OK;
+}
+
+bsk_err bsk_channel_accept(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller,
+                           bsk_opened_mail *answer) {
+    bsk_ctx *ctx = channel->ctx;
+    bsk_session *earlier = session_of(channel, caller.pid);
+    if (earlier) close_session(channel, earlier, NULL);
+    bsk_err err = bsk_watch_client(ctx, caller.pid, open, channel->config.max_handles);
+    if (err) return err;
+    bsk_session *session = NULL;
+    err = open_session(channel, open, caller.pid, &session);
+    if (err) {
+        bsk_unwatch(ctx, caller.pid);
+        return err;
+    }
     answer->window_bytes = session->window;
     answer->max_payload = channel->config.max_payload;
-    err = bsk_watch(ctx, session->client);
-    if (!err) err = bsk_answer(ctx, caller, BSK_MSG(bsk_opened_mail, answer));
+    err = bsk_answer(ctx, caller, BSK_MSG(bsk_opened_mail, answer));
     if (err) close_session(channel, session, NULL);
     return err;
 }
@@ -152,7 +166,7 @@ static bsk_err on_open(bsk_ctx *ctx, bsk_channel_state *state, const bsk_open_ma
         bsk_refuse(ctx, bsk_defer(ctx), bsk_fail(BSK_EPROTOCOL, "Open goes to " BSK_BUS_NAME));
         return BSK_OK;
     }
-    if (state->config.cluster && bsk_open_passes_on(ctx, state->config.cluster, open))
+    if (state->config.cluster && bsk_open_passes_on(ctx, &state->config, open))
         return finish(ctx, begin(ctx, state));
     bsk_err err = state->channel ? BSK_OK : make_channel(ctx, state, bsk_from_proto(open->address));
     bsk_channel *channel = begin(ctx, state);

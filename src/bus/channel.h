@@ -25,6 +25,8 @@ typedef struct {
     bsk_cluster *cluster;
     bsk_pid writer, steward;
 
+    const atomic_bool *closed; /* the bus is, so a drain awaits no consumer */
+    uint64_t max_handles;
     size_t remembered_producers, max_unsettled;
 } bsk_bus_config;
 
@@ -32,6 +34,7 @@ typedef struct {
     bsk_entry entry;
     bsk_pid client;
     bool consumes;
+    bool overflowed; /* see bsk_send_to_client */
     size_t window;
     char sender[BSK_SENDER_MAX + 1];
 } bsk_session;
@@ -97,6 +100,7 @@ struct bsk_channel {
     int64_t now_ms;
     bsk_err err;
     bool draining, stopping;
+    bool writing;     /* the store has one of its writes */
     int64_t leave_ms; /* if not 0, it is moving to another node, and ends by then */
     bsk_table sessions;
     bsk_list news;
@@ -154,7 +158,14 @@ const char *bsk_publish_flaw(const bsk_channel *channel, const bsk_publisher *fr
 
 /* In session.c: what a channel says to its clients. */
 
-void bsk_session_send(bsk_channel *channel, const bsk_session *to, bsk_msg msg);
+/* A reply that is past the client's size limit becomes the outcome "unknown". Any other such mail
+ * has the client told why and turned away, and sets *overflowed, after which nothing is sent. */
+bsk_err bsk_send_to_client(bsk_ctx *ctx, bsk_pid client, bsk_msg msg, bool *overflowed);
+
+void bsk_session_send(bsk_channel *channel, bsk_session *to, bsk_msg msg);
+
+/* Watches the client of a new session, or gives BSK_EFULL if its link has `most` handles open. */
+bsk_err bsk_watch_client(bsk_ctx *ctx, bsk_pid client, const bsk_open_mail *open, uint64_t most);
 
 /* Counts it among the channel's producers or consumers, and gives its own row. */
 bsk_client_facts *bsk_note_session(bsk_findings *found, const bsk_buf *address,
@@ -192,6 +203,6 @@ void bsk_subscriber_tell_errors(bsk_channel *channel, bsk_subscriber *to, const 
 /* Applies what a Settle says of the window and of errors. */
 void bsk_subscriber_refill(bsk_channel *channel, bsk_subscriber *from,
                            const bsk_settle_mail *settle);
-void bsk_subscriber_confirm(bsk_channel *channel, const bsk_subscriber *to, uint64_t serial);
+void bsk_subscriber_confirm(bsk_channel *channel, bsk_subscriber *to, uint64_t serial);
 
 #endif

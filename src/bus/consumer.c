@@ -36,7 +36,10 @@ static bsk_err opened(bsk_handle_core *core, const bsk_opened_mail *mail) {
     if (core->kind != BSK_STREAM) return BSK_OK;
     bool same_past =
         c->identity == mail->identity || (mail->restored && c->next_offset <= mail->restored_end);
-    c->gap |= c->identity && (!same_past || (!c->settles && c->next_offset != mail->offset));
+    if (c->identity && (!same_past || (!c->settles && c->next_offset != mail->offset))) {
+        c->gap = true;
+        bsk_consumer_note_loss(c);
+    }
     c->replaced = c->identity && c->identity != mail->identity && !mail->restored;
     c->identity = mail->identity;
     if (!c->settles) c->next_offset = mail->offset;
@@ -49,15 +52,24 @@ static void refused(bsk_handle_core *core) {
     ((bsk_consumer *)core)->refusal_unread = true;
 }
 
+static void denied(bsk_handle_core *core) {
+    bsk_consumer *c = (bsk_consumer *)core;
+    c->denial_unread = true;
+    c->empty_takes = 0;
+}
+
 static void farewell(bsk_handle_core *core, bsk_close_mail *close) {
     bsk_consumer *c = (bsk_consumer *)core;
     if (bsk_ranges_count(&c->acked)) bsk_consumer_report(c, false);
     close->taken = c->taken;
 }
 
+/* A loop that is woken by an error, and twice looks only for a message, is not woken by it again.
+ */
 static bool has_news(const bsk_handle_core *core) {
     const bsk_consumer *c = (const bsk_consumer *)core;
-    return c->waiting.first || bsk_consumer_has_error(c);
+    return c->waiting.first || c->refusal_unread ||
+           (bsk_consumer_has_error(c) && c->empty_takes < 2);
 }
 
 static bsk_err pump(bsk_handle_core *core, bsk_ctx *ctx, bool *any) {
@@ -66,6 +78,8 @@ static bsk_err pump(bsk_handle_core *core, bsk_ctx *ctx, bool *any) {
     const bsk_channel_error *error = bsk_consumer_take_error(c);
     bsk_delivered delivered = {c, error ? NULL : bsk_consumer_take(c)};
     bsk_handle_unlock(core);
+    if (error && core->ignores_losses && error->kind != BSK_DENIED) /* that is logged already */
+        bsk_log(ctx, BSK_LOG_WARNING, "%s: %s", error->address, error->text);
     *any = error || delivered.delivery;
     bsk_msg news = error ? BSK_MSG(bsk_channel_error, error) : BSK_MSG(bsk_delivered, &delivered);
     return *any ? bsk_handle_news(ctx, news) : BSK_OK;
@@ -77,7 +91,10 @@ static const bsk_handle_ops ops = {
     .receive = bsk_consumer_receive,
     .disconnected = bsk_consumer_disconnected,
     .refused = refused,
+    .denied = denied,
     .farewell = farewell,
+    .unread_losses = bsk_consumer_unread_losses,
+    .loss_type = BSK_TYPE(bsk_channel_error),
     .has_news = has_news,
     .pump = pump,
     .destroy = bsk_consumer_destroy,
@@ -147,6 +164,7 @@ static inline bsk_err take_some(bsk_consumer *c, int64_t timeout_ms, bsk_deliver
     bsk_handle_lock(core);
     while (!c->waiting.first && bsk_handle_wait(core, &wait)) continue;
     while (*count < capacity && c->waiting.first) out[(*count)++] = bsk_consumer_take(c);
+    c->empty_takes += *count == 0 && c->empty_takes < 2;
     if (*count == 0) err = bsk_handle_gave_up(core, BSK_ETIMEOUT, "no message in time");
     bsk_handle_unlock(core);
     return err;
@@ -171,6 +189,7 @@ bsk_err bsk_next_error(bsk_consumer *consumer, int64_t timeout_ms, const bsk_cha
     bsk_handle_core *core = &consumer->core;
     bsk_wait wait = {.rt = core->rt, .timeout_ms = timeout_ms};
     bsk_handle_lock(core);
+    core->reads_losses = true;
     while (!bsk_consumer_has_error(consumer) && bsk_handle_wait(core, &wait)) continue;
     *out = bsk_consumer_take_error(consumer);
     if (!*out) err = bsk_handle_gave_up(core, BSK_ETIMEOUT, "no error in time");

@@ -61,7 +61,8 @@ struct bsk_consumer {
     bsk_list errors;
     /* News that must not depend on finding memory. */
     uint64_t messages_lost, errors_lost;
-    bool gap, refusal_unread;
+    bool gap, denial_unread, refusal_unread;
+    unsigned empty_takes; /* since an error last came or was read; see has_news */
     bool replaced; /* the stream of this session shares no past with that of the one before */
     bsk_error_record in_hand;
 };
@@ -77,8 +78,17 @@ bool bsk_consumer_found_new_stream(bsk_consumer *consumer);
 /* In parcels.c. */
 
 static inline bool bsk_consumer_has_error(const bsk_consumer *c) {
-    return c->errors.first || c->messages_lost || c->errors_lost || c->gap || c->refusal_unread;
+    return c->errors.first || c->messages_lost || c->errors_lost || c->gap || c->denial_unread ||
+           c->refusal_unread;
 }
+
+/* After adding to the losses or the gap that it has to tell of. */
+static inline void bsk_consumer_note_loss(bsk_consumer *c) {
+    c->core.loss_unlogged = true;
+    c->empty_takes = 0;
+}
+
+bsk_err bsk_consumer_unread_losses(bsk_handle_core *core);
 
 /* NULL if there is none. */
 const bsk_channel_error *bsk_consumer_take_error(bsk_consumer *consumer);

@@ -32,7 +32,7 @@ static BSK_MESSAGE(report_overdue);
 static void conclude(bsk_ctx *ctx, bsk_source *source) {
     bsk_coordinator *coordinator = source->coordinator;
     bsk_cancel(ctx, source->report_timer);
-    bsk_producer_close(source->producer);
+    bsk_producer_abandon(source->producer);
     source->status.state = source->status.code ? BSK_SOURCE_FAILED
                            : source->complete  ? BSK_SOURCE_COMPLETE
                                                : BSK_SOURCE_STOPPED;

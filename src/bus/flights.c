@@ -1,6 +1,8 @@
 /* Sending a producer's batches, and bringing each message to exactly one outcome. */
 #include "bus/producer.h"
 
+#include <stdio.h>
+
 enum { MEMORY_RETRY_MS = 10 };
 
 typedef struct {
@@ -49,28 +51,9 @@ static void answer_waiter(bsk_producer *p, bsk_call_waiter *waiter, bsk_outcome_
     waiter->result = bsk_buf_new(p->core.mem, data, &waiter->data) ? BSK_ENOMEM : results[kind];
 }
 
-static bsk_err record(bsk_producer *p, bsk_range numbers, bsk_outcome_kind kind, bsk_bytes data) {
-    if (kind == BSK_ACKED && data.size == 0)
-        return bsk_ranges_add(&p->unread_acks, p->core.mem, numbers);
-    if (kind != BSK_ACKED) data.size = BSK_MIN(data.size, BSK_REASON_MAX);
-    size_t weight = sizeof(bsk_outcome_record) + data.size + 1;
-    bsk_outcome_record *kept = bsk_alloc(p->core.mem, weight);
-    if (!kept) return bsk_no_memory();
-    kept->weight = weight;
-    kept->outcome = (bsk_outcome){.producer = p,
-                                  .kind = kind,
-                                  .first = numbers.first,
-                                  .count = numbers.end - numbers.first,
-                                  .reason = kind == BSK_ACKED ? "" : kept->data};
-    if (kind == BSK_ACKED) {
-        *bsk_put(kept->data, data) = '\0';
-        kept->outcome.reply = (bsk_bytes){kept->data, data.size};
-    } else {
-        bsk_copy_line(kept->data, data.size + 1, data);
-    }
-    bsk_list_append(&p->unread, &kept->item);
-    p->used += weight;
-    return BSK_OK;
+static void note_loss(bsk_producer *p, bsk_outcome_kind kind, uint64_t count, bsk_bytes reason) {
+    bsk_losses_add(&p->unreported, kind, count, reason);
+    p->core.loss_unlogged = true;
 }
 
 /* The numbers are the flight's, and unsettled. After a failure they still are. */
@@ -80,7 +63,8 @@ static bsk_err conclude_run(bsk_producer *p, bsk_flight *flight, bsk_range numbe
         return bsk_no_memory();
     bsk_err err = BSK_OK;
     if (flight->waiter) answer_waiter(p, flight->waiter, kind, data);
-    else if (!flight->quiet && !p->counts_only) err = record(p, numbers, kind, data);
+    else if (!flight->quiet && !p->counts_only && !p->core.lingering)
+        err = bsk_outcomes_add(&p->unread, p->core.mem, kind, numbers, data);
     if (err) return err;
     bsk_ranges_add(&p->settled, p->core.mem, numbers);
     if (kind != BSK_ACKED && p->halt_on_failure && !p->core.halt.code) {
@@ -88,6 +72,8 @@ static bsk_err conclude_run(bsk_producer *p, bsk_flight *flight, bsk_range numbe
         bsk_copy_line(p->core.halt.text, sizeof p->core.halt.text, data);
     }
     uint64_t count = numbers.end - numbers.first;
+    p->core.progress++;
+    if (kind != BSK_ACKED && !flight->quiet) note_loss(p, kind, count, data);
     *(kind == BSK_ACKED    ? &p->stats.acked
       : kind == BSK_FAILED ? &p->stats.failed
                            : &p->stats.unknown) += count;
@@ -141,8 +127,10 @@ static void send_run(bsk_producer *p, bsk_flight *flight, bsk_range numbers, uin
 static bsk_err board(bsk_producer *p) {
     bsk_flight *flight = bsk_alloc(p->core.mem, sizeof *flight);
     if (!flight) return bsk_no_memory();
-    *flight =
-        (bsk_flight){.first = p->sealed, .unsettled = p->draft.count, .terms = p->draft_terms};
+    *flight = (bsk_flight){.first = p->sealed,
+                           .unsettled = p->draft.count,
+                           .terms = p->draft_terms,
+                           .published_ms = p->published_ms};
     bsk_bytes position = bsk_buffer_bytes(&p->draft_position);
     bsk_err err = position.size ? bsk_buf_new(p->core.mem, position, &flight->position) : BSK_OK;
     if (!err) err = bsk_draft_seal(&p->draft, p->core.mem, &flight->batch);
@@ -165,6 +153,17 @@ bsk_err bsk_producer_seal(bsk_producer *p) {
     if (err) return err;
     bsk_flight *flight = BSK_OWNER(p->flights.last, bsk_flight, item);
     if (!p->next_to_leave) send_run(p, flight, numbers_of(flight), 0);
+    return BSK_OK;
+}
+
+/* A batch ends as one, when its last message's time is up, so it spans little of that time. */
+bsk_err bsk_producer_note_publish(bsk_producer *p) {
+    int64_t now_ms = bsk_now_ms(p->core.rt);
+    bsk_err err =
+        now_ms - p->draft_began_ms > p->unknown_after_ms / 32 ? bsk_producer_seal(p) : BSK_OK;
+    if (err) return err;
+    if (!p->draft.count) p->draft_began_ms = now_ms;
+    p->published_ms = now_ms;
     return BSK_OK;
 }
 
@@ -226,7 +225,7 @@ bsk_err bsk_producer_opened(bsk_handle_core *core, const bsk_opened_mail *opened
     bsk_err met = core->kind == BSK_STREAM ? meet_stream(p, opened) : BSK_OK;
     if (met) return met;
     p->sent = p->received = 0;
-    p->give_up_ms = 0;
+    p->alone_since_ms = 0;
     bsk_err err = p->draft.count ? board(p) : BSK_OK; /* the draft may have expired too */
     p->next_to_leave = BSK_OWNER(p->flights.first, bsk_flight, item);
     p->airborne = 0;
@@ -239,6 +238,7 @@ bsk_err bsk_producer_opened(bsk_handle_core *core, const bsk_opened_mail *opened
 }
 
 static bsk_err hear_progress(bsk_producer *p, const bsk_progress_mail *progress) {
+    p->core.progress += progress->received > p->received;
     p->received = BSK_MIN(progress->received, p->sent);
     p->polled = BSK_MAX(p->polled, progress->polled);
     p->stats.backlog = progress->backlog;
@@ -325,6 +325,24 @@ void bsk_producer_refused(bsk_handle_core *core) {
     give_up_on_all((bsk_producer *)core);
 }
 
+static int64_t give_up_ms(const bsk_producer *p, int64_t published_ms) {
+    return bsk_later(BSK_MAX(published_ms, p->alone_since_ms), p->unknown_after_ms, 1);
+}
+
+/* Ends what has waited unknown_after_ms for a session. Returns when the next will have. */
+static int64_t give_up_on_overdue(bsk_producer *p, int64_t now_ms) {
+    if (!p->alone_since_ms) p->alone_since_ms = now_ms;
+    if (give_up_ms(p, p->published_ms) <= now_ms && bsk_producer_seal(p))
+        return now_ms + MEMORY_RETRY_MS;
+    BSK_FOR_EACH (bsk_flight, flight, &p->flights, item) {
+        int64_t due_ms = give_up_ms(p, flight->published_ms);
+        if (due_ms > now_ms) return due_ms;
+        flight->doomed = true;
+        if (give_up_on(p, flight, p->core.obstacle.text)) return now_ms + MEMORY_RETRY_MS;
+    }
+    return give_up_ms(p, p->draft.count ? p->published_ms : now_ms);
+}
+
 int64_t bsk_producer_tend(bsk_handle_core *core, int64_t now_ms) {
     bsk_producer *p = (bsk_producer *)core;
     run_retries(p, now_ms);
@@ -332,20 +350,57 @@ int64_t bsk_producer_tend(bsk_handle_core *core, int64_t now_ms) {
     else if (p->any_doomed) give_up_on_doomed(p, core->obstacle.text);
     int64_t next_ms = p->any_doomed ? now_ms + MEMORY_RETRY_MS : bsk_heap_next(&p->retries);
     if (core->connected || core->refusal.code) return next_ms;
-    if (p->give_up_ms && now_ms >= p->give_up_ms) give_up_on_all(p);
-    if (now_ms >= p->give_up_ms) p->give_up_ms = bsk_later(now_ms, p->unknown_after_ms, 1);
-    return BSK_MIN(next_ms, p->give_up_ms);
+    int64_t overdue_ms = give_up_on_overdue(p, now_ms);
+    return BSK_MIN(next_ms, overdue_ms);
+}
+
+/* A broker sends on what it has of a topic's messages, and counts what it cannot. */
+static bool broker_has_the_rest(const bsk_producer *p) {
+    return p->core.kind == BSK_TOPIC && !p->core.bus.local && bsk_handle_can_send(&p->core) &&
+           !p->draft.count && !p->next_to_leave && p->received == p->sent;
+}
+
+/* Closing is how a queue's jobs are withdrawn. */
+bool bsk_producer_must_linger(bsk_handle_core *core) {
+    bsk_producer *p = (bsk_producer *)core;
+    if (core->kind == BSK_QUEUE || core->refusal.code) return false;
+    bsk_producer_seal(p);
+    return (p->flights.first || p->draft.count) && !broker_has_the_rest(p);
+}
+
+/* Whoever closes a producer with calls under way no longer wants their replies. */
+static void count_the_rest_as_lost(bsk_producer *p) {
+    const bsk_handle_core *core = &p->core;
+    char reason[BSK_DETAIL_MAX];
+    if (core->kind == BSK_QUEUE)
+        strcpy(reason, "closing the producer withdrew the jobs that no consumer had; flush first");
+    else
+        snprintf(reason, sizeof reason, "the producer was closed, and gave up: %s",
+                 core->connected ? "the channel settled nothing more" : core->obstacle.text);
+    BSK_FOR_EACH (bsk_flight, flight, &p->flights, item)
+        if (!flight->terms.call)
+            note_loss(p, flight->sent ? BSK_UNKNOWN : BSK_FAILED, flight->unsettled,
+                      bsk_text(reason));
+    if (p->draft.count) note_loss(p, BSK_FAILED, p->draft.count, bsk_text(reason));
+}
+
+void bsk_producer_farewell(bsk_handle_core *core, bsk_close_mail *close) {
+    (void)close;
+    bsk_producer *p = (bsk_producer *)core;
+    bsk_producer_seal(p);
+    if (core->abandoned) return;
+    if (!broker_has_the_rest(p)) count_the_rest_as_lost(p);
+    if (bsk_losses_any(&p->unreported))
+        bsk_closing_add_losses(core->bus.closing, core->address, &p->unreported);
 }
 
 void bsk_producer_destroy(bsk_handle_core *core) {
     bsk_producer *p = (bsk_producer *)core;
     run_retries(p, BSK_NEVER);
     BSK_FOR_EACH (bsk_flight, flight, &p->flights, item) land(p, flight);
-    BSK_FOR_EACH (bsk_outcome_record, each, &p->unread, item) bsk_free(core->mem, each);
-    bsk_free(core->mem, p->in_hand);
+    bsk_outcomes_free(&p->unread, core->mem);
     bsk_draft_free(&p->draft, core->mem);
     bsk_buffer_free(&p->draft_position, core->mem);
     bsk_buf_unref(p->first_position);
     bsk_ranges_free(&p->settled, core->mem);
-    bsk_ranges_free(&p->unread_acks, core->mem);
 }

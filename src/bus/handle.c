@@ -24,6 +24,7 @@ bsk_err bsk_handle_new(bsk_bus *bus, const char *address, bool consumes, const b
                               .obstacle.text = "the bus has not answered",
                               .fd = -1};
     bsk_monitor_init(&core->monitor);
+    core->abandoned = !bsk_closing_ref(bus->closing);
     bsk_put(core->address, bsk_text(address));
     *out = core;
     return BSK_OK;
@@ -32,6 +33,7 @@ bsk_err bsk_handle_new(bsk_bus *bus, const char *address, bool consumes, const b
 void bsk_handle_unref(bsk_handle_core *core) {
     if (!bsk_refs_drop(&core->refs)) return;
     core->ops->destroy(core);
+    bsk_closing_unref(core->bus.closing);
     bsk_free(core->mem, core);
 }
 
@@ -81,18 +83,39 @@ bool bsk_handle_send(bsk_handle_core *core, bsk_msg mail) {
     return !core->faulty;
 }
 
-static void close_now(bsk_handle_core *core) {
+void bsk_handle_log_losses(bsk_handle_core *core) {
+    bsk_saved_detail earlier = bsk_save_detail();
+    if (core->loss_unlogged && core->ops->unread_losses(core))
+        bsk_log(core->rt, BSK_LOG_WARNING, "%s: %s", core->address, bsk_detail());
+    core->loss_unlogged = false;
+    bsk_restore_detail(&earlier);
+}
+
+void bsk_handle_finish(bsk_handle_core *core) {
     bsk_close_mail farewell = BUSKER__V1__CLOSE__INIT;
-    bsk_handle_lock(core);
     core->ops->farewell(core, &farewell);
     bsk_handle_send(core, BSK_MSG(bsk_close_mail, &farewell));
+    if (!core->abandoned) bsk_handle_log_losses(core);
     core->closed = true;
     core->connected = false;
+    bsk_stop(core->rt, core->agent);
+    if (core->lingering) bsk_closing_end(core->bus.closing);
+}
+
+static void close_now(bsk_handle_core *core) {
+    bsk_handle_lock(core);
     if (core->fd >= 0) close(core->fd);
     core->fd = -1;
     core->owner_bell = NULL;
+    core->lingering = !core->abandoned && core->agent_bell && core->ops->must_linger &&
+                      core->ops->must_linger(core);
+    if (core->lingering) {
+        bsk_closing_begin(core->bus.closing);
+        bsk_notice_ring(core->rt, core->agent_bell);
+    } else {
+        bsk_handle_finish(core);
+    }
     bsk_handle_unlock(core);
-    bsk_stop(core->rt, core->agent);
     bsk_handle_unref(core);
 }
 
@@ -167,6 +190,9 @@ bsk_err bsk_handle_attach(bsk_handle_core *core, bsk_ctx *ctx) {
     bell->user = core;
     bsk_handle_lock(core);
     core->owner_bell = bell;
+    core->ignores_losses = !bsk_handler_for(ctx->actor->type, core->ops->loss_type) &&
+                           !bsk_handler_for(ctx->actor->type, BSK_TYPE(bsk_any));
+    core->reads_losses = !core->ignores_losses;
     bsk_handle_unlock(core);
     return BSK_OK;
 }

@@ -8,7 +8,7 @@
 
 #include "actor/notice.h"
 #include "bus/address.h"
-#include "bus/bus.h"
+#include "bus/closing.h"
 #include "bus/protocol.h"
 
 typedef struct bsk_handle_core bsk_handle_core;
@@ -20,10 +20,17 @@ typedef struct {
     bsk_err (*receive)(bsk_handle_core *core, bsk_msg mail);
     void (*disconnected)(bsk_handle_core *core, const char *reason);
     void (*refused)(bsk_handle_core *core);
+    /* Optional. Its key or its right has been taken away, and it keeps trying. */
+    void (*denied)(bsk_handle_core *core);
     /* Optional. Does what is due, and returns when it must next be called. */
     int64_t (*tend)(bsk_handle_core *core, int64_t now_ms);
+    /* Optional. Whether a handle that has been closed must go on, to finish sending. */
+    bool (*must_linger)(bsk_handle_core *core);
     /* Sends what must not be lost, and fills in the Close. */
     void (*farewell)(bsk_handle_core *core, bsk_close_mail *close);
+    /* Fails, saying what was lost, if there are losses that the application has not read. */
+    bsk_err (*unread_losses)(bsk_handle_core *core);
+    const bsk_type *loss_type; /* the mail that tells an attached actor of one */
     /* Whether the application has something to take. */
     bool (*has_news)(const bsk_handle_core *core);
     /* Gives one piece of news, if there is any, to the attached actor's handler. */
@@ -45,6 +52,9 @@ struct bsk_handle_core {
 
     bsk_pid agent, channel;
     bool connected, was_connected, closed;
+    bool lingering;     /* the application has closed it, and the agent finishes sending */
+    bool abandoned;     /* it closes at once, and what that drops is not reported */
+    uint64_t progress;  /* rises whenever the channel takes or settles a message */
     bool faulty;        /* a send failed, so the agent must start a new session */
     bsk_error refusal;  /* if it has a code, the handle is of no more use */
     bsk_error halt;     /* if it has a code, the agent makes this the refusal */
@@ -52,6 +62,12 @@ struct bsk_handle_core {
     bsk_notice *agent_bell, *owner_bell;
     int fd;
     bool signalled; /* the descriptor is readable */
+
+    /* A loss that stays unread is logged. */
+    bool loss_unlogged;
+    bool reads_losses;   /* the application has looked for one, so it is given longer */
+    bool ignores_losses; /* its actor has no handler for them */
+    int64_t log_ms;      /* when the log is due; 0 until the agent has set it */
 };
 
 /* Allocates `size` zeroed bytes that begin with the core. */
@@ -97,6 +113,17 @@ bsk_err bsk_handle_gave_up(const bsk_handle_core *core, bsk_err code, const char
 
 static inline bool bsk_handle_can_send(const bsk_handle_core *core) {
     return core->connected && !core->faulty;
+}
+
+/* Ends the session for good, and reports the losses that are left. */
+void bsk_handle_finish(bsk_handle_core *core);
+
+void bsk_handle_log_losses(bsk_handle_core *core);
+
+/* The application has read all the losses so far. */
+static inline void bsk_handle_losses_read(bsk_handle_core *core) {
+    core->loss_unlogged = false;
+    core->log_ms = 0;
 }
 
 /* Has the agent start a new session, as after a broken link. */

@@ -27,7 +27,8 @@ typedef struct {
     bsk_caller keeper;       /* with an ask while it waits for new nodes to be tried */
     bsk_open_mail *open;     /* boxed */
     bsk_opened_mail *opened; /* boxed: this node's answer */
-    uint64_t allowance, next_tag, requests;
+    uint64_t allowance, next_tag, requests, max_handles;
+    bool overflowed;
     bsk_list feeders;
     bsk_alarm alarm;
 } merger;
@@ -120,12 +121,16 @@ static bsk_err on_open(bsk_ctx *ctx, merger *self, const bsk_open_mail *open) {
     self->client = bsk_defer(ctx);
     self->allowance = open->has_limit ? open->limit : UINT64_MAX;
     void *copy;
-    bsk_err err = bsk_box(&ctx->rt->mem, BSK_MSG(bsk_open_mail, open), &copy);
-    if (err) return err;
+    bsk_err err = bsk_watch_client(ctx, self->client.pid, open, self->max_handles);
+    if (!err) err = bsk_box(&ctx->rt->mem, BSK_MSG(bsk_open_mail, open), &copy);
+    if (err) {
+        bsk_refuse(ctx, self->client, err);
+        self->client.ask = 0;
+        return bsk_stop(ctx, bsk_self(ctx));
+    }
     self->open = copy;
     self->open->routed = true;
-    err = bsk_watch(ctx, self->client.pid);
-    if (!err) err = bsk_cluster_listen_and_confirm(ctx, self->cluster);
+    err = bsk_cluster_listen_and_confirm(ctx, self->cluster);
     return err ? err : on_roster(ctx, self, NULL);
 }
 
@@ -196,7 +201,8 @@ static bsk_err on_deliver(bsk_ctx *ctx, merger *self, const bsk_deliver_mail *ma
     self->next_tag += passed.slice.count;
     self->allowance -= passed.slice.count;
     from->unfreed += mail->cost;
-    return send_to(ctx, self->client.pid, BSK_MSG(bsk_deliver_mail, &passed));
+    return bsk_send_to_client(ctx, self->client.pid, BSK_MSG(bsk_deliver_mail, &passed),
+                              &self->overflowed);
 }
 
 static bsk_err on_channel_error(bsk_ctx *ctx, merger *self, const bsk_error_mail *mail) {
@@ -262,7 +268,8 @@ BSK_ACTOR(bsk_merger, merger, (bsk_deliver_mail, on_deliver), (bsk_settle_mail, 
           (bsk_down, on_down), (bsk_close_mail, on_close), (bsk_open_mail, on_open),
           (bsk_roster_changed, on_roster), (bsk_alarm_rang, on_alarm), (bsk_stopping, on_stopping));
 
-void bsk_merger_open(bsk_ctx *ctx, bsk_cluster *cluster) {
-    bsk_go_between_spawn(
-        ctx, BSK_STATE(bsk_merger, &(merger){.cluster = cluster, .router = bsk_parent(ctx)}));
+void bsk_merger_open(bsk_ctx *ctx, const bsk_bus_config *bus) {
+    bsk_go_between_spawn(ctx, BSK_STATE(bsk_merger, &(merger){.cluster = bus->cluster,
+                                                              .router = bsk_parent(ctx),
+                                                              .max_handles = bus->max_handles}));
 }

@@ -51,19 +51,25 @@ static size_t unread_errors(const bsk_consumer *c) {
     return count;
 }
 
-static void note_loss(bsk_consumer *c, uint64_t count) {
+static void lose_messages(bsk_consumer *c, uint64_t count) {
     c->messages_lost += count;
+    bsk_consumer_note_loss(c);
+}
+
+static void hear_loss(bsk_consumer *c, uint64_t count) {
+    lose_messages(c, count);
     if (c->core.kind == BSK_STREAM && !c->settles) c->lost_to = c->next_offset += count;
 }
 
 static void accept_error(bsk_consumer *c, const bsk_error_mail *mail) {
     bsk_channel_error_kind kind = (bsk_channel_error_kind)mail->kind;
-    if (kind == BSK_MESSAGES_LOST) note_loss(c, mail->count);
+    if (kind == BSK_MESSAGES_LOST) hear_loss(c, mail->count);
     if (kind == BSK_ERRORS_LOST) c->errors_lost += mail->count;
     if (kind == BSK_GAP) {
         c->gap = true;
         bsk_copy_line(c->core.obstacle.text, BSK_TEXT_MAX, bsk_from_proto(mail->text));
     }
+    bsk_consumer_note_loss(c);
     if (kind != BSK_PUBLISHED_ERROR) return;
     bsk_error_record *record =
         unread_errors(c) < BSK_UNREAD_ERRORS_MAX ? bsk_alloc(c->core.mem, sizeof *record) : NULL;
@@ -102,6 +108,25 @@ static void take_published_error(bsk_consumer *c) {
     bsk_consumer_report(c, false);
 }
 
+#define FELL_BEHIND "fell behind and lost %" PRIu64 " messages"
+#define LOST_ERRORS "lost %" PRIu64 " published errors"
+#define MET_A_GAP "messages may have been lost in a gap: %s"
+
+static const char *cause_of_gap(const bsk_consumer *c) {
+    return c->core.kind == BSK_STREAM
+               ? "the stream has been replaced, or restored to an earlier state"
+               : c->core.obstacle.text;
+}
+
+bsk_err bsk_consumer_unread_losses(bsk_handle_core *core) {
+    const bsk_consumer *c = (bsk_consumer *)core;
+    if (c->messages_lost)
+        return bsk_fail(BSK_EFAILED, FELL_BEHIND "%s", c->messages_lost,
+                        c->gap ? ", and perhaps more in a gap" : "");
+    if (c->gap) return bsk_fail(BSK_EFAILED, MET_A_GAP, cause_of_gap(c));
+    return c->errors_lost ? bsk_fail(BSK_EFAILED, LOST_ERRORS, c->errors_lost) : BSK_OK;
+}
+
 const bsk_channel_error *bsk_consumer_take_error(bsk_consumer *c) {
     if (!bsk_consumer_has_error(c)) return NULL;
     bsk_error_record *out = &c->in_hand;
@@ -110,25 +135,27 @@ const bsk_channel_error *bsk_consumer_take_error(bsk_consumer *c) {
         take_published_error(c);
     } else if (c->messages_lost) {
         out->error = (bsk_channel_error){.kind = BSK_MESSAGES_LOST, .count = c->messages_lost};
-        snprintf(out->text, sizeof out->text, "fell behind and lost %" PRIu64 " messages",
-                 c->messages_lost);
+        snprintf(out->text, sizeof out->text, FELL_BEHIND, c->messages_lost);
         c->messages_lost = 0;
     } else if (c->errors_lost) {
         out->error = (bsk_channel_error){.kind = BSK_ERRORS_LOST, .count = c->errors_lost};
-        snprintf(out->text, sizeof out->text, "lost %" PRIu64 " published errors", c->errors_lost);
+        snprintf(out->text, sizeof out->text, LOST_ERRORS, c->errors_lost);
         c->errors_lost = 0;
     } else if (c->gap) {
         out->error = (bsk_channel_error){.kind = BSK_GAP};
-        snprintf(out->text, sizeof out->text, "messages may have been lost in a gap: %s",
-                 c->core.kind == BSK_STREAM
-                     ? "the stream has been replaced, or restored to an earlier state"
-                     : c->core.obstacle.text);
+        snprintf(out->text, sizeof out->text, MET_A_GAP, cause_of_gap(c));
         c->gap = false;
+    } else if (c->denial_unread) {
+        out->error = (bsk_channel_error){.kind = BSK_DENIED};
+        snprintf(out->text, sizeof out->text, "%s", c->core.obstacle.text);
+        c->denial_unread = false;
     } else {
         out->error = (bsk_channel_error){.kind = BSK_REFUSED};
         snprintf(out->text, sizeof out->text, "%s", c->core.refusal.text);
         c->refusal_unread = false;
     }
+    c->empty_takes = 0;
+    if (!bsk_consumer_has_error(c)) bsk_handle_losses_read(&c->core);
     out->error.consumer = c;
     out->error.address = out->address;
     out->error.text = out->text;
@@ -151,7 +178,7 @@ void bsk_consumer_rewind(bsk_consumer *c) {
     BSK_FOR_EACH (bsk_parcel, parcel, &c->waiting, item) {
         uint64_t offset = parcel->mail.offset + parcel->taken;
         uint32_t dropped = drop_untaken_of(c, parcel);
-        if (offset < c->lost_to) c->messages_lost += dropped;
+        if (offset < c->lost_to) lose_messages(c, dropped);
         else c->next_offset = BSK_MIN(c->next_offset, offset);
     }
 }
@@ -163,7 +190,7 @@ static void lose_what_old_sessions_left(bsk_consumer *c) {
     BSK_FOR_EACH (bsk_parcel, parcel, &c->waiting, item) {
         if (parcel->session == c->session || kept / 2 <= c->core.window) return;
         kept -= parcel->mail.cost;
-        c->messages_lost += drop_untaken_of(c, parcel);
+        lose_messages(c, drop_untaken_of(c, parcel));
     }
 }
 
@@ -172,6 +199,7 @@ void bsk_consumer_disconnected(bsk_handle_core *core, const char *reason) {
     bsk_consumer *c = (bsk_consumer *)core;
     if (core->kind == BSK_TOPIC) {
         c->gap = true;
+        bsk_consumer_note_loss(c);
         lose_what_old_sessions_left(c);
     } else if (c->settles) {
         c->in_doubt |= c->unconfirmed || c->confirmed < c->serial || bsk_ranges_count(&c->acked);

@@ -27,22 +27,23 @@ static void turn_away(bsk_ctx *ctx, bsk_err code, const char *reason) {
 }
 
 /* What a new node took before the others' subscribers had come would be lost to them. */
-static bool topic_passes_on(bsk_ctx *ctx, bsk_cluster *cluster, const bsk_open_mail *open) {
-    if (open->consume ? open->routed : cluster->announced) return false;
-    if (open->consume) bsk_merger_open(ctx, cluster);
+static bool topic_passes_on(bsk_ctx *ctx, const bsk_bus_config *bus, const bsk_open_mail *open) {
+    if (open->consume ? open->routed : bus->cluster->announced) return false;
+    if (open->consume) bsk_merger_open(ctx, bus);
     else turn_away(ctx, BSK_ECLOSED, "this node is still joining its cluster");
     return true;
 }
 
-bool bsk_open_passes_on(bsk_ctx *ctx, bsk_cluster *cluster, const bsk_open_mail *open) {
+bool bsk_open_passes_on(bsk_ctx *ctx, const bsk_bus_config *bus, const bsk_open_mail *open) {
+    bsk_cluster *cluster = bus->cluster;
     bsk_bytes address = bsk_from_proto(open->address);
     bsk_parsed_address parsed;
     bsk_address_parse(address, true, &parsed);
-    if (parsed.kind == BSK_TOPIC) return topic_passes_on(ctx, cluster, open);
+    if (parsed.kind == BSK_TOPIC) return topic_passes_on(ctx, bus, open);
     bsk_pid owner = bsk_channel_owner(cluster, address);
     if (bsk_pid_equal(owner, bsk_parent(ctx))) return false;
     if (!(ctx->letter->flags & BSK_MAIL_ASK)) return true;
-    if (owner.node && !open->routed) bsk_relay_open(ctx, cluster, owner, open);
+    if (owner.node && !open->routed) bsk_relay_open(ctx, bus, owner, open);
     else if (owner.node) turn_away(ctx, BSK_ECLOSED, "the nodes disagree on its owner");
     else if (bsk_cluster_in_touch(cluster)) turn_away(ctx, BSK_ECLOSED, "it has no owner for now");
     else turn_away(ctx, BSK_EELSEWHERE, BSK_OUT_OF_TOUCH);

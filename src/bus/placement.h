@@ -3,7 +3,7 @@
 #ifndef BSK_BUS_PLACEMENT_H
 #define BSK_BUS_PLACEMENT_H
 
-#include "bus/protocol.h"
+#include "bus/channel.h"
 #include "cluster/cluster.h"
 
 #define BSK_BUS_ROLE "bus"
@@ -22,11 +22,12 @@ static inline bool bsk_came_by_router(const bsk_ctx *ctx) {
 }
 
 /* Sees to the Open in hand, unless it is for this node's channel to accept. */
-bool bsk_open_passes_on(bsk_ctx *ctx, bsk_cluster *cluster, const bsk_open_mail *open);
+bool bsk_open_passes_on(bsk_ctx *ctx, const bsk_bus_config *bus, const bsk_open_mail *open);
 
 /* Each takes over the Open in hand, and lasts no longer than this node's router. */
-void bsk_relay_open(bsk_ctx *ctx, bsk_cluster *cluster, bsk_pid owner, const bsk_open_mail *open);
-void bsk_merger_open(bsk_ctx *ctx, bsk_cluster *cluster);
+void bsk_relay_open(bsk_ctx *ctx, const bsk_bus_config *bus, bsk_pid owner,
+                    const bsk_open_mail *open);
+void bsk_merger_open(bsk_ctx *ctx, const bsk_bus_config *bus);
 
 /* For those two: spawns the actor and hands it the Open. */
 void bsk_go_between_spawn(bsk_ctx *ctx, bsk_state state);

@@ -1,23 +1,17 @@
 /* The producer as the application calls it. */
 #include "bus/producer.h"
 
-enum { DEFAULT_UNKNOWN_AFTER_MS = 30000, FREE_ACK_RANGES = 64 << 10 };
+enum { DEFAULT_UNKNOWN_AFTER_MS = 30000 };
 
 BSK_MESSAGE(bsk_outcome);
 BSK_MESSAGE(bsk_producer_room);
 
-const char *bsk_outcome_name(bsk_outcome_kind kind) {
-    return kind == BSK_ACKED ? "acked" : kind == BSK_FAILED ? "failed" : "unknown";
-}
-
-/* Unread acks merge, unless calls lie between them; only then can they come to count. */
 static bool has_room(const bsk_producer *p) {
-    return p->used + bsk_draft_weight(&p->draft) < p->core.window &&
-           p->unread_acks.storage.size < p->core.window + FREE_ACK_RANGES;
+    return p->used + p->unread.reply_bytes + bsk_draft_weight(&p->draft) < p->core.window;
 }
 
 static bool has_outcome(const bsk_producer *p) {
-    return p->unread.first || bsk_ranges_count(&p->unread_acks);
+    return bsk_outcomes_any(&p->unread);
 }
 
 static bool has_news(const bsk_handle_core *core) {
@@ -26,24 +20,20 @@ static bool has_news(const bsk_handle_core *core) {
            (p->wants_opening && core->was_connected) || (p->wants_refusal && core->refusal.code);
 }
 
-/* The lowest number first, so that outcomes which came in order are read in order. */
+static void note_read(bsk_producer *p, const bsk_outcome *loss) {
+    uint64_t end = loss->first + loss->count, *unreported = &p->unreported.counts[loss->kind];
+    uint64_t count = end - BSK_MIN(BSK_MAX(loss->first, p->reported_below), end);
+    *unreported -= BSK_MIN(count, *unreported);
+    if (!bsk_losses_any(&p->unreported)) bsk_handle_losses_read(&p->core);
+}
+
 static const bsk_outcome *take_outcome(bsk_producer *p) {
-    bsk_free(p->core.mem, p->in_hand);
-    p->in_hand = BSK_OWNER(p->unread.first, bsk_outcome_record, item);
-    bool any_acks = bsk_ranges_count(&p->unread_acks);
-    if (any_acks &&
-        (!p->in_hand || bsk_ranges_at(&p->unread_acks, 0)->first < p->in_hand->outcome.first)) {
-        bsk_range acked = bsk_ranges_pop(&p->unread_acks);
-        p->in_hand = NULL;
-        p->ack_in_hand = (bsk_outcome){
-            .producer = p, .first = acked.first, .count = acked.end - acked.first, .reason = ""};
-        return &p->ack_in_hand;
-    }
-    if (!p->in_hand) return NULL;
-    bsk_list_remove(&p->unread, &p->in_hand->item);
-    p->used -= p->in_hand->weight;
-    bsk_monitor_wake(&p->core.monitor);
-    return &p->in_hand->outcome;
+    bsk_outcome *outcome = bsk_outcomes_take(&p->unread, p->core.mem);
+    if (!outcome) return NULL;
+    outcome->producer = p;
+    if (outcome->reply.size) bsk_monitor_wake(&p->core.monitor); /* there is room again */
+    if (outcome->kind != BSK_ACKED && !p->core.ignores_losses) note_read(p, outcome);
+    return outcome;
 }
 
 static bsk_err pump(bsk_handle_core *core, bsk_ctx *ctx, bool *any) {
@@ -81,9 +71,8 @@ static void fill_open(bsk_handle_core *core, bsk_open_mail *open) {
     open->resuming = core->was_connected;
 }
 
-static void farewell(bsk_handle_core *core, bsk_close_mail *close) {
-    (void)close;
-    bsk_producer_seal((bsk_producer *)core);
+static bsk_err unread_losses(bsk_handle_core *core) {
+    return bsk_losses_error(&((bsk_producer *)core)->unreported);
 }
 
 static const bsk_handle_ops ops = {
@@ -93,7 +82,10 @@ static const bsk_handle_ops ops = {
     .disconnected = bsk_producer_disconnected,
     .refused = bsk_producer_refused,
     .tend = bsk_producer_tend,
-    .farewell = farewell,
+    .must_linger = bsk_producer_must_linger,
+    .farewell = bsk_producer_farewell,
+    .unread_losses = unread_losses,
+    .loss_type = BSK_TYPE(bsk_outcome),
     .has_news = has_news,
     .pump = pump,
     .destroy = bsk_producer_destroy,
@@ -112,7 +104,7 @@ bsk_err bsk_producer_open(bsk_bus *bus, const char *address, const bsk_producer_
     core->window = BSK_MIN(BSK_OR(given.window_bytes, BSK_DEFAULT_WINDOW), SIZE_MAX / 2);
     bsk_put(p->name, bsk_text(given.name));
     p->counts_only = given.counts_only;
-    p->halt_on_failure = given.halt_on_failure && core->kind == BSK_STREAM;
+    p->halt_on_failure = (given.halt_on_failure || given.name) && core->kind == BSK_STREAM;
     p->unknown_after_ms = BSK_OR(bsk_time_or(given.unknown_after_ms, DEFAULT_UNKNOWN_AFTER_MS), 1);
     p->max_deliveries = given.max_deliveries;
     p->has_retry = given.retry;
@@ -124,6 +116,14 @@ bsk_err bsk_producer_open(bsk_bus *bus, const char *address, const bsk_producer_
 
 void bsk_producer_close(bsk_producer *producer) {
     if (producer) bsk_handle_close(&producer->core);
+}
+
+void bsk_producer_abandon(bsk_producer *producer) {
+    if (!producer) return;
+    bsk_handle_lock(&producer->core);
+    producer->core.abandoned = true;
+    bsk_handle_unlock(&producer->core);
+    bsk_handle_close(&producer->core);
 }
 
 typedef struct {
@@ -156,8 +156,17 @@ static bsk_err read_options(const bsk_producer *p, const bsk_publish_options *op
     return bsk_meta_measure(&out->meta, &out->meta_size);
 }
 
+static void warn_of_unread(bsk_producer *p, const char *consequence) {
+    if (!p->warned_of_unread)
+        bsk_log(p->core.rt, BSK_LOG_WARNING, "%s: %s: read the outcomes, or set counts_only",
+                p->core.address, consequence);
+    p->warned_of_unread = true;
+}
+
 static bsk_err await_room(bsk_producer *p, size_t size, bsk_wait *wait) {
     bsk_handle_core *core = &p->core;
+    if (p->unread.reply_bytes >= core->window && wait->timeout_ms > 0 && !p->reads_outcomes)
+        warn_of_unread(p, "a publish waits, because unread replies fill the window");
     while (size <= core->max_payload && !has_room(p) && bsk_handle_wait(core, wait)) continue;
     if (size > core->max_payload)
         return bsk_fail(BSK_ETOOBIG, "a payload of %zu bytes is past the limit of %zu", size,
@@ -165,8 +174,9 @@ static bsk_err await_room(bsk_producer *p, size_t size, bsk_wait *wait) {
     if (has_room(p) && !core->refusal.code) return BSK_OK;
     p->wants_room = !core->refusal.code;
     return bsk_handle_gave_up(core, BSK_EFULL,
-                              p->unread.first ? "the window is full, in part with unread outcomes"
-                                              : "the window is full");
+                              p->unread.reply_bytes
+                                  ? "the window is full, in part with unread replies"
+                                  : "the window is full");
 }
 
 static bool same_terms(bsk_terms a, bsk_terms b) {
@@ -191,6 +201,9 @@ static inline bsk_err add(bsk_producer *p, const message *m, bsk_wait *wait) {
     bsk_err err = BSK_OK;
     if (!has_room(p) || m->payload.size > core->max_payload || core->refusal.code)
         err = await_room(p, m->payload.size, wait);
+    if (!err && !core->connected) err = bsk_producer_note_publish(p);
+    if (!p->draft.count && bsk_outcomes_trim(&p->unread, core->mem, core->window))
+        warn_of_unread(p, "so many outcomes were unread that they have been dropped");
     size_t full = BSK_MIN(BSK_BATCH_BYTES, core->window / 4);
     if (!err && p->draft.count &&
         (!same_terms(p->draft_terms, m->terms) || bsk_draft_weight(&p->draft) >= full ||
@@ -293,6 +306,7 @@ bsk_err bsk_next_outcome(bsk_producer *producer, int64_t timeout_ms, const bsk_o
     bsk_handle_core *core = &producer->core;
     bsk_wait wait = {.rt = core->rt, .timeout_ms = timeout_ms};
     bsk_handle_lock(core);
+    core->reads_losses = producer->reads_outcomes = true;
     while (!has_outcome(producer) && bsk_handle_wait(core, &wait)) continue;
     *out = take_outcome(producer);
     if (!*out) err = bsk_handle_gave_up(core, BSK_ETIMEOUT, "no outcome in time");
@@ -304,6 +318,12 @@ static bool settled_below(const bsk_producer *p, uint64_t end) {
     return bsk_ranges_first_gap(&p->settled, (bsk_range){0, end}).first >= end;
 }
 
+static void forget_losses(bsk_producer *p) {
+    memset(p->unreported.counts, 0, sizeof p->unreported.counts);
+    p->reported_below = p->sealed;
+    bsk_handle_losses_read(&p->core);
+}
+
 bsk_err bsk_producer_flush(bsk_producer *producer, int64_t timeout_ms) {
     bsk_err err = bsk_may_block(timeout_ms);
     if (err) return err;
@@ -313,8 +333,13 @@ bsk_err bsk_producer_flush(bsk_producer *producer, int64_t timeout_ms) {
     uint64_t end = producer->stats.published;
     if (timeout_ms > 0) bsk_producer_seal(producer); /* nothing more is coming to join it */
     while (!settled_below(producer, end) && bsk_handle_wait(core, &wait)) continue;
-    if (!settled_below(producer, end))
+    core->reads_losses = true;
+    if (!settled_below(producer, end)) {
         err = bsk_handle_gave_up(core, BSK_ETIMEOUT, "some messages have no outcome yet");
+    } else if ((err = unread_losses(core))) {
+        bsk_wrap(err, "%s", core->address);
+        forget_losses(producer);
+    }
     bsk_handle_unlock(core);
     return err;
 }
@@ -335,6 +360,10 @@ bsk_err bsk_producer_get_stats(bsk_producer *producer, int64_t timeout_ms,
     while (producer->polled < poll.serial && bsk_handle_wait(core, &wait)) continue;
     if (timeout_ms > 0 && producer->polled < poll.serial)
         err = bsk_handle_gave_up(core, BSK_ETIMEOUT, "the channel did not answer in time");
+    if (producer->counts_only) { /* the counts are all that it can read */
+        core->reads_losses = true;
+        bsk_handle_losses_read(core);
+    }
     bsk_producer_stats stats = producer->stats;
     stats.connected = core->connected;
     stats.max_payload_bytes = core->max_payload;

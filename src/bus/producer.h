@@ -26,25 +26,21 @@ typedef struct {
     uint32_t unsettled;
     bsk_terms terms;
     bsk_buf *position;
-    bool sent;               /* in any session */
-    bool doomed;             /* it is owed the outcome "unknown", which found no memory */
-    bool quiet;              /* a blocking call: it gives no outcome */
+    int64_t
+        published_ms; /* its last message, if there was no session then; else no later than that */
+    bool sent;        /* in any session */
+    bool doomed;      /* it is owed the outcome "unknown", which found no memory */
+    bool quiet;       /* a blocking call: it gives no outcome */
     bsk_call_waiter *waiter; /* while that call waits */
 } bsk_flight;
-
-typedef struct {
-    bsk_item item;
-    bsk_outcome outcome;
-    size_t weight;
-    char data[];
-} bsk_outcome_record;
 
 struct bsk_producer {
     bsk_handle_core core;
     bsk_draft draft;
     bsk_terms draft_terms;
     bsk_buffer draft_position;
-    size_t used; /* of the window, by flights and outcome records */
+    int64_t draft_began_ms, published_ms; /* kept up only while there is no session */
+    size_t used;                          /* of the window, by flights */
     bsk_producer_stats stats;
     bool wants_room;
     bool wants_opening, wants_refusal; /* see bsk_producer_tell_standing */
@@ -58,14 +54,14 @@ struct bsk_producer {
     uint64_t sent, received; /* Publish mails of this session that want a receipt */
     bsk_ranges settled;
     bsk_heap retries;
-    int64_t give_up_ms; /* while there is no session */
+    int64_t alone_since_ms; /* when it was last left with no session; 0 while it has one */
     bool any_doomed;
     uint64_t polls, polled;
 
-    bsk_ranges unread_acks;
-    bsk_list unread;
-    bsk_outcome_record *in_hand;
-    bsk_outcome ack_in_hand;
+    bsk_outcomes unread;
+    bsk_losses unreported;   /* neither read nor given by a flush */
+    uint64_t reported_below; /* a flush has covered these numbers */
+    bool reads_outcomes, warned_of_unread;
 
     /* With a stream: see Open in proto/busker/v1/bus.proto. */
     uint64_t id, since, identity, holder;
@@ -99,6 +95,12 @@ void bsk_producer_give_up(bsk_producer *producer, const char *reason);
 
 /* Turns the draft, if it has anything, into a flight, and sends that if it can. */
 bsk_err bsk_producer_seal(bsk_producer *producer);
+
+/* Before a publish with no session: notes its time, from which unknown_after_ms counts. */
+bsk_err bsk_producer_note_publish(bsk_producer *producer);
+
+bool bsk_producer_must_linger(bsk_handle_core *core);
+void bsk_producer_farewell(bsk_handle_core *core, bsk_close_mail *close);
 
 /* Seals it if nothing is in transit. */
 void bsk_producer_nudge(bsk_producer *producer);

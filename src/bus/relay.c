@@ -9,7 +9,8 @@ typedef struct {
     bsk_pid router, owner; /* this node's, and the channel's */
     bsk_caller client;     /* with an ask until it has been answered */
     bsk_pid channel;
-    bool inspects;
+    uint64_t max_handles;
+    bool inspects, overflowed;
     bool orders; /* the Open changes something, so its client must not simply ask again */
     char address[BSK_NAME_MAX + 1];
 } relay;
@@ -26,8 +27,15 @@ static bsk_err on_open(bsk_ctx *ctx, relay *self, const bsk_open_mail *open) {
     self->orders = open->order && !open->order->dry_run;
     bsk_open_mail routed = *open;
     routed.routed = true;
-    bsk_err err = open->inspect ? BSK_OK : bsk_watch(ctx, self->client.pid); /* it is no actor */
-    if (!err) err = bsk_watch(ctx, self->router);
+    bsk_err err = open->inspect /* its asker need not be an actor */
+                      ? BSK_OK
+                      : bsk_watch_client(ctx, self->client.pid, open, self->max_handles);
+    if (err) {
+        bsk_refuse(ctx, self->client, err);
+        self->client.ask = 0;
+        return end(ctx);
+    }
+    err = bsk_watch(ctx, self->router);
     if (!err) err = bsk_watch(ctx, self->owner);
     if (!err) err = bsk_cluster_listen(ctx, self->cluster);
     return err ? err
@@ -62,7 +70,8 @@ static bsk_err on_mail(bsk_ctx *ctx, relay *self, const bsk_any *mail) {
     bool up = bsk_pid_equal(bsk_sender(ctx), self->client.pid),
          down = bsk_pid_equal(bsk_sender(ctx), self->channel);
     if (!self->channel.node || !(up || down) || BSK_AS(bsk_error, *mail)) return BSK_OK;
-    bsk_err err = bsk_send_exempt(ctx, bsk_self(ctx), up ? self->channel : self->client.pid, *mail);
+    bsk_err err = up ? bsk_send_exempt(ctx, bsk_self(ctx), self->channel, *mail)
+                     : bsk_send_to_client(ctx, self->client.pid, *mail, &self->overflowed);
     return err || !BSK_AS(bsk_close_mail, *mail) ? err : end(ctx);
 }
 
@@ -94,8 +103,12 @@ BSK_ACTOR(bsk_relay, relay, (bsk_publish_mail, NULL), (bsk_deliver_mail, NULL),
           (bsk_opened_mail, NULL), (bsk_open_mail, on_open), (bsk_roster_changed, on_roster),
           (bsk_stopping, on_stopping));
 
-void bsk_relay_open(bsk_ctx *ctx, bsk_cluster *cluster, bsk_pid owner, const bsk_open_mail *open) {
-    relay state = {.cluster = cluster, .router = bsk_parent(ctx), .owner = owner};
+void bsk_relay_open(bsk_ctx *ctx, const bsk_bus_config *bus, bsk_pid owner,
+                    const bsk_open_mail *open) {
+    relay state = {.cluster = bus->cluster,
+                   .router = bsk_parent(ctx),
+                   .owner = owner,
+                   .max_handles = bus->max_handles};
     bsk_put(state.address, bsk_from_proto(open->address));
     bsk_go_between_spawn(ctx, BSK_STATE(bsk_relay, &state));
 }

@@ -1,10 +1,41 @@
+#include "actor/ask.h"
 #include "actor/post.h"
+#include "actor/remote.h"
 #include "bus/channel.h"
 
-void bsk_session_send(bsk_channel *channel, const bsk_session *to, bsk_msg msg) {
+bsk_err bsk_send_to_client(bsk_ctx *ctx, bsk_pid client, bsk_msg msg, bool *overflowed) {
+    bsk_err err = *overflowed ? BSK_OK : bsk_send_exempt(ctx, bsk_self(ctx), client, msg);
+    if (err != BSK_ETOOBIG) return err;
+    const bsk_outcome_mail *reply = BSK_AS(bsk_outcome_mail, msg);
+    bsk_error why = bsk_error_of(
+        bsk_wrap(err, "%s is too large for this client", reply ? "the reply" : "a message"));
+    if (reply) {
+        bsk_outcome_mail instead = *reply;
+        instead.kind = (Busker__V1__Outcome__Kind)BSK_UNKNOWN;
+        instead.data = bsk_to_proto(bsk_text(why.text));
+        return bsk_send_exempt(ctx, bsk_self(ctx), client, BSK_MSG(bsk_outcome_mail, &instead));
+    }
+    *overflowed = true;
+    bsk_close_mail dismissal = BUSKER__V1__CLOSE__INIT;
+    dismissal.code = err;
+    dismissal.text = bsk_to_proto(bsk_text(why.text));
+    return bsk_send_exempt(ctx, bsk_self(ctx), client, BSK_MSG(bsk_close_mail, &dismissal));
+}
+
+void bsk_session_send(bsk_channel *channel, bsk_session *to, bsk_msg msg) {
     /* After one loss nothing more may go out, or a client would see a hole. */
     if (channel->err || channel->stopping) return;
-    bsk_channel_ok(channel, bsk_send_exempt(channel->ctx, bsk_self(channel->ctx), to->client, msg));
+    bsk_channel_ok(channel, bsk_send_to_client(channel->ctx, to->client, msg, &to->overflowed));
+}
+
+/* Each handle is an actor that its session watches, so the link's count of watched actors is its
+ * count of handles. Another node of the cluster speaks for many links, and has counted them. */
+bsk_err bsk_watch_client(bsk_ctx *ctx, bsk_pid client, const bsk_open_mail *open, uint64_t most) {
+    bsk_err err = bsk_watch(ctx, client);
+    if (err || open->routed || bsk_remote_watched(ctx->rt, client.node) <= most) return err;
+    bsk_unwatch(ctx, client);
+    return bsk_fail(BSK_EFULL, "this link has its limit of %ju producers and consumers open",
+                    (uintmax_t)most);
 }
 
 bsk_client_facts *bsk_note_session(bsk_findings *found, const bsk_buf *address,
@@ -103,7 +134,7 @@ void bsk_subscriber_refill(bsk_channel *channel, bsk_subscriber *from,
     from->errors_lost = 0;
 }
 
-void bsk_subscriber_confirm(bsk_channel *channel, const bsk_subscriber *to, uint64_t serial) {
+void bsk_subscriber_confirm(bsk_channel *channel, bsk_subscriber *to, uint64_t serial) {
     bsk_settled_mail settled = BUSKER__V1__SETTLED__INIT;
     settled.serial = serial;
     if (serial) bsk_session_send(channel, &to->session, BSK_MSG(bsk_settled_mail, &settled));

@@ -209,7 +209,7 @@ static bsk_err equip(bsk_ctx *ctx, bsk_source *source) {
     if (err) return err;
     bsk_producer_tell_standing(source->producer);
     err = bsk_producer_attach(source->producer, ctx);
-    if (err) bsk_producer_close(source->producer);
+    if (err) bsk_producer_abandon(source->producer);
     else source->bell = bell;
     return err;
 }

@@ -38,7 +38,7 @@ bsk_err publisher_open(publisher *self) {
 
 void publisher_close(publisher *self) {
     progress_end();
-    bsk_producer_close(self->producer);
+    bsk_producer_abandon(self->producer); /* it has waited, and said what is left */
     client_close(&self->broker);
 }
 

@@ -106,6 +106,7 @@ static bsk_err read_errors(subscription *self) {
     while (!(err = bsk_next_error(self->consumer, 0, &error))) {
         switch (error->kind) {
         case BSK_REFUSED: return bsk_fail(BSK_EDENIED, "%s", error->text);
+        case BSK_DENIED: break; /* the library has logged it */
         case BSK_GAP: note_gap(self, error); break;
         case BSK_MESSAGES_LOST: note_loss(self, error->count); break;
         default: complain("error on %s: %s", error->address, error->text);

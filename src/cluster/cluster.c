@@ -3,6 +3,7 @@
 #include "actor/post.h"
 #include "cluster/keeper.h"
 #include "net/net.h"
+#include "store/lifetime.h"
 #include <busker/ask.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -113,6 +114,7 @@ bsk_err bsk_cluster_join(bsk_runtime *rt, const bsk_cluster_options *options, bs
     given.lease_ms = BSK_OR(given.lease_ms, DEFAULT_LEASE_MS);
     if (!err) err = check_options(&given);
     if (!err) err = bsk_may_block(BSK_FOREVER);
+    if (!err) err = bsk_store_use_begin(rt, given.store, &(bsk_store_use *){NULL});
     if (err) return err;
     bsk_cluster *cluster = bsk_alloc(&rt->mem, sizeof *cluster);
     if (!cluster) return bsk_no_memory();

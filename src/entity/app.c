@@ -5,10 +5,9 @@
 #include "entity/desk.h"
 #include "entity/lobby.h"
 #include "net/finder.h"
-#include "net/net.h"
 #include <busker/router.h>
 
-enum { DRAIN_MS = 5000, RETRY_MS = 10 };
+enum { DRAIN_MS = 5000 };
 
 static bsk_err new_app(bsk_bus *bus, const char *name, bsk_app **out) {
     bsk_err err = bsk_plan_check_name("application's name", bsk_text(name));
@@ -37,6 +36,7 @@ bsk_err bsk_app_open(bsk_bus *bus, const bsk_schema *schema, bsk_app **out) {
     bsk_err err = bsk_may_block(BSK_FOREVER);
     if (!err) err = bsk_hosting_new(bus, schema, &host);
     if (!err) err = new_app(bus, host->plan.name, &app);
+    if (!err) err = bsk_store_use_begin(bus->rt, bus->store, &app->store_use);
     if (!err && bus->served) err = bsk_lobby_of(bus, &lobby);
     if (!err) err = bsk_desk_spawn(host, lobby, &app->desk);
     if (!err && (app->cluster = bus->cluster))
@@ -63,14 +63,13 @@ static void close_desk(bsk_app *app) {
     if (app->cluster) bsk_cluster_withdraw(app->cluster, app->desk);
     if (!bsk_send(app->rt, app->desk, BSK_MSG(bsk_drain, &(bsk_drain){0})))
         bsk_join(app->rt, app->desk, DRAIN_MS, NULL);
-    bsk_stop(app->rt, app->desk);
-    while (bsk_join(app->rt, app->desk, BSK_FOREVER, NULL) == BSK_ENOMEM)
-        bsk_sleep(app->rt, RETRY_MS);
+    bsk_stop_and_join(app->rt, app->desk);
 }
 
 void bsk_app_close(bsk_app *app) {
     if (!app) return;
     if (app->desk.node) close_desk(app);
+    bsk_store_use_end(app->store_use);
     if (app->finder.node) bsk_stop(app->rt, app->finder);
     bsk_free(&app->rt->mem, app);
 }

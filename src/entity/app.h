@@ -3,6 +3,7 @@
 #define BSK_ENTITY_APP_H
 
 #include "projection/request.h"
+#include "store/lifetime.h"
 #include <busker/app.h>
 
 struct bsk_app {
@@ -10,6 +11,7 @@ struct bsk_app {
     bsk_pid desk, finder; /* the first if it is hosted by this handle, and otherwise the second */
     bsk_cluster *cluster;
     char name[BSK_PART_MAX + 1];
+    bsk_store_use *store_use;
 };
 
 /* In calls.c. Owner: the caller, until bsk_release. Blocks. */

@@ -93,7 +93,7 @@ static bsk_err on_error(bsk_ctx *ctx, courier *self, const bsk_error *error) {
     bsk_err err = bsk_fail(hopeless ? code : BSK_EUNREACHABLE, "%s", error->text);
     if (hopeless || left_ms <= pause_ms || (doubtful && !may_repeat(self)))
         return give_up(ctx, self, err);
-    bsk_where where = {code == BSK_EELSEWHERE ? error->target.node : 0};
+    bsk_where where = {.shunned = code == BSK_EELSEWHERE ? error->target.node : 0};
     err = bsk_after(ctx, pause_ms, BSK_MSG(bsk_where, &where), NULL);
     return err ? give_up(ctx, self, err) : BSK_OK;
 }

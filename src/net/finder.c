@@ -16,6 +16,20 @@ int64_t bsk_redial_pause_ms(uint32_t failures) {
     return bsk_backoff_ms(&(bsk_backoff){BSK_UNBOUNDED, 10, 500}, failures);
 }
 
+int64_t bsk_refusal_pause_ms(bsk_runtime *rt, uint32_t refusals) {
+    int64_t longest_ms = bsk_backoff_ms(&(bsk_backoff){BSK_UNBOUNDED, 500, 8000}, refusals);
+    const bsk_random *random = &rt->options.random;
+    return longest_ms - (int64_t)(random->next(random->user) % (uint64_t)(longest_ms / 2));
+}
+
+/* The URLs that have refused our key since the actor was last found there. */
+typedef struct {
+    uint64_t urls, logged; /* a bit for each */
+    uint32_t count;
+    int64_t until_ms; /* they are not dialled before this */
+    char text[BSK_TEXT_MAX];
+} refusals;
+
 typedef struct {
     const bsk_allocator *mem;
     bsk_net *net;
@@ -30,7 +44,8 @@ typedef struct {
 
     uint64_t round; /* a request's tag is this, and the index of its URL */
     size_t started, failed, denied;
-    bool asking_beside;
+    bool asking_beside, asker_reports_refusal;
+    refusals refused;
     bsk_alarm next_start;
     char failures[BSK_TEXT_MAX];
 } finder;
@@ -89,7 +104,10 @@ static void start_next(bsk_ctx *ctx, finder *state) {
     bsk_msg dial = BSK_MSG(bsk_destination, &destinations[index]);
     if (state->started < url_count(state))
         bsk_alarm_set(ctx, &state->next_start, bsk_now_ms(ctx) + HEAD_START_MS);
-    bsk_err err = bsk_request(ctx, state->net->locator, dial, BSK_FOREVER, state->round + index);
+    bool shut_out = (state->refused.urls >> index & 1) && bsk_now_ms(ctx) < state->refused.until_ms;
+    bsk_err err =
+        shut_out ? bsk_fail(BSK_EDENIED, "%s", state->refused.text)
+                 : bsk_request(ctx, state->net->locator, dial, BSK_FOREVER, state->round + index);
     if (err) note_failure(ctx, state, err, bsk_detail());
 }
 
@@ -122,6 +140,7 @@ static bsk_err on_where(bsk_ctx *ctx, finder *state, const bsk_where *where) {
     } else if (!in_progress) {
         state->started = state->failed = state->denied = 0;
         state->failures[0] = '\0';
+        state->asker_reports_refusal = where->reports_refusal;
         if (url_count(state)) start_next(ctx, state);
         else if (state->beside.node) ask_beside(ctx, state, where);
         else look_on(ctx, state, state->node, state->round);
@@ -141,6 +160,23 @@ static bsk_err on_linked(bsk_ctx *ctx, finder *state, const bsk_linked *linked) 
     return BSK_OK;
 }
 
+static void note_refusal(bsk_ctx *ctx, finder *state, size_t index, const char *text) {
+    refusals *refused = &state->refused;
+    uint64_t url = UINT64_C(1) << index;
+    refused->urls |= url;
+    refused->until_ms = bsk_now_ms(ctx) + bsk_refusal_pause_ms(ctx->rt, ++refused->count);
+    bsk_copy_line(refused->text, sizeof refused->text, bsk_text(text));
+    if ((refused->logged & url) || state->asker_reports_refusal) return;
+    refused->logged |= url;
+    bsk_log(ctx, BSK_LOG_ERROR, "%s; trying again until it is accepted", text);
+}
+
+static void forget_refusal(refusals *refused, size_t index) {
+    refused->urls &= ~(UINT64_C(1) << index);
+    refused->logged &= refused->urls;
+    if (!refused->urls) refused->count = 0;
+}
+
 static bsk_err on_found(bsk_ctx *ctx, finder *state, const bsk_found *found) {
     if (!is_of_this_round(ctx, state)) return BSK_OK;
     if (state->asking_beside) {
@@ -151,6 +187,7 @@ static bsk_err on_found(bsk_ctx *ctx, finder *state, const bsk_found *found) {
     state->found = found->pid;
     state->found_at = (size_t)(bsk_tag(ctx) - state->round);
     state->first = 0;
+    forget_refusal(&state->refused, state->found_at);
     bool watched = !bsk_watch(ctx, found->pid);
     end_round(ctx, state, BSK_OK);
     if (!watched) state->found = BSK_NO_PID;
@@ -158,7 +195,10 @@ static bsk_err on_found(bsk_ctx *ctx, finder *state, const bsk_found *found) {
 }
 
 static bsk_err on_error(bsk_ctx *ctx, finder *state, const bsk_error *error) {
-    if (is_of_this_round(ctx, state)) note_failure(ctx, state, error->code, error->text);
+    if (!is_of_this_round(ctx, state)) return BSK_OK;
+    if (error->code == BSK_EDENIED && url_count(state))
+        note_refusal(ctx, state, (size_t)(bsk_tag(ctx) - state->round), error->text);
+    note_failure(ctx, state, error->code, error->text);
     return BSK_OK;
 }
 

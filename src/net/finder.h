@@ -9,6 +9,8 @@
 /* An ask, answered with bsk_found. */
 typedef struct {
     bsk_node shunned; /* it has turned the asker away, so the next URL is to have its turn */
+    bool
+        reports_refusal; /* the asker passes a refused key on to the program, so it is not logged */
 } bsk_where;
 BSK_EXTERN_MESSAGE(bsk_where);
 
@@ -25,5 +27,9 @@ bsk_err bsk_finder_spawn(bsk_runtime *rt, const bsk_finder_options *options, bsk
 
 /* The pause before trying to reach something again, after `failures` in a row. */
 int64_t bsk_redial_pause_ms(uint32_t failures);
+
+/* The same after being refused, which lasts until an operator acts: longer, and with jitter, since
+ * all the holders of a key are refused at the same moment. */
+int64_t bsk_refusal_pause_ms(bsk_runtime *rt, uint32_t refusals);
 
 #endif

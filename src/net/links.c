@@ -1,5 +1,6 @@
 #include "net/links.h"
 
+#include "actor/remote.h"
 #include "base/clock.h"
 #include "base/options.h"
 #include "base/wire.h"
@@ -8,7 +9,15 @@
 
 enum { VERSION = 1, PROBE_EVERY_MS = 5, PROBE_FOR_MS = 100 };
 enum { FRAME_NUMBER = 1, FRAME_HELLO, FRAME_BYE, FRAME_PIECE, FRAME_FIELDS };
-enum { HELLO_VERSION = 1, HELLO_NODE, HELLO_NAME, HELLO_TIMEOUT, HELLO_LINKED, HELLO_FIELDS };
+enum {
+    HELLO_VERSION = 1,
+    HELLO_NODE,
+    HELLO_NAME,
+    HELLO_TIMEOUT,
+    HELLO_LINKED,
+    HELLO_MAX_MESSAGE,
+    HELLO_FIELDS
+};
 enum { BYE_CODE = 1, BYE_TEXT, BYE_FIELDS };
 
 #define NOT_ALLOWED "the key is no longer allowed"
@@ -39,6 +48,7 @@ static bsk_err send_hello(bsk_links *links, bsk_connection *c) {
     end = bsk_put_bytes(end, HELLO_NAME, bsk_text(links->settings->name));
     end = bsk_put_number(end, HELLO_TIMEOUT, (uint64_t)links->settings->link_timeout_ms);
     end = bsk_put_number(end, HELLO_LINKED, c->found_link);
+    end = bsk_put_number(end, HELLO_MAX_MESSAGE, links->ctx->rt->options.max_message_bytes);
     return send_frame(links, c, FRAME_HELLO, (bsk_bytes){hello, (size_t)(end - hello)});
 }
 
@@ -169,6 +179,7 @@ static bsk_err take_up_grant(bsk_links *links, bsk_connection *c) {
 static void start(bsk_links *links, bsk_connection *c) {
     bsk_node node = c->peer.node;
     bsk_err err = take_up_grant(links, c);
+    if (!err) err = bsk_link_limit(links->ctx, node, c->max_message_bytes);
     if (err) {
         bsk_links_end(links, c, err, true);
         return;
@@ -213,6 +224,7 @@ static bsk_err hear_hello(bsk_links *links, bsk_connection *c, bsk_bytes hello) 
     c->peer.node = fields[HELLO_NODE].value;
     bsk_copy_line(c->peer.name, sizeof c->peer.name, fields[HELLO_NAME].bytes);
     c->found_link = c->dialled ? fields[HELLO_LINKED].value : !!link_to(links, c->peer.node);
+    c->max_message_bytes = (size_t)BSK_MIN(fields[HELLO_MAX_MESSAGE].value, SIZE_MAX);
     uint64_t third = BSK_OR(fields[HELLO_TIMEOUT].value, UINT64_MAX) / 3;
     c->heartbeat_ms = (int64_t)BSK_MIN(BSK_MAX(third, 1), (uint64_t)links->settings->heartbeat_ms);
     bsk_err err = check_identity(links, c);

@@ -41,6 +41,7 @@ typedef struct {
     bsk_buf *grant;  /* once linked; NULL for a node that we chose and do not list */
     bool found_link; /* the listener's Hello said that it had a link already */
     bool superseded;
+    size_t max_message_bytes; /* the peer's */
     uint64_t frames_in, frames_out;
     int64_t heard_ms, sent_ms, heartbeat_ms;
     int64_t probe_until_ms;

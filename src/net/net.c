@@ -1,7 +1,7 @@
 #include "net/net.h"
 
-#include "actor/slots.h"
 #include "actor/spawn.h"
+#include "actor/system.h"
 #include "net/dial.h"
 #include "net/directory.h"
 #include "net/finder.h"
@@ -85,22 +85,13 @@ const char *bsk_net_url(const bsk_net *net) {
     return *net->sockets.url ? net->sockets.url : NULL;
 }
 
-void bsk_sleep(bsk_runtime *rt, int64_t ms) {
-    bsk_monitor quiet;
-    bsk_monitor_init(&quiet);
-    bsk_wait wait = {.rt = rt, .timeout_ms = ms};
-    bsk_monitor_lock(&quiet);
-    while (bsk_monitor_wait(&quiet, &wait)) continue;
-    bsk_monitor_unlock(&quiet);
-}
-
 bsk_err bsk_keep_asking(bsk_runtime *rt, bsk_pid actor, bsk_msg msg, int64_t timeout_ms,
                         bsk_out reply) {
     int64_t deadline_ms = bsk_later(bsk_now_ms(rt), timeout_ms, 1);
     bsk_error last = {.code = BSK_ETIMEOUT};
     for (uint32_t failures = 1;; failures++) {
         bsk_err err = bsk_ask(rt, actor, msg, deadline_ms - bsk_now_ms(rt), reply);
-        if (err && !bsk_find_actor(rt, rt->root_pid.id))
+        if (err && bsk_is_shutting_down(rt))
             return bsk_fail(BSK_ECLOSED, "the runtime is shutting down");
         if (err == BSK_ETIMEOUT) break;
         if (err != BSK_EUNREACHABLE && err != BSK_ENOTFOUND && err != BSK_ECLOSED) return err;

@@ -15,9 +15,6 @@ struct bsk_net {
     bsk_pid directory_finder; /* BSK_NO_PID if there is no directory */
 };
 
-/* Lets ms pass on the runtime's clock. Blocks. */
-void bsk_sleep(bsk_runtime *rt, int64_t ms);
-
 /* Asks `actor` again and again, with growing pauses, while it fails in a way that may pass. At the
  * timeout the result is its last failure. Blocks. */
 bsk_err bsk_keep_asking(bsk_runtime *rt, bsk_pid actor, bsk_msg msg, int64_t timeout_ms,

@@ -1,6 +1,6 @@
 /* The actor that keeps this node registered with the directory. */
-#include "actor/slots.h"
 #include "actor/spawn.h"
+#include "actor/system.h"
 #include "net/directory.h"
 #include "net/finder.h"
 #include "net/net.h"
@@ -45,8 +45,8 @@ static bsk_err on_found(bsk_ctx *ctx, registrar *state, const bsk_found *found) 
 
 static bsk_err on_error(bsk_ctx *ctx, registrar *state, const bsk_error *error) {
     if (!bsk_tag(ctx) && !state->directory.node) return BSK_OK; /* its Down came first */
-    bsk_runtime *rt = bsk_runtime_of(ctx);
-    if (state->failures == 0 && bsk_find_actor(rt, rt->root_pid.id)) /* else it is shutting down */
+    /* The finder logs a refused key itself. */
+    if (state->failures == 0 && error->code != BSK_EDENIED && !bsk_is_shutting_down(ctx->rt))
         bsk_log(ctx, BSK_LOG_WARNING, "cannot register with the directory: %s", error->text);
     return try_later(ctx, state);
 }

@@ -9,11 +9,20 @@ typedef struct {
     void *data, *monitor;
 } bsk_socket;
 
+/* The refused keys that have been logged within the last minute. */
+typedef struct {
+    bsk_curve_key keys[10];
+    size_t count;
+    int64_t until_ms;
+    uint64_t unlogged; /* refusals since the last line */
+} bsk_refusal_log;
+
 typedef struct {
     void *context;
     const bsk_net_settings *settings;
     uint64_t monitors_made;
     void *gate; /* libzmq asks here whether to admit each peer */
+    bsk_refusal_log refusals;
     bsk_socket listener;
     char url[BSK_URL_MAX]; /* where it listens, or empty */
     bool wildcard;

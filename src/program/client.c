@@ -37,13 +37,19 @@ bsk_err client_prepare(const client_settings *settings, client_target *out) {
     return err ? err : keyfile_read_public(settings->server_key, &out->server);
 }
 
+static void complain_of_warnings(void *user, bsk_log_level level, const char *line) {
+    (void)user;
+    if (level >= BSK_LOG_WARNING) complain("%s", line);
+}
+
 static bsk_err start_runtime(client *self) {
     static bsk_log_level log_level = BSK_LOG_DEBUG;
     const bsk_runtime_options options = {
         .size = sizeof options,
         .workers = 1,                           /* the command has a thread of its own */
         .max_message_bytes = MAX_MESSAGE_BYTES, /* the broker sets the real limit */
-        .logger = program.verbose ? report_logger(&log_level) : (bsk_logger){0},
+        .logger =
+            program.verbose ? report_logger(&log_level) : (bsk_logger){complain_of_warnings, NULL},
     };
     return bsk_start(&options, &self->rt);
 }

@@ -45,7 +45,9 @@ static bsk_err get_outlet(emissary *self, bsk_bytes address, outlet **out) {
     outlet *added = bsk_alloc(self->plan->mem, sizeof *added);
     if (!added) return bsk_no_memory();
     bsk_bus bus = self->plan->bus;
-    bsk_err err = bsk_producer_open(&bus, address.data, NULL, 0, &added->producer);
+    bsk_err err = bsk_producer_open(&bus, address.data,
+                                    BSK_OPTIONS(bsk_producer_options, .counts_only = true), 0,
+                                    &added->producer);
     if (err) {
         bsk_free(self->plan->mem, added);
         return err;
@@ -70,9 +72,6 @@ static bsk_err await_acks(bsk_ctx *ctx, const bsk_mission *mission, bsk_producer
     bsk_err err = bsk_producer_flush(producer, STEP_MS);
     for (int waited = 0; err == BSK_ETIMEOUT && waited < BUS_PATIENCE_MS; waited += STEP_MS)
         if (!(err = check_wanted(ctx, mission))) err = bsk_producer_flush(producer, STEP_MS);
-    for (const bsk_outcome *outcome; !err && bsk_next_outcome(producer, 0, &outcome) == BSK_OK;)
-        if (outcome->kind != BSK_ACKED)
-            err = bsk_fail(BSK_EFAILED, "%s: %s", producer->core.address, outcome->reason);
     return err;
 }
 

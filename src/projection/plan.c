@@ -198,6 +198,7 @@ static bsk_err name_logs(bsk_plan *plan) {
 bsk_err bsk_plan_make(bsk_plan *plan, const bsk_bus *bus, const bsk_plan_parts *parts) {
     plan->mem = &bus->rt->mem;
     plan->bus = *bus;
+    plan->bus.closing = NULL;
     plan->partitions = parts->partitions;
     bsk_arena_init(&plan->arena, plan->mem);
     bsk_err err = bsk_plan_check_name("application's name", bsk_text(parts->name));

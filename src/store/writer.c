@@ -139,7 +139,19 @@ static bsk_err on_change(bsk_ctx *ctx, writer_state *writer, const bsk_change_ma
     return unmarked || writer->count == WRITES_PER_COMMIT ? on_turn(ctx, writer, &turn) : BSK_OK;
 }
 
-BSK_ACTOR(bsk_writer, writer_state, (bsk_change_mail, on_change), (bsk_none, on_turn));
+typedef struct {
+    char unused;
+} barrier;
+static BSK_MESSAGE(barrier);
+
+static bsk_err on_barrier(bsk_ctx *ctx, writer_state *writer, const barrier *ask) {
+    on_turn(ctx, writer, NULL);
+    if (bsk_reply(ctx, BSK_MSG(barrier, ask))) bsk_stop(ctx, bsk_sender(ctx));
+    return BSK_OK;
+}
+
+BSK_ACTOR(bsk_writer, writer_state, (bsk_change_mail, on_change), (bsk_none, on_turn),
+          (barrier, on_barrier));
 
 bsk_err bsk_writer_of(bsk_runtime *rt, bsk_store *store, bsk_pid *out) {
     if (store->size < offsetof(bsk_store, attend))
@@ -153,4 +165,11 @@ bsk_err bsk_writer_of(bsk_runtime *rt, bsk_store *store, bsk_pid *out) {
                        .pool = BSK_POOL_STORE_WRITES};
     bsk_err err = bsk_spawn_birth(&rt->outside, &birth, out);
     return err == BSK_EEXISTS ? bsk_lookup(rt, name, out) : err;
+}
+
+bsk_err bsk_writer_await(bsk_runtime *rt, bsk_store *store) {
+    bsk_pid writer;
+    bsk_err err = bsk_writer_of(rt, store, &writer);
+    return err ? err
+               : bsk_ask(rt, writer, BSK_MSG(barrier, &(barrier){0}), BSK_FOREVER, BSK_NO_OUT);
 }

@@ -56,4 +56,7 @@ static inline bool bsk_calls_for_reload(bsk_err result) {
 /* The store's writer, which is started at first use and lasts as long as the runtime. */
 bsk_err bsk_writer_of(bsk_runtime *rt, bsk_store *store, bsk_pid *out);
 
+/* Returns once it has committed all that it had been sent. Blocks. */
+bsk_err bsk_writer_await(bsk_runtime *rt, bsk_store *store);
+
 #endif

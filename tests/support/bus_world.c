@@ -22,7 +22,7 @@ static void close_server(void *block) {
 static void close_client(void *block) {
     test_bus *b = block;
     for (size_t i = 0; i < BUS_HANDLES; i++) {
-        bsk_producer_close(b->producers[i]);
+        bsk_producer_abandon(b->producers[i]);
         bsk_consumer_close(b->consumers[i]);
     }
     if (b->setting != IN_PROCESS) bsk_bus_close(b->bus);
@@ -80,8 +80,7 @@ test_bus *bus_add_client(test_bus *b) {
 void bus_restart(test_bus *b) {
     bus_server *server = b->server;
     bsk_bus_close(server->bus);
-    /* The old bus keeps its name until its channels have ended. */
-    WAIT_UNTIL(b->w, bsk_bus_open(server->rt, &server->options, &server->bus) == BSK_OK);
+    assert_ok(bsk_bus_open(server->rt, &server->options, &server->bus));
     if (b->setting == IN_PROCESS) b->bus = server->bus;
 }
 
@@ -128,6 +127,11 @@ bsk_consumer *open_consumer(test_bus *b, const char *address, const bsk_consumer
 void close_producer(test_bus *b, bsk_producer *producer) {
     *place_of_producer(b, producer) = NULL;
     bsk_producer_close(producer);
+}
+
+void abandon_producer(test_bus *b, bsk_producer *producer) {
+    *place_of_producer(b, producer) = NULL;
+    bsk_producer_abandon(producer);
 }
 
 void close_consumer(test_bus *b, bsk_consumer *consumer) {

@@ -78,6 +78,7 @@ bsk_producer *adopt_producer(test_bus *b, bsk_producer *producer);
 bsk_consumer *adopt_consumer(test_bus *b, bsk_consumer *consumer);
 
 void close_producer(test_bus *b, bsk_producer *producer);
+void abandon_producer(test_bus *b, bsk_producer *producer);
 void close_consumer(test_bus *b, bsk_consumer *consumer);
 
 #endif

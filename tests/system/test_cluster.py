@@ -107,7 +107,7 @@ def test_of_nodes_that_start_together_those_with_another_partition_count_are_ref
     refused = [bank for bank in banks if not bank.out]
     assert refused in (banks[:2], banks[2:])
     for bank in refused:
-        bank.assert_fails(1, "partitions in this store")
+        assert bank.wait() == 1 and "partitions in this store" in bank.err.splitlines()[-1]
 
 
 def test_the_trial_cluster_serves_and_leaves_nothing(processes):

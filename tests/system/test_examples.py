@@ -58,7 +58,8 @@ def test_a_page_opens_with_an_application_that_goes_on(processes, page, example,
 def test_the_worker_pool_survives_its_workers(processes):
     pool = processes.run(EXAMPLES / "worker_pool")
     assert output_of(pool) == "78498 primes, after 15 failures\n"
-    assert sorted(map(int, re.findall(r"job (\d+) blew a fuse", pool.err))) == [*range(0, 100, 7)]
+    failed = re.findall(r"attempt \d failed: job (\d+) blew a fuse", pool.err)
+    assert sorted(map(int, failed)) == [*range(0, 100, 7)]
 
 
 def test_ping_pong_in_one_process(processes):

@@ -4,6 +4,7 @@ import json
 import re
 import resource
 import shutil
+import signal
 
 import pytest
 import zmq.auth
@@ -140,3 +141,24 @@ def test_a_damaged_key_is_named_and_never_shown(processes, tmp_path, damage, cau
 def test_a_public_file_alone_is_no_key(processes, keys):
     (keys / "alice_secret").unlink()
     processes.run(BUSKER, *ALICE, "sub", "topic:a").assert_fails(1, "alice_secret", "No such file")
+
+
+def test_a_revoked_key_is_reported_once_and_works_again_when_it_returns(processes, keys):
+    (keys / "allowed").mkdir()
+    for name in "alice", "bob":
+        shutil.copy(keys / name, keys / "allowed")
+    broker = processes.broker("--key", "hub", "--allow", "allowed")
+    worker = broker.subscribe(*ALICE, "work", "queue:q", "--", "cat")
+    reader = broker.subscribe(*ALICE, "sub", "stream:s")
+    (keys / "allowed/alice").unlink()
+    broker.process.send_signal(signal.SIGHUP)
+    for client in worker, reader:
+        client.wait_err("our key was refused")
+    shutil.copy(keys / "alice", keys / "allowed")
+    broker.process.send_signal(signal.SIGHUP)
+    bob = ["--key", "bob", "--server-key", "hub"]
+    for address in "queue:q", "stream:s":
+        assert broker.run(*bob, "pub", address, "back").status == 0
+    reader.wait_out("back")
+    assert worker.err.count("refused") == reader.err.count("refused") == 1
+    assert broker.process.err.count("refused the key") == 1

@@ -275,7 +275,7 @@ def test_a_frozen_broker_does_not_keep_mmi_from_answering(processes, outside):
 
 
 def test_a_service_that_the_bus_refuses_harms_no_other(processes, outside):
-    broker = processes.broker("--max-channels", 1)
+    broker = processes.broker("--max-channels", 1, "--max-handles", 9)
     gateway = start(broker, "--wait", "forever", "--error-reply", "500")
     worker, client = Worker(outside, gateway, b"a"), Client(outside, gateway).send(b"a", b"job")
     assert worker.request() == [b"job"]
@@ -287,7 +287,7 @@ def test_a_service_that_the_bus_refuses_harms_no_other(processes, outside):
 
 
 def test_a_service_that_the_bus_refused_is_tried_again(processes, outside):
-    broker = processes.broker("--max-channels", 1)
+    broker = processes.broker("--max-channels", 1, "--max-handles", 9)
     gateway = start(broker, "--wait", "forever", "--error-reply", "500")
     occupant = broker.subscribe("sub", "queue:a")
     client = Client(outside, gateway)

@@ -1,6 +1,5 @@
 """The gateway and the forwarder can do what their own keys may, and no more."""
 
-import contextlib
 import signal
 
 import pytest
@@ -30,10 +29,21 @@ def hub(processes, tmp_path):
     return processes.broker("--config", "hub.ini")
 
 
-def withdraw_publishing(hub):
-    (hub.processes.folder / "hub.ini").write_text(RIGHTS.replace("stream:in ", ""))
+def reload_rights(hub, rights):
+    reloads = hub.process.err.count("reloaded")
+    (hub.processes.folder / "hub.ini").write_text(rights)
     hub.process.send_signal(signal.SIGHUP)
-    hub.process.wait_err("reloaded")
+    wait_until(lambda: hub.process.err.count("reloaded") > reloads, "the reload")
+
+
+def expect_to_wait_for_the_right(hub, process, send):
+    reload_rights(hub, RIGHTS.replace("stream:in ", ""))
+    process.wait_err("lacks the right 'publish'")
+    send(b"b")
+    reload_rights(hub, RIGHTS)
+    assert succeed(hub, *ROOT, "sub", "stream:in", "--count", 2) == b"a\nb\n"
+    assert process.stop() == 0
+    assert process.err.count("lacks the right") == 1
 
 
 def test_a_route_without_its_right_does_not_start(processes, hub):
@@ -65,21 +75,12 @@ def test_majordomo_is_refused_service_by_service(hub, outside):
     assert client.recv_multipart()[2:] == [b"hello"]
 
 
-def test_a_gateway_ends_when_its_right_is_withdrawn(hub, outside):
+def test_a_gateway_waits_while_its_right_is_withdrawn(hub, outside):
     gateway = Gateway(hub, *EDGE, "pull", ANY_PORT, "stream:in")
     sender = outside.socket(zmq.PUSH, gateway.url)
     sender.send(b"a")
     assert succeed(hub, *ROOT, "sub", "stream:in", "--count", 1) == b"a\n"
-    withdraw_publishing(hub)
-
-    def has_ended():
-        with contextlib.suppress(zmq.Again):
-            sender.send(b"b", zmq.DONTWAIT)
-        return gateway.process.status is not None
-
-    wait_until(has_ended, "the gateway's end")
-    assert gateway.process.status == 1
-    assert "lacks the right 'publish'" in gateway.process.err
+    expect_to_wait_for_the_right(hub, gateway.process, sender.send)
 
 
 def test_a_forwarder_needs_only_the_right_to_publish(hub, broker):
@@ -91,6 +92,5 @@ def test_a_forwarder_needs_only_the_right_to_publish(hub, broker):
     forward("stream:other").assert_fails(1, "lacks the right 'publish'")
     forwarder = forward("stream:in")
     assert succeed(hub, *ROOT, "sub", "stream:in", "--count", 1) == b"a\n"
-    withdraw_publishing(hub)
-    succeed(broker, "pub", "stream:in", "b")
-    assert forwarder.wait() == 1 and "lacks the right 'publish'" in forwarder.err
+    expect_to_wait_for_the_right(hub, forwarder,
+                                 lambda line: succeed(broker, "pub", "stream:in", stdin=line))

@@ -88,6 +88,7 @@ void bsk_stream_write(bsk_stream *stream) {
     stream->change = bsk_change_new(channel->mem, stream->address, stream->epoch);
     if (!bsk_channel_ok(channel, stream->change ? BSK_OK : bsk_no_memory())) return;
     stream->writes_begun++;
+    channel->writing = true;
     stream->must_write = false;
     if (stream->existence == BSK_RELEASING)
         bsk_change_add(stream->change, (bsk_op){.kind = BSK_OP_RELEASE});
@@ -163,5 +164,6 @@ void bsk_stream_written(bsk_stream *stream) {
     stream->change = NULL;
     stream->changes_timeline = false;
     stream->break_ns = 0;
+    stream->base.writing = false;
     stream->reconsider = true;
 }

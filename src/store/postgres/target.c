@@ -2,6 +2,7 @@
 #include "store/postgres/target.h"
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/options.h"
 #include <errno.h>
 #include <limits.h>
@@ -119,6 +120,7 @@ bool bsk_pg_is_closing(const bsk_pg_target *target) {
 }
 
 void bsk_pg_log_detail(const bsk_pg_target *target, bsk_log_level level) {
-    const bsk_logger *logger = &target->options.logger;
-    if (logger->write) logger->write(logger->user, level, bsk_detail());
+    bsk_logger logger = target->options.logger;
+    bsk_default_logger(&logger);
+    logger.write(logger.user, level, bsk_detail());
 }

@@ -1,6 +1,7 @@
 #include "store/sqlite/engine.h"
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/options.h"
 #include "store/sqlite/chores.h"
 #include "store/sqlite/commit.h"
@@ -139,6 +140,7 @@ static void init(bsk_sql_engine *engine, const bsk_sqlite_options *options) {
                    .room = {options->max_bytes, .min_free_bytes = options->min_free_bytes},
                    .logger = options->logger},
     };
+    bsk_default_logger(&engine->writer.logger);
     bsk_sql_readers_init(&engine->readers, &engine->directory.place);
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);

@@ -20,7 +20,6 @@ enum {
 static const bsk_sql_key stamp_key = {.kind = ROW_COUNTER, .name = {"stamp", 5}};
 
 void bsk_sql_warn(const bsk_sql_writer *writer, const char *text) {
-    if (!writer->logger.write) return;
     char line[512];
     snprintf(line, sizeof line, "%s: %s", text, bsk_detail());
     writer->logger.write(writer->logger.user, BSK_LOG_WARNING, line);

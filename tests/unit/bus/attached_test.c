@@ -92,7 +92,7 @@ static void an_outcome_reaches_an_actor_whose_mailbox_is_full(void **state) {
         publish_numbers(out, 0, 1);
         bsk_delivery *job = take(in, 0, 1);
         assert_ok(fails ? bsk_nack(job, "no") : bsk_ack(job, NULL));
-        assert_ok(bsk_producer_flush(out, PATIENCE_MS));
+        assert_err(bsk_producer_flush(out, PATIENCE_MS), fails ? BSK_EFAILED : BSK_OK);
         assert_err(bsk_send(b->rt, owner->pid, NOTE(1)), BSK_EFULL);
         probe_release(owner);
         expect_only(owner, fails ? "outcome(failed)" : "outcome(acked)");
@@ -141,7 +141,7 @@ static void a_message_that_kills_each_actor_alone_runs_out_of_attempts(void **st
     assert_ok(bsk_publish(out, bsk_text(ORDER_DIE), NULL, 0));
     publish_numbers(out, 11, 10);
     for (int i = 0; i < 4; i++) worker_start(b, QUEUE, NULL);
-    assert_ok(bsk_producer_flush(out, PATIENCE_MS));
+    assert_refusal(bsk_producer_flush(out, PATIENCE_MS), BSK_EFAILED, "ran out of attempts");
     bsk_producer_stats stats = stats_of(out);
     assert_true(stats.acked == 20 && stats.failed == 1 && stats.consumers == 1);
 }

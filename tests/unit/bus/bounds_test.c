@@ -38,7 +38,8 @@ static void windows_bound_what_is_in_flight(void **state) {
 }
 
 static void channels_are_limited_and_freed_when_unused(void **state) {
-    test_bus *b = bus_start(*state, BSK_OPTIONS(bsk_bus_options, .max_channels = 2));
+    test_bus *b =
+        bus_start(*state, BSK_OPTIONS(bsk_bus_options, .max_channels = 2, .max_handles = 9));
     bsk_producer *first = open_producer(b, "queue:a", NULL), *third;
     open_consumer(b, "queue:b", NULL);
     assert_err(bsk_producer_open(b->bus, "queue:c", NULL, PATIENCE_MS, &third), BSK_EFULL);

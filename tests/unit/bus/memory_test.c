@@ -79,7 +79,8 @@ static void check_outcomes(test_bus *b, attempt *run, long nth) {
     local_stats_of(run->out);
     consume_all(run);
     if (!still_works(run->in)) return;
-    if (bsk_producer_flush(run->out, PATIENCE_MS))
+    bsk_err flushed = bsk_producer_flush(run->out, PATIENCE_MS);
+    if (flushed && flushed != BSK_EFAILED && flushed != BSK_EUNKNOWN)
         fail_at(HERE, "after allocation %ld: %s", nth, bsk_detail());
     int outcomes[MESSAGES] = {0};
     bsk_outcome_kind kinds[MESSAGES] = {0};

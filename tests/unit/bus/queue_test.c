@@ -97,24 +97,24 @@ static void unread_acks_merge_and_never_block(void **state) {
     assert_true(all->kind == BSK_ACKED && all->first == 0 && all->count == 200);
 }
 
-/* Has messages failed one by one until `most` or a full window. Returns how many. */
-static int fail_until_full(bsk_producer *out, bsk_consumer *in, int most) {
-    int failed = 0;
-    for (; failed < most && publish_number(out, failed, NULL, 0) == BSK_OK; failed++) {
-        assert_ok(bsk_nack(take(in, failed, 1), "no"));
+/* Has messages answered one by one until `most` or a full window. Returns how many. */
+static int reply_until_full(bsk_producer *out, bsk_consumer *in, int most) {
+    int answered = 0;
+    for (; answered < most && publish_number(out, answered, NULL, 0) == BSK_OK; answered++) {
+        assert_ok(bsk_ack(take(in, answered, 1), &(bsk_bytes){"yes", 3}));
         assert_ok(bsk_producer_flush(out, PATIENCE_MS));
     }
-    return failed;
+    return answered;
 }
 
-static void unread_failures_count_against_the_window(void **state) {
+static void unread_replies_count_against_the_window(void **state) {
     test_bus *b = bus_start(*state, NULL);
     bsk_producer *out = open_producer(b, QUEUE, PRODUCER_WITH(.window_bytes = 1024));
-    int failed = fail_until_full(out, open_consumer(b, QUEUE, NULL), 100);
-    assert_in_range(failed, 2, 99);
-    assert_err(publish_number(out, 0, NULL, 5), BSK_EFULL);
-    assert_contains(bsk_detail(), "unread outcomes");
-    expect_outcomes(out, BSK_FAILED, 0, (uint64_t)failed, "no");
+    int answered = reply_until_full(out, open_consumer(b, QUEUE, NULL), 100);
+    assert_in_range(answered, 2, 99);
+    assert_refusal(publish_number(out, 0, NULL, 5), BSK_EFULL, "unread replies");
+    assert_int_equal(log_count(&b->w->log, "unread replies fill the window"), 1);
+    expect_outcomes(out, BSK_ACKED, 0, (uint64_t)answered, "yes");
     assert_ok(publish_number(out, 0, NULL, 0));
 }
 
@@ -122,8 +122,8 @@ static void a_producer_can_keep_counts_only(void **state) {
     test_bus *b = bus_start(*state, NULL);
     bsk_producer *out =
         open_producer(b, QUEUE, PRODUCER_WITH(.window_bytes = 1024, .counts_only = true));
-    assert_int_equal(fail_until_full(out, open_consumer(b, QUEUE, NULL), 100), 100);
-    assert_int_equal(stats_of(out).failed, 100);
+    assert_int_equal(reply_until_full(out, open_consumer(b, QUEUE, NULL), 100), 100);
+    assert_int_equal(stats_of(out).acked, 100);
     expect_no_outcome(b, out);
 }
 
@@ -272,7 +272,7 @@ int main(void) {
         cmocka_unit_test(idle_consumers_take_turns),
         cmocka_unit_test(a_consumer_gets_no_more_than_its_limit),
         cmocka_unit_test(unread_acks_merge_and_never_block),
-        cmocka_unit_test(unread_failures_count_against_the_window),
+        cmocka_unit_test(unread_replies_count_against_the_window),
         cmocka_unit_test(a_producer_can_keep_counts_only),
         cmocka_unit_test(a_long_reason_is_cut_and_a_long_reply_fails),
         cmocka_unit_test(a_retry_policy_gives_only_the_last_outcome),

@@ -131,7 +131,7 @@ static void without_a_broker_messages_end_after_thirty_seconds_and_for_good(void
     world_pass(b->w, 29900);
     expect_no_outcome(b, out);
     world_pass(b->w, 200);
-    assert_ok(bsk_producer_flush(out, 0));
+    assert_refusal(bsk_producer_flush(out, 0), BSK_EUNKNOWN, "1 message ended unknown");
     expect_outcomes(out, BSK_UNKNOWN, 0, 1, "");
     expect_outcomes(out, BSK_FAILED, 1, 1, ""); /* it never left */
 

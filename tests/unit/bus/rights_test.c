@@ -1,4 +1,5 @@
 /* Rights, over encrypted links. Some clients here send mail of their own making. */
+#include "net/finder.h"
 #include "support/bus_stream.h"
 #include "support/net_node.h"
 
@@ -305,17 +306,52 @@ static void new_rights_apply_at_once_and_disturb_nobody_else(void **state) {
                  *undisturbed = open_consumer(b, "topic:y", NULL);
     change_rights(s, ACCESS(.name = "a", .consume = "topic:y"), steady);
     expect_error(x, BSK_GAP);
-    assert_contains(expect_error(x, BSK_REFUSED)->text, "'consume'");
+    assert_contains(expect_error(x, BSK_DENIED)->text, "'consume'");
     expect_error(y, BSK_GAP);
     WAIT_UNTIL(s->w, bsk_consumer_is_connected(y));
 
     change_rights(s, ACCESS(.name = NULL), steady);
-    assert_contains(expect_error(y, BSK_GAP)->text, "no longer allowed");
+    expect_error(y, BSK_GAP);
+    assert_contains(expect_error(y, BSK_DENIED)->text, "our key was refused");
     assert_err(bsk_net_connect(a->net, s->node->url, PATIENCE_MS, NULL), BSK_EDENIED);
     publish_numbers(open_producer(b, "topic:y", NULL), 0, 1);
     take(undisturbed, 0, 1);
     expect_no_error(b, undisturbed);
     assert_false(bsk_consumer_is_connected(y));
+}
+
+static void what_is_taken_away_is_logged_once_and_handles_go_on_when_it_returns(void **state) {
+    bsk_access whole = ACCESS(.name = "a", .publish = "queue:q", .consume = "queue:q"),
+               other = ACCESS(.name = "b");
+    broker *s = start_broker(*state, whole, other);
+    test_bus *a = &connect_as(s, FIRST)->b;
+    bsk_consumer *in = open_consumer(a, "queue:q", NULL);
+    bsk_producer *out = open_producer(a, "queue:q", NULL);
+    bsk_access taken_away[] = {ACCESS(.name = "a"), ACCESS(.name = NULL)};
+    for (int i = 0; i < 2; i++) {
+        change_rights(s, taken_away[i], other);
+        expect_error(in, BSK_DENIED);
+        publish_numbers(out, i, 1);
+        world_pass(s->w, 600); /* past the first pause */
+        change_rights(s, whole, other);
+        ack_numbers(in, i, 1);
+        expect_acks(out, (uint64_t)i, 1);
+        expect_no_error(a, in);
+    }
+    assert_int_equal(log_count(&s->w->log, "'consume'"), 1);
+    assert_int_equal(log_count(&s->w->log, "our key was refused"), 1);
+    assert_int_equal(log_count(&s->w->log, "refused the key"), 1);
+}
+
+static void pauses_after_a_refusal_grow_and_differ(void **state) {
+    world *w = *state;
+    bool differ = false;
+    for (int i = 0; i < 20; i++) {
+        assert_in_range(bsk_refusal_pause_ms(w->rt, 1), 250, 500);
+        assert_in_range(bsk_refusal_pause_ms(w->rt, 100), 4000, 8000);
+        differ |= bsk_refusal_pause_ms(w->rt, 9) != bsk_refusal_pause_ms(w->rt, 10);
+    }
+    assert_true(differ);
 }
 
 int main(void) {
@@ -330,6 +366,8 @@ int main(void) {
         cmocka_unit_test(a_key_with_no_name_passes_for_nobody),
         cmocka_unit_test(a_node_id_stays_with_its_key_between_links),
         cmocka_unit_test(new_rights_apply_at_once_and_disturb_nobody_else),
+        cmocka_unit_test(what_is_taken_away_is_logged_once_and_handles_go_on_when_it_returns),
+        cmocka_unit_test(pauses_after_a_refusal_grow_and_differ),
     };
     return RUN_ON_THREADS(tests);
 }

@@ -146,7 +146,7 @@ static void flood_and_leave(test_bus *b, bsk_producer *out) {
     int opened = 0;
     for (; opened < 10 && !bsk_producer_open(b->bus, STREAM, NULL, 100, &out); opened++) {
         assert_ok(bsk_publish(out, payload, NULL, 0));
-        bsk_producer_close(out);
+        bsk_producer_abandon(out);
         world_settle(b->w);
     }
     assert_int_equal(opened, 3);

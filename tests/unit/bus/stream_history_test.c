@@ -21,7 +21,8 @@ typedef struct {
     bsk_producer *out;
     bsk_consumer *member, *reader;
     bsk_delivery *in_hand[IN_HAND];
-    int published;
+    bsk_producer_options producing;
+    int published, published_before; /* the second, by its earlier producers */
     uint64_t read, lost, read_to;
     int unflushed[4 * STEPS], unflushed_count; /* numbers that it has acked */
 } client;
@@ -68,11 +69,23 @@ static history *begin(world *w, bsk_store *store, uint32_t remembered) {
         bsk_producer_options *producing = PRODUCER_WITH(.window_bytes = any_window(h));
         producing->unknown_after_ms = !store && roll(h, 2) ? 300 : BSK_FOREVER;
         producing->name = c == h->clients ? "n" : NULL;
+        c->producing = *producing;
         c->out = open_producer(c->b, STREAM, producing);
         c->reader = open_reader(c->b, .window_bytes = any_window(h));
         join(h, c, PATIENCE_MS);
     }
     return h;
+}
+
+static void read_news(history *h, client *c);
+
+/* The named producer halts at a failure, and a full store may refuse its successor. */
+static void replace_producer(history *h, client *c) {
+    read_news(h, c);
+    close_producer(c->b, c->out);
+    c->published_before = c->published;
+    assert_ok(bsk_producer_open(c->b->bus, STREAM, &c->producing, 0, &c->out));
+    adopt_producer(c->b, c->out);
 }
 
 static void publish_some(history *h, client *c) {
@@ -82,6 +95,11 @@ static void publish_some(history *h, client *c) {
         bsk_publish_options *options = MESSAGE_WITH(.key = {&key, 1});
         if (c == h->clients) options->position = (bsk_bytes){&number, sizeof number};
         bsk_err err = publish_number(c->out, number, options, 0);
+        if (c->producing.name &&
+            (err == BSK_EFAILED || err == BSK_EUNKNOWN || err == BSK_ECLOSED)) {
+            replace_producer(h, c);
+            err = publish_number(c->out, number, options, 0);
+        }
         if (err == BSK_EFULL) return;
         assert_ok(err);
         c->published++;
@@ -133,7 +151,8 @@ static bool read_on(history *h, client *c) {
 
 static void read_news(history *h, client *c) {
     for (const bsk_outcome *got; !bsk_next_outcome(c->out, 0, &got);) {
-        for (uint64_t n = got->first; n < got->first + got->count; n++) {
+        uint64_t first = (uint64_t)c->published_before + got->first;
+        for (uint64_t n = first; n < first + got->count; n++) {
             assert_in_range(n, 0, c->published - 1);
             fate *f = &h->fates[(uint64_t)(c - h->clients) * EACH + n];
             f->outcomes++;

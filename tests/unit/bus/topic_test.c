@@ -168,13 +168,13 @@ static void what_a_closed_publisher_leaves_is_still_sent(void **state) {
     ack_numbers(in, 0, sent);
 }
 
-static void closed_publishers_leave_at_most_one_largest_window(void **state) {
+static void departed_publishers_leave_at_most_one_largest_window(void **state) {
     test_bus *b = bus_start(*state, BSK_OPTIONS(bsk_bus_options, .max_window_bytes = SMALL_WINDOW));
     bsk_consumer *in = open_slow(b, BSK_FOREVER);
     for (int i = 0; i < 50; i++) {
         bsk_producer *out = open_small(b);
         publish_numbers(out, i, 1);
-        close_producer(b, out);
+        abandon_producer(b, out);
     }
     assert_in_range(catch_up(b, in, 50), 1, 49);
 }
@@ -217,7 +217,7 @@ int main(void) {
         cmocka_unit_test(a_lossless_subscriber_holds_publishers_as_long_as_it_takes),
         cmocka_unit_test(closing_a_lossless_subscriber_frees_publishers),
         cmocka_unit_test(what_a_closed_publisher_leaves_is_still_sent),
-        cmocka_unit_test(closed_publishers_leave_at_most_one_largest_window),
+        cmocka_unit_test(departed_publishers_leave_at_most_one_largest_window),
         cmocka_unit_test(a_stalled_subscriber_holds_up_no_other_channel),
         cmocka_unit_test(a_drain_sends_subscribers_the_rest),
     };

@@ -1,0 +1,74 @@
+#include "bus/closing.h"
+
+#include "actor/core.h"
+#include "actor/system.h"
+#include <stdio.h>
+
+struct bsk_closing {
+    bsk_monitor monitor;
+    bsk_refs refs;
+    bsk_runtime *rt;
+    atomic_bool awaited;
+    size_t sending;
+    bsk_pid to_stop;
+    bsk_losses losses;
+};
+
+bsk_closing *bsk_closing_new(bsk_runtime *rt) {
+    bsk_closing *closing = bsk_alloc(&rt->mem, sizeof *closing);
+    if (!closing) return NULL;
+    *closing = (bsk_closing){.refs = 1, .rt = rt};
+    bsk_monitor_init(&closing->monitor);
+    return closing;
+}
+
+bsk_closing *bsk_closing_ref(bsk_closing *closing) {
+    if (closing) bsk_refs_take(&closing->refs);
+    return closing;
+}
+
+void bsk_closing_unref(bsk_closing *closing) {
+    if (closing && bsk_refs_drop(&closing->refs)) bsk_free(&closing->rt->mem, closing);
+}
+
+void bsk_closing_begin(bsk_closing *closing) {
+    bsk_delay_shutdown(closing->rt);
+    bsk_monitor_lock(&closing->monitor);
+    closing->sending++;
+    bsk_monitor_unlock(&closing->monitor);
+}
+
+void bsk_closing_end(bsk_closing *closing) {
+    bsk_monitor_lock(&closing->monitor);
+    bsk_pid to_stop = --closing->sending ? BSK_NO_PID : closing->to_stop;
+    bsk_monitor_wake_and_unlock(&closing->monitor);
+    bsk_stop(closing->rt, to_stop);
+    bsk_allow_shutdown(closing->rt);
+}
+
+void bsk_closing_add_losses(bsk_closing *closing, const char *address, const bsk_losses *losses) {
+    bsk_monitor_lock(&closing->monitor);
+    for (int kind = BSK_FAILED; kind <= BSK_UNKNOWN; kind++) {
+        char reason[BSK_DETAIL_MAX];
+        snprintf(reason, sizeof reason, "%s: %s", address, losses->reasons[kind]);
+        bsk_losses_add(&closing->losses, (bsk_outcome_kind)kind, losses->counts[kind],
+                       bsk_text(reason));
+    }
+    bsk_monitor_unlock(&closing->monitor);
+}
+
+bool bsk_closing_is_awaited(bsk_closing *closing) {
+    return BSK_PEEK(&closing->awaited) || bsk_is_shutting_down(closing->rt);
+}
+
+bool bsk_closing_await(bsk_closing *closing, bsk_pid bus, int64_t timeout_ms, bsk_losses *out) {
+    bsk_wait wait = {.rt = closing->rt, .timeout_ms = timeout_ms};
+    BSK_POKE(&closing->awaited, timeout_ms > 0);
+    bsk_monitor_lock(&closing->monitor);
+    while (closing->sending && bsk_monitor_wait(&closing->monitor, &wait)) continue;
+    bool done = closing->sending == 0;
+    if (!done) closing->to_stop = bus;
+    *out = closing->losses;
+    bsk_monitor_unlock(&closing->monitor);
+    return done;
+}

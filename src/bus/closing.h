@@ -1,0 +1,30 @@
+/* A bus's producers that have been closed and are still sending, and what closed producers lost.
+ * The bus and each of its handles hold a reference, since either may go first. */
+#ifndef BSK_BUS_CLOSING_H
+#define BSK_BUS_CLOSING_H
+
+#include "bus/bus.h"
+#include "bus/outcomes.h"
+
+typedef struct bsk_closing bsk_closing;
+
+/* NULL if there is no memory. The next two accept NULL. */
+bsk_closing *bsk_closing_new(bsk_runtime *rt);
+bsk_closing *bsk_closing_ref(bsk_closing *closing);
+void bsk_closing_unref(bsk_closing *closing);
+
+/* From the first until the second, which its agent calls, a producer keeps the bus and the runtime
+ * going. */
+void bsk_closing_begin(bsk_closing *closing);
+void bsk_closing_end(bsk_closing *closing);
+
+void bsk_closing_add_losses(bsk_closing *closing, const char *address, const bsk_losses *losses);
+
+/* Whether the program is waiting for these producers, to close the bus or to shut down. */
+bool bsk_closing_is_awaited(bsk_closing *closing);
+
+/* For bsk_bus_close: waits for the producers for up to timeout_ms, and gives what was lost so far.
+ * If some are still sending, it returns false, and the last of them stops the bus's actor. */
+bool bsk_closing_await(bsk_closing *closing, bsk_pid bus, int64_t timeout_ms, bsk_losses *out);
+
+#endif
