@@ -1,5 +1,7 @@
 """For the tests of bindings/python, which load the library into this process."""
 
+import contextlib
+
 import busker_bus
 import pytest
 from processes import DEADLINE
@@ -7,5 +9,6 @@ from processes import DEADLINE
 
 @pytest.fixture
 def bus(broker):
-    with busker_bus.connect(broker.url, timeout=DEADLINE) as connected:
+    """It is only closed, as some tests leave jobs that nobody will do."""
+    with contextlib.closing(busker_bus.connect(broker.url, timeout=DEADLINE)) as connected:
         yield connected

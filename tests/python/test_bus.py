@@ -245,3 +245,25 @@ def test_rights_are_enforced_and_name_the_sender(processes, tmp_path):
         assert bus.consumer("stream:a").next(DEADLINE).sender == "pumps"
         with pytest.raises(busker_bus.Denied, match="pumps lacks the right 'consume'"):
             bus.consumer("stream:b")
+
+
+def test_leaving_the_bus_gives_up_on_jobs_that_nobody_takes(broker, monkeypatch):
+    monkeypatch.setattr(busker_bus._closing, "PATIENCE_ALONE", 0.1)
+    with pytest.raises(busker_bus.Unknown, match="3 messages ended unknown: queue:q"):
+        with busker_bus.connect(broker.url) as bus:
+            out = bus.producer("queue:q")
+            for _ in range(3):
+                out.publish("x")
+
+
+def test_leaving_the_bus_raises_for_a_failure_that_no_flush_has_raised(broker):
+    with pytest.raises(busker_bus.Failed, match="queue:q: 1 failed, the first because: no"):
+        with busker_bus.connect(broker.url) as bus, bus.consumer("queue:q") as jobs:
+            out = bus.producer("queue:q")
+            out.publish("fails")
+            out.publish("is slow")
+            jobs.next(DEADLINE).nack("no")
+            wait_until(lambda: out.stats().failed, "the failure")
+            with pytest.raises(busker_bus.Timeout):
+                out.flush(0)
+            jobs.next(DEADLINE).ack()

@@ -174,3 +174,39 @@ def test_the_structs_and_codes_are_those_of_the_headers(processes, tmp_path):
         f'_Static_assert({claim}, "{claim}");\n' for claim in claims))
     compiler = processes.run("cc", "-fsyntax-only", f"-I{ROOT}/include", "claims.c")
     assert compiler.status == 0 and len(claims) > 200, compiler
+
+
+def run_script(broker, text):
+    script = start(broker, "-c", f"import busker_bus\n{text}")
+    script.wait()
+    return script
+
+
+@pytest.mark.parametrize("script", [
+    "with busker_bus.connect() as bus:\n    out = bus.producer('stream:s')\n"
+    "    for n in range(20000): out.publish(str(n))",
+    "out = busker_bus.connect().producer('stream:s')\nfor n in range(20000): out.publish(str(n))",
+    "out = busker_bus.connect().producer('stream:s')\nfor n in range(20000): out.publish(str(n))\n"
+    "out.close()"])
+def test_a_script_that_just_ends_loses_nothing(broker, script):
+    ended = run_script(broker, script)
+    assert (ended.status, ended.err) == (0, "")
+    assert json.loads(broker.run("info", "stream:s", "--json").out)["end"] == 20000
+
+
+def test_the_end_of_a_script_waits_for_its_jobs(broker):
+    worker = broker.subscribe("work", "queue:q", "--", "sh", "-c", "sleep 0.05; cat >> done")
+    ended = run_script(broker, "bus = busker_bus.connect()\n"
+                               "for n in range(5): bus.producer('queue:q').publish(str(n))")
+    assert (ended.status, ended.err) == (0, "")
+    assert sorted((broker.processes.folder / "done").read_text()) == list("01234")
+    assert worker.stop() == 0
+
+
+def test_a_loss_raises_at_the_end_of_with_and_warns_at_the_end_of_a_script(processes):
+    broker = processes.broker("--max-store", "1MB")
+    publish = "bus.producer('stream:s').publish(bytes(2_000_000))"
+    raised = run_script(broker, f"with busker_bus.connect() as bus: {publish}")
+    assert raised.status == 1 and "Failed: 1 message failed: stream:s" in raised.err
+    warned = run_script(broker, f"bus = busker_bus.connect(); {publish}")
+    assert warned.status == 0 and "warning: stream:s: 1 message failed" in warned.err

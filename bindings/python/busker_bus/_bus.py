@@ -1,10 +1,13 @@
 """The connection to a broker, from which everything else is opened."""
+import functools
+import logging
 import os
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_void_p, pointer
 from typing import Literal
 
 from ._calls import Calls, Request
+from ._closing import Closing, Losses
 from ._consumer import ChannelError, Consumer, log_error
 from ._errors import Invalid
 from ._handle import Handle
@@ -46,11 +49,14 @@ def _count(name: str, value: int | None) -> int:
 
 
 class Bus(Resource):
-    """From `connect`. Closing it closes all that was opened from it. Threads may share it."""
+    """From `connect`. Closing it closes all that was opened from it. Leaving `with` first waits for
+    what was published, unless an exception is on its way, and raises Failed or Unknown if any of it
+    was not acked and the program has not been told. Threads may share it."""
 
-    def __init__(self, runtime: Handle, bus: Handle) -> None:
-        super().__init__(runtime)
+    def __init__(self, runtime: Handle, bus: Handle, closing: Closing) -> None:
+        super().__init__(runtime, None, functools.partial(_finish_and_warn, runtime, closing))
         self._bus = bus
+        self._closing = closing
         self._spaces = bus.open(bus.name, lib.bsk_spaces_connect, lib.bsk_spaces_close)
         self._calls = Calls(bus)
 
@@ -60,16 +66,26 @@ class Bus(Resource):
                  halt_on_failure: bool = False, unknown_after: float | None = None,
                  window_bytes: int | None = None,
                  timeout: float | None = DEFAULT_TIMEOUT) -> Producer:
-        """With `keep_outcomes` the application must read them, as unread ones fill the window.
+        """With `keep_outcomes` the application must read them, as unread replies fill the window.
         The other options are those of busker/producer.h, and None is the default there."""
         options = bsk_producer_options(
             name=c_text(name), retry=c_backoff(retry), halt_on_failure=halt_on_failure,
             max_deliveries=_count("max_deliveries", max_deliveries),
             unknown_after_ms=option_ms(unknown_after),
             window_bytes=_count("window_bytes", window_bytes))
-        handle = self._bus.open(address, lib.bsk_producer_open, lib.bsk_producer_close,
-                                c_text(address), byref(options), wait_ms(timeout))
-        return Producer(handle, self, keep_outcomes)
+        closing, losses = self._closing, Losses()
+
+        def close(producer: c_void_p) -> None:
+            closing.queues.pop(producer.value, None)
+            losses.move_to(closing.losses)
+            lib.bsk_producer_close(producer)
+
+        handle = self._bus.open(address, lib.bsk_producer_open, close, c_text(address),
+                                byref(options), wait_ms(timeout))
+        if not address.startswith("queue:"):
+            return Producer(handle, self, keep_outcomes, losses)
+        closing.queues[handle.use(lambda producer: producer.value)] = handle
+        return Producer(handle, self, keep_outcomes, losses, lambda: closing.collect(handle))
 
     producer_async = async_twin(producer)
 
@@ -111,6 +127,38 @@ class Bus(Resource):
     def space(self, name: str) -> Space:
         return Space(self._spaces, self, name)
 
+    @interruptible
+    def close(self) -> None:
+        """Waits while topics' and streams' messages are being sent, and withdraws queues' jobs.
+        What is lost is logged. Any thread may call it, or a signal handler."""
+        super().close()
+        _warn(self._closing)
+
+    def __exit__(self, kind: object, error: object, trace: object) -> None:
+        if kind is not None or self.closed:
+            return self.close()
+        try:
+            self._closing.await_jobs()
+        finally:
+            interruptible(self._handle.close)()
+        self._closing.raise_losses()
+
+    async def __aexit__(self, kind: object, error: object, trace: object) -> None:
+        await async_twin(self.__exit__)(kind, error, trace)
+
+
+def _warn(closing: Closing) -> None:
+    if error := closing.losses.error():
+        logging.getLogger("busker_bus").warning("%s", error)
+
+
+def _finish_and_warn(runtime: Handle, closing: Closing) -> None:
+    try:
+        closing.await_jobs()
+    finally:
+        runtime.close()
+    _warn(closing)
+
 
 def _net_options(key: KeyPair | FilePath | None,
                  server_key: PublicKey | FilePath | None) -> bsk_net_options:
@@ -145,8 +193,9 @@ def connect(urls: str | Sequence[str] | None = None, *, key: KeyPair | FilePath 
     lib.bsk_start(byref(bsk_runtime_options(workers=1, max_message_bytes=MAX_MESSAGE_BYTES)),
                   byref(rt))
     runtime = Handle(name, rt, lambda rt: lib.bsk_shutdown(rt, SHUTDOWN_MS))
+    closing = Closing()
     try:
-        return Bus(runtime, runtime.open(name, start_bus, lib.bsk_bus_close))
+        return Bus(runtime, runtime.open(name, start_bus, closing.close_bus), closing)
     except BaseException:
         runtime.close()
         raise

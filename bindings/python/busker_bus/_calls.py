@@ -3,6 +3,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 
+from ._closing import Losses
 from ._errors import Error, Failed, Timeout, Unknown
 from ._handle import Handle
 from ._library import lib
@@ -37,8 +38,8 @@ class Line(Producer):
     """A producer for calls: those of one thread, or of all the tasks of one loop."""
 
     def __init__(self, bus: Handle, address: str) -> None:
-        super().__init__(bus.open(address, lib.bsk_producer_open, lib.bsk_producer_close,
-                                  c_text(address), None, 0), None, keeps_outcomes=True)
+        super().__init__(bus.open(address, lib.bsk_producer_open, lib.bsk_producer_abandon,
+                                  c_text(address), None, 0), None, True, Losses())
         self.tasks = 0  # that are making calls on it
         self._waiting: dict[int, asyncio.Future[Outcome]] = {}
         self._reader: asyncio.Task[None] | None = None

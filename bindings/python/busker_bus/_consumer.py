@@ -16,9 +16,10 @@ from ._resource import Resource
 from ._structs import bsk_channel_error
 from ._waiting import DEFAULT_TIMEOUT, Descriptor, async_twin, retry
 
-ErrorKind = Literal["published", "messages_lost", "gap", "errors_lost", "refused", "other"]
+ErrorKind = Literal["published", "messages_lost", "gap", "errors_lost", "refused", "denied",
+                    "other"]
 ERROR_KINDS: dict[int, ErrorKind] = {
-    0: "published", 1: "messages_lost", 2: "gap", 3: "errors_lost", 4: "refused"}
+    0: "published", 1: "messages_lost", 2: "gap", 3: "errors_lost", 4: "refused", 5: "denied"}
 
 ERRORS_EVERY = 0.05  # seconds, while messages keep coming
 
@@ -33,7 +34,8 @@ class ChannelError:
 
 
 def log_error(error: ChannelError) -> None:
-    logging.getLogger("busker_bus").warning("%s: %s", error.address, error.text)
+    if error.kind != "denied":  # the library has said so
+        logging.getLogger("busker_bus").warning("%s: %s", error.address, error.text)
 
 
 class Consumer(Resource):

@@ -2,7 +2,6 @@
 parent; Python may close from any thread, a signal handler or the collector. So closing only marks a
 handle, and whoever is the last to be using it destroys it."""
 import os
-import weakref
 from collections.abc import Callable
 from ctypes import byref, c_int, c_void_p
 from typing import Any, TypeVar
@@ -40,11 +39,6 @@ class Handle:
             return Handle(name, child, destroy, self)
 
         return self.use(make)
-
-    def close_with(self, owner: object) -> "Handle":
-        """Has it close when its owner is collected, or else at exit."""
-        weakref.finalize(owner, self.close)
-        return self
 
     def use(self, function: Callable[..., T], *arguments: object) -> T:
         """Calls function(pointer, *arguments), during which the pointer stays valid."""

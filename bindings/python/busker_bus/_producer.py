@@ -7,6 +7,7 @@ from ctypes import POINTER, byref, c_uint64, c_void_p, pointer, sizeof
 from dataclasses import dataclass
 from typing import Literal
 
+from ._closing import Losses
 from ._errors import Error, Failed, Full, Invalid, Timeout, Unknown
 from ._handle import Handle
 from ._library import lib
@@ -60,15 +61,17 @@ def publish_options(key: Data, type: str, headers: Headers, expires: float | Non
 
 
 class Producer(Resource):
-    """From Bus.producer. Leaving `with` flushes it, unless an exception is on its way; `close` does
-    not. Threads may share it."""
+    """From Bus.producer. Leaving `with` flushes it, unless an exception is on its way. `close`
+    does not wait: a topic's or a stream's messages are still sent, and a queue's jobs are
+    withdrawn. Threads may share it."""
 
-    def __init__(self, handle: Handle, bus: object, keeps_outcomes: bool) -> None:
-        super().__init__(handle, bus)
+    def __init__(self, handle: Handle, bus: object, keeps_outcomes: bool, losses: Losses,
+                 when_collected: Callable[[], object] | None = None) -> None:
+        super().__init__(handle, bus, when_collected)
         self._descriptor = Descriptor(handle, lib.bsk_producer_fd)
         self._keeps_outcomes = keeps_outcomes
         self._reading = threading.RLock()
-        self._setbacks: dict[OutcomeKind, tuple[int, str]] = {}  # a count, and the first reason
+        self._losses = losses
 
     def publish(self, payload: Data, *, key: Data = b"", type: str = "", headers: Headers = (),
                 expires: float | None = None, position: Data = b"",
@@ -154,20 +157,18 @@ class Producer(Resource):
         try:
             self._handle.use(publish, *arguments)
         except Full:
-            self._tally_outcomes()  # unread ones take room
+            self._tally_outcomes()  # unread replies take room
             raise
 
     def _flush(self, ms: int) -> None:
         try:
             self._handle.use(lib.bsk_producer_flush, ms)
+        except (Failed, Unknown):
+            pass  # the outcomes say the same, with those that were read before
         finally:
             self._tally_outcomes()
-        with self._reading:
-            setbacks, self._setbacks = self._setbacks, {}
-        if setbacks:
-            counts = "; ".join(f"{count} {kind}, the first because: {reason}"
-                               for kind, (count, reason) in setbacks.items())
-            raise (Unknown if "unknown" in setbacks else Failed)(f"{self._handle.name}: {counts}")
+        if error := self._losses.error():
+            raise error
 
     def _tally_outcomes(self) -> None:
         if self._keeps_outcomes:
@@ -176,8 +177,8 @@ class Producer(Resource):
             while True:
                 outcome = self._take_outcome(0)
                 if outcome.kind != "acked":
-                    count, reason = self._setbacks.get(outcome.kind, (0, outcome.reason))
-                    self._setbacks[outcome.kind] = count + len(outcome.numbers), reason
+                    self._losses.add(self._handle.name, outcome.kind, len(outcome.numbers),
+                                     outcome.reason)
 
     def _need_outcomes(self) -> None:
         if not self._keeps_outcomes:

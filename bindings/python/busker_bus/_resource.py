@@ -1,4 +1,6 @@
 """What the objects that must be closed share."""
+import weakref
+from collections.abc import Callable
 from typing import TypeVar
 
 from ._handle import Handle
@@ -7,8 +9,11 @@ R = TypeVar("R", bound="Resource")
 
 
 class Resource:
-    def __init__(self, handle: Handle, owner: object = None) -> None:
-        self._handle = handle.close_with(self)
+    def __init__(self, handle: Handle, owner: object = None,
+                 when_collected: Callable[[], object] | None = None) -> None:
+        """When it is collected, or else at exit, it closes or does `when_collected`."""
+        weakref.finalize(self, when_collected or handle.close)
+        self._handle = handle
         self._owner = owner  # which would close this if it were collected
 
     def close(self) -> None:
