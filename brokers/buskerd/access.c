@@ -1,5 +1,6 @@
 #include "access.h"
 
+#include "program/buffer.h"
 #include "program/keyfile.h"
 #include "program/report.h"
 #include "settings.h"
@@ -32,7 +33,25 @@ typedef struct {
     const config_file *file;
     bool reloading;
     bsk_rights *rights;
+    buffer *shut_out; /* bsk_curve_keys that a reload has found in two places */
 } reader;
+
+static bool is_shut_out(const reader *self, const bsk_curve_key *key) {
+    for (size_t at = 0; at < self->shut_out->size; at += sizeof *key)
+        if (memcmp(self->shut_out->data + at, key, sizeof *key) == 0) return true;
+    return false;
+}
+
+static bsk_err admit_key(const reader *self, const char *path, const bsk_curve_key *key,
+                         bsk_access access) {
+    if (is_shut_out(self, key)) return BSK_OK;
+    access.keys = key;
+    access.key_count = 1;
+    bsk_err err = bsk_rights_add(self->rights, &access);
+    if (err != BSK_EEXISTS || !self->reloading) return err;
+    complain("%s: %s, so it is shut out until it is in one place only", path, bsk_detail());
+    return buffer_append(self->shut_out, (bsk_bytes){key, sizeof *key});
+}
 
 static bsk_err admit(const reader *self, const char *path, bsk_access access) {
     key_list found = {0};
@@ -42,9 +61,8 @@ static bsk_err admit(const reader *self, const char *path, bsk_access access) {
                  bsk_detail());
         err = BSK_OK;
     }
-    access.keys = found.keys;
-    access.key_count = found.count;
-    if (!err) err = bsk_rights_add(self->rights, &access);
+    for (size_t i = 0; !err && i < found.count; i++)
+        err = admit_key(self, path, &found.keys[i], access);
     free(found.keys);
     return err;
 }
@@ -131,9 +149,10 @@ static bsk_err read_allowed(const reader *self) {
     return err;
 }
 
-bsk_err access_read(const config_file *file, bool reloading, bsk_rights **out) {
+static bsk_err read_all(const config_file *file, bool reloading, buffer *shut_out,
+                        bsk_rights **out) {
     bsk_err err = bsk_rights_new(out);
-    const reader self = {file, reloading, *out};
+    const reader self = {file, reloading, *out, shut_out};
     if (!err) err = read_allowed(&self);
     int section_line = 0;
     CONFIG_EACH (entry, file) {
@@ -141,5 +160,19 @@ bsk_err access_read(const config_file *file, bool reloading, bsk_rights **out) {
             err = read_section(&self, entry);
         section_line = entry->section_line;
     }
+    return err;
+}
+
+/* A key's first place has admitted it by the time that its second is found, hence another pass. */
+bsk_err access_read(const config_file *file, bool reloading, bsk_rights **out) {
+    buffer shut_out = {0};
+    bsk_err err = read_all(file, reloading, &shut_out, out);
+    for (size_t known = 0; !err && known < shut_out.size;) {
+        known = shut_out.size;
+        bsk_rights_free(*out);
+        *out = NULL;
+        err = read_all(file, reloading, &shut_out, out);
+    }
+    buffer_free(&shut_out);
     return err;
 }

@@ -277,6 +277,20 @@ def test_a_key_is_revoked_although_the_file_has_a_mistake(processes, etc):
         False, False, True]
 
 
+@pytest.mark.parametrize("mistake", ["", "workers = x\n"], ids=["sound", "with a mistake"])
+def test_a_key_in_two_places_is_shut_out_and_stops_no_revocation(processes, etc, mistake):
+    broker = processes.broker(*write(etc, RIGHTS))
+    write(etc, mistake + RIGHTS)
+    shutil.copy(etc / "sensors.key", etc / "operators")
+    (etc / "clerks.key").unlink()
+    assert re.search("other access already.*shut out", reload(broker))
+    assert [admitted(broker, who) for who in ("clerks", "sensors", "operators/root")] == [
+        False, False, True]
+    (etc / "operators/sensors.key").unlink()
+    reload(broker)
+    assert admitted(broker, "sensors")
+
+
 def test_a_reload_with_no_descriptors_left_revokes_nothing(processes, etc):
     broker = processes.broker("--key", "etc/hub.key", "--allow", "etc/operators")
     limits = resource.prlimit(broker.process.pid, resource.RLIMIT_NOFILE)
