@@ -9,6 +9,7 @@ BSK_MESSAGE(bsk_drain);
 BSK_MESSAGE(bsk_unwanted);
 
 enum { IDLE_BYTES = 64 << 20 }; /* what a router's idle children may hold between them */
+enum { SPARE_CHILDREN = 8 };
 
 /* A child that has handled `routed` messages wants to stop. */
 typedef struct {
@@ -28,6 +29,7 @@ typedef struct {
     bsk_item wanted, idle;
     size_t idle_bytes;
     bool evicted;
+    bool spare; /* it is beyond the limit, so it gets only mail that may use a spare */
     bsk_pid pid;
     uint32_t routed;
     uint32_t waiting_count;
@@ -39,6 +41,7 @@ typedef struct {
     const bsk_allocator *mem;
     bsk_state child; /* its value is boxed */
     bsk_router_options routing;
+    bsk_spare_test *may_use_spare;
     bsk_spawn_options child_options;
     bsk_supervision child_supervision;
     bsk_table by_key, by_pid;
@@ -125,11 +128,24 @@ static bsk_err spawn_child(bsk_ctx *ctx, router_state *router, bsk_bytes key, bs
     return bsk_spawn(ctx, router->child, BSK_NO_MSG, &options, out);
 }
 
+/* Evicts idle children until there are fewer than the limit plus `extra`; false if it cannot. */
+static bool make_room(bsk_ctx *ctx, router_state *router, uint32_t extra) {
+    uint64_t limit = (uint64_t)BSK_OR(router->routing.max_children, BSK_UNBOUNDED) + extra;
+    while (router->by_key.count - router->evicted_count >= limit)
+        if (!evict_longest_idle(ctx, router)) return false;
+    return true;
+}
+
+static bsk_err no_room(const router_state *router, bsk_bytes key) {
+    return bsk_fail(BSK_EFULL, "no room for '%.*s': the limit of %u at once is reached",
+                    BSK_SHOW(key), router->routing.max_children);
+}
+
 static bsk_err add_route(bsk_ctx *ctx, router_state *router, bsk_bytes key, route **out) {
-    size_t limit = BSK_OR(router->routing.max_children, BSK_UNBOUNDED);
-    if (router->by_key.count - router->evicted_count >= limit && !evict_longest_idle(ctx, router))
-        return bsk_fail(BSK_EFULL, "no room for '%.*s': the limit of %u at once is reached",
-                        BSK_SHOW(key), router->routing.max_children);
+    bool spare = !make_room(ctx, router, 0);
+    if (spare && !(router->may_use_spare && router->may_use_spare(ctx) &&
+                   make_room(ctx, router, SPARE_CHILDREN)))
+        return no_room(router, key);
     route *added = bsk_zalloc(router->mem, sizeof *added + key.size);
     if (!added) return bsk_no_memory();
     bsk_err err = spawn_child(ctx, router, key, &added->pid);
@@ -139,6 +155,7 @@ static bsk_err add_route(bsk_ctx *ctx, router_state *router, bsk_bytes key, rout
         bsk_free(router->mem, added);
         return err;
     }
+    added->spare = spare;
     bsk_put(added->key, key);
     bsk_table_add(&router->by_key, router->mem, &added->entry, (bsk_bytes){added->key, key.size});
     bsk_table_add(&router->by_pid, router->mem, &added->by_pid, BSK_KEY(added->pid));
@@ -169,6 +186,10 @@ static bsk_err keep_waiting(bsk_ctx *ctx, const router_state *router, route *end
 
 static bsk_err pass_on(bsk_ctx *ctx, router_state *router, bsk_bytes key) {
     route *found = BSK_TABLE_FIND(&router->by_key, key, route);
+    if (found && found->spare && !router->may_use_spare(ctx)) {
+        if (!make_room(ctx, router, 1)) return no_room(router, key);
+        found->spare = false;
+    }
     if (found && is_ending(ctx, found->pid)) return keep_waiting(ctx, router, found);
     bsk_err err = found ? BSK_OK : add_route(ctx, router, key, &found);
     if (!err) err = bsk_forward_with(ctx, found->pid, BSK_MAIL_ROUTED);
@@ -277,11 +298,12 @@ static bsk_err read_routing(router_state *router, const bsk_router_options *rout
 }
 
 static bsk_err spawn_router(bsk_ctx *ctx, bsk_actor *parent, bsk_state child,
-                            const bsk_router_options *routing, const bsk_spawn_options *own_options,
-                            bsk_pid *out) {
+                            const bsk_router_options *routing, bsk_spare_test *may_use_spare,
+                            const bsk_spawn_options *own_options, bsk_pid *out) {
     if (out) *out = BSK_NO_PID;
     if (!child.type) return bsk_fail(BSK_EINVAL, "a router needs an actor type for its children");
-    router_state router = {.mem = &ctx->rt->mem, .child.type = child.type};
+    router_state router = {
+        .mem = &ctx->rt->mem, .child.type = child.type, .may_use_spare = may_use_spare};
     void *first_state = NULL;
     bsk_err err = read_routing(&router, routing);
     if (!err && child.value)
@@ -299,14 +321,14 @@ static bsk_err spawn_router(bsk_ctx *ctx, bsk_actor *parent, bsk_state child,
 
 bsk_err(bsk_spawn_router)(bsk_ctx *from, bsk_state child, const bsk_router_options *routing,
                           const bsk_spawn_options *own_options, bsk_pid *out) {
-    return spawn_router(from, BSK_OR(from->actor, from->rt->root), child, routing, own_options,
-                        out);
+    return spawn_router(from, BSK_OR(from->actor, from->rt->root), child, routing, NULL,
+                        own_options, out);
 }
 
 bsk_err bsk_spawn_service_router(bsk_runtime *rt, bsk_state child,
-                                 const bsk_router_options *routing,
+                                 const bsk_router_options *routing, bsk_spare_test *may_use_spare,
                                  const bsk_spawn_options *own_options, bsk_pid *out) {
-    return spawn_router(&rt->outside, rt->system, child, routing, own_options, out);
+    return spawn_router(&rt->outside, rt->system, child, routing, may_use_spare, own_options, out);
 }
 
 bsk_err bsk_retire_when_needed(bsk_ctx *ctx, size_t bytes) {

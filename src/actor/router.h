@@ -4,9 +4,13 @@
 
 #include <busker/router.h>
 
-/* As bsk_spawn_router, but beside the root, as bsk_spawn_service is. */
+/* Whether the message in hand may have one of a few children beyond max_children. */
+typedef bool bsk_spare_test(bsk_ctx *ctx);
+
+/* As bsk_spawn_router, but beside the root, as bsk_spawn_service is. `may_use_spare` may be NULL.
+ */
 bsk_err bsk_spawn_service_router(bsk_runtime *rt, bsk_state child,
-                                 const bsk_router_options *routing,
+                                 const bsk_router_options *routing, bsk_spare_test *may_use_spare,
                                  const bsk_spawn_options *own_options, bsk_pid *out);
 
 /* As bsk_retire, for a child that holds `bytes` which may be of use again. Until its next routed

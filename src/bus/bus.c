@@ -68,6 +68,19 @@ static bsk_err channel_key(bsk_ctx *ctx, void *user, bsk_msg msg, bsk_bytes *key
     return err;
 }
 
+/* A broker's own short look at a stream, such as its console's, works at max_channels. A stream
+ * that is loaded for one must still hear that its log has grown. */
+static bool may_use_spare_channel(bsk_ctx *ctx) {
+    const bsk_open_mail *open = BSK_AS(bsk_open_mail, ctx->letter->msg);
+    if (!open) return true;
+    bsk_parsed_address address;
+    if (bsk_address_parse(bsk_from_proto(open->address), true, &address)) return false;
+    bool own = open->routed || bsk_sender(ctx).node == ctx->self.node;
+    bool brief = open->inspect ? ctx->letter->flags & BSK_MAIL_ASK
+                               : open->consume && open->has_limit && !open->group.len;
+    return own && brief && address.kind == BSK_STREAM;
+}
+
 static bsk_bus *new_bus(bsk_runtime *rt, bool local) {
     bsk_bus *bus = bsk_alloc(&rt->mem, sizeof *bus);
     size_t largest_mail = BSK_MAX(rt->options.max_message_bytes, BSK_PAYLOAD_HEADROOM);
@@ -110,7 +123,7 @@ static bsk_err start_router(bsk_bus *bus, const bsk_bus_options *options) {
                                     BSK_OPTIONS(bsk_router_options, .key_of = channel_key,
                                                 .user = rules, .child_options = &each,
                                                 .max_children = max_channels),
-                                    &own, &bus->pid);
+                                    options->serve ? may_use_spare_channel : NULL, &own, &bus->pid);
 }
 
 static bsk_err start(bsk_bus *bus, const bsk_bus_options *options) {

@@ -353,3 +353,20 @@ def test_a_broker_that_is_scraped_stays_small(broker):
     for _ in range(20):
         assert fetch(broker, "/metrics").status == fetch(broker, "/healthz").status == 200
     assert broker.process.peak_memory() < 15e6
+
+
+def test_a_stream_is_read_while_clients_use_every_channel(processes):
+    broker = processes.broker(*ANY_PORT, "--max-channels", 1)
+    streams = [f"stream:s{n}" for n in range(10)]
+    for address in streams:
+        wait_until(lambda: not broker.run("pub", address, "m").status, "the last one to be idle")
+    wait_until(lambda: not api(broker, "survey")["sums"]["producers"], "the producer to leave")
+    holder = broker.subscribe("sub", "queue:busy")
+    for address in streams:
+        found = api(broker, "messages", address=address, **{"from": "2020-01-01T00:00:00Z"})
+        assert [each["payload"]["text"] for each in found["messages"]] == ["m"]
+    for address in streams[0], streams[-1]:  # only the last is still loaded
+        broker.run("sub", address, "--count", 1).assert_fails(1, "the limit of 1 ")
+        api(broker, "messages", address=streams[-1])
+    holder.stop()
+    wait_until(lambda: not broker.run("pub", streams[-1], "m").status, "the queue to end")
