@@ -3,9 +3,11 @@
 #include "actor/ask.h"
 #include "actor/cycle.h"
 #include "actor/post.h"
+#include "actor/slots.h"
 #include "actor/spawn.h"
 
 BSK_MESSAGE(bsk_drain);
+BSK_MESSAGE(bsk_final_drain);
 BSK_MESSAGE(bsk_unwanted);
 
 enum { IDLE_BYTES = 64 << 20 }; /* what a router's idle children may hold between them */
@@ -19,7 +21,7 @@ typedef struct {
 static BSK_MESSAGE(retirement);
 
 typedef struct {
-    char unused;
+    bool final;
 } drain_order;
 static BSK_MESSAGE(drain_order);
 
@@ -50,7 +52,7 @@ typedef struct {
     bsk_list idle; /* longest idle first */
     size_t idle_bytes;
     uint32_t evicted_count; /* of children that are ending, and no longer count as children */
-    bool draining;
+    bool draining, final;
 } router_state;
 
 static route *route_of(const router_state *router, bsk_pid pid) {
@@ -232,7 +234,8 @@ static void pass_on_waiting(bsk_ctx *ctx, router_state *router, route *gone) {
 
 static void drain_child(bsk_ctx *ctx, const router_state *router, const route *child) {
     bool told = bsk_handler_for(router->child.type, BSK_TYPE(bsk_drain));
-    bsk_msg drain = BSK_MSG(bsk_drain, &(bsk_drain){0});
+    bsk_msg drain = {router->final ? BSK_TYPE(bsk_final_drain) : BSK_TYPE(bsk_drain),
+                     &(bsk_drain){0}};
     if (is_ending(ctx, child->pid)) return;
     if (!told || bsk_send_exempt(ctx, ctx->self, child->pid, drain)) bsk_finish(ctx, child->pid);
 }
@@ -264,9 +267,9 @@ static bsk_err on_retirement(bsk_ctx *ctx, router_state *router, const retiremen
 }
 
 static bsk_err on_drain(bsk_ctx *ctx, router_state *router, const drain_order *order) {
-    (void)order;
-    if (router->draining) return BSK_OK;
+    if (router->draining && !order->final) return BSK_OK;
     router->draining = true;
+    router->final = order->final;
     BSK_FOR_EACH (route, child, &router->by_key.entries, entry.order)
         drain_child(ctx, router, child);
     return stop_if_drained(ctx, router);
@@ -345,4 +348,10 @@ bsk_err bsk_retire(bsk_ctx *ctx) {
 
 bsk_err(bsk_drain_router)(bsk_ctx *from, bsk_pid router) {
     return bsk_send_exempt(from, from->self, router, BSK_MSG(drain_order, &(drain_order){0}));
+}
+
+bsk_err bsk_drain_router_finally(bsk_runtime *rt, bsk_pid router) {
+    if (!bsk_find_actor(rt, router.id)) return BSK_OK;
+    return bsk_send_exempt(&rt->outside, rt->outside.self, router,
+                           BSK_MSG(drain_order, &(drain_order){.final = true}));
 }

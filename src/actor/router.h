@@ -18,4 +18,10 @@ bsk_err bsk_spawn_service_router(bsk_runtime *rt, bsk_state child,
  * With 0 it is stopped at once. */
 bsk_err bsk_retire_when_needed(bsk_ctx *ctx, size_t bytes);
 
+/* As bsk_drain_router, but the children, which must declare it, get bsk_final_drain. They get it
+ * after an earlier drain too. It does nothing to a router that has ended. */
+typedef bsk_drain bsk_final_drain;
+BSK_EXTERN_MESSAGE(bsk_final_drain);
+bsk_err bsk_drain_router_finally(bsk_runtime *rt, bsk_pid router);
+
 #endif

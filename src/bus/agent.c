@@ -26,8 +26,12 @@ typedef struct {
     uint64_t attempt; /* the tag of its requests */
     uint32_t failures, denials;
     int64_t resume_ms;
-    uint64_t progress;   /* the core's, as last seen while it lingers, */
-    int64_t progress_ms; /* and when that changed */
+    struct {
+        uint64_t progress; /* the core's */
+        bool connected;
+        int64_t ms;
+    } last_seen;                     /* while it lingers */
+    int64_t unanswered_ms, alone_ms; /* since the last progress: with a broker, and with none */
     int64_t quiet_until_ms;
     bsk_alarm alarm;
 } agent;
@@ -189,13 +193,17 @@ static void on_channel_mail(bsk_ctx *ctx, agent *self, bsk_msg mail) {
 /* This and the next return when they must next be called. */
 static int64_t linger(agent *self, int64_t now_ms) {
     bsk_handle_core *core = self->core;
-    if (!self->progress_ms || self->progress != core->progress) self->progress_ms = now_ms;
-    self->progress = core->progress;
-    int64_t patience_ms = core->connected                             ? LINGER_MS
-                          : bsk_closing_is_awaited(core->bus.closing) ? LINGER_ALONE_MS
-                                                                      : BSK_FOREVER;
-    if (core->ops->must_linger(core) && now_ms - self->progress_ms < patience_ms)
-        return now_ms + LINGER_LOOK_MS;
+    if (!self->last_seen.ms || self->last_seen.progress != core->progress)
+        self->unanswered_ms = self->alone_ms = 0;
+    else if (self->last_seen.connected) self->unanswered_ms += now_ms - self->last_seen.ms;
+    else self->alone_ms += now_ms - self->last_seen.ms;
+    self->last_seen.progress = core->progress;
+    self->last_seen.connected = core->connected;
+    self->last_seen.ms = now_ms;
+    bool gives_up = core->connected ? self->unanswered_ms >= LINGER_MS
+                                    : self->alone_ms >= LINGER_ALONE_MS &&
+                                          bsk_closing_is_awaited(core->bus.closing);
+    if (core->ops->must_linger(core) && !gives_up) return now_ms + LINGER_LOOK_MS;
     bsk_handle_finish(core);
     return BSK_NEVER;
 }

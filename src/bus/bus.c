@@ -26,7 +26,6 @@ typedef struct {
     bsk_cleanup cleanup;
     const bsk_allocator *mem;
     bool clustered, declares;
-    atomic_bool closed;
     char declared[];
 } door;
 
@@ -41,7 +40,7 @@ static bsk_err new_door(bsk_runtime *rt, const bsk_bus_options *options, door **
     if (err) return bsk_wrap(err, "declared channels");
     door *made = *out = bsk_zalloc(&rt->mem, sizeof *made + declared.size + 1);
     if (!made) return bsk_no_memory();
-    *made = (door){{.run = free_door}, &rt->mem, options->cluster, options->declared, false};
+    *made = (door){{.run = free_door}, &rt->mem, options->cluster, options->declared};
     bsk_put(made->declared, declared);
     bsk_at_shutdown(rt, &made->cleanup);
     return BSK_OK;
@@ -114,7 +113,6 @@ static bsk_err start_router(bsk_bus *bus, const bsk_bus_options *options) {
     if (err) return err;
     uint32_t max_channels = BSK_OR(options->max_channels, DEFAULT_MAX_CHANNELS);
     channel.config.max_handles = BSK_OR(options->max_handles, max_channels);
-    channel.config.closed = bus->closed = &rules->closed;
     bsk_spawn_options each = {sizeof each, .mailbox = BSK_UNBOUNDED,
                               .reach = options->serve ? BSK_REACH_GUESTS : BSK_REACH_NONE};
     bsk_spawn_options own = each;
@@ -207,16 +205,14 @@ bsk_err bsk_bus_drain(bsk_bus *bus, int64_t timeout_ms) {
     bsk_err err = bsk_may_block(timeout_ms);
     if (!err && bus->cluster) bsk_cluster_withdraw(bus->cluster, bus->pid);
     if (!err) err = bsk_drain_router(bus->rt, bus->pid);
-    bus->drained |= !err;
     if (!err) err = bsk_join(bus->rt, bus->pid, timeout_ms, NULL);
     return err == BSK_ETIMEOUT ? bsk_fail(err, "consumers still hold messages") : err;
 }
 
 /* Stopping at once would overtake the acks that closed consumers have just sent. So the channels
- * are drained, and on a closed bus that waits only for their writes. */
+ * are drained, and the final drain waits only for their writes. */
 static void stop_router(bsk_bus *bus, bool may_block) {
-    if (bus->closed) atomic_store(bus->closed, true);
-    bool drains = bus->pid.node && !bus->drained && !bsk_drain_router(bus->rt, bus->pid);
+    bool drains = bus->pid.node && !bsk_drain_router_finally(bus->rt, bus->pid);
     if (!drains) bsk_stop(bus->rt, bus->pid);
     if (!may_block) return;
     if (drains) bsk_join(bus->rt, bus->pid, LAST_WRITES_MS, NULL);

@@ -48,7 +48,7 @@ static bsk_err finish(bsk_ctx *ctx, bsk_channel *channel) {
     if (!channel) return bsk_retire(ctx);
     bool busy = channel->ops->advance(channel);
     bsk_publishers_report(channel);
-    if (channel->draining && atomic_load(channel->config.closed)) busy = channel->writing;
+    if (channel->bus_closed) busy = channel->writing;
     if (channel->leave_ms) {
         busy &= channel->now_ms < channel->leave_ms;
         bsk_channel_wake_by(channel, channel->leave_ms);
@@ -265,6 +265,11 @@ static bsk_err on_drain(bsk_ctx *ctx, bsk_channel_state *state, const bsk_drain 
     return finish(ctx, channel);
 }
 
+static bsk_err on_final_drain(bsk_ctx *ctx, bsk_channel_state *state, const bsk_drain *drain) {
+    if (state->channel) state->channel->bus_closed = true;
+    return on_drain(ctx, state, drain);
+}
+
 /* One that nobody is to take over, as the last node drains, lets its work finish. */
 static bsk_err on_roster(bsk_ctx *ctx, bsk_channel_state *state,
                          const bsk_roster_changed *changed) {
@@ -323,6 +328,7 @@ static BSK_MESSAGE(bsk_channel_state, .drop = drop_channel);
 BSK_ACTOR(bsk_channel_actor, bsk_channel_state, (bsk_publish_mail, on_publish),
           (bsk_settle_mail, on_settle), (bsk_verdict_mail, on_verdict), (bsk_poll_mail, on_poll),
           (bsk_open_mail, on_open), (bsk_close_mail, on_close), (bsk_down, on_down),
-          (bsk_alarm_rang, on_alarm), (bsk_drain, on_drain), (bsk_stopping, on_stopping),
-          (bsk_roster_changed, on_roster), (bsk_census, on_census), (bsk_log_grew, NULL),
-          (bsk_change_mail, NULL), (bsk_clerk_report, NULL), (bsk_any, on_other));
+          (bsk_alarm_rang, on_alarm), (bsk_drain, on_drain), (bsk_final_drain, on_final_drain),
+          (bsk_stopping, on_stopping), (bsk_roster_changed, on_roster), (bsk_census, on_census),
+          (bsk_log_grew, NULL), (bsk_change_mail, NULL), (bsk_clerk_report, NULL),
+          (bsk_any, on_other));

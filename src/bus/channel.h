@@ -25,7 +25,6 @@ typedef struct {
     bsk_cluster *cluster;
     bsk_pid writer, steward;
 
-    const atomic_bool *closed; /* the bus is, so a drain awaits no consumer */
     uint64_t max_handles;
     size_t remembered_producers, max_unsettled;
 } bsk_bus_config;
@@ -100,6 +99,7 @@ struct bsk_channel {
     int64_t now_ms;
     bsk_err err;
     bool draining, stopping;
+    bool bus_closed;  /* so the drain awaits no consumer */
     bool writing;     /* the store has one of its writes */
     int64_t leave_ms; /* if not 0, it is moving to another node, and ends by then */
     bsk_table sessions;

@@ -93,6 +93,20 @@ static void a_closed_producer_outlasts_a_broken_link(void **state) {
     assert_ok(close_bus(b));
 }
 
+static void time_with_no_broker_is_not_held_against_the_next_one(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    bsk_producer *out =
+        open_producer(b, STREAM, BSK_OPTIONS(bsk_producer_options, .unknown_after_ms = 120000));
+    bus_cut(b);
+    publish_numbers(out, 0, 3);
+    close_producer(b, out);
+    world_pass(b->w, 60000);
+    bus_heal(b);
+    world_pass(b->w, 2000);
+    assert_ok(close_bus(b));
+    assert_int_equal(extent_of(b).end, 3);
+}
+
 static void with_no_broker_closing_gives_up_soon_and_counts_the_loss(void **state) {
     test_bus *b = bus_start(*state, NULL);
     bus_cut(b);
@@ -136,6 +150,22 @@ static void a_closed_bus_is_gone_and_has_stored_the_last_acks(void **state) {
     }
 }
 
+static void closing_after_a_drain_that_timed_out_stores_the_last_acks(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    store_numbers(b, 0, 40);
+    for (int i = 0; i < 40; i += 2) {
+        bsk_consumer *in = join_group(b, .limit = 2);
+        bsk_delivery *first = take(in, i, 1), *second = take(in, i + 1, 1);
+        assert_int_equal(bsk_bus_drain(b->bus, 1), BSK_ETIMEOUT);
+        assert_ok(bsk_ack(first, NULL));
+        assert_ok(bsk_ack(second, NULL));
+        close_consumer(b, in);
+        assert_ok(close_bus(b));
+        assert_ok(bsk_bus_open(b->rt, &b->server->options, &b->server->bus));
+        b->bus = b->server->bus;
+    }
+}
+
 static void a_store_that_is_closed_too_soon_stays_open_for_its_runtime(void **state) {
     world *w = *state;
     bsk_store *store = memory_store_new();
@@ -156,11 +186,13 @@ int main(void) {
     const struct CMUnitTest simulated[] = {
         cmocka_unit_test(a_shutdown_waits_for_the_producer_of_an_actor_that_it_stops),
         cmocka_unit_test(a_closed_producer_outlasts_a_broken_link),
+        cmocka_unit_test(time_with_no_broker_is_not_held_against_the_next_one),
         cmocka_unit_test(with_no_broker_closing_gives_up_soon_and_counts_the_loss),
         cmocka_unit_test(closing_waits_for_as_long_as_there_is_progress),
     };
     const struct CMUnitTest embedded[] = {
         cmocka_unit_test(a_closed_bus_is_gone_and_has_stored_the_last_acks),
+        cmocka_unit_test(closing_after_a_drain_that_timed_out_stores_the_last_acks),
     };
     return RUN_IN_EVERY_SETTING(everywhere) + RUN_IN(THROUGH_HUB, simulated) +
            RUN_IN(IN_PROCESS, embedded);
