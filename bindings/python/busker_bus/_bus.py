@@ -1,6 +1,7 @@
 """The connection to a broker, from which everything else is opened."""
 import functools
 import logging
+import operator
 import os
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_void_p, pointer
@@ -84,7 +85,7 @@ class Bus(Resource):
                                 byref(options), wait_ms(timeout))
         if not address.startswith("queue:"):
             return Producer(handle, self, keep_outcomes, losses)
-        closing.queues[handle.use(lambda producer: producer.value)] = handle
+        closing.queues[handle.use(operator.attrgetter("value"))] = handle
         return Producer(handle, self, keep_outcomes, losses, lambda: closing.collect(handle))
 
     producer_async = async_twin(producer)
