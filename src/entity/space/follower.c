@@ -32,6 +32,7 @@ typedef struct {
     bsk_proxy *proxy;
     bool asking, in_touch;
     bool can_follow; /* the next edits apply to the proxy's snapshot */
+    bool checking;   /* the request begins with the snapshot's own last edit */
     int64_t asked_ms, heard_ms;
     uint64_t edits_made;
     bsk_list edits;
@@ -66,14 +67,20 @@ static bsk_err closed(void) {
     return bsk_fail(BSK_ECLOSED, "the proxy has closed");
 }
 
+/* While the host was out of touch, its store may have been replaced. */
+static bool must_check(const follower *self) {
+    return !self->in_touch && current(self)->version;
+}
+
 static bsk_err request_next(bsk_ctx *ctx, follower *self) {
     bsk_proxy *proxy = self->proxy;
     if (!proxy->spaces) return closed();
     int64_t timeout_ms = proxy->silence_ms + TRANSFER_MS;
     if (!self->can_follow)
         return bsk_request_space(ctx, proxy->spaces, proxy->space, NULL, timeout_ms, FOLLOWING);
+    self->checking = must_check(self);
     const bsk_history_options next = {.size = sizeof next,
-                                      .after = current(self)->version,
+                                      .after = current(self)->version - self->checking,
                                       .wait_ms = self->in_touch ? proxy->silence_ms / 3 : 0};
     return bsk_request_space_history(ctx, proxy->spaces, proxy->space, &next, timeout_ms,
                                      FOLLOWING);
@@ -129,10 +136,16 @@ static bsk_err on_state(bsk_ctx *ctx, follower *self, const bsk_entity_state *st
     return BSK_OK;
 }
 
-static bsk_err replay(const bsk_snapshot *from, const bsk_history *page, const bsk_snapshot **out) {
+static bool begins_with_last_edit(const bsk_history *page, const bsk_snapshot *snapshot) {
+    return page->count && page->events[0]->version == snapshot->version &&
+           page->events[0]->time_ns == snapshot->time_ns;
+}
+
+static bsk_err replay(const bsk_snapshot *from, const bsk_history *page, size_t first,
+                      const bsk_snapshot **out) {
     *out = bsk_snapshot_ref(from);
     bsk_err err = BSK_OK;
-    for (size_t i = 0; !err && i < page->count; i++) {
+    for (size_t i = first; !err && i < page->count; i++) {
         const bsk_event *event = page->events[i];
         const bsk_snapshot *next = NULL;
         err = event->version == (*out)->version + 1
@@ -147,12 +160,17 @@ static bsk_err replay(const bsk_snapshot *from, const bsk_history *page, const b
 
 static bsk_err on_history(bsk_ctx *ctx, follower *self, const bsk_history *page) {
     if (bsk_tag(ctx) != FOLLOWING || !hear(ctx, self, page->version)) return BSK_OK;
+    if (must_check(self) && !self->checking) {
+        ask(ctx, self);
+        return BSK_OK;
+    }
     /* A host that will not wait must not be asked in a tight loop. */
     bool hasty = self->in_touch && !page->count && self->heard_ms - self->asked_ms < tick_ms(self);
     uint64_t behind = page->version - current(self)->version;
     const bsk_snapshot *next = NULL;
     self->can_follow = behind <= BSK_MAX(FAR_BEHIND, bsk_snapshot_count(current(self))) &&
-                       replay(current(self), page, &next) == BSK_OK;
+                       (!self->checking || begins_with_last_edit(page, current(self))) &&
+                       replay(current(self), page, self->checking, &next) == BSK_OK;
     if (self->can_follow) advance(ctx, self, next);
     if (!hasty) ask(ctx, self);
     return BSK_OK;

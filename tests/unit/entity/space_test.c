@@ -1,5 +1,6 @@
 /* Spaces and proxies, through the public interface. */
 #include "support/bus_world.h"
+#include "support/memory_store.h"
 #include "support/probe.h"
 
 #include <busker/busker.h>
@@ -333,6 +334,25 @@ static void a_proxy_that_misses_updates_says_so_and_never_goes_back(void **state
     assert_int_equal(check_whole_and_no_older(s, shown), made);
 }
 
+static void a_proxy_notices_a_replaced_store_that_has_reached_its_version(void **state) {
+    site *s = open_site(*state, PLAIN_HOST);
+    test_bus *b = s->b;
+    edit_at_host(s, paint("door", "red"));
+    assert_ok(bsk_proxy_open(s->spaces, "house", NULL, PATIENCE_MS, &s->proxy));
+    bus_cut(b);
+    world_pass(b->w, 5000);
+    bsk_spaces_close(s->host);
+    s->host = NULL;
+    b->store = b->server->options.store = world_adopt_store(b->w, memory_store_new());
+    bus_restart(b);
+    host_again(s, PLAIN_HOST);
+    edit_at_host(s, paint("roof", "grey"));
+    edit_at_host(s, paint("wall", "blue"));
+    bus_heal(b);
+    WAIT_UNTIL(b->w, !proxy_shows(s, "1 door=red"));
+    assert_shows(bsk_proxy_snapshot(s->proxy), "2 roof=grey wall=blue");
+}
+
 static bsk_err attach_proxy(bsk_ctx *ctx, void *proxy) {
     return bsk_proxy_attach(proxy, ctx);
 }
@@ -420,6 +440,7 @@ int main(void) {
     };
     const struct CMUnitTest simulated[] = {
         cmocka_unit_test(a_proxy_that_misses_updates_says_so_and_never_goes_back),
+        cmocka_unit_test(a_proxy_notices_a_replaced_store_that_has_reached_its_version),
         cmocka_unit_test(a_proxy_that_can_never_read_its_space_fails_to_open_at_once),
         cmocka_unit_test(an_actor_that_closes_its_proxy_hears_only_that_its_edit_is_in_doubt),
         cmocka_unit_test(each_failed_allocation_is_an_error_and_the_proxy_recovers),
