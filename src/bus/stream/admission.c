@@ -160,6 +160,32 @@ bsk_err bsk_find_place(bsk_stream *stream, bsk_applicant *asker, bsk_opened_mail
     return BSK_OK;
 }
 
+bsk_err bsk_measure_dead_letters(bsk_stream *stream, bsk_applicant *asker) {
+    if (asker->has_measured_dead) return BSK_OK;
+    char address[BSK_DEAD_ADDRESS_SIZE];
+    bsk_dead_letter_address(stream->address, bsk_from_proto(asker->open->group), address);
+    bsk_clerk_measure_dead(stream, asker->errand = ++stream->errands, bsk_text(address));
+    return BSK_WAIT;
+}
+
+/* Dead letters that are there already belong to an earlier group of this name, so the new one
+ * begins as if it had been given them back and had settled them. */
+static bsk_err make_group(bsk_stream *stream, const bsk_applicant *asker) {
+    Busker__V1__GroupRow row = BUSKER__V1__GROUP_ROW__INIT;
+    row.acked_ranges = (uint64_t[]){0, asker->open->from_offset};
+    row.n_acked_ranges = 2;
+    row.dead_identity = asker->measured.identity;
+    row.redriven_end = asker->measured.extent.end;
+    row.redone_ranges = (uint64_t[]){0, row.redriven_end};
+    row.n_redone_ranges = 2;
+    bsk_group *group;
+    bsk_err err = bsk_group_new(stream, bsk_from_proto(asker->open->group), &row, &group);
+    if (err) return err;
+    group->is_new = true;
+    bsk_row_changed(stream, &group->row);
+    return BSK_WAIT;
+}
+
 static bsk_err ready_consumer(bsk_stream *stream, bsk_applicant *asker, bsk_opened_mail *answer) {
     bsk_bytes name = bsk_from_proto(asker->open->group);
     answer->restored =
@@ -175,14 +201,8 @@ static bsk_err ready_consumer(bsk_stream *stream, bsk_applicant *asker, bsk_open
         return bsk_fail(BSK_EFULL, "a stream has at most %d groups", MOST_GROUPS);
     bsk_err err = bsk_group_check_name(stream, name);
     if (!err) err = bsk_find_place(stream, asker, answer);
-    Busker__V1__GroupRow row = BUSKER__V1__GROUP_ROW__INIT;
-    row.acked_ranges = (uint64_t[]){0, asker->open->from_offset};
-    row.n_acked_ranges = 2;
-    if (!err) err = bsk_group_new(stream, name, &row, &group);
-    if (err) return err;
-    group->is_new = true;
-    bsk_row_changed(stream, &group->row);
-    return BSK_WAIT;
+    if (!err) err = bsk_measure_dead_letters(stream, asker);
+    return err ? err : make_group(stream, asker);
 }
 
 /* In a cluster a later owner may have moved the end on, and only a write can show that none has. */
@@ -241,10 +261,14 @@ void bsk_stream_resume_applicant(bsk_stream *stream, const bsk_clerk_report *rep
     BSK_FOR_EACH (bsk_applicant, each, &stream->applicants, item) {
         if (each->errand != report->errand) continue;
         each->errand = 0;
-        each->has_measured = true;
         each->measured = report->measured;
-        each->open->from = BSK_FROM_OFFSET;
-        each->open->from_offset = BSK_MIN(report->offset, stream->log.end);
+        if (report->job == BSK_CLERK_MEASURE_DEAD) {
+            each->has_measured_dead = true;
+        } else {
+            each->has_measured = true;
+            each->open->from = BSK_FROM_OFFSET;
+            each->open->from_offset = BSK_MIN(report->offset, stream->log.end);
+        }
         if (report->error.code)
             remove_applicant(stream, each, bsk_fail(report->error.code, "%s", report->error.text));
     }

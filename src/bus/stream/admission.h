@@ -14,7 +14,7 @@ typedef struct {
     bsk_caller caller;
     uint64_t errand; /* while the clerk is at work for it */
     bool has_acted;  /* it has taken its name, set its rules or carried out its order */
-    bool has_measured;
+    bool has_measured, has_measured_dead;
     bsk_stored_stream measured;
     uint64_t writes_before, probes_before; /* begun when it came */
     uint64_t lost, repeated;               /* by its order */
@@ -29,6 +29,9 @@ static inline bsk_err bsk_await_row(const bsk_stream *stream, const bsk_row *row
 
 /* Leaves the place in the Open's from_offset. */
 bsk_err bsk_find_place(bsk_stream *stream, bsk_applicant *asker, bsk_opened_mail *answer);
+
+/* BSK_WAIT until `measured` describes the dead-letter stream of the Open's group. */
+bsk_err bsk_measure_dead_letters(bsk_stream *stream, bsk_applicant *asker);
 
 /* In existence.c. BSK_OK once the stream exists, or if the Open can be answered without it. An Open
  * that makes it goes ahead a little earlier, so that its own rows share the stream's first write.

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/options.h"
+#include "bus/stream/group.h"
 #include "store/copy.h"
 #include "store/walk.h"
 #include "store/writer.h"
@@ -43,11 +44,13 @@ bool bsk_lineage_find(const bsk_lineage *lineage, uint64_t identity, uint64_t *e
     return false;
 }
 
-typedef struct {
+typedef struct renewal {
     bsk_store *store;
     bsk_restored_options options;
     bsk_change *change;
     size_t rows;
+    const ProtobufCMessageDescriptor *type; /* of the table in hand */
+    bsk_err (*renew)(struct renewal *self, bsk_bytes key, const void *row);
 } renewal;
 
 static bsk_err flush(renewal *self) {
@@ -57,32 +60,75 @@ static bsk_err flush(renewal *self) {
     return err;
 }
 
-static bsk_err renew(renewal *self, bsk_bytes address, Busker__V1__StreamRow row) {
+static bsk_err put(renewal *self, const char *table, bsk_bytes key, const ProtobufCMessage *row) {
+    if (!self->change)
+        self->change = bsk_change_new(&self->options.allocator, bsk_text("busker.restore"), 0);
+    if (!self->change) return bsk_no_memory();
+    bsk_change_put(self->change, table, key, row);
+    return ++self->rows % ROWS_PER_WRITE ? BSK_OK : flush(self);
+}
+
+static bsk_err renew_stream(renewal *self, bsk_bytes address, const void *stored) {
+    Busker__V1__StreamRow row = *(const Busker__V1__StreamRow *)stored;
     bsk_lineage lineage;
     bsk_log_extent log;
     bsk_err err = bsk_lineage_read(&lineage, &row);
     if (!err) err = self->store->extent(self->store, address, &log);
     if (err) return err;
-    if (!self->change)
-        self->change = bsk_change_new(&self->options.allocator, bsk_text("busker.restore"), 0);
-    if (!self->change) return bsk_no_memory();
     add(&lineage, row.identity, log.end);
     bsk_lineage_lend(&lineage, &row);
     row.identity = self->options.random.next(self->options.random.user) | 1;
     row.forward_id = 0; /* the new identity names its forwarders */
-    bsk_change_put(self->change, "streams", address, &row.base);
-    return ++self->rows % ROWS_PER_WRITE ? BSK_OK : flush(self);
+    return put(self, "streams", address, &row.base);
 }
 
-static bsk_err renew_stored(void *user, bsk_bytes address, bsk_bytes value) {
+/* `user` is an identity, which becomes the stream's present one if it is among its former ones. */
+static bsk_err update_identity(void *user, bsk_bytes name, const void *stored) {
+    (void)name;
+    const Busker__V1__StreamRow *row = stored;
+    uint64_t *identity = user;
+    bsk_lineage lineage;
+    bsk_err err = bsk_lineage_read(&lineage, row);
+    if (!err && bsk_lineage_find(&lineage, *identity, &(uint64_t){0})) *identity = row->identity;
+    return err;
+}
+
+/* A group's record of its redrives names its dead-letter stream by identity. */
+static bsk_err renew_group(renewal *self, bsk_bytes key, const void *stored) {
+    Busker__V1__GroupRow row = *(const Busker__V1__GroupRow *)stored;
+    if (!row.dead_identity) return BSK_OK;
+    size_t length = key.size ? strnlen(key.data, key.size) : 0;
+    if (length == key.size) return BSK_EBADMSG;
+    char dead[BSK_DEAD_ADDRESS_SIZE];
+    bsk_dead_letter_address((bsk_bytes){key.data, length},
+                            (bsk_bytes){(const char *)key.data + length + 1, key.size - length - 1},
+                            dead);
+    bsk_err err = bsk_scan_table(self->store, &self->options.allocator,
+                                 (bsk_table_scan){"streams", &busker__v1__stream_row__descriptor,
+                                                  bsk_text(dead), true, .read = update_identity,
+                                                  .user = &row.dead_identity});
+    return err ? err : put(self, "groups", key, &row.base);
+}
+
+static bsk_err renew_stored(void *user, bsk_bytes key, bsk_bytes value) {
     renewal *self = user;
     bsk_arena arena;
     void *row;
     bsk_arena_init(&arena, &self->options.allocator);
-    bsk_err err = bsk_proto_unpack(&busker__v1__stream_row__descriptor, value, &arena, &row);
-    if (!err) err = renew(self, address, *(Busker__V1__StreamRow *)row);
+    bsk_err err = bsk_proto_unpack(self->type, value, &arena, &row);
+    if (!err) err = self->renew(self, key, row);
     bsk_arena_free(&arena);
-    return err == BSK_EBADMSG ? bsk_wrap(BSK_EDAMAGED, "a StreamRow is damaged") : err;
+    return err == BSK_EBADMSG ? bsk_wrap(BSK_EDAMAGED, "a %s is damaged", self->type->short_name)
+                              : err;
+}
+
+static bsk_err renew_table(renewal *self, const char *table, const ProtobufCMessageDescriptor *type,
+                           bsk_err (*renew)(renewal *self, bsk_bytes key, const void *row)) {
+    self->type = type;
+    self->renew = renew;
+    bsk_err err = bsk_store_each_row(self->store, bsk_text(table), &self->options.allocator,
+                                     renew_stored, self);
+    return err ? err : flush(self);
 }
 
 bsk_err bsk_store_mark_restored(bsk_store *store, const bsk_restored_options *options) {
@@ -93,9 +139,8 @@ bsk_err bsk_store_mark_restored(bsk_store *store, const bsk_restored_options *op
     bsk_default_random(&self.options.random);
     err = bsk_store_check_unused(store);
     if (!err)
-        err = bsk_store_each_row(store, bsk_text("streams"), &self.options.allocator, renew_stored,
-                                 &self);
-    if (!err) err = flush(&self);
+        err = renew_table(&self, "streams", &busker__v1__stream_row__descriptor, renew_stream);
+    if (!err) err = renew_table(&self, "groups", &busker__v1__group_row__descriptor, renew_group);
     bsk_change_unref(self.change);
     return err;
 }

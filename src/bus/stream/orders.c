@@ -47,12 +47,8 @@ static bsk_err seek(bsk_stream *stream, bsk_applicant *asker, bsk_group *group) 
 }
 
 static bsk_err redrive(bsk_stream *stream, bsk_applicant *asker, bsk_group *group) {
-    if (!asker->has_measured) {
-        char address[BSK_DEAD_ADDRESS_SIZE];
-        bsk_dead_letter_address(stream->address, group->entry.key, address);
-        bsk_clerk_measure_dead(stream, asker->errand = ++stream->errands, bsk_text(address));
-        return BSK_WAIT;
-    }
+    bsk_err err = bsk_measure_dead_letters(stream, asker);
+    if (err) return err;
     bsk_range dead =
         bsk_not_redriven(&asker->measured, group->redrive.identity, group->redrive.end);
     asker->repeated = dead.end - dead.first;

@@ -404,6 +404,32 @@ static void a_removed_group_refuses_its_consumers_and_frees_retention(void **sta
     assert_err(bsk_remove(b->bus, STREAM, THE_GROUP, PATIENCE_MS, NULL), BSK_ENOTFOUND);
 }
 
+static void a_later_group_of_one_name_has_only_its_own_dead_letters(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    store_numbers(b, 0, 2);
+    bsk_consumer *in = join_group(b, .retry = &once);
+    bury(b, in, 0, 1);
+    ack_numbers(in, 1, 1);
+    leave_group(b, in);
+    repair(bsk_remove, STREAM, THE_GROUP, 0, 0);
+
+    in = join_group(b, .retry = &once, .from = BSK_FROM_OFFSET, .from_offset = 1);
+    seen s = survey(b, STREAM);
+    assert_int_equal(s.group.dead, 0);
+    assert_int_equal(s.group.backlog, 1);
+    repair(bsk_redrive, STREAM, THE_GROUP, 0, 0);
+    bury(b, in, 1, 2);
+    repair(bsk_redrive, STREAM, THE_GROUP, 0, 1);
+    ack_numbers(in, 1, 1);
+    expect_no_message(b, in);
+    leave_group(b, in);
+
+    repair(bsk_remove, STREAM, NULL, 2, 0);
+    join_group(b);
+    repair(bsk_redrive, STREAM, THE_GROUP, 0, 0);
+    assert_int_equal(info_of(b, DEAD_LETTERS).end, 2);
+}
+
 static void a_removed_stream_leaves_nothing_and_begins_again_at_zero(void **state) {
     test_bus *b = bus_start(*state, NULL);
     bsk_producer *named = open_producer(b, STREAM, PRODUCER_WITH(.name = "n"));
@@ -514,6 +540,7 @@ int main(void) {
         cmocka_unit_test(a_redrive_outlives_a_restart_and_the_trimming_of_its_letters),
         cmocka_unit_test(dead_letters_that_outnumber_a_partitions_events_do_not_move_its_end),
         cmocka_unit_test(a_removed_group_refuses_its_consumers_and_frees_retention),
+        cmocka_unit_test(a_later_group_of_one_name_has_only_its_own_dead_letters),
         cmocka_unit_test(a_removed_stream_leaves_nothing_and_begins_again_at_zero),
         cmocka_unit_test(senseless_orders_say_why),
         cmocka_unit_test(an_order_is_not_confirmed_until_it_is_stored),

@@ -275,6 +275,30 @@ static void restore(test_bus *b, bsk_store *backup) {
     bus_restart(b);
 }
 
+static uint64_t redrive(test_bus *b) {
+    bsk_repair_result result = {.size = sizeof result};
+    assert_ok(bsk_redrive(b->bus, STREAM, BSK_OPTIONS(bsk_repair_options, .group = "g"),
+                          PATIENCE_MS, &result));
+    return result.repeated;
+}
+
+static void a_restore_neither_repeats_nor_drops_a_redrive(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    store_numbers(b, 0, 2);
+    bsk_consumer *in = join_group(b);
+    for (int i = 0; i < 2; i++) assert_ok(bsk_give_up(take(in, i, 1), "poison"));
+    WAIT_UNTIL(b->w, info_of(b, DEAD_LETTERS).end == 2);
+    assert_int_equal(redrive(b), 2);
+    ack_numbers(in, 0, 1);
+    leave_group(b, in);
+
+    restore(b, backup_of(b));
+    in = join_group(b);
+    ack_numbers(in, 1, 1);
+    assert_int_equal(redrive(b), 0);
+    expect_no_message(b, in);
+}
+
 static void only_consumers_that_were_ahead_hear_of_a_restore(void **state) {
     test_bus *b = bus_start(*state, NULL), *early = bus_add_client(b), *late = bus_add_client(b);
     bsk_consumer *level[] = {open_reader(early), open_reader(early, .group = "level")};
@@ -510,6 +534,7 @@ int main(void) {
         cmocka_unit_test(damage_to_what_a_load_needs_refuses_that_stream_alone),
         cmocka_unit_test(damage_to_what_a_group_has_acked_does_not_stop_it),
         cmocka_unit_test(a_reader_resumes_exactly_and_hears_of_a_replaced_stream),
+        cmocka_unit_test(a_restore_neither_repeats_nor_drops_a_redrive),
         cmocka_unit_test(only_consumers_that_were_ahead_hear_of_a_restore),
         cmocka_unit_test(a_reader_that_slept_through_more_than_eight_restores_hears_of_a_gap),
         cmocka_unit_test(a_repair_whose_answer_is_lost_ends_unknown),
