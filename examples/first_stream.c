@@ -25,8 +25,8 @@ int main(void) {
     if (err) fprintf(stderr, "%s\n", bsk_detail());
     bsk_consumer_close(in);
     bsk_producer_close(out);
-    bsk_bus_close(bus);
+    bsk_err lost = bsk_bus_close(bus); /* fails, and logs why, if the order was not stored */
     bsk_shutdown(rt, 5000);
     bsk_store_close(store);
-    return err != BSK_OK;
+    return err || lost;
 }
