@@ -231,7 +231,12 @@ bsk_err bsk_sql_shrink(bsk_sql_writer *writer) {
 
 bsk_err bsk_sql_wipe_wal(bsk_sql_writer *writer) {
     bsk_err err = bsk_sql_checkpoint(writer);
-    if (!err) err = stamp(writer); /* begins a new WAL, after which the old frames are dead */
+    if (err) return err;
+    /* A read that began during the checkpoint may lock the old WAL only after it, and SQLite would
+     * then go on with that WAL in silence. Reads that begin from now on do not use it. */
+    bsk_sql_readers_pause(writer->readers);
+    bsk_sql_readers_resume(writer->readers);
+    err = stamp(writer); /* begins a new WAL, after which the old frames are dead */
     return err ? err : settle(writer, bsk_sql_scrub_wal(&writer->sql, writer->wal_pages), false);
 }
 
