@@ -210,3 +210,14 @@ def test_a_loss_raises_at_the_end_of_with_and_warns_at_the_end_of_a_script(proce
     assert raised.status == 1 and "Failed: 1 message failed: stream:s" in raised.err
     warned = run_script(broker, f"bus = busker_bus.connect(); {publish}")
     assert warned.status == 0 and "warning: stream:s: 1 message failed" in warned.err
+
+
+def test_a_loss_is_told_while_another_thread_waits_on_the_bus(processes):
+    broker = processes.broker("--max-store", "1MB")
+    body = ("import threading; idle = bus.consumer('topic:t'); "
+            "threading.Thread(target=lambda: list(idle), daemon=True).start(); "
+            "bus.producer('stream:s').publish(bytes(2_000_000))")
+    raised = run_script(broker, f"with busker_bus.connect() as bus: {body}")
+    assert raised.status == 1 and "Failed: 1 message failed: stream:s" in raised.err
+    warned = run_script(broker, f"bus = busker_bus.connect(); {body}")
+    assert warned.status == 0 and "warning: stream:s: 1 message failed" in warned.err

@@ -142,6 +142,7 @@ class Bus(Resource):
             self._closing.await_jobs()
         finally:
             interruptible(self._handle.close)()
+        self._closing.await_close()
         self._closing.raise_losses()
 
     async def __aexit__(self, kind: object, error: object, trace: object) -> None:
@@ -158,6 +159,7 @@ def _finish_and_warn(runtime: Handle, closing: Closing) -> None:
         closing.await_jobs()
     finally:
         runtime.close()
+    closing.await_close()
     _warn(closing)
 
 

@@ -4,6 +4,8 @@ The library finishes sending to topics and streams by itself, and counts what is
 are left for this module. Closing a queue's producer withdraws its jobs, so they are awaited first.
 And the library takes an outcome that this package has read for one that the program knows of."""
 import contextlib
+import os
+import threading
 import time
 from collections import Counter
 from ctypes import byref, c_void_p
@@ -66,6 +68,9 @@ class Closing:
         self.queues: dict[int | None, Handle] = {}  # its open producers of jobs, by pointer
         self._orphans: list[Handle] = []  # those that were collected with jobs unsettled
         self._orphans_kept = 0
+        self._pid = os.getpid()
+        self._close_begun = threading.Event()
+        self._close_lock = threading.RLock()  # held throughout bsk_bus_close
 
     def collect(self, producer: Handle) -> None:
         """In place of closing it, when the program has dropped a producer of jobs."""
@@ -92,10 +97,18 @@ class Closing:
             time.sleep(0.005)
 
     def close_bus(self, bus: c_void_p) -> None:
-        try:
-            lib.bsk_bus_close(bus)
-        except Error as error:
-            self.library_error = error
+        with self._close_lock:
+            self._close_begun.set()
+            try:
+                lib.bsk_bus_close(bus)
+            except Error as error:
+                self.library_error = error
+
+    def await_close(self) -> None:
+        """A bus that another thread is using is closed by that thread, when its call returns."""
+        if os.getpid() == self._pid and self._close_begun.wait(PATIENCE_ALONE):
+            with self._close_lock:
+                pass
 
     def raise_losses(self) -> None:
         errors = [error for error in (self.library_error, self.losses.error()) if error]
