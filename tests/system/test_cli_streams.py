@@ -162,3 +162,12 @@ def test_retention_by_bytes_frees_the_disk_and_tells_those_it_overtakes(broker):
     assert got == sorted(set(got))
     assert slow.stop() == 1
     assert f"lost {total - len(got)} of" in slow.err
+
+
+def test_a_trim_inside_a_batch_leaves_the_trimmed_messages_in_no_file(processes):
+    broker = processes.broker()
+    succeed(broker, "pub", "stream:s", stdin=lines(0, 500, "secret") + lines(0, 500, "kept"))
+    succeed(broker, "trim", "stream:s", "--to", 500, "--yes")
+    wait_until(lambda: not any(b"secret" in file.read_bytes() for file in broker.data.iterdir()),
+               "the files to be rid of them")
+    assert content(broker, "stream:s") == lines(0, 500, "kept")
