@@ -88,8 +88,7 @@ static void slow_down(bsk_group *group) {
 }
 
 static void dismiss_undertaker(bsk_group *group) {
-    if (group->burials.first) bsk_producer_give_up(group->undertaker, "the group will try again");
-    bsk_producer_close(group->undertaker);
+    bsk_producer_abandon(group->undertaker); /* what it has not settled is sent again */
     group->undertaker = NULL;
     BSK_FOR_EACH (setback, each, &group->burials, item) {
         end_burial(group, each);

@@ -26,29 +26,40 @@ static void dead_letters_and_redrives_go_on_while_the_store_is_full(void **state
     WAIT_UNTIL(b->w, dead_letters(b) == 2);
 }
 
-/* The writer is slow, so that dead letters and ordinary messages wait for it together. */
-static store_fault slow_and_capped(void *user, const bsk_write *write) {
-    (void)write;
-    world_settle(((test_bus *)user)->w);
+typedef struct {
+    world *w;
+    bsk_producer *intruder;
+    bsk_delivery *doomed[2];
+    bool staged;
+} crowd;
+
+/* Behind the first dead letter's write wait another, an ordinary message, and a third. */
+static store_fault queue_up_both_kinds(void *user, const bsk_write *write) {
+    crowd *all = user;
+    if (all->staged || !write->uses_reserve) return STORE_CAPPED;
+    all->staged = true;
+    assert_ok(bsk_give_up(all->doomed[0], "no"));
+    world_settle(all->w);
+    publish_numbers(all->intruder, 9, 1);
+    world_settle(all->w);
+    assert_ok(bsk_give_up(all->doomed[1], "no"));
+    world_settle(all->w);
     return STORE_CAPPED;
 }
 
 static void ordinary_publishers_get_none_of_the_reserve(void **state) {
-    enum { COUNT = 30 };
     test_bus *b = bus_start(*state, NULL);
-    store_numbers(b, 0, COUNT);
+    store_numbers(b, 0, 3);
     bsk_consumer *in = join_group(b);
-    bsk_producer *intruder = open_producer(b, DEAD_LETTERS, NULL);
-    memory_store_judge(b->store, slow_and_capped, b);
-    for (int i = 0; i < COUNT; i++) {
-        assert_ok(bsk_give_up(take(in, i, 1), "no"));
-        publish_numbers(intruder, i, 1);
-        for (uint32_t steps = dice_roll(&b->w->dice, 20); steps > 0; steps--)
-            bsk_sim_step(b->w->sim);
-    }
-    expect_outcomes(intruder, BSK_FAILED, 0, COUNT, STORE_FULL_REASON);
+    bsk_delivery *first = take(in, 0, 1);
+    crowd *all = world_alloc(b->w, sizeof *all, NULL);
+    *all = (crowd){b->w, .intruder = open_producer(b, DEAD_LETTERS, NULL)};
+    for (int i = 0; i < 2; i++) all->doomed[i] = take(in, i + 1, 1);
+    memory_store_judge(b->store, queue_up_both_kinds, all);
+    assert_ok(bsk_give_up(first, "no"));
     world_pass(b->w, 500); /* less than a refused dead letter would wait */
-    assert_int_equal(dead_letters(b), COUNT);
+    expect_outcomes(all->intruder, BSK_FAILED, 0, 1, STORE_FULL_REASON);
+    assert_int_equal(dead_letters(b), 3);
 }
 
 typedef struct {
