@@ -125,6 +125,7 @@ static void on_opened(bsk_ctx *ctx, agent *self, const bsk_opened_mail *opened) 
 
 static bool may_pass(const agent *self, bsk_err code) {
     if (self->step == FINDING) return code != BSK_ENOACTOR; /* unless the bus has been closed */
+    if (code == BSK_EDENIED && self->core->bus.awaits_rights) return true;
     /* The store's troubles, and a right that has been taken away. */
     if (code == BSK_EFULL || code == BSK_ESYSTEM || code == BSK_EUNKNOWN || code == BSK_EDENIED)
         return self->core->was_connected;
@@ -146,7 +147,7 @@ static void wait_out_denial(bsk_ctx *ctx, agent *self, const char *reason) {
     if (first && core->ops->denied) core->ops->denied(core);
     if (!lacks_right) return;
     self->resume_ms = bsk_now_ms(ctx) + bsk_refusal_pause_ms(ctx->rt, self->denials);
-    if (first)
+    if (first && !core->bus.hides_denials)
         bsk_log(ctx, BSK_LOG_ERROR, "%s: %s; trying again until it is allowed", core->address,
                 reason);
 }

@@ -11,6 +11,9 @@ struct bsk_bus {
     size_t max_payload;
     /* NULL in the library's own copies, whose producers never linger. */
     struct bsk_closing *closing;
+    /* For the library's own handles, in a copy of the bus: */
+    bool awaits_rights; /* a right that is lacking at the first open is waited for too */
+    bool hides_denials; /* another handle reports them */
     /* The rest is only for one that is local. */
     bool served;
     bool uses_reserve; /* its producers write dead letters: see Open in bus.proto */

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import shutil
+import signal
 import subprocess
 import threading
 import time
@@ -247,6 +248,34 @@ def test_the_hub_may_need_keys_of_its_own(processes, device):
     forward(device, hub, "--key", "stranger", "--hub-key", "hub").assert_fails(1, "key")
     forward_once(device, hub, "--key", "pump", "--hub-key", "hub")
     assert succeed(hub, "--key", "pump", "--server-key", "hub", "sub", TO, "--count", 1) == b"a\n"
+
+
+@pytest.mark.parametrize("right", ["consume", "publish"])
+def test_a_right_that_is_taken_away_is_reported_once_and_waited_for(processes, tmp_path, right):
+    def grant(address):
+        (tmp_path / "rights.ini").write_text(
+            f"key = hub\nallow = root\n[access pump]\nkey = pump\n{right} = {address}\n")
+
+    for name in "hub", "root", "pump":
+        assert processes.run(BUSKER, "keygen", name).status == 0
+    grant("stream:*")
+    guarded, plain = processes.broker("--config", "rights.ini"), processes.broker()
+    root = "--key", "root", "--server-key", "hub"
+    if right == "consume":
+        device, hub, at_device, at_hub, flag = guarded, plain, root, (), "--server-key"
+    else:
+        device, hub, at_device, at_hub, flag = plain, guarded, (), root, "--hub-key"
+    forwarder = forward(device, hub, "--group", "hub", "--key", "pump", flag, "hub")
+    succeed(device, *at_device, "pub", FROM, "a")
+    succeed(hub, *at_hub, "sub", TO, "--count", 1)
+    grant("stream:other")
+    guarded.process.send_signal(signal.SIGHUP)
+    forwarder.wait_err(right)
+    succeed(device, *at_device, "pub", FROM, "b")
+    grant("stream:*")
+    guarded.process.send_signal(signal.SIGHUP)
+    assert succeed(hub, *at_hub, "sub", TO, "--count", 2) == b"a\nb\n"
+    assert forwarder.stop() == 0 and forwarder.err.count(right) == 1, forwarder
 
 
 def test_what_cannot_be_forwarded_is_refused(processes, device):

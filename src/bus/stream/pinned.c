@@ -8,7 +8,11 @@ enum { ASK_MS = 1000 };
 bsk_err bsk_pinned_open(bsk_pinned *self, const bsk_stream_id *stream,
                         const bsk_consumer_options *options, int64_t timeout_ms) {
     self->stream = stream;
-    return bsk_consumer_open(stream->bus, stream->address, options, timeout_ms, &self->consumer);
+    /* A forwarder had the right when it began. Its reader reports a denial, for its group too. */
+    bsk_bus bus = *stream->bus;
+    bus.awaits_rights = !options->group;
+    bus.hides_denials = options->group;
+    return bsk_consumer_open(&bus, stream->address, options, timeout_ms, &self->consumer);
 }
 
 void bsk_pinned_close(bsk_pinned *self) {
