@@ -95,11 +95,11 @@ busker_check_modules(BUSKER_CORE REQUIRED IMPORTED_TARGET ${core_modules})
 busker_generate(wire c ${PROJECT_SOURCE_DIR}/proto ${PROJECT_BINARY_DIR}/generated)
 set(effects_wire ${PROJECT_BINARY_DIR}/generated/busker/v1/effects.pb-c.c)
 list(REMOVE_ITEM wire ${effects_wire})
-file(GLOB sources CONFIGURE_DEPENDS
-     src/base/*.c src/actor/*.c src/net/*.c src/store/*.c src/cluster/*.c
-     src/bus/*.c src/bus/stream/*.c src/bus/admin/*.c
-     src/projection/*.c src/entity/*.c src/entity/space/*.c)
-busker_library(busker SOURCES ${sources} ${wire}
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS
+     src/base/*.c src/actor/*.c src/net/*.c src/rpc/*.c src/cluster/*.c src/bus/*.c src/app/*.c
+     src/space/*.c)
+file(GLOB store_sources CONFIGURE_DEPENDS src/store/*.c)
+busker_library(busker SOURCES ${sources} ${store_sources} ${wire}
                LINK PkgConfig::BUSKER_CORE unistring Threads::Threads)
 
 file(GLOB sources CONFIGURE_DEPENDS src/store/sqlite/*.c)
@@ -130,7 +130,7 @@ else()
   busker_check_modules(BUSKER_EFFECTS IMPORTED_TARGET ${effects_modules})
 endif()
 if(BUSKER_EFFECTS_FOUND)
-  file(GLOB sources CONFIGURE_DEPENDS src/projection/effects/*.c)
+  file(GLOB sources CONFIGURE_DEPENDS src/effects/*.c)
   busker_extension(busker-effects SOURCES ${sources} ${effects_wire}
                    BASE arena buffer memory options proto_unpack text
                    LINK PkgConfig::BUSKER_EFFECTS unistring Threads::Threads)

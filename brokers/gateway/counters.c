@@ -1,4 +1,4 @@
-#include "tally.h"
+#include "counters.h"
 
 #include "loop.h"
 #include "program/report.h"

@@ -3,9 +3,9 @@
 #ifndef GATEWAY_DIALLER_H
 #define GATEWAY_DIALLER_H
 
+#include "counters.h"
 #include "endpoint.h"
 #include "loop.h"
-#include "tally.h"
 
 /* Set the first three, and zero the rest. */
 typedef struct {

@@ -2,9 +2,9 @@
 #ifndef GATEWAY_ROUTE_H
 #define GATEWAY_ROUTE_H
 
+#include "counters.h"
 #include "relay.h"
 #include "sockets.h"
-#include "tally.h"
 
 typedef enum {
     ANY_ADDRESS,

@@ -1,10 +1,10 @@
 /* On plain libzmq, as czmq's sockets abort when descriptors run out. */
 #include "sockets.h"
 
+#include "counters.h"
 #include "program/keyfile.h"
 #include "program/report.h"
 #include "settings.h"
-#include "tally.h"
 
 #include <errno.h>
 #include <fcntl.h>

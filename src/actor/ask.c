@@ -1,8 +1,8 @@
 #include "actor/ask.h"
 
-#include "actor/poller.h"
 #include "actor/post.h"
-#include "actor/remote.h"
+#include "actor/remote/remote.h"
+#include "actor/sched/poller.h"
 #include <stdio.h>
 
 static void disarm(bsk_ctx *ctx, bsk_notice *request) {

@@ -1,6 +1,6 @@
-#include "actor/monitor.h"
+#include "actor/cond_lock.h"
 
-#include "actor/linger.h"
+#include "actor/sched/spin_wait.h"
 
 void bsk_monitor_init(bsk_monitor *monitor) {
     *monitor = (bsk_monitor){0};

@@ -1,6 +1,6 @@
 /* Where a blocking call waits: a mutex, and news that what it guards has changed. */
-#ifndef BSK_ACTOR_MONITOR_H
-#define BSK_ACTOR_MONITOR_H
+#ifndef BSK_ACTOR_COND_LOCK_H
+#define BSK_ACTOR_COND_LOCK_H
 
 #include "base/sync.h"
 #include <busker/runtime.h>

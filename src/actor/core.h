@@ -8,9 +8,9 @@
 #ifndef BSK_ACTOR_CORE_H
 #define BSK_ACTOR_CORE_H
 
-#include "actor/grant.h"
+#include "actor/cond_lock.h"
 #include "actor/mailbox.h"
-#include "actor/monitor.h"
+#include "actor/remote/permissions.h"
 #include "actor/value.h"
 #include "base/clock.h"
 #include "base/options.h"

@@ -1,9 +1,9 @@
 #include "actor/cycle.h"
 
 #include "actor/ask.h"
-#include "actor/inbound.h"
 #include "actor/lifecycle.h"
 #include "actor/post.h"
+#include "actor/remote/inbound.h"
 #include "actor/watch.h"
 #include <busker/inspect.h>
 

@@ -1,4 +1,4 @@
-#include "actor/notice.h"
+#include "actor/event.h"
 
 #include "actor/cycle.h"
 #include "actor/post.h"

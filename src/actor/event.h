@@ -5,8 +5,8 @@
  * source's own lock. Cancelling takes that lock to disarm it, so a source needs no reference; the
  * table has one, and so has the mailbox while it is queued. A cancelled notice that was already
  * queued is dropped when its turn comes. */
-#ifndef BSK_ACTOR_NOTICE_H
-#define BSK_ACTOR_NOTICE_H
+#ifndef BSK_ACTOR_EVENT_H
+#define BSK_ACTOR_EVENT_H
 
 #include "actor/core.h"
 #include "base/heap.h"

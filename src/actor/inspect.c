@@ -1,7 +1,7 @@
 /* Listing actors, and dead letters. */
 #include <busker/inspect.h>
 
-#include "actor/notice.h"
+#include "actor/event.h"
 #include "actor/post.h"
 #include "actor/spawn.h"
 

@@ -1,9 +1,9 @@
 #include "actor/lifecycle.h"
 
 #include "actor/cycle.h"
-#include "actor/poller.h"
 #include "actor/post.h"
-#include "actor/remote.h"
+#include "actor/remote/remote.h"
+#include "actor/sched/poller.h"
 #include "actor/spawn.h"
 #include "actor/watch.h"
 

@@ -1,8 +1,8 @@
 #include "actor/post.h"
 
 #include "actor/ask.h"
-#include "actor/blocking_pool.h"
-#include "actor/remote.h"
+#include "actor/remote/remote.h"
+#include "actor/sched/blocking_pool.h"
 #include <busker/inspect.h>
 #include <stdio.h>
 

@@ -1,10 +1,10 @@
 /* Starting and shutting down. */
-#include "actor/blocking_pool.h"
-#include "actor/poller.h"
-#include "actor/remote.h"
+#include "actor/remote/remote.h"
+#include "actor/sched/blocking_pool.h"
+#include "actor/sched/poller.h"
+#include "actor/sched/workers.h"
 #include "actor/slots.h"
 #include "actor/system.h"
-#include "actor/workers.h"
 #include "base/log.h"
 #include <busker/inspect.h>
 #include <inttypes.h>

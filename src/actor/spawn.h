@@ -2,8 +2,8 @@
 #ifndef BSK_ACTOR_SPAWN_H
 #define BSK_ACTOR_SPAWN_H
 
-#include "actor/blocking_pool.h"
 #include "actor/core.h"
+#include "actor/sched/blocking_pool.h"
 #include "base/buffer.h"
 
 typedef struct {

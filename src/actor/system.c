@@ -2,7 +2,7 @@
 
 #include "actor/ask.h"
 #include "actor/cycle.h"
-#include "actor/inbound.h"
+#include "actor/remote/inbound.h"
 #include "actor/slots.h"
 #include "actor/spawn.h"
 #include <busker/node.h>

@@ -1,6 +1,6 @@
 /* Timers and descriptors as actors use them. */
 #include "actor/cycle.h"
-#include "actor/poller.h"
+#include "actor/sched/poller.h"
 #include "actor/spawn.h"
 #include <busker/timer.h>
 

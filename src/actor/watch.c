@@ -1,8 +1,8 @@
 #include "actor/watch.h"
 
-#include "actor/inbound.h"
 #include "actor/lifecycle.h"
-#include "actor/remote.h"
+#include "actor/remote/inbound.h"
+#include "actor/remote/remote.h"
 #include "actor/slots.h"
 
 BSK_MESSAGE(bsk_down);

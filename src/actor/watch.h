@@ -2,7 +2,7 @@
 #ifndef BSK_ACTOR_WATCH_H
 #define BSK_ACTOR_WATCH_H
 
-#include "actor/notice.h"
+#include "actor/event.h"
 
 /* Arms a notice, whose payload is bsk_down or bsk_room, at the local actor notice->target. If that
  * is absent, or is hidden from a remote owner, this returns false. */

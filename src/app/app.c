@@ -1,10 +1,10 @@
-#include "entity/app.h"
+#include "app/app.h"
 
 #include "actor/ask.h"
-#include "bus/placement.h"
-#include "entity/desk.h"
-#include "entity/lobby.h"
-#include "net/finder.h"
+#include "app/server.h"
+#include "app/supervisor.h"
+#include "bus/server/placement.h"
+#include "net/resolver.h"
 #include <busker/router.h>
 
 enum { DRAIN_MS = 5000 };

@@ -1,8 +1,8 @@
 /* An application, to its callers, is the way to find its desk. */
-#ifndef BSK_ENTITY_APP_H
-#define BSK_ENTITY_APP_H
+#ifndef BSK_APP_APP_H
+#define BSK_APP_APP_H
 
-#include "projection/request.h"
+#include "app/request.h"
 #include "store/lifetime.h"
 #include <busker/app.h>
 

@@ -1,8 +1,8 @@
 /* The application's calls. Each makes a Request, and hands it to a courier. */
 #include "actor/core.h"
-#include "entity/app.h"
-#include "entity/courier.h"
-#include "entity/hosting.h"
+#include "app/app.h"
+#include "app/client.h"
+#include "app/hosted_app.h"
 
 /* The courier keeps the time, and its answer says more than a bare timeout would. */
 enum { GRACE_MS = 250 };

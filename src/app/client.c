@@ -1,7 +1,7 @@
-#include "entity/courier.h"
+#include "app/client.h"
 
 #include "actor/spawn.h"
-#include "net/finder.h"
+#include "net/resolver.h"
 #include <busker/timer.h>
 
 /* A try that can be repeated is cut short, in case its owner is frozen and has been replaced. */

@@ -1,9 +1,9 @@
 /* An actor that carries one request: it finds the application, tries until the request's timeout
  * while that is safe, answers with the result, and ends. */
-#ifndef BSK_ENTITY_COURIER_H
-#define BSK_ENTITY_COURIER_H
+#ifndef BSK_APP_CLIENT_H
+#define BSK_APP_CLIENT_H
 
-#include "entity/results.h"
+#include "app/results.h"
 
 typedef struct {
     bsk_pid desk, finder; /* one of the two */

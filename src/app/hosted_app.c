@@ -1,4 +1,4 @@
-#include "entity/hosting.h"
+#include "app/hosted_app.h"
 
 #include "actor/core.h"
 #include "busker/v1/store.pb-c.h"

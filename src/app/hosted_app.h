@@ -1,8 +1,8 @@
 /* A hosted application's schema. It does not change once its actors run, and outlives them. */
-#ifndef BSK_ENTITY_HOSTING_H
-#define BSK_ENTITY_HOSTING_H
+#ifndef BSK_APP_HOSTED_APP_H
+#define BSK_APP_HOSTED_APP_H
 
-#include "projection/entity_log.h"
+#include "app/projection/entity_log.h"
 #include <busker/app.h>
 
 typedef struct {

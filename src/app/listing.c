@@ -1,8 +1,8 @@
 /* Listing projections: a survey names the applications, each host its projectors, and each
  * actualizer gives its status. */
 #include "actor/ask.h"
-#include "entity/app.h"
-#include "entity/desk.h"
+#include "app/app.h"
+#include "app/supervisor.h"
 #include <busker/admin.h>
 #include <busker/lifecycle.h>
 

@@ -1,10 +1,10 @@
-#include "entity/reader.h"
+#include "app/reader.h"
 
 #include "actor/ask.h"
 #include "actor/post.h"
 #include "actor/spawn.h"
-#include "projection/progress.h"
-#include "projection/view.h"
+#include "app/projection/progress.h"
+#include "app/projection/view.h"
 
 BSK_MESSAGE(bsk_load, BSK_HOLDS_A_BOX);
 

@@ -1,9 +1,9 @@
 /* Actors on the blocking pool that load entities, and answer what the store alone can. What they
  * read is synced, so they need no lease, and any node's will do. */
-#ifndef BSK_ENTITY_READER_H
-#define BSK_ENTITY_READER_H
+#ifndef BSK_APP_READER_H
+#define BSK_APP_READER_H
 
-#include "entity/folded.h"
+#include "app/entity/state.h"
 
 /* Both ways. If it cannot be sent back, the sender is stopped. */
 typedef struct {

@@ -1,4 +1,4 @@
-#include "projection/request.h"
+#include "app/request.h"
 
 #include "actor/post.h"
 

@@ -1,9 +1,9 @@
 /* The messages of proto/busker/v1/app.proto as mail, and requests that have to wait. */
-#ifndef BSK_PROJECTION_REQUEST_H
-#define BSK_PROJECTION_REQUEST_H
+#ifndef BSK_APP_REQUEST_H
+#define BSK_APP_REQUEST_H
 
+#include "app/schema.h"
 #include "busker/v1/app.pb-c.h"
-#include "projection/plan.h"
 #include <busker/ask.h>
 
 typedef Busker__V1__Request bsk_request_mail;

@@ -1,7 +1,7 @@
-#include "entity/results.h"
+#include "app/results.h"
 
 #include "actor/core.h"
-#include "bus/meta.h"
+#include "bus/protocol/meta.h"
 
 /* What a history or a page of rows points into. It may outlive the runtime. */
 typedef struct {

@@ -1,8 +1,8 @@
 /* Turning a Reply into what the application's calls give. */
-#ifndef BSK_ENTITY_RESULTS_H
-#define BSK_ENTITY_RESULTS_H
+#ifndef BSK_APP_RESULTS_H
+#define BSK_APP_RESULTS_H
 
-#include "projection/request.h"
+#include "app/request.h"
 #include <busker/app.h>
 
 /* What the caller can decode. */

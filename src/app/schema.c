@@ -1,8 +1,8 @@
-#include "projection/plan.h"
+#include "app/schema.h"
 
 #include "actor/core.h"
-#include "bus/address.h"
-#include "projection/view.h"
+#include "app/projection/view.h"
+#include "bus/protocol/address.h"
 #include "store/writer.h"
 #include <stdarg.h>
 #include <stdio.h>

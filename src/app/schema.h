@@ -1,11 +1,11 @@
 /* An application's projectors, views and storages, checked and copied, with the tables that they
  * are kept in. It does not change once its actors run, and outlives them. */
-#ifndef BSK_PROJECTION_PLAN_H
-#define BSK_PROJECTION_PLAN_H
+#ifndef BSK_APP_SCHEMA_H
+#define BSK_APP_SCHEMA_H
 
-#include "bus/bus.h"
-#include "bus/stream/follower.h"
-#include "projection/event.h"
+#include "app/projection/event.h"
+#include "bus/protocol/bus.h"
+#include "bus/server/stream/partition_log.h"
 #include <busker/projector.h>
 
 enum { BSK_PART_MAX = 64, BSK_READERS = 4, BSK_MOST_EFFECT_THREADS = 16 };

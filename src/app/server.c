@@ -1,13 +1,13 @@
-#include "entity/lobby.h"
+#include "app/server.h"
 
 #include "actor/post.h"
 #include "actor/spawn.h"
-#include "bus/placement.h"
-#include "bus/rights.h"
-#include "entity/courier.h"
-#include "entity/desk.h"
-#include "entity/space/spaces.h"
-#include "net/finder.h"
+#include "app/client.h"
+#include "app/supervisor.h"
+#include "bus/server/placement.h"
+#include "bus/server/rights.h"
+#include "net/resolver.h"
+#include "space/spaces.h"
 
 /* To a node that hosts the application, and from there to the partition's owner. Nodes that
  * disagree on the owner would otherwise pass a request back and forth. */

@@ -1,9 +1,9 @@
 /* Where requests from other nodes come in, and where those for other nodes go out. A runtime has
  * one, from its first application on a served bus until it shuts down. */
-#ifndef BSK_ENTITY_LOBBY_H
-#define BSK_ENTITY_LOBBY_H
+#ifndef BSK_APP_SERVER_H
+#define BSK_APP_SERVER_H
 
-#include "projection/request.h"
+#include "app/request.h"
 
 #define BSK_LOBBY_NAME "busker.apps"
 

@@ -1,13 +1,13 @@
-#include "entity/desk.h"
+#include "app/supervisor.h"
 
-#include "actor/poller.h"
+#include "actor/sched/poller.h"
 #include "actor/spawn.h"
-#include "bus/placement.h"
-#include "entity/lobby.h"
-#include "entity/processor.h"
-#include "entity/reader.h"
-#include "net/finder.h"
-#include "projection/actualizer.h"
+#include "app/entity/processor.h"
+#include "app/projection/actualizer.h"
+#include "app/reader.h"
+#include "app/server.h"
+#include "bus/server/placement.h"
+#include "net/resolver.h"
 #include <busker/router.h>
 #include <stdio.h>
 

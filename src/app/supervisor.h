@@ -1,9 +1,9 @@
 /* A hosted application's first actor. It keeps running the processors and actualizers that this
  * node owns, and passes each request to whoever can answer it. bsk_drain winds it down. */
-#ifndef BSK_ENTITY_DESK_H
-#define BSK_ENTITY_DESK_H
+#ifndef BSK_APP_SUPERVISOR_H
+#define BSK_APP_SUPERVISOR_H
 
-#include "entity/hosting.h"
+#include "app/hosted_app.h"
 
 typedef struct {
     char text[BSK_NAME_MAX + 1];

@@ -1,7 +1,7 @@
 #include "cluster/cluster.h"
 
 #include "actor/post.h"
-#include "cluster/keeper.h"
+#include "cluster/membership.h"
 #include "net/net.h"
 #include "store/lifetime.h"
 #include <busker/ask.h>

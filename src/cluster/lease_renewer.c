@@ -1,4 +1,4 @@
-#include "cluster/attendant.h"
+#include "cluster/lease_renewer.h"
 
 #include "actor/spawn.h"
 #include "base/buffer.h"

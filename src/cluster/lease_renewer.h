@@ -1,6 +1,6 @@
 /* The keeper's child on the blocking pool, which goes to the store for it. */
-#ifndef BSK_CLUSTER_ATTENDANT_H
-#define BSK_CLUSTER_ATTENDANT_H
+#ifndef BSK_CLUSTER_LEASE_RENEWER_H
+#define BSK_CLUSTER_LEASE_RENEWER_H
 
 #include "cluster/cluster.h"
 

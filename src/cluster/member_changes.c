@@ -1,7 +1,7 @@
-#include "cluster/neighbours.h"
+#include "cluster/member_changes.h"
 
 #include "base/proto.h"
-#include "net/dial.h"
+#include "net/dialler.h"
 #include "net/net.h"
 
 #define NAME_ON(card) BSK_SHOW(bsk_from_proto((card)->name))

@@ -1,6 +1,6 @@
 /* What a node does as it learns of the other members: it notes where to dial them, and logs. */
-#ifndef BSK_CLUSTER_NEIGHBOURS_H
-#define BSK_CLUSTER_NEIGHBOURS_H
+#ifndef BSK_CLUSTER_MEMBER_CHANGES_H
+#define BSK_CLUSTER_MEMBER_CHANGES_H
 
 #include "cluster/cluster.h"
 

@@ -1,11 +1,11 @@
-#include "cluster/keeper.h"
+#include "cluster/membership.h"
 
 #include "actor/alarm.h"
 #include "actor/post.h"
 #include "actor/spawn.h"
 #include "base/buffer.h"
-#include "cluster/attendant.h"
-#include "cluster/neighbours.h"
+#include "cluster/lease_renewer.h"
+#include "cluster/member_changes.h"
 #include "net/net.h"
 #include <busker/ask.h>
 

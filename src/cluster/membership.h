@@ -1,6 +1,6 @@
 /* The actor that keeps this node's lease and card, and says when the roster has changed. */
-#ifndef BSK_CLUSTER_KEEPER_H
-#define BSK_CLUSTER_KEEPER_H
+#ifndef BSK_CLUSTER_MEMBERSHIP_H
+#define BSK_CLUSTER_MEMBERSHIP_H
 
 #include "cluster/cluster.h"
 

@@ -1,7 +1,7 @@
-#include "projection/effects/email.h"
+#include "effects/email.h"
 
 #include "base/text.h"
-#include "projection/effects/syntax.h"
+#include "effects/syntax.h"
 #include <stdio.h>
 
 enum { ADDRESS_MAX = 254, PHRASE_MAX = 4096, PLAIN_MAX = 69, ENCODED_MAX = 52 };

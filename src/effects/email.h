@@ -3,7 +3,7 @@
 #define BSK_EFFECTS_EMAIL_H
 
 #include "base/buffer.h"
-#include "projection/effects/intent.h"
+#include "effects/intent.h"
 #include <curl/curl.h>
 #include <time.h>
 

@@ -1,8 +1,8 @@
 /* The HTTP storage. */
 #include "base/options.h"
-#include "projection/effects/intent.h"
-#include "projection/effects/syntax.h"
-#include "projection/effects/transfer.h"
+#include "effects/intent.h"
+#include "effects/syntax.h"
+#include "effects/transfer.h"
 #include <strings.h>
 
 #define SCHEMES "http,https"

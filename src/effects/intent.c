@@ -1,4 +1,4 @@
-#include "projection/effects/intent.h"
+#include "effects/intent.h"
 
 #include "base/options.h"
 

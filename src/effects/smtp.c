@@ -1,7 +1,7 @@
 /* The mail storage. */
 #include "base/options.h"
-#include "projection/effects/email.h"
-#include "projection/effects/transfer.h"
+#include "effects/email.h"
+#include "effects/transfer.h"
 
 #define SCHEMES "smtp,smtps"
 

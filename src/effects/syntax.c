@@ -1,4 +1,4 @@
-#include "projection/effects/syntax.h"
+#include "effects/syntax.h"
 
 #include "base/error.h"
 #include "base/text.h"

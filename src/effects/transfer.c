@@ -1,4 +1,4 @@
-#include "projection/effects/transfer.h"
+#include "effects/transfer.h"
 
 #include "base/options.h"
 #include <limits.h>

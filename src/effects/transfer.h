@@ -4,7 +4,7 @@
 #define BSK_EFFECTS_TRANSFER_H
 
 #include "base/buffer.h"
-#include "projection/effects/url.h"
+#include "effects/url.h"
 #include <curl/curl.h>
 
 typedef struct bsk_transfer_pool bsk_transfer_pool;

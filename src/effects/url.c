@@ -1,7 +1,7 @@
-#include "projection/effects/url.h"
+#include "effects/url.h"
 
 #include "base/error.h"
-#include "projection/effects/syntax.h"
+#include "effects/syntax.h"
 #include <busker/effects.h>
 #include <stdio.h>
 

@@ -1,9 +1,9 @@
-#include "net/dial.h"
+#include "net/dialler.h"
 
 #include "actor/spawn.h"
-#include "net/greeting.h"
 #include "net/net.h"
-#include "net/switchboard.h"
+#include "net/transport.h"
+#include "net/zmtp_probe.h"
 
 /* A server with another key breaks the handshake off with no word of why, as a dying one does. Only
  * the first does it every time. */

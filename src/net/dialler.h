@@ -1,6 +1,6 @@
 /* Dialling a URL: looking its host up, and trying each of its addresses in turn. */
-#ifndef BSK_NET_DIAL_H
-#define BSK_NET_DIAL_H
+#ifndef BSK_NET_DIALLER_H
+#define BSK_NET_DIALLER_H
 
 #include "net/links.h"
 

@@ -2,8 +2,8 @@
 #include "actor/spawn.h"
 #include "actor/system.h"
 #include "net/directory.h"
-#include "net/finder.h"
 #include "net/net.h"
+#include "net/resolver.h"
 #include <busker/ask.h>
 #include <busker/timer.h>
 

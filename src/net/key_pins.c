@@ -1,4 +1,4 @@
-#include "net/claims.h"
+#include "net/key_pins.h"
 
 #include "base/memory.h"
 #include "base/options.h"

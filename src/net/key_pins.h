@@ -1,8 +1,8 @@
 /* Which key each node id has been seen with, so that no other key can take the id, and its mail,
  * while that node has no link. The latest are kept, and a limited key's push out only
  * their like. */
-#ifndef BSK_NET_CLAIMS_H
-#define BSK_NET_CLAIMS_H
+#ifndef BSK_NET_KEY_PINS_H
+#define BSK_NET_KEY_PINS_H
 
 #include "base/table.h"
 #include <busker/key.h>

@@ -2,7 +2,7 @@
 #ifndef BSK_NET_KEYRING_H
 #define BSK_NET_KEYRING_H
 
-#include "actor/grant.h"
+#include "actor/remote/permissions.h"
 #include "base/sync.h"
 #include "base/table.h"
 #include <busker/rights.h>

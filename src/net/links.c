@@ -1,6 +1,6 @@
 #include "net/links.h"
 
-#include "actor/remote.h"
+#include "actor/remote/remote.h"
 #include "base/clock.h"
 #include "base/options.h"
 #include "base/wire.h"

@@ -9,7 +9,7 @@
 #define BSK_NET_LINKS_H
 
 #include "base/table.h"
-#include "net/claims.h"
+#include "net/key_pins.h"
 #include "net/settings.h"
 #include <busker/ask.h>
 

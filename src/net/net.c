@@ -2,11 +2,11 @@
 
 #include "actor/spawn.h"
 #include "actor/system.h"
-#include "net/dial.h"
+#include "net/dialler.h"
 #include "net/directory.h"
-#include "net/finder.h"
-#include "net/locator.h"
-#include "net/switchboard.h"
+#include "net/node_resolver.h"
+#include "net/resolver.h"
+#include "net/transport.h"
 #include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>

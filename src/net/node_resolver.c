@@ -1,11 +1,11 @@
-#include "net/locator.h"
+#include "net/node_resolver.h"
 
 #include "actor/spawn.h"
-#include "net/dial.h"
+#include "net/dialler.h"
 #include "net/directory.h"
-#include "net/finder.h"
 #include "net/net.h"
-#include "net/switchboard.h"
+#include "net/resolver.h"
+#include "net/transport.h"
 #include <busker/dispatcher.h>
 #include <busker/timer.h>
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* Turns a node's id or name into a link. It dials where it found the node before, or else tries the
  * fixed peers and the directory together. It also answers bsk_destination, by dialling. */
-#ifndef BSK_NET_LOCATOR_H
-#define BSK_NET_LOCATOR_H
+#ifndef BSK_NET_NODE_RESOLVER_H
+#define BSK_NET_NODE_RESOLVER_H
 
 #include "actor/core.h"
 #include "net/links.h"

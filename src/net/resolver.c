@@ -1,9 +1,9 @@
-#include "net/finder.h"
+#include "net/resolver.h"
 
 #include "actor/alarm.h"
 #include "actor/spawn.h"
 #include "base/buffer.h"
-#include "net/dial.h"
+#include "net/dialler.h"
 #include "net/net.h"
 #include <busker/backoff.h>
 #include <stdio.h>

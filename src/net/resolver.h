@@ -1,7 +1,7 @@
 /* Finds a named actor at the first of several URLs that has one, and remembers it while it lives.
  * It works on demand, one round at a time; after a failure its askers pause and ask again. */
-#ifndef BSK_NET_FINDER_H
-#define BSK_NET_FINDER_H
+#ifndef BSK_NET_RESOLVER_H
+#define BSK_NET_RESOLVER_H
 
 #include <busker/net.h>
 #include <busker/node.h>

@@ -1,9 +1,9 @@
-#include "net/switchboard.h"
+#include "net/transport.h"
 
 #include "actor/alarm.h"
 #include "base/clock.h"
-#include "net/dial.h"
-#include "net/greeting.h"
+#include "net/dialler.h"
+#include "net/zmtp_probe.h"
 #include <busker/dispatcher.h>
 #include <busker/lifecycle.h>
 #include <errno.h>

@@ -1,7 +1,7 @@
 /* The dispatcher: the one actor that owns the sockets, and joins them to the link protocol. With
  * every connection in one place, rival links are settled with no further messages. */
-#ifndef BSK_NET_SWITCHBOARD_H
-#define BSK_NET_SWITCHBOARD_H
+#ifndef BSK_NET_TRANSPORT_H
+#define BSK_NET_TRANSPORT_H
 
 #include "net/links.h"
 #include "net/sockets.h"

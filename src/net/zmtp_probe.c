@@ -1,4 +1,4 @@
-#include "net/greeting.h"
+#include "net/zmtp_probe.h"
 
 #include "net/net.h"
 #include <busker/lifecycle.h>

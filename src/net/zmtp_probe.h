@@ -3,8 +3,8 @@
  * libzmq cannot be relied on to say. A listener that reads a whole greeting with the wrong
  * mechanism hangs up before it has sent the rest of its own, and over a real network it nearly
  * always does. This sends only the start of a greeting, which draws the listener's out. */
-#ifndef BSK_NET_GREETING_H
-#define BSK_NET_GREETING_H
+#ifndef BSK_NET_ZMTP_PROBE_H
+#define BSK_NET_ZMTP_PROBE_H
 
 #include "net/url.h"
 #include <busker/ask.h>

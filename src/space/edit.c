@@ -1,4 +1,4 @@
-#include "entity/space/edit.h"
+#include "space/edit.h"
 
 #include "base/text.h"
 #include "base/wire.h"

@@ -1,6 +1,6 @@
 /* An edit, as a command and as an event: its changes, kept as the bytes that space.proto gives. */
-#ifndef BSK_ENTITY_SPACE_EDIT_H
-#define BSK_ENTITY_SPACE_EDIT_H
+#ifndef BSK_SPACE_EDIT_H
+#define BSK_SPACE_EDIT_H
 
 #include <busker/space.h>
 

@@ -4,9 +4,9 @@
 #include "actor/spawn.h"
 #include "base/clock.h"
 #include "base/options.h"
-#include "entity/space/proxy.h"
-#include "entity/space/snapshot.h"
-#include "entity/space/spaces.h"
+#include "space/proxy.h"
+#include "space/snapshot.h"
+#include "space/spaces.h"
 #include <busker/ask.h>
 #include <busker/timer.h>
 #include <inttypes.h>

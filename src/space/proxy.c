@@ -1,8 +1,8 @@
-#include "entity/space/proxy.h"
+#include "space/proxy.h"
 
 #include "base/options.h"
-#include "entity/space/snapshot.h"
-#include "entity/space/spaces.h"
+#include "space/snapshot.h"
+#include "space/spaces.h"
 #include <busker/ask.h>
 #include <errno.h>
 #include <sys/eventfd.h>

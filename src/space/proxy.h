@@ -1,12 +1,12 @@
 /* A proxy is a core under one lock, which the application reads, and a follower: the actor that
  * keeps the core current and makes the holder's edits. The host keeps nothing for it, so every
  * request may go to a different owner. */
-#ifndef BSK_ENTITY_SPACE_PROXY_H
-#define BSK_ENTITY_SPACE_PROXY_H
+#ifndef BSK_SPACE_PROXY_H
+#define BSK_SPACE_PROXY_H
 
-#include "actor/notice.h"
+#include "actor/event.h"
 #include "base/text.h"
-#include "entity/space/edit.h"
+#include "space/edit.h"
 
 struct bsk_proxy {
     bsk_refs refs;

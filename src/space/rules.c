@@ -1,6 +1,6 @@
 /* What an edit does to a Space, and when it bounces. The host and every proxy run the same code. */
 #include "base/text.h"
-#include "entity/space/snapshot.h"
+#include "space/snapshot.h"
 #include <inttypes.h>
 
 static const bsk_bytes nothing = {NULL, 0};

@@ -1,5 +1,5 @@
 /* Holding and reading snapshots. */
-#include "entity/space/snapshot.h"
+#include "space/snapshot.h"
 
 const bsk_snapshot bsk_empty_snapshot = {0};
 

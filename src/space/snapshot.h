@@ -1,8 +1,8 @@
 /* A Space at one version, and the rules that lead from one version to the next. */
-#ifndef BSK_ENTITY_SPACE_SNAPSHOT_H
-#define BSK_ENTITY_SPACE_SNAPSHOT_H
+#ifndef BSK_SPACE_SNAPSHOT_H
+#define BSK_SPACE_SNAPSHOT_H
 
-#include "entity/space/tree.h"
+#include "space/tree.h"
 #include <busker/space.h>
 
 enum {

@@ -1,11 +1,11 @@
 /* The Space as an entity type, and the calls that use it. */
-#include "entity/space/spaces.h"
+#include "space/spaces.h"
 
 #include "actor/core.h"
 #include "base/options.h"
-#include "bus/bus.h"
-#include "entity/space/edit.h"
-#include "entity/space/snapshot.h"
+#include "bus/protocol/bus.h"
+#include "space/edit.h"
+#include "space/snapshot.h"
 #include <inttypes.h>
 
 enum { DEFAULT_MAX_BYTES = 16 << 20 };

@@ -1,6 +1,6 @@
 /* The handle on Spaces, for the proxies' use. */
-#ifndef BSK_ENTITY_SPACE_SPACES_H
-#define BSK_ENTITY_SPACE_SPACES_H
+#ifndef BSK_SPACE_SPACES_H
+#define BSK_SPACE_SPACES_H
 
 #include <busker/space.h>
 

@@ -2,7 +2,7 @@
  * for other nodes. */
 #include "base/text.h"
 #include "base/wire.h"
-#include "entity/space/snapshot.h"
+#include "space/snapshot.h"
 
 enum {
     SPACE_VERSION = 1,

@@ -1,4 +1,4 @@
-#include "entity/space/tree.h"
+#include "space/tree.h"
 
 #include "base/options.h"
 #include "base/text.h"

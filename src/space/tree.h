@@ -1,8 +1,8 @@
 /* A persistent map from names to entries: an AVL tree whose nodes and entries are shared by
  * reference count. A change copies the shared nodes on its path and alters the others in place, so
  * no other holder sees it. NULL is the empty tree. Trees that share nodes share an allocator. */
-#ifndef BSK_ENTITY_SPACE_TREE_H
-#define BSK_ENTITY_SPACE_TREE_H
+#ifndef BSK_SPACE_TREE_H
+#define BSK_SPACE_TREE_H
 
 #include "base/memory.h"
 #include "base/sync.h"

@@ -1,5 +1,5 @@
 /* Addresses and patterns. The input is three of them, on a line each. */
-#include "bus/address.h"
+#include "bus/protocol/address.h"
 #include "fuzz/driver/fuzz.h"
 
 enum { LINES = 3 };

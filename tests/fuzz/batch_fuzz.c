@@ -1,6 +1,6 @@
 /* A batch's decoder against protobuf-c's; and whatever it accepts can be sliced, encoded and
  * decoded again unchanged. */
-#include "bus/batch.h"
+#include "bus/protocol/batch.h"
 #include "busker/v1/bus.pb-c.h"
 #include "fuzz/driver/fuzz.h"
 

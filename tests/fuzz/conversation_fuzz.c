@@ -2,8 +2,8 @@
  * Whatever they say, the broker's mail is well formed, the guest gets no more than its due, no
  * actor fails, and afterwards the broker still works and its store is sound. */
 #include "base/wire.h"
-#include "bus/address.h"
-#include "bus/batch.h"
+#include "bus/protocol/address.h"
+#include "bus/protocol/batch.h"
 #include "busker/v1/admin.pb-c.h"
 #include "busker/v1/app.pb-c.h"
 #include "busker/v1/bus.pb-c.h"

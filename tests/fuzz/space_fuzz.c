@@ -1,9 +1,9 @@
 /* A Space's stored snapshot, and edits to it. Each step's parts are tried first as a snapshot and
  * otherwise as an edit. Every version that comes of them must be stored and read back unchanged. */
 #include "busker/v1/space.pb-c.h"
-#include "entity/space/edit.h"
-#include "entity/space/snapshot.h"
 #include "fuzz/driver/fuzz.h"
+#include "space/edit.h"
+#include "space/snapshot.h"
 
 static bool saw_edit;
 

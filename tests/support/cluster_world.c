@@ -1,6 +1,6 @@
 #include "support/cluster_world.h"
 
-#include "bus/placement.h"
+#include "bus/server/placement.h"
 #include <stdio.h>
 
 #define AWAY "the test's store is away"

@@ -1,8 +1,8 @@
 /* The dispatcher's side of a link: taking its mail, and ending it. */
 #include <busker/dispatcher.h>
 
-#include "actor/peer.h"
 #include "actor/post.h"
+#include "actor/remote/peer.h"
 #include "actor/spawn.h"
 #include "actor/watch.h"
 

@@ -1,9 +1,9 @@
-#include "actor/inbound.h"
+#include "actor/remote/inbound.h"
 
 #include "actor/ask.h"
 #include "actor/cycle.h"
-#include "actor/peer.h"
 #include "actor/post.h"
+#include "actor/remote/peer.h"
 #include "actor/watch.h"
 #include <busker/dispatcher.h>
 

@@ -1,10 +1,10 @@
 /* Mail from other nodes. Each Mail goes to its actor's mailbox as it came, as one envelope, and is
  * decoded there a message at a time. So the link does little work for each message, and only the
  * types that an actor declares are ever decoded. */
-#ifndef BSK_ACTOR_INBOUND_H
-#define BSK_ACTOR_INBOUND_H
+#ifndef BSK_ACTOR_REMOTE_INBOUND_H
+#define BSK_ACTOR_REMOTE_INBOUND_H
 
-#include "actor/notice.h"
+#include "actor/event.h"
 
 /* Handles one message of the encoded envelope at the front of the actor's mailbox. */
 bsk_err bsk_run_handle_next(bsk_ctx *ctx);

@@ -1,4 +1,4 @@
-#include "actor/outbox.h"
+#include "actor/remote/outbox.h"
 
 enum { KIND = 1, TO, FROM, ASK, TYPE, CREDITED, CREDIT, BODIES };
 

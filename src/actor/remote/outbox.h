@@ -1,8 +1,8 @@
 /* The MailStream of proto/busker/v1/mail.proto: writing it, and reading one Mail of it. */
-#ifndef BSK_ACTOR_OUTBOX_H
-#define BSK_ACTOR_OUTBOX_H
+#ifndef BSK_ACTOR_REMOTE_OUTBOX_H
+#define BSK_ACTOR_REMOTE_OUTBOX_H
 
-#include "actor/remote.h"
+#include "actor/remote/remote.h"
 #include "base/buffer.h"
 #include "base/wire.h"
 

@@ -1,8 +1,8 @@
 /* What this node keeps about another for the life of one link. Only the dispatcher frees it. */
-#ifndef BSK_ACTOR_PEER_H
-#define BSK_ACTOR_PEER_H
+#ifndef BSK_ACTOR_REMOTE_PEER_H
+#define BSK_ACTOR_REMOTE_PEER_H
 
-#include "actor/outbox.h"
+#include "actor/remote/outbox.h"
 
 /* One of the peer's actors, for as long as anything here concerns it. */
 typedef struct {

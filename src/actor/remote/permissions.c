@@ -1,6 +1,6 @@
-#include "actor/grant.h"
+#include "actor/remote/permissions.h"
 
-#include "actor/peer.h"
+#include "actor/remote/peer.h"
 
 const char *bsk_right_name(bsk_right right) {
     static const char *const names[] = {"publish", "consume", "spaces",    "apps",

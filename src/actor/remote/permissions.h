@@ -1,8 +1,8 @@
 /* What a link's key may do here. It rides with the link's mail as far as the first handler, so that
  * a check cannot be outrun by the link's end. It never changes, and lives in a bsk_buf, whose bytes
  * are equal if the grants are. */
-#ifndef BSK_ACTOR_GRANT_H
-#define BSK_ACTOR_GRANT_H
+#ifndef BSK_ACTOR_REMOTE_PERMISSIONS_H
+#define BSK_ACTOR_REMOTE_PERMISSIONS_H
 
 #include <busker/pid.h>
 #include <busker/runtime.h>

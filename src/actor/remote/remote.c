@@ -1,7 +1,7 @@
-#include "actor/remote.h"
+#include "actor/remote/remote.h"
 
-#include "actor/peer.h"
 #include "actor/post.h"
+#include "actor/remote/peer.h"
 #include "actor/watch.h"
 #include <busker/dispatcher.h>
 

@@ -1,9 +1,9 @@
 /* Mail, watches and asks bound for other nodes. Senders encode straight into the node's outbox,
  * under the lock of the node's shard, and the dispatcher takes whatever has gathered. */
-#ifndef BSK_ACTOR_REMOTE_H
-#define BSK_ACTOR_REMOTE_H
+#ifndef BSK_ACTOR_REMOTE_REMOTE_H
+#define BSK_ACTOR_REMOTE_REMOTE_H
 
-#include "actor/notice.h"
+#include "actor/event.h"
 #include "busker/v1/mail.pb-c.h"
 
 typedef Busker__V1__Mail__Kind bsk_mail_kind;

@@ -1,7 +1,7 @@
-#include "actor/blocking_pool.h"
+#include "actor/sched/blocking_pool.h"
 
 #include "actor/core.h"
-#include "actor/task_queue.h"
+#include "actor/sched/task_queue.h"
 #include <time.h>
 
 /* `blocking_threads` limits the pools up to BSK_POOL_STORE_READS. It may be as low as 1, which

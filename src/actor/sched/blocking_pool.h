@@ -1,8 +1,8 @@
 /* Threads for actors whose handlers wait. Each kind of work has a pool of its own, which starts
  * threads as it needs them, up to a limit. Work waits only for pools further down the list, so a
  * pool that is full holds up nothing that it depends on. */
-#ifndef BSK_ACTOR_BLOCKING_POOL_H
-#define BSK_ACTOR_BLOCKING_POOL_H
+#ifndef BSK_ACTOR_SCHED_BLOCKING_POOL_H
+#define BSK_ACTOR_SCHED_BLOCKING_POOL_H
 
 #include <busker/scheduler.h>
 

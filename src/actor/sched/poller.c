@@ -1,4 +1,4 @@
-#include "actor/poller.h"
+#include "actor/sched/poller.h"
 
 #include "base/buffer.h"
 #include <busker/timer.h>

@@ -1,8 +1,8 @@
 /* Timers and descriptors: the sources of notices that bsk_poll looks after. */
-#ifndef BSK_ACTOR_POLLER_H
-#define BSK_ACTOR_POLLER_H
+#ifndef BSK_ACTOR_SCHED_POLLER_H
+#define BSK_ACTOR_SCHED_POLLER_H
 
-#include "actor/notice.h"
+#include "actor/event.h"
 
 bsk_err bsk_poller_open(bsk_runtime *rt);
 

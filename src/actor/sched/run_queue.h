@@ -1,6 +1,6 @@
 /* A worker's ring of ready tasks. Only the worker adds; it and thieves take from the other end. */
-#ifndef BSK_ACTOR_RUN_QUEUE_H
-#define BSK_ACTOR_RUN_QUEUE_H
+#ifndef BSK_ACTOR_SCHED_RUN_QUEUE_H
+#define BSK_ACTOR_SCHED_RUN_QUEUE_H
 
 #include "base/sync.h"
 #include <busker/scheduler.h>

@@ -1,6 +1,6 @@
 #include <busker/sim.h>
 
-#include "actor/task_queue.h"
+#include "actor/sched/task_queue.h"
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/options.h"

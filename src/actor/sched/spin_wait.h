@@ -1,6 +1,6 @@
 /* Polling for a moment before parking, since waking a thread costs more than most answers take. */
-#ifndef BSK_ACTOR_LINGER_H
-#define BSK_ACTOR_LINGER_H
+#ifndef BSK_ACTOR_SCHED_SPIN_WAIT_H
+#define BSK_ACTOR_SCHED_SPIN_WAIT_H
 
 #include "actor/core.h"
 

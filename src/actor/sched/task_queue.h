@@ -1,6 +1,6 @@
 /* Tasks in order, linked through themselves. Zeroed, it is empty. Its user locks it. */
-#ifndef BSK_ACTOR_TASK_QUEUE_H
-#define BSK_ACTOR_TASK_QUEUE_H
+#ifndef BSK_ACTOR_SCHED_TASK_QUEUE_H
+#define BSK_ACTOR_SCHED_TASK_QUEUE_H
 
 #include <busker/scheduler.h>
 

@@ -1,7 +1,7 @@
 /* Looks in on busy workers. It stops its timer on finding them all parked, so an idle runtime uses
  * no CPU. While work comes in short bursts with long rests between, the last worker to park stops
  * the timer, so that those do not wake it at all. */
-#include "actor/workers.h"
+#include "actor/sched/workers.h"
 
 #include <errno.h>
 #include <inttypes.h>

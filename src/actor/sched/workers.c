@@ -1,6 +1,6 @@
-#include "actor/workers.h"
+#include "actor/sched/workers.h"
 
-#include "actor/linger.h"
+#include "actor/sched/spin_wait.h"
 
 enum {
     LONGEST_STREAK = 16, /* before a pair of actors that wake each other must let others run */

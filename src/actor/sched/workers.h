@@ -5,12 +5,12 @@
  * with nothing to do searches, polling, and then parks: in the poller if nobody else attends to
  * it, otherwise on a condition. A long handler would strand its worker's next task and keep it from
  * polling, so while any worker is busy the watchdog looks for both and wakes another. */
-#ifndef BSK_ACTOR_WORKERS_H
-#define BSK_ACTOR_WORKERS_H
+#ifndef BSK_ACTOR_SCHED_WORKERS_H
+#define BSK_ACTOR_SCHED_WORKERS_H
 
 #include "actor/core.h"
-#include "actor/run_queue.h"
-#include "actor/task_queue.h"
+#include "actor/sched/run_queue.h"
+#include "actor/sched/task_queue.h"
 
 typedef struct bsk_workers bsk_workers;
 

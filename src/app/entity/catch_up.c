@@ -1,6 +1,6 @@
-#include "bus/stream/record.h"
-#include "entity/processor.h"
-#include "projection/progress.h"
+#include "app/entity/processor.h"
+#include "app/projection/progress.h"
+#include "bus/server/stream/record.h"
 #include <inttypes.h>
 
 enum { EVENTS_AT_ONCE = 16384, CHANGES_AT_ONCE = 4 << 20 };

@@ -1,9 +1,9 @@
 /* Turning proposals into one write: recognising retries, projecting, and appending. */
+#include "app/entity/processor.h"
 #include "base/clock.h"
 #include "base/options.h"
 #include "base/wire.h"
-#include "bus/stream/record.h"
-#include "entity/processor.h"
+#include "bus/server/stream/record.h"
 
 /* Reading an entity's event reads its whole record, so records are kept small. */
 enum { RECORD_BYTES = 16 << 10, LARGEST_WRITE = 8 << 20 };

@@ -1,4 +1,4 @@
-#include "entity/usher.h"
+#include "app/entity/commit_batcher.h"
 
 #include "actor/spawn.h"
 

@@ -1,9 +1,9 @@
 /* Gathers a partition's proposals while its processor is busy. The processor runs on the blocking
  * pool, where each message that came singly would wake a thread. */
-#ifndef BSK_ENTITY_USHER_H
-#define BSK_ENTITY_USHER_H
+#ifndef BSK_APP_ENTITY_COMMIT_BATCHER_H
+#define BSK_APP_ENTITY_COMMIT_BATCHER_H
 
-#include "entity/proposal.h"
+#include "app/entity/proposal.h"
 
 /* To its parent, which may empty the list. */
 typedef struct {

@@ -1,11 +1,11 @@
-#include "entity/entity.h"
+#include "app/entity/entity.h"
 
 #include "actor/alarm.h"
 #include "actor/ask.h"
 #include "actor/post.h"
 #include "actor/spawn.h"
-#include "entity/proposal.h"
-#include "entity/reader.h"
+#include "app/entity/proposal.h"
+#include "app/reader.h"
 #include <busker/router.h>
 
 typedef struct {

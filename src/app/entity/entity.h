@@ -1,8 +1,8 @@
 /* An entity: the actor that holds one state, and has one proposal with its processor at a time. */
-#ifndef BSK_ENTITY_ENTITY_H
-#define BSK_ENTITY_ENTITY_H
+#ifndef BSK_APP_ENTITY_ENTITY_H
+#define BSK_APP_ENTITY_ENTITY_H
 
-#include "entity/hosting.h"
+#include "app/hosted_app.h"
 
 /* Spawns, as a child of the calling processor, the router that loads a partition's entities on
  * demand. It takes the requests COMMAND and READ. If an entity fails, the router does. */

@@ -1,12 +1,12 @@
-#include "entity/processor.h"
+#include "app/entity/processor.h"
 
 #include "actor/post.h"
 #include "actor/spawn.h"
-#include "bus/address.h"
-#include "bus/stream/follower.h"
+#include "app/entity/commit_batcher.h"
+#include "app/entity/entity.h"
+#include "bus/protocol/address.h"
+#include "bus/server/stream/partition_log.h"
 #include "cluster/cluster.h"
-#include "entity/entity.h"
-#include "entity/usher.h"
 #include <busker/router.h>
 #include <stdio.h>
 

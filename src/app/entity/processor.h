@@ -3,14 +3,14 @@
  * It has one write with the store's writer at a time. Proposals wait meanwhile, and are projected
  * only once that write is back, so the rows that they read are durable or share their fate. If a
  * write is in doubt it ends, with all its entities, and its successor takes a new epoch. */
-#ifndef BSK_ENTITY_PROCESSOR_H
-#define BSK_ENTITY_PROCESSOR_H
+#ifndef BSK_APP_ENTITY_PROCESSOR_H
+#define BSK_APP_ENTITY_PROCESSOR_H
 
 #include "actor/alarm.h"
-#include "bus/batch.h"
-#include "entity/proposal.h"
-#include "projection/herald.h"
-#include "projection/projection.h"
+#include "app/entity/proposal.h"
+#include "app/projection/projection.h"
+#include "app/projection/view_notifier.h"
+#include "bus/protocol/batch.h"
 
 /* As a child of the calling actor. It takes a HISTORY that wants to wait, and bsk_drain. */
 bsk_err bsk_processor_spawn(bsk_ctx *ctx, const bsk_hosting *host, uint32_t partition,

@@ -1,4 +1,4 @@
-#include "entity/proposal.h"
+#include "app/entity/proposal.h"
 
 #include "actor/core.h"
 #include <inttypes.h>

@@ -1,11 +1,11 @@
 /* What an entity asks its processor to make durable. With no events it only checks that the entity
  * is still the one that may commit, so that no answer rests on a stale state. */
-#ifndef BSK_ENTITY_PROPOSAL_H
-#define BSK_ENTITY_PROPOSAL_H
+#ifndef BSK_APP_ENTITY_PROPOSAL_H
+#define BSK_APP_ENTITY_PROPOSAL_H
 
+#include "app/entity/state.h"
+#include "app/request.h"
 #include "base/sync.h"
-#include "entity/folded.h"
-#include "projection/request.h"
 
 typedef enum {
     BSK_PROPOSED,  /* nothing has been done, and the entity may yet withdraw it */

@@ -1,8 +1,8 @@
-#include "entity/folded.h"
+#include "app/entity/state.h"
 
 #include "actor/core.h"
+#include "app/request.h"
 #include "base/wire.h"
-#include "projection/request.h"
 #include <inttypes.h>
 
 /* A large state is stored less often, so that snapshots cost each event this much at most. */

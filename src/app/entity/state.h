@@ -1,8 +1,8 @@
 /* An entity's state: the fold of its events, from a snapshot if there is one. */
-#ifndef BSK_ENTITY_FOLDED_H
-#define BSK_ENTITY_FOLDED_H
+#ifndef BSK_APP_ENTITY_STATE_H
+#define BSK_APP_ENTITY_STATE_H
 
-#include "entity/hosting.h"
+#include "app/hosted_app.h"
 #include <busker/ask.h>
 
 typedef struct {

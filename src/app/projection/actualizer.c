@@ -1,9 +1,9 @@
-#include "projection/actualizer.h"
+#include "app/projection/actualizer.h"
 
 #include "actor/ask.h"
 #include "actor/post.h"
 #include "actor/spawn.h"
-#include "bus/consumer.h"
+#include "bus/client/consumer.h"
 #include <inttypes.h>
 #include <stdio.h>
 

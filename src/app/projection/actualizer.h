@@ -3,15 +3,15 @@
  * It reads as any consumer does, and gathers intents. To flush, it has an emissary carry out the
  * external ones, and then commits the internal ones with its offset; events wait meanwhile. If a
  * write's fate is in doubt it ends, and its successor takes a new epoch and reloads. */
-#ifndef BSK_PROJECTION_ACTUALIZER_H
-#define BSK_PROJECTION_ACTUALIZER_H
+#ifndef BSK_APP_PROJECTION_ACTUALIZER_H
+#define BSK_APP_PROJECTION_ACTUALIZER_H
 
 #include "actor/alarm.h"
-#include "projection/emissary.h"
-#include "projection/herald.h"
-#include "projection/progress.h"
-#include "projection/projection.h"
-#include "projection/request.h"
+#include "app/projection/effect_runner.h"
+#include "app/projection/progress.h"
+#include "app/projection/projection.h"
+#include "app/projection/view_notifier.h"
+#include "app/request.h"
 #include <busker/consumer.h>
 
 /* As a child of the calling actor. It takes the requests VIEW, STATUS, SKIP and REBUILD. */

@@ -1,10 +1,10 @@
-#include "projection/emissary.h"
+#include "app/projection/effect_runner.h"
 
 #include "actor/ask.h"
 #include "actor/cycle.h"
 #include "actor/post.h"
 #include "actor/spawn.h"
-#include "bus/producer.h"
+#include "bus/client/producer.h"
 
 enum { STEP_MS = 100, BUS_PATIENCE_MS = 30000, MOST_PRODUCERS = 64 };
 

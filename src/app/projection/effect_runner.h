@@ -1,9 +1,9 @@
 /* The actors that carry out a projector's external intents. They are few, so that a slow server
  * cannot take every thread of the blocking pool. */
-#ifndef BSK_PROJECTION_EMISSARY_H
-#define BSK_PROJECTION_EMISSARY_H
+#ifndef BSK_APP_PROJECTION_EFFECT_RUNNER_H
+#define BSK_APP_PROJECTION_EFFECT_RUNNER_H
 
-#include "projection/effects.h"
+#include "app/projection/effects.h"
 #include <busker/send.h>
 
 /* Boxed. Its maker does not touch the rest while an emissary has it. */

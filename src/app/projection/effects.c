@@ -1,4 +1,4 @@
-#include "projection/effects.h"
+#include "app/projection/effects.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,9 +1,9 @@
 /* External intents on their way out. */
-#ifndef BSK_PROJECTION_EFFECTS_H
-#define BSK_PROJECTION_EFFECTS_H
+#ifndef BSK_APP_PROJECTION_EFFECTS_H
+#define BSK_APP_PROJECTION_EFFECTS_H
 
-#include "bus/batch.h"
-#include "projection/plan.h"
+#include "app/schema.h"
+#include "bus/protocol/batch.h"
 
 typedef struct {
     char text[32 + 1 + 20 + 1 + 10 + 1];

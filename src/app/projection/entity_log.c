@@ -1,7 +1,7 @@
-#include "projection/entity_log.h"
+#include "app/projection/entity_log.h"
 
 #include "base/wire.h"
-#include "bus/stream/record.h"
+#include "bus/server/stream/record.h"
 #include <endian.h>
 #include <inttypes.h>
 

@@ -1,11 +1,11 @@
 /* An entity's own log: an index into its partition's. Each event points to the one before it, so
  * the built-in projector keeps only the entity's head, and every 64th event to read
  * forward from. */
-#ifndef BSK_PROJECTION_ENTITY_LOG_H
-#define BSK_PROJECTION_ENTITY_LOG_H
+#ifndef BSK_APP_PROJECTION_ENTITY_LOG_H
+#define BSK_APP_PROJECTION_ENTITY_LOG_H
 
+#include "app/projection/rows.h"
 #include "base/text.h"
-#include "projection/rows.h"
 
 enum { BSK_ENTITY_NAME_MAX = BSK_PART_MAX + 1 + BSK_NAME_MAX };
 

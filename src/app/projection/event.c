@@ -1,9 +1,9 @@
-#include "projection/event.h"
+#include "app/projection/event.h"
 
 #include "actor/value.h"
 #include "base/text.h"
 #include "base/wire.h"
-#include "bus/meta.h"
+#include "bus/protocol/meta.h"
 
 enum { PREVIOUS_END = 4, META_FIELDS };
 

@@ -1,6 +1,6 @@
 /* Events as a log holds them, and reading them as the types that an application knows today. */
-#ifndef BSK_PROJECTION_EVENT_H
-#define BSK_PROJECTION_EVENT_H
+#ifndef BSK_APP_PROJECTION_EVENT_H
+#define BSK_APP_PROJECTION_EVENT_H
 
 #include "base/buffer.h"
 #include "base/proto.h"

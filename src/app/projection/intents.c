@@ -1,7 +1,7 @@
 /* What a projector may call: reading storages, and declaring intents. */
+#include "app/projection/entity_log.h"
+#include "app/projection/projection.h"
 #include "base/options.h"
-#include "projection/entity_log.h"
-#include "projection/projection.h"
 #include <inttypes.h>
 #include <stdio.h>
 

@@ -1,4 +1,4 @@
-#include "projection/progress.h"
+#include "app/projection/progress.h"
 
 bsk_err bsk_progress_unpack(const bsk_plan *plan, bsk_bytes value, bsk_progress *out) {
     bsk_arena arena;

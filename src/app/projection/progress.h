@@ -1,9 +1,9 @@
 /* How far each projector has come in a partition. */
-#ifndef BSK_PROJECTION_PROGRESS_H
-#define BSK_PROJECTION_PROGRESS_H
+#ifndef BSK_APP_PROJECTION_PROGRESS_H
+#define BSK_APP_PROJECTION_PROGRESS_H
 
+#include "app/projection/rows.h"
 #include "busker/v1/store.pb-c.h"
-#include "projection/rows.h"
 
 typedef Busker__V1__ProgressRow bsk_progress;
 

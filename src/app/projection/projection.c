@@ -1,4 +1,4 @@
-#include "projection/projection.h"
+#include "app/projection/projection.h"
 
 bsk_err bsk_projection_open(bsk_projection *projection, const bsk_projector_plan *projector,
                             bsk_rows *below) {

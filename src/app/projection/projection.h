@@ -1,9 +1,9 @@
 /* One projector at work on one partition: its state, and the intents that it has declared. */
-#ifndef BSK_PROJECTION_PROJECTION_H
-#define BSK_PROJECTION_PROJECTION_H
+#ifndef BSK_APP_PROJECTION_PROJECTION_H
+#define BSK_APP_PROJECTION_PROJECTION_H
 
-#include "projection/effects.h"
-#include "projection/rows.h"
+#include "app/projection/effects.h"
+#include "app/projection/rows.h"
 #include <busker/send.h>
 
 typedef struct {

@@ -1,4 +1,4 @@
-#include "projection/rows.h"
+#include "app/projection/rows.h"
 
 enum { KEPT_BYTES = 1 << 20 };
 

@@ -1,10 +1,10 @@
 /* One partition's rows in memory, in layers. A projector's intents lie over the changes that are
  * gathering for a commit, which lie over what has been read from the store. Only the owner of those
  * rows may keep them so. */
-#ifndef BSK_PROJECTION_ROWS_H
-#define BSK_PROJECTION_ROWS_H
+#ifndef BSK_APP_PROJECTION_ROWS_H
+#define BSK_APP_PROJECTION_ROWS_H
 
-#include "projection/sheet.h"
+#include "app/projection/table.h"
 
 typedef struct {
     bsk_entry entry;

@@ -1,4 +1,4 @@
-#include "projection/sheet.h"
+#include "app/projection/table.h"
 
 #include <endian.h>
 

@@ -1,10 +1,10 @@
 /* How an application's rows lie in the store. A value begins with a time. A key begins with its
  * partition; but a view's ends with it, so that one scan meets all the rows that are to
  * be merged. */
-#ifndef BSK_PROJECTION_SHEET_H
-#define BSK_PROJECTION_SHEET_H
+#ifndef BSK_APP_PROJECTION_TABLE_H
+#define BSK_APP_PROJECTION_TABLE_H
 
-#include "projection/plan.h"
+#include "app/schema.h"
 #include "store/writer.h"
 
 enum { BSK_ROW_KEY_MAX = 1024 };

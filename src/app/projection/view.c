@@ -1,4 +1,4 @@
-#include "projection/view.h"
+#include "app/projection/view.h"
 
 #include "base/options.h"
 #include "base/text.h"

@@ -1,9 +1,9 @@
 /* Views: the projector that a declaration stands for, and reading them. */
-#ifndef BSK_PROJECTION_VIEW_H
-#define BSK_PROJECTION_VIEW_H
+#ifndef BSK_APP_PROJECTION_VIEW_H
+#define BSK_APP_PROJECTION_VIEW_H
 
-#include "projection/request.h"
-#include "projection/rows.h"
+#include "app/projection/rows.h"
+#include "app/request.h"
 
 /* `user` is the bsk_view_plan. */
 bsk_err bsk_project_view(void *user, const bsk_event *event, bsk_storages *state,

@@ -1,8 +1,8 @@
-#include "projection/herald.h"
+#include "app/projection/view_notifier.h"
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "bus/producer.h"
+#include "bus/client/producer.h"
 
 enum { RETRY_MS = 100 };
 

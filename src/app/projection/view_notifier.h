@@ -1,9 +1,9 @@
 /* Publishes one partition's changes on the views' topics. Watchers never hold up a commit: a change
  * that finds no room is dropped, and they are warned once there is some. */
-#ifndef BSK_PROJECTION_HERALD_H
-#define BSK_PROJECTION_HERALD_H
+#ifndef BSK_APP_PROJECTION_VIEW_NOTIFIER_H
+#define BSK_APP_PROJECTION_VIEW_NOTIFIER_H
 
-#include "projection/rows.h"
+#include "app/projection/rows.h"
 
 /* Zeroed, it has no views. */
 typedef struct {

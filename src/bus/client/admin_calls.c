@@ -1,8 +1,8 @@
 /* Asking about a stream, setting its retention, and orders: an Open that opens no session. */
 #include "base/options.h"
-#include "bus/address.h"
-#include "bus/admin/asking.h"
-#include "bus/protocol.h"
+#include "bus/client/admin_request.h"
+#include "bus/protocol/address.h"
+#include "bus/protocol/messages.h"
 #include <busker/admin.h>
 #include <busker/consumer.h>
 #include <busker/stream.h>

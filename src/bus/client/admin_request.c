@@ -1,9 +1,9 @@
-#include "bus/admin/asking.h"
+#include "bus/client/admin_request.h"
 
 #include "actor/slots.h"
-#include "bus/admin/steward.h"
-#include "net/finder.h"
+#include "bus/server/metrics.h"
 #include "net/net.h"
+#include "net/resolver.h"
 
 static bsk_err find(bsk_bus *bus, bsk_bus_question how, const bsk_where *where, int64_t deadline_ms,
                     bsk_pid *out) {

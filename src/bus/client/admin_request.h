@@ -1,9 +1,9 @@
 /* Asking a bus's router or steward from a plain thread. */
-#ifndef BSK_BUS_ASKING_H
-#define BSK_BUS_ASKING_H
+#ifndef BSK_BUS_CLIENT_ADMIN_REQUEST_H
+#define BSK_BUS_CLIENT_ADMIN_REQUEST_H
 
-#include "bus/bus.h"
-#include "bus/protocol.h"
+#include "bus/protocol/bus.h"
+#include "bus/protocol/messages.h"
 #include <busker/ask.h>
 
 typedef enum {

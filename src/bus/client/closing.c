@@ -1,4 +1,4 @@
-#include "bus/closing.h"
+#include "bus/client/closing.h"
 
 #include "actor/core.h"
 #include "actor/system.h"

@@ -1,10 +1,10 @@
 /* A bus's producers that have been closed and are still sending, and what closed producers lost.
  * The bus and each of its handles hold a reference, since either may go first. */
-#ifndef BSK_BUS_CLOSING_H
-#define BSK_BUS_CLOSING_H
+#ifndef BSK_BUS_CLIENT_CLOSING_H
+#define BSK_BUS_CLIENT_CLOSING_H
 
-#include "bus/bus.h"
-#include "bus/outcomes.h"
+#include "bus/client/outcomes.h"
+#include "bus/protocol/bus.h"
 
 typedef struct bsk_closing bsk_closing;
 

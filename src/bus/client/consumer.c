@@ -1,5 +1,5 @@
 /* The consumer as the application calls it. */
-#include "bus/consumer.h"
+#include "bus/client/consumer.h"
 
 BSK_MESSAGE(bsk_delivered);
 BSK_MESSAGE(bsk_channel_error);

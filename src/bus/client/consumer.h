@@ -1,8 +1,8 @@
 /* A consumer's core. Everything here needs the handle's lock. */
-#ifndef BSK_BUS_CONSUMER_H
-#define BSK_BUS_CONSUMER_H
+#ifndef BSK_BUS_CLIENT_CONSUMER_H
+#define BSK_BUS_CLIENT_CONSUMER_H
 
-#include "bus/handle.h"
+#include "bus/client/handle.h"
 #include <busker/consumer.h>
 
 typedef struct bsk_parcel bsk_parcel;

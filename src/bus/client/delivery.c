@@ -1,5 +1,5 @@
 /* Reading a delivery, and settling it. */
-#include "bus/consumer.h"
+#include "bus/client/consumer.h"
 
 static uint32_t index_of(const bsk_delivery *delivery) {
     return delivery->parcel->mail.slice.first + bsk_delivery_position(delivery);

@@ -1,4 +1,4 @@
-#include "bus/handle.h"
+#include "bus/client/handle.h"
 
 #include "actor/cycle.h"
 #include "actor/post.h"

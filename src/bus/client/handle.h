@@ -3,13 +3,13 @@
  * The application's threads work on the core directly, and send from it in the name of its agent,
  * so a message reaches the outbox with no hand-off. The agent is an actor that keeps a session open
  * with the channel and applies the channel's mail to the core. */
-#ifndef BSK_BUS_HANDLE_H
-#define BSK_BUS_HANDLE_H
+#ifndef BSK_BUS_CLIENT_HANDLE_H
+#define BSK_BUS_CLIENT_HANDLE_H
 
-#include "actor/notice.h"
-#include "bus/address.h"
-#include "bus/closing.h"
-#include "bus/protocol.h"
+#include "actor/event.h"
+#include "bus/client/closing.h"
+#include "bus/protocol/address.h"
+#include "bus/protocol/messages.h"
 
 typedef struct bsk_handle_core bsk_handle_core;
 

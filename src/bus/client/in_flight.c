@@ -1,5 +1,5 @@
 /* Sending a producer's batches, and bringing each message to exactly one outcome. */
-#include "bus/producer.h"
+#include "bus/client/producer.h"
 
 #include <stdio.h>
 

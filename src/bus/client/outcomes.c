@@ -1,8 +1,8 @@
-#include "bus/outcomes.h"
+#include "bus/client/outcomes.h"
 
 #include "base/options.h"
 #include "base/text.h"
-#include "bus/protocol.h"
+#include "bus/protocol/messages.h"
 #include <stdio.h>
 
 /* However small the window, this much may be unread in each form. */

@@ -1,6 +1,6 @@
 /* A producer's outcomes, from when they are known until the program has read them. */
-#ifndef BSK_BUS_OUTCOMES_H
-#define BSK_BUS_OUTCOMES_H
+#ifndef BSK_BUS_CLIENT_OUTCOMES_H
+#define BSK_BUS_CLIENT_OUTCOMES_H
 
 #include "base/list.h"
 #include "base/ranges.h"

@@ -1,5 +1,5 @@
 /* What a consumer hears from its channel, and what it tells it. */
-#include "bus/consumer.h"
+#include "bus/client/consumer.h"
 
 #include <inttypes.h>
 #include <stdio.h>

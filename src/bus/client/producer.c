@@ -1,5 +1,5 @@
 /* The producer as the application calls it. */
-#include "bus/producer.h"
+#include "bus/client/producer.h"
 
 enum { DEFAULT_UNKNOWN_AFTER_MS = 30000 };
 

@@ -1,9 +1,9 @@
 /* A producer's core. A message is in the draft, then in a flight until it has an outcome.
  * Everything here needs the handle's lock. */
-#ifndef BSK_BUS_PRODUCER_H
-#define BSK_BUS_PRODUCER_H
+#ifndef BSK_BUS_CLIENT_PRODUCER_H
+#define BSK_BUS_CLIENT_PRODUCER_H
 
-#include "bus/handle.h"
+#include "bus/client/handle.h"
 #include <busker/producer.h>
 
 /* What all the messages of one batch have in common. */

@@ -3,8 +3,8 @@
 #include "actor/alarm.h"
 #include "actor/post.h"
 #include "actor/spawn.h"
-#include "bus/handle.h"
-#include "net/finder.h"
+#include "bus/client/handle.h"
+#include "net/resolver.h"
 #include <busker/ask.h>
 
 enum { LONG_FAILURE = 10 };  /* failures in a row */

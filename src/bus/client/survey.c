@@ -1,8 +1,8 @@
 /* The caller's side of a survey: fetching pages of Findings, and showing them. */
 #include "base/options.h"
-#include "bus/address.h"
-#include "bus/admin/asking.h"
-#include "bus/admin/findings.h"
+#include "bus/client/admin_request.h"
+#include "bus/protocol/address.h"
+#include "bus/protocol/stats_reply.h"
 #include <busker/admin.h>
 
 /* What another node sent, as one line of text. */

@@ -1,4 +1,4 @@
-#include "bus/address.h"
+#include "bus/protocol/address.h"
 
 #include "base/memory.h"
 

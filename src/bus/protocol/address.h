@@ -1,6 +1,6 @@
 /* Addresses, and the patterns of topics. */
-#ifndef BSK_BUS_ADDRESS_H
-#define BSK_BUS_ADDRESS_H
+#ifndef BSK_BUS_PROTOCOL_ADDRESS_H
+#define BSK_BUS_PROTOCOL_ADDRESS_H
 
 #include "base/text.h"
 #include <busker/bus.h>

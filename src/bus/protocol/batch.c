@@ -1,4 +1,4 @@
-#include "bus/batch.h"
+#include "bus/protocol/batch.h"
 
 #include "base/options.h"
 #include "base/text.h"

@@ -1,12 +1,12 @@
 /* One producer's messages for one address, in columns, shared by reference and never changed.
  * All that the bus moves is a slice of one. */
-#ifndef BSK_BUS_BATCH_H
-#define BSK_BUS_BATCH_H
+#ifndef BSK_BUS_PROTOCOL_BATCH_H
+#define BSK_BUS_PROTOCOL_BATCH_H
 
-#include "actor/grant.h"
+#include "actor/remote/permissions.h"
 #include "base/buffer.h"
 #include "base/sync.h"
-#include "bus/meta.h"
+#include "bus/protocol/meta.h"
 
 enum {
     BSK_BATCH_BYTES = 128 << 10, /* a batch is full at this, but may end in one larger message */

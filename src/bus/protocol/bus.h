@@ -1,6 +1,6 @@
 /* A bus, to its handles, is the way to find a router. */
-#ifndef BSK_BUS_BUS_H
-#define BSK_BUS_BUS_H
+#ifndef BSK_BUS_PROTOCOL_BUS_H
+#define BSK_BUS_PROTOCOL_BUS_H
 
 #include <busker/bus.h>
 

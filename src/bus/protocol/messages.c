@@ -1,8 +1,8 @@
-#include "bus/protocol.h"
+#include "bus/protocol/messages.h"
 
 #include "base/options.h"
 #include "base/wire.h"
-#include "bus/address.h"
+#include "bus/protocol/address.h"
 
 BSK_PROTO_MESSAGE(bsk_open_mail, busker__v1__open);
 BSK_PROTO_MESSAGE(bsk_opened_mail, busker__v1__opened);

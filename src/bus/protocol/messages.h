@@ -1,12 +1,12 @@
 /* The messages of proto/busker/v1/bus.proto as mail. The two that carry batches are structs, so
  * that a local send shares the batch. All of it is sent exempt from room and credit: windows bound
  * it. */
-#ifndef BSK_BUS_PROTOCOL_H
-#define BSK_BUS_PROTOCOL_H
+#ifndef BSK_BUS_PROTOCOL_MESSAGES_H
+#define BSK_BUS_PROTOCOL_MESSAGES_H
 
 #include "base/proto.h"
 #include "base/ranges.h"
-#include "bus/batch.h"
+#include "bus/protocol/batch.h"
 #include "busker/v1/bus.pb-c.h"
 #include <busker/message.h>
 

@@ -1,4 +1,4 @@
-#include "bus/meta.h"
+#include "bus/protocol/meta.h"
 
 #include "base/text.h"
 #include "base/wire.h"

@@ -1,6 +1,6 @@
 /* A message's key, type and headers, kept as the Meta of proto/busker/v1/bus.proto. */
-#ifndef BSK_BUS_META_H
-#define BSK_BUS_META_H
+#ifndef BSK_BUS_PROTOCOL_META_H
+#define BSK_BUS_PROTOCOL_META_H
 
 #include <busker/bus.h>
 

@@ -1,4 +1,4 @@
-#include "bus/admin/findings.h"
+#include "bus/protocol/stats_reply.h"
 
 #include "actor/core.h"
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* Findings in the making. Each source, be it a channel, the store or another node, notes what it
  * knows in rows of its own, and the rows of one channel or group are added up at the end. */
-#ifndef BSK_BUS_FINDINGS_H
-#define BSK_BUS_FINDINGS_H
+#ifndef BSK_BUS_PROTOCOL_STATS_REPLY_H
+#define BSK_BUS_PROTOCOL_STATS_REPLY_H
 
 #include "base/buffer.h"
 #include "base/proto.h"

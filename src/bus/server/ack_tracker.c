@@ -1,4 +1,4 @@
-#include "bus/ledger.h"
+#include "bus/server/ack_tracker.h"
 
 enum { DEFAULT_HOLD = 4096, DEFAULT_DEADLINE_MS = 30000, SWEEP_GAP_MS = 5, HUSHED_GAP_MS = 100 };
 

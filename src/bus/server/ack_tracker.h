@@ -3,10 +3,10 @@
  *
  * A deadline runs from when the consumer reports having handed the message to its application.
  * Messages still waiting in its buffer keep theirs open for as long as it makes progress. */
-#ifndef BSK_BUS_LEDGER_H
-#define BSK_BUS_LEDGER_H
+#ifndef BSK_BUS_SERVER_ACK_TRACKER_H
+#define BSK_BUS_SERVER_ACK_TRACKER_H
 
-#include "bus/span.h"
+#include "bus/server/span.h"
 
 typedef enum {
     BSK_FATE_ACKED,

@@ -1,10 +1,10 @@
-#include "bus/channel.h"
+#include "bus/server/channel.h"
 
 #include "actor/core.h"
 #include "actor/router.h"
-#include "bus/placement.h"
-#include "bus/stream/clerk.h"
-#include "bus/stream/follower.h"
+#include "bus/server/placement.h"
+#include "bus/server/stream/log_reader.h"
+#include "bus/server/stream/partition_log.h"
 
 /* What a channel that moves to another node allows for the work in hand. */
 enum { HAND_OVER_MS = 250 };

@@ -3,17 +3,17 @@
  * A channel is one actor. A failure inside it, which can only be a lack of memory, ends it; its
  * clients then open a new one, just as after a broken link. So its parts need not pass errors up:
  * they note the first in `err`, and the handler returns that. */
-#ifndef BSK_BUS_CHANNEL_H
-#define BSK_BUS_CHANNEL_H
+#ifndef BSK_BUS_SERVER_CHANNEL_H
+#define BSK_BUS_SERVER_CHANNEL_H
 
 #include "actor/alarm.h"
 #include "base/clock.h"
 #include "base/options.h"
 #include "base/table.h"
-#include "bus/address.h"
-#include "bus/admin/findings.h"
-#include "bus/admin/tally.h"
-#include "bus/protocol.h"
+#include "bus/protocol/address.h"
+#include "bus/protocol/messages.h"
+#include "bus/protocol/stats_reply.h"
+#include "bus/server/counter_deltas.h"
 #include <busker/actor.h>
 #include <busker/ask.h>
 #include <busker/consumer.h>

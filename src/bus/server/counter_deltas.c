@@ -1,4 +1,4 @@
-#include "bus/admin/tally.h"
+#include "bus/server/counter_deltas.h"
 
 #include "actor/post.h"
 

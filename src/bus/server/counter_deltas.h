@@ -1,7 +1,7 @@
 /* A channel's counts. It adds to plain numbers of its own, and hands them to the steward once a
  * second, so they cost no atomics and outlive it. With no memory for one, a count is dropped. */
-#ifndef BSK_BUS_TALLY_H
-#define BSK_BUS_TALLY_H
+#ifndef BSK_BUS_SERVER_COUNTER_DELTAS_H
+#define BSK_BUS_SERVER_COUNTER_DELTAS_H
 
 #include "base/table.h"
 #include <busker/admin.h>

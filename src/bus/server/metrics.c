@@ -1,8 +1,8 @@
-#include "bus/admin/steward.h"
+#include "bus/server/metrics.h"
 
 #include "actor/post.h"
 #include "actor/spawn.h"
-#include "bus/admin/tally.h"
+#include "bus/server/counter_deltas.h"
 #include "cluster/cluster.h"
 
 enum { RATE_WINDOW_MS = 5000, DEFAULT_METERS = 10000, RECENT_MS = 120000 };

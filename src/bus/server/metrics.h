@@ -1,10 +1,10 @@
 /* The actor that keeps a bus's counts and takes its surveys. It ends with the bus's router. */
-#ifndef BSK_BUS_STEWARD_H
-#define BSK_BUS_STEWARD_H
+#ifndef BSK_BUS_SERVER_METRICS_H
+#define BSK_BUS_SERVER_METRICS_H
 
 #include "actor/core.h"
-#include "bus/admin/findings.h"
-#include "bus/bus.h"
+#include "bus/protocol/bus.h"
+#include "bus/protocol/stats_reply.h"
 
 #define BSK_STEWARD_NAME "busker.admin"
 

@@ -1,9 +1,9 @@
-#include "bus/placement.h"
+#include "bus/server/placement.h"
 
 #include "actor/post.h"
 #include "actor/spawn.h"
-#include "bus/address.h"
-#include "bus/stream/follower.h"
+#include "bus/protocol/address.h"
+#include "bus/server/stream/partition_log.h"
 #include <busker/ask.h>
 #include <stdio.h>
 

@@ -1,9 +1,9 @@
 /* Where a channel runs in a cluster. A session opened on another node goes through a relay there;
  * a topic's subscriber hears every node through a merger. */
-#ifndef BSK_BUS_PLACEMENT_H
-#define BSK_BUS_PLACEMENT_H
+#ifndef BSK_BUS_SERVER_PLACEMENT_H
+#define BSK_BUS_SERVER_PLACEMENT_H
 
-#include "bus/channel.h"
+#include "bus/server/channel.h"
 #include "cluster/cluster.h"
 
 #define BSK_BUS_ROLE "bus"

@@ -1,6 +1,6 @@
 /* A queue: its producers take turns to feed a ledger, and hear how each message ended. */
 #include "actor/core.h"
-#include "bus/ledger.h"
+#include "bus/server/ack_tracker.h"
 #include <stdio.h>
 
 enum { DEFAULT_MAX_DELIVERIES = 10, EXPIRY_GAP_MS = 10 };

@@ -1,8 +1,8 @@
 /* Loads the streams with retention as they come to this node, since no client may. */
 #include "actor/spawn.h"
-#include "bus/bus.h"
-#include "bus/placement.h"
-#include "bus/stream/clerk.h"
+#include "bus/protocol/bus.h"
+#include "bus/server/placement.h"
+#include "bus/server/stream/log_reader.h"
 
 enum { RETRY_MS = 1000 };
 

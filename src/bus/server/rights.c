@@ -1,4 +1,4 @@
-#include "bus/rights.h"
+#include "bus/server/rights.h"
 
 #include "actor/core.h"
 #include "base/buffer.h"

@@ -1,11 +1,11 @@
 /* Judging requests by the grant that they came with. The node where a client's link ends does it,
  * and other nodes take that one's word. */
-#ifndef BSK_BUS_RIGHTS_H
-#define BSK_BUS_RIGHTS_H
+#ifndef BSK_BUS_SERVER_RIGHTS_H
+#define BSK_BUS_SERVER_RIGHTS_H
 
-#include "actor/grant.h"
-#include "bus/address.h"
-#include "bus/protocol.h"
+#include "actor/remote/permissions.h"
+#include "bus/protocol/address.h"
+#include "bus/protocol/messages.h"
 
 /* BSK_EDENIED unless one of the right's patterns covers the whole of `subject`. */
 bsk_err bsk_grant_check_for(const bsk_grant *grant, bsk_right right, bsk_bytes subject);

@@ -1,7 +1,7 @@
 #include "actor/ask.h"
 #include "actor/post.h"
-#include "actor/remote.h"
-#include "bus/channel.h"
+#include "actor/remote/remote.h"
+#include "bus/server/channel.h"
 
 bsk_err bsk_send_to_client(bsk_ctx *ctx, bsk_pid client, bsk_msg msg, bool *overflowed) {
     bsk_err err = *overflowed ? BSK_OK : bsk_send_exempt(ctx, bsk_self(ctx), client, msg);

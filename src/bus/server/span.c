@@ -1,4 +1,4 @@
-#include "bus/span.h"
+#include "bus/server/span.h"
 
 bsk_span *bsk_span_new(bsk_channel *channel, bsk_slice slice, uint64_t number) {
     bsk_span *span = bsk_channel_alloc(channel, sizeof *span);

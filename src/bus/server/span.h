@@ -1,8 +1,8 @@
 /* A run of messages that share a fate so far. It splits when they come to differ. */
-#ifndef BSK_BUS_SPAN_H
-#define BSK_BUS_SPAN_H
+#ifndef BSK_BUS_SERVER_SPAN_H
+#define BSK_BUS_SERVER_SPAN_H
 
-#include "bus/channel.h"
+#include "bus/server/channel.h"
 
 typedef struct {
     bsk_item item;

@@ -1,9 +1,9 @@
 /* Answers one Survey, which is one page. It asks the page's channels all at once, and then the
  * steward, the store and the other nodes in turn. */
 #include "actor/spawn.h"
-#include "bus/address.h"
-#include "bus/admin/steward.h"
-#include "bus/placement.h"
+#include "bus/protocol/address.h"
+#include "bus/server/metrics.h"
+#include "bus/server/placement.h"
 #include <busker/inspect.h>
 #include <busker/node.h>
 

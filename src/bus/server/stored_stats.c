@@ -1,7 +1,7 @@
 /* What a survey reads from the store, with no stream being loaded for it. */
-#include "bus/admin/steward.h"
-#include "bus/stream/follower.h"
-#include "bus/stream/group.h"
+#include "bus/server/metrics.h"
+#include "bus/server/stream/group.h"
+#include "bus/server/stream/partition_log.h"
 #include <inttypes.h>
 #include <stdio.h>
 

@@ -3,7 +3,7 @@
  * A batch goes at once to each subscriber with room. For the others it waits, and its ack with it,
  * which is what holds the publisher back. A subscriber that keeps a batch waiting longer than its
  * patience loses its whole backlog, and all that comes until it has worked off half its window. */
-#include "bus/channel.h"
+#include "bus/server/channel.h"
 
 typedef struct {
     bsk_entry entry; /* by name */

@@ -3,7 +3,7 @@
  * node grants it a window, and applies the subscriber's patience as it would to any other. */
 #include "actor/alarm.h"
 #include "actor/post.h"
-#include "bus/placement.h"
+#include "bus/server/placement.h"
 #include <busker/ask.h>
 #include <busker/consumer.h>
 

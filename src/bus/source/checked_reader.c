@@ -1,6 +1,6 @@
-#include "bus/stream/pinned.h"
+#include "bus/source/checked_reader.h"
 
-#include "bus/consumer.h"
+#include "bus/client/consumer.h"
 #include <busker/stream.h>
 
 enum { ASK_MS = 1000 };

@@ -1,7 +1,7 @@
 /* A consumer pinned to one stream. It hands out no message of another that has taken the same
  * name, whose offsets would mean something else. */
-#ifndef BSK_BUS_STREAM_PINNED_H
-#define BSK_BUS_STREAM_PINNED_H
+#ifndef BSK_BUS_SOURCE_CHECKED_READER_H
+#define BSK_BUS_SOURCE_CHECKED_READER_H
 
 #include "base/text.h"
 #include <busker/consumer.h>

@@ -1,6 +1,6 @@
 /* The coordinator as the application calls it. */
-#include "bus/bus.h"
-#include "bus/source.h"
+#include "bus/protocol/bus.h"
+#include "bus/source/source.h"
 
 enum { DEFAULT_MAX_RUNNING = 256, DEFAULT_DRAIN_MS = 30000 };
 

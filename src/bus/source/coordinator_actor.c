@@ -1,7 +1,7 @@
 /* The coordinator's actor: it starts sources in their turn, and sees each to its end. */
 #include "actor/spawn.h"
-#include "bus/protocol.h"
-#include "bus/source.h"
+#include "bus/protocol/messages.h"
+#include "bus/source/source.h"
 #include <stdio.h>
 
 enum { REPORT_PATIENCE_MS = 10000 };

@@ -8,10 +8,10 @@
 #include "base/options.h"
 #include "base/proto.h"
 #include "base/text.h"
-#include "bus/admin/asking.h"
-#include "bus/consumer.h"
-#include "bus/source.h"
-#include "bus/stream/pinned.h"
+#include "bus/client/admin_request.h"
+#include "bus/client/consumer.h"
+#include "bus/source/checked_reader.h"
+#include "bus/source/source.h"
 #include "busker/v1/forward.pb-c.h"
 #include <busker/forwarder.h>
 #include <busker/stream.h>

@@ -1,9 +1,9 @@
 /* A source's actor: it calls the user's code on the blocking pool, and holds no thread between
  * calls. Its handler never fails, and every way to end goes through its stop hook. */
-#include "bus/source.h"
+#include "bus/source/source.h"
 
 #include "actor/spawn.h"
-#include "bus/producer.h"
+#include "bus/client/producer.h"
 #include <inttypes.h>
 
 typedef struct {

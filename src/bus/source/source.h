@@ -1,11 +1,11 @@
 /* A source and its coordinator. The application's threads work on the coordinator's table under
  * its lock, and ring a bell; so adding never waits, and stopping needs no memory. The coordinator's
  * actor gives each source an actor in its turn, and publishes its failure once that has ended. */
-#ifndef BSK_BUS_SOURCE_H
-#define BSK_BUS_SOURCE_H
+#ifndef BSK_BUS_SOURCE_SOURCE_H
+#define BSK_BUS_SOURCE_SOURCE_H
 
 #include "actor/alarm.h"
-#include "actor/notice.h"
+#include "actor/event.h"
 #include <busker/source.h>
 
 struct bsk_coordinator {

@@ -3,8 +3,8 @@
 #define BSK_POSTGRES_ENGINE_H
 
 #include "base/memory.h"
+#include "store/postgres/garbage_collector.h"
 #include "store/postgres/group.h"
-#include "store/postgres/janitor.h"
 
 typedef struct {
     bsk_store store;

@@ -1,4 +1,4 @@
-#include "store/postgres/janitor.h"
+#include "store/postgres/garbage_collector.h"
 
 #include "base/clock.h"
 #include "base/sync.h"

@@ -1,6 +1,6 @@
 /* A thread that deletes trimmed records in small steps, so that no commit waits for that. */
-#ifndef BSK_POSTGRES_JANITOR_H
-#define BSK_POSTGRES_JANITOR_H
+#ifndef BSK_STORE_POSTGRES_GARBAGE_COLLECTOR_H
+#define BSK_STORE_POSTGRES_GARBAGE_COLLECTOR_H
 
 #include "store/postgres/pool.h"
 

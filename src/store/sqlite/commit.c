@@ -4,8 +4,8 @@
 #include "store/sqlite/commit.h"
 
 #include "store/sqlite/changes.h"
-#include "store/sqlite/chores.h"
 #include "store/sqlite/logs.h"
+#include "store/sqlite/maintenance.h"
 #include "store/sqlite/rows.h"
 #include <inttypes.h>
 #include <stdio.h>

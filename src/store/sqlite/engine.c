@@ -3,8 +3,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/options.h"
-#include "store/sqlite/chores.h"
 #include "store/sqlite/commit.h"
+#include "store/sqlite/maintenance.h"
 #include "store/sqlite/reads.h"
 #include <signal.h>
 #include <time.h>

@@ -1,4 +1,4 @@
-#include "store/sqlite/chores.h"
+#include "store/sqlite/maintenance.h"
 
 #include "base/clock.h"
 #include "base/options.h"

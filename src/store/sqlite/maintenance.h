@@ -6,8 +6,8 @@
  *   until none is free, and wipes the WAL. Its checkpoint cuts the file and scrubs the pages that
  *   have changed (scrub.h), so nothing of what was removed before it began is then in the files.
  * - What format 1 left behind is cleared: see migration.h. */
-#ifndef BSK_SQLITE_CHORES_H
-#define BSK_SQLITE_CHORES_H
+#ifndef BSK_STORE_SQLITE_MAINTENANCE_H
+#define BSK_STORE_SQLITE_MAINTENANCE_H
 
 #include "store/sqlite/writer.h"
 

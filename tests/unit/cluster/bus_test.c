@@ -1,5 +1,5 @@
 /* One bus on several nodes: routing, moving channels, and nodes that fall silent or disagree. */
-#include "bus/placement.h"
+#include "bus/server/placement.h"
 #include "support/bus_stream.h"
 #include "support/cluster_world.h"
 

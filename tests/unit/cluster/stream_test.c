@@ -1,5 +1,5 @@
 /* Streams that are made, removed or full while their owners change. */
-#include "bus/placement.h"
+#include "bus/server/placement.h"
 #include "support/bus_stream.h"
 #include "support/cluster_world.h"
 #include "support/store_ops.h"

@@ -1,5 +1,5 @@
 /* Keys, and what is said when they do not agree. */
-#include "net/claims.h"
+#include "net/key_pins.h"
 #include "support/net_node.h"
 
 /* Which end of a failing handshake closes first is a race, and must not change the verdict. */

@@ -1,8 +1,8 @@
 /* A Space's state on its own: the tree, the rules and the encoding. */
 #include "base/proto.h"
 #include "busker/v1/space.pb-c.h"
-#include "entity/space/edit.h"
-#include "entity/space/snapshot.h"
+#include "space/edit.h"
+#include "space/snapshot.h"
 #include "support/check.h"
 #include "support/heap.h"
 #include "support/seed.h"

@@ -1,6 +1,6 @@
 /* An operator's orders. Each is considered until what it has changed is stored, and acts once. */
-#include "bus/stream/admission.h"
-#include "bus/stream/group.h"
+#include "bus/server/stream/admission.h"
+#include "bus/server/stream/group.h"
 #include <busker/lifecycle.h>
 
 /* True the first time, unless it is only to count. */

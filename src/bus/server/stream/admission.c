@@ -1,11 +1,11 @@
 /* Opening on a stream. An Open waits here until the stream is loaded and all that the answer will
  * vouch for is stored, and is considered again whenever a write comes back. */
-#include "bus/stream/admission.h"
+#include "bus/server/stream/admission.h"
 
 #include "actor/core.h"
 #include "actor/post.h"
-#include "bus/stream/appends.h"
-#include "bus/stream/group.h"
+#include "bus/server/stream/appends.h"
+#include "bus/server/stream/group.h"
 #include <inttypes.h>
 
 enum { MOST_NAMES = 65536, MOST_GROUPS = 4096, ROUSING_PAUSE_MS = 200 };

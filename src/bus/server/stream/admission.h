@@ -1,8 +1,8 @@
 /* An Open that waits for its answer. */
-#ifndef BSK_BUS_ADMISSION_H
-#define BSK_BUS_ADMISSION_H
+#ifndef BSK_BUS_SERVER_STREAM_ADMISSION_H
+#define BSK_BUS_SERVER_STREAM_ADMISSION_H
 
-#include "bus/stream/stream.h"
+#include "bus/server/stream/stream.h"
 
 /* Not a failure: the applicant stays, and is considered again later. It is no real code, since a
  * store may refuse a write with any of those. */

@@ -1,7 +1,7 @@
-#include "bus/stream/appends.h"
+#include "bus/server/stream/appends.h"
 
 #include "base/wire.h"
-#include "bus/stream/tap.h"
+#include "bus/server/stream/cursor.h"
 #include <xxhash.h>
 
 enum { LARGEST_WRITE = 8 << 20, LIST_EVERY_RECORDS = 1024, LIST_EVERY_BYTES = 16 << 20 };

@@ -2,11 +2,11 @@
  *
  * Every record names its producer and its first number, so a commit needs no other row. Now and
  * then the whole list is stored, to bound what a load has to read. */
-#ifndef BSK_BUS_APPENDS_H
-#define BSK_BUS_APPENDS_H
+#ifndef BSK_BUS_SERVER_STREAM_APPENDS_H
+#define BSK_BUS_SERVER_STREAM_APPENDS_H
 
-#include "bus/stream/record.h"
-#include "bus/stream/stream.h"
+#include "bus/server/stream/record.h"
+#include "bus/server/stream/stream.h"
 
 typedef struct {
     bsk_entry entry;

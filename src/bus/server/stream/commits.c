@@ -1,8 +1,8 @@
 /* A stream's writes: what goes into the next one, and what follows from its result. */
 #include "actor/core.h"
-#include "bus/stream/appends.h"
-#include "bus/stream/clerk.h"
-#include "bus/stream/group.h"
+#include "bus/server/stream/appends.h"
+#include "bus/server/stream/group.h"
+#include "bus/server/stream/log_reader.h"
 
 enum { REFUSAL_PAUSE_MS = 200 };
 

@@ -1,4 +1,4 @@
-#include "bus/stream/tap.h"
+#include "bus/server/stream/cursor.h"
 
 /* What is offered at the tail is shared among the taps, so each can keep more of that. */
 enum { READ_BELOW = 256 << 10, OFFERED_UP_TO = 2 << 20 };

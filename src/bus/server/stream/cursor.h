@@ -1,9 +1,9 @@
 /* A place in a stream's log, with a little read ahead. At the tail it shares the batches as they
  * are committed; further back, the clerk reads for it. */
-#ifndef BSK_BUS_TAP_H
-#define BSK_BUS_TAP_H
+#ifndef BSK_BUS_SERVER_STREAM_CURSOR_H
+#define BSK_BUS_SERVER_STREAM_CURSOR_H
 
-#include "bus/stream/clerk.h"
+#include "bus/server/stream/log_reader.h"
 
 typedef struct bsk_tap bsk_tap;
 

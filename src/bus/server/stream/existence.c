@@ -3,8 +3,8 @@
  * memory. When something makes it, the channel takes the lease, probes again in case another node
  * has been quicker, and stores the stream's row. */
 #include "actor/core.h"
-#include "bus/stream/admission.h"
-#include "bus/stream/group.h"
+#include "bus/server/stream/admission.h"
+#include "bus/server/stream/group.h"
 #include <busker/lifecycle.h>
 
 void bsk_stream_probe(bsk_stream *stream) {

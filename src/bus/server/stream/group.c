@@ -1,4 +1,4 @@
-#include "bus/stream/group.h"
+#include "bus/server/stream/group.h"
 
 enum { MOST_HOLES = 16384 }; /* the row is rewritten whole, so it must stay small */
 enum { GRACE_MS = 1000 };

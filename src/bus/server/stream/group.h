@@ -1,11 +1,11 @@
 /* A consumer group: a ledger fed from the log, which stores the ranges that it has acked. What is
  * out, failed or blocked is only in memory; after a reload it is simply read again. */
-#ifndef BSK_BUS_GROUP_H
-#define BSK_BUS_GROUP_H
+#ifndef BSK_BUS_SERVER_STREAM_GROUP_H
+#define BSK_BUS_SERVER_STREAM_GROUP_H
 
 #include "base/heap.h"
-#include "bus/ledger.h"
-#include "bus/stream/key_order.h"
+#include "bus/server/ack_tracker.h"
+#include "bus/server/stream/key_order.h"
 
 /* Dead letters that were given back. The numbers are offsets in the dead-letter stream. */
 typedef struct {

@@ -1,8 +1,8 @@
-#include "bus/stream/lineage.h"
+#include "bus/server/stream/identity_history.h"
 
 #include "base/clock.h"
 #include "base/options.h"
-#include "bus/stream/group.h"
+#include "bus/server/stream/group.h"
 #include "store/copy.h"
 #include "store/walk.h"
 #include "store/writer.h"

@@ -1,7 +1,7 @@
 /* The identities that a stream had before its store was restored, and how much it shares
  * with each. */
-#ifndef BSK_BUS_LINEAGE_H
-#define BSK_BUS_LINEAGE_H
+#ifndef BSK_BUS_SERVER_STREAM_IDENTITY_HISTORY_H
+#define BSK_BUS_SERVER_STREAM_IDENTITY_HISTORY_H
 
 #include "busker/v1/store.pb-c.h"
 #include <busker/error.h>

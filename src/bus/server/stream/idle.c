@@ -1,6 +1,6 @@
 /* A stream stays loaded for a while after its last client, so that the next need not load it. */
-#include "bus/stream/appends.h"
-#include "bus/stream/group.h"
+#include "bus/server/stream/appends.h"
+#include "bus/server/stream/group.h"
 
 enum { STAY_MS = 10000 };
 enum { ACTORS_BYTES = 16 << 10 }; /* a generous guess at the channel, its clerk and their mail */

@@ -1,4 +1,4 @@
-#include "bus/stream/key_order.h"
+#include "bus/server/stream/key_order.h"
 
 typedef struct {
     bsk_entry entry;

@@ -1,8 +1,8 @@
 /* Order by key: of the messages with one key, only the oldest unsettled one may go out. */
-#ifndef BSK_BUS_KEY_ORDER_H
-#define BSK_BUS_KEY_ORDER_H
+#ifndef BSK_BUS_SERVER_STREAM_KEY_ORDER_H
+#define BSK_BUS_SERVER_STREAM_KEY_ORDER_H
 
-#include "bus/stream/tap.h"
+#include "bus/server/stream/cursor.h"
 
 /* Zeroed, it is empty. */
 typedef struct {

@@ -1,9 +1,9 @@
 /* Reading a stream's state back from the store. */
 #include "base/wire.h"
-#include "bus/stream/appends.h"
-#include "bus/stream/clerk.h"
-#include "bus/stream/follower.h"
-#include "bus/stream/group.h"
+#include "bus/server/stream/appends.h"
+#include "bus/server/stream/group.h"
+#include "bus/server/stream/log_reader.h"
+#include "bus/server/stream/partition_log.h"
 
 typedef struct {
     bsk_stream *stream;

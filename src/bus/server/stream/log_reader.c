@@ -1,8 +1,8 @@
-#include "bus/stream/clerk.h"
+#include "bus/server/stream/log_reader.h"
 
 #include "actor/post.h"
 #include "actor/spawn.h"
-#include "bus/stream/record.h"
+#include "bus/server/stream/record.h"
 
 enum { READ_BYTES = 384 << 10 };
 #define LONGEST_SLEEP_NS (60 * BSK_SECOND_NS) /* the wall clock may be stepped */

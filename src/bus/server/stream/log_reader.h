@@ -1,8 +1,8 @@
 /* A stream's child on the blocking pool, which reads the store for it. */
-#ifndef BSK_BUS_CLERK_H
-#define BSK_BUS_CLERK_H
+#ifndef BSK_BUS_SERVER_STREAM_LOG_READER_H
+#define BSK_BUS_SERVER_STREAM_LOG_READER_H
 
-#include "bus/stream/stream.h"
+#include "bus/server/stream/stream.h"
 #include <busker/send.h>
 
 typedef enum {

@@ -1,6 +1,6 @@
-#include "bus/stream/follower.h"
+#include "bus/server/stream/partition_log.h"
 
-#include "bus/stream/tap.h"
+#include "bus/server/stream/cursor.h"
 
 enum { SILENCE_MS = 5000 };
 

@@ -1,9 +1,9 @@
 /* A partition's log, stream:@APP.N, is written by its command processor. Its stream only follows
  * it: that has readers and groups, and refuses producers and retention. */
-#ifndef BSK_BUS_FOLLOWER_H
-#define BSK_BUS_FOLLOWER_H
+#ifndef BSK_BUS_SERVER_STREAM_PARTITION_LOG_H
+#define BSK_BUS_SERVER_STREAM_PARTITION_LOG_H
 
-#include "bus/batch.h"
+#include "bus/protocol/batch.h"
 #include <busker/message.h>
 
 enum { BSK_MOST_PARTITIONS = 1024 };

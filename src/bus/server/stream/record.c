@@ -1,4 +1,4 @@
-#include "bus/stream/record.h"
+#include "bus/server/stream/record.h"
 
 #include "base/text.h"
 #include "base/wire.h"

@@ -1,8 +1,8 @@
 /* The StreamRecord of proto/busker/v1/store.proto. */
-#ifndef BSK_BUS_RECORD_H
-#define BSK_BUS_RECORD_H
+#ifndef BSK_BUS_SERVER_STREAM_RECORD_H
+#define BSK_BUS_SERVER_STREAM_RECORD_H
 
-#include "bus/batch.h"
+#include "bus/protocol/batch.h"
 #include "store/writer.h"
 
 enum { BSK_RECORD_BATCH = 1, BSK_RECORD_PRODUCER, BSK_RECORD_FIRST, BSK_RECORD_FIELDS };

@@ -1,6 +1,6 @@
 /* Giving a group its dead letters back. Nothing is copied: the group reads them from their own log,
  * beside its stream's, and its row says which it has settled. */
-#include "bus/stream/group.h"
+#include "bus/server/stream/group.h"
 
 enum { READ_BELOW = 1 << 20, RETRY_MS = 1000 };
 

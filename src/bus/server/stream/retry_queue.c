@@ -4,8 +4,8 @@
  * A full store takes dead letters into its reserve, which is small. After a refusal they go singly
  * at first, lowest offset first, so that retention by acks can make room for the rest. */
 #include "base/wire.h"
-#include "bus/producer.h"
-#include "bus/stream/group.h"
+#include "bus/client/producer.h"
+#include "bus/server/stream/group.h"
 #include <inttypes.h>
 #include <stdio.h>
 

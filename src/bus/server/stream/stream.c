@@ -1,8 +1,8 @@
 /* A stream as a kind of channel, and its readers that have no group. */
 #include "actor/core.h"
-#include "bus/stream/appends.h"
-#include "bus/stream/follower.h"
-#include "bus/stream/group.h"
+#include "bus/server/stream/appends.h"
+#include "bus/server/stream/group.h"
+#include "bus/server/stream/partition_log.h"
 #include "cluster/cluster.h"
 
 typedef struct {

@@ -4,13 +4,13 @@
  * Nothing is confirmed, or shown to a reader, until its write is back. If a write's fate is in
  * doubt the channel ends, and its successor takes a new epoch and reloads. Reading blocks, so a
  * clerk on the blocking pool does it. */
-#ifndef BSK_BUS_STREAM_H
-#define BSK_BUS_STREAM_H
+#ifndef BSK_BUS_SERVER_STREAM_STREAM_H
+#define BSK_BUS_SERVER_STREAM_STREAM_H
 
-#include "bus/span.h"
-#include "bus/stream/lineage.h"
-#include "bus/stream/tables.h"
-#include "bus/stream/timeline.h"
+#include "bus/server/span.h"
+#include "bus/server/stream/identity_history.h"
+#include "bus/server/stream/tables.h"
+#include "bus/server/stream/timeline.h"
 #include "store/writer.h"
 #include <busker/send.h>
 

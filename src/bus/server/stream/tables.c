@@ -1,4 +1,4 @@
-#include "bus/stream/tables.h"
+#include "bus/server/stream/tables.h"
 
 #include "base/options.h"
 #include "busker/v1/store.pb-c.h"

@@ -1,6 +1,6 @@
 /* Reading the tables of proto/busker/v1/store.proto. Each call blocks. */
-#ifndef BSK_BUS_TABLES_H
-#define BSK_BUS_TABLES_H
+#ifndef BSK_BUS_SERVER_STREAM_TABLES_H
+#define BSK_BUS_SERVER_STREAM_TABLES_H
 
 #include "base/proto.h"
 #include "base/text.h"

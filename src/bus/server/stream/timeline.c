@@ -1,8 +1,8 @@
-#include "bus/stream/timeline.h"
+#include "bus/server/stream/timeline.h"
 
 #include "base/clock.h"
 #include "base/options.h"
-#include "bus/stream/tables.h"
+#include "bus/server/stream/tables.h"
 
 #define HOUR_NS (3600 * BSK_SECOND_NS)
 #define YEAR_2020_NS (1577836800 * BSK_SECOND_NS) /* a clock before this has never been set */

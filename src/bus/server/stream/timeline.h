@@ -1,7 +1,7 @@
 /* What a stream remembers of its clock: the breaks, at which its times fall, and the leaps forward
  * that a break may undo. docs/streams.md, "Time", has the rules. */
-#ifndef BSK_BUS_TIMELINE_H
-#define BSK_BUS_TIMELINE_H
+#ifndef BSK_BUS_SERVER_STREAM_TIMELINE_H
+#define BSK_BUS_SERVER_STREAM_TIMELINE_H
 
 #include "busker/v1/store.pb-c.h"
 #include <busker/store.h>

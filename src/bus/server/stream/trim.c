@@ -1,8 +1,8 @@
 /* Trims, and the retention that calls for them. A trim that ends inside a record sends the store
  * the rest of that record, so that the messages before it leave the disk too. */
 #include "actor/core.h"
-#include "bus/stream/group.h"
-#include "bus/stream/record.h"
+#include "bus/server/stream/group.h"
+#include "bus/server/stream/record.h"
 
 enum { RETENTION_EVERY_MS = 400, READ_RETRY_MS = 1000 };
 

@@ -1,9 +1,9 @@
 /* Reads a whole store, as far as damage allows, and judges what streams have put in it. */
 #include "base/options.h"
 #include "base/text.h"
-#include "bus/stream/lineage.h"
-#include "bus/stream/record.h"
-#include "bus/stream/timeline.h"
+#include "bus/server/stream/identity_history.h"
+#include "bus/server/stream/record.h"
+#include "bus/server/stream/timeline.h"
 #include "store/copy.h"
 #include "store/walk.h"
 #include <busker/recovery.h>

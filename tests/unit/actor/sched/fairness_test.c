@@ -1,5 +1,5 @@
 /* Speed must not starve anyone. Each test here would hang, not merely slow down, if it did. */
-#include "actor/workers.h"
+#include "actor/sched/workers.h"
 #include "support/byte_reader.h"
 
 #include <busker/timer.h>

@@ -1,5 +1,5 @@
 /* Parsing addresses, and matching patterns. */
-#include "bus/address.h"
+#include "bus/protocol/address.h"
 #include "support/check.h"
 #include "support/seed.h"
 

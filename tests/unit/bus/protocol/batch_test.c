@@ -1,5 +1,5 @@
 /* Batches and their metadata, whose hand-written codecs must agree with protobuf-c. */
-#include "bus/protocol.h"
+#include "bus/protocol/messages.h"
 #include "support/bus_traffic.h"
 
 #include <stdlib.h>

@@ -1,11 +1,11 @@
 /* Rights, over encrypted links. Some clients here send mail of their own making. */
-#include "net/finder.h"
+#include "net/resolver.h"
 #include "support/bus_stream.h"
 #include "support/net_node.h"
 
-#include "bus/address.h"
-#include "bus/handle.h"
-#include "bus/producer.h"
+#include "bus/client/handle.h"
+#include "bus/client/producer.h"
+#include "bus/protocol/address.h"
 #include <busker/admin.h>
 #include <busker/node.h>
 #include <busker/space.h>

@@ -1,5 +1,5 @@
 /* Dead letters on a full store, and what a trim leaves in the store. */
-#include "bus/stream/record.h"
+#include "bus/server/stream/record.h"
 #include "support/bus_stream.h"
 #include "support/store_ops.h"
 

@@ -1,5 +1,5 @@
 /* A stream's times under a clock that is wrong, and then corrected. */
-#include "bus/stream/timeline.h"
+#include "bus/server/stream/timeline.h"
 #include "support/bus_stream.h"
 #include "support/store_ops.h"
 
