@@ -6,7 +6,7 @@
 #include <inttypes.h>
 
 typedef struct {
-    bsk_monitor monitor;
+    bsk_cond_lock lock;
     bsk_refs refs;
     bsk_runtime *rt;
     bsk_handler expected;
@@ -42,31 +42,31 @@ static bsk_err hand_over(errand *shared, bsk_msg result) {
         return bsk_fail(BSK_EBADMSG, "the answer is an unexpected %s", result.type->name);
     if (!shared->out.allocates) return bsk_value_copy(result, shared->out.place);
     void *copy;
-    bsk_err err = bsk_box(&shared->rt->mem, result, &copy);
+    bsk_err err = bsk_shared_new(&shared->rt->mem, result, &copy);
     memcpy(shared->out.place, &copy, sizeof copy);
     return err;
 }
 
 /* False if it was over already. */
 static bool conclude(errand *shared, bsk_msg result) {
-    bsk_monitor_lock(&shared->monitor);
+    bsk_cond_acquire(&shared->lock);
     bool first = !shared->over;
     if (first) {
         bsk_err err = shared->error.code = hand_over(shared, result);
         if (err) bsk_copy_line(shared->error.text, BSK_TEXT_MAX, bsk_text(bsk_detail_of(err)));
         shared->over = true;
-        bsk_monitor_wake(&shared->monitor);
+        bsk_cond_wake(&shared->lock);
     }
-    bsk_monitor_unlock(&shared->monitor);
+    bsk_cond_release(&shared->lock);
     return first;
 }
 
 static bsk_err on_mail(bsk_ctx *ctx, runner_state *state, const bsk_any *msg) {
     /* Anything else is a second reply, sent to us as the ask's sender. */
-    bool awaited = bsk_tag(ctx) || (ctx->letter->flags & BSK_MAIL_NOTICE);
+    bool awaited = bsk_tag(ctx) || (ctx->message->flags & BSK_MAIL_EVENT);
     if (!awaited || !conclude(state->errand, *msg))
-        if (!(ctx->letter->flags & BSK_MAIL_NOTICE))
-            bsk_dead_letter_add(ctx, ctx->self, ctx->letter, BSK_ETIMEOUT);
+        if (!(ctx->message->flags & BSK_MAIL_EVENT))
+            bsk_dead_letter_add(ctx, ctx->self, ctx->message, BSK_ETIMEOUT);
     return awaited ? bsk_stop(ctx, ctx->self) : BSK_OK;
 }
 
@@ -78,15 +78,15 @@ static bsk_err on_stopping(bsk_ctx *ctx, runner_state *state, const bsk_stopping
     return BSK_OK;
 }
 
-BSK_ACTOR(bsk_errand, runner_state, (bsk_any, on_mail), (bsk_stopping, on_stopping));
+BSK_ACTOR(bsk_blocking_ask, runner_state, (bsk_any, on_mail), (bsk_stopping, on_stopping));
 
 static bsk_err await(errand *shared, bsk_pid about, int64_t timeout_ms, bool joins) {
     bsk_wait wait = {.rt = shared->rt, .timeout_ms = timeout_ms};
-    bsk_monitor_lock(&shared->monitor);
-    while (!shared->over && bsk_monitor_wait(&shared->monitor, &wait)) continue;
+    bsk_cond_acquire(&shared->lock);
+    while (!shared->over && bsk_cond_wait(&shared->lock, &wait)) continue;
     bool in_time = shared->over;
     shared->over = true;
-    bsk_monitor_unlock(&shared->monitor);
+    bsk_cond_release(&shared->lock);
     if (in_time)
         return shared->error.code ? bsk_fail(shared->error.code, "%s", shared->error.text) : BSK_OK;
     return bsk_fail(BSK_ETIMEOUT, "%s did not %s within %" PRId64 " ms", bsk_pid_print(about).text,
@@ -96,17 +96,17 @@ static bsk_err await(errand *shared, bsk_pid about, int64_t timeout_ms, bool joi
 /* Asks `about`, or with no message watches it. */
 static bsk_err run(errand *shared, bsk_pid about, bsk_msg msg, int64_t timeout_ms) {
     bsk_runtime *rt = shared->rt;
-    bsk_birth birth = {.parent = rt->system,
-                       .state = BSK_STATE(bsk_errand, &(runner_state){shared}),
-                       .options = BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_NONE),
-                       .traits = shared->out.type ? 0 : BSK_TRAIT_ANY_ANSWER,
-                       .stands_for = &shared->expecting};
+    bsk_spawn_args args = {.parent = rt->system,
+                           .state = BSK_STATE(bsk_blocking_ask, &(runner_state){shared}),
+                           .options = BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_NONE),
+                           .traits = shared->out.type ? 0 : BSK_TRAIT_ANY_ANSWER,
+                           .stands_for = &shared->expecting};
     bsk_actor *runner;
-    bsk_err err = bsk_spawn_held(&rt->outside, &birth, &runner);
+    bsk_err err = bsk_spawn_held(&rt->outside, &args, &runner);
     if (err) return err;
     bsk_ctx ctx = bsk_ctx_of(runner);
     err = msg.type ? bsk_request(&ctx, about, msg, BSK_FOREVER, 1) : bsk_watch(&ctx, about);
-    bsk_let_go(runner);
+    bsk_start_held(runner);
     if (!err) err = await(shared, about, timeout_ms, !msg.type);
     if (err) bsk_stop(rt, ctx.self);
     return err;
@@ -121,7 +121,7 @@ static bsk_err run_errand(bsk_runtime *rt, bsk_pid about, bsk_msg msg, int64_t t
     *shared = (errand){.refs = 1, .rt = rt, .expected.type = out.type, .out = out};
     shared->expecting.handlers = &shared->expected;
     shared->expecting.handler_count = out.type ? 1 : 0;
-    bsk_monitor_init(&shared->monitor);
+    bsk_cond_lock_init(&shared->lock);
     err = run(shared, about, msg, timeout_ms);
     unref(shared);
     return err;

@@ -2,45 +2,45 @@
 
 #include "actor/sched/spin_wait.h"
 
-void bsk_monitor_init(bsk_monitor *monitor) {
-    *monitor = (bsk_monitor){0};
-    bsk_mutex_init(&monitor->mutex);
-    bsk_condition_init(&monitor->changed);
+void bsk_cond_lock_init(bsk_cond_lock *lock) {
+    *lock = (bsk_cond_lock){0};
+    bsk_mutex_init(&lock->mutex);
+    bsk_condition_init(&lock->changed);
 }
 
-static void spin(bsk_monitor *monitor, unsigned seen, bsk_runtime *rt, int64_t most_ns) {
+static void spin(bsk_cond_lock *lock, unsigned seen, bsk_runtime *rt, int64_t most_ns) {
     int64_t began_ns = bsk_real_ns(), now_ns = began_ns;
-    while (BSK_PEEK(&monitor->changes) == seen && now_ns - began_ns < most_ns)
-        if (!bsk_linger(rt, began_ns, &now_ns)) return;
+    while (BSK_PEEK(&lock->changes) == seen && now_ns - began_ns < most_ns)
+        if (!bsk_spin_wait(rt, began_ns, &now_ns)) return;
 }
 
-bool bsk_monitor_wait(bsk_monitor *monitor, bsk_wait *wait) {
+bool bsk_cond_wait(bsk_cond_lock *lock, bsk_wait *wait) {
     if (wait->timeout_ms <= 0) return false;
     bsk_runtime *rt = wait->rt;
     int64_t now = bsk_clock_ns(rt);
     if (!wait->deadline_ns) wait->deadline_ns = bsk_later(now, wait->timeout_ms, BSK_MS_NS);
     if (now >= wait->deadline_ns) return false;
 
-    unsigned seen = BSK_PEEK(&monitor->changes);
-    bsk_monitor_unlock(monitor);
+    unsigned seen = BSK_PEEK(&lock->changes);
+    bsk_cond_release(lock);
     if (rt->scheduler->drive) rt->scheduler->drive(rt->scheduler, wait->deadline_ns);
-    else spin(monitor, seen, rt, wait->deadline_ns - now);
-    bsk_monitor_lock(monitor);
-    if (rt->scheduler->drive || BSK_PEEK(&monitor->changes) != seen) return true;
+    else spin(lock, seen, rt, wait->deadline_ns - now);
+    bsk_cond_acquire(lock);
+    if (rt->scheduler->drive || BSK_PEEK(&lock->changes) != seen) return true;
 
-    monitor->parked++;
-    bsk_condition_wait_ns(&monitor->changed, &monitor->mutex, wait->deadline_ns - now);
-    monitor->parked--;
+    lock->parked++;
+    bsk_condition_wait_ns(&lock->changed, &lock->mutex, wait->deadline_ns - now);
+    lock->parked--;
     return true;
 }
 
 void bsk_sleep(bsk_runtime *rt, int64_t ms) {
-    bsk_monitor quiet;
-    bsk_monitor_init(&quiet);
+    bsk_cond_lock quiet;
+    bsk_cond_lock_init(&quiet);
     bsk_wait wait = {.rt = rt, .timeout_ms = ms};
-    bsk_monitor_lock(&quiet);
-    while (bsk_monitor_wait(&quiet, &wait)) continue;
-    bsk_monitor_unlock(&quiet);
+    bsk_cond_acquire(&quiet);
+    while (bsk_cond_wait(&quiet, &wait)) continue;
+    bsk_cond_release(&quiet);
 }
 
 bsk_err bsk_may_block(int64_t timeout_ms) {

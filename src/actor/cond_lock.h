@@ -10,31 +10,31 @@ typedef struct {
     pthread_cond_t changed;
     atomic_uint changes; /* what a waiter polls before it parks */
     unsigned parked;
-} bsk_monitor;
+} bsk_cond_lock;
 
-void bsk_monitor_init(bsk_monitor *monitor);
+void bsk_cond_lock_init(bsk_cond_lock *lock);
 
-static inline void bsk_monitor_lock(bsk_monitor *monitor) {
-    pthread_mutex_lock(&monitor->mutex);
+static inline void bsk_cond_acquire(bsk_cond_lock *lock) {
+    pthread_mutex_lock(&lock->mutex);
 }
 
-static inline void bsk_monitor_unlock(bsk_monitor *monitor) {
-    pthread_mutex_unlock(&monitor->mutex);
+static inline void bsk_cond_release(bsk_cond_lock *lock) {
+    pthread_mutex_unlock(&lock->mutex);
 }
 
 /* With the lock held. */
-static inline void bsk_monitor_wake(bsk_monitor *monitor) {
-    BSK_POKE(&monitor->changes, BSK_PEEK(&monitor->changes) + 1);
-    if (monitor->parked) pthread_cond_broadcast(&monitor->changed);
+static inline void bsk_cond_wake(bsk_cond_lock *lock) {
+    BSK_POKE(&lock->changes, BSK_PEEK(&lock->changes) + 1);
+    if (lock->parked) pthread_cond_broadcast(&lock->changed);
 }
 
 /* As waking and then unlocking, but a thread that wakes at once does not find the lock held.
- * The caller must keep the monitor alive until this returns. */
-static inline void bsk_monitor_wake_and_unlock(bsk_monitor *monitor) {
-    BSK_POKE(&monitor->changes, BSK_PEEK(&monitor->changes) + 1);
-    bool any_parked = monitor->parked;
-    bsk_monitor_unlock(monitor);
-    if (any_parked) pthread_cond_broadcast(&monitor->changed);
+ * The caller must keep the condition lock alive until this returns. */
+static inline void bsk_cond_wake_and_release(bsk_cond_lock *lock) {
+    BSK_POKE(&lock->changes, BSK_PEEK(&lock->changes) + 1);
+    bool any_parked = lock->parked;
+    bsk_cond_release(lock);
+    if (any_parked) pthread_cond_broadcast(&lock->changed);
 }
 
 /* One call's patience. The clock is read only if it has to wait. */
@@ -45,8 +45,8 @@ typedef struct {
 } bsk_wait;
 
 /* With the lock held: waits for a change, or returns false if the time has run out.
- *     while (!ready && bsk_monitor_wait(monitor, &wait)) {} */
-bool bsk_monitor_wait(bsk_monitor *monitor, bsk_wait *wait);
+ *     while (!ready && bsk_cond_wait(condition lock, &wait)) {} */
+bool bsk_cond_wait(bsk_cond_lock *lock, bsk_wait *wait);
 
 /* On the runtime's clock. */
 void bsk_sleep(bsk_runtime *rt, int64_t ms);

@@ -55,7 +55,7 @@ enum {
 
 /* What few actors need. Only the owner uses it, but for the name, which the actor's lock guards. */
 typedef struct {
-    bsk_table notices;
+    bsk_table events;
     uint64_t timers_made;
     bsk_entry entry; /* in the runtime's names */
     char *name;
@@ -64,7 +64,7 @@ typedef struct {
     char *end_text;
 
     bsk_supervision supervision;
-    bsk_msg first_state, first_message; /* boxed, for restarts */
+    bsk_msg first_state, first_message; /* shared, for restarts */
     uint32_t restarts, recent_restarts;
     int64_t started_ms;
     int64_t pause_ms;
@@ -98,7 +98,7 @@ typedef struct bsk_actor {
     uint8_t state_class;
 
     bsk_list children;  /* under the lock, oldest first */
-    bsk_list observers; /* notices, under the lock: of room first, then watches */
+    bsk_list observers; /* events, under the lock: of room first, then watches */
     _Alignas(16) uint8_t small_state[32];
 } bsk_actor;
 _Static_assert(sizeof(bsk_actor) <= 192, "a slot is three cache lines");
@@ -106,8 +106,8 @@ _Static_assert(sizeof(void *) < 8 || offsetof(bsk_actor, mailbox.front) == 64, "
 
 /* Free memory that one thread keeps at hand. */
 typedef struct {
-    bsk_shelves blocks;
-    bsk_shelf slots;
+    bsk_thread_caches blocks;
+    bsk_thread_cache slots;
 } bsk_cache;
 
 /* What a worker is doing, for the watchdog. The fields may be read half changed. */
@@ -123,10 +123,10 @@ typedef struct {
     bsk_runtime *rt;
     bsk_cache cache;
     bsk_activity activity;
-} bsk_station;
+} bsk_thread_state;
 
 typedef struct {
-    bsk_station *station;
+    bsk_thread_state *thread_state;
     void *worker;       /* the default scheduler's */
     bsk_actor *running; /* whose cycle this thread is in */
 } bsk_thread;
@@ -141,13 +141,13 @@ typedef struct {
     unsigned flags;
     bsk_bytes wire_name; /* its type, if it could not be decoded */
     const bsk_grant *grant;
-} bsk_letter;
+} bsk_message;
 
 struct bsk_ctx {
     bsk_runtime *rt;
-    bsk_actor *actor;     /* NULL for plain threads */
-    bsk_station *station; /* NULL unless this is one of the runtime's own threads */
-    bsk_letter *letter;   /* the message in hand */
+    bsk_actor *actor;               /* NULL for plain threads */
+    bsk_thread_state *thread_state; /* NULL unless this is one of the runtime's own threads */
+    bsk_message *message;           /* the message in hand */
     bsk_pid self;
 };
 
@@ -178,7 +178,7 @@ struct bsk_runtime {
     bsk_scheduler *own_scheduler;
 
     bsk_pool pool;
-    bsk_depot free_slots;
+    bsk_free_list free_slots;
     bsk_spin slots_lock;
     void *chunk_blocks[BSK_SLOT_CHUNKS];
     bsk_spin shared_lock;
@@ -194,7 +194,7 @@ struct bsk_runtime {
     bsk_list dead_letter_subscribers;
     _Atomic uint64_t dead_letters, dead_letters_missed;
 
-    bsk_monitor end;
+    bsk_cond_lock end;
     bool root_ended;
     size_t shutdown_delays; /* see system.h */
     bool ended;             /* the last actor is gone */
@@ -214,9 +214,9 @@ static inline bsk_pid bsk_pid_of(bsk_actor *actor) {
 
 /* A context for working as an actor that the caller owns. */
 static inline bsk_ctx bsk_ctx_of(bsk_actor *actor) {
-    bsk_station *station = bsk_this_thread.station;
-    if (station && station->rt != actor->rt) station = NULL;
-    return (bsk_ctx){actor->rt, actor, station, NULL, bsk_pid_of(actor)};
+    bsk_thread_state *thread_state = bsk_this_thread.thread_state;
+    if (thread_state && thread_state->rt != actor->rt) thread_state = NULL;
+    return (bsk_ctx){actor->rt, actor, thread_state, NULL, bsk_pid_of(actor)};
 }
 
 /* BSK_EINVAL, naming the call, if ctx is the plain threads'. */

@@ -21,83 +21,83 @@ const bsk_type *bsk_declared_type(const bsk_actor_type *actor_type, bsk_bytes wi
     return NULL;
 }
 
-static inline bsk_err call(bsk_ctx *ctx, const bsk_handler *handler, bsk_letter *letter,
+static inline bsk_err call(bsk_ctx *ctx, const bsk_handler *handler, bsk_message *message,
                            const void *value) {
-    bsk_activity *activity = ctx->station ? &ctx->station->activity : NULL;
+    bsk_activity *activity = ctx->thread_state ? &ctx->thread_state->activity : NULL;
     unsigned beats = activity ? BSK_PEEK(&activity->beats) : 0;
     if (activity) {
-        BSK_POKE(&activity->message_type, letter->msg.type);
+        BSK_POKE(&activity->message_type, message->msg.type);
         BSK_POKE(&activity->beats, beats + 1);
     }
-    ctx->letter = letter;
+    ctx->message = message;
     bsk_err err = handler->handle(ctx, ctx->actor->state, value);
-    ctx->letter = NULL;
+    ctx->message = NULL;
     if (activity) BSK_POKE(&activity->beats, beats + 2);
-    if (err && (letter->flags & BSK_MAIL_ASK))
-        bsk_send_error(ctx, ctx->self, letter, err, bsk_detail_of(err));
+    if (err && (message->flags & BSK_MAIL_ASK))
+        bsk_send_error(ctx, ctx->self, message, err, bsk_detail_of(err));
     return err;
 }
 
 bsk_err bsk_run_hook(bsk_ctx *ctx, bsk_msg msg) {
     const bsk_handler *hook = bsk_handler_for(ctx->actor->type, msg.type);
-    return hook && hook->handle ? call(ctx, hook, &(bsk_letter){.msg = msg}, msg.value) : BSK_OK;
+    return hook && hook->handle ? call(ctx, hook, &(bsk_message){.msg = msg}, msg.value) : BSK_OK;
 }
 
-static bool is_expected(const bsk_actor *actor, const bsk_letter *letter) {
-    const bsk_type *type = letter->msg.type;
+static bool is_expected(const bsk_actor *actor, const bsk_message *message) {
+    const bsk_type *type = message->msg.type;
     if (type == BSK_TYPE(bsk_error) || type == BSK_TYPE(bsk_dead_letter)) return true;
-    if ((letter->flags & BSK_MAIL_NOTICE) || bsk_handler_for(actor->type, type)) return true;
+    if ((message->flags & BSK_MAIL_EVENT) || bsk_handler_for(actor->type, type)) return true;
     return actor->extras && actor->extras->stands_for &&
            bsk_handler_for(actor->extras->stands_for, type);
 }
 
 /* The asker must learn that its request has ended, though it cannot read the answer. */
-static bsk_err handle_unreadable_answer(bsk_ctx *ctx, const bsk_letter *answer) {
+static bsk_err handle_unreadable_answer(bsk_ctx *ctx, const bsk_message *answer) {
     bsk_error error = {.code = BSK_EBADMSG, .target = answer->sender};
-    bsk_letter instead = {.msg = BSK_MSG(bsk_error, &error), .sender = answer->sender};
+    bsk_message instead = {.msg = BSK_MSG(bsk_error, &error), .sender = answer->sender};
     instead.tag = answer->tag;
     if (ctx->actor->traits & BSK_TRAIT_ANY_ANSWER) {
         instead.msg = BSK_MSG(bsk_none, &(bsk_none){0});
-        instead.flags = BSK_MAIL_NOTICE;
+        instead.flags = BSK_MAIL_EVENT;
         return bsk_handle(ctx, &instead);
     }
     bsk_dead_letter_add(ctx, ctx->self, answer, BSK_EBADMSG);
     bsk_fail(BSK_EBADMSG, "%s answered with an unexpected or undecodable %.*s",
-             bsk_pid_print(answer->sender).text, BSK_SHOW(bsk_letter_type(answer)));
+             bsk_pid_print(answer->sender).text, BSK_SHOW(bsk_message_type(answer)));
     bsk_copy_line(error.text, sizeof error.text, bsk_text(bsk_detail()));
     return bsk_handle(ctx, &instead);
 }
 
-static bsk_err handle_otherwise(bsk_ctx *ctx, bsk_letter *letter) {
-    if (!letter->msg.type || !is_expected(ctx->actor, letter)) {
-        if (letter->flags & BSK_MAIL_ANSWER) return handle_unreadable_answer(ctx, letter);
-        letter->flags &= ~(unsigned)BSK_MAIL_START;
-        bsk_undelivered(ctx, ctx->self, letter, BSK_EBADMSG, "undeclared or undecodable");
+static bsk_err handle_otherwise(bsk_ctx *ctx, bsk_message *message) {
+    if (!message->msg.type || !is_expected(ctx->actor, message)) {
+        if (message->flags & BSK_MAIL_ANSWER) return handle_unreadable_answer(ctx, message);
+        message->flags &= ~(unsigned)BSK_MAIL_START;
+        bsk_undelivered(ctx, ctx->self, message, BSK_EBADMSG, "undeclared or undecodable");
         return BSK_OK;
     }
     const bsk_handler *catch_all = bsk_handler_for(ctx->actor->type, BSK_TYPE(bsk_any));
-    if (catch_all && catch_all->handle) return call(ctx, catch_all, letter, &letter->msg);
-    letter->flags |= BSK_MAIL_QUIET;
-    bsk_undelivered(ctx, ctx->self, letter, BSK_EBADMSG, "it has no handler");
+    if (catch_all && catch_all->handle) return call(ctx, catch_all, message, &message->msg);
+    message->flags |= BSK_MAIL_QUIET;
+    bsk_undelivered(ctx, ctx->self, message, BSK_EBADMSG, "it has no handler");
     return BSK_OK;
 }
 
-static inline bsk_err handle(bsk_ctx *ctx, bsk_letter *letter) {
-    if (letter->flags & (BSK_MAIL_ANSWER | BSK_MAIL_ROUTED | BSK_MAIL_SYSTEM)) {
-        if (letter->flags & BSK_MAIL_SYSTEM) return bsk_handle_system_mail(ctx, letter);
-        if (letter->flags & BSK_MAIL_ROUTED) ctx->actor->routed++;
-        if ((letter->flags & BSK_MAIL_ANSWER) && !bsk_end_request(ctx, letter)) {
-            bsk_dead_letter_add(ctx, ctx->self, letter, BSK_ETIMEOUT);
+static inline bsk_err handle(bsk_ctx *ctx, bsk_message *message) {
+    if (message->flags & (BSK_MAIL_ANSWER | BSK_MAIL_ROUTED | BSK_MAIL_SYSTEM)) {
+        if (message->flags & BSK_MAIL_SYSTEM) return bsk_handle_system_mail(ctx, message);
+        if (message->flags & BSK_MAIL_ROUTED) ctx->actor->routed++;
+        if ((message->flags & BSK_MAIL_ANSWER) && !bsk_end_request(ctx, message)) {
+            bsk_dead_letter_add(ctx, ctx->self, message, BSK_ETIMEOUT);
             return BSK_OK;
         }
     }
-    const bsk_handler *handler = bsk_handler_for(ctx->actor->type, letter->msg.type);
-    if (!handler || !handler->handle) return handle_otherwise(ctx, letter);
-    return call(ctx, handler, letter, letter->msg.value);
+    const bsk_handler *handler = bsk_handler_for(ctx->actor->type, message->msg.type);
+    if (!handler || !handler->handle) return handle_otherwise(ctx, message);
+    return call(ctx, handler, message, message->msg.value);
 }
 
-bsk_err bsk_handle(bsk_ctx *ctx, bsk_letter *letter) {
-    return handle(ctx, letter);
+bsk_err bsk_handle(bsk_ctx *ctx, bsk_message *message) {
+    return handle(ctx, message);
 }
 
 static inline bsk_envelope *take_front(bsk_mailbox *box) {
@@ -112,13 +112,13 @@ static void discard_front(bsk_ctx *ctx) {
     bsk_envelope *envelope = take_front(&ctx->actor->mailbox);
     bsk_pid to = {ctx->self.node, (uint64_t)ctx->actor->index << 32 | envelope->generation};
     bsk_err reason = to.id == ctx->self.id ? BSK_ECLOSED : BSK_ENOACTOR;
-    if (envelope->flags & BSK_MAIL_NOTICE) {
-        bsk_notice_unref(ctx->rt, BSK_CONTAINER(envelope, bsk_notice, envelope));
+    if (envelope->flags & BSK_MAIL_EVENT) {
+        bsk_actor_event_unref(ctx->rt, BSK_CONTAINER(envelope, bsk_actor_event, envelope));
     } else if (envelope->flags & BSK_MAIL_ENCODED) {
-        bsk_run_discard(ctx, to, envelope, reason);
+        bsk_inbound_discard(ctx, to, envelope, reason);
     } else {
-        bsk_letter letter = bsk_envelope_open(envelope);
-        bsk_undelivered(ctx, to, &letter, reason, reason == BSK_ECLOSED ? "it stopped" : NULL);
+        bsk_message message = bsk_envelope_open(envelope);
+        bsk_undelivered(ctx, to, &message, reason, reason == BSK_ECLOSED ? "it stopped" : NULL);
         bsk_envelope_free(ctx, envelope);
     }
 }
@@ -136,16 +136,16 @@ static inline bsk_err handle_front(bsk_ctx *ctx) {
         discard_front(ctx);
         return BSK_OK;
     }
-    if (box->front->flags & BSK_MAIL_ENCODED) return bsk_run_handle_next(ctx);
+    if (box->front->flags & BSK_MAIL_ENCODED) return bsk_inbound_handle_next(ctx);
     bsk_envelope *envelope = take_front(box);
-    if (envelope->flags & BSK_MAIL_NOTICE) {
-        bsk_notice *notice = BSK_CONTAINER(envelope, bsk_notice, envelope);
-        bsk_err err = bsk_notice_arrive(ctx, notice);
-        bsk_notice_unref(ctx->rt, notice);
+    if (envelope->flags & BSK_MAIL_EVENT) {
+        bsk_actor_event *event = BSK_CONTAINER(envelope, bsk_actor_event, envelope);
+        bsk_err err = bsk_actor_event_arrive(ctx, event);
+        bsk_actor_event_unref(ctx->rt, event);
         return err;
     }
-    bsk_letter letter = bsk_envelope_open(envelope);
-    bsk_err err = handle(ctx, &letter);
+    bsk_message message = bsk_envelope_open(envelope);
+    bsk_err err = handle(ctx, &message);
     bsk_envelope_free(ctx, envelope);
     return err;
 }
@@ -180,7 +180,7 @@ static bool run_cycle(bsk_ctx *ctx) {
     size_t collected;
     for (uint32_t budget = actor->cycle;;) {
         if (BSK_PEEK(&actor->signals) || actor->phase != BSK_PHASE_RUNNING) {
-            bsk_standing standing = bsk_attend(ctx);
+            bsk_standing standing = bsk_run_lifecycle(ctx);
             if (standing == BSK_GONE) return false;
             if (standing == BSK_YIELDING) return true;
             if (standing == BSK_WAITING) return bsk_mailbox_collect(box) || !bsk_mailbox_rest(box);
@@ -203,9 +203,9 @@ static bool run_cycle(bsk_ctx *ctx) {
 bool bsk_run_task(bsk_task *task) {
     bsk_actor *actor = BSK_CONTAINER(task, bsk_actor, task);
     bsk_ctx ctx = bsk_ctx_of(actor);
-    if (ctx.station) {
-        BSK_POKE(&ctx.station->activity.actor_type, actor->type);
-        BSK_POKE(&ctx.station->activity.id, ctx.self.id);
+    if (ctx.thread_state) {
+        BSK_POKE(&ctx.thread_state->activity.actor_type, actor->type);
+        BSK_POKE(&ctx.thread_state->activity.id, ctx.self.id);
     }
     bsk_thread *thread = &bsk_this_thread;
     bsk_actor *outer = thread->running; /* a driven scheduler runs cycles within a blocking call */

@@ -15,9 +15,9 @@ static inline const bsk_handler *bsk_handler_for(const bsk_actor_type *actor_typ
 /* The declared type with that name between nodes, or NULL. */
 const bsk_type *bsk_declared_type(const bsk_actor_type *actor_type, bsk_bytes wire_name);
 
-/* Gives a letter to its handler or the catch-all, or reports it undelivered. Returns the handler's
+/* Gives a message to its handler or the catch-all, or reports it undelivered. Returns the handler's
  * failure, for the cycle to act on. */
-bsk_err bsk_handle(bsk_ctx *ctx, bsk_letter *letter);
+bsk_err bsk_handle(bsk_ctx *ctx, bsk_message *message);
 
 /* Calls the hook for msg's type, if the actor has one. */
 bsk_err bsk_run_hook(bsk_ctx *ctx, bsk_msg msg);

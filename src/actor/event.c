@@ -4,95 +4,97 @@
 #include "actor/post.h"
 #include "actor/spawn.h"
 
-bsk_err bsk_notice_new(bsk_runtime *rt, bsk_pid owner, const bsk_notice_kind *kind, bsk_msg msg,
-                       bsk_notice **out) {
+bsk_err bsk_actor_event_new(bsk_runtime *rt, bsk_pid owner, const bsk_actor_event_kind *kind,
+                            bsk_msg msg, bsk_actor_event **out) {
     *out = NULL;
     size_t size;
     bsk_err err = bsk_value_measure(msg, &size);
     if (err) return err;
-    bsk_notice *notice = bsk_alloc(&rt->mem, sizeof *notice + size);
-    if (!notice) return bsk_no_memory();
-    *notice = (bsk_notice){.kind = kind, .owner = owner, .refs = 1};
-    notice->envelope = (bsk_envelope){.type = msg.type, .flags = BSK_MAIL_NOTICE | BSK_MAIL_QUIET};
-    err = bsk_value_copy(msg, bsk_notice_payload(notice));
-    if (err) bsk_free(&rt->mem, notice);
-    else *out = notice;
+    bsk_actor_event *event = bsk_alloc(&rt->mem, sizeof *event + size);
+    if (!event) return bsk_no_memory();
+    *event = (bsk_actor_event){.kind = kind, .owner = owner, .refs = 1};
+    event->envelope = (bsk_envelope){.type = msg.type, .flags = BSK_MAIL_EVENT | BSK_MAIL_QUIET};
+    err = bsk_value_copy(msg, bsk_actor_event_payload(event));
+    if (err) bsk_free(&rt->mem, event);
+    else *out = event;
     return err;
 }
 
-void bsk_notice_unref(bsk_runtime *rt, bsk_notice *notice) {
-    if (!notice || !bsk_refs_drop(&notice->refs)) return;
-    bsk_value_drop(notice->envelope.type, bsk_notice_payload(notice));
-    bsk_free(&rt->mem, notice);
+void bsk_actor_event_unref(bsk_runtime *rt, bsk_actor_event *event) {
+    if (!event || !bsk_refs_drop(&event->refs)) return;
+    bsk_value_drop(event->envelope.type, bsk_actor_event_payload(event));
+    bsk_free(&rt->mem, event);
 }
 
-bsk_err bsk_notice_add(bsk_ctx *ctx, const bsk_notice_kind *kind, bsk_pid subject, bsk_msg msg,
-                       bsk_notice **out) {
+bsk_err bsk_actor_event_add(bsk_ctx *ctx, const bsk_actor_event_kind *kind, bsk_pid subject,
+                            bsk_msg msg, bsk_actor_event **out) {
     *out = NULL;
     bsk_extras *extras = bsk_extras_of(ctx->actor);
     if (!extras) return bsk_no_memory();
-    bsk_err err = bsk_notice_new(ctx->rt, ctx->self, kind, msg, out);
+    bsk_err err = bsk_actor_event_new(ctx->rt, ctx->self, kind, msg, out);
     if (err) return err;
-    (*out)->key = (struct bsk_notice_key){(uintptr_t)kind, subject};
-    bsk_table_add(&extras->notices, &ctx->rt->mem, &(*out)->entry, BSK_KEY((*out)->key));
+    (*out)->key = (struct bsk_actor_event_key){(uintptr_t)kind, subject};
+    bsk_table_add(&extras->events, &ctx->rt->mem, &(*out)->entry, BSK_KEY((*out)->key));
     return BSK_OK;
 }
 
-bsk_notice *bsk_notice_find(bsk_ctx *ctx, const bsk_notice_kind *kind, bsk_pid subject) {
+bsk_actor_event *bsk_actor_event_find(bsk_ctx *ctx, const bsk_actor_event_kind *kind,
+                                      bsk_pid subject) {
     if (!ctx->actor || !ctx->actor->extras) return NULL;
-    struct bsk_notice_key key = {(uintptr_t)kind, subject};
-    return BSK_TABLE_FIND(&ctx->actor->extras->notices, BSK_KEY(key), bsk_notice);
+    struct bsk_actor_event_key key = {(uintptr_t)kind, subject};
+    return BSK_TABLE_FIND(&ctx->actor->extras->events, BSK_KEY(key), bsk_actor_event);
 }
 
-void bsk_notice_cancel(bsk_ctx *ctx, bsk_notice *notice) {
-    if (!notice) return;
-    notice->cancelled = true;
-    bsk_table_remove(&ctx->actor->extras->notices, &ctx->rt->mem, &notice->entry);
-    if (notice->kind->disarm) notice->kind->disarm(ctx, notice);
-    bsk_notice_unref(ctx->rt, notice);
+void bsk_actor_event_cancel(bsk_ctx *ctx, bsk_actor_event *event) {
+    if (!event) return;
+    event->cancelled = true;
+    bsk_table_remove(&ctx->actor->extras->events, &ctx->rt->mem, &event->entry);
+    if (event->kind->disarm) event->kind->disarm(ctx, event);
+    bsk_actor_event_unref(ctx->rt, event);
 }
 
-void bsk_notices_cancel_all(bsk_ctx *ctx) {
+void bsk_actor_events_cancel_all(bsk_ctx *ctx) {
     bsk_extras *extras = ctx->actor->extras;
-    while (extras && extras->notices.count)
-        bsk_notice_cancel(ctx, BSK_OWNER(extras->notices.entries.last, bsk_notice, entry.order));
+    while (extras && extras->events.count)
+        bsk_actor_event_cancel(
+            ctx, BSK_OWNER(extras->events.entries.last, bsk_actor_event, entry.order));
 }
 
-bool bsk_notice_claim(bsk_notice *notice) {
-    /* Acquire and release, against bsk_notice_reset: the owner is done with the envelope, and if
-     * we lose, it has yet to look at what we came to announce. */
-    if (atomic_exchange_explicit(&notice->queued, true, memory_order_acq_rel)) return false;
-    bsk_refs_take(&notice->refs);
+bool bsk_actor_event_claim(bsk_actor_event *event) {
+    /* Acquire and release, against bsk_actor_event_reset: the owner is done with the envelope, and
+     * if we lose, it has yet to look at what we came to announce. */
+    if (atomic_exchange_explicit(&event->queued, true, memory_order_acq_rel)) return false;
+    bsk_refs_take(&event->refs);
     return true;
 }
 
-void bsk_notice_reset(bsk_notice *notice) {
-    atomic_exchange_explicit(&notice->queued, false, memory_order_acq_rel);
+void bsk_actor_event_reset(bsk_actor_event *event) {
+    atomic_exchange_explicit(&event->queued, false, memory_order_acq_rel);
 }
 
-void bsk_notice_send(bsk_runtime *rt, bsk_notice *claimed) {
+void bsk_actor_event_send(bsk_runtime *rt, bsk_actor_event *claimed) {
     if (!bsk_post_envelope(rt, claimed->owner.id, &claimed->envelope))
-        bsk_notice_unref(rt, claimed);
+        bsk_actor_event_unref(rt, claimed);
 }
 
-void bsk_notice_ring(bsk_runtime *rt, bsk_notice *notice) {
-    if (bsk_notice_claim(notice)) bsk_notice_send(rt, notice);
+void bsk_actor_event_signal(bsk_runtime *rt, bsk_actor_event *event) {
+    if (bsk_actor_event_claim(event)) bsk_actor_event_send(rt, event);
 }
 
-bsk_err bsk_notice_handle(bsk_ctx *ctx, bsk_notice *notice) {
-    bsk_msg msg = {notice->envelope.type, bsk_notice_payload(notice)};
-    bsk_letter letter = {.msg = msg, .tag = notice->tag, .flags = BSK_MAIL_NOTICE | BSK_MAIL_QUIET};
-    return bsk_handle(ctx, &letter);
+bsk_err bsk_actor_event_handle(bsk_ctx *ctx, bsk_actor_event *event) {
+    bsk_msg msg = {event->envelope.type, bsk_actor_event_payload(event)};
+    bsk_message message = {.msg = msg, .tag = event->tag, .flags = BSK_MAIL_EVENT | BSK_MAIL_QUIET};
+    return bsk_handle(ctx, &message);
 }
 
-bsk_err bsk_notice_repeat(bsk_ctx *ctx, bsk_notice *notice) {
-    bsk_notice_reset(notice);
-    return bsk_notice_handle(ctx, notice);
+bsk_err bsk_actor_event_repeat(bsk_ctx *ctx, bsk_actor_event *event) {
+    bsk_actor_event_reset(event);
+    return bsk_actor_event_handle(ctx, event);
 }
 
-bsk_err bsk_notice_arrive(bsk_ctx *ctx, bsk_notice *notice) {
-    if (notice->cancelled) return BSK_OK;
-    if (notice->kind->arrive) return notice->kind->arrive(ctx, notice);
-    bsk_notice_cancel(ctx, notice);
-    return bsk_notice_handle(ctx, notice);
+bsk_err bsk_actor_event_arrive(bsk_ctx *ctx, bsk_actor_event *event) {
+    if (event->cancelled) return BSK_OK;
+    if (event->kind->arrive) return event->kind->arrive(ctx, event);
+    bsk_actor_event_cancel(ctx, event);
+    return bsk_actor_event_handle(ctx, event);
 }

@@ -40,58 +40,58 @@ bsk_err(bsk_runtime_get_stats)(bsk_ctx *from, bsk_runtime_stats *out) {
 }
 
 static bsk_err share_message(void *copy) {
-    const bsk_dead_letter *letter = copy;
-    if (letter->msg.value) bsk_box_share(letter->msg.value);
+    const bsk_dead_letter *message = copy;
+    if (message->msg.value) bsk_shared_ref(message->msg.value);
     return BSK_OK;
 }
 
-static void release_message(void *letter) {
-    bsk_release((void *)((bsk_dead_letter *)letter)->msg.value);
+static void release_message(void *message) {
+    bsk_release((void *)((bsk_dead_letter *)message)->msg.value);
 }
 
 BSK_MESSAGE(bsk_dead_letter, .clone = share_message, .drop = release_message);
 
-static void tell_subscribers(bsk_ctx *ctx, bsk_pid to, const bsk_letter *letter, bsk_err reason) {
+static void tell_subscribers(bsk_ctx *ctx, bsk_pid to, const bsk_message *message, bsk_err reason) {
     bsk_runtime *rt = ctx->rt;
-    bsk_dead_letter dead = {.from = letter->sender, .to = to, .reason = reason};
-    bsk_copy_line(dead.type, sizeof dead.type, bsk_letter_type(letter));
+    bsk_dead_letter dead = {.from = message->sender, .to = to, .reason = reason};
+    bsk_copy_line(dead.type, sizeof dead.type, bsk_message_type(message));
     void *copy = NULL;
-    if (letter->msg.type && !bsk_box(&rt->mem, letter->msg, &copy))
-        dead.msg = (bsk_msg){letter->msg.type, copy};
-    BSK_FOR_EACH (bsk_notice, subscription, &rt->dead_letter_subscribers, item)
+    if (message->msg.type && !bsk_shared_new(&rt->mem, message->msg, &copy))
+        dead.msg = (bsk_msg){message->msg.type, copy};
+    BSK_FOR_EACH (bsk_actor_event, subscription, &rt->dead_letter_subscribers, item)
         if (bsk_post(ctx, subscription->owner,
-                     &(bsk_letter){.msg = BSK_MSG(bsk_dead_letter, &dead)}))
+                     &(bsk_message){.msg = BSK_MSG(bsk_dead_letter, &dead)}))
             atomic_fetch_add(&rt->dead_letters_missed, 1);
     bsk_release(copy);
 }
 
-void bsk_dead_letter_add(bsk_ctx *ctx, bsk_pid to, const bsk_letter *letter, bsk_err reason) {
+void bsk_dead_letter_add(bsk_ctx *ctx, bsk_pid to, const bsk_message *message, bsk_err reason) {
     bsk_runtime *rt = ctx->rt;
-    if (letter->msg.type == BSK_TYPE(bsk_dead_letter)) { /* or it would never end */
+    if (message->msg.type == BSK_TYPE(bsk_dead_letter)) { /* or it would never end */
         atomic_fetch_add(&rt->dead_letters_missed, 1);
         return;
     }
     pthread_mutex_lock(&rt->dead_letter_lock);
-    if (rt->dead_letter_subscribers.first) tell_subscribers(ctx, to, letter, reason);
+    if (rt->dead_letter_subscribers.first) tell_subscribers(ctx, to, message, reason);
     atomic_fetch_add(&rt->dead_letters, 1);
     pthread_mutex_unlock(&rt->dead_letter_lock);
 }
 
-static void unsubscribe(bsk_ctx *ctx, bsk_notice *subscription) {
+static void unsubscribe(bsk_ctx *ctx, bsk_actor_event *subscription) {
     pthread_mutex_lock(&ctx->rt->dead_letter_lock);
     bsk_list_remove(&ctx->rt->dead_letter_subscribers, &subscription->item);
     pthread_mutex_unlock(&ctx->rt->dead_letter_lock);
 }
 
-/* It is never sent: being a notice is what ends it with its actor. */
-static const bsk_notice_kind subscription_kind = {.disarm = unsubscribe};
+/* It is never sent: being an event is what ends it with its actor. */
+static const bsk_actor_event_kind subscription_kind = {.disarm = unsubscribe};
 
 bsk_err bsk_subscribe_dead_letters(bsk_ctx *ctx) {
     bsk_err err = bsk_need_actor(ctx, "bsk_subscribe_dead_letters");
-    if (err || bsk_notice_find(ctx, &subscription_kind, BSK_NO_PID)) return err;
-    bsk_notice *subscription;
+    if (err || bsk_actor_event_find(ctx, &subscription_kind, BSK_NO_PID)) return err;
+    bsk_actor_event *subscription;
     bsk_msg nothing = {BSK_TYPE(bsk_none), NULL};
-    err = bsk_notice_add(ctx, &subscription_kind, BSK_NO_PID, nothing, &subscription);
+    err = bsk_actor_event_add(ctx, &subscription_kind, BSK_NO_PID, nothing, &subscription);
     if (err) return err;
     pthread_mutex_lock(&ctx->rt->dead_letter_lock);
     bsk_list_append(&ctx->rt->dead_letter_subscribers, &subscription->item);
@@ -100,5 +100,5 @@ bsk_err bsk_subscribe_dead_letters(bsk_ctx *ctx) {
 }
 
 void bsk_unsubscribe_dead_letters(bsk_ctx *ctx) {
-    bsk_notice_cancel(ctx, bsk_notice_find(ctx, &subscription_kind, BSK_NO_PID));
+    bsk_actor_event_cancel(ctx, bsk_actor_event_find(ctx, &subscription_kind, BSK_NO_PID));
 }

@@ -48,15 +48,15 @@ bsk_err(bsk_finish)(bsk_ctx *from, bsk_pid pid) {
 bsk_err(bsk_poison)(bsk_ctx *from, bsk_pid pid) {
     if (pid.node && pid.node != from->rt->node)
         return bsk_remote_control(from, pid, BSK_KIND(POISON));
-    bsk_letter pill = {.msg = BSK_MSG(bsk_none, &(bsk_none){0}),
-                       .flags = BSK_MAIL_SYSTEM | BSK_MAIL_EXEMPT};
+    bsk_message pill = {.msg = BSK_MSG(bsk_none, &(bsk_none){0}),
+                        .flags = BSK_MAIL_SYSTEM | BSK_MAIL_EXEMPT};
     return bsk_post(from, pid, &pill);
 }
 
-bsk_err bsk_handle_system_mail(bsk_ctx *ctx, const bsk_letter *letter) {
-    const bsk_error *escalated = BSK_AS(bsk_error, letter->msg);
+bsk_err bsk_handle_system_mail(bsk_ctx *ctx, const bsk_message *message) {
+    const bsk_error *escalated = BSK_AS(bsk_error, message->msg);
     if (!escalated) bsk_begin_ending(ctx, BSK_END_POISONED);
-    else if (letter->ask == bsk_restart_count(ctx->actor))
+    else if (message->ask == bsk_restart_count(ctx->actor))
         return bsk_fail(escalated->code, "%s", escalated->text);
     return BSK_OK;
 }
@@ -83,7 +83,7 @@ static void wind_down(bsk_ctx *ctx, bsk_end reason) {
     bsk_actor *actor = ctx->actor;
     actor->phase = BSK_PHASE_ENDING;
     bsk_run_hook(ctx, BSK_MSG(bsk_stopping, &(bsk_stopping){reason, actor->restarting}));
-    bsk_notices_cancel_all(ctx);
+    bsk_actor_events_cancel_all(ctx);
     dismiss_children(actor);
 }
 
@@ -94,7 +94,7 @@ void bsk_begin_ending(bsk_ctx *ctx, bsk_end reason) {
     actor->end_reason = (uint8_t)reason;
     bsk_discard_mail(ctx);
     if (hook_has_run) {
-        bsk_notices_cancel_all(ctx);
+        bsk_actor_events_cancel_all(ctx);
         actor->phase = BSK_PHASE_ENDING;
     } else {
         wind_down(ctx, reason);
@@ -115,7 +115,7 @@ static void end_in_failure(bsk_ctx *ctx, bsk_err err) {
 static void renew(bsk_ctx *ctx) {
     bsk_actor *actor = ctx->actor;
     bsk_extras *extras = actor->extras;
-    bsk_notices_cancel_all(ctx);
+    bsk_actor_events_cancel_all(ctx);
     bsk_pid spawner = actor->parent == ctx->rt->root ? BSK_NO_PID : bsk_parent(ctx);
     bsk_err err = bsk_set_state(ctx, actor, extras->first_state.value);
     if (!err) err = bsk_queue_start(ctx, actor, spawner, extras->first_message);
@@ -133,10 +133,10 @@ static void renew(bsk_ctx *ctx) {
 }
 
 /* A timer that mail cannot hold up, since a paused actor handles none. */
-static void end_pause(bsk_runtime *rt, bsk_notice *notice) {
-    raise_by_id(rt, notice->owner.id, BSK_SIGNAL_PAUSE_OVER);
+static void end_pause(bsk_runtime *rt, bsk_actor_event *event) {
+    raise_by_id(rt, event->owner.id, BSK_SIGNAL_PAUSE_OVER);
 }
-static const bsk_notice_kind pause_kind = {.disarm = bsk_timer_disarm, .expire = end_pause};
+static const bsk_actor_event_kind pause_kind = {.disarm = bsk_timer_disarm, .expire = end_pause};
 
 static void pause_then_renew(bsk_ctx *ctx) {
     bsk_drop_state(ctx, ctx->actor);
@@ -145,9 +145,9 @@ static void pause_then_renew(bsk_ctx *ctx) {
         renew(ctx);
         return;
     }
-    bsk_notice *timer;
+    bsk_actor_event *timer;
     bsk_msg nothing = {BSK_TYPE(bsk_none), NULL};
-    bsk_err err = bsk_notice_add(ctx, &pause_kind, BSK_NO_PID, nothing, &timer);
+    bsk_err err = bsk_actor_event_add(ctx, &pause_kind, BSK_NO_PID, nothing, &timer);
     if (err) {
         end_in_failure(ctx, err);
         return;
@@ -173,7 +173,7 @@ static void release(bsk_ctx *ctx) {
     actor->awaits_children = false;
     bsk_list observers = bsk_take_observers(actor);
     /* Release, against bsk_find_actor: an observer that sees the actor gone takes no lock before
-     * it drops its notice, so our reference must come first. */
+     * it drops its event, so our reference must come first. */
     atomic_store_explicit(&actor->generation, BSK_PEEK(&actor->generation) + 1,
                           memory_order_release);
     bsk_spin_unlock(&actor->lock);
@@ -181,10 +181,10 @@ static void release(bsk_ctx *ctx) {
     if (observers.first) bsk_announce_end(ctx, &observers);
     bsk_drop_extras(actor);
     if (actor == rt->system) {
-        bsk_monitor_lock(&rt->end);
+        bsk_cond_acquire(&rt->end);
         rt->ended = true;
-        bsk_monitor_wake(&rt->end);
-        bsk_monitor_unlock(&rt->end);
+        bsk_cond_wake(&rt->end);
+        bsk_cond_release(&rt->end);
         return;
     }
     leave_parent(actor);
@@ -219,7 +219,7 @@ static void start(bsk_ctx *ctx) {
     if (err) bsk_actor_failed(ctx, err);
 }
 
-bsk_standing bsk_attend(bsk_ctx *ctx) {
+bsk_standing bsk_run_lifecycle(bsk_ctx *ctx) {
     bsk_actor *actor = ctx->actor;
     if (actor->phase == BSK_PHASE_STARTING) start(ctx);
     if (BSK_PEEK(&actor->signals))

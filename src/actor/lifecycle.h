@@ -15,7 +15,7 @@ typedef enum {
 } bsk_standing;
 
 /* Acts on the actor's signals, and takes its phase as far as it can go now. */
-bsk_standing bsk_attend(bsk_ctx *ctx);
+bsk_standing bsk_run_lifecycle(bsk_ctx *ctx);
 
 void bsk_begin_ending(bsk_ctx *ctx, bsk_end reason);
 void bsk_begin_restart(bsk_ctx *ctx, int64_t pause_ms);
@@ -33,6 +33,6 @@ static inline uint32_t bsk_restart_count(const bsk_actor *actor) {
 
 /* Pills and escalations, which queue like mail. An escalation's `ask` is the parent's restart count
  * at the time: a restart has dealt with the failures of all the children before it. */
-bsk_err bsk_handle_system_mail(bsk_ctx *ctx, const bsk_letter *letter);
+bsk_err bsk_handle_system_mail(bsk_ctx *ctx, const bsk_message *message);
 
 #endif

@@ -20,8 +20,8 @@ enum {
     BSK_MAIL_ROUTED = 1 << 5,  /* came through the parent's router */
     BSK_MAIL_START = 1 << 6,
     BSK_MAIL_SYSTEM = 1 << 7,  /* for the runtime, not for a handler */
-    BSK_MAIL_NOTICE = 1 << 8,  /* the envelope is part of a bsk_notice */
-    BSK_MAIL_ENCODED = 1 << 9, /* the payload is a bsk_run from another node */
+    BSK_MAIL_EVENT = 1 << 8,   /* the envelope is part of a bsk_actor_event */
+    BSK_MAIL_ENCODED = 1 << 9, /* the payload is a bsk_inbound_batch from another node */
 };
 
 typedef struct bsk_envelope {

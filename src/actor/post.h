@@ -1,4 +1,4 @@
-/* Getting a letter into a mailbox, and what happens when it cannot be delivered. */
+/* Getting a message into a mailbox, and what happens when it cannot be delivered. */
 #ifndef BSK_ACTOR_POST_H
 #define BSK_ACTOR_POST_H
 
@@ -7,14 +7,14 @@
 /* By the actor's owner: hands it to the scheduler, or to the blocking pool. */
 void bsk_schedule(bsk_actor *actor);
 
-bsk_err bsk_envelope_new(bsk_ctx *ctx, const bsk_letter *letter, bsk_envelope **out);
+bsk_err bsk_envelope_new(bsk_ctx *ctx, const bsk_message *message, bsk_envelope **out);
 
-/* The letter borrows the envelope's payload. */
-static inline bsk_letter bsk_envelope_open(bsk_envelope *envelope) {
-    return (bsk_letter){.msg = {envelope->type, bsk_payload_of(envelope)},
-                        .sender = envelope->sender,
-                        .ask = envelope->ask,
-                        .flags = envelope->flags};
+/* The message borrows the envelope's payload. */
+static inline bsk_message bsk_envelope_open(bsk_envelope *envelope) {
+    return (bsk_message){.msg = {envelope->type, bsk_payload_of(envelope)},
+                         .sender = envelope->sender,
+                         .ask = envelope->ask,
+                         .flags = envelope->flags};
 }
 
 static inline void bsk_envelope_free(bsk_ctx *ctx, bsk_envelope *envelope) {
@@ -26,7 +26,7 @@ static inline void bsk_envelope_free(bsk_ctx *ctx, bsk_envelope *envelope) {
 bool bsk_post_envelope(bsk_runtime *rt, uint64_t id, bsk_envelope *envelope);
 
 /* What every kind of send comes to. */
-bsk_err bsk_post(bsk_ctx *ctx, bsk_pid to, const bsk_letter *letter);
+bsk_err bsk_post(bsk_ctx *ctx, bsk_pid to, const bsk_message *message);
 
 /* Sends as `sender`, needing neither room nor credit: for traffic that bounds itself. If it is not
  * delivered, no error comes back. */
@@ -35,20 +35,20 @@ bsk_err bsk_send_exempt(bsk_ctx *ctx, bsk_pid sender, bsk_pid to, bsk_msg msg);
 /* Passes the message in hand on, with more flags. */
 bsk_err bsk_forward_with(bsk_ctx *ctx, bsk_pid to, unsigned flags);
 
-/* Makes the letter a dead letter, and tells its sender if it should hear. `why` may be NULL. */
-void bsk_undelivered(bsk_ctx *ctx, bsk_pid to, const bsk_letter *letter, bsk_err reason,
+/* Makes the message a dead letter, and tells its sender if it should hear. `why` may be NULL. */
+void bsk_undelivered(bsk_ctx *ctx, bsk_pid to, const bsk_message *message, bsk_err reason,
                      const char *why);
 
-/* Sends a bsk_error about `target` to the letter's sender, in answer if the letter is an ask. */
-void bsk_send_error(bsk_ctx *ctx, bsk_pid target, const bsk_letter *letter, bsk_err code,
+/* Sends a bsk_error about `target` to the message's sender, in answer if the message is an ask. */
+void bsk_send_error(bsk_ctx *ctx, bsk_pid target, const bsk_message *message, bsk_err code,
                     const char *text);
 
-void bsk_dead_letter_add(bsk_ctx *ctx, bsk_pid to, const bsk_letter *letter, bsk_err reason);
+void bsk_dead_letter_add(bsk_ctx *ctx, bsk_pid to, const bsk_message *message, bsk_err reason);
 
-static inline bsk_bytes bsk_letter_type(const bsk_letter *letter) {
-    if (!letter->msg.type) return letter->wire_name;
-    const char *wire_name = bsk_wire_name(letter->msg.type);
-    return bsk_text(wire_name ? wire_name : letter->msg.type->name);
+static inline bsk_bytes bsk_message_type(const bsk_message *message) {
+    if (!message->msg.type) return message->wire_name;
+    const char *wire_name = bsk_wire_name(message->msg.type);
+    return bsk_text(wire_name ? wire_name : message->msg.type->name);
 }
 
 #endif

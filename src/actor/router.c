@@ -41,7 +41,7 @@ typedef struct {
 
 typedef struct {
     const bsk_allocator *mem;
-    bsk_state child; /* its value is boxed */
+    bsk_state child; /* its value is shared */
     bsk_router_options routing;
     bsk_spare_test *may_use_spare;
     bsk_spawn_options child_options;
@@ -107,7 +107,7 @@ static void remove_route(router_state *router, route *gone) {
 
 static bsk_err clone_router(void *copy) {
     const router_state *router = copy;
-    if (router->child.value) bsk_box_share(router->child.value);
+    if (router->child.value) bsk_shared_ref(router->child.value);
     return BSK_OK;
 }
 
@@ -177,7 +177,7 @@ static bsk_err keep_waiting(bsk_ctx *ctx, const router_state *router, route *end
         return bsk_fail(BSK_EFULL, "no room to wait for %s to end",
                         bsk_pid_print(ending->pid).text);
     bsk_envelope *envelope;
-    bsk_err err = bsk_envelope_new(ctx, ctx->letter, &envelope);
+    bsk_err err = bsk_envelope_new(ctx, ctx->message, &envelope);
     if (err) return err;
     envelope->next = NULL;
     *(ending->waiting ? &ending->last_waiting->next : &ending->waiting) = envelope;
@@ -211,9 +211,9 @@ static bsk_err route_message(bsk_ctx *ctx, router_state *router, bsk_msg msg) {
 
 static void refuse_if(bsk_ctx *ctx, bsk_err err) {
     if (!err) return;
-    if (ctx->letter->msg.type != BSK_TYPE(bsk_error))
-        bsk_send_error(ctx, ctx->self, ctx->letter, err, bsk_detail_of(err));
-    bsk_dead_letter_add(ctx, ctx->self, ctx->letter, err);
+    if (ctx->message->msg.type != BSK_TYPE(bsk_error))
+        bsk_send_error(ctx, ctx->self, ctx->message, err, bsk_detail_of(err));
+    bsk_dead_letter_add(ctx, ctx->self, ctx->message, err);
 }
 
 static bsk_err on_mail(bsk_ctx *ctx, router_state *router, const bsk_any *msg) {
@@ -225,9 +225,9 @@ static bsk_err on_mail(bsk_ctx *ctx, router_state *router, const bsk_any *msg) {
 static void pass_on_waiting(bsk_ctx *ctx, router_state *router, route *gone) {
     for (bsk_envelope *envelope; (envelope = gone->waiting); bsk_envelope_free(ctx, envelope)) {
         gone->waiting = envelope->next;
-        bsk_letter letter = bsk_envelope_open(envelope);
+        bsk_message message = bsk_envelope_open(envelope);
         bsk_ctx holding = *ctx;
-        holding.letter = &letter;
+        holding.message = &message;
         refuse_if(&holding, pass_on(&holding, router, gone->entry.key));
     }
 }
@@ -280,8 +280,8 @@ static bsk_err on_stopping(bsk_ctx *ctx, router_state *router, const bsk_stoppin
     BSK_FOR_EACH (route, each, &router->by_key.entries, entry.order)
         for (bsk_envelope *envelope; (envelope = each->waiting); bsk_envelope_free(ctx, envelope)) {
             each->waiting = envelope->next;
-            bsk_letter letter = bsk_envelope_open(envelope);
-            bsk_undelivered(ctx, ctx->self, &letter, BSK_ECLOSED, "it stopped");
+            bsk_message message = bsk_envelope_open(envelope);
+            bsk_undelivered(ctx, ctx->self, &message, BSK_ECLOSED, "it stopped");
         }
     return BSK_OK;
 }
@@ -310,14 +310,14 @@ static bsk_err spawn_router(bsk_ctx *ctx, bsk_actor *parent, bsk_state child,
     void *first_state = NULL;
     bsk_err err = read_routing(&router, routing);
     if (!err && child.value)
-        err = bsk_box(router.mem, (bsk_msg){child.type->state, child.value}, &first_state);
+        err = bsk_shared_new(router.mem, (bsk_msg){child.type->state, child.value}, &first_state);
     if (err) return err;
     router.child.value = first_state;
-    bsk_birth birth = {.parent = parent,
-                       .state = BSK_STATE(bsk_router, &router),
-                       .options = own_options,
-                       .stands_for = child.type};
-    err = bsk_spawn_birth(ctx, &birth, out);
+    bsk_spawn_args args = {.parent = parent,
+                           .state = BSK_STATE(bsk_router, &router),
+                           .options = own_options,
+                           .stands_for = child.type};
+    err = bsk_spawn_with(ctx, &args, out);
     bsk_release(first_state);
     return err;
 }

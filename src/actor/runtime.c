@@ -56,7 +56,7 @@ static void init(bsk_runtime *rt, const bsk_runtime_options *options) {
     rt->ask_secret = options->random.next(options->random.user);
     bsk_mutex_init(&rt->names_lock);
     bsk_mutex_init(&rt->dead_letter_lock);
-    bsk_monitor_init(&rt->end);
+    bsk_cond_lock_init(&rt->end);
 }
 
 /* Takes a half-built runtime, as long as it has no actors. */
@@ -135,11 +135,11 @@ static void note_straggler(void *user, const bsk_actor_info *info) {
  * takes does not count. */
 static bool await_end(bsk_runtime *rt, int64_t timeout_ms) {
     bsk_wait wait = {.rt = rt, .timeout_ms = timeout_ms};
-    bsk_monitor_lock(&rt->end);
-    while (!rt->ended && bsk_monitor_wait(&rt->end, &wait))
+    bsk_cond_acquire(&rt->end);
+    while (!rt->ended && bsk_cond_wait(&rt->end, &wait))
         if (rt->root_ended && rt->shutdown_delays) wait.deadline_ns = 0;
     bool ended = rt->ended;
-    bsk_monitor_unlock(&rt->end);
+    bsk_cond_release(&rt->end);
     return ended;
 }
 

@@ -3,13 +3,13 @@
 enum { CACHE_LINE = 64 };
 
 static bsk_cache *open_cache(bsk_ctx *ctx) {
-    if (ctx->station) return &ctx->station->cache;
+    if (ctx->thread_state) return &ctx->thread_state->cache;
     bsk_spin_lock(&ctx->rt->shared_lock);
     return &ctx->rt->shared_cache;
 }
 
 static void close_cache(bsk_ctx *ctx) {
-    if (!ctx->station) bsk_spin_unlock(&ctx->rt->shared_lock);
+    if (!ctx->thread_state) bsk_spin_unlock(&ctx->rt->shared_lock);
 }
 
 void *bsk_block_take_shared(bsk_runtime *rt, size_t size_class) {
@@ -54,12 +54,12 @@ static bsk_actor *add_slots(bsk_runtime *rt) {
 
 bsk_actor *bsk_slot_take(bsk_ctx *ctx) {
     bsk_runtime *rt = ctx->rt;
-    bsk_shelf *shelf = &open_cache(ctx)->slots;
-    bsk_actor *actor = bsk_shelf_take(shelf, &rt->free_slots);
+    bsk_thread_cache *thread_cache = &open_cache(ctx)->slots;
+    bsk_actor *actor = bsk_thread_cache_take(thread_cache, &rt->free_slots);
     if (!actor) {
         actor = add_slots(rt);
         for (size_t i = BSK_CHAIN - 1; actor && i > 0; i--)
-            bsk_shelf_put(shelf, &rt->free_slots, &actor[i]);
+            bsk_thread_cache_put(thread_cache, &rt->free_slots, &actor[i]);
     }
     close_cache(ctx);
     return actor;
@@ -68,7 +68,7 @@ bsk_actor *bsk_slot_take(bsk_ctx *ctx) {
 void bsk_slot_put(bsk_ctx *ctx, bsk_actor *actor) {
     /* A slot that has used all its generations retires, so that no id comes twice. */
     if (BSK_PEEK(&actor->generation) == UINT32_MAX - 1) return;
-    bsk_shelf_put(&open_cache(ctx)->slots, &ctx->rt->free_slots, actor);
+    bsk_thread_cache_put(&open_cache(ctx)->slots, &ctx->rt->free_slots, actor);
     close_cache(ctx);
 }
 

@@ -45,14 +45,14 @@ static inline void *bsk_block_take(bsk_ctx *ctx, size_t size, uint8_t *size_clas
         return bsk_alloc(&ctx->rt->mem, size);
     }
     *size_class = (uint8_t)fitting;
-    if (!ctx->station) return bsk_block_take_shared(ctx->rt, fitting);
-    return bsk_pool_take(&ctx->rt->pool, &ctx->station->cache.blocks, fitting);
+    if (!ctx->thread_state) return bsk_block_take_shared(ctx->rt, fitting);
+    return bsk_pool_take(&ctx->rt->pool, &ctx->thread_state->cache.blocks, fitting);
 }
 
 static inline void bsk_block_put(bsk_ctx *ctx, void *block, uint8_t size_class) {
     if (size_class == BSK_POOL_CLASSES) bsk_free(&ctx->rt->mem, block);
-    else if (!ctx->station) bsk_block_put_shared(ctx->rt, size_class, block);
-    else bsk_pool_put(&ctx->rt->pool, &ctx->station->cache.blocks, size_class, block);
+    else if (!ctx->thread_state) bsk_block_put_shared(ctx->rt, size_class, block);
+    else bsk_pool_put(&ctx->rt->pool, &ctx->thread_state->cache.blocks, size_class, block);
 }
 
 #endif

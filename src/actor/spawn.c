@@ -68,8 +68,8 @@ bsk_err bsk_queue_start(bsk_ctx *ctx, bsk_actor *actor, bsk_pid sender, bsk_msg 
     bsk_mailbox *box = &actor->mailbox;
     if (!start.type || (box->front && (box->front->flags & BSK_MAIL_START))) return BSK_OK;
     bsk_envelope *envelope;
-    bsk_letter letter = {.msg = start, .sender = sender, .flags = BSK_MAIL_START};
-    bsk_err err = bsk_envelope_new(ctx, &letter, &envelope);
+    bsk_message message = {.msg = start, .sender = sender, .flags = BSK_MAIL_START};
+    bsk_err err = bsk_envelope_new(ctx, &message, &envelope);
     if (err) return err;
     envelope->generation = BSK_PEEK(&actor->generation) | 1; /* a new actor's is yet to be odd */
     envelope->next = box->front;
@@ -78,16 +78,16 @@ bsk_err bsk_queue_start(bsk_ctx *ctx, bsk_actor *actor, bsk_pid sender, bsk_msg 
     return BSK_OK;
 }
 
-static unsigned traits_of(const bsk_birth *birth, const bsk_spawn_options *options,
+static unsigned traits_of(const bsk_spawn_args *args, const bsk_spawn_options *options,
                           const bsk_supervision *supervision) {
-    unsigned traits = birth->traits;
-    if (options->blocking) traits |= BSK_TRAIT_BLOCKING | birth->pool << BSK_TRAIT_POOL_SHIFT;
+    unsigned traits = args->traits;
+    if (options->blocking) traits |= BSK_TRAIT_BLOCKING | args->pool << BSK_TRAIT_POOL_SHIFT;
     if (options->reach != BSK_REACH_ALL) traits |= BSK_TRAIT_NO_REMOTE_END;
     if (options->reach == BSK_REACH_NONE) traits |= BSK_TRAIT_NO_REMOTE_MAIL;
     if (options->reach == BSK_REACH_GUESTS) traits |= BSK_TRAIT_GUESTS;
     if (options->strategy == BSK_ONE_FOR_ALL) traits |= BSK_TRAIT_ONE_FOR_ALL;
     if (options->strategy == BSK_REST_FOR_ONE) traits |= BSK_TRAIT_REST_FOR_ONE;
-    unsigned family = birth->parent ? birth->parent->traits : 0;
+    unsigned family = args->parent ? args->parent->traits : 0;
     if (supervision->directive == BSK_RESTART || supervision->decide ||
         (family & (BSK_TRAIT_ONE_FOR_ALL | BSK_TRAIT_REST_FOR_ONE)))
         traits |= BSK_TRAIT_RESTARTABLE;
@@ -96,23 +96,23 @@ static unsigned traits_of(const bsk_birth *birth, const bsk_spawn_options *optio
 
 static bsk_err remember(const bsk_allocator *mem, bsk_msg msg, bsk_msg *kept) {
     void *copy = NULL;
-    bsk_err err = msg.value ? bsk_box(mem, msg, &copy) : BSK_OK;
+    bsk_err err = msg.value ? bsk_shared_new(mem, msg, &copy) : BSK_OK;
     *kept = (bsk_msg){msg.type, copy};
     return err;
 }
 
-static bsk_err add_extras(bsk_actor *actor, const bsk_birth *birth, const char *name,
+static bsk_err add_extras(bsk_actor *actor, const bsk_spawn_args *args, const char *name,
                           const bsk_supervision *supervision) {
     const bsk_allocator *mem = &actor->rt->mem;
     bsk_extras *extras = bsk_extras_of(actor);
     if (!extras || (name && !(extras->name = bsk_duplicate(mem, bsk_text(name)))))
         return bsk_no_memory();
-    extras->stands_for = birth->stands_for;
+    extras->stands_for = args->stands_for;
     extras->supervision = *supervision;
     if (!(actor->traits & BSK_TRAIT_RESTARTABLE)) return BSK_OK;
-    bsk_msg state = {actor->type->state, birth->state.value};
+    bsk_msg state = {actor->type->state, args->state.value};
     bsk_err err = remember(mem, state, &extras->first_state);
-    return err ? err : remember(mem, birth->start, &extras->first_message);
+    return err ? err : remember(mem, args->start, &extras->first_message);
 }
 
 /* Makes it a living child. Release: a sender that finds it by its generation sees it whole. */
@@ -146,24 +146,25 @@ static bsk_err adopt_by_name(bsk_actor *actor) {
     return err;
 }
 
-static bsk_err check(bsk_runtime *rt, const bsk_birth *birth, bsk_spawn_options *options,
+static bsk_err check(bsk_runtime *rt, const bsk_spawn_args *args, bsk_spawn_options *options,
                      bsk_supervision *supervision) {
-    if (!birth->state.type) return bsk_fail(BSK_EINVAL, "there is no actor type to spawn");
-    if (birth->start.type && !birth->start.value)
+    if (!args->state.type) return bsk_fail(BSK_EINVAL, "there is no actor type to spawn");
+    if (args->start.type && !args->start.value)
         return bsk_fail(BSK_EINVAL, "the start message is NULL");
-    if (!birth->options) return BSK_OK;
-    bsk_err err = BSK_READ_OPTIONS(options, birth->options);
+    if (!args->options) return BSK_OK;
+    bsk_err err = BSK_READ_OPTIONS(options, args->options);
     if (!err) err = BSK_READ_OPTIONS(supervision, options->supervision);
     if (!err && options->name) err = bsk_check_name("actor's name", bsk_text(options->name));
     if (!err && options->blocking && !rt->scheduler->drive)
-        err = bsk_blocking_pool_prepare(rt, birth->pool);
+        err = bsk_blocking_pool_prepare(rt, args->pool);
     return err;
 }
 
-static void prepare(bsk_actor *actor, const bsk_birth *birth, const bsk_spawn_options *options) {
+static void prepare(bsk_actor *actor, const bsk_spawn_args *args,
+                    const bsk_spawn_options *options) {
     const bsk_runtime_options *defaults = &actor->rt->options;
-    actor->type = birth->state.type;
-    actor->parent = birth->parent;
+    actor->type = args->state.type;
+    actor->parent = args->parent;
     actor->state = NULL;
     BSK_POKE(&actor->limit, BSK_OR(options->mailbox, defaults->mailbox));
     actor->cycle = BSK_OR(options->cycle, defaults->cycle);
@@ -182,60 +183,60 @@ static void abandon(bsk_ctx *ctx, bsk_actor *unborn) {
     bsk_slot_put(ctx, unborn);
 }
 
-bsk_err bsk_spawn_held(bsk_ctx *ctx, const bsk_birth *birth, bsk_actor **out) {
+bsk_err bsk_spawn_held(bsk_ctx *ctx, const bsk_spawn_args *args, bsk_actor **out) {
     *out = NULL;
     bsk_spawn_options options = {0};
     bsk_supervision supervision = {0};
-    bsk_err err = check(ctx->rt, birth, &options, &supervision);
+    bsk_err err = check(ctx->rt, args, &options, &supervision);
     if (err) return err;
     bsk_actor *actor = bsk_slot_take(ctx);
     if (!actor) return bsk_no_memory();
-    prepare(actor, birth, &options);
-    actor->traits = (uint16_t)traits_of(birth, &options, &supervision);
-    if (options.name || options.supervision || birth->stands_for ||
+    prepare(actor, args, &options);
+    actor->traits = (uint16_t)traits_of(args, &options, &supervision);
+    if (options.name || options.supervision || args->stands_for ||
         (actor->traits & BSK_TRAIT_RESTARTABLE))
-        err = add_extras(actor, birth, options.name, &supervision);
-    if (!err) err = bsk_set_state(ctx, actor, birth->state.value);
-    if (!err) err = bsk_queue_start(ctx, actor, ctx->self, birth->start);
+        err = add_extras(actor, args, options.name, &supervision);
+    if (!err) err = bsk_set_state(ctx, actor, args->state.value);
+    if (!err) err = bsk_queue_start(ctx, actor, ctx->self, args->start);
     if (!err) err = options.name ? adopt_by_name(actor) : adopt(actor);
     if (err) abandon(ctx, actor);
     else *out = actor;
     return err;
 }
 
-void bsk_let_go(bsk_actor *held) {
+void bsk_start_held(bsk_actor *held) {
     if (held->mailbox.front || held->phase != BSK_PHASE_RUNNING ||
         !bsk_mailbox_rest(&held->mailbox))
         bsk_schedule(held);
 }
 
-bsk_err bsk_spawn_birth(bsk_ctx *ctx, const bsk_birth *birth, bsk_pid *out) {
+bsk_err bsk_spawn_with(bsk_ctx *ctx, const bsk_spawn_args *args, bsk_pid *out) {
     bsk_actor *actor;
-    bsk_err err = bsk_spawn_held(ctx, birth, &actor);
+    bsk_err err = bsk_spawn_held(ctx, args, &actor);
     if (out) *out = actor ? bsk_pid_of(actor) : BSK_NO_PID;
-    if (actor) bsk_let_go(actor);
+    if (actor) bsk_start_held(actor);
     return err;
 }
 
 bsk_err(bsk_spawn)(bsk_ctx *from, bsk_state state, bsk_msg start, const bsk_spawn_options *options,
                    bsk_pid *out) {
     bsk_actor *parent = from->actor ? from->actor : from->rt->root;
-    bsk_birth birth = {.parent = parent, .state = state, .start = start, .options = options};
-    return bsk_spawn_birth(from, &birth, out);
+    bsk_spawn_args args = {.parent = parent, .state = state, .start = start, .options = options};
+    return bsk_spawn_with(from, &args, out);
 }
 
 bsk_err bsk_spawn_service(bsk_runtime *rt, bsk_state state, const bsk_spawn_options *options,
                           bsk_pid *out) {
-    bsk_birth birth = {.parent = rt->system, .state = state, .options = options};
-    return bsk_spawn_birth(&rt->outside, &birth, out);
+    bsk_spawn_args args = {.parent = rt->system, .state = state, .options = options};
+    return bsk_spawn_with(&rt->outside, &args, out);
 }
 
 bsk_err bsk_spawn_blocking(bsk_ctx *ctx, bsk_pool_kind pool, bsk_state state, bsk_pid *out) {
-    bsk_birth birth = {.parent = BSK_OR(ctx->actor, ctx->rt->system),
-                       .state = state,
-                       .options = BSK_PRIVATE_BLOCKING_ACTOR,
-                       .pool = pool};
-    return bsk_spawn_birth(ctx, &birth, out);
+    bsk_spawn_args args = {.parent = BSK_OR(ctx->actor, ctx->rt->system),
+                           .state = state,
+                           .options = BSK_PRIVATE_BLOCKING_ACTOR,
+                           .pool = pool};
+    return bsk_spawn_with(ctx, &args, out);
 }
 
 bsk_pid bsk_self(bsk_ctx *ctx) {

@@ -14,15 +14,15 @@ typedef struct {
     unsigned traits; /* besides those that the options give */
     const bsk_actor_type *stands_for;
     bsk_pool_kind pool; /* if the options make it blocking */
-} bsk_birth;
+} bsk_spawn_args;
 
-/* The new actor does not run until bsk_let_go. Until then the caller owns it, and may act as it
+/* The new actor does not run until bsk_start_held. Until then the caller owns it, and may act as it
  * through bsk_ctx_of. */
-bsk_err bsk_spawn_held(bsk_ctx *ctx, const bsk_birth *birth, bsk_actor **out);
-void bsk_let_go(bsk_actor *held);
+bsk_err bsk_spawn_held(bsk_ctx *ctx, const bsk_spawn_args *args, bsk_actor **out);
+void bsk_start_held(bsk_actor *held);
 
 /* Both steps at once. `out` may be NULL. */
-bsk_err bsk_spawn_birth(bsk_ctx *ctx, const bsk_birth *birth, bsk_pid *out);
+bsk_err bsk_spawn_with(bsk_ctx *ctx, const bsk_spawn_args *args, bsk_pid *out);
 
 /* Spawns one of the library's own actors, which outlive the root at shutdown. */
 bsk_err bsk_spawn_service(bsk_runtime *rt, bsk_state state, const bsk_spawn_options *options,

@@ -9,11 +9,11 @@ enum { DEFAULT_MAX_RESTARTS = 10, DEFAULT_CALM_MS = 60000 };
 static void escalate(bsk_ctx *ctx, const bsk_error *failure) {
     bsk_actor *parent = ctx->actor->parent;
     if (!parent || parent == ctx->rt->root || parent == ctx->rt->system) return;
-    bsk_letter letter = {.msg = BSK_MSG(bsk_error, failure),
-                         .ask = bsk_restart_count(parent),
-                         .flags = BSK_MAIL_SYSTEM | BSK_MAIL_EXEMPT};
+    bsk_message message = {.msg = BSK_MSG(bsk_error, failure),
+                           .ask = bsk_restart_count(parent),
+                           .flags = BSK_MAIL_SYSTEM | BSK_MAIL_EXEMPT};
     /* With no memory to say why, the parent must still not go on as if all were well. */
-    if (bsk_post(ctx, bsk_parent(ctx), &letter)) bsk_stop(ctx, bsk_parent(ctx));
+    if (bsk_post(ctx, bsk_parent(ctx), &message)) bsk_stop(ctx, bsk_parent(ctx));
 }
 
 static void restart_siblings(bsk_actor *actor) {

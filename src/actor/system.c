@@ -58,7 +58,7 @@ static bsk_err answer(bsk_ctx *ctx, bsk_err err, bsk_pid pid) {
 static bsk_err check_visible(bsk_ctx *ctx, bsk_pid pid, const char *name) {
     unsigned traits;
     bool remote = bsk_sender(ctx).node != ctx->rt->node && bsk_traits_of(ctx->rt, pid.id, &traits);
-    bsk_err err = remote ? bsk_check_reach(traits, ctx->letter->grant) : BSK_OK;
+    bsk_err err = remote ? bsk_check_reach(traits, ctx->message->grant) : BSK_OK;
     return err == BSK_ENOACTOR ? bsk_fail(BSK_ENOTFOUND, "no actor is named '%s'", name) : err;
 }
 
@@ -105,11 +105,11 @@ static bsk_err spawn_export(bsk_ctx *ctx, const export *allowed, const bsk_spawn
     if (!err && request->has_state && bsk_wire_name(type->state))
         err = decode(&state, type->state, request->state);
     if (!err && start_type) err = decode(&start, start_type, request->start);
-    bsk_birth birth = {.parent = ctx->rt->root,
-                       .state = {type, state.msg.value},
-                       .start = start.msg,
-                       .options = &options};
-    if (!err) err = bsk_spawn_birth(&ctx->rt->outside, &birth, pid);
+    bsk_spawn_args args = {.parent = ctx->rt->root,
+                           .state = {type, state.msg.value},
+                           .start = start.msg,
+                           .options = &options};
+    if (!err) err = bsk_spawn_with(&ctx->rt->outside, &args, pid);
     forget(&state);
     forget(&start);
     return err;
@@ -122,7 +122,7 @@ static bsk_err on_spawn(bsk_ctx *ctx, bsk_none *state, const bsk_spawn_mail *req
     const export *allowed = BSK_TABLE_FIND(&ctx->rt->exports, type, export);
     pthread_mutex_unlock(&ctx->rt->names_lock);
     bsk_pid pid = BSK_NO_PID;
-    bsk_err err = bsk_grant_check(ctx->letter->grant, BSK_RIGHT_ACTORS);
+    bsk_err err = bsk_grant_check(ctx->message->grant, BSK_RIGHT_ACTORS);
     if (!err)
         err = allowed ? spawn_export(ctx, allowed, request, &pid)
                       : bsk_fail(BSK_EDENIED, "%.*s is not exported", BSK_SHOW(type));
@@ -132,23 +132,23 @@ static bsk_err on_spawn(bsk_ctx *ctx, bsk_none *state, const bsk_spawn_mail *req
 static bsk_err on_root_down(bsk_ctx *ctx, bsk_none *state, const bsk_down *down) {
     (void)state;
     (void)down;
-    bsk_monitor_lock(&ctx->rt->end);
+    bsk_cond_acquire(&ctx->rt->end);
     ctx->rt->root_ended = true;
     bool delayed = ctx->rt->shutdown_delays;
-    bsk_monitor_unlock(&ctx->rt->end);
+    bsk_cond_release(&ctx->rt->end);
     return delayed ? BSK_OK : bsk_stop(ctx, ctx->self);
 }
 
 void bsk_delay_shutdown(bsk_runtime *rt) {
-    bsk_monitor_lock(&rt->end);
+    bsk_cond_acquire(&rt->end);
     rt->shutdown_delays++;
-    bsk_monitor_unlock(&rt->end);
+    bsk_cond_release(&rt->end);
 }
 
 void bsk_allow_shutdown(bsk_runtime *rt) {
-    bsk_monitor_lock(&rt->end);
+    bsk_cond_acquire(&rt->end);
     bool due = --rt->shutdown_delays == 0 && rt->root_ended;
-    bsk_monitor_unlock(&rt->end);
+    bsk_cond_release(&rt->end);
     if (due) bsk_stop(rt, bsk_pid_of(rt->system));
 }
 
@@ -168,20 +168,20 @@ static void discard(bsk_actor *held) {
 }
 
 bsk_err bsk_system_start(bsk_runtime *rt) {
-    bsk_birth birth = {.state = BSK_ZERO_STATE(bsk_system),
-                       .options = BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_GUESTS,
-                                              .mailbox = BSK_UNBOUNDED)};
-    bsk_err err = bsk_spawn_held(&rt->outside, &birth, &rt->system);
-    birth.options = BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_MAIL);
-    birth.parent = rt->system;
-    birth.state.type = &root_type;
-    if (!err) err = bsk_spawn_held(&rt->outside, &birth, &rt->root);
+    bsk_spawn_args args = {.state = BSK_ZERO_STATE(bsk_system),
+                           .options = BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_GUESTS,
+                                                  .mailbox = BSK_UNBOUNDED)};
+    bsk_err err = bsk_spawn_held(&rt->outside, &args, &rt->system);
+    args.options = BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_MAIL);
+    args.parent = rt->system;
+    args.state.type = &root_type;
+    if (!err) err = bsk_spawn_held(&rt->outside, &args, &rt->root);
     if (!err) {
         rt->root_pid = bsk_pid_of(rt->root);
         bsk_ctx system = bsk_ctx_of(rt->system);
         err = bsk_watch(&system, rt->root_pid);
     }
-    (err ? discard : bsk_let_go)(rt->root);
-    (err ? discard : bsk_let_go)(rt->system);
+    (err ? discard : bsk_start_held)(rt->root);
+    (err ? discard : bsk_start_held)(rt->system);
     return err;
 }

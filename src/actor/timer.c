@@ -6,12 +6,13 @@
 
 BSK_MESSAGE(bsk_fd_ready);
 
-static bsk_err timer_arrives(bsk_ctx *ctx, bsk_notice *timer) {
-    if (timer->period_ns) return bsk_notice_repeat(ctx, timer);
-    bsk_notice_cancel(ctx, timer);
-    return bsk_notice_handle(ctx, timer);
+static bsk_err timer_arrives(bsk_ctx *ctx, bsk_actor_event *timer) {
+    if (timer->period_ns) return bsk_actor_event_repeat(ctx, timer);
+    bsk_actor_event_cancel(ctx, timer);
+    return bsk_actor_event_handle(ctx, timer);
 }
-static const bsk_notice_kind timer_kind = {.disarm = bsk_timer_disarm, .arrive = timer_arrives};
+static const bsk_actor_event_kind timer_kind = {.disarm = bsk_timer_disarm,
+                                                .arrive = timer_arrives};
 
 static bsk_err add_timer(bsk_ctx *ctx, int64_t delay_ms, bool repeats, bsk_msg msg,
                          bsk_timer *out) {
@@ -22,8 +23,8 @@ static bsk_err add_timer(bsk_ctx *ctx, int64_t delay_ms, bool repeats, bsk_msg m
     if (repeats && delay_ms <= 0) return bsk_fail(BSK_EINVAL, "a timer's period must be over 0");
     bsk_extras *extras = bsk_extras_of(ctx->actor);
     if (!extras) return bsk_no_memory();
-    bsk_notice *timer;
-    err = bsk_notice_add(ctx, &timer_kind, bsk_numbered(++extras->timers_made), msg, &timer);
+    bsk_actor_event *timer;
+    err = bsk_actor_event_add(ctx, &timer_kind, bsk_numbered(++extras->timers_made), msg, &timer);
     if (err) return err;
     if (repeats) timer->period_ns = bsk_later(0, delay_ms, BSK_MS_NS);
     bsk_timer_arm(ctx->rt, timer, delay_ms);
@@ -40,29 +41,29 @@ bsk_err bsk_every(bsk_ctx *ctx, int64_t period_ms, bsk_msg msg, bsk_timer *out) 
 }
 
 void bsk_cancel(bsk_ctx *ctx, bsk_timer timer) {
-    bsk_notice_cancel(ctx, bsk_notice_find(ctx, &timer_kind, bsk_numbered(timer)));
+    bsk_actor_event_cancel(ctx, bsk_actor_event_find(ctx, &timer_kind, bsk_numbered(timer)));
 }
 
-static int fd_of(bsk_notice *watch) {
-    return ((const bsk_fd_ready *)bsk_notice_payload(watch))->fd;
+static int fd_of(bsk_actor_event *watch) {
+    return ((const bsk_fd_ready *)bsk_actor_event_payload(watch))->fd;
 }
 
-static bsk_err rearm(bsk_ctx *ctx, bsk_notice *watch) {
+static bsk_err rearm(bsk_ctx *ctx, bsk_actor_event *watch) {
     return bsk_descriptor_arm(ctx->rt, watch, fd_of(watch), (unsigned)watch->target.id);
 }
 
-static bsk_err descriptor_arrives(bsk_ctx *ctx, bsk_notice *watch) {
-    bsk_err err = bsk_notice_repeat(ctx, watch);
+static bsk_err descriptor_arrives(bsk_ctx *ctx, bsk_actor_event *watch) {
+    bsk_err err = bsk_actor_event_repeat(ctx, watch);
     if (watch->cancelled) return err;
     if (!err) return rearm(ctx, watch);
     rearm(ctx, watch); /* the actor may resume */
     return err;
 }
 
-static void descriptor_disarm(bsk_ctx *ctx, bsk_notice *watch) {
+static void descriptor_disarm(bsk_ctx *ctx, bsk_actor_event *watch) {
     bsk_descriptor_disarm(ctx->rt, watch, fd_of(watch));
 }
-static const bsk_notice_kind descriptor_kind = {descriptor_disarm, descriptor_arrives, NULL};
+static const bsk_actor_event_kind descriptor_kind = {descriptor_disarm, descriptor_arrives, NULL};
 
 bsk_err bsk_watch_fd(bsk_ctx *ctx, int fd, unsigned events) {
     bsk_err err = bsk_need_actor(ctx, "bsk_watch_fd");
@@ -70,16 +71,17 @@ bsk_err bsk_watch_fd(bsk_ctx *ctx, int fd, unsigned events) {
     if (fd < 0 || !events || events > (BSK_READABLE | BSK_WRITABLE))
         return bsk_fail(BSK_EINVAL, "cannot watch descriptor %d for events %u", fd, events);
     bsk_pid subject = bsk_numbered((uint64_t)fd);
-    bsk_notice *watch = bsk_notice_find(ctx, &descriptor_kind, subject);
+    bsk_actor_event *watch = bsk_actor_event_find(ctx, &descriptor_kind, subject);
     bsk_msg ready = BSK_MSG(bsk_fd_ready, &(bsk_fd_ready){fd});
-    if (!watch) err = bsk_notice_add(ctx, &descriptor_kind, subject, ready, &watch);
+    if (!watch) err = bsk_actor_event_add(ctx, &descriptor_kind, subject, ready, &watch);
     if (err) return err;
     watch->target = bsk_numbered(events);
     err = rearm(ctx, watch);
-    if (err) bsk_notice_cancel(ctx, watch);
+    if (err) bsk_actor_event_cancel(ctx, watch);
     return err;
 }
 
 void bsk_unwatch_fd(bsk_ctx *ctx, int fd) {
-    bsk_notice_cancel(ctx, bsk_notice_find(ctx, &descriptor_kind, bsk_numbered((uint64_t)fd)));
+    bsk_actor_event_cancel(ctx,
+                           bsk_actor_event_find(ctx, &descriptor_kind, bsk_numbered((uint64_t)fd)));
 }

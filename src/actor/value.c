@@ -25,7 +25,7 @@ bsk_err bsk_value_copy_slowly(bsk_msg measured, void *block) {
     return BSK_OK;
 }
 
-bsk_err bsk_box(const bsk_allocator *mem, bsk_msg msg, void **out) {
+bsk_err bsk_shared_new(const bsk_allocator *mem, bsk_msg msg, void **out) {
     *out = NULL;
     size_t size;
     bsk_err err = bsk_value_measure(msg, &size);
@@ -41,8 +41,8 @@ bsk_err bsk_box(const bsk_allocator *mem, bsk_msg msg, void **out) {
     return err;
 }
 
-void bsk_box_share(const void *boxed) {
-    bsk_refs_take(&BSK_CONTAINER(boxed, box, value)->refs);
+void bsk_shared_ref(const void *shared) {
+    bsk_refs_take(&BSK_CONTAINER(shared, box, value)->refs);
 }
 
 void bsk_release(void *value) {
@@ -55,13 +55,13 @@ void bsk_release(void *value) {
 }
 
 static void *first_pointer(const void *value) {
-    void *boxed;
-    memcpy(&boxed, value, sizeof boxed);
-    return boxed;
+    void *shared;
+    memcpy(&shared, value, sizeof shared);
+    return shared;
 }
 
 bsk_err bsk_share_first(void *copy) {
-    if (first_pointer(copy)) bsk_box_share(first_pointer(copy));
+    if (first_pointer(copy)) bsk_shared_ref(first_pointer(copy));
     return BSK_OK;
 }
 

@@ -29,11 +29,11 @@ static inline void bsk_value_drop(const bsk_type *type, void *value) {
 }
 
 /* A copy in a block of its own, with a reference count that bsk_release lowers. */
-bsk_err bsk_box(const bsk_allocator *mem, bsk_msg msg, void **out);
-void bsk_box_share(const void *boxed);
+bsk_err bsk_shared_new(const bsk_allocator *mem, bsk_msg msg, void **out);
+void bsk_shared_ref(const void *shared);
 
-/* For BSK_MESSAGE, when a struct begins with a pointer to a boxed value, which may be NULL. */
-#define BSK_HOLDS_A_BOX .clone = bsk_share_first, .drop = bsk_release_first
+/* For BSK_MESSAGE, when a struct begins with a pointer to a shared value, which may be NULL. */
+#define BSK_HOLDS_SHARED_VALUE .clone = bsk_share_first, .drop = bsk_release_first
 bsk_err bsk_share_first(void *copy);
 void bsk_release_first(void *value);
 

@@ -4,16 +4,16 @@
 
 #include "actor/event.h"
 
-/* Arms a notice, whose payload is bsk_down or bsk_room, at the local actor notice->target. If that
+/* Arms an event, whose payload is bsk_down or bsk_room, at the local actor event->target. If that
  * is absent, or is hidden from a remote owner, this returns false. */
-bool bsk_observe(bsk_runtime *rt, bsk_notice *notice);
-void bsk_unobserve(bsk_runtime *rt, bsk_notice *notice);
+bool bsk_observe(bsk_runtime *rt, bsk_actor_event *event);
+void bsk_unobserve(bsk_runtime *rt, bsk_actor_event *event);
 
-/* Sends a notice that its source has claimed, with what its payload needs of the target's end. */
-void bsk_tell_observer(bsk_ctx *ctx, bsk_notice *claimed, const bsk_down *end);
+/* Sends an event that its source has claimed, with what its payload needs of the target's end. */
+void bsk_tell_observer(bsk_ctx *ctx, bsk_actor_event *claimed, const bsk_down *end);
 
-static inline bool bsk_awaits_room(const bsk_notice *notice) {
-    return notice->envelope.type == BSK_TYPE(bsk_room);
+static inline bool bsk_awaits_room(const bsk_actor_event *event) {
+    return event->envelope.type == BSK_TYPE(bsk_room);
 }
 
 /* With the actor's lock held: claims them all, for bsk_announce_end. */

@@ -10,7 +10,7 @@
 enum { DRAIN_MS = 5000 };
 
 static bsk_err new_app(bsk_bus *bus, const char *name, bsk_app **out) {
-    bsk_err err = bsk_plan_check_name("application's name", bsk_text(name));
+    bsk_err err = bsk_schema_check_name("application's name", bsk_text(name));
     if (err) return err;
     bsk_app *app = *out = bsk_zalloc(&bus->rt->mem, sizeof *app);
     if (!app) return bsk_no_memory();
@@ -30,17 +30,18 @@ bsk_err bsk_app_open(bsk_bus *bus, const bsk_schema *schema, bsk_app **out) {
     *out = NULL;
     if (!bus->store)
         return bsk_fail(BSK_EINVAL, "an application needs a bus from bsk_bus_open, with a store");
-    bsk_hosting *host = NULL;
+    bsk_hosted_app *host = NULL;
     bsk_app *app = NULL;
-    bsk_pid lobby = BSK_NO_PID;
+    bsk_pid app_server = BSK_NO_PID;
     bsk_err err = bsk_may_block(BSK_FOREVER);
-    if (!err) err = bsk_hosting_new(bus, schema, &host);
-    if (!err) err = new_app(bus, host->plan.name, &app);
+    if (!err) err = bsk_hosted_app_new(bus, schema, &host);
+    if (!err) err = new_app(bus, host->schema.name, &app);
     if (!err) err = bsk_store_use_begin(bus->rt, bus->store, &app->store_use);
-    if (!err && bus->served) err = bsk_lobby_of(bus, &lobby);
-    if (!err) err = bsk_desk_spawn(host, lobby, &app->desk);
+    if (!err && bus->served) err = bsk_app_server_of(bus, &app_server);
+    if (!err) err = bsk_app_supervisor_spawn(host, app_server, &app->supervisor);
     if (!err && (app->cluster = bus->cluster))
-        err = bsk_cluster_offer(app->cluster, bsk_app_role_of(bsk_text(app->name)).text, app->desk);
+        err = bsk_cluster_offer(app->cluster, bsk_app_role_of(bsk_text(app->name)).text,
+                                app->supervisor);
     bsk_release(host);
     return hand_over(err, app, out);
 }
@@ -48,28 +49,29 @@ bsk_err bsk_app_open(bsk_bus *bus, const bsk_schema *schema, bsk_app **out) {
 bsk_err bsk_app_connect(bsk_bus *bus, const char *name, bsk_app **out) {
     *out = NULL;
     bsk_app *app = NULL;
-    bsk_desk_name desk = bsk_desk_name_of(bus, bsk_text(name));
-    bsk_finder_options where = {.name = bus->local && !bus->served ? desk.text : BSK_LOBBY_NAME};
+    bsk_app_supervisor_name supervisor = bsk_app_supervisor_name_of(bus, bsk_text(name));
+    bsk_resolver_options where = {.name = bus->local && !bus->served ? supervisor.text
+                                                                     : BSK_APP_SERVER_NAME};
     if (bus->local) where.node = bus->rt->node;
     else where.beside = bus->pid;
     bsk_err err = new_app(bus, name, &app);
-    if (!err && bus->served) err = bsk_lobby_of(bus, &(bsk_pid){0});
-    if (!err) err = bsk_finder_spawn(bus->rt, &where, &app->finder);
+    if (!err && bus->served) err = bsk_app_server_of(bus, &(bsk_pid){0});
+    if (!err) err = bsk_resolver_spawn(bus->rt, &where, &app->resolver);
     return hand_over(err, app, out);
 }
 
 /* The commands that it has taken get their answers, unless the store keeps them waiting. */
-static void close_desk(bsk_app *app) {
-    if (app->cluster) bsk_cluster_withdraw(app->cluster, app->desk);
-    if (!bsk_send(app->rt, app->desk, BSK_MSG(bsk_drain, &(bsk_drain){0})))
-        bsk_join(app->rt, app->desk, DRAIN_MS, NULL);
-    bsk_stop_and_join(app->rt, app->desk);
+static void close_supervisor(bsk_app *app) {
+    if (app->cluster) bsk_cluster_withdraw(app->cluster, app->supervisor);
+    if (!bsk_send(app->rt, app->supervisor, BSK_MSG(bsk_drain, &(bsk_drain){0})))
+        bsk_join(app->rt, app->supervisor, DRAIN_MS, NULL);
+    bsk_stop_and_join(app->rt, app->supervisor);
 }
 
 void bsk_app_close(bsk_app *app) {
     if (!app) return;
-    if (app->desk.node) close_desk(app);
+    if (app->supervisor.node) close_supervisor(app);
     bsk_store_use_end(app->store_use);
-    if (app->finder.node) bsk_stop(app->rt, app->finder);
+    if (app->resolver.node) bsk_stop(app->rt, app->resolver);
     bsk_free(&app->rt->mem, app);
 }

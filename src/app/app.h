@@ -1,4 +1,4 @@
-/* An application, to its callers, is the way to find its desk. */
+/* An application, to its callers, is the way to find its supervisor. */
 #ifndef BSK_APP_APP_H
 #define BSK_APP_APP_H
 
@@ -8,7 +8,8 @@
 
 struct bsk_app {
     bsk_runtime *rt;
-    bsk_pid desk, finder; /* the first if it is hosted by this handle, and otherwise the second */
+    bsk_pid supervisor,
+        resolver; /* the first if it is hosted by this handle, and otherwise the second */
     bsk_cluster *cluster;
     char name[BSK_PART_MAX + 1];
     bsk_store_use *store_use;

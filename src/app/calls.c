@@ -1,10 +1,10 @@
-/* The application's calls. Each makes a Request, and hands it to a courier. */
+/* The application's calls. Each makes a Request, and hands it to an app client. */
 #include "actor/core.h"
 #include "app/app.h"
 #include "app/client.h"
 #include "app/hosted_app.h"
 
-/* The courier keeps the time, and its answer says more than a bare timeout would. */
+/* The app client keeps the time, and its answer says more than a bare timeout would. */
 enum { GRACE_MS = 250 };
 
 typedef struct {
@@ -25,8 +25,8 @@ static void begin(call *c, bsk_app *app, Busker__V1__Request__Kind kind, const c
     c->request.app = bsk_to_proto(bsk_text(app->name));
     c->request.subject = bsk_to_proto(bsk_text(subject));
     c->request.timeout_ms = timeout_ms;
-    c->route.desk = app->desk;
-    c->route.finder = app->finder;
+    c->route.supervisor = app->supervisor;
+    c->route.resolver = app->resolver;
 }
 
 static bsk_err begin_for_entity(call *c, bsk_app *app, Busker__V1__Request__Kind kind,
@@ -45,14 +45,14 @@ static bsk_err dispatch(const call *c) {
         return bsk_fail(BSK_EINVAL, "the application belongs to another runtime");
     int64_t timeout_ms =
         c->request.timeout_ms > 0 ? bsk_later(c->request.timeout_ms, GRACE_MS, 1) : 0;
-    bsk_pid courier;
+    bsk_pid app_client;
     bsk_err err = c->ctx ? BSK_OK : bsk_may_block(timeout_ms);
-    if (!err) err = bsk_courier_spawn(rt, &c->route, &courier);
+    if (!err) err = bsk_app_client_spawn(rt, &c->route, &app_client);
     if (err) return err;
     bsk_msg request = BSK_MSG(bsk_request_mail, &c->request);
-    err = c->ctx ? bsk_request(c->ctx, courier, request, timeout_ms, c->tag)
-                 : bsk_ask(rt, courier, request, timeout_ms, c->out);
-    if (err) bsk_stop(rt, courier);
+    err = c->ctx ? bsk_request(c->ctx, app_client, request, timeout_ms, c->tag)
+                 : bsk_ask(rt, app_client, request, timeout_ms, c->out);
+    if (err) bsk_stop(rt, app_client);
     return err;
 }
 

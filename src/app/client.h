@@ -6,12 +6,12 @@
 #include "app/results.h"
 
 typedef struct {
-    bsk_pid desk, finder; /* one of the two */
-    bool passes_on;       /* for another node: it tries once, and leaves the Reply as it is */
+    bsk_pid supervisor, resolver; /* one of the two */
+    bool passes_on; /* for another node: it tries once, and leaves the Reply as it is */
     bsk_expected expected;
 } bsk_route;
 
 /* It must then be asked one bsk_request_mail, or stopped. */
-bsk_err bsk_courier_spawn(bsk_runtime *rt, const bsk_route *route, bsk_pid *out);
+bsk_err bsk_app_client_spawn(bsk_runtime *rt, const bsk_route *route, bsk_pid *out);
 
 #endif

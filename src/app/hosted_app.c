@@ -12,74 +12,76 @@ enum {
     DEFAULT_REMEMBER_MS = 24 * 3600 * 1000,
 };
 
-static void drop_hosting(void *host) {
-    bsk_plan_free(&((bsk_hosting *)host)->plan);
+static void drop_hosted_app(void *host) {
+    bsk_schema_free(&((bsk_hosted_app *)host)->schema);
 }
-static BSK_MESSAGE(bsk_hosting, .drop = drop_hosting);
+static BSK_MESSAGE(bsk_hosted_app, .drop = drop_hosted_app);
 
-uint32_t bsk_partition_of(const bsk_hosting *host, bsk_bytes entity) {
-    return (uint32_t)(XXH64(entity.data, entity.size, 0) % host->plan.partitions);
+uint32_t bsk_partition_of(const bsk_hosted_app *host, bsk_bytes entity) {
+    return (uint32_t)(XXH64(entity.data, entity.size, 0) % host->schema.partitions);
 }
 
 bsk_err bsk_check_entity_type_name(const char *name) {
-    bsk_err err = bsk_plan_check_name("entity type's name", bsk_text(name));
+    bsk_err err = bsk_schema_check_name("entity type's name", bsk_text(name));
     if (err || !strchr(name, '/')) return err;
     return bsk_fail(BSK_EINVAL, "the entity type's name '%s' has a slash", name);
 }
 
-bsk_err bsk_entity_type_of(const bsk_hosting *host, bsk_bytes entity, const bsk_entity_type **out) {
+bsk_err bsk_entity_type_of(const bsk_hosted_app *host, bsk_bytes entity,
+                           const bsk_entity_type **out) {
     const char *start = entity.data, *slash = entity.size ? memchr(start, '/', entity.size) : NULL;
     bsk_bytes name = {start, slash ? (size_t)(slash - start) : entity.size};
-    for (const bsk_entity_type *const *type = host->schema.entities; slash && *type; type++) {
+    for (const bsk_entity_type *const *type = host->settings.entities; slash && *type; type++) {
         if (!bsk_bytes_equal(bsk_text((*type)->name), name)) continue;
         *out = *type;
         return bsk_check_name("entity's id", (bsk_bytes){slash + 1, entity.size - name.size - 1});
     }
-    bsk_fail(BSK_ENOTFOUND, "%s has no entity type '%.*s'", host->plan.name, BSK_SHOW(name));
+    bsk_fail(BSK_ENOTFOUND, "%s has no entity type '%.*s'", host->schema.name, BSK_SHOW(name));
     return BSK_ENOTFOUND;
 }
 
-static bsk_err add_rules(bsk_plan *plan, const bsk_entity_type *type) {
+static bsk_err add_rules(bsk_compiled_schema *schema, const bsk_entity_type *type) {
     bsk_err err = BSK_OK;
     for (const bsk_rule *rule = type->rules; !err && rule < type->rules + type->rule_count;
          rule++) {
-        if (!rule->decides) err = bsk_catalog_add(&plan->catalog, &plan->arena, rule->type, NULL);
+        if (!rule->decides)
+            err = bsk_catalog_add(&schema->catalog, &schema->arena, rule->type, NULL);
         else if (!bsk_wire_name(rule->type))
             err = bsk_fail(BSK_EINVAL, "the command type %s has no codec", rule->type->name);
     }
     return err ? bsk_wrap(err, "entity type %s", type->name) : BSK_OK;
 }
 
-static bsk_err add_entities(bsk_hosting *host) {
+static bsk_err add_entities(bsk_hosted_app *host) {
     size_t count;
-    BSK_LIST_COUNT(count, host->schema.entities);
-    const bsk_entity_type **kept = bsk_arena_alloc(&host->plan.arena, (count + 1) * sizeof *kept);
+    BSK_LIST_COUNT(count, host->settings.entities);
+    const bsk_entity_type **kept = bsk_arena_alloc(&host->schema.arena, (count + 1) * sizeof *kept);
     if (!kept) return bsk_no_memory();
     for (size_t i = 0; i < count; i++) {
-        const char *name = (kept[i] = host->schema.entities[i])->name;
+        const char *name = (kept[i] = host->settings.entities[i])->name;
         bsk_err err = bsk_check_entity_type_name(name);
         for (size_t k = 0; !err && k < i; k++)
             if (strcmp(kept[k]->name, name) == 0)
                 err = bsk_fail(BSK_EINVAL, "two entity types are named '%s'", name);
-        if (!err) err = add_rules(&host->plan, kept[i]);
+        if (!err) err = add_rules(&host->schema, kept[i]);
         if (err) return err;
     }
     kept[count] = NULL;
-    host->schema.entities = kept;
+    host->settings.entities = kept;
     return BSK_OK;
 }
 
 typedef struct {
-    const bsk_plan *plan;
+    const bsk_compiled_schema *schema;
     uint32_t partitions; /* 0 if it has never been opened */
     bsk_err err;
 } registration;
 
 static bool read_row(void *user, bsk_bytes key, bsk_bytes value) {
     registration *found = user;
-    if (!bsk_bytes_equal(key, bsk_text(found->plan->name))) return false;
+    if (!bsk_bytes_equal(key, bsk_text(found->schema->name))) return false;
     bsk_arena arena;
-    bsk_arena_init(&arena, found->plan->mem);
+    bsk_arena_init(&arena, found->schema->mem);
     void *row;
     found->err = bsk_row_unpack(value, &busker__v1__app_row__descriptor, &arena, &row);
     if (!found->err) found->partitions = ((const Busker__V1__AppRow *)row)->partitions;
@@ -87,68 +89,69 @@ static bool read_row(void *user, bsk_bytes key, bsk_bytes value) {
     return false;
 }
 
-static bsk_err stored_partitions(const bsk_plan *plan, uint32_t *out) {
-    registration found = {.plan = plan};
-    bsk_store *store = plan->bus.store;
-    bsk_err err = store->scan(store, bsk_text("apps"), bsk_text(plan->name), read_row, &found);
+static bsk_err stored_partitions(const bsk_compiled_schema *schema, uint32_t *out) {
+    registration found = {.schema = schema};
+    bsk_store *store = schema->bus.store;
+    bsk_err err = store->scan(store, bsk_text("apps"), bsk_text(schema->name), read_row, &found);
     *out = found.partitions;
     return err ? err : found.err;
 }
 
 /* With an epoch of 0, it only takes the lease. */
-static bsk_err write_row(const bsk_plan *plan, uint64_t *epoch) {
-    bsk_change *change = bsk_change_new(plan->mem, bsk_text("apps"), *epoch);
+static bsk_err write_row(const bsk_compiled_schema *schema, uint64_t *epoch) {
+    bsk_change *change = bsk_change_new(schema->mem, bsk_text("apps"), *epoch);
     if (!change) return bsk_no_memory();
     Busker__V1__AppRow row = BUSKER__V1__APP_ROW__INIT;
-    row.partitions = plan->partitions;
-    if (*epoch) bsk_change_put(change, "apps", bsk_text(plan->name), &row.base);
-    bsk_err err = bsk_change_commit(plan->bus.rt, plan->writer, change);
+    row.partitions = schema->partitions;
+    if (*epoch) bsk_change_put(change, "apps", bsk_text(schema->name), &row.base);
+    bsk_err err = bsk_change_commit(schema->bus.rt, schema->writer, change);
     if (!err) *epoch = change->write.epoch;
     bsk_change_unref(change);
     return err;
 }
 
 /* Of nodes that start together, only one that has looked under the latest epoch can write. */
-static bsk_err register_app(const bsk_plan *plan, uint32_t *partitions) {
+static bsk_err register_app(const bsk_compiled_schema *schema, uint32_t *partitions) {
     for (uint64_t epoch = 0;;) {
-        bsk_err err = stored_partitions(plan, partitions);
+        bsk_err err = stored_partitions(schema, partitions);
         if (err || *partitions) return err;
-        err = write_row(plan, &epoch);
+        err = write_row(schema, &epoch);
         if (err == BSK_EFENCED) epoch = 0;
         else if (err) return err;
     }
 }
 
-static bsk_err read_schema(const bsk_bus *bus, bsk_schema *schema, const bsk_schema *given) {
-    bsk_err err = BSK_READ_OPTIONS(schema, given);
-    if (!err && schema->name && !schema->partitions)
-        err =
-            stored_partitions(&(bsk_plan){.mem = &bus->rt->mem, .bus = *bus, .name = schema->name},
-                              &schema->partitions);
-    schema->snapshot_every = BSK_OR(schema->snapshot_every, DEFAULT_SNAPSHOT_EVERY);
-    schema->max_loaded = BSK_OR(schema->max_loaded, DEFAULT_MAX_LOADED);
-    schema->idle_ms = bsk_time_or(schema->idle_ms, DEFAULT_IDLE_MS);
-    schema->remember_ms = bsk_time_or(schema->remember_ms, DEFAULT_REMEMBER_MS);
-    schema->partitions = BSK_OR(schema->partitions, DEFAULT_PARTITIONS);
-    if (err || schema->partitions <= BSK_MOST_PARTITIONS) return err;
+static bsk_err read_schema(const bsk_bus *bus, bsk_schema *settings, const bsk_schema *given) {
+    bsk_err err = BSK_READ_OPTIONS(settings, given);
+    if (!err && settings->name && !settings->partitions)
+        err = stored_partitions(
+            &(bsk_compiled_schema){.mem = &bus->rt->mem, .bus = *bus, .name = settings->name},
+            &settings->partitions);
+    settings->snapshot_every = BSK_OR(settings->snapshot_every, DEFAULT_SNAPSHOT_EVERY);
+    settings->max_loaded = BSK_OR(settings->max_loaded, DEFAULT_MAX_LOADED);
+    settings->idle_ms = bsk_time_or(settings->idle_ms, DEFAULT_IDLE_MS);
+    settings->remember_ms = bsk_time_or(settings->remember_ms, DEFAULT_REMEMBER_MS);
+    settings->partitions = BSK_OR(settings->partitions, DEFAULT_PARTITIONS);
+    if (err || settings->partitions <= BSK_MOST_PARTITIONS) return err;
     return bsk_fail(BSK_EINVAL, "an application has at most %d partitions", BSK_MOST_PARTITIONS);
 }
 
-bsk_err bsk_hosting_new(const bsk_bus *bus, const bsk_schema *schema, bsk_hosting **out) {
+bsk_err bsk_hosted_app_new(const bsk_bus *bus, const bsk_schema *schema, bsk_hosted_app **out) {
     *out = NULL;
     void *box;
-    bsk_err err = bsk_box(&bus->rt->mem, (bsk_msg){BSK_TYPE(bsk_hosting), NULL}, &box);
+    bsk_err err = bsk_shared_new(&bus->rt->mem, (bsk_msg){BSK_TYPE(bsk_hosted_app), NULL}, &box);
     if (err) return err;
-    bsk_hosting *host = box;
-    const bsk_schema *own = &host->schema;
+    bsk_hosted_app *host = box;
+    const bsk_schema *own = &host->settings;
     uint32_t partitions = 0;
-    err = read_schema(bus, &host->schema, schema);
+    err = read_schema(bus, &host->settings, schema);
     if (!err)
-        err = bsk_plan_make(&host->plan, bus,
-                            &(bsk_plan_parts){own->name, own->partitions, own->views,
-                                              own->projectors, own->storages, own->converters});
+        err = bsk_schema_compile(&host->schema, bus,
+                                 &(bsk_schema_parts){own->name, own->partitions, own->views,
+                                                     own->projectors, own->storages,
+                                                     own->converters});
     if (!err) err = add_entities(host);
-    if (!err) err = register_app(&host->plan, &partitions);
+    if (!err) err = register_app(&host->schema, &partitions);
     if (!err && partitions != own->partitions)
         err = bsk_fail(BSK_EINVAL, "%s has %u partitions in this store, not %u", own->name,
                        partitions, own->partitions);

@@ -6,20 +6,21 @@
 #include <busker/app.h>
 
 typedef struct {
-    bsk_plan plan;
-    bsk_schema schema; /* with the defaults filled in; of its lists, only `entities` is kept */
-} bsk_hosting;
+    bsk_compiled_schema schema;
+    bsk_schema settings; /* with the defaults filled in; of its lists, only `entities` is kept */
+} bsk_hosted_app;
 
 /* Checks the schema, and that the store agrees with it.
  * Owner: the caller, until bsk_release. Blocks. */
-bsk_err bsk_hosting_new(const bsk_bus *bus, const bsk_schema *schema, bsk_hosting **out);
+bsk_err bsk_hosted_app_new(const bsk_bus *bus, const bsk_schema *schema, bsk_hosted_app **out);
 
 bsk_err bsk_check_entity_type_name(const char *name);
 
 /* The type of the entity named TYPE/ID, or a failure if there can be none of that name. */
-bsk_err bsk_entity_type_of(const bsk_hosting *host, bsk_bytes entity, const bsk_entity_type **out);
+bsk_err bsk_entity_type_of(const bsk_hosted_app *host, bsk_bytes entity,
+                           const bsk_entity_type **out);
 
 /* Stored data depends on this. */
-uint32_t bsk_partition_of(const bsk_hosting *host, bsk_bytes entity);
+uint32_t bsk_partition_of(const bsk_hosted_app *host, bsk_bytes entity);
 
 #endif

@@ -38,9 +38,9 @@ static void list_partitions(const listing *self, bsk_app *app, const Busker__V1_
 
 static bsk_err list_app(const listing *self, const char *name) {
     bsk_bus *bus = self->bus;
-    bsk_pid desk;
-    if (bus->local && !bus->served && /* it has no lobby to say so */
-        bsk_lookup(bus->rt, bsk_desk_name_of(bus, bsk_text(name)).text, &desk))
+    bsk_pid supervisor;
+    if (bus->local && !bus->served && /* it has no app server to say so */
+        bsk_lookup(bus->rt, bsk_app_supervisor_name_of(bus, bsk_text(name)).text, &supervisor))
         return bsk_fail(BSK_ENOTFOUND, "no node hosts '%s'", name);
     bsk_app *app;
     bsk_reply_mail *reply = NULL;

@@ -6,40 +6,42 @@
 #include "app/projection/progress.h"
 #include "app/projection/view.h"
 
-BSK_MESSAGE(bsk_load, BSK_HOLDS_A_BOX);
+BSK_MESSAGE(bsk_load, BSK_HOLDS_SHARED_VALUE);
 
 typedef struct {
-    const bsk_hosting *host;
-    bool *whole; /* for each of the plan's views: it is sync, and was seen to have caught up */
+    const bsk_hosted_app *host;
+    bool *whole; /* for each of the compiled schema's views: it is sync, and was seen to have caught
+                    up */
 } reader;
 
 static void drop_reader(void *state) {
     const reader *self = state;
-    bsk_free(self->host->plan.mem, self->whole);
+    bsk_free(self->host->schema.mem, self->whole);
 }
 static BSK_MESSAGE(reader, .drop = drop_reader);
 
 static bsk_err on_load(bsk_ctx *ctx, reader *self, const bsk_load *order) {
     bsk_load done = {0};
-    bsk_err err =
-        bsk_folded_load(self->host, bsk_text(order->entity), BSK_NO_HORIZON, &done.folded);
+    bsk_err err = bsk_loaded_state_load(self->host, bsk_text(order->entity), BSK_NO_HORIZON,
+                                        &done.loaded_state);
     if (err) done.error = bsk_error_of(err);
     if (bsk_send_exempt(ctx, bsk_self(ctx), bsk_sender(ctx), BSK_MSG(bsk_load, &done)))
         bsk_stop(ctx, bsk_sender(ctx));
-    bsk_release(done.folded.state);
+    bsk_release(done.loaded_state.state);
     return BSK_OK;
 }
 
-static void read_past_state(bsk_ctx *ctx, const bsk_hosting *host,
+static void read_past_state(bsk_ctx *ctx, const bsk_hosted_app *host,
                             const bsk_request_mail *request) {
     bsk_horizon horizon = {request->has_version ? BSK_MIN(request->version, UINT64_MAX - 1)
                                                 : UINT64_MAX,
                            BSK_OR(request->time_ns, INT64_MAX)};
-    bsk_folded folded;
-    bsk_err err = bsk_folded_load(host, bsk_from_proto(request->subject), horizon, &folded);
+    bsk_loaded_state loaded_state;
+    bsk_err err =
+        bsk_loaded_state_load(host, bsk_from_proto(request->subject), horizon, &loaded_state);
     if (err) bsk_request_end(ctx, bsk_defer(ctx), err, NULL);
-    else bsk_folded_answer(ctx, bsk_defer(ctx), &folded);
-    bsk_release(folded.state);
+    else bsk_loaded_state_answer(ctx, bsk_defer(ctx), &loaded_state);
+    bsk_release(loaded_state.state);
 }
 
 typedef struct {
@@ -64,10 +66,10 @@ static bsk_err list_event(void *user, const bsk_stored_event *event) {
     return BSK_OK;
 }
 
-static bsk_err read_history(const bsk_hosting *host, const bsk_request_mail *request,
+static bsk_err read_history(const bsk_hosted_app *host, const bsk_request_mail *request,
                             bsk_arena *arena, bsk_reply_mail *reply) {
     bsk_bytes entity = bsk_from_proto(request->subject);
-    bsk_entity_log log = {&host->plan, bsk_partition_of(host, entity), entity};
+    bsk_entity_log log = {&host->schema, bsk_partition_of(host, entity), entity};
     listing list = {.request = request, .arena = arena};
     bsk_place head;
     bsk_err err = bsk_entity_log_head(&log, &head);
@@ -80,15 +82,15 @@ static bsk_err read_history(const bsk_hosting *host, const bsk_request_mail *req
 }
 
 /* A sync view is never behind, so a new one cannot be read until it has caught up. */
-static bsk_err check_whole(reader *self, const bsk_view_plan *view) {
-    const bsk_plan *plan = &self->host->plan;
-    if (!self->whole) self->whole = bsk_zalloc(plan->mem, plan->view_count * sizeof(bool));
+static bsk_err check_whole(reader *self, const bsk_compiled_view *view) {
+    const bsk_compiled_schema *schema = &self->host->schema;
+    if (!self->whole) self->whole = bsk_zalloc(schema->mem, schema->view_count * sizeof(bool));
     if (!self->whole) return bsk_no_memory();
-    bool *whole = &self->whole[view - plan->views];
-    for (uint32_t i = 0; !*whole && i < plan->partitions; i++) {
-        bsk_rows rows = {.plan = plan, .partition = i};
+    bool *whole = &self->whole[view - schema->views];
+    for (uint32_t i = 0; !*whole && i < schema->partitions; i++) {
+        bsk_rows rows = {.schema = schema, .partition = i};
         bsk_progress progress;
-        bsk_err err = bsk_progress_get(&rows, view->sheet.owner, &progress);
+        bsk_err err = bsk_progress_get(&rows, view->table.owner, &progress);
         bsk_rows_clear(&rows);
         if (err) return err;
         if (!progress.live)
@@ -101,21 +103,21 @@ static bsk_err check_whole(reader *self, const bsk_view_plan *view) {
 
 static bsk_err read_view(reader *self, const bsk_request_mail *request, bsk_arena *arena,
                          bsk_reply_mail *reply) {
-    const bsk_plan *plan = &self->host->plan;
-    const bsk_view_plan *view = bsk_plan_view(plan, bsk_from_proto(request->subject));
-    bsk_err err = view->sheet.owner->intake.sync ? check_whole(self, view) : BSK_OK;
-    return err ? err : bsk_view_read(plan, view, request, arena, reply);
+    const bsk_compiled_schema *schema = &self->host->schema;
+    const bsk_compiled_view *view = bsk_schema_view(schema, bsk_from_proto(request->subject));
+    bsk_err err = view->table.owner->intake.sync ? check_whole(self, view) : BSK_OK;
+    return err ? err : bsk_view_read(schema, view, request, arena, reply);
 }
 
-/* The desk has checked the subject. */
+/* The supervisor has checked the subject. */
 static bsk_err on_request(bsk_ctx *ctx, reader *self, const bsk_request_mail *request) {
-    const bsk_plan *plan = &self->host->plan;
+    const bsk_compiled_schema *schema = &self->host->schema;
     if (request->kind == BSK_REQUEST(READ)) {
         read_past_state(ctx, self->host, request);
         return BSK_OK;
     }
     bsk_arena arena;
-    bsk_arena_init(&arena, plan->mem);
+    bsk_arena_init(&arena, schema->mem);
     bsk_reply_mail reply = BUSKER__V1__REPLY__INIT;
     bsk_err err = request->kind == BSK_REQUEST(HISTORY)
                       ? read_history(self->host, request, &arena, &reply)
@@ -127,7 +129,7 @@ static bsk_err on_request(bsk_ctx *ctx, reader *self, const bsk_request_mail *re
 
 BSK_ACTOR(bsk_app_reader, reader, (bsk_load, on_load), (bsk_request_mail, on_request));
 
-bsk_err bsk_reader_spawn(bsk_ctx *ctx, const bsk_hosting *host, bsk_pid *out) {
+bsk_err bsk_reader_spawn(bsk_ctx *ctx, const bsk_hosted_app *host, bsk_pid *out) {
     return bsk_spawn_blocking(ctx, BSK_POOL_APP_READS,
                               BSK_STATE(bsk_app_reader, &(reader){.host = host}), out);
 }

@@ -8,7 +8,7 @@ enum { WAITING_BYTES = 32 << 20, REQUEST_COST = 1024 };
 BSK_PROTO_MESSAGE(bsk_request_mail, busker__v1__request);
 BSK_PROTO_MESSAGE(bsk_reply_mail, busker__v1__reply);
 
-void bsk_request_put_off(bsk_ctx *ctx, bsk_caller caller, const char *reason) {
+void bsk_request_retry_later(bsk_ctx *ctx, bsk_caller caller, const char *reason) {
     bsk_refuse(ctx, caller, bsk_fail(BSK_ECLOSED, "%s", reason));
 }
 
@@ -23,7 +23,7 @@ static bsk_err answer(bsk_ctx *ctx, bsk_caller caller, bsk_err err, bsk_reply_ma
 }
 
 void bsk_request_end(bsk_ctx *ctx, bsk_caller caller, bsk_err err, bsk_reply_mail *reply) {
-    if (err == BSK_EUNREACHABLE) bsk_request_put_off(ctx, caller, bsk_detail_of(err));
+    if (err == BSK_EUNREACHABLE) bsk_request_retry_later(ctx, caller, bsk_detail_of(err));
     else if (answer(ctx, caller, err, reply) == BSK_ETOOBIG) answer(ctx, caller, BSK_ETOOBIG, NULL);
 }
 
@@ -53,16 +53,16 @@ static size_t weight_of(const bsk_request_mail *request) {
            request->type.len;
 }
 
-void bsk_waiting_room_add(bsk_ctx *ctx, bsk_waiting_room *room, const bsk_request_mail *request,
-                          int64_t patience_ms) {
+void bsk_waiting_requests_add(bsk_ctx *ctx, bsk_waiting_requests *room,
+                              const bsk_request_mail *request, int64_t patience_ms) {
     const bsk_allocator *mem = &ctx->rt->mem;
     bsk_caller caller = bsk_defer(ctx);
     bsk_waiting_request *added =
         room->weight < WAITING_BYTES ? bsk_alloc(mem, sizeof *added) : NULL;
     void *copy;
-    if (!added || bsk_box(mem, BSK_MSG(bsk_request_mail, request), &copy)) {
+    if (!added || bsk_shared_new(mem, BSK_MSG(bsk_request_mail, request), &copy)) {
         bsk_free(mem, added);
-        bsk_request_put_off(ctx, caller, "there is no room for more requests to wait");
+        bsk_request_retry_later(ctx, caller, "there is no room for more requests to wait");
         return;
     }
     *added = (bsk_waiting_request){.request = copy,
@@ -72,25 +72,27 @@ void bsk_waiting_room_add(bsk_ctx *ctx, bsk_waiting_room *room, const bsk_reques
     room->weight += weight_of(request);
 }
 
-void bsk_waiting_room_remove(bsk_ctx *ctx, bsk_waiting_room *room, bsk_waiting_request *done) {
+void bsk_waiting_requests_remove(bsk_ctx *ctx, bsk_waiting_requests *room,
+                                 bsk_waiting_request *done) {
     bsk_list_remove(&room->list, &done->item);
     room->weight -= weight_of(done->request);
     bsk_release(done->request);
     bsk_free(&ctx->rt->mem, done);
 }
 
-void bsk_waiting_room_put_off(bsk_ctx *ctx, bsk_waiting_room *room, const char *reason) {
+void bsk_waiting_requests_retry_later(bsk_ctx *ctx, bsk_waiting_requests *room,
+                                      const char *reason) {
     BSK_FOR_EACH (bsk_waiting_request, each, &room->list, item) {
-        bsk_request_put_off(ctx, each->caller, reason);
-        bsk_waiting_room_remove(ctx, room, each);
+        bsk_request_retry_later(ctx, each->caller, reason);
+        bsk_waiting_requests_remove(ctx, room, each);
     }
 }
 
-void bsk_pass_to_reader(bsk_ctx *ctx, const bsk_plan *plan, const bsk_request_mail *request,
-                        bsk_caller caller) {
-    bsk_letter letter = {BSK_MSG(bsk_request_mail, request), caller.pid, caller.ask,
-                         .flags = BSK_MAIL_ASK};
+void bsk_pass_to_reader(bsk_ctx *ctx, const bsk_compiled_schema *schema,
+                        const bsk_request_mail *request, bsk_caller caller) {
+    bsk_message letter = {BSK_MSG(bsk_request_mail, request), caller.pid, caller.ask,
+                          .flags = BSK_MAIL_ASK};
     /* An ask's token is random, which spreads them. */
-    if (bsk_post(ctx, plan->readers[caller.ask % BSK_READERS], &letter))
-        bsk_request_put_off(ctx, caller, bsk_detail());
+    if (bsk_post(ctx, schema->readers[caller.ask % BSK_READERS], &letter))
+        bsk_request_retry_later(ctx, caller, bsk_detail());
 }

@@ -18,7 +18,7 @@ BSK_EXTERN_MESSAGE(bsk_reply_mail);
 void bsk_request_end(bsk_ctx *ctx, bsk_caller caller, bsk_err err, bsk_reply_mail *reply);
 
 /* Nothing was done, and the caller may try again. */
-void bsk_request_put_off(bsk_ctx *ctx, bsk_caller caller, const char *reason);
+void bsk_request_retry_later(bsk_ctx *ctx, bsk_caller caller, const char *reason);
 
 /* The items of a reply's list, in an arena. Zeroed, it is empty. */
 typedef struct {
@@ -32,7 +32,7 @@ void *bsk_page_add(bsk_page *page, bsk_arena *arena, const ProtobufCMessageDescr
 
 typedef struct {
     bsk_item item;
-    bsk_request_mail *request; /* boxed */
+    bsk_request_mail *request; /* shared */
     bsk_caller caller;
     int64_t deadline_ms;
 } bsk_waiting_request;
@@ -41,20 +41,21 @@ typedef struct {
 typedef struct {
     bsk_list list;
     size_t weight;
-} bsk_waiting_room;
+} bsk_waiting_requests;
 
 /* Takes over the request in hand, which is put off if there is no room. */
-void bsk_waiting_room_add(bsk_ctx *ctx, bsk_waiting_room *room, const bsk_request_mail *request,
-                          int64_t patience_ms);
-void bsk_waiting_room_remove(bsk_ctx *ctx, bsk_waiting_room *room, bsk_waiting_request *done);
-void bsk_waiting_room_put_off(bsk_ctx *ctx, bsk_waiting_room *room, const char *reason);
+void bsk_waiting_requests_add(bsk_ctx *ctx, bsk_waiting_requests *room,
+                              const bsk_request_mail *request, int64_t patience_ms);
+void bsk_waiting_requests_remove(bsk_ctx *ctx, bsk_waiting_requests *room,
+                                 bsk_waiting_request *done);
+void bsk_waiting_requests_retry_later(bsk_ctx *ctx, bsk_waiting_requests *room, const char *reason);
 
-static inline bsk_waiting_request *bsk_waiting_room_first(const bsk_waiting_room *room) {
+static inline bsk_waiting_request *bsk_waiting_requests_first(const bsk_waiting_requests *room) {
     return BSK_OWNER(room->list.first, bsk_waiting_request, item);
 }
 
-/* Hands a request that needs only the store to one of the plan's readers. */
-void bsk_pass_to_reader(bsk_ctx *ctx, const bsk_plan *plan, const bsk_request_mail *request,
-                        bsk_caller caller);
+/* Hands a request that needs only the store to one of the compiled schema's readers. */
+void bsk_pass_to_reader(bsk_ctx *ctx, const bsk_compiled_schema *schema,
+                        const bsk_request_mail *request, bsk_caller caller);
 
 #endif

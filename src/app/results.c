@@ -6,7 +6,7 @@
 /* What a history or a page of rows points into. It may outlive the runtime. */
 typedef struct {
     bsk_allocator mem;
-    bsk_reply_mail *reply; /* boxed */
+    bsk_reply_mail *reply; /* shared */
     bsk_event *events;
     size_t event_count;
     bsk_arena arena;
@@ -36,12 +36,12 @@ BSK_MESSAGE(bsk_receipt);
 
 static bsk_err new_block(const bsk_allocator *mem, const bsk_reply_mail *reply, block **out) {
     void *box;
-    bsk_err err = bsk_box(mem, (bsk_msg){BSK_TYPE(block), NULL}, &box);
+    bsk_err err = bsk_shared_new(mem, (bsk_msg){BSK_TYPE(block), NULL}, &box);
     block *made = *out = box;
     if (err) return err;
     made->mem = *mem;
     bsk_arena_init(&made->arena, &made->mem);
-    err = bsk_box(mem, BSK_MSG(bsk_reply_mail, reply), &box);
+    err = bsk_shared_new(mem, BSK_MSG(bsk_reply_mail, reply), &box);
     made->reply = box;
     return err;
 }
@@ -108,7 +108,7 @@ static bsk_err answer_state(bsk_ctx *ctx, bsk_caller caller, const bsk_reply_mai
     void *value, *copy = NULL;
     bsk_err err = bsk_value_decode(type, bsk_from_proto(reply->payload), &arena, &value);
     if (!err) {
-        err = bsk_box(arena.mem, (bsk_msg){type, value}, &copy);
+        err = bsk_shared_new(arena.mem, (bsk_msg){type, value}, &copy);
         bsk_value_drop(type, value);
     }
     bsk_arena_free(&arena);

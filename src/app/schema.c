@@ -14,90 +14,93 @@ enum {
     DEFAULT_MAX_INTENTS = 10000,
 };
 
-bsk_err bsk_plan_check_name(const char *what, bsk_bytes name) {
+bsk_err bsk_schema_check_name(const char *what, bsk_bytes name) {
     if (name.size > BSK_PART_MAX)
         return bsk_fail(BSK_EINVAL, "the %s is over %d bytes", what, BSK_PART_MAX);
     return bsk_check_part(what, name);
 }
 
-const bsk_view_plan *bsk_plan_view(const bsk_plan *plan, bsk_bytes name) {
-    for (size_t i = 0; i < plan->view_count; i++)
-        if (bsk_bytes_equal(bsk_text(plan->views[i].view.name), name)) return &plan->views[i];
+const bsk_compiled_view *bsk_schema_view(const bsk_compiled_schema *schema, bsk_bytes name) {
+    for (size_t i = 0; i < schema->view_count; i++)
+        if (bsk_bytes_equal(bsk_text(schema->views[i].view.name), name)) return &schema->views[i];
     return NULL;
 }
 
-const bsk_projector_plan *bsk_plan_projector(const bsk_plan *plan, bsk_bytes name) {
-    for (size_t i = 0; i < plan->projector_count; i++)
-        if (bsk_bytes_equal(bsk_text(plan->projectors[i].projector.name), name))
-            return &plan->projectors[i];
+const bsk_compiled_projector *bsk_schema_projector(const bsk_compiled_schema *schema,
+                                                   bsk_bytes name) {
+    for (size_t i = 0; i < schema->projector_count; i++)
+        if (bsk_bytes_equal(bsk_text(schema->projectors[i].projector.name), name))
+            return &schema->projectors[i];
     return NULL;
 }
 
-const bsk_storage *bsk_plan_storage(const bsk_plan *plan, const char *name) {
-    for (size_t i = 0; i < plan->storage_count; i++)
-        if (strcmp(plan->storages[i]->name, name) == 0) return plan->storages[i];
+const bsk_storage *bsk_schema_storage(const bsk_compiled_schema *schema, const char *name) {
+    for (size_t i = 0; i < schema->storage_count; i++)
+        if (strcmp(schema->storages[i]->name, name) == 0) return schema->storages[i];
     return NULL;
 }
 
 /* A lack of memory shows in the arena, and is reported once at the end. */
-BSK_PRINTF(2, 3) static const char *keep_text(bsk_plan *plan, const char *format, ...) {
+BSK_PRINTF(2, 3)
+static const char *keep_text(bsk_compiled_schema *schema, const char *format, ...) {
     char text[BSK_ADDRESS_MAX + 1];
     va_list args;
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    const char *kept = bsk_arena_text(&plan->arena, bsk_text(text));
+    const char *kept = bsk_arena_text(&schema->arena, bsk_text(text));
     return kept ? kept : "";
 }
 
-static bsk_err check_storage_name(const bsk_plan *plan, const char *what, const char *name) {
-    bsk_err err = bsk_plan_check_name(what, bsk_text(name));
+static bsk_err check_storage_name(const bsk_compiled_schema *schema, const char *what,
+                                  const char *name) {
+    bsk_err err = bsk_schema_check_name(what, bsk_text(name));
     if (err) return err;
     bool taken = strcmp(name, BSK_RECORDS) == 0 || strcmp(name, BSK_BUS) == 0 ||
-                 bsk_plan_storage(plan, name) || bsk_plan_view(plan, bsk_text(name));
+                 bsk_schema_storage(schema, name) || bsk_schema_view(schema, bsk_text(name));
     return taken ? bsk_fail(BSK_EINVAL, "two storages are named '%s'", name) : BSK_OK;
 }
 
-static bsk_err add_storage(bsk_plan *plan, const bsk_storage *storage) {
+static bsk_err add_storage(bsk_compiled_schema *schema, const bsk_storage *storage) {
     if (storage->size < sizeof *storage || !storage->apply)
         return bsk_fail(BSK_EINVAL, "a storage needs its size and an apply function");
-    bsk_err err = check_storage_name(plan, "storage's name", storage->name);
-    if (!err) plan->storages[plan->storage_count++] = storage;
+    bsk_err err = check_storage_name(schema, "storage's name", storage->name);
+    if (!err) schema->storages[schema->storage_count++] = storage;
     return err;
 }
 
-static bsk_err add_converter(bsk_plan *plan, const bsk_converter *given) {
+static bsk_err add_converter(bsk_compiled_schema *schema, const bsk_converter *given) {
     bsk_converter converter;
     bsk_known_type *known;
     bsk_err err = BSK_READ_OPTIONS(&converter, given);
     if (err) return err;
     if (!converter.from || !converter.convert)
         return bsk_fail(BSK_EINVAL, "a converter needs a type and a function");
-    err = bsk_catalog_add(&plan->catalog, &plan->arena, converter.from, &known);
+    err = bsk_catalog_add(&schema->catalog, &schema->arena, converter.from, &known);
     if (err) return err;
     if (known->convert) return bsk_fail(BSK_EINVAL, "%s has two converters", converter.from->name);
     known->convert = converter.convert;
     return BSK_OK;
 }
 
-static bsk_err keep_wanted_types(bsk_plan *plan, bsk_intake *intake) {
+static bsk_err keep_wanted_types(bsk_compiled_schema *schema, bsk_intake *intake) {
     size_t count;
     BSK_LIST_COUNT(count, intake->events);
-    const bsk_type **kept = bsk_arena_alloc(&plan->arena, (count + 1) * sizeof *kept);
+    const bsk_type **kept = bsk_arena_alloc(&schema->arena, (count + 1) * sizeof *kept);
     if (!kept) return bsk_no_memory();
     memcpy(kept, intake->events, (count + 1) * sizeof *kept);
     intake->events = kept;
     bsk_err err = BSK_OK;
     for (size_t i = 0; !err && i < count; i++)
-        err = bsk_catalog_add(&plan->catalog, &plan->arena, kept[i], NULL);
+        err = bsk_catalog_add(&schema->catalog, &schema->arena, kept[i], NULL);
     return err;
 }
 
-static bsk_err read_intake(bsk_plan *plan, bsk_projector_plan *added) {
+static bsk_err read_intake(bsk_compiled_schema *schema, bsk_compiled_projector *added) {
     bsk_intake *intake = &added->intake;
     bsk_channel_kind kind = BSK_STREAM;
     bsk_err err = BSK_READ_OPTIONS(intake, added->projector.intake);
-    if (!err && intake->events) err = keep_wanted_types(plan, intake);
+    if (!err && intake->events) err = keep_wanted_types(schema, intake);
     if (!err && intake->stream) err = bsk_address_check(intake->stream, false, &kind);
     if (err) return err;
     if (kind != BSK_STREAM) return bsk_fail(BSK_EINVAL, "%s is not a stream", intake->stream);
@@ -105,36 +108,36 @@ static bsk_err read_intake(bsk_plan *plan, bsk_projector_plan *added) {
         return bsk_fail(BSK_EINVAL, "only an async projector can read a plain stream");
     if (intake->effect_threads > BSK_MOST_EFFECT_THREADS)
         return bsk_fail(BSK_EINVAL, "effect_threads is at most %d", BSK_MOST_EFFECT_THREADS);
-    if (intake->stream) intake->stream = keep_text(plan, "%s", intake->stream);
+    if (intake->stream) intake->stream = keep_text(schema, "%s", intake->stream);
     intake->buffer = BSK_OR(intake->buffer, DEFAULT_BUFFER);
     intake->flush_ms = bsk_time_or(intake->flush_ms, DEFAULT_FLUSH_MS);
     intake->effect_threads = BSK_OR(intake->effect_threads, DEFAULT_EFFECT_THREADS);
     if (intake->retry) added->retry = *intake->retry;
     added->retry.attempts = BSK_UNBOUNDED;
-    added->partitions = intake->stream ? 1 : plan->partitions;
+    added->partitions = intake->stream ? 1 : schema->partitions;
     return BSK_OK;
 }
 
-static bsk_err add_projector(bsk_plan *plan, const bsk_projector *given) {
-    bsk_projector_plan *added = &plan->projectors[plan->projector_count];
-    *added = (bsk_projector_plan){0};
+static bsk_err add_projector(bsk_compiled_schema *schema, const bsk_projector *given) {
+    bsk_compiled_projector *added = &schema->projectors[schema->projector_count];
+    *added = (bsk_compiled_projector){0};
     bsk_projector *own = &added->projector;
     bsk_err err = BSK_READ_OPTIONS(own, given);
-    if (!err) err = bsk_plan_check_name("projector's name", bsk_text(own->name));
+    if (!err) err = bsk_schema_check_name("projector's name", bsk_text(own->name));
     if (err) return err;
-    if (bsk_plan_projector(plan, bsk_text(own->name)))
+    if (bsk_schema_projector(schema, bsk_text(own->name)))
         return bsk_fail(BSK_EINVAL, "two projectors are named '%s'", own->name);
-    err = own->project ? read_intake(plan, added) : bsk_fail(BSK_EINVAL, "it has no function");
+    err = own->project ? read_intake(schema, added) : bsk_fail(BSK_EINVAL, "it has no function");
     if (err) return bsk_wrap(err, "projector %s", own->name);
     added->records =
-        (bsk_sheet){keep_text(plan, "@%s.records.%s", plan->name, own->name), added, NULL};
-    own->name = keep_text(plan, "%s", own->name);
+        (bsk_app_table){keep_text(schema, "@%s.records.%s", schema->name, own->name), added, NULL};
+    own->name = keep_text(schema, "%s", own->name);
     own->max_intents = BSK_OR(own->max_intents, DEFAULT_MAX_INTENTS);
-    plan->projector_count++;
+    schema->projector_count++;
     return BSK_OK;
 }
 
-static bsk_err find_owner(bsk_plan *plan, bsk_view_plan *added) {
+static bsk_err find_owner(bsk_compiled_schema *schema, bsk_compiled_view *added) {
     const bsk_view *view = &added->view;
     if (view->projector && (view->intake || view->key || view->value || view->amount))
         return bsk_fail(BSK_EINVAL, "view %s has both a projector and rules", view->name);
@@ -142,82 +145,86 @@ static bsk_err find_owner(bsk_plan *plan, bsk_view_plan *added) {
         return bsk_fail(BSK_EINVAL, "view %s is a sum, so it needs an amount", view->name);
     const char *owner = BSK_OR(view->projector, view->name);
     bsk_projector made = {sizeof made, view->name, bsk_project_view, view->intake, .user = added};
-    bsk_err err = view->projector ? BSK_OK : add_projector(plan, &made);
+    bsk_err err = view->projector ? BSK_OK : add_projector(schema, &made);
     if (err) return err;
-    const bsk_projector_plan *found = added->sheet.owner =
-        bsk_plan_projector(plan, bsk_text(owner));
+    const bsk_compiled_projector *found = added->table.owner =
+        bsk_schema_projector(schema, bsk_text(owner));
     if (!found || (view->projector && found->projector.project == bsk_project_view))
         return bsk_fail(BSK_EINVAL, "view %s: there is no projector '%s'", view->name, owner);
-    added->sheet.table = keep_text(plan, "@%s.view.%s.%s", plan->name, owner, view->name);
+    added->table.table = keep_text(schema, "@%s.view.%s.%s", schema->name, owner, view->name);
     return BSK_OK;
 }
 
-static bsk_err add_view(bsk_plan *plan, const bsk_view *given) {
-    bsk_view_plan *added = &plan->views[plan->view_count];
+static bsk_err add_view(bsk_compiled_schema *schema, const bsk_view *given) {
+    bsk_compiled_view *added = &schema->views[schema->view_count];
     bsk_err err = BSK_READ_OPTIONS(&added->view, given);
-    if (!err) err = check_storage_name(plan, "view's name", added->view.name);
+    if (!err) err = check_storage_name(schema, "view's name", added->view.name);
     if (!err && (unsigned)added->view.fold > BSK_SUM)
         err = bsk_fail(BSK_EINVAL, "view %s has an unknown fold", added->view.name);
-    if (!err) err = find_owner(plan, added);
+    if (!err) err = find_owner(schema, added);
     if (err) return err;
-    added->sheet.topic = keep_text(plan, "topic:@%s.%s", plan->name, added->view.name);
-    added->view.name = keep_text(plan, "%s", added->view.name);
-    plan->view_count++;
+    added->table.topic = keep_text(schema, "topic:@%s.%s", schema->name, added->view.name);
+    added->view.name = keep_text(schema, "%s", added->view.name);
+    schema->view_count++;
     return BSK_OK;
 }
 
-static bsk_err add_parts(bsk_plan *plan, const bsk_plan_parts *parts) {
+static bsk_err add_parts(bsk_compiled_schema *schema, const bsk_schema_parts *parts) {
     size_t views, projectors, storages, converters;
     BSK_LIST_COUNT(views, parts->views);
     BSK_LIST_COUNT(projectors, parts->projectors);
     BSK_LIST_COUNT(storages, parts->storages);
     BSK_LIST_COUNT(converters, parts->converters);
-    plan->views = bsk_arena_alloc(&plan->arena, views * sizeof *plan->views);
-    plan->projectors =
-        bsk_arena_alloc(&plan->arena, (projectors + views) * sizeof *plan->projectors);
-    plan->storages = bsk_arena_alloc(&plan->arena, storages * sizeof *plan->storages);
-    bsk_err err = plan->arena.exhausted ? bsk_no_memory() : BSK_OK;
-    for (size_t i = 0; !err && i < storages; i++) err = add_storage(plan, parts->storages[i]);
-    for (size_t i = 0; !err && i < converters; i++) err = add_converter(plan, parts->converters[i]);
-    for (size_t i = 0; !err && i < projectors; i++) err = add_projector(plan, parts->projectors[i]);
-    for (size_t i = 0; !err && i < views; i++) err = add_view(plan, parts->views[i]);
+    schema->views = bsk_arena_alloc(&schema->arena, views * sizeof *schema->views);
+    schema->projectors =
+        bsk_arena_alloc(&schema->arena, (projectors + views) * sizeof *schema->projectors);
+    schema->storages = bsk_arena_alloc(&schema->arena, storages * sizeof *schema->storages);
+    bsk_err err = schema->arena.exhausted ? bsk_no_memory() : BSK_OK;
+    for (size_t i = 0; !err && i < storages; i++) err = add_storage(schema, parts->storages[i]);
+    for (size_t i = 0; !err && i < converters; i++)
+        err = add_converter(schema, parts->converters[i]);
+    for (size_t i = 0; !err && i < projectors; i++)
+        err = add_projector(schema, parts->projectors[i]);
+    for (size_t i = 0; !err && i < views; i++) err = add_view(schema, parts->views[i]);
     return err;
 }
 
-static bsk_err name_logs(bsk_plan *plan) {
-    plan->logs = bsk_zalloc(plan->mem, plan->partitions * sizeof *plan->logs);
-    bsk_err err = plan->logs ? BSK_OK : bsk_no_memory();
-    for (uint32_t i = 0; !err && i < plan->partitions; i++) {
+static bsk_err name_logs(bsk_compiled_schema *schema) {
+    schema->logs = bsk_zalloc(schema->mem, schema->partitions * sizeof *schema->logs);
+    bsk_err err = schema->logs ? BSK_OK : bsk_no_memory();
+    for (uint32_t i = 0; !err && i < schema->partitions; i++) {
         char address[BSK_ADDRESS_MAX + 1];
-        snprintf(address, sizeof address, "stream:@%s.%u", plan->name, i);
-        err = bsk_buf_new(plan->mem, bsk_text(address), &plan->logs[i]);
+        snprintf(address, sizeof address, "stream:@%s.%u", schema->name, i);
+        err = bsk_buf_new(schema->mem, bsk_text(address), &schema->logs[i]);
     }
     return err;
 }
 
-bsk_err bsk_plan_make(bsk_plan *plan, const bsk_bus *bus, const bsk_plan_parts *parts) {
-    plan->mem = &bus->rt->mem;
-    plan->bus = *bus;
-    plan->bus.closing = NULL;
-    plan->partitions = parts->partitions;
-    bsk_arena_init(&plan->arena, plan->mem);
-    bsk_err err = bsk_plan_check_name("application's name", bsk_text(parts->name));
+bsk_err bsk_schema_compile(bsk_compiled_schema *schema, const bsk_bus *bus,
+                           const bsk_schema_parts *parts) {
+    schema->mem = &bus->rt->mem;
+    schema->bus = *bus;
+    schema->bus.closing = NULL;
+    schema->partitions = parts->partitions;
+    bsk_arena_init(&schema->arena, schema->mem);
+    bsk_err err = bsk_schema_check_name("application's name", bsk_text(parts->name));
     if (err) return err;
-    plan->name = keep_text(plan, "%s", parts->name);
-    plan->index.table = keep_text(plan, "@%s.index", plan->name);
-    plan->snapshots.table = keep_text(plan, "@%s.snapshots", plan->name);
-    plan->commands.table = keep_text(plan, "@%s.commands", plan->name);
-    plan->progress.table = keep_text(plan, "@%s.progress", plan->name);
-    plan->skips.table = keep_text(plan, "@%s.skips", plan->name);
-    err = add_parts(plan, parts);
-    if (!err) err = name_logs(plan);
-    if (!err) err = bsk_writer_of(bus->rt, bus->store, &plan->writer);
-    return plan->arena.exhausted ? bsk_no_memory() : err;
+    schema->name = keep_text(schema, "%s", parts->name);
+    schema->index.table = keep_text(schema, "@%s.index", schema->name);
+    schema->snapshots.table = keep_text(schema, "@%s.snapshots", schema->name);
+    schema->commands.table = keep_text(schema, "@%s.commands", schema->name);
+    schema->progress.table = keep_text(schema, "@%s.progress", schema->name);
+    schema->skips.table = keep_text(schema, "@%s.skips", schema->name);
+    err = add_parts(schema, parts);
+    if (!err) err = name_logs(schema);
+    if (!err) err = bsk_writer_of(bus->rt, bus->store, &schema->writer);
+    return schema->arena.exhausted ? bsk_no_memory() : err;
 }
 
-void bsk_plan_free(bsk_plan *plan) {
-    for (uint32_t i = 0; plan->logs && i < plan->partitions; i++) bsk_buf_unref(plan->logs[i]);
-    bsk_free(plan->mem, plan->logs);
-    bsk_catalog_free(&plan->catalog, plan->mem);
-    bsk_arena_free(&plan->arena);
+void bsk_schema_free(bsk_compiled_schema *schema) {
+    for (uint32_t i = 0; schema->logs && i < schema->partitions; i++)
+        bsk_buf_unref(schema->logs[i]);
+    bsk_free(schema->mem, schema->logs);
+    bsk_catalog_free(&schema->catalog, schema->mem);
+    bsk_arena_free(&schema->arena);
 }

@@ -10,27 +10,27 @@
 
 enum { BSK_PART_MAX = 64, BSK_READERS = 4, BSK_MOST_EFFECT_THREADS = 16 };
 
-typedef struct bsk_projector_plan bsk_projector_plan;
+typedef struct bsk_compiled_projector bsk_compiled_projector;
 
 /* A table of the store. Each of its rows belongs to one partition. */
 typedef struct {
     const char *table;
-    const bsk_projector_plan *owner; /* NULL for the library's own */
-    const char *topic;               /* only a view has one, and only its rows are merged */
-} bsk_sheet;
+    const bsk_compiled_projector *owner; /* NULL for the library's own */
+    const char *topic;                   /* only a view has one, and only its rows are merged */
+} bsk_app_table;
 
 typedef struct {
-    bsk_sheet sheet;
+    bsk_app_table table;
     bsk_view view;
-} bsk_view_plan;
+} bsk_compiled_view;
 
-struct bsk_projector_plan {
+struct bsk_compiled_projector {
     bsk_projector projector;
     bsk_intake intake; /* with the defaults filled in */
     bsk_backoff retry;
-    bsk_sheet records;
+    bsk_app_table records;
     uint32_t partitions;
-    bsk_pid emissaries[BSK_MOST_EFFECT_THREADS];
+    bsk_pid effect_runners[BSK_MOST_EFFECT_THREADS];
 };
 
 typedef struct {
@@ -41,14 +41,14 @@ typedef struct {
     uint32_t partitions;
     bsk_buf **logs; /* each partition's address */
     bsk_catalog catalog;
-    bsk_view_plan *views;
-    bsk_projector_plan *projectors;
+    bsk_compiled_view *views;
+    bsk_compiled_projector *projectors;
     const bsk_storage **storages;
     size_t view_count, projector_count, storage_count;
-    bsk_sheet index, snapshots, commands, progress, skips;
+    bsk_app_table index, snapshots, commands, progress, skips;
     bsk_pid readers[BSK_READERS];
     bsk_arena arena;
-} bsk_plan;
+} bsk_compiled_schema;
 
 /* The lists of a bsk_schema. */
 typedef struct {
@@ -58,19 +58,21 @@ typedef struct {
     const bsk_projector *const *projectors;
     const bsk_storage *const *storages;
     const bsk_converter *const *converters;
-} bsk_plan_parts;
+} bsk_schema_parts;
 
-/* The plan starts zeroed, and is freed after a failure too. */
-bsk_err bsk_plan_make(bsk_plan *plan, const bsk_bus *bus, const bsk_plan_parts *parts);
-void bsk_plan_free(bsk_plan *plan);
+/* The compiled schema starts zeroed, and is freed after a failure too. */
+bsk_err bsk_schema_compile(bsk_compiled_schema *schema, const bsk_bus *bus,
+                           const bsk_schema_parts *parts);
+void bsk_schema_free(bsk_compiled_schema *schema);
 
 /* BSK_EINVAL unless it can be one part of an address, in BSK_PART_MAX bytes. */
-bsk_err bsk_plan_check_name(const char *what, bsk_bytes name);
+bsk_err bsk_schema_check_name(const char *what, bsk_bytes name);
 
 /* Each gives NULL if there is none. */
-const bsk_view_plan *bsk_plan_view(const bsk_plan *plan, bsk_bytes name);
-const bsk_projector_plan *bsk_plan_projector(const bsk_plan *plan, bsk_bytes name);
-const bsk_storage *bsk_plan_storage(const bsk_plan *plan, const char *name);
+const bsk_compiled_view *bsk_schema_view(const bsk_compiled_schema *schema, bsk_bytes name);
+const bsk_compiled_projector *bsk_schema_projector(const bsk_compiled_schema *schema,
+                                                   bsk_bytes name);
+const bsk_storage *bsk_schema_storage(const bsk_compiled_schema *schema, const char *name);
 
 /* Of a list that may be NULL. */
 #define BSK_LIST_COUNT(count, list) \

@@ -16,74 +16,76 @@ enum { MOST_HOPS = 2 };
 typedef struct {
     bsk_entry entry;
     bsk_node node;
-    bsk_pid finder;
+    bsk_pid resolver;
 } neighbour;
 
 typedef struct {
     const bsk_allocator *mem;
     bsk_cluster *cluster;
     bsk_table neighbours;
-} lobby;
+} app_server;
 
-static void forget(lobby *self, neighbour *gone) {
+static void forget(app_server *self, neighbour *gone) {
     bsk_table_remove(&self->neighbours, self->mem, &gone->entry);
     bsk_free(self->mem, gone);
 }
 
-static void drop_lobby(void *state) {
-    lobby *self = state;
+static void drop_app_server(void *state) {
+    app_server *self = state;
     BSK_FOR_EACH (neighbour, each, &self->neighbours.entries, entry.order) forget(self, each);
 }
-static BSK_MESSAGE(lobby, .drop = drop_lobby);
+static BSK_MESSAGE(app_server, .drop = drop_app_server);
 
 typedef struct {
-    bsk_request_mail *request; /* boxed */
+    bsk_request_mail *request; /* shared */
     bsk_caller caller;
     bsk_node node;
 } onward;
-static BSK_MESSAGE(onward, BSK_HOLDS_A_BOX);
+static BSK_MESSAGE(onward, BSK_HOLDS_SHARED_VALUE);
 
 typedef struct {
     bsk_cluster *cluster;
 } membership;
 static BSK_MESSAGE(membership);
 
-/* A finder knows whether its link is up, so that a command is not left in doubt by a dead node. */
-static bsk_err finder_for(bsk_ctx *ctx, lobby *self, bsk_node node, bsk_pid *out) {
+/* A resolver knows whether its link is up, so that a command is not left in doubt by a dead node.
+ */
+static bsk_err resolver_for(bsk_ctx *ctx, app_server *self, bsk_node node, bsk_pid *out) {
     neighbour *known = BSK_TABLE_FIND(&self->neighbours, BSK_KEY(node), neighbour);
-    if (known) return *out = known->finder, BSK_OK;
+    if (known) return *out = known->resolver, BSK_OK;
     BSK_FOR_EACH (neighbour, each, &self->neighbours.entries, entry.order) {
         if (self->cluster && bsk_cluster_service(self->cluster, BSK_BUS_ROLE, each->node).node)
             continue;
-        bsk_stop(ctx, each->finder);
+        bsk_stop(ctx, each->resolver);
         forget(self, each);
     }
     known = bsk_alloc(self->mem, sizeof *known);
     bsk_err err =
-        known ? bsk_finder_spawn(ctx->rt, &(bsk_finder_options){BSK_LOBBY_NAME, .node = node}, out)
+        known ? bsk_resolver_spawn(ctx->rt,
+                                   &(bsk_resolver_options){BSK_APP_SERVER_NAME, .node = node}, out)
               : bsk_no_memory();
     if (err) {
         bsk_free(self->mem, known);
         return err;
     }
-    *known = (neighbour){.node = node, .finder = *out};
+    *known = (neighbour){.node = node, .resolver = *out};
     bsk_table_add(&self->neighbours, self->mem, &known->entry, BSK_KEY(known->node));
     return BSK_OK;
 }
 
-static void send_on(bsk_ctx *ctx, lobby *self, bsk_node node, const bsk_request_mail *request,
+static void send_on(bsk_ctx *ctx, app_server *self, bsk_node node, const bsk_request_mail *request,
                     bsk_caller caller) {
     bsk_request_mail passed = *request;
     bsk_route route = {.passes_on = true};
-    bsk_pid courier;
+    bsk_pid app_client;
     bsk_err err = ++passed.hops > MOST_HOPS || passed.hops == 0
                       ? bsk_fail(BSK_ECLOSED, "the nodes disagree on its partition's owner")
-                      : finder_for(ctx, self, node, &route.finder);
-    if (!err) err = bsk_courier_spawn(ctx->rt, &route, &courier);
-    bsk_letter letter = {BSK_MSG(bsk_request_mail, &passed), caller.pid, caller.ask,
-                         .flags = BSK_MAIL_ASK};
-    if (!err && (err = bsk_post(ctx, courier, &letter))) bsk_stop(ctx, courier);
-    if (err) bsk_request_put_off(ctx, caller, bsk_detail());
+                      : resolver_for(ctx, self, node, &route.resolver);
+    if (!err) err = bsk_app_client_spawn(ctx->rt, &route, &app_client);
+    bsk_message letter = {BSK_MSG(bsk_request_mail, &passed), caller.pid, caller.ask,
+                          .flags = BSK_MAIL_ASK};
+    if (!err && (err = bsk_post(ctx, app_client, &letter))) bsk_stop(ctx, app_client);
+    if (err) bsk_request_retry_later(ctx, caller, bsk_detail());
 }
 
 static bsk_err check_rights(const bsk_grant *grant, const bsk_request_mail *request) {
@@ -102,18 +104,19 @@ static void tell_unhosted(bsk_ctx *ctx, const bsk_request_mail *request) {
     bsk_err err =
         bsk_fail(BSK_ENOTFOUND, "no node hosts '%.*s'", BSK_SHOW(bsk_from_proto(request->app)));
     if (request->kind == BSK_REQUEST(PROJECTORS)) bsk_request_end(ctx, bsk_defer(ctx), err, NULL);
-    else bsk_request_put_off(ctx, bsk_defer(ctx), bsk_detail());
+    else bsk_request_retry_later(ctx, bsk_defer(ctx), bsk_detail());
 }
 
-static bsk_err on_request(bsk_ctx *ctx, lobby *self, const bsk_request_mail *request) {
-    if (!(ctx->letter->flags & BSK_MAIL_ASK)) return BSK_OK;
+static bsk_err on_request(bsk_ctx *ctx, app_server *self, const bsk_request_mail *request) {
+    if (!(ctx->message->flags & BSK_MAIL_ASK)) return BSK_OK;
     bsk_bytes app = bsk_from_proto(request->app);
-    bsk_pid desk;
-    bsk_err err = bsk_plan_check_name("application's name", app);
-    if (!err) err = check_rights(ctx->letter->grant, request);
+    bsk_pid supervisor;
+    bsk_err err = bsk_schema_check_name("application's name", app);
+    if (!err) err = check_rights(ctx->message->grant, request);
     if (err) {
         bsk_request_end(ctx, bsk_defer(ctx), err, NULL);
-    } else if (bsk_lookup(ctx, bsk_desk_name_of(NULL, app).text, &desk) || bsk_forward(ctx, desk)) {
+    } else if (bsk_lookup(ctx, bsk_app_supervisor_name_of(NULL, app).text, &supervisor) ||
+               bsk_forward(ctx, supervisor)) {
         bsk_node host = self->cluster ? bsk_cluster_owner(self->cluster, bsk_app_role_of(app).text,
                                                           bsk_from_proto(request->subject))
                                             .node
@@ -126,36 +129,37 @@ static bsk_err on_request(bsk_ctx *ctx, lobby *self, const bsk_request_mail *req
     return BSK_OK;
 }
 
-static bsk_err on_onward(bsk_ctx *ctx, lobby *self, const onward *mail) {
+static bsk_err on_onward(bsk_ctx *ctx, app_server *self, const onward *mail) {
     send_on(ctx, self, mail->node, mail->request, mail->caller);
     return BSK_OK;
 }
 
-static bsk_err on_membership(bsk_ctx *ctx, lobby *self, const membership *mail) {
+static bsk_err on_membership(bsk_ctx *ctx, app_server *self, const membership *mail) {
     (void)ctx;
     self->cluster = mail->cluster;
     return BSK_OK;
 }
 
-BSK_ACTOR(bsk_lobby, lobby, (bsk_request_mail, on_request), (onward, on_onward),
+BSK_ACTOR(bsk_app_server, app_server, (bsk_request_mail, on_request), (onward, on_onward),
           (membership, on_membership));
 
-bsk_err bsk_lobby_of(const bsk_bus *served, bsk_pid *out) {
+bsk_err bsk_app_server_of(const bsk_bus *served, bsk_pid *out) {
     bsk_runtime *rt = served->rt;
     bsk_err err =
-        bsk_spawn_service(rt, BSK_STATE(bsk_lobby, &(lobby){.mem = &rt->mem}),
-                          BSK_OPTIONS(bsk_spawn_options, .name = BSK_LOBBY_NAME,
+        bsk_spawn_service(rt, BSK_STATE(bsk_app_server, &(app_server){.mem = &rt->mem}),
+                          BSK_OPTIONS(bsk_spawn_options, .name = BSK_APP_SERVER_NAME,
                                       .reach = BSK_REACH_GUESTS, .mailbox = BSK_UNBOUNDED),
                           out);
-    if (err == BSK_EEXISTS) err = bsk_lookup(rt, BSK_LOBBY_NAME, out);
+    if (err == BSK_EEXISTS) err = bsk_lookup(rt, BSK_APP_SERVER_NAME, out);
     return err ? err : bsk_send(rt, *out, BSK_MSG(membership, &(membership){served->cluster}));
 }
 
-void bsk_lobby_send_on(bsk_ctx *ctx, bsk_pid to, bsk_node node, const bsk_request_mail *request) {
+void bsk_app_server_forward(bsk_ctx *ctx, bsk_pid to, bsk_node node,
+                            const bsk_request_mail *request) {
     bsk_caller caller = bsk_defer(ctx);
     void *copy;
-    bsk_err err = bsk_box(&ctx->rt->mem, BSK_MSG(bsk_request_mail, request), &copy);
+    bsk_err err = bsk_shared_new(&ctx->rt->mem, BSK_MSG(bsk_request_mail, request), &copy);
     if (!err) err = bsk_send(ctx, to, BSK_MSG(onward, &(onward){copy, caller, node}));
-    if (err) bsk_request_put_off(ctx, caller, bsk_detail());
+    if (err) bsk_request_retry_later(ctx, caller, bsk_detail());
     bsk_release(copy);
 }

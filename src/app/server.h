@@ -5,11 +5,12 @@
 
 #include "app/request.h"
 
-#define BSK_LOBBY_NAME "busker.apps"
+#define BSK_APP_SERVER_NAME "busker.apps"
 
-bsk_err bsk_lobby_of(const bsk_bus *served, bsk_pid *out);
+bsk_err bsk_app_server_of(const bsk_bus *served, bsk_pid *out);
 
-/* Has the lobby `to` pass the request in hand on to that node. */
-void bsk_lobby_send_on(bsk_ctx *ctx, bsk_pid to, bsk_node node, const bsk_request_mail *request);
+/* Has the app server `to` pass the request in hand on to that node. */
+void bsk_app_server_forward(bsk_ctx *ctx, bsk_pid to, bsk_node node,
+                            const bsk_request_mail *request);
 
 #endif

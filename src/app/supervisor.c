@@ -15,7 +15,7 @@ enum { CALM_MS = 10000, LONGEST_PAUSE_MS = 5000 };
 
 /* A processor or an actualizer, wherever it runs. */
 typedef struct {
-    const bsk_projector_plan *projector; /* NULL for a processor */
+    const bsk_compiled_projector *projector; /* NULL for a processor */
     uint32_t partition;
     bsk_node owner;
     bsk_pid pid, entities;
@@ -26,23 +26,23 @@ typedef struct {
 } post;
 
 typedef struct {
-    bsk_hosting *host; /* boxed */
-    bsk_pid lobby;
+    bsk_hosted_app *host; /* shared */
+    bsk_pid app_server;
     post *posts; /* a row of partitions for the processors, then one for each projector */
     size_t post_count;
-    bsk_notice *alarm; /* set aside, since a post may be empty for lack of memory */
+    bsk_actor_event *alarm; /* set aside, since a post may be empty for lack of memory */
     bool draining;
-} desk;
+} supervisor;
 
-static void drop_desk(void *state) {
-    desk *self = state;
-    bsk_free(self->host->plan.mem, self->posts);
+static void drop_supervisor(void *state) {
+    supervisor *self = state;
+    bsk_free(self->host->schema.mem, self->posts);
     bsk_release(self->host);
 }
-static BSK_MESSAGE(desk, .clone = bsk_share_first, .drop = drop_desk);
+static BSK_MESSAGE(supervisor, .clone = bsk_share_first, .drop = drop_supervisor);
 
-bsk_desk_name bsk_desk_name_of(const bsk_bus *bus, bsk_bytes app) {
-    bsk_desk_name name;
+bsk_app_supervisor_name bsk_app_supervisor_name_of(const bsk_bus *bus, bsk_bytes app) {
+    bsk_app_supervisor_name name;
     snprintf(name.text, sizeof name.text, "busker.app.%.*s%s%s",
              (int)BSK_MIN(app.size, BSK_PART_MAX + 1), app.size ? (const char *)app.data : "",
              bus && !bus->served ? "." : "",
@@ -50,10 +50,11 @@ bsk_desk_name bsk_desk_name_of(const bsk_bus *bus, bsk_bytes app) {
     return name;
 }
 
-static post *post_of(const desk *self, const bsk_projector_plan *projector, uint32_t partition) {
-    const bsk_plan *plan = &self->host->plan;
-    size_t row = projector ? (size_t)(projector - plan->projectors) + 1 : 0;
-    return &self->posts[row * plan->partitions + partition];
+static post *post_of(const supervisor *self, const bsk_compiled_projector *projector,
+                     uint32_t partition) {
+    const bsk_compiled_schema *schema = &self->host->schema;
+    size_t row = projector ? (size_t)(projector - schema->projectors) + 1 : 0;
+    return &self->posts[row * schema->partitions + partition];
 }
 
 static bool is_vacant(const post *place) {
@@ -62,11 +63,11 @@ static bool is_vacant(const post *place) {
 }
 
 /* A partition's actualizers go where its log is written. */
-static bsk_node owner_of(bsk_ctx *ctx, const bsk_plan *plan, const post *place) {
-    if (!plan->bus.cluster) return ctx->rt->node;
+static bsk_node owner_of(bsk_ctx *ctx, const bsk_compiled_schema *schema, const post *place) {
+    if (!schema->bus.cluster) return ctx->rt->node;
     const char *stream = place->projector ? place->projector->intake.stream : NULL;
-    bsk_bytes key = stream ? bsk_text(stream) : bsk_buf_bytes(plan->logs[place->partition]);
-    return bsk_cluster_owner(plan->bus.cluster, bsk_app_role_of(bsk_text(plan->name)).text, key)
+    bsk_bytes key = stream ? bsk_text(stream) : bsk_buf_bytes(schema->logs[place->partition]);
+    return bsk_cluster_owner(schema->bus.cluster, bsk_app_role_of(bsk_text(schema->name)).text, key)
         .node;
 }
 
@@ -82,9 +83,9 @@ static void note_end(bsk_ctx *ctx, post *place, bsk_err code, const char *text) 
     place->dismissed = false;
 }
 
-static bsk_err start(bsk_ctx *ctx, const bsk_hosting *host, post *place) {
+static bsk_err start(bsk_ctx *ctx, const bsk_hosted_app *host, post *place) {
     place->start_ms = bsk_now_ms(ctx);
-    bsk_err err = place->projector ? bsk_actualizer_spawn(ctx, &host->plan, place->projector,
+    bsk_err err = place->projector ? bsk_actualizer_spawn(ctx, &host->schema, place->projector,
                                                           place->partition, &place->pid)
                                    : bsk_processor_spawn(ctx, host, place->partition, &place->pid);
     if (!err && (err = bsk_watch(ctx, place->pid))) bsk_stop(ctx, place->pid);
@@ -100,7 +101,7 @@ static void dismiss(bsk_ctx *ctx, post *place) {
         bsk_stop(ctx, place->pid);
 }
 
-static bsk_err fill_posts(bsk_ctx *ctx, desk *self) {
+static bsk_err fill_posts(bsk_ctx *ctx, supervisor *self) {
     int64_t now_ms = bsk_now_ms(ctx), wake_ms = BSK_NEVER;
     bool any = false;
     for (size_t i = 0; i < self->post_count; i++) {
@@ -119,39 +120,41 @@ static bsk_err fill_posts(bsk_ctx *ctx, desk *self) {
     return BSK_OK;
 }
 
-static bsk_err on_roster(bsk_ctx *ctx, desk *self, const bsk_roster_changed *changed) {
+static bsk_err on_member_list(bsk_ctx *ctx, supervisor *self,
+                              const bsk_member_list_changed *changed) {
     (void)changed;
     for (post *place = self->posts; place < self->posts + self->post_count; place++)
-        place->owner = owner_of(ctx, &self->host->plan, place);
+        place->owner = owner_of(ctx, &self->host->schema, place);
     return fill_posts(ctx, self);
 }
 
-static bsk_err on_down(bsk_ctx *ctx, desk *self, const bsk_down *down) {
+static bsk_err on_down(bsk_ctx *ctx, supervisor *self, const bsk_down *down) {
     for (post *place = self->posts; place < self->posts + self->post_count; place++)
         if (bsk_pid_equal(place->pid, down->pid)) note_end(ctx, place, down->code, down->text);
     return fill_posts(ctx, self);
 }
 
-static bsk_err on_ready(bsk_ctx *ctx, desk *self, const bsk_partition_ready *ready) {
+static bsk_err on_ready(bsk_ctx *ctx, supervisor *self, const bsk_partition_ready *ready) {
     (void)ctx;
     post *place = post_of(self, NULL, ready->partition);
     if (!place->dismissed) place->entities = ready->entities;
     return BSK_OK;
 }
 
-static bsk_err on_alarm(bsk_ctx *ctx, desk *self, const bsk_alarm_rang *rang) {
+static bsk_err on_alarm(bsk_ctx *ctx, supervisor *self, const bsk_alarm_rang *rang) {
     (void)rang;
     return fill_posts(ctx, self);
 }
 
-static bsk_err on_drain(bsk_ctx *ctx, desk *self, const bsk_drain *drain) {
+static bsk_err on_drain(bsk_ctx *ctx, supervisor *self, const bsk_drain *drain) {
     (void)drain;
     self->draining = true;
     return fill_posts(ctx, self);
 }
 
 /* *out stays NULL if the store alone can answer. */
-static bsk_err post_for_entity(const desk *self, const bsk_request_mail *request, post **out) {
+static bsk_err post_for_entity(const supervisor *self, const bsk_request_mail *request,
+                               post **out) {
     bsk_bytes entity = bsk_from_proto(request->subject);
     bsk_err err = bsk_entity_type_of(self->host, entity, &(const bsk_entity_type *){NULL});
     if (!err && request->command_id.len)
@@ -164,16 +167,17 @@ static bsk_err post_for_entity(const desk *self, const bsk_request_mail *request
     return err;
 }
 
-static bsk_err post_for_projector(const desk *self, const bsk_request_mail *request, post **out) {
-    const bsk_plan *plan = &self->host->plan;
+static bsk_err post_for_projector(const supervisor *self, const bsk_request_mail *request,
+                                  post **out) {
+    const bsk_compiled_schema *schema = &self->host->schema;
     bsk_bytes name = bsk_from_proto(request->subject);
     bool reads = request->kind == BSK_REQUEST(VIEW);
-    const bsk_view_plan *view = reads ? bsk_plan_view(plan, name) : NULL;
-    const bsk_projector_plan *projector = view    ? view->sheet.owner
-                                          : reads ? NULL
-                                                  : bsk_plan_projector(plan, name);
+    const bsk_compiled_view *view = reads ? bsk_schema_view(schema, name) : NULL;
+    const bsk_compiled_projector *projector = view    ? view->table.owner
+                                              : reads ? NULL
+                                                      : bsk_schema_projector(schema, name);
     if (!projector)
-        return bsk_fail(BSK_ENOTFOUND, "%s has no %s '%.*s'", plan->name,
+        return bsk_fail(BSK_ENOTFOUND, "%s has no %s '%.*s'", schema->name,
                         reads ? "view" : "projector", BSK_SHOW(name));
     if (projector->intake.sync && !reads)
         return bsk_fail(BSK_EINVAL, "projector %.*s is sync: it is never behind", BSK_SHOW(name));
@@ -185,30 +189,30 @@ static bsk_err post_for_projector(const desk *self, const bsk_request_mail *requ
     return BSK_OK;
 }
 
-static void pass_to_post(bsk_ctx *ctx, const desk *self, const post *place,
+static void pass_to_post(bsk_ctx *ctx, const supervisor *self, const post *place,
                          const bsk_request_mail *request) {
     if (place->owner && place->owner != ctx->rt->node) {
-        bsk_lobby_send_on(ctx, self->lobby, place->owner, request);
+        bsk_app_server_forward(ctx, self->app_server, place->owner, request);
         return;
     }
     bool for_entity = !place->projector && request->kind != BSK_REQUEST(HISTORY);
     bool ready = place->projector ? place->pid.node : place->entities.node;
     const char *trouble = *place->trouble ? place->trouble : "its partition is starting or moving";
-    bsk_cluster *cluster = self->host->plan.bus.cluster;
+    bsk_cluster *cluster = self->host->schema.bus.cluster;
     if (!ready && cluster && !bsk_cluster_in_touch(cluster))
         bsk_refuse(ctx, bsk_defer(ctx), bsk_fail(BSK_EELSEWHERE, BSK_OUT_OF_TOUCH));
-    else if (!ready) bsk_request_put_off(ctx, bsk_defer(ctx), trouble);
+    else if (!ready) bsk_request_retry_later(ctx, bsk_defer(ctx), trouble);
     else if (bsk_forward(ctx, for_entity ? place->entities : place->pid))
-        bsk_request_put_off(ctx, bsk_defer(ctx), bsk_detail());
+        bsk_request_retry_later(ctx, bsk_defer(ctx), bsk_detail());
 }
 
-static bsk_err name_projectors(bsk_ctx *ctx, const bsk_plan *plan) {
+static bsk_err name_projectors(bsk_ctx *ctx, const bsk_compiled_schema *schema) {
     bsk_arena arena;
-    bsk_arena_init(&arena, plan->mem);
+    bsk_arena_init(&arena, schema->mem);
     bsk_page page = {0};
     bsk_err err = BSK_OK;
-    for (size_t i = 0; !err && i < plan->projector_count; i++) {
-        const bsk_projector_plan *each = &plan->projectors[i];
+    for (size_t i = 0; !err && i < schema->projector_count; i++) {
+        const bsk_compiled_projector *each = &schema->projectors[i];
         if (each->intake.sync) continue;
         Busker__V1__Projector *row =
             bsk_page_add(&page, &arena, &busker__v1__projector__descriptor);
@@ -225,8 +229,8 @@ static bsk_err name_projectors(bsk_ctx *ctx, const bsk_plan *plan) {
     return BSK_OK;
 }
 
-static bsk_err on_request(bsk_ctx *ctx, desk *self, const bsk_request_mail *request) {
-    if (request->kind == BSK_REQUEST(PROJECTORS)) return name_projectors(ctx, &self->host->plan);
+static bsk_err on_request(bsk_ctx *ctx, supervisor *self, const bsk_request_mail *request) {
+    if (request->kind == BSK_REQUEST(PROJECTORS)) return name_projectors(ctx, &self->host->schema);
     post *place = NULL;
     uint32_t kind = (uint32_t)request->kind;
     bsk_err err = kind > BSK_REQUEST(REBUILD)
@@ -235,51 +239,56 @@ static bsk_err on_request(bsk_ctx *ctx, desk *self, const bsk_request_mail *requ
                                                  : post_for_projector(self, request, &place);
     if (err) bsk_request_end(ctx, bsk_defer(ctx), err, NULL);
     else if (place) pass_to_post(ctx, self, place, request);
-    else bsk_pass_to_reader(ctx, &self->host->plan, request, bsk_defer(ctx));
+    else bsk_pass_to_reader(ctx, &self->host->schema, request, bsk_defer(ctx));
     return BSK_OK;
 }
 
-BSK_ACTOR(bsk_desk, desk, (bsk_request_mail, on_request), (bsk_partition_ready, on_ready),
-          (bsk_down, on_down), (bsk_roster_changed, on_roster), (bsk_alarm_rang, on_alarm),
+BSK_ACTOR(bsk_app_supervisor, supervisor, (bsk_request_mail, on_request),
+          (bsk_partition_ready, on_ready), (bsk_down, on_down),
+          (bsk_member_list_changed, on_member_list), (bsk_alarm_rang, on_alarm),
           (bsk_drain, on_drain));
 
-static bsk_err furnish(bsk_ctx *ctx, desk *self) {
-    bsk_plan *plan = &self->host->plan;
-    size_t count = (plan->projector_count + 1) * plan->partitions;
-    self->posts = bsk_zalloc(plan->mem, count * sizeof(post));
+static bsk_err furnish(bsk_ctx *ctx, supervisor *self) {
+    bsk_compiled_schema *schema = &self->host->schema;
+    size_t count = (schema->projector_count + 1) * schema->partitions;
+    self->posts = bsk_zalloc(schema->mem, count * sizeof(post));
     if (!self->posts) return bsk_no_memory();
     for (; self->post_count < count; self->post_count++) {
-        size_t row = self->post_count / plan->partitions;
-        self->posts[self->post_count].projector = row ? &plan->projectors[row - 1] : NULL;
-        self->posts[self->post_count].partition = (uint32_t)(self->post_count % plan->partitions);
+        size_t row = self->post_count / schema->partitions;
+        self->posts[self->post_count].projector = row ? &schema->projectors[row - 1] : NULL;
+        self->posts[self->post_count].partition = (uint32_t)(self->post_count % schema->partitions);
     }
-    static const bsk_notice_kind alarm_kind = {bsk_timer_disarm, bsk_notice_repeat, NULL};
-    bsk_err err = bsk_notice_add(ctx, &alarm_kind, BSK_NO_PID,
-                                 (bsk_msg){BSK_TYPE(bsk_alarm_rang), NULL}, &self->alarm);
+    static const bsk_actor_event_kind alarm_kind = {bsk_timer_disarm, bsk_actor_event_repeat, NULL};
+    bsk_err err = bsk_actor_event_add(ctx, &alarm_kind, BSK_NO_PID,
+                                      (bsk_msg){BSK_TYPE(bsk_alarm_rang), NULL}, &self->alarm);
     for (size_t i = 0; !err && i < BSK_READERS; i++)
-        err = bsk_reader_spawn(ctx, self->host, &plan->readers[i]);
-    for (size_t i = 0; !err && i < plan->projector_count; i++)
-        err = bsk_emissaries_spawn(ctx, plan, &plan->projectors[i]);
+        err = bsk_reader_spawn(ctx, self->host, &schema->readers[i]);
+    for (size_t i = 0; !err && i < schema->projector_count; i++)
+        err = bsk_effect_runners_spawn(ctx, schema, &schema->projectors[i]);
     if (err) return err;
-    return plan->bus.cluster ? bsk_cluster_listen(ctx, plan->bus.cluster)
-                             : on_roster(ctx, self, NULL);
+    return schema->bus.cluster ? bsk_cluster_listen(ctx, schema->bus.cluster)
+                               : on_member_list(ctx, self, NULL);
 }
 
-bsk_err bsk_desk_spawn(bsk_hosting *host, bsk_pid lobby, bsk_pid *out) {
-    bsk_runtime *rt = host->plan.bus.rt;
-    bsk_desk_name name = bsk_desk_name_of(&host->plan.bus, bsk_text(host->plan.name));
+bsk_err bsk_app_supervisor_spawn(bsk_hosted_app *host, bsk_pid app_server, bsk_pid *out) {
+    bsk_runtime *rt = host->schema.bus.rt;
+    bsk_app_supervisor_name name =
+        bsk_app_supervisor_name_of(&host->schema.bus, bsk_text(host->schema.name));
     bsk_spawn_options options = *BSK_PRIVATE_ACTOR;
     options.name = name.text;
     options.supervision = BSK_OPTIONS(bsk_supervision, .directive = BSK_RESUME);
-    bsk_birth birth = {rt->system, BSK_STATE(bsk_desk, &(desk){.host = host, .lobby = lobby}),
-                       .options = &options};
+    bsk_spawn_args args = {
+        rt->system,
+        BSK_STATE(bsk_app_supervisor, &(supervisor){.host = host, .app_server = app_server}),
+        .options = &options};
     bsk_actor *held;
-    bsk_err err = bsk_spawn_held(&rt->outside, &birth, &held);
-    if (err == BSK_EEXISTS) return bsk_fail(err, "%s is already open on this bus", host->plan.name);
+    bsk_err err = bsk_spawn_held(&rt->outside, &args, &held);
+    if (err == BSK_EEXISTS)
+        return bsk_fail(err, "%s is already open on this bus", host->schema.name);
     if (err) return err;
     bsk_ctx ctx = bsk_ctx_of(held);
     *out = ctx.self;
     err = furnish(&ctx, held->state);
-    bsk_let_go(held);
+    bsk_start_held(held);
     return err;
 }

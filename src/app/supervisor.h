@@ -7,12 +7,12 @@
 
 typedef struct {
     char text[BSK_NAME_MAX + 1];
-} bsk_desk_name;
+} bsk_app_supervisor_name;
 
 /* With a NULL bus, the name that it has on the bus that is served. */
-bsk_desk_name bsk_desk_name_of(const bsk_bus *bus, bsk_bytes app);
+bsk_app_supervisor_name bsk_app_supervisor_name_of(const bsk_bus *bus, bsk_bytes app);
 
-/* It shares the hosting. */
-bsk_err bsk_desk_spawn(bsk_hosting *host, bsk_pid lobby, bsk_pid *out);
+/* It shares the hosted app. */
+bsk_err bsk_app_supervisor_spawn(bsk_hosted_app *host, bsk_pid app_server, bsk_pid *out);
 
 #endif

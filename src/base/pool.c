@@ -5,28 +5,28 @@
 
 enum { FIRST_SLAB = 64 << 10, LARGEST_SLAB = 32 << 20, HUGE_PAGE = 2 << 20, CACHE_LINE = 64 };
 
-bool bsk_shelf_reload(bsk_shelf *shelf, bsk_depot *depot) {
-    bsk_block *chain = shelf->spare;
-    shelf->spare = NULL;
+bool bsk_thread_cache_refill(bsk_thread_cache *thread_cache, bsk_free_list *free_list) {
+    bsk_block *chain = thread_cache->spare;
+    thread_cache->spare = NULL;
     if (!chain) {
-        bsk_spin_lock(&depot->lock);
-        chain = depot->chains;
-        if (chain) depot->chains = chain->next_chain;
-        bsk_spin_unlock(&depot->lock);
+        bsk_spin_lock(&free_list->lock);
+        chain = free_list->chains;
+        if (chain) free_list->chains = chain->next_chain;
+        bsk_spin_unlock(&free_list->lock);
     }
-    shelf->loaded = chain;
-    shelf->count = chain ? BSK_CHAIN : 0;
+    thread_cache->loaded = chain;
+    thread_cache->count = chain ? BSK_CHAIN : 0;
     return chain;
 }
 
-void bsk_shelf_unload(bsk_shelf *shelf, bsk_depot *depot) {
-    if (shelf->spare) {
-        bsk_spin_lock(&depot->lock);
-        shelf->spare->next_chain = depot->chains;
-        depot->chains = shelf->spare;
-        bsk_spin_unlock(&depot->lock);
+void bsk_thread_cache_spill(bsk_thread_cache *thread_cache, bsk_free_list *free_list) {
+    if (thread_cache->spare) {
+        bsk_spin_lock(&free_list->lock);
+        thread_cache->spare->next_chain = free_list->chains;
+        free_list->chains = thread_cache->spare;
+        bsk_spin_unlock(&free_list->lock);
     }
-    *shelf = (bsk_shelf){.spare = shelf->loaded};
+    *thread_cache = (bsk_thread_cache){.spare = thread_cache->loaded};
 }
 
 void bsk_prefer_huge_pages(void *block, size_t size) {
@@ -49,7 +49,7 @@ static bool add_slab(bsk_pool *pool) {
     return true;
 }
 
-void *bsk_pool_carve(bsk_pool *pool, bsk_shelves *shelves, size_t size_class) {
+void *bsk_pool_carve(bsk_pool *pool, bsk_thread_caches *thread_caches, size_t size_class) {
     size_t size = (size_class + 1) * BSK_POOL_STEP, chain_size = size * BSK_CHAIN;
     uint8_t *chain = NULL;
     bsk_spin_lock(&pool->lock);
@@ -59,9 +59,9 @@ void *bsk_pool_carve(bsk_pool *pool, bsk_shelves *shelves, size_t size_class) {
         pool->unused_size -= chain_size;
     }
     bsk_spin_unlock(&pool->lock);
-    /* Backwards, so that the blocks come off the shelf in the order of memory. */
+    /* Backwards, so that the blocks come off the thread cache in the order of memory. */
     for (size_t i = BSK_CHAIN - 1; chain && i > 0; i--)
-        bsk_pool_put(pool, shelves, size_class, chain + i * size);
+        bsk_pool_put(pool, thread_caches, size_class, chain + i * size);
     return chain;
 }
 

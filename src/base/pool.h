@@ -1,5 +1,5 @@
-/* Small blocks without a lock on the usual path. Each thread keeps free blocks on shelves of its
- * own, and trades them with a shared depot a chain at a time. */
+/* Small blocks without a lock on the usual path. Each thread keeps free blocks on thread caches of
+ * its own, and trades them with a shared free list a chain at a time. */
 #ifndef BSK_BASE_POOL_H
 #define BSK_BASE_POOL_H
 
@@ -10,48 +10,50 @@ enum { BSK_CHAIN = 64, BSK_POOL_STEP = 16, BSK_POOL_CLASSES = 32 };
 
 typedef struct bsk_block {
     struct bsk_block *next;
-    struct bsk_block *next_chain; /* in the depot, on a chain's first block */
+    struct bsk_block *next_chain; /* in the free list, on a chain's first block */
 } bsk_block;
 
 typedef struct {
     bsk_spin lock;
     bsk_block *chains;
-} bsk_depot;
+} bsk_free_list;
 
 typedef struct {
     bsk_block *loaded; /* `count` blocks */
     bsk_block *spare;  /* a whole chain, or NULL */
     uint32_t count;
-} bsk_shelf;
+} bsk_thread_cache;
 
-bool bsk_shelf_reload(bsk_shelf *shelf, bsk_depot *depot);
-void bsk_shelf_unload(bsk_shelf *shelf, bsk_depot *depot);
+bool bsk_thread_cache_refill(bsk_thread_cache *thread_cache, bsk_free_list *free_list);
+void bsk_thread_cache_spill(bsk_thread_cache *thread_cache, bsk_free_list *free_list);
 
-/* NULL if the shelf and the depot are both empty. */
-static inline void *bsk_shelf_take(bsk_shelf *shelf, bsk_depot *depot) {
-    if (!shelf->loaded && !bsk_shelf_reload(shelf, depot)) return NULL;
-    bsk_block *block = shelf->loaded;
-    shelf->loaded = block->next;
-    __builtin_prefetch(shelf->loaded, 1);
-    shelf->count--;
+/* NULL if the thread cache and the free list are both empty. */
+static inline void *bsk_thread_cache_take(bsk_thread_cache *thread_cache,
+                                          bsk_free_list *free_list) {
+    if (!thread_cache->loaded && !bsk_thread_cache_refill(thread_cache, free_list)) return NULL;
+    bsk_block *block = thread_cache->loaded;
+    thread_cache->loaded = block->next;
+    __builtin_prefetch(thread_cache->loaded, 1);
+    thread_cache->count--;
     return block;
 }
 
-static inline void bsk_shelf_put(bsk_shelf *shelf, bsk_depot *depot, void *freed) {
-    if (shelf->count == BSK_CHAIN) bsk_shelf_unload(shelf, depot);
+static inline void bsk_thread_cache_put(bsk_thread_cache *thread_cache, bsk_free_list *free_list,
+                                        void *freed) {
+    if (thread_cache->count == BSK_CHAIN) bsk_thread_cache_spill(thread_cache, free_list);
     bsk_block *block = freed;
-    block->next = shelf->loaded;
-    shelf->loaded = block;
-    shelf->count++;
+    block->next = thread_cache->loaded;
+    thread_cache->loaded = block;
+    thread_cache->count++;
 }
 
 typedef struct {
-    bsk_shelf classes[BSK_POOL_CLASSES];
-} bsk_shelves;
+    bsk_thread_cache classes[BSK_POOL_CLASSES];
+} bsk_thread_caches;
 
 /* Zeroed, it is empty. It keeps its memory until bsk_pool_free. */
 typedef struct {
-    bsk_depot depots[BSK_POOL_CLASSES];
+    bsk_free_list free_lists[BSK_POOL_CLASSES];
     bsk_spin lock; /* for the slabs */
     bsk_block *slabs;
     uint8_t *unused;
@@ -64,16 +66,18 @@ static inline size_t bsk_pool_class(size_t size) {
     return (size - 1) / BSK_POOL_STEP;
 }
 
-void *bsk_pool_carve(bsk_pool *pool, bsk_shelves *shelves, size_t size_class);
+void *bsk_pool_carve(bsk_pool *pool, bsk_thread_caches *thread_caches, size_t size_class);
 
-static inline void *bsk_pool_take(bsk_pool *pool, bsk_shelves *shelves, size_t size_class) {
-    void *block = bsk_shelf_take(&shelves->classes[size_class], &pool->depots[size_class]);
-    return block ? block : bsk_pool_carve(pool, shelves, size_class);
+static inline void *bsk_pool_take(bsk_pool *pool, bsk_thread_caches *thread_caches,
+                                  size_t size_class) {
+    void *block =
+        bsk_thread_cache_take(&thread_caches->classes[size_class], &pool->free_lists[size_class]);
+    return block ? block : bsk_pool_carve(pool, thread_caches, size_class);
 }
 
-static inline void bsk_pool_put(bsk_pool *pool, bsk_shelves *shelves, size_t size_class,
+static inline void bsk_pool_put(bsk_pool *pool, bsk_thread_caches *thread_caches, size_t size_class,
                                 void *block) {
-    bsk_shelf_put(&shelves->classes[size_class], &pool->depots[size_class], block);
+    bsk_thread_cache_put(&thread_caches->classes[size_class], &pool->free_lists[size_class], block);
 }
 
 void bsk_pool_free(bsk_pool *pool);

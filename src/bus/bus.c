@@ -52,7 +52,7 @@ static bsk_err channel_key(bsk_ctx *ctx, void *user, bsk_msg msg, bsk_bytes *key
     const bsk_log_grew *grew = BSK_AS(bsk_log_grew, msg);
     if (grew) return *key = bsk_buf_bytes(grew->address), BSK_OK;
     bsk_open_mail *open = (void *)BSK_AS(bsk_open_mail, msg); /* the router's own copy */
-    bool asked = (ctx->letter->flags & BSK_MAIL_ASK) && bsk_sender(ctx).node;
+    bool asked = (ctx->message->flags & BSK_MAIL_ASK) && bsk_sender(ctx).node;
     if (!open || !(asked || open->inspect) || (open->order && !open->inspect))
         return bsk_fail(BSK_EPROTOCOL, "the bus takes only Open, asked by an actor");
     bsk_parsed_address address;
@@ -70,12 +70,12 @@ static bsk_err channel_key(bsk_ctx *ctx, void *user, bsk_msg msg, bsk_bytes *key
 /* A broker's own short look at a stream, such as its console's, works at max_channels. A stream
  * that is loaded for one must still hear that its log has grown. */
 static bool may_use_spare_channel(bsk_ctx *ctx) {
-    const bsk_open_mail *open = BSK_AS(bsk_open_mail, ctx->letter->msg);
+    const bsk_open_mail *open = BSK_AS(bsk_open_mail, ctx->message->msg);
     if (!open) return true;
     bsk_parsed_address address;
     if (bsk_address_parse(bsk_from_proto(open->address), true, &address)) return false;
     bool own = open->routed || bsk_sender(ctx).node == ctx->self.node;
-    bool brief = open->inspect ? ctx->letter->flags & BSK_MAIL_ASK
+    bool brief = open->inspect ? ctx->message->flags & BSK_MAIL_ASK
                                : open->consume && open->has_limit && !open->group.len;
     return own && brief && address.kind == BSK_STREAM;
 }
@@ -97,7 +97,7 @@ static bsk_err start_router(bsk_bus *bus, const bsk_bus_options *options) {
                    .max_window = BSK_OR(options->max_window_bytes, DEFAULT_MAX_WINDOW),
                    .store = options->store,
                    .cluster = options->cluster,
-                   .steward = bus->steward,
+                   .metrics = bus->metrics,
                    .remembered_producers =
                        BSK_OR(options->remembered_producers, DEFAULT_REMEMBERED),
                    .max_unsettled = BSK_OR(options->max_unsettled_bytes, DEFAULT_MAX_UNSETTLED)}};
@@ -128,19 +128,19 @@ static bsk_err start(bsk_bus *bus, const bsk_bus_options *options) {
     bus->served = options->serve;
     bus->store = options->store;
     bus->cluster = options->cluster;
-    bsk_actor *steward;
+    bsk_actor *metrics;
     bsk_err err = bus->store ? bsk_store_use_begin(bus->rt, bus->store, &bus->store_use) : BSK_OK;
-    if (!err) err = bsk_steward_hold(bus, options->counted_channels, &steward);
+    if (!err) err = bsk_metrics_hold(bus, options->counted_channels, &metrics);
     if (err) return err;
-    bus->steward = bsk_pid_of(steward);
+    bus->metrics = bsk_pid_of(metrics);
     err = start_router(bus, options);
-    bsk_err unwatched = bsk_steward_let_go(steward, bus);
+    bsk_err unwatched = bsk_metrics_start(metrics, bus);
     return BSK_OR(err, unwatched);
 }
 
 static bsk_err rouse_stream(void *user, bsk_bytes address) {
     const bsk_bus *bus = user;
-    return bsk_stream_rouse(&bus->rt->outside, bus->pid, address);
+    return bsk_stream_load_for_retention(&bus->rt->outside, bus->pid, address);
 }
 
 static bsk_err take_up_work(bsk_bus *bus) {
@@ -148,7 +148,7 @@ static bsk_err take_up_work(bsk_bus *bus) {
         return bsk_streams_with_retention(bus->store, &bus->rt->mem, rouse_stream, bus);
     bsk_err err = bsk_cluster_offer(bus->cluster, BSK_BUS_ROLE, bus->pid);
     bus->cluster->announced = true;
-    return err ? err : bsk_rouser_spawn(bus);
+    return err ? err : bsk_retention_loader_spawn(bus);
 }
 
 bsk_err bsk_bus_open(bsk_runtime *rt, const bsk_bus_options *options, bsk_bus **out) {
@@ -177,8 +177,8 @@ static bsk_err connect_bus(bsk_runtime *rt, bsk_net *net, const char *urls, bsk_
     if (err) return err;
     bsk_bus *bus = new_bus(rt, false);
     if (!bus) return bsk_no_memory();
-    err = bsk_finder_spawn(rt, &(bsk_finder_options){BSK_BUS_NAME, net, urls, .node = node},
-                           &bus->pid);
+    err = bsk_resolver_spawn(rt, &(bsk_resolver_options){BSK_BUS_NAME, net, urls, .node = node},
+                             &bus->pid);
     if (!err && timeout_ms > 0)
         err =
             bsk_keep_asking(rt, bus->pid, BSK_MSG(bsk_where, &(bsk_where){.reports_refusal = true}),
@@ -217,7 +217,7 @@ static void stop_router(bsk_bus *bus, bool may_block) {
     if (!may_block) return;
     if (drains) bsk_join(bus->rt, bus->pid, LAST_WRITES_MS, NULL);
     bsk_stop_and_join(bus->rt, bus->pid);
-    bsk_stop_and_join(bus->rt, bus->steward);
+    bsk_stop_and_join(bus->rt, bus->metrics);
     bsk_store_use_end(bus->store_use);
 }
 

@@ -43,7 +43,7 @@ typedef struct {
     progress meter;
     buffer text;
     int64_t active_ms; /* when the idle time began */
-    uint64_t setbacks_seen;
+    uint64_t retries_seen;
     bool acks_on_read;
     uint64_t read_quickly; /* messages; see BATCH_SHARE */
     bool done;
@@ -158,9 +158,9 @@ static bsk_err step(sub *self) {
     int64_t wait_ms = progress_update(&self->meter, source->settled, now_ms);
     bsk_err err = subscription_attend(source, &wait_ms);
     if (err) return err;
-    uint64_t setbacks = source->gaps + source->lost - counted_as_lost(source);
-    if (setbacks != self->setbacks_seen) {
-        self->setbacks_seen = setbacks;
+    uint64_t retries = source->gaps + source->lost - counted_as_lost(source);
+    if (retries != self->retries_seen) {
+        self->retries_seen = retries;
         self->active_ms = now_ms;
     }
     err = write_batch(self);

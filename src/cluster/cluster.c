@@ -11,58 +11,59 @@
 
 enum { DEFAULT_LEASE_MS = 5000, JOIN_MS = 30000 };
 
-const bsk_card *bsk_roster_card(const bsk_roster *roster, bsk_node node) {
-    for (size_t i = 0; roster && i < roster->n_members; i++)
-        if (roster->members[i]->node == node) return roster->members[i];
+const bsk_member_record *bsk_member_list_member_record(const bsk_member_list *member_list,
+                                                       bsk_node node) {
+    for (size_t i = 0; member_list && i < member_list->n_members; i++)
+        if (member_list->members[i]->node == node) return member_list->members[i];
     return NULL;
 }
 
-bsk_pid bsk_card_service(const bsk_card *card, const char *role) {
-    for (size_t i = 0; i < card->n_roles; i++)
-        if (bsk_bytes_equal(bsk_from_proto(card->roles[i]->name), bsk_text(role)))
-            return (bsk_pid){card->node, card->roles[i]->actor};
+bsk_pid bsk_member_record_service(const bsk_member_record *member_record, const char *role) {
+    for (size_t i = 0; i < member_record->n_roles; i++)
+        if (bsk_bytes_equal(bsk_from_proto(member_record->roles[i]->name), bsk_text(role)))
+            return (bsk_pid){member_record->node, member_record->roles[i]->actor};
     return BSK_NO_PID;
 }
 
-static bsk_roster *take_roster(bsk_cluster *cluster, int64_t as_of_ms) {
+static bsk_member_list *take_member_list(bsk_cluster *cluster, int64_t as_of_ms) {
     bsk_spin_lock(&cluster->lock);
-    bsk_roster *roster = as_of_ms < cluster->valid_until_ms ? cluster->roster : NULL;
-    if (roster) bsk_box_share(roster);
+    bsk_member_list *member_list = as_of_ms < cluster->valid_until_ms ? cluster->member_list : NULL;
+    if (member_list) bsk_shared_ref(member_list);
     bsk_spin_unlock(&cluster->lock);
-    return roster;
+    return member_list;
 }
 
-bsk_roster *bsk_cluster_roster(bsk_cluster *cluster) {
-    return take_roster(cluster, INT64_MIN);
+bsk_member_list *bsk_cluster_member_list(bsk_cluster *cluster) {
+    return take_member_list(cluster, INT64_MIN);
 }
 
 bool bsk_cluster_in_touch(bsk_cluster *cluster) {
-    bsk_roster *roster = take_roster(cluster, bsk_now_ms(cluster->rt));
-    bool valid = roster;
-    bsk_release(roster);
+    bsk_member_list *member_list = take_member_list(cluster, bsk_now_ms(cluster->rt));
+    bool valid = member_list;
+    bsk_release(member_list);
     return valid;
 }
 
 bsk_pid bsk_cluster_owner(bsk_cluster *cluster, const char *role, bsk_bytes key) {
-    bsk_roster *roster = take_roster(cluster, bsk_now_ms(cluster->rt));
+    bsk_member_list *member_list = take_member_list(cluster, bsk_now_ms(cluster->rt));
     bsk_pid owner = BSK_NO_PID;
     uint64_t highest = 0;
-    for (size_t i = 0; roster && i < roster->n_members; i++) {
-        bsk_pid service = bsk_card_service(roster->members[i], role);
+    for (size_t i = 0; member_list && i < member_list->n_members; i++) {
+        bsk_pid service = bsk_member_record_service(member_list->members[i], role);
         uint64_t rank = XXH64(key.data, key.size, service.node);
         if (!service.node || rank < highest) continue;
         owner = service;
         highest = rank;
     }
-    bsk_release(roster);
+    bsk_release(member_list);
     return owner;
 }
 
 bsk_pid bsk_cluster_service(bsk_cluster *cluster, const char *role, bsk_node node) {
-    bsk_roster *roster = bsk_cluster_roster(cluster);
-    const bsk_card *card = bsk_roster_card(roster, node);
-    bsk_pid service = card ? bsk_card_service(card, role) : BSK_NO_PID;
-    bsk_release(roster);
+    bsk_member_list *member_list = bsk_cluster_member_list(cluster);
+    const bsk_member_record *member_record = bsk_member_list_member_record(member_list, node);
+    bsk_pid service = member_record ? bsk_member_record_service(member_record, role) : BSK_NO_PID;
+    bsk_release(member_list);
     return service;
 }
 
@@ -70,16 +71,17 @@ bsk_err bsk_cluster_offer(bsk_cluster *cluster, const char *role, bsk_pid actor)
     bsk_offer offer = {.actor = actor};
     bsk_put(offer.role, bsk_text(role));
     bsk_err err =
-        bsk_ask(cluster->rt, cluster->keeper, BSK_MSG(bsk_offer, &offer), JOIN_MS, BSK_NO_OUT);
+        bsk_ask(cluster->rt, cluster->membership, BSK_MSG(bsk_offer, &offer), JOIN_MS, BSK_NO_OUT);
     return err ? bsk_wrap(err, "cannot join the cluster") : BSK_OK;
 }
 
 void bsk_cluster_withdraw(bsk_cluster *cluster, bsk_pid actor) {
-    bsk_send(cluster->rt, cluster->keeper, BSK_MSG(bsk_offer, &(bsk_offer){.actor = actor}));
+    bsk_send(cluster->rt, cluster->membership, BSK_MSG(bsk_offer, &(bsk_offer){.actor = actor}));
 }
 
 static bsk_err enrol(bsk_ctx *ctx, const bsk_cluster *cluster, const bsk_listener *listener) {
-    return bsk_send_exempt(ctx, bsk_self(ctx), cluster->keeper, BSK_MSG(bsk_listener, listener));
+    return bsk_send_exempt(ctx, bsk_self(ctx), cluster->membership,
+                           BSK_MSG(bsk_listener, listener));
 }
 
 bsk_err bsk_cluster_listen(bsk_ctx *ctx, bsk_cluster *cluster) {
@@ -92,7 +94,7 @@ bsk_err bsk_cluster_listen_and_confirm(bsk_ctx *ctx, bsk_cluster *cluster) {
 
 static void destroy(bsk_cleanup *cleanup) {
     bsk_cluster *cluster = BSK_CONTAINER(cleanup, bsk_cluster, cleanup);
-    bsk_release(cluster->roster);
+    bsk_release(cluster->member_list);
     bsk_free(&cluster->rt->mem, cluster);
 }
 
@@ -128,15 +130,16 @@ bsk_err bsk_cluster_join(bsk_runtime *rt, const bsk_cluster_options *options, bs
                                                 : ""));
     if (!*cluster->name) snprintf(cluster->name, sizeof cluster->name, "%016" PRIx64, rt->node);
     bsk_at_shutdown(rt, &cluster->cleanup);
-    err = bsk_keeper_spawn(cluster);
-    if (!err && (err = bsk_cluster_offer(cluster, "", BSK_NO_PID))) bsk_stop(rt, cluster->keeper);
+    err = bsk_membership_spawn(cluster);
+    if (!err && (err = bsk_cluster_offer(cluster, "", BSK_NO_PID)))
+        bsk_stop(rt, cluster->membership);
     if (!err) *out = cluster;
     return err;
 }
 
 void bsk_cluster_close(bsk_cluster *cluster) {
     if (!cluster) return;
-    bsk_ask(cluster->rt, cluster->keeper, BSK_MSG(bsk_offer, &(bsk_offer){.leaves = true}),
+    bsk_ask(cluster->rt, cluster->membership, BSK_MSG(bsk_offer, &(bsk_offer){.leaves = true}),
             cluster->lease_ms, BSK_NO_OUT);
-    bsk_stop(cluster->rt, cluster->keeper);
+    bsk_stop(cluster->rt, cluster->membership);
 }

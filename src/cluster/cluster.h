@@ -1,13 +1,14 @@
 /* Who is in the cluster, and which member owns a key.
  *
- * Each member renews one lease in the store, and reads the others' cards as it does. A key belongs
- * to the member, of those with its role, that ranks highest in a hash of the two. So members that
- * have read the same cards agree with no further word, and one that comes or goes moves only its
- * own share. Two that disagree for a moment cost time but not safety: an owner writes under the
- * key's epoch, and the later one shuts the earlier out.
+ * Each member renews one lease in the store, and reads the others' member records as it does. A key
+ * belongs to the member, of those with its role, that ranks highest in a hash of the two. So
+ * members that have read the same member records agree with no further word, and one that comes or
+ * goes moves only its own share. Two that disagree for a moment cost time but not safety: an owner
+ * writes under the key's epoch, and the later one shuts the earlier out.
  *
- * So an owner can be shut out by a member that was mistaken, with no change in its own roster. That
- * member's card changes as it learns better, and owners check their epochs when any card does. */
+ * So an owner can be shut out by a member that was mistaken, with no change in its own member list.
+ * That member's member record changes as it learns better, and owners check their epochs when any
+ * member record does. */
 #ifndef BSK_CLUSTER_CLUSTER_H
 #define BSK_CLUSTER_CLUSTER_H
 
@@ -17,8 +18,8 @@
 
 #define BSK_OUT_OF_TOUCH "this node is out of touch with its cluster"
 
-typedef Busker__V1__Roster bsk_roster;
-typedef Busker__V1__Card bsk_card;
+typedef Busker__V1__Roster bsk_member_list;
+typedef Busker__V1__Card bsk_member_record;
 
 /* It lasts until the runtime has shut down. */
 struct bsk_cluster {
@@ -28,23 +29,24 @@ struct bsk_cluster {
     bsk_net *net;
     int64_t lease_ms;
     char name[BSK_NAME_MAX + 1];
-    bsk_pid keeper;
+    bsk_pid membership;
     atomic_bool announced; /* its bus is known to the others' subscribers; it orders nothing */
 
     bsk_spin lock;
-    bsk_roster *roster; /* boxed; NULL at first */
+    bsk_member_list *member_list; /* shared; NULL at first */
     /* This node's lease, on its own clock: it ends no later than in the store. */
     int64_t valid_until_ms;
 };
 
-/* NULL if it is not a member, or the roster is NULL. */
-const bsk_card *bsk_roster_card(const bsk_roster *roster, bsk_node node);
+/* NULL if it is not a member, or the member list is NULL. */
+const bsk_member_record *bsk_member_list_member_record(const bsk_member_list *member_list,
+                                                       bsk_node node);
 
 /* The member's actor for that role, or BSK_NO_PID. */
-bsk_pid bsk_card_service(const bsk_card *card, const char *role);
+bsk_pid bsk_member_record_service(const bsk_member_record *member_record, const char *role);
 
 /* The latest that was read, however old. Owner: the caller, until bsk_release. */
-bsk_roster *bsk_cluster_roster(bsk_cluster *cluster);
+bsk_member_list *bsk_cluster_member_list(bsk_cluster *cluster);
 
 /* Whether this node's lease holds. */
 bool bsk_cluster_in_touch(bsk_cluster *cluster);
@@ -53,22 +55,22 @@ bool bsk_cluster_in_touch(bsk_cluster *cluster);
 bsk_pid bsk_cluster_owner(bsk_cluster *cluster, const char *role, bsk_bytes key);
 bsk_pid bsk_cluster_service(bsk_cluster *cluster, const char *role, bsk_node node);
 
-/* Puts a role on this node's card, until it is withdrawn or its actor ends. Blocks, until the other
- * members have had their chance to hear of it. */
+/* Puts a role on this node's member record, until it is withdrawn or its actor ends. Blocks, until
+ * the other members have had their chance to hear of it. */
 bsk_err bsk_cluster_offer(bsk_cluster *cluster, const char *role, bsk_pid actor);
 void bsk_cluster_withdraw(bsk_cluster *cluster, bsk_pid actor);
 
 typedef struct {
     char unused;
-} bsk_roster_changed;
-BSK_EXTERN_MESSAGE(bsk_roster_changed);
+} bsk_member_list_changed;
+BSK_EXTERN_MESSAGE(bsk_member_list_changed);
 
-/* The calling actor gets bsk_roster_changed at once, and then whenever an owner may have changed,
- * or been shut out. */
+/* The calling actor gets bsk_member_list_changed at once, and then whenever an owner may have
+ * changed, or been shut out. */
 bsk_err bsk_cluster_listen(bsk_ctx *ctx, bsk_cluster *cluster);
 
-/* The same for one that a joining member should wait for. It also gets bsk_roster_changed as an
- * ask, and answers with bsk_none when it has caught up. */
+/* The same for one that a joining member should wait for. It also gets bsk_member_list_changed as
+ * an ask, and answers with bsk_none when it has caught up. */
 bsk_err bsk_cluster_listen_and_confirm(bsk_ctx *ctx, bsk_cluster *cluster);
 
 #endif

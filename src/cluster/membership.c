@@ -22,7 +22,7 @@ typedef Busker__V1__Refresh refresh;
 static BSK_PROTO_MESSAGE(refresh, busker__v1__refresh);
 BSK_MESSAGE(bsk_offer);
 BSK_MESSAGE(bsk_listener);
-BSK_MESSAGE(bsk_roster_changed);
+BSK_MESSAGE(bsk_member_list_changed);
 
 /* A local actor that has a role, or listens, or both. */
 typedef struct {
@@ -35,7 +35,7 @@ typedef struct {
 /* Each of the two is a list of bsk_caller. */
 typedef struct {
     bsk_buffer offerers, refreshers;
-    bool card_changed;
+    bool member_record_changed;
 } audience;
 
 /* Callers who are answered once some requests have ended. */
@@ -47,7 +47,7 @@ typedef struct {
 typedef struct {
     bsk_cluster *cluster;
     const bsk_allocator *mem;
-    bsk_pid attendant;
+    bsk_pid lease_renewer;
     bsk_table clients;
     size_t role_count;
     bool has_offered, leaving;
@@ -61,15 +61,15 @@ typedef struct {
     uint64_t digest, placement, view;
     bool in_touch, failing;
     bsk_alarm alarm;
-} keeper;
+} membership;
 
-static void remove_client(keeper *self, client *gone) {
+static void remove_client(membership *self, client *gone) {
     bsk_table_remove(&self->clients, self->mem, &gone->entry);
     bsk_buf_unref(gone->role);
     bsk_free(self->mem, gone);
 }
 
-static void answer_all(bsk_ctx *ctx, const keeper *self, bsk_buffer *callers,
+static void answer_all(bsk_ctx *ctx, const membership *self, bsk_buffer *callers,
                        const bsk_error *error) {
     const bsk_caller *each = (const void *)callers->data;
     for (size_t i = 0; i < callers->size / sizeof *each; i++) {
@@ -82,47 +82,47 @@ static void answer_all(bsk_ctx *ctx, const keeper *self, bsk_buffer *callers,
 static void tell(bsk_ctx *ctx, bsk_pid listener) {
     /* One that cannot hear might go on as an owner. */
     if (bsk_send_exempt(ctx, bsk_self(ctx), listener,
-                        BSK_MSG(bsk_roster_changed, &(bsk_roster_changed){0})))
+                        BSK_MSG(bsk_member_list_changed, &(bsk_member_list_changed){0})))
         bsk_stop(ctx, listener);
 }
 
-static void tell_listeners(bsk_ctx *ctx, const keeper *self) {
+static void tell_listeners(bsk_ctx *ctx, const membership *self) {
     BSK_FOR_EACH (client, each, &self->clients.entries, entry.order)
         if (each->listens) tell(ctx, each->pid);
 }
 
-static bsk_err make_card(bsk_ctx *ctx, const keeper *self, void **out) {
+static bsk_err make_member_record(bsk_ctx *ctx, const membership *self, void **out) {
     Busker__V1__Role roles[MOST_ROLES], *pointers[MOST_ROLES];
-    bsk_card card = BUSKER__V1__CARD__INIT;
-    card.node = ctx->self.node;
-    card.keeper = ctx->self.id;
-    card.name = bsk_to_proto(bsk_text(self->cluster->name));
-    card.view = self->view;
-    card.roles = pointers;
+    bsk_member_record member_record = BUSKER__V1__CARD__INIT;
+    member_record.node = ctx->self.node;
+    member_record.keeper = ctx->self.id;
+    member_record.name = bsk_to_proto(bsk_text(self->cluster->name));
+    member_record.view = self->view;
+    member_record.roles = pointers;
     const bsk_net_settings *net = self->cluster->net ? &self->cluster->net->settings : NULL;
-    if (net) card.url = bsk_to_proto(bsk_text(net->advertise));
-    if (net && net->encrypted) card.key = bsk_to_proto(BSK_KEY(net->keypair.public_key));
+    if (net) member_record.url = bsk_to_proto(bsk_text(net->advertise));
+    if (net && net->encrypted) member_record.key = bsk_to_proto(BSK_KEY(net->keypair.public_key));
     BSK_FOR_EACH (client, each, &self->clients.entries, entry.order) {
-        if (card.n_roles == self->role_count) break;
+        if (member_record.n_roles == self->role_count) break;
         if (!each->role) continue;
-        Busker__V1__Role *role = pointers[card.n_roles] = &roles[card.n_roles];
+        Busker__V1__Role *role = pointers[member_record.n_roles] = &roles[member_record.n_roles];
         busker__v1__role__init(role);
         role->name = bsk_to_proto(bsk_buf_bytes(each->role));
         role->actor = each->pid.id;
-        card.n_roles++;
+        member_record.n_roles++;
     }
-    return bsk_box(self->mem, BSK_MSG(bsk_card, &card), out);
+    return bsk_shared_new(self->mem, BSK_MSG(bsk_member_record, &member_record), out);
 }
 
-static bsk_err renew(bsk_ctx *ctx, keeper *self) {
-    void *card;
+static bsk_err renew(bsk_ctx *ctx, membership *self) {
+    void *member_record;
     self->renewal_ms = bsk_now_ms(ctx);
-    bsk_err err = make_card(ctx, self, &card);
-    bsk_renewal renewal = {card, self->leaving ? 0 : self->cluster->lease_ms};
+    bsk_err err = make_member_record(ctx, self, &member_record);
+    bsk_renewal renewal = {member_record, self->leaving ? 0 : self->cluster->lease_ms};
     if (!err)
-        err =
-            bsk_request(ctx, self->attendant, BSK_MSG(bsk_renewal, &renewal), RENEWAL_MS, RENEWING);
-    bsk_release(card);
+        err = bsk_request(ctx, self->lease_renewer, BSK_MSG(bsk_renewal, &renewal), RENEWAL_MS,
+                          RENEWING);
+    bsk_release(member_record);
     if (err) return err;
     self->renewing = true;
     self->present = self->next;
@@ -130,7 +130,7 @@ static bsk_err renew(bsk_ctx *ctx, keeper *self) {
     return BSK_OK;
 }
 
-static bsk_err advance(bsk_ctx *ctx, keeper *self) {
+static bsk_err advance(bsk_ctx *ctx, membership *self) {
     const bsk_cluster *cluster = self->cluster;
     int64_t now_ms = bsk_now_ms(ctx),
             pause_ms = BSK_MIN(cluster->lease_ms / RENEWALS_PER_LEASE, LONGEST_PAUSE_MS);
@@ -141,7 +141,8 @@ static bsk_err advance(bsk_ctx *ctx, keeper *self) {
         self->in_touch = false;
         tell_listeners(ctx, self);
     }
-    bool urgent = !self->failing && (self->next.card_changed || self->next.refreshers.size);
+    bool urgent =
+        !self->failing && (self->next.member_record_changed || self->next.refreshers.size);
     bsk_err err = !self->renewing && (urgent || now_ms >= self->renewal_ms + pause_ms)
                       ? renew(ctx, self)
                       : BSK_OK;
@@ -151,16 +152,16 @@ static bsk_err advance(bsk_ctx *ctx, keeper *self) {
     return BSK_OR(err, unset);
 }
 
-static void adopt(bsk_ctx *ctx, keeper *self, const bsk_attendance *attendance) {
+static void adopt(bsk_ctx *ctx, membership *self, const bsk_renewal_result *attendance) {
     bsk_cluster *cluster = self->cluster;
-    bsk_roster *old = cluster->roster; /* nobody else changes it */
-    if (!self->leaving) bsk_neighbours_meet(ctx, cluster, old, attendance->roster);
+    bsk_member_list *old = cluster->member_list; /* nobody else changes it */
+    if (!self->leaving) bsk_neighbours_meet(ctx, cluster, old, attendance->member_list);
     if (old && !self->in_touch && !self->leaving)
         bsk_log(ctx, BSK_LOG_INFO, "this node has its lease again");
-    bsk_box_share(attendance->roster);
+    bsk_shared_ref(attendance->member_list);
     bsk_spin_lock(&cluster->lock);
     bool lapsed = bsk_now_ms(ctx) >= cluster->valid_until_ms || !self->in_touch;
-    cluster->roster = attendance->roster;
+    cluster->member_list = attendance->member_list;
     cluster->valid_until_ms = self->renewal_ms + cluster->lease_ms;
     bsk_spin_unlock(&cluster->lock);
     bsk_release(old);
@@ -171,27 +172,27 @@ static void adopt(bsk_ctx *ctx, keeper *self, const bsk_attendance *attendance) 
     self->in_touch = true;
 }
 
-static void lift_if_due(bsk_ctx *ctx, const keeper *self, barrier *gate) {
+static void lift_if_due(bsk_ctx *ctx, const membership *self, barrier *gate) {
     if (gate->requests == 0) answer_all(ctx, self, &gate->callers, NULL);
 }
 
 /* With no memory to wait in, they are answered early. */
-static void wait_at(bsk_ctx *ctx, const keeper *self, barrier *gate, bsk_buffer *callers) {
+static void wait_at(bsk_ctx *ctx, const membership *self, barrier *gate, bsk_buffer *callers) {
     if (!bsk_buffer_append(&gate->callers, self->mem, bsk_buffer_bytes(callers))) callers->size = 0;
     answer_all(ctx, self, callers, NULL);
     lift_if_due(ctx, self, gate);
 }
 
-static bsk_err end_request(bsk_ctx *ctx, keeper *self) {
+static bsk_err end_request(bsk_ctx *ctx, membership *self) {
     barrier *gate = bsk_tag(ctx) == NUDGING ? &self->nudges : &self->confirmations;
     gate->requests--;
     lift_if_due(ctx, self, gate);
     return BSK_OK;
 }
 
-static void nudge_members(bsk_ctx *ctx, keeper *self, const bsk_roster *roster) {
-    for (size_t i = 0; i < roster->n_members; i++) {
-        bsk_pid other = {roster->members[i]->node, roster->members[i]->keeper};
+static void nudge_members(bsk_ctx *ctx, membership *self, const bsk_member_list *member_list) {
+    for (size_t i = 0; i < member_list->n_members; i++) {
+        bsk_pid other = {member_list->members[i]->node, member_list->members[i]->keeper};
         if (other.node != ctx->self.node)
             self->nudges.requests +=
                 !bsk_request(ctx, other, BSK_MSG(refresh, &(refresh)BUSKER__V1__REFRESH__INIT),
@@ -199,58 +200,58 @@ static void nudge_members(bsk_ctx *ctx, keeper *self, const bsk_roster *roster) 
     }
 }
 
-static void ask_for_confirmations(bsk_ctx *ctx, keeper *self) {
+static void ask_for_confirmations(bsk_ctx *ctx, membership *self) {
     BSK_FOR_EACH (client, each, &self->clients.entries, entry.order)
         if (each->confirms)
-            self->confirmations.requests +=
-                !bsk_request(ctx, each->pid, BSK_MSG(bsk_roster_changed, &(bsk_roster_changed){0}),
-                             NUDGE_MS, CONFIRMING);
+            self->confirmations.requests += !bsk_request(
+                ctx, each->pid, BSK_MSG(bsk_member_list_changed, &(bsk_member_list_changed){0}),
+                NUDGE_MS, CONFIRMING);
 }
 
-static bsk_err on_attendance(bsk_ctx *ctx, keeper *self, const bsk_attendance *attendance) {
+static bsk_err on_attendance(bsk_ctx *ctx, membership *self, const bsk_renewal_result *attendance) {
     self->renewing = self->failing = false;
     adopt(ctx, self, attendance);
     if (self->present.refreshers.size) ask_for_confirmations(ctx, self);
     wait_at(ctx, self, &self->confirmations, &self->present.refreshers);
-    if (self->present.card_changed) nudge_members(ctx, self, attendance->roster);
+    if (self->present.member_record_changed) nudge_members(ctx, self, attendance->member_list);
     wait_at(ctx, self, &self->nudges, &self->present.offerers);
     return advance(ctx, self);
 }
 
-static bsk_err on_confirmation(bsk_ctx *ctx, keeper *self, const bsk_none *mail) {
+static bsk_err on_confirmation(bsk_ctx *ctx, membership *self, const bsk_none *mail) {
     (void)mail;
     return bsk_tag(ctx) == CONFIRMING ? end_request(ctx, self) : BSK_OK;
 }
 
-static bsk_err on_error(bsk_ctx *ctx, keeper *self, const bsk_error *error) {
+static bsk_err on_error(bsk_ctx *ctx, membership *self, const bsk_error *error) {
     if (bsk_tag(ctx) == NUDGING && !self->has_offered)
-        bsk_neighbours_warn(ctx, self->cluster->roster, error);
+        bsk_neighbours_warn(ctx, self->cluster->member_list, error);
     if (bsk_tag(ctx) == NUDGING || bsk_tag(ctx) == CONFIRMING) return end_request(ctx, self);
     if (bsk_tag(ctx) != RENEWING) return BSK_OK;
     if (!self->failing)
         bsk_log(ctx, BSK_LOG_WARNING, "cannot renew this node's lease: %s", error->text);
     self->renewing = false;
     self->failing = true;
-    self->next.card_changed |= self->present.card_changed;
+    self->next.member_record_changed |= self->present.member_record_changed;
     answer_all(ctx, self, &self->present.offerers, error);
     answer_all(ctx, self, &self->present.refreshers, error);
     return advance(ctx, self);
 }
 
-static bsk_err await_renewal(bsk_ctx *ctx, keeper *self, bsk_buffer *callers) {
+static bsk_err await_renewal(bsk_ctx *ctx, membership *self, bsk_buffer *callers) {
     bsk_caller caller = bsk_defer(ctx);
     if (caller.ask && bsk_buffer_append(callers, self->mem, BSK_KEY(caller)))
         bsk_refuse(ctx, caller, BSK_ENOMEM);
     return advance(ctx, self);
 }
 
-static bsk_err on_refresh(bsk_ctx *ctx, keeper *self, const refresh *mail) {
+static bsk_err on_refresh(bsk_ctx *ctx, membership *self, const refresh *mail) {
     (void)mail;
     return bsk_tag(ctx) == NUDGING ? end_request(ctx, self)
                                    : await_renewal(ctx, self, &self->next.refreshers);
 }
 
-static bsk_err get_client(bsk_ctx *ctx, keeper *self, bsk_pid pid, client **out) {
+static bsk_err get_client(bsk_ctx *ctx, membership *self, bsk_pid pid, client **out) {
     if ((*out = BSK_TABLE_FIND(&self->clients, BSK_KEY(pid), client))) return BSK_OK;
     bsk_err err = bsk_watch(ctx, pid);
     client *added = *out = err ? NULL : bsk_zalloc(self->mem, sizeof *added);
@@ -260,15 +261,15 @@ static bsk_err get_client(bsk_ctx *ctx, keeper *self, bsk_pid pid, client **out)
     return BSK_OK;
 }
 
-static void drop_role(keeper *self, client *holder) {
+static void drop_role(membership *self, client *holder) {
     if (!holder || !holder->role) return;
     bsk_buf_unref(holder->role);
     holder->role = NULL;
     self->role_count--;
-    self->next.card_changed = true;
+    self->next.member_record_changed = true;
 }
 
-static bsk_err add_role(bsk_ctx *ctx, keeper *self, const bsk_offer *offer) {
+static bsk_err add_role(bsk_ctx *ctx, membership *self, const bsk_offer *offer) {
     if (self->role_count == MOST_ROLES)
         return bsk_fail(BSK_EFULL, "a node hosts at most %d applications", MOST_ROLES - 1);
     client *holder;
@@ -278,17 +279,17 @@ static bsk_err add_role(bsk_ctx *ctx, keeper *self, const bsk_offer *offer) {
     return err;
 }
 
-static bsk_err on_offer(bsk_ctx *ctx, keeper *self, const bsk_offer *offer) {
+static bsk_err on_offer(bsk_ctx *ctx, membership *self, const bsk_offer *offer) {
     drop_role(self, BSK_TABLE_FIND(&self->clients, BSK_KEY(offer->actor), client));
     bsk_err err = *offer->role ? add_role(ctx, self, offer) : BSK_OK;
     if (err) return bsk_refuse(ctx, bsk_defer(ctx), err);
     self->has_offered |= *offer->role != '\0';
     self->leaving |= offer->leaves;
-    self->next.card_changed |= offer->actor.node == 0 || *offer->role;
+    self->next.member_record_changed |= offer->actor.node == 0 || *offer->role;
     return await_renewal(ctx, self, &self->next.offerers);
 }
 
-static bsk_err on_listener(bsk_ctx *ctx, keeper *self, const bsk_listener *mail) {
+static bsk_err on_listener(bsk_ctx *ctx, membership *self, const bsk_listener *mail) {
     client *listener;
     bsk_err err = get_client(ctx, self, bsk_sender(ctx), &listener);
     if (err) return bsk_stop(ctx, bsk_sender(ctx));
@@ -298,26 +299,26 @@ static bsk_err on_listener(bsk_ctx *ctx, keeper *self, const bsk_listener *mail)
     return BSK_OK;
 }
 
-static bsk_err on_down(bsk_ctx *ctx, keeper *self, const bsk_down *down) {
+static bsk_err on_down(bsk_ctx *ctx, membership *self, const bsk_down *down) {
     client *gone = BSK_TABLE_FIND(&self->clients, BSK_KEY(down->pid), client);
     drop_role(self, gone);
     if (gone) remove_client(self, gone);
     return advance(ctx, self);
 }
 
-static bsk_err on_alarm(bsk_ctx *ctx, keeper *self, const bsk_alarm_rang *rang) {
+static bsk_err on_alarm(bsk_ctx *ctx, membership *self, const bsk_alarm_rang *rang) {
     (void)rang;
     bsk_alarm_heard(&self->alarm);
     return advance(ctx, self);
 }
 
-static bsk_err on_started(bsk_ctx *ctx, keeper *self, const bsk_started *started) {
+static bsk_err on_started(bsk_ctx *ctx, membership *self, const bsk_started *started) {
     (void)started;
-    bsk_err err = bsk_attendant_spawn(ctx, self->cluster->store, &self->attendant);
+    bsk_err err = bsk_lease_renewer_spawn(ctx, self->cluster->store, &self->lease_renewer);
     return err ? bsk_stop(ctx, bsk_self(ctx)) : BSK_OK;
 }
 
-static bsk_err on_stopping(bsk_ctx *ctx, keeper *self, const bsk_stopping *stopping) {
+static bsk_err on_stopping(bsk_ctx *ctx, membership *self, const bsk_stopping *stopping) {
     (void)stopping;
     bsk_spin_lock(&self->cluster->lock);
     self->cluster->valid_until_ms = INT64_MIN + 1;
@@ -332,18 +333,18 @@ static bsk_err on_stopping(bsk_ctx *ctx, keeper *self, const bsk_stopping *stopp
     return BSK_OK;
 }
 
-static BSK_MESSAGE(keeper);
-BSK_ACTOR(bsk_keeper, keeper, (bsk_attendance, on_attendance), (bsk_error, on_error),
+static BSK_MESSAGE(membership);
+BSK_ACTOR(bsk_membership, membership, (bsk_renewal_result, on_attendance), (bsk_error, on_error),
           (refresh, on_refresh), (bsk_offer, on_offer), (bsk_listener, on_listener),
           (bsk_none, on_confirmation), (bsk_down, on_down), (bsk_alarm_rang, on_alarm),
           (bsk_started, on_started), (bsk_stopping, on_stopping));
 
-bsk_err bsk_keeper_spawn(bsk_cluster *cluster) {
+bsk_err bsk_membership_spawn(bsk_cluster *cluster) {
     bsk_runtime *rt = cluster->rt;
     bsk_spawn_options options = {sizeof options, .mailbox = BSK_UNBOUNDED, .reach = BSK_REACH_MAIL,
                                  .supervision =
                                      BSK_OPTIONS(bsk_supervision, .directive = BSK_RESUME)};
-    return bsk_spawn_service(rt,
-                             BSK_STATE(bsk_keeper, &(keeper){.cluster = cluster, .mem = &rt->mem}),
-                             &options, &cluster->keeper);
+    return bsk_spawn_service(
+        rt, BSK_STATE(bsk_membership, &(membership){.cluster = cluster, .mem = &rt->mem}), &options,
+        &cluster->membership);
 }

@@ -1,11 +1,12 @@
-/* The actor that keeps this node's lease and card, and says when the roster has changed. */
+/* The actor that keeps this node's lease and member record, and says when the member list has
+ * changed. */
 #ifndef BSK_CLUSTER_MEMBERSHIP_H
 #define BSK_CLUSTER_MEMBERSHIP_H
 
 #include "cluster/cluster.h"
 
-/* With no role, it withdraws the actor's. As an ask, it is answered once the card is stored and the
- * other members have read it, or have had their time to. */
+/* With no role, it withdraws the actor's. As an ask, it is answered once the member record is
+ * stored and the other members have read it, or have had their time to. */
 typedef struct {
     bsk_pid actor;
     bool leaves;
@@ -19,7 +20,7 @@ typedef struct {
 } bsk_listener;
 BSK_EXTERN_MESSAGE(bsk_listener);
 
-/* Sets cluster->keeper. */
-bsk_err bsk_keeper_spawn(bsk_cluster *cluster);
+/* Sets cluster->membership actor. */
+bsk_err bsk_membership_spawn(bsk_cluster *cluster);
 
 #endif

@@ -25,7 +25,7 @@ static bsk_err on_look_up(bsk_ctx *ctx, bsk_none *state, const bsk_url *url) {
     if (err) return bsk_refuse(ctx, bsk_defer(ctx), err);
     return bsk_reply(ctx, BSK_MSG(bsk_socket_addresses, &found));
 }
-BSK_ACTOR(bsk_resolver, bsk_none, (bsk_url, on_look_up));
+BSK_ACTOR(bsk_host_lookup, bsk_none, (bsk_url, on_look_up));
 
 typedef struct {
     bsk_net *net;
@@ -48,7 +48,7 @@ static bsk_err try_address(bsk_ctx *ctx, dial *state) {
     bsk_dial_address next = {state->addresses.each[state->tried], to->has_key, to->key};
     bsk_msg request = BSK_MSG(bsk_dial_address, &next);
     return end_if(ctx, state,
-                  bsk_request(ctx, state->net->switchboard, request, BSK_FOREVER, DIALLING));
+                  bsk_request(ctx, state->net->transport, request, BSK_FOREVER, DIALLING));
 }
 
 static bsk_err on_addresses(bsk_ctx *ctx, dial *state, const bsk_socket_addresses *addresses) {
@@ -63,8 +63,8 @@ static bsk_err on_started(bsk_ctx *ctx, dial *state, const bsk_started *started)
     if (!err && !bsk_url_resolve(&url, false, &state->addresses)) return try_address(ctx, state);
     bsk_pid resolver;
     if (!err)
-        err =
-            bsk_spawn_blocking(ctx, BSK_POOL_NAME_LOOKUPS, BSK_ZERO_STATE(bsk_resolver), &resolver);
+        err = bsk_spawn_blocking(ctx, BSK_POOL_NAME_LOOKUPS, BSK_ZERO_STATE(bsk_host_lookup),
+                                 &resolver);
     int64_t timeout_ms = state->net->settings.link_timeout_ms;
     if (!err) err = bsk_request(ctx, resolver, BSK_MSG(bsk_url, &url), timeout_ms, LOOKING_UP);
     return end_if(ctx, state, err);
@@ -72,7 +72,7 @@ static bsk_err on_started(bsk_ctx *ctx, dial *state, const bsk_started *started)
 
 static bsk_err on_linked(bsk_ctx *ctx, dial *state, const bsk_linked *linked) {
     bsk_dialled dialled = {.node = linked->node, .destination = state->destination};
-    bsk_send(ctx, state->net->locator, BSK_MSG(bsk_dialled, &dialled));
+    bsk_send(ctx, state->net->node_resolver, BSK_MSG(bsk_dialled, &dialled));
     bsk_answer(ctx, state->caller, BSK_MSG(bsk_linked, linked));
     return bsk_stop(ctx, bsk_self(ctx));
 }
@@ -101,14 +101,14 @@ static bsk_err on_error(bsk_ctx *ctx, dial *state, const bsk_error *error) {
     if (error->code != BSK_EUNKNOWN) return address_failed(ctx, state, error->code, error->text);
     const bsk_socket_address *address = &state->addresses.each[state->tried];
     int64_t timeout_ms = state->net->settings.link_timeout_ms;
-    return end_if(ctx, state, bsk_request_greeting(ctx, address, timeout_ms, GREETING));
+    return end_if(ctx, state, bsk_zmtp_probe_request(ctx, address, timeout_ms, GREETING));
 }
 
-BSK_ACTOR(bsk_dial, dial, (bsk_started, on_started), (bsk_socket_addresses, on_addresses),
+BSK_ACTOR(bsk_dialler, dial, (bsk_started, on_started), (bsk_socket_addresses, on_addresses),
           (bsk_linked, on_linked), (bsk_greeting, on_greeting), (bsk_error, on_error));
 
-bsk_err bsk_dial_spawn(bsk_ctx *ctx, bsk_net *net, const bsk_destination *destination,
-                       bsk_caller caller) {
+bsk_err bsk_dialler_spawn(bsk_ctx *ctx, bsk_net *net, const bsk_destination *destination,
+                          bsk_caller caller) {
     dial state = {.net = net, .destination = *destination, .caller = caller};
-    return bsk_spawn(ctx, BSK_STATE(bsk_dial, &state), BSK_NO_MSG, BSK_PRIVATE_ACTOR, NULL);
+    return bsk_spawn(ctx, BSK_STATE(bsk_dialler, &state), BSK_NO_MSG, BSK_PRIVATE_ACTOR, NULL);
 }

@@ -4,10 +4,10 @@
 
 #include "net/links.h"
 
-/* As an ask to the locator, it is answered with bsk_linked. */
+/* As an ask to the node resolver, it is answered with bsk_linked. */
 BSK_EXTERN_MESSAGE(bsk_destination);
 
-/* To the locator: that URL led to that node. */
+/* To the node resolver: that URL led to that node. */
 typedef struct {
     bsk_node node;
     bsk_destination destination;
@@ -16,7 +16,7 @@ typedef struct {
 BSK_EXTERN_MESSAGE(bsk_dialled);
 
 /* Spawns a child that dials, answers the caller and ends. */
-bsk_err bsk_dial_spawn(bsk_ctx *ctx, bsk_net *net, const bsk_destination *destination,
-                       bsk_caller caller);
+bsk_err bsk_dialler_spawn(bsk_ctx *ctx, bsk_net *net, const bsk_destination *destination,
+                          bsk_caller caller);
 
 #endif

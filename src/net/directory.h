@@ -15,8 +15,8 @@ BSK_EXTERN_MESSAGE(bsk_look_up);
 
 bsk_err bsk_directory_spawn(bsk_runtime *rt, bsk_pid *out);
 
-/* In registrar.c. It registers with whichever directory the finder finds, and again whenever that
- * one is lost. */
-bsk_err bsk_registrar_spawn(bsk_net *net, bsk_pid finder);
+/* In directory client.c. It registers with whichever directory the resolver finds, and again
+ * whenever that one is lost. */
+bsk_err bsk_directory_client_spawn(bsk_net *net, bsk_pid resolver);
 
 #endif

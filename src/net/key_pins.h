@@ -11,14 +11,14 @@
 /* Zeroed, it is empty. */
 typedef struct {
     bsk_table trusted, limited;
-} bsk_claims;
+} bsk_key_pins;
 
-bool bsk_claims_allow(const bsk_claims *claims, bsk_node node, const bsk_curve_key *key);
+bool bsk_key_pins_allow(const bsk_key_pins *key_pins, bsk_node node, const bsk_curve_key *key);
 
 /* Replaces any earlier claim to the id. */
-bsk_err bsk_claims_note(bsk_claims *claims, const bsk_allocator *mem, bsk_node node,
-                        const bsk_curve_key *key, bool trusted);
+bsk_err bsk_key_pins_note(bsk_key_pins *key_pins, const bsk_allocator *mem, bsk_node node,
+                          const bsk_curve_key *key, bool trusted);
 
-void bsk_claims_free(bsk_claims *claims, const bsk_allocator *mem);
+void bsk_key_pins_free(bsk_key_pins *key_pins, const bsk_allocator *mem);
 
 #endif

@@ -172,7 +172,8 @@ static bsk_err take_up_grant(bsk_links *links, bsk_connection *c) {
     c->grant = bsk_keyring_find(settings->keyring, BSK_KEY(c->key));
     if (!c->grant && !c->dialled) return bsk_fail(BSK_EDENIED, NOT_ALLOWED);
     bool trusted = bsk_grant_has(bsk_grant_in(c->grant), BSK_RIGHT_EVERYTHING);
-    bsk_err err = bsk_claims_note(&links->claims, settings->mem, c->peer.node, &c->key, trusted);
+    bsk_err err =
+        bsk_key_pins_note(&links->key_pins, settings->mem, c->peer.node, &c->key, trusted);
     return err ? err : bsk_link_restrict(links->ctx, c->peer.node, c->grant);
 }
 
@@ -210,7 +211,8 @@ static bsk_err check_identity(const bsk_links *links, const bsk_connection *c) {
         !bsk_key_allowed(links->settings, BSK_KEY(c->key)))
         return bsk_fail(BSK_EDENIED, NOT_ALLOWED);
     const bsk_connection *present = link_to(links, c->peer.node);
-    if (present ? same_key(present, c) : bsk_claims_allow(&links->claims, c->peer.node, &c->key))
+    if (present ? same_key(present, c)
+                : bsk_key_pins_allow(&links->key_pins, c->peer.node, &c->key))
         return BSK_OK;
     return bsk_fail(BSK_EDENIED, "that node id is linked under another key");
 }
@@ -300,7 +302,7 @@ void bsk_links_review(bsk_links *links) {
 }
 
 void bsk_links_vouch(bsk_links *links, bsk_node node, const bsk_curve_key *key) {
-    bsk_claims_note(&links->claims, links->settings->mem, node, key, true);
+    bsk_key_pins_note(&links->key_pins, links->settings->mem, node, key, true);
     bsk_connection *c = link_to(links, node);
     if (c && !bsk_bytes_equal(BSK_KEY(c->key), BSK_KEY(*key)))
         bsk_links_end(links, c, bsk_fail(BSK_EDENIED, "that node id belongs to another key"), true);
@@ -342,5 +344,5 @@ void bsk_links_end_all(bsk_links *links) {
         if (!c) c = BSK_OWNER(links->linked.entries.first, bsk_connection, entry.order);
         bsk_links_end(links, c, bsk_fail(BSK_ECLOSED, "the node is shutting down"), true);
     }
-    bsk_claims_free(&links->claims, links->settings->mem);
+    bsk_key_pins_free(&links->key_pins, links->settings->mem);
 }

@@ -62,7 +62,7 @@ struct bsk_links {
     int64_t due_ms; /* bsk_links_tick is needed by then */
     bsk_list shaking_hands;
     bsk_table linked;
-    bsk_claims claims;
+    bsk_key_pins key_pins;
 };
 
 void bsk_links_open(bsk_links *links, bsk_connection *connection);

@@ -34,10 +34,10 @@ static bsk_err start_directory(bsk_net *net) {
     bsk_err err = settings->serve_directory ? bsk_directory_spawn(net->rt, NULL) : BSK_OK;
     const char *url = settings->serve_directory ? NULL : settings->directory;
     if (!err)
-        err = bsk_finder_spawn(
-            net->rt, &(bsk_finder_options){BSK_DIRECTORY_NAME, net, url, .node = net->rt->node},
-            &net->directory_finder);
-    return err ? err : bsk_registrar_spawn(net, net->directory_finder);
+        err = bsk_resolver_spawn(
+            net->rt, &(bsk_resolver_options){BSK_DIRECTORY_NAME, net, url, .node = net->rt->node},
+            &net->directory_resolver);
+    return err ? err : bsk_directory_client_spawn(net, net->directory_resolver);
 }
 
 bsk_err bsk_net_start(bsk_runtime *rt, const bsk_net_options *options, bsk_net **out) {
@@ -50,24 +50,24 @@ bsk_err bsk_net_start(bsk_runtime *rt, const bsk_net_options *options, bsk_net *
     if (!net) return bsk_no_memory();
     net->rt = rt;
     net->cleanup.run = destroy;
-    bsk_actor *locator = NULL;
+    bsk_actor *node_resolver = NULL;
     err = bsk_settings_read(&net->settings, &rt->mem, options);
     if (!err) err = bsk_sockets_open(&net->sockets, &net->settings);
-    if (!err) err = bsk_locator_hold(net, &locator);
+    if (!err) err = bsk_node_resolver_hold(net, &node_resolver);
     if (err) {
         destroy(&net->cleanup);
         return err;
     }
     bsk_at_shutdown(rt, &net->cleanup); /* actors refer to it from here on */
     choose_advertised_url(net);
-    net->locator = bsk_pid_of(locator);
-    err = bsk_switchboard_spawn(rt, &net->sockets, net->locator, &net->switchboard);
+    net->node_resolver = bsk_pid_of(node_resolver);
+    err = bsk_transport_spawn(rt, &net->sockets, net->node_resolver, &net->transport);
     if (!err) err = start_directory(net);
     if (err) {
-        bsk_stop(rt, net->switchboard);
-        bsk_stop(rt, net->locator);
+        bsk_stop(rt, net->transport);
+        bsk_stop(rt, net->node_resolver);
     }
-    bsk_let_go(locator);
+    bsk_start_held(node_resolver);
     if (!err) *out = net;
     return err;
 }
@@ -78,7 +78,7 @@ bsk_err bsk_net_set_rights(bsk_net *net, const bsk_rights *rights) {
     bsk_err err =
         bsk_keyring_replace(settings->keyring, rights, settings->trusted, settings->trusted_count);
     bsk_msg changed = BSK_MSG(bsk_rights_changed, &(bsk_rights_changed){0});
-    return err ? err : bsk_send(net->rt, net->switchboard, changed);
+    return err ? err : bsk_send(net->rt, net->transport, changed);
 }
 
 const char *bsk_net_url(const bsk_net *net) {
@@ -110,7 +110,7 @@ bsk_err bsk_net_connect(bsk_net *net, const char *url, int64_t timeout_ms, bsk_n
     bsk_linked linked = {0};
     bsk_err err = bsk_destination_of(&net->settings, bsk_text(url), NULL, &destination);
     if (!err)
-        err = bsk_keep_asking(net->rt, net->locator, BSK_MSG(bsk_destination, &destination),
+        err = bsk_keep_asking(net->rt, net->node_resolver, BSK_MSG(bsk_destination, &destination),
                               timeout_ms, BSK_OUT(bsk_linked, &linked));
     if (out) *out = linked.node;
     return err == BSK_ETIMEOUT ? bsk_fail(BSK_EUNREACHABLE, "%s: %s", url, bsk_detail()) : err;
@@ -122,8 +122,8 @@ bsk_err bsk_net_find(bsk_net *net, const char *name, int64_t timeout_ms, bsk_nod
     bsk_err err = bsk_check_name("node's name", bsk_text(name));
     if (!err) {
         bsk_put(wanted.name, bsk_text(name));
-        err = bsk_keep_asking(net->rt, net->locator, BSK_MSG(bsk_locate_name, &wanted), timeout_ms,
-                              BSK_OUT(bsk_linked, &linked));
+        err = bsk_keep_asking(net->rt, net->node_resolver, BSK_MSG(bsk_locate_name, &wanted),
+                              timeout_ms, BSK_OUT(bsk_linked, &linked));
     }
     if (out) *out = linked.node;
     if (err != BSK_ETIMEOUT) return err;

@@ -11,8 +11,8 @@ struct bsk_net {
     bsk_runtime *rt;
     bsk_net_settings settings;
     bsk_sockets sockets;
-    bsk_pid switchboard, locator;
-    bsk_pid directory_finder; /* BSK_NO_PID if there is no directory */
+    bsk_pid transport, node_resolver;
+    bsk_pid directory_resolver; /* BSK_NO_PID if there is no directory */
 };
 
 /* Asks `actor` again and again, with growing pauses, while it fails in a way that may pass. At the

@@ -35,7 +35,7 @@ static BSK_MESSAGE(search);
 static void give_up(bsk_ctx *ctx, const bsk_net *net, bsk_node node, const char *reason) {
     bsk_no_route failure = {.node = node};
     bsk_copy_line(failure.reason, sizeof failure.reason, bsk_text(reason));
-    bsk_send(ctx, net->switchboard, BSK_MSG(bsk_no_route, &failure));
+    bsk_send(ctx, net->transport, BSK_MSG(bsk_no_route, &failure));
 }
 
 static bsk_err expect(search *state, bsk_err err) {
@@ -46,12 +46,12 @@ static bsk_err expect(search *state, bsk_err err) {
 
 static void dial(bsk_ctx *ctx, search *state, const bsk_destination *destination) {
     bsk_msg msg = BSK_MSG(bsk_destination, destination);
-    expect(state, bsk_request(ctx, state->net->locator, msg, BSK_FOREVER, DIALLING));
+    expect(state, bsk_request(ctx, state->net->node_resolver, msg, BSK_FOREVER, DIALLING));
 }
 
 static void consult(bsk_ctx *ctx, search *state) {
     bsk_msg where = BSK_MSG(bsk_where, &(bsk_where){0});
-    expect(state, bsk_request(ctx, state->net->directory_finder, where, BSK_FOREVER, CONSULTING));
+    expect(state, bsk_request(ctx, state->net->directory_resolver, where, BSK_FOREVER, CONSULTING));
 }
 
 static bsk_err one_less(bsk_ctx *ctx, search *state) {
@@ -74,7 +74,7 @@ static bsk_err on_started(bsk_ctx *ctx, search *state, const bsk_started *starte
         dial(ctx, state, &state->destination);
     } else {
         for (size_t i = 0; i < settings->peer_count; i++) dial(ctx, state, &settings->peers[i]);
-        if (state->net->directory_finder.node) consult(ctx, state);
+        if (state->net->directory_resolver.node) consult(ctx, state);
     }
     return one_less(ctx, state);
 }
@@ -142,7 +142,7 @@ static bsk_err on_retry(bsk_ctx *ctx, search *state, const bsk_where *where) {
     return one_less(ctx, state);
 }
 
-BSK_ACTOR(bsk_search, search, (bsk_started, on_started), (bsk_linked, on_linked),
+BSK_ACTOR(bsk_node_lookup, search, (bsk_started, on_started), (bsk_linked, on_linked),
           (bsk_found, on_directory), (bsk_directory_entry, on_entry), (bsk_error, on_error),
           (bsk_where, on_retry));
 
@@ -154,23 +154,23 @@ typedef struct {
 typedef struct {
     bsk_net *net;
     bsk_table memories; /* by node */
-} locator;
+} node_resolver;
 
-static void forget(locator *state, memory *old) {
+static void forget(node_resolver *state, memory *old) {
     bsk_table_remove(&state->memories, state->net->settings.mem, &old->entry);
     bsk_free(state->net->settings.mem, old);
 }
 
-static void drop_locator(void *value) {
-    locator *state = value;
+static void drop_node_resolver(void *value) {
+    node_resolver *state = value;
     BSK_FOR_EACH (memory, each, &state->memories.entries, entry.order) forget(state, each);
 }
-static BSK_MESSAGE(locator, .drop = drop_locator);
+static BSK_MESSAGE(node_resolver, .drop = drop_node_resolver);
 
-static bsk_err on_dialled(bsk_ctx *ctx, locator *state, const bsk_dialled *dialled) {
+static bsk_err on_dialled(bsk_ctx *ctx, node_resolver *state, const bsk_dialled *dialled) {
     const bsk_allocator *mem = state->net->settings.mem;
     if (dialled->introduced && dialled->destination.has_key)
-        bsk_forward(ctx, state->net->switchboard);
+        bsk_forward(ctx, state->net->transport);
     memory *old = BSK_TABLE_FIND(&state->memories, BSK_KEY(dialled->node), memory);
     if (!old && state->memories.count == MOST_REMEMBERED)
         old = BSK_OWNER(state->memories.entries.first, memory, entry.order);
@@ -182,36 +182,37 @@ static bsk_err on_dialled(bsk_ctx *ctx, locator *state, const bsk_dialled *diall
     return BSK_OK;
 }
 
-static bsk_err on_outgoing(bsk_ctx *ctx, locator *state, const bsk_outgoing *outgoing) {
+static bsk_err on_outgoing(bsk_ctx *ctx, node_resolver *state, const bsk_outgoing *outgoing) {
     const memory *known = BSK_TABLE_FIND(&state->memories, BSK_KEY(outgoing->node), memory);
     search begun = {.net = state->net, .node = outgoing->node, .remembered = known};
     if (known) begun.destination = known->dialled.destination;
-    if (bsk_spawn(ctx, BSK_STATE(bsk_search, &begun), BSK_NO_MSG, BSK_PRIVATE_ACTOR, NULL))
+    if (bsk_spawn(ctx, BSK_STATE(bsk_node_lookup, &begun), BSK_NO_MSG, BSK_PRIVATE_ACTOR, NULL))
         give_up(ctx, state->net, outgoing->node, bsk_detail());
     return BSK_OK;
 }
 
-static bsk_err on_name(bsk_ctx *ctx, locator *state, const bsk_locate_name *wanted) {
+static bsk_err on_name(bsk_ctx *ctx, node_resolver *state, const bsk_locate_name *wanted) {
     search begun = {.net = state->net, .wanted = *wanted, .caller = bsk_defer(ctx)};
     bsk_err err =
-        bsk_spawn(ctx, BSK_STATE(bsk_search, &begun), BSK_NO_MSG, BSK_PRIVATE_ACTOR, NULL);
+        bsk_spawn(ctx, BSK_STATE(bsk_node_lookup, &begun), BSK_NO_MSG, BSK_PRIVATE_ACTOR, NULL);
     if (err) bsk_refuse(ctx, begun.caller, err);
     return BSK_OK;
 }
 
-static bsk_err on_destination(bsk_ctx *ctx, locator *state, const bsk_destination *destination) {
+static bsk_err on_destination(bsk_ctx *ctx, node_resolver *state,
+                              const bsk_destination *destination) {
     bsk_caller caller = bsk_defer(ctx);
-    bsk_err err = bsk_dial_spawn(ctx, state->net, destination, caller);
+    bsk_err err = bsk_dialler_spawn(ctx, state->net, destination, caller);
     if (err) bsk_refuse(ctx, caller, err);
     return BSK_OK;
 }
 
-BSK_ACTOR(bsk_locator, locator, (bsk_outgoing, on_outgoing), (bsk_destination, on_destination),
-          (bsk_dialled, on_dialled), (bsk_locate_name, on_name));
+BSK_ACTOR(bsk_node_resolver, node_resolver, (bsk_outgoing, on_outgoing),
+          (bsk_destination, on_destination), (bsk_dialled, on_dialled), (bsk_locate_name, on_name));
 
-bsk_err bsk_locator_hold(bsk_net *net, bsk_actor **out) {
-    bsk_birth birth = {.parent = net->rt->system,
-                       .state = BSK_STATE(bsk_locator, &(locator){.net = net}),
-                       .options = BSK_PRIVATE_ACTOR};
-    return bsk_spawn_held(&net->rt->outside, &birth, out);
+bsk_err bsk_node_resolver_hold(bsk_net *net, bsk_actor **out) {
+    bsk_spawn_args args = {.parent = net->rt->system,
+                           .state = BSK_STATE(bsk_node_resolver, &(node_resolver){.net = net}),
+                           .options = BSK_PRIVATE_ACTOR};
+    return bsk_spawn_held(&net->rt->outside, &args, out);
 }

@@ -12,7 +12,7 @@ typedef struct {
 } bsk_locate_name;
 BSK_EXTERN_MESSAGE(bsk_locate_name);
 
-/* Spawns it held, since it and the switchboard each need the other's PID before they run. */
-bsk_err bsk_locator_hold(bsk_net *net, bsk_actor **out);
+/* Spawns it held, since it and the transport each need the other's PID before they run. */
+bsk_err bsk_node_resolver_hold(bsk_net *net, bsk_actor **out);
 
 #endif

@@ -48,25 +48,25 @@ typedef struct {
     refusals refused;
     bsk_alarm next_start;
     char failures[BSK_TEXT_MAX];
-} finder;
+} resolver;
 
-static bsk_err clone_finder(void *copy) {
-    bsk_buf_ref(((finder *)copy)->destinations);
+static bsk_err clone_resolver(void *copy) {
+    bsk_buf_ref(((resolver *)copy)->destinations);
     return BSK_OK;
 }
 
-static void drop_finder(void *value) {
-    finder *state = value;
+static void drop_resolver(void *value) {
+    resolver *state = value;
     bsk_buf_unref(state->destinations);
     bsk_buffer_free(&state->callers, state->mem);
 }
-static BSK_MESSAGE(finder, .clone = clone_finder, .drop = drop_finder);
+static BSK_MESSAGE(resolver, .clone = clone_resolver, .drop = drop_resolver);
 
-static size_t url_count(const finder *state) {
+static size_t url_count(const resolver *state) {
     return bsk_buf_bytes(state->destinations).size / sizeof(bsk_destination);
 }
 
-static void end_round(bsk_ctx *ctx, finder *state, bsk_err err) {
+static void end_round(bsk_ctx *ctx, resolver *state, bsk_err err) {
     const bsk_caller *callers = (const void *)state->callers.data;
     for (size_t i = 0; i < state->callers.size / sizeof *callers; i++) {
         if (err) bsk_refuse(ctx, callers[i], bsk_fail(err, "%s", state->failures));
@@ -76,13 +76,13 @@ static void end_round(bsk_ctx *ctx, finder *state, bsk_err err) {
     state->round += MOST_URLS;
 }
 
-static bool is_of_this_round(bsk_ctx *ctx, const finder *state) {
+static bool is_of_this_round(bsk_ctx *ctx, const resolver *state) {
     return bsk_tag(ctx) - state->round < MOST_URLS;
 }
 
-static void start_next(bsk_ctx *ctx, finder *state);
+static void start_next(bsk_ctx *ctx, resolver *state);
 
-static void note_failure(bsk_ctx *ctx, finder *state, bsk_err code, const char *text) {
+static void note_failure(bsk_ctx *ctx, resolver *state, bsk_err code, const char *text) {
     size_t length = strlen(state->failures);
     snprintf(state->failures + length, sizeof state->failures - length, "%s%s", length ? "; " : "",
              text);
@@ -91,13 +91,13 @@ static void note_failure(bsk_ctx *ctx, finder *state, bsk_err code, const char *
     else end_round(ctx, state, state->denied == state->failed ? BSK_EDENIED : BSK_EUNREACHABLE);
 }
 
-static void look_on(bsk_ctx *ctx, finder *state, bsk_node node, uint64_t tag) {
+static void look_on(bsk_ctx *ctx, resolver *state, bsk_node node, uint64_t tag) {
     bsk_err err = bsk_request_find(ctx, node, state->name, FIND_TIMEOUT_MS, tag);
     if (err) note_failure(ctx, state, err, bsk_detail());
 }
 
 /* Each URL has a head start on the next, so their order counts but a silent one stalls nothing. */
-static void start_next(bsk_ctx *ctx, finder *state) {
+static void start_next(bsk_ctx *ctx, resolver *state) {
     if (state->started == url_count(state)) return;
     const bsk_destination *destinations = bsk_buf_bytes(state->destinations).data;
     size_t index = (state->first + state->started++) % url_count(state);
@@ -105,13 +105,13 @@ static void start_next(bsk_ctx *ctx, finder *state) {
     if (state->started < url_count(state))
         bsk_alarm_set(ctx, &state->next_start, bsk_now_ms(ctx) + HEAD_START_MS);
     bool shut_out = (state->refused.urls >> index & 1) && bsk_now_ms(ctx) < state->refused.until_ms;
-    bsk_err err =
-        shut_out ? bsk_fail(BSK_EDENIED, "%s", state->refused.text)
-                 : bsk_request(ctx, state->net->locator, dial, BSK_FOREVER, state->round + index);
+    bsk_err err = shut_out ? bsk_fail(BSK_EDENIED, "%s", state->refused.text)
+                           : bsk_request(ctx, state->net->node_resolver, dial, BSK_FOREVER,
+                                         state->round + index);
     if (err) note_failure(ctx, state, err, bsk_detail());
 }
 
-static void ask_beside(bsk_ctx *ctx, finder *state, const bsk_where *where) {
+static void ask_beside(bsk_ctx *ctx, resolver *state, const bsk_where *where) {
     state->asking_beside = true;
     bsk_err err =
         bsk_request(ctx, state->beside, BSK_MSG(bsk_where, where), BSK_FOREVER, state->round);
@@ -119,7 +119,7 @@ static void ask_beside(bsk_ctx *ctx, finder *state, const bsk_where *where) {
 }
 
 /* Not too often, since every node may be turning everyone away. */
-static void move_on(bsk_ctx *ctx, finder *state) {
+static void move_on(bsk_ctx *ctx, resolver *state) {
     int64_t now_ms = bsk_now_ms(ctx);
     bool has_choice = url_count(state) > 1 || state->beside.node;
     if (!has_choice || (state->moved_ms && now_ms < state->moved_ms + SHORTEST_STAY_MS)) return;
@@ -129,7 +129,7 @@ static void move_on(bsk_ctx *ctx, finder *state) {
     state->moved_ms = now_ms;
 }
 
-static bsk_err on_where(bsk_ctx *ctx, finder *state, const bsk_where *where) {
+static bsk_err on_where(bsk_ctx *ctx, resolver *state, const bsk_where *where) {
     if (where->shunned && where->shunned == state->found.node) move_on(ctx, state);
     bsk_caller caller = bsk_defer(ctx);
     bool in_progress = state->callers.size;
@@ -148,19 +148,19 @@ static bsk_err on_where(bsk_ctx *ctx, finder *state, const bsk_where *where) {
     return BSK_OK;
 }
 
-static bsk_err on_alarm(bsk_ctx *ctx, finder *state, const bsk_alarm_rang *rang) {
+static bsk_err on_alarm(bsk_ctx *ctx, resolver *state, const bsk_alarm_rang *rang) {
     (void)rang;
     bsk_alarm_heard(&state->next_start);
     if (state->callers.size) start_next(ctx, state);
     return BSK_OK;
 }
 
-static bsk_err on_linked(bsk_ctx *ctx, finder *state, const bsk_linked *linked) {
+static bsk_err on_linked(bsk_ctx *ctx, resolver *state, const bsk_linked *linked) {
     if (is_of_this_round(ctx, state)) look_on(ctx, state, linked->node, bsk_tag(ctx));
     return BSK_OK;
 }
 
-static void note_refusal(bsk_ctx *ctx, finder *state, size_t index, const char *text) {
+static void note_refusal(bsk_ctx *ctx, resolver *state, size_t index, const char *text) {
     refusals *refused = &state->refused;
     uint64_t url = UINT64_C(1) << index;
     refused->urls |= url;
@@ -177,7 +177,7 @@ static void forget_refusal(refusals *refused, size_t index) {
     if (!refused->urls) refused->count = 0;
 }
 
-static bsk_err on_found(bsk_ctx *ctx, finder *state, const bsk_found *found) {
+static bsk_err on_found(bsk_ctx *ctx, resolver *state, const bsk_found *found) {
     if (!is_of_this_round(ctx, state)) return BSK_OK;
     if (state->asking_beside) {
         state->asking_beside = false;
@@ -194,7 +194,7 @@ static bsk_err on_found(bsk_ctx *ctx, finder *state, const bsk_found *found) {
     return BSK_OK;
 }
 
-static bsk_err on_error(bsk_ctx *ctx, finder *state, const bsk_error *error) {
+static bsk_err on_error(bsk_ctx *ctx, resolver *state, const bsk_error *error) {
     if (!is_of_this_round(ctx, state)) return BSK_OK;
     if (error->code == BSK_EDENIED && url_count(state))
         note_refusal(ctx, state, (size_t)(bsk_tag(ctx) - state->round), error->text);
@@ -202,21 +202,21 @@ static bsk_err on_error(bsk_ctx *ctx, finder *state, const bsk_error *error) {
     return BSK_OK;
 }
 
-static bsk_err on_down(bsk_ctx *ctx, finder *state, const bsk_down *down) {
+static bsk_err on_down(bsk_ctx *ctx, resolver *state, const bsk_down *down) {
     (void)ctx;
     (void)down;
     state->found = BSK_NO_PID;
     return BSK_OK;
 }
 
-static bsk_err on_stopping(bsk_ctx *ctx, finder *state, const bsk_stopping *stopping) {
+static bsk_err on_stopping(bsk_ctx *ctx, resolver *state, const bsk_stopping *stopping) {
     (void)stopping;
     snprintf(state->failures, sizeof state->failures, "it was closed");
     end_round(ctx, state, BSK_ECLOSED);
     return BSK_OK;
 }
 
-BSK_ACTOR(bsk_finder, finder, (bsk_where, on_where), (bsk_alarm_rang, on_alarm),
+BSK_ACTOR(bsk_resolver, resolver, (bsk_where, on_where), (bsk_alarm_rang, on_alarm),
           (bsk_linked, on_linked), (bsk_found, on_found), (bsk_error, on_error),
           (bsk_down, on_down), (bsk_stopping, on_stopping));
 
@@ -245,16 +245,16 @@ static bsk_err read_urls(const bsk_net *net, const char *urls, bsk_buf **out) {
     return err;
 }
 
-bsk_err bsk_finder_spawn(bsk_runtime *rt, const bsk_finder_options *options, bsk_pid *out) {
-    finder state = {.mem = &rt->mem,
-                    .net = options->net,
-                    .node = options->node,
-                    .beside = options->beside,
-                    .round = 1};
+bsk_err bsk_resolver_spawn(bsk_runtime *rt, const bsk_resolver_options *options, bsk_pid *out) {
+    resolver state = {.mem = &rt->mem,
+                      .net = options->net,
+                      .node = options->node,
+                      .beside = options->beside,
+                      .round = 1};
     bsk_put(state.name, bsk_text(options->name));
     bsk_err err =
         options->urls ? read_urls(options->net, options->urls, &state.destinations) : BSK_OK;
-    if (!err) err = bsk_spawn_service(rt, BSK_STATE(bsk_finder, &state), BSK_PRIVATE_ACTOR, out);
+    if (!err) err = bsk_spawn_service(rt, BSK_STATE(bsk_resolver, &state), BSK_PRIVATE_ACTOR, out);
     bsk_buf_unref(state.destinations);
     return err;
 }

@@ -20,10 +20,10 @@ typedef struct {
     bsk_net *net;
     const char *urls; /* separated by commas */
     bsk_node node;
-    bsk_pid beside; /* another finder: on the node where that finds its actor */
-} bsk_finder_options;
+    bsk_pid beside; /* another resolver: on the node where that finds its actor */
+} bsk_resolver_options;
 
-bsk_err bsk_finder_spawn(bsk_runtime *rt, const bsk_finder_options *options, bsk_pid *out);
+bsk_err bsk_resolver_spawn(bsk_runtime *rt, const bsk_resolver_options *options, bsk_pid *out);
 
 /* The pause before trying to reach something again, after `failures` in a row. */
 int64_t bsk_redial_pause_ms(uint32_t failures);

@@ -218,7 +218,7 @@ bool bsk_more_parts(void *socket) {
     return more;
 }
 
-bool bsk_monitor_next(void *monitor, unsigned *event, uint32_t *value) {
+bool bsk_socket_next_event(void *monitor, unsigned *event, uint32_t *value) {
     uint8_t report[sizeof(uint16_t) + sizeof *value] = {0};
     if (bsk_receive_part(monitor, report, sizeof report) < 0) return false;
     while (bsk_more_parts(monitor)) bsk_receive_part(monitor, NULL, 0);

@@ -47,9 +47,9 @@ int bsk_receive_part(void *socket, void *out, size_t capacity);
 bool bsk_more_parts(void *socket);
 
 /* Takes a report from a monitor, if one waits. */
-bool bsk_monitor_next(void *monitor, unsigned *event, uint32_t *value);
+bool bsk_socket_next_event(void *monitor, unsigned *event, uint32_t *value);
 
 /* In gate.c. Answers every waiting request at the gate, and logs the refusals. */
-void bsk_gate_serve(bsk_sockets *sockets, bsk_ctx *ctx);
+void bsk_zap_serve(bsk_sockets *sockets, bsk_ctx *ctx);
 
 #endif

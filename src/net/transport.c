@@ -52,21 +52,21 @@ typedef struct line {
 typedef struct {
     bsk_links links;
     bsk_sockets *sockets;
-    bsk_pid locator;
+    bsk_pid node_resolver;
     port listener;
     bsk_table ports; /* by descriptor */
     bsk_table lines; /* the listener's, by routing id */
     bsk_list unread, closed;
     bsk_alarm alarm;
     bool carrying_on;
-} switchboard;
-static BSK_MESSAGE(switchboard);
+} transport;
+static BSK_MESSAGE(transport);
 
-static const bsk_allocator *mem_of(const switchboard *board) {
+static const bsk_allocator *mem_of(const transport *board) {
     return board->links.settings->mem;
 }
 
-static void mark_unread(switchboard *board, port *used) {
+static void mark_unread(transport *board, port *used) {
     if (!bsk_list_has(&board->unread, &used->unread))
         bsk_list_append(&board->unread, &used->unread);
 }
@@ -100,7 +100,7 @@ static bsk_err send_frame(bsk_links *links, bsk_connection *connection, bsk_byte
     zmq_msg_t id, frame;
     if (to->cause) return BSK_OK;
     if (!fill(&frame, head, piece)) return bsk_no_memory();
-    mark_unread(BSK_CONTAINER(links, switchboard, links), to->port);
+    mark_unread(BSK_CONTAINER(links, transport, links), to->port);
     bool addressed = connection->dialled || (fill(&id, to->entry.key, (bsk_bytes){0}) &&
                                              send_message(socket, &id, ZMQ_SNDMORE));
     if (!addressed) zmq_msg_close(&frame);
@@ -111,7 +111,7 @@ static bsk_err send_frame(bsk_links *links, bsk_connection *connection, bsk_byte
 }
 
 static void close_line(bsk_links *links, bsk_connection *connection, bool linger) {
-    switchboard *board = BSK_CONTAINER(links, switchboard, links);
+    transport *board = BSK_CONTAINER(links, transport, links);
     line *ended = BSK_CONTAINER(connection, line, connection);
     if (ended->cause) bsk_list_remove(&ended->port->severed, &ended->item);
     if (!connection->dialled) bsk_table_remove(&board->lines, mem_of(board), &ended->entry);
@@ -119,7 +119,7 @@ static void close_line(bsk_links *links, bsk_connection *connection, bool linger
     bsk_list_append(&board->closed, &ended->item);
 }
 
-static bsk_err watch_port(switchboard *board, port *opened) {
+static bsk_err watch_port(transport *board, port *opened) {
     bsk_err err = BSK_OK;
     for (int i = 0; i < 2; i++) {
         struct port_fd *each = &opened->fds[i];
@@ -131,7 +131,7 @@ static bsk_err watch_port(switchboard *board, port *opened) {
     return err;
 }
 
-static void unwatch_port(switchboard *board, port *closing) {
+static void unwatch_port(transport *board, port *closing) {
     for (int i = 0; i < 2 && closing->fds[i].port; i++) {
         bsk_unwatch_fd(board->links.ctx, closing->fds[i].fd);
         bsk_table_remove(&board->ports, mem_of(board), &closing->fds[i].entry);
@@ -140,7 +140,7 @@ static void unwatch_port(switchboard *board, port *closing) {
         bsk_list_remove(&board->unread, &closing->unread);
 }
 
-static void free_closed_lines(switchboard *board) {
+static void free_closed_lines(transport *board) {
     BSK_FOR_EACH (line, each, &board->closed, item) {
         if (each->connection.dialled) {
             unwatch_port(board, each->port);
@@ -163,7 +163,7 @@ static bool receive(void *socket, zmq_msg_t *message) {
 }
 
 /* The gate put the key on the frame; the routing id's part does not keep it. */
-static line *accept_line(switchboard *board, bsk_bytes id, zmq_msg_t *frame) {
+static line *accept_line(transport *board, bsk_bytes id, zmq_msg_t *frame) {
     line *accepted = bsk_zalloc(mem_of(board), sizeof *accepted + id.size);
     if (!accepted) return NULL;
     accepted->port = &board->listener;
@@ -178,14 +178,14 @@ static line *accept_line(switchboard *board, bsk_bytes id, zmq_msg_t *frame) {
 }
 
 /* A peer may choose its routing id, so one that has just been vacated could be taken by another. */
-static bool is_from(const switchboard *board, const line *from, zmq_msg_t *frame) {
+static bool is_from(const transport *board, const line *from, zmq_msg_t *frame) {
     if (from->connection.dialled || !board->links.settings->encrypted) return true;
     const char *user = zmq_msg_gets(frame, "User-Id");
     return user && strcmp(user, bsk_key_print(&from->connection.key).text) == 0;
 }
 
 /* False if the socket is empty. */
-static bool read_frame(switchboard *board, port *source, zmq_msg_t *id, zmq_msg_t *frame) {
+static bool read_frame(transport *board, port *source, zmq_msg_t *id, zmq_msg_t *frame) {
     void *socket = source->socket.data;
     if ((!source->line && !receive(socket, id)) || !receive(socket, frame)) return false;
     line *from = source->line ? source->line : BSK_TABLE_FIND(&board->lines, bytes_of(id), line);
@@ -199,7 +199,7 @@ static bool read_frame(switchboard *board, port *source, zmq_msg_t *id, zmq_msg_
     return true;
 }
 
-static void read_port(switchboard *board, port *source, unsigned *budget) {
+static void read_port(transport *board, port *source, unsigned *budget) {
     zmq_msg_t id, frame;
     zmq_msg_init(&id);
     zmq_msg_init(&frame);
@@ -215,13 +215,13 @@ static void read_port(switchboard *board, port *source, unsigned *budget) {
     }
 }
 
-static void begin(switchboard *board, bsk_ctx *ctx) {
+static void begin(transport *board, bsk_ctx *ctx) {
     board->links.ctx = ctx;
     board->links.now_ms = bsk_now_ms(ctx);
 }
 
 /* Every handler ends here. None fails, since that would end every link. */
-static bsk_err finish(switchboard *board, bsk_ctx *ctx) {
+static bsk_err finish(transport *board, bsk_ctx *ctx) {
     for (unsigned budget = FRAMES_PER_TURN; board->unread.first;) {
         read_port(board, BSK_OWNER(board->unread.first, port, unread), &budget);
         if (budget > 0) continue;
@@ -253,9 +253,9 @@ static void explain_dial_failure(line *dialled, bool encrypted, unsigned event, 
 }
 
 /* The listener's reports name only a descriptor, which a newer line may have by now. */
-static void read_monitor(switchboard *board, port *source) {
+static void read_monitor(transport *board, port *source) {
     unsigned event;
-    for (uint32_t value; bsk_monitor_next(source->socket.monitor, &event, &value);) {
+    for (uint32_t value; bsk_socket_next_event(source->socket.monitor, &event, &value);) {
         if (source->line)
             explain_dial_failure(source->line, board->links.settings->encrypted, event, value);
         else
@@ -264,37 +264,37 @@ static void read_monitor(switchboard *board, port *source) {
     }
 }
 
-static bsk_err on_ready(bsk_ctx *ctx, switchboard *board, const bsk_fd_ready *ready) {
+static bsk_err on_ready(bsk_ctx *ctx, transport *board, const bsk_fd_ready *ready) {
     begin(board, ctx);
     struct port_fd *found = BSK_TABLE_FIND(&board->ports, BSK_KEY(ready->fd), struct port_fd);
-    if (!found) bsk_gate_serve(board->sockets, ctx);
+    if (!found) bsk_zap_serve(board->sockets, ctx);
     if (found && found != found->port->fds) read_monitor(board, found->port);
     if (found) mark_unread(board, found->port);
     return finish(board, ctx);
 }
 
-static bsk_err on_carry_on(bsk_ctx *ctx, switchboard *board, const carry_on *msg) {
+static bsk_err on_carry_on(bsk_ctx *ctx, transport *board, const carry_on *msg) {
     (void)msg;
     begin(board, ctx);
     board->carrying_on = false;
     return finish(board, ctx);
 }
 
-static bsk_err on_outgoing(bsk_ctx *ctx, switchboard *board, const bsk_outgoing *outgoing) {
+static bsk_err on_outgoing(bsk_ctx *ctx, transport *board, const bsk_outgoing *outgoing) {
     begin(board, ctx);
-    if (!bsk_links_flush(&board->links, outgoing->node) && bsk_forward(ctx, board->locator))
+    if (!bsk_links_flush(&board->links, outgoing->node) && bsk_forward(ctx, board->node_resolver))
         bsk_link_ended(ctx, outgoing->node, bsk_detail());
     return finish(board, ctx);
 }
 
-static bsk_err on_no_route(bsk_ctx *ctx, switchboard *board, const bsk_no_route *failure) {
+static bsk_err on_no_route(bsk_ctx *ctx, transport *board, const bsk_no_route *failure) {
     begin(board, ctx);
     if (!bsk_links_flush(&board->links, failure->node))
         bsk_link_ended(ctx, failure->node, failure->reason);
     return finish(board, ctx);
 }
 
-static bsk_err on_dial(bsk_ctx *ctx, switchboard *board, const bsk_dial_address *dial) {
+static bsk_err on_dial(bsk_ctx *ctx, transport *board, const bsk_dial_address *dial) {
     begin(board, ctx);
     line *dialled = bsk_zalloc(mem_of(board), sizeof *dialled);
     port *opened = dialled ? bsk_zalloc(mem_of(board), sizeof *opened) : NULL;
@@ -320,20 +320,20 @@ static bsk_err on_dial(bsk_ctx *ctx, switchboard *board, const bsk_dial_address 
     return finish(board, ctx);
 }
 
-static bsk_err on_rights(bsk_ctx *ctx, switchboard *board, const bsk_rights_changed *changed) {
+static bsk_err on_rights(bsk_ctx *ctx, transport *board, const bsk_rights_changed *changed) {
     (void)changed;
     begin(board, ctx);
     bsk_links_review(&board->links);
     return finish(board, ctx);
 }
 
-static bsk_err on_dialled(bsk_ctx *ctx, switchboard *board, const bsk_dialled *dialled) {
+static bsk_err on_dialled(bsk_ctx *ctx, transport *board, const bsk_dialled *dialled) {
     begin(board, ctx);
     bsk_links_vouch(&board->links, dialled->node, &dialled->destination.key);
     return finish(board, ctx);
 }
 
-static bsk_err on_alarm(bsk_ctx *ctx, switchboard *board, const bsk_alarm_rang *rang) {
+static bsk_err on_alarm(bsk_ctx *ctx, transport *board, const bsk_alarm_rang *rang) {
     (void)rang;
     begin(board, ctx);
     bsk_alarm_heard(&board->alarm);
@@ -341,7 +341,7 @@ static bsk_err on_alarm(bsk_ctx *ctx, switchboard *board, const bsk_alarm_rang *
     return finish(board, ctx);
 }
 
-static bsk_err on_started(bsk_ctx *ctx, switchboard *board, const bsk_started *started) {
+static bsk_err on_started(bsk_ctx *ctx, transport *board, const bsk_started *started) {
     (void)started;
     begin(board, ctx);
     board->listener.socket = board->sockets->listener;
@@ -349,13 +349,13 @@ static bsk_err on_started(bsk_ctx *ctx, switchboard *board, const bsk_started *s
     bsk_err err = watch_port(board, &board->listener);
     if (!err) err = bsk_watch_fd(ctx, bsk_socket_fd(board->sockets->gate), BSK_READABLE);
     if (err) return err;
-    bsk_gate_serve(board->sockets, ctx);
+    bsk_zap_serve(board->sockets, ctx);
     read_monitor(board, &board->listener);
     mark_unread(board, &board->listener);
     return finish(board, ctx);
 }
 
-static bsk_err on_stopping(bsk_ctx *ctx, switchboard *board, const bsk_stopping *stopping) {
+static bsk_err on_stopping(bsk_ctx *ctx, transport *board, const bsk_stopping *stopping) {
     (void)stopping;
     begin(board, ctx);
     bsk_links_end_all(&board->links);
@@ -364,17 +364,17 @@ static bsk_err on_stopping(bsk_ctx *ctx, switchboard *board, const bsk_stopping 
     return BSK_OK;
 }
 
-BSK_ACTOR(bsk_switchboard, switchboard, (bsk_fd_ready, on_ready), (bsk_outgoing, on_outgoing),
+BSK_ACTOR(bsk_transport, transport, (bsk_fd_ready, on_ready), (bsk_outgoing, on_outgoing),
           (carry_on, on_carry_on), (bsk_alarm_rang, on_alarm), (bsk_dial_address, on_dial),
           (bsk_no_route, on_no_route), (bsk_rights_changed, on_rights), (bsk_dialled, on_dialled),
           (bsk_started, on_started), (bsk_stopping, on_stopping));
 
-bsk_err bsk_switchboard_spawn(bsk_runtime *rt, bsk_sockets *sockets, bsk_pid locator,
-                              bsk_pid *out) {
-    switchboard board = {
+bsk_err bsk_transport_spawn(bsk_runtime *rt, bsk_sockets *sockets, bsk_pid node_resolver,
+                            bsk_pid *out) {
+    transport board = {
         .links = {sockets->settings, send_frame, close_line, .due_ms = BSK_NEVER},
         .sockets = sockets,
-        .locator = locator,
+        .node_resolver = node_resolver,
     };
-    return bsk_spawn_dispatcher(rt, BSK_STATE(bsk_switchboard, &board), out);
+    return bsk_spawn_dispatcher(rt, BSK_STATE(bsk_transport, &board), out);
 }

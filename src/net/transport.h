@@ -15,8 +15,8 @@ typedef struct {
 } bsk_dial_address;
 BSK_EXTERN_MESSAGE(bsk_dial_address);
 
-/* The locator gets a bsk_outgoing for each node that has mail and no link. It makes a link, or
- * sends this back. */
+/* The node resolver gets a bsk_outgoing for each node that has mail and no link. It makes a link,
+ * or sends this back. */
 typedef struct {
     bsk_node node;
     char reason[BSK_TEXT_MAX];
@@ -28,6 +28,7 @@ typedef struct {
 } bsk_rights_changed;
 BSK_EXTERN_MESSAGE(bsk_rights_changed);
 
-bsk_err bsk_switchboard_spawn(bsk_runtime *rt, bsk_sockets *sockets, bsk_pid locator, bsk_pid *out);
+bsk_err bsk_transport_spawn(bsk_runtime *rt, bsk_sockets *sockets, bsk_pid node_resolver,
+                            bsk_pid *out);
 
 #endif

@@ -54,7 +54,7 @@ static void log_refusal(bsk_ctx *ctx, bsk_refusal_log *log, const bsk_curve_key 
             bsk_key_print(key).text, address, others);
 }
 
-void bsk_gate_serve(bsk_sockets *sockets, bsk_ctx *ctx) {
+void bsk_zap_serve(bsk_sockets *sockets, bsk_ctx *ctx) {
     const bsk_net_settings *settings = sockets->settings;
     for (zap_part parts[ZAP_PARTS]; receive_request(sockets->gate, parts);) {
         bsk_curve_key key;

@@ -20,20 +20,20 @@ typedef struct {
     bool has_spoken;
     uint8_t heard[MECHANISM_END];
     size_t heard_size;
-} greeter;
-static BSK_MESSAGE(greeter);
+} zmtp_probe;
+static BSK_MESSAGE(zmtp_probe);
 
 const char *bsk_mismatch_text(bool we_encrypt) {
     return we_encrypt ? "the port is not encrypted, but a key was given"
                       : "the port is encrypted, and no key was given";
 }
 
-static bsk_err give_up(bsk_ctx *ctx, const greeter *state) {
+static bsk_err give_up(bsk_ctx *ctx, const zmtp_probe *state) {
     bsk_refuse(ctx, state->caller, bsk_fail(BSK_EUNREACHABLE, "it sent no greeting"));
     return bsk_stop(ctx, bsk_self(ctx));
 }
 
-static bsk_err on_address(bsk_ctx *ctx, greeter *state, const bsk_socket_address *address) {
+static bsk_err on_address(bsk_ctx *ctx, zmtp_probe *state, const bsk_socket_address *address) {
     state->caller = bsk_defer(ctx);
     state->fd = socket(address->raw.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (state->fd < 0 ||
@@ -44,7 +44,7 @@ static bsk_err on_address(bsk_ctx *ctx, greeter *state, const bsk_socket_address
     return BSK_OK;
 }
 
-static bsk_err speak(bsk_ctx *ctx, greeter *state) {
+static bsk_err speak(bsk_ctx *ctx, zmtp_probe *state) {
     state->has_spoken = true;
     bsk_unwatch_fd(ctx, state->fd);
     if (send(state->fd, opening, sizeof opening, MSG_NOSIGNAL) != sizeof opening ||
@@ -53,7 +53,7 @@ static bsk_err speak(bsk_ctx *ctx, greeter *state) {
     return BSK_OK;
 }
 
-static bsk_err on_ready(bsk_ctx *ctx, greeter *state, const bsk_fd_ready *ready) {
+static bsk_err on_ready(bsk_ctx *ctx, zmtp_probe *state, const bsk_fd_ready *ready) {
     if (!state->has_spoken) return speak(ctx, state);
     ssize_t size =
         read(ready->fd, state->heard + state->heard_size, MECHANISM_END - state->heard_size);
@@ -66,7 +66,7 @@ static bsk_err on_ready(bsk_ctx *ctx, greeter *state, const bsk_fd_ready *ready)
     return bsk_stop(ctx, bsk_self(ctx));
 }
 
-static bsk_err on_stopping(bsk_ctx *ctx, greeter *state, const bsk_stopping *stopping) {
+static bsk_err on_stopping(bsk_ctx *ctx, zmtp_probe *state, const bsk_stopping *stopping) {
     (void)stopping;
     if (state->fd < 0) return BSK_OK;
     bsk_unwatch_fd(ctx, state->fd);
@@ -74,13 +74,13 @@ static bsk_err on_stopping(bsk_ctx *ctx, greeter *state, const bsk_stopping *sto
     return BSK_OK;
 }
 
-BSK_ACTOR(bsk_greeter, greeter, (bsk_socket_address, on_address), (bsk_fd_ready, on_ready),
+BSK_ACTOR(bsk_zmtp_probe, zmtp_probe, (bsk_socket_address, on_address), (bsk_fd_ready, on_ready),
           (bsk_stopping, on_stopping));
 
-bsk_err bsk_request_greeting(bsk_ctx *ctx, const bsk_socket_address *address, int64_t timeout_ms,
-                             uint64_t tag) {
+bsk_err bsk_zmtp_probe_request(bsk_ctx *ctx, const bsk_socket_address *address, int64_t timeout_ms,
+                               uint64_t tag) {
     bsk_pid child;
-    bsk_err err = bsk_spawn(ctx, BSK_STATE(bsk_greeter, &(greeter){.fd = -1}), BSK_NO_MSG,
+    bsk_err err = bsk_spawn(ctx, BSK_STATE(bsk_zmtp_probe, &(zmtp_probe){.fd = -1}), BSK_NO_MSG,
                             BSK_PRIVATE_ACTOR, &child);
     if (err) return err;
     return bsk_request(ctx, child, BSK_MSG(bsk_socket_address, address), timeout_ms, tag);

@@ -15,8 +15,8 @@ typedef struct {
 BSK_EXTERN_MESSAGE(bsk_greeting);
 
 /* Spawns a child to do it. It ends as bsk_request does, in bsk_greeting or bsk_error. */
-bsk_err bsk_request_greeting(bsk_ctx *ctx, const bsk_socket_address *address, int64_t timeout_ms,
-                             uint64_t tag);
+bsk_err bsk_zmtp_probe_request(bsk_ctx *ctx, const bsk_socket_address *address, int64_t timeout_ms,
+                               uint64_t tag);
 
 /* What to tell a user whose side, encrypted or not, differs from the port's. */
 const char *bsk_mismatch_text(bool we_encrypt);

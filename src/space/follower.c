@@ -87,9 +87,9 @@ static bsk_err request_next(bsk_ctx *ctx, follower *self) {
 }
 
 static void ask(bsk_ctx *ctx, follower *self) {
-    bsk_monitor_lock(&self->proxy->monitor); /* `spaces` cannot close meanwhile */
+    bsk_cond_acquire(&self->proxy->lock); /* `spaces` cannot close meanwhile */
     bsk_err err = request_next(ctx, self);
-    bsk_monitor_unlock(&self->proxy->monitor);
+    bsk_cond_release(&self->proxy->lock);
     self->asking = !err;
     self->asked_ms = bsk_now_ms(ctx);
     if (err) lose_touch(self, err, bsk_detail());
@@ -192,13 +192,13 @@ static bsk_err request_edit(bsk_ctx *ctx, bsk_proxy *proxy, const bsk_proxy_orde
                             uint64_t tag) {
     bsk_command_options options = order->options;
     if (options.id) options.id = order->id;
-    bsk_monitor_lock(&proxy->monitor);
+    bsk_cond_acquire(&proxy->lock);
     bsk_err err = proxy->spaces
                       ? bsk_request_command(ctx, proxy->spaces->app, BSK_SPACE_TYPE, proxy->space,
                                             BSK_MSG(bsk_edit_space, &order->edit), &options,
                                             order->timeout_ms, tag)
                       : closed();
-    bsk_monitor_unlock(&proxy->monitor);
+    bsk_cond_release(&proxy->lock);
     return err;
 }
 
@@ -264,12 +264,12 @@ static bsk_err on_started(bsk_ctx *ctx, follower *self, const bsk_started *start
     return bsk_every(ctx, tick_ms(self), BSK_MSG(bsk_none, &(bsk_none){0}), NULL);
 }
 
-BSK_ACTOR(bsk_follower, follower, (bsk_started, on_started), (bsk_none, on_tick),
+BSK_ACTOR(bsk_space_follower, follower, (bsk_started, on_started), (bsk_none, on_tick),
           (bsk_entity_state, on_state), (bsk_history, on_history), (bsk_proxy_order, on_order),
           (bsk_receipt, on_receipt), (bsk_error, on_error), (bsk_stopping, on_stopping));
 
 bsk_err bsk_follower_spawn(bsk_proxy *proxy) {
-    return bsk_spawn_service(proxy->rt, BSK_STATE(bsk_follower, &(follower){.proxy = proxy}),
+    return bsk_spawn_service(proxy->rt, BSK_STATE(bsk_space_follower, &(follower){.proxy = proxy}),
                              BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_NONE),
                              &proxy->follower);
 }

@@ -23,8 +23,8 @@ void bsk_proxy_unref(bsk_proxy *proxy) {
 static void announce(bsk_proxy *proxy) {
     if (proxy->fd >= 0 && !proxy->has_news) eventfd_write(proxy->fd, 1);
     proxy->has_news = true;
-    if (proxy->owner_bell) bsk_notice_ring(proxy->rt, proxy->owner_bell);
-    bsk_monitor_wake(&proxy->monitor);
+    if (proxy->owner_wakeup) bsk_actor_event_signal(proxy->rt, proxy->owner_wakeup);
+    bsk_cond_wake(&proxy->lock);
 }
 
 static bool take_news(bsk_proxy *proxy) {
@@ -46,39 +46,38 @@ static bool is_worth_waiting_for(const bsk_proxy *proxy) {
 
 static bsk_err await_first(bsk_proxy *proxy, int64_t timeout_ms) {
     bsk_wait wait = {.rt = proxy->rt, .timeout_ms = timeout_ms};
-    while (!proxy->was_read && is_worth_waiting_for(proxy) &&
-           bsk_monitor_wait(&proxy->monitor, &wait))
+    while (!proxy->was_read && is_worth_waiting_for(proxy) && bsk_cond_wait(&proxy->lock, &wait))
         continue;
     return proxy->was_read ? BSK_OK : status_of(proxy);
 }
 
 void bsk_proxy_publish(bsk_proxy *proxy, const bsk_snapshot *snapshot) {
-    bsk_monitor_lock(&proxy->monitor);
+    bsk_cond_acquire(&proxy->lock);
     const bsk_snapshot *old = proxy->snapshot;
     if (proxy->status.code || snapshot->version != old->version) announce(proxy);
     proxy->snapshot = snapshot;
     proxy->status.code = BSK_OK;
     proxy->was_read = true;
-    bsk_monitor_unlock(&proxy->monitor);
+    bsk_cond_release(&proxy->lock);
     bsk_snapshot_unref(old);
 }
 
 void bsk_proxy_cut_off(bsk_proxy *proxy, bsk_err code, const char *why, bool for_good) {
-    bsk_monitor_lock(&proxy->monitor);
+    bsk_cond_acquire(&proxy->lock);
     if (!proxy->status.code || for_good) announce(proxy);
-    else bsk_monitor_wake(&proxy->monitor); /* it is no news, but may end await_first */
+    else bsk_cond_wake(&proxy->lock); /* it is no news, but may end await_first */
     proxy->ended = for_good;
     proxy->status.code = code;
     bsk_copy_line(proxy->status.text, sizeof proxy->status.text, bsk_text(why));
-    bsk_monitor_unlock(&proxy->monitor);
+    bsk_cond_release(&proxy->lock);
 }
 
 static bsk_err start(bsk_proxy *proxy, int64_t timeout_ms) {
     bsk_err err = bsk_follower_spawn(proxy);
     if (err || timeout_ms <= 0) return err;
-    bsk_monitor_lock(&proxy->monitor);
+    bsk_cond_acquire(&proxy->lock);
     err = await_first(proxy, timeout_ms);
-    bsk_monitor_unlock(&proxy->monitor);
+    bsk_cond_release(&proxy->lock);
     return err;
 }
 
@@ -101,7 +100,7 @@ bsk_err bsk_proxy_open(bsk_spaces *spaces, const char *space, const bsk_proxy_op
                          .snapshot = &bsk_empty_snapshot,
                          .status = {.code = BSK_ETIMEOUT, .text = "it has not been read yet"},
                          .fd = -1};
-    bsk_monitor_init(&proxy->monitor);
+    bsk_cond_lock_init(&proxy->lock);
     bsk_put(proxy->space, bsk_text(space));
     err = start(proxy, timeout_ms);
     if (err) bsk_proxy_close(proxy);
@@ -110,39 +109,39 @@ bsk_err bsk_proxy_open(bsk_spaces *spaces, const char *space, const bsk_proxy_op
 }
 
 static void close_now(bsk_proxy *proxy) {
-    bsk_monitor_lock(&proxy->monitor);
+    bsk_cond_acquire(&proxy->lock);
     if (proxy->fd >= 0) close(proxy->fd);
     proxy->fd = -1;
-    proxy->owner_bell = NULL;
+    proxy->owner_wakeup = NULL;
     proxy->spaces = NULL;
-    bsk_monitor_unlock(&proxy->monitor);
+    bsk_cond_release(&proxy->lock);
     if (proxy->follower.node) bsk_stop(proxy->rt, proxy->follower);
     bsk_proxy_unref(proxy);
 }
 
 void bsk_proxy_close(bsk_proxy *proxy) {
     if (!proxy) return;
-    /* Only the owner, which is calling, changes the bell. */
-    bsk_actor *owner = proxy->owner_bell ? bsk_this_thread.running : NULL;
+    /* Only the owner, which is calling, changes the wake-up. */
+    bsk_actor *owner = proxy->owner_wakeup ? bsk_this_thread.running : NULL;
     if (owner) {
         bsk_ctx ctx = bsk_ctx_of(owner);
-        bsk_notice_cancel(&ctx, proxy->owner_bell);
+        bsk_actor_event_cancel(&ctx, proxy->owner_wakeup);
     } else {
         close_now(proxy);
     }
 }
 
 const bsk_snapshot *bsk_proxy_snapshot(bsk_proxy *proxy) {
-    bsk_monitor_lock(&proxy->monitor);
+    bsk_cond_acquire(&proxy->lock);
     const bsk_snapshot *snapshot = bsk_snapshot_ref(proxy->snapshot);
-    bsk_monitor_unlock(&proxy->monitor);
+    bsk_cond_release(&proxy->lock);
     return snapshot;
 }
 
 bsk_err bsk_proxy_status(bsk_proxy *proxy) {
-    bsk_monitor_lock(&proxy->monitor);
+    bsk_cond_acquire(&proxy->lock);
     bsk_err err = status_of(proxy);
-    bsk_monitor_unlock(&proxy->monitor);
+    bsk_cond_release(&proxy->lock);
     return err;
 }
 
@@ -150,52 +149,53 @@ bsk_err bsk_proxy_wait(bsk_proxy *proxy, int64_t timeout_ms) {
     bsk_err err = bsk_may_block(timeout_ms);
     if (err) return err;
     bsk_wait wait = {.rt = proxy->rt, .timeout_ms = timeout_ms};
-    bsk_monitor_lock(&proxy->monitor);
-    while (!proxy->has_news && !proxy->ended && bsk_monitor_wait(&proxy->monitor, &wait)) continue;
+    bsk_cond_acquire(&proxy->lock);
+    while (!proxy->has_news && !proxy->ended && bsk_cond_wait(&proxy->lock, &wait)) continue;
     if (!take_news(proxy))
         err = proxy->ended ? status_of(proxy) : bsk_fail(BSK_ETIMEOUT, "%s: no news", proxy->space);
-    bsk_monitor_unlock(&proxy->monitor);
+    bsk_cond_release(&proxy->lock);
     return err;
 }
 
 bsk_err bsk_proxy_fd(bsk_proxy *proxy, int *out) {
-    bsk_monitor_lock(&proxy->monitor);
+    bsk_cond_acquire(&proxy->lock);
     if (proxy->fd < 0) proxy->fd = eventfd(proxy->has_news, EFD_CLOEXEC | EFD_NONBLOCK);
     *out = proxy->fd;
     bsk_err err = proxy->fd < 0 ? bsk_system_failure("cannot make a descriptor", errno) : BSK_OK;
-    bsk_monitor_unlock(&proxy->monitor);
+    bsk_cond_release(&proxy->lock);
     return err;
 }
 
-static bsk_err bell_rang(bsk_ctx *ctx, bsk_notice *bell) {
-    bsk_proxy *proxy = bell->user;
-    bsk_monitor_lock(&proxy->monitor);
-    bsk_notice_reset(bell);
+static bsk_err wakeup_rang(bsk_ctx *ctx, bsk_actor_event *wakeup) {
+    bsk_proxy *proxy = wakeup->user;
+    bsk_cond_acquire(&proxy->lock);
+    bsk_actor_event_reset(wakeup);
     bool any = take_news(proxy);
-    bsk_monitor_unlock(&proxy->monitor);
-    return any ? bsk_notice_handle(ctx, bell) : BSK_OK;
+    bsk_cond_release(&proxy->lock);
+    return any ? bsk_actor_event_handle(ctx, wakeup) : BSK_OK;
 }
 
-static void owner_lets_go(bsk_ctx *ctx, bsk_notice *bell) {
+static void owner_lets_go(bsk_ctx *ctx, bsk_actor_event *wakeup) {
     (void)ctx;
-    close_now(bell->user);
+    close_now(wakeup->user);
 }
 
 bsk_err bsk_proxy_attach(bsk_proxy *proxy, bsk_ctx *ctx) {
-    static const bsk_notice_kind bell_kind = {.disarm = owner_lets_go, .arrive = bell_rang};
+    static const bsk_actor_event_kind wakeup_kind = {.disarm = owner_lets_go,
+                                                     .arrive = wakeup_rang};
     bsk_err err = bsk_need_actor(ctx, "attaching");
     if (err) return err;
-    if (ctx->rt != proxy->rt || proxy->owner_bell)
+    if (ctx->rt != proxy->rt || proxy->owner_wakeup)
         return bsk_fail(BSK_EINVAL, "the proxy is attached already, or belongs to another runtime");
-    bsk_notice *bell;
-    err = bsk_notice_add(ctx, &bell_kind, bsk_numbered((uintptr_t)proxy),
-                         BSK_MSG(bsk_proxy_news, &(bsk_proxy_news){proxy}), &bell);
+    bsk_actor_event *wakeup;
+    err = bsk_actor_event_add(ctx, &wakeup_kind, bsk_numbered((uintptr_t)proxy),
+                              BSK_MSG(bsk_proxy_news, &(bsk_proxy_news){proxy}), &wakeup);
     if (err) return err;
-    bell->user = proxy;
-    bsk_monitor_lock(&proxy->monitor);
-    proxy->owner_bell = bell;
+    wakeup->user = proxy;
+    bsk_cond_acquire(&proxy->lock);
+    proxy->owner_wakeup = wakeup;
     if (proxy->has_news) announce(proxy);
-    bsk_monitor_unlock(&proxy->monitor);
+    bsk_cond_release(&proxy->lock);
     return BSK_OK;
 }
 

@@ -15,13 +15,13 @@ struct bsk_proxy {
     int64_t silence_ms;
     char space[BSK_NAME_MAX + 1];
 
-    bsk_monitor monitor; /* guards the rest */
-    bsk_spaces *spaces;  /* NULL once the proxy is closed */
+    bsk_cond_lock lock; /* guards the rest */
+    bsk_spaces *spaces; /* NULL once the proxy is closed */
     const bsk_snapshot *snapshot;
     bsk_error status;
     bool was_read, ended, has_news;
     int fd;
-    bsk_notice *owner_bell;
+    bsk_actor_event *owner_wakeup;
 };
 
 void bsk_proxy_unref(bsk_proxy *proxy);

@@ -125,7 +125,7 @@ static bsk_err on_cue(bsk_ctx *ctx, cue *unused, const cue *next) {
     if (!scene.linked[peer]) bsk_link_ended(ctx, FIRST_NODE + peer, "hung up");
     return BSK_OK;
 }
-BSK_ACTOR(switchboard, cue, (cue, on_cue), (bsk_outgoing, on_outgoing));
+BSK_ACTOR(transport, cue, (cue, on_cue), (bsk_outgoing, on_outgoing));
 
 static bsk_buf *grant_for_guest(void) {
     bsk_rights *rights;
@@ -140,7 +140,7 @@ static bsk_buf *grant_for_guest(void) {
 
 static void converse(world *w, const Fuzz__Script *script) {
     bsk_pid board;
-    assert_ok(bsk_spawn_dispatcher(w->rt, BSK_STATE(switchboard, &(cue){0}), &board));
+    assert_ok(bsk_spawn_dispatcher(w->rt, BSK_STATE(transport, &(cue){0}), &board));
     for (size_t i = 0; i < script->n_steps && i < STEPS_MAX; i++) {
         const Fuzz__Step *step = script->steps[i];
         assert_ok(bsk_send(w->rt, board, BSK_MSG(cue, &(cue){step})));

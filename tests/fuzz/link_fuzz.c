@@ -104,7 +104,7 @@ static bsk_err on_outgoing(bsk_ctx *ctx, cue *unused, const bsk_outgoing *outgoi
     if (!bsk_links_flush(&links, outgoing->node)) bsk_link_ended(ctx, outgoing->node, "no link");
     return BSK_OK;
 }
-BSK_ACTOR(switchboard, cue, (cue, on_cue), (bsk_outgoing, on_outgoing));
+BSK_ACTOR(transport, cue, (cue, on_cue), (bsk_outgoing, on_outgoing));
 
 static void run(bsk_bytes input) {
     world *w = fuzz_world();
@@ -114,7 +114,7 @@ static void run(bsk_bytes input) {
     links = (bsk_links){&settings, send_frame, close_plug, .due_ms = BSK_NEVER};
     memset(plugs, 0, sizeof plugs);
     bsk_pid board;
-    assert_ok(bsk_spawn_dispatcher(w->rt, BSK_STATE(switchboard, &(cue){0}), &board));
+    assert_ok(bsk_spawn_dispatcher(w->rt, BSK_STATE(transport, &(cue){0}), &board));
     const Fuzz__Script *script = script_of(input);
     for (size_t i = 0; i <= script->n_steps; i++) {
         cue next = {i < script->n_steps ? script->steps[i] : NULL};

@@ -9,8 +9,8 @@ typedef struct {
 } row;
 
 /* The log, the table and the lease that share a name. */
-typedef struct shelf {
-    struct shelf *next;
+typedef struct thread_cache {
+    struct thread_cache *next;
     bsk_bytes name;
     uint64_t epoch, drops;
     bsk_log_extent extent;
@@ -20,12 +20,12 @@ typedef struct shelf {
     size_t row_count, gap_at, gap_size;
     uint64_t damaged_end; /* one past the damaged offset, or 0 */
     bool rows_damaged;
-} shelf;
+} thread_cache;
 
 typedef struct {
     bsk_store base;
     pthread_mutex_t lock;
-    shelf *shelves;
+    thread_cache *thread_caches;
     uint64_t last_epoch, max_bytes;
     bool refused; /* the last ordinary append, for max_bytes */
     store_fault fault;
@@ -62,12 +62,12 @@ static void leave(bsk_store *store) {
     pthread_mutex_unlock(&((engine *)store)->lock);
 }
 
-static shelf *shelf_of(engine *self, bsk_bytes name) {
-    for (shelf *each = self->shelves; each; each = each->next)
+static thread_cache *thread_cache_of(engine *self, bsk_bytes name) {
+    for (thread_cache *each = self->thread_caches; each; each = each->next)
         if (bsk_bytes_equal(each->name, name)) return each;
-    shelf *added = resize(NULL, sizeof *added);
-    *added = (shelf){.next = self->shelves, .name = copy_of(name)};
-    return self->shelves = added;
+    thread_cache *added = resize(NULL, sizeof *added);
+    *added = (thread_cache){.next = self->thread_caches, .name = copy_of(name)};
+    return self->thread_caches = added;
 }
 
 static bool sorts_before(bsk_bytes a, bsk_bytes b) {
@@ -76,11 +76,11 @@ static bool sorts_before(bsk_bytes a, bsk_bytes b) {
     return order ? order < 0 : a.size < b.size;
 }
 
-static row *row_at(const shelf *table, size_t at) {
+static row *row_at(const thread_cache *table, size_t at) {
     return &table->rows[at < table->gap_at ? at : at + table->gap_size];
 }
 
-static void move_gap(shelf *table, size_t to) {
+static void move_gap(thread_cache *table, size_t to) {
     row *rows = table->rows;
     size_t from = table->gap_at, size = table->gap_size;
     if (to < from) memmove(rows + to + size, rows + to, (from - to) * sizeof(row));
@@ -89,7 +89,7 @@ static void move_gap(shelf *table, size_t to) {
 }
 
 /* The first row whose key is at least that. */
-static size_t row_from(const shelf *table, bsk_bytes key) {
+static size_t row_from(const thread_cache *table, bsk_bytes key) {
     size_t low = 0;
     for (size_t high = table->row_count; low < high;) {
         size_t middle = (low + high) / 2;
@@ -100,7 +100,7 @@ static size_t row_from(const shelf *table, bsk_bytes key) {
 }
 
 /* The first record that ends after the offset. */
-static size_t record_from(const shelf *log, uint64_t offset) {
+static size_t record_from(const thread_cache *log, uint64_t offset) {
     size_t low = 0;
     for (size_t high = log->record_count; low < high;) {
         size_t middle = (low + high) / 2;
@@ -110,7 +110,7 @@ static size_t record_from(const shelf *log, uint64_t offset) {
     return low;
 }
 
-static void erase(shelf *table, bsk_bytes key) {
+static void erase(thread_cache *table, bsk_bytes key) {
     size_t at = row_from(table, key);
     if (at == table->row_count || !bsk_bytes_equal(row_at(table, at)->key, key)) return;
     move_gap(table, at);
@@ -120,7 +120,7 @@ static void erase(shelf *table, bsk_bytes key) {
     table->row_count--;
 }
 
-static void put(shelf *table, bsk_bytes key, bsk_bytes value) {
+static void put(thread_cache *table, bsk_bytes key, bsk_bytes value) {
     erase(table, key);
     if (table->gap_size == 0) {
         table->gap_at = table->row_count;
@@ -133,7 +133,7 @@ static void put(shelf *table, bsk_bytes key, bsk_bytes value) {
     table->row_count++;
 }
 
-static void append(shelf *log, bsk_record record) {
+static void append(thread_cache *log, bsk_record record) {
     record.data = copy_of(record.data);
     log->records = resize(log->records, (log->record_count + 1) * sizeof record);
     log->records[log->record_count++] = record;
@@ -142,7 +142,7 @@ static void append(shelf *log, bsk_record record) {
     log->extent.last_time_ns = record.time_ns;
 }
 
-static void trim(shelf *log, uint64_t offset) {
+static void trim(thread_cache *log, uint64_t offset) {
     if (offset > log->extent.end) offset = log->extent.end;
     if (offset <= log->extent.start) return;
     log->extent.start = offset;
@@ -155,7 +155,7 @@ static void trim(shelf *log, uint64_t offset) {
     memmove(log->records, log->records + gone, log->record_count * sizeof(bsk_record));
 }
 
-static void shorten_first(shelf *log, const bsk_op *op) {
+static void shorten_first(thread_cache *log, const bsk_op *op) {
     const bsk_record *rest = &op->record;
     bsk_record *old = log->records;
     if (!log->record_count || op->offset != log->extent.start || rest->first != op->offset ||
@@ -167,11 +167,11 @@ static void shorten_first(shelf *log, const bsk_op *op) {
     *old = (bsk_record){rest->first, rest->count, old->time_ns, copy_of(rest->data)};
 }
 
-static void begin(shelf *log, const bsk_op *op) {
+static void begin(thread_cache *log, const bsk_op *op) {
     if (op->offset) log->extent = (bsk_log_extent){op->offset, op->offset, 0, op->record.time_ns};
 }
 
-static void drop(shelf *log) {
+static void drop(thread_cache *log) {
     trim(log, UINT64_MAX);
     log->extent = (bsk_log_extent){0};
     log->damaged_end = 0;
@@ -185,7 +185,7 @@ static void break_time(bsk_log_extent *log, const bsk_op *op) {
 /* Whether the op would be valid once those before it in the write had happened. */
 static bool op_fits(engine *self, const bsk_write *write, const bsk_op *op) {
     if (op->kind != BSK_OP_APPEND && op->kind != BSK_OP_BEGIN) return op->kind <= BSK_OP_BREAK;
-    bsk_log_extent log = shelf_of(self, op->name)->extent;
+    bsk_log_extent log = thread_cache_of(self, op->name)->extent;
     bool broken = false;
     int64_t break_ns = 0;
     for (const bsk_op *before = op; before-- != write->ops;) {
@@ -207,7 +207,8 @@ static bool op_fits(engine *self, const bsk_write *write, const bsk_op *op) {
 
 static uint64_t bytes_held(const engine *self) {
     uint64_t bytes = 0;
-    for (const shelf *each = self->shelves; each; each = each->next) bytes += each->extent.bytes;
+    for (const thread_cache *each = self->thread_caches; each; each = each->next)
+        bytes += each->extent.bytes;
     return bytes;
 }
 
@@ -223,7 +224,7 @@ static bool exceeds_cap(engine *self, const bsk_write *write) {
 }
 
 static bsk_err apply(engine *self, bsk_write *write, bool tell_epoch) {
-    shelf *lease = shelf_of(self, write->lease);
+    thread_cache *lease = thread_cache_of(self, write->lease);
     if (write->epoch && write->epoch != lease->epoch)
         return bsk_fail(BSK_EFENCED, "the lease is at another epoch");
     for (size_t i = 0; i < write->op_count; i++)
@@ -234,7 +235,7 @@ static bsk_err apply(engine *self, bsk_write *write, bool tell_epoch) {
         self->refused = false;
     for (size_t i = 0; i < write->op_count; i++) {
         const bsk_op *op = &write->ops[i];
-        shelf *target = shelf_of(self, op->name);
+        thread_cache *target = thread_cache_of(self, op->name);
         if (op->kind == BSK_OP_APPEND) append(target, op->record);
         else if (op->kind == BSK_OP_TRIM) trim(target, op->offset);
         else if (op->kind == BSK_OP_BEGIN) begin(target, op);
@@ -299,7 +300,7 @@ static void commit(bsk_store *store, bsk_write *const *writes, size_t count) {
 }
 
 static bsk_err get_extent(bsk_store *store, bsk_bytes name, bsk_log_extent *out) {
-    *out = shelf_of(enter(store), name)->extent;
+    *out = thread_cache_of(enter(store), name)->extent;
     leave(store);
     return BSK_OK;
 }
@@ -310,7 +311,7 @@ static bsk_err read_log(bsk_store *store, bsk_bytes name, uint64_t offset,
     uint64_t drops = 0;
     for (bool first = true, more = true; more; first = false) {
         engine *self = enter(store);
-        const shelf *log = shelf_of(self, name);
+        const thread_cache *log = thread_cache_of(self, name);
         size_t at = record_from(log, offset);
         if (first) drops = log->drops;
         bool found = at < log->record_count && drops == log->drops &&
@@ -331,7 +332,7 @@ static bsk_err read_log(bsk_store *store, bsk_bytes name, uint64_t offset,
 static bsk_err seek(bsk_store *store, bsk_bytes name, bsk_seek by, int64_t value,
                     uint64_t *offset) {
     if (by != BSK_SEEK_TIME && by != BSK_SEEK_BYTES) return bsk_fail(BSK_EINVAL, "no such seek");
-    const shelf *log = shelf_of(enter(store), name);
+    const thread_cache *log = thread_cache_of(enter(store), name);
     int64_t rest = (int64_t)log->extent.bytes;
     size_t at = 0;
     while (at < log->record_count &&
@@ -348,7 +349,7 @@ static bsk_err scan(bsk_store *store, bsk_bytes name, bsk_bytes from,
     bsk_bytes last = copy_of(from);
     bool damaged = false;
     for (bool first = true, more = true; more; first = false) {
-        const shelf *table = shelf_of(enter(store), name);
+        const thread_cache *table = thread_cache_of(enter(store), name);
         size_t at = row_from(table, last);
         at += !first && at < table->row_count && bsk_bytes_equal(row_at(table, at)->key, last);
         more = at < table->row_count;
@@ -367,8 +368,8 @@ static bsk_err scan(bsk_store *store, bsk_bytes name, bsk_bytes from,
 
 static bsk_err next_name(bsk_store *store, bsk_name_kind kind, const bsk_bytes *after,
                          void (*show)(void *user, bsk_bytes name), void *user) {
-    const shelf *next = NULL;
-    for (const shelf *each = enter(store)->shelves; each; each = each->next) {
+    const thread_cache *next = NULL;
+    for (const thread_cache *each = enter(store)->thread_caches; each; each = each->next) {
         if (kind == BSK_LOG_NAMES ? !each->extent.end : !each->row_count) continue;
         if (after && !sorts_before(*after, each->name)) continue;
         if (!next || sorts_before(each->name, next->name)) next = each;
@@ -389,8 +390,8 @@ static bsk_err get_usage(bsk_store *store, bsk_store_usage *out) {
 
 static void close_store(bsk_store *store) {
     engine *self = (engine *)store;
-    for (shelf *each; (each = self->shelves);) {
-        self->shelves = each->next;
+    for (thread_cache *each; (each = self->thread_caches);) {
+        self->thread_caches = each->next;
         trim(each, UINT64_MAX);
         while (each->row_count) erase(each, row_at(each, each->row_count - 1)->key);
         release(each->name);
@@ -440,12 +441,12 @@ void memory_store_judge(bsk_store *store, store_judge *judge, void *user) {
 }
 
 void memory_store_damage_record(bsk_store *store, const char *log, uint64_t offset) {
-    shelf_of(enter(store), bsk_text(log))->damaged_end = offset + 1;
+    thread_cache_of(enter(store), bsk_text(log))->damaged_end = offset + 1;
     leave(store);
 }
 
 void memory_store_damage_table(bsk_store *store, const char *table) {
-    shelf_of(enter(store), bsk_text(table))->rows_damaged = true;
+    thread_cache_of(enter(store), bsk_text(table))->rows_damaged = true;
     leave(store);
 }
 
@@ -455,7 +456,7 @@ void memory_store_heal(bsk_store *store) {
     self->max_bytes = 0;
     self->refused = false;
     self->judge = NULL;
-    for (shelf *each = self->shelves; each; each = each->next) {
+    for (thread_cache *each = self->thread_caches; each; each = each->next) {
         each->damaged_end = 0;
         each->rows_damaged = false;
     }
@@ -464,7 +465,7 @@ void memory_store_heal(bsk_store *store) {
 
 size_t memory_store_leases(bsk_store *store) {
     size_t count = 0;
-    for (const shelf *each = enter(store)->shelves; each; each = each->next)
+    for (const thread_cache *each = enter(store)->thread_caches; each; each = each->next)
         count += each->epoch != 0;
     leave(store);
     return count;

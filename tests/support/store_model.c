@@ -87,10 +87,10 @@ static void plan_write(store_model *model, model_state *expected, size_t i) {
     bsk_write *write = &model->writes[i];
     *write = (bsk_write){names[lease], model->epochs[i], model->ops[i], .result = BSK_EPROTOCOL};
     if (model->faulty) model->ops[i][write->op_count++] = receipt(model, i);
-    model_state draft = *expected;
+    model_state open_batch = *expected;
     for (uint32_t left = dice_roll(d, MODEL_OPS + 1); left; left--) {
-        model->ops[i][write->op_count] = random_op(d, &draft);
-        apply_op(&draft, &model->ops[i][write->op_count++]);
+        model->ops[i][write->op_count] = random_op(d, &open_batch);
+        apply_op(&open_batch, &model->ops[i][write->op_count++]);
     }
     apply(expected, write, write->epoch);
 }

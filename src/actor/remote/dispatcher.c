@@ -50,11 +50,11 @@ static void return_to_senders(bsk_ctx *ctx, const bsk_peer *peer, const char *re
     for (bsk_field field; bsk_read_field(&stream, &field);) {
         bsk_mail mail;
         if (!bsk_mail_parse(field.bytes, &mail) || mail.head.kind > BSK_KIND(ANSWER)) continue;
-        bsk_letter letter = bsk_mail_letter(&mail, ctx->rt->node);
-        if (letter.flags & BSK_MAIL_ASK) letter.flags = BSK_MAIL_QUIET;
+        bsk_message message = bsk_mail_message(&mail, ctx->rt->node);
+        if (message.flags & BSK_MAIL_ASK) message.flags = BSK_MAIL_QUIET;
         bsk_pid to = {peer->node, mail.head.to};
         for (size_t i = 0; i < mail.body_count; i++)
-            bsk_undelivered(ctx, to, &letter, BSK_EUNREACHABLE, reason);
+            bsk_undelivered(ctx, to, &message, BSK_EUNREACHABLE, reason);
     }
 }
 
@@ -74,16 +74,16 @@ void bsk_link_ended(bsk_ctx *ctx, bsk_node node, const char *reason) {
     bsk_shard_unlock(shard);
     if (!peer) return;
 
-    BSK_FOR_EACH (bsk_notice, watch, &peer->watches.entries, entry.order) {
+    BSK_FOR_EACH (bsk_actor_event, watch, &peer->watches.entries, entry.order) {
         bsk_table_remove(&peer->watches, &rt->mem, &watch->entry);
         bsk_unobserve(rt, watch);
-        bsk_notice_unref(rt, watch);
+        bsk_actor_event_unref(rt, watch);
     }
     return_to_senders(ctx, peer, end.text);
     if (peer->arriving) bsk_block_put(ctx, peer->arriving, peer->arriving->size_class);
     bsk_buf_unref(peer->grant);
-    peer->bell->cancelled = true;
-    bsk_notice_unref(rt, peer->bell);
+    peer->wakeup->cancelled = true;
+    bsk_actor_event_unref(rt, peer->wakeup);
     bsk_buffer_free(&peer->outbox.bytes, &rt->mem);
     bsk_free(&rt->mem, peer);
 }
@@ -96,7 +96,7 @@ static bsk_node any_peer(bsk_runtime *rt, size_t shard_index) {
     return node;
 }
 
-static void resign(bsk_ctx *ctx, bsk_notice *office) {
+static void resign(bsk_ctx *ctx, bsk_actor_event *office) {
     if (!office->source) return;
     atomic_store(&ctx->rt->remote->dispatcher, 0); /* first, so that no peer is made behind us */
     for (size_t i = 0; i < BSK_SHARDS; i++)
@@ -104,31 +104,31 @@ static void resign(bsk_ctx *ctx, bsk_notice *office) {
             bsk_link_ended(ctx, node, "this node has left the network");
 }
 
-/* It is never sent: being a notice is what ends it with its actor. */
-static const bsk_notice_kind office_kind = {.disarm = resign};
+/* It is never sent: being an event is what ends it with its actor. */
+static const bsk_actor_event_kind office_kind = {.disarm = resign};
 
 bsk_err bsk_spawn_dispatcher(bsk_runtime *rt, bsk_state state, bsk_pid *out) {
     if (out) *out = BSK_NO_PID;
     if (atomic_load(&rt->remote->dispatcher))
         return bsk_fail(BSK_EEXISTS, "the runtime already has a dispatcher");
-    bsk_birth birth = {.parent = rt->system,
-                       .state = state,
-                       .options = BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_NONE,
-                                              .mailbox = BSK_UNBOUNDED),
-                       .traits = BSK_TRAIT_LINGERS};
+    bsk_spawn_args args = {.parent = rt->system,
+                           .state = state,
+                           .options = BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_NONE,
+                                                  .mailbox = BSK_UNBOUNDED),
+                           .traits = BSK_TRAIT_LINGERS};
     bsk_actor *actor;
-    bsk_err err = bsk_spawn_held(&rt->outside, &birth, &actor);
+    bsk_err err = bsk_spawn_held(&rt->outside, &args, &actor);
     if (err) return err;
     bsk_ctx ctx = bsk_ctx_of(actor);
-    bsk_notice *office;
-    err = bsk_notice_add(&ctx, &office_kind, BSK_NO_PID, (bsk_msg){BSK_TYPE(bsk_none), NULL},
-                         &office);
+    bsk_actor_event *office;
+    err = bsk_actor_event_add(&ctx, &office_kind, BSK_NO_PID, (bsk_msg){BSK_TYPE(bsk_none), NULL},
+                              &office);
     if (!err &&
         !atomic_compare_exchange_strong(&rt->remote->dispatcher, &(uint64_t){0}, ctx.self.id))
         err = bsk_fail(BSK_EEXISTS, "the runtime already has a dispatcher");
     if (err) bsk_stop(rt, ctx.self);
     else office->source = rt->remote;
     if (!err && out) *out = ctx.self;
-    bsk_let_go(actor);
+    bsk_start_held(actor);
     return err;
 }

@@ -16,10 +16,10 @@ typedef struct {
     bsk_buf *grant;
     bsk_mail mail;
     uint8_t wire[];
-} bsk_run;
+} bsk_inbound_batch;
 
 static void end_run(bsk_ctx *ctx, bsk_envelope *envelope) {
-    const bsk_run *run = bsk_payload_of(envelope);
+    const bsk_inbound_batch *run = bsk_payload_of(envelope);
     if (run->mail.head.credited) {
         bsk_mail_head credit = {
             .kind = BSK_KIND(CREDIT), .from = run->mail.head.to, .credit = run->mail.cost};
@@ -33,14 +33,14 @@ static void end_run(bsk_ctx *ctx, bsk_envelope *envelope) {
     bsk_block_put(ctx, envelope, envelope->size_class);
 }
 
-void bsk_run_discard(bsk_ctx *ctx, bsk_pid to, bsk_envelope *envelope, bsk_err reason) {
-    bsk_run *run = bsk_payload_of(envelope);
-    bsk_letter letter = bsk_mail_letter(&run->mail, run->node);
+void bsk_inbound_discard(bsk_ctx *ctx, bsk_pid to, bsk_envelope *envelope, bsk_err reason) {
+    bsk_inbound_batch *run = bsk_payload_of(envelope);
+    bsk_message message = bsk_mail_message(&run->mail, run->node);
     char why[BSK_TEXT_MAX];
     bool denied = reason == BSK_EDENIED;
     if (denied) bsk_copy_line(why, sizeof why, bsk_text(bsk_detail()));
     for (size_t i = 0; i < run->mail.body_count; i++)
-        bsk_undelivered(ctx, to, &letter, reason, denied ? why : NULL);
+        bsk_undelivered(ctx, to, &message, reason, denied ? why : NULL);
     end_run(ctx, envelope);
 }
 
@@ -56,21 +56,22 @@ bsk_err bsk_check_reach(unsigned traits, const bsk_grant *grant) {
     return traits & BSK_TRAIT_GUESTS ? BSK_OK : bsk_grant_check(grant, BSK_RIGHT_ACTORS);
 }
 
-bsk_err bsk_run_handle_next(bsk_ctx *ctx) {
+bsk_err bsk_inbound_handle_next(bsk_ctx *ctx) {
     bsk_mailbox *box = &ctx->actor->mailbox;
     bsk_envelope *envelope = box->front;
-    bsk_run *run = bsk_payload_of(envelope);
-    bsk_letter letter = bsk_mail_letter(&run->mail, run->node);
-    letter.grant = bsk_grant_in(run->grant);
-    bsk_err refusal =
-        letter.flags & BSK_MAIL_ANSWER ? BSK_OK : bsk_check_reach(ctx->actor->traits, letter.grant);
+    bsk_inbound_batch *run = bsk_payload_of(envelope);
+    bsk_message message = bsk_mail_message(&run->mail, run->node);
+    message.grant = bsk_grant_in(run->grant);
+    bsk_err refusal = message.flags & BSK_MAIL_ANSWER
+                          ? BSK_OK
+                          : bsk_check_reach(ctx->actor->traits, message.grant);
     if (refusal) {
         box->front = envelope->next;
-        bsk_run_discard(ctx, ctx->self, envelope, refusal);
+        bsk_inbound_discard(ctx, ctx->self, envelope, refusal);
         return BSK_OK;
     }
-    if ((letter.flags & BSK_MAIL_ANSWER) && !bsk_may_answer(ctx, letter.ask, run->node))
-        letter.ask = 0; /* it answers nothing, like a late one */
+    if ((message.flags & BSK_MAIL_ANSWER) && !bsk_may_answer(ctx, message.ask, run->node))
+        message.ask = 0; /* it answers nothing, like a late one */
     if (!envelope->type) envelope->type = type_named(ctx->actor, run->mail.type);
     bsk_bytes body = bsk_mail_next_body(&run->mail);
     if (run->mail.body_count == 0) box->front = envelope->next;
@@ -80,12 +81,12 @@ bsk_err bsk_run_handle_next(bsk_ctx *ctx) {
     void *value = NULL;
     bsk_err err =
         envelope->type ? bsk_value_decode(envelope->type, body, &arena, &value) : BSK_EBADMSG;
-    if (!err) letter.msg = (bsk_msg){envelope->type, value};
+    if (!err) message.msg = (bsk_msg){envelope->type, value};
     /* Traffic that paces itself hears of no errors, so the loss of a message must not go unseen. */
-    if (err == BSK_ENOMEM && (letter.flags & BSK_MAIL_QUIET))
-        bsk_dead_letter_add(ctx, ctx->self, &letter, err);
-    else err = bsk_handle(ctx, &letter);
-    if (letter.msg.type) bsk_value_drop(letter.msg.type, value);
+    if (err == BSK_ENOMEM && (message.flags & BSK_MAIL_QUIET))
+        bsk_dead_letter_add(ctx, ctx->self, &message, err);
+    else err = bsk_handle(ctx, &message);
+    if (message.msg.type) bsk_value_drop(message.msg.type, value);
     bsk_arena_free(&arena);
     if (run->mail.body_count == 0) end_run(ctx, envelope);
     return err;
@@ -100,26 +101,26 @@ static void tell_down(bsk_runtime *rt, bsk_peer *peer, const bsk_down *end) {
     bsk_peer_tell(rt, peer, &head, (bsk_bytes){body, (size_t)(out - body)});
 }
 
-static bsk_notice *watch_on(bsk_peer *peer, uint64_t id) {
-    return BSK_TABLE_FIND(&peer->watches, BSK_KEY(id), bsk_notice);
+static bsk_actor_event *watch_on(bsk_peer *peer, uint64_t id) {
+    return BSK_TABLE_FIND(&peer->watches, BSK_KEY(id), bsk_actor_event);
 }
 
-static void end_watch(bsk_runtime *rt, bsk_peer *peer, bsk_notice *watch) {
+static void end_watch(bsk_runtime *rt, bsk_peer *peer, bsk_actor_event *watch) {
     if (!watch) return;
     bsk_table_remove(&peer->watches, &rt->mem, &watch->entry);
     bsk_unobserve(rt, watch);
-    bsk_notice_unref(rt, watch);
+    bsk_actor_event_unref(rt, watch);
 }
 
-void bsk_tell_remote_watcher(bsk_ctx *ctx, bsk_notice *claimed) {
+void bsk_tell_remote_watcher(bsk_ctx *ctx, bsk_actor_event *claimed) {
     bsk_shard *shard = bsk_shard_lock(ctx->rt, claimed->owner.node);
     bsk_peer *peer = bsk_peer_find(shard, claimed->owner.node);
     if (peer && watch_on(peer, claimed->target.id) == claimed) {
-        tell_down(ctx->rt, peer, bsk_notice_payload(claimed));
+        tell_down(ctx->rt, peer, bsk_actor_event_payload(claimed));
         end_watch(ctx->rt, peer, claimed);
     }
     bsk_shard_unlock(shard);
-    bsk_notice_unref(ctx->rt, claimed);
+    bsk_actor_event_unref(ctx->rt, claimed);
 }
 
 bool bsk_traits_of(bsk_runtime *rt, uint64_t id, unsigned *out) {
@@ -139,9 +140,9 @@ static bool may_watch(bsk_runtime *rt, const bsk_peer *peer, uint64_t id) {
 static bsk_err begin_watch(bsk_runtime *rt, bsk_peer *peer, uint64_t id) {
     if (watch_on(peer, id)) return BSK_OK;
     bsk_down absent = {.pid = {rt->node, id}, .reason = BSK_END_ABSENT, .text = "absent"};
-    bsk_notice *watch;
+    bsk_actor_event *watch;
     bsk_err err =
-        bsk_notice_new(rt, (bsk_pid){peer->node, 0}, NULL, BSK_MSG(bsk_down, &absent), &watch);
+        bsk_actor_event_new(rt, (bsk_pid){peer->node, 0}, NULL, BSK_MSG(bsk_down, &absent), &watch);
     if (err) return err;
     watch->target = absent.pid;
     bsk_table_add(&peer->watches, &rt->mem, &watch->entry, BSK_KEY(watch->target.id));
@@ -178,7 +179,7 @@ static bsk_err obey_end(bsk_ctx *ctx, const bsk_peer *peer, const bsk_mail_head 
                 : head->kind == BSK_KIND(POISON) ? bsk_poison
                                                  : bsk_finish)(ctx, to);
     if (head->from && !(traits & BSK_TRAIT_NO_REMOTE_MAIL))
-        bsk_send_error(ctx, to, &(bsk_letter){.sender = {peer->node, head->from}}, err,
+        bsk_send_error(ctx, to, &(bsk_message){.sender = {peer->node, head->from}}, err,
                        bsk_detail());
     return BSK_OK;
 }
@@ -203,7 +204,7 @@ static bsk_err obey(bsk_ctx *ctx, bsk_peer *peer, bsk_mail *mail) {
 
 static bsk_err deliver(bsk_ctx *ctx, bsk_peer *peer) {
     bsk_envelope *envelope = peer->arriving;
-    bsk_run *run = bsk_payload_of(envelope);
+    bsk_inbound_batch *run = bsk_payload_of(envelope);
     peer->arriving = NULL;
     bsk_err err = bsk_mail_parse((bsk_bytes){run->wire, peer->arriving_size}, &run->mail)
                       ? BSK_OK
@@ -212,7 +213,7 @@ static bsk_err deliver(bsk_ctx *ctx, bsk_peer *peer) {
         bsk_pid to = {ctx->rt->node, run->mail.head.to};
         run->grant = bsk_buf_ref(peer->grant);
         if (!bsk_post_envelope(ctx->rt, to.id, envelope))
-            bsk_run_discard(ctx, to, envelope, BSK_ENOACTOR);
+            bsk_inbound_discard(ctx, to, envelope, BSK_ENOACTOR);
         return BSK_OK;
     }
     if (!err) err = obey(ctx, peer, &run->mail);
@@ -226,11 +227,11 @@ static bsk_err begin_mail(bsk_ctx *ctx, bsk_peer *peer, uint64_t size) {
         return bsk_fail(BSK_ETOOBIG, "the peer sent mail past this node's limit of %zu bytes",
                         limit);
     uint8_t size_class;
-    bsk_envelope *envelope =
-        bsk_block_take(ctx, BSK_ENVELOPE_SIZE + sizeof(bsk_run) + (size_t)size, &size_class);
+    bsk_envelope *envelope = bsk_block_take(
+        ctx, BSK_ENVELOPE_SIZE + sizeof(bsk_inbound_batch) + (size_t)size, &size_class);
     if (!envelope) return bsk_no_memory();
     *envelope = (bsk_envelope){.flags = BSK_MAIL_ENCODED, .size_class = size_class};
-    bsk_run *run = bsk_payload_of(envelope);
+    bsk_inbound_batch *run = bsk_payload_of(envelope);
     run->node = peer->node;
     run->link_serial = peer->serial;
     peer->arriving = envelope;
@@ -262,7 +263,7 @@ bsk_err bsk_link_receive(bsk_ctx *ctx, bsk_node node, bsk_bytes bytes) {
     for (size_t at = 0; !err && at < bytes.size;) {
         if (!peer->arriving) err = read_prefix(ctx, peer, in[at++]);
         if (!peer->arriving) continue;
-        bsk_run *run = bsk_payload_of(peer->arriving);
+        bsk_inbound_batch *run = bsk_payload_of(peer->arriving);
         size_t size = BSK_MIN(bytes.size - at, peer->arriving_size - peer->arrived);
         memcpy(run->wire + peer->arrived, in + at, size);
         at += size;

@@ -7,13 +7,13 @@
 #include "actor/event.h"
 
 /* Handles one message of the encoded envelope at the front of the actor's mailbox. */
-bsk_err bsk_run_handle_next(bsk_ctx *ctx);
+bsk_err bsk_inbound_handle_next(bsk_ctx *ctx);
 
 /* Reports the envelope's remaining messages undelivered, and frees it. */
-void bsk_run_discard(bsk_ctx *ctx, bsk_pid to, bsk_envelope *envelope, bsk_err reason);
+void bsk_inbound_discard(bsk_ctx *ctx, bsk_pid to, bsk_envelope *envelope, bsk_err reason);
 
-/* Sends DOWN for a claimed notice whose owner is another node. */
-void bsk_tell_remote_watcher(bsk_ctx *ctx, bsk_notice *claimed);
+/* Sends DOWN for a claimed event whose owner is another node. */
+void bsk_tell_remote_watcher(bsk_ctx *ctx, bsk_actor_event *claimed);
 
 /* False if there is no such actor. */
 bool bsk_traits_of(bsk_runtime *rt, uint64_t id, unsigned *out);

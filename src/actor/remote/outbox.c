@@ -79,11 +79,11 @@ bsk_bytes bsk_mail_next_body(bsk_mail *mail) {
     return (bsk_bytes){0};
 }
 
-bsk_letter bsk_mail_letter(const bsk_mail *mail, bsk_node node) {
-    bsk_letter letter = {.ask = mail->head.ask, .wire_name = mail->type};
-    if (mail->head.from) letter.sender = (bsk_pid){node, mail->head.from};
-    if (mail->head.kind == BSK_KIND(ASK)) letter.flags = BSK_MAIL_ASK;
-    else if (mail->head.kind == BSK_KIND(ANSWER)) letter.flags = BSK_MAIL_ANSWER;
-    else if (!mail->head.credited) letter.flags = BSK_MAIL_QUIET;
-    return letter;
+bsk_message bsk_mail_message(const bsk_mail *mail, bsk_node node) {
+    bsk_message message = {.ask = mail->head.ask, .wire_name = mail->type};
+    if (mail->head.from) message.sender = (bsk_pid){node, mail->head.from};
+    if (mail->head.kind == BSK_KIND(ASK)) message.flags = BSK_MAIL_ASK;
+    else if (mail->head.kind == BSK_KIND(ANSWER)) message.flags = BSK_MAIL_ANSWER;
+    else if (!mail->head.credited) message.flags = BSK_MAIL_QUIET;
+    return message;
 }

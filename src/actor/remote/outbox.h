@@ -44,6 +44,6 @@ bool bsk_mail_parse(bsk_bytes wire, bsk_mail *out);
 bsk_bytes bsk_mail_next_body(bsk_mail *mail);
 
 /* One of its messages, as from `node`, but with no value. */
-bsk_letter bsk_mail_letter(const bsk_mail *mail, bsk_node node);
+bsk_message bsk_mail_message(const bsk_mail *mail, bsk_node node);
 
 #endif

@@ -9,7 +9,7 @@ typedef struct {
     bsk_entry entry;
     uint64_t id;
     uint64_t unpaid;    /* credit that it has yet to return */
-    bsk_list observers; /* notices: of room first, then watches and requests */
+    bsk_list observers; /* events: of room first, then watches and requests */
     size_t watch_count;
 } bsk_target;
 
@@ -18,13 +18,13 @@ typedef struct {
     bsk_node node;
     uint64_t serial; /* tells this link's mail from an earlier link's */
     bsk_outbox outbox;
-    bsk_notice *bell; /* the dispatcher's bsk_outgoing */
+    bsk_actor_event *wakeup; /* the dispatcher's bsk_outgoing */
     bool rung;
     bool broken;              /* mail that may not be lost found no memory, so the link must end */
     size_t max_message_bytes; /* that it takes; 0 if it has not said */
     bsk_table targets;
     size_t watched;    /* targets that have a watch */
-    bsk_table watches; /* its watches on our actors: notices, by our actor's id */
+    bsk_table watches; /* its watches on our actors: events, by our actor's id */
 
     /* The link's grant and the Mail that is arriving: the dispatcher's alone, with no lock. */
     bsk_buf *grant;

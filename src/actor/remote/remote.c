@@ -21,14 +21,14 @@ void bsk_remote_close(bsk_runtime *rt) {
 }
 
 bsk_err bsk_peer_get(bsk_runtime *rt, bsk_shard *shard, bsk_node node, bsk_peer **out) {
-    static const bsk_notice_kind bell_kind = {.arrive = bsk_notice_repeat};
+    static const bsk_actor_event_kind wakeup_kind = {.arrive = bsk_actor_event_repeat};
     *out = bsk_peer_find(shard, node);
     if (*out) return BSK_OK;
     bsk_pid dispatcher = {rt->node, atomic_load(&rt->remote->dispatcher)};
     if (!dispatcher.id) return BSK_EUNREACHABLE;
     bsk_peer *peer = bsk_zalloc(&rt->mem, sizeof *peer);
     bsk_msg outgoing = BSK_MSG(bsk_outgoing, &(bsk_outgoing){node});
-    if (!peer || bsk_notice_new(rt, dispatcher, &bell_kind, outgoing, &peer->bell)) {
+    if (!peer || bsk_actor_event_new(rt, dispatcher, &wakeup_kind, outgoing, &peer->wakeup)) {
         bsk_free(&rt->mem, peer);
         return bsk_no_memory();
     }
@@ -40,7 +40,7 @@ bsk_err bsk_peer_get(bsk_runtime *rt, bsk_shard *shard, bsk_node node, bsk_peer 
 }
 
 static void ring(bsk_runtime *rt, bsk_peer *peer) {
-    if (!peer->rung) bsk_notice_ring(rt, peer->bell);
+    if (!peer->rung) bsk_actor_event_signal(rt, peer->wakeup);
     peer->rung = true;
 }
 
@@ -65,39 +65,39 @@ static void drop_if_unused(bsk_runtime *rt, bsk_peer *peer, bsk_target *target) 
     bsk_free(&rt->mem, target);
 }
 
-static bool is_watch(const bsk_notice *notice) {
-    return notice->envelope.type == BSK_TYPE(bsk_down);
+static bool is_watch(const bsk_actor_event *event) {
+    return event->envelope.type == BSK_TYPE(bsk_down);
 }
 
-static void add_observer(bsk_peer *peer, bsk_target *target, bsk_notice *notice) {
-    bsk_item *after = bsk_awaits_room(notice) ? NULL : target->observers.last;
-    bsk_list_insert(&target->observers, after, &notice->item);
-    notice->source = target;
-    if (is_watch(notice) && ++target->watch_count == 1) peer->watched++;
+static void add_observer(bsk_peer *peer, bsk_target *target, bsk_actor_event *event) {
+    bsk_item *after = bsk_awaits_room(event) ? NULL : target->observers.last;
+    bsk_list_insert(&target->observers, after, &event->item);
+    event->source = target;
+    if (is_watch(event) && ++target->watch_count == 1) peer->watched++;
 }
 
-static void remove_observer(bsk_peer *peer, bsk_target *target, bsk_notice *notice) {
-    bsk_list_remove(&target->observers, &notice->item);
-    notice->source = NULL;
-    if (is_watch(notice) && --target->watch_count == 0) peer->watched--;
+static void remove_observer(bsk_peer *peer, bsk_target *target, bsk_actor_event *event) {
+    bsk_list_remove(&target->observers, &event->item);
+    event->source = NULL;
+    if (is_watch(event) && --target->watch_count == 0) peer->watched--;
 }
 
-static bsk_mail_head head_of(bsk_pid to, const bsk_letter *letter) {
+static bsk_mail_head head_of(bsk_pid to, const bsk_message *message) {
     bsk_mail_head head = {.kind = BSK_KIND(MESSAGE),
-                          .credited = !(letter->flags & BSK_MAIL_EXEMPT),
+                          .credited = !(message->flags & BSK_MAIL_EXEMPT),
                           .to = to.id,
-                          .from = letter->sender.id,
-                          .type = bsk_wire_name(letter->msg.type)};
-    if (letter->flags & (BSK_MAIL_ASK | BSK_MAIL_ANSWER)) {
-        head.kind = letter->flags & BSK_MAIL_ASK ? BSK_KIND(ASK) : BSK_KIND(ANSWER);
-        head.ask = letter->ask;
+                          .from = message->sender.id,
+                          .type = bsk_wire_name(message->msg.type)};
+    if (message->flags & (BSK_MAIL_ASK | BSK_MAIL_ANSWER)) {
+        head.kind = message->flags & BSK_MAIL_ASK ? BSK_KIND(ASK) : BSK_KIND(ANSWER);
+        head.ask = message->ask;
     }
     return head;
 }
 
 /* While any credit is left, one more message of any size is admitted, so none is ever stuck. */
 static bsk_err enqueue(bsk_runtime *rt, bsk_peer *peer, const bsk_mail_head *head, bsk_msg msg,
-                       size_t size, bsk_notice *request) {
+                       size_t size, bsk_actor_event *request) {
     if (peer->max_message_bytes && size > peer->max_message_bytes)
         return bsk_fail(BSK_ETOOBIG, "%zu bytes are past the receiver's max_message_bytes of %zu",
                         size, peer->max_message_bytes);
@@ -116,19 +116,20 @@ static bsk_err enqueue(bsk_runtime *rt, bsk_peer *peer, const bsk_mail_head *hea
     return BSK_OK;
 }
 
-static bsk_err post(bsk_ctx *ctx, bsk_pid to, const bsk_letter *letter, bsk_notice *request) {
+static bsk_err post(bsk_ctx *ctx, bsk_pid to, const bsk_message *message,
+                    bsk_actor_event *request) {
     bsk_runtime *rt = ctx->rt;
     size_t size;
-    bsk_err err = bsk_value_encoded_size(letter->msg, &size);
+    bsk_err err = bsk_value_encoded_size(message->msg, &size);
     if (err) return err;
     if (size > rt->options.max_message_bytes)
         return bsk_fail(BSK_ETOOBIG, "a %s of %zu bytes is past the limit of %zu",
-                        letter->msg.type->name, size, rt->options.max_message_bytes);
-    bsk_mail_head head = head_of(to, letter);
+                        message->msg.type->name, size, rt->options.max_message_bytes);
+    bsk_mail_head head = head_of(to, message);
     bsk_peer *peer;
     bsk_shard *shard = bsk_shard_lock(rt, to.node);
     err = bsk_peer_get(rt, shard, to.node, &peer);
-    if (!err) err = enqueue(rt, peer, &head, letter->msg, size, request);
+    if (!err) err = enqueue(rt, peer, &head, message->msg, size, request);
     if (err == BSK_ENOMEM && peer && head.kind == BSK_KIND(ANSWER)) {
         peer->broken = true; /* only the link's end can now end the ask */
         ring(rt, peer);
@@ -137,16 +138,16 @@ static bsk_err post(bsk_ctx *ctx, bsk_pid to, const bsk_letter *letter, bsk_noti
     if (err == BSK_ENOMEM) return bsk_no_memory();
     if (err == BSK_ETOOBIG) return err;
     if (err == BSK_EFULL) return bsk_fail(err, "%s has no credit left", bsk_pid_print(to).text);
-    if (err) bsk_undelivered(ctx, to, letter, err, NO_DISPATCHER);
+    if (err) bsk_undelivered(ctx, to, message, err, NO_DISPATCHER);
     return BSK_OK;
 }
 
-bsk_err bsk_remote_post(bsk_ctx *ctx, bsk_pid to, const bsk_letter *letter) {
-    return post(ctx, to, letter, NULL);
+bsk_err bsk_remote_post(bsk_ctx *ctx, bsk_pid to, const bsk_message *message) {
+    return post(ctx, to, message, NULL);
 }
 
-bsk_err bsk_remote_ask(bsk_ctx *ctx, bsk_notice *request, const bsk_letter *letter) {
-    return post(ctx, request->target, letter, request);
+bsk_err bsk_remote_ask(bsk_ctx *ctx, bsk_actor_event *request, const bsk_message *message) {
+    return post(ctx, request->target, message, request);
 }
 
 bsk_err bsk_remote_control(bsk_ctx *ctx, bsk_pid to, bsk_mail_kind kind) {
@@ -163,41 +164,41 @@ static bool has_room(const bsk_runtime *rt, const bsk_target *target) {
     return target->unpaid <= rt->options.credit_bytes / 2;
 }
 
-static bsk_err observe(bsk_runtime *rt, bsk_peer *peer, bsk_notice *notice) {
-    bsk_target *target = get_target(rt, peer, notice->target.id);
+static bsk_err observe(bsk_runtime *rt, bsk_peer *peer, bsk_actor_event *event) {
+    bsk_target *target = get_target(rt, peer, event->target.id);
     if (!target) return bsk_no_memory();
-    if (bsk_awaits_room(notice) && has_room(rt, target)) {
-        bsk_notice_ring(rt, notice);
+    if (bsk_awaits_room(event) && has_room(rt, target)) {
+        bsk_actor_event_signal(rt, event);
         drop_if_unused(rt, peer, target);
         return BSK_OK;
     }
-    add_observer(peer, target, notice);
+    add_observer(peer, target, event);
     bsk_mail_head watch = {.kind = BSK_KIND(WATCH), .to = target->id};
-    if (is_watch(notice) && target->watch_count == 1)
+    if (is_watch(event) && target->watch_count == 1)
         bsk_peer_tell(rt, peer, &watch, (bsk_bytes){0});
     return BSK_OK;
 }
 
-bsk_err bsk_remote_observe(bsk_ctx *ctx, bsk_notice *notice) {
+bsk_err bsk_remote_observe(bsk_ctx *ctx, bsk_actor_event *event) {
     bsk_peer *peer;
-    bsk_shard *shard = bsk_shard_lock(ctx->rt, notice->target.node);
-    bsk_err err = bsk_peer_get(ctx->rt, shard, notice->target.node, &peer);
-    if (!err) err = observe(ctx->rt, peer, notice);
+    bsk_shard *shard = bsk_shard_lock(ctx->rt, event->target.node);
+    bsk_err err = bsk_peer_get(ctx->rt, shard, event->target.node, &peer);
+    if (!err) err = observe(ctx->rt, peer, event);
     bsk_shard_unlock(shard);
     if (err != BSK_EUNREACHABLE) return err;
-    bsk_down end = {notice->target, BSK_END_UNREACHABLE, err, NO_DISPATCHER};
-    if (bsk_notice_claim(notice)) bsk_tell_observer(ctx, notice, &end);
+    bsk_down end = {event->target, BSK_END_UNREACHABLE, err, NO_DISPATCHER};
+    if (bsk_actor_event_claim(event)) bsk_tell_observer(ctx, event, &end);
     return BSK_OK;
 }
 
-void bsk_remote_unobserve(bsk_runtime *rt, bsk_notice *notice) {
-    bsk_shard *shard = bsk_shard_lock(rt, notice->target.node);
-    bsk_target *target = notice->source;
+void bsk_remote_unobserve(bsk_runtime *rt, bsk_actor_event *event) {
+    bsk_shard *shard = bsk_shard_lock(rt, event->target.node);
+    bsk_target *target = event->source;
     if (target) {
-        bsk_peer *peer = bsk_peer_find(shard, notice->target.node);
-        remove_observer(peer, target, notice);
+        bsk_peer *peer = bsk_peer_find(shard, event->target.node);
+        remove_observer(peer, target, event);
         bsk_mail_head unwatch = {.kind = BSK_KIND(UNWATCH), .to = target->id};
-        if (is_watch(notice) && target->watch_count == 0)
+        if (is_watch(event) && target->watch_count == 0)
             bsk_peer_tell(rt, peer, &unwatch, (bsk_bytes){0});
         drop_if_unused(rt, peer, target);
     }
@@ -225,20 +226,20 @@ void bsk_peer_credit_returned(bsk_runtime *rt, bsk_peer *peer, uint64_t id, uint
     bsk_target *target = BSK_TABLE_FIND(&peer->targets, BSK_KEY(id), bsk_target);
     if (!target) return;
     target->unpaid -= BSK_MIN(credit, target->unpaid);
-    BSK_FOR_EACH (bsk_notice, notice, &target->observers, item) {
-        if (!bsk_awaits_room(notice) || !has_room(rt, target)) break;
-        remove_observer(peer, target, notice);
-        bsk_notice_ring(rt, notice);
+    BSK_FOR_EACH (bsk_actor_event, event, &target->observers, item) {
+        if (!bsk_awaits_room(event) || !has_room(rt, target)) break;
+        remove_observer(peer, target, event);
+        bsk_actor_event_signal(rt, event);
     }
     drop_if_unused(rt, peer, target);
 }
 
 void bsk_target_ended(bsk_ctx *ctx, bsk_peer *peer, bsk_target *target, const bsk_down *end,
                       bool everyone) {
-    BSK_FOR_EACH (bsk_notice, notice, &target->observers, item) {
-        if (!everyone && !is_watch(notice)) continue;
-        remove_observer(peer, target, notice);
-        if (bsk_notice_claim(notice)) bsk_tell_observer(ctx, notice, end);
+    BSK_FOR_EACH (bsk_actor_event, event, &target->observers, item) {
+        if (!everyone && !is_watch(event)) continue;
+        remove_observer(peer, target, event);
+        if (bsk_actor_event_claim(event)) bsk_tell_observer(ctx, event, end);
     }
     if (everyone) target->unpaid = 0;
     drop_if_unused(ctx->rt, peer, target);

@@ -12,17 +12,17 @@ typedef Busker__V1__Mail__Kind bsk_mail_kind;
 bsk_err bsk_remote_open(bsk_runtime *rt);
 void bsk_remote_close(bsk_runtime *rt);
 
-bsk_err bsk_remote_post(bsk_ctx *ctx, bsk_pid to, const bsk_letter *letter);
+bsk_err bsk_remote_post(bsk_ctx *ctx, bsk_pid to, const bsk_message *message);
 
 /* Posts to request->target, and arms the request to be sent if that very link ends. */
-bsk_err bsk_remote_ask(bsk_ctx *ctx, bsk_notice *request, const bsk_letter *letter);
+bsk_err bsk_remote_ask(bsk_ctx *ctx, bsk_actor_event *request, const bsk_message *message);
 
 /* STOP, POISON or FINISH. */
 bsk_err bsk_remote_control(bsk_ctx *ctx, bsk_pid to, bsk_mail_kind kind);
 
-/* As bsk_observe, for a notice->target on another node. */
-bsk_err bsk_remote_observe(bsk_ctx *ctx, bsk_notice *notice);
-void bsk_remote_unobserve(bsk_runtime *rt, bsk_notice *notice);
+/* As bsk_observe, for an event->target on another node. */
+bsk_err bsk_remote_observe(bsk_ctx *ctx, bsk_actor_event *event);
+void bsk_remote_unobserve(bsk_runtime *rt, bsk_actor_event *event);
 
 /* How many of that node's actors are watched from here. */
 size_t bsk_remote_watched(bsk_runtime *rt, bsk_node node);

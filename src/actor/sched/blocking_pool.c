@@ -45,8 +45,8 @@ static void hold_back(bsk_blocking_pool *pool) {
 
 static void *serve(void *argument) {
     bsk_blocking_pool *pool = argument;
-    bsk_station station = {.rt = pool->rt};
-    bsk_this_thread.station = &station;
+    bsk_thread_state thread_state = {.rt = pool->rt};
+    bsk_this_thread.thread_state = &thread_state;
     pthread_mutex_lock(&pool->lock);
     hold_back(pool);
     while (!pool->closing) {
@@ -64,7 +64,7 @@ static void *serve(void *argument) {
         if (more) bsk_task_queue_add(&pool->tasks, task);
     }
     pthread_mutex_unlock(&pool->lock);
-    bsk_this_thread.station = NULL;
+    bsk_this_thread.thread_state = NULL;
     return NULL;
 }
 

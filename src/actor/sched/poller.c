@@ -16,7 +16,7 @@ typedef struct bsk_poller {
     bsk_heap timers;
     _Atomic int64_t next_due_ns; /* the heap's top, so that a poll need not lock to see it */
     int64_t waits_until_ns;      /* 0 unless a thread is waiting in bsk_poll */
-    /* Notices by descriptor. An event names only the number, so it can outlive its notice. */
+    /* Events by descriptor. An event names only the number, so it can outlive its event. */
     bsk_buffer watchers;
     atomic_uint watcher_count;
 
@@ -32,8 +32,8 @@ bsk_err bsk_poller_open(bsk_runtime *rt) {
     bsk_mutex_init(&poller->lock);
     poller->epoll = epoll_create1(EPOLL_CLOEXEC);
     if (poller->epoll >= 0) poller->wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    struct epoll_event event = {.events = EPOLLIN, .data.fd = poller->wakeup};
-    if (poller->wakeup < 0 || epoll_ctl(poller->epoll, EPOLL_CTL_ADD, poller->wakeup, &event))
+    struct epoll_event polled = {.events = EPOLLIN, .data.fd = poller->wakeup};
+    if (poller->wakeup < 0 || epoll_ctl(poller->epoll, EPOLL_CTL_ADD, poller->wakeup, &polled))
         return bsk_system_failure("cannot make the poller", errno);
     return BSK_OK;
 }
@@ -68,11 +68,11 @@ void bsk_poll_interrupt(bsk_runtime *rt) {
     eventfd_write(rt->poller->wakeup, 1);
 }
 
-void bsk_timer_arm(bsk_runtime *rt, bsk_notice *notice, int64_t delay_ms) {
+void bsk_timer_arm(bsk_runtime *rt, bsk_actor_event *event, int64_t delay_ms) {
     bsk_poller *poller = rt->poller;
     int64_t due_ns = bsk_later(bsk_clock_ns(rt), delay_ms, BSK_MS_NS);
     pthread_mutex_lock(&poller->lock);
-    bsk_heap_add(&poller->timers, &notice->due, due_ns);
+    bsk_heap_add(&poller->timers, &event->due, due_ns);
     BSK_POKE(&poller->next_due_ns, bsk_heap_next(&poller->timers));
     bool overslept = poller->waits_until_ns && due_ns < poller->waits_until_ns;
     if (overslept) poller->waits_until_ns = 0;
@@ -80,10 +80,10 @@ void bsk_timer_arm(bsk_runtime *rt, bsk_notice *notice, int64_t delay_ms) {
     if (overslept) bsk_poll_interrupt(rt);
 }
 
-void bsk_timer_disarm(bsk_ctx *ctx, bsk_notice *notice) {
+void bsk_timer_disarm(bsk_ctx *ctx, bsk_actor_event *event) {
     bsk_poller *poller = ctx->rt->poller;
     pthread_mutex_lock(&poller->lock);
-    bsk_heap_remove(&poller->timers, &notice->due);
+    bsk_heap_remove(&poller->timers, &event->due);
     BSK_POKE(&poller->next_due_ns, bsk_heap_next(&poller->timers));
     pthread_mutex_unlock(&poller->lock);
 }
@@ -98,16 +98,16 @@ static bsk_due *next_timer(bsk_due *due) {
     return due ? due->next : NULL;
 }
 
-bsk_notice *bsk_timer_claim(bsk_runtime *rt, bsk_pid owner, struct bsk_notice_key key) {
-    bsk_notice *found = NULL;
+bsk_actor_event *bsk_timer_claim(bsk_runtime *rt, bsk_pid owner, struct bsk_actor_event_key key) {
+    bsk_actor_event *found = NULL;
     pthread_mutex_lock(&rt->poller->lock);
     for (bsk_due *due = rt->poller->timers.top; due && !found; due = next_timer(due)) {
-        bsk_notice *each = BSK_CONTAINER(due, bsk_notice, due);
+        bsk_actor_event *each = BSK_CONTAINER(due, bsk_actor_event, due);
         if (bsk_pid_equal(each->owner, owner) && each->key.kind == key.kind &&
             bsk_pid_equal(each->key.subject, key.subject))
             found = each;
     }
-    if (found && !bsk_notice_claim(found)) found = NULL;
+    if (found && !bsk_actor_event_claim(found)) found = NULL;
     pthread_mutex_unlock(&rt->poller->lock);
     return found;
 }
@@ -115,60 +115,60 @@ bsk_notice *bsk_timer_claim(bsk_runtime *rt, bsk_pid owner, struct bsk_notice_ke
 static void fire_timers(bsk_runtime *rt, int64_t now_ns) {
     bsk_poller *poller = rt->poller;
     for (bsk_due *due; (due = bsk_heap_pop(&poller->timers, now_ns));) {
-        bsk_notice *notice = BSK_CONTAINER(due, bsk_notice, due);
-        if (notice->period_ns) { /* on the same beat, skipping the ticks that were missed */
-            int64_t periods = (now_ns - due->at) / notice->period_ns + 1;
-            bsk_heap_add(&poller->timers, due, bsk_later(due->at, periods, notice->period_ns));
+        bsk_actor_event *event = BSK_CONTAINER(due, bsk_actor_event, due);
+        if (event->period_ns) { /* on the same beat, skipping the ticks that were missed */
+            int64_t periods = (now_ns - due->at) / event->period_ns + 1;
+            bsk_heap_add(&poller->timers, due, bsk_later(due->at, periods, event->period_ns));
         }
-        if (notice->kind->expire) notice->kind->expire(rt, notice);
-        else bsk_notice_ring(rt, notice);
+        if (event->kind->expire) event->kind->expire(rt, event);
+        else bsk_actor_event_signal(rt, event);
     }
     BSK_POKE(&poller->next_due_ns, bsk_heap_next(&poller->timers));
 }
 
-static bsk_notice **watcher_of(bsk_poller *poller, int fd) {
-    size_t offset = (size_t)fd * sizeof(bsk_notice *);
+static bsk_actor_event **watcher_of(bsk_poller *poller, int fd) {
+    size_t offset = (size_t)fd * sizeof(bsk_actor_event *);
     return offset < poller->watchers.size ? (void *)(poller->watchers.data + offset) : NULL;
 }
 
-static bsk_err enrol(bsk_runtime *rt, bsk_notice *notice, int fd, struct epoll_event *event) {
+static bsk_err enrol(bsk_runtime *rt, bsk_actor_event *event, int fd, struct epoll_event *polled) {
     bsk_poller *poller = rt->poller;
-    if (epoll_ctl(poller->epoll, EPOLL_CTL_ADD, fd, event))
+    if (epoll_ctl(poller->epoll, EPOLL_CTL_ADD, fd, polled))
         return errno == EEXIST ? bsk_fail(BSK_EEXISTS, "descriptor %d is already watched", fd)
                                : bsk_system_failure("cannot watch the descriptor", errno);
-    bsk_notice *none = NULL;
+    bsk_actor_event *none = NULL;
     while (!watcher_of(poller, fd)) {
         if (bsk_buffer_append(&poller->watchers, &rt->mem, (bsk_bytes){&none, sizeof(void *)})) {
             epoll_ctl(poller->epoll, EPOLL_CTL_DEL, fd, NULL);
             return BSK_ENOMEM;
         }
     }
-    *watcher_of(poller, fd) = notice;
-    notice->source = poller;
+    *watcher_of(poller, fd) = event;
+    event->source = poller;
     atomic_fetch_add(&poller->watcher_count, 1);
     return BSK_OK;
 }
 
-bsk_err bsk_descriptor_arm(bsk_runtime *rt, bsk_notice *notice, int fd, unsigned events) {
+bsk_err bsk_descriptor_arm(bsk_runtime *rt, bsk_actor_event *event, int fd, unsigned events) {
     bsk_poller *poller = rt->poller;
-    struct epoll_event event = {.events = EPOLLONESHOT, .data.fd = fd};
-    if (events & BSK_READABLE) event.events |= EPOLLIN;
-    if (events & BSK_WRITABLE) event.events |= EPOLLOUT;
-    if (notice->source) { /* only its owner changes this */
-        bool armed = epoll_ctl(poller->epoll, EPOLL_CTL_MOD, fd, &event) == 0;
+    struct epoll_event polled = {.events = EPOLLONESHOT, .data.fd = fd};
+    if (events & BSK_READABLE) polled.events |= EPOLLIN;
+    if (events & BSK_WRITABLE) polled.events |= EPOLLOUT;
+    if (event->source) { /* only its owner changes this */
+        bool armed = epoll_ctl(poller->epoll, EPOLL_CTL_MOD, fd, &polled) == 0;
         return armed ? BSK_OK : bsk_system_failure("a watched descriptor was closed", errno);
     }
     pthread_mutex_lock(&poller->lock);
-    bsk_err err = enrol(rt, notice, fd, &event);
+    bsk_err err = enrol(rt, event, fd, &polled);
     pthread_mutex_unlock(&poller->lock);
     return err;
 }
 
-void bsk_descriptor_disarm(bsk_runtime *rt, bsk_notice *notice, int fd) {
+void bsk_descriptor_disarm(bsk_runtime *rt, bsk_actor_event *event, int fd) {
     bsk_poller *poller = rt->poller;
-    if (!notice->source) return;
+    if (!event->source) return;
     pthread_mutex_lock(&poller->lock);
-    if (*watcher_of(poller, fd) == notice) { /* unless it was closed, and its number taken again */
+    if (*watcher_of(poller, fd) == event) { /* unless it was closed, and its number taken again */
         *watcher_of(poller, fd) = NULL;
         epoll_ctl(poller->epoll, EPOLL_CTL_DEL, fd, NULL);
     }
@@ -203,8 +203,8 @@ int64_t bsk_poll(bsk_runtime *rt, int64_t deadline_ns) {
     pthread_mutex_lock(&poller->lock);
     if (waits) poller->waits_until_ns = 0;
     for (int i = 0; i < count; i++) {
-        bsk_notice **watcher = watcher_of(poller, events[i].data.fd);
-        if (watcher && *watcher) bsk_notice_ring(rt, *watcher);
+        bsk_actor_event **watcher = watcher_of(poller, events[i].data.fd);
+        if (watcher && *watcher) bsk_actor_event_signal(rt, *watcher);
         /* An interrupt is meant for the thread that waits, so the others leave it standing. */
         if (waits && events[i].data.fd == poller->wakeup)
             eventfd_read(poller->wakeup, &(eventfd_t){0});

@@ -1,4 +1,4 @@
-/* Timers and descriptors: the sources of notices that bsk_poll looks after. */
+/* Timers and descriptors: the sources of events that bsk_poll looks after. */
 #ifndef BSK_ACTOR_SCHED_POLLER_H
 #define BSK_ACTOR_SCHED_POLLER_H
 
@@ -10,15 +10,15 @@ bsk_err bsk_poller_open(bsk_runtime *rt);
 bsk_err bsk_poller_start_thread(bsk_runtime *rt);
 void bsk_poller_close(bsk_runtime *rt);
 
-/* Sends the notice after the delay, and then every period_ns if that is set. */
-void bsk_timer_arm(bsk_runtime *rt, bsk_notice *notice, int64_t delay_ms);
-void bsk_timer_disarm(bsk_ctx *ctx, bsk_notice *notice);
+/* Sends the event after the delay, and then every period_ns if that is set. */
+void bsk_timer_arm(bsk_runtime *rt, bsk_actor_event *event, int64_t delay_ms);
+void bsk_timer_disarm(bsk_ctx *ctx, bsk_actor_event *event);
 
-/* Claims the owner's armed notice that has this key, or gives NULL. It searches them all. */
-bsk_notice *bsk_timer_claim(bsk_runtime *rt, bsk_pid owner, struct bsk_notice_key key);
+/* Claims the owner's armed event that has this key, or gives NULL. It searches them all. */
+bsk_actor_event *bsk_timer_claim(bsk_runtime *rt, bsk_pid owner, struct bsk_actor_event_key key);
 
-/* Sends the notice once, when the descriptor is ready for `events`; each call arms it anew. */
-bsk_err bsk_descriptor_arm(bsk_runtime *rt, bsk_notice *notice, int fd, unsigned events);
-void bsk_descriptor_disarm(bsk_runtime *rt, bsk_notice *notice, int fd);
+/* Sends the event once, when the descriptor is ready for `events`; each call arms it anew. */
+bsk_err bsk_descriptor_arm(bsk_runtime *rt, bsk_actor_event *event, int fd, unsigned events);
+void bsk_descriptor_disarm(bsk_runtime *rt, bsk_actor_event *event, int fd);
 
 #endif

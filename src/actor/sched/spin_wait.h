@@ -8,7 +8,7 @@
  *
  * A yield that takes long means that the cores are crowded. Then polling only takes them from
  * others, and puts this thread behind them all, so the runtime does without for a while. */
-static inline bool bsk_linger(bsk_runtime *rt, int64_t began_ns, int64_t *now_ns) {
+static inline bool bsk_spin_wait(bsk_runtime *rt, int64_t began_ns, int64_t *now_ns) {
     enum { LONG_YIELD_NS = 1000000, RESPITE = 64, LONGEST_RESPITE_NS = 1000000000 };
     int64_t before_ns = *now_ns;
     if (before_ns >= began_ns + rt->spin_ns || before_ns < BSK_PEEK(&rt->crowded_until_ns))

@@ -12,7 +12,7 @@ enum { TICK_NS = 2000000, LONG_REST_NS = TICK_NS / 4 };
 
 static void report_if_slow(bsk_worker *worker, int64_t now_ns) {
     bsk_runtime *rt = worker->all->rt;
-    bsk_activity *activity = &worker->station.activity;
+    bsk_activity *activity = &worker->thread_state.activity;
     unsigned beats = BSK_PEEK(&activity->beats);
     if (beats != worker->beats_at_tick) {
         worker->beats_at_tick = beats;

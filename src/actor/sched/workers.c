@@ -159,7 +159,7 @@ static bsk_task *search(bsk_worker *worker, bool was_woken) {
         bsk_task *task = look_around(worker, now_ns, take_stranded);
         /* Half of the workers are enough to keep looking. */
         if (task || 2 * BSK_PEEK(&all->searching) > all->count + 1) return task;
-        if (!bsk_linger(all->rt, began_ns, &now_ns)) return NULL;
+        if (!bsk_spin_wait(all->rt, began_ns, &now_ns)) return NULL;
     }
 }
 
@@ -252,7 +252,7 @@ static void favour(bsk_worker *worker, bsk_task *flooded) {
 
 static void *work(void *argument) {
     bsk_worker *worker = argument;
-    bsk_this_thread = (bsk_thread){.station = &worker->station, .worker = worker};
+    bsk_this_thread = (bsk_thread){.thread_state = &worker->thread_state, .worker = worker};
     for (bsk_task *task; (task = own_task(worker)) || (task = await_task(worker));) {
         if (!bsk_run_task(task)) continue;
         bool flooded = BSK_CONTAINER(task, bsk_actor, task)->flooded;
@@ -297,7 +297,7 @@ bsk_err bsk_workers_new(bsk_runtime *rt, bsk_scheduler **out) {
     bsk_condition_init(&all->wakeup);
     for (uint32_t i = 0; i < count; i++) {
         all->workers[i].all = all;
-        all->workers[i].station.rt = rt;
+        all->workers[i].thread_state.rt = rt;
     }
     return BSK_OK;
 }

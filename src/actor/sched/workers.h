@@ -21,7 +21,7 @@ typedef struct {
     unsigned streak; /* tasks run in a row from `next` */
     int64_t polled_ns, favoured_until_ns;
     bsk_run_queue ring;
-    bsk_station station;
+    bsk_thread_state thread_state;
     pthread_t thread;
 
     /* What others saw when they last looked, on a cache line of its own. */

@@ -10,12 +10,12 @@ typedef struct {
     bsk_err err;
 } roll_call;
 
-static bool note_if_absent(void *user, const bsk_sheet_row *row) {
+static bool note_if_absent(void *user, const bsk_app_table_row *row) {
     roll_call *call = user;
     bsk_processor *self = call->self;
-    const bsk_projector_plan *declared = bsk_plan_projector(self->plan, row->key);
+    const bsk_compiled_projector *declared = bsk_schema_projector(self->schema, row->key);
     bsk_progress progress;
-    call->err = bsk_progress_unpack(self->plan, row->value, &progress);
+    call->err = bsk_progress_unpack(self->schema, row->value, &progress);
     if (call->err || !progress.live || (declared && declared->intake.sync)) return !call->err;
     progress.live = false;
     progress.offset = self->log.end;
@@ -25,14 +25,14 @@ static bool note_if_absent(void *user, const bsk_sheet_row *row) {
 
 bsk_err bsk_processor_note_absentees(bsk_processor *self) {
     roll_call call = {.self = self};
-    bsk_err err = bsk_sheet_scan(self->plan, &self->plan->progress, self->rows.partition,
-                                 (bsk_bytes){0}, note_if_absent, &call);
+    bsk_err err = bsk_app_table_scan(self->schema, &self->schema->progress, self->rows.partition,
+                                     (bsk_bytes){0}, note_if_absent, &call);
     return err ? err : call.err;
 }
 
 static bsk_err project_record(bsk_processor *self, bsk_projection *projection, uint64_t *offset) {
     bsk_read_record read;
-    bsk_err err = bsk_record_read(self->plan->bus.store, self->plan->mem,
+    bsk_err err = bsk_record_read(self->schema->bus.store, self->schema->mem,
                                   bsk_buf_bytes(bsk_processor_log(self)), *offset, &read);
     for (; !err && *offset - read.first < read.batch->count; ++*offset) {
         uint32_t index = (uint32_t)(*offset - read.first);

@@ -10,7 +10,7 @@ enum { RECORD_BYTES = 16 << 10, LARGEST_WRITE = 8 << 20 };
 enum { SWEPT_PER_ID = 2, SWEPT_AT_ONCE = 256 };
 
 static bool is_forgotten(const bsk_processor *self, int64_t applied_ns) {
-    return bsk_later(applied_ns, self->host->schema.remember_ms, BSK_MS_NS) <= self->time_ns;
+    return bsk_later(applied_ns, self->host->settings.remember_ms, BSK_MS_NS) <= self->time_ns;
 }
 
 typedef struct {
@@ -20,15 +20,15 @@ typedef struct {
     bsk_err err;
 } sweep;
 
-static bool sweep_row(void *user, const bsk_sheet_row *row) {
+static bool sweep_row(void *user, const bsk_app_table_row *row) {
     sweep *pass = user;
     bsk_processor *self = pass->self;
     pass->interrupted = pass->left-- == 0;
     if (pass->interrupted) {
         self->swept_to.size = 0;
-        pass->err = bsk_buffer_append(&self->swept_to, self->plan->mem, row->key);
+        pass->err = bsk_buffer_append(&self->swept_to, self->schema->mem, row->key);
     } else if (is_forgotten(self, row->time_ns)) {
-        pass->err = bsk_rows_set(&self->rows, &self->plan->commands, row->key, NULL, 0);
+        pass->err = bsk_rows_set(&self->rows, &self->schema->commands, row->key, NULL, 0);
     }
     return !pass->interrupted && !pass->err;
 }
@@ -38,8 +38,8 @@ static bsk_err sweep_ids(bsk_processor *self) {
     if (self->ids_to_sweep < SWEPT_AT_ONCE) return BSK_OK;
     sweep pass = {.self = self, .left = self->ids_to_sweep};
     self->ids_to_sweep = 0;
-    bsk_err err = bsk_sheet_scan(self->plan, &self->plan->commands, self->rows.partition,
-                                 bsk_buffer_bytes(&self->swept_to), sweep_row, &pass);
+    bsk_err err = bsk_app_table_scan(self->schema, &self->schema->commands, self->rows.partition,
+                                     bsk_buffer_bytes(&self->swept_to), sweep_row, &pass);
     if (!pass.interrupted) self->swept_to.size = 0;
     return err == BSK_EDAMAGED ? pass.err
                                : BSK_OR(err, pass.err); /* only its own id is lost to that */
@@ -51,13 +51,14 @@ static bsk_bytes id_key(const bsk_proposal *proposal, bsk_entity_row_key *space)
 
 static bsk_err recognise(bsk_processor *self, bsk_proposal *proposal) {
     bsk_entity_row_key key;
-    const bsk_cell *cell;
+    const bsk_cached_row *cached_row;
     bsk_place applied;
-    bsk_err err = bsk_rows_get(&self->rows, &self->plan->commands, id_key(proposal, &key), &cell);
+    bsk_err err =
+        bsk_rows_get(&self->rows, &self->schema->commands, id_key(proposal, &key), &cached_row);
     if (err) return err;
-    bool known = cell->present && !is_forgotten(self, cell->row.time_ns);
-    if (known) err = bsk_place_read(&cell->row, &applied);
-    bsk_rows_let_go(&self->rows, cell);
+    bool known = cached_row->present && !is_forgotten(self, cached_row->row.time_ns);
+    if (known) err = bsk_place_read(&cached_row->row, &applied);
+    bsk_rows_release(&self->rows, cached_row);
     if (err || !known) return err;
     proposal->receipt = (bsk_receipt){
         .duplicate = true, .version = applied.version, .position.offset = applied.end};
@@ -83,11 +84,11 @@ static bsk_err project(bsk_processor *self, const bsk_stored_event *events, size
 }
 
 static bsk_err seal_record(bsk_processor *self) {
-    if (self->draft.count == 0) return BSK_OK;
-    const bsk_allocator *mem = self->plan->mem;
+    if (self->open_batch.count == 0) return BSK_OK;
+    const bsk_allocator *mem = self->schema->mem;
     bsk_batch *batch;
     if (!bsk_buffer_reserve(&self->batches, mem, sizeof batch)) return bsk_no_memory();
-    bsk_err err = bsk_draft_seal(&self->draft, mem, &batch);
+    bsk_err err = bsk_open_batch_seal(&self->open_batch, mem, &batch);
     if (err) return err;
     bsk_buffer_append(&self->batches, mem, BSK_KEY(batch));
     bsk_record record = {self->next_offset - batch->count, batch->count, self->time_ns,
@@ -100,12 +101,12 @@ static bsk_err seal_record(bsk_processor *self) {
 static bsk_err append(bsk_processor *self, const bsk_stored_event *event, uint64_t previous_end) {
     uint8_t link[BSK_FIELD_MAX];
     size_t link_size = (size_t)(bsk_event_put_previous(link, previous_end) - link);
-    uint8_t *meta =
-        bsk_draft_add(&self->draft, self->plan->mem, event->meta.size + link_size, event->payload);
+    uint8_t *meta = bsk_open_batch_add(&self->open_batch, self->schema->mem,
+                                       event->meta.size + link_size, event->payload);
     if (!meta) return bsk_no_memory();
     bsk_put(bsk_put(meta, event->meta), (bsk_bytes){link, link_size});
     self->next_offset++;
-    return self->draft.data.size >= RECORD_BYTES ? seal_record(self) : BSK_OK;
+    return self->open_batch.data.size >= RECORD_BYTES ? seal_record(self) : BSK_OK;
 }
 
 static bsk_err accept(bsk_processor *self, bsk_proposal *proposal) {
@@ -127,7 +128,7 @@ static bsk_err accept(bsk_processor *self, bsk_proposal *proposal) {
     if (err || !*proposal->command_id) return err;
     bsk_entity_row_key key;
     self->ids_to_sweep += SWEPT_PER_ID;
-    return bsk_place_write(&self->rows, &self->plan->commands, id_key(proposal, &key), head);
+    return bsk_place_write(&self->rows, &self->schema->commands, id_key(proposal, &key), head);
 }
 
 /* A failure here is the processor's; what is only the command's goes in its receipt. */
@@ -135,7 +136,7 @@ static bsk_err take(bsk_processor *self, bsk_proposal *proposal) {
     if (!proposal->entity_pid.node) {
         proposal->rests_on_write = true;
         bsk_bytes snapshot = bsk_buffer_bytes(&proposal->data);
-        return bsk_rows_set(&self->rows, &self->plan->snapshots, bsk_text(proposal->entity),
+        return bsk_rows_set(&self->rows, &self->schema->snapshots, bsk_text(proposal->entity),
                             &snapshot, proposal->head.time_ns);
     }
     proposal->receipt.position.offset = proposal->head.end;

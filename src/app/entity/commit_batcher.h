@@ -7,14 +7,14 @@
 
 /* To its parent, which may empty the list. */
 typedef struct {
-    bsk_list *proposals; /* boxed */
-} bsk_gathered;
-BSK_EXTERN_MESSAGE(bsk_gathered);
+    bsk_list *proposals; /* shared */
+} bsk_proposal_batch;
+BSK_EXTERN_MESSAGE(bsk_proposal_batch);
 
 /* As a child of the calling processor, which fails if it does. It takes bsk_proposal_mail. */
-bsk_err bsk_usher_spawn(bsk_ctx *ctx, bsk_pid *out);
+bsk_err bsk_commit_batcher_spawn(bsk_ctx *ctx, bsk_pid *out);
 
 /* Lets it send once more. */
-bsk_err bsk_usher_beckon(bsk_ctx *ctx, bsk_pid pid);
+bsk_err bsk_commit_batcher_request(bsk_ctx *ctx, bsk_pid pid);
 
 #endif

@@ -9,12 +9,12 @@
 #include <busker/router.h>
 
 typedef struct {
-    const bsk_hosting *host;
+    const bsk_hosted_app *host;
     uint32_t partition;
-    bsk_pid usher, loader;
+    bsk_pid batcher, loader;
     bsk_buf *name; /* from its first request */
-    bsk_folded folded;
-    bsk_waiting_room waiting;
+    bsk_loaded_state loaded_state;
+    bsk_waiting_requests waiting;
     bsk_proposal *proposal;
     /* The first requests, which that answers: one command, or any number of reads. */
     size_t covered;
@@ -26,23 +26,23 @@ typedef struct {
 static void drop_entity(void *state) {
     entity *self = state;
     bsk_buf_unref(self->name);
-    bsk_release(self->folded.state);
+    bsk_release(self->loaded_state.state);
     bsk_release(self->proposal);
 }
 static BSK_MESSAGE(entity, .drop = drop_entity);
 
 static bsk_err propose(bsk_ctx *ctx, const entity *self, bsk_proposal *proposal) {
-    return bsk_send_exempt(ctx, bsk_self(ctx), self->usher,
+    return bsk_send_exempt(ctx, bsk_self(ctx), self->batcher,
                            BSK_MSG(bsk_proposal_mail, &(bsk_proposal_mail){proposal}));
 }
 
 /* A snapshot is only a short cut, so a failure to take one is no failure of the entity's. */
 static void snapshot_if_due(bsk_ctx *ctx, entity *self) {
-    if (!bsk_snapshot_is_due(&self->folded, self->host)) return;
+    if (!bsk_snapshot_is_due(&self->loaded_state, self->host)) return;
     bsk_proposal *snapshot;
-    bsk_err err = bsk_proposal_new(self->host->plan.mem, bsk_buf_bytes(self->name),
-                                   self->folded.head, &snapshot);
-    if (!err) err = bsk_snapshot_take(&self->folded, self->host, &snapshot->data);
+    bsk_err err = bsk_proposal_new(self->host->schema.mem, bsk_buf_bytes(self->name),
+                                   self->loaded_state.head, &snapshot);
+    if (!err) err = bsk_snapshot_take(&self->loaded_state, self->host, &snapshot->data);
     if (!err) err = propose(ctx, self, snapshot);
     if (err)
         bsk_log(ctx, BSK_LOG_WARNING, "no snapshot of %.*s: %s",
@@ -51,13 +51,13 @@ static void snapshot_if_due(bsk_ctx *ctx, entity *self) {
 }
 
 static bsk_err propose_first(bsk_ctx *ctx, entity *self) {
-    const bsk_request_mail *first = bsk_waiting_room_first(&self->waiting)->request;
-    bsk_err err = bsk_proposal_new(self->host->plan.mem, bsk_buf_bytes(self->name),
-                                   self->folded.head, &self->proposal);
+    const bsk_request_mail *first = bsk_waiting_requests_first(&self->waiting)->request;
+    bsk_err err = bsk_proposal_new(self->host->schema.mem, bsk_buf_bytes(self->name),
+                                   self->loaded_state.head, &self->proposal);
     if (err) return err;
     self->proposal->entity_pid = bsk_self(ctx);
     self->covered = first->kind == BSK_REQUEST(COMMAND);
-    if (self->covered) bsk_proposal_decide(self->proposal, self->host, &self->folded, first);
+    if (self->covered) bsk_proposal_decide(self->proposal, self->host, &self->loaded_state, first);
     else
         BSK_FOR_EACH (bsk_waiting_request, each, &self->waiting.list, item) {
             if (each->request->kind == BSK_REQUEST(COMMAND)) break;
@@ -71,26 +71,26 @@ static bsk_err advance(bsk_ctx *ctx, entity *self) {
     int64_t now_ms = bsk_now_ms(ctx);
     BSK_FOR_EACH (bsk_waiting_request, each, &self->waiting.list, item) {
         self->used_ms = now_ms;
-        if (self->draining) bsk_request_put_off(ctx, each->caller, "its partition is moving");
+        if (self->draining) bsk_request_retry_later(ctx, each->caller, "its partition is moving");
         else if (each->deadline_ms < now_ms)
-            bsk_request_put_off(ctx, each->caller, "the entity is busy");
+            bsk_request_retry_later(ctx, each->caller, "the entity is busy");
         else return propose_first(ctx, self);
-        bsk_waiting_room_remove(ctx, &self->waiting, each);
+        bsk_waiting_requests_remove(ctx, &self->waiting, each);
     }
     if (self->draining) return bsk_stop(ctx, bsk_self(ctx));
-    int64_t unload_ms = bsk_later(self->used_ms, self->host->schema.idle_ms, 1);
-    if (!self->folded.state || self->unwanted || unload_ms <= now_ms) return bsk_retire(ctx);
+    int64_t unload_ms = bsk_later(self->used_ms, self->host->settings.idle_ms, 1);
+    if (!self->loaded_state.state || self->unwanted || unload_ms <= now_ms) return bsk_retire(ctx);
     return bsk_alarm_set(ctx, &self->alarm, unload_ms);
 }
 
 /* It refuses all that waits. The next request has it load again. */
 static void break_down(bsk_ctx *ctx, entity *self, bsk_error error) {
     if (error.code != BSK_EUNREACHABLE) bsk_log(ctx, BSK_LOG_ERROR, "%s", error.text);
-    bsk_release(self->folded.state);
-    self->folded.state = NULL;
+    bsk_release(self->loaded_state.state);
+    self->loaded_state.state = NULL;
     BSK_FOR_EACH (bsk_waiting_request, each, &self->waiting.list, item) {
         bsk_request_end(ctx, each->caller, bsk_fail(error.code, "%s", error.text), NULL);
-        bsk_waiting_room_remove(ctx, &self->waiting, each);
+        bsk_waiting_requests_remove(ctx, &self->waiting, each);
     }
 }
 
@@ -110,11 +110,11 @@ static void end_command(bsk_ctx *ctx, const entity *self, bsk_caller caller,
 static bsk_err on_verdict(bsk_ctx *ctx, entity *self, const bsk_proposal_mail *mail) {
     const bsk_proposal *proposal = mail->proposal;
     for (; self->covered > 0; self->covered--) {
-        bsk_waiting_request *first = bsk_waiting_room_first(&self->waiting);
+        bsk_waiting_request *first = bsk_waiting_requests_first(&self->waiting);
         if (first->request->kind == BSK_REQUEST(COMMAND) || proposal->receipt.refusal)
             end_command(ctx, self, first->caller, proposal);
-        else bsk_folded_answer(ctx, first->caller, &self->folded);
-        bsk_waiting_room_remove(ctx, &self->waiting, first);
+        else bsk_loaded_state_answer(ctx, first->caller, &self->loaded_state);
+        bsk_waiting_requests_remove(ctx, &self->waiting, first);
     }
     bsk_release(self->proposal);
     self->proposal = NULL;
@@ -122,7 +122,8 @@ static bsk_err on_verdict(bsk_ctx *ctx, entity *self, const bsk_proposal_mail *m
     const bsk_stored_event *events = bsk_proposal_events(proposal, &count);
     bsk_err err = BSK_OK;
     for (size_t i = 0; !err && i < count; i++)
-        err = bsk_folded_apply(&self->folded, &self->host->plan, self->partition, &events[i]);
+        err = bsk_loaded_state_apply(&self->loaded_state, &self->host->schema, self->partition,
+                                     &events[i]);
     if (err) break_down(ctx, self, bsk_error_of(err));
     else snapshot_if_due(ctx, self);
     return advance(ctx, self);
@@ -133,21 +134,21 @@ static bsk_err on_loaded(bsk_ctx *ctx, entity *self, const bsk_load *load) {
     if (load->error.code) {
         break_down(ctx, self, load->error);
     } else {
-        self->folded = load->folded;
-        bsk_box_share(self->folded.state);
+        self->loaded_state = load->loaded_state;
+        bsk_shared_ref(self->loaded_state.state);
         snapshot_if_due(ctx, self);
     }
     return advance(ctx, self);
 }
 
 static bsk_err on_request(bsk_ctx *ctx, entity *self, const bsk_request_mail *request) {
-    bsk_waiting_room_add(ctx, &self->waiting, request, request->timeout_ms);
-    if (self->loading || self->folded.state) return advance(ctx, self);
+    bsk_waiting_requests_add(ctx, &self->waiting, request, request->timeout_ms);
+    if (self->loading || self->loaded_state.state) return advance(ctx, self);
     self->loading = true;
     bsk_bytes name = bsk_from_proto(request->subject);
     bsk_load order = {0};
     bsk_put(order.entity, name);
-    bsk_err err = self->name ? BSK_OK : bsk_buf_new(self->host->plan.mem, name, &self->name);
+    bsk_err err = self->name ? BSK_OK : bsk_buf_new(self->host->schema.mem, name, &self->name);
     return err ? err : bsk_send_exempt(ctx, bsk_self(ctx), self->loader, BSK_MSG(bsk_load, &order));
 }
 
@@ -159,19 +160,19 @@ static bsk_err on_notice(bsk_ctx *ctx, entity *self, const bsk_any *notice) {
 }
 
 static void withdraw(bsk_ctx *ctx, entity *self) {
-    bsk_waiting_request *first = bsk_waiting_room_first(&self->waiting);
+    bsk_waiting_request *first = bsk_waiting_requests_first(&self->waiting);
     bsk_proposal_stage stage = atomic_exchange(&self->proposal->stage, BSK_WITHDRAWN);
     if (first->request->kind != BSK_REQUEST(COMMAND)) return;
     if (stage == BSK_SETTLED) end_command(ctx, self, first->caller, self->proposal);
     else if (stage != BSK_TAKEN) return;
     else bsk_refuse(ctx, first->caller, bsk_fail(BSK_EUNKNOWN, "its partition had to reload"));
-    bsk_waiting_room_remove(ctx, &self->waiting, first);
+    bsk_waiting_requests_remove(ctx, &self->waiting, first);
 }
 
 static bsk_err on_stopping(bsk_ctx *ctx, entity *self, const bsk_stopping *stopping) {
     (void)stopping;
     if (self->proposal) withdraw(ctx, self);
-    bsk_waiting_room_put_off(ctx, &self->waiting, "its partition is reloading or moving");
+    bsk_waiting_requests_retry_later(ctx, &self->waiting, "its partition is reloading or moving");
     return BSK_OK;
 }
 
@@ -187,16 +188,16 @@ static bsk_err entity_key(bsk_ctx *ctx, void *user, bsk_msg msg, bsk_bytes *key)
     return BSK_OK;
 }
 
-bsk_err bsk_entities_spawn(bsk_ctx *ctx, const bsk_hosting *host, uint32_t partition, bsk_pid usher,
-                           bsk_pid *out) {
-    entity first = {.host = host, .partition = partition, .usher = usher};
+bsk_err bsk_entities_spawn(bsk_ctx *ctx, const bsk_hosted_app *host, uint32_t partition,
+                           bsk_pid batcher, bsk_pid *out) {
+    entity first = {.host = host, .partition = partition, .batcher = batcher};
     bsk_err err = bsk_reader_spawn(ctx, host, &first.loader);
     if (err) return err;
     /* Its successor could load before its last proposal is stored, so the whole
      * partition reloads. */
     bsk_spawn_options each = *BSK_PRIVATE_ACTOR;
     each.supervision = BSK_OPTIONS(bsk_supervision, .directive = BSK_ESCALATE);
-    uint32_t share = BSK_MAX(host->schema.max_loaded / host->plan.partitions, 1);
+    uint32_t share = BSK_MAX(host->settings.max_loaded / host->schema.partitions, 1);
     bsk_router_options routing = {sizeof routing, entity_key, .child_options = &each,
                                   .max_children = share, .keep_children = share - share / 4};
     return bsk_spawn_router(ctx, BSK_STATE(bsk_entity, &first), &routing, BSK_PRIVATE_ACTOR, out);

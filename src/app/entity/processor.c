@@ -20,26 +20,26 @@ typedef struct {
 
 static lease_name lease_of(const bsk_processor *self) {
     lease_name lease;
-    snprintf(lease.text, sizeof lease.text, "partition:@%s.%u", self->plan->name,
+    snprintf(lease.text, sizeof lease.text, "partition:@%s.%u", self->schema->name,
              self->rows.partition);
     return lease;
 }
 
 static bsk_err begin_change(bsk_processor *self) {
-    self->change = bsk_change_new(self->plan->mem, bsk_text(lease_of(self).text), self->epoch);
+    self->change = bsk_change_new(self->schema->mem, bsk_text(lease_of(self).text), self->epoch);
     return self->change ? BSK_OK : bsk_no_memory();
 }
 
 static bsk_err submit(bsk_ctx *ctx, bsk_processor *self) {
     bsk_rows_fill(&self->rows, self->change);
-    return bsk_change_submit(ctx, self->plan->writer, self->change);
+    return bsk_change_submit(ctx, self->schema->writer, self->change);
 }
 
-/* Nothing is queued from then until the usher answers. */
+/* Nothing is queued from then until the commit batcher answers. */
 static bsk_err beckon(bsk_ctx *ctx, bsk_processor *self) {
     if (self->has_beckoned) return BSK_OK;
     self->has_beckoned = true;
-    return bsk_usher_beckon(ctx, self->usher);
+    return bsk_commit_batcher_request(ctx, self->batcher);
 }
 
 /* Proposals that a refused write has left over go alone, in one that needs no room. */
@@ -64,7 +64,7 @@ static void free_batches(bsk_processor *self) {
 /* With no batch, it only says where the log ends. */
 static bsk_err tell_readers(bsk_ctx *ctx, const bsk_processor *self, bsk_batch *batch) {
     bsk_log_grew grew = {bsk_processor_log(self), batch, self->log.end, self->log.last_time_ns};
-    return bsk_send_exempt(ctx, BSK_NO_PID, self->plan->bus.pid, BSK_MSG(bsk_log_grew, &grew));
+    return bsk_send_exempt(ctx, BSK_NO_PID, self->schema->bus.pid, BSK_MSG(bsk_log_grew, &grew));
 }
 
 static void wake_followers(bsk_ctx *ctx, bsk_processor *self, int64_t now_ms) {
@@ -72,8 +72,8 @@ static void wake_followers(bsk_ctx *ctx, bsk_processor *self, int64_t now_ms) {
         bool grew = !self->change &&
                     bsk_entity_log_grew(&self->rows, bsk_from_proto(each->request->subject));
         if (!grew && each->deadline_ms > now_ms) continue;
-        bsk_pass_to_reader(ctx, self->plan, each->request, each->caller);
-        bsk_waiting_room_remove(ctx, &self->followers, each);
+        bsk_pass_to_reader(ctx, self->schema, each->request, each->caller);
+        bsk_waiting_requests_remove(ctx, &self->followers, each);
     }
 }
 
@@ -99,9 +99,9 @@ static bsk_err take_effect(bsk_ctx *ctx, bsk_processor *self) {
     BSK_FOR_EACH (bsk_proposal, each, &self->writing, item)
         if (!err) err = hand_back(ctx, self, each);
     wake_followers(ctx, self, INT64_MIN);
-    bsk_herald_announce(&self->herald, &self->rows);
+    bsk_view_notifier_announce(&self->notifier, &self->rows);
     bsk_rows_stored(&self->rows);
-    return err ? err : bsk_alarm_set(ctx, &self->alarm, bsk_herald_tend(&self->herald));
+    return err ? err : bsk_alarm_set(ctx, &self->alarm, bsk_view_notifier_tick(&self->notifier));
 }
 
 /* Even a projector's refusal may rest on rows that have now come to nothing. */
@@ -119,17 +119,17 @@ static bsk_err take_refusal(bsk_ctx *ctx, bsk_processor *self, const bsk_write *
 }
 
 static bsk_err load(bsk_processor *self) {
-    const bsk_plan *plan = self->plan;
+    const bsk_compiled_schema *schema = self->schema;
     self->projections =
-        bsk_zalloc(plan->mem, (plan->projector_count + 1) * sizeof *self->projections);
+        bsk_zalloc(schema->mem, (schema->projector_count + 1) * sizeof *self->projections);
     if (!self->projections) return bsk_no_memory();
-    bsk_err err = plan->bus.store->extent(plan->bus.store, bsk_buf_bytes(bsk_processor_log(self)),
-                                          &self->log);
-    for (size_t i = 0; !err && i < plan->projector_count; i++)
-        if (plan->projectors[i].intake.sync)
+    bsk_err err = schema->bus.store->extent(schema->bus.store,
+                                            bsk_buf_bytes(bsk_processor_log(self)), &self->log);
+    for (size_t i = 0; !err && i < schema->projector_count; i++)
+        if (schema->projectors[i].intake.sync)
             err = bsk_projection_open(&self->projections[self->projection_count++],
-                                      &plan->projectors[i], &self->rows);
-    if (!err) err = bsk_herald_open(&self->herald, plan, NULL);
+                                      &schema->projectors[i], &self->rows);
+    if (!err) err = bsk_view_notifier_open(&self->notifier, schema, NULL);
     return err ? err : bsk_processor_note_absentees(self);
 }
 
@@ -138,10 +138,10 @@ static bsk_err get_ready(bsk_ctx *ctx, bsk_processor *self) {
     if (!err && self->rows.changed_count)
         return (err = begin_change(self)) ? err : submit(ctx, self);
     if (!err) err = tell_readers(ctx, self, NULL);
-    if (!err) err = bsk_usher_spawn(ctx, &self->usher);
+    if (!err) err = bsk_commit_batcher_spawn(ctx, &self->batcher);
     if (!err)
-        err =
-            bsk_entities_spawn(ctx, self->host, self->rows.partition, self->usher, &self->entities);
+        err = bsk_entities_spawn(ctx, self->host, self->rows.partition, self->batcher,
+                                 &self->entities);
     if (!err) err = bsk_watch(ctx, self->entities);
     bsk_partition_ready ready = {self->rows.partition, self->entities};
     return err ? err
@@ -150,7 +150,7 @@ static bsk_err get_ready(bsk_ctx *ctx, bsk_processor *self) {
 }
 
 static bsk_err give_up(bsk_processor *self, const bsk_write *write) {
-    if (write->result == BSK_EUNKNOWN) bsk_herald_warn(&self->herald);
+    if (write->result == BSK_EUNKNOWN) bsk_view_notifier_warn(&self->notifier);
     else
         BSK_FOR_EACH (bsk_proposal, each, &self->writing, item)
             atomic_store(&each->stage, BSK_WITHDRAWN);
@@ -173,7 +173,7 @@ static bsk_err on_written(bsk_ctx *ctx, bsk_processor *self, const bsk_change_ma
     return err ? err : write_queued(ctx, self);
 }
 
-static bsk_err on_gathered(bsk_ctx *ctx, bsk_processor *self, const bsk_gathered *mail) {
+static bsk_err on_gathered(bsk_ctx *ctx, bsk_processor *self, const bsk_proposal_batch *mail) {
     self->has_beckoned = false;
     self->queued = *mail->proposals;
     *mail->proposals = (bsk_list){0};
@@ -182,14 +182,14 @@ static bsk_err on_gathered(bsk_ctx *ctx, bsk_processor *self, const bsk_gathered
 
 /* A commit that this look misses is heard of later. */
 static bsk_err on_follower(bsk_ctx *ctx, bsk_processor *self, const bsk_request_mail *request) {
-    bsk_entity_log log = {self->plan, self->rows.partition, bsk_from_proto(request->subject)};
+    bsk_entity_log log = {self->schema, self->rows.partition, bsk_from_proto(request->subject)};
     bsk_place head;
     if (bsk_entity_log_head(&log, &head) || head.version != request->version) {
-        bsk_pass_to_reader(ctx, self->plan, request, bsk_defer(ctx));
+        bsk_pass_to_reader(ctx, self->schema, request, bsk_defer(ctx));
         return BSK_OK;
     }
     int64_t wait_ms = BSK_MIN(request->wait_ms, LONGEST_WAIT_MS);
-    bsk_waiting_room_add(ctx, &self->followers, request, wait_ms);
+    bsk_waiting_requests_add(ctx, &self->followers, request, wait_ms);
     return bsk_alarm_set(ctx, &self->alarm, bsk_now_ms(ctx) + wait_ms);
 }
 
@@ -197,14 +197,15 @@ static bsk_err on_alarm(bsk_ctx *ctx, bsk_processor *self, const bsk_alarm_rang 
     (void)rang;
     bsk_alarm_heard(&self->alarm);
     wake_followers(ctx, self, bsk_now_ms(ctx));
-    int64_t next_ms = bsk_herald_tend(&self->herald);
+    int64_t next_ms = bsk_view_notifier_tick(&self->notifier);
     BSK_FOR_EACH (bsk_waiting_request, each, &self->followers.list, item)
         next_ms = BSK_MIN(next_ms, each->deadline_ms);
     return bsk_alarm_set(ctx, &self->alarm, next_ms);
 }
 
 /* Another node may have written meanwhile, and those who wait for events here would not hear. */
-static bsk_err on_roster(bsk_ctx *ctx, bsk_processor *self, const bsk_roster_changed *changed) {
+static bsk_err on_member_list(bsk_ctx *ctx, bsk_processor *self,
+                              const bsk_member_list_changed *changed) {
     (void)changed;
     self->must_write = true;
     return write_queued(ctx, self);
@@ -223,7 +224,7 @@ static bsk_err on_entities_down(bsk_ctx *ctx, bsk_processor *self, const bsk_dow
 
 static bsk_err on_started(bsk_ctx *ctx, bsk_processor *self, const bsk_started *started) {
     (void)started;
-    bsk_cluster *cluster = self->plan->bus.cluster;
+    bsk_cluster *cluster = self->schema->bus.cluster;
     bsk_err err = begin_change(self);
     if (!err && cluster) err = bsk_cluster_listen(ctx, cluster);
     return err ? err : submit(ctx, self);
@@ -231,16 +232,16 @@ static bsk_err on_started(bsk_ctx *ctx, bsk_processor *self, const bsk_started *
 
 static bsk_err on_stopping(bsk_ctx *ctx, bsk_processor *self, const bsk_stopping *stopping) {
     (void)stopping;
-    const bsk_allocator *mem = self->plan->mem;
-    bsk_waiting_room_put_off(ctx, &self->followers, "its partition is reloading or moving");
+    const bsk_allocator *mem = self->schema->mem;
+    bsk_waiting_requests_retry_later(ctx, &self->followers, "its partition is reloading or moving");
     BSK_FOR_EACH (bsk_proposal, each, &self->queued, item) bsk_release(each);
     BSK_FOR_EACH (bsk_proposal, each, &self->writing, item) bsk_release(each);
     for (size_t i = 0; i < self->projection_count; i++) bsk_projection_close(&self->projections[i]);
     bsk_free(mem, self->projections);
-    bsk_herald_close(&self->herald);
+    bsk_view_notifier_close(&self->notifier);
     bsk_rows_clear(&self->rows);
     bsk_change_unref(self->change);
-    bsk_draft_free(&self->draft, mem);
+    bsk_open_batch_free(&self->open_batch, mem);
     free_batches(self);
     bsk_buffer_free(&self->batches, mem);
     bsk_buffer_free(&self->swept_to, mem);
@@ -248,15 +249,16 @@ static bsk_err on_stopping(bsk_ctx *ctx, bsk_processor *self, const bsk_stopping
 }
 
 static BSK_MESSAGE(bsk_processor);
-BSK_ACTOR(bsk_command_processor, bsk_processor, (bsk_gathered, on_gathered),
+BSK_ACTOR(bsk_command_processor, bsk_processor, (bsk_proposal_batch, on_gathered),
           (bsk_change_mail, on_written), (bsk_request_mail, on_follower),
           (bsk_alarm_rang, on_alarm), (bsk_drain, on_drain), (bsk_down, on_entities_down),
-          (bsk_roster_changed, on_roster), (bsk_started, on_started), (bsk_stopping, on_stopping));
+          (bsk_member_list_changed, on_member_list), (bsk_started, on_started),
+          (bsk_stopping, on_stopping));
 
-bsk_err bsk_processor_spawn(bsk_ctx *ctx, const bsk_hosting *host, uint32_t partition,
+bsk_err bsk_processor_spawn(bsk_ctx *ctx, const bsk_hosted_app *host, uint32_t partition,
                             bsk_pid *out) {
-    bsk_processor state = {host, &host->plan,
-                           .rows = {.plan = &host->plan, .partition = partition}};
+    bsk_processor state = {host, &host->schema,
+                           .rows = {.schema = &host->schema, .partition = partition}};
     return bsk_spawn_blocking(ctx, BSK_POOL_PARTITIONS, BSK_STATE(bsk_command_processor, &state),
                               out);
 }

@@ -9,12 +9,12 @@ static void drop_proposal(void *value) {
     bsk_buffer_free(&proposal->events, proposal->mem);
 }
 static BSK_MESSAGE(bsk_proposal, .drop = drop_proposal);
-BSK_MESSAGE(bsk_proposal_mail, BSK_HOLDS_A_BOX);
+BSK_MESSAGE(bsk_proposal_mail, BSK_HOLDS_SHARED_VALUE);
 
 bsk_err bsk_proposal_new(const bsk_allocator *mem, bsk_bytes entity, bsk_place head,
                          bsk_proposal **out) {
     void *box;
-    bsk_err err = bsk_box(mem, (bsk_msg){BSK_TYPE(bsk_proposal), NULL}, &box);
+    bsk_err err = bsk_shared_new(mem, (bsk_msg){BSK_TYPE(bsk_proposal), NULL}, &box);
     bsk_proposal *proposal = *out = box;
     if (err) return err;
     proposal->mem = mem;
@@ -34,7 +34,7 @@ void bsk_proposal_refuse(bsk_proposal *proposal, bsk_err err) {
 
 struct bsk_decision {
     bsk_proposal *proposal;
-    const bsk_hosting *host;
+    const bsk_hosted_app *host;
     const bsk_entity_type *type;
     const bsk_request_mail *command;
     bool took_base;
@@ -56,11 +56,11 @@ uint64_t bsk_decision_version(const bsk_decision *decision) {
 }
 
 int64_t bsk_decision_time_ns(const bsk_decision *decision) {
-    return bsk_wall_ns(decision->host->plan.bus.rt);
+    return bsk_wall_ns(decision->host->schema.bus.rt);
 }
 
 void *bsk_decision_user(const bsk_decision *decision) {
-    return decision->host->schema.user;
+    return decision->host->settings.user;
 }
 
 bool bsk_take_base(bsk_decision *decision, uint64_t *base) {
@@ -81,7 +81,7 @@ static bsk_err add_event(bsk_decision *decision, bsk_msg event) {
     if (!rule || rule->type != event.type)
         return bsk_fail(BSK_EINVAL, "%s has no rule to apply a %s", decision->type->name,
                         event.type ? event.type->name : "missing event");
-    size_t count, start = proposal->data.size, limit = decision->host->plan.bus.max_payload;
+    size_t count, start = proposal->data.size, limit = decision->host->schema.bus.max_payload;
     bsk_proposal_events(proposal, &count);
     bsk_event_label label = {bsk_text(decision->type->name), bsk_text(bsk_decision_id(decision)),
                              type, bsk_text(proposal->command_id),
@@ -140,16 +140,17 @@ static bsk_err run_decide(bsk_decision *decision, void *state) {
     return err;
 }
 
-void bsk_proposal_decide(bsk_proposal *proposal, const bsk_hosting *host, const bsk_folded *folded,
-                         const bsk_request_mail *command) {
+void bsk_proposal_decide(bsk_proposal *proposal, const bsk_hosted_app *host,
+                         const bsk_loaded_state *loaded_state, const bsk_request_mail *command) {
     bsk_put(proposal->command_id, bsk_from_proto(command->command_id));
-    bsk_decision decision = {proposal, host, folded->type, command, false};
-    bsk_err err = run_decide(&decision, folded->state);
-    if (command->has_version && !decision.took_base && command->version != folded->head.version) {
-        proposal->receipt.version = folded->head.version;
-        bsk_proposal_refuse(proposal,
-                            bsk_fail(BSK_ECONFLICT, "%s is at version %" PRIu64 ", not %" PRIu64,
-                                     proposal->entity, folded->head.version, command->version));
+    bsk_decision decision = {proposal, host, loaded_state->type, command, false};
+    bsk_err err = run_decide(&decision, loaded_state->state);
+    if (command->has_version && !decision.took_base &&
+        command->version != loaded_state->head.version) {
+        proposal->receipt.version = loaded_state->head.version;
+        bsk_proposal_refuse(
+            proposal, bsk_fail(BSK_ECONFLICT, "%s is at version %" PRIu64 ", not %" PRIu64,
+                               proposal->entity, loaded_state->head.version, command->version));
     } else if (err && !proposal->receipt.refusal) {
         bsk_proposal_refuse(proposal, err);
     }

@@ -14,7 +14,7 @@ typedef enum {
     BSK_SETTLED,   /* its receipt is final, and on its way back */
 } bsk_proposal_stage;
 
-/* Boxed. The entity touches only `stage` while the processor has it. */
+/* Shared. The entity touches only `stage` while the processor has it. */
 typedef struct {
     const bsk_allocator *mem;
     _Atomic bsk_proposal_stage stage;
@@ -47,7 +47,7 @@ static inline bsk_stored_event *bsk_proposal_events(const bsk_proposal *proposal
 void bsk_proposal_refuse(bsk_proposal *proposal, bsk_err err);
 
 /* Runs the entity's decide. */
-void bsk_proposal_decide(bsk_proposal *proposal, const bsk_hosting *host, const bsk_folded *folded,
-                         const bsk_request_mail *command);
+void bsk_proposal_decide(bsk_proposal *proposal, const bsk_hosted_app *host,
+                         const bsk_loaded_state *loaded_state, const bsk_request_mail *command);
 
 #endif

@@ -9,66 +9,70 @@
 enum { SNAPSHOT_BYTES_PER_EVENT = 1024, SNAPSHOT_MAX = 256 << 20 };
 enum { VERSION = 1, FORMAT, TYPE, STATE, SNAPSHOT_FIELDS };
 
-static bsk_err replace_state(bsk_folded *folded, const bsk_allocator *mem, const void *value) {
+static bsk_err replace_state(bsk_loaded_state *loaded_state, const bsk_allocator *mem,
+                             const void *value) {
     void *copy;
-    bsk_err err = bsk_box(mem, (bsk_msg){folded->type->state, value}, &copy);
+    bsk_err err = bsk_shared_new(mem, (bsk_msg){loaded_state->type->state, value}, &copy);
     if (err) return err;
-    bsk_release(folded->state);
-    folded->state = copy;
+    bsk_release(loaded_state->state);
+    loaded_state->state = copy;
     return BSK_OK;
 }
 
-static bsk_err run_apply(bsk_folded *folded, const bsk_allocator *mem, bsk_event *event) {
-    const bsk_entity_type *type = folded->type;
+static bsk_err run_apply(bsk_loaded_state *loaded_state, const bsk_allocator *mem,
+                         bsk_event *event) {
+    const bsk_entity_type *type = loaded_state->type;
     for (const bsk_rule *rule = type->rules; rule < type->rules + type->rule_count; rule++) {
         if (rule->decides || rule->type != event->msg.type) continue;
         bsk_disown_detail();
-        bsk_err err = rule->run(event, folded->state, event->msg.value);
-        return err || !type->state->proto ? err : replace_state(folded, mem, folded->state);
+        bsk_err err = rule->run(event, loaded_state->state, event->msg.value);
+        return err || !type->state->proto ? err
+                                          : replace_state(loaded_state, mem, loaded_state->state);
     }
     return bsk_fail(BSK_EBADMSG, "there is no rule or converter for %.*s", BSK_SHOW(event->type));
 }
 
-bsk_err bsk_folded_apply(bsk_folded *folded, const bsk_plan *plan, uint32_t partition,
-                         const bsk_stored_event *stored) {
+bsk_err bsk_loaded_state_apply(bsk_loaded_state *loaded_state, const bsk_compiled_schema *schema,
+                               uint32_t partition, const bsk_stored_event *stored) {
     bsk_arena arena;
-    bsk_arena_init(&arena, plan->mem);
+    bsk_arena_init(&arena, schema->mem);
     bsk_event event;
     bsk_err err = bsk_event_open(stored, partition, true, &arena, &event);
-    if (!err) err = bsk_event_decode(&event, &plan->catalog, &arena);
-    if (!err) err = run_apply(folded, plan->mem, &event);
+    if (!err) err = bsk_event_decode(&event, &schema->catalog, &arena);
+    if (!err) err = run_apply(loaded_state, schema->mem, &event);
     if (err)
         err = bsk_fail(err == BSK_ENOMEM ? err : BSK_EFAILED,
-                       "%s/%.*s cannot apply its event %" PRIu64 ": %s", folded->type->name,
+                       "%s/%.*s cannot apply its event %" PRIu64 ": %s", loaded_state->type->name,
                        BSK_SHOW(event.key), event.version, bsk_detail_of(err));
-    else folded->head = (bsk_place){event.version, stored->offset + 1, stored->time_ns};
+    else loaded_state->head = (bsk_place){event.version, stored->offset + 1, stored->time_ns};
     bsk_event_close(&event);
     bsk_arena_free(&arena);
     return err;
 }
 
-bool bsk_snapshot_is_due(const bsk_folded *folded, const bsk_hosting *host) {
-    uint64_t since = folded->head.version - folded->snapshot_version;
-    uint32_t every = host->schema.snapshot_every;
+bool bsk_snapshot_is_due(const bsk_loaded_state *loaded_state, const bsk_hosted_app *host) {
+    uint64_t since = loaded_state->head.version - loaded_state->snapshot_version;
+    uint32_t every = host->settings.snapshot_every;
     return every != BSK_UNBOUNDED && since >= every &&
-           since >= folded->snapshot_size / SNAPSHOT_BYTES_PER_EVENT &&
-           bsk_wire_name(folded->type->state);
+           since >= loaded_state->snapshot_size / SNAPSHOT_BYTES_PER_EVENT &&
+           bsk_wire_name(loaded_state->type->state);
 }
 
-bsk_err bsk_snapshot_take(bsk_folded *folded, const bsk_hosting *host, bsk_buffer *out) {
-    bsk_msg state = {folded->type->state, folded->state};
+bsk_err bsk_snapshot_take(bsk_loaded_state *loaded_state, const bsk_hosted_app *host,
+                          bsk_buffer *out) {
+    bsk_msg state = {loaded_state->type->state, loaded_state->state};
     bsk_bytes type = bsk_text(bsk_wire_name(state.type));
-    folded->snapshot_version =
-        folded->head.version; /* after a failure too, so as not to keep trying */
-    bsk_err err = bsk_value_encoded_size(state, &folded->snapshot_size);
+    loaded_state->snapshot_version =
+        loaded_state->head.version; /* after a failure too, so as not to keep trying */
+    bsk_err err = bsk_value_encoded_size(state, &loaded_state->snapshot_size);
     if (err) return err;
-    size_t size = folded->snapshot_size;
+    size_t size = loaded_state->snapshot_size;
     if (size > SNAPSHOT_MAX) return bsk_fail(BSK_ETOOBIG, "a snapshot is at most 256 MiB");
-    uint8_t *at = bsk_buffer_reserve(out, host->plan.mem,
+    uint8_t *at = bsk_buffer_reserve(out, host->schema.mem,
                                      (size_t)SNAPSHOT_FIELDS * BSK_FIELD_MAX + type.size + size);
     if (!at) return bsk_no_memory();
-    at = bsk_put_number(bsk_put_number(at, VERSION, folded->head.version), FORMAT,
-                        host->schema.snapshot_format);
+    at = bsk_put_number(bsk_put_number(at, VERSION, loaded_state->head.version), FORMAT,
+                        host->settings.snapshot_format);
     at = bsk_put_length(bsk_put_bytes(at, TYPE, type), STATE, size);
     bsk_value_encode(state, at);
     bsk_buffer_end_at(out, at + size);
@@ -76,32 +80,32 @@ bsk_err bsk_snapshot_take(bsk_folded *folded, const bsk_hosting *host, bsk_buffe
 }
 
 typedef struct {
-    const bsk_hosting *host;
+    const bsk_hosted_app *host;
     bsk_entity_log log;
     bsk_horizon horizon;
-    bsk_folded *folded;
+    bsk_loaded_state *loaded_state;
 } loading;
 
 /* One that will not do, for any reason, is passed over. */
-static bool try_snapshot(void *user, const bsk_sheet_row *row) {
+static bool try_snapshot(void *user, const bsk_app_table_row *row) {
     const loading *load = user;
-    const bsk_type *type = load->folded->type->state;
+    const bsk_type *type = load->loaded_state->type->state;
     const char *name = bsk_wire_name(type);
     bsk_field fields[SNAPSHOT_FIELDS];
     if (!name || !bsk_bytes_equal(row->key, load->log.entity) ||
         !bsk_read_fields(row->value, fields, SNAPSHOT_FIELDS) ||
         fields[VERSION].value > load->horizon.version || row->time_ns > load->horizon.time_ns ||
-        fields[FORMAT].value != load->host->schema.snapshot_format ||
+        fields[FORMAT].value != load->host->settings.snapshot_format ||
         !bsk_bytes_equal(fields[TYPE].bytes, bsk_text(name)))
         return false;
     bsk_arena arena;
-    bsk_arena_init(&arena, load->log.plan->mem);
+    bsk_arena_init(&arena, load->log.schema->mem);
     void *value;
     if (bsk_value_decode(type, fields[STATE].bytes, &arena, &value) == BSK_OK) {
-        if (replace_state(load->folded, arena.mem, value) == BSK_OK) {
-            load->folded->head = (bsk_place){fields[VERSION].value, 0, row->time_ns};
-            load->folded->snapshot_version = fields[VERSION].value;
-            load->folded->snapshot_size = fields[STATE].bytes.size;
+        if (replace_state(load->loaded_state, arena.mem, value) == BSK_OK) {
+            load->loaded_state->head = (bsk_place){fields[VERSION].value, 0, row->time_ns};
+            load->loaded_state->snapshot_version = fields[VERSION].value;
+            load->loaded_state->snapshot_size = fields[STATE].bytes.size;
         }
         bsk_value_drop(type, value);
     }
@@ -112,26 +116,26 @@ static bool try_snapshot(void *user, const bsk_sheet_row *row) {
 static bsk_err replay(void *user, const bsk_stored_event *event) {
     const loading *load = user;
     if (event->time_ns > load->horizon.time_ns) return BSK_ENOUGH;
-    return bsk_folded_apply(load->folded, load->log.plan, load->log.partition, event);
+    return bsk_loaded_state_apply(load->loaded_state, load->log.schema, load->log.partition, event);
 }
 
-bsk_err bsk_folded_load(const bsk_hosting *host, bsk_bytes entity, bsk_horizon horizon,
-                        bsk_folded *out) {
-    *out = (bsk_folded){0};
-    const bsk_plan *plan = &host->plan;
-    loading load = {host, {plan, bsk_partition_of(host, entity), entity}, horizon, out};
+bsk_err bsk_loaded_state_load(const bsk_hosted_app *host, bsk_bytes entity, bsk_horizon horizon,
+                              bsk_loaded_state *out) {
+    *out = (bsk_loaded_state){0};
+    const bsk_compiled_schema *schema = &host->schema;
+    loading load = {host, {schema, bsk_partition_of(host, entity), entity}, horizon, out};
     bsk_place head;
     bsk_err err = bsk_entity_type_of(host, entity, &out->type);
-    if (!err) err = replace_state(out, plan->mem, NULL);
+    if (!err) err = replace_state(out, schema->mem, NULL);
     if (!err) err = bsk_entity_log_head(&load.log, &head);
     if (err) return err;
     if (horizon.version != UINT64_MAX && horizon.version > head.version)
         return bsk_fail(BSK_ENOTFOUND, "%.*s is only at version %" PRIu64, BSK_SHOW(entity),
                         head.version);
     load.horizon.version = BSK_MIN(horizon.version, head.version);
-    if (head.version >= host->schema.snapshot_every && bsk_wire_name(out->type->state))
-        err =
-            bsk_sheet_scan(plan, &plan->snapshots, load.log.partition, entity, try_snapshot, &load);
+    if (head.version >= host->settings.snapshot_every && bsk_wire_name(out->type->state))
+        err = bsk_app_table_scan(schema, &schema->snapshots, load.log.partition, entity,
+                                 try_snapshot, &load);
     if (!err || err == BSK_EDAMAGED)
         err =
             bsk_entity_log_read(&load.log, out->head.version, load.horizon.version, replay, &load);
@@ -139,16 +143,16 @@ bsk_err bsk_folded_load(const bsk_hosting *host, bsk_bytes entity, bsk_horizon h
     return err;
 }
 
-static void answer_encoded(bsk_ctx *ctx, bsk_caller caller, const bsk_folded *folded) {
-    bsk_msg state = {folded->type->state, folded->state};
+static void answer_encoded(bsk_ctx *ctx, bsk_caller caller, const bsk_loaded_state *loaded_state) {
+    bsk_msg state = {loaded_state->type->state, loaded_state->state};
     bsk_reply_mail reply = BUSKER__V1__REPLY__INIT;
     size_t size;
     bsk_err err = bsk_value_encoded_size(state, &size);
     uint8_t *encoded = err ? NULL : bsk_alloc(&ctx->rt->mem, size + 1);
     if (encoded) {
         bsk_value_encode(state, encoded);
-        reply.version = folded->head.version;
-        reply.time_ns = folded->head.time_ns;
+        reply.version = loaded_state->head.version;
+        reply.time_ns = loaded_state->head.time_ns;
         reply.type = bsk_to_proto(bsk_text(bsk_wire_name(state.type)));
         reply.payload = bsk_to_proto((bsk_bytes){encoded, size});
     }
@@ -156,15 +160,17 @@ static void answer_encoded(bsk_ctx *ctx, bsk_caller caller, const bsk_folded *fo
     bsk_free(&ctx->rt->mem, encoded);
 }
 
-void bsk_folded_answer(bsk_ctx *ctx, bsk_caller caller, const bsk_folded *folded) {
+void bsk_loaded_state_answer(bsk_ctx *ctx, bsk_caller caller,
+                             const bsk_loaded_state *loaded_state) {
     if (caller.pid.node != ctx->rt->node) {
-        answer_encoded(ctx, caller, folded);
+        answer_encoded(ctx, caller, loaded_state);
         return;
     }
     void *copy;
-    bsk_err err = bsk_box(&ctx->rt->mem, (bsk_msg){folded->type->state, folded->state}, &copy);
+    bsk_err err = bsk_shared_new(&ctx->rt->mem,
+                                 (bsk_msg){loaded_state->type->state, loaded_state->state}, &copy);
     bsk_entity_state state = {
-        {folded->type->state, copy}, folded->head.version, folded->head.time_ns};
+        {loaded_state->type->state, copy}, loaded_state->head.version, loaded_state->head.time_ns};
     if (!err) err = bsk_answer(ctx, caller, BSK_MSG(bsk_entity_state, &state));
     if (err) bsk_request_end(ctx, caller, err, NULL);
     bsk_release(copy);

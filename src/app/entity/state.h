@@ -6,12 +6,12 @@
 #include <busker/ask.h>
 
 typedef struct {
-    void *state; /* boxed */
+    void *state; /* shared */
     const bsk_entity_type *type;
     bsk_place head;
     uint64_t snapshot_version;
     size_t snapshot_size;
-} bsk_folded;
+} bsk_loaded_state;
 
 /* Up to whichever of these comes first. */
 typedef struct {
@@ -22,19 +22,20 @@ typedef struct {
 #define BSK_NO_HORIZON ((bsk_horizon){UINT64_MAX, INT64_MAX})
 
 /* Owner: the caller releases out->state, after a failure too. Blocks. */
-bsk_err bsk_folded_load(const bsk_hosting *host, bsk_bytes entity, bsk_horizon horizon,
-                        bsk_folded *out);
+bsk_err bsk_loaded_state_load(const bsk_hosted_app *host, bsk_bytes entity, bsk_horizon horizon,
+                              bsk_loaded_state *out);
 
 /* After a failure the state is of no use. */
-bsk_err bsk_folded_apply(bsk_folded *folded, const bsk_plan *plan, uint32_t partition,
-                         const bsk_stored_event *stored);
+bsk_err bsk_loaded_state_apply(bsk_loaded_state *loaded_state, const bsk_compiled_schema *schema,
+                               uint32_t partition, const bsk_stored_event *stored);
 
-bool bsk_snapshot_is_due(const bsk_folded *folded, const bsk_hosting *host);
+bool bsk_snapshot_is_due(const bsk_loaded_state *loaded_state, const bsk_hosted_app *host);
 
 /* Appends a SnapshotRow. */
-bsk_err bsk_snapshot_take(bsk_folded *folded, const bsk_hosting *host, bsk_buffer *out);
+bsk_err bsk_snapshot_take(bsk_loaded_state *loaded_state, const bsk_hosted_app *host,
+                          bsk_buffer *out);
 
 /* Answers a READ. A caller on this node gets the state by its clone, and any other encoded. */
-void bsk_folded_answer(bsk_ctx *ctx, bsk_caller caller, const bsk_folded *folded);
+void bsk_loaded_state_answer(bsk_ctx *ctx, bsk_caller caller, const bsk_loaded_state *loaded_state);
 
 #endif

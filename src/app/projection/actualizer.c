@@ -11,17 +11,17 @@ enum { WINDOW_BYTES = 1 << 20, GATHERED_BYTES = 8 << 20, IDLE_FLUSH_MS = 100, CY
 
 bsk_bytes bsk_actualizer_log(const bsk_actualizer *self) {
     const char *stream = self->projector->intake.stream;
-    return stream ? bsk_text(stream) : bsk_buf_bytes(self->plan->logs[self->rows.partition]);
+    return stream ? bsk_text(stream) : bsk_buf_bytes(self->schema->logs[self->rows.partition]);
 }
 
 bsk_err bsk_actualizer_write(bsk_ctx *ctx, bsk_actualizer *self, const bsk_rows *rows) {
     char lease[BSK_ADDRESS_MAX + 1];
-    snprintf(lease, sizeof lease, "projector:@%s.%s.%u", self->plan->name,
+    snprintf(lease, sizeof lease, "projector:@%s.%s.%u", self->schema->name,
              self->projector->projector.name, self->rows.partition);
-    self->change = bsk_change_new(self->plan->mem, bsk_text(lease), self->epoch);
+    self->change = bsk_change_new(self->schema->mem, bsk_text(lease), self->epoch);
     if (!self->change) return bsk_no_memory();
     bsk_rows_fill(rows, self->change);
-    return bsk_change_submit(ctx, self->plan->writer, self->change);
+    return bsk_change_submit(ctx, self->schema->writer, self->change);
 }
 
 static bsk_delivery *next_delivery(const bsk_actualizer *self) {
@@ -41,7 +41,7 @@ static bsk_err open_consumer(bsk_ctx *ctx, bsk_actualizer *self) {
     bsk_consumer_options options = {sizeof options, WINDOW_BYTES,
                                     .from = offset ? BSK_FROM_OFFSET : BSK_FROM_START,
                                     .from_offset = offset};
-    bsk_bus bus = self->plan->bus;
+    bsk_bus bus = self->schema->bus;
     bsk_err err = bsk_consumer_resume(&bus, bsk_actualizer_log(self).data, &options,
                                       self->progress.identity, &self->consumer);
     if (!err) err = bsk_consumer_attach(self->consumer, ctx);
@@ -58,7 +58,7 @@ static void come_unstuck(bsk_actualizer *self) {
 
 static void go_past(bsk_actualizer *self, bsk_delivery *done) {
     self->progress.offset = bsk_offset(done) + 1;
-    if (self->projector->intake.stream) self->progress.identity = done->parcel->identity;
+    if (self->projector->intake.stream) self->progress.identity = done->received->identity;
     self->backlog_taken++;
     bsk_ack(done, NULL);
 }
@@ -72,9 +72,9 @@ void bsk_actualizer_pass_over(bsk_actualizer *self) {
     bsk_delivery *next = next_delivery(self);
     self->progress.skipped += self->stuck.offset >= self->progress.quiet_below;
     if (self->stuck.on == BSK_STUCK_ON_EFFECT) {
-        BSK_FOR_EACH (bsk_effect, each, &self->mission->effects.list, item)
+        BSK_FOR_EACH (bsk_effect, each, &self->effect_batch->effects.list, item)
             if (each->offset == self->stuck.offset)
-                bsk_effects_remove(&self->mission->effects, each);
+                bsk_effects_remove(&self->effect_batch->effects, each);
     } else if (next && is_overtaken(self, next)) {
         self->progress.offset = bsk_offset(next);
     } else if (next) {
@@ -113,7 +113,7 @@ static bool has_gathered(const bsk_actualizer *self) {
 
 static bool is_full(const bsk_actualizer *self) {
     const bsk_intake *intake = &self->projector->intake;
-    const bsk_effects *effects = &self->mission->effects;
+    const bsk_effects *effects = &self->effect_batch->effects;
     return self->rows.changed_count + effects->count >= (intake->flush_ms ? intake->buffer : 1) ||
            self->rows.changed_weight + effects->weight >= GATHERED_BYTES;
 }
@@ -127,7 +127,7 @@ static bsk_err try_event(bsk_actualizer *self, const bsk_delivery *next) {
     bsk_err err = bsk_project(&self->projection, &event);
     if (!err) bsk_rows_merge(&self->projection.rows);
     if (!err && event.offset >= self->progress.quiet_below)
-        bsk_effects_move(&self->projection.effects, &self->mission->effects);
+        bsk_effects_move(&self->projection.effects, &self->effect_batch->effects);
     bsk_projection_discard(&self->projection);
     return err;
 }
@@ -149,13 +149,14 @@ static bsk_err project_backlog(bsk_ctx *ctx, bsk_actualizer *self) {
 }
 
 static bsk_err flush(bsk_ctx *ctx, bsk_actualizer *self) {
-    if (self->mission->effects.count) {
-        bsk_pid emissary =
+    if (self->effect_batch->effects.count) {
+        bsk_pid effect_runner =
             self->projector
-                ->emissaries[self->rows.partition % self->projector->intake.effect_threads];
-        self->mission_is_out = true;
-        return bsk_send_exempt(ctx, bsk_self(ctx), emissary,
-                               BSK_MSG(bsk_mission_mail, &(bsk_mission_mail){self->mission}));
+                ->effect_runners[self->rows.partition % self->projector->intake.effect_threads];
+        self->effect_batch_is_out = true;
+        return bsk_send_exempt(
+            ctx, bsk_self(ctx), effect_runner,
+            BSK_MSG(bsk_effect_batch_mail, &(bsk_effect_batch_mail){self->effect_batch}));
     }
     bsk_err err =
         bsk_progress_set(&self->rows, bsk_text(self->projector->projector.name), &self->progress);
@@ -168,9 +169,9 @@ static int64_t serve_readers(bsk_ctx *ctx, bsk_actualizer *self, int64_t now_ms)
     int64_t next_ms = BSK_NEVER;
     BSK_FOR_EACH (bsk_waiting_request, each, &self->readers.list, item) {
         bool reached = self->epoch && each->request->offset <= self->stored.offset;
-        if (reached) bsk_pass_to_reader(ctx, self->plan, each->request, each->caller);
+        if (reached) bsk_pass_to_reader(ctx, self->schema, each->request, each->caller);
         if (reached || each->deadline_ms <= now_ms) {
-            bsk_waiting_room_remove(ctx, &self->readers, each);
+            bsk_waiting_requests_remove(ctx, &self->readers, each);
             continue;
         }
         self->flushing |= each->request->offset <= self->progress.offset;
@@ -180,7 +181,7 @@ static int64_t serve_readers(bsk_ctx *ctx, bsk_actualizer *self, int64_t now_ms)
 }
 
 static bool is_busy(const bsk_actualizer *self) {
-    return self->change || self->mission_is_out;
+    return self->change || self->effect_batch_is_out;
 }
 
 static bsk_err take_next_step(bsk_ctx *ctx, bsk_actualizer *self, int64_t now_ms) {
@@ -207,7 +208,7 @@ static bsk_err flush_if_due(bsk_ctx *ctx, bsk_actualizer *self, int64_t now_ms) 
 static bsk_err advance(bsk_ctx *ctx, bsk_actualizer *self) {
     int64_t now_ms = bsk_now_ms(ctx);
     bsk_err err = take_next_step(ctx, self, now_ms);
-    if (!err) err = bsk_alarm_set(ctx, &self->alarm, bsk_herald_tend(&self->herald));
+    if (!err) err = bsk_alarm_set(ctx, &self->alarm, bsk_view_notifier_tick(&self->notifier));
     if (!err) err = bsk_alarm_set(ctx, &self->alarm, serve_readers(ctx, self, now_ms));
     return err || is_busy(self) ? err : flush_if_due(ctx, self, now_ms);
 }
@@ -219,7 +220,7 @@ static bsk_err on_delivered(bsk_ctx *ctx, bsk_actualizer *self, const bsk_delive
                 self->backlog.size -= taken_size);
         self->backlog_taken = 0;
     }
-    bsk_err err = bsk_buffer_append(&self->backlog, self->plan->mem, BSK_KEY(mail->delivery));
+    bsk_err err = bsk_buffer_append(&self->backlog, self->schema->mem, BSK_KEY(mail->delivery));
     if (err || is_busy(self) || self->stuck.retry_ms) return err;
     err = project_backlog(ctx, self);
     /* On the usual path the alarm is set already, and the clock need not be read. */
@@ -252,13 +253,14 @@ static bsk_err on_channel_error(bsk_ctx *ctx, bsk_actualizer *self,
     return err ? err : advance(ctx, self);
 }
 
-static bsk_err on_mission(bsk_ctx *ctx, bsk_actualizer *self, const bsk_mission_mail *mail) {
-    const bsk_effect *failed = BSK_OWNER(mail->mission->effects.list.first, bsk_effect, item);
-    self->mission_is_out = false;
+static bsk_err on_effect_batch(bsk_ctx *ctx, bsk_actualizer *self,
+                               const bsk_effect_batch_mail *mail) {
+    const bsk_effect *failed = BSK_OWNER(mail->effect_batch->effects.list.first, bsk_effect, item);
+    self->effect_batch_is_out = false;
     if (!failed && self->stuck.on == BSK_STUCK_ON_EFFECT) come_unstuck(self);
-    bsk_err err =
-        failed ? get_stuck(ctx, self, BSK_STUCK_ON_EFFECT, failed->offset, mail->mission->failure)
-               : BSK_OK;
+    bsk_err err = failed ? get_stuck(ctx, self, BSK_STUCK_ON_EFFECT, failed->offset,
+                                     mail->effect_batch->failure)
+                         : BSK_OK;
     return err ? err : advance(ctx, self);
 }
 
@@ -266,11 +268,11 @@ static bsk_err load(bsk_actualizer *self) {
     bsk_err err = bsk_progress_get(&self->rows, self->projector, &self->progress);
     self->stored = self->progress;
     if (!err) err = bsk_projection_open(&self->projection, self->projector, &self->rows);
-    return err ? err : bsk_herald_open(&self->herald, self->plan, self->projector);
+    return err ? err : bsk_view_notifier_open(&self->notifier, self->schema, self->projector);
 }
 
 static void note_stored(bsk_actualizer *self) {
-    bsk_herald_announce(&self->herald, &self->rows);
+    bsk_view_notifier_announce(&self->notifier, &self->rows);
     bsk_rows_stored(&self->rows);
     self->stored = self->progress;
     self->flushing = false;
@@ -282,7 +284,7 @@ static bsk_err take_result(bsk_ctx *ctx, bsk_actualizer *self, const bsk_write *
     bsk_err result = write->result;
     if (self->change_is_an_order) return bsk_actualizer_order_recorded(ctx, self, write);
     if (result) bsk_fail(result, "%s", write->reason);
-    if (result == BSK_EUNKNOWN) bsk_herald_warn(&self->herald);
+    if (result == BSK_EUNKNOWN) bsk_view_notifier_warn(&self->notifier);
     if (bsk_calls_for_reload(write->result) || (result && !self->epoch)) return result;
     if (result)
         return get_stuck(ctx, self, BSK_STUCK_ON_STORE, self->stored.offset, bsk_error_of(result));
@@ -302,9 +304,9 @@ static bsk_err on_written(bsk_ctx *ctx, bsk_actualizer *self, const bsk_change_m
 static bsk_err on_request(bsk_ctx *ctx, bsk_actualizer *self, const bsk_request_mail *request) {
     if (request->kind == BSK_REQUEST(STATUS)) bsk_actualizer_report(ctx, self);
     else
-        bsk_waiting_room_add(ctx,
-                             request->kind == BSK_REQUEST(VIEW) ? &self->readers : &self->orders,
-                             request, request->timeout_ms);
+        bsk_waiting_requests_add(
+            ctx, request->kind == BSK_REQUEST(VIEW) ? &self->readers : &self->orders, request,
+            request->timeout_ms);
     return advance(ctx, self);
 }
 
@@ -316,44 +318,45 @@ static bsk_err on_alarm(bsk_ctx *ctx, bsk_actualizer *self, const bsk_alarm_rang
 
 static bsk_err on_started(bsk_ctx *ctx, bsk_actualizer *self, const bsk_started *started) {
     (void)started;
-    void *mission;
-    bsk_err err =
-        bsk_box(self->plan->mem,
-                BSK_MSG(bsk_mission, &(bsk_mission){.effects.mem = self->plan->mem}), &mission);
-    self->mission = mission;
+    void *effect_batch;
+    bsk_err err = bsk_shared_new(
+        self->schema->mem,
+        BSK_MSG(bsk_effect_batch, &(bsk_effect_batch){.effects.mem = self->schema->mem}),
+        &effect_batch);
+    self->effect_batch = effect_batch;
     return err ? err : bsk_actualizer_write(ctx, self, &self->rows);
 }
 
 static bsk_err on_stopping(bsk_ctx *ctx, bsk_actualizer *self, const bsk_stopping *stopping) {
     (void)stopping;
-    bsk_waiting_room_put_off(ctx, &self->readers, "the projector is starting again");
-    bsk_waiting_room_put_off(ctx, &self->orders, "the projector is starting again");
-    if (self->change && self->rows.changed_count) bsk_herald_warn(&self->herald);
-    bsk_herald_close(&self->herald);
+    bsk_waiting_requests_retry_later(ctx, &self->readers, "the projector is starting again");
+    bsk_waiting_requests_retry_later(ctx, &self->orders, "the projector is starting again");
+    if (self->change && self->rows.changed_count) bsk_view_notifier_warn(&self->notifier);
+    bsk_view_notifier_close(&self->notifier);
     bsk_projection_close(&self->projection);
     bsk_rows_clear(&self->rows);
     bsk_change_unref(self->change);
-    if (self->mission) BSK_POKE(&self->mission->recalled, true);
-    bsk_release(self->mission);
-    bsk_buffer_free(&self->backlog, self->plan->mem);
-    bsk_buffer_free(&self->cleared_to, self->plan->mem);
+    if (self->effect_batch) BSK_POKE(&self->effect_batch->recalled, true);
+    bsk_release(self->effect_batch);
+    bsk_buffer_free(&self->backlog, self->schema->mem);
+    bsk_buffer_free(&self->cleared_to, self->schema->mem);
     return BSK_OK;
 }
 
 static BSK_MESSAGE(bsk_actualizer);
 BSK_ACTOR(bsk_async_actualizer, bsk_actualizer, (bsk_delivered, on_delivered),
-          (bsk_change_mail, on_written), (bsk_mission_mail, on_mission),
+          (bsk_change_mail, on_written), (bsk_effect_batch_mail, on_effect_batch),
           (bsk_request_mail, on_request), (bsk_alarm_rang, on_alarm),
           (bsk_channel_error, on_channel_error), (bsk_started, on_started),
           (bsk_stopping, on_stopping));
 
-bsk_err bsk_actualizer_spawn(bsk_ctx *ctx, const bsk_plan *plan,
-                             const bsk_projector_plan *projector, uint32_t partition,
+bsk_err bsk_actualizer_spawn(bsk_ctx *ctx, const bsk_compiled_schema *schema,
+                             const bsk_compiled_projector *projector, uint32_t partition,
                              bsk_pid *out) {
-    bsk_actualizer state = {plan, projector, .rows = {.plan = plan, .partition = partition}};
+    bsk_actualizer state = {schema, projector, .rows = {.schema = schema, .partition = partition}};
     bsk_spawn_options options = *BSK_PRIVATE_BLOCKING_ACTOR;
     options.cycle = CYCLE;
-    bsk_birth birth = {ctx->actor, BSK_STATE(bsk_async_actualizer, &state), .options = &options,
-                       .pool = BSK_POOL_PROJECTORS};
-    return bsk_spawn_birth(ctx, &birth, out);
+    bsk_spawn_args args = {ctx->actor, BSK_STATE(bsk_async_actualizer, &state), .options = &options,
+                           .pool = BSK_POOL_PROJECTORS};
+    return bsk_spawn_with(ctx, &args, out);
 }

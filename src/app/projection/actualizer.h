@@ -1,8 +1,8 @@
 /* An async actualizer: the actor that keeps one projector up with one partition, or a stream.
  *
- * It reads as any consumer does, and gathers intents. To flush, it has an emissary carry out the
- * external ones, and then commits the internal ones with its offset; events wait meanwhile. If a
- * write's fate is in doubt it ends, and its successor takes a new epoch and reloads. */
+ * It reads as any consumer does, and gathers intents. To flush, it has an effect runner carry out
+ * the external ones, and then commits the internal ones with its offset; events wait meanwhile. If
+ * a write's disposition is in doubt it ends, and its successor takes a new epoch and reloads. */
 #ifndef BSK_APP_PROJECTION_ACTUALIZER_H
 #define BSK_APP_PROJECTION_ACTUALIZER_H
 
@@ -15,21 +15,22 @@
 #include <busker/consumer.h>
 
 /* As a child of the calling actor. It takes the requests VIEW, STATUS, SKIP and REBUILD. */
-bsk_err bsk_actualizer_spawn(bsk_ctx *ctx, const bsk_plan *plan,
-                             const bsk_projector_plan *projector, uint32_t partition, bsk_pid *out);
+bsk_err bsk_actualizer_spawn(bsk_ctx *ctx, const bsk_compiled_schema *schema,
+                             const bsk_compiled_projector *projector, uint32_t partition,
+                             bsk_pid *out);
 
 /* The rest is shared with orders.c. */
 
 typedef struct {
-    const bsk_plan *plan;
-    const bsk_projector_plan *projector;
+    const bsk_compiled_schema *schema;
+    const bsk_compiled_projector *projector;
     bsk_rows rows;
     bsk_projection projection;
-    bsk_herald herald;
+    bsk_view_notifier notifier;
     uint64_t epoch;
     bsk_change *change;
-    bool change_is_an_order, mission_is_out;
-    bsk_mission *mission;
+    bool change_is_an_order, effect_batch_is_out;
+    bsk_effect_batch *effect_batch;
 
     bsk_progress progress; /* with all that it has gathered */
     bsk_progress stored;
@@ -51,7 +52,7 @@ typedef struct {
 
     size_t cleared_sheets;
     bsk_buffer cleared_to; /* the next key to look at */
-    bsk_waiting_room readers, orders;
+    bsk_waiting_requests readers, orders;
 } bsk_actualizer;
 
 bsk_bytes bsk_actualizer_log(const bsk_actualizer *self);

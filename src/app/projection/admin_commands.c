@@ -11,10 +11,10 @@ enum { CLEARED_AT_ONCE = 4096 };
 
 void bsk_actualizer_report(bsk_ctx *ctx, const bsk_actualizer *self) {
     if (!self->epoch) {
-        bsk_request_put_off(ctx, bsk_defer(ctx), "the projector is starting");
+        bsk_request_retry_later(ctx, bsk_defer(ctx), "the projector is starting");
         return;
     }
-    bsk_store *store = self->plan->bus.store;
+    bsk_store *store = self->schema->bus.store;
     bsk_log_extent log = {0};
     bsk_err err = store->extent(store, bsk_actualizer_log(self), &log);
     uint64_t offset = self->stored.offset ? self->stored.offset : log.start;
@@ -44,11 +44,12 @@ static bsk_bytes skip_key(const bsk_actualizer *self, uint64_t offset, bsk_entit
 }
 
 bsk_err bsk_actualizer_is_excused(bsk_actualizer *self, uint64_t offset, bool *out) {
-    bsk_rows rows = {.plan = self->plan, .partition = self->rows.partition};
+    bsk_rows rows = {.schema = self->schema, .partition = self->rows.partition};
     bsk_entity_row_key key;
-    const bsk_cell *cell;
-    bsk_err err = bsk_rows_get(&rows, &self->plan->skips, skip_key(self, offset, &key), &cell);
-    *out = !err && cell->present && cell->row.time_ns > self->progress.since_ns;
+    const bsk_cached_row *cached_row;
+    bsk_err err =
+        bsk_rows_get(&rows, &self->schema->skips, skip_key(self, offset, &key), &cached_row);
+    *out = !err && cached_row->present && cached_row->row.time_ns > self->progress.since_ns;
     bsk_rows_clear(&rows);
     return err;
 }
@@ -62,8 +63,8 @@ static bsk_err describe_order(bsk_ctx *ctx, bsk_actualizer *self, const bsk_requ
     if (order->kind == BSK_REQUEST(SKIP)) {
         bsk_entity_row_key key;
         bsk_bytes reason = bsk_text(self->stuck.error.text);
-        return bsk_rows_set(rows, &self->plan->skips, skip_key(self, order->offset, &key), &reason,
-                            bsk_wall_ns(ctx->rt));
+        return bsk_rows_set(rows, &self->schema->skips, skip_key(self, order->offset, &key),
+                            &reason, bsk_wall_ns(ctx->rt));
     }
     bsk_progress afresh = self->stored;
     afresh.quiet_below = BSK_MAX(afresh.quiet_below, afresh.offset);
@@ -73,13 +74,13 @@ static bsk_err describe_order(bsk_ctx *ctx, bsk_actualizer *self, const bsk_requ
 }
 
 static void end_order(bsk_ctx *ctx, bsk_actualizer *self, bsk_err err) {
-    bsk_waiting_request *order = bsk_waiting_room_first(&self->orders);
+    bsk_waiting_request *order = bsk_waiting_requests_first(&self->orders);
     bsk_request_end(ctx, order->caller, err, NULL);
-    bsk_waiting_room_remove(ctx, &self->orders, order);
+    bsk_waiting_requests_remove(ctx, &self->orders, order);
 }
 
 bsk_err bsk_actualizer_record_order(bsk_ctx *ctx, bsk_actualizer *self) {
-    const bsk_request_mail *order = bsk_waiting_room_first(&self->orders)->request;
+    const bsk_request_mail *order = bsk_waiting_requests_first(&self->orders)->request;
     if (order->kind == BSK_REQUEST(SKIP) && !can_skip(self, order->offset)) {
         bool given_before;
         bsk_err err = bsk_actualizer_is_excused(self, order->offset, &given_before);
@@ -89,7 +90,7 @@ bsk_err bsk_actualizer_record_order(bsk_ctx *ctx, bsk_actualizer *self) {
         end_order(ctx, self, err);
         return BSK_OK;
     }
-    bsk_rows rows = {.plan = self->plan, .partition = self->rows.partition};
+    bsk_rows rows = {.schema = self->schema, .partition = self->rows.partition};
     bsk_err err = describe_order(ctx, self, order, &rows);
     if (!err) err = bsk_actualizer_write(ctx, self, &rows);
     self->change_is_an_order = true;
@@ -98,7 +99,7 @@ bsk_err bsk_actualizer_record_order(bsk_ctx *ctx, bsk_actualizer *self) {
 }
 
 bsk_err bsk_actualizer_order_recorded(bsk_ctx *ctx, bsk_actualizer *self, const bsk_write *write) {
-    const bsk_request_mail *order = bsk_waiting_room_first(&self->orders)->request;
+    const bsk_request_mail *order = bsk_waiting_requests_first(&self->orders)->request;
     bool skips = order->kind == BSK_REQUEST(SKIP);
     uint64_t offset = order->offset;
     self->change_is_an_order = false;
@@ -110,7 +111,7 @@ bsk_err bsk_actualizer_order_recorded(bsk_ctx *ctx, bsk_actualizer *self, const 
             self->projector->projector.name, skips ? "skip" : "begin again at", skips ? offset : 0,
             BSK_SHOW(bsk_actualizer_log(self)));
     if (!skips) {
-        self->mission_is_out = true; /* so that it takes no further step */
+        self->effect_batch_is_out = true; /* so that it takes no further step */
         return bsk_stop(ctx, bsk_self(ctx));
     }
     if (can_skip(self, offset)) bsk_actualizer_pass_over(self);
@@ -119,35 +120,35 @@ bsk_err bsk_actualizer_order_recorded(bsk_ctx *ctx, bsk_actualizer *self, const 
 
 typedef struct {
     bsk_actualizer *self;
-    const bsk_sheet *sheet;
+    const bsk_app_table *table;
     size_t seen;
     bsk_err err;
 } clearing;
 
-static bool clear_row(void *user, const bsk_sheet_row *row) {
+static bool clear_row(void *user, const bsk_app_table_row *row) {
     clearing *pass = user;
     bsk_actualizer *self = pass->self;
     if (++pass->seen > CLEARED_AT_ONCE &&
         !bsk_bytes_equal(row->key, bsk_buffer_bytes(&self->cleared_to))) {
         self->cleared_to.size = 0;
-        pass->err = bsk_buffer_append(&self->cleared_to, self->plan->mem, row->key);
+        pass->err = bsk_buffer_append(&self->cleared_to, self->schema->mem, row->key);
         return false;
     }
     if (row->partition == self->rows.partition)
-        pass->err = bsk_rows_set(&self->rows, pass->sheet, row->key, NULL, 0);
+        pass->err = bsk_rows_set(&self->rows, pass->table, row->key, NULL, 0);
     return !pass->err;
 }
 
 bsk_err bsk_actualizer_clear_some(bsk_actualizer *self) {
-    const bsk_plan *plan = self->plan;
+    const bsk_compiled_schema *schema = self->schema;
     clearing pass = {.self = self};
     self->flushing = true;
-    for (; self->cleared_sheets <= plan->view_count; self->cleared_sheets++) {
+    for (; self->cleared_sheets <= schema->view_count; self->cleared_sheets++) {
         size_t at = self->cleared_sheets;
-        pass.sheet = at < plan->view_count ? &plan->views[at].sheet : &self->projector->records;
-        if (pass.sheet->owner != self->projector) continue;
-        bsk_err err = bsk_sheet_scan(plan, pass.sheet, self->rows.partition,
-                                     bsk_buffer_bytes(&self->cleared_to), clear_row, &pass);
+        pass.table = at < schema->view_count ? &schema->views[at].table : &self->projector->records;
+        if (pass.table->owner != self->projector) continue;
+        bsk_err err = bsk_app_table_scan(schema, pass.table, self->rows.partition,
+                                         bsk_buffer_bytes(&self->cleared_to), clear_row, &pass);
         if (err || pass.err || pass.seen > CLEARED_AT_ONCE) return err ? err : pass.err;
         self->cleared_to.size = 0;
     }

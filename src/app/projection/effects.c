@@ -5,10 +5,11 @@
 #include <xxhash.h>
 
 /* The event's time tells it from the one at its offset in another store. */
-bsk_stable_key bsk_stable_key_of(const bsk_plan *plan, const bsk_projector_plan *projector,
-                                 const bsk_event *event, uint32_t n) {
+bsk_stable_key bsk_stable_key_of(const bsk_compiled_schema *schema,
+                                 const bsk_compiled_projector *projector, const bsk_event *event,
+                                 uint32_t n) {
     char origin[2 * BSK_PART_MAX + 40];
-    int size = snprintf(origin, sizeof origin, "%s %s %u %" PRId64, plan->name,
+    int size = snprintf(origin, sizeof origin, "%s %s %u %" PRId64, schema->name,
                         projector->projector.name, event->partition, event->time_ns);
     XXH128_hash_t hash = XXH3_128bits(origin, (size_t)size);
     bsk_stable_key key;

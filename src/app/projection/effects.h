@@ -10,8 +10,9 @@ typedef struct {
 } bsk_stable_key;
 
 /* For the event's nth external intent. */
-bsk_stable_key bsk_stable_key_of(const bsk_plan *plan, const bsk_projector_plan *projector,
-                                 const bsk_event *event, uint32_t n);
+bsk_stable_key bsk_stable_key_of(const bsk_compiled_schema *schema,
+                                 const bsk_compiled_projector *projector, const bsk_event *event,
+                                 uint32_t n);
 
 typedef struct {
     bsk_item item;

@@ -20,23 +20,24 @@ static bsk_bytes index_key(bsk_entity_row_key *space, bsk_bytes entity, uint64_t
     return bsk_entity_row_key_of(space, entity, BSK_KEY(ordered));
 }
 
-bsk_err bsk_place_read(const bsk_sheet_row *row, bsk_place *out) {
+bsk_err bsk_place_read(const bsk_app_table_row *row, bsk_place *out) {
     bsk_field fields[PLACE_FIELDS];
     bool whole = bsk_read_fields(row->value, fields, PLACE_FIELDS);
     *out = (bsk_place){fields[VERSION].value, fields[END].value, row->time_ns};
     return whole ? BSK_OK : bsk_fail(BSK_EDAMAGED, "a PlaceRow is damaged");
 }
 
-bsk_err bsk_place_write(bsk_rows *rows, const bsk_sheet *sheet, bsk_bytes key, bsk_place place) {
+bsk_err bsk_place_write(bsk_rows *rows, const bsk_app_table *table, bsk_bytes key,
+                        bsk_place place) {
     uint8_t value[PLACE_FIELDS * BSK_FIELD_MAX];
     uint8_t *end = bsk_put_number(bsk_put_number(value, VERSION, place.version), END, place.end);
-    return bsk_rows_set(rows, sheet, key, &(bsk_bytes){value, (size_t)(end - value)},
+    return bsk_rows_set(rows, table, key, &(bsk_bytes){value, (size_t)(end - value)},
                         place.time_ns);
 }
 
 bsk_err bsk_entity_log_index(bsk_rows *rows, bsk_bytes entity, bsk_place event, bool is_last) {
     bsk_entity_row_key key;
-    const bsk_sheet *index = &rows->plan->index;
+    const bsk_app_table *index = &rows->schema->index;
     bsk_err err = BSK_OK;
     if (event.version % INDEX_EVERY == 0)
         err = bsk_place_write(rows, index, index_key(&key, entity, event.version), event);
@@ -46,7 +47,7 @@ bsk_err bsk_entity_log_index(bsk_rows *rows, bsk_bytes entity, bsk_place event, 
 
 bool bsk_entity_log_grew(const bsk_rows *rows, bsk_bytes entity) {
     bsk_entity_row_key key;
-    return bsk_rows_peek(rows, &rows->plan->index, index_key(&key, entity, HEAD));
+    return bsk_rows_peek(rows, &rows->schema->index, index_key(&key, entity, HEAD));
 }
 
 typedef struct {
@@ -55,7 +56,7 @@ typedef struct {
     bsk_err err;
 } search;
 
-static bool take_if_its_own(void *user, const bsk_sheet_row *row) {
+static bool take_if_its_own(void *user, const bsk_app_table_row *row) {
     search *wanted = user;
     if (row->key.size > wanted->prefix.size &&
         memcmp(row->key.data, wanted->prefix.data, wanted->prefix.size) == 0)
@@ -69,8 +70,8 @@ static bsk_err find(const bsk_entity_log *log, uint64_t version, bsk_place *out)
     bsk_entity_row_key space;
     bsk_bytes key = index_key(&space, log->entity, version);
     search wanted = {{key.data, log->entity.size + 1}, out, BSK_OK};
-    bsk_err err =
-        bsk_sheet_scan(log->plan, &log->plan->index, log->partition, key, take_if_its_own, &wanted);
+    bsk_err err = bsk_app_table_scan(log->schema, &log->schema->index, log->partition, key,
+                                     take_if_its_own, &wanted);
     return err ? err : wanted.err;
 }
 
@@ -106,8 +107,8 @@ static bsk_err step_back(stretch *walk, bsk_place *place) {
     uint64_t offset = place->end - 1;
     if (place->end == 0) return broken_chain(log, place->version);
     if (walk->record_count == 0 || offset < walk->records[walk->record_count - 1].first) {
-        bsk_err err = bsk_record_read(log->plan->bus.store, log->plan->mem,
-                                      bsk_buf_bytes(log->plan->logs[log->partition]), offset,
+        bsk_err err = bsk_record_read(log->schema->bus.store, log->schema->mem,
+                                      bsk_buf_bytes(log->schema->logs[log->partition]), offset,
                                       &walk->records[walk->record_count++]);
         if (err) return err;
     }

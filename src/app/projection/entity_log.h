@@ -10,7 +10,7 @@
 enum { BSK_ENTITY_NAME_MAX = BSK_PART_MAX + 1 + BSK_NAME_MAX };
 
 typedef struct {
-    const bsk_plan *plan;
+    const bsk_compiled_schema *schema;
     uint32_t partition;
     bsk_bytes entity; /* TYPE/ID */
 } bsk_entity_log;
@@ -28,8 +28,8 @@ typedef struct {
 } bsk_entity_row_key;
 bsk_bytes bsk_entity_row_key_of(bsk_entity_row_key *space, bsk_bytes entity, bsk_bytes rest);
 
-bsk_err bsk_place_read(const bsk_sheet_row *row, bsk_place *out);
-bsk_err bsk_place_write(bsk_rows *rows, const bsk_sheet *sheet, bsk_bytes key, bsk_place place);
+bsk_err bsk_place_read(const bsk_app_table_row *row, bsk_place *out);
+bsk_err bsk_place_write(bsk_rows *rows, const bsk_app_table *table, bsk_bytes key, bsk_place place);
 
 /* The built-in projector. `is_last` marks the last event of a command. */
 bsk_err bsk_entity_log_index(bsk_rows *rows, bsk_bytes entity, bsk_place event, bool is_last);

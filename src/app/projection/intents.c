@@ -20,7 +20,7 @@ bsk_err bsk_spoil(bsk_intents *intents, bsk_err err) {
 
 /* One of the two is set. */
 typedef struct {
-    const bsk_sheet *sheet;
+    const bsk_app_table *table;
     const bsk_storage *external;
 } target;
 
@@ -33,11 +33,11 @@ static bsk_err find_storage(const bsk_projection *projection, const char *name, 
                             target *out) {
     *out = (target){0};
     if (!name) name = "";
-    const bsk_view_plan *view = bsk_plan_view(projection->rows.plan, bsk_text(name));
-    if (view) out->sheet = &view->sheet;
-    else if (strcmp(name, BSK_RECORDS) == 0) out->sheet = &projection->projector->records;
-    else out->external = bsk_plan_storage(projection->rows.plan, name);
-    if (!out->sheet && !out->external) {
+    const bsk_compiled_view *view = bsk_schema_view(projection->rows.schema, bsk_text(name));
+    if (view) out->table = &view->table;
+    else if (strcmp(name, BSK_RECORDS) == 0) out->table = &projection->projector->records;
+    else out->external = bsk_schema_storage(projection->rows.schema, name);
+    if (!out->table && !out->external) {
         bsk_fail(BSK_EINVAL,
                  strcmp(name, BSK_BUS) == 0 ? "'%s' takes only bsk_intend_publish"
                                             : "there is no storage named '%s'",
@@ -63,18 +63,18 @@ static bsk_err get_external(bsk_projecting *call, const bsk_storage *storage, bs
     return err;
 }
 
-static bsk_err get_row(bsk_projecting *call, const bsk_sheet *sheet, bsk_bytes key,
+static bsk_err get_row(bsk_projecting *call, const bsk_app_table *table, bsk_bytes key,
                        bsk_bytes *out) {
     bsk_projection *projection = call->projection;
     /* A row that another actor writes must not be kept. */
-    bsk_rows foreign = {.plan = projection->rows.plan, .partition = projection->rows.partition};
-    bool ours = sheet->owner == projection->projector ||
-                (sheet->owner->intake.sync && projection->projector->intake.sync);
-    const bsk_cell *cell;
-    bsk_err err = bsk_rows_get(ours ? &projection->rows : &foreign, sheet, key, &cell);
-    if (!err && !cell->present)
+    bsk_rows foreign = {.schema = projection->rows.schema, .partition = projection->rows.partition};
+    bool ours = table->owner == projection->projector ||
+                (table->owner->intake.sync && projection->projector->intake.sync);
+    const bsk_cached_row *cached_row;
+    bsk_err err = bsk_rows_get(ours ? &projection->rows : &foreign, table, key, &cached_row);
+    if (!err && !cached_row->present)
         err = bsk_fail(BSK_ENOTFOUND, "there is no row '%.*s'", BSK_SHOW(key));
-    else if (!err) err = lend(call, cell->row.value, out);
+    else if (!err) err = lend(call, cached_row->row.value, out);
     bsk_rows_clear(&foreign);
     return err;
 }
@@ -86,7 +86,7 @@ bsk_err bsk_get(bsk_storages *state, const char *storage, bsk_bytes key, bsk_byt
     target from;
     bsk_err err = find_storage(call->projection, storage, key, &from);
     if (!err && from.external) err = get_external(call, from.external, key, value);
-    else if (!err) err = get_row(call, from.sheet, key, value);
+    else if (!err) err = get_row(call, from.table, key, value);
     return err == BSK_ENOTFOUND ? err : spoil(call, err);
 }
 
@@ -98,7 +98,7 @@ static bsk_err take_earlier(void *user, const bsk_stored_event *found) {
     if (!err)
         err = bsk_event_open(&kept, call->event->partition, true, &call->arena, &call->earlier);
     return err ? err
-               : bsk_event_decode(&call->earlier, &call->projection->rows.plan->catalog,
+               : bsk_event_decode(&call->earlier, &call->projection->rows.schema->catalog,
                                   &call->arena);
 }
 
@@ -111,7 +111,7 @@ bsk_err bsk_get_event(bsk_storages *state, uint64_t version, const bsk_event **o
         return bsk_fail(BSK_ENOTFOUND, "there is no event %" PRIu64 " before this one", version);
     char name[BSK_ENTITY_NAME_MAX + 1];
     snprintf(name, sizeof name, "%s/%.*s", now->entity_type, BSK_SHOW(now->key));
-    bsk_entity_log log = {call->projection->rows.plan, now->partition, bsk_text(name)};
+    bsk_entity_log log = {call->projection->rows.schema, now->partition, bsk_text(name)};
     const bsk_stored_event *fresh = call->projection->uncommitted;
     uint64_t first_fresh = fresh ? now->version - (now->offset - fresh->offset) : UINT64_MAX;
     bsk_err err = fresh && version >= first_fresh
@@ -132,27 +132,27 @@ static bsk_err count_intent(bsk_projecting *call, size_t size) {
     return BSK_OK;
 }
 
-static bsk_err check_row(bsk_projection *projection, const bsk_sheet *sheet, const char *name,
+static bsk_err check_row(bsk_projection *projection, const bsk_app_table *table, const char *name,
                          const bsk_intent *intent) {
-    if (sheet->owner != projection->projector)
+    if (table->owner != projection->projector)
         return bsk_fail(BSK_EDENIED, "view %s belongs to projector %s", name,
-                        sheet->owner->projector.name);
+                        table->owner->projector.name);
     bool numeric =
-        sheet->topic && BSK_CONTAINER(sheet, bsk_view_plan, sheet)->view.fold != BSK_LATEST;
+        table->topic && BSK_CONTAINER(table, bsk_compiled_view, table)->view.fold != BSK_LATEST;
     if (numeric && intent->kind != BSK_DELETE && !bsk_read_integer(intent->value, &(int64_t){0}))
         return bsk_fail(BSK_EINVAL, "a row of %s must be a decimal number", name);
     if (intent->kind != BSK_CREATE && intent->kind != BSK_UPDATE) return BSK_OK;
-    const bsk_cell *cell;
-    bsk_err err = bsk_rows_get(&projection->rows, sheet, intent->key, &cell);
-    if (err || cell->present == (intent->kind == BSK_UPDATE)) return err;
-    return bsk_fail(cell->present ? BSK_EEXISTS : BSK_ENOTFOUND, "%s %s row '%.*s'", name,
-                    cell->present ? "already has a" : "has no", BSK_SHOW(intent->key));
+    const bsk_cached_row *cached_row;
+    bsk_err err = bsk_rows_get(&projection->rows, table, intent->key, &cached_row);
+    if (err || cached_row->present == (intent->kind == BSK_UPDATE)) return err;
+    return bsk_fail(cached_row->present ? BSK_EEXISTS : BSK_ENOTFOUND, "%s %s row '%.*s'", name,
+                    cached_row->present ? "already has a" : "has no", BSK_SHOW(intent->key));
 }
 
 static bsk_err add_effect(bsk_projecting *call, const bsk_storage *storage, bsk_intent intent,
                           const bsk_meta *meta) {
     bsk_projection *projection = call->projection;
-    bsk_stable_key key = bsk_stable_key_of(projection->rows.plan, projection->projector,
+    bsk_stable_key key = bsk_stable_key_of(projection->rows.schema, projection->projector,
                                            call->event, call->effects++);
     intent.stable_key = key.text;
     bsk_err err = storage && storage->check ? storage->check(storage, &intent) : BSK_OK;
@@ -168,9 +168,9 @@ static bsk_err intend(bsk_projecting *call, const char *storage, const bsk_inten
     if (!err) err = count_intent(call, intent->value.size);
     if (err) return err;
     if (to.external) return add_effect(call, to.external, *intent, NULL);
-    err = check_row(call->projection, to.sheet, storage, intent);
+    err = check_row(call->projection, to.table, storage, intent);
     return err ? err
-               : bsk_rows_set(&call->projection->rows, to.sheet, intent->key,
+               : bsk_rows_set(&call->projection->rows, to.table, intent->key,
                               intent->kind == BSK_DELETE ? NULL : &intent->value,
                               call->event->time_ns);
 }
@@ -187,21 +187,21 @@ static bsk_err add_to_row(bsk_projecting *call, const char *storage, bsk_bytes k
     target to;
     bsk_err err = find_storage(projection, storage, key, &to);
     if (err) return err;
-    if (to.external || to.sheet->owner != projection->projector)
+    if (to.external || to.table->owner != projection->projector)
         return bsk_fail(BSK_EDENIED, "a projector can add only to its own rows, not to %s",
                         storage);
-    const bsk_cell *cell;
+    const bsk_cached_row *cached_row;
     int64_t number = 0;
     err = count_intent(call, 0);
-    if (!err) err = bsk_rows_get(&projection->rows, to.sheet, key, &cell);
+    if (!err) err = bsk_rows_get(&projection->rows, to.table, key, &cached_row);
     if (err) return err;
-    if (cell->present && !bsk_read_integer(cell->row.value, &number))
+    if (cached_row->present && !bsk_read_integer(cached_row->row.value, &number))
         return bsk_fail(BSK_EINVAL, "row '%.*s' of %s is not a number", BSK_SHOW(key), storage);
     if (__builtin_add_overflow(number, amount, &number))
         return bsk_fail(BSK_ETOOBIG, "row '%.*s' of %s would overflow", BSK_SHOW(key), storage);
     bsk_digits digits;
     bsk_bytes value = bsk_write_integer(number, &digits);
-    return bsk_rows_set(&projection->rows, to.sheet, key, &value, call->event->time_ns);
+    return bsk_rows_set(&projection->rows, to.table, key, &value, call->event->time_ns);
 }
 
 bsk_err bsk_intend_add(bsk_intents *intents, const char *storage, bsk_bytes key, int64_t amount) {

@@ -1,8 +1,8 @@
 #include "app/projection/progress.h"
 
-bsk_err bsk_progress_unpack(const bsk_plan *plan, bsk_bytes value, bsk_progress *out) {
+bsk_err bsk_progress_unpack(const bsk_compiled_schema *schema, bsk_bytes value, bsk_progress *out) {
     bsk_arena arena;
-    bsk_arena_init(&arena, plan->mem);
+    bsk_arena_init(&arena, schema->mem);
     void *row;
     bsk_err err = bsk_row_unpack(value, &busker__v1__progress_row__descriptor, &arena, &row);
     if (!err) *out = *(bsk_progress *)row;
@@ -11,18 +11,20 @@ bsk_err bsk_progress_unpack(const bsk_plan *plan, bsk_bytes value, bsk_progress 
     return err;
 }
 
-bsk_err bsk_progress_get(bsk_rows *rows, const bsk_projector_plan *projector, bsk_progress *out) {
+bsk_err bsk_progress_get(bsk_rows *rows, const bsk_compiled_projector *projector,
+                         bsk_progress *out) {
     const char *name = projector->projector.name;
-    const bsk_cell *cell;
+    const bsk_cached_row *cached_row;
     busker__v1__progress_row__init(out);
     out->sync = projector->intake.sync;
-    bsk_err err = bsk_rows_get(rows, &rows->plan->progress, bsk_text(name), &cell);
-    if (!err && cell->present) err = bsk_progress_unpack(rows->plan, cell->row.value, out);
+    bsk_err err = bsk_rows_get(rows, &rows->schema->progress, bsk_text(name), &cached_row);
+    if (!err && cached_row->present)
+        err = bsk_progress_unpack(rows->schema, cached_row->row.value, out);
     if (err || (bool)out->sync == projector->intake.sync) return err;
     return bsk_fail(BSK_EINVAL, "projector %s was %s: give it a new name to change that", name,
                     out->sync ? "sync" : "async");
 }
 
 bsk_err bsk_progress_set(bsk_rows *rows, bsk_bytes projector, const bsk_progress *progress) {
-    return bsk_rows_set_message(rows, &rows->plan->progress, projector, &progress->base, 0);
+    return bsk_rows_set_message(rows, &rows->schema->progress, projector, &progress->base, 0);
 }

@@ -1,13 +1,13 @@
 #include "app/projection/projection.h"
 
-bsk_err bsk_projection_open(bsk_projection *projection, const bsk_projector_plan *projector,
+bsk_err bsk_projection_open(bsk_projection *projection, const bsk_compiled_projector *projector,
                             bsk_rows *below) {
     const bsk_projector *own = &projector->projector;
     *projection = (bsk_projection){
         .projector = projector,
         .user = own->user,
-        .rows = {.plan = below->plan, .partition = below->partition, .below = below},
-        .effects.mem = below->plan->mem};
+        .rows = {.schema = below->schema, .partition = below->partition, .below = below},
+        .effects.mem = below->schema->mem};
     bsk_err err = own->open ? own->open(own->user, below->partition, &projection->user) : BSK_OK;
     projection->opened = !err;
     return err ? bsk_wrap(err, "opening projector %s", own->name) : BSK_OK;
@@ -26,7 +26,7 @@ void bsk_projection_close(bsk_projection *projection) {
         projection->projector->projector.close(projection->user);
 }
 
-static bool wants(const bsk_projector_plan *projector, const bsk_type *type) {
+static bool wants(const bsk_compiled_projector *projector, const bsk_type *type) {
     const bsk_type *const *wanted = projector->intake.events;
     while (wanted && *wanted && *wanted != type) wanted++;
     return !wanted || *wanted;
@@ -36,7 +36,7 @@ static bool wants(const bsk_projector_plan *projector, const bsk_type *type) {
 static bool may_want(const bsk_projection *projection, bsk_bytes stored_type) {
     if (!projection->projector->intake.events) return true;
     const bsk_known_type *known =
-        BSK_TABLE_FIND(&projection->rows.plan->catalog, stored_type, bsk_known_type);
+        BSK_TABLE_FIND(&projection->rows.schema->catalog, stored_type, bsk_known_type);
     return known && (known->convert || wants(projection->projector, known->type));
 }
 
@@ -50,18 +50,18 @@ static bsk_err call_projector(bsk_projecting *call) {
 }
 
 bsk_err bsk_project(bsk_projection *projection, const bsk_stored_event *stored) {
-    const bsk_plan *plan = projection->rows.plan;
+    const bsk_compiled_schema *schema = projection->rows.schema;
     bsk_event event;
     bsk_projecting call; /* most of it is buffers, which are not worth zeroing for each event */
     memset(&call, 0, offsetof(bsk_projecting, detail));
     call.projection = projection;
     call.event = &event;
     call.earlier.msg = BSK_NO_MSG;
-    bsk_arena_init(&call.arena, plan->mem);
+    bsk_arena_init(&call.arena, schema->mem);
     bsk_err err = bsk_event_open(stored, projection->rows.partition,
                                  !projection->projector->intake.stream, &call.arena, &event);
     if (!err && may_want(projection, event.type)) {
-        err = bsk_event_decode(&event, &plan->catalog, &call.arena);
+        err = bsk_event_decode(&event, &schema->catalog, &call.arena);
         if (!err && wants(projection->projector, event.msg.type)) err = call_projector(&call);
     }
     bsk_event_close(&event);

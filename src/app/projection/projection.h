@@ -7,7 +7,7 @@
 #include <busker/send.h>
 
 typedef struct {
-    const bsk_projector_plan *projector;
+    const bsk_compiled_projector *projector;
     void *user;
     bool opened;
     /* Declared, and neither accepted nor discarded yet. */
@@ -18,7 +18,7 @@ typedef struct {
 } bsk_projection;
 
 /* It can be closed after a failure too, or if it is zeroed. */
-bsk_err bsk_projection_open(bsk_projection *projection, const bsk_projector_plan *projector,
+bsk_err bsk_projection_open(bsk_projection *projection, const bsk_compiled_projector *projector,
                             bsk_rows *below);
 void bsk_projection_close(bsk_projection *projection);
 

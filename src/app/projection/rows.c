@@ -2,114 +2,121 @@
 
 enum { KEPT_BYTES = 1 << 20 };
 
-static size_t weight_of(const bsk_cell *cell) {
-    return sizeof *cell + cell->row.key.size + cell->row.value.size;
+static size_t weight_of(const bsk_cached_row *cached_row) {
+    return sizeof *cached_row + cached_row->row.key.size + cached_row->row.value.size;
 }
 
-static void take_out(bsk_rows *rows, bsk_cell *cell) {
-    bsk_table_remove(&rows->cells, rows->plan->mem, &cell->entry);
-    rows->weight -= weight_of(cell);
-    if (!bsk_list_has(&rows->changed, &cell->changed)) return;
-    bsk_list_remove(&rows->changed, &cell->changed);
+static void take_out(bsk_rows *rows, bsk_cached_row *cached_row) {
+    bsk_table_remove(&rows->cached_rows, rows->schema->mem, &cached_row->entry);
+    rows->weight -= weight_of(cached_row);
+    if (!bsk_list_has(&rows->changed, &cached_row->changed)) return;
+    bsk_list_remove(&rows->changed, &cached_row->changed);
     rows->changed_count--;
-    rows->changed_weight -= weight_of(cell);
+    rows->changed_weight -= weight_of(cached_row);
 }
 
-static void discard(bsk_rows *rows, bsk_cell *cell) {
-    take_out(rows, cell);
-    bsk_free(rows->plan->mem, cell);
+static void discard(bsk_rows *rows, bsk_cached_row *cached_row) {
+    take_out(rows, cached_row);
+    bsk_free(rows->schema->mem, cached_row);
 }
 
-static void put_in(bsk_rows *rows, bsk_cell *cell, bool changed) {
-    bsk_bytes key = {&cell->sheet, sizeof cell->sheet + cell->row.key.size};
-    bsk_cell *old = BSK_TABLE_FIND(&rows->cells, key, bsk_cell);
+static void put_in(bsk_rows *rows, bsk_cached_row *cached_row, bool changed) {
+    bsk_bytes key = {&cached_row->table, sizeof cached_row->table + cached_row->row.key.size};
+    bsk_cached_row *old = BSK_TABLE_FIND(&rows->cached_rows, key, bsk_cached_row);
     if (old) discard(rows, old);
-    bsk_table_add(&rows->cells, rows->plan->mem, &cell->entry, key);
-    rows->weight += weight_of(cell);
+    bsk_table_add(&rows->cached_rows, rows->schema->mem, &cached_row->entry, key);
+    rows->weight += weight_of(cached_row);
     if (!changed) return;
-    bsk_list_append(&rows->changed, &cell->changed);
+    bsk_list_append(&rows->changed, &cached_row->changed);
     rows->changed_count++;
-    rows->changed_weight += weight_of(cell);
+    rows->changed_weight += weight_of(cached_row);
 }
 
 /* The caller writes the value. */
-static bsk_cell *new_cell(const bsk_rows *rows, const bsk_sheet *sheet, bsk_bytes key,
-                          size_t value_size, int64_t time_ns) {
-    bsk_cell *cell = bsk_alloc(rows->plan->mem, sizeof *cell + key.size + value_size);
-    if (!cell) return NULL;
-    *cell = (bsk_cell){.present = true, .sheet = sheet};
-    uint8_t *value = bsk_put(cell->data, key);
-    cell->row =
-        (bsk_sheet_row){rows->partition, {cell->data, key.size}, {value, value_size}, time_ns};
-    return cell;
+static bsk_cached_row *new_cached_row(const bsk_rows *rows, const bsk_app_table *table,
+                                      bsk_bytes key, size_t value_size, int64_t time_ns) {
+    bsk_cached_row *cached_row =
+        bsk_alloc(rows->schema->mem, sizeof *cached_row + key.size + value_size);
+    if (!cached_row) return NULL;
+    *cached_row = (bsk_cached_row){.present = true, .table = table};
+    uint8_t *value = bsk_put(cached_row->data, key);
+    cached_row->row = (bsk_app_table_row){
+        rows->partition, {cached_row->data, key.size}, {value, value_size}, time_ns};
+    return cached_row;
 }
 
-static bsk_cell *copy_to_cell(const bsk_rows *rows, const bsk_sheet *sheet, bsk_bytes key,
-                              const bsk_bytes *value, int64_t time_ns) {
-    bsk_cell *cell = new_cell(rows, sheet, key, value ? value->size : 0, time_ns);
-    if (cell && value) bsk_put(cell->data + key.size, *value);
-    else if (cell) cell->present = false;
-    return cell;
+static bsk_cached_row *copy_to_cached_row(const bsk_rows *rows, const bsk_app_table *table,
+                                          bsk_bytes key, const bsk_bytes *value, int64_t time_ns) {
+    bsk_cached_row *cached_row = new_cached_row(rows, table, key, value ? value->size : 0, time_ns);
+    if (cached_row && value) bsk_put(cached_row->data + key.size, *value);
+    else if (cached_row) cached_row->present = false;
+    return cached_row;
 }
 
-const bsk_cell *bsk_rows_peek(const bsk_rows *rows, const bsk_sheet *sheet, bsk_bytes key) {
-    if (rows->cells.count == 0) return NULL;
-    uint8_t whole[sizeof sheet + BSK_ROW_KEY_MAX];
-    bsk_put(bsk_put(whole, BSK_KEY(sheet)), key);
-    return BSK_TABLE_FIND(&rows->cells, ((bsk_bytes){whole, sizeof sheet + key.size}), bsk_cell);
+const bsk_cached_row *bsk_rows_peek(const bsk_rows *rows, const bsk_app_table *table,
+                                    bsk_bytes key) {
+    if (rows->cached_rows.count == 0) return NULL;
+    uint8_t whole[sizeof table + BSK_ROW_KEY_MAX];
+    bsk_put(bsk_put(whole, BSK_KEY(table)), key);
+    return BSK_TABLE_FIND(&rows->cached_rows, ((bsk_bytes){whole, sizeof table + key.size}),
+                          bsk_cached_row);
 }
 
 typedef struct {
     const bsk_rows *rows;
-    const bsk_sheet *sheet;
+    const bsk_app_table *table;
     bsk_bytes key;
     bool found;
-    bsk_cell *cell;
+    bsk_cached_row *cached_row;
 } fetch;
 
-static bool take_if_wanted(void *user, const bsk_sheet_row *row) {
+static bool take_if_wanted(void *user, const bsk_app_table_row *row) {
     fetch *wanted = user;
     wanted->found =
         row->partition == wanted->rows->partition && bsk_bytes_equal(row->key, wanted->key);
     if (wanted->found)
-        wanted->cell =
-            copy_to_cell(wanted->rows, wanted->sheet, row->key, &row->value, row->time_ns);
+        wanted->cached_row =
+            copy_to_cached_row(wanted->rows, wanted->table, row->key, &row->value, row->time_ns);
     return false;
 }
 
-bsk_err bsk_rows_get(bsk_rows *rows, const bsk_sheet *sheet, bsk_bytes key, const bsk_cell **out) {
-    while (!(*out = bsk_rows_peek(rows, sheet, key)) && rows->below) rows = rows->below;
+bsk_err bsk_rows_get(bsk_rows *rows, const bsk_app_table *table, bsk_bytes key,
+                     const bsk_cached_row **out) {
+    while (!(*out = bsk_rows_peek(rows, table, key)) && rows->below) rows = rows->below;
     if (*out) return BSK_OK;
-    fetch wanted = {.rows = rows, .sheet = sheet, .key = key};
-    bsk_err err = bsk_sheet_scan(rows->plan, sheet, rows->partition, key, take_if_wanted, &wanted);
-    if (!err && !wanted.found) wanted.cell = copy_to_cell(rows, sheet, key, NULL, 0);
-    if (!wanted.cell) return err ? err : bsk_no_memory();
+    fetch wanted = {.rows = rows, .table = table, .key = key};
+    bsk_err err =
+        bsk_app_table_scan(rows->schema, table, rows->partition, key, take_if_wanted, &wanted);
+    if (!err && !wanted.found) wanted.cached_row = copy_to_cached_row(rows, table, key, NULL, 0);
+    if (!wanted.cached_row) return err ? err : bsk_no_memory();
     if (rows->weight - rows->changed_weight > KEPT_BYTES)
-        BSK_FOR_EACH (bsk_cell, each, &rows->cells.entries, entry.order)
+        BSK_FOR_EACH (bsk_cached_row, each, &rows->cached_rows.entries, entry.order)
             if (!bsk_list_has(&rows->changed, &each->changed)) discard(rows, each);
-    put_in(rows, wanted.cell, false);
-    *out = wanted.cell;
+    put_in(rows, wanted.cached_row, false);
+    *out = wanted.cached_row;
     return BSK_OK;
 }
 
-void bsk_rows_let_go(bsk_rows *rows, const bsk_cell *cell) {
-    if (!bsk_list_has(&rows->changed, &cell->changed)) discard(rows, (bsk_cell *)cell);
+void bsk_rows_release(bsk_rows *rows, const bsk_cached_row *cached_row) {
+    if (!bsk_list_has(&rows->changed, &cached_row->changed))
+        discard(rows, (bsk_cached_row *)cached_row);
 }
 
-bsk_err bsk_rows_set(bsk_rows *rows, const bsk_sheet *sheet, bsk_bytes key, const bsk_bytes *value,
-                     int64_t time_ns) {
-    bsk_cell *cell = copy_to_cell(rows, sheet, key, value, time_ns);
-    if (!cell) return bsk_no_memory();
-    put_in(rows, cell, true);
+bsk_err bsk_rows_set(bsk_rows *rows, const bsk_app_table *table, bsk_bytes key,
+                     const bsk_bytes *value, int64_t time_ns) {
+    bsk_cached_row *cached_row = copy_to_cached_row(rows, table, key, value, time_ns);
+    if (!cached_row) return bsk_no_memory();
+    put_in(rows, cached_row, true);
     return BSK_OK;
 }
 
-bsk_err bsk_rows_set_message(bsk_rows *rows, const bsk_sheet *sheet, bsk_bytes key,
+bsk_err bsk_rows_set_message(bsk_rows *rows, const bsk_app_table *table, bsk_bytes key,
                              const ProtobufCMessage *value, int64_t time_ns) {
-    bsk_cell *cell = new_cell(rows, sheet, key, protobuf_c_message_get_packed_size(value), time_ns);
-    if (!cell) return bsk_no_memory();
-    protobuf_c_message_pack(value, cell->data + key.size);
-    put_in(rows, cell, true);
+    bsk_cached_row *cached_row =
+        new_cached_row(rows, table, key, protobuf_c_message_get_packed_size(value), time_ns);
+    if (!cached_row) return bsk_no_memory();
+    protobuf_c_message_pack(value, cached_row->data + key.size);
+    put_in(rows, cached_row, true);
     return BSK_OK;
 }
 
@@ -120,30 +127,32 @@ bsk_err bsk_row_unpack(bsk_bytes value, const ProtobufCMessageDescriptor *type, 
 }
 
 void bsk_rows_merge(bsk_rows *rows) {
-    BSK_FOR_EACH (bsk_cell, cell, &rows->changed, changed) {
-        take_out(rows, cell);
-        put_in(rows->below, cell, true);
+    BSK_FOR_EACH (bsk_cached_row, cached_row, &rows->changed, changed) {
+        take_out(rows, cached_row);
+        put_in(rows->below, cached_row, true);
     }
 }
 
 void bsk_rows_fill(const bsk_rows *rows, bsk_change *change) {
-    BSK_FOR_EACH (bsk_cell, cell, &rows->changed, changed)
-        (cell->present ? bsk_sheet_put : bsk_sheet_erase)(cell->sheet, change, &cell->row);
+    BSK_FOR_EACH (bsk_cached_row, cached_row, &rows->changed, changed)
+        (cached_row->present ? bsk_app_table_put : bsk_app_table_erase)(cached_row->table, change,
+                                                                        &cached_row->row);
 }
 
 /* The library's own rows are seldom read back, and would crowd out the projectors'. */
 void bsk_rows_stored(bsk_rows *rows) {
-    BSK_FOR_EACH (bsk_cell, cell, &rows->changed, changed) {
-        if (cell->sheet->owner) bsk_list_remove(&rows->changed, &cell->changed);
-        else discard(rows, cell);
+    BSK_FOR_EACH (bsk_cached_row, cached_row, &rows->changed, changed) {
+        if (cached_row->table->owner) bsk_list_remove(&rows->changed, &cached_row->changed);
+        else discard(rows, cached_row);
     }
     rows->changed_count = rows->changed_weight = 0;
-    BSK_FOR_EACH (bsk_cell, oldest, &rows->cells.entries, entry.order) {
+    BSK_FOR_EACH (bsk_cached_row, oldest, &rows->cached_rows.entries, entry.order) {
         if (rows->weight <= KEPT_BYTES) return;
         discard(rows, oldest);
     }
 }
 
 void bsk_rows_clear(bsk_rows *rows) {
-    BSK_FOR_EACH (bsk_cell, cell, &rows->cells.entries, entry.order) discard(rows, cell);
+    BSK_FOR_EACH (bsk_cached_row, cached_row, &rows->cached_rows.entries, entry.order)
+        discard(rows, cached_row);
 }

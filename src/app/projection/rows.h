@@ -10,34 +10,37 @@ typedef struct {
     bsk_entry entry;
     bsk_item changed;
     bool present;
-    bsk_sheet_row row;
-    const bsk_sheet *sheet; /* last: with the row's key, which follows, it is the entry's key */
+    bsk_app_table_row row;
+    const bsk_app_table *table; /* last: with the row's key, which follows, it is the entry's key */
     uint8_t data[];
-} bsk_cell;
+} bsk_cached_row;
 
 /* Only the first three fields need setting. */
 typedef struct bsk_rows {
-    const bsk_plan *plan;
+    const bsk_compiled_schema *schema;
     uint32_t partition;
     struct bsk_rows *below; /* NULL for the one over the store */
-    bsk_table cells;
+    bsk_table cached_rows;
     bsk_list changed;
     size_t weight, changed_count, changed_weight;
 } bsk_rows;
 
-/* The cell, which may say that there is no such row, lasts until the rows next change. Blocks. */
-bsk_err bsk_rows_get(bsk_rows *rows, const bsk_sheet *sheet, bsk_bytes key, const bsk_cell **out);
+/* The cached row, which may say that there is no such row, lasts until the rows next change.
+ * Blocks. */
+bsk_err bsk_rows_get(bsk_rows *rows, const bsk_app_table *table, bsk_bytes key,
+                     const bsk_cached_row **out);
 
 /* Keeps no copy of a row that is unlikely to be read again, unless it has changed. */
-void bsk_rows_let_go(bsk_rows *rows, const bsk_cell *cell);
+void bsk_rows_release(bsk_rows *rows, const bsk_cached_row *cached_row);
 
 /* NULL unless this layer has it. */
-const bsk_cell *bsk_rows_peek(const bsk_rows *rows, const bsk_sheet *sheet, bsk_bytes key);
+const bsk_cached_row *bsk_rows_peek(const bsk_rows *rows, const bsk_app_table *table,
+                                    bsk_bytes key);
 
 /* A NULL value deletes the row. */
-bsk_err bsk_rows_set(bsk_rows *rows, const bsk_sheet *sheet, bsk_bytes key, const bsk_bytes *value,
-                     int64_t time_ns);
-bsk_err bsk_rows_set_message(bsk_rows *rows, const bsk_sheet *sheet, bsk_bytes key,
+bsk_err bsk_rows_set(bsk_rows *rows, const bsk_app_table *table, bsk_bytes key,
+                     const bsk_bytes *value, int64_t time_ns);
+bsk_err bsk_rows_set_message(bsk_rows *rows, const bsk_app_table *table, bsk_bytes key,
                              const ProtobufCMessage *value, int64_t time_ns);
 
 /* Unpacks a row's value into the arena. */

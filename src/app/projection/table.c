@@ -14,10 +14,10 @@ static uint8_t *put_partition(uint8_t *out, uint32_t partition) {
     return bsk_put(out, BSK_KEY(stored));
 }
 
-static bsk_bytes encode_key(const bsk_sheet *sheet, uint32_t partition, bsk_bytes key,
+static bsk_bytes encode_key(const bsk_app_table *table, uint32_t partition, bsk_bytes key,
                             uint8_t out[static STORED_KEY_MAX]) {
     uint8_t *end = out;
-    if (!sheet->topic) {
+    if (!table->topic) {
         end = bsk_put(put_partition(out, partition), key);
     } else {
         for (size_t i = 0; i < key.size; i++)
@@ -27,15 +27,15 @@ static bsk_bytes encode_key(const bsk_sheet *sheet, uint32_t partition, bsk_byte
     return (bsk_bytes){out, (size_t)(end - out)};
 }
 
-static bool decode_key(const bsk_sheet *sheet, bsk_bytes stored, bsk_sheet_row *row,
+static bool decode_key(const bsk_app_table *table, bsk_bytes stored, bsk_app_table_row *row,
                        uint8_t scratch[static BSK_ROW_KEY_MAX]) {
     const uint8_t *in = stored.data;
-    if (stored.size < (sheet->topic ? 2U : 0U) + PARTITION_SIZE) return false;
+    if (stored.size < (table->topic ? 2U : 0U) + PARTITION_SIZE) return false;
     size_t size = stored.size - PARTITION_SIZE;
-    const uint8_t *partition = sheet->topic ? in + size : in;
+    const uint8_t *partition = table->topic ? in + size : in;
     row->partition = (uint32_t)partition[0] << 8 | partition[1];
     row->key = (bsk_bytes){in + PARTITION_SIZE, size};
-    if (!sheet->topic) return size <= BSK_ROW_KEY_MAX;
+    if (!table->topic) return size <= BSK_ROW_KEY_MAX;
     row->key = (bsk_bytes){scratch, 0};
     for (size_t i = 0; i < size - 2; i += in[i] ? 1 : 2) {
         if (row->key.size == BSK_ROW_KEY_MAX) return false;
@@ -45,9 +45,9 @@ static bool decode_key(const bsk_sheet *sheet, bsk_bytes stored, bsk_sheet_row *
 }
 
 typedef struct {
-    const bsk_sheet *sheet;
+    const bsk_app_table *table;
     uint32_t partition;
-    bool (*visit)(void *user, const bsk_sheet_row *row);
+    bool (*visit)(void *user, const bsk_app_table_row *row);
     void *user;
     bool damaged;
 } scan;
@@ -55,48 +55,50 @@ typedef struct {
 static bool visit_row(void *user, bsk_bytes key, bsk_bytes value) {
     scan *rows = user;
     uint8_t scratch[BSK_ROW_KEY_MAX];
-    bsk_sheet_row row;
+    bsk_app_table_row row;
     uint64_t time;
-    rows->damaged = value.size < sizeof time || !decode_key(rows->sheet, key, &row, scratch);
-    if (rows->damaged || (!rows->sheet->topic && row.partition != rows->partition)) return false;
+    rows->damaged = value.size < sizeof time || !decode_key(rows->table, key, &row, scratch);
+    if (rows->damaged || (!rows->table->topic && row.partition != rows->partition)) return false;
     memcpy(&time, value.data, sizeof time);
     row.time_ns = (int64_t)le64toh(time);
     row.value = (bsk_bytes){(const uint8_t *)value.data + sizeof time, value.size - sizeof time};
     return rows->visit(rows->user, &row);
 }
 
-bsk_err bsk_sheet_scan(const bsk_plan *plan, const bsk_sheet *sheet, uint32_t partition,
-                       bsk_bytes from, bool (*visit)(void *user, const bsk_sheet_row *row),
-                       void *user) {
+bsk_err bsk_app_table_scan(const bsk_compiled_schema *schema, const bsk_app_table *table,
+                           uint32_t partition, bsk_bytes from,
+                           bool (*visit)(void *user, const bsk_app_table_row *row), void *user) {
     uint8_t key[STORED_KEY_MAX];
-    scan rows = {sheet, partition, visit, user, false};
-    bsk_store *store = plan->bus.store;
-    bsk_err err = store->scan(store, bsk_text(sheet->table),
-                              encode_key(sheet, partition, from, key), visit_row, &rows);
+    scan rows = {table, partition, visit, user, false};
+    bsk_store *store = schema->bus.store;
+    bsk_err err = store->scan(store, bsk_text(table->table),
+                              encode_key(table, partition, from, key), visit_row, &rows);
     return err || !rows.damaged ? err
-                                : bsk_fail(BSK_EDAMAGED, "a row of %s is damaged", sheet->table);
+                                : bsk_fail(BSK_EDAMAGED, "a row of %s is damaged", table->table);
 }
 
-/* The name is copied too, since a change may outlive the plan. */
-static bsk_op op_on(const bsk_sheet *sheet, bsk_change *change, const bsk_sheet_row *row) {
+/* The name is copied too, since a change may outlive the compiled schema. */
+static bsk_op op_on(const bsk_app_table *table, bsk_change *change, const bsk_app_table_row *row) {
     uint8_t key[STORED_KEY_MAX];
     return (bsk_op){.kind = BSK_OP_ERASE,
-                    .name = bsk_change_copy(change, bsk_text(sheet->table)),
+                    .name = bsk_change_copy(change, bsk_text(table->table)),
                     .key =
-                        bsk_change_copy(change, encode_key(sheet, row->partition, row->key, key))};
+                        bsk_change_copy(change, encode_key(table, row->partition, row->key, key))};
 }
 
-void bsk_sheet_put(const bsk_sheet *sheet, bsk_change *change, const bsk_sheet_row *row) {
+void bsk_app_table_put(const bsk_app_table *table, bsk_change *change,
+                       const bsk_app_table_row *row) {
     uint64_t time = htole64((uint64_t)row->time_ns);
     uint8_t *value = bsk_change_alloc(change, sizeof time + row->value.size);
     if (!value) return;
     bsk_put(bsk_put(value, BSK_KEY(time)), row->value);
-    bsk_op put = op_on(sheet, change, row);
+    bsk_op put = op_on(table, change, row);
     put.kind = BSK_OP_PUT;
     put.value = (bsk_bytes){value, sizeof time + row->value.size};
     bsk_change_add(change, put);
 }
 
-void bsk_sheet_erase(const bsk_sheet *sheet, bsk_change *change, const bsk_sheet_row *row) {
-    bsk_change_add(change, op_on(sheet, change, row));
+void bsk_app_table_erase(const bsk_app_table *table, bsk_change *change,
+                         const bsk_app_table_row *row) {
+    bsk_change_add(change, op_on(table, change, row));
 }

@@ -13,15 +13,17 @@ typedef struct {
     uint32_t partition;
     bsk_bytes key, value;
     int64_t time_ns;
-} bsk_sheet_row;
+} bsk_app_table_row;
 
 /* Visits rows from that key of that partition on: the partition's own, or all of a view's. The key
  * may be one byte over the limit, so that a scan can begin just after any row. Blocks. */
-bsk_err bsk_sheet_scan(const bsk_plan *plan, const bsk_sheet *sheet, uint32_t partition,
-                       bsk_bytes from, bool (*visit)(void *user, const bsk_sheet_row *row),
-                       void *user);
+bsk_err bsk_app_table_scan(const bsk_compiled_schema *schema, const bsk_app_table *table,
+                           uint32_t partition, bsk_bytes from,
+                           bool (*visit)(void *user, const bsk_app_table_row *row), void *user);
 
-void bsk_sheet_put(const bsk_sheet *sheet, bsk_change *change, const bsk_sheet_row *row);
-void bsk_sheet_erase(const bsk_sheet *sheet, bsk_change *change, const bsk_sheet_row *row);
+void bsk_app_table_put(const bsk_app_table *table, bsk_change *change,
+                       const bsk_app_table_row *row);
+void bsk_app_table_erase(const bsk_app_table *table, bsk_change *change,
+                         const bsk_app_table_row *row);
 
 #endif

@@ -6,7 +6,7 @@
 bsk_err bsk_project_view(void *user, const bsk_event *event, bsk_storages *state,
                          bsk_intents *intents) {
     (void)state;
-    const bsk_view *view = &((const bsk_view_plan *)user)->view;
+    const bsk_view *view = &((const bsk_compiled_view *)user)->view;
     char key_scratch[BSK_ROW_KEY_MAX], value_scratch[BSK_ROW_KEY_MAX];
     bsk_bytes key = view->key ? view->key(event, key_scratch) : event->key;
     if (view->fold != BSK_LATEST)
@@ -34,7 +34,7 @@ static ProtobufCBinaryData keep(reading *read, bsk_bytes bytes) {
     return bsk_to_proto((bsk_bytes){copy, copy ? bytes.size : 0});
 }
 
-static void merge(reading *read, view_row *into, const bsk_sheet_row *row) {
+static void merge(reading *read, view_row *into, const bsk_app_table_row *row) {
     int64_t number;
     if (read->view->fold == BSK_LATEST) {
         if (row->time_ns >= into->time_ns) into->value = keep(read, row->value);
@@ -48,7 +48,7 @@ static void merge(reading *read, view_row *into, const bsk_sheet_row *row) {
     into->time_ns = BSK_MAX(into->time_ns, row->time_ns);
 }
 
-static bool take_row(void *user, const bsk_sheet_row *row) {
+static bool take_row(void *user, const bsk_app_table_row *row) {
     reading *read = user;
     const bsk_request_mail *request = read->request;
     if (request->to.len && bsk_bytes_compare(row->key, bsk_from_proto(request->to)) >= 0)
@@ -67,13 +67,13 @@ static bool take_row(void *user, const bsk_sheet_row *row) {
     return !read->err;
 }
 
-bsk_err bsk_view_read(const bsk_plan *plan, const bsk_view_plan *view,
+bsk_err bsk_view_read(const bsk_compiled_schema *schema, const bsk_compiled_view *view,
                       const bsk_request_mail *request, bsk_arena *arena, bsk_reply_mail *reply) {
     if (request->from.len > BSK_ROW_KEY_MAX)
         return bsk_fail(BSK_ETOOBIG, "a row's key is at most 1 KiB");
     reading read = {.view = &view->view, .request = request, .arena = arena};
     bsk_err err =
-        bsk_sheet_scan(plan, &view->sheet, 0, bsk_from_proto(request->from), take_row, &read);
+        bsk_app_table_scan(schema, &view->table, 0, bsk_from_proto(request->from), take_row, &read);
     reply->rows = (view_row **)read.page.items;
     reply->n_rows = read.page.count;
     reply->next = bsk_to_proto(read.next);

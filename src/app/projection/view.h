@@ -5,12 +5,12 @@
 #include "app/projection/rows.h"
 #include "app/request.h"
 
-/* `user` is the bsk_view_plan. */
+/* `user` is the bsk_compiled_view. */
 bsk_err bsk_project_view(void *user, const bsk_event *event, bsk_storages *state,
                          bsk_intents *intents);
 
 /* Puts a page of rows in the reply, which borrows from the arena. Blocks. */
-bsk_err bsk_view_read(const bsk_plan *plan, const bsk_view_plan *view,
+bsk_err bsk_view_read(const bsk_compiled_schema *schema, const bsk_compiled_view *view,
                       const bsk_request_mail *request, bsk_arena *arena, bsk_reply_mail *reply);
 
 #endif

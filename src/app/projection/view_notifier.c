@@ -6,73 +6,78 @@
 
 enum { RETRY_MS = 100 };
 
-typedef struct bsk_crier {
+typedef struct bsk_view_publisher {
     const char *topic; /* NULL if the view is another's */
     bsk_producer *producer;
     bool owes_warning;
-} crier;
+} view_publisher;
 
-static bsk_err open_producer(const bsk_plan *plan, crier *its) {
-    bsk_bus bus = plan->bus;
+static bsk_err open_producer(const bsk_compiled_schema *schema, view_publisher *its) {
+    bsk_bus bus = schema->bus;
     bsk_producer_close(its->producer);
     return bsk_producer_open(&bus, its->topic,
                              BSK_OPTIONS(bsk_producer_options, .counts_only = true), 0,
                              &its->producer);
 }
 
-bsk_err bsk_herald_open(bsk_herald *herald, const bsk_plan *plan, const bsk_projector_plan *owner) {
-    *herald = (bsk_herald){plan, bsk_zalloc(plan->mem, (plan->view_count + 1) * sizeof(crier))};
-    bsk_err err = herald->criers ? BSK_OK : bsk_no_memory();
-    for (size_t i = 0; !err && i < plan->view_count; i++) {
-        const bsk_sheet *sheet = &plan->views[i].sheet;
-        if (owner ? sheet->owner != owner : !sheet->owner->intake.sync) continue;
-        herald->criers[i].topic = sheet->topic;
-        err = open_producer(plan, &herald->criers[i]);
+bsk_err bsk_view_notifier_open(bsk_view_notifier *notifier, const bsk_compiled_schema *schema,
+                               const bsk_compiled_projector *owner) {
+    *notifier = (bsk_view_notifier){
+        schema, bsk_zalloc(schema->mem, (schema->view_count + 1) * sizeof(view_publisher))};
+    bsk_err err = notifier->publishers ? BSK_OK : bsk_no_memory();
+    for (size_t i = 0; !err && i < schema->view_count; i++) {
+        const bsk_app_table *table = &schema->views[i].table;
+        if (owner ? table->owner != owner : !table->owner->intake.sync) continue;
+        notifier->publishers[i].topic = table->topic;
+        err = open_producer(schema, &notifier->publishers[i]);
     }
     return err;
 }
 
-void bsk_herald_close(bsk_herald *herald) {
-    if (!herald->criers) return;
-    for (size_t i = 0; i < herald->plan->view_count; i++)
-        bsk_producer_close(herald->criers[i].producer);
-    bsk_free(herald->plan->mem, herald->criers);
-    herald->criers = NULL;
+void bsk_view_notifier_close(bsk_view_notifier *notifier) {
+    if (!notifier->publishers) return;
+    for (size_t i = 0; i < notifier->schema->view_count; i++)
+        bsk_producer_close(notifier->publishers[i].producer);
+    bsk_free(notifier->schema->mem, notifier->publishers);
+    notifier->publishers = NULL;
 }
 
-void bsk_herald_announce(bsk_herald *herald, const bsk_rows *stored) {
+void bsk_view_notifier_announce(bsk_view_notifier *notifier, const bsk_rows *stored) {
     bsk_digits digits;
     bsk_header header = {bsk_text("partition"), bsk_write_integer(stored->partition, &digits)};
-    BSK_FOR_EACH (bsk_cell, cell, &stored->changed, changed) {
-        if (!cell->sheet->topic) continue;
-        crier *its =
-            &herald->criers[BSK_CONTAINER(cell->sheet, bsk_view_plan, sheet) - herald->plan->views];
-        bsk_meta meta = {cell->row.key, bsk_text(cell->present ? "put" : "delete"), &header, 1};
+    BSK_FOR_EACH (bsk_cached_row, cached_row, &stored->changed, changed) {
+        if (!cached_row->table->topic) continue;
+        view_publisher *its =
+            &notifier->publishers[BSK_CONTAINER(cached_row->table, bsk_compiled_view, table) -
+                                  notifier->schema->views];
+        bsk_meta meta = {cached_row->row.key, bsk_text(cached_row->present ? "put" : "delete"),
+                         &header, 1};
         if (!its->producer ||
-            bsk_publish_copy(its->producer, (bsk_bytes){0}, cell->row.value, &meta, NULL))
+            bsk_publish_copy(its->producer, (bsk_bytes){0}, cached_row->row.value, &meta, NULL))
             its->owes_warning = true;
     }
 }
 
 /* A producer that the bus has turned away stays so, and is replaced. */
-static void give_warning(const bsk_plan *plan, crier *its) {
-    bsk_err err = its->producer ? BSK_OK : open_producer(plan, its);
+static void give_warning(const bsk_compiled_schema *schema, view_publisher *its) {
+    bsk_err err = its->producer ? BSK_OK : open_producer(schema, its);
     if (!err) err = bsk_publish_error(its->producer, "changes were missed: read the view again", 0);
-    if (err && err != BSK_EFULL) open_producer(plan, its);
+    if (err && err != BSK_EFULL) open_producer(schema, its);
     its->owes_warning = err;
 }
 
-int64_t bsk_herald_tend(bsk_herald *herald) {
+int64_t bsk_view_notifier_tick(bsk_view_notifier *notifier) {
     bool owes = false;
-    for (size_t i = 0; herald->criers && i < herald->plan->view_count; i++) {
-        if (herald->criers[i].owes_warning) give_warning(herald->plan, &herald->criers[i]);
-        owes |= herald->criers[i].owes_warning;
+    for (size_t i = 0; notifier->publishers && i < notifier->schema->view_count; i++) {
+        if (notifier->publishers[i].owes_warning)
+            give_warning(notifier->schema, &notifier->publishers[i]);
+        owes |= notifier->publishers[i].owes_warning;
     }
-    return owes ? bsk_now_ms(herald->plan->bus.rt) + RETRY_MS : BSK_NEVER;
+    return owes ? bsk_now_ms(notifier->schema->bus.rt) + RETRY_MS : BSK_NEVER;
 }
 
-void bsk_herald_warn(bsk_herald *herald) {
-    for (size_t i = 0; herald->criers && i < herald->plan->view_count; i++)
-        herald->criers[i].owes_warning = herald->criers[i].topic;
-    bsk_herald_tend(herald);
+void bsk_view_notifier_warn(bsk_view_notifier *notifier) {
+    for (size_t i = 0; notifier->publishers && i < notifier->schema->view_count; i++)
+        notifier->publishers[i].owes_warning = notifier->publishers[i].topic;
+    bsk_view_notifier_tick(notifier);
 }

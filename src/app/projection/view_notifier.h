@@ -7,21 +7,22 @@
 
 /* Zeroed, it has no views. */
 typedef struct {
-    const bsk_plan *plan;
-    struct bsk_crier *criers; /* one for each of the plan's views */
-} bsk_herald;
+    const bsk_compiled_schema *schema;
+    struct bsk_view_publisher *publishers; /* one for each of the compiled schema's views */
+} bsk_view_notifier;
 
 /* For the views of that projector, or with NULL those of every sync one. */
-bsk_err bsk_herald_open(bsk_herald *herald, const bsk_plan *plan, const bsk_projector_plan *owner);
-void bsk_herald_close(bsk_herald *herald);
+bsk_err bsk_view_notifier_open(bsk_view_notifier *notifier, const bsk_compiled_schema *schema,
+                               const bsk_compiled_projector *owner);
+void bsk_view_notifier_close(bsk_view_notifier *notifier);
 
-/* Call bsk_herald_tend after this. */
-void bsk_herald_announce(bsk_herald *herald, const bsk_rows *stored);
+/* Call bsk_view_notifier_tick after this. */
+void bsk_view_notifier_announce(bsk_view_notifier *notifier, const bsk_rows *stored);
 
 /* Gives the warnings that it owes, and returns when it must next be called. */
-int64_t bsk_herald_tend(bsk_herald *herald);
+int64_t bsk_view_notifier_tick(bsk_view_notifier *notifier);
 
 /* For changes that may or may not have been stored. */
-void bsk_herald_warn(bsk_herald *herald);
+void bsk_view_notifier_warn(bsk_view_notifier *notifier);
 
 #endif

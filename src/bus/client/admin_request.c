@@ -8,14 +8,14 @@
 static bsk_err find(bsk_bus *bus, bsk_bus_question how, const bsk_where *where, int64_t deadline_ms,
                     bsk_pid *out) {
     bsk_runtime *rt = bus->rt;
-    *out = how == BSK_ASK_STEWARD ? bus->steward : bus->pid;
+    *out = how == BSK_ASK_METRICS ? bus->metrics : bus->pid;
     if (bus->local) return BSK_OK;
     bsk_found router = {0};
     bsk_err err = bsk_keep_asking(rt, bus->pid, BSK_MSG(bsk_where, where),
                                   deadline_ms - bsk_now_ms(rt), BSK_OUT(bsk_found, &router));
     *out = router.pid;
-    if (err || how != BSK_ASK_STEWARD) return err;
-    return bsk_find(rt, router.pid.node, BSK_STEWARD_NAME, deadline_ms - bsk_now_ms(rt), out);
+    if (err || how != BSK_ASK_METRICS) return err;
+    return bsk_find(rt, router.pid.node, BSK_METRICS_NAME, deadline_ms - bsk_now_ms(rt), out);
 }
 
 bsk_err bsk_ask_bus(bsk_bus *bus, bsk_bus_question how, bsk_msg question, int64_t timeout_ms,

@@ -1,4 +1,4 @@
-/* Asking a bus's router or steward from a plain thread. */
+/* Asking a bus's router or metrics actor from a plain thread. */
 #ifndef BSK_BUS_CLIENT_ADMIN_REQUEST_H
 #define BSK_BUS_CLIENT_ADMIN_REQUEST_H
 
@@ -9,7 +9,7 @@
 typedef enum {
     BSK_ASK_ROUTER,
     BSK_ASK_ROUTER_ONCE, /* BSK_EUNKNOWN in place of asking again what may have been done */
-    BSK_ASK_STEWARD,
+    BSK_ASK_METRICS,
 } bsk_bus_question;
 
 /* Tries until the timeout, and finds the broker anew each time, as it may have been replaced. */

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 struct bsk_closing {
-    bsk_monitor monitor;
+    bsk_cond_lock lock;
     bsk_refs refs;
     bsk_runtime *rt;
     atomic_bool awaited;
@@ -18,7 +18,7 @@ bsk_closing *bsk_closing_new(bsk_runtime *rt) {
     bsk_closing *closing = bsk_alloc(&rt->mem, sizeof *closing);
     if (!closing) return NULL;
     *closing = (bsk_closing){.refs = 1, .rt = rt};
-    bsk_monitor_init(&closing->monitor);
+    bsk_cond_lock_init(&closing->lock);
     return closing;
 }
 
@@ -33,28 +33,28 @@ void bsk_closing_unref(bsk_closing *closing) {
 
 void bsk_closing_begin(bsk_closing *closing) {
     bsk_delay_shutdown(closing->rt);
-    bsk_monitor_lock(&closing->monitor);
+    bsk_cond_acquire(&closing->lock);
     closing->sending++;
-    bsk_monitor_unlock(&closing->monitor);
+    bsk_cond_release(&closing->lock);
 }
 
 void bsk_closing_end(bsk_closing *closing) {
-    bsk_monitor_lock(&closing->monitor);
+    bsk_cond_acquire(&closing->lock);
     bsk_pid to_stop = --closing->sending ? BSK_NO_PID : closing->to_stop;
-    bsk_monitor_wake_and_unlock(&closing->monitor);
+    bsk_cond_wake_and_release(&closing->lock);
     bsk_stop(closing->rt, to_stop);
     bsk_allow_shutdown(closing->rt);
 }
 
 void bsk_closing_add_losses(bsk_closing *closing, const char *address, const bsk_losses *losses) {
-    bsk_monitor_lock(&closing->monitor);
+    bsk_cond_acquire(&closing->lock);
     for (int kind = BSK_FAILED; kind <= BSK_UNKNOWN; kind++) {
         char reason[BSK_DETAIL_MAX];
         snprintf(reason, sizeof reason, "%s: %s", address, losses->reasons[kind]);
         bsk_losses_add(&closing->losses, (bsk_outcome_kind)kind, losses->counts[kind],
                        bsk_text(reason));
     }
-    bsk_monitor_unlock(&closing->monitor);
+    bsk_cond_release(&closing->lock);
 }
 
 bool bsk_closing_is_awaited(bsk_closing *closing) {
@@ -64,11 +64,11 @@ bool bsk_closing_is_awaited(bsk_closing *closing) {
 bool bsk_closing_await(bsk_closing *closing, bsk_pid bus, int64_t timeout_ms, bsk_losses *out) {
     bsk_wait wait = {.rt = closing->rt, .timeout_ms = timeout_ms};
     BSK_POKE(&closing->awaited, timeout_ms > 0);
-    bsk_monitor_lock(&closing->monitor);
-    while (closing->sending && bsk_monitor_wait(&closing->monitor, &wait)) continue;
+    bsk_cond_acquire(&closing->lock);
+    while (closing->sending && bsk_cond_wait(&closing->lock, &wait)) continue;
     bool done = closing->sending == 0;
     if (!done) closing->to_stop = bus;
     *out = closing->losses;
-    bsk_monitor_unlock(&closing->monitor);
+    bsk_cond_release(&closing->lock);
     return done;
 }

@@ -13,8 +13,8 @@ bsk_closing *bsk_closing_new(bsk_runtime *rt);
 bsk_closing *bsk_closing_ref(bsk_closing *closing);
 void bsk_closing_unref(bsk_closing *closing);
 
-/* From the first until the second, which its agent calls, a producer keeps the bus and the runtime
- * going. */
+/* From the first until the second, which its session actor calls, a producer keeps the bus and the
+ * runtime going. */
 void bsk_closing_begin(bsk_closing *closing);
 void bsk_closing_end(bsk_closing *closing);
 

@@ -5,14 +5,14 @@
 #include "bus/client/handle.h"
 #include <busker/consumer.h>
 
-typedef struct bsk_parcel bsk_parcel;
+typedef struct bsk_received_batch bsk_received_batch;
 
 struct bsk_delivery {
-    bsk_parcel *parcel;
+    bsk_received_batch *received;
 };
 
 /* One Deliver. It is freed, and its room returned, when all its messages are settled. */
-struct bsk_parcel {
+struct bsk_received_batch {
     bsk_item item;
     bsk_consumer *consumer;
     bsk_deliver_mail mail;
@@ -22,7 +22,7 @@ struct bsk_parcel {
 };
 
 static inline uint32_t bsk_delivery_position(const bsk_delivery *delivery) {
-    return (uint32_t)(delivery - delivery->parcel->deliveries);
+    return (uint32_t)(delivery - delivery->received->deliveries);
 }
 
 bsk_bytes bsk_delivery_meta(const bsk_delivery *delivery);
@@ -37,7 +37,7 @@ typedef struct {
 
 struct bsk_consumer {
     bsk_handle_core core;
-    bsk_list waiting; /* parcels with messages yet to be taken */
+    bsk_list waiting; /* received batches with messages yet to be taken */
     bsk_list in_use;
     bsk_consumer_options options; /* without its pointers, which these two stand for */
     char group[BSK_NAME_MAX + 1];
@@ -75,7 +75,7 @@ bsk_err bsk_consumer_resume(bsk_bus *bus, const char *address, const bsk_consume
 /* After a gap: whether the stream was made anew, rather than cut short. It takes the lock. */
 bool bsk_consumer_found_new_stream(bsk_consumer *consumer);
 
-/* In parcels.c. */
+/* In received batches.c. */
 
 static inline bool bsk_consumer_has_error(const bsk_consumer *c) {
     return c->errors.first || c->messages_lost || c->errors_lost || c->gap || c->denial_unread ||
@@ -94,26 +94,26 @@ bsk_err bsk_consumer_unread_losses(bsk_handle_core *core);
 const bsk_channel_error *bsk_consumer_take_error(bsk_consumer *consumer);
 
 static inline bsk_delivery *bsk_consumer_take(bsk_consumer *c) {
-    bsk_parcel *parcel = BSK_OWNER(c->waiting.first, bsk_parcel, item);
-    if (!parcel) return NULL;
-    bsk_delivery *delivery = &parcel->deliveries[parcel->taken++];
-    delivery->parcel = parcel;
-    if (parcel->session == c->session) c->taken = parcel->mail.first_tag + parcel->taken;
-    if (parcel->taken == parcel->mail.slice.count) {
-        bsk_list_remove(&c->waiting, &parcel->item);
-        bsk_list_append(&c->in_use, &parcel->item);
+    bsk_received_batch *received = BSK_OWNER(c->waiting.first, bsk_received_batch, item);
+    if (!received) return NULL;
+    bsk_delivery *delivery = &received->deliveries[received->taken++];
+    delivery->received = received;
+    if (received->session == c->session) c->taken = received->mail.first_tag + received->taken;
+    if (received->taken == received->mail.slice.count) {
+        bsk_list_remove(&c->waiting, &received->item);
+        bsk_list_append(&c->in_use, &received->item);
     }
     return delivery;
 }
 
-/* For a parcel whose messages have all been taken and settled. */
-void bsk_consumer_free_parcel(bsk_consumer *consumer, bsk_parcel *parcel);
+/* For a received batch whose messages have all been taken and settled. */
+void bsk_consumer_free_received_batch(bsk_consumer *consumer, bsk_received_batch *received);
 
 /* Sends all that the channel has yet to hear. With `confirm`, it asks for Settled. */
 void bsk_consumer_report(bsk_consumer *consumer, bool confirm);
 
 /* Acks leave at once if none is in transit, and otherwise when those have been confirmed. */
-static inline void bsk_consumer_nudge(bsk_consumer *c) {
+static inline void bsk_consumer_flush_if_idle(bsk_consumer *c) {
     if (c->confirmed == c->serial && bsk_ranges_count(&c->acked)) bsk_consumer_report(c, true);
 }
 

@@ -2,19 +2,19 @@
 #include "bus/client/consumer.h"
 
 static uint32_t index_of(const bsk_delivery *delivery) {
-    return delivery->parcel->mail.slice.first + bsk_delivery_position(delivery);
+    return delivery->received->mail.slice.first + bsk_delivery_position(delivery);
 }
 
 bsk_bytes bsk_delivery_meta(const bsk_delivery *delivery) {
-    return bsk_batch_meta(delivery->parcel->mail.slice.batch, index_of(delivery));
+    return bsk_batch_meta(delivery->received->mail.slice.batch, index_of(delivery));
 }
 
 static uint64_t tag_of(const bsk_delivery *delivery) {
-    return delivery->parcel->mail.first_tag + bsk_delivery_position(delivery);
+    return delivery->received->mail.first_tag + bsk_delivery_position(delivery);
 }
 
 bsk_bytes bsk_payload(const bsk_delivery *delivery) {
-    return bsk_batch_payload(delivery->parcel->mail.slice.batch, index_of(delivery));
+    return bsk_batch_payload(delivery->received->mail.slice.batch, index_of(delivery));
 }
 
 bsk_bytes bsk_key(const bsk_delivery *delivery) {
@@ -30,24 +30,24 @@ bool bsk_next_header(const bsk_delivery *delivery, size_t *cursor, bsk_header *o
 }
 
 const char *bsk_address(const bsk_delivery *delivery) {
-    return bsk_buf_bytes(delivery->parcel->mail.address).data;
+    return bsk_buf_bytes(delivery->received->mail.address).data;
 }
 
 const char *bsk_sender_name(const bsk_delivery *delivery) {
-    return delivery->parcel->mail.slice.batch->sender;
+    return delivery->received->mail.slice.batch->sender;
 }
 
 uint32_t bsk_attempt(const bsk_delivery *delivery) {
-    return delivery->parcel->mail.attempt;
+    return delivery->received->mail.attempt;
 }
 
 uint64_t bsk_offset(const bsk_delivery *delivery) {
-    const bsk_deliver_mail *mail = &delivery->parcel->mail;
+    const bsk_deliver_mail *mail = &delivery->received->mail;
     return mail->time_ns ? mail->offset + bsk_delivery_position(delivery) : 0;
 }
 
 int64_t bsk_time_ns(const bsk_delivery *delivery) {
-    return delivery->parcel->mail.time_ns;
+    return delivery->received->mail.time_ns;
 }
 
 bsk_err bsk_delivery_get_parts(const bsk_delivery *delivery, bsk_delivery_parts *out) {
@@ -68,7 +68,7 @@ bsk_err bsk_delivery_get_parts(const bsk_delivery *delivery, bsk_delivery_parts 
 }
 
 static inline bsk_err check_current(const bsk_consumer *c, const bsk_delivery *delivery) {
-    if (delivery->parcel->session == c->session && bsk_handle_can_send(&c->core)) return BSK_OK;
+    if (delivery->received->session == c->session && bsk_handle_can_send(&c->core)) return BSK_OK;
     return bsk_fail(BSK_EUNREACHABLE, "%s: the message came over a link that has ended",
                     c->core.address);
 }
@@ -103,17 +103,18 @@ static inline bsk_err acknowledge(bsk_consumer *c, const bsk_delivery *delivery,
     uint64_t tag = tag_of(delivery);
     if (bsk_ranges_add(&c->acked, c->core.mem, (bsk_range){tag, tag + 1}))
         return pronounce(c, delivery, BSK_VERDICT(REPLY), (bsk_bytes){0}, 0);
-    bsk_consumer_nudge(c);
+    bsk_consumer_flush_if_idle(c);
     return BSK_OK;
 }
 
 static inline void release_and_unlock(bsk_consumer *c, bsk_delivery *delivery) {
-    if (--delivery->parcel->unsettled == 0) bsk_consumer_free_parcel(c, delivery->parcel);
+    if (--delivery->received->unsettled == 0)
+        bsk_consumer_free_received_batch(c, delivery->received);
     bsk_handle_unlock(&c->core);
 }
 
 bsk_err bsk_ack(bsk_delivery *delivery, const bsk_bytes *reply) {
-    bsk_consumer *c = delivery->parcel->consumer;
+    bsk_consumer *c = delivery->received->consumer;
     bsk_handle_lock(&c->core);
     bsk_err err =
         c->settles ? acknowledge(c, delivery, c->core.kind == BSK_QUEUE ? reply : NULL) : BSK_OK;
@@ -123,7 +124,7 @@ bsk_err bsk_ack(bsk_delivery *delivery, const bsk_bytes *reply) {
 
 static bsk_err fail(bsk_delivery *delivery, Busker__V1__Verdict__Kind kind, const char *reason,
                     int64_t ms) {
-    bsk_consumer *c = delivery->parcel->consumer;
+    bsk_consumer *c = delivery->received->consumer;
     char line[BSK_REASON_MAX + 1];
     bsk_copy_line(line, sizeof line,
                   bsk_text(reason && *reason ? reason : "the consumer failed it"));
@@ -147,7 +148,7 @@ bsk_err bsk_give_up(bsk_delivery *delivery, const char *reason) {
 }
 
 bsk_err bsk_extend(bsk_delivery *delivery, int64_t ms) {
-    bsk_consumer *c = delivery->parcel->consumer;
+    bsk_consumer *c = delivery->received->consumer;
     if (!c->settles) return BSK_OK;
     bsk_handle_lock(&c->core);
     bsk_err err = pronounce(c, delivery, BSK_VERDICT(EXTEND), (bsk_bytes){0}, ms);

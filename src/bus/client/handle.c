@@ -23,7 +23,7 @@ bsk_err bsk_handle_new(bsk_bus *bus, const char *address, bool consumes, const b
                               .max_payload = bus->max_payload,
                               .obstacle.text = "the bus has not answered",
                               .fd = -1};
-    bsk_monitor_init(&core->monitor);
+    bsk_cond_lock_init(&core->lock);
     core->abandoned = !bsk_closing_ref(bus->closing);
     bsk_put(core->address, bsk_text(address));
     *out = core;
@@ -65,7 +65,7 @@ static bsk_err await_first_answer(bsk_handle_core *core, int64_t timeout_ms) {
 
 bsk_err bsk_handle_start(bsk_handle_core *core, int64_t timeout_ms) {
     bsk_err err = bsk_may_block(timeout_ms);
-    if (!err) err = bsk_agent_spawn(core);
+    if (!err) err = bsk_client_session_spawn(core);
     if (!err && timeout_ms > 0) err = await_first_answer(core, timeout_ms);
     if (err) bsk_handle_close(core);
     return err;
@@ -73,12 +73,12 @@ bsk_err bsk_handle_start(bsk_handle_core *core, int64_t timeout_ms) {
 
 void bsk_handle_fault(bsk_handle_core *core) {
     core->faulty = true;
-    if (core->agent_bell) bsk_notice_ring(core->rt, core->agent_bell);
+    if (core->wakeup) bsk_actor_event_signal(core->rt, core->wakeup);
 }
 
 bool bsk_handle_send(bsk_handle_core *core, bsk_msg mail) {
     if (!bsk_handle_can_send(core)) return false;
-    if (bsk_send_exempt(&core->rt->outside, core->agent, core->channel, mail))
+    if (bsk_send_exempt(&core->rt->outside, core->session_actor, core->channel, mail))
         bsk_handle_fault(core);
     return !core->faulty;
 }
@@ -98,7 +98,7 @@ void bsk_handle_finish(bsk_handle_core *core) {
     if (!core->abandoned) bsk_handle_log_losses(core);
     core->closed = true;
     core->connected = false;
-    bsk_stop(core->rt, core->agent);
+    bsk_stop(core->rt, core->session_actor);
     if (core->lingering) bsk_closing_end(core->bus.closing);
 }
 
@@ -106,12 +106,12 @@ static void close_now(bsk_handle_core *core) {
     bsk_handle_lock(core);
     if (core->fd >= 0) close(core->fd);
     core->fd = -1;
-    core->owner_bell = NULL;
-    core->lingering = !core->abandoned && core->agent_bell && core->ops->must_linger &&
-                      core->ops->must_linger(core);
+    core->owner_wakeup = NULL;
+    core->lingering =
+        !core->abandoned && core->wakeup && core->ops->must_linger && core->ops->must_linger(core);
     if (core->lingering) {
         bsk_closing_begin(core->bus.closing);
-        bsk_notice_ring(core->rt, core->agent_bell);
+        bsk_actor_event_signal(core->rt, core->wakeup);
     } else {
         bsk_handle_finish(core);
     }
@@ -121,10 +121,10 @@ static void close_now(bsk_handle_core *core) {
 
 void bsk_handle_close(bsk_handle_core *core) {
     /* Only the owner, which is calling, changes this. */
-    bsk_actor *owner = core->owner_bell ? bsk_this_thread.running : NULL;
+    bsk_actor *owner = core->owner_wakeup ? bsk_this_thread.running : NULL;
     if (owner) {
         bsk_ctx ctx = bsk_ctx_of(owner);
-        bsk_notice_cancel(&ctx, core->owner_bell);
+        bsk_actor_event_cancel(&ctx, core->owner_wakeup);
     } else {
         close_now(core);
     }
@@ -132,8 +132,8 @@ void bsk_handle_close(bsk_handle_core *core) {
 
 void bsk_handle_signal(bsk_handle_core *core) {
     bool news = core->ops->has_news(core);
-    if (news && core->owner_bell && !BSK_PEEK(&core->owner_bell->queued))
-        bsk_notice_ring(core->rt, core->owner_bell);
+    if (news && core->owner_wakeup && !BSK_PEEK(&core->owner_wakeup->queued))
+        bsk_actor_event_signal(core->rt, core->owner_wakeup);
     if (core->fd < 0 || news == core->signalled) return;
     core->signalled = news;
     if (news) eventfd_write(core->fd, 1);
@@ -149,47 +149,49 @@ bsk_err bsk_handle_fd(bsk_handle_core *core, int *out) {
     return err;
 }
 
-bsk_err bsk_handle_news(bsk_ctx *ctx, bsk_msg news) {
-    return bsk_handle(ctx, &(bsk_letter){.msg = news, .flags = BSK_MAIL_NOTICE | BSK_MAIL_QUIET});
+bsk_err bsk_handle_dispatch_event(bsk_ctx *ctx, bsk_msg news) {
+    return bsk_handle(ctx, &(bsk_message){.msg = news, .flags = BSK_MAIL_EVENT | BSK_MAIL_QUIET});
 }
 
 /* News goes from the core straight to the handler, so none is ever queued for a closed handle, and
- * what the actor has not seen was never taken. The bell stays claimed meanwhile. */
-static bsk_err pump_news(bsk_ctx *ctx, bsk_notice *bell) {
-    bsk_handle_core *core = bell->user;
+ * what the actor has not seen was never taken. The wake-up stays claimed meanwhile. */
+static bsk_err pump_news(bsk_ctx *ctx, bsk_actor_event *wakeup) {
+    bsk_handle_core *core = wakeup->user;
     bsk_refs_take(&core->refs); /* a handler may close it */
     bsk_err err = BSK_OK;
     bool any = true;
     for (uint32_t budget = ctx->actor->cycle; budget > 0 && any && !err; budget--) {
-        if (bell->cancelled || bsk_interrupted(ctx)) break;
+        if (wakeup->cancelled || bsk_interrupted(ctx)) break;
         err = core->ops->pump(core, ctx, &any);
     }
     bsk_handle_lock(core);
-    bsk_notice_reset(bell);
+    bsk_actor_event_reset(wakeup);
     bsk_handle_unlock(core);
     bsk_handle_unref(core);
     return err;
 }
 
-static void owner_lets_go(bsk_ctx *ctx, bsk_notice *bell) {
+static void owner_lets_go(bsk_ctx *ctx, bsk_actor_event *wakeup) {
     (void)ctx;
-    close_now(bell->user);
+    close_now(wakeup->user);
 }
 
 bsk_err bsk_handle_attach(bsk_handle_core *core, bsk_ctx *ctx) {
-    static const bsk_notice_kind owner_bell_kind = {.disarm = owner_lets_go, .arrive = pump_news};
+    static const bsk_actor_event_kind owner_wakeup_kind = {.disarm = owner_lets_go,
+                                                           .arrive = pump_news};
     bsk_err err = bsk_need_actor(ctx, "attaching");
     if (err) return err;
-    if (ctx->rt != core->rt || core->owner_bell)
+    if (ctx->rt != core->rt || core->owner_wakeup)
         return bsk_fail(BSK_EINVAL,
                         "the handle is attached already, or belongs to another runtime");
-    bsk_notice *bell;
+    bsk_actor_event *wakeup;
     bsk_msg nothing = {BSK_TYPE(bsk_none), NULL};
-    err = bsk_notice_add(ctx, &owner_bell_kind, bsk_numbered((uintptr_t)core), nothing, &bell);
+    err = bsk_actor_event_add(ctx, &owner_wakeup_kind, bsk_numbered((uintptr_t)core), nothing,
+                              &wakeup);
     if (err) return err;
-    bell->user = core;
+    wakeup->user = core;
     bsk_handle_lock(core);
-    core->owner_bell = bell;
+    core->owner_wakeup = wakeup;
     core->ignores_losses = !bsk_handler_for(ctx->actor->type, core->ops->loss_type) &&
                            !bsk_handler_for(ctx->actor->type, BSK_TYPE(bsk_any));
     core->reads_losses = !core->ignores_losses;

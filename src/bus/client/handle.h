@@ -1,8 +1,8 @@
 /* What producers and consumers share: a core under one lock, and three ways to hear from it.
  *
- * The application's threads work on the core directly, and send from it in the name of its agent,
- * so a message reaches the outbox with no hand-off. The agent is an actor that keeps a session open
- * with the channel and applies the channel's mail to the core. */
+ * The application's threads work on the core directly, and send from it in the name of its session
+ * actor, so a message reaches the outbox with no hand-off. The session actor is an actor that keeps
+ * a session open with the channel and applies the channel's mail to the core. */
 #ifndef BSK_BUS_CLIENT_HANDLE_H
 #define BSK_BUS_CLIENT_HANDLE_H
 
@@ -23,7 +23,7 @@ typedef struct {
     /* Optional. Its key or its right has been taken away, and it keeps trying. */
     void (*denied)(bsk_handle_core *core);
     /* Optional. Does what is due, and returns when it must next be called. */
-    int64_t (*tend)(bsk_handle_core *core, int64_t now_ms);
+    int64_t (*tick)(bsk_handle_core *core, int64_t now_ms);
     /* Optional. Whether a handle that has been closed must go on, to finish sending. */
     bool (*must_linger)(bsk_handle_core *core);
     /* Sends what must not be lost, and fills in the Close. */
@@ -40,7 +40,7 @@ typedef struct {
 } bsk_handle_ops;
 
 struct bsk_handle_core {
-    bsk_monitor monitor;
+    bsk_cond_lock lock;
     const bsk_handle_ops *ops;
     bsk_refs refs;
     bsk_runtime *rt;
@@ -50,16 +50,16 @@ struct bsk_handle_core {
     char address[BSK_ADDRESS_MAX + 1];
     size_t window, max_payload;
 
-    bsk_pid agent, channel;
+    bsk_pid session_actor, channel;
     bool connected, was_connected, closed;
-    bool lingering;     /* the application has closed it, and the agent finishes sending */
+    bool lingering;     /* the application has closed it, and the session actor finishes sending */
     bool abandoned;     /* it closes at once, and what that drops is not reported */
     uint64_t progress;  /* rises whenever the channel takes or settles a message */
-    bool faulty;        /* a send failed, so the agent must start a new session */
+    bool faulty;        /* a send failed, so the session actor must start a new session */
     bsk_error refusal;  /* if it has a code, the handle is of no more use */
-    bsk_error halt;     /* if it has a code, the agent makes this the refusal */
+    bsk_error halt;     /* if it has a code, the session actor makes this the refusal */
     bsk_error obstacle; /* why it is not connected */
-    bsk_notice *agent_bell, *owner_bell;
+    bsk_actor_event *wakeup, *owner_wakeup;
     int fd;
     bool signalled; /* the descriptor is readable */
 
@@ -67,14 +67,14 @@ struct bsk_handle_core {
     bool loss_unlogged;
     bool reads_losses;   /* the application has looked for one, so it is given longer */
     bool ignores_losses; /* its actor has no handler for them */
-    int64_t log_ms;      /* when the log is due; 0 until the agent has set it */
+    int64_t log_ms;      /* when the log is due; 0 until the session actor has set it */
 };
 
 /* Allocates `size` zeroed bytes that begin with the core. */
 bsk_err bsk_handle_new(bsk_bus *bus, const char *address, bool consumes, const bsk_handle_ops *ops,
                        size_t size, bsk_handle_core **out);
 
-/* Starts the agent, and waits for the session. After a failure the handle is closed. */
+/* Starts the session actor, and waits for the session. After a failure the handle is closed. */
 bsk_err bsk_handle_start(bsk_handle_core *core, int64_t timeout_ms);
 bsk_err bsk_handle_await_open(bsk_handle_core *core, int64_t timeout_ms);
 void bsk_handle_close(bsk_handle_core *core);
@@ -84,28 +84,28 @@ bsk_err bsk_handle_fd(bsk_handle_core *core, int *out);
 bsk_err bsk_handle_attach(bsk_handle_core *core, bsk_ctx *ctx);
 
 /* For `pump`. */
-bsk_err bsk_handle_news(bsk_ctx *ctx, bsk_msg news);
+bsk_err bsk_handle_dispatch_event(bsk_ctx *ctx, bsk_msg news);
 
 static inline void bsk_handle_lock(bsk_handle_core *core) {
-    bsk_monitor_lock(&core->monitor);
+    bsk_cond_acquire(&core->lock);
 }
 
 void bsk_handle_signal(bsk_handle_core *core);
 
 static inline void bsk_handle_signal_if_heard(bsk_handle_core *core) {
-    if (core->fd >= 0 || core->owner_bell) bsk_handle_signal(core);
+    if (core->fd >= 0 || core->owner_wakeup) bsk_handle_signal(core);
 }
 
 static inline void bsk_handle_unlock(bsk_handle_core *core) {
     bsk_handle_signal_if_heard(core);
-    bsk_monitor_unlock(&core->monitor);
+    bsk_cond_release(&core->lock);
 }
 
 /* The rest need the lock. */
 
 /* False once the time has run out, or the handle has been refused. */
 static inline bool bsk_handle_wait(bsk_handle_core *core, bsk_wait *wait) {
-    return !core->refusal.code && bsk_monitor_wait(&core->monitor, wait);
+    return !core->refusal.code && bsk_cond_wait(&core->lock, wait);
 }
 
 /* Why a wait gave up: the refusal, or else `code` with `what`. */
@@ -126,13 +126,13 @@ static inline void bsk_handle_losses_read(bsk_handle_core *core) {
     core->log_ms = 0;
 }
 
-/* Has the agent start a new session, as after a broken link. */
+/* Has the session actor start a new session, as after a broken link. */
 void bsk_handle_fault(bsk_handle_core *core);
 
 /* False if it was not sent, and then nothing more is until the next session. */
 bool bsk_handle_send(bsk_handle_core *core, bsk_msg mail);
 
-/* In agent.c. */
-bsk_err bsk_agent_spawn(bsk_handle_core *core);
+/* In session actor.c. */
+bsk_err bsk_client_session_spawn(bsk_handle_core *core);
 
 #endif

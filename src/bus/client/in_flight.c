@@ -11,30 +11,30 @@ typedef struct {
     uint32_t failures;
 } retry;
 
-static bsk_range numbers_of(const bsk_flight *flight) {
+static bsk_range numbers_of(const bsk_in_flight *flight) {
     return (bsk_range){flight->first, flight->first + flight->batch->count};
 }
 
-static size_t cost_of(const bsk_flight *flight) {
+static size_t cost_of(const bsk_in_flight *flight) {
     return bsk_slice_weight(bsk_whole(flight->batch)) + bsk_buf_bytes(flight->position).size +
            BSK_SLICE_COST;
 }
 
 /* The first flight with numbers from `number` on. */
-static bsk_flight *flight_from(bsk_producer *p, uint64_t number) {
-    bsk_flight *flight = BSK_OR(p->cursor, BSK_OWNER(p->flights.first, bsk_flight, item));
+static bsk_in_flight *flight_from(bsk_producer *p, uint64_t number) {
+    bsk_in_flight *flight = BSK_OR(p->cursor, BSK_OWNER(p->flights.first, bsk_in_flight, item));
     while (flight && flight->first > number && flight->item.prev)
-        flight = BSK_OWNER(flight->item.prev, bsk_flight, item);
+        flight = BSK_OWNER(flight->item.prev, bsk_in_flight, item);
     while (flight && numbers_of(flight).end <= number)
-        flight = BSK_OWNER(flight->item.next, bsk_flight, item);
+        flight = BSK_OWNER(flight->item.next, bsk_in_flight, item);
     if (flight) p->cursor = flight;
     return flight;
 }
 
-static void land(bsk_producer *p, bsk_flight *flight) {
-    if (p->cursor == flight) p->cursor = BSK_OWNER(flight->item.next, bsk_flight, item);
+static void land(bsk_producer *p, bsk_in_flight *flight) {
+    if (p->cursor == flight) p->cursor = BSK_OWNER(flight->item.next, bsk_in_flight, item);
     if (p->next_to_leave == flight)
-        p->next_to_leave = BSK_OWNER(flight->item.next, bsk_flight, item);
+        p->next_to_leave = BSK_OWNER(flight->item.next, bsk_in_flight, item);
     else if (!p->next_to_leave || flight->first < p->next_to_leave->first)
         p->airborne -= cost_of(flight);
     bsk_list_remove(&p->flights, &flight->item);
@@ -57,7 +57,7 @@ static void note_loss(bsk_producer *p, bsk_outcome_kind kind, uint64_t count, bs
 }
 
 /* The numbers are the flight's, and unsettled. After a failure they still are. */
-static bsk_err conclude_run(bsk_producer *p, bsk_flight *flight, bsk_range numbers,
+static bsk_err conclude_run(bsk_producer *p, bsk_in_flight *flight, bsk_range numbers,
                             bsk_outcome_kind kind, bsk_bytes data) {
     if (!bsk_buffer_reserve(&p->settled.storage, p->core.mem, sizeof numbers))
         return bsk_no_memory();
@@ -88,7 +88,7 @@ static bsk_err conclude(bsk_producer *p, bsk_range numbers, bsk_outcome_kind kin
     while (numbers.first < numbers.end) {
         bsk_range run = bsk_ranges_first_gap(&p->settled, numbers);
         if (run.first >= run.end) break;
-        bsk_flight *flight = flight_from(p, run.first);
+        bsk_in_flight *flight = flight_from(p, run.first);
         run.end = BSK_MIN(run.end, numbers_of(flight).end);
         bsk_err err = conclude_run(p, flight, run, kind, data);
         if (err) return err;
@@ -98,12 +98,12 @@ static bsk_err conclude(bsk_producer *p, bsk_range numbers, bsk_outcome_kind kin
 }
 
 /* Its producer is probably waiting for the ack, and a receipt before that would only delay it. */
-static bool flies_alone(const bsk_producer *p, const bsk_flight *flight) {
+static bool flies_alone(const bsk_producer *p, const bsk_in_flight *flight) {
     return p->core.kind == BSK_STREAM && flight->batch->count == 1 &&
            p->flights.first == p->flights.last;
 }
 
-static void send_run(bsk_producer *p, bsk_flight *flight, bsk_range numbers, uint32_t failures) {
+static void send_run(bsk_producer *p, bsk_in_flight *flight, bsk_range numbers, uint32_t failures) {
     bsk_publish_mail mail = {
         .slice = bsk_subslice(bsk_whole(flight->batch), numbers.first - flight->first,
                               numbers.end - numbers.first),
@@ -123,23 +123,23 @@ static void send_run(bsk_producer *p, bsk_flight *flight, bsk_range numbers, uin
     p->sent += bsk_wants_receipt(&mail);
 }
 
-/* Turns the draft, which is not empty, into the last flight. */
+/* Turns the open batch, which is not empty, into the last flight. */
 static bsk_err board(bsk_producer *p) {
-    bsk_flight *flight = bsk_alloc(p->core.mem, sizeof *flight);
+    bsk_in_flight *flight = bsk_alloc(p->core.mem, sizeof *flight);
     if (!flight) return bsk_no_memory();
-    *flight = (bsk_flight){.first = p->sealed,
-                           .unsettled = p->draft.count,
-                           .terms = p->draft_terms,
-                           .published_ms = p->published_ms};
-    bsk_bytes position = bsk_buffer_bytes(&p->draft_position);
+    *flight = (bsk_in_flight){.first = p->sealed,
+                              .unsettled = p->open_batch.count,
+                              .terms = p->open_batch_terms,
+                              .published_ms = p->published_ms};
+    bsk_bytes position = bsk_buffer_bytes(&p->open_batch_position);
     bsk_err err = position.size ? bsk_buf_new(p->core.mem, position, &flight->position) : BSK_OK;
-    if (!err) err = bsk_draft_seal(&p->draft, p->core.mem, &flight->batch);
+    if (!err) err = bsk_open_batch_seal(&p->open_batch, p->core.mem, &flight->batch);
     if (err) {
         bsk_buf_unref(flight->position);
         bsk_free(p->core.mem, flight);
         return err;
     }
-    p->draft_position.size = 0;
+    p->open_batch_position.size = 0;
     p->sealed += flight->unsettled;
     p->used += cost_of(flight);
     if (!p->next_to_leave) p->airborne += cost_of(flight);
@@ -148,10 +148,10 @@ static bsk_err board(bsk_producer *p) {
 }
 
 bsk_err bsk_producer_seal(bsk_producer *p) {
-    if (p->draft.count == 0) return BSK_OK;
+    if (p->open_batch.count == 0) return BSK_OK;
     bsk_err err = board(p);
     if (err) return err;
-    bsk_flight *flight = BSK_OWNER(p->flights.last, bsk_flight, item);
+    bsk_in_flight *flight = BSK_OWNER(p->flights.last, bsk_in_flight, item);
     if (!p->next_to_leave) send_run(p, flight, numbers_of(flight), 0);
     return BSK_OK;
 }
@@ -160,30 +160,30 @@ bsk_err bsk_producer_seal(bsk_producer *p) {
 bsk_err bsk_producer_note_publish(bsk_producer *p) {
     int64_t now_ms = bsk_now_ms(p->core.rt);
     bsk_err err =
-        now_ms - p->draft_began_ms > p->unknown_after_ms / 32 ? bsk_producer_seal(p) : BSK_OK;
+        now_ms - p->open_batch_began_ms > p->unknown_after_ms / 32 ? bsk_producer_seal(p) : BSK_OK;
     if (err) return err;
-    if (!p->draft.count) p->draft_began_ms = now_ms;
+    if (!p->open_batch.count) p->open_batch_began_ms = now_ms;
     p->published_ms = now_ms;
     return BSK_OK;
 }
 
-void bsk_producer_nudge(bsk_producer *p) {
+void bsk_producer_flush_if_idle(bsk_producer *p) {
     if (p->sent == p->received && bsk_handle_can_send(&p->core) && bsk_producer_seal(p))
         bsk_handle_fault(&p->core); /* the next session tries again */
 }
 
-static bool has_expired(const bsk_producer *p, const bsk_flight *flight) {
+static bool has_expired(const bsk_producer *p, const bsk_in_flight *flight) {
     return flight->terms.expires_ms != BSK_NEVER &&
            flight->terms.expires_ms <= bsk_now_ms(p->core.rt);
 }
 
 /* One that has been sent may have been delivered, and even done, before its link ended. */
-static bsk_err give_up_on(bsk_producer *p, bsk_flight *flight, const char *reason) {
+static bsk_err give_up_on(bsk_producer *p, bsk_in_flight *flight, const char *reason) {
     return conclude(p, numbers_of(flight), flight->sent ? BSK_UNKNOWN : BSK_FAILED,
                     bsk_text(reason));
 }
 
-static bsk_err resend(bsk_producer *p, bsk_flight *flight) {
+static bsk_err resend(bsk_producer *p, bsk_in_flight *flight) {
     if (flight->doomed) return give_up_on(p, flight, "the link ended");
     if (has_expired(p, flight))
         return give_up_on(p, flight, "it expired while there was no broker");
@@ -197,8 +197,8 @@ static bsk_err resend(bsk_producer *p, bsk_flight *flight) {
 
 static bsk_err send_what_fits(bsk_producer *p) {
     bsk_err err = BSK_OK;
-    for (bsk_flight *next; !err && (next = p->next_to_leave) && p->airborne < p->core.window;) {
-        p->next_to_leave = BSK_OWNER(next->item.next, bsk_flight, item);
+    for (bsk_in_flight *next; !err && (next = p->next_to_leave) && p->airborne < p->core.window;) {
+        p->next_to_leave = BSK_OWNER(next->item.next, bsk_in_flight, item);
         p->airborne += cost_of(next);
         err = resend(p, next);
     }
@@ -206,7 +206,7 @@ static bsk_err send_what_fits(bsk_producer *p) {
 }
 
 static bsk_err meet_stream(bsk_producer *p, const bsk_opened_mail *opened) {
-    BSK_FOR_EACH (bsk_flight, flight, &p->flights, item) {
+    BSK_FOR_EACH (bsk_in_flight, flight, &p->flights, item) {
         bsk_err err = opened->forgotten && flight->sent
                           ? give_up_on(p, flight, "the stream has forgotten this producer")
                           : BSK_OK;
@@ -226,8 +226,8 @@ bsk_err bsk_producer_opened(bsk_handle_core *core, const bsk_opened_mail *opened
     if (met) return met;
     p->sent = p->received = 0;
     p->alone_since_ms = 0;
-    bsk_err err = p->draft.count ? board(p) : BSK_OK; /* the draft may have expired too */
-    p->next_to_leave = BSK_OWNER(p->flights.first, bsk_flight, item);
+    bsk_err err = p->open_batch.count ? board(p) : BSK_OK; /* the open batch may have expired too */
+    p->next_to_leave = BSK_OWNER(p->flights.first, bsk_in_flight, item);
     p->airborne = 0;
     if (!err) err = send_what_fits(p);
     if (err) return err;
@@ -247,14 +247,14 @@ static bsk_err hear_progress(bsk_producer *p, const bsk_progress_mail *progress)
     for (size_t i = 0; !err && i + 1 < progress->n_acked_ranges; i += 2)
         err = conclude(p, (bsk_range){progress->acked_ranges[i], progress->acked_ranges[i + 1]},
                        BSK_ACKED, (bsk_bytes){0});
-    if (!err) bsk_producer_nudge(p);
+    if (!err) bsk_producer_flush_if_idle(p);
     return err;
 }
 
 /* A message that waits for a retry stays unsettled in its flight. */
 static bool plan_retry(bsk_producer *p, const bsk_outcome_mail *failure) {
     if (!p->has_retry || !failure->attempt || failure->count != 1) return false;
-    const bsk_flight *flight = flight_from(p, failure->first);
+    const bsk_in_flight *flight = flight_from(p, failure->first);
     int64_t pause_ms = bsk_backoff_ms(&p->retry, failure->attempt);
     if (!flight || flight->first > failure->first || flight->terms.call || pause_ms < 0)
         return false;
@@ -300,14 +300,14 @@ static void run_retries(bsk_producer *p, int64_t until_ms) {
 
 static void give_up_on_doomed(bsk_producer *p, const char *reason) {
     p->any_doomed = false;
-    BSK_FOR_EACH (bsk_flight, flight, &p->flights, item)
+    BSK_FOR_EACH (bsk_in_flight, flight, &p->flights, item)
         if (flight->doomed && give_up_on(p, flight, reason)) p->any_doomed = true;
 }
 
 void bsk_producer_disconnected(bsk_handle_core *core, const char *reason) {
     bsk_producer *p = (bsk_producer *)core;
     run_retries(p, BSK_NEVER); /* nothing can be sent, so this drops them: the resend covers them */
-    BSK_FOR_EACH (bsk_flight, flight, &p->flights, item) {
+    BSK_FOR_EACH (bsk_in_flight, flight, &p->flights, item) {
         bool at_most_once = core->kind == BSK_TOPIC || flight->terms.call || flight->terms.error;
         flight->doomed |= flight->sent && at_most_once;
     }
@@ -316,7 +316,7 @@ void bsk_producer_disconnected(bsk_handle_core *core, const char *reason) {
 
 static void give_up_on_all(bsk_producer *p) {
     bool sealed = !bsk_producer_seal(p);
-    BSK_FOR_EACH (bsk_flight, flight, &p->flights, item) flight->doomed = true;
+    BSK_FOR_EACH (bsk_in_flight, flight, &p->flights, item) flight->doomed = true;
     give_up_on_doomed(p, p->core.obstacle.text);
     p->any_doomed |= !sealed;
 }
@@ -334,16 +334,16 @@ static int64_t give_up_on_overdue(bsk_producer *p, int64_t now_ms) {
     if (!p->alone_since_ms) p->alone_since_ms = now_ms;
     if (give_up_ms(p, p->published_ms) <= now_ms && bsk_producer_seal(p))
         return now_ms + MEMORY_RETRY_MS;
-    BSK_FOR_EACH (bsk_flight, flight, &p->flights, item) {
+    BSK_FOR_EACH (bsk_in_flight, flight, &p->flights, item) {
         int64_t due_ms = give_up_ms(p, flight->published_ms);
         if (due_ms > now_ms) return due_ms;
         flight->doomed = true;
         if (give_up_on(p, flight, p->core.obstacle.text)) return now_ms + MEMORY_RETRY_MS;
     }
-    return give_up_ms(p, p->draft.count ? p->published_ms : now_ms);
+    return give_up_ms(p, p->open_batch.count ? p->published_ms : now_ms);
 }
 
-int64_t bsk_producer_tend(bsk_handle_core *core, int64_t now_ms) {
+int64_t bsk_producer_tick(bsk_handle_core *core, int64_t now_ms) {
     bsk_producer *p = (bsk_producer *)core;
     run_retries(p, now_ms);
     if (core->refusal.code) give_up_on_all(p);
@@ -357,7 +357,7 @@ int64_t bsk_producer_tend(bsk_handle_core *core, int64_t now_ms) {
 /* A broker sends on what it has of a topic's messages, and counts what it cannot. */
 static bool broker_has_the_rest(const bsk_producer *p) {
     return p->core.kind == BSK_TOPIC && !p->core.bus.local && bsk_handle_can_send(&p->core) &&
-           !p->draft.count && !p->next_to_leave && p->received == p->sent;
+           !p->open_batch.count && !p->next_to_leave && p->received == p->sent;
 }
 
 /* Closing is how a queue's jobs are withdrawn. */
@@ -365,7 +365,7 @@ bool bsk_producer_must_linger(bsk_handle_core *core) {
     bsk_producer *p = (bsk_producer *)core;
     if (core->kind == BSK_QUEUE || core->refusal.code) return false;
     bsk_producer_seal(p);
-    return (p->flights.first || p->draft.count) && !broker_has_the_rest(p);
+    return (p->flights.first || p->open_batch.count) && !broker_has_the_rest(p);
 }
 
 /* Whoever closes a producer with calls under way no longer wants their replies. */
@@ -377,14 +377,14 @@ static void count_the_rest_as_lost(bsk_producer *p) {
     else
         snprintf(reason, sizeof reason, "the producer was closed, and gave up: %s",
                  core->connected ? "the channel settled nothing more" : core->obstacle.text);
-    BSK_FOR_EACH (bsk_flight, flight, &p->flights, item)
+    BSK_FOR_EACH (bsk_in_flight, flight, &p->flights, item)
         if (!flight->terms.call)
             note_loss(p, flight->sent ? BSK_UNKNOWN : BSK_FAILED, flight->unsettled,
                       bsk_text(reason));
-    if (p->draft.count) note_loss(p, BSK_FAILED, p->draft.count, bsk_text(reason));
+    if (p->open_batch.count) note_loss(p, BSK_FAILED, p->open_batch.count, bsk_text(reason));
 }
 
-void bsk_producer_farewell(bsk_handle_core *core, bsk_close_mail *close) {
+void bsk_producer_fill_close(bsk_handle_core *core, bsk_close_mail *close) {
     (void)close;
     bsk_producer *p = (bsk_producer *)core;
     bsk_producer_seal(p);
@@ -397,10 +397,10 @@ void bsk_producer_farewell(bsk_handle_core *core, bsk_close_mail *close) {
 void bsk_producer_destroy(bsk_handle_core *core) {
     bsk_producer *p = (bsk_producer *)core;
     run_retries(p, BSK_NEVER);
-    BSK_FOR_EACH (bsk_flight, flight, &p->flights, item) land(p, flight);
+    BSK_FOR_EACH (bsk_in_flight, flight, &p->flights, item) land(p, flight);
     bsk_outcomes_free(&p->unread, core->mem);
-    bsk_draft_free(&p->draft, core->mem);
-    bsk_buffer_free(&p->draft_position, core->mem);
+    bsk_open_batch_free(&p->open_batch, core->mem);
+    bsk_buffer_free(&p->open_batch_position, core->mem);
     bsk_buf_unref(p->first_position);
     bsk_ranges_free(&p->settled, core->mem);
 }

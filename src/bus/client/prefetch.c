@@ -4,9 +4,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-static void destroy_parcel(bsk_consumer *c, bsk_parcel *parcel) {
-    bsk_value_drop(BSK_TYPE(bsk_deliver_mail), &parcel->mail);
-    bsk_free(c->core.mem, parcel);
+static void destroy_received(bsk_consumer *c, bsk_received_batch *received) {
+    bsk_value_drop(BSK_TYPE(bsk_deliver_mail), &received->mail);
+    bsk_free(c->core.mem, received);
 }
 
 void bsk_consumer_report(bsk_consumer *c, bool confirm) {
@@ -23,22 +23,23 @@ void bsk_consumer_report(bsk_consumer *c, bool confirm) {
     c->freed = c->errors_read = 0;
 }
 
-void bsk_consumer_free_parcel(bsk_consumer *c, bsk_parcel *parcel) {
-    if (parcel->session == c->session) c->freed += parcel->mail.cost;
-    bsk_list_remove(&c->in_use, &parcel->item);
-    destroy_parcel(c, parcel);
+void bsk_consumer_free_received_batch(bsk_consumer *c, bsk_received_batch *received) {
+    if (received->session == c->session) c->freed += received->mail.cost;
+    bsk_list_remove(&c->in_use, &received->item);
+    destroy_received(c, received);
     if (c->freed && c->freed >= c->core.window / 4) bsk_consumer_report(c, false);
 }
 
-static bsk_err accept_parcel(bsk_consumer *c, const bsk_deliver_mail *mail) {
+static bsk_err accept_received(bsk_consumer *c, const bsk_deliver_mail *mail) {
     if (mail->first_tag != c->next_tag) return bsk_fail(BSK_EPROTOCOL, "a delivery is missing");
     uint32_t count = mail->slice.count;
-    bsk_parcel *parcel = bsk_alloc(c->core.mem, sizeof *parcel + count * sizeof(bsk_delivery));
-    if (!parcel) return bsk_no_memory();
-    *parcel = (bsk_parcel){
+    bsk_received_batch *received =
+        bsk_alloc(c->core.mem, sizeof *received + count * sizeof(bsk_delivery));
+    if (!received) return bsk_no_memory();
+    *received = (bsk_received_batch){
         .consumer = c, .session = c->session, .identity = c->identity, .unsettled = count};
-    bsk_value_copy(BSK_MSG(bsk_deliver_mail, mail), &parcel->mail);
-    bsk_list_append(&c->waiting, &parcel->item);
+    bsk_value_copy(BSK_MSG(bsk_deliver_mail, mail), &received->mail);
+    bsk_list_append(&c->waiting, &received->item);
     c->next_tag += count;
     c->accepted += count;
     c->next_offset = BSK_MAX(c->next_offset, mail->offset + count);
@@ -87,14 +88,14 @@ static void accept_error(bsk_consumer *c, const bsk_error_mail *mail) {
 
 bsk_err bsk_consumer_receive(bsk_handle_core *core, bsk_msg mail) {
     bsk_consumer *c = (bsk_consumer *)core;
-    if (BSK_AS(bsk_deliver_mail, mail)) return accept_parcel(c, mail.value);
+    if (BSK_AS(bsk_deliver_mail, mail)) return accept_received(c, mail.value);
     if (BSK_AS(bsk_error_mail, mail)) accept_error(c, mail.value);
     const bsk_opened_mail *made = BSK_AS(bsk_opened_mail, mail);
     if (made) c->identity = made->identity; /* the stream that it waited for now exists */
     const bsk_settled_mail *settled = BSK_AS(bsk_settled_mail, mail);
     if (settled) {
         c->confirmed = BSK_MAX(c->confirmed, BSK_MIN(settled->serial, c->serial));
-        bsk_consumer_nudge(c);
+        bsk_consumer_flush_if_idle(c);
     }
     return BSK_OK;
 }
@@ -163,21 +164,21 @@ const bsk_channel_error *bsk_consumer_take_error(bsk_consumer *c) {
 }
 
 /* Returns how many messages it dropped. */
-static uint32_t drop_untaken_of(bsk_consumer *c, bsk_parcel *parcel) {
-    uint32_t untaken = parcel->mail.slice.count - parcel->taken;
+static uint32_t drop_untaken_of(bsk_consumer *c, bsk_received_batch *received) {
+    uint32_t untaken = received->mail.slice.count - received->taken;
     c->accepted -= untaken;
-    parcel->unsettled -= untaken;
-    bsk_list_remove(&c->waiting, &parcel->item);
-    if (parcel->unsettled) bsk_list_append(&c->in_use, &parcel->item);
-    else destroy_parcel(c, parcel);
+    received->unsettled -= untaken;
+    bsk_list_remove(&c->waiting, &received->item);
+    if (received->unsettled) bsk_list_append(&c->in_use, &received->item);
+    else destroy_received(c, received);
     return untaken;
 }
 
 /* What came before a loss has been trimmed too, and cannot be read again. */
 void bsk_consumer_rewind(bsk_consumer *c) {
-    BSK_FOR_EACH (bsk_parcel, parcel, &c->waiting, item) {
-        uint64_t offset = parcel->mail.offset + parcel->taken;
-        uint32_t dropped = drop_untaken_of(c, parcel);
+    BSK_FOR_EACH (bsk_received_batch, received, &c->waiting, item) {
+        uint64_t offset = received->mail.offset + received->taken;
+        uint32_t dropped = drop_untaken_of(c, received);
         if (offset < c->lost_to) lose_messages(c, dropped);
         else c->next_offset = BSK_MIN(c->next_offset, offset);
     }
@@ -186,11 +187,11 @@ void bsk_consumer_rewind(bsk_consumer *c) {
 /* Each session has a fresh window, so a frozen subscriber would gather one for every link. */
 static void lose_what_old_sessions_left(bsk_consumer *c) {
     uint64_t kept = 0;
-    BSK_FOR_EACH (bsk_parcel, parcel, &c->waiting, item) kept += parcel->mail.cost;
-    BSK_FOR_EACH (bsk_parcel, parcel, &c->waiting, item) {
-        if (parcel->session == c->session || kept / 2 <= c->core.window) return;
-        kept -= parcel->mail.cost;
-        lose_messages(c, drop_untaken_of(c, parcel));
+    BSK_FOR_EACH (bsk_received_batch, received, &c->waiting, item) kept += received->mail.cost;
+    BSK_FOR_EACH (bsk_received_batch, received, &c->waiting, item) {
+        if (received->session == c->session || kept / 2 <= c->core.window) return;
+        kept -= received->mail.cost;
+        lose_messages(c, drop_untaken_of(c, received));
     }
 }
 
@@ -204,7 +205,7 @@ void bsk_consumer_disconnected(bsk_handle_core *core, const char *reason) {
     } else if (c->settles) {
         c->in_doubt |= c->unconfirmed || c->confirmed < c->serial || bsk_ranges_count(&c->acked);
         /* They will be delivered again, here or elsewhere. */
-        BSK_FOR_EACH (bsk_parcel, parcel, &c->waiting, item) drop_untaken_of(c, parcel);
+        BSK_FOR_EACH (bsk_received_batch, received, &c->waiting, item) drop_untaken_of(c, received);
     }
     c->session++;
     c->confirmed = c->serial;
@@ -215,8 +216,8 @@ void bsk_consumer_disconnected(bsk_handle_core *core, const char *reason) {
 
 void bsk_consumer_destroy(bsk_handle_core *core) {
     bsk_consumer *c = (bsk_consumer *)core;
-    BSK_FOR_EACH (bsk_parcel, parcel, &c->waiting, item) destroy_parcel(c, parcel);
-    BSK_FOR_EACH (bsk_parcel, parcel, &c->in_use, item) destroy_parcel(c, parcel);
+    BSK_FOR_EACH (bsk_received_batch, received, &c->waiting, item) destroy_received(c, received);
+    BSK_FOR_EACH (bsk_received_batch, received, &c->in_use, item) destroy_received(c, received);
     BSK_FOR_EACH (bsk_error_record, record, &c->errors, item) bsk_free(core->mem, record);
     bsk_ranges_free(&c->acked, core->mem);
 }

@@ -7,7 +7,7 @@ BSK_MESSAGE(bsk_outcome);
 BSK_MESSAGE(bsk_producer_room);
 
 static bool has_room(const bsk_producer *p) {
-    return p->used + p->unread.reply_bytes + bsk_draft_weight(&p->draft) < p->core.window;
+    return p->used + p->unread.reply_bytes + bsk_open_batch_weight(&p->open_batch) < p->core.window;
 }
 
 static bool has_outcome(const bsk_producer *p) {
@@ -31,7 +31,7 @@ static const bsk_outcome *take_outcome(bsk_producer *p) {
     bsk_outcome *outcome = bsk_outcomes_take(&p->unread, p->core.mem);
     if (!outcome) return NULL;
     outcome->producer = p;
-    if (outcome->reply.size) bsk_monitor_wake(&p->core.monitor); /* there is room again */
+    if (outcome->reply.size) bsk_cond_wake(&p->core.lock); /* there is room again */
     if (outcome->kind != BSK_ACKED && !p->core.ignores_losses) note_read(p, outcome);
     return outcome;
 }
@@ -49,7 +49,7 @@ static bsk_err pump(bsk_handle_core *core, bsk_ctx *ctx, bool *any) {
         p->wants_refusal &= !core->refusal.code;
     }
     bsk_handle_unlock(core);
-    return *any ? bsk_handle_news(ctx, news) : BSK_OK;
+    return *any ? bsk_handle_dispatch_event(ctx, news) : BSK_OK;
 }
 
 static void fill_open(bsk_handle_core *core, bsk_open_mail *open) {
@@ -60,7 +60,7 @@ static void fill_open(bsk_handle_core *core, bsk_open_mail *open) {
     if (core->kind != BSK_STREAM) return;
     const bsk_random *random = &core->rt->options.random;
     p->resending = false;
-    BSK_FOR_EACH (bsk_flight, flight, &p->flights, item) p->resending |= flight->sent;
+    BSK_FOR_EACH (bsk_in_flight, flight, &p->flights, item) p->resending |= flight->sent;
     if (!p->resending) p->id = random->next(random->user) | 1;
     if (!p->holder) p->holder = p->id;
     open->producer_id = p->id;
@@ -81,9 +81,9 @@ static const bsk_handle_ops ops = {
     .receive = bsk_producer_receive,
     .disconnected = bsk_producer_disconnected,
     .refused = bsk_producer_refused,
-    .tend = bsk_producer_tend,
+    .tick = bsk_producer_tick,
     .must_linger = bsk_producer_must_linger,
-    .farewell = bsk_producer_farewell,
+    .farewell = bsk_producer_fill_close,
     .unread_losses = unread_losses,
     .loss_type = BSK_TYPE(bsk_outcome),
     .has_news = has_news,
@@ -183,16 +183,17 @@ static bool same_terms(bsk_terms a, bsk_terms b) {
     return !a.call && !b.call && a.error == b.error && a.expires_ms == b.expires_ms;
 }
 
-static inline bsk_err add_to_draft(bsk_producer *p, const message *m) {
+static inline bsk_err add_to_open_batch(bsk_producer *p, const message *m) {
     const bsk_allocator *mem = p->core.mem;
-    if (m->position.size && !bsk_buffer_reserve(&p->draft_position, mem, m->position.size))
+    if (m->position.size && !bsk_buffer_reserve(&p->open_batch_position, mem, m->position.size))
         return bsk_no_memory();
     size_t meta_size = m->copied_meta.size + m->meta_size;
-    uint8_t *meta = bsk_draft_add(&p->draft, mem, meta_size, m->payload);
+    uint8_t *meta = bsk_open_batch_add(&p->open_batch, mem, meta_size, m->payload);
     if (!meta) return bsk_no_memory();
     if (meta_size) bsk_meta_put(bsk_put(meta, m->copied_meta), &m->meta);
     if (m->position.size)
-        bsk_buffer_end_at(&p->draft_position, bsk_put(p->draft_position.data, m->position));
+        bsk_buffer_end_at(&p->open_batch_position,
+                          bsk_put(p->open_batch_position.data, m->position));
     return BSK_OK;
 }
 
@@ -202,23 +203,23 @@ static inline bsk_err add(bsk_producer *p, const message *m, bsk_wait *wait) {
     if (!has_room(p) || m->payload.size > core->max_payload || core->refusal.code)
         err = await_room(p, m->payload.size, wait);
     if (!err && !core->connected) err = bsk_producer_note_publish(p);
-    if (!p->draft.count && bsk_outcomes_trim(&p->unread, core->mem, core->window))
+    if (!p->open_batch.count && bsk_outcomes_trim(&p->unread, core->mem, core->window))
         warn_of_unread(p, "so many outcomes were unread that they have been dropped");
     size_t full = BSK_MIN(BSK_BATCH_BYTES, core->window / 4);
-    if (!err && p->draft.count &&
-        (!same_terms(p->draft_terms, m->terms) || bsk_draft_weight(&p->draft) >= full ||
-         m->payload.size > full))
+    if (!err && p->open_batch.count &&
+        (!same_terms(p->open_batch_terms, m->terms) ||
+         bsk_open_batch_weight(&p->open_batch) >= full || m->payload.size > full))
         err = bsk_producer_seal(p);
     if (err) return err;
-    err = add_to_draft(p, m);
+    err = add_to_open_batch(p, m);
     if (err) return err;
     if (m->number) *m->number = p->stats.published;
     p->stats.published++;
-    p->draft_terms = m->terms;
+    p->open_batch_terms = m->terms;
     p->wants_room = false;
     /* If this finds no memory, the message has been taken all the same, and leaves later. */
-    bool urgent = m->terms.call || bsk_draft_weight(&p->draft) >= full;
-    if (!urgent || bsk_producer_seal(p)) bsk_producer_nudge(p);
+    bool urgent = m->terms.call || bsk_open_batch_weight(&p->open_batch) >= full;
+    if (!urgent || bsk_producer_seal(p)) bsk_producer_flush_if_idle(p);
     return BSK_OK;
 }
 
@@ -260,12 +261,12 @@ bsk_err bsk_publish_error(bsk_producer *producer, const char *text, int64_t time
 }
 
 static bsk_err await_answer(bsk_producer *p, bsk_call_waiter *waiter, bsk_wait *wait) {
-    if (p->draft.count) { /* it could not be sealed, so it is taken back */
-        bsk_draft_free(&p->draft, p->core.mem);
+    if (p->open_batch.count) { /* it could not be sealed, so it is taken back */
+        bsk_open_batch_free(&p->open_batch, p->core.mem);
         p->stats.published--;
         return bsk_no_memory();
     }
-    bsk_flight *flight = BSK_OWNER(p->flights.last, bsk_flight, item);
+    bsk_in_flight *flight = BSK_OWNER(p->flights.last, bsk_in_flight, item);
     flight->quiet = true;
     flight->waiter = waiter;
     while (!waiter->answered && bsk_handle_wait(&p->core, wait)) continue;

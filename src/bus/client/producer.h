@@ -1,4 +1,4 @@
-/* A producer's core. A message is in the draft, then in a flight until it has an outcome.
+/* A producer's core. A message is in the open batch, then in a flight until it has an outcome.
  * Everything here needs the handle's lock. */
 #ifndef BSK_BUS_CLIENT_PRODUCER_H
 #define BSK_BUS_CLIENT_PRODUCER_H
@@ -32,25 +32,25 @@ typedef struct {
     bool doomed;      /* it is owed the outcome "unknown", which found no memory */
     bool quiet;       /* a blocking call: it gives no outcome */
     bsk_call_waiter *waiter; /* while that call waits */
-} bsk_flight;
+} bsk_in_flight;
 
 struct bsk_producer {
     bsk_handle_core core;
-    bsk_draft draft;
-    bsk_terms draft_terms;
-    bsk_buffer draft_position;
-    int64_t draft_began_ms, published_ms; /* kept up only while there is no session */
-    size_t used;                          /* of the window, by flights */
+    bsk_open_batch open_batch;
+    bsk_terms open_batch_terms;
+    bsk_buffer open_batch_position;
+    int64_t open_batch_began_ms, published_ms; /* kept up only while there is no session */
+    size_t used;                               /* of the window, by flights */
     bsk_producer_stats stats;
     bool wants_room;
     bool wants_opening, wants_refusal; /* see bsk_producer_tell_standing */
 
     bsk_list flights; /* by number */
-    bsk_flight *cursor;
+    bsk_in_flight *cursor;
     /* A new session may grant a smaller window than the flights fill. Then they leave in turn. */
-    bsk_flight *next_to_leave;
+    bsk_in_flight *next_to_leave;
     size_t airborne;         /* the cost of the flights before that one */
-    uint64_t sealed;         /* the number of the draft's first message */
+    uint64_t sealed;         /* the number of the open batch's first message */
     uint64_t sent, received; /* Publish mails of this session that want a receipt */
     bsk_ranges settled;
     bsk_heap retries;
@@ -93,23 +93,23 @@ void bsk_producer_give_up(bsk_producer *producer, const char *reason);
 
 /* In flights.c. */
 
-/* Turns the draft, if it has anything, into a flight, and sends that if it can. */
+/* Turns the open batch, if it has anything, into a flight, and sends that if it can. */
 bsk_err bsk_producer_seal(bsk_producer *producer);
 
 /* Before a publish with no session: notes its time, from which unknown_after_ms counts. */
 bsk_err bsk_producer_note_publish(bsk_producer *producer);
 
 bool bsk_producer_must_linger(bsk_handle_core *core);
-void bsk_producer_farewell(bsk_handle_core *core, bsk_close_mail *close);
+void bsk_producer_fill_close(bsk_handle_core *core, bsk_close_mail *close);
 
 /* Seals it if nothing is in transit. */
-void bsk_producer_nudge(bsk_producer *producer);
+void bsk_producer_flush_if_idle(bsk_producer *producer);
 
 bsk_err bsk_producer_opened(bsk_handle_core *core, const bsk_opened_mail *opened);
 bsk_err bsk_producer_receive(bsk_handle_core *core, bsk_msg mail);
 void bsk_producer_disconnected(bsk_handle_core *core, const char *reason);
 void bsk_producer_refused(bsk_handle_core *core);
-int64_t bsk_producer_tend(bsk_handle_core *core, int64_t now_ms);
+int64_t bsk_producer_tick(bsk_handle_core *core, int64_t now_ms);
 void bsk_producer_destroy(bsk_handle_core *core);
 
 #endif

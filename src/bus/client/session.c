@@ -21,7 +21,7 @@ enum { UNREAD_MS = 1000, UNREAD_BY_READER_MS = 60000, LOG_EVERY_MS = 10000 };
 typedef struct {
     bsk_handle_core *core;
     bsk_pid router;
-    bsk_where where; /* what to ask the finder next */
+    bsk_where where; /* what to ask the resolver next */
     enum { PAUSING, FINDING, OPENING, OPEN } step;
     uint64_t attempt; /* the tag of its requests */
     uint32_t failures, denials;
@@ -34,17 +34,17 @@ typedef struct {
     int64_t unanswered_ms, alone_ms; /* since the last progress: with a broker, and with none */
     int64_t quiet_until_ms;
     bsk_alarm alarm;
-} agent;
+} session_actor;
 
 static bsk_err share_core(void *copy) {
-    bsk_refs_take(&((agent *)copy)->core->refs);
+    bsk_refs_take(&((session_actor *)copy)->core->refs);
     return BSK_OK;
 }
 
 static void unshare_core(void *value) {
-    bsk_handle_unref(((agent *)value)->core);
+    bsk_handle_unref(((session_actor *)value)->core);
 }
-static BSK_MESSAGE(agent, .clone = share_core, .drop = unshare_core);
+static BSK_MESSAGE(session_actor, .clone = share_core, .drop = unshare_core);
 
 static void describe(bsk_error *out, bsk_err code, const char *text) {
     out->code = code;
@@ -57,7 +57,7 @@ static void say_goodbye(bsk_ctx *ctx, bsk_pid channel) {
     bsk_send_exempt(ctx, bsk_self(ctx), channel, BSK_MSG(bsk_close_mail, &farewell));
 }
 
-static void disconnect(bsk_ctx *ctx, agent *self, bsk_err code, const char *reason) {
+static void disconnect(bsk_ctx *ctx, session_actor *self, bsk_err code, const char *reason) {
     bsk_handle_core *core = self->core;
     describe(&core->obstacle, code, reason);
     if (core->connected && code != BSK_EUNREACHABLE) say_goodbye(ctx, core->channel);
@@ -72,7 +72,7 @@ static void disconnect(bsk_ctx *ctx, agent *self, bsk_err code, const char *reas
     if (was_open) core->ops->disconnected(core, core->obstacle.text);
 }
 
-static void refuse(bsk_ctx *ctx, agent *self, bsk_err code, const char *reason) {
+static void refuse(bsk_ctx *ctx, session_actor *self, bsk_err code, const char *reason) {
     bsk_handle_core *core = self->core;
     if (core->refusal.code || core->closed) return;
     disconnect(ctx, self, code, reason);
@@ -82,11 +82,11 @@ static void refuse(bsk_ctx *ctx, agent *self, bsk_err code, const char *reason) 
     core->ops->refused(core);
 }
 
-static void retry_if(bsk_ctx *ctx, agent *self, bsk_err err) {
+static void retry_if(bsk_ctx *ctx, session_actor *self, bsk_err err) {
     if (err) disconnect(ctx, self, err, bsk_detail_of(err));
 }
 
-static void open_at(bsk_ctx *ctx, agent *self, bsk_pid router) {
+static void open_at(bsk_ctx *ctx, session_actor *self, bsk_pid router) {
     bsk_open_mail open = BUSKER__V1__OPEN__INIT;
     open.address = bsk_to_proto(bsk_text(self->core->address));
     open.uses_reserve = self->core->bus.uses_reserve;
@@ -99,7 +99,7 @@ static void open_at(bsk_ctx *ctx, agent *self, bsk_pid router) {
     retry_if(ctx, self, err);
 }
 
-static void look_for_router(bsk_ctx *ctx, agent *self) {
+static void look_for_router(bsk_ctx *ctx, session_actor *self) {
     const bsk_bus *bus = &self->core->bus;
     self->step = FINDING;
     if (bus->local) open_at(ctx, self, bus->pid);
@@ -109,7 +109,7 @@ static void look_for_router(bsk_ctx *ctx, agent *self) {
                              self->attempt));
 }
 
-static void on_opened(bsk_ctx *ctx, agent *self, const bsk_opened_mail *opened) {
+static void on_opened(bsk_ctx *ctx, session_actor *self, const bsk_opened_mail *opened) {
     bsk_handle_core *core = self->core;
     core->channel = bsk_sender(ctx);
     core->window = (size_t)BSK_MAX(BSK_MIN(opened->window_bytes, core->window), 1);
@@ -123,7 +123,7 @@ static void on_opened(bsk_ctx *ctx, agent *self, const bsk_opened_mail *opened) 
     retry_if(ctx, self, err);
 }
 
-static bool may_pass(const agent *self, bsk_err code) {
+static bool may_pass(const session_actor *self, bsk_err code) {
     if (self->step == FINDING) return code != BSK_ENOACTOR; /* unless the bus has been closed */
     if (code == BSK_EDENIED && self->core->bus.awaits_rights) return true;
     /* The store's troubles, and a right that has been taken away. */
@@ -134,13 +134,13 @@ static bool may_pass(const agent *self, bsk_err code) {
 }
 
 /* The router itself refuses only while it drains. */
-static bool calls_for_moving(const agent *self, const bsk_error *error) {
+static bool calls_for_moving(const session_actor *self, const bsk_error *error) {
     return error->code == BSK_EELSEWHERE ||
            (error->code == BSK_ECLOSED && bsk_pid_equal(error->target, self->router));
 }
 
-/* When it is the key that was refused, the finder backs off and logs that for all handles. */
-static void wait_out_denial(bsk_ctx *ctx, agent *self, const char *reason) {
+/* When it is the key that was refused, the resolver backs off and logs that for all handles. */
+static void wait_out_denial(bsk_ctx *ctx, session_actor *self, const char *reason) {
     bsk_handle_core *core = self->core;
     bool lacks_right = self->step == OPENING, first = self->denials++ == 0;
     disconnect(ctx, self, BSK_EDENIED, reason);
@@ -152,7 +152,7 @@ static void wait_out_denial(bsk_ctx *ctx, agent *self, const char *reason) {
                 reason);
 }
 
-static void on_answer(bsk_ctx *ctx, agent *self, bsk_msg answer) {
+static void on_answer(bsk_ctx *ctx, session_actor *self, bsk_msg answer) {
     const bsk_found *found = BSK_AS(bsk_found, answer);
     const bsk_opened_mail *opened = BSK_AS(bsk_opened_mail, answer);
     const bsk_error *error = BSK_AS(bsk_error, answer);
@@ -165,7 +165,7 @@ static void on_answer(bsk_ctx *ctx, agent *self, bsk_msg answer) {
     else disconnect(ctx, self, error->code, error->text);
 }
 
-static void on_down(bsk_ctx *ctx, agent *self, const bsk_down *down) {
+static void on_down(bsk_ctx *ctx, session_actor *self, const bsk_down *down) {
     if (self->core->bus.local && bsk_pid_equal(down->pid, self->router))
         refuse(ctx, self, BSK_ECLOSED, "the bus has been closed");
     else
@@ -173,7 +173,7 @@ static void on_down(bsk_ctx *ctx, agent *self, const bsk_down *down) {
                    down->code ? down->text : "the bus or the channel has shut down");
 }
 
-static void on_dismissal(bsk_ctx *ctx, agent *self, const bsk_close_mail *dismissal) {
+static void on_dismissal(bsk_ctx *ctx, session_actor *self, const bsk_close_mail *dismissal) {
     char text[BSK_TEXT_MAX];
     bsk_copy_line(text, sizeof text, bsk_from_proto(dismissal->text));
     bsk_err code = dismissal->code ? bsk_err_from_wire(dismissal->code) : BSK_EUNREACHABLE;
@@ -181,7 +181,7 @@ static void on_dismissal(bsk_ctx *ctx, agent *self, const bsk_close_mail *dismis
     (may_pass(self, code) ? disconnect : refuse)(ctx, self, code, text);
 }
 
-static void on_channel_mail(bsk_ctx *ctx, agent *self, bsk_msg mail) {
+static void on_channel_mail(bsk_ctx *ctx, session_actor *self, bsk_msg mail) {
     bsk_handle_core *core = self->core;
     bool ours = core->connected && bsk_pid_equal(bsk_sender(ctx), core->channel);
     const bsk_close_mail *dismissal = BSK_AS(bsk_close_mail, mail);
@@ -192,7 +192,7 @@ static void on_channel_mail(bsk_ctx *ctx, agent *self, bsk_msg mail) {
 }
 
 /* This and the next return when they must next be called. */
-static int64_t linger(agent *self, int64_t now_ms) {
+static int64_t linger(session_actor *self, int64_t now_ms) {
     bsk_handle_core *core = self->core;
     if (!self->last_seen.ms || self->last_seen.progress != core->progress)
         self->unanswered_ms = self->alone_ms = 0;
@@ -209,7 +209,7 @@ static int64_t linger(agent *self, int64_t now_ms) {
     return BSK_NEVER;
 }
 
-static int64_t log_unread_losses(agent *self, int64_t now_ms) {
+static int64_t log_unread_losses(session_actor *self, int64_t now_ms) {
     bsk_handle_core *core = self->core;
     if (!core->log_ms)
         core->log_ms = BSK_MAX(now_ms + (core->reads_losses ? UNREAD_BY_READER_MS : UNREAD_MS),
@@ -222,12 +222,12 @@ static int64_t log_unread_losses(agent *self, int64_t now_ms) {
 }
 
 /* Does what is due, and sets the alarm for the rest. */
-static bsk_err tend(bsk_ctx *ctx, agent *self) {
+static bsk_err tick(bsk_ctx *ctx, session_actor *self) {
     bsk_handle_core *core = self->core;
     int64_t now_ms = bsk_now_ms(ctx);
     if (self->step == PAUSING && now_ms >= self->resume_ms) look_for_router(ctx, self);
     if (core->faulty) disconnect(ctx, self, BSK_ENOMEM, "out of memory");
-    int64_t next_ms = core->ops->tend ? core->ops->tend(core, now_ms) : BSK_NEVER;
+    int64_t next_ms = core->ops->tick ? core->ops->tick(core, now_ms) : BSK_NEVER;
     if (core->halt.code) refuse(ctx, self, core->halt.code, core->halt.text);
     if (self->step == PAUSING) next_ms = BSK_MIN(next_ms, self->resume_ms);
     int64_t own_ms = core->lingering       ? linger(self, now_ms)
@@ -237,7 +237,7 @@ static bsk_err tend(bsk_ctx *ctx, agent *self) {
     return bsk_alarm_set(ctx, &self->alarm, next_ms);
 }
 
-static bsk_err on_mail(bsk_ctx *ctx, agent *self, const bsk_any *mail) {
+static bsk_err on_mail(bsk_ctx *ctx, session_actor *self, const bsk_any *mail) {
     bsk_handle_core *core = self->core;
     bsk_err err = BSK_OK;
     if (BSK_AS(bsk_alarm_rang, *mail)) bsk_alarm_heard(&self->alarm);
@@ -247,46 +247,46 @@ static bsk_err on_mail(bsk_ctx *ctx, agent *self, const bsk_any *mail) {
         else if (bsk_tag(ctx) == self->attempt) on_answer(ctx, self, *mail);
         else if (!bsk_tag(ctx) && !BSK_AS(bsk_error, *mail) && bsk_sender(ctx).node)
             on_channel_mail(ctx, self, *mail);
-        err = tend(ctx, self);
+        err = tick(ctx, self);
     }
     bsk_handle_signal_if_heard(core);
-    bsk_monitor_wake_and_unlock(&core->monitor);
+    bsk_cond_wake_and_release(&core->lock);
     return err;
 }
 
 /* Unless the handle was closed first, the runtime is ending or memory ran out. */
-static bsk_err on_stopping(bsk_ctx *ctx, agent *self, const bsk_stopping *stopping) {
+static bsk_err on_stopping(bsk_ctx *ctx, session_actor *self, const bsk_stopping *stopping) {
     bsk_handle_core *core = self->core;
     bsk_handle_lock(core);
     if (stopping->reason == BSK_END_FAILED) refuse(ctx, self, BSK_ENOMEM, "out of memory");
     else refuse(ctx, self, BSK_ECLOSED, "the runtime is shutting down");
-    core->agent_bell = NULL;
+    core->wakeup = NULL;
     if (core->lingering && !core->closed) bsk_handle_finish(core);
-    bsk_monitor_wake(&core->monitor);
+    bsk_cond_wake(&core->lock);
     bsk_handle_unlock(core);
     return BSK_OK;
 }
 
-BSK_ACTOR(bsk_agent, agent, (bsk_any, on_mail), (bsk_deliver_mail, NULL), (bsk_progress_mail, NULL),
-          (bsk_outcome_mail, NULL), (bsk_settled_mail, NULL), (bsk_error_mail, NULL),
-          (bsk_opened_mail, NULL), (bsk_close_mail, NULL), (bsk_found, NULL),
-          (bsk_stopping, on_stopping));
+BSK_ACTOR(bsk_client_session, session_actor, (bsk_any, on_mail), (bsk_deliver_mail, NULL),
+          (bsk_progress_mail, NULL), (bsk_outcome_mail, NULL), (bsk_settled_mail, NULL),
+          (bsk_error_mail, NULL), (bsk_opened_mail, NULL), (bsk_close_mail, NULL),
+          (bsk_found, NULL), (bsk_stopping, on_stopping));
 
-bsk_err bsk_agent_spawn(bsk_handle_core *core) {
-    static const bsk_notice_kind bell_kind = {.arrive = bsk_notice_repeat};
+bsk_err bsk_client_session_spawn(bsk_handle_core *core) {
+    static const bsk_actor_event_kind wakeup_kind = {.arrive = bsk_actor_event_repeat};
     bsk_reach reach = core->bus.local ? BSK_REACH_NONE : BSK_REACH_GUESTS;
-    bsk_birth birth = {
+    bsk_spawn_args args = {
         .parent = core->rt->system,
-        .state = BSK_STATE(bsk_agent, &(agent){.core = core, .attempt = 1}),
+        .state = BSK_STATE(bsk_client_session, &(session_actor){.core = core, .attempt = 1}),
         .options = BSK_OPTIONS(bsk_spawn_options, .reach = reach, .mailbox = BSK_UNBOUNDED)};
     bsk_actor *actor;
-    bsk_err err = bsk_spawn_held(&core->rt->outside, &birth, &actor);
+    bsk_err err = bsk_spawn_held(&core->rt->outside, &args, &actor);
     if (err) return err;
     bsk_ctx ctx = bsk_ctx_of(actor);
-    core->agent = ctx.self;
+    core->session_actor = ctx.self;
     bsk_msg nothing = {BSK_TYPE(bsk_none), NULL};
-    err = bsk_notice_add(&ctx, &bell_kind, BSK_NO_PID, nothing, &core->agent_bell);
-    if (!err) bsk_notice_ring(core->rt, core->agent_bell);
-    bsk_let_go(actor);
+    err = bsk_actor_event_add(&ctx, &wakeup_kind, BSK_NO_PID, nothing, &core->wakeup);
+    if (!err) bsk_actor_event_signal(core->rt, core->wakeup);
+    bsk_start_held(actor);
     return err;
 }

@@ -27,59 +27,56 @@ static counts counts_of(const uint64_t *totals, size_t total_count, const double
         all.each[i] = (bsk_count){totals[i], rates[i]};
     return all;
 }
-#define COUNTS_OF(facts) \
-    counts_of((facts)->totals, (facts)->n_totals, (facts)->rates, (facts)->n_rates)
+#define COUNTS_OF(row) counts_of((row)->totals, (row)->n_totals, (row)->rates, (row)->n_rates)
 
 /* A stream's former owner keeps its counts, and does not hear of its removal. */
-static bool exists(const bsk_channel_facts *facts) {
+static bool exists(const bsk_channel_stats_row *row) {
     bsk_parsed_address address;
-    return facts->stored || facts->producers || facts->consumers ||
-           (!bsk_address_parse(bsk_from_proto(facts->address), true, &address) &&
+    return row->stored || row->producers || row->consumers ||
+           (!bsk_address_parse(bsk_from_proto(row->address), true, &address) &&
             address.kind != BSK_STREAM);
 }
 
-static void show_channel(const bsk_survey_options *to, const bsk_channel_facts *facts) {
-    line address = line_of(facts->address), owner = line_of(facts->owner);
-    counts traffic = COUNTS_OF(facts);
+static void show_channel(const bsk_survey_options *to, const bsk_channel_stats_row *row) {
+    line address = line_of(row->address), owner = line_of(row->owner);
+    counts traffic = COUNTS_OF(row);
     bsk_channel_info info = {.address = address.text,
                              .owner = owner.text,
-                             .producers = facts->producers,
-                             .consumers = facts->consumers,
-                             .backlog = facts->backlog,
-                             .held = facts->held,
-                             .oldest_ns = facts->oldest_ns,
-                             .paused = facts->paused,
+                             .producers = row->producers,
+                             .consumers = row->consumers,
+                             .backlog = row->backlog,
+                             .held = row->held,
+                             .oldest_ns = row->oldest_ns,
+                             .paused = row->paused,
                              .counts = traffic.each,
-                             .start = facts->start,
-                             .end = facts->end,
-                             .bytes = facts->bytes,
-                             .groups = facts->groups,
-                             .dead = facts->dead,
-                             .retain_age_ms = facts->retain_age_ms,
-                             .retain_bytes = facts->retain_bytes,
-                             .retain_acked = facts->retain_acked};
+                             .start = row->start,
+                             .end = row->end,
+                             .bytes = row->bytes,
+                             .groups = row->groups,
+                             .dead = row->dead,
+                             .retain_age_ms = row->retain_age_ms,
+                             .retain_bytes = row->retain_bytes,
+                             .retain_acked = row->retain_acked};
     bsk_address_check(info.address, true, &info.kind);
     if (to->channel) to->channel(to->user, &info);
 }
 
-static void show_group(const bsk_survey_options *to, const bsk_group_facts *facts) {
-    line address = line_of(facts->address), name = line_of(facts->name);
-    bsk_group_info info = {address.text,  name.text,        facts->consumers,
-                           facts->offset, facts->backlog,   facts->held,
-                           facts->dead,   facts->oldest_ns, facts->paused};
+static void show_group(const bsk_survey_options *to, const bsk_group_stats_row *row) {
+    line address = line_of(row->address), name = line_of(row->name);
+    bsk_group_info info = {address.text, name.text, row->consumers, row->offset, row->backlog,
+                           row->held,    row->dead, row->oldest_ns, row->paused};
     if (to->group) to->group(to->user, &info);
 }
 
-static void show_client(const bsk_survey_options *to, const bsk_client_facts *facts) {
-    line address = line_of(facts->address), group = line_of(facts->group),
-         sender = line_of(facts->sender);
-    bsk_client_info info = {
-        address.text, facts->consumes, group.text, sender.text, {facts->node, facts->actor},
-        facts->held};
+static void show_client(const bsk_survey_options *to, const bsk_client_stats_row *row) {
+    line address = line_of(row->address), group = line_of(row->group),
+         sender = line_of(row->sender);
+    bsk_client_info info = {address.text, row->consumes,           group.text,
+                            sender.text,  {row->node, row->actor}, row->held};
     if (to->client) to->client(to->user, &info);
 }
 
-static void show_channels(const bsk_survey_options *to, const bsk_findings_mail *page) {
+static void show_channels(const bsk_survey_options *to, const bsk_stats_reply_mail *page) {
     for (size_t i = 0, group = 0, client = 0; i < page->n_channels; i++) {
         bsk_bytes address = bsk_from_proto(page->channels[i]->address);
         if (exists(page->channels[i])) show_channel(to, page->channels[i]);
@@ -92,24 +89,24 @@ static void show_channels(const bsk_survey_options *to, const bsk_findings_mail 
     }
 }
 
-static void show_node(const bsk_survey_options *to, const bsk_node_facts *facts) {
-    line name = line_of(facts->name), url = line_of(facts->url), error = line_of(facts->error);
-    counts traffic = COUNTS_OF(facts);
-    to->node(to->user, &(bsk_node_info){facts->node, name.text, url.text, facts->asked, error.text,
-                                        traffic.each, facts->actors, facts->dead_letters});
+static void show_node(const bsk_survey_options *to, const bsk_node_stats_row *row) {
+    line name = line_of(row->name), url = line_of(row->url), error = line_of(row->error);
+    counts traffic = COUNTS_OF(row);
+    to->node(to->user, &(bsk_node_info){row->node, name.text, url.text, row->asked, error.text,
+                                        traffic.each, row->actors, row->dead_letters});
 }
 
-static void show_actor(const bsk_survey_options *to, const bsk_actor_facts *facts) {
-    line type = line_of(facts->type), name = line_of(facts->name);
-    bsk_pid parent = facts->parent ? (bsk_pid){facts->node, facts->parent} : BSK_NO_PID;
-    to->actor(to->user, &(bsk_actor_info){{facts->node, facts->actor},
+static void show_actor(const bsk_survey_options *to, const bsk_actor_stats_row *row) {
+    line type = line_of(row->type), name = line_of(row->name);
+    bsk_pid parent = row->parent ? (bsk_pid){row->node, row->parent} : BSK_NO_PID;
+    to->actor(to->user, &(bsk_actor_info){{row->node, row->actor},
                                           parent,
                                           type.text,
                                           *name.text ? name.text : NULL,
-                                          facts->queued});
+                                          row->queued});
 }
 
-static void show_the_rest(const bsk_survey_options *to, const bsk_findings_mail *page) {
+static void show_the_rest(const bsk_survey_options *to, const bsk_stats_reply_mail *page) {
     for (size_t i = 0; to->node && i < page->n_nodes; i++) show_node(to, page->nodes[i]);
     const Busker__V1__StoreFacts *store = page->store;
     if (to->store && store)
@@ -138,9 +135,9 @@ bsk_err bsk_survey(bsk_bus *bus, const bsk_survey_options *options, int64_t time
         survey.store = first && to.store;
         survey.apps = first && to.app;
         survey.after = bsk_to_proto(bsk_text(after.text));
-        bsk_findings_mail *page;
-        err = bsk_ask_bus(bus, BSK_ASK_STEWARD, BSK_MSG(bsk_survey_mail, &survey), timeout_ms,
-                          BSK_OUT_NEW(bsk_findings_mail, &page));
+        bsk_stats_reply_mail *page;
+        err = bsk_ask_bus(bus, BSK_ASK_METRICS, BSK_MSG(bsk_survey_mail, &survey), timeout_ms,
+                          BSK_OUT_NEW(bsk_stats_reply_mail, &page));
         if (err) break;
         if (to.address && !(page->n_channels && exists(page->channels[0])))
             err = bsk_fail(BSK_ENOTFOUND, "there is no %s, or it has not been used", to.address);

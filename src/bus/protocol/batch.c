@@ -47,27 +47,27 @@ bsk_err bsk_batch_extract(bsk_batch *batch, uint32_t index, bsk_batch **out) {
     return BSK_OK;
 }
 
-bsk_err bsk_draft_seal(bsk_draft *draft, const bsk_allocator *mem, bsk_batch **out) {
-    bsk_bytes data = bsk_buffer_bytes(&draft->data);
+bsk_err bsk_open_batch_seal(bsk_open_batch *open_batch, const bsk_allocator *mem, bsk_batch **out) {
+    bsk_bytes data = bsk_buffer_bytes(&open_batch->data);
     bool hand_over = data.size > (size_t)2 * BSK_BATCH_BYTES; /* too large to copy, or to keep */
-    bsk_batch *batch = *out = new_batch(mem, draft->count, hand_over ? 0 : data.size);
+    bsk_batch *batch = *out = new_batch(mem, open_batch->count, hand_over ? 0 : data.size);
     if (!batch) return bsk_no_memory();
-    bsk_put(batch->extents, bsk_buffer_bytes(&draft->extents));
+    bsk_put(batch->extents, bsk_buffer_bytes(&open_batch->extents));
     close_extents(batch, data.size);
     if (hand_over) {
-        batch->data = draft->data.data;
-        draft->data = (bsk_buffer){0};
+        batch->data = open_batch->data.data;
+        open_batch->data = (bsk_buffer){0};
     } else {
         bsk_put(batch->data, data);
     }
-    draft->data.size = draft->extents.size = draft->count = 0;
+    open_batch->data.size = open_batch->extents.size = open_batch->count = 0;
     return BSK_OK;
 }
 
-void bsk_draft_free(bsk_draft *draft, const bsk_allocator *mem) {
-    bsk_buffer_free(&draft->data, mem);
-    bsk_buffer_free(&draft->extents, mem);
-    draft->count = 0;
+void bsk_open_batch_free(bsk_open_batch *open_batch, const bsk_allocator *mem) {
+    bsk_buffer_free(&open_batch->data, mem);
+    bsk_buffer_free(&open_batch->extents, mem);
+    open_batch->count = 0;
 }
 
 uint32_t bsk_slice_fitting(bsk_slice slice, size_t room) {

@@ -90,29 +90,29 @@ bsk_err bsk_batch_extract(bsk_batch *batch, uint32_t index, bsk_batch **out);
 typedef struct {
     bsk_buffer data, extents;
     uint32_t count;
-} bsk_draft;
+} bsk_open_batch;
 
 /* Adds a message, and returns where to write its meta, or NULL if there is no memory. */
-static inline uint8_t *bsk_draft_add(bsk_draft *draft, const bsk_allocator *mem, size_t meta_size,
-                                     bsk_bytes payload) {
-    uint8_t *out = bsk_buffer_reserve(&draft->data, mem, meta_size + payload.size);
-    uint8_t *extent = bsk_buffer_reserve(&draft->extents, mem, sizeof(bsk_extent));
+static inline uint8_t *bsk_open_batch_add(bsk_open_batch *open_batch, const bsk_allocator *mem,
+                                          size_t meta_size, bsk_bytes payload) {
+    uint8_t *out = bsk_buffer_reserve(&open_batch->data, mem, meta_size + payload.size);
+    uint8_t *extent = bsk_buffer_reserve(&open_batch->extents, mem, sizeof(bsk_extent));
     if (!out || !extent) return NULL;
-    uint32_t start = (uint32_t)draft->data.size;
+    uint32_t start = (uint32_t)open_batch->data.size;
     memcpy(extent, &(bsk_extent){start, start + (uint32_t)meta_size}, sizeof(bsk_extent));
-    draft->extents.size += sizeof(bsk_extent);
-    draft->count++;
-    bsk_buffer_end_at(&draft->data, bsk_put(out + meta_size, payload));
+    open_batch->extents.size += sizeof(bsk_extent);
+    open_batch->count++;
+    bsk_buffer_end_at(&open_batch->data, bsk_put(out + meta_size, payload));
     return out;
 }
 
-static inline size_t bsk_draft_weight(const bsk_draft *draft) {
-    return draft->data.size + (size_t)draft->count * BSK_MESSAGE_COST;
+static inline size_t bsk_open_batch_weight(const bsk_open_batch *open_batch) {
+    return open_batch->data.size + (size_t)open_batch->count * BSK_MESSAGE_COST;
 }
 
-/* Empties the draft into a batch that takes no more memory than it needs. After a failure the
- * draft is as it was. */
-bsk_err bsk_draft_seal(bsk_draft *draft, const bsk_allocator *mem, bsk_batch **out);
-void bsk_draft_free(bsk_draft *draft, const bsk_allocator *mem);
+/* Empties the open batch into a batch that takes no more memory than it needs. After a failure the
+ * open batch is as it was. */
+bsk_err bsk_open_batch_seal(bsk_open_batch *open_batch, const bsk_allocator *mem, bsk_batch **out);
+void bsk_open_batch_free(bsk_open_batch *open_batch, const bsk_allocator *mem);
 
 #endif

@@ -7,7 +7,7 @@
 struct bsk_bus {
     bsk_runtime *rt;
     bool local;
-    bsk_pid pid; /* the router if it is local, and otherwise the finder of one */
+    bsk_pid pid; /* the router if it is local, and otherwise the resolver of one */
     size_t max_payload;
     /* NULL in the library's own copies, whose producers never linger. */
     struct bsk_closing *closing;
@@ -17,7 +17,7 @@ struct bsk_bus {
     /* The rest is only for one that is local. */
     bool served;
     bool uses_reserve; /* its producers write dead letters: see Open in bus.proto */
-    bsk_pid steward;
+    bsk_pid metrics;
     bsk_store *store;
     struct bsk_store_use *store_use;
     bsk_cluster *cluster;

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 BSK_PROTO_MESSAGE(bsk_survey_mail, busker__v1__survey);
-BSK_PROTO_MESSAGE(bsk_findings_mail, busker__v1__findings);
+BSK_PROTO_MESSAGE(bsk_stats_reply_mail, busker__v1__findings);
 
-BSK_MESSAGE(bsk_census, BSK_HOLDS_A_BOX);
+BSK_MESSAGE(bsk_stats_query, BSK_HOLDS_SHARED_VALUE);
 
 #define MEMBER(T, message, offset) ((T *)(void *)((char *)(message) + (offset)))
 
@@ -26,13 +26,13 @@ static int compare_rows(const void *left, const void *right) {
     return bsk_bytes_compare(text_at(a, 1), text_at(b, 1));
 }
 
-void bsk_findings_init(bsk_findings *found, const bsk_allocator *mem,
-                       const bsk_survey_mail *wanted) {
-    *found = (bsk_findings){.wanted = wanted};
+void bsk_stats_reply_init(bsk_stats_reply *found, const bsk_allocator *mem,
+                          const bsk_survey_mail *wanted) {
+    *found = (bsk_stats_reply){.wanted = wanted};
     bsk_arena_init(&found->arena, mem);
 }
 
-bool bsk_findings_want(const bsk_findings *found, bsk_bytes address) {
+bool bsk_stats_reply_want(const bsk_stats_reply *found, bsk_bytes address) {
     const bsk_survey_mail *wanted = found->wanted;
     if (!wanted->channels) return false;
     if (wanted->address.len) return bsk_bytes_equal(address, bsk_from_proto(wanted->address));
@@ -40,9 +40,9 @@ bool bsk_findings_want(const bsk_findings *found, bsk_bytes address) {
            (!found->last.size || bsk_bytes_compare(address, found->last) <= 0);
 }
 
-void bsk_findings_end_at(bsk_findings *found, bsk_bytes address) {
+void bsk_stats_reply_end_at(bsk_stats_reply *found, bsk_bytes address) {
     if (address.size && (!found->last.size || bsk_bytes_compare(address, found->last) < 0))
-        found->last = bsk_from_proto(bsk_findings_keep(found, address));
+        found->last = bsk_from_proto(bsk_stats_reply_keep(found, address));
 }
 
 bsk_bytes bsk_walk_page(const bsk_treap *by_address, const bsk_survey_mail *survey,
@@ -58,20 +58,20 @@ bsk_bytes bsk_walk_page(const bsk_treap *by_address, const bsk_survey_mail *surv
     return at && !only.size ? last : (bsk_bytes){0};
 }
 
-ProtobufCBinaryData bsk_findings_keep(bsk_findings *found, bsk_bytes bytes) {
+ProtobufCBinaryData bsk_stats_reply_keep(bsk_stats_reply *found, bsk_bytes bytes) {
     uint8_t *copy = bsk_arena_alloc(&found->arena, bytes.size);
     found->incomplete |= !copy;
     if (copy) bsk_put(copy, bytes);
     return (ProtobufCBinaryData){copy ? bytes.size : 0, copy};
 }
 
-static bool append(bsk_findings *found, bsk_buffer *list, bsk_bytes pointers) {
+static bool append(bsk_stats_reply *found, bsk_buffer *list, bsk_bytes pointers) {
     bool added = bsk_buffer_append(list, found->arena.mem, pointers) == BSK_OK;
     found->incomplete |= !added;
     return added;
 }
 
-static void *new_row(bsk_findings *found, bsk_fact_kind kind, bool wanted) {
+static void *new_row(bsk_stats_reply *found, bsk_fact_kind kind, bool wanted) {
     const ProtobufCMessageDescriptor *type = list_of(kind)->descriptor;
     void *row = wanted ? bsk_arena_alloc(&found->arena, type->sizeof_message) : NULL;
     found->incomplete |= wanted && !row;
@@ -81,47 +81,47 @@ static void *new_row(bsk_findings *found, bsk_fact_kind kind, bool wanted) {
     return row;
 }
 
-void *bsk_note(bsk_findings *found, bsk_fact_kind kind) {
+void *bsk_note(bsk_stats_reply *found, bsk_fact_kind kind) {
     return new_row(found, kind, true);
 }
 
-bsk_channel_facts *bsk_note_channel(bsk_findings *found, bsk_bytes address) {
-    bool wanted = bsk_findings_want(found, address);
-    bsk_channel_facts *row = new_row(found, BSK_CHANNEL_FACTS, wanted);
-    if (wanted) row->address = bsk_findings_keep(found, address);
+bsk_channel_stats_row *bsk_note_channel(bsk_stats_reply *found, bsk_bytes address) {
+    bool wanted = bsk_stats_reply_want(found, address);
+    bsk_channel_stats_row *row = new_row(found, BSK_CHANNEL_STATS_ROW, wanted);
+    if (wanted) row->address = bsk_stats_reply_keep(found, address);
     return row;
 }
 
-bsk_group_facts *bsk_note_group(bsk_findings *found, bsk_bytes address, bsk_bytes name) {
-    bool wanted = bsk_findings_want(found, address);
-    bsk_group_facts *row = new_row(found, BSK_GROUP_FACTS, wanted);
-    if (wanted) row->address = bsk_findings_keep(found, address);
-    if (wanted) row->name = bsk_findings_keep(found, name);
+bsk_group_stats_row *bsk_note_group(bsk_stats_reply *found, bsk_bytes address, bsk_bytes name) {
+    bool wanted = bsk_stats_reply_want(found, address);
+    bsk_group_stats_row *row = new_row(found, BSK_GROUP_STATS_ROW, wanted);
+    if (wanted) row->address = bsk_stats_reply_keep(found, address);
+    if (wanted) row->name = bsk_stats_reply_keep(found, name);
     return row;
 }
 
-bsk_client_facts *bsk_note_client(bsk_findings *found, bsk_bytes address) {
-    bool wanted = found->wanted->clients && bsk_findings_want(found, address);
-    bsk_client_facts *row = new_row(found, BSK_CLIENT_FACTS, wanted);
-    if (wanted) row->address = bsk_findings_keep(found, address);
+bsk_client_stats_row *bsk_note_client(bsk_stats_reply *found, bsk_bytes address) {
+    bool wanted = found->wanted->clients && bsk_stats_reply_want(found, address);
+    bsk_client_stats_row *row = new_row(found, BSK_CLIENT_STATS_ROW, wanted);
+    if (wanted) row->address = bsk_stats_reply_keep(found, address);
     return row;
 }
 
-void bsk_findings_adopt(bsk_findings *found, bsk_findings_mail *boxed) {
-    if (!append(found, &found->adopted, (bsk_bytes){&boxed, sizeof(void *)})) {
-        bsk_release(boxed);
+void bsk_stats_reply_adopt(bsk_stats_reply *found, bsk_stats_reply_mail *shared) {
+    if (!append(found, &found->adopted, (bsk_bytes){&shared, sizeof(void *)})) {
+        bsk_release(shared);
         return;
     }
-    bsk_findings_end_at(found, bsk_from_proto(boxed->next));
+    bsk_stats_reply_end_at(found, bsk_from_proto(shared->next));
     for (unsigned kind = 0; kind < BSK_FACT_KINDS; kind++) {
         const ProtobufCFieldDescriptor *list = list_of(kind);
-        size_t count = *MEMBER(size_t, boxed, list->quantifier_offset);
+        size_t count = *MEMBER(size_t, shared, list->quantifier_offset);
         append(found, &found->rows[kind],
-               (bsk_bytes){*MEMBER(void *, boxed, list->offset), count * sizeof(void *)});
+               (bsk_bytes){*MEMBER(void *, shared, list->offset), count * sizeof(void *)});
     }
 }
 
-static void add_traffic(bsk_channel_facts *sum, const bsk_channel_facts *more) {
+static void add_traffic(bsk_channel_stats_row *sum, const bsk_channel_stats_row *more) {
     for (size_t i = 0; i < BSK_MIN(sum->n_totals, more->n_totals); i++)
         sum->totals[i] += more->totals[i];
     for (size_t i = 0; i < BSK_MIN(sum->n_rates, more->n_rates); i++)
@@ -159,7 +159,7 @@ static size_t condense(bsk_fact_kind kind, void **rows, size_t count, bsk_bytes 
     size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
         if (last.size && bsk_bytes_compare(text_at(rows[i], 0), last) > 0) break;
-        if (kept && kind != BSK_CLIENT_FACTS && compare_rows(&rows[kept - 1], &rows[i]) == 0)
+        if (kept && kind != BSK_CLIENT_STATS_ROW && compare_rows(&rows[kept - 1], &rows[i]) == 0)
             add_row(rows[kept - 1], rows[i]);
         else rows[kept++] = rows[i];
     }
@@ -167,52 +167,52 @@ static size_t condense(bsk_fact_kind kind, void **rows, size_t count, bsk_bytes 
 }
 
 /* Leaves one row for each channel, and at most a page of them. */
-static void cut_to_a_page(bsk_findings *found) {
+static void cut_to_a_page(bsk_stats_reply *found) {
     size_t count;
-    void **rows = bsk_findings_rows(found, BSK_CHANNEL_FACTS, &count);
-    count = condense(BSK_CHANNEL_FACTS, rows, count, found->last);
+    void **rows = bsk_stats_reply_rows(found, BSK_CHANNEL_STATS_ROW, &count);
+    count = condense(BSK_CHANNEL_STATS_ROW, rows, count, found->last);
     if (count > BSK_CHANNELS_PER_PAGE) {
         count = BSK_CHANNELS_PER_PAGE;
-        bsk_findings_end_at(found, text_at(rows[count - 1], 0));
+        bsk_stats_reply_end_at(found, text_at(rows[count - 1], 0));
     }
-    found->rows[BSK_CHANNEL_FACTS].size = count * sizeof *rows;
+    found->rows[BSK_CHANNEL_STATS_ROW].size = count * sizeof *rows;
 }
 
-void bsk_findings_omit_idle(bsk_findings *found) {
+void bsk_stats_reply_omit_idle(bsk_stats_reply *found) {
     cut_to_a_page(found);
     size_t count, kept = 0;
-    void **rows = bsk_findings_rows(found, BSK_CHANNEL_FACTS, &count);
+    void **rows = bsk_stats_reply_rows(found, BSK_CHANNEL_STATS_ROW, &count);
     for (size_t i = 0; i < count; i++) {
-        const bsk_channel_facts *row = rows[i];
+        const bsk_channel_stats_row *row = rows[i];
         if (row->stored || row->producers || row->consumers || row->paused || row->recent)
             rows[kept++] = rows[i];
     }
-    found->rows[BSK_CHANNEL_FACTS].size = kept * sizeof *rows;
+    found->rows[BSK_CHANNEL_STATS_ROW].size = kept * sizeof *rows;
 }
 
-static void gather(bsk_findings *found, bsk_findings_mail *out) {
+static void gather(bsk_stats_reply *found, bsk_stats_reply_mail *out) {
     cut_to_a_page(found);
     out->next = bsk_to_proto(found->last);
     out->store = found->store;
     for (unsigned kind = 0; kind < BSK_FACT_KINDS; kind++) {
         size_t count;
-        void **rows = bsk_findings_rows(found, kind, &count);
-        if (kind == BSK_GROUP_FACTS || kind == BSK_CLIENT_FACTS)
+        void **rows = bsk_stats_reply_rows(found, kind, &count);
+        if (kind == BSK_GROUP_STATS_ROW || kind == BSK_CLIENT_STATS_ROW)
             count = condense(kind, rows, count, found->last);
         *MEMBER(size_t, out, list_of(kind)->quantifier_offset) = count;
         *MEMBER(void *, out, list_of(kind)->offset) = rows;
     }
 }
 
-void bsk_findings_send(bsk_ctx *ctx, bsk_caller caller, bsk_findings *found, bsk_err err) {
-    bsk_findings_mail answer = BUSKER__V1__FINDINGS__INIT;
+void bsk_stats_reply_send(bsk_ctx *ctx, bsk_caller caller, bsk_stats_reply *found, bsk_err err) {
+    bsk_stats_reply_mail answer = BUSKER__V1__FINDINGS__INIT;
     if (!err && !found->incomplete) gather(found, &answer);
     if (!err && found->incomplete) err = bsk_no_memory();
-    if (!err) err = bsk_answer(ctx, caller, BSK_MSG(bsk_findings_mail, &answer));
+    if (!err) err = bsk_answer(ctx, caller, BSK_MSG(bsk_stats_reply_mail, &answer));
     if (err) bsk_refuse(ctx, caller, err);
 }
 
-void bsk_findings_free(bsk_findings *found) {
+void bsk_stats_reply_free(bsk_stats_reply *found) {
     void **adopted = (void *)found->adopted.data;
     for (size_t i = 0; i < found->adopted.size / sizeof *adopted; i++) bsk_release(adopted[i]);
     bsk_buffer_free(&found->adopted, found->arena.mem);
@@ -221,7 +221,7 @@ void bsk_findings_free(bsk_findings *found) {
     bsk_arena_free(&found->arena);
 }
 
-void bsk_findings_answer(bsk_ctx *ctx, bsk_findings *found, bsk_err err) {
-    bsk_findings_send(ctx, bsk_defer(ctx), found, err);
-    bsk_findings_free(found);
+void bsk_stats_reply_answer(bsk_ctx *ctx, bsk_stats_reply *found, bsk_err err) {
+    bsk_stats_reply_send(ctx, bsk_defer(ctx), found, err);
+    bsk_stats_reply_free(found);
 }

@@ -1,4 +1,4 @@
-/* Findings in the making. Each source, be it a channel, the store or another node, notes what it
+/* Stats reply in the making. Each source, be it a channel, the store or another node, notes what it
  * knows in rows of its own, and the rows of one channel or group are added up at the end. */
 #ifndef BSK_BUS_PROTOCOL_STATS_REPLY_H
 #define BSK_BUS_PROTOCOL_STATS_REPLY_H
@@ -10,33 +10,34 @@
 #include <busker/ask.h>
 
 typedef Busker__V1__Survey bsk_survey_mail;
-typedef Busker__V1__Findings bsk_findings_mail;
+typedef Busker__V1__Findings bsk_stats_reply_mail;
 BSK_EXTERN_MESSAGE(bsk_survey_mail);
-BSK_EXTERN_MESSAGE(bsk_findings_mail);
+BSK_EXTERN_MESSAGE(bsk_stats_reply_mail);
 
-/* An ask to a local channel or steward, answered with the Findings that it holds in memory. */
+/* An ask to a local channel or metrics actor, answered with the Findings that it holds in memory.
+ */
 typedef struct {
-    bsk_survey_mail *wanted; /* boxed */
-} bsk_census;
-BSK_EXTERN_MESSAGE(bsk_census);
+    bsk_survey_mail *wanted; /* shared */
+} bsk_stats_query;
+BSK_EXTERN_MESSAGE(bsk_stats_query);
 
-typedef Busker__V1__ChannelFacts bsk_channel_facts;
-typedef Busker__V1__GroupFacts bsk_group_facts;
-typedef Busker__V1__ClientFacts bsk_client_facts;
-typedef Busker__V1__NodeFacts bsk_node_facts;
-typedef Busker__V1__ActorFacts bsk_actor_facts;
-typedef Busker__V1__AppFacts bsk_app_facts;
+typedef Busker__V1__ChannelFacts bsk_channel_stats_row;
+typedef Busker__V1__GroupFacts bsk_group_stats_row;
+typedef Busker__V1__ClientFacts bsk_client_stats_row;
+typedef Busker__V1__NodeFacts bsk_node_stats_row;
+typedef Busker__V1__ActorFacts bsk_actor_stats_row;
+typedef Busker__V1__AppFacts bsk_app_stats_row;
 
 enum { BSK_CHANNELS_PER_PAGE = 2000 };
 
 /* In the order of the lists of Findings. */
 typedef enum {
-    BSK_CHANNEL_FACTS,
-    BSK_GROUP_FACTS,
-    BSK_CLIENT_FACTS,
-    BSK_NODE_FACTS,
-    BSK_ACTOR_FACTS,
-    BSK_APP_FACTS,
+    BSK_CHANNEL_STATS_ROW,
+    BSK_GROUP_STATS_ROW,
+    BSK_CLIENT_STATS_ROW,
+    BSK_NODE_STATS_ROW,
+    BSK_ACTOR_STATS_ROW,
+    BSK_APP_STATS_ROW,
     BSK_FACT_KINDS,
 } bsk_fact_kind;
 
@@ -44,35 +45,35 @@ typedef struct {
     const bsk_survey_mail *wanted;
     bsk_arena arena;
     bsk_buffer rows[BSK_FACT_KINDS]; /* of pointers */
-    bsk_buffer adopted;              /* boxed Findings that rows point into */
+    bsk_buffer adopted;              /* shared Findings that rows point into */
     bsk_bytes last;                  /* where the page ends; empty while no source has more */
     Busker__V1__StoreFacts *store;
     bool incomplete; /* something found no memory */
     union {
-        bsk_channel_facts channel;
-        bsk_group_facts group;
-        bsk_client_facts client;
-        bsk_node_facts node;
-        bsk_actor_facts actor;
-        bsk_app_facts app;
+        bsk_channel_stats_row channel;
+        bsk_group_stats_row group;
+        bsk_client_stats_row client;
+        bsk_node_stats_row node;
+        bsk_actor_stats_row actor;
+        bsk_app_stats_row app;
     } unwanted;
-} bsk_findings;
+} bsk_stats_reply;
 
-void bsk_findings_init(bsk_findings *found, const bsk_allocator *mem,
-                       const bsk_survey_mail *wanted);
+void bsk_stats_reply_init(bsk_stats_reply *found, const bsk_allocator *mem,
+                          const bsk_survey_mail *wanted);
 
-/* Answers the ask in hand, with the findings unless there is a failure, and frees them. */
-void bsk_findings_answer(bsk_ctx *ctx, bsk_findings *found, bsk_err err);
+/* Answers the ask in hand, with the stats reply unless there is a failure, and frees them. */
+void bsk_stats_reply_answer(bsk_ctx *ctx, bsk_stats_reply *found, bsk_err err);
 
 /* The same in two steps, for whoever answers from a later handler. */
-void bsk_findings_send(bsk_ctx *ctx, bsk_caller caller, bsk_findings *found, bsk_err err);
-void bsk_findings_free(bsk_findings *found);
+void bsk_stats_reply_send(bsk_ctx *ctx, bsk_caller caller, bsk_stats_reply *found, bsk_err err);
+void bsk_stats_reply_free(bsk_stats_reply *found);
 
-bool bsk_findings_want(const bsk_findings *found, bsk_bytes address);
+bool bsk_stats_reply_want(const bsk_stats_reply *found, bsk_bytes address);
 
 /* For a source that has more than it tells: the page ends at this address, or earlier. An empty one
  * changes nothing. */
-void bsk_findings_end_at(bsk_findings *found, bsk_bytes address);
+void bsk_stats_reply_end_at(bsk_stats_reply *found, bsk_bytes address);
 
 /* Visits the nodes, whose keys are addresses, that the survey's page covers. Returns the last
  * address if more follow. */
@@ -80,22 +81,22 @@ bsk_bytes bsk_walk_page(const bsk_treap *by_address, const bsk_survey_mail *surv
                         void (*visit)(void *user, const bsk_treap_node *node), void *user);
 
 /* Once every source has been heard: leaves out the channels of which only old counts remain. */
-void bsk_findings_omit_idle(bsk_findings *found);
+void bsk_stats_reply_omit_idle(bsk_stats_reply *found);
 
 /* Each gives a blank row to fill in, and never NULL: one that is not wanted is simply not kept. */
-void *bsk_note(bsk_findings *found, bsk_fact_kind kind);
-bsk_channel_facts *bsk_note_channel(bsk_findings *found, bsk_bytes address);
-bsk_group_facts *bsk_note_group(bsk_findings *found, bsk_bytes address, bsk_bytes name);
-bsk_client_facts *bsk_note_client(bsk_findings *found, bsk_bytes address);
+void *bsk_note(bsk_stats_reply *found, bsk_fact_kind kind);
+bsk_channel_stats_row *bsk_note_channel(bsk_stats_reply *found, bsk_bytes address);
+bsk_group_stats_row *bsk_note_group(bsk_stats_reply *found, bsk_bytes address, bsk_bytes name);
+bsk_client_stats_row *bsk_note_client(bsk_stats_reply *found, bsk_bytes address);
 
 /* A copy that lasts as long as the rows. */
-ProtobufCBinaryData bsk_findings_keep(bsk_findings *found, bsk_bytes bytes);
+ProtobufCBinaryData bsk_stats_reply_keep(bsk_stats_reply *found, bsk_bytes bytes);
 
-/* Takes over another's boxed findings. */
-void bsk_findings_adopt(bsk_findings *found, bsk_findings_mail *boxed);
+/* Takes over another's shared stats reply. */
+void bsk_stats_reply_adopt(bsk_stats_reply *found, bsk_stats_reply_mail *shared);
 
-static inline void **bsk_findings_rows(const bsk_findings *found, bsk_fact_kind kind,
-                                       size_t *count) {
+static inline void **bsk_stats_reply_rows(const bsk_stats_reply *found, bsk_fact_kind kind,
+                                          size_t *count) {
     *count = found->rows[kind].size / sizeof(void *);
     return (void *)found->rows[kind].data;
 }

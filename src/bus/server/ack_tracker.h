@@ -1,5 +1,6 @@
 /* Sharing work among consumers, and knowing who holds what until it is settled. A queue's
- * ledger is fed by its producers, and a group's from the log. The feed hears how each span ends.
+ * ack tracker is fed by its producers, and a group's from the log. The feed hears how each span
+ * ends.
  *
  * A deadline runs from when the consumer reports having handed the message to its application.
  * Messages still waiting in its buffer keep theirs open for as long as it makes progress. */
@@ -9,30 +10,30 @@
 #include "bus/server/span.h"
 
 typedef enum {
-    BSK_FATE_ACKED,
-    BSK_FATE_FAILED,
-    BSK_FATE_ABANDONED, /* its consumer left or overran, and may have worked on it */
-    BSK_FATE_RETURNED,  /* untouched; these come newest first, to be put back in front */
-} bsk_fate_kind;
+    BSK_DISPOSITION_ACKED,
+    BSK_DISPOSITION_FAILED,
+    BSK_DISPOSITION_ABANDONED, /* its consumer left or overran, and may have worked on it */
+    BSK_DISPOSITION_RETURNED,  /* untouched; these come newest first, to be put back in front */
+} bsk_disposition_kind;
 
 typedef struct {
-    bsk_fate_kind kind;
+    bsk_disposition_kind kind;
     bsk_bytes data;   /* the reply or the reason */
     int64_t delay_ms; /* before a retry, if the consumer named one */
     bool final;       /* it wants no retry */
     bool in_company;  /* it was abandoned among others, so it may not be the one to blame */
-} bsk_fate;
+} bsk_disposition;
 
-typedef struct bsk_ledger bsk_ledger;
+typedef struct bsk_ack_tracker bsk_ack_tracker;
 
 typedef struct {
     /* The next span to hand out, or NULL. */
-    bsk_span *(*next)(bsk_ledger *ledger, bsk_portion portion);
+    bsk_span *(*next)(bsk_ack_tracker *tracker, bsk_portion portion);
     /* Takes the span back. An abandoned one has had its attempt counted. */
-    void (*ended)(bsk_ledger *ledger, bsk_span *span, bsk_fate fate);
+    void (*ended)(bsk_ack_tracker *tracker, bsk_span *span, bsk_disposition disposition);
 } bsk_feed;
 
-struct bsk_ledger {
+struct bsk_ack_tracker {
     const bsk_feed *feed;
     bsk_channel *channel;
     bsk_list holders, hungry;
@@ -44,7 +45,7 @@ struct bsk_ledger {
 
 typedef struct {
     bsk_subscriber base;
-    bsk_ledger *ledger;
+    bsk_ack_tracker *tracker;
     bsk_item item, hungry;
     uint32_t hold;
     int64_t deadline_ms, progress_ms;
@@ -56,17 +57,18 @@ typedef struct {
     uint64_t settled; /* tags that it has settled, some perhaps too late */
     uint64_t taken;
     bsk_span *suspect; /* the one that it may hold at a time */
-} bsk_holder;
+} bsk_tracked_consumer;
 
-void bsk_ledger_join(bsk_ledger *ledger, bsk_holder *holder, const bsk_open_mail *open);
-void bsk_ledger_leave(bsk_holder *holder, const bsk_close_mail *farewell);
-void bsk_ledger_settle(bsk_holder *holder, const bsk_settle_mail *settle);
-void bsk_ledger_judge(bsk_holder *holder, const bsk_verdict_mail *verdict);
+void bsk_ack_tracker_join(bsk_ack_tracker *tracker, bsk_tracked_consumer *holder,
+                          const bsk_open_mail *open);
+void bsk_ack_tracker_leave(bsk_tracked_consumer *holder, const bsk_close_mail *farewell);
+void bsk_ack_tracker_settle(bsk_tracked_consumer *holder, const bsk_settle_mail *settle);
+void bsk_ack_tracker_apply_verdict(bsk_tracked_consumer *holder, const bsk_verdict_mail *verdict);
 
 /* Hands out all that consumers have room for. `backlog` is how much the feed has, for sharing. */
-void bsk_ledger_deal(bsk_ledger *ledger, uint64_t backlog);
+void bsk_ack_tracker_dispatch(bsk_ack_tracker *tracker, uint64_t backlog);
 
 /* Takes back what is overdue, and asks to be woken for the rest. */
-void bsk_ledger_enforce_deadlines(bsk_ledger *ledger);
+void bsk_ack_tracker_enforce_deadlines(bsk_ack_tracker *tracker);
 
 #endif

@@ -16,9 +16,10 @@ void *bsk_channel_alloc(bsk_channel *channel, size_t size) {
 }
 
 void bsk_channel_forget_counts(bsk_channel *channel) {
-    bsk_tally *tally = bsk_tally_find(&channel->tallies, channel->mem, channel->address);
-    if (tally) tally->removed = true;
-    bsk_tallies_hand_in(&channel->tallies, channel->ctx, channel->config.steward);
+    bsk_counter_delta *counter_delta =
+        bsk_counter_delta_find(&channel->counter_deltas, channel->mem, channel->address);
+    if (counter_delta) counter_delta->removed = true;
+    bsk_counter_deltas_flush(&channel->counter_deltas, channel->ctx, channel->config.metrics);
 }
 
 static void close_session(bsk_channel *channel, bsk_session *session,
@@ -55,15 +56,15 @@ static bsk_err finish(bsk_ctx *ctx, bsk_channel *channel) {
     }
     bool idle = !busy && !channel->draining && !channel->sessions.count;
     size_t kept = idle && channel->ops->stay_loaded ? channel->ops->stay_loaded(channel) : 0;
-    int64_t tally_ms =
-        bsk_tallies_tend(&channel->tallies, ctx, channel->config.steward, channel->now_ms);
-    bsk_channel_ok(channel,
-                   bsk_alarm_set(ctx, &channel->alarm, BSK_MIN(channel->wake_ms, tally_ms)));
+    int64_t counter_delta_ms = bsk_counter_deltas_tick(&channel->counter_deltas, ctx,
+                                                       channel->config.metrics, channel->now_ms);
+    bsk_channel_ok(
+        channel, bsk_alarm_set(ctx, &channel->alarm, BSK_MIN(channel->wake_ms, counter_delta_ms)));
     if (channel->err || busy) return channel->err;
     if (channel->draining) return bsk_stop(ctx, bsk_self(ctx));
     if (channel->sessions.count) return BSK_OK;
     /* Now, since once it is finishing a survey passes it over. */
-    bsk_tallies_hand_in(&channel->tallies, ctx, channel->config.steward);
+    bsk_counter_deltas_flush(&channel->counter_deltas, ctx, channel->config.metrics);
     return bsk_retire_when_needed(ctx, kept);
 }
 
@@ -93,7 +94,7 @@ static bsk_err make_channel(bsk_ctx *ctx, bsk_channel_state *state, bsk_bytes ad
     if (err) bsk_free(mem, channel);
     else state->channel = channel;
     if (!err &&
-        bsk_report_presence(ctx, state->config.steward, channel->address, true) == BSK_ENOMEM)
+        bsk_report_presence(ctx, state->config.metrics, channel->address, true) == BSK_ENOMEM)
         bsk_channel_ok(channel, BSK_ENOMEM);
     bool movable = state->config.cluster && parsed.kind != BSK_TOPIC;
     if (!err && movable) bsk_channel_ok(channel, bsk_cluster_listen(ctx, state->config.cluster));
@@ -214,7 +215,7 @@ static bsk_err on_publish(bsk_ctx *ctx, bsk_channel_state *state, const bsk_publ
     if (from->session.client.node != ctx->self.node)
         memcpy(publish->slice.batch->sender, from->session.sender, sizeof from->session.sender);
     from->received += bsk_wants_receipt(publish);
-    if (bsk_wants_receipt(publish)) bsk_publisher_has_news(channel, from);
+    if (bsk_wants_receipt(publish)) bsk_publisher_progress_due(channel, from);
     if (flaw)
         bsk_publisher_conclude(channel, from, publish->first, publish->slice, BSK_FAILURE(flaw));
     else channel->ops->publish(channel, from, publish);
@@ -226,7 +227,7 @@ static bsk_err on_poll(bsk_ctx *ctx, bsk_channel_state *state, const bsk_poll_ma
     bsk_publisher *from = sender_if(channel, false);
     if (!from) return BSK_OK;
     from->polled = poll->serial;
-    bsk_publisher_has_news(channel, from);
+    bsk_publisher_progress_due(channel, from);
     return finish(ctx, channel);
 }
 
@@ -271,8 +272,8 @@ static bsk_err on_final_drain(bsk_ctx *ctx, bsk_channel_state *state, const bsk_
 }
 
 /* One that nobody is to take over, as the last node drains, lets its work finish. */
-static bsk_err on_roster(bsk_ctx *ctx, bsk_channel_state *state,
-                         const bsk_roster_changed *changed) {
+static bsk_err on_member_list(bsk_ctx *ctx, bsk_channel_state *state,
+                              const bsk_member_list_changed *changed) {
     bsk_channel *channel = begin(ctx, state);
     if (!bsk_cluster_in_touch(state->config.cluster)) return bsk_stop(ctx, bsk_self(ctx));
     bsk_pid owner = bsk_channel_owner(state->config.cluster, bsk_buf_bytes(channel->address));
@@ -280,17 +281,19 @@ static bsk_err on_roster(bsk_ctx *ctx, bsk_channel_state *state,
         channel->leave_ms = BSK_OR(channel->leave_ms, channel->now_ms + HAND_OVER_MS);
         return on_drain(ctx, state, NULL);
     }
-    if (channel->ops->receive) channel->ops->receive(channel, BSK_MSG(bsk_roster_changed, changed));
+    if (channel->ops->receive)
+        channel->ops->receive(channel, BSK_MSG(bsk_member_list_changed, changed));
     return finish(ctx, channel);
 }
 
-static bsk_err on_census(bsk_ctx *ctx, bsk_channel_state *state, const bsk_census *census) {
+static bsk_err on_stats_query(bsk_ctx *ctx, bsk_channel_state *state,
+                              const bsk_stats_query *stats_query) {
     bsk_channel *channel = begin(ctx, state);
-    bsk_findings found;
-    bsk_findings_init(&found, &ctx->rt->mem, census->wanted);
-    if (channel) bsk_tallies_hand_in(&channel->tallies, ctx, channel->config.steward);
-    if (channel && census->wanted->channels) channel->ops->census(channel, &found);
-    bsk_findings_answer(ctx, &found, BSK_OK);
+    bsk_stats_reply found;
+    bsk_stats_reply_init(&found, &ctx->rt->mem, stats_query->wanted);
+    if (channel) bsk_counter_deltas_flush(&channel->counter_deltas, ctx, channel->config.metrics);
+    if (channel && stats_query->wanted->channels) channel->ops->stats_query(channel, &found);
+    bsk_stats_reply_answer(ctx, &found, BSK_OK);
     return BSK_OK;
 }
 
@@ -311,8 +314,8 @@ static bsk_err on_stopping(bsk_ctx *ctx, bsk_channel_state *state, const bsk_sto
     BSK_FOR_EACH (bsk_session, session, &channel->sessions.entries, entry.order)
         close_session(channel, session, NULL);
     if (channel->ops->stop) channel->ops->stop(channel);
-    bsk_report_presence(ctx, channel->config.steward, channel->address, false);
-    bsk_tallies_hand_in(&channel->tallies, ctx, channel->config.steward);
+    bsk_report_presence(ctx, channel->config.metrics, channel->address, false);
+    bsk_counter_deltas_flush(&channel->counter_deltas, ctx, channel->config.metrics);
     return BSK_OK;
 }
 
@@ -329,6 +332,6 @@ BSK_ACTOR(bsk_channel_actor, bsk_channel_state, (bsk_publish_mail, on_publish),
           (bsk_settle_mail, on_settle), (bsk_verdict_mail, on_verdict), (bsk_poll_mail, on_poll),
           (bsk_open_mail, on_open), (bsk_close_mail, on_close), (bsk_down, on_down),
           (bsk_alarm_rang, on_alarm), (bsk_drain, on_drain), (bsk_final_drain, on_final_drain),
-          (bsk_stopping, on_stopping), (bsk_roster_changed, on_roster), (bsk_census, on_census),
-          (bsk_log_grew, NULL), (bsk_change_mail, NULL), (bsk_clerk_report, NULL),
-          (bsk_any, on_other));
+          (bsk_stopping, on_stopping), (bsk_member_list_changed, on_member_list),
+          (bsk_stats_query, on_stats_query), (bsk_log_grew, NULL), (bsk_change_mail, NULL),
+          (bsk_log_reader_report, NULL), (bsk_any, on_other));

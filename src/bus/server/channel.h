@@ -23,7 +23,7 @@ typedef struct {
     size_t max_payload, max_window;
     bsk_store *store; /* NULL if there are no streams */
     bsk_cluster *cluster;
-    bsk_pid writer, steward;
+    bsk_pid writer, metrics;
 
     uint64_t max_handles;
     size_t remembered_producers, max_unsettled;
@@ -77,7 +77,7 @@ typedef struct {
     /* At the end of each handler. Returns whether any work is under way that a drain awaits. */
     bool (*advance)(bsk_channel *channel);
     /* Notes what it holds in memory, each session included. */
-    void (*census)(bsk_channel *channel, bsk_findings *found);
+    void (*stats_query)(bsk_channel *channel, bsk_stats_reply *found);
     /* The rest are optional. For a kind with no `apply`, an operator's order. */
     bsk_err (*obey)(bsk_channel *channel, const bsk_open_mail *open, bsk_opened_mail *answer);
     /* When it has no clients and no work. Returns the memory that it holds if it is to stay loaded
@@ -104,7 +104,7 @@ struct bsk_channel {
     int64_t leave_ms; /* if not 0, it is moving to another node, and ends by then */
     bsk_table sessions;
     bsk_list news;
-    bsk_tallies tallies;
+    bsk_counter_deltas counter_deltas;
     bsk_alarm alarm;
     int64_t wake_ms;
 };
@@ -132,7 +132,7 @@ static inline void bsk_channel_wake_by(bsk_channel *channel, int64_t at_ms) {
 
 static inline void bsk_channel_count(bsk_channel *channel, bsk_buf *address, bsk_counter counter,
                                      uint64_t count) {
-    bsk_tally_add(&channel->tallies, channel->mem, address, counter, count);
+    bsk_counter_delta_add(&channel->counter_deltas, channel->mem, address, counter, count);
 }
 
 static inline void bsk_channel_count_published(bsk_channel *channel, bsk_buf *address,
@@ -168,10 +168,10 @@ void bsk_session_send(bsk_channel *channel, bsk_session *to, bsk_msg msg);
 bsk_err bsk_watch_client(bsk_ctx *ctx, bsk_pid client, const bsk_open_mail *open, uint64_t most);
 
 /* Counts it among the channel's producers or consumers, and gives its own row. */
-bsk_client_facts *bsk_note_session(bsk_findings *found, const bsk_buf *address,
-                                   const bsk_session *session);
+bsk_client_stats_row *bsk_note_session(bsk_stats_reply *found, const bsk_buf *address,
+                                       const bsk_session *session);
 
-void bsk_publisher_has_news(bsk_channel *channel, bsk_publisher *publisher);
+void bsk_publisher_progress_due(bsk_channel *channel, bsk_publisher *publisher);
 void bsk_publishers_report(bsk_channel *channel);
 
 /* How a slice of a publisher's messages ended. */

@@ -13,17 +13,17 @@ static bsk_err share_address(void *copy) {
 static void drop_address(void *message) {
     bsk_buf_unref(*(bsk_buf **)message);
 }
-BSK_MESSAGE(bsk_tally, .clone = share_address, .drop = drop_address);
+BSK_MESSAGE(bsk_counter_delta, .clone = share_address, .drop = drop_address);
 BSK_MESSAGE(bsk_presence, .clone = share_address, .drop = drop_address);
 
-bsk_err bsk_report_presence(bsk_ctx *ctx, bsk_pid steward, bsk_buf *address, bool loaded) {
+bsk_err bsk_report_presence(bsk_ctx *ctx, bsk_pid metrics, bsk_buf *address, bool loaded) {
     bsk_presence presence = {address, loaded};
-    return bsk_send_exempt(ctx, bsk_self(ctx), steward, BSK_MSG(bsk_presence, &presence));
+    return bsk_send_exempt(ctx, bsk_self(ctx), metrics, BSK_MSG(bsk_presence, &presence));
 }
 
 typedef struct {
     bsk_entry entry;
-    bsk_tally tally;
+    bsk_counter_delta counter_delta;
 } kept;
 
 const char *bsk_counter_name(bsk_counter counter) {
@@ -33,29 +33,32 @@ const char *bsk_counter_name(bsk_counter counter) {
     return (unsigned)counter < BSK_COUNTS ? names[counter] : "unknown";
 }
 
-bsk_tally *bsk_tally_find(bsk_tallies *tallies, const bsk_allocator *mem, bsk_buf *address) {
-    kept *found = BSK_TABLE_FIND(&tallies->table, bsk_buf_bytes(address), kept);
+bsk_counter_delta *bsk_counter_delta_find(bsk_counter_deltas *counter_deltas,
+                                          const bsk_allocator *mem, bsk_buf *address) {
+    kept *found = BSK_TABLE_FIND(&counter_deltas->table, bsk_buf_bytes(address), kept);
     if (!found && (found = bsk_zalloc(mem, sizeof *found))) {
-        found->tally.address = bsk_buf_ref(address);
-        bsk_table_add(&tallies->table, mem, &found->entry, bsk_buf_bytes(address));
+        found->counter_delta.address = bsk_buf_ref(address);
+        bsk_table_add(&counter_deltas->table, mem, &found->entry, bsk_buf_bytes(address));
     }
-    return tallies->latest = found ? &found->tally : NULL;
+    return counter_deltas->latest = found ? &found->counter_delta : NULL;
 }
 
-void bsk_tallies_hand_in(bsk_tallies *tallies, bsk_ctx *ctx, bsk_pid steward) {
-    BSK_FOR_EACH (kept, each, &tallies->table.entries, entry.order) {
-        bsk_send_exempt(ctx, bsk_self(ctx), steward, BSK_MSG(bsk_tally, &each->tally));
-        bsk_table_remove(&tallies->table, &ctx->rt->mem, &each->entry);
-        drop_address(&each->tally);
+void bsk_counter_deltas_flush(bsk_counter_deltas *counter_deltas, bsk_ctx *ctx, bsk_pid metrics) {
+    BSK_FOR_EACH (kept, each, &counter_deltas->table.entries, entry.order) {
+        bsk_send_exempt(ctx, bsk_self(ctx), metrics,
+                        BSK_MSG(bsk_counter_delta, &each->counter_delta));
+        bsk_table_remove(&counter_deltas->table, &ctx->rt->mem, &each->entry);
+        drop_address(&each->counter_delta);
         bsk_free(&ctx->rt->mem, each);
     }
-    *tallies = (bsk_tallies){0};
+    *counter_deltas = (bsk_counter_deltas){0};
 }
 
-int64_t bsk_tallies_tend(bsk_tallies *tallies, bsk_ctx *ctx, bsk_pid steward, int64_t now_ms) {
-    if (!tallies->table.count) return BSK_NEVER;
-    if (!tallies->due_ms) tallies->due_ms = now_ms + HAND_IN_MS;
-    if (now_ms < tallies->due_ms) return tallies->due_ms;
-    bsk_tallies_hand_in(tallies, ctx, steward);
+int64_t bsk_counter_deltas_tick(bsk_counter_deltas *counter_deltas, bsk_ctx *ctx, bsk_pid metrics,
+                                int64_t now_ms) {
+    if (!counter_deltas->table.count) return BSK_NEVER;
+    if (!counter_deltas->due_ms) counter_deltas->due_ms = now_ms + HAND_IN_MS;
+    if (now_ms < counter_deltas->due_ms) return counter_deltas->due_ms;
+    bsk_counter_deltas_flush(counter_deltas, ctx, metrics);
     return BSK_NEVER;
 }

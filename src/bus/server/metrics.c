@@ -9,7 +9,7 @@ enum { RATE_WINDOW_MS = 5000, DEFAULT_METERS = 10000, RECENT_MS = 120000 };
 
 /* Each waits on a thread. Surveys that other nodes forward have their own quota, so two nodes that
  * survey each other cannot deadlock. */
-enum { MOST_SURVEYORS = 3 };
+enum { MOST_STATS_COLLECTORS = 3 };
 
 #define TOPICS "topic:"
 
@@ -39,10 +39,10 @@ typedef struct {
     bsk_pid topics;  /* the one channel that has them all */
     bsk_list meters; /* least recently used first */
     uint32_t meter_count, most_meters;
-    bsk_pid surveyors[2][MOST_SURVEYORS];
-} steward;
+    bsk_pid stats_collectors[2][MOST_STATS_COLLECTORS];
+} metrics;
 
-static listed *find_or_list(steward *self, bsk_buf *address) {
+static listed *find_or_list(metrics *self, bsk_buf *address) {
     listed *found = (listed *)bsk_treap_find(&self->addresses, bsk_buf_bytes(address));
     if (found || !(found = bsk_zalloc(&self->bus.rt->mem, sizeof *found))) return found;
     found->address = bsk_buf_ref(address);
@@ -50,14 +50,14 @@ static listed *find_or_list(steward *self, bsk_buf *address) {
     return found;
 }
 
-static void unlist_if_unused(steward *self, listed *entry) {
+static void unlist_if_unused(metrics *self, listed *entry) {
     if (entry->counts || entry->channel.node) return;
     bsk_treap_remove(&self->addresses, &entry->node);
     bsk_buf_unref(entry->address);
     bsk_free(&self->bus.rt->mem, entry);
 }
 
-static void forget_counts(steward *self, listed *entry) {
+static void forget_counts(metrics *self, listed *entry) {
     if (entry->counts) {
         bsk_list_remove(&self->meters, &entry->counts->by_use);
         self->meter_count--;
@@ -67,18 +67,18 @@ static void forget_counts(steward *self, listed *entry) {
     unlist_if_unused(self, entry);
 }
 
-static void drop_steward(void *state) {
-    steward *self = state;
+static void drop_metrics(void *state) {
+    metrics *self = state;
     for (listed *entry; (entry = (listed *)self->addresses.root); forget_counts(self, entry))
         entry->channel = BSK_NO_PID;
 }
-static BSK_MESSAGE(steward, .drop = drop_steward);
+static BSK_MESSAGE(metrics, .drop = drop_metrics);
 
 static bool is_topic(bsk_bytes address) {
     return address.size >= strlen(TOPICS) && memcmp(address.data, TOPICS, strlen(TOPICS)) == 0;
 }
 
-static bsk_err on_presence(bsk_ctx *ctx, steward *self, const bsk_presence *presence) {
+static bsk_err on_presence(bsk_ctx *ctx, metrics *self, const bsk_presence *presence) {
     bsk_bytes address = bsk_buf_bytes(presence->address);
     bsk_pid channel = presence->loaded ? bsk_sender(ctx) : BSK_NO_PID;
     if (is_topic(address)) {
@@ -105,16 +105,16 @@ static void wind_on(meter *m, int64_t now_ms) {
     m->window = window;
 }
 
-static void add(meter *m, const bsk_tally *tally, int64_t now_ms) {
+static void add(meter *m, const bsk_counter_delta *counter_delta, int64_t now_ms) {
     wind_on(m, now_ms);
     m->used_ms = now_ms;
     for (int i = 0; i < BSK_COUNTS; i++) {
-        m->totals[i] += tally->counts[i];
-        m->recent[i] += tally->counts[i];
+        m->totals[i] += counter_delta->counts[i];
+        m->recent[i] += counter_delta->counts[i];
     }
 }
 
-static meter *use_meter(steward *self, listed *entry) {
+static meter *use_meter(metrics *self, listed *entry) {
     if (entry->counts) {
         bsk_list_remove(&self->meters, &entry->counts->by_use);
     } else {
@@ -128,28 +128,29 @@ static meter *use_meter(steward *self, listed *entry) {
     return entry->counts;
 }
 
-static bsk_err on_tally(bsk_ctx *ctx, steward *self, const bsk_tally *tally) {
-    add(&self->whole, tally, bsk_now_ms(ctx));
-    listed *entry = find_or_list(self, tally->address);
-    meter *own = entry && !tally->removed ? use_meter(self, entry) : NULL;
-    if (own) add(own, tally, bsk_now_ms(ctx));
+static bsk_err on_counter_delta(bsk_ctx *ctx, metrics *self,
+                                const bsk_counter_delta *counter_delta) {
+    add(&self->whole, counter_delta, bsk_now_ms(ctx));
+    listed *entry = find_or_list(self, counter_delta->address);
+    meter *own = entry && !counter_delta->removed ? use_meter(self, entry) : NULL;
+    if (own) add(own, counter_delta, bsk_now_ms(ctx));
     else if (entry) forget_counts(self, entry);
     return BSK_OK;
 }
 
 /* The earlier window counts for as much of it as lies within one window of now. */
-static double *rates_of(bsk_findings *found, meter *m, int64_t now_ms, size_t *count) {
+static double *rates_of(bsk_stats_reply *found, meter *m, int64_t now_ms, size_t *count) {
     wind_on(m, now_ms);
     double rates[BSK_COUNTS], share = 1 - (double)(now_ms % RATE_WINDOW_MS) / RATE_WINDOW_MS;
     for (int i = 0; i < BSK_COUNTS; i++)
         rates[i] = ((double)m->recent[i] + share * (double)m->earlier[i]) * 1000 / RATE_WINDOW_MS;
-    ProtobufCBinaryData copy = bsk_findings_keep(found, (bsk_bytes){rates, sizeof rates});
+    ProtobufCBinaryData copy = bsk_stats_reply_keep(found, (bsk_bytes){rates, sizeof rates});
     *count = copy.len / sizeof *rates;
     return (void *)copy.data;
 }
 
 typedef struct {
-    bsk_findings found;
+    bsk_stats_reply found;
     int64_t now_ms;
 } counting;
 
@@ -157,18 +158,18 @@ static void note_counts(void *user, const bsk_treap_node *node) {
     const listed *entry = (const listed *)node;
     counting *into = user;
     if (!entry->counts) return;
-    bsk_channel_facts *channel = bsk_note_channel(&into->found, entry->node.key);
+    bsk_channel_stats_row *channel = bsk_note_channel(&into->found, entry->node.key);
     channel->n_totals = BSK_COUNTS;
     channel->totals = entry->counts->totals;
     channel->rates = rates_of(&into->found, entry->counts, into->now_ms, &channel->n_rates);
     channel->recent = into->now_ms - entry->counts->used_ms < RECENT_MS;
 }
 
-static void answer_with_counts(bsk_ctx *ctx, steward *self, const bsk_survey_mail *survey) {
+static void answer_with_counts(bsk_ctx *ctx, metrics *self, const bsk_survey_mail *survey) {
     counting counts = {.now_ms = bsk_now_ms(ctx)};
-    bsk_findings *found = &counts.found;
-    bsk_findings_init(found, &ctx->rt->mem, survey);
-    bsk_node_facts *node = bsk_note(found, BSK_NODE_FACTS);
+    bsk_stats_reply *found = &counts.found;
+    bsk_stats_reply_init(found, &ctx->rt->mem, survey);
+    bsk_node_stats_row *node = bsk_note(found, BSK_NODE_STATS_ROW);
     node->node = ctx->self.node;
     node->asked = !survey->routed;
     node->dead_letters = atomic_load(&ctx->rt->dead_letters);
@@ -179,9 +180,10 @@ static void answer_with_counts(bsk_ctx *ctx, steward *self, const bsk_survey_mai
         if (self->bus.cluster && !bsk_cluster_in_touch(self->bus.cluster))
             node->error = bsk_to_proto(bsk_text("it is cut off from its database"));
     } else if (survey->channels) {
-        bsk_findings_end_at(found, bsk_walk_page(&self->addresses, survey, note_counts, &counts));
+        bsk_stats_reply_end_at(found,
+                               bsk_walk_page(&self->addresses, survey, note_counts, &counts));
     }
-    bsk_findings_answer(ctx, found, BSK_OK);
+    bsk_stats_reply_answer(ctx, found, BSK_OK);
 }
 
 typedef struct {
@@ -201,64 +203,64 @@ static bool needs_topics(const bsk_survey_mail *survey, bsk_bytes last) {
     return !survey->after.len || !last.size || is_topic(last);
 }
 
-static bsk_err spawn_surveyor(bsk_ctx *ctx, steward *self, const bsk_survey_mail *survey,
-                              bsk_pid *out) {
+static bsk_err spawn_stats_collector(bsk_ctx *ctx, metrics *self, const bsk_survey_mail *survey,
+                                     bsk_pid *out) {
     pid_list list = {bsk_alloc(&ctx->rt->mem, (BSK_CHANNELS_PER_PAGE + 1) * sizeof(bsk_pid)), 0};
     if (!list.pids) return bsk_no_memory();
     bsk_bytes last = bsk_walk_page(&self->addresses, survey, add_channel, &list);
     if (self->topics.node && needs_topics(survey, last)) list.pids[list.count++] = self->topics;
     bsk_page_channels page = {{list.pids, list.count * sizeof(bsk_pid)}, last};
-    bsk_err err = bsk_surveyor_spawn(ctx, &self->bus, page, out);
+    bsk_err err = bsk_stats_collector_spawn(ctx, &self->bus, page, out);
     bsk_free(&ctx->rt->mem, list.pids);
     return err;
 }
 
-static bsk_err hire_surveyor(bsk_ctx *ctx, steward *self, const bsk_survey_mail *survey) {
-    bsk_pid *places = self->surveyors[survey->routed != 0];
-    for (bsk_pid *place = places; place < places + MOST_SURVEYORS; place++)
+static bsk_err hire_stats_collector(bsk_ctx *ctx, metrics *self, const bsk_survey_mail *survey) {
+    bsk_pid *places = self->stats_collectors[survey->routed != 0];
+    for (bsk_pid *place = places; place < places + MOST_STATS_COLLECTORS; place++)
         if (!place->node || !bsk_find_actor(ctx->rt, place->id))
-            return spawn_surveyor(ctx, self, survey, place);
+            return spawn_stats_collector(ctx, self, survey, place);
     return bsk_fail(BSK_ECLOSED, "too many surveys are under way");
 }
 
-static bsk_err on_survey(bsk_ctx *ctx, steward *self, const bsk_survey_mail *survey) {
-    bsk_err err = bsk_grant_check(ctx->letter->grant, BSK_RIGHT_ADMIN);
+static bsk_err on_survey(bsk_ctx *ctx, metrics *self, const bsk_survey_mail *survey) {
+    bsk_err err = bsk_grant_check(ctx->message->grant, BSK_RIGHT_ADMIN);
     if (!err && survey->counts_only) answer_with_counts(ctx, self, survey);
-    else if (!err) err = hire_surveyor(ctx, self, survey);
+    else if (!err) err = hire_stats_collector(ctx, self, survey);
     if (err) bsk_refuse(ctx, bsk_defer(ctx), err);
     return BSK_OK;
 }
 
-static bsk_err on_census(bsk_ctx *ctx, steward *self, const bsk_census *census) {
-    answer_with_counts(ctx, self, census->wanted);
+static bsk_err on_stats_query(bsk_ctx *ctx, metrics *self, const bsk_stats_query *stats_query) {
+    answer_with_counts(ctx, self, stats_query->wanted);
     return BSK_OK;
 }
 
-static bsk_err on_down(bsk_ctx *ctx, steward *self, const bsk_down *down) {
+static bsk_err on_down(bsk_ctx *ctx, metrics *self, const bsk_down *down) {
     (void)self, (void)down;
     return bsk_stop(ctx, bsk_self(ctx));
 }
 
-BSK_ACTOR(bsk_steward, steward, (bsk_tally, on_tally), (bsk_presence, on_presence),
-          (bsk_survey_mail, on_survey), (bsk_census, on_census), (bsk_down, on_down));
+BSK_ACTOR(bsk_metrics, metrics, (bsk_counter_delta, on_counter_delta), (bsk_presence, on_presence),
+          (bsk_survey_mail, on_survey), (bsk_stats_query, on_stats_query), (bsk_down, on_down));
 
-bsk_err bsk_steward_hold(const bsk_bus *bus, uint32_t counted_channels, bsk_actor **out) {
-    bsk_birth birth = {
+bsk_err bsk_metrics_hold(const bsk_bus *bus, uint32_t counted_channels, bsk_actor **out) {
+    bsk_spawn_args args = {
         .parent = bus->rt->system,
         .state = BSK_STATE(
-            bsk_steward,
-            &(steward){.bus = *bus, .most_meters = BSK_OR(counted_channels, DEFAULT_METERS)}),
+            bsk_metrics,
+            &(metrics){.bus = *bus, .most_meters = BSK_OR(counted_channels, DEFAULT_METERS)}),
         .options = BSK_OPTIONS(bsk_spawn_options, .mailbox = BSK_UNBOUNDED,
-                               .name = bus->served ? BSK_STEWARD_NAME : NULL,
+                               .name = bus->served ? BSK_METRICS_NAME : NULL,
                                .reach = bus->served ? BSK_REACH_GUESTS : BSK_REACH_NONE)};
-    return bsk_spawn_held(&bus->rt->outside, &birth, out);
+    return bsk_spawn_held(&bus->rt->outside, &args, out);
 }
 
-bsk_err bsk_steward_let_go(bsk_actor *held, const bsk_bus *bus) {
+bsk_err bsk_metrics_start(bsk_actor *held, const bsk_bus *bus) {
     bsk_ctx ctx = bsk_ctx_of(held);
-    ((steward *)held->state)->bus = *bus;
+    ((metrics *)held->state)->bus = *bus;
     bsk_err err = bus->pid.node ? bsk_watch(&ctx, bus->pid) : BSK_OK;
     if (err || !bus->pid.node) bsk_stop(bus->rt, ctx.self);
-    bsk_let_go(held);
+    bsk_start_held(held);
     return err;
 }

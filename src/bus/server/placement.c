@@ -29,7 +29,7 @@ static void turn_away(bsk_ctx *ctx, bsk_err code, const char *reason) {
 /* What a new node took before the others' subscribers had come would be lost to them. */
 static bool topic_passes_on(bsk_ctx *ctx, const bsk_bus_config *bus, const bsk_open_mail *open) {
     if (open->consume ? open->routed : bus->cluster->announced) return false;
-    if (open->consume) bsk_merger_open(ctx, bus);
+    if (open->consume) bsk_topic_fan_in_open(ctx, bus);
     else turn_away(ctx, BSK_ECLOSED, "this node is still joining its cluster");
     return true;
 }
@@ -42,15 +42,15 @@ bool bsk_open_passes_on(bsk_ctx *ctx, const bsk_bus_config *bus, const bsk_open_
     if (parsed.kind == BSK_TOPIC) return topic_passes_on(ctx, bus, open);
     bsk_pid owner = bsk_channel_owner(cluster, address);
     if (bsk_pid_equal(owner, bsk_parent(ctx))) return false;
-    if (!(ctx->letter->flags & BSK_MAIL_ASK)) return true;
-    if (owner.node && !open->routed) bsk_relay_open(ctx, bus, owner, open);
+    if (!(ctx->message->flags & BSK_MAIL_ASK)) return true;
+    if (owner.node && !open->routed) bsk_session_proxy_open(ctx, bus, owner, open);
     else if (owner.node) turn_away(ctx, BSK_ECLOSED, "the nodes disagree on its owner");
     else if (bsk_cluster_in_touch(cluster)) turn_away(ctx, BSK_ECLOSED, "it has no owner for now");
     else turn_away(ctx, BSK_EELSEWHERE, BSK_OUT_OF_TOUCH);
     return true;
 }
 
-void bsk_go_between_spawn(bsk_ctx *ctx, bsk_state state) {
+void bsk_session_actor_spawn(bsk_ctx *ctx, bsk_state state) {
     bsk_pid pid;
     bsk_err err = bsk_spawn_service(
         ctx->rt, state,

@@ -10,38 +10,40 @@ typedef struct {
     bsk_bus bus;
     bsk_ctx *ctx;
     bsk_timer retry;
-} rouser;
-static BSK_MESSAGE(rouser);
+} retention_loader;
+static BSK_MESSAGE(retention_loader);
 
 static bsk_err rouse_if_ours(void *user, bsk_bytes address) {
-    const rouser *self = user;
+    const retention_loader *self = user;
     bool ours = bsk_pid_equal(bsk_channel_owner(self->bus.cluster, address), self->bus.pid);
-    return ours ? bsk_stream_rouse(self->ctx, self->bus.pid, address) : BSK_OK;
+    return ours ? bsk_stream_load_for_retention(self->ctx, self->bus.pid, address) : BSK_OK;
 }
 
-static bsk_err on_roster(bsk_ctx *ctx, rouser *self, const bsk_roster_changed *changed) {
+static bsk_err on_member_list(bsk_ctx *ctx, retention_loader *self,
+                              const bsk_member_list_changed *changed) {
     self->ctx = ctx;
     bsk_cancel(ctx, self->retry);
     bsk_err err = bsk_streams_with_retention(self->bus.store, &ctx->rt->mem, rouse_if_ours, self);
-    return err ? bsk_after(ctx, RETRY_MS, BSK_MSG(bsk_roster_changed, changed), &self->retry)
+    return err ? bsk_after(ctx, RETRY_MS, BSK_MSG(bsk_member_list_changed, changed), &self->retry)
                : BSK_OK;
 }
 
-static bsk_err on_started(bsk_ctx *ctx, rouser *self, const bsk_started *started) {
+static bsk_err on_started(bsk_ctx *ctx, retention_loader *self, const bsk_started *started) {
     (void)started;
     bsk_err err = bsk_watch(ctx, self->bus.pid);
     return err ? err : bsk_cluster_listen(ctx, self->bus.cluster);
 }
 
-static bsk_err on_down(bsk_ctx *ctx, rouser *self, const bsk_down *down) {
+static bsk_err on_down(bsk_ctx *ctx, retention_loader *self, const bsk_down *down) {
     (void)self, (void)down;
     return bsk_stop(ctx, bsk_self(ctx));
 }
 
-BSK_ACTOR(bsk_rouser, rouser, (bsk_roster_changed, on_roster), (bsk_started, on_started),
-          (bsk_down, on_down));
+BSK_ACTOR(bsk_retention_loader, retention_loader, (bsk_member_list_changed, on_member_list),
+          (bsk_started, on_started), (bsk_down, on_down));
 
-bsk_err bsk_rouser_spawn(const bsk_bus *bus) {
+bsk_err bsk_retention_loader_spawn(const bsk_bus *bus) {
     return bsk_spawn_blocking(&bus->rt->outside, BSK_POOL_STORE_READS,
-                              BSK_STATE(bsk_rouser, &(rouser){.bus = *bus}), NULL);
+                              BSK_STATE(bsk_retention_loader, &(retention_loader){.bus = *bus}),
+                              NULL);
 }

@@ -50,7 +50,7 @@ static bsk_err check_open(const bsk_grant *grant, const bsk_open_mail *open) {
 }
 
 bsk_err bsk_admit_open(bsk_ctx *ctx, bsk_open_mail *open, bool clustered) {
-    const bsk_grant *grant = ctx->letter->grant;
+    const bsk_grant *grant = ctx->message->grant;
     if (!(open->routed && clustered))
         open->sender = bsk_to_proto(bsk_text(grant ? grant->name : NULL));
     bsk_bytes sender = bsk_from_proto(open->sender);
@@ -63,7 +63,7 @@ bsk_err bsk_check_declared(bsk_ctx *ctx, const char *declared, const bsk_open_ma
                            const bsk_parsed_address *address) {
     bool local = bsk_sender(ctx).node == ctx->self.node;
     bool rouses =
-        open->inspect && !(ctx->letter->flags & BSK_MAIL_ASK) && !ctx->letter->wire_name.size;
+        open->inspect && !(ctx->message->flags & BSK_MAIL_ASK) && !ctx->message->wire_name.size;
     if (address->pattern || open->order || rouses) return BSK_OK;
     if (bsk_is_reserved(address->name) && (open->consume || open->inspect || local)) return BSK_OK;
     for (bsk_bytes each = bsk_from_proto(open->address); each.size;

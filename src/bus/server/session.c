@@ -38,12 +38,12 @@ bsk_err bsk_watch_client(bsk_ctx *ctx, bsk_pid client, const bsk_open_mail *open
                     (uintmax_t)most);
 }
 
-bsk_client_facts *bsk_note_session(bsk_findings *found, const bsk_buf *address,
-                                   const bsk_session *session) {
-    bsk_channel_facts *channel = bsk_note_channel(found, bsk_buf_bytes(address));
+bsk_client_stats_row *bsk_note_session(bsk_stats_reply *found, const bsk_buf *address,
+                                       const bsk_session *session) {
+    bsk_channel_stats_row *channel = bsk_note_channel(found, bsk_buf_bytes(address));
     channel->consumers = session->consumes;
     channel->producers = !session->consumes;
-    bsk_client_facts *client = bsk_note_client(found, bsk_buf_bytes(address));
+    bsk_client_stats_row *client = bsk_note_client(found, bsk_buf_bytes(address));
     client->consumes = session->consumes;
     client->sender = bsk_to_proto(bsk_text(session->sender));
     client->node = session->client.node;
@@ -51,7 +51,7 @@ bsk_client_facts *bsk_note_session(bsk_findings *found, const bsk_buf *address,
     return client;
 }
 
-void bsk_publisher_has_news(bsk_channel *channel, bsk_publisher *publisher) {
+void bsk_publisher_progress_due(bsk_channel *channel, bsk_publisher *publisher) {
     if (!bsk_list_has(&channel->news, &publisher->news))
         bsk_list_append(&channel->news, &publisher->news);
 }
@@ -75,7 +75,7 @@ void bsk_publisher_conclude(bsk_channel *channel, bsk_publisher *publisher, uint
     if (ending.kind == BSK_ACKED && ending.data.size == 0) {
         bsk_range range = {first, first + slice.count};
         bsk_channel_ok(channel, bsk_ranges_add(&publisher->acked, channel->mem, range));
-        bsk_publisher_has_news(channel, publisher);
+        bsk_publisher_progress_due(channel, publisher);
         return;
     }
     if (ending.kind == BSK_FAILED && !ending.by_consumer)

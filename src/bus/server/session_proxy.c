@@ -77,14 +77,14 @@ static bsk_err on_mail(bsk_ctx *ctx, relay *self, const bsk_any *mail) {
 
 /* A former owner that is still a member ends the session itself, once the work in hand is done. One
  * that is not may be frozen, with its link still up. */
-static bsk_err on_roster(bsk_ctx *ctx, relay *self, const bsk_roster_changed *changed) {
+static bsk_err on_member_list(bsk_ctx *ctx, relay *self, const bsk_member_list_changed *changed) {
     (void)changed;
-    bsk_roster *roster = bsk_cluster_roster(self->cluster);
+    bsk_member_list *member_list = bsk_cluster_member_list(self->cluster);
     bool stays =
         self->client.ask
             ? bsk_pid_equal(bsk_channel_owner(self->cluster, bsk_text(self->address)), self->owner)
-            : bsk_roster_card(roster, self->owner.node) != NULL;
-    bsk_release(roster);
+            : bsk_member_list_member_record(member_list, self->owner.node) != NULL;
+    bsk_release(member_list);
     return stays ? BSK_OK : end(ctx);
 }
 
@@ -96,19 +96,19 @@ static bsk_err on_stopping(bsk_ctx *ctx, relay *self, const bsk_stopping *stoppi
     return BSK_OK;
 }
 
-BSK_ACTOR(bsk_relay, relay, (bsk_publish_mail, NULL), (bsk_deliver_mail, NULL),
+BSK_ACTOR(bsk_session_proxy, relay, (bsk_publish_mail, NULL), (bsk_deliver_mail, NULL),
           (bsk_progress_mail, NULL), (bsk_settle_mail, NULL), (bsk_settled_mail, NULL),
           (bsk_any, on_mail), (bsk_outcome_mail, NULL), (bsk_verdict_mail, NULL),
           (bsk_poll_mail, NULL), (bsk_error_mail, NULL), (bsk_close_mail, NULL),
-          (bsk_opened_mail, NULL), (bsk_open_mail, on_open), (bsk_roster_changed, on_roster),
-          (bsk_stopping, on_stopping));
+          (bsk_opened_mail, NULL), (bsk_open_mail, on_open),
+          (bsk_member_list_changed, on_member_list), (bsk_stopping, on_stopping));
 
-void bsk_relay_open(bsk_ctx *ctx, const bsk_bus_config *bus, bsk_pid owner,
-                    const bsk_open_mail *open) {
+void bsk_session_proxy_open(bsk_ctx *ctx, const bsk_bus_config *bus, bsk_pid owner,
+                            const bsk_open_mail *open) {
     relay state = {.cluster = bus->cluster,
                    .router = bsk_parent(ctx),
                    .owner = owner,
                    .max_handles = bus->max_handles};
     bsk_put(state.address, bsk_from_proto(open->address));
-    bsk_go_between_spawn(ctx, BSK_STATE(bsk_relay, &state));
+    bsk_session_actor_spawn(ctx, BSK_STATE(bsk_session_proxy, &state));
 }

@@ -1,4 +1,4 @@
-/* A run of messages that share a fate so far. It splits when they come to differ. */
+/* A run of messages that share a disposition so far. It splits when they come to differ. */
 #ifndef BSK_BUS_SERVER_SPAN_H
 #define BSK_BUS_SERVER_SPAN_H
 

@@ -14,7 +14,7 @@ typedef struct {
 } stored_row;
 
 typedef struct {
-    bsk_findings *found;
+    bsk_stats_reply *found;
     bsk_list rows;
     size_t count;
 } collection;
@@ -30,7 +30,7 @@ static bsk_err collect_row(void *user, bsk_bytes name, const void *row) {
     if (!added || !copy) return bsk_no_memory();
     bsk_proto_copy(message, copy);
     *added =
-        (stored_row){.name = bsk_from_proto(bsk_findings_keep(into->found, name)), .row = copy};
+        (stored_row){.name = bsk_from_proto(bsk_stats_reply_keep(into->found, name)), .row = copy};
     bsk_list_append(&into->rows, &added->item);
     into->count++;
     return BSK_OK;
@@ -43,7 +43,7 @@ static bsk_err collect(bsk_store *store, bsk_table_scan scan, collection *into) 
 }
 
 static bsk_err count_dead_letters(bsk_store *store, const bsk_allocator *mem,
-                                  const Busker__V1__GroupRow *row, bsk_group_facts *group) {
+                                  const Busker__V1__GroupRow *row, bsk_group_stats_row *group) {
     char address[BSK_DEAD_ADDRESS_SIZE];
     bsk_dead_letter_address(bsk_from_proto(group->address), bsk_from_proto(group->name), address);
     bsk_stored_stream dead;
@@ -58,7 +58,7 @@ static bsk_err count_dead_letters(bsk_store *store, const bsk_allocator *mem,
 }
 
 static bsk_err describe_group(bsk_store *store, const bsk_allocator *mem,
-                              const Busker__V1__GroupRow *row, bsk_group_facts *group) {
+                              const Busker__V1__GroupRow *row, bsk_group_stats_row *group) {
     bsk_bytes address = bsk_from_proto(group->address);
     bsk_log_extent log; /* read after the row, so that no ack lies beyond it */
     bsk_ranges acked = {0};
@@ -74,7 +74,7 @@ static bsk_err describe_group(bsk_store *store, const bsk_allocator *mem,
     return err ? err : count_dead_letters(store, mem, row, group);
 }
 
-static void sum_up(bsk_channel_facts *stream, const bsk_group_facts *group) {
+static void sum_up(bsk_channel_stats_row *stream, const bsk_group_stats_row *group) {
     stream->groups++;
     stream->backlog = BSK_MAX(stream->backlog, group->backlog);
     stream->dead += group->dead;
@@ -83,9 +83,9 @@ static void sum_up(bsk_channel_facts *stream, const bsk_group_facts *group) {
         stream->oldest_ns = BSK_MIN(BSK_OR(stream->oldest_ns, INT64_MAX), group->oldest_ns);
 }
 
-static bsk_err note_stream(bsk_findings *found, bsk_store *store, bsk_bytes address,
+static bsk_err note_stream(bsk_stats_reply *found, bsk_store *store, bsk_bytes address,
                            const Busker__V1__Retention *rules, bool has_groups) {
-    if (!bsk_findings_want(found, address)) return BSK_OK;
+    if (!bsk_stats_reply_want(found, address)) return BSK_OK;
     bsk_log_extent log;
     bsk_row_key key = bsk_row_key_of(address, (bsk_bytes){0});
     collection groups = {.found = found};
@@ -96,7 +96,7 @@ static bsk_err note_stream(bsk_findings *found, bsk_store *store, bsk_bytes addr
                                        .prefix = {key.bytes, key.size}},
                       &groups);
     if (err) return err;
-    bsk_channel_facts *stream = bsk_note_channel(found, address);
+    bsk_channel_stats_row *stream = bsk_note_channel(found, address);
     stream->stored = true;
     stream->start = log.start;
     stream->end = log.end;
@@ -105,7 +105,7 @@ static bsk_err note_stream(bsk_findings *found, bsk_store *store, bsk_bytes addr
     stream->retain_bytes = rules ? rules->bytes : 0;
     stream->retain_acked = rules && rules->acked;
     BSK_FOR_EACH (stored_row, each, &groups.rows, item) {
-        bsk_group_facts *group = bsk_note_group(found, address, each->name);
+        bsk_group_stats_row *group = bsk_note_group(found, address, each->name);
         if (found->incomplete) break;
         if ((err = describe_group(store, found->arena.mem, each->row, group))) return err;
         sum_up(stream, group);
@@ -132,7 +132,7 @@ static bsk_err mark_streams_with_groups(bsk_store *store, const collection *stre
 }
 
 /* The first row may be the last of the page before. */
-static bsk_err note_streams(bsk_findings *found, bsk_store *store) {
+static bsk_err note_streams(bsk_stats_reply *found, bsk_store *store) {
     const bsk_survey_mail *wanted = found->wanted;
     bsk_table_scan scan = {
         "streams", &busker__v1__stream_row__descriptor,
@@ -141,7 +141,7 @@ static bsk_err note_streams(bsk_findings *found, bsk_store *store) {
     collection streams = {.found = found};
     bsk_err err = collect(store, scan, &streams);
     if (!err && !wanted->address.len && streams.count == scan.limit)
-        bsk_findings_end_at(found, BSK_OWNER(streams.rows.last, stored_row, item)->name);
+        bsk_stats_reply_end_at(found, BSK_OWNER(streams.rows.last, stored_row, item)->name);
     if (!err) err = mark_streams_with_groups(store, &streams);
     BSK_FOR_EACH (stored_row, each, &streams.rows, item) {
         const Busker__V1__StreamRow *row = each->row;
@@ -151,12 +151,12 @@ static bsk_err note_streams(bsk_findings *found, bsk_store *store) {
 }
 
 /* A partition's log has a row among the streams only once it has had a reader. */
-static bsk_err note_app(bsk_findings *found, bsk_store *store, bsk_bytes name,
+static bsk_err note_app(bsk_stats_reply *found, bsk_store *store, bsk_bytes name,
                         uint32_t partitions) {
     if (partitions > BSK_MOST_PARTITIONS)
         return bsk_fail(BSK_EDAMAGED, "the AppRow of %.*s is damaged", BSK_SHOW(name));
     if (found->wanted->apps) {
-        bsk_app_facts *app = bsk_note(found, BSK_APP_FACTS);
+        bsk_app_stats_row *app = bsk_note(found, BSK_APP_STATS_ROW);
         app->name = bsk_to_proto(name);
         app->partitions = partitions;
     }
@@ -165,14 +165,14 @@ static bsk_err note_app(bsk_findings *found, bsk_store *store, bsk_bytes name,
         char text[2 * BSK_NAME_MAX];
         snprintf(text, sizeof text, "stream:@%.*s.%" PRIu32, BSK_SHOW(name), i);
         bsk_stored_stream log;
-        if (!bsk_findings_want(found, bsk_text(text))) continue;
+        if (!bsk_stats_reply_want(found, bsk_text(text))) continue;
         err = bsk_stored_stream_read(store, found->arena.mem, bsk_text(text), &log);
         if (!err && !log.identity) err = note_stream(found, store, bsk_text(text), NULL, true);
     }
     return err;
 }
 
-static bsk_err note_apps(bsk_findings *found, bsk_store *store) {
+static bsk_err note_apps(bsk_stats_reply *found, bsk_store *store) {
     collection apps = {.found = found};
     bsk_err err =
         collect(store, (bsk_table_scan){"apps", .type = &busker__v1__app_row__descriptor}, &apps);
@@ -183,23 +183,23 @@ static bsk_err note_apps(bsk_findings *found, bsk_store *store) {
     return err;
 }
 
-static bsk_err note_usage(bsk_findings *found, bsk_store *store) {
+static bsk_err note_usage(bsk_stats_reply *found, bsk_store *store) {
     if (store->size < offsetof(bsk_store, usage) + sizeof store->usage || !store->usage)
         return BSK_OK;
     bsk_store_usage usage;
     bsk_err err = store->usage(store, &usage);
     if (err) return err;
-    Busker__V1__StoreFacts *facts = bsk_arena_alloc(&found->arena, sizeof *facts);
-    if (!facts) return bsk_no_memory();
-    busker__v1__store_facts__init(facts);
-    facts->bytes = usage.bytes;
-    facts->limit = usage.limit;
-    facts->full = usage.full;
-    found->store = facts;
+    Busker__V1__StoreFacts *row = bsk_arena_alloc(&found->arena, sizeof *row);
+    if (!row) return bsk_no_memory();
+    busker__v1__store_facts__init(row);
+    row->bytes = usage.bytes;
+    row->limit = usage.limit;
+    row->full = usage.full;
+    found->store = row;
     return BSK_OK;
 }
 
-bsk_err bsk_survey_store(bsk_findings *found, bsk_store *store) {
+bsk_err bsk_survey_store(bsk_stats_reply *found, bsk_store *store) {
     const bsk_survey_mail *wanted = found->wanted;
     bsk_err err = wanted->store ? note_usage(found, store) : BSK_OK;
     if (!err && wanted->channels) err = note_streams(found, store);

@@ -318,14 +318,14 @@ static void note_session(void *found, const bsk_treap_node *node) {
     const bsk_session *session = ((const listing *)node)->session;
     bsk_note_session(found, address_of(session), session);
     if (session->consumes || !((const speaker *)session)->held.first) return;
-    bsk_channel_facts *facts = bsk_note_channel(found, node->key);
+    bsk_channel_stats_row *row = bsk_note_channel(found, node->key);
     BSK_FOR_EACH (held_batch, held, &((const speaker *)session)->held, item)
-        facts->backlog += held->slice.count;
+        row->backlog += held->slice.count;
 }
 
-static void census(bsk_channel *channel, bsk_findings *found) {
+static void stats_query(bsk_channel *channel, bsk_stats_reply *found) {
     const bsk_treap *sessions = &((exchange *)channel)->by_address;
-    bsk_findings_end_at(found, bsk_walk_page(sessions, found->wanted, note_session, found));
+    bsk_stats_reply_end_at(found, bsk_walk_page(sessions, found->wanted, note_session, found));
 }
 
 static void wake(bsk_channel *channel) {
@@ -351,7 +351,7 @@ const bsk_channel_ops bsk_topic_ops = {
     .publish = publish,
     .settle = settle,
     .describe = describe,
-    .census = census,
+    .stats_query = stats_query,
     .wake = wake,
     .advance = advance,
 };

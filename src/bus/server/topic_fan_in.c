@@ -1,4 +1,4 @@
-/* A topic's subscriber in a cluster. A publish goes only to its own node's topics, so the merger
+/* A topic's subscriber in a cluster. A publish goes only to its own node's topics, so the fan-in
  * subscribes on every node, and joins what comes into the one session that its client has. Each
  * node grants it a window, and applies the subscriber's patience as it would to any other. */
 #include "actor/alarm.h"
@@ -18,62 +18,62 @@ typedef struct {
     bool out_of_reach, warned; /* the client, of that */
     uint64_t unfreed;
     uint32_t errors_unread;
-} feeder;
+} upstream;
 
 typedef struct {
     bsk_cluster *cluster;
     bsk_pid router;
     bsk_caller client;       /* with an ask until it has been answered */
-    bsk_caller keeper;       /* with an ask while it waits for new nodes to be tried */
-    bsk_open_mail *open;     /* boxed */
-    bsk_opened_mail *opened; /* boxed: this node's answer */
+    bsk_caller membership;   /* with an ask while it waits for new nodes to be tried */
+    bsk_open_mail *open;     /* shared */
+    bsk_opened_mail *opened; /* shared: this node's answer */
     uint64_t allowance, next_tag, requests, max_handles;
     bool overflowed;
-    bsk_list feeders;
+    bsk_list upstreams;
     bsk_alarm alarm;
-} merger;
-static BSK_MESSAGE(merger);
+} fan_in;
+static BSK_MESSAGE(fan_in);
 
 static bsk_err send_to(bsk_ctx *ctx, bsk_pid to, bsk_msg mail) {
     return bsk_send_exempt(ctx, bsk_self(ctx), to, mail);
 }
 
-static bsk_err tell_gap(bsk_ctx *ctx, const merger *self) {
+static bsk_err tell_gap(bsk_ctx *ctx, const fan_in *self) {
     bsk_error_mail gap = BUSKER__V1__CHANNEL_ERROR__INIT;
     gap.kind = BUSKER__V1__CHANNEL_ERROR__KIND__GAP;
     gap.text = bsk_to_proto(bsk_text("a node of the cluster was out of reach"));
     return send_to(ctx, self->client.pid, BSK_MSG(bsk_error_mail, &gap));
 }
 
-static void confirm(bsk_ctx *ctx, merger *self) {
-    if (self->keeper.ask) bsk_answer(ctx, self->keeper, BSK_MSG(bsk_none, &(bsk_none){0}));
-    self->keeper.ask = 0;
+static void confirm(bsk_ctx *ctx, fan_in *self) {
+    if (self->membership.ask) bsk_answer(ctx, self->membership, BSK_MSG(bsk_none, &(bsk_none){0}));
+    self->membership.ask = 0;
 }
 
-static bsk_err warn_if_due(bsk_ctx *ctx, const merger *self, feeder *of) {
+static bsk_err warn_if_due(bsk_ctx *ctx, const fan_in *self, upstream *of) {
     if (self->client.ask || !of->out_of_reach || of->warned) return BSK_OK;
     of->warned = true;
     return tell_gap(ctx, self);
 }
 
-static bsk_err add_feeder(bsk_ctx *ctx, merger *self, bsk_pid router) {
-    BSK_FOR_EACH (feeder, each, &self->feeders, item)
+static bsk_err add_upstream(bsk_ctx *ctx, fan_in *self, bsk_pid router) {
+    BSK_FOR_EACH (upstream, each, &self->upstreams, item)
         if (bsk_pid_equal(each->router, router)) return BSK_OK;
-    feeder *added = bsk_zalloc(&ctx->rt->mem, sizeof *added);
+    upstream *added = bsk_zalloc(&ctx->rt->mem, sizeof *added);
     if (!added) return bsk_no_memory();
     added->router = router;
-    bsk_list_append(&self->feeders, &added->item);
+    bsk_list_append(&self->upstreams, &added->item);
     return BSK_OK;
 }
 
-/* A node that has left the roster is heard for as long as its session lasts. */
-static bsk_err tend_feeder(bsk_ctx *ctx, merger *self, feeder *each) {
+/* A node that has left the member list is heard for as long as its session lasts. */
+static bsk_err tick_upstream(bsk_ctx *ctx, fan_in *self, upstream *each) {
     bsk_err err = warn_if_due(ctx, self, each);
     if (err || each->channel.node || each->request) return err;
     if (!bsk_pid_equal(each->router, self->router) &&
         !bsk_pid_equal(each->router,
                        bsk_cluster_service(self->cluster, BSK_BUS_ROLE, each->router.node))) {
-        bsk_list_remove(&self->feeders, &each->item);
+        bsk_list_remove(&self->upstreams, &each->item);
         bsk_free(&ctx->rt->mem, each);
         return BSK_OK;
     }
@@ -84,45 +84,45 @@ static bsk_err tend_feeder(bsk_ctx *ctx, merger *self, feeder *each) {
 }
 
 /* The client is answered once every node has had its first chance. */
-static bsk_err tend(bsk_ctx *ctx, merger *self) {
+static bsk_err tick(bsk_ctx *ctx, fan_in *self) {
     bsk_err err = BSK_OK;
-    BSK_FOR_EACH (feeder, each, &self->feeders, item)
-        if (!err) err = tend_feeder(ctx, self, each);
+    BSK_FOR_EACH (upstream, each, &self->upstreams, item)
+        if (!err) err = tick_upstream(ctx, self, each);
     if (err) return err;
-    BSK_FOR_EACH (feeder, each, &self->feeders, item)
+    BSK_FOR_EACH (upstream, each, &self->upstreams, item)
         if (!each->tried) return BSK_OK;
     confirm(ctx, self);
     if (!self->client.ask) return BSK_OK;
     err = bsk_answer(ctx, self->client, BSK_MSG(bsk_opened_mail, self->opened));
     if (err) return err;
     self->client.ask = 0;
-    return tend(ctx, self);
+    return tick(ctx, self);
 }
 
-static bsk_err on_roster(bsk_ctx *ctx, merger *self, const bsk_roster_changed *changed) {
+static bsk_err on_member_list(bsk_ctx *ctx, fan_in *self, const bsk_member_list_changed *changed) {
     (void)changed;
-    bsk_caller keeper = bsk_defer(ctx);
-    if (keeper.ask) {
+    bsk_caller membership = bsk_defer(ctx);
+    if (membership.ask) {
         confirm(ctx, self);
-        self->keeper = keeper;
+        self->membership = membership;
     }
-    bsk_roster *roster = bsk_cluster_roster(self->cluster);
-    bsk_err err = add_feeder(ctx, self, self->router);
-    for (size_t i = 0; !err && roster && i < roster->n_members; i++) {
-        bsk_pid router = bsk_card_service(roster->members[i], BSK_BUS_ROLE);
-        if (router.node) err = add_feeder(ctx, self, router);
+    bsk_member_list *member_list = bsk_cluster_member_list(self->cluster);
+    bsk_err err = add_upstream(ctx, self, self->router);
+    for (size_t i = 0; !err && member_list && i < member_list->n_members; i++) {
+        bsk_pid router = bsk_member_record_service(member_list->members[i], BSK_BUS_ROLE);
+        if (router.node) err = add_upstream(ctx, self, router);
     }
-    bsk_release(roster);
-    return err ? err : tend(ctx, self);
+    bsk_release(member_list);
+    return err ? err : tick(ctx, self);
 }
 
-static bsk_err on_open(bsk_ctx *ctx, merger *self, const bsk_open_mail *open) {
+static bsk_err on_open(bsk_ctx *ctx, fan_in *self, const bsk_open_mail *open) {
     if (!bsk_came_by_router(ctx)) return BSK_OK;
     self->client = bsk_defer(ctx);
     self->allowance = open->has_limit ? open->limit : UINT64_MAX;
     void *copy;
     bsk_err err = bsk_watch_client(ctx, self->client.pid, open, self->max_handles);
-    if (!err) err = bsk_box(&ctx->rt->mem, BSK_MSG(bsk_open_mail, open), &copy);
+    if (!err) err = bsk_shared_new(&ctx->rt->mem, BSK_MSG(bsk_open_mail, open), &copy);
     if (err) {
         bsk_refuse(ctx, self->client, err);
         self->client.ask = 0;
@@ -131,68 +131,68 @@ static bsk_err on_open(bsk_ctx *ctx, merger *self, const bsk_open_mail *open) {
     self->open = copy;
     self->open->routed = true;
     err = bsk_cluster_listen_and_confirm(ctx, self->cluster);
-    return err ? err : on_roster(ctx, self, NULL);
+    return err ? err : on_member_list(ctx, self, NULL);
 }
 
-static feeder *feeder_with(const merger *self, bsk_pid channel, uint64_t request) {
-    BSK_FOR_EACH (feeder, each, &self->feeders, item)
+static upstream *upstream_with(const fan_in *self, bsk_pid channel, uint64_t request) {
+    BSK_FOR_EACH (upstream, each, &self->upstreams, item)
         if (request ? each->request == request
                     : channel.node && bsk_pid_equal(each->channel, channel))
             return each;
     return NULL;
 }
 
-static bsk_err on_opened(bsk_ctx *ctx, merger *self, const bsk_opened_mail *opened) {
-    feeder *from = feeder_with(self, BSK_NO_PID, bsk_tag(ctx));
+static bsk_err on_opened(bsk_ctx *ctx, fan_in *self, const bsk_opened_mail *opened) {
+    upstream *from = upstream_with(self, BSK_NO_PID, bsk_tag(ctx));
     if (!from) return BSK_OK;
     bsk_err err = opened->late && !self->client.ask ? tell_gap(ctx, self) : BSK_OK;
-    *from = (feeder){from->item, from->router, .channel = bsk_sender(ctx), .tried = true};
+    *from = (upstream){from->item, from->router, .channel = bsk_sender(ctx), .tried = true};
     void *copy = self->opened;
     if (!err && !copy && bsk_pid_equal(from->router, self->router))
-        err = bsk_box(&ctx->rt->mem, BSK_MSG(bsk_opened_mail, opened), &copy);
+        err = bsk_shared_new(&ctx->rt->mem, BSK_MSG(bsk_opened_mail, opened), &copy);
     self->opened = copy;
     if (!err) err = bsk_watch(ctx, from->channel);
-    return err ? err : tend(ctx, self);
+    return err ? err : tick(ctx, self);
 }
 
 /* A node that refuses, or ends in good order, has sent all that it acked. */
-static bsk_err lose_feeder(bsk_ctx *ctx, merger *self, feeder *lost, bool out_of_reach) {
+static bsk_err lose_upstream(bsk_ctx *ctx, fan_in *self, upstream *lost, bool out_of_reach) {
     if (bsk_pid_equal(lost->router, self->router)) return bsk_stop(ctx, bsk_self(ctx));
-    *lost = (feeder){lost->item,
-                     lost->router,
-                     .retry_ms = bsk_now_ms(ctx) + RETRY_MS,
-                     .tried = true,
-                     .out_of_reach = out_of_reach,
-                     .warned = lost->warned};
-    return tend(ctx, self);
+    *lost = (upstream){lost->item,
+                       lost->router,
+                       .retry_ms = bsk_now_ms(ctx) + RETRY_MS,
+                       .tried = true,
+                       .out_of_reach = out_of_reach,
+                       .warned = lost->warned};
+    return tick(ctx, self);
 }
 
-static bsk_err on_error(bsk_ctx *ctx, merger *self, const bsk_error *error) {
-    feeder *from = feeder_with(self, BSK_NO_PID, bsk_tag(ctx));
+static bsk_err on_error(bsk_ctx *ctx, fan_in *self, const bsk_error *error) {
+    upstream *from = upstream_with(self, BSK_NO_PID, bsk_tag(ctx));
     bool closing = error->code == BSK_ECLOSED || error->code == BSK_ENOACTOR;
     if (from && bsk_pid_equal(from->router, self->router)) {
         bsk_answer(ctx, self->client, BSK_MSG(bsk_error, error));
         self->client.ask = 0;
     }
-    return from ? lose_feeder(ctx, self, from, !closing) : BSK_OK;
+    return from ? lose_upstream(ctx, self, from, !closing) : BSK_OK;
 }
 
-static bsk_err on_down(bsk_ctx *ctx, merger *self, const bsk_down *down) {
-    feeder *from = feeder_with(self, down->pid, 0);
+static bsk_err on_down(bsk_ctx *ctx, fan_in *self, const bsk_down *down) {
+    upstream *from = upstream_with(self, down->pid, 0);
     if (!from) return bsk_stop(ctx, bsk_self(ctx));
     from->warned = !down->code; /* if it cannot be reached from now on, it has only gone */
-    return lose_feeder(ctx, self, from, down->code);
+    return lose_upstream(ctx, self, from, down->code);
 }
 
-static bsk_err give_back(bsk_ctx *ctx, const feeder *to, uint64_t freed, uint32_t errors_read) {
+static bsk_err give_back(bsk_ctx *ctx, const upstream *to, uint64_t freed, uint32_t errors_read) {
     bsk_settle_mail settle = BUSKER__V1__SETTLE__INIT;
     settle.freed = freed;
     settle.errors_read = errors_read;
     return send_to(ctx, to->channel, BSK_MSG(bsk_settle_mail, &settle));
 }
 
-static bsk_err on_deliver(bsk_ctx *ctx, merger *self, const bsk_deliver_mail *mail) {
-    feeder *from = feeder_with(self, bsk_sender(ctx), 0);
+static bsk_err on_deliver(bsk_ctx *ctx, fan_in *self, const bsk_deliver_mail *mail) {
+    upstream *from = upstream_with(self, bsk_sender(ctx), 0);
     if (!from) return BSK_OK;
     if (self->client.ask || !self->allowance) return give_back(ctx, from, mail->cost, 0);
     bsk_deliver_mail passed = *mail;
@@ -205,8 +205,8 @@ static bsk_err on_deliver(bsk_ctx *ctx, merger *self, const bsk_deliver_mail *ma
                               &self->overflowed);
 }
 
-static bsk_err on_channel_error(bsk_ctx *ctx, merger *self, const bsk_error_mail *mail) {
-    feeder *from = feeder_with(self, bsk_sender(ctx), 0);
+static bsk_err on_channel_error(bsk_ctx *ctx, fan_in *self, const bsk_error_mail *mail) {
+    upstream *from = upstream_with(self, bsk_sender(ctx), 0);
     bool published = mail->kind == BUSKER__V1__CHANNEL_ERROR__KIND__PUBLISHED;
     if (!from) return BSK_OK;
     if (self->client.ask) return give_back(ctx, from, 0, published);
@@ -214,13 +214,13 @@ static bsk_err on_channel_error(bsk_ctx *ctx, merger *self, const bsk_error_mail
     return send_to(ctx, self->client.pid, BSK_MSG(bsk_error_mail, mail));
 }
 
-/* What the client frees goes to the feeders in turn, so that none is starved. */
-static bsk_err on_settle(bsk_ctx *ctx, merger *self, const bsk_settle_mail *settle) {
+/* What the client frees goes to the upstreams in turn, so that none is starved. */
+static bsk_err on_settle(bsk_ctx *ctx, fan_in *self, const bsk_settle_mail *settle) {
     if (self->client.ask || !bsk_pid_equal(bsk_sender(ctx), self->client.pid)) return BSK_OK;
     uint64_t freed = settle->freed;
     uint32_t errors_read = settle->errors_read;
     bsk_err err = BSK_OK;
-    BSK_FOR_EACH (feeder, each, &self->feeders, item) {
+    BSK_FOR_EACH (upstream, each, &self->upstreams, item) {
         uint64_t its_freed = BSK_MIN(freed, each->unfreed);
         uint32_t its_errors = BSK_MIN(errors_read, each->errors_unread);
         freed -= its_freed;
@@ -229,9 +229,9 @@ static bsk_err on_settle(bsk_ctx *ctx, merger *self, const bsk_settle_mail *sett
         each->errors_unread -= its_errors;
         if (!err && each->channel.node) err = give_back(ctx, each, its_freed, its_errors);
     }
-    bsk_item *first = self->feeders.first;
-    bsk_list_remove(&self->feeders, first);
-    bsk_list_append(&self->feeders, first);
+    bsk_item *first = self->upstreams.first;
+    bsk_list_remove(&self->upstreams, first);
+    bsk_list_append(&self->upstreams, first);
     bsk_settled_mail settled = BUSKER__V1__SETTLED__INIT;
     settled.serial = settle->serial;
     return err || !settled.serial
@@ -239,37 +239,39 @@ static bsk_err on_settle(bsk_ctx *ctx, merger *self, const bsk_settle_mail *sett
                : send_to(ctx, self->client.pid, BSK_MSG(bsk_settled_mail, &settled));
 }
 
-static bsk_err on_close(bsk_ctx *ctx, merger *self, const bsk_close_mail *farewell) {
+static bsk_err on_close(bsk_ctx *ctx, fan_in *self, const bsk_close_mail *farewell) {
     (void)farewell;
     bool ours =
-        bsk_pid_equal(bsk_sender(ctx), self->client.pid) || feeder_with(self, bsk_sender(ctx), 0);
+        bsk_pid_equal(bsk_sender(ctx), self->client.pid) || upstream_with(self, bsk_sender(ctx), 0);
     return ours ? bsk_stop(ctx, bsk_self(ctx)) : BSK_OK;
 }
 
-static bsk_err on_alarm(bsk_ctx *ctx, merger *self, const bsk_alarm_rang *rang) {
+static bsk_err on_alarm(bsk_ctx *ctx, fan_in *self, const bsk_alarm_rang *rang) {
     (void)rang;
     bsk_alarm_heard(&self->alarm);
-    return tend(ctx, self);
+    return tick(ctx, self);
 }
 
-static bsk_err on_stopping(bsk_ctx *ctx, merger *self, const bsk_stopping *stopping) {
+static bsk_err on_stopping(bsk_ctx *ctx, fan_in *self, const bsk_stopping *stopping) {
     (void)stopping;
     confirm(ctx, self);
     if (self->client.ask)
         bsk_refuse(ctx, self->client, bsk_fail(BSK_ECLOSED, "the bus is shutting down"));
-    BSK_FOR_EACH (feeder, each, &self->feeders, item) bsk_free(&ctx->rt->mem, each);
+    BSK_FOR_EACH (upstream, each, &self->upstreams, item) bsk_free(&ctx->rt->mem, each);
     bsk_release(self->open);
     bsk_release(self->opened);
     return BSK_OK;
 }
 
-BSK_ACTOR(bsk_merger, merger, (bsk_deliver_mail, on_deliver), (bsk_settle_mail, on_settle),
+BSK_ACTOR(bsk_topic_fan_in, fan_in, (bsk_deliver_mail, on_deliver), (bsk_settle_mail, on_settle),
           (bsk_error_mail, on_channel_error), (bsk_opened_mail, on_opened), (bsk_error, on_error),
           (bsk_down, on_down), (bsk_close_mail, on_close), (bsk_open_mail, on_open),
-          (bsk_roster_changed, on_roster), (bsk_alarm_rang, on_alarm), (bsk_stopping, on_stopping));
+          (bsk_member_list_changed, on_member_list), (bsk_alarm_rang, on_alarm),
+          (bsk_stopping, on_stopping));
 
-void bsk_merger_open(bsk_ctx *ctx, const bsk_bus_config *bus) {
-    bsk_go_between_spawn(ctx, BSK_STATE(bsk_merger, &(merger){.cluster = bus->cluster,
-                                                              .router = bsk_parent(ctx),
-                                                              .max_handles = bus->max_handles}));
+void bsk_topic_fan_in_open(bsk_ctx *ctx, const bsk_bus_config *bus) {
+    bsk_session_actor_spawn(
+        ctx, BSK_STATE(bsk_topic_fan_in, &(fan_in){.cluster = bus->cluster,
+                                                   .router = bsk_parent(ctx),
+                                                   .max_handles = bus->max_handles}));
 }

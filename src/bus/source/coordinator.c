@@ -27,7 +27,7 @@ bsk_err bsk_coordinator_open(bsk_bus *bus, const bsk_coordinator_options *option
                                      .rt = bus->rt,
                                      .bus = bus,
                                      .max_running = BSK_OR(given.max_running, DEFAULT_MAX_RUNNING)};
-    bsk_monitor_init(&coordinator->monitor);
+    bsk_cond_lock_init(&coordinator->lock);
     err = bsk_coordinator_spawn(coordinator);
     if (err) dismiss(coordinator);
     else *out = coordinator;
@@ -77,7 +77,7 @@ static bsk_err enlist(bsk_coordinator *coordinator, bsk_source *source) {
         return bsk_fail(BSK_EEXISTS, "a source is already named '%s'", source->status.name);
     bsk_table_add(&coordinator->sources, &coordinator->rt->mem, &source->entry, name);
     bsk_list_append(&coordinator->waiting, &source->turn);
-    bsk_notice_ring(coordinator->rt, coordinator->bell);
+    bsk_actor_event_signal(coordinator->rt, coordinator->wakeup);
     return BSK_OK;
 }
 
@@ -88,9 +88,9 @@ bsk_err bsk_source_add(bsk_coordinator *coordinator, const char *name, const cha
     *source = (bsk_source){.coordinator = coordinator, .user = user, .holders = 1, .fd = -1};
     bsk_err err = describe(source, name, address, type);
     if (!err) err = read_options(source, options);
-    bsk_monitor_lock(&coordinator->monitor);
+    bsk_cond_acquire(&coordinator->lock);
     if (!err) err = enlist(coordinator, source);
-    bsk_monitor_unlock(&coordinator->monitor);
+    bsk_cond_release(&coordinator->lock);
     if (err) bsk_free(&coordinator->rt->mem, source);
     return err;
 }
@@ -103,11 +103,11 @@ static bool has_ended(const bsk_source *source) {
 
 static void stop(bsk_coordinator *coordinator, bsk_source *source) {
     source->stop_wanted = true;
-    if (source->bell) bsk_notice_ring(coordinator->rt, source->bell);
+    if (source->wakeup) bsk_actor_event_signal(coordinator->rt, source->wakeup);
     if (source->status.state != BSK_SOURCE_WAITING) return;
     bsk_list_remove(&coordinator->waiting, &source->turn);
     source->status.state = BSK_SOURCE_STOPPED;
-    bsk_monitor_wake(&coordinator->monitor);
+    bsk_cond_wake(&coordinator->lock);
 }
 
 static void let_go(bsk_coordinator *coordinator, bsk_source *source) {
@@ -131,7 +131,7 @@ static bsk_err await_end(bsk_coordinator *coordinator, const char *name, bool re
     if (remove) stop(coordinator, source);
     source->holders++; /* another thread may remove it meanwhile */
     bsk_wait wait = {.rt = coordinator->rt, .timeout_ms = timeout_ms};
-    while (!has_ended(source) && bsk_monitor_wait(&coordinator->monitor, &wait)) continue;
+    while (!has_ended(source) && bsk_cond_wait(&coordinator->lock, &wait)) continue;
     bsk_err err = out ? BSK_WRITE_SIZED(out, &source->status) : BSK_OK;
     bool listed = bsk_table_find(sources, source->entry.key) == &source->entry;
     if (!err && remove && listed && has_ended(source)) {
@@ -147,9 +147,9 @@ static bsk_err lock_and_await(bsk_coordinator *coordinator, const char *name, bo
                               int64_t timeout_ms, bsk_source_status *out) {
     bsk_err err = bsk_may_block(timeout_ms);
     if (err) return err;
-    bsk_monitor_lock(&coordinator->monitor);
+    bsk_cond_acquire(&coordinator->lock);
     err = await_end(coordinator, name, remove, timeout_ms, out);
-    bsk_monitor_unlock(&coordinator->monitor);
+    bsk_cond_release(&coordinator->lock);
     return err;
 }
 
@@ -167,11 +167,11 @@ bsk_err bsk_list_sources(bsk_coordinator *coordinator,
                          void (*visit)(void *user, const bsk_source_status *status), void *user) {
     const bsk_allocator *mem = &coordinator->rt->mem;
     size_t count = 0;
-    bsk_monitor_lock(&coordinator->monitor);
+    bsk_cond_acquire(&coordinator->lock);
     bsk_source_status *all = bsk_alloc(mem, BSK_MAX(coordinator->sources.count, 1) * sizeof *all);
     BSK_FOR_EACH (bsk_source, source, &coordinator->sources.entries, entry.order)
         if (all) all[count++] = source->status;
-    bsk_monitor_unlock(&coordinator->monitor);
+    bsk_cond_release(&coordinator->lock);
     if (!all) return bsk_no_memory();
     for (size_t i = 0; i < count; i++) visit(user, &all[i]);
     bsk_free(mem, all);
@@ -183,11 +183,11 @@ bsk_err bsk_coordinator_close(bsk_coordinator *coordinator, int64_t timeout_ms) 
     bsk_err err = bsk_may_block(timeout_ms);
     if (err) return err;
     bsk_wait wait = {.rt = coordinator->rt, .timeout_ms = timeout_ms};
-    bsk_monitor_lock(&coordinator->monitor);
+    bsk_cond_acquire(&coordinator->lock);
     coordinator->closing = true;
     BSK_FOR_EACH (bsk_source, source, &coordinator->sources.entries, entry.order)
         stop(coordinator, source);
-    while (coordinator->running.first && bsk_monitor_wait(&coordinator->monitor, &wait)) continue;
+    while (coordinator->running.first && bsk_cond_wait(&coordinator->lock, &wait)) continue;
     if (coordinator->running.first) {
         err = verdict(BSK_OWNER(coordinator->running.first, bsk_source, turn));
     } else {
@@ -196,7 +196,7 @@ bsk_err bsk_coordinator_close(bsk_coordinator *coordinator, int64_t timeout_ms) 
             let_go(coordinator, source);
         }
     }
-    bsk_monitor_unlock(&coordinator->monitor);
+    bsk_cond_release(&coordinator->lock);
     if (!err) dismiss(coordinator);
     return err;
 }

@@ -38,7 +38,7 @@ static void conclude(bsk_ctx *ctx, bsk_source *source) {
                                                : BSK_SOURCE_STOPPED;
     bsk_list_remove(&coordinator->running, &source->turn);
     coordinator->running_count--;
-    bsk_monitor_wake(&coordinator->monitor);
+    bsk_cond_wake(&coordinator->lock);
 }
 
 /* Through a producer of our own, as the source's may be halted or shut out. It has no name, so it
@@ -92,19 +92,19 @@ static void hear(bsk_ctx *ctx, bsk_coordinator *coordinator, bsk_msg mail) {
 }
 
 static bsk_err on_mail(bsk_ctx *ctx, coordinator_state *self, const bsk_any *mail) {
-    bsk_monitor_lock(&self->shared->monitor);
+    bsk_cond_acquire(&self->shared->lock);
     hear(ctx, self->shared, *mail);
     start_those_that_fit(ctx, self->shared);
-    bsk_monitor_unlock(&self->shared->monitor);
+    bsk_cond_release(&self->shared->lock);
     return BSK_OK;
 }
 
 static bsk_err on_stopping(bsk_ctx *ctx, coordinator_state *self, const bsk_stopping *stopping) {
     (void)ctx;
     (void)stopping;
-    bsk_monitor_lock(&self->shared->monitor);
-    self->shared->closing = true; /* so that nobody rings the bell */
-    bsk_monitor_unlock(&self->shared->monitor);
+    bsk_cond_acquire(&self->shared->lock);
+    self->shared->closing = true; /* so that nobody rings the wake-up */
+    bsk_cond_release(&self->shared->lock);
     return BSK_OK;
 }
 
@@ -112,17 +112,18 @@ BSK_ACTOR(bsk_coordinator_actor, coordinator_state, (bsk_any, on_mail),
           (bsk_stopping, on_stopping));
 
 bsk_err bsk_coordinator_spawn(bsk_coordinator *coordinator) {
-    static const bsk_notice_kind bell_kind = {.arrive = bsk_notice_repeat};
-    bsk_birth birth = {.parent = coordinator->rt->system,
-                       .state = BSK_STATE(bsk_coordinator_actor, &(coordinator_state){coordinator}),
-                       .options = BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_NONE)};
+    static const bsk_actor_event_kind wakeup_kind = {.arrive = bsk_actor_event_repeat};
+    bsk_spawn_args args = {.parent = coordinator->rt->system,
+                           .state =
+                               BSK_STATE(bsk_coordinator_actor, &(coordinator_state){coordinator}),
+                           .options = BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_NONE)};
     bsk_actor *actor;
-    bsk_err err = bsk_spawn_held(&coordinator->rt->outside, &birth, &actor);
+    bsk_err err = bsk_spawn_held(&coordinator->rt->outside, &args, &actor);
     if (err) return err;
     bsk_ctx ctx = bsk_ctx_of(actor);
     coordinator->pid = ctx.self;
     bsk_msg nothing = {BSK_TYPE(bsk_none), NULL};
-    err = bsk_notice_add(&ctx, &bell_kind, BSK_NO_PID, nothing, &coordinator->bell);
-    bsk_let_go(actor);
+    err = bsk_actor_event_add(&ctx, &wakeup_kind, BSK_NO_PID, nothing, &coordinator->wakeup);
+    bsk_start_held(actor);
     return err;
 }

@@ -26,7 +26,7 @@ struct bsk_forwarder {
     char name[BSK_NAME_MAX + 1];
     bsk_stream_id from, to;
     uint64_t end; /* of `from`, at the start */
-    bsk_pinned reader, trailer;
+    bsk_checked_reader reader, trailer;
     bsk_buffer headers;
 
     /* Of the present source. */
@@ -57,9 +57,9 @@ static bsk_err name_stream(bsk_stream_id *out, bsk_bus *bus, const char *address
 static bsk_err join_group(bsk_forwarder *self, int64_t timeout_ms) {
     /* However long the hub is away, and however often we die, nothing becomes a dead letter. */
     bsk_consumer_options patient = {sizeof patient, .group = self->options.group,
-                                    .deadline_ms = BSK_FOREVER, .hold = BSK_PINNED_BATCH,
+                                    .deadline_ms = BSK_FOREVER, .hold = BSK_CHECKED_READER_BATCH,
                                     .retry = &(bsk_backoff){.attempts = BSK_UNBOUNDED}};
-    return bsk_pinned_open(&self->trailer, &self->from, &patient, timeout_ms);
+    return bsk_checked_reader_open(&self->trailer, &self->from, &patient, timeout_ms);
 }
 
 /* This makes the stream if there is none, since only then has it an identity. */
@@ -98,7 +98,7 @@ bsk_err bsk_forwarder_open(bsk_bus *bus, const char *from, const bsk_forwarder_o
 
 void bsk_forwarder_close(bsk_forwarder *forwarder) {
     if (!forwarder) return;
-    bsk_pinned_close(&forwarder->trailer);
+    bsk_checked_reader_close(&forwarder->trailer);
     bsk_buffer_free(&forwarder->headers, memory_of(forwarder));
     bsk_free(memory_of(forwarder), forwarder);
 }
@@ -127,12 +127,12 @@ static bool would_loop(const bsk_forwarder *self) {
 }
 
 static bsk_err open_reader(bsk_forwarder *self) {
-    bsk_pinned_close(&self->reader);
+    bsk_checked_reader_close(&self->reader);
     self->checking = self->check != 0;
     bsk_consumer_options place = {sizeof place,
                                   .from = self->has_place ? BSK_FROM_OFFSET : BSK_FROM_START,
                                   .from_offset = self->next - self->checking};
-    return bsk_pinned_open(&self->reader, &self->from, &place, 0);
+    return bsk_checked_reader_open(&self->reader, &self->from, &place, 0);
 }
 
 static uint64_t check_of(const bsk_delivery *delivery) {
@@ -145,7 +145,7 @@ static uint64_t check_of(const bsk_delivery *delivery) {
  * same producer. A broker that sends no stamps leaves that unchecked. */
 static bool is_last_forwarded(const bsk_forwarder *self, const bsk_delivery *delivery) {
     return check_of(delivery) == self->check &&
-           (!self->stamp || delivery->parcel->mail.stamp == self->stamp);
+           (!self->stamp || delivery->received->mail.stamp == self->stamp);
 }
 
 static bsk_err refuse_place(const bsk_forwarder *self) {
@@ -158,11 +158,11 @@ static bsk_err refuse_place(const bsk_forwarder *self) {
 /* If retention has removed the message to check, the place skips nothing that is left. */
 static bsk_err check_place(bsk_forwarder *self) {
     const bsk_delivery *first;
-    bsk_err err = bsk_pinned_peek(&self->reader, 0, &first);
+    bsk_err err = bsk_checked_reader_peek(&self->reader, 0, &first);
     if (err) return err == BSK_EINVAL ? refuse_place(self) : err;
     if (first && bsk_offset(first) < self->next) {
         if (!is_last_forwarded(self, first)) return refuse_place(self);
-        bsk_pinned_advance(&self->reader);
+        bsk_checked_reader_advance(&self->reader);
     }
     self->checking = !first;
     bsk_stream_info info = {.size = sizeof info};
@@ -199,7 +199,7 @@ static bsk_err emit(bsk_forwarder *self, bsk_source *source, const bsk_delivery 
     position.identity = self->from.identity;
     position.next = bsk_offset(delivery) + 1;
     position.check = check_of(delivery);
-    position.stamp = delivery->parcel->mail.stamp;
+    position.stamp = delivery->received->mail.stamp;
     uint8_t packed[POSITION_MAX];
     bsk_bytes type = bsk_type_name(delivery);
     char *type_text = type.size ? bsk_duplicate(memory_of(self), type) : NULL;
@@ -234,9 +234,9 @@ static void skip_to(bsk_forwarder *self, uint64_t offset) {
 }
 
 static bsk_err copy_some(bsk_forwarder *self, bsk_source *source) {
-    for (size_t i = 0; i < BSK_PINNED_BATCH; i++) {
+    for (size_t i = 0; i < BSK_CHECKED_READER_BATCH; i++) {
         const bsk_delivery *delivery;
-        bsk_err err = bsk_pinned_peek(&self->reader, 0, &delivery);
+        bsk_err err = bsk_checked_reader_peek(&self->reader, 0, &delivery);
         if (err == BSK_EINVAL) return refuse_place(self);
         if (err || !delivery) return err;
         if (self->reader.reconnected) return open_reader(self); /* the files may have changed */
@@ -244,7 +244,7 @@ static bsk_err copy_some(bsk_forwarder *self, bsk_source *source) {
         if (self->options.once && self->next >= self->end) return BSK_OK;
         err = emit(self, source, delivery);
         if (err) return err;
-        bsk_pinned_advance(&self->reader);
+        bsk_checked_reader_advance(&self->reader);
         self->next++, self->unacked++;
         self->has_place = true;
         self->idle_ms = 0;
@@ -256,15 +256,16 @@ static bsk_err copy_some(bsk_forwarder *self, bsk_source *source) {
  * as stored, but only such as retention has removed already. */
 static bsk_err trail(bsk_forwarder *self, int64_t timeout_ms, bool *moved) {
     *moved = false;
-    for (size_t i = 0; self->trailer.consumer && !self->checking && i < BSK_PINNED_BATCH; i++) {
+    for (size_t i = 0; self->trailer.consumer && !self->checking && i < BSK_CHECKED_READER_BATCH;
+         i++) {
         const bsk_delivery *delivery;
-        bsk_err err = bsk_pinned_peek(&self->trailer, *moved ? 0 : timeout_ms, &delivery);
+        bsk_err err = bsk_checked_reader_peek(&self->trailer, *moved ? 0 : timeout_ms, &delivery);
         if (delivery && self->trailer.reconnected) {
             self->trailer.reconnected = false;
             return open_reader(self);
         }
         if (!delivery || bsk_offset(delivery) >= self->next - self->unacked) return err;
-        bsk_pinned_advance(&self->trailer);
+        bsk_checked_reader_advance(&self->trailer);
         *moved = true;
     }
     return BSK_OK;
@@ -321,7 +322,7 @@ static bsk_err finish_trailing(void *user) {
 }
 
 static void stop_reading(void *user) {
-    bsk_pinned_close(&((bsk_forwarder *)user)->reader);
+    bsk_checked_reader_close(&((bsk_forwarder *)user)->reader);
 }
 
 bsk_err bsk_forwarder_add(bsk_forwarder *forwarder, bsk_coordinator *coordinator, const char *name,

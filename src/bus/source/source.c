@@ -56,9 +56,9 @@ static void cut_short(bsk_ctx *ctx, bsk_source *source) {
 
 static void fail_if(bsk_ctx *ctx, bsk_source *source, bsk_err err) {
     if (!err) return;
-    bsk_monitor_lock(&source->coordinator->monitor);
+    bsk_cond_acquire(&source->coordinator->lock);
     bsk_source_note_failure(source, err);
-    bsk_monitor_unlock(&source->coordinator->monitor);
+    bsk_cond_release(&source->coordinator->lock);
     cut_short(ctx, source);
 }
 
@@ -68,13 +68,13 @@ static bool is_draining(const bsk_source *source) {
 
 /* Shows how it stands, and learns whether it should stop. */
 static void check_in(bsk_ctx *ctx, bsk_source *source) {
-    bsk_monitor_lock(&source->coordinator->monitor);
+    bsk_cond_acquire(&source->coordinator->lock);
     bool stop = source->stop_wanted;
     source->status.emitted = source->emitted;
     source->status.state = stop || is_draining(source) ? BSK_SOURCE_DRAINING
                            : source->opened            ? BSK_SOURCE_RUNNING
                                                        : BSK_SOURCE_OPENING;
-    bsk_monitor_unlock(&source->coordinator->monitor);
+    bsk_cond_release(&source->coordinator->lock);
     if (stop) cut_short(ctx, source);
 }
 
@@ -92,11 +92,11 @@ static bsk_err tell_outcome(bsk_source *source, const bsk_outcome *outcome) {
 static void hear_outcome(bsk_ctx *ctx, bsk_source *source, const bsk_outcome *outcome) {
     fail_if(ctx, source, tell_outcome(source, outcome));
     bsk_source_status *status = &source->status;
-    bsk_monitor_lock(&source->coordinator->monitor);
+    bsk_cond_acquire(&source->coordinator->lock);
     *(outcome->kind == BSK_ACKED    ? &status->acked
       : outcome->kind == BSK_FAILED ? &status->failed
                                     : &status->unknown) += outcome->count;
-    bsk_monitor_unlock(&source->coordinator->monitor);
+    bsk_cond_release(&source->coordinator->lock);
     if (outcome->kind != BSK_ACKED) {
         end_idleness(ctx, source);
         source->complete = false;
@@ -147,7 +147,7 @@ static bool plan_next_turn(bsk_ctx *ctx, bsk_source *source) {
         fail_if(ctx, source,
                 bsk_fail(BSK_ETIMEOUT, "no outcome came for %" PRId64 " ms", source->drain_ms));
     if (draining && due) return false;
-    if (due) bsk_notice_ring(ctx->rt, source->bell);
+    if (due) bsk_actor_event_signal(ctx->rt, source->wakeup);
     bsk_err err = due ? BSK_OK : bsk_alarm_set(ctx, &source->alarm, at_ms);
     fail_if(ctx, source, err);
     return !err;
@@ -174,9 +174,9 @@ static void settle_the_rest(bsk_ctx *ctx, bsk_source *source) {
         hear_outcome(ctx, source, outcome);
     if (unsettled(source) == 0) return;
     fail_if(ctx, source, bsk_no_memory()); /* nothing else keeps an outcome from being made */
-    bsk_monitor_lock(&source->coordinator->monitor);
+    bsk_cond_acquire(&source->coordinator->lock);
     source->status.unknown += unsettled(source);
-    bsk_monitor_unlock(&source->coordinator->monitor);
+    bsk_cond_release(&source->coordinator->lock);
 }
 
 static bsk_err on_stopping(bsk_ctx *ctx, source_state *self, const bsk_stopping *stopping) {
@@ -189,9 +189,9 @@ static bsk_err on_stopping(bsk_ctx *ctx, source_state *self, const bsk_stopping 
     bsk_disown_detail();
     if (source->opened && type->flush) fail_if(ctx, source, type->flush(source->user));
     if (source->open_called && type->close) type->close(source->user);
-    bsk_monitor_lock(&source->coordinator->monitor);
-    source->bell = NULL;
-    bsk_monitor_unlock(&source->coordinator->monitor);
+    bsk_cond_acquire(&source->coordinator->lock);
+    source->wakeup = NULL;
+    bsk_cond_release(&source->coordinator->lock);
     return BSK_OK;
 }
 
@@ -199,10 +199,10 @@ BSK_ACTOR(bsk_source_actor, source_state, (bsk_any, on_mail), (bsk_stopping, on_
 
 /* A failure must leave no producer, which could yet open and take the name from the next run. */
 static bsk_err equip(bsk_ctx *ctx, bsk_source *source) {
-    static const bsk_notice_kind bell_kind = {.arrive = bsk_notice_repeat};
+    static const bsk_actor_event_kind wakeup_kind = {.arrive = bsk_actor_event_repeat};
     bsk_msg nothing = {BSK_TYPE(bsk_none), NULL};
-    bsk_notice *bell;
-    bsk_err err = bsk_notice_add(ctx, &bell_kind, BSK_NO_PID, nothing, &bell);
+    bsk_actor_event *wakeup;
+    bsk_err err = bsk_actor_event_add(ctx, &wakeup_kind, BSK_NO_PID, nothing, &wakeup);
     if (!err)
         err = bsk_producer_open(source->coordinator->bus, source->status.address,
                                 &source->producer_options, 0, &source->producer);
@@ -210,17 +210,17 @@ static bsk_err equip(bsk_ctx *ctx, bsk_source *source) {
     bsk_producer_tell_standing(source->producer);
     err = bsk_producer_attach(source->producer, ctx);
     if (err) bsk_producer_abandon(source->producer);
-    else source->bell = bell;
+    else source->wakeup = wakeup;
     return err;
 }
 
 bsk_err bsk_source_spawn(bsk_ctx *ctx, bsk_source *source) {
-    bsk_birth birth = {
+    bsk_spawn_args args = {
         .parent = ctx->actor,
         .state = BSK_STATE(bsk_source_actor, &(source_state){source}),
         .options = BSK_OPTIONS(bsk_spawn_options, .blocking = true, .reach = BSK_REACH_NONE)};
     bsk_actor *actor;
-    bsk_err err = bsk_spawn_held(ctx, &birth, &actor);
+    bsk_err err = bsk_spawn_held(ctx, &args, &actor);
     if (err) return err;
     bsk_ctx own = bsk_ctx_of(actor);
     source->pid = own.self;
@@ -231,6 +231,6 @@ bsk_err bsk_source_spawn(bsk_ctx *ctx, bsk_source *source) {
         bsk_unwatch(ctx, source->pid);
         bsk_stop(ctx, source->pid);
     }
-    bsk_let_go(actor);
+    bsk_start_held(actor);
     return err;
 }

@@ -1,6 +1,7 @@
 /* A source and its coordinator. The application's threads work on the coordinator's table under
- * its lock, and ring a bell; so adding never waits, and stopping needs no memory. The coordinator's
- * actor gives each source an actor in its turn, and publishes its failure once that has ended. */
+ * its lock, and ring a wake-up; so adding never waits, and stopping needs no memory. The
+ * coordinator's actor gives each source an actor in its turn, and publishes its failure once that
+ * has ended. */
 #ifndef BSK_BUS_SOURCE_SOURCE_H
 #define BSK_BUS_SOURCE_SOURCE_H
 
@@ -9,7 +10,7 @@
 #include <busker/source.h>
 
 struct bsk_coordinator {
-    bsk_monitor monitor;
+    bsk_cond_lock lock;
     bsk_refs refs;
     bsk_runtime *rt;
     bsk_bus *bus;
@@ -17,7 +18,7 @@ struct bsk_coordinator {
     uint32_t max_running;
 
     /* Under the lock. */
-    bsk_notice *bell;
+    bsk_actor_event *wakeup;
     bsk_table sources;
     bsk_list waiting, running;
     uint32_t running_count;
@@ -38,7 +39,7 @@ struct bsk_source {
     bsk_item turn;    /* among the waiting or the running */
     unsigned holders; /* the table, and threads that wait for its end */
     bsk_source_status status;
-    bsk_notice *bell;
+    bsk_actor_event *wakeup;
     bool stop_wanted;
 
     /* The source's actor's, and after its end the coordinator's. */

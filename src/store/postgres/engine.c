@@ -20,7 +20,7 @@ static bsk_err attend(bsk_store *self, uint64_t node, bsk_bytes card, int64_t le
     int64_t timeout_ms =
         BSK_MIN(engine->target.options.timeout_ms, BSK_MAX(lease_ms / 2, LEAST_PATIENCE_MS));
     PGresult *members;
-    bsk_err err = bsk_pg_ask(&engine->attendant, timeout_ms,
+    bsk_err err = bsk_pg_ask(&engine->lease_renewer, timeout_ms,
                              PG_QUERY(PG_ATTEND, PG_NUMBER(node), card,
                                       PG_NUMBER(bsk_pg_sum(card, node)), PG_NUMBER(lease_ms)),
                              &members);
@@ -59,10 +59,10 @@ static bsk_err can_commit(bsk_store *self) {
 
 static void close_store(bsk_store *self) {
     bsk_pg_engine *engine = BSK_CONTAINER(self, bsk_pg_engine, store);
-    bsk_pg_janitor_stop(&engine->janitor);
+    bsk_pg_garbage_collector_stop(&engine->collector);
     bsk_pg_pool_free(&engine->writer);
     bsk_pg_pool_free(&engine->readers);
-    bsk_pg_pool_free(&engine->attendant);
+    bsk_pg_pool_free(&engine->lease_renewer);
     bsk_pg_group_clear(&engine->group, 0);
     bsk_pg_target_free(&engine->target);
     bsk_allocator mem = engine->target.options.allocator;
@@ -71,10 +71,10 @@ static void close_store(bsk_store *self) {
 
 static bsk_err make_pools(bsk_pg_engine *engine) {
     bsk_pg writer = {&engine->target, .when_slow = bsk_pg_evict_blockers};
-    bsk_pg attendant = {&engine->target, .when_slow = bsk_pg_evict_blockers};
+    bsk_pg lease_renewer = {&engine->target, .when_slow = bsk_pg_evict_blockers};
     bsk_pg reader = {.target = &engine->target};
     bsk_err err = bsk_pg_pool_init(&engine->writer, 1, writer);
-    if (!err) err = bsk_pg_pool_init(&engine->attendant, 1, attendant);
+    if (!err) err = bsk_pg_pool_init(&engine->lease_renewer, 1, lease_renewer);
     return err ? err : bsk_pg_pool_init(&engine->readers, engine->target.options.readers, reader);
 }
 
@@ -100,7 +100,7 @@ bsk_err bsk_postgres_open(const char *url, const bsk_postgres_options *options, 
     err = bsk_pg_target_init(&engine->target, url, &chosen);
     if (!err) err = make_pools(engine);
     if (!err) err = bsk_pg_install(&engine->target);
-    if (!err) err = bsk_pg_janitor_start(&engine->janitor, &engine->readers);
+    if (!err) err = bsk_pg_garbage_collector_start(&engine->collector, &engine->readers);
     if (err) close_store(&engine->store);
     else *out = &engine->store;
     return err;

@@ -9,8 +9,8 @@
 typedef struct {
     bsk_store store;
     bsk_pg_target target;
-    bsk_pg_pool writer, readers, attendant;
-    bsk_pg_janitor janitor;
+    bsk_pg_pool writer, readers, lease_renewer;
+    bsk_pg_garbage_collector collector;
     bsk_pg_group group;            /* for the commit in progress */
     bool standby_away;             /* the log has said so */
     _Atomic int64_t full_until_ns; /* usage() says `full` until then; orders nothing */

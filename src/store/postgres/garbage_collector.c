@@ -23,33 +23,33 @@ static bool sweep(bsk_pg_pool *pool) {
 }
 
 static void *run(void *user) {
-    bsk_pg_janitor *janitor = user;
-    const bsk_pg_target *target = janitor->pool->target;
-    for (bool busy = false;; busy = sweep(janitor->pool)) {
+    bsk_pg_garbage_collector *collector = user;
+    const bsk_pg_target *target = collector->pool->target;
+    for (bool busy = false;; busy = sweep(collector->pool)) {
         eventfd_t wakes;
-        if (bsk_pg_wait(target, janitor->wake, POLLIN, busy ? 0 : bsk_real_ns() + REST_NS))
-            eventfd_read(janitor->wake, &wakes);
+        if (bsk_pg_wait(target, collector->wake, POLLIN, busy ? 0 : bsk_real_ns() + REST_NS))
+            eventfd_read(collector->wake, &wakes);
         if (bsk_pg_is_closing(target)) return NULL;
     }
 }
 
-bsk_err bsk_pg_janitor_start(bsk_pg_janitor *janitor, bsk_pg_pool *pool) {
-    *janitor = (bsk_pg_janitor){.pool = pool, .wake = eventfd(0, EFD_CLOEXEC)};
-    bsk_err err = janitor->wake < 0
+bsk_err bsk_pg_garbage_collector_start(bsk_pg_garbage_collector *collector, bsk_pg_pool *pool) {
+    *collector = (bsk_pg_garbage_collector){.pool = pool, .wake = eventfd(0, EFD_CLOEXEC)};
+    bsk_err err = collector->wake < 0
                       ? bsk_system_failure("eventfd", errno)
-                      : bsk_thread_start(&janitor->thread, "busker-janitor", run, janitor);
-    if (err && janitor->wake >= 0) close(janitor->wake);
-    if (err) janitor->pool = NULL;
+                      : bsk_thread_start(&collector->thread, "busker-janitor", run, collector);
+    if (err && collector->wake >= 0) close(collector->wake);
+    if (err) collector->pool = NULL;
     return err;
 }
 
-void bsk_pg_janitor_wake(bsk_pg_janitor *janitor) {
-    eventfd_write(janitor->wake, 1);
+void bsk_pg_garbage_collector_wake(bsk_pg_garbage_collector *collector) {
+    eventfd_write(collector->wake, 1);
 }
 
-void bsk_pg_janitor_stop(bsk_pg_janitor *janitor) {
-    if (!janitor->pool) return;
-    eventfd_write(janitor->pool->target->closing, 1);
-    pthread_join(janitor->thread, NULL);
-    close(janitor->wake);
+void bsk_pg_garbage_collector_stop(bsk_pg_garbage_collector *collector) {
+    if (!collector->pool) return;
+    eventfd_write(collector->pool->target->closing, 1);
+    pthread_join(collector->thread, NULL);
+    close(collector->wake);
 }

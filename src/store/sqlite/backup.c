@@ -36,16 +36,16 @@ static bsk_err find_store(const char *directory) {
 typedef struct {
     const bsk_backup_options *options;
     uint64_t places;
-} findings;
+} stats_reply;
 
 static void tell(void *user, const char *line) {
-    findings *found = user;
+    stats_reply *found = user;
     found->places++;
     if (found->options->damage) found->options->damage(found->options->user, line);
 }
 
 static bsk_err verify(bsk_store *store, const bsk_backup_options *options) {
-    findings found = {options, 0};
+    stats_reply found = {options, 0};
     bsk_err err = bsk_sql_check_pages(BSK_CONTAINER(store, bsk_sql_engine, store), tell, &found);
     if (!err)
         err = bsk_store_verify(store, BSK_OPTIONS(bsk_verify_options, .damage = tell,

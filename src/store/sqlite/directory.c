@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define DRAFT_SUFFIX ".new"
+#define OPEN_BATCH_SUFFIX ".new"
 
 static const char *const files[] = {BSK_SQL_DATABASE, BSK_SQL_WAL, BSK_SQL_MARK};
 enum { FILE_COUNT = sizeof files / sizeof *files, OTHERS = S_IRWXG | S_IRWXO };
@@ -55,16 +55,16 @@ static off_t size_of(const bsk_sql_directory *directory, const char *name) {
 
 /* Under another name until it is whole, so a database that is not whole is always damage. */
 static bsk_err create_database(bsk_sql_directory *directory) {
-    char path[sizeof directory->database + sizeof DRAFT_SUFFIX];
-    snprintf(path, sizeof path, "%s" DRAFT_SUFFIX, directory->database);
-    bsk_sql_place draft = directory->place;
-    draft.path = path;
+    char path[sizeof directory->database + sizeof OPEN_BATCH_SUFFIX];
+    snprintf(path, sizeof path, "%s" OPEN_BATCH_SUFFIX, directory->database);
+    bsk_sql_place open_batch = directory->place;
+    open_batch.path = path;
     unlink(path);
     /* SQLite would make it readable by all. It gives the WAL the database's mode. */
     int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0) return bsk_sql_failed_to("make the database");
     close(fd);
-    bsk_err err = bsk_sql_create(&draft);
+    bsk_err err = bsk_sql_create(&open_batch);
     if (!err && rename(path, directory->database) != 0)
         err = bsk_sql_failed_to("name the database");
     if (err) unlink(path);
@@ -167,7 +167,7 @@ bsk_err bsk_sql_directory_open(bsk_sql_directory *directory, const char *path, c
     /* A full path outlives a chdir, and is never taken for a URI. */
     if (!realpath(path, directory->database)) return bsk_sql_failed_to("resolve the path");
     size_t length = strlen(directory->database);
-    if (length + sizeof "/" BSK_SQL_DATABASE DRAFT_SUFFIX "-journal" >
+    if (length + sizeof "/" BSK_SQL_DATABASE OPEN_BATCH_SUFFIX "-journal" >
         (size_t)sqlite3_vfs_find(vfs)->mxPathname)
         return bsk_fail(BSK_EINVAL, "the path is too long for SQLite");
     snprintf(directory->database + length, sizeof directory->database - length,

@@ -25,7 +25,7 @@ static void take_turn(bsk_sql_engine *engine) {
 static void end_turn(bsk_sql_engine *engine) {
     pthread_mutex_lock(&engine->lock);
     int64_t due_ns = bsk_sql_chores_due_ns(&engine->writer);
-    if (due_ns < engine->chores_due_ns) pthread_cond_signal(&engine->janitor_wanted);
+    if (due_ns < engine->chores_due_ns) pthread_cond_signal(&engine->collector_wanted);
     engine->chores_due_ns = due_ns;
     engine->room = engine->writer.room;
     engine->serving++;
@@ -41,8 +41,8 @@ static bool await_chores(bsk_sql_engine *engine, bool after_failure) {
         int64_t due_ns = BSK_MAX(engine->chores_due_ns, earliest_ns);
         if (due_ns <= bsk_real_ns()) break;
         struct timespec due = {due_ns / BSK_SECOND_NS, due_ns % BSK_SECOND_NS};
-        if (due_ns == BSK_NEVER) pthread_cond_wait(&engine->janitor_wanted, &engine->lock);
-        else pthread_cond_timedwait(&engine->janitor_wanted, &engine->lock, &due);
+        if (due_ns == BSK_NEVER) pthread_cond_wait(&engine->collector_wanted, &engine->lock);
+        else pthread_cond_timedwait(&engine->collector_wanted, &engine->lock, &due);
     }
     bool open = !engine->closing;
     pthread_mutex_unlock(&engine->lock);
@@ -63,26 +63,27 @@ static void *do_chores(void *user) {
     return NULL;
 }
 
-static bsk_err start_janitor(bsk_sql_engine *engine) {
-    bsk_sql_look_for_chores(&engine->writer); /* after an error the janitor looks, and reports */
+static bsk_err start_collector(bsk_sql_engine *engine) {
+    bsk_sql_look_for_chores(
+        &engine->writer); /* after an error the garbage collector looks, and reports */
     engine->chores_due_ns = bsk_sql_chores_due_ns(&engine->writer);
     engine->room = engine->writer.room;
     sigset_t all, before; /* the host's signals are for its own threads */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    engine->has_janitor = pthread_create(&engine->janitor, NULL, do_chores, engine) == 0;
+    engine->has_collector = pthread_create(&engine->collector, NULL, do_chores, engine) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return engine->has_janitor ? BSK_OK : bsk_fail(BSK_ESYSTEM, "cannot start a thread");
+    return engine->has_collector ? BSK_OK : bsk_fail(BSK_ESYSTEM, "cannot start a thread");
 }
 
-static void stop_janitor(bsk_sql_engine *engine) {
-    if (!engine->has_janitor) return;
+static void stop_collector(bsk_sql_engine *engine) {
+    if (!engine->has_collector) return;
     pthread_mutex_lock(&engine->lock);
     engine->closing = true;
-    pthread_cond_signal(&engine->janitor_wanted);
+    pthread_cond_signal(&engine->collector_wanted);
     pthread_mutex_unlock(&engine->lock);
-    pthread_join(engine->janitor, NULL);
-    engine->has_janitor = false;
+    pthread_join(engine->collector, NULL);
+    engine->has_collector = false;
 }
 
 bsk_err bsk_sql_start_reading(bsk_sql_engine *engine, bsk_sql **out) {
@@ -114,15 +115,15 @@ static bsk_err get_usage(bsk_store *self, bsk_store_usage *out) {
 
 static void close_store(bsk_store *self) {
     bsk_sql_engine *engine = BSK_CONTAINER(self, bsk_sql_engine, store);
-    bool did_chores = engine->has_janitor;
-    stop_janitor(engine);
+    bool did_chores = engine->has_collector;
+    stop_collector(engine);
     if (did_chores && engine->writer.sql.db &&
         bsk_sql_finish_erasing(&engine->writer, bsk_real_ns() + CLOSING_SECONDS * BSK_SECOND_NS))
         bsk_sql_warn(&engine->writer, "removed data stays in the files until they are next opened");
     bsk_sql_writer_close(&engine->writer);
     bsk_sql_readers_destroy(&engine->readers);
     bsk_sql_directory_close(&engine->directory);
-    pthread_cond_destroy(&engine->janitor_wanted);
+    pthread_cond_destroy(&engine->collector_wanted);
     pthread_cond_destroy(&engine->turn_ended);
     pthread_mutex_destroy(&engine->lock);
     bsk_allocator mem = engine->mem;
@@ -145,7 +146,7 @@ static void init(bsk_sql_engine *engine, const bsk_sqlite_options *options) {
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&engine->janitor_wanted, &monotonic);
+    pthread_cond_init(&engine->collector_wanted, &monotonic);
     pthread_condattr_destroy(&monotonic);
     pthread_cond_init(&engine->turn_ended, NULL);
     pthread_mutex_init(&engine->lock, NULL);
@@ -162,7 +163,7 @@ bsk_err bsk_sql_check_pages(bsk_sql_engine *engine, void (*damage)(void *user, c
 }
 
 bsk_err bsk_sql_erase_removed(bsk_sql_engine *engine) {
-    stop_janitor(engine);
+    stop_collector(engine);
     take_turn(engine);
     bsk_err err = bsk_sql_erase_everything_removed(&engine->writer);
     end_turn(engine);
@@ -170,7 +171,7 @@ bsk_err bsk_sql_erase_removed(bsk_sql_engine *engine) {
 }
 
 bsk_err bsk_sql_empty_wal(bsk_sql_engine *engine) {
-    stop_janitor(engine);
+    stop_collector(engine);
     take_turn(engine);
     bsk_err err = bsk_sql_checkpoint(&engine->writer);
     end_turn(engine);
@@ -184,7 +185,7 @@ static bsk_err put_to_use(bsk_sql_engine *engine) {
     if (err && err != BSK_EFULL && err != BSK_EDAMAGED) return err;
     if (bsk_sql_make_private(engine->directory.fd))
         bsk_sql_warn(&engine->writer, "other users may be able to read the store");
-    return start_janitor(engine);
+    return start_collector(engine);
 }
 
 bsk_err bsk_sql_open_engine(const char *directory, const bsk_sqlite_options *options,

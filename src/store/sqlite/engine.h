@@ -12,10 +12,10 @@ typedef struct {
     bsk_sql_readers readers;
     bsk_sql_writer writer; /* for whoever has the turn */
 
-    pthread_t janitor; /* does the chores */
-    bool has_janitor;
+    pthread_t collector; /* does the chores */
+    bool has_collector;
     pthread_mutex_t lock; /* for the rest */
-    pthread_cond_t turn_ended, janitor_wanted;
+    pthread_cond_t turn_ended, collector_wanted;
     uint64_t next_ticket, serving;
     int64_t chores_due_ns;
     bsk_sql_room room; /* the writer's, as of the last turn */

@@ -9,7 +9,7 @@ bsk_err bsk_sql_get_log(bsk_sql *sql, bsk_bytes name, bsk_sql_log *out) {
     bsk_err err =
         bsk_sql_get_some_numbers(sql, (bsk_sql_key){.kind = ROW_LOG, .name = name}, row, 3, 4);
     *out = (bsk_sql_log){row[0], row[1], row[2], .serial = row[3]};
-    return err || !out->first_id ? err : bsk_sql_get_stub(sql, out->first_id, &out->stub);
+    return err || !out->first_id ? err : bsk_sql_get_tail(sql, out->first_id, &out->stub);
 }
 
 static bsk_err put_log(bsk_sql *sql, bsk_bytes name, const bsk_sql_log *log) {

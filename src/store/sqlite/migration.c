@@ -56,7 +56,7 @@ static bsk_err find_live_slots(bsk_sql *sql, uint8_t *live) {
 static bsk_err delete_stub(bsk_sql *sql, uint64_t first_id) {
     bsk_sql_head stub;
     uint64_t garbage_end = 0;
-    bsk_err err = bsk_sql_get_stub(sql, first_id, &stub);
+    bsk_err err = bsk_sql_get_tail(sql, first_id, &stub);
     if (!err) err = bsk_sql_get_garbage(sql, first_id, &garbage_end);
     if (err || (stub.id != first_id && stub.id != garbage_end)) return err;
     return bsk_sql_erase_record(sql, stub.id);

@@ -48,7 +48,7 @@ bsk_err bsk_sql_get_head(bsk_sql *sql, uint64_t id, bsk_sql_head *out) {
     return err;
 }
 
-bsk_err bsk_sql_get_stub(bsk_sql *sql, uint64_t id, bsk_sql_head *out) {
+bsk_err bsk_sql_get_tail(bsk_sql *sql, uint64_t id, bsk_sql_head *out) {
     uint64_t highest = id | (BSK_SQL_SLOT_IDS - 1);
     sqlite3_stmt *records = bsk_sql_with(sql, SQL_LAST_HEAD, &highest, 1);
     bsk_err err = next_head(sql, records, id, highest, out);

@@ -26,7 +26,7 @@ bsk_err bsk_sql_put_record(bsk_sql *sql, const bsk_sql_head *head, bsk_bytes dat
 bsk_err bsk_sql_get_head(bsk_sql *sql, uint64_t id, bsk_sql_head *out);
 
 /* The stub of the log that `id` belongs to. It is damage if that comes before `id`. */
-bsk_err bsk_sql_get_stub(bsk_sql *sql, uint64_t id, bsk_sql_head *out);
+bsk_err bsk_sql_get_tail(bsk_sql *sql, uint64_t id, bsk_sql_head *out);
 
 /* The lowest id in use that is at least `from`, or 0 if there is none. */
 bsk_err bsk_sql_next_id(bsk_sql *sql, uint64_t from, uint64_t *out);

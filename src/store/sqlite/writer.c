@@ -78,7 +78,7 @@ static bsk_err check_mark(bsk_sql_writer *writer) {
     if (err) return err;
     /* A later commit, which raised the stamp, may have deleted the stub that an old mark names. */
     if (writer->mark.stamp > mark.stamp) mark.stub_id = 0;
-    if (mark.stub_id) err = bsk_sql_get_stub(&writer->sql, mark.stub_id, &stub);
+    if (mark.stub_id) err = bsk_sql_get_tail(&writer->sql, mark.stub_id, &stub);
     if (err == BSK_EDAMAGED || writer->mark.stamp < mark.stamp)
         return bsk_sql_damaged("commits that were confirmed are missing or unreadable");
     writer->mark.stub_id = mark.stub_id;

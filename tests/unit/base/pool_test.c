@@ -13,17 +13,18 @@ static void blocks_are_aligned_and_never_overlap(void **unused) {
     } held[HELD];
     dice d = {test_seed()};
     bsk_pool pool = {0};
-    bsk_shelves shelves[2] = {0};
+    bsk_thread_caches thread_caches[2] = {0};
     uint8_t pattern[LARGEST];
     for (int step = 0; step < 100000; step++) {
         uint32_t i = dice_roll(&d, HELD);
         memset(pattern, (int)i, sizeof pattern);
         if (held[i].block) {
             assert_true(memcmp(held[i].block, pattern, held[i].size) == 0);
-            bsk_pool_put(&pool, &shelves[i % 3 == 0], bsk_pool_class(held[i].size), held[i].block);
+            bsk_pool_put(&pool, &thread_caches[i % 3 == 0], bsk_pool_class(held[i].size),
+                         held[i].block);
         }
         held[i].size = 1 + dice_roll(&d, LARGEST);
-        held[i].block = bsk_pool_take(&pool, &shelves[i % 2], bsk_pool_class(held[i].size));
+        held[i].block = bsk_pool_take(&pool, &thread_caches[i % 2], bsk_pool_class(held[i].size));
         assert_int_equal((uintptr_t)held[i].block % 16, 0);
         memcpy(held[i].block, pattern, held[i].size);
     }
@@ -34,8 +35,8 @@ static void blocks_are_aligned_and_never_overlap(void **unused) {
 static void blocks_that_only_flow_one_way_are_used_again(void **unused) {
     (void)unused;
     bsk_pool pool = {0};
-    bsk_shelves producer = {0};
-    bsk_shelves consumer = {0};
+    bsk_thread_caches producer = {0};
+    bsk_thread_caches consumer = {0};
     for (int i = 0; i < 100000; i++)
         bsk_pool_put(&pool, &consumer, 1, bsk_pool_take(&pool, &producer, 1));
     assert_null(pool.slabs->next);

@@ -117,15 +117,15 @@ static void the_oldest_claims_to_node_ids_give_way_but_only_to_their_like(void *
     enum { KEPT = 4096, TRUSTED = KEPT + 2 };
     cast keys = new_cast();
     const bsk_curve_key *own = &keys.client.public_key, *other = &keys.stranger.public_key;
-    bsk_claims claims = {0};
-    assert_ok(bsk_claims_note(&claims, NULL, TRUSTED, own, true));
+    bsk_key_pins claims = {0};
+    assert_ok(bsk_key_pins_note(&claims, NULL, TRUSTED, own, true));
     for (bsk_node id = 1; id <= KEPT + 1; id++)
-        assert_ok(bsk_claims_note(&claims, NULL, id, own, false));
+        assert_ok(bsk_key_pins_note(&claims, NULL, id, own, false));
     for (bsk_node id = 1; id <= TRUSTED; id++) {
-        assert_true(bsk_claims_allow(&claims, id, own));
-        assert_int_equal(bsk_claims_allow(&claims, id, other), id == 1);
+        assert_true(bsk_key_pins_allow(&claims, id, own));
+        assert_int_equal(bsk_key_pins_allow(&claims, id, other), id == 1);
     }
-    bsk_claims_free(&claims, NULL);
+    bsk_key_pins_free(&claims, NULL);
 }
 
 int main(void) {

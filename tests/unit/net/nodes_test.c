@@ -8,16 +8,16 @@
 /* Passes a letter on to `next`, or else writes its value to the PID in it. */
 typedef struct {
     bsk_pid next;
-} courier;
-static BSK_MESSAGE(courier);
+} app_client;
+static BSK_MESSAGE(app_client);
 
-static bsk_err on_letter(bsk_ctx *ctx, courier *self, const Sample__Letter *letter) {
+static bsk_err on_letter(bsk_ctx *ctx, app_client *self, const Sample__Letter *letter) {
     if (self->next.node) return bsk_send(ctx, self->next, BSK_MSG(Sample__Letter, letter));
     bsk_pid to;
     bsk_err err = bsk_pid_unpack((bsk_bytes){letter->reply_to.data, letter->reply_to.len}, &to);
     return err ? err : bsk_send(ctx, to, NOTE(letter->value));
 }
-BSK_ACTOR(courier_actor, courier, (Sample__Letter, on_letter));
+BSK_ACTOR(app_client_actor, app_client, (Sample__Letter, on_letter));
 
 static bsk_err on_query(bsk_ctx *ctx, note *sum, const query *more) {
     sum->value += more->value;
@@ -85,16 +85,16 @@ static void find_spawn_ask_watch_and_stop_cross(void **state) {
     assert_pid_equal(expect_only(near->probe, "down(stopped)").pid, pid);
 }
 
-static bsk_pid spawn_courier(const net_node *on, bsk_pid next) {
+static bsk_pid spawn_app_client(const net_node *on, bsk_pid next) {
     bsk_pid pid;
-    assert_ok(
-        bsk_spawn(on->rt, BSK_STATE(courier_actor, &(courier){next}), BSK_NO_MSG, NULL, &pid));
+    assert_ok(bsk_spawn(on->rt, BSK_STATE(app_client_actor, &(app_client){next}), BSK_NO_MSG, NULL,
+                        &pid));
     return pid;
 }
 
 /* Then B, and the directory if there is one, go, and the link between C and A must not notice. */
 static void pass_a_pid_round(world *w, net_node *a, net_node *b, net_node *c, net_node *directory) {
-    bsk_pid last = spawn_courier(c, BSK_NO_PID), first = spawn_courier(b, last);
+    bsk_pid last = spawn_app_client(c, BSK_NO_PID), first = spawn_app_client(b, last);
     bsk_pid_wire wire = bsk_pid_pack(a->probe->pid);
     Sample__Letter letter = SAMPLE__LETTER__INIT;
     letter.reply_to = (ProtobufCBinaryData){sizeof wire.data, wire.data};

@@ -4,7 +4,7 @@
 #include <busker/lifecycle.h>
 
 /* True the first time, unless it is only to count. */
-static bool acts_now(bsk_applicant *asker) {
+static bool acts_now(bsk_pending_open *asker) {
     bool acts = !asker->has_acted && !asker->open->order->dry_run;
     asker->has_acted |= acts;
     return acts;
@@ -14,20 +14,20 @@ static bsk_range held_offsets(const bsk_stream *stream) {
     return (bsk_range){stream->log.start, stream->log.end};
 }
 
-static bsk_err set_paused(bsk_stream *stream, bsk_applicant *asker, const bsk_group *only) {
+static bsk_err set_paused(bsk_stream *stream, bsk_pending_open *asker, const bsk_group *only) {
     if (!stream->groups.count) return bsk_fail(BSK_ENOTFOUND, "it has no groups");
     if (!acts_now(asker)) return BSK_OK;
     stream->must_write = true;
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
         if ((only && group != only) || group->removed) continue;
-        group->ledger.paused = asker->open->order->kind == BSK_ORDER(PAUSE);
+        group->tracker.paused = asker->open->order->kind == BSK_ORDER(PAUSE);
         bsk_row_changed(stream, &group->row);
-        bsk_tap_stir(&group->tap);
+        bsk_cursor_wake(&group->cursor);
     }
     return BSK_OK;
 }
 
-static bsk_err seek(bsk_stream *stream, bsk_applicant *asker, bsk_group *group) {
+static bsk_err seek(bsk_stream *stream, bsk_pending_open *asker, bsk_group *group) {
     bsk_err err = bsk_find_place(stream, asker, &(bsk_opened_mail){0});
     if (err) return err;
     bsk_range held = held_offsets(stream);
@@ -46,7 +46,7 @@ static bsk_err seek(bsk_stream *stream, bsk_applicant *asker, bsk_group *group) 
     return BSK_OK;
 }
 
-static bsk_err redrive(bsk_stream *stream, bsk_applicant *asker, bsk_group *group) {
+static bsk_err redrive(bsk_stream *stream, bsk_pending_open *asker, bsk_group *group) {
     bsk_err err = bsk_measure_dead_letters(stream, asker);
     if (err) return err;
     bsk_range dead =
@@ -56,7 +56,7 @@ static bsk_err redrive(bsk_stream *stream, bsk_applicant *asker, bsk_group *grou
     return BSK_OK;
 }
 
-static bsk_err remove_group(bsk_stream *stream, bsk_applicant *asker, bsk_group *group) {
+static bsk_err remove_group(bsk_stream *stream, bsk_pending_open *asker, bsk_group *group) {
     asker->lost = bsk_ranges_missing(&group->acked, held_offsets(stream));
     if (!acts_now(asker)) return BSK_OK;
     bsk_group_reset(group, BSK_ENOTFOUND, "an operator has removed the group");
@@ -65,7 +65,7 @@ static bsk_err remove_group(bsk_stream *stream, bsk_applicant *asker, bsk_group 
     return BSK_OK;
 }
 
-static bsk_err trim(bsk_stream *stream, bsk_applicant *asker) {
+static bsk_err trim(bsk_stream *stream, bsk_pending_open *asker) {
     bsk_err err = asker->has_acted ? BSK_OK : bsk_find_place(stream, asker, &(bsk_opened_mail){0});
     uint64_t to = asker->open->from_offset;
     if (err || to <= stream->log.start) return err;
@@ -78,7 +78,7 @@ static bsk_err trim(bsk_stream *stream, bsk_applicant *asker) {
 }
 
 /* Once it is gone the channel ends, and those who wait for it start a new one. */
-static bsk_err remove_stream(bsk_stream *stream, bsk_applicant *asker) {
+static bsk_err remove_stream(bsk_stream *stream, bsk_pending_open *asker) {
     bsk_channel *channel = &stream->base;
     asker->lost = stream->log.end - stream->log.start;
     if (acts_now(asker)) {
@@ -96,7 +96,7 @@ static bsk_err remove_stream(bsk_stream *stream, bsk_applicant *asker) {
     return err;
 }
 
-static bsk_err act_on_groups(bsk_stream *stream, bsk_applicant *asker) {
+static bsk_err act_on_groups(bsk_stream *stream, bsk_pending_open *asker) {
     Busker__V1__Order__Kind kind = asker->open->order->kind;
     bsk_bytes name = bsk_from_proto(asker->open->group);
     bsk_group *group = BSK_TABLE_FIND(&stream->groups, name, bsk_group);
@@ -111,7 +111,7 @@ static bsk_err act_on_groups(bsk_stream *stream, bsk_applicant *asker) {
     return bsk_fail(BSK_EINVAL, "there is no such order for a group");
 }
 
-bsk_err bsk_stream_obey(bsk_stream *stream, bsk_applicant *asker) {
+bsk_err bsk_stream_obey(bsk_stream *stream, bsk_pending_open *asker) {
     Busker__V1__Order__Kind kind = asker->open->order->kind;
     if (!asker->open->group.len && (kind == BSK_ORDER(TRIM) || kind == BSK_ORDER(REMOVE))) {
         if (stream->follows) return bsk_fail(BSK_EDENIED, "a partition's log is kept whole");

@@ -10,9 +10,9 @@
 
 enum { MOST_NAMES = 65536, MOST_GROUPS = 4096, ROUSING_PAUSE_MS = 200 };
 
-static void remove_applicant(bsk_stream *stream, bsk_applicant *done, bsk_err refusal) {
+static void remove_pending_open(bsk_stream *stream, bsk_pending_open *done, bsk_err refusal) {
     if (refusal && done->caller.ask) bsk_refuse(stream->base.ctx, done->caller, refusal);
-    bsk_list_remove(&stream->applicants, &done->item);
+    bsk_list_remove(&stream->pending_opens, &done->item);
     bsk_release(done->open);
     bsk_free(stream->base.mem, done);
 }
@@ -20,39 +20,39 @@ static void remove_applicant(bsk_stream *stream, bsk_applicant *done, bsk_err re
 void bsk_stream_apply(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller) {
     bsk_stream *stream = (bsk_stream *)channel;
     /* It has given up on an earlier Open, which must not come through later and replace this. */
-    BSK_FOR_EACH (bsk_applicant, each, &stream->applicants, item)
+    BSK_FOR_EACH (bsk_pending_open, each, &stream->pending_opens, item)
         if (!open->inspect && !each->open->inspect && bsk_pid_equal(each->caller.pid, caller.pid))
-            remove_applicant(stream, each, bsk_fail(BSK_ECLOSED, "it opened again"));
+            remove_pending_open(stream, each, bsk_fail(BSK_ECLOSED, "it opened again"));
     /* A stream that was only roused is in no hurry, so that one which keeps failing cannot spin. */
     if (stream->stage == BSK_STREAM_NEW && !caller.ask)
         stream->refused_until_ms = channel->now_ms + ROUSING_PAUSE_MS;
     else if (stream->stage == BSK_STREAM_NEW) stream->refused_until_ms = 0;
     stream->refusal.code = BSK_OK; /* the store may have room by now */
-    bsk_applicant *added = bsk_zalloc(channel->mem, sizeof *added);
+    bsk_pending_open *added = bsk_zalloc(channel->mem, sizeof *added);
     void *copy;
-    if (!added || bsk_box(channel->mem, BSK_MSG(bsk_open_mail, open), &copy)) {
+    if (!added || bsk_shared_new(channel->mem, BSK_MSG(bsk_open_mail, open), &copy)) {
         bsk_free(channel->mem, added);
         bsk_refuse(channel->ctx, caller, bsk_no_memory());
         return;
     }
     stream->roused |= !caller.ask;
-    *added = (bsk_applicant){.open = copy,
-                             .caller = caller,
-                             .writes_before = stream->writes_begun,
-                             .probes_before = stream->probes_begun};
+    *added = (bsk_pending_open){.open = copy,
+                                .caller = caller,
+                                .writes_before = stream->writes_begun,
+                                .probes_before = stream->probes_begun};
     stream->unload_ms = 0;
-    bsk_list_append(&stream->applicants, &added->item);
+    bsk_list_append(&stream->pending_opens, &added->item);
     stream->reconsider = true;
 }
 
 void bsk_stream_turn_all_away(bsk_stream *stream, bsk_err code, const char *reason) {
-    BSK_FOR_EACH (bsk_applicant, each, &stream->applicants, item)
-        remove_applicant(
+    BSK_FOR_EACH (bsk_pending_open, each, &stream->pending_opens, item)
+        remove_pending_open(
             stream, each,
             bsk_fail(each->open->order && each->has_acted ? BSK_EUNKNOWN : code, "%s", reason));
 }
 
-bsk_err bsk_stream_rouse(bsk_ctx *from, bsk_pid router, bsk_bytes address) {
+bsk_err bsk_stream_load_for_retention(bsk_ctx *from, bsk_pid router, bsk_bytes address) {
     bsk_open_mail open = BUSKER__V1__OPEN__INIT;
     open.address = bsk_to_proto(address);
     open.inspect = true;
@@ -64,7 +64,8 @@ bsk_err bsk_await_write(const bsk_stream *stream) {
                                 : BSK_WAIT;
 }
 
-static bsk_err ready_inspection(bsk_stream *stream, bsk_applicant *asker, bsk_opened_mail *answer) {
+static bsk_err ready_inspection(bsk_stream *stream, bsk_pending_open *asker,
+                                bsk_opened_mail *answer) {
     if (asker->open->retention && !asker->has_acted) {
         bsk_stream_set_retention(stream, asker->open->retention);
         bsk_row_changed(stream, &stream->own_row);
@@ -78,11 +79,11 @@ static bsk_err ready_inspection(bsk_stream *stream, bsk_applicant *asker, bsk_op
     answer->offset = asker->has_measured ? asker->open->from_offset : 0;
     if (err || asker->has_measured || stream->existence == BSK_ABSENT) return err;
     if (asker->open->from == BSK_FROM_TIME) return bsk_find_place(stream, asker, answer);
-    bsk_clerk_measure(stream, asker->errand = ++stream->errands);
+    bsk_log_reader_measure(stream, asker->request_id = ++stream->request_ids);
     return BSK_WAIT;
 }
 
-static bsk_err take_name(bsk_stream *stream, bsk_applicant *asker, bsk_named *named) {
+static bsk_err take_name(bsk_stream *stream, bsk_pending_open *asker, bsk_named *named) {
     const bsk_open_mail *open = asker->open;
     if (named && (open->resuming || asker->has_acted))
         return bsk_fail(BSK_EFENCED, "a later producer has taken the name '%.*s'",
@@ -102,14 +103,14 @@ static bsk_err take_name(bsk_stream *stream, bsk_applicant *asker, bsk_named *na
     return BSK_WAIT;
 }
 
-static bsk_err ready_name(bsk_stream *stream, bsk_applicant *asker, bsk_opened_mail *answer) {
+static bsk_err ready_name(bsk_stream *stream, bsk_pending_open *asker, bsk_opened_mail *answer) {
     bsk_bytes name = bsk_from_proto(asker->open->name);
     bsk_err err = bsk_check_name("producer's name", name);
     if (err) return err;
     if (!asker->open->holder) return bsk_fail(BSK_EPROTOCOL, "a producer's name needs a holder");
     /* Were it to go on, its next position would pass the messages that the backup lacks. */
     if (asker->open->resuming &&
-        bsk_lineage_find(&stream->lineage, asker->open->identity, &(uint64_t){0}))
+        bsk_identity_history_find(&stream->identity_history, asker->open->identity, &(uint64_t){0}))
         return bsk_fail(BSK_EFAILED,
                         "the stream has been restored from a backup, so the position of '%.*s' "
                         "must be read again",
@@ -121,25 +122,30 @@ static bsk_err ready_name(bsk_stream *stream, bsk_applicant *asker, bsk_opened_m
 }
 
 /* Its earlier session must have ended, and all that it sent be stored or refused. */
-static bsk_err ready_producer(bsk_stream *stream, bsk_applicant *asker, bsk_opened_mail *answer) {
+static bsk_err ready_producer(bsk_stream *stream, bsk_pending_open *asker,
+                              bsk_opened_mail *answer) {
     const bsk_open_mail *open = asker->open;
     if (!open->producer_id) return bsk_fail(BSK_EPROTOCOL, "a stream's producer needs an id");
-    bsk_author *author = BSK_TABLE_FIND(&stream->producers, BSK_KEY(open->producer_id), bsk_author);
-    if (author && author->sender != bsk_sender_hash(bsk_from_proto(open->sender)))
+    bsk_producer_state *producer_state =
+        BSK_TABLE_FIND(&stream->producers, BSK_KEY(open->producer_id), bsk_producer_state);
+    if (producer_state && producer_state->sender != bsk_sender_hash(bsk_from_proto(open->sender)))
         return bsk_fail(BSK_EDENIED, "that producer's id belongs to another sender");
-    if (author && author->session) {
-        bsk_channel_dismiss(&stream->base, &author->session->base.session, BSK_OK,
+    if (producer_state && producer_state->session) {
+        bsk_channel_dismiss(&stream->base, &producer_state->session->base.session, BSK_OK,
                             "it opened again");
-        author = BSK_TABLE_FIND(&stream->producers, BSK_KEY(open->producer_id), bsk_author);
+        producer_state =
+            BSK_TABLE_FIND(&stream->producers, BSK_KEY(open->producer_id), bsk_producer_state);
     }
-    if ((author && author->unwritten) || stream->orphaned > stream->base.config.max_window)
+    if ((producer_state && producer_state->unwritten) ||
+        stream->orphaned > stream->base.config.max_window)
         return BSK_WAIT;
     bool stored_none = open->identity == stream->identity && open->since >= stream->forgotten_below;
-    answer->forgotten = open->resending && !(author && author->end_offset) && !stored_none;
+    answer->forgotten =
+        open->resending && !(producer_state && producer_state->end_offset) && !stored_none;
     return open->name.len ? ready_name(stream, asker, answer) : BSK_OK;
 }
 
-bsk_err bsk_find_place(bsk_stream *stream, bsk_applicant *asker, bsk_opened_mail *answer) {
+bsk_err bsk_find_place(bsk_stream *stream, bsk_pending_open *asker, bsk_opened_mail *answer) {
     bsk_open_mail *open = asker->open;
     bool replaced = open->resuming && open->identity != stream->identity && !answer->restored;
     if (replaced || open->from == BSK_FROM_START) {
@@ -147,7 +153,8 @@ bsk_err bsk_find_place(bsk_stream *stream, bsk_applicant *asker, bsk_opened_mail
     } else if (open->from == BSK_FROM_END) {
         open->from_offset = stream->log.end;
     } else if (open->from == BSK_FROM_TIME) {
-        bsk_clerk_find_time(stream, asker->errand = ++stream->errands, open->from_time_ns);
+        bsk_log_reader_find_time(stream, asker->request_id = ++stream->request_ids,
+                                 open->from_time_ns);
         return BSK_WAIT;
     } else if (open->from != BSK_FROM_OFFSET) {
         return bsk_fail(BSK_EINVAL, "there is no such place to read from");
@@ -160,17 +167,18 @@ bsk_err bsk_find_place(bsk_stream *stream, bsk_applicant *asker, bsk_opened_mail
     return BSK_OK;
 }
 
-bsk_err bsk_measure_dead_letters(bsk_stream *stream, bsk_applicant *asker) {
+bsk_err bsk_measure_dead_letters(bsk_stream *stream, bsk_pending_open *asker) {
     if (asker->has_measured_dead) return BSK_OK;
     char address[BSK_DEAD_ADDRESS_SIZE];
     bsk_dead_letter_address(stream->address, bsk_from_proto(asker->open->group), address);
-    bsk_clerk_measure_dead(stream, asker->errand = ++stream->errands, bsk_text(address));
+    bsk_log_reader_measure_dead(stream, asker->request_id = ++stream->request_ids,
+                                bsk_text(address));
     return BSK_WAIT;
 }
 
 /* Dead letters that are there already belong to an earlier group of this name, so the new one
  * begins as if it had been given them back and had settled them. */
-static bsk_err make_group(bsk_stream *stream, const bsk_applicant *asker) {
+static bsk_err make_group(bsk_stream *stream, const bsk_pending_open *asker) {
     Busker__V1__GroupRow row = BUSKER__V1__GROUP_ROW__INIT;
     row.acked_ranges = (uint64_t[]){0, asker->open->from_offset};
     row.n_acked_ranges = 2;
@@ -186,10 +194,11 @@ static bsk_err make_group(bsk_stream *stream, const bsk_applicant *asker) {
     return BSK_WAIT;
 }
 
-static bsk_err ready_consumer(bsk_stream *stream, bsk_applicant *asker, bsk_opened_mail *answer) {
+static bsk_err ready_consumer(bsk_stream *stream, bsk_pending_open *asker,
+                              bsk_opened_mail *answer) {
     bsk_bytes name = bsk_from_proto(asker->open->group);
-    answer->restored =
-        bsk_lineage_find(&stream->lineage, asker->open->identity, &answer->restored_end);
+    answer->restored = bsk_identity_history_find(&stream->identity_history, asker->open->identity,
+                                                 &answer->restored_end);
     if (asker->open->identity == BSK_NO_STREAM_YET) { /* it was waiting for this very stream */
         answer->restored = true;
         answer->restored_end = stream->log.end;
@@ -206,14 +215,14 @@ static bsk_err ready_consumer(bsk_stream *stream, bsk_applicant *asker, bsk_open
 }
 
 /* In a cluster a later owner may have moved the end on, and only a write can show that none has. */
-static bsk_err await_proof(bsk_stream *stream, const bsk_applicant *asker) {
+static bsk_err await_proof(bsk_stream *stream, const bsk_pending_open *asker) {
     if (!stream->base.config.cluster || stream->writes_stored > asker->writes_before) return BSK_OK;
     if (stream->refusal.code) return bsk_fail(stream->refusal.code, "%s", stream->refusal.text);
     stream->must_write |= !stream->change || stream->writes_begun == asker->writes_before;
     return BSK_WAIT;
 }
 
-static bsk_err ready_order(bsk_stream *stream, bsk_applicant *asker, bsk_opened_mail *answer) {
+static bsk_err ready_order(bsk_stream *stream, bsk_pending_open *asker, bsk_opened_mail *answer) {
     bsk_err err = bsk_stream_obey(stream, asker);
     answer->lost = asker->lost;
     answer->repeated = asker->repeated;
@@ -223,7 +232,7 @@ static bsk_err ready_order(bsk_stream *stream, bsk_applicant *asker, bsk_opened_
     return err;
 }
 
-static bsk_err consider(bsk_stream *stream, bsk_applicant *asker) {
+static bsk_err consider(bsk_stream *stream, bsk_pending_open *asker) {
     const bsk_open_mail *open = asker->open;
     bsk_opened_mail answer = BUSKER__V1__OPENED__INIT;
     if (stream->follows && (open->inspect ? open->retention != NULL : !open->consume))
@@ -250,19 +259,19 @@ static bsk_err consider(bsk_stream *stream, bsk_applicant *asker) {
 
 void bsk_stream_reconsider(bsk_stream *stream) {
     stream->reconsider = false;
-    BSK_FOR_EACH (bsk_applicant, each, &stream->applicants, item) {
-        bsk_err err = each->errand ? BSK_WAIT : consider(stream, each);
-        if (err != BSK_WAIT) remove_applicant(stream, each, err);
+    BSK_FOR_EACH (bsk_pending_open, each, &stream->pending_opens, item) {
+        bsk_err err = each->request_id ? BSK_WAIT : consider(stream, each);
+        if (err != BSK_WAIT) remove_pending_open(stream, each, err);
     }
 }
 
-void bsk_stream_resume_applicant(bsk_stream *stream, const bsk_clerk_report *report) {
+void bsk_stream_resume_pending_open(bsk_stream *stream, const bsk_log_reader_report *report) {
     stream->reconsider = true;
-    BSK_FOR_EACH (bsk_applicant, each, &stream->applicants, item) {
-        if (each->errand != report->errand) continue;
-        each->errand = 0;
+    BSK_FOR_EACH (bsk_pending_open, each, &stream->pending_opens, item) {
+        if (each->request_id != report->request_id) continue;
+        each->request_id = 0;
         each->measured = report->measured;
-        if (report->job == BSK_CLERK_MEASURE_DEAD) {
+        if (report->job == BSK_LOG_READER_MEASURE_DEAD) {
             each->has_measured_dead = true;
         } else {
             each->has_measured = true;
@@ -270,6 +279,7 @@ void bsk_stream_resume_applicant(bsk_stream *stream, const bsk_clerk_report *rep
             each->open->from_offset = BSK_MIN(report->offset, stream->log.end);
         }
         if (report->error.code)
-            remove_applicant(stream, each, bsk_fail(report->error.code, "%s", report->error.text));
+            remove_pending_open(stream, each,
+                                bsk_fail(report->error.code, "%s", report->error.text));
     }
 }

@@ -4,21 +4,21 @@
 
 #include "bus/server/stream/stream.h"
 
-/* Not a failure: the applicant stays, and is considered again later. It is no real code, since a
+/* Not a failure: the pending open stays, and is considered again later. It is no real code, since a
  * store may refuse a write with any of those. */
 #define BSK_WAIT ((bsk_err)255)
 
 typedef struct {
     bsk_item item;
-    bsk_open_mail *open; /* a boxed copy, which is ours to change */
+    bsk_open_mail *open; /* a shared copy, which is ours to change */
     bsk_caller caller;
-    uint64_t errand; /* while the clerk is at work for it */
-    bool has_acted;  /* it has taken its name, set its rules or carried out its order */
+    uint64_t request_id; /* while the log reader is at work for it */
+    bool has_acted;      /* it has taken its name, set its rules or carried out its order */
     bool has_measured, has_measured_dead;
     bsk_stored_stream measured;
     uint64_t writes_before, probes_before; /* begun when it came */
     uint64_t lost, repeated;               /* by its order */
-} bsk_applicant;
+} bsk_pending_open;
 
 /* BSK_WAIT, or why the store is refusing writes. */
 bsk_err bsk_await_write(const bsk_stream *stream);
@@ -28,17 +28,17 @@ static inline bsk_err bsk_await_row(const bsk_stream *stream, const bsk_row *row
 }
 
 /* Leaves the place in the Open's from_offset. */
-bsk_err bsk_find_place(bsk_stream *stream, bsk_applicant *asker, bsk_opened_mail *answer);
+bsk_err bsk_find_place(bsk_stream *stream, bsk_pending_open *asker, bsk_opened_mail *answer);
 
 /* BSK_WAIT until `measured` describes the dead-letter stream of the Open's group. */
-bsk_err bsk_measure_dead_letters(bsk_stream *stream, bsk_applicant *asker);
+bsk_err bsk_measure_dead_letters(bsk_stream *stream, bsk_pending_open *asker);
 
 /* In existence.c. BSK_OK once the stream exists, or if the Open can be answered without it. An Open
  * that makes it goes ahead a little earlier, so that its own rows share the stream's first write.
  */
-bsk_err bsk_await_existence(bsk_stream *stream, bsk_applicant *asker);
+bsk_err bsk_await_existence(bsk_stream *stream, bsk_pending_open *asker);
 
 /* In orders.c. */
-bsk_err bsk_stream_obey(bsk_stream *stream, bsk_applicant *asker);
+bsk_err bsk_stream_obey(bsk_stream *stream, bsk_pending_open *asker);
 
 #endif

@@ -9,7 +9,7 @@ enum { LIST_WHEN_LEFT_BYTES = 1 << 20 };
 
 typedef struct {
     bsk_item item;
-    bsk_author *author;
+    bsk_producer_state *producer_state;
     bsk_named *named;
     bsk_buf *position;
     bsk_slice slice;
@@ -19,9 +19,9 @@ typedef struct {
 } append;
 
 static void free_append(bsk_stream *stream, append *done) {
-    if (--done->author->unwritten == 0) {
-        stream->orphaned -= done->author->orphaned;
-        done->author->orphaned = 0;
+    if (--done->producer_state->unwritten == 0) {
+        stream->orphaned -= done->producer_state->orphaned;
+        done->producer_state->orphaned = 0;
     }
     if (done->named) done->named->unwritten--;
     bsk_batch_unref(done->slice.batch);
@@ -29,51 +29,54 @@ static void free_append(bsk_stream *stream, append *done) {
     bsk_free(stream->base.mem, done);
 }
 
-static bsk_author *get_author(bsk_stream *stream, uint64_t id) {
-    bsk_author *author = BSK_TABLE_FIND(&stream->producers, BSK_KEY(id), bsk_author);
-    if (author || !(author = bsk_zalloc(stream->base.mem, sizeof *author))) return author;
-    author->id = id;
-    bsk_table_add(&stream->producers, stream->base.mem, &author->entry, BSK_KEY(author->id));
-    return author;
+static bsk_producer_state *get_producer_state(bsk_stream *stream, uint64_t id) {
+    bsk_producer_state *producer_state =
+        BSK_TABLE_FIND(&stream->producers, BSK_KEY(id), bsk_producer_state);
+    if (producer_state || !(producer_state = bsk_zalloc(stream->base.mem, sizeof *producer_state)))
+        return producer_state;
+    producer_state->id = id;
+    bsk_table_add(&stream->producers, stream->base.mem, &producer_state->entry,
+                  BSK_KEY(producer_state->id));
+    return producer_state;
 }
 
-static void note_stored(bsk_stream *stream, bsk_author *author, uint64_t next,
+static void note_stored(bsk_stream *stream, bsk_producer_state *producer_state, uint64_t next,
                         uint64_t end_offset) {
-    author->stored_next = next;
-    author->accepted_next = BSK_MAX(author->accepted_next, next);
-    author->end_offset = end_offset;
-    bsk_list_remove(&stream->producers.entries, &author->entry.order);
-    bsk_list_append(&stream->producers.entries, &author->entry.order);
+    producer_state->stored_next = next;
+    producer_state->accepted_next = BSK_MAX(producer_state->accepted_next, next);
+    producer_state->end_offset = end_offset;
+    bsk_list_remove(&stream->producers.entries, &producer_state->entry.order);
+    bsk_list_append(&stream->producers.entries, &producer_state->entry.order);
 }
 
 uint64_t bsk_sender_hash(bsk_bytes sender) {
     return sender.size ? XXH3_64bits(sender.data, sender.size) : 0;
 }
 
-bsk_err bsk_author_recall(bsk_stream *stream, uint64_t id, uint64_t next, uint64_t end_offset,
-                          uint64_t sender) {
-    bsk_author *author = get_author(stream, id);
-    if (!author) return bsk_no_memory();
-    author->sender = sender;
-    note_stored(stream, author, next, end_offset);
+bsk_err bsk_producer_state_recall(bsk_stream *stream, uint64_t id, uint64_t next,
+                                  uint64_t end_offset, uint64_t sender) {
+    bsk_producer_state *producer_state = get_producer_state(stream, id);
+    if (!producer_state) return bsk_no_memory();
+    producer_state->sender = sender;
+    note_stored(stream, producer_state, next, end_offset);
     return BSK_OK;
 }
 
-static void forget(bsk_stream *stream, bsk_author *author) {
-    stream->forgotten_below = BSK_MAX(stream->forgotten_below, author->end_offset);
-    bsk_table_remove(&stream->producers, stream->base.mem, &author->entry);
-    bsk_free(stream->base.mem, author);
+static void forget(bsk_stream *stream, bsk_producer_state *producer_state) {
+    stream->forgotten_below = BSK_MAX(stream->forgotten_below, producer_state->end_offset);
+    bsk_table_remove(&stream->producers, stream->base.mem, &producer_state->entry);
+    bsk_free(stream->base.mem, producer_state);
 }
 
 static void forget_the_oldest(bsk_stream *stream) {
     size_t limit = stream->connected_producers + stream->base.config.remembered_producers;
-    BSK_FOR_EACH (bsk_author, author, &stream->producers.entries, entry.order) {
+    BSK_FOR_EACH (bsk_producer_state, producer_state, &stream->producers.entries, entry.order) {
         if (stream->producers.count <= limit) return;
-        if (!author->session && !author->unwritten) forget(stream, author);
+        if (!producer_state->session && !producer_state->unwritten) forget(stream, producer_state);
     }
 }
 
-void bsk_authors_put(bsk_stream *stream, bsk_row *row, bsk_change *change) {
+void bsk_producer_states_put(bsk_stream *stream, bsk_row *row, bsk_change *change) {
     (void)row;
     size_t most = stream->producers.count, count = 0;
     uint64_t *columns = (void *)bsk_change_alloc(change, 4 * most * sizeof *columns);
@@ -86,13 +89,13 @@ void bsk_authors_put(bsk_stream *stream, bsk_row *row, bsk_change *change) {
     list.end_offsets = columns + 2 * most;
     list.senders = columns + 3 * most;
     bool named = false;
-    BSK_FOR_EACH (bsk_author, author, &stream->producers.entries, entry.order) {
-        if (!author->end_offset) continue;
-        named |= author->sender != 0;
-        list.senders[count] = author->sender;
-        list.ids[count] = author->id;
-        list.next_numbers[count] = author->stored_next;
-        list.end_offsets[count++] = author->end_offset;
+    BSK_FOR_EACH (bsk_producer_state, producer_state, &stream->producers.entries, entry.order) {
+        if (!producer_state->end_offset) continue;
+        named |= producer_state->sender != 0;
+        list.senders[count] = producer_state->sender;
+        list.ids[count] = producer_state->id;
+        list.next_numbers[count] = producer_state->stored_next;
+        list.end_offsets[count++] = producer_state->end_offset;
     }
     list.n_ids = list.n_next_numbers = list.n_end_offsets = count;
     list.n_senders = named ? count : 0;
@@ -133,10 +136,10 @@ bsk_err bsk_name_recall(bsk_stream *stream, bsk_bytes name, const Busker__V1__Na
 }
 
 bsk_err bsk_appender_open(bsk_stream *stream, bsk_appender *appender, const bsk_open_mail *open) {
-    appender->author = get_author(stream, open->producer_id);
-    if (!appender->author) return bsk_no_memory();
-    appender->author->session = appender;
-    appender->author->sender = bsk_sender_hash(bsk_from_proto(open->sender));
+    appender->producer_state = get_producer_state(stream, open->producer_id);
+    if (!appender->producer_state) return bsk_no_memory();
+    appender->producer_state->session = appender;
+    appender->producer_state->sender = bsk_sender_hash(bsk_from_proto(open->sender));
     appender->named = BSK_TABLE_FIND(&stream->names, bsk_from_proto(open->name), bsk_named);
     appender->resuming = open->resending;
     appender->uses_reserve = open->uses_reserve;
@@ -145,11 +148,12 @@ bsk_err bsk_appender_open(bsk_stream *stream, bsk_appender *appender, const bsk_
 }
 
 void bsk_appender_close(bsk_stream *stream, bsk_appender *appender) {
-    bsk_author *author = appender->author;
-    author->session = NULL;
+    bsk_producer_state *producer_state = appender->producer_state;
+    producer_state->session = NULL;
     stream->connected_producers--;
-    if (author->unwritten) stream->orphaned += author->orphaned = appender->base.unsettled;
-    if (!author->end_offset && !author->unwritten) forget(stream, author);
+    if (producer_state->unwritten)
+        stream->orphaned += producer_state->orphaned = appender->base.unsettled;
+    if (!producer_state->end_offset && !producer_state->unwritten) forget(stream, producer_state);
     forget_the_oldest(stream);
     /* It may be unloaded next, and then a publisher that calls now and then should load little. */
     if (!stream->connected_producers && stream->unlisted_bytes >= LIST_WHEN_LEFT_BYTES &&
@@ -174,15 +178,17 @@ static void refuse_from_now(const bsk_stream *stream, bsk_appender *appender, co
 }
 
 void bsk_appender_publish(bsk_stream *stream, bsk_appender *from, const bsk_publish_mail *mail) {
-    bsk_author *author = from->author;
-    uint64_t known = author->stored_next > mail->first ? author->stored_next - mail->first : 0;
+    bsk_producer_state *producer_state = from->producer_state;
+    uint64_t known =
+        producer_state->stored_next > mail->first ? producer_state->stored_next - mail->first : 0;
     known = BSK_MIN(known, mail->slice.count);
     conclude(stream, from, mail->first, bsk_subslice(mail->slice, 0, known), true);
     bsk_slice fresh = bsk_subslice(mail->slice, known, mail->slice.count - known);
     if (fresh.count == 0) return;
     const char *flaw = bsk_publish_flaw(&stream->base, &from->base, mail);
     if (mail->call) flaw = "only a queue takes calls";
-    if (mail->first + known < author->accepted_next) flaw = "the producer's numbers went back";
+    if (mail->first + known < producer_state->accepted_next)
+        flaw = "the producer's numbers went back";
     if (flaw) refuse_from_now(stream, from, flaw);
     if (*from->refusal) {
         conclude(stream, from, mail->first + known, fresh, false);
@@ -191,13 +197,15 @@ void bsk_appender_publish(bsk_stream *stream, bsk_appender *from, const bsk_publ
     if (stream->base.draining) return; /* it will be sent again to the next broker */
     append *added = bsk_channel_alloc(&stream->base, sizeof *added);
     if (!added) return;
-    *added = (append){
-        .author = author, .named = from->named, .slice = fresh, .first = mail->first + known};
+    *added = (append){.producer_state = producer_state,
+                      .named = from->named,
+                      .slice = fresh,
+                      .first = mail->first + known};
     added->uses_reserve = from->uses_reserve;
     if (from->named) added->position = bsk_buf_ref(mail->position);
     bsk_batch_ref(fresh.batch);
-    author->accepted_next = added->first + fresh.count;
-    author->unwritten++;
+    producer_state->accepted_next = added->first + fresh.count;
+    producer_state->unwritten++;
     if (added->named) added->named->unwritten++;
     bsk_list_append(&stream->queued, &added->item);
 }
@@ -211,9 +219,9 @@ void bsk_appends_add(bsk_stream *stream, bsk_change *change, int64_t time_ns) {
         if (size >= LARGEST_WRITE || each->uses_reserve != change->write.uses_reserve) break;
         bsk_list_remove(&stream->queued, &each->item);
         bsk_list_append(&stream->writing, &each->item);
-        each->record =
-            (bsk_record){offset, each->slice.count, time_ns,
-                         bsk_record_encode(change, each->slice, each->author->id, each->first)};
+        each->record = (bsk_record){
+            offset, each->slice.count, time_ns,
+            bsk_record_encode(change, each->slice, each->producer_state->id, each->first)};
         bsk_change_add(
             change,
             (bsk_op){.kind = BSK_OP_APPEND, .name = change->write.lease, .record = each->record});
@@ -233,10 +241,10 @@ void bsk_appends_stored(bsk_stream *stream) {
         bsk_channel_count_published(&stream->base, stream->base.address, each->slice);
         stream->unlisted_records++;
         stream->unlisted_bytes += each->record.data.size;
-        note_stored(stream, each->author, each->first + each->slice.count, stream->log.end);
-        conclude(stream, each->author->session, each->first, each->slice, true);
-        bsk_taps_offer(stream, each->slice, each->record.first, each->record.time_ns,
-                       each->author->id);
+        note_stored(stream, each->producer_state, each->first + each->slice.count, stream->log.end);
+        conclude(stream, each->producer_state->session, each->first, each->slice, true);
+        bsk_cursors_offer(stream, each->slice, each->record.first, each->record.time_ns,
+                          each->producer_state->id);
         free_append(stream, each);
     }
     stream->writing = (bsk_list){0};
@@ -250,13 +258,13 @@ static void refuse_all(bsk_stream *stream, bsk_list *appends, const char *reason
     BSK_FOR_EACH (append, each, appends, item) {
         if (spares_dead_letters && each->uses_reserve) continue;
         bsk_list_remove(appends, &each->item);
-        each->author->accepted_next = each->author->stored_next;
+        each->producer_state->accepted_next = each->producer_state->stored_next;
         if (each->named) {
             bsk_buf_unref(each->named->unstored_position);
             each->named->unstored_position = NULL;
         }
-        refuse_from_now(stream, each->author->session, reason);
-        conclude(stream, each->author->session, each->first, each->slice, false);
+        refuse_from_now(stream, each->producer_state->session, reason);
+        conclude(stream, each->producer_state->session, each->first, each->slice, false);
         free_append(stream, each);
     }
 }
@@ -271,8 +279,8 @@ void bsk_appends_refused(bsk_stream *stream, const bsk_write *write) {
 void bsk_appends_free(bsk_stream *stream) {
     BSK_FOR_EACH (append, each, &stream->writing, item) free_append(stream, each);
     BSK_FOR_EACH (append, each, &stream->queued, item) free_append(stream, each);
-    BSK_FOR_EACH (bsk_author, author, &stream->producers.entries, entry.order)
-        forget(stream, author);
+    BSK_FOR_EACH (bsk_producer_state, producer_state, &stream->producers.entries, entry.order)
+        forget(stream, producer_state);
     BSK_FOR_EACH (bsk_named, named, &stream->names.entries, entry.order) {
         bsk_table_remove(&stream->names, stream->base.mem, &named->entry);
         bsk_buf_unref(named->position);

@@ -20,7 +20,7 @@ typedef struct {
 
 typedef struct {
     bsk_publisher base;
-    struct bsk_author *author;
+    struct bsk_producer_state *producer_state;
     bsk_named *named;
     bool resuming;
     bool uses_reserve; /* it writes dead letters */
@@ -29,7 +29,7 @@ typedef struct {
 } bsk_appender;
 
 /* A producer as the stream remembers it. */
-typedef struct bsk_author {
+typedef struct bsk_producer_state {
     bsk_entry entry; /* least recently stored first */
     uint64_t id;
     uint64_t sender;                     /* whose id it is, as a hash of the name */
@@ -38,16 +38,16 @@ typedef struct bsk_author {
     size_t unwritten;                    /* appends */
     size_t orphaned;                     /* their weight when its session closed */
     bsk_appender *session;
-} bsk_author;
+} bsk_producer_state;
 
 uint64_t bsk_sender_hash(bsk_bytes sender);
 
 /* For loading. */
-bsk_err bsk_author_recall(bsk_stream *stream, uint64_t id, uint64_t next, uint64_t end_offset,
-                          uint64_t sender);
+bsk_err bsk_producer_state_recall(bsk_stream *stream, uint64_t id, uint64_t next,
+                                  uint64_t end_offset, uint64_t sender);
 bsk_err bsk_name_recall(bsk_stream *stream, bsk_bytes name, const Busker__V1__NameRow *row,
                         bsk_named **out);
-void bsk_authors_put(bsk_stream *stream, bsk_row *row, bsk_change *change);
+void bsk_producer_states_put(bsk_stream *stream, bsk_row *row, bsk_change *change);
 
 void bsk_appender_close(bsk_stream *stream, bsk_appender *appender);
 bsk_err bsk_appender_open(bsk_stream *stream, bsk_appender *appender, const bsk_open_mail *open);

@@ -138,7 +138,7 @@ void bsk_stream_written(bsk_stream *stream) {
     } else if (stream->stage == BSK_STREAM_CLAIMING) {
         stream->epoch = result ? 0 : write->epoch;
         stream->stage = BSK_STREAM_LOADING;
-        bsk_clerk_load(stream);
+        bsk_log_reader_load(stream);
     } else if (stream->existence == BSK_RELEASING) {
         stream->epoch = 0;
         stream->must_write = false;

@@ -1,23 +1,23 @@
 /* A place in a stream's log, with a little read ahead. At the tail it shares the batches as they
- * are committed; further back, the clerk reads for it. */
+ * are committed; further back, the log reader reads for it. */
 #ifndef BSK_BUS_SERVER_STREAM_CURSOR_H
 #define BSK_BUS_SERVER_STREAM_CURSOR_H
 
 #include "bus/server/stream/log_reader.h"
 
-typedef struct bsk_tap bsk_tap;
+typedef struct bsk_cursor bsk_cursor;
 
 typedef struct {
     /* Hands on what it can, and returns whether it has a consumer. */
-    bool (*serve)(bsk_tap *tap);
+    bool (*serve)(bsk_cursor *cursor);
     /* Retention removed those offsets before it came to them. */
-    void (*overtaken)(bsk_tap *tap, bsk_range gone);
-    /* What comes next cannot be read. The tap may be closed in this. */
-    void (*broken)(bsk_tap *tap, const bsk_error *error);
-} bsk_tap_ops;
+    void (*overtaken)(bsk_cursor *cursor, bsk_range gone);
+    /* What comes next cannot be read. The cursor may be closed in this. */
+    void (*broken)(bsk_cursor *cursor, const bsk_error *error);
+} bsk_cursor_ops;
 
-struct bsk_tap {
-    const bsk_tap_ops *ops;
+struct bsk_cursor {
+    const bsk_cursor_ops *ops;
     bsk_stream *stream;
     const bsk_ranges *skipped; /* offsets that it leaves out */
     bsk_entry entry;
@@ -32,24 +32,24 @@ struct bsk_tap {
     bsk_error failure; /* told once all before it has been handed on */
 };
 
-void bsk_tap_open(bsk_stream *stream, bsk_tap *tap, const bsk_tap_ops *ops, uint64_t offset,
-                  const bsk_ranges *skipped);
-void bsk_tap_close(bsk_tap *tap);
+void bsk_cursor_open(bsk_stream *stream, bsk_cursor *cursor, const bsk_cursor_ops *ops,
+                     uint64_t offset, const bsk_ranges *skipped);
+void bsk_cursor_close(bsk_cursor *cursor);
 
 /* Has it served at the end of this handler. */
-void bsk_tap_stir(bsk_tap *tap);
+void bsk_cursor_wake(bsk_cursor *cursor);
 
-bsk_span *bsk_tap_take(bsk_tap *tap, bsk_portion portion);
+bsk_span *bsk_cursor_take(bsk_cursor *cursor, bsk_portion portion);
 
 /* Adds a span that is not from its log. */
-void bsk_tap_add(bsk_tap *tap, bsk_span *span);
+void bsk_cursor_add(bsk_cursor *cursor, bsk_span *span);
 
 /* How many messages lie ahead of it. */
-uint64_t bsk_tap_backlog(const bsk_tap *tap);
+uint64_t bsk_cursor_backlog(const bsk_cursor *cursor);
 
-void bsk_taps_offer(bsk_stream *stream, bsk_slice committed, uint64_t offset, int64_t time_ns,
-                    uint64_t producer);
-void bsk_taps_hear(bsk_stream *stream, const bsk_clerk_report *report);
-void bsk_taps_serve(bsk_stream *stream);
+void bsk_cursors_offer(bsk_stream *stream, bsk_slice committed, uint64_t offset, int64_t time_ns,
+                       uint64_t producer);
+void bsk_cursors_hear(bsk_stream *stream, const bsk_log_reader_report *report);
+void bsk_cursors_serve(bsk_stream *stream);
 
 #endif

@@ -8,7 +8,7 @@
 #include <busker/lifecycle.h>
 
 void bsk_stream_probe(bsk_stream *stream) {
-    bsk_clerk_probe(stream, ++stream->probes_begun);
+    bsk_log_reader_probe(stream, ++stream->probes_begun);
 }
 
 uint64_t bsk_stream_random_id(const bsk_stream *stream) {
@@ -34,9 +34,9 @@ void bsk_stream_found_no_row(bsk_stream *stream) {
     stream->must_write = stream->epoch != 0;
 }
 
-void bsk_stream_hear_probe(bsk_stream *stream, const bsk_clerk_report *report) {
+void bsk_stream_hear_probe(bsk_stream *stream, const bsk_log_reader_report *report) {
     bsk_channel *channel = &stream->base;
-    if (!report->exists && !report->error.code) stream->probes_done = report->errand;
+    if (!report->exists && !report->error.code) stream->probes_done = report->request_id;
     stream->reconsider = true;
     if (stream->stage == BSK_STREAM_PROBING) {
         /* After a failure, the claim or the load will say what is wrong. */
@@ -75,17 +75,17 @@ static bool makes_stream(const bsk_open_mail *open) {
 }
 
 /* An Open that is bound to be refused must make nothing. */
-static bsk_err check_maker(bsk_stream *stream, bsk_applicant *asker) {
+static bsk_err check_maker(bsk_stream *stream, bsk_pending_open *asker) {
     const bsk_open_mail *open = asker->open;
     if (stream->follows) return bsk_fail(BSK_ENOTFOUND, "no application has such a partition");
     if (open->inspect || !open->consume) return BSK_OK;
     bsk_err err = bsk_group_check_name(stream, bsk_from_proto(open->group));
     if (err || open->from == BSK_FROM_TIME) return err;
     bsk_open_mail copy = *open;
-    return bsk_find_place(stream, &(bsk_applicant){.open = &copy}, &(bsk_opened_mail){0});
+    return bsk_find_place(stream, &(bsk_pending_open){.open = &copy}, &(bsk_opened_mail){0});
 }
 
-static bsk_err consider_while_absent(bsk_stream *stream, bsk_applicant *asker) {
+static bsk_err consider_while_absent(bsk_stream *stream, bsk_pending_open *asker) {
     if (makes_stream(asker->open)) {
         bsk_err err = check_maker(stream, asker);
         if (!err) err = bsk_await_write(stream);
@@ -101,7 +101,7 @@ static bsk_err consider_while_absent(bsk_stream *stream, bsk_applicant *asker) {
     return needs_it ? bsk_fail(BSK_ENOTFOUND, "there is no such stream") : BSK_OK;
 }
 
-bsk_err bsk_await_existence(bsk_stream *stream, bsk_applicant *asker) {
+bsk_err bsk_await_existence(bsk_stream *stream, bsk_pending_open *asker) {
     if (stream->removal) return asker->open->order && asker->has_acted ? BSK_OK : BSK_WAIT;
     switch (stream->existence) {
     case BSK_EXISTS: return BSK_OK;

@@ -4,11 +4,11 @@ enum { MOST_HOLES = 16384 }; /* the row is rewritten whole, so it must stay smal
 enum { GRACE_MS = 1000 };
 
 static bsk_channel *channel_of(const bsk_group *group) {
-    return &group->tap.stream->base;
+    return &group->cursor.stream->base;
 }
 
 static bsk_group *group_of(const bsk_member *member) {
-    return BSK_CONTAINER(member->holder.ledger, bsk_group, ledger);
+    return BSK_CONTAINER(member->holder.tracker, bsk_group, tracker);
 }
 
 static uint64_t floor_of(const bsk_ranges *acked) {
@@ -18,8 +18,8 @@ static uint64_t floor_of(const bsk_ranges *acked) {
 static void mark_acked(bsk_group *group, bsk_range offsets) {
     bsk_channel *channel = channel_of(group);
     bsk_channel_ok(channel, bsk_ranges_add(&group->acked, channel->mem, offsets));
-    bsk_row_changed(group->tap.stream, &group->row);
-    bsk_tap_stir(&group->tap);
+    bsk_row_changed(group->cursor.stream, &group->row);
+    bsk_cursor_wake(&group->cursor);
 }
 
 void bsk_group_finish(bsk_group *group, bsk_span *span) {
@@ -29,71 +29,74 @@ void bsk_group_finish(bsk_group *group, bsk_span *span) {
     bsk_span_free(channel_of(group), span);
 }
 
-static bsk_span *next_span(bsk_ledger *ledger, bsk_portion portion) {
-    bsk_group *group = BSK_CONTAINER(ledger, bsk_group, ledger);
-    if (group->ready.first) return bsk_spans_take(ledger->channel, &group->ready, portion);
-    size_t limit = ledger->channel->config.max_unsettled;
+static bsk_span *next_span(bsk_ack_tracker *tracker, bsk_portion portion) {
+    bsk_group *group = BSK_CONTAINER(tracker, bsk_group, tracker);
+    if (group->ready.first) return bsk_spans_take(tracker->channel, &group->ready, portion);
+    size_t limit = tracker->channel->config.max_unsettled;
     /* Holes that lie ahead were stored before a reload, and only reading on can fill them. */
     size_t ranges = bsk_ranges_count(&group->acked);
     bool ragged = ranges >= MOST_HOLES && bsk_ranges_at(&group->acked, ranges - 1)->end <=
-                                              group->tap.next - group->tap.count;
-    if (ragged || group->setback_weight >= limit) return NULL;
-    if (!group->ordered) return bsk_tap_take(&group->tap, portion);
-    return bsk_key_order_take(&group->order, &group->tap, portion, limit - group->setback_weight);
+                                              group->cursor.next - group->cursor.count;
+    if (ragged || group->retry_entry_weight >= limit) return NULL;
+    if (!group->ordered) return bsk_cursor_take(&group->cursor, portion);
+    return bsk_key_order_take(&group->order, &group->cursor, portion,
+                              limit - group->retry_entry_weight);
 }
 
-static void span_ended(bsk_ledger *ledger, bsk_span *span, bsk_fate fate) {
-    bsk_group *group = BSK_CONTAINER(ledger, bsk_group, ledger);
-    bsk_tap_stir(&group->tap);
-    if (fate.kind == BSK_FATE_FAILED) span->failures++;
-    int64_t delay_ms = fate.final ? -1 : bsk_backoff_ms(&group->retry, span->failures);
-    if (delay_ms >= 0 && fate.delay_ms) delay_ms = BSK_MAX(fate.delay_ms, 0);
-    if (fate.kind == BSK_FATE_ACKED) bsk_group_finish(group, span);
-    else if (fate.kind == BSK_FATE_RETURNED)
-        bsk_list_insert(span->suspect ? &ledger->suspects : &group->ready, NULL, &span->item);
-    else if (ledger->channel->stopping || group->resetting || fate.in_company ||
-             (fate.kind == BSK_FATE_ABANDONED && delay_ms >= 0))
-        bsk_list_append(&ledger->suspects, &span->item);
-    else bsk_group_set_back(group, span, fate.data, delay_ms);
+static void span_ended(bsk_ack_tracker *tracker, bsk_span *span, bsk_disposition disposition) {
+    bsk_group *group = BSK_CONTAINER(tracker, bsk_group, tracker);
+    bsk_cursor_wake(&group->cursor);
+    if (disposition.kind == BSK_DISPOSITION_FAILED) span->failures++;
+    int64_t delay_ms = disposition.final ? -1 : bsk_backoff_ms(&group->retry, span->failures);
+    if (delay_ms >= 0 && disposition.delay_ms) delay_ms = BSK_MAX(disposition.delay_ms, 0);
+    if (disposition.kind == BSK_DISPOSITION_ACKED) bsk_group_finish(group, span);
+    else if (disposition.kind == BSK_DISPOSITION_RETURNED)
+        bsk_list_insert(span->suspect ? &tracker->suspects : &group->ready, NULL, &span->item);
+    else if (tracker->channel->stopping || group->resetting || disposition.in_company ||
+             (disposition.kind == BSK_DISPOSITION_ABANDONED && delay_ms >= 0))
+        bsk_list_append(&tracker->suspects, &span->item);
+    else bsk_group_retry_later(group, span, disposition.data, delay_ms);
 }
 
 static const bsk_feed feed = {next_span, span_ended};
 
-static bool serve(bsk_tap *tap) {
-    bsk_group *group = BSK_CONTAINER(tap, bsk_group, tap);
-    bsk_ledger_deal(&group->ledger, BSK_MAX(bsk_tap_backlog(tap), group->ledger.holder_count));
-    if (group->ledger.holder_count) bsk_redrive_fetch(group);
-    return group->ledger.holder_count;
+static bool serve(bsk_cursor *cursor) {
+    bsk_group *group = BSK_CONTAINER(cursor, bsk_group, cursor);
+    bsk_ack_tracker_dispatch(&group->tracker,
+                             BSK_MAX(bsk_cursor_backlog(cursor), group->tracker.holder_count));
+    if (group->tracker.holder_count) bsk_redrive_fetch(group);
+    return group->tracker.holder_count;
 }
 
-static void overtaken(bsk_tap *tap, bsk_range gone) {
-    bsk_group *group = BSK_CONTAINER(tap, bsk_group, tap);
+static void overtaken(bsk_cursor *cursor, bsk_range gone) {
+    bsk_group *group = BSK_CONTAINER(cursor, bsk_group, cursor);
     uint64_t lost = bsk_ranges_missing(&group->acked, gone);
     bsk_channel_count(channel_of(group), channel_of(group)->address, BSK_COUNT_LOST, lost);
     mark_acked(group, gone);
     /* One consumer is told, so that the counts add up. */
-    bsk_holder *first = BSK_OWNER(group->ledger.holders.first, bsk_holder, item);
+    bsk_tracked_consumer *first =
+        BSK_OWNER(group->tracker.holders.first, bsk_tracked_consumer, item);
     bsk_subscriber_tell(channel_of(group), &first->base, BSK_MESSAGES_LOST, lost, (bsk_bytes){0},
                         (bsk_bytes){0});
 }
 
-static void broken(bsk_tap *tap, const bsk_error *error) {
-    bsk_group *group = BSK_CONTAINER(tap, bsk_group, tap);
-    if (group->ledger.held) { /* what is out can still be settled; the read is tried again then */
-        tap->failure = *error;
+static void broken(bsk_cursor *cursor, const bsk_error *error) {
+    bsk_group *group = BSK_CONTAINER(cursor, bsk_group, cursor);
+    if (group->tracker.held) { /* what is out can still be settled; the read is tried again then */
+        cursor->failure = *error;
         return;
     }
-    BSK_FOR_EACH (bsk_holder, holder, &group->ledger.holders, item)
+    BSK_FOR_EACH (bsk_tracked_consumer, holder, &group->tracker.holders, item)
         bsk_channel_dismiss(channel_of(group), &holder->base.session, error->code, error->text);
 }
 
-static const bsk_tap_ops tap_ops = {serve, overtaken, broken};
+static const bsk_cursor_ops cursor_ops = {serve, overtaken, broken};
 
 static void put_row(bsk_stream *stream, bsk_row *row, bsk_change *change) {
     bsk_group *group = BSK_CONTAINER(row, bsk_group, row);
     Busker__V1__GroupRow stored = BUSKER__V1__GROUP_ROW__INIT;
     stored.n_acked_ranges = bsk_ranges_to_wire(&group->acked, &stored.acked_ranges);
-    stored.paused = group->ledger.paused;
+    stored.paused = group->tracker.paused;
     stored.dead_identity = group->redrive.identity;
     stored.redriven_end = group->redrive.end;
     stored.n_redone_ranges = bsk_ranges_to_wire(&group->redrive.done, &stored.redone_ranges);
@@ -102,7 +105,7 @@ static void put_row(bsk_stream *stream, bsk_row *row, bsk_change *change) {
     if (group->erased) bsk_change_erase(change, "groups", (bsk_bytes){key.bytes, key.size});
     else bsk_change_put(change, "groups", (bsk_bytes){key.bytes, key.size}, &stored.base);
     group->writing_floor = floor_of(&group->acked);
-    BSK_FOR_EACH (bsk_member, member, &group->ledger.holders, holder.item)
+    BSK_FOR_EACH (bsk_member, member, &group->tracker.holders, holder.item)
         member->writing = member->wanted;
 }
 
@@ -115,12 +118,12 @@ static void end_hush(bsk_member *member) {
 
 static void forget_unsettled(bsk_group *group) {
     bsk_channel *channel = channel_of(group);
-    bsk_group_free_setbacks(group);
+    bsk_group_free_retries(group);
     bsk_key_order_free(&group->order, channel);
     bsk_spans_free(channel, &group->ready);
-    bsk_spans_free(channel, &group->ledger.suspects);
-    bsk_tap_close(&group->tap);
-    group->redrive.next = group->redrive.errand = group->redrive.weight = 0;
+    bsk_spans_free(channel, &group->tracker.suspects);
+    bsk_cursor_close(&group->cursor);
+    group->redrive.next = group->redrive.request_id = group->redrive.weight = 0;
 }
 
 static void free_group(bsk_stream *stream, bsk_group *group) {
@@ -139,7 +142,7 @@ static void row_stored(bsk_stream *stream, bsk_row *row) {
     }
     group->stored_floor = group->writing_floor;
     group->is_new = false;
-    BSK_FOR_EACH (bsk_member, member, &group->ledger.holders, holder.item) {
+    BSK_FOR_EACH (bsk_member, member, &group->tracker.holders, holder.item) {
         bsk_subscriber_confirm(&stream->base, &member->holder.base, member->writing);
         if (member->wanted && member->wanted == member->writing) end_hush(member);
         member->writing = 0;
@@ -154,9 +157,10 @@ bsk_err bsk_group_new(bsk_stream *stream, bsk_bytes name, const Busker__V1__Grou
     bsk_put(group->name, name);
     bsk_table_add(&stream->groups, mem, &group->entry, (bsk_bytes){group->name, name.size});
     group->row = (bsk_row){.put = put_row, .stored = row_stored};
-    group->ledger = (bsk_ledger){.feed = &feed, .channel = &stream->base, .paused = row->paused};
+    group->tracker =
+        (bsk_ack_tracker){.feed = &feed, .channel = &stream->base, .paused = row->paused};
     group->redrive = (bsk_redrive_state){.identity = row->dead_identity, .end = row->redriven_end};
-    bsk_tap_open(stream, &group->tap, &tap_ops, 0, &group->acked);
+    bsk_cursor_open(stream, &group->cursor, &cursor_ops, 0, &group->acked);
     bsk_err err = bsk_ranges_from_wire(&group->acked, mem, row->acked_ranges, row->n_acked_ranges);
     if (!err)
         err = bsk_ranges_from_wire(&group->redrive.done, mem, row->redone_ranges,
@@ -177,12 +181,12 @@ bsk_err bsk_group_check_name(const bsk_stream *stream, bsk_bytes name) {
 
 static void start_afresh(bsk_group *group) {
     forget_unsettled(group);
-    bsk_tap_open(group->tap.stream, &group->tap, &tap_ops, 0, &group->acked);
+    bsk_cursor_open(group->cursor.stream, &group->cursor, &cursor_ops, 0, &group->acked);
 }
 
 void bsk_group_reset(bsk_group *group, bsk_err code, const char *reason) {
     group->resetting = true;
-    BSK_FOR_EACH (bsk_holder, holder, &group->ledger.holders, item)
+    BSK_FOR_EACH (bsk_tracked_consumer, holder, &group->tracker.holders, item)
         bsk_channel_dismiss(channel_of(group), &holder->base.session, code, reason);
     group->resetting = false;
     start_afresh(group);
@@ -190,28 +194,28 @@ void bsk_group_reset(bsk_group *group, bsk_err code, const char *reason) {
 
 bsk_err bsk_member_open(bsk_group *group, bsk_member *member, const bsk_open_mail *open) {
     if (group->ordered != (bool)open->ordered) {
-        if (group->ledger.holder_count)
+        if (group->tracker.holder_count)
             return bsk_fail(BSK_EINVAL, "the group's other consumers %s order by key",
                             group->ordered ? "use" : "do not use");
         start_afresh(group);
         group->ordered = open->ordered;
     }
     group->retry = (bsk_backoff){open->attempts, open->backoff_ms, open->max_backoff_ms};
-    bsk_ledger_join(&group->ledger, &member->holder, open);
-    bsk_tap_stir(&group->tap);
+    bsk_ack_tracker_join(&group->tracker, &member->holder, open);
+    bsk_cursor_wake(&group->cursor);
     return BSK_OK;
 }
 
 void bsk_member_close(bsk_member *member, const bsk_close_mail *farewell) {
-    bsk_tap_stir(&group_of(member)->tap);
-    bsk_ledger_leave(&member->holder, farewell);
+    bsk_cursor_wake(&group_of(member)->cursor);
+    bsk_ack_tracker_leave(&member->holder, farewell);
 }
 
 void bsk_member_settle(bsk_member *member, const bsk_settle_mail *settle) {
     bsk_group *group = group_of(member);
-    bsk_stream *stream = group->tap.stream;
-    bsk_ledger_settle(&member->holder, settle);
-    bsk_tap_stir(&group->tap);
+    bsk_stream *stream = group->cursor.stream;
+    bsk_ack_tracker_settle(&member->holder, settle);
+    bsk_cursor_wake(&group->cursor);
     if (!settle->serial) return;
     if (bsk_row_is_stored(stream, &group->row)) {
         bsk_subscriber_confirm(&stream->base, &member->holder.base, settle->serial);
@@ -224,15 +228,15 @@ void bsk_member_settle(bsk_member *member, const bsk_settle_mail *settle) {
 }
 
 void bsk_member_judge(bsk_member *member, const bsk_verdict_mail *verdict) {
-    bsk_ledger_judge(&member->holder, verdict);
-    bsk_tap_stir(&group_of(member)->tap);
+    bsk_ack_tracker_apply_verdict(&member->holder, verdict);
+    bsk_cursor_wake(&group_of(member)->cursor);
 }
 
 void bsk_groups_wake(bsk_stream *stream) {
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
-        bsk_ledger_enforce_deadlines(&group->ledger);
-        bsk_group_run_setbacks(group);
-        bsk_tap_stir(&group->tap);
+        bsk_ack_tracker_enforce_deadlines(&group->tracker);
+        bsk_group_run_retries(group);
+        bsk_cursor_wake(&group->cursor);
     }
 }
 

@@ -10,17 +10,17 @@
 
 enum { ROWS_PER_WRITE = 1024 };
 
-static void add(bsk_lineage *lineage, uint64_t identity, uint64_t end) {
-    if (lineage->count == BSK_LINEAGE_MAX) {
-        size_t kept = --lineage->count * sizeof(uint64_t);
-        memmove(lineage->identities, lineage->identities + 1, kept);
-        memmove(lineage->ends, lineage->ends + 1, kept);
+static void add(bsk_identity_history *identity_history, uint64_t identity, uint64_t end) {
+    if (identity_history->count == BSK_IDENTITY_HISTORY_MAX) {
+        size_t kept = --identity_history->count * sizeof(uint64_t);
+        memmove(identity_history->identities, identity_history->identities + 1, kept);
+        memmove(identity_history->ends, identity_history->ends + 1, kept);
     }
-    lineage->identities[lineage->count] = identity;
-    lineage->ends[lineage->count++] = end;
+    identity_history->identities[identity_history->count] = identity;
+    identity_history->ends[identity_history->count++] = end;
 }
 
-bsk_err bsk_lineage_read(bsk_lineage *out, const Busker__V1__StreamRow *row) {
+bsk_err bsk_identity_history_read(bsk_identity_history *out, const Busker__V1__StreamRow *row) {
     out->count = 0;
     if (row->n_former_identities != row->n_former_ends)
         return bsk_fail(BSK_EBADMSG, "its former identities and ends are out of step");
@@ -29,16 +29,17 @@ bsk_err bsk_lineage_read(bsk_lineage *out, const Busker__V1__StreamRow *row) {
     return BSK_OK;
 }
 
-void bsk_lineage_lend(bsk_lineage *lineage, Busker__V1__StreamRow *row) {
-    row->n_former_identities = row->n_former_ends = lineage->count;
-    row->former_identities = lineage->identities;
-    row->former_ends = lineage->ends;
+void bsk_identity_history_lend(bsk_identity_history *identity_history, Busker__V1__StreamRow *row) {
+    row->n_former_identities = row->n_former_ends = identity_history->count;
+    row->former_identities = identity_history->identities;
+    row->former_ends = identity_history->ends;
 }
 
-bool bsk_lineage_find(const bsk_lineage *lineage, uint64_t identity, uint64_t *end) {
-    for (size_t i = 0; i < lineage->count; i++) {
-        if (lineage->identities[i] != identity) continue;
-        *end = lineage->ends[i];
+bool bsk_identity_history_find(const bsk_identity_history *identity_history, uint64_t identity,
+                               uint64_t *end) {
+    for (size_t i = 0; i < identity_history->count; i++) {
+        if (identity_history->identities[i] != identity) continue;
+        *end = identity_history->ends[i];
         return true;
     }
     return false;
@@ -70,13 +71,13 @@ static bsk_err put(renewal *self, const char *table, bsk_bytes key, const Protob
 
 static bsk_err renew_stream(renewal *self, bsk_bytes address, const void *stored) {
     Busker__V1__StreamRow row = *(const Busker__V1__StreamRow *)stored;
-    bsk_lineage lineage;
+    bsk_identity_history identity_history;
     bsk_log_extent log;
-    bsk_err err = bsk_lineage_read(&lineage, &row);
+    bsk_err err = bsk_identity_history_read(&identity_history, &row);
     if (!err) err = self->store->extent(self->store, address, &log);
     if (err) return err;
-    add(&lineage, row.identity, log.end);
-    bsk_lineage_lend(&lineage, &row);
+    add(&identity_history, row.identity, log.end);
+    bsk_identity_history_lend(&identity_history, &row);
     row.identity = self->options.random.next(self->options.random.user) | 1;
     row.forward_id = 0; /* the new identity names its forwarders */
     return put(self, "streams", address, &row.base);
@@ -87,9 +88,10 @@ static bsk_err update_identity(void *user, bsk_bytes name, const void *stored) {
     (void)name;
     const Busker__V1__StreamRow *row = stored;
     uint64_t *identity = user;
-    bsk_lineage lineage;
-    bsk_err err = bsk_lineage_read(&lineage, row);
-    if (!err && bsk_lineage_find(&lineage, *identity, &(uint64_t){0})) *identity = row->identity;
+    bsk_identity_history identity_history;
+    bsk_err err = bsk_identity_history_read(&identity_history, row);
+    if (!err && bsk_identity_history_find(&identity_history, *identity, &(uint64_t){0}))
+        *identity = row->identity;
     return err;
 }
 

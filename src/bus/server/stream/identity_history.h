@@ -6,20 +6,22 @@
 #include "busker/v1/store.pb-c.h"
 #include <busker/error.h>
 
-enum { BSK_LINEAGE_MAX = 8 }; /* a consumer that slept through more is told of a gap */
+enum { BSK_IDENTITY_HISTORY_MAX = 8 }; /* a consumer that slept through more is told of a gap */
 
 typedef struct {
     size_t count;
-    uint64_t identities[BSK_LINEAGE_MAX], ends[BSK_LINEAGE_MAX]; /* oldest first */
-} bsk_lineage;
+    uint64_t identities[BSK_IDENTITY_HISTORY_MAX],
+        ends[BSK_IDENTITY_HISTORY_MAX]; /* oldest first */
+} bsk_identity_history;
 
 /* BSK_EBADMSG if the row's lists make no sense. */
-bsk_err bsk_lineage_read(bsk_lineage *out, const Busker__V1__StreamRow *row);
+bsk_err bsk_identity_history_read(bsk_identity_history *out, const Busker__V1__StreamRow *row);
 
 /* The row borrows the lists. */
-void bsk_lineage_lend(bsk_lineage *lineage, Busker__V1__StreamRow *row);
+void bsk_identity_history_lend(bsk_identity_history *identity_history, Busker__V1__StreamRow *row);
 
 /* If the stream had that identity, gives the offset below which its messages are the same. */
-bool bsk_lineage_find(const bsk_lineage *lineage, uint64_t identity, uint64_t *end);
+bool bsk_identity_history_find(const bsk_identity_history *identity_history, uint64_t identity,
+                               uint64_t *end);
 
 #endif

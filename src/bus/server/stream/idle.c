@@ -3,10 +3,12 @@
 #include "bus/server/stream/group.h"
 
 enum { STAY_MS = 10000 };
-enum { ACTORS_BYTES = 16 << 10 }; /* a generous guess at the channel, its clerk and their mail */
+enum {
+    ACTORS_BYTES = 16 << 10
+}; /* a generous guess at the channel, its log reader and their mail */
 
 static size_t memory_held(const bsk_stream *stream) {
-    size_t bytes = ACTORS_BYTES + stream->producers.count * sizeof(bsk_author);
+    size_t bytes = ACTORS_BYTES + stream->producers.count * sizeof(bsk_producer_state);
     BSK_FOR_EACH (bsk_named, named, &stream->names.entries, entry.order)
         bytes += sizeof *named + named->entry.key.size + bsk_buf_bytes(named->position).size;
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)

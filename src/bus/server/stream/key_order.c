@@ -25,16 +25,19 @@ static uint32_t take_keys(bsk_key_order *order, bsk_channel *channel, bsk_slice 
     return slice.count;
 }
 
-bsk_span *bsk_key_order_take(bsk_key_order *order, bsk_tap *tap, bsk_portion portion, size_t room) {
-    bsk_channel *channel = &tap->stream->base;
-    for (bsk_span *first; !channel->err && (first = BSK_OWNER(tap->spans.first, bsk_span, item));) {
+bsk_span *bsk_key_order_take(bsk_key_order *order, bsk_cursor *cursor, bsk_portion portion,
+                             size_t room) {
+    bsk_channel *channel = &cursor->stream->base;
+    for (bsk_span *first;
+         !channel->err && (first = BSK_OWNER(cursor->spans.first, bsk_span, item));) {
         bsk_slice most = bsk_subslice(first->slice, 0, BSK_MIN(first->slice.count, portion.count));
         most.count = bsk_slice_fitting(most, portion.weight);
         uint32_t free_count = take_keys(order, channel, most);
-        if (free_count) return bsk_tap_take(tap, (bsk_portion){free_count, SIZE_MAX});
+        if (free_count) return bsk_cursor_take(cursor, (bsk_portion){free_count, SIZE_MAX});
         taken_key *taken = BSK_TABLE_FIND(&order->keys, key_at(most, 0), taken_key);
-        bsk_span *blocked =
-            taken && order->blocked_weight < room ? bsk_tap_take(tap, (bsk_portion){1, 0}) : NULL;
+        bsk_span *blocked = taken && order->blocked_weight < room
+                                ? bsk_cursor_take(cursor, (bsk_portion){1, 0})
+                                : NULL;
         if (!blocked) break;
         order->blocked_weight += bsk_span_set_aside(channel, blocked);
         bsk_list_append(&taken->blocked, &blocked->item);

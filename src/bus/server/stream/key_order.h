@@ -10,9 +10,10 @@ typedef struct {
     size_t blocked_weight;
 } bsk_key_order;
 
-/* Takes from the tap the next messages whose keys are free, and takes those keys. It sets blocked
- * messages aside on the way, while their weight stays below `room`. */
-bsk_span *bsk_key_order_take(bsk_key_order *order, bsk_tap *tap, bsk_portion portion, size_t room);
+/* Takes from the cursor the next messages whose keys are free, and takes those keys. It sets
+ * blocked messages aside on the way, while their weight stays below `room`. */
+bsk_span *bsk_key_order_take(bsk_key_order *order, bsk_cursor *cursor, bsk_portion portion,
+                             size_t room);
 
 /* The slice's messages are settled: each one's successor goes to `ready`. */
 void bsk_key_order_release(bsk_key_order *order, bsk_channel *channel, bsk_slice slice,

@@ -20,7 +20,7 @@ static bsk_err read_own_row(void *user, bsk_bytes name, const void *row) {
     stream->forward_id = own->forward_id;
     stream->awaits_forward_id = own->awaits_forward_id;
     bsk_err err = bsk_timeline_read(&stream->timeline, own);
-    return err ? err : bsk_lineage_read(&stream->lineage, own);
+    return err ? err : bsk_identity_history_read(&stream->identity_history, own);
 }
 
 static bsk_err read_producers(void *user, bsk_bytes name, const void *row) {
@@ -33,8 +33,9 @@ static bsk_err read_producers(void *user, bsk_bytes name, const void *row) {
     load->stream->forgotten_below = list->forgotten_below;
     bsk_err err = BSK_OK;
     for (size_t i = 0; !err && i < list->n_ids; i++)
-        err = bsk_author_recall(load->stream, list->ids[i], list->next_numbers[i],
-                                list->end_offsets[i], i < list->n_senders ? list->senders[i] : 0);
+        err = bsk_producer_state_recall(load->stream, list->ids[i], list->next_numbers[i],
+                                        list->end_offsets[i],
+                                        i < list->n_senders ? list->senders[i] : 0);
     return err;
 }
 
@@ -53,7 +54,7 @@ static bool read_unlisted(void *user, const bsk_record *record) {
     load->stream->unlisted_bytes += record->data.size;
     load->err =
         bsk_read_fields(record->data, fields, BSK_RECORD_FIELDS)
-            ? bsk_author_recall(
+            ? bsk_producer_state_recall(
                   load->stream, fields[BSK_RECORD_PRODUCER].value,
                   fields[BSK_RECORD_FIRST].value + record->count, record->first + record->count,
                   bsk_sender_hash(bsk_batch_sender_in(fields[BSK_RECORD_BATCH].bytes)))

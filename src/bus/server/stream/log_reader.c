@@ -8,18 +8,18 @@ enum { READ_BYTES = 384 << 10 };
 #define LONGEST_SLEEP_NS (60 * BSK_SECOND_NS) /* the wall clock may be stepped */
 
 static bsk_err share_report(void *copy) {
-    bsk_batch_ref(((bsk_clerk_report *)copy)->batch);
+    bsk_batch_ref(((bsk_log_reader_report *)copy)->batch);
     return BSK_OK;
 }
 
 static void drop_report(void *report) {
-    bsk_batch_unref(((bsk_clerk_report *)report)->batch);
+    bsk_batch_unref(((bsk_log_reader_report *)report)->batch);
 }
-BSK_MESSAGE(bsk_clerk_report, .clone = share_report, .drop = drop_report);
+BSK_MESSAGE(bsk_log_reader_report, .clone = share_report, .drop = drop_report);
 
 typedef struct {
-    bsk_clerk_job job;
-    uint64_t errand;
+    bsk_log_reader_job job;
+    uint64_t request_id;
     uint64_t offset, bytes, identity;
     int64_t time_ns;
     char address[BSK_ADDRESS_MAX + 1]; /* for MEASURE_DEAD and READ_DEAD */
@@ -29,11 +29,12 @@ static BSK_MESSAGE(order);
 /* The stream outlives its child. Once it is loaded, only what never changes is read here. */
 typedef struct {
     bsk_stream *stream;
-} clerk;
-static BSK_MESSAGE(clerk);
+} log_reader;
+static BSK_MESSAGE(log_reader);
 
-static bsk_err report_to_stream(bsk_ctx *ctx, const bsk_clerk_report *report) {
-    return bsk_send_exempt(ctx, bsk_self(ctx), bsk_parent(ctx), BSK_MSG(bsk_clerk_report, report));
+static bsk_err report_to_stream(bsk_ctx *ctx, const bsk_log_reader_report *report) {
+    return bsk_send_exempt(ctx, bsk_self(ctx), bsk_parent(ctx),
+                           BSK_MSG(bsk_log_reader_report, report));
 }
 
 typedef struct {
@@ -47,11 +48,11 @@ typedef struct {
 static bool keep_record(void *user, const bsk_record *record) {
     reading *read = user;
     const bsk_allocator *mem = &read->ctx->rt->mem;
-    bsk_clerk_report report = {.job = read->what->job,
-                               .errand = read->what->errand,
-                               .offset = record->first,
-                               .producer = bsk_record_producer(record),
-                               .time_ns = record->time_ns};
+    bsk_log_reader_report report = {.job = read->what->job,
+                                    .request_id = read->what->request_id,
+                                    .offset = record->first,
+                                    .producer = bsk_record_producer(record),
+                                    .time_ns = record->time_ns};
     read->err = bsk_record_decode(mem, record, &report.batch);
     if (!read->err) read->err = bsk_buffer_append(&read->reports, mem, BSK_KEY(report));
     if (read->err) bsk_batch_unref(report.batch);
@@ -73,7 +74,7 @@ static bsk_err read_records(bsk_ctx *ctx, bsk_store *store, bsk_bytes log, const
     bsk_err read_err = store->read(store, log, what->offset, keep_record, &read);
     bsk_err err =
         what->identity ? check_identity(store, &ctx->rt->mem, log, what->identity) : BSK_OK;
-    const bsk_clerk_report *reports = (const void *)read.reports.data;
+    const bsk_log_reader_report *reports = (const void *)read.reports.data;
     for (size_t i = 0; i < read.reports.size / sizeof *reports; i++) {
         if (!err) err = report_to_stream(ctx, &reports[i]);
         bsk_batch_unref(reports[i].batch);
@@ -83,7 +84,7 @@ static bsk_err read_records(bsk_ctx *ctx, bsk_store *store, bsk_bytes log, const
 }
 
 static bsk_err read_one(bsk_store *store, const bsk_allocator *mem, bsk_bytes log, uint64_t offset,
-                        bsk_clerk_report *out) {
+                        bsk_log_reader_report *out) {
     bsk_read_record record;
     bsk_err err = bsk_record_read(store, mem, log, offset, &record);
     out->batch = record.batch;
@@ -95,7 +96,7 @@ static bsk_err read_one(bsk_store *store, const bsk_allocator *mem, bsk_bytes lo
 
 /* Messages from before what->time_ns are too old, unless that is INT64_MIN. */
 static bsk_err find_trim(bsk_store *store, const bsk_allocator *mem, bsk_bytes log,
-                         const order *what, bsk_clerk_report *out) {
+                         const order *what, bsk_log_reader_report *out) {
     uint64_t by_age = 0, by_size = 0;
     bsk_log_extent extent = {0};
     bsk_err err = store->extent(store, log, &extent);
@@ -112,27 +113,29 @@ static bsk_err find_trim(bsk_store *store, const bsk_allocator *mem, bsk_bytes l
     return BSK_OK;
 }
 
-static bsk_err on_order(bsk_ctx *ctx, clerk *self, const order *what) {
+static bsk_err on_order(bsk_ctx *ctx, log_reader *self, const order *what) {
     bsk_store *store = self->stream->base.config.store;
     bsk_bytes log = self->stream->address;
     const bsk_allocator *mem = &ctx->rt->mem;
-    bsk_clerk_report report = {.job = what->job, .errand = what->errand};
+    bsk_log_reader_report report = {.job = what->job, .request_id = what->request_id};
     bsk_err err = BSK_OK;
     switch (what->job) {
-    case BSK_CLERK_PROBE: err = bsk_stream_exists(store, mem, log, &report.exists); break;
-    case BSK_CLERK_LOAD: err = bsk_stream_load(self->stream, store); break;
-    case BSK_CLERK_READ: err = read_records(ctx, store, log, what); break;
-    case BSK_CLERK_READ_ONE: err = read_one(store, mem, log, what->offset, &report); break;
-    case BSK_CLERK_READ_DEAD:
+    case BSK_LOG_READER_PROBE: err = bsk_stream_exists(store, mem, log, &report.exists); break;
+    case BSK_LOG_READER_LOAD: err = bsk_stream_load(self->stream, store); break;
+    case BSK_LOG_READER_READ: err = read_records(ctx, store, log, what); break;
+    case BSK_LOG_READER_READ_ONE: err = read_one(store, mem, log, what->offset, &report); break;
+    case BSK_LOG_READER_READ_DEAD:
         err = read_records(ctx, store, bsk_text(what->address), what);
         if (err == BSK_EFENCED) err = BSK_OK; /* those letters are gone */
         break;
-    case BSK_CLERK_FIND_TIME:
+    case BSK_LOG_READER_FIND_TIME:
         err = bsk_stream_seek_time(store, mem, log, what->time_ns, &report.offset);
         break;
-    case BSK_CLERK_FIND_TRIM: err = find_trim(store, mem, log, what, &report); break;
-    case BSK_CLERK_MEASURE: err = bsk_stored_stream_read(store, mem, log, &report.measured); break;
-    case BSK_CLERK_MEASURE_DEAD:
+    case BSK_LOG_READER_FIND_TRIM: err = find_trim(store, mem, log, what, &report); break;
+    case BSK_LOG_READER_MEASURE:
+        err = bsk_stored_stream_read(store, mem, log, &report.measured);
+        break;
+    case BSK_LOG_READER_MEASURE_DEAD:
         err = bsk_stored_stream_read(store, mem, bsk_text(what->address), &report.measured);
         break;
     }
@@ -143,15 +146,16 @@ static bsk_err on_order(bsk_ctx *ctx, clerk *self, const order *what) {
     return err;
 }
 
-BSK_ACTOR(bsk_clerk, clerk, (order, on_order));
+BSK_ACTOR(bsk_log_reader, log_reader, (order, on_order));
 
 static void send_order(bsk_stream *stream, order what) {
-    bsk_channel_ok(&stream->base, bsk_send(stream->base.ctx, stream->clerk, BSK_MSG(order, &what)));
+    bsk_channel_ok(&stream->base,
+                   bsk_send(stream->base.ctx, stream->log_reader, BSK_MSG(order, &what)));
 }
 
-void bsk_clerk_probe(bsk_stream *stream, uint64_t errand) {
-    order what = {.job = BSK_CLERK_PROBE, .errand = errand};
-    if (stream->clerk.node) {
+void bsk_log_reader_probe(bsk_stream *stream, uint64_t request_id) {
+    order what = {.job = BSK_LOG_READER_PROBE, .request_id = request_id};
+    if (stream->log_reader.node) {
         send_order(stream, what);
         return;
     }
@@ -159,48 +163,53 @@ void bsk_clerk_probe(bsk_stream *stream, uint64_t errand) {
         bsk_spawn_options, .blocking = true, .reach = BSK_REACH_NONE, .mailbox = BSK_UNBOUNDED,
         .supervision = BSK_OPTIONS(bsk_supervision, .directive = BSK_ESCALATE));
     bsk_ctx *ctx = stream->base.ctx;
-    bsk_birth birth = {ctx->actor, BSK_STATE(bsk_clerk, &(clerk){stream}), BSK_MSG(order, &what),
-                       options, .pool = BSK_POOL_STORE_READS};
-    bsk_channel_ok(&stream->base, bsk_spawn_birth(ctx, &birth, &stream->clerk));
+    bsk_spawn_args args = {ctx->actor, BSK_STATE(bsk_log_reader, &(log_reader){stream}),
+                           BSK_MSG(order, &what), options, .pool = BSK_POOL_STORE_READS};
+    bsk_channel_ok(&stream->base, bsk_spawn_with(ctx, &args, &stream->log_reader));
 }
 
-void bsk_clerk_load(bsk_stream *stream) {
-    send_order(stream, (order){.job = BSK_CLERK_LOAD});
+void bsk_log_reader_load(bsk_stream *stream) {
+    send_order(stream, (order){.job = BSK_LOG_READER_LOAD});
 }
 
-void bsk_clerk_read(bsk_stream *stream, uint64_t errand, uint64_t offset) {
+void bsk_log_reader_read(bsk_stream *stream, uint64_t request_id, uint64_t offset) {
     bool others_may_remove = stream->base.config.cluster && !stream->follows;
-    send_order(stream, (order){BSK_CLERK_READ, errand, offset,
+    send_order(stream, (order){BSK_LOG_READER_READ, request_id, offset,
                                .identity = others_may_remove ? stream->identity : 0});
 }
 
-void bsk_clerk_read_one(bsk_stream *stream, uint64_t errand, uint64_t offset) {
-    send_order(stream, (order){.job = BSK_CLERK_READ_ONE, .errand = errand, .offset = offset});
+void bsk_log_reader_read_one(bsk_stream *stream, uint64_t request_id, uint64_t offset) {
+    send_order(stream,
+               (order){.job = BSK_LOG_READER_READ_ONE, .request_id = request_id, .offset = offset});
 }
 
-void bsk_clerk_find_time(bsk_stream *stream, uint64_t errand, int64_t time_ns) {
-    send_order(stream, (order){.job = BSK_CLERK_FIND_TIME, .errand = errand, .time_ns = time_ns});
+void bsk_log_reader_find_time(bsk_stream *stream, uint64_t request_id, int64_t time_ns) {
+    send_order(
+        stream,
+        (order){.job = BSK_LOG_READER_FIND_TIME, .request_id = request_id, .time_ns = time_ns});
 }
 
-void bsk_clerk_measure(bsk_stream *stream, uint64_t errand) {
-    send_order(stream, (order){.job = BSK_CLERK_MEASURE, .errand = errand});
+void bsk_log_reader_measure(bsk_stream *stream, uint64_t request_id) {
+    send_order(stream, (order){.job = BSK_LOG_READER_MEASURE, .request_id = request_id});
 }
 
-void bsk_clerk_measure_dead(bsk_stream *stream, uint64_t errand, bsk_bytes address) {
-    order what = {.job = BSK_CLERK_MEASURE_DEAD, .errand = errand};
+void bsk_log_reader_measure_dead(bsk_stream *stream, uint64_t request_id, bsk_bytes address) {
+    order what = {.job = BSK_LOG_READER_MEASURE_DEAD, .request_id = request_id};
     bsk_copy_line(what.address, sizeof what.address, address);
     send_order(stream, what);
 }
 
-void bsk_clerk_read_dead(bsk_stream *stream, uint64_t errand, bsk_bytes address, uint64_t identity,
-                         uint64_t offset) {
-    order what = {BSK_CLERK_READ_DEAD, errand, offset, .identity = identity};
+void bsk_log_reader_read_dead(bsk_stream *stream, uint64_t request_id, bsk_bytes address,
+                              uint64_t identity, uint64_t offset) {
+    order what = {BSK_LOG_READER_READ_DEAD, request_id, offset, .identity = identity};
     bsk_copy_line(what.address, sizeof what.address, address);
     send_order(stream, what);
 }
 
-void bsk_clerk_find_trim(bsk_stream *stream, uint64_t errand) {
-    order what = {.job = BSK_CLERK_FIND_TRIM, .errand = errand, .bytes = stream->retention.bytes};
+void bsk_log_reader_find_trim(bsk_stream *stream, uint64_t request_id) {
+    order what = {.job = BSK_LOG_READER_FIND_TRIM,
+                  .request_id = request_id,
+                  .bytes = stream->retention.bytes};
     int64_t age_ns = bsk_later(0, stream->retention.age_ms, BSK_MS_NS);
     int64_t now_ns = bsk_wall_ns(stream->base.ctx->rt);
     what.time_ns = age_ns == 0 ? INT64_MIN : now_ns > age_ns ? now_ns - age_ns : 0;

@@ -6,22 +6,22 @@
 #include <busker/send.h>
 
 typedef enum {
-    BSK_CLERK_PROBE,
-    BSK_CLERK_LOAD,
-    BSK_CLERK_READ,
-    BSK_CLERK_READ_ONE,
-    BSK_CLERK_READ_DEAD,
-    BSK_CLERK_FIND_TIME,
-    BSK_CLERK_FIND_TRIM,
-    BSK_CLERK_MEASURE,
-    BSK_CLERK_MEASURE_DEAD,
-} bsk_clerk_job;
+    BSK_LOG_READER_PROBE,
+    BSK_LOG_READER_LOAD,
+    BSK_LOG_READER_READ,
+    BSK_LOG_READER_READ_ONE,
+    BSK_LOG_READER_READ_DEAD,
+    BSK_LOG_READER_FIND_TIME,
+    BSK_LOG_READER_FIND_TRIM,
+    BSK_LOG_READER_MEASURE,
+    BSK_LOG_READER_MEASURE_DEAD,
+} bsk_log_reader_job;
 
 /* A job ends in one report with no batch. Before that, a read sends one for each record. The
  * one report of READ_ONE has the record. */
-typedef struct bsk_clerk_report {
-    bsk_clerk_job job;
-    uint64_t errand;
+typedef struct bsk_log_reader_report {
+    bsk_log_reader_job job;
+    uint64_t request_id;
     bsk_batch *batch;
     uint64_t offset;   /* of the batch, or the one that was found */
     uint64_t producer; /* of the batch */
@@ -29,28 +29,28 @@ typedef struct bsk_clerk_report {
     bsk_stored_stream measured; /* after either MEASURE */
     bool exists;                /* after PROBE */
     bsk_error error;
-} bsk_clerk_report;
-BSK_EXTERN_MESSAGE(bsk_clerk_report);
+} bsk_log_reader_report;
+BSK_EXTERN_MESSAGE(bsk_log_reader_report);
 
-/* Finds whether the stream exists. The first probe spawns the clerk. */
-void bsk_clerk_probe(bsk_stream *stream, uint64_t errand);
+/* Finds whether the stream exists. The first probe spawns the log reader. */
+void bsk_log_reader_probe(bsk_stream *stream, uint64_t request_id);
 
-/* The clerk has the stream to itself until it reports. */
-void bsk_clerk_load(bsk_stream *stream);
+/* The log reader has the stream to itself until it reports. */
+void bsk_log_reader_load(bsk_stream *stream);
 
 /* BSK_EFENCED, with no records, if another node has removed the stream. */
-void bsk_clerk_read(bsk_stream *stream, uint64_t errand, uint64_t offset);
-void bsk_clerk_read_one(bsk_stream *stream, uint64_t errand, uint64_t offset);
-void bsk_clerk_find_time(bsk_stream *stream, uint64_t errand, int64_t time_ns);
-void bsk_clerk_measure(bsk_stream *stream, uint64_t errand);
-void bsk_clerk_measure_dead(bsk_stream *stream, uint64_t errand, bsk_bytes address);
+void bsk_log_reader_read(bsk_stream *stream, uint64_t request_id, uint64_t offset);
+void bsk_log_reader_read_one(bsk_stream *stream, uint64_t request_id, uint64_t offset);
+void bsk_log_reader_find_time(bsk_stream *stream, uint64_t request_id, int64_t time_ns);
+void bsk_log_reader_measure(bsk_stream *stream, uint64_t request_id);
+void bsk_log_reader_measure_dead(bsk_stream *stream, uint64_t request_id, bsk_bytes address);
 
 /* Reads nothing unless the stream at that address has that identity. */
-void bsk_clerk_read_dead(bsk_stream *stream, uint64_t errand, bsk_bytes address, uint64_t identity,
-                         uint64_t offset);
+void bsk_log_reader_read_dead(bsk_stream *stream, uint64_t request_id, bsk_bytes address,
+                              uint64_t identity, uint64_t offset);
 
 /* Finds how much the rules of age and bytes let go. */
-void bsk_clerk_find_trim(bsk_stream *stream, uint64_t errand);
+void bsk_log_reader_find_trim(bsk_stream *stream, uint64_t request_id);
 
 /* In load.c. Blocks. */
 bsk_err bsk_stream_load(bsk_stream *stream, bsk_store *store);

@@ -42,8 +42,8 @@ void bsk_stream_hear_growth(bsk_stream *stream, const bsk_log_grew *grew) {
         stream->log.end + grew->batch->count != grew->end)
         return;
     stream->log.end = grew->end;
-    bsk_taps_offer(stream, bsk_whole(grew->batch), grew->end - grew->batch->count, grew->time_ns,
-                   0);
+    bsk_cursors_offer(stream, bsk_whole(grew->batch), grew->end - grew->batch->count, grew->time_ns,
+                      0);
 }
 
 /* The news of a commit can be lost: for lack of memory, or while the partition changes hands.
@@ -54,7 +54,7 @@ void bsk_stream_look_after_silence(bsk_stream *stream) {
     int64_t now_ms = stream->base.now_ms;
     bool due = stream->look_ms && stream->look_ms <= now_ms;
     if (due && absent) bsk_stream_probe(stream);
-    else if (due) bsk_clerk_measure(stream, ++stream->errands);
+    else if (due) bsk_log_reader_measure(stream, ++stream->request_ids);
     if (stream->look_ms <= now_ms) stream->look_ms = now_ms + SILENCE_MS;
     bsk_channel_wake_by(&stream->base, stream->look_ms);
 }
@@ -62,5 +62,6 @@ void bsk_stream_look_after_silence(bsk_stream *stream) {
 void bsk_stream_follow(bsk_stream *stream) {
     if (stream->heard_end <= stream->log.end || stream->existence == BSK_ABSENT) return;
     stream->log.end = stream->heard_end;
-    BSK_FOR_EACH (bsk_tap, tap, &stream->taps.entries, entry.order) bsk_tap_stir(tap);
+    BSK_FOR_EACH (bsk_cursor, cursor, &stream->cursors.entries, entry.order)
+        bsk_cursor_wake(cursor);
 }

@@ -23,7 +23,7 @@ BSK_EXTERN_MESSAGE(bsk_log_grew);
 struct bsk_stream;
 void bsk_stream_hear_growth(struct bsk_stream *stream, const bsk_log_grew *grew);
 
-/* Moves the log's end to where it was last heard to be, by that mail or from the clerk. */
+/* Moves the log's end to where it was last heard to be, by that mail or from the log reader. */
 void bsk_stream_follow(struct bsk_stream *stream);
 
 /* Reads the end from the store when no news has come for a while. Call it after admitting readers,

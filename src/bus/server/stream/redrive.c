@@ -10,11 +10,11 @@ bsk_range bsk_not_redriven(const bsk_stored_stream *dead, uint64_t identity, uin
 }
 
 static void mark_done(bsk_group *group, bsk_range offsets) {
-    bsk_channel *channel = group->ledger.channel;
+    bsk_channel *channel = group->tracker.channel;
     if (offsets.first >= offsets.end) return;
     bsk_channel_ok(channel, bsk_ranges_add(&group->redrive.done, channel->mem, offsets));
-    bsk_row_changed(group->tap.stream, &group->row);
-    bsk_tap_stir(&group->tap);
+    bsk_row_changed(group->cursor.stream, &group->row);
+    bsk_cursor_wake(&group->cursor);
 }
 
 void bsk_redrive_begin(bsk_group *group, const bsk_stored_stream *dead) {
@@ -24,17 +24,18 @@ void bsk_redrive_begin(bsk_group *group, const bsk_stored_stream *dead) {
         bsk_ranges_clear(&redrive->done);
         redrive->end = redrive->next = 0;
     }
-    redrive->errand = 0; /* a read in progress may have stopped at the old end */
+    redrive->request_id = 0; /* a read in progress may have stopped at the old end */
     redrive->identity = dead->identity;
     redrive->end = BSK_MAX(redrive->end, dead->extent.end);
-    bsk_row_changed(group->tap.stream, &group->row);
-    bsk_tap_stir(&group->tap);
+    bsk_row_changed(group->cursor.stream, &group->row);
+    bsk_cursor_wake(&group->cursor);
 }
 
 void bsk_redrive_fetch(bsk_group *group) {
     bsk_redrive_state *redrive = &group->redrive;
-    bsk_stream *stream = group->tap.stream;
-    if (redrive->next >= redrive->end || redrive->errand || redrive->weight >= READ_BELOW) return;
+    bsk_stream *stream = group->cursor.stream;
+    if (redrive->next >= redrive->end || redrive->request_id || redrive->weight >= READ_BELOW)
+        return;
     if (stream->base.now_ms < redrive->retry_ms) {
         bsk_channel_wake_by(&stream->base, redrive->retry_ms);
         return;
@@ -45,11 +46,11 @@ void bsk_redrive_fetch(bsk_group *group) {
     char address[BSK_DEAD_ADDRESS_SIZE];
     bsk_dead_letter_address(stream->address, group->entry.key, address);
     redrive->progressed = false;
-    bsk_clerk_read_dead(stream, redrive->errand = ++stream->errands, bsk_text(address),
-                        redrive->identity, redrive->next);
+    bsk_log_reader_read_dead(stream, redrive->request_id = ++stream->request_ids, bsk_text(address),
+                             redrive->identity, redrive->next);
 }
 
-/* The headers that burial added say where it was, and who sent it. */
+/* The headers that dead-letter write added say where it was, and who sent it. */
 static void read_epitaph(bsk_bytes headers, bsk_span *span) {
     bsk_batch *batch = span->slice.batch;
     bsk_header header;
@@ -65,12 +66,14 @@ static void read_epitaph(bsk_bytes headers, bsk_span *span) {
 
 static bsk_span *revive(bsk_channel *channel, const bsk_batch *dead, uint32_t index) {
     bsk_bytes whole = bsk_batch_meta(dead, index), meta = bsk_meta_before(whole, "busker-origin");
-    bsk_draft draft = {0};
+    bsk_open_batch open_batch = {0};
     bsk_batch *alone = NULL;
-    uint8_t *out = bsk_draft_add(&draft, channel->mem, meta.size, bsk_batch_payload(dead, index));
+    uint8_t *out =
+        bsk_open_batch_add(&open_batch, channel->mem, meta.size, bsk_batch_payload(dead, index));
     if (out) bsk_put(out, meta);
-    bsk_channel_ok(channel, out ? bsk_draft_seal(&draft, channel->mem, &alone) : bsk_no_memory());
-    bsk_draft_free(&draft, channel->mem);
+    bsk_channel_ok(channel,
+                   out ? bsk_open_batch_seal(&open_batch, channel->mem, &alone) : bsk_no_memory());
+    bsk_open_batch_free(&open_batch, channel->mem);
     if (!alone) return NULL;
     memcpy(alone->sender, dead->sender, sizeof alone->sender);
     bsk_span *span = bsk_span_new(channel, bsk_whole(alone), 0);
@@ -81,7 +84,7 @@ static bsk_span *revive(bsk_channel *channel, const bsk_batch *dead, uint32_t in
     return span;
 }
 
-static void take_record(bsk_group *group, const bsk_clerk_report *record) {
+static void take_record(bsk_group *group, const bsk_log_reader_report *record) {
     bsk_redrive_state *redrive = &group->redrive;
     uint64_t first = BSK_MIN(record->offset, redrive->end),
              end = BSK_MIN(record->offset + record->batch->count, redrive->end);
@@ -90,25 +93,25 @@ static void take_record(bsk_group *group, const bsk_clerk_report *record) {
     for (redrive->next = BSK_MAX(redrive->next, first); redrive->next < end; redrive->next++) {
         if (!bsk_ranges_missing(&redrive->done, (bsk_range){redrive->next, redrive->next + 1}))
             continue;
-        bsk_span *span = revive(group->ledger.channel, record->batch,
+        bsk_span *span = revive(group->tracker.channel, record->batch,
                                 (uint32_t)(redrive->next - record->offset));
         if (!span) return;
         span->origin = redrive->next + 1;
         span->time_ns = record->time_ns;
         redrive->weight += bsk_span_aside_weight(span);
-        bsk_tap_add(&group->tap, span);
+        bsk_cursor_add(&group->cursor, span);
     }
 }
 
-void bsk_redrive_hear(bsk_group *group, const bsk_clerk_report *report) {
+void bsk_redrive_hear(bsk_group *group, const bsk_log_reader_report *report) {
     bsk_redrive_state *redrive = &group->redrive;
-    bsk_tap_stir(&group->tap);
+    bsk_cursor_wake(&group->cursor);
     if (report->batch) {
         take_record(group, report);
         return;
     }
-    redrive->errand = 0;
-    if (report->error.code) redrive->retry_ms = group->ledger.channel->now_ms + RETRY_MS;
+    redrive->request_id = 0;
+    if (report->error.code) redrive->retry_ms = group->tracker.channel->now_ms + RETRY_MS;
     else if (!redrive->progressed) mark_done(group, (bsk_range){redrive->next, redrive->end});
 }
 

@@ -7,7 +7,7 @@
 
 typedef struct {
     bsk_subscriber base;
-    bsk_tap tap;
+    bsk_cursor cursor;
 } reader;
 
 typedef struct {
@@ -18,12 +18,12 @@ typedef struct {
     bool in_group;
 } consumer;
 
-static bool serve_reader(bsk_tap *tap) {
-    bsk_subscriber *to = &BSK_CONTAINER(tap, reader, tap)->base;
-    bsk_channel *channel = &tap->stream->base;
+static bool serve_reader(bsk_cursor *cursor) {
+    bsk_subscriber *to = &BSK_CONTAINER(cursor, reader, cursor)->base;
+    bsk_channel *channel = &cursor->stream->base;
     while (to->allowance && bsk_subscriber_has_room(to)) {
-        bsk_span *span = bsk_tap_take(
-            tap, (bsk_portion){to->allowance, to->session.window - (size_t)to->unfreed});
+        bsk_span *span = bsk_cursor_take(
+            cursor, (bsk_portion){to->allowance, to->session.window - (size_t)to->unfreed});
         if (!span) break;
         bsk_subscriber_deliver(channel, to, bsk_span_delivery(channel, span));
         bsk_span_free(channel, span);
@@ -31,19 +31,19 @@ static bool serve_reader(bsk_tap *tap) {
     return to->allowance;
 }
 
-static void reader_overtaken(bsk_tap *tap, bsk_range gone) {
-    bsk_channel_count(&tap->stream->base, tap->stream->base.address, BSK_COUNT_LOST,
+static void reader_overtaken(bsk_cursor *cursor, bsk_range gone) {
+    bsk_channel_count(&cursor->stream->base, cursor->stream->base.address, BSK_COUNT_LOST,
                       gone.end - gone.first);
-    bsk_subscriber_tell(&tap->stream->base, &BSK_CONTAINER(tap, reader, tap)->base,
+    bsk_subscriber_tell(&cursor->stream->base, &BSK_CONTAINER(cursor, reader, cursor)->base,
                         BSK_MESSAGES_LOST, gone.end - gone.first, (bsk_bytes){0}, (bsk_bytes){0});
 }
 
-static void reader_broken(bsk_tap *tap, const bsk_error *error) {
-    bsk_session *session = &BSK_CONTAINER(tap, reader, tap)->base.session;
-    bsk_channel_dismiss(&tap->stream->base, session, error->code, error->text);
+static void reader_broken(bsk_cursor *cursor, const bsk_error *error) {
+    bsk_session *session = &BSK_CONTAINER(cursor, reader, cursor)->base.session;
+    bsk_channel_dismiss(&cursor->stream->base, session, error->code, error->text);
 }
 
-static const bsk_tap_ops reader_ops = {serve_reader, reader_overtaken, reader_broken};
+static const bsk_cursor_ops reader_ops = {serve_reader, reader_overtaken, reader_broken};
 
 static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bsk_open_mail *open) {
     bsk_stream *stream = (bsk_stream *)channel;
@@ -55,8 +55,8 @@ static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bs
     opened->in_group = group;
     stream->consumers++;
     if (group) return BSK_OK;
-    bsk_tap_open(stream, &opened->reader.tap, &reader_ops, open->from_offset, NULL);
-    bsk_tap_stir(&opened->reader.tap);
+    bsk_cursor_open(stream, &opened->reader.cursor, &reader_ops, open->from_offset, NULL);
+    bsk_cursor_wake(&opened->reader.cursor);
     return BSK_OK;
 }
 
@@ -67,7 +67,7 @@ static void close_session(bsk_channel *channel, bsk_session *session,
     stream->consumers -= session->consumes;
     if (!session->consumes) bsk_appender_close(stream, (bsk_appender *)session);
     else if (gone->in_group) bsk_member_close(&gone->member, farewell);
-    else bsk_tap_close(&gone->reader.tap);
+    else bsk_cursor_close(&gone->reader.cursor);
 }
 
 static void publish(bsk_channel *channel, bsk_publisher *from, const bsk_publish_mail *mail) {
@@ -88,7 +88,7 @@ static void settle(bsk_channel *channel, bsk_subscriber *subscriber, const bsk_s
         bsk_member_settle(&from->member, mail);
         return;
     }
-    bsk_tap_stir(&from->reader.tap);
+    bsk_cursor_wake(&from->reader.cursor);
     bsk_subscriber_confirm(channel, subscriber, mail->serial);
 }
 
@@ -106,24 +106,24 @@ static void describe(bsk_channel *channel, bsk_publisher *to, bsk_progress_mail 
     progress->consumers = stream->consumers;
     progress->backlog = stream->groups.count ? 0 : stream->log.end - stream->log.start;
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
-        uint64_t backlog = bsk_tap_backlog(&group->tap) + bsk_spans_count(&group->ready) +
-                           bsk_spans_count(&group->ledger.suspects);
+        uint64_t backlog = bsk_cursor_backlog(&group->cursor) + bsk_spans_count(&group->ready) +
+                           bsk_spans_count(&group->tracker.suspects);
         progress->backlog = BSK_MAX(progress->backlog, backlog);
     }
 }
 
 /* The rest is in the store. */
-static void census(bsk_channel *channel, bsk_findings *found) {
+static void stats_query(bsk_channel *channel, bsk_stats_reply *found) {
     const bsk_stream *stream = (bsk_stream *)channel;
     BSK_FOR_EACH (bsk_session, each, &channel->sessions.entries, entry.order) {
-        bsk_client_facts *client = bsk_note_session(found, channel->address, each);
+        bsk_client_stats_row *client = bsk_note_session(found, channel->address, each);
         if (!each->consumes || !((consumer *)each)->in_group) continue;
-        const bsk_holder *holder = (bsk_holder *)each;
-        bsk_bytes name = BSK_CONTAINER(holder->ledger, bsk_group, ledger)->entry.key;
+        const bsk_tracked_consumer *holder = (bsk_tracked_consumer *)each;
+        bsk_bytes name = BSK_CONTAINER(holder->tracker, bsk_group, tracker)->entry.key;
         client->group = bsk_to_proto(name);
         client->held = holder->live;
         bsk_note_channel(found, stream->address)->held = holder->live;
-        bsk_group_facts *group = bsk_note_group(found, stream->address, name);
+        bsk_group_stats_row *group = bsk_note_group(found, stream->address, name);
         group->consumers = 1;
         group->held = holder->live;
     }
@@ -142,7 +142,7 @@ static void put_own_row(bsk_stream *stream, bsk_row *row, bsk_change *change) {
     (void)row;
     Busker__V1__StreamRow own = BUSKER__V1__STREAM_ROW__INIT;
     own.identity = stream->identity;
-    bsk_lineage_lend(&stream->lineage, &own);
+    bsk_identity_history_lend(&stream->identity_history, &own);
     own.retention = &stream->retention;
     bsk_timeline_lend(stream->changes_timeline ? &stream->next_timeline : &stream->timeline, &own);
     own.forward_id = stream->forward_id;
@@ -159,7 +159,7 @@ static void begin_probe(bsk_stream *stream) {
     stream->address = bsk_buf_bytes(stream->base.address);
     stream->follows = bsk_partition_log_app(stream->address).size;
     stream->own_row = (bsk_row){.put = put_own_row, .stored = own_row_stored};
-    stream->producers_row.put = bsk_authors_put;
+    stream->producers_row.put = bsk_producer_states_put;
     busker__v1__retention__init(&stream->retention);
     if (stream->base.now_ms < stream->refused_until_ms) {
         bsk_channel_wake_by(&stream->base, stream->refused_until_ms);
@@ -183,31 +183,32 @@ static void loaded(bsk_stream *stream, const bsk_error *error) {
     if (!stream->identity) bsk_stream_found_no_row(stream);
 }
 
-static void hear_clerk(bsk_stream *stream, const bsk_clerk_report *report) {
+static void hear_log_reader(bsk_stream *stream, const bsk_log_reader_report *report) {
     if (report->error.code == BSK_EFENCED) {
         bsk_channel_ok(&stream->base, bsk_fail(BSK_EFENCED, "%.*s must reload: %s",
                                                BSK_SHOW(stream->address), report->error.text));
         return;
     }
-    if (report->job != BSK_CLERK_LOAD && report->job != BSK_CLERK_PROBE && report->error.code)
+    if (report->job != BSK_LOG_READER_LOAD && report->job != BSK_LOG_READER_PROBE &&
+        report->error.code)
         bsk_log(stream->base.ctx, BSK_LOG_ERROR, "%.*s: %s", BSK_SHOW(stream->address),
                 report->error.text);
-    if (stream->follows && report->job == BSK_CLERK_MEASURE)
+    if (stream->follows && report->job == BSK_LOG_READER_MEASURE)
         stream->heard_end = BSK_MAX(stream->heard_end, report->measured.extent.end);
-    if (report->job == BSK_CLERK_LOAD) {
+    if (report->job == BSK_LOG_READER_LOAD) {
         loaded(stream, &report->error);
-    } else if (report->job == BSK_CLERK_PROBE) {
+    } else if (report->job == BSK_LOG_READER_PROBE) {
         bsk_stream_hear_probe(stream, report);
-    } else if (report->job == BSK_CLERK_READ_ONE) {
+    } else if (report->job == BSK_LOG_READER_READ_ONE) {
         bsk_trim_hear_record(stream, report);
-    } else if (report->job == BSK_CLERK_READ) {
-        bsk_taps_hear(stream, report);
-    } else if (report->job == BSK_CLERK_READ_DEAD) {
+    } else if (report->job == BSK_LOG_READER_READ) {
+        bsk_cursors_hear(stream, report);
+    } else if (report->job == BSK_LOG_READER_READ_DEAD) {
         BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
-            if (group->redrive.errand == report->errand) bsk_redrive_hear(group, report);
-    } else if (report->job != BSK_CLERK_FIND_TRIM) {
-        bsk_stream_resume_applicant(stream, report);
-    } else if (stream->retention_asked == report->errand) {
+            if (group->redrive.request_id == report->request_id) bsk_redrive_hear(group, report);
+    } else if (report->job != BSK_LOG_READER_FIND_TRIM) {
+        bsk_stream_resume_pending_open(stream, report);
+    } else if (stream->retention_asked == report->request_id) {
         stream->retention_asked = 0;
         uint64_t found = report->error.code ? 0 : BSK_MIN(report->offset, stream->log.end);
         stream->trim.wanted = BSK_MAX(stream->trim.wanted, found);
@@ -220,11 +221,12 @@ static void receive(bsk_channel *channel, bsk_msg mail) {
     const bsk_outcome *outcome = BSK_AS(bsk_outcome, mail);
     if (BSK_AS(bsk_change_mail, mail)) bsk_stream_written(stream);
     else if (BSK_AS(bsk_log_grew, mail)) bsk_stream_hear_growth(stream, mail.value);
-    else if (BSK_AS(bsk_clerk_report, mail)) hear_clerk(stream, mail.value);
-    else if (BSK_AS(bsk_roster_changed, mail)) bsk_stream_check_ownership(stream);
+    else if (BSK_AS(bsk_log_reader_report, mail)) hear_log_reader(stream, mail.value);
+    else if (BSK_AS(bsk_member_list_changed, mail)) bsk_stream_check_ownership(stream);
     else if (outcome)
         BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
-            if (group->undertaker == outcome->producer) bsk_group_hear_burial(group, outcome);
+            if (group->dead_letter_producer == outcome->producer)
+                bsk_group_dead_letter_written(group, outcome);
 }
 
 static void wake(bsk_channel *channel) {
@@ -237,8 +239,8 @@ static void wake(bsk_channel *channel) {
 /* Attempts are counted only in memory, so a stream stays while it has any to remember. */
 static bool groups_are_busy(const bsk_stream *stream, bool *remembers) {
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
-        if (group->ledger.held) return true;
-        *remembers |= group->setback_weight || group->ledger.suspects.first;
+        if (group->tracker.held) return true;
+        *remembers |= group->retry_entry_weight || group->tracker.suspects.first;
         BSK_FOR_EACH (bsk_span, span, &group->ready, item) *remembers |= span->failures != 0;
     }
     return false;
@@ -255,13 +257,14 @@ static bool advance(bsk_channel *channel) {
     bsk_stream_enforce_retention(stream);
     bsk_trim_prepare(stream);
     bsk_stream_write(stream); /* first, so that the disk works while we do */
-    bsk_taps_serve(stream);
+    bsk_cursors_serve(stream);
     bsk_stream_write(stream);
-    if (stream->change || stream->applicants.first || stream->existence == BSK_CLAIMED) return true;
+    if (stream->change || stream->pending_opens.first || stream->existence == BSK_CLAIMED)
+        return true;
     if (channel->sessions.count && !channel->draining) return false;
     bool ages = stream->retention.age_ms && stream->log.start < stream->log.end;
     bool stays = ages || stream->retention_due || stream->retention_asked ||
-                 stream->dirty_rows.first || stream->trim.errand || stream->trim.retry_ms;
+                 stream->dirty_rows.first || stream->trim.request_id || stream->trim.retry_ms;
     return groups_are_busy(stream, &stays) || (stays && !channel->draining);
 }
 
@@ -272,7 +275,7 @@ static void stop(bsk_channel *channel) {
     if (serving) bsk_groups_free(stream); /* while it can close producers */
     bool retains = serving ? bsk_retention_is_set(&stream->retention) : stream->roused;
     if (retains && channel->err && !channel->draining)
-        bsk_stream_rouse(channel->ctx, bsk_parent(channel->ctx), stream->address);
+        bsk_stream_load_for_retention(channel->ctx, bsk_parent(channel->ctx), stream->address);
 }
 
 static void clear(bsk_channel *channel) {
@@ -294,7 +297,7 @@ const bsk_channel_ops bsk_stream_ops = {
     .settle = settle,
     .judge = judge,
     .describe = describe,
-    .census = census,
+    .stats_query = stats_query,
     .stay_loaded = bsk_stream_stay_loaded,
     .receive = receive,
     .wake = wake,

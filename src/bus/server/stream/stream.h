@@ -1,9 +1,9 @@
 /* A stream: one channel that owns a log, its groups and its memory of producers.
  *
  * It has one write with the store's writer at a time, and whatever comes meanwhile joins the next.
- * Nothing is confirmed, or shown to a reader, until its write is back. If a write's fate is in
- * doubt the channel ends, and its successor takes a new epoch and reloads. Reading blocks, so a
- * clerk on the blocking pool does it. */
+ * Nothing is confirmed, or shown to a reader, until its write is back. If a write's disposition is
+ * in doubt the channel ends, and its successor takes a new epoch and reloads. Reading blocks, so a
+ * log reader on the blocking pool does it. */
 #ifndef BSK_BUS_SERVER_STREAM_STREAM_H
 #define BSK_BUS_SERVER_STREAM_STREAM_H
 
@@ -15,7 +15,7 @@
 #include <busker/send.h>
 
 typedef struct bsk_stream bsk_stream;
-struct bsk_clerk_report;
+struct bsk_log_reader_report;
 
 /* A row of the store that the stream holds in memory. */
 typedef struct bsk_row {
@@ -42,15 +42,16 @@ typedef struct {
     uint64_t producer;   /* of that record */
     int64_t time_ns;     /* likewise */
     uint64_t writing_to; /* by the write in progress, or 0 */
-    uint64_t errand, reading_at;
+    uint64_t request_id, reading_at;
     int64_t retry_ms; /* if not 0, that record could not be read */
 } bsk_trim_state;
 
 struct bsk_stream {
     bsk_channel base;
     bsk_bytes address;
-    bsk_pid clerk;
-    /* While it is loading, the clerk fills in the rest; the channel touches only `applicants`. */
+    bsk_pid log_reader;
+    /* While it is loading, the log reader fills in the rest; the channel touches only `pending
+     * opens`. */
     enum {
         BSK_STREAM_NEW,
         BSK_STREAM_PROBING,
@@ -58,19 +59,19 @@ struct bsk_stream {
         BSK_STREAM_LOADING,
         BSK_STREAM_SERVING,
     } stage;
-    bsk_list applicants;
-    bool reconsider;   /* something that an applicant may be waiting for has happened */
-    uint64_t errands;  /* numbers what is asked of the clerk */
-    uint64_t epoch;    /* 0 if it is absent, or the store was too full to grant one */
-    bool roused;       /* it was started for its retention */
-    int64_t unload_ms; /* 0 unless it has been idle since its last Open */
+    bsk_list pending_opens;
+    bool reconsider;      /* something that a pending open may be waiting for has happened */
+    uint64_t request_ids; /* numbers what is asked of the log reader */
+    uint64_t epoch;       /* 0 if it is absent, or the store was too full to grant one */
+    bool roused;          /* it was started for its retention */
+    int64_t unload_ms;    /* 0 unless it has been idle since its last Open */
 
     bsk_log_extent log; /* its bytes are not kept up */
     bool follows;       /* a partition's log */
     uint64_t heard_end; /* of that log; this too may be touched while it is loading */
     int64_t look_ms;    /* when to ask the store where that log ends */
     uint64_t identity;
-    bsk_lineage lineage;
+    bsk_identity_history identity_history;
     bsk_existence existence;
     uint64_t probes_begun, probes_done;
     uint64_t forward_id;
@@ -100,13 +101,13 @@ struct bsk_stream {
     bsk_row producers_row;
     size_t unlisted_records, unlisted_bytes; /* since that row was written */
 
-    bsk_table groups, taps;
-    bsk_list thirsty; /* taps that may have something to do */
+    bsk_table groups, cursors;
+    bsk_list thirsty; /* cursors that may have something to do */
     uint32_t consumers;
 
     bsk_trim_state trim;
     bool retention_due;
-    uint64_t retention_asked; /* the errand, or 0 */
+    uint64_t retention_asked; /* the request id, or 0 */
     int64_t retention_ms;     /* not before */
     int64_t expiry_ms;        /* when the oldest message may be too old */
 };
@@ -135,7 +136,7 @@ void bsk_stream_fix_forward_id(bsk_stream *stream);
 /* In trim.c. A trim is wanted, then made ready, then added to a write. */
 void bsk_stream_enforce_retention(bsk_stream *stream);
 void bsk_trim_prepare(bsk_stream *stream);
-void bsk_trim_hear_record(bsk_stream *stream, const struct bsk_clerk_report *report);
+void bsk_trim_hear_record(bsk_stream *stream, const struct bsk_log_reader_report *report);
 bool bsk_trim_is_ready(const bsk_stream *stream);
 void bsk_trim_add(bsk_stream *stream, bsk_change *change);
 void bsk_trim_stored(bsk_stream *stream);
@@ -143,7 +144,7 @@ void bsk_trim_stored(bsk_stream *stream);
 /* In existence.c. */
 uint64_t bsk_stream_random_id(const bsk_stream *stream);
 void bsk_stream_probe(bsk_stream *stream);
-void bsk_stream_hear_probe(bsk_stream *stream, const struct bsk_clerk_report *report);
+void bsk_stream_hear_probe(bsk_stream *stream, const struct bsk_log_reader_report *report);
 void bsk_stream_found_no_row(bsk_stream *stream);
 void bsk_stream_own_row_stored(bsk_stream *stream);
 
@@ -156,10 +157,10 @@ size_t bsk_stream_stay_loaded(bsk_channel *channel);
 /* In admission.c: opens wait until what they need is stored. */
 void bsk_stream_apply(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller);
 void bsk_stream_reconsider(bsk_stream *stream);
-void bsk_stream_resume_applicant(bsk_stream *stream, const struct bsk_clerk_report *report);
+void bsk_stream_resume_pending_open(bsk_stream *stream, const struct bsk_log_reader_report *report);
 void bsk_stream_turn_all_away(bsk_stream *stream, bsk_err code, const char *reason);
 
 /* Has the router load a stream, whose retention must go on with no client. */
-bsk_err bsk_stream_rouse(bsk_ctx *from, bsk_pid router, bsk_bytes address);
+bsk_err bsk_stream_load_for_retention(bsk_ctx *from, bsk_pid router, bsk_bytes address);
 
 #endif

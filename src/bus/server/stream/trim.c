@@ -19,18 +19,20 @@ void bsk_trim_prepare(bsk_stream *stream) {
     bsk_trim_state *trim = &stream->trim;
     uint64_t to = BSK_MAX(trim->wanted, stream->log.start);
     if (trim->ready_to > to) set_ready(trim, 0, (bsk_slice){0}); /* the rules have changed */
-    if (trim->errand || (trim->ready_to == to && !trim->retry_ms)) return;
+    if (trim->request_id || (trim->ready_to == to && !trim->retry_ms)) return;
     if (trim->ready_to == to && stream->base.now_ms < trim->retry_ms) {
         bsk_channel_wake_by(&stream->base, trim->retry_ms);
         return;
     }
     trim->retry_ms = 0;
     if (to == stream->log.end) set_ready(trim, to, (bsk_slice){0});
-    else bsk_clerk_read_one(stream, trim->errand = ++stream->errands, trim->reading_at = to);
+    else
+        bsk_log_reader_read_one(stream, trim->request_id = ++stream->request_ids,
+                                trim->reading_at = to);
 }
 
 /* A record that cannot be read does not hold up the trim. */
-void bsk_trim_hear_record(bsk_stream *stream, const bsk_clerk_report *report) {
+void bsk_trim_hear_record(bsk_stream *stream, const bsk_log_reader_report *report) {
     bsk_trim_state *trim = &stream->trim;
     uint64_t skip = report->error.code ? 0 : trim->reading_at - report->offset;
     bsk_slice rest = {0};
@@ -38,7 +40,7 @@ void bsk_trim_hear_record(bsk_stream *stream, const bsk_clerk_report *report) {
     set_ready(trim, trim->reading_at, rest);
     trim->producer = report->producer;
     trim->time_ns = report->time_ns;
-    trim->errand = 0;
+    trim->request_id = 0;
     if (report->error.code && report->error.code != BSK_EDAMAGED)
         trim->retry_ms = stream->base.now_ms + READ_RETRY_MS;
 }
@@ -92,5 +94,5 @@ void bsk_stream_enforce_retention(bsk_stream *stream) {
                                                   bsk_wall_ns(channel->ctx->rt)))
         stream->must_write = true;
     if (rules->age_ms || rules->bytes)
-        bsk_clerk_find_trim(stream, stream->retention_asked = ++stream->errands);
+        bsk_log_reader_find_trim(stream, stream->retention_asked = ++stream->request_ids);
 }

@@ -119,9 +119,9 @@ static bsk_err check_within(uint64_t offset, uint64_t end) {
 }
 
 static bsk_err judge_stream(const void *row, uint64_t end) {
-    bsk_lineage lineage;
+    bsk_identity_history identity_history;
     bsk_timeline timeline;
-    bsk_err err = bsk_lineage_read(&lineage, row);
+    bsk_err err = bsk_identity_history_read(&identity_history, row);
     if (!err) err = bsk_timeline_read(&timeline, row);
     if (err || !timeline.break_count) return err;
     return check_within(timeline.break_offsets[timeline.break_count - 1], end);

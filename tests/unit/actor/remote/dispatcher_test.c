@@ -8,14 +8,14 @@ typedef struct {
     bsk_runtime *rt;
     bsk_pid dispatcher;
     atomic_int refusals; /* by bsk_link_receive */
-} station;
+} thread_state;
 
 typedef struct {
-    station *here;
-    station *there;
+    thread_state *here;
+    thread_state *there;
     dice dice;
-} courier_state;
-static BSK_MESSAGE(courier_state);
+} app_client_state;
+static BSK_MESSAGE(app_client_state);
 
 typedef struct {
     size_t size;
@@ -24,7 +24,7 @@ typedef struct {
 static BSK_MESSAGE(sliver);
 
 static bsk_err carry_in_slivers(void *user, bsk_bytes bytes) {
-    courier_state *self = user;
+    app_client_state *self = user;
     for (size_t at = 0; at < bytes.size;) {
         sliver piece = {.size = 1 + dice_roll(&self->dice, sizeof piece.bytes)};
         if (piece.size > bytes.size - at) piece.size = bytes.size - at;
@@ -36,39 +36,39 @@ static bsk_err carry_in_slivers(void *user, bsk_bytes bytes) {
     return BSK_OK;
 }
 
-static bsk_err on_outgoing(bsk_ctx *ctx, courier_state *self, const bsk_outgoing *msg) {
+static bsk_err on_outgoing(bsk_ctx *ctx, app_client_state *self, const bsk_outgoing *msg) {
     if (msg->node == bsk_this_node(self->there->rt))
         return bsk_link_take(ctx, msg->node, carry_in_slivers, self);
     bsk_link_ended(ctx, msg->node, "no road leads there");
     return BSK_OK;
 }
 
-static bsk_err on_sliver(bsk_ctx *ctx, courier_state *self, const sliver *msg) {
+static bsk_err on_sliver(bsk_ctx *ctx, app_client_state *self, const sliver *msg) {
     bsk_node from = bsk_this_node(self->there->rt);
     if (bsk_link_receive(ctx, from, (bsk_bytes){msg->bytes, msg->size}) == BSK_OK) return BSK_OK;
     bsk_link_ended(ctx, from, "nonsense on the road");
     self->here->refusals++;
     return BSK_OK;
 }
-BSK_ACTOR(courier, courier_state, (bsk_outgoing, on_outgoing), (sliver, on_sliver));
+BSK_ACTOR(app_client, app_client_state, (bsk_outgoing, on_outgoing), (sliver, on_sliver));
 
-/* Neither runtime may be freed while the other's courier can still call on it. */
+/* Neither runtime may be freed while the other's app client can still call on it. */
 static void dismiss_couriers(void *block) {
-    station *ends = block;
+    thread_state *ends = block;
     for (int i = 0; i < 2; i++) {
         assert_ok(bsk_stop(ends[i].rt, ends[i].dispatcher));
         assert_ok(bsk_join(ends[i].rt, ends[i].dispatcher, PATIENCE_MS, NULL));
     }
 }
 
-static station *build_road(world *w) {
-    station *ends = world_alloc(w, 2 * sizeof *ends, dismiss_couriers);
+static thread_state *build_road(world *w) {
+    thread_state *ends = world_alloc(w, 2 * sizeof *ends, dismiss_couriers);
     ends[0].rt = w->rt;
     ends[1].rt = world_add_runtime(w, NULL);
     for (int i = 0; i < 2; i++) {
-        courier_state first = {&ends[i], &ends[!i], {dice_next(&w->dice)}};
+        app_client_state first = {&ends[i], &ends[!i], {dice_next(&w->dice)}};
         assert_ok(
-            bsk_spawn_dispatcher(ends[i].rt, BSK_STATE(courier, &first), &ends[i].dispatcher));
+            bsk_spawn_dispatcher(ends[i].rt, BSK_STATE(app_client, &first), &ends[i].dispatcher));
     }
     return ends;
 }
@@ -98,8 +98,8 @@ static void the_dispatchers_reason_reaches_the_sender(void **state) {
 
 static void a_runtime_has_one_dispatcher_and_its_end_ends_every_link(void **state) {
     world *w = *state;
-    station *ends = build_road(w);
-    assert_err(bsk_spawn_dispatcher(w->rt, BSK_ZERO_STATE(courier), NULL), BSK_EEXISTS);
+    thread_state *ends = build_road(w);
+    assert_err(bsk_spawn_dispatcher(w->rt, BSK_ZERO_STATE(app_client), NULL), BSK_EEXISTS);
     probe *far = probe_new(w, ends[1].rt, NULL);
     probe *near = probe_watching(w, far->pid);
     assert_ok(bsk_ask(w->rt, far->pid, QUERY(1), PATIENCE_MS, BSK_NO_OUT));
@@ -110,7 +110,7 @@ static void a_runtime_has_one_dispatcher_and_its_end_ends_every_link(void **stat
 
 static void random_bytes_end_the_link_and_harm_no_actor(void **state) {
     world *w = *state;
-    station *ends = build_road(w);
+    thread_state *ends = build_road(w);
     probe *p = with_hooks(probe_new(w, w->rt, NULL));
     for (int i = 0; i < 20000; i++) {
         sliver noise = {.size = sizeof noise.bytes};

@@ -172,11 +172,11 @@ static void actors_are_found_by_name_here_and_there(void **state) {
         assert_contains(bsk_detail(), "clerk");
         assert_ok(probe_run(near, request_find, &node));
         expect(near, "error(ENOTFOUND)#1");
-        probe *clerk = probe_new(w, nodes[i], BSK_OPTIONS(bsk_spawn_options, .name = "clerk"));
+        probe *log_reader = probe_new(w, nodes[i], BSK_OPTIONS(bsk_spawn_options, .name = "clerk"));
         assert_ok(bsk_find(w->rt, node, "clerk", PATIENCE_MS, &found));
-        assert_pid_equal(found, clerk->pid);
+        assert_pid_equal(found, log_reader->pid);
         assert_ok(probe_run(near, request_find, &node));
-        assert_pid_equal(expect_only(near, "found#1").pid, clerk->pid);
+        assert_pid_equal(expect_only(near, "found#1").pid, log_reader->pid);
     }
     assert_err(bsk_find(w->rt, near->pid.node + 1, "clerk", NEVER_MS, &found), BSK_EUNREACHABLE);
 }

@@ -25,9 +25,9 @@ typedef struct {
     size_t count;
     command *in_hand[AT_ONCE];
     int doubts;
-} ledger;
+} tracker;
 
-static command *add_command(ledger *book, uint32_t account, int64_t cents) {
+static command *add_command(tracker *book, uint32_t account, int64_t cents) {
     assert_in_range(book->count, 0, COUNT_OF(book->all) - 1);
     command *added = &book->all[book->count];
     *added =
@@ -37,7 +37,7 @@ static command *add_command(ledger *book, uint32_t account, int64_t cents) {
 }
 
 /* Returns what is to be sent next in its place. */
-static command *hear(ledger *book, command *sent, const bsk_receipt *receipt) {
+static command *hear(tracker *book, command *sent, const bsk_receipt *receipt) {
     if (receipt->refusal && strcmp(receipt->text, OVERDRAFT) != 0) {
         book->doubts += receipt->refusal == BSK_EUNKNOWN;
         return sent;
@@ -48,7 +48,7 @@ static command *hear(ledger *book, command *sent, const bsk_receipt *receipt) {
                                                 : NULL;
 }
 
-static void take_step(test_bank *bank, ledger *book, bool begins_more) {
+static void take_step(test_bank *bank, tracker *book, bool begins_more) {
     pending orders[AT_ONCE];
     for (size_t i = 0; i < AT_ONCE; i++) {
         if (!book->in_hand[i] && begins_more)
@@ -66,7 +66,7 @@ static void take_step(test_bank *bank, ledger *book, bool begins_more) {
         if (book->in_hand[i]) book->in_hand[i] = hear(book, book->in_hand[i], &orders[i].receipt);
 }
 
-static command *command_of(ledger *book, const bsk_event *event) {
+static command *command_of(tracker *book, const bsk_event *event) {
     bsk_header header;
     for (size_t cursor = 0; bsk_event_next_header(event, &cursor, &header);) {
         char text[12] = "";
@@ -78,7 +78,7 @@ static command *command_of(ledger *book, const bsk_event *event) {
 }
 
 /* Returns the balance that its events add up to. */
-static int64_t replay(test_bank *bank, ledger *book, uint32_t account, size_t *events) {
+static int64_t replay(test_bank *bank, tracker *book, uint32_t account, size_t *events) {
     bsk_history *page;
     assert_ok(bsk_read_history(
         bank->app, "account", accounts[account],
@@ -100,7 +100,7 @@ static int64_t replay(test_bank *bank, ledger *book, uint32_t account, size_t *e
     return cents;
 }
 
-static void audit(test_bank *bank, ledger *book) {
+static void audit(test_bank *bank, tracker *book) {
     char balances[256] = "", moves[32];
     size_t events = 0, confirmed = 0, size = 0;
     int64_t total = 0;
@@ -133,7 +133,7 @@ static test_bank *boot(world *w, test_disk *disk) {
 }
 
 static void no_transfer_is_lost_or_doubled(void **state) {
-    static ledger book;
+    static tracker book;
     world *w = *state;
     book.dice.state = test_seed();
     test_disk *disk = disk_new(test_seed());

@@ -10,16 +10,16 @@ enum { TOTAL = 2000 };
 typedef struct {
     bsk_bus *bus;
     atomic_int acked, failed, rooms;
-} feeder_report;
+} upstream_report;
 
 typedef struct {
-    feeder_report *report;
+    upstream_report *report;
     bsk_producer *out;
     int sent;
-} feeder_state;
-static BSK_MESSAGE(feeder_state);
+} upstream_state;
+static BSK_MESSAGE(upstream_state);
 
-static bsk_err feed(feeder_state *self) {
+static bsk_err feed(upstream_state *self) {
     for (; self->sent < TOTAL; self->sent++) {
         bsk_err err = publish_number(self->out, self->sent, NULL, 0);
         if (err) return err == BSK_EFULL ? BSK_OK : err;
@@ -27,7 +27,7 @@ static bsk_err feed(feeder_state *self) {
     return BSK_OK;
 }
 
-static bsk_err on_started(bsk_ctx *ctx, feeder_state *self, const bsk_started *started) {
+static bsk_err on_started(bsk_ctx *ctx, upstream_state *self, const bsk_started *started) {
     (void)started;
     bsk_err err = bsk_producer_open(self->report->bus, QUEUE, PRODUCER_WITH(.window_bytes = 2048),
                                     0, &self->out);
@@ -35,36 +35,36 @@ static bsk_err on_started(bsk_ctx *ctx, feeder_state *self, const bsk_started *s
     return err ? err : feed(self);
 }
 
-static bsk_err on_room(bsk_ctx *ctx, feeder_state *self, const bsk_producer_room *room) {
+static bsk_err on_room(bsk_ctx *ctx, upstream_state *self, const bsk_producer_room *room) {
     (void)ctx;
     self->report->rooms += room->producer == self->out;
     return feed(self);
 }
 
-static bsk_err on_outcome(bsk_ctx *ctx, feeder_state *self, const bsk_outcome *outcome) {
+static bsk_err on_outcome(bsk_ctx *ctx, upstream_state *self, const bsk_outcome *outcome) {
     (void)ctx;
     if (outcome->kind == BSK_ACKED) self->report->acked += (int)outcome->count;
     else if (strcmp(outcome->reason, "no") == 0) self->report->failed += (int)outcome->count;
     return BSK_OK;
 }
 
-BSK_ACTOR(feeder, feeder_state, (bsk_started, on_started), (bsk_producer_room, on_room),
+BSK_ACTOR(upstream, upstream_state, (bsk_started, on_started), (bsk_producer_room, on_room),
           (bsk_outcome, on_outcome));
 
-static bsk_pid spawn_feeder(test_bus *b, feeder_report **report) {
+static bsk_pid spawn_upstream(test_bus *b, upstream_report **report) {
     *report = world_alloc(b->w, sizeof **report, NULL);
     (*report)->bus = b->bus;
     bsk_pid pid;
-    assert_ok(bsk_spawn(b->rt, BSK_STATE(feeder, &(feeder_state){.report = *report}), BSK_NO_MSG,
-                        NULL, &pid));
+    assert_ok(bsk_spawn(b->rt, BSK_STATE(upstream, &(upstream_state){.report = *report}),
+                        BSK_NO_MSG, NULL, &pid));
     return pid;
 }
 
 static void an_actor_hears_of_room_and_of_every_outcome(void **state) {
     test_bus *b = bus_start(*state, NULL);
     bsk_producer *observer = open_producer(b, QUEUE, NULL);
-    feeder_report *report;
-    bsk_pid pid = spawn_feeder(b, &report);
+    upstream_report *report;
+    bsk_pid pid = spawn_upstream(b, &report);
     WAIT_UNTIL(b->w, stats_of(observer).backlog > 0);
     bsk_consumer *in = open_consumer(b, QUEUE, NULL);
     assert_ok(bsk_nack(take(in, 0, 1), "no"));
@@ -103,8 +103,8 @@ static void an_outcome_reaches_an_actor_whose_mailbox_is_full(void **state) {
 static void a_producer_closes_when_its_actor_stops(void **state) {
     test_bus *b = bus_start(*state, NULL);
     bsk_producer *observer = open_producer(b, QUEUE, NULL);
-    feeder_report *report;
-    bsk_pid pid = spawn_feeder(b, &report);
+    upstream_report *report;
+    bsk_pid pid = spawn_upstream(b, &report);
     WAIT_UNTIL(b->w, stats_of(observer).backlog > 0);
     assert_ok(bsk_stop(b->rt, pid));
     WAIT_UNTIL(b->w, stats_of(observer).backlog == 0);

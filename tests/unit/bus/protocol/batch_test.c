@@ -38,19 +38,19 @@ static bsk_meta any_meta(sample *s) {
 }
 
 static bsk_batch *any_batch(sample *s) {
-    bsk_draft draft = {0};
+    bsk_open_batch open_batch = {0};
     bool with_meta = dice_roll(&s->w->dice, 2);
     for (uint32_t i = 0, count = 1 + dice_roll(&s->w->dice, MOST_MESSAGES); i < count; i++) {
         s->payloads[i] = any_bytes(s);
         s->metas[i] = with_meta && dice_roll(&s->w->dice, 3) ? any_meta(s) : (bsk_meta){0};
         size_t size;
         assert_ok(bsk_meta_measure(&s->metas[i], &size));
-        uint8_t *meta = bsk_draft_add(&draft, NULL, size, s->payloads[i]);
+        uint8_t *meta = bsk_open_batch_add(&open_batch, NULL, size, s->payloads[i]);
         assert_ptr_equal(bsk_meta_put(meta, &s->metas[i]), meta + size);
     }
     bsk_batch *batch;
-    assert_ok(bsk_draft_seal(&draft, NULL, &batch));
-    bsk_draft_free(&draft, NULL);
+    assert_ok(bsk_open_batch_seal(&open_batch, NULL, &batch));
+    bsk_open_batch_free(&open_batch, NULL);
     return batch;
 }
 

@@ -243,17 +243,17 @@ static void nobody_passes_for_another_sender(void **state) {
     expect_acks(out, 1, 1);
 
     bsk_producer *lying = open_producer(&forger->b, STREAM, NULL);
-    bsk_draft draft = {0};
+    bsk_open_batch open_batch = {0};
     bsk_batch *batch;
-    assert_non_null(bsk_draft_add(&draft, NULL, 0, bsk_text("2")));
-    assert_ok(bsk_draft_seal(&draft, NULL, &batch));
+    assert_non_null(bsk_open_batch_add(&open_batch, NULL, 0, bsk_text("2")));
+    assert_ok(bsk_open_batch_seal(&open_batch, NULL, &batch));
     bsk_put(batch->sender, bsk_text("a"));
     bsk_handle_lock(&lying->core);
     bool sent = bsk_handle_send(
         &lying->core, BSK_MSG(bsk_publish_mail, &(bsk_publish_mail){.slice = bsk_whole(batch)}));
     bsk_handle_unlock(&lying->core);
     bsk_batch_unref(batch);
-    bsk_draft_free(&draft, NULL);
+    bsk_open_batch_free(&open_batch, NULL);
     assert_true(sent);
     bsk_consumer *in = open_reader(&forger->b);
     ack_numbers(in, 0, 2);
