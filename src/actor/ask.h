@@ -15,11 +15,4 @@ bsk_err bsk_post_answer(bsk_ctx *ctx, bsk_pid to, const bsk_message *message);
 /* False if the request went to a node other than that. A local actor may forward it anywhere. */
 bool bsk_may_answer(bsk_ctx *ctx, uint64_t ask, bsk_node node);
 
-/* That failure, with its detail text. */
-bsk_error bsk_error_of(bsk_err code);
-
-/* Returns once the local actor has ended, however little memory there is. BSK_NO_PID is ignored.
- * Blocks. */
-void bsk_stop_and_join(bsk_runtime *rt, bsk_pid pid);
-
 #endif

@@ -70,7 +70,7 @@ typedef struct {
     int64_t pause_ms;
 } bsk_extras;
 
-typedef struct bsk_actor {
+struct bsk_actor {
     /* The first cache line is the senders'. The owner needs none of it for each message, so a
      * stream from another core does not pull the line to and fro. */
     bsk_task task;               /* these two words link a free slot */
@@ -100,7 +100,7 @@ typedef struct bsk_actor {
     bsk_list children;  /* under the lock, oldest first */
     bsk_list observers; /* events, under the lock: of room first, then watches */
     _Alignas(16) uint8_t small_state[32];
-} bsk_actor;
+};
 _Static_assert(sizeof(bsk_actor) <= 192, "a slot is three cache lines");
 _Static_assert(sizeof(void *) < 8 || offsetof(bsk_actor, mailbox.front) == 64, "see above");
 
@@ -119,11 +119,11 @@ typedef struct {
 } bsk_activity;
 
 /* One of a runtime's own threads. */
-typedef struct {
+struct bsk_thread_state {
     bsk_runtime *rt;
     bsk_cache cache;
     bsk_activity activity;
-} bsk_thread_state;
+};
 
 typedef struct {
     bsk_thread_state *thread_state;
@@ -131,30 +131,6 @@ typedef struct {
     bsk_actor *running; /* whose cycle this thread is in */
 } bsk_thread;
 extern _Thread_local bsk_thread bsk_this_thread;
-
-/* A message on its way to the mailbox or to a handler. */
-typedef struct {
-    bsk_msg msg;
-    bsk_pid sender;
-    uint64_t ask;
-    uint64_t tag;
-    unsigned flags;
-    bsk_bytes wire_name; /* its type, if it could not be decoded */
-    const bsk_grant *grant;
-} bsk_message;
-
-struct bsk_ctx {
-    bsk_runtime *rt;
-    bsk_actor *actor;               /* NULL for plain threads */
-    bsk_thread_state *thread_state; /* NULL unless this is one of the runtime's own threads */
-    bsk_message *message;           /* the message in hand */
-    bsk_pid self;
-};
-
-typedef struct bsk_cleanup {
-    struct bsk_cleanup *next;
-    void (*run)(struct bsk_cleanup *cleanup);
-} bsk_cleanup;
 
 enum { BSK_SLOT_CHUNKS = 25, BSK_SYSTEM_ID = 1 };
 
@@ -203,26 +179,5 @@ struct bsk_runtime {
 static inline int64_t bsk_clock_ns(const bsk_runtime *rt) {
     return rt->options.clock.monotonic_ns(rt->options.clock.user);
 }
-
-static inline int64_t bsk_wall_ns(const bsk_runtime *rt) {
-    return rt->options.clock.wall_ns(rt->options.clock.user);
-}
-
-static inline bsk_pid bsk_pid_of(bsk_actor *actor) {
-    return (bsk_pid){actor->rt->node, (uint64_t)actor->index << 32 | BSK_PEEK(&actor->generation)};
-}
-
-/* A context for working as an actor that the caller owns. */
-static inline bsk_ctx bsk_ctx_of(bsk_actor *actor) {
-    bsk_thread_state *thread_state = bsk_this_thread.thread_state;
-    if (thread_state && thread_state->rt != actor->rt) thread_state = NULL;
-    return (bsk_ctx){actor->rt, actor, thread_state, NULL, bsk_pid_of(actor)};
-}
-
-/* BSK_EINVAL, naming the call, if ctx is the plain threads'. */
-bsk_err bsk_need_actor(const bsk_ctx *ctx, const char *call);
-
-/* Runs at shutdown, after the last actor and thread have ended. */
-void bsk_at_shutdown(bsk_runtime *rt, bsk_cleanup *cleanup);
 
 #endif

@@ -215,3 +215,8 @@ bool bsk_run_task(bsk_task *task) {
     thread->running = outer;
     return more;
 }
+
+bool bsk_has_handler(const bsk_ctx *ctx, const bsk_type *type) {
+    return bsk_handler_for(ctx->actor->type, type) ||
+           bsk_handler_for(ctx->actor->type, BSK_TYPE(bsk_any));
+}

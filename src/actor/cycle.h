@@ -22,9 +22,6 @@ bsk_err bsk_handle(bsk_ctx *ctx, bsk_message *message);
 /* Calls the hook for msg's type, if the actor has one. */
 bsk_err bsk_run_hook(bsk_ctx *ctx, bsk_msg msg);
 
-/* Whether the actor has been told to stop or restart, and so must be given no further message. */
-bool bsk_interrupted(const bsk_ctx *ctx);
-
 /* Closes the mailbox, and makes dead letters of all that is in it. */
 void bsk_discard_mail(bsk_ctx *ctx);
 

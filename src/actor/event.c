@@ -98,3 +98,39 @@ bsk_err bsk_actor_event_arrive(bsk_ctx *ctx, bsk_actor_event *event) {
     bsk_actor_event_cancel(ctx, event);
     return bsk_actor_event_handle(ctx, event);
 }
+
+bool bsk_actor_event_is_queued(const bsk_actor_event *event) {
+    return BSK_PEEK(&event->queued);
+}
+
+bsk_err bsk_wakeup_new(bsk_ctx *ctx, bsk_actor_event **out) {
+    static const bsk_actor_event_kind kind = {.arrive = bsk_actor_event_repeat};
+    return bsk_actor_event_add(ctx, &kind, BSK_NO_PID, (bsk_msg){BSK_TYPE(bsk_none), NULL}, out);
+}
+
+bsk_err bsk_attachment_new(bsk_ctx *ctx, const bsk_actor_event_kind *kind, void *handle,
+                           bsk_msg msg, bsk_actor_event **out) {
+    bsk_err err = bsk_actor_event_add(ctx, kind, bsk_numbered((uintptr_t)handle), msg, out);
+    if (!err) (*out)->user = handle;
+    return err;
+}
+
+void *bsk_attached_handle(const bsk_actor_event *attachment) {
+    return attachment->user;
+}
+
+bool bsk_attachment_end(bsk_actor_event *attachment) {
+    if (!attachment || !bsk_this_thread.running) return false;
+    bsk_ctx ctx = bsk_ctx_of(bsk_this_thread.running);
+    bsk_actor_event_cancel(&ctx, attachment);
+    return true;
+}
+
+bool bsk_attachment_may_dispatch(const bsk_ctx *ctx, const bsk_actor_event *attachment,
+                                 uint32_t count) {
+    return count < ctx->actor->cycle && !attachment->cancelled && !bsk_interrupted(ctx);
+}
+
+bsk_err bsk_attachment_dispatch(bsk_ctx *ctx, bsk_msg news) {
+    return bsk_handle(ctx, &(bsk_message){.msg = news, .flags = BSK_MAIL_EVENT | BSK_MAIL_QUIET});
+}

@@ -11,17 +11,6 @@
 #include "actor/core.h"
 #include "base/heap.h"
 
-typedef struct bsk_actor_event bsk_actor_event;
-
-typedef struct {
-    /* Takes it from its source. Called once, by the owner, whether or not it was sent. */
-    void (*disarm)(bsk_ctx *ctx, bsk_actor_event *event);
-    /* In place of the default, which ends the event and handles its payload. */
-    bsk_err (*arrive)(bsk_ctx *ctx, bsk_actor_event *event);
-    /* In place of sending it when its time comes. */
-    void (*expire)(bsk_runtime *rt, bsk_actor_event *event);
-} bsk_actor_event_kind;
-
 struct bsk_actor_event {
     bsk_entry entry;
     struct bsk_actor_event_key {
@@ -72,16 +61,6 @@ void bsk_actor_events_cancel_all(bsk_ctx *ctx);
 /* False if it is queued already. Otherwise the caller may fill in the payload, and must send it. */
 bool bsk_actor_event_claim(bsk_actor_event *event);
 void bsk_actor_event_send(bsk_runtime *rt, bsk_actor_event *claimed);
-
-/* Sends it unless it is queued already. */
-void bsk_actor_event_signal(bsk_runtime *rt, bsk_actor_event *event);
-
-/* For an event that is sent many times: lets it be claimed again. Call it on arrival, before
- * looking at what it announces. */
-void bsk_actor_event_reset(bsk_actor_event *event);
-
-/* Gives its payload to the owner's handler. */
-bsk_err bsk_actor_event_handle(bsk_ctx *ctx, bsk_actor_event *event);
 
 /* The `arrive` of an event that is sent many times, with the same payload. */
 bsk_err bsk_actor_event_repeat(bsk_ctx *ctx, bsk_actor_event *event);

@@ -7,22 +7,10 @@
 #ifndef BSK_ACTOR_MAILBOX_H
 #define BSK_ACTOR_MAILBOX_H
 
+#include "actor/internal.h"
 #include "base/sync.h"
 #include <busker/message.h>
 #include <busker/pid.h>
-
-enum {
-    BSK_MAIL_COUNTED = 1 << 0, /* takes room in a bounded mailbox */
-    BSK_MAIL_EXEMPT = 1 << 1,  /* needs neither room nor credit */
-    BSK_MAIL_ASK = 1 << 2,     /* the sender awaits an answer under `ask` */
-    BSK_MAIL_ANSWER = 1 << 3,  /* ends the receiver's request `ask` */
-    BSK_MAIL_QUIET = 1 << 4,   /* if undelivered, it causes no error */
-    BSK_MAIL_ROUTED = 1 << 5,  /* came through the parent's router */
-    BSK_MAIL_START = 1 << 6,
-    BSK_MAIL_SYSTEM = 1 << 7,  /* for the runtime, not for a handler */
-    BSK_MAIL_EVENT = 1 << 8,   /* the envelope is part of a bsk_actor_event */
-    BSK_MAIL_ENCODED = 1 << 9, /* the payload is a bsk_inbound_batch from another node */
-};
 
 typedef struct bsk_envelope {
     struct bsk_envelope *next;

@@ -25,16 +25,6 @@ static inline void bsk_envelope_free(bsk_ctx *ctx, bsk_envelope *envelope) {
 /* Queues an envelope that needs no room. False if the actor is gone or closed. */
 bool bsk_post_envelope(bsk_runtime *rt, uint64_t id, bsk_envelope *envelope);
 
-/* What every kind of send comes to. */
-bsk_err bsk_post(bsk_ctx *ctx, bsk_pid to, const bsk_message *message);
-
-/* Sends as `sender`, needing neither room nor credit: for traffic that bounds itself. If it is not
- * delivered, no error comes back. */
-bsk_err bsk_send_exempt(bsk_ctx *ctx, bsk_pid sender, bsk_pid to, bsk_msg msg);
-
-/* Passes the message in hand on, with more flags. */
-bsk_err bsk_forward_with(bsk_ctx *ctx, bsk_pid to, unsigned flags);
-
 /* Makes the message a dead letter, and tells its sender if it should hear. `why` may be NULL. */
 void bsk_undelivered(bsk_ctx *ctx, bsk_pid to, const bsk_message *message, bsk_err reason,
                      const char *why);

@@ -1,5 +1,3 @@
-#include "actor/router.h"
-
 #include "actor/ask.h"
 #include "actor/cycle.h"
 #include "actor/post.h"

@@ -1,4 +1,5 @@
 #include "actor/spawn.h"
+#include "actor/sched/blocking_pool.h"
 
 #include "actor/cycle.h"
 #include "actor/post.h"
@@ -81,6 +82,7 @@ bsk_err bsk_queue_start(bsk_ctx *ctx, bsk_actor *actor, bsk_pid sender, bsk_msg 
 static unsigned traits_of(const bsk_spawn_args *args, const bsk_spawn_options *options,
                           const bsk_supervision *supervision) {
     unsigned traits = args->traits;
+    if (args->secret_name) traits |= BSK_TRAIT_SECRET_NAME;
     if (options->blocking) traits |= BSK_TRAIT_BLOCKING | args->pool << BSK_TRAIT_POOL_SHIFT;
     if (options->reach != BSK_REACH_ALL) traits |= BSK_TRAIT_NO_REMOTE_END;
     if (options->reach == BSK_REACH_NONE) traits |= BSK_TRAIT_NO_REMOTE_MAIL;

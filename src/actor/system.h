@@ -17,12 +17,4 @@ bsk_err bsk_system_start(bsk_runtime *rt);
 
 void bsk_exports_free(bsk_runtime *rt);
 
-/* Keeps the library's own actors running after the root has ended, until each call of the first has
- * been matched by one of the second from such an actor. */
-void bsk_delay_shutdown(bsk_runtime *rt);
-void bsk_allow_shutdown(bsk_runtime *rt);
-
-/* Whether the root has ended. */
-bool bsk_is_shutting_down(bsk_runtime *rt);
-
 #endif

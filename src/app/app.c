@@ -1,18 +1,17 @@
 #include "app/app.h"
 
-#include "actor/ask.h"
+#include "actor/internal.h"
 #include "app/server.h"
 #include "app/supervisor.h"
 #include "bus/server/placement.h"
 #include "net/resolver.h"
-#include <busker/router.h>
 
 enum { DRAIN_MS = 5000 };
 
 static bsk_err new_app(bsk_bus *bus, const char *name, bsk_app **out) {
     bsk_err err = bsk_schema_check_name("application's name", bsk_text(name));
     if (err) return err;
-    bsk_app *app = *out = bsk_zalloc(&bus->rt->mem, sizeof *app);
+    bsk_app *app = *out = bsk_zalloc(bsk_allocator_of(bus->rt), sizeof *app);
     if (!app) return bsk_no_memory();
     app->rt = bus->rt;
     bsk_put(app->name, bsk_text(name));
@@ -52,7 +51,7 @@ bsk_err bsk_app_connect(bsk_bus *bus, const char *name, bsk_app **out) {
     bsk_app_supervisor_name supervisor = bsk_app_supervisor_name_of(bus, bsk_text(name));
     bsk_resolver_options where = {.name = bus->local && !bus->served ? supervisor.text
                                                                      : BSK_APP_SERVER_NAME};
-    if (bus->local) where.node = bus->rt->node;
+    if (bus->local) where.node = bsk_this_node(bus->rt);
     else where.beside = bus->pid;
     bsk_err err = new_app(bus, name, &app);
     if (!err && bus->served) err = bsk_app_server_of(bus, &(bsk_pid){0});
@@ -73,5 +72,5 @@ void bsk_app_close(bsk_app *app) {
     if (app->supervisor.node) close_supervisor(app);
     bsk_store_use_end(app->store_use);
     if (app->resolver.node) bsk_stop(app->rt, app->resolver);
-    bsk_free(&app->rt->mem, app);
+    bsk_free(bsk_allocator_of(app->rt), app);
 }

@@ -1,5 +1,5 @@
 /* The application's calls. Each makes a Request, and hands it to an app client. */
-#include "actor/core.h"
+#include "actor/internal.h"
 #include "app/app.h"
 #include "app/client.h"
 #include "app/hosted_app.h"
@@ -67,7 +67,8 @@ static bsk_err send_command(call *c, bsk_app *app, const char *type, const char 
     if (!err) err = begin_for_entity(c, app, BSK_REQUEST(COMMAND), type, id, timeout_ms);
     if (!err) err = bsk_value_encoded_size(command, &size);
     if (err) return err;
-    const bsk_allocator *mem = &app->rt->mem; /* the application may be closed meanwhile */
+    const bsk_allocator *mem =
+        bsk_allocator_of(app->rt); /* the application may be closed meanwhile */
     uint8_t small[512], *encoded = size <= sizeof small ? small : bsk_alloc(mem, size);
     if (!encoded) return bsk_no_memory();
     bsk_value_encode(command, encoded);

@@ -1,6 +1,6 @@
 #include "app/client.h"
 
-#include "actor/spawn.h"
+#include "actor/internal.h"
 #include "net/resolver.h"
 #include <busker/timer.h>
 
@@ -64,7 +64,8 @@ static bsk_err on_found(bsk_ctx *ctx, app_client *self, const bsk_found *found) 
 static bsk_err on_request(bsk_ctx *ctx, app_client *self, const bsk_request_mail *request) {
     void *copy;
     self->caller = bsk_defer(ctx);
-    bsk_err err = bsk_shared_new(&ctx->rt->mem, BSK_MSG(bsk_request_mail, request), &copy);
+    bsk_err err =
+        bsk_shared_new(bsk_allocator_of(ctx->rt), BSK_MSG(bsk_request_mail, request), &copy);
     if (err) return end(ctx, self, err);
     self->request = copy;
     self->deadline_ms = bsk_later(bsk_now_ms(ctx), request->timeout_ms, 1);

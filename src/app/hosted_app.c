@@ -1,6 +1,6 @@
 #include "app/hosted_app.h"
 
-#include "actor/core.h"
+#include "actor/internal.h"
 #include "busker/v1/store.pb-c.h"
 #include <xxhash.h>
 
@@ -124,9 +124,10 @@ static bsk_err register_app(const bsk_compiled_schema *schema, uint32_t *partiti
 static bsk_err read_schema(const bsk_bus *bus, bsk_schema *settings, const bsk_schema *given) {
     bsk_err err = BSK_READ_OPTIONS(settings, given);
     if (!err && settings->name && !settings->partitions)
-        err = stored_partitions(
-            &(bsk_compiled_schema){.mem = &bus->rt->mem, .bus = *bus, .name = settings->name},
-            &settings->partitions);
+        err = stored_partitions(&(bsk_compiled_schema){.mem = bsk_allocator_of(bus->rt),
+                                                       .bus = *bus,
+                                                       .name = settings->name},
+                                &settings->partitions);
     settings->snapshot_every = BSK_OR(settings->snapshot_every, DEFAULT_SNAPSHOT_EVERY);
     settings->max_loaded = BSK_OR(settings->max_loaded, DEFAULT_MAX_LOADED);
     settings->idle_ms = bsk_time_or(settings->idle_ms, DEFAULT_IDLE_MS);
@@ -139,7 +140,8 @@ static bsk_err read_schema(const bsk_bus *bus, bsk_schema *settings, const bsk_s
 bsk_err bsk_hosted_app_new(const bsk_bus *bus, const bsk_schema *schema, bsk_hosted_app **out) {
     *out = NULL;
     void *box;
-    bsk_err err = bsk_shared_new(&bus->rt->mem, (bsk_msg){BSK_TYPE(bsk_hosted_app), NULL}, &box);
+    bsk_err err =
+        bsk_shared_new(bsk_allocator_of(bus->rt), (bsk_msg){BSK_TYPE(bsk_hosted_app), NULL}, &box);
     if (err) return err;
     bsk_hosted_app *host = box;
     const bsk_schema *own = &host->settings;

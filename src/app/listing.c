@@ -1,10 +1,9 @@
 /* Listing projections: a survey names the applications, each host its projectors, and each
  * actualizer gives its status. */
-#include "actor/ask.h"
+#include "actor/internal.h"
 #include "app/app.h"
 #include "app/supervisor.h"
 #include <busker/admin.h>
-#include <busker/lifecycle.h>
 
 /* A silent partition may take this share of the time that is left, so the rest are still listed. */
 enum { PATIENCE_DIVISOR = 4 };

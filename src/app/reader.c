@@ -1,8 +1,6 @@
 #include "app/reader.h"
 
-#include "actor/ask.h"
-#include "actor/post.h"
-#include "actor/spawn.h"
+#include "actor/internal.h"
 #include "app/projection/progress.h"
 #include "app/projection/view.h"
 

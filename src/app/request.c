@@ -1,6 +1,6 @@
 #include "app/request.h"
 
-#include "actor/post.h"
+#include "actor/internal.h"
 
 enum { PAGE_ITEMS = 1000, PAGE_BYTES = 1 << 20, ITEM_COST = 48 };
 enum { WAITING_BYTES = 32 << 20, REQUEST_COST = 1024 };
@@ -55,7 +55,7 @@ static size_t weight_of(const bsk_request_mail *request) {
 
 void bsk_waiting_requests_add(bsk_ctx *ctx, bsk_waiting_requests *room,
                               const bsk_request_mail *request, int64_t patience_ms) {
-    const bsk_allocator *mem = &ctx->rt->mem;
+    const bsk_allocator *mem = bsk_allocator_of(ctx->rt);
     bsk_caller caller = bsk_defer(ctx);
     bsk_waiting_request *added =
         room->weight < WAITING_BYTES ? bsk_alloc(mem, sizeof *added) : NULL;
@@ -77,7 +77,7 @@ void bsk_waiting_requests_remove(bsk_ctx *ctx, bsk_waiting_requests *room,
     bsk_list_remove(&room->list, &done->item);
     room->weight -= weight_of(done->request);
     bsk_release(done->request);
-    bsk_free(&ctx->rt->mem, done);
+    bsk_free(bsk_allocator_of(ctx->rt), done);
 }
 
 void bsk_waiting_requests_retry_later(bsk_ctx *ctx, bsk_waiting_requests *room,

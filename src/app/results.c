@@ -1,6 +1,6 @@
 #include "app/results.h"
 
-#include "actor/core.h"
+#include "actor/internal.h"
 #include "bus/protocol/meta.h"
 
 /* What a history or a page of rows points into. It may outlive the runtime. */
@@ -104,7 +104,7 @@ static bsk_err answer_state(bsk_ctx *ctx, bsk_caller caller, const bsk_reply_mai
     if (!name || !bsk_bytes_equal(bsk_text(name), bsk_from_proto(reply->type)))
         return bsk_wrong_state(bsk_from_proto(reply->type));
     bsk_arena arena;
-    bsk_arena_init(&arena, &ctx->rt->mem);
+    bsk_arena_init(&arena, bsk_allocator_of(ctx->rt));
     void *value, *copy = NULL;
     bsk_err err = bsk_value_decode(type, bsk_from_proto(reply->payload), &arena, &value);
     if (!err) {
@@ -134,7 +134,7 @@ bsk_err bsk_answer_with_result(bsk_ctx *ctx, bsk_caller caller, const bsk_reques
     if (request->kind > BSK_REQUEST(VIEW))
         return bsk_answer(ctx, caller, BSK_MSG(bsk_reply_mail, reply));
     block *held;
-    bsk_err err = new_block(&ctx->rt->mem, reply, &held);
+    bsk_err err = new_block(bsk_allocator_of(ctx->rt), reply, &held);
     if (!err)
         err = request->kind == BSK_REQUEST(VIEW) ? answer_rows(ctx, caller, held)
                                                  : answer_history(ctx, caller, held, expected);

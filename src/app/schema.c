@@ -1,6 +1,6 @@
 #include "app/schema.h"
 
-#include "actor/core.h"
+#include "actor/internal.h"
 #include "app/projection/view.h"
 #include "bus/protocol/address.h"
 #include "store/writer.h"
@@ -202,7 +202,7 @@ static bsk_err name_logs(bsk_compiled_schema *schema) {
 
 bsk_err bsk_schema_compile(bsk_compiled_schema *schema, const bsk_bus *bus,
                            const bsk_schema_parts *parts) {
-    schema->mem = &bus->rt->mem;
+    schema->mem = bsk_allocator_of(bus->rt);
     schema->bus = *bus;
     schema->bus.closing = NULL;
     schema->partitions = parts->partitions;

@@ -1,7 +1,6 @@
 #include "app/server.h"
 
-#include "actor/post.h"
-#include "actor/spawn.h"
+#include "actor/internal.h"
 #include "app/client.h"
 #include "app/supervisor.h"
 #include "bus/server/placement.h"
@@ -121,7 +120,7 @@ static bsk_err on_request(bsk_ctx *ctx, app_server *self, const bsk_request_mail
                                                           bsk_from_proto(request->subject))
                                             .node
                                       : 0;
-        if (host && host != ctx->rt->node) send_on(ctx, self, host, request, bsk_defer(ctx));
+        if (host && host != bsk_this_node(ctx)) send_on(ctx, self, host, request, bsk_defer(ctx));
         else if (self->cluster && !bsk_cluster_in_touch(self->cluster))
             bsk_refuse(ctx, bsk_defer(ctx), bsk_fail(BSK_EELSEWHERE, BSK_OUT_OF_TOUCH));
         else tell_unhosted(ctx, request);
@@ -146,7 +145,7 @@ BSK_ACTOR(bsk_app_server, app_server, (bsk_request_mail, on_request), (onward, o
 bsk_err bsk_app_server_of(const bsk_bus *served, bsk_pid *out) {
     bsk_runtime *rt = served->rt;
     bsk_err err =
-        bsk_spawn_service(rt, BSK_STATE(bsk_app_server, &(app_server){.mem = &rt->mem}),
+        bsk_spawn_service(rt, BSK_STATE(bsk_app_server, &(app_server){.mem = bsk_allocator_of(rt)}),
                           BSK_OPTIONS(bsk_spawn_options, .name = BSK_APP_SERVER_NAME,
                                       .reach = BSK_REACH_GUESTS, .mailbox = BSK_UNBOUNDED),
                           out);
@@ -158,7 +157,8 @@ void bsk_app_server_forward(bsk_ctx *ctx, bsk_pid to, bsk_node node,
                             const bsk_request_mail *request) {
     bsk_caller caller = bsk_defer(ctx);
     void *copy;
-    bsk_err err = bsk_shared_new(&ctx->rt->mem, BSK_MSG(bsk_request_mail, request), &copy);
+    bsk_err err =
+        bsk_shared_new(bsk_allocator_of(ctx->rt), BSK_MSG(bsk_request_mail, request), &copy);
     if (!err) err = bsk_send(ctx, to, BSK_MSG(onward, &(onward){copy, caller, node}));
     if (err) bsk_request_retry_later(ctx, caller, bsk_detail());
     bsk_release(copy);

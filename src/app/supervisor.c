@@ -1,14 +1,12 @@
 #include "app/supervisor.h"
 
-#include "actor/sched/poller.h"
-#include "actor/spawn.h"
+#include "actor/internal.h"
 #include "app/entity/processor.h"
 #include "app/projection/actualizer.h"
 #include "app/reader.h"
 #include "app/server.h"
 #include "bus/server/placement.h"
 #include "net/resolver.h"
-#include <busker/router.h>
 #include <stdio.h>
 
 enum { CALM_MS = 10000, LONGEST_PAUSE_MS = 5000 };
@@ -64,7 +62,7 @@ static bool is_vacant(const post *place) {
 
 /* A partition's actualizers go where its log is written. */
 static bsk_node owner_of(bsk_ctx *ctx, const bsk_compiled_schema *schema, const post *place) {
-    if (!schema->bus.cluster) return ctx->rt->node;
+    if (!schema->bus.cluster) return bsk_this_node(ctx);
     const char *stream = place->projector ? place->projector->intake.stream : NULL;
     bsk_bytes key = stream ? bsk_text(stream) : bsk_buf_bytes(schema->logs[place->partition]);
     return bsk_cluster_owner(schema->bus.cluster, bsk_app_role_of(bsk_text(schema->name)).text, key)
@@ -107,7 +105,7 @@ static bsk_err fill_posts(bsk_ctx *ctx, supervisor *self) {
     for (size_t i = 0; i < self->post_count; i++) {
         post *place = &self->posts[i];
         if (is_vacant(place)) continue;
-        bool ours = !self->draining && place->owner == ctx->rt->node;
+        bool ours = !self->draining && place->owner == bsk_this_node(ctx);
         if (!ours && place->pid.node && !place->dismissed) dismiss(ctx, place);
         if (ours && !place->pid.node && (place->start_ms > now_ms || start(ctx, self->host, place)))
             wake_ms = BSK_MIN(wake_ms, place->start_ms);
@@ -115,8 +113,7 @@ static bsk_err fill_posts(bsk_ctx *ctx, supervisor *self) {
     }
     if (self->draining && !any) return bsk_stop(ctx, bsk_self(ctx));
     if (wake_ms == BSK_NEVER) return BSK_OK;
-    bsk_timer_disarm(ctx, self->alarm);
-    bsk_timer_arm(ctx->rt, self->alarm, wake_ms - now_ms);
+    bsk_spare_timer_set(ctx, self->alarm, wake_ms - now_ms);
     return BSK_OK;
 }
 
@@ -191,7 +188,7 @@ static bsk_err post_for_projector(const supervisor *self, const bsk_request_mail
 
 static void pass_to_post(bsk_ctx *ctx, const supervisor *self, const post *place,
                          const bsk_request_mail *request) {
-    if (place->owner && place->owner != ctx->rt->node) {
+    if (place->owner && place->owner != bsk_this_node(ctx)) {
         bsk_app_server_forward(ctx, self->app_server, place->owner, request);
         return;
     }
@@ -258,9 +255,7 @@ static bsk_err furnish(bsk_ctx *ctx, supervisor *self) {
         self->posts[self->post_count].projector = row ? &schema->projectors[row - 1] : NULL;
         self->posts[self->post_count].partition = (uint32_t)(self->post_count % schema->partitions);
     }
-    static const bsk_actor_event_kind alarm_kind = {bsk_timer_disarm, bsk_actor_event_repeat, NULL};
-    bsk_err err = bsk_actor_event_add(ctx, &alarm_kind, BSK_NO_PID,
-                                      (bsk_msg){BSK_TYPE(bsk_alarm_rang), NULL}, &self->alarm);
+    bsk_err err = bsk_spare_timer_new(ctx, &self->alarm);
     for (size_t i = 0; !err && i < BSK_READERS; i++)
         err = bsk_reader_spawn(ctx, self->host, &schema->readers[i]);
     for (size_t i = 0; !err && i < schema->projector_count; i++)
@@ -278,17 +273,17 @@ bsk_err bsk_app_supervisor_spawn(bsk_hosted_app *host, bsk_pid app_server, bsk_p
     options.name = name.text;
     options.supervision = BSK_OPTIONS(bsk_supervision, .directive = BSK_RESUME);
     bsk_spawn_args args = {
-        rt->system,
+        bsk_system_actor(rt),
         BSK_STATE(bsk_app_supervisor, &(supervisor){.host = host, .app_server = app_server}),
         .options = &options};
     bsk_actor *held;
-    bsk_err err = bsk_spawn_held(&rt->outside, &args, &held);
+    bsk_err err = bsk_spawn_held(bsk_outside(rt), &args, &held);
     if (err == BSK_EEXISTS)
         return bsk_fail(err, "%s is already open on this bus", host->schema.name);
     if (err) return err;
     bsk_ctx ctx = bsk_ctx_of(held);
     *out = ctx.self;
-    err = furnish(&ctx, held->state);
+    err = furnish(&ctx, bsk_state_of(held));
     bsk_start_held(held);
     return err;
 }

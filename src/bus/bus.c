@@ -1,7 +1,6 @@
 #include "bus/protocol/bus.h"
 
-#include "actor/ask.h"
-#include "actor/router.h"
+#include "actor/internal.h"
 #include "bus/client/closing.h"
 #include "bus/server/metrics.h"
 #include "bus/server/placement.h"
@@ -38,9 +37,9 @@ static bsk_err new_door(bsk_runtime *rt, const bsk_bus_options *options, door **
     bsk_bytes declared = bsk_text(options->declared);
     bsk_err err = options->declared ? bsk_patterns_check(options->declared, true) : BSK_OK;
     if (err) return bsk_wrap(err, "declared channels");
-    door *made = *out = bsk_zalloc(&rt->mem, sizeof *made + declared.size + 1);
+    door *made = *out = bsk_zalloc(bsk_allocator_of(rt), sizeof *made + declared.size + 1);
     if (!made) return bsk_no_memory();
-    *made = (door){{.run = free_door}, &rt->mem, options->cluster, options->declared};
+    *made = (door){{.run = free_door}, bsk_allocator_of(rt), options->cluster, options->declared};
     bsk_put(made->declared, declared);
     bsk_at_shutdown(rt, &made->cleanup);
     return BSK_OK;
@@ -81,13 +80,13 @@ static bool may_use_spare_channel(bsk_ctx *ctx) {
 }
 
 static bsk_bus *new_bus(bsk_runtime *rt, bool local) {
-    bsk_bus *bus = bsk_alloc(&rt->mem, sizeof *bus);
-    size_t largest_mail = BSK_MAX(rt->options.max_message_bytes, BSK_PAYLOAD_HEADROOM);
+    bsk_bus *bus = bsk_alloc(bsk_allocator_of(rt), sizeof *bus);
+    size_t largest_mail = BSK_MAX(bsk_options_of(rt)->max_message_bytes, BSK_PAYLOAD_HEADROOM);
     if (!bus) return NULL;
     *bus = (bsk_bus){rt, local, .max_payload = largest_mail - BSK_PAYLOAD_HEADROOM,
                      .closing = bsk_closing_new(rt)};
     if (bus->closing) return bus;
-    bsk_free(&rt->mem, bus);
+    bsk_free(bsk_allocator_of(rt), bus);
     return NULL;
 }
 
@@ -140,12 +139,12 @@ static bsk_err start(bsk_bus *bus, const bsk_bus_options *options) {
 
 static bsk_err rouse_stream(void *user, bsk_bytes address) {
     const bsk_bus *bus = user;
-    return bsk_stream_load_for_retention(&bus->rt->outside, bus->pid, address);
+    return bsk_stream_load_for_retention(bsk_outside(bus->rt), bus->pid, address);
 }
 
 static bsk_err take_up_work(bsk_bus *bus) {
     if (!bus->cluster)
-        return bsk_streams_with_retention(bus->store, &bus->rt->mem, rouse_stream, bus);
+        return bsk_streams_with_retention(bus->store, bsk_allocator_of(bus->rt), rouse_stream, bus);
     bsk_err err = bsk_cluster_offer(bus->cluster, BSK_BUS_ROLE, bus->pid);
     bus->cluster->announced = true;
     return err ? err : bsk_retention_loader_spawn(bus);
@@ -232,7 +231,7 @@ bsk_err bsk_bus_close(bsk_bus *bus) {
     }
     if (bus->cluster && bus->pid.node) bus->cluster->announced = false;
     bsk_closing_unref(bus->closing);
-    bsk_free(&bus->rt->mem, bus);
+    bsk_free(bsk_allocator_of(bus->rt), bus);
     bsk_restore_detail(&earlier);
     return bsk_losses_error(&losses);
 }

@@ -1,10 +1,9 @@
 #include "cluster/cluster.h"
 
-#include "actor/post.h"
+#include "actor/internal.h"
 #include "cluster/membership.h"
 #include "net/net.h"
 #include "store/lifetime.h"
-#include <busker/ask.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <xxhash.h>
@@ -95,7 +94,7 @@ bsk_err bsk_cluster_listen_and_confirm(bsk_ctx *ctx, bsk_cluster *cluster) {
 static void destroy(bsk_cleanup *cleanup) {
     bsk_cluster *cluster = BSK_CONTAINER(cleanup, bsk_cluster, cleanup);
     bsk_release(cluster->member_list);
-    bsk_free(&cluster->rt->mem, cluster);
+    bsk_free(bsk_allocator_of(cluster->rt), cluster);
 }
 
 static bsk_err check_options(const bsk_cluster_options *given) {
@@ -118,7 +117,7 @@ bsk_err bsk_cluster_join(bsk_runtime *rt, const bsk_cluster_options *options, bs
     if (!err) err = bsk_may_block(BSK_FOREVER);
     if (!err) err = bsk_store_use_begin(rt, given.store, &(bsk_store_use *){NULL});
     if (err) return err;
-    bsk_cluster *cluster = bsk_alloc(&rt->mem, sizeof *cluster);
+    bsk_cluster *cluster = bsk_alloc(bsk_allocator_of(rt), sizeof *cluster);
     if (!cluster) return bsk_no_memory();
     *cluster = (bsk_cluster){.cleanup.run = destroy,
                              .rt = rt,
@@ -128,7 +127,8 @@ bsk_err bsk_cluster_join(bsk_runtime *rt, const bsk_cluster_options *options, bs
     bsk_put(cluster->name, bsk_text(given.name  ? given.name
                                     : given.net ? given.net->settings.name
                                                 : ""));
-    if (!*cluster->name) snprintf(cluster->name, sizeof cluster->name, "%016" PRIx64, rt->node);
+    if (!*cluster->name)
+        snprintf(cluster->name, sizeof cluster->name, "%016" PRIx64, bsk_this_node(rt));
     bsk_at_shutdown(rt, &cluster->cleanup);
     err = bsk_membership_spawn(cluster);
     if (!err && (err = bsk_cluster_offer(cluster, "", BSK_NO_PID)))

@@ -12,7 +12,7 @@
 #ifndef BSK_CLUSTER_CLUSTER_H
 #define BSK_CLUSTER_CLUSTER_H
 
-#include "actor/core.h"
+#include "actor/internal.h"
 #include "busker/v1/cluster.pb-c.h"
 #include <busker/cluster.h>
 

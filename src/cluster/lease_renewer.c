@@ -1,8 +1,7 @@
 #include "cluster/lease_renewer.h"
 
-#include "actor/spawn.h"
+#include "actor/internal.h"
 #include "base/buffer.h"
-#include <busker/ask.h>
 #include <xxhash.h>
 
 BSK_MESSAGE(bsk_renewal, BSK_HOLDS_SHARED_VALUE);
@@ -62,7 +61,7 @@ static bsk_err attend(bsk_store *store, const bsk_renewal *renewal, roll_call *c
 
 static bsk_err on_renewal(bsk_ctx *ctx, lease_renewer *self, const bsk_renewal *renewal) {
     roll_call call = {0};
-    bsk_arena_init(&call.arena, &ctx->rt->mem);
+    bsk_arena_init(&call.arena, bsk_allocator_of(ctx->rt));
     bsk_renewal_result attendance = {0};
     bsk_err err = attend(self->store, renewal, &call, &attendance);
     if (!err) err = bsk_reply(ctx, BSK_MSG(bsk_renewal_result, &attendance));

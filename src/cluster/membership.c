@@ -1,13 +1,10 @@
 #include "cluster/membership.h"
 
-#include "actor/alarm.h"
-#include "actor/post.h"
-#include "actor/spawn.h"
+#include "actor/internal.h"
 #include "base/buffer.h"
 #include "cluster/lease_renewer.h"
 #include "cluster/member_changes.h"
 #include "net/net.h"
-#include <busker/ask.h>
 
 enum {
     RENEWALS_PER_LEASE = 10,
@@ -345,6 +342,7 @@ bsk_err bsk_membership_spawn(bsk_cluster *cluster) {
                                  .supervision =
                                      BSK_OPTIONS(bsk_supervision, .directive = BSK_RESUME)};
     return bsk_spawn_service(
-        rt, BSK_STATE(bsk_membership, &(membership){.cluster = cluster, .mem = &rt->mem}), &options,
-        &cluster->membership);
+        rt,
+        BSK_STATE(bsk_membership, &(membership){.cluster = cluster, .mem = bsk_allocator_of(rt)}),
+        &options, &cluster->membership);
 }

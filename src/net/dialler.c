@@ -1,6 +1,6 @@
 #include "net/dialler.h"
 
-#include "actor/spawn.h"
+#include "actor/internal.h"
 #include "net/net.h"
 #include "net/transport.h"
 #include "net/zmtp_probe.h"

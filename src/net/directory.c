@@ -1,8 +1,7 @@
 #include "net/directory.h"
 
-#include "actor/spawn.h"
+#include "actor/internal.h"
 #include "net/url.h"
-#include <busker/ask.h>
 
 BSK_PROTO_MESSAGE(bsk_directory_entry, busker__v1__entry);
 BSK_PROTO_MESSAGE(bsk_look_up, busker__v1__look_up);
@@ -93,6 +92,6 @@ BSK_ACTOR(bsk_directory, directory, (bsk_directory_entry, on_entry), (bsk_look_u
 
 bsk_err bsk_directory_spawn(bsk_runtime *rt, bsk_pid *out) {
     return bsk_spawn_service(
-        rt, BSK_STATE(bsk_directory, &(directory){.mem = &rt->mem}),
+        rt, BSK_STATE(bsk_directory, &(directory){.mem = bsk_allocator_of(rt)}),
         BSK_OPTIONS(bsk_spawn_options, .name = BSK_DIRECTORY_NAME, .reach = BSK_REACH_MAIL), out);
 }

@@ -1,10 +1,8 @@
 /* The actor that keeps this node registered with the directory. */
-#include "actor/spawn.h"
-#include "actor/system.h"
+#include "actor/internal.h"
 #include "net/directory.h"
 #include "net/net.h"
 #include "net/resolver.h"
-#include <busker/ask.h>
 #include <busker/timer.h>
 
 typedef struct {

@@ -2,7 +2,7 @@
 #ifndef BSK_NET_KEYRING_H
 #define BSK_NET_KEYRING_H
 
-#include "actor/remote/permissions.h"
+#include "actor/internal.h"
 #include "base/sync.h"
 #include "base/table.h"
 #include <busker/rights.h>

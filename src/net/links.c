@@ -1,6 +1,6 @@
 #include "net/links.h"
 
-#include "actor/remote/remote.h"
+#include "actor/internal.h"
 #include "base/clock.h"
 #include "base/options.h"
 #include "base/wire.h"
@@ -48,7 +48,7 @@ static bsk_err send_hello(bsk_links *links, bsk_connection *c) {
     end = bsk_put_bytes(end, HELLO_NAME, bsk_text(links->settings->name));
     end = bsk_put_number(end, HELLO_TIMEOUT, (uint64_t)links->settings->link_timeout_ms);
     end = bsk_put_number(end, HELLO_LINKED, c->found_link);
-    end = bsk_put_number(end, HELLO_MAX_MESSAGE, links->ctx->rt->options.max_message_bytes);
+    end = bsk_put_number(end, HELLO_MAX_MESSAGE, bsk_options_of(links->ctx->rt)->max_message_bytes);
     return send_frame(links, c, FRAME_HELLO, (bsk_bytes){hello, (size_t)(end - hello)});
 }
 

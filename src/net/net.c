@@ -1,7 +1,6 @@
 #include "net/net.h"
 
-#include "actor/spawn.h"
-#include "actor/system.h"
+#include "actor/internal.h"
 #include "net/dialler.h"
 #include "net/directory.h"
 #include "net/node_resolver.h"
@@ -15,7 +14,7 @@ static void destroy(bsk_cleanup *cleanup) {
     bsk_net *net = BSK_CONTAINER(cleanup, bsk_net, cleanup);
     bsk_sockets_close(&net->sockets);
     bsk_settings_free(&net->settings);
-    bsk_free(&net->rt->mem, net);
+    bsk_free(bsk_allocator_of(net->rt), net);
 }
 
 /* Nobody can dial "every interface", so the host's name stands in. */
@@ -35,7 +34,8 @@ static bsk_err start_directory(bsk_net *net) {
     const char *url = settings->serve_directory ? NULL : settings->directory;
     if (!err)
         err = bsk_resolver_spawn(
-            net->rt, &(bsk_resolver_options){BSK_DIRECTORY_NAME, net, url, .node = net->rt->node},
+            net->rt,
+            &(bsk_resolver_options){BSK_DIRECTORY_NAME, net, url, .node = bsk_this_node(net->rt)},
             &net->directory_resolver);
     return err ? err : bsk_directory_client_spawn(net, net->directory_resolver);
 }
@@ -44,14 +44,14 @@ bsk_err bsk_net_start(bsk_runtime *rt, const bsk_net_options *options, bsk_net *
     *out = NULL;
     bsk_err err = bsk_may_block(BSK_FOREVER);
     if (err) return err;
-    if (rt->scheduler->drive)
+    if (bsk_is_simulated(rt))
         return bsk_fail(BSK_EINVAL, "sockets keep real time: join simulated runtimes with a hub");
-    bsk_net *net = bsk_zalloc(&rt->mem, sizeof *net);
+    bsk_net *net = bsk_zalloc(bsk_allocator_of(rt), sizeof *net);
     if (!net) return bsk_no_memory();
     net->rt = rt;
     net->cleanup.run = destroy;
     bsk_actor *node_resolver = NULL;
-    err = bsk_settings_read(&net->settings, &rt->mem, options);
+    err = bsk_settings_read(&net->settings, bsk_allocator_of(rt), options);
     if (!err) err = bsk_sockets_open(&net->sockets, &net->settings);
     if (!err) err = bsk_node_resolver_hold(net, &node_resolver);
     if (err) {

@@ -2,8 +2,7 @@
 #ifndef BSK_NET_NET_H
 #define BSK_NET_NET_H
 
-#include "actor/core.h"
-#include "actor/spawn.h"
+#include "actor/internal.h"
 #include "net/sockets.h"
 
 struct bsk_net {

@@ -1,6 +1,6 @@
 #include "net/node_resolver.h"
 
-#include "actor/spawn.h"
+#include "actor/internal.h"
 #include "net/dialler.h"
 #include "net/directory.h"
 #include "net/net.h"
@@ -211,8 +211,8 @@ BSK_ACTOR(bsk_node_resolver, node_resolver, (bsk_outgoing, on_outgoing),
           (bsk_destination, on_destination), (bsk_dialled, on_dialled), (bsk_locate_name, on_name));
 
 bsk_err bsk_node_resolver_hold(bsk_net *net, bsk_actor **out) {
-    bsk_spawn_args args = {.parent = net->rt->system,
+    bsk_spawn_args args = {.parent = bsk_system_actor(net->rt),
                            .state = BSK_STATE(bsk_node_resolver, &(node_resolver){.net = net}),
                            .options = BSK_PRIVATE_ACTOR};
-    return bsk_spawn_held(&net->rt->outside, &args, out);
+    return bsk_spawn_held(bsk_outside(net->rt), &args, out);
 }

@@ -3,7 +3,7 @@
 #ifndef BSK_NET_NODE_RESOLVER_H
 #define BSK_NET_NODE_RESOLVER_H
 
-#include "actor/core.h"
+#include "actor/internal.h"
 #include "net/links.h"
 
 /* An ask, answered with bsk_linked. */

@@ -1,7 +1,6 @@
 #include "net/resolver.h"
 
-#include "actor/alarm.h"
-#include "actor/spawn.h"
+#include "actor/internal.h"
 #include "base/buffer.h"
 #include "net/dialler.h"
 #include "net/net.h"
@@ -18,8 +17,7 @@ int64_t bsk_redial_pause_ms(uint32_t failures) {
 
 int64_t bsk_refusal_pause_ms(bsk_runtime *rt, uint32_t refusals) {
     int64_t longest_ms = bsk_backoff_ms(&(bsk_backoff){BSK_UNBOUNDED, 500, 8000}, refusals);
-    const bsk_random *random = &rt->options.random;
-    return longest_ms - (int64_t)(random->next(random->user) % (uint64_t)(longest_ms / 2));
+    return longest_ms - (int64_t)(bsk_random_number(rt) % (uint64_t)(longest_ms / 2));
 }
 
 /* The URLs that have refused our key since the actor was last found there. */
@@ -246,7 +244,7 @@ static bsk_err read_urls(const bsk_net *net, const char *urls, bsk_buf **out) {
 }
 
 bsk_err bsk_resolver_spawn(bsk_runtime *rt, const bsk_resolver_options *options, bsk_pid *out) {
-    resolver state = {.mem = &rt->mem,
+    resolver state = {.mem = bsk_allocator_of(rt),
                       .net = options->net,
                       .node = options->node,
                       .beside = options->beside,

@@ -1,11 +1,10 @@
 #include "net/transport.h"
 
-#include "actor/alarm.h"
+#include "actor/internal.h"
 #include "base/clock.h"
 #include "net/dialler.h"
 #include "net/zmtp_probe.h"
 #include <busker/dispatcher.h>
-#include <busker/lifecycle.h>
 #include <errno.h>
 #include <zmq.h>
 

@@ -1,13 +1,12 @@
 /* A proxy's actor. It reads the Space once, then asks for each next edit and applies it. One such
  * request is out at a time, and the host answers within a third of the silence even with nothing to
  * tell, so that silence means trouble. */
-#include "actor/spawn.h"
+#include "actor/internal.h"
 #include "base/clock.h"
 #include "base/options.h"
 #include "space/proxy.h"
 #include "space/snapshot.h"
 #include "space/spaces.h"
-#include <busker/ask.h>
 #include <busker/timer.h>
 #include <inttypes.h>
 
@@ -97,7 +96,7 @@ static void ask(bsk_ctx *ctx, follower *self) {
 
 static void end_edit(follower *self, open_edit *edit) {
     bsk_list_remove(&self->edits, &edit->item);
-    bsk_free(&self->proxy->rt->mem, edit);
+    bsk_free(bsk_allocator_of(self->proxy->rt), edit);
 }
 
 static void answer_if_shown(bsk_ctx *ctx, follower *self, open_edit *edit) {
@@ -205,10 +204,10 @@ static bsk_err request_edit(bsk_ctx *ctx, bsk_proxy *proxy, const bsk_proxy_orde
 static bsk_err on_order(bsk_ctx *ctx, follower *self, const bsk_proxy_order *order) {
     bsk_caller caller = bsk_defer(ctx);
     uint64_t tag = FOLLOWING + ++self->edits_made;
-    open_edit *edit = bsk_alloc(&self->proxy->rt->mem, sizeof *edit);
+    open_edit *edit = bsk_alloc(bsk_allocator_of(self->proxy->rt), sizeof *edit);
     bsk_err err = edit ? request_edit(ctx, self->proxy, order, tag) : bsk_no_memory();
     if (err) {
-        bsk_free(&self->proxy->rt->mem, edit);
+        bsk_free(bsk_allocator_of(self->proxy->rt), edit);
         bsk_refuse(ctx, caller, err);
         return BSK_OK;
     }

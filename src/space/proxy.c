@@ -15,7 +15,7 @@ BSK_MESSAGE(bsk_proxy_news);
 void bsk_proxy_unref(bsk_proxy *proxy) {
     if (!bsk_refs_drop(&proxy->refs)) return;
     bsk_snapshot_unref(proxy->snapshot);
-    bsk_free(&proxy->rt->mem, proxy);
+    bsk_free(bsk_allocator_of(proxy->rt), proxy);
 }
 
 /* These five need the lock. */
@@ -91,7 +91,7 @@ bsk_err bsk_proxy_open(bsk_spaces *spaces, const char *space, const bsk_proxy_op
     if (!err) err = bsk_check_name("Space's name", bsk_text(space));
     if (!err) err = bsk_may_block(timeout_ms);
     if (err) return err;
-    bsk_proxy *proxy = bsk_alloc(&spaces->rt->mem, sizeof *proxy);
+    bsk_proxy *proxy = bsk_alloc(bsk_allocator_of(spaces->rt), sizeof *proxy);
     if (!proxy) return bsk_no_memory();
     *proxy = (bsk_proxy){.refs = 1,
                          .rt = spaces->rt,
@@ -122,13 +122,7 @@ static void close_now(bsk_proxy *proxy) {
 void bsk_proxy_close(bsk_proxy *proxy) {
     if (!proxy) return;
     /* Only the owner, which is calling, changes the wake-up. */
-    bsk_actor *owner = proxy->owner_wakeup ? bsk_this_thread.running : NULL;
-    if (owner) {
-        bsk_ctx ctx = bsk_ctx_of(owner);
-        bsk_actor_event_cancel(&ctx, proxy->owner_wakeup);
-    } else {
-        close_now(proxy);
-    }
+    if (!bsk_attachment_end(proxy->owner_wakeup)) close_now(proxy);
 }
 
 const bsk_snapshot *bsk_proxy_snapshot(bsk_proxy *proxy) {
@@ -167,7 +161,7 @@ bsk_err bsk_proxy_fd(bsk_proxy *proxy, int *out) {
 }
 
 static bsk_err wakeup_rang(bsk_ctx *ctx, bsk_actor_event *wakeup) {
-    bsk_proxy *proxy = wakeup->user;
+    bsk_proxy *proxy = bsk_attached_handle(wakeup);
     bsk_cond_acquire(&proxy->lock);
     bsk_actor_event_reset(wakeup);
     bool any = take_news(proxy);
@@ -177,7 +171,7 @@ static bsk_err wakeup_rang(bsk_ctx *ctx, bsk_actor_event *wakeup) {
 
 static void owner_lets_go(bsk_ctx *ctx, bsk_actor_event *wakeup) {
     (void)ctx;
-    close_now(wakeup->user);
+    close_now(bsk_attached_handle(wakeup));
 }
 
 bsk_err bsk_proxy_attach(bsk_proxy *proxy, bsk_ctx *ctx) {
@@ -188,10 +182,9 @@ bsk_err bsk_proxy_attach(bsk_proxy *proxy, bsk_ctx *ctx) {
     if (ctx->rt != proxy->rt || proxy->owner_wakeup)
         return bsk_fail(BSK_EINVAL, "the proxy is attached already, or belongs to another runtime");
     bsk_actor_event *wakeup;
-    err = bsk_actor_event_add(ctx, &wakeup_kind, bsk_numbered((uintptr_t)proxy),
-                              BSK_MSG(bsk_proxy_news, &(bsk_proxy_news){proxy}), &wakeup);
+    err = bsk_attachment_new(ctx, &wakeup_kind, proxy,
+                             BSK_MSG(bsk_proxy_news, &(bsk_proxy_news){proxy}), &wakeup);
     if (err) return err;
-    wakeup->user = proxy;
     bsk_cond_acquire(&proxy->lock);
     proxy->owner_wakeup = wakeup;
     if (proxy->has_news) announce(proxy);
@@ -219,7 +212,7 @@ static bsk_err fill_order(bsk_proxy *proxy, const bsk_space_change *changes, siz
     if (id.size > BSK_NAME_MAX)
         return bsk_fail(BSK_EINVAL, "the command's id has more than %d bytes", BSK_NAME_MAX);
     bsk_put(order->id, id);
-    return bsk_changes_encode(&proxy->rt->mem, changes, count, &order->edit.changes);
+    return bsk_changes_encode(bsk_allocator_of(proxy->rt), changes, count, &order->edit.changes);
 }
 
 bsk_err bsk_proxy_edit(bsk_proxy *proxy, const bsk_space_change *changes, size_t count,

@@ -4,7 +4,7 @@
 #ifndef BSK_SPACE_PROXY_H
 #define BSK_SPACE_PROXY_H
 
-#include "actor/event.h"
+#include "actor/internal.h"
 #include "base/text.h"
 #include "space/edit.h"
 

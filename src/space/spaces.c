@@ -1,7 +1,7 @@
 /* The Space as an entity type, and the calls that use it. */
 #include "space/spaces.h"
 
-#include "actor/core.h"
+#include "actor/internal.h"
 #include "base/options.h"
 #include "bus/protocol/bus.h"
 #include "space/edit.h"
@@ -73,7 +73,7 @@ static bsk_err host(bsk_spaces *self, bsk_bus *bus, const bsk_spaces_options *op
 static bsk_err begin(bsk_bus *bus, bool hosts, const bsk_spaces_options *options,
                      bsk_spaces **out) {
     *out = NULL;
-    bsk_spaces *self = bsk_zalloc(&bus->rt->mem, sizeof *self);
+    bsk_spaces *self = bsk_zalloc(bsk_allocator_of(bus->rt), sizeof *self);
     if (!self) return bsk_no_memory();
     self->rt = bus->rt;
     bsk_err err =
@@ -94,14 +94,14 @@ bsk_err bsk_spaces_connect(bsk_bus *bus, bsk_spaces **out) {
 void bsk_spaces_close(bsk_spaces *spaces) {
     if (!spaces) return;
     bsk_app_close(spaces->app);
-    bsk_free(&spaces->rt->mem, spaces);
+    bsk_free(bsk_allocator_of(spaces->rt), spaces);
 }
 
 bsk_err bsk_space_edit(bsk_spaces *spaces, const char *space, const bsk_space_change *changes,
                        size_t count, const bsk_command_options *options, int64_t timeout_ms,
                        bsk_receipt *out) {
     bsk_edit_space edit;
-    bsk_err err = bsk_changes_encode(&spaces->rt->mem, changes, count, &edit.changes);
+    bsk_err err = bsk_changes_encode(bsk_allocator_of(spaces->rt), changes, count, &edit.changes);
     if (out) *out = (bsk_receipt){.refusal = err};
     if (!err)
         err = bsk_command(spaces->app, BSK_SPACE_TYPE, space, BSK_MSG(bsk_edit_space, &edit),
@@ -115,7 +115,7 @@ bsk_err bsk_request_space_edit(bsk_ctx *ctx, bsk_spaces *spaces, const char *spa
                                const bsk_command_options *options, int64_t timeout_ms,
                                uint64_t tag) {
     bsk_edit_space edit;
-    bsk_err err = bsk_changes_encode(&spaces->rt->mem, changes, count, &edit.changes);
+    bsk_err err = bsk_changes_encode(bsk_allocator_of(spaces->rt), changes, count, &edit.changes);
     if (!err)
         err = bsk_request_command(ctx, spaces->app, BSK_SPACE_TYPE, space,
                                   BSK_MSG(bsk_edit_space, &edit), options, timeout_ms, tag);

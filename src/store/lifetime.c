@@ -1,6 +1,6 @@
 #include "store/lifetime.h"
 
-#include "actor/core.h"
+#include "actor/internal.h"
 #include "store/writer.h"
 
 struct bsk_store_use {
@@ -23,13 +23,13 @@ void bsk_store_close(bsk_store *store) {
 static void end_at_shutdown(bsk_cleanup *cleanup) {
     bsk_store_use *use = BSK_CONTAINER(cleanup, bsk_store_use, cleanup);
     bsk_store_close(use->store);
-    bsk_free(&use->rt->mem, use);
+    bsk_free(bsk_allocator_of(use->rt), use);
 }
 
 bsk_err bsk_store_use_begin(bsk_runtime *rt, bsk_store *store, bsk_store_use **out) {
     *out = NULL;
     if (!is_counted(store)) return BSK_OK;
-    bsk_store_use *use = *out = bsk_alloc(&rt->mem, sizeof *use);
+    bsk_store_use *use = *out = bsk_alloc(bsk_allocator_of(rt), sizeof *use);
     if (!use) return bsk_no_memory();
     *use = (bsk_store_use){{.run = end_at_shutdown}, rt, store};
     __atomic_fetch_add(&store->users_, 1, __ATOMIC_RELAXED);

@@ -1,8 +1,6 @@
 #include "store/writer.h"
 
-#include "actor/post.h"
-#include "actor/spawn.h"
-#include <busker/ask.h>
+#include "actor/internal.h"
 #include <stdio.h>
 
 enum { WRITES_PER_COMMIT = 256 };
@@ -160,10 +158,10 @@ bsk_err bsk_writer_of(bsk_runtime *rt, bsk_store *store, bsk_pid *out) {
     snprintf(name, sizeof name, "busker.writer.%p", (void *)store);
     bsk_spawn_options options = *BSK_PRIVATE_BLOCKING_ACTOR;
     options.name = name;
-    bsk_spawn_args args = {rt->system, BSK_STATE(bsk_writer, &(writer_state){.store = store}),
-                           .options = &options, .traits = BSK_TRAIT_SECRET_NAME,
-                           .pool = BSK_POOL_STORE_WRITES};
-    bsk_err err = bsk_spawn_with(&rt->outside, &args, out);
+    bsk_spawn_args args = {bsk_system_actor(rt),
+                           BSK_STATE(bsk_writer, &(writer_state){.store = store}),
+                           .options = &options, .secret_name = true, .pool = BSK_POOL_STORE_WRITES};
+    bsk_err err = bsk_spawn_with(bsk_outside(rt), &args, out);
     return err == BSK_EEXISTS ? bsk_lookup(rt, name, out) : err;
 }
 

@@ -24,11 +24,4 @@ bsk_err bsk_remote_control(bsk_ctx *ctx, bsk_pid to, bsk_mail_kind kind);
 bsk_err bsk_remote_observe(bsk_ctx *ctx, bsk_actor_event *event);
 void bsk_remote_unobserve(bsk_runtime *rt, bsk_actor_event *event);
 
-/* How many of that node's actors are watched from here. */
-size_t bsk_remote_watched(bsk_runtime *rt, bsk_node node);
-
-/* For the dispatcher, as a link starts: the node's own limit. A larger message would end the link,
- * so from now on its send fails instead. */
-bsk_err bsk_link_limit(bsk_ctx *ctx, bsk_node node, size_t max_message_bytes);
-
 #endif

@@ -1,6 +1,6 @@
 #include "app/entity/commit_batcher.h"
 
-#include "actor/spawn.h"
+#include "actor/internal.h"
 
 typedef bsk_list proposals;
 
@@ -43,7 +43,8 @@ static bsk_err on_beckoning(bsk_ctx *ctx, batcher *self, const beckoning *mail) 
 static bsk_err on_turn(bsk_ctx *ctx, batcher *self, const bsk_none *turn) {
     (void)turn;
     void *list;
-    bsk_err err = bsk_shared_new(&ctx->rt->mem, BSK_MSG(proposals, &self->queued), &list);
+    bsk_err err =
+        bsk_shared_new(bsk_allocator_of(ctx->rt), BSK_MSG(proposals, &self->queued), &list);
     if (err) return err;
     *self = (batcher){0};
     err = bsk_send(ctx, bsk_parent(ctx), BSK_MSG(bsk_proposal_batch, &(bsk_proposal_batch){list}));

@@ -1,12 +1,8 @@
 #include "app/entity/entity.h"
 
-#include "actor/alarm.h"
-#include "actor/ask.h"
-#include "actor/post.h"
-#include "actor/spawn.h"
+#include "actor/internal.h"
 #include "app/entity/proposal.h"
 #include "app/reader.h"
-#include <busker/router.h>
 
 typedef struct {
     const bsk_hosted_app *host;

@@ -1,13 +1,11 @@
 #include "app/entity/processor.h"
 
-#include "actor/post.h"
-#include "actor/spawn.h"
+#include "actor/internal.h"
 #include "app/entity/commit_batcher.h"
 #include "app/entity/entity.h"
 #include "bus/protocol/address.h"
 #include "bus/server/stream/partition_log.h"
 #include "cluster/cluster.h"
-#include <busker/router.h>
 #include <stdio.h>
 
 enum { LONGEST_WAIT_MS = 60000 };

@@ -6,7 +6,7 @@
 #ifndef BSK_APP_ENTITY_PROCESSOR_H
 #define BSK_APP_ENTITY_PROCESSOR_H
 
-#include "actor/alarm.h"
+#include "actor/internal.h"
 #include "app/entity/proposal.h"
 #include "app/projection/projection.h"
 #include "app/projection/view_notifier.h"

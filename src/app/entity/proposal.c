@@ -1,6 +1,6 @@
 #include "app/entity/proposal.h"
 
-#include "actor/core.h"
+#include "actor/internal.h"
 #include <inttypes.h>
 
 static void drop_proposal(void *value) {

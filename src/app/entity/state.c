@@ -1,6 +1,6 @@
 #include "app/entity/state.h"
 
-#include "actor/core.h"
+#include "actor/internal.h"
 #include "app/request.h"
 #include "base/wire.h"
 #include <inttypes.h>
@@ -148,7 +148,7 @@ static void answer_encoded(bsk_ctx *ctx, bsk_caller caller, const bsk_loaded_sta
     bsk_reply_mail reply = BUSKER__V1__REPLY__INIT;
     size_t size;
     bsk_err err = bsk_value_encoded_size(state, &size);
-    uint8_t *encoded = err ? NULL : bsk_alloc(&ctx->rt->mem, size + 1);
+    uint8_t *encoded = err ? NULL : bsk_alloc(bsk_allocator_of(ctx->rt), size + 1);
     if (encoded) {
         bsk_value_encode(state, encoded);
         reply.version = loaded_state->head.version;
@@ -157,17 +157,17 @@ static void answer_encoded(bsk_ctx *ctx, bsk_caller caller, const bsk_loaded_sta
         reply.payload = bsk_to_proto((bsk_bytes){encoded, size});
     }
     bsk_request_end(ctx, caller, err || encoded ? err : bsk_no_memory(), &reply);
-    bsk_free(&ctx->rt->mem, encoded);
+    bsk_free(bsk_allocator_of(ctx->rt), encoded);
 }
 
 void bsk_loaded_state_answer(bsk_ctx *ctx, bsk_caller caller,
                              const bsk_loaded_state *loaded_state) {
-    if (caller.pid.node != ctx->rt->node) {
+    if (caller.pid.node != bsk_this_node(ctx)) {
         answer_encoded(ctx, caller, loaded_state);
         return;
     }
     void *copy;
-    bsk_err err = bsk_shared_new(&ctx->rt->mem,
+    bsk_err err = bsk_shared_new(bsk_allocator_of(ctx->rt),
                                  (bsk_msg){loaded_state->type->state, loaded_state->state}, &copy);
     bsk_entity_state state = {
         {loaded_state->type->state, copy}, loaded_state->head.version, loaded_state->head.time_ns};

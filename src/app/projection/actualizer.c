@@ -1,8 +1,6 @@
 #include "app/projection/actualizer.h"
 
-#include "actor/ask.h"
-#include "actor/post.h"
-#include "actor/spawn.h"
+#include "actor/internal.h"
 #include "bus/client/consumer.h"
 #include <inttypes.h>
 #include <stdio.h>

@@ -6,7 +6,7 @@
 #ifndef BSK_APP_PROJECTION_ACTUALIZER_H
 #define BSK_APP_PROJECTION_ACTUALIZER_H
 
-#include "actor/alarm.h"
+#include "actor/internal.h"
 #include "app/projection/effect_runner.h"
 #include "app/projection/progress.h"
 #include "app/projection/projection.h"

@@ -1,9 +1,8 @@
 /* What an operator can ask of an actualizer. An order is first stored, in a write of its own, and
  * then acted on as it would be after a restart. */
-#include "actor/core.h"
+#include "actor/internal.h"
 #include "app/projection/actualizer.h"
 #include "app/projection/entity_log.h"
-#include <busker/lifecycle.h>
 #include <endian.h>
 #include <inttypes.h>
 

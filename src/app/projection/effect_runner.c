@@ -1,9 +1,6 @@
 #include "app/projection/effect_runner.h"
 
-#include "actor/ask.h"
-#include "actor/cycle.h"
-#include "actor/post.h"
-#include "actor/spawn.h"
+#include "actor/internal.h"
 #include "bus/client/producer.h"
 
 enum { STEP_MS = 100, BUS_PATIENCE_MS = 30000, MOST_PRODUCERS = 64 };

@@ -1,6 +1,6 @@
 #include "app/projection/event.h"
 
-#include "actor/value.h"
+#include "actor/internal.h"
 #include "base/text.h"
 #include "base/wire.h"
 #include "bus/protocol/meta.h"

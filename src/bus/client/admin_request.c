@@ -1,6 +1,6 @@
 #include "bus/client/admin_request.h"
 
-#include "actor/slots.h"
+#include "actor/internal.h"
 #include "bus/server/metrics.h"
 #include "net/net.h"
 #include "net/resolver.h"
@@ -34,8 +34,7 @@ bsk_err bsk_ask_bus(bsk_bus *bus, bsk_bus_question how, bsk_msg question, int64_
         where.shunned = err == BSK_EELSEWHERE ? whom.node : 0;
         if (where.shunned) err = bsk_fail(BSK_EUNREACHABLE, "%s", bsk_detail());
         if (err != BSK_EUNREACHABLE && err != BSK_ENOACTOR && err != BSK_ECLOSED) return err;
-        if (!bsk_find_actor(rt, bus->pid.id))
-            return bsk_fail(BSK_ECLOSED, "the bus has been closed");
+        if (!bsk_is_alive(rt, bus->pid)) return bsk_fail(BSK_ECLOSED, "the bus has been closed");
         int64_t pause_ms = bsk_redial_pause_ms(failures);
         if (pause_ms >= deadline_ms - bsk_now_ms(rt)) return err;
         bsk_sleep(rt, pause_ms);

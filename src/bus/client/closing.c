@@ -1,7 +1,6 @@
 #include "bus/client/closing.h"
 
-#include "actor/core.h"
-#include "actor/system.h"
+#include "actor/internal.h"
 #include <stdio.h>
 
 struct bsk_closing {
@@ -15,7 +14,7 @@ struct bsk_closing {
 };
 
 bsk_closing *bsk_closing_new(bsk_runtime *rt) {
-    bsk_closing *closing = bsk_alloc(&rt->mem, sizeof *closing);
+    bsk_closing *closing = bsk_alloc(bsk_allocator_of(rt), sizeof *closing);
     if (!closing) return NULL;
     *closing = (bsk_closing){.refs = 1, .rt = rt};
     bsk_cond_lock_init(&closing->lock);
@@ -28,7 +27,7 @@ bsk_closing *bsk_closing_ref(bsk_closing *closing) {
 }
 
 void bsk_closing_unref(bsk_closing *closing) {
-    if (closing && bsk_refs_drop(&closing->refs)) bsk_free(&closing->rt->mem, closing);
+    if (closing && bsk_refs_drop(&closing->refs)) bsk_free(bsk_allocator_of(closing->rt), closing);
 }
 
 void bsk_closing_begin(bsk_closing *closing) {

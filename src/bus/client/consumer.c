@@ -82,7 +82,7 @@ static bsk_err pump(bsk_handle_core *core, bsk_ctx *ctx, bool *any) {
         bsk_log(ctx, BSK_LOG_WARNING, "%s: %s", error->address, error->text);
     *any = error || delivered.delivery;
     bsk_msg news = error ? BSK_MSG(bsk_channel_error, error) : BSK_MSG(bsk_delivered, &delivered);
-    return *any ? bsk_handle_dispatch_event(ctx, news) : BSK_OK;
+    return *any ? bsk_attachment_dispatch(ctx, news) : BSK_OK;
 }
 
 static const bsk_handle_ops ops = {

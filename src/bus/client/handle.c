@@ -1,7 +1,6 @@
 #include "bus/client/handle.h"
 
-#include "actor/cycle.h"
-#include "actor/post.h"
+#include "actor/internal.h"
 #include <errno.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -12,12 +11,12 @@ bsk_err bsk_handle_new(bsk_bus *bus, const char *address, bool consumes, const b
     bsk_parsed_address parsed;
     bsk_err err = bsk_address_parse(bsk_text(address), consumes, &parsed);
     if (err) return err;
-    bsk_handle_core *core = bsk_zalloc(&bus->rt->mem, size);
+    bsk_handle_core *core = bsk_zalloc(bsk_allocator_of(bus->rt), size);
     if (!core) return bsk_no_memory();
     *core = (bsk_handle_core){.ops = ops,
                               .refs = 1,
                               .rt = bus->rt,
-                              .mem = &bus->rt->mem,
+                              .mem = bsk_allocator_of(bus->rt),
                               .bus = *bus,
                               .kind = parsed.kind,
                               .max_payload = bus->max_payload,
@@ -78,7 +77,7 @@ void bsk_handle_fault(bsk_handle_core *core) {
 
 bool bsk_handle_send(bsk_handle_core *core, bsk_msg mail) {
     if (!bsk_handle_can_send(core)) return false;
-    if (bsk_send_exempt(&core->rt->outside, core->session_actor, core->channel, mail))
+    if (bsk_send_exempt(bsk_outside(core->rt), core->session_actor, core->channel, mail))
         bsk_handle_fault(core);
     return !core->faulty;
 }
@@ -121,18 +120,12 @@ static void close_now(bsk_handle_core *core) {
 
 void bsk_handle_close(bsk_handle_core *core) {
     /* Only the owner, which is calling, changes this. */
-    bsk_actor *owner = core->owner_wakeup ? bsk_this_thread.running : NULL;
-    if (owner) {
-        bsk_ctx ctx = bsk_ctx_of(owner);
-        bsk_actor_event_cancel(&ctx, core->owner_wakeup);
-    } else {
-        close_now(core);
-    }
+    if (!bsk_attachment_end(core->owner_wakeup)) close_now(core);
 }
 
 void bsk_handle_signal(bsk_handle_core *core) {
     bool news = core->ops->has_news(core);
-    if (news && core->owner_wakeup && !BSK_PEEK(&core->owner_wakeup->queued))
+    if (news && core->owner_wakeup && !bsk_actor_event_is_queued(core->owner_wakeup))
         bsk_actor_event_signal(core->rt, core->owner_wakeup);
     if (core->fd < 0 || news == core->signalled) return;
     core->signalled = news;
@@ -149,21 +142,16 @@ bsk_err bsk_handle_fd(bsk_handle_core *core, int *out) {
     return err;
 }
 
-bsk_err bsk_handle_dispatch_event(bsk_ctx *ctx, bsk_msg news) {
-    return bsk_handle(ctx, &(bsk_message){.msg = news, .flags = BSK_MAIL_EVENT | BSK_MAIL_QUIET});
-}
-
 /* News goes from the core straight to the handler, so none is ever queued for a closed handle, and
  * what the actor has not seen was never taken. The wake-up stays claimed meanwhile. */
 static bsk_err pump_news(bsk_ctx *ctx, bsk_actor_event *wakeup) {
-    bsk_handle_core *core = wakeup->user;
+    bsk_handle_core *core = bsk_attached_handle(wakeup);
     bsk_refs_take(&core->refs); /* a handler may close it */
     bsk_err err = BSK_OK;
     bool any = true;
-    for (uint32_t budget = ctx->actor->cycle; budget > 0 && any && !err; budget--) {
-        if (wakeup->cancelled || bsk_interrupted(ctx)) break;
+    for (uint32_t count = 0; any && !err && bsk_attachment_may_dispatch(ctx, wakeup, count);
+         count++)
         err = core->ops->pump(core, ctx, &any);
-    }
     bsk_handle_lock(core);
     bsk_actor_event_reset(wakeup);
     bsk_handle_unlock(core);
@@ -173,7 +161,7 @@ static bsk_err pump_news(bsk_ctx *ctx, bsk_actor_event *wakeup) {
 
 static void owner_lets_go(bsk_ctx *ctx, bsk_actor_event *wakeup) {
     (void)ctx;
-    close_now(wakeup->user);
+    close_now(bsk_attached_handle(wakeup));
 }
 
 bsk_err bsk_handle_attach(bsk_handle_core *core, bsk_ctx *ctx) {
@@ -186,14 +174,11 @@ bsk_err bsk_handle_attach(bsk_handle_core *core, bsk_ctx *ctx) {
                         "the handle is attached already, or belongs to another runtime");
     bsk_actor_event *wakeup;
     bsk_msg nothing = {BSK_TYPE(bsk_none), NULL};
-    err = bsk_actor_event_add(ctx, &owner_wakeup_kind, bsk_numbered((uintptr_t)core), nothing,
-                              &wakeup);
+    err = bsk_attachment_new(ctx, &owner_wakeup_kind, core, nothing, &wakeup);
     if (err) return err;
-    wakeup->user = core;
     bsk_handle_lock(core);
     core->owner_wakeup = wakeup;
-    core->ignores_losses = !bsk_handler_for(ctx->actor->type, core->ops->loss_type) &&
-                           !bsk_handler_for(ctx->actor->type, BSK_TYPE(bsk_any));
+    core->ignores_losses = !bsk_has_handler(ctx, core->ops->loss_type);
     core->reads_losses = !core->ignores_losses;
     bsk_handle_unlock(core);
     return BSK_OK;

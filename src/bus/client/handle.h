@@ -6,7 +6,7 @@
 #ifndef BSK_BUS_CLIENT_HANDLE_H
 #define BSK_BUS_CLIENT_HANDLE_H
 
-#include "actor/event.h"
+#include "actor/internal.h"
 #include "bus/client/closing.h"
 #include "bus/protocol/address.h"
 #include "bus/protocol/messages.h"
@@ -82,9 +82,6 @@ void bsk_handle_unref(bsk_handle_core *core);
 
 bsk_err bsk_handle_fd(bsk_handle_core *core, int *out);
 bsk_err bsk_handle_attach(bsk_handle_core *core, bsk_ctx *ctx);
-
-/* For `pump`. */
-bsk_err bsk_handle_dispatch_event(bsk_ctx *ctx, bsk_msg news);
 
 static inline void bsk_handle_lock(bsk_handle_core *core) {
     bsk_cond_acquire(&core->lock);

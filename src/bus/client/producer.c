@@ -49,7 +49,7 @@ static bsk_err pump(bsk_handle_core *core, bsk_ctx *ctx, bool *any) {
         p->wants_refusal &= !core->refusal.code;
     }
     bsk_handle_unlock(core);
-    return *any ? bsk_handle_dispatch_event(ctx, news) : BSK_OK;
+    return *any ? bsk_attachment_dispatch(ctx, news) : BSK_OK;
 }
 
 static void fill_open(bsk_handle_core *core, bsk_open_mail *open) {
@@ -58,10 +58,9 @@ static void fill_open(bsk_handle_core *core, bsk_open_mail *open) {
     open->name = bsk_to_proto(bsk_text(p->name));
     open->max_deliveries = p->max_deliveries;
     if (core->kind != BSK_STREAM) return;
-    const bsk_random *random = &core->rt->options.random;
     p->resending = false;
     BSK_FOR_EACH (bsk_in_flight, flight, &p->flights, item) p->resending |= flight->sent;
-    if (!p->resending) p->id = random->next(random->user) | 1;
+    if (!p->resending) p->id = bsk_random_number(core->rt) | 1;
     if (!p->holder) p->holder = p->id;
     open->producer_id = p->id;
     open->resending = p->resending;

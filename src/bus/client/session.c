@@ -1,11 +1,8 @@
 /* A handle's actor. It watches the router before it asks to open, so that any end of the link from
  * then on reaches it as Down, even one that a new link has already made good. */
-#include "actor/alarm.h"
-#include "actor/post.h"
-#include "actor/spawn.h"
+#include "actor/internal.h"
 #include "bus/client/handle.h"
 #include "net/resolver.h"
-#include <busker/ask.h>
 
 enum { LONG_FAILURE = 10 };  /* failures in a row */
 enum { OPENING_MS = 60000 }; /* a bus with no memory can send not even a refusal */
@@ -273,19 +270,17 @@ BSK_ACTOR(bsk_client_session, session_actor, (bsk_any, on_mail), (bsk_deliver_ma
           (bsk_found, NULL), (bsk_stopping, on_stopping));
 
 bsk_err bsk_client_session_spawn(bsk_handle_core *core) {
-    static const bsk_actor_event_kind wakeup_kind = {.arrive = bsk_actor_event_repeat};
     bsk_reach reach = core->bus.local ? BSK_REACH_NONE : BSK_REACH_GUESTS;
     bsk_spawn_args args = {
-        .parent = core->rt->system,
+        .parent = bsk_system_actor(core->rt),
         .state = BSK_STATE(bsk_client_session, &(session_actor){.core = core, .attempt = 1}),
         .options = BSK_OPTIONS(bsk_spawn_options, .reach = reach, .mailbox = BSK_UNBOUNDED)};
     bsk_actor *actor;
-    bsk_err err = bsk_spawn_held(&core->rt->outside, &args, &actor);
+    bsk_err err = bsk_spawn_held(bsk_outside(core->rt), &args, &actor);
     if (err) return err;
     bsk_ctx ctx = bsk_ctx_of(actor);
     core->session_actor = ctx.self;
-    bsk_msg nothing = {BSK_TYPE(bsk_none), NULL};
-    err = bsk_actor_event_add(&ctx, &wakeup_kind, BSK_NO_PID, nothing, &core->wakeup);
+    err = bsk_wakeup_new(&ctx, &core->wakeup);
     if (!err) bsk_actor_event_signal(core->rt, core->wakeup);
     bsk_start_held(actor);
     return err;

@@ -3,7 +3,7 @@
 #ifndef BSK_BUS_PROTOCOL_BATCH_H
 #define BSK_BUS_PROTOCOL_BATCH_H
 
-#include "actor/remote/permissions.h"
+#include "actor/internal.h"
 #include "base/buffer.h"
 #include "base/sync.h"
 #include "bus/protocol/meta.h"

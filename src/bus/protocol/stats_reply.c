@@ -1,6 +1,6 @@
 #include "bus/protocol/stats_reply.h"
 
-#include "actor/core.h"
+#include "actor/internal.h"
 #include <stdlib.h>
 
 BSK_PROTO_MESSAGE(bsk_survey_mail, busker__v1__survey);

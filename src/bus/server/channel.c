@@ -1,7 +1,6 @@
 #include "bus/server/channel.h"
 
-#include "actor/core.h"
-#include "actor/router.h"
+#include "actor/internal.h"
 #include "bus/server/placement.h"
 #include "bus/server/stream/log_reader.h"
 #include "bus/server/stream/partition_log.h"
@@ -86,7 +85,7 @@ static bsk_err make_channel(bsk_ctx *ctx, bsk_channel_state *state, bsk_bytes ad
         return bsk_fail(BSK_EINVAL, "this bus has no store, so no streams");
     static const bsk_channel_ops *const kinds[] = {&bsk_topic_ops, &bsk_queue_ops, &bsk_stream_ops};
     const bsk_channel_ops *ops = kinds[parsed.kind];
-    const bsk_allocator *mem = &ctx->rt->mem;
+    const bsk_allocator *mem = bsk_allocator_of(ctx->rt);
     bsk_channel *channel = bsk_zalloc(mem, ops->size);
     if (!channel) return bsk_no_memory();
     *channel = (bsk_channel){.ops = ops, .mem = mem, .config = state->config, .wake_ms = BSK_NEVER};
@@ -290,7 +289,7 @@ static bsk_err on_stats_query(bsk_ctx *ctx, bsk_channel_state *state,
                               const bsk_stats_query *stats_query) {
     bsk_channel *channel = begin(ctx, state);
     bsk_stats_reply found;
-    bsk_stats_reply_init(&found, &ctx->rt->mem, stats_query->wanted);
+    bsk_stats_reply_init(&found, bsk_allocator_of(ctx->rt), stats_query->wanted);
     if (channel) bsk_counter_deltas_flush(&channel->counter_deltas, ctx, channel->config.metrics);
     if (channel && stats_query->wanted->channels) channel->ops->stats_query(channel, &found);
     bsk_stats_reply_answer(ctx, &found, BSK_OK);

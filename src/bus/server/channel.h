@@ -6,7 +6,7 @@
 #ifndef BSK_BUS_SERVER_CHANNEL_H
 #define BSK_BUS_SERVER_CHANNEL_H
 
-#include "actor/alarm.h"
+#include "actor/internal.h"
 #include "base/clock.h"
 #include "base/options.h"
 #include "base/table.h"
@@ -14,8 +14,6 @@
 #include "bus/protocol/messages.h"
 #include "bus/protocol/stats_reply.h"
 #include "bus/server/counter_deltas.h"
-#include <busker/actor.h>
-#include <busker/ask.h>
 #include <busker/consumer.h>
 #include <busker/producer.h>
 

@@ -1,6 +1,6 @@
 #include "bus/server/counter_deltas.h"
 
-#include "actor/post.h"
+#include "actor/internal.h"
 
 enum { HAND_IN_MS = 1000 };
 
@@ -47,9 +47,9 @@ void bsk_counter_deltas_flush(bsk_counter_deltas *counter_deltas, bsk_ctx *ctx, 
     BSK_FOR_EACH (kept, each, &counter_deltas->table.entries, entry.order) {
         bsk_send_exempt(ctx, bsk_self(ctx), metrics,
                         BSK_MSG(bsk_counter_delta, &each->counter_delta));
-        bsk_table_remove(&counter_deltas->table, &ctx->rt->mem, &each->entry);
+        bsk_table_remove(&counter_deltas->table, bsk_allocator_of(ctx->rt), &each->entry);
         drop_address(&each->counter_delta);
-        bsk_free(&ctx->rt->mem, each);
+        bsk_free(bsk_allocator_of(ctx->rt), each);
     }
     *counter_deltas = (bsk_counter_deltas){0};
 }

@@ -1,7 +1,6 @@
 #include "bus/server/metrics.h"
 
-#include "actor/post.h"
-#include "actor/spawn.h"
+#include "actor/internal.h"
 #include "bus/server/counter_deltas.h"
 #include "cluster/cluster.h"
 
@@ -44,7 +43,7 @@ typedef struct {
 
 static listed *find_or_list(metrics *self, bsk_buf *address) {
     listed *found = (listed *)bsk_treap_find(&self->addresses, bsk_buf_bytes(address));
-    if (found || !(found = bsk_zalloc(&self->bus.rt->mem, sizeof *found))) return found;
+    if (found || !(found = bsk_zalloc(bsk_allocator_of(self->bus.rt), sizeof *found))) return found;
     found->address = bsk_buf_ref(address);
     bsk_treap_add(&self->addresses, &found->node, bsk_buf_bytes(address));
     return found;
@@ -54,14 +53,14 @@ static void unlist_if_unused(metrics *self, listed *entry) {
     if (entry->counts || entry->channel.node) return;
     bsk_treap_remove(&self->addresses, &entry->node);
     bsk_buf_unref(entry->address);
-    bsk_free(&self->bus.rt->mem, entry);
+    bsk_free(bsk_allocator_of(self->bus.rt), entry);
 }
 
 static void forget_counts(metrics *self, listed *entry) {
     if (entry->counts) {
         bsk_list_remove(&self->meters, &entry->counts->by_use);
         self->meter_count--;
-        bsk_free(&self->bus.rt->mem, entry->counts);
+        bsk_free(bsk_allocator_of(self->bus.rt), entry->counts);
         entry->counts = NULL;
     }
     unlist_if_unused(self, entry);
@@ -120,7 +119,8 @@ static meter *use_meter(metrics *self, listed *entry) {
     } else {
         if (self->meter_count == self->most_meters)
             forget_counts(self, BSK_OWNER(self->meters.first, meter, by_use)->owner);
-        if (!(entry->counts = bsk_zalloc(&self->bus.rt->mem, sizeof(meter)))) return NULL;
+        if (!(entry->counts = bsk_zalloc(bsk_allocator_of(self->bus.rt), sizeof(meter))))
+            return NULL;
         entry->counts->owner = entry;
         self->meter_count++;
     }
@@ -168,11 +168,11 @@ static void note_counts(void *user, const bsk_treap_node *node) {
 static void answer_with_counts(bsk_ctx *ctx, metrics *self, const bsk_survey_mail *survey) {
     counting counts = {.now_ms = bsk_now_ms(ctx)};
     bsk_stats_reply *found = &counts.found;
-    bsk_stats_reply_init(found, &ctx->rt->mem, survey);
+    bsk_stats_reply_init(found, bsk_allocator_of(ctx->rt), survey);
     bsk_node_stats_row *node = bsk_note(found, BSK_NODE_STATS_ROW);
     node->node = ctx->self.node;
     node->asked = !survey->routed;
-    node->dead_letters = atomic_load(&ctx->rt->dead_letters);
+    node->dead_letters = bsk_dead_letter_count(ctx->rt);
     node->n_totals = BSK_COUNTS;
     node->totals = self->whole.totals;
     node->rates = rates_of(found, &self->whole, counts.now_ms, &node->n_rates);
@@ -205,20 +205,21 @@ static bool needs_topics(const bsk_survey_mail *survey, bsk_bytes last) {
 
 static bsk_err spawn_stats_collector(bsk_ctx *ctx, metrics *self, const bsk_survey_mail *survey,
                                      bsk_pid *out) {
-    pid_list list = {bsk_alloc(&ctx->rt->mem, (BSK_CHANNELS_PER_PAGE + 1) * sizeof(bsk_pid)), 0};
+    pid_list list = {
+        bsk_alloc(bsk_allocator_of(ctx->rt), (BSK_CHANNELS_PER_PAGE + 1) * sizeof(bsk_pid)), 0};
     if (!list.pids) return bsk_no_memory();
     bsk_bytes last = bsk_walk_page(&self->addresses, survey, add_channel, &list);
     if (self->topics.node && needs_topics(survey, last)) list.pids[list.count++] = self->topics;
     bsk_page_channels page = {{list.pids, list.count * sizeof(bsk_pid)}, last};
     bsk_err err = bsk_stats_collector_spawn(ctx, &self->bus, page, out);
-    bsk_free(&ctx->rt->mem, list.pids);
+    bsk_free(bsk_allocator_of(ctx->rt), list.pids);
     return err;
 }
 
 static bsk_err hire_stats_collector(bsk_ctx *ctx, metrics *self, const bsk_survey_mail *survey) {
     bsk_pid *places = self->stats_collectors[survey->routed != 0];
     for (bsk_pid *place = places; place < places + MOST_STATS_COLLECTORS; place++)
-        if (!place->node || !bsk_find_actor(ctx->rt, place->id))
+        if (!place->node || !bsk_is_alive(ctx->rt, *place))
             return spawn_stats_collector(ctx, self, survey, place);
     return bsk_fail(BSK_ECLOSED, "too many surveys are under way");
 }
@@ -246,19 +247,19 @@ BSK_ACTOR(bsk_metrics, metrics, (bsk_counter_delta, on_counter_delta), (bsk_pres
 
 bsk_err bsk_metrics_hold(const bsk_bus *bus, uint32_t counted_channels, bsk_actor **out) {
     bsk_spawn_args args = {
-        .parent = bus->rt->system,
+        .parent = bsk_system_actor(bus->rt),
         .state = BSK_STATE(
             bsk_metrics,
             &(metrics){.bus = *bus, .most_meters = BSK_OR(counted_channels, DEFAULT_METERS)}),
         .options = BSK_OPTIONS(bsk_spawn_options, .mailbox = BSK_UNBOUNDED,
                                .name = bus->served ? BSK_METRICS_NAME : NULL,
                                .reach = bus->served ? BSK_REACH_GUESTS : BSK_REACH_NONE)};
-    return bsk_spawn_held(&bus->rt->outside, &args, out);
+    return bsk_spawn_held(bsk_outside(bus->rt), &args, out);
 }
 
 bsk_err bsk_metrics_start(bsk_actor *held, const bsk_bus *bus) {
     bsk_ctx ctx = bsk_ctx_of(held);
-    ((metrics *)held->state)->bus = *bus;
+    ((metrics *)bsk_state_of(held))->bus = *bus;
     bsk_err err = bus->pid.node ? bsk_watch(&ctx, bus->pid) : BSK_OK;
     if (err || !bus->pid.node) bsk_stop(bus->rt, ctx.self);
     bsk_start_held(held);

@@ -2,7 +2,7 @@
 #ifndef BSK_BUS_SERVER_METRICS_H
 #define BSK_BUS_SERVER_METRICS_H
 
-#include "actor/core.h"
+#include "actor/internal.h"
 #include "bus/protocol/bus.h"
 #include "bus/protocol/stats_reply.h"
 

@@ -1,10 +1,8 @@
 #include "bus/server/placement.h"
 
-#include "actor/post.h"
-#include "actor/spawn.h"
+#include "actor/internal.h"
 #include "bus/protocol/address.h"
 #include "bus/server/stream/partition_log.h"
-#include <busker/ask.h>
 #include <stdio.h>
 
 bsk_app_role bsk_app_role_of(bsk_bytes app) {

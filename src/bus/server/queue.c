@@ -1,5 +1,5 @@
 /* A queue: its producers take turns to feed an ack tracker, and hear how each message ended. */
-#include "actor/core.h"
+#include "actor/internal.h"
 #include "bus/server/ack_tracker.h"
 #include <stdio.h>
 

@@ -1,5 +1,5 @@
 /* Loads the streams with retention as they come to this node, since no client may. */
-#include "actor/spawn.h"
+#include "actor/internal.h"
 #include "bus/protocol/bus.h"
 #include "bus/server/placement.h"
 #include "bus/server/stream/log_reader.h"
@@ -23,7 +23,8 @@ static bsk_err on_member_list(bsk_ctx *ctx, retention_loader *self,
                               const bsk_member_list_changed *changed) {
     self->ctx = ctx;
     bsk_cancel(ctx, self->retry);
-    bsk_err err = bsk_streams_with_retention(self->bus.store, &ctx->rt->mem, rouse_if_ours, self);
+    bsk_err err =
+        bsk_streams_with_retention(self->bus.store, bsk_allocator_of(ctx->rt), rouse_if_ours, self);
     return err ? bsk_after(ctx, RETRY_MS, BSK_MSG(bsk_member_list_changed, changed), &self->retry)
                : BSK_OK;
 }
@@ -43,7 +44,7 @@ BSK_ACTOR(bsk_retention_loader, retention_loader, (bsk_member_list_changed, on_m
           (bsk_started, on_started), (bsk_down, on_down));
 
 bsk_err bsk_retention_loader_spawn(const bsk_bus *bus) {
-    return bsk_spawn_blocking(&bus->rt->outside, BSK_POOL_STORE_READS,
+    return bsk_spawn_blocking(bsk_outside(bus->rt), BSK_POOL_STORE_READS,
                               BSK_STATE(bsk_retention_loader, &(retention_loader){.bus = *bus}),
                               NULL);
 }

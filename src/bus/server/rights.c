@@ -1,6 +1,6 @@
 #include "bus/server/rights.h"
 
-#include "actor/core.h"
+#include "actor/internal.h"
 #include "base/buffer.h"
 #include "net/keyring.h"
 

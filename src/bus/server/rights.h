@@ -3,7 +3,7 @@
 #ifndef BSK_BUS_SERVER_RIGHTS_H
 #define BSK_BUS_SERVER_RIGHTS_H
 
-#include "actor/remote/permissions.h"
+#include "actor/internal.h"
 #include "bus/protocol/address.h"
 #include "bus/protocol/messages.h"
 

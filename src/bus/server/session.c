@@ -1,6 +1,4 @@
-#include "actor/ask.h"
-#include "actor/post.h"
-#include "actor/remote/remote.h"
+#include "actor/internal.h"
 #include "bus/server/channel.h"
 
 bsk_err bsk_send_to_client(bsk_ctx *ctx, bsk_pid client, bsk_msg msg, bool *overflowed) {

@@ -1,8 +1,7 @@
 /* Stands for a channel to its client, and for the client to the channel, on the node between them.
  * It keeps nothing: if either goes, it ends, and the client opens again. */
-#include "actor/post.h"
+#include "actor/internal.h"
 #include "bus/server/placement.h"
-#include <busker/ask.h>
 
 typedef struct {
     bsk_cluster *cluster;

@@ -1,6 +1,6 @@
 /* Answers one Survey, which is one page. It asks the page's channels all at once, and then the
  * metrics actor, the store and the other nodes in turn. */
-#include "actor/spawn.h"
+#include "actor/internal.h"
 #include "bus/protocol/address.h"
 #include "bus/server/metrics.h"
 #include "bus/server/placement.h"
@@ -29,7 +29,7 @@ static bsk_err share_page(void *copy) {
 static void drop_stats_collector(void *state) {
     stats_collector *self = state;
     if (self->found) bsk_stats_reply_free(self->found);
-    bsk_free(&self->bus.rt->mem, self->found);
+    bsk_free(bsk_allocator_of(self->bus.rt), self->found);
     bsk_release(self->stats_query.wanted);
     bsk_buf_unref(self->channels);
     bsk_buf_unref(self->last);
@@ -106,9 +106,10 @@ static void survey_cluster(const bsk_bus *bus, const bsk_member_list *member_lis
     bsk_node_stats_row *own = latest_node(found);
     for (size_t i = 0; own && i < member_list->n_members; i++) {
         const bsk_member_record *member_record = member_list->members[i];
-        if (member_record->node != bus->rt->node)
+        if (member_record->node != bsk_this_node(bus->rt))
             survey_other_node(bus->rt, member_record->node, found);
-        bsk_node_stats_row *node = member_record->node == bus->rt->node ? own : latest_node(found);
+        bsk_node_stats_row *node =
+            member_record->node == bsk_this_node(bus->rt) ? own : latest_node(found);
         if (!node) return;
         node->name = bsk_stats_reply_keep(found, bsk_from_proto(member_record->name));
         node->url = bsk_stats_reply_keep(found, bsk_from_proto(member_record->url));
@@ -162,7 +163,7 @@ static bsk_err ask_channels(bsk_ctx *ctx, stats_collector *self) {
 }
 
 static bsk_err on_survey(bsk_ctx *ctx, stats_collector *self, const bsk_survey_mail *survey) {
-    const bsk_allocator *mem = &ctx->rt->mem;
+    const bsk_allocator *mem = bsk_allocator_of(ctx->rt);
     self->caller = bsk_defer(ctx);
     void *wanted = NULL;
     bsk_err err = bsk_shared_new(mem, BSK_MSG(bsk_survey_mail, survey), &wanted);
@@ -180,7 +181,7 @@ static bsk_err on_stats_reply(bsk_ctx *ctx, stats_collector *self,
                               const bsk_stats_reply_mail *answer) {
     void *shared = NULL;
     if (answer->n_channels &&
-        bsk_shared_new(&ctx->rt->mem, BSK_MSG(bsk_stats_reply_mail, answer), &shared))
+        bsk_shared_new(bsk_allocator_of(ctx->rt), BSK_MSG(bsk_stats_reply_mail, answer), &shared))
         self->found->incomplete = true;
     if (shared) bsk_stats_reply_adopt(self->found, shared);
     self->unanswered--;
@@ -200,8 +201,8 @@ BSK_ACTOR(bsk_stats_collector, stats_collector, (bsk_survey_mail, on_survey),
 bsk_err bsk_stats_collector_spawn(bsk_ctx *ctx, const bsk_bus *bus, bsk_page_channels page,
                                   bsk_pid *out) {
     stats_collector first = {.bus = *bus};
-    bsk_err err = bsk_buf_new(&ctx->rt->mem, page.pids, &first.channels);
-    if (!err) err = bsk_buf_new(&ctx->rt->mem, page.last, &first.last);
+    bsk_err err = bsk_buf_new(bsk_allocator_of(ctx->rt), page.pids, &first.channels);
+    if (!err) err = bsk_buf_new(bsk_allocator_of(ctx->rt), page.last, &first.last);
     if (!err)
         err =
             bsk_spawn_blocking(ctx, BSK_POOL_SURVEYS, BSK_STATE(bsk_stats_collector, &first), out);

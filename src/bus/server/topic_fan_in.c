@@ -1,10 +1,8 @@
 /* A topic's subscriber in a cluster. A publish goes only to its own node's topics, so the fan-in
  * subscribes on every node, and joins what comes into the one session that its client has. Each
  * node grants it a window, and applies the subscriber's patience as it would to any other. */
-#include "actor/alarm.h"
-#include "actor/post.h"
+#include "actor/internal.h"
 #include "bus/server/placement.h"
-#include <busker/ask.h>
 #include <busker/consumer.h>
 
 enum { OPEN_MS = 1000, RETRY_MS = 250 };
@@ -59,7 +57,7 @@ static bsk_err warn_if_due(bsk_ctx *ctx, const fan_in *self, upstream *of) {
 static bsk_err add_upstream(bsk_ctx *ctx, fan_in *self, bsk_pid router) {
     BSK_FOR_EACH (upstream, each, &self->upstreams, item)
         if (bsk_pid_equal(each->router, router)) return BSK_OK;
-    upstream *added = bsk_zalloc(&ctx->rt->mem, sizeof *added);
+    upstream *added = bsk_zalloc(bsk_allocator_of(ctx->rt), sizeof *added);
     if (!added) return bsk_no_memory();
     added->router = router;
     bsk_list_append(&self->upstreams, &added->item);
@@ -74,7 +72,7 @@ static bsk_err tick_upstream(bsk_ctx *ctx, fan_in *self, upstream *each) {
         !bsk_pid_equal(each->router,
                        bsk_cluster_service(self->cluster, BSK_BUS_ROLE, each->router.node))) {
         bsk_list_remove(&self->upstreams, &each->item);
-        bsk_free(&ctx->rt->mem, each);
+        bsk_free(bsk_allocator_of(ctx->rt), each);
         return BSK_OK;
     }
     if (each->retry_ms > bsk_now_ms(ctx)) return bsk_alarm_set(ctx, &self->alarm, each->retry_ms);
@@ -122,7 +120,7 @@ static bsk_err on_open(bsk_ctx *ctx, fan_in *self, const bsk_open_mail *open) {
     self->allowance = open->has_limit ? open->limit : UINT64_MAX;
     void *copy;
     bsk_err err = bsk_watch_client(ctx, self->client.pid, open, self->max_handles);
-    if (!err) err = bsk_shared_new(&ctx->rt->mem, BSK_MSG(bsk_open_mail, open), &copy);
+    if (!err) err = bsk_shared_new(bsk_allocator_of(ctx->rt), BSK_MSG(bsk_open_mail, open), &copy);
     if (err) {
         bsk_refuse(ctx, self->client, err);
         self->client.ask = 0;
@@ -149,7 +147,7 @@ static bsk_err on_opened(bsk_ctx *ctx, fan_in *self, const bsk_opened_mail *open
     *from = (upstream){from->item, from->router, .channel = bsk_sender(ctx), .tried = true};
     void *copy = self->opened;
     if (!err && !copy && bsk_pid_equal(from->router, self->router))
-        err = bsk_shared_new(&ctx->rt->mem, BSK_MSG(bsk_opened_mail, opened), &copy);
+        err = bsk_shared_new(bsk_allocator_of(ctx->rt), BSK_MSG(bsk_opened_mail, opened), &copy);
     self->opened = copy;
     if (!err) err = bsk_watch(ctx, from->channel);
     return err ? err : tick(ctx, self);
@@ -257,7 +255,7 @@ static bsk_err on_stopping(bsk_ctx *ctx, fan_in *self, const bsk_stopping *stopp
     confirm(ctx, self);
     if (self->client.ask)
         bsk_refuse(ctx, self->client, bsk_fail(BSK_ECLOSED, "the bus is shutting down"));
-    BSK_FOR_EACH (upstream, each, &self->upstreams, item) bsk_free(&ctx->rt->mem, each);
+    BSK_FOR_EACH (upstream, each, &self->upstreams, item) bsk_free(bsk_allocator_of(ctx->rt), each);
     bsk_release(self->open);
     bsk_release(self->opened);
     return BSK_OK;

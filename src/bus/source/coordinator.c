@@ -21,7 +21,7 @@ bsk_err bsk_coordinator_open(bsk_bus *bus, const bsk_coordinator_options *option
     bsk_coordinator_options given;
     bsk_err err = BSK_READ_OPTIONS(&given, options);
     if (err) return err;
-    bsk_coordinator *coordinator = bsk_alloc(&bus->rt->mem, sizeof *coordinator);
+    bsk_coordinator *coordinator = bsk_alloc(bsk_allocator_of(bus->rt), sizeof *coordinator);
     if (!coordinator) return bsk_no_memory();
     *coordinator = (bsk_coordinator){.refs = 1,
                                      .rt = bus->rt,
@@ -75,7 +75,7 @@ static bsk_err enlist(bsk_coordinator *coordinator, bsk_source *source) {
     if (coordinator->closing) return bsk_fail(BSK_ECLOSED, "the coordinator is closing");
     if (bsk_table_find(&coordinator->sources, name))
         return bsk_fail(BSK_EEXISTS, "a source is already named '%s'", source->status.name);
-    bsk_table_add(&coordinator->sources, &coordinator->rt->mem, &source->entry, name);
+    bsk_table_add(&coordinator->sources, bsk_allocator_of(coordinator->rt), &source->entry, name);
     bsk_list_append(&coordinator->waiting, &source->turn);
     bsk_actor_event_signal(coordinator->rt, coordinator->wakeup);
     return BSK_OK;
@@ -83,7 +83,7 @@ static bsk_err enlist(bsk_coordinator *coordinator, bsk_source *source) {
 
 bsk_err bsk_source_add(bsk_coordinator *coordinator, const char *name, const char *address,
                        const bsk_source_type *type, void *user, const bsk_source_options *options) {
-    bsk_source *source = bsk_alloc(&coordinator->rt->mem, sizeof *source);
+    bsk_source *source = bsk_alloc(bsk_allocator_of(coordinator->rt), sizeof *source);
     if (!source) return bsk_no_memory();
     *source = (bsk_source){.coordinator = coordinator, .user = user, .holders = 1, .fd = -1};
     bsk_err err = describe(source, name, address, type);
@@ -91,7 +91,7 @@ bsk_err bsk_source_add(bsk_coordinator *coordinator, const char *name, const cha
     bsk_cond_acquire(&coordinator->lock);
     if (!err) err = enlist(coordinator, source);
     bsk_cond_release(&coordinator->lock);
-    if (err) bsk_free(&coordinator->rt->mem, source);
+    if (err) bsk_free(bsk_allocator_of(coordinator->rt), source);
     return err;
 }
 
@@ -111,7 +111,7 @@ static void stop(bsk_coordinator *coordinator, bsk_source *source) {
 }
 
 static void let_go(bsk_coordinator *coordinator, bsk_source *source) {
-    if (--source->holders == 0) bsk_free(&coordinator->rt->mem, source);
+    if (--source->holders == 0) bsk_free(bsk_allocator_of(coordinator->rt), source);
 }
 
 static bsk_err verdict(const bsk_source *source) {
@@ -135,7 +135,7 @@ static bsk_err await_end(bsk_coordinator *coordinator, const char *name, bool re
     bsk_err err = out ? BSK_WRITE_SIZED(out, &source->status) : BSK_OK;
     bool listed = bsk_table_find(sources, source->entry.key) == &source->entry;
     if (!err && remove && listed && has_ended(source)) {
-        bsk_table_remove(sources, &coordinator->rt->mem, &source->entry);
+        bsk_table_remove(sources, bsk_allocator_of(coordinator->rt), &source->entry);
         source->holders--;
     }
     if (!err) err = verdict(source);
@@ -165,7 +165,7 @@ bsk_err bsk_source_remove(bsk_coordinator *coordinator, const char *name, int64_
 
 bsk_err bsk_list_sources(bsk_coordinator *coordinator,
                          void (*visit)(void *user, const bsk_source_status *status), void *user) {
-    const bsk_allocator *mem = &coordinator->rt->mem;
+    const bsk_allocator *mem = bsk_allocator_of(coordinator->rt);
     size_t count = 0;
     bsk_cond_acquire(&coordinator->lock);
     bsk_source_status *all = bsk_alloc(mem, BSK_MAX(coordinator->sources.count, 1) * sizeof *all);
@@ -192,7 +192,8 @@ bsk_err bsk_coordinator_close(bsk_coordinator *coordinator, int64_t timeout_ms) 
         err = verdict(BSK_OWNER(coordinator->running.first, bsk_source, turn));
     } else {
         BSK_FOR_EACH (bsk_source, source, &coordinator->sources.entries, entry.order) {
-            bsk_table_remove(&coordinator->sources, &coordinator->rt->mem, &source->entry);
+            bsk_table_remove(&coordinator->sources, bsk_allocator_of(coordinator->rt),
+                             &source->entry);
             let_go(coordinator, source);
         }
     }

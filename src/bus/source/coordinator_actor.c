@@ -1,5 +1,5 @@
 /* The coordinator's actor: it starts sources in their turn, and sees each to its end. */
-#include "actor/spawn.h"
+#include "actor/internal.h"
 #include "bus/protocol/messages.h"
 #include "bus/source/source.h"
 #include <stdio.h>
@@ -11,7 +11,7 @@ typedef struct {
 } coordinator_state;
 
 void bsk_coordinator_unref(bsk_coordinator *coordinator) {
-    if (bsk_refs_drop(&coordinator->refs)) bsk_free(&coordinator->rt->mem, coordinator);
+    if (bsk_refs_drop(&coordinator->refs)) bsk_free(bsk_allocator_of(coordinator->rt), coordinator);
 }
 
 static bsk_err share(void *copy) {
@@ -112,18 +112,16 @@ BSK_ACTOR(bsk_coordinator_actor, coordinator_state, (bsk_any, on_mail),
           (bsk_stopping, on_stopping));
 
 bsk_err bsk_coordinator_spawn(bsk_coordinator *coordinator) {
-    static const bsk_actor_event_kind wakeup_kind = {.arrive = bsk_actor_event_repeat};
-    bsk_spawn_args args = {.parent = coordinator->rt->system,
+    bsk_spawn_args args = {.parent = bsk_system_actor(coordinator->rt),
                            .state =
                                BSK_STATE(bsk_coordinator_actor, &(coordinator_state){coordinator}),
                            .options = BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_NONE)};
     bsk_actor *actor;
-    bsk_err err = bsk_spawn_held(&coordinator->rt->outside, &args, &actor);
+    bsk_err err = bsk_spawn_held(bsk_outside(coordinator->rt), &args, &actor);
     if (err) return err;
     bsk_ctx ctx = bsk_ctx_of(actor);
     coordinator->pid = ctx.self;
-    bsk_msg nothing = {BSK_TYPE(bsk_none), NULL};
-    err = bsk_actor_event_add(&ctx, &wakeup_kind, BSK_NO_PID, nothing, &coordinator->wakeup);
+    err = bsk_wakeup_new(&ctx, &coordinator->wakeup);
     bsk_start_held(actor);
     return err;
 }

@@ -40,7 +40,7 @@ struct bsk_forwarder {
 };
 
 static const bsk_allocator *memory_of(const bsk_forwarder *self) {
-    return &self->from.bus->rt->mem;
+    return bsk_allocator_of(self->from.bus->rt);
 }
 
 static bsk_err name_stream(bsk_stream_id *out, bsk_bus *bus, const char *address) {
@@ -82,7 +82,7 @@ static bsk_err identify(bsk_forwarder *self, int64_t timeout_ms) {
 bsk_err bsk_forwarder_open(bsk_bus *bus, const char *from, const bsk_forwarder_options *options,
                            int64_t timeout_ms, bsk_forwarder **out) {
     *out = NULL;
-    bsk_forwarder *self = bsk_zalloc(&bus->rt->mem, sizeof *self);
+    bsk_forwarder *self = bsk_zalloc(bsk_allocator_of(bus->rt), sizeof *self);
     if (!self) return bsk_no_memory();
     self->from.bus = bus;
     bsk_err err = BSK_READ_OPTIONS(&self->options, options);

@@ -2,7 +2,7 @@
  * calls. Its handler never fails, and every way to end goes through its stop hook. */
 #include "bus/source/source.h"
 
-#include "actor/spawn.h"
+#include "actor/internal.h"
 #include "bus/client/producer.h"
 #include <inttypes.h>
 
@@ -199,10 +199,8 @@ BSK_ACTOR(bsk_source_actor, source_state, (bsk_any, on_mail), (bsk_stopping, on_
 
 /* A failure must leave no producer, which could yet open and take the name from the next run. */
 static bsk_err equip(bsk_ctx *ctx, bsk_source *source) {
-    static const bsk_actor_event_kind wakeup_kind = {.arrive = bsk_actor_event_repeat};
-    bsk_msg nothing = {BSK_TYPE(bsk_none), NULL};
     bsk_actor_event *wakeup;
-    bsk_err err = bsk_actor_event_add(ctx, &wakeup_kind, BSK_NO_PID, nothing, &wakeup);
+    bsk_err err = bsk_wakeup_new(ctx, &wakeup);
     if (!err)
         err = bsk_producer_open(source->coordinator->bus, source->status.address,
                                 &source->producer_options, 0, &source->producer);
@@ -227,7 +225,7 @@ bsk_err bsk_source_spawn(bsk_ctx *ctx, bsk_source *source) {
     err = bsk_watch(ctx, source->pid);
     if (!err) err = equip(&own, source);
     if (err) { /* the source may be freed before this actor is gone */
-        ((source_state *)actor->state)->source = NULL;
+        ((source_state *)bsk_state_of(actor))->source = NULL;
         bsk_unwatch(ctx, source->pid);
         bsk_stop(ctx, source->pid);
     }

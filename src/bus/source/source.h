@@ -5,8 +5,7 @@
 #ifndef BSK_BUS_SOURCE_SOURCE_H
 #define BSK_BUS_SOURCE_SOURCE_H
 
-#include "actor/alarm.h"
-#include "actor/event.h"
+#include "actor/internal.h"
 #include <busker/source.h>
 
 struct bsk_coordinator {

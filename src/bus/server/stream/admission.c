@@ -2,8 +2,7 @@
  * vouch for is stored, and is considered again whenever a write comes back. */
 #include "bus/server/stream/admission.h"
 
-#include "actor/core.h"
-#include "actor/post.h"
+#include "actor/internal.h"
 #include "bus/server/stream/appends.h"
 #include "bus/server/stream/group.h"
 #include <inttypes.h>

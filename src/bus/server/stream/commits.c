@@ -1,5 +1,5 @@
 /* A stream's writes: what goes into the next one, and what follows from its result. */
-#include "actor/core.h"
+#include "actor/internal.h"
 #include "bus/server/stream/appends.h"
 #include "bus/server/stream/group.h"
 #include "bus/server/stream/log_reader.h"

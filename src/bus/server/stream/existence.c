@@ -2,18 +2,16 @@
  * lease, so the channel first probes the store. If the stream is absent, its readers wait in
  * memory. When something makes it, the channel takes the lease, probes again in case another node
  * has been quicker, and stores the stream's row. */
-#include "actor/core.h"
+#include "actor/internal.h"
 #include "bus/server/stream/admission.h"
 #include "bus/server/stream/group.h"
-#include <busker/lifecycle.h>
 
 void bsk_stream_probe(bsk_stream *stream) {
     bsk_log_reader_probe(stream, ++stream->probes_begun);
 }
 
 uint64_t bsk_stream_random_id(const bsk_stream *stream) {
-    const bsk_random *random = &stream->base.ctx->rt->options.random;
-    return random->next(random->user) | 1;
+    return bsk_random_number(stream->base.ctx->rt) | 1;
 }
 
 static void serve_as(bsk_stream *stream, bsk_existence existence) {

@@ -1,7 +1,6 @@
 #include "bus/server/stream/log_reader.h"
 
-#include "actor/post.h"
-#include "actor/spawn.h"
+#include "actor/internal.h"
 #include "bus/server/stream/record.h"
 
 enum { READ_BYTES = 384 << 10 };
@@ -47,7 +46,7 @@ typedef struct {
 
 static bool keep_record(void *user, const bsk_record *record) {
     reading *read = user;
-    const bsk_allocator *mem = &read->ctx->rt->mem;
+    const bsk_allocator *mem = bsk_allocator_of(read->ctx->rt);
     bsk_log_reader_report report = {.job = read->what->job,
                                     .request_id = read->what->request_id,
                                     .offset = record->first,
@@ -72,14 +71,15 @@ static bsk_err check_identity(bsk_store *store, const bsk_allocator *mem, bsk_by
 static bsk_err read_records(bsk_ctx *ctx, bsk_store *store, bsk_bytes log, const order *what) {
     reading read = {.ctx = ctx, .what = what};
     bsk_err read_err = store->read(store, log, what->offset, keep_record, &read);
-    bsk_err err =
-        what->identity ? check_identity(store, &ctx->rt->mem, log, what->identity) : BSK_OK;
+    bsk_err err = what->identity
+                      ? check_identity(store, bsk_allocator_of(ctx->rt), log, what->identity)
+                      : BSK_OK;
     const bsk_log_reader_report *reports = (const void *)read.reports.data;
     for (size_t i = 0; i < read.reports.size / sizeof *reports; i++) {
         if (!err) err = report_to_stream(ctx, &reports[i]);
         bsk_batch_unref(reports[i].batch);
     }
-    bsk_buffer_free(&read.reports, &ctx->rt->mem);
+    bsk_buffer_free(&read.reports, bsk_allocator_of(ctx->rt));
     return err ? err : BSK_OR(read_err, read.err);
 }
 
@@ -116,7 +116,7 @@ static bsk_err find_trim(bsk_store *store, const bsk_allocator *mem, bsk_bytes l
 static bsk_err on_order(bsk_ctx *ctx, log_reader *self, const order *what) {
     bsk_store *store = self->stream->base.config.store;
     bsk_bytes log = self->stream->address;
-    const bsk_allocator *mem = &ctx->rt->mem;
+    const bsk_allocator *mem = bsk_allocator_of(ctx->rt);
     bsk_log_reader_report report = {.job = what->job, .request_id = what->request_id};
     bsk_err err = BSK_OK;
     switch (what->job) {

@@ -1,5 +1,5 @@
 /* A stream as a kind of channel, and its readers that have no group. */
-#include "actor/core.h"
+#include "actor/internal.h"
 #include "bus/server/stream/appends.h"
 #include "bus/server/stream/group.h"
 #include "bus/server/stream/partition_log.h"

@@ -1,6 +1,6 @@
 /* Trims, and the retention that calls for them. A trim that ends inside a record sends the store
  * the rest of that record, so that the messages before it leave the disk too. */
-#include "actor/core.h"
+#include "actor/internal.h"
 #include "bus/server/stream/group.h"
 #include "bus/server/stream/record.h"
 
