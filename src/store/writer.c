@@ -77,23 +77,19 @@ bsk_err bsk_change_submit(bsk_ctx *ctx, bsk_pid writer, bsk_change *change) {
                                  BSK_MSG(bsk_change_mail, &(bsk_change_mail){change}));
 }
 
-static bsk_err result_of(const bsk_write *write) {
-    return write->result ? bsk_fail(write->result, "%s", write->reason) : BSK_OK;
-}
-
 bsk_err bsk_change_commit(bsk_runtime *rt, bsk_pid writer, bsk_change *change) {
     bsk_err err = seal(change);
     if (!err)
         err = bsk_ask(rt, writer, BSK_MSG(bsk_change_mail, &(bsk_change_mail){change}), BSK_FOREVER,
                       BSK_NO_OUT);
-    return err ? err : result_of(&change->write);
+    return err ? err : bsk_write_error(&change->write);
 }
 
 bsk_err bsk_change_commit_directly(bsk_store *store, bsk_change *change) {
     bsk_write *write = &change->write;
     bsk_err err = seal(change);
     if (!err) store->commit(store, &write, 1);
-    return err ? err : result_of(write);
+    return err ? err : bsk_write_error(write);
 }
 
 typedef struct {

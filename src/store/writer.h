@@ -48,6 +48,10 @@ bsk_err bsk_change_commit(bsk_runtime *rt, bsk_pid writer, bsk_change *change);
 /* The same with no writer, for a store that nothing else is using. Blocks. */
 bsk_err bsk_change_commit_directly(bsk_store *store, bsk_change *change);
 
+static inline bsk_err bsk_write_error(const bsk_write *write) {
+    return write->result ? bsk_fail(write->result, "%s", write->reason) : BSK_OK;
+}
+
 /* After such a result, a write's owner cannot trust what it holds in memory to be the latest. */
 static inline bool bsk_calls_for_reload(bsk_err result) {
     return result == BSK_EUNKNOWN || result == BSK_EFENCED || result == BSK_EUNREACHABLE;

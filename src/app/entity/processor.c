@@ -12,25 +12,15 @@ enum { LONGEST_WAIT_MS = 60000 };
 
 BSK_MESSAGE(bsk_partition_ready);
 
-typedef struct {
-    char text[BSK_ADDRESS_MAX + 1];
-} lease_name;
-
-static lease_name lease_of(const bsk_processor *self) {
-    lease_name lease;
-    snprintf(lease.text, sizeof lease.text, "partition:@%s.%u", self->schema->name,
-             self->rows.partition);
-    return lease;
-}
-
 static bsk_err begin_change(bsk_processor *self) {
-    self->change = bsk_change_new(self->schema->mem, bsk_text(lease_of(self).text), self->epoch);
-    return self->change ? BSK_OK : bsk_no_memory();
+    char lease[BSK_ADDRESS_MAX + 1];
+    snprintf(lease, sizeof lease, "partition:@%s.%u", self->schema->name, self->rows.partition);
+    return bsk_fenced_begin(&self->writer, self->schema->mem, bsk_text(lease));
 }
 
 static bsk_err submit(bsk_ctx *ctx, bsk_processor *self) {
-    bsk_rows_fill(&self->rows, self->change);
-    return bsk_change_submit(ctx, self->schema->writer, self->change);
+    bsk_rows_fill(&self->rows, self->writer.change);
+    return bsk_change_submit(ctx, self->schema->writer, self->writer.change);
 }
 
 /* Nothing is queued from then until the commit batcher answers. */
@@ -43,7 +33,7 @@ static bsk_err beckon(bsk_ctx *ctx, bsk_processor *self) {
 /* Proposals that a refused write has left over go alone, in one that needs no room. */
 static bsk_err write_queued(bsk_ctx *ctx, bsk_processor *self) {
     bool has_work = self->queued.first || self->writing.first || self->must_write;
-    if (self->change || !self->entities.node) return BSK_OK;
+    if (self->writer.change || !self->entities.node) return BSK_OK;
     if (!has_work) return beckon(ctx, self);
     self->must_write = false;
     self->next_offset = self->log.end;
@@ -67,7 +57,7 @@ static bsk_err tell_readers(bsk_ctx *ctx, const bsk_processor *self, bsk_batch *
 
 static void wake_followers(bsk_ctx *ctx, bsk_processor *self, int64_t now_ms) {
     BSK_FOR_EACH (bsk_waiting_request, each, &self->followers.list, item) {
-        bool grew = !self->change &&
+        bool grew = !self->writer.change &&
                     bsk_entity_log_grew(&self->rows, bsk_from_proto(each->request->subject));
         if (!grew && each->deadline_ms > now_ms) continue;
         bsk_pass_to_reader(ctx, self->schema, each->request, each->caller);
@@ -152,20 +142,17 @@ static bsk_err give_up(bsk_processor *self, const bsk_write *write) {
     else
         BSK_FOR_EACH (bsk_proposal, each, &self->writing, item)
             atomic_store(&each->stage, BSK_WITHDRAWN);
-    return bsk_fail(write->result, "%.*s must reload: %s",
-                    BSK_SHOW(bsk_buf_bytes(bsk_processor_log(self))), write->reason);
+    return bsk_fenced_reload_error(bsk_buf_bytes(bsk_processor_log(self)), write);
 }
 
 static bsk_err on_written(bsk_ctx *ctx, bsk_processor *self, const bsk_change_mail *mail) {
     const bsk_write *write = &mail->change->write;
-    bsk_change_unref(self->change);
-    self->change = NULL;
-    if (bsk_calls_for_reload(write->result) || (write->result && !self->entities.node))
+    bsk_write_outcome outcome = bsk_fenced_finish(&self->writer);
+    if (outcome == BSK_WRITE_MUST_RELOAD || (outcome == BSK_WRITE_REFUSED && !self->entities.node))
         return give_up(self, write);
-    bsk_err err = write->result ? take_refusal(ctx, self, write)
-                  : self->epoch ? take_effect(ctx, self)
-                                : load(self);
-    self->epoch = write->epoch;
+    bsk_err err = outcome == BSK_WRITE_REFUSED  ? take_refusal(ctx, self, write)
+                  : outcome == BSK_WRITE_STORED ? take_effect(ctx, self)
+                                                : load(self);
     free_batches(self);
     if (!err && !self->entities.node) err = get_ready(ctx, self);
     return err ? err : write_queued(ctx, self);
@@ -238,7 +225,7 @@ static bsk_err on_stopping(bsk_ctx *ctx, bsk_processor *self, const bsk_stopping
     bsk_free(mem, self->projections);
     bsk_view_notifier_close(&self->notifier);
     bsk_rows_clear(&self->rows);
-    bsk_change_unref(self->change);
+    bsk_fenced_free(&self->writer);
     bsk_open_batch_free(&self->open_batch, mem);
     free_batches(self);
     bsk_buffer_free(&self->batches, mem);

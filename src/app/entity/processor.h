@@ -11,6 +11,7 @@
 #include "app/projection/projection.h"
 #include "app/projection/view_notifier.h"
 #include "bus/protocol/batch.h"
+#include "store/fenced_writer.h"
 
 /* As a child of the calling actor. It takes a HISTORY that wants to wait, and bsk_drain. */
 bsk_err bsk_processor_spawn(bsk_ctx *ctx, const bsk_hosted_app *host, uint32_t partition,
@@ -28,7 +29,6 @@ BSK_EXTERN_MESSAGE(bsk_partition_ready);
 typedef struct {
     const bsk_hosted_app *host;
     const bsk_compiled_schema *schema;
-    uint64_t epoch;
     bsk_log_extent log; /* its bytes are not kept up */
     bsk_pid entities;   /* once it serves */
     bsk_rows rows;
@@ -40,7 +40,7 @@ typedef struct {
     bsk_pid batcher;
     bool has_beckoned;
     bool must_write; /* even nothing, to learn that it is still the owner */
-    bsk_change *change;
+    bsk_fenced_writer writer;
     /* What that change appends. */
     uint64_t next_offset;
     int64_t time_ns;

@@ -16,10 +16,10 @@ bsk_err bsk_actualizer_write(bsk_ctx *ctx, bsk_actualizer *self, const bsk_rows 
     char lease[BSK_ADDRESS_MAX + 1];
     snprintf(lease, sizeof lease, "projector:@%s.%s.%u", self->schema->name,
              self->projector->projector.name, self->rows.partition);
-    self->change = bsk_change_new(self->schema->mem, bsk_text(lease), self->epoch);
-    if (!self->change) return bsk_no_memory();
-    bsk_rows_fill(rows, self->change);
-    return bsk_change_submit(ctx, self->schema->writer, self->change);
+    bsk_err err = bsk_fenced_begin(&self->writer, self->schema->mem, bsk_text(lease));
+    if (err) return err;
+    bsk_rows_fill(rows, self->writer.change);
+    return bsk_change_submit(ctx, self->schema->writer, self->writer.change);
 }
 
 static bsk_delivery *next_delivery(const bsk_actualizer *self) {
@@ -166,7 +166,7 @@ static bsk_err flush(bsk_ctx *ctx, bsk_actualizer *self) {
 static int64_t serve_readers(bsk_ctx *ctx, bsk_actualizer *self, int64_t now_ms) {
     int64_t next_ms = BSK_NEVER;
     BSK_FOR_EACH (bsk_waiting_request, each, &self->readers.list, item) {
-        bool reached = self->epoch && each->request->offset <= self->stored.offset;
+        bool reached = self->writer.epoch && each->request->offset <= self->stored.offset;
         if (reached) bsk_pass_to_reader(ctx, self->schema, each->request, each->caller);
         if (reached || each->deadline_ms <= now_ms) {
             bsk_waiting_requests_remove(ctx, &self->readers, each);
@@ -179,7 +179,7 @@ static int64_t serve_readers(bsk_ctx *ctx, bsk_actualizer *self, int64_t now_ms)
 }
 
 static bool is_busy(const bsk_actualizer *self) {
-    return self->change || self->effect_batch_is_out;
+    return self->writer.change || self->effect_batch_is_out;
 }
 
 static bsk_err take_next_step(bsk_ctx *ctx, bsk_actualizer *self, int64_t now_ms) {
@@ -279,22 +279,19 @@ static void note_stored(bsk_actualizer *self) {
 }
 
 static bsk_err take_result(bsk_ctx *ctx, bsk_actualizer *self, const bsk_write *write) {
-    bsk_err result = write->result;
-    if (self->change_is_an_order) return bsk_actualizer_order_recorded(ctx, self, write);
-    if (result) bsk_fail(result, "%s", write->reason);
-    if (result == BSK_EUNKNOWN) bsk_view_notifier_warn(&self->notifier);
-    if (bsk_calls_for_reload(write->result) || (result && !self->epoch)) return result;
-    if (result)
-        return get_stuck(ctx, self, BSK_STUCK_ON_STORE, self->stored.offset, bsk_error_of(result));
-    if (self->epoch) note_stored(self);
-    else result = load(self);
-    self->epoch = write->epoch;
-    return result;
+    bsk_write_outcome outcome = bsk_fenced_finish(&self->writer);
+    bsk_err err = bsk_write_error(write);
+    if (err == BSK_EUNKNOWN && !self->change_is_an_order) bsk_view_notifier_warn(&self->notifier);
+    if (outcome == BSK_WRITE_MUST_RELOAD || !self->writer.epoch) return err;
+    if (outcome == BSK_WRITE_TOOK_LEASE) return load(self);
+    if (self->change_is_an_order) return bsk_actualizer_order_recorded(ctx, self, err);
+    if (err)
+        return get_stuck(ctx, self, BSK_STUCK_ON_STORE, self->stored.offset, bsk_error_of(err));
+    note_stored(self);
+    return BSK_OK;
 }
 
 static bsk_err on_written(bsk_ctx *ctx, bsk_actualizer *self, const bsk_change_mail *mail) {
-    bsk_change_unref(self->change);
-    self->change = NULL;
     bsk_err err = take_result(ctx, self, &mail->change->write);
     return err ? err : advance(ctx, self);
 }
@@ -329,11 +326,11 @@ static bsk_err on_stopping(bsk_ctx *ctx, bsk_actualizer *self, const bsk_stoppin
     (void)stopping;
     bsk_waiting_requests_retry_later(ctx, &self->readers, "the projector is starting again");
     bsk_waiting_requests_retry_later(ctx, &self->orders, "the projector is starting again");
-    if (self->change && self->rows.changed_count) bsk_view_notifier_warn(&self->notifier);
+    if (self->writer.change && self->rows.changed_count) bsk_view_notifier_warn(&self->notifier);
     bsk_view_notifier_close(&self->notifier);
     bsk_projection_close(&self->projection);
     bsk_rows_clear(&self->rows);
-    bsk_change_unref(self->change);
+    bsk_fenced_free(&self->writer);
     if (self->effect_batch) BSK_POKE(&self->effect_batch->recalled, true);
     bsk_release(self->effect_batch);
     bsk_buffer_free(&self->backlog, self->schema->mem);

@@ -12,6 +12,7 @@
 #include "app/projection/projection.h"
 #include "app/projection/view_notifier.h"
 #include "app/request.h"
+#include "store/fenced_writer.h"
 #include <busker/consumer.h>
 
 /* As a child of the calling actor. It takes the requests VIEW, STATUS, SKIP and REBUILD. */
@@ -27,8 +28,7 @@ typedef struct {
     bsk_rows rows;
     bsk_projection projection;
     bsk_view_notifier notifier;
-    uint64_t epoch;
-    bsk_change *change;
+    bsk_fenced_writer writer;
     bool change_is_an_order, effect_batch_is_out;
     bsk_effect_batch *effect_batch;
 
@@ -64,7 +64,7 @@ void bsk_actualizer_pass_over(bsk_actualizer *self);
 /* In orders.c: what an operator can ask. */
 void bsk_actualizer_report(bsk_ctx *ctx, const bsk_actualizer *self);
 bsk_err bsk_actualizer_record_order(bsk_ctx *ctx, bsk_actualizer *self);
-bsk_err bsk_actualizer_order_recorded(bsk_ctx *ctx, bsk_actualizer *self, const bsk_write *write);
+bsk_err bsk_actualizer_order_recorded(bsk_ctx *ctx, bsk_actualizer *self, bsk_err result);
 bsk_err bsk_actualizer_is_excused(bsk_actualizer *self, uint64_t offset, bool *out);
 
 /* Deletes some of its rows; the last call ends the clearing. */

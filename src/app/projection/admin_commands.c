@@ -9,7 +9,7 @@
 enum { CLEARED_AT_ONCE = 4096 };
 
 void bsk_actualizer_report(bsk_ctx *ctx, const bsk_actualizer *self) {
-    if (!self->epoch) {
+    if (!self->writer.epoch) {
         bsk_request_retry_later(ctx, bsk_defer(ctx), "the projector is starting");
         return;
     }
@@ -97,15 +97,13 @@ bsk_err bsk_actualizer_record_order(bsk_ctx *ctx, bsk_actualizer *self) {
     return err;
 }
 
-bsk_err bsk_actualizer_order_recorded(bsk_ctx *ctx, bsk_actualizer *self, const bsk_write *write) {
+bsk_err bsk_actualizer_order_recorded(bsk_ctx *ctx, bsk_actualizer *self, bsk_err result) {
     const bsk_request_mail *order = bsk_waiting_requests_first(&self->orders)->request;
     bool skips = order->kind == BSK_REQUEST(SKIP);
     uint64_t offset = order->offset;
     self->change_is_an_order = false;
-    if (write->result) bsk_fail(write->result, "%s", write->reason);
-    if (bsk_calls_for_reload(write->result)) return write->result;
-    end_order(ctx, self, write->result);
-    if (write->result) return BSK_OK;
+    end_order(ctx, self, result);
+    if (result) return BSK_OK;
     bsk_log(ctx, BSK_LOG_INFO, "projector %s was ordered to %s offset %" PRIu64 " of %.*s",
             self->projector->projector.name, skips ? "skip" : "begin again at", skips ? offset : 0,
             BSK_SHOW(bsk_actualizer_log(self)));

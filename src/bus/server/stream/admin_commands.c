@@ -120,7 +120,7 @@ bsk_err bsk_stream_obey(bsk_stream *stream, bsk_pending_open *asker) {
     if (!asker->has_acted) {
         bsk_err err = act_on_groups(stream, asker);
         if (err || !asker->has_acted) return err;
-        asker->writes_before = stream->writes_begun; /* every later one has the changed rows */
+        asker->writes_before = stream->writer.begun; /* every later one has the changed rows */
     }
-    return stream->writes_stored > asker->writes_before ? BSK_OK : bsk_await_write(stream);
+    return stream->writer.stored > asker->writes_before ? BSK_OK : bsk_await_write(stream);
 }

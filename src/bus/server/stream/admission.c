@@ -37,7 +37,7 @@ void bsk_stream_apply(bsk_channel *channel, const bsk_open_mail *open, bsk_calle
     stream->roused |= !caller.ask;
     *added = (bsk_pending_open){.open = copy,
                                 .caller = caller,
-                                .writes_before = stream->writes_begun,
+                                .writes_before = stream->writer.begun,
                                 .probes_before = stream->probes_begun};
     stream->unload_ms = 0;
     bsk_list_append(&stream->pending_opens, &added->item);
@@ -215,9 +215,9 @@ static bsk_err ready_consumer(bsk_stream *stream, bsk_pending_open *asker,
 
 /* In a cluster a later owner may have moved the end on, and only a write can show that none has. */
 static bsk_err await_proof(bsk_stream *stream, const bsk_pending_open *asker) {
-    if (!stream->base.config.cluster || stream->writes_stored > asker->writes_before) return BSK_OK;
+    if (!stream->base.config.cluster || stream->writer.stored > asker->writes_before) return BSK_OK;
     if (stream->refusal.code) return bsk_fail(stream->refusal.code, "%s", stream->refusal.text);
-    stream->must_write |= !stream->change || stream->writes_begun == asker->writes_before;
+    stream->must_write |= !stream->writer.change || stream->writer.begun == asker->writes_before;
     return BSK_WAIT;
 }
 

@@ -157,7 +157,7 @@ void bsk_appender_close(bsk_stream *stream, bsk_appender *appender) {
     forget_the_oldest(stream);
     /* It may be unloaded next, and then a publisher that calls now and then should load little. */
     if (!stream->connected_producers && stream->unlisted_bytes >= LIST_WHEN_LEFT_BYTES &&
-        stream->epoch)
+        stream->writer.epoch)
         bsk_row_changed(stream, &stream->producers_row);
 }
 
@@ -172,7 +172,7 @@ static void conclude(bsk_stream *stream, bsk_appender *to, uint64_t first, bsk_s
 /* With no epoch, an earlier copy of a resent message has not been shut out. */
 static void refuse_from_now(const bsk_stream *stream, bsk_appender *appender, const char *reason) {
     if (!appender || *appender->refusal) return;
-    appender->refused_as = appender->resuming && !stream->epoch ? BSK_UNKNOWN : BSK_FAILED;
+    appender->refused_as = appender->resuming && !stream->writer.epoch ? BSK_UNKNOWN : BSK_FAILED;
     bsk_copy_line(appender->refusal, sizeof appender->refusal,
                   bsk_text(*reason ? reason : "refused"));
 }

@@ -80,21 +80,21 @@ void bsk_stream_write(bsk_stream *stream) {
     bool claims = stream->stage == BSK_STREAM_CLAIMING;
     bool chores = stream->must_write || stream->dirty_rows.first || bsk_trim_is_ready(stream);
     if (stream->removal > BSK_TO_REMOVE) return;
-    if (stream->change || channel->err || !(claims || chores || stream->queued.first)) return;
+    if (stream->writer.change || channel->err || !(claims || chores || stream->queued.first))
+        return;
     if (!stream->queued.first && channel->now_ms < stream->refused_until_ms) {
         bsk_channel_wake_by(channel, stream->refused_until_ms);
         return;
     }
-    stream->change = bsk_change_new(channel->mem, stream->address, stream->epoch);
-    if (!bsk_channel_ok(channel, stream->change ? BSK_OK : bsk_no_memory())) return;
-    stream->writes_begun++;
+    if (!bsk_channel_ok(channel, bsk_fenced_begin(&stream->writer, channel->mem, stream->address)))
+        return;
+    bsk_change *change = stream->writer.change;
     channel->writing = true;
     stream->must_write = false;
     if (stream->existence == BSK_RELEASING)
-        bsk_change_add(stream->change, (bsk_op){.kind = BSK_OP_RELEASE});
-    else if (stream->epoch) (stream->removal ? fill_removal : fill)(stream, stream->change);
-    bsk_channel_ok(channel,
-                   bsk_change_submit(channel->ctx, channel->config.writer, stream->change));
+        bsk_change_add(change, (bsk_op){.kind = BSK_OP_RELEASE});
+    else if (stream->writer.epoch) (stream->removal ? fill_removal : fill)(stream, change);
+    bsk_channel_ok(channel, bsk_change_submit(channel->ctx, channel->config.writer, change));
 }
 
 static void take_effect(bsk_stream *stream) {
@@ -129,28 +129,24 @@ static void take_refusal(bsk_stream *stream, const bsk_write *write) {
     }
 }
 
-void bsk_stream_written(bsk_stream *stream) {
-    const bsk_write *write = &stream->change->write;
-    bsk_err result = write->result;
-    if (bsk_calls_for_reload(result)) {
-        bsk_channel_ok(&stream->base, bsk_fail(result, "%.*s must reload: %s",
-                                               BSK_SHOW(stream->address), write->reason));
+void bsk_stream_written(bsk_stream *stream, const bsk_write *write) {
+    bsk_write_outcome outcome = bsk_fenced_finish(&stream->writer);
+    if (outcome == BSK_WRITE_MUST_RELOAD) {
+        bsk_channel_ok(&stream->base, bsk_fenced_reload_error(stream->address, write));
     } else if (stream->stage == BSK_STREAM_CLAIMING) {
-        stream->epoch = result ? 0 : write->epoch;
         stream->stage = BSK_STREAM_LOADING;
         bsk_log_reader_load(stream);
     } else if (stream->existence == BSK_RELEASING) {
-        stream->epoch = 0;
+        stream->writer.epoch = 0;
         stream->must_write = false;
         stream->existence = BSK_ABSENT;
-    } else if (result) {
+    } else if (outcome == BSK_WRITE_REFUSED) {
         take_refusal(stream, write);
     } else if (stream->existence == BSK_ABSENT) {
-        stream->epoch = write->epoch;
         stream->existence = BSK_CLAIMED;
         bsk_stream_probe(stream);
-    } else if (!stream->epoch) {
-        /* It has one at last, but what it loaded without one may be stale. */
+    } else if (outcome == BSK_WRITE_TOOK_LEASE) {
+        /* The store was too full to grant a lease before, so what was loaded may be stale. */
         bsk_channel_ok(&stream->base,
                        bsk_fail(BSK_ECLOSED, "%.*s can be written again, and must reload",
                                 BSK_SHOW(stream->address)));
@@ -159,9 +155,6 @@ void bsk_stream_written(bsk_stream *stream) {
     } else {
         take_effect(stream);
     }
-    if (!result) stream->writes_stored = stream->writes_begun;
-    bsk_change_unref(stream->change);
-    stream->change = NULL;
     stream->changes_timeline = false;
     stream->break_ns = 0;
     stream->base.writing = false;

@@ -28,8 +28,8 @@ void bsk_stream_found_no_row(bsk_stream *stream) {
         return;
     }
     /* It was removed after the probe, or the probe failed. */
-    serve_as(stream, stream->epoch ? BSK_RELEASING : BSK_ABSENT);
-    stream->must_write = stream->epoch != 0;
+    serve_as(stream, stream->writer.epoch ? BSK_RELEASING : BSK_ABSENT);
+    stream->must_write = stream->writer.epoch != 0;
 }
 
 void bsk_stream_hear_probe(bsk_stream *stream, const bsk_log_reader_report *report) {
@@ -87,7 +87,8 @@ static bsk_err consider_while_absent(bsk_stream *stream, bsk_pending_open *asker
     if (makes_stream(asker->open)) {
         bsk_err err = check_maker(stream, asker);
         if (!err) err = bsk_await_write(stream);
-        stream->must_write |= err == BSK_WAIT && !stream->change; /* with no epoch, a claim */
+        stream->must_write |=
+            err == BSK_WAIT && !stream->writer.change; /* with no epoch, a claim */
         return err;
     }
     /* In a cluster, another node may have made it since the last probe. */

@@ -20,7 +20,8 @@ static size_t memory_held(const bsk_stream *stream) {
 size_t bsk_stream_stay_loaded(bsk_channel *channel) {
     bsk_stream *stream = (bsk_stream *)channel;
     /* A partition's log loads no producers, and would be sent every commit while it stayed. */
-    if (stream->existence != BSK_EXISTS || !stream->epoch || stream->follows || stream->removal)
+    if (stream->existence != BSK_EXISTS || !stream->writer.epoch || stream->follows ||
+        stream->removal)
         return 0;
     if (!stream->unload_ms) {
         stream->unload_ms = channel->now_ms + STAY_MS;

@@ -219,7 +219,8 @@ static void hear_log_reader(bsk_stream *stream, const bsk_log_reader_report *rep
 static void receive(bsk_channel *channel, bsk_msg mail) {
     bsk_stream *stream = (bsk_stream *)channel;
     const bsk_outcome *outcome = BSK_AS(bsk_outcome, mail);
-    if (BSK_AS(bsk_change_mail, mail)) bsk_stream_written(stream);
+    const bsk_change_mail *written = BSK_AS(bsk_change_mail, mail);
+    if (written) bsk_stream_written(stream, &written->change->write);
     else if (BSK_AS(bsk_log_grew, mail)) bsk_stream_hear_growth(stream, mail.value);
     else if (BSK_AS(bsk_log_reader_report, mail)) hear_log_reader(stream, mail.value);
     else if (BSK_AS(bsk_member_list_changed, mail)) bsk_stream_check_ownership(stream);
@@ -259,7 +260,7 @@ static bool advance(bsk_channel *channel) {
     bsk_stream_write(stream); /* first, so that the disk works while we do */
     bsk_cursors_serve(stream);
     bsk_stream_write(stream);
-    if (stream->change || stream->pending_opens.first || stream->existence == BSK_CLAIMED)
+    if (stream->writer.change || stream->pending_opens.first || stream->existence == BSK_CLAIMED)
         return true;
     if (channel->sessions.count && !channel->draining) return false;
     bool ages = stream->retention.age_ms && stream->log.start < stream->log.end;
@@ -282,7 +283,7 @@ static void clear(bsk_channel *channel) {
     bsk_stream *stream = (bsk_stream *)channel;
     bsk_groups_free(stream);
     bsk_appends_free(stream);
-    bsk_change_unref(stream->change);
+    bsk_fenced_free(&stream->writer);
     bsk_batch_unref(stream->trim.rest.batch);
 }
 

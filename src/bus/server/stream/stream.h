@@ -11,7 +11,7 @@
 #include "bus/server/stream/identity_history.h"
 #include "bus/server/stream/tables.h"
 #include "bus/server/stream/timeline.h"
-#include "store/writer.h"
+#include "store/fenced_writer.h"
 #include <busker/send.h>
 
 typedef struct bsk_stream bsk_stream;
@@ -62,7 +62,6 @@ struct bsk_stream {
     bsk_list pending_opens;
     bool reconsider;      /* something that a pending open may be waiting for has happened */
     uint64_t request_ids; /* numbers what is asked of the log reader */
-    uint64_t epoch;       /* 0 if it is absent, or the store was too full to grant one */
     bool roused;          /* it was started for its retention */
     int64_t unload_ms;    /* 0 unless it has been idle since its last Open */
 
@@ -87,10 +86,9 @@ struct bsk_stream {
 
     bsk_list dirty_rows, writing_rows;
     bsk_list queued, writing; /* appends */
-    bsk_change *change;
-    uint64_t writes_begun, writes_stored; /* the second is the number of the last one stored */
-    bool must_write;                      /* even nothing, to learn that it is still the owner */
-    int64_t refused_until_ms;             /* rows wait this long after a refusal */
+    bsk_fenced_writer writer; /* with no epoch if the stream is absent, or the store was full */
+    bool must_write;          /* even nothing, to learn that it is still the owner */
+    int64_t refused_until_ms; /* rows wait this long after a refusal */
     bool messages_refused;
     bsk_error refusal; /* it has a code if the last write was refused with no messages in it */
 
@@ -130,7 +128,7 @@ static inline bool bsk_retention_is_set(const Busker__V1__Retention *rules) {
 
 /* In commits.c. */
 void bsk_stream_write(bsk_stream *stream);
-void bsk_stream_written(bsk_stream *stream);
+void bsk_stream_written(bsk_stream *stream, const bsk_write *write);
 void bsk_stream_fix_forward_id(bsk_stream *stream);
 
 /* In trim.c. A trim is wanted, then made ready, then added to a write. */
