@@ -181,6 +181,49 @@ bsk_err bsk_drain_router_finally(bsk_runtime *rt, bsk_pid router);
  * Blocks. */
 void bsk_stop_and_join(bsk_runtime *rt, bsk_pid pid);
 
+/* Blocking work. */
+
+/* Runs on a pool's thread, as a child of the actor that asked for it. It gives its result with
+ * bsk_reply(ctx, ...) or by returning an error. Before that it may send any number of reports to
+ * bsk_parent(ctx) with bsk_send_exempt; they arrive in order, ahead of the result. */
+typedef bsk_err bsk_blocking_fn(bsk_ctx *ctx, const void *args);
+
+/* The result of work that returned BSK_OK without replying. */
+typedef struct {
+    char unused;
+} bsk_work_done;
+BSK_EXTERN_MESSAGE(bsk_work_done);
+
+/* Runs `work` on a copy of `args`, which may be BSK_NO_MSG. As with bsk_request, if this returns
+ * BSK_OK the calling actor later gets exactly one result, for which bsk_tag gives `tag`: the reply,
+ * bsk_work_done or a bsk_error. The timeout ends the wait, not the work.
+ *
+ * An actor that stops or restarts keeps its state until its running work has returned, so `args`
+ * may point into that state. Its bsk_stopping hook does not wait, and work that has not begun is
+ * dropped. Two calls may run at the same time and end in either order. */
+bsk_err bsk_run_blocking(bsk_ctx *ctx, bsk_pool_kind pool, bsk_blocking_fn *work, bsk_msg args,
+                         int64_t timeout_ms, uint64_t tag);
+
+/* Batching. An actor sends itself a flush message when it starts a batch; all the mail that is
+ * queued before that message joins the batch. So batches grow with the load, and need no timer. */
+
+typedef struct {
+    bool queued;
+} bsk_flush_marker;
+
+typedef struct {
+    char unused;
+} bsk_flush_due;
+BSK_EXTERN_MESSAGE(bsk_flush_due);
+
+/* Sends the calling actor bsk_flush_due, unless one is queued already. */
+bsk_err bsk_flush_schedule(bsk_ctx *ctx, bsk_flush_marker *marker);
+
+/* The handler of bsk_flush_due calls this first. */
+static inline void bsk_flush_arrived(bsk_flush_marker *marker) {
+    marker->queued = false;
+}
+
 /* Sending. */
 
 /* What every kind of send comes to. */
