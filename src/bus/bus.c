@@ -1,7 +1,7 @@
 #include "bus/protocol/bus.h"
 
 #include "actor/internal.h"
-#include "bus/client/closing.h"
+#include "bus/client/producer.h"
 #include "bus/server/metrics.h"
 #include "bus/server/placement.h"
 #include "bus/server/rights.h"
@@ -90,6 +90,20 @@ static bsk_bus *new_bus(bsk_runtime *rt, bool local) {
     return NULL;
 }
 
+static bsk_err open_dead_letter_producer(bsk_ctx *channel, const char *address, size_t max_payload,
+                                         bsk_producer **out) {
+    bsk_bus bus = {channel->rt, true, bsk_parent(channel), max_payload, .uses_reserve = true};
+    bsk_producer *producer;
+    bsk_err err = bsk_producer_open(&bus, address, NULL, 0, &producer);
+    if (!err) err = bsk_producer_attach(producer, channel);
+    if (err) bsk_producer_close(producer);
+    else *out = producer;
+    return err;
+}
+
+static const bsk_dead_letter_client dead_letter_client = {open_dead_letter_producer,
+                                                          bsk_publish_copy};
+
 static bsk_err start_router(bsk_bus *bus, const bsk_bus_options *options) {
     bsk_channel_state channel = {
         .config = {.max_payload = BSK_OR(options->max_payload_bytes, BSK_DEFAULT_MAX_PAYLOAD),
@@ -97,6 +111,7 @@ static bsk_err start_router(bsk_bus *bus, const bsk_bus_options *options) {
                    .store = options->store,
                    .cluster = options->cluster,
                    .metrics = bus->metrics,
+                   .dead_letter_client = &dead_letter_client,
                    .remembered_producers =
                        BSK_OR(options->remembered_producers, DEFAULT_REMEMBERED),
                    .max_unsettled = BSK_OR(options->max_unsettled_bytes, DEFAULT_MAX_UNSETTLED)}};

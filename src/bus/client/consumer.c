@@ -58,21 +58,21 @@ static void denied(bsk_handle_core *core) {
     c->empty_takes = 0;
 }
 
-static void farewell(bsk_handle_core *core, bsk_close_mail *close) {
+static void fill_close(bsk_handle_core *core, bsk_close_mail *close) {
     bsk_consumer *c = (bsk_consumer *)core;
-    if (bsk_ranges_count(&c->acked)) bsk_consumer_report(c, false);
+    if (bsk_ranges_count(&c->acked)) bsk_consumer_send_settle(c, false);
     close->taken = c->taken;
 }
 
-/* A loop that is woken by an error, and twice looks only for a message, is not woken by it again.
- */
-static bool has_news(const bsk_handle_core *core) {
+/* An unread error stops signalling after two takes that found no message, so that an event loop
+ * which never reads errors does not spin. */
+static bool has_events(const bsk_handle_core *core) {
     const bsk_consumer *c = (const bsk_consumer *)core;
     return c->waiting.first || c->refusal_unread ||
            (bsk_consumer_has_error(c) && c->empty_takes < 2);
 }
 
-static bsk_err pump(bsk_handle_core *core, bsk_ctx *ctx, bool *any) {
+static bsk_err dispatch_event(bsk_handle_core *core, bsk_ctx *ctx, bool *any) {
     bsk_consumer *c = (bsk_consumer *)core;
     bsk_handle_lock(core);
     const bsk_channel_error *error = bsk_consumer_take_error(c);
@@ -81,8 +81,8 @@ static bsk_err pump(bsk_handle_core *core, bsk_ctx *ctx, bool *any) {
     if (error && core->ignores_losses && error->kind != BSK_DENIED) /* that is logged already */
         bsk_log(ctx, BSK_LOG_WARNING, "%s: %s", error->address, error->text);
     *any = error || delivered.delivery;
-    bsk_msg news = error ? BSK_MSG(bsk_channel_error, error) : BSK_MSG(bsk_delivered, &delivered);
-    return *any ? bsk_attachment_dispatch(ctx, news) : BSK_OK;
+    bsk_msg event = error ? BSK_MSG(bsk_channel_error, error) : BSK_MSG(bsk_delivered, &delivered);
+    return *any ? bsk_attachment_dispatch(ctx, event) : BSK_OK;
 }
 
 static const bsk_handle_ops ops = {
@@ -92,11 +92,11 @@ static const bsk_handle_ops ops = {
     .disconnected = bsk_consumer_disconnected,
     .refused = refused,
     .denied = denied,
-    .farewell = farewell,
+    .fill_close = fill_close,
     .unread_losses = bsk_consumer_unread_losses,
     .loss_type = BSK_TYPE(bsk_channel_error),
-    .has_news = has_news,
-    .pump = pump,
+    .has_events = has_events,
+    .dispatch_event = dispatch_event,
     .destroy = bsk_consumer_destroy,
 };
 
@@ -199,7 +199,7 @@ bsk_err bsk_next_error(bsk_consumer *consumer, int64_t timeout_ms, const bsk_cha
 
 static bsk_err await_confirmation(bsk_consumer *c, bsk_wait *wait) {
     bsk_handle_core *core = &c->core;
-    if (c->unconfirmed || bsk_ranges_count(&c->acked)) bsk_consumer_report(c, true);
+    if (c->unconfirmed || bsk_ranges_count(&c->acked)) bsk_consumer_send_settle(c, true);
     uint64_t serial = c->serial;
     while (!c->in_doubt && !(bsk_handle_can_send(core) && c->confirmed >= serial))
         if (!bsk_handle_wait(core, wait))

@@ -59,12 +59,12 @@ struct bsk_consumer {
     bool in_doubt;
 
     bsk_list errors;
-    /* News that must not depend on finding memory. */
+    /* Events that are kept as counts and flags, so that they need no memory. */
     uint64_t messages_lost, errors_lost;
     bool gap, denial_unread, refusal_unread;
-    unsigned empty_takes; /* since an error last came or was read; see has_news */
+    unsigned empty_takes; /* since an error last came or was read; see has_events */
     bool replaced; /* the stream of this session shares no past with that of the one before */
-    bsk_error_record in_hand;
+    bsk_error_record last_taken;
 };
 
 /* As bsk_consumer_open with no wait, for a reader that was at options->from_offset in the stream
@@ -75,14 +75,14 @@ bsk_err bsk_consumer_resume(bsk_bus *bus, const char *address, const bsk_consume
 /* After a gap: whether the stream was made anew, rather than cut short. It takes the lock. */
 bool bsk_consumer_found_new_stream(bsk_consumer *consumer);
 
-/* In received batches.c. */
+/* In prefetch.c. */
 
 static inline bool bsk_consumer_has_error(const bsk_consumer *c) {
     return c->errors.first || c->messages_lost || c->errors_lost || c->gap || c->denial_unread ||
            c->refusal_unread;
 }
 
-/* After adding to the losses or the gap that it has to tell of. */
+/* Call after adding to `messages_lost` or `errors_lost`, or setting `gap`. */
 static inline void bsk_consumer_note_loss(bsk_consumer *c) {
     c->core.loss_unlogged = true;
     c->empty_takes = 0;
@@ -109,12 +109,12 @@ static inline bsk_delivery *bsk_consumer_take(bsk_consumer *c) {
 /* For a received batch whose messages have all been taken and settled. */
 void bsk_consumer_free_received_batch(bsk_consumer *consumer, bsk_received_batch *received);
 
-/* Sends all that the channel has yet to hear. With `confirm`, it asks for Settled. */
-void bsk_consumer_report(bsk_consumer *consumer, bool confirm);
+/* Sends the acks and the freed room so far. With `confirm`, it asks for Settled. */
+void bsk_consumer_send_settle(bsk_consumer *consumer, bool confirm);
 
 /* Acks leave at once if none is in transit, and otherwise when those have been confirmed. */
 static inline void bsk_consumer_flush_if_idle(bsk_consumer *c) {
-    if (c->confirmed == c->serial && bsk_ranges_count(&c->acked)) bsk_consumer_report(c, true);
+    if (c->confirmed == c->serial && bsk_ranges_count(&c->acked)) bsk_consumer_send_settle(c, true);
 }
 
 /* Before a stream's reader opens again: goes back to the first message that it has not taken. */

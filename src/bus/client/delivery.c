@@ -74,11 +74,11 @@ static inline bsk_err check_current(const bsk_consumer *c, const bsk_delivery *d
 }
 
 /* A verdict leaves at once, behind the acks that came before it. */
-static bsk_err pronounce(bsk_consumer *c, const bsk_delivery *delivery,
-                         Busker__V1__Verdict__Kind kind, bsk_bytes data, int64_t ms) {
+static bsk_err send_verdict(bsk_consumer *c, const bsk_delivery *delivery,
+                            Busker__V1__Verdict__Kind kind, bsk_bytes data, int64_t ms) {
     bsk_err err = check_current(c, delivery);
     if (err) return err;
-    if (bsk_ranges_count(&c->acked)) bsk_consumer_report(c, false);
+    if (bsk_ranges_count(&c->acked)) bsk_consumer_send_settle(c, false);
     bsk_verdict_mail verdict = BUSKER__V1__VERDICT__INIT;
     verdict.kind = kind;
     verdict.tag = tag_of(delivery);
@@ -93,16 +93,16 @@ static bsk_err pronounce(bsk_consumer *c, const bsk_delivery *delivery,
 static inline bsk_err acknowledge(bsk_consumer *c, const bsk_delivery *delivery,
                                   const bsk_bytes *reply) {
     if (reply && reply->size > c->core.max_payload) {
-        pronounce(c, delivery, BSK_VERDICT(FAIL), bsk_text("the reply is too big"), 0);
+        send_verdict(c, delivery, BSK_VERDICT(FAIL), bsk_text("the reply is too big"), 0);
         return bsk_fail(BSK_ETOOBIG, "a reply of %zu bytes is past the limit of %zu", reply->size,
                         c->core.max_payload);
     }
-    if (reply && reply->size) return pronounce(c, delivery, BSK_VERDICT(REPLY), *reply, 0);
+    if (reply && reply->size) return send_verdict(c, delivery, BSK_VERDICT(REPLY), *reply, 0);
     bsk_err err = check_current(c, delivery);
     if (err) return err;
     uint64_t tag = tag_of(delivery);
     if (bsk_ranges_add(&c->acked, c->core.mem, (bsk_range){tag, tag + 1}))
-        return pronounce(c, delivery, BSK_VERDICT(REPLY), (bsk_bytes){0}, 0);
+        return send_verdict(c, delivery, BSK_VERDICT(REPLY), (bsk_bytes){0}, 0);
     bsk_consumer_flush_if_idle(c);
     return BSK_OK;
 }
@@ -129,7 +129,7 @@ static bsk_err fail(bsk_delivery *delivery, Busker__V1__Verdict__Kind kind, cons
     bsk_copy_line(line, sizeof line,
                   bsk_text(reason && *reason ? reason : "the consumer failed it"));
     bsk_handle_lock(&c->core);
-    bsk_err err = c->settles ? pronounce(c, delivery, kind, bsk_text(line), ms) : BSK_OK;
+    bsk_err err = c->settles ? send_verdict(c, delivery, kind, bsk_text(line), ms) : BSK_OK;
     release_and_unlock(c, delivery);
     return err;
 }
@@ -151,7 +151,7 @@ bsk_err bsk_extend(bsk_delivery *delivery, int64_t ms) {
     bsk_consumer *c = delivery->received->consumer;
     if (!c->settles) return BSK_OK;
     bsk_handle_lock(&c->core);
-    bsk_err err = pronounce(c, delivery, BSK_VERDICT(EXTEND), (bsk_bytes){0}, ms);
+    bsk_err err = send_verdict(c, delivery, BSK_VERDICT(EXTEND), (bsk_bytes){0}, ms);
     bsk_handle_unlock(&c->core);
     return err;
 }

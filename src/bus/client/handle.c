@@ -91,9 +91,9 @@ void bsk_handle_log_losses(bsk_handle_core *core) {
 }
 
 void bsk_handle_finish(bsk_handle_core *core) {
-    bsk_close_mail farewell = BUSKER__V1__CLOSE__INIT;
-    core->ops->farewell(core, &farewell);
-    bsk_handle_send(core, BSK_MSG(bsk_close_mail, &farewell));
+    bsk_close_mail close_mail = BUSKER__V1__CLOSE__INIT;
+    core->ops->fill_close(core, &close_mail);
+    bsk_handle_send(core, BSK_MSG(bsk_close_mail, &close_mail));
     if (!core->abandoned) bsk_handle_log_losses(core);
     core->closed = true;
     core->connected = false;
@@ -119,17 +119,18 @@ static void close_now(bsk_handle_core *core) {
 }
 
 void bsk_handle_close(bsk_handle_core *core) {
-    /* Only the owner, which is calling, changes this. */
+    /* Only the attached actor, which is the caller, changes `owner_wakeup`, so no lock is
+     * needed. */
     if (!bsk_attachment_end(core->owner_wakeup)) close_now(core);
 }
 
 void bsk_handle_signal(bsk_handle_core *core) {
-    bool news = core->ops->has_news(core);
-    if (news && core->owner_wakeup && !bsk_actor_event_is_queued(core->owner_wakeup))
+    bool any = core->ops->has_events(core);
+    if (any && core->owner_wakeup && !bsk_actor_event_is_queued(core->owner_wakeup))
         bsk_actor_event_signal(core->rt, core->owner_wakeup);
-    if (core->fd < 0 || news == core->signalled) return;
-    core->signalled = news;
-    if (news) eventfd_write(core->fd, 1);
+    if (core->fd < 0 || any == core->signalled) return;
+    core->signalled = any;
+    if (any) eventfd_write(core->fd, 1);
     else eventfd_read(core->fd, &(eventfd_t){0});
 }
 
@@ -142,16 +143,16 @@ bsk_err bsk_handle_fd(bsk_handle_core *core, int *out) {
     return err;
 }
 
-/* News goes from the core straight to the handler, so none is ever queued for a closed handle, and
- * what the actor has not seen was never taken. The wake-up stays claimed meanwhile. */
-static bsk_err pump_news(bsk_ctx *ctx, bsk_actor_event *wakeup) {
+/* Events go from the core straight to the actor's handler, not through its mailbox. So none is ever
+ * queued for a closed handle, and a message that the actor has not seen does not count as taken. */
+static bsk_err dispatch_events(bsk_ctx *ctx, bsk_actor_event *wakeup) {
     bsk_handle_core *core = bsk_attached_handle(wakeup);
     bsk_refs_take(&core->refs); /* a handler may close it */
     bsk_err err = BSK_OK;
     bool any = true;
     for (uint32_t count = 0; any && !err && bsk_attachment_may_dispatch(ctx, wakeup, count);
          count++)
-        err = core->ops->pump(core, ctx, &any);
+        err = core->ops->dispatch_event(core, ctx, &any);
     bsk_handle_lock(core);
     bsk_actor_event_reset(wakeup);
     bsk_handle_unlock(core);
@@ -159,14 +160,14 @@ static bsk_err pump_news(bsk_ctx *ctx, bsk_actor_event *wakeup) {
     return err;
 }
 
-static void owner_lets_go(bsk_ctx *ctx, bsk_actor_event *wakeup) {
+static void on_detach(bsk_ctx *ctx, bsk_actor_event *wakeup) {
     (void)ctx;
     close_now(bsk_attached_handle(wakeup));
 }
 
 bsk_err bsk_handle_attach(bsk_handle_core *core, bsk_ctx *ctx) {
-    static const bsk_actor_event_kind owner_wakeup_kind = {.disarm = owner_lets_go,
-                                                           .arrive = pump_news};
+    static const bsk_actor_event_kind owner_wakeup_kind = {.disarm = on_detach,
+                                                           .arrive = dispatch_events};
     bsk_err err = bsk_need_actor(ctx, "attaching");
     if (err) return err;
     if (ctx->rt != core->rt || core->owner_wakeup)

@@ -1,8 +1,12 @@
-/* What producers and consumers share: a core under one lock, and three ways to hear from it.
+/* The client side of the bus: producers, consumers and admin calls. This folder may use
+ * bus/protocol and the network, but not bus/server. A handle is a producer or a consumer, and this
+ * header has what the two share: a core under one lock, whose events the application takes by a
+ * blocking call, a descriptor or an attached actor.
  *
- * The application's threads work on the core directly, and send from it in the name of its session
- * actor, so a message reaches the outbox with no hand-off. The session actor is an actor that keeps
- * a session open with the channel and applies the channel's mail to the core. */
+ * The application's threads work on the core directly, and send in the name of the handle's session
+ * actor, so a message reaches the outbox with no hand-off. The session actor (session.c) runs on a
+ * worker thread, keeps a session open with the channel, and applies the channel's mail to the
+ * core. */
 #ifndef BSK_BUS_CLIENT_HANDLE_H
 #define BSK_BUS_CLIENT_HANDLE_H
 
@@ -13,7 +17,8 @@
 
 typedef struct bsk_handle_core bsk_handle_core;
 
-/* All but `pump` and `destroy` are called with the lock held. A failure ends the session. */
+/* All but `dispatch_event` and `destroy` are called with the lock held. A failure ends the
+ * session. */
 typedef struct {
     void (*fill_open)(bsk_handle_core *core, bsk_open_mail *open);
     bsk_err (*opened)(bsk_handle_core *core, const bsk_opened_mail *opened);
@@ -27,14 +32,14 @@ typedef struct {
     /* Optional. Whether a handle that has been closed must go on, to finish sending. */
     bool (*must_linger)(bsk_handle_core *core);
     /* Sends what must not be lost, and fills in the Close. */
-    void (*farewell)(bsk_handle_core *core, bsk_close_mail *close);
+    void (*fill_close)(bsk_handle_core *core, bsk_close_mail *close);
     /* Fails, saying what was lost, if there are losses that the application has not read. */
     bsk_err (*unread_losses)(bsk_handle_core *core);
     const bsk_type *loss_type; /* the mail that tells an attached actor of one */
     /* Whether the application has something to take. */
-    bool (*has_news)(const bsk_handle_core *core);
-    /* Gives one piece of news, if there is any, to the attached actor's handler. */
-    bsk_err (*pump)(bsk_handle_core *core, bsk_ctx *ctx, bool *any);
+    bool (*has_events)(const bsk_handle_core *core);
+    /* Gives one event, if there is any, to the attached actor's handler. */
+    bsk_err (*dispatch_event)(bsk_handle_core *core, bsk_ctx *ctx, bool *any);
     /* Frees all but the core's own block. */
     void (*destroy)(bsk_handle_core *core);
 } bsk_handle_ops;
@@ -129,7 +134,7 @@ void bsk_handle_fault(bsk_handle_core *core);
 /* False if it was not sent, and then nothing more is until the next session. */
 bool bsk_handle_send(bsk_handle_core *core, bsk_msg mail);
 
-/* In session actor.c. */
+/* In session.c. */
 bsk_err bsk_client_session_spawn(bsk_handle_core *core);
 
 #endif

@@ -11,37 +11,37 @@ typedef struct {
     uint32_t failures;
 } retry;
 
-static bsk_range numbers_of(const bsk_in_flight *flight) {
-    return (bsk_range){flight->first, flight->first + flight->batch->count};
+static bsk_range numbers_of(const bsk_in_flight *entry) {
+    return (bsk_range){entry->first, entry->first + entry->batch->count};
 }
 
-static size_t cost_of(const bsk_in_flight *flight) {
-    return bsk_slice_weight(bsk_whole(flight->batch)) + bsk_buf_bytes(flight->position).size +
+static size_t cost_of(const bsk_in_flight *entry) {
+    return bsk_slice_weight(bsk_whole(entry->batch)) + bsk_buf_bytes(entry->position).size +
            BSK_SLICE_COST;
 }
 
-/* The first flight with numbers from `number` on. */
-static bsk_in_flight *flight_from(bsk_producer *p, uint64_t number) {
-    bsk_in_flight *flight = BSK_OR(p->cursor, BSK_OWNER(p->flights.first, bsk_in_flight, item));
-    while (flight && flight->first > number && flight->item.prev)
-        flight = BSK_OWNER(flight->item.prev, bsk_in_flight, item);
-    while (flight && numbers_of(flight).end <= number)
-        flight = BSK_OWNER(flight->item.next, bsk_in_flight, item);
-    if (flight) p->cursor = flight;
-    return flight;
+/* The first batch in flight with numbers from `number` on. */
+static bsk_in_flight *entry_from(bsk_producer *p, uint64_t number) {
+    bsk_in_flight *entry = BSK_OR(p->cursor, BSK_OWNER(p->in_flight.first, bsk_in_flight, item));
+    while (entry && entry->first > number && entry->item.prev)
+        entry = BSK_OWNER(entry->item.prev, bsk_in_flight, item);
+    while (entry && numbers_of(entry).end <= number)
+        entry = BSK_OWNER(entry->item.next, bsk_in_flight, item);
+    if (entry) p->cursor = entry;
+    return entry;
 }
 
-static void land(bsk_producer *p, bsk_in_flight *flight) {
-    if (p->cursor == flight) p->cursor = BSK_OWNER(flight->item.next, bsk_in_flight, item);
-    if (p->next_to_leave == flight)
-        p->next_to_leave = BSK_OWNER(flight->item.next, bsk_in_flight, item);
-    else if (!p->next_to_leave || flight->first < p->next_to_leave->first)
-        p->airborne -= cost_of(flight);
-    bsk_list_remove(&p->flights, &flight->item);
-    p->used -= cost_of(flight);
-    bsk_batch_unref(flight->batch);
-    bsk_buf_unref(flight->position);
-    bsk_free(p->core.mem, flight);
+static void free_entry(bsk_producer *p, bsk_in_flight *entry) {
+    if (p->cursor == entry) p->cursor = BSK_OWNER(entry->item.next, bsk_in_flight, item);
+    if (p->next_to_send == entry)
+        p->next_to_send = BSK_OWNER(entry->item.next, bsk_in_flight, item);
+    else if (!p->next_to_send || entry->first < p->next_to_send->first)
+        p->sent_cost -= cost_of(entry);
+    bsk_list_remove(&p->in_flight, &entry->item);
+    p->used -= cost_of(entry);
+    bsk_batch_unref(entry->batch);
+    bsk_buf_unref(entry->position);
+    bsk_free(p->core.mem, entry);
 }
 
 static void answer_waiter(bsk_producer *p, bsk_call_waiter *waiter, bsk_outcome_kind kind,
@@ -56,14 +56,14 @@ static void note_loss(bsk_producer *p, bsk_outcome_kind kind, uint64_t count, bs
     p->core.loss_unlogged = true;
 }
 
-/* The numbers are the flight's, and unsettled. After a failure they still are. */
-static bsk_err conclude_run(bsk_producer *p, bsk_in_flight *flight, bsk_range numbers,
-                            bsk_outcome_kind kind, bsk_bytes data) {
+/* The numbers must be unsettled, and within the batch. After a failure they are still unsettled. */
+static bsk_err complete_range(bsk_producer *p, bsk_in_flight *entry, bsk_range numbers,
+                              bsk_outcome_kind kind, bsk_bytes data) {
     if (!bsk_buffer_reserve(&p->settled.storage, p->core.mem, sizeof numbers))
         return bsk_no_memory();
     bsk_err err = BSK_OK;
-    if (flight->waiter) answer_waiter(p, flight->waiter, kind, data);
-    else if (!flight->quiet && !p->counts_only && !p->core.lingering)
+    if (entry->waiter) answer_waiter(p, entry->waiter, kind, data);
+    else if (!entry->quiet && !p->counts_only && !p->core.lingering)
         err = bsk_outcomes_add(&p->unread, p->core.mem, kind, numbers, data);
     if (err) return err;
     bsk_ranges_add(&p->settled, p->core.mem, numbers);
@@ -73,90 +73,92 @@ static bsk_err conclude_run(bsk_producer *p, bsk_in_flight *flight, bsk_range nu
     }
     uint64_t count = numbers.end - numbers.first;
     p->core.progress++;
-    if (kind != BSK_ACKED && !flight->quiet) note_loss(p, kind, count, data);
+    if (kind != BSK_ACKED && !entry->quiet) note_loss(p, kind, count, data);
     *(kind == BSK_ACKED    ? &p->stats.acked
       : kind == BSK_FAILED ? &p->stats.failed
                            : &p->stats.unknown) += count;
-    flight->unsettled -= (uint32_t)count;
-    if (flight->unsettled == 0) land(p, flight);
+    entry->unsettled -= (uint32_t)count;
+    if (entry->unsettled == 0) free_entry(p, entry);
     return BSK_OK;
 }
 
 /* Numbers that have an outcome already keep it. */
-static bsk_err conclude(bsk_producer *p, bsk_range numbers, bsk_outcome_kind kind, bsk_bytes data) {
+static bsk_err complete(bsk_producer *p, bsk_range numbers, bsk_outcome_kind kind, bsk_bytes data) {
     numbers.end = BSK_MIN(numbers.end, p->sealed);
     while (numbers.first < numbers.end) {
-        bsk_range run = bsk_ranges_first_gap(&p->settled, numbers);
-        if (run.first >= run.end) break;
-        bsk_in_flight *flight = flight_from(p, run.first);
-        run.end = BSK_MIN(run.end, numbers_of(flight).end);
-        bsk_err err = conclude_run(p, flight, run, kind, data);
+        bsk_range range = bsk_ranges_first_gap(&p->settled, numbers);
+        if (range.first >= range.end) break;
+        bsk_in_flight *entry = entry_from(p, range.first);
+        range.end = BSK_MIN(range.end, numbers_of(entry).end);
+        bsk_err err = complete_range(p, entry, range, kind, data);
         if (err) return err;
-        numbers.first = run.end;
+        numbers.first = range.end;
     }
     return BSK_OK;
 }
 
-/* Its producer is probably waiting for the ack, and a receipt before that would only delay it. */
-static bool flies_alone(const bsk_producer *p, const bsk_in_flight *flight) {
-    return p->core.kind == BSK_STREAM && flight->batch->count == 1 &&
-           p->flights.first == p->flights.last;
+/* The application is probably waiting for this message's ack, and a receipt would only delay it. */
+static bool is_only_message(const bsk_producer *p, const bsk_in_flight *entry) {
+    return p->core.kind == BSK_STREAM && entry->batch->count == 1 &&
+           p->in_flight.first == p->in_flight.last;
 }
 
-static void send_run(bsk_producer *p, bsk_in_flight *flight, bsk_range numbers, uint32_t failures) {
+static void send_range(bsk_producer *p, bsk_in_flight *entry, bsk_range numbers,
+                       uint32_t failures) {
     bsk_publish_mail mail = {
-        .slice = bsk_subslice(bsk_whole(flight->batch), numbers.first - flight->first,
+        .slice = bsk_subslice(bsk_whole(entry->batch), numbers.first - entry->first,
                               numbers.end - numbers.first),
         .first = numbers.first,
         .failures = failures,
-        .call = flight->terms.call,
-        .error = flight->terms.error,
-        .no_receipt = flies_alone(p, flight),
-        .position = flight->position,
+        .call = entry->options.call,
+        .error = entry->options.error,
+        .no_receipt = is_only_message(p, entry),
+        .position = entry->position,
     };
-    if (flight->terms.expires_ms != BSK_NEVER) {
-        int64_t left_ms = flight->terms.expires_ms - bsk_now_ms(p->core.rt);
+    if (entry->options.expires_ms != BSK_NEVER) {
+        int64_t left_ms = entry->options.expires_ms - bsk_now_ms(p->core.rt);
         mail.expires_ms = (uint64_t)BSK_MAX(left_ms, 1);
     }
     if (!bsk_handle_send(&p->core, BSK_MSG(bsk_publish_mail, &mail))) return;
-    flight->sent = true;
+    entry->sent = true;
     p->sent += bsk_wants_receipt(&mail);
 }
 
-/* Turns the open batch, which is not empty, into the last flight. */
-static bsk_err board(bsk_producer *p) {
-    bsk_in_flight *flight = bsk_alloc(p->core.mem, sizeof *flight);
-    if (!flight) return bsk_no_memory();
-    *flight = (bsk_in_flight){.first = p->sealed,
-                              .unsettled = p->open_batch.count,
-                              .terms = p->open_batch_terms,
-                              .published_ms = p->published_ms};
+/* Moves the open batch, which is not empty, to the end of those in flight. */
+static bsk_err seal_open_batch(bsk_producer *p) {
+    bsk_in_flight *entry = bsk_alloc(p->core.mem, sizeof *entry);
+    if (!entry) return bsk_no_memory();
+    *entry = (bsk_in_flight){.first = p->sealed,
+                             .unsettled = p->open_batch.count,
+                             .options = p->open_batch_options,
+                             .published_ms = p->published_ms};
     bsk_bytes position = bsk_buffer_bytes(&p->open_batch_position);
-    bsk_err err = position.size ? bsk_buf_new(p->core.mem, position, &flight->position) : BSK_OK;
-    if (!err) err = bsk_open_batch_seal(&p->open_batch, p->core.mem, &flight->batch);
+    bsk_err err = position.size ? bsk_buf_new(p->core.mem, position, &entry->position) : BSK_OK;
+    if (!err) err = bsk_open_batch_seal(&p->open_batch, p->core.mem, &entry->batch);
     if (err) {
-        bsk_buf_unref(flight->position);
-        bsk_free(p->core.mem, flight);
+        bsk_buf_unref(entry->position);
+        bsk_free(p->core.mem, entry);
         return err;
     }
     p->open_batch_position.size = 0;
-    p->sealed += flight->unsettled;
-    p->used += cost_of(flight);
-    if (!p->next_to_leave) p->airborne += cost_of(flight);
-    bsk_list_append(&p->flights, &flight->item);
+    p->sealed += entry->unsettled;
+    p->used += cost_of(entry);
+    if (!p->next_to_send) p->sent_cost += cost_of(entry);
+    bsk_list_append(&p->in_flight, &entry->item);
     return BSK_OK;
 }
 
 bsk_err bsk_producer_seal(bsk_producer *p) {
     if (p->open_batch.count == 0) return BSK_OK;
-    bsk_err err = board(p);
+    bsk_err err = seal_open_batch(p);
     if (err) return err;
-    bsk_in_flight *flight = BSK_OWNER(p->flights.last, bsk_in_flight, item);
-    if (!p->next_to_leave) send_run(p, flight, numbers_of(flight), 0);
+    bsk_in_flight *entry = BSK_OWNER(p->in_flight.last, bsk_in_flight, item);
+    if (!p->next_to_send) send_range(p, entry, numbers_of(entry), 0);
     return BSK_OK;
 }
 
-/* A batch ends as one, when its last message's time is up, so it spans little of that time. */
+/* A whole batch is given up when its last message's time is up, so while there is no session a
+ * batch may span only a small part of unknown_after_ms. */
 bsk_err bsk_producer_note_publish(bsk_producer *p) {
     int64_t now_ms = bsk_now_ms(p->core.rt);
     bsk_err err =
@@ -172,43 +174,41 @@ void bsk_producer_flush_if_idle(bsk_producer *p) {
         bsk_handle_fault(&p->core); /* the next session tries again */
 }
 
-static bool has_expired(const bsk_producer *p, const bsk_in_flight *flight) {
-    return flight->terms.expires_ms != BSK_NEVER &&
-           flight->terms.expires_ms <= bsk_now_ms(p->core.rt);
+static bool has_expired(const bsk_producer *p, const bsk_in_flight *entry) {
+    return entry->options.expires_ms != BSK_NEVER &&
+           entry->options.expires_ms <= bsk_now_ms(p->core.rt);
 }
 
-/* One that has been sent may have been delivered, and even done, before its link ended. */
-static bsk_err give_up_on(bsk_producer *p, bsk_in_flight *flight, const char *reason) {
-    return conclude(p, numbers_of(flight), flight->sent ? BSK_UNKNOWN : BSK_FAILED,
-                    bsk_text(reason));
+/* A batch that has been sent may have been delivered, and even processed, before its link ended. */
+static bsk_err give_up_on(bsk_producer *p, bsk_in_flight *entry, const char *reason) {
+    return complete(p, numbers_of(entry), entry->sent ? BSK_UNKNOWN : BSK_FAILED, bsk_text(reason));
 }
 
-static bsk_err resend(bsk_producer *p, bsk_in_flight *flight) {
-    if (flight->doomed) return give_up_on(p, flight, "the link ended");
-    if (has_expired(p, flight))
-        return give_up_on(p, flight, "it expired while there was no broker");
-    for (bsk_range rest = numbers_of(flight); rest.first < rest.end;) {
-        bsk_range run = bsk_ranges_first_gap(&p->settled, rest);
-        if (run.first < run.end) send_run(p, flight, run, 0);
-        rest.first = run.end;
+static bsk_err resend(bsk_producer *p, bsk_in_flight *entry) {
+    if (entry->giving_up) return give_up_on(p, entry, "the link ended");
+    if (has_expired(p, entry)) return give_up_on(p, entry, "it expired while there was no broker");
+    for (bsk_range rest = numbers_of(entry); rest.first < rest.end;) {
+        bsk_range range = bsk_ranges_first_gap(&p->settled, rest);
+        if (range.first < range.end) send_range(p, entry, range, 0);
+        rest.first = range.end;
     }
     return BSK_OK;
 }
 
 static bsk_err send_what_fits(bsk_producer *p) {
     bsk_err err = BSK_OK;
-    for (bsk_in_flight *next; !err && (next = p->next_to_leave) && p->airborne < p->core.window;) {
-        p->next_to_leave = BSK_OWNER(next->item.next, bsk_in_flight, item);
-        p->airborne += cost_of(next);
+    for (bsk_in_flight *next; !err && (next = p->next_to_send) && p->sent_cost < p->core.window;) {
+        p->next_to_send = BSK_OWNER(next->item.next, bsk_in_flight, item);
+        p->sent_cost += cost_of(next);
         err = resend(p, next);
     }
     return err;
 }
 
-static bsk_err meet_stream(bsk_producer *p, const bsk_opened_mail *opened) {
-    BSK_FOR_EACH (bsk_in_flight, flight, &p->flights, item) {
-        bsk_err err = opened->forgotten && flight->sent
-                          ? give_up_on(p, flight, "the stream has forgotten this producer")
+static bsk_err on_stream_opened(bsk_producer *p, const bsk_opened_mail *opened) {
+    BSK_FOR_EACH (bsk_in_flight, entry, &p->in_flight, item) {
+        bsk_err err = opened->forgotten && entry->sent
+                          ? give_up_on(p, entry, "the stream has forgotten this producer")
                           : BSK_OK;
         if (err) return err;
     }
@@ -222,13 +222,14 @@ static bsk_err meet_stream(bsk_producer *p, const bsk_opened_mail *opened) {
 
 bsk_err bsk_producer_opened(bsk_handle_core *core, const bsk_opened_mail *opened) {
     bsk_producer *p = (bsk_producer *)core;
-    bsk_err met = core->kind == BSK_STREAM ? meet_stream(p, opened) : BSK_OK;
-    if (met) return met;
+    bsk_err stream_err = core->kind == BSK_STREAM ? on_stream_opened(p, opened) : BSK_OK;
+    if (stream_err) return stream_err;
     p->sent = p->received = 0;
-    p->alone_since_ms = 0;
-    bsk_err err = p->open_batch.count ? board(p) : BSK_OK; /* the open batch may have expired too */
-    p->next_to_leave = BSK_OWNER(p->flights.first, bsk_in_flight, item);
-    p->airborne = 0;
+    p->disconnected_ms = 0;
+    bsk_err err =
+        p->open_batch.count ? seal_open_batch(p) : BSK_OK; /* the open batch may have expired too */
+    p->next_to_send = BSK_OWNER(p->in_flight.first, bsk_in_flight, item);
+    p->sent_cost = 0;
     if (!err) err = send_what_fits(p);
     if (err) return err;
     bsk_poll_mail poll = BUSKER__V1__POLL__INIT;
@@ -237,7 +238,7 @@ bsk_err bsk_producer_opened(bsk_handle_core *core, const bsk_opened_mail *opened
     return BSK_OK;
 }
 
-static bsk_err hear_progress(bsk_producer *p, const bsk_progress_mail *progress) {
+static bsk_err on_progress(bsk_producer *p, const bsk_progress_mail *progress) {
     p->core.progress += progress->received > p->received;
     p->received = BSK_MIN(progress->received, p->sent);
     p->polled = BSK_MAX(p->polled, progress->polled);
@@ -245,46 +246,46 @@ static bsk_err hear_progress(bsk_producer *p, const bsk_progress_mail *progress)
     p->stats.consumers = progress->consumers;
     bsk_err err = BSK_OK;
     for (size_t i = 0; !err && i + 1 < progress->n_acked_ranges; i += 2)
-        err = conclude(p, (bsk_range){progress->acked_ranges[i], progress->acked_ranges[i + 1]},
+        err = complete(p, (bsk_range){progress->acked_ranges[i], progress->acked_ranges[i + 1]},
                        BSK_ACKED, (bsk_bytes){0});
     if (!err) bsk_producer_flush_if_idle(p);
     return err;
 }
 
-/* A message that waits for a retry stays unsettled in its flight. */
+/* A message that waits for a retry stays in flight. */
 static bool plan_retry(bsk_producer *p, const bsk_outcome_mail *failure) {
     if (!p->has_retry || !failure->attempt || failure->count != 1) return false;
-    const bsk_in_flight *flight = flight_from(p, failure->first);
+    const bsk_in_flight *entry = entry_from(p, failure->first);
     int64_t pause_ms = bsk_backoff_ms(&p->retry, failure->attempt);
-    if (!flight || flight->first > failure->first || flight->terms.call || pause_ms < 0)
+    if (!entry || entry->first > failure->first || entry->options.call || pause_ms < 0)
         return false;
     int64_t due_ms = bsk_later(bsk_now_ms(p->core.rt), pause_ms, 1);
     retry *planned =
-        due_ms < flight->terms.expires_ms ? bsk_alloc(p->core.mem, sizeof *planned) : NULL;
+        due_ms < entry->options.expires_ms ? bsk_alloc(p->core.mem, sizeof *planned) : NULL;
     if (!planned) return false;
     *planned = (retry){.number = failure->first, .failures = failure->attempt};
     bsk_heap_add(&p->retries, &planned->due, due_ms);
     return true;
 }
 
-static bsk_err hear_outcome(bsk_producer *p, const bsk_outcome_mail *outcome) {
+static bsk_err on_outcome(bsk_producer *p, const bsk_outcome_mail *outcome) {
     bsk_outcome_kind kind =
         (uint32_t)outcome->kind <= BSK_FAILED ? (bsk_outcome_kind)outcome->kind : BSK_UNKNOWN;
     if (kind == BSK_FAILED && plan_retry(p, outcome)) return BSK_OK;
     bsk_range numbers = {outcome->first, outcome->first + outcome->count};
     bsk_bytes data = bsk_from_proto(outcome->data);
-    if (p->core.kind != BSK_STREAM || kind == BSK_ACKED) return conclude(p, numbers, kind, data);
+    if (p->core.kind != BSK_STREAM || kind == BSK_ACKED) return complete(p, numbers, kind, data);
     /* A stream's refusal takes all that follows with it, and ends the session. */
     bsk_err err = bsk_producer_seal(p);
-    if (!err) err = conclude(p, (bsk_range){numbers.first, p->sealed}, kind, data);
+    if (!err) err = complete(p, (bsk_range){numbers.first, p->sealed}, kind, data);
     return err ? err : bsk_fail(BSK_EFAILED, "%.*s", BSK_SHOW(data));
 }
 
 bsk_err bsk_producer_receive(bsk_handle_core *core, bsk_msg mail) {
     bsk_producer *p = (bsk_producer *)core;
     bsk_err err = BSK_OK;
-    if (BSK_AS(bsk_progress_mail, mail)) err = hear_progress(p, mail.value);
-    else if (BSK_AS(bsk_outcome_mail, mail)) err = hear_outcome(p, mail.value);
+    if (BSK_AS(bsk_progress_mail, mail)) err = on_progress(p, mail.value);
+    else if (BSK_AS(bsk_outcome_mail, mail)) err = on_outcome(p, mail.value);
     return err ? err : send_what_fits(p);
 }
 
@@ -293,32 +294,32 @@ static void run_retries(bsk_producer *p, int64_t until_ms) {
         retry *next = BSK_CONTAINER(due, retry, due);
         bsk_range one =
             bsk_ranges_first_gap(&p->settled, (bsk_range){next->number, next->number + 1});
-        if (one.first < one.end) send_run(p, flight_from(p, one.first), one, next->failures);
+        if (one.first < one.end) send_range(p, entry_from(p, one.first), one, next->failures);
         bsk_free(p->core.mem, next);
     }
 }
 
-static void give_up_on_doomed(bsk_producer *p, const char *reason) {
-    p->any_doomed = false;
-    BSK_FOR_EACH (bsk_in_flight, flight, &p->flights, item)
-        if (flight->doomed && give_up_on(p, flight, reason)) p->any_doomed = true;
+static void finish_giving_up(bsk_producer *p, const char *reason) {
+    p->any_giving_up = false;
+    BSK_FOR_EACH (bsk_in_flight, entry, &p->in_flight, item)
+        if (entry->giving_up && give_up_on(p, entry, reason)) p->any_giving_up = true;
 }
 
 void bsk_producer_disconnected(bsk_handle_core *core, const char *reason) {
     bsk_producer *p = (bsk_producer *)core;
     run_retries(p, BSK_NEVER); /* nothing can be sent, so this drops them: the resend covers them */
-    BSK_FOR_EACH (bsk_in_flight, flight, &p->flights, item) {
-        bool at_most_once = core->kind == BSK_TOPIC || flight->terms.call || flight->terms.error;
-        flight->doomed |= flight->sent && at_most_once;
+    BSK_FOR_EACH (bsk_in_flight, entry, &p->in_flight, item) {
+        bool at_most_once = core->kind == BSK_TOPIC || entry->options.call || entry->options.error;
+        entry->giving_up |= entry->sent && at_most_once;
     }
-    give_up_on_doomed(p, reason);
+    finish_giving_up(p, reason);
 }
 
 static void give_up_on_all(bsk_producer *p) {
     bool sealed = !bsk_producer_seal(p);
-    BSK_FOR_EACH (bsk_in_flight, flight, &p->flights, item) flight->doomed = true;
-    give_up_on_doomed(p, p->core.obstacle.text);
-    p->any_doomed |= !sealed;
+    BSK_FOR_EACH (bsk_in_flight, entry, &p->in_flight, item) entry->giving_up = true;
+    finish_giving_up(p, p->core.obstacle.text);
+    p->any_giving_up |= !sealed;
 }
 
 void bsk_producer_refused(bsk_handle_core *core) {
@@ -326,19 +327,19 @@ void bsk_producer_refused(bsk_handle_core *core) {
 }
 
 static int64_t give_up_ms(const bsk_producer *p, int64_t published_ms) {
-    return bsk_later(BSK_MAX(published_ms, p->alone_since_ms), p->unknown_after_ms, 1);
+    return bsk_later(BSK_MAX(published_ms, p->disconnected_ms), p->unknown_after_ms, 1);
 }
 
 /* Ends what has waited unknown_after_ms for a session. Returns when the next will have. */
 static int64_t give_up_on_overdue(bsk_producer *p, int64_t now_ms) {
-    if (!p->alone_since_ms) p->alone_since_ms = now_ms;
+    if (!p->disconnected_ms) p->disconnected_ms = now_ms;
     if (give_up_ms(p, p->published_ms) <= now_ms && bsk_producer_seal(p))
         return now_ms + MEMORY_RETRY_MS;
-    BSK_FOR_EACH (bsk_in_flight, flight, &p->flights, item) {
-        int64_t due_ms = give_up_ms(p, flight->published_ms);
+    BSK_FOR_EACH (bsk_in_flight, entry, &p->in_flight, item) {
+        int64_t due_ms = give_up_ms(p, entry->published_ms);
         if (due_ms > now_ms) return due_ms;
-        flight->doomed = true;
-        if (give_up_on(p, flight, p->core.obstacle.text)) return now_ms + MEMORY_RETRY_MS;
+        entry->giving_up = true;
+        if (give_up_on(p, entry, p->core.obstacle.text)) return now_ms + MEMORY_RETRY_MS;
     }
     return give_up_ms(p, p->open_batch.count ? p->published_ms : now_ms);
 }
@@ -347,8 +348,8 @@ int64_t bsk_producer_tick(bsk_handle_core *core, int64_t now_ms) {
     bsk_producer *p = (bsk_producer *)core;
     run_retries(p, now_ms);
     if (core->refusal.code) give_up_on_all(p);
-    else if (p->any_doomed) give_up_on_doomed(p, core->obstacle.text);
-    int64_t next_ms = p->any_doomed ? now_ms + MEMORY_RETRY_MS : bsk_heap_next(&p->retries);
+    else if (p->any_giving_up) finish_giving_up(p, core->obstacle.text);
+    int64_t next_ms = p->any_giving_up ? now_ms + MEMORY_RETRY_MS : bsk_heap_next(&p->retries);
     if (core->connected || core->refusal.code) return next_ms;
     int64_t overdue_ms = give_up_on_overdue(p, now_ms);
     return BSK_MIN(next_ms, overdue_ms);
@@ -357,7 +358,7 @@ int64_t bsk_producer_tick(bsk_handle_core *core, int64_t now_ms) {
 /* A broker sends on what it has of a topic's messages, and counts what it cannot. */
 static bool broker_has_the_rest(const bsk_producer *p) {
     return p->core.kind == BSK_TOPIC && !p->core.bus.local && bsk_handle_can_send(&p->core) &&
-           !p->open_batch.count && !p->next_to_leave && p->received == p->sent;
+           !p->open_batch.count && !p->next_to_send && p->received == p->sent;
 }
 
 /* Closing is how a queue's jobs are withdrawn. */
@@ -365,7 +366,7 @@ bool bsk_producer_must_linger(bsk_handle_core *core) {
     bsk_producer *p = (bsk_producer *)core;
     if (core->kind == BSK_QUEUE || core->refusal.code) return false;
     bsk_producer_seal(p);
-    return (p->flights.first || p->open_batch.count) && !broker_has_the_rest(p);
+    return (p->in_flight.first || p->open_batch.count) && !broker_has_the_rest(p);
 }
 
 /* Whoever closes a producer with calls under way no longer wants their replies. */
@@ -377,9 +378,9 @@ static void count_the_rest_as_lost(bsk_producer *p) {
     else
         snprintf(reason, sizeof reason, "the producer was closed, and gave up: %s",
                  core->connected ? "the channel settled nothing more" : core->obstacle.text);
-    BSK_FOR_EACH (bsk_in_flight, flight, &p->flights, item)
-        if (!flight->terms.call)
-            note_loss(p, flight->sent ? BSK_UNKNOWN : BSK_FAILED, flight->unsettled,
+    BSK_FOR_EACH (bsk_in_flight, entry, &p->in_flight, item)
+        if (!entry->options.call)
+            note_loss(p, entry->sent ? BSK_UNKNOWN : BSK_FAILED, entry->unsettled,
                       bsk_text(reason));
     if (p->open_batch.count) note_loss(p, BSK_FAILED, p->open_batch.count, bsk_text(reason));
 }
@@ -397,7 +398,7 @@ void bsk_producer_fill_close(bsk_handle_core *core, bsk_close_mail *close) {
 void bsk_producer_destroy(bsk_handle_core *core) {
     bsk_producer *p = (bsk_producer *)core;
     run_retries(p, BSK_NEVER);
-    BSK_FOR_EACH (bsk_in_flight, flight, &p->flights, item) land(p, flight);
+    BSK_FOR_EACH (bsk_in_flight, entry, &p->in_flight, item) free_entry(p, entry);
     bsk_outcomes_free(&p->unread, core->mem);
     bsk_open_batch_free(&p->open_batch, core->mem);
     bsk_buffer_free(&p->open_batch_position, core->mem);

@@ -1,4 +1,5 @@
-/* What a consumer hears from its channel, and what it tells it. */
+/* A consumer's prefetch buffer: the batches and errors that have come from the channel and wait for
+ * the application, and the Settle that reports on them. */
 #include "bus/client/consumer.h"
 
 #include <inttypes.h>
@@ -9,7 +10,7 @@ static void destroy_received(bsk_consumer *c, bsk_received_batch *received) {
     bsk_free(c->core.mem, received);
 }
 
-void bsk_consumer_report(bsk_consumer *c, bool confirm) {
+void bsk_consumer_send_settle(bsk_consumer *c, bool confirm) {
     if (!bsk_handle_can_send(&c->core)) return;
     bsk_settle_mail settle = BUSKER__V1__SETTLE__INIT;
     settle.n_acked_ranges = bsk_ranges_to_wire(&c->acked, &settle.acked_ranges);
@@ -27,7 +28,7 @@ void bsk_consumer_free_received_batch(bsk_consumer *c, bsk_received_batch *recei
     if (received->session == c->session) c->freed += received->mail.cost;
     bsk_list_remove(&c->in_use, &received->item);
     destroy_received(c, received);
-    if (c->freed && c->freed >= c->core.window / 4) bsk_consumer_report(c, false);
+    if (c->freed && c->freed >= c->core.window / 4) bsk_consumer_send_settle(c, false);
 }
 
 static bsk_err accept_received(bsk_consumer *c, const bsk_deliver_mail *mail) {
@@ -57,14 +58,14 @@ static void lose_messages(bsk_consumer *c, uint64_t count) {
     bsk_consumer_note_loss(c);
 }
 
-static void hear_loss(bsk_consumer *c, uint64_t count) {
+static void on_loss(bsk_consumer *c, uint64_t count) {
     lose_messages(c, count);
     if (c->core.kind == BSK_STREAM && !c->settles) c->lost_to = c->next_offset += count;
 }
 
 static void accept_error(bsk_consumer *c, const bsk_error_mail *mail) {
     bsk_channel_error_kind kind = (bsk_channel_error_kind)mail->kind;
-    if (kind == BSK_MESSAGES_LOST) hear_loss(c, mail->count);
+    if (kind == BSK_MESSAGES_LOST) on_loss(c, mail->count);
     if (kind == BSK_ERRORS_LOST) c->errors_lost += mail->count;
     if (kind == BSK_GAP) {
         c->gap = true;
@@ -103,10 +104,10 @@ bsk_err bsk_consumer_receive(bsk_handle_core *core, bsk_msg mail) {
 static void take_published_error(bsk_consumer *c) {
     bsk_error_record *record = BSK_OWNER(c->errors.first, bsk_error_record, item);
     bsk_list_remove(&c->errors, &record->item);
-    c->in_hand = *record;
+    c->last_taken = *record;
     c->errors_read += record->session == c->session;
     bsk_free(c->core.mem, record);
-    bsk_consumer_report(c, false);
+    bsk_consumer_send_settle(c, false);
 }
 
 #define FELL_BEHIND "fell behind and lost %" PRIu64 " messages"
@@ -130,7 +131,7 @@ bsk_err bsk_consumer_unread_losses(bsk_handle_core *core) {
 
 const bsk_channel_error *bsk_consumer_take_error(bsk_consumer *c) {
     if (!bsk_consumer_has_error(c)) return NULL;
-    bsk_error_record *out = &c->in_hand;
+    bsk_error_record *out = &c->last_taken;
     memcpy(out->address, c->core.address, sizeof out->address);
     if (c->errors.first) {
         take_published_error(c);
@@ -184,7 +185,8 @@ void bsk_consumer_rewind(bsk_consumer *c) {
     }
 }
 
-/* Each session has a fresh window, so a frozen subscriber would gather one for every link. */
+/* Each session has a fresh window, so a subscriber that takes nothing would buffer one more window
+ * after every reconnection. Keep at most two. */
 static void lose_what_old_sessions_left(bsk_consumer *c) {
     uint64_t kept = 0;
     BSK_FOR_EACH (bsk_received_batch, received, &c->waiting, item) kept += received->mail.cost;

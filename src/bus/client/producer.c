@@ -14,7 +14,7 @@ static bool has_outcome(const bsk_producer *p) {
     return bsk_outcomes_any(&p->unread);
 }
 
-static bool has_news(const bsk_handle_core *core) {
+static bool has_events(const bsk_handle_core *core) {
     const bsk_producer *p = (const bsk_producer *)core;
     return has_outcome(p) || (p->wants_room && (has_room(p) || core->refusal.code)) ||
            (p->wants_opening && core->was_connected) || (p->wants_refusal && core->refusal.code);
@@ -36,20 +36,20 @@ static const bsk_outcome *take_outcome(bsk_producer *p) {
     return outcome;
 }
 
-static bsk_err pump(bsk_handle_core *core, bsk_ctx *ctx, bool *any) {
+static bsk_err dispatch_event(bsk_handle_core *core, bsk_ctx *ctx, bool *any) {
     bsk_producer *p = (bsk_producer *)core;
     bsk_producer_room room = {p};
-    bsk_msg news = BSK_MSG(bsk_producer_room, &room);
+    bsk_msg event = BSK_MSG(bsk_producer_room, &room);
     bsk_handle_lock(core);
-    *any = has_news(core);
+    *any = has_events(core);
     if (has_outcome(p)) {
-        news = BSK_MSG(bsk_outcome, take_outcome(p));
+        event = BSK_MSG(bsk_outcome, take_outcome(p));
     } else if (*any) {
         p->wants_room = p->wants_opening = false;
         p->wants_refusal &= !core->refusal.code;
     }
     bsk_handle_unlock(core);
-    return *any ? bsk_attachment_dispatch(ctx, news) : BSK_OK;
+    return *any ? bsk_attachment_dispatch(ctx, event) : BSK_OK;
 }
 
 static void fill_open(bsk_handle_core *core, bsk_open_mail *open) {
@@ -59,7 +59,7 @@ static void fill_open(bsk_handle_core *core, bsk_open_mail *open) {
     open->max_deliveries = p->max_deliveries;
     if (core->kind != BSK_STREAM) return;
     p->resending = false;
-    BSK_FOR_EACH (bsk_in_flight, flight, &p->flights, item) p->resending |= flight->sent;
+    BSK_FOR_EACH (bsk_in_flight, entry, &p->in_flight, item) p->resending |= entry->sent;
     if (!p->resending) p->id = bsk_random_number(core->rt) | 1;
     if (!p->holder) p->holder = p->id;
     open->producer_id = p->id;
@@ -82,11 +82,11 @@ static const bsk_handle_ops ops = {
     .refused = bsk_producer_refused,
     .tick = bsk_producer_tick,
     .must_linger = bsk_producer_must_linger,
-    .farewell = bsk_producer_fill_close,
+    .fill_close = bsk_producer_fill_close,
     .unread_losses = unread_losses,
     .loss_type = BSK_TYPE(bsk_outcome),
-    .has_news = has_news,
-    .pump = pump,
+    .has_events = has_events,
+    .dispatch_event = dispatch_event,
     .destroy = bsk_producer_destroy,
 };
 
@@ -131,7 +131,7 @@ typedef struct {
     bsk_meta meta;
     size_t meta_size;
     bsk_bytes position;
-    bsk_terms terms;
+    bsk_batch_options options;
     uint64_t *number;
 } message;
 
@@ -142,16 +142,16 @@ static bsk_err read_options(const bsk_producer *p, const bsk_publish_options *op
     if (err) return err;
     out->meta = (bsk_meta){given.key, bsk_text(given.type), given.headers, given.header_count};
     out->number = given.number;
-    out->terms.call |= given.call;
+    out->options.call |= given.call;
     out->position = given.position;
     if (given.position.size && (p->core.kind != BSK_STREAM || !*p->name))
         return bsk_fail(BSK_EINVAL, "a position needs a stream, and a producer with a name");
     if (given.position.size > BSK_POSITION_MAX)
         return bsk_fail(BSK_ETOOBIG, "a position is at most 4 KiB");
-    if ((out->terms.call || given.expires_ms > 0) && p->core.kind != BSK_QUEUE)
+    if ((out->options.call || given.expires_ms > 0) && p->core.kind != BSK_QUEUE)
         return bsk_fail(BSK_EINVAL, "%s: calls and expiry are only for queues", p->core.address);
     if (given.expires_ms > 0)
-        out->terms.expires_ms = bsk_later(bsk_now_ms(p->core.rt), given.expires_ms, 1);
+        out->options.expires_ms = bsk_later(bsk_now_ms(p->core.rt), given.expires_ms, 1);
     return bsk_meta_measure(&out->meta, &out->meta_size);
 }
 
@@ -178,7 +178,7 @@ static bsk_err await_room(bsk_producer *p, size_t size, bsk_wait *wait) {
                                   : "the window is full");
 }
 
-static bool same_terms(bsk_terms a, bsk_terms b) {
+static bool same_options(bsk_batch_options a, bsk_batch_options b) {
     return !a.call && !b.call && a.error == b.error && a.expires_ms == b.expires_ms;
 }
 
@@ -206,7 +206,7 @@ static inline bsk_err add(bsk_producer *p, const message *m, bsk_wait *wait) {
         warn_of_unread(p, "so many outcomes were unread that they have been dropped");
     size_t full = BSK_MIN(BSK_BATCH_BYTES, core->window / 4);
     if (!err && p->open_batch.count &&
-        (!same_terms(p->open_batch_terms, m->terms) ||
+        (!same_options(p->open_batch_options, m->options) ||
          bsk_open_batch_weight(&p->open_batch) >= full || m->payload.size > full))
         err = bsk_producer_seal(p);
     if (err) return err;
@@ -214,10 +214,10 @@ static inline bsk_err add(bsk_producer *p, const message *m, bsk_wait *wait) {
     if (err) return err;
     if (m->number) *m->number = p->stats.published;
     p->stats.published++;
-    p->open_batch_terms = m->terms;
+    p->open_batch_options = m->options;
     p->wants_room = false;
     /* If this finds no memory, the message has been taken all the same, and leaves later. */
-    bool urgent = m->terms.call || bsk_open_batch_weight(&p->open_batch) >= full;
+    bool urgent = m->options.call || bsk_open_batch_weight(&p->open_batch) >= full;
     if (!urgent || bsk_producer_seal(p)) bsk_producer_flush_if_idle(p);
     return BSK_OK;
 }
@@ -233,7 +233,7 @@ static inline bsk_err publish(bsk_producer *p, const message *m, int64_t timeout
 
 bsk_err bsk_publish(bsk_producer *producer, bsk_bytes payload, const bsk_publish_options *options,
                     int64_t timeout_ms) {
-    message m = {.payload = payload, .terms.expires_ms = BSK_NEVER};
+    message m = {.payload = payload, .options.expires_ms = BSK_NEVER};
     bsk_err err = options ? read_options(producer, options, &m) : BSK_OK;
     return err ? err : publish(producer, &m, timeout_ms);
 }
@@ -241,7 +241,7 @@ bsk_err bsk_publish(bsk_producer *producer, bsk_bytes payload, const bsk_publish
 bsk_err bsk_publish_copy(bsk_producer *producer, bsk_bytes meta, bsk_bytes payload,
                          const bsk_meta *more, uint64_t *number) {
     message m = {
-        .payload = payload, .copied_meta = meta, .meta = *more, .terms.expires_ms = BSK_NEVER};
+        .payload = payload, .copied_meta = meta, .meta = *more, .options.expires_ms = BSK_NEVER};
     m.number = number;
     bsk_err err = bsk_meta_measure(more, &m.meta_size);
     if (m.copied_meta.size + m.meta_size > BSK_COPIED_META_MAX) { /* a copy of a copy of a copy */
@@ -252,7 +252,7 @@ bsk_err bsk_publish_copy(bsk_producer *producer, bsk_bytes meta, bsk_bytes paylo
 }
 
 bsk_err bsk_publish_error(bsk_producer *producer, const char *text, int64_t timeout_ms) {
-    message m = {.payload = bsk_text(text), .terms = {.error = true, .expires_ms = BSK_NEVER}};
+    message m = {.payload = bsk_text(text), .options = {.error = true, .expires_ms = BSK_NEVER}};
     if (m.payload.size > BSK_REASON_MAX)
         return bsk_fail(BSK_ETOOBIG, "an error's text is at most 1 KiB");
     if (!bsk_is_utf8(m.payload)) return bsk_fail(BSK_EINVAL, "an error's text must be UTF-8");
@@ -265,12 +265,12 @@ static bsk_err await_answer(bsk_producer *p, bsk_call_waiter *waiter, bsk_wait *
         p->stats.published--;
         return bsk_no_memory();
     }
-    bsk_in_flight *flight = BSK_OWNER(p->flights.last, bsk_in_flight, item);
-    flight->quiet = true;
-    flight->waiter = waiter;
+    bsk_in_flight *entry = BSK_OWNER(p->in_flight.last, bsk_in_flight, item);
+    entry->quiet = true;
+    entry->waiter = waiter;
     while (!waiter->answered && bsk_handle_wait(&p->core, wait)) continue;
     if (!waiter->answered) {
-        flight->waiter = NULL;
+        entry->waiter = NULL;
         return bsk_handle_gave_up(&p->core, BSK_ETIMEOUT, "no reply in time");
     }
     if (!waiter->result || !waiter->data) return waiter->result;
@@ -281,13 +281,13 @@ bsk_err bsk_call(bsk_producer *producer, bsk_bytes payload, const bsk_publish_op
                  int64_t timeout_ms, bsk_buf **reply) {
     if (reply) *reply = NULL;
     bsk_runtime *rt = producer->core.rt;
-    message m = {.payload = payload, .terms = {.call = true, .expires_ms = BSK_NEVER}};
+    message m = {.payload = payload, .options = {.call = true, .expires_ms = BSK_NEVER}};
     bsk_err err = bsk_may_block(timeout_ms);
     if (!err) err = read_options(producer, options, &m);
     if (err) return err;
     /* It expires just after its caller stops waiting, so that it is not started in vain. */
     int64_t unwanted_ms = bsk_later(bsk_now_ms(rt) + 2, timeout_ms, 1);
-    m.terms.expires_ms = BSK_MIN(m.terms.expires_ms, unwanted_ms);
+    m.options.expires_ms = BSK_MIN(m.options.expires_ms, unwanted_ms);
     bsk_wait wait = {.rt = rt, .timeout_ms = timeout_ms};
     bsk_call_waiter waiter = {0};
     bsk_handle_lock(&producer->core);
@@ -388,7 +388,7 @@ bsk_err bsk_producer_attach(bsk_producer *producer, bsk_ctx *ctx) {
     return bsk_handle_attach(&producer->core, ctx);
 }
 
-void bsk_producer_tell_standing(bsk_producer *producer) {
+void bsk_producer_notify_on_open(bsk_producer *producer) {
     bsk_handle_lock(&producer->core);
     producer->wants_opening = producer->wants_refusal = true;
     bsk_handle_unlock(&producer->core);

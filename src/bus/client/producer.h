@@ -1,5 +1,5 @@
-/* A producer's core. A message is in the open batch, then in a flight until it has an outcome.
- * Everything here needs the handle's lock. */
+/* A producer's core. A message is first in the open batch. When that is sealed it is in flight,
+ * until the message has an outcome. Everything here needs the handle's lock. */
 #ifndef BSK_BUS_CLIENT_PRODUCER_H
 #define BSK_BUS_CLIENT_PRODUCER_H
 
@@ -10,7 +10,7 @@
 typedef struct {
     bool call, error;
     int64_t expires_ms;
-} bsk_terms;
+} bsk_batch_options;
 
 /* A thread in bsk_call. */
 typedef struct {
@@ -24,12 +24,12 @@ typedef struct {
     bsk_batch *batch;
     uint64_t first;
     uint32_t unsettled;
-    bsk_terms terms;
+    bsk_batch_options options;
     bsk_buf *position;
     int64_t
         published_ms; /* its last message, if there was no session then; else no later than that */
     bool sent;        /* in any session */
-    bool doomed;      /* it is owed the outcome "unknown", which found no memory */
+    bool giving_up;   /* it must fail or be "unknown", but that outcome found no memory yet */
     bool quiet;       /* a blocking call: it gives no outcome */
     bsk_call_waiter *waiter; /* while that call waits */
 } bsk_in_flight;
@@ -37,25 +37,26 @@ typedef struct {
 struct bsk_producer {
     bsk_handle_core core;
     bsk_open_batch open_batch;
-    bsk_terms open_batch_terms;
+    bsk_batch_options open_batch_options;
     bsk_buffer open_batch_position;
     int64_t open_batch_began_ms, published_ms; /* kept up only while there is no session */
-    size_t used;                               /* of the window, by flights */
+    size_t used;                               /* of the window, by the batches in flight */
     bsk_producer_stats stats;
     bool wants_room;
-    bool wants_opening, wants_refusal; /* see bsk_producer_tell_standing */
+    bool wants_opening, wants_refusal; /* see bsk_producer_notify_on_open */
 
-    bsk_list flights; /* by number */
+    bsk_list in_flight; /* by number */
     bsk_in_flight *cursor;
-    /* A new session may grant a smaller window than the flights fill. Then they leave in turn. */
-    bsk_in_flight *next_to_leave;
-    size_t airborne;         /* the cost of the flights before that one */
+    /* A new session may grant a smaller window than the batches in flight fill. Then they are sent
+     * as room appears, and this is the first that waits. */
+    bsk_in_flight *next_to_send;
+    size_t sent_cost;        /* of the batches before that one */
     uint64_t sealed;         /* the number of the open batch's first message */
     uint64_t sent, received; /* Publish mails of this session that want a receipt */
     bsk_ranges settled;
     bsk_heap retries;
-    int64_t alone_since_ms; /* when it was last left with no session; 0 while it has one */
-    bool any_doomed;
+    int64_t disconnected_ms; /* when it was last left with no session; 0 while it has one */
+    bool any_giving_up;
     uint64_t polls, polled;
 
     bsk_outcomes unread;
@@ -83,7 +84,7 @@ bsk_err bsk_publish_copy(bsk_producer *producer, bsk_bytes meta, bsk_bytes paylo
 /* These three take the lock too. */
 
 /* Its attached actor also gets a bsk_producer_room once it has opened, and once it is refused. */
-void bsk_producer_tell_standing(bsk_producer *producer);
+void bsk_producer_notify_on_open(bsk_producer *producer);
 
 /* Why it is of no more use, or BSK_OK. */
 bsk_err bsk_producer_refusal(bsk_producer *producer);
@@ -91,9 +92,9 @@ bsk_err bsk_producer_refusal(bsk_producer *producer);
 /* Before closing: gives each unsettled message its outcome now, memory allowing. */
 void bsk_producer_give_up(bsk_producer *producer, const char *reason);
 
-/* In flights.c. */
+/* In in_flight.c. */
 
-/* Turns the open batch, if it has anything, into a flight, and sends that if it can. */
+/* Puts the open batch, if it has anything, in flight, and sends it if the window allows. */
 bsk_err bsk_producer_seal(bsk_producer *producer);
 
 /* Before a publish with no session: notes its time, from which unknown_after_ms counts. */
@@ -102,7 +103,7 @@ bsk_err bsk_producer_note_publish(bsk_producer *producer);
 bool bsk_producer_must_linger(bsk_handle_core *core);
 void bsk_producer_fill_close(bsk_handle_core *core, bsk_close_mail *close);
 
-/* Seals it if nothing is in transit. */
+/* Seals the open batch if nothing is in transit. */
 void bsk_producer_flush_if_idle(bsk_producer *producer);
 
 bsk_err bsk_producer_opened(bsk_handle_core *core, const bsk_opened_mail *opened);

@@ -5,7 +5,7 @@
 #include "bus/server/stream/log_reader.h"
 #include "bus/server/stream/partition_log.h"
 
-/* What a channel that moves to another node allows for the work in hand. */
+/* How long a channel that moves to another node may take to finish its work. */
 enum { HAND_OVER_MS = 250 };
 
 void *bsk_channel_alloc(bsk_channel *channel, size_t size) {
@@ -22,14 +22,14 @@ void bsk_channel_forget_counts(bsk_channel *channel) {
 }
 
 static void close_session(bsk_channel *channel, bsk_session *session,
-                          const bsk_close_mail *farewell) {
+                          const bsk_close_mail *close_mail) {
     bsk_table_remove(&channel->sessions, channel->mem, &session->entry);
-    channel->ops->close(channel, session, farewell);
+    channel->ops->close(channel, session, close_mail);
     bsk_unwatch(channel->ctx, session->client);
     if (!session->consumes) {
         bsk_publisher *publisher = (bsk_publisher *)session;
-        if (bsk_list_has(&channel->news, &publisher->news))
-            bsk_list_remove(&channel->news, &publisher->news);
+        if (bsk_list_has(&channel->progress_due, &publisher->progress_due))
+            bsk_list_remove(&channel->progress_due, &publisher->progress_due);
         bsk_ranges_free(&publisher->acked, channel->mem);
     }
     bsk_free(channel->mem, session);
@@ -47,7 +47,7 @@ static bsk_channel *begin(bsk_ctx *ctx, bsk_channel_state *state) {
 static bsk_err finish(bsk_ctx *ctx, bsk_channel *channel) {
     if (!channel) return bsk_retire(ctx);
     bool busy = channel->ops->advance(channel);
-    bsk_publishers_report(channel);
+    bsk_publishers_send_progress(channel);
     if (channel->bus_closed) busy = channel->writing;
     if (channel->leave_ms) {
         busy &= channel->now_ms < channel->leave_ms;
@@ -62,7 +62,7 @@ static bsk_err finish(bsk_ctx *ctx, bsk_channel *channel) {
     if (channel->err || busy) return channel->err;
     if (channel->draining) return bsk_stop(ctx, bsk_self(ctx));
     if (channel->sessions.count) return BSK_OK;
-    /* Now, since once it is finishing a survey passes it over. */
+    /* Flush now: a statistics query skips an actor that is stopping. */
     bsk_counter_deltas_flush(&channel->counter_deltas, ctx, channel->config.metrics);
     return bsk_retire_when_needed(ctx, kept);
 }
@@ -71,7 +71,7 @@ static bsk_session *session_of(bsk_channel *channel, bsk_pid client) {
     return channel ? BSK_TABLE_FIND(&channel->sessions, BSK_KEY(client), bsk_session) : NULL;
 }
 
-/* Mail from a session that has ended, with its link perhaps, has no sender here. */
+/* The session that sent this mail, if it is of that sort. NULL if it has ended. */
 static void *sender_if(bsk_channel *channel, bool consumes) {
     bsk_session *session = channel ? session_of(channel, bsk_sender(channel->ctx)) : NULL;
     return session && session->consumes == consumes ? session : NULL;
@@ -100,13 +100,13 @@ static bsk_err make_channel(bsk_ctx *ctx, bsk_channel_state *state, bsk_bytes ad
     return err;
 }
 
-void bsk_channel_dismiss(bsk_channel *channel, bsk_session *session, bsk_err code,
-                         const char *text) {
-    bsk_close_mail dismissal = BUSKER__V1__CLOSE__INIT;
-    dismissal.code = code;
-    dismissal.text = bsk_to_proto(bsk_text(text));
-    bsk_publishers_report(channel);
-    bsk_session_send(channel, session, BSK_MSG(bsk_close_mail, &dismissal));
+void bsk_channel_close_session(bsk_channel *channel, bsk_session *session, bsk_err code,
+                               const char *text) {
+    bsk_close_mail close_mail = BUSKER__V1__CLOSE__INIT;
+    close_mail.code = code;
+    close_mail.text = bsk_to_proto(bsk_text(text));
+    bsk_publishers_send_progress(channel);
+    bsk_session_send(channel, session, BSK_MSG(bsk_close_mail, &close_mail));
     close_session(channel, session, NULL);
 }
 
@@ -153,11 +153,11 @@ bsk_err bsk_channel_accept(bsk_channel *channel, const bsk_open_mail *open, bsk_
     return err;
 }
 
-static bsk_err carry_out(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller) {
+static bsk_err answer_open(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller) {
     bsk_opened_mail answer = BUSKER__V1__OPENED__INIT;
     answer.late = channel->config.cluster && channel->config.cluster->announced;
     if (!open->inspect) return bsk_channel_accept(channel, open, caller, &answer);
-    bsk_err err = channel->ops->obey(channel, open, &answer);
+    bsk_err err = channel->ops->run_admin_command(channel, open, &answer);
     return err ? err : bsk_answer(channel->ctx, caller, BSK_MSG(bsk_opened_mail, &answer));
 }
 
@@ -171,16 +171,16 @@ static bsk_err on_open(bsk_ctx *ctx, bsk_channel_state *state, const bsk_open_ma
     bsk_err err = state->channel ? BSK_OK : make_channel(ctx, state, bsk_from_proto(open->address));
     bsk_channel *channel = begin(ctx, state);
     bsk_caller caller = bsk_defer(ctx);
-    if (channel && channel->ops->apply) channel->ops->apply(channel, open, caller);
-    else if (channel) err = carry_out(channel, open, caller);
+    if (channel && channel->ops->queue_open) channel->ops->queue_open(channel, open, caller);
+    else if (channel) err = answer_open(channel, open, caller);
     if (err) bsk_refuse(ctx, caller, err);
     return finish(ctx, channel);
 }
 
-static bsk_err on_close(bsk_ctx *ctx, bsk_channel_state *state, const bsk_close_mail *farewell) {
+static bsk_err on_close(bsk_ctx *ctx, bsk_channel_state *state, const bsk_close_mail *close_mail) {
     bsk_channel *channel = begin(ctx, state);
     bsk_session *session = session_of(channel, bsk_sender(ctx));
-    if (session) close_session(channel, session, farewell);
+    if (session) close_session(channel, session, close_mail);
     return finish(ctx, channel);
 }
 
@@ -191,10 +191,10 @@ static bsk_err on_down(bsk_ctx *ctx, bsk_channel_state *state, const bsk_down *d
     return finish(ctx, channel);
 }
 
-/* A producer that keeps to its window can be over it by the batch that filled it, and this one
- * may have been counted already. */
-const char *bsk_publish_flaw(const bsk_channel *channel, const bsk_publisher *from,
-                             const bsk_publish_mail *publish) {
+/* A well-behaved producer can exceed its window by the batch that filled it, and this batch may
+ * have been counted already: hence the margin of two. */
+const char *bsk_publish_invalid_reason(const bsk_channel *channel, const bsk_publisher *from,
+                                       const bsk_publish_mail *publish) {
     size_t largest = publish->error ? BSK_REASON_MAX : channel->config.max_payload;
     if (publish->slice.batch->largest_payload > largest)
         return "it is past the bus's payload limit";
@@ -208,15 +208,16 @@ static bsk_err on_publish(bsk_ctx *ctx, bsk_channel_state *state, const bsk_publ
     bsk_channel *channel = begin(ctx, state);
     bsk_publisher *from = sender_if(channel, false);
     if (!from) return BSK_OK;
-    const char *flaw = channel->ops->apply ? NULL : bsk_publish_flaw(channel, from, publish);
+    const char *invalid =
+        channel->ops->queue_open ? NULL : bsk_publish_invalid_reason(channel, from, publish);
     from->unsettled += bsk_slice_weight(publish->slice);
-    /* One from another node was decoded for this handler, so nobody shares it yet. */
+    /* A batch from another node was decoded for this handler, so nobody shares it yet. */
     if (from->session.client.node != ctx->self.node)
         memcpy(publish->slice.batch->sender, from->session.sender, sizeof from->session.sender);
     from->received += bsk_wants_receipt(publish);
     if (bsk_wants_receipt(publish)) bsk_publisher_progress_due(channel, from);
-    if (flaw)
-        bsk_publisher_conclude(channel, from, publish->first, publish->slice, BSK_FAILURE(flaw));
+    if (invalid)
+        bsk_publisher_complete(channel, from, publish->first, publish->slice, BSK_FAILURE(invalid));
     else channel->ops->publish(channel, from, publish);
     return finish(ctx, channel);
 }
@@ -242,8 +243,8 @@ static bsk_err on_settle(bsk_ctx *ctx, bsk_channel_state *state, const bsk_settl
 static bsk_err on_verdict(bsk_ctx *ctx, bsk_channel_state *state, const bsk_verdict_mail *verdict) {
     bsk_channel *channel = begin(ctx, state);
     bsk_subscriber *from = sender_if(channel, true);
-    if (!from || !channel->ops->judge) return BSK_OK;
-    channel->ops->judge(channel, from, verdict);
+    if (!from || !channel->ops->apply_verdict) return BSK_OK;
+    channel->ops->apply_verdict(channel, from, verdict);
     return finish(ctx, channel);
 }
 
@@ -270,7 +271,8 @@ static bsk_err on_final_drain(bsk_ctx *ctx, bsk_channel_state *state, const bsk_
     return on_drain(ctx, state, drain);
 }
 
-/* One that nobody is to take over, as the last node drains, lets its work finish. */
+/* Hands the channel over if another node now owns it. With no owner at all, as when the last node
+ * drains, the channel stays to finish its work. */
 static bsk_err on_member_list(bsk_ctx *ctx, bsk_channel_state *state,
                               const bsk_member_list_changed *changed) {
     bsk_channel *channel = begin(ctx, state);
@@ -304,7 +306,7 @@ static bsk_err on_other(bsk_ctx *ctx, bsk_channel_state *state, const bsk_any *m
     return finish(ctx, channel);
 }
 
-/* Its clients learn from its Down what has become of their messages. */
+/* Clients get no outcomes from here: they watch the channel, and act on its Down. */
 static bsk_err on_stopping(bsk_ctx *ctx, bsk_channel_state *state, const bsk_stopping *stopping) {
     (void)stopping;
     bsk_channel *channel = begin(ctx, state);

@@ -1,8 +1,11 @@
-/* The bus's side of producers and consumers: what every kind of channel does alike.
+/* The server side of the bus. The router (router.c) starts one channel actor for each queue or
+ * stream, and one for all topics; this header has what those three kinds share. A session is one
+ * producer's or consumer's connection to a channel. The folder may use bus/protocol, the store and
+ * the cluster, but not bus/client. Channels run on the worker threads, and never block.
  *
- * A channel is one actor. A failure inside it, which can only be a lack of memory, ends it; its
- * clients then open a new one, just as after a broken link. So its parts need not pass errors up:
- * they note the first in `err`, and the handler returns that. */
+ * Running out of memory ends a channel, and its clients open a new one, as after a broken link. So
+ * the parts of a channel need not return errors: they note the first in `err`, and the handler
+ * returns that. */
 #ifndef BSK_BUS_SERVER_CHANNEL_H
 #define BSK_BUS_SERVER_CHANNEL_H
 
@@ -17,11 +20,21 @@
 #include <busker/consumer.h>
 #include <busker/producer.h>
 
+/* How a stream publishes dead letters. The producer is client code, so bus/bus.c supplies this. */
+typedef struct {
+    /* The producer is attached to the calling channel, and may use the store's reserve. */
+    bsk_err (*open)(bsk_ctx *channel, const char *address, size_t max_payload, bsk_producer **out);
+    /* Publishes with `meta`, which is already encoded, and `more` after it. Never waits. */
+    bsk_err (*publish)(bsk_producer *producer, bsk_bytes meta, bsk_bytes payload,
+                       const bsk_meta *more, uint64_t *number);
+} bsk_dead_letter_client;
+
 typedef struct {
     size_t max_payload, max_window;
     bsk_store *store; /* NULL if there are no streams */
     bsk_cluster *cluster;
     bsk_pid writer, metrics;
+    const bsk_dead_letter_client *dead_letter_client;
 
     uint64_t max_handles;
     size_t remembered_producers, max_unsettled;
@@ -38,16 +51,16 @@ typedef struct {
 
 typedef struct {
     bsk_session session;
-    bsk_buf *topic;   /* borrowed: its address, where the channel has many */
-    size_t unsettled; /* by weight */
+    bsk_buf *topic;   /* borrowed; NULL unless the channel serves topics */
+    size_t unsettled; /* the weight of its messages that have no outcome yet */
     uint64_t received, polled;
     bsk_ranges acked;
-    bsk_item news; /* among those who are due a Progress */
+    bsk_item progress_due; /* in the channel's list of that name */
 } bsk_publisher;
 
 typedef struct {
     bsk_session session;
-    uint64_t unfreed;   /* of its window */
+    uint64_t unfreed;   /* bytes of its window that are in use */
     uint64_t allowance; /* messages that it may yet be given */
     uint64_t next_tag;
     uint32_t errors_unread;
@@ -59,30 +72,32 @@ typedef struct bsk_channel bsk_channel;
 /* The sizes are of the kind's own structs, which begin with the common ones and start zeroed. */
 typedef struct {
     size_t size, publisher_size, subscriber_size;
-    /* If set, it takes each Open and sees to the answer, through bsk_channel_accept. It then checks
-     * each Publish for flaws itself. */
-    void (*apply)(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller);
+    /* Optional. Takes every Open, and answers later with bsk_channel_accept. A kind that has this
+     * must call bsk_publish_invalid_reason itself. */
+    void (*queue_open)(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller);
     /* A failure refuses the session, and `close` is not called. */
     bsk_err (*open)(bsk_channel *channel, bsk_session *session, const bsk_open_mail *open);
-    /* `farewell` is NULL unless the client closed cleanly. */
-    void (*close)(bsk_channel *channel, bsk_session *session, const bsk_close_mail *farewell);
+    /* `close_mail` is NULL unless the client closed cleanly. */
+    void (*close)(bsk_channel *channel, bsk_session *session, const bsk_close_mail *close_mail);
     void (*publish)(bsk_channel *channel, bsk_publisher *from, const bsk_publish_mail *publish);
     void (*settle)(bsk_channel *channel, bsk_subscriber *from, const bsk_settle_mail *settle);
-    void (*judge)(bsk_channel *channel, bsk_subscriber *from, const bsk_verdict_mail *verdict);
-    void (*describe)(bsk_channel *channel, bsk_publisher *to, bsk_progress_mail *progress);
+    void (*apply_verdict)(bsk_channel *channel, bsk_subscriber *from,
+                          const bsk_verdict_mail *verdict);
+    void (*fill_progress)(bsk_channel *channel, bsk_publisher *to, bsk_progress_mail *progress);
     /* When the time given to bsk_channel_wake_by has come, and once when draining begins. */
     void (*wake)(bsk_channel *channel);
     /* At the end of each handler. Returns whether any work is under way that a drain awaits. */
     bool (*advance)(bsk_channel *channel);
-    /* Notes what it holds in memory, each session included. */
+    /* Adds the channel's in-memory state, and each session, to the reply. */
     void (*stats_query)(bsk_channel *channel, bsk_stats_reply *found);
-    /* The rest are optional. For a kind with no `apply`, an operator's order. */
-    bsk_err (*obey)(bsk_channel *channel, const bsk_open_mail *open, bsk_opened_mail *answer);
-    /* When it has no clients and no work. Returns the memory that it holds if it is to stay loaded
-     * for now, or else 0. It may still be stopped to make room. */
+    /* The rest are optional. An admin command, for a kind with no `queue_open`. */
+    bsk_err (*run_admin_command)(bsk_channel *channel, const bsk_open_mail *open,
+                                 bsk_opened_mail *answer);
+    /* Called when the channel is idle. Returns the memory that it holds if it is to stay loaded for
+     * now, or else 0. It may still be stopped to make room. */
     size_t (*stay_loaded)(bsk_channel *channel);
-    /* Mail of the kind's own; its stop hook, after every session has
-     * closed; and the freeing of what is left, after its children have ended. */
+    /* Handles mail that only this kind knows; runs after every session has closed; frees what is
+     * left, after the channel's children have ended. */
     void (*receive)(bsk_channel *channel, bsk_msg mail);
     void (*stop)(bsk_channel *channel);
     void (*clear)(bsk_channel *channel);
@@ -98,10 +113,10 @@ struct bsk_channel {
     bsk_err err;
     bool draining, stopping;
     bool bus_closed;  /* so the drain awaits no consumer */
-    bool writing;     /* the store has one of its writes */
+    bool writing;     /* a write is with the store */
     int64_t leave_ms; /* if not 0, it is moving to another node, and ends by then */
     bsk_table sessions;
-    bsk_list news;
+    bsk_list progress_due; /* publishers that get a Progress at the end of this handler */
     bsk_counter_deltas counter_deltas;
     bsk_alarm alarm;
     int64_t wake_ms;
@@ -139,25 +154,25 @@ static inline void bsk_channel_count_published(bsk_channel *channel, bsk_buf *ad
     bsk_channel_count(channel, address, BSK_COUNT_PUBLISHED_BYTES, bsk_slice_data(slice).size);
 }
 
-/* It has been removed, and surveys are to show it no more. */
+/* Drops the counters of a channel that has been removed. */
 void bsk_channel_forget_counts(bsk_channel *channel);
 
 /* Opens a session, and completes and sends the answer. After a failure the caller refuses. */
 bsk_err bsk_channel_accept(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller,
                            bsk_opened_mail *answer);
 
-/* Closes a session from this side. With no code, its client opens again. */
-void bsk_channel_dismiss(bsk_channel *channel, bsk_session *session, bsk_err code,
-                         const char *text);
+/* Closes a session from the server's side. With no code, its client opens again. */
+void bsk_channel_close_session(bsk_channel *channel, bsk_session *session, bsk_err code,
+                               const char *text);
 
-/* Why the bus cannot take it, or NULL. */
-const char *bsk_publish_flaw(const bsk_channel *channel, const bsk_publisher *from,
-                             const bsk_publish_mail *publish);
+/* Why the bus cannot take this Publish, or NULL. */
+const char *bsk_publish_invalid_reason(const bsk_channel *channel, const bsk_publisher *from,
+                                       const bsk_publish_mail *publish);
 
 /* In session.c: what a channel says to its clients. */
 
-/* A reply that is past the client's size limit becomes the outcome "unknown". Any other such mail
- * has the client told why and turned away, and sets *overflowed, after which nothing is sent. */
+/* A reply that is past the client's size limit becomes the outcome "unknown". Any other oversized
+ * mail closes the session with the reason and sets *overflowed, after which nothing is sent. */
 bsk_err bsk_send_to_client(bsk_ctx *ctx, bsk_pid client, bsk_msg msg, bool *overflowed);
 
 void bsk_session_send(bsk_channel *channel, bsk_session *to, bsk_msg msg);
@@ -165,12 +180,12 @@ void bsk_session_send(bsk_channel *channel, bsk_session *to, bsk_msg msg);
 /* Watches the client of a new session, or gives BSK_EFULL if its link has `most` handles open. */
 bsk_err bsk_watch_client(bsk_ctx *ctx, bsk_pid client, const bsk_open_mail *open, uint64_t most);
 
-/* Counts it among the channel's producers or consumers, and gives its own row. */
+/* Counts the session among the channel's producers or consumers, and returns its own row. */
 bsk_client_stats_row *bsk_note_session(bsk_stats_reply *found, const bsk_buf *address,
                                        const bsk_session *session);
 
 void bsk_publisher_progress_due(bsk_channel *channel, bsk_publisher *publisher);
-void bsk_publishers_report(bsk_channel *channel);
+void bsk_publishers_send_progress(bsk_channel *channel);
 
 /* How a slice of a publisher's messages ended. */
 typedef struct {
@@ -178,13 +193,13 @@ typedef struct {
     bsk_bytes data;   /* the reply or the reason */
     uint32_t attempt; /* if a consumer failed it */
     bool by_consumer;
-} bsk_ending;
+} bsk_publish_result;
 
-#define BSK_PLAIN_ACK ((bsk_ending){.kind = BSK_ACKED})
-#define BSK_FAILURE(text) ((bsk_ending){.kind = BSK_FAILED, .data = bsk_text(text)})
+#define BSK_PLAIN_ACK ((bsk_publish_result){.kind = BSK_ACKED})
+#define BSK_FAILURE(text) ((bsk_publish_result){.kind = BSK_FAILED, .data = bsk_text(text)})
 
-void bsk_publisher_conclude(bsk_channel *channel, bsk_publisher *publisher, uint64_t first,
-                            bsk_slice slice, bsk_ending ending);
+void bsk_publisher_complete(bsk_channel *channel, bsk_publisher *publisher, uint64_t first,
+                            bsk_slice slice, bsk_publish_result result);
 
 static inline bool bsk_subscriber_has_room(const bsk_subscriber *subscriber) {
     return subscriber->unfreed < subscriber->session.window;
@@ -193,10 +208,11 @@ static inline bool bsk_subscriber_has_room(const bsk_subscriber *subscriber) {
 /* Fills in the tag and the cost. The slice must be within its allowance. */
 void bsk_subscriber_deliver(bsk_channel *channel, bsk_subscriber *to, bsk_deliver_mail deliver);
 
-void bsk_subscriber_tell(bsk_channel *channel, bsk_subscriber *to, bsk_channel_error_kind kind,
-                         uint64_t count, bsk_bytes address, bsk_bytes text);
-void bsk_subscriber_tell_errors(bsk_channel *channel, bsk_subscriber *to, const bsk_buf *address,
-                                bsk_slice texts);
+void bsk_subscriber_send_error(bsk_channel *channel, bsk_subscriber *to,
+                               bsk_channel_error_kind kind, uint64_t count, bsk_bytes address,
+                               bsk_bytes text);
+void bsk_subscriber_send_published_errors(bsk_channel *channel, bsk_subscriber *to,
+                                          const bsk_buf *address, bsk_slice texts);
 
 /* Applies what a Settle says of the window and of errors. */
 void bsk_subscriber_refill(bsk_channel *channel, bsk_subscriber *from,

@@ -1,4 +1,6 @@
-/* A queue: its producers take turns to feed an ack tracker, and hear how each message ended. */
+/* A queue. It stores nothing: messages wait in memory, each producer's in its own list, and the
+ * producers take turns to supply the ack tracker. A producer is told how each of its messages
+ * ended. */
 #include "actor/internal.h"
 #include "bus/server/ack_tracker.h"
 #include <stdio.h>
@@ -32,9 +34,9 @@ static queue_producer *queue_producer_of(const queue *q, const bsk_span *span) {
     return BSK_TABLE_FIND(&q->producers, BSK_KEY(span->origin), queue_producer);
 }
 
-static void conclude(queue *q, bsk_span *span, bsk_ending ending) {
+static void complete(queue *q, bsk_span *span, bsk_publish_result result) {
     queue_producer *origin = queue_producer_of(q, span);
-    if (origin) bsk_publisher_conclude(&q->base, &origin->base, span->number, span->slice, ending);
+    if (origin) bsk_publisher_complete(&q->base, &origin->base, span->number, span->slice, result);
     bsk_span_free(&q->base, span);
 }
 
@@ -50,13 +52,13 @@ static const char *reason_to_drop(const queue *q, const bsk_span *span) {
     if (span->expires_ms <= q->base.now_ms) return "it expired before it was delivered";
     if (span->call && q->base.leave_ms) return "the queue is moving to another node";
     if (span->call && q->base.draining) return "the bus is shutting down";
-    return span->call && !q->tracker.holder_count ? "the queue has no consumer" : NULL;
+    return span->call && !q->tracker.consumer_count ? "the queue has no consumer" : NULL;
 }
 
 static void keep_waiting(queue *q, queue_producer *origin, bsk_span *span, bool in_front) {
     const char *reason = reason_to_drop(q, span);
     if (reason) {
-        conclude(q, span, BSK_FAILURE(reason));
+        complete(q, span, BSK_FAILURE(reason));
         return;
     }
     bsk_list_insert(&origin->waiting, in_front ? NULL : origin->waiting.last, &span->item);
@@ -75,23 +77,23 @@ static bsk_span *next_span(bsk_ack_tracker *tracker, bsk_portion portion) {
         update_turn(q, next);
         const char *reason = reason_to_drop(q, span);
         if (!reason) return span;
-        conclude(q, span, BSK_FAILURE(reason));
+        complete(q, span, BSK_FAILURE(reason));
     }
     return NULL;
 }
 
 static void redeliver(queue *q, const queue_producer *origin, bsk_span *span, bsk_bytes why) {
     if (span->call) {
-        conclude(q, span, (bsk_ending){.kind = BSK_UNKNOWN, .data = why});
+        complete(q, span, (bsk_publish_result){.kind = BSK_UNKNOWN, .data = why});
     } else if (span->abandonments >= origin->max_deliveries) {
         char reason[128];
         snprintf(reason, sizeof reason, "it ran out of attempts after %u: %.*s", span->abandonments,
                  BSK_SHOW(why));
-        conclude(q, span, BSK_FAILURE(reason));
+        complete(q, span, BSK_FAILURE(reason));
     } else if (span->expires_ms <= q->base.now_ms) {
-        conclude(q, span, BSK_FAILURE("it expired before it was delivered again"));
+        complete(q, span, BSK_FAILURE("it expired before it was delivered again"));
     } else {
-        bsk_list_append(&q->tracker.suspects, &span->item);
+        bsk_list_append(&q->tracker.redeliveries, &span->item);
         bsk_channel_wake_by(&q->base, span->expires_ms);
     }
 }
@@ -101,18 +103,18 @@ static void span_ended(bsk_ack_tracker *tracker, bsk_span *span, bsk_disposition
     queue_producer *origin = queue_producer_of(q, span);
     if (!origin) bsk_span_free(&q->base, span);
     else if (disposition.kind == BSK_DISPOSITION_ACKED)
-        conclude(q, span, (bsk_ending){BSK_ACKED, disposition.data, 0, true});
+        complete(q, span, (bsk_publish_result){BSK_ACKED, disposition.data, 0, true});
     else if (disposition.kind == BSK_DISPOSITION_FAILED)
-        conclude(q, span,
-                 (bsk_ending){BSK_FAILED, disposition.data,
-                              disposition.final ? 0 : span->failures + 1, true});
+        complete(q, span,
+                 (bsk_publish_result){BSK_FAILED, disposition.data,
+                                      disposition.final ? 0 : span->failures + 1, true});
     else if (disposition.kind == BSK_DISPOSITION_ABANDONED)
         redeliver(q, origin, span, disposition.data);
-    else if (span->suspect) bsk_list_insert(&tracker->suspects, NULL, &span->item);
+    else if (span->redelivery) bsk_list_insert(&tracker->redeliveries, NULL, &span->item);
     else keep_waiting(q, origin, span, true);
 }
 
-static const bsk_feed feed = {next_span, span_ended};
+static const bsk_ack_tracker_ops ops = {next_span, span_ended};
 
 /* Returns how many messages it dropped. */
 static uint64_t sweep_list(queue *q, bsk_list *spans) {
@@ -122,7 +124,7 @@ static uint64_t sweep_list(queue *q, bsk_list *spans) {
         if (reason) {
             dropped += span->slice.count;
             bsk_list_remove(spans, &span->item);
-            conclude(q, span, BSK_FAILURE(reason));
+            complete(q, span, BSK_FAILURE(reason));
         } else {
             bsk_channel_wake_by(&q->base,
                                 BSK_MAX(span->expires_ms, q->base.now_ms + EXPIRY_GAP_MS));
@@ -132,7 +134,7 @@ static uint64_t sweep_list(queue *q, bsk_list *spans) {
 }
 
 static void sweep(queue *q) {
-    sweep_list(q, &q->tracker.suspects);
+    sweep_list(q, &q->tracker.redeliveries);
     BSK_FOR_EACH (queue_producer, each, &q->turns, turn) {
         q->backlog -= sweep_list(q, &each->waiting);
         update_turn(q, each);
@@ -141,7 +143,7 @@ static void sweep(queue *q) {
 
 static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bsk_open_mail *open) {
     queue *q = (queue *)channel;
-    q->tracker.feed = &feed;
+    q->tracker.ops = &ops;
     q->tracker.channel = channel;
     if (open->consume) {
         bsk_ack_tracker_join(&q->tracker, (bsk_tracked_consumer *)session, open);
@@ -155,11 +157,11 @@ static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bs
 }
 
 static void close_session(bsk_channel *channel, bsk_session *session,
-                          const bsk_close_mail *farewell) {
+                          const bsk_close_mail *close_mail) {
     queue *q = (queue *)channel;
     if (session->consumes) {
-        bsk_ack_tracker_leave((bsk_tracked_consumer *)session, farewell);
-        if (!q->tracker.holder_count) sweep(q);
+        bsk_ack_tracker_leave((bsk_tracked_consumer *)session, close_mail);
+        if (!q->tracker.consumer_count) sweep(q);
         return;
     }
     queue_producer *gone = (queue_producer *)session;
@@ -167,9 +169,9 @@ static void close_session(bsk_channel *channel, bsk_session *session,
     q->backlog -= bsk_spans_count(&gone->waiting);
     bsk_spans_free(channel, &gone->waiting);
     update_turn(q, gone);
-    BSK_FOR_EACH (bsk_span, span, &q->tracker.suspects, item) {
+    BSK_FOR_EACH (bsk_span, span, &q->tracker.redeliveries, item) {
         if (span->origin != gone->serial) continue;
-        bsk_list_remove(&q->tracker.suspects, &span->item);
+        bsk_list_remove(&q->tracker.redeliveries, &span->item);
         bsk_span_free(channel, span);
     }
 }
@@ -177,9 +179,10 @@ static void close_session(bsk_channel *channel, bsk_session *session,
 static void publish(bsk_channel *channel, bsk_publisher *from, const bsk_publish_mail *mail) {
     queue *q = (queue *)channel;
     if (mail->error) {
-        BSK_FOR_EACH (bsk_tracked_consumer, holder, &q->tracker.holders, item)
-            bsk_subscriber_tell_errors(channel, &holder->base, channel->address, mail->slice);
-        bsk_publisher_conclude(channel, from, mail->first, mail->slice, BSK_PLAIN_ACK);
+        BSK_FOR_EACH (bsk_tracked_consumer, consumer, &q->tracker.consumers, item)
+            bsk_subscriber_send_published_errors(channel, &consumer->base, channel->address,
+                                                 mail->slice);
+        bsk_publisher_complete(channel, from, mail->first, mail->slice, BSK_PLAIN_ACK);
         return;
     }
     bsk_span *span = bsk_span_new(channel, mail->slice, mail->first);
@@ -199,19 +202,20 @@ static void settle(bsk_channel *channel, bsk_subscriber *from, const bsk_settle_
     bsk_subscriber_confirm(channel, from, mail->serial);
 }
 
-static void judge(bsk_channel *channel, bsk_subscriber *from, const bsk_verdict_mail *verdict) {
+static void apply_verdict(bsk_channel *channel, bsk_subscriber *from,
+                          const bsk_verdict_mail *verdict) {
     (void)channel;
     bsk_ack_tracker_apply_verdict((bsk_tracked_consumer *)from, verdict);
 }
 
 static uint64_t waiting_in(const queue *q) {
-    return q->backlog + bsk_spans_count(&q->tracker.suspects);
+    return q->backlog + bsk_spans_count(&q->tracker.redeliveries);
 }
 
-static void describe(bsk_channel *channel, bsk_publisher *to, bsk_progress_mail *progress) {
+static void fill_progress(bsk_channel *channel, bsk_publisher *to, bsk_progress_mail *progress) {
     (void)to;
     const queue *q = (queue *)channel;
-    progress->consumers = q->tracker.holder_count;
+    progress->consumers = q->tracker.consumer_count;
     progress->backlog = waiting_in(q);
 }
 
@@ -222,12 +226,12 @@ static int64_t first_arrival(const bsk_list *spans, int64_t so_far_ms) {
 
 static void stats_query(bsk_channel *channel, bsk_stats_reply *found) {
     const queue *q = (queue *)channel;
-    int64_t oldest_ms = first_arrival(&q->tracker.suspects, BSK_NEVER);
+    int64_t oldest_ms = first_arrival(&q->tracker.redeliveries, BSK_NEVER);
     BSK_FOR_EACH (bsk_session, each, &channel->sessions.entries, entry.order) {
-        const bsk_tracked_consumer *holder = each->consumes ? (bsk_tracked_consumer *)each : NULL;
-        bsk_note_session(found, channel->address, each)->held = holder ? holder->live : 0;
-        oldest_ms =
-            first_arrival(holder ? &holder->spans : &((queue_producer *)each)->waiting, oldest_ms);
+        const bsk_tracked_consumer *consumer = each->consumes ? (bsk_tracked_consumer *)each : NULL;
+        bsk_note_session(found, channel->address, each)->held = consumer ? consumer->live : 0;
+        oldest_ms = first_arrival(consumer ? &consumer->spans : &((queue_producer *)each)->waiting,
+                                  oldest_ms);
     }
     if (!channel->sessions.count && !q->tracker.paused) return;
     bsk_channel_stats_row *row = bsk_note_channel(found, bsk_buf_bytes(channel->address));
@@ -238,7 +242,8 @@ static void stats_query(bsk_channel *channel, bsk_stats_reply *found) {
         row->oldest_ns = bsk_wall_ns(channel->ctx->rt) - (channel->now_ms - oldest_ms) * BSK_MS_NS;
 }
 
-static bsk_err obey(bsk_channel *channel, const bsk_open_mail *open, bsk_opened_mail *answer) {
+static bsk_err run_admin_command(bsk_channel *channel, const bsk_open_mail *open,
+                                 bsk_opened_mail *answer) {
     queue *q = (queue *)channel;
     Busker__V1__Order__Kind kind = open->order->kind;
     bool purges = kind == BSK_ORDER(TRIM) || kind == BSK_ORDER(REMOVE);
@@ -274,10 +279,10 @@ const bsk_channel_ops bsk_queue_ops = {
     .close = close_session,
     .publish = publish,
     .settle = settle,
-    .judge = judge,
-    .describe = describe,
+    .apply_verdict = apply_verdict,
+    .fill_progress = fill_progress,
     .stats_query = stats_query,
-    .obey = obey,
+    .run_admin_command = run_admin_command,
     .wake = wake,
     .advance = advance,
 };

@@ -14,14 +14,14 @@ bsk_err bsk_send_to_client(bsk_ctx *ctx, bsk_pid client, bsk_msg msg, bool *over
         return bsk_send_exempt(ctx, bsk_self(ctx), client, BSK_MSG(bsk_outcome_mail, &instead));
     }
     *overflowed = true;
-    bsk_close_mail dismissal = BUSKER__V1__CLOSE__INIT;
-    dismissal.code = err;
-    dismissal.text = bsk_to_proto(bsk_text(why.text));
-    return bsk_send_exempt(ctx, bsk_self(ctx), client, BSK_MSG(bsk_close_mail, &dismissal));
+    bsk_close_mail close_mail = BUSKER__V1__CLOSE__INIT;
+    close_mail.code = err;
+    close_mail.text = bsk_to_proto(bsk_text(why.text));
+    return bsk_send_exempt(ctx, bsk_self(ctx), client, BSK_MSG(bsk_close_mail, &close_mail));
 }
 
 void bsk_session_send(bsk_channel *channel, bsk_session *to, bsk_msg msg) {
-    /* After one loss nothing more may go out, or a client would see a hole. */
+    /* After one failed send nothing more may go out, or a client would see a gap in its mail. */
     if (channel->err || channel->stopping) return;
     bsk_channel_ok(channel, bsk_send_to_client(channel->ctx, to->client, msg, &to->overflowed));
 }
@@ -50,41 +50,41 @@ bsk_client_stats_row *bsk_note_session(bsk_stats_reply *found, const bsk_buf *ad
 }
 
 void bsk_publisher_progress_due(bsk_channel *channel, bsk_publisher *publisher) {
-    if (!bsk_list_has(&channel->news, &publisher->news))
-        bsk_list_append(&channel->news, &publisher->news);
+    if (!bsk_list_has(&channel->progress_due, &publisher->progress_due))
+        bsk_list_append(&channel->progress_due, &publisher->progress_due);
 }
 
-void bsk_publishers_report(bsk_channel *channel) {
-    BSK_FOR_EACH (bsk_publisher, publisher, &channel->news, news) {
+void bsk_publishers_send_progress(bsk_channel *channel) {
+    BSK_FOR_EACH (bsk_publisher, publisher, &channel->progress_due, progress_due) {
         bsk_progress_mail progress = BUSKER__V1__PROGRESS__INIT;
         progress.received = publisher->received;
         progress.polled = publisher->polled;
         progress.n_acked_ranges = bsk_ranges_to_wire(&publisher->acked, &progress.acked_ranges);
-        channel->ops->describe(channel, publisher, &progress);
+        channel->ops->fill_progress(channel, publisher, &progress);
         bsk_session_send(channel, &publisher->session, BSK_MSG(bsk_progress_mail, &progress));
         bsk_ranges_clear(&publisher->acked);
-        bsk_list_remove(&channel->news, &publisher->news);
+        bsk_list_remove(&channel->progress_due, &publisher->progress_due);
     }
 }
 
-void bsk_publisher_conclude(bsk_channel *channel, bsk_publisher *publisher, uint64_t first,
-                            bsk_slice slice, bsk_ending ending) {
+void bsk_publisher_complete(bsk_channel *channel, bsk_publisher *publisher, uint64_t first,
+                            bsk_slice slice, bsk_publish_result result) {
     publisher->unsettled -= bsk_slice_weight(slice);
-    if (ending.kind == BSK_ACKED && ending.data.size == 0) {
+    if (result.kind == BSK_ACKED && result.data.size == 0) {
         bsk_range range = {first, first + slice.count};
         bsk_channel_ok(channel, bsk_ranges_add(&publisher->acked, channel->mem, range));
         bsk_publisher_progress_due(channel, publisher);
         return;
     }
-    if (ending.kind == BSK_FAILED && !ending.by_consumer)
+    if (result.kind == BSK_FAILED && !result.by_consumer)
         bsk_channel_count(channel, BSK_OR(publisher->topic, channel->address),
                           BSK_COUNT_FAILED_PUBLISHES, slice.count);
     bsk_outcome_mail outcome = BUSKER__V1__OUTCOME__INIT;
-    outcome.kind = (Busker__V1__Outcome__Kind)ending.kind;
+    outcome.kind = (Busker__V1__Outcome__Kind)result.kind;
     outcome.first = first;
     outcome.count = slice.count;
-    outcome.data = bsk_to_proto(ending.data);
-    outcome.attempt = ending.attempt;
+    outcome.data = bsk_to_proto(result.data);
+    outcome.attempt = result.attempt;
     bsk_session_send(channel, &publisher->session, BSK_MSG(bsk_outcome_mail, &outcome));
 }
 
@@ -98,8 +98,9 @@ void bsk_subscriber_deliver(bsk_channel *channel, bsk_subscriber *to, bsk_delive
     bsk_session_send(channel, &to->session, BSK_MSG(bsk_deliver_mail, &deliver));
 }
 
-void bsk_subscriber_tell(bsk_channel *channel, bsk_subscriber *to, bsk_channel_error_kind kind,
-                         uint64_t count, bsk_bytes address, bsk_bytes text) {
+void bsk_subscriber_send_error(bsk_channel *channel, bsk_subscriber *to,
+                               bsk_channel_error_kind kind, uint64_t count, bsk_bytes address,
+                               bsk_bytes text) {
     bsk_error_mail error = BUSKER__V1__CHANNEL_ERROR__INIT;
     error.kind = (Busker__V1__ChannelError__Kind)kind;
     error.count = count;
@@ -112,12 +113,12 @@ static bsk_bytes shortened(bsk_bytes text) {
     return (bsk_bytes){text.data, BSK_MIN(text.size, BSK_REASON_MAX)};
 }
 
-void bsk_subscriber_tell_errors(bsk_channel *channel, bsk_subscriber *to, const bsk_buf *address,
-                                bsk_slice texts) {
+void bsk_subscriber_send_published_errors(bsk_channel *channel, bsk_subscriber *to,
+                                          const bsk_buf *address, bsk_slice texts) {
     uint32_t told = BSK_MIN(texts.count, BSK_UNREAD_ERRORS_MAX - to->errors_unread);
     for (uint32_t i = 0; i < told; i++)
-        bsk_subscriber_tell(channel, to, BSK_PUBLISHED_ERROR, 1, bsk_buf_bytes(address),
-                            shortened(bsk_batch_payload(texts.batch, texts.first + i)));
+        bsk_subscriber_send_error(channel, to, BSK_PUBLISHED_ERROR, 1, bsk_buf_bytes(address),
+                                  shortened(bsk_batch_payload(texts.batch, texts.first + i)));
     to->errors_unread += told;
     to->errors_lost += texts.count - told;
 }
@@ -127,8 +128,8 @@ void bsk_subscriber_refill(bsk_channel *channel, bsk_subscriber *from,
     from->unfreed -= BSK_MIN(settle->freed, from->unfreed);
     from->errors_unread -= BSK_MIN(settle->errors_read, from->errors_unread);
     if (!from->errors_lost || !settle->errors_read) return;
-    bsk_subscriber_tell(channel, from, BSK_ERRORS_LOST, from->errors_lost, (bsk_bytes){0},
-                        (bsk_bytes){0});
+    bsk_subscriber_send_error(channel, from, BSK_ERRORS_LOST, from->errors_lost, (bsk_bytes){0},
+                              (bsk_bytes){0});
     from->errors_lost = 0;
 }
 

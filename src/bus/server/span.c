@@ -55,12 +55,12 @@ bsk_deliver_mail bsk_span_delivery(const bsk_channel *channel, const bsk_span *s
                               .time_ns = span->time_ns};
 }
 
-size_t bsk_span_set_aside(bsk_channel *channel, bsk_span *span) {
+size_t bsk_span_detach(bsk_channel *channel, bsk_span *span) {
     bsk_batch *batch = span->slice.batch, *alone;
     if (batch->count > 1 &&
         bsk_channel_ok(channel, bsk_batch_extract(batch, span->slice.first, &alone))) {
         span->slice = bsk_whole(alone);
         bsk_batch_unref(batch);
     }
-    return bsk_span_aside_weight(span);
+    return bsk_span_detached_weight(span);
 }

@@ -1,4 +1,5 @@
-/* A run of messages that share a disposition so far. It splits when they come to differ. */
+/* Consecutive messages of one batch that have had the same history so far. A span is split when its
+ * messages come to differ, as when only some are acked. */
 #ifndef BSK_BUS_SERVER_SPAN_H
 #define BSK_BUS_SERVER_SPAN_H
 
@@ -6,15 +7,15 @@
 
 typedef struct {
     bsk_item item;
-    bsk_slice slice;   /* it holds a reference */
-    uint64_t number;   /* of its first message, where it came from */
-    uint64_t origin;   /* which of the channel's sources that is */
+    bsk_slice slice;   /* holds a reference to the batch */
+    uint64_t number;   /* of its first message: the producer's number, or the stream's offset */
+    uint64_t origin;   /* in a queue, the producer's serial; in a group, see redrive.c */
     uint32_t failures; /* attempts that have gone before */
     uint32_t abandonments;
     uint32_t stamp; /* see Deliver in bus.proto */
     bool call;
-    bool suspect;                   /* a consumer abandoned it, so it goes out singly */
-    bool deadly;                    /* that consumer died, so it is all that its next one holds */
+    bool redelivery; /* a consumer abandoned it, so it is delivered one message at a time */
+    bool isolate;    /* may have crashed its consumer: deliver it with nothing else in flight */
     int64_t arrived_ms, expires_ms; /* in a queue */
     int64_t time_ns;                /* 0 unless it is from a stream, and its number an offset */
     /* While a consumer holds it: */
@@ -36,9 +37,9 @@ bsk_deliver_mail bsk_span_delivery(const bsk_channel *channel, const bsk_span *s
 
 /* For a span of one message that may wait long: copies it out of its batch, so that it keeps no
  * more memory than its weight. Returns that weight. */
-size_t bsk_span_set_aside(bsk_channel *channel, bsk_span *span);
+size_t bsk_span_detach(bsk_channel *channel, bsk_span *span);
 
-static inline size_t bsk_span_aside_weight(const bsk_span *span) {
+static inline size_t bsk_span_detached_weight(const bsk_span *span) {
     return bsk_slice_weight(span->slice) + BSK_SLICE_COST;
 }
 

@@ -181,7 +181,7 @@ static void release_claim(exchange *all, claim *done) {
     if (held->speaker) {
         bsk_list_remove(&held->speaker->held, &held->item);
         held->speaker->topic->backlog -= held->slice.count;
-        bsk_publisher_conclude(&all->base, &held->speaker->base, held->first, held->slice,
+        bsk_publisher_complete(&all->base, &held->speaker->base, held->first, held->slice,
                                BSK_PLAIN_ACK);
     } else {
         all->orphaned -= bsk_slice_weight(held->slice) + BSK_SLICE_COST;
@@ -214,8 +214,8 @@ static void orphan(exchange *all, held_batch *held) {
 }
 
 static void close_session(bsk_channel *channel, bsk_session *session,
-                          const bsk_close_mail *farewell) {
-    (void)farewell;
+                          const bsk_close_mail *close_mail) {
+    (void)close_mail;
     exchange *all = (exchange *)channel;
     bsk_treap_remove(&all->by_address, &listing_of(session)->node);
     if (!session->consumes) {
@@ -268,7 +268,7 @@ static void publish(bsk_channel *channel, bsk_publisher *publisher, const bsk_pu
     speaker *from = (speaker *)publisher;
     if (mail->call || channel->draining) {
         const char *reason = mail->call ? "only a queue takes calls" : "the bus is shutting down";
-        bsk_publisher_conclude(channel, publisher, mail->first, mail->slice, BSK_FAILURE(reason));
+        bsk_publisher_complete(channel, publisher, mail->first, mail->slice, BSK_FAILURE(reason));
         return;
     }
     if (!mail->error) bsk_channel_count_published(channel, from->topic->address, mail->slice);
@@ -280,12 +280,13 @@ static void publish(bsk_channel *channel, bsk_publisher *publisher, const bsk_pu
         bool at_once = !to->backlog.first && can_take(to);
         if (!at_once && to->patience_ms == 0 && !mail->error) to->losing = true;
         if (mail->error)
-            bsk_subscriber_tell_errors(channel, &to->base, from->topic->address, mail->slice);
+            bsk_subscriber_send_published_errors(channel, &to->base, from->topic->address,
+                                                 mail->slice);
         else if (to->losing) lose(all, to, from->topic->address, mail->slice);
         else if (at_once) hand_over(all, to, from->topic->address, mail->slice);
         else if (held || (held = hold(all, from, mail, count - i))) add_claim(all, held, to);
     }
-    if (!held) bsk_publisher_conclude(channel, publisher, mail->first, mail->slice, BSK_PLAIN_ACK);
+    if (!held) bsk_publisher_complete(channel, publisher, mail->first, mail->slice, BSK_PLAIN_ACK);
 }
 
 static void settle(bsk_channel *channel, bsk_subscriber *subscriber, const bsk_settle_mail *mail) {
@@ -293,8 +294,8 @@ static void settle(bsk_channel *channel, bsk_subscriber *subscriber, const bsk_s
     listener *from = (listener *)subscriber;
     if (subscriber->unfreed <= subscriber->session.window / 2) from->losing = false;
     if (from->lost && !from->losing) {
-        bsk_subscriber_tell(channel, subscriber, BSK_MESSAGES_LOST, from->lost, (bsk_bytes){0},
-                            (bsk_bytes){0});
+        bsk_subscriber_send_error(channel, subscriber, BSK_MESSAGES_LOST, from->lost,
+                                  (bsk_bytes){0}, (bsk_bytes){0});
         from->lost = 0;
     }
     BSK_FOR_EACH (claim, each, &from->backlog, item) {
@@ -305,7 +306,7 @@ static void settle(bsk_channel *channel, bsk_subscriber *subscriber, const bsk_s
     bsk_subscriber_confirm(channel, subscriber, mail->serial);
 }
 
-static void describe(bsk_channel *channel, bsk_publisher *to, bsk_progress_mail *progress) {
+static void fill_progress(bsk_channel *channel, bsk_publisher *to, bsk_progress_mail *progress) {
     (void)channel;
     const speaker *asker = (speaker *)to;
     size_t count;
@@ -350,7 +351,7 @@ const bsk_channel_ops bsk_topic_ops = {
     .close = close_session,
     .publish = publish,
     .settle = settle,
-    .describe = describe,
+    .fill_progress = fill_progress,
     .stats_query = stats_query,
     .wake = wake,
     .advance = advance,

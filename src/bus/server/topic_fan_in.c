@@ -237,8 +237,8 @@ static bsk_err on_settle(bsk_ctx *ctx, fan_in *self, const bsk_settle_mail *sett
                : send_to(ctx, self->client.pid, BSK_MSG(bsk_settled_mail, &settled));
 }
 
-static bsk_err on_close(bsk_ctx *ctx, fan_in *self, const bsk_close_mail *farewell) {
-    (void)farewell;
+static bsk_err on_close(bsk_ctx *ctx, fan_in *self, const bsk_close_mail *close_mail) {
+    (void)close_mail;
     bool ours =
         bsk_pid_equal(bsk_sender(ctx), self->client.pid) || upstream_with(self, bsk_sender(ctx), 0);
     return ours ? bsk_stop(ctx, bsk_self(ctx)) : BSK_OK;

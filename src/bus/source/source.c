@@ -205,7 +205,7 @@ static bsk_err equip(bsk_ctx *ctx, bsk_source *source) {
         err = bsk_producer_open(source->coordinator->bus, source->status.address,
                                 &source->producer_options, 0, &source->producer);
     if (err) return err;
-    bsk_producer_tell_standing(source->producer);
+    bsk_producer_notify_on_open(source->producer);
     err = bsk_producer_attach(source->producer, ctx);
     if (err) bsk_producer_abandon(source->producer);
     else source->wakeup = wakeup;

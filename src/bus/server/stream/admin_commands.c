@@ -85,7 +85,8 @@ static bsk_err remove_stream(bsk_stream *stream, bsk_pending_open *asker) {
         BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
             bsk_group_reset(group, BSK_OK, "an operator has removed the stream");
         BSK_FOR_EACH (bsk_session, session, &channel->sessions.entries, entry.order)
-            bsk_channel_dismiss(channel, session, BSK_OK, "an operator has removed the stream");
+            bsk_channel_close_session(channel, session, BSK_OK,
+                                      "an operator has removed the stream");
         stream->removal = BSK_TO_REMOVE;
         stream->must_write = true;
     }
@@ -111,7 +112,7 @@ static bsk_err act_on_groups(bsk_stream *stream, bsk_pending_open *asker) {
     return bsk_fail(BSK_EINVAL, "there is no such order for a group");
 }
 
-bsk_err bsk_stream_obey(bsk_stream *stream, bsk_pending_open *asker) {
+bsk_err bsk_stream_run_admin_command(bsk_stream *stream, bsk_pending_open *asker) {
     Busker__V1__Order__Kind kind = asker->open->order->kind;
     if (!asker->open->group.len && (kind == BSK_ORDER(TRIM) || kind == BSK_ORDER(REMOVE))) {
         if (stream->follows) return bsk_fail(BSK_EDENIED, "a partition's log is kept whole");

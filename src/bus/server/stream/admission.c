@@ -16,7 +16,7 @@ static void remove_pending_open(bsk_stream *stream, bsk_pending_open *done, bsk_
     bsk_free(stream->base.mem, done);
 }
 
-void bsk_stream_apply(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller) {
+void bsk_stream_queue_open(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller) {
     bsk_stream *stream = (bsk_stream *)channel;
     /* It has given up on an earlier Open, which must not come through later and replace this. */
     BSK_FOR_EACH (bsk_pending_open, each, &stream->pending_opens, item)
@@ -34,7 +34,7 @@ void bsk_stream_apply(bsk_channel *channel, const bsk_open_mail *open, bsk_calle
         bsk_refuse(channel->ctx, caller, bsk_no_memory());
         return;
     }
-    stream->roused |= !caller.ask;
+    stream->for_retention |= !caller.ask;
     *added = (bsk_pending_open){.open = copy,
                                 .caller = caller,
                                 .writes_before = stream->writer.begun,
@@ -44,7 +44,7 @@ void bsk_stream_apply(bsk_channel *channel, const bsk_open_mail *open, bsk_calle
     stream->reconsider = true;
 }
 
-void bsk_stream_turn_all_away(bsk_stream *stream, bsk_err code, const char *reason) {
+void bsk_stream_refuse_pending_opens(bsk_stream *stream, bsk_err code, const char *reason) {
     BSK_FOR_EACH (bsk_pending_open, each, &stream->pending_opens, item)
         remove_pending_open(
             stream, each,
@@ -98,7 +98,7 @@ static bsk_err take_name(bsk_stream *stream, bsk_pending_open *asker, bsk_named 
     asker->has_acted = true;
     BSK_FOR_EACH (bsk_session, session, &stream->base.sessions.entries, entry.order)
         if (!session->consumes && ((bsk_appender *)session)->named == named)
-            bsk_channel_dismiss(&stream->base, session, BSK_OK, "its name was taken");
+            bsk_channel_close_session(&stream->base, session, BSK_OK, "its name was taken");
     return BSK_WAIT;
 }
 
@@ -130,8 +130,8 @@ static bsk_err ready_producer(bsk_stream *stream, bsk_pending_open *asker,
     if (producer_state && producer_state->sender != bsk_sender_hash(bsk_from_proto(open->sender)))
         return bsk_fail(BSK_EDENIED, "that producer's id belongs to another sender");
     if (producer_state && producer_state->session) {
-        bsk_channel_dismiss(&stream->base, &producer_state->session->base.session, BSK_OK,
-                            "it opened again");
+        bsk_channel_close_session(&stream->base, &producer_state->session->base.session, BSK_OK,
+                                  "it opened again");
         producer_state =
             BSK_TABLE_FIND(&stream->producers, BSK_KEY(open->producer_id), bsk_producer_state);
     }
@@ -222,7 +222,7 @@ static bsk_err await_proof(bsk_stream *stream, const bsk_pending_open *asker) {
 }
 
 static bsk_err ready_order(bsk_stream *stream, bsk_pending_open *asker, bsk_opened_mail *answer) {
-    bsk_err err = bsk_stream_obey(stream, asker);
+    bsk_err err = bsk_stream_run_admin_command(stream, asker);
     answer->lost = asker->lost;
     answer->repeated = asker->repeated;
     /* It has taken effect in memory, and the stream goes on trying to store that. */
@@ -256,7 +256,7 @@ static bsk_err consider(bsk_stream *stream, bsk_pending_open *asker) {
                : BSK_OK;
 }
 
-void bsk_stream_reconsider(bsk_stream *stream) {
+void bsk_stream_retry_pending_opens(bsk_stream *stream) {
     stream->reconsider = false;
     BSK_FOR_EACH (bsk_pending_open, each, &stream->pending_opens, item) {
         bsk_err err = each->request_id ? BSK_WAIT : consider(stream, each);

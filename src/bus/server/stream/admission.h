@@ -39,6 +39,6 @@ bsk_err bsk_measure_dead_letters(bsk_stream *stream, bsk_pending_open *asker);
 bsk_err bsk_await_existence(bsk_stream *stream, bsk_pending_open *asker);
 
 /* In orders.c. */
-bsk_err bsk_stream_obey(bsk_stream *stream, bsk_pending_open *asker);
+bsk_err bsk_stream_run_admin_command(bsk_stream *stream, bsk_pending_open *asker);
 
 #endif

@@ -164,9 +164,10 @@ void bsk_appender_close(bsk_stream *stream, bsk_appender *appender) {
 static void conclude(bsk_stream *stream, bsk_appender *to, uint64_t first, bsk_slice slice,
                      bool acked) {
     if (!to || slice.count == 0) return;
-    if (!acked) bsk_publishers_report(&stream->base); /* the acks of earlier messages go first */
-    bsk_ending ending = {.kind = to->refused_as, .data = bsk_text(to->refusal)};
-    bsk_publisher_conclude(&stream->base, &to->base, first, slice, acked ? BSK_PLAIN_ACK : ending);
+    if (!acked)
+        bsk_publishers_send_progress(&stream->base); /* the acks of earlier messages go first */
+    bsk_publish_result result = {.kind = to->refused_as, .data = bsk_text(to->refusal)};
+    bsk_publisher_complete(&stream->base, &to->base, first, slice, acked ? BSK_PLAIN_ACK : result);
 }
 
 /* With no epoch, an earlier copy of a resent message has not been shut out. */
@@ -185,11 +186,11 @@ void bsk_appender_publish(bsk_stream *stream, bsk_appender *from, const bsk_publ
     conclude(stream, from, mail->first, bsk_subslice(mail->slice, 0, known), true);
     bsk_slice fresh = bsk_subslice(mail->slice, known, mail->slice.count - known);
     if (fresh.count == 0) return;
-    const char *flaw = bsk_publish_flaw(&stream->base, &from->base, mail);
-    if (mail->call) flaw = "only a queue takes calls";
+    const char *invalid = bsk_publish_invalid_reason(&stream->base, &from->base, mail);
+    if (mail->call) invalid = "only a queue takes calls";
     if (mail->first + known < producer_state->accepted_next)
-        flaw = "the producer's numbers went back";
-    if (flaw) refuse_from_now(stream, from, flaw);
+        invalid = "the producer's numbers went back";
+    if (invalid) refuse_from_now(stream, from, invalid);
     if (*from->refusal) {
         conclude(stream, from, mail->first + known, fresh, false);
         return;

@@ -1,6 +1,7 @@
 #include "bus/server/stream/cursor.h"
 
-/* What is offered at the tail is shared among the cursors, so each can keep more of that. */
+/* Newly committed batches are shared among all cursors, so a cursor may keep more of those than of
+ * the batches that are read for it alone. */
 enum { READ_BELOW = 256 << 10, OFFERED_UP_TO = 2 << 20 };
 
 static const bsk_ranges nothing;
@@ -18,14 +19,14 @@ void bsk_cursor_open(bsk_stream *stream, bsk_cursor *cursor, const bsk_cursor_op
 void bsk_cursor_close(bsk_cursor *cursor) {
     bsk_stream *stream = cursor->stream;
     bsk_table_remove(&stream->cursors, stream->base.mem, &cursor->entry);
-    if (bsk_list_has(&stream->thirsty, &cursor->thirsty))
-        bsk_list_remove(&stream->thirsty, &cursor->thirsty);
+    if (bsk_list_has(&stream->ready_cursors, &cursor->ready_item))
+        bsk_list_remove(&stream->ready_cursors, &cursor->ready_item);
     bsk_spans_free(&stream->base, &cursor->spans);
 }
 
 void bsk_cursor_wake(bsk_cursor *cursor) {
-    bsk_list *thirsty = &cursor->stream->thirsty;
-    if (!bsk_list_has(thirsty, &cursor->thirsty)) bsk_list_append(thirsty, &cursor->thirsty);
+    bsk_list *ready = &cursor->stream->ready_cursors;
+    if (!bsk_list_has(ready, &cursor->ready_item)) bsk_list_append(ready, &cursor->ready_item);
 }
 
 bsk_span *bsk_cursor_take(bsk_cursor *cursor, bsk_portion portion) {
@@ -54,8 +55,8 @@ uint64_t bsk_cursor_backlog(const bsk_cursor *cursor) {
     return backlog;
 }
 
-/* The log reader may have read a record whose commit the stream has yet to hear of; that one waits.
- */
+/* Ignores a record that was read before the stream heard of its commit; it is offered again
+ * then. */
 static void accept_record(bsk_cursor *cursor, bsk_slice slice, uint64_t offset, int64_t time_ns,
                           uint64_t producer) {
     uint64_t end = offset + slice.count;
@@ -127,10 +128,10 @@ static void refill(bsk_cursor *cursor) {
 }
 
 void bsk_cursors_serve(bsk_stream *stream) {
-    for (bsk_cursor *cursor;
-         !stream->base.err && (cursor = BSK_OWNER(stream->thirsty.first, bsk_cursor, thirsty));) {
+    for (bsk_cursor *cursor; !stream->base.err && (cursor = BSK_OWNER(stream->ready_cursors.first,
+                                                                      bsk_cursor, ready_item));) {
         cursor->in_use = cursor->ops->serve(cursor);
-        bsk_list_remove(&stream->thirsty, &cursor->thirsty);
+        bsk_list_remove(&stream->ready_cursors, &cursor->ready_item);
         if (cursor->in_use && !stream->base.draining) refill(cursor);
     }
 }

@@ -8,9 +8,9 @@
 typedef struct bsk_cursor bsk_cursor;
 
 typedef struct {
-    /* Hands on what it can, and returns whether it has a consumer. */
+    /* Delivers what it can, and returns whether the cursor has a consumer. */
     bool (*serve)(bsk_cursor *cursor);
-    /* Retention removed those offsets before it came to them. */
+    /* Retention removed these offsets before the cursor came to them. */
     void (*overtaken)(bsk_cursor *cursor, bsk_range gone);
     /* What comes next cannot be read. The cursor may be closed in this. */
     void (*broken)(bsk_cursor *cursor, const bsk_error *error);
@@ -22,21 +22,21 @@ struct bsk_cursor {
     const bsk_ranges *skipped; /* offsets that it leaves out */
     bsk_entry entry;
     uint64_t id;
-    bsk_item thirsty;
+    bsk_item ready_item;
     uint64_t next; /* the first offset that it has yet to read */
     bsk_list spans;
     size_t weight;
     uint64_t count;
     bool in_use, reading;
     uint64_t read_from;
-    bsk_error failure; /* told once all before it has been handed on */
+    bsk_error failure; /* reported once every message before it has been taken */
 };
 
 void bsk_cursor_open(bsk_stream *stream, bsk_cursor *cursor, const bsk_cursor_ops *ops,
                      uint64_t offset, const bsk_ranges *skipped);
 void bsk_cursor_close(bsk_cursor *cursor);
 
-/* Has it served at the end of this handler. */
+/* Marks the cursor as ready, to be served at the end of this handler. */
 void bsk_cursor_wake(bsk_cursor *cursor);
 
 bsk_span *bsk_cursor_take(bsk_cursor *cursor, bsk_portion portion);

@@ -39,7 +39,7 @@ bsk_span *bsk_key_order_take(bsk_key_order *order, bsk_cursor *cursor, bsk_porti
                                 ? bsk_cursor_take(cursor, (bsk_portion){1, 0})
                                 : NULL;
         if (!blocked) break;
-        order->blocked_weight += bsk_span_set_aside(channel, blocked);
+        order->blocked_weight += bsk_span_detach(channel, blocked);
         bsk_list_append(&taken->blocked, &blocked->item);
     }
     return NULL;
@@ -58,7 +58,7 @@ void bsk_key_order_release(bsk_key_order *order, bsk_channel *channel, bsk_slice
         bsk_span *next =
             taken ? bsk_spans_take(channel, &taken->blocked, (bsk_portion){1, 0}) : NULL;
         if (next) {
-            order->blocked_weight -= bsk_span_aside_weight(next);
+            order->blocked_weight -= bsk_span_detached_weight(next);
             bsk_list_append(ready, &next->item);
         } else if (taken) {
             free_key(order, channel, taken);

@@ -6,7 +6,7 @@
 
 /* Zeroed, it is empty. */
 typedef struct {
-    bsk_table keys; /* those that are taken */
+    bsk_table keys; /* the keys that have an unsettled message */
     size_t blocked_weight;
 } bsk_key_order;
 

@@ -50,8 +50,8 @@ void bsk_redrive_fetch(bsk_group *group) {
                              redrive->identity, redrive->next);
 }
 
-/* The headers that dead-letter write added say where it was, and who sent it. */
-static void read_epitaph(bsk_bytes headers, bsk_span *span) {
+/* A dead letter's added headers give the message's original offset and sender. */
+static void read_added_headers(bsk_bytes headers, bsk_span *span) {
     bsk_batch *batch = span->slice.batch;
     bsk_header header;
     for (size_t cursor = 0; bsk_meta_next_header(headers, &cursor, &header);) {
@@ -64,7 +64,7 @@ static void read_epitaph(bsk_bytes headers, bsk_span *span) {
     }
 }
 
-static bsk_span *revive(bsk_channel *channel, const bsk_batch *dead, uint32_t index) {
+static bsk_span *restore_message(bsk_channel *channel, const bsk_batch *dead, uint32_t index) {
     bsk_bytes whole = bsk_batch_meta(dead, index), meta = bsk_meta_before(whole, "busker-origin");
     bsk_open_batch open_batch = {0};
     bsk_batch *alone = NULL;
@@ -79,8 +79,8 @@ static bsk_span *revive(bsk_channel *channel, const bsk_batch *dead, uint32_t in
     bsk_span *span = bsk_span_new(channel, bsk_whole(alone), 0);
     bsk_batch_unref(alone);
     if (span)
-        read_epitaph((bsk_bytes){(const char *)whole.data + meta.size, whole.size - meta.size},
-                     span);
+        read_added_headers(
+            (bsk_bytes){(const char *)whole.data + meta.size, whole.size - meta.size}, span);
     return span;
 }
 
@@ -93,12 +93,12 @@ static void take_record(bsk_group *group, const bsk_log_reader_report *record) {
     for (redrive->next = BSK_MAX(redrive->next, first); redrive->next < end; redrive->next++) {
         if (!bsk_ranges_missing(&redrive->done, (bsk_range){redrive->next, redrive->next + 1}))
             continue;
-        bsk_span *span = revive(group->tracker.channel, record->batch,
-                                (uint32_t)(redrive->next - record->offset));
+        bsk_span *span = restore_message(group->tracker.channel, record->batch,
+                                         (uint32_t)(redrive->next - record->offset));
         if (!span) return;
         span->origin = redrive->next + 1;
         span->time_ns = record->time_ns;
-        redrive->weight += bsk_span_aside_weight(span);
+        redrive->weight += bsk_span_detached_weight(span);
         bsk_cursor_add(&group->cursor, span);
     }
 }
@@ -116,6 +116,6 @@ void bsk_redrive_hear(bsk_group *group, const bsk_log_reader_report *report) {
 }
 
 void bsk_redrive_finish(bsk_group *group, const bsk_span *span) {
-    group->redrive.weight -= bsk_span_aside_weight(span);
+    group->redrive.weight -= bsk_span_detached_weight(span);
     mark_done(group, (bsk_range){span->origin - 1, span->origin});
 }

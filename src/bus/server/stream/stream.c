@@ -34,13 +34,14 @@ static bool serve_reader(bsk_cursor *cursor) {
 static void reader_overtaken(bsk_cursor *cursor, bsk_range gone) {
     bsk_channel_count(&cursor->stream->base, cursor->stream->base.address, BSK_COUNT_LOST,
                       gone.end - gone.first);
-    bsk_subscriber_tell(&cursor->stream->base, &BSK_CONTAINER(cursor, reader, cursor)->base,
-                        BSK_MESSAGES_LOST, gone.end - gone.first, (bsk_bytes){0}, (bsk_bytes){0});
+    bsk_subscriber_send_error(&cursor->stream->base, &BSK_CONTAINER(cursor, reader, cursor)->base,
+                              BSK_MESSAGES_LOST, gone.end - gone.first, (bsk_bytes){0},
+                              (bsk_bytes){0});
 }
 
 static void reader_broken(bsk_cursor *cursor, const bsk_error *error) {
     bsk_session *session = &BSK_CONTAINER(cursor, reader, cursor)->base.session;
-    bsk_channel_dismiss(&cursor->stream->base, session, error->code, error->text);
+    bsk_channel_close_session(&cursor->stream->base, session, error->code, error->text);
 }
 
 static const bsk_cursor_ops reader_ops = {serve_reader, reader_overtaken, reader_broken};
@@ -61,12 +62,12 @@ static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bs
 }
 
 static void close_session(bsk_channel *channel, bsk_session *session,
-                          const bsk_close_mail *farewell) {
+                          const bsk_close_mail *close_mail) {
     bsk_stream *stream = (bsk_stream *)channel;
     consumer *gone = (consumer *)session;
     stream->consumers -= session->consumes;
     if (!session->consumes) bsk_appender_close(stream, (bsk_appender *)session);
-    else if (gone->in_group) bsk_member_close(&gone->member, farewell);
+    else if (gone->in_group) bsk_member_close(&gone->member, close_mail);
     else bsk_cursor_close(&gone->reader.cursor);
 }
 
@@ -77,9 +78,9 @@ static void publish(bsk_channel *channel, bsk_publisher *from, const bsk_publish
     }
     BSK_FOR_EACH (bsk_session, session, &channel->sessions.entries, entry.order)
         if (session->consumes)
-            bsk_subscriber_tell_errors(channel, (bsk_subscriber *)session, channel->address,
-                                       mail->slice);
-    bsk_publisher_conclude(channel, from, mail->first, mail->slice, BSK_PLAIN_ACK);
+            bsk_subscriber_send_published_errors(channel, (bsk_subscriber *)session,
+                                                 channel->address, mail->slice);
+    bsk_publisher_complete(channel, from, mail->first, mail->slice, BSK_PLAIN_ACK);
 }
 
 static void settle(bsk_channel *channel, bsk_subscriber *subscriber, const bsk_settle_mail *mail) {
@@ -92,22 +93,22 @@ static void settle(bsk_channel *channel, bsk_subscriber *subscriber, const bsk_s
     bsk_subscriber_confirm(channel, subscriber, mail->serial);
 }
 
-static void judge(bsk_channel *channel, bsk_subscriber *subscriber,
-                  const bsk_verdict_mail *verdict) {
+static void apply_verdict(bsk_channel *channel, bsk_subscriber *subscriber,
+                          const bsk_verdict_mail *verdict) {
     (void)channel;
     consumer *from = (consumer *)subscriber;
-    if (from->in_group) bsk_member_judge(&from->member, verdict);
+    if (from->in_group) bsk_member_apply_verdict(&from->member, verdict);
 }
 
 /* The backlog is that of the group furthest behind. */
-static void describe(bsk_channel *channel, bsk_publisher *to, bsk_progress_mail *progress) {
+static void fill_progress(bsk_channel *channel, bsk_publisher *to, bsk_progress_mail *progress) {
     (void)to;
     const bsk_stream *stream = (bsk_stream *)channel;
     progress->consumers = stream->consumers;
     progress->backlog = stream->groups.count ? 0 : stream->log.end - stream->log.start;
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
         uint64_t backlog = bsk_cursor_backlog(&group->cursor) + bsk_spans_count(&group->ready) +
-                           bsk_spans_count(&group->tracker.suspects);
+                           bsk_spans_count(&group->tracker.redeliveries);
         progress->backlog = BSK_MAX(progress->backlog, backlog);
     }
 }
@@ -118,14 +119,14 @@ static void stats_query(bsk_channel *channel, bsk_stats_reply *found) {
     BSK_FOR_EACH (bsk_session, each, &channel->sessions.entries, entry.order) {
         bsk_client_stats_row *client = bsk_note_session(found, channel->address, each);
         if (!each->consumes || !((consumer *)each)->in_group) continue;
-        const bsk_tracked_consumer *holder = (bsk_tracked_consumer *)each;
-        bsk_bytes name = BSK_CONTAINER(holder->tracker, bsk_group, tracker)->entry.key;
+        const bsk_tracked_consumer *tracked = (bsk_tracked_consumer *)each;
+        bsk_bytes name = BSK_CONTAINER(tracked->tracker, bsk_group, tracker)->entry.key;
         client->group = bsk_to_proto(name);
-        client->held = holder->live;
-        bsk_note_channel(found, stream->address)->held = holder->live;
+        client->held = tracked->live;
+        bsk_note_channel(found, stream->address)->held = tracked->live;
         bsk_group_stats_row *group = bsk_note_group(found, stream->address, name);
         group->consumers = 1;
-        group->held = holder->live;
+        group->held = tracked->live;
     }
 }
 
@@ -172,8 +173,8 @@ static void begin_probe(bsk_stream *stream) {
 static void loaded(bsk_stream *stream, const bsk_error *error) {
     bsk_channel *channel = &stream->base;
     if (error->code) {
-        stream->roused &= error->code != BSK_EDAMAGED; /* it would only fail again */
-        bsk_stream_turn_all_away(stream, error->code, error->text);
+        stream->for_retention &= error->code != BSK_EDAMAGED; /* it would only fail again */
+        bsk_stream_refuse_pending_opens(stream, error->code, error->text);
         bsk_channel_ok(channel,
                        bsk_fail(error->code, "%.*s: %s", BSK_SHOW(stream->address), error->text));
         return;
@@ -226,14 +227,14 @@ static void receive(bsk_channel *channel, bsk_msg mail) {
     else if (BSK_AS(bsk_member_list_changed, mail)) bsk_stream_check_ownership(stream);
     else if (outcome)
         BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
-            if (group->dead_letter_producer == outcome->producer)
-                bsk_group_dead_letter_written(group, outcome);
+            if (group->dead_letters.producer == outcome->producer)
+                bsk_dead_letters_on_outcome(group, outcome);
 }
 
 static void wake(bsk_channel *channel) {
     bsk_stream *stream = (bsk_stream *)channel;
     if (channel->draining)
-        bsk_stream_turn_all_away(stream, BSK_ECLOSED, "the bus is shutting down");
+        bsk_stream_refuse_pending_opens(stream, BSK_ECLOSED, "the bus is shutting down");
     if (stream->stage == BSK_STREAM_SERVING) bsk_groups_wake(stream);
 }
 
@@ -241,7 +242,7 @@ static void wake(bsk_channel *channel) {
 static bool groups_are_busy(const bsk_stream *stream, bool *remembers) {
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
         if (group->tracker.held) return true;
-        *remembers |= group->retry_entry_weight || group->tracker.suspects.first;
+        *remembers |= bsk_group_failed_weight(group) || group->tracker.redeliveries.first;
         BSK_FOR_EACH (bsk_span, span, &group->ready, item) *remembers |= span->failures != 0;
     }
     return false;
@@ -253,7 +254,7 @@ static bool advance(bsk_channel *channel) {
     if (stream->stage == BSK_STREAM_CLAIMING) bsk_stream_write(stream);
     if (stream->stage != BSK_STREAM_SERVING || channel->err) return true;
     bsk_stream_follow(stream);
-    if (stream->reconsider) bsk_stream_reconsider(stream);
+    if (stream->reconsider) bsk_stream_retry_pending_opens(stream);
     bsk_stream_look_after_silence(stream);
     bsk_stream_enforce_retention(stream);
     bsk_trim_prepare(stream);
@@ -271,10 +272,11 @@ static bool advance(bsk_channel *channel) {
 
 static void stop(bsk_channel *channel) {
     bsk_stream *stream = (bsk_stream *)channel;
-    bsk_stream_turn_all_away(stream, BSK_ECLOSED, "the stream is reloading or shutting down");
+    bsk_stream_refuse_pending_opens(stream, BSK_ECLOSED,
+                                    "the stream is reloading or shutting down");
     bool serving = stream->stage == BSK_STREAM_SERVING;
     if (serving) bsk_groups_free(stream); /* while it can close producers */
-    bool retains = serving ? bsk_retention_is_set(&stream->retention) : stream->roused;
+    bool retains = serving ? bsk_retention_is_set(&stream->retention) : stream->for_retention;
     if (retains && channel->err && !channel->draining)
         bsk_stream_load_for_retention(channel->ctx, bsk_parent(channel->ctx), stream->address);
 }
@@ -291,13 +293,13 @@ const bsk_channel_ops bsk_stream_ops = {
     .size = sizeof(bsk_stream),
     .publisher_size = sizeof(bsk_appender),
     .subscriber_size = sizeof(consumer),
-    .apply = bsk_stream_apply,
+    .queue_open = bsk_stream_queue_open,
     .open = open_session,
     .close = close_session,
     .publish = publish,
     .settle = settle,
-    .judge = judge,
-    .describe = describe,
+    .apply_verdict = apply_verdict,
+    .fill_progress = fill_progress,
     .stats_query = stats_query,
     .stay_loaded = bsk_stream_stay_loaded,
     .receive = receive,

@@ -1,9 +1,10 @@
-/* A stream: one channel that owns a log, its groups and its memory of producers.
+/* A stream: one channel actor that owns a log in the store, the log's consumer groups, and what it
+ * remembers of producers. This folder may use the store and the rest of bus/server.
  *
- * It has one write with the store's writer at a time, and whatever comes meanwhile joins the next.
- * Nothing is confirmed, or shown to a reader, until its write is back. If a write's disposition is
- * in doubt the channel ends, and its successor takes a new epoch and reloads. Reading blocks, so a
- * log reader on the blocking pool does it. */
+ * The stream has one write with the store's writer at a time, and whatever comes meanwhile joins
+ * the next. Nothing is confirmed, or shown to a reader, until its write is back. If a write's
+ * result is in doubt the channel ends, and its successor takes a new epoch and reloads. All of this
+ * runs on a worker thread; only reads of the store, which block, run on a pool (log_reader.h). */
 #ifndef BSK_BUS_SERVER_STREAM_STREAM_H
 #define BSK_BUS_SERVER_STREAM_STREAM_H
 
@@ -50,8 +51,7 @@ struct bsk_stream {
     bsk_channel base;
     bsk_bytes address;
     bsk_pid log_reader;
-    /* While it is loading, the log reader fills in the rest; the channel touches only `pending
-     * opens`. */
+    /* While the stream is loading, another thread fills in most of the fields below. */
     enum {
         BSK_STREAM_NEW,
         BSK_STREAM_PROBING,
@@ -62,7 +62,7 @@ struct bsk_stream {
     bsk_list pending_opens;
     bool reconsider;      /* something that a pending open may be waiting for has happened */
     uint64_t request_ids; /* numbers what is asked of the log reader */
-    bool roused;          /* it was started for its retention */
+    bool for_retention;   /* it was loaded to enforce retention, and not for a client */
     int64_t unload_ms;    /* 0 unless it has been idle since its last Open */
 
     bsk_log_extent log; /* its bytes are not kept up */
@@ -87,7 +87,7 @@ struct bsk_stream {
     bsk_list dirty_rows, writing_rows;
     bsk_list queued, writing; /* appends */
     bsk_fenced_writer writer; /* with no epoch if the stream is absent, or the store was full */
-    bool must_write;          /* even nothing, to learn that it is still the owner */
+    bool must_write;          /* even an empty write, to check that it still owns the lease */
     int64_t refused_until_ms; /* rows wait this long after a refusal */
     bool messages_refused;
     bsk_error refusal; /* it has a code if the last write was refused with no messages in it */
@@ -100,7 +100,7 @@ struct bsk_stream {
     size_t unlisted_records, unlisted_bytes; /* since that row was written */
 
     bsk_table groups, cursors;
-    bsk_list thirsty; /* cursors that may have something to do */
+    bsk_list ready_cursors; /* to be served at the end of this handler */
     uint32_t consumers;
 
     bsk_trim_state trim;
@@ -153,10 +153,10 @@ void bsk_stream_check_ownership(bsk_stream *stream);
 size_t bsk_stream_stay_loaded(bsk_channel *channel);
 
 /* In admission.c: opens wait until what they need is stored. */
-void bsk_stream_apply(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller);
-void bsk_stream_reconsider(bsk_stream *stream);
+void bsk_stream_queue_open(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller);
+void bsk_stream_retry_pending_opens(bsk_stream *stream);
 void bsk_stream_resume_pending_open(bsk_stream *stream, const struct bsk_log_reader_report *report);
-void bsk_stream_turn_all_away(bsk_stream *stream, bsk_err code, const char *reason);
+void bsk_stream_refuse_pending_opens(bsk_stream *stream, bsk_err code, const char *reason);
 
 /* Has the router load a stream, whose retention must go on with no client. */
 bsk_err bsk_stream_load_for_retention(bsk_ctx *from, bsk_pid router, bsk_bytes address);

@@ -1,0 +1,36 @@
+/* Writes the messages that a group has given up on to its dead-letter stream. */
+#ifndef BSK_BUS_SERVER_STREAM_DEAD_LETTERS_H
+#define BSK_BUS_SERVER_STREAM_DEAD_LETTERS_H
+
+#include "base/heap.h"
+#include "bus/server/span.h"
+
+struct bsk_group;
+
+/* Zeroed, it is empty. Only `weight` and `producer` may be read from outside. */
+typedef struct {
+    size_t weight;          /* the memory that unconfirmed letters hold */
+    bsk_producer *producer; /* NULL while there is nothing to write */
+    bsk_heap queued;        /* yet to be published, by offset */
+    bsk_list writing;       /* published and not yet confirmed, by number */
+    size_t writing_count;
+    size_t writing_limit; /* 0 for none */
+    int64_t resume_ms;    /* nothing is published before this */
+} bsk_dead_letters;
+
+/* Takes a span that is in no list, and writes each of its messages as a dead letter, trying until
+ * that is stored. Then it calls bsk_group_finish for the message. */
+void bsk_dead_letters_add(struct bsk_group *group, bsk_span *span, bsk_bytes reason);
+
+/* The stream calls these when its alarm rings, and with each outcome of `producer`. */
+void bsk_dead_letters_wake(struct bsk_group *group);
+void bsk_dead_letters_on_outcome(struct bsk_group *group, const bsk_outcome *outcome);
+
+/* Frees the letters that are not confirmed yet, and leaves their messages unacked. */
+void bsk_dead_letters_clear(struct bsk_group *group);
+
+enum { BSK_DEAD_ADDRESS_SIZE = 2 * (BSK_ADDRESS_MAX + 1) + sizeof ".dead." };
+void bsk_dead_letter_address(bsk_bytes stream, bsk_bytes group,
+                             char out[static BSK_DEAD_ADDRESS_SIZE]);
+
+#endif
