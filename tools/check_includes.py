@@ -8,44 +8,42 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-# The library's folders in src/. Each may include only itself and those before it.
-LAYERS = ["base", "actor", "net", "store", "cluster", "bus", "projection", "entity"]
+# The library's folders in src/. Each may include only itself and those before it. A file belongs
+# to the deepest folder named here, so "bus" is only the files that put a bus together.
+LAYERS = ["base", "actor", "net", "rpc", "store", "store/sqlite", "store/postgres", "cluster",
+          "bus/protocol", "bus/client", "bus/server", "bus", "bus/source", "app", "space",
+          "effects"]
+
+# These are libraries of their own, so of the private headers they may use only base/.
+EXTENSIONS = {"store/sqlite", "store/postgres", "effects"}
 
 # The public headers that stand for a layer above the actors.
-PUBLIC_LAYERS = {
-    "busker/net.h": "net",
-    "busker/store.h": "store",
-    "busker/copy.h": "store",
-    "busker/recovery.h": "store",
-    "busker/bus.h": "bus",
-    "busker/producer.h": "bus",
-    "busker/consumer.h": "bus",
-    "busker/source.h": "bus",
-    "busker/stream.h": "bus",
-    "busker/admin.h": "bus",
-    "busker/forwarder.h": "bus",
-    "busker/cluster.h": "cluster",
-    "busker/event.h": "projection",
-    "busker/projector.h": "projection",
-    "busker/effects.h": "projection",
-    "busker/entity.h": "entity",
-    "busker/app.h": "entity",
-    "busker/space.h": "entity",
-    "busker/busker.h": "entity",
+PUBLIC_HEADERS = {
+    "net": "net",
+    "store": "store copy recovery",
+    "cluster": "cluster",
+    "bus/protocol": "bus producer consumer stream admin",
+    "bus/source": "source forwarder",
+    "app": "event projector entity app",
+    "space": "space",
+    "effects": "effects busker",
 }
+PUBLIC_LAYERS = {f"busker/{name}.h": layer
+                 for layer, names in PUBLIC_HEADERS.items() for name in names.split()}
 
 # Within the library and its headers, the one folder that may use each of these.
 CONFINED = {"zmq.h": "src/net", "sqlite3.h": "src/store/sqlite", "czmq.h": "src/program",
-            "libpq-fe.h": "src/store/postgres", "curl/curl.h": "src/projection/effects"}
+            "libpq-fe.h": "src/store/postgres", "curl/curl.h": "src/effects"}
 
-PUBLIC_ONLY = ("include/", "src/program/", "src/cli/", "brokers/", "bindings/", "examples/",
-               "tests/bench/", "tests/programs/")
+PROGRAMS = ("src/program/", "src/cli/", "brokers/")  # public headers, and base/
+PUBLIC_ONLY = ("include/", "bindings/", "examples/", "tests/bench/", "tests/programs/")
 
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
 
 def layer_of(path: Path) -> str | None:
-    return next((layer for layer in LAYERS if path.is_relative_to(f"src/{layer}")), None)
+    within = [layer for layer in LAYERS if path.is_relative_to(f"src/{layer}")]
+    return max(within, key=len) if within else None
 
 
 def locate(source: Path, name: str) -> Path:
@@ -54,23 +52,38 @@ def locate(source: Path, name: str) -> Path:
     return Path(os.path.normpath(beside if beside.exists() else Path("src", name)))
 
 
+def objection_in_library(own: str, header: Path, name: str) -> str | None:
+    private = layer_of(header)
+    other = private or PUBLIC_LAYERS.get(name)
+    if not other or other == own:
+        return None
+    if own == "bus/server" and other == "bus/client":
+        return "is the client's: what both sides need belongs in bus/protocol"
+    if LAYERS.index(other) > LAYERS.index(own):
+        return f"is part of {other}, which comes after {own}"
+    if private in EXTENSIONS or own in EXTENSIONS and private not in (None, "base"):
+        return "is private to another library"
+    if private == "actor" and header != Path("src/actor/internal.h"):
+        return "is private to the runtime: use actor/internal.h"
+    return None
+
+
 def objection(source: Path, name: str) -> str | None:
     header = locate(source, name)
     own, other = layer_of(source), layer_of(header)
     in_library = own is not None or source.is_relative_to("include")
     if in_library and name in CONFINED and not source.is_relative_to(CONFINED[name]):
         return f"belongs in {CONFINED[name]}"
-    if str(source).startswith(PUBLIC_ONLY) and (other or name.endswith(".pb-c.h")
-                                                and name.startswith("busker/")):
+    private = other or name.startswith("busker/") and name.endswith(".pb-c.h")
+    if private and str(source).startswith(PUBLIC_ONLY + (() if other == "base" else PROGRAMS)):
         return "is private to the library"
     if header.is_relative_to("src/program") and in_library:
         return "belongs to the programs"
     if header.is_relative_to("src/cli") and not source.is_relative_to("src/cli"):
         return "belongs to the command line"
-    other = other or PUBLIC_LAYERS.get(name)
-    if own and other and LAYERS.index(other) > LAYERS.index(own):
-        return f"is part of {other}, which comes after {own}"
-    return None
+    if source.is_relative_to("src") and not own and not str(source).startswith(PROGRAMS):
+        return "is included from a folder that the layout does not list"
+    return objection_in_library(own, header, name) if own else None
 
 
 def complaints(source: Path) -> Iterator[str]:
