@@ -2,10 +2,10 @@
 # static and the shared form are made from that file, with all but the BSK_API names made local.
 
 # Defines lib<name> (static), lib<name>_shared, and lib<name>_private, which is the same code with
-# its private names left visible to unit tests. LINK names what all three need. BASE names files of
-# src/base, with no state of their own, of which the library gets a hidden copy.
+# its private names left visible to unit tests. LINK names what all three need. With BASE, the
+# library gets a hidden copy of the parts of busker_base that it calls.
 function(busker_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK;BASE")
+  cmake_parse_arguments(PARSE_ARGV 1 arg BASE "" "SOURCES;LINK")
   set(lib lib${name})
   set(whole ${PROJECT_BINARY_DIR}/objects/${name}-private.o)
   set(sealed ${PROJECT_BINARY_DIR}/objects/${name}.o)
@@ -28,13 +28,11 @@ function(busker_library name)
   target_link_libraries(${lib}_objects PRIVATE ${arg_LINK})
 
   set(seal COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${whole} ${sealed})
-  set(copies)
+  set(base)
   if(arg_BASE) # The private form finds them in libbusker_private.
-    list(JOIN arg_BASE | files)
-    set(copies "$<FILTER:$<TARGET_OBJECTS:libbusker_objects>,INCLUDE,src/base/(${files})[.]c>")
+    set(base busker_base)
     set(seal
-      COMMAND ${CMAKE_C_COMPILER} -r -nostdlib ${code_flags} ${link_flags} -o ${sealed} ${whole}
-              ${copies}
+      COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -o ${sealed} ${whole} $<TARGET_FILE:busker_base>
       COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${sealed})
   endif()
   add_custom_command(OUTPUT ${whole} ${sealed}
@@ -43,7 +41,7 @@ function(busker_library name)
     # LTO makes some static functions global, under names such as settle.lto_priv.0.
     COMMAND ${CMAKE_OBJCOPY} --wildcard --localize-symbol=*.* ${whole}
     ${seal}
-    DEPENDS ${lib}_objects $<TARGET_OBJECTS:${lib}_objects> ${copies}
+    DEPENDS ${lib}_objects $<TARGET_OBJECTS:${lib}_objects> ${base}
     COMMENT "Linking the objects of ${lib}" COMMAND_EXPAND_LISTS VERBATIM)
   # One target owns the command, or parallel make would run it once for each user.
   add_custom_target(${lib}_linked DEPENDS ${whole} ${sealed})
@@ -76,7 +74,7 @@ endfunction()
 
 # As busker_library, for a library that builds on libbusker.
 function(busker_extension name)
-  busker_library(${name} ${ARGN})
+  busker_library(${name} BASE ${ARGN})
   add_dependencies(lib${name}_objects libbusker_objects)
   set_target_properties(lib${name}_shared PROPERTIES INSTALL_RPATH $ORIGIN)
   foreach(form "" _shared _private)
@@ -102,9 +100,18 @@ file(GLOB store_sources CONFIGURE_DEPENDS src/store/*.c)
 busker_library(busker SOURCES ${sources} ${store_sources} ${wire}
                LINK PkgConfig::BUSKER_CORE unistring Threads::Threads)
 
+# src/base for the engines and the programs, which cannot see libbusker's hidden copy. It leaves out
+# what must exist once in a process: the thread's error text, and public functions.
+file(GLOB sources CONFIGURE_DEPENDS src/base/*.c)
+list(FILTER sources EXCLUDE REGEX "/(error|backoff|buf)\\.c$")
+add_library(busker_base STATIC ${sources})
+target_compile_options(busker_base PRIVATE -fvisibility=hidden -fPIC)
+target_include_directories(busker_base PRIVATE include src)
+target_link_libraries(busker_base PRIVATE PkgConfig::BUSKER_CORE unistring Threads::Threads)
+
 file(GLOB sources CONFIGURE_DEPENDS src/store/sqlite/*.c)
 busker_check_modules(BUSKER_SQLITE REQUIRED IMPORTED_TARGET ${sqlite_modules})
-busker_extension(busker-sqlite SOURCES ${sources} BASE options clock LINK PkgConfig::BUSKER_SQLITE)
+busker_extension(busker-sqlite SOURCES ${sources} LINK PkgConfig::BUSKER_SQLITE Threads::Threads)
 
 # The programs need it. A project that wants only the libraries gets it if it has libpq.
 if(BUSKER_PROGRAMS OR BUSKER_TESTS)
@@ -119,7 +126,6 @@ if(BUSKER_POSTGRES_FOUND)
   file(CONFIGURE OUTPUT generated/postgres_schema.inc CONTENT "${schema}\n")
   file(GLOB sources CONFIGURE_DEPENDS src/store/postgres/*.c)
   busker_extension(busker-postgres SOURCES ${sources}
-                   BASE buffer clock memory options sync system_error
                    LINK PkgConfig::BUSKER_POSTGRES Threads::Threads)
 endif()
 
@@ -132,6 +138,5 @@ endif()
 if(BUSKER_EFFECTS_FOUND)
   file(GLOB sources CONFIGURE_DEPENDS src/effects/*.c)
   busker_extension(busker-effects SOURCES ${sources} ${effects_wire}
-                   BASE arena buffer memory options proto_unpack text
                    LINK PkgConfig::BUSKER_EFFECTS unistring Threads::Threads)
 endif()

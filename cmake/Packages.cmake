@@ -50,8 +50,7 @@ busker_package(libbusker-dev libdevel "Headers, static libraries, and pkg-config
                        pkgconf)
 set(CPACK_DEBIAN_LIBBUSKER-DEV_PACKAGE_SUGGESTS "libpq-dev, libcurl4-openssl-dev")
 
-# buskerd loads libpq on demand.
 busker_package(busker net "The broker, its command line, and the gateway for ZeroMQ programs."
-               DEPENDS "libpq5 (>= 14)" CONTROL conffiles postinst prerm)
+               CONTROL conffiles postinst prerm)
 
 include(CPack)

@@ -1,6 +1,5 @@
 /* buskerd: a runtime that serves its bus, Spaces and a directory until it is told to stop. */
 #include "access.h"
-#include "libpq_loader.h"
 #include "program/keyfile.h"
 #include "program/program.h"
 #include "program/report.h"
@@ -9,6 +8,7 @@
 #include "store_commands.h"
 
 #include <busker/busker.h>
+#include <busker/postgres.h>
 #include <busker/sqlite.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -82,12 +82,12 @@ static bsk_err start(broker *self) {
 static bsk_err open_store(broker *self) {
     bsk_logger logger = report_logger(&self->log_level);
     if (settings.store)
-        return open_postgres(settings.store,
-                             BSK_OPTIONS(bsk_postgres_options, .schema = settings.schema,
-                                         .timeout_ms = settings.store_timeout_ms,
-                                         .readers = (uint32_t)settings.store_readers,
-                                         .logger = logger),
-                             &self->store);
+        return bsk_postgres_open(settings.store,
+                                 BSK_OPTIONS(bsk_postgres_options, .schema = settings.schema,
+                                             .timeout_ms = settings.store_timeout_ms,
+                                             .readers = (uint32_t)settings.store_readers,
+                                             .logger = logger),
+                                 &self->store);
     return bsk_sqlite_open(settings.data,
                            BSK_OPTIONS(bsk_sqlite_options, .max_bytes = settings.max_store,
                                        .min_free_bytes = settings.min_free, .logger = logger),

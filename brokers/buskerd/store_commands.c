@@ -1,9 +1,9 @@
 #include "store_commands.h"
 
-#include "libpq_loader.h"
 #include "program/program.h"
 #include "program/report.h"
 
+#include <busker/postgres.h>
 #include <busker/sqlite.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -45,7 +45,7 @@ static bsk_logger logger(void) {
 }
 
 static bsk_err open_database(bsk_store **out) {
-    return open_postgres(
+    return bsk_postgres_open(
         given.store, BSK_OPTIONS(bsk_postgres_options, .schema = given.schema, .logger = logger()),
         out);
 }

@@ -197,14 +197,7 @@ def test_each_package_depends_on_what_it_needs_and_no_more(debs):
     for part, library in dict(sqlite="libsqlite3-0", postgres="libpq5", effects="libcurl4").items():
         assert {f"libbusker{ABI}", library} <= needs[f"libbusker-{part}"]
     assert RUNTIMES <= needs["libbusker-dev"]
-    assert {"libzmq5", "libsqlite3-0", "libczmq4"} <= needs["busker"]
-
-
-def test_the_programs_package_depends_on_what_they_load_on_demand(debs):
-    sources = [file.read_text() for top in ("src", "brokers") for file in (ROOT / top).rglob("*.c")]
-    loaded = re.findall(r'"(lib[\w-]+)\.so\.(\d+)"', "".join(sources))
-    assert ("libpq", "5") in loaded
-    assert {name + number for name, number in loaded} <= dependencies(debs["busker"])
+    assert {"libzmq5", "libsqlite3-0", "libpq5", "libczmq4"} <= needs["busker"]
 
 
 def test_a_runtime_package_holds_its_library_under_its_soname(debs, tmp_path):
