@@ -1,19 +1,14 @@
-/* Actors on the blocking pool that load entities, and answer what the store alone can. What they
- * read is synced, so they need no lease, and any node's will do. */
+/* Answers the requests that need only the store: a READ of the past, a HISTORY and a VIEW. All that
+ * the store shows is synced, so reading needs no lease, and any node can do it. */
 #ifndef BSK_APP_READER_H
 #define BSK_APP_READER_H
 
-#include "app/entity/state.h"
+#include "app/hosted_app.h"
+#include "app/request.h"
 
-/* Both ways. If it cannot be sent back, the sender is stopped. */
-typedef struct {
-    bsk_loaded_state loaded_state; /* first, as it holds a box */
-    char entity[BSK_ENTITY_NAME_MAX + 1];
-    bsk_error error;
-} bsk_load;
-BSK_EXTERN_MESSAGE(bsk_load);
-
-/* As a child of the calling actor. It takes the requests READ, HISTORY and VIEW. */
-bsk_err bsk_reader_spawn(bsk_ctx *ctx, const bsk_hosted_app *host, bsk_pid *out);
+/* Takes over the request in hand, whose subject has been checked, and answers it from the blocking
+ * pool. The calling actor must declare bsk_work_done. */
+void bsk_answer_from_store(bsk_ctx *ctx, const bsk_hosted_app *host,
+                           const bsk_request_mail *request);
 
 #endif

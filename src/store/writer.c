@@ -94,6 +94,7 @@ bsk_err bsk_change_commit_directly(bsk_store *store, bsk_change *change) {
 
 typedef struct {
     bsk_store *store;
+    bsk_flush_marker marker;
     size_t count;
     bsk_write *writes[WRITES_PER_COMMIT];
     bsk_caller senders[WRITES_PER_COMMIT];
@@ -110,8 +111,7 @@ static void drop_writer(void *state) {
 }
 static BSK_MESSAGE(writer_state, .drop = drop_writer);
 
-static bsk_err on_turn(bsk_ctx *ctx, writer_state *writer, const bsk_none *turn) {
-    (void)turn;
+static void commit_batch(bsk_ctx *ctx, writer_state *writer) {
     if (writer->count) writer->store->commit(writer->store, writer->writes, writer->count);
     for (size_t i = 0; i < writer->count; i++) {
         bsk_change_mail done = {change_at(writer, i)};
@@ -120,17 +120,22 @@ static bsk_err on_turn(bsk_ctx *ctx, writer_state *writer, const bsk_none *turn)
             bsk_stop(ctx, sender.pid);
     }
     drop_writer(writer);
+}
+
+static bsk_err on_flush(bsk_ctx *ctx, writer_state *writer, const bsk_flush_due *due) {
+    (void)due;
+    bsk_flush_arrived(&writer->marker);
+    commit_batch(ctx, writer);
     return BSK_OK;
 }
 
-/* The first change sends a marker round the mailbox, so all that is queued by then joins it. */
 static bsk_err on_change(bsk_ctx *ctx, writer_state *writer, const bsk_change_mail *mail) {
     bsk_refs_take(&mail->change->refs);
     writer->writes[writer->count] = &mail->change->write;
     writer->senders[writer->count++] = bsk_defer(ctx);
-    bsk_none turn = {0};
-    bool unmarked = writer->count == 1 && bsk_send(ctx, bsk_self(ctx), BSK_MSG(bsk_none, &turn));
-    return unmarked || writer->count == WRITES_PER_COMMIT ? on_turn(ctx, writer, &turn) : BSK_OK;
+    if (writer->count == WRITES_PER_COMMIT || bsk_flush_schedule(ctx, &writer->marker))
+        commit_batch(ctx, writer);
+    return BSK_OK;
 }
 
 typedef struct {
@@ -139,12 +144,12 @@ typedef struct {
 static BSK_MESSAGE(barrier);
 
 static bsk_err on_barrier(bsk_ctx *ctx, writer_state *writer, const barrier *ask) {
-    on_turn(ctx, writer, NULL);
+    commit_batch(ctx, writer);
     if (bsk_reply(ctx, BSK_MSG(barrier, ask))) bsk_stop(ctx, bsk_sender(ctx));
     return BSK_OK;
 }
 
-BSK_ACTOR(bsk_writer, writer_state, (bsk_change_mail, on_change), (bsk_none, on_turn),
+BSK_ACTOR(bsk_writer, writer_state, (bsk_change_mail, on_change), (bsk_flush_due, on_flush),
           (barrier, on_barrier));
 
 bsk_err bsk_writer_of(bsk_runtime *rt, bsk_store *store, bsk_pid *out) {

@@ -12,36 +12,34 @@ BSK_MESSAGE(bsk_proposal_batch, BSK_HOLDS_SHARED_VALUE);
 
 typedef struct {
     proposals queued; /* first, for release_all */
-    bool beckoned, awaits_turn;
+    bool requested;   /* the processor waits for a batch */
+    bsk_flush_marker marker;
 } batcher;
 static BSK_MESSAGE(batcher, .drop = release_all);
 
 typedef struct {
     char unused;
-} beckoning;
-static BSK_MESSAGE(beckoning);
+} batch_request;
+static BSK_MESSAGE(batch_request);
 
-/* A marker goes round the mailbox, so all that are queued by then go together. */
-static bsk_err take_turn_if_due(bsk_ctx *ctx, batcher *self) {
-    if (!self->beckoned || !self->queued.first || self->awaits_turn) return BSK_OK;
-    self->awaits_turn = true;
-    return bsk_send(ctx, bsk_self(ctx), BSK_MSG(bsk_none, &(bsk_none){0}));
+static bsk_err flush_if_due(bsk_ctx *ctx, batcher *self) {
+    return self->requested && self->queued.first ? bsk_flush_schedule(ctx, &self->marker) : BSK_OK;
 }
 
 static bsk_err on_proposal(bsk_ctx *ctx, batcher *self, const bsk_proposal_mail *mail) {
     bsk_shared_ref(mail->proposal);
     bsk_list_append(&self->queued, &mail->proposal->item);
-    return take_turn_if_due(ctx, self);
+    return flush_if_due(ctx, self);
 }
 
-static bsk_err on_beckoning(bsk_ctx *ctx, batcher *self, const beckoning *mail) {
+static bsk_err on_batch_request(bsk_ctx *ctx, batcher *self, const batch_request *mail) {
     (void)mail;
-    self->beckoned = true;
-    return take_turn_if_due(ctx, self);
+    self->requested = true;
+    return flush_if_due(ctx, self);
 }
 
-static bsk_err on_turn(bsk_ctx *ctx, batcher *self, const bsk_none *turn) {
-    (void)turn;
+static bsk_err on_flush(bsk_ctx *ctx, batcher *self, const bsk_flush_due *due) {
+    (void)due;
     void *list;
     bsk_err err =
         bsk_shared_new(bsk_allocator_of(ctx->rt), BSK_MSG(proposals, &self->queued), &list);
@@ -52,8 +50,8 @@ static bsk_err on_turn(bsk_ctx *ctx, batcher *self, const bsk_none *turn) {
     return err;
 }
 
-BSK_ACTOR(bsk_commit_batcher, batcher, (bsk_proposal_mail, on_proposal), (beckoning, on_beckoning),
-          (bsk_none, on_turn));
+BSK_ACTOR(bsk_commit_batcher, batcher, (bsk_proposal_mail, on_proposal),
+          (batch_request, on_batch_request), (bsk_flush_due, on_flush));
 
 bsk_err bsk_commit_batcher_spawn(bsk_ctx *ctx, bsk_pid *out) {
     bsk_spawn_options options = *BSK_PRIVATE_ACTOR;
@@ -62,5 +60,5 @@ bsk_err bsk_commit_batcher_spawn(bsk_ctx *ctx, bsk_pid *out) {
 }
 
 bsk_err bsk_commit_batcher_request(bsk_ctx *ctx, bsk_pid pid) {
-    return bsk_send(ctx, pid, BSK_MSG(beckoning, &(beckoning){0}));
+    return bsk_send(ctx, pid, BSK_MSG(batch_request, &(batch_request){0}));
 }

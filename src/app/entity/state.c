@@ -2,12 +2,11 @@
 
 #include "actor/internal.h"
 #include "app/request.h"
-#include "base/wire.h"
+#include "busker/v1/store.pb-c.h"
 #include <inttypes.h>
 
 /* A large state is stored less often, so that snapshots cost each event this much at most. */
 enum { SNAPSHOT_BYTES_PER_EVENT = 1024, SNAPSHOT_MAX = 256 << 20 };
-enum { VERSION = 1, FORMAT, TYPE, STATE, SNAPSHOT_FIELDS };
 
 static bsk_err replace_state(bsk_loaded_state *loaded_state, const bsk_allocator *mem,
                              const void *value) {
@@ -61,22 +60,25 @@ bool bsk_snapshot_is_due(const bsk_loaded_state *loaded_state, const bsk_hosted_
 bsk_err bsk_snapshot_take(bsk_loaded_state *loaded_state, const bsk_hosted_app *host,
                           bsk_buffer *out) {
     bsk_msg state = {loaded_state->type->state, loaded_state->state};
-    bsk_bytes type = bsk_text(bsk_wire_name(state.type));
-    loaded_state->snapshot_version =
-        loaded_state->head.version; /* after a failure too, so as not to keep trying */
+    /* Set even if this fails, so that the next command does not try again. */
+    loaded_state->snapshot_version = loaded_state->head.version;
     bsk_err err = bsk_value_encoded_size(state, &loaded_state->snapshot_size);
     if (err) return err;
     size_t size = loaded_state->snapshot_size;
     if (size > SNAPSHOT_MAX) return bsk_fail(BSK_ETOOBIG, "a snapshot is at most 256 MiB");
-    uint8_t *at = bsk_buffer_reserve(out, host->schema.mem,
-                                     (size_t)SNAPSHOT_FIELDS * BSK_FIELD_MAX + type.size + size);
-    if (!at) return bsk_no_memory();
-    at = bsk_put_number(bsk_put_number(at, VERSION, loaded_state->head.version), FORMAT,
-                        host->settings.snapshot_format);
-    at = bsk_put_length(bsk_put_bytes(at, TYPE, type), STATE, size);
-    bsk_value_encode(state, at);
-    bsk_buffer_end_at(out, at + size);
-    return BSK_OK;
+    uint8_t *encoded = bsk_alloc(host->schema.mem, size + 1);
+    if (!encoded) return bsk_no_memory();
+    bsk_value_encode(state, encoded);
+    Busker__V1__SnapshotRow row = BUSKER__V1__SNAPSHOT_ROW__INIT;
+    row.version = loaded_state->head.version;
+    row.format = host->settings.snapshot_format;
+    row.type = bsk_to_proto(bsk_text(bsk_wire_name(state.type)));
+    row.state = bsk_to_proto((bsk_bytes){encoded, size});
+    uint8_t *at =
+        bsk_buffer_reserve(out, host->schema.mem, protobuf_c_message_get_packed_size(&row.base));
+    if (at) out->size += protobuf_c_message_pack(&row.base, at);
+    bsk_free(host->schema.mem, encoded);
+    return at ? BSK_OK : bsk_no_memory();
 }
 
 typedef struct {
@@ -86,29 +88,34 @@ typedef struct {
     bsk_loaded_state *loaded_state;
 } loading;
 
-/* One that will not do, for any reason, is passed over. */
+static void restore(const loading *load, const Busker__V1__SnapshotRow *snapshot, int64_t time_ns,
+                    bsk_arena *arena) {
+    bsk_loaded_state *loaded_state = load->loaded_state;
+    const bsk_type *type = loaded_state->type->state;
+    void *value;
+    if (snapshot->version > load->horizon.version ||
+        snapshot->format != load->host->settings.snapshot_format ||
+        !bsk_bytes_equal(bsk_from_proto(snapshot->type), bsk_text(bsk_wire_name(type))) ||
+        bsk_value_decode(type, bsk_from_proto(snapshot->state), arena, &value))
+        return;
+    if (replace_state(loaded_state, arena->mem, value) == BSK_OK) {
+        loaded_state->head = (bsk_place){snapshot->version, 0, time_ns};
+        loaded_state->snapshot_version = snapshot->version;
+        loaded_state->snapshot_size = snapshot->state.len;
+    }
+    bsk_value_drop(type, value);
+}
+
+/* A snapshot that cannot be used, for any reason, is ignored: the events are replayed instead. */
 static bool try_snapshot(void *user, const bsk_app_table_row *row) {
     const loading *load = user;
-    const bsk_type *type = load->loaded_state->type->state;
-    const char *name = bsk_wire_name(type);
-    bsk_field fields[SNAPSHOT_FIELDS];
-    if (!name || !bsk_bytes_equal(row->key, load->log.entity) ||
-        !bsk_read_fields(row->value, fields, SNAPSHOT_FIELDS) ||
-        fields[VERSION].value > load->horizon.version || row->time_ns > load->horizon.time_ns ||
-        fields[FORMAT].value != load->host->settings.snapshot_format ||
-        !bsk_bytes_equal(fields[TYPE].bytes, bsk_text(name)))
+    if (!bsk_bytes_equal(row->key, load->log.entity) || row->time_ns > load->horizon.time_ns)
         return false;
     bsk_arena arena;
     bsk_arena_init(&arena, load->log.schema->mem);
-    void *value;
-    if (bsk_value_decode(type, fields[STATE].bytes, &arena, &value) == BSK_OK) {
-        if (replace_state(load->loaded_state, arena.mem, value) == BSK_OK) {
-            load->loaded_state->head = (bsk_place){fields[VERSION].value, 0, row->time_ns};
-            load->loaded_state->snapshot_version = fields[VERSION].value;
-            load->loaded_state->snapshot_size = fields[STATE].bytes.size;
-        }
-        bsk_value_drop(type, value);
-    }
+    void *snapshot;
+    if (!bsk_proto_unpack(&busker__v1__snapshot_row__descriptor, row->value, &arena, &snapshot))
+        restore(load, snapshot, row->time_ns, &arena);
     bsk_arena_free(&arena);
     return false;
 }
