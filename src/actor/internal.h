@@ -283,10 +283,6 @@ bsk_err bsk_actor_event_handle(bsk_ctx *ctx, bsk_actor_event *event);
 
 bool bsk_actor_event_is_queued(const bsk_actor_event *event);
 
-/* A timer that needs no memory to be set again. It arrives as bsk_alarm_rang. */
-bsk_err bsk_spare_timer_new(bsk_ctx *ctx, bsk_actor_event **out);
-void bsk_spare_timer_set(bsk_ctx *ctx, bsk_actor_event *timer, int64_t delay_ms);
-
 /* Other nodes. */
 
 /* How many of that node's actors are watched from here. */

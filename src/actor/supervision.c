@@ -4,7 +4,7 @@
 #include <busker/backoff.h>
 #include <stdio.h>
 
-enum { DEFAULT_MAX_RESTARTS = 10, DEFAULT_CALM_MS = 60000 };
+enum { DEFAULT_MAX_RESTARTS = 10, DEFAULT_CALM_MS = 60000, LONGEST_ROUTINE_PAUSE_MS = 500 };
 
 static void escalate(bsk_ctx *ctx, const bsk_error *failure) {
     bsk_actor *parent = ctx->actor->parent;
@@ -60,6 +60,7 @@ void bsk_actor_failed(bsk_ctx *ctx, bsk_err failure) {
     bsk_directive directive = rules.decide ? rules.decide(failure) : rules.directive;
     if ((size_t)directive >= BSK_COUNT_OF(verbs)) directive = BSK_STOP;
     int64_t pause_ms = directive == BSK_RESTART ? next_pause_ms(ctx) : 0;
+    if (is_routine(ctx, failure)) pause_ms = BSK_MIN(pause_ms, LONGEST_ROUTINE_PAUSE_MS);
     if (pause_ms < 0) directive = rules.escalate_at_limit ? BSK_ESCALATE : BSK_STOP;
     bsk_log(ctx, is_routine(ctx, failure) ? BSK_LOG_DEBUG : BSK_LOG_WARNING,
             "%s %s failed and %s%s: %s", actor->type->name, bsk_pid_print(ctx->self).text,
@@ -68,6 +69,7 @@ void bsk_actor_failed(bsk_ctx *ctx, bsk_err failure) {
     if (directive == BSK_RESUME) return;
     if (directive == BSK_RESTART) {
         restart_siblings(actor);
+        bsk_fail(failure, "%s", error.text); /* for the bsk_stopping hook */
         bsk_begin_restart(ctx, pause_ms);
         return;
     }

@@ -85,14 +85,3 @@ void bsk_unwatch_fd(bsk_ctx *ctx, int fd) {
     bsk_actor_event_cancel(ctx,
                            bsk_actor_event_find(ctx, &descriptor_kind, bsk_numbered((uint64_t)fd)));
 }
-
-bsk_err bsk_spare_timer_new(bsk_ctx *ctx, bsk_actor_event **out) {
-    static const bsk_actor_event_kind kind = {bsk_timer_disarm, bsk_actor_event_repeat, NULL};
-    return bsk_actor_event_add(ctx, &kind, BSK_NO_PID, (bsk_msg){BSK_TYPE(bsk_alarm_rang), NULL},
-                               out);
-}
-
-void bsk_spare_timer_set(bsk_ctx *ctx, bsk_actor_event *timer, int64_t delay_ms) {
-    bsk_timer_disarm(ctx, timer);
-    bsk_timer_arm(ctx->rt, timer, delay_ms);
-}

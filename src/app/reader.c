@@ -1,44 +1,20 @@
 #include "app/reader.h"
 
 #include "actor/internal.h"
+#include "app/entity/state.h"
 #include "app/projection/progress.h"
 #include "app/projection/view.h"
 
-BSK_MESSAGE(bsk_load, BSK_HOLDS_SHARED_VALUE);
-
-typedef struct {
-    const bsk_hosted_app *host;
-    bool *whole; /* for each of the compiled schema's views: it is sync, and was seen to have caught
-                    up */
-} reader;
-
-static void drop_reader(void *state) {
-    const reader *self = state;
-    bsk_free(self->host->schema.mem, self->whole);
-}
-static BSK_MESSAGE(reader, .drop = drop_reader);
-
-static bsk_err on_load(bsk_ctx *ctx, reader *self, const bsk_load *order) {
-    bsk_load done = {0};
-    bsk_err err = bsk_loaded_state_load(self->host, bsk_text(order->entity), BSK_NO_HORIZON,
-                                        &done.loaded_state);
-    if (err) done.error = bsk_error_of(err);
-    if (bsk_send_exempt(ctx, bsk_self(ctx), bsk_sender(ctx), BSK_MSG(bsk_load, &done)))
-        bsk_stop(ctx, bsk_sender(ctx));
-    bsk_release(done.loaded_state.state);
-    return BSK_OK;
-}
-
 static void read_past_state(bsk_ctx *ctx, const bsk_hosted_app *host,
-                            const bsk_request_mail *request) {
+                            const bsk_request_mail *request, bsk_caller caller) {
     bsk_horizon horizon = {request->has_version ? BSK_MIN(request->version, UINT64_MAX - 1)
                                                 : UINT64_MAX,
                            BSK_OR(request->time_ns, INT64_MAX)};
     bsk_loaded_state loaded_state;
     bsk_err err =
         bsk_loaded_state_load(host, bsk_from_proto(request->subject), horizon, &loaded_state);
-    if (err) bsk_request_end(ctx, bsk_defer(ctx), err, NULL);
-    else bsk_loaded_state_answer(ctx, bsk_defer(ctx), &loaded_state);
+    if (err) bsk_request_end(ctx, caller, err, NULL);
+    else bsk_loaded_state_answer(ctx, caller, &loaded_state);
     bsk_release(loaded_state.state);
 }
 
@@ -80,12 +56,9 @@ static bsk_err read_history(const bsk_hosted_app *host, const bsk_request_mail *
 }
 
 /* A sync view is never behind, so a new one cannot be read until it has caught up. */
-static bsk_err check_whole(reader *self, const bsk_compiled_view *view) {
-    const bsk_compiled_schema *schema = &self->host->schema;
-    if (!self->whole) self->whole = bsk_zalloc(schema->mem, schema->view_count * sizeof(bool));
-    if (!self->whole) return bsk_no_memory();
-    bool *whole = &self->whole[view - schema->views];
-    for (uint32_t i = 0; !*whole && i < schema->partitions; i++) {
+static bsk_err check_caught_up(const bsk_compiled_schema *schema, const bsk_compiled_view *view) {
+    if (BSK_PEEK(&view->caught_up)) return BSK_OK;
+    for (uint32_t i = 0; i < schema->partitions; i++) {
         bsk_rows rows = {.schema = schema, .partition = i};
         bsk_progress progress;
         bsk_err err = bsk_progress_get(&rows, view->table.owner, &progress);
@@ -95,39 +68,61 @@ static bsk_err check_whole(reader *self, const bsk_compiled_view *view) {
             return bsk_fail(BSK_EUNREACHABLE, "view %s has yet to catch up with partition %u",
                             view->view.name, i);
     }
-    *whole = true;
+    BSK_POKE(&schema->views[view - schema->views].caught_up, true);
     return BSK_OK;
 }
 
-static bsk_err read_view(reader *self, const bsk_request_mail *request, bsk_arena *arena,
-                         bsk_reply_mail *reply) {
-    const bsk_compiled_schema *schema = &self->host->schema;
+static bsk_err read_view(const bsk_compiled_schema *schema, const bsk_request_mail *request,
+                         bsk_arena *arena, bsk_reply_mail *reply) {
     const bsk_compiled_view *view = bsk_schema_view(schema, bsk_from_proto(request->subject));
-    bsk_err err = view->table.owner->intake.sync ? check_whole(self, view) : BSK_OK;
+    bsk_err err = view->table.owner->intake.sync ? check_caught_up(schema, view) : BSK_OK;
     return err ? err : bsk_view_read(schema, view, request, arena, reply);
 }
 
-/* The supervisor has checked the subject. */
-static bsk_err on_request(bsk_ctx *ctx, reader *self, const bsk_request_mail *request) {
-    const bsk_compiled_schema *schema = &self->host->schema;
+typedef struct {
+    bsk_request_mail *request; /* shared; first, for bsk_share_first */
+    const bsk_hosted_app *host;
+    bsk_runtime *rt;
+    bsk_caller caller; /* with no ask once the read has begun */
+} pending_read;
+
+/* A read is dropped before it begins if the application closes, or there is no memory. */
+static void drop_read(void *value) {
+    pending_read *read = value;
+    if (read->caller.ask)
+        bsk_request_retry_later(bsk_outside(read->rt), read->caller, "the read could not begin");
+    bsk_release(read->request);
+}
+static BSK_MESSAGE(pending_read, .clone = bsk_share_first, .drop = drop_read);
+
+static bsk_err answer(bsk_ctx *ctx, const void *args) {
+    pending_read *read = (pending_read *)args;
+    const bsk_request_mail *request = read->request;
+    bsk_caller caller = read->caller;
+    read->caller.ask = 0;
     if (request->kind == BSK_REQUEST(READ)) {
-        read_past_state(ctx, self->host, request);
+        read_past_state(ctx, read->host, request, caller);
         return BSK_OK;
     }
     bsk_arena arena;
-    bsk_arena_init(&arena, schema->mem);
+    bsk_arena_init(&arena, read->host->schema.mem);
     bsk_reply_mail reply = BUSKER__V1__REPLY__INIT;
     bsk_err err = request->kind == BSK_REQUEST(HISTORY)
-                      ? read_history(self->host, request, &arena, &reply)
-                      : read_view(self, request, &arena, &reply);
-    bsk_request_end(ctx, bsk_defer(ctx), err, err ? NULL : &reply);
+                      ? read_history(read->host, request, &arena, &reply)
+                      : read_view(&read->host->schema, request, &arena, &reply);
+    bsk_request_end(ctx, caller, err, err ? NULL : &reply);
     bsk_arena_free(&arena);
     return BSK_OK;
 }
 
-BSK_ACTOR(bsk_app_reader, reader, (bsk_load, on_load), (bsk_request_mail, on_request));
-
-bsk_err bsk_reader_spawn(bsk_ctx *ctx, const bsk_hosted_app *host, bsk_pid *out) {
-    return bsk_spawn_blocking(ctx, BSK_POOL_APP_READS,
-                              BSK_STATE(bsk_app_reader, &(reader){.host = host}), out);
+void bsk_answer_from_store(bsk_ctx *ctx, const bsk_hosted_app *host,
+                           const bsk_request_mail *request) {
+    void *copy;
+    bsk_err err = bsk_shared_new(host->schema.mem, BSK_MSG(bsk_request_mail, request), &copy);
+    pending_read read = {copy, host, ctx->rt, bsk_defer(ctx)};
+    if (!err)
+        err = bsk_run_blocking(ctx, BSK_POOL_APP_READS, answer, BSK_MSG(pending_read, &read),
+                               BSK_FOREVER, 0);
+    if (err) bsk_request_retry_later(ctx, read.caller, bsk_detail());
+    bsk_release(copy);
 }

@@ -87,12 +87,3 @@ void bsk_waiting_requests_retry_later(bsk_ctx *ctx, bsk_waiting_requests *room,
         bsk_waiting_requests_remove(ctx, room, each);
     }
 }
-
-void bsk_pass_to_reader(bsk_ctx *ctx, const bsk_compiled_schema *schema,
-                        const bsk_request_mail *request, bsk_caller caller) {
-    bsk_message letter = {BSK_MSG(bsk_request_mail, request), caller.pid, caller.ask,
-                          .flags = BSK_MAIL_ASK};
-    /* An ask's token is random, which spreads them. */
-    if (bsk_post(ctx, schema->readers[caller.ask % BSK_READERS], &letter))
-        bsk_request_retry_later(ctx, caller, bsk_detail());
-}

@@ -54,8 +54,4 @@ static inline bsk_waiting_request *bsk_waiting_requests_first(const bsk_waiting_
     return BSK_OWNER(room->list.first, bsk_waiting_request, item);
 }
 
-/* Hands a request that needs only the store to one of the compiled schema's readers. */
-void bsk_pass_to_reader(bsk_ctx *ctx, const bsk_compiled_schema *schema,
-                        const bsk_request_mail *request, bsk_caller caller);
-
 #endif

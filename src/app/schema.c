@@ -157,6 +157,7 @@ static bsk_err find_owner(bsk_compiled_schema *schema, bsk_compiled_view *added)
 
 static bsk_err add_view(bsk_compiled_schema *schema, const bsk_view *given) {
     bsk_compiled_view *added = &schema->views[schema->view_count];
+    atomic_init(&added->caught_up, false);
     bsk_err err = BSK_READ_OPTIONS(&added->view, given);
     if (!err) err = check_storage_name(schema, "view's name", added->view.name);
     if (!err && (unsigned)added->view.fold > BSK_SUM)

@@ -8,7 +8,7 @@
 #include "bus/server/stream/partition_log.h"
 #include <busker/projector.h>
 
-enum { BSK_PART_MAX = 64, BSK_READERS = 4, BSK_MOST_EFFECT_THREADS = 16 };
+enum { BSK_PART_MAX = 64, BSK_MOST_EFFECT_THREADS = 16 };
 
 typedef struct bsk_compiled_projector bsk_compiled_projector;
 
@@ -22,6 +22,7 @@ typedef struct {
 typedef struct {
     bsk_app_table table;
     bsk_view view;
+    atomic_bool caught_up; /* a sync view was seen to cover every partition; it orders nothing */
 } bsk_compiled_view;
 
 struct bsk_compiled_projector {
@@ -46,7 +47,6 @@ typedef struct {
     const bsk_storage **storages;
     size_t view_count, projector_count, storage_count;
     bsk_app_table index, snapshots, commands, progress, skips;
-    bsk_pid readers[BSK_READERS];
     bsk_arena arena;
 } bsk_compiled_schema;
 

@@ -1,40 +1,42 @@
 #include "app/supervisor.h"
 
 #include "actor/internal.h"
+#include "app/child.h"
 #include "app/entity/processor.h"
 #include "app/projection/actualizer.h"
 #include "app/reader.h"
 #include "app/server.h"
 #include "bus/server/placement.h"
-#include "net/resolver.h"
 #include <stdio.h>
 
-enum { CALM_MS = 10000, LONGEST_PAUSE_MS = 5000 };
+/* How often to retry a spawn that found no memory. The timer repeats, since setting one then
+ * would need memory too. */
+enum { RESPAWN_MS = 5000 };
 
-/* A processor or an actualizer, wherever it runs. */
+/* A processor or an actualizer, on whichever node it runs. */
 typedef struct {
     const bsk_compiled_projector *projector; /* NULL for a processor */
     uint32_t partition;
     bsk_node owner;
-    bsk_pid pid, entities;
-    bool dismissed;
-    uint32_t failures;
-    int64_t start_ms; /* when it began, or may begin again */
-    char trouble[BSK_TEXT_MAX];
-} post;
+    bsk_pid pid; /* while it runs on this node */
+    bsk_pid
+        server; /* while it is ready: the actualizer, or the router of the processor's entities */
+    bool stopping;
+    char failure[BSK_TEXT_MAX];
+} child_slot;
 
 typedef struct {
     bsk_hosted_app *host; /* shared */
     bsk_pid app_server;
-    post *posts; /* a row of partitions for the processors, then one for each projector */
-    size_t post_count;
-    bsk_actor_event *alarm; /* set aside, since a post may be empty for lack of memory */
+    child_slot *slots; /* a row of partitions for the processors, then one for each projector */
+    size_t slot_count;
+    bool lacks_child; /* a slot of this node's is empty */
     bool draining;
 } supervisor;
 
 static void drop_supervisor(void *state) {
     supervisor *self = state;
-    bsk_free(self->host->schema.mem, self->posts);
+    bsk_free(self->host->schema.mem, self->slots);
     bsk_release(self->host);
 }
 static BSK_MESSAGE(supervisor, .clone = bsk_share_first, .drop = drop_supervisor);
@@ -48,110 +50,102 @@ bsk_app_supervisor_name bsk_app_supervisor_name_of(const bsk_bus *bus, bsk_bytes
     return name;
 }
 
-static post *post_of(const supervisor *self, const bsk_compiled_projector *projector,
-                     uint32_t partition) {
+static child_slot *slot_of(const supervisor *self, const bsk_compiled_projector *projector,
+                           uint32_t partition) {
     const bsk_compiled_schema *schema = &self->host->schema;
     size_t row = projector ? (size_t)(projector - schema->projectors) + 1 : 0;
-    return &self->posts[row * schema->partitions + partition];
+    return &self->slots[row * schema->partitions + partition];
 }
 
-static bool is_vacant(const post *place) {
-    return place->projector &&
-           (place->projector->intake.sync || place->partition >= place->projector->partitions);
+static bool is_unused(const child_slot *slot) {
+    return slot->projector &&
+           (slot->projector->intake.sync || slot->partition >= slot->projector->partitions);
 }
 
 /* A partition's actualizers go where its log is written. */
-static bsk_node owner_of(bsk_ctx *ctx, const bsk_compiled_schema *schema, const post *place) {
+static bsk_node owner_of(bsk_ctx *ctx, const bsk_compiled_schema *schema, const child_slot *slot) {
     if (!schema->bus.cluster) return bsk_this_node(ctx);
-    const char *stream = place->projector ? place->projector->intake.stream : NULL;
-    bsk_bytes key = stream ? bsk_text(stream) : bsk_buf_bytes(schema->logs[place->partition]);
+    const char *stream = slot->projector ? slot->projector->intake.stream : NULL;
+    bsk_bytes key = stream ? bsk_text(stream) : bsk_buf_bytes(schema->logs[slot->partition]);
     return bsk_cluster_owner(schema->bus.cluster, bsk_app_role_of(bsk_text(schema->name)).text, key)
         .node;
 }
 
-static void note_end(bsk_ctx *ctx, post *place, bsk_err code, const char *text) {
-    int64_t now_ms = bsk_now_ms(ctx);
-    if (!code || now_ms - place->start_ms > CALM_MS) place->failures = 0;
-    bsk_backoff patient = {BSK_UNBOUNDED, 10, LONGEST_PAUSE_MS};
-    place->start_ms = now_ms;
-    if (bsk_calls_for_reload(code)) place->start_ms += bsk_redial_pause_ms(++place->failures);
-    else if (code) place->start_ms += bsk_backoff_ms(&patient, ++place->failures);
-    bsk_copy_line(place->trouble, sizeof place->trouble, bsk_text(code ? text : ""));
-    place->pid = place->entities = BSK_NO_PID;
-    place->dismissed = false;
+static void start_child(bsk_ctx *ctx, supervisor *self, child_slot *slot) {
+    const bsk_hosted_app *host = self->host;
+    bsk_pid pid;
+    bsk_err err = slot->projector ? bsk_actualizer_spawn(ctx, &host->schema, slot->projector,
+                                                         slot->partition, &pid)
+                                  : bsk_processor_spawn(ctx, host, slot->partition, &pid);
+    if (!err && (err = bsk_watch(ctx, pid))) bsk_stop(ctx, pid);
+    self->lacks_child |= err != BSK_OK;
+    if (err) bsk_copy_line(slot->failure, sizeof slot->failure, bsk_text(bsk_detail_of(err)));
+    else slot->pid = pid;
+    if (slot->projector) slot->server = slot->pid;
 }
 
-static bsk_err start(bsk_ctx *ctx, const bsk_hosted_app *host, post *place) {
-    place->start_ms = bsk_now_ms(ctx);
-    bsk_err err = place->projector ? bsk_actualizer_spawn(ctx, &host->schema, place->projector,
-                                                          place->partition, &place->pid)
-                                   : bsk_processor_spawn(ctx, host, place->partition, &place->pid);
-    if (!err && (err = bsk_watch(ctx, place->pid))) bsk_stop(ctx, place->pid);
-    if (err) note_end(ctx, place, err, bsk_detail());
-    return err;
+/* A processor that is ready first answers the commands that it has taken. */
+static void stop_child(bsk_ctx *ctx, child_slot *slot) {
+    bool drains = !slot->projector && slot->server.node;
+    if (!drains || bsk_send(ctx, slot->pid, BSK_MSG(bsk_drain, &(bsk_drain){0})))
+        bsk_stop(ctx, slot->pid);
+    slot->stopping = true;
+    slot->server = BSK_NO_PID;
 }
 
-/* A processor first answers the commands that it has taken. */
-static void dismiss(bsk_ctx *ctx, post *place) {
-    place->dismissed = true;
-    place->entities = BSK_NO_PID;
-    if (place->projector || bsk_send(ctx, place->pid, BSK_MSG(bsk_drain, &(bsk_drain){0})))
-        bsk_stop(ctx, place->pid);
-}
-
-static bsk_err fill_posts(bsk_ctx *ctx, supervisor *self) {
-    int64_t now_ms = bsk_now_ms(ctx), wake_ms = BSK_NEVER;
-    bool any = false;
-    for (size_t i = 0; i < self->post_count; i++) {
-        post *place = &self->posts[i];
-        if (is_vacant(place)) continue;
-        bool ours = !self->draining && place->owner == bsk_this_node(ctx);
-        if (!ours && place->pid.node && !place->dismissed) dismiss(ctx, place);
-        if (ours && !place->pid.node && (place->start_ms > now_ms || start(ctx, self->host, place)))
-            wake_ms = BSK_MIN(wake_ms, place->start_ms);
-        any |= place->pid.node != 0;
+/* Starts the children that this node owns, and stops the others. */
+static bsk_err reconcile(bsk_ctx *ctx, supervisor *self) {
+    bool any = self->lacks_child = false;
+    for (child_slot *slot = self->slots; slot < self->slots + self->slot_count; slot++) {
+        if (is_unused(slot)) continue;
+        bool ours = !self->draining && slot->owner == bsk_this_node(ctx);
+        if (!ours && slot->pid.node && !slot->stopping) stop_child(ctx, slot);
+        if (ours && !slot->pid.node) start_child(ctx, self, slot);
+        any |= slot->pid.node != 0;
     }
-    if (self->draining && !any) return bsk_stop(ctx, bsk_self(ctx));
-    if (wake_ms == BSK_NEVER) return BSK_OK;
-    bsk_spare_timer_set(ctx, self->alarm, wake_ms - now_ms);
-    return BSK_OK;
+    return self->draining && !any ? bsk_stop(ctx, bsk_self(ctx)) : BSK_OK;
 }
 
 static bsk_err on_member_list(bsk_ctx *ctx, supervisor *self,
                               const bsk_member_list_changed *changed) {
     (void)changed;
-    for (post *place = self->posts; place < self->posts + self->post_count; place++)
-        place->owner = owner_of(ctx, &self->host->schema, place);
-    return fill_posts(ctx, self);
+    for (child_slot *slot = self->slots; slot < self->slots + self->slot_count; slot++)
+        slot->owner = owner_of(ctx, &self->host->schema, slot);
+    return reconcile(ctx, self);
 }
 
+/* A child ends with a failure only if there was no memory to restart it. */
 static bsk_err on_down(bsk_ctx *ctx, supervisor *self, const bsk_down *down) {
-    for (post *place = self->posts; place < self->posts + self->post_count; place++)
-        if (bsk_pid_equal(place->pid, down->pid)) note_end(ctx, place, down->code, down->text);
-    return fill_posts(ctx, self);
+    for (child_slot *slot = self->slots; slot < self->slots + self->slot_count; slot++)
+        if (bsk_pid_equal(slot->pid, down->pid))
+            *slot = (child_slot){slot->projector, slot->partition, .owner = slot->owner};
+    self->lacks_child = true;
+    return down->code && !self->draining ? BSK_OK : reconcile(ctx, self);
 }
 
-static bsk_err on_ready(bsk_ctx *ctx, supervisor *self, const bsk_partition_ready *ready) {
-    (void)ctx;
-    post *place = post_of(self, NULL, ready->partition);
-    if (!place->dismissed) place->entities = ready->entities;
+static bsk_err on_status(bsk_ctx *ctx, supervisor *self, const bsk_child_status *status) {
+    child_slot *slot = slot_of(self, status->projector, status->partition);
+    if (!bsk_pid_equal(slot->pid, bsk_sender(ctx))) return BSK_OK;
+    if (slot->stopping) return bsk_stop(ctx, slot->pid); /* a restart has undone its drain */
+    slot->server = status->server;
+    memcpy(slot->failure, status->failure, sizeof slot->failure);
     return BSK_OK;
 }
 
-static bsk_err on_alarm(bsk_ctx *ctx, supervisor *self, const bsk_alarm_rang *rang) {
-    (void)rang;
-    return fill_posts(ctx, self);
+static bsk_err on_tick(bsk_ctx *ctx, supervisor *self, const bsk_alarm_rang *tick) {
+    (void)tick;
+    return self->lacks_child ? reconcile(ctx, self) : BSK_OK;
 }
 
 static bsk_err on_drain(bsk_ctx *ctx, supervisor *self, const bsk_drain *drain) {
     (void)drain;
     self->draining = true;
-    return fill_posts(ctx, self);
+    return reconcile(ctx, self);
 }
 
 /* *out stays NULL if the store alone can answer. */
-static bsk_err post_for_entity(const supervisor *self, const bsk_request_mail *request,
-                               post **out) {
+static bsk_err slot_for_entity(const supervisor *self, const bsk_request_mail *request,
+                               child_slot **out) {
     bsk_bytes entity = bsk_from_proto(request->subject);
     bsk_err err = bsk_entity_type_of(self->host, entity, &(const bsk_entity_type *){NULL});
     if (!err && request->command_id.len)
@@ -160,12 +154,12 @@ static bsk_err post_for_entity(const supervisor *self, const bsk_request_mail *r
         request->kind == BSK_REQUEST(HISTORY)
             ? request->wait_ms <= 0
             : request->kind == BSK_REQUEST(READ) && (request->has_version || request->time_ns);
-    if (!err && !of_the_past) *out = post_of(self, NULL, bsk_partition_of(self->host, entity));
+    if (!err && !of_the_past) *out = slot_of(self, NULL, bsk_partition_of(self->host, entity));
     return err;
 }
 
-static bsk_err post_for_projector(const supervisor *self, const bsk_request_mail *request,
-                                  post **out) {
+static bsk_err slot_for_projector(const supervisor *self, const bsk_request_mail *request,
+                                  child_slot **out) {
     const bsk_compiled_schema *schema = &self->host->schema;
     bsk_bytes name = bsk_from_proto(request->subject);
     bool reads = request->kind == BSK_REQUEST(VIEW);
@@ -182,28 +176,27 @@ static bsk_err post_for_projector(const supervisor *self, const bsk_request_mail
     if (highest >= projector->partitions)
         return bsk_fail(BSK_EINVAL, "%.*s has no partition %u", BSK_SHOW(name), highest);
     if (reads && (request->offset == 0 || projector->intake.sync)) return BSK_OK;
-    *out = post_of(self, projector, request->partition);
+    *out = slot_of(self, projector, request->partition);
     return BSK_OK;
 }
 
-static void pass_to_post(bsk_ctx *ctx, const supervisor *self, const post *place,
+static void pass_to_slot(bsk_ctx *ctx, const supervisor *self, const child_slot *slot,
                          const bsk_request_mail *request) {
-    if (place->owner && place->owner != bsk_this_node(ctx)) {
-        bsk_app_server_forward(ctx, self->app_server, place->owner, request);
+    if (slot->owner && slot->owner != bsk_this_node(ctx)) {
+        bsk_app_server_forward(ctx, self->app_server, slot->owner, request);
         return;
     }
-    bool for_entity = !place->projector && request->kind != BSK_REQUEST(HISTORY);
-    bool ready = place->projector ? place->pid.node : place->entities.node;
-    const char *trouble = *place->trouble ? place->trouble : "its partition is starting or moving";
+    bool ready = slot->server.node;
+    const char *reason = *slot->failure ? slot->failure : "its partition is starting or moving";
     bsk_cluster *cluster = self->host->schema.bus.cluster;
     if (!ready && cluster && !bsk_cluster_in_touch(cluster))
         bsk_refuse(ctx, bsk_defer(ctx), bsk_fail(BSK_EELSEWHERE, BSK_OUT_OF_TOUCH));
-    else if (!ready) bsk_request_retry_later(ctx, bsk_defer(ctx), trouble);
-    else if (bsk_forward(ctx, for_entity ? place->entities : place->pid))
+    else if (!ready) bsk_request_retry_later(ctx, bsk_defer(ctx), reason);
+    else if (bsk_forward(ctx, request->kind == BSK_REQUEST(HISTORY) ? slot->pid : slot->server))
         bsk_request_retry_later(ctx, bsk_defer(ctx), bsk_detail());
 }
 
-static bsk_err name_projectors(bsk_ctx *ctx, const bsk_compiled_schema *schema) {
+static bsk_err list_projectors(bsk_ctx *ctx, const bsk_compiled_schema *schema) {
     bsk_arena arena;
     bsk_arena_init(&arena, schema->mem);
     bsk_page page = {0};
@@ -227,37 +220,36 @@ static bsk_err name_projectors(bsk_ctx *ctx, const bsk_compiled_schema *schema) 
 }
 
 static bsk_err on_request(bsk_ctx *ctx, supervisor *self, const bsk_request_mail *request) {
-    if (request->kind == BSK_REQUEST(PROJECTORS)) return name_projectors(ctx, &self->host->schema);
-    post *place = NULL;
+    if (request->kind == BSK_REQUEST(PROJECTORS)) return list_projectors(ctx, &self->host->schema);
+    if (self->lacks_child) reconcile(ctx, self);
+    child_slot *slot = NULL;
     uint32_t kind = (uint32_t)request->kind;
     bsk_err err = kind > BSK_REQUEST(REBUILD)
                       ? bsk_fail(BSK_EPROTOCOL, "there is no request of kind %u", kind)
-                  : kind <= BSK_REQUEST(HISTORY) ? post_for_entity(self, request, &place)
-                                                 : post_for_projector(self, request, &place);
+                  : kind <= BSK_REQUEST(HISTORY) ? slot_for_entity(self, request, &slot)
+                                                 : slot_for_projector(self, request, &slot);
     if (err) bsk_request_end(ctx, bsk_defer(ctx), err, NULL);
-    else if (place) pass_to_post(ctx, self, place, request);
-    else bsk_pass_to_reader(ctx, &self->host->schema, request, bsk_defer(ctx));
+    else if (slot) pass_to_slot(ctx, self, slot, request);
+    else bsk_answer_from_store(ctx, self->host, request);
     return BSK_OK;
 }
 
-BSK_ACTOR(bsk_app_supervisor, supervisor, (bsk_request_mail, on_request),
-          (bsk_partition_ready, on_ready), (bsk_down, on_down),
-          (bsk_member_list_changed, on_member_list), (bsk_alarm_rang, on_alarm),
+BSK_ACTOR(bsk_app_supervisor, supervisor, (bsk_request_mail, on_request), (bsk_work_done, NULL),
+          (bsk_child_status, on_status), (bsk_down, on_down),
+          (bsk_member_list_changed, on_member_list), (bsk_alarm_rang, on_tick),
           (bsk_drain, on_drain));
 
-static bsk_err furnish(bsk_ctx *ctx, supervisor *self) {
+static bsk_err set_up(bsk_ctx *ctx, supervisor *self) {
     bsk_compiled_schema *schema = &self->host->schema;
     size_t count = (schema->projector_count + 1) * schema->partitions;
-    self->posts = bsk_zalloc(schema->mem, count * sizeof(post));
-    if (!self->posts) return bsk_no_memory();
-    for (; self->post_count < count; self->post_count++) {
-        size_t row = self->post_count / schema->partitions;
-        self->posts[self->post_count].projector = row ? &schema->projectors[row - 1] : NULL;
-        self->posts[self->post_count].partition = (uint32_t)(self->post_count % schema->partitions);
+    self->slots = bsk_zalloc(schema->mem, count * sizeof(child_slot));
+    if (!self->slots) return bsk_no_memory();
+    for (; self->slot_count < count; self->slot_count++) {
+        size_t row = self->slot_count / schema->partitions;
+        self->slots[self->slot_count].projector = row ? &schema->projectors[row - 1] : NULL;
+        self->slots[self->slot_count].partition = (uint32_t)(self->slot_count % schema->partitions);
     }
-    bsk_err err = bsk_spare_timer_new(ctx, &self->alarm);
-    for (size_t i = 0; !err && i < BSK_READERS; i++)
-        err = bsk_reader_spawn(ctx, self->host, &schema->readers[i]);
+    bsk_err err = bsk_every(ctx, RESPAWN_MS, BSK_MSG(bsk_alarm_rang, &(bsk_alarm_rang){0}), NULL);
     for (size_t i = 0; !err && i < schema->projector_count; i++)
         err = bsk_effect_runners_spawn(ctx, schema, &schema->projectors[i]);
     if (err) return err;
@@ -283,7 +275,7 @@ bsk_err bsk_app_supervisor_spawn(bsk_hosted_app *host, bsk_pid app_server, bsk_p
     if (err) return err;
     bsk_ctx ctx = bsk_ctx_of(held);
     *out = ctx.self;
-    err = furnish(&ctx, bsk_state_of(held));
+    err = set_up(&ctx, bsk_state_of(held));
     bsk_start_held(held);
     return err;
 }

@@ -2,12 +2,13 @@
 
 #include "actor/internal.h"
 #include "app/entity/proposal.h"
-#include "app/reader.h"
+
+enum { LOAD_TAG = 1 };
 
 typedef struct {
     const bsk_hosted_app *host;
     uint32_t partition;
-    bsk_pid batcher, loader;
+    bsk_pid batcher;
     bsk_buf *name; /* from its first request */
     bsk_loaded_state loaded_state;
     bsk_waiting_requests waiting;
@@ -125,15 +126,37 @@ static bsk_err on_verdict(bsk_ctx *ctx, entity *self, const bsk_proposal_mail *m
     return advance(ctx, self);
 }
 
-static bsk_err on_loaded(bsk_ctx *ctx, entity *self, const bsk_load *load) {
+typedef struct {
+    const bsk_hosted_app *host;
+    bsk_bytes name; /* the entity's, which lasts until its blocking work has returned */
+} load_args;
+static BSK_MESSAGE(load_args);
+static BSK_MESSAGE(bsk_loaded_state, BSK_HOLDS_SHARED_VALUE);
+
+static bsk_err load(bsk_ctx *ctx, const void *args) {
+    const load_args *wanted = args;
+    bsk_loaded_state loaded_state;
+    bsk_err err = bsk_loaded_state_load(wanted->host, wanted->name, BSK_NO_HORIZON, &loaded_state);
+    if (!err) err = bsk_reply(ctx, BSK_MSG(bsk_loaded_state, &loaded_state));
+    bsk_release(loaded_state.state);
+    return err;
+}
+
+static bsk_err on_loaded(bsk_ctx *ctx, entity *self, const bsk_loaded_state *loaded_state) {
     self->loading = false;
-    if (load->error.code) {
-        break_down(ctx, self, load->error);
-    } else {
-        self->loaded_state = load->loaded_state;
-        bsk_shared_ref(self->loaded_state.state);
-        snapshot_if_due(ctx, self);
-    }
+    self->loaded_state = *loaded_state;
+    bsk_shared_ref(self->loaded_state.state);
+    snapshot_if_due(ctx, self);
+    return advance(ctx, self);
+}
+
+static bsk_err on_error(bsk_ctx *ctx, entity *self, const bsk_error *error) {
+    if (bsk_tag(ctx) != LOAD_TAG) return BSK_OK;
+    self->loading = false;
+    bsk_error failure = *error;
+    /* There was no memory to mail the state. No command has been tried, so callers may retry. */
+    if (failure.code == BSK_EUNKNOWN) failure.code = BSK_EUNREACHABLE;
+    break_down(ctx, self, failure);
     return advance(ctx, self);
 }
 
@@ -142,10 +165,11 @@ static bsk_err on_request(bsk_ctx *ctx, entity *self, const bsk_request_mail *re
     if (self->loading || self->loaded_state.state) return advance(ctx, self);
     self->loading = true;
     bsk_bytes name = bsk_from_proto(request->subject);
-    bsk_load order = {0};
-    bsk_put(order.entity, name);
     bsk_err err = self->name ? BSK_OK : bsk_buf_new(self->host->schema.mem, name, &self->name);
-    return err ? err : bsk_send_exempt(ctx, bsk_self(ctx), self->loader, BSK_MSG(bsk_load, &order));
+    if (err) return err;
+    load_args args = {self->host, bsk_buf_bytes(self->name)};
+    return bsk_run_blocking(ctx, BSK_POOL_APP_READS, load, BSK_MSG(load_args, &args), BSK_FOREVER,
+                            LOAD_TAG);
 }
 
 static bsk_err on_notice(bsk_ctx *ctx, entity *self, const bsk_any *notice) {
@@ -173,8 +197,8 @@ static bsk_err on_stopping(bsk_ctx *ctx, entity *self, const bsk_stopping *stopp
 }
 
 BSK_ACTOR(bsk_entity, entity, (bsk_request_mail, on_request), (bsk_proposal_mail, on_verdict),
-          (bsk_load, on_loaded), (bsk_any, on_notice), (bsk_unwanted, NULL), (bsk_drain, NULL),
-          (bsk_stopping, on_stopping));
+          (bsk_loaded_state, on_loaded), (bsk_error, on_error), (bsk_any, on_notice),
+          (bsk_unwanted, NULL), (bsk_drain, NULL), (bsk_stopping, on_stopping));
 
 static bsk_err entity_key(bsk_ctx *ctx, void *user, bsk_msg msg, bsk_bytes *key) {
     (void)ctx, (void)user;
@@ -187,8 +211,6 @@ static bsk_err entity_key(bsk_ctx *ctx, void *user, bsk_msg msg, bsk_bytes *key)
 bsk_err bsk_entities_spawn(bsk_ctx *ctx, const bsk_hosted_app *host, uint32_t partition,
                            bsk_pid batcher, bsk_pid *out) {
     entity first = {.host = host, .partition = partition, .batcher = batcher};
-    bsk_err err = bsk_reader_spawn(ctx, host, &first.loader);
-    if (err) return err;
     /* Its successor could load before its last proposal is stored, so the whole
      * partition reloads. */
     bsk_spawn_options each = *BSK_PRIVATE_ACTOR;

@@ -1,6 +1,7 @@
 #include "app/entity/processor.h"
 
 #include "actor/internal.h"
+#include "app/child.h"
 #include "app/entity/commit_batcher.h"
 #include "app/entity/entity.h"
 #include "bus/protocol/address.h"
@@ -9,8 +10,6 @@
 #include <stdio.h>
 
 enum { LONGEST_WAIT_MS = 60000 };
-
-BSK_MESSAGE(bsk_partition_ready);
 
 static bsk_err begin_change(bsk_processor *self) {
     char lease[BSK_ADDRESS_MAX + 1];
@@ -60,7 +59,7 @@ static void wake_followers(bsk_ctx *ctx, bsk_processor *self, int64_t now_ms) {
         bool grew = !self->writer.change &&
                     bsk_entity_log_grew(&self->rows, bsk_from_proto(each->request->subject));
         if (!grew && each->deadline_ms > now_ms) continue;
-        bsk_pass_to_reader(ctx, self->schema, each->request, each->caller);
+        bsk_child_end_wait(ctx, each->request, each->caller);
         bsk_waiting_requests_remove(ctx, &self->followers, each);
     }
 }
@@ -131,10 +130,7 @@ static bsk_err get_ready(bsk_ctx *ctx, bsk_processor *self) {
         err = bsk_entities_spawn(ctx, self->host, self->rows.partition, self->batcher,
                                  &self->entities);
     if (!err) err = bsk_watch(ctx, self->entities);
-    bsk_partition_ready ready = {self->rows.partition, self->entities};
-    return err ? err
-               : bsk_send_exempt(ctx, bsk_self(ctx), bsk_parent(ctx),
-                                 BSK_MSG(bsk_partition_ready, &ready));
+    return err ? err : bsk_child_report(ctx, NULL, self->rows.partition, self->entities);
 }
 
 static bsk_err give_up(bsk_processor *self, const bsk_write *write) {
@@ -146,6 +142,7 @@ static bsk_err give_up(bsk_processor *self, const bsk_write *write) {
 }
 
 static bsk_err on_written(bsk_ctx *ctx, bsk_processor *self, const bsk_change_mail *mail) {
+    if (mail->change != self->writer.change) return BSK_OK; /* from before a restart */
     const bsk_write *write = &mail->change->write;
     bsk_write_outcome outcome = bsk_fenced_finish(&self->writer);
     if (outcome == BSK_WRITE_MUST_RELOAD || (outcome == BSK_WRITE_REFUSED && !self->entities.node))
@@ -159,6 +156,7 @@ static bsk_err on_written(bsk_ctx *ctx, bsk_processor *self, const bsk_change_ma
 }
 
 static bsk_err on_gathered(bsk_ctx *ctx, bsk_processor *self, const bsk_proposal_batch *mail) {
+    if (!bsk_pid_equal(bsk_sender(ctx), self->batcher)) return BSK_OK; /* from before a restart */
     self->has_beckoned = false;
     self->queued = *mail->proposals;
     *mail->proposals = (bsk_list){0};
@@ -170,7 +168,7 @@ static bsk_err on_follower(bsk_ctx *ctx, bsk_processor *self, const bsk_request_
     bsk_entity_log log = {self->schema, self->rows.partition, bsk_from_proto(request->subject)};
     bsk_place head;
     if (bsk_entity_log_head(&log, &head) || head.version != request->version) {
-        bsk_pass_to_reader(ctx, self->schema, request, bsk_defer(ctx));
+        bsk_child_end_wait(ctx, request, bsk_defer(ctx));
         return BSK_OK;
     }
     int64_t wait_ms = BSK_MIN(request->wait_ms, LONGEST_WAIT_MS);
@@ -216,7 +214,7 @@ static bsk_err on_started(bsk_ctx *ctx, bsk_processor *self, const bsk_started *
 }
 
 static bsk_err on_stopping(bsk_ctx *ctx, bsk_processor *self, const bsk_stopping *stopping) {
-    (void)stopping;
+    if (stopping->restarting) bsk_child_report(ctx, NULL, self->rows.partition, BSK_NO_PID);
     const bsk_allocator *mem = self->schema->mem;
     bsk_waiting_requests_retry_later(ctx, &self->followers, "its partition is reloading or moving");
     BSK_FOR_EACH (bsk_proposal, each, &self->queued, item) bsk_release(each);
@@ -244,6 +242,6 @@ bsk_err bsk_processor_spawn(bsk_ctx *ctx, const bsk_hosted_app *host, uint32_t p
                             bsk_pid *out) {
     bsk_processor state = {host, &host->schema,
                            .rows = {.schema = &host->schema, .partition = partition}};
-    return bsk_spawn_blocking(ctx, BSK_POOL_PARTITIONS, BSK_STATE(bsk_command_processor, &state),
-                              out);
+    return bsk_child_spawn(ctx, BSK_POOL_PARTITIONS, 0, BSK_STATE(bsk_command_processor, &state),
+                           out);
 }

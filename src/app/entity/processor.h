@@ -17,13 +17,6 @@
 bsk_err bsk_processor_spawn(bsk_ctx *ctx, const bsk_hosted_app *host, uint32_t partition,
                             bsk_pid *out);
 
-/* To its parent. */
-typedef struct {
-    uint32_t partition;
-    bsk_pid entities; /* their router */
-} bsk_partition_ready;
-BSK_EXTERN_MESSAGE(bsk_partition_ready);
-
 /* The rest is shared with commands.c and catch_up.c. */
 
 typedef struct {

@@ -6,7 +6,7 @@
 #include <busker/ask.h>
 
 typedef struct {
-    void *state; /* shared */
+    void *state; /* shared; first, for BSK_HOLDS_SHARED_VALUE */
     const bsk_entity_type *type;
     bsk_place head;
     uint64_t snapshot_version;

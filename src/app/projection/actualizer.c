@@ -1,6 +1,7 @@
 #include "app/projection/actualizer.h"
 
 #include "actor/internal.h"
+#include "app/child.h"
 #include "bus/client/consumer.h"
 #include <inttypes.h>
 #include <stdio.h>
@@ -167,7 +168,7 @@ static int64_t serve_readers(bsk_ctx *ctx, bsk_actualizer *self, int64_t now_ms)
     int64_t next_ms = BSK_NEVER;
     BSK_FOR_EACH (bsk_waiting_request, each, &self->readers.list, item) {
         bool reached = self->writer.epoch && each->request->offset <= self->stored.offset;
-        if (reached) bsk_pass_to_reader(ctx, self->schema, each->request, each->caller);
+        if (reached) bsk_child_end_wait(ctx, each->request, each->caller);
         if (reached || each->deadline_ms <= now_ms) {
             bsk_waiting_requests_remove(ctx, &self->readers, each);
             continue;
@@ -253,6 +254,7 @@ static bsk_err on_channel_error(bsk_ctx *ctx, bsk_actualizer *self,
 
 static bsk_err on_effect_batch(bsk_ctx *ctx, bsk_actualizer *self,
                                const bsk_effect_batch_mail *mail) {
+    if (mail->effect_batch != self->effect_batch) return BSK_OK; /* from before a restart */
     const bsk_effect *failed = BSK_OWNER(mail->effect_batch->effects.list.first, bsk_effect, item);
     self->effect_batch_is_out = false;
     if (!failed && self->stuck.on == BSK_STUCK_ON_EFFECT) come_unstuck(self);
@@ -292,6 +294,7 @@ static bsk_err take_result(bsk_ctx *ctx, bsk_actualizer *self, const bsk_write *
 }
 
 static bsk_err on_written(bsk_ctx *ctx, bsk_actualizer *self, const bsk_change_mail *mail) {
+    if (mail->change != self->writer.change) return BSK_OK; /* from before a restart */
     bsk_err err = take_result(ctx, self, &mail->change->write);
     return err ? err : advance(ctx, self);
 }
@@ -312,18 +315,20 @@ static bsk_err on_alarm(bsk_ctx *ctx, bsk_actualizer *self, const bsk_alarm_rang
 }
 
 static bsk_err on_started(bsk_ctx *ctx, bsk_actualizer *self, const bsk_started *started) {
-    (void)started;
     void *effect_batch;
     bsk_err err = bsk_shared_new(
         self->schema->mem,
         BSK_MSG(bsk_effect_batch, &(bsk_effect_batch){.effects.mem = self->schema->mem}),
         &effect_batch);
     self->effect_batch = effect_batch;
+    if (!err && started->restarts)
+        err = bsk_child_report(ctx, self->projector, self->rows.partition, bsk_self(ctx));
     return err ? err : bsk_actualizer_write(ctx, self, &self->rows);
 }
 
 static bsk_err on_stopping(bsk_ctx *ctx, bsk_actualizer *self, const bsk_stopping *stopping) {
-    (void)stopping;
+    if (stopping->restarting)
+        bsk_child_report(ctx, self->projector, self->rows.partition, BSK_NO_PID);
     bsk_waiting_requests_retry_later(ctx, &self->readers, "the projector is starting again");
     bsk_waiting_requests_retry_later(ctx, &self->orders, "the projector is starting again");
     if (self->writer.change && self->rows.changed_count) bsk_view_notifier_warn(&self->notifier);
@@ -349,9 +354,6 @@ bsk_err bsk_actualizer_spawn(bsk_ctx *ctx, const bsk_compiled_schema *schema,
                              const bsk_compiled_projector *projector, uint32_t partition,
                              bsk_pid *out) {
     bsk_actualizer state = {schema, projector, .rows = {.schema = schema, .partition = partition}};
-    bsk_spawn_options options = *BSK_PRIVATE_BLOCKING_ACTOR;
-    options.cycle = CYCLE;
-    bsk_spawn_args args = {ctx->actor, BSK_STATE(bsk_async_actualizer, &state), .options = &options,
-                           .pool = BSK_POOL_PROJECTORS};
-    return bsk_spawn_with(ctx, &args, out);
+    return bsk_child_spawn(ctx, BSK_POOL_PROJECTORS, CYCLE, BSK_STATE(bsk_async_actualizer, &state),
+                           out);
 }
