@@ -1,6 +1,7 @@
 /* busker ls, info, actors and nodes: each prints a part of one survey. */
 #include "cli/command.h"
-#include "cli/listing.h"
+#include "cli/table.h"
+#include "program/listing.h"
 #include "program/client.h"
 #include "program/report.h"
 

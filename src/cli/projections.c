@@ -1,7 +1,8 @@
 /* busker projections, and busker projection rebuild and skip. */
 #include "cli/command.h"
 #include "cli/consent.h"
-#include "cli/listing.h"
+#include "cli/table.h"
+#include "program/listing.h"
 #include "program/client.h"
 #include "program/program.h"
 #include "program/report.h"

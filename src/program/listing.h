@@ -1,8 +1,7 @@
 /* What the library's visitors show, gathered as JSON objects: the fields of `--json`. */
-#ifndef CLI_LISTING_H
-#define CLI_LISTING_H
+#ifndef PROGRAM_LISTING_H
+#define PROGRAM_LISTING_H
 
-#include "cli/table.h"
 #include "program/document.h"
 
 #include <busker/admin.h>

@@ -1,4 +1,4 @@
-#include "cli/listing.h"
+#include "program/listing.h"
 
 #include "program/times.h"
 
