@@ -24,7 +24,7 @@ endfunction()
 
 busker_program(busker src/cli)
 busker_program(buskerd brokers/buskerd)
-busker_check_modules(BUSKERD REQUIRED IMPORTED_TARGET inih libmicrohttpd)
+busker_check_modules(BUSKERD REQUIRED IMPORTED_TARGET libmicrohttpd)
 target_link_libraries(buskerd PRIVATE PkgConfig::BUSKERD)
 busker_program(busker-gateway brokers/gateway)
 

@@ -1,10 +1,8 @@
-/* inih cuts long lines and section names short in silence, and knows no line numbers, so each line
- * is looked at on its way in. */
 #include "config_file.h"
 
 #include "program/report.h"
 
-#include <ini.h>
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,47 +10,33 @@
 
 enum { LINE_BYTES = 16 << 10, SECTION_BYTES = 48 };
 
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
 typedef struct {
     config_file *file;
-    FILE *stream;
+    char section[SECTION_BYTES + 1];
     int line, section_line;
-    bsk_err err;
-} reading;
+} parser;
 
-/* Past the indent, and a byte order mark. */
-static char first_of(const char *line) {
-    return line[strspn(line, " \t\xef\xbb\xbf")];
+static char *trim(char *text) {
+    while (isspace((unsigned char)*text)) text++;
+    for (char *end = text + strlen(text); end > text && isspace((unsigned char)end[-1]);)
+        *--end = '\0';
+    return text;
 }
 
 static bsk_err check_line(const char *text, size_t size) {
+    if (size + 1 == LINE_BYTES)
+        return bsk_fail(BSK_EINVAL, "the line is longer than %d bytes", LINE_BYTES - 2);
     if (strlen(text) != size || u8_check((const uint8_t *)text, size))
         return bsk_fail(BSK_EINVAL, "this is not UTF-8 text; save the file as UTF-8");
     const char *carriage = strchr(text, '\r');
     if (carriage && carriage[strspn(carriage, "\r\n")])
         return bsk_fail(BSK_EINVAL, "lines must end in LF or CR LF, not in CR alone");
-    /* Pasted from a web page, it would join two patterns or make a path relative, unseen. */
-    if (strstr(text, "\xc2\xa0") && !strchr("#;", first_of(text)))
-        return bsk_fail(BSK_EINVAL, "the line holds a no-break space (U+00A0); type a plain one");
     return BSK_OK;
 }
 
-static char *next_line(char *text, int capacity, void *user) {
-    reading *self = user;
-    size_t size = 0;
-    for (int byte = 0; !self->err && byte != '\n' && (byte = getc(self->stream)) != EOF;) {
-        text[size++] = (char)byte;
-        if (size + 1 < (size_t)capacity) continue;
-        self->err = bsk_fail(BSK_EINVAL, "the line is longer than %d bytes", capacity - 2);
-    }
-    if (!size) return NULL;
-    text[size] = '\0';
-    self->line++;
-    if (!self->err) self->err = check_line(text, size);
-    if (first_of(text) == '[') self->section_line = self->line;
-    return self->err ? NULL : text;
-}
-
-/* Each of these would become part of the value, which is seldom what was meant. */
+/* Quotes or a trailing comment would become part of the value, which is seldom what was meant. */
 static bsk_err check_value(const char *key, const char *value) {
     if (!*value) return bsk_fail(BSK_EINVAL, "%s has no value", key);
     if (strchr("\"'", *value)) return bsk_fail(BSK_EINVAL, "%s: a value takes no quotes", key);
@@ -71,43 +55,61 @@ static char *path_from(const char *file, const char *value) {
     return asprintf(&path, "%.*s%.*s%s", scheme, value, folder, file, own) < 0 ? NULL : path;
 }
 
-static bsk_err add_entry(reading *self, const char *section, const char *key, const char *value) {
+static bsk_err add_entry(parser *self, const char *key, const char *value) {
     config_file *file = self->file;
     config_entry *entries = reallocarray(file->entries, file->count + 1, sizeof *entries);
     if (!entries) return bsk_fail(BSK_ENOMEM, "out of memory");
     file->entries = entries;
     config_entry *added = &entries[file->count++];
-    *added = (config_entry){strdup(section), strdup(key),
-                            strdup(value),   path_from(file->name, value),
-                            self->line,      self->section_line};
+    *added = (config_entry){strdup(self->section),        strdup(key), strdup(value),
+                            path_from(file->name, value), self->line,  self->section_line};
     bool whole = added->section && added->key && added->value && added->path;
     return whole ? BSK_OK : bsk_fail(BSK_ENOMEM, "out of memory");
 }
 
-static int take_entry(void *user, const char *section, const char *key, const char *value) {
-    reading *self = user;
-    if (strlen(section) > SECTION_BYTES) {
-        self->line = self->section_line;
-        self->err = bsk_fail(BSK_EINVAL, "a section's heading is at most %d bytes", SECTION_BYTES);
+static bsk_err parse_line(parser *self, char *text) {
+    if (!*text || *text == '#' || *text == ';') return BSK_OK;
+    /* Pasted from a web page, one would join two patterns or make a path relative, unseen. */
+    if (strstr(text, "\xc2\xa0"))
+        return bsk_fail(BSK_EINVAL, "the line holds a no-break space (U+00A0); type a plain one");
+    char *mark = strpbrk(text, *text == '[' ? "]" : "=:");
+    if (!mark) return bsk_fail(BSK_EINVAL, "expected KEY = VALUE, [SECTION] or a comment");
+    bool is_heading = *text == '[';
+    *mark = '\0';
+    if (is_heading) {
+        self->section_line = self->line;
+        if (snprintf(self->section, sizeof self->section, "%s", text + 1) <= SECTION_BYTES)
+            return BSK_OK;
+        return bsk_fail(BSK_EINVAL, "a section's heading is at most %d bytes", SECTION_BYTES);
     }
-    if (!self->err) self->err = check_value(key, value);
-    if (!self->err) self->err = add_entry(self, section, key, value);
-    return !self->err;
+    const char *key = trim(text), *value = trim(mark + 1);
+    bsk_err err = check_value(key, value);
+    return err ? err : add_entry(self, key, value);
+}
+
+/* Unlike fgets it gives the size, so that a NUL in the line can be found. */
+static size_t read_line(FILE *stream, char text[LINE_BYTES]) {
+    size_t size = 0;
+    for (int byte = 0; size + 1 < LINE_BYTES && byte != '\n' && (byte = getc(stream)) != EOF;)
+        text[size++] = (char)byte;
+    text[size] = '\0';
+    return size;
 }
 
 bsk_err config_read(const char *name, config_file *out) {
     *out = (config_file){.name = name};
-    reading self = {out, fopen(name, "re"), 0, 0, BSK_OK};
-    if (!self.stream) return fail_errno("cannot read %s", name);
-    ini_max_line = LINE_BYTES;
-    ini_allow_multiline = ini_allow_inline_comments = false;
-    ini_stop_on_first_error = true;
-    int bad_line = ini_parse_stream(next_line, &self, take_entry, &self);
-    if (bad_line && !self.err)
-        self.err = bsk_fail(BSK_EINVAL, "expected KEY = VALUE, [SECTION] or a comment");
-    bsk_err err = ferror(self.stream) ? fail_errno("cannot read %s", name)
-                                      : config_blame(out, self.line, self.err);
-    fclose(self.stream);
+    FILE *stream = fopen(name, "re");
+    if (!stream) return fail_errno("cannot read %s", name);
+    parser self = {.file = out};
+    char text[LINE_BYTES];
+    bsk_err err = BSK_OK;
+    for (size_t size; !err && (size = read_line(stream, text));) {
+        bool marked = ++self.line == 1 && strncmp(text, BYTE_ORDER_MARK, 3) == 0;
+        err = check_line(text, size);
+        if (!err) err = parse_line(&self, trim(text + (marked ? 3 : 0)));
+    }
+    err = ferror(stream) ? fail_errno("cannot read %s", name) : config_blame(out, self.line, err);
+    fclose(stream);
     return err;
 }
 

@@ -18,7 +18,7 @@ typedef struct {
     size_t count;
 } config_file;
 
-/* It borrows the name. Free it whatever the result. Main thread only. */
+/* It borrows the name. Free it whatever the result. */
 bsk_err config_read(const char *name, config_file *out);
 void config_free(config_file *file);
 
