@@ -1,8 +1,8 @@
 /* busker ls, info, actors and nodes: each prints a part of one survey. */
 #include "cli/command.h"
 #include "cli/table.h"
-#include "program/listing.h"
 #include "program/client.h"
+#include "program/listing.h"
 #include "program/report.h"
 
 #include <inttypes.h>
@@ -99,21 +99,11 @@ static void warn_if_silent(void *user, const bsk_node_info *node) {
         complain("what node %s holds in memory is missing: %s", node->name, node->error);
 }
 
-static bool store_is_full;
-
 static void warn_if_full(void *user, const bsk_store_usage *usage) {
-    (void)user;
-    store_is_full = usage->full;
+    list_store(user, usage);
     if (usage->full)
         complain("the store is full at %" PRIu64 " bytes, so publishes to streams fail",
                  usage->bytes);
-}
-
-static void list_channel_in_store(void *user, const bsk_channel_info *channel) {
-    listing *found = user;
-    list_channel(found, channel);
-    json_t *row = json_array_get(found->root, json_array_size(found->root) - 1);
-    if (channel->kind == BSK_STREAM) put_flag(found, row, "store_full", store_is_full);
 }
 
 /* Surveys the broker, and has `print` show the listing. */
@@ -132,20 +122,20 @@ static int inspect(bsk_survey_options wanted, bsk_err (*print)(listing *found)) 
     return status;
 }
 
-/* `ls` holds one channel at a time as JSON, which takes kilobytes. */
+/* A channel takes kilobytes as JSON, so `ls` moves each into this table before the next comes. */
 static table channel_table = {.columns = channel_columns};
 
 static void move_to_table(listing *found) {
-    const json_t *row = json_array_get(found->root, 0);
+    const json_t *row = json_array_get(found->doc.root, 0);
     const char *address = json_string_value(json_object_get(row, "address"));
     if (address && (show_all || strncmp(strchrnul(address, ':'), ":@", 2) != 0))
-        found->incomplete |= table_add(&channel_table, row) != BSK_OK;
-    json_array_clear(found->root);
+        found->doc.incomplete |= table_add(&channel_table, row) != BSK_OK;
+    json_array_clear(found->doc.root);
 }
 
 static void list_next_channel(void *user, const bsk_channel_info *channel) {
     move_to_table(user);
-    list_channel_in_store(user, channel);
+    list_channel(user, channel);
 }
 
 static bsk_err print_channels(listing *found) {
@@ -160,7 +150,7 @@ static bsk_err print_part(const column *columns, const json_t *rows) {
 }
 
 static bsk_err print_channel(listing *found) {
-    json_t *channel = json_array_get(found->root, 0);
+    json_t *channel = json_array_get(found->doc.root, 0);
     if (!json_object_get(channel, "clients")) json_object_set_new(channel, "clients", json_array());
     bsk_err err = table_print_record(channel_fields, channel);
     if (!err) err = print_part(group_columns, json_object_get(channel, "groups"));
@@ -169,12 +159,12 @@ static bsk_err print_channel(listing *found) {
 
 static bsk_err print_actors(listing *found) {
     listing_sort(found, "pid");
-    return table_print(actor_columns, found->root);
+    return table_print(actor_columns, found->doc.root);
 }
 
 static bsk_err print_nodes(listing *found) {
     listing_sort(found, "name");
-    return table_print(node_columns, found->root);
+    return table_print(node_columns, found->doc.root);
 }
 
 static int ls(char **operands) {
@@ -189,7 +179,7 @@ static int ls(char **operands) {
 
 static int info(char **operands) {
     return inspect((bsk_survey_options){.address = operands[0],
-                                        .channel = list_channel_in_store,
+                                        .channel = list_channel,
                                         .store = warn_if_full,
                                         .group = list_group,
                                         .client = list_client},

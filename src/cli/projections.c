@@ -2,8 +2,8 @@
 #include "cli/command.h"
 #include "cli/consent.h"
 #include "cli/table.h"
-#include "program/listing.h"
 #include "program/client.h"
+#include "program/listing.h"
 #include "program/program.h"
 #include "program/report.h"
 
@@ -42,7 +42,7 @@ static int list(char **operands) {
     bsk_err err = client_open(&broker);
     if (!err) err = bsk_list_projections(broker.bus, app, STORE_WAIT_MS, list_projection, &found);
     err = listing_check(&found, err);
-    int status = exit_status(err ? err : table_print(columns, found.root));
+    int status = exit_status(err ? err : table_print(columns, found.doc.root));
     listing_free(&found);
     client_close(&broker);
     return status;

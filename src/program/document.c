@@ -33,18 +33,14 @@ static int append_piece(const char *data, size_t size, void *out) {
     return buffer_append(out, (bsk_bytes){data, size}) ? -1 : 0;
 }
 
-static bsk_err print(const json_t *value, int digits, buffer *out) {
-    size_t flags = JSON_COMPACT | JSON_REAL_PRECISION(digits);
+bsk_err json_print(const json_t *value, buffer *out) {
+    size_t flags = JSON_COMPACT | JSON_REAL_PRECISION(15);
     if (value && !json_dump_callback(value, append_piece, out, flags)) return BSK_OK;
     return bsk_fail(BSK_ENOMEM, "out of memory for JSON");
 }
 
-bsk_err json_print(const json_t *value, buffer *out) {
-    return print(value, 15, out);
-}
-
 bsk_err document_finish(document *doc, bsk_err err, buffer *out) {
-    if (!err) err = print(doc->incomplete ? NULL : doc->root, 6, out);
+    if (!err) err = json_print(doc->incomplete ? NULL : doc->root, out);
     json_decref(doc->root);
     return err;
 }

@@ -1,24 +1,35 @@
-/* What the library's visitors show, gathered as JSON objects: the fields of `--json`. */
+/* The results of a survey as JSON objects, for `busker --json` and the console's API alike. Their
+ * fields are in stats.c. */
 #ifndef PROGRAM_LISTING_H
 #define PROGRAM_LISTING_H
 
 #include "program/document.h"
+#include "program/stats.h"
 
-#include <busker/admin.h>
-#include <busker/app.h>
+/* Start from a zeroed one. */
+typedef struct {
+    document doc;    /* an array of rows; NULL until the first is added */
+    json_t *row;     /* the one that is being filled */
+    bool store_full; /* shown with each stream */
+} listing;
 
-/* Its root is an array of rows. Start from a zeroed one. */
-typedef document listing;
-
-/* Visitors, whose `user` is a listing. A group or a client joins the last channel. */
+/* Callbacks of bsk_survey and bsk_list_projections, whose `user` is a listing. Each adds a row, but
+ * a group or a client is added to the last channel's, and list_store only sets `store_full`. */
 void list_channel(void *user, const bsk_channel_info *channel);
 void list_group(void *user, const bsk_group_info *group);
 void list_client(void *user, const bsk_client_info *client);
 void list_node(void *user, const bsk_node_info *node);
 void list_actor(void *user, const bsk_actor_info *actor);
+void list_store(void *user, const bsk_store_usage *usage);
 void list_projection(void *user, const bsk_projection_info *projection);
 
-/* By the text of that field. After a dot the shorter comes first, so PIDs go by their value. */
+/* A visitor that sets the fields of `row`. */
+stats_visitor listing_fill(listing *self, json_t *row);
+
+/* The last row, or NULL. */
+json_t *listing_last(const listing *self);
+
+/* Sorts by a text field. After a dot the shorter text comes first, so PIDs go by their value. */
 void listing_sort(listing *self, const char *field);
 
 /* `err` if it is one, else BSK_ENOMEM if something is missing. */

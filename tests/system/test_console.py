@@ -190,21 +190,34 @@ def test_a_channel_is_shown_with_its_clients(broker):
     broker.start("pub", ODD, stdin=subprocess.PIPE)
 
     def clients():
-        return sorted((each["consumes"], each["group"], each["held"])
-                      for each in api(broker, "channel", address=ODD)["clients"])
+        return sorted((each["role"], each.get("group"), each["held"])
+                      for each in api(broker, "channel", address=ODD)[0].get("clients", []))
 
-    wait_until(lambda: clients() == [(False, "", 0), (True, "g", 1)], "both clients")
-    [channel] = api(broker, "channel", address=ODD)["channels"]
+    wait_until(lambda: clients() == [("consumer", "g", 1), ("producer", None, 0)], "both clients")
+    [channel] = api(broker, "channel", address=ODD)
     assert (channel["address"], [each["name"] for each in channel["groups"]]) == (ODD, ["g"])
     for query, status, cause in ("", 400, "an address"), ("address=queue:no", 404, "queue:no"):
         response = fetch(broker, f"/api/channel?{query}")
         assert response.status == status and cause in response.text, query
 
 
+def test_the_console_and_the_command_line_give_the_same_json(broker):
+    def without_rates(channel):
+        return {name: value for name, value in channel.items() if name != "per_second"}
+
+    publish(broker, "stream:s", stdin=lines(3))
+    assert broker.run("sub", "stream:s", "--group", "g", "--count", 1).status == 0
+    wait_until(lambda: not any(api(broker, "survey")["sums"][each]
+                               for each in ("producers", "consumers")), "the clients to leave")
+    [listed] = api(broker, "survey", match="stream:s")["channels"]
+    assert without_rates(listed) == without_rates(json.loads(broker.run("ls", "--json").out))
+    assert listed["groups"][0]["backlog"] == 2
+
+
 def test_actors_are_listed_with_their_parents(broker):
     [node] = api(broker, "survey")["nodes"]
-    actors = {each["pid"]: each for each in api(broker, "actors")["actors"]}
-    [router] = [each for each in actors.values() if each["name"] == "busker.bus"]
+    actors = {each["pid"]: each for each in api(broker, "actors")}
+    [router] = [each for each in actors.values() if each.get("name") == "busker.bus"]
     assert router["pid"].startswith(node["id"] + ".") and router["parent"] in actors
     assert all(each["type"] and each["queued"] >= 0 for each in actors.values())
 
@@ -237,7 +250,7 @@ def test_a_cluster_shows_its_projections_and_the_loss_of_its_store(processes, po
     broker = processes.broker(*ANY_PORT, "--store", database.url, "--name", "a")
     bank = processes.start(BUILD / "tests/programs/bank_node", database.url, 2, 10)
     bank.wait_out("10 10\n$")
-    wait_until(lambda: sum(each["offset"] for each in api(broker, "projections")["projections"])
+    wait_until(lambda: sum(each.get("offset", 0) for each in api(broker, "projections"))
                == 10, "the projection's offsets")
     found = metrics(broker)
     assert found["nodes"] == 2
@@ -257,8 +270,7 @@ def test_a_guarded_console_withholds_a_projectors_error(processes, database):
     processes.start(BUILD / "tests/programs/bank_node", database.url, 1, 1, "SECRET")
 
     def error_on(broker):
-        return [each["error"] for each in api(broker, "projections")["projections"]
-                if each["stuck"]]
+        return [each["error"] for each in api(broker, "projections") if each["state"] == "stuck"]
 
     assert wait_until(lambda: error_on(plain), "a failure") == ["SECRET"]
     assert wait_until(lambda: error_on(guarded), "a failure") == [

@@ -5,7 +5,7 @@
 
 #include "program/buffer.h"
 
-enum { MOST_METRICS = 64 };
+enum { MOST_METRICS = 128 };
 
 /* A name that ends in _total is a counter, and any other a gauge. Each gets the prefix busker_. */
 typedef struct {

@@ -1,4 +1,4 @@
-// Asking the broker.
+// Asking the broker. Statistics come as `busker --json` prints them: a field with no value is absent.
 
 const PATIENCE_MS = 25000;
 

@@ -6,7 +6,7 @@ const compact = new Intl.NumberFormat('en', {notation: 'compact', maximumSignifi
 export const count = value => exact.format(value);
 export const short = value => compact.format(value < 10 ? Math.round(value * 10) / 10 : value);
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? '' : 's'}`;
-export const sum = (rows, of) => rows.reduce((total, row) => total + of(row), 0);
+export const sum = (rows, of) => rows.reduce((total, row) => total + (of(row) ?? 0), 0);
 
 export function size(bytes) {
   const units = ['B', 'KiB', 'MiB', 'GiB', 'TiB'];

@@ -15,7 +15,7 @@ function append(samples, sample, spanMs) {
 }
 
 function sampleOf(time, sources, backlog) {
-  const rate = name => sum(sources, source => source.rates[name]);
+  const rate = name => sum(sources, source => source.per_second?.[name]);
   return {time, backlog, published: rate('published'), delivered: rate('delivered'),
     failed: rate('failed'), bytes: rate('published_bytes')};
 }

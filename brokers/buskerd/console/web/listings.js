@@ -9,7 +9,7 @@ import {numbers, table} from './table.js';
 // An application's partition logs and views. The built-in Spaces always have some.
 export const isInternal = channel => /^\w+:@/.test(channel.address);
 
-export const groupsOf = channels => channels.flatMap(channel => channel.groups);
+export const groupsOf = channels => channels.flatMap(({address, groups = []}) => groups.map(group => ({...group, address})));
 
 export function stateBadge(each) {
   if (each.paused) return badge('paused', 'amber');
@@ -19,8 +19,8 @@ export function stateBadge(each) {
 }
 
 const rate = (title, name, kind) => ({
-  title, kind: `number ${kind}`, value: row => row.rates[name],
-  cell: row => (row.rates[name] >= 0.05 ? short(row.rates[name]) : amount(0)),
+  title, kind: `number ${kind}`, value: row => row.per_second[name],
+  cell: row => (row.per_second[name] >= 0.05 ? short(row.per_second[name]) : amount(0)),
 });
 
 function backlog(title, rows) {
@@ -29,7 +29,7 @@ function backlog(title, rows) {
 }
 
 const oldest = now => ({title: 'Oldest', kind: 'number minor',
-  value: row => row.oldest && now - row.oldest, cell: row => age(row.oldest, now)});
+  value: row => (row.oldest ? now - Date.parse(row.oldest) : 0), cell: row => age(row.oldest, now)});
 
 export function channelTable(rows, now, brief) {
   const columns = [
@@ -43,11 +43,11 @@ export function channelTable(rows, now, brief) {
       oldest(now),
       numbers('Producers', row => row.producers, 'minor'),
       numbers('Consumers', row => row.consumers, 'minor'),
-      {title: 'Dead', kind: 'number', value: row => row.dead,
+      {title: 'Dead', kind: 'number', value: row => row.dead ?? 0,
         cell: row => (row.dead ? badge(count(row.dead), 'red') : amount(0))},
       {title: 'Stored', kind: 'number minor', value: row => row.bytes || 0,
         cell: row => ('bytes' in row ? size(row.bytes) : nothing)},
-      rows.some(row => row.owner) && {title: 'Owner', kind: 'minor', value: row => row.owner},
+      rows.some(row => row.owner) && {title: 'Owner', kind: 'minor', value: row => row.owner ?? ''},
     ]),
   ];
   return table({columns, rows, key: row => row.address,

@@ -37,7 +37,7 @@ export const channelLink = (address, ...text) => h('a', {href: link('channel', {
     address.slice(address.indexOf(':') + 1)]);
 
 export const amount = value => (value ? count(value) : h('span', {class: 'dim'}, '0'));
-export const age = (time, now) => (time ? duration(now - time) : nothing);
+export const age = (time, now) => (time ? duration(now - Date.parse(time)) : nothing);
 
 // A number beside a bar that compares it with the largest of its kind.
 export const gauge = (value, most) => [amount(value),

@@ -21,7 +21,7 @@ function grow(actors) {
 }
 
 const matching = (actors, text) => actors.flatMap(actor => {
-  if (`${actor.type} ${actor.name} ${actor.pid}`.toLowerCase().includes(text)) return [actor];
+  if (`${actor.type} ${actor.name ?? ''} ${actor.pid}`.toLowerCase().includes(text)) return [actor];
   const children = matching(actor.children, text);
   return children.length ? [{...actor, children, leadsToMatch: true}] : [];
 });
@@ -58,6 +58,6 @@ export default {
   load: () => ask('actors'),
   view: ({survey, data, query}) => [
     heading('Supervision tree', search('Search types and names', query)),
-    survey.nodes.map(node => tree(node, data.actors, (query.match || '').toLowerCase())),
+    survey.nodes.map(node => tree(node, data, (query.match || '').toLowerCase())),
   ],
 };

@@ -3,9 +3,9 @@ import {ask} from '../api.js';
 import {h} from '../dom.js';
 import {count, duration, plural, short, size} from '../format.js';
 import {CHANNEL_SPAN_MS, channelHistory} from '../history.js';
-import {client, groupTable} from '../listings.js';
+import {client, groupTable, groupsOf} from '../listings.js';
 import {messageBrowser} from '../messages.js';
-import {badge, card, channelLink, heading, nothing, note, tiles} from '../parts.js';
+import {age, badge, card, channelLink, heading, nothing, note, tiles} from '../parts.js';
 import {plots} from '../plot.js';
 import {numbers, table} from '../table.js';
 
@@ -26,28 +26,29 @@ async function readMessages({address, start, end}, from = '') {
 }
 
 function retention(stream) {
-  const rules = [stream.retain_age && `for ${duration(stream.retain_age)}`,
+  const rules = [stream.retain_age_ms && `for ${duration(stream.retain_age_ms)}`,
     stream.retain_bytes && `up to ${size(stream.retain_bytes)}`, stream.retain_acked && 'until acked'];
   return `kept ${rules.filter(Boolean).join(', ') || 'for good'}`;
 }
 
 function figures(channel, now) {
-  const {rates, totals} = channel;
+  const {per_second: rates, totals} = channel;
   return tiles(
     ['Published a second', short(rates.published), `${count(totals.published)} since the start`],
     totals.failed_publishes > 0 && ['Failed publishes', short(totals.failed_publishes), 'since the start', rates.failed_publishes && 'red'],
     ['Delivered a second', short(rates.delivered), `${count(totals.failed)} failed, ${count(totals.lost)} lost`],
-    ['Backlog', short(channel.backlog), channel.oldest ? `the oldest for ${duration(now - channel.oldest)}` : 'nothing waits'],
+    ['Backlog', short(channel.backlog), channel.oldest ? `the oldest for ${age(channel.oldest, now)}` : 'nothing waits'],
     'end' in channel && ['Messages', short(channel.end - channel.start), `the next offset is ${count(channel.end)}`],
     'end' in channel && ['Stored', size(channel.bytes), retention(channel)]);
 }
 
-function clients(channel, rows) {
+function clients(channel) {
+  const rows = channel.clients ?? [];
   const summary = `${plural(channel.producers, 'producer')}, ${plural(channel.consumers, 'consumer')}`;
   const columns = [
-    {title: 'Role', value: row => (row.consumes ? 'consumer' : 'producer')},
-    {title: 'Group', kind: 'wraps', value: row => row.group, cell: row => row.group || nothing},
-    {title: 'Key', kind: 'minor', value: row => row.sender, cell: row => row.sender || nothing},
+    {title: 'Role', value: row => row.role},
+    {title: 'Group', kind: 'wraps', value: row => row.group ?? '', cell: row => row.group || nothing},
+    {title: 'Key', kind: 'minor', value: row => row.sender ?? '', cell: row => row.sender || nothing},
     {title: 'PID', kind: 'minor', value: row => row.pid, cell: row => h('code', {}, row.pid)},
     numbers('Held', row => row.held),
   ];
@@ -67,8 +68,8 @@ export default {
   under: 'channels',
   match: query => query.address,
   async load(query, {broker}) {
-    const {channels: [channel], clients} = await ask('channel', {address: query.address || ''});
-    return {channel, clients, page: 'end' in channel && !broker.withheld && await readMessages(channel, query.from)};
+    const [channel] = await ask('channel', {address: query.address || ''});
+    return {channel, page: 'end' in channel && !broker.withheld && await readMessages(channel, query.from)};
   },
   view({survey: {broker}, data, query}) {
     const {channel, page} = data;
@@ -77,11 +78,11 @@ export default {
       heading(channel.address, channel.paused && badge('paused', 'amber'), channel.owner && badge(`on ${channel.owner}`, 'dim')),
       figures(channel, broker.now),
       hint || plots(channelHistory(channel.address), CHANNEL_SPAN_MS),
-      channel.groups.length > 0 && card('Groups', null, groupTable(channel.groups, broker.now)),
+      channel.groups?.length > 0 && card('Groups', null, groupTable(groupsOf([channel]), broker.now)),
       page && messageBrowser(channel, page, query),
       'end' in channel && broker.withheld && card('Messages', null,
         note(`Here ${broker.withheld}. Read them with `, h('code', {}, 'busker sub'), '.')),
-      clients(channel, data.clients),
+      clients(channel),
     ];
   },
 };

@@ -3,8 +3,10 @@ import {short} from '../format.js';
 import {badge, heading, note, panel} from '../parts.js';
 import {numbers, table} from '../table.js';
 
-const rate = (title, name, kind) =>
-  ({title, kind: `number ${kind}`, value: node => node.rates[name], cell: node => short(node.rates[name])});
+function rate(title, name, kind) {
+  const value = node => node.per_second?.[name] ?? 0;
+  return {title, kind: `number ${kind}`, value, cell: node => short(value(node))};
+}
 
 export default {
   title: 'Nodes',
@@ -16,9 +18,9 @@ export default {
       {title: 'Address', kind: 'minor', cell: node => h('code', {}, node.url || (node.asked && broker.url))},
       rate('In/s', 'published', ''),
       rate('Out/s', 'delivered', 'minor'),
-      numbers('Published', node => node.totals.published, 'minor'),
-      numbers('Actors', node => node.actors, 'minor'),
-      numbers('Unhandled mail', node => node.dead_letters, 'minor'),
+      numbers('Published', node => node.totals?.published ?? 0, 'minor'),
+      numbers('Actors', node => node.actors ?? 0, 'minor'),
+      numbers('Unhandled mail', node => node.dead_letters ?? 0, 'minor'),
     ];
     return [
       heading('Nodes'),

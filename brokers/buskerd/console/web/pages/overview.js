@@ -1,6 +1,6 @@
 // The page for a wall.
 import {h} from '../dom.js';
-import {count, plural, short, size} from '../format.js';
+import {count, plural, short, size, sum} from '../format.js';
 import {busHistory} from '../history.js';
 import {channelTable, groupTable, groupsOf, isInternal, noChannels} from '../listings.js';
 import {button, card, heading, note, tiles} from '../parts.js';
@@ -12,11 +12,11 @@ const SPANS = [['1 min', 1], ['5 min', 5], ['1 h', 60]];
 function figures({sums, nodes, store}) {
   const latest = busHistory()[busHistory().length - 1];
   const silent = nodes.filter(node => node.error).length;
-  const failed = nodes.reduce((sum, node) => sum + node.totals.failed_publishes, 0);
+  const failed = sum(nodes, node => node.totals?.failed_publishes);
   const share = store && store.limit && `the store is ${Math.min(100, Math.floor(100 * store.bytes / store.limit))}% full`;
   return tiles(
     ['Published a second', short(latest.published), `${size(latest.bytes)}/s from ${plural(sums.producers, 'producer')}`],
-    failed > 0 && ['Failed publishes', short(failed), 'since the start', nodes.some(node => node.rates.failed_publishes) && 'red'],
+    failed > 0 && ['Failed publishes', short(failed), 'since the start', nodes.some(node => node.per_second?.failed_publishes) && 'red'],
     ['Delivered a second', short(latest.delivered), `to ${plural(sums.consumers, 'consumer')}`],
     ['Backlog', short(sums.backlog), 'not yet acked'],
     ['Dead letters', short(sums.dead), sums.dead ? 'waiting to be redriven' : 'none waiting', sums.dead && 'red'],
@@ -37,7 +37,7 @@ export default {
   title: 'Overview',
   view({survey, query}) {
     const minutes = Number(query.minutes) > 0 ? Number(query.minutes) : 5;
-    const channels = survey.channels.filter(each => !isInternal(each) || each.end || each.groups.length);
+    const channels = survey.channels.filter(each => !isInternal(each) || each.end || each.groups?.length);
     return [
       heading('Overview', SPANS.map(([label, each]) => button(label, () => refine({minutes: each}), each === minutes))),
       channels.length === 0 && noChannels(survey.broker),

@@ -12,9 +12,9 @@ function byProjector(partitions) {
 }
 
 function stateOf({parts, lag}) {
-  if (parts.some(part => part.stuck)) return badge('stuck', 'red');
-  if (parts.some(part => !part.answered)) return badge('not answering', 'red');
-  if (parts.some(part => part.rebuilding)) return badge('rebuilding', 'amber');
+  if (parts.some(part => part.state === 'stuck')) return badge('stuck', 'red');
+  if (parts.some(part => part.state === 'unknown')) return badge('not answering', 'red');
+  if (parts.some(part => part.state === 'rebuilding')) return badge('rebuilding', 'amber');
   return lag ? badge('working', 'blue') : badge('caught up', 'green');
 }
 
@@ -33,15 +33,15 @@ function projectors(rows) {
 const troubles = rows => table({name: 'Troubles', rows, key: row => `${nameOf(row)} ${row.partition}`, columns: [
   {title: 'Projector', kind: 'wraps', value: nameOf},
   {title: 'Partition', kind: 'number', value: row => row.partition},
-  {title: 'Where', cell: row => row.stuck && `offset ${count(row.error_offset)}, ${plural(row.attempts, 'attempt')}`},
-  {title: 'Why', kind: 'wraps', value: row => row.error},
+  {title: 'Where', cell: row => row.state === 'stuck' && `offset ${count(row.error_offset)}, ${plural(row.attempts, 'attempt')}`},
+  {title: 'Why', kind: 'wraps', value: row => row.error ?? ''},
 ]});
 
 export default {
   title: 'Projections',
   load: () => ask('projections'),
-  view({data: {projections}}) {
-    const troubled = projections.filter(row => row.stuck || !row.answered);
+  view({data: projections}) {
+    const troubled = projections.filter(row => ['stuck', 'unknown'].includes(row.state));
     return [
       heading('Projections'),
       projections.length ? panel(projectors(byProjector(projections))) : empty('No projections are running',
