@@ -1,20 +1,13 @@
 #include "app/client.h"
 
-#include "actor/internal.h"
-#include "net/resolver.h"
+#include "rpc/request.h"
 #include <busker/timer.h>
-
-/* A try that can be repeated is cut short, in case its owner is frozen and has been replaced. */
-enum { FIRST_PATIENCE_MS = 2000 };
-enum { FINDING = 1, ASKING };
 
 typedef struct {
     bsk_request_mail *request; /* shared */
     bsk_route route;
     bsk_caller caller;
-    int64_t deadline_ms, patience_ms;
-    uint32_t failures;
-    bool in_doubt;
+    bsk_rpc rpc;
 } app_client;
 static BSK_MESSAGE(app_client, BSK_HOLDS_SHARED_VALUE);
 
@@ -28,37 +21,30 @@ static bool is_command(const app_client *self) {
     return self->request->kind == BSK_REQUEST(COMMAND);
 }
 
-static bool may_repeat(const app_client *self) {
-    return !self->route.passes_on && (!is_command(self) || self->request->command_id.len);
-}
-
-/* For a failure that would otherwise mean that the command was not applied. */
+/* An error tells the caller that a command was not applied, so after a try that got no answer it
+ * must be BSK_EUNKNOWN. */
 static bsk_err give_up(bsk_ctx *ctx, app_client *self, bsk_err err) {
-    if (self->in_doubt && is_command(self))
+    if (self->rpc.in_doubt && is_command(self))
         err = bsk_fail(BSK_EUNKNOWN, "it may have been applied: %s", bsk_detail_of(err));
     return end(ctx, self, err);
 }
 
-static bsk_err ask(bsk_ctx *ctx, app_client *self, bsk_pid supervisor) {
-    bsk_request_mail *request = self->request;
-    request->timeout_ms = self->deadline_ms - bsk_now_ms(ctx);
-    if (may_repeat(self))
-        request->timeout_ms =
-            BSK_MIN(request->timeout_ms, bsk_later(self->patience_ms, request->wait_ms, 1));
-    bsk_err err = bsk_request(ctx, supervisor, BSK_MSG(bsk_request_mail, request),
-                              request->timeout_ms, ASKING);
-    return err ? give_up(ctx, self, err) : BSK_OK;
+static bsk_err ask(bsk_ctx *ctx, bsk_rpc *rpc) {
+    bsk_request_mail *request = BSK_CONTAINER(rpc, app_client, rpc)->request;
+    request->timeout_ms = rpc->deadline_ms - bsk_now_ms(ctx);
+    return bsk_request(ctx, rpc->owner, BSK_MSG(bsk_request_mail, request), request->timeout_ms,
+                       rpc->tag);
 }
 
-static bsk_err on_try(bsk_ctx *ctx, app_client *self, const bsk_where *where) {
-    if (self->route.supervisor.node) return ask(ctx, self, self->route.supervisor);
-    bsk_err err = bsk_request(ctx, self->route.resolver, BSK_MSG(bsk_where, where),
-                              self->deadline_ms - bsk_now_ms(ctx), FINDING);
+static bsk_err on_try(bsk_ctx *ctx, app_client *self, const bsk_alarm_rang *due) {
+    (void)due;
+    bsk_err err = bsk_rpc_start(ctx, &self->rpc);
     return err ? give_up(ctx, self, err) : BSK_OK;
 }
 
 static bsk_err on_found(bsk_ctx *ctx, app_client *self, const bsk_found *found) {
-    return ask(ctx, self, found->pid);
+    bsk_err err = bsk_rpc_found(ctx, &self->rpc, found);
+    return err ? give_up(ctx, self, err) : BSK_OK;
 }
 
 static bsk_err on_request(bsk_ctx *ctx, app_client *self, const bsk_request_mail *request) {
@@ -68,43 +54,51 @@ static bsk_err on_request(bsk_ctx *ctx, app_client *self, const bsk_request_mail
         bsk_shared_new(bsk_allocator_of(ctx->rt), BSK_MSG(bsk_request_mail, request), &copy);
     if (err) return end(ctx, self, err);
     self->request = copy;
-    self->deadline_ms = bsk_later(bsk_now_ms(ctx), request->timeout_ms, 1);
-    self->patience_ms = FIRST_PATIENCE_MS;
-    return on_try(ctx, self, &(bsk_where){0});
+    const bsk_route *route = &self->route;
+    self->rpc = (bsk_rpc){.to = route->resolver.node ? route->resolver : route->supervisor,
+                          .resolves = route->resolver.node,
+                          .at_most_once = is_command(self) && !request->command_id.len,
+                          .refuses_by_reply = true,
+                          .deadline_ms = bsk_later(bsk_now_ms(ctx), request->timeout_ms, 1),
+                          .ask = ask};
+    if (route->passes_on && !self->rpc.at_most_once) err = bsk_watch(ctx, route->resolver);
+    return err ? end(ctx, self, err) : on_try(ctx, self, NULL);
 }
 
 static bsk_err on_error(bsk_ctx *ctx, app_client *self, const bsk_error *error) {
+    bsk_rpc *rpc = &self->rpc;
     bsk_err code = error->code;
-    bool doubtful = bsk_tag(ctx) == ASKING &&
-                    (code == BSK_EUNKNOWN || code == BSK_ETIMEOUT || code == BSK_EUNREACHABLE);
-    bool closed = code == BSK_ENOACTOR &&
-                  bsk_pid_equal(error->target, self->route.supervisor.node ? self->route.supervisor
-                                                                           : self->route.resolver);
-    self->in_doubt |= doubtful;
-    if (code == BSK_ETIMEOUT) self->patience_ms = bsk_later(0, self->patience_ms, 2);
-    bsk_err put_off = bsk_tag(ctx) == FINDING ? BSK_EELSEWHERE : BSK_ECLOSED;
-    if (self->route.passes_on)
-        return end(ctx, self, bsk_fail(doubtful ? BSK_EUNKNOWN : put_off, "%s", error->text));
-    if (closed) return give_up(ctx, self, bsk_fail(BSK_ECLOSED, "the application has been closed"));
-    int64_t left_ms = self->deadline_ms - bsk_now_ms(ctx),
-            pause_ms = bsk_redial_pause_ms(++self->failures);
-    if (doubtful && code == BSK_ETIMEOUT && left_ms <= 0)
+    bool asked = rpc->step == BSK_RPC_ASKING, may_retry = bsk_rpc_may_retry(rpc, code);
+    int64_t pause_ms = bsk_rpc_end_try(rpc, code), left_ms = rpc->deadline_ms - bsk_now_ms(ctx);
+    if (self->route.passes_on) { /* the first client decides whether to try again */
+        code = rpc->in_doubt ? BSK_EUNKNOWN : asked ? BSK_ECLOSED : BSK_EELSEWHERE;
+        return end(ctx, self, bsk_fail(code, "%s", error->text));
+    }
+    if (code == BSK_ENOACTOR && bsk_pid_equal(error->target, rpc->to))
+        return give_up(ctx, self, bsk_fail(BSK_ECLOSED, "the application has been closed"));
+    if (asked && code == BSK_ETIMEOUT && left_ms <= 0)
         return end(ctx, self, bsk_fail(code, "no answer in time"));
-    bool hopeless = code == BSK_EDENIED || code == BSK_EBADMSG || code == BSK_ETOOBIG;
-    bsk_err err = bsk_fail(hopeless ? code : BSK_EUNREACHABLE, "%s", error->text);
-    if (hopeless || left_ms <= pause_ms || (doubtful && !may_repeat(self)))
-        return give_up(ctx, self, err);
-    bsk_where where = {.shunned = code == BSK_EELSEWHERE ? error->target.node : 0};
-    err = bsk_after(ctx, pause_ms, BSK_MSG(bsk_where, &where), NULL);
+    if (!may_retry || left_ms <= pause_ms)
+        return give_up(ctx, self, bsk_fail(may_retry ? BSK_EUNREACHABLE : code, "%s", error->text));
+    bsk_err err = bsk_after(ctx, pause_ms, BSK_MSG(bsk_alarm_rang, &(bsk_alarm_rang){0}), NULL);
     return err ? give_up(ctx, self, err) : BSK_OK;
+}
+
+/* The app server stops a node's resolver when that node leaves the cluster. The node may be frozen,
+ * so do not wait for its link to end: the first client can try the new owner now. */
+static bsk_err on_owner_gone(bsk_ctx *ctx, app_client *self, const bsk_down *down) {
+    (void)down;
+    static const bsk_error gone = {.code = BSK_EUNREACHABLE,
+                                   .text = "its owner has left the cluster"};
+    return on_error(ctx, self, &gone);
 }
 
 /* A refusal says nothing of an earlier try, unless the entity has looked for the command's id. */
 static bsk_err on_reply(bsk_ctx *ctx, app_client *self, const bsk_reply_mail *reply) {
-    if (self->in_doubt && is_command(self) && reply->code && !reply->decided)
+    if (self->rpc.in_doubt && is_command(self) && reply->code && !reply->decided)
         return give_up(ctx, self,
                        bsk_fail(BSK_EFAILED, "%.*s", BSK_SHOW(bsk_from_proto(reply->text))));
-    self->in_doubt = true;
+    self->rpc.in_doubt = true;
     bsk_err err = self->route.passes_on
                       ? bsk_answer(ctx, self->caller, BSK_MSG(bsk_reply_mail, reply))
                       : bsk_answer_with_result(ctx, self->caller, self->request, reply,
@@ -122,13 +116,13 @@ static bsk_err on_state(bsk_ctx *ctx, app_client *self, const bsk_entity_state *
 static bsk_err on_stopping(bsk_ctx *ctx, app_client *self, const bsk_stopping *stopping) {
     (void)stopping;
     if (!self->caller.ask) return BSK_OK;
-    self->in_doubt = true;
+    self->rpc.in_doubt = true;
     return give_up(ctx, self, bsk_fail(BSK_ECLOSED, "the runtime is shutting down"));
 }
 
 BSK_ACTOR(bsk_app_client, app_client, (bsk_request_mail, on_request), (bsk_reply_mail, on_reply),
           (bsk_entity_state, on_state), (bsk_found, on_found), (bsk_error, on_error),
-          (bsk_where, on_try), (bsk_stopping, on_stopping));
+          (bsk_alarm_rang, on_try), (bsk_down, on_owner_gone), (bsk_stopping, on_stopping));
 
 bsk_err bsk_app_client_spawn(bsk_runtime *rt, const bsk_route *route, bsk_pid *out) {
     return bsk_spawn_service(rt, BSK_STATE(bsk_app_client, &(app_client){.route = *route}),

@@ -47,17 +47,25 @@ typedef struct {
 } membership;
 static BSK_MESSAGE(membership);
 
-/* A resolver knows whether its link is up, so that a command is not left in doubt by a dead node.
+/* Stopping a departed node's resolver ends the repeatable requests that were passed to that node.
  */
-static bsk_err resolver_for(bsk_ctx *ctx, app_server *self, bsk_node node, bsk_pid *out) {
-    neighbour *known = BSK_TABLE_FIND(&self->neighbours, BSK_KEY(node), neighbour);
-    if (known) return *out = known->resolver, BSK_OK;
+static bsk_err on_member_list(bsk_ctx *ctx, app_server *self,
+                              const bsk_member_list_changed *changed) {
+    (void)changed;
     BSK_FOR_EACH (neighbour, each, &self->neighbours.entries, entry.order) {
         if (self->cluster && bsk_cluster_service(self->cluster, BSK_BUS_ROLE, each->node).node)
             continue;
         bsk_stop(ctx, each->resolver);
         forget(self, each);
     }
+    return BSK_OK;
+}
+
+/* A resolver knows whether its link is up, so that a command is not left in doubt by a dead node.
+ */
+static bsk_err resolver_for(bsk_ctx *ctx, app_server *self, bsk_node node, bsk_pid *out) {
+    neighbour *known = BSK_TABLE_FIND(&self->neighbours, BSK_KEY(node), neighbour);
+    if (known) return *out = known->resolver, BSK_OK;
     known = bsk_alloc(self->mem, sizeof *known);
     bsk_err err =
         known ? bsk_resolver_spawn(ctx->rt,
@@ -134,13 +142,13 @@ static bsk_err on_onward(bsk_ctx *ctx, app_server *self, const onward *mail) {
 }
 
 static bsk_err on_membership(bsk_ctx *ctx, app_server *self, const membership *mail) {
-    (void)ctx;
     self->cluster = mail->cluster;
+    if (self->cluster) bsk_cluster_listen(ctx, self->cluster);
     return BSK_OK;
 }
 
 BSK_ACTOR(bsk_app_server, app_server, (bsk_request_mail, on_request), (onward, on_onward),
-          (membership, on_membership));
+          (membership, on_membership), (bsk_member_list_changed, on_member_list));
 
 bsk_err bsk_app_server_of(const bsk_bus *served, bsk_pid *out) {
     bsk_runtime *rt = served->rt;

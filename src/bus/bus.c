@@ -8,7 +8,7 @@
 #include "bus/server/stream/log_reader.h"
 #include "bus/server/stream/partition_log.h"
 #include "net/net.h"
-#include "net/resolver.h"
+#include "rpc/request.h"
 #include "store/copy.h"
 #include "store/lifetime.h"
 
@@ -193,10 +193,11 @@ static bsk_err connect_bus(bsk_runtime *rt, bsk_net *net, const char *urls, bsk_
     if (!bus) return bsk_no_memory();
     err = bsk_resolver_spawn(rt, &(bsk_resolver_options){BSK_BUS_NAME, net, urls, .node = node},
                              &bus->pid);
-    if (!err && timeout_ms > 0)
-        err =
-            bsk_keep_asking(rt, bus->pid, BSK_MSG(bsk_where, &(bsk_where){.reports_refusal = true}),
-                            timeout_ms, BSK_NO_OUT);
+    bsk_rpc rpc = {.to = bus->pid,
+                   .resolves = true,
+                   .where.reports_refusal = true,
+                   .deadline_ms = bsk_later(bsk_now_ms(rt), timeout_ms, 1)};
+    if (!err && timeout_ms > 0) err = bsk_rpc_call(rt, &rpc, NULL, BSK_NO_MSG, BSK_NO_OUT);
     if (err == BSK_ETIMEOUT)
         err = bsk_fail(BSK_EUNREACHABLE, "no broker at %s: %s", urls ? urls : "that node",
                        bsk_detail());

@@ -37,7 +37,7 @@ typedef struct {
     bsk_buf *destinations;
     bsk_pid found;
     size_t found_at, first; /* indices of URLs; a round begins at the second */
-    int64_t moved_ms;       /* when it last left a node that was shunned */
+    int64_t moved_ms;       /* when it last left a node that was to be avoided */
     bsk_buffer callers;     /* a round is in progress while there are any */
 
     uint64_t round; /* a request's tag is this, and the index of its URL */
@@ -128,7 +128,7 @@ static void move_on(bsk_ctx *ctx, resolver *state) {
 }
 
 static bsk_err on_where(bsk_ctx *ctx, resolver *state, const bsk_where *where) {
-    if (where->shunned && where->shunned == state->found.node) move_on(ctx, state);
+    if (where->avoid && where->avoid == state->found.node) move_on(ctx, state);
     bsk_caller caller = bsk_defer(ctx);
     bool in_progress = state->callers.size;
     if (bsk_buffer_append(&state->callers, state->mem, BSK_KEY(caller))) {

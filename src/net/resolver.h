@@ -8,9 +8,8 @@
 
 /* An ask, answered with bsk_found. */
 typedef struct {
-    bsk_node shunned; /* it has turned the asker away, so the next URL is to have its turn */
-    bool
-        reports_refusal; /* the asker passes a refused key on to the program, so it is not logged */
+    bsk_node avoid;       /* this node has refused the asker, so try the next URL */
+    bool reports_refusal; /* the asker tells the program of a refused key, so do not log it */
 } bsk_where;
 BSK_EXTERN_MESSAGE(bsk_where);
 

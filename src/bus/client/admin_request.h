@@ -16,7 +16,8 @@ typedef enum {
 bsk_err bsk_ask_bus(bsk_bus *bus, bsk_bus_question how, bsk_msg question, int64_t timeout_ms,
                     bsk_out answer);
 
-/* In inspection.c. Sends the Open as one that only inspects. Owner of *out: the caller. */
+/* In admin_calls.c. Sends `open` as an inspection, which starts no session.
+ * Owner of *out: the caller. */
 bsk_err bsk_inspect_stream(bsk_bus *bus, const char *address, bsk_open_mail open,
                            int64_t timeout_ms, bsk_opened_mail **out);
 

@@ -1,14 +1,15 @@
-/* A handle's actor. It watches the router before it asks to open, so that any end of the link from
- * then on reaches it as Down, even one that a new link has already made good. */
+/* The actor that keeps a producer's or consumer's session open with its channel, and applies the
+ * channel's mail to the handle. It watches the router before it asks to open, so that it gets Down
+ * for any later end of the link, even if a new link has been made since. */
 #include "actor/internal.h"
 #include "bus/client/handle.h"
-#include "net/resolver.h"
+#include "rpc/request.h"
 
-enum { LONG_FAILURE = 10 };  /* failures in a row */
-enum { OPENING_MS = 60000 }; /* a bus with no memory can send not even a refusal */
+enum { LONG_FAILURE = 10 };  /* this many failures in a row give the longest pause */
+enum { OPENING_MS = 60000 }; /* a bus that is out of memory cannot even send a refusal */
 
-/* How long a closed producer goes on with no progress: with a broker; and with none, while the
- * program waits for it. It looks every so often whether the program has begun to wait. */
+/* How long a closed producer goes on sending with no progress: with a broker, and with none while
+ * the program waits for the close. The third is how often it checks whether the program waits. */
 enum { LINGER_MS = 30000, LINGER_ALONE_MS = 5000, LINGER_LOOK_MS = 250 };
 
 /* How long a loss may stay unread before it is logged, and the least time between two such lines.
@@ -17,12 +18,9 @@ enum { UNREAD_MS = 1000, UNREAD_BY_READER_MS = 60000, LOG_EVERY_MS = 10000 };
 
 typedef struct {
     bsk_handle_core *core;
-    bsk_pid router;
-    bsk_where where; /* what to ask the resolver next */
-    enum { PAUSING, FINDING, OPENING, OPEN } step;
-    uint64_t attempt; /* the tag of its requests */
-    uint32_t failures, denials;
-    int64_t resume_ms;
+    bsk_rpc open; /* the request to open; its `owner` is the router until the session ends */
+    uint32_t denials;
+    int64_t resume_ms; /* when to try to open again */
     struct {
         uint64_t progress; /* the core's */
         bool connected;
@@ -48,24 +46,22 @@ static void describe(bsk_error *out, bsk_err code, const char *text) {
     bsk_copy_line(out->text, sizeof out->text, bsk_text(text));
 }
 
-static void say_goodbye(bsk_ctx *ctx, bsk_pid channel) {
-    bsk_close_mail farewell = BUSKER__V1__CLOSE__INIT;
-    farewell.taken = UINT64_MAX;
-    bsk_send_exempt(ctx, bsk_self(ctx), channel, BSK_MSG(bsk_close_mail, &farewell));
+static void send_close(bsk_ctx *ctx, bsk_pid channel) {
+    bsk_close_mail close = BUSKER__V1__CLOSE__INIT;
+    close.taken = UINT64_MAX;
+    bsk_send_exempt(ctx, bsk_self(ctx), channel, BSK_MSG(bsk_close_mail, &close));
 }
 
 static void disconnect(bsk_ctx *ctx, session_actor *self, bsk_err code, const char *reason) {
     bsk_handle_core *core = self->core;
     describe(&core->obstacle, code, reason);
-    if (core->connected && code != BSK_EUNREACHABLE) say_goodbye(ctx, core->channel);
-    bsk_unwatch(ctx, self->router);
+    if (core->connected && code != BSK_EUNREACHABLE) send_close(ctx, core->channel);
+    bsk_unwatch(ctx, self->open.owner);
     bsk_unwatch(ctx, core->channel);
     bool was_open = core->connected;
     core->connected = core->faulty = false;
-    core->channel = self->router = BSK_NO_PID;
-    self->attempt++;
-    self->step = PAUSING;
-    self->resume_ms = bsk_now_ms(ctx) + bsk_redial_pause_ms(++self->failures);
+    core->channel = BSK_NO_PID;
+    self->resume_ms = bsk_now_ms(ctx) + bsk_rpc_end_try(&self->open, code);
     if (was_open) core->ops->disconnected(core, core->obstacle.text);
 }
 
@@ -83,27 +79,15 @@ static void retry_if(bsk_ctx *ctx, session_actor *self, bsk_err err) {
     if (err) disconnect(ctx, self, err, bsk_detail_of(err));
 }
 
-static void open_at(bsk_ctx *ctx, session_actor *self, bsk_pid router) {
+static bsk_err send_open(bsk_ctx *ctx, bsk_rpc *rpc) {
+    session_actor *self = BSK_CONTAINER(rpc, session_actor, open);
     bsk_open_mail open = BUSKER__V1__OPEN__INIT;
     open.address = bsk_to_proto(bsk_text(self->core->address));
     open.uses_reserve = self->core->bus.uses_reserve;
     self->core->ops->fill_open(self->core, &open);
-    self->router = router;
-    self->step = OPENING;
-    bsk_err err = bsk_watch(ctx, router);
-    if (!err)
-        err = bsk_request(ctx, router, BSK_MSG(bsk_open_mail, &open), OPENING_MS, self->attempt);
-    retry_if(ctx, self, err);
-}
-
-static void look_for_router(bsk_ctx *ctx, session_actor *self) {
-    const bsk_bus *bus = &self->core->bus;
-    self->step = FINDING;
-    if (bus->local) open_at(ctx, self, bus->pid);
-    else
-        retry_if(ctx, self,
-                 bsk_request(ctx, bus->pid, BSK_MSG(bsk_where, &self->where), BSK_FOREVER,
-                             self->attempt));
+    bsk_err err = bsk_watch(ctx, rpc->owner);
+    if (err) return err;
+    return bsk_request(ctx, rpc->owner, BSK_MSG(bsk_open_mail, &open), OPENING_MS, rpc->tag);
 }
 
 static void on_opened(bsk_ctx *ctx, session_actor *self, const bsk_opened_mail *opened) {
@@ -112,34 +96,29 @@ static void on_opened(bsk_ctx *ctx, session_actor *self, const bsk_opened_mail *
     core->window = (size_t)BSK_MAX(BSK_MIN(opened->window_bytes, core->window), 1);
     core->max_payload = (size_t)BSK_MIN(opened->max_payload, core->bus.max_payload);
     core->connected = true;
-    self->step = OPEN;
-    self->failures = self->denials = 0;
+    self->open.failures = self->denials = 0;
     bsk_err err = bsk_watch(ctx, core->channel);
     if (!err) err = core->ops->opened(core, opened);
     core->was_connected |= !err;
     retry_if(ctx, self, err);
 }
 
-static bool may_pass(const session_actor *self, bsk_err code) {
-    if (self->step == FINDING) return code != BSK_ENOACTOR; /* unless the bus has been closed */
-    if (code == BSK_EDENIED && self->core->bus.awaits_rights) return true;
-    /* The store's troubles, and a right that has been taken away. */
-    if (code == BSK_EFULL || code == BSK_ESYSTEM || code == BSK_EUNKNOWN || code == BSK_EDENIED)
-        return self->core->was_connected;
-    return code == BSK_ECLOSED || code == BSK_EUNREACHABLE || code == BSK_ENOACTOR ||
-           code == BSK_ENOMEM || code == BSK_EELSEWHERE || code == BSK_ETIMEOUT;
+static bool is_transient(const session_actor *self, bsk_err code) {
+    bool finding = self->open.step == BSK_RPC_FINDING;
+    if (finding && code == BSK_ENOACTOR) return false; /* the bus has been closed */
+    if (code == BSK_EDENIED && (finding || self->core->bus.awaits_rights)) return true;
+    /* A handle that has worked before outlasts trouble in the store, and the loss of its right. */
+    if (self->core->was_connected &&
+        (code == BSK_EFULL || code == BSK_ESYSTEM || code == BSK_EUNKNOWN || code == BSK_EDENIED))
+        return true;
+    return bsk_rpc_may_retry(&self->open, code);
 }
 
-/* The router itself refuses only while it drains. */
-static bool calls_for_moving(const session_actor *self, const bsk_error *error) {
-    return error->code == BSK_EELSEWHERE ||
-           (error->code == BSK_ECLOSED && bsk_pid_equal(error->target, self->router));
-}
-
-/* When it is the key that was refused, the resolver backs off and logs that for all handles. */
+/* Only a missing right is logged and delayed here. For a refused key the resolver does both, once
+ * for all handles. */
 static void wait_out_denial(bsk_ctx *ctx, session_actor *self, const char *reason) {
     bsk_handle_core *core = self->core;
-    bool lacks_right = self->step == OPENING, first = self->denials++ == 0;
+    bool lacks_right = self->open.step == BSK_RPC_ASKING, first = self->denials++ == 0;
     disconnect(ctx, self, BSK_EDENIED, reason);
     if (first && core->ops->denied) core->ops->denied(core);
     if (!lacks_right) return;
@@ -153,42 +132,47 @@ static void on_answer(bsk_ctx *ctx, session_actor *self, bsk_msg answer) {
     const bsk_found *found = BSK_AS(bsk_found, answer);
     const bsk_opened_mail *opened = BSK_AS(bsk_opened_mail, answer);
     const bsk_error *error = BSK_AS(bsk_error, answer);
-    self->where.shunned = error && calls_for_moving(self, error) ? self->router.node : 0;
-    if (found && self->step == FINDING) open_at(ctx, self, found->pid);
-    else if (opened && self->step == OPENING) on_opened(ctx, self, opened);
+    bsk_pid router = self->open.owner;
+    if (found) retry_if(ctx, self, bsk_rpc_found(ctx, &self->open, found));
+    else if (opened && router.node) on_opened(ctx, self, opened);
     else if (!error) refuse(ctx, self, BSK_EPROTOCOL, "the bus gave a senseless answer");
-    else if (!may_pass(self, error->code)) refuse(ctx, self, error->code, error->text);
+    else if (!is_transient(self, error->code)) refuse(ctx, self, error->code, error->text);
     else if (error->code == BSK_EDENIED) wait_out_denial(ctx, self, error->text);
     else disconnect(ctx, self, error->code, error->text);
+    /* The router itself refuses only while it drains, and then another broker should be tried. */
+    if (error && error->code == BSK_ECLOSED && bsk_pid_equal(error->target, router))
+        self->open.where.avoid = router.node;
 }
 
 static void on_down(bsk_ctx *ctx, session_actor *self, const bsk_down *down) {
-    if (self->core->bus.local && bsk_pid_equal(down->pid, self->router))
+    if (self->core->bus.local && bsk_pid_equal(down->pid, self->open.owner))
         refuse(ctx, self, BSK_ECLOSED, "the bus has been closed");
     else
         disconnect(ctx, self, BSK_EUNREACHABLE,
                    down->code ? down->text : "the bus or the channel has shut down");
 }
 
-static void on_dismissal(bsk_ctx *ctx, session_actor *self, const bsk_close_mail *dismissal) {
+static void on_close(bsk_ctx *ctx, session_actor *self, const bsk_close_mail *close) {
     char text[BSK_TEXT_MAX];
-    bsk_copy_line(text, sizeof text, bsk_from_proto(dismissal->text));
-    bsk_err code = dismissal->code ? bsk_err_from_wire(dismissal->code) : BSK_EUNREACHABLE;
-    if (dismissal->code) self->failures = LONG_FAILURE; /* opening will work, and it may recur */
-    (may_pass(self, code) ? disconnect : refuse)(ctx, self, code, text);
+    bsk_copy_line(text, sizeof text, bsk_from_proto(close->text));
+    bsk_err code = close->code ? bsk_err_from_wire(close->code) : BSK_EUNREACHABLE;
+    /* Reopening will succeed but the error may recur, so pause for long to avoid a busy loop. */
+    if (close->code) self->open.failures = LONG_FAILURE;
+    (is_transient(self, code) ? disconnect : refuse)(ctx, self, code, text);
 }
 
 static void on_channel_mail(bsk_ctx *ctx, session_actor *self, bsk_msg mail) {
     bsk_handle_core *core = self->core;
     bool ours = core->connected && bsk_pid_equal(bsk_sender(ctx), core->channel);
-    const bsk_close_mail *dismissal = BSK_AS(bsk_close_mail, mail);
-    if (ours && dismissal) on_dismissal(ctx, self, dismissal);
+    const bsk_close_mail *close = BSK_AS(bsk_close_mail, mail);
+    if (ours && close) on_close(ctx, self, close);
     else if (ours) retry_if(ctx, self, core->ops->receive(core, mail));
-    else if (self->step == OPEN && !dismissal) /* a session whose opening we gave up on */
-        say_goodbye(ctx, bsk_sender(ctx));
+    else if (core->connected && !close) /* a session whose opening we gave up on */
+        send_close(ctx, bsk_sender(ctx));
 }
 
-/* This and the next return when they must next be called. */
+/* Finishes a closed handle once it has sent everything, or has waited too long. Returns when it
+ * must next be called, as log_unread_losses does. */
 static int64_t linger(session_actor *self, int64_t now_ms) {
     bsk_handle_core *core = self->core;
     if (!self->last_seen.ms || self->last_seen.progress != core->progress)
@@ -222,11 +206,12 @@ static int64_t log_unread_losses(session_actor *self, int64_t now_ms) {
 static bsk_err tick(bsk_ctx *ctx, session_actor *self) {
     bsk_handle_core *core = self->core;
     int64_t now_ms = bsk_now_ms(ctx);
-    if (self->step == PAUSING && now_ms >= self->resume_ms) look_for_router(ctx, self);
+    if (self->open.step == BSK_RPC_IDLE && now_ms >= self->resume_ms)
+        retry_if(ctx, self, bsk_rpc_start(ctx, &self->open));
     if (core->faulty) disconnect(ctx, self, BSK_ENOMEM, "out of memory");
     int64_t next_ms = core->ops->tick ? core->ops->tick(core, now_ms) : BSK_NEVER;
     if (core->halt.code) refuse(ctx, self, core->halt.code, core->halt.text);
-    if (self->step == PAUSING) next_ms = BSK_MIN(next_ms, self->resume_ms);
+    if (self->open.step == BSK_RPC_IDLE) next_ms = BSK_MIN(next_ms, self->resume_ms);
     int64_t own_ms = core->lingering       ? linger(self, now_ms)
                      : core->loss_unlogged ? log_unread_losses(self, now_ms)
                                            : BSK_NEVER;
@@ -241,7 +226,7 @@ static bsk_err on_mail(bsk_ctx *ctx, session_actor *self, const bsk_any *mail) {
     bsk_handle_lock(core);
     if (!core->closed) {
         if (BSK_AS(bsk_down, *mail)) on_down(ctx, self, mail->value);
-        else if (bsk_tag(ctx) == self->attempt) on_answer(ctx, self, *mail);
+        else if (bsk_tag(ctx) == self->open.tag) on_answer(ctx, self, *mail);
         else if (!bsk_tag(ctx) && !BSK_AS(bsk_error, *mail) && bsk_sender(ctx).node)
             on_channel_mail(ctx, self, *mail);
         err = tick(ctx, self);
@@ -271,9 +256,14 @@ BSK_ACTOR(bsk_client_session, session_actor, (bsk_any, on_mail), (bsk_deliver_ma
 
 bsk_err bsk_client_session_spawn(bsk_handle_core *core) {
     bsk_reach reach = core->bus.local ? BSK_REACH_NONE : BSK_REACH_GUESTS;
+    bsk_rpc open = {.to = core->bus.pid,
+                    .resolves = !core->bus.local,
+                    .deadline_ms = BSK_NEVER,
+                    .ask = send_open,
+                    .tag = 1};
     bsk_spawn_args args = {
         .parent = bsk_system_actor(core->rt),
-        .state = BSK_STATE(bsk_client_session, &(session_actor){.core = core, .attempt = 1}),
+        .state = BSK_STATE(bsk_client_session, &(session_actor){.core = core, .open = open}),
         .options = BSK_OPTIONS(bsk_spawn_options, .reach = reach, .mailbox = BSK_UNBOUNDED)};
     bsk_actor *actor;
     bsk_err err = bsk_spawn_held(bsk_outside(core->rt), &args, &actor);
