@@ -18,7 +18,7 @@ static bsk_err new_app(bsk_bus *bus, const char *name, bsk_app **out) {
     return BSK_OK;
 }
 
-static bsk_err hand_over(bsk_err err, bsk_app *app, bsk_app **out) {
+static bsk_err finish_opening(bsk_err err, bsk_app *app, bsk_app **out) {
     if (!err) return *out = app, BSK_OK;
     bsk_error failure = bsk_error_of(err);
     bsk_app_close(app);
@@ -42,7 +42,7 @@ bsk_err bsk_app_open(bsk_bus *bus, const bsk_schema *schema, bsk_app **out) {
         err = bsk_cluster_offer(app->cluster, bsk_app_role_of(bsk_text(app->name)).text,
                                 app->supervisor);
     bsk_release(host);
-    return hand_over(err, app, out);
+    return finish_opening(err, app, out);
 }
 
 bsk_err bsk_app_connect(bsk_bus *bus, const char *name, bsk_app **out) {
@@ -56,10 +56,10 @@ bsk_err bsk_app_connect(bsk_bus *bus, const char *name, bsk_app **out) {
     bsk_err err = new_app(bus, name, &app);
     if (!err && bus->served) err = bsk_app_server_of(bus, &(bsk_pid){0});
     if (!err) err = bsk_resolver_spawn(bus->rt, &where, &app->resolver);
-    return hand_over(err, app, out);
+    return finish_opening(err, app, out);
 }
 
-/* The commands that it has taken get their answers, unless the store keeps them waiting. */
+/* Commands in progress get their answers first, unless the store takes over DRAIN_MS. */
 static void close_supervisor(bsk_app *app) {
     if (app->cluster) bsk_cluster_withdraw(app->cluster, app->supervisor);
     if (!bsk_send(app->rt, app->supervisor, BSK_MSG(bsk_drain, &(bsk_drain){0})))

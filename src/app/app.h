@@ -1,4 +1,9 @@
-/* An application, to its callers, is the way to find its supervisor. */
+/* src/app is event sourcing: entities that decide on commands (entity/), and projectors that turn
+ * their events into views and effects (projection/). It may use the bus, the cluster, the store and
+ * all that they use. Opening and closing run on the caller's thread, and the rest in actors.
+ *
+ * A request goes from calls.c through client.c to supervisor.c, by way of server.c if it comes from
+ * another node. The supervisor passes it to an entity, a processor, an actualizer or reader.c. */
 #ifndef BSK_APP_APP_H
 #define BSK_APP_APP_H
 
@@ -8,8 +13,8 @@
 
 struct bsk_app {
     bsk_runtime *rt;
-    bsk_pid supervisor,
-        resolver; /* the first if it is hosted by this handle, and otherwise the second */
+    bsk_pid supervisor; /* from bsk_app_open */
+    bsk_pid resolver;   /* from bsk_app_connect: it finds the application */
     bsk_cluster *cluster;
     char name[BSK_PART_MAX + 1];
     bsk_store_use *store_use;

@@ -97,7 +97,7 @@ static bsk_err stored_partitions(const bsk_compiled_schema *schema, uint32_t *ou
     return err ? err : found.err;
 }
 
-/* With an epoch of 0, it only takes the lease. */
+/* With an epoch of 0, the write only takes the lease, and sets the epoch. */
 static bsk_err write_row(const bsk_compiled_schema *schema, uint64_t *epoch) {
     bsk_change *change = bsk_change_new(schema->mem, bsk_text("apps"), *epoch);
     if (!change) return bsk_no_memory();
@@ -110,7 +110,8 @@ static bsk_err write_row(const bsk_compiled_schema *schema, uint64_t *epoch) {
     return err;
 }
 
-/* Of nodes that start together, only one that has looked under the latest epoch can write. */
+/* Stores the partition count unless one is stored already. The row is read again after the lease is
+ * taken, so of several nodes that start together only one writes it. */
 static bsk_err register_app(const bsk_compiled_schema *schema, uint32_t *partitions) {
     for (uint64_t epoch = 0;;) {
         bsk_err err = stored_partitions(schema, partitions);
@@ -139,11 +140,11 @@ static bsk_err read_schema(const bsk_bus *bus, bsk_schema *settings, const bsk_s
 
 bsk_err bsk_hosted_app_new(const bsk_bus *bus, const bsk_schema *schema, bsk_hosted_app **out) {
     *out = NULL;
-    void *box;
-    bsk_err err =
-        bsk_shared_new(bsk_allocator_of(bus->rt), (bsk_msg){BSK_TYPE(bsk_hosted_app), NULL}, &box);
+    void *shared;
+    bsk_err err = bsk_shared_new(bsk_allocator_of(bus->rt),
+                                 (bsk_msg){BSK_TYPE(bsk_hosted_app), NULL}, &shared);
     if (err) return err;
-    bsk_hosted_app *host = box;
+    bsk_hosted_app *host = shared;
     const bsk_schema *own = &host->settings;
     uint32_t partitions = 0;
     err = read_schema(bus, &host->settings, schema);

@@ -16,11 +16,11 @@ bsk_err bsk_hosted_app_new(const bsk_bus *bus, const bsk_schema *schema, bsk_hos
 
 bsk_err bsk_check_entity_type_name(const char *name);
 
-/* The type of the entity named TYPE/ID, or a failure if there can be none of that name. */
+/* Finds the type of the entity named TYPE/ID. Fails for an unknown type or an invalid id. */
 bsk_err bsk_entity_type_of(const bsk_hosted_app *host, bsk_bytes entity,
                            const bsk_entity_type **out);
 
-/* Stored data depends on this. */
+/* Stored data depends on this hash, so it must never change. */
 uint32_t bsk_partition_of(const bsk_hosted_app *host, bsk_bytes entity);
 
 #endif

@@ -7,15 +7,14 @@
 
 static void read_past_state(bsk_ctx *ctx, const bsk_hosted_app *host,
                             const bsk_request_mail *request, bsk_caller caller) {
-    bsk_horizon horizon = {request->has_version ? BSK_MIN(request->version, UINT64_MAX - 1)
-                                                : UINT64_MAX,
-                           BSK_OR(request->time_ns, INT64_MAX)};
-    bsk_loaded_state loaded_state;
-    bsk_err err =
-        bsk_loaded_state_load(host, bsk_from_proto(request->subject), horizon, &loaded_state);
+    bsk_load_limit limit = {request->has_version ? BSK_MIN(request->version, UINT64_MAX - 1)
+                                                 : UINT64_MAX,
+                            BSK_OR(request->time_ns, INT64_MAX)};
+    bsk_loaded_state loaded;
+    bsk_err err = bsk_loaded_state_load(host, bsk_from_proto(request->subject), limit, &loaded);
     if (err) bsk_request_end(ctx, caller, err, NULL);
-    else bsk_loaded_state_answer(ctx, caller, &loaded_state);
-    bsk_release(loaded_state.state);
+    else bsk_loaded_state_answer(ctx, caller, &loaded);
+    bsk_release(loaded.state);
 }
 
 typedef struct {
@@ -55,7 +54,7 @@ static bsk_err read_history(const bsk_hosted_app *host, const bsk_request_mail *
     return err;
 }
 
-/* A sync view is never behind, so a new one cannot be read until it has caught up. */
+/* A sync view promises never to lag, so a new one is refused until it has caught up. */
 static bsk_err check_caught_up(const bsk_compiled_schema *schema, const bsk_compiled_view *view) {
     if (BSK_PEEK(&view->caught_up)) return BSK_OK;
     for (uint32_t i = 0; i < schema->partitions; i++) {

@@ -53,12 +53,12 @@ static size_t weight_of(const bsk_request_mail *request) {
            request->type.len;
 }
 
-void bsk_waiting_requests_add(bsk_ctx *ctx, bsk_waiting_requests *room,
+void bsk_waiting_requests_add(bsk_ctx *ctx, bsk_waiting_requests *waiting,
                               const bsk_request_mail *request, int64_t patience_ms) {
     const bsk_allocator *mem = bsk_allocator_of(ctx->rt);
     bsk_caller caller = bsk_defer(ctx);
     bsk_waiting_request *added =
-        room->weight < WAITING_BYTES ? bsk_alloc(mem, sizeof *added) : NULL;
+        waiting->weight < WAITING_BYTES ? bsk_alloc(mem, sizeof *added) : NULL;
     void *copy;
     if (!added || bsk_shared_new(mem, BSK_MSG(bsk_request_mail, request), &copy)) {
         bsk_free(mem, added);
@@ -68,22 +68,22 @@ void bsk_waiting_requests_add(bsk_ctx *ctx, bsk_waiting_requests *room,
     *added = (bsk_waiting_request){.request = copy,
                                    .caller = caller,
                                    .deadline_ms = bsk_later(bsk_now_ms(ctx), patience_ms, 1)};
-    bsk_list_append(&room->list, &added->item);
-    room->weight += weight_of(request);
+    bsk_list_append(&waiting->list, &added->item);
+    waiting->weight += weight_of(request);
 }
 
-void bsk_waiting_requests_remove(bsk_ctx *ctx, bsk_waiting_requests *room,
+void bsk_waiting_requests_remove(bsk_ctx *ctx, bsk_waiting_requests *waiting,
                                  bsk_waiting_request *done) {
-    bsk_list_remove(&room->list, &done->item);
-    room->weight -= weight_of(done->request);
+    bsk_list_remove(&waiting->list, &done->item);
+    waiting->weight -= weight_of(done->request);
     bsk_release(done->request);
     bsk_free(bsk_allocator_of(ctx->rt), done);
 }
 
-void bsk_waiting_requests_retry_later(bsk_ctx *ctx, bsk_waiting_requests *room,
+void bsk_waiting_requests_retry_later(bsk_ctx *ctx, bsk_waiting_requests *waiting,
                                       const char *reason) {
-    BSK_FOR_EACH (bsk_waiting_request, each, &room->list, item) {
+    BSK_FOR_EACH (bsk_waiting_request, each, &waiting->list, item) {
         bsk_request_retry_later(ctx, each->caller, reason);
-        bsk_waiting_requests_remove(ctx, room, each);
+        bsk_waiting_requests_remove(ctx, waiting, each);
     }
 }

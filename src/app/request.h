@@ -26,7 +26,7 @@ typedef struct {
     size_t count, capacity, bytes;
 } bsk_page;
 
-/* Counts the size in if there is room. An empty page has room for anything. */
+/* Whether an item of that size fits, which it then counts. An empty page takes any item. */
 bool bsk_page_has_room(bsk_page *page, const bsk_request_mail *request, size_t size);
 void *bsk_page_add(bsk_page *page, bsk_arena *arena, const ProtobufCMessageDescriptor *type);
 
@@ -43,15 +43,16 @@ typedef struct {
     size_t weight;
 } bsk_waiting_requests;
 
-/* Takes over the request in hand, which is put off if there is no room. */
-void bsk_waiting_requests_add(bsk_ctx *ctx, bsk_waiting_requests *room,
+/* Takes over the request in hand. If too many are waiting, its caller is told to retry. */
+void bsk_waiting_requests_add(bsk_ctx *ctx, bsk_waiting_requests *waiting,
                               const bsk_request_mail *request, int64_t patience_ms);
-void bsk_waiting_requests_remove(bsk_ctx *ctx, bsk_waiting_requests *room,
+void bsk_waiting_requests_remove(bsk_ctx *ctx, bsk_waiting_requests *waiting,
                                  bsk_waiting_request *done);
-void bsk_waiting_requests_retry_later(bsk_ctx *ctx, bsk_waiting_requests *room, const char *reason);
+void bsk_waiting_requests_retry_later(bsk_ctx *ctx, bsk_waiting_requests *waiting,
+                                      const char *reason);
 
-static inline bsk_waiting_request *bsk_waiting_requests_first(const bsk_waiting_requests *room) {
-    return BSK_OWNER(room->list.first, bsk_waiting_request, item);
+static inline bsk_waiting_request *bsk_waiting_requests_first(const bsk_waiting_requests *waiting) {
+    return BSK_OWNER(waiting->list.first, bsk_waiting_request, item);
 }
 
 #endif

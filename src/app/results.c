@@ -20,7 +20,7 @@ static void drop_block(void *value) {
 }
 static BSK_MESSAGE(block, .drop = drop_block);
 
-#define SHARES_ITS_BOX(T, member)                     \
+#define HOLDS_SHARED_MEMBER(T, member)                \
     static bsk_err share_##T(void *copy) {            \
         return bsk_share_first(&((T *)copy)->member); \
     }                                                 \
@@ -29,20 +29,20 @@ static BSK_MESSAGE(block, .drop = drop_block);
     }                                                 \
     BSK_MESSAGE(T, .clone = share_##T, .drop = release_##T)
 
-SHARES_ITS_BOX(bsk_history, block_);
-SHARES_ITS_BOX(bsk_view_rows, block_);
-SHARES_ITS_BOX(bsk_entity_state, state.value);
+HOLDS_SHARED_MEMBER(bsk_history, block_);
+HOLDS_SHARED_MEMBER(bsk_view_rows, block_);
+HOLDS_SHARED_MEMBER(bsk_entity_state, state.value);
 BSK_MESSAGE(bsk_receipt);
 
 static bsk_err new_block(const bsk_allocator *mem, const bsk_reply_mail *reply, block **out) {
-    void *box;
-    bsk_err err = bsk_shared_new(mem, (bsk_msg){BSK_TYPE(block), NULL}, &box);
-    block *made = *out = box;
+    void *shared;
+    bsk_err err = bsk_shared_new(mem, (bsk_msg){BSK_TYPE(block), NULL}, &shared);
+    block *made = *out = shared;
     if (err) return err;
     made->mem = *mem;
     bsk_arena_init(&made->arena, &made->mem);
-    err = bsk_shared_new(mem, BSK_MSG(bsk_reply_mail, reply), &box);
-    made->reply = box;
+    err = bsk_shared_new(mem, BSK_MSG(bsk_reply_mail, reply), &shared);
+    made->reply = shared;
     return err;
 }
 

@@ -11,8 +11,8 @@ typedef struct {
     const bsk_type *events[25]; /* then NULL */
 } bsk_expected;
 
-/* After a failure, a refusal among them, the caller has had no answer. An order or a status is
- * answered with the Reply itself. */
+/* If this fails, as it does for a Reply that is a refusal, the caller has not been answered.
+ * An admin command or a status request is answered with the Reply itself. */
 bsk_err bsk_answer_with_result(bsk_ctx *ctx, bsk_caller caller, const bsk_request_mail *request,
                                const bsk_reply_mail *reply, const bsk_expected *expected);
 

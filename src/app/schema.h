@@ -16,7 +16,7 @@ typedef struct bsk_compiled_projector bsk_compiled_projector;
 typedef struct {
     const char *table;
     const bsk_compiled_projector *owner; /* NULL for the library's own */
-    const char *topic;                   /* only a view has one, and only its rows are merged */
+    const char *topic;                   /* only for a view, whose partitions' rows a read merges */
 } bsk_app_table;
 
 typedef struct {
@@ -65,7 +65,7 @@ bsk_err bsk_schema_compile(bsk_compiled_schema *schema, const bsk_bus *bus,
                            const bsk_schema_parts *parts);
 void bsk_schema_free(bsk_compiled_schema *schema);
 
-/* BSK_EINVAL unless it can be one part of an address, in BSK_PART_MAX bytes. */
+/* BSK_EINVAL unless the name can be one part of an address, in BSK_PART_MAX bytes. */
 bsk_err bsk_schema_check_name(const char *what, bsk_bytes name);
 
 /* Each gives NULL if there is none. */
@@ -74,7 +74,7 @@ const bsk_compiled_projector *bsk_schema_projector(const bsk_compiled_schema *sc
                                                    bsk_bytes name);
 const bsk_storage *bsk_schema_storage(const bsk_compiled_schema *schema, const char *name);
 
-/* Of a list that may be NULL. */
+/* Counts the items of a NULL-terminated list, which may itself be NULL. */
 #define BSK_LIST_COUNT(count, list) \
     for ((count) = 0; (list) && (list)[count];) (count)++
 

@@ -62,7 +62,7 @@ static bool is_unused(const child_slot *slot) {
            (slot->projector->intake.sync || slot->partition >= slot->projector->partitions);
 }
 
-/* A partition's actualizers go where its log is written. */
+/* A partition's actualizers run on the node of its processor, since they hash the same key. */
 static bsk_node owner_of(bsk_ctx *ctx, const bsk_compiled_schema *schema, const child_slot *slot) {
     if (!schema->bus.cluster) return bsk_this_node(ctx);
     const char *stream = slot->projector ? slot->projector->intake.stream : NULL;

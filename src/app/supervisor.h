@@ -1,5 +1,5 @@
-/* A hosted application's first actor. It keeps running the processors and actualizers that this
- * node owns, and passes each request to whoever can answer it. bsk_drain winds it down. */
+/* The root of a hosted application's actors. It starts the processors and actualizers that this
+ * node owns, and routes each request. On bsk_drain it stops its children, and then itself. */
 #ifndef BSK_APP_SUPERVISOR_H
 #define BSK_APP_SUPERVISOR_H
 
@@ -9,10 +9,10 @@ typedef struct {
     char text[BSK_NAME_MAX + 1];
 } bsk_app_supervisor_name;
 
-/* With a NULL bus, the name that it has on the bus that is served. */
+/* The name that the supervisor registers. A NULL bus stands for the one that the node serves. */
 bsk_app_supervisor_name bsk_app_supervisor_name_of(const bsk_bus *bus, bsk_bytes app);
 
-/* It shares the hosted app. */
+/* The supervisor takes a reference to `host`. */
 bsk_err bsk_app_supervisor_spawn(bsk_hosted_app *host, bsk_pid app_server, bsk_pid *out);
 
 #endif

@@ -18,7 +18,7 @@ static bool looks_encoded(bsk_bytes text) {
     return text.size && memmem(text.data, text.size, "=?", 2);
 }
 
-/* Without `%` and `!`, by which old servers route mail on to another host. */
+/* Refuses `%` and `!`, by which old servers route mail on to another host. */
 bsk_err bsk_email_address_check(bsk_bytes address) {
     const char *text = address.data;
     const char *at = address.size ? memchr(text, '@', address.size) : NULL;
@@ -87,7 +87,8 @@ static bsk_err put_encoded(bsk_buffer *out, bsk_bytes text) {
     return err;
 }
 
-/* As it is, if it is short, has only these marks, and would be read back unchanged. */
+/* Writes the text unencoded if it is short, has only these marks, and would be read back unchanged.
+ */
 static bsk_err put_phrase(bsk_buffer *out, bsk_bytes text, const char *marks) {
     const char *bytes = text.data;
     bool plain = text.size <= PLAIN_MAX && bsk_is_word(text, marks) && !looks_encoded(text) &&

@@ -21,7 +21,7 @@ typedef struct {
     bsk_buffer text; /* its lines end in CR LF */
 } bsk_written_email;
 
-/* Fills a zeroed one, which the caller frees whatever the result, from what has been checked. */
+/* Fills a zeroed `written` from a checked mail. The caller frees it whatever the result. */
 bsk_err bsk_email_write(bsk_written_email *written, const bsk_email_sender *sender,
                         const Busker__V1__Email *email, const char *stable_key, time_t now);
 void bsk_written_email_free(bsk_written_email *written);

@@ -18,7 +18,7 @@ typedef struct {
     size_t max_response_bytes;
 } http_storage;
 
-/* A request that has been vetted. */
+/* A request that has been validated. */
 typedef struct {
     char method[METHOD_MAX + 1];
     bsk_target target;
@@ -88,7 +88,8 @@ static bool is_method(const request *made, const char *method) {
     return strcmp(made->method, method) == 0;
 }
 
-static bsk_err vet(const http_storage *http, const Busker__V1__HttpRequest *given, request *out) {
+static bsk_err validate(const http_storage *http, const Busker__V1__HttpRequest *given,
+                        request *out) {
     bsk_bytes method = bsk_from_proto(given->method);
     if (method.size > METHOD_MAX || !bsk_is_word(method, TOKEN) || is_named(method, "CONNECT", 7))
         return bsk_fail(BSK_EINVAL, "'%s' cannot be a request's method",
@@ -119,7 +120,7 @@ static bool sends_body(const request *made) {
            is_method(made, "PATCH");
 }
 
-/* Besides the storage's own, these replace what libcurl would add. */
+/* Adds the storage's own headers, and two that replace what libcurl would send. */
 static bsk_err complete_headers(const http_storage *http, request *made) {
     bsk_err err = add_defaults(&made->headers, http->headers);
     if (!err && sends_body(made) && !has_header(made->headers, bsk_text("Content-Type")))
@@ -127,7 +128,7 @@ static bsk_err complete_headers(const http_storage *http, request *made) {
     return err ? err : bsk_add_line(&made->headers, "Expect:");
 }
 
-static bsk_err exchange(const http_storage *http, request *made, response *answer) {
+static bsk_err send_request(const http_storage *http, request *made, response *answer) {
     bsk_err err = complete_headers(http, made);
     if (err) return err;
     bsk_transfer *transfer = bsk_transfer_begin(http->transfers, &made->target);
@@ -151,7 +152,7 @@ static bsk_err exchange(const http_storage *http, request *made, response *answe
 /* An intent is done once the status is 2xx, whatever becomes of a body that nobody wants. */
 static bsk_err perform(const http_storage *http, request *made, bsk_buffer *body) {
     response answer = {.body = body, .room = http->max_response_bytes};
-    bsk_err err = exchange(http, made, &answer);
+    bsk_err err = send_request(http, made, &answer);
     bool absent = body && (answer.status == 404 || answer.status == 410);
     if (answer.status >= 300 || (!err && answer.status < 200))
         err = bsk_fail(absent ? BSK_ENOTFOUND : BSK_EFAILED, "status %ld", answer.status);
@@ -167,7 +168,7 @@ static bsk_err handle(const bsk_storage *self, const bsk_intent *intent, bool se
     const Busker__V1__HttpRequest *given;
     request made = {0};
     bsk_err err = bsk_unpack_request(intent, &arena, &given);
-    if (!err) err = vet(http_of(self), given, &made);
+    if (!err) err = validate(http_of(self), given, &made);
     if (!err && sending)
         err = bsk_add_line(&made.headers, "Idempotency-Key: %s", intent->stable_key);
     if (!err && sending) err = perform(http_of(self), &made, NULL);

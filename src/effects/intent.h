@@ -1,4 +1,8 @@
-/* Requests and mails as the values of intents. The storages vet them, whoever encoded them. */
+/* src/effects is a library of its own with two external storages, HTTP (http.c) and mail (smtp.c),
+ * both on libcurl. It uses only base/ and the public headers. An intent is checked on its
+ * projector's thread, and carried out on an effect runner's, where it may block.
+ *
+ * This header unpacks an intent's value. The storages validate it, whoever encoded it. */
 #ifndef BSK_EFFECTS_INTENT_H
 #define BSK_EFFECTS_INTENT_H
 

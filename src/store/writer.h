@@ -9,7 +9,8 @@
 #include <busker/runtime.h>
 #include <busker/store.h>
 
-/* A write with the bytes that it needs. Its maker does not touch it while the writer has it. */
+/* A write, with the bytes that it points to. The sender must not touch it while the writer has it.
+ */
 typedef struct {
     bsk_refs refs;
     bsk_write write;
@@ -26,7 +27,7 @@ void bsk_change_unref(bsk_change *change);
 uint8_t *bsk_change_alloc(bsk_change *change, size_t size);
 bsk_bytes bsk_change_copy(bsk_change *change, bsk_bytes bytes);
 
-/* What the op points to must be static, or come from the two above. */
+/* What the op points to must be static, or come from bsk_change_alloc or bsk_change_copy. */
 void bsk_change_add(bsk_change *change, bsk_op op);
 void bsk_change_put(bsk_change *change, const char *table, bsk_bytes key,
                     const ProtobufCMessage *row);
@@ -42,10 +43,10 @@ BSK_EXTERN_MESSAGE(bsk_change_mail);
 
 bsk_err bsk_change_submit(bsk_ctx *ctx, bsk_pid writer, bsk_change *change);
 
-/* The same from a plain thread, giving the write's result. Blocks. */
+/* Submits from a plain thread, and gives the result of the write. Blocks. */
 bsk_err bsk_change_commit(bsk_runtime *rt, bsk_pid writer, bsk_change *change);
 
-/* The same with no writer, for a store that nothing else is using. Blocks. */
+/* Commits with no writer, for a store that nothing else is using. Blocks. */
 bsk_err bsk_change_commit_directly(bsk_store *store, bsk_change *change);
 
 static inline bsk_err bsk_write_error(const bsk_write *write) {
@@ -60,7 +61,7 @@ static inline bool bsk_calls_for_reload(bsk_err result) {
 /* The store's writer, which is started at first use and lasts as long as the runtime. */
 bsk_err bsk_writer_of(bsk_runtime *rt, bsk_store *store, bsk_pid *out);
 
-/* Returns once it has committed all that it had been sent. Blocks. */
+/* Returns once the store's writer has committed all that it had been sent. Blocks. */
 bsk_err bsk_writer_await(bsk_runtime *rt, bsk_store *store);
 
 #endif

@@ -156,59 +156,58 @@ bsk_projection_status await_stuck(test_bank *bank, const char *projector) {
 
 typedef struct {
     bsk_app *app;
-    pending *order;
-} errand;
-static BSK_MESSAGE(errand);
+    pending *sent;
+} sender_state;
+static BSK_MESSAGE(sender_state);
 
-static bsk_err on_receipt(bsk_ctx *ctx, errand *self, const bsk_receipt *receipt) {
-    self->order->receipt = *receipt;
-    self->order->done = true;
+static bsk_err on_receipt(bsk_ctx *ctx, sender_state *self, const bsk_receipt *receipt) {
+    self->sent->receipt = *receipt;
+    self->sent->done = true;
     return bsk_stop(ctx, bsk_self(ctx));
 }
 
-static bsk_err on_error(bsk_ctx *ctx, errand *self, const bsk_error *error) {
+static bsk_err on_error(bsk_ctx *ctx, sender_state *self, const bsk_error *error) {
     bsk_receipt receipt = {.refusal = error->code};
     snprintf(receipt.text, sizeof receipt.text, "%s", error->text);
     return on_receipt(ctx, self, &receipt);
 }
 
-static bsk_err on_started(bsk_ctx *ctx, errand *self, const bsk_started *started) {
+static bsk_err on_started(bsk_ctx *ctx, sender_state *self, const bsk_started *started) {
     (void)started;
-    const pending *order = self->order;
-    bsk_err err = bsk_request_command(ctx, self->app, "account", order->id,
-                                      BSK_MSG(transfer, &order->command),
-                                      COMMAND_WITH(.id = order->command_id),
-                                      order->timeout_ms ? order->timeout_ms : PATIENCE_MS, 1);
+    const pending *sent = self->sent;
+    bsk_err err = bsk_request_command(
+        ctx, self->app, "account", sent->id, BSK_MSG(transfer, &sent->command),
+        COMMAND_WITH(.id = sent->command_id), sent->timeout_ms ? sent->timeout_ms : PATIENCE_MS, 1);
     return err ? on_error(ctx, self, &(bsk_error){.code = err}) : BSK_OK;
 }
-BSK_ACTOR(bank_errand, errand, (bsk_started, on_started), (bsk_receipt, on_receipt),
+BSK_ACTOR(bank_sender, sender_state, (bsk_started, on_started), (bsk_receipt, on_receipt),
           (bsk_error, on_error));
 
-void bank_send(test_bank *bank, pending *order) {
-    order->done = false;
-    assert_ok(bsk_spawn(bank->b->rt, BSK_STATE(bank_errand, &(errand){bank->app, order}),
+void bank_send(test_bank *bank, pending *sent) {
+    sent->done = false;
+    assert_ok(bsk_spawn(bank->b->rt, BSK_STATE(bank_sender, &(sender_state){bank->app, sent}),
                         BSK_NO_MSG, NULL, NULL));
 }
 
-void bank_await(test_bank *bank, pending *orders, size_t count) {
-    for (size_t i = 0; i < count; i++) WAIT_UNTIL(bank->w, orders[i].done);
+void bank_await(test_bank *bank, pending *commands, size_t count) {
+    for (size_t i = 0; i < count; i++) WAIT_UNTIL(bank->w, commands[i].done);
 }
 
 typedef struct {
     test_bank *bank;
-    pending *orders;
+    pending *commands;
     size_t count;
     store_fault fate;
     int writes;
     uint32_t events;
-} convoy;
+} command_group;
 
 static store_fault gather(void *user, const bsk_write *write) {
-    convoy *group = user;
+    command_group *group = user;
     if (!write_touches(write, BSK_OP_APPEND, "stream:@bank.0")) return STORE_WORKS;
     if (++group->writes == 1) {
         for (size_t i = 0; i < group->count; i++) {
-            bank_send(group->bank, &group->orders[i]);
+            bank_send(group->bank, &group->commands[i]);
             world_pass(group->bank->w, 1);
         }
     }
@@ -217,11 +216,11 @@ static store_fault gather(void *user, const bsk_write *write) {
     return group->fate;
 }
 
-uint32_t bank_send_together(test_bank *bank, pending *orders, size_t count, store_fault fate) {
-    convoy group = {.bank = bank, .orders = orders, .count = count, .fate = fate};
+uint32_t bank_send_together(test_bank *bank, pending *commands, size_t count, store_fault fate) {
+    command_group group = {.bank = bank, .commands = commands, .count = count, .fate = fate};
     memory_store_judge(bank->store, gather, &group);
     deposit(bank, "pilot", 1);
-    bank_await(bank, orders, count);
+    bank_await(bank, commands, count);
     memory_store_judge(bank->store, NULL, NULL);
     return group.events;
 }

@@ -98,13 +98,13 @@ typedef struct {
     bsk_receipt receipt; /* with an error as its refusal */
 } pending;
 
-void bank_send(test_bank *bank, pending *order);
-void bank_await(test_bank *bank, pending *orders, size_t count);
+void bank_send(test_bank *bank, pending *sent);
+void bank_await(test_bank *bank, pending *commands, size_t count);
 
 /* On the seeded scheduler: sends them all while the partition is busy writing for the account
  * "pilot", so that the first for each account share the next write, which meets that fate. Waits
  * for them all, and returns how many events that write had. */
-uint32_t bank_send_together(test_bank *bank, pending *orders, size_t count, store_fault fate);
+uint32_t bank_send_together(test_bank *bank, pending *commands, size_t count, store_fault fate);
 
 size_t loaded_entities(test_bank *bank);
 size_t stored_rows(test_bank *bank, const char *table);

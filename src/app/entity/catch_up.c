@@ -8,10 +8,10 @@ enum { EVENTS_AT_ONCE = 16384, CHANGES_AT_ONCE = 4 << 20 };
 typedef struct {
     bsk_processor *self;
     bsk_err err;
-} roll_call;
+} progress_scan;
 
-static bool note_if_absent(void *user, const bsk_app_table_row *row) {
-    roll_call *call = user;
+static bool mark_if_omitted(void *user, const bsk_app_table_row *row) {
+    progress_scan *call = user;
     bsk_processor *self = call->self;
     const bsk_compiled_projector *declared = bsk_schema_projector(self->schema, row->key);
     bsk_progress progress;
@@ -23,10 +23,10 @@ static bool note_if_absent(void *user, const bsk_app_table_row *row) {
     return !call->err;
 }
 
-bsk_err bsk_processor_note_absentees(bsk_processor *self) {
-    roll_call call = {.self = self};
+bsk_err bsk_processor_mark_omitted(bsk_processor *self) {
+    progress_scan call = {.self = self};
     bsk_err err = bsk_app_table_scan(self->schema, &self->schema->progress, self->rows.partition,
-                                     (bsk_bytes){0}, note_if_absent, &call);
+                                     (bsk_bytes){0}, mark_if_omitted, &call);
     return err ? err : call.err;
 }
 

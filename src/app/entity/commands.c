@@ -33,7 +33,7 @@ static bool sweep_row(void *user, const bsk_app_table_row *row) {
     return !pass->interrupted && !pass->err;
 }
 
-/* It goes round the remembered ids faster than they are added, which bounds their number. */
+/* Deletes expired command ids. Two are checked for each one added, which bounds their number. */
 static bsk_err sweep_ids(bsk_processor *self) {
     if (self->ids_to_sweep < SWEPT_AT_ONCE) return BSK_OK;
     sweep pass = {.self = self, .left = self->ids_to_sweep};
@@ -41,8 +41,8 @@ static bsk_err sweep_ids(bsk_processor *self) {
     bsk_err err = bsk_app_table_scan(self->schema, &self->schema->commands, self->rows.partition,
                                      bsk_buffer_bytes(&self->swept_to), sweep_row, &pass);
     if (!pass.interrupted) self->swept_to.size = 0;
-    return err == BSK_EDAMAGED ? pass.err
-                               : BSK_OR(err, pass.err); /* only its own id is lost to that */
+    /* A damaged row affects only the command with that id. */
+    return err == BSK_EDAMAGED ? pass.err : BSK_OR(err, pass.err);
 }
 
 static bsk_bytes id_key(const bsk_proposal *proposal, bsk_entity_row_key *space) {
@@ -51,14 +51,14 @@ static bsk_bytes id_key(const bsk_proposal *proposal, bsk_entity_row_key *space)
 
 static bsk_err recognise(bsk_processor *self, bsk_proposal *proposal) {
     bsk_entity_row_key key;
-    const bsk_cached_row *cached_row;
+    const bsk_cached_row *cached;
     bsk_place applied;
     bsk_err err =
-        bsk_rows_get(&self->rows, &self->schema->commands, id_key(proposal, &key), &cached_row);
+        bsk_rows_get(&self->rows, &self->schema->commands, id_key(proposal, &key), &cached);
     if (err) return err;
-    bool known = cached_row->present && !is_forgotten(self, cached_row->row.time_ns);
-    if (known) err = bsk_place_read(&cached_row->row, &applied);
-    bsk_rows_release(&self->rows, cached_row);
+    bool known = cached->present && !is_forgotten(self, cached->row.time_ns);
+    if (known) err = bsk_place_read(&cached->row, &applied);
+    bsk_rows_release(&self->rows, cached);
     if (err || !known) return err;
     proposal->receipt = (bsk_receipt){
         .duplicate = true, .version = applied.version, .position.offset = applied.end};
@@ -66,8 +66,8 @@ static bsk_err recognise(bsk_processor *self, bsk_proposal *proposal) {
     return BSK_OK;
 }
 
-/* Each projector has a layer of its own, so none sees another's intents until all
- * have succeeded. */
+/* Each projector writes to its own layer of rows, so none sees the intents of another, and a
+ * failure leaves no trace. */
 static bsk_err project(bsk_processor *self, const bsk_stored_event *events, size_t count) {
     bsk_projection *end = self->projections + self->projection_count;
     bsk_err err = BSK_OK;
@@ -132,10 +132,10 @@ static bsk_err accept(bsk_processor *self, bsk_proposal *proposal) {
     return bsk_place_write(&self->rows, &self->schema->commands, id_key(proposal, &key), head);
 }
 
-/* A failure here is the processor's; what is only the command's goes in its receipt. */
+/* An error from this fails the processor. A refusal of the command goes in its receipt instead. */
 static bsk_err take(bsk_processor *self, bsk_proposal *proposal) {
     if (!proposal->entity_pid.node) {
-        proposal->rests_on_write = true;
+        proposal->depends_on_write = true;
         bsk_bytes snapshot = bsk_buffer_bytes(&proposal->data);
         return bsk_rows_set(&self->rows, &self->schema->snapshots, bsk_text(proposal->entity),
                             &snapshot, proposal->head.time_ns);
@@ -150,11 +150,11 @@ static bsk_err take(bsk_processor *self, bsk_proposal *proposal) {
         events[i].time_ns = self->time_ns;
     }
     bool changes = count || *proposal->command_id;
-    proposal->rests_on_write =
+    proposal->depends_on_write =
         changes && !proposal->receipt.refusal && !proposal->receipt.duplicate;
     if (!refusal && count) refusal = project(self, events, count);
     if (refusal) bsk_proposal_refuse(proposal, refusal);
-    return refusal || !proposal->rests_on_write ? BSK_OK : accept(self, proposal);
+    return refusal || !proposal->depends_on_write ? BSK_OK : accept(self, proposal);
 }
 
 bsk_err bsk_processor_take_proposals(bsk_processor *self) {

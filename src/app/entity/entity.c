@@ -10,10 +10,11 @@ typedef struct {
     uint32_t partition;
     bsk_pid batcher;
     bsk_buf *name; /* from its first request */
-    bsk_loaded_state loaded_state;
+    bsk_loaded_state loaded;
     bsk_waiting_requests waiting;
     bsk_proposal *proposal;
-    /* The first requests, which that answers: one command, or any number of reads. */
+    /* How many of the waiting requests the proposal answers: one command, or any number of reads.
+     */
     size_t covered;
     int64_t used_ms;
     bsk_alarm alarm;
@@ -23,7 +24,7 @@ typedef struct {
 static void drop_entity(void *state) {
     entity *self = state;
     bsk_buf_unref(self->name);
-    bsk_release(self->loaded_state.state);
+    bsk_release(self->loaded.state);
     bsk_release(self->proposal);
 }
 static BSK_MESSAGE(entity, .drop = drop_entity);
@@ -35,11 +36,11 @@ static bsk_err propose(bsk_ctx *ctx, const entity *self, bsk_proposal *proposal)
 
 /* A snapshot is only a short cut, so a failure to take one is no failure of the entity's. */
 static void snapshot_if_due(bsk_ctx *ctx, entity *self) {
-    if (!bsk_snapshot_is_due(&self->loaded_state, self->host)) return;
+    if (!bsk_snapshot_is_due(&self->loaded, self->host)) return;
     bsk_proposal *snapshot;
     bsk_err err = bsk_proposal_new(self->host->schema.mem, bsk_buf_bytes(self->name),
-                                   self->loaded_state.head, &snapshot);
-    if (!err) err = bsk_snapshot_take(&self->loaded_state, self->host, &snapshot->data);
+                                   self->loaded.head, &snapshot);
+    if (!err) err = bsk_snapshot_take(&self->loaded, self->host, &snapshot->data);
     if (!err) err = propose(ctx, self, snapshot);
     if (err)
         bsk_log(ctx, BSK_LOG_WARNING, "no snapshot of %.*s: %s",
@@ -50,11 +51,11 @@ static void snapshot_if_due(bsk_ctx *ctx, entity *self) {
 static bsk_err propose_first(bsk_ctx *ctx, entity *self) {
     const bsk_request_mail *first = bsk_waiting_requests_first(&self->waiting)->request;
     bsk_err err = bsk_proposal_new(self->host->schema.mem, bsk_buf_bytes(self->name),
-                                   self->loaded_state.head, &self->proposal);
+                                   self->loaded.head, &self->proposal);
     if (err) return err;
     self->proposal->entity_pid = bsk_self(ctx);
     self->covered = first->kind == BSK_REQUEST(COMMAND);
-    if (self->covered) bsk_proposal_decide(self->proposal, self->host, &self->loaded_state, first);
+    if (self->covered) bsk_proposal_decide(self->proposal, self->host, &self->loaded, first);
     else
         BSK_FOR_EACH (bsk_waiting_request, each, &self->waiting.list, item) {
             if (each->request->kind == BSK_REQUEST(COMMAND)) break;
@@ -76,15 +77,15 @@ static bsk_err advance(bsk_ctx *ctx, entity *self) {
     }
     if (self->draining) return bsk_stop(ctx, bsk_self(ctx));
     int64_t unload_ms = bsk_later(self->used_ms, self->host->settings.idle_ms, 1);
-    if (!self->loaded_state.state || self->unwanted || unload_ms <= now_ms) return bsk_retire(ctx);
+    if (!self->loaded.state || self->unwanted || unload_ms <= now_ms) return bsk_retire(ctx);
     return bsk_alarm_set(ctx, &self->alarm, unload_ms);
 }
 
-/* It refuses all that waits. The next request has it load again. */
-static void break_down(bsk_ctx *ctx, entity *self, bsk_error error) {
+/* Drops the state too, so that the next request loads it again. */
+static void fail_all_waiting(bsk_ctx *ctx, entity *self, bsk_error error) {
     if (error.code != BSK_EUNREACHABLE) bsk_log(ctx, BSK_LOG_ERROR, "%s", error.text);
-    bsk_release(self->loaded_state.state);
-    self->loaded_state.state = NULL;
+    bsk_release(self->loaded.state);
+    self->loaded.state = NULL;
     BSK_FOR_EACH (bsk_waiting_request, each, &self->waiting.list, item) {
         bsk_request_end(ctx, each->caller, bsk_fail(error.code, "%s", error.text), NULL);
         bsk_waiting_requests_remove(ctx, &self->waiting, each);
@@ -104,13 +105,13 @@ static void end_command(bsk_ctx *ctx, const entity *self, bsk_caller caller,
     bsk_request_end(ctx, caller, receipt->refusal, &reply);
 }
 
-static bsk_err on_verdict(bsk_ctx *ctx, entity *self, const bsk_proposal_mail *mail) {
+static bsk_err on_proposal_result(bsk_ctx *ctx, entity *self, const bsk_proposal_mail *mail) {
     const bsk_proposal *proposal = mail->proposal;
     for (; self->covered > 0; self->covered--) {
         bsk_waiting_request *first = bsk_waiting_requests_first(&self->waiting);
         if (first->request->kind == BSK_REQUEST(COMMAND) || proposal->receipt.refusal)
             end_command(ctx, self, first->caller, proposal);
-        else bsk_loaded_state_answer(ctx, first->caller, &self->loaded_state);
+        else bsk_loaded_state_answer(ctx, first->caller, &self->loaded);
         bsk_waiting_requests_remove(ctx, &self->waiting, first);
     }
     bsk_release(self->proposal);
@@ -119,9 +120,9 @@ static bsk_err on_verdict(bsk_ctx *ctx, entity *self, const bsk_proposal_mail *m
     const bsk_stored_event *events = bsk_proposal_events(proposal, &count);
     bsk_err err = BSK_OK;
     for (size_t i = 0; !err && i < count; i++)
-        err = bsk_loaded_state_apply(&self->loaded_state, &self->host->schema, self->partition,
-                                     &events[i]);
-    if (err) break_down(ctx, self, bsk_error_of(err));
+        err =
+            bsk_loaded_state_apply(&self->loaded, &self->host->schema, self->partition, &events[i]);
+    if (err) fail_all_waiting(ctx, self, bsk_error_of(err));
     else snapshot_if_due(ctx, self);
     return advance(ctx, self);
 }
@@ -135,17 +136,17 @@ static BSK_MESSAGE(bsk_loaded_state, BSK_HOLDS_SHARED_VALUE);
 
 static bsk_err load(bsk_ctx *ctx, const void *args) {
     const load_args *wanted = args;
-    bsk_loaded_state loaded_state;
-    bsk_err err = bsk_loaded_state_load(wanted->host, wanted->name, BSK_NO_HORIZON, &loaded_state);
-    if (!err) err = bsk_reply(ctx, BSK_MSG(bsk_loaded_state, &loaded_state));
-    bsk_release(loaded_state.state);
+    bsk_loaded_state loaded;
+    bsk_err err = bsk_loaded_state_load(wanted->host, wanted->name, BSK_LOAD_ALL, &loaded);
+    if (!err) err = bsk_reply(ctx, BSK_MSG(bsk_loaded_state, &loaded));
+    bsk_release(loaded.state);
     return err;
 }
 
-static bsk_err on_loaded(bsk_ctx *ctx, entity *self, const bsk_loaded_state *loaded_state) {
+static bsk_err on_loaded(bsk_ctx *ctx, entity *self, const bsk_loaded_state *loaded) {
     self->loading = false;
-    self->loaded_state = *loaded_state;
-    bsk_shared_ref(self->loaded_state.state);
+    self->loaded = *loaded;
+    bsk_shared_ref(self->loaded.state);
     snapshot_if_due(ctx, self);
     return advance(ctx, self);
 }
@@ -156,13 +157,13 @@ static bsk_err on_error(bsk_ctx *ctx, entity *self, const bsk_error *error) {
     bsk_error failure = *error;
     /* There was no memory to mail the state. No command has been tried, so callers may retry. */
     if (failure.code == BSK_EUNKNOWN) failure.code = BSK_EUNREACHABLE;
-    break_down(ctx, self, failure);
+    fail_all_waiting(ctx, self, failure);
     return advance(ctx, self);
 }
 
 static bsk_err on_request(bsk_ctx *ctx, entity *self, const bsk_request_mail *request) {
     bsk_waiting_requests_add(ctx, &self->waiting, request, request->timeout_ms);
-    if (self->loading || self->loaded_state.state) return advance(ctx, self);
+    if (self->loading || self->loaded.state) return advance(ctx, self);
     self->loading = true;
     bsk_bytes name = bsk_from_proto(request->subject);
     bsk_err err = self->name ? BSK_OK : bsk_buf_new(self->host->schema.mem, name, &self->name);
@@ -172,10 +173,10 @@ static bsk_err on_request(bsk_ctx *ctx, entity *self, const bsk_request_mail *re
                             LOAD_TAG);
 }
 
-static bsk_err on_notice(bsk_ctx *ctx, entity *self, const bsk_any *notice) {
-    if (BSK_AS(bsk_alarm_rang, *notice)) bsk_alarm_heard(&self->alarm);
-    self->unwanted |= notice->type == BSK_TYPE(bsk_unwanted);
-    self->draining |= notice->type == BSK_TYPE(bsk_drain);
+static bsk_err on_event(bsk_ctx *ctx, entity *self, const bsk_any *event) {
+    if (BSK_AS(bsk_alarm_rang, *event)) bsk_alarm_heard(&self->alarm);
+    self->unwanted |= event->type == BSK_TYPE(bsk_unwanted);
+    self->draining |= event->type == BSK_TYPE(bsk_drain);
     return advance(ctx, self);
 }
 
@@ -196,9 +197,10 @@ static bsk_err on_stopping(bsk_ctx *ctx, entity *self, const bsk_stopping *stopp
     return BSK_OK;
 }
 
-BSK_ACTOR(bsk_entity, entity, (bsk_request_mail, on_request), (bsk_proposal_mail, on_verdict),
-          (bsk_loaded_state, on_loaded), (bsk_error, on_error), (bsk_any, on_notice),
-          (bsk_unwanted, NULL), (bsk_drain, NULL), (bsk_stopping, on_stopping));
+BSK_ACTOR(bsk_entity, entity, (bsk_request_mail, on_request),
+          (bsk_proposal_mail, on_proposal_result), (bsk_loaded_state, on_loaded),
+          (bsk_error, on_error), (bsk_any, on_event), (bsk_unwanted, NULL), (bsk_drain, NULL),
+          (bsk_stopping, on_stopping));
 
 static bsk_err entity_key(bsk_ctx *ctx, void *user, bsk_msg msg, bsk_bytes *key) {
     (void)ctx, (void)user;
@@ -211,8 +213,8 @@ static bsk_err entity_key(bsk_ctx *ctx, void *user, bsk_msg msg, bsk_bytes *key)
 bsk_err bsk_entities_spawn(bsk_ctx *ctx, const bsk_hosted_app *host, uint32_t partition,
                            bsk_pid batcher, bsk_pid *out) {
     entity first = {.host = host, .partition = partition, .batcher = batcher};
-    /* Its successor could load before its last proposal is stored, so the whole
-     * partition reloads. */
+    /* A restarted entity could load before its last proposal is stored, so its failure restarts the
+     * whole partition. */
     bsk_spawn_options each = *BSK_PRIVATE_ACTOR;
     each.supervision = BSK_OPTIONS(bsk_supervision, .directive = BSK_ESCALATE);
     uint32_t share = BSK_MAX(host->settings.max_loaded / host->schema.partitions, 1);

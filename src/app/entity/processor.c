@@ -22,18 +22,19 @@ static bsk_err submit(bsk_ctx *ctx, bsk_processor *self) {
     return bsk_change_submit(ctx, self->schema->writer, self->writer.change);
 }
 
-/* Nothing is queued from then until the commit batcher answers. */
-static bsk_err beckon(bsk_ctx *ctx, bsk_processor *self) {
-    if (self->has_beckoned) return BSK_OK;
-    self->has_beckoned = true;
+/* Asks the commit batcher for the next proposals. `queued` stays empty until they come. */
+static bsk_err request_batch(bsk_ctx *ctx, bsk_processor *self) {
+    if (self->batch_requested) return BSK_OK;
+    self->batch_requested = true;
     return bsk_commit_batcher_request(ctx, self->batcher);
 }
 
-/* Proposals that a refused write has left over go alone, in one that needs no room. */
+/* Proposals left in `writing` by a refused write change nothing. They are retried alone, in an
+ * empty write, which even a full store accepts. */
 static bsk_err write_queued(bsk_ctx *ctx, bsk_processor *self) {
     bool has_work = self->queued.first || self->writing.first || self->must_write;
     if (self->writer.change || !self->entities.node) return BSK_OK;
-    if (!has_work) return beckon(ctx, self);
+    if (!has_work) return request_batch(ctx, self);
     self->must_write = false;
     self->next_offset = self->log.end;
     self->time_ns = BSK_MAX(BSK_MAX(bsk_wall_ns(ctx->rt), 1), self->log.last_time_ns);
@@ -48,23 +49,23 @@ static void free_batches(bsk_processor *self) {
     self->batches.size = 0;
 }
 
-/* With no batch, it only says where the log ends. */
+/* Tells the log's stream of new events or, with no batch, only where the log ends. */
 static bsk_err tell_readers(bsk_ctx *ctx, const bsk_processor *self, bsk_batch *batch) {
     bsk_log_grew grew = {bsk_processor_log(self), batch, self->log.end, self->log.last_time_ns};
     return bsk_send_exempt(ctx, BSK_NO_PID, self->schema->bus.pid, BSK_MSG(bsk_log_grew, &grew));
 }
 
-static void wake_followers(bsk_ctx *ctx, bsk_processor *self, int64_t now_ms) {
-    BSK_FOR_EACH (bsk_waiting_request, each, &self->followers.list, item) {
+static void end_history_waits(bsk_ctx *ctx, bsk_processor *self, int64_t now_ms) {
+    BSK_FOR_EACH (bsk_waiting_request, each, &self->history_waits.list, item) {
         bool grew = !self->writer.change &&
                     bsk_entity_log_grew(&self->rows, bsk_from_proto(each->request->subject));
         if (!grew && each->deadline_ms > now_ms) continue;
         bsk_child_end_wait(ctx, each->request, each->caller);
-        bsk_waiting_requests_remove(ctx, &self->followers, each);
+        bsk_waiting_requests_remove(ctx, &self->history_waits, each);
     }
 }
 
-static bsk_err hand_back(bsk_ctx *ctx, bsk_processor *self, bsk_proposal *proposal) {
+static bsk_err return_to_entity(bsk_ctx *ctx, bsk_processor *self, bsk_proposal *proposal) {
     bsk_list_remove(&self->writing, &proposal->item);
     atomic_store(&proposal->stage, BSK_SETTLED);
     bsk_err err = BSK_OK;
@@ -84,23 +85,24 @@ static bsk_err take_effect(bsk_ctx *ctx, bsk_processor *self) {
         err = tell_readers(ctx, self, batches[i]);
     }
     BSK_FOR_EACH (bsk_proposal, each, &self->writing, item)
-        if (!err) err = hand_back(ctx, self, each);
-    wake_followers(ctx, self, INT64_MIN);
+        if (!err) err = return_to_entity(ctx, self, each);
+    end_history_waits(ctx, self, INT64_MIN);
     bsk_view_notifier_announce(&self->notifier, &self->rows);
     bsk_rows_stored(&self->rows);
     return err ? err : bsk_alarm_set(ctx, &self->alarm, bsk_view_notifier_tick(&self->notifier));
 }
 
-/* Even a projector's refusal may rest on rows that have now come to nothing. */
+/* Fails every proposal that depended on the refused write. That includes those which a projector
+ * refused, since the projector may have read rows that were never stored. */
 static bsk_err take_refusal(bsk_ctx *ctx, bsk_processor *self, const bsk_write *write) {
     bsk_rows_clear(&self->rows);
     bsk_err err = BSK_OK;
     BSK_FOR_EACH (bsk_proposal, each, &self->writing, item) {
-        if (err || (write->op_count && !each->rests_on_write)) continue;
+        if (err || (write->op_count && !each->depends_on_write)) continue;
         each->decided = false;
         each->receipt = (bsk_receipt){.version = each->head.version};
         bsk_proposal_refuse(each, bsk_fail(write->result, "%s", write->reason));
-        err = hand_back(ctx, self, each);
+        err = return_to_entity(ctx, self, each);
     }
     return err;
 }
@@ -117,7 +119,7 @@ static bsk_err load(bsk_processor *self) {
             err = bsk_projection_open(&self->projections[self->projection_count++],
                                       &schema->projectors[i], &self->rows);
     if (!err) err = bsk_view_notifier_open(&self->notifier, schema, NULL);
-    return err ? err : bsk_processor_note_absentees(self);
+    return err ? err : bsk_processor_mark_omitted(self);
 }
 
 static bsk_err get_ready(bsk_ctx *ctx, bsk_processor *self) {
@@ -155,16 +157,17 @@ static bsk_err on_written(bsk_ctx *ctx, bsk_processor *self, const bsk_change_ma
     return err ? err : write_queued(ctx, self);
 }
 
-static bsk_err on_gathered(bsk_ctx *ctx, bsk_processor *self, const bsk_proposal_batch *mail) {
+static bsk_err on_proposals(bsk_ctx *ctx, bsk_processor *self, const bsk_proposal_batch *mail) {
     if (!bsk_pid_equal(bsk_sender(ctx), self->batcher)) return BSK_OK; /* from before a restart */
-    self->has_beckoned = false;
+    self->batch_requested = false;
     self->queued = *mail->proposals;
     *mail->proposals = (bsk_list){0};
     return write_queued(ctx, self);
 }
 
-/* A commit that this look misses is heard of later. */
-static bsk_err on_follower(bsk_ctx *ctx, bsk_processor *self, const bsk_request_mail *request) {
+/* A commit that this read misses is still in progress, and will end the wait when it is stored. */
+static bsk_err on_history_request(bsk_ctx *ctx, bsk_processor *self,
+                                  const bsk_request_mail *request) {
     bsk_entity_log log = {self->schema, self->rows.partition, bsk_from_proto(request->subject)};
     bsk_place head;
     if (bsk_entity_log_head(&log, &head) || head.version != request->version) {
@@ -172,21 +175,22 @@ static bsk_err on_follower(bsk_ctx *ctx, bsk_processor *self, const bsk_request_
         return BSK_OK;
     }
     int64_t wait_ms = BSK_MIN(request->wait_ms, LONGEST_WAIT_MS);
-    bsk_waiting_requests_add(ctx, &self->followers, request, wait_ms);
+    bsk_waiting_requests_add(ctx, &self->history_waits, request, wait_ms);
     return bsk_alarm_set(ctx, &self->alarm, bsk_now_ms(ctx) + wait_ms);
 }
 
 static bsk_err on_alarm(bsk_ctx *ctx, bsk_processor *self, const bsk_alarm_rang *rang) {
     (void)rang;
     bsk_alarm_heard(&self->alarm);
-    wake_followers(ctx, self, bsk_now_ms(ctx));
+    end_history_waits(ctx, self, bsk_now_ms(ctx));
     int64_t next_ms = bsk_view_notifier_tick(&self->notifier);
-    BSK_FOR_EACH (bsk_waiting_request, each, &self->followers.list, item)
+    BSK_FOR_EACH (bsk_waiting_request, each, &self->history_waits.list, item)
         next_ms = BSK_MIN(next_ms, each->deadline_ms);
     return bsk_alarm_set(ctx, &self->alarm, next_ms);
 }
 
-/* Another node may have written meanwhile, and those who wait for events here would not hear. */
+/* Another node may have taken the lease and stored events that requests are waiting for here. An
+ * empty write finds out. */
 static bsk_err on_member_list(bsk_ctx *ctx, bsk_processor *self,
                               const bsk_member_list_changed *changed) {
     (void)changed;
@@ -216,7 +220,8 @@ static bsk_err on_started(bsk_ctx *ctx, bsk_processor *self, const bsk_started *
 static bsk_err on_stopping(bsk_ctx *ctx, bsk_processor *self, const bsk_stopping *stopping) {
     if (stopping->restarting) bsk_child_report(ctx, NULL, self->rows.partition, BSK_NO_PID);
     const bsk_allocator *mem = self->schema->mem;
-    bsk_waiting_requests_retry_later(ctx, &self->followers, "its partition is reloading or moving");
+    bsk_waiting_requests_retry_later(ctx, &self->history_waits,
+                                     "its partition is reloading or moving");
     BSK_FOR_EACH (bsk_proposal, each, &self->queued, item) bsk_release(each);
     BSK_FOR_EACH (bsk_proposal, each, &self->writing, item) bsk_release(each);
     for (size_t i = 0; i < self->projection_count; i++) bsk_projection_close(&self->projections[i]);
@@ -232,8 +237,8 @@ static bsk_err on_stopping(bsk_ctx *ctx, bsk_processor *self, const bsk_stopping
 }
 
 static BSK_MESSAGE(bsk_processor);
-BSK_ACTOR(bsk_command_processor, bsk_processor, (bsk_proposal_batch, on_gathered),
-          (bsk_change_mail, on_written), (bsk_request_mail, on_follower),
+BSK_ACTOR(bsk_command_processor, bsk_processor, (bsk_proposal_batch, on_proposals),
+          (bsk_change_mail, on_written), (bsk_request_mail, on_history_request),
           (bsk_alarm_rang, on_alarm), (bsk_drain, on_drain), (bsk_down, on_entities_down),
           (bsk_member_list_changed, on_member_list), (bsk_started, on_started),
           (bsk_stopping, on_stopping));

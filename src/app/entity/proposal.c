@@ -13,9 +13,9 @@ BSK_MESSAGE(bsk_proposal_mail, BSK_HOLDS_SHARED_VALUE);
 
 bsk_err bsk_proposal_new(const bsk_allocator *mem, bsk_bytes entity, bsk_place head,
                          bsk_proposal **out) {
-    void *box;
-    bsk_err err = bsk_shared_new(mem, (bsk_msg){BSK_TYPE(bsk_proposal), NULL}, &box);
-    bsk_proposal *proposal = *out = box;
+    void *shared;
+    bsk_err err = bsk_shared_new(mem, (bsk_msg){BSK_TYPE(bsk_proposal), NULL}, &shared);
+    bsk_proposal *proposal = *out = shared;
     if (err) return err;
     proposal->mem = mem;
     proposal->head = head;
@@ -27,7 +27,8 @@ bsk_err bsk_proposal_new(const bsk_allocator *mem, bsk_bytes entity, bsk_place h
 void bsk_proposal_refuse(bsk_proposal *proposal, bsk_err err) {
     bsk_copy_line(proposal->receipt.text, sizeof proposal->receipt.text,
                   bsk_text(bsk_detail_of(err)));
-    /* To a caller, those two would mean that it may have been applied. */
+    /* A caller takes BSK_ETIMEOUT and BSK_EUNKNOWN to mean that the command may have been applied.
+     */
     proposal->receipt.refusal = err == BSK_ETIMEOUT || err == BSK_EUNKNOWN ? BSK_EFAILED : err;
     proposal->events.size = 0;
 }
@@ -73,7 +74,7 @@ void bsk_report_version(bsk_decision *decision, uint64_t version) {
     decision->proposal->receipt.version = version;
 }
 
-/* The bytes may yet move, so for now an event has only its sizes. */
+/* `data` may be reallocated, so an event has only its sizes until point_events_at_data. */
 static bsk_err add_event(bsk_decision *decision, bsk_msg event) {
     bsk_proposal *proposal = decision->proposal;
     bsk_bytes type = bsk_text(event.type && event.value ? bsk_wire_name(event.type) : NULL);
@@ -136,21 +137,20 @@ static bsk_err run_decide(bsk_decision *decision, void *state) {
     }
     bsk_arena_free(&arena);
     if (err == BSK_EUNREACHABLE)
-        err = bsk_fail(BSK_EFAILED, "%s", bsk_detail_of(err)); /* it is final */
+        err = bsk_fail(BSK_EFAILED, "%s", bsk_detail_of(err)); /* or callers would retry */
     return err;
 }
 
 void bsk_proposal_decide(bsk_proposal *proposal, const bsk_hosted_app *host,
-                         const bsk_loaded_state *loaded_state, const bsk_request_mail *command) {
+                         const bsk_loaded_state *loaded, const bsk_request_mail *command) {
     bsk_put(proposal->command_id, bsk_from_proto(command->command_id));
-    bsk_decision decision = {proposal, host, loaded_state->type, command, false};
-    bsk_err err = run_decide(&decision, loaded_state->state);
-    if (command->has_version && !decision.took_base &&
-        command->version != loaded_state->head.version) {
-        proposal->receipt.version = loaded_state->head.version;
-        bsk_proposal_refuse(
-            proposal, bsk_fail(BSK_ECONFLICT, "%s is at version %" PRIu64 ", not %" PRIu64,
-                               proposal->entity, loaded_state->head.version, command->version));
+    bsk_decision decision = {proposal, host, loaded->type, command, false};
+    bsk_err err = run_decide(&decision, loaded->state);
+    if (command->has_version && !decision.took_base && command->version != loaded->head.version) {
+        proposal->receipt.version = loaded->head.version;
+        bsk_proposal_refuse(proposal,
+                            bsk_fail(BSK_ECONFLICT, "%s is at version %" PRIu64 ", not %" PRIu64,
+                                     proposal->entity, loaded->head.version, command->version));
     } else if (err && !proposal->receipt.refusal) {
         bsk_proposal_refuse(proposal, err);
     }

@@ -24,8 +24,8 @@ typedef struct {
     bsk_buffer events;  /* of bsk_stored_event; the processor fills in their offsets and times */
     bsk_place head;     /* the entity's, before; and after, once it is back */
     bsk_receipt receipt;
-    bool decided;        /* its id has been looked for */
-    bool rests_on_write; /* its receipt is void unless the changes gathered with it are stored */
+    bool decided;          /* the processor has checked whether its command id is a duplicate */
+    bool depends_on_write; /* the receipt holds only if the write is stored */
     char entity[BSK_ENTITY_NAME_MAX + 1];
     char command_id[BSK_NAME_MAX + 1];
 } bsk_proposal;
@@ -43,11 +43,11 @@ static inline bsk_stored_event *bsk_proposal_events(const bsk_proposal *proposal
     return (void *)proposal->events.data;
 }
 
-/* Drops its events, and gives `err` and bsk_detail() as the reason. */
+/* Drops the proposal's events, and gives `err` and bsk_detail() as the reason. */
 void bsk_proposal_refuse(bsk_proposal *proposal, bsk_err err);
 
-/* Runs the entity's decide. */
+/* Runs the entity's rule for the command, and puts the events or the refusal in the proposal. */
 void bsk_proposal_decide(bsk_proposal *proposal, const bsk_hosted_app *host,
-                         const bsk_loaded_state *loaded_state, const bsk_request_mail *command);
+                         const bsk_loaded_state *loaded, const bsk_request_mail *command);
 
 #endif

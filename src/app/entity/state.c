@@ -8,69 +8,66 @@
 /* A large state is stored less often, so that snapshots cost each event this much at most. */
 enum { SNAPSHOT_BYTES_PER_EVENT = 1024, SNAPSHOT_MAX = 256 << 20 };
 
-static bsk_err replace_state(bsk_loaded_state *loaded_state, const bsk_allocator *mem,
+static bsk_err replace_state(bsk_loaded_state *loaded, const bsk_allocator *mem,
                              const void *value) {
     void *copy;
-    bsk_err err = bsk_shared_new(mem, (bsk_msg){loaded_state->type->state, value}, &copy);
+    bsk_err err = bsk_shared_new(mem, (bsk_msg){loaded->type->state, value}, &copy);
     if (err) return err;
-    bsk_release(loaded_state->state);
-    loaded_state->state = copy;
+    bsk_release(loaded->state);
+    loaded->state = copy;
     return BSK_OK;
 }
 
-static bsk_err run_apply(bsk_loaded_state *loaded_state, const bsk_allocator *mem,
-                         bsk_event *event) {
-    const bsk_entity_type *type = loaded_state->type;
+static bsk_err run_apply(bsk_loaded_state *loaded, const bsk_allocator *mem, bsk_event *event) {
+    const bsk_entity_type *type = loaded->type;
     for (const bsk_rule *rule = type->rules; rule < type->rules + type->rule_count; rule++) {
         if (rule->decides || rule->type != event->msg.type) continue;
         bsk_disown_detail();
-        bsk_err err = rule->run(event, loaded_state->state, event->msg.value);
-        return err || !type->state->proto ? err
-                                          : replace_state(loaded_state, mem, loaded_state->state);
+        bsk_err err = rule->run(event, loaded->state, event->msg.value);
+        return err || !type->state->proto ? err : replace_state(loaded, mem, loaded->state);
     }
     return bsk_fail(BSK_EBADMSG, "there is no rule or converter for %.*s", BSK_SHOW(event->type));
 }
 
-bsk_err bsk_loaded_state_apply(bsk_loaded_state *loaded_state, const bsk_compiled_schema *schema,
+bsk_err bsk_loaded_state_apply(bsk_loaded_state *loaded, const bsk_compiled_schema *schema,
                                uint32_t partition, const bsk_stored_event *stored) {
     bsk_arena arena;
     bsk_arena_init(&arena, schema->mem);
     bsk_event event;
     bsk_err err = bsk_event_open(stored, partition, true, &arena, &event);
     if (!err) err = bsk_event_decode(&event, &schema->catalog, &arena);
-    if (!err) err = run_apply(loaded_state, schema->mem, &event);
+    if (!err) err = run_apply(loaded, schema->mem, &event);
     if (err)
         err = bsk_fail(err == BSK_ENOMEM ? err : BSK_EFAILED,
-                       "%s/%.*s cannot apply its event %" PRIu64 ": %s", loaded_state->type->name,
+                       "%s/%.*s cannot apply its event %" PRIu64 ": %s", loaded->type->name,
                        BSK_SHOW(event.key), event.version, bsk_detail_of(err));
-    else loaded_state->head = (bsk_place){event.version, stored->offset + 1, stored->time_ns};
+    else loaded->head = (bsk_place){event.version, stored->offset + 1, stored->time_ns};
     bsk_event_close(&event);
     bsk_arena_free(&arena);
     return err;
 }
 
-bool bsk_snapshot_is_due(const bsk_loaded_state *loaded_state, const bsk_hosted_app *host) {
-    uint64_t since = loaded_state->head.version - loaded_state->snapshot_version;
+bool bsk_snapshot_is_due(const bsk_loaded_state *loaded, const bsk_hosted_app *host) {
+    uint64_t since = loaded->head.version - loaded->snapshot_version;
     uint32_t every = host->settings.snapshot_every;
     return every != BSK_UNBOUNDED && since >= every &&
-           since >= loaded_state->snapshot_size / SNAPSHOT_BYTES_PER_EVENT &&
-           bsk_wire_name(loaded_state->type->state);
+           since >= loaded->snapshot_size / SNAPSHOT_BYTES_PER_EVENT &&
+           bsk_wire_name(loaded->type->state);
 }
 
-bsk_err bsk_snapshot_take(bsk_loaded_state *loaded_state, const bsk_hosted_app *host,
-                          bsk_buffer *out) {
-    bsk_msg state = {loaded_state->type->state, loaded_state->state};
+bsk_err bsk_snapshot_take(bsk_loaded_state *loaded, const bsk_hosted_app *host, bsk_buffer *out) {
+    bsk_msg state = {loaded->type->state, loaded->state};
     /* Set even if this fails, so that the next command does not try again. */
-    loaded_state->snapshot_version = loaded_state->head.version;
-    bsk_err err = bsk_value_encoded_size(state, &loaded_state->snapshot_size);
+    loaded->snapshot_version = loaded->head.version;
+    bsk_err err = bsk_value_encoded_size(state, &loaded->snapshot_size);
     if (err) return err;
-    size_t size = loaded_state->snapshot_size;
+    size_t size = loaded->snapshot_size;
     if (size > SNAPSHOT_MAX) return bsk_fail(BSK_ETOOBIG, "a snapshot is at most 256 MiB");
     uint8_t *encoded = bsk_alloc(host->schema.mem, size + 1);
     if (!encoded) return bsk_no_memory();
     bsk_value_encode(state, encoded);
     Busker__V1__SnapshotRow row = BUSKER__V1__SNAPSHOT_ROW__INIT;
-    row.version = loaded_state->head.version;
+    row.version = loaded->head.version;
     row.format = host->settings.snapshot_format;
     row.type = bsk_to_proto(bsk_text(bsk_wire_name(state.type)));
     row.state = bsk_to_proto((bsk_bytes){encoded, size});
@@ -84,24 +81,24 @@ bsk_err bsk_snapshot_take(bsk_loaded_state *loaded_state, const bsk_hosted_app *
 typedef struct {
     const bsk_hosted_app *host;
     bsk_entity_log log;
-    bsk_horizon horizon;
-    bsk_loaded_state *loaded_state;
+    bsk_load_limit limit;
+    bsk_loaded_state *loaded;
 } loading;
 
 static void restore(const loading *load, const Busker__V1__SnapshotRow *snapshot, int64_t time_ns,
                     bsk_arena *arena) {
-    bsk_loaded_state *loaded_state = load->loaded_state;
-    const bsk_type *type = loaded_state->type->state;
+    bsk_loaded_state *loaded = load->loaded;
+    const bsk_type *type = loaded->type->state;
     void *value;
-    if (snapshot->version > load->horizon.version ||
+    if (snapshot->version > load->limit.version ||
         snapshot->format != load->host->settings.snapshot_format ||
         !bsk_bytes_equal(bsk_from_proto(snapshot->type), bsk_text(bsk_wire_name(type))) ||
         bsk_value_decode(type, bsk_from_proto(snapshot->state), arena, &value))
         return;
-    if (replace_state(loaded_state, arena->mem, value) == BSK_OK) {
-        loaded_state->head = (bsk_place){snapshot->version, 0, time_ns};
-        loaded_state->snapshot_version = snapshot->version;
-        loaded_state->snapshot_size = snapshot->state.len;
+    if (replace_state(loaded, arena->mem, value) == BSK_OK) {
+        loaded->head = (bsk_place){snapshot->version, 0, time_ns};
+        loaded->snapshot_version = snapshot->version;
+        loaded->snapshot_size = snapshot->state.len;
     }
     bsk_value_drop(type, value);
 }
@@ -109,7 +106,7 @@ static void restore(const loading *load, const Busker__V1__SnapshotRow *snapshot
 /* A snapshot that cannot be used, for any reason, is ignored: the events are replayed instead. */
 static bool try_snapshot(void *user, const bsk_app_table_row *row) {
     const loading *load = user;
-    if (!bsk_bytes_equal(row->key, load->log.entity) || row->time_ns > load->horizon.time_ns)
+    if (!bsk_bytes_equal(row->key, load->log.entity) || row->time_ns > load->limit.time_ns)
         return false;
     bsk_arena arena;
     bsk_arena_init(&arena, load->log.schema->mem);
@@ -122,44 +119,43 @@ static bool try_snapshot(void *user, const bsk_app_table_row *row) {
 
 static bsk_err replay(void *user, const bsk_stored_event *event) {
     const loading *load = user;
-    if (event->time_ns > load->horizon.time_ns) return BSK_ENOUGH;
-    return bsk_loaded_state_apply(load->loaded_state, load->log.schema, load->log.partition, event);
+    if (event->time_ns > load->limit.time_ns) return BSK_ENOUGH;
+    return bsk_loaded_state_apply(load->loaded, load->log.schema, load->log.partition, event);
 }
 
-bsk_err bsk_loaded_state_load(const bsk_hosted_app *host, bsk_bytes entity, bsk_horizon horizon,
+bsk_err bsk_loaded_state_load(const bsk_hosted_app *host, bsk_bytes entity, bsk_load_limit limit,
                               bsk_loaded_state *out) {
     *out = (bsk_loaded_state){0};
     const bsk_compiled_schema *schema = &host->schema;
-    loading load = {host, {schema, bsk_partition_of(host, entity), entity}, horizon, out};
+    loading load = {host, {schema, bsk_partition_of(host, entity), entity}, limit, out};
     bsk_place head;
     bsk_err err = bsk_entity_type_of(host, entity, &out->type);
     if (!err) err = replace_state(out, schema->mem, NULL);
     if (!err) err = bsk_entity_log_head(&load.log, &head);
     if (err) return err;
-    if (horizon.version != UINT64_MAX && horizon.version > head.version)
+    if (limit.version != UINT64_MAX && limit.version > head.version)
         return bsk_fail(BSK_ENOTFOUND, "%.*s is only at version %" PRIu64, BSK_SHOW(entity),
                         head.version);
-    load.horizon.version = BSK_MIN(horizon.version, head.version);
+    load.limit.version = BSK_MIN(limit.version, head.version);
     if (head.version >= host->settings.snapshot_every && bsk_wire_name(out->type->state))
         err = bsk_app_table_scan(schema, &schema->snapshots, load.log.partition, entity,
                                  try_snapshot, &load);
     if (!err || err == BSK_EDAMAGED)
-        err =
-            bsk_entity_log_read(&load.log, out->head.version, load.horizon.version, replay, &load);
+        err = bsk_entity_log_read(&load.log, out->head.version, load.limit.version, replay, &load);
     if (out->head.version == head.version) out->head = head;
     return err;
 }
 
-static void answer_encoded(bsk_ctx *ctx, bsk_caller caller, const bsk_loaded_state *loaded_state) {
-    bsk_msg state = {loaded_state->type->state, loaded_state->state};
+static void answer_encoded(bsk_ctx *ctx, bsk_caller caller, const bsk_loaded_state *loaded) {
+    bsk_msg state = {loaded->type->state, loaded->state};
     bsk_reply_mail reply = BUSKER__V1__REPLY__INIT;
     size_t size;
     bsk_err err = bsk_value_encoded_size(state, &size);
     uint8_t *encoded = err ? NULL : bsk_alloc(bsk_allocator_of(ctx->rt), size + 1);
     if (encoded) {
         bsk_value_encode(state, encoded);
-        reply.version = loaded_state->head.version;
-        reply.time_ns = loaded_state->head.time_ns;
+        reply.version = loaded->head.version;
+        reply.time_ns = loaded->head.time_ns;
         reply.type = bsk_to_proto(bsk_text(bsk_wire_name(state.type)));
         reply.payload = bsk_to_proto((bsk_bytes){encoded, size});
     }
@@ -167,17 +163,16 @@ static void answer_encoded(bsk_ctx *ctx, bsk_caller caller, const bsk_loaded_sta
     bsk_free(bsk_allocator_of(ctx->rt), encoded);
 }
 
-void bsk_loaded_state_answer(bsk_ctx *ctx, bsk_caller caller,
-                             const bsk_loaded_state *loaded_state) {
+void bsk_loaded_state_answer(bsk_ctx *ctx, bsk_caller caller, const bsk_loaded_state *loaded) {
     if (caller.pid.node != bsk_this_node(ctx)) {
-        answer_encoded(ctx, caller, loaded_state);
+        answer_encoded(ctx, caller, loaded);
         return;
     }
     void *copy;
     bsk_err err = bsk_shared_new(bsk_allocator_of(ctx->rt),
-                                 (bsk_msg){loaded_state->type->state, loaded_state->state}, &copy);
+                                 (bsk_msg){loaded->type->state, loaded->state}, &copy);
     bsk_entity_state state = {
-        {loaded_state->type->state, copy}, loaded_state->head.version, loaded_state->head.time_ns};
+        {loaded->type->state, copy}, loaded->head.version, loaded->head.time_ns};
     if (!err) err = bsk_answer(ctx, caller, BSK_MSG(bsk_entity_state, &state));
     if (err) bsk_request_end(ctx, caller, err, NULL);
     bsk_release(copy);

@@ -13,29 +13,28 @@ typedef struct {
     size_t snapshot_size;
 } bsk_loaded_state;
 
-/* Up to whichever of these comes first. */
+/* A load applies the events up to this version or this time, whichever comes first. */
 typedef struct {
     uint64_t version;
     int64_t time_ns;
-} bsk_horizon;
+} bsk_load_limit;
 
-#define BSK_NO_HORIZON ((bsk_horizon){UINT64_MAX, INT64_MAX})
+#define BSK_LOAD_ALL ((bsk_load_limit){UINT64_MAX, INT64_MAX})
 
 /* Owner: the caller releases out->state, after a failure too. Blocks. */
-bsk_err bsk_loaded_state_load(const bsk_hosted_app *host, bsk_bytes entity, bsk_horizon horizon,
+bsk_err bsk_loaded_state_load(const bsk_hosted_app *host, bsk_bytes entity, bsk_load_limit limit,
                               bsk_loaded_state *out);
 
 /* After a failure the state is of no use. */
-bsk_err bsk_loaded_state_apply(bsk_loaded_state *loaded_state, const bsk_compiled_schema *schema,
+bsk_err bsk_loaded_state_apply(bsk_loaded_state *loaded, const bsk_compiled_schema *schema,
                                uint32_t partition, const bsk_stored_event *stored);
 
-bool bsk_snapshot_is_due(const bsk_loaded_state *loaded_state, const bsk_hosted_app *host);
+bool bsk_snapshot_is_due(const bsk_loaded_state *loaded, const bsk_hosted_app *host);
 
 /* Appends a SnapshotRow. */
-bsk_err bsk_snapshot_take(bsk_loaded_state *loaded_state, const bsk_hosted_app *host,
-                          bsk_buffer *out);
+bsk_err bsk_snapshot_take(bsk_loaded_state *loaded, const bsk_hosted_app *host, bsk_buffer *out);
 
 /* Answers a READ. A caller on this node gets the state by its clone, and any other encoded. */
-void bsk_loaded_state_answer(bsk_ctx *ctx, bsk_caller caller, const bsk_loaded_state *loaded_state);
+void bsk_loaded_state_answer(bsk_ctx *ctx, bsk_caller caller, const bsk_loaded_state *loaded);
 
 #endif

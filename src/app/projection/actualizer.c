@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { WINDOW_BYTES = 1 << 20, GATHERED_BYTES = 8 << 20, IDLE_FLUSH_MS = 100, CYCLE = 256 };
+enum { WINDOW_BYTES = 1 << 20, UNFLUSHED_BYTES = 8 << 20, IDLE_FLUSH_MS = 100, CYCLE = 256 };
 
 bsk_bytes bsk_actualizer_log(const bsk_actualizer *self) {
     const char *stream = self->projector->intake.stream;
@@ -34,7 +34,7 @@ static void close_consumer(bsk_actualizer *self) {
     self->backlog.size = self->backlog_taken = 0;
 }
 
-/* A projection that has yet to begin takes the stream as it finds it. */
+/* At offset 0 nothing has been projected yet, so begin at the oldest message that is still kept. */
 static bsk_err open_consumer(bsk_ctx *ctx, bsk_actualizer *self) {
     uint64_t offset = self->progress.offset;
     bsk_consumer_options options = {sizeof options, WINDOW_BYTES,
@@ -48,52 +48,52 @@ static bsk_err open_consumer(bsk_ctx *ctx, bsk_actualizer *self) {
     return err;
 }
 
-static void come_unstuck(bsk_actualizer *self) {
+static void clear_stuck(bsk_actualizer *self) {
     self->stuck.on = BSK_NOT_STUCK;
     self->stuck.error.code = BSK_OK;
     self->stuck.attempts = 0;
     self->stuck.retry_ms = 0;
 }
 
-static void go_past(bsk_actualizer *self, bsk_delivery *done) {
+static void advance_past(bsk_actualizer *self, bsk_delivery *done) {
     self->progress.offset = bsk_offset(done) + 1;
     if (self->projector->intake.stream) self->progress.identity = done->received->identity;
     self->backlog_taken++;
     bsk_ack(done, NULL);
 }
 
-/* Whether retention has taken what it needs next. */
-static bool is_overtaken(const bsk_actualizer *self, const bsk_delivery *next) {
+/* Whether retention has removed events between the last one projected and `next`. */
+static bool lost_to_retention(const bsk_actualizer *self, const bsk_delivery *next) {
     return self->progress.offset && bsk_offset(next) > self->progress.offset;
 }
 
-void bsk_actualizer_pass_over(bsk_actualizer *self) {
+void bsk_actualizer_skip(bsk_actualizer *self) {
     bsk_delivery *next = next_delivery(self);
     self->progress.skipped += self->stuck.offset >= self->progress.quiet_below;
     if (self->stuck.on == BSK_STUCK_ON_EFFECT) {
         BSK_FOR_EACH (bsk_effect, each, &self->effect_batch->effects.list, item)
             if (each->offset == self->stuck.offset)
                 bsk_effects_remove(&self->effect_batch->effects, each);
-    } else if (next && is_overtaken(self, next)) {
+    } else if (next && lost_to_retention(self, next)) {
         self->progress.offset = bsk_offset(next);
     } else if (next) {
-        go_past(self, next);
+        advance_past(self, next);
     }
     self->flushing = true;
-    come_unstuck(self);
+    clear_stuck(self);
 }
 
-static bsk_err get_stuck(bsk_ctx *ctx, bsk_actualizer *self, int on, uint64_t offset,
+static bsk_err set_stuck(bsk_ctx *ctx, bsk_actualizer *self, int on, uint64_t offset,
                          bsk_error error) {
     if ((int)self->stuck.on != on || self->stuck.offset != offset) self->stuck.attempts = 0;
     self->stuck.on = on;
     self->stuck.offset = offset;
     self->stuck.error = error;
-    bool excused = false;
+    bool skipped = false;
     bsk_err err =
-        on == BSK_STUCK_ON_STORE ? BSK_OK : bsk_actualizer_is_excused(self, offset, &excused);
-    if (excused) {
-        bsk_actualizer_pass_over(self);
+        on == BSK_STUCK_ON_STORE ? BSK_OK : bsk_actualizer_is_skipped(self, offset, &skipped);
+    if (skipped) {
+        bsk_actualizer_skip(self);
         return BSK_OK;
     }
     int64_t pause_ms = bsk_backoff_ms(&self->projector->retry, ++self->stuck.attempts);
@@ -105,7 +105,7 @@ static bsk_err get_stuck(bsk_ctx *ctx, bsk_actualizer *self, int on, uint64_t of
     return err;
 }
 
-static bool has_gathered(const bsk_actualizer *self) {
+static bool has_unflushed(const bsk_actualizer *self) {
     return self->progress.offset != self->stored.offset ||
            self->progress.identity != self->stored.identity;
 }
@@ -114,13 +114,13 @@ static bool is_full(const bsk_actualizer *self) {
     const bsk_intake *intake = &self->projector->intake;
     const bsk_effects *effects = &self->effect_batch->effects;
     return self->rows.changed_count + effects->count >= (intake->flush_ms ? intake->buffer : 1) ||
-           self->rows.changed_weight + effects->weight >= GATHERED_BYTES;
+           self->rows.changed_weight + effects->weight >= UNFLUSHED_BYTES;
 }
 
 static bsk_err try_event(bsk_actualizer *self, const bsk_delivery *next) {
     bsk_stored_event event = {bsk_delivery_meta(next), bsk_payload(next), bsk_offset(next),
                               bsk_time_ns(next)};
-    if (is_overtaken(self, next))
+    if (lost_to_retention(self, next))
         return bsk_fail(BSK_ENOTFOUND, "retention has removed the events up to %" PRIu64,
                         event.offset);
     bsk_err err = bsk_project(&self->projection, &event);
@@ -131,17 +131,18 @@ static bsk_err try_event(bsk_actualizer *self, const bsk_delivery *next) {
     return err;
 }
 
-/* What came before a failing event is flushed while that waits. */
+/* When an event fails, the events before it are flushed while it waits for its retry. */
 static bsk_err project_backlog(bsk_ctx *ctx, bsk_actualizer *self) {
     for (bsk_delivery *next; !self->flushing && (next = next_delivery(self));) {
         bsk_err err = try_event(self, next);
         if (err) {
-            self->flushing = has_gathered(self);
-            uint64_t offset = is_overtaken(self, next) ? self->progress.offset : bsk_offset(next);
-            return get_stuck(ctx, self, BSK_STUCK_ON_EVENT, offset, bsk_error_of(err));
+            self->flushing = has_unflushed(self);
+            uint64_t offset =
+                lost_to_retention(self, next) ? self->progress.offset : bsk_offset(next);
+            return set_stuck(ctx, self, BSK_STUCK_ON_EVENT, offset, bsk_error_of(err));
         }
-        go_past(self, next);
-        come_unstuck(self);
+        advance_past(self, next);
+        clear_stuck(self);
         self->flushing = is_full(self);
     }
     return BSK_OK;
@@ -152,7 +153,7 @@ static bsk_err flush(bsk_ctx *ctx, bsk_actualizer *self) {
         bsk_pid effect_runner =
             self->projector
                 ->effect_runners[self->rows.partition % self->projector->intake.effect_threads];
-        self->effect_batch_is_out = true;
+        self->awaits_effects = true;
         return bsk_send_exempt(
             ctx, bsk_self(ctx), effect_runner,
             BSK_MSG(bsk_effect_batch_mail, &(bsk_effect_batch_mail){self->effect_batch}));
@@ -162,8 +163,8 @@ static bsk_err flush(bsk_ctx *ctx, bsk_actualizer *self) {
     return err ? err : bsk_actualizer_write(ctx, self, &self->rows);
 }
 
-/* Returns when it must next be called. A reader that waits for what is gathered brings the flush
- * on. */
+/* Ends the waits of view reads whose offset is stored, and starts a flush for those whose offset is
+ * only buffered. Returns the earliest deadline of the reads that still wait. */
 static int64_t serve_readers(bsk_ctx *ctx, bsk_actualizer *self, int64_t now_ms) {
     int64_t next_ms = BSK_NEVER;
     BSK_FOR_EACH (bsk_waiting_request, each, &self->readers.list, item) {
@@ -180,13 +181,13 @@ static int64_t serve_readers(bsk_ctx *ctx, bsk_actualizer *self, int64_t now_ms)
 }
 
 static bool is_busy(const bsk_actualizer *self) {
-    return self->writer.change || self->effect_batch_is_out;
+    return self->writer.change || self->awaits_effects;
 }
 
 static bsk_err take_next_step(bsk_ctx *ctx, bsk_actualizer *self, int64_t now_ms) {
     bsk_err err = BSK_OK;
-    while (!err && !is_busy(self) && self->orders.list.first)
-        err = bsk_actualizer_record_order(ctx, self);
+    while (!err && !is_busy(self) && self->admin_commands.list.first)
+        err = bsk_actualizer_store_admin_command(ctx, self);
     if (err || is_busy(self)) return err;
     if (self->stuck.retry_ms <= now_ms) self->stuck.retry_ms = 0;
     if (self->stuck.retry_ms || self->flushing) return BSK_OK;
@@ -196,7 +197,7 @@ static bsk_err take_next_step(bsk_ctx *ctx, bsk_actualizer *self, int64_t now_ms
 
 static bsk_err flush_if_due(bsk_ctx *ctx, bsk_actualizer *self, int64_t now_ms) {
     int64_t delay_ms = BSK_OR(self->projector->intake.flush_ms, IDLE_FLUSH_MS);
-    if (has_gathered(self) && !self->flush_ms) self->flush_ms = bsk_later(now_ms, delay_ms, 1);
+    if (has_unflushed(self) && !self->flush_ms) self->flush_ms = bsk_later(now_ms, delay_ms, 1);
     self->flushing |= self->flush_ms && self->flush_ms <= now_ms;
     bool may_flush = !self->stuck.retry_ms || self->stuck.on == BSK_STUCK_ON_EVENT;
     if (self->flushing && may_flush) return flush(ctx, self);
@@ -232,15 +233,15 @@ static bsk_err follow_new_stream(bsk_ctx *ctx, bsk_actualizer *self) {
             BSK_SHOW(bsk_actualizer_log(self)), self->projector->projector.name);
     self->progress.offset = self->progress.quiet_below = self->progress.identity = 0;
     self->progress.since_ns = bsk_wall_ns(ctx->rt);
-    self->stored.offset = 0; /* no reader may take the old stream's for reached */
+    self->stored.offset = 0; /* or waiting reads would compare with an offset of the old stream */
     return advance(ctx, self);
 }
 
 static bsk_err on_channel_error(bsk_ctx *ctx, bsk_actualizer *self,
                                 const bsk_channel_error *error) {
     if (error->kind == BSK_GAP) {
-        /* With work from before the gap in hand it ends, and its successor meets the gap again. */
-        if (!self->progress.identity || has_gathered(self) || is_busy(self) || next_delivery(self))
+        /* If work from before the gap is unfinished, restart, and meet the gap again with none. */
+        if (!self->progress.identity || has_unflushed(self) || is_busy(self) || next_delivery(self))
             return bsk_fail(BSK_ECLOSED, "%s", error->text);
         if (bsk_consumer_found_new_stream(self->consumer)) return follow_new_stream(ctx, self);
     } else if (error->kind != BSK_REFUSED) {
@@ -248,19 +249,19 @@ static bsk_err on_channel_error(bsk_ctx *ctx, bsk_actualizer *self,
     }
     bsk_error refusal = bsk_error_of(bsk_fail(BSK_EFAILED, "%s", error->text));
     close_consumer(self);
-    bsk_err err = get_stuck(ctx, self, BSK_STUCK_ON_STORE, self->progress.offset, refusal);
+    bsk_err err = set_stuck(ctx, self, BSK_STUCK_ON_STORE, self->progress.offset, refusal);
     return err ? err : advance(ctx, self);
 }
 
 static bsk_err on_effect_batch(bsk_ctx *ctx, bsk_actualizer *self,
                                const bsk_effect_batch_mail *mail) {
-    if (mail->effect_batch != self->effect_batch) return BSK_OK; /* from before a restart */
-    const bsk_effect *failed = BSK_OWNER(mail->effect_batch->effects.list.first, bsk_effect, item);
-    self->effect_batch_is_out = false;
-    if (!failed && self->stuck.on == BSK_STUCK_ON_EFFECT) come_unstuck(self);
-    bsk_err err = failed ? get_stuck(ctx, self, BSK_STUCK_ON_EFFECT, failed->offset,
-                                     mail->effect_batch->failure)
-                         : BSK_OK;
+    if (mail->batch != self->effect_batch) return BSK_OK; /* from before a restart */
+    const bsk_effect *failed = BSK_OWNER(mail->batch->effects.list.first, bsk_effect, item);
+    self->awaits_effects = false;
+    if (!failed && self->stuck.on == BSK_STUCK_ON_EFFECT) clear_stuck(self);
+    bsk_err err =
+        failed ? set_stuck(ctx, self, BSK_STUCK_ON_EFFECT, failed->offset, mail->batch->failure)
+               : BSK_OK;
     return err ? err : advance(ctx, self);
 }
 
@@ -277,18 +278,18 @@ static void note_stored(bsk_actualizer *self) {
     self->stored = self->progress;
     self->flushing = false;
     self->flush_ms = 0;
-    if (self->stuck.on == BSK_STUCK_ON_STORE && self->consumer) come_unstuck(self);
+    if (self->stuck.on == BSK_STUCK_ON_STORE && self->consumer) clear_stuck(self);
 }
 
 static bsk_err take_result(bsk_ctx *ctx, bsk_actualizer *self, const bsk_write *write) {
     bsk_write_outcome outcome = bsk_fenced_finish(&self->writer);
     bsk_err err = bsk_write_error(write);
-    if (err == BSK_EUNKNOWN && !self->change_is_an_order) bsk_view_notifier_warn(&self->notifier);
+    if (err == BSK_EUNKNOWN && !self->writes_admin_command) bsk_view_notifier_warn(&self->notifier);
     if (outcome == BSK_WRITE_MUST_RELOAD || !self->writer.epoch) return err;
     if (outcome == BSK_WRITE_TOOK_LEASE) return load(self);
-    if (self->change_is_an_order) return bsk_actualizer_order_recorded(ctx, self, err);
+    if (self->writes_admin_command) return bsk_actualizer_admin_command_stored(ctx, self, err);
     if (err)
-        return get_stuck(ctx, self, BSK_STUCK_ON_STORE, self->stored.offset, bsk_error_of(err));
+        return set_stuck(ctx, self, BSK_STUCK_ON_STORE, self->stored.offset, bsk_error_of(err));
     note_stored(self);
     return BSK_OK;
 }
@@ -303,8 +304,8 @@ static bsk_err on_request(bsk_ctx *ctx, bsk_actualizer *self, const bsk_request_
     if (request->kind == BSK_REQUEST(STATUS)) bsk_actualizer_report(ctx, self);
     else
         bsk_waiting_requests_add(
-            ctx, request->kind == BSK_REQUEST(VIEW) ? &self->readers : &self->orders, request,
-            request->timeout_ms);
+            ctx, request->kind == BSK_REQUEST(VIEW) ? &self->readers : &self->admin_commands,
+            request, request->timeout_ms);
     return advance(ctx, self);
 }
 
@@ -330,13 +331,13 @@ static bsk_err on_stopping(bsk_ctx *ctx, bsk_actualizer *self, const bsk_stoppin
     if (stopping->restarting)
         bsk_child_report(ctx, self->projector, self->rows.partition, BSK_NO_PID);
     bsk_waiting_requests_retry_later(ctx, &self->readers, "the projector is starting again");
-    bsk_waiting_requests_retry_later(ctx, &self->orders, "the projector is starting again");
+    bsk_waiting_requests_retry_later(ctx, &self->admin_commands, "the projector is starting again");
     if (self->writer.change && self->rows.changed_count) bsk_view_notifier_warn(&self->notifier);
     bsk_view_notifier_close(&self->notifier);
     bsk_projection_close(&self->projection);
     bsk_rows_clear(&self->rows);
     bsk_fenced_free(&self->writer);
-    if (self->effect_batch) BSK_POKE(&self->effect_batch->recalled, true);
+    if (self->effect_batch) BSK_POKE(&self->effect_batch->cancelled, true);
     bsk_release(self->effect_batch);
     bsk_buffer_free(&self->backlog, self->schema->mem);
     bsk_buffer_free(&self->cleared_to, self->schema->mem);

@@ -1,8 +1,8 @@
-/* An async actualizer: the actor that keeps one projector up with one partition, or a stream.
+/* An actualizer: the actor that runs one async projector over one partition's log, or a stream.
  *
- * It reads as any consumer does, and gathers intents. To flush, it has an effect runner carry out
- * the external ones, and then commits the internal ones with its offset; events wait meanwhile. If
- * a write's disposition is in doubt it ends, and its successor takes a new epoch and reloads. */
+ * It reads as any consumer does, and buffers the projector's intents. To flush, it has an effect
+ * runner carry out the external ones, and then commits the internal ones with its offset; events
+ * wait meanwhile. If a write is in doubt, it restarts from the stored offset. */
 #ifndef BSK_APP_PROJECTION_ACTUALIZER_H
 #define BSK_APP_PROJECTION_ACTUALIZER_H
 
@@ -20,7 +20,7 @@ bsk_err bsk_actualizer_spawn(bsk_ctx *ctx, const bsk_compiled_schema *schema,
                              const bsk_compiled_projector *projector, uint32_t partition,
                              bsk_pid *out);
 
-/* The rest is shared with orders.c. */
+/* The rest is shared with admin_commands.c. */
 
 typedef struct {
     const bsk_compiled_schema *schema;
@@ -29,13 +29,13 @@ typedef struct {
     bsk_projection projection;
     bsk_view_notifier notifier;
     bsk_fenced_writer writer;
-    bool change_is_an_order, effect_batch_is_out;
+    bool writes_admin_command, awaits_effects;
     bsk_effect_batch *effect_batch;
 
-    bsk_progress progress; /* with all that it has gathered */
+    bsk_progress progress; /* counting the events that are not flushed yet */
     bsk_progress stored;
     bool flushing;
-    int64_t flush_ms; /* 0 while it has gathered nothing */
+    int64_t flush_ms; /* when to flush; 0 while nothing is buffered */
     bsk_alarm alarm;
 
     bsk_consumer *consumer;
@@ -50,24 +50,24 @@ typedef struct {
         int64_t retry_ms;
     } stuck;
 
-    size_t cleared_sheets;
+    size_t cleared_tables;
     bsk_buffer cleared_to; /* the next key to look at */
-    bsk_waiting_requests readers, orders;
+    bsk_waiting_requests readers, admin_commands;
 } bsk_actualizer;
 
 bsk_bytes bsk_actualizer_log(const bsk_actualizer *self);
 bsk_err bsk_actualizer_write(bsk_ctx *ctx, bsk_actualizer *self, const bsk_rows *rows);
 
-/* Gives up on the event that it is stuck on. */
-void bsk_actualizer_pass_over(bsk_actualizer *self);
+/* Skips the event that the actualizer is stuck on. */
+void bsk_actualizer_skip(bsk_actualizer *self);
 
-/* In orders.c: what an operator can ask. */
+/* In admin_commands.c. */
 void bsk_actualizer_report(bsk_ctx *ctx, const bsk_actualizer *self);
-bsk_err bsk_actualizer_record_order(bsk_ctx *ctx, bsk_actualizer *self);
-bsk_err bsk_actualizer_order_recorded(bsk_ctx *ctx, bsk_actualizer *self, bsk_err result);
-bsk_err bsk_actualizer_is_excused(bsk_actualizer *self, uint64_t offset, bool *out);
+bsk_err bsk_actualizer_store_admin_command(bsk_ctx *ctx, bsk_actualizer *self);
+bsk_err bsk_actualizer_admin_command_stored(bsk_ctx *ctx, bsk_actualizer *self, bsk_err result);
+bsk_err bsk_actualizer_is_skipped(bsk_actualizer *self, uint64_t offset, bool *out);
 
-/* Deletes some of its rows; the last call ends the clearing. */
+/* Deletes some of the projector's rows, for a rebuild. The last call resets progress.clearing. */
 bsk_err bsk_actualizer_clear_some(bsk_actualizer *self);
 
 #endif

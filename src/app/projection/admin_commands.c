@@ -1,5 +1,5 @@
-/* What an operator can ask of an actualizer. An order is first stored, in a write of its own, and
- * then acted on as it would be after a restart. */
+/* What an operator can ask of an actualizer: its status, a skip or a rebuild. A skip or a rebuild
+ * is first stored, in a write of its own, and then acted on as it would be after a restart. */
 #include "actor/internal.h"
 #include "app/projection/actualizer.h"
 #include "app/projection/entity_log.h"
@@ -23,9 +23,10 @@ void bsk_actualizer_report(bsk_ctx *ctx, const bsk_actualizer *self) {
     status.lag = log.end > offset ? log.end - offset : 0;
     status.skipped = self->progress.skipped;
     status.rebuilding = self->stored.clearing || offset < self->stored.quiet_below;
-    /* Only the next event would tell it that its stream has stopped refusing it. */
-    bool mended = !status.lag && self->consumer && bsk_consumer_is_connected(self->consumer);
-    if (self->stuck.on && !mended) {
+    /* An error from the stream is cleared only by the next event, so hide it once the consumer is
+     * back. */
+    bool recovered = !status.lag && self->consumer && bsk_consumer_is_connected(self->consumer);
+    if (self->stuck.on && !recovered) {
         status.error = self->stuck.error.code;
         status.error_offset = self->stuck.offset;
         status.attempts = self->stuck.attempts;
@@ -42,13 +43,12 @@ static bsk_bytes skip_key(const bsk_actualizer *self, uint64_t offset, bsk_entit
                                  BSK_KEY(ordered));
 }
 
-bsk_err bsk_actualizer_is_excused(bsk_actualizer *self, uint64_t offset, bool *out) {
+bsk_err bsk_actualizer_is_skipped(bsk_actualizer *self, uint64_t offset, bool *out) {
     bsk_rows rows = {.schema = self->schema, .partition = self->rows.partition};
     bsk_entity_row_key key;
-    const bsk_cached_row *cached_row;
-    bsk_err err =
-        bsk_rows_get(&rows, &self->schema->skips, skip_key(self, offset, &key), &cached_row);
-    *out = !err && cached_row->present && cached_row->row.time_ns > self->progress.since_ns;
+    const bsk_cached_row *cached;
+    bsk_err err = bsk_rows_get(&rows, &self->schema->skips, skip_key(self, offset, &key), &cached);
+    *out = !err && cached->present && cached->row.time_ns > self->progress.since_ns;
     bsk_rows_clear(&rows);
     return err;
 }
@@ -57,61 +57,62 @@ static bool can_skip(const bsk_actualizer *self, uint64_t offset) {
     return self->stuck.on && self->stuck.on != BSK_STUCK_ON_STORE && self->stuck.offset == offset;
 }
 
-static bsk_err describe_order(bsk_ctx *ctx, bsk_actualizer *self, const bsk_request_mail *order,
-                              bsk_rows *rows) {
-    if (order->kind == BSK_REQUEST(SKIP)) {
+static bsk_err set_rows_for(bsk_ctx *ctx, bsk_actualizer *self, const bsk_request_mail *command,
+                            bsk_rows *rows) {
+    if (command->kind == BSK_REQUEST(SKIP)) {
         bsk_entity_row_key key;
         bsk_bytes reason = bsk_text(self->stuck.error.text);
-        return bsk_rows_set(rows, &self->schema->skips, skip_key(self, order->offset, &key),
+        return bsk_rows_set(rows, &self->schema->skips, skip_key(self, command->offset, &key),
                             &reason, bsk_wall_ns(ctx->rt));
     }
-    bsk_progress afresh = self->stored;
-    afresh.quiet_below = BSK_MAX(afresh.quiet_below, afresh.offset);
-    afresh.offset = 0;
-    afresh.clearing = true;
-    return bsk_progress_set(rows, bsk_text(self->projector->projector.name), &afresh);
+    bsk_progress rebuilt = self->stored;
+    rebuilt.quiet_below = BSK_MAX(rebuilt.quiet_below, rebuilt.offset);
+    rebuilt.offset = 0;
+    rebuilt.clearing = true;
+    return bsk_progress_set(rows, bsk_text(self->projector->projector.name), &rebuilt);
 }
 
-static void end_order(bsk_ctx *ctx, bsk_actualizer *self, bsk_err err) {
-    bsk_waiting_request *order = bsk_waiting_requests_first(&self->orders);
-    bsk_request_end(ctx, order->caller, err, NULL);
-    bsk_waiting_requests_remove(ctx, &self->orders, order);
+static void end_command(bsk_ctx *ctx, bsk_actualizer *self, bsk_err err) {
+    bsk_waiting_request *command = bsk_waiting_requests_first(&self->admin_commands);
+    bsk_request_end(ctx, command->caller, err, NULL);
+    bsk_waiting_requests_remove(ctx, &self->admin_commands, command);
 }
 
-bsk_err bsk_actualizer_record_order(bsk_ctx *ctx, bsk_actualizer *self) {
-    const bsk_request_mail *order = bsk_waiting_requests_first(&self->orders)->request;
-    if (order->kind == BSK_REQUEST(SKIP) && !can_skip(self, order->offset)) {
+bsk_err bsk_actualizer_store_admin_command(bsk_ctx *ctx, bsk_actualizer *self) {
+    const bsk_request_mail *command = bsk_waiting_requests_first(&self->admin_commands)->request;
+    if (command->kind == BSK_REQUEST(SKIP) && !can_skip(self, command->offset)) {
         bool given_before;
-        bsk_err err = bsk_actualizer_is_excused(self, order->offset, &given_before);
+        bsk_err err = bsk_actualizer_is_skipped(self, command->offset, &given_before);
         if (!err && !given_before)
             err = bsk_fail(BSK_EINVAL, "projector %s is not stuck on offset %" PRIu64,
-                           self->projector->projector.name, order->offset);
-        end_order(ctx, self, err);
+                           self->projector->projector.name, command->offset);
+        end_command(ctx, self, err);
         return BSK_OK;
     }
     bsk_rows rows = {.schema = self->schema, .partition = self->rows.partition};
-    bsk_err err = describe_order(ctx, self, order, &rows);
+    bsk_err err = set_rows_for(ctx, self, command, &rows);
     if (!err) err = bsk_actualizer_write(ctx, self, &rows);
-    self->change_is_an_order = true;
+    self->writes_admin_command = true;
     bsk_rows_clear(&rows);
     return err;
 }
 
-bsk_err bsk_actualizer_order_recorded(bsk_ctx *ctx, bsk_actualizer *self, bsk_err result) {
-    const bsk_request_mail *order = bsk_waiting_requests_first(&self->orders)->request;
-    bool skips = order->kind == BSK_REQUEST(SKIP);
-    uint64_t offset = order->offset;
-    self->change_is_an_order = false;
-    end_order(ctx, self, result);
+bsk_err bsk_actualizer_admin_command_stored(bsk_ctx *ctx, bsk_actualizer *self, bsk_err result) {
+    const bsk_request_mail *command = bsk_waiting_requests_first(&self->admin_commands)->request;
+    bool skips = command->kind == BSK_REQUEST(SKIP);
+    uint64_t offset = command->offset;
+    self->writes_admin_command = false;
+    end_command(ctx, self, result);
     if (result) return BSK_OK;
     bsk_log(ctx, BSK_LOG_INFO, "projector %s was ordered to %s offset %" PRIu64 " of %.*s",
             self->projector->projector.name, skips ? "skip" : "begin again at", skips ? offset : 0,
             BSK_SHOW(bsk_actualizer_log(self)));
     if (!skips) {
-        self->effect_batch_is_out = true; /* so that it takes no further step */
+        self->awaits_effects =
+            true; /* so that it takes no further step; the supervisor spawns a new one */
         return bsk_stop(ctx, bsk_self(ctx));
     }
-    if (can_skip(self, offset)) bsk_actualizer_pass_over(self);
+    if (can_skip(self, offset)) bsk_actualizer_skip(self);
     return BSK_OK;
 }
 
@@ -140,8 +141,8 @@ bsk_err bsk_actualizer_clear_some(bsk_actualizer *self) {
     const bsk_compiled_schema *schema = self->schema;
     clearing pass = {.self = self};
     self->flushing = true;
-    for (; self->cleared_sheets <= schema->view_count; self->cleared_sheets++) {
-        size_t at = self->cleared_sheets;
+    for (; self->cleared_tables <= schema->view_count; self->cleared_tables++) {
+        size_t at = self->cleared_tables;
         pass.table = at < schema->view_count ? &schema->views[at].table : &self->projector->records;
         if (pass.table->owner != self->projector) continue;
         bsk_err err = bsk_app_table_scan(schema, pass.table, self->rows.partition,

@@ -5,8 +5,8 @@
 
 enum { STEP_MS = 100, BUS_PATIENCE_MS = 30000, MOST_PRODUCERS = 64 };
 
-static void drop_effect_batch(void *effect_batch) {
-    bsk_effects_clear(&((bsk_effect_batch *)effect_batch)->effects);
+static void drop_effect_batch(void *batch) {
+    bsk_effects_clear(&((bsk_effect_batch *)batch)->effects);
 }
 BSK_MESSAGE(bsk_effect_batch, .drop = drop_effect_batch);
 BSK_MESSAGE(bsk_effect_batch_mail, BSK_HOLDS_SHARED_VALUE);
@@ -14,32 +14,32 @@ BSK_MESSAGE(bsk_effect_batch_mail, BSK_HOLDS_SHARED_VALUE);
 typedef struct {
     bsk_entry entry; /* by address */
     bsk_producer *producer;
-} outlet;
+} cached_producer;
 
 typedef struct {
     const bsk_compiled_schema *schema;
-    bsk_table outlets;
+    bsk_table producers;
 } effect_runner;
 
-static void close_outlets(void *state) {
+static void close_producers(void *state) {
     effect_runner *self = state;
-    BSK_FOR_EACH (outlet, each, &self->outlets.entries, entry.order) {
-        bsk_table_remove(&self->outlets, self->schema->mem, &each->entry);
+    BSK_FOR_EACH (cached_producer, each, &self->producers.entries, entry.order) {
+        bsk_table_remove(&self->producers, self->schema->mem, &each->entry);
         bsk_producer_close(each->producer);
         bsk_free(self->schema->mem, each);
     }
 }
-static BSK_MESSAGE(effect_runner, .drop = close_outlets);
+static BSK_MESSAGE(effect_runner, .drop = close_producers);
 
-static bsk_err check_wanted(bsk_ctx *ctx, const bsk_effect_batch *effect_batch) {
-    return bsk_interrupted(ctx) || BSK_PEEK(&effect_batch->recalled)
+static bsk_err check_wanted(bsk_ctx *ctx, const bsk_effect_batch *batch) {
+    return bsk_interrupted(ctx) || BSK_PEEK(&batch->cancelled)
                ? bsk_fail(BSK_ECLOSED, "it is stopping")
                : BSK_OK;
 }
 
-static bsk_err get_outlet(effect_runner *self, bsk_bytes address, outlet **out) {
-    if ((*out = BSK_TABLE_FIND(&self->outlets, address, outlet))) return BSK_OK;
-    outlet *added = bsk_alloc(self->schema->mem, sizeof *added);
+static bsk_err get_producer(effect_runner *self, bsk_bytes address, cached_producer **out) {
+    if ((*out = BSK_TABLE_FIND(&self->producers, address, cached_producer))) return BSK_OK;
+    cached_producer *added = bsk_alloc(self->schema->mem, sizeof *added);
     if (!added) return bsk_no_memory();
     bsk_bus bus = self->schema->bus;
     bsk_err err = bsk_producer_open(&bus, address.data,
@@ -49,72 +49,71 @@ static bsk_err get_outlet(effect_runner *self, bsk_bytes address, outlet **out) 
         bsk_free(self->schema->mem, added);
         return err;
     }
-    bsk_table_add(&self->outlets, self->schema->mem, &added->entry,
+    bsk_table_add(&self->producers, self->schema->mem, &added->entry,
                   bsk_text(added->producer->core.address));
     *out = added;
     return BSK_OK;
 }
 
 static bsk_err publish(effect_runner *self, const bsk_effect *effect) {
-    outlet *to;
+    cached_producer *to;
     bsk_header stable_key = {bsk_text("busker-intent"), bsk_text(effect->intent.stable_key)};
-    bsk_err err = get_outlet(self, effect->intent.key, &to);
+    bsk_err err = get_producer(self, effect->intent.key, &to);
     return err ? err
                : bsk_publish_copy(to->producer, effect->meta, effect->intent.value,
                                   &(bsk_meta){.headers = &stable_key, .header_count = 1}, NULL);
 }
 
-/* It waits in steps, so that it can be stopped. */
-static bsk_err await_acks(bsk_ctx *ctx, const bsk_effect_batch *effect_batch,
-                          bsk_producer *producer) {
+/* Waits in short steps, so that stopping the runner does not take long. */
+static bsk_err await_acks(bsk_ctx *ctx, const bsk_effect_batch *batch, bsk_producer *producer) {
     bsk_err err = bsk_producer_flush(producer, STEP_MS);
     for (int waited = 0; err == BSK_ETIMEOUT && waited < BUS_PATIENCE_MS; waited += STEP_MS)
-        if (!(err = check_wanted(ctx, effect_batch))) err = bsk_producer_flush(producer, STEP_MS);
+        if (!(err = check_wanted(ctx, batch))) err = bsk_producer_flush(producer, STEP_MS);
     return err;
 }
 
-/* Publishes as many of the first effects as are for the bus and have room, and then waits. */
-static void publish_some(bsk_ctx *ctx, effect_runner *self, bsk_effect_batch *effect_batch) {
+/* Publishes the leading effects that are for the bus, while there is room, and waits for their
+ * acks. */
+static void publish_some(bsk_ctx *ctx, effect_runner *self, bsk_effect_batch *batch) {
     size_t count = 0;
     bsk_err err = BSK_OK;
-    BSK_FOR_EACH (bsk_effect, each, &effect_batch->effects.list, item) {
-        if (each->storage || self->outlets.count > MOST_PRODUCERS || (err = publish(self, each)))
+    BSK_FOR_EACH (bsk_effect, each, &batch->effects.list, item) {
+        if (each->storage || self->producers.count > MOST_PRODUCERS || (err = publish(self, each)))
             break;
         count++;
-        if (effect_batch->singly) break;
+        if (batch->one_by_one) break;
     }
     if (count) err = BSK_OK; /* the one that failed comes first in the next round */
-    BSK_FOR_EACH (outlet, each, &self->outlets.entries, entry.order)
-        if (!err) err = await_acks(ctx, effect_batch, each->producer);
-    if (err && (effect_batch->singly || count == 0)) effect_batch->failure = bsk_error_of(err);
-    if (err) effect_batch->singly = true;
-    if (err || self->outlets.count > MOST_PRODUCERS) close_outlets(self);
-    BSK_FOR_EACH (bsk_effect, each, &effect_batch->effects.list, item) {
+    BSK_FOR_EACH (cached_producer, each, &self->producers.entries, entry.order)
+        if (!err) err = await_acks(ctx, batch, each->producer);
+    if (err && (batch->one_by_one || count == 0)) batch->failure = bsk_error_of(err);
+    if (err) batch->one_by_one = true;
+    if (err || self->producers.count > MOST_PRODUCERS) close_producers(self);
+    BSK_FOR_EACH (bsk_effect, each, &batch->effects.list, item) {
         if (err || count-- == 0) break;
-        bsk_effects_remove(&effect_batch->effects, each);
+        bsk_effects_remove(&batch->effects, each);
     }
 }
 
-static void apply_first(bsk_ctx *ctx, effect_runner *self, bsk_effect_batch *effect_batch) {
-    bsk_effect *first = BSK_OWNER(effect_batch->effects.list.first, bsk_effect, item);
+static void apply_first(bsk_ctx *ctx, effect_runner *self, bsk_effect_batch *batch) {
+    bsk_effect *first = BSK_OWNER(batch->effects.list.first, bsk_effect, item);
     bsk_disown_detail();
-    bsk_err err = check_wanted(ctx, effect_batch);
+    bsk_err err = check_wanted(ctx, batch);
     if (!err && !first->storage) {
-        publish_some(ctx, self, effect_batch);
+        publish_some(ctx, self, batch);
         return;
     }
     if (!err) err = first->storage->apply(first->storage, &first->intent);
-    if (err) effect_batch->failure = bsk_error_of(err);
-    else bsk_effects_remove(&effect_batch->effects, first);
+    if (err) batch->failure = bsk_error_of(err);
+    else bsk_effects_remove(&batch->effects, first);
 }
 
 static bsk_err on_effect_batch(bsk_ctx *ctx, effect_runner *self,
                                const bsk_effect_batch_mail *mail) {
-    bsk_effect_batch *effect_batch = mail->effect_batch;
-    effect_batch->failure.code = BSK_OK;
-    while (effect_batch->effects.count && !effect_batch->failure.code)
-        apply_first(ctx, self, effect_batch);
-    if (!effect_batch->effects.count) effect_batch->singly = false;
+    bsk_effect_batch *batch = mail->batch;
+    batch->failure.code = BSK_OK;
+    while (batch->effects.count && !batch->failure.code) apply_first(ctx, self, batch);
+    if (!batch->effects.count) batch->one_by_one = false;
     if (bsk_send_exempt(ctx, bsk_self(ctx), bsk_sender(ctx), BSK_MSG(bsk_effect_batch_mail, mail)))
         bsk_stop(ctx, bsk_sender(ctx));
     return BSK_OK;

@@ -6,18 +6,18 @@
 #include "app/projection/effects.h"
 #include <busker/send.h>
 
-/* Shared. Its maker does not touch the rest while an effect runner has it. */
+/* Shared. While an effect runner has the batch, the actualizer touches only `cancelled`. */
 typedef struct {
-    atomic_bool recalled; /* its maker has ended */
-    bsk_effects effects;  /* those that are done are removed */
-    bool singly;          /* publishes have failed together, and the culprit must be found */
-    bsk_error failure;    /* of the first that is left */
+    atomic_bool cancelled; /* the actualizer has ended or restarted */
+    bsk_effects effects;   /* those that are done are removed */
+    bool one_by_one;       /* publishes failed together, and the failing one must be found */
+    bsk_error failure;     /* of the first effect that is left */
 } bsk_effect_batch;
 BSK_EXTERN_MESSAGE(bsk_effect_batch);
 
 /* To an effect runner, and back. If it cannot be sent back, the sender is stopped. */
 typedef struct {
-    bsk_effect_batch *effect_batch;
+    bsk_effect_batch *batch;
 } bsk_effect_batch_mail;
 BSK_EXTERN_MESSAGE(bsk_effect_batch_mail);
 

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <xxhash.h>
 
-/* The event's time tells it from the one at its offset in another store. */
+/* The event's time is hashed in, so that the same offset in another store gives another key. */
 bsk_stable_key bsk_stable_key_of(const bsk_compiled_schema *schema,
                                  const bsk_compiled_projector *projector, const bsk_event *event,
                                  uint32_t n) {

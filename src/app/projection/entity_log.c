@@ -8,7 +8,7 @@
 enum { INDEX_EVERY = 64 };
 enum { VERSION = 1, END, PLACE_FIELDS };
 
-#define HEAD UINT64_MAX /* in a key, so that it follows the entity's other rows */
+#define HEAD UINT64_MAX /* as the version in a key, so that the head sorts last */
 
 bsk_bytes bsk_entity_row_key_of(bsk_entity_row_key *space, bsk_bytes entity, bsk_bytes rest) {
     bsk_put(bsk_put(bsk_put(space->bytes, entity), (bsk_bytes){"", 1}), rest);
@@ -54,24 +54,24 @@ typedef struct {
     bsk_bytes prefix;
     bsk_place *place;
     bsk_err err;
-} search;
+} index_lookup;
 
-static bool take_if_its_own(void *user, const bsk_app_table_row *row) {
-    search *wanted = user;
+static bool take_if_same_entity(void *user, const bsk_app_table_row *row) {
+    index_lookup *wanted = user;
     if (row->key.size > wanted->prefix.size &&
         memcmp(row->key.data, wanted->prefix.data, wanted->prefix.size) == 0)
         wanted->err = bsk_place_read(row, wanted->place);
     return false;
 }
 
-/* The first indexed event from that version on. */
+/* Finds the first indexed event at or after that version. */
 static bsk_err find(const bsk_entity_log *log, uint64_t version, bsk_place *out) {
     *out = (bsk_place){0};
     bsk_entity_row_key space;
     bsk_bytes key = index_key(&space, log->entity, version);
-    search wanted = {{key.data, log->entity.size + 1}, out, BSK_OK};
+    index_lookup wanted = {{key.data, log->entity.size + 1}, out, BSK_OK};
     bsk_err err = bsk_app_table_scan(log->schema, &log->schema->index, log->partition, key,
-                                     take_if_its_own, &wanted);
+                                     take_if_same_entity, &wanted);
     return err ? err : wanted.err;
 }
 
@@ -85,7 +85,7 @@ typedef struct {
     bsk_stored_event events[INDEX_EVERY];
     bsk_read_record records[INDEX_EVERY];
     size_t event_count, record_count;
-} stretch;
+} segment;
 
 static bsk_err broken_chain(const bsk_entity_log *log, uint64_t version) {
     return bsk_fail(BSK_EDAMAGED, "the log of %.*s is damaged at version %" PRIu64,
@@ -102,7 +102,7 @@ static bool belongs_to(bsk_bytes entity, const bsk_event_label *label) {
 }
 
 /* Adds the event at that place, and moves the place to the one before. */
-static bsk_err step_back(stretch *walk, bsk_place *place) {
+static bsk_err step_back(segment *walk, bsk_place *place) {
     const bsk_entity_log *log = walk->log;
     uint64_t offset = place->end - 1;
     if (place->end == 0) return broken_chain(log, place->version);
@@ -125,9 +125,9 @@ static bsk_err step_back(stretch *walk, bsk_place *place) {
     return BSK_OK;
 }
 
-static bsk_err read_stretch(const bsk_entity_log *log, uint64_t *after, uint64_t last,
+static bsk_err read_segment(const bsk_entity_log *log, uint64_t *after, uint64_t last,
                             bsk_event_visitor *visit, void *user) {
-    stretch walk = {.log = log};
+    segment walk = {.log = log};
     bsk_place place;
     bsk_err err = find(log, *after + 1, &place);
     if (!err && (place.version <= *after || place.version - *after > INDEX_EVERY))
@@ -142,6 +142,6 @@ static bsk_err read_stretch(const bsk_entity_log *log, uint64_t *after, uint64_t
 bsk_err bsk_entity_log_read(const bsk_entity_log *log, uint64_t after, uint64_t last,
                             bsk_event_visitor *visit, void *user) {
     bsk_err err = BSK_OK;
-    while (!err && after < last) err = read_stretch(log, &after, last, visit, user);
+    while (!err && after < last) err = read_segment(log, &after, last, visit, user);
     return err == BSK_ENOUGH ? BSK_OK : err;
 }

@@ -34,10 +34,10 @@ bsk_err bsk_place_write(bsk_rows *rows, const bsk_app_table *table, bsk_bytes ke
 /* The built-in projector. `is_last` marks the last event of a command. */
 bsk_err bsk_entity_log_index(bsk_rows *rows, bsk_bytes entity, bsk_place event, bool is_last);
 
-/* Whether those rows hold a new head for the entity. */
+/* Whether `rows` holds a new head for the entity. */
 bool bsk_entity_log_grew(const bsk_rows *rows, bsk_bytes entity);
 
-/* The rest block. */
+/* These two block. */
 bsk_err bsk_entity_log_head(const bsk_entity_log *log, bsk_place *out);
 
 /* Visits the events after one version and up to another, which the entity has reached. A visitor

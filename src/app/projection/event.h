@@ -7,7 +7,7 @@
 #include "base/table.h"
 #include <busker/event.h>
 
-/* A message of a log. Its bytes are someone else's. */
+/* A message of a log. It borrows its bytes. */
 typedef struct {
     bsk_bytes meta, payload;
     uint64_t offset;

@@ -48,7 +48,7 @@ static bsk_err find_storage(const bsk_projection *projection, const char *name, 
     return out->external ? check_external(projection, name) : BSK_OK;
 }
 
-static bsk_err lend(bsk_projecting *call, bsk_bytes value, bsk_bytes *out) {
+static bsk_err copy_to_arena(bsk_projecting *call, bsk_bytes value, bsk_bytes *out) {
     *out = (bsk_bytes){bsk_arena_text(&call->arena, value), value.size};
     return out->data ? BSK_OK : bsk_no_memory();
 }
@@ -58,7 +58,7 @@ static bsk_err get_external(bsk_projecting *call, const bsk_storage *storage, bs
     if (!storage->get) return bsk_fail(BSK_EINVAL, "'%s' cannot be read", storage->name);
     bsk_buf *value = NULL;
     bsk_err err = storage->get(storage, key, &value);
-    if (!err) err = lend(call, bsk_buf_bytes(value), out);
+    if (!err) err = copy_to_arena(call, bsk_buf_bytes(value), out);
     bsk_buf_unref(value);
     return err;
 }
@@ -66,15 +66,15 @@ static bsk_err get_external(bsk_projecting *call, const bsk_storage *storage, bs
 static bsk_err get_row(bsk_projecting *call, const bsk_app_table *table, bsk_bytes key,
                        bsk_bytes *out) {
     bsk_projection *projection = call->projection;
-    /* A row that another actor writes must not be kept. */
+    /* A row that another actor writes must not be cached, since the copy would go stale. */
     bsk_rows foreign = {.schema = projection->rows.schema, .partition = projection->rows.partition};
     bool ours = table->owner == projection->projector ||
                 (table->owner->intake.sync && projection->projector->intake.sync);
-    const bsk_cached_row *cached_row;
-    bsk_err err = bsk_rows_get(ours ? &projection->rows : &foreign, table, key, &cached_row);
-    if (!err && !cached_row->present)
+    const bsk_cached_row *cached;
+    bsk_err err = bsk_rows_get(ours ? &projection->rows : &foreign, table, key, &cached);
+    if (!err && !cached->present)
         err = bsk_fail(BSK_ENOTFOUND, "there is no row '%.*s'", BSK_SHOW(key));
-    else if (!err) err = lend(call, cached_row->row.value, out);
+    else if (!err) err = copy_to_arena(call, cached->row.value, out);
     bsk_rows_clear(&foreign);
     return err;
 }
@@ -93,8 +93,8 @@ bsk_err bsk_get(bsk_storages *state, const char *storage, bsk_bytes key, bsk_byt
 static bsk_err take_earlier(void *user, const bsk_stored_event *found) {
     bsk_projecting *call = user;
     bsk_stored_event kept = *found;
-    bsk_err err = lend(call, found->meta, &kept.meta);
-    if (!err) err = lend(call, found->payload, &kept.payload);
+    bsk_err err = copy_to_arena(call, found->meta, &kept.meta);
+    if (!err) err = copy_to_arena(call, found->payload, &kept.payload);
     if (!err)
         err = bsk_event_open(&kept, call->event->partition, true, &call->arena, &call->earlier);
     return err ? err
@@ -142,11 +142,11 @@ static bsk_err check_row(bsk_projection *projection, const bsk_app_table *table,
     if (numeric && intent->kind != BSK_DELETE && !bsk_read_integer(intent->value, &(int64_t){0}))
         return bsk_fail(BSK_EINVAL, "a row of %s must be a decimal number", name);
     if (intent->kind != BSK_CREATE && intent->kind != BSK_UPDATE) return BSK_OK;
-    const bsk_cached_row *cached_row;
-    bsk_err err = bsk_rows_get(&projection->rows, table, intent->key, &cached_row);
-    if (err || cached_row->present == (intent->kind == BSK_UPDATE)) return err;
-    return bsk_fail(cached_row->present ? BSK_EEXISTS : BSK_ENOTFOUND, "%s %s row '%.*s'", name,
-                    cached_row->present ? "already has a" : "has no", BSK_SHOW(intent->key));
+    const bsk_cached_row *cached;
+    bsk_err err = bsk_rows_get(&projection->rows, table, intent->key, &cached);
+    if (err || cached->present == (intent->kind == BSK_UPDATE)) return err;
+    return bsk_fail(cached->present ? BSK_EEXISTS : BSK_ENOTFOUND, "%s %s row '%.*s'", name,
+                    cached->present ? "already has a" : "has no", BSK_SHOW(intent->key));
 }
 
 static bsk_err add_effect(bsk_projecting *call, const bsk_storage *storage, bsk_intent intent,
@@ -190,12 +190,12 @@ static bsk_err add_to_row(bsk_projecting *call, const char *storage, bsk_bytes k
     if (to.external || to.table->owner != projection->projector)
         return bsk_fail(BSK_EDENIED, "a projector can add only to its own rows, not to %s",
                         storage);
-    const bsk_cached_row *cached_row;
+    const bsk_cached_row *cached;
     int64_t number = 0;
     err = count_intent(call, 0);
-    if (!err) err = bsk_rows_get(&projection->rows, to.table, key, &cached_row);
+    if (!err) err = bsk_rows_get(&projection->rows, to.table, key, &cached);
     if (err) return err;
-    if (cached_row->present && !bsk_read_integer(cached_row->row.value, &number))
+    if (cached->present && !bsk_read_integer(cached->row.value, &number))
         return bsk_fail(BSK_EINVAL, "row '%.*s' of %s is not a number", BSK_SHOW(key), storage);
     if (__builtin_add_overflow(number, amount, &number))
         return bsk_fail(BSK_ETOOBIG, "row '%.*s' of %s would overflow", BSK_SHOW(key), storage);

@@ -14,12 +14,11 @@ bsk_err bsk_progress_unpack(const bsk_compiled_schema *schema, bsk_bytes value, 
 bsk_err bsk_progress_get(bsk_rows *rows, const bsk_compiled_projector *projector,
                          bsk_progress *out) {
     const char *name = projector->projector.name;
-    const bsk_cached_row *cached_row;
+    const bsk_cached_row *cached;
     busker__v1__progress_row__init(out);
     out->sync = projector->intake.sync;
-    bsk_err err = bsk_rows_get(rows, &rows->schema->progress, bsk_text(name), &cached_row);
-    if (!err && cached_row->present)
-        err = bsk_progress_unpack(rows->schema, cached_row->row.value, out);
+    bsk_err err = bsk_rows_get(rows, &rows->schema->progress, bsk_text(name), &cached);
+    if (!err && cached->present) err = bsk_progress_unpack(rows->schema, cached->row.value, out);
     if (err || (bool)out->sync == projector->intake.sync) return err;
     return bsk_fail(BSK_EINVAL, "projector %s was %s: give it a new name to change that", name,
                     out->sync ? "sync" : "async");

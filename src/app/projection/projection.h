@@ -1,4 +1,9 @@
-/* One projector at work on one partition: its state, and the intents that it has declared. */
+/* app/projection is the read side: running projectors, and the rows, views and effects that they
+ * produce. It does not use entity/. Sync projectors run in a command processor and async ones in an
+ * actualizer, both on the blocking pool.
+ *
+ * A bsk_projection is one projector on one partition: its state, and the intents it has declared.
+ */
 #ifndef BSK_APP_PROJECTION_PROJECTION_H
 #define BSK_APP_PROJECTION_PROJECTION_H
 
@@ -26,7 +31,7 @@ void bsk_projection_close(bsk_projection *projection);
 bsk_err bsk_project(bsk_projection *projection, const bsk_stored_event *stored);
 void bsk_projection_discard(bsk_projection *projection);
 
-/* What state and intents share during one call of the projector. */
+/* What bsk_storages and bsk_intents point to during one call of the projector. */
 typedef struct {
     bsk_projection *projection;
     const bsk_event *event;

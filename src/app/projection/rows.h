@@ -1,6 +1,6 @@
-/* One partition's rows in memory, in layers. A projector's intents lie over the changes that are
- * gathering for a commit, which lie over what has been read from the store. Only the owner of those
- * rows may keep them so. */
+/* A cache of one partition's rows, in layers. A projector's intents lie over the changes that wait
+ * for a commit, which lie over what has been read from the store. Only the actor that writes a row
+ * may keep it cached, since nothing else would learn of a change. */
 #ifndef BSK_APP_PROJECTION_ROWS_H
 #define BSK_APP_PROJECTION_ROWS_H
 
@@ -31,7 +31,7 @@ bsk_err bsk_rows_get(bsk_rows *rows, const bsk_app_table *table, bsk_bytes key,
                      const bsk_cached_row **out);
 
 /* Keeps no copy of a row that is unlikely to be read again, unless it has changed. */
-void bsk_rows_release(bsk_rows *rows, const bsk_cached_row *cached_row);
+void bsk_rows_release(bsk_rows *rows, const bsk_cached_row *cached);
 
 /* NULL unless this layer has it. */
 const bsk_cached_row *bsk_rows_peek(const bsk_rows *rows, const bsk_app_table *table,
@@ -47,10 +47,11 @@ bsk_err bsk_rows_set_message(bsk_rows *rows, const bsk_app_table *table, bsk_byt
 bsk_err bsk_row_unpack(bsk_bytes value, const ProtobufCMessageDescriptor *type, bsk_arena *arena,
                        void **out);
 
-/* Moves its changes into the layer below. */
+/* Moves the changed rows into the layer below. */
 void bsk_rows_merge(bsk_rows *rows);
 
-/* Adds its changes to a write; and once that is stored, counts them as read. */
+/* The first adds the changed rows to a write. Once that is stored, the second marks them unchanged.
+ */
 void bsk_rows_fill(const bsk_rows *rows, bsk_change *change);
 void bsk_rows_stored(bsk_rows *rows);
 

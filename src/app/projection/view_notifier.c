@@ -7,17 +7,17 @@
 enum { RETRY_MS = 100 };
 
 typedef struct bsk_view_publisher {
-    const char *topic; /* NULL if the view is another's */
+    const char *topic; /* NULL if another notifier publishes this view */
     bsk_producer *producer;
     bool owes_warning;
 } view_publisher;
 
-static bsk_err open_producer(const bsk_compiled_schema *schema, view_publisher *its) {
+static bsk_err open_producer(const bsk_compiled_schema *schema, view_publisher *publisher) {
     bsk_bus bus = schema->bus;
-    bsk_producer_close(its->producer);
-    return bsk_producer_open(&bus, its->topic,
+    bsk_producer_close(publisher->producer);
+    return bsk_producer_open(&bus, publisher->topic,
                              BSK_OPTIONS(bsk_producer_options, .counts_only = true), 0,
-                             &its->producer);
+                             &publisher->producer);
 }
 
 bsk_err bsk_view_notifier_open(bsk_view_notifier *notifier, const bsk_compiled_schema *schema,
@@ -45,25 +45,25 @@ void bsk_view_notifier_close(bsk_view_notifier *notifier) {
 void bsk_view_notifier_announce(bsk_view_notifier *notifier, const bsk_rows *stored) {
     bsk_digits digits;
     bsk_header header = {bsk_text("partition"), bsk_write_integer(stored->partition, &digits)};
-    BSK_FOR_EACH (bsk_cached_row, cached_row, &stored->changed, changed) {
-        if (!cached_row->table->topic) continue;
-        view_publisher *its =
-            &notifier->publishers[BSK_CONTAINER(cached_row->table, bsk_compiled_view, table) -
+    BSK_FOR_EACH (bsk_cached_row, cached, &stored->changed, changed) {
+        if (!cached->table->topic) continue;
+        view_publisher *publisher =
+            &notifier->publishers[BSK_CONTAINER(cached->table, bsk_compiled_view, table) -
                                   notifier->schema->views];
-        bsk_meta meta = {cached_row->row.key, bsk_text(cached_row->present ? "put" : "delete"),
-                         &header, 1};
-        if (!its->producer ||
-            bsk_publish_copy(its->producer, (bsk_bytes){0}, cached_row->row.value, &meta, NULL))
-            its->owes_warning = true;
+        bsk_meta meta = {cached->row.key, bsk_text(cached->present ? "put" : "delete"), &header, 1};
+        if (!publisher->producer ||
+            bsk_publish_copy(publisher->producer, (bsk_bytes){0}, cached->row.value, &meta, NULL))
+            publisher->owes_warning = true;
     }
 }
 
-/* A producer that the bus has turned away stays so, and is replaced. */
-static void give_warning(const bsk_compiled_schema *schema, view_publisher *its) {
-    bsk_err err = its->producer ? BSK_OK : open_producer(schema, its);
-    if (!err) err = bsk_publish_error(its->producer, "changes were missed: read the view again", 0);
-    if (err && err != BSK_EFULL) open_producer(schema, its);
-    its->owes_warning = err;
+/* A producer that the bus has refused never recovers, so it is replaced. */
+static void give_warning(const bsk_compiled_schema *schema, view_publisher *publisher) {
+    bsk_err err = publisher->producer ? BSK_OK : open_producer(schema, publisher);
+    if (!err)
+        err = bsk_publish_error(publisher->producer, "changes were missed: read the view again", 0);
+    if (err && err != BSK_EFULL) open_producer(schema, publisher);
+    publisher->owes_warning = err;
 }
 
 int64_t bsk_view_notifier_tick(bsk_view_notifier *notifier) {

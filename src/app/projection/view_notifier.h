@@ -8,10 +8,10 @@
 /* Zeroed, it has no views. */
 typedef struct {
     const bsk_compiled_schema *schema;
-    struct bsk_view_publisher *publishers; /* one for each of the compiled schema's views */
+    struct bsk_view_publisher *publishers; /* one for each of the schema's views */
 } bsk_view_notifier;
 
-/* For the views of that projector, or with NULL those of every sync one. */
+/* Publishes for the views of `owner` or, if that is NULL, of every sync projector. */
 bsk_err bsk_view_notifier_open(bsk_view_notifier *notifier, const bsk_compiled_schema *schema,
                                const bsk_compiled_projector *owner);
 void bsk_view_notifier_close(bsk_view_notifier *notifier);
@@ -19,10 +19,10 @@ void bsk_view_notifier_close(bsk_view_notifier *notifier);
 /* Call bsk_view_notifier_tick after this. */
 void bsk_view_notifier_announce(bsk_view_notifier *notifier, const bsk_rows *stored);
 
-/* Gives the warnings that it owes, and returns when it must next be called. */
+/* Sends the warnings that are due, and returns when it must next be called. */
 int64_t bsk_view_notifier_tick(bsk_view_notifier *notifier);
 
-/* For changes that may or may not have been stored. */
+/* Warns all watchers, after a write that may or may not have been stored. */
 void bsk_view_notifier_warn(bsk_view_notifier *notifier);
 
 #endif

@@ -120,11 +120,11 @@ static void a_history_can_wait_for_the_next_event(void **state) {
     bsk_history *page = history_of(bank, HISTORY_WITH(.after = 1, .wait_ms = 5));
     assert_int_equal(page->count, 0);
     bsk_release(page);
-    pending orders[] = {{.id = "bob", .command.cents = 1}, {.id = "ada", .command.cents = 2}};
-    bank_send(bank, &orders[0]);
-    bank_send(bank, &orders[1]);
+    pending commands[] = {{.id = "bob", .command.cents = 1}, {.id = "ada", .command.cents = 2}};
+    bank_send(bank, &commands[0]);
+    bank_send(bank, &commands[1]);
     page = history_of(bank, HISTORY_WITH(.after = 1, .wait_ms = NEVER_MS));
-    bank_await(bank, orders, 2);
+    bank_await(bank, commands, 2);
     assert_int_equal(page->count, 1);
     assert_null(page->events[0]->msg.type);
     assert_bytes_equal(page->events[0]->payload, ((bsk_bytes){&(moved){2}, sizeof(moved)}));

@@ -9,15 +9,15 @@
 static void check_a_failed_commit(world *w, store_fault fate) {
     test_bank *bank =
         bank_open(w, .snapshot_every = 1, .views = VIEWS(BALANCES("sums", .intake = SYNC)));
-    pending orders[] = {{.id = "ada", .command.cents = 10},
-                        {.id = "bob", .command.cents = 5, .command_id = "b"},
-                        {.id = "ada", .command.cents = -10}};
-    assert_int_equal(bank_send_together(bank, orders, COUNT_OF(orders), fate), 2);
+    pending commands[] = {{.id = "ada", .command.cents = 10},
+                          {.id = "bob", .command.cents = 5, .command_id = "b"},
+                          {.id = "ada", .command.cents = -10}};
+    assert_int_equal(bank_send_together(bank, commands, COUNT_OF(commands), fate), 2);
     bool refused = fate == STORE_FULL, happened = fate == STORE_DOUBT_APPLIED;
-    assert_err(orders[0].receipt.refusal, refused ? BSK_EFULL : BSK_EUNKNOWN);
-    assert_err(orders[1].receipt.refusal, refused ? BSK_EFULL : BSK_OK);
-    assert_int_equal(orders[1].receipt.duplicate, happened);
-    assert_err(orders[2].receipt.refusal, happened ? BSK_OK : BSK_EFAILED);
+    assert_err(commands[0].receipt.refusal, refused ? BSK_EFULL : BSK_EUNKNOWN);
+    assert_err(commands[1].receipt.refusal, refused ? BSK_EFULL : BSK_OK);
+    assert_int_equal(commands[1].receipt.duplicate, happened);
+    assert_err(commands[2].receipt.refusal, happened ? BSK_OK : BSK_EFAILED);
     deposit(bank, "ada", 1);
     for (int restarts = 0; restarts < 2; restarts++) {
         expect_balance(bank, "ada", 1, happened ? 3 : 1);
@@ -37,14 +37,14 @@ static void nothing_shows_a_commit_that_failed(void **state) {
 static void a_full_store_still_answers_what_needs_no_room(void **state) {
     test_bank *bank = plain_bank(*state);
     assert_ok(try_transfer(bank, "ada", (transfer){5, 0}, COMMAND_WITH(.id = "a"), NULL));
-    pending orders[] = {{.id = "ada", .command.cents = 5, .command_id = "a"},
-                        {.id = "bob", .command.cents = -1},
-                        {.id = "cy", .command.cents = 1}};
-    bank_send_together(bank, orders, COUNT_OF(orders), STORE_FULL);
-    assert_ok(orders[0].receipt.refusal);
-    assert_true(orders[0].receipt.duplicate);
-    assert_string_equal(orders[1].receipt.text, OVERDRAFT);
-    assert_string_equal(orders[2].receipt.text, STORE_FULL_REASON);
+    pending commands[] = {{.id = "ada", .command.cents = 5, .command_id = "a"},
+                          {.id = "bob", .command.cents = -1},
+                          {.id = "cy", .command.cents = 1}};
+    bank_send_together(bank, commands, COUNT_OF(commands), STORE_FULL);
+    assert_ok(commands[0].receipt.refusal);
+    assert_true(commands[0].receipt.duplicate);
+    assert_string_equal(commands[1].receipt.text, OVERDRAFT);
+    assert_string_equal(commands[2].receipt.text, STORE_FULL_REASON);
 
     memory_store_fail(bank->store, STORE_CAPPED, 0, BSK_UNBOUNDED);
     bank_restart(bank);
@@ -120,28 +120,28 @@ static void a_retry_that_fails_before_its_id_is_looked_up_stays_in_doubt(void **
 static void a_command_whose_time_runs_out_behind_another_is_never_applied(void **state) {
     test_bank *bank = plain_bank(*state);
     /* Sending the rest takes a millisecond each, while the pilot's write is held up. */
-    pending orders[10] = {{.id = "pilot", .command.cents = 100, .timeout_ms = 3}};
-    for (size_t i = 1; i < COUNT_OF(orders); i++)
-        orders[i] = (pending){.id = "pilot", .command.cents = 1};
-    bank_send_together(bank, orders, COUNT_OF(orders), STORE_WORKS);
-    assert_err(orders[0].receipt.refusal, BSK_ETIMEOUT);
+    pending commands[10] = {{.id = "pilot", .command.cents = 100, .timeout_ms = 3}};
+    for (size_t i = 1; i < COUNT_OF(commands); i++)
+        commands[i] = (pending){.id = "pilot", .command.cents = 1};
+    bank_send_together(bank, commands, COUNT_OF(commands), STORE_WORKS);
+    assert_err(commands[0].receipt.refusal, BSK_ETIMEOUT);
     expect_balance(bank, "pilot", 10, 10);
 }
 
 static void closing_leaves_no_command_in_doubt(void **state) {
     enum { COMMANDS = 8 };
     test_bank *bank = plain_bank(*state);
-    pending orders[COMMANDS];
+    pending commands[COMMANDS];
     for (int round = 1; round <= 40; round++) {
         deposit(bank, "bob", 1);
         for (int i = 0; i < COMMANDS; i++) {
-            orders[i] = (pending){.id = i % 2 ? "ada" : "bob", .command.cents = 1};
-            bank_send(bank, &orders[i]);
+            commands[i] = (pending){.id = i % 2 ? "ada" : "bob", .command.cents = 1};
+            bank_send(bank, &commands[i]);
         }
         for (uint32_t n = dice_roll(&bank->w->dice, 120); n > 0; n--) bsk_sim_step(bank->w->sim);
         bank_restart(bank);
-        bank_await(bank, orders, COMMANDS);
-        for (int i = 0; i < COMMANDS; i++) assert_ok(orders[i].receipt.refusal);
+        bank_await(bank, commands, COMMANDS);
+        for (int i = 0; i < COMMANDS; i++) assert_ok(commands[i].receipt.refusal);
         expect_balance(bank, "ada", round * COMMANDS / 2, (uint64_t)round * COMMANDS / 2);
     }
 }

@@ -79,18 +79,18 @@ static name name_of(int number) {
 static void touching_many_entities_keeps_few_in_memory(void **state) {
     enum { LOADED = 16, AT_ONCE = 50, ROUNDS = 40 };
     test_bank *bank = bank_open(*state, .partitions = 2, .max_loaded = LOADED);
-    pending orders[AT_ONCE];
+    pending commands[AT_ONCE];
     name names[AT_ONCE];
     long early_bytes = 0;
     for (int round = 0; round < ROUNDS; round++) {
         for (int i = 0; i < AT_ONCE; i++) {
             names[i] = name_of(round * AT_ONCE + i);
-            orders[i] = (pending){.id = names[i].text, .command.cents = 1};
-            bank_send(bank, &orders[i]);
+            commands[i] = (pending){.id = names[i].text, .command.cents = 1};
+            bank_send(bank, &commands[i]);
         }
         for (int i = 0; i < AT_ONCE; i++) {
-            WAIT_UNTIL(bank->w, orders[i].done);
-            assert_ok(orders[i].receipt.refusal);
+            WAIT_UNTIL(bank->w, commands[i].done);
+            assert_ok(commands[i].receipt.refusal);
             assert_in_range(loaded_entities(bank), 0, LOADED);
         }
         world_settle(bank->w);
@@ -104,21 +104,21 @@ static void touching_many_entities_keeps_few_in_memory(void **state) {
 static void a_command_may_race_the_unloading(void **state) {
     enum { AT_ONCE = 6, ROUNDS = 100 };
     test_bank *bank = bank_open(*state, .idle_ms = BSK_NONE, .snapshot_every = 3);
-    pending orders[AT_ONCE];
+    pending commands[AT_ONCE];
     bool seen[AT_ONCE * ROUNDS + 1] = {0};
     for (int round = 0; round < ROUNDS; round++) {
         for (int i = 0; i < AT_ONCE; i++) {
-            orders[i] = (pending){.id = "ada", .command.cents = 1};
-            bank_send(bank, &orders[i]);
+            commands[i] = (pending){.id = "ada", .command.cents = 1};
+            bank_send(bank, &commands[i]);
             for (uint32_t n = dice_roll(&bank->w->dice, 30); bank->w->sim && n > 0; n--)
                 bsk_sim_step(bank->w->sim);
         }
-        bank_await(bank, orders, AT_ONCE);
+        bank_await(bank, commands, AT_ONCE);
         for (int i = 0; i < AT_ONCE; i++) {
-            assert_ok(orders[i].receipt.refusal);
-            assert_in_range(orders[i].receipt.version, 1, AT_ONCE * (round + 1));
-            assert_false(seen[orders[i].receipt.version]);
-            seen[orders[i].receipt.version] = true;
+            assert_ok(commands[i].receipt.refusal);
+            assert_in_range(commands[i].receipt.version, 1, AT_ONCE * (round + 1));
+            assert_false(seen[commands[i].receipt.version]);
+            seen[commands[i].receipt.version] = true;
         }
     }
     expect_balance(bank, "ada", (int64_t)AT_ONCE * ROUNDS, (uint64_t)AT_ONCE * ROUNDS);

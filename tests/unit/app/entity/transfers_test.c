@@ -49,21 +49,21 @@ static command *hear(tracker *book, command *sent, const bsk_receipt *receipt) {
 }
 
 static void take_step(test_bank *bank, tracker *book, bool begins_more) {
-    pending orders[AT_ONCE];
+    pending commands[AT_ONCE];
     for (size_t i = 0; i < AT_ONCE; i++) {
         if (!book->in_hand[i] && begins_more)
             book->in_hand[i] = add_command(book, dice_roll(&book->dice, ACCOUNTS),
                                            -1 - (int64_t)dice_roll(&book->dice, OPENING_CENTS));
         const command *next = book->in_hand[i];
-        orders[i] = (pending){.done = true};
+        commands[i] = (pending){.done = true};
         if (!next) continue;
-        orders[i] = (pending){accounts[next->account], {next->cents, 0}, .command_id = next->id};
-        bank_send(bank, &orders[i]);
+        commands[i] = (pending){accounts[next->account], {next->cents, 0}, .command_id = next->id};
+        bank_send(bank, &commands[i]);
     }
     for (size_t i = 0; i < AT_ONCE; i++)
-        while (!orders[i].done) world_pass(bank->w, 40);
+        while (!commands[i].done) world_pass(bank->w, 40);
     for (size_t i = 0; i < AT_ONCE; i++)
-        if (book->in_hand[i]) book->in_hand[i] = hear(book, book->in_hand[i], &orders[i].receipt);
+        if (book->in_hand[i]) book->in_hand[i] = hear(book, book->in_hand[i], &commands[i].receipt);
 }
 
 static command *command_of(tracker *book, const bsk_event *event) {

@@ -1,4 +1,4 @@
-/* Actualizers: buffering, failing, an operator's orders, and a failing store. */
+/* Actualizers: buffering, failing, an operator's commands, and a failing store. */
 #include "support/bank.h"
 
 #include <busker/admin.h>

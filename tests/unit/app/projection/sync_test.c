@@ -22,15 +22,15 @@ static void a_refused_command_leaves_no_trace_and_spoils_no_other(void **state) 
     test_bank *bank =
         bank_open(*state, .snapshot_every = 1, .views = VIEWS(SUMS(easy), SUMS(picky), SUMS(late)),
                   .projectors = PROJECTORS(ADDER(easy), ADDER(picky), ADDER(late)));
-    pending orders[] = {{.id = "ada", .command.cents = 2},
-                        {.id = "bob", .command.cents = 13, .command_id = "b"},
-                        {.id = "cy", .command = {4, 1}}};
-    assert_int_equal(bank_send_together(bank, orders, COUNT_OF(orders), STORE_WORKS), 3);
-    assert_ok(orders[0].receipt.refusal);
-    assert_err(orders[1].receipt.refusal, BSK_EDENIED);
-    assert_string_equal(orders[1].receipt.text, "picky: " REFUSAL);
-    assert_int_equal(orders[1].receipt.version, 0);
-    assert_int_equal(orders[2].receipt.position.offset, 4);
+    pending commands[] = {{.id = "ada", .command.cents = 2},
+                          {.id = "bob", .command.cents = 13, .command_id = "b"},
+                          {.id = "cy", .command = {4, 1}}};
+    assert_int_equal(bank_send_together(bank, commands, COUNT_OF(commands), STORE_WORKS), 3);
+    assert_ok(commands[0].receipt.refusal);
+    assert_err(commands[1].receipt.refusal, BSK_EDENIED);
+    assert_string_equal(commands[1].receipt.text, "picky: " REFUSAL);
+    assert_int_equal(commands[1].receipt.version, 0);
+    assert_int_equal(commands[2].receipt.position.offset, 4);
     expect_balance(bank, "bob", 0, 0);
     expect_rows(bank, easy, "ada=2 cy=8 pilot=1 ~=11");
 
@@ -83,18 +83,18 @@ static void partitions_that_add_to_one_key_lose_nothing(void **state) {
     test_bank *bank = bank_open(*state, .partitions = 4,
                                 .views = VIEWS(BALANCES("now", .intake = SYNC, .key = key_all),
                                                BALANCES("soon", .key = key_all)));
-    pending orders[COMMANDS];
+    pending commands[COMMANDS];
     char ids[COMMANDS][8];
     for (int i = 0; i < COMMANDS; i++) {
         snprintf(ids[i], sizeof ids[i], "%d", i % 20);
-        orders[i] = (pending){.id = ids[i], .command.cents = i + 1};
-        bank_send(bank, &orders[i]);
+        commands[i] = (pending){.id = ids[i], .command.cents = i + 1};
+        bank_send(bank, &commands[i]);
     }
-    bank_await(bank, orders, COMMANDS);
+    bank_await(bank, commands, COMMANDS);
     expect_rows(bank, "now", "all=1830");
     await_rows(bank, "soon", "all=1830");
     int shares[4] = {0};
-    for (int i = 0; i < COMMANDS; i++) shares[orders[i].receipt.position.partition] += i + 1;
+    for (int i = 0; i < COMMANDS; i++) shares[commands[i].receipt.position.partition] += i + 1;
     for (uint32_t i = 0; i < 4; i++) {
         char wanted[24];
         snprintf(wanted, sizeof wanted, "all=%d", shares[i]);
