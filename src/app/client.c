@@ -61,8 +61,7 @@ static bsk_err on_request(bsk_ctx *ctx, app_client *self, const bsk_request_mail
                           .refuses_by_reply = true,
                           .deadline_ms = bsk_later(bsk_now_ms(ctx), request->timeout_ms, 1),
                           .ask = ask};
-    if (route->passes_on && !self->rpc.at_most_once) err = bsk_watch(ctx, route->resolver);
-    return err ? end(ctx, self, err) : on_try(ctx, self, NULL);
+    return on_try(ctx, self, NULL);
 }
 
 static bsk_err on_error(bsk_ctx *ctx, app_client *self, const bsk_error *error) {
@@ -70,10 +69,6 @@ static bsk_err on_error(bsk_ctx *ctx, app_client *self, const bsk_error *error) 
     bsk_err code = error->code;
     bool asked = rpc->step == BSK_RPC_ASKING, may_retry = bsk_rpc_may_retry(rpc, code);
     int64_t pause_ms = bsk_rpc_end_try(rpc, code), left_ms = rpc->deadline_ms - bsk_now_ms(ctx);
-    if (self->route.passes_on) { /* the first client decides whether to try again */
-        code = rpc->in_doubt ? BSK_EUNKNOWN : asked ? BSK_ECLOSED : BSK_EELSEWHERE;
-        return end(ctx, self, bsk_fail(code, "%s", error->text));
-    }
     if (code == BSK_ENOACTOR && bsk_pid_equal(error->target, rpc->to))
         return give_up(ctx, self, bsk_fail(BSK_ECLOSED, "the application has been closed"));
     if (asked && code == BSK_ETIMEOUT && left_ms <= 0)
@@ -84,25 +79,14 @@ static bsk_err on_error(bsk_ctx *ctx, app_client *self, const bsk_error *error) 
     return err ? give_up(ctx, self, err) : BSK_OK;
 }
 
-/* The app server stops a node's resolver when that node leaves the cluster. The node may be frozen,
- * so do not wait for its link to end: the first client can try the new owner now. */
-static bsk_err on_owner_gone(bsk_ctx *ctx, app_client *self, const bsk_down *down) {
-    (void)down;
-    static const bsk_error gone = {.code = BSK_EUNREACHABLE,
-                                   .text = "its owner has left the cluster"};
-    return on_error(ctx, self, &gone);
-}
-
 /* A refusal says nothing of an earlier try, unless the entity has looked for the command's id. */
 static bsk_err on_reply(bsk_ctx *ctx, app_client *self, const bsk_reply_mail *reply) {
     if (self->rpc.in_doubt && is_command(self) && reply->code && !reply->decided)
         return give_up(ctx, self,
                        bsk_fail(BSK_EFAILED, "%.*s", BSK_SHOW(bsk_from_proto(reply->text))));
     self->rpc.in_doubt = true;
-    bsk_err err = self->route.passes_on
-                      ? bsk_answer(ctx, self->caller, BSK_MSG(bsk_reply_mail, reply))
-                      : bsk_answer_with_result(ctx, self->caller, self->request, reply,
-                                               &self->route.expected);
+    bsk_err err =
+        bsk_answer_with_result(ctx, self->caller, self->request, reply, &self->route.expected);
     return err ? give_up(ctx, self, err) : end(ctx, self, BSK_OK);
 }
 
@@ -122,7 +106,7 @@ static bsk_err on_stopping(bsk_ctx *ctx, app_client *self, const bsk_stopping *s
 
 BSK_ACTOR(bsk_app_client, app_client, (bsk_request_mail, on_request), (bsk_reply_mail, on_reply),
           (bsk_entity_state, on_state), (bsk_found, on_found), (bsk_error, on_error),
-          (bsk_alarm_rang, on_try), (bsk_down, on_owner_gone), (bsk_stopping, on_stopping));
+          (bsk_alarm_rang, on_try), (bsk_stopping, on_stopping));
 
 bsk_err bsk_app_client_spawn(bsk_runtime *rt, const bsk_route *route, bsk_pid *out) {
     return bsk_spawn_service(rt, BSK_STATE(bsk_app_client, &(app_client){.route = *route}),

@@ -7,7 +7,6 @@
 
 typedef struct {
     bsk_pid supervisor, resolver; /* one of the two */
-    bool passes_on; /* for another node: it tries once, and leaves the Reply as it is */
     bsk_expected expected;
 } bsk_route;
 

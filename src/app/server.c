@@ -1,15 +1,14 @@
 #include "app/server.h"
 
 #include "actor/internal.h"
-#include "app/client.h"
 #include "app/supervisor.h"
 #include "bus/server/placement.h"
 #include "bus/server/rights.h"
-#include "net/resolver.h"
+#include "rpc/proxy.h"
 #include "space/spaces.h"
 
-/* To a node that hosts the application, and from there to the partition's owner. Nodes that
- * disagree on the owner would otherwise pass a request back and forth. */
+/* One hop to a node that hosts the application, and one from there to the partition's owner. Nodes
+ * that disagree on the owner would otherwise pass a request back and forth. */
 enum { MOST_HOPS = 2 };
 
 typedef struct {
@@ -39,13 +38,13 @@ typedef struct {
     bsk_request_mail *request; /* shared */
     bsk_caller caller;
     bsk_node node;
-} onward;
-static BSK_MESSAGE(onward, BSK_HOLDS_SHARED_VALUE);
+} forward_mail;
+static BSK_MESSAGE(forward_mail, BSK_HOLDS_SHARED_VALUE);
 
 typedef struct {
     bsk_cluster *cluster;
-} membership;
-static BSK_MESSAGE(membership);
+} cluster_mail;
+static BSK_MESSAGE(cluster_mail);
 
 /* Stopping a departed node's resolver ends the repeatable requests that were passed to that node.
  */
@@ -80,19 +79,52 @@ static bsk_err resolver_for(bsk_ctx *ctx, app_server *self, bsk_node node, bsk_p
     return BSK_OK;
 }
 
-static void send_on(bsk_ctx *ctx, app_server *self, bsk_node node, const bsk_request_mail *request,
-                    bsk_caller caller) {
-    bsk_request_mail passed = *request;
-    bsk_route route = {.passes_on = true};
-    bsk_pid app_client;
-    bsk_err err = ++passed.hops > MOST_HOPS || passed.hops == 0
+static bsk_err ask_owner(bsk_ctx *ctx, bsk_rpc *rpc) {
+    bsk_request_mail passed = *(bsk_request_mail *)BSK_CONTAINER(rpc, bsk_rpc_proxy, rpc)->request;
+    passed.hops++;
+    passed.timeout_ms = rpc->deadline_ms - bsk_now_ms(ctx);
+    return bsk_request(ctx, rpc->owner, BSK_MSG(bsk_request_mail, &passed), passed.timeout_ms,
+                       rpc->tag);
+}
+
+/* An owner that has left the cluster may be frozen with its link up. A request that can be repeated
+ * does not wait for that link to end: it watches the resolver, which the app server then stops. */
+static bsk_err on_proxy_started(bsk_ctx *ctx, bsk_rpc_proxy *proxy, const bsk_started *started) {
+    (void)started;
+    const bsk_request_mail *request = proxy->request;
+    bool repeatable = request->kind != BSK_REQUEST(COMMAND) || request->command_id.len;
+    bsk_err err = repeatable ? bsk_watch(ctx, proxy->rpc.to) : BSK_OK;
+    if (!err) err = bsk_rpc_start(ctx, &proxy->rpc);
+    return err ? bsk_rpc_proxy_refuse(ctx, proxy, err) : BSK_OK;
+}
+
+static bsk_err on_proxy_mail(bsk_ctx *ctx, bsk_rpc_proxy *proxy, const bsk_any *mail) {
+    if (BSK_AS(bsk_down, *mail))
+        return bsk_rpc_proxy_lose_owner(ctx, proxy, "it has left the cluster");
+    return bsk_tag(ctx) ? bsk_rpc_proxy_receive(ctx, proxy, *mail, NULL) : BSK_OK;
+}
+
+BSK_ACTOR(bsk_app_proxy, bsk_rpc_proxy, (bsk_reply_mail, NULL), (bsk_found, NULL),
+          (bsk_any, on_proxy_mail), (bsk_started, on_proxy_started),
+          (bsk_stopping, bsk_rpc_proxy_on_stopping));
+
+static bsk_err on_forward(bsk_ctx *ctx, app_server *self, const forward_mail *mail) {
+    /* The first client knows whether the request can be repeated, so report every doubt to it. */
+    bsk_rpc_proxy proxy = {mail->request,
+                           {.resolves = true,
+                            .at_most_once = true,
+                            .refuses_by_reply = true,
+                            .deadline_ms = bsk_later(bsk_now_ms(ctx), mail->request->timeout_ms, 1),
+                            .ask = ask_owner},
+                           mail->caller};
+    bsk_err err = mail->request->hops >= MOST_HOPS
                       ? bsk_fail(BSK_ECLOSED, "the nodes disagree on its partition's owner")
-                      : resolver_for(ctx, self, node, &route.resolver);
-    if (!err) err = bsk_app_client_spawn(ctx->rt, &route, &app_client);
-    bsk_message letter = {BSK_MSG(bsk_request_mail, &passed), caller.pid, caller.ask,
-                          .flags = BSK_MAIL_ASK};
-    if (!err && (err = bsk_post(ctx, app_client, &letter))) bsk_stop(ctx, app_client);
-    if (err) bsk_request_retry_later(ctx, caller, bsk_detail());
+                      : resolver_for(ctx, self, mail->node, &proxy.rpc.to);
+    if (!err)
+        err = bsk_spawn_service(ctx->rt, BSK_STATE(bsk_app_proxy, &proxy), BSK_PRIVATE_ACTOR,
+                                &(bsk_pid){0});
+    if (err) bsk_request_retry_later(ctx, mail->caller, bsk_detail());
+    return BSK_OK;
 }
 
 static bsk_err check_rights(const bsk_grant *grant, const bsk_request_mail *request) {
@@ -106,7 +138,8 @@ static bsk_err check_rights(const bsk_grant *grant, const bsk_request_mail *requ
     return bsk_grant_check_for(grant, BSK_RIGHT_SPACES, space);
 }
 
-/* Other requests wait for a host to come, but a listing must get past the application. */
+/* Most requests are retried until a host appears, but a listing must go on to the next application.
+ */
 static void tell_unhosted(bsk_ctx *ctx, const bsk_request_mail *request) {
     bsk_err err =
         bsk_fail(BSK_ENOTFOUND, "no node hosts '%.*s'", BSK_SHOW(bsk_from_proto(request->app)));
@@ -128,7 +161,8 @@ static bsk_err on_request(bsk_ctx *ctx, app_server *self, const bsk_request_mail
                                                           bsk_from_proto(request->subject))
                                             .node
                                       : 0;
-        if (host && host != bsk_this_node(ctx)) send_on(ctx, self, host, request, bsk_defer(ctx));
+        if (host && host != bsk_this_node(ctx))
+            bsk_app_server_forward(ctx, bsk_self(ctx), host, request);
         else if (self->cluster && !bsk_cluster_in_touch(self->cluster))
             bsk_refuse(ctx, bsk_defer(ctx), bsk_fail(BSK_EELSEWHERE, BSK_OUT_OF_TOUCH));
         else tell_unhosted(ctx, request);
@@ -136,19 +170,14 @@ static bsk_err on_request(bsk_ctx *ctx, app_server *self, const bsk_request_mail
     return BSK_OK;
 }
 
-static bsk_err on_onward(bsk_ctx *ctx, app_server *self, const onward *mail) {
-    send_on(ctx, self, mail->node, mail->request, mail->caller);
-    return BSK_OK;
-}
-
-static bsk_err on_membership(bsk_ctx *ctx, app_server *self, const membership *mail) {
+static bsk_err on_cluster(bsk_ctx *ctx, app_server *self, const cluster_mail *mail) {
     self->cluster = mail->cluster;
     if (self->cluster) bsk_cluster_listen(ctx, self->cluster);
     return BSK_OK;
 }
 
-BSK_ACTOR(bsk_app_server, app_server, (bsk_request_mail, on_request), (onward, on_onward),
-          (membership, on_membership), (bsk_member_list_changed, on_member_list));
+BSK_ACTOR(bsk_app_server, app_server, (bsk_request_mail, on_request), (forward_mail, on_forward),
+          (cluster_mail, on_cluster), (bsk_member_list_changed, on_member_list));
 
 bsk_err bsk_app_server_of(const bsk_bus *served, bsk_pid *out) {
     bsk_runtime *rt = served->rt;
@@ -158,7 +187,7 @@ bsk_err bsk_app_server_of(const bsk_bus *served, bsk_pid *out) {
                                       .reach = BSK_REACH_GUESTS, .mailbox = BSK_UNBOUNDED),
                           out);
     if (err == BSK_EEXISTS) err = bsk_lookup(rt, BSK_APP_SERVER_NAME, out);
-    return err ? err : bsk_send(rt, *out, BSK_MSG(membership, &(membership){served->cluster}));
+    return err ? err : bsk_send(rt, *out, BSK_MSG(cluster_mail, &(cluster_mail){served->cluster}));
 }
 
 void bsk_app_server_forward(bsk_ctx *ctx, bsk_pid to, bsk_node node,
@@ -167,7 +196,7 @@ void bsk_app_server_forward(bsk_ctx *ctx, bsk_pid to, bsk_node node,
     void *copy;
     bsk_err err =
         bsk_shared_new(bsk_allocator_of(ctx->rt), BSK_MSG(bsk_request_mail, request), &copy);
-    if (!err) err = bsk_send(ctx, to, BSK_MSG(onward, &(onward){copy, caller, node}));
+    if (!err) err = bsk_send(ctx, to, BSK_MSG(forward_mail, &(forward_mail){copy, caller, node}));
     if (err) bsk_request_retry_later(ctx, caller, bsk_detail());
     bsk_release(copy);
 }

@@ -1,5 +1,6 @@
-/* Where requests from other nodes come in, and where those for other nodes go out. A runtime has
- * one, from its first application on a served bus until it shuts down. */
+/* The app server: the one actor that takes applications' requests from other nodes, checking their
+ * rights, and that sends requests on to the node of their partition. A runtime has one, from its
+ * first application on a served bus until it shuts down. */
 #ifndef BSK_APP_SERVER_H
 #define BSK_APP_SERVER_H
 
