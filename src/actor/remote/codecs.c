@@ -1,62 +1,80 @@
-/* The wire forms of the runtime's own messages. */
-#include "base/text.h"
-#include "base/wire.h"
+/* The wire forms of bsk_error and bsk_found. These are plain structs in the public headers, so each
+ * has a codec that converts it to and from its message in mail.proto. */
+#include "actor/remote/remote.h"
 #include <busker/node.h>
 #include <busker/send.h>
 
-enum { ERROR_CODE = 1, ERROR_TARGET, ERROR_TEXT, ERROR_FIELDS };
-enum { FOUND_PID = 1, FOUND_FIELDS };
-
-static bsk_bytes text_of(const bsk_error *error) {
-    return (bsk_bytes){error->text, strnlen(error->text, sizeof error->text)};
+static ProtobufCBinaryData pid_field(bsk_pid pid, bsk_pid_wire *space) {
+    *space = bsk_pid_pack(pid);
+    return (ProtobufCBinaryData){sizeof space->data, space->data};
 }
 
-static uint8_t *put_pid(uint8_t *out, unsigned number, bsk_pid pid) {
-    bsk_pid_wire wire = bsk_pid_pack(pid);
-    return bsk_put_bytes(out, number, (bsk_bytes){wire.data, sizeof wire.data});
+static Busker__V1__Error error_to_proto(const bsk_error *error, bsk_pid_wire *space) {
+    Busker__V1__Error proto = BUSKER__V1__ERROR__INIT;
+    proto.code = error->code;
+    proto.target = pid_field(error->target, space);
+    proto.text = bsk_to_proto((bsk_bytes){error->text, strnlen(error->text, sizeof error->text)});
+    return proto;
 }
 
 static size_t error_size(const void *value) {
-    const bsk_error *error = value;
-    return bsk_number_size(error->code) + bsk_bytes_field_size(sizeof(bsk_pid_wire)) +
-           bsk_bytes_field_size(text_of(error).size);
+    bsk_pid_wire space;
+    Busker__V1__Error proto = error_to_proto(value, &space);
+    return busker__v1__error__get_packed_size(&proto);
 }
 
 static void error_encode(const void *value, uint8_t *out) {
-    const bsk_error *error = value;
-    out = bsk_put_number(out, ERROR_CODE, error->code);
-    out = put_pid(out, ERROR_TARGET, error->target);
-    bsk_put_bytes(out, ERROR_TEXT, text_of(error));
+    bsk_pid_wire space;
+    Busker__V1__Error proto = error_to_proto(value, &space);
+    busker__v1__error__pack(&proto, out);
 }
 
 static bsk_err error_decode(bsk_bytes wire, const bsk_allocator *allocator, void *value) {
-    (void)allocator;
-    bsk_error *error = value;
-    bsk_field fields[ERROR_FIELDS];
-    if (!bsk_read_fields(wire, fields, ERROR_FIELDS)) return bsk_fail(BSK_EBADMSG, "malformed");
-    error->code = bsk_err_from_wire(fields[ERROR_CODE].value);
-    bsk_copy_line(error->text, sizeof error->text, fields[ERROR_TEXT].bytes);
-    bsk_bytes target = fields[ERROR_TARGET].bytes;
-    return target.size ? bsk_pid_unpack(target, &error->target) : BSK_OK;
+    bsk_arena arena;
+    bsk_arena_init(&arena, allocator);
+    void *unpacked;
+    bsk_err err = bsk_proto_unpack(&busker__v1__error__descriptor, wire, &arena, &unpacked);
+    if (!err) {
+        const Busker__V1__Error *proto = unpacked;
+        bsk_error *error = value;
+        error->code = bsk_err_from_wire(proto->code);
+        bsk_copy_line(error->text, sizeof error->text, bsk_from_proto(proto->text));
+        if (proto->target.len) err = bsk_pid_unpack(bsk_from_proto(proto->target), &error->target);
+    }
+    bsk_arena_free(&arena);
+    return err;
 }
 
 static const bsk_codec error_codec = {"busker.v1.Error", error_size, error_encode, error_decode};
 BSK_MESSAGE(bsk_error, .codec = &error_codec);
 
+static Busker__V1__Found found_to_proto(const bsk_found *found, bsk_pid_wire *space) {
+    Busker__V1__Found proto = BUSKER__V1__FOUND__INIT;
+    proto.pid = pid_field(found->pid, space);
+    return proto;
+}
+
 static size_t found_size(const void *value) {
-    (void)value;
-    return bsk_bytes_field_size(sizeof(bsk_pid_wire));
+    bsk_pid_wire space;
+    Busker__V1__Found proto = found_to_proto(value, &space);
+    return busker__v1__found__get_packed_size(&proto);
 }
 
 static void found_encode(const void *value, uint8_t *out) {
-    put_pid(out, FOUND_PID, ((const bsk_found *)value)->pid);
+    bsk_pid_wire space;
+    Busker__V1__Found proto = found_to_proto(value, &space);
+    busker__v1__found__pack(&proto, out);
 }
 
 static bsk_err found_decode(bsk_bytes wire, const bsk_allocator *allocator, void *value) {
-    (void)allocator;
-    bsk_field fields[FOUND_FIELDS];
-    if (!bsk_read_fields(wire, fields, FOUND_FIELDS)) return bsk_fail(BSK_EBADMSG, "malformed");
-    return bsk_pid_unpack(fields[FOUND_PID].bytes, &((bsk_found *)value)->pid);
+    bsk_arena arena;
+    bsk_arena_init(&arena, allocator);
+    void *unpacked;
+    bsk_err err = bsk_proto_unpack(&busker__v1__found__descriptor, wire, &arena, &unpacked);
+    const Busker__V1__Found *proto = unpacked;
+    if (!err) err = bsk_pid_unpack(bsk_from_proto(proto->pid), &((bsk_found *)value)->pid);
+    bsk_arena_free(&arena);
+    return err;
 }
 
 static const bsk_codec found_codec = {"busker.v1.Found", found_size, found_encode, found_decode};

@@ -7,8 +7,6 @@
 #include "actor/watch.h"
 #include <busker/dispatcher.h>
 
-enum { DOWN_REASON = 1, DOWN_CODE, DOWN_TEXT, DOWN_FIELDS };
-
 /* The payload of an encoded envelope. */
 typedef struct {
     bsk_node node;
@@ -93,12 +91,13 @@ bsk_err bsk_inbound_handle_next(bsk_ctx *ctx) {
 }
 
 static void tell_down(bsk_runtime *rt, bsk_peer *peer, const bsk_down *end) {
-    uint8_t body[DOWN_FIELDS * BSK_FIELD_MAX + BSK_TEXT_MAX], *out = body;
-    out = bsk_put_number(out, DOWN_REASON, end->reason);
-    out = bsk_put_number(out, DOWN_CODE, end->code);
-    out = bsk_put_bytes(out, DOWN_TEXT, bsk_text(end->text));
+    Busker__V1__Down down = BUSKER__V1__DOWN__INIT;
+    down.reason = end->reason;
+    down.code = end->code;
+    down.text = bsk_to_proto(bsk_text(end->text));
+    uint8_t body[3 * BSK_FIELD_MAX + BSK_TEXT_MAX];
     bsk_mail_head head = {.kind = BSK_KIND(DOWN), .from = end->pid.id};
-    bsk_peer_tell(rt, peer, &head, (bsk_bytes){body, (size_t)(out - body)});
+    bsk_peer_tell(rt, peer, &head, (bsk_bytes){body, busker__v1__down__pack(&down, body)});
 }
 
 static bsk_actor_event *watch_on(bsk_peer *peer, uint64_t id) {
@@ -152,19 +151,27 @@ static bsk_err begin_watch(bsk_runtime *rt, bsk_peer *peer, uint64_t id) {
     return BSK_OK;
 }
 
-static bsk_err hear_down(bsk_ctx *ctx, bsk_peer *peer, bsk_mail *mail) {
-    bsk_field fields[DOWN_FIELDS];
-    if (!bsk_read_fields(bsk_mail_next_body(mail), fields, DOWN_FIELDS))
-        return bsk_fail(BSK_EPROTOCOL, "the peer sent a malformed Down");
+static bsk_down down_from_proto(bsk_pid pid, const Busker__V1__Down *down) {
+    bsk_end reason = down->reason <= BSK_END_ABSENT ? (bsk_end)down->reason : BSK_END_STOPPED;
+    bsk_down end = {.pid = pid, .reason = reason};
+    if (reason == BSK_END_FAILED) end.code = bsk_err_from_wire(down->code);
+    bsk_copy_line(end.text, sizeof end.text, bsk_from_proto(down->text));
+    return end;
+}
+
+static bsk_err receive_down(bsk_ctx *ctx, bsk_peer *peer, bsk_mail *mail) {
+    bsk_arena arena;
+    bsk_arena_init(&arena, &ctx->rt->mem);
+    void *down;
+    bsk_err err =
+        bsk_proto_unpack(&busker__v1__down__descriptor, bsk_mail_next_body(mail), &arena, &down);
     bsk_target *target = BSK_TABLE_FIND(&peer->targets, BSK_KEY(mail->head.from), bsk_target);
-    if (!target) return BSK_OK;
-    uint64_t reason = fields[DOWN_REASON].value;
-    bsk_down end = {.pid = {peer->node, target->id},
-                    .reason = reason <= BSK_END_ABSENT ? (bsk_end)reason : BSK_END_STOPPED};
-    if (end.reason == BSK_END_FAILED) end.code = bsk_err_from_wire(fields[DOWN_CODE].value);
-    bsk_copy_line(end.text, sizeof end.text, fields[DOWN_TEXT].bytes);
-    bsk_target_ended(ctx, peer, target, &end, false);
-    return BSK_OK;
+    if (!err && target) {
+        bsk_down end = down_from_proto((bsk_pid){peer->node, target->id}, down);
+        bsk_target_ended(ctx, peer, target, &end, false);
+    }
+    bsk_arena_free(&arena);
+    return err == BSK_EBADMSG ? bsk_fail(BSK_EPROTOCOL, "the peer sent a malformed Down") : err;
 }
 
 static bsk_err obey_end(bsk_ctx *ctx, const bsk_peer *peer, const bsk_mail_head *head) {
@@ -195,7 +202,7 @@ static bsk_err obey(bsk_ctx *ctx, bsk_peer *peer, bsk_mail *mail) {
     case BSK_KIND(CREDIT): bsk_peer_credit_returned(ctx->rt, peer, head->from, head->credit); break;
     case BSK_KIND(WATCH): err = begin_watch(ctx->rt, peer, head->to); break;
     case BSK_KIND(UNWATCH): end_watch(ctx->rt, peer, watch_on(peer, head->to)); break;
-    case BSK_KIND(DOWN): err = hear_down(ctx, peer, mail); break;
+    case BSK_KIND(DOWN): err = receive_down(ctx, peer, mail); break;
     default: break;
     }
     bsk_shard_unlock(shard);
