@@ -21,6 +21,17 @@ bsk_err bsk_buffer_append(bsk_buffer *buffer, const bsk_allocator *mem, bsk_byte
     return BSK_OK;
 }
 
+bsk_err bsk_buffer_append_all(bsk_buffer *buffer, const bsk_allocator *mem, const bsk_bytes *parts,
+                              size_t count) {
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++) size += parts[i].size;
+    uint8_t *end = bsk_buffer_reserve(buffer, mem, size);
+    if (!end) return bsk_no_memory();
+    for (size_t i = 0; i < count; i++) end = bsk_put(end, parts[i]);
+    bsk_buffer_end_at(buffer, end);
+    return BSK_OK;
+}
+
 void bsk_buffer_clear(bsk_buffer *buffer, const bsk_allocator *mem, size_t keep) {
     buffer->size = 0;
     if (buffer->capacity <= keep) return;

@@ -30,6 +30,10 @@ static inline bsk_bytes bsk_buffer_bytes(const bsk_buffer *buffer) {
 
 bsk_err bsk_buffer_append(bsk_buffer *buffer, const bsk_allocator *mem, bsk_bytes bytes);
 
+/* Appends all of the parts, or none. */
+bsk_err bsk_buffer_append_all(bsk_buffer *buffer, const bsk_allocator *mem, const bsk_bytes *parts,
+                              size_t count);
+
 /* Empties it, and keeps its memory only if that is at most `keep` bytes. */
 void bsk_buffer_clear(bsk_buffer *buffer, const bsk_allocator *mem, size_t keep);
 

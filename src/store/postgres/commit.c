@@ -95,7 +95,7 @@ static bsk_err transact(attempt *a) {
     query.parameters[query.count++] = (bsk_bytes){&session, sizeof session};
     err = send_group(a, connection, &query);
     bsk_pg_give_back(&engine->writer, connection, err);
-    if (engine->group.has_trim) bsk_pg_garbage_collector_wake(&engine->collector);
+    if (engine->group.has_trim) bsk_background_schedule(&engine->garbage_collector, 0);
     return err;
 }
 

@@ -8,6 +8,7 @@
 #include "store/postgres/sums.h"
 
 #define LONGEST_LEASE_MS (INT64_C(1000) * 365 * 24 * 3600 * 1000)
+#define COLLECT_EVERY_NS (60 * BSK_SECOND_NS) /* finds what a failure or a dead node left */
 
 enum { LEAST_PATIENCE_MS = 2000 };
 
@@ -57,9 +58,27 @@ static bsk_err can_commit(bsk_store *self) {
     return standbys.stuck || standbys.missing ? bsk_pg_standby_away() : err;
 }
 
+/* Deletes trimmed records in small steps, so that no commit waits for that. The periodic step is
+ * scheduled first, or it could replace the step that a trim asks for during the query. */
+static void collect_garbage(void *user) {
+    bsk_pg_engine *engine = user;
+    bsk_background_schedule(&engine->garbage_collector, bsk_real_ns() + COLLECT_EVERY_NS);
+    PGresult *deleted;
+    bsk_err err = bsk_pg_ask(&engine->readers, engine->target.options.timeout_ms,
+                             &(bsk_pg_query){.statement = PG_SWEEP}, &deleted);
+    if (err && err != BSK_EUNREACHABLE) {
+        bsk_wrap(err, "cannot delete trimmed records yet");
+        bsk_pg_log_detail(&engine->target, BSK_LOG_WARNING);
+    }
+    if (!err && bsk_pg_number_at(deleted, 0, 0))
+        bsk_background_schedule(&engine->garbage_collector, 0);
+    PQclear(deleted);
+}
+
 static void close_store(bsk_store *self) {
     bsk_pg_engine *engine = BSK_CONTAINER(self, bsk_pg_engine, store);
-    bsk_pg_garbage_collector_stop(&engine->collector);
+    bsk_pg_target_interrupt(&engine->target);
+    bsk_background_stop(&engine->garbage_collector);
     bsk_pg_pool_free(&engine->writer);
     bsk_pg_pool_free(&engine->readers);
     bsk_pg_pool_free(&engine->lease_renewer);
@@ -100,7 +119,7 @@ bsk_err bsk_postgres_open(const char *url, const bsk_postgres_options *options, 
     err = bsk_pg_target_init(&engine->target, url, &chosen);
     if (!err) err = make_pools(engine);
     if (!err) err = bsk_pg_install(&engine->target);
-    if (!err) err = bsk_pg_garbage_collector_start(&engine->collector, &engine->readers);
+    if (!err) err = bsk_background_start(&engine->garbage_collector, "bsk-gc", collect_garbage, engine, bsk_real_ns() + COLLECT_EVERY_NS);
     if (err) close_store(&engine->store);
     else *out = &engine->store;
     return err;

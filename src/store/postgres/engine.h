@@ -2,15 +2,16 @@
 #ifndef BSK_POSTGRES_ENGINE_H
 #define BSK_POSTGRES_ENGINE_H
 
+#include "base/background.h"
 #include "base/memory.h"
-#include "store/postgres/garbage_collector.h"
 #include "store/postgres/group.h"
+#include "store/postgres/pool.h"
 
 typedef struct {
     bsk_store store;
     bsk_pg_target target;
     bsk_pg_pool writer, readers, lease_renewer;
-    bsk_pg_garbage_collector collector;
+    bsk_background garbage_collector;
     bsk_pg_group group;            /* for the commit in progress */
     bool standby_away;             /* the log has said so */
     _Atomic int64_t full_until_ns; /* usage() says `full` until then; orders nothing */

@@ -115,6 +115,10 @@ bool bsk_pg_wait(const bsk_pg_target *target, int fd, short events, int64_t dead
     }
 }
 
+void bsk_pg_target_interrupt(const bsk_pg_target *target) {
+    if (target->closing >= 0) eventfd_write(target->closing, 1);
+}
+
 bool bsk_pg_is_closing(const bsk_pg_target *target) {
     return poll(&(struct pollfd){target->closing, POLLIN, 0}, 1, 0) > 0;
 }

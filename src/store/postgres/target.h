@@ -39,6 +39,8 @@ bool bsk_pg_host_at(const bsk_pg_target *target, size_t index, bsk_pg_host *out)
 /* Waits for those poll events until the deadline, on bsk_real_ns's clock. */
 bool bsk_pg_wait(const bsk_pg_target *target, int fd, short events, int64_t deadline_ns);
 
+/* Ends every wait on the database, now and later, so that the store can close. */
+void bsk_pg_target_interrupt(const bsk_pg_target *target);
 bool bsk_pg_is_closing(const bsk_pg_target *target);
 
 /* Logs the detail text, which is always one clean line. */

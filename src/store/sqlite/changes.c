@@ -35,22 +35,21 @@ static bsk_err store(bsk_sql *sql, const bsk_op *op) {
     return op->kind == BSK_OP_PUT ? bsk_sql_put(sql, row, op->value) : bsk_sql_erase(sql, row);
 }
 
-bsk_err bsk_sql_change_rows(bsk_sql *sql, const bsk_allocator *mem, bsk_write *const *writes,
+bsk_err bsk_sql_change_rows(bsk_sql *sql, bsk_write *const *writes,
                             size_t count) {
     size_t changes = count_changes(writes, count);
     if (!changes) return BSK_OK;
     row_set rows = {.slot_count = 2};
     while (rows.slot_count < 2 * changes) rows.slot_count *= 2;
     size_t slot_bytes = rows.slot_count * sizeof *rows.slots;
-    rows.slots = bsk_sql_resize(mem, NULL, slot_bytes + changes * sizeof *rows.latest);
-    if (!rows.slots) return bsk_fail(BSK_ENOMEM, "out of memory");
-    memset(rows.slots, 0, slot_bytes);
+    rows.slots = bsk_zalloc(sql->mem, slot_bytes + changes * sizeof *rows.latest);
+    if (!rows.slots) return bsk_no_memory();
     rows.latest = (void *)(rows.slots + rows.slot_count);
     for (size_t i = 0; i < count; i++)
         for (size_t k = 0; !writes[i]->result && k < writes[i]->op_count; k++)
             if (bsk_sql_changes_row(&writes[i]->ops[k])) note(&rows, &writes[i]->ops[k]);
     bsk_err err = BSK_OK;
     for (size_t i = 0; !err && i < rows.count; i++) err = store(sql, rows.latest[i]);
-    bsk_sql_resize(mem, rows.slots, 0);
+    bsk_free(sql->mem, rows.slots);
     return err;
 }

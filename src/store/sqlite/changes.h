@@ -11,7 +11,7 @@ static inline bool bsk_sql_changes_row(const bsk_op *op) {
 }
 
 /* Stores those of the writes whose result is BSK_OK. */
-bsk_err bsk_sql_change_rows(bsk_sql *sql, const bsk_allocator *mem, bsk_write *const *writes,
+bsk_err bsk_sql_change_rows(bsk_sql *sql, bsk_write *const *writes,
                             size_t count);
 
 #endif

@@ -15,7 +15,7 @@ typedef struct {
     bool keeps_records_whole; /* trims ignore their `record` */
     uint64_t stub_id, appended_bytes;
     bool over_limit;       /* the error in hand is from a limit of room.h, not from the disk */
-    bsk_sql_buffer epochs; /* one for each write that took its lease */
+    bsk_buffer epochs; /* one for each write that took its lease */
 } group;
 
 static void set_result(bsk_write *write, bsk_err err) {
@@ -72,7 +72,7 @@ static bsk_err take_lease(group *g, bsk_sql_key lease) {
     epoch++;
     if (!err) err = bsk_sql_put_numbers(sql, counter, &epoch, 1);
     if (!err) err = bsk_sql_put_numbers(sql, lease, &epoch, 1);
-    return err ? err : bsk_sql_buffer_add(&g->epochs, &(bsk_bytes){&epoch, sizeof epoch}, 1);
+    return err ? err : bsk_buffer_append(&g->epochs, sql->mem, (bsk_bytes){&epoch, sizeof epoch});
 }
 
 static bsk_err apply_write(group *g, const bsk_write *write) {
@@ -124,7 +124,7 @@ static void hand_out_epochs(const group *g, bsk_write *const *writes, size_t cou
 /* Sets every result, and returns the transaction's. */
 static bsk_err transact(bsk_sql_writer *writer, bsk_write *const *writes, size_t count,
                         bool keeps_records_whole) {
-    group g = {writer, keeps_records_whole, .epochs.mem = writer->directory->place.mem};
+    group g = {.writer = writer, .keeps_records_whole = keeps_records_whole};
     bool accepted = false;
     bsk_err err = bsk_sql_begin(writer);
     if (!err) {
@@ -132,13 +132,13 @@ static bsk_err transact(bsk_sql_writer *writer, bsk_write *const *writes, size_t
             err = try_write(&g, writes[i]);
             accepted |= !err && !writes[i]->result && (writes[i]->op_count || !writes[i]->epoch);
         }
-        if (!err) err = bsk_sql_change_rows(&writer->sql, g.epochs.mem, writes, count);
+        if (!err) err = bsk_sql_change_rows(&writer->sql, writes, count);
         if (err || accepted) err = bsk_sql_end(writer, err, g.stub_id);
         else bsk_sql_end(writer, BSK_EINVAL, 0); /* all were refused: there is nothing to sync */
     }
     if (!err) hand_out_epochs(&g, writes, count);
     for (size_t i = 0; err && i < count; i++) set_result(writes[i], err);
-    bsk_sql_buffer_free(&g.epochs);
+    bsk_buffer_free(&g.epochs, writer->directory->place.mem);
     return err;
 }
 

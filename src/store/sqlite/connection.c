@@ -96,7 +96,7 @@ bsk_err bsk_sql_check(bsk_sql *sql, int code) {
     const char *text = sqlite3_errstr(code);
     switch (code & 0xff) {
     case SQLITE_FULL: return bsk_sql_disk_full();
-    case SQLITE_NOMEM: return bsk_fail(BSK_ENOMEM, "out of memory");
+    case SQLITE_NOMEM: return bsk_no_memory();
     case SQLITE_TOOBIG: return bsk_fail(BSK_ETOOBIG, "too big for the store");
     case SQLITE_BUSY: return bsk_fail(BSK_EEXISTS, "the store is in use by another program");
     case SQLITE_ERROR: return bsk_sql_damaged(sqlite3_errmsg(sql->db)); /* in the schema */
@@ -186,7 +186,7 @@ void bsk_sql_rollback(bsk_sql *sql) {
 }
 
 static bsk_err attach(bsk_sql *sql, const bsk_sql_place *place, int flags) {
-    *sql = (bsk_sql){.key.mem = place->mem};
+    *sql = (bsk_sql){.mem = place->mem};
     flags |= SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_EXRESCODE;
     bsk_err err = bsk_sql_check(sql, sqlite3_open_v2(place->path, &sql->db, flags, place->vfs));
     if (err) return err;
@@ -248,6 +248,6 @@ void bsk_sql_close(bsk_sql *sql) {
     if (!sql->db) return;
     for (int i = 0; i < SQL_STATEMENT_COUNT; i++) sqlite3_finalize(sql->statements[i]);
     sqlite3_close(sql->db);
-    bsk_sql_buffer_free(&sql->key);
+    bsk_buffer_free(&sql->key, sql->mem);
     *sql = (bsk_sql){0};
 }

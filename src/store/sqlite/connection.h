@@ -2,6 +2,7 @@
 #ifndef BSK_SQLITE_CONNECTION_H
 #define BSK_SQLITE_CONNECTION_H
 
+#include "base/buffer.h"
 #include "store/sqlite/bytes.h"
 #include <sqlite3.h>
 
@@ -40,7 +41,8 @@ typedef struct {
     sqlite3 *db; /* NULL while closed */
     int format;  /* of the database, when it was opened or migrated */
     sqlite3_stmt *statements[SQL_STATEMENT_COUNT];
-    bsk_sql_buffer key; /* of the row in hand */
+    const bsk_allocator *mem;
+    bsk_buffer key; /* of the row in hand */
 } bsk_sql;
 
 /* Makes a synced database with the schema, and no other file. */

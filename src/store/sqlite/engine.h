@@ -2,7 +2,7 @@
 #ifndef BSK_SQLITE_ENGINE_H
 #define BSK_SQLITE_ENGINE_H
 
-#include "base/memory.h"
+#include "base/background.h"
 #include "store/sqlite/writer.h"
 
 typedef struct {
@@ -10,16 +10,16 @@ typedef struct {
     bsk_allocator mem;
     bsk_sql_directory directory;
     bsk_sql_readers readers;
-    bsk_sql_writer writer; /* for whoever has the turn */
+    bsk_background garbage_collector;
 
-    pthread_t collector; /* does the chores */
-    bool has_collector;
+    /* For the thread that has the turn. */
+    bsk_sql_writer writer;
+    int64_t retry_at_ns; /* after maintenance has failed or been put off; else 0 */
+
     pthread_mutex_t lock; /* for the rest */
-    pthread_cond_t turn_ended, collector_wanted;
+    pthread_cond_t turn_ended;
     uint64_t next_ticket, serving;
-    int64_t chores_due_ns;
     bsk_sql_room room; /* the writer's, as of the last turn */
-    bool closing;
 } bsk_sql_engine;
 
 /* As bsk_sql_borrow, but first recovers from a failure, if there was one. */

@@ -108,12 +108,12 @@ static void begin_erasure(bsk_sql_writer *writer) {
     writer->erase_at_ns = 0;
 }
 
-int64_t bsk_sql_chores_due_ns(const bsk_sql_writer *writer) {
+int64_t bsk_sql_maintenance_due_ns(const bsk_sql_writer *writer) {
     if (writer->untidy || writer->erasure) return 0;
     return writer->erase_at_ns ? writer->erase_at_ns : BSK_NEVER;
 }
 
-bsk_err bsk_sql_tidy(bsk_sql_writer *writer) {
+bsk_err bsk_sql_maintain(bsk_sql_writer *writer) {
     if (!writer->erasure && writer->erase_at_ns && writer->erase_at_ns <= bsk_real_ns())
         begin_erasure(writer);
     backlog now;
@@ -128,7 +128,7 @@ bsk_err bsk_sql_tidy(bsk_sql_writer *writer) {
     return err;
 }
 
-bsk_err bsk_sql_look_for_chores(bsk_sql_writer *writer) {
+bsk_err bsk_sql_plan_maintenance(bsk_sql_writer *writer) {
     backlog now;
     bsk_err err = survey(writer, &now);
     /* Format 1 may have used up every slot, and the first write may need one. */

@@ -12,13 +12,13 @@
 #include "store/sqlite/writer.h"
 
 /* When the next step is due, on the clock of bsk_real_ns; BSK_NEVER if there is none. */
-int64_t bsk_sql_chores_due_ns(const bsk_sql_writer *writer);
+int64_t bsk_sql_maintenance_due_ns(const bsk_sql_writer *writer);
 
 /* Takes one step, or clears the writer's `untidy` if none is due. */
-bsk_err bsk_sql_tidy(bsk_sql_writer *writer);
+bsk_err bsk_sql_maintain(bsk_sql_writer *writer);
 
 /* For a store that has just been opened. Clears the writer's `untidy` if there is nothing to do. */
-bsk_err bsk_sql_look_for_chores(bsk_sql_writer *writer);
+bsk_err bsk_sql_plan_maintenance(bsk_sql_writer *writer);
 
 /* Takes steps, with no delay before an erasure, until the deadline or until none is needed. */
 bsk_err bsk_sql_finish_erasing(bsk_sql_writer *writer, int64_t deadline_ns);

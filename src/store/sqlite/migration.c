@@ -32,11 +32,11 @@ bsk_err bsk_sql_start_migration(bsk_sql *sql) {
 
 /* Sets a bit for the slot of each log that has a name. */
 static bsk_err find_live_slots(bsk_sql *sql, uint8_t *live) {
-    bsk_sql_buffer names[2] = {{.mem = sql->key.mem}, {.mem = sql->key.mem}};
+    bsk_buffer names[2] = {0};
     bsk_bytes name = {0};
     bsk_err err = BSK_OK;
     for (size_t count = 0; !err; count++) {
-        bsk_sql_buffer *next = &names[count % 2];
+        bsk_buffer *next = &names[count % 2];
         bool found;
         next->size = 0;
         err = bsk_sql_next_name(sql, ROW_LOG, count ? &name : NULL, next, &found);
@@ -47,8 +47,8 @@ static bsk_err find_live_slots(bsk_sql *sql, uint8_t *live) {
         uint64_t slot = log.first_id / BSK_SQL_SLOT_IDS % BSK_SQL_SLOTS;
         live[slot / 8] |= (uint8_t)(1U << slot % 8);
     }
-    bsk_sql_buffer_free(&names[0]);
-    bsk_sql_buffer_free(&names[1]);
+    bsk_buffer_free(&names[0], sql->mem);
+    bsk_buffer_free(&names[1], sql->mem);
     return err;
 }
 
@@ -83,12 +83,11 @@ bsk_err bsk_sql_delete_old_stubs(bsk_sql *sql, int64_t budget) {
     bsk_sql_leftovers left;
     bsk_err err = bsk_sql_get_leftovers(sql, &left);
     if (err) return err;
-    uint8_t *live = bsk_sql_resize(sql->key.mem, NULL, BSK_SQL_SLOTS / 8);
-    if (!live) return bsk_fail(BSK_ENOMEM, "out of memory");
-    memset(live, 0, BSK_SQL_SLOTS / 8);
+    uint8_t *live = bsk_zalloc(sql->mem, BSK_SQL_SLOTS / 8);
+    if (!live) return bsk_no_memory();
     err = find_live_slots(sql, live);
     if (!err) err = delete_stubs(sql, live, &left.next_slot, budget);
-    bsk_sql_resize(sql->key.mem, live, 0);
+    bsk_free(sql->mem, live);
     if (err && err != BSK_EDAMAGED) return err;
     if (err) left.next_slot = 0; /* in a damaged store the rest stay */
     return bsk_sql_put_leftovers(sql, left);

@@ -5,12 +5,13 @@
 #include "store/sqlite/engine.h"
 #include "store/sqlite/logs.h"
 
-/* The first chunk is one item, on the stack if it fits, which is all that a look-up wants. Then
+/* The first chunk is one item, which is all that a look-up wants. Then
  * they grow, so that a visitor who stops early wastes little. */
-enum { STACK_BYTES = 2 << 10, SECOND_CHUNK_BYTES = 8 << 10, LARGEST_CHUNK_BYTES = 128 << 10 };
+enum { SECOND_CHUNK_BYTES = 8 << 10, LARGEST_CHUNK_BYTES = 128 << 10 };
 
 typedef struct {
-    bsk_sql_buffer items;
+    const bsk_allocator *mem;
+    bsk_buffer items;
     size_t wanted_bytes;
     bool has_more;
     bsk_err err; /* from adding an item */
@@ -25,7 +26,7 @@ static void start_chunk(chunk *c) {
 }
 
 static bool add_item(chunk *c, const bsk_bytes *parts, size_t count) {
-    c->err = bsk_sql_buffer_add(&c->items, parts, count);
+    c->err = bsk_buffer_append_all(&c->items, c->mem, parts, count);
     c->has_more = c->items.size >= c->wanted_bytes;
     return !c->err && !c->has_more;
 }
@@ -132,15 +133,14 @@ static bsk_err release(const held_error *held) {
 bsk_err bsk_sql_read_log(bsk_store *self, bsk_bytes name, uint64_t offset,
                          bsk_sql_record_visitor *visit, void *user) {
     bsk_sql_engine *engine = BSK_CONTAINER(self, bsk_sql_engine, store);
-    uint8_t space[STACK_BYTES];
-    chunk c = {.items = {&engine->mem, space, 0, sizeof space, true}, .has_more = true};
+    chunk c = {.mem = &engine->mem, .has_more = true};
     bsk_err err = BSK_OK;
     for (cursor at = {.offset = offset}; !err && c.has_more;) {
         held_error held = hold(fetch_records(engine, name, &at, &c));
         if (!show_records(&c, &at, visit, user)) break;
         err = release(&held);
     }
-    bsk_sql_buffer_free(&c.items);
+    bsk_buffer_free(&c.items, c.mem);
     return err;
 }
 
@@ -172,9 +172,8 @@ static bool show_rows(const chunk *c, bsk_bytes *key, bsk_sql_row_visitor *visit
 bsk_err bsk_sql_read_table(bsk_store *self, bsk_bytes name, bsk_bytes from,
                            bsk_sql_row_visitor *visit, void *user) {
     bsk_sql_engine *engine = BSK_CONTAINER(self, bsk_sql_engine, store);
-    uint8_t space[STACK_BYTES];
-    chunk c = {.items = {&engine->mem, space, 0, sizeof space, true}};
-    bsk_sql_buffer next = {.mem = &engine->mem};
+    chunk c = {.mem = &engine->mem};
+    bsk_buffer next = {0};
     bsk_err err = BSK_OK;
     while (!err) {
         bsk_bytes last = {0};
@@ -183,11 +182,11 @@ bsk_err bsk_sql_read_table(bsk_store *self, bsk_bytes name, bsk_bytes from,
         err = release(&held);
         if (err || !c.has_more) break;
         next.size = 0; /* the least key after the last is that key and a NUL */
-        err = bsk_sql_buffer_add(&next, (bsk_bytes[]){last, {"", 1}}, 2);
+        err = bsk_buffer_append_all(&next, c.mem, (bsk_bytes[]){last, {"", 1}}, 2);
         from = (bsk_bytes){next.data, next.size};
     }
-    bsk_sql_buffer_free(&next);
-    bsk_sql_buffer_free(&c.items);
+    bsk_buffer_free(&next, c.mem);
+    bsk_buffer_free(&c.items, c.mem);
     return err;
 }
 
@@ -197,11 +196,11 @@ bsk_err bsk_sql_read_name(bsk_store *self, bsk_name_kind kind, const bsk_bytes *
     bsk_sql *sql;
     bsk_err err = bsk_sql_start_reading(engine, &sql);
     if (err) return err;
-    bsk_sql_buffer name = {.mem = &engine->mem};
+    bsk_buffer name = {0};
     bool found;
     err = bsk_sql_next_name(sql, kind == BSK_LOG_NAMES ? ROW_LOG : ROW_TABLE, after, &name, &found);
     bsk_sql_give_back(&engine->readers, sql);
     if (!err && found) show(user, (bsk_bytes){name.data, name.size});
-    bsk_sql_buffer_free(&name);
+    bsk_buffer_free(&name, &engine->mem);
     return err;
 }

@@ -12,7 +12,7 @@ static bsk_err make_key(bsk_sql *sql, bsk_sql_key key, bsk_bytes *out) {
     uint32_t length = htobe32((uint32_t)key.name.size);
     bsk_bytes parts[] = {{&kind, 1}, {&length, sizeof length}, key.name, key.key};
     sql->key.size = 0;
-    bsk_err err = bsk_sql_buffer_add(&sql->key, parts, 4);
+    bsk_err err = bsk_buffer_append_all(&sql->key, sql->mem, parts, 4);
     *out = (bsk_bytes){sql->key.data, sql->key.size};
     return err;
 }
@@ -99,7 +99,7 @@ static bsk_bytes past_key(bsk_sql *sql) {
 }
 
 bsk_err bsk_sql_next_name(bsk_sql *sql, bsk_sql_row_kind kind, const bsk_bytes *after,
-                          bsk_sql_buffer *out, bool *found) {
+                          bsk_buffer *out, bool *found) {
     sqlite3_stmt *rows = sql->statements[SQL_ROWS_FROM];
     bsk_bytes start, key = {0};
     bsk_err err = make_key(sql, (bsk_sql_key){kind, .name = after ? *after : key}, &start);
@@ -112,7 +112,7 @@ bsk_err bsk_sql_next_name(bsk_sql *sql, bsk_sql_row_kind kind, const bsk_bytes *
     *found = !err && key.size > sizeof length && stored[0] == kind;
     if (*found) {
         memcpy(&length, stored + 1, sizeof length);
-        err = bsk_sql_buffer_add(out, &(bsk_bytes){stored + 1 + sizeof length, be32toh(length)}, 1);
+        err = bsk_buffer_append(out, sql->mem, (bsk_bytes){stored + 1 + sizeof length, be32toh(length)});
     }
     sqlite3_reset(rows);
     return err;

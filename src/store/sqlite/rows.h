@@ -32,7 +32,7 @@ bsk_err bsk_sql_scan(bsk_sql *sql, bsk_sql_key from, bsk_sql_row_visitor *visit,
 
 /* Adds to `out` the first name of that kind, or the one that follows `after`, if there is one. */
 bsk_err bsk_sql_next_name(bsk_sql *sql, bsk_sql_row_kind kind, const bsk_bytes *after,
-                          bsk_sql_buffer *out, bool *found);
+                          bsk_buffer *out, bool *found);
 
 enum { BSK_SQL_NUMBERS_MAX = 4 };
 

@@ -66,7 +66,7 @@ static bsk_err copy_database(const char *directory, sqlite3_vfs *vfs, const bsk_
     if (stat(path, &status) != 0) return bsk_sql_failed_to("find " BSK_SQL_DATABASE);
     const char *name = sqlite3_create_filename(path, "", "", 0, NULL);
     sqlite3_file *file = sqlite3_malloc(vfs->szOsFile);
-    bsk_err err = name && file ? BSK_OK : bsk_fail(BSK_ENOMEM, "out of memory");
+    bsk_err err = name && file ? BSK_OK : bsk_no_memory();
     if (file) file->pMethods = NULL;
     int flags = SQLITE_OPEN_MAIN_DB | SQLITE_OPEN_READONLY;
     if (!err && vfs->xOpen(vfs, name, file, flags, &flags) != SQLITE_OK)
