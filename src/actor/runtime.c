@@ -50,7 +50,6 @@ static void init(bsk_runtime *rt, const bsk_runtime_options *options) {
     rt->pooled = MAY_POOL && !rt->mem.resize;
     rt->spin_ns = options->spin_us * 1000;
     rt->outside.rt = rt;
-    bsk_expect_flow(options->credit_bytes);
     rt->node = options->random.next(options->random.user);
     if (!rt->node) rt->node = 1;
     rt->ask_secret = options->random.next(options->random.user);

@@ -27,8 +27,3 @@ char *bsk_duplicate(const bsk_allocator *mem, bsk_bytes bytes) {
     if (copy) *bsk_put(copy, bytes) = '\0';
     return copy;
 }
-
-void bsk_expect_flow(size_t window_bytes) {
-    void *volatile block = malloc(window_bytes);
-    free(block);
-}

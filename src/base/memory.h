@@ -18,11 +18,6 @@ void *bsk_alloc(const bsk_allocator *mem, size_t size);
 void *bsk_zalloc(const bsk_allocator *mem, size_t size);
 void bsk_free(const bsk_allocator *mem, void *block);
 
-/* glibc gives a freed heap back to the kernel once it exceeds twice the largest block ever freed,
- * so a flow of batches would fault its pages in again and again. Freeing one block of a window's
- * size ends that, and changes no setting of the program's. */
-void bsk_expect_flow(size_t window_bytes);
-
 /* A copy that ends in a NUL. */
 char *bsk_duplicate(const bsk_allocator *mem, bsk_bytes bytes);
 
