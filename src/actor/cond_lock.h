@@ -1,4 +1,5 @@
-/* Where a blocking call waits: a mutex, and news that what it guards has changed. */
+/* Where a blocking call waits: a mutex with a condition variable. A waiter spins briefly before it
+ * sleeps, and on the seeded scheduler it runs actors instead. */
 #ifndef BSK_ACTOR_COND_LOCK_H
 #define BSK_ACTOR_COND_LOCK_H
 
@@ -29,7 +30,7 @@ static inline void bsk_cond_wake(bsk_cond_lock *lock) {
 }
 
 /* As waking and then unlocking, but a thread that wakes at once does not find the lock held.
- * The caller must keep the condition lock alive until this returns. */
+ * The caller must keep the lock alive until this returns. */
 static inline void bsk_cond_wake_and_release(bsk_cond_lock *lock) {
     BSK_POKE(&lock->changes, BSK_PEEK(&lock->changes) + 1);
     bool any_parked = lock->parked;
@@ -37,7 +38,7 @@ static inline void bsk_cond_wake_and_release(bsk_cond_lock *lock) {
     if (any_parked) pthread_cond_broadcast(&lock->changed);
 }
 
-/* One call's patience. The clock is read only if it has to wait. */
+/* One call's timeout. The clock is read only if it has to wait. */
 typedef struct {
     bsk_runtime *rt;
     int64_t timeout_ms;
@@ -45,7 +46,7 @@ typedef struct {
 } bsk_wait;
 
 /* With the lock held: waits for a change, or returns false if the time has run out.
- *     while (!ready && bsk_cond_wait(condition lock, &wait)) {} */
+ *     while (!ready && bsk_cond_wait(lock, &wait)) {} */
 bool bsk_cond_wait(bsk_cond_lock *lock, bsk_wait *wait);
 
 /* On the runtime's clock. */

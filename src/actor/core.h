@@ -4,6 +4,8 @@
  * The slot's generation tells whether it is still that actor. A sender may pass that check just as
  * the slot is reused, so each envelope carries the generation too, and the owner checks again.
  *
+ * An actor's "owner" is the one thread that may run it at the moment: see mailbox.h.
+ *
  * Locks nest in this order: names, a remote shard, the poller, a parent, its child, a scheduler. */
 #ifndef BSK_ACTOR_CORE_H
 #define BSK_ACTOR_CORE_H
@@ -45,15 +47,17 @@ enum {
     BSK_TRAIT_NO_REMOTE_MAIL = 1 << 2,
     BSK_TRAIT_ONE_FOR_ALL = 1 << 3,
     BSK_TRAIT_REST_FOR_ONE = 1 << 4,
-    BSK_TRAIT_LINGERS = 1 << 5,    /* when its parent ends, it finishes instead of stopping */
-    BSK_TRAIT_ANY_ANSWER = 1 << 6, /* an answer that it cannot read comes as bsk_none */
+    BSK_TRAIT_FINISH_WITH_PARENT = 1
+                                   << 5, /* when its parent ends, it finishes instead of stopping */
+    BSK_TRAIT_ANY_ANSWER = 1 << 6,       /* an answer that it cannot read comes as bsk_none */
     BSK_TRAIT_RESTARTABLE = 1 << 7,
     BSK_TRAIT_GUESTS = 1 << 8,
     BSK_TRAIT_SECRET_NAME = 1 << 9, /* listings leave its name out */
     BSK_TRAIT_POOL_SHIFT = 12,      /* the bits from here up are a blocking actor's bsk_pool_kind */
 };
 
-/* What few actors need. Only the owner uses it, but for the name, which the actor's lock guards. */
+/* Fields that few actors need, allocated at first use. Only the thread that runs the actor uses
+ * them, except the name, which the actor's lock guards. */
 typedef struct {
     bsk_table events;
     uint64_t timers_made;
@@ -71,10 +75,10 @@ typedef struct {
 } bsk_extras;
 
 struct bsk_actor {
-    /* The first cache line is the senders'. The owner needs none of it for each message, so a
-     * stream from another core does not pull the line to and fro. */
+    /* Senders use the first cache line. Handling a message touches none of it, so a stream from
+     * another core does not bounce the line between the cores. */
     bsk_task task;               /* these two words link a free slot */
-    struct bsk_actor *parent;    /* outlives it */
+    struct bsk_actor *parent;    /* always outlives its children */
     _Atomic uint32_t generation; /* odd while it lives; changes under the lock */
     _Atomic uint32_t limit;
     bsk_item sibling; /* under the parent's lock */
@@ -93,12 +97,12 @@ struct bsk_actor {
     uint8_t phase;
     uint8_t end_reason, end_code;
     bool restarting : 1, finishing : 1, owes_room;
-    bool flooded;         /* a great pile of mail has come since it last rested */
+    bool flooded;         /* a large backlog has arrived since it was last idle */
     bool awaits_children; /* under the lock; it takes no new children meanwhile */
     uint8_t state_class;
 
     bsk_list children;  /* under the lock, oldest first */
-    bsk_list observers; /* events, under the lock: of room first, then watches */
+    bsk_list observers; /* under the lock: bsk_room events first, then watches */
     _Alignas(16) uint8_t small_state[32];
 };
 _Static_assert(sizeof(bsk_actor) <= 192, "a slot is three cache lines");
@@ -143,7 +147,7 @@ struct bsk_runtime {
     _Atomic uint32_t slot_count;
     bsk_runtime_options options; /* with the defaults filled in */
     int64_t spin_ns;
-    _Atomic int64_t crowded_until_ns; /* see linger.h */
+    _Atomic int64_t crowded_until_ns; /* see sched/spin_wait.h */
     uint64_t ask_secret;
     bsk_ctx outside;
     bsk_actor *system, *root;
@@ -172,7 +176,7 @@ struct bsk_runtime {
 
     bsk_cond_lock end;
     bool root_ended;
-    size_t shutdown_delays; /* see system.h */
+    size_t shutdown_delays; /* see bsk_delay_shutdown */
     bool ended;             /* the last actor is gone */
 };
 

@@ -100,11 +100,11 @@ bsk_err bsk_handle(bsk_ctx *ctx, bsk_message *message) {
     return handle(ctx, message);
 }
 
-static inline bsk_envelope *take_front(bsk_mailbox *box) {
-    bsk_envelope *envelope = box->front;
-    box->front = envelope->next;
-    bsk_prefetch_beyond(envelope, box->front);
-    if (envelope->flags & BSK_MAIL_COUNTED) bsk_mailbox_count(box, 1);
+static inline bsk_envelope *take_front(bsk_mailbox *mailbox) {
+    bsk_envelope *envelope = mailbox->front;
+    mailbox->front = envelope->next;
+    bsk_prefetch_beyond(envelope, mailbox->front);
+    if (envelope->flags & BSK_MAIL_COUNTED) bsk_mailbox_count(mailbox, 1);
     return envelope;
 }
 
@@ -124,20 +124,20 @@ static void discard_front(bsk_ctx *ctx) {
 }
 
 void bsk_discard_mail(bsk_ctx *ctx) {
-    bsk_mailbox *box = &ctx->actor->mailbox;
-    bsk_mailbox_mark(box, BSK_CLOSED);
-    bsk_mailbox_collect(box);
-    while (box->front) discard_front(ctx);
+    bsk_mailbox *mailbox = &ctx->actor->mailbox;
+    bsk_mailbox_mark(mailbox, BSK_CLOSED);
+    bsk_mailbox_collect(mailbox);
+    while (mailbox->front) discard_front(ctx);
 }
 
 static inline bsk_err handle_front(bsk_ctx *ctx) {
-    bsk_mailbox *box = &ctx->actor->mailbox;
-    if (box->front->generation != (uint32_t)ctx->self.id) {
+    bsk_mailbox *mailbox = &ctx->actor->mailbox;
+    if (mailbox->front->generation != (uint32_t)ctx->self.id) {
         discard_front(ctx);
         return BSK_OK;
     }
-    if (box->front->flags & BSK_MAIL_ENCODED) return bsk_inbound_handle_next(ctx);
-    bsk_envelope *envelope = take_front(box);
+    if (mailbox->front->flags & BSK_MAIL_ENCODED) return bsk_inbound_handle_next(ctx);
+    bsk_envelope *envelope = take_front(mailbox);
     if (envelope->flags & BSK_MAIL_EVENT) {
         bsk_actor_event *event = BSK_CONTAINER(envelope, bsk_actor_event, envelope);
         bsk_err err = bsk_actor_event_arrive(ctx, event);
@@ -155,20 +155,20 @@ bool bsk_interrupted(const bsk_ctx *ctx) {
            (BSK_SIGNAL_STOP | BSK_SIGNAL_PARENT_ENDS | BSK_SIGNAL_RESTART);
 }
 
-/* A flood lasts until the actor rests. If it went to the back of the line as soon as it had nearly
- * caught up, all the senders before it would fill its mailbox meanwhile. */
-static inline void judge_flood(const bsk_ctx *ctx, size_t collected) {
+/* An actor counts as flooded until it goes idle. If it lost its priority when it had nearly caught
+ * up, the senders queued ahead of it would fill its mailbox again. */
+static inline void update_flooded(const bsk_ctx *ctx, size_t collected) {
     bsk_actor *actor = ctx->actor;
     const bsk_envelope *first = actor->mailbox.front;
     if (collected > FLOOD) actor->flooded = true;
     else if (actor->flooded && first && bsk_pid_equal(first->sender, ctx->self))
-        actor->flooded = false; /* one that mails itself would never rest */
+        actor->flooded = false; /* an actor that mails itself is never idle */
 }
 
-static inline bool try_to_rest(bsk_actor *actor) {
+static inline bool try_to_idle(bsk_actor *actor) {
     bool flooded = actor->flooded;
     actor->flooded = false;
-    if (bsk_mailbox_rest(&actor->mailbox)) return true;
+    if (bsk_mailbox_go_idle(&actor->mailbox)) return true;
     actor->flooded = flooded;
     return false;
 }
@@ -176,25 +176,26 @@ static inline bool try_to_rest(bsk_actor *actor) {
 /* Returns whether the actor has more to do. */
 static bool run_cycle(bsk_ctx *ctx) {
     bsk_actor *actor = ctx->actor;
-    bsk_mailbox *box = &actor->mailbox;
+    bsk_mailbox *mailbox = &actor->mailbox;
     size_t collected;
     for (uint32_t budget = actor->cycle;;) {
         if (BSK_PEEK(&actor->signals) || actor->phase != BSK_PHASE_RUNNING) {
-            bsk_standing standing = bsk_run_lifecycle(ctx);
-            if (standing == BSK_GONE) return false;
-            if (standing == BSK_YIELDING) return true;
-            if (standing == BSK_WAITING) return bsk_mailbox_collect(box) || !bsk_mailbox_rest(box);
+            bsk_run_state run_state = bsk_run_lifecycle(ctx);
+            if (run_state == BSK_GONE) return false;
+            if (run_state == BSK_YIELDING) return true;
+            if (run_state == BSK_WAITING)
+                return bsk_mailbox_collect(mailbox) || !bsk_mailbox_go_idle(mailbox);
         }
         if (actor->owes_room) bsk_offer_room(actor);
-        if (box->front) {
+        if (mailbox->front) {
             if (budget-- == 0) return true;
             bsk_err err = handle_front(ctx);
             if (err) bsk_actor_failed(ctx, err);
-        } else if ((collected = bsk_mailbox_collect(box))) {
-            judge_flood(ctx, collected);
+        } else if ((collected = bsk_mailbox_collect(mailbox))) {
+            update_flooded(ctx, collected);
         } else if (actor->finishing) {
             bsk_begin_ending(ctx, BSK_END_FINISHED);
-        } else if (try_to_rest(actor)) {
+        } else if (try_to_idle(actor)) {
             return false;
         }
     }
@@ -210,7 +211,7 @@ bool bsk_run_task(bsk_task *task) {
     bsk_thread *thread = &bsk_this_thread;
     bsk_actor *outer = thread->running; /* a driven scheduler runs cycles within a blocking call */
     thread->running = actor;
-    bsk_disown_detail(); /* it is another actor's, and could go to this one's askers */
+    bsk_disown_detail(); /* or another actor's error text could reach this one's askers */
     bool more = run_cycle(&ctx);
     thread->running = outer;
     return more;

@@ -61,8 +61,8 @@ void bsk_actor_events_cancel_all(bsk_ctx *ctx) {
 }
 
 bool bsk_actor_event_claim(bsk_actor_event *event) {
-    /* Acquire and release, against bsk_actor_event_reset: the owner is done with the envelope, and
-     * if we lose, it has yet to look at what we came to announce. */
+    /* Acquire and release, against bsk_actor_event_reset: if we win, the owner has finished with
+     * the envelope. If we lose, the owner has yet to read the state that we meant to announce. */
     if (atomic_exchange_explicit(&event->queued, true, memory_order_acq_rel)) return false;
     bsk_refs_take(&event->refs);
     return true;
@@ -131,6 +131,6 @@ bool bsk_attachment_may_dispatch(const bsk_ctx *ctx, const bsk_actor_event *atta
     return count < ctx->actor->cycle && !attachment->cancelled && !bsk_interrupted(ctx);
 }
 
-bsk_err bsk_attachment_dispatch(bsk_ctx *ctx, bsk_msg news) {
-    return bsk_handle(ctx, &(bsk_message){.msg = news, .flags = BSK_MAIL_EVENT | BSK_MAIL_QUIET});
+bsk_err bsk_attachment_dispatch(bsk_ctx *ctx, bsk_msg event) {
+    return bsk_handle(ctx, &(bsk_message){.msg = event, .flags = BSK_MAIL_EVENT | BSK_MAIL_QUIET});
 }

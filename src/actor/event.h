@@ -1,10 +1,10 @@
 /* Mail set aside in advance, so that sending it cannot fail: the one mechanism behind timers,
- * descriptors, watches, events of room, the timeouts of asks, and bells.
+ * descriptors, watches, bsk_room, the timeouts of asks, and wake-ups.
  *
- * Its owner makes it, keeps it in a table, and arms it at a source. The source sends it, under the
- * source's own lock. Cancelling takes that lock to disarm it, so a source needs no reference; the
- * table has one, and so has the mailbox while it is queued. A cancelled event that was already
- * queued is dropped when its turn comes. */
+ * The actor that owns an event makes it, keeps it in a table, and arms it at a source, such as the
+ * poller or a watched actor. The source sends the event while holding the source's lock. Cancelling
+ * takes the same lock, so a source needs no reference; the table has one, and so has the mailbox
+ * while the event is queued. An event that is cancelled while queued is dropped unhandled. */
 #ifndef BSK_ACTOR_EVENT_H
 #define BSK_ACTOR_EVENT_H
 
@@ -15,7 +15,7 @@ struct bsk_actor_event {
     bsk_entry entry;
     struct bsk_actor_event_key {
         uint64_t kind;
-        bsk_pid subject; /* whatever tells it from the owner's others of its kind */
+        bsk_pid subject; /* tells apart an owner's events of one kind */
     } key;
     const bsk_actor_event_kind *kind;
     bsk_pid owner;
@@ -54,7 +54,7 @@ bsk_err bsk_actor_event_add(bsk_ctx *ctx, const bsk_actor_event_kind *kind, bsk_
 bsk_actor_event *bsk_actor_event_find(bsk_ctx *ctx, const bsk_actor_event_kind *kind,
                                       bsk_pid subject);
 
-/* By its owner. NULL is ignored. */
+/* Only the event's owner may call this. NULL is ignored. */
 void bsk_actor_event_cancel(bsk_ctx *ctx, bsk_actor_event *event);
 void bsk_actor_events_cancel_all(bsk_ctx *ctx);
 

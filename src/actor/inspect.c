@@ -5,7 +5,7 @@
 #include "actor/post.h"
 #include "actor/spawn.h"
 
-/* Its name is copied, so that the visit needs no lock. */
+/* The actor's name is copied, so that the visit needs no lock. */
 static bool describe(bsk_actor *actor, bsk_actor_info *info, char name[static BSK_NAME_MAX + 1]) {
     bsk_spin_lock(&actor->lock);
     bool lives = atomic_load_explicit(&actor->generation, memory_order_acquire) & 1;
@@ -39,17 +39,17 @@ bsk_err(bsk_runtime_get_stats)(bsk_ctx *from, bsk_runtime_stats *out) {
     return BSK_WRITE_SIZED(out, &stats);
 }
 
-static bsk_err share_message(void *copy) {
+static bsk_err share_dead_letter(void *copy) {
     const bsk_dead_letter *message = copy;
     if (message->msg.value) bsk_shared_ref(message->msg.value);
     return BSK_OK;
 }
 
-static void release_message(void *message) {
+static void release_dead_letter(void *message) {
     bsk_release((void *)((bsk_dead_letter *)message)->msg.value);
 }
 
-BSK_MESSAGE(bsk_dead_letter, .clone = share_message, .drop = release_message);
+BSK_MESSAGE(bsk_dead_letter, .clone = share_dead_letter, .drop = release_dead_letter);
 
 static void tell_subscribers(bsk_ctx *ctx, bsk_pid to, const bsk_message *message, bsk_err reason) {
     bsk_runtime *rt = ctx->rt;
@@ -67,7 +67,7 @@ static void tell_subscribers(bsk_ctx *ctx, bsk_pid to, const bsk_message *messag
 
 void bsk_dead_letter_add(bsk_ctx *ctx, bsk_pid to, const bsk_message *message, bsk_err reason) {
     bsk_runtime *rt = ctx->rt;
-    if (message->msg.type == BSK_TYPE(bsk_dead_letter)) { /* or it would never end */
+    if (message->msg.type == BSK_TYPE(bsk_dead_letter)) { /* reporting it could loop for ever */
         atomic_fetch_add(&rt->dead_letters_missed, 1);
         return;
     }
@@ -83,7 +83,7 @@ static void unsubscribe(bsk_ctx *ctx, bsk_actor_event *subscription) {
     pthread_mutex_unlock(&ctx->rt->dead_letter_lock);
 }
 
-/* It is never sent: being an event is what ends it with its actor. */
+/* Never sent. A subscription is an event only so that it is cancelled when its actor ends. */
 static const bsk_actor_event_kind subscription_kind = {.disarm = unsubscribe};
 
 bsk_err bsk_subscribe_dead_letters(bsk_ctx *ctx) {

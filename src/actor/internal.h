@@ -226,7 +226,7 @@ static inline void bsk_flush_arrived(bsk_flush_marker *marker) {
 
 /* Sending. */
 
-/* What every kind of send comes to. */
+/* Every kind of send ends in this call. */
 bsk_err bsk_post(bsk_ctx *ctx, bsk_pid to, const bsk_message *message);
 
 /* Sends as `sender`, needing neither room nor credit: for traffic that bounds itself. If it is not
@@ -236,7 +236,7 @@ bsk_err bsk_send_exempt(bsk_ctx *ctx, bsk_pid sender, bsk_pid to, bsk_msg msg);
 /* Passes the message in hand on, with more flags. */
 bsk_err bsk_forward_with(bsk_ctx *ctx, bsk_pid to, unsigned flags);
 
-/* That failure, with its detail text. */
+/* A bsk_error with that code, and this thread's detail text for it. */
 bsk_error bsk_error_of(bsk_err code);
 
 /* Events: mail that is allocated in advance, so that sending it cannot fail. One ends with the
@@ -245,7 +245,7 @@ bsk_error bsk_error_of(bsk_err code);
 typedef struct bsk_actor_event bsk_actor_event;
 
 typedef struct {
-    /* Takes it from its source. Called once, by the owner, whether or not it was sent. */
+    /* Unregisters the event from its source. The owner calls it once, even if it was sent. */
     void (*disarm)(bsk_ctx *ctx, bsk_actor_event *event);
     /* In place of the default, which ends the event and handles its payload. */
     bsk_err (*arrive)(bsk_ctx *ctx, bsk_actor_event *event);
@@ -256,29 +256,29 @@ typedef struct {
 /* A wake-up, which other threads may signal any number of times. It arrives as bsk_none. */
 bsk_err bsk_wakeup_new(bsk_ctx *ctx, bsk_actor_event **out);
 
-/* A wake-up that ties `handle` to the calling actor. The kind's `arrive` passes the handle's news
- * on, and its `disarm` closes the handle. */
+/* A wake-up that ties `handle` to the calling actor. The kind's `arrive` passes the handle's
+ * events on, and its `disarm` closes the handle. */
 bsk_err bsk_attachment_new(bsk_ctx *ctx, const bsk_actor_event_kind *kind, void *handle,
                            bsk_msg msg, bsk_actor_event **out);
 void *bsk_attached_handle(const bsk_actor_event *attachment);
 
-/* Ends it if this thread is in a handler, which can only be its actor's. False otherwise, or if it
- * is NULL. */
+/* Cancels the attachment and returns true if this thread is in a handler, which must be one of the
+ * attachment's actor. Returns false on other threads, or for NULL. */
 bool bsk_attachment_end(bsk_actor_event *attachment);
 
-/* For `arrive`, which has given the handler `count` pieces of news: whether it may give another. */
+/* For `arrive`, which has given the handler `count` events: whether it may give another. */
 bool bsk_attachment_may_dispatch(const bsk_ctx *ctx, const bsk_actor_event *attachment,
                                  uint32_t count);
-bsk_err bsk_attachment_dispatch(bsk_ctx *ctx, bsk_msg news);
+bsk_err bsk_attachment_dispatch(bsk_ctx *ctx, bsk_msg event);
 
-/* Sends it unless it is queued already. */
+/* Sends the event to its owner, unless it is queued already. */
 void bsk_actor_event_signal(bsk_runtime *rt, bsk_actor_event *event);
 
-/* For an event that is sent many times: lets it be claimed again. Call it on arrival, before
- * looking at what it announces. */
+/* Lets a repeating event be sent again. Call it on arrival, before looking at the state that the
+ * event announces, or a change made meanwhile could go unannounced. */
 void bsk_actor_event_reset(bsk_actor_event *event);
 
-/* Gives its payload to the owner's handler. */
+/* Gives the event's payload to the owner's handler. */
 bsk_err bsk_actor_event_handle(bsk_ctx *ctx, bsk_actor_event *event);
 
 bool bsk_actor_event_is_queued(const bsk_actor_event *event);
@@ -288,8 +288,8 @@ bool bsk_actor_event_is_queued(const bsk_actor_event *event);
 /* How many of that node's actors are watched from here. */
 size_t bsk_remote_watched(bsk_runtime *rt, bsk_node node);
 
-/* For the dispatcher, as a link starts: the node's own limit. A larger message would end the link,
- * so from now on its send fails instead. */
+/* The dispatcher calls this as a link starts, with the other node's size limit. A larger message
+ * would make that node end the link, so from now on sending one fails instead. */
 bsk_err bsk_link_limit(bsk_ctx *ctx, bsk_node node, size_t max_message_bytes);
 
 #endif

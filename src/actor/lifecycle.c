@@ -21,7 +21,7 @@ void bsk_raise(bsk_actor *actor, unsigned signals) {
     bool ends = signals & (BSK_SIGNAL_STOP | BSK_SIGNAL_PARENT_ENDS | BSK_SIGNAL_FINISH);
     bool owned = ends && bsk_mailbox_mark(&actor->mailbox, BSK_CLOSED);
     atomic_fetch_or_explicit(&actor->signals, (uint8_t)signals, memory_order_release);
-    if (owned || bsk_mailbox_mark(&actor->mailbox, BSK_POKED)) bsk_schedule(actor);
+    if (owned || bsk_mailbox_mark(&actor->mailbox, BSK_SIGNALLED)) bsk_schedule(actor);
 }
 
 static void raise_by_id(bsk_runtime *rt, uint64_t id, unsigned signals) {
@@ -48,9 +48,9 @@ bsk_err(bsk_finish)(bsk_ctx *from, bsk_pid pid) {
 bsk_err(bsk_poison)(bsk_ctx *from, bsk_pid pid) {
     if (pid.node && pid.node != from->rt->node)
         return bsk_remote_control(from, pid, BSK_KIND(POISON));
-    bsk_message pill = {.msg = BSK_MSG(bsk_none, &(bsk_none){0}),
-                        .flags = BSK_MAIL_SYSTEM | BSK_MAIL_EXEMPT};
-    return bsk_post(from, pid, &pill);
+    bsk_message poison = {.msg = BSK_MSG(bsk_none, &(bsk_none){0}),
+                          .flags = BSK_MAIL_SYSTEM | BSK_MAIL_EXEMPT};
+    return bsk_post(from, pid, &poison);
 }
 
 bsk_err bsk_handle_system_mail(bsk_ctx *ctx, const bsk_message *message) {
@@ -69,12 +69,12 @@ void bsk_note_failure(bsk_ctx *ctx, bsk_err code) {
     extras->end_text = bsk_duplicate(&ctx->rt->mem, bsk_text(bsk_detail_of(code)));
 }
 
-static void dismiss_children(bsk_actor *actor) {
+static void stop_children(bsk_actor *actor) {
     bsk_spin_lock(&actor->lock);
     actor->awaits_children = true;
     BSK_FOR_EACH (bsk_actor, child, &actor->children, sibling)
-        bsk_raise(child,
-                  child->traits & BSK_TRAIT_LINGERS ? BSK_SIGNAL_FINISH : BSK_SIGNAL_PARENT_ENDS);
+        bsk_raise(child, child->traits & BSK_TRAIT_FINISH_WITH_PARENT ? BSK_SIGNAL_FINISH
+                                                                      : BSK_SIGNAL_PARENT_ENDS);
     bsk_spin_unlock(&actor->lock);
 }
 
@@ -84,7 +84,7 @@ static void wind_down(bsk_ctx *ctx, bsk_end reason) {
     actor->phase = BSK_PHASE_ENDING;
     bsk_run_hook(ctx, BSK_MSG(bsk_stopping, &(bsk_stopping){reason, actor->restarting}));
     bsk_actor_events_cancel_all(ctx);
-    dismiss_children(actor);
+    stop_children(actor);
 }
 
 void bsk_begin_ending(bsk_ctx *ctx, bsk_end reason) {
@@ -199,7 +199,7 @@ static bool has_children(bsk_actor *actor) {
     return any;
 }
 
-static void obey(bsk_ctx *ctx, unsigned signals) {
+static void handle_signals(bsk_ctx *ctx, unsigned signals) {
     bsk_actor *actor = ctx->actor;
     if (signals & BSK_SIGNAL_FINISH) actor->finishing = true;
     if (signals & BSK_SIGNAL_ROOM_WANTED) actor->owes_room = true;
@@ -219,11 +219,11 @@ static void start(bsk_ctx *ctx) {
     if (err) bsk_actor_failed(ctx, err);
 }
 
-bsk_standing bsk_run_lifecycle(bsk_ctx *ctx) {
+bsk_run_state bsk_run_lifecycle(bsk_ctx *ctx) {
     bsk_actor *actor = ctx->actor;
     if (actor->phase == BSK_PHASE_STARTING) start(ctx);
     if (BSK_PEEK(&actor->signals))
-        obey(ctx, atomic_exchange_explicit(&actor->signals, 0, memory_order_acquire));
+        handle_signals(ctx, atomic_exchange_explicit(&actor->signals, 0, memory_order_acquire));
     if (actor->phase == BSK_PHASE_ENDING && !has_children(actor)) {
         if (!actor->restarting) {
             release(ctx);

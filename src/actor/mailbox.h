@@ -2,8 +2,9 @@
  *
  * Senders push on a stack whose top shares a word with three flags, so one compare-and-swap queues
  * a message, learns whether the actor was idle, and is refused if it has ended. The owner takes
- * the whole stack at once and reverses it into a queue of its own. Whoever sets BUSY is the owner
- * until it clears it: it must see that the actor runs, and may meanwhile use the queue directly. */
+ * the whole stack at once and reverses it into a queue of its own. The thread that sets BUSY owns
+ * the actor until BUSY is cleared: it must see that the actor runs, and may meanwhile use the queue
+ * directly. */
 #ifndef BSK_ACTOR_MAILBOX_H
 #define BSK_ACTOR_MAILBOX_H
 
@@ -29,9 +30,9 @@ static inline void *bsk_payload_of(bsk_envelope *envelope) {
 }
 
 enum {
-    BSK_BUSY = 1,   /* someone owns the actor */
-    BSK_POKED = 2,  /* it has a signal to look at before it rests */
-    BSK_CLOSED = 4, /* new mail is refused */
+    BSK_BUSY = 1,      /* someone owns the actor */
+    BSK_SIGNALLED = 2, /* it has a signal to look at before it goes idle */
+    BSK_CLOSED = 4,    /* new mail is refused */
     BSK_MAILBOX_FLAGS = 7,
 };
 
@@ -43,22 +44,23 @@ typedef struct {
     bsk_envelope *front, *back; /* the owner's */
 } bsk_mailbox;
 
-static inline uint32_t bsk_mailbox_queued(bsk_mailbox *box) {
+static inline uint32_t bsk_mailbox_queued(bsk_mailbox *mailbox) {
     /* Acquire, against bsk_mailbox_count: what was handled was accepted first. */
-    uint32_t handled = atomic_load_explicit(&box->handled, memory_order_acquire);
-    return BSK_PEEK(&box->accepted) - handled;
+    uint32_t handled = atomic_load_explicit(&mailbox->handled, memory_order_acquire);
+    return BSK_PEEK(&mailbox->accepted) - handled;
 }
 
 /* By the owner: 1 for a message handled, -1 for one that it queued. */
-static inline void bsk_mailbox_count(bsk_mailbox *box, int change) {
-    atomic_store_explicit(&box->handled, BSK_PEEK(&box->handled) + (uint32_t)change,
+static inline void bsk_mailbox_count(bsk_mailbox *mailbox, int change) {
+    atomic_store_explicit(&mailbox->handled, BSK_PEEK(&mailbox->handled) + (uint32_t)change,
                           memory_order_release);
 }
 
-static inline void bsk_mailbox_enqueue(bsk_mailbox *box, bsk_envelope *first, bsk_envelope *last) {
+static inline void bsk_mailbox_enqueue(bsk_mailbox *mailbox, bsk_envelope *first,
+                                       bsk_envelope *last) {
     last->next = NULL;
-    *(box->front ? &box->back->next : &box->front) = first;
-    box->back = last;
+    *(mailbox->front ? &mailbox->back->next : &mailbox->front) = first;
+    mailbox->back = last;
 }
 
 /* Envelopes that are made in a row mostly lie in a row, so a walk can guess where it will be. */
@@ -70,14 +72,14 @@ static inline void bsk_prefetch_beyond(const bsk_envelope *from, const bsk_envel
 
 typedef enum { BSK_PUSH_QUEUED, BSK_PUSH_WOKE, BSK_PUSH_FULL, BSK_PUSH_CLOSED } bsk_push;
 
-static inline bool bsk_mailbox_reserve(bsk_mailbox *box, uint32_t limit) {
+static inline bool bsk_mailbox_reserve(bsk_mailbox *mailbox, uint32_t limit) {
     for (;;) {
-        uint32_t handled = atomic_load_explicit(&box->handled, memory_order_acquire);
-        uint32_t accepted = BSK_PEEK(&box->accepted);
+        uint32_t handled = atomic_load_explicit(&mailbox->handled, memory_order_acquire);
+        uint32_t accepted = BSK_PEEK(&mailbox->accepted);
         if (accepted - handled >= limit) {
-            if (handled == BSK_PEEK(&box->handled)) return false;
-        } else if (atomic_compare_exchange_weak_explicit(&box->accepted, &accepted, accepted + 1,
-                                                         memory_order_relaxed,
+            if (handled == BSK_PEEK(&mailbox->handled)) return false;
+        } else if (atomic_compare_exchange_weak_explicit(&mailbox->accepted, &accepted,
+                                                         accepted + 1, memory_order_relaxed,
                                                          memory_order_relaxed)) {
             return true;
         }
@@ -85,44 +87,45 @@ static inline bool bsk_mailbox_reserve(bsk_mailbox *box, uint32_t limit) {
 }
 
 /* After BSK_PUSH_WOKE the caller owns the actor, and must schedule it. */
-static inline bsk_push bsk_mailbox_push(bsk_mailbox *box, bsk_envelope *envelope, uint32_t limit) {
+static inline bsk_push bsk_mailbox_push(bsk_mailbox *mailbox, bsk_envelope *envelope,
+                                        uint32_t limit) {
     bool counted = envelope->flags & BSK_MAIL_COUNTED;
-    uintptr_t top = BSK_PEEK(&box->top);
-    /* An idle actor costs one atomic operation. Acquire: we inherit from bsk_mailbox_rest. */
-    if (top == 0 && (!counted || bsk_mailbox_queued(box) < limit) &&
-        atomic_compare_exchange_strong_explicit(&box->top, &top, BSK_BUSY, memory_order_acquire,
+    uintptr_t top = BSK_PEEK(&mailbox->top);
+    /* An idle actor costs one atomic operation. Acquire: we inherit from bsk_mailbox_go_idle. */
+    if (top == 0 && (!counted || bsk_mailbox_queued(mailbox) < limit) &&
+        atomic_compare_exchange_strong_explicit(&mailbox->top, &top, BSK_BUSY, memory_order_acquire,
                                                 memory_order_relaxed)) {
-        bsk_mailbox_enqueue(box, envelope, envelope);
-        if (counted) bsk_mailbox_count(box, -1);
+        bsk_mailbox_enqueue(mailbox, envelope, envelope);
+        if (counted) bsk_mailbox_count(mailbox, -1);
         return BSK_PUSH_WOKE;
     }
     if (top & BSK_CLOSED) return BSK_PUSH_CLOSED;
-    if (counted && !bsk_mailbox_reserve(box, limit)) return BSK_PUSH_FULL;
+    if (counted && !bsk_mailbox_reserve(mailbox, limit)) return BSK_PUSH_FULL;
     while (!(top & BSK_CLOSED)) {
         envelope->next = (bsk_envelope *)(top & ~(uintptr_t)BSK_MAILBOX_FLAGS);
         /* Release: the owner's bsk_mailbox_collect sees the envelope whole. */
-        uintptr_t pushed = (uintptr_t)envelope | (top & BSK_POKED) | BSK_BUSY;
-        if (atomic_compare_exchange_weak_explicit(&box->top, &top, pushed, memory_order_acq_rel,
+        uintptr_t pushed = (uintptr_t)envelope | (top & BSK_SIGNALLED) | BSK_BUSY;
+        if (atomic_compare_exchange_weak_explicit(&mailbox->top, &top, pushed, memory_order_acq_rel,
                                                   memory_order_relaxed))
             return top & BSK_BUSY ? BSK_PUSH_QUEUED : BSK_PUSH_WOKE;
     }
-    if (counted) atomic_fetch_sub_explicit(&box->accepted, 1, memory_order_relaxed);
+    if (counted) atomic_fetch_sub_explicit(&mailbox->accepted, 1, memory_order_relaxed);
     return BSK_PUSH_CLOSED;
 }
 
 /* Sets flags, BUSY among them. True if the caller now owns the actor. */
-static inline bool bsk_mailbox_mark(bsk_mailbox *box, uintptr_t flags) {
-    return !(atomic_fetch_or_explicit(&box->top, flags | BSK_BUSY, memory_order_acq_rel) &
+static inline bool bsk_mailbox_mark(bsk_mailbox *mailbox, uintptr_t flags) {
+    return !(atomic_fetch_or_explicit(&mailbox->top, flags | BSK_BUSY, memory_order_acq_rel) &
              BSK_BUSY);
 }
 
-/* By the owner: moves the stack to its queue. Returns 0 if there was neither mail nor a poke, and
+/* By the owner: moves the stack to its queue. Returns 0 if there was neither mail nor a signal, and
  * otherwise one more than the number of envelopes. */
-static inline size_t bsk_mailbox_collect(bsk_mailbox *box) {
+static inline size_t bsk_mailbox_collect(bsk_mailbox *mailbox) {
     const uintptr_t kept = BSK_BUSY | BSK_CLOSED;
-    if (!(BSK_PEEK(&box->top) & ~kept)) return 0;
+    if (!(BSK_PEEK(&mailbox->top) & ~kept)) return 0;
     size_t count = 1;
-    uintptr_t top = atomic_fetch_and_explicit(&box->top, kept, memory_order_acquire);
+    uintptr_t top = atomic_fetch_and_explicit(&mailbox->top, kept, memory_order_acquire);
     bsk_envelope *newest = (bsk_envelope *)(top & ~(uintptr_t)BSK_MAILBOX_FLAGS), *oldest = NULL;
     for (bsk_envelope *each = newest, *older; each; oldest = each, each = older) {
         older = each->next;
@@ -130,15 +133,15 @@ static inline size_t bsk_mailbox_collect(bsk_mailbox *box) {
         each->next = oldest;
         count++;
     }
-    if (newest) bsk_mailbox_enqueue(box, oldest, newest);
+    if (newest) bsk_mailbox_enqueue(mailbox, oldest, newest);
     return count;
 }
 
-/* By the owner: gives the actor up, unless mail or a poke has come. After a success another thread
- * may own it. Release: that thread sees all that we did to it. */
-static inline bool bsk_mailbox_rest(bsk_mailbox *box) {
-    uintptr_t closed = BSK_PEEK(&box->top) & BSK_CLOSED, expected = closed | BSK_BUSY;
-    return atomic_compare_exchange_strong_explicit(&box->top, &expected, closed,
+/* By the owner: gives the actor up, unless mail or a signal has come. After a success another
+ * thread may own it. Release: that thread sees all that we did to it. */
+static inline bool bsk_mailbox_go_idle(bsk_mailbox *mailbox) {
+    uintptr_t closed = BSK_PEEK(&mailbox->top) & BSK_CLOSED, expected = closed | BSK_BUSY;
+    return atomic_compare_exchange_strong_explicit(&mailbox->top, &expected, closed,
                                                    memory_order_release, memory_order_relaxed);
 }
 

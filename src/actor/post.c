@@ -13,7 +13,7 @@ void bsk_schedule(bsk_actor *actor) {
     else scheduler->schedule(scheduler, &actor->task);
 }
 
-static inline bsk_err seal(bsk_ctx *ctx, const bsk_message *message, bsk_envelope **out) {
+static inline bsk_err make_envelope(bsk_ctx *ctx, const bsk_message *message, bsk_envelope **out) {
     size_t size;
     uint8_t size_class;
     bsk_err err = bsk_value_measure(message->msg, &size);
@@ -33,7 +33,7 @@ static inline bsk_err seal(bsk_ctx *ctx, const bsk_message *message, bsk_envelop
 
 bsk_err bsk_envelope_new(bsk_ctx *ctx, const bsk_message *message, bsk_envelope **out) {
     *out = NULL;
-    return seal(ctx, message, out);
+    return make_envelope(ctx, message, out);
 }
 
 bool bsk_post_envelope(bsk_runtime *rt, uint64_t id, bsk_envelope *envelope) {
@@ -65,7 +65,7 @@ static inline bsk_err post(bsk_ctx *ctx, bsk_pid to, const bsk_message *message)
     if (!actor || !message->msg.type || !message->msg.value)
         return post_elsewhere(ctx, to, message);
     bsk_envelope *envelope = NULL;
-    bsk_err err = seal(ctx, message, &envelope);
+    bsk_err err = make_envelope(ctx, message, &envelope);
     if (err) return err;
     uint32_t limit = BSK_PEEK(&actor->limit);
     if (limit != BSK_UNBOUNDED && !(message->flags & BSK_MAIL_EXEMPT))

@@ -20,10 +20,10 @@ static BSK_MESSAGE(retirement);
 
 typedef struct {
     bool final;
-} drain_order;
-static BSK_MESSAGE(drain_order);
+} drain_request;
+static BSK_MESSAGE(drain_request);
 
-/* A key's child, until its Down. */
+/* The child that serves one key, kept until its Down arrives. */
 typedef struct {
     bsk_entry entry, by_pid;
     bsk_item wanted, idle;
@@ -163,13 +163,13 @@ static bsk_err add_route(bsk_ctx *ctx, router_state *router, bsk_bytes key, rout
     return BSK_OK;
 }
 
-/* Or has ended, and its Down is behind this message. */
+/* Also true if the child has ended and its Down is still queued behind the message in hand. */
 static bool is_ending(bsk_ctx *ctx, bsk_pid pid) {
     bsk_actor *child = pid.node == ctx->rt->node ? bsk_find_actor(ctx->rt, pid.id) : NULL;
     return !child || (BSK_PEEK(&child->mailbox.top) & BSK_CLOSED);
 }
 
-/* As much may wait as the successor's mailbox will take. */
+/* Holds the message for the key's next child, up to the size of that child's mailbox. */
 static bsk_err keep_waiting(bsk_ctx *ctx, const router_state *router, route *ending) {
     if (ending->waiting_count >= BSK_OR(router->child_options.mailbox, ctx->rt->options.mailbox))
         return bsk_fail(BSK_EFULL, "no room to wait for %s to end",
@@ -264,10 +264,10 @@ static bsk_err on_retirement(bsk_ctx *ctx, router_state *router, const retiremen
     return BSK_OK;
 }
 
-static bsk_err on_drain(bsk_ctx *ctx, router_state *router, const drain_order *order) {
-    if (router->draining && !order->final) return BSK_OK;
+static bsk_err on_drain(bsk_ctx *ctx, router_state *router, const drain_request *request) {
+    if (router->draining && !request->final) return BSK_OK;
     router->draining = true;
-    router->final = order->final;
+    router->final = request->final;
     BSK_FOR_EACH (route, child, &router->by_key.entries, entry.order)
         drain_child(ctx, router, child);
     return stop_if_drained(ctx, router);
@@ -285,7 +285,7 @@ static bsk_err on_stopping(bsk_ctx *ctx, router_state *router, const bsk_stoppin
 }
 
 BSK_ACTOR(bsk_router, router_state, (bsk_any, on_mail), (bsk_down, on_down),
-          (retirement, on_retirement), (drain_order, on_drain), (bsk_stopping, on_stopping));
+          (retirement, on_retirement), (drain_request, on_drain), (bsk_stopping, on_stopping));
 
 static bsk_err read_routing(router_state *router, const bsk_router_options *routing) {
     bsk_err err = BSK_READ_OPTIONS(&router->routing, routing);
@@ -345,11 +345,11 @@ bsk_err bsk_retire(bsk_ctx *ctx) {
 }
 
 bsk_err(bsk_drain_router)(bsk_ctx *from, bsk_pid router) {
-    return bsk_send_exempt(from, from->self, router, BSK_MSG(drain_order, &(drain_order){0}));
+    return bsk_send_exempt(from, from->self, router, BSK_MSG(drain_request, &(drain_request){0}));
 }
 
 bsk_err bsk_drain_router_finally(bsk_runtime *rt, bsk_pid router) {
     if (!bsk_find_actor(rt, router.id)) return BSK_OK;
     return bsk_send_exempt(&rt->outside, rt->outside.self, router,
-                           BSK_MSG(drain_order, &(drain_order){.final = true}));
+                           BSK_MSG(drain_request, &(drain_request){.final = true}));
 }

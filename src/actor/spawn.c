@@ -66,16 +66,16 @@ void bsk_drop_state(bsk_ctx *ctx, bsk_actor *actor) {
 }
 
 bsk_err bsk_queue_start(bsk_ctx *ctx, bsk_actor *actor, bsk_pid sender, bsk_msg start) {
-    bsk_mailbox *box = &actor->mailbox;
-    if (!start.type || (box->front && (box->front->flags & BSK_MAIL_START))) return BSK_OK;
+    bsk_mailbox *mailbox = &actor->mailbox;
+    if (!start.type || (mailbox->front && (mailbox->front->flags & BSK_MAIL_START))) return BSK_OK;
     bsk_envelope *envelope;
     bsk_message message = {.msg = start, .sender = sender, .flags = BSK_MAIL_START};
     bsk_err err = bsk_envelope_new(ctx, &message, &envelope);
     if (err) return err;
-    envelope->generation = BSK_PEEK(&actor->generation) | 1; /* a new actor's is yet to be odd */
-    envelope->next = box->front;
-    if (!box->front) box->back = envelope;
-    box->front = envelope;
+    envelope->generation = BSK_PEEK(&actor->generation) | 1; /* adopt has yet to make it odd */
+    envelope->next = mailbox->front;
+    if (!mailbox->front) mailbox->back = envelope;
+    mailbox->front = envelope;
     return BSK_OK;
 }
 
@@ -117,7 +117,8 @@ static bsk_err add_extras(bsk_actor *actor, const bsk_spawn_args *args, const ch
     return err ? err : remember(mem, args->start, &extras->first_message);
 }
 
-/* Makes it a living child. Release: a sender that finds it by its generation sees it whole. */
+/* Makes the actor live, as a child of its parent. Release: a sender that finds it by its generation
+ * sees it whole. */
 static bsk_err adopt(bsk_actor *actor) {
     bsk_actor *parent = actor->parent;
     if (parent) bsk_spin_lock(&parent->lock);
@@ -177,12 +178,12 @@ static void prepare(bsk_actor *actor, const bsk_spawn_args *args,
     actor->phase = has_hook ? BSK_PHASE_STARTING : BSK_PHASE_RUNNING;
 }
 
-static void abandon(bsk_ctx *ctx, bsk_actor *unborn) {
-    if (unborn->mailbox.front) bsk_envelope_free(ctx, unborn->mailbox.front);
-    unborn->mailbox.front = NULL;
-    bsk_drop_state(ctx, unborn);
-    bsk_drop_extras(unborn);
-    bsk_slot_put(ctx, unborn);
+static void abandon(bsk_ctx *ctx, bsk_actor *unstarted) {
+    if (unstarted->mailbox.front) bsk_envelope_free(ctx, unstarted->mailbox.front);
+    unstarted->mailbox.front = NULL;
+    bsk_drop_state(ctx, unstarted);
+    bsk_drop_extras(unstarted);
+    bsk_slot_put(ctx, unstarted);
 }
 
 bsk_err bsk_spawn_held(bsk_ctx *ctx, const bsk_spawn_args *args, bsk_actor **out) {
@@ -208,7 +209,7 @@ bsk_err bsk_spawn_held(bsk_ctx *ctx, const bsk_spawn_args *args, bsk_actor **out
 
 void bsk_start_held(bsk_actor *held) {
     if (held->mailbox.front || held->phase != BSK_PHASE_RUNNING ||
-        !bsk_mailbox_rest(&held->mailbox))
+        !bsk_mailbox_go_idle(&held->mailbox))
         bsk_schedule(held);
 }
 

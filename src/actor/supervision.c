@@ -42,8 +42,8 @@ static int64_t next_pause_ms(bsk_ctx *ctx) {
     return bsk_backoff_ms(&backoff, ++extras->recent_restarts);
 }
 
-/* This is how the library's own actors give way to a later owner, or wait for a store that has said
- * that it is away. */
+/* The library's own actors fail with these codes in normal operation: when another node takes their
+ * work over, or when the store is unreachable, which the store has logged already. */
 static bool is_routine(const bsk_ctx *ctx, bsk_err failure) {
     if (failure != BSK_EFENCED && failure != BSK_EUNREACHABLE) return false;
     const bsk_actor *ancestor = ctx->actor;

@@ -160,7 +160,7 @@ BSK_ACTOR(bsk_system, bsk_none, (bsk_find_mail, on_find), (bsk_spawn_mail, on_sp
           (bsk_down, on_root_down));
 static const bsk_actor_type root_type = {sizeof root_type, "root", BSK_TYPE(bsk_none), NULL, 0};
 
-/* Ends an actor that has never been let go, without the scheduler. */
+/* Ends an actor that has never been started, without the scheduler. */
 static void discard(bsk_actor *held) {
     if (!held) return;
     bsk_stop(held->rt, bsk_pid_of(held));

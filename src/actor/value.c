@@ -9,7 +9,7 @@ typedef struct {
     bsk_allocator mem;
     const bsk_type *type;
     _Alignas(16) uint8_t value[];
-} box;
+} shared_value;
 
 bsk_err bsk_value_copy_slowly(bsk_msg measured, void *block) {
     const bsk_type *type = measured.type;
@@ -30,7 +30,7 @@ bsk_err bsk_shared_new(const bsk_allocator *mem, bsk_msg msg, void **out) {
     size_t size;
     bsk_err err = bsk_value_measure(msg, &size);
     if (err) return err;
-    box *made = bsk_alloc(mem, sizeof *made + size);
+    shared_value *made = bsk_alloc(mem, sizeof *made + size);
     if (!made) return bsk_no_memory();
     atomic_init(&made->refs, 1);
     made->mem = *mem;
@@ -42,12 +42,12 @@ bsk_err bsk_shared_new(const bsk_allocator *mem, bsk_msg msg, void **out) {
 }
 
 void bsk_shared_ref(const void *shared) {
-    bsk_refs_take(&BSK_CONTAINER(shared, box, value)->refs);
+    bsk_refs_take(&BSK_CONTAINER(shared, shared_value, value)->refs);
 }
 
 void bsk_release(void *value) {
     if (!value) return;
-    box *held = BSK_CONTAINER(value, box, value);
+    shared_value *held = BSK_CONTAINER(value, shared_value, value);
     if (!bsk_refs_drop(&held->refs)) return;
     bsk_value_drop(held->type, value);
     bsk_allocator mem = held->mem;

@@ -9,14 +9,14 @@
 bool bsk_observe(bsk_runtime *rt, bsk_actor_event *event);
 void bsk_unobserve(bsk_runtime *rt, bsk_actor_event *event);
 
-/* Sends an event that its source has claimed, with what its payload needs of the target's end. */
+/* Fills in a claimed event's payload from the way that its target ended, and sends it. */
 void bsk_tell_observer(bsk_ctx *ctx, bsk_actor_event *claimed, const bsk_down *end);
 
 static inline bool bsk_awaits_room(const bsk_actor_event *event) {
     return event->envelope.type == BSK_TYPE(bsk_room);
 }
 
-/* With the actor's lock held: claims them all, for bsk_announce_end. */
+/* With the actor's lock held: claims all its observers, for bsk_announce_end. */
 bsk_list bsk_take_observers(bsk_actor *actor);
 void bsk_announce_end(bsk_ctx *ctx, bsk_list *observers);
 

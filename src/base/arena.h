@@ -4,14 +4,14 @@
 
 #include "base/memory.h"
 
-/* Only bsk_arena_init need precede its use. */
+/* It need not be zeroed before bsk_arena_init. */
 typedef struct {
     const bsk_allocator *mem;
     void *blocks;
     uint8_t *unused;
     size_t unused_size;
     size_t budget;
-    bool exhausted; /* the allocator failed, as against the budget */
+    bool exhausted; /* an allocation failed for lack of memory, not of budget */
     _Alignas(16) uint8_t first[1024];
 } bsk_arena;
 

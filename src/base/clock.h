@@ -8,7 +8,7 @@
 #define BSK_SECOND_NS INT64_C(1000000000)
 #define BSK_NEVER INT64_MAX
 
-/* Real monotonic time: for parking threads, whatever clock the host lends. */
+/* Real monotonic time: for parking threads, even if the program has set its own clock. */
 int64_t bsk_real_ns(void);
 
 void bsk_default_clock(bsk_clock *clock);

@@ -9,7 +9,7 @@ typedef struct bsk_due {
     int64_t at;
     uint64_t serial; /* equal times come out in the order they went in */
     struct bsk_due *child, *next;
-    struct bsk_due *before; /* the elder sibling, or else the parent */
+    struct bsk_due *before; /* the previous sibling, or else the parent */
 } bsk_due;
 
 typedef struct {

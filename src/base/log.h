@@ -1,4 +1,4 @@
-/* The logger of a program that has lent none. */
+/* The logger of a program that has not set its own. */
 #ifndef BSK_BASE_LOG_H
 #define BSK_BASE_LOG_H
 

@@ -1,4 +1,9 @@
-/* Allocation through the host's allocator. NULL means that there is no memory. */
+/* src/base holds what every other folder uses: errors, memory, containers, clocks and protobuf
+ * helpers. It uses only the public headers. It runs on its caller's thread, and a container is not
+ * thread-safe unless it says so. The engines and programs link a copy of it, so no file but error.c
+ * may keep state that the copies would have to share.
+ *
+ * This header is allocation through the host's allocator. NULL means that there is no memory. */
 #ifndef BSK_BASE_MEMORY_H
 #define BSK_BASE_MEMORY_H
 

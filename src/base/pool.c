@@ -5,28 +5,28 @@
 
 enum { FIRST_SLAB = 64 << 10, LARGEST_SLAB = 32 << 20, HUGE_PAGE = 2 << 20, CACHE_LINE = 64 };
 
-bool bsk_thread_cache_refill(bsk_thread_cache *thread_cache, bsk_free_list *free_list) {
-    bsk_block *chain = thread_cache->spare;
-    thread_cache->spare = NULL;
+bool bsk_thread_cache_refill(bsk_thread_cache *cache, bsk_free_list *free_list) {
+    bsk_block *chain = cache->spare;
+    cache->spare = NULL;
     if (!chain) {
         bsk_spin_lock(&free_list->lock);
         chain = free_list->chains;
         if (chain) free_list->chains = chain->next_chain;
         bsk_spin_unlock(&free_list->lock);
     }
-    thread_cache->loaded = chain;
-    thread_cache->count = chain ? BSK_CHAIN : 0;
+    cache->loaded = chain;
+    cache->count = chain ? BSK_CHAIN : 0;
     return chain;
 }
 
-void bsk_thread_cache_spill(bsk_thread_cache *thread_cache, bsk_free_list *free_list) {
-    if (thread_cache->spare) {
+void bsk_thread_cache_spill(bsk_thread_cache *cache, bsk_free_list *free_list) {
+    if (cache->spare) {
         bsk_spin_lock(&free_list->lock);
-        thread_cache->spare->next_chain = free_list->chains;
-        free_list->chains = thread_cache->spare;
+        cache->spare->next_chain = free_list->chains;
+        free_list->chains = cache->spare;
         bsk_spin_unlock(&free_list->lock);
     }
-    *thread_cache = (bsk_thread_cache){.spare = thread_cache->loaded};
+    *cache = (bsk_thread_cache){.spare = cache->loaded};
 }
 
 void bsk_prefer_huge_pages(void *block, size_t size) {
@@ -49,7 +49,7 @@ static bool add_slab(bsk_pool *pool) {
     return true;
 }
 
-void *bsk_pool_carve(bsk_pool *pool, bsk_thread_caches *thread_caches, size_t size_class) {
+void *bsk_pool_carve(bsk_pool *pool, bsk_thread_caches *caches, size_t size_class) {
     size_t size = (size_class + 1) * BSK_POOL_STEP, chain_size = size * BSK_CHAIN;
     uint8_t *chain = NULL;
     bsk_spin_lock(&pool->lock);
@@ -61,7 +61,7 @@ void *bsk_pool_carve(bsk_pool *pool, bsk_thread_caches *thread_caches, size_t si
     bsk_spin_unlock(&pool->lock);
     /* Backwards, so that the blocks come off the thread cache in the order of memory. */
     for (size_t i = BSK_CHAIN - 1; chain && i > 0; i--)
-        bsk_pool_put(pool, thread_caches, size_class, chain + i * size);
+        bsk_pool_put(pool, caches, size_class, chain + i * size);
     return chain;
 }
 

@@ -1,5 +1,5 @@
-/* Small blocks without a lock on the usual path. Each thread keeps free blocks on thread caches of
- * its own, and trades them with a shared free list a chain at a time. */
+/* Small blocks without a lock on the usual path. Each thread keeps a cache of free blocks for each
+ * size, and exchanges chains of BSK_CHAIN blocks with a shared free list. */
 #ifndef BSK_BASE_POOL_H
 #define BSK_BASE_POOL_H
 
@@ -24,27 +24,26 @@ typedef struct {
     uint32_t count;
 } bsk_thread_cache;
 
-bool bsk_thread_cache_refill(bsk_thread_cache *thread_cache, bsk_free_list *free_list);
-void bsk_thread_cache_spill(bsk_thread_cache *thread_cache, bsk_free_list *free_list);
+bool bsk_thread_cache_refill(bsk_thread_cache *cache, bsk_free_list *free_list);
+void bsk_thread_cache_spill(bsk_thread_cache *cache, bsk_free_list *free_list);
 
-/* NULL if the thread cache and the free list are both empty. */
-static inline void *bsk_thread_cache_take(bsk_thread_cache *thread_cache,
-                                          bsk_free_list *free_list) {
-    if (!thread_cache->loaded && !bsk_thread_cache_refill(thread_cache, free_list)) return NULL;
-    bsk_block *block = thread_cache->loaded;
-    thread_cache->loaded = block->next;
-    __builtin_prefetch(thread_cache->loaded, 1);
-    thread_cache->count--;
+/* NULL if the cache and the free list are both empty. */
+static inline void *bsk_thread_cache_take(bsk_thread_cache *cache, bsk_free_list *free_list) {
+    if (!cache->loaded && !bsk_thread_cache_refill(cache, free_list)) return NULL;
+    bsk_block *block = cache->loaded;
+    cache->loaded = block->next;
+    __builtin_prefetch(cache->loaded, 1);
+    cache->count--;
     return block;
 }
 
-static inline void bsk_thread_cache_put(bsk_thread_cache *thread_cache, bsk_free_list *free_list,
+static inline void bsk_thread_cache_put(bsk_thread_cache *cache, bsk_free_list *free_list,
                                         void *freed) {
-    if (thread_cache->count == BSK_CHAIN) bsk_thread_cache_spill(thread_cache, free_list);
+    if (cache->count == BSK_CHAIN) bsk_thread_cache_spill(cache, free_list);
     bsk_block *block = freed;
-    block->next = thread_cache->loaded;
-    thread_cache->loaded = block;
-    thread_cache->count++;
+    block->next = cache->loaded;
+    cache->loaded = block;
+    cache->count++;
 }
 
 typedef struct {
@@ -66,18 +65,17 @@ static inline size_t bsk_pool_class(size_t size) {
     return (size - 1) / BSK_POOL_STEP;
 }
 
-void *bsk_pool_carve(bsk_pool *pool, bsk_thread_caches *thread_caches, size_t size_class);
+void *bsk_pool_carve(bsk_pool *pool, bsk_thread_caches *caches, size_t size_class);
 
-static inline void *bsk_pool_take(bsk_pool *pool, bsk_thread_caches *thread_caches,
-                                  size_t size_class) {
+static inline void *bsk_pool_take(bsk_pool *pool, bsk_thread_caches *caches, size_t size_class) {
     void *block =
-        bsk_thread_cache_take(&thread_caches->classes[size_class], &pool->free_lists[size_class]);
-    return block ? block : bsk_pool_carve(pool, thread_caches, size_class);
+        bsk_thread_cache_take(&caches->classes[size_class], &pool->free_lists[size_class]);
+    return block ? block : bsk_pool_carve(pool, caches, size_class);
 }
 
-static inline void bsk_pool_put(bsk_pool *pool, bsk_thread_caches *thread_caches, size_t size_class,
+static inline void bsk_pool_put(bsk_pool *pool, bsk_thread_caches *caches, size_t size_class,
                                 void *block) {
-    bsk_thread_cache_put(&thread_caches->classes[size_class], &pool->free_lists[size_class], block);
+    bsk_thread_cache_put(&caches->classes[size_class], &pool->free_lists[size_class], block);
 }
 
 void bsk_pool_free(bsk_pool *pool);

@@ -7,7 +7,7 @@
 #include <sched.h>
 #include <stdatomic.h>
 
-/* For a value that orders nothing else. */
+/* A relaxed load and store, for a value that orders no other memory. */
 #define BSK_PEEK(atomic) atomic_load_explicit(atomic, memory_order_relaxed)
 #define BSK_POKE(atomic, value) atomic_store_explicit(atomic, value, memory_order_relaxed)
 

@@ -1,4 +1,5 @@
-/* Apart from error.c, whose thread-local must exist once, so that an engine can have a copy. */
+/* Kept out of error.c so that the engines and programs can link a copy. They cannot copy error.c,
+ * whose thread-local error text must exist only once. */
 #include "base/error.h"
 
 #include <string.h>

@@ -4,10 +4,10 @@
 
 #include <busker/store.h>
 
-/* BSK_EDAMAGED if it bears the mark of an unfinished copy. Blocks on the store. */
+/* BSK_EDAMAGED if the store is marked as an unfinished copy. Blocks on the store. */
 bsk_err bsk_store_check_whole(bsk_store *store);
 
-/* BSK_EEXISTS if it has members. Blocks on the store. */
+/* BSK_EEXISTS if a cluster has live members in the store. Blocks on the store. */
 bsk_err bsk_store_check_unused(bsk_store *store);
 
 #endif

@@ -13,8 +13,8 @@ static bool is_counted(const bsk_store *store) {
     return store->size >= offsetof(bsk_store, users_) + sizeof store->users_;
 }
 
-/* The owner is not in the count, so the last to let go finds it at 0. Acquire and release: that one
- * closes after all that the others did. */
+/* `users_` leaves out the program's own reference, so the last caller finds it at 0. Acquire and
+ * release: the store is closed after all that the other users did. */
 void bsk_store_close(bsk_store *store) {
     if (store && (!is_counted(store) || !__atomic_fetch_sub(&store->users_, 1, __ATOMIC_ACQ_REL)))
         store->close(store);

@@ -8,7 +8,7 @@
 /* One bus's, application's or cluster's use of a store. The runtime owns it. */
 typedef struct bsk_store_use bsk_store_use;
 
-/* It lasts until the runtime has shut down, unless it is ended. */
+/* The use lasts until bsk_store_use_end, or else until the runtime has shut down. */
 bsk_err bsk_store_use_begin(bsk_runtime *rt, bsk_store *store, bsk_store_use **out);
 
 /* For a user whose actors have all ended. NULL is ignored. Blocks, while their last writes are

@@ -11,7 +11,7 @@ static inline bool bsk_store_can_list(const bsk_store *store) {
            store->next_name;
 }
 
-/* The visitor's error gains the name. */
+/* A visitor's error is prefixed with the name of the log or table. */
 bsk_err bsk_store_each_name(bsk_store *store, bsk_name_kind kind, const bsk_allocator *mem,
                             bsk_err (*visit)(void *user, bsk_bytes name), void *user);
 

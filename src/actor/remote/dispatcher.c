@@ -27,7 +27,7 @@ bsk_err bsk_link_take(bsk_ctx *ctx, bsk_node node, bsk_err (*carry)(void *user, 
         swap(&peer->outbox.bytes, &shard->spare);
         peer->outbox.last_at = 0;
     }
-    if (peer) peer->rung = false;
+    if (peer) peer->dispatcher_woken = false;
     bsk_shard_unlock(shard);
     if (broken) return bsk_no_memory();
     if (!taken.size) return BSK_OK;
@@ -44,7 +44,8 @@ bsk_err bsk_link_take(bsk_ctx *ctx, bsk_node node, bsk_err (*carry)(void *user, 
     return err;
 }
 
-/* An ask has its error already, through its request. */
+/* Reports unsent mail as undelivered. An ask is only made a dead letter, since the end of the link
+ * has already failed its request. */
 static void return_to_senders(bsk_ctx *ctx, const bsk_peer *peer, const char *reason) {
     bsk_reader stream = bsk_reader_of(bsk_buffer_bytes(&peer->outbox.bytes));
     for (bsk_field field; bsk_read_field(&stream, &field);) {
@@ -96,16 +97,16 @@ static bsk_node any_peer(bsk_runtime *rt, size_t shard_index) {
     return node;
 }
 
-static void resign(bsk_ctx *ctx, bsk_actor_event *office) {
-    if (!office->source) return;
-    atomic_store(&ctx->rt->remote->dispatcher, 0); /* first, so that no peer is made behind us */
+static void unregister(bsk_ctx *ctx, bsk_actor_event *registration) {
+    if (!registration->source) return;
+    atomic_store(&ctx->rt->remote->dispatcher, 0); /* first, so that no new peer appears */
     for (size_t i = 0; i < BSK_SHARDS; i++)
         for (bsk_node node; (node = any_peer(ctx->rt, i));)
             bsk_link_ended(ctx, node, "this node has left the network");
 }
 
-/* It is never sent: being an event is what ends it with its actor. */
-static const bsk_actor_event_kind office_kind = {.disarm = resign};
+/* Never sent. The registration is an event only so that it is cancelled when its actor ends. */
+static const bsk_actor_event_kind registration_kind = {.disarm = unregister};
 
 bsk_err bsk_spawn_dispatcher(bsk_runtime *rt, bsk_state state, bsk_pid *out) {
     if (out) *out = BSK_NO_PID;
@@ -115,19 +116,19 @@ bsk_err bsk_spawn_dispatcher(bsk_runtime *rt, bsk_state state, bsk_pid *out) {
                            .state = state,
                            .options = BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_NONE,
                                                   .mailbox = BSK_UNBOUNDED),
-                           .traits = BSK_TRAIT_LINGERS};
+                           .traits = BSK_TRAIT_FINISH_WITH_PARENT};
     bsk_actor *actor;
     bsk_err err = bsk_spawn_held(&rt->outside, &args, &actor);
     if (err) return err;
     bsk_ctx ctx = bsk_ctx_of(actor);
-    bsk_actor_event *office;
-    err = bsk_actor_event_add(&ctx, &office_kind, BSK_NO_PID, (bsk_msg){BSK_TYPE(bsk_none), NULL},
-                              &office);
+    bsk_actor_event *registration;
+    err = bsk_actor_event_add(&ctx, &registration_kind, BSK_NO_PID,
+                              (bsk_msg){BSK_TYPE(bsk_none), NULL}, &registration);
     if (!err &&
         !atomic_compare_exchange_strong(&rt->remote->dispatcher, &(uint64_t){0}, ctx.self.id))
         err = bsk_fail(BSK_EEXISTS, "the runtime already has a dispatcher");
     if (err) bsk_stop(rt, ctx.self);
-    else office->source = rt->remote;
+    else registration->source = rt->remote;
     if (!err && out) *out = ctx.self;
     bsk_start_held(actor);
     return err;

@@ -109,15 +109,15 @@ typedef struct {
     bsk_hub *hub;
     bsk_node to;
     piece piece;
-} carriage;
+} transfer;
 
 static bsk_err carry(void *user, bsk_bytes bytes) {
-    carriage *trip = user;
-    bsk_err err = bsk_buf_new(NULL, bytes, &trip->piece.bytes);
-    pthread_mutex_lock(&trip->hub->lock);
-    if (!err) err = pass(trip->hub, trip->to, &trip->piece);
-    pthread_mutex_unlock(&trip->hub->lock);
-    bsk_buf_unref(trip->piece.bytes);
+    transfer *outbound = user;
+    bsk_err err = bsk_buf_new(NULL, bytes, &outbound->piece.bytes);
+    pthread_mutex_lock(&outbound->hub->lock);
+    if (!err) err = pass(outbound->hub, outbound->to, &outbound->piece);
+    pthread_mutex_unlock(&outbound->hub->lock);
+    bsk_buf_unref(outbound->piece.bytes);
     return err == BSK_EUNREACHABLE ? BSK_OK : err; /* it has just left, and said so */
 }
 
@@ -134,7 +134,7 @@ static bsk_err check_reachable(bsk_hub *hub, bsk_node from, bsk_node to) {
 static bsk_err on_outgoing(bsk_ctx *ctx, hub_state *state, const bsk_outgoing *outgoing) {
     bsk_node to = outgoing->node, from = bsk_this_node(ctx);
     /* The number comes first, so that a cut after the check still loses the piece. */
-    carriage trip = {state->hub, to, {.from = from, .link = catch_up(ctx, state->hub, to)}};
+    transfer outbound = {state->hub, to, {.from = from, .link = catch_up(ctx, state->hub, to)}};
     bsk_err err = check_reachable(state->hub, from, to);
     if (err == BSK_ENOTFOUND) { /* its last pieces may be waiting in our mailbox */
         if (bsk_send(ctx, bsk_self(ctx), BSK_MSG(departure, &(departure){to})))
@@ -145,7 +145,7 @@ static bsk_err on_outgoing(bsk_ctx *ctx, hub_state *state, const bsk_outgoing *o
         bsk_link_ended(ctx, to, "the link is cut");
         return BSK_OK;
     }
-    err = bsk_link_take(ctx, to, carry, &trip);
+    err = bsk_link_take(ctx, to, carry, &outbound);
     if (err) fail_link(ctx, state->hub, to, err);
     return BSK_OK;
 }

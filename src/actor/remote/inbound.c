@@ -16,30 +16,30 @@ typedef struct {
     uint8_t wire[];
 } bsk_inbound_batch;
 
-static void end_run(bsk_ctx *ctx, bsk_envelope *envelope) {
-    const bsk_inbound_batch *run = bsk_payload_of(envelope);
-    if (run->mail.head.credited) {
+static void free_batch(bsk_ctx *ctx, bsk_envelope *envelope) {
+    const bsk_inbound_batch *batch = bsk_payload_of(envelope);
+    if (batch->mail.head.credited) {
         bsk_mail_head credit = {
-            .kind = BSK_KIND(CREDIT), .from = run->mail.head.to, .credit = run->mail.cost};
-        bsk_shard *shard = bsk_shard_lock(ctx->rt, run->node);
-        bsk_peer *peer = bsk_peer_find(shard, run->node);
-        if (peer && peer->serial == run->link_serial)
+            .kind = BSK_KIND(CREDIT), .from = batch->mail.head.to, .credit = batch->mail.cost};
+        bsk_shard *shard = bsk_shard_lock(ctx->rt, batch->node);
+        bsk_peer *peer = bsk_peer_find(shard, batch->node);
+        if (peer && peer->serial == batch->link_serial)
             bsk_peer_tell(ctx->rt, peer, &credit, (bsk_bytes){0});
         bsk_shard_unlock(shard);
     }
-    bsk_buf_unref(run->grant);
+    bsk_buf_unref(batch->grant);
     bsk_block_put(ctx, envelope, envelope->size_class);
 }
 
 void bsk_inbound_discard(bsk_ctx *ctx, bsk_pid to, bsk_envelope *envelope, bsk_err reason) {
-    bsk_inbound_batch *run = bsk_payload_of(envelope);
-    bsk_message message = bsk_mail_message(&run->mail, run->node);
+    bsk_inbound_batch *batch = bsk_payload_of(envelope);
+    bsk_message message = bsk_mail_message(&batch->mail, batch->node);
     char why[BSK_TEXT_MAX];
     bool denied = reason == BSK_EDENIED;
     if (denied) bsk_copy_line(why, sizeof why, bsk_text(bsk_detail()));
-    for (size_t i = 0; i < run->mail.body_count; i++)
+    for (size_t i = 0; i < batch->mail.body_count; i++)
         bsk_undelivered(ctx, to, &message, reason, denied ? why : NULL);
-    end_run(ctx, envelope);
+    free_batch(ctx, envelope);
 }
 
 static const bsk_type *type_named(const bsk_actor *actor, bsk_bytes name) {
@@ -55,24 +55,24 @@ bsk_err bsk_check_reach(unsigned traits, const bsk_grant *grant) {
 }
 
 bsk_err bsk_inbound_handle_next(bsk_ctx *ctx) {
-    bsk_mailbox *box = &ctx->actor->mailbox;
-    bsk_envelope *envelope = box->front;
-    bsk_inbound_batch *run = bsk_payload_of(envelope);
-    bsk_message message = bsk_mail_message(&run->mail, run->node);
-    message.grant = bsk_grant_in(run->grant);
+    bsk_mailbox *mailbox = &ctx->actor->mailbox;
+    bsk_envelope *envelope = mailbox->front;
+    bsk_inbound_batch *batch = bsk_payload_of(envelope);
+    bsk_message message = bsk_mail_message(&batch->mail, batch->node);
+    message.grant = bsk_grant_in(batch->grant);
     bsk_err refusal = message.flags & BSK_MAIL_ANSWER
                           ? BSK_OK
                           : bsk_check_reach(ctx->actor->traits, message.grant);
     if (refusal) {
-        box->front = envelope->next;
+        mailbox->front = envelope->next;
         bsk_inbound_discard(ctx, ctx->self, envelope, refusal);
         return BSK_OK;
     }
-    if ((message.flags & BSK_MAIL_ANSWER) && !bsk_may_answer(ctx, message.ask, run->node))
+    if ((message.flags & BSK_MAIL_ANSWER) && !bsk_may_answer(ctx, message.ask, batch->node))
         message.ask = 0; /* it answers nothing, like a late one */
-    if (!envelope->type) envelope->type = type_named(ctx->actor, run->mail.type);
-    bsk_bytes body = bsk_mail_next_body(&run->mail);
-    if (run->mail.body_count == 0) box->front = envelope->next;
+    if (!envelope->type) envelope->type = type_named(ctx->actor, batch->mail.type);
+    bsk_bytes body = bsk_mail_next_body(&batch->mail);
+    if (batch->mail.body_count == 0) mailbox->front = envelope->next;
 
     bsk_arena arena;
     bsk_arena_init(&arena, &ctx->rt->mem);
@@ -80,17 +80,17 @@ bsk_err bsk_inbound_handle_next(bsk_ctx *ctx) {
     bsk_err err =
         envelope->type ? bsk_value_decode(envelope->type, body, &arena, &value) : BSK_EBADMSG;
     if (!err) message.msg = (bsk_msg){envelope->type, value};
-    /* Traffic that paces itself hears of no errors, so the loss of a message must not go unseen. */
+    /* The sender of exempt mail gets no errors, so fail the receiver rather than lose it unseen. */
     if (err == BSK_ENOMEM && (message.flags & BSK_MAIL_QUIET))
         bsk_dead_letter_add(ctx, ctx->self, &message, err);
     else err = bsk_handle(ctx, &message);
     if (message.msg.type) bsk_value_drop(message.msg.type, value);
     bsk_arena_free(&arena);
-    if (run->mail.body_count == 0) end_run(ctx, envelope);
+    if (batch->mail.body_count == 0) free_batch(ctx, envelope);
     return err;
 }
 
-static void tell_down(bsk_runtime *rt, bsk_peer *peer, const bsk_down *end) {
+static void send_down(bsk_runtime *rt, bsk_peer *peer, const bsk_down *end) {
     Busker__V1__Down down = BUSKER__V1__DOWN__INIT;
     down.reason = end->reason;
     down.code = end->code;
@@ -115,7 +115,7 @@ void bsk_tell_remote_watcher(bsk_ctx *ctx, bsk_actor_event *claimed) {
     bsk_shard *shard = bsk_shard_lock(ctx->rt, claimed->owner.node);
     bsk_peer *peer = bsk_peer_find(shard, claimed->owner.node);
     if (peer && watch_on(peer, claimed->target.id) == claimed) {
-        tell_down(ctx->rt, peer, bsk_actor_event_payload(claimed));
+        send_down(ctx->rt, peer, bsk_actor_event_payload(claimed));
         end_watch(ctx->rt, peer, claimed);
     }
     bsk_shard_unlock(shard);
@@ -146,7 +146,7 @@ static bsk_err begin_watch(bsk_runtime *rt, bsk_peer *peer, uint64_t id) {
     watch->target = absent.pid;
     bsk_table_add(&peer->watches, &rt->mem, &watch->entry, BSK_KEY(watch->target.id));
     if (may_watch(rt, peer, id) && bsk_observe(rt, watch)) return BSK_OK;
-    tell_down(rt, peer, &absent);
+    send_down(rt, peer, &absent);
     end_watch(rt, peer, watch);
     return BSK_OK;
 }
@@ -174,7 +174,7 @@ static bsk_err receive_down(bsk_ctx *ctx, bsk_peer *peer, bsk_mail *mail) {
     return err == BSK_EBADMSG ? bsk_fail(BSK_EPROTOCOL, "the peer sent a malformed Down") : err;
 }
 
-static bsk_err obey_end(bsk_ctx *ctx, const bsk_peer *peer, const bsk_mail_head *head) {
+static bsk_err handle_end_request(bsk_ctx *ctx, const bsk_peer *peer, const bsk_mail_head *head) {
     bsk_pid to = {ctx->rt->node, head->to};
     unsigned traits;
     if (!bsk_traits_of(ctx->rt, to.id, &traits)) return BSK_OK;
@@ -192,10 +192,10 @@ static bsk_err obey_end(bsk_ctx *ctx, const bsk_peer *peer, const bsk_mail_head 
 }
 
 /* Kinds that a later version adds are ignored. */
-static bsk_err obey(bsk_ctx *ctx, bsk_peer *peer, bsk_mail *mail) {
+static bsk_err handle_control(bsk_ctx *ctx, bsk_peer *peer, bsk_mail *mail) {
     const bsk_mail_head *head = &mail->head;
     if (head->kind >= BSK_KIND(STOP) && head->kind <= BSK_KIND(FINISH))
-        return obey_end(ctx, peer, head);
+        return handle_end_request(ctx, peer, head);
     bsk_err err = BSK_OK;
     bsk_shard *shard = bsk_shard_lock(ctx->rt, peer->node);
     switch (head->kind) {
@@ -211,19 +211,19 @@ static bsk_err obey(bsk_ctx *ctx, bsk_peer *peer, bsk_mail *mail) {
 
 static bsk_err deliver(bsk_ctx *ctx, bsk_peer *peer) {
     bsk_envelope *envelope = peer->arriving;
-    bsk_inbound_batch *run = bsk_payload_of(envelope);
+    bsk_inbound_batch *batch = bsk_payload_of(envelope);
     peer->arriving = NULL;
-    bsk_err err = bsk_mail_parse((bsk_bytes){run->wire, peer->arriving_size}, &run->mail)
+    bsk_err err = bsk_mail_parse((bsk_bytes){batch->wire, peer->arriving_size}, &batch->mail)
                       ? BSK_OK
                       : bsk_fail(BSK_EPROTOCOL, "the peer sent malformed mail");
-    if (!err && run->mail.head.kind <= BSK_KIND(ANSWER) && run->mail.body_count) {
-        bsk_pid to = {ctx->rt->node, run->mail.head.to};
-        run->grant = bsk_buf_ref(peer->grant);
+    if (!err && batch->mail.head.kind <= BSK_KIND(ANSWER) && batch->mail.body_count) {
+        bsk_pid to = {ctx->rt->node, batch->mail.head.to};
+        batch->grant = bsk_buf_ref(peer->grant);
         if (!bsk_post_envelope(ctx->rt, to.id, envelope))
             bsk_inbound_discard(ctx, to, envelope, BSK_ENOACTOR);
         return BSK_OK;
     }
-    if (!err) err = obey(ctx, peer, &run->mail);
+    if (!err) err = handle_control(ctx, peer, &batch->mail);
     bsk_block_put(ctx, envelope, envelope->size_class);
     return err;
 }
@@ -238,9 +238,9 @@ static bsk_err begin_mail(bsk_ctx *ctx, bsk_peer *peer, uint64_t size) {
         ctx, BSK_ENVELOPE_SIZE + sizeof(bsk_inbound_batch) + (size_t)size, &size_class);
     if (!envelope) return bsk_no_memory();
     *envelope = (bsk_envelope){.flags = BSK_MAIL_ENCODED, .size_class = size_class};
-    bsk_inbound_batch *run = bsk_payload_of(envelope);
-    run->node = peer->node;
-    run->link_serial = peer->serial;
+    bsk_inbound_batch *batch = bsk_payload_of(envelope);
+    batch->node = peer->node;
+    batch->link_serial = peer->serial;
     peer->arriving = envelope;
     peer->arriving_size = (size_t)size;
     peer->arrived = 0;
@@ -270,9 +270,9 @@ bsk_err bsk_link_receive(bsk_ctx *ctx, bsk_node node, bsk_bytes bytes) {
     for (size_t at = 0; !err && at < bytes.size;) {
         if (!peer->arriving) err = read_prefix(ctx, peer, in[at++]);
         if (!peer->arriving) continue;
-        bsk_inbound_batch *run = bsk_payload_of(peer->arriving);
+        bsk_inbound_batch *batch = bsk_payload_of(peer->arriving);
         size_t size = BSK_MIN(bytes.size - at, peer->arriving_size - peer->arrived);
-        memcpy(run->wire + peer->arrived, in + at, size);
+        memcpy(batch->wire + peer->arrived, in + at, size);
         at += size;
         peer->arrived += size;
         if (peer->arrived == peer->arriving_size) err = deliver(ctx, peer);

@@ -3,8 +3,8 @@
 enum { KIND = 1, TO, FROM, ASK, TYPE, CREDITED, CREDIT, BODIES };
 
 enum {
-    LENGTH_SIZE = 5,       /* a Mail's length is a padded varint, so that it can grow in place */
-    LONGEST_RUN = 32 << 10 /* credit comes back a Mail at a time */
+    LENGTH_SIZE = 5,         /* a Mail's length is a padded varint, so that it can grow in place */
+    LARGEST_BATCH = 32 << 10 /* credit comes back a Mail at a time */
 };
 
 static void put_padded_length(uint8_t *out, size_t length) {
@@ -16,7 +16,7 @@ static bool extends_last(const bsk_outbox *outbox, const bsk_mail_head *head) {
     const bsk_mail_head *last = &outbox->last;
     return outbox->last_at && head->kind == BSK_KIND(MESSAGE) && last->kind == head->kind &&
            last->to == head->to && last->from == head->from && last->type == head->type &&
-           last->credited == head->credited && outbox->bytes.size - outbox->last_at < LONGEST_RUN;
+           last->credited == head->credited && outbox->bytes.size - outbox->last_at < LARGEST_BATCH;
 }
 
 static uint8_t *put_head(uint8_t *out, const bsk_mail_head *head) {

@@ -8,8 +8,8 @@
 typedef struct {
     bsk_entry entry;
     uint64_t id;
-    uint64_t unpaid;    /* credit that it has yet to return */
-    bsk_list observers; /* events: of room first, then watches and requests */
+    uint64_t credit_used; /* sent to it, and not yet credited back */
+    bsk_list observers;   /* bsk_room events first, then watches and requests */
     size_t watch_count;
 } bsk_target;
 
@@ -19,9 +19,9 @@ typedef struct {
     uint64_t serial; /* tells this link's mail from an earlier link's */
     bsk_outbox outbox;
     bsk_actor_event *wakeup; /* the dispatcher's bsk_outgoing */
-    bool rung;
+    bool dispatcher_woken;
     bool broken;              /* mail that may not be lost found no memory, so the link must end */
-    size_t max_message_bytes; /* that it takes; 0 if it has not said */
+    size_t max_message_bytes; /* the peer's limit; 0 if it has not said */
     bsk_table targets;
     size_t watched;    /* targets that have a watch */
     bsk_table watches; /* its watches on our actors: events, by our actor's id */
@@ -64,10 +64,11 @@ static inline bsk_peer *bsk_peer_find(bsk_shard *shard, bsk_node node) {
     return BSK_TABLE_FIND(&shard->peers, BSK_KEY(node), bsk_peer);
 }
 
-/* Finds or makes it. BSK_EUNREACHABLE, with no detail, if there is no dispatcher. */
+/* Finds or makes the peer. BSK_EUNREACHABLE, with no detail, if there is no dispatcher. */
 bsk_err bsk_peer_get(bsk_runtime *rt, bsk_shard *shard, bsk_node node, bsk_peer **out);
 
-/* Sends mail of the runtime's own. If it cannot, the link ends, which tells both sides enough. */
+/* Sends mail of the runtime's own. With no memory for it the link ends, and that in turn ends
+ * every watch and request on both sides. */
 void bsk_peer_tell(bsk_runtime *rt, bsk_peer *peer, const bsk_mail_head *head, bsk_bytes body);
 
 void bsk_peer_credit_returned(bsk_runtime *rt, bsk_peer *peer, uint64_t id, uint64_t credit);

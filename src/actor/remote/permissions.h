@@ -1,6 +1,6 @@
-/* What a link's key may do here. It rides with the link's mail as far as the first handler, so that
- * a check cannot be outrun by the link's end. It never changes, and lives in a bsk_buf, whose bytes
- * are equal if the grants are. */
+/* What a link's key may do here. Each inbound message carries its link's grant, and the first
+ * handler checks it, so the check works even if the link has ended meanwhile. A grant never
+ * changes. It lives in a bsk_buf, and equal grants have equal bytes. */
 #ifndef BSK_ACTOR_REMOTE_PERMISSIONS_H
 #define BSK_ACTOR_REMOTE_PERMISSIONS_H
 

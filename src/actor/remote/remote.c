@@ -39,16 +39,16 @@ bsk_err bsk_peer_get(bsk_runtime *rt, bsk_shard *shard, bsk_node node, bsk_peer 
     return BSK_OK;
 }
 
-static void ring(bsk_runtime *rt, bsk_peer *peer) {
-    if (!peer->rung) bsk_actor_event_signal(rt, peer->wakeup);
-    peer->rung = true;
+static void wake_dispatcher(bsk_runtime *rt, bsk_peer *peer) {
+    if (!peer->dispatcher_woken) bsk_actor_event_signal(rt, peer->wakeup);
+    peer->dispatcher_woken = true;
 }
 
 void bsk_peer_tell(bsk_runtime *rt, bsk_peer *peer, const bsk_mail_head *head, bsk_bytes body) {
     uint8_t *out = bsk_outbox_add(&peer->outbox, &rt->mem, head, body.size);
     if (out) bsk_put(out, body);
     else peer->broken = true;
-    ring(rt, peer);
+    wake_dispatcher(rt, peer);
 }
 
 static bsk_target *get_target(bsk_runtime *rt, bsk_peer *peer, uint64_t id) {
@@ -60,7 +60,7 @@ static bsk_target *get_target(bsk_runtime *rt, bsk_peer *peer, uint64_t id) {
 }
 
 static void drop_if_unused(bsk_runtime *rt, bsk_peer *peer, bsk_target *target) {
-    if (target->unpaid || target->observers.first) return;
+    if (target->credit_used || target->observers.first) return;
     bsk_table_remove(&peer->targets, &rt->mem, &target->entry);
     bsk_free(&rt->mem, target);
 }
@@ -103,16 +103,16 @@ static bsk_err enqueue(bsk_runtime *rt, bsk_peer *peer, const bsk_mail_head *hea
                         size, peer->max_message_bytes);
     bsk_target *target = head->credited ? get_target(rt, peer, head->to) : NULL;
     if (head->credited && !target) return BSK_ENOMEM;
-    if (target && target->unpaid >= rt->options.credit_bytes) return BSK_EFULL;
+    if (target && target->credit_used >= rt->options.credit_bytes) return BSK_EFULL;
     uint8_t *body = bsk_outbox_add(&peer->outbox, &rt->mem, head, size);
     if (!body) {
         if (target) drop_if_unused(rt, peer, target);
         return BSK_ENOMEM;
     }
     bsk_value_encode(msg, body);
-    if (target) target->unpaid += size + BSK_CREDIT_PER_MESSAGE;
+    if (target) target->credit_used += size + BSK_CREDIT_PER_MESSAGE;
     if (target && request) add_observer(peer, target, request);
-    ring(rt, peer);
+    wake_dispatcher(rt, peer);
     return BSK_OK;
 }
 
@@ -132,7 +132,7 @@ static bsk_err post(bsk_ctx *ctx, bsk_pid to, const bsk_message *message,
     if (!err) err = enqueue(rt, peer, &head, message->msg, size, request);
     if (err == BSK_ENOMEM && peer && head.kind == BSK_KIND(ANSWER)) {
         peer->broken = true; /* only the link's end can now end the ask */
-        ring(rt, peer);
+        wake_dispatcher(rt, peer);
     }
     bsk_shard_unlock(shard);
     if (err == BSK_ENOMEM) return bsk_no_memory();
@@ -161,7 +161,7 @@ bsk_err bsk_remote_control(bsk_ctx *ctx, bsk_pid to, bsk_mail_kind kind) {
 }
 
 static bool has_room(const bsk_runtime *rt, const bsk_target *target) {
-    return target->unpaid <= rt->options.credit_bytes / 2;
+    return target->credit_used <= rt->options.credit_bytes / 2;
 }
 
 static bsk_err observe(bsk_runtime *rt, bsk_peer *peer, bsk_actor_event *event) {
@@ -225,7 +225,7 @@ bsk_err bsk_link_limit(bsk_ctx *ctx, bsk_node node, size_t max_message_bytes) {
 void bsk_peer_credit_returned(bsk_runtime *rt, bsk_peer *peer, uint64_t id, uint64_t credit) {
     bsk_target *target = BSK_TABLE_FIND(&peer->targets, BSK_KEY(id), bsk_target);
     if (!target) return;
-    target->unpaid -= BSK_MIN(credit, target->unpaid);
+    target->credit_used -= BSK_MIN(credit, target->credit_used);
     BSK_FOR_EACH (bsk_actor_event, event, &target->observers, item) {
         if (!bsk_awaits_room(event) || !has_room(rt, target)) break;
         remove_observer(peer, target, event);
@@ -241,6 +241,6 @@ void bsk_target_ended(bsk_ctx *ctx, bsk_peer *peer, bsk_target *target, const bs
         remove_observer(peer, target, event);
         if (bsk_actor_event_claim(event)) bsk_tell_observer(ctx, event, end);
     }
-    if (everyone) target->unpaid = 0;
+    if (everyone) target->credit_used = 0;
     drop_if_unused(ctx->rt, peer, target);
 }

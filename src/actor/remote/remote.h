@@ -1,5 +1,8 @@
-/* Mail, watches and asks bound for other nodes. Senders encode straight into the node's outbox,
- * under the lock of the node's shard, and the dispatcher takes whatever has gathered. */
+/* Mail, watches and asks between nodes. This folder makes and reads byte streams; a dispatcher
+ * (net/, or hub.c in memory) carries them. It may use the rest of actor/, and base/.
+ *
+ * A sender encodes straight into the other node's outbox, on its own thread, under the lock of that
+ * node's shard. The dispatcher actor takes whatever has gathered. inbound.h has the other way. */
 #ifndef BSK_ACTOR_REMOTE_REMOTE_H
 #define BSK_ACTOR_REMOTE_REMOTE_H
 

@@ -16,7 +16,8 @@ typedef struct bsk_poller {
     bsk_heap timers;
     _Atomic int64_t next_due_ns; /* the heap's top, so that a poll need not lock to see it */
     int64_t waits_until_ns;      /* 0 unless a thread is waiting in bsk_poll */
-    /* Events by descriptor. An event names only the number, so it can outlive its event. */
+    /* Events by descriptor. epoll is given only the number, because what it reports may arrive
+     * after the event has been freed. */
     bsk_buffer watchers;
     atomic_uint watcher_count;
 
@@ -131,7 +132,8 @@ static bsk_actor_event **watcher_of(bsk_poller *poller, int fd) {
     return offset < poller->watchers.size ? (void *)(poller->watchers.data + offset) : NULL;
 }
 
-static bsk_err enrol(bsk_runtime *rt, bsk_actor_event *event, int fd, struct epoll_event *polled) {
+static bsk_err add_watcher(bsk_runtime *rt, bsk_actor_event *event, int fd,
+                           struct epoll_event *polled) {
     bsk_poller *poller = rt->poller;
     if (epoll_ctl(poller->epoll, EPOLL_CTL_ADD, fd, polled))
         return errno == EEXIST ? bsk_fail(BSK_EEXISTS, "descriptor %d is already watched", fd)
@@ -159,7 +161,7 @@ bsk_err bsk_descriptor_arm(bsk_runtime *rt, bsk_actor_event *event, int fd, unsi
         return armed ? BSK_OK : bsk_system_failure("a watched descriptor was closed", errno);
     }
     pthread_mutex_lock(&poller->lock);
-    bsk_err err = enrol(rt, event, fd, &polled);
+    bsk_err err = add_watcher(rt, event, fd, &polled);
     pthread_mutex_unlock(&poller->lock);
     return err;
 }

@@ -1,6 +1,6 @@
 /* Looks in on busy workers. It stops its timer on finding them all parked, so an idle runtime uses
  * no CPU. While work comes in short bursts with long rests between, the last worker to park stops
- * the timer, so that those do not wake it at all. */
+ * the timer, so that the bursts do not wake the watchdog at all. */
 #include "actor/sched/workers.h"
 
 #include <errno.h>
@@ -60,7 +60,7 @@ static void rest_if_all_parked(bsk_workers *all) {
     set_timer(all, 0);
 }
 
-static void *keep_watch(void *workers) {
+static void *run_watchdog(void *workers) {
     bsk_workers *all = workers;
     for (uint64_t ticks; !BSK_PEEK(&all->closing);) {
         if (read(all->watchdog_timer, &ticks, sizeof ticks) < 0) continue;
@@ -90,7 +90,7 @@ bsk_err bsk_watchdog_start(bsk_workers *all) {
     all->watchdog_timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
     if (all->watchdog_timer < 0) return bsk_system_failure("cannot make a timer", errno);
     set_timer(all, TICK_NS);
-    bsk_err err = bsk_thread_start(&all->watchdog, "bsk-watchdog", keep_watch, all);
+    bsk_err err = bsk_thread_start(&all->watchdog, "bsk-watchdog", run_watchdog, all);
     if (err) close(all->watchdog_timer);
     return err;
 }

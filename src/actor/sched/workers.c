@@ -3,12 +3,12 @@
 #include "actor/sched/spin_wait.h"
 
 enum {
-    LONGEST_STREAK = 16, /* before a pair of actors that wake each other must let others run */
-    CHORES_EVERY = 61,   /* cycles; a prime, so that it falls in step with no workload */
+    LONGEST_STREAK = 16,      /* before a pair of actors that wake each other must let others run */
+    PERIODIC_POLL_EVERY = 61, /* cycles; a prime, so that it falls in step with no workload */
     POLL_EVERY_NS = 200000,
     STRANDED_AFTER_NS = 20000,
-    FAVOUR = 16, /* times as long as the last other task took */
-    LONGEST_FAVOUR_NS = 50000000,
+    PRIORITY_FACTOR = 16, /* a flooded actor runs this many times as long as the last other task */
+    LONGEST_PRIORITY_NS = 50000000,
 };
 
 void bsk_workers_wake_one(bsk_workers *all) {
@@ -26,7 +26,7 @@ void bsk_workers_wake_one(bsk_workers *all) {
 }
 
 /* A missed call only delays work that this worker will come to anyway, so it needs no fence. */
-static void call_for_help(bsk_workers *all) {
+static void wake_idle_worker(bsk_workers *all) {
     if (!BSK_PEEK(&all->parked) || BSK_PEEK(&all->searching)) return;
     pthread_mutex_lock(&all->lock);
     bsk_workers_wake_one(all);
@@ -72,7 +72,7 @@ static void schedule(bsk_scheduler *scheduler, bsk_task *task) {
     atomic_store_explicit(&worker->next, task, memory_order_release);
     if (!displaced) return;
     run_later(worker, displaced);
-    call_for_help(all);
+    wake_idle_worker(all);
 }
 
 /* Returns one task, and moves up to `most` - 1 more to the worker's ring. */
@@ -98,21 +98,22 @@ static void poll_now(bsk_worker *worker, int64_t now_ns) {
 }
 
 /* A busy worker still attends to timers, descriptors and other threads' tasks. */
-static bsk_task *do_chores(bsk_worker *worker) {
+static bsk_task *periodic_poll(bsk_worker *worker) {
     int64_t now_ns = bsk_real_ns();
     if (now_ns - worker->polled_ns > POLL_EVERY_NS || BSK_PEEK(&worker->all->poll_overdue)) {
         poll_now(worker, now_ns);
         worker->streak = 0;
     }
-    return now_ns < worker->favoured_until_ns ? NULL : take_shared(worker, 1); /* see favour */
+    return now_ns < worker->priority_until_ns ? NULL
+                                              : take_shared(worker, 1); /* see prioritise_flooded */
 }
 
 static bsk_task *own_task(bsk_worker *worker) {
     unsigned cycles = BSK_PEEK(&worker->cycles) + 1;
     BSK_POKE(&worker->cycles, cycles);
     bsk_task *task = NULL;
-    if (cycles % CHORES_EVERY == 0 || BSK_PEEK(&worker->all->poll_overdue))
-        task = do_chores(worker);
+    if (cycles % PERIODIC_POLL_EVERY == 0 || BSK_PEEK(&worker->all->poll_overdue))
+        task = periodic_poll(worker);
     if (task) return task;
     if (worker->streak++ < LONGEST_STREAK && (task = take_next(worker))) return task;
     worker->streak = 0;
@@ -126,20 +127,20 @@ static bsk_task *steal(bsk_worker *thief, bool take_stranded) {
     bsk_workers *all = thief->all;
     for (uint32_t i = 1; i < all->count; i++) {
         bsk_worker *victim = &all->workers[((size_t)(thief - all->workers) + i) % all->count];
-        bsk_task *loot[BSK_RING / 2];
-        uint32_t count = bsk_run_queue_take(&victim->ring, loot, BSK_RING / 2);
-        for (uint32_t k = 1; k < count; k++) bsk_run_queue_add(&thief->ring, loot[k]);
-        if (count) return loot[0];
+        bsk_task *stolen[BSK_RING / 2];
+        uint32_t count = bsk_run_queue_take(&victim->ring, stolen, BSK_RING / 2);
+        for (uint32_t k = 1; k < count; k++) bsk_run_queue_add(&thief->ring, stolen[k]);
+        if (count) return stolen[0];
         if (!take_stranded) continue;
         unsigned cycles = BSK_PEEK(&victim->cycles);
         bool stuck = cycles == BSK_PEEK(&victim->cycles_at_search);
         BSK_POKE(&victim->cycles_at_search, cycles);
-        if (stuck && (loot[0] = take_next(victim))) return loot[0];
+        if (stuck && (stolen[0] = take_next(victim))) return stolen[0];
     }
     return NULL;
 }
 
-static bsk_task *look_around(bsk_worker *worker, int64_t now_ns, bool take_stranded) {
+static bsk_task *find_task(bsk_worker *worker, int64_t now_ns, bool take_stranded) {
     bsk_task *task = take_next(worker);
     if (task || bsk_run_queue_take(&worker->ring, &task, 1)) return task;
     task = take_shared(worker, BSK_RING / 2);
@@ -156,7 +157,7 @@ static bsk_task *search(bsk_worker *worker, bool was_woken) {
     for (;;) {
         bool take_stranded = now_ns >= stranded_ns;
         if (take_stranded) stranded_ns = now_ns + STRANDED_AFTER_NS;
-        bsk_task *task = look_around(worker, now_ns, take_stranded);
+        bsk_task *task = find_task(worker, now_ns, take_stranded);
         /* Half of the workers are enough to keep looking. */
         if (task || 2 * BSK_PEEK(&all->searching) > all->count + 1) return task;
         if (!bsk_spin_wait(all->rt, began_ns, &now_ns)) return NULL;
@@ -183,8 +184,8 @@ static bool sleep_on_condition(bsk_workers *all) {
     return true;
 }
 
-/* It counts as searching before and after. The lock orders this against `share`, which therefore
- * either sees that nobody searches or has its task seen here. */
+/* The worker counts as searching before and after. The lock orders this against `share`, which
+ * therefore either sees that nobody searches or has its task seen here. */
 static void park(bsk_workers *all) {
     pthread_mutex_lock(&all->lock);
     if (!all->shared.first && !BSK_PEEK(&all->closing)) {
@@ -210,8 +211,9 @@ static bsk_task *await_task(bsk_worker *worker) {
         task = search(worker, true);
     }
     atomic_fetch_sub(&all->searching, 1);
-    /* Nobody was woken while we searched, so if there is more, it falls to us. */
-    if (atomic_load(&all->shared_waits) || !bsk_run_queue_empty(&worker->ring)) call_for_help(all);
+    /* Nobody was woken while we searched, so we must wake a worker for any work that is left. */
+    if (atomic_load(&all->shared_waits) || !bsk_run_queue_empty(&worker->ring))
+        wake_idle_worker(all);
     return task;
 }
 
@@ -223,19 +225,19 @@ static bool others_wait(bsk_worker *worker) {
 static void requeue(bsk_worker *worker, bsk_task *task) {
     if (others_wait(worker)) {
         run_later(worker, task);
-        call_for_help(worker->all);
+        wake_idle_worker(worker->all);
     } else { /* out of thieves' reach, as moving it would gain nothing */
         atomic_store_explicit(&worker->next, task, memory_order_release);
     }
 }
 
-/* Turns of equal length would let a flooded actor's senders fill the memory, since one handler can
- * send any amount. So it stays next in line, with most of this worker's time, until it catches up.
+/* With turns of equal length a flooded actor's senders would fill the memory, since one handler can
+ * send any amount. So the flooded actor gets most of this worker's time until it catches up.
  */
-static void favour(bsk_worker *worker, bsk_task *flooded) {
+static void prioritise_flooded(bsk_worker *worker, bsk_task *flooded) {
     int64_t now_ns = bsk_real_ns();
     bsk_task *other = NULL;
-    if (now_ns >= worker->favoured_until_ns) {
+    if (now_ns >= worker->priority_until_ns) {
         bsk_task *shared = take_shared(worker, 1);
         if (shared) run_later(worker, shared);
         bsk_run_queue_take(&worker->ring, &other, 1);
@@ -243,11 +245,12 @@ static void favour(bsk_worker *worker, bsk_task *flooded) {
 
     atomic_store_explicit(&worker->next, flooded, memory_order_release);
     worker->streak = 0;
-    if (!bsk_run_queue_empty(&worker->ring)) call_for_help(worker->all);
+    if (!bsk_run_queue_empty(&worker->ring)) wake_idle_worker(worker->all);
     if (!other) return;
     if (bsk_run_task(other)) run_later(worker, other);
     int64_t then_ns = bsk_real_ns();
-    worker->favoured_until_ns = then_ns + BSK_MIN((then_ns - now_ns) * FAVOUR, LONGEST_FAVOUR_NS);
+    worker->priority_until_ns =
+        then_ns + BSK_MIN((then_ns - now_ns) * PRIORITY_FACTOR, LONGEST_PRIORITY_NS);
 }
 
 static void *work(void *argument) {
@@ -256,7 +259,7 @@ static void *work(void *argument) {
     for (bsk_task *task; (task = own_task(worker)) || (task = await_task(worker));) {
         if (!bsk_run_task(task)) continue;
         bool flooded = BSK_CONTAINER(task, bsk_actor, task)->flooded;
-        (flooded && !BSK_PEEK(&worker->next) ? favour : requeue)(worker, task);
+        (flooded && !BSK_PEEK(&worker->next) ? prioritise_flooded : requeue)(worker, task);
     }
     return NULL;
 }

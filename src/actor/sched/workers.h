@@ -1,4 +1,7 @@
-/* The default scheduler: workers that steal from each other, and a watchdog over them.
+/* sched/ holds the threads that run actors: workers, the blocking pools and the poller, and the
+ * seeded scheduler that replaces them all in tests. It may use the rest of actor/, and base/.
+ *
+ * This is the default scheduler: workers that steal from each other, and a watchdog over them.
  *
  * A task that a worker wakes runs next on that worker, whose cache has its mail, and wakes no
  * thread. More go to the worker's ring, and tasks from other threads to a shared queue. A worker
@@ -19,7 +22,7 @@ typedef struct {
     _Atomic(bsk_task *) next;
     atomic_uint cycles;
     unsigned streak; /* tasks run in a row from `next` */
-    int64_t polled_ns, favoured_until_ns;
+    int64_t polled_ns, priority_until_ns;
     bsk_run_queue ring;
     bsk_thread_state thread_state;
     pthread_t thread;

@@ -1,6 +1,7 @@
 /* A group is one statement, and so one round trip. If it is held up on its way and arrives after a
- * takeover, its epochs shut it out. Nothing would shut out a late claim, so a group with a claim
- * takes its locks first and commits in a second trip: a later claim then waits for it, or ends it.
+ * takeover, its epochs shut it out. A claim, the write that takes a lease, has no epoch to check.
+ * So a group with a claim takes its locks first and commits in a second trip: a later claim then
+ * waits for that transaction, or ends it.
  *
  * A fenced write is skipped inside the transaction. Any other refusal undoes the group, whose
  * halves are then tried apart. */
@@ -62,7 +63,8 @@ static bsk_err send_group(attempt *a, bsk_pg *connection, const bsk_pg_query *qu
     return err;
 }
 
-/* Giving up on a commit closes its connection, so only a new one has to look. */
+/* A commit that times out closes its connection, so only a new connection needs to check whether
+ * a commit is stuck waiting for a standby. */
 static bsk_err check_standby(bsk_pg_engine *engine, bsk_pg *connection) {
     if (connection->standby_checked) return BSK_OK;
     bsk_pg_standbys standbys;

@@ -23,8 +23,8 @@ void bsk_pg_close(bsk_pg *self) {
     memset(self->prepared, 0, sizeof self->prepared);
 }
 
-static bsk_err lost(bsk_pg *self, const PGresult *last_words) {
-    const char *why = PQresultErrorField(last_words, PG_DIAG_MESSAGE_PRIMARY);
+static bsk_err lost(bsk_pg *self, const PGresult *final_result) {
+    const char *why = PQresultErrorField(final_result, PG_DIAG_MESSAGE_PRIMARY);
     if (!why) why = PQerrorMessage(self->pg);
     if (self->timed_out)
         bsk_fail(BSK_EUNREACHABLE, "the database was silent for %" PRId64 " ms", self->timeout_ms);
@@ -167,8 +167,9 @@ static void on_notice(void *user, const PGresult *notice) {
     bsk_pg_log_detail(self->target, is_mild ? BSK_LOG_INFO : BSK_LOG_WARNING);
 }
 
-/* Finding this out before a commit is sent keeps that commit from being in doubt. A server that
- * speaks unasked is mostly saying goodbye, and its socket may not have closed yet. */
+/* Noticing a dead connection before a commit is sent keeps that commit from being in doubt. An
+ * unprompted message usually means that the server is ending the session, before its socket has
+ * closed. */
 static bool has_ended(bsk_pg *self) {
     self->warned = false;
     while (!self->warned && bsk_pg_wait(self->target, PQsocket(self->pg), POLLIN, 0))

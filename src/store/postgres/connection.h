@@ -35,7 +35,7 @@ bsk_err bsk_pg_prepare(bsk_pg *self, bsk_pg_statement statement);
 /* Runs a query as a transaction. The caller clears *out, which is NULL on failure; out may be. */
 bsk_err bsk_pg_run(bsk_pg *self, const bsk_pg_query *query, PGresult **out);
 
-/* As that, but on success the transaction stays open. */
+/* As bsk_pg_run, but on success the transaction stays open. */
 bsk_err bsk_pg_begin_with(bsk_pg *self, const bsk_pg_query *query, PGresult **out);
 
 /* Any number of statements, with no parameters. *out is as above, and holds the last one's result

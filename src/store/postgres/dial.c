@@ -58,7 +58,7 @@ static bsk_err shake_hands(const dialler *d, PGconn *pg) {
     return bsk_fail(BSK_EPROTOCOL, "the server is older than PostgreSQL 14");
 }
 
-/* A refusal says more than another host's silence. */
+/* Report one host's refusal rather than another's timeout, since a refusal names a cause. */
 static void note_failure(dialler *d, bsk_err err) {
     size_t used = strlen(d->complaints);
     snprintf(d->complaints + used, sizeof d->complaints - used, "%s%s", used ? "; " : "",

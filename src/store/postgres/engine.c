@@ -10,7 +10,7 @@
 #define LONGEST_LEASE_MS (INT64_C(1000) * 365 * 24 * 3600 * 1000)
 #define COLLECT_EVERY_NS (60 * BSK_SECOND_NS) /* finds what a failure or a dead node left */
 
-enum { LEAST_PATIENCE_MS = 2000 };
+enum { LEAST_TIMEOUT_MS = 2000 };
 
 static bsk_err attend(bsk_store *self, uint64_t node, bsk_bytes card, int64_t lease_ms,
                       bool (*visit)(void *user, uint64_t node, bsk_bytes card), void *user) {
@@ -19,9 +19,9 @@ static bsk_err attend(bsk_store *self, uint64_t node, bsk_bytes card, int64_t le
     lease_ms = BSK_MIN(BSK_MAX(lease_ms, 0), LONGEST_LEASE_MS);
     /* An answer that takes half the lease is worth less than a new connection. */
     int64_t timeout_ms =
-        BSK_MIN(engine->target.options.timeout_ms, BSK_MAX(lease_ms / 2, LEAST_PATIENCE_MS));
+        BSK_MIN(engine->target.options.timeout_ms, BSK_MAX(lease_ms / 2, LEAST_TIMEOUT_MS));
     PGresult *members;
-    bsk_err err = bsk_pg_ask(&engine->lease_renewer, timeout_ms,
+    bsk_err err = bsk_pg_ask(&engine->lease_renewal, timeout_ms,
                              PG_QUERY(PG_ATTEND, PG_NUMBER(node), card,
                                       PG_NUMBER(bsk_pg_sum(card, node)), PG_NUMBER(lease_ms)),
                              &members);
@@ -81,7 +81,7 @@ static void close_store(bsk_store *self) {
     bsk_background_stop(&engine->garbage_collector);
     bsk_pg_pool_free(&engine->writer);
     bsk_pg_pool_free(&engine->readers);
-    bsk_pg_pool_free(&engine->lease_renewer);
+    bsk_pg_pool_free(&engine->lease_renewal);
     bsk_pg_group_clear(&engine->group, 0);
     bsk_pg_target_free(&engine->target);
     bsk_allocator mem = engine->target.options.allocator;
@@ -90,10 +90,10 @@ static void close_store(bsk_store *self) {
 
 static bsk_err make_pools(bsk_pg_engine *engine) {
     bsk_pg writer = {&engine->target, .when_slow = bsk_pg_evict_blockers};
-    bsk_pg lease_renewer = {&engine->target, .when_slow = bsk_pg_evict_blockers};
+    bsk_pg lease_renewal = {&engine->target, .when_slow = bsk_pg_evict_blockers};
     bsk_pg reader = {.target = &engine->target};
     bsk_err err = bsk_pg_pool_init(&engine->writer, 1, writer);
-    if (!err) err = bsk_pg_pool_init(&engine->lease_renewer, 1, lease_renewer);
+    if (!err) err = bsk_pg_pool_init(&engine->lease_renewal, 1, lease_renewal);
     return err ? err : bsk_pg_pool_init(&engine->readers, engine->target.options.readers, reader);
 }
 
@@ -119,7 +119,9 @@ bsk_err bsk_postgres_open(const char *url, const bsk_postgres_options *options, 
     err = bsk_pg_target_init(&engine->target, url, &chosen);
     if (!err) err = make_pools(engine);
     if (!err) err = bsk_pg_install(&engine->target);
-    if (!err) err = bsk_background_start(&engine->garbage_collector, "bsk-gc", collect_garbage, engine, bsk_real_ns() + COLLECT_EVERY_NS);
+    if (!err)
+        err = bsk_background_start(&engine->garbage_collector, "bsk-gc", collect_garbage, engine,
+                                   bsk_real_ns() + COLLECT_EVERY_NS);
     if (err) close_store(&engine->store);
     else *out = &engine->store;
     return err;

@@ -1,4 +1,7 @@
-/* The store as a whole, and the functions of bsk_store that the other files implement. */
+/* The PostgreSQL engine, libbusker-postgres: an implementation of bsk_store that several nodes can
+ * share. It uses only base/ and the public headers. Calls run on the caller's thread, with a
+ * connection borrowed from a pool; garbage is collected on a thread of the engine's own. The rules
+ * of a commit are SQL functions, in schema.sql. */
 #ifndef BSK_POSTGRES_ENGINE_H
 #define BSK_POSTGRES_ENGINE_H
 
@@ -10,7 +13,7 @@
 typedef struct {
     bsk_store store;
     bsk_pg_target target;
-    bsk_pg_pool writer, readers, lease_renewer;
+    bsk_pg_pool writer, readers, lease_renewal;
     bsk_background garbage_collector;
     bsk_pg_group group;            /* for the commit in progress */
     bool standby_away;             /* the log has said so */

@@ -9,10 +9,10 @@ enum { TIMEOUT_MS = 1000 }; /* the answer that `waiting` wants may come meanwhil
 #define REFUSAL_INTERVAL_NS (10 * BSK_SECOND_NS)
 
 /* Gives BSK_EDENIED if a session stays in the way that this role may not see or end. */
-static bsk_err end_blockers(bsk_pg *aside, const bsk_pg *waiting) {
+static bsk_err end_blockers(bsk_pg *second, const bsk_pg *waiting) {
     enum { PID, ROLE, ENDED };
     PGresult *found;
-    bsk_err err = bsk_pg_run(aside, PG_QUERY(PG_EVICT, PG_NUMBER(waiting->pid)), &found);
+    bsk_err err = bsk_pg_run(second, PG_QUERY(PG_EVICT, PG_NUMBER(waiting->pid)), &found);
     int spared = -1;
     for (int row = 0; row < PQntuples(found); row++) {
         if (!bsk_pg_number_at(found, row, ENDED)) {
@@ -39,13 +39,13 @@ static void report_refusal(bsk_pg_target *target) {
 }
 
 void bsk_pg_evict_blockers(bsk_pg *waiting) {
-    bsk_pg aside = {.target = waiting->target,
-                    .timeout_ms = BSK_MIN(waiting->timeout_ms, TIMEOUT_MS)};
-    if (!waiting->pid || bsk_pg_connect(&aside)) return;
-    bsk_err err = end_blockers(&aside, waiting);
+    bsk_pg second = {.target = waiting->target,
+                     .timeout_ms = BSK_MIN(waiting->timeout_ms, TIMEOUT_MS)};
+    if (!waiting->pid || bsk_pg_connect(&second)) return;
+    bsk_err err = end_blockers(&second, waiting);
     /* A session belongs to the role that logged in, whose rights SET ROLE has put aside. */
-    if (err == BSK_EDENIED && !bsk_pg_script(&aside, "set role none", NULL))
-        err = end_blockers(&aside, waiting);
-    if (err && aside.pg) report_refusal(waiting->target);
-    bsk_pg_close(&aside);
+    if (err == BSK_EDENIED && !bsk_pg_script(&second, "set role none", NULL))
+        err = end_blockers(&second, waiting);
+    if (err && second.pg) report_refusal(waiting->target);
+    bsk_pg_close(&second);
 }

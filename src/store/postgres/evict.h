@@ -1,5 +1,5 @@
 /* A node that freezes in a transaction keeps its locks, and no timeout of the server ends a
- * session that is part-way through a message. So whoever is kept waiting ends it. */
+ * session that is part-way through a message. So a node that is kept waiting ends that session. */
 #ifndef BSK_POSTGRES_EVICT_H
 #define BSK_POSTGRES_EVICT_H
 

@@ -3,32 +3,32 @@
 #include "base/clock.h"
 #include "base/sync.h"
 
-struct bsk_pg_seat {
+struct bsk_pg_slot {
     bsk_pg connection;
     bool lent;
 };
 
 bsk_err bsk_pg_pool_init(bsk_pg_pool *pool, size_t count, bsk_pg model) {
-    bsk_pg_seat *seats = bsk_alloc(&model.target->options.allocator, count * sizeof *seats);
-    if (!seats) return bsk_no_memory();
-    for (size_t i = 0; i < count; i++) seats[i] = (bsk_pg_seat){.connection = model};
-    *pool = (bsk_pg_pool){.target = model.target, .seats = seats, .count = count};
+    bsk_pg_slot *slots = bsk_alloc(&model.target->options.allocator, count * sizeof *slots);
+    if (!slots) return bsk_no_memory();
+    for (size_t i = 0; i < count; i++) slots[i] = (bsk_pg_slot){.connection = model};
+    *pool = (bsk_pg_pool){.target = model.target, .slots = slots, .count = count};
     bsk_mutex_init(&pool->lock);
     bsk_condition_init(&pool->returned);
     return BSK_OK;
 }
 
 void bsk_pg_pool_free(bsk_pg_pool *pool) {
-    if (!pool->seats) return;
-    for (size_t i = 0; i < pool->count; i++) bsk_pg_close(&pool->seats[i].connection);
-    bsk_free(&pool->target->options.allocator, pool->seats);
+    if (!pool->slots) return;
+    for (size_t i = 0; i < pool->count; i++) bsk_pg_close(&pool->slots[i].connection);
+    bsk_free(&pool->target->options.allocator, pool->slots);
 }
 
 static bsk_pg *take_free(bsk_pg_pool *pool) {
     for (size_t i = 0; i < pool->count; i++) {
-        if (pool->seats[i].lent) continue;
-        pool->seats[i].lent = true;
-        return &pool->seats[i].connection;
+        if (pool->slots[i].lent) continue;
+        pool->slots[i].lent = true;
+        return &pool->slots[i].connection;
     }
     return NULL;
 }
@@ -77,7 +77,7 @@ bsk_err bsk_pg_borrow(bsk_pg_pool *pool, int64_t timeout_ms, bsk_pg **out) {
 void bsk_pg_give_back(bsk_pg_pool *pool, bsk_pg *connection, bsk_err err) {
     if (err == BSK_EUNREACHABLE) bsk_pg_close(connection); /* another host may have taken over */
     pthread_mutex_lock(&pool->lock);
-    BSK_CONTAINER(connection, bsk_pg_seat, connection)->lent = false;
+    BSK_CONTAINER(connection, bsk_pg_slot, connection)->lent = false;
     pthread_cond_signal(&pool->returned);
     pthread_mutex_unlock(&pool->lock);
 }

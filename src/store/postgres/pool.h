@@ -5,11 +5,11 @@
 #include "store/postgres/connection.h"
 #include <pthread.h>
 
-typedef struct bsk_pg_seat bsk_pg_seat;
+typedef struct bsk_pg_slot bsk_pg_slot;
 
 typedef struct {
     bsk_pg_target *target;
-    bsk_pg_seat *seats;
+    bsk_pg_slot *slots;
     size_t count;
     pthread_mutex_t lock;
     pthread_cond_t returned;

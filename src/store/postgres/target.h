@@ -15,7 +15,7 @@ typedef struct {
     PQconninfoOption *settings; /* the URL's; they may hold a password */
     size_t host_count;
     atomic_size_t good_host; /* the last that answered, which is tried first; orders nothing */
-    atomic_bool away;        /* whether that has been logged; orders nothing */
+    atomic_bool away;        /* an outage has been logged; orders nothing */
     /* The host whose pooler, if any, was found usable; or SIZE_MAX. These too order nothing. */
     atomic_size_t checked_host;
     atomic_bool warned_of_failover;

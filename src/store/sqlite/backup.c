@@ -36,19 +36,20 @@ static bsk_err find_store(const char *directory) {
 typedef struct {
     const bsk_backup_options *options;
     uint64_t places;
-} stats_reply;
+} damage_count;
 
-static void tell(void *user, const char *line) {
-    stats_reply *found = user;
+static void report_damage(void *user, const char *line) {
+    damage_count *found = user;
     found->places++;
     if (found->options->damage) found->options->damage(found->options->user, line);
 }
 
 static bsk_err verify(bsk_store *store, const bsk_backup_options *options) {
-    stats_reply found = {options, 0};
-    bsk_err err = bsk_sql_check_pages(BSK_CONTAINER(store, bsk_sql_engine, store), tell, &found);
+    damage_count found = {options, 0};
+    bsk_err err =
+        bsk_sql_check_pages(BSK_CONTAINER(store, bsk_sql_engine, store), report_damage, &found);
     if (!err)
-        err = bsk_store_verify(store, BSK_OPTIONS(bsk_verify_options, .damage = tell,
+        err = bsk_store_verify(store, BSK_OPTIONS(bsk_verify_options, .damage = report_damage,
                                                   .user = &found, .sound = options->sound,
                                                   .allocator = options->allocator));
     if (!found.places || (err && err != BSK_EDAMAGED)) return err;

@@ -35,8 +35,7 @@ static bsk_err store(bsk_sql *sql, const bsk_op *op) {
     return op->kind == BSK_OP_PUT ? bsk_sql_put(sql, row, op->value) : bsk_sql_erase(sql, row);
 }
 
-bsk_err bsk_sql_change_rows(bsk_sql *sql, bsk_write *const *writes,
-                            size_t count) {
+bsk_err bsk_sql_change_rows(bsk_sql *sql, bsk_write *const *writes, size_t count) {
     size_t changes = count_changes(writes, count);
     if (!changes) return BSK_OK;
     row_set rows = {.slot_count = 2};

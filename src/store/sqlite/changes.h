@@ -10,8 +10,7 @@ static inline bool bsk_sql_changes_row(const bsk_op *op) {
     return op->kind == BSK_OP_PUT || op->kind == BSK_OP_ERASE;
 }
 
-/* Stores those of the writes whose result is BSK_OK. */
-bsk_err bsk_sql_change_rows(bsk_sql *sql, bsk_write *const *writes,
-                            size_t count);
+/* Stores the puts and erases of each write whose result is BSK_OK. */
+bsk_err bsk_sql_change_rows(bsk_sql *sql, bsk_write *const *writes, size_t count);
 
 #endif

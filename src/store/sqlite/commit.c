@@ -13,8 +13,8 @@
 typedef struct {
     bsk_sql_writer *writer;
     bool keeps_records_whole; /* trims ignore their `record` */
-    uint64_t stub_id, appended_bytes;
-    bool over_limit;       /* the error in hand is from a limit of room.h, not from the disk */
+    uint64_t tail_id, appended_bytes;
+    bool over_limit;   /* the error in hand is from a limit of room.h, not from the disk */
     bsk_buffer epochs; /* one for each write that took its lease */
 } group;
 
@@ -23,13 +23,13 @@ static void set_result(bsk_write *write, bsk_err err) {
     snprintf(write->reason, sizeof write->reason, "%s", err ? bsk_detail() : "");
 }
 
-static bsk_err append(group *g, const bsk_op *op, bool uses_reserve, uint64_t *stub_id) {
+static bsk_err append(group *g, const bsk_op *op, bool uses_reserve, uint64_t *tail_id) {
     bsk_sql_room *room = &g->writer->room;
     uint64_t bytes = op->record.data.size;
     bsk_err err = bsk_sql_room_check(room, &g->writer->sql, g->appended_bytes, bytes, uses_reserve);
     g->over_limit = err == BSK_EFULL;
     g->appended_bytes += err ? 0 : bytes;
-    return err ? err : bsk_sql_append(&g->writer->sql, op->name, &op->record, stub_id);
+    return err ? err : bsk_sql_append(&g->writer->sql, op->name, &op->record, tail_id);
 }
 
 static bool removes(bsk_op_kind kind) {
@@ -37,18 +37,18 @@ static bool removes(bsk_op_kind kind) {
            kind == BSK_OP_RELEASE;
 }
 
-static bsk_err apply_op(group *g, const bsk_op *op, bool uses_reserve, uint64_t *stub_id) {
+static bsk_err apply_op(group *g, const bsk_op *op, bool uses_reserve, uint64_t *tail_id) {
     bsk_sql *sql = &g->writer->sql;
     if (removes(op->kind)) bsk_sql_plan_erasure(g->writer);
     switch (op->kind) {
-    case BSK_OP_APPEND: return append(g, op, uses_reserve, stub_id);
+    case BSK_OP_APPEND: return append(g, op, uses_reserve, tail_id);
     case BSK_OP_TRIM:
         return bsk_sql_trim(sql, op->name, op->offset, g->keeps_records_whole ? NULL : &op->record);
     case BSK_OP_DROP:
         g->writer->unswept_bytes += BSK_SQL_PAGE_BYTES; /* what a sweep counts for each log */
         return bsk_sql_drop(sql, op->name);
     case BSK_OP_BEGIN:
-        return bsk_sql_begin_log(sql, op->name, op->offset, op->record.time_ns, stub_id);
+        return bsk_sql_begin_log(sql, op->name, op->offset, op->record.time_ns, tail_id);
     case BSK_OP_BREAK: return bsk_sql_break(sql, op->name, op->record.time_ns);
     case BSK_OP_RELEASE: /* see apply_write */
     case BSK_OP_PUT:
@@ -78,17 +78,17 @@ static bsk_err take_lease(group *g, bsk_sql_key lease) {
 static bsk_err apply_write(group *g, const bsk_write *write) {
     bsk_sql *sql = &g->writer->sql;
     bsk_sql_key lease = {.kind = ROW_LEASE, .name = write->lease};
-    uint64_t epoch, stub_id = g->stub_id;
+    uint64_t epoch, tail_id = g->tail_id;
     bsk_err err = bsk_sql_get_numbers(sql, lease, &epoch, 1);
     if (err) return err;
     if (write->epoch && write->epoch != epoch)
         return bsk_fail(BSK_EFENCED, "the lease is at epoch %" PRIu64 ", not %" PRIu64, epoch,
                         write->epoch);
     for (size_t i = 0; !err && i < write->op_count; i++)
-        err = apply_op(g, &write->ops[i], write->uses_reserve, &stub_id);
+        err = apply_op(g, &write->ops[i], write->uses_reserve, &tail_id);
     if (!err && !write->epoch) err = take_lease(g, lease);
     if (!err && has_op(write, BSK_OP_RELEASE)) err = bsk_sql_erase(sql, lease);
-    if (!err) g->stub_id = stub_id;
+    if (!err) g->tail_id = tail_id;
     return err;
 }
 
@@ -133,7 +133,7 @@ static bsk_err transact(bsk_sql_writer *writer, bsk_write *const *writes, size_t
             accepted |= !err && !writes[i]->result && (writes[i]->op_count || !writes[i]->epoch);
         }
         if (!err) err = bsk_sql_change_rows(&writer->sql, writes, count);
-        if (err || accepted) err = bsk_sql_end(writer, err, g.stub_id);
+        if (err || accepted) err = bsk_sql_end(writer, err, g.tail_id);
         else bsk_sql_end(writer, BSK_EINVAL, 0); /* all were refused: there is nothing to sync */
     }
     if (!err) hand_out_epochs(&g, writes, count);
@@ -153,7 +153,7 @@ static uint64_t bytes_appended(bsk_write *const *writes, size_t count) {
 
 /* Garbage counts against the limits until it is deleted, which must not refuse a write. */
 static void sweep_if_near_limit(bsk_sql_writer *writer, uint64_t bytes) {
-    if (writer->untidy && bytes && writer->sql.db &&
+    if (writer->needs_maintenance && bytes && writer->sql.db &&
         bsk_sql_room_check(&writer->room, &writer->sql, 0, bytes, false))
         bsk_sql_make_room(writer, bytes);
 }

@@ -209,7 +209,7 @@ void bsk_sql_write_mark(bsk_sql_directory *directory, bsk_sql_mark mark) {
     if (directory->mark_fd < 0)
         directory->mark_fd =
             openat(directory->fd, BSK_SQL_MARK, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    uint64_t stored[3] = {mark.stamp, mark.stub_id};
+    uint64_t stored[3] = {mark.commit_counter, mark.tail_id};
     bsk_sql_swap(stored, 2);
     stored[2] = sum_of_mark(stored);
     bsk_sql_swap(&stored[2], 1);

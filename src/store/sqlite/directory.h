@@ -10,11 +10,12 @@
 #define BSK_SQL_MARK "store.mark"
 #define BSK_SQL_RESTORING "restore.partial"
 
-/* Two things that were true of a synced commit. A database has lost commits if its stamp is less,
- * or if that is the same and the log's stub is less. */
+/* The mark is a small file that names a recent synced commit, so that the loss of commits can be
+ * detected. A database has lost some if its commit counter is lower than the mark's, or if the
+ * counters are equal and the log's tail record has a lower id. */
 typedef struct {
-    uint64_t stamp;   /* the counter of that name */
-    uint64_t stub_id; /* of the log that the commit last appended to, or 0 */
+    uint64_t commit_counter; /* stored as the counter "stamp" */
+    uint64_t tail_id;        /* of the log that the commit last appended to, or 0 */
 } bsk_sql_mark;
 
 typedef struct {

@@ -43,7 +43,8 @@ static void collect_garbage(void *user) {
 }
 
 static bsk_err start_garbage_collector(bsk_sql_engine *engine) {
-    bsk_sql_plan_maintenance(&engine->writer); /* the first step meets any error again, and logs it */
+    bsk_sql_plan_maintenance(
+        &engine->writer); /* the first step meets any error again, and logs it */
     engine->room = engine->writer.room;
     return bsk_background_start(&engine->garbage_collector, "bsk-gc", collect_garbage, engine,
                                 bsk_sql_maintenance_due_ns(&engine->writer));

@@ -1,4 +1,10 @@
-/* The store as a whole. Commits, chores and recovery take turns at the writer, in order. */
+/* The SQLite engine, libbusker-sqlite: an implementation of bsk_store in one directory. It uses
+ * only base/ and the public headers. Calls run on the caller's thread, and maintenance on a thread
+ * of the engine's own.
+ *
+ * Commits, maintenance and recovery take turns at the one writing connection, in order of arrival.
+ * Reads borrow other connections (readers.h). commit.c and reads.c are built on logs.h, records.h
+ * and rows.h, which are built on connection.h. */
 #ifndef BSK_SQLITE_ENGINE_H
 #define BSK_SQLITE_ENGINE_H
 
@@ -25,7 +31,7 @@ typedef struct {
 /* As bsk_sql_borrow, but first recovers from a failure, if there was one. */
 bsk_err bsk_sql_start_reading(bsk_sql_engine *engine, bsk_sql **out);
 
-/* A store that is only inspected keeps its format and its files' modes, and does no chores. */
+/* A store that is only inspected keeps its format and its files' modes, and does no maintenance. */
 typedef enum { BSK_SQL_USE, BSK_SQL_INSPECT } bsk_sql_purpose;
 
 /* As bsk_sqlite_open, with options that have been read, and errors that name no directory. */
@@ -36,7 +42,7 @@ bsk_err bsk_sql_open_engine(const char *directory, const bsk_sqlite_options *opt
 bsk_err bsk_sql_check_pages(bsk_sql_engine *engine, void (*damage)(void *user, const char *line),
                             void *user);
 
-/* Erases from the files all that was ever removed, as far as damage allows. Chores stop. */
+/* Erases from the files all that was ever removed, as far as damage allows. Maintenance stops. */
 bsk_err bsk_sql_erase_removed(bsk_sql_engine *engine);
 
 /* Leaves every commit in the database itself. Only closing may follow. */

@@ -9,7 +9,7 @@ bsk_err bsk_sql_get_log(bsk_sql *sql, bsk_bytes name, bsk_sql_log *out) {
     bsk_err err =
         bsk_sql_get_some_numbers(sql, (bsk_sql_key){.kind = ROW_LOG, .name = name}, row, 3, 4);
     *out = (bsk_sql_log){row[0], row[1], row[2], .serial = row[3]};
-    return err || !out->first_id ? err : bsk_sql_get_tail(sql, out->first_id, &out->stub);
+    return err || !out->first_id ? err : bsk_sql_get_tail(sql, out->first_id, &out->tail);
 }
 
 static bsk_err put_log(bsk_sql *sql, bsk_bytes name, const bsk_sql_log *log) {
@@ -47,7 +47,7 @@ static bool reached_bytes(const bsk_sql_head *head, uint64_t goal) {
 
 static bsk_err bisect(bsk_sql *sql, const bsk_sql_log *log, reached_fn *reached, uint64_t goal,
                       bsk_sql_head *out) {
-    *out = log->stub;
+    *out = log->tail;
     for (uint64_t low = log->first_id; low < out->id;) {
         bsk_sql_head head;
         bsk_err err = bsk_sql_get_head(sql, low + (out->id - low) / 2, &head);
@@ -61,9 +61,9 @@ static bsk_err bisect(bsk_sql *sql, const bsk_sql_log *log, reached_fn *reached,
 bsk_err bsk_sql_find_offset(bsk_sql *sql, const bsk_sql_log *log, uint64_t offset,
                             bsk_sql_head *out) {
     /* Every record has an entry, so a reader near the end has only a few to search. */
-    uint64_t behind = offset < log->stub.first ? log->stub.first - offset : 0;
+    uint64_t behind = offset < log->tail.first ? log->tail.first - offset : 0;
     bsk_sql_log tail = *log;
-    if (behind < log->stub.id - log->first_id) tail.first_id = log->stub.id - behind;
+    if (behind < log->tail.id - log->first_id) tail.first_id = log->tail.id - behind;
     return bisect(sql, &tail, reached_offset, offset, out);
 }
 
@@ -71,7 +71,7 @@ bsk_err bsk_sql_find(bsk_sql *sql, const bsk_sql_log *log, bsk_seek by, int64_t 
                      bsk_sql_head *out) {
     if (by == BSK_SEEK_TIME) return bisect(sql, log, reached_time, (uint64_t)value, out);
     if (by != BSK_SEEK_BYTES) return bsk_fail(BSK_EINVAL, "there is no seek of kind %d", by);
-    uint64_t total = log->stub.bytes_before;
+    uint64_t total = log->tail.bytes_before;
     uint64_t goal = value < 0 ? UINT64_MAX : total > (uint64_t)value ? total - (uint64_t)value : 0;
     return bisect(sql, log, reached_bytes, goal, out);
 }
@@ -93,59 +93,59 @@ static bsk_err create_log(bsk_sql *sql, bsk_bytes name, bsk_sql_log *log) {
         if (tried == BSK_SQL_SLOTS)
             return bsk_fail(BSK_ETOOBIG, "the store holds its limit of %" PRIu64 " logs",
                             tried - 1);
-        log->first_id = log->stub.id = ++log->serial % BSK_SQL_SLOTS * BSK_SQL_SLOT_IDS;
+        log->first_id = log->tail.id = ++log->serial % BSK_SQL_SLOTS * BSK_SQL_SLOT_IDS;
         if (log->first_id) err = slot_is_free(sql, log->first_id, &found);
     }
     if (!err) err = bsk_sql_put_numbers(sql, bsk_sql_counter("logs"), &log->serial, 1);
     return err ? err : put_log(sql, name, log);
 }
 
-static bsk_err check_record(const bsk_sql_head *stub, const bsk_record *record) {
+static bsk_err check_record(const bsk_sql_head *tail, const bsk_record *record) {
     if (record->count == 0) return bsk_fail(BSK_EINVAL, "a record needs at least one entry");
-    if (record->first != stub->first)
+    if (record->first != tail->first)
         return bsk_fail(BSK_EINVAL, "a record begins at %" PRIu64 ", but its log ends at %" PRIu64,
-                        record->first, stub->first);
-    if (stub->id && record->time_ns < stub->time_ns)
+                        record->first, tail->first);
+    if (tail->id && record->time_ns < tail->time_ns)
         return bsk_fail(BSK_EINVAL, "a record's time is earlier than the last one's");
-    if (record->count > UINT64_MAX - record->first || (stub->id + 2) % BSK_SQL_SLOT_IDS == 0)
+    if (record->count > UINT64_MAX - record->first || (tail->id + 2) % BSK_SQL_SLOT_IDS == 0)
         return bsk_fail(BSK_EINVAL, "the log has run out of numbers");
     return BSK_OK;
 }
 
-bsk_err bsk_sql_append(bsk_sql *sql, bsk_bytes name, const bsk_record *record, uint64_t *stub_id) {
+bsk_err bsk_sql_append(bsk_sql *sql, bsk_bytes name, const bsk_record *record, uint64_t *tail_id) {
     bsk_sql_log log;
     bsk_err err = bsk_sql_get_log(sql, name, &log);
-    if (!err) err = check_record(&log.stub, record);
+    if (!err) err = check_record(&log.tail, record);
     if (!err && !log.first_id) err = create_log(sql, name, &log);
     if (err) return err;
-    bsk_sql_head head = {log.stub.id, record->first, record->count, record->time_ns,
-                         log.stub.bytes_before};
-    bsk_sql_head stub = {head.id + 1, head.first + head.count, 0, head.time_ns,
+    bsk_sql_head head = {log.tail.id, record->first, record->count, record->time_ns,
+                         log.tail.bytes_before};
+    bsk_sql_head tail = {head.id + 1, head.first + head.count, 0, head.time_ns,
                          head.bytes_before + record->data.size};
-    *stub_id = stub.id;
+    *tail_id = tail.id;
     err = bsk_sql_put_record(sql, &head, record->data);
-    return err ? err : bsk_sql_put_record(sql, &stub, (bsk_bytes){0});
+    return err ? err : bsk_sql_put_record(sql, &tail, (bsk_bytes){0});
 }
 
 bsk_err bsk_sql_begin_log(bsk_sql *sql, bsk_bytes name, uint64_t offset, int64_t time_ns,
-                          uint64_t *stub_id) {
+                          uint64_t *tail_id) {
     bsk_sql_log log;
     bsk_err err = bsk_sql_get_log(sql, name, &log);
     if (!err && log.first_id) err = bsk_fail(BSK_EINVAL, "a log cannot begin twice");
     if (err || !offset) return err;
-    log = (bsk_sql_log){.start = offset, .stub = {.first = offset, .time_ns = time_ns}};
+    log = (bsk_sql_log){.start = offset, .tail = {.first = offset, .time_ns = time_ns}};
     err = create_log(sql, name, &log);
     if (err) return err;
-    *stub_id = log.stub.id;
-    return bsk_sql_put_record(sql, &log.stub, (bsk_bytes){0});
+    *tail_id = log.tail.id;
+    return bsk_sql_put_record(sql, &log.tail, (bsk_bytes){0});
 }
 
 bsk_err bsk_sql_break(bsk_sql *sql, bsk_bytes name, int64_t time_ns) {
     bsk_sql_log log;
     bsk_err err = bsk_sql_get_log(sql, name, &log);
     if (err || !log.first_id) return err;
-    log.stub.time_ns = time_ns;
-    return bsk_sql_put_record(sql, &log.stub, (bsk_bytes){0});
+    log.tail.time_ns = time_ns;
+    return bsk_sql_put_record(sql, &log.tail, (bsk_bytes){0});
 }
 
 /* Replaces `first` if `rest` is a shorter record with the same end and time. */
@@ -165,8 +165,8 @@ static bsk_err shorten(bsk_sql *sql, bsk_sql_head *first, const bsk_record *rest
 bsk_err bsk_sql_trim(bsk_sql *sql, bsk_bytes name, uint64_t offset, const bsk_record *rest) {
     bsk_sql_log log;
     bsk_err err = bsk_sql_get_log(sql, name, &log);
-    if (offset > log.stub.first) offset = log.stub.first;
-    bool has_rest = rest && rest->count && rest->first == offset && offset < log.stub.first;
+    if (offset > log.tail.first) offset = log.tail.first;
+    bool has_rest = rest && rest->count && rest->first == offset && offset < log.tail.first;
     if (err || offset < log.start || (offset == log.start && !has_rest)) return err;
     bsk_sql_head kept;
     uint32_t slot;
@@ -183,7 +183,7 @@ bsk_err bsk_sql_drop(bsk_sql *sql, bsk_bytes name) {
     bsk_err err = bsk_sql_get_log(sql, name, &log);
     if (err || !log.first_id) return err;
     uint32_t slot;
-    uint64_t end = log.stub.id + 1;
+    uint64_t end = log.tail.id + 1;
     err = bsk_sql_put_numbers(sql, garbage_key(end, &slot), &end, 1);
     return err ? err : bsk_sql_erase(sql, (bsk_sql_key){.kind = ROW_LOG, .name = name});
 }

@@ -39,7 +39,7 @@ typedef struct {
     bsk_sql_leftovers left;
 } backlog;
 
-static bsk_err survey(bsk_sql_writer *writer, backlog *now) {
+static bsk_err measure_backlog(bsk_sql_writer *writer, backlog *now) {
     *now = (backlog){0};
     bsk_err err = bsk_sql_writer_open(writer);
     if (!err) err = bsk_sql_has_garbage(&writer->sql, &now->has_garbage);
@@ -53,19 +53,20 @@ static bsk_err survey(bsk_sql_writer *writer, backlog *now) {
     if (file_bytes / BSK_SQL_PAGE_BYTES > size.pages + IDLE_PAGES) writer->vacuuming = true;
     /* While appends are using the free pages again, moving the rest waits for the erasure. */
     now->should_shrink = writer->vacuuming && !(writer->unswept_bytes && writer->erase_at_ns);
-    writer->untidy =
+    writer->needs_maintenance =
         now->has_garbage || now->should_shrink || now->left.pages || now->left.next_slot;
     return BSK_OK;
 }
 
-/* Takes more steps the more has been appended or dropped, or a busy writer could outrun it. */
+/* Deletes garbage. It takes more steps the more has been appended or dropped, since a busy writer
+ * could otherwise make garbage faster than it is deleted. */
 static bsk_err sweep(bsk_sql_writer *writer, backlog *now) {
     uint64_t steps = BSK_MIN(1 + 2 * writer->unswept_bytes / STEP_BYTES, MOST_SWEEPS_AT_ONCE);
     writer->unswept_bytes = 0;
     bsk_err err = BSK_OK;
     for (; !err && now->has_garbage && steps; steps--) {
         err = take_step(writer, bsk_sql_sweep);
-        if (!err) err = survey(writer, now);
+        if (!err) err = measure_backlog(writer, now);
     }
     return err;
 }
@@ -83,7 +84,7 @@ static bsk_err erase_some(bsk_sql_writer *writer, backlog *now) {
     err = bsk_sql_wipe_wal(writer);
     if (err) return err;
     writer->erasure = NOT_ERASING;
-    writer->untidy = true; /* other chores may have waited */
+    writer->needs_maintenance = true; /* other maintenance may have been put off */
     return BSK_OK;
 }
 
@@ -97,7 +98,7 @@ static bsk_err scrub_some(bsk_sql_writer *writer, uint64_t *pages) {
 
 static bsk_err clear_leftovers(bsk_sql_writer *writer, bsk_sql_leftovers left) {
     bsk_sql_plan_erasure(writer); /* the WAL may hold copies of pages that were not yet scrubbed */
-    if (left.next_slot) return take_step(writer, bsk_sql_delete_old_stubs);
+    if (left.next_slot) return take_step(writer, bsk_sql_delete_old_tails);
     bsk_err err = scrub_some(writer, &left.pages);
     if (!err) err = bsk_sql_begin(writer);
     return err ? err : bsk_sql_end(writer, bsk_sql_put_leftovers(&writer->sql, left), 0);
@@ -109,7 +110,7 @@ static void begin_erasure(bsk_sql_writer *writer) {
 }
 
 int64_t bsk_sql_maintenance_due_ns(const bsk_sql_writer *writer) {
-    if (writer->untidy || writer->erasure) return 0;
+    if (writer->needs_maintenance || writer->erasure) return 0;
     return writer->erase_at_ns ? writer->erase_at_ns : BSK_NEVER;
 }
 
@@ -117,11 +118,12 @@ bsk_err bsk_sql_maintain(bsk_sql_writer *writer) {
     if (!writer->erasure && writer->erase_at_ns && writer->erase_at_ns <= bsk_real_ns())
         begin_erasure(writer);
     backlog now;
-    bsk_err err = survey(writer, &now);
+    bsk_err err = measure_backlog(writer, &now);
     if (err) return err;
     if (writer->erasure) return erase_some(writer, &now);
     if (now.has_garbage) return sweep(writer, &now);
-    if (!now.should_shrink) return writer->untidy ? clear_leftovers(writer, now.left) : BSK_OK;
+    if (!now.should_shrink)
+        return writer->needs_maintenance ? clear_leftovers(writer, now.left) : BSK_OK;
     if (now.size.free_pages) return take_step(writer, vacuum);
     err = bsk_sql_shrink(writer);
     if (!err) writer->vacuuming = false;
@@ -130,7 +132,7 @@ bsk_err bsk_sql_maintain(bsk_sql_writer *writer) {
 
 bsk_err bsk_sql_plan_maintenance(bsk_sql_writer *writer) {
     backlog now;
-    bsk_err err = survey(writer, &now);
+    bsk_err err = measure_backlog(writer, &now);
     /* Format 1 may have used up every slot, and the first write may need one. */
     return err || !now.left.next_slot ? err : clear_leftovers(writer, now.left);
 }
@@ -139,7 +141,7 @@ bsk_err bsk_sql_finish_erasing(bsk_sql_writer *writer, int64_t deadline_ns) {
     if (writer->erase_at_ns) begin_erasure(writer); /* first, since leftovers may take far longer */
     while (bsk_real_ns() < deadline_ns) {
         backlog now;
-        bsk_err err = survey(writer, &now);
+        bsk_err err = measure_backlog(writer, &now);
         bool has_leftovers = now.left.pages || now.left.next_slot;
         if (err || (!has_leftovers && !writer->erase_at_ns && !writer->erasure)) return err;
         if (!has_leftovers && !writer->erasure) begin_erasure(writer);
@@ -159,7 +161,7 @@ bsk_err bsk_sql_erase_everything_removed(bsk_sql_writer *writer) {
 
 void bsk_sql_make_room(bsk_sql_writer *writer, uint64_t bytes) {
     backlog now;
-    while (!survey(writer, &now) && now.has_garbage) {
+    while (!measure_backlog(writer, &now) && now.has_garbage) {
         bool enough = now.size.free_pages * BSK_SQL_PAGE_BYTES >= bytes + STEP_BYTES &&
                       !bsk_sql_room_check(&writer->room, &writer->sql, 0, bytes, false);
         if (enough || take_step(writer, bsk_sql_sweep)) break;

@@ -14,10 +14,11 @@
 /* When the next step is due, on the clock of bsk_real_ns; BSK_NEVER if there is none. */
 int64_t bsk_sql_maintenance_due_ns(const bsk_sql_writer *writer);
 
-/* Takes one step, or clears the writer's `untidy` if none is due. */
+/* Takes one step, or clears the writer's `needs_maintenance` if none is due. */
 bsk_err bsk_sql_maintain(bsk_sql_writer *writer);
 
-/* For a store that has just been opened. Clears the writer's `untidy` if there is nothing to do. */
+/* For a store that has just been opened. Clears the writer's `needs_maintenance` if there is
+ * nothing to do. */
 bsk_err bsk_sql_plan_maintenance(bsk_sql_writer *writer);
 
 /* Takes steps, with no delay before an erasure, until the deadline or until none is needed. */

@@ -6,7 +6,7 @@
 /* Above any epoch of format 1, where each lease counted its own takings. */
 #define FIRST_EPOCH (UINT64_C(1) << 40)
 
-enum { STUB_BYTES = 64 };
+enum { TAIL_BYTES = 64 };
 
 bsk_err bsk_sql_get_leftovers(bsk_sql *sql, bsk_sql_leftovers *out) {
     uint64_t row[2];
@@ -53,25 +53,25 @@ static bsk_err find_live_slots(bsk_sql *sql, uint8_t *live) {
 }
 
 /* A slot that holds live records stays, since damage may be hiding its log's name. */
-static bsk_err delete_stub(bsk_sql *sql, uint64_t first_id) {
-    bsk_sql_head stub;
+static bsk_err delete_tail(bsk_sql *sql, uint64_t first_id) {
+    bsk_sql_head tail;
     uint64_t garbage_end = 0;
-    bsk_err err = bsk_sql_get_tail(sql, first_id, &stub);
+    bsk_err err = bsk_sql_get_tail(sql, first_id, &tail);
     if (!err) err = bsk_sql_get_garbage(sql, first_id, &garbage_end);
-    if (err || (stub.id != first_id && stub.id != garbage_end)) return err;
-    return bsk_sql_erase_record(sql, stub.id);
+    if (err || (tail.id != first_id && tail.id != garbage_end)) return err;
+    return bsk_sql_erase_record(sql, tail.id);
 }
 
-static bsk_err delete_stubs(bsk_sql *sql, const uint8_t *live, uint64_t *slot, int64_t budget) {
+static bsk_err delete_tails(bsk_sql *sql, const uint8_t *live, uint64_t *slot, int64_t budget) {
     while (*slot && budget > 0) {
         uint64_t id;
         bsk_err err = bsk_sql_next_id(sql, *slot * BSK_SQL_SLOT_IDS, &id);
         uint64_t found = id / BSK_SQL_SLOT_IDS % BSK_SQL_SLOTS;
         if (!err && found >= *slot && !(live[found / 8] >> found % 8 & 1)) {
-            /* A stub that follows a live log may have a page to itself. */
+            /* A tail record that follows a live log may have a page to itself. */
             budget -=
-                live[(found - 1) / 8] >> (found - 1) % 8 & 1 ? BSK_SQL_PAGE_BYTES : STUB_BYTES;
-            err = delete_stub(sql, id);
+                live[(found - 1) / 8] >> (found - 1) % 8 & 1 ? BSK_SQL_PAGE_BYTES : TAIL_BYTES;
+            err = delete_tail(sql, id);
         }
         if (err) return err;
         *slot = found >= *slot ? (found + 1) % BSK_SQL_SLOTS : 0;
@@ -79,14 +79,14 @@ static bsk_err delete_stubs(bsk_sql *sql, const uint8_t *live, uint64_t *slot, i
     return BSK_OK;
 }
 
-bsk_err bsk_sql_delete_old_stubs(bsk_sql *sql, int64_t budget) {
+bsk_err bsk_sql_delete_old_tails(bsk_sql *sql, int64_t budget) {
     bsk_sql_leftovers left;
     bsk_err err = bsk_sql_get_leftovers(sql, &left);
     if (err) return err;
     uint8_t *live = bsk_zalloc(sql->mem, BSK_SQL_SLOTS / 8);
     if (!live) return bsk_no_memory();
     err = find_live_slots(sql, live);
-    if (!err) err = delete_stubs(sql, live, &left.next_slot, budget);
+    if (!err) err = delete_tails(sql, live, &left.next_slot, budget);
     bsk_free(sql->mem, live);
     if (err && err != BSK_EDAMAGED) return err;
     if (err) left.next_slot = 0; /* in a damaged store the rest stay */

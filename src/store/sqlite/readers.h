@@ -17,7 +17,7 @@ typedef struct {
     bsk_sql connections[BSK_SQL_READERS];
 } bsk_sql_readers;
 
-/* They begin shut. */
+/* The readers start out shut. */
 void bsk_sql_readers_init(bsk_sql_readers *readers, const bsk_sql_place *place);
 void bsk_sql_readers_destroy(bsk_sql_readers *readers);
 
@@ -26,7 +26,7 @@ bsk_err bsk_sql_borrow(bsk_sql_readers *readers, bsk_sql **out);
 void bsk_sql_give_back(bsk_sql_readers *readers, bsk_sql *sql);
 
 /* For the writer. Pausing waits for the borrowers and holds off new ones. Shutting also closes the
- * connections, and turns borrowers away. Resuming ends both. */
+ * connections, and refuses borrowers. Resuming ends both. */
 void bsk_sql_readers_pause(bsk_sql_readers *readers);
 void bsk_sql_readers_shut(bsk_sql_readers *readers);
 void bsk_sql_readers_resume(bsk_sql_readers *readers);

@@ -54,8 +54,8 @@ bsk_err bsk_sql_read_extent(bsk_store *self, bsk_bytes name, bsk_log_extent *out
     bsk_err err = start_on_log(engine, name, &sql, &log);
     if (err) return err;
     bsk_sql_give_back(&engine->readers, sql);
-    *out = (bsk_log_extent){log.start, log.stub.first, log.stub.bytes_before - log.bytes_before,
-                            log.stub.time_ns};
+    *out = (bsk_log_extent){log.start, log.tail.first, log.tail.bytes_before - log.bytes_before,
+                            log.tail.time_ns};
     return BSK_OK;
 }
 
@@ -97,7 +97,7 @@ static bsk_err fetch_records(bsk_sql_engine *engine, bsk_bytes name, cursor *at,
         if (at->offset > log.start) err = bsk_sql_find_offset(sql, &log, at->offset, &head);
         *at = (cursor){.id = head.id, .serial = log.serial};
     }
-    if (!err && !overtaken && at->id < log.stub.id)
+    if (!err && !overtaken && at->id < log.tail.id)
         err = bsk_sql_visit_records(sql, at->id, add_record, c);
     bsk_sql_give_back(&engine->readers, sql);
     return err ? err : c->err;
@@ -114,7 +114,7 @@ static bool show_records(const chunk *c, cursor *next, bsk_sql_record_visitor *v
     return true;
 }
 
-/* An error beyond where the visitor stops is none of its business. */
+/* A chunk's error is held back until the visitor reaches it, since the visitor may stop earlier. */
 typedef struct {
     bsk_err err;
     char detail[256];

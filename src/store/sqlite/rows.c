@@ -112,7 +112,8 @@ bsk_err bsk_sql_next_name(bsk_sql *sql, bsk_sql_row_kind kind, const bsk_bytes *
     *found = !err && key.size > sizeof length && stored[0] == kind;
     if (*found) {
         memcpy(&length, stored + 1, sizeof length);
-        err = bsk_buffer_append(out, sql->mem, (bsk_bytes){stored + 1 + sizeof length, be32toh(length)});
+        err = bsk_buffer_append(out, sql->mem,
+                                (bsk_bytes){stored + 1 + sizeof length, be32toh(length)});
     }
     sqlite3_reset(rows);
     return err;

@@ -9,7 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Locked by whoever works here. The directory's own lock is for the store that is opened in it. */
+/* A file that the process which uses the directory keeps locked. The directory itself cannot serve,
+ * because the store that is opened in it locks that. */
 #define CLAIM "claim"
 
 static bsk_err name(bsk_sql_scratch *scratch, const char *path, const char *suffix) {
@@ -19,7 +20,7 @@ static bsk_err name(bsk_sql_scratch *scratch, const char *path, const char *suff
                                               : bsk_fail(BSK_EINVAL, "the path is too long");
 }
 
-/* Only a directory with a claim is ours to empty. */
+/* A directory without the claim file was not made by us, so it is never emptied. */
 static bsk_err enter(bsk_sql_scratch *scratch, bool is_new) {
     scratch->fd = open(scratch->path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (scratch->fd < 0) return bsk_wrap(bsk_sql_failed_to("open"), "%s", scratch->path);

@@ -2,8 +2,8 @@
  *
  * SQLite's secure_delete=ON would write every freed page through the WAL: that doubles the writing
  * under retention, and cannot delete a large record on a full disk. It also misses the old copies
- * of cells that rebalancing leaves in a page. So free pages are vacuumed away (chores.h), and what
- * is unused within live pages is zeroed here. No live byte is written, so a torn write harms
+ * of cells that rebalancing leaves in a page. So free pages are vacuumed away (maintenance.h), and
+ * what is unused within live pages is zeroed here. No live byte is written, so a torn write harms
  * nothing, and neither readers nor a copy need be held off. A page that looks damaged is left as it
  * is. The layout is that of https://www.sqlite.org/fileformat2.html. */
 #ifndef BSK_SQLITE_SCRUB_H

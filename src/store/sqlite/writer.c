@@ -17,7 +17,7 @@ enum {
     ERASE_DELAY_MS = 2000, /* lets appends reuse freed pages, and removals share an erasure */
 };
 
-static const bsk_sql_key stamp_key = {.kind = ROW_COUNTER, .name = {"stamp", 5}};
+static const bsk_sql_key commit_counter_key = {.kind = ROW_COUNTER, .name = {"stamp", 5}};
 
 void bsk_sql_warn(const bsk_sql_writer *writer, const char *text) {
     char line[512];
@@ -26,7 +26,7 @@ void bsk_sql_warn(const bsk_sql_writer *writer, const char *text) {
 }
 
 void bsk_sql_plan_erasure(bsk_sql_writer *writer) {
-    writer->untidy = true;
+    writer->needs_maintenance = true;
     if (!writer->erase_at_ns) writer->erase_at_ns = bsk_real_ns() + ERASE_DELAY_MS * BSK_MS_NS;
 }
 
@@ -73,15 +73,17 @@ static bsk_err reserve(bsk_sql_writer *writer, bsk_sql_size size, uint64_t spare
 
 static bsk_err check_mark(bsk_sql_writer *writer) {
     bsk_sql_mark mark = bsk_sql_read_mark(writer->directory);
-    bsk_sql_head stub;
-    bsk_err err = bsk_sql_get_numbers(&writer->sql, stamp_key, &writer->mark.stamp, 1);
+    bsk_sql_head tail;
+    bsk_err err =
+        bsk_sql_get_numbers(&writer->sql, commit_counter_key, &writer->mark.commit_counter, 1);
     if (err) return err;
-    /* A later commit, which raised the stamp, may have deleted the stub that an old mark names. */
-    if (writer->mark.stamp > mark.stamp) mark.stub_id = 0;
-    if (mark.stub_id) err = bsk_sql_get_tail(&writer->sql, mark.stub_id, &stub);
-    if (err == BSK_EDAMAGED || writer->mark.stamp < mark.stamp)
+    /* A later commit, which raised the commit counter, may have deleted the tail record that an old
+     * mark names. */
+    if (writer->mark.commit_counter > mark.commit_counter) mark.tail_id = 0;
+    if (mark.tail_id) err = bsk_sql_get_tail(&writer->sql, mark.tail_id, &tail);
+    if (err == BSK_EDAMAGED || writer->mark.commit_counter < mark.commit_counter)
         return bsk_sql_damaged("commits that were confirmed are missing or unreadable");
-    writer->mark.stub_id = mark.stub_id;
+    writer->mark.tail_id = mark.tail_id;
     return err;
 }
 
@@ -103,36 +105,36 @@ bsk_err bsk_sql_writer_open(bsk_sql_writer *writer) {
     sqlite3_busy_handler(sql->db, on_busy, writer);
     writer->wal_pages = 1; /* unknown until a commit */
     writer->reserved_bytes = 0;
-    writer->must_stamp = writer->untidy = true;
+    writer->must_raise_counter = writer->needs_maintenance = true;
     if (!bsk_sql_wal_is_empty(sql)) bsk_sql_plan_erasure(writer); /* one may have been cut short */
     bsk_sql_readers_resume(writer->readers);
     return BSK_OK;
 }
 
-static bsk_err commit(bsk_sql_writer *writer, uint64_t stub_id, bool *tried) {
+static bsk_err commit(bsk_sql_writer *writer, uint64_t tail_id, bool *tried) {
     bsk_sql_mark mark = writer->mark;
     bsk_err err = BSK_OK;
     bsk_sql_size size;
-    mark.stub_id = stub_id;
-    if (!stub_id || writer->must_stamp) {
-        mark.stamp++;
-        err = bsk_sql_put_numbers(&writer->sql, stamp_key, &mark.stamp, 1);
+    mark.tail_id = tail_id;
+    if (!tail_id || writer->must_raise_counter) {
+        mark.commit_counter++;
+        err = bsk_sql_put_numbers(&writer->sql, commit_counter_key, &mark.commit_counter, 1);
     }
     if (!err) err = bsk_sql_get_size(&writer->sql, &size);
-    if (!err) err = reserve(writer, size, stub_id ? SPARE_PAGES : 0);
+    if (!err) err = reserve(writer, size, tail_id ? SPARE_PAGES : 0);
     if (err) return err;
     *tried = true;
     err = bsk_sql_run(&writer->sql, SQL_COMMIT);
     if (err) return err;
     writer->mark = mark;
     bsk_sql_room_set_size(&writer->room, size);
-    writer->must_stamp = false;
+    writer->must_raise_counter = false;
     bsk_sql_write_mark(writer->directory, mark);
     return BSK_OK;
 }
 
 /* Deals with the result of a transaction or a checkpoint. */
-static bsk_err settle(bsk_sql_writer *writer, bsk_err err, bool tried_commit) {
+static bsk_err handle_result(bsk_sql_writer *writer, bsk_err err, bool tried_commit) {
     bool in_doubt = tried_commit && err && err != BSK_EFULL;
     if (in_doubt || err == BSK_ESYSTEM) {
         bsk_sql_warn(writer, "the store will be opened again");
@@ -145,38 +147,38 @@ static bsk_err settle(bsk_sql_writer *writer, bsk_err err, bool tried_commit) {
 }
 
 /* A commit of nothing else. */
-static bsk_err stamp(bsk_sql_writer *writer) {
+static bsk_err raise_commit_counter(bsk_sql_writer *writer) {
     bool tried = false;
     bsk_err err = bsk_sql_run(&writer->sql, SQL_BEGIN_WRITE);
     if (!err) err = commit(writer, 0, &tried);
     if (tried && err && err != BSK_EFULL) err = BSK_ESYSTEM; /* no caller's write is in doubt */
-    return settle(writer, err, false);
+    return handle_result(writer, err, false);
 }
 
-bsk_err bsk_sql_end(bsk_sql_writer *writer, bsk_err err, uint64_t stub_id) {
+bsk_err bsk_sql_end(bsk_sql_writer *writer, bsk_err err, uint64_t tail_id) {
     bool tried = false;
-    if (!err) err = commit(writer, stub_id, &tried);
-    err = settle(writer, err, tried);
+    if (!err) err = commit(writer, tail_id, &tried);
+    err = handle_result(writer, err, tried);
     if (err != BSK_EFULL || !tried) return err;
     /* A last page that was cut short may yet match the old bytes behind it: write over them. */
-    stamp(writer);
+    raise_commit_counter(writer);
     return bsk_sql_disk_full();
 }
 
 bsk_err bsk_sql_checkpoint(bsk_sql_writer *writer) {
     bsk_err err = bsk_sql_writer_open(writer);
     if (err || !writer->wal_pages) return err;
-    err = stamp(writer);
+    err = raise_commit_counter(writer);
     if (err && (err != BSK_EFULL || !writer->sql.db)) return err;
     int frames, code = sqlite3_wal_checkpoint_v2(writer->sql.db, "main", SQLITE_CHECKPOINT_RESTART,
                                                  &frames, NULL);
     resume_readers(writer);
     err = bsk_sql_check(&writer->sql, code);
     if (!err) err = bsk_sql_scrub_checkpointed(&writer->sql, frames);
-    err = settle(writer, err, false);
+    err = handle_result(writer, err, false);
     if (err) return err;
     writer->wal_pages = 0;
-    writer->must_stamp = true;
+    writer->must_raise_counter = true;
     writer->reserved_bytes = 0;
     /* The checkpoint cut the spare pages off. Failing this, the next append sets them aside. */
     reserve(writer, writer->room.size, SPARE_PAGES);
@@ -217,14 +219,14 @@ bsk_err bsk_sql_begin(bsk_sql_writer *writer) {
     /* If the room set aside was lost, appends are refused, and a trim may be what mends it. */
     if (err && (err != BSK_EFULL || !writer->sql.db)) return err;
     err = bsk_sql_run(&writer->sql, SQL_BEGIN_WRITE);
-    return err ? settle(writer, err, false) : BSK_OK;
+    return err ? handle_result(writer, err, false) : BSK_OK;
 }
 
 bsk_err bsk_sql_shrink(bsk_sql_writer *writer) {
     bsk_err err = bsk_sql_checkpoint(writer);
     if (!err) err = bsk_sql_pragma(&writer->sql, "journal_size_limit", BSK_SQL_WAL_MIN_BYTES);
     if (err) return err;
-    err = stamp(writer); /* the limit is applied by a WAL's first commit */
+    err = raise_commit_counter(writer); /* the limit is applied by a WAL's first commit */
     if (writer->sql.db) bsk_sql_pragma(&writer->sql, "journal_size_limit", WAL_KEPT_BYTES);
     return err;
 }
@@ -236,8 +238,9 @@ bsk_err bsk_sql_wipe_wal(bsk_sql_writer *writer) {
      * then go on with that WAL in silence. Reads that begin from now on do not use it. */
     bsk_sql_readers_pause(writer->readers);
     bsk_sql_readers_resume(writer->readers);
-    err = stamp(writer); /* begins a new WAL, after which the old frames are dead */
-    return err ? err : settle(writer, bsk_sql_scrub_wal(&writer->sql, writer->wal_pages), false);
+    err = raise_commit_counter(writer); /* begins a new WAL, after which the old frames are dead */
+    return err ? err
+               : handle_result(writer, bsk_sql_scrub_wal(&writer->sql, writer->wal_pages), false);
 }
 
 void bsk_sql_writer_close(bsk_sql_writer *writer) {

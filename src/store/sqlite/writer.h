@@ -3,9 +3,10 @@
  * Room in the database is set aside before a commit, so a checkpoint never meets a full disk; and
  * after a checkpoint the WAL is written again from its beginning, which needs no new room.
  *
- * Every commit moves the mark: by appending, or else by raising the stamp, which costs a page. The
- * first and the last commit in each WAL raise the stamp too. Without that, the beginning of a
- * damaged WAL could hide newer pages that a checkpoint had copied, and yet agree with the mark. */
+ * Every commit moves the mark: by appending, or else by raising the commit counter, which costs a
+ * page. The first and the last commit in each WAL raise the commit counter too. Without that, the
+ * beginning of a damaged WAL could hide newer pages that a checkpoint had copied, and yet agree
+ * with the mark. */
 #ifndef BSK_SQLITE_WRITER_H
 #define BSK_SQLITE_WRITER_H
 
@@ -25,10 +26,10 @@ typedef struct {
     bsk_sql_mark mark;
     int wal_pages; /* since the last checkpoint */
     uint64_t reserved_bytes;
-    bool must_stamp, paused_readers;
+    bool must_raise_counter, paused_readers;
 
-    /* See chores.h. */
-    bool untidy, vacuuming;
+    /* See maintenance.h. */
+    bool needs_maintenance, vacuuming;
     int64_t erase_at_ns; /* when the next erasure begins, or 0 if none is needed */
     enum { NOT_ERASING, ERASE_SWEEP, ERASE_VACUUM } erasure;
     uint64_t unswept_bytes; /* appended or dropped since the last sweep */
@@ -46,9 +47,9 @@ void bsk_sql_writer_close(bsk_sql_writer *writer);
  */
 bsk_err bsk_sql_begin(bsk_sql_writer *writer);
 
-/* Commits and syncs, or rolls back if `err` is an error, which it then returns. `stub_id` is from
+/* Commits and syncs, or rolls back if `err` is an error, which it then returns. `tail_id` is from
  * the transaction's last append, or 0. Only BSK_EUNKNOWN leaves the outcome in doubt. */
-bsk_err bsk_sql_end(bsk_sql_writer *writer, bsk_err err, uint64_t stub_id);
+bsk_err bsk_sql_end(bsk_sql_writer *writer, bsk_err err, uint64_t tail_id);
 
 bsk_err bsk_sql_checkpoint(bsk_sql_writer *writer);
 

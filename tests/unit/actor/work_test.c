@@ -9,8 +9,8 @@ static bsk_err report_then_reply(bsk_ctx *ctx, const void *args) {
 }
 
 static bsk_err start_counting(bsk_ctx *ctx, void *last) {
-    return bsk_run_blocking(ctx, BSK_POOL_STORE_READS, report_then_reply, BSK_MSG(note, (note *)last),
-                            BSK_FOREVER, 7);
+    return bsk_run_blocking(ctx, BSK_POOL_STORE_READS, report_then_reply,
+                            BSK_MSG(note, (note *)last), BSK_FOREVER, 7);
 }
 
 static void reports_arrive_in_order_and_then_the_result(void **state) {

@@ -170,7 +170,7 @@ static bool has_shrunk(void) {
 }
 
 /* Sweeping, vacuuming and cutting the files all move what must stay. */
-static void chores_survive_a_power_cut(void **unused) {
+static void maintenance_survives_a_power_cut(void **unused) {
     (void)unused;
     dice d = {test_seed()};
     bool cut = true;
@@ -186,7 +186,7 @@ static void chores_survive_a_power_cut(void **unused) {
         cut_power();
         recover_and_check();
         if (!trimmed) assert_int_equal(extent_in(store, L).start, 1);
-        if (extent_in(store, L).start) AWAIT_DISK(has_shrunk()); /* the chores are taken up again */
+        if (extent_in(store, L).start) AWAIT_DISK(has_shrunk()); /* maintenance is taken up again */
     }
 }
 
@@ -242,7 +242,7 @@ int main(void) {
         TEST(what_opening_shows_after_a_kill_is_synced),
         TEST(a_failed_sync_is_in_doubt_until_the_store_has_reopened_itself),
         TEST(the_store_goes_on_after_any_one_call_fails),
-        TEST(chores_survive_a_power_cut),
+        TEST(maintenance_survives_a_power_cut),
         TEST(reads_go_on_during_a_sync_and_do_not_see_its_commit),
         TEST(any_allocation_may_fail),
     };
