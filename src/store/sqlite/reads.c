@@ -5,20 +5,22 @@
 #include "store/sqlite/engine.h"
 #include "store/sqlite/logs.h"
 
-/* The first chunk is one item, which is all that a look-up wants. Then
- * they grow, so that a visitor who stops early wastes little. */
-enum { SECOND_CHUNK_BYTES = 8 << 10, LARGEST_CHUNK_BYTES = 128 << 10 };
+/* The first chunk is one item, on the stack if it fits, so a look-up allocates nothing. Then the
+ * chunks grow, so that a visitor who stops early wastes little. */
+enum { STACK_BYTES = 2 << 10, SECOND_CHUNK_BYTES = 8 << 10, LARGEST_CHUNK_BYTES = 128 << 10 };
 
 typedef struct {
     const bsk_allocator *mem;
-    bsk_buffer items;
+    uint8_t *stack; /* STACK_BYTES */
+    bsk_buffer heap;
+    bsk_bytes items; /* in one or the other */
     size_t wanted_bytes;
     bool has_more;
     bsk_err err; /* from adding an item */
 } chunk;
 
 static void start_chunk(chunk *c) {
-    c->items.size = 0;
+    c->items.size = c->heap.size = 0;
     c->has_more = false;
     if (!c->wanted_bytes) c->wanted_bytes = 1;
     else if (c->wanted_bytes == 1) c->wanted_bytes = SECOND_CHUNK_BYTES;
@@ -26,14 +28,23 @@ static void start_chunk(chunk *c) {
 }
 
 static bool add_item(chunk *c, const bsk_bytes *parts, size_t count) {
-    c->err = bsk_buffer_append_all(&c->items, c->mem, parts, count);
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++) size += parts[i].size;
+    if (c->wanted_bytes == 1 && size <= STACK_BYTES) {
+        uint8_t *end = c->stack;
+        for (size_t i = 0; i < count; i++) end = bsk_put(end, parts[i]);
+        c->items = (bsk_bytes){c->stack, size};
+    } else {
+        c->err = bsk_buffer_append_all(&c->heap, c->mem, parts, count);
+        c->items = bsk_buffer_bytes(&c->heap);
+    }
     c->has_more = c->items.size >= c->wanted_bytes;
     return !c->err && !c->has_more;
 }
 
 static const void *next_part(const chunk *c, size_t *at, size_t size) {
     *at += size;
-    return c->items.data + *at - size;
+    return (const uint8_t *)c->items.data + *at - size;
 }
 
 /* On success the connection must be given back. */
@@ -133,14 +144,15 @@ static bsk_err release(const held_error *held) {
 bsk_err bsk_sql_read_log(bsk_store *self, bsk_bytes name, uint64_t offset,
                          bsk_sql_record_visitor *visit, void *user) {
     bsk_sql_engine *engine = BSK_CONTAINER(self, bsk_sql_engine, store);
-    chunk c = {.mem = &engine->mem, .has_more = true};
+    uint8_t stack[STACK_BYTES];
+    chunk c = {.mem = &engine->mem, .stack = stack, .has_more = true};
     bsk_err err = BSK_OK;
     for (cursor at = {.offset = offset}; !err && c.has_more;) {
         held_error held = hold(fetch_records(engine, name, &at, &c));
         if (!show_records(&c, &at, visit, user)) break;
         err = release(&held);
     }
-    bsk_buffer_free(&c.items, c.mem);
+    bsk_buffer_free(&c.heap, c.mem);
     return err;
 }
 
@@ -172,7 +184,8 @@ static bool show_rows(const chunk *c, bsk_bytes *key, bsk_sql_row_visitor *visit
 bsk_err bsk_sql_read_table(bsk_store *self, bsk_bytes name, bsk_bytes from,
                            bsk_sql_row_visitor *visit, void *user) {
     bsk_sql_engine *engine = BSK_CONTAINER(self, bsk_sql_engine, store);
-    chunk c = {.mem = &engine->mem};
+    uint8_t stack[STACK_BYTES];
+    chunk c = {.mem = &engine->mem, .stack = stack};
     bsk_buffer next = {0};
     bsk_err err = BSK_OK;
     while (!err) {
@@ -186,7 +199,7 @@ bsk_err bsk_sql_read_table(bsk_store *self, bsk_bytes name, bsk_bytes from,
         from = (bsk_bytes){next.data, next.size};
     }
     bsk_buffer_free(&next, c.mem);
-    bsk_buffer_free(&c.items, c.mem);
+    bsk_buffer_free(&c.heap, c.mem);
     return err;
 }
 
