@@ -1,5 +1,5 @@
 /* The route `pub`: each message goes to all outside SUB sockets whose prefix matches. */
-#include "outlet.h"
+#include "outbound.h"
 #include "prefixes.h"
 #include "settings.h"
 

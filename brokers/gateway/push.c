@@ -1,5 +1,5 @@
 /* The route `push`: each message goes to one outside PULL socket, in turn. */
-#include "outlet.h"
+#include "outbound.h"
 #include "settings.h"
 
 typedef struct receiver {

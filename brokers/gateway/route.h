@@ -3,7 +3,7 @@
 #define GATEWAY_ROUTE_H
 
 #include "counters.h"
-#include "relay.h"
+#include "socket_proxy.h"
 #include "sockets.h"
 
 typedef enum {

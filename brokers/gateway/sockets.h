@@ -1,5 +1,5 @@
 /* The ZeroMQ sockets, and the gate that checks their peers' keys. Each socket listens where only
- * this process may connect; relay.h says why. */
+ * this process may connect; socket_proxy.h says why. */
 #ifndef GATEWAY_SOCKETS_H
 #define GATEWAY_SOCKETS_H
 

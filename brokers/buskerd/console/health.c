@@ -1,5 +1,5 @@
 /* Whether this node can serve. It asks no other, or one that hung would make them all look ill. */
-#include "answers.h"
+#include "handlers.h"
 #include "program/signals.h"
 
 #include <busker/busker.h>

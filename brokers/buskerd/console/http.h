@@ -2,7 +2,7 @@
 #ifndef BUSKERD_CONSOLE_HTTP_H
 #define BUSKERD_CONSOLE_HTTP_H
 
-#include "answers.h"
+#include "handlers.h"
 
 typedef struct {
     const console_settings *given;

@@ -1,5 +1,5 @@
 /* A page of a stream's messages. They come through a reader with no group, which stores nothing. */
-#include "answers.h"
+#include "handlers.h"
 #include "program/document.h"
 #include "program/times.h"
 #include "program/units.h"

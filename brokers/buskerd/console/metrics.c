@@ -1,5 +1,5 @@
 /* /metrics: the fields of program/stats.c that have a metric's name, and the broker's own. */
-#include "answers.h"
+#include "handlers.h"
 #include "exposition.h"
 #include "program/stats.h"
 

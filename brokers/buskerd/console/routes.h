@@ -2,7 +2,7 @@
 #ifndef BUSKERD_CONSOLE_ROUTES_H
 #define BUSKERD_CONSOLE_ROUTES_H
 
-#include "answers.h"
+#include "handlers.h"
 
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 

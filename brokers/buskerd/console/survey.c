@@ -1,5 +1,5 @@
 /* The console's API for statistics. Its rows are the JSON objects of the command line. */
-#include "answers.h"
+#include "handlers.h"
 #include "program/listing.h"
 
 #include <busker/runtime.h>

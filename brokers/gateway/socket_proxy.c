@@ -1,4 +1,4 @@
-#include "relay.h"
+#include "socket_proxy.h"
 
 #include "descriptors.h"
 #include "program/report.h"

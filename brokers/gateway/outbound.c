@@ -1,4 +1,4 @@
-#include "outlet.h"
+#include "outbound.h"
 
 #include "program/client.h"
 #include "program/report.h"

@@ -1,7 +1,7 @@
 /* What the paths that are not files answer. Each appends its body to `out`; BSK_EINVAL is the
  * asker's fault, and BSK_EDENIED a refusal. They block, and several may run at once. */
-#ifndef BUSKERD_CONSOLE_ANSWERS_H
-#define BUSKERD_CONSOLE_ANSWERS_H
+#ifndef BUSKERD_CONSOLE_HANDLERS_H
+#define BUSKERD_CONSOLE_HANDLERS_H
 
 #include "console.h"
 #include "program/buffer.h"
