@@ -10,7 +10,7 @@
 
 enum { PUBLISH, CONSUME, SPACES, APPS, PATTERN_KINDS };
 
-/* The section in hand. */
+/* The section that is being read. */
 static struct {
     text_list keys, patterns[PATTERN_KINDS];
     bool actors, admin;
@@ -67,7 +67,7 @@ static bsk_err admit(const reader *self, const char *path, bsk_access access) {
     return err;
 }
 
-/* With no path, it only has the library judge what the section has said so far. */
+/* With no path, this only checks the section's rights so far, and admits no key. */
 static bsk_err grant_section(const reader *self, const char *name, const char *path) {
     char *lists[PATTERN_KINDS] = {0};
     bsk_err err = BSK_OK;
@@ -163,7 +163,8 @@ static bsk_err read_all(const config_file *file, bool reloading, buffer *shut_ou
     return err;
 }
 
-/* A key's first place has admitted it by the time that its second is found, hence another pass. */
+/* A key that is listed twice has been admitted before the second listing is found, so a second pass
+ * leaves such keys out. */
 bsk_err access_read(const config_file *file, bool reloading, bsk_rights **out) {
     buffer shut_out = {0};
     bsk_err err = read_all(file, reloading, &shut_out, out);

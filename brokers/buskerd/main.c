@@ -1,4 +1,7 @@
-/* buskerd: a runtime that serves its bus, Spaces and a directory until it is told to stop. */
+/* buskerd: a runtime that serves its bus, Spaces and a directory until it is told to stop.
+ * This folder holds its settings, access rules, store commands and console, and uses only the
+ * public headers, src/base and src/program. The main thread starts the runtime, and then waits for
+ * signals. */
 #include "access.h"
 #include "program/keyfile.h"
 #include "program/program.h"
@@ -101,8 +104,8 @@ static bsk_err join_cluster(broker *self) {
                             &self->cluster);
 }
 
-/* After the port is ours, so that a broker that cannot listen makes no store. A client that comes
- * in between keeps asking for the bus. */
+/* Called once the port is bound, so that a broker that cannot listen makes no store. A client that
+ * comes in between keeps asking for the bus. */
 static bsk_err open_bus(broker *self) {
     bsk_err err = open_store(self);
     if (!err && settings.store) err = join_cluster(self);
@@ -140,7 +143,7 @@ static bsk_err open_spaces(broker *self) {
     return bsk_spaces_open(self->bus, &spaces, &self->spaces);
 }
 
-/* In steps, so that a second signal can cut it short. */
+/* Waits in short steps, so that a second signal can end the drain. */
 static void drain(broker *self) {
     bsk_log(self->rt, BSK_LOG_INFO, "draining");
     int64_t deadline = bsk_now_ms(self->rt) + settings.drain_ms;
@@ -192,8 +195,8 @@ static void reload(broker *self) {
 
 static bsk_err serve(broker *self) {
     const char *url = bsk_net_url(self->net);
-    const console_subject shown = {self->rt,      self->bus, self->store,
-                                   settings.name, url,       settings.key != NULL};
+    const console_broker shown = {self->rt,      self->bus, self->store,
+                                  settings.name, url,       settings.key != NULL};
     bsk_err err = self->console ? console_serve(self->console, shown) : BSK_OK;
     if (err) return err;
     printf("buskerd ready on %s\n", url);
@@ -210,7 +213,7 @@ static bsk_err serve(broker *self) {
 }
 
 static int run(void) {
-    static broker self; /* stragglers may still log after a shutdown that timed out */
+    static broker self; /* threads may still log after a shutdown that timed out */
     program_raise_descriptor_limit();
     bsk_err err = settings_complete();
     self.log_level = (bsk_log_level)settings.log_level;

@@ -23,7 +23,7 @@ static bsk_err check_advertised(const char *url) {
     return bsk_net_check(BSK_OPTIONS(bsk_net_options, .advertise = url));
 }
 
-/* They are written as rights are. */
+/* The patterns of --declared have the syntax of rights, so the library's check of rights serves. */
 static bsk_err check_patterns(const char *patterns) {
     bsk_rights *rights;
     bsk_err err = bsk_rights_new(&rights);

@@ -15,9 +15,9 @@ bool may_complain(int64_t *quiet_until_ms) {
     return true;
 }
 
-void tally_note(tally *self, mishap kind, uint64_t count, const char *format, ...) {
+void counters_note(counters *self, problem kind, uint64_t count, const char *format, ...) {
     static const char *const names[] = {"malformed", "lost", "perhaps repeated", "cut"};
-    self->mishaps[kind] += count;
+    self->problems[kind] += count;
     if (!may_complain(&self->quiet_until_ms[kind])) return;
     char cause[1280];
     va_list args;
@@ -26,13 +26,13 @@ void tally_note(tally *self, mishap kind, uint64_t count, const char *format, ..
     va_end(args);
     if (kind == NOTICE) complain("%s: %s", self->name, cause);
     else
-        complain("%s: %s (%" PRIu64 " %s so far)", self->name, cause, self->mishaps[kind],
+        complain("%s: %s (%" PRIu64 " %s so far)", self->name, cause, self->problems[kind],
                  names[kind]);
 }
 
-void tally_report(const tally *self) {
+void counters_report(const counters *self) {
     say("%s: %" PRIu64 " in, %" PRIu64 " out, %" PRIu64 " malformed, %" PRIu64 " lost, %" PRIu64
         " connections cut",
-        self->name, self->in, self->out, self->mishaps[MALFORMED], self->mishaps[LOST],
-        self->mishaps[CUT]);
+        self->name, self->in, self->out, self->problems[MALFORMED], self->problems[LOST],
+        self->problems[CUT]);
 }

@@ -5,13 +5,13 @@
 #include <unistd.h>
 
 /* For the runtime, its links and libzmq's threads. */
-enum { SET_ASIDE = 64 };
+enum { RESERVED = 64 };
 
 static long unclaimed;
 
 void descriptors_count(void) {
     program_raise_descriptor_limit();
-    unclaimed = sysconf(_SC_OPEN_MAX) - SET_ASIDE;
+    unclaimed = sysconf(_SC_OPEN_MAX) - RESERVED;
 }
 
 bsk_err descriptors_claim(int count) {

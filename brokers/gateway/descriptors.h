@@ -1,5 +1,5 @@
-/* The process's descriptors, shared out before they are opened: libzmq aborts if it has none left
- * for a connection to an inner socket. */
+/* A budget of file descriptors, which are claimed before they are opened: libzmq aborts if it has
+ * none left when the gateway connects to one of its own sockets. */
 #ifndef GATEWAY_DESCRIPTORS_H
 #define GATEWAY_DESCRIPTORS_H
 

@@ -22,7 +22,7 @@ void dialler_reset(dialler *self) {
 }
 
 static void complain_once(dialler *self, const char *cause) {
-    if (!self->complained) tally_note(self->tally, NOTICE, 1, "%s; trying again", cause);
+    if (!self->complained) counters_note(self->counters, NOTICE, 1, "%s; trying again", cause);
     self->complained = true;
 }
 

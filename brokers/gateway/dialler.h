@@ -7,11 +7,11 @@
 #include "endpoint.h"
 #include "loop.h"
 
-/* Set the first three, and zero the rest. */
+/* Set the first three fields, and zero the rest. */
 typedef struct {
     endpoint *where;
     task *watcher; /* runs when dialler_poll should be called again */
-    tally *tally;
+    counters *counters;
     enum { PAUSING, LOOKING_UP, CONNECTING } step;
     int fd;      /* of the look-up or the connection that is under way */
     size_t next; /* among the addresses */

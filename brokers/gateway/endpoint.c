@@ -100,7 +100,7 @@ static void set_option(int fd, int level, int name, int value) {
     (void)setsockopt(fd, level, name, &value, sizeof value);
 }
 
-/* Keepalives notice a host that vanishes, which a busy worker's silence cannot show. */
+/* A busy worker sends nothing, so only TCP keepalives notice that its host has vanished. */
 static int tuned(int fd) {
     if (fd < 0) return fd;
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
@@ -124,7 +124,7 @@ int endpoint_dial(const endpoint *self, size_t address_index) {
     return -1;
 }
 
-/* Anything else at the path stays, and the bind then fails. */
+/* Removes only a socket on which nobody listens. Anything else stays, and the bind fails. */
 static void remove_dead_socket(endpoint *self, const char *path) {
     struct stat found;
     if (lstat(path, &found) != 0 || !S_ISSOCK(found.st_mode)) return;

@@ -121,12 +121,12 @@ bool send_list(void *socket, bsk_bytes list, bool more) {
 }
 
 outgoing outgoing_of(bsk_bytes payload) {
-    outgoing plain = {.frames = payload, .weight = payload.size + sizeof(zmq_msg_t)};
+    outgoing plain = {.frames = payload, .footprint = payload.size + sizeof(zmq_msg_t)};
     if (!is_marked(payload)) return plain;
     bsk_bytes list = {(const char *)payload.data + MARK_SIZE, payload.size - MARK_SIZE};
     outgoing packed = {.frames = list, .is_list = true};
     for (bsk_bytes frame; list_take(&list, &frame);)
-        packed.weight += frame.size + sizeof(zmq_msg_t);
+        packed.footprint += frame.size + sizeof(zmq_msg_t);
     return list.size ? plain : packed;
 }
 
@@ -143,19 +143,19 @@ bsk_bytes outgoing_first_frame(const outgoing *self) {
 
 static bool send_charged(const outgoing *self, void *socket, quota *payer) {
     bsk_bytes rest = bsk_buf_bytes(self->copy);
-    if (!self->is_list) return quota_send(payer, self->weight, socket, self->copy, rest, false);
+    if (!self->is_list) return quota_send(payer, self->footprint, socket, self->copy, rest, false);
     for (bsk_bytes frame; list_take(&rest, &frame);) {
         /* Small frames are copied, and charged with the last one, which libzmq frees last. */
         bool more = rest.size, sent;
         if (more && frame.size < SHARED_BYTES) sent = send_frame(socket, frame, more);
-        else sent = quota_send(payer, more ? 1 : self->weight, socket, self->copy, frame, more);
+        else sent = quota_send(payer, more ? 1 : self->footprint, socket, self->copy, frame, more);
         if (!sent) return false;
     }
     return true;
 }
 
 bool outgoing_send(outgoing *self, void *socket, quota *payer) {
-    if (payer && quota_applies(self->weight) &&
+    if (payer && quota_applies(self->footprint) &&
         (self->copy || !bsk_buf_new(NULL, self->frames, &self->copy)))
         return send_charged(self, socket, payer);
     return (self->is_list ? send_list : send_frame)(socket, self->frames, false);

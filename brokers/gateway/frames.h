@@ -38,7 +38,8 @@ bsk_err reader_payload(reader *self, bsk_bytes *out);
 bsk_publish_options payload_options(bsk_bytes payload);
 bool came_through_gateway(const bsk_delivery *delivery);
 
-/* A list is frames one after another, as in a payload but with no mark. */
+/* A list is frames one after another, as in a payload but without the mark that
+ * begins a busker.v1.Frames. */
 bsk_err list_append(buffer *list, bsk_bytes frame);
 bool list_take(bsk_bytes *list, bsk_bytes *frame);
 
@@ -53,7 +54,7 @@ bool send_list(void *socket, bsk_bytes list, bool more);
 typedef struct {
     bsk_bytes frames; /* a list, or else the only frame */
     bool is_list;
-    size_t weight; /* the memory that it takes in libzmq */
+    size_t footprint; /* the memory that it takes in libzmq */
     bsk_buf *copy;
 } outgoing;
 
@@ -62,8 +63,8 @@ outgoing outgoing_of(bsk_bytes payload);
 void outgoing_end(outgoing *self);
 bsk_bytes outgoing_first_frame(const outgoing *self);
 
-/* Ends a message with the payload's frames, and charges `payer` if they are large. It is NULL for a
- * worker, which gets one message at a time. */
+/* Ends a message with the payload's frames, and charges `payer` if they are large. `payer` is
+ * NULL for a worker, which gets one message at a time. */
 bool outgoing_send(outgoing *self, void *socket, quota *payer);
 
 /* The same, for one socket. */

@@ -7,7 +7,7 @@
 #include <time.h>
 
 /* Times are rounded up to this, so that thousands of timed tasks are searched seldom. */
-enum { GRAIN_MS = 10, EVENTS_AT_ONCE = 256 };
+enum { RESOLUTION_MS = 10, EVENTS_AT_ONCE = 256 };
 
 static TAILQ_HEAD(, task) ready = TAILQ_HEAD_INITIALIZER(ready);
 static TAILQ_HEAD(, task) timed = TAILQ_HEAD_INITIALIZER(timed);
@@ -55,7 +55,7 @@ void task_wake(task *self) {
 
 void task_wake_by(task *self, int64_t due_ms) {
     if (due_ms == BSK_FOREVER) return;
-    due_ms = (due_ms + GRAIN_MS - 1) / GRAIN_MS * GRAIN_MS;
+    due_ms = (due_ms + RESOLUTION_MS - 1) / RESOLUTION_MS * RESOLUTION_MS;
     if (self->is_timed && self->due_ms <= due_ms) return;
     if (!self->is_timed) TAILQ_INSERT_TAIL(&timed, self, timed);
     self->is_timed = true;
@@ -92,7 +92,7 @@ static void wake_those_due(void) {
     }
 }
 
-void loop_turn(int64_t until_ms) {
+void loop_run_once(int64_t until_ms) {
     if (earliest_ms < until_ms) until_ms = earliest_ms;
     struct pollfd fds[] = {{0}, {.fd = epoll_fd, .events = POLLIN}};
     if (!ready_count) signals_poll(fds, 2, until_ms - now_ms);
@@ -101,7 +101,7 @@ void loop_turn(int64_t until_ms) {
     for (int i = 0; i < count; i++) task_wake(events[i].data.ptr);
     read_clock();
     if (earliest_ms <= now_ms) wake_those_due();
-    for (size_t turns = ready_count; turns > 0 && ready_count > 0; turns--) {
+    for (size_t runs = ready_count; runs > 0 && ready_count > 0; runs--) {
         task *next = TAILQ_FIRST(&ready);
         leave_ready(next);
         next->run(next->owner);

@@ -17,9 +17,9 @@ typedef struct task {
 bsk_err loop_open(void);
 
 /* Waits until a task is ready, a signal comes or the time is reached, and runs the ready tasks. */
-void loop_turn(int64_t until_ms);
+void loop_run_once(int64_t until_ms);
 
-/* The time at which this turn began. */
+/* The time at which this iteration of the loop began. */
 int64_t loop_now_ms(void);
 
 /* `ms` after `start_ms`; it may be BSK_FOREVER or BSK_NONE. */

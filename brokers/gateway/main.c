@@ -10,7 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* What is queued for outside gets this long even if the bus's side used up --drain. */
+/* Messages that are queued for peers get this long, even if --drain has been used up. */
 enum { LAST_WRITES_MS = 500, STOPPING_TICK_MS = 20 };
 
 typedef struct {
@@ -44,7 +44,7 @@ static bsk_err start(gateway *self) {
     for (size_t i = 0; !err && i < self->count; i++)
         err = route_open(self->routes[i], self->broker.bus);
     if (err) return err;
-    for (size_t i = 0; i < self->count; i++) say("serving %s", self->routes[i]->tally.name);
+    for (size_t i = 0; i < self->count; i++) say("serving %s", self->routes[i]->counters.name);
     puts("busker-gateway ready");
     return program_flush();
 }
@@ -55,38 +55,38 @@ static bool all(const gateway *self, bool (*holds)(route *)) {
     return true;
 }
 
-static bool is_sound(route *each) {
+static bool is_healthy(route *each) {
     return !each->failed;
 }
 
 static bool has_lost_nothing(route *each) {
-    return each->tally.mishaps[LOST] == 0;
+    return each->counters.problems[LOST] == 0;
 }
 
-static bool is_alone(route *each) {
-    return each->relay.count == 0;
+static bool has_no_connections(route *each) {
+    return each->proxy.count == 0;
 }
 
-/* A second signal cuts it short. */
+/* A second signal ends the wait. */
 static void run_until(const gateway *self, bool (*holds)(route *), int64_t deadline_ms) {
     while (!all(self, holds) && loop_now_ms() < deadline_ms && stop_requests() < 2)
-        loop_turn(loop_now_ms() + STOPPING_TICK_MS);
+        loop_run_once(loop_now_ms() + STOPPING_TICK_MS);
 }
 
 static void run_last_writes(const gateway *self, bool (*holds)(route *), int64_t deadline_ms) {
-    loop_turn(0);
+    loop_run_once(0);
     int64_t least_ms = loop_now_ms() + LAST_WRITES_MS;
     run_until(self, holds, deadline_ms > least_ms ? deadline_ms : least_ms);
 }
 
 static void report(route *each) {
-    size_t stalled = relay_count_stalled(&each->relay);
+    size_t stalled = socket_proxy_count_stalled(&each->proxy);
     if (stalled)
-        tally_note(&each->tally, LOST, stalled, "stopping with messages queued for a peer");
-    if (!is_alone(each))
-        complain("%s: stopping with %zu of its connections unfinished", each->tally.name,
-                 each->relay.count);
-    tally_report(&each->tally);
+        counters_note(&each->counters, LOST, stalled, "stopping with messages queued for a peer");
+    if (!has_no_connections(each))
+        complain("%s: stopping with %zu of its connections unfinished", each->counters.name,
+                 each->proxy.count);
+    counters_report(&each->counters);
 }
 
 static void for_each(const gateway *self, void (*act)(route *)) {
@@ -100,7 +100,7 @@ static void flush(const gateway *self) {
     for_each(self, route_give_up);
     run_last_writes(self, route_has_told_clients, deadline_ms);
     for_each(self, route_close);
-    run_last_writes(self, is_alone, deadline_ms);
+    run_last_writes(self, has_no_connections, deadline_ms);
     for_each(self, report);
 }
 
@@ -108,9 +108,9 @@ static int run(void) {
     gateway self = {0};
     int status = exit_status(start(&self));
     if (status == EXIT_DONE) {
-        while (!stop_requests() && all(&self, is_sound)) loop_turn(BSK_FOREVER);
+        while (!stop_requests() && all(&self, is_healthy)) loop_run_once(BSK_FOREVER);
         flush(&self);
-        if (!all(&self, is_sound) || !all(&self, has_lost_nothing)) status = EXIT_FAILED;
+        if (!all(&self, is_healthy) || !all(&self, has_lost_nothing)) status = EXIT_FAILED;
     }
     for_each(&self, route_free);
     free(self.routes);

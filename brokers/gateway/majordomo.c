@@ -3,7 +3,7 @@
 
 #include "settings.h"
 
-enum { SERVICES_MAX = 1024, ROLL_CALL_MS = 100, ASK_MS = 1000, QUIET_MS = 3000 };
+enum { SERVICES_MAX = 1024, PROBE_DELAY_MS = 100, ASK_MS = 1000, QUIET_MS = 3000 };
 
 /* RFC 7 has a broker expire the requests for a service that does not appear. */
 enum { DEFAULT_WAIT_MS = 10000 };
@@ -22,17 +22,17 @@ bool majordomo_is_internal(bsk_bytes name) {
 }
 
 static bsk_err count_consumers(bsk_bus *bus, const char *address, uint32_t *out) {
-    bsk_producer *asker;
+    bsk_producer *producer;
     bsk_producer_stats stats = {.size = sizeof stats};
-    bsk_err err = bsk_producer_open(bus, address, NULL, ASK_MS, &asker);
-    if (!err) err = bsk_producer_get_stats(asker, ASK_MS, &stats);
-    bsk_producer_abandon(asker);
+    bsk_err err = bsk_producer_open(bus, address, NULL, ASK_MS, &producer);
+    if (!err) err = bsk_producer_get_stats(producer, ASK_MS, &stats);
+    bsk_producer_abandon(producer);
     *out = stats.consumers;
     return err;
 }
 
-/* The one place where the gateway's thread waits for the broker, for a round trip or two. For a
- * worker of its own it waits until the bus knows of it too. */
+/* The one place where the gateway's thread waits for the broker, for a round trip or two. If the
+ * worker is connected to this gateway, the wait is for the bus to know of its consumer. */
 static bool has_worker(majordomo *self, bsk_bytes name) {
     service_address address;
     if (!majordomo_address(self, name, &address)) return false;
@@ -62,7 +62,7 @@ static bsk_err find_service(majordomo *self, const char *address, service **out)
     if (zhashx_size(self->services) == SERVICES_MAX) close_services(self, false);
     if (zhashx_size(self->services) == SERVICES_MAX)
         return bsk_fail(BSK_EFULL, "too many services have requests waiting");
-    bsk_err err = service_open(&self->desk, address, out);
+    bsk_err err = service_open(&self->context, address, out);
     if (!err) zhashx_insert(self->services, address, *out);
     return err;
 }
@@ -74,7 +74,7 @@ static bool write_envelope(majordomo *self, bsk_bytes id, bsk_bytes name) {
            !list_append(list, bsk_text(MDP_CLIENT)) && !list_append(list, name);
 }
 
-static bool hear_client(majordomo *self, bsk_bytes id, reader *in) {
+static bool handle_client(majordomo *self, bsk_bytes id, reader *in) {
     if (!reader_next_frame(in)) return false;
     bsk_bytes name = reader_frame(in);
     bool internal = majordomo_is_internal(name), asks_for_service = reader_at(in, "mmi.service");
@@ -83,7 +83,7 @@ static bool hear_client(majordomo *self, bsk_bytes id, reader *in) {
     if (!write_envelope(self, id, name)) return false;
     bsk_bytes envelope = buffer_bytes(&self->envelope);
     if (!is_fit || !reader_next_frame(in)) {
-        replies_send_error(&self->desk.replies, envelope,
+        replies_send_error(&self->context.replies, envelope,
                            is_fit ? "the request has no body" : "no service can have that name");
         return false;
     }
@@ -92,54 +92,56 @@ static bool hear_client(majordomo *self, bsk_bytes id, reader *in) {
         const char *code = !asks_for_service                    ? "501"
                            : has_worker(self, reader_frame(in)) ? "200"
                                                                 : "404";
-        self->base.tally.in++;
-        replies_send(&self->desk.replies, envelope, bsk_text(code));
+        self->base.counters.in++;
+        replies_send(&self->context.replies, envelope, bsk_text(code));
     } else if (find_service(self, address.text, &wanted)) {
-        self->base.tally.in++;
-        replies_refuse(&self->desk.replies, envelope, bsk_detail());
+        self->base.counters.in++;
+        replies_refuse(&self->context.replies, envelope, bsk_detail());
     } else {
         service_take(wanted, envelope, in);
     }
     return true;
 }
 
-static void hear(majordomo *self, reader *in) {
+static void handle_message(majordomo *self, reader *in) {
     char copy[ID_MAX];
     bsk_bytes id = reader_frame(in);
     id.size = id.size < sizeof copy ? id.size : sizeof copy;
     id.data = memcpy(copy, id.data, id.size);
     if (reader_next_frame(in) && reader_at(in, "") && reader_next_frame(in) &&
-        (reader_at(in, MDP_CLIENT) ? hear_client(self, id, in)
-                                   : reader_at(in, MDP_WORKER) && workers_hear(self, id, in)))
+        (reader_at(in, MDP_CLIENT)
+             ? handle_client(self, id, in)
+             : reader_at(in, MDP_WORKER) && workers_read_command(self, id, in)))
         return;
-    tally_note(&self->base.tally, MALFORMED, 1, "a message is not valid Majordomo 0.1");
-    workers_distrust(self, id);
+    counters_note(&self->base.counters, MALFORMED, 1, "a message is not valid Majordomo 0.1");
+    workers_disconnect(self, id);
 }
 
-/* It never stops reading, as the replies that would make room come by the same socket. */
+/* This route never pauses its input, as the replies that would make room come by the same socket.
+ */
 static void run_majordomo(void *owner) {
     majordomo *self = owner;
-    while (reader_next_message(&self->base.socket.in)) hear(self, &self->base.socket.in);
-    if (!self->roll_call_ms) return;
-    if (loop_now_ms() < self->roll_call_ms) {
-        task_wake_by(&self->base.task, self->roll_call_ms);
+    while (reader_next_message(&self->base.socket.in)) handle_message(self, &self->base.socket.in);
+    if (!self->probe_ms) return;
+    if (loop_now_ms() < self->probe_ms) {
+        task_wake_by(&self->base.task, self->probe_ms);
     } else {
-        self->roll_call_ms = 0;
-        workers_call_roll(self);
+        self->probe_ms = 0;
+        workers_probe(self);
     }
 }
 
 static void leave(route *base, void *peer) {
     (void)peer;
     majordomo *self = (majordomo *)base;
-    if (!self->roll_call_ms) self->roll_call_ms = loop_now_ms() + ROLL_CALL_MS;
+    if (!self->probe_ms) self->probe_ms = loop_now_ms() + PROBE_DELAY_MS;
 }
 
 static bsk_err open_majordomo(route *base) {
     majordomo *self = (majordomo *)base;
-    self->desk.style = AS_JOBS;
-    self->desk.wait_ms = settings.wait_ms ? settings.wait_ms : DEFAULT_WAIT_MS;
-    replies_open(&self->desk.replies, base);
+    self->context.style = AS_JOBS;
+    self->context.wait_ms = settings.wait_ms ? settings.wait_ms : DEFAULT_WAIT_MS;
+    replies_open(&self->context.replies, base);
     self->services = zhashx_new();
     self->workers = zhashx_new();
     return BSK_OK;
@@ -147,20 +149,20 @@ static bsk_err open_majordomo(route *base) {
 
 static bool is_done(route *base) {
     majordomo *self = (majordomo *)base;
-    return !self->desk.weight && !self->desk.replies.weight && workers_are_idle(self);
+    return !self->context.footprint && !self->context.replies.footprint && workers_are_idle(self);
 }
 
 static void give_up(route *base) {
     majordomo *self = (majordomo *)base;
     close_services(self, true);
-    workers_dismiss(self);
+    workers_disconnect_all(self);
 }
 
 static void close_majordomo(route *base) {
     majordomo *self = (majordomo *)base;
     if (!self->services) return;
     give_up(base);
-    replies_close(&self->desk.replies);
+    replies_close(&self->context.replies);
     zhashx_destroy(&self->services);
     zhashx_destroy(&self->workers);
     buffer_free(&self->envelope);

@@ -1,5 +1,5 @@
 /* The route `majordomo`: ZeroMQ RFC 7. Clients and workers share a socket and meet only on the bus,
- * so either may as well be a program of the bus. */
+ * so either side may also be a native program of the bus. */
 #ifndef GATEWAY_MAJORDOMO_H
 #define GATEWAY_MAJORDOMO_H
 
@@ -15,11 +15,11 @@ enum { ID_MAX = 255 };
 
 typedef struct {
     route base;
-    service_desk desk;
+    service_context context;
     zhashx_t *services; /* by address */
     zhashx_t *workers;  /* by id, in hexadecimal */
     buffer envelope;
-    int64_t roll_call_ms;    /* when to find out whose connection ended; 0 if none has */
+    int64_t probe_ms; /* when to find the workers that have left; 0 if no connection has ended */
     int64_t broker_quiet_ms; /* until then mmi.service does not wait for the broker again */
 } majordomo;
 
@@ -36,18 +36,18 @@ bool majordomo_is_internal(bsk_bytes name);
 /* In majordomo_workers.c. */
 
 /* Reads a worker's command from the reader's next frame. False if it is malformed. */
-bool workers_hear(majordomo *self, bsk_bytes id, reader *in);
+bool workers_read_command(majordomo *self, bsk_bytes id, reader *in);
 
 /* Forgets a peer that sent something malformed, if it is a worker. */
-void workers_distrust(majordomo *self, bsk_bytes id);
+void workers_disconnect(majordomo *self, bsk_bytes id);
 
-/* Sends each a heartbeat now, which fails for those whose connections have ended. */
-void workers_call_roll(majordomo *self);
+/* Sends each worker a heartbeat now, which fails for those whose connections have ended. */
+void workers_probe(majordomo *self);
 
 /* The consumer of any one worker of the address, or NULL. */
 bsk_consumer *workers_find(majordomo *self, const char *address);
 
 bool workers_are_idle(majordomo *self);
-void workers_dismiss(majordomo *self);
+void workers_disconnect_all(majordomo *self);
 
 #endif

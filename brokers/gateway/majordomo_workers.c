@@ -20,7 +20,7 @@ typedef struct {
     int64_t heard_ms, heartbeat_due_ms;
     bsk_bytes id;
     char id_bytes[ID_MAX];
-} member;
+} mdp_worker;
 
 static id_text print_id(bsk_bytes id) {
     id_text out = {0};
@@ -37,7 +37,7 @@ static bool send_command(majordomo *broker, bsk_bytes id, command verb) {
            send_frame(socket, (bsk_bytes){&(uint8_t){verb}, 1}, verb == REQUEST);
 }
 
-static void forget(member *self) {
+static void remove_worker(mdp_worker *self) {
     if (!self) return;
     zhashx_delete(self->broker->workers, print_id(self->id).text);
     worker_leave(&self->worker);
@@ -45,43 +45,43 @@ static void forget(member *self) {
     free(self);
 }
 
-static void disconnect(member *self) {
+static void disconnect(mdp_worker *self) {
     send_command(self->broker, self->id, DISCONNECT);
-    forget(self);
+    remove_worker(self);
 }
 
-static bool send_job(member *self) {
+static bool send_job(mdp_worker *self) {
     void *socket = self->broker->base.socket.zmq;
     self->heartbeat_due_ms = loop_later(loop_now_ms(), settings.heartbeat_ms);
     return send_command(self->broker, self->id, REQUEST) &&
-           send_frame(socket, bsk_text(self->worker.ticket), true) &&
+           send_frame(socket, bsk_text(self->worker.request_id), true) &&
            send_frame(socket, bsk_text(""), true) &&
            send_payload(socket, bsk_payload(self->worker.job), NULL);
 }
 
-/* False if its connection has ended. */
-static bool send_what_is_due(member *self) {
+/* False if the worker's connection has ended. */
+static bool send_what_is_due(mdp_worker *self) {
     majordomo *broker = self->broker;
-    /* While it stops, the gateway's own clients may still need this worker. */
-    bool may_work = !broker->base.stopping || broker->desk.weight;
+    /* During shutdown, requests of the gateway's own clients may still need this worker. */
+    bool may_work = !broker->base.stopping || broker->context.footprint;
     if (may_work && worker_take_job(&self->worker)) return send_job(self);
     if (loop_now_ms() < self->heartbeat_due_ms) return true;
     self->heartbeat_due_ms = loop_later(loop_now_ms(), settings.heartbeat_ms);
     return send_command(broker, self->id, HEARTBEAT) || errno == EAGAIN;
 }
 
-static int64_t expiry_ms(const member *self) {
+static int64_t expiry_ms(const mdp_worker *self) {
     return self->worker.job ? self->worker.deadline_ms
                             : self->heard_ms + MISSED_HEARTBEATS * settings.heartbeat_ms;
 }
 
 static void note_refusal(majordomo *broker) {
-    tally_note(&broker->base.tally, CUT, 1, "refused a worker: %s", bsk_detail());
+    counters_note(&broker->base.counters, CUT, 1, "refused a worker: %s", bsk_detail());
 }
 
-static void run_member(void *owner) {
-    member *self = owner;
-    if (route_hear_errors(&self->broker->base, self->worker.consumer)) {
+static void run_worker(void *owner) {
+    mdp_worker *self = owner;
+    if (route_read_errors(&self->broker->base, self->worker.consumer)) {
         note_refusal(self->broker);
         disconnect(self);
         return;
@@ -92,89 +92,89 @@ static void run_member(void *owner) {
         task_wake_by(&self->task, expiry_ms(self));
         return;
     }
-    tally_note(&self->broker->base.tally, NOTICE, 1, "a worker of %s %s", self->address.text,
-               !silent            ? "has gone"
-               : self->worker.job ? "overran its deadline"
-                                  : "sends no heartbeats");
-    forget(self);
+    counters_note(&self->broker->base.counters, NOTICE, 1, "a worker of %s %s", self->address.text,
+                  !silent            ? "has gone"
+                  : self->worker.job ? "overran its deadline"
+                                     : "sends no heartbeats");
+    remove_worker(self);
 }
 
-static bsk_err enrol(majordomo *broker, bsk_bytes id, const service_address *address) {
+static bsk_err register_worker(majordomo *broker, bsk_bytes id, const service_address *address) {
     if (zhashx_size(broker->workers) == WORKERS_MAX)
         return bsk_fail(BSK_EFULL, "there are too many");
-    member *self = malloc(sizeof *self);
+    mdp_worker *self = malloc(sizeof *self);
     if (!self) return bsk_fail(BSK_ENOMEM, "out of memory");
-    *self = (member){.broker = broker,
-                     .worker.route = &broker->base,
-                     .address = *address,
-                     .task = {.run = run_member, .owner = self},
-                     .heard_ms = loop_now_ms(),
-                     .heartbeat_due_ms = loop_later(loop_now_ms(), settings.heartbeat_ms),
-                     .id = {self->id_bytes, id.size}};
+    *self = (mdp_worker){.broker = broker,
+                         .worker.route = &broker->base,
+                         .address = *address,
+                         .task = {.run = run_worker, .owner = self},
+                         .heard_ms = loop_now_ms(),
+                         .heartbeat_due_ms = loop_later(loop_now_ms(), settings.heartbeat_ms),
+                         .id = {self->id_bytes, id.size}};
     memcpy(self->id_bytes, id.data, id.size);
     zhashx_insert(broker->workers, print_id(id).text, self);
     bsk_err err = worker_join(&self->worker, address->text, &self->task);
-    if (err) forget(self);
+    if (err) remove_worker(self);
     return err;
 }
 
 /* These return whether the command was expected. */
 
-static bool hear_ready(majordomo *broker, bsk_bytes id, bsk_bytes name) {
+static bool handle_ready(majordomo *broker, bsk_bytes id, bsk_bytes name) {
     service_address address;
     bsk_err err = majordomo_is_internal(name) || !majordomo_address(broker, name, &address)
                       ? bsk_fail(BSK_EINVAL, "no service can have the name that it gave")
-                      : enrol(broker, id, &address);
+                      : register_worker(broker, id, &address);
     if (err) note_refusal(broker);
     return !err;
 }
 
-static bool hear_member(member *self, int verb, reader *in) {
+static bool handle_command(mdp_worker *self, int verb, reader *in) {
     self->heard_ms = loop_now_ms();
     if (verb != REPLY) return verb == HEARTBEAT;
     task_wake(&self->task);
-    if (worker_hear_reply(&self->worker, in)) return true;
-    tally_note(&self->broker->base.tally, MALFORMED, 1, "a reply answers no request");
+    if (worker_read_reply(&self->worker, in)) return true;
+    counters_note(&self->broker->base.counters, MALFORMED, 1, "a reply answers no request");
     return false;
 }
 
-bool workers_hear(majordomo *self, bsk_bytes id, reader *in) {
+bool workers_read_command(majordomo *self, bsk_bytes id, reader *in) {
     if (!reader_next_frame(in) || reader_frame(in).size != 1) return false;
     int verb = *(const uint8_t *)reader_frame(in).data;
     bool has_operand = verb != HEARTBEAT && verb != DISCONNECT;
     if (verb < READY || verb > DISCONNECT || reader_next_frame(in) != has_operand) return false;
-    member *known = zhashx_lookup(self->workers, print_id(id).text);
-    if (verb == DISCONNECT) forget(known);
-    else if (known && !hear_member(known, verb, in)) disconnect(known);
-    else if (!known && !(verb == READY && hear_ready(self, id, reader_frame(in))))
+    mdp_worker *known = zhashx_lookup(self->workers, print_id(id).text);
+    if (verb == DISCONNECT) remove_worker(known);
+    else if (known && !handle_command(known, verb, in)) disconnect(known);
+    else if (!known && !(verb == READY && handle_ready(self, id, reader_frame(in))))
         send_command(self, id, DISCONNECT);
     return true;
 }
 
-void workers_distrust(majordomo *self, bsk_bytes id) {
-    member *known = zhashx_lookup(self->workers, print_id(id).text);
+void workers_disconnect(majordomo *self, bsk_bytes id) {
+    mdp_worker *known = zhashx_lookup(self->workers, print_id(id).text);
     if (known) disconnect(known);
 }
 
-void workers_call_roll(majordomo *self) {
-    for (member *each = zhashx_first(self->workers); each; each = zhashx_next(self->workers)) {
+void workers_probe(majordomo *self) {
+    for (mdp_worker *each = zhashx_first(self->workers); each; each = zhashx_next(self->workers)) {
         each->heartbeat_due_ms = 0;
         task_wake(&each->task);
     }
 }
 
 bsk_consumer *workers_find(majordomo *self, const char *address) {
-    for (member *each = zhashx_first(self->workers); each; each = zhashx_next(self->workers))
+    for (mdp_worker *each = zhashx_first(self->workers); each; each = zhashx_next(self->workers))
         if (strcmp(each->address.text, address) == 0) return each->worker.consumer;
     return NULL;
 }
 
 bool workers_are_idle(majordomo *self) {
-    for (member *each = zhashx_first(self->workers); each; each = zhashx_next(self->workers))
+    for (mdp_worker *each = zhashx_first(self->workers); each; each = zhashx_next(self->workers))
         if (each->worker.job) return false;
     return true;
 }
 
-void workers_dismiss(majordomo *self) {
-    for (member *each; (each = zhashx_first(self->workers));) disconnect(each);
+void workers_disconnect_all(majordomo *self) {
+    for (mdp_worker *each; (each = zhashx_first(self->workers));) disconnect(each);
 }

@@ -9,57 +9,57 @@
 enum { CONFIRM_MS = 2000, ERRORS_POLL_MS = 100, LEAST_STALL_MS = 1000 };
 enum { UNSENT_COUNTED_MAX = 1 << 20 }; /* as a busy topic never runs dry */
 
-static bsk_err subscribe(outlet *self, int64_t timeout_ms) {
+static bsk_err subscribe(outbound *self, int64_t timeout_ms) {
     route *base = &self->base;
     bsk_consumer_options options = {.patience_ms = self->patience_ms};
     return route_consume(base, base->address, options, timeout_ms, &base->task, &self->consumer);
 }
 
-static void unsubscribe(outlet *self) {
+static void unsubscribe(outbound *self) {
     bsk_consumer_close(self->consumer);
     self->consumer = NULL;
     self->next = self->count = 0;
 }
 
-bsk_err outlet_open(outlet *self) {
+bsk_err outbound_open(outbound *self) {
     route *base = &self->base;
     return base->channel == BSK_TOPIC ? subscribe(self, BROKER_WAIT_MS) : route_try_consuming(base);
 }
 
-static void send_batch(outlet *self) {
+static void send_batch(outbound *self) {
     for (; self->next < self->count; self->next++) {
         bsk_delivery *delivery = self->batch[self->next];
         if (!self->send(self, delivery)) return;
         self->warn_ms = 0;
         self->has_warned = false;
-        self->base.tally.out++;
+        self->base.counters.out++;
         bsk_ack(delivery, NULL);
     }
     task_wake(&self->base.task);
 }
 
 /* A topic says how many messages a consumer has lost only once that consumer has room again. */
-static void warn_if_stalled(outlet *self) {
+static void warn_if_stalled(outbound *self) {
     int64_t patience_ms = self->patience_ms > LEAST_STALL_MS ? self->patience_ms : LEAST_STALL_MS;
     if (!self->warn_ms) self->warn_ms = loop_later(loop_now_ms(), patience_ms);
     if (self->has_warned || loop_now_ms() < self->warn_ms) return;
     self->has_warned = true;
-    complain("%s: no peer has room, so messages may be lost", self->base.tally.name);
+    complain("%s: no peer has room, so messages may be lost", self->base.counters.name);
 }
 
-void outlet_run(outlet *self, bool has_peer, bool has_room) {
+void outbound_run(outbound *self, bool has_peer, bool has_room) {
     route *base = &self->base;
-    route_fail_if(base, route_hear_errors(base, self->consumer));
+    route_fail_if(base, route_read_errors(base, self->consumer));
     if (base->channel != BSK_TOPIC) {
         if (!has_peer) unsubscribe(self);
         else if (!self->consumer && has_room) route_fail_if(base, subscribe(self, 0));
     }
     if (!self->consumer) return;
-    /* What has been sent of a topic goes to nobody else, so it is flushed too. */
+    /* A topic's messages are not redelivered, so they are taken even during shutdown. */
     bool takes_more = base->channel == BSK_TOPIC || (has_room && !base->stopping);
     if (takes_more && self->next == self->count) {
         self->next = 0;
-        bsk_next_batch(self->consumer, 0, self->batch, OUTLET_BATCH, &self->count);
+        bsk_next_batch(self->consumer, 0, self->batch, OUTBOUND_BATCH, &self->count);
     }
     if (self->next < self->count) send_batch(self);
     if (self->next < self->count && base->channel == BSK_TOPIC) warn_if_stalled(self);
@@ -69,33 +69,34 @@ void outlet_run(outlet *self, bool has_peer, bool has_room) {
 }
 
 /* A busy topic never runs dry, and then --drain ends it. */
-bool outlet_is_done(route *base) {
-    outlet *self = (outlet *)base;
-    return !base->relay.count || (self->next == self->count && !base->task.is_ready);
+bool outbound_is_done(route *base) {
+    outbound *self = (outbound *)base;
+    return !base->proxy.count || (self->next == self->count && !base->task.is_ready);
 }
 
-/* The acks make room, upon which the topic tells of the messages that it has dropped. */
-static void count_unsent(outlet *self) {
+/* Acks what is left, because a topic reports its dropped messages only to a consumer with room. */
+static void count_unsent(outbound *self) {
     uint64_t left = 0;
     do {
         for (; self->next < self->count; self->next++, left++)
             bsk_ack(self->batch[self->next], NULL);
         self->next = 0;
     } while (left < UNSENT_COUNTED_MAX &&
-             !bsk_next_batch(self->consumer, 0, self->batch, OUTLET_BATCH, &self->count));
-    if (left) tally_note(&self->base.tally, LOST, left, "stopping with messages unsent");
-    struct pollfd news = {.events = POLLIN};
-    if (self->has_warned && !bsk_consumer_fd(self->consumer, &news.fd)) poll(&news, 1, CONFIRM_MS);
+             !bsk_next_batch(self->consumer, 0, self->batch, OUTBOUND_BATCH, &self->count));
+    if (left) counters_note(&self->base.counters, LOST, left, "stopping with messages unsent");
+    struct pollfd report = {.events = POLLIN};
+    if (self->has_warned && !bsk_consumer_fd(self->consumer, &report.fd))
+        poll(&report, 1, CONFIRM_MS);
 }
 
-void outlet_close(route *base) {
-    outlet *self = (outlet *)base;
+void outbound_close(route *base) {
+    outbound *self = (outbound *)base;
     if (self->consumer && base->channel == BSK_TOPIC) {
         count_unsent(self);
     } else if (self->consumer && bsk_consumer_flush(self->consumer, CONFIRM_MS)) {
-        tally_note(&base->tally, NOTICE, 1, "messages may be sent again: %s", bsk_detail());
+        counters_note(&base->counters, NOTICE, 1, "messages may be sent again: %s", bsk_detail());
     }
-    route_fail_if(base, route_hear_errors(base, self->consumer));
+    route_fail_if(base, route_read_errors(base, self->consumer));
     unsubscribe(self);
     for (recipient *each = LIST_FIRST(&self->recipients); each; each = LIST_NEXT(each, link)) {
         socket_flush_and_close(&each->socket);
@@ -103,19 +104,19 @@ void outlet_close(route *base) {
     }
 }
 
-bsk_err outlet_join(route *base, size_t size, int socket_type, void (*run)(void *peer),
-                    const inner_socket **socket, void **peer) {
+bsk_err outbound_join(route *base, size_t size, int socket_type, void (*run)(void *peer),
+                      const inner_socket **socket, void **peer) {
     recipient *added = *peer = calloc(1, size);
     if (!added) return bsk_fail(BSK_ENOMEM, "out of memory");
-    added->outlet = (outlet *)base;
+    added->outbound = (outbound *)base;
     added->task = (task){.run = run, .owner = added};
-    LIST_INSERT_HEAD(&added->outlet->recipients, added, link);
+    LIST_INSERT_HEAD(&added->outbound->recipients, added, link);
     if (!(added->quota = quota_new())) return bsk_fail(BSK_ENOMEM, "out of memory");
     *socket = &added->socket;
-    return socket_open(&added->socket, socket_type, base->relay.endpoint.binds, &added->task);
+    return socket_open(&added->socket, socket_type, base->proxy.endpoint.binds, &added->task);
 }
 
-void outlet_leave(recipient *gone) {
+void outbound_leave(recipient *gone) {
     if (!gone) return;
     socket_close(&gone->socket);
     task_cancel(&gone->task);

@@ -1,49 +1,48 @@
 /* What the routes `push` and `pub` share: the bus's messages go outside, and are acked once a
- * socket has them. A queue or a stream is consumed only while somebody is there to get its
- * messages. Each peer has a socket of its own, as a shared one would not say whose queue a message
- * is in. */
-#ifndef GATEWAY_OUTLET_H
-#define GATEWAY_OUTLET_H
+ * socket has them. A queue or a stream is consumed only while a peer is connected. Each peer has a
+ * socket of its own, as a shared one would not say whose queue a message is in. */
+#ifndef GATEWAY_OUTBOUND_H
+#define GATEWAY_OUTBOUND_H
 
 #include "route.h"
 
-enum { OUTLET_BATCH = 256 };
+enum { OUTBOUND_BATCH = 256 };
 
-typedef struct outlet outlet;
+typedef struct outbound outbound;
 
 /* Each kind's state for a peer begins with this. */
 typedef struct recipient {
     LIST_ENTRY(recipient) link;
-    outlet *outlet;
+    outbound *outbound;
     inner_socket socket;
     quota *quota;
     task task; /* a send may swallow the socket's wake-up, so wake this after one */
 } recipient;
 
 /* Each kind's own state begins with this. */
-struct outlet {
+struct outbound {
     route base;
     /* False if there is no room; the route's task then runs again when there may be. */
-    bool (*send)(outlet *self, const bsk_delivery *delivery);
+    bool (*send)(outbound *self, const bsk_delivery *delivery);
     int64_t patience_ms; /* of its consumer, on a topic */
     LIST_HEAD(, recipient) recipients;
     bsk_consumer *consumer;
-    bsk_delivery *batch[OUTLET_BATCH];
+    bsk_delivery *batch[OUTBOUND_BATCH];
     size_t next, count;
-    int64_t warn_ms; /* of a stall; 0 if there is none */
+    int64_t warn_ms; /* when to warn of a stall; 0 if there is none */
     bool has_warned;
 };
 
 /* Set `send` and `patience_ms` first. */
-bsk_err outlet_open(outlet *self);
+bsk_err outbound_open(outbound *self);
 
-void outlet_run(outlet *self, bool has_peer, bool has_room);
-bool outlet_is_done(route *base);
-void outlet_close(route *base);
+void outbound_run(outbound *self, bool has_peer, bool has_room);
+bool outbound_is_done(route *base);
+void outbound_close(route *base);
 
 /* As a kind's `join` and `leave`. *peer is a zeroed struct of `size` bytes, whose task is `run`. */
-bsk_err outlet_join(route *base, size_t size, int socket_type, void (*run)(void *peer),
-                    const inner_socket **socket, void **peer);
-void outlet_leave(recipient *gone);
+bsk_err outbound_join(route *base, size_t size, int socket_type, void (*run)(void *peer),
+                      const inner_socket **socket, void **peer);
+void outbound_leave(recipient *gone);
 
 #endif

@@ -6,13 +6,13 @@
 typedef struct {
     recipient base;
     uint64_t done_with; /* the number of the last message that it got or missed */
-    bool lags;          /* it has used up --patience, and holds nobody back until it catches up */
+    bool lags;          /* it has used up --patience, so nobody waits for it until it catches up */
 } subscriber;
 
 typedef struct {
-    outlet outlet;
+    outbound outbound;
     prefixes prefixes;
-    /* The message in hand. */
+    /* The message that is being sent. */
     uint64_t number;
     bsk_bytes name; /* its first frame, unless empty */
     outgoing message;
@@ -21,25 +21,25 @@ typedef struct {
 } pub_route;
 
 static pub_route *route_of(const subscriber *self) {
-    return (pub_route *)self->base.outlet;
+    return (pub_route *)self->base.outbound;
 }
 
 /* The socket tells when its peer gains a prefix, and when it loses one. */
 static void run_subscriber(void *owner) {
     subscriber *self = owner;
     prefixes *table = &route_of(self)->prefixes;
-    route *base = &self->base.outlet->base;
+    route *base = &self->base.outbound->base;
     for (reader *in = &self->base.socket.in; reader_next_message(in);) {
         bsk_bytes frame = reader_frame(in);
         const uint8_t *verb = frame.data;
         if (!frame.size || *verb > 1) {
-            tally_note(&base->tally, MALFORMED, 1, "a subscriber sent a message");
+            counters_note(&base->counters, MALFORMED, 1, "a subscriber sent a message");
             continue;
         }
         bsk_bytes prefix = {verb + 1, frame.size - 1};
         if (*verb == 0) prefixes_remove(table, prefix, self);
         else if (prefixes_add(table, prefix, self))
-            tally_note(&base->tally, LOST, 1, "a subscription is lost: %s", bsk_detail());
+            counters_note(&base->counters, LOST, 1, "a subscription is lost: %s", bsk_detail());
     }
     task_wake(&base->task);
 }
@@ -73,8 +73,8 @@ static void offer(void *to) {
             return;
         }
         self->lags = true;
-        tally_note(&from->outlet.base.tally, LOST, 1,
-                   "a subscriber fell behind, and misses messages");
+        counters_note(&from->outbound.base.counters, LOST, 1,
+                      "a subscriber fell behind, and misses messages");
     }
     self->done_with = from->number;
 }
@@ -85,7 +85,7 @@ static void begin_next_message(pub_route *self) {
     self->give_up_ms = 0;
 }
 
-static bool send_to_all(outlet *base, const bsk_delivery *delivery) {
+static bool send_to_all(outbound *base, const bsk_delivery *delivery) {
     pub_route *self = (pub_route *)base;
     self->name =
         bsk_text(came_through_gateway(delivery) ? "" : strchr(bsk_address(delivery), ':') + 1);
@@ -98,37 +98,37 @@ static bool send_to_all(outlet *base, const bsk_delivery *delivery) {
     return true;
 }
 
-/* It runs out of patience by itself, and only with the subscribers that are slow. */
+/* The consumer's patience is endless, because the route applies --patience to each subscriber. */
 static bsk_err open_pub(route *base) {
     pub_route *self = (pub_route *)base;
     begin_next_message(self);
-    self->outlet.send = send_to_all;
-    self->outlet.patience_ms = BSK_FOREVER;
-    return outlet_open(&self->outlet);
+    self->outbound.send = send_to_all;
+    self->outbound.patience_ms = BSK_FOREVER;
+    return outbound_open(&self->outbound);
 }
 
 static void run_pub(void *owner) {
     pub_route *self = owner;
-    outlet_run(&self->outlet, prefixes_any(&self->prefixes), true);
-    if (!self->is_held_up || self->outlet.consumer) return;
+    outbound_run(&self->outbound, prefixes_any(&self->prefixes), true);
+    if (!self->is_held_up || self->outbound.consumer) return;
     self->is_held_up = false; /* the message has gone back to the bus */
     begin_next_message(self);
 }
 
 static bsk_err join(route *base, const inner_socket **socket, void **peer) {
-    bsk_err err = outlet_join(base, sizeof(subscriber), ZMQ_XPUB, run_subscriber, socket, peer);
+    bsk_err err = outbound_join(base, sizeof(subscriber), ZMQ_XPUB, run_subscriber, socket, peer);
     if (!err) socket_set(&((recipient *)*peer)->socket, ZMQ_XPUB_NODROP, 1);
     return err;
 }
 
 static void leave(route *base, void *peer) {
     prefixes_remove_all(&((pub_route *)base)->prefixes, peer);
-    outlet_leave(peer);
+    outbound_leave(peer);
 }
 
 static void close_pub(route *base) {
     outgoing_end(&((pub_route *)base)->message);
-    outlet_close(base);
+    outbound_close(base);
 }
 
 const route_kind pub_kind = {
@@ -140,6 +140,6 @@ const route_kind pub_kind = {
     .run = run_pub,
     .join = join,
     .leave = leave,
-    .is_done = outlet_is_done,
+    .is_done = outbound_is_done,
     .close = close_pub,
 };

@@ -9,13 +9,13 @@ typedef struct receiver {
 } receiver;
 
 typedef struct {
-    outlet outlet;
+    outbound outbound;
     TAILQ_HEAD(, receiver) ready;
 } push_route;
 
-/* One that stays ready goes to the back. */
+/* A receiver that stays ready moves to the back of the list, for a round robin. */
 static void set_ready(receiver *self, bool ready) {
-    push_route *owner = (push_route *)self->base.outlet;
+    push_route *owner = (push_route *)self->base.outbound;
     if (self->is_ready) TAILQ_REMOVE(&owner->ready, self, turn);
     if (ready) TAILQ_INSERT_TAIL(&owner->ready, self, turn);
     self->is_ready = ready;
@@ -28,13 +28,13 @@ static void run_receiver(void *owner) {
     if (!(socket_events(&base->socket) & ZMQ_POLLOUT) || self->is_ready) return;
     if (quota_has_room(base->quota)) {
         set_ready(self, true);
-        task_wake(&base->outlet->base.task);
+        task_wake(&base->outbound->base.task);
     } else {
         task_wake_by(&base->task, loop_now_ms() + QUOTA_POLL_MS);
     }
 }
 
-static bool send_to_next(outlet *base, const bsk_delivery *delivery) {
+static bool send_to_next(outbound *base, const bsk_delivery *delivery) {
     push_route *self = (push_route *)base;
     for (receiver *next; (next = TAILQ_FIRST(&self->ready));) {
         recipient *to = &next->base;
@@ -49,24 +49,24 @@ static bool send_to_next(outlet *base, const bsk_delivery *delivery) {
 static bsk_err open_push(route *base) {
     push_route *self = (push_route *)base;
     TAILQ_INIT(&self->ready);
-    self->outlet.send = send_to_next;
-    self->outlet.patience_ms = settings.patience_ms;
-    return outlet_open(&self->outlet);
+    self->outbound.send = send_to_next;
+    self->outbound.patience_ms = settings.patience_ms;
+    return outbound_open(&self->outbound);
 }
 
 static void run_push(void *owner) {
     push_route *self = owner;
-    outlet_run(&self->outlet, self->outlet.base.relay.count, !TAILQ_EMPTY(&self->ready));
+    outbound_run(&self->outbound, self->outbound.base.proxy.count, !TAILQ_EMPTY(&self->ready));
 }
 
 static bsk_err join(route *base, const inner_socket **socket, void **peer) {
-    return outlet_join(base, sizeof(receiver), ZMQ_PUSH, run_receiver, socket, peer);
+    return outbound_join(base, sizeof(receiver), ZMQ_PUSH, run_receiver, socket, peer);
 }
 
 static void leave(route *base, void *peer) {
     (void)base;
     if (peer) set_ready(peer, false);
-    outlet_leave(peer);
+    outbound_leave(peer);
 }
 
 const route_kind push_kind = {
@@ -79,6 +79,6 @@ const route_kind push_kind = {
     .run = run_push,
     .join = join,
     .leave = leave,
-    .is_done = outlet_is_done,
-    .close = outlet_close,
+    .is_done = outbound_is_done,
+    .close = outbound_close,
 };

@@ -10,12 +10,12 @@
 enum { OWNERS_SHARE = 1 };
 
 struct quota {
-    atomic_size_t held; /* the weights charged, and OWNERS_SHARE until it is released */
+    atomic_size_t held; /* the bytes charged, and OWNERS_SHARE until it is released */
 };
 
 typedef struct {
     quota *_Atomic payer;
-    size_t weight;
+    size_t footprint;
     bsk_buf *whole;
 } charge;
 
@@ -25,17 +25,18 @@ quota *quota_new(void) {
     return self;
 }
 
-static void refund(quota *self, size_t weight) {
+static void refund(quota *self, size_t footprint) {
     /* Acquire and release: whoever takes it to zero frees it after every other refund. */
-    if (atomic_fetch_sub_explicit(&self->held, weight, memory_order_acq_rel) == weight) free(self);
+    if (atomic_fetch_sub_explicit(&self->held, footprint, memory_order_acq_rel) == footprint)
+        free(self);
 }
 
 void quota_release(quota *self) {
     if (self) refund(self, OWNERS_SHARE);
 }
 
-bool quota_applies(size_t weight) {
-    return weight > settings.hwm_bytes / 2 / settings.hwm;
+bool quota_applies(size_t footprint) {
+    return footprint > settings.hwm_bytes / 2 / settings.hwm;
 }
 
 static size_t charged(const quota *self) {
@@ -57,12 +58,12 @@ static void end_charge(void *data, void *hint) {
     /* Acquire, against quota_send's store: ThreadSanitizer cannot see libzmq's own ordering. */
     quota *payer = atomic_load_explicit(&ended->payer, memory_order_acquire);
     bsk_buf_unref(ended->whole);
-    refund(payer, ended->weight);
+    refund(payer, ended->footprint);
     free(ended);
 }
 
-/* With no memory for the charge it leaves uncharged, as a message cannot be left half sent. */
-bool quota_send(quota *self, size_t weight, void *socket, bsk_buf *whole, bsk_bytes frame,
+/* With no memory for the charge the frame is sent uncharged: a message cannot be left half sent. */
+bool quota_send(quota *self, size_t footprint, void *socket, bsk_buf *whole, bsk_bytes frame,
                 bool more) {
     zmq_msg_t message;
     charge *made = malloc(sizeof *made);
@@ -70,9 +71,9 @@ bool quota_send(quota *self, size_t weight, void *socket, bsk_buf *whole, bsk_by
         free(made);
         return send_frame(socket, frame, more);
     }
-    made->weight = weight;
+    made->footprint = footprint;
     made->whole = bsk_buf_ref(whole);
-    atomic_fetch_add_explicit(&self->held, weight, memory_order_relaxed);
+    atomic_fetch_add_explicit(&self->held, footprint, memory_order_relaxed);
     atomic_store_explicit(&made->payer, self, memory_order_release);
     while (zmq_msg_send(&message, socket, ZMQ_DONTWAIT | (more ? ZMQ_SNDMORE : 0)) < 0) {
         int cause = errno;

@@ -19,14 +19,14 @@ quota *quota_new(void);
 void quota_release(quota *self);
 
 /* Whether a message that takes this much memory must be charged. */
-bool quota_applies(size_t weight);
+bool quota_applies(size_t footprint);
 
 bool quota_has_room(const quota *self);
 bool quota_is_unused(const quota *self);
 
-/* Sends a frame that lies within `whole`, without copying it, and charges `weight` for it. False,
- * with the cause in errno, if the socket refuses it. */
-bool quota_send(quota *self, size_t weight, void *socket, bsk_buf *whole, bsk_bytes frame,
+/* Sends a frame that lies within `whole`, without copying it, and charges `footprint` bytes for it.
+ * False, with the cause in errno, if the socket refuses it. */
+bool quota_send(quota *self, size_t footprint, void *socket, bsk_buf *whole, bsk_bytes frame,
                 bool more);
 
 #endif

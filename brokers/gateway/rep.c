@@ -6,12 +6,13 @@ enum { ENVELOPE_BYTES_MAX = 4096 };
 
 typedef struct {
     route base;
-    service_desk desk;
+    service_context context;
     service *service;
     buffer envelope;
 } rep_route;
 
-/* The service opens its producer only for a request, which is late to learn of a refusal. */
+/* The service opens its producer only for a request, so check at the start that the bus allows one.
+ */
 static bsk_err try_publishing(route *base) {
     bsk_producer *producer;
     bsk_err err = bsk_producer_open(base->bus, base->address, NULL, BROKER_WAIT_MS, &producer);
@@ -22,10 +23,10 @@ static bsk_err try_publishing(route *base) {
 
 static bsk_err open_rep(route *base) {
     rep_route *self = (rep_route *)base;
-    self->desk.style = AS_CALLS;
-    self->desk.wait_ms = settings.wait_ms ? settings.wait_ms : BSK_FOREVER; /* as a REQ would */
-    replies_open(&self->desk.replies, base);
-    bsk_err err = service_open(&self->desk, base->address, &self->service);
+    self->context.style = AS_CALLS;
+    self->context.wait_ms = settings.wait_ms ? settings.wait_ms : BSK_FOREVER; /* as a REQ would */
+    replies_open(&self->context.replies, base);
+    bsk_err err = service_open(&self->context, base->address, &self->service);
     return err ? err : try_publishing(base);
 }
 
@@ -47,14 +48,16 @@ static void run_rep(void *owner) {
     reader *in = &self->base.socket.in;
     while (service_has_room(self->service) && reader_next_message(in)) {
         if (read_envelope(self, in)) service_take(self->service, buffer_bytes(&self->envelope), in);
-        else tally_note(&self->base.tally, MALFORMED, 1, "a request lacks its envelope or body");
+        else
+            counters_note(&self->base.counters, MALFORMED, 1,
+                          "a request lacks its envelope or body");
     }
-    relay_hold(&self->base.relay, !service_has_room(self->service));
+    socket_proxy_pause(&self->base.proxy, !service_has_room(self->service));
 }
 
 static bool is_done(route *base) {
     rep_route *self = (rep_route *)base;
-    return !self->desk.weight && !self->desk.replies.weight && !base->task.is_ready;
+    return !self->context.footprint && !self->context.replies.footprint && !base->task.is_ready;
 }
 
 static void give_up(route *base) {
@@ -64,7 +67,7 @@ static void give_up(route *base) {
 static void close_rep(route *base) {
     rep_route *self = (rep_route *)base;
     service_close(self->service);
-    replies_close(&self->desk.replies);
+    replies_close(&self->context.replies);
     buffer_free(&self->envelope);
 }
 

@@ -7,29 +7,29 @@
 
 enum { CLIENT_PATIENCE_MS = 30000, FULL_BACKLOGS_MAX = 8 };
 
-/* A client has one while replies wait for it here, or large ones in libzmq. */
+/* A client has a backlog while replies wait for it here, or large ones wait in libzmq. */
 typedef struct backlog {
     LIST_ENTRY(backlog) link;
-    letters waiting;
-    size_t weight;
+    client_messages waiting;
+    size_t footprint;
     quota *quota;
     int64_t give_up_ms;
     bsk_bytes client_id;
     char id_bytes[];
 } backlog;
 
-letter *letter_new(bsk_bytes envelope, bsk_bytes payload) {
-    letter *self = malloc(sizeof *self + envelope.size + payload.size);
+client_message *client_message_new(bsk_bytes envelope, bsk_bytes payload) {
+    client_message *self = malloc(sizeof *self + envelope.size + payload.size);
     if (!self) return NULL;
-    *self = (letter){.written_ms = loop_now_ms(),
-                     .envelope = {self->data, envelope.size},
-                     .payload = {self->data + envelope.size, payload.size}};
+    *self = (client_message){.created_ms = loop_now_ms(),
+                             .envelope = {self->data, envelope.size},
+                             .payload = {self->data + envelope.size, payload.size}};
     memcpy(self->data, envelope.data, envelope.size);
     if (payload.size) memcpy(self->data + envelope.size, payload.data, payload.size);
     return self;
 }
 
-size_t letter_weight(const letter *self) {
+size_t client_message_footprint(const client_message *self) {
     return sizeof *self + self->envelope.size + self->payload.size;
 }
 
@@ -46,32 +46,32 @@ static bool try_to_send(replies *self, quota *payer, bsk_bytes envelope, bsk_byt
     if (payer && !quota_has_room(payer)) return false;
     if (send_list(base->socket.zmq, envelope, true) &&
         send_payload(base->socket.zmq, payload, payer))
-        base->tally.out++;
+        base->counters.out++;
     else if (errno == EAGAIN) return false;
-    else tally_note(&base->tally, LOST, 1, "a client left before its reply");
+    else counters_note(&base->counters, LOST, 1, "a client left before its reply");
     return true;
 }
 
-static void work_off(replies *self, backlog *of, bool give_up) {
-    for (letter *first = TAILQ_FIRST(&of->waiting), *next; first; first = next) {
+static void flush_backlog(replies *self, backlog *of, bool give_up) {
+    for (client_message *first = TAILQ_FIRST(&of->waiting), *next; first; first = next) {
         next = TAILQ_NEXT(first, link);
         if (!try_to_send(self, of->quota, first->envelope, first->payload)) {
             if (!give_up) return;
-            tally_note(&self->route->tally, LOST, 1, "a client does not read its replies");
+            counters_note(&self->route->counters, LOST, 1, "a client does not read its replies");
         }
         of->give_up_ms = loop_now_ms() + CLIENT_PATIENCE_MS;
-        of->weight -= letter_weight(first);
-        self->weight -= letter_weight(first);
+        of->footprint -= client_message_footprint(first);
+        self->footprint -= client_message_footprint(first);
         TAILQ_REMOVE(&of->waiting, first, link);
         free(first);
     }
 }
 
-static void tend_backlogs(replies *self, bool closing) {
+static void flush_backlogs(replies *self, bool closing) {
     for (backlog *each = LIST_FIRST(&self->backlogs), *next; each; each = next) {
         next = LIST_NEXT(each, link);
-        work_off(self, each, closing || loop_now_ms() >= each->give_up_ms);
-        if (!closing && (each->weight || !quota_is_unused(each->quota))) continue;
+        flush_backlog(self, each, closing || loop_now_ms() >= each->give_up_ms);
+        if (!closing && (each->footprint || !quota_is_unused(each->quota))) continue;
         LIST_REMOVE(each, link);
         quota_release(each->quota);
         free(each);
@@ -80,7 +80,7 @@ static void tend_backlogs(replies *self, bool closing) {
 
 static void run_replies(void *owner) {
     replies *self = owner;
-    tend_backlogs(self, false);
+    flush_backlogs(self, false);
     if (!LIST_EMPTY(&self->backlogs)) task_wake_by(&self->task, loop_now_ms() + QUOTA_POLL_MS);
 }
 
@@ -89,7 +89,7 @@ void replies_open(replies *self, route *owner) {
 }
 
 void replies_close(replies *self) {
-    tend_backlogs(self, true);
+    flush_backlogs(self, true);
     task_cancel(&self->task);
 }
 
@@ -114,28 +114,28 @@ static backlog *add_backlog(replies *self, bsk_bytes client_id) {
 }
 
 static bool keep(replies *self, backlog *of, bsk_bytes envelope, bsk_bytes payload) {
-    bool has_room =
-        of->weight < settings.hwm_bytes && self->weight < FULL_BACKLOGS_MAX * settings.hwm_bytes;
-    letter *kept = has_room ? letter_new(envelope, payload) : NULL;
+    bool has_room = of->footprint < settings.hwm_bytes &&
+                    self->footprint < FULL_BACKLOGS_MAX * settings.hwm_bytes;
+    client_message *kept = has_room ? client_message_new(envelope, payload) : NULL;
     if (!kept) return false;
-    if (!of->weight) of->give_up_ms = loop_now_ms() + CLIENT_PATIENCE_MS;
+    if (!of->footprint) of->give_up_ms = loop_now_ms() + CLIENT_PATIENCE_MS;
     TAILQ_INSERT_TAIL(&of->waiting, kept, link);
-    of->weight += letter_weight(kept);
-    self->weight += letter_weight(kept);
+    of->footprint += client_message_footprint(kept);
+    self->footprint += client_message_footprint(kept);
     return true;
 }
 
 void replies_send(replies *self, bsk_bytes envelope, bsk_bytes payload) {
     backlog *behind = backlog_of(self, client_of(envelope));
-    if (!behind && !quota_applies(outgoing_of(payload).weight) &&
+    if (!behind && !quota_applies(outgoing_of(payload).footprint) &&
         try_to_send(self, NULL, envelope, payload))
         return;
     if (!behind) behind = add_backlog(self, client_of(envelope));
-    if (behind) work_off(self, behind, false);
-    if (behind && !behind->weight && try_to_send(self, behind->quota, envelope, payload)) return;
+    if (behind) flush_backlog(self, behind, false);
+    if (behind && !behind->footprint && try_to_send(self, behind->quota, envelope, payload)) return;
     if (!behind || !keep(self, behind, envelope, payload))
-        tally_note(&self->route->tally, LOST, 1,
-                   "no room for the replies that clients leave unread");
+        counters_note(&self->route->counters, LOST, 1,
+                      "no room for the replies that clients leave unread");
 }
 
 void replies_send_error(replies *self, bsk_bytes envelope, const char *cause) {
@@ -148,6 +148,6 @@ void replies_send_error(replies *self, bsk_bytes envelope, const char *cause) {
 }
 
 void replies_refuse(replies *self, bsk_bytes envelope, const char *cause) {
-    tally_note(&self->route->tally, LOST, 1, "a request failed: %s", cause);
+    counters_note(&self->route->counters, LOST, 1, "a request failed: %s", cause);
     replies_send_error(self, envelope, cause);
 }

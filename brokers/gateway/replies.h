@@ -6,26 +6,26 @@
 #include "route.h"
 
 /* A request or a reply, with the frames that lead back to its client. */
-typedef struct letter {
-    TAILQ_ENTRY(letter) link;
+typedef struct client_message {
+    TAILQ_ENTRY(client_message) link;
     uint64_t number; /* on the bus */
-    int64_t written_ms;
+    int64_t created_ms;
     bsk_bytes envelope; /* a list of frames, the client's id first */
     bsk_bytes payload;
     char data[];
-} letter;
+} client_message;
 
-typedef TAILQ_HEAD(letters, letter) letters;
+typedef TAILQ_HEAD(client_messages, client_message) client_messages;
 
 /* A copy for the caller to free, or NULL. */
-letter *letter_new(bsk_bytes envelope, bsk_bytes payload);
-size_t letter_weight(const letter *self);
+client_message *client_message_new(bsk_bytes envelope, bsk_bytes payload);
+size_t client_message_footprint(const client_message *self);
 
 typedef struct {
     route *route;
     task task;
     LIST_HEAD(, backlog) backlogs;
-    size_t weight; /* of the replies that wait here */
+    size_t footprint; /* bytes of the replies that wait here */
 } replies;
 
 void replies_open(replies *self, route *owner);

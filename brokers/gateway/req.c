@@ -1,5 +1,5 @@
-/* The route `req`: each outside REP socket serves the queue. One DEALER for them all would deal
- * jobs to busy ones and not know who died with what, so each has its own. */
+/* The route `req`: each outside REP socket serves the queue. One DEALER for them all would give
+ * jobs to busy workers, and not know which job a dead one had, so each worker has its own. */
 #include "route.h"
 #include "worker.h"
 
@@ -20,17 +20,18 @@ typedef struct {
     LIST_HEAD(, server) servers;
 } req_route;
 
-static void hear_replies(server *self) {
+static void read_replies(server *self) {
     while (reader_next_message(&self->socket.in)) {
         if (self->is_late) self->is_late = false;
-        else if (!worker_hear_reply(&self->worker, &self->socket.in))
-            tally_note(&self->worker.route->tally, MALFORMED, 1, "a reply answers no request");
+        else if (!worker_read_reply(&self->worker, &self->socket.in))
+            counters_note(&self->worker.route->counters, MALFORMED, 1,
+                          "a reply answers no request");
     }
 }
 
 static void send_job(server *self) {
     void *socket = self->socket.zmq;
-    if (!send_frame(socket, bsk_text(self->worker.ticket), true) ||
+    if (!send_frame(socket, bsk_text(self->worker.request_id), true) ||
         !send_frame(socket, bsk_text(""), true) ||
         !send_payload(socket, bsk_payload(self->worker.job), NULL))
         worker_leave(&self->worker);
@@ -40,25 +41,25 @@ static void send_job(server *self) {
 /* The socket can be written to once the peer has passed the handshake. */
 static void run_server(void *owner) {
     server *self = owner;
-    worker *hand = &self->worker;
-    route *base = hand->route;
+    worker *outside = &self->worker;
+    route *base = outside->route;
     int events;
-    do hear_replies(self);
+    do read_replies(self);
     while ((events = socket_events(&self->socket)) & ZMQ_POLLIN);
-    if (worker_is_overdue(hand)) {
-        tally_note(&base->tally, NOTICE, 1, "a worker overran its deadline");
-        worker_leave(hand);
+    if (worker_is_overdue(outside)) {
+        counters_note(&base->counters, NOTICE, 1, "a worker overran its deadline");
+        worker_leave(outside);
         self->is_late = true;
     }
-    if (hand->job) task_wake_by(&self->task, hand->deadline_ms);
+    if (outside->job) task_wake_by(&self->task, outside->deadline_ms);
     if (base->stopping || self->is_late || !(events & ZMQ_POLLOUT)) return;
-    if (!hand->consumer && worker_join(hand, base->address, &self->task)) {
-        tally_note(&base->tally, NOTICE, 1, "cannot use a worker: %s", bsk_detail());
-        worker_leave(hand);
+    if (!outside->consumer && worker_join(outside, base->address, &self->task)) {
+        counters_note(&base->counters, NOTICE, 1, "cannot use a worker: %s", bsk_detail());
+        worker_leave(outside);
         task_wake_by(&self->task, loop_now_ms() + REJOIN_MS);
     }
-    route_fail_if(base, route_hear_errors(base, hand->consumer));
-    if (worker_take_job(hand)) send_job(self);
+    route_fail_if(base, route_read_errors(base, outside->consumer));
+    if (worker_take_job(outside)) send_job(self);
 }
 
 static bsk_err join(route *base, const inner_socket **socket, void **peer) {
@@ -68,11 +69,11 @@ static bsk_err join(route *base, const inner_socket **socket, void **peer) {
     added->task = (task){.run = run_server, .owner = added};
     LIST_INSERT_HEAD(&((req_route *)base)->servers, added, link);
     *socket = &added->socket;
-    return socket_open(&added->socket, ZMQ_DEALER, base->relay.endpoint.binds, &added->task);
+    return socket_open(&added->socket, ZMQ_DEALER, base->proxy.endpoint.binds, &added->task);
 }
 
-static void dismiss(server *self) {
-    if (self->socket.zmq) hear_replies(self);
+static void close_server(server *self) {
+    if (self->socket.zmq) read_replies(self);
     worker_leave(&self->worker);
     socket_close(&self->socket);
     task_cancel(&self->task);
@@ -82,7 +83,7 @@ static void leave(route *base, void *peer) {
     (void)base;
     server *gone = peer;
     if (!gone) return;
-    dismiss(gone);
+    close_server(gone);
     LIST_REMOVE(gone, link);
     free(gone);
 }
@@ -97,7 +98,7 @@ static bool is_done(route *base) {
 static void close_req(route *base) {
     for (server *each = LIST_FIRST(&((req_route *)base)->servers); each;
          each = LIST_NEXT(each, link))
-        dismiss(each);
+        close_server(each);
 }
 
 const route_kind req_kind = {

@@ -34,9 +34,9 @@ static bsk_err check_address(route *self) {
                     self->address);
 }
 
-static void name_tally(route *self) {
-    snprintf(self->tally.name, sizeof self->tally.name, "%s %s %s", self->kind->name,
-             self->relay.endpoint.text, self->address);
+static void name_counters(route *self) {
+    snprintf(self->counters.name, sizeof self->counters.name, "%s %s %s", self->kind->name,
+             self->proxy.endpoint.text, self->address);
 }
 
 bsk_err route_parse(char **words, route **out) {
@@ -48,11 +48,11 @@ bsk_err route_parse(char **words, route **out) {
     self->kind = *kind;
     self->address = words[2];
     self->task = (task){.run = self->kind->run, .owner = self};
-    endpoint *where = &self->relay.endpoint;
+    endpoint *where = &self->proxy.endpoint;
     bsk_err err = check_address(self);
     if (!err) err = endpoint_parse(words[1], where);
     if (err) return err;
-    name_tally(self);
+    name_counters(self);
     if (!where->binds || endpoint_is_local(where) || settings.allow.count || settings.insecure)
         return BSK_OK;
     return bsk_fail(BSK_EINVAL, "%s is not loopback, so it needs --key and --allow, or --insecure",
@@ -63,13 +63,13 @@ bsk_err route_open(route *self, bsk_bus *bus) {
     const route_kind *kind = self->kind;
     self->bus = bus;
     bsk_err err = descriptors_claim(DESCRIPTORS_PER_ROUTE);
-    if (!err) err = relay_open(&self->relay, self);
+    if (!err) err = socket_proxy_open(&self->proxy, self);
     if (!err && kind->socket_type != SOCKET_PER_PEER)
         err =
-            socket_open(&self->socket, kind->socket_type, self->relay.endpoint.binds, &self->task);
+            socket_open(&self->socket, kind->socket_type, self->proxy.endpoint.binds, &self->task);
     if (!err && kind->open) err = kind->open(self);
-    name_tally(self);
-    return err ? bsk_wrap(err, "%s", self->tally.name) : BSK_OK;
+    name_counters(self);
+    return err ? bsk_wrap(err, "%s", self->counters.name) : BSK_OK;
 }
 
 static void wake(route *self) {
@@ -78,7 +78,7 @@ static void wake(route *self) {
 
 void route_stop(route *self) {
     self->stopping = true;
-    relay_shut(&self->relay);
+    socket_proxy_stop(&self->proxy);
     if (self->kind->stop) self->kind->stop(self);
     wake(self);
 }
@@ -102,19 +102,19 @@ void route_close(route *self) {
     self->kind->close(self);
     socket_flush_and_close(&self->socket);
     task_cancel(&self->task);
-    relay_hold(&self->relay, false);
+    socket_proxy_pause(&self->proxy, false);
 }
 
 void route_free(route *self) {
     if (!self) return;
     route_close(self);
-    relay_close(&self->relay);
+    socket_proxy_close(&self->proxy);
     free(self);
 }
 
 void route_fail_if(route *self, bsk_err err) {
     if (!err || self->failed) return;
-    complain("%s: %s", self->tally.name, bsk_detail());
+    complain("%s: %s", self->counters.name, bsk_detail());
     self->failed = true;
 }
 
@@ -133,7 +133,7 @@ static bsk_err open_consumer(route *self, const char *address, bsk_consumer_opti
     snprintf(group, sizeof group, "gateway-%s", self->kind->name);
     if (self->channel == BSK_STREAM) options.group = settings.group ? settings.group : group;
     options.size = sizeof options;
-    options.deadline_ms = BSK_FOREVER; /* the routes know better when a peer has gone */
+    options.deadline_ms = BSK_FOREVER; /* the routes notice a dead peer themselves */
     bsk_err err = bsk_consumer_open(self->bus, address, &options, timeout_ms, out);
     if (!err) size_filters_learn(bsk_consumer_max_payload(*out));
     return err;
@@ -155,13 +155,13 @@ bsk_err route_try_consuming(route *self) {
     return err;
 }
 
-bsk_err route_hear_errors(route *self, bsk_consumer *consumer) {
+bsk_err route_read_errors(route *self, bsk_consumer *consumer) {
     for (const bsk_channel_error *error; consumer && !bsk_next_error(consumer, 0, &error);) {
         if (error->kind == BSK_REFUSED) return bsk_fail(BSK_EFAILED, "%s", error->text);
-        if (error->kind == BSK_GAP) tally_note(&self->tally, LOST, 1, "%s", error->text);
+        if (error->kind == BSK_GAP) counters_note(&self->counters, LOST, 1, "%s", error->text);
         else
-            tally_note(&self->tally, error->kind == BSK_MESSAGES_LOST ? LOST : NOTICE, error->count,
-                       "%s", error->text);
+            counters_note(&self->counters, error->kind == BSK_MESSAGES_LOST ? LOST : NOTICE,
+                          error->count, "%s", error->text);
     }
     return BSK_OK;
 }

@@ -1,4 +1,10 @@
-/* A route joins one endpoint to one address. Each kind's state begins with this. */
+/* busker-gateway joins plain ZeroMQ sockets to a bus. It is a client of the bus, and uses only the
+ * public headers, src/base and src/program. One thread runs all of it, as tasks of loop.h.
+ *
+ * A route joins one outside endpoint to one address of the bus. Bytes pass from a peer through
+ * socket_proxy.c to a libzmq socket (sockets.c), whose messages the route's kind handles:
+ * inbound.c for `pull` and `sub`, and for each other kind the file of its name. Each kind's state
+ * begins with a `route`. */
 #ifndef GATEWAY_ROUTE_H
 #define GATEWAY_ROUTE_H
 
@@ -23,7 +29,7 @@ typedef struct {
     size_t size;
     int socket_type;
     address_rule takes;
-    bool loses_unsent; /* what is queued for a peer that leaves was for that peer alone */
+    bool loses_unsent; /* messages queued for a peer that leaves count as lost */
     bsk_err (*open)(route *self);
     /* The route's task: its socket may have changed, or a connection has ended. */
     void (*run)(void *self);
@@ -31,9 +37,10 @@ typedef struct {
     bsk_err (*join)(route *self, const inner_socket **socket, void **peer);
     void (*leave)(route *self, void *peer);
     void (*stop)(route *self);
-    /* After `stop`: whether all that it has taken on is done. */
+    /* After `stop`: whether all the work that the route has accepted is finished. */
     bool (*is_done)(route *self);
-    /* When --drain is over: refuses the requests that are left. It is done once it has said so. */
+    /* When --drain is over: refuses the requests that are left. `is_done` then waits for the
+     * refusals to be sent. */
     void (*give_up)(route *self);
     void (*close)(route *self);
 } route_kind;
@@ -46,11 +53,11 @@ struct route {
     const char *address;
     bsk_channel_kind channel;
     bsk_bus *bus;
-    relay relay;
+    socket_proxy proxy;
     inner_socket socket;
     task task;
-    tally tally;
-    int64_t relearn_ms;
+    counters counters;
+    int64_t relearn_ms; /* when route_learn_limit next asks */
     bool stopping, closed, failed;
 };
 
@@ -59,9 +66,9 @@ bsk_err route_parse(char **words, route **out);
 
 bsk_err route_open(route *self, bsk_bus *bus);
 
-/* The steps of its end: take on no more; once done or out of time, refuse what is left; once its
- * clients are told, let go of the bus and the socket; and once the relay has no connections left,
- * free it. */
+/* Shutdown, in order: stop accepting work; once done or out of time, refuse what is left; once the
+ * clients have been told, close the bus's handles and the socket; once the last connection has
+ * ended, free the route. */
 void route_stop(route *self);
 bool route_is_done(route *self);
 void route_give_up(route *self);
@@ -81,15 +88,16 @@ void route_learn_limit(route *self, bsk_producer *producer);
 bsk_err route_consume(route *self, const char *address, bsk_consumer_options options,
                       int64_t timeout_ms, task *watcher, bsk_consumer **out);
 
-/* For a route that consumes only once it has a peer: fails now if the bus would refuse it then. It
- * also makes a stream's group, so that retention keeps the messages until a peer comes. */
+/* For a route that consumes only once it has a peer: fails at the start if the bus would refuse
+ * the consumer. It also makes a stream's group, so that retention keeps the messages until a peer
+ * comes. */
 bsk_err route_try_consuming(route *self);
 
 /* Logs and counts all the errors that wait at a consumer, if there is one. Fails if the bus has
  * refused it. */
-bsk_err route_hear_errors(route *self, bsk_consumer *consumer);
+bsk_err route_read_errors(route *self, bsk_consumer *consumer);
 
-/* For the relay: the socket that a new connection leads to, and its end. */
+/* For the socket proxy: a connection begins, and needs its libzmq socket; a connection ends. */
 bsk_err route_join(route *self, const inner_socket **socket, void **peer);
 void route_leave(route *self, void *peer);
 

@@ -5,34 +5,35 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { SERVICE_WEIGHT_MAX = 16 << 20, DESK_WEIGHT_MAX = 64 << 20, TICK_MS = 50 };
+enum { SERVICE_BYTES_MAX = 16 << 20, ROUTE_BYTES_MAX = 64 << 20, TICK_MS = 50 };
 
 #define NO_CONSUMER "the queue has no consumer"
 
 struct service {
-    service_desk *desk;
+    service_context *context;
     char address[256];
     bsk_producer *producer;
     task task;
-    letters sent, bounced, unsent; /* each oldest first */
-    size_t weight;
+    client_messages sent, undelivered, unsent; /* each oldest first */
+    size_t footprint;
     int64_t served_ms; /* when the queue was last known to have a consumer */
     int64_t tick_ms, withdraw_ms;
     bool met_failure; /* with this producer */
 };
 
-static void forget(service *self, letters *list, letter *request) {
+static void forget(service *self, client_messages *list, client_message *request) {
     TAILQ_REMOVE(list, request, link);
-    self->weight -= letter_weight(request);
-    self->desk->weight -= letter_weight(request);
+    self->footprint -= client_message_footprint(request);
+    self->context->footprint -= client_message_footprint(request);
     free(request);
-    task_wake(&self->desk->replies.route->task); /* it may be waiting for room */
+    task_wake(&self->context->replies.route->task); /* it may be waiting for room */
 }
 
-static void refuse(service *self, letters *list, letter *request, const char *cause) {
+static void refuse(service *self, client_messages *list, client_message *request,
+                   const char *cause) {
     char text[1400];
     snprintf(text, sizeof text, "%s: %s", self->address, cause);
-    replies_refuse(&self->desk->replies, request->envelope, text);
+    replies_refuse(&self->context->replies, request->envelope, text);
     forget(self, list, request);
     self->met_failure = true;
 }
@@ -45,31 +46,31 @@ static bool was_undelivered(const bsk_outcome *outcome) {
             strcmp(outcome->reason, "the bus is shutting down") == 0);
 }
 
-static void conclude(service *self, letter *request, const bsk_outcome *outcome) {
+static void settle(service *self, client_message *request, const bsk_outcome *outcome) {
     if (outcome->kind == BSK_ACKED) {
-        replies_send(&self->desk->replies, request->envelope, outcome->reply);
+        replies_send(&self->context->replies, request->envelope, outcome->reply);
         forget(self, &self->sent, request);
-    } else if (self->desk->style == AS_CALLS && was_undelivered(outcome)) {
+    } else if (self->context->style == AS_CALLS && was_undelivered(outcome)) {
         TAILQ_REMOVE(&self->sent, request, link);
-        TAILQ_INSERT_TAIL(&self->bounced, request, link);
+        TAILQ_INSERT_TAIL(&self->undelivered, request, link);
     } else {
         refuse(self, &self->sent, request, outcome->reason);
     }
 }
 
-static void hear_outcome(service *self, const bsk_outcome *outcome) {
-    for (letter *each = TAILQ_FIRST(&self->sent), *next; each; each = next) {
+static void handle_outcome(service *self, const bsk_outcome *outcome) {
+    for (client_message *each = TAILQ_FIRST(&self->sent), *next; each; each = next) {
         /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that TAILQ_REMOVE moves the head */
         if (each->number >= outcome->first + outcome->count) return;
         next = TAILQ_NEXT(each, link);
-        if (each->number >= outcome->first) conclude(self, each, outcome);
+        if (each->number >= outcome->first) settle(self, each, outcome);
     }
 }
 
-static void hear_outcomes(service *self) {
+static void read_outcomes(service *self) {
     const bsk_outcome *outcome;
     while (self->producer && !bsk_next_outcome(self->producer, 0, &outcome))
-        hear_outcome(self, outcome);
+        handle_outcome(self, outcome);
 }
 
 static void close_producer(service *self) {
@@ -80,13 +81,14 @@ static void close_producer(service *self) {
 }
 
 static bsk_err open_producer(service *self) {
-    const bsk_producer_options options = {
-        .size = sizeof options,
-        .unknown_after_ms = self->desk->style == AS_CALLS ? self->desk->wait_ms : BSK_FOREVER};
+    const bsk_producer_options options = {.size = sizeof options,
+                                          .unknown_after_ms = self->context->style == AS_CALLS
+                                                                  ? self->context->wait_ms
+                                                                  : BSK_FOREVER};
     int fd = -1;
     bsk_err err = descriptors_claim(DESCRIPTORS_PER_SERVICE);
-    if (err) return bsk_wrap(BSK_ESYSTEM, "cannot publish"); /* not as a full window, which waits */
-    err = bsk_producer_open(self->desk->replies.route->bus, self->address, &options, 0,
+    if (err) return bsk_wrap(BSK_ESYSTEM, "cannot publish"); /* BSK_EFULL would mean: wait */
+    err = bsk_producer_open(self->context->replies.route->bus, self->address, &options, 0,
                             &self->producer);
     if (err) descriptors_release(DESCRIPTORS_PER_SERVICE);
     if (!err) err = bsk_producer_fd(self->producer, &fd);
@@ -95,19 +97,19 @@ static bsk_err open_producer(service *self) {
     return err;
 }
 
-static bsk_err publish(service *self, letter *request) {
+static bsk_err publish(service *self, client_message *request) {
     bsk_publish_options options = payload_options(request->payload);
-    options.call = self->desk->style == AS_CALLS;
+    options.call = self->context->style == AS_CALLS;
     options.number = &request->number;
     bsk_err err = self->producer ? BSK_OK : open_producer(self);
     return err ? err : bsk_publish(self->producer, request->payload, &options, 0);
 }
 
 static void send_requests(service *self) {
-    if (!TAILQ_EMPTY(&self->bounced)) return;
-    /* The bus may have refused the producer, which is for good, though its cause may pass. */
+    if (!TAILQ_EMPTY(&self->undelivered)) return;
+    /* A producer that the bus has refused stays refused, so open a new one after any failure. */
     if (self->met_failure && TAILQ_EMPTY(&self->sent)) close_producer(self);
-    for (letter *first = TAILQ_FIRST(&self->unsent), *next; first; first = next) {
+    for (client_message *first = TAILQ_FIRST(&self->unsent), *next; first; first = next) {
         next = TAILQ_NEXT(first, link);
         bsk_err err = publish(self, first);
         if (err == BSK_EFULL) return;
@@ -120,30 +122,31 @@ static void send_requests(service *self) {
     }
 }
 
-static void send_again(service *self, letters *older) {
+static void send_again(service *self, client_messages *older) {
     TAILQ_CONCAT(older, &self->unsent, link);
     TAILQ_CONCAT(&self->unsent, older, link);
 }
 
-static bool has_expired(const service *self, const letter *request) {
+static bool has_expired(const service *self, const client_message *request) {
     if (!request) return false;
     int64_t since_ms =
-        request->written_ms > self->served_ms ? request->written_ms : self->served_ms;
-    return loop_now_ms() >= loop_later(since_ms, self->desk->wait_ms);
+        request->created_ms > self->served_ms ? request->created_ms : self->served_ms;
+    return loop_now_ms() >= loop_later(since_ms, self->context->wait_ms);
 }
 
-static void refuse_expired(service *self, letters *list, const char *cause) {
-    for (letter *first = TAILQ_FIRST(list), *next; has_expired(self, first); first = next) {
+static void refuse_expired(service *self, client_messages *list, const char *cause) {
+    for (client_message *first = TAILQ_FIRST(list), *next; has_expired(self, first); first = next) {
         next = TAILQ_NEXT(first, link);
         refuse(self, list, first, cause);
     }
 }
 
-/* The bus's own expiry would also hit jobs that only wait their turn. So the producer closes, which
- * withdraws them all, and those with time left are sent again; but not at every tick. */
+/* The bus's own expiry would also fail jobs that only wait behind a busy worker. So the producer
+ * is closed, which withdraws every job, and those with time left are sent again. That is costly, so
+ * it happens at most four times in each --wait. */
 static void withdraw_expired_jobs(service *self) {
     if (loop_now_ms() < self->withdraw_ms || !has_expired(self, TAILQ_FIRST(&self->sent))) return;
-    self->withdraw_ms = loop_later(loop_now_ms(), self->desk->wait_ms / 4);
+    self->withdraw_ms = loop_later(loop_now_ms(), self->context->wait_ms / 4);
     close_producer(self);
     send_again(self, &self->sent);
 }
@@ -153,44 +156,44 @@ static void look_for_consumers(service *self) {
     if (self->producer) bsk_producer_get_stats(self->producer, 0, &stats);
     if (stats.connected && stats.consumers) {
         self->served_ms = loop_now_ms();
-        send_again(self, &self->bounced);
+        send_again(self, &self->undelivered);
         return;
     }
-    if (self->desk->style == AS_JOBS) withdraw_expired_jobs(self);
+    if (self->context->style == AS_JOBS) withdraw_expired_jobs(self);
     const char *cause = stats.connected ? NO_CONSUMER : "there is no broker";
-    refuse_expired(self, &self->bounced, cause);
+    refuse_expired(self, &self->undelivered, cause);
     refuse_expired(self, &self->unsent, cause);
 }
 
 static void run_service(void *owner) {
     service *self = owner;
-    hear_outcomes(self);
-    if (self->producer) route_learn_limit(self->desk->replies.route, self->producer);
-    if (self->weight && loop_now_ms() >= self->tick_ms) {
+    read_outcomes(self);
+    if (self->producer) route_learn_limit(self->context->replies.route, self->producer);
+    if (self->footprint && loop_now_ms() >= self->tick_ms) {
         self->tick_ms = loop_now_ms() + TICK_MS;
         look_for_consumers(self);
     }
     send_requests(self);
-    if (self->weight) task_wake_by(&self->task, self->tick_ms);
+    if (self->footprint) task_wake_by(&self->task, self->tick_ms);
 }
 
-bsk_err service_open(service_desk *desk, const char *address, service **out) {
+bsk_err service_open(service_context *context, const char *address, service **out) {
     service *self = *out = malloc(sizeof *self);
     if (!self) return bsk_fail(BSK_ENOMEM, "out of memory");
-    *self = (service){.desk = desk, .task = {.run = run_service, .owner = self}};
+    *self = (service){.context = context, .task = {.run = run_service, .owner = self}};
     snprintf(self->address, sizeof self->address, "%s", address);
     TAILQ_INIT(&self->sent);
-    TAILQ_INIT(&self->bounced);
+    TAILQ_INIT(&self->undelivered);
     TAILQ_INIT(&self->unsent);
     return BSK_OK;
 }
 
 void service_give_up(service *self) {
-    hear_outcomes(self);
+    read_outcomes(self);
     close_producer(self);
-    send_again(self, &self->bounced);
+    send_again(self, &self->undelivered);
     send_again(self, &self->sent);
-    for (letter *first = TAILQ_FIRST(&self->unsent), *next; first; first = next) {
+    for (client_message *first = TAILQ_FIRST(&self->unsent), *next; first; first = next) {
         next = TAILQ_NEXT(first, link);
         refuse(self, &self->unsent, first, "the gateway is stopping");
     }
@@ -204,28 +207,28 @@ void service_close(service *self) {
 }
 
 bool service_has_room(const service *self) {
-    return self->weight < SERVICE_WEIGHT_MAX && self->desk->weight < DESK_WEIGHT_MAX;
+    return self->footprint < SERVICE_BYTES_MAX && self->context->footprint < ROUTE_BYTES_MAX;
 }
 
 bool service_is_idle(const service *self) {
-    return self->weight == 0;
+    return self->footprint == 0;
 }
 
 void service_take(service *self, bsk_bytes envelope, reader *in) {
-    replies *answers = &self->desk->replies;
-    answers->route->tally.in++;
+    replies *answers = &self->context->replies;
+    answers->route->counters.in++;
     bsk_bytes payload;
-    letter *request = NULL;
+    client_message *request = NULL;
     if (answers->route->stopping) bsk_fail(BSK_ECLOSED, "the gateway is stopping");
     else if (!service_has_room(self)) bsk_fail(BSK_EFULL, "too many requests are waiting");
-    else if (!reader_payload(in, &payload) && !(request = letter_new(envelope, payload)))
+    else if (!reader_payload(in, &payload) && !(request = client_message_new(envelope, payload)))
         bsk_fail(BSK_ENOMEM, "out of memory");
     if (!request) {
         replies_refuse(answers, envelope, bsk_detail());
         return;
     }
     TAILQ_INSERT_TAIL(&self->unsent, request, link);
-    self->weight += letter_weight(request);
-    self->desk->weight += letter_weight(request);
+    self->footprint += client_message_footprint(request);
+    self->context->footprint += client_message_footprint(request);
     task_wake(&self->task);
 }

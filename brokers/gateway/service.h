@@ -10,21 +10,22 @@ typedef enum {
     AS_JOBS,  /* given to another worker if theirs dies */
 } request_style;
 
-/* What the services of one route share. Set the first two, open `replies`, and zero the rest. */
+/* What the services of one route share. Set the first two fields, open `replies`, and zero the
+ * rest. */
 typedef struct {
     request_style style;
     int64_t wait_ms;
     replies replies;
-    size_t weight; /* of all their requests */
-} service_desk;
+    size_t footprint; /* bytes of all their requests */
+} service_context;
 
 typedef struct service service;
 
 /* Owner: the caller, until service_close, which refuses the requests that are left. */
-bsk_err service_open(service_desk *desk, const char *address, service **out);
+bsk_err service_open(service_context *context, const char *address, service **out);
 void service_close(service *self);
 
-/* Refuses all its requests, for the gateway is stopping. */
+/* Refuses all its requests, because the gateway is stopping. */
 void service_give_up(service *self);
 
 bool service_has_room(const service *self);

@@ -10,17 +10,17 @@ enum { GREETING_BYTES = 64, FLAG_MORE = 1, FLAG_LONG = 2, FLAG_COMMAND = 4 };
 enum {
     HEADROOM_BYTES = 64 << 10, /* for an envelope, the handshake, and what CURVE adds */
     FRAMES_MAX = 1 << 18,      /* libzmq takes 64 bytes for each, even an empty one */
-    STAND_IN_BYTES = 16,
+    PLACEHOLDER_BYTES = 16,
 };
 
 /* Random, so that no real frame is mistaken for it. Its first byte is not a subscription's. */
-static uint8_t stand_in[STAND_IN_BYTES] = {0xff};
+static uint8_t placeholder[PLACEHOLDER_BYTES] = {0xff};
 
-/* Until the bus has told its own. */
+/* A default, until the bus has told its limit. */
 static size_t payload_limit = 64 << 20;
 
 bsk_err size_filters_start(void) {
-    bool drawn = getrandom(stand_in + 1, sizeof stand_in - 1, 0) > 0;
+    bool drawn = getrandom(placeholder + 1, sizeof placeholder - 1, 0) > 0;
     return drawn ? BSK_OK : fail_errno("cannot draw random bytes");
 }
 
@@ -33,7 +33,7 @@ size_t size_filters_limit(void) {
 }
 
 bsk_err size_filter_check(bsk_bytes last_frame) {
-    if (!bsk_bytes_equal(last_frame, (bsk_bytes){stand_in, sizeof stand_in})) return BSK_OK;
+    if (!bsk_bytes_equal(last_frame, (bsk_bytes){placeholder, sizeof placeholder})) return BSK_OK;
     return bsk_fail(BSK_ETOOBIG, "a message is past the limit of %zu bytes, or of %d frames",
                     payload_limit, FRAMES_MAX);
 }
@@ -66,10 +66,10 @@ static action begin_frame(size_filter *self, const uint8_t *header) {
     return chosen;
 }
 
-static bsk_err append_stand_in(buffer *out) {
-    const uint8_t header[] = {0, sizeof stand_in};
+static bsk_err append_placeholder(buffer *out) {
+    const uint8_t header[] = {0, sizeof placeholder};
     bsk_err err = buffer_append(out, (bsk_bytes){header, sizeof header});
-    return err ? err : buffer_append(out, (bsk_bytes){stand_in, sizeof stand_in});
+    return err ? err : buffer_append(out, (bsk_bytes){placeholder, sizeof placeholder});
 }
 
 static bsk_err take_header_byte(size_filter *self, uint8_t byte, buffer *out) {
@@ -80,7 +80,7 @@ static bsk_err take_header_byte(size_filter *self, uint8_t byte, buffer *out) {
     action chosen = begin_frame(self, self->header);
     self->fatal = chosen == END;
     return chosen == PASS      ? buffer_append(out, header)
-           : chosen == REPLACE ? append_stand_in(out)
+           : chosen == REPLACE ? append_placeholder(out)
                                : BSK_OK;
 }
 

@@ -2,7 +2,7 @@
  * in memory before a route saw the first.
  *
  * It follows the frame headers of ZMTP 3 (ZeroMQ RFC 23) in a connection's input. The frame that
- * takes a message past the limit, and those after it, are replaced by one stand-in frame. So the
+ * takes a message past the limit, and those after it, are replaced by one placeholder frame. So the
  * route can refuse that message alone, and still has its envelope to say so. */
 #ifndef GATEWAY_SIZE_FILTER_H
 #define GATEWAY_SIZE_FILTER_H
@@ -33,7 +33,7 @@ size_filter size_filter_new(bool encrypted);
 /* Appends to `out` what may pass of the connection's next bytes. */
 bsk_err size_filter_run(size_filter *self, bsk_bytes input, buffer *out);
 
-/* BSK_ETOOBIG if a message's last frame is the stand-in. */
+/* BSK_ETOOBIG if a message's last frame is the placeholder. */
 bsk_err size_filter_check(bsk_bytes last_frame);
 
 #endif

@@ -12,17 +12,17 @@
 
 enum {
     CHUNK_BYTES = 128 << 10,
-    HANDSHAKE_BYTES = 1024, /* these pass while it is held, or libzmq would time the peer out */
+    HANDSHAKE_BYTES = 1024, /* these pass during a pause, or libzmq would time the peer out */
     CONNECTIONS_MAX = 8192,
     RETRY_MS = 100,
-    GOODBYE_MS = 2000,
-    LULL_MS = 200,
+    CLOSE_WAIT_MS = 2000,
+    IDLE_MS = 200,
 };
 
 /* One direction of a connection. */
 typedef struct {
     int from, to;
-    buffer stuck; /* read, and not yet written from `written` on */
+    buffer pending; /* read, and not yet written from `written` on */
     size_t written;
     uint64_t total;
     size_filter *filter; /* of the input */
@@ -31,7 +31,7 @@ typedef struct {
 
 typedef struct connection {
     LIST_ENTRY(connection) link;
-    relay *relay;
+    socket_proxy *proxy;
     task task;
     flow in, out;
     size_filter filter;
@@ -43,7 +43,7 @@ static bool would_block(void) {
     return errno == EAGAIN || errno == EINTR;
 }
 
-/* Returns how much of it needs no more writing. */
+/* Returns how many bytes were written or discarded. */
 static size_t write_some(flow *self, const char *data, size_t size) {
     ssize_t written = self->discards ? (ssize_t)size : send(self->to, data, size, MSG_NOSIGNAL);
     if (written < 0) self->discards = !would_block();
@@ -51,12 +51,12 @@ static size_t write_some(flow *self, const char *data, size_t size) {
     return self->discards ? size : written < 0 ? 0 : (size_t)written;
 }
 
-static bool unstick(flow *self) {
-    if (!self->stuck.size) return true;
+static bool write_pending(flow *self) {
+    if (!self->pending.size) return true;
     self->written +=
-        write_some(self, self->stuck.data + self->written, self->stuck.size - self->written);
-    if (self->written < self->stuck.size) return false;
-    buffer_free(&self->stuck);
+        write_some(self, self->pending.data + self->written, self->pending.size - self->written);
+    if (self->written < self->pending.size) return false;
+    buffer_free(&self->pending);
     self->written = 0;
     return true;
 }
@@ -76,14 +76,14 @@ static bool pass_on(flow *self, bsk_bytes bytes) {
     }
     size_t written = bytes.size ? write_some(self, bytes.data, bytes.size) : 0;
     return written == bytes.size ||
-           !buffer_append(&self->stuck,
+           !buffer_append(&self->pending,
                           (bsk_bytes){(const char *)bytes.data + written, bytes.size - written});
 }
 
 /* Copies one chunk, up to `until` bytes in all. True if there may be another. */
 static bool copy(flow *self, uint64_t until) {
     static char chunk[CHUNK_BYTES];
-    if (self->ended || !unstick(self) || self->total >= until) return false;
+    if (self->ended || !write_pending(self) || self->total >= until) return false;
     uint64_t wanted = until - self->total;
     if (wanted > sizeof chunk) wanted = sizeof chunk;
     ssize_t size = self->filter && self->filter->fatal ? 0 : recv(self->from, chunk, wanted, 0);
@@ -97,17 +97,17 @@ static bool copy(flow *self, uint64_t until) {
 }
 
 static void note_losses(const connection *self) {
-    route *base = self->relay->route;
+    route *base = self->proxy->route;
     if (self->filter.fatal) {
-        tally_note(&base->tally, CUT, 1, "a peer sent too large a frame");
-        tally_note(&base->tally, LOST, 1, "that frame's message is lost, with any behind it");
+        counters_note(&base->counters, CUT, 1, "a peer sent too large a frame");
+        counters_note(&base->counters, LOST, 1, "that frame's message is lost, with any behind it");
     }
     if (base->kind->loses_unsent && self->out.has_discarded && self->out.total > HANDSHAKE_BYTES)
-        tally_note(&base->tally, LOST, 1, "a peer left while messages were queued for it");
+        counters_note(&base->counters, LOST, 1, "a peer left while messages were queued for it");
 }
 
 static void end_connection(connection *self) {
-    relay *owner = self->relay;
+    socket_proxy *owner = self->proxy;
     note_losses(self);
     LIST_REMOVE(self, link);
     owner->count--;
@@ -115,45 +115,47 @@ static void end_connection(connection *self) {
     task_cancel(&self->task);
     close(self->in.from);
     if (self->in.to >= 0) close(self->in.to);
-    buffer_free(&self->in.stuck);
-    buffer_free(&self->out.stuck);
+    buffer_free(&self->in.pending);
+    buffer_free(&self->out.pending);
     route_leave(owner->route, self->peer);
     free(self);
     dialler_reset(&owner->dialler);
     task_wake(&owner->task);
 }
 
-/* Once libzmq has hung up, the peer gets a while to read the rest and do the same. */
-static void begin_goodbye(connection *self) {
-    self->give_up_ms = loop_now_ms() + GOODBYE_MS;
+/* Once libzmq has closed its side, the peer gets a while to read the rest and close too. */
+static void begin_close_wait(connection *self) {
+    self->give_up_ms = loop_now_ms() + CLOSE_WAIT_MS;
     self->in.discards = true;
-    if (!self->relay->shut)
-        tally_note(&self->relay->route->tally, CUT, 1,
-                   "a peer has the wrong key, socket type or protocol");
+    if (!self->proxy->stopped)
+        counters_note(&self->proxy->route->counters, CUT, 1,
+                      "a peer has the wrong key, socket type or protocol");
 }
 
-static void end_input_in_a_lull(connection *self) {
+static void end_input_when_idle(connection *self) {
     int64_t now_ms = loop_now_ms();
-    bool lull = !self->relay->held && !self->in.stuck.size && now_ms >= self->active_ms + LULL_MS;
-    if (!lull && now_ms < self->relay->input_ends_ms) {
-        task_wake_by(&self->task, now_ms + LULL_MS / 4);
+    bool idle =
+        !self->proxy->paused && !self->in.pending.size && now_ms >= self->active_ms + IDLE_MS;
+    if (!idle && now_ms < self->proxy->input_ends_ms) {
+        task_wake_by(&self->task, now_ms + IDLE_MS / 4);
         return;
     }
     int unread = 0;
-    if (self->in.stuck.size || (!ioctl(self->in.from, FIONREAD, &unread) && unread))
-        tally_note(&self->relay->route->tally, LOST, 1, "stopping with a sender's messages unread");
+    if (self->in.pending.size || (!ioctl(self->in.from, FIONREAD, &unread) && unread))
+        counters_note(&self->proxy->route->counters, LOST, 1,
+                      "stopping with a sender's messages unread");
     end_flow(&self->in);
 }
 
 static void run_connection(void *owner) {
     connection *self = owner;
-    bool held = self->relay->held && !self->in.discards;
-    bool more = copy(&self->in, held ? HANDSHAKE_BYTES : UINT64_MAX);
-    if (more || held) self->active_ms = loop_now_ms();
-    if (self->relay->input_ends_ms && !self->in.ended) end_input_in_a_lull(self);
+    bool paused = self->proxy->paused && !self->in.discards;
+    bool more = copy(&self->in, paused ? HANDSHAKE_BYTES : UINT64_MAX);
+    if (more || paused) self->active_ms = loop_now_ms();
+    if (self->proxy->input_ends_ms && !self->in.ended) end_input_when_idle(self);
     self->out.discards |= self->in.ended;
     more |= copy(&self->out, UINT64_MAX);
-    if (self->out.ended && !self->in.ended && !self->give_up_ms) begin_goodbye(self);
+    if (self->out.ended && !self->in.ended && !self->give_up_ms) begin_close_wait(self);
     if (self->out.ended && (self->in.ended || loop_now_ms() >= self->give_up_ms)) {
         end_connection(self);
         return;
@@ -164,7 +166,7 @@ static void run_connection(void *owner) {
 
 static bsk_err attach(connection *self) {
     const inner_socket *socket;
-    bsk_err err = route_join(self->relay->route, &socket, &self->peer);
+    bsk_err err = route_join(self->proxy->route, &socket, &self->peer);
     if (err) return err;
     self->in.to = self->out.from = socket_connect(socket);
     if (self->in.to < 0) return fail_errno("cannot reach its socket");
@@ -172,7 +174,7 @@ static bsk_err attach(connection *self) {
     return err ? err : task_watch(&self->task, self->in.to, true);
 }
 
-static bsk_err make_room(const relay *self, connection **out) {
+static bsk_err allocate_connection(const socket_proxy *self, connection **out) {
     if (self->count == CONNECTIONS_MAX) return bsk_fail(BSK_EFULL, "there are too many");
     bsk_err err = descriptors_claim(DESCRIPTORS_PER_CONNECTION);
     if (err || (*out = malloc(sizeof **out))) return err;
@@ -180,18 +182,18 @@ static bsk_err make_room(const relay *self, connection **out) {
     return bsk_fail(BSK_ENOMEM, "out of memory");
 }
 
-static void note_refusal(const relay *self) {
-    tally_note(&self->route->tally, CUT, 1, "cannot take a connection: %s", bsk_detail());
+static void note_refusal(const socket_proxy *self) {
+    counters_note(&self->route->counters, CUT, 1, "cannot take a connection: %s", bsk_detail());
 }
 
-static void add_connection(relay *self, int fd) {
+static void add_connection(socket_proxy *self, int fd) {
     connection *added = NULL;
-    if (make_room(self, &added) || !added) {
+    if (allocate_connection(self, &added) || !added) {
         note_refusal(self);
         close(fd);
         return;
     }
-    *added = (connection){.relay = self,
+    *added = (connection){.proxy = self,
                           .task = {.run = run_connection, .owner = added},
                           .in = {.from = fd, .to = -1, .filter = &added->filter},
                           .out = {.to = fd},
@@ -203,75 +205,75 @@ static void add_connection(relay *self, int fd) {
     end_connection(added);
 }
 
-static void accept_one(relay *self) {
+static void accept_one(socket_proxy *self) {
     int fd = endpoint_accept(self->listener);
     if (fd >= 0) {
         add_connection(self, fd);
         task_wake(&self->task);
     } else if (errno != EAGAIN) {
-        tally_note(&self->route->tally, NOTICE, 1, "cannot accept: %s", strerror(errno));
+        counters_note(&self->route->counters, NOTICE, 1, "cannot accept: %s", strerror(errno));
         task_wake_by(&self->task, loop_now_ms() + RETRY_MS);
     }
 }
 
-static void keep_dialling(relay *self) {
+static void keep_dialling(socket_proxy *self) {
     int fd = self->count ? -1 : dialler_poll(&self->dialler);
     if (fd >= 0) add_connection(self, fd);
 }
 
-static void run_relay(void *owner) {
-    relay *self = owner;
-    if (self->shut || self->held) return;
+static void run_proxy(void *owner) {
+    socket_proxy *self = owner;
+    if (self->stopped || self->paused) return;
     if (self->endpoint.binds) accept_one(self);
     else keep_dialling(self);
 }
 
-bsk_err relay_open(relay *self, route *owner) {
+bsk_err socket_proxy_open(socket_proxy *self, route *owner) {
     self->route = owner;
     self->listener = -1;
-    self->task = (task){.run = run_relay, .owner = self};
-    self->dialler = (dialler){&self->endpoint, &self->task, .tally = &owner->tally};
+    self->task = (task){.run = run_proxy, .owner = self};
+    self->dialler = (dialler){&self->endpoint, &self->task, .counters = &owner->counters};
     task_wake(&self->task);
     if (!self->endpoint.binds) return BSK_OK;
     bsk_err err = endpoint_listen(&self->endpoint, &self->listener);
     return err ? err : task_watch(&self->task, self->listener, false);
 }
 
-static void wake_connections(relay *self) {
+static void wake_connections(socket_proxy *self) {
     for (connection *each = LIST_FIRST(&self->connections); each; each = LIST_NEXT(each, link))
         task_wake(&each->task);
 }
 
-void relay_hold(relay *self, bool held) {
-    bool released = self->held && !held;
-    self->held = held;
-    if (!released) return;
+void socket_proxy_pause(socket_proxy *self, bool paused) {
+    bool resumed = self->paused && !paused;
+    self->paused = paused;
+    if (!resumed) return;
     task_wake(&self->task);
     wake_connections(self);
 }
 
-void relay_shut(relay *self) {
+void socket_proxy_stop(socket_proxy *self) {
     if (self->listener >= 0) endpoint_stop_listening(&self->endpoint, self->listener);
     dialler_reset(&self->dialler);
     self->listener = -1;
-    self->shut = true;
+    self->stopped = true;
 }
 
-void relay_end_input(relay *self, int64_t latest_ms) {
+void socket_proxy_end_input(socket_proxy *self, int64_t latest_ms) {
     self->input_ends_ms = latest_ms;
     wake_connections(self);
 }
 
-size_t relay_count_stalled(const relay *self) {
+size_t socket_proxy_count_stalled(const socket_proxy *self) {
     size_t count = 0;
     for (connection *each = LIST_FIRST(&self->connections); each; each = LIST_NEXT(each, link))
-        count += each->out.stuck.size > 0;
+        count += each->out.pending.size > 0;
     return count;
 }
 
-void relay_close(relay *self) {
+void socket_proxy_close(socket_proxy *self) {
     if (!self->route) return;
-    relay_shut(self);
+    socket_proxy_stop(self);
     for (connection *each = LIST_FIRST(&self->connections), *next; each; each = next) {
         next = LIST_NEXT(each, link);
         end_connection(each);

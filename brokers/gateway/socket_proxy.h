@@ -3,10 +3,10 @@
  * Left to itself libzmq 4.3 could hold a sender back only by a full receive queue, which is bounded
  * in messages, not bytes, and which makes it abort if a peer with heartbeats dies meanwhile. It
  * would also stop redialling for good after one bad handshake, and tell nobody of a peer's end.
- * So its queues are unbounded, and this stops reading instead. As the relay shares the routes'
- * thread, a route that reads its socket until it is empty always comes to an end. */
-#ifndef GATEWAY_RELAY_H
-#define GATEWAY_RELAY_H
+ * So libzmq's queues are unbounded, and the proxy stops reading instead. The proxy runs on the
+ * routes' thread, so no input arrives while a route reads its socket until it is empty. */
+#ifndef GATEWAY_SOCKET_PROXY_H
+#define GATEWAY_SOCKET_PROXY_H
 
 #include "dialler.h"
 
@@ -21,25 +21,25 @@ typedef struct {
     int64_t input_ends_ms;
     LIST_HEAD(, connection) connections;
     size_t count;
-    bool held, shut;
-} relay;
+    bool paused, stopped;
+} socket_proxy;
 
 /* Listens, or begins to dial. The endpoint must have been set. */
-bsk_err relay_open(relay *self, route *owner);
+bsk_err socket_proxy_open(socket_proxy *self, route *owner);
 
-/* While it is held, nothing more comes in from outside. */
-void relay_hold(relay *self, bool held);
+/* While the proxy is paused, it reads nothing from peers and makes no connections. */
+void socket_proxy_pause(socket_proxy *self, bool paused);
 
 /* Makes no more connections. */
-void relay_shut(relay *self);
+void socket_proxy_stop(socket_proxy *self);
 
 /* Ends each connection once its peer pauses, or else at that time. */
-void relay_end_input(relay *self, int64_t latest_ms);
+void socket_proxy_end_input(socket_proxy *self, int64_t latest_ms);
 
 /* How many connections have bytes that their peers have not taken. */
-size_t relay_count_stalled(const relay *self);
+size_t socket_proxy_count_stalled(const socket_proxy *self);
 
-/* Accepts a relay that was never opened. */
-void relay_close(relay *self);
+/* Accepts a proxy that was never opened. */
+void socket_proxy_close(socket_proxy *self);
 
 #endif

@@ -18,14 +18,14 @@
 
 enum { MAX_SOCKETS = 16384 };
 
-/* The frames of a request to the gate, by ZeroMQ RFC 27. */
+/* The frames of a ZAP request, by ZeroMQ RFC 27. */
 enum { ZAP_VERSION, ZAP_ID, ZAP_DOMAIN, ZAP_ADDRESS, ZAP_PEER, ZAP_MECHANISM, ZAP_KEY };
 
 static void *context;
 static bsk_keypair own;
 static bsk_curve_key peer_key;
 static key_list allowed;
-static inner_socket gate;
+static inner_socket zap;
 
 static bsk_err zmq_failure(void) {
     return bsk_fail(BSK_ENET, "cannot make a socket: %s", zmq_strerror(errno));
@@ -48,22 +48,22 @@ static bool is_allowed(bsk_bytes key) {
     return false;
 }
 
-/* Only a socket that has no keys asks about a peer that has none. */
-static void answer_gate(void *unused) {
+/* The NULL mechanism is admitted, because only a socket without CURVE ever asks about it. */
+static void answer_zap(void *unused) {
     (void)unused;
-    while (reader_next_message(&gate.in)) {
+    while (reader_next_message(&zap.in)) {
         char id[16];
         size_t id_size = 0;
         bool admitted = false;
-        for (int part = ZAP_ID; reader_next_frame(&gate.in); part++) {
-            bsk_bytes frame = reader_frame(&gate.in);
+        for (int part = ZAP_ID; reader_next_frame(&zap.in); part++) {
+            bsk_bytes frame = reader_frame(&zap.in);
             if (part == ZAP_ID && frame.size <= sizeof id)
                 memcpy(id, frame.data, id_size = frame.size);
-            if (part == ZAP_MECHANISM) admitted = reader_at(&gate.in, "NULL");
+            if (part == ZAP_MECHANISM) admitted = reader_at(&zap.in, "NULL");
             if (part == ZAP_KEY) admitted = is_allowed(frame);
         }
         const bsk_bytes answer[6] = {bsk_text("1.0"), {id, id_size}, {admitted ? "200" : "400", 3}};
-        for (size_t i = 0; i < 6; i++) send_frame(gate.zmq, answer[i], i < 5);
+        for (size_t i = 0; i < 6; i++) send_frame(zap.zmq, answer[i], i < 5);
     }
 }
 
@@ -82,19 +82,19 @@ static bsk_err make(inner_socket *self, int type, task *watcher) {
 }
 
 bsk_err sockets_open(void) {
-    static task gatekeeper = {.run = answer_gate};
+    static task zap_task = {.run = answer_zap};
     context = zmq_ctx_new();
     if (!context || zmq_ctx_set(context, ZMQ_MAX_SOCKETS, MAX_SOCKETS)) return zmq_failure();
     zmq_ctx_set(context, ZMQ_BLOCKY, 0);
-    bsk_err err = make(&gate, ZMQ_REP, &gatekeeper);
+    bsk_err err = make(&zap, ZMQ_REP, &zap_task);
     if (err) return err;
-    return zmq_bind(gate.zmq, "inproc://zeromq.zap.01") ? zmq_failure() : BSK_OK;
+    return zmq_bind(zap.zmq, "inproc://zeromq.zap.01") ? zmq_failure() : BSK_OK;
 }
 
 /* The context ends with the process. zmq_ctx_term would wait for ever on a message whose connection
- * broke just as its socket closed, and with the relays gone nothing more can leave. */
+ * broke just as its socket closed, and with the proxies gone nothing more can leave. */
 void sockets_close(void) {
-    socket_close(&gate);
+    socket_close(&zap);
     free(allowed.keys);
 }
 
@@ -110,8 +110,8 @@ bool sockets_use_curve(bool faces_clients) {
     return faces_clients ? settings.allow.count > 0 : settings.peer_key != NULL;
 }
 
-/* The domain makes libzmq refuse the oldest versions of its protocol, as which it would read HTTP
- * or any other garbage. */
+/* Setting a ZAP domain makes libzmq refuse ZMTP 1 and 2. Otherwise it would take HTTP, or any other
+ * garbage, for one of them. */
 static bool secure(inner_socket *self, bool faces_clients) {
     const size_t key = sizeof(bsk_curve_key);
     if (!set_bytes(self, ZMQ_ZAP_DOMAIN, "gateway", strlen("gateway")) ||
@@ -150,7 +150,7 @@ void socket_close(inner_socket *self) {
 }
 
 void socket_flush_and_close(inner_socket *self) {
-    if (self->zmq) socket_set(self, ZMQ_LINGER, -1); /* until the relay ends its connections */
+    if (self->zmq) socket_set(self, ZMQ_LINGER, -1); /* until the proxy ends its connections */
     socket_close(self);
 }
 

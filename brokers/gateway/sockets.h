@@ -1,5 +1,5 @@
-/* The ZeroMQ sockets, and the gate that checks their peers' keys. Each socket listens where only
- * this process may connect; socket_proxy.h says why. */
+/* The ZeroMQ sockets, and the ZAP handler that checks their peers' keys. Each socket listens where
+ * only this process may connect; socket_proxy.h says why. */
 #ifndef GATEWAY_SOCKETS_H
 #define GATEWAY_SOCKETS_H
 
@@ -19,7 +19,7 @@ bsk_err sockets_read_keys(void);
 bsk_err sockets_open(void);
 void sockets_close(void);
 
-/* `faces_clients` says which side of CURVE it takes. `watcher` runs when it may have changed. */
+/* `faces_clients` makes it CURVE's server. `watcher` runs when the socket may have changed. */
 bsk_err socket_open(inner_socket *self, int type, bool faces_clients, task *watcher);
 
 bool sockets_use_curve(bool faces_clients);

@@ -28,7 +28,8 @@ void unacked_mark_sent(unacked *self) {
     self->in_flight += take(self, &self->unsent, &(bsk_bytes){0});
 }
 
-/* The rest moves up only once it is the smaller part, so each byte moves once on average. */
+/* The remaining bytes move to the front only once they are the smaller part, so each byte moves
+ * once on average. */
 void unacked_forget(unacked *self, uint64_t count) {
     for (uint64_t i = 0; i < count; i++) take(self, &self->oldest, &(bsk_bytes){0});
     self->count -= count;

@@ -18,13 +18,13 @@ void worker_leave(worker *self) {
 }
 
 bool worker_take_job(worker *self) {
-    static uint64_t tickets;
+    static uint64_t next_id;
     if (self->job || !self->consumer) return false;
     if (bsk_next(self->consumer, 0, &self->job)) return false;
     size_filters_learn(bsk_consumer_max_payload(self->consumer));
     self->deadline_ms = loop_later(loop_now_ms(), settings.deadline_ms);
-    snprintf(self->ticket, sizeof self->ticket, "%016" PRIx64, tickets++);
-    self->route->tally.out++;
+    snprintf(self->request_id, sizeof self->request_id, "%016" PRIx64, next_id++);
+    self->route->counters.out++;
     return true;
 }
 
@@ -32,8 +32,8 @@ bool worker_is_overdue(const worker *self) {
     return self->job && loop_now_ms() >= self->deadline_ms;
 }
 
-bool worker_hear_reply(worker *self, reader *in) {
-    if (!self->job || !reader_at(in, self->ticket) || !reader_next_frame(in) ||
+bool worker_read_reply(worker *self, reader *in) {
+    if (!self->job || !reader_at(in, self->request_id) || !reader_next_frame(in) ||
         !reader_at(in, "") || !reader_next_frame(in))
         return false;
     bsk_bytes reply;
@@ -41,10 +41,10 @@ bool worker_hear_reply(worker *self, reader *in) {
     if (err) bsk_nack(self->job, bsk_detail());
     else err = bsk_ack(self->job, &reply);
     self->job = NULL;
-    self->route->tally.in++;
+    self->route->counters.in++;
     /* After a broken link the bus delivers the job again, or tells its caller. */
     if (err)
-        tally_note(&self->route->tally, err == BSK_EUNREACHABLE ? NOTICE : LOST, 1,
-                   "a reply did not reach the bus: %s", bsk_detail());
+        counters_note(&self->route->counters, err == BSK_EUNREACHABLE ? NOTICE : LOST, 1,
+                      "a reply did not reach the bus: %s", bsk_detail());
     return true;
 }

@@ -10,7 +10,7 @@ typedef struct {
     bsk_consumer *consumer;
     bsk_delivery *job;
     int64_t deadline_ms;
-    char ticket[17]; /* sent with the job, for the reply to bring back */
+    char request_id[17]; /* sent with the job, for the reply to bring back */
 } worker;
 
 /* `watcher` runs when there may be a job. Call worker_leave afterwards, whatever the result. */
@@ -24,8 +24,8 @@ bool worker_take_job(worker *self);
 
 bool worker_is_overdue(const worker *self);
 
-/* Reads a reply from the reader's frame on: the ticket, an empty frame, and the body, which acks
- * the job. False if it is not that. */
-bool worker_hear_reply(worker *self, reader *in);
+/* Reads a reply from the reader's frame on: the request id, an empty frame, and the body, which
+ * acks the job. False if it is not that. */
+bool worker_read_reply(worker *self, reader *in);
 
 #endif

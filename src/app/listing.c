@@ -1,12 +1,12 @@
-/* Listing projections: a survey names the applications, each host its projectors, and each
- * actualizer gives its status. */
+/* Listing projections: a survey names the applications, each application's supervisor its
+ * projectors, and each actualizer gives its status. */
 #include "actor/internal.h"
 #include "app/app.h"
 #include "app/supervisor.h"
 #include <busker/admin.h>
 
 /* A silent partition may take this share of the time that is left, so the rest are still listed. */
-enum { PATIENCE_DIVISOR = 4 };
+enum { TIMEOUT_DIVISOR = 4 };
 
 typedef struct {
     bsk_bus *bus;
@@ -26,7 +26,7 @@ static void list_partitions(const listing *self, bsk_app *app, const Busker__V1_
     for (uint32_t i = 0; i < BSK_MIN(of->partitions, BSK_MOST_PARTITIONS); i++) {
         bsk_projection_status status = {.size = sizeof status, .partitions = of->partitions};
         bsk_err err =
-            bsk_projection_get_status(app, name, i, time_left_ms(self) / PATIENCE_DIVISOR, &status);
+            bsk_projection_get_status(app, name, i, time_left_ms(self) / TIMEOUT_DIVISOR, &status);
         if (err) {
             status.error = err;
             bsk_copy_line(status.error_text, sizeof status.error_text, bsk_text(bsk_detail()));

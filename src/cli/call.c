@@ -15,13 +15,13 @@ static const option options[] = {
 };
 
 static bsk_err await_outcome(bsk_runtime *rt, bsk_producer *producer, const bsk_outcome **out) {
-    progress meter = progress_begin("waiting for the reply", -1, bsk_now_ms(rt));
+    progress line = progress_begin("waiting for the reply", -1, bsk_now_ms(rt));
     bsk_err err = BSK_ETIMEOUT;
     while (err == BSK_ETIMEOUT) {
         int64_t now_ms = bsk_now_ms(rt);
-        int64_t left_ms = timeout_ms - (timeout_ms == BSK_FOREVER ? 0 : now_ms - meter.begun_ms);
+        int64_t left_ms = timeout_ms - (timeout_ms == BSK_FOREVER ? 0 : now_ms - line.begun_ms);
         if (left_ms <= 0) break;
-        err = bsk_next_outcome(producer, sooner(left_ms, progress_wait(&meter, now_ms)), out);
+        err = bsk_next_outcome(producer, sooner(left_ms, progress_wait(&line, now_ms)), out);
     }
     progress_end();
     return err;

@@ -1,4 +1,6 @@
-/* The commands of `busker`. To add one, define it in a file of its own and list it in main.c. */
+/* src/cli is the `busker` program: a client of a broker, which uses only the public headers,
+ * src/base and src/program. Commands run on the main thread. To add one, define it in a file of its
+ * own, declare it here and list it in main.c. */
 #ifndef CLI_COMMAND_H
 #define CLI_COMMAND_H
 

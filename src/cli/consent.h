@@ -15,8 +15,8 @@ static inline bool consent_given(void) {
     return consent.yes && !consent.dry_run;
 }
 
-/* Tells of an effect such as "delete 3 messages", which has not been brought about: as the output
- * of a dry run, and otherwise as a failure that asks for --yes. */
+/* Describes what the command would do, such as "delete 3 messages". A dry run prints that;
+ * otherwise it becomes a failure that asks for --yes. */
 bsk_err consent_ask(const char *format, ...) BSK_PRINTF(1, 2);
 
 static inline const char *plural(uint64_t count) {

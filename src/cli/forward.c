@@ -10,7 +10,7 @@
 
 #define SOURCE "forward"
 
-enum { LOOK_MS = 100, DRAIN_MS = 1000, STOP_MS = 3000 };
+enum { POLL_MS = 100, DRAIN_MS = 1000, STOP_MS = 3000 };
 
 static bsk_forwarder_options settings = {.size = sizeof settings};
 static const char *hub_key;
@@ -32,10 +32,10 @@ typedef struct {
     bsk_forwarder *forwarder;
     bsk_coordinator *sources;
     bool has_lost;
-} relay;
+} forwarding;
 
 static void note_loss(void *user, uint64_t count) {
-    relay *self = user;
+    forwarding *self = user;
     self->has_lost = true;
     complain("lost %" PRIu64 " of the messages, which retention removed before they were forwarded",
              count);
@@ -57,7 +57,7 @@ static bsk_err read_keys(const char *hub_urls, client_target *device, client_tar
     return err ? err : client_prepare(&far, hub);
 }
 
-/* It waits a little at first, so that a refused key is reported and not waited out. */
+/* Waits a little for the first connection, so that a refused key is reported at once. */
 static bsk_err connect_hub(client *hub, const client_target *target) {
     bsk_err err = client_connect(hub, target, BROKER_WAIT_MS);
     if (err != BSK_EUNREACHABLE || settings.once) return err;
@@ -66,7 +66,7 @@ static bsk_err connect_hub(client *hub, const client_target *target) {
     return client_connect(hub, target, 0);
 }
 
-static bsk_err start(relay *self, const char *hub_urls) {
+static bsk_err start(forwarding *self, const char *hub_urls) {
     client_target device, hub;
     settings.lost = note_loss;
     settings.user = self;
@@ -84,11 +84,11 @@ static bsk_err start(relay *self, const char *hub_urls) {
 }
 
 /* Until the source ends or a signal comes. */
-static bsk_err attend(relay *self, bsk_source_status *status) {
+static bsk_err await_source_end(forwarding *self, bsk_source_status *status) {
     bsk_err err = bsk_forwarder_add(self->forwarder, self->sources, SOURCE, self->to);
     if (err) return err;
     for (bool announced = false; !stop_requests();) {
-        err = bsk_source_wait(self->sources, SOURCE, LOOK_MS, status);
+        err = bsk_source_wait(self->sources, SOURCE, POLL_MS, status);
         if (err != BSK_ETIMEOUT) return bsk_source_remove(self->sources, SOURCE, STOP_MS, status);
         if (announced || status->state != BSK_SOURCE_RUNNING) continue;
         say("forwarding %s to %s at %s", self->from, self->to, self->hub.urls);
@@ -97,19 +97,19 @@ static bsk_err attend(relay *self, bsk_source_status *status) {
     return settings.once ? bsk_fail(BSK_EFAILED, "stopped before all was forwarded") : BSK_OK;
 }
 
-static void pause_for(const relay *self, int64_t ms) {
+static void pause_for(const forwarding *self, int64_t ms) {
     int64_t end_ms = bsk_now_ms(self->hub.rt) + ms;
     for (; ms > 0 && !stop_requests(); ms = end_ms - bsk_now_ms(self->hub.rt))
         signals_poll(&(struct pollfd){0}, 1, ms);
 }
 
-/* A hub that was full or restored, or could not tell what it had, says where to go on when asked
- * afresh. */
-static bsk_err keep_forwarding(relay *self) {
+/* Starts the source again after it ends: a hub that was full or restored, or that lost an outcome,
+ * then tells the new source where to go on. */
+static bsk_err keep_forwarding(forwarding *self) {
     const bsk_backoff retry = {.attempts = BSK_UNBOUNDED};
     for (uint32_t failures = 0; !stop_requests() || settings.once;) {
         bsk_source_status status = {.size = sizeof status};
-        bsk_err err = attend(self, &status);
+        bsk_err err = await_source_end(self, &status);
         if (!err || !status.code) return err;
         bool hub_refused = status.code == BSK_EFAILED || status.failed + status.unknown;
         if (settings.once || status.code == BSK_EFENCED || !hub_refused)
@@ -123,7 +123,7 @@ static bsk_err keep_forwarding(relay *self) {
 }
 
 static int run(char **operands) {
-    relay self = {.from = operands[0], .to = operands[2]};
+    forwarding self = {.from = operands[0], .to = operands[2]};
     bsk_err err = start(&self, operands[1]);
     int status = exit_status(err ? err : keep_forwarding(&self));
     /* An absent hub is not worth waiting for: it has the position, so leaving loses nothing. */

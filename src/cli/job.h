@@ -1,4 +1,4 @@
-/* One run of a command: fed its input and relieved of its output without ever blocking, since the
+/* One run of a command: its input is written and its output read without blocking, since the
  * command may write before it has read everything. */
 #ifndef CLI_JOB_H
 #define CLI_JOB_H
@@ -31,7 +31,7 @@ bsk_err job_start(job *self, char **argv, bsk_bytes input, size_t max_output);
 /* Fills in what to wait for. SIGCHLD tells of the end. */
 void job_watch(const job *self, struct pollfd fds[JOB_FDS]);
 
-/* Moves what bytes it can. True once the command has ended, and `output` and `failure`
+/* Writes and reads what it can. True once the command has ended, and `output` and `failure`
  * are final. */
 bool job_advance(job *self);
 

@@ -68,7 +68,7 @@ static int await_hangup(int64_t us) {
                                                                                     : 0;
 }
 
-/* No event says that a pipe has become empty, so it looks, less often the longer it has waited. */
+/* No event says that a pipe has become empty, so this polls, with growing pauses. */
 bsk_err output_await_read(void) {
     unsigned long request = unread_request();
     int64_t waited_us = 0, stopping_us = 0;

@@ -19,7 +19,7 @@ static bool in_background(void) {
     return foreground > 0 && foreground != getpgrp();
 }
 
-static bool take_turn(progress *self, int64_t now_ms) {
+static bool redraw_is_due(progress *self, int64_t now_ms) {
     if (now_ms < self->due_ms) return false;
     self->due_ms = now_ms + PERIOD_MS;
     return !in_background();
@@ -36,7 +36,7 @@ static void draw(const progress *self, uint64_t count, int64_t now_ms) {
 
 int64_t progress_update(progress *self, uint64_t count, int64_t now_ms) {
     if (!self->verb) return BSK_FOREVER;
-    if (take_turn(self, now_ms)) {
+    if (redraw_is_due(self, now_ms)) {
         draw(self, count, now_ms);
         self->counted = count;
         self->counted_ms = now_ms;
@@ -46,7 +46,7 @@ int64_t progress_update(progress *self, uint64_t count, int64_t now_ms) {
 
 int64_t progress_wait(progress *self, int64_t now_ms) {
     if (!self->verb) return BSK_FOREVER;
-    if (take_turn(self, now_ms)) {
+    if (redraw_is_due(self, now_ms)) {
         char text[128];
         snprintf(text, sizeof text, "%s, %" PRId64 "s", self->verb,
                  (now_ms - self->begun_ms) / 1000);

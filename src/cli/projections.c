@@ -53,13 +53,13 @@ typedef struct {
     bsk_app *app;
     const char *name;
     uint64_t applied;
-    uint32_t stuck; /* in how many of the partitions that the options allow; then the last: */
+    uint32_t stuck; /* how many of the chosen partitions are; the last of those is: */
     uint32_t partition;
     bsk_projection_status status;
 } projector;
 
-/* With --partition it asks no other, so that one which is out of reach is no obstacle. */
-static bsk_err look_over(projector *self) {
+/* With --partition no other partition is asked, so an unreachable one cannot fail the command. */
+static bsk_err read_statuses(projector *self) {
     bool every = settings.partition == ANY;
     bsk_projection_status status = {.size = sizeof status};
     uint32_t partition = every ? 0 : (uint32_t)settings.partition;
@@ -112,7 +112,7 @@ static int run(char **operands, bsk_err (*act)(const projector *self)) {
     projector self = {.name = operands[1]};
     bsk_err err = client_open(&broker);
     if (!err) err = bsk_app_connect(broker.bus, operands[0], &self.app);
-    if (!err) err = look_over(&self);
+    if (!err) err = read_statuses(&self);
     if (!err) err = act(&self);
     int status = exit_status(err ? err : program_flush());
     bsk_app_close(self.app);

@@ -102,7 +102,7 @@ static bsk_err send_record(pub *self, bsk_bytes record) {
 static bsk_err read_more(pub *self) {
     input *in = &self->in;
     if (in->total_bytes && in->taken_bytes <= in->total_bytes)
-        self->out.meter.percent = (int)(in->taken_bytes * 100 / in->total_bytes);
+        self->out.progress.percent = (int)(in->taken_bytes * 100 / in->total_bytes);
     bsk_err err = publisher_await_source(&self->out);
     return err ? err : input_read(in);
 }
@@ -147,7 +147,7 @@ static int run(char **operands) {
     bsk_err err = prepare(&self, message);
     if (!err) err = message ? send_argument(&self, message) : send_input(&self);
     int status = exit_status(err);
-    /* What came before a bad line is still seen through. */
+    /* The messages before a bad line are still awaited. */
     int settled = publisher_finish(&self.out);
     publisher_close(&self.out);
     input_close(&self.in);

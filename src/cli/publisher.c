@@ -6,7 +6,7 @@
 
 #include <inttypes.h>
 
-enum { LOOK_MS = 250, MAX_COMPLAINTS = 10 };
+enum { POLL_MS = 250, MAX_COMPLAINTS = 10 };
 enum { PRODUCER_SLOT = SIGNALS_SLOT + 1, SOURCE_SLOT, SLOT_COUNT };
 
 static uint64_t unsettled(const publisher *self) {
@@ -14,7 +14,7 @@ static uint64_t unsettled(const publisher *self) {
            self->outcomes[BSK_UNKNOWN];
 }
 
-/* A stream takes nothing after a failure, so that it holds the input up to there, with no hole. */
+/* A stream's producer halts at its first failure, so the stream holds a prefix of the input. */
 static bool has_halted(const publisher *self) {
     return self->kind == BSK_STREAM && self->complaints;
 }
@@ -32,13 +32,13 @@ bsk_err publisher_open(publisher *self) {
     if (!err) err = signals_catch();
     if (err) return err;
     self->max_payload = stats.max_payload_bytes;
-    self->meter = progress_begin("acked", self->source_fd, bsk_now_ms(self->broker.rt));
+    self->progress = progress_begin("acked", self->source_fd, bsk_now_ms(self->broker.rt));
     return BSK_OK;
 }
 
 void publisher_close(publisher *self) {
     progress_end();
-    bsk_producer_abandon(self->producer); /* it has waited, and said what is left */
+    bsk_producer_abandon(self->producer); /* publisher_finish has reported the rest */
     client_close(&self->broker);
 }
 
@@ -61,8 +61,8 @@ static bsk_err read_outcomes(publisher *self) {
         self->outcomes[outcome->kind] += outcome->count;
         self->moved_ms = bsk_now_ms(self->broker.rt);
         if (outcome->kind != BSK_ACKED) complain_of(self, outcome);
-        if (outcome->kind != BSK_UNKNOWN) self->waiting_for = OBSTACLE_NONE;
-        else if (self->waiting_for == OBSTACLE_NO_BROKER) broker_is_gone = true;
+        if (outcome->kind != BSK_UNKNOWN) self->waiting_for = STALL_NONE;
+        else if (self->waiting_for == STALL_NO_BROKER) broker_is_gone = true;
     }
     /* The rest of the input would only wait and be lost in its turn. */
     if (broker_is_gone)
@@ -70,27 +70,27 @@ static bsk_err read_outcomes(publisher *self) {
     return err == BSK_ETIMEOUT || has_halted(self) ? BSK_OK : err;
 }
 
-static void look_for_obstacle(publisher *self, int64_t stalled_ms) {
+static void find_stall_cause(publisher *self, int64_t stalled_ms) {
     bsk_producer_stats stats = {.size = sizeof stats};
-    bsk_err err = bsk_producer_get_stats(self->producer, LOOK_MS, &stats);
-    obstacle found = OBSTACLE_NONE;
-    if (!stats.connected) found = stalled_ms >= BROKER_WAIT_MS ? OBSTACLE_NO_BROKER : found;
+    bsk_err err = bsk_producer_get_stats(self->producer, POLL_MS, &stats);
+    stall_cause found = STALL_NONE;
+    if (!stats.connected) found = stalled_ms >= BROKER_WAIT_MS ? STALL_NO_BROKER : found;
     else if (err) return;
     else if (self->kind == BSK_QUEUE && !stats.consumers && stats.backlog)
-        found = OBSTACLE_NO_CONSUMER;
+        found = STALL_NO_CONSUMER;
     if (found == self->waiting_for) return;
     self->waiting_for = found;
-    if (found == OBSTACLE_NO_CONSUMER) say("waiting for a consumer on %s", self->address);
-    if (found == OBSTACLE_NO_BROKER) say("waiting for a broker at %s", self->broker.urls);
+    if (found == STALL_NO_CONSUMER) say("waiting for a consumer on %s", self->address);
+    if (found == STALL_NO_BROKER) say("waiting for a broker at %s", self->broker.urls);
 }
 
 static bsk_err check_stall(publisher *self, int64_t now_ms) {
     static const char *const missing[] = {"outcome", "consumer", "broker"};
     int64_t stalled_ms = now_ms - self->moved_ms;
     bool late = stalled_ms >= self->timeout_ms;
-    if (late || (stalled_ms >= LOOK_MS && now_ms - self->looked_ms >= LOOK_MS)) {
-        self->looked_ms = now_ms;
-        look_for_obstacle(self, stalled_ms);
+    if (late || (stalled_ms >= POLL_MS && now_ms - self->polled_ms >= POLL_MS)) {
+        self->polled_ms = now_ms;
+        find_stall_cause(self, stalled_ms);
     }
     if (!late) return BSK_OK;
     return bsk_fail(BSK_ETIMEOUT, "timed out: no %s for %s within %s", missing[self->waiting_for],
@@ -104,8 +104,8 @@ static bsk_err wait_once(publisher *self, bool *readable) {
         [SOURCE_SLOT] = {.fd = readable ? self->source_fd : -1, .events = POLLIN},
     };
     int64_t wait_ms =
-        progress_update(&self->meter, self->outcomes[BSK_ACKED], bsk_now_ms(self->broker.rt));
-    if (unsettled(self)) wait_ms = sooner(wait_ms, sooner(LOOK_MS, self->timeout_ms));
+        progress_update(&self->progress, self->outcomes[BSK_ACKED], bsk_now_ms(self->broker.rt));
+    if (unsettled(self)) wait_ms = sooner(wait_ms, sooner(POLL_MS, self->timeout_ms));
     if (!stop_requests()) signals_poll(fds, SLOT_COUNT, wait_ms);
     if (readable) *readable = fds[SOURCE_SLOT].revents != 0;
 

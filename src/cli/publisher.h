@@ -6,7 +6,7 @@
 #include "cli/progress.h"
 #include "program/client.h"
 
-typedef enum { OBSTACLE_NONE, OBSTACLE_NO_CONSUMER, OBSTACLE_NO_BROKER } obstacle;
+typedef enum { STALL_NONE, STALL_NO_CONSUMER, STALL_NO_BROKER } stall_cause;
 
 typedef struct {
     /* Set these before opening. */
@@ -20,14 +20,14 @@ typedef struct {
     bsk_producer *producer;
     int fd;
     size_t max_payload;
-    progress meter;
+    progress progress;
 
     uint64_t published;
     uint64_t outcomes[BSK_UNKNOWN + 1];
     unsigned complaints;
     int64_t moved_ms;  /* when a message was last settled, or none was waiting */
-    int64_t looked_ms; /* when it last asked what is in the way */
-    obstacle waiting_for;
+    int64_t polled_ms; /* when the cause of a stall was last checked */
+    stall_cause waiting_for;
     bool gave_up;
 } publisher;
 

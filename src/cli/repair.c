@@ -42,11 +42,11 @@ typedef struct {
     const char *address;
     bsk_repair_options options;
     bsk_repair_result result;
-} order;
+} admin_command;
 
 enum { NEEDS_GROUP = 1, NEEDS_PLACE = 2 }; /* on a stream */
 
-static bsk_err read_settings(order *self, unsigned needs) {
+static bsk_err read_settings(admin_command *self, unsigned needs) {
     bsk_channel_kind kind;
     bsk_err err = bsk_address_check(self->address, false, &kind);
     if (err) return err;
@@ -61,17 +61,17 @@ static bsk_err read_settings(order *self, unsigned needs) {
     return parse_place("--to", settings.to, &out->to, &out->to_offset, &out->to_time_ns);
 }
 
-static bsk_err give(order *self, bsk_repair *repair, bool for_real) {
+static bsk_err send_command(admin_command *self, bsk_repair *repair, bool for_real) {
     self->options.dry_run = !for_real;
     bsk_err err =
         repair(self->broker.bus, self->address, &self->options, STORE_WAIT_MS, &self->result);
     return err == BSK_ETIMEOUT && for_real ? bsk_wrap(err, "it may have been done") : err;
 }
 
-static int run(char **operands, unsigned needs, bsk_err (*act)(order *self)) {
-    order self = {.address = operands[0],
-                  .options = {sizeof self.options, .group = settings.group},
-                  .result = {.size = sizeof self.result}};
+static int run(char **operands, unsigned needs, bsk_err (*act)(admin_command *self)) {
+    admin_command self = {.address = operands[0],
+                          .options = {sizeof self.options, .group = settings.group},
+                          .result = {.size = sizeof self.result}};
     bsk_err err = read_settings(&self, needs);
     if (!err) err = client_open(&self.broker);
     if (!err) err = act(&self);
@@ -82,31 +82,31 @@ static int run(char **operands, unsigned needs, bsk_err (*act)(order *self)) {
 
 #define COUNTED(count) (count), plural(count)
 
-/* One that skips nothing needs no --yes. If it also repeats nothing it is not given at all, since
- * the end may move on meanwhile. */
-static bsk_err move_group(order *self) {
+/* A seek that skips nothing needs no --yes. If it also repeats nothing it is not sent at all, since
+ * the stream's end may move meanwhile, and the seek would then skip messages. */
+static bsk_err move_group(admin_command *self) {
     const bsk_repair_result *got = &self->result;
-    bsk_err err = give(self, bsk_seek_group, consent_given());
+    bsk_err err = send_command(self, bsk_seek_group, consent_given());
     if (!err && !consent_given() && (got->lost || consent.dry_run))
         return consent_ask("skip %" PRIu64 " unacked message%s and repeat %" PRIu64,
                            COUNTED(got->lost), got->repeated);
-    if (!err && !consent_given() && got->repeated) err = give(self, bsk_seek_group, true);
+    if (!err && !consent_given() && got->repeated) err = send_command(self, bsk_seek_group, true);
     if (!err)
         printf("skipped %" PRIu64 " unacked message%s; %" PRIu64 " will come again\n",
                COUNTED(got->lost), got->repeated);
     return err;
 }
 
-static bsk_err stop_deliveries(order *self) {
-    return give(self, bsk_pause, true);
+static bsk_err stop_deliveries(admin_command *self) {
+    return send_command(self, bsk_pause, true);
 }
 
-static bsk_err restart_deliveries(order *self) {
-    return give(self, bsk_resume, true);
+static bsk_err restart_deliveries(admin_command *self) {
+    return send_command(self, bsk_resume, true);
 }
 
-static bsk_err return_dead_letters(order *self) {
-    bsk_err err = give(self, bsk_redrive, !consent.dry_run);
+static bsk_err return_dead_letters(admin_command *self) {
+    bsk_err err = send_command(self, bsk_redrive, !consent.dry_run);
     if (!err)
         printf("%s %" PRIu64 " dead letter%s to %s\n",
                consent.dry_run ? "would return" : "returned", COUNTED(self->result.repeated),
@@ -114,16 +114,16 @@ static bsk_err return_dead_letters(order *self) {
     return err;
 }
 
-static bsk_err delete_messages(order *self) {
-    bsk_err err = give(self, bsk_trim, consent_given());
+static bsk_err delete_messages(admin_command *self) {
+    bsk_err err = send_command(self, bsk_trim, consent_given());
     uint64_t lost = self->result.lost;
     if (!err && !consent_given()) return consent_ask("delete %" PRIu64 " message%s", COUNTED(lost));
     if (!err) printf("deleted %" PRIu64 " message%s\n", COUNTED(lost));
     return err;
 }
 
-static bsk_err delete_whole(order *self) {
-    bsk_err err = give(self, bsk_remove, consent_given());
+static bsk_err delete_whole(admin_command *self) {
+    bsk_err err = send_command(self, bsk_remove, consent_given());
     if (err) return err;
     char what[2 * BSK_TEXT_MAX];
     snprintf(what, sizeof what, "%s%s with %" PRIu64 "%s message%s",

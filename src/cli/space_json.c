@@ -30,13 +30,13 @@ json_t *space_json(const bsk_snapshot *snapshot) {
     return object;
 }
 
-static json_t *stamp(uint64_t version, int64_t time_ns) {
+static json_t *version_json(uint64_t version, int64_t time_ns) {
     json_t *object = with(json_object(), "version", json_integer((json_int_t)version));
     return version ? with(object, "time", json_string(print_time(time_ns).text)) : object;
 }
 
 json_t *space_versioned_json(const bsk_snapshot *snapshot, const char *field, json_t *value) {
-    return with(stamp(bsk_snapshot_version(snapshot), bsk_snapshot_time_ns(snapshot)), field,
+    return with(version_json(bsk_snapshot_version(snapshot), bsk_snapshot_time_ns(snapshot)), field,
                 value);
 }
 
@@ -59,7 +59,7 @@ json_t *space_edit_json(const bsk_event *edit) {
         json_decref(changes);
         return NULL;
     }
-    return with(stamp(edit->version, edit->time_ns), "changes", changes);
+    return with(version_json(edit->version, edit->time_ns), "changes", changes);
 }
 
 /* Frees the text. */

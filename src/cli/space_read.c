@@ -69,7 +69,7 @@ static int get(char **operands) {
     return space_close(&self, err);
 }
 
-/* It ends at the version that it first saw, however busy the Space is. */
+/* Stops at the version that the Space had at the start, so a busy Space's log still ends. */
 static bsk_err print_log(bsk_spaces *spaces, const char *space) {
     bsk_history_options next = {.size = sizeof next, .after = settings.after};
     for (uint64_t end = 0; !end || next.after < end;) {

@@ -14,10 +14,11 @@
 
 #define ENDLESS UINT64_MAX
 
-/* A gap may have swallowed the rest of the count, so after one it waits only this long. */
+/* The rest of --count may have been lost in a gap, so after a gap `sub` waits only this long. */
 enum { IDLE_AFTER_GAP_MS = 10000 };
 enum { BATCH = 1024, WRITE_BYTES = 256 * 1024 };
-/* A pipe's batch is a small share of what its reader has taken since it was last this slow. */
+/* A batch for a pipe is 1/BATCH_SHARE of the messages that its reader has taken since a batch last
+ * took SLOW_BATCH_MS. */
 enum { BATCH_SHARE = 8, SLOW_BATCH_MS = 250 };
 enum { CONSUMER_SLOT = SIGNALS_SLOT + 1, OUTPUT_SLOT, SLOT_COUNT };
 
@@ -40,7 +41,7 @@ static const option options[] = {
 
 typedef struct {
     subscription source;
-    progress meter;
+    progress progress;
     buffer text;
     int64_t active_ms; /* when the idle time began */
     uint64_t retries_seen;
@@ -99,8 +100,8 @@ static bsk_err write_some(sub *self, bsk_delivery **batch, size_t *count) {
     return failure ? bsk_fail(failure, "%s", cause) : BSK_OK;
 }
 
-/* A batch that a reader leaves in the middle of is delivered again whole, so one that wants only a
- * few lines, or is slow, gets a message at a time. */
+/* A batch that a reader leaves in the middle of is delivered again whole, so a reader that wants
+ * only a few lines, or is slow, gets a message at a time. */
 static size_t batch_size(const sub *self) {
     uint64_t most = self->acks_on_read ? self->read_quickly / BATCH_SHARE : BATCH;
     if (!most) most = 1;
@@ -155,8 +156,8 @@ static bsk_err await_message(sub *self, int64_t wait_ms, int64_t now_ms) {
 static bsk_err step(sub *self) {
     subscription *source = &self->source;
     int64_t now_ms = bsk_now_ms(source->broker.rt);
-    int64_t wait_ms = progress_update(&self->meter, source->settled, now_ms);
-    bsk_err err = subscription_attend(source, &wait_ms);
+    int64_t wait_ms = progress_update(&self->progress, source->settled, now_ms);
+    bsk_err err = subscription_poll(source, &wait_ms);
     if (err) return err;
     uint64_t retries = source->gaps + source->lost - counted_as_lost(source);
     if (retries != self->retries_seen) {
@@ -174,12 +175,12 @@ static bsk_err receive(sub *self) {
     subscription *source = &self->source;
     self->active_ms = bsk_now_ms(source->broker.rt);
     self->acks_on_read = subscription_acks_count(source) && output_tracks_reads();
-    self->meter = progress_begin("received", STDOUT_FILENO, self->active_ms);
+    self->progress = progress_begin("received", STDOUT_FILENO, self->active_ms);
     bsk_err err = BSK_OK;
     while (!err && !self->done && !stop_requests() && source->settled < settings.count)
         err = step(self);
     int64_t unused_ms = 0;
-    if (!err) err = subscription_attend(source, &unused_ms); /* a loss just before the end */
+    if (!err) err = subscription_poll(source, &unused_ms); /* a loss just before the end */
     bool short_of_count = settings.count != ENDLESS && source->settled < settings.count;
     if (err || !short_of_count || !(stop_requests() || may_fall_short(source))) return err;
     return bsk_fail(BSK_ECLOSED, "stopped after %" PRIu64 " of %" PRIu64 " messages",

@@ -8,7 +8,7 @@
 
 #include <inttypes.h>
 
-enum { LOOK_MS = 100 };
+enum { POLL_MS = 100 };
 
 static struct {
     int64_t patience_ms;
@@ -129,11 +129,11 @@ static void note_doubt(subscription *self) {
     complain("some acks were not confirmed, so their messages may be delivered again");
 }
 
-/* Nothing announces a new subscription or a confirmation, so it looks now and then. */
-static void look_at_broker(subscription *self) {
+/* Nothing announces a new subscription or a confirmation, so they are polled. */
+static void poll_broker(subscription *self) {
     int64_t now_ms = bsk_now_ms(self->broker.rt);
-    if (now_ms - self->looked_ms < LOOK_MS) return;
-    self->looked_ms = now_ms;
+    if (now_ms - self->polled_ms < POLL_MS) return;
+    self->polled_ms = now_ms;
     bsk_err err = bsk_consumer_flush(self->consumer, 0);
     if (err == BSK_EUNKNOWN) note_doubt(self);
     if (err) return;
@@ -142,11 +142,11 @@ static void look_at_broker(subscription *self) {
     self->confirmed = self->settled;
 }
 
-bsk_err subscription_attend(subscription *self, int64_t *wait_ms) {
+bsk_err subscription_poll(subscription *self, int64_t *wait_ms) {
     bsk_err err = read_errors(self);
     if (err || !awaits_broker(self)) return err;
-    look_at_broker(self);
-    if (awaits_broker(self)) *wait_ms = sooner(*wait_ms, LOOK_MS);
+    poll_broker(self);
+    if (awaits_broker(self)) *wait_ms = sooner(*wait_ms, POLL_MS);
     return BSK_OK;
 }
 
@@ -168,11 +168,11 @@ bsk_err subscription_nack(subscription *self, bsk_delivery *delivery, const char
 /* A flush also waits for a subscription, which acks that have been confirmed do not need. */
 static bsk_err await_acks(subscription *self) {
     bool connected = bsk_consumer_is_connected(self->consumer);
-    bsk_err err = bsk_consumer_flush(self->consumer, connected ? LOOK_MS : 0);
+    bsk_err err = bsk_consumer_flush(self->consumer, connected ? POLL_MS : 0);
     return err == BSK_ETIMEOUT && !connected ? BSK_OK : err;
 }
 
-/* In steps, so that a second signal can cut it short. */
+/* Waits in short steps, so that a second signal can end the wait. */
 static bsk_err confirm_acks(subscription *self) {
     int64_t deadline_ms = bsk_now_ms(self->broker.rt) + open_wait_ms(self->kind);
     bsk_err err = self->in_doubt ? BSK_EUNKNOWN : await_acks(self);

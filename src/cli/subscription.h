@@ -13,12 +13,12 @@ typedef struct {
     int fd;
 
     uint64_t settled;
-    uint64_t confirmed; /* how many of those the broker is known to have heard of */
-    int64_t looked_ms;
+    uint64_t confirmed; /* how many of those the broker has confirmed */
+    int64_t polled_ms;
     uint64_t lost;
     uint64_t gaps; /* a topic's broken links, or a stream's replacements: any number may be lost */
     bool cut_off;  /* from a topic's gap until it has subscribed again */
-    bool in_doubt; /* the latest acks went with a link that ended */
+    bool in_doubt; /* the latest acks were sent on a link that has ended */
 } subscription;
 
 extern const option subscription_options[];
@@ -30,8 +30,8 @@ bsk_err subscription_init(subscription *self, const char *address);
 /* Connects, catches the signals to stop, and says `subscribed`. */
 bsk_err subscription_open(subscription *self);
 
-/* Passes on the channel's errors. Call it before each wait, which it shortens if need be. */
-bsk_err subscription_attend(subscription *self, int64_t *wait_ms);
+/* Passes on the channel's errors. Call it before each wait; it may shorten *wait_ms. */
+bsk_err subscription_poll(subscription *self, int64_t *wait_ms);
 
 /* True of a queue or a group. Elsewhere an ack only makes room. */
 bool subscription_acks_count(const subscription *self);

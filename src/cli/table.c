@@ -64,7 +64,7 @@ static cell cell_of(const json_t *row, const column *of) {
     return out;
 }
 
-static bool has_news(const json_t *row, const column *of) {
+static bool is_worth_showing(const json_t *row, const column *of) {
     const json_t *value = value_of(row, of);
     if (of->kind == CELL_COUNT_IF_ANY) return json_integer_value(value) != 0;
     return !of->optional || (value && !json_is_false(value));
@@ -88,7 +88,7 @@ static bsk_err add_titles(table *self) {
     return err;
 }
 
-/* Returns the next line's first cell. Padding is put off until there is text, so no line ends in
+/* Returns the next line's first cell. Padding is printed only before text, so no line ends in
  * spaces. */
 static const char *print_line(const table *self, const char *text) {
     int owed = 0;
@@ -115,7 +115,7 @@ bsk_err table_add(table *self, const json_t *row) {
     if (table_as_json) return print_object(row);
     bsk_err err = self->cells.size ? BSK_OK : add_titles(self);
     for (size_t i = 0; !err && self->columns[i].title; i++) {
-        self->shown[i] |= has_news(row, &self->columns[i]);
+        self->shown[i] |= is_worth_showing(row, &self->columns[i]);
         err = add_cell(self, i, cell_of(row, &self->columns[i]).text);
     }
     return err;
@@ -143,7 +143,7 @@ bsk_err table_print_record(const column *fields, const json_t *row) {
     for (const column *each = fields; each->title; each++)
         if (width_of(each->title) > width) width = width_of(each->title);
     for (const column *each = fields; !table_as_json && each->title; each++)
-        if (has_news(row, each))
+        if (is_worth_showing(row, each))
             printf("%-*s%s\n", width + GAP, each->title, cell_of(row, each).text);
     return err ? err : program_flush();
 }

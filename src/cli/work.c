@@ -40,7 +40,7 @@ typedef struct {
     char **argv;
     task tasks[MAX_JOBS];
     size_t running;
-    progress meter;
+    progress progress;
     int64_t extend_ms; /* when the deadlines are next moved */
     bool stopping;     /* it takes no more messages */
     int status;
@@ -119,8 +119,8 @@ static int64_t extend_deadlines(worker *self, int64_t now_ms) {
 static void await_change(worker *self) {
     int64_t now_ms = bsk_now_ms(self->source.broker.rt);
     int64_t wait_ms = sooner(extend_deadlines(self, now_ms),
-                             progress_update(&self->meter, self->source.settled, now_ms));
-    stop_after(self, subscription_attend(&self->source, &wait_ms));
+                             progress_update(&self->progress, self->source.settled, now_ms));
+    stop_after(self, subscription_poll(&self->source, &wait_ms));
     if (self->stopping && !self->running) return;
 
     struct pollfd fds[FIRST_JOB_SLOT + JOB_FDS * MAX_JOBS];
@@ -132,8 +132,8 @@ static void await_change(worker *self) {
 }
 
 static bsk_err serve(worker *self) {
-    self->meter = progress_begin("done", has_replies(self) ? -1 : STDOUT_FILENO,
-                                 bsk_now_ms(self->source.broker.rt));
+    self->progress = progress_begin("done", has_replies(self) ? -1 : STDOUT_FILENO,
+                                    bsk_now_ms(self->source.broker.rt));
     while ((!self->stopping || self->running) && stop_requests() < 2) {
         if (stop_requests() && !self->stopping) {
             self->stopping = true;

@@ -45,7 +45,7 @@ static bsk_err check_operands(const command *chosen, const text_list *operands) 
     return BSK_OK;
 }
 
-static int obey(const command *chosen, const option_group *groups, const text_list *operands) {
+static int execute(const command *chosen, const option_group *groups, const text_list *operands) {
     if (program.help) return exit_status(command_print_help(chosen, groups));
     if (program.version) return exit_status(program_print_version());
     if (chosen->only_lists) signal(SIGPIPE, SIG_DFL);
@@ -63,7 +63,7 @@ int command_run(const command *chosen, const option_group *global_groups, int ar
 
     text_list operands = {0};
     bsk_err err = options_parse(argc, argv, groups, OPTIONS_ANYWHERE, &operands);
-    int status = err ? exit_status(err) : obey(chosen, groups, &operands);
+    int status = err ? exit_status(err) : execute(chosen, groups, &operands);
     options_free(groups);
     free(operands.items);
     return status;

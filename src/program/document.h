@@ -21,7 +21,7 @@ void put_text(document *doc, json_t *object, const char *name, const char *text)
 void put_count(document *doc, json_t *object, const char *name, uint64_t count);
 void put_flag(document *doc, json_t *object, const char *name, bool flag);
 
-/* As JavaScript has it. */
+/* Milliseconds since 1970, as JavaScript counts time. */
 void put_time_ms(document *doc, json_t *object, const char *name, int64_t ns);
 
 /* Frees the document, having printed it unless there is an error, which it passes on. */

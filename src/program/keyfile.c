@@ -24,7 +24,8 @@ static bool is_secret(const char *path) {
     return length >= suffix && strcmp(path + length - suffix, KEYFILE_SECRET_SUFFIX) == 0;
 }
 
-/* BSK_ENOMEM if it is this process that lacks something, and the file may be sound. */
+/* BSK_ENOMEM if the process is out of memory or descriptors, in which case the file may be sound.
+ */
 static bsk_err fail_to_read(const char *what, const char *path) {
     bool exhausted = errno == EMFILE || errno == ENFILE || errno == ENOMEM;
     bsk_err err = fail_errno("cannot read %s %s", what, path);

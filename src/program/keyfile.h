@@ -1,6 +1,6 @@
 /* CURVE keys in czmq's certificate files: FILE is public, and FILE_secret holds the pair.
- * Threads: these borrow standard output, and keyfile_create the umask: no other may be
- * using them. */
+ * Threads: these redirect standard output for a moment, and keyfile_create changes the umask, so
+ * call them before any other thread starts. */
 #ifndef PROGRAM_KEYFILE_H
 #define PROGRAM_KEYFILE_H
 

@@ -115,7 +115,7 @@ bsk_err option_try(const option *row, char *text) {
     return option_set(&copy, text);
 }
 
-/* Its place among those given, or else the end. */
+/* The row's entry in rows_given, or else the NULL at the end. */
 static const option **place_of(const option *row) {
     const option **place = rows_given;
     while (*place && *place != row) place++;

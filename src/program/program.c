@@ -18,7 +18,7 @@ const option program_options[] = {
     {0},
 };
 
-/* Opened the wrong way round, so that using the stream fails as it would have. */
+/* Fills a closed standard descriptor, in the wrong direction so that using it still fails. */
 static void reserve_if_closed(int fd) {
     if (fcntl(fd, F_GETFD) < 0) (void)open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
 }

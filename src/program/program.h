@@ -1,4 +1,8 @@
-/* How every program begins, and the options that they all have. */
+/* src/program is what busker, buskerd and busker-gateway share: options, commands, units, key
+ * files, signals, reports and statistics. It uses only the public headers and src/base, and runs on
+ * a program's main thread unless a header says otherwise.
+ *
+ * This header has the start of every program, and the options that they all have. */
 #ifndef PROGRAM_PROGRAM_H
 #define PROGRAM_PROGRAM_H
 

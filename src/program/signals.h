@@ -11,7 +11,7 @@ enum { SIGNALS_SLOT = 0 };
  * They interrupt a blocked read or write. */
 bsk_err signals_catch(void);
 
-/* After that, catches SIGHUP too, as a request to reload. Taking one gives it only once. */
+/* After that, catches SIGHUP too, as a request to reload. Each request is taken only once. */
 void signals_catch_reload(void);
 bool take_reload_request(void);
 

@@ -74,20 +74,20 @@ bsk_err console_open(bsk_runtime *rt, const console_settings *given, console **o
 
 /* The console has no login, so it shows messages only if whoever reaches it could also read them
  * from the bus. */
-static const char *reason_to_withhold(const console *self, console_subject subject) {
+static const char *reason_to_withhold(const console *self, console_broker broker) {
 #define NOT_SHOWN "messages are not shown, because the console has no login and "
-    if (subject.keyed) return NOT_SHOWN "this broker requires keys";
-    if (strncmp(subject.url, "ipc://", strlen("ipc://")) == 0)
+    if (broker.keyed) return NOT_SHOWN "this broker requires keys";
+    if (strncmp(broker.url, "ipc://", strlen("ipc://")) == 0)
         return NOT_SHOWN "this broker listens on ipc://, which file permissions guard";
     return self->on_loopback ? NULL : NOT_SHOWN "is not on loopback";
 }
 
-bsk_err console_serve(console *self, console_subject subject) {
-    question *about = &self->server.about;
-    *about = (question){.broker = subject,
-                        .started_ms = bsk_now_ms(subject.rt),
-                        .withheld = reason_to_withhold(self, subject)};
-    bsk_err err = pulse_spawn(subject.rt, &about->pulse);
+bsk_err console_serve(console *self, console_broker broker) {
+    http_request *common = &self->server.common;
+    *common = (http_request){.broker = broker,
+                             .started_ms = bsk_now_ms(broker.rt),
+                             .withheld = reason_to_withhold(self, broker)};
+    bsk_err err = health_actor_spawn(broker.rt, &common->health_actor);
     if (!err) err = http_start(&self->server, self->listener);
     if (!err) self->listener = -1;
     return err;

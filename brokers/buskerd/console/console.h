@@ -1,4 +1,6 @@
-/* The broker's HTTP port: the console, /metrics and /healthz. It changes nothing.
+/* The broker's HTTP port: the console, /metrics and /healthz. It only reads the bus, through the
+ * public headers. A request goes from http.c through guard.c and routes.c to one of handlers.h, or
+ * to a file of web/, which is built into the program.
  * Threads: call these from the main one. Requests are answered on threads of their own. */
 #ifndef BUSKERD_CONSOLE_CONSOLE_H
 #define BUSKERD_CONSOLE_CONSOLE_H
@@ -15,7 +17,7 @@ typedef struct {
     text_list hosts;     /* further names that a request may have come by */
 } console_settings;
 
-/* The broker that it shows. */
+/* The broker that the console shows. */
 typedef struct {
     bsk_runtime *rt;
     bsk_bus *bus;
@@ -23,7 +25,7 @@ typedef struct {
     const char *name; /* may be NULL */
     const char *url;
     bool keyed; /* its clients need keys */
-} console_subject;
+} console_broker;
 
 typedef struct console console;
 
@@ -39,11 +41,11 @@ bsk_err console_check(const console_settings *given);
 bsk_err console_open(bsk_runtime *rt, const console_settings *given, console **out);
 
 /* Begins to answer. */
-bsk_err console_serve(console *self, console_subject subject);
+bsk_err console_serve(console *self, console_broker broker);
 
 const char *console_url(const console *self);
 
-/* Waits for the requests in hand, so call it before closing the bus. Accepts NULL. */
+/* Waits for the requests under way, so call it before closing the bus. Accepts NULL. */
 void console_close(console *self);
 
 #endif

@@ -1,5 +1,5 @@
-/* Prometheus's text format. It wants each metric's samples together, whatever order they
- * come in. */
+/* Prometheus's text format. The format wants each metric's samples together, so they are collected
+ * by metric and may be added in any order. */
 #ifndef BUSKERD_CONSOLE_EXPOSITION_H
 #define BUSKERD_CONSOLE_EXPOSITION_H
 
@@ -30,7 +30,7 @@ void expose(exposition *self, metric what, const char *const *labels, double val
 /* Forgets every sample. */
 void exposition_clear(exposition *self);
 
-/* Prints and frees it. */
+/* Appends the text to `out`, and frees the exposition. */
 bsk_err exposition_finish(exposition *self, buffer *out);
 
 #endif

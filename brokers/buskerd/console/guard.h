@@ -11,9 +11,10 @@ typedef struct {
     const char *path;
     const char *host, *origin, *fetch_site;
     ip_address reached; /* our end of the connection */
-} visitor;
+} request_source;
 
-/* BSK_EDENIED, saying why, unless it came by one of our names and from no other site. */
-bsk_err guard_admit(const console_settings *given, const visitor *who);
+/* BSK_EDENIED, saying why, unless the request names one of our hosts and comes from no other site.
+ */
+bsk_err guard_admit(const console_settings *given, const request_source *who);
 
 #endif

@@ -5,7 +5,7 @@
 
 #include <microhttpd.h>
 
-/* Answers block, so each connection has a thread. A browser opens up to six. */
+/* Handlers block, so each connection has a thread. A browser opens up to six. */
 enum { MOST_CONNECTIONS = 128, IDLE_SECONDS = 15 };
 
 static const char *const fixed_headers[][2] = {
@@ -45,7 +45,7 @@ static enum MHD_Result refuse(struct MHD_Connection *to, unsigned status, const 
 }
 
 static bsk_err admit(const http_server *self, struct MHD_Connection *from, const char *path) {
-    visitor who = {
+    request_source who = {
         .path = path,
         .host = MHD_lookup_connection_value(from, MHD_HEADER_KIND, "Host"),
         .origin = MHD_lookup_connection_value(from, MHD_HEADER_KIND, "Origin"),
@@ -66,13 +66,13 @@ static bsk_err read_parameter(struct MHD_Connection *from, const char *name, con
 }
 
 static enum MHD_Result reply(const http_server *self, struct MHD_Connection *to, const char *path) {
-    question asked = self->about;
+    http_request request = self->common;
     buffer body = {0};
     const char *type = PLAIN_TEXT;
-    bsk_err err = read_parameter(to, "address", &asked.address);
-    if (!err) err = read_parameter(to, "match", &asked.match);
-    if (!err) err = read_parameter(to, "from", &asked.from);
-    if (!err) err = route(path, &asked, &body, &type);
+    bsk_err err = read_parameter(to, "address", &request.address);
+    if (!err) err = read_parameter(to, "match", &request.match);
+    if (!err) err = read_parameter(to, "from", &request.from);
+    if (!err) err = route(path, &request, &body, &type);
     if (!err) return respond(to, MHD_HTTP_OK, type, body);
     buffer_free(&body);
     if (err == BSK_EINVAL) return refuse(to, MHD_HTTP_BAD_REQUEST, bsk_detail());
@@ -81,8 +81,8 @@ static enum MHD_Result reply(const http_server *self, struct MHD_Connection *to,
     return refuse(to, MHD_HTTP_SERVICE_UNAVAILABLE, bsk_detail());
 }
 
-/* It is called for the headers, for each piece of a body, and at the end. An answer before the end
- * closes the connection. */
+/* libmicrohttpd calls this for the headers, for each piece of a body, and at the end. A response
+ * before the end closes the connection. */
 static enum MHD_Result on_request(void *user, struct MHD_Connection *from, const char *path,
                                   const char *method, const char *version, const char *upload,
                                   size_t *upload_size, void **admitted) {

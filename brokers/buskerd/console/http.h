@@ -1,4 +1,4 @@
-/* The HTTP server: all that knows libmicrohttpd. */
+/* The HTTP server: the only file that uses libmicrohttpd. */
 #ifndef BUSKERD_CONSOLE_HTTP_H
 #define BUSKERD_CONSOLE_HTTP_H
 
@@ -6,7 +6,7 @@
 
 typedef struct {
     const console_settings *given;
-    question about; /* with no query */
+    http_request common; /* the fields that all requests share */
     struct MHD_Daemon *daemon;
 } http_server;
 

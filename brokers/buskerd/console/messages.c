@@ -33,7 +33,7 @@ static json_t *excerpt(document *doc, bsk_bytes bytes) {
     return object;
 }
 
-/* The last ones, as a dead letter's reason is added after its own. */
+/* Shows the last headers, as a dead letter's reason is added after its own. */
 static void describe_headers(document *doc, json_t *row, const bsk_delivery *message) {
     bsk_header header;
     size_t count = 0;
@@ -62,37 +62,37 @@ static void note_extent(void *user, const bsk_channel_info *channel) {
     *(extent *)user = (extent){channel->start, channel->end};
 }
 
-static bsk_err find_stream(const question *asked, extent *out) {
-    if (!asked->address) return bsk_fail(BSK_EINVAL, "the query needs an address");
+static bsk_err find_stream(const http_request *request, extent *out) {
+    if (!request->address) return bsk_fail(BSK_EINVAL, "the query needs an address");
     bsk_channel_kind kind;
-    bsk_err err = bsk_address_check(asked->address, true, &kind);
+    bsk_err err = bsk_address_check(request->address, true, &kind);
     if (err) return err;
     if (kind != BSK_STREAM)
         return bsk_fail(BSK_EINVAL, "only a stream can be read without taking its messages");
-    return bsk_survey(asked->broker.bus,
-                      BSK_OPTIONS(bsk_survey_options, .address = asked->address, .user = out,
+    return bsk_survey(request->broker.bus,
+                      BSK_OPTIONS(bsk_survey_options, .address = request->address, .user = out,
                                   .channel = note_extent),
-                      ANSWER_MS);
+                      HANDLER_MS);
 }
 
 /* A time is looked up here: a reader that began after the last message would wait for another. */
-static bsk_err find_offset(const question *asked, uint64_t *out) {
-    if (parse_count(asked->from, out) == BSK_OK) return BSK_OK;
+static bsk_err find_offset(const http_request *request, uint64_t *out) {
+    if (parse_count(request->from, out) == BSK_OK) return BSK_OK;
     int64_t time_ns;
-    if (parse_time_ns(asked->from, &time_ns))
+    if (parse_time_ns(request->from, &time_ns))
         return bsk_fail(BSK_EINVAL, "give an offset, or a time such as 2024-06-01T12:00:00Z");
-    return bsk_stream_find_time(asked->broker.bus, asked->address, time_ns, ANSWER_MS, out);
+    return bsk_stream_find_time(request->broker.bus, request->address, time_ns, HANDLER_MS, out);
 }
 
-static bsk_err choose_page(const question *asked, extent held, extent *out) {
+static bsk_err choose_page(const http_request *request, extent held, extent *out) {
     uint64_t first = held.end > PAGE ? held.end - PAGE : 0;
-    bsk_err err = asked->from ? find_offset(asked, &first) : BSK_OK;
+    bsk_err err = request->from ? find_offset(request, &first) : BSK_OK;
     out->start = first < held.start ? held.start : first < held.end ? first : held.end;
     out->end = held.end - out->start < PAGE ? held.end : out->start + PAGE;
     return err;
 }
 
-static bsk_err read_page(const question *asked, extent page, document *doc) {
+static bsk_err read_page(const http_request *request, extent page, document *doc) {
     json_t *rows = put(doc, doc->root, "messages", json_array());
     if (page.start == page.end) return BSK_OK;
     const bsk_consumer_options options = {.size = sizeof options,
@@ -102,10 +102,10 @@ static bsk_err read_page(const question *asked, extent page, document *doc) {
                                           .from_offset = page.start};
     bsk_consumer *reader;
     bsk_err err =
-        bsk_consumer_open(asked->broker.bus, asked->address, &options, ANSWER_MS, &reader);
+        bsk_consumer_open(request->broker.bus, request->address, &options, HANDLER_MS, &reader);
     for (uint64_t next = page.start; !err && next < page.end;) {
         bsk_delivery *message;
-        if ((err = bsk_next(reader, ANSWER_MS, &message))) break;
+        if ((err = bsk_next(reader, HANDLER_MS, &message))) break;
         next = bsk_offset(message) + 1; /* retention may have made it skip */
         describe(doc, push(doc, rows, json_object()), message);
         err = bsk_ack(message, NULL);
@@ -114,14 +114,14 @@ static bsk_err read_page(const question *asked, extent page, document *doc) {
     return err;
 }
 
-bsk_err answer_messages(const question *asked, buffer *out) {
-    if (asked->withheld) return bsk_fail(BSK_EDENIED, "%s; use `busker sub`", asked->withheld);
+bsk_err handle_messages(const http_request *request, buffer *out) {
+    if (request->withheld) return bsk_fail(BSK_EDENIED, "%s; use `busker sub`", request->withheld);
     extent held = {0}, page;
-    bsk_err err = find_stream(asked, &held);
-    if (!err) err = choose_page(asked, held, &page);
+    bsk_err err = find_stream(request, &held);
+    if (!err) err = choose_page(request, held, &page);
     if (err) return err;
     document doc = {.root = json_object()};
     put_count(&doc, doc.root, "first", page.start);
     put_count(&doc, doc.root, "page_size", PAGE);
-    return document_finish(&doc, read_page(asked, page, &doc), out);
+    return document_finish(&doc, read_page(request, page, &doc), out);
 }

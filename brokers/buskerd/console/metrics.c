@@ -1,6 +1,6 @@
 /* /metrics: the fields of program/stats.c that have a metric's name, and the broker's own. */
-#include "handlers.h"
 #include "exposition.h"
+#include "handlers.h"
 #include "program/stats.h"
 
 #include <stdio.h>
@@ -68,14 +68,15 @@ static void note_node(void *user, const bsk_node_info *node) {
     expose(&self->text, (metric){name, help}, labels, (double)(value))
 
 /* Only this node's counters, so that those of a cluster's nodes can be added up. */
-static void note_broker(scrape *self, const question *asked, bool complete) {
+static void note_broker(scrape *self, const http_request *request, bool complete) {
     bsk_node_info own = {.error = "",
                          .counts = self->counts,
                          .actors = complete ? self->actors : 0,
                          .dead_letters = self->dead_letters};
     stats_of_node(&own, labelled(self, NULL));
     EXPOSE("scrape_complete", NULL, complete, "0 if only this node's counters could be read.");
-    EXPOSE("uptime_seconds", NULL, (double)(bsk_now_ms(asked->broker.rt) - asked->started_ms) / 1e3,
+    EXPOSE("uptime_seconds", NULL,
+           (double)(bsk_now_ms(request->broker.rt) - request->started_ms) / 1e3,
            "Since the broker began to serve.");
     EXPOSE("build_info", LABELS("version", bsk_version()), 1, "Always 1.");
 }
@@ -94,15 +95,15 @@ static bsk_err note_bus(scrape *self, bsk_bus *bus) {
     return err;
 }
 
-bsk_err answer_metrics(const question *asked, buffer *out) {
+bsk_err handle_metrics(const http_request *request, buffer *out) {
     scrape self = {0};
-    bsk_bus *bus = asked->broker.bus;
+    bsk_bus *bus = request->broker.bus;
     bsk_err err = bsk_survey(
         bus, BSK_OPTIONS(bsk_survey_options, .user = &self, .node = note_node, .counts_only = true),
         SCRAPE_MS);
     if (err) return err;
     bool complete = !self.cut_off && note_bus(&self, bus) == BSK_OK;
     if (!complete) exposition_clear(&self.text);
-    note_broker(&self, asked, complete);
+    note_broker(&self, request, complete);
     return exposition_finish(&self.text, out);
 }

@@ -6,15 +6,15 @@
 
 static const struct {
     const char *path, *type;
-    answer *write;
-} answers[] = {
-    {"/healthz", PLAIN_TEXT, answer_health},
-    {"/metrics", "text/plain; version=0.0.4; charset=utf-8", answer_metrics},
-    {"/api/survey", JSON, answer_survey},
-    {"/api/channel", JSON, answer_channel},
-    {"/api/messages", JSON, answer_messages},
-    {"/api/projections", JSON, answer_projections},
-    {"/api/actors", JSON, answer_actors},
+    http_handler *write;
+} handlers[] = {
+    {"/healthz", PLAIN_TEXT, handle_health},
+    {"/metrics", "text/plain; version=0.0.4; charset=utf-8", handle_metrics},
+    {"/api/survey", JSON, handle_survey},
+    {"/api/channel", JSON, handle_channel},
+    {"/api/messages", JSON, handle_messages},
+    {"/api/projections", JSON, handle_projections},
+    {"/api/actors", JSON, handle_actors},
 };
 
 static const char *type_of_file(const char *name) {
@@ -30,11 +30,11 @@ static const char *type_of_file(const char *name) {
     return PLAIN_TEXT;
 }
 
-bsk_err route(const char *path, const question *asked, buffer *body, const char **type) {
-    for (size_t i = 0; i < sizeof answers / sizeof *answers; i++) {
-        if (strcmp(path, answers[i].path) != 0) continue;
-        *type = answers[i].type;
-        return answers[i].write(asked, body);
+bsk_err route(const char *path, const http_request *request, buffer *body, const char **type) {
+    for (size_t i = 0; i < sizeof handlers / sizeof *handlers; i++) {
+        if (strcmp(path, handlers[i].path) != 0) continue;
+        *type = handlers[i].type;
+        return handlers[i].write(request, body);
     }
     if (strcmp(path, "/") == 0) path = "/index.html";
     for (const embedded_file *file = embedded_files; file->name; file++) {

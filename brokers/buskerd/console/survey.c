@@ -11,7 +11,7 @@ enum { MOST_CHANNELS = 500, MOST_CLIENTS = 500 };
 
 typedef struct {
     json_t *row;
-    double concern; /* dead letters, backlog and traffic: the highest are listed */
+    double priority; /* dead letters, backlog and traffic: the highest are listed */
 } listed_channel;
 
 typedef struct {
@@ -21,24 +21,24 @@ typedef struct {
     const char *match;
     uint64_t channels, matched, backlog, dead, stored_bytes, producers, consumers;
     size_t listed_count;
-    bool crowded; /* some channels have been left out, as will any up to `least_concern` */
-    double least_concern;
+    bool truncated; /* some channels have been left out, as will any up to `least_priority` */
+    double least_priority;
     listed_channel listed[2 * MOST_CHANNELS];
 } overview;
 
-static int by_concern(const void *a, const void *b) {
-    double first = ((const listed_channel *)a)->concern;
-    double second = ((const listed_channel *)b)->concern;
+static int by_priority(const void *a, const void *b) {
+    double first = ((const listed_channel *)a)->priority;
+    double second = ((const listed_channel *)b)->priority;
     return (first < second) - (first > second);
 }
 
-static void keep_those_of_most_concern(overview *found) {
+static void keep_highest_priority(overview *found) {
     if (found->listed_count <= MOST_CHANNELS) return;
-    qsort(found->listed, found->listed_count, sizeof *found->listed, by_concern);
+    qsort(found->listed, found->listed_count, sizeof *found->listed, by_priority);
     while (found->listed_count > MOST_CHANNELS)
         json_decref(found->listed[--found->listed_count].row);
-    found->crowded = true;
-    found->least_concern = found->listed[MOST_CHANNELS - 1].concern;
+    found->truncated = true;
+    found->least_priority = found->listed[MOST_CHANNELS - 1].priority;
 }
 
 static void note_channel(void *user, const bsk_channel_info *channel) {
@@ -52,15 +52,15 @@ static void note_channel(void *user, const bsk_channel_info *channel) {
     json_array_clear(found->current.doc.root);
     if (found->match && !strcasestr(channel->address, found->match)) return;
     found->matched++;
-    if (found->listed_count == 2 * MOST_CHANNELS) keep_those_of_most_concern(found);
+    if (found->listed_count == 2 * MOST_CHANNELS) keep_highest_priority(found);
     double rate = channel->counts[BSK_COUNT_PUBLISHED].per_second +
                   channel->counts[BSK_COUNT_FAILED_PUBLISHES].per_second;
-    double concern =
+    double priority =
         (double)(channel->dead + channel->backlog + channel->paused) + (rate > 0 ? rate : 0);
-    if (found->crowded && concern <= found->least_concern) return;
+    if (found->truncated && priority <= found->least_priority) return;
     list_channel(&found->current, channel);
     json_t *row = json_incref(listing_last(&found->current));
-    found->listed[found->listed_count++] = (listed_channel){row, concern};
+    found->listed[found->listed_count++] = (listed_channel){row, priority};
 }
 
 static void note_group(void *user, const bsk_group_info *group) {
@@ -80,7 +80,7 @@ static void note_store(void *user, const bsk_store_usage *usage) {
 }
 
 static void put_channels(overview *found) {
-    keep_those_of_most_concern(found);
+    keep_highest_priority(found);
     json_t *channels = put(&found->doc, found->doc.root, "channels", json_array());
     for (size_t i = 0; i < found->listed_count; i++)
         push(&found->doc, channels, found->listed[i].row);
@@ -99,29 +99,30 @@ static void sum_up(overview *found) {
 }
 
 /* Includes the broker's time, so that a browser with a wrong clock still shows the right ages. */
-static void describe_broker(document *doc, const question *asked) {
+static void describe_broker(document *doc, const http_request *request) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     json_t *broker = put(doc, doc->root, "broker", json_object());
-    put_text(doc, broker, "name", asked->broker.name);
-    put_text(doc, broker, "url", asked->broker.url);
-    put_text(doc, broker, "withheld", asked->withheld);
+    put_text(doc, broker, "name", request->broker.name);
+    put_text(doc, broker, "url", request->broker.url);
+    put_text(doc, broker, "withheld", request->withheld);
     put_text(doc, broker, "version", bsk_version());
-    put_count(doc, broker, "uptime", (uint64_t)(bsk_now_ms(asked->broker.rt) - asked->started_ms));
+    put_count(doc, broker, "uptime",
+              (uint64_t)(bsk_now_ms(request->broker.rt) - request->started_ms));
     put_time_ms(doc, broker, "now", now.tv_sec * INT64_C(1000000000) + now.tv_nsec);
 }
 
-bsk_err answer_survey(const question *asked, buffer *out) {
-    overview found = {.doc.root = json_object(), .match = asked->match};
+bsk_err handle_survey(const http_request *request, buffer *out) {
+    overview found = {.doc.root = json_object(), .match = request->match};
     bsk_err err =
-        bsk_survey(asked->broker.bus,
+        bsk_survey(request->broker.bus,
                    BSK_OPTIONS(bsk_survey_options, .user = &found, .node = note_node,
                                .channel = note_channel, .group = note_group, .store = note_store),
-                   ANSWER_MS);
+                   HANDLER_MS);
     put(&found.doc, found.doc.root, "nodes", found.nodes.doc.root);
     put_channels(&found);
     sum_up(&found);
-    describe_broker(&found.doc, asked);
+    describe_broker(&found.doc, request);
     err = listing_check(&found.nodes, listing_check(&found.current, err));
     listing_free(&found.current);
     return document_finish(&found.doc, err, out);
@@ -132,23 +133,23 @@ static void list_first_clients(void *user, const bsk_client_info *client) {
         list_client(user, client);
 }
 
-bsk_err answer_channel(const question *asked, buffer *out) {
-    if (!asked->address) return bsk_fail(BSK_EINVAL, "the query needs an address");
+bsk_err handle_channel(const http_request *request, buffer *out) {
+    if (!request->address) return bsk_fail(BSK_EINVAL, "the query needs an address");
     listing found = {.doc.root = json_array()};
     bsk_err err =
-        bsk_survey(asked->broker.bus,
-                   BSK_OPTIONS(bsk_survey_options, .user = &found, .address = asked->address,
+        bsk_survey(request->broker.bus,
+                   BSK_OPTIONS(bsk_survey_options, .user = &found, .address = request->address,
                                .store = list_store, .channel = list_channel, .group = list_group,
                                .client = list_first_clients),
-                   ANSWER_MS);
+                   HANDLER_MS);
     return document_finish(&found.doc, err, out);
 }
 
-bsk_err answer_actors(const question *asked, buffer *out) {
+bsk_err handle_actors(const http_request *request, buffer *out) {
     listing found = {.doc.root = json_array()};
-    bsk_err err =
-        bsk_survey(asked->broker.bus,
-                   BSK_OPTIONS(bsk_survey_options, .user = &found, .actor = list_actor), ANSWER_MS);
+    bsk_err err = bsk_survey(request->broker.bus,
+                             BSK_OPTIONS(bsk_survey_options, .user = &found, .actor = list_actor),
+                             HANDLER_MS);
     return document_finish(&found.doc, err, out);
 }
 
@@ -160,10 +161,10 @@ static void list_projection_without_error(void *user, const bsk_projection_info 
         put_text(&found->doc, found->row, "error", "`busker projections` shows why");
 }
 
-bsk_err answer_projections(const question *asked, buffer *out) {
+bsk_err handle_projections(const http_request *request, buffer *out) {
     listing found = {.doc.root = json_array()};
     bsk_err err = bsk_list_projections(
-        asked->broker.bus, NULL, ANSWER_MS,
-        asked->withheld ? list_projection_without_error : list_projection, &found);
+        request->broker.bus, NULL, HANDLER_MS,
+        request->withheld ? list_projection_without_error : list_projection, &found);
     return document_finish(&found.doc, err, out);
 }

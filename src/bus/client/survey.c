@@ -1,4 +1,5 @@
-/* The caller's side of a survey: fetching pages of Findings, and showing them. */
+/* The caller's side of a survey: fetching pages of Findings, and passing their rows to the
+ * callbacks. */
 #include "base/options.h"
 #include "bus/client/admin_request.h"
 #include "bus/protocol/address.h"
@@ -8,10 +9,10 @@
 /* What another node sent, as one line of text. */
 typedef struct {
     char text[BSK_NAME_MAX + 1];
-} line;
+} text_field;
 
-static line line_of(ProtobufCBinaryData field) {
-    line copy;
+static text_field text_of(ProtobufCBinaryData field) {
+    text_field copy;
     bsk_copy_line(copy.text, sizeof copy.text, bsk_from_proto(field));
     return copy;
 }
@@ -37,8 +38,8 @@ static bool exists(const bsk_channel_stats_row *row) {
             address.kind != BSK_STREAM);
 }
 
-static void show_channel(const bsk_survey_options *to, const bsk_channel_stats_row *row) {
-    line address = line_of(row->address), owner = line_of(row->owner);
+static void visit_channel(const bsk_survey_options *to, const bsk_channel_stats_row *row) {
+    text_field address = text_of(row->address), owner = text_of(row->owner);
     counts traffic = COUNTS_OF(row);
     bsk_channel_info info = {.address = address.text,
                              .owner = owner.text,
@@ -61,43 +62,43 @@ static void show_channel(const bsk_survey_options *to, const bsk_channel_stats_r
     if (to->channel) to->channel(to->user, &info);
 }
 
-static void show_group(const bsk_survey_options *to, const bsk_group_stats_row *row) {
-    line address = line_of(row->address), name = line_of(row->name);
+static void visit_group(const bsk_survey_options *to, const bsk_group_stats_row *row) {
+    text_field address = text_of(row->address), name = text_of(row->name);
     bsk_group_info info = {address.text, name.text, row->consumers, row->offset, row->backlog,
                            row->held,    row->dead, row->oldest_ns, row->paused};
     if (to->group) to->group(to->user, &info);
 }
 
-static void show_client(const bsk_survey_options *to, const bsk_client_stats_row *row) {
-    line address = line_of(row->address), group = line_of(row->group),
-         sender = line_of(row->sender);
+static void visit_client(const bsk_survey_options *to, const bsk_client_stats_row *row) {
+    text_field address = text_of(row->address), group = text_of(row->group),
+               sender = text_of(row->sender);
     bsk_client_info info = {address.text, row->consumes,           group.text,
                             sender.text,  {row->node, row->actor}, row->held};
     if (to->client) to->client(to->user, &info);
 }
 
-static void show_channels(const bsk_survey_options *to, const bsk_stats_reply_mail *page) {
+static void visit_channels(const bsk_survey_options *to, const bsk_stats_reply_mail *page) {
     for (size_t i = 0, group = 0, client = 0; i < page->n_channels; i++) {
         bsk_bytes address = bsk_from_proto(page->channels[i]->address);
-        if (exists(page->channels[i])) show_channel(to, page->channels[i]);
+        if (exists(page->channels[i])) visit_channel(to, page->channels[i]);
         while (group < page->n_groups &&
                bsk_bytes_equal(bsk_from_proto(page->groups[group]->address), address))
-            show_group(to, page->groups[group++]);
+            visit_group(to, page->groups[group++]);
         while (client < page->n_clients &&
                bsk_bytes_equal(bsk_from_proto(page->clients[client]->address), address))
-            show_client(to, page->clients[client++]);
+            visit_client(to, page->clients[client++]);
     }
 }
 
-static void show_node(const bsk_survey_options *to, const bsk_node_stats_row *row) {
-    line name = line_of(row->name), url = line_of(row->url), error = line_of(row->error);
+static void visit_node(const bsk_survey_options *to, const bsk_node_stats_row *row) {
+    text_field name = text_of(row->name), url = text_of(row->url), error = text_of(row->error);
     counts traffic = COUNTS_OF(row);
     to->node(to->user, &(bsk_node_info){row->node, name.text, url.text, row->asked, error.text,
                                         traffic.each, row->actors, row->dead_letters});
 }
 
-static void show_actor(const bsk_survey_options *to, const bsk_actor_stats_row *row) {
-    line type = line_of(row->type), name = line_of(row->name);
+static void visit_actor(const bsk_survey_options *to, const bsk_actor_stats_row *row) {
+    text_field type = text_of(row->type), name = text_of(row->name);
     bsk_pid parent = row->parent ? (bsk_pid){row->node, row->parent} : BSK_NO_PID;
     to->actor(to->user, &(bsk_actor_info){{row->node, row->actor},
                                           parent,
@@ -106,14 +107,14 @@ static void show_actor(const bsk_survey_options *to, const bsk_actor_stats_row *
                                           row->queued});
 }
 
-static void show_the_rest(const bsk_survey_options *to, const bsk_stats_reply_mail *page) {
-    for (size_t i = 0; to->node && i < page->n_nodes; i++) show_node(to, page->nodes[i]);
+static void visit_first_page(const bsk_survey_options *to, const bsk_stats_reply_mail *page) {
+    for (size_t i = 0; to->node && i < page->n_nodes; i++) visit_node(to, page->nodes[i]);
     const Busker__V1__StoreFacts *store = page->store;
     if (to->store && store)
         to->store(to->user, &(bsk_store_usage){store->bytes, store->limit, store->full});
-    for (size_t i = 0; to->actor && i < page->n_actors; i++) show_actor(to, page->actors[i]);
+    for (size_t i = 0; to->actor && i < page->n_actors; i++) visit_actor(to, page->actors[i]);
     for (size_t i = 0; to->app && i < page->n_apps; i++) {
-        line name = line_of(page->apps[i]->name);
+        text_field name = text_of(page->apps[i]->name);
         to->app(to->user, &(bsk_app_info){name.text, page->apps[i]->partitions});
     }
 }
@@ -129,7 +130,7 @@ bsk_err bsk_survey(bsk_bus *bus, const bsk_survey_options *options, int64_t time
     survey.clients = to.client != NULL;
     survey.address = bsk_to_proto(bsk_text(to.address));
     survey.counts_only = to.counts_only;
-    for (line after = {""}; !err;) {
+    for (text_field after = {""}; !err;) {
         bool first = !*after.text;
         survey.actors = first && to.actor;
         survey.store = first && to.store;
@@ -141,9 +142,9 @@ bsk_err bsk_survey(bsk_bus *bus, const bsk_survey_options *options, int64_t time
         if (err) break;
         if (to.address && !(page->n_channels && exists(page->channels[0])))
             err = bsk_fail(BSK_ENOTFOUND, "there is no %s, or it has not been used", to.address);
-        if (!err && first) show_the_rest(&to, page);
-        if (!err) show_channels(&to, page);
-        after = line_of(page->next);
+        if (!err && first) visit_first_page(&to, page);
+        if (!err) visit_channels(&to, page);
+        after = text_of(page->next);
         bsk_release(page);
         if (!*after.text) break;
     }

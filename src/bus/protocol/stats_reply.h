@@ -1,5 +1,6 @@
-/* Stats reply in the making. Each source, be it a channel, the store or another node, notes what it
- * knows in rows of its own, and the rows of one channel or group are added up at the end. */
+/* Builds the reply to a survey, the Findings of admin.proto. Each source (a channel, the store or
+ * another node) adds rows with what it knows, and the rows of one channel or group are merged at
+ * the end. */
 #ifndef BSK_BUS_PROTOCOL_STATS_REPLY_H
 #define BSK_BUS_PROTOCOL_STATS_REPLY_H
 
@@ -38,15 +39,15 @@ typedef enum {
     BSK_NODE_STATS_ROW,
     BSK_ACTOR_STATS_ROW,
     BSK_APP_STATS_ROW,
-    BSK_FACT_KINDS,
-} bsk_fact_kind;
+    BSK_STATS_ROW_KINDS,
+} bsk_stats_row_kind;
 
 typedef struct {
     const bsk_survey_mail *wanted;
     bsk_arena arena;
-    bsk_buffer rows[BSK_FACT_KINDS]; /* of pointers */
-    bsk_buffer adopted;              /* shared Findings that rows point into */
-    bsk_bytes last;                  /* where the page ends; empty while no source has more */
+    bsk_buffer rows[BSK_STATS_ROW_KINDS]; /* of pointers */
+    bsk_buffer adopted;                   /* shared Findings that rows point into */
+    bsk_bytes last;                       /* where the page ends; empty while no source has more */
     Busker__V1__StoreFacts *store;
     bool incomplete; /* something found no memory */
     union {
@@ -59,46 +60,47 @@ typedef struct {
     } unwanted;
 } bsk_stats_reply;
 
-void bsk_stats_reply_init(bsk_stats_reply *found, const bsk_allocator *mem,
+void bsk_stats_reply_init(bsk_stats_reply *reply, const bsk_allocator *mem,
                           const bsk_survey_mail *wanted);
 
-/* Answers the ask in hand, with the stats reply unless there is a failure, and frees them. */
-void bsk_stats_reply_answer(bsk_ctx *ctx, bsk_stats_reply *found, bsk_err err);
+/* Answers the current ask with the rows, or with `err` if it is one, and frees the rows. */
+void bsk_stats_reply_answer(bsk_ctx *ctx, bsk_stats_reply *reply, bsk_err err);
 
 /* The same in two steps, for whoever answers from a later handler. */
-void bsk_stats_reply_send(bsk_ctx *ctx, bsk_caller caller, bsk_stats_reply *found, bsk_err err);
-void bsk_stats_reply_free(bsk_stats_reply *found);
+void bsk_stats_reply_send(bsk_ctx *ctx, bsk_caller caller, bsk_stats_reply *reply, bsk_err err);
+void bsk_stats_reply_free(bsk_stats_reply *reply);
 
-bool bsk_stats_reply_want(const bsk_stats_reply *found, bsk_bytes address);
+bool bsk_stats_reply_want(const bsk_stats_reply *reply, bsk_bytes address);
 
-/* For a source that has more than it tells: the page ends at this address, or earlier. An empty one
+/* For a source with more rows than fit: the page ends at this address, or earlier. An empty address
  * changes nothing. */
-void bsk_stats_reply_end_at(bsk_stats_reply *found, bsk_bytes address);
+void bsk_stats_reply_end_at(bsk_stats_reply *reply, bsk_bytes address);
 
 /* Visits the nodes, whose keys are addresses, that the survey's page covers. Returns the last
  * address if more follow. */
 bsk_bytes bsk_walk_page(const bsk_treap *by_address, const bsk_survey_mail *survey,
                         void (*visit)(void *user, const bsk_treap_node *node), void *user);
 
-/* Once every source has been heard: leaves out the channels of which only old counts remain. */
-void bsk_stats_reply_omit_idle(bsk_stats_reply *found);
+/* Call once every source has replied: leaves out the channels of which only old counts remain. */
+void bsk_stats_reply_omit_idle(bsk_stats_reply *reply);
 
-/* Each gives a blank row to fill in, and never NULL: one that is not wanted is simply not kept. */
-void *bsk_note(bsk_stats_reply *found, bsk_fact_kind kind);
-bsk_channel_stats_row *bsk_note_channel(bsk_stats_reply *found, bsk_bytes address);
-bsk_group_stats_row *bsk_note_group(bsk_stats_reply *found, bsk_bytes address, bsk_bytes name);
-bsk_client_stats_row *bsk_note_client(bsk_stats_reply *found, bsk_bytes address);
+/* Each gives a blank row to fill in, and never NULL: a row that the survey does not want is
+ * discarded. */
+void *bsk_note(bsk_stats_reply *reply, bsk_stats_row_kind kind);
+bsk_channel_stats_row *bsk_note_channel(bsk_stats_reply *reply, bsk_bytes address);
+bsk_group_stats_row *bsk_note_group(bsk_stats_reply *reply, bsk_bytes address, bsk_bytes name);
+bsk_client_stats_row *bsk_note_client(bsk_stats_reply *reply, bsk_bytes address);
 
 /* A copy that lasts as long as the rows. */
-ProtobufCBinaryData bsk_stats_reply_keep(bsk_stats_reply *found, bsk_bytes bytes);
+ProtobufCBinaryData bsk_stats_reply_keep(bsk_stats_reply *reply, bsk_bytes bytes);
 
-/* Takes over another's shared stats reply. */
-void bsk_stats_reply_adopt(bsk_stats_reply *found, bsk_stats_reply_mail *shared);
+/* Adds the rows of another source's reply, and takes over the reference to it. */
+void bsk_stats_reply_adopt(bsk_stats_reply *reply, bsk_stats_reply_mail *shared);
 
-static inline void **bsk_stats_reply_rows(const bsk_stats_reply *found, bsk_fact_kind kind,
+static inline void **bsk_stats_reply_rows(const bsk_stats_reply *reply, bsk_stats_row_kind kind,
                                           size_t *count) {
-    *count = found->rows[kind].size / sizeof(void *);
-    return (void *)found->rows[kind].data;
+    *count = reply->rows[kind].size / sizeof(void *);
+    return (void *)reply->rows[kind].data;
 }
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "actor/internal.h"
 
-enum { HAND_IN_MS = 1000 };
+enum { FLUSH_MS = 1000 };
 
 /* Both messages begin with an address. */
 static bsk_err share_address(void *copy) {
@@ -23,8 +23,8 @@ bsk_err bsk_report_presence(bsk_ctx *ctx, bsk_pid metrics, bsk_buf *address, boo
 
 typedef struct {
     bsk_entry entry;
-    bsk_counter_delta counter_delta;
-} kept;
+    bsk_counter_delta delta;
+} delta_entry;
 
 const char *bsk_counter_name(bsk_counter counter) {
     static const char *const names[BSK_COUNTS] = {"published", "published_bytes", "delivered",
@@ -33,32 +33,31 @@ const char *bsk_counter_name(bsk_counter counter) {
     return (unsigned)counter < BSK_COUNTS ? names[counter] : "unknown";
 }
 
-bsk_counter_delta *bsk_counter_delta_find(bsk_counter_deltas *counter_deltas,
-                                          const bsk_allocator *mem, bsk_buf *address) {
-    kept *found = BSK_TABLE_FIND(&counter_deltas->table, bsk_buf_bytes(address), kept);
+bsk_counter_delta *bsk_counter_delta_find(bsk_counter_deltas *deltas, const bsk_allocator *mem,
+                                          bsk_buf *address) {
+    delta_entry *found = BSK_TABLE_FIND(&deltas->table, bsk_buf_bytes(address), delta_entry);
     if (!found && (found = bsk_zalloc(mem, sizeof *found))) {
-        found->counter_delta.address = bsk_buf_ref(address);
-        bsk_table_add(&counter_deltas->table, mem, &found->entry, bsk_buf_bytes(address));
+        found->delta.address = bsk_buf_ref(address);
+        bsk_table_add(&deltas->table, mem, &found->entry, bsk_buf_bytes(address));
     }
-    return counter_deltas->latest = found ? &found->counter_delta : NULL;
+    return deltas->latest = found ? &found->delta : NULL;
 }
 
-void bsk_counter_deltas_flush(bsk_counter_deltas *counter_deltas, bsk_ctx *ctx, bsk_pid metrics) {
-    BSK_FOR_EACH (kept, each, &counter_deltas->table.entries, entry.order) {
-        bsk_send_exempt(ctx, bsk_self(ctx), metrics,
-                        BSK_MSG(bsk_counter_delta, &each->counter_delta));
-        bsk_table_remove(&counter_deltas->table, bsk_allocator_of(ctx->rt), &each->entry);
-        drop_address(&each->counter_delta);
+void bsk_counter_deltas_flush(bsk_counter_deltas *deltas, bsk_ctx *ctx, bsk_pid metrics) {
+    BSK_FOR_EACH (delta_entry, each, &deltas->table.entries, entry.order) {
+        bsk_send_exempt(ctx, bsk_self(ctx), metrics, BSK_MSG(bsk_counter_delta, &each->delta));
+        bsk_table_remove(&deltas->table, bsk_allocator_of(ctx->rt), &each->entry);
+        drop_address(&each->delta);
         bsk_free(bsk_allocator_of(ctx->rt), each);
     }
-    *counter_deltas = (bsk_counter_deltas){0};
+    *deltas = (bsk_counter_deltas){0};
 }
 
-int64_t bsk_counter_deltas_tick(bsk_counter_deltas *counter_deltas, bsk_ctx *ctx, bsk_pid metrics,
+int64_t bsk_counter_deltas_tick(bsk_counter_deltas *deltas, bsk_ctx *ctx, bsk_pid metrics,
                                 int64_t now_ms) {
-    if (!counter_deltas->table.count) return BSK_NEVER;
-    if (!counter_deltas->due_ms) counter_deltas->due_ms = now_ms + HAND_IN_MS;
-    if (now_ms < counter_deltas->due_ms) return counter_deltas->due_ms;
-    bsk_counter_deltas_flush(counter_deltas, ctx, metrics);
+    if (!deltas->table.count) return BSK_NEVER;
+    if (!deltas->due_ms) deltas->due_ms = now_ms + FLUSH_MS;
+    if (now_ms < deltas->due_ms) return deltas->due_ms;
+    bsk_counter_deltas_flush(deltas, ctx, metrics);
     return BSK_NEVER;
 }

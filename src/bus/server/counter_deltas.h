@@ -1,5 +1,6 @@
-/* A channel's counts. It adds to plain numbers of its own, and hands them to the metrics actor once
- * a second, so they cost no atomics and outlive it. With no memory for one, a count is dropped. */
+/* A channel counts in plain numbers of its own, and sends the deltas to the metrics actor once a
+ * second. So counting needs no atomics, and the totals outlive the channel. If there is no memory
+ * for a delta, that count is dropped. */
 #ifndef BSK_BUS_SERVER_COUNTER_DELTAS_H
 #define BSK_BUS_SERVER_COUNTER_DELTAS_H
 
@@ -9,7 +10,7 @@
 typedef struct {
     bsk_buf *address;
     uint64_t counts[BSK_COUNTS];
-    bool removed; /* its counts so far are to be forgotten */
+    bool removed; /* the channel was removed: forget its totals */
 } bsk_counter_delta;
 BSK_EXTERN_MESSAGE(bsk_counter_delta);
 
@@ -26,25 +27,23 @@ bsk_err bsk_report_presence(bsk_ctx *ctx, bsk_pid metrics, bsk_buf *address, boo
 typedef struct {
     bsk_table table;
     bsk_counter_delta *latest;
-    int64_t due_ms; /* 0 until it has been set */
+    int64_t due_ms; /* of the next flush; 0 until the first tick */
 } bsk_counter_deltas;
 
-bsk_counter_delta *bsk_counter_delta_find(bsk_counter_deltas *counter_deltas,
-                                          const bsk_allocator *mem, bsk_buf *address);
+bsk_counter_delta *bsk_counter_delta_find(bsk_counter_deltas *deltas, const bsk_allocator *mem,
+                                          bsk_buf *address);
 
-static inline void bsk_counter_delta_add(bsk_counter_deltas *counter_deltas,
-                                         const bsk_allocator *mem, bsk_buf *address,
-                                         bsk_counter counter, uint64_t count) {
-    bsk_counter_delta *counter_delta = counter_deltas->latest;
-    if (!counter_delta || counter_delta->address != address)
-        counter_delta = bsk_counter_delta_find(counter_deltas, mem, address);
-    if (counter_delta) counter_delta->counts[counter] += count;
+static inline void bsk_counter_delta_add(bsk_counter_deltas *deltas, const bsk_allocator *mem,
+                                         bsk_buf *address, bsk_counter counter, uint64_t count) {
+    bsk_counter_delta *delta = deltas->latest;
+    if (!delta || delta->address != address) delta = bsk_counter_delta_find(deltas, mem, address);
+    if (delta) delta->counts[counter] += count;
 }
 
-void bsk_counter_deltas_flush(bsk_counter_deltas *counter_deltas, bsk_ctx *ctx, bsk_pid metrics);
+void bsk_counter_deltas_flush(bsk_counter_deltas *deltas, bsk_ctx *ctx, bsk_pid metrics);
 
-/* Hands them in if they are due, and returns when they next are. */
-int64_t bsk_counter_deltas_tick(bsk_counter_deltas *counter_deltas, bsk_ctx *ctx, bsk_pid metrics,
+/* Flushes the deltas if that is due, and returns the time of the next flush. */
+int64_t bsk_counter_deltas_tick(bsk_counter_deltas *deltas, bsk_ctx *ctx, bsk_pid metrics,
                                 int64_t now_ms);
 
 #endif

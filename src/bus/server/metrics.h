@@ -1,4 +1,5 @@
-/* The actor that keeps a bus's counts and takes its surveys. It ends with the bus's router. */
+/* The metrics actor keeps a bus's counters, which channels send it as counter deltas, and spawns a
+ * stats collector for each survey. It stops when the bus's router does. */
 #ifndef BSK_BUS_SERVER_METRICS_H
 #define BSK_BUS_SERVER_METRICS_H
 
@@ -8,7 +9,8 @@
 
 #define BSK_METRICS_NAME "busker.admin"
 
-/* It is made before the router, whose channels need its PID, and let go of after. */
+/* The router needs the metrics actor's PID, and that actor watches the router. So it is spawned
+ * held before the router, and started after. */
 bsk_err bsk_metrics_hold(const bsk_bus *bus, uint32_t counted_channels, bsk_actor **out);
 bsk_err bsk_metrics_start(bsk_actor *held, const bsk_bus *bus);
 
@@ -18,12 +20,12 @@ typedef struct {
     bsk_bytes last; /* the address at which the page ends; empty if no more follow */
 } bsk_page_channels;
 
-/* In stats collector.c: spawns a child of the metrics actor to answer the Survey in hand. */
+/* In stats_collector.c: spawns a child of the metrics actor, and forwards it the current Survey. */
 bsk_err bsk_stats_collector_spawn(bsk_ctx *ctx, const bsk_bus *bus, bsk_page_channels page,
                                   bsk_pid *out);
 
-/* In stored.c: notes the streams, groups and applications that the store has, and its usage.
- * Blocks. */
-bsk_err bsk_survey_store(bsk_stats_reply *found, bsk_store *store);
+/* In stored_stats.c: adds rows for the streams, groups and applications that the store has, and its
+ * usage. Blocks. */
+bsk_err bsk_survey_store(bsk_stats_reply *reply, bsk_store *store);
 
 #endif

@@ -1,5 +1,5 @@
-/* Answers one Survey, which is one page. It asks the page's channels all at once, and then the
- * metrics actor, the store and the other nodes in turn. */
+/* Answers one Survey, which is one page. It asks the page's channels all at once, and then,
+ * blocking, the metrics actor, the store and the other nodes in turn. */
 #include "actor/internal.h"
 #include "bus/protocol/address.h"
 #include "bus/server/metrics.h"
@@ -14,8 +14,8 @@ typedef struct {
     bsk_buf *channels, *last; /* as in bsk_page_channels */
     /* From the Survey's arrival: */
     bsk_caller caller;
-    bsk_stats_query stats_query;
-    bsk_stats_reply *found;
+    bsk_stats_query query;
+    bsk_stats_reply *reply;
     size_t unanswered;
 } stats_collector;
 
@@ -28,124 +28,123 @@ static bsk_err share_page(void *copy) {
 
 static void drop_stats_collector(void *state) {
     stats_collector *self = state;
-    if (self->found) bsk_stats_reply_free(self->found);
-    bsk_free(bsk_allocator_of(self->bus.rt), self->found);
-    bsk_release(self->stats_query.wanted);
+    if (self->reply) bsk_stats_reply_free(self->reply);
+    bsk_free(bsk_allocator_of(self->bus.rt), self->reply);
+    bsk_release(self->query.wanted);
     bsk_buf_unref(self->channels);
     bsk_buf_unref(self->last);
 }
 static BSK_MESSAGE(stats_collector, .clone = share_page, .drop = drop_stats_collector);
 
 static bsk_err ask(bsk_runtime *rt, bsk_pid whom, bsk_msg question, int64_t timeout_ms,
-                   bsk_stats_reply *found) {
+                   bsk_stats_reply *reply) {
     bsk_stats_reply_mail *answer;
     bsk_err err =
         bsk_ask(rt, whom, question, timeout_ms, BSK_OUT_NEW(bsk_stats_reply_mail, &answer));
-    if (!err) bsk_stats_reply_adopt(found, answer);
+    if (!err) bsk_stats_reply_adopt(reply, answer);
     return err;
 }
 
 typedef struct {
-    bsk_stats_reply *found;
+    bsk_stats_reply *reply;
     uint64_t count;
-} roll;
+} actor_listing;
 
 static void note_actor(void *user, const bsk_actor_info *actor) {
-    roll *call = user;
-    if (++call->count > MOST_ACTORS || !call->found->wanted->actors) return;
-    bsk_actor_stats_row *row = bsk_note(call->found, BSK_ACTOR_STATS_ROW);
+    actor_listing *listing = user;
+    if (++listing->count > MOST_ACTORS || !listing->reply->wanted->actors) return;
+    bsk_actor_stats_row *row = bsk_note(listing->reply, BSK_ACTOR_STATS_ROW);
     row->node = actor->pid.node;
     row->actor = actor->pid.id;
     row->parent = actor->parent.id;
-    row->type = bsk_stats_reply_keep(call->found, bsk_text(actor->type));
-    row->name = bsk_stats_reply_keep(call->found, bsk_text(actor->name));
+    row->type = bsk_stats_reply_keep(listing->reply, bsk_text(actor->type));
+    row->name = bsk_stats_reply_keep(listing->reply, bsk_text(actor->name));
     row->queued = actor->queued;
 }
 
-static bsk_node_stats_row *latest_node(const bsk_stats_reply *found) {
+static bsk_node_stats_row *latest_node(const bsk_stats_reply *reply) {
     size_t count;
-    void **nodes = bsk_stats_reply_rows(found, BSK_NODE_STATS_ROW, &count);
-    return count && !found->incomplete ? nodes[count - 1] : NULL;
+    void **nodes = bsk_stats_reply_rows(reply, BSK_NODE_STATS_ROW, &count);
+    return count && !reply->incomplete ? nodes[count - 1] : NULL;
 }
 
-/* Counting actors takes time in proportion to them, so it is only for a first page of many. */
-static bsk_err survey_this_node(bsk_ctx *ctx, const bsk_stats_query *stats_query,
-                                bsk_stats_reply *found) {
-    const bsk_survey_mail *wanted = found->wanted;
-    bsk_err err =
-        ask(ctx->rt, bsk_parent(ctx), BSK_MSG(bsk_stats_query, stats_query), LOCAL_MS, found);
-    bsk_node_stats_row *node = err ? NULL : latest_node(found);
+/* Counting actors takes time in proportion to them, so a survey of one address and later pages
+ * skip it. */
+static bsk_err survey_this_node(bsk_ctx *ctx, const bsk_stats_query *query,
+                                bsk_stats_reply *reply) {
+    const bsk_survey_mail *wanted = reply->wanted;
+    bsk_err err = ask(ctx->rt, bsk_parent(ctx), BSK_MSG(bsk_stats_query, query), LOCAL_MS, reply);
+    bsk_node_stats_row *node = err ? NULL : latest_node(reply);
     if (!node || (!wanted->actors && (wanted->address.len || wanted->after.len))) return err;
-    roll call = {found, 0};
-    bsk_list_actors(ctx, note_actor, &call);
-    node->actors = call.count;
+    actor_listing listing = {reply, 0};
+    bsk_list_actors(ctx, note_actor, &listing);
+    node->actors = listing.count;
     return BSK_OK;
 }
 
-static void survey_other_node(bsk_runtime *rt, bsk_node node, bsk_stats_reply *found) {
-    bsk_survey_mail routed = *found->wanted;
+static void survey_other_node(bsk_runtime *rt, bsk_node node, bsk_stats_reply *reply) {
+    bsk_survey_mail routed = *reply->wanted;
     routed.routed = true;
     bsk_pid metrics;
     bsk_err err = bsk_find(rt, node, BSK_METRICS_NAME, REMOTE_MS, &metrics);
-    if (!err) err = ask(rt, metrics, BSK_MSG(bsk_survey_mail, &routed), REMOTE_MS, found);
+    if (!err) err = ask(rt, metrics, BSK_MSG(bsk_survey_mail, &routed), REMOTE_MS, reply);
     if (!err) return;
-    bsk_node_stats_row *missing = bsk_note(found, BSK_NODE_STATS_ROW);
+    bsk_node_stats_row *missing = bsk_note(reply, BSK_NODE_STATS_ROW);
     missing->node = node;
-    missing->error = bsk_stats_reply_keep(found, bsk_text(bsk_detail_of(err)));
+    missing->error = bsk_stats_reply_keep(reply, bsk_text(bsk_detail_of(err)));
 }
 
-static ProtobufCBinaryData name_of(bsk_stats_reply *found, const bsk_member_list *member_list,
+static ProtobufCBinaryData name_of(bsk_stats_reply *reply, const bsk_member_list *members,
                                    bsk_node node) {
-    const bsk_member_record *member_record = bsk_member_list_member_record(member_list, node);
-    return member_record ? bsk_stats_reply_keep(found, bsk_from_proto(member_record->name))
-                         : (ProtobufCBinaryData){0};
+    const bsk_member_record *member = bsk_member_list_member_record(members, node);
+    return member ? bsk_stats_reply_keep(reply, bsk_from_proto(member->name))
+                  : (ProtobufCBinaryData){0};
 }
 
-static void survey_cluster(const bsk_bus *bus, const bsk_member_list *member_list,
-                           bsk_stats_reply *found) {
-    bsk_node_stats_row *own = latest_node(found);
-    for (size_t i = 0; own && i < member_list->n_members; i++) {
-        const bsk_member_record *member_record = member_list->members[i];
-        if (member_record->node != bsk_this_node(bus->rt))
-            survey_other_node(bus->rt, member_record->node, found);
+static void survey_cluster(const bsk_bus *bus, const bsk_member_list *members,
+                           bsk_stats_reply *reply) {
+    bsk_node_stats_row *own = latest_node(reply);
+    for (size_t i = 0; own && i < members->n_members; i++) {
+        const bsk_member_record *member = members->members[i];
+        if (member->node != bsk_this_node(bus->rt)) survey_other_node(bus->rt, member->node, reply);
         bsk_node_stats_row *node =
-            member_record->node == bsk_this_node(bus->rt) ? own : latest_node(found);
+            member->node == bsk_this_node(bus->rt) ? own : latest_node(reply);
         if (!node) return;
-        node->name = bsk_stats_reply_keep(found, bsk_from_proto(member_record->name));
-        node->url = bsk_stats_reply_keep(found, bsk_from_proto(member_record->url));
+        node->name = bsk_stats_reply_keep(reply, bsk_from_proto(member->name));
+        node->url = bsk_stats_reply_keep(reply, bsk_from_proto(member->url));
     }
     size_t count;
-    void **channels = bsk_stats_reply_rows(found, BSK_CHANNEL_STATS_ROW, &count);
+    void **channels = bsk_stats_reply_rows(reply, BSK_CHANNEL_STATS_ROW, &count);
     for (size_t i = 0; i < count; i++) {
         bsk_channel_stats_row *channel = channels[i];
         bsk_bytes address = bsk_from_proto(channel->address);
         bsk_parsed_address parsed;
         if (!bsk_address_parse(address, false, &parsed) && parsed.kind != BSK_TOPIC)
-            channel->owner =
-                name_of(found, member_list, bsk_channel_owner(bus->cluster, address).node);
+            channel->owner = name_of(reply, members, bsk_channel_owner(bus->cluster, address).node);
     }
 }
 
-static bsk_err give_up(bsk_ctx *ctx, stats_collector *self, bsk_err err) {
+static bsk_err fail_survey(bsk_ctx *ctx, stats_collector *self, bsk_err err) {
     bsk_refuse(ctx, self->caller, err);
-    self->unanswered = SIZE_MAX; /* so that answers on their way finish nothing */
+    self->unanswered = SIZE_MAX; /* so that late replies cannot bring it to 0 */
     return bsk_stop(ctx, bsk_self(ctx));
 }
 
-/* Each channel has handed its counts to the metrics actor by now, if only as it ended. */
+/* A channel flushes its counter deltas when it is queried or ends, so by now the metrics actor has
+ * them all. */
 static bsk_err finish_if_all_answered(bsk_ctx *ctx, stats_collector *self) {
     if (self->unanswered) return BSK_OK;
     const bsk_bus *bus = &self->bus;
-    bsk_stats_reply *found = self->found;
-    bool whole_bus = !found->wanted->routed;
-    bsk_err err = survey_this_node(ctx, &self->stats_query, found);
-    if (!err && whole_bus && bus->store) err = bsk_survey_store(found, bus->store);
-    bsk_member_list *member_list =
+    bsk_stats_reply *reply = self->reply;
+    bool whole_bus = !reply->wanted->routed;
+    bsk_err err = survey_this_node(ctx, &self->query, reply);
+    if (!err && whole_bus && bus->store) err = bsk_survey_store(reply, bus->store);
+    bsk_member_list *members =
         !err && whole_bus && bus->cluster ? bsk_cluster_member_list(bus->cluster) : NULL;
-    if (member_list) survey_cluster(bus, member_list, found);
-    bsk_release(member_list);
-    if (!err && whole_bus && !found->wanted->address.len) bsk_stats_reply_omit_idle(found);
-    bsk_stats_reply_send(ctx, self->caller, found, err);
+    if (members) survey_cluster(bus, members, reply);
+    bsk_release(members);
+    if (!err && whole_bus && !reply->wanted->address.len) bsk_stats_reply_omit_idle(reply);
+    bsk_stats_reply_send(ctx, self->caller, reply, err);
     return bsk_stop(ctx, bsk_self(ctx));
 }
 
@@ -155,7 +154,7 @@ static bsk_err ask_channels(bsk_ctx *ctx, stats_collector *self) {
         bsk_pid channel;
         memcpy(&channel, (const char *)pids.data + at, sizeof channel);
         bsk_err err =
-            bsk_request(ctx, channel, BSK_MSG(bsk_stats_query, &self->stats_query), LOCAL_MS, 0);
+            bsk_request(ctx, channel, BSK_MSG(bsk_stats_query, &self->query), LOCAL_MS, 0);
         if (err && err != BSK_ENOACTOR) return err;
         self->unanswered += !err;
     }
@@ -167,14 +166,14 @@ static bsk_err on_survey(bsk_ctx *ctx, stats_collector *self, const bsk_survey_m
     self->caller = bsk_defer(ctx);
     void *wanted = NULL;
     bsk_err err = bsk_shared_new(mem, BSK_MSG(bsk_survey_mail, survey), &wanted);
-    if (err) return give_up(ctx, self, err);
-    self->stats_query.wanted = wanted;
-    if (!(self->found = bsk_alloc(mem, sizeof *self->found)))
-        return give_up(ctx, self, bsk_no_memory());
-    bsk_stats_reply_init(self->found, mem, wanted);
-    if (survey->channels) bsk_stats_reply_end_at(self->found, bsk_buf_bytes(self->last));
+    if (err) return fail_survey(ctx, self, err);
+    self->query.wanted = wanted;
+    if (!(self->reply = bsk_alloc(mem, sizeof *self->reply)))
+        return fail_survey(ctx, self, bsk_no_memory());
+    bsk_stats_reply_init(self->reply, mem, wanted);
+    if (survey->channels) bsk_stats_reply_end_at(self->reply, bsk_buf_bytes(self->last));
     err = ask_channels(ctx, self);
-    return err ? give_up(ctx, self, err) : finish_if_all_answered(ctx, self);
+    return err ? fail_survey(ctx, self, err) : finish_if_all_answered(ctx, self);
 }
 
 static bsk_err on_stats_reply(bsk_ctx *ctx, stats_collector *self,
@@ -182,15 +181,15 @@ static bsk_err on_stats_reply(bsk_ctx *ctx, stats_collector *self,
     void *shared = NULL;
     if (answer->n_channels &&
         bsk_shared_new(bsk_allocator_of(ctx->rt), BSK_MSG(bsk_stats_reply_mail, answer), &shared))
-        self->found->incomplete = true;
-    if (shared) bsk_stats_reply_adopt(self->found, shared);
+        self->reply->incomplete = true;
+    if (shared) bsk_stats_reply_adopt(self->reply, shared);
     self->unanswered--;
     return finish_if_all_answered(ctx, self);
 }
 
 static bsk_err on_error(bsk_ctx *ctx, stats_collector *self, const bsk_error *error) {
     if (error->code != BSK_ENOACTOR)
-        return give_up(ctx, self, bsk_fail(error->code, "%s", error->text));
+        return fail_survey(ctx, self, bsk_fail(error->code, "%s", error->text));
     self->unanswered--;
     return finish_if_all_answered(ctx, self);
 }

@@ -14,7 +14,7 @@ typedef struct {
 } stored_row;
 
 typedef struct {
-    bsk_stats_reply *found;
+    bsk_stats_reply *reply;
     bsk_list rows;
     size_t count;
 } collection;
@@ -25,12 +25,12 @@ static bsk_err collect_row(void *user, bsk_bytes name, const void *row) {
     size_t size;
     bsk_err err = bsk_proto_measure(message->descriptor, message, &size);
     if (err) return err;
-    stored_row *added = bsk_arena_alloc(&into->found->arena, sizeof *added);
-    void *copy = bsk_arena_alloc(&into->found->arena, size);
+    stored_row *added = bsk_arena_alloc(&into->reply->arena, sizeof *added);
+    void *copy = bsk_arena_alloc(&into->reply->arena, size);
     if (!added || !copy) return bsk_no_memory();
     bsk_proto_copy(message, copy);
     *added =
-        (stored_row){.name = bsk_from_proto(bsk_stats_reply_keep(into->found, name)), .row = copy};
+        (stored_row){.name = bsk_from_proto(bsk_stats_reply_keep(into->reply, name)), .row = copy};
     bsk_list_append(&into->rows, &added->item);
     into->count++;
     return BSK_OK;
@@ -39,7 +39,7 @@ static bsk_err collect_row(void *user, bsk_bytes name, const void *row) {
 static bsk_err collect(bsk_store *store, bsk_table_scan scan, collection *into) {
     scan.read = collect_row;
     scan.user = into;
-    return bsk_scan_table(store, into->found->arena.mem, scan);
+    return bsk_scan_table(store, into->reply->arena.mem, scan);
 }
 
 static bsk_err count_dead_letters(bsk_store *store, const bsk_allocator *mem,
@@ -83,12 +83,12 @@ static void sum_up(bsk_channel_stats_row *stream, const bsk_group_stats_row *gro
         stream->oldest_ns = BSK_MIN(BSK_OR(stream->oldest_ns, INT64_MAX), group->oldest_ns);
 }
 
-static bsk_err note_stream(bsk_stats_reply *found, bsk_store *store, bsk_bytes address,
+static bsk_err note_stream(bsk_stats_reply *reply, bsk_store *store, bsk_bytes address,
                            const Busker__V1__Retention *rules, bool has_groups) {
-    if (!bsk_stats_reply_want(found, address)) return BSK_OK;
+    if (!bsk_stats_reply_want(reply, address)) return BSK_OK;
     bsk_log_extent log;
     bsk_row_key key = bsk_row_key_of(address, (bsk_bytes){0});
-    collection groups = {.found = found};
+    collection groups = {.reply = reply};
     bsk_err err = store->extent(store, address, &log);
     if (!err && has_groups)
         err = collect(store,
@@ -96,7 +96,7 @@ static bsk_err note_stream(bsk_stats_reply *found, bsk_store *store, bsk_bytes a
                                        .prefix = {key.bytes, key.size}},
                       &groups);
     if (err) return err;
-    bsk_channel_stats_row *stream = bsk_note_channel(found, address);
+    bsk_channel_stats_row *stream = bsk_note_channel(reply, address);
     stream->stored = true;
     stream->start = log.start;
     stream->end = log.end;
@@ -105,15 +105,15 @@ static bsk_err note_stream(bsk_stats_reply *found, bsk_store *store, bsk_bytes a
     stream->retain_bytes = rules ? rules->bytes : 0;
     stream->retain_acked = rules && rules->acked;
     BSK_FOR_EACH (stored_row, each, &groups.rows, item) {
-        bsk_group_stats_row *group = bsk_note_group(found, address, each->name);
-        if (found->incomplete) break;
-        if ((err = describe_group(store, found->arena.mem, each->row, group))) return err;
+        bsk_group_stats_row *group = bsk_note_group(reply, address, each->name);
+        if (reply->incomplete) break;
+        if ((err = describe_group(store, reply->arena.mem, each->row, group))) return err;
         sum_up(stream, group);
     }
     return BSK_OK;
 }
 
-/* Both tables are in the order of their streams' addresses. `user` is the stream in hand. */
+/* Both tables are in the order of their streams' addresses. `user` points to the current stream. */
 static bool mark_stream_of_group(void *user, bsk_bytes key, bsk_bytes value) {
     (void)value;
     stored_row **stream = user;
@@ -124,7 +124,7 @@ static bool mark_stream_of_group(void *user, bsk_bytes key, bsk_bytes value) {
     return *stream != NULL;
 }
 
-/* One scan for the page saves one for each stream that has no group. */
+/* One scan of the groups for the whole page saves a scan for each stream that has no group. */
 static bsk_err mark_streams_with_groups(bsk_store *store, const collection *streams) {
     stored_row *stream = BSK_OWNER(streams->rows.first, stored_row, item);
     if (!stream) return BSK_OK;
@@ -132,31 +132,31 @@ static bsk_err mark_streams_with_groups(bsk_store *store, const collection *stre
 }
 
 /* The first row may be the last of the page before. */
-static bsk_err note_streams(bsk_stats_reply *found, bsk_store *store) {
-    const bsk_survey_mail *wanted = found->wanted;
+static bsk_err note_streams(bsk_stats_reply *reply, bsk_store *store) {
+    const bsk_survey_mail *wanted = reply->wanted;
     bsk_table_scan scan = {
         "streams", &busker__v1__stream_row__descriptor,
         .from = bsk_from_proto(wanted->address.len ? wanted->address : wanted->after),
         .limit = wanted->address.len ? 1 : BSK_CHANNELS_PER_PAGE + 1};
-    collection streams = {.found = found};
+    collection streams = {.reply = reply};
     bsk_err err = collect(store, scan, &streams);
     if (!err && !wanted->address.len && streams.count == scan.limit)
-        bsk_stats_reply_end_at(found, BSK_OWNER(streams.rows.last, stored_row, item)->name);
+        bsk_stats_reply_end_at(reply, BSK_OWNER(streams.rows.last, stored_row, item)->name);
     if (!err) err = mark_streams_with_groups(store, &streams);
     BSK_FOR_EACH (stored_row, each, &streams.rows, item) {
         const Busker__V1__StreamRow *row = each->row;
-        if (!err) err = note_stream(found, store, each->name, row->retention, each->has_groups);
+        if (!err) err = note_stream(reply, store, each->name, row->retention, each->has_groups);
     }
     return err;
 }
 
 /* A partition's log has a row among the streams only once it has had a reader. */
-static bsk_err note_app(bsk_stats_reply *found, bsk_store *store, bsk_bytes name,
+static bsk_err note_app(bsk_stats_reply *reply, bsk_store *store, bsk_bytes name,
                         uint32_t partitions) {
     if (partitions > BSK_MOST_PARTITIONS)
         return bsk_fail(BSK_EDAMAGED, "the AppRow of %.*s is damaged", BSK_SHOW(name));
-    if (found->wanted->apps) {
-        bsk_app_stats_row *app = bsk_note(found, BSK_APP_STATS_ROW);
+    if (reply->wanted->apps) {
+        bsk_app_stats_row *app = bsk_note(reply, BSK_APP_STATS_ROW);
         app->name = bsk_to_proto(name);
         app->partitions = partitions;
     }
@@ -165,43 +165,43 @@ static bsk_err note_app(bsk_stats_reply *found, bsk_store *store, bsk_bytes name
         char text[2 * BSK_NAME_MAX];
         snprintf(text, sizeof text, "stream:@%.*s.%" PRIu32, BSK_SHOW(name), i);
         bsk_stored_stream log;
-        if (!bsk_stats_reply_want(found, bsk_text(text))) continue;
-        err = bsk_stored_stream_read(store, found->arena.mem, bsk_text(text), &log);
-        if (!err && !log.identity) err = note_stream(found, store, bsk_text(text), NULL, true);
+        if (!bsk_stats_reply_want(reply, bsk_text(text))) continue;
+        err = bsk_stored_stream_read(store, reply->arena.mem, bsk_text(text), &log);
+        if (!err && !log.identity) err = note_stream(reply, store, bsk_text(text), NULL, true);
     }
     return err;
 }
 
-static bsk_err note_apps(bsk_stats_reply *found, bsk_store *store) {
-    collection apps = {.found = found};
+static bsk_err note_apps(bsk_stats_reply *reply, bsk_store *store) {
+    collection apps = {.reply = reply};
     bsk_err err =
         collect(store, (bsk_table_scan){"apps", .type = &busker__v1__app_row__descriptor}, &apps);
     BSK_FOR_EACH (stored_row, each, &apps.rows, item) {
         const Busker__V1__AppRow *row = each->row;
-        if (!err) err = note_app(found, store, each->name, row->partitions);
+        if (!err) err = note_app(reply, store, each->name, row->partitions);
     }
     return err;
 }
 
-static bsk_err note_usage(bsk_stats_reply *found, bsk_store *store) {
+static bsk_err note_usage(bsk_stats_reply *reply, bsk_store *store) {
     if (store->size < offsetof(bsk_store, usage) + sizeof store->usage || !store->usage)
         return BSK_OK;
     bsk_store_usage usage;
     bsk_err err = store->usage(store, &usage);
     if (err) return err;
-    Busker__V1__StoreFacts *row = bsk_arena_alloc(&found->arena, sizeof *row);
+    Busker__V1__StoreFacts *row = bsk_arena_alloc(&reply->arena, sizeof *row);
     if (!row) return bsk_no_memory();
     busker__v1__store_facts__init(row);
     row->bytes = usage.bytes;
     row->limit = usage.limit;
     row->full = usage.full;
-    found->store = row;
+    reply->store = row;
     return BSK_OK;
 }
 
-bsk_err bsk_survey_store(bsk_stats_reply *found, bsk_store *store) {
-    const bsk_survey_mail *wanted = found->wanted;
-    bsk_err err = wanted->store ? note_usage(found, store) : BSK_OK;
-    if (!err && wanted->channels) err = note_streams(found, store);
-    return !err && (wanted->channels || wanted->apps) ? note_apps(found, store) : err;
+bsk_err bsk_survey_store(bsk_stats_reply *reply, bsk_store *store) {
+    const bsk_survey_mail *wanted = reply->wanted;
+    bsk_err err = wanted->store ? note_usage(reply, store) : BSK_OK;
+    if (!err && wanted->channels) err = note_streams(reply, store);
+    return !err && (wanted->channels || wanted->apps) ? note_apps(reply, store) : err;
 }
