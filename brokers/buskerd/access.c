@@ -1,6 +1,6 @@
 #include "access.h"
 
-#include "program/buffer.h"
+#include "base/buffer.h"
 #include "program/keyfile.h"
 #include "program/report.h"
 #include "settings.h"
@@ -33,7 +33,7 @@ typedef struct {
     const config_file *file;
     bool reloading;
     bsk_rights *rights;
-    buffer *shut_out; /* bsk_curve_keys that a reload has found in two places */
+    bsk_buffer *shut_out; /* bsk_curve_keys that a reload has found in two places */
 } reader;
 
 static bool is_shut_out(const reader *self, const bsk_curve_key *key) {
@@ -50,7 +50,7 @@ static bsk_err admit_key(const reader *self, const char *path, const bsk_curve_k
     bsk_err err = bsk_rights_add(self->rights, &access);
     if (err != BSK_EEXISTS || !self->reloading) return err;
     complain("%s: %s, so it is shut out until it is in one place only", path, bsk_detail());
-    return buffer_append(self->shut_out, (bsk_bytes){key, sizeof *key});
+    return bsk_buffer_append(self->shut_out, NULL, (bsk_bytes){key, sizeof *key});
 }
 
 static bsk_err admit(const reader *self, const char *path, bsk_access access) {
@@ -149,7 +149,7 @@ static bsk_err read_allowed(const reader *self) {
     return err;
 }
 
-static bsk_err read_all(const config_file *file, bool reloading, buffer *shut_out,
+static bsk_err read_all(const config_file *file, bool reloading, bsk_buffer *shut_out,
                         bsk_rights **out) {
     bsk_err err = bsk_rights_new(out);
     const reader self = {file, reloading, *out, shut_out};
@@ -166,7 +166,7 @@ static bsk_err read_all(const config_file *file, bool reloading, buffer *shut_ou
 /* A key that is listed twice has been admitted before the second listing is found, so a second pass
  * leaves such keys out. */
 bsk_err access_read(const config_file *file, bool reloading, bsk_rights **out) {
-    buffer shut_out = {0};
+    bsk_buffer shut_out = {0};
     bsk_err err = read_all(file, reloading, &shut_out, out);
     for (size_t known = 0; !err && known < shut_out.size;) {
         known = shut_out.size;
@@ -174,6 +174,6 @@ bsk_err access_read(const config_file *file, bool reloading, bsk_rights **out) {
         *out = NULL;
         err = read_all(file, reloading, &shut_out, out);
     }
-    buffer_free(&shut_out);
+    bsk_buffer_free(&shut_out, NULL);
     return err;
 }

@@ -20,7 +20,7 @@ void reader_open(reader *self, void *socket) {
 
 void reader_close(reader *self) {
     if (self->socket) zmq_msg_close(&self->frame);
-    buffer_free(&self->packed);
+    bsk_buffer_free(&self->packed, NULL);
     self->socket = NULL;
 }
 
@@ -36,7 +36,7 @@ bool reader_next_frame(reader *self) {
 
 bool reader_next_message(reader *self) {
     while (reader_next_frame(self)) continue;
-    if (self->packed.capacity > KEPT_BYTES) buffer_free(&self->packed);
+    if (self->packed.capacity > KEPT_BYTES) bsk_buffer_free(&self->packed, NULL);
     return receive(self);
 }
 
@@ -48,13 +48,13 @@ bool reader_at(reader *self, const char *text) {
     return bsk_bytes_equal(reader_frame(self), bsk_text(text));
 }
 
-bsk_err list_append(buffer *list, bsk_bytes frame) {
+bsk_err list_append(bsk_buffer *list, bsk_bytes frame) {
     uint8_t head[1 + LENGTH_BYTES_MAX] = {FRAME_TAG};
     size_t size = 1, length = frame.size;
     for (; length > 0x7f; length >>= 7) head[size++] = (uint8_t)(length | 0x80);
     head[size++] = (uint8_t)length;
-    bsk_err err = buffer_append(list, (bsk_bytes){head, size});
-    return err ? err : buffer_append(list, frame);
+    bsk_err err = bsk_buffer_append(list, NULL, (bsk_bytes){head, size});
+    return err ? err : bsk_buffer_append(list, NULL, frame);
 }
 
 bool list_take(bsk_bytes *list, bsk_bytes *frame) {
@@ -76,9 +76,9 @@ static bool is_marked(bsk_bytes payload) {
     return payload.size > MARK_SIZE && memcmp(payload.data, MARK, MARK_SIZE) == 0;
 }
 
-bsk_err payload_begin(buffer *payload) {
+bsk_err payload_begin(bsk_buffer *payload) {
     payload->size = 0;
-    return buffer_append(payload, bsk_text(MARK));
+    return bsk_buffer_append(payload, NULL, bsk_text(MARK));
 }
 
 /* A lone frame that begins with the mark is packed too, so that it comes out as it went in. */
@@ -88,7 +88,7 @@ bsk_err reader_payload(reader *self, bsk_bytes *out) {
     bsk_err err = payload_begin(&self->packed);
     for (bool more = true; more && !err; more = reader_next_frame(self))
         err = list_append(&self->packed, reader_frame(self));
-    *out = buffer_bytes(&self->packed);
+    *out = bsk_buffer_bytes(&self->packed);
     return err ? err : size_filter_check(reader_frame(self));
 }
 

@@ -3,7 +3,7 @@
 #ifndef GATEWAY_FRAMES_H
 #define GATEWAY_FRAMES_H
 
-#include "program/buffer.h"
+#include "base/buffer.h"
 #include "quota.h"
 
 #include <busker/busker.h>
@@ -13,7 +13,7 @@
 typedef struct {
     void *socket;
     zmq_msg_t frame;
-    buffer packed;
+    bsk_buffer packed;
 } reader;
 
 void reader_open(reader *self, void *socket);
@@ -40,11 +40,11 @@ bool came_through_gateway(const bsk_delivery *delivery);
 
 /* A list is frames one after another, as in a payload but without the mark that
  * begins a busker.v1.Frames. */
-bsk_err list_append(buffer *list, bsk_bytes frame);
+bsk_err list_append(bsk_buffer *list, bsk_bytes frame);
 bool list_take(bsk_bytes *list, bsk_bytes *frame);
 
 /* Makes `payload` one that list_append can add frames to. */
-bsk_err payload_begin(buffer *payload);
+bsk_err payload_begin(bsk_buffer *payload);
 
 /* Only a message's first frame can be refused. */
 bool send_frame(void *socket, bsk_bytes frame, bool more);

@@ -68,7 +68,7 @@ static bsk_err find_service(majordomo *self, const char *address, service **out)
 }
 
 static bool write_envelope(majordomo *self, bsk_bytes id, bsk_bytes name) {
-    buffer *list = &self->envelope;
+    bsk_buffer *list = &self->envelope;
     list->size = 0;
     return !list_append(list, id) && !list_append(list, bsk_text("")) &&
            !list_append(list, bsk_text(MDP_CLIENT)) && !list_append(list, name);
@@ -81,7 +81,7 @@ static bool handle_client(majordomo *self, bsk_bytes id, reader *in) {
     service_address address;
     bool is_fit = internal ? name.size < sizeof address : majordomo_address(self, name, &address);
     if (!write_envelope(self, id, name)) return false;
-    bsk_bytes envelope = buffer_bytes(&self->envelope);
+    bsk_bytes envelope = bsk_buffer_bytes(&self->envelope);
     if (!is_fit || !reader_next_frame(in)) {
         replies_send_error(&self->context.replies, envelope,
                            is_fit ? "the request has no body" : "no service can have that name");
@@ -165,7 +165,7 @@ static void close_majordomo(route *base) {
     replies_close(&self->context.replies);
     zhashx_destroy(&self->services);
     zhashx_destroy(&self->workers);
-    buffer_free(&self->envelope);
+    bsk_buffer_free(&self->envelope, NULL);
 }
 
 const route_kind majordomo_kind = {

@@ -18,7 +18,7 @@ typedef struct {
     service_context context;
     zhashx_t *services; /* by address */
     zhashx_t *workers;  /* by id, in hexadecimal */
-    buffer envelope;
+    bsk_buffer envelope;
     int64_t probe_ms; /* when to find the workers that have left; 0 if no connection has ended */
     int64_t broker_quiet_ms; /* until then mmi.service does not wait for the broker again */
 } majordomo;

@@ -41,7 +41,7 @@ static range beginning_with(const prefixes *self, bsk_bytes prefix) {
 
 bsk_err prefixes_add(prefixes *self, bsk_bytes prefix, void *subscriber) {
     entry added = {subscriber, malloc(prefix.size + 1), prefix.size};
-    if (!added.bytes || buffer_reserve(&self->entries, sizeof added)) {
+    if (!added.bytes || !bsk_buffer_reserve(&self->entries, NULL, sizeof added)) {
         free(added.bytes);
         return bsk_fail(BSK_ENOMEM, "out of memory");
     }
@@ -72,7 +72,7 @@ void prefixes_remove_all(prefixes *self, const void *subscriber) {
         else all.first[kept++] = *each;
     }
     self->entries.size = kept * sizeof(entry);
-    if (!kept) buffer_free(&self->entries);
+    if (!kept) bsk_buffer_free(&self->entries, NULL);
 }
 
 void prefixes_match(const prefixes *self, bsk_bytes text, void (*visit)(void *subscriber)) {

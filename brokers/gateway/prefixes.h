@@ -2,11 +2,11 @@
 #ifndef GATEWAY_PREFIXES_H
 #define GATEWAY_PREFIXES_H
 
-#include "program/buffer.h"
+#include "base/buffer.h"
 
 /* Start from a zeroed one. */
 typedef struct {
-    buffer entries;
+    bsk_buffer entries;
 } prefixes;
 
 bsk_err prefixes_add(prefixes *self, bsk_bytes prefix, void *subscriber);

@@ -8,7 +8,7 @@ typedef struct {
     route base;
     service_context context;
     service *service;
-    buffer envelope;
+    bsk_buffer envelope;
 } rep_route;
 
 /* The service opens its producer only for a request, so check at the start that the bus allows one.
@@ -47,7 +47,8 @@ static void run_rep(void *owner) {
     rep_route *self = owner;
     reader *in = &self->base.socket.in;
     while (service_has_room(self->service) && reader_next_message(in)) {
-        if (read_envelope(self, in)) service_take(self->service, buffer_bytes(&self->envelope), in);
+        if (read_envelope(self, in))
+            service_take(self->service, bsk_buffer_bytes(&self->envelope), in);
         else
             counters_note(&self->base.counters, MALFORMED, 1,
                           "a request lacks its envelope or body");
@@ -68,7 +69,7 @@ static void close_rep(route *base) {
     rep_route *self = (rep_route *)base;
     service_close(self->service);
     replies_close(&self->context.replies);
-    buffer_free(&self->envelope);
+    bsk_buffer_free(&self->envelope, NULL);
 }
 
 const route_kind rep_kind = {

@@ -139,12 +139,12 @@ void replies_send(replies *self, bsk_bytes envelope, bsk_bytes payload) {
 }
 
 void replies_send_error(replies *self, bsk_bytes envelope, const char *cause) {
-    buffer reply = {0};
+    bsk_buffer reply = {0};
     if (settings.error_reply && !payload_begin(&reply) &&
         !list_append(&reply, bsk_text(settings.error_reply)) &&
         !list_append(&reply, bsk_text(cause)))
-        replies_send(self, envelope, buffer_bytes(&reply));
-    buffer_free(&reply);
+        replies_send(self, envelope, bsk_buffer_bytes(&reply));
+    bsk_buffer_free(&reply, NULL);
 }
 
 void replies_refuse(replies *self, bsk_bytes envelope, const char *cause) {

@@ -41,25 +41,25 @@ static void send_job(server *self) {
 /* The socket can be written to once the peer has passed the handshake. */
 static void run_server(void *owner) {
     server *self = owner;
-    worker *outside = &self->worker;
-    route *base = outside->route;
+    worker *peer = &self->worker;
+    route *base = peer->route;
     int events;
     do read_replies(self);
     while ((events = socket_events(&self->socket)) & ZMQ_POLLIN);
-    if (worker_is_overdue(outside)) {
+    if (worker_is_overdue(peer)) {
         counters_note(&base->counters, NOTICE, 1, "a worker overran its deadline");
-        worker_leave(outside);
+        worker_leave(peer);
         self->is_late = true;
     }
-    if (outside->job) task_wake_by(&self->task, outside->deadline_ms);
+    if (peer->job) task_wake_by(&self->task, peer->deadline_ms);
     if (base->stopping || self->is_late || !(events & ZMQ_POLLOUT)) return;
-    if (!outside->consumer && worker_join(outside, base->address, &self->task)) {
+    if (!peer->consumer && worker_join(peer, base->address, &self->task)) {
         counters_note(&base->counters, NOTICE, 1, "cannot use a worker: %s", bsk_detail());
-        worker_leave(outside);
+        worker_leave(peer);
         task_wake_by(&self->task, loop_now_ms() + REJOIN_MS);
     }
-    route_fail_if(base, route_read_errors(base, outside->consumer));
-    if (worker_take_job(outside)) send_job(self);
+    route_fail_if(base, route_read_errors(base, peer->consumer));
+    if (worker_take_job(peer)) send_job(self);
 }
 
 static bsk_err join(route *base, const inner_socket **socket, void **peer) {

@@ -66,20 +66,20 @@ static action begin_frame(size_filter *self, const uint8_t *header) {
     return chosen;
 }
 
-static bsk_err append_placeholder(buffer *out) {
+static bsk_err append_placeholder(bsk_buffer *out) {
     const uint8_t header[] = {0, sizeof placeholder};
-    bsk_err err = buffer_append(out, (bsk_bytes){header, sizeof header});
-    return err ? err : buffer_append(out, (bsk_bytes){placeholder, sizeof placeholder});
+    bsk_err err = bsk_buffer_append(out, NULL, (bsk_bytes){header, sizeof header});
+    return err ? err : bsk_buffer_append(out, NULL, (bsk_bytes){placeholder, sizeof placeholder});
 }
 
-static bsk_err take_header_byte(size_filter *self, uint8_t byte, buffer *out) {
+static bsk_err take_header_byte(size_filter *self, uint8_t byte, bsk_buffer *out) {
     self->header[self->header_size++] = byte;
     bsk_bytes header = {self->header, size_of_header(*self->header)};
     if (self->header_size < header.size) return BSK_OK;
     self->header_size = 0;
     action chosen = begin_frame(self, self->header);
     self->fatal = chosen == END;
-    return chosen == PASS      ? buffer_append(out, header)
+    return chosen == PASS      ? bsk_buffer_append(out, NULL, header)
            : chosen == REPLACE ? append_placeholder(out)
                                : BSK_OK;
 }
@@ -94,7 +94,7 @@ static size_t count_plain_bytes(const size_filter *self, const uint8_t *bytes, s
     return at;
 }
 
-bsk_err size_filter_run(size_filter *self, bsk_bytes input, buffer *out) {
+bsk_err size_filter_run(size_filter *self, bsk_bytes input, bsk_buffer *out) {
     bsk_err err = BSK_OK;
     for (size_t at = 0, step; !err && !self->fatal && at < input.size; at += step) {
         const uint8_t *next = (const uint8_t *)input.data + at;
@@ -102,9 +102,9 @@ bsk_err size_filter_run(size_filter *self, bsk_bytes input, buffer *out) {
         if (self->rest) {
             step = self->rest < left ? (size_t)self->rest : left;
             self->rest -= step;
-            if (!self->dropping) err = buffer_append(out, (bsk_bytes){next, step});
+            if (!self->dropping) err = bsk_buffer_append(out, NULL, (bsk_bytes){next, step});
         } else if ((step = count_plain_bytes(self, next, left))) {
-            err = buffer_append(out, (bsk_bytes){next, step});
+            err = bsk_buffer_append(out, NULL, (bsk_bytes){next, step});
         } else {
             step = 1;
             err = take_header_byte(self, *next, out);

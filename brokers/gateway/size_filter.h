@@ -7,7 +7,7 @@
 #ifndef GATEWAY_SIZE_FILTER_H
 #define GATEWAY_SIZE_FILTER_H
 
-#include "program/buffer.h"
+#include "base/buffer.h"
 
 enum { ZMTP_HEADER_MAX = 9 };
 
@@ -31,7 +31,7 @@ size_t size_filters_limit(void);
 size_filter size_filter_new(bool encrypted);
 
 /* Appends to `out` what may pass of the connection's next bytes. */
-bsk_err size_filter_run(size_filter *self, bsk_bytes input, buffer *out);
+bsk_err size_filter_run(size_filter *self, bsk_bytes input, bsk_buffer *out);
 
 /* BSK_ETOOBIG if a message's last frame is the placeholder. */
 bsk_err size_filter_check(bsk_bytes last_frame);

@@ -22,7 +22,7 @@ enum {
 /* One direction of a connection. */
 typedef struct {
     int from, to;
-    buffer pending; /* read, and not yet written from `written` on */
+    bsk_buffer pending; /* read, and not yet written from `written` on */
     size_t written;
     uint64_t total;
     size_filter *filter; /* of the input */
@@ -44,7 +44,7 @@ static bool would_block(void) {
 }
 
 /* Returns how many bytes were written or discarded. */
-static size_t write_some(flow *self, const char *data, size_t size) {
+static size_t write_some(flow *self, const void *data, size_t size) {
     ssize_t written = self->discards ? (ssize_t)size : send(self->to, data, size, MSG_NOSIGNAL);
     if (written < 0) self->discards = !would_block();
     self->has_discarded |= self->discards;
@@ -56,7 +56,7 @@ static bool write_pending(flow *self) {
     self->written +=
         write_some(self, self->pending.data + self->written, self->pending.size - self->written);
     if (self->written < self->pending.size) return false;
-    buffer_free(&self->pending);
+    bsk_buffer_free(&self->pending, NULL);
     self->written = 0;
     return true;
 }
@@ -68,16 +68,17 @@ static void end_flow(flow *self) {
 
 /* False if the flow cannot go on. */
 static bool pass_on(flow *self, bsk_bytes bytes) {
-    static buffer filtered;
+    static bsk_buffer filtered;
     if (self->filter) {
         filtered.size = 0;
         if (size_filter_run(self->filter, bytes, &filtered)) return false;
-        bytes = buffer_bytes(&filtered);
+        bytes = bsk_buffer_bytes(&filtered);
     }
     size_t written = bytes.size ? write_some(self, bytes.data, bytes.size) : 0;
     return written == bytes.size ||
-           !buffer_append(&self->pending,
-                          (bsk_bytes){(const char *)bytes.data + written, bytes.size - written});
+           !bsk_buffer_append(
+               &self->pending, NULL,
+               (bsk_bytes){(const char *)bytes.data + written, bytes.size - written});
 }
 
 /* Copies one chunk, up to `until` bytes in all. True if there may be another. */
@@ -115,8 +116,8 @@ static void end_connection(connection *self) {
     task_cancel(&self->task);
     close(self->in.from);
     if (self->in.to >= 0) close(self->in.to);
-    buffer_free(&self->in.pending);
-    buffer_free(&self->out.pending);
+    bsk_buffer_free(&self->in.pending, NULL);
+    bsk_buffer_free(&self->out.pending, NULL);
     route_leave(owner->route, self->peer);
     free(self);
     dialler_reset(&owner->dialler);

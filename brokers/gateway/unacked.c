@@ -40,7 +40,7 @@ void unacked_forget(unacked *self, uint64_t count) {
     self->list.size = rest;
     self->unsent -= self->oldest;
     self->oldest = 0;
-    if (!rest && self->list.capacity > KEPT_BYTES) buffer_free(&self->list);
+    if (!rest && self->list.capacity > KEPT_BYTES) bsk_buffer_free(&self->list, NULL);
 }
 
 void unacked_rewind(unacked *self) {
@@ -49,5 +49,5 @@ void unacked_rewind(unacked *self) {
 }
 
 void unacked_free(unacked *self) {
-    buffer_free(&self->list);
+    bsk_buffer_free(&self->list, NULL);
 }

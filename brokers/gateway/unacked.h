@@ -2,11 +2,11 @@
 #ifndef GATEWAY_UNACKED_H
 #define GATEWAY_UNACKED_H
 
-#include "program/buffer.h"
+#include "base/buffer.h"
 
 /* Start from a zeroed one. */
 typedef struct {
-    buffer list;        /* as in frames.h */
+    bsk_buffer list;    /* as in frames.h */
     size_t oldest;      /* where the first unacked one begins */
     size_t unsent;      /* where the first that the present producer has not had begins */
     uint64_t count;     /* from `oldest` on */

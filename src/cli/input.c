@@ -19,24 +19,24 @@ bsk_err input_open(input *self, const char *path, bool whole) {
     if (self->fd < 0 || fstat(self->fd, &info) != 0)
         return fail_errno("cannot read %s", self->name);
     if (S_ISREG(info.st_mode)) self->total_bytes = (uint64_t)info.st_size;
-    return buffer_reserve(&self->held, READ_BYTES);
+    return bsk_buffer_reserve(&self->held, NULL, READ_BYTES) ? BSK_OK : bsk_no_memory();
 }
 
 void input_close(input *self) {
     if (self->fd > STDIN_FILENO) close(self->fd);
-    buffer_free(&self->held);
+    bsk_buffer_free(&self->held, NULL);
 }
 
 bsk_err input_read(input *self) {
-    buffer *held = &self->held;
+    bsk_buffer *held = &self->held;
     if (self->start) {
         held->size -= self->start;
         memmove(held->data, held->data + self->start, held->size);
         self->start = 0;
     }
-    bsk_err err = buffer_reserve(held, READ_BYTES);
-    if (err) return err;
-    ssize_t got = read(self->fd, held->data + held->size, READ_BYTES);
+    uint8_t *room = bsk_buffer_reserve(held, NULL, READ_BYTES);
+    if (!room) return bsk_no_memory();
+    ssize_t got = read(self->fd, room, READ_BYTES);
     if (got < 0 && (errno == EINTR || errno == EAGAIN)) return BSK_OK;
     if (got < 0) return fail_errno("cannot read %s", self->name);
     held->size += (size_t)got;
@@ -53,7 +53,7 @@ static bsk_err too_big(const input *self) {
 }
 
 bsk_err input_next(input *self, bsk_bytes *out) {
-    const char *begin = self->held.data + self->start;
+    const char *begin = (const char *)self->held.data + self->start;
     size_t left = self->held.size - self->start;
     const char *end =
         self->whole ? NULL : memchr(begin + self->scanned, '\n', left - self->scanned);

@@ -3,7 +3,7 @@
 #ifndef CLI_INPUT_H
 #define CLI_INPUT_H
 
-#include "program/buffer.h"
+#include "base/buffer.h"
 
 typedef struct {
     const char *name;
@@ -14,7 +14,7 @@ typedef struct {
     uint64_t taken_bytes;
     uint64_t total_bytes; /* 0 unless it is known */
 
-    buffer held;
+    bsk_buffer held;
     size_t start;   /* of the next record in `held` */
     size_t scanned; /* bytes after `start` that are known to hold no line end */
     bool ended;

@@ -173,7 +173,7 @@ static int ls(char **operands) {
                                               .group = list_group,
                                               .store = warn_if_full},
                          print_channels);
-    buffer_free(&channel_table.cells);
+    bsk_buffer_free(&channel_table.cells, NULL);
     return status;
 }
 

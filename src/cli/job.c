@@ -107,11 +107,10 @@ static void feed(job *self) {
 
 /* Closing the pipe after a failure ends a command that would write for ever. */
 static void collect(job *self) {
-    buffer *output = &self->output;
+    bsk_buffer *output = &self->output;
     while (self->output_fd >= 0) {
-        ssize_t got = buffer_reserve(output, READ_BYTES)
-                          ? -1
-                          : read(self->output_fd, output->data + output->size, READ_BYTES);
+        uint8_t *room = bsk_buffer_reserve(output, NULL, READ_BYTES);
+        ssize_t got = room ? read(self->output_fd, room, READ_BYTES) : -1;
         if (got < 0 && errno == EINTR) continue;
         if (got < 0 && errno == EAGAIN) return;
         if (got > 0) output->size += (size_t)got;
@@ -154,5 +153,5 @@ void job_free(job *self) {
     }
     close_end(&self->input_fd);
     close_end(&self->output_fd);
-    buffer_free(&self->output);
+    bsk_buffer_free(&self->output, NULL);
 }

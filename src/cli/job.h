@@ -3,7 +3,7 @@
 #ifndef CLI_JOB_H
 #define CLI_JOB_H
 
-#include "program/buffer.h"
+#include "base/buffer.h"
 
 #include <poll.h>
 #include <sys/types.h>
@@ -15,7 +15,7 @@ typedef struct {
     int input_fd; /* each is -1 once closed */
     int output_fd;
     bsk_bytes input; /* what is still to be written */
-    buffer output;
+    bsk_buffer output;
     size_t max_output;
     char failure[96]; /* why it failed; empty if it has not */
     bool killed;      /* by a signal */

@@ -82,7 +82,7 @@ static int put_place(json_t *object, const bsk_delivery *delivery) {
            json_object_set_new(object, "time", json_string(print_time(bsk_time_ns(delivery)).text));
 }
 
-bsk_err message_json_print(const bsk_delivery *delivery, buffer *out) {
+bsk_err message_json_print(const bsk_delivery *delivery, bsk_buffer *out) {
     bsk_bytes key = bsk_key(delivery);
     bsk_bytes type = bsk_type_name(delivery);
     const char *sender = bsk_sender_name(delivery);
@@ -111,7 +111,8 @@ static bsk_err get_text(const json_t *object, const char *name, bsk_bytes *out) 
     return bsk_fail(BSK_EBADMSG, "\"%s\" must be a string", name);
 }
 
-static bsk_err get_bytes(const json_t *object, bytes_field field, buffer *decoded, bsk_bytes *out) {
+static bsk_err get_bytes(const json_t *object, bytes_field field, bsk_buffer *decoded,
+                         bsk_bytes *out) {
     bsk_bytes encoded;
     bsk_err err = get_text(object, field.text, out);
     if (!err) err = get_text(object, field.base64, &encoded);
@@ -119,15 +120,14 @@ static bsk_err get_bytes(const json_t *object, bytes_field field, buffer *decode
     if (out->data)
         return bsk_fail(BSK_EBADMSG, "it has both \"%s\" and \"%s\"", field.text, field.base64);
     decoded->size = 0;
-    err = buffer_reserve(decoded, encoded.size);
-    if (err) return err;
+    if (!bsk_buffer_reserve(decoded, NULL, encoded.size)) return bsk_no_memory();
     struct base64_decode_ctx decoder;
     base64_decode_init(&decoder);
-    if (!base64_decode_update(&decoder, &decoded->size, (uint8_t *)decoded->data, encoded.size,
+    if (!base64_decode_update(&decoder, &decoded->size, decoded->data, encoded.size,
                               encoded.data) ||
         !base64_decode_final(&decoder))
         return bsk_fail(BSK_EBADMSG, "\"%s\" is not base64", field.base64);
-    *out = buffer_bytes(decoded);
+    *out = bsk_buffer_bytes(decoded);
     return BSK_OK;
 }
 
@@ -223,8 +223,8 @@ bsk_err message_json_parse(bsk_bytes text, json_message *out) {
 
 void message_json_free(json_message *self) {
     json_decref(self->root);
-    buffer_free(&self->decoded_payload);
-    buffer_free(&self->decoded_key);
+    bsk_buffer_free(&self->decoded_payload, NULL);
+    bsk_buffer_free(&self->decoded_key, NULL);
     free(self->headers);
     *self = (json_message){0};
 }

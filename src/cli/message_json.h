@@ -2,13 +2,13 @@
 #ifndef CLI_MESSAGE_JSON_H
 #define CLI_MESSAGE_JSON_H
 
-#include "program/buffer.h"
+#include "base/buffer.h"
 
 #include <busker/consumer.h>
 #include <jansson.h>
 
 /* Appends the object, with no line end. */
-bsk_err message_json_print(const bsk_delivery *delivery, buffer *out);
+bsk_err message_json_print(const bsk_delivery *delivery, bsk_buffer *out);
 
 /* A string if the bytes are UTF-8, else {"base64": …}. NULL if there is no memory. */
 json_t *json_of_bytes(bsk_bytes bytes);
@@ -22,8 +22,8 @@ typedef struct {
     size_t header_count;
 
     json_t *root;
-    buffer decoded_payload;
-    buffer decoded_key;
+    bsk_buffer decoded_payload;
+    bsk_buffer decoded_key;
     size_t header_capacity;
 } json_message;
 

@@ -63,21 +63,21 @@ json_t *space_edit_json(const bsk_event *edit) {
 }
 
 /* Frees the text. */
-static bsk_err end_line(buffer *text, bsk_err err) {
+static bsk_err end_line(bsk_buffer *text, bsk_err err) {
     size_t written;
-    if (!err) err = buffer_append(text, bsk_text("\n"));
-    if (!err) err = output_write(buffer_bytes(text), &written);
-    buffer_free(text);
+    if (!err) err = bsk_buffer_append(text, NULL, bsk_text("\n"));
+    if (!err) err = output_write(bsk_buffer_bytes(text), &written);
+    bsk_buffer_free(text, NULL);
     return err;
 }
 
 bsk_err space_print(bsk_bytes line) {
-    buffer text = {0};
-    return end_line(&text, buffer_append(&text, line));
+    bsk_buffer text = {0};
+    return end_line(&text, bsk_buffer_append(&text, NULL, line));
 }
 
 bsk_err space_print_json(json_t *object) {
-    buffer text = {0};
+    bsk_buffer text = {0};
     bsk_err err = json_print(object, &text);
     json_decref(object);
     return end_line(&text, err);

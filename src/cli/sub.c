@@ -42,7 +42,7 @@ static const option options[] = {
 typedef struct {
     subscription source;
     progress progress;
-    buffer text;
+    bsk_buffer text;
     int64_t active_ms; /* when the idle time began */
     uint64_t retries_seen;
     bool acks_on_read;
@@ -50,10 +50,10 @@ typedef struct {
     bool done;
 } sub;
 
-static bsk_err format(const bsk_delivery *delivery, buffer *text) {
+static bsk_err format(const bsk_delivery *delivery, bsk_buffer *text) {
     bsk_err err = settings.json ? message_json_print(delivery, text)
-                                : buffer_append(text, bsk_payload(delivery));
-    return err || settings.raw ? err : buffer_append(text, (bsk_bytes){"\n", 1});
+                                : bsk_buffer_append(text, NULL, bsk_payload(delivery));
+    return err || settings.raw ? err : bsk_buffer_append(text, NULL, (bsk_bytes){"\n", 1});
 }
 
 static bsk_err write_and_await_read(bsk_bytes text) {
@@ -87,7 +87,7 @@ static bsk_err write_some(sub *self, bsk_delivery **batch, size_t *count) {
     }
     *count = taken;
     size_t written = 0;
-    bsk_bytes text = buffer_bytes(&self->text);
+    bsk_bytes text = bsk_buffer_bytes(&self->text);
     bsk_err failure =
         self->acks_on_read ? hand_to_reader(text, ends, taken) : output_write(text, &written);
     if (!failure) written = text.size;
@@ -198,7 +198,7 @@ static int run(char **operands) {
     if (!err) err = output_check();
     if (!err) err = subscription_open(&self.source);
     if (!err) err = receive(&self);
-    buffer_free(&self.text);
+    bsk_buffer_free(&self.text, NULL);
     return subscription_close(&self.source, err);
 }
 

@@ -76,7 +76,7 @@ static int width_of(const char *text) {
 
 static bsk_err add_cell(table *self, size_t i, const char *text) {
     if (width_of(text) > self->widths[i]) self->widths[i] = width_of(text);
-    return buffer_append(&self->cells, (bsk_bytes){text, strlen(text) + 1});
+    return bsk_buffer_append(&self->cells, NULL, (bsk_bytes){text, strlen(text) + 1});
 }
 
 static bsk_err add_titles(table *self) {
@@ -104,10 +104,10 @@ static const char *print_line(const table *self, const char *text) {
 }
 
 static bsk_err print_object(const json_t *row) {
-    buffer text = {0};
+    bsk_buffer text = {0};
     bsk_err err = json_print(row, &text);
-    if (!err) printf("%.*s\n", (int)text.size, text.data);
-    buffer_free(&text);
+    if (!err) printf("%.*s\n", (int)text.size, (const char *)text.data);
+    bsk_buffer_free(&text, NULL);
     return err;
 }
 
@@ -123,9 +123,10 @@ bsk_err table_add(table *self, const json_t *row) {
 
 bsk_err table_finish(table *self, bsk_err err) {
     if (!err && !table_as_json && !self->cells.size) err = add_titles(self);
+    const char *cells = (const char *)self->cells.data;
     for (size_t at = 0; !err && at < self->cells.size;)
-        at = (size_t)(print_line(self, self->cells.data + at) - self->cells.data);
-    buffer_free(&self->cells);
+        at = (size_t)(print_line(self, cells + at) - cells);
+    bsk_buffer_free(&self->cells, NULL);
     return err ? err : program_flush();
 }
 

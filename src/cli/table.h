@@ -2,7 +2,7 @@
 #ifndef CLI_TABLE_H
 #define CLI_TABLE_H
 
-#include "program/buffer.h"
+#include "base/buffer.h"
 #include "program/options.h"
 
 #include <jansson.h>
@@ -32,7 +32,7 @@ enum { MOST_COLUMNS = 16 };
 /* For rows that are too many to hold as JSON. Start from {.columns = …}. */
 typedef struct {
     const column *columns;
-    buffer cells; /* line after line, each cell ending in a NUL */
+    bsk_buffer cells; /* line after line, each cell ending in a NUL */
     int widths[MOST_COLUMNS];
     bool shown[MOST_COLUMNS];
 } table;

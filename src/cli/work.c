@@ -89,7 +89,7 @@ static bsk_err settle(worker *self, task *ended) {
         complain_of(self, ended);
         return subscription_nack(&self->source, ended->delivery, ended->run.failure);
     }
-    bsk_bytes reply = buffer_bytes(&ended->run.output);
+    bsk_bytes reply = bsk_buffer_bytes(&ended->run.output);
     bsk_err err = subscription_ack(&self->source, ended->delivery, reply.size ? &reply : NULL);
     if (err != BSK_ETOOBIG) return err;
     complain("%s failed: %s", self->argv[0], bsk_detail());

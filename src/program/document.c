@@ -30,16 +30,16 @@ void put_time_ms(document *doc, json_t *object, const char *name, int64_t ns) {
 }
 
 static int append_piece(const char *data, size_t size, void *out) {
-    return buffer_append(out, (bsk_bytes){data, size}) ? -1 : 0;
+    return bsk_buffer_append(out, NULL, (bsk_bytes){data, size}) ? -1 : 0;
 }
 
-bsk_err json_print(const json_t *value, buffer *out) {
+bsk_err json_print(const json_t *value, bsk_buffer *out) {
     size_t flags = JSON_COMPACT | JSON_REAL_PRECISION(15);
     if (value && !json_dump_callback(value, append_piece, out, flags)) return BSK_OK;
     return bsk_fail(BSK_ENOMEM, "out of memory for JSON");
 }
 
-bsk_err document_finish(document *doc, bsk_err err, buffer *out) {
+bsk_err document_finish(document *doc, bsk_err err, bsk_buffer *out) {
     if (!err) err = json_print(doc->incomplete ? NULL : doc->root, out);
     json_decref(doc->root);
     return err;

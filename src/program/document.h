@@ -2,7 +2,7 @@
 #ifndef PROGRAM_DOCUMENT_H
 #define PROGRAM_DOCUMENT_H
 
-#include "program/buffer.h"
+#include "base/buffer.h"
 
 #include <jansson.h>
 
@@ -25,9 +25,9 @@ void put_flag(document *doc, json_t *object, const char *name, bool flag);
 void put_time_ms(document *doc, json_t *object, const char *name, int64_t ns);
 
 /* Frees the document, having printed it unless there is an error, which it passes on. */
-bsk_err document_finish(document *doc, bsk_err err, buffer *out);
+bsk_err document_finish(document *doc, bsk_err err, bsk_buffer *out);
 
 /* Appends any value, with no line end. NULL, from a failed allocation, is an error. */
-bsk_err json_print(const json_t *value, buffer *out);
+bsk_err json_print(const json_t *value, bsk_buffer *out);
 
 #endif

@@ -1,6 +1,6 @@
 #include "program/options.h"
 
-#include "program/buffer.h"
+#include "base/buffer.h"
 #include "program/units.h"
 
 #include <assert.h>
@@ -24,14 +24,15 @@ typedef struct {
 static const option *rows_given[MAX_OPTIONS + 1]; /* ends in NULL */
 
 bsk_err text_list_join(const text_list *list, char **out) {
-    buffer joined = {0};
+    bsk_buffer joined = {0};
     bsk_err err = BSK_OK;
     for (size_t i = 0; !err && i < list->count; i++) {
-        err = buffer_append(&joined, bsk_text(list->items[i]));
-        if (!err) err = buffer_append(&joined, (bsk_bytes){i + 1 < list->count ? " " : "", 1});
+        err = bsk_buffer_append(&joined, NULL, bsk_text(list->items[i]));
+        if (!err)
+            err = bsk_buffer_append(&joined, NULL, (bsk_bytes){i + 1 < list->count ? " " : "", 1});
     }
-    if (err) buffer_free(&joined);
-    *out = err ? NULL : joined.data;
+    if (err) bsk_buffer_free(&joined, NULL);
+    *out = (char *)joined.data;
     return err;
 }
 

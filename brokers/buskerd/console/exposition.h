@@ -3,7 +3,7 @@
 #ifndef BUSKERD_CONSOLE_EXPOSITION_H
 #define BUSKERD_CONSOLE_EXPOSITION_H
 
-#include "program/buffer.h"
+#include "base/buffer.h"
 
 enum { MOST_METRICS = 128 };
 
@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     struct {
         const char *name;
-        buffer text;
+        bsk_buffer text;
     } metrics[MOST_METRICS];
     bsk_err err;
 } exposition;
@@ -31,6 +31,6 @@ void expose(exposition *self, metric what, const char *const *labels, double val
 void exposition_clear(exposition *self);
 
 /* Appends the text to `out`, and frees the exposition. */
-bsk_err exposition_finish(exposition *self, buffer *out);
+bsk_err exposition_finish(exposition *self, bsk_buffer *out);
 
 #endif

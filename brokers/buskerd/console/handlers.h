@@ -3,8 +3,8 @@
 #ifndef BUSKERD_CONSOLE_HANDLERS_H
 #define BUSKERD_CONSOLE_HANDLERS_H
 
+#include "base/buffer.h"
 #include "console.h"
-#include "program/buffer.h"
 
 enum { HANDLER_MS = 10000 };
 
@@ -17,7 +17,7 @@ typedef struct {
     const char *address, *match, *from;
 } http_request;
 
-typedef bsk_err http_handler(const http_request *request, buffer *out);
+typedef bsk_err http_handler(const http_request *request, bsk_buffer *out);
 
 http_handler handle_survey;  /* nodes, totals, and the channels whose address holds `match` */
 http_handler handle_channel; /* the one at `address`, with its clients */

@@ -23,7 +23,7 @@ bsk_err health_actor_spawn(bsk_runtime *rt, bsk_pid *out) {
     return bsk_spawn(rt, BSK_STATE(health_check, &(bsk_none){0}), BSK_NO_MSG, NULL, out);
 }
 
-bsk_err handle_health(const http_request *request, buffer *out) {
+bsk_err handle_health(const http_request *request, bsk_buffer *out) {
     if (stop_requests()) return bsk_fail(BSK_ECLOSED, "the broker is stopping");
     ping sent = {0}, echoed;
     bsk_err err = bsk_ask(request->broker.rt, request->health_actor, BSK_MSG(ping, &sent), PING_MS,
@@ -35,5 +35,5 @@ bsk_err handle_health(const http_request *request, buffer *out) {
         return bsk_fail(BSK_EFAILED, "the store cannot be read: %s", bsk_detail());
     if (store->can_commit && store->can_commit(store))
         return bsk_fail(BSK_EFAILED, "the store cannot be written: %s", bsk_detail());
-    return buffer_append(out, bsk_text("ok\n"));
+    return bsk_buffer_append(out, NULL, bsk_text("ok\n"));
 }

@@ -23,11 +23,11 @@ static const char *const fixed_headers[][2] = {
 
 /* Takes the body. */
 static enum MHD_Result respond(struct MHD_Connection *to, unsigned status, const char *type,
-                               buffer body) {
+                               bsk_buffer body) {
     struct MHD_Response *response =
         MHD_create_response_from_buffer(body.size, body.data, MHD_RESPMEM_MUST_FREE);
     if (!response) {
-        buffer_free(&body);
+        bsk_buffer_free(&body, NULL);
         return MHD_NO;
     }
     enum MHD_Result ok = MHD_add_response_header(response, "Content-Type", type);
@@ -39,8 +39,9 @@ static enum MHD_Result respond(struct MHD_Connection *to, unsigned status, const
 }
 
 static enum MHD_Result refuse(struct MHD_Connection *to, unsigned status, const char *why) {
-    buffer body = {0};
-    if (!buffer_append(&body, bsk_text(why))) (void)buffer_append(&body, bsk_text("\n"));
+    bsk_buffer body = {0};
+    if (!bsk_buffer_append(&body, NULL, bsk_text(why)))
+        (void)bsk_buffer_append(&body, NULL, bsk_text("\n"));
     return respond(to, status, PLAIN_TEXT, body);
 }
 
@@ -67,14 +68,14 @@ static bsk_err read_parameter(struct MHD_Connection *from, const char *name, con
 
 static enum MHD_Result reply(const http_server *self, struct MHD_Connection *to, const char *path) {
     http_request request = self->common;
-    buffer body = {0};
+    bsk_buffer body = {0};
     const char *type = PLAIN_TEXT;
     bsk_err err = read_parameter(to, "address", &request.address);
     if (!err) err = read_parameter(to, "match", &request.match);
     if (!err) err = read_parameter(to, "from", &request.from);
     if (!err) err = route(path, &request, &body, &type);
     if (!err) return respond(to, MHD_HTTP_OK, type, body);
-    buffer_free(&body);
+    bsk_buffer_free(&body, NULL);
     if (err == BSK_EINVAL) return refuse(to, MHD_HTTP_BAD_REQUEST, bsk_detail());
     if (err == BSK_EDENIED) return refuse(to, MHD_HTTP_FORBIDDEN, bsk_detail());
     if (err == BSK_ENOTFOUND) return refuse(to, MHD_HTTP_NOT_FOUND, bsk_detail());

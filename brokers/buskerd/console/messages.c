@@ -114,7 +114,7 @@ static bsk_err read_page(const http_request *request, extent page, document *doc
     return err;
 }
 
-bsk_err handle_messages(const http_request *request, buffer *out) {
+bsk_err handle_messages(const http_request *request, bsk_buffer *out) {
     if (request->withheld) return bsk_fail(BSK_EDENIED, "%s; use `busker sub`", request->withheld);
     extent held = {0}, page;
     bsk_err err = find_stream(request, &held);

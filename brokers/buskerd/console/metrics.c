@@ -95,7 +95,7 @@ static bsk_err note_bus(scrape *self, bsk_bus *bus) {
     return err;
 }
 
-bsk_err handle_metrics(const http_request *request, buffer *out) {
+bsk_err handle_metrics(const http_request *request, bsk_buffer *out) {
     scrape self = {0};
     bsk_bus *bus = request->broker.bus;
     bsk_err err = bsk_survey(

@@ -30,7 +30,7 @@ static const char *type_of_file(const char *name) {
     return PLAIN_TEXT;
 }
 
-bsk_err route(const char *path, const http_request *request, buffer *body, const char **type) {
+bsk_err route(const char *path, const http_request *request, bsk_buffer *body, const char **type) {
     for (size_t i = 0; i < sizeof handlers / sizeof *handlers; i++) {
         if (strcmp(path, handlers[i].path) != 0) continue;
         *type = handlers[i].type;
@@ -40,7 +40,7 @@ bsk_err route(const char *path, const http_request *request, buffer *body, const
     for (const embedded_file *file = embedded_files; file->name; file++) {
         if (strcmp(path, file->name) != 0) continue;
         *type = type_of_file(path);
-        return buffer_append(body, (bsk_bytes){file->data, file->size});
+        return bsk_buffer_append(body, NULL, (bsk_bytes){file->data, file->size});
     }
     return bsk_fail(BSK_ENOTFOUND, "there is no such page");
 }

@@ -112,7 +112,7 @@ static void describe_broker(document *doc, const http_request *request) {
     put_time_ms(doc, broker, "now", now.tv_sec * INT64_C(1000000000) + now.tv_nsec);
 }
 
-bsk_err handle_survey(const http_request *request, buffer *out) {
+bsk_err handle_survey(const http_request *request, bsk_buffer *out) {
     overview found = {.doc.root = json_object(), .match = request->match};
     bsk_err err =
         bsk_survey(request->broker.bus,
@@ -133,7 +133,7 @@ static void list_first_clients(void *user, const bsk_client_info *client) {
         list_client(user, client);
 }
 
-bsk_err handle_channel(const http_request *request, buffer *out) {
+bsk_err handle_channel(const http_request *request, bsk_buffer *out) {
     if (!request->address) return bsk_fail(BSK_EINVAL, "the query needs an address");
     listing found = {.doc.root = json_array()};
     bsk_err err =
@@ -145,7 +145,7 @@ bsk_err handle_channel(const http_request *request, buffer *out) {
     return document_finish(&found.doc, err, out);
 }
 
-bsk_err handle_actors(const http_request *request, buffer *out) {
+bsk_err handle_actors(const http_request *request, bsk_buffer *out) {
     listing found = {.doc.root = json_array()};
     bsk_err err = bsk_survey(request->broker.bus,
                              BSK_OPTIONS(bsk_survey_options, .user = &found, .actor = list_actor),
@@ -161,7 +161,7 @@ static void list_projection_without_error(void *user, const bsk_projection_info 
         put_text(&found->doc, found->row, "error", "`busker projections` shows why");
 }
 
-bsk_err handle_projections(const http_request *request, buffer *out) {
+bsk_err handle_projections(const http_request *request, bsk_buffer *out) {
     listing found = {.doc.root = json_array()};
     bsk_err err = bsk_list_projections(
         request->broker.bus, NULL, HANDLER_MS,
