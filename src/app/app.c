@@ -3,7 +3,7 @@
 #include "actor/internal.h"
 #include "app/server.h"
 #include "app/supervisor.h"
-#include "bus/server/placement.h"
+#include "cluster/cluster.h"
 #include "net/resolver.h"
 
 enum { DRAIN_MS = 5000 };

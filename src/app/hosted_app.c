@@ -71,39 +71,13 @@ static bsk_err add_entities(bsk_hosted_app *host) {
     return BSK_OK;
 }
 
-typedef struct {
-    const bsk_compiled_schema *schema;
-    uint32_t partitions; /* 0 if it has never been opened */
-    bsk_err err;
-} registration;
-
-static bool read_row(void *user, bsk_bytes key, bsk_bytes value) {
-    registration *found = user;
-    if (!bsk_bytes_equal(key, bsk_text(found->schema->name))) return false;
-    bsk_arena arena;
-    bsk_arena_init(&arena, found->schema->mem);
-    void *row;
-    found->err = bsk_row_unpack(value, &busker__v1__app_row__descriptor, &arena, &row);
-    if (!found->err) found->partitions = ((const Busker__V1__AppRow *)row)->partitions;
-    bsk_arena_free(&arena);
-    return false;
-}
-
-static bsk_err stored_partitions(const bsk_compiled_schema *schema, uint32_t *out) {
-    registration found = {.schema = schema};
-    bsk_store *store = schema->bus.store;
-    bsk_err err = store->scan(store, bsk_text("apps"), bsk_text(schema->name), read_row, &found);
-    *out = found.partitions;
-    return err ? err : found.err;
-}
-
 /* With an epoch of 0, the write only takes the lease, and sets the epoch. */
 static bsk_err write_row(const bsk_compiled_schema *schema, uint64_t *epoch) {
-    bsk_change *change = bsk_change_new(schema->mem, bsk_text("apps"), *epoch);
+    bsk_change *change = bsk_change_new(schema->mem, bsk_text(BSK_APPS_TABLE), *epoch);
     if (!change) return bsk_no_memory();
     Busker__V1__AppRow row = BUSKER__V1__APP_ROW__INIT;
     row.partitions = schema->partitions;
-    if (*epoch) bsk_change_put(change, "apps", bsk_text(schema->name), &row.base);
+    if (*epoch) bsk_change_put(change, BSK_APPS_TABLE, bsk_text(schema->name), &row.base);
     bsk_err err = bsk_change_commit(schema->bus.rt, schema->writer, change);
     if (!err) *epoch = change->write.epoch;
     bsk_change_unref(change);
@@ -114,7 +88,8 @@ static bsk_err write_row(const bsk_compiled_schema *schema, uint64_t *epoch) {
  * taken, so of several nodes that start together only one writes it. */
 static bsk_err register_app(const bsk_compiled_schema *schema, uint32_t *partitions) {
     for (uint64_t epoch = 0;;) {
-        bsk_err err = stored_partitions(schema, partitions);
+        bsk_err err = bsk_stored_partitions(schema->bus.store, schema->mem, bsk_text(schema->name),
+                                            partitions);
         if (err || *partitions) return err;
         err = write_row(schema, &epoch);
         if (err == BSK_EFENCED) epoch = 0;
@@ -125,10 +100,8 @@ static bsk_err register_app(const bsk_compiled_schema *schema, uint32_t *partiti
 static bsk_err read_schema(const bsk_bus *bus, bsk_schema *settings, const bsk_schema *given) {
     bsk_err err = BSK_READ_OPTIONS(settings, given);
     if (!err && settings->name && !settings->partitions)
-        err = stored_partitions(&(bsk_compiled_schema){.mem = bsk_allocator_of(bus->rt),
-                                                       .bus = *bus,
-                                                       .name = settings->name},
-                                &settings->partitions);
+        err = bsk_stored_partitions(bus->store, bsk_allocator_of(bus->rt), bsk_text(settings->name),
+                                    &settings->partitions);
     settings->snapshot_every = BSK_OR(settings->snapshot_every, DEFAULT_SNAPSHOT_EVERY);
     settings->max_loaded = BSK_OR(settings->max_loaded, DEFAULT_MAX_LOADED);
     settings->idle_ms = bsk_time_or(settings->idle_ms, DEFAULT_IDLE_MS);

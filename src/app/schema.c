@@ -194,9 +194,8 @@ static bsk_err name_logs(bsk_compiled_schema *schema) {
     schema->logs = bsk_zalloc(schema->mem, schema->partitions * sizeof *schema->logs);
     bsk_err err = schema->logs ? BSK_OK : bsk_no_memory();
     for (uint32_t i = 0; !err && i < schema->partitions; i++) {
-        char address[BSK_ADDRESS_MAX + 1];
-        snprintf(address, sizeof address, "stream:@%s.%u", schema->name, i);
-        err = bsk_buf_new(schema->mem, bsk_text(address), &schema->logs[i]);
+        bsk_partition_address address = bsk_partition_address_of(bsk_text(schema->name), i);
+        err = bsk_buf_new(schema->mem, bsk_text(address.text), &schema->logs[i]);
     }
     return err;
 }

@@ -3,10 +3,11 @@
 #ifndef BSK_APP_SCHEMA_H
 #define BSK_APP_SCHEMA_H
 
+#include "app/partitions.h"
 #include "app/projection/event.h"
 #include "bus/protocol/bus.h"
-#include "bus/server/stream/partition_log.h"
 #include <busker/projector.h>
+#include <stdatomic.h>
 
 enum { BSK_PART_MAX = 64, BSK_MOST_EFFECT_THREADS = 16 };
 

@@ -157,10 +157,8 @@ static bsk_err on_request(bsk_ctx *ctx, app_server *self, const bsk_request_mail
         bsk_request_end(ctx, bsk_defer(ctx), err, NULL);
     } else if (bsk_lookup(ctx, bsk_app_supervisor_name_of(NULL, app).text, &supervisor) ||
                bsk_forward(ctx, supervisor)) {
-        bsk_node host = self->cluster ? bsk_cluster_owner(self->cluster, bsk_app_role_of(app).text,
-                                                          bsk_from_proto(request->subject))
-                                            .node
-                                      : 0;
+        bsk_node host =
+            self->cluster ? bsk_app_owner(self->cluster, app, bsk_from_proto(request->subject)) : 0;
         if (host && host != bsk_this_node(ctx))
             bsk_app_server_forward(ctx, bsk_self(ctx), host, request);
         else if (self->cluster && !bsk_cluster_in_touch(self->cluster))

@@ -6,7 +6,7 @@
 #include "app/projection/actualizer.h"
 #include "app/reader.h"
 #include "app/server.h"
-#include "bus/server/placement.h"
+#include "cluster/cluster.h"
 #include <stdio.h>
 
 /* How often to retry a spawn that found no memory. The timer repeats, since setting one then
@@ -67,8 +67,7 @@ static bsk_node owner_of(bsk_ctx *ctx, const bsk_compiled_schema *schema, const 
     if (!schema->bus.cluster) return bsk_this_node(ctx);
     const char *stream = slot->projector ? slot->projector->intake.stream : NULL;
     bsk_bytes key = stream ? bsk_text(stream) : bsk_buf_bytes(schema->logs[slot->partition]);
-    return bsk_cluster_owner(schema->bus.cluster, bsk_app_role_of(bsk_text(schema->name)).text, key)
-        .node;
+    return bsk_app_owner(schema->bus.cluster, bsk_text(schema->name), key);
 }
 
 static void start_child(bsk_ctx *ctx, supervisor *self, child_slot *slot) {

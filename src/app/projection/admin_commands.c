@@ -108,8 +108,8 @@ bsk_err bsk_actualizer_admin_command_stored(bsk_ctx *ctx, bsk_actualizer *self, 
             self->projector->projector.name, skips ? "skip" : "begin again at", skips ? offset : 0,
             BSK_SHOW(bsk_actualizer_log(self)));
     if (!skips) {
-        self->awaits_effects =
-            true; /* so that it takes no further step; the supervisor spawns a new one */
+        /* Take no further step. The supervisor spawns a new actualizer, which rebuilds. */
+        self->awaits_effects = true;
         return bsk_stop(ctx, bsk_self(ctx));
     }
     if (can_skip(self, offset)) bsk_actualizer_skip(self);

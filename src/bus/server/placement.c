@@ -2,20 +2,11 @@
 
 #include "actor/internal.h"
 #include "bus/protocol/address.h"
-#include "bus/server/stream/partition_log.h"
-#include <stdio.h>
-
-bsk_app_role bsk_app_role_of(bsk_bytes app) {
-    bsk_app_role role;
-    snprintf(role.text, sizeof role.text, "app:%.*s", BSK_SHOW(app));
-    return role;
-}
+#include "bus/server/app_logs.h"
 
 /* A partition's log is read where it is written, if it is written anywhere. */
 bsk_pid bsk_channel_owner(bsk_cluster *cluster, bsk_bytes address) {
-    bsk_bytes app = bsk_partition_log_app(address);
-    bsk_node writer =
-        app.size ? bsk_cluster_owner(cluster, bsk_app_role_of(app).text, address).node : 0;
+    bsk_node writer = bsk_app_log_writer(cluster, address);
     return writer ? bsk_cluster_service(cluster, BSK_BUS_ROLE, writer)
                   : bsk_cluster_owner(cluster, BSK_BUS_ROLE, address);
 }

@@ -8,11 +8,6 @@
 
 #define BSK_BUS_ROLE "bus"
 
-typedef struct {
-    char text[BSK_NAME_MAX + 1];
-} bsk_app_role;
-bsk_app_role bsk_app_role_of(bsk_bytes app);
-
 /* The router of the node that owns a queue or a stream, or BSK_NO_PID. */
 bsk_pid bsk_channel_owner(bsk_cluster *cluster, bsk_bytes address);
 

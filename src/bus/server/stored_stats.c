@@ -1,9 +1,7 @@
 /* What a survey reads from the store, with no stream being loaded for it. */
+#include "bus/server/app_logs.h"
 #include "bus/server/metrics.h"
 #include "bus/server/stream/group.h"
-#include "bus/server/stream/partition_log.h"
-#include <inttypes.h>
-#include <stdio.h>
 
 /* A visitor may not call the store, so rows are first collected. */
 typedef struct {
@@ -150,37 +148,26 @@ static bsk_err note_streams(bsk_stats_reply *reply, bsk_store *store) {
     return err;
 }
 
-/* A partition's log has a row among the streams only once it has had a reader. */
-static bsk_err note_app(bsk_stats_reply *reply, bsk_store *store, bsk_bytes name,
-                        uint32_t partitions) {
-    if (partitions > BSK_MOST_PARTITIONS)
-        return bsk_fail(BSK_EDAMAGED, "the AppRow of %.*s is damaged", BSK_SHOW(name));
-    if (reply->wanted->apps) {
-        bsk_app_stats_row *app = bsk_note(reply, BSK_APP_STATS_ROW);
-        app->name = bsk_to_proto(name);
-        app->partitions = partitions;
-    }
-    bsk_err err = BSK_OK;
-    for (uint32_t i = 0; !err && i < partitions; i++) {
-        char text[2 * BSK_NAME_MAX];
-        snprintf(text, sizeof text, "stream:@%.*s.%" PRIu32, BSK_SHOW(name), i);
-        bsk_stored_stream log;
-        if (!bsk_stats_reply_want(reply, bsk_text(text))) continue;
-        err = bsk_stored_stream_read(store, reply->arena.mem, bsk_text(text), &log);
-        if (!err && !log.identity) err = note_stream(reply, store, bsk_text(text), NULL, true);
-    }
-    return err;
+typedef struct {
+    bsk_stats_reply *reply;
+    bsk_store *store;
+} app_visit;
+
+static void note_app(void *user, bsk_bytes name, uint32_t log_count) {
+    bsk_stats_reply *reply = ((app_visit *)user)->reply;
+    if (!reply->wanted->apps) return;
+    bsk_app_stats_row *app = bsk_note(reply, BSK_APP_STATS_ROW);
+    app->name = bsk_to_proto(name);
+    app->partitions = log_count;
 }
 
-static bsk_err note_apps(bsk_stats_reply *reply, bsk_store *store) {
-    collection apps = {.reply = reply};
-    bsk_err err =
-        collect(store, (bsk_table_scan){"apps", .type = &busker__v1__app_row__descriptor}, &apps);
-    BSK_FOR_EACH (stored_row, each, &apps.rows, item) {
-        const Busker__V1__AppRow *row = each->row;
-        if (!err) err = note_app(reply, store, each->name, row->partitions);
-    }
-    return err;
+/* An application's log has a row among the streams only once it has had a reader. */
+static bsk_err note_app_log(void *user, bsk_bytes address) {
+    const app_visit *visit = user;
+    if (!bsk_stats_reply_want(visit->reply, address)) return BSK_OK;
+    bsk_stored_stream log;
+    bsk_err err = bsk_stored_stream_read(visit->store, visit->reply->arena.mem, address, &log);
+    return err || log.identity ? err : note_stream(visit->reply, visit->store, address, NULL, true);
 }
 
 static bsk_err note_usage(bsk_stats_reply *reply, bsk_store *store) {
@@ -203,5 +190,8 @@ bsk_err bsk_survey_store(bsk_stats_reply *reply, bsk_store *store) {
     const bsk_survey_mail *wanted = reply->wanted;
     bsk_err err = wanted->store ? note_usage(reply, store) : BSK_OK;
     if (!err && wanted->channels) err = note_streams(reply, store);
-    return !err && (wanted->channels || wanted->apps) ? note_apps(reply, store) : err;
+    if (err || !(wanted->channels || wanted->apps)) return err;
+    return bsk_app_logs_visit(
+        store, &reply->arena,
+        (bsk_app_log_visitor){note_app, note_app_log, &(app_visit){reply, store}});
 }

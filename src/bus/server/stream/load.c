@@ -1,9 +1,9 @@
 /* Reading a stream's state back from the store. */
 #include "base/wire.h"
+#include "bus/server/app_logs.h"
 #include "bus/server/stream/appends.h"
 #include "bus/server/stream/group.h"
 #include "bus/server/stream/log_reader.h"
-#include "bus/server/stream/partition_log.h"
 
 typedef struct {
     bsk_stream *stream;
@@ -90,28 +90,12 @@ bsk_err bsk_stream_load(bsk_stream *stream, bsk_store *store) {
     return BSK_OR(err, load.err);
 }
 
-static bsk_err read_partitions(void *user, bsk_bytes name, const void *row) {
-    (void)name;
-    *(uint32_t *)user = ((const Busker__V1__AppRow *)row)->partitions;
-    return BSK_OK;
-}
-
 bsk_err bsk_stream_exists(bsk_store *store, const bsk_allocator *mem, bsk_bytes address,
                           bool *out) {
     bsk_stored_stream stored;
     bsk_err err = bsk_stored_stream_read(store, mem, address, &stored);
     *out = stored.identity || stored.extent.end;
-    bsk_bytes app = bsk_partition_log_app(address);
-    if (err || *out || !app.size) return err;
-    uint32_t partitions = 0;
-    err = bsk_scan_table(store, mem,
-                         (bsk_table_scan){"apps", &busker__v1__app_row__descriptor, app, true,
-                                          .read = read_partitions, .user = &partitions});
-    const char *digits = (const char *)app.data + app.size + 1;
-    size_t length = (size_t)((const char *)address.data + address.size - digits);
-    int64_t number;
-    *out = bsk_read_integer((bsk_bytes){digits, length}, &number) && number < partitions;
-    return err;
+    return err || *out ? err : bsk_app_log_exists(store, mem, address, out);
 }
 
 typedef struct {

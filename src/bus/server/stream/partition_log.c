@@ -18,19 +18,6 @@ static void drop_growth(void *value) {
 }
 BSK_MESSAGE(bsk_log_grew, .clone = share_growth, .drop = drop_growth);
 
-bsk_bytes bsk_partition_log_app(bsk_bytes address) {
-    static const char prefix[] = "stream:@";
-    const size_t skipped = sizeof prefix - 1;
-    if (address.size <= skipped || memcmp(address.data, prefix, skipped) != 0)
-        return (bsk_bytes){0};
-    const char *name = (const char *)address.data + skipped, *end = name + address.size - skipped;
-    const char *dot = memchr(name, '.', (size_t)(end - name));
-    if (!dot) return (bsk_bytes){0};
-    for (const char *at = dot + 1; at < end; at++)
-        if (*at < '0' || *at > '9') return (bsk_bytes){0};
-    return (bsk_bytes){name, (size_t)(dot - name)};
-}
-
 void bsk_stream_hear_growth(bsk_stream *stream, const bsk_log_grew *grew) {
     stream->heard_end = BSK_MAX(stream->heard_end, grew->end);
     stream->look_ms = stream->base.now_ms + SILENCE_MS;

@@ -1,15 +1,10 @@
-/* A partition's log, stream:@APP.N, is written by its command processor. Its stream only follows
+/* A partition's log is written by its command processor. Its stream only follows
  * it: that has readers and groups, and refuses producers and retention. */
 #ifndef BSK_BUS_SERVER_STREAM_PARTITION_LOG_H
 #define BSK_BUS_SERVER_STREAM_PARTITION_LOG_H
 
 #include "bus/protocol/batch.h"
 #include <busker/message.h>
-
-enum { BSK_MOST_PARTITIONS = 1024 };
-
-/* The application's name, or nothing if that is an ordinary address. */
-bsk_bytes bsk_partition_log_app(bsk_bytes address);
 
 /* To the bus's router, after each commit. It starts no stream. */
 typedef struct {

@@ -1,5 +1,6 @@
 /* A stream as a kind of channel, and its readers that have no group. */
 #include "actor/internal.h"
+#include "bus/server/app_logs.h"
 #include "bus/server/stream/appends.h"
 #include "bus/server/stream/group.h"
 #include "bus/server/stream/partition_log.h"
@@ -158,7 +159,7 @@ static void own_row_stored(bsk_stream *stream, bsk_row *row) {
 
 static void begin_probe(bsk_stream *stream) {
     stream->address = bsk_buf_bytes(stream->base.address);
-    stream->follows = bsk_partition_log_app(stream->address).size;
+    stream->follows = bsk_is_app_log(stream->address);
     stream->own_row = (bsk_row){.put = put_own_row, .stored = own_row_stored};
     stream->producers_row.put = bsk_producer_states_put;
     busker__v1__retention__init(&stream->retention);
