@@ -101,7 +101,7 @@ bsk_err config_read(const char *name, config_file *out) {
     FILE *stream = fopen(name, "re");
     if (!stream) return fail_errno("cannot read %s", name);
     parser self = {.file = out};
-    char text[LINE_BYTES];
+    char text[LINE_BYTES] = "";
     bsk_err err = BSK_OK;
     for (size_t size; !err && (size = read_line(stream, text));) {
         bool marked = ++self.line == 1 && strncmp(text, BYTE_ORDER_MARK, 3) == 0;

@@ -38,8 +38,8 @@ bsk_err reader_payload(reader *self, bsk_bytes *out);
 bsk_publish_options payload_options(bsk_bytes payload);
 bool came_through_gateway(const bsk_delivery *delivery);
 
-/* A list is frames one after another, as in a payload but without the mark that
- * begins a busker.v1.Frames. */
+/* A list is frames one after another, as in a payload but without the mark that begins a
+ * busker.v1.Frames. */
 bsk_err list_append(bsk_buffer *list, bsk_bytes frame);
 bool list_take(bsk_bytes *list, bsk_bytes *frame);
 
