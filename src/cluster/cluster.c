@@ -17,10 +17,10 @@ const bsk_member_record *bsk_member_list_member_record(const bsk_member_list *me
     return NULL;
 }
 
-bsk_pid bsk_member_record_service(const bsk_member_record *member_record, const char *role) {
-    for (size_t i = 0; i < member_record->n_roles; i++)
-        if (bsk_bytes_equal(bsk_from_proto(member_record->roles[i]->name), bsk_text(role)))
-            return (bsk_pid){member_record->node, member_record->roles[i]->actor};
+bsk_pid bsk_member_record_service(const bsk_member_record *record, const char *role) {
+    for (size_t i = 0; i < record->n_roles; i++)
+        if (bsk_bytes_equal(bsk_from_proto(record->roles[i]->name), bsk_text(role)))
+            return (bsk_pid){record->node, record->roles[i]->actor};
     return BSK_NO_PID;
 }
 
@@ -60,8 +60,8 @@ bsk_pid bsk_cluster_owner(bsk_cluster *cluster, const char *role, bsk_bytes key)
 
 bsk_pid bsk_cluster_service(bsk_cluster *cluster, const char *role, bsk_node node) {
     bsk_member_list *member_list = bsk_cluster_member_list(cluster);
-    const bsk_member_record *member_record = bsk_member_list_member_record(member_list, node);
-    bsk_pid service = member_record ? bsk_member_record_service(member_record, role) : BSK_NO_PID;
+    const bsk_member_record *record = bsk_member_list_member_record(member_list, node);
+    bsk_pid service = record ? bsk_member_record_service(record, role) : BSK_NO_PID;
     bsk_release(member_list);
     return service;
 }
@@ -78,17 +78,18 @@ void bsk_cluster_withdraw(bsk_cluster *cluster, bsk_pid actor) {
     bsk_send(cluster->rt, cluster->membership, BSK_MSG(bsk_offer, &(bsk_offer){.actor = actor}));
 }
 
-static bsk_err enrol(bsk_ctx *ctx, const bsk_cluster *cluster, const bsk_listener *listener) {
+static bsk_err add_listener(bsk_ctx *ctx, const bsk_cluster *cluster,
+                            const bsk_listener *listener) {
     return bsk_send_exempt(ctx, bsk_self(ctx), cluster->membership,
                            BSK_MSG(bsk_listener, listener));
 }
 
 bsk_err bsk_cluster_listen(bsk_ctx *ctx, bsk_cluster *cluster) {
-    return enrol(ctx, cluster, &(bsk_listener){0});
+    return add_listener(ctx, cluster, &(bsk_listener){0});
 }
 
 bsk_err bsk_cluster_listen_and_confirm(bsk_ctx *ctx, bsk_cluster *cluster) {
-    return enrol(ctx, cluster, &(bsk_listener){.confirms = true});
+    return add_listener(ctx, cluster, &(bsk_listener){.confirms = true});
 }
 
 static void destroy(bsk_cleanup *cleanup) {

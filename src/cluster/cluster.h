@@ -1,14 +1,16 @@
-/* Who is in the cluster, and which member owns a key.
+/* src/cluster knows who is in the cluster, and which member owns a key. It may use base/, actor/,
+ * net/, rpc/ and store/. The membership actor runs on the workers, and renews the lease on a
+ * blocking pool. Any thread may call the functions here that take no context.
  *
- * Each member renews one lease in the store, and reads the others' member records as it does. A key
- * belongs to the member, of those with its role, that ranks highest in a hash of the two. So
- * members that have read the same member records agree with no further word, and one that comes or
+ * Each member renews one lease in the store, and reads all the member records as it does. A key
+ * belongs to the member, of those with the key's role, that ranks highest in a hash of key and
+ * node. So members that have read the same records agree without talking, and one that comes or
  * goes moves only its own share. Two that disagree for a moment cost time but not safety: an owner
- * writes under the key's epoch, and the later one shuts the earlier out.
+ * writes under the key's epoch, and the later owner fences the earlier.
  *
- * So an owner can be shut out by a member that was mistaken, with no change in its own member list.
- * That member's member record changes as it learns better, and owners check their epochs when any
- * member record does. */
+ * So a mistaken member can fence an owner whose own member list has not changed. The mistaken
+ * member rewrites its record when it corrects its list, and owners check their epochs whenever any
+ * record changes. */
 #ifndef BSK_CLUSTER_CLUSTER_H
 #define BSK_CLUSTER_CLUSTER_H
 
@@ -30,7 +32,8 @@ struct bsk_cluster {
     int64_t lease_ms;
     char name[BSK_NAME_MAX + 1];
     bsk_pid membership;
-    atomic_bool announced; /* its bus is known to the others' subscribers; it orders nothing */
+    atomic_bool
+        announced; /* the other members' subscribers know this node's bus; orders no memory */
 
     bsk_spin lock;
     bsk_member_list *member_list; /* shared; NULL at first */
@@ -43,7 +46,7 @@ const bsk_member_record *bsk_member_list_member_record(const bsk_member_list *me
                                                        bsk_node node);
 
 /* The member's actor for that role, or BSK_NO_PID. */
-bsk_pid bsk_member_record_service(const bsk_member_record *member_record, const char *role);
+bsk_pid bsk_member_record_service(const bsk_member_record *record, const char *role);
 
 /* The latest that was read, however old. Owner: the caller, until bsk_release. */
 bsk_member_list *bsk_cluster_member_list(bsk_cluster *cluster);
@@ -66,7 +69,7 @@ typedef struct {
 BSK_EXTERN_MESSAGE(bsk_member_list_changed);
 
 /* The calling actor gets bsk_member_list_changed at once, and then whenever an owner may have
- * changed, or been shut out. */
+ * changed, or been fenced. */
 bsk_err bsk_cluster_listen(bsk_ctx *ctx, bsk_cluster *cluster);
 
 /* The same for one that a joining member should wait for. It also gets bsk_member_list_changed as

@@ -1,15 +1,10 @@
-/* The membership actor's child on the blocking pool, which goes to the store for it. */
+/* One renewal of this node's lease: blocking work, which stores this node's member record and reads
+ * all the members' records. */
 #ifndef BSK_CLUSTER_LEASE_RENEWER_H
 #define BSK_CLUSTER_LEASE_RENEWER_H
 
 #include "cluster/cluster.h"
 
-/* An ask, answered with bsk_renewal_result. */
-typedef struct {
-    bsk_member_record *member_record; /* shared */
-    int64_t lease_ms;
-} bsk_renewal;
-BSK_EXTERN_MESSAGE(bsk_renewal);
 BSK_EXTERN_MESSAGE(bsk_member_record);
 
 typedef struct {
@@ -19,6 +14,10 @@ typedef struct {
 } bsk_renewal_result;
 BSK_EXTERN_MESSAGE(bsk_renewal_result);
 
-bsk_err bsk_lease_renewer_spawn(bsk_ctx *ctx, bsk_store *store, bsk_pid *out);
+/* It ends as bsk_request does, in bsk_renewal_result or bsk_error. It has no timeout, so that a
+ * caller can keep renewals from overlapping: an older one could overwrite a newer one's record.
+ * `record` is a shared value. A lease of 0 leaves the cluster. */
+bsk_err bsk_lease_renew(bsk_ctx *ctx, bsk_store *store, bsk_member_record *record, int64_t lease_ms,
+                        uint64_t tag);
 
 #endif

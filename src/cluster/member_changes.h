@@ -5,11 +5,12 @@
 #include "cluster/cluster.h"
 
 /* `before` is NULL at first. */
-void bsk_neighbours_meet(bsk_ctx *ctx, const bsk_cluster *cluster, const bsk_member_list *before,
-                         const bsk_member_list *now);
+void bsk_members_note_changes(bsk_ctx *ctx, const bsk_cluster *cluster,
+                              const bsk_member_list *before, const bsk_member_list *now);
 
-/* A wrong key or address shows in no other way until a client needs that node. */
-void bsk_neighbours_warn(bsk_ctx *ctx, const bsk_member_list *member_list,
-                         const bsk_error *unanswered);
+/* Logs a member that did not answer. Otherwise its wrong key or address would go unnoticed until a
+ * client needed that node. */
+void bsk_members_warn_unreachable(bsk_ctx *ctx, const bsk_member_list *member_list,
+                                  const bsk_error *unanswered);
 
 #endif

@@ -6,14 +6,8 @@
 #include "cluster/member_changes.h"
 #include "net/net.h"
 
-enum {
-    RENEWALS_PER_LEASE = 10,
-    LONGEST_PAUSE_MS = 500,
-    NUDGE_MS = 1000,
-    RENEWAL_MS = 60000,
-    MOST_ROLES = 256
-};
-enum { RENEWING = 1, NUDGING, CONFIRMING };
+enum { RENEWALS_PER_LEASE = 10, LONGEST_PAUSE_MS = 500, REFRESH_MS = 1000, MOST_ROLES = 256 };
+enum { RENEWING = 1, REFRESHING, CONFIRMING };
 
 typedef Busker__V1__Refresh refresh;
 static BSK_PROTO_MESSAGE(refresh, busker__v1__refresh);
@@ -29,11 +23,12 @@ typedef struct {
     bsk_buf *role;
 } client;
 
-/* Each of the two is a list of bsk_caller. */
+/* Who waits for a renewal, as lists of bsk_caller: local callers that have changed this node's
+ * record, and other members that have asked this node to read theirs. */
 typedef struct {
     bsk_buffer offerers, refreshers;
-    bool member_record_changed;
-} audience;
+    bool record_changed;
+} waiters;
 
 /* Callers who are answered once some requests have ended. */
 typedef struct {
@@ -44,16 +39,15 @@ typedef struct {
 typedef struct {
     bsk_cluster *cluster;
     const bsk_allocator *mem;
-    bsk_pid lease_renewer;
     bsk_table clients;
     size_t role_count;
     bool has_offered, leaving;
 
-    audience next, present; /* of the next renewal, and of the one in progress */
+    waiters next, current; /* of the next renewal, and of the one in progress */
     bool renewing;
     int64_t renewal_ms;    /* when the latest began */
-    barrier nudges;        /* offerers wait for the other members, */
-    barrier confirmations; /* and refreshers for our listeners */
+    barrier refreshes;     /* offerers wait here until the other members have read our record */
+    barrier confirmations; /* refreshers wait here until our listeners have caught up */
 
     uint64_t digest, placement, view;
     bool in_touch, failing;
@@ -77,7 +71,7 @@ static void answer_all(bsk_ctx *ctx, const membership *self, bsk_buffer *callers
 }
 
 static void tell(bsk_ctx *ctx, bsk_pid listener) {
-    /* One that cannot hear might go on as an owner. */
+    /* Stop a listener that cannot be told, or it might go on acting as an owner. */
     if (bsk_send_exempt(ctx, bsk_self(ctx), listener,
                         BSK_MSG(bsk_member_list_changed, &(bsk_member_list_changed){0})))
         bsk_stop(ctx, listener);
@@ -90,40 +84,38 @@ static void tell_listeners(bsk_ctx *ctx, const membership *self) {
 
 static bsk_err make_member_record(bsk_ctx *ctx, const membership *self, void **out) {
     Busker__V1__Role roles[MOST_ROLES], *pointers[MOST_ROLES];
-    bsk_member_record member_record = BUSKER__V1__CARD__INIT;
-    member_record.node = ctx->self.node;
-    member_record.keeper = ctx->self.id;
-    member_record.name = bsk_to_proto(bsk_text(self->cluster->name));
-    member_record.view = self->view;
-    member_record.roles = pointers;
+    bsk_member_record record = BUSKER__V1__CARD__INIT;
+    record.node = ctx->self.node;
+    record.keeper = ctx->self.id;
+    record.name = bsk_to_proto(bsk_text(self->cluster->name));
+    record.view = self->view;
+    record.roles = pointers;
     const bsk_net_settings *net = self->cluster->net ? &self->cluster->net->settings : NULL;
-    if (net) member_record.url = bsk_to_proto(bsk_text(net->advertise));
-    if (net && net->encrypted) member_record.key = bsk_to_proto(BSK_KEY(net->keypair.public_key));
+    if (net) record.url = bsk_to_proto(bsk_text(net->advertise));
+    if (net && net->encrypted) record.key = bsk_to_proto(BSK_KEY(net->keypair.public_key));
     BSK_FOR_EACH (client, each, &self->clients.entries, entry.order) {
-        if (member_record.n_roles == self->role_count) break;
+        if (record.n_roles == self->role_count) break;
         if (!each->role) continue;
-        Busker__V1__Role *role = pointers[member_record.n_roles] = &roles[member_record.n_roles];
+        Busker__V1__Role *role = pointers[record.n_roles] = &roles[record.n_roles];
         busker__v1__role__init(role);
         role->name = bsk_to_proto(bsk_buf_bytes(each->role));
         role->actor = each->pid.id;
-        member_record.n_roles++;
+        record.n_roles++;
     }
-    return bsk_shared_new(self->mem, BSK_MSG(bsk_member_record, &member_record), out);
+    return bsk_shared_new(self->mem, BSK_MSG(bsk_member_record, &record), out);
 }
 
 static bsk_err renew(bsk_ctx *ctx, membership *self) {
-    void *member_record;
+    void *record;
     self->renewal_ms = bsk_now_ms(ctx);
-    bsk_err err = make_member_record(ctx, self, &member_record);
-    bsk_renewal renewal = {member_record, self->leaving ? 0 : self->cluster->lease_ms};
-    if (!err)
-        err = bsk_request(ctx, self->lease_renewer, BSK_MSG(bsk_renewal, &renewal), RENEWAL_MS,
-                          RENEWING);
-    bsk_release(member_record);
+    bsk_err err = make_member_record(ctx, self, &record);
+    int64_t lease_ms = self->leaving ? 0 : self->cluster->lease_ms;
+    if (!err) err = bsk_lease_renew(ctx, self->cluster->store, record, lease_ms, RENEWING);
+    bsk_release(record);
     if (err) return err;
     self->renewing = true;
-    self->present = self->next;
-    self->next = (audience){0};
+    self->current = self->next;
+    self->next = (waiters){0};
     return BSK_OK;
 }
 
@@ -138,8 +130,7 @@ static bsk_err advance(bsk_ctx *ctx, membership *self) {
         self->in_touch = false;
         tell_listeners(ctx, self);
     }
-    bool urgent =
-        !self->failing && (self->next.member_record_changed || self->next.refreshers.size);
+    bool urgent = !self->failing && (self->next.record_changed || self->next.refreshers.size);
     bsk_err err = !self->renewing && (urgent || now_ms >= self->renewal_ms + pause_ms)
                       ? renew(ctx, self)
                       : BSK_OK;
@@ -149,51 +140,52 @@ static bsk_err advance(bsk_ctx *ctx, membership *self) {
     return BSK_OR(err, unset);
 }
 
-static void adopt(bsk_ctx *ctx, membership *self, const bsk_renewal_result *attendance) {
+static void adopt(bsk_ctx *ctx, membership *self, const bsk_renewal_result *result) {
     bsk_cluster *cluster = self->cluster;
     bsk_member_list *old = cluster->member_list; /* nobody else changes it */
-    if (!self->leaving) bsk_neighbours_meet(ctx, cluster, old, attendance->member_list);
+    if (!self->leaving) bsk_members_note_changes(ctx, cluster, old, result->member_list);
     if (old && !self->in_touch && !self->leaving)
         bsk_log(ctx, BSK_LOG_INFO, "this node has its lease again");
-    bsk_shared_ref(attendance->member_list);
+    bsk_shared_ref(result->member_list);
     bsk_spin_lock(&cluster->lock);
     bool lapsed = bsk_now_ms(ctx) >= cluster->valid_until_ms || !self->in_touch;
-    cluster->member_list = attendance->member_list;
+    cluster->member_list = result->member_list;
     cluster->valid_until_ms = self->renewal_ms + cluster->lease_ms;
     bsk_spin_unlock(&cluster->lock);
     bsk_release(old);
-    self->view += lapsed || attendance->placement != self->placement;
-    if (lapsed || attendance->digest != self->digest) tell_listeners(ctx, self);
-    self->digest = attendance->digest;
-    self->placement = attendance->placement;
+    self->view += lapsed || result->placement != self->placement;
+    if (lapsed || result->digest != self->digest) tell_listeners(ctx, self);
+    self->digest = result->digest;
+    self->placement = result->placement;
     self->in_touch = true;
 }
 
-static void lift_if_due(bsk_ctx *ctx, const membership *self, barrier *gate) {
-    if (gate->requests == 0) answer_all(ctx, self, &gate->callers, NULL);
+static void release_if_done(bsk_ctx *ctx, const membership *self, barrier *wait) {
+    if (wait->requests == 0) answer_all(ctx, self, &wait->callers, NULL);
 }
 
-/* With no memory to wait in, they are answered early. */
-static void wait_at(bsk_ctx *ctx, const membership *self, barrier *gate, bsk_buffer *callers) {
-    if (!bsk_buffer_append(&gate->callers, self->mem, bsk_buffer_bytes(callers))) callers->size = 0;
+/* Moves the callers to the barrier. If that runs out of memory, they are answered early. */
+static void wait_at(bsk_ctx *ctx, const membership *self, barrier *wait, bsk_buffer *callers) {
+    if (!bsk_buffer_append(&wait->callers, self->mem, bsk_buffer_bytes(callers))) callers->size = 0;
     answer_all(ctx, self, callers, NULL);
-    lift_if_due(ctx, self, gate);
+    release_if_done(ctx, self, wait);
 }
 
 static bsk_err end_request(bsk_ctx *ctx, membership *self) {
-    barrier *gate = bsk_tag(ctx) == NUDGING ? &self->nudges : &self->confirmations;
-    gate->requests--;
-    lift_if_due(ctx, self, gate);
+    barrier *wait = bsk_tag(ctx) == REFRESHING ? &self->refreshes : &self->confirmations;
+    wait->requests--;
+    release_if_done(ctx, self, wait);
     return BSK_OK;
 }
 
-static void nudge_members(bsk_ctx *ctx, membership *self, const bsk_member_list *member_list) {
+static void ask_members_to_refresh(bsk_ctx *ctx, membership *self,
+                                   const bsk_member_list *member_list) {
     for (size_t i = 0; i < member_list->n_members; i++) {
         bsk_pid other = {member_list->members[i]->node, member_list->members[i]->keeper};
         if (other.node != ctx->self.node)
-            self->nudges.requests +=
+            self->refreshes.requests +=
                 !bsk_request(ctx, other, BSK_MSG(refresh, &(refresh)BUSKER__V1__REFRESH__INIT),
-                             NUDGE_MS, NUDGING);
+                             REFRESH_MS, REFRESHING);
     }
 }
 
@@ -202,16 +194,16 @@ static void ask_for_confirmations(bsk_ctx *ctx, membership *self) {
         if (each->confirms)
             self->confirmations.requests += !bsk_request(
                 ctx, each->pid, BSK_MSG(bsk_member_list_changed, &(bsk_member_list_changed){0}),
-                NUDGE_MS, CONFIRMING);
+                REFRESH_MS, CONFIRMING);
 }
 
-static bsk_err on_attendance(bsk_ctx *ctx, membership *self, const bsk_renewal_result *attendance) {
+static bsk_err on_renewed(bsk_ctx *ctx, membership *self, const bsk_renewal_result *result) {
     self->renewing = self->failing = false;
-    adopt(ctx, self, attendance);
-    if (self->present.refreshers.size) ask_for_confirmations(ctx, self);
-    wait_at(ctx, self, &self->confirmations, &self->present.refreshers);
-    if (self->present.member_record_changed) nudge_members(ctx, self, attendance->member_list);
-    wait_at(ctx, self, &self->nudges, &self->present.offerers);
+    adopt(ctx, self, result);
+    if (self->current.refreshers.size) ask_for_confirmations(ctx, self);
+    wait_at(ctx, self, &self->confirmations, &self->current.refreshers);
+    if (self->current.record_changed) ask_members_to_refresh(ctx, self, result->member_list);
+    wait_at(ctx, self, &self->refreshes, &self->current.offerers);
     return advance(ctx, self);
 }
 
@@ -221,17 +213,17 @@ static bsk_err on_confirmation(bsk_ctx *ctx, membership *self, const bsk_none *m
 }
 
 static bsk_err on_error(bsk_ctx *ctx, membership *self, const bsk_error *error) {
-    if (bsk_tag(ctx) == NUDGING && !self->has_offered)
-        bsk_neighbours_warn(ctx, self->cluster->member_list, error);
-    if (bsk_tag(ctx) == NUDGING || bsk_tag(ctx) == CONFIRMING) return end_request(ctx, self);
+    if (bsk_tag(ctx) == REFRESHING && !self->has_offered)
+        bsk_members_warn_unreachable(ctx, self->cluster->member_list, error);
+    if (bsk_tag(ctx) == REFRESHING || bsk_tag(ctx) == CONFIRMING) return end_request(ctx, self);
     if (bsk_tag(ctx) != RENEWING) return BSK_OK;
     if (!self->failing)
         bsk_log(ctx, BSK_LOG_WARNING, "cannot renew this node's lease: %s", error->text);
     self->renewing = false;
     self->failing = true;
-    self->next.member_record_changed |= self->present.member_record_changed;
-    answer_all(ctx, self, &self->present.offerers, error);
-    answer_all(ctx, self, &self->present.refreshers, error);
+    self->next.record_changed |= self->current.record_changed;
+    answer_all(ctx, self, &self->current.offerers, error);
+    answer_all(ctx, self, &self->current.refreshers, error);
     return advance(ctx, self);
 }
 
@@ -244,8 +236,8 @@ static bsk_err await_renewal(bsk_ctx *ctx, membership *self, bsk_buffer *callers
 
 static bsk_err on_refresh(bsk_ctx *ctx, membership *self, const refresh *mail) {
     (void)mail;
-    return bsk_tag(ctx) == NUDGING ? end_request(ctx, self)
-                                   : await_renewal(ctx, self, &self->next.refreshers);
+    return bsk_tag(ctx) == REFRESHING ? end_request(ctx, self)
+                                      : await_renewal(ctx, self, &self->next.refreshers);
 }
 
 static bsk_err get_client(bsk_ctx *ctx, membership *self, bsk_pid pid, client **out) {
@@ -258,20 +250,20 @@ static bsk_err get_client(bsk_ctx *ctx, membership *self, bsk_pid pid, client **
     return BSK_OK;
 }
 
-static void drop_role(membership *self, client *holder) {
-    if (!holder || !holder->role) return;
-    bsk_buf_unref(holder->role);
-    holder->role = NULL;
+static void drop_role(membership *self, client *actor) {
+    if (!actor || !actor->role) return;
+    bsk_buf_unref(actor->role);
+    actor->role = NULL;
     self->role_count--;
-    self->next.member_record_changed = true;
+    self->next.record_changed = true;
 }
 
 static bsk_err add_role(bsk_ctx *ctx, membership *self, const bsk_offer *offer) {
     if (self->role_count == MOST_ROLES)
         return bsk_fail(BSK_EFULL, "a node hosts at most %d applications", MOST_ROLES - 1);
-    client *holder;
-    bsk_err err = get_client(ctx, self, offer->actor, &holder);
-    if (!err) err = bsk_buf_new(self->mem, bsk_text(offer->role), &holder->role);
+    client *actor;
+    bsk_err err = get_client(ctx, self, offer->actor, &actor);
+    if (!err) err = bsk_buf_new(self->mem, bsk_text(offer->role), &actor->role);
     self->role_count += !err;
     return err;
 }
@@ -282,7 +274,7 @@ static bsk_err on_offer(bsk_ctx *ctx, membership *self, const bsk_offer *offer) 
     if (err) return bsk_refuse(ctx, bsk_defer(ctx), err);
     self->has_offered |= *offer->role != '\0';
     self->leaving |= offer->leaves;
-    self->next.member_record_changed |= offer->actor.node == 0 || *offer->role;
+    self->next.record_changed |= offer->actor.node == 0 || *offer->role;
     return await_renewal(ctx, self, &self->next.offerers);
 }
 
@@ -309,12 +301,6 @@ static bsk_err on_alarm(bsk_ctx *ctx, membership *self, const bsk_alarm_rang *ra
     return advance(ctx, self);
 }
 
-static bsk_err on_started(bsk_ctx *ctx, membership *self, const bsk_started *started) {
-    (void)started;
-    bsk_err err = bsk_lease_renewer_spawn(ctx, self->cluster->store, &self->lease_renewer);
-    return err ? bsk_stop(ctx, bsk_self(ctx)) : BSK_OK;
-}
-
 static bsk_err on_stopping(bsk_ctx *ctx, membership *self, const bsk_stopping *stopping) {
     (void)stopping;
     bsk_spin_lock(&self->cluster->lock);
@@ -323,18 +309,18 @@ static bsk_err on_stopping(bsk_ctx *ctx, membership *self, const bsk_stopping *s
     tell_listeners(ctx, self);
     BSK_FOR_EACH (client, each, &self->clients.entries, entry.order) remove_client(self, each);
     static const bsk_error gone = {.code = BSK_ECLOSED, .text = "the node has left its cluster"};
-    bsk_buffer *waiting[] = {&self->next.offerers,    &self->next.refreshers,
-                             &self->present.offerers, &self->present.refreshers,
-                             &self->nudges.callers,   &self->confirmations.callers};
+    bsk_buffer *waiting[] = {&self->next.offerers,     &self->next.refreshers,
+                             &self->current.offerers,  &self->current.refreshers,
+                             &self->refreshes.callers, &self->confirmations.callers};
     for (size_t i = 0; i < BSK_COUNT_OF(waiting); i++) answer_all(ctx, self, waiting[i], &gone);
     return BSK_OK;
 }
 
 static BSK_MESSAGE(membership);
-BSK_ACTOR(bsk_membership, membership, (bsk_renewal_result, on_attendance), (bsk_error, on_error),
+BSK_ACTOR(bsk_membership, membership, (bsk_renewal_result, on_renewed), (bsk_error, on_error),
           (refresh, on_refresh), (bsk_offer, on_offer), (bsk_listener, on_listener),
           (bsk_none, on_confirmation), (bsk_down, on_down), (bsk_alarm_rang, on_alarm),
-          (bsk_started, on_started), (bsk_stopping, on_stopping));
+          (bsk_stopping, on_stopping));
 
 bsk_err bsk_membership_spawn(bsk_cluster *cluster) {
     bsk_runtime *rt = cluster->rt;

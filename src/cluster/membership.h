@@ -20,7 +20,7 @@ typedef struct {
 } bsk_listener;
 BSK_EXTERN_MESSAGE(bsk_listener);
 
-/* Sets cluster->membership actor. */
+/* Sets cluster->membership. */
 bsk_err bsk_membership_spawn(bsk_cluster *cluster);
 
 #endif

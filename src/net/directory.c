@@ -8,7 +8,7 @@ BSK_PROTO_MESSAGE(bsk_look_up, busker__v1__look_up);
 
 typedef struct {
     bsk_entry entry;
-    bsk_pid directory_client;
+    bsk_pid registrant;
     bsk_directory_entry *details; /* shared */
 } listing;
 
@@ -40,18 +40,17 @@ static bsk_err add_listing(bsk_ctx *ctx, directory *state, const bsk_directory_e
     details.key = sent->key;
     listing *earlier = BSK_TABLE_FIND(&state->listings, BSK_KEY(details.node), listing);
     if (earlier) {
-        bsk_unwatch(ctx, earlier->directory_client);
+        bsk_unwatch(ctx, earlier->registrant);
         remove_listing(state, earlier);
     }
     listing *added = bsk_zalloc(state->mem, sizeof *added);
     if (!added) return bsk_no_memory();
-    added->directory_client = bsk_sender(ctx);
-    bsk_table_add(&state->listings, state->mem, &added->entry,
-                  BSK_KEY(added->directory_client.node));
+    added->registrant = bsk_sender(ctx);
+    bsk_table_add(&state->listings, state->mem, &added->entry, BSK_KEY(added->registrant.node));
     void *copy;
     bsk_err err = bsk_shared_new(state->mem, BSK_MSG(bsk_directory_entry, &details), &copy);
     added->details = copy;
-    if (!err) err = bsk_watch(ctx, added->directory_client);
+    if (!err) err = bsk_watch(ctx, added->registrant);
     if (err) remove_listing(state, added);
     return err;
 }

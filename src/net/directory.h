@@ -15,7 +15,7 @@ BSK_EXTERN_MESSAGE(bsk_look_up);
 
 bsk_err bsk_directory_spawn(bsk_runtime *rt, bsk_pid *out);
 
-/* In directory client.c. It registers with whichever directory the resolver finds, and again
+/* In directory_client.c. It registers with whichever directory the resolver finds, and again
  * whenever that one is lost. */
 bsk_err bsk_directory_client_spawn(bsk_net *net, bsk_pid resolver);
 

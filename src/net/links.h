@@ -60,7 +60,7 @@ struct bsk_links {
     bsk_ctx *ctx; /* these two are set at the top of each handler */
     int64_t now_ms;
     int64_t due_ms; /* bsk_links_tick is needed by then */
-    bsk_list shaking_hands;
+    bsk_list handshakes;
     bsk_table linked;
     bsk_key_pins key_pins;
 };
@@ -79,7 +79,7 @@ void bsk_links_end_all(bsk_links *links);
 void bsk_links_review(bsk_links *links);
 
 /* That node has that key, whoever may have claimed its id. */
-void bsk_links_vouch(bsk_links *links, bsk_node node, const bsk_curve_key *key);
+void bsk_links_pin_key(bsk_links *links, bsk_node node, const bsk_curve_key *key);
 
 /* For a connection that may have been cut: sending is the only way to find out. */
 void bsk_links_probe(bsk_links *links, bsk_connection *connection);

@@ -3,7 +3,6 @@
 #include "actor/internal.h"
 #include "net/dialler.h"
 #include "net/directory.h"
-#include "net/node_resolver.h"
 #include "net/resolver.h"
 #include "net/transport.h"
 #include <inttypes.h>
@@ -50,24 +49,24 @@ bsk_err bsk_net_start(bsk_runtime *rt, const bsk_net_options *options, bsk_net *
     if (!net) return bsk_no_memory();
     net->rt = rt;
     net->cleanup.run = destroy;
-    bsk_actor *node_resolver = NULL;
+    bsk_actor *dialler = NULL;
     err = bsk_settings_read(&net->settings, bsk_allocator_of(rt), options);
     if (!err) err = bsk_sockets_open(&net->sockets, &net->settings);
-    if (!err) err = bsk_node_resolver_hold(net, &node_resolver);
+    if (!err) err = bsk_dialler_spawn_held(net, &dialler);
     if (err) {
         destroy(&net->cleanup);
         return err;
     }
     bsk_at_shutdown(rt, &net->cleanup); /* actors refer to it from here on */
     choose_advertised_url(net);
-    net->node_resolver = bsk_pid_of(node_resolver);
-    err = bsk_transport_spawn(rt, &net->sockets, net->node_resolver, &net->transport);
+    net->dialler = bsk_pid_of(dialler);
+    err = bsk_transport_spawn(rt, &net->sockets, net->dialler, &net->transport);
     if (!err) err = start_directory(net);
     if (err) {
         bsk_stop(rt, net->transport);
-        bsk_stop(rt, net->node_resolver);
+        bsk_stop(rt, net->dialler);
     }
-    bsk_start_held(node_resolver);
+    bsk_start_held(dialler);
     if (!err) *out = net;
     return err;
 }
@@ -85,47 +84,40 @@ const char *bsk_net_url(const bsk_net *net) {
     return *net->sockets.url ? net->sockets.url : NULL;
 }
 
-bsk_err bsk_keep_asking(bsk_runtime *rt, bsk_pid actor, bsk_msg msg, int64_t timeout_ms,
-                        bsk_out reply) {
-    int64_t deadline_ms = bsk_later(bsk_now_ms(rt), timeout_ms, 1);
-    bsk_error last = {.code = BSK_ETIMEOUT};
-    for (uint32_t failures = 1;; failures++) {
-        bsk_err err = bsk_ask(rt, actor, msg, deadline_ms - bsk_now_ms(rt), reply);
-        if (err && bsk_is_shutting_down(rt))
-            return bsk_fail(BSK_ECLOSED, "the runtime is shutting down");
-        if (err == BSK_ETIMEOUT) break;
-        if (err != BSK_EUNREACHABLE && err != BSK_ENOTFOUND && err != BSK_ECLOSED) return err;
-        last.code = err == BSK_ECLOSED ? BSK_EUNREACHABLE : err;
-        bsk_copy_line(last.text, sizeof last.text, bsk_text(bsk_detail()));
-        int64_t left_ms = deadline_ms - bsk_now_ms(rt);
-        if (left_ms <= 0) break;
-        bsk_sleep(rt, BSK_MIN(bsk_redial_pause_ms(failures), left_ms));
-    }
-    if (last.code != BSK_ETIMEOUT) return bsk_fail(last.code, "%s", last.text);
-    return bsk_fail(BSK_ETIMEOUT, "no answer within %" PRId64 " ms", timeout_ms);
+static bsk_err await_link(bsk_net *net, bsk_link_wanted *wanted, int64_t timeout_ms,
+                          bsk_node *out) {
+    bsk_runtime *rt = net->rt;
+    bsk_linked linked = {0};
+    wanted->deadline_ms = bsk_later(bsk_now_ms(rt), timeout_ms, 1);
+    bsk_err err = bsk_ask(rt, net->dialler, BSK_MSG(bsk_link_wanted, wanted), timeout_ms,
+                          BSK_OUT(bsk_linked, &linked));
+    if (out) *out = linked.node;
+    if (err && bsk_is_shutting_down(rt))
+        return bsk_fail(BSK_ECLOSED, "the runtime is shutting down");
+    if (err == BSK_ETIMEOUT) return bsk_fail(err, "no answer within %" PRId64 " ms", timeout_ms);
+    /* The dialler's last try ends a little early, but the public calls give up at the timeout. */
+    int64_t left_ms = wanted->deadline_ms - bsk_now_ms(rt);
+    if (err && left_ms > 0 && left_ms <= BSK_LAST_TRY_MS) bsk_sleep(rt, left_ms);
+    return err == BSK_ECLOSED ? bsk_fail(BSK_EUNREACHABLE, "%s", bsk_detail()) : err;
 }
 
 bsk_err bsk_net_connect(bsk_net *net, const char *url, int64_t timeout_ms, bsk_node *out) {
-    bsk_destination destination;
-    bsk_linked linked = {0};
-    bsk_err err = bsk_destination_of(&net->settings, bsk_text(url), NULL, &destination);
-    if (!err)
-        err = bsk_keep_asking(net->rt, net->node_resolver, BSK_MSG(bsk_destination, &destination),
-                              timeout_ms, BSK_OUT(bsk_linked, &linked));
-    if (out) *out = linked.node;
+    bsk_link_wanted wanted = {0};
+    if (out) *out = 0;
+    bsk_err err = bsk_destination_of(&net->settings, bsk_text(url), NULL, &wanted.destination);
+    if (!err) err = await_link(net, &wanted, timeout_ms, out);
     return err == BSK_ETIMEOUT ? bsk_fail(BSK_EUNREACHABLE, "%s: %s", url, bsk_detail()) : err;
 }
 
 bsk_err bsk_net_find(bsk_net *net, const char *name, int64_t timeout_ms, bsk_node *out) {
-    bsk_locate_name wanted = {0};
-    bsk_linked linked = {0};
+    bsk_link_wanted wanted = {0};
+    if (out) *out = 0;
     bsk_err err = bsk_check_name("node's name", bsk_text(name));
-    if (!err) {
-        bsk_put(wanted.name, bsk_text(name));
-        err = bsk_keep_asking(net->rt, net->node_resolver, BSK_MSG(bsk_locate_name, &wanted),
-                              timeout_ms, BSK_OUT(bsk_linked, &linked));
-    }
-    if (out) *out = linked.node;
-    if (err != BSK_ETIMEOUT) return err;
-    return bsk_fail(BSK_ENOTFOUND, "no node named '%s' was found: %s", name, bsk_detail());
+    if (!err) err = bsk_may_block(timeout_ms);
+    if (err) return err;
+    bsk_put(wanted.name, bsk_text(name));
+    err = await_link(net, &wanted, timeout_ms, out);
+    if (!err || err == BSK_ECLOSED || err == BSK_ENOMEM) return err;
+    return bsk_fail(err == BSK_EDENIED ? err : BSK_ENOTFOUND, "no node named '%s' was found: %s",
+                    name, bsk_detail());
 }

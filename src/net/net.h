@@ -1,4 +1,11 @@
-/* What the network's actors share. It is complete before any of them needs it. */
+/* src/net carries the actors' mail between nodes, over ZeroMQ. It may use base/ and actor/.
+ *
+ * The transport (transport.h) owns the sockets and runs the link protocol (links.h) on them. The
+ * dialler (dialler.h) makes links on demand. A resolver (resolver.h) turns an actor's name into its
+ * PID. The directory (directory.h) lists nodes. All are ordinary actors on the runtime's workers;
+ * only host look-ups use a blocking pool, and libzmq has its own I/O thread.
+ *
+ * This header has what those actors share. It is filled in before any of them needs it. */
 #ifndef BSK_NET_NET_H
 #define BSK_NET_NET_H
 
@@ -10,13 +17,8 @@ struct bsk_net {
     bsk_runtime *rt;
     bsk_net_settings settings;
     bsk_sockets sockets;
-    bsk_pid transport, node_resolver;
+    bsk_pid transport, dialler;
     bsk_pid directory_resolver; /* BSK_NO_PID if there is no directory */
 };
-
-/* Asks `actor` again and again, with growing pauses, while it fails in a way that may pass. At the
- * timeout the result is its last failure. Blocks. */
-bsk_err bsk_keep_asking(bsk_runtime *rt, bsk_pid actor, bsk_msg msg, int64_t timeout_ms,
-                        bsk_out reply);
 
 #endif

@@ -36,7 +36,7 @@ typedef struct {
     char name[BSK_NAME_MAX + 1];
     bsk_buf *destinations;
     bsk_pid found;
-    size_t found_at, first; /* indices of URLs; a round begins at the second */
+    size_t found_at, first; /* indices of URLs: where `found` is, and where a round begins */
     int64_t moved_ms;       /* when it last left a node that was to be avoided */
     bsk_buffer callers;     /* a round is in progress while there are any */
 
@@ -94,7 +94,8 @@ static void look_on(bsk_ctx *ctx, resolver *state, bsk_node node, uint64_t tag) 
     if (err) note_failure(ctx, state, err, bsk_detail());
 }
 
-/* Each URL has a head start on the next, so their order counts but a silent one stalls nothing. */
+/* Each URL gets a head start on the next, so earlier URLs are preferred, but a silent one does not
+ * stall the round. */
 static void start_next(bsk_ctx *ctx, resolver *state) {
     if (state->started == url_count(state)) return;
     const bsk_destination *destinations = bsk_buf_bytes(state->destinations).data;
@@ -102,10 +103,11 @@ static void start_next(bsk_ctx *ctx, resolver *state) {
     bsk_msg dial = BSK_MSG(bsk_destination, &destinations[index]);
     if (state->started < url_count(state))
         bsk_alarm_set(ctx, &state->next_start, bsk_now_ms(ctx) + HEAD_START_MS);
-    bool shut_out = (state->refused.urls >> index & 1) && bsk_now_ms(ctx) < state->refused.until_ms;
-    bsk_err err = shut_out ? bsk_fail(BSK_EDENIED, "%s", state->refused.text)
-                           : bsk_request(ctx, state->net->node_resolver, dial, BSK_FOREVER,
-                                         state->round + index);
+    bool refused_lately =
+        (state->refused.urls >> index & 1) && bsk_now_ms(ctx) < state->refused.until_ms;
+    bsk_err err = refused_lately ? bsk_fail(BSK_EDENIED, "%s", state->refused.text)
+                                 : bsk_request(ctx, state->net->dialler, dial, BSK_FOREVER,
+                                               state->round + index);
     if (err) note_failure(ctx, state, err, bsk_detail());
 }
 
@@ -116,8 +118,8 @@ static void ask_beside(bsk_ctx *ctx, resolver *state, const bsk_where *where) {
     if (err) note_failure(ctx, state, err, bsk_detail());
 }
 
-/* Not too often, since every node may be turning everyone away. */
-static void move_on(bsk_ctx *ctx, resolver *state) {
+/* Goes on to the next URL. Not too often, since every node may be refusing its clients. */
+static void leave_node(bsk_ctx *ctx, resolver *state) {
     int64_t now_ms = bsk_now_ms(ctx);
     bool has_choice = url_count(state) > 1 || state->beside.node;
     if (!has_choice || (state->moved_ms && now_ms < state->moved_ms + SHORTEST_STAY_MS)) return;
@@ -128,7 +130,7 @@ static void move_on(bsk_ctx *ctx, resolver *state) {
 }
 
 static bsk_err on_where(bsk_ctx *ctx, resolver *state, const bsk_where *where) {
-    if (where->avoid && where->avoid == state->found.node) move_on(ctx, state);
+    if (where->avoid && where->avoid == state->found.node) leave_node(ctx, state);
     bsk_caller caller = bsk_defer(ctx);
     bool in_progress = state->callers.size;
     if (bsk_buffer_append(&state->callers, state->mem, BSK_KEY(caller))) {

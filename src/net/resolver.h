@@ -1,5 +1,6 @@
-/* Finds a named actor at the first of several URLs that has one, and remembers it while it lives.
- * It works on demand, one round at a time; after a failure its askers pause and ask again. */
+/* A resolver is an actor that turns an actor's name into its PID, and caches the PID until that
+ * actor or its link ends. When asked it tries each of its URLs once, which is a round. It does not
+ * retry: its askers do, as in rpc/request.h. */
 #ifndef BSK_NET_RESOLVER_H
 #define BSK_NET_RESOLVER_H
 
@@ -13,13 +14,13 @@ typedef struct {
 } bsk_where;
 BSK_EXTERN_MESSAGE(bsk_where);
 
-/* It looks in one of three ways. */
+/* Set one of `urls` (with `net`), `node` and `beside`. */
 typedef struct {
     const char *name;
     bsk_net *net;
     const char *urls; /* separated by commas */
     bsk_node node;
-    bsk_pid beside; /* another resolver: on the node where that finds its actor */
+    bsk_pid beside; /* another resolver: look on the node where that one finds its actor */
 } bsk_resolver_options;
 
 bsk_err bsk_resolver_spawn(bsk_runtime *rt, const bsk_resolver_options *options, bsk_pid *out);

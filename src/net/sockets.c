@@ -114,12 +114,12 @@ static void release_path(bsk_sockets *sockets) {
     close(sockets->path_lock);
 }
 
-/* The gate comes first, since without one CURVE admits every key. The domain makes libzmq refuse
- * the oldest versions of its protocol, as which it would read any garbage. */
+/* The ZAP socket comes first, since without one CURVE admits every key. The domain makes libzmq
+ * refuse the oldest versions of ZMTP, in which any garbage is a valid greeting. */
 static bool open_listener(bsk_sockets *sockets, const bsk_socket_address *address) {
     const bsk_net_settings *settings = sockets->settings;
-    sockets->gate = new_socket(sockets, ZMQ_REP);
-    if (!sockets->gate || zmq_bind(sockets->gate, "inproc://zeromq.zap.01") ||
+    sockets->zap = new_socket(sockets, ZMQ_REP);
+    if (!sockets->zap || zmq_bind(sockets->zap, "inproc://zeromq.zap.01") ||
         !open_monitored(sockets, ZMQ_ROUTER, ZMQ_EVENT_DISCONNECTED, address->ipv6,
                         &sockets->listener))
         return false;
@@ -194,7 +194,7 @@ bsk_err bsk_sockets_open(bsk_sockets *sockets, const bsk_net_settings *settings)
 void bsk_sockets_close(bsk_sockets *sockets) {
     if (!sockets->context) return;
     bsk_socket_close(&sockets->listener, true);
-    if (sockets->gate) zmq_close(sockets->gate);
+    if (sockets->zap) zmq_close(sockets->zap);
     while (zmq_ctx_term(sockets->context) && zmq_errno() == EINTR) continue;
     if (sockets->path_lock >= 0) release_path(sockets);
 }

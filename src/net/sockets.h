@@ -21,7 +21,7 @@ typedef struct {
     void *context;
     const bsk_net_settings *settings;
     uint64_t monitors_made;
-    void *gate; /* libzmq asks here whether to admit each peer */
+    void *zap; /* libzmq asks here whether to admit each peer */
     bsk_refusal_log refusals;
     bsk_socket listener;
     char url[BSK_URL_MAX]; /* where it listens, or empty */
@@ -49,7 +49,7 @@ bool bsk_more_parts(void *socket);
 /* Takes a report from a monitor, if one waits. */
 bool bsk_socket_next_event(void *monitor, unsigned *event, uint32_t *value);
 
-/* In gate.c. Answers every waiting request at the gate, and logs the refusals. */
+/* In zap_handler.c. Answers every waiting ZAP request, and logs the refusals. */
 void bsk_zap_serve(bsk_sockets *sockets, bsk_ctx *ctx);
 
 #endif

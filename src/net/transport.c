@@ -2,7 +2,6 @@
 
 #include "actor/internal.h"
 #include "base/clock.h"
-#include "net/dialler.h"
 #include "net/zmtp_probe.h"
 #include <busker/dispatcher.h>
 #include <errno.h>
@@ -12,33 +11,28 @@ enum { FRAMES_PER_TURN = 64 };
 
 BSK_MESSAGE(bsk_dial_address);
 BSK_MESSAGE(bsk_no_route);
+BSK_MESSAGE(bsk_node_key);
 BSK_MESSAGE(bsk_rights_changed);
 
-/* Frames were left unread, so that other mail could have a turn. */
-typedef struct {
-    char unused;
-} carry_on;
-static BSK_MESSAGE(carry_on);
-
 /* A socket in use: the listener, or one that was dialled. */
-typedef struct port {
-    bsk_socket socket;
-    struct port_fd {
+typedef struct open_socket {
+    bsk_socket zmq;
+    struct socket_fd {
         bsk_entry entry;
         int fd;
-        struct port *port;
+        struct open_socket *socket;
     } fds[2];
-    /* A socket's descriptor says nothing of what came while the socket was being used, so after
-     * each use the port is read until it is empty. */
+    /* libzmq's descriptor is edge-triggered, and any call on the socket may consume the edge. So
+     * after each use the socket goes on the `unread` list, and is read until it is empty. */
     bsk_item unread;
-    bsk_list severed;  /* its lines that are known to be cut, and end once it is empty */
-    struct line *line; /* NULL for the listener */
-} port;
+    bsk_list broken; /* its broken connections, which end once their last frames have been read */
+    struct socket_connection *dialled; /* NULL for the listener */
+} open_socket;
 
-typedef struct line {
-    bsk_connection connection;
-    port *port;
-    bsk_item item; /* among the severed, or the closed */
+typedef struct socket_connection {
+    bsk_connection link;
+    open_socket *socket;
+    bsk_item item; /* in its socket's `broken` list, or in `closed` */
     bsk_err cause;
     const char *cause_text;
     bool linger;
@@ -46,35 +40,34 @@ typedef struct line {
     bsk_entry entry;
     int fd;
     uint8_t routing_id[];
-} line;
+} socket_connection;
 
 typedef struct {
     bsk_links links;
     bsk_sockets *sockets;
-    bsk_pid node_resolver;
-    port listener;
-    bsk_table ports; /* by descriptor */
-    bsk_table lines; /* the listener's, by routing id */
+    bsk_pid dialler;
+    open_socket listener;
+    bsk_table by_fd;    /* by descriptor */
+    bsk_table accepted; /* the listener's, by routing id */
     bsk_list unread, closed;
     bsk_alarm alarm;
-    bool carrying_on;
+    bsk_flush_marker read_more;
 } transport;
 static BSK_MESSAGE(transport);
 
-static const bsk_allocator *mem_of(const transport *board) {
-    return board->links.settings->mem;
+static const bsk_allocator *mem_of(const transport *self) {
+    return self->links.settings->mem;
 }
 
-static void mark_unread(transport *board, port *used) {
-    if (!bsk_list_has(&board->unread, &used->unread))
-        bsk_list_append(&board->unread, &used->unread);
+static void mark_unread(transport *self, open_socket *used) {
+    if (!bsk_list_has(&self->unread, &used->unread)) bsk_list_append(&self->unread, &used->unread);
 }
 
-static void sever(line *cut, bsk_err cause, const char *text) {
-    if (cut->cause || cut->connection.state == BSK_ENDED) return;
+static void mark_broken(socket_connection *cut, bsk_err cause, const char *text) {
+    if (cut->cause || cut->link.state == BSK_ENDED) return;
     cut->cause = cause;
     cut->cause_text = text;
-    bsk_list_append(&cut->port->severed, &cut->item);
+    bsk_list_append(&cut->socket->broken, &cut->item);
 }
 
 static bool send_message(void *socket, zmq_msg_t *message, int flags) {
@@ -94,61 +87,61 @@ static bool fill(zmq_msg_t *message, bsk_bytes head, bsk_bytes rest) {
 
 static bsk_err send_frame(bsk_links *links, bsk_connection *connection, bsk_bytes head,
                           bsk_bytes piece) {
-    line *to = BSK_CONTAINER(connection, line, connection);
-    void *socket = to->port->socket.data;
+    socket_connection *to = BSK_CONTAINER(connection, socket_connection, link);
+    void *socket = to->socket->zmq.data;
     zmq_msg_t id, frame;
     if (to->cause) return BSK_OK;
     if (!fill(&frame, head, piece)) return bsk_no_memory();
-    mark_unread(BSK_CONTAINER(links, transport, links), to->port);
+    mark_unread(BSK_CONTAINER(links, transport, links), to->socket);
     bool addressed = connection->dialled || (fill(&id, to->entry.key, (bsk_bytes){0}) &&
                                              send_message(socket, &id, ZMQ_SNDMORE));
     if (!addressed) zmq_msg_close(&frame);
     if (addressed && send_message(socket, &frame, 0)) return BSK_OK;
     /* A dialled socket's monitor says why, and a silent one times out. */
-    if (!connection->dialled) sever(to, BSK_EUNREACHABLE, "the connection was closed");
+    if (!connection->dialled) mark_broken(to, BSK_EUNREACHABLE, "the connection was closed");
     return BSK_OK;
 }
 
-static void close_line(bsk_links *links, bsk_connection *connection, bool linger) {
-    transport *board = BSK_CONTAINER(links, transport, links);
-    line *ended = BSK_CONTAINER(connection, line, connection);
-    if (ended->cause) bsk_list_remove(&ended->port->severed, &ended->item);
-    if (!connection->dialled) bsk_table_remove(&board->lines, mem_of(board), &ended->entry);
+static void close_connection(bsk_links *links, bsk_connection *connection, bool linger) {
+    transport *self = BSK_CONTAINER(links, transport, links);
+    socket_connection *ended = BSK_CONTAINER(connection, socket_connection, link);
+    if (ended->cause) bsk_list_remove(&ended->socket->broken, &ended->item);
+    if (!connection->dialled) bsk_table_remove(&self->accepted, mem_of(self), &ended->entry);
     ended->linger = linger && !ended->cause;
-    bsk_list_append(&board->closed, &ended->item);
+    bsk_list_append(&self->closed, &ended->item);
 }
 
-static bsk_err watch_port(transport *board, port *opened) {
+static bsk_err watch_socket(transport *self, open_socket *opened) {
     bsk_err err = BSK_OK;
     for (int i = 0; i < 2; i++) {
-        struct port_fd *each = &opened->fds[i];
-        each->fd = bsk_socket_fd(i ? opened->socket.monitor : opened->socket.data);
-        each->port = opened;
-        bsk_table_add(&board->ports, mem_of(board), &each->entry, BSK_KEY(each->fd));
-        if (!err) err = bsk_watch_fd(board->links.ctx, each->fd, BSK_READABLE);
+        struct socket_fd *each = &opened->fds[i];
+        each->fd = bsk_socket_fd(i ? opened->zmq.monitor : opened->zmq.data);
+        each->socket = opened;
+        bsk_table_add(&self->by_fd, mem_of(self), &each->entry, BSK_KEY(each->fd));
+        if (!err) err = bsk_watch_fd(self->links.ctx, each->fd, BSK_READABLE);
     }
     return err;
 }
 
-static void unwatch_port(transport *board, port *closing) {
-    for (int i = 0; i < 2 && closing->fds[i].port; i++) {
-        bsk_unwatch_fd(board->links.ctx, closing->fds[i].fd);
-        bsk_table_remove(&board->ports, mem_of(board), &closing->fds[i].entry);
+static void unwatch_socket(transport *self, open_socket *closing) {
+    for (int i = 0; i < 2 && closing->fds[i].socket; i++) {
+        bsk_unwatch_fd(self->links.ctx, closing->fds[i].fd);
+        bsk_table_remove(&self->by_fd, mem_of(self), &closing->fds[i].entry);
     }
-    if (bsk_list_has(&board->unread, &closing->unread))
-        bsk_list_remove(&board->unread, &closing->unread);
+    if (bsk_list_has(&self->unread, &closing->unread))
+        bsk_list_remove(&self->unread, &closing->unread);
 }
 
-static void free_closed_lines(transport *board) {
-    BSK_FOR_EACH (line, each, &board->closed, item) {
-        if (each->connection.dialled) {
-            unwatch_port(board, each->port);
-            bsk_socket_close(&each->port->socket, each->linger);
-            bsk_free(mem_of(board), each->port);
+static void free_closed(transport *self) {
+    BSK_FOR_EACH (socket_connection, each, &self->closed, item) {
+        if (each->link.dialled) {
+            unwatch_socket(self, each->socket);
+            bsk_socket_close(&each->socket->zmq, each->linger);
+            bsk_free(mem_of(self), each->socket);
         }
-        bsk_free(mem_of(board), each);
+        bsk_free(mem_of(self), each);
     }
-    board->closed = (bsk_list){0};
+    self->closed = (bsk_list){0};
 }
 
 static bsk_bytes bytes_of(zmq_msg_t *message) {
@@ -161,219 +154,218 @@ static bool receive(void *socket, zmq_msg_t *message) {
     return true;
 }
 
-/* The gate put the key on the frame; the routing id's part does not keep it. */
-static line *accept_line(transport *board, bsk_bytes id, zmq_msg_t *frame) {
-    line *accepted = bsk_zalloc(mem_of(board), sizeof *accepted + id.size);
+/* The ZAP handler has put the peer's key on `frame` as User-Id; the routing id's part lacks it. */
+static socket_connection *accept_connection(transport *self, bsk_bytes id, zmq_msg_t *frame) {
+    socket_connection *accepted = bsk_zalloc(mem_of(self), sizeof *accepted + id.size);
     if (!accepted) return NULL;
-    accepted->port = &board->listener;
+    accepted->socket = &self->listener;
     accepted->fd = zmq_msg_get(frame, ZMQ_SRCFD);
-    if (board->links.settings->encrypted)
-        bsk_key_parse(zmq_msg_gets(frame, "User-Id"), &accepted->connection.key);
+    if (self->links.settings->encrypted)
+        bsk_key_parse(zmq_msg_gets(frame, "User-Id"), &accepted->link.key);
     bsk_put(accepted->routing_id, id);
-    bsk_table_add(&board->lines, mem_of(board), &accepted->entry,
+    bsk_table_add(&self->accepted, mem_of(self), &accepted->entry,
                   (bsk_bytes){accepted->routing_id, id.size});
-    bsk_links_open(&board->links, &accepted->connection);
+    bsk_links_open(&self->links, &accepted->link);
     return accepted;
 }
 
 /* A peer may choose its routing id, so one that has just been vacated could be taken by another. */
-static bool is_from(const transport *board, const line *from, zmq_msg_t *frame) {
-    if (from->connection.dialled || !board->links.settings->encrypted) return true;
+static bool is_from(const transport *self, const socket_connection *from, zmq_msg_t *frame) {
+    if (from->link.dialled || !self->links.settings->encrypted) return true;
     const char *user = zmq_msg_gets(frame, "User-Id");
-    return user && strcmp(user, bsk_key_print(&from->connection.key).text) == 0;
+    return user && strcmp(user, bsk_key_print(&from->link.key).text) == 0;
 }
 
 /* False if the socket is empty. */
-static bool read_frame(transport *board, port *source, zmq_msg_t *id, zmq_msg_t *frame) {
-    void *socket = source->socket.data;
-    if ((!source->line && !receive(socket, id)) || !receive(socket, frame)) return false;
-    line *from = source->line ? source->line : BSK_TABLE_FIND(&board->lines, bytes_of(id), line);
-    if (!from) from = accept_line(board, bytes_of(id), frame);
-    bool whole = !zmq_msg_more(frame) && from && is_from(board, from, frame);
+static bool read_frame(transport *self, open_socket *source, zmq_msg_t *id, zmq_msg_t *frame) {
+    void *socket = source->zmq.data;
+    if ((!source->dialled && !receive(socket, id)) || !receive(socket, frame)) return false;
+    socket_connection *from =
+        source->dialled ? source->dialled
+                        : BSK_TABLE_FIND(&self->accepted, bytes_of(id), socket_connection);
+    if (!from) from = accept_connection(self, bytes_of(id), frame);
+    bool whole = !zmq_msg_more(frame) && from && is_from(self, from, frame);
     while (zmq_msg_more(frame) && receive(socket, frame)) continue;
-    if (whole) bsk_links_receive(&board->links, &from->connection, bytes_of(frame));
+    if (whole) bsk_links_receive(&self->links, &from->link, bytes_of(frame));
     else if (from)
-        bsk_links_end(&board->links, &from->connection,
+        bsk_links_end(&self->links, &from->link,
                       bsk_fail(BSK_EPROTOCOL, "a frame must be one part, from one peer"), true);
     return true;
 }
 
-static void read_port(transport *board, port *source, unsigned *budget) {
+static void read_socket(transport *self, open_socket *source, unsigned *budget) {
     zmq_msg_t id, frame;
     zmq_msg_init(&id);
     zmq_msg_init(&frame);
-    while (*budget > 0 && read_frame(board, source, &id, &frame)) --*budget;
+    while (*budget > 0 && read_frame(self, source, &id, &frame)) --*budget;
     zmq_msg_close(&id);
     zmq_msg_close(&frame);
-    bsk_list_remove(&board->unread, &source->unread);
-    if (*budget == 0) mark_unread(board, source);
-    while (*budget > 0 && source->severed.first) {
-        line *cut = BSK_OWNER(source->severed.first, line, item);
-        bsk_links_end(&board->links, &cut->connection, bsk_fail(cut->cause, "%s", cut->cause_text),
-                      false);
+    bsk_list_remove(&self->unread, &source->unread);
+    if (*budget == 0) mark_unread(self, source);
+    while (*budget > 0 && source->broken.first) {
+        socket_connection *cut = BSK_OWNER(source->broken.first, socket_connection, item);
+        bsk_links_end(&self->links, &cut->link, bsk_fail(cut->cause, "%s", cut->cause_text), false);
     }
 }
 
-static void begin(transport *board, bsk_ctx *ctx) {
-    board->links.ctx = ctx;
-    board->links.now_ms = bsk_now_ms(ctx);
+static void begin(transport *self, bsk_ctx *ctx) {
+    self->links.ctx = ctx;
+    self->links.now_ms = bsk_now_ms(ctx);
 }
 
 /* Every handler ends here. None fails, since that would end every link. */
-static bsk_err finish(transport *board, bsk_ctx *ctx) {
-    for (unsigned budget = FRAMES_PER_TURN; board->unread.first;) {
-        read_port(board, BSK_OWNER(board->unread.first, port, unread), &budget);
+static bsk_err finish(transport *self, bsk_ctx *ctx) {
+    for (unsigned budget = FRAMES_PER_TURN; self->unread.first;) {
+        read_socket(self, BSK_OWNER(self->unread.first, open_socket, unread), &budget);
         if (budget > 0) continue;
-        if (board->carrying_on ||
-            !bsk_send(ctx, bsk_self(ctx), BSK_MSG(carry_on, &(carry_on){0}))) {
-            board->carrying_on = true;
-            break;
-        }
+        /* Leave the remaining frames until other mail has had a turn. */
+        if (!bsk_flush_schedule(ctx, &self->read_more)) break;
         budget = FRAMES_PER_TURN;
     }
-    free_closed_lines(board);
-    bsk_alarm_set(ctx, &board->alarm, board->links.due_ms); /* else the next handler tries again */
+    free_closed(self);
+    bsk_alarm_set(ctx, &self->alarm, self->links.due_ms); /* else the next handler tries again */
     return BSK_OK;
 }
 
-static void explain_dial_failure(line *dialled, bool encrypted, unsigned event, uint32_t value) {
+static void explain_dial_failure(socket_connection *dialled, bool encrypted, unsigned event,
+                                 uint32_t value) {
     bool mismatch = event == ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL &&
                     value == ZMQ_PROTOCOL_ERROR_ZMTP_MECHANISM_MISMATCH;
     if (event == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH)
-        sever(dialled, BSK_EDENIED, "our key was refused: it is not among the allowed keys there");
-    else if (mismatch) sever(dialled, BSK_EDENIED, bsk_mismatch_text(encrypted));
+        mark_broken(dialled, BSK_EDENIED,
+                    "our key was refused: it is not among the allowed keys there");
+    else if (mismatch) mark_broken(dialled, BSK_EDENIED, bsk_mismatch_text(encrypted));
     else if (event == ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL)
-        sever(dialled, BSK_EPROTOCOL, "what answered is not a Busker node");
+        mark_broken(dialled, BSK_EPROTOCOL, "what answered is not a Busker node");
     else if (event == ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL)
-        sever(dialled, BSK_EUNKNOWN, "the handshake was broken off");
+        mark_broken(dialled, BSK_EUNKNOWN, "the handshake was broken off");
     else if (event == ZMQ_EVENT_DISCONNECTED)
-        sever(dialled, BSK_EUNREACHABLE, "the connection was closed");
-    else sever(dialled, BSK_EUNREACHABLE, "nobody is listening, or there is no route");
+        mark_broken(dialled, BSK_EUNREACHABLE, "the connection was closed");
+    else mark_broken(dialled, BSK_EUNREACHABLE, "nobody is listening, or there is no route");
 }
 
-/* The listener's reports name only a descriptor, which a newer line may have by now. */
-static void read_monitor(transport *board, port *source) {
+/* The listener's reports name only a descriptor, which a newer connection may have by now. So probe
+ * the connections that match, and do not end them. */
+static void read_monitor(transport *self, open_socket *source) {
     unsigned event;
-    for (uint32_t value; bsk_socket_next_event(source->socket.monitor, &event, &value);) {
-        if (source->line)
-            explain_dial_failure(source->line, board->links.settings->encrypted, event, value);
+    for (uint32_t value; bsk_socket_next_event(source->zmq.monitor, &event, &value);) {
+        if (source->dialled)
+            explain_dial_failure(source->dialled, self->links.settings->encrypted, event, value);
         else
-            BSK_FOR_EACH (line, each, &board->lines.entries, entry.order)
-                if (each->fd == (int)value) bsk_links_probe(&board->links, &each->connection);
+            BSK_FOR_EACH (socket_connection, each, &self->accepted.entries, entry.order)
+                if (each->fd == (int)value) bsk_links_probe(&self->links, &each->link);
     }
 }
 
-static bsk_err on_ready(bsk_ctx *ctx, transport *board, const bsk_fd_ready *ready) {
-    begin(board, ctx);
-    struct port_fd *found = BSK_TABLE_FIND(&board->ports, BSK_KEY(ready->fd), struct port_fd);
-    if (!found) bsk_zap_serve(board->sockets, ctx);
-    if (found && found != found->port->fds) read_monitor(board, found->port);
-    if (found) mark_unread(board, found->port);
-    return finish(board, ctx);
+static bsk_err on_ready(bsk_ctx *ctx, transport *self, const bsk_fd_ready *ready) {
+    begin(self, ctx);
+    struct socket_fd *found = BSK_TABLE_FIND(&self->by_fd, BSK_KEY(ready->fd), struct socket_fd);
+    if (!found) bsk_zap_serve(self->sockets, ctx);
+    if (found && found != found->socket->fds) read_monitor(self, found->socket);
+    if (found) mark_unread(self, found->socket);
+    return finish(self, ctx);
 }
 
-static bsk_err on_carry_on(bsk_ctx *ctx, transport *board, const carry_on *msg) {
+static bsk_err on_read_more(bsk_ctx *ctx, transport *self, const bsk_flush_due *msg) {
     (void)msg;
-    begin(board, ctx);
-    board->carrying_on = false;
-    return finish(board, ctx);
+    begin(self, ctx);
+    bsk_flush_arrived(&self->read_more);
+    return finish(self, ctx);
 }
 
-static bsk_err on_outgoing(bsk_ctx *ctx, transport *board, const bsk_outgoing *outgoing) {
-    begin(board, ctx);
-    if (!bsk_links_flush(&board->links, outgoing->node) && bsk_forward(ctx, board->node_resolver))
+static bsk_err on_outgoing(bsk_ctx *ctx, transport *self, const bsk_outgoing *outgoing) {
+    begin(self, ctx);
+    if (!bsk_links_flush(&self->links, outgoing->node) && bsk_forward(ctx, self->dialler))
         bsk_link_ended(ctx, outgoing->node, bsk_detail());
-    return finish(board, ctx);
+    return finish(self, ctx);
 }
 
-static bsk_err on_no_route(bsk_ctx *ctx, transport *board, const bsk_no_route *failure) {
-    begin(board, ctx);
-    if (!bsk_links_flush(&board->links, failure->node))
+static bsk_err on_no_route(bsk_ctx *ctx, transport *self, const bsk_no_route *failure) {
+    begin(self, ctx);
+    if (!bsk_links_flush(&self->links, failure->node))
         bsk_link_ended(ctx, failure->node, failure->reason);
-    return finish(board, ctx);
+    return finish(self, ctx);
 }
 
-static bsk_err on_dial(bsk_ctx *ctx, transport *board, const bsk_dial_address *dial) {
-    begin(board, ctx);
-    line *dialled = bsk_zalloc(mem_of(board), sizeof *dialled);
-    port *opened = dialled ? bsk_zalloc(mem_of(board), sizeof *opened) : NULL;
+static bsk_err on_dial(bsk_ctx *ctx, transport *self, const bsk_dial_address *dial) {
+    begin(self, ctx);
+    socket_connection *dialled = bsk_zalloc(mem_of(self), sizeof *dialled);
+    open_socket *opened = dialled ? bsk_zalloc(mem_of(self), sizeof *opened) : NULL;
     if (!opened) {
-        bsk_free(mem_of(board), dialled);
+        bsk_free(mem_of(self), dialled);
         bsk_refuse(ctx, bsk_defer(ctx), bsk_no_memory());
         return BSK_OK;
     }
-    opened->line = dialled;
-    dialled->port = opened;
-    dialled->connection =
-        (bsk_connection){.dialled = true, .key = dial->key, .caller = bsk_defer(ctx)};
+    opened->dialled = dialled;
+    dialled->socket = opened;
+    dialled->link = (bsk_connection){.dialled = true, .key = dial->key, .caller = bsk_defer(ctx)};
     const bsk_curve_key *key = dial->has_key ? &dial->key : NULL;
-    bsk_err err = bsk_socket_dial(board->sockets, &dial->address, key, &opened->socket);
-    if (!err) err = watch_port(board, opened);
+    bsk_err err = bsk_socket_dial(self->sockets, &dial->address, key, &opened->zmq);
+    if (!err) err = watch_socket(self, opened);
     if (err) {
-        bsk_refuse(ctx, dialled->connection.caller, err);
-        bsk_list_append(&board->closed, &dialled->item);
+        bsk_refuse(ctx, dialled->link.caller, err);
+        bsk_list_append(&self->closed, &dialled->item);
     } else {
-        bsk_links_open(&board->links, &dialled->connection);
-        read_monitor(board, opened);
+        bsk_links_open(&self->links, &dialled->link);
+        read_monitor(self, opened);
     }
-    return finish(board, ctx);
+    return finish(self, ctx);
 }
 
-static bsk_err on_rights(bsk_ctx *ctx, transport *board, const bsk_rights_changed *changed) {
+static bsk_err on_rights(bsk_ctx *ctx, transport *self, const bsk_rights_changed *changed) {
     (void)changed;
-    begin(board, ctx);
-    bsk_links_review(&board->links);
-    return finish(board, ctx);
+    begin(self, ctx);
+    bsk_links_review(&self->links);
+    return finish(self, ctx);
 }
 
-static bsk_err on_dialled(bsk_ctx *ctx, transport *board, const bsk_dialled *dialled) {
-    begin(board, ctx);
-    bsk_links_vouch(&board->links, dialled->node, &dialled->destination.key);
-    return finish(board, ctx);
+static bsk_err on_node_key(bsk_ctx *ctx, transport *self, const bsk_node_key *pin) {
+    begin(self, ctx);
+    bsk_links_pin_key(&self->links, pin->node, &pin->key);
+    return finish(self, ctx);
 }
 
-static bsk_err on_alarm(bsk_ctx *ctx, transport *board, const bsk_alarm_rang *rang) {
+static bsk_err on_alarm(bsk_ctx *ctx, transport *self, const bsk_alarm_rang *rang) {
     (void)rang;
-    begin(board, ctx);
-    bsk_alarm_heard(&board->alarm);
-    bsk_links_tick(&board->links);
-    return finish(board, ctx);
+    begin(self, ctx);
+    bsk_alarm_heard(&self->alarm);
+    bsk_links_tick(&self->links);
+    return finish(self, ctx);
 }
 
-static bsk_err on_started(bsk_ctx *ctx, transport *board, const bsk_started *started) {
+static bsk_err on_started(bsk_ctx *ctx, transport *self, const bsk_started *started) {
     (void)started;
-    begin(board, ctx);
-    board->listener.socket = board->sockets->listener;
-    if (!board->listener.socket.data) return BSK_OK;
-    bsk_err err = watch_port(board, &board->listener);
-    if (!err) err = bsk_watch_fd(ctx, bsk_socket_fd(board->sockets->gate), BSK_READABLE);
+    begin(self, ctx);
+    self->listener.zmq = self->sockets->listener;
+    if (!self->listener.zmq.data) return BSK_OK;
+    bsk_err err = watch_socket(self, &self->listener);
+    if (!err) err = bsk_watch_fd(ctx, bsk_socket_fd(self->sockets->zap), BSK_READABLE);
     if (err) return err;
-    bsk_zap_serve(board->sockets, ctx);
-    read_monitor(board, &board->listener);
-    mark_unread(board, &board->listener);
-    return finish(board, ctx);
+    bsk_zap_serve(self->sockets, ctx);
+    read_monitor(self, &self->listener);
+    mark_unread(self, &self->listener);
+    return finish(self, ctx);
 }
 
-static bsk_err on_stopping(bsk_ctx *ctx, transport *board, const bsk_stopping *stopping) {
+static bsk_err on_stopping(bsk_ctx *ctx, transport *self, const bsk_stopping *stopping) {
     (void)stopping;
-    begin(board, ctx);
-    bsk_links_end_all(&board->links);
-    free_closed_lines(board);
-    unwatch_port(board, &board->listener);
+    begin(self, ctx);
+    bsk_links_end_all(&self->links);
+    free_closed(self);
+    unwatch_socket(self, &self->listener);
     return BSK_OK;
 }
 
 BSK_ACTOR(bsk_transport, transport, (bsk_fd_ready, on_ready), (bsk_outgoing, on_outgoing),
-          (carry_on, on_carry_on), (bsk_alarm_rang, on_alarm), (bsk_dial_address, on_dial),
-          (bsk_no_route, on_no_route), (bsk_rights_changed, on_rights), (bsk_dialled, on_dialled),
+          (bsk_flush_due, on_read_more), (bsk_alarm_rang, on_alarm), (bsk_dial_address, on_dial),
+          (bsk_no_route, on_no_route), (bsk_rights_changed, on_rights), (bsk_node_key, on_node_key),
           (bsk_started, on_started), (bsk_stopping, on_stopping));
 
-bsk_err bsk_transport_spawn(bsk_runtime *rt, bsk_sockets *sockets, bsk_pid node_resolver,
-                            bsk_pid *out) {
-    transport board = {
-        .links = {sockets->settings, send_frame, close_line, .due_ms = BSK_NEVER},
+bsk_err bsk_transport_spawn(bsk_runtime *rt, bsk_sockets *sockets, bsk_pid dialler, bsk_pid *out) {
+    transport self = {
+        .links = {sockets->settings, send_frame, close_connection, .due_ms = BSK_NEVER},
         .sockets = sockets,
-        .node_resolver = node_resolver,
+        .dialler = dialler,
     };
-    return bsk_spawn_dispatcher(rt, BSK_STATE(bsk_transport, &board), out);
+    return bsk_spawn_dispatcher(rt, BSK_STATE(bsk_transport, &self), out);
 }

@@ -1,5 +1,6 @@
-/* The dispatcher: the one actor that owns the sockets, and joins them to the link protocol. With
- * every connection in one place, rival links are settled with no further messages. */
+/* The transport, which is the runtime's dispatcher: the one actor that owns the sockets, and joins
+ * them to the link protocol. With every connection in one place, rival links are settled with no
+ * further messages. */
 #ifndef BSK_NET_TRANSPORT_H
 #define BSK_NET_TRANSPORT_H
 
@@ -7,7 +8,7 @@
 #include "net/sockets.h"
 
 /* An ask, answered with bsk_linked. It makes one attempt. BSK_EUNKNOWN means that the peer broke
- * the handshake off with no word of why. */
+ * the handshake off without giving a reason. */
 typedef struct {
     bsk_socket_address address;
     bool has_key;
@@ -15,7 +16,7 @@ typedef struct {
 } bsk_dial_address;
 BSK_EXTERN_MESSAGE(bsk_dial_address);
 
-/* The node resolver gets a bsk_outgoing for each node that has mail and no link. It makes a link,
+/* The dialler gets a bsk_outgoing for each node that has mail and no link. It makes a link,
  * or sends this back. */
 typedef struct {
     bsk_node node;
@@ -23,12 +24,18 @@ typedef struct {
 } bsk_no_route;
 BSK_EXTERN_MESSAGE(bsk_no_route);
 
+/* That node has that key, whoever may have claimed its id. */
+typedef struct {
+    bsk_node node;
+    bsk_curve_key key;
+} bsk_node_key;
+BSK_EXTERN_MESSAGE(bsk_node_key);
+
 typedef struct {
     char unused;
 } bsk_rights_changed;
 BSK_EXTERN_MESSAGE(bsk_rights_changed);
 
-bsk_err bsk_transport_spawn(bsk_runtime *rt, bsk_sockets *sockets, bsk_pid node_resolver,
-                            bsk_pid *out);
+bsk_err bsk_transport_spawn(bsk_runtime *rt, bsk_sockets *sockets, bsk_pid dialler, bsk_pid *out);
 
 #endif

@@ -1,4 +1,4 @@
-/* The gate, at which libzmq asks whether to admit each peer that dials in. */
+/* The ZAP handler, which libzmq asks whether to admit each peer that dials in. */
 #include "net/sockets.h"
 
 #include <errno.h>
@@ -15,15 +15,15 @@ typedef struct {
     size_t size;
 } zap_part;
 
-static bool receive_request(void *gate, zap_part parts[static ZAP_PARTS]) {
+static bool receive_request(void *zap, zap_part parts[static ZAP_PARTS]) {
     memset(parts, 0, ZAP_PARTS * sizeof *parts);
     size_t i = 0;
     do {
         zap_part *part = i < ZAP_PARTS ? &parts[i++] : &(zap_part){0};
-        int size = bsk_receive_part(gate, part->data, sizeof part->data - 1);
+        int size = bsk_receive_part(zap, part->data, sizeof part->data - 1);
         if (size < 0) return false;
         part->size = (size_t)size < sizeof part->data ? (size_t)size : 0;
-    } while (bsk_more_parts(gate));
+    } while (bsk_more_parts(zap));
     return true;
 }
 
@@ -56,18 +56,18 @@ static void log_refusal(bsk_ctx *ctx, bsk_refusal_log *log, const bsk_curve_key 
 
 void bsk_zap_serve(bsk_sockets *sockets, bsk_ctx *ctx) {
     const bsk_net_settings *settings = sockets->settings;
-    for (zap_part parts[ZAP_PARTS]; receive_request(sockets->gate, parts);) {
+    for (zap_part parts[ZAP_PARTS]; receive_request(sockets->zap, parts);) {
         bsk_curve_key key;
         memcpy(&key, parts[ZAP_KEY].data, sizeof key);
         bsk_key_text user = bsk_key_print(&key);
         bool admitted = !settings->encrypted ||
                         bsk_key_allowed(settings, (bsk_bytes){&key, parts[ZAP_KEY].size});
         if (!admitted) log_refusal(ctx, &sockets->refusals, &key, parts[ZAP_ADDRESS].data);
-        send_part(sockets->gate, bsk_text("1.0"), ZMQ_SNDMORE);
-        send_part(sockets->gate, (bsk_bytes){parts[ZAP_ID].data, parts[ZAP_ID].size}, ZMQ_SNDMORE);
-        send_part(sockets->gate, bsk_text(admitted ? "200" : "400"), ZMQ_SNDMORE);
-        send_part(sockets->gate, bsk_text(""), ZMQ_SNDMORE);
-        send_part(sockets->gate, bsk_text(user.text), ZMQ_SNDMORE);
-        send_part(sockets->gate, bsk_text(""), 0);
+        send_part(sockets->zap, bsk_text("1.0"), ZMQ_SNDMORE);
+        send_part(sockets->zap, (bsk_bytes){parts[ZAP_ID].data, parts[ZAP_ID].size}, ZMQ_SNDMORE);
+        send_part(sockets->zap, bsk_text(admitted ? "200" : "400"), ZMQ_SNDMORE);
+        send_part(sockets->zap, bsk_text(""), ZMQ_SNDMORE);
+        send_part(sockets->zap, bsk_text(user.text), ZMQ_SNDMORE);
+        send_part(sockets->zap, bsk_text(""), 0);
     }
 }

@@ -73,7 +73,7 @@ static bsk_err on_move(bsk_ctx *ctx, seat *at, const move *next) {
     if (next->what == END_ALL) {
         bsk_links_end_all(links);
     } else if (next->what == VOUCH) { /* for a key that no connection here has */
-        bsk_links_vouch(links, bsk_this_node(at->side->other->rt), &(bsk_curve_key){{1}});
+        bsk_links_pin_key(links, bsk_this_node(at->side->other->rt), &(bsk_curve_key){{1}});
     } else if (next->what == OPEN) {
         p->opened = true;
         bsk_links_open(links, &p->connection);
