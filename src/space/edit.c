@@ -96,7 +96,7 @@ static bsk_err share(void *copy) {
     return BSK_OK;
 }
 
-static void let_go(void *edit) {
+static void drop(void *edit) {
     bsk_buf_unref(((bsk_edit_space *)edit)->changes);
 }
 
@@ -115,5 +115,5 @@ static bsk_err decode(bsk_bytes wire, const bsk_allocator *mem, void *edit) {
 
 static const bsk_codec command_codec = {"busker.v1.EditSpace", encoded_size, encode, decode};
 static const bsk_codec event_codec = {"busker.v1.SpaceEdited", encoded_size, encode, decode};
-BSK_MESSAGE(bsk_edit_space, .clone = share, .drop = let_go, .codec = &command_codec);
-BSK_MESSAGE(bsk_space_edited, .clone = share, .drop = let_go, .codec = &event_codec);
+BSK_MESSAGE(bsk_edit_space, .clone = share, .drop = drop, .codec = &command_codec);
+BSK_MESSAGE(bsk_space_edited, .clone = share, .drop = drop, .codec = &event_codec);

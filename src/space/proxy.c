@@ -20,17 +20,17 @@ void bsk_proxy_unref(bsk_proxy *proxy) {
 
 /* These five need the lock. */
 
-static void announce(bsk_proxy *proxy) {
-    if (proxy->fd >= 0 && !proxy->has_news) eventfd_write(proxy->fd, 1);
-    proxy->has_news = true;
+static void signal_change(bsk_proxy *proxy) {
+    if (proxy->fd >= 0 && !proxy->has_event) eventfd_write(proxy->fd, 1);
+    proxy->has_event = true;
     if (proxy->owner_wakeup) bsk_actor_event_signal(proxy->rt, proxy->owner_wakeup);
     bsk_cond_wake(&proxy->lock);
 }
 
-static bool take_news(bsk_proxy *proxy) {
-    bool any = proxy->has_news;
+static bool take_event(bsk_proxy *proxy) {
+    bool any = proxy->has_event;
     if (any && proxy->fd >= 0) eventfd_read(proxy->fd, &(eventfd_t){0});
-    proxy->has_news = false;
+    proxy->has_event = false;
     return any;
 }
 
@@ -39,22 +39,21 @@ static bsk_err status_of(const bsk_proxy *proxy) {
     return status->code ? bsk_fail(status->code, "%s: %s", proxy->space, status->text) : BSK_OK;
 }
 
-static bool is_worth_waiting_for(const bsk_proxy *proxy) {
+static bool may_recover(const bsk_proxy *proxy) {
     bsk_err code = proxy->status.code;
     return !proxy->ended && code != BSK_EDENIED && code != BSK_EDAMAGED && code != BSK_ETOOBIG;
 }
 
 static bsk_err await_first(bsk_proxy *proxy, int64_t timeout_ms) {
     bsk_wait wait = {.rt = proxy->rt, .timeout_ms = timeout_ms};
-    while (!proxy->was_read && is_worth_waiting_for(proxy) && bsk_cond_wait(&proxy->lock, &wait))
-        continue;
+    while (!proxy->was_read && may_recover(proxy) && bsk_cond_wait(&proxy->lock, &wait)) continue;
     return proxy->was_read ? BSK_OK : status_of(proxy);
 }
 
 void bsk_proxy_publish(bsk_proxy *proxy, const bsk_snapshot *snapshot) {
     bsk_cond_acquire(&proxy->lock);
     const bsk_snapshot *old = proxy->snapshot;
-    if (proxy->status.code || snapshot->version != old->version) announce(proxy);
+    if (proxy->status.code || snapshot->version != old->version) signal_change(proxy);
     proxy->snapshot = snapshot;
     proxy->status.code = BSK_OK;
     proxy->was_read = true;
@@ -62,11 +61,11 @@ void bsk_proxy_publish(bsk_proxy *proxy, const bsk_snapshot *snapshot) {
     bsk_snapshot_unref(old);
 }
 
-void bsk_proxy_cut_off(bsk_proxy *proxy, bsk_err code, const char *why, bool for_good) {
+void bsk_proxy_set_error(bsk_proxy *proxy, bsk_err code, const char *why, bool final) {
     bsk_cond_acquire(&proxy->lock);
-    if (!proxy->status.code || for_good) announce(proxy);
-    else bsk_cond_wake(&proxy->lock); /* it is no news, but may end await_first */
-    proxy->ended = for_good;
+    if (!proxy->status.code || final) signal_change(proxy);
+    else bsk_cond_wake(&proxy->lock); /* a different error is no event, but may end await_first */
+    proxy->ended = final;
     proxy->status.code = code;
     bsk_copy_line(proxy->status.text, sizeof proxy->status.text, bsk_text(why));
     bsk_cond_release(&proxy->lock);
@@ -144,8 +143,8 @@ bsk_err bsk_proxy_wait(bsk_proxy *proxy, int64_t timeout_ms) {
     if (err) return err;
     bsk_wait wait = {.rt = proxy->rt, .timeout_ms = timeout_ms};
     bsk_cond_acquire(&proxy->lock);
-    while (!proxy->has_news && !proxy->ended && bsk_cond_wait(&proxy->lock, &wait)) continue;
-    if (!take_news(proxy))
+    while (!proxy->has_event && !proxy->ended && bsk_cond_wait(&proxy->lock, &wait)) continue;
+    if (!take_event(proxy))
         err = proxy->ended ? status_of(proxy) : bsk_fail(BSK_ETIMEOUT, "%s: no news", proxy->space);
     bsk_cond_release(&proxy->lock);
     return err;
@@ -153,30 +152,29 @@ bsk_err bsk_proxy_wait(bsk_proxy *proxy, int64_t timeout_ms) {
 
 bsk_err bsk_proxy_fd(bsk_proxy *proxy, int *out) {
     bsk_cond_acquire(&proxy->lock);
-    if (proxy->fd < 0) proxy->fd = eventfd(proxy->has_news, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (proxy->fd < 0) proxy->fd = eventfd(proxy->has_event, EFD_CLOEXEC | EFD_NONBLOCK);
     *out = proxy->fd;
     bsk_err err = proxy->fd < 0 ? bsk_system_failure("cannot make a descriptor", errno) : BSK_OK;
     bsk_cond_release(&proxy->lock);
     return err;
 }
 
-static bsk_err wakeup_rang(bsk_ctx *ctx, bsk_actor_event *wakeup) {
+static bsk_err on_wakeup(bsk_ctx *ctx, bsk_actor_event *wakeup) {
     bsk_proxy *proxy = bsk_attached_handle(wakeup);
     bsk_cond_acquire(&proxy->lock);
     bsk_actor_event_reset(wakeup);
-    bool any = take_news(proxy);
+    bool any = take_event(proxy);
     bsk_cond_release(&proxy->lock);
     return any ? bsk_actor_event_handle(ctx, wakeup) : BSK_OK;
 }
 
-static void owner_lets_go(bsk_ctx *ctx, bsk_actor_event *wakeup) {
+static void on_detach(bsk_ctx *ctx, bsk_actor_event *wakeup) {
     (void)ctx;
     close_now(bsk_attached_handle(wakeup));
 }
 
 bsk_err bsk_proxy_attach(bsk_proxy *proxy, bsk_ctx *ctx) {
-    static const bsk_actor_event_kind wakeup_kind = {.disarm = owner_lets_go,
-                                                     .arrive = wakeup_rang};
+    static const bsk_actor_event_kind wakeup_kind = {.disarm = on_detach, .arrive = on_wakeup};
     bsk_err err = bsk_need_actor(ctx, "attaching");
     if (err) return err;
     if (ctx->rt != proxy->rt || proxy->owner_wakeup)
@@ -187,43 +185,43 @@ bsk_err bsk_proxy_attach(bsk_proxy *proxy, bsk_ctx *ctx) {
     if (err) return err;
     bsk_cond_acquire(&proxy->lock);
     proxy->owner_wakeup = wakeup;
-    if (proxy->has_news) announce(proxy);
+    if (proxy->has_event) signal_change(proxy);
     bsk_cond_release(&proxy->lock);
     return BSK_OK;
 }
 
-static bsk_err share_order(void *copy) {
-    bsk_buf_ref(((bsk_proxy_order *)copy)->edit.changes);
+static bsk_err share_request(void *copy) {
+    bsk_buf_ref(((bsk_proxy_edit_request *)copy)->edit.changes);
     return BSK_OK;
 }
 
-static void drop_order(void *order) {
-    bsk_buf_unref(((bsk_proxy_order *)order)->edit.changes);
+static void drop_request(void *request) {
+    bsk_buf_unref(((bsk_proxy_edit_request *)request)->edit.changes);
 }
-BSK_MESSAGE(bsk_proxy_order, .clone = share_order, .drop = drop_order);
+BSK_MESSAGE(bsk_proxy_edit_request, .clone = share_request, .drop = drop_request);
 
-/* The order's timeout is set, and the rest is zero. */
-static bsk_err fill_order(bsk_proxy *proxy, const bsk_space_change *changes, size_t count,
-                          const bsk_command_options *options, bsk_proxy_order *order) {
-    bsk_err err = BSK_READ_OPTIONS(&order->options, options);
+/* Fills in all but the timeout of a zeroed request. */
+static bsk_err fill_request(bsk_proxy *proxy, const bsk_space_change *changes, size_t count,
+                            const bsk_command_options *options, bsk_proxy_edit_request *request) {
+    bsk_err err = BSK_READ_OPTIONS(&request->options, options);
     if (err) return err;
-    order->options.size = sizeof order->options;
-    bsk_bytes id = bsk_text(order->options.id);
+    request->options.size = sizeof request->options;
+    bsk_bytes id = bsk_text(request->options.id);
     if (id.size > BSK_NAME_MAX)
         return bsk_fail(BSK_EINVAL, "the command's id has more than %d bytes", BSK_NAME_MAX);
-    bsk_put(order->id, id);
-    return bsk_changes_encode(bsk_allocator_of(proxy->rt), changes, count, &order->edit.changes);
+    bsk_put(request->id, id);
+    return bsk_changes_encode(bsk_allocator_of(proxy->rt), changes, count, &request->edit.changes);
 }
 
 bsk_err bsk_proxy_edit(bsk_proxy *proxy, const bsk_space_change *changes, size_t count,
                        const bsk_command_options *options, int64_t timeout_ms, bsk_receipt *out) {
-    bsk_proxy_order order = {.timeout_ms = timeout_ms};
+    bsk_proxy_edit_request request = {.timeout_ms = timeout_ms};
     bsk_receipt receipt = {0};
-    bsk_err err = fill_order(proxy, changes, count, options, &order);
+    bsk_err err = fill_request(proxy, changes, count, options, &request);
     if (!err)
-        err = bsk_ask(proxy->rt, proxy->follower, BSK_MSG(bsk_proxy_order, &order), timeout_ms,
-                      BSK_OUT(bsk_receipt, &receipt));
-    drop_order(&order);
+        err = bsk_ask(proxy->rt, proxy->follower, BSK_MSG(bsk_proxy_edit_request, &request),
+                      timeout_ms, BSK_OUT(bsk_receipt, &receipt));
+    drop_request(&request);
     if (err == BSK_ETIMEOUT) bsk_fail(err, "%s: the edit was not seen in time", proxy->space);
     if (err) receipt.refusal = err;
     else if (receipt.refusal) bsk_fail(receipt.refusal, "%s", receipt.text);
@@ -234,10 +232,11 @@ bsk_err bsk_proxy_edit(bsk_proxy *proxy, const bsk_space_change *changes, size_t
 bsk_err bsk_request_proxy_edit(bsk_ctx *ctx, bsk_proxy *proxy, const bsk_space_change *changes,
                                size_t count, const bsk_command_options *options, int64_t timeout_ms,
                                uint64_t tag) {
-    bsk_proxy_order order = {.timeout_ms = timeout_ms};
-    bsk_err err = fill_order(proxy, changes, count, options, &order);
+    bsk_proxy_edit_request request = {.timeout_ms = timeout_ms};
+    bsk_err err = fill_request(proxy, changes, count, options, &request);
     if (!err)
-        err = bsk_request(ctx, proxy->follower, BSK_MSG(bsk_proxy_order, &order), timeout_ms, tag);
-    drop_order(&order);
+        err = bsk_request(ctx, proxy->follower, BSK_MSG(bsk_proxy_edit_request, &request),
+                          timeout_ms, tag);
+    drop_request(&request);
     return err;
 }

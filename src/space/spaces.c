@@ -21,7 +21,7 @@ static bsk_err check_base(bsk_decision *decision, const bsk_snapshot *now, bsk_b
     return err;
 }
 
-/* A trial is cheap, and is sure to agree with apply. */
+/* Checks an edit by applying it to a copy, which is cheap, and is sure to agree with apply. */
 static bsk_err try_out(const bsk_snapshot *now, bsk_bytes changes, uint64_t max_bytes) {
     const bsk_snapshot *trial;
     bsk_err err = bsk_snapshot_edit(now, changes, 0, &trial);

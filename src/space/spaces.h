@@ -1,4 +1,7 @@
-/* The handle on Spaces, for the proxies' use. */
+/* src/space has Spaces: versioned maps of Things, each Space being one entity of the built-in
+ * application "spaces". It may use app/ and all that app/ may. The rules (rules.c) run in the
+ * entity on the host, and again in each proxy's follower actor, on the workers. Snapshots never
+ * change, so any thread may read them. */
 #ifndef BSK_SPACE_SPACES_H
 #define BSK_SPACE_SPACES_H
 

@@ -163,9 +163,9 @@ static bsk_err share(void *copy) {
     return BSK_OK;
 }
 
-static void let_go(void *state) {
+static void drop(void *state) {
     bsk_snapshot_unref(((bsk_space_state *)state)->snapshot);
 }
 
 static const bsk_codec codec = {"busker.v1.Space", encoded_size, encode, decode};
-BSK_MESSAGE(bsk_space_state, .clone = share, .drop = let_go, .codec = &codec);
+BSK_MESSAGE(bsk_space_state, .clone = share, .drop = drop, .codec = &codec);
