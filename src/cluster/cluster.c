@@ -10,8 +10,7 @@
 
 enum { DEFAULT_LEASE_MS = 5000, JOIN_MS = 30000 };
 
-const bsk_member_record *bsk_member_list_member_record(const bsk_member_list *member_list,
-                                                       bsk_node node) {
+const bsk_member_record *bsk_member_list_find(const bsk_member_list *member_list, bsk_node node) {
     for (size_t i = 0; member_list && i < member_list->n_members; i++)
         if (member_list->members[i]->node == node) return member_list->members[i];
     return NULL;
@@ -60,7 +59,7 @@ bsk_pid bsk_cluster_owner(bsk_cluster *cluster, const char *role, bsk_bytes key)
 
 bsk_pid bsk_cluster_service(bsk_cluster *cluster, const char *role, bsk_node node) {
     bsk_member_list *member_list = bsk_cluster_member_list(cluster);
-    const bsk_member_record *record = bsk_member_list_member_record(member_list, node);
+    const bsk_member_record *record = bsk_member_list_find(member_list, node);
     bsk_pid service = record ? bsk_member_record_service(record, role) : BSK_NO_PID;
     bsk_release(member_list);
     return service;

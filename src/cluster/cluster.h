@@ -42,8 +42,7 @@ struct bsk_cluster {
 };
 
 /* NULL if it is not a member, or the member list is NULL. */
-const bsk_member_record *bsk_member_list_member_record(const bsk_member_list *member_list,
-                                                       bsk_node node);
+const bsk_member_record *bsk_member_list_find(const bsk_member_list *member_list, bsk_node node);
 
 /* The member's actor for that role, or BSK_NO_PID. */
 bsk_pid bsk_member_record_service(const bsk_member_record *record, const char *role);

@@ -22,22 +22,20 @@ void bsk_members_note_changes(bsk_ctx *ctx, const bsk_cluster *cluster,
                 now->n_members, now->n_members == 1 ? "" : "s");
     for (size_t i = 0; i < now->n_members; i++) {
         const bsk_member_record *record = now->members[i];
-        if (record->node == ctx->self.node || bsk_member_list_member_record(before, record->node))
-            continue;
+        if (record->node == ctx->self.node || bsk_member_list_find(before, record->node)) continue;
         if (before) bsk_log(ctx, BSK_LOG_INFO, "node %.*s has joined", NAME_ON(record));
         if (cluster->net) introduce(ctx, cluster->net, record);
     }
     for (size_t i = 0; before && i < before->n_members; i++) {
         const bsk_member_record *record = before->members[i];
-        if (record->node != ctx->self.node && !bsk_member_list_member_record(now, record->node))
+        if (record->node != ctx->self.node && !bsk_member_list_find(now, record->node))
             bsk_log(ctx, BSK_LOG_INFO, "node %.*s has left", NAME_ON(record));
     }
 }
 
 void bsk_members_warn_unreachable(bsk_ctx *ctx, const bsk_member_list *member_list,
                                   const bsk_error *unanswered) {
-    const bsk_member_record *record =
-        bsk_member_list_member_record(member_list, unanswered->target.node);
+    const bsk_member_record *record = bsk_member_list_find(member_list, unanswered->target.node);
     if (record)
         bsk_log(ctx, BSK_LOG_WARNING, "cannot reach node %.*s: %s", NAME_ON(record),
                 unanswered->text);

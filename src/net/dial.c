@@ -71,6 +71,8 @@ bsk_err bsk_dial_continue(bsk_ctx *ctx, bsk_dial *dial, bsk_msg mail) {
     if (BSK_AS(bsk_dial_timer, mail)) return on_probed(ctx, dial, BSK_PROBE_FAILED);
     if (BSK_AS(bsk_fd_ready, mail))
         return on_probed(ctx, dial, bsk_zmtp_probe_continue(ctx, &dial->probe));
-    dial->addresses = *(const bsk_socket_addresses *)mail.value;
+    const bsk_socket_addresses *addresses = BSK_AS(bsk_socket_addresses, mail);
+    if (!addresses) return BSK_OK;
+    dial->addresses = *addresses;
     return try_address(ctx, dial);
 }

@@ -82,8 +82,9 @@ static void fail_dial_if(bsk_ctx *ctx, dialler *self, open_dial *open, bsk_err e
 static bsk_err on_destination(bsk_ctx *ctx, dialler *self, const bsk_destination *destination) {
     open_dial *open = bsk_alloc(self->mem, sizeof *open);
     if (!open) return bsk_refuse(ctx, bsk_defer(ctx), bsk_no_memory()), BSK_OK;
-    *open = (open_dial){.caller = bsk_defer(ctx),
-                        .dial = {self->net, self->last_tag += 2, *destination}};
+    *open = (open_dial){
+        .caller = bsk_defer(ctx),
+        .dial = {.net = self->net, .tag = self->last_tag += 2, .destination = *destination}};
     bsk_table_add(&self->dials, self->mem, &open->entry, BSK_KEY(open->dial.tag));
     fail_dial_if(ctx, self, open, bsk_dial_start(ctx, &open->dial));
     return BSK_OK;

@@ -73,7 +73,7 @@ static bsk_err on_member_list(bsk_ctx *ctx, session_proxy *self,
     bool stays = self->proxy.caller.ask
                      ? bsk_pid_equal(bsk_channel_owner(self->cluster, bsk_text(self->address)),
                                      self->proxy.rpc.to)
-                     : bsk_member_list_member_record(member_list, self->proxy.rpc.to.node) != NULL;
+                     : bsk_member_list_find(member_list, self->proxy.rpc.to.node) != NULL;
     bsk_release(member_list);
     return stays ? BSK_OK : end(ctx);
 }

@@ -96,7 +96,7 @@ static void survey_other_node(bsk_runtime *rt, bsk_node node, bsk_stats_reply *r
 
 static ProtobufCBinaryData name_of(bsk_stats_reply *reply, const bsk_member_list *members,
                                    bsk_node node) {
-    const bsk_member_record *member = bsk_member_list_member_record(members, node);
+    const bsk_member_record *member = bsk_member_list_find(members, node);
     return member ? bsk_stats_reply_keep(reply, bsk_from_proto(member->name))
                   : (ProtobufCBinaryData){0};
 }
