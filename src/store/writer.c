@@ -167,7 +167,7 @@ bsk_err bsk_writer_of(bsk_runtime *rt, bsk_store *store, bsk_pid *out) {
 }
 
 bsk_err bsk_writer_await(bsk_runtime *rt, bsk_store *store) {
-    bsk_pid writer;
+    bsk_pid writer = BSK_NO_PID;
     bsk_err err = bsk_writer_of(rt, store, &writer);
     return err ? err
                : bsk_ask(rt, writer, BSK_MSG(barrier, &(barrier){0}), BSK_FOREVER, BSK_NO_OUT);

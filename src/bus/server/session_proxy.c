@@ -21,7 +21,7 @@ static bsk_err end(bsk_ctx *ctx) {
 }
 
 static bsk_err ask_owner(bsk_ctx *ctx, bsk_rpc *rpc) {
-    bsk_open_mail routed = *BSK_AS(bsk_open_mail, ctx->message->msg);
+    bsk_open_mail routed = *(const bsk_open_mail *)ctx->message->msg.value; /* in on_open */
     routed.routed = true;
     return bsk_request(ctx, rpc->owner, BSK_MSG(bsk_open_mail, &routed), BSK_FOREVER, rpc->tag);
 }

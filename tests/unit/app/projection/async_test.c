@@ -263,7 +263,7 @@ static bsk_err refuse_all(void *user, const bsk_event *event, bsk_storages *stat
     return bsk_fail(BSK_EFAILED, "not %c", *(const char *)event->payload.data);
 }
 
-static void a_skip_excuses_nothing_in_a_stream_that_was_made_anew(void **state) {
+static void a_skip_covers_nothing_in_a_stream_that_was_made_anew(void **state) {
     test_bank *bank = bank_open(
         *state, .projectors = PROJECTORS(PROJECTOR("p", refuse_all, INTAKE(.stream = "stream:s"))));
     publish_numbers(open_producer(bank->b, "stream:s", NULL), 4, 1);
@@ -356,7 +356,7 @@ int main(void) {
         cmocka_unit_test(a_lost_wake_up_only_delays),
         cmocka_unit_test(a_plain_stream_can_be_projected_and_a_loss_is_not_hidden),
         cmocka_unit_test(a_stream_that_was_made_anew_is_projected_from_its_start),
-        cmocka_unit_test(a_skip_excuses_nothing_in_a_stream_that_was_made_anew),
+        cmocka_unit_test(a_skip_covers_nothing_in_a_stream_that_was_made_anew),
     };
     const struct CMUnitTest anywhere[] = {
         cmocka_unit_test(a_rebuild_deletes_every_row_and_survives_failures),
