@@ -5,7 +5,6 @@
 #include "bus/server/placement.h"
 #include "bus/server/rights.h"
 #include "rpc/proxy.h"
-#include "space/spaces.h"
 
 /* One hop to a node that hosts the application, and one from there to the partition's owner. Nodes
  * that disagree on the owner would otherwise pass a request back and forth. */

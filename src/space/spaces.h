@@ -5,10 +5,8 @@
 #ifndef BSK_SPACE_SPACES_H
 #define BSK_SPACE_SPACES_H
 
+#include "app/server.h"
 #include <busker/space.h>
-
-#define BSK_SPACES_APP "spaces"
-#define BSK_SPACE_TYPE "space"
 
 struct bsk_spaces {
     bsk_runtime *rt;
