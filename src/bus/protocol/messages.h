@@ -35,6 +35,21 @@ typedef Busker__V1__ChannelError bsk_error_mail;
 #define BSK_VERDICT(name) BUSKER__V1__VERDICT__KIND__##name
 #define BSK_ORDER(name) BUSKER__V1__ORDER__KIND__##name
 
+/* Open is five requests in one message. Only the first two open a session. */
+typedef enum {
+    BSK_OPEN_PRODUCE,
+    BSK_OPEN_CONSUME,
+    BSK_OPEN_INSPECT,
+    BSK_OPEN_SET_RETENTION,
+    BSK_OPEN_ADMIN_COMMAND,
+} bsk_open_kind;
+
+static inline bsk_open_kind bsk_open_kind_of(const bsk_open_mail *open) {
+    if (!open->inspect) return open->consume ? BSK_OPEN_CONSUME : BSK_OPEN_PRODUCE;
+    if (open->order) return BSK_OPEN_ADMIN_COMMAND;
+    return open->retention ? BSK_OPEN_SET_RETENTION : BSK_OPEN_INSPECT;
+}
+
 typedef struct {
     bsk_slice slice;
     uint64_t first;

@@ -2,8 +2,8 @@
 
 #include "actor/internal.h"
 #include "bus/server/placement.h"
-#include "bus/server/stream/log_reader.h"
 #include "bus/server/stream/partition_log.h"
+#include "store/writer.h"
 
 /* How long a channel that moves to another node may take to finish its work. */
 enum { HAND_OVER_MS = 250 };
@@ -153,12 +153,27 @@ bsk_err bsk_channel_accept(bsk_channel *channel, const bsk_open_mail *open, bsk_
     return err;
 }
 
-static bsk_err answer_open(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller) {
+static bsk_err handle_session_open(bsk_channel *channel, const bsk_open_mail *open,
+                                   bsk_caller caller) {
     bsk_opened_mail answer = BUSKER__V1__OPENED__INIT;
     answer.late = channel->config.cluster && channel->config.cluster->announced;
-    if (!open->inspect) return bsk_channel_accept(channel, open, caller, &answer);
+    return bsk_channel_accept(channel, open, caller, &answer);
+}
+
+static bsk_err handle_admin_command(bsk_channel *channel, const bsk_open_mail *open,
+                                    bsk_caller caller) {
+    bsk_opened_mail answer = BUSKER__V1__OPENED__INIT;
     bsk_err err = channel->ops->run_admin_command(channel, open, &answer);
     return err ? err : bsk_answer(channel->ctx, caller, BSK_MSG(bsk_opened_mail, &answer));
+}
+
+/* A stream has handlers of its own, in stream/admission.c. The router lets only the requests that
+ * are handled here reach a queue or a topic. */
+static bsk_err handle_open(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller) {
+    if (channel->ops->queue_open) return channel->ops->queue_open(channel, open, caller);
+    if (bsk_open_kind_of(open) == BSK_OPEN_ADMIN_COMMAND)
+        return handle_admin_command(channel, open, caller);
+    return handle_session_open(channel, open, caller);
 }
 
 static bsk_err on_open(bsk_ctx *ctx, bsk_channel_state *state, const bsk_open_mail *open) {
@@ -171,8 +186,7 @@ static bsk_err on_open(bsk_ctx *ctx, bsk_channel_state *state, const bsk_open_ma
     bsk_err err = state->channel ? BSK_OK : make_channel(ctx, state, bsk_from_proto(open->address));
     bsk_channel *channel = begin(ctx, state);
     bsk_caller caller = bsk_defer(ctx);
-    if (channel && channel->ops->queue_open) channel->ops->queue_open(channel, open, caller);
-    else if (channel) err = answer_open(channel, open, caller);
+    if (channel) err = handle_open(channel, open, caller);
     if (err) bsk_refuse(ctx, caller, err);
     return finish(ctx, channel);
 }
@@ -335,4 +349,4 @@ BSK_ACTOR(bsk_channel_actor, bsk_channel_state, (bsk_publish_mail, on_publish),
           (bsk_alarm_rang, on_alarm), (bsk_drain, on_drain), (bsk_final_drain, on_final_drain),
           (bsk_stopping, on_stopping), (bsk_member_list_changed, on_member_list),
           (bsk_stats_query, on_stats_query), (bsk_log_grew, NULL), (bsk_change_mail, NULL),
-          (bsk_log_reader_report, NULL), (bsk_any, on_other));
+          (bsk_work_done, NULL), (bsk_any, on_other));

@@ -74,7 +74,7 @@ typedef struct {
     size_t size, publisher_size, subscriber_size;
     /* Optional. Takes every Open, and answers later with bsk_channel_accept. A kind that has this
      * must call bsk_publish_invalid_reason itself. */
-    void (*queue_open)(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller);
+    bsk_err (*queue_open)(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller);
     /* A failure refuses the session, and `close` is not called. */
     bsk_err (*open)(bsk_channel *channel, bsk_session *session, const bsk_open_mail *open);
     /* `close_mail` is NULL unless the client closed cleanly. */

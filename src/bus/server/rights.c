@@ -39,11 +39,14 @@ static bsk_err check_publisher(const bsk_grant *grant, bsk_bytes address) {
 static bsk_err check_open(const bsk_grant *grant, const bsk_open_mail *open) {
     bsk_bytes address = bsk_from_proto(open->address);
     if (open->routed || open->uses_reserve) return bsk_grant_check(grant, BSK_RIGHT_EVERYTHING);
-    if (!open->inspect)
-        return open->consume ? bsk_grant_check_for(grant, BSK_RIGHT_CONSUME, address)
-                             : check_publisher(grant, address);
-    if (open->retention || open->order || bsk_grant_has(grant, BSK_RIGHT_ADMIN))
-        return bsk_grant_check(grant, BSK_RIGHT_ADMIN);
+    switch (bsk_open_kind_of(open)) {
+    case BSK_OPEN_PRODUCE: return check_publisher(grant, address);
+    case BSK_OPEN_CONSUME: return bsk_grant_check_for(grant, BSK_RIGHT_CONSUME, address);
+    case BSK_OPEN_SET_RETENTION:
+    case BSK_OPEN_ADMIN_COMMAND: return bsk_grant_check(grant, BSK_RIGHT_ADMIN);
+    case BSK_OPEN_INSPECT: break;
+    }
+    if (bsk_grant_has(grant, BSK_RIGHT_ADMIN)) return BSK_OK;
     return bsk_grant_check_for(grant, BSK_RIGHT_PUBLISH, address)
                ? bsk_grant_check_for(grant, BSK_RIGHT_CONSUME, address)
                : BSK_OK;

@@ -4,9 +4,9 @@
 #include <busker/lifecycle.h>
 
 /* True the first time, unless it is only to count. */
-static bool acts_now(bsk_pending_open *asker) {
-    bool acts = !asker->has_acted && !asker->open->order->dry_run;
-    asker->has_acted |= acts;
+static bool acts_now(bsk_pending_open *pending) {
+    bool acts = !pending->has_acted && !pending->open->order->dry_run;
+    pending->has_acted |= acts;
     return acts;
 }
 
@@ -14,27 +14,28 @@ static bsk_range held_offsets(const bsk_stream *stream) {
     return (bsk_range){stream->log.start, stream->log.end};
 }
 
-static bsk_err set_paused(bsk_stream *stream, bsk_pending_open *asker, const bsk_group *only) {
+static bsk_err set_paused(bsk_stream *stream, bsk_pending_open *pending, const bsk_group *only) {
     if (!stream->groups.count) return bsk_fail(BSK_ENOTFOUND, "it has no groups");
-    if (!acts_now(asker)) return BSK_OK;
+    if (!acts_now(pending)) return BSK_OK;
     stream->must_write = true;
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
         if ((only && group != only) || group->removed) continue;
-        group->tracker.paused = asker->open->order->kind == BSK_ORDER(PAUSE);
+        group->tracker.paused = pending->open->order->kind == BSK_ORDER(PAUSE);
         bsk_row_changed(stream, &group->row);
         bsk_cursor_wake(&group->cursor);
     }
     return BSK_OK;
 }
 
-static bsk_err seek(bsk_stream *stream, bsk_pending_open *asker, bsk_group *group) {
-    bsk_err err = bsk_find_place(stream, asker, &(bsk_opened_mail){0});
+static bsk_err seek(bsk_stream *stream, bsk_pending_open *pending, bsk_group *group) {
+    bsk_err err = bsk_find_place(stream, pending, &(bsk_opened_mail){0});
     if (err) return err;
     bsk_range held = held_offsets(stream);
-    uint64_t to = BSK_MAX(asker->open->from_offset, held.first);
-    asker->lost = bsk_ranges_missing(&group->acked, (bsk_range){held.first, to});
-    asker->repeated = held.end - to - bsk_ranges_missing(&group->acked, (bsk_range){to, held.end});
-    if (!acts_now(asker)) return BSK_OK;
+    uint64_t to = BSK_MAX(pending->open->from_offset, held.first);
+    pending->lost = bsk_ranges_missing(&group->acked, (bsk_range){held.first, to});
+    pending->repeated =
+        held.end - to - bsk_ranges_missing(&group->acked, (bsk_range){to, held.end});
+    if (!acts_now(pending)) return BSK_OK;
     bsk_group_reset(group, BSK_OK, "an operator has moved the group");
     bsk_ranges_clear(&group->acked);
     bsk_channel_ok(&stream->base,
@@ -46,42 +47,43 @@ static bsk_err seek(bsk_stream *stream, bsk_pending_open *asker, bsk_group *grou
     return BSK_OK;
 }
 
-static bsk_err redrive(bsk_stream *stream, bsk_pending_open *asker, bsk_group *group) {
-    bsk_err err = bsk_measure_dead_letters(stream, asker);
+static bsk_err redrive(bsk_stream *stream, bsk_pending_open *pending, bsk_group *group) {
+    bsk_err err = bsk_measure_dead_letters(stream, pending);
     if (err) return err;
     bsk_range dead =
-        bsk_not_redriven(&asker->measured, group->redrive.identity, group->redrive.end);
-    asker->repeated = dead.end - dead.first;
-    if (asker->repeated && acts_now(asker)) bsk_redrive_begin(group, &asker->measured);
+        bsk_not_redriven(&pending->measured, group->redrive.identity, group->redrive.end);
+    pending->repeated = dead.end - dead.first;
+    if (pending->repeated && acts_now(pending)) bsk_redrive_begin(group, &pending->measured);
     return BSK_OK;
 }
 
-static bsk_err remove_group(bsk_stream *stream, bsk_pending_open *asker, bsk_group *group) {
-    asker->lost = bsk_ranges_missing(&group->acked, held_offsets(stream));
-    if (!acts_now(asker)) return BSK_OK;
+static bsk_err remove_group(bsk_stream *stream, bsk_pending_open *pending, bsk_group *group) {
+    pending->lost = bsk_ranges_missing(&group->acked, held_offsets(stream));
+    if (!acts_now(pending)) return BSK_OK;
     bsk_group_reset(group, BSK_ENOTFOUND, "an operator has removed the group");
     group->removed = true;
     bsk_row_changed(stream, &group->row);
     return BSK_OK;
 }
 
-static bsk_err trim(bsk_stream *stream, bsk_pending_open *asker) {
-    bsk_err err = asker->has_acted ? BSK_OK : bsk_find_place(stream, asker, &(bsk_opened_mail){0});
-    uint64_t to = asker->open->from_offset;
+static bsk_err trim(bsk_stream *stream, bsk_pending_open *pending) {
+    bsk_err err =
+        pending->has_acted ? BSK_OK : bsk_find_place(stream, pending, &(bsk_opened_mail){0});
+    uint64_t to = pending->open->from_offset;
     if (err || to <= stream->log.start) return err;
-    if (!asker->has_acted) asker->lost = to - stream->log.start;
-    acts_now(asker);
-    if (!asker->has_acted) return BSK_OK;
-    asker->open->from = BSK_FROM_OFFSET;
+    if (!pending->has_acted) pending->lost = to - stream->log.start;
+    acts_now(pending);
+    if (!pending->has_acted) return BSK_OK;
+    pending->open->from = BSK_FROM_OFFSET;
     stream->trim.wanted = BSK_MAX(stream->trim.wanted, to);
     return bsk_await_write(stream);
 }
 
 /* Once it is gone the channel ends, and those who wait for it start a new one. */
-static bsk_err remove_stream(bsk_stream *stream, bsk_pending_open *asker) {
+static bsk_err remove_stream(bsk_stream *stream, bsk_pending_open *pending) {
     bsk_channel *channel = &stream->base;
-    asker->lost = stream->log.end - stream->log.start;
-    if (acts_now(asker)) {
+    pending->lost = stream->log.end - stream->log.start;
+    if (acts_now(pending)) {
         BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
             bsk_group_reset(group, BSK_OK, "an operator has removed the stream");
         BSK_FOR_EACH (bsk_session, session, &channel->sessions.entries, entry.order)
@@ -90,38 +92,38 @@ static bsk_err remove_stream(bsk_stream *stream, bsk_pending_open *asker) {
         stream->removal = BSK_TO_REMOVE;
         stream->must_write = true;
     }
-    if (!asker->has_acted) return BSK_OK;
+    if (!pending->has_acted) return BSK_OK;
     bsk_err err = stream->removal == BSK_REMOVED ? BSK_OK : bsk_await_write(stream);
     if (err != BSK_WAIT) bsk_stop(channel->ctx, bsk_self(channel->ctx));
     if (!err) bsk_channel_forget_counts(channel);
     return err;
 }
 
-static bsk_err act_on_groups(bsk_stream *stream, bsk_pending_open *asker) {
-    Busker__V1__Order__Kind kind = asker->open->order->kind;
-    bsk_bytes name = bsk_from_proto(asker->open->group);
+static bsk_err act_on_groups(bsk_stream *stream, bsk_pending_open *pending) {
+    Busker__V1__Order__Kind kind = pending->open->order->kind;
+    bsk_bytes name = bsk_from_proto(pending->open->group);
     bsk_group *group = BSK_TABLE_FIND(&stream->groups, name, bsk_group);
     if (name.size && (!group || group->removed))
         return bsk_fail(BSK_ENOTFOUND, "it has no group '%.*s'", BSK_SHOW(name));
     if (kind == BSK_ORDER(PAUSE) || kind == BSK_ORDER(RESUME))
-        return set_paused(stream, asker, group);
+        return set_paused(stream, pending, group);
     if (!group) return bsk_fail(BSK_EINVAL, "that needs a group");
-    if (kind == BSK_ORDER(SEEK)) return seek(stream, asker, group);
-    if (kind == BSK_ORDER(REDRIVE)) return redrive(stream, asker, group);
-    if (kind == BSK_ORDER(REMOVE)) return remove_group(stream, asker, group);
+    if (kind == BSK_ORDER(SEEK)) return seek(stream, pending, group);
+    if (kind == BSK_ORDER(REDRIVE)) return redrive(stream, pending, group);
+    if (kind == BSK_ORDER(REMOVE)) return remove_group(stream, pending, group);
     return bsk_fail(BSK_EINVAL, "there is no such order for a group");
 }
 
-bsk_err bsk_stream_run_admin_command(bsk_stream *stream, bsk_pending_open *asker) {
-    Busker__V1__Order__Kind kind = asker->open->order->kind;
-    if (!asker->open->group.len && (kind == BSK_ORDER(TRIM) || kind == BSK_ORDER(REMOVE))) {
+bsk_err bsk_stream_run_admin_command(bsk_stream *stream, bsk_pending_open *pending) {
+    Busker__V1__Order__Kind kind = pending->open->order->kind;
+    if (!pending->open->group.len && (kind == BSK_ORDER(TRIM) || kind == BSK_ORDER(REMOVE))) {
         if (stream->follows) return bsk_fail(BSK_EDENIED, "a partition's log is kept whole");
-        return (kind == BSK_ORDER(TRIM) ? trim : remove_stream)(stream, asker);
+        return (kind == BSK_ORDER(TRIM) ? trim : remove_stream)(stream, pending);
     }
-    if (!asker->has_acted) {
-        bsk_err err = act_on_groups(stream, asker);
-        if (err || !asker->has_acted) return err;
-        asker->writes_before = stream->writer.begun; /* every later one has the changed rows */
+    if (!pending->has_acted) {
+        bsk_err err = act_on_groups(stream, pending);
+        if (err || !pending->has_acted) return err;
+        pending->writes_before = stream->writer.begun; /* every later one has the changed rows */
     }
-    return stream->writer.stored > asker->writes_before ? BSK_OK : bsk_await_write(stream);
+    return stream->writer.stored > pending->writes_before ? BSK_OK : bsk_await_write(stream);
 }

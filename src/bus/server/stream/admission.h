@@ -12,12 +12,12 @@ typedef struct {
     bsk_item item;
     bsk_open_mail *open; /* a shared copy, which is ours to change */
     bsk_caller caller;
-    uint64_t request_id; /* while the log reader is at work for it */
-    bool has_acted;      /* it has taken its name, set its rules or carried out its order */
+    bsk_read *read; /* it waits for this, if set */
+    bool has_acted; /* it has taken its name, set its rules or run its admin command */
     bool has_measured, has_measured_dead;
     bsk_stored_stream measured;
     uint64_t writes_before, probes_before; /* begun when it came */
-    uint64_t lost, repeated;               /* by its order */
+    uint64_t lost, repeated;               /* by its admin command */
 } bsk_pending_open;
 
 /* BSK_WAIT, or why the store is refusing writes. */
@@ -28,17 +28,17 @@ static inline bsk_err bsk_await_row(const bsk_stream *stream, const bsk_row *row
 }
 
 /* Leaves the place in the Open's from_offset. */
-bsk_err bsk_find_place(bsk_stream *stream, bsk_pending_open *asker, bsk_opened_mail *answer);
+bsk_err bsk_find_place(bsk_stream *stream, bsk_pending_open *pending, bsk_opened_mail *answer);
 
 /* BSK_WAIT until `measured` describes the dead-letter stream of the Open's group. */
-bsk_err bsk_measure_dead_letters(bsk_stream *stream, bsk_pending_open *asker);
+bsk_err bsk_measure_dead_letters(bsk_stream *stream, bsk_pending_open *pending);
 
 /* In existence.c. BSK_OK once the stream exists, or if the Open can be answered without it. An Open
- * that makes it goes ahead a little earlier, so that its own rows share the stream's first write.
- */
-bsk_err bsk_await_existence(bsk_stream *stream, bsk_pending_open *asker);
+ * that `creates` the stream goes ahead a little earlier, so that its own rows share the first
+ * write. */
+bsk_err bsk_await_existence(bsk_stream *stream, const bsk_pending_open *pending, bool creates);
 
-/* In orders.c. */
-bsk_err bsk_stream_run_admin_command(bsk_stream *stream, bsk_pending_open *asker);
+/* In admin_commands.c. */
+bsk_err bsk_stream_run_admin_command(bsk_stream *stream, bsk_pending_open *pending);
 
 #endif

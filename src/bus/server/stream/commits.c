@@ -2,7 +2,6 @@
 #include "actor/internal.h"
 #include "bus/server/stream/appends.h"
 #include "bus/server/stream/group.h"
-#include "bus/server/stream/log_reader.h"
 
 enum { REFUSAL_PAUSE_MS = 200 };
 
@@ -135,7 +134,7 @@ void bsk_stream_written(bsk_stream *stream, const bsk_write *write) {
         bsk_channel_ok(&stream->base, bsk_fenced_reload_error(stream->address, write));
     } else if (stream->stage == BSK_STREAM_CLAIMING) {
         stream->stage = BSK_STREAM_LOADING;
-        bsk_log_reader_load(stream);
+        bsk_stream_load(stream);
     } else if (stream->existence == BSK_RELEASING) {
         stream->writer.epoch = 0;
         stream->must_write = false;
@@ -158,5 +157,5 @@ void bsk_stream_written(bsk_stream *stream, const bsk_write *write) {
     stream->changes_timeline = false;
     stream->break_ns = 0;
     stream->base.writing = false;
-    stream->reconsider = true;
+    stream->retry_opens = true;
 }

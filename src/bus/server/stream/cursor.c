@@ -11,14 +11,15 @@ void bsk_cursor_open(bsk_stream *stream, bsk_cursor *cursor, const bsk_cursor_op
     *cursor = (bsk_cursor){.ops = ops,
                            .stream = stream,
                            .skipped = BSK_OR(skipped, &nothing),
-                           .id = ++stream->request_ids,
+
                            .next = offset};
-    bsk_table_add(&stream->cursors, stream->base.mem, &cursor->entry, BSK_KEY(cursor->id));
+    bsk_list_append(&stream->cursors, &cursor->item);
 }
 
 void bsk_cursor_close(bsk_cursor *cursor) {
     bsk_stream *stream = cursor->stream;
-    bsk_table_remove(&stream->cursors, stream->base.mem, &cursor->entry);
+    bsk_list_remove(&stream->cursors, &cursor->item);
+    bsk_read_cancel(&cursor->read);
     if (bsk_list_has(&stream->ready_cursors, &cursor->ready_item))
         bsk_list_remove(&stream->ready_cursors, &cursor->ready_item);
     bsk_spans_free(&stream->base, &cursor->spans);
@@ -76,7 +77,7 @@ static void accept_record(bsk_cursor *cursor, bsk_slice slice, uint64_t offset, 
 
 void bsk_cursors_offer(bsk_stream *stream, bsk_slice committed, uint64_t offset, int64_t time_ns,
                        uint64_t producer) {
-    BSK_FOR_EACH (bsk_cursor, cursor, &stream->cursors.entries, entry.order) {
+    BSK_FOR_EACH (bsk_cursor, cursor, &stream->cursors, item) {
         if (!cursor->in_use) continue;
         if (cursor->weight + cursor->count * BSK_MESSAGE_COST < OFFERED_UP_TO)
             accept_record(cursor, committed, offset, time_ns, producer);
@@ -84,19 +85,18 @@ void bsk_cursors_offer(bsk_stream *stream, bsk_slice committed, uint64_t offset,
     }
 }
 
-void bsk_cursors_hear(bsk_stream *stream, const bsk_log_reader_report *report) {
-    bsk_cursor *cursor = BSK_TABLE_FIND(&stream->cursors, BSK_KEY(report->request_id), bsk_cursor);
-    if (!cursor) return;
-    if (report->batch) {
-        accept_record(cursor, bsk_whole(report->batch), report->offset, report->time_ns,
-                      report->producer);
-        return;
+static void on_records(bsk_stream *stream, void *data, const bsk_error *error) {
+    const bsk_records_read *read = data;
+    bsk_cursor *cursor = read->owner;
+    for (size_t i = 0; i < bsk_records_read_count(read); i++) {
+        const bsk_read_record *record = bsk_records_read_at(read, i);
+        accept_record(cursor, bsk_whole(record->batch), record->first, record->time_ns,
+                      record->producer);
     }
-    cursor->reading = false;
     bsk_cursor_wake(cursor);
     /* A failure further on may lie in what it skips; otherwise the next read begins with it. */
-    if (cursor->next != cursor->read_from) return;
-    cursor->failure = report->error;
+    if (cursor->next != read->offset) return;
+    cursor->failure = *error;
     /* Only a trim, done or on its way, excuses a read that brought nothing. */
     if (!cursor->failure.code &&
         cursor->next >= BSK_MAX(stream->log.start, stream->trim.writing_to))
@@ -104,9 +104,19 @@ void bsk_cursors_hear(bsk_stream *stream, const bsk_log_reader_report *report) {
             (bsk_error){.code = BSK_EDAMAGED, .text = "records are missing from the log"};
 }
 
+static void start_read(bsk_cursor *cursor) {
+    static const bsk_read_kind kind = {sizeof(bsk_records_read), bsk_records_read_run, on_records,
+                                       .drop = bsk_records_read_drop};
+    bsk_stream *stream = cursor->stream;
+    bool others_may_remove = stream->base.config.cluster && !stream->follows;
+    bsk_records_read read = {cursor, .offset = cursor->next,
+                             .identity = others_may_remove ? stream->identity : 0};
+    bsk_read_start(stream, &cursor->read, &kind, &read);
+}
+
 static void refill(bsk_cursor *cursor) {
     bsk_stream *stream = cursor->stream;
-    if (cursor->reading || cursor->weight >= READ_BELOW || cursor->next >= stream->log.end) return;
+    if (cursor->read || cursor->weight >= READ_BELOW || cursor->next >= stream->log.end) return;
     cursor->next =
         bsk_ranges_first_gap(cursor->skipped, (bsk_range){cursor->next, stream->log.end}).first;
     bool obstructed = cursor->next < stream->log.start || cursor->failure.code;
@@ -121,9 +131,7 @@ static void refill(bsk_cursor *cursor) {
         cursor->failure.code = BSK_OK;
         cursor->ops->broken(cursor, &failure);
     } else if (cursor->next < stream->log.end) {
-        cursor->reading = true;
-        cursor->read_from = cursor->next;
-        bsk_log_reader_read(stream, cursor->id, cursor->next);
+        start_read(cursor);
     }
 }
 

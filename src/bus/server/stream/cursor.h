@@ -20,15 +20,13 @@ struct bsk_cursor {
     const bsk_cursor_ops *ops;
     bsk_stream *stream;
     const bsk_ranges *skipped; /* offsets that it leaves out */
-    bsk_entry entry;
-    uint64_t id;
-    bsk_item ready_item;
+    bsk_item item, ready_item;
     uint64_t next; /* the first offset that it has yet to read */
     bsk_list spans;
     size_t weight;
     uint64_t count;
-    bool in_use, reading;
-    uint64_t read_from;
+    bool in_use;
+    bsk_read *read;
     bsk_error failure; /* reported once every message before it has been taken */
 };
 
@@ -49,7 +47,6 @@ uint64_t bsk_cursor_backlog(const bsk_cursor *cursor);
 
 void bsk_cursors_offer(bsk_stream *stream, bsk_slice committed, uint64_t offset, int64_t time_ns,
                        uint64_t producer);
-void bsk_cursors_hear(bsk_stream *stream, const bsk_log_reader_report *report);
 void bsk_cursors_serve(bsk_stream *stream);
 
 #endif

@@ -128,7 +128,8 @@ static void forget_unsettled(bsk_group *group) {
     bsk_spans_free(channel, &group->ready);
     bsk_spans_free(channel, &group->tracker.redeliveries);
     bsk_cursor_close(&group->cursor);
-    group->redrive.next = group->redrive.request_id = group->redrive.weight = 0;
+    bsk_read_cancel(&group->redrive.read);
+    group->redrive.next = group->redrive.weight = 0;
 }
 
 static void free_group(bsk_stream *stream, bsk_group *group) {

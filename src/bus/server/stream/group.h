@@ -11,10 +11,9 @@
 typedef struct {
     uint64_t identity, end;
     bsk_ranges done;
-    uint64_t next;       /* the first that has yet to be read */
-    uint64_t request_id; /* of the read in progress, or 0 */
-    bool progressed;     /* by that read */
-    size_t weight;       /* of those read and not done */
+    uint64_t next; /* the first that has yet to be read */
+    bsk_read *read;
+    size_t weight; /* of those read and not done */
     int64_t retry_ms;
 } bsk_redrive_state;
 
@@ -84,7 +83,6 @@ bsk_range bsk_not_redriven(const bsk_stored_stream *dead, uint64_t identity, uin
 
 void bsk_redrive_begin(bsk_group *group, const bsk_stored_stream *dead);
 void bsk_redrive_fetch(bsk_group *group);
-void bsk_redrive_hear(bsk_group *group, const bsk_log_reader_report *report);
 void bsk_redrive_finish(bsk_group *group, const bsk_span *span);
 
 #endif

@@ -63,7 +63,7 @@ static bool read_unlisted(void *user, const bsk_record *record) {
     return !load->err;
 }
 
-bsk_err bsk_stream_load(bsk_stream *stream, bsk_store *store) {
+static bsk_err read_stream(const bsk_read_env *env, void *data) {
     static const struct {
         const char *name;
         const ProtobufCMessageDescriptor *type;
@@ -75,7 +75,9 @@ bsk_err bsk_stream_load(bsk_stream *stream, bsk_store *store) {
         {"names", &busker__v1__name_row__descriptor, read_name, false},
         {"groups", &busker__v1__group_row__descriptor, read_group, false},
     };
-    loading load = {.stream = stream};
+    loading load = *(loading *)data;
+    bsk_stream *stream = load.stream;
+    bsk_store *store = env->store;
     bsk_row_key key = bsk_row_key_of(stream->address, (bsk_bytes){0});
     bsk_err err = store->extent(store, stream->address, &stream->log);
     for (size_t i = 0; !err && i < BSK_COUNT_OF(tables); i++) {
@@ -88,6 +90,25 @@ bsk_err bsk_stream_load(bsk_stream *stream, bsk_store *store) {
     if (!err && !stream->follows && load.listed_to < stream->log.end)
         err = store->read(store, stream->address, load.listed_to, read_unlisted, &load);
     return BSK_OR(err, load.err);
+}
+
+static void on_loaded(bsk_stream *stream, void *data, const bsk_error *error) {
+    (void)data;
+    if (error->code) {
+        stream->for_retention &= error->code != BSK_EDAMAGED; /* it would only fail again */
+        bsk_stream_refuse_pending_opens(stream, error->code, error->text);
+        bsk_channel_ok(&stream->base,
+                       bsk_fail(error->code, "%.*s: %s", BSK_SHOW(stream->address), error->text));
+        return;
+    }
+    stream->stage = BSK_STREAM_SERVING;
+    stream->retry_opens = true;
+    if (!stream->identity) bsk_stream_found_no_row(stream);
+}
+
+void bsk_stream_load(bsk_stream *stream) {
+    static const bsk_read_kind kind = {sizeof(loading), read_stream, on_loaded, .quiet = true};
+    bsk_read_start(stream, NULL, &kind, &(loading){.stream = stream});
 }
 
 bsk_err bsk_stream_exists(bsk_store *store, const bsk_allocator *mem, bsk_bytes address,

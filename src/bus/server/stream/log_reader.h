@@ -1,65 +1,62 @@
-/* A stream's child on the blocking pool, which reads the store for it. */
+/* Reading the store for a stream. A read blocks, so it runs on a pool's thread. A stream's reads
+ * run one at a time, in the order in which they were started.
+ *
+ * A kind of read is a struct that holds its arguments and its results, and two functions. */
 #ifndef BSK_BUS_SERVER_STREAM_LOG_READER_H
 #define BSK_BUS_SERVER_STREAM_LOG_READER_H
 
+#include "bus/server/stream/record.h"
 #include "bus/server/stream/stream.h"
-#include <busker/send.h>
 
-typedef enum {
-    BSK_LOG_READER_PROBE,
-    BSK_LOG_READER_LOAD,
-    BSK_LOG_READER_READ,
-    BSK_LOG_READER_READ_ONE,
-    BSK_LOG_READER_READ_DEAD,
-    BSK_LOG_READER_FIND_TIME,
-    BSK_LOG_READER_FIND_TRIM,
-    BSK_LOG_READER_MEASURE,
-    BSK_LOG_READER_MEASURE_DEAD,
-} bsk_log_reader_job;
+/* What `run` may use: the rest of the stream belongs to the channel's thread. */
+typedef struct {
+    bsk_store *store;
+    const bsk_allocator *mem;
+    bsk_bytes log; /* the stream's address */
+} bsk_read_env;
 
-/* A job ends in one report with no batch. Before that, a read sends one for each record. The
- * one report of READ_ONE has the record. */
-typedef struct bsk_log_reader_report {
-    bsk_log_reader_job job;
-    uint64_t request_id;
-    bsk_batch *batch;
-    uint64_t offset;   /* of the batch, or the one that was found */
-    uint64_t producer; /* of the batch */
-    int64_t time_ns; /* of the batch; after FIND_TRIM, how long the rule of age has nothing to do */
-    bsk_stored_stream measured; /* after either MEASURE */
-    bool exists;                /* after PROBE */
-    bsk_error error;
-} bsk_log_reader_report;
-BSK_EXTERN_MESSAGE(bsk_log_reader_report);
+typedef struct {
+    size_t size; /* of the struct that `data` points to */
+    /* On the pool's thread. BSK_EFENCED makes the stream reload, and `done` is not called. */
+    bsk_err (*run)(const bsk_read_env *env, void *data);
+    /* Afterwards, in the channel's handler, unless the read was cancelled. */
+    void (*done)(bsk_stream *stream, void *data, const bsk_error *error);
+    void (*drop)(const bsk_allocator *mem, void *data); /* optional; frees the results */
+    bool quiet;                                         /* a failure is not logged */
+} bsk_read_kind;
 
-/* Finds whether the stream exists. The first probe spawns the log reader. */
-void bsk_log_reader_probe(bsk_stream *stream, uint64_t request_id);
+/* Starts a read on a copy of `data`. *handle, unless `handle` is NULL, points to the read until
+ * just before `done`, and is NULL after that. Whoever frees the handle must cancel first. */
+void bsk_read_start(bsk_stream *stream, bsk_read **handle, const bsk_read_kind *kind,
+                    const void *data);
 
-/* The log reader has the stream to itself until it reports. */
-void bsk_log_reader_load(bsk_stream *stream);
+/* Does nothing if *handle is NULL. */
+void bsk_read_cancel(bsk_read **handle);
 
-/* BSK_EFENCED, with no records, if another node has removed the stream. */
-void bsk_log_reader_read(bsk_stream *stream, uint64_t request_id, uint64_t offset);
-void bsk_log_reader_read_one(bsk_stream *stream, uint64_t request_id, uint64_t offset);
-void bsk_log_reader_find_time(bsk_stream *stream, uint64_t request_id, int64_t time_ns);
-void bsk_log_reader_measure(bsk_stream *stream, uint64_t request_id);
-void bsk_log_reader_measure_dead(bsk_stream *stream, uint64_t request_id, bsk_bytes address);
+/* For the stream: call the first with mail that has this tag, and the second at the very end. */
+enum { BSK_READ_TAG = 1 };
+void bsk_reads_on_result(bsk_stream *stream, bsk_msg result);
+void bsk_reads_free(bsk_stream *stream);
 
-/* Reads nothing unless the stream at that address has that identity. */
-void bsk_log_reader_read_dead(bsk_stream *stream, uint64_t request_id, bsk_bytes address,
-                              uint64_t identity, uint64_t offset);
+/* The data, `run` and `drop` of a read that brings a few hundred KiB of records. After a failure
+ * it may still hold the records that came before. */
+typedef struct {
+    void *owner;                       /* for `done` */
+    char address[BSK_ADDRESS_MAX + 1]; /* of another stream; or empty */
+    uint64_t offset;
+    uint64_t identity;  /* if not 0 and not the stream's, gives no records and BSK_EFENCED */
+    bsk_buffer records; /* the result, of bsk_read_record */
+} bsk_records_read;
 
-/* Finds how much the rules of age and bytes let go. */
-void bsk_log_reader_find_trim(bsk_stream *stream, uint64_t request_id);
+bsk_err bsk_records_read_run(const bsk_read_env *env, void *data);
+void bsk_records_read_drop(const bsk_allocator *mem, void *data);
 
-/* In load.c. Blocks. */
-bsk_err bsk_stream_load(bsk_stream *stream, bsk_store *store);
+static inline size_t bsk_records_read_count(const bsk_records_read *read) {
+    return read->records.size / sizeof(bsk_read_record);
+}
 
-/* A partition's log exists once its application does. Blocks. */
-bsk_err bsk_stream_exists(bsk_store *store, const bsk_allocator *mem, bsk_bytes address, bool *out);
-
-/* Calls visit with the address of each stream that has rules of retention. Blocks. */
-bsk_err bsk_streams_with_retention(bsk_store *store, const bsk_allocator *mem,
-                                   bsk_err (*visit)(void *user, bsk_bytes address), void *user);
+static inline const bsk_read_record *bsk_records_read_at(const bsk_records_read *read, size_t i) {
+    return (const bsk_read_record *)(const void *)read->records.data + i;
+}
 
 #endif

@@ -33,6 +33,17 @@ void bsk_stream_hear_growth(bsk_stream *stream, const bsk_log_grew *grew) {
                       0);
 }
 
+static bsk_err read_extent(const bsk_read_env *env, void *extent) {
+    return env->store->extent(env->store, env->log, extent);
+}
+
+static void on_extent(bsk_stream *stream, void *extent, const bsk_error *error) {
+    if (!error->code)
+        stream->heard_end = BSK_MAX(stream->heard_end, ((bsk_log_extent *)extent)->end);
+}
+
+static const bsk_read_kind extent_kind = {sizeof(bsk_log_extent), read_extent, .done = on_extent};
+
 /* The news of a commit can be lost: for lack of memory, or while the partition changes hands.
  * Nor is there news when a node that took itself for the owner has made an absent stream. */
 void bsk_stream_look_after_silence(bsk_stream *stream) {
@@ -41,7 +52,7 @@ void bsk_stream_look_after_silence(bsk_stream *stream) {
     int64_t now_ms = stream->base.now_ms;
     bool due = stream->look_ms && stream->look_ms <= now_ms;
     if (due && absent) bsk_stream_probe(stream);
-    else if (due) bsk_log_reader_measure(stream, ++stream->request_ids);
+    else if (due) bsk_read_start(stream, NULL, &extent_kind, &(bsk_log_extent){0});
     if (stream->look_ms <= now_ms) stream->look_ms = now_ms + SILENCE_MS;
     bsk_channel_wake_by(&stream->base, stream->look_ms);
 }
@@ -49,6 +60,5 @@ void bsk_stream_look_after_silence(bsk_stream *stream) {
 void bsk_stream_follow(bsk_stream *stream) {
     if (stream->heard_end <= stream->log.end || stream->existence == BSK_ABSENT) return;
     stream->log.end = stream->heard_end;
-    BSK_FOR_EACH (bsk_cursor, cursor, &stream->cursors.entries, entry.order)
-        bsk_cursor_wake(cursor);
+    BSK_FOR_EACH (bsk_cursor, cursor, &stream->cursors, item) bsk_cursor_wake(cursor);
 }

@@ -24,30 +24,11 @@ void bsk_redrive_begin(bsk_group *group, const bsk_stored_stream *dead) {
         bsk_ranges_clear(&redrive->done);
         redrive->end = redrive->next = 0;
     }
-    redrive->request_id = 0; /* a read in progress may have stopped at the old end */
+    bsk_read_cancel(&redrive->read); /* a read in progress may have stopped at the old end */
     redrive->identity = dead->identity;
     redrive->end = BSK_MAX(redrive->end, dead->extent.end);
     bsk_row_changed(group->cursor.stream, &group->row);
     bsk_cursor_wake(&group->cursor);
-}
-
-void bsk_redrive_fetch(bsk_group *group) {
-    bsk_redrive_state *redrive = &group->redrive;
-    bsk_stream *stream = group->cursor.stream;
-    if (redrive->next >= redrive->end || redrive->request_id || redrive->weight >= READ_BELOW)
-        return;
-    if (stream->base.now_ms < redrive->retry_ms) {
-        bsk_channel_wake_by(&stream->base, redrive->retry_ms);
-        return;
-    }
-    redrive->next =
-        bsk_ranges_first_gap(&redrive->done, (bsk_range){redrive->next, redrive->end}).first;
-    if (redrive->next >= redrive->end || stream->base.draining) return;
-    char address[BSK_DEAD_ADDRESS_SIZE];
-    bsk_dead_letter_address(stream->address, group->entry.key, address);
-    redrive->progressed = false;
-    bsk_log_reader_read_dead(stream, redrive->request_id = ++stream->request_ids, bsk_text(address),
-                             redrive->identity, redrive->next);
 }
 
 /* A dead letter's added headers give the message's original offset and sender. */
@@ -84,17 +65,16 @@ static bsk_span *restore_message(bsk_channel *channel, const bsk_batch *dead, ui
     return span;
 }
 
-static void take_record(bsk_group *group, const bsk_log_reader_report *record) {
+static void take_record(bsk_group *group, const bsk_read_record *record) {
     bsk_redrive_state *redrive = &group->redrive;
-    uint64_t first = BSK_MIN(record->offset, redrive->end),
-             end = BSK_MIN(record->offset + record->batch->count, redrive->end);
+    uint64_t first = BSK_MIN(record->first, redrive->end),
+             end = BSK_MIN(record->first + record->batch->count, redrive->end);
     mark_done(group, (bsk_range){redrive->next, first}); /* they have been trimmed */
-    redrive->progressed = true;
     for (redrive->next = BSK_MAX(redrive->next, first); redrive->next < end; redrive->next++) {
         if (!bsk_ranges_missing(&redrive->done, (bsk_range){redrive->next, redrive->next + 1}))
             continue;
         bsk_span *span = restore_message(group->tracker.channel, record->batch,
-                                         (uint32_t)(redrive->next - record->offset));
+                                         (uint32_t)(redrive->next - record->first));
         if (!span) return;
         span->origin = redrive->next + 1;
         span->time_ns = record->time_ns;
@@ -103,16 +83,41 @@ static void take_record(bsk_group *group, const bsk_log_reader_report *record) {
     }
 }
 
-void bsk_redrive_hear(bsk_group *group, const bsk_log_reader_report *report) {
+/* If the dead-letter stream has been removed or replaced, there is nothing more to read. */
+static bsk_err read_letters(const bsk_read_env *env, void *data) {
+    bsk_err err = bsk_records_read_run(env, data);
+    return err == BSK_EFENCED ? BSK_OK : err;
+}
+
+static void on_letters(bsk_stream *stream, void *data, const bsk_error *error) {
+    const bsk_records_read *read = data;
+    bsk_group *group = read->owner;
     bsk_redrive_state *redrive = &group->redrive;
+    size_t count = bsk_records_read_count(read);
+    for (size_t i = 0; i < count; i++) take_record(group, bsk_records_read_at(read, i));
+    if (error->code) redrive->retry_ms = stream->base.now_ms + RETRY_MS;
+    else if (!count) mark_done(group, (bsk_range){redrive->next, redrive->end});
     bsk_cursor_wake(&group->cursor);
-    if (report->batch) {
-        take_record(group, report);
+}
+
+void bsk_redrive_fetch(bsk_group *group) {
+    bsk_redrive_state *redrive = &group->redrive;
+    bsk_stream *stream = group->cursor.stream;
+    if (redrive->next >= redrive->end || redrive->read || redrive->weight >= READ_BELOW) return;
+    if (stream->base.now_ms < redrive->retry_ms) {
+        bsk_channel_wake_by(&stream->base, redrive->retry_ms);
         return;
     }
-    redrive->request_id = 0;
-    if (report->error.code) redrive->retry_ms = group->tracker.channel->now_ms + RETRY_MS;
-    else if (!redrive->progressed) mark_done(group, (bsk_range){redrive->next, redrive->end});
+    redrive->next =
+        bsk_ranges_first_gap(&redrive->done, (bsk_range){redrive->next, redrive->end}).first;
+    if (redrive->next >= redrive->end || stream->base.draining) return;
+    static const bsk_read_kind kind = {sizeof(bsk_records_read), read_letters, on_letters,
+                                       .drop = bsk_records_read_drop};
+    char address[BSK_DEAD_ADDRESS_SIZE];
+    bsk_dead_letter_address(stream->address, group->entry.key, address);
+    bsk_records_read read = {group, .offset = redrive->next, .identity = redrive->identity};
+    bsk_copy_line(read.address, sizeof read.address, bsk_text(address));
+    bsk_read_start(stream, &redrive->read, &kind, &read);
 }
 
 void bsk_redrive_finish(bsk_group *group, const bsk_span *span) {

@@ -131,15 +131,6 @@ static void stats_query(bsk_channel *channel, bsk_stats_reply *found) {
     }
 }
 
-void bsk_stream_set_retention(bsk_stream *stream, const Busker__V1__Retention *rules) {
-    stream->retention.age_ms = BSK_MAX(rules->age_ms, 0);
-    stream->retention.bytes = rules->bytes;
-    stream->retention.acked = rules->acked;
-    stream->retention_due = true;
-    stream->retention_asked = 0; /* an answer by the old rules is not to be acted on */
-    stream->trim.wanted = 0;
-}
-
 static void put_own_row(bsk_stream *stream, bsk_row *row, bsk_change *change) {
     (void)row;
     Busker__V1__StreamRow own = BUSKER__V1__STREAM_ROW__INIT;
@@ -171,60 +162,13 @@ static void begin_probe(bsk_stream *stream) {
     bsk_stream_probe(stream);
 }
 
-static void loaded(bsk_stream *stream, const bsk_error *error) {
-    bsk_channel *channel = &stream->base;
-    if (error->code) {
-        stream->for_retention &= error->code != BSK_EDAMAGED; /* it would only fail again */
-        bsk_stream_refuse_pending_opens(stream, error->code, error->text);
-        bsk_channel_ok(channel,
-                       bsk_fail(error->code, "%.*s: %s", BSK_SHOW(stream->address), error->text));
-        return;
-    }
-    stream->stage = BSK_STREAM_SERVING;
-    stream->reconsider = true;
-    if (!stream->identity) bsk_stream_found_no_row(stream);
-}
-
-static void hear_log_reader(bsk_stream *stream, const bsk_log_reader_report *report) {
-    if (report->error.code == BSK_EFENCED) {
-        bsk_channel_ok(&stream->base, bsk_fail(BSK_EFENCED, "%.*s must reload: %s",
-                                               BSK_SHOW(stream->address), report->error.text));
-        return;
-    }
-    if (report->job != BSK_LOG_READER_LOAD && report->job != BSK_LOG_READER_PROBE &&
-        report->error.code)
-        bsk_log(stream->base.ctx, BSK_LOG_ERROR, "%.*s: %s", BSK_SHOW(stream->address),
-                report->error.text);
-    if (stream->follows && report->job == BSK_LOG_READER_MEASURE)
-        stream->heard_end = BSK_MAX(stream->heard_end, report->measured.extent.end);
-    if (report->job == BSK_LOG_READER_LOAD) {
-        loaded(stream, &report->error);
-    } else if (report->job == BSK_LOG_READER_PROBE) {
-        bsk_stream_hear_probe(stream, report);
-    } else if (report->job == BSK_LOG_READER_READ_ONE) {
-        bsk_trim_hear_record(stream, report);
-    } else if (report->job == BSK_LOG_READER_READ) {
-        bsk_cursors_hear(stream, report);
-    } else if (report->job == BSK_LOG_READER_READ_DEAD) {
-        BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
-            if (group->redrive.request_id == report->request_id) bsk_redrive_hear(group, report);
-    } else if (report->job != BSK_LOG_READER_FIND_TRIM) {
-        bsk_stream_resume_pending_open(stream, report);
-    } else if (stream->retention_asked == report->request_id) {
-        stream->retention_asked = 0;
-        uint64_t found = report->error.code ? 0 : BSK_MIN(report->offset, stream->log.end);
-        stream->trim.wanted = BSK_MAX(stream->trim.wanted, found);
-        stream->expiry_ms = stream->base.now_ms + report->time_ns / BSK_MS_NS;
-    }
-}
-
 static void receive(bsk_channel *channel, bsk_msg mail) {
     bsk_stream *stream = (bsk_stream *)channel;
     const bsk_outcome *outcome = BSK_AS(bsk_outcome, mail);
     const bsk_change_mail *written = BSK_AS(bsk_change_mail, mail);
     if (written) bsk_stream_written(stream, &written->change->write);
     else if (BSK_AS(bsk_log_grew, mail)) bsk_stream_hear_growth(stream, mail.value);
-    else if (BSK_AS(bsk_log_reader_report, mail)) hear_log_reader(stream, mail.value);
+    else if (bsk_tag(channel->ctx) == BSK_READ_TAG) bsk_reads_on_result(stream, mail);
     else if (BSK_AS(bsk_member_list_changed, mail)) bsk_stream_check_ownership(stream);
     else if (outcome)
         BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
@@ -255,7 +199,7 @@ static bool advance(bsk_channel *channel) {
     if (stream->stage == BSK_STREAM_CLAIMING) bsk_stream_write(stream);
     if (stream->stage != BSK_STREAM_SERVING || channel->err) return true;
     bsk_stream_follow(stream);
-    if (stream->reconsider) bsk_stream_retry_pending_opens(stream);
+    if (stream->retry_opens) bsk_stream_retry_pending_opens(stream);
     bsk_stream_look_after_silence(stream);
     bsk_stream_enforce_retention(stream);
     bsk_trim_prepare(stream);
@@ -266,8 +210,8 @@ static bool advance(bsk_channel *channel) {
         return true;
     if (channel->sessions.count && !channel->draining) return false;
     bool ages = stream->retention.age_ms && stream->log.start < stream->log.end;
-    bool stays = ages || stream->retention_due || stream->retention_asked ||
-                 stream->dirty_rows.first || stream->trim.request_id || stream->trim.retry_ms;
+    bool stays = ages || stream->retention_due || stream->retention_read ||
+                 stream->dirty_rows.first || stream->trim.read || stream->trim.retry_ms;
     return groups_are_busy(stream, &stays) || (stays && !channel->draining);
 }
 
@@ -285,6 +229,7 @@ static void stop(bsk_channel *channel) {
 static void clear(bsk_channel *channel) {
     bsk_stream *stream = (bsk_stream *)channel;
     bsk_groups_free(stream);
+    bsk_reads_free(stream);
     bsk_appends_free(stream);
     bsk_fenced_free(&stream->writer);
     bsk_batch_unref(stream->trim.rest.batch);

@@ -16,7 +16,7 @@
 #include <busker/send.h>
 
 typedef struct bsk_stream bsk_stream;
-struct bsk_log_reader_report;
+typedef struct bsk_read bsk_read; /* see log_reader.h */
 
 /* A row of the store that the stream holds in memory. */
 typedef struct bsk_row {
@@ -43,14 +43,14 @@ typedef struct {
     uint64_t producer;   /* of that record */
     int64_t time_ns;     /* likewise */
     uint64_t writing_to; /* by the write in progress, or 0 */
-    uint64_t request_id, reading_at;
+    bsk_read *read;
     int64_t retry_ms; /* if not 0, that record could not be read */
 } bsk_trim_state;
 
 struct bsk_stream {
     bsk_channel base;
     bsk_bytes address;
-    bsk_pid log_reader;
+    bsk_list reads;
     /* While the stream is loading, another thread fills in most of the fields below. */
     enum {
         BSK_STREAM_NEW,
@@ -60,10 +60,10 @@ struct bsk_stream {
         BSK_STREAM_SERVING,
     } stage;
     bsk_list pending_opens;
-    bool reconsider;      /* something that a pending open may be waiting for has happened */
-    uint64_t request_ids; /* numbers what is asked of the log reader */
-    bool for_retention;   /* it was loaded to enforce retention, and not for a client */
-    int64_t unload_ms;    /* 0 unless it has been idle since its last Open */
+    bool retry_opens; /* something that a pending open may be waiting for has happened */
+
+    bool for_retention; /* it was loaded to enforce retention, and not for a client */
+    int64_t unload_ms;  /* 0 unless it has been idle since its last Open */
 
     bsk_log_extent log; /* its bytes are not kept up */
     bool follows;       /* a partition's log */
@@ -99,15 +99,16 @@ struct bsk_stream {
     bsk_row producers_row;
     size_t unlisted_records, unlisted_bytes; /* since that row was written */
 
-    bsk_table groups, cursors;
+    bsk_table groups;
+    bsk_list cursors;
     bsk_list ready_cursors; /* to be served at the end of this handler */
     uint32_t consumers;
 
     bsk_trim_state trim;
     bool retention_due;
-    uint64_t retention_asked; /* the request id, or 0 */
-    int64_t retention_ms;     /* not before */
-    int64_t expiry_ms;        /* when the oldest message may be too old */
+    bsk_read *retention_read;
+    int64_t retention_ms; /* not before */
+    int64_t expiry_ms;    /* when the oldest message may be too old */
 };
 
 static inline bool bsk_row_is_stored(const bsk_stream *stream, const bsk_row *row) {
@@ -120,8 +121,6 @@ static inline void bsk_row_changed(bsk_stream *stream, bsk_row *row) {
         bsk_list_append(&stream->dirty_rows, &row->dirty);
 }
 
-void bsk_stream_set_retention(bsk_stream *stream, const Busker__V1__Retention *rules);
-
 static inline bool bsk_retention_is_set(const Busker__V1__Retention *rules) {
     return rules->age_ms || rules->bytes || rules->acked;
 }
@@ -132,9 +131,9 @@ void bsk_stream_written(bsk_stream *stream, const bsk_write *write);
 void bsk_stream_fix_forward_id(bsk_stream *stream);
 
 /* In trim.c. A trim is wanted, then made ready, then added to a write. */
+void bsk_stream_set_retention(bsk_stream *stream, const Busker__V1__Retention *rules);
 void bsk_stream_enforce_retention(bsk_stream *stream);
 void bsk_trim_prepare(bsk_stream *stream);
-void bsk_trim_hear_record(bsk_stream *stream, const struct bsk_log_reader_report *report);
 bool bsk_trim_is_ready(const bsk_stream *stream);
 void bsk_trim_add(bsk_stream *stream, bsk_change *change);
 void bsk_trim_stored(bsk_stream *stream);
@@ -142,20 +141,28 @@ void bsk_trim_stored(bsk_stream *stream);
 /* In existence.c. */
 uint64_t bsk_stream_random_id(const bsk_stream *stream);
 void bsk_stream_probe(bsk_stream *stream);
-void bsk_stream_hear_probe(bsk_stream *stream, const struct bsk_log_reader_report *report);
 void bsk_stream_found_no_row(bsk_stream *stream);
 void bsk_stream_own_row_stored(bsk_stream *stream);
 
 /* Has the channel end if another node has taken the stream, or made it. */
 void bsk_stream_check_ownership(bsk_stream *stream);
 
+/* In load.c. Another thread has the stream to itself until the stage is BSK_STREAM_SERVING. */
+void bsk_stream_load(bsk_stream *stream);
+
+/* A partition's log exists once its application does. Blocks. */
+bsk_err bsk_stream_exists(bsk_store *store, const bsk_allocator *mem, bsk_bytes address, bool *out);
+
+/* Calls visit with the address of each stream that has rules of retention. Blocks. */
+bsk_err bsk_streams_with_retention(bsk_store *store, const bsk_allocator *mem,
+                                   bsk_err (*visit)(void *user, bsk_bytes address), void *user);
+
 /* In idle.c. */
 size_t bsk_stream_stay_loaded(bsk_channel *channel);
 
 /* In admission.c: opens wait until what they need is stored. */
-void bsk_stream_queue_open(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller);
+bsk_err bsk_stream_queue_open(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller);
 void bsk_stream_retry_pending_opens(bsk_stream *stream);
-void bsk_stream_resume_pending_open(bsk_stream *stream, const struct bsk_log_reader_report *report);
 void bsk_stream_refuse_pending_opens(bsk_stream *stream, bsk_err code, const char *reason);
 
 /* Has the router load a stream, whose retention must go on with no client. */
