@@ -1,6 +1,5 @@
 #include "bus/client/admin_request.h"
 
-#include "bus/server/metrics.h"
 #include "rpc/request.h"
 
 bsk_err bsk_ask_bus(bsk_bus *bus, bsk_bus_question how, bsk_msg question, int64_t timeout_ms,

@@ -11,6 +11,7 @@
 #include <busker/message.h>
 
 #define BSK_BUS_NAME "busker.bus"
+#define BSK_METRICS_NAME "busker.admin"
 
 enum {
     BSK_DEFAULT_WINDOW = 4 << 20,

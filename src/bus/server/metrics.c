@@ -1,6 +1,7 @@
 #include "bus/server/metrics.h"
 
 #include "actor/internal.h"
+#include "bus/protocol/messages.h"
 #include "bus/server/counter_deltas.h"
 #include "cluster/cluster.h"
 

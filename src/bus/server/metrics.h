@@ -7,8 +7,6 @@
 #include "bus/protocol/bus.h"
 #include "bus/protocol/stats_reply.h"
 
-#define BSK_METRICS_NAME "busker.admin"
-
 /* The router needs the metrics actor's PID, and that actor watches the router. So it is spawned
  * held before the router, and started after. */
 bsk_err bsk_metrics_hold(const bsk_bus *bus, uint32_t counted_channels, bsk_actor **out);
