@@ -10,7 +10,7 @@ const char *bsk_source_state_name(bsk_source_state state) {
     return (size_t)state < BSK_COUNT_OF(names) ? names[state] : "unknown";
 }
 
-static void dismiss(bsk_coordinator *coordinator) {
+static void stop_and_unref(bsk_coordinator *coordinator) {
     bsk_stop(coordinator->rt, coordinator->pid);
     bsk_coordinator_unref(coordinator);
 }
@@ -29,7 +29,7 @@ bsk_err bsk_coordinator_open(bsk_bus *bus, const bsk_coordinator_options *option
                                      .max_running = BSK_OR(given.max_running, DEFAULT_MAX_RUNNING)};
     bsk_cond_lock_init(&coordinator->lock);
     err = bsk_coordinator_spawn(coordinator);
-    if (err) dismiss(coordinator);
+    if (err) stop_and_unref(coordinator);
     else *out = coordinator;
     return err;
 }
@@ -70,13 +70,13 @@ static bsk_err describe(bsk_source *source, const char *name, const char *addres
     return BSK_OK;
 }
 
-static bsk_err enlist(bsk_coordinator *coordinator, bsk_source *source) {
+static bsk_err add_to_table(bsk_coordinator *coordinator, bsk_source *source) {
     bsk_bytes name = bsk_text(source->status.name);
     if (coordinator->closing) return bsk_fail(BSK_ECLOSED, "the coordinator is closing");
     if (bsk_table_find(&coordinator->sources, name))
         return bsk_fail(BSK_EEXISTS, "a source is already named '%s'", source->status.name);
     bsk_table_add(&coordinator->sources, bsk_allocator_of(coordinator->rt), &source->entry, name);
-    bsk_list_append(&coordinator->waiting, &source->turn);
+    bsk_list_append(&coordinator->waiting, &source->item);
     bsk_actor_event_signal(coordinator->rt, coordinator->wakeup);
     return BSK_OK;
 }
@@ -85,11 +85,11 @@ bsk_err bsk_source_add(bsk_coordinator *coordinator, const char *name, const cha
                        const bsk_source_type *type, void *user, const bsk_source_options *options) {
     bsk_source *source = bsk_alloc(bsk_allocator_of(coordinator->rt), sizeof *source);
     if (!source) return bsk_no_memory();
-    *source = (bsk_source){.coordinator = coordinator, .user = user, .holders = 1, .fd = -1};
+    *source = (bsk_source){.coordinator = coordinator, .user = user, .refs = 1, .fd = -1};
     bsk_err err = describe(source, name, address, type);
     if (!err) err = read_options(source, options);
     bsk_cond_acquire(&coordinator->lock);
-    if (!err) err = enlist(coordinator, source);
+    if (!err) err = add_to_table(coordinator, source);
     bsk_cond_release(&coordinator->lock);
     if (err) bsk_free(bsk_allocator_of(coordinator->rt), source);
     return err;
@@ -105,16 +105,16 @@ static void stop(bsk_coordinator *coordinator, bsk_source *source) {
     source->stop_wanted = true;
     if (source->wakeup) bsk_actor_event_signal(coordinator->rt, source->wakeup);
     if (source->status.state != BSK_SOURCE_WAITING) return;
-    bsk_list_remove(&coordinator->waiting, &source->turn);
+    bsk_list_remove(&coordinator->waiting, &source->item);
     source->status.state = BSK_SOURCE_STOPPED;
     bsk_cond_wake(&coordinator->lock);
 }
 
-static void let_go(bsk_coordinator *coordinator, bsk_source *source) {
-    if (--source->holders == 0) bsk_free(bsk_allocator_of(coordinator->rt), source);
+static void unref_source(bsk_coordinator *coordinator, bsk_source *source) {
+    if (--source->refs == 0) bsk_free(bsk_allocator_of(coordinator->rt), source);
 }
 
-static bsk_err verdict(const bsk_source *source) {
+static bsk_err result_of(const bsk_source *source) {
     const bsk_source_status *status = &source->status;
     if (!has_ended(source))
         return bsk_fail(BSK_ETIMEOUT, "source '%s' is still %s", status->name,
@@ -129,17 +129,17 @@ static bsk_err await_end(bsk_coordinator *coordinator, const char *name, bool re
     bsk_source *source = BSK_TABLE_FIND(sources, bsk_text(name), bsk_source);
     if (!source) return bsk_fail(BSK_ENOTFOUND, "no source is named '%s'", name ? name : "");
     if (remove) stop(coordinator, source);
-    source->holders++; /* another thread may remove it meanwhile */
+    source->refs++; /* another thread may remove it meanwhile */
     bsk_wait wait = {.rt = coordinator->rt, .timeout_ms = timeout_ms};
     while (!has_ended(source) && bsk_cond_wait(&coordinator->lock, &wait)) continue;
     bsk_err err = out ? BSK_WRITE_SIZED(out, &source->status) : BSK_OK;
     bool listed = bsk_table_find(sources, source->entry.key) == &source->entry;
     if (!err && remove && listed && has_ended(source)) {
         bsk_table_remove(sources, bsk_allocator_of(coordinator->rt), &source->entry);
-        source->holders--;
+        source->refs--;
     }
-    if (!err) err = verdict(source);
-    let_go(coordinator, source);
+    if (!err) err = result_of(source);
+    unref_source(coordinator, source);
     return err;
 }
 
@@ -189,15 +189,15 @@ bsk_err bsk_coordinator_close(bsk_coordinator *coordinator, int64_t timeout_ms) 
         stop(coordinator, source);
     while (coordinator->running.first && bsk_cond_wait(&coordinator->lock, &wait)) continue;
     if (coordinator->running.first) {
-        err = verdict(BSK_OWNER(coordinator->running.first, bsk_source, turn));
+        err = result_of(BSK_OWNER(coordinator->running.first, bsk_source, item));
     } else {
         BSK_FOR_EACH (bsk_source, source, &coordinator->sources.entries, entry.order) {
             bsk_table_remove(&coordinator->sources, bsk_allocator_of(coordinator->rt),
                              &source->entry);
-            let_go(coordinator, source);
+            unref_source(coordinator, source);
         }
     }
     bsk_cond_release(&coordinator->lock);
-    if (!err) dismiss(coordinator);
+    if (!err) stop_and_unref(coordinator);
     return err;
 }

@@ -4,7 +4,7 @@
 #include "bus/source/source.h"
 #include <stdio.h>
 
-enum { REPORT_PATIENCE_MS = 10000 };
+enum { REPORT_TIMEOUT_MS = 10000 };
 
 typedef struct {
     bsk_coordinator *shared;
@@ -29,20 +29,20 @@ typedef struct {
 } report_overdue;
 static BSK_MESSAGE(report_overdue);
 
-static void conclude(bsk_ctx *ctx, bsk_source *source) {
+static void finish_source(bsk_ctx *ctx, bsk_source *source) {
     bsk_coordinator *coordinator = source->coordinator;
     bsk_cancel(ctx, source->report_timer);
     bsk_producer_abandon(source->producer);
     source->status.state = source->status.code ? BSK_SOURCE_FAILED
                            : source->complete  ? BSK_SOURCE_COMPLETE
                                                : BSK_SOURCE_STOPPED;
-    bsk_list_remove(&coordinator->running, &source->turn);
+    bsk_list_remove(&coordinator->running, &source->item);
     coordinator->running_count--;
     bsk_cond_wake(&coordinator->lock);
 }
 
-/* Through a producer of our own, as the source's may be halted or shut out. It has no name, so it
- * shuts out nobody; and an error is never sent twice. */
+/* Publishes the failure through a new producer, as the source's may be halted or fenced. This one
+ * has no name, so it fences nobody. */
 static bsk_err report(bsk_ctx *ctx, bsk_source *source) {
     const bsk_source_status *status = &source->status;
     char text[BSK_REASON_MAX];
@@ -51,50 +51,50 @@ static bsk_err report(bsk_ctx *ctx, bsk_source *source) {
         bsk_producer_open(source->coordinator->bus, status->address, NULL, 0, &source->producer);
     if (!err) err = bsk_producer_attach(source->producer, ctx);
     if (!err)
-        err = bsk_after(ctx, REPORT_PATIENCE_MS, BSK_MSG(report_overdue, &(report_overdue){source}),
+        err = bsk_after(ctx, REPORT_TIMEOUT_MS, BSK_MSG(report_overdue, &(report_overdue){source}),
                         &source->report_timer);
     return err ? err : bsk_publish_error(source->producer, text, 0);
 }
 
-static void after_its_actor(bsk_ctx *ctx, bsk_source *source) {
+static void on_source_ended(bsk_ctx *ctx, bsk_source *source) {
     source->producer = NULL; /* it closed with the actor */
-    if (!source->status.code || report(ctx, source)) conclude(ctx, source);
+    if (!source->status.code || report(ctx, source)) finish_source(ctx, source);
 }
 
-static void start_those_that_fit(bsk_ctx *ctx, bsk_coordinator *coordinator) {
-    BSK_FOR_EACH (bsk_source, source, &coordinator->waiting, turn) {
+static void start_waiting_sources(bsk_ctx *ctx, bsk_coordinator *coordinator) {
+    BSK_FOR_EACH (bsk_source, source, &coordinator->waiting, item) {
         if (coordinator->running_count >= coordinator->max_running) return;
-        bsk_list_remove(&coordinator->waiting, &source->turn);
-        bsk_list_append(&coordinator->running, &source->turn);
+        bsk_list_remove(&coordinator->waiting, &source->item);
+        bsk_list_append(&coordinator->running, &source->item);
         coordinator->running_count++;
         source->status.state = BSK_SOURCE_OPENING;
         bsk_err err = bsk_source_spawn(ctx, source);
         if (!err) continue;
         bsk_source_note_failure(source, err);
-        after_its_actor(ctx, source);
+        on_source_ended(ctx, source);
     }
 }
 
-static void hear(bsk_ctx *ctx, bsk_coordinator *coordinator, bsk_msg mail) {
+static void handle_mail(bsk_ctx *ctx, bsk_coordinator *coordinator, bsk_msg mail) {
     const bsk_down *down = BSK_AS(bsk_down, mail);
     const bsk_outcome *outcome = BSK_AS(bsk_outcome, mail);
     const report_overdue *overdue = BSK_AS(report_overdue, mail);
-    if (overdue) conclude(ctx, overdue->source);
+    if (overdue) finish_source(ctx, overdue->source);
     if (!down && !outcome) return;
-    BSK_FOR_EACH (bsk_source, source, &coordinator->running, turn) {
+    BSK_FOR_EACH (bsk_source, source, &coordinator->running, item) {
         if (down && bsk_pid_equal(down->pid, source->pid)) {
-            after_its_actor(ctx, source);
+            on_source_ended(ctx, source);
         } else if (outcome && source->report_timer && outcome->producer == source->producer) {
             source->status.reported = outcome->kind == BSK_ACKED;
-            conclude(ctx, source);
+            finish_source(ctx, source);
         }
     }
 }
 
 static bsk_err on_mail(bsk_ctx *ctx, coordinator_state *self, const bsk_any *mail) {
     bsk_cond_acquire(&self->shared->lock);
-    hear(ctx, self->shared, *mail);
-    start_those_that_fit(ctx, self->shared);
+    handle_mail(ctx, self->shared, *mail);
+    start_waiting_sources(ctx, self->shared);
     bsk_cond_release(&self->shared->lock);
     return BSK_OK;
 }
@@ -103,7 +103,7 @@ static bsk_err on_stopping(bsk_ctx *ctx, coordinator_state *self, const bsk_stop
     (void)ctx;
     (void)stopping;
     bsk_cond_acquire(&self->shared->lock);
-    self->shared->closing = true; /* so that nobody rings the wake-up */
+    self->shared->closing = true; /* so that nobody signals the wake-up */
     bsk_cond_release(&self->shared->lock);
     return BSK_OK;
 }

@@ -10,7 +10,6 @@
 #include "base/text.h"
 #include "bus/client/admin_request.h"
 #include "bus/client/consumer.h"
-#include "bus/source/checked_reader.h"
 #include "bus/source/source.h"
 #include "busker/v1/forward.pb-c.h"
 #include <busker/forwarder.h>
@@ -21,12 +20,29 @@
 
 enum { IDLE_MAX_MS = 1000, ASK_MS = 5000, LAST_ACKS_MS = 1000, LULL_MS = 50, POSITION_MAX = 48 };
 
+enum { STEP_MESSAGES = 1024 }; /* the most that one step copies, or acks in the group */
+
+typedef struct {
+    bsk_bus *bus;
+    char address[BSK_NAME_MAX + 1];
+    uint64_t identity;
+} stream_id;
+
+/* A consumer of the forwarded stream. Zeroed, it is closed. */
+typedef struct {
+    bsk_consumer *consumer;
+    bsk_delivery *next; /* peeked at, and not acked yet */
+    uint64_t session;   /* the consumer's session that brought the last message */
+    bool reconnected;   /* that session was a new one */
+} stream_reader;
+
 struct bsk_forwarder {
     bsk_forwarder_options options;
     char name[BSK_NAME_MAX + 1];
-    bsk_stream_id from, to;
+    stream_id from, to;
     uint64_t end; /* of `from`, at the start */
-    bsk_checked_reader reader, trailer;
+    stream_reader reader;
+    stream_reader trailer; /* in the optional group */
     bsk_buffer headers;
 
     /* Of the present source. */
@@ -43,13 +59,54 @@ static const bsk_allocator *memory_of(const bsk_forwarder *self) {
     return bsk_allocator_of(self->from.bus->rt);
 }
 
-static bsk_err name_stream(bsk_stream_id *out, bsk_bus *bus, const char *address) {
+static void close_reader(stream_reader *reader) {
+    bsk_consumer_close(reader->consumer);
+    *reader = (stream_reader){0};
+}
+
+static bsk_err replaced(const bsk_forwarder *self) {
+    return bsk_fail(BSK_ENOTFOUND, "%s has been replaced, or restored from a copy",
+                    self->from.address);
+}
+
+/* Only a gap matters: losses show in the offsets, and published errors are not stored. */
+static bsk_err take_errors(const bsk_forwarder *self, stream_reader *reader) {
+    const bsk_channel_error *error;
+    bsk_err err;
+    while (!(err = bsk_next_error(reader->consumer, 0, &error)))
+        if (error->kind == BSK_GAP) return replaced(self);
+    return err == BSK_ETIMEOUT ? BSK_OK : err;
+}
+
+/* Gives the next message without acking it, or NULL if none comes in time. It never gives one of
+ * another stream that has taken the same address, whose offsets would mean something else. */
+static bsk_err peek(const bsk_forwarder *self, stream_reader *reader, int64_t timeout_ms,
+                    const bsk_delivery **out) {
+    *out = NULL;
+    bsk_err err = reader->next ? BSK_OK : bsk_next(reader->consumer, timeout_ms, &reader->next);
+    if (err) return err == BSK_ETIMEOUT ? take_errors(self, reader) : err;
+    const bsk_received_batch *batch = reader->next->received;
+    if (batch->identity != self->from.identity) return replaced(self);
+    reader->reconnected |= batch->session != reader->session;
+    reader->session = batch->session;
+    if (bsk_delivery_position(reader->next) == 0) err = take_errors(self, reader);
+    if (!err) *out = reader->next;
+    return err;
+}
+
+/* If the message came over a link that has ended, the ack fails harmlessly. */
+static void ack_next(stream_reader *reader) {
+    bsk_ack(reader->next, NULL);
+    reader->next = NULL;
+}
+
+static bsk_err name_stream(stream_id *out, bsk_bus *bus, const char *address) {
     bsk_channel_kind kind;
     bsk_err err = bsk_address_check(address, false, &kind);
     if (err) return err;
     if (kind != BSK_STREAM)
         return bsk_fail(BSK_EINVAL, "only streams are forwarded, and %s is not one", address);
-    *out = (bsk_stream_id){.bus = bus};
+    *out = (stream_id){.bus = bus};
     bsk_put(out->address, bsk_text(address));
     return BSK_OK;
 }
@@ -57,9 +114,12 @@ static bsk_err name_stream(bsk_stream_id *out, bsk_bus *bus, const char *address
 static bsk_err join_group(bsk_forwarder *self, int64_t timeout_ms) {
     /* However long the hub is away, and however often we die, nothing becomes a dead letter. */
     bsk_consumer_options patient = {sizeof patient, .group = self->options.group,
-                                    .deadline_ms = BSK_FOREVER, .hold = BSK_CHECKED_READER_BATCH,
+                                    .deadline_ms = BSK_FOREVER, .hold = STEP_MESSAGES,
                                     .retry = &(bsk_backoff){.attempts = BSK_UNBOUNDED}};
-    return bsk_checked_reader_open(&self->trailer, &self->from, &patient, timeout_ms);
+    bsk_bus bus = *self->from.bus;
+    bus.hides_denials = true; /* the other reader reports them */
+    return bsk_consumer_open(&bus, self->from.address, &patient, timeout_ms,
+                             &self->trailer.consumer);
 }
 
 /* This makes the stream if there is none, since only then has it an identity. */
@@ -98,12 +158,12 @@ bsk_err bsk_forwarder_open(bsk_bus *bus, const char *from, const bsk_forwarder_o
 
 void bsk_forwarder_close(bsk_forwarder *forwarder) {
     if (!forwarder) return;
-    bsk_checked_reader_close(&forwarder->trailer);
+    close_reader(&forwarder->trailer);
     bsk_buffer_free(&forwarder->headers, memory_of(forwarder));
     bsk_free(memory_of(forwarder), forwarder);
 }
 
-/* A position in an earlier stream of this name is no place in this one. */
+/* A position in an earlier stream at this address means nothing in this one. */
 static bsk_err read_position(bsk_forwarder *self, bsk_bytes position) {
     bsk_arena arena;
     void *unpacked = NULL;
@@ -127,12 +187,14 @@ static bool would_loop(const bsk_forwarder *self) {
 }
 
 static bsk_err open_reader(bsk_forwarder *self) {
-    bsk_checked_reader_close(&self->reader);
+    close_reader(&self->reader);
     self->checking = self->check != 0;
     bsk_consumer_options place = {sizeof place,
                                   .from = self->has_place ? BSK_FROM_OFFSET : BSK_FROM_START,
                                   .from_offset = self->next - self->checking};
-    return bsk_checked_reader_open(&self->reader, &self->from, &place, 0);
+    bsk_bus bus = *self->from.bus;
+    bus.awaits_rights = true; /* the forwarder had the right when it began */
+    return bsk_consumer_open(&bus, self->from.address, &place, 0, &self->reader.consumer);
 }
 
 static uint64_t check_of(const bsk_delivery *delivery) {
@@ -158,11 +220,11 @@ static bsk_err refuse_place(const bsk_forwarder *self) {
 /* If retention has removed the message to check, the place skips nothing that is left. */
 static bsk_err check_place(bsk_forwarder *self) {
     const bsk_delivery *first;
-    bsk_err err = bsk_checked_reader_peek(&self->reader, 0, &first);
+    bsk_err err = peek(self, &self->reader, 0, &first);
     if (err) return err == BSK_EINVAL ? refuse_place(self) : err;
     if (first && bsk_offset(first) < self->next) {
         if (!is_last_forwarded(self, first)) return refuse_place(self);
-        bsk_checked_reader_advance(&self->reader);
+        ack_next(&self->reader);
     }
     self->checking = !first;
     bsk_stream_info info = {.size = sizeof info};
@@ -234,9 +296,9 @@ static void skip_to(bsk_forwarder *self, uint64_t offset) {
 }
 
 static bsk_err copy_some(bsk_forwarder *self, bsk_source *source) {
-    for (size_t i = 0; i < BSK_CHECKED_READER_BATCH; i++) {
+    for (size_t i = 0; i < STEP_MESSAGES; i++) {
         const bsk_delivery *delivery;
-        bsk_err err = bsk_checked_reader_peek(&self->reader, 0, &delivery);
+        bsk_err err = peek(self, &self->reader, 0, &delivery);
         if (err == BSK_EINVAL) return refuse_place(self);
         if (err || !delivery) return err;
         if (self->reader.reconnected) return open_reader(self); /* the files may have changed */
@@ -244,7 +306,7 @@ static bsk_err copy_some(bsk_forwarder *self, bsk_source *source) {
         if (self->options.once && self->next >= self->end) return BSK_OK;
         err = emit(self, source, delivery);
         if (err) return err;
-        bsk_checked_reader_advance(&self->reader);
+        ack_next(&self->reader);
         self->next++, self->unacked++;
         self->has_place = true;
         self->idle_ms = 0;
@@ -252,26 +314,25 @@ static bsk_err copy_some(bsk_forwarder *self, bsk_source *source) {
     return BSK_OK;
 }
 
-/* Acks a batch in the group, as far as the destination has it. Across a loss this counts too many
- * as stored, but only such as retention has removed already. */
+/* Acks messages in the group, as far as the destination has stored them. After a loss this acks too
+ * far, but only over messages that retention has removed already. */
 static bsk_err trail(bsk_forwarder *self, int64_t timeout_ms, bool *moved) {
     *moved = false;
-    for (size_t i = 0; self->trailer.consumer && !self->checking && i < BSK_CHECKED_READER_BATCH;
-         i++) {
+    for (size_t i = 0; self->trailer.consumer && !self->checking && i < STEP_MESSAGES; i++) {
         const bsk_delivery *delivery;
-        bsk_err err = bsk_checked_reader_peek(&self->trailer, *moved ? 0 : timeout_ms, &delivery);
+        bsk_err err = peek(self, &self->trailer, *moved ? 0 : timeout_ms, &delivery);
         if (delivery && self->trailer.reconnected) {
             self->trailer.reconnected = false;
             return open_reader(self);
         }
         if (!delivery || bsk_offset(delivery) >= self->next - self->unacked) return err;
-        bsk_checked_reader_advance(&self->trailer);
+        ack_next(&self->trailer);
         *moved = true;
     }
     return BSK_OK;
 }
 
-/* Retention may have removed all that it was to copy, and then no message shows the loss. */
+/* Retention may have removed every message that was to be copied, so that none shows the loss. */
 static void look_for_loss(bsk_forwarder *self) {
     bsk_stream_info info = {.size = sizeof info};
     if (bsk_consumer_is_connected(self->reader.consumer) &&
@@ -280,11 +341,11 @@ static void look_for_loss(bsk_forwarder *self) {
         skip_to(self, self->end);
 }
 
-/* The reader's descriptor ends the wait. The trailer and the acks are looked at less and less. */
+/* A new message ends the wait through the reader's descriptor. The group and the acks are polled,
+ * less and less often. */
 static bsk_err wait_for_more(bsk_forwarder *self, bsk_source *source) {
     int fd = -1;
-    bool unverified = self->reader.next < self->reader.count;
-    bsk_err err = unverified ? BSK_OK : bsk_consumer_fd(self->reader.consumer, &fd);
+    bsk_err err = self->reader.next ? BSK_OK : bsk_consumer_fd(self->reader.consumer, &fd);
     int64_t ms = self->idle_ms;
     self->idle_ms = BSK_MIN(2 * ms + 1, IDLE_MAX_MS);
     return err || !ms ? err : bsk_source_idle(source, ms, fd);
@@ -322,7 +383,7 @@ static bsk_err finish_trailing(void *user) {
 }
 
 static void stop_reading(void *user) {
-    bsk_checked_reader_close(&((bsk_forwarder *)user)->reader);
+    close_reader(&((bsk_forwarder *)user)->reader);
 }
 
 bsk_err bsk_forwarder_add(bsk_forwarder *forwarder, bsk_coordinator *coordinator, const char *name,

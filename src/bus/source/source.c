@@ -38,14 +38,14 @@ void bsk_source_note_failure(bsk_source *source, bsk_err err) {
     bsk_copy_line(status->text, sizeof status->text, bsk_text(bsk_detail_of(err)));
 }
 
-static void end_idleness(bsk_ctx *ctx, bsk_source *source) {
+static void stop_idling(bsk_ctx *ctx, bsk_source *source) {
     if (source->fd >= 0) bsk_unwatch_fd(ctx, source->fd);
     source->fd = -1;
     source->wake_ms = 0;
 }
 
 static void begin_draining(bsk_ctx *ctx, bsk_source *source) {
-    end_idleness(ctx, source);
+    stop_idling(ctx, source);
     if (!source->cut_short) source->deadline_ms = bsk_later(bsk_now_ms(ctx), source->drain_ms, 1);
 }
 
@@ -66,8 +66,8 @@ static bool is_draining(const bsk_source *source) {
     return source->complete || source->cut_short;
 }
 
-/* Shows how it stands, and learns whether it should stop. */
-static void check_in(bsk_ctx *ctx, bsk_source *source) {
+/* Updates the status that other threads see, and learns whether a stop is wanted. */
+static void sync_status(bsk_ctx *ctx, bsk_source *source) {
     bsk_cond_acquire(&source->coordinator->lock);
     bool stop = source->stop_wanted;
     source->status.emitted = source->emitted;
@@ -78,7 +78,7 @@ static void check_in(bsk_ctx *ctx, bsk_source *source) {
     if (stop) cut_short(ctx, source);
 }
 
-static bsk_err tell_outcome(bsk_source *source, const bsk_outcome *outcome) {
+static bsk_err report_outcome(bsk_source *source, const bsk_outcome *outcome) {
     const bsk_source_type *type = &source->type;
     if (outcome->kind == BSK_ACKED)
         return type->acked ? type->acked(source->user, outcome->first, outcome->count) : BSK_OK;
@@ -89,8 +89,8 @@ static bsk_err tell_outcome(bsk_source *source, const bsk_outcome *outcome) {
                     bsk_outcome_name(outcome->kind), outcome->reason);
 }
 
-static void hear_outcome(bsk_ctx *ctx, bsk_source *source, const bsk_outcome *outcome) {
-    fail_if(ctx, source, tell_outcome(source, outcome));
+static void on_outcome(bsk_ctx *ctx, bsk_source *source, const bsk_outcome *outcome) {
+    fail_if(ctx, source, report_outcome(source, outcome));
     bsk_source_status *status = &source->status;
     bsk_cond_acquire(&source->coordinator->lock);
     *(outcome->kind == BSK_ACKED    ? &status->acked
@@ -98,7 +98,7 @@ static void hear_outcome(bsk_ctx *ctx, bsk_source *source, const bsk_outcome *ou
                                     : &status->unknown) += outcome->count;
     bsk_cond_release(&source->coordinator->lock);
     if (outcome->kind != BSK_ACKED) {
-        end_idleness(ctx, source);
+        stop_idling(ctx, source);
         source->complete = false;
     }
     if (source->complete) begin_draining(ctx, source); /* progress renews the deadline */
@@ -111,7 +111,8 @@ static uint64_t unsettled(const bsk_source *source) {
 
 static bsk_err open_when_ready(bsk_source *source) {
     bsk_bytes position;
-    if (bsk_producer_position(source->producer, 0, &position)) return BSK_OK; /* news will come */
+    if (bsk_producer_position(source->producer, 0, &position))
+        return BSK_OK; /* an event comes once it has opened */
     source->open_called = true;
     bsk_disown_detail();
     bsk_err err = source->type.open ? source->type.open(source->user, position) : BSK_OK;
@@ -120,11 +121,11 @@ static bsk_err open_when_ready(bsk_source *source) {
 }
 
 static bsk_err call_next(bsk_ctx *ctx, bsk_source *source) {
-    end_idleness(ctx, source);
+    stop_idling(ctx, source);
     bsk_err err = source->type.next(source->user, source);
     if (err && !(err == BSK_EFULL && source->full)) return err;
     if (source->complete) begin_draining(ctx, source);
-    if (source->full) end_idleness(ctx, source);
+    if (source->full) stop_idling(ctx, source);
     return source->fd >= 0 ? bsk_watch_fd(ctx, source->fd, BSK_READABLE) : BSK_OK;
 }
 
@@ -136,10 +137,11 @@ static bsk_err work(bsk_ctx *ctx, bsk_source *source) {
     return source->full || bsk_now_ms(ctx) < source->wake_ms ? BSK_OK : call_next(ctx, source);
 }
 
-/* False if it should end now. */
-static bool plan_next_turn(bsk_ctx *ctx, bsk_source *source) {
+/* False if the source should end now. */
+static bool schedule_next_call(bsk_ctx *ctx, bsk_source *source) {
     bool draining = is_draining(source);
-    if (!draining && (!source->opened || source->full)) return true; /* the producer will say */
+    if (!draining && (!source->opened || source->full))
+        return true; /* a producer's event will wake it */
     int64_t at_ms = draining ? source->deadline_ms : source->wake_ms;
     bool due = at_ms <= bsk_now_ms(ctx);
     if (draining && unsettled(source) == 0) return false;
@@ -156,22 +158,22 @@ static bool plan_next_turn(bsk_ctx *ctx, bsk_source *source) {
 static bsk_err on_mail(bsk_ctx *ctx, source_state *self, const bsk_any *mail) {
     bsk_source *source = self->source;
     bsk_disown_detail(); /* a callback may fail with a bare code */
-    if (BSK_AS(bsk_outcome, *mail)) hear_outcome(ctx, source, mail->value);
+    if (BSK_AS(bsk_outcome, *mail)) on_outcome(ctx, source, mail->value);
     else if (BSK_AS(bsk_producer_room, *mail)) source->full = false;
-    else if (BSK_AS(bsk_fd_ready, *mail)) end_idleness(ctx, source);
+    else if (BSK_AS(bsk_fd_ready, *mail)) stop_idling(ctx, source);
     else if (BSK_AS(bsk_alarm_rang, *mail)) bsk_alarm_heard(&source->alarm);
-    check_in(ctx, source);
+    sync_status(ctx, source);
     if (!is_draining(source)) {
         fail_if(ctx, source, work(ctx, source));
-        check_in(ctx, source);
+        sync_status(ctx, source);
     }
-    return plan_next_turn(ctx, source) ? BSK_OK : bsk_stop(ctx, ctx->self);
+    return schedule_next_call(ctx, source) ? BSK_OK : bsk_stop(ctx, ctx->self);
 }
 
 static void settle_the_rest(bsk_ctx *ctx, bsk_source *source) {
     bsk_producer_give_up(source->producer, "the source ended before the outcome came");
     for (const bsk_outcome *outcome; !bsk_next_outcome(source->producer, 0, &outcome);)
-        hear_outcome(ctx, source, outcome);
+        on_outcome(ctx, source, outcome);
     if (unsettled(source) == 0) return;
     fail_if(ctx, source, bsk_no_memory()); /* nothing else keeps an outcome from being made */
     bsk_cond_acquire(&source->coordinator->lock);
@@ -198,7 +200,7 @@ static bsk_err on_stopping(bsk_ctx *ctx, source_state *self, const bsk_stopping 
 BSK_ACTOR(bsk_source_actor, source_state, (bsk_any, on_mail), (bsk_stopping, on_stopping));
 
 /* A failure must leave no producer, which could yet open and take the name from the next run. */
-static bsk_err equip(bsk_ctx *ctx, bsk_source *source) {
+static bsk_err open_producer(bsk_ctx *ctx, bsk_source *source) {
     bsk_actor_event *wakeup;
     bsk_err err = bsk_wakeup_new(ctx, &wakeup);
     if (!err)
@@ -223,7 +225,7 @@ bsk_err bsk_source_spawn(bsk_ctx *ctx, bsk_source *source) {
     bsk_ctx own = bsk_ctx_of(actor);
     source->pid = own.self;
     err = bsk_watch(ctx, source->pid);
-    if (!err) err = equip(&own, source);
+    if (!err) err = open_producer(&own, source);
     if (err) { /* the source may be freed before this actor is gone */
         ((source_state *)bsk_state_of(actor))->source = NULL;
         bsk_unwatch(ctx, source->pid);

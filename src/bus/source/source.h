@@ -1,7 +1,10 @@
-/* A source and its coordinator. The application's threads work on the coordinator's table under
- * its lock, and ring a wake-up; so adding never waits, and stopping needs no memory. The
- * coordinator's actor gives each source an actor in its turn, and publishes its failure once that
- * has ended. */
+/* Sources, their coordinator, and the forwarder, which is one kind of source. This folder uses the
+ * bus as a client does.
+ *
+ * The application's threads work on the coordinator's table under its lock, and signal its actor;
+ * so adding never waits, and stopping needs no memory. The coordinator's actor, on a worker thread,
+ * starts an actor for each source when there is room, and publishes the source's failure once that
+ * actor has ended. A source's actor runs the user's code on the blocking pool. */
 #ifndef BSK_BUS_SOURCE_SOURCE_H
 #define BSK_BUS_SOURCE_SOURCE_H
 
@@ -35,22 +38,22 @@ struct bsk_source {
 
     /* Under the coordinator's lock. Only the source's actor, while it lives, writes the status. */
     bsk_entry entry;
-    bsk_item turn;    /* among the waiting or the running */
-    unsigned holders; /* the table, and threads that wait for its end */
+    bsk_item item; /* among the waiting or the running */
+    unsigned refs; /* the table, and threads that wait for its end */
     bsk_source_status status;
     bsk_actor_event *wakeup;
     bool stop_wanted;
 
-    /* The source's actor's, and after its end the coordinator's. */
+    /* These belong to the source's actor, and after its end to the coordinator. */
     bsk_pid pid;
     bsk_producer *producer;
     bsk_alarm alarm;
     uint64_t emitted;
     bool open_called, opened, full, complete, cut_short;
-    int fd;                 /* that ends its idleness, or -1 */
+    int fd;                 /* that it waits for, or -1 */
     int64_t wake_ms;        /* when `next` is due */
     int64_t deadline_ms;    /* for outcomes, once it is complete or cut short */
-    bsk_timer report_timer; /* set once the producer is the one for its error */
+    bsk_timer report_timer; /* set while `producer` is publishing the source's failure */
 };
 
 /* Starts its actor, as a child that the caller watches. With the lock held. After a failure there
