@@ -1,4 +1,5 @@
-/* Asking about a stream, setting its retention, and orders: an Open that opens no session. */
+/* Inspecting a stream, setting its retention, and admin commands. Each is an Open that opens no
+ * session. */
 #include "base/options.h"
 #include "bus/client/admin_request.h"
 #include "bus/protocol/address.h"

@@ -1,4 +1,7 @@
-/* A bus, to its handles, is the way to find a router. */
+/* What both sides of the bus share: addresses, batches, the messages of bus.proto, and this struct.
+ * The folder knows nothing of client/ or server/, has no actors, and may be used on any thread.
+ *
+ * To its handles, a bus is the way to find a router. */
 #ifndef BSK_BUS_PROTOCOL_BUS_H
 #define BSK_BUS_PROTOCOL_BUS_H
 

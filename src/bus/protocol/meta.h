@@ -21,7 +21,7 @@ uint8_t *bsk_meta_put(uint8_t *out, const bsk_meta *measured);
 
 bool bsk_meta_is_valid(bsk_bytes encoded);
 
-/* These take what is valid. */
+/* These take only meta that has been checked. */
 bsk_bytes bsk_meta_key(bsk_bytes encoded);
 bsk_bytes bsk_meta_type(bsk_bytes encoded);
 bool bsk_meta_next_header(bsk_bytes encoded, size_t *cursor, bsk_header *out);

@@ -11,15 +11,16 @@ bsk_pid bsk_channel_owner(bsk_cluster *cluster, bsk_bytes address) {
                   : bsk_cluster_owner(cluster, BSK_BUS_ROLE, address);
 }
 
-static void turn_away(bsk_ctx *ctx, bsk_err code, const char *reason) {
+static void refuse(bsk_ctx *ctx, bsk_err code, const char *reason) {
     bsk_refuse(ctx, bsk_defer(ctx), bsk_fail(code, "%s", reason));
 }
 
-/* What a new node took before the others' subscribers had come would be lost to them. */
+/* A joining node takes no publishers until the other nodes' subscribers have reached it, or they
+ * would miss its messages. */
 static bool topic_passes_on(bsk_ctx *ctx, const bsk_bus_config *bus, const bsk_open_mail *open) {
     if (open->consume ? open->routed : bus->cluster->announced) return false;
     if (open->consume) bsk_topic_fan_in_open(ctx, bus);
-    else turn_away(ctx, BSK_ECLOSED, "this node is still joining its cluster");
+    else refuse(ctx, BSK_ECLOSED, "this node is still joining its cluster");
     return true;
 }
 
@@ -33,9 +34,9 @@ bool bsk_open_passes_on(bsk_ctx *ctx, const bsk_bus_config *bus, const bsk_open_
     if (bsk_pid_equal(owner, bsk_parent(ctx))) return false;
     if (!(ctx->message->flags & BSK_MAIL_ASK)) return true;
     if (owner.node && !open->routed) bsk_session_proxy_open(ctx, bus, owner, open);
-    else if (owner.node) turn_away(ctx, BSK_ECLOSED, "the nodes disagree on its owner");
-    else if (bsk_cluster_in_touch(cluster)) turn_away(ctx, BSK_ECLOSED, "it has no owner for now");
-    else turn_away(ctx, BSK_EELSEWHERE, BSK_OUT_OF_TOUCH);
+    else if (owner.node) refuse(ctx, BSK_ECLOSED, "the nodes disagree on its owner");
+    else if (bsk_cluster_in_touch(cluster)) refuse(ctx, BSK_ECLOSED, "it has no owner for now");
+    else refuse(ctx, BSK_EELSEWHERE, BSK_OUT_OF_TOUCH);
     return true;
 }
 

@@ -1,5 +1,5 @@
-/* Where a channel runs in a cluster. A session opened on another node goes through a relay there;
- * a topic's subscriber hears every node through a fan-in. */
+/* Where a channel runs in a cluster. A session that is opened on another node goes through a
+ * session proxy there; a topic's subscriber hears every node through a fan-in. */
 #ifndef BSK_BUS_SERVER_PLACEMENT_H
 #define BSK_BUS_SERVER_PLACEMENT_H
 
@@ -16,10 +16,12 @@ static inline bool bsk_came_by_router(const bsk_ctx *ctx) {
     return ctx->message->flags & BSK_MAIL_ROUTED;
 }
 
-/* Sees to the Open in hand, unless it is for this node's channel to accept. */
+/* Passes the current Open on, or refuses it. Returns false if this node's channel is to accept
+ * it. */
 bool bsk_open_passes_on(bsk_ctx *ctx, const bsk_bus_config *bus, const bsk_open_mail *open);
 
-/* Each takes over the Open in hand, and lasts no longer than this node's router. */
+/* Each spawns an actor that takes over the current Open, and lasts no longer than this node's
+ * router. */
 void bsk_session_proxy_open(bsk_ctx *ctx, const bsk_bus_config *bus, bsk_pid owner,
                             const bsk_open_mail *open);
 void bsk_topic_fan_in_open(bsk_ctx *ctx, const bsk_bus_config *bus);
@@ -27,8 +29,7 @@ void bsk_topic_fan_in_open(bsk_ctx *ctx, const bsk_bus_config *bus);
 /* For those two: spawns the actor and hands it the Open. */
 void bsk_session_actor_spawn(bsk_ctx *ctx, bsk_state state);
 
-/* In retention loader.c: starts an actor that loads the streams with retention as they come to this
- * node. */
+/* In retention_loader.c. */
 bsk_err bsk_retention_loader_spawn(const bsk_bus *bus);
 
 #endif

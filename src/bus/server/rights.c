@@ -26,7 +26,8 @@ static bsk_bytes origin_of_dead_letters(bsk_bytes address) {
     return (bsk_bytes){start, dead ? size - strlen(mark) : 0};
 }
 
-/* In a dead letter with no sender, a redrive believes the header that names one. */
+/* A redrive trusts the busker-sender header of a dead letter that has no sender of its own, so an
+ * unnamed key could forge a sender. */
 static bsk_err check_publisher(const bsk_grant *grant, bsk_bytes address) {
     bsk_err err = bsk_grant_check_for(grant, BSK_RIGHT_PUBLISH, address);
     if (err || bsk_grant_has(grant, BSK_RIGHT_EVERYTHING) || *grant->name) return err;
@@ -65,9 +66,9 @@ bsk_err bsk_admit_open(bsk_ctx *ctx, bsk_open_mail *open, bool clustered) {
 bsk_err bsk_check_declared(bsk_ctx *ctx, const char *declared, const bsk_open_mail *open,
                            const bsk_parsed_address *address) {
     bool local = bsk_sender(ctx).node == ctx->self.node;
-    bool rouses =
+    bool loads_for_retention =
         open->inspect && !(ctx->message->flags & BSK_MAIL_ASK) && !ctx->message->wire_name.size;
-    if (address->pattern || open->order || rouses) return BSK_OK;
+    if (address->pattern || open->order || loads_for_retention) return BSK_OK;
     if (bsk_is_reserved(address->name) && (open->consume || open->inspect || local)) return BSK_OK;
     for (bsk_bytes each = bsk_from_proto(open->address); each.size;
          each = address->kind == BSK_STREAM ? origin_of_dead_letters(each) : (bsk_bytes){0})

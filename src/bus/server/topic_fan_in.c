@@ -12,8 +12,8 @@ typedef struct {
     bsk_pid router, channel; /* the second while its session is open */
     uint64_t request;        /* the tag, while it is opening */
     int64_t retry_ms;
-    bool tried;                /* an Open has ended */
-    bool out_of_reach, warned; /* the client, of that */
+    bool tried;                /* an Open has been answered, or has failed */
+    bool out_of_reach, warned; /* `warned`: the client has been sent a gap for this */
     uint64_t unfreed;
     uint32_t errors_unread;
 } upstream;
@@ -36,7 +36,7 @@ static bsk_err send_to(bsk_ctx *ctx, bsk_pid to, bsk_msg mail) {
     return bsk_send_exempt(ctx, bsk_self(ctx), to, mail);
 }
 
-static bsk_err tell_gap(bsk_ctx *ctx, const fan_in *self) {
+static bsk_err send_gap(bsk_ctx *ctx, const fan_in *self) {
     bsk_error_mail gap = BUSKER__V1__CHANNEL_ERROR__INIT;
     gap.kind = BUSKER__V1__CHANNEL_ERROR__KIND__GAP;
     gap.text = bsk_to_proto(bsk_text("a node of the cluster was out of reach"));
@@ -51,7 +51,7 @@ static void confirm(bsk_ctx *ctx, fan_in *self) {
 static bsk_err warn_if_due(bsk_ctx *ctx, const fan_in *self, upstream *of) {
     if (self->client.ask || !of->out_of_reach || of->warned) return BSK_OK;
     of->warned = true;
-    return tell_gap(ctx, self);
+    return send_gap(ctx, self);
 }
 
 static bsk_err add_upstream(bsk_ctx *ctx, fan_in *self, bsk_pid router) {
@@ -81,7 +81,7 @@ static bsk_err tick_upstream(bsk_ctx *ctx, fan_in *self, upstream *each) {
                        each->request);
 }
 
-/* The client is answered once every node has had its first chance. */
+/* The client's Open is answered once every node has been tried. */
 static bsk_err tick(bsk_ctx *ctx, fan_in *self) {
     bsk_err err = BSK_OK;
     BSK_FOR_EACH (upstream, each, &self->upstreams, item)
@@ -143,7 +143,7 @@ static upstream *upstream_with(const fan_in *self, bsk_pid channel, uint64_t req
 static bsk_err on_opened(bsk_ctx *ctx, fan_in *self, const bsk_opened_mail *opened) {
     upstream *from = upstream_with(self, BSK_NO_PID, bsk_tag(ctx));
     if (!from) return BSK_OK;
-    bsk_err err = opened->late && !self->client.ask ? tell_gap(ctx, self) : BSK_OK;
+    bsk_err err = opened->late && !self->client.ask ? send_gap(ctx, self) : BSK_OK;
     *from = (upstream){from->item, from->router, .channel = bsk_sender(ctx), .tried = true};
     void *copy = self->opened;
     if (!err && !copy && bsk_pid_equal(from->router, self->router))
@@ -182,7 +182,8 @@ static bsk_err on_down(bsk_ctx *ctx, fan_in *self, const bsk_down *down) {
     return lose_upstream(ctx, self, from, down->code);
 }
 
-static bsk_err give_back(bsk_ctx *ctx, const upstream *to, uint64_t freed, uint32_t errors_read) {
+static bsk_err return_credit(bsk_ctx *ctx, const upstream *to, uint64_t freed,
+                             uint32_t errors_read) {
     bsk_settle_mail settle = BUSKER__V1__SETTLE__INIT;
     settle.freed = freed;
     settle.errors_read = errors_read;
@@ -192,7 +193,7 @@ static bsk_err give_back(bsk_ctx *ctx, const upstream *to, uint64_t freed, uint3
 static bsk_err on_deliver(bsk_ctx *ctx, fan_in *self, const bsk_deliver_mail *mail) {
     upstream *from = upstream_with(self, bsk_sender(ctx), 0);
     if (!from) return BSK_OK;
-    if (self->client.ask || !self->allowance) return give_back(ctx, from, mail->cost, 0);
+    if (self->client.ask || !self->allowance) return return_credit(ctx, from, mail->cost, 0);
     bsk_deliver_mail passed = *mail;
     passed.slice.count = (uint32_t)BSK_MIN(mail->slice.count, self->allowance);
     passed.first_tag = self->next_tag;
@@ -207,7 +208,7 @@ static bsk_err on_channel_error(bsk_ctx *ctx, fan_in *self, const bsk_error_mail
     upstream *from = upstream_with(self, bsk_sender(ctx), 0);
     bool published = mail->kind == BUSKER__V1__CHANNEL_ERROR__KIND__PUBLISHED;
     if (!from) return BSK_OK;
-    if (self->client.ask) return give_back(ctx, from, 0, published);
+    if (self->client.ask) return return_credit(ctx, from, 0, published);
     from->errors_unread += published;
     return send_to(ctx, self->client.pid, BSK_MSG(bsk_error_mail, mail));
 }
@@ -225,7 +226,7 @@ static bsk_err on_settle(bsk_ctx *ctx, fan_in *self, const bsk_settle_mail *sett
         each->unfreed -= its_freed;
         errors_read -= its_errors;
         each->errors_unread -= its_errors;
-        if (!err && each->channel.node) err = give_back(ctx, each, its_freed, its_errors);
+        if (!err && each->channel.node) err = return_credit(ctx, each, its_freed, its_errors);
     }
     bsk_item *first = self->upstreams.first;
     bsk_list_remove(&self->upstreams, first);

@@ -1,9 +1,10 @@
-/* An operator's orders. Each is considered until what it has changed is stored, and acts once. */
+/* An operator's commands on a stream. Each function is called again until what it has changed is
+ * stored, and makes its change only once. */
 #include "bus/server/stream/admission.h"
 #include "bus/server/stream/group.h"
 #include <busker/lifecycle.h>
 
-/* True the first time, unless it is only to count. */
+/* True the first time, unless the command is a dry run. */
 static bool acts_now(bsk_pending_open *pending) {
     bool acts = !pending->has_acted && !pending->open->order->dry_run;
     pending->has_acted |= acts;
@@ -79,7 +80,7 @@ static bsk_err trim(bsk_stream *stream, bsk_pending_open *pending) {
     return bsk_await_write(stream);
 }
 
-/* Once it is gone the channel ends, and those who wait for it start a new one. */
+/* Once the stream is removed the channel ends, and the Opens that waited start a new channel. */
 static bsk_err remove_stream(bsk_stream *stream, bsk_pending_open *pending) {
     bsk_channel *channel = &stream->base;
     pending->lost = stream->log.end - stream->log.start;

@@ -96,7 +96,7 @@ static void on_read(bsk_stream *stream, void *data, const bsk_error *error) {
         pending->has_measured_dead = true;
     } else {
         if (stream->follows)
-            stream->heard_end = BSK_MAX(stream->heard_end, read->measured.extent.end);
+            stream->reported_end = BSK_MAX(stream->reported_end, read->measured.extent.end);
         pending->has_measured = true;
         pending->open->from = BSK_FROM_OFFSET;
         pending->open->from_offset = BSK_MIN(read->offset, stream->log.end);

@@ -161,7 +161,7 @@ void bsk_appender_close(bsk_stream *stream, bsk_appender *appender) {
         bsk_row_changed(stream, &stream->producers_row);
 }
 
-static void conclude(bsk_stream *stream, bsk_appender *to, uint64_t first, bsk_slice slice,
+static void complete(bsk_stream *stream, bsk_appender *to, uint64_t first, bsk_slice slice,
                      bool acked) {
     if (!to || slice.count == 0) return;
     if (!acked)
@@ -183,7 +183,7 @@ void bsk_appender_publish(bsk_stream *stream, bsk_appender *from, const bsk_publ
     uint64_t known =
         producer_state->stored_next > mail->first ? producer_state->stored_next - mail->first : 0;
     known = BSK_MIN(known, mail->slice.count);
-    conclude(stream, from, mail->first, bsk_subslice(mail->slice, 0, known), true);
+    complete(stream, from, mail->first, bsk_subslice(mail->slice, 0, known), true);
     bsk_slice fresh = bsk_subslice(mail->slice, known, mail->slice.count - known);
     if (fresh.count == 0) return;
     const char *invalid = bsk_publish_invalid_reason(&stream->base, &from->base, mail);
@@ -192,7 +192,7 @@ void bsk_appender_publish(bsk_stream *stream, bsk_appender *from, const bsk_publ
         invalid = "the producer's numbers went back";
     if (invalid) refuse_from_now(stream, from, invalid);
     if (*from->refusal) {
-        conclude(stream, from, mail->first + known, fresh, false);
+        complete(stream, from, mail->first + known, fresh, false);
         return;
     }
     if (stream->base.draining) return; /* it will be sent again to the next broker */
@@ -243,7 +243,7 @@ void bsk_appends_stored(bsk_stream *stream) {
         stream->unlisted_records++;
         stream->unlisted_bytes += each->record.data.size;
         note_stored(stream, each->producer_state, each->first + each->slice.count, stream->log.end);
-        conclude(stream, each->producer_state->session, each->first, each->slice, true);
+        complete(stream, each->producer_state->session, each->first, each->slice, true);
         bsk_cursors_offer(stream, each->slice, each->record.first, each->record.time_ns,
                           each->producer_state->id);
         free_append(stream, each);
@@ -265,7 +265,7 @@ static void refuse_all(bsk_stream *stream, bsk_list *appends, const char *reason
             each->named->unstored_position = NULL;
         }
         refuse_from_now(stream, each->producer_state->session, reason);
-        conclude(stream, each->producer_state->session, each->first, each->slice, false);
+        complete(stream, each->producer_state->session, each->first, each->slice, false);
         free_append(stream, each);
     }
 }

@@ -39,10 +39,10 @@ static int64_t time_for_appends(bsk_stream *stream, bsk_change *change) {
 
 static void fill(bsk_stream *stream, bsk_change *change) {
     /* A full store refuses messages but takes the rest, so after a refusal the rest goes alone. */
-    bool chores_first =
+    bool upkeep_first =
         stream->messages_refused && (bsk_trim_is_ready(stream) || stream->dirty_rows.first);
     stream->messages_refused = false;
-    if (stream->queued.first && !chores_first) {
+    if (stream->queued.first && !upkeep_first) {
         bsk_stream_fix_forward_id(stream);
         bsk_appends_add(stream, change, time_for_appends(stream, change));
     } else if (stream->retention.age_ms) {
@@ -77,9 +77,9 @@ static void fill_removal(bsk_stream *stream, bsk_change *change) {
 void bsk_stream_write(bsk_stream *stream) {
     bsk_channel *channel = &stream->base;
     bool claims = stream->stage == BSK_STREAM_CLAIMING;
-    bool chores = stream->must_write || stream->dirty_rows.first || bsk_trim_is_ready(stream);
+    bool has_upkeep = stream->must_write || stream->dirty_rows.first || bsk_trim_is_ready(stream);
     if (stream->removal > BSK_TO_REMOVE) return;
-    if (stream->writer.change || channel->err || !(claims || chores || stream->queued.first))
+    if (stream->writer.change || channel->err || !(claims || has_upkeep || stream->queued.first))
         return;
     if (!stream->queued.first && channel->now_ms < stream->refused_until_ms) {
         bsk_channel_wake_by(channel, stream->refused_until_ms);
@@ -96,7 +96,7 @@ void bsk_stream_write(bsk_stream *stream) {
     bsk_channel_ok(channel, bsk_change_submit(channel->ctx, channel->config.writer, change));
 }
 
-static void take_effect(bsk_stream *stream) {
+static void on_stored(bsk_stream *stream) {
     if (stream->changes_timeline) stream->timeline = stream->next_timeline;
     if (stream->break_ns) stream->log.last_time_ns = stream->break_ns;
     bsk_trim_stored(stream);
@@ -110,7 +110,7 @@ static void take_effect(bsk_stream *stream) {
     }
 }
 
-static void take_refusal(bsk_stream *stream, const bsk_write *write) {
+static void on_refused(bsk_stream *stream, const bsk_write *write) {
     if (strcmp(stream->refusal.text, write->reason) != 0)
         bsk_log(stream->base.ctx, BSK_LOG_ERROR, "%.*s: %s", BSK_SHOW(stream->address),
                 write->reason);
@@ -140,7 +140,7 @@ void bsk_stream_written(bsk_stream *stream, const bsk_write *write) {
         stream->must_write = false;
         stream->existence = BSK_ABSENT;
     } else if (outcome == BSK_WRITE_REFUSED) {
-        take_refusal(stream, write);
+        on_refused(stream, write);
     } else if (stream->existence == BSK_ABSENT) {
         stream->existence = BSK_CLAIMED;
         bsk_stream_probe(stream);
@@ -152,7 +152,7 @@ void bsk_stream_written(bsk_stream *stream, const bsk_write *write) {
     } else if (stream->removal == BSK_BEING_REMOVED) {
         stream->removal = BSK_REMOVED;
     } else {
-        take_effect(stream);
+        on_stored(stream);
     }
     stream->changes_timeline = false;
     stream->break_ns = 0;

@@ -109,7 +109,7 @@ bsk_err bsk_await_existence(bsk_stream *stream, const bsk_pending_open *pending,
     case BSK_RELEASING: return BSK_WAIT;
     case BSK_UNSTORED: break;
     }
-    /* A partition's log gets a row for its first reader, and takes orders without one. */
+    /* A partition's log gets a row for its first reader, and takes admin commands without one. */
     if (stream->follows && is_admin_command(pending)) return BSK_OK;
     if (bsk_row_is_stored(stream, &stream->own_row)) bsk_row_changed(stream, &stream->own_row);
     return creates ? BSK_OK : bsk_await_write(stream);

@@ -17,11 +17,14 @@ typedef struct {
 /* BSK_EBADMSG if the row's lists make no sense. */
 bsk_err bsk_identity_history_read(bsk_identity_history *out, const Busker__V1__StreamRow *row);
 
+/* Drops the oldest if the history is full. */
+void bsk_identity_history_add(bsk_identity_history *history, uint64_t identity, uint64_t end);
+
 /* The row borrows the lists. */
-void bsk_identity_history_lend(bsk_identity_history *identity_history, Busker__V1__StreamRow *row);
+void bsk_identity_history_lend(bsk_identity_history *history, Busker__V1__StreamRow *row);
 
 /* If the stream had that identity, gives the offset below which its messages are the same. */
-bool bsk_identity_history_find(const bsk_identity_history *identity_history, uint64_t identity,
+bool bsk_identity_history_find(const bsk_identity_history *history, uint64_t identity,
                                uint64_t *end);
 
 #endif

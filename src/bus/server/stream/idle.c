@@ -3,9 +3,7 @@
 #include "bus/server/stream/group.h"
 
 enum { STAY_MS = 10000 };
-enum {
-    ACTORS_BYTES = 16 << 10
-}; /* a generous guess at the channel, its log reader and their mail */
+enum { ACTORS_BYTES = 16 << 10 }; /* a generous guess at the channel and its mail */
 
 static size_t memory_held(const bsk_stream *stream) {
     size_t bytes = ACTORS_BYTES + stream->producers.count * sizeof(bsk_producer_state);

@@ -16,13 +16,13 @@ typedef struct {
 BSK_EXTERN_MESSAGE(bsk_log_grew);
 
 struct bsk_stream;
-void bsk_stream_hear_growth(struct bsk_stream *stream, const bsk_log_grew *grew);
+void bsk_stream_on_growth(struct bsk_stream *stream, const bsk_log_grew *grew);
 
 /* Moves the log's end to where it was last heard to be, by that mail or from the log reader. */
 void bsk_stream_follow(struct bsk_stream *stream);
 
-/* Reads the end from the store when no news has come for a while. Call it after admitting readers,
- * since nothing else may ever wake the stream. */
-void bsk_stream_look_after_silence(struct bsk_stream *stream);
+/* Reads the end from the store when no bsk_log_grew has come for a while. Call it after admitting
+ * readers, since nothing else may ever wake the stream. */
+void bsk_stream_poll_if_silent(struct bsk_stream *stream);
 
 #endif

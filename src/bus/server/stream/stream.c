@@ -167,7 +167,7 @@ static void receive(bsk_channel *channel, bsk_msg mail) {
     const bsk_outcome *outcome = BSK_AS(bsk_outcome, mail);
     const bsk_change_mail *written = BSK_AS(bsk_change_mail, mail);
     if (written) bsk_stream_written(stream, &written->change->write);
-    else if (BSK_AS(bsk_log_grew, mail)) bsk_stream_hear_growth(stream, mail.value);
+    else if (BSK_AS(bsk_log_grew, mail)) bsk_stream_on_growth(stream, mail.value);
     else if (bsk_tag(channel->ctx) == BSK_READ_TAG) bsk_reads_on_result(stream, mail);
     else if (BSK_AS(bsk_member_list_changed, mail)) bsk_stream_check_ownership(stream);
     else if (outcome)
@@ -200,7 +200,7 @@ static bool advance(bsk_channel *channel) {
     if (stream->stage != BSK_STREAM_SERVING || channel->err) return true;
     bsk_stream_follow(stream);
     if (stream->retry_opens) bsk_stream_retry_pending_opens(stream);
-    bsk_stream_look_after_silence(stream);
+    bsk_stream_poll_if_silent(stream);
     bsk_stream_enforce_retention(stream);
     bsk_trim_prepare(stream);
     bsk_stream_write(stream); /* first, so that the disk works while we do */

@@ -65,10 +65,10 @@ struct bsk_stream {
     bool for_retention; /* it was loaded to enforce retention, and not for a client */
     int64_t unload_ms;  /* 0 unless it has been idle since its last Open */
 
-    bsk_log_extent log; /* its bytes are not kept up */
-    bool follows;       /* a partition's log */
-    uint64_t heard_end; /* of that log; this too may be touched while it is loading */
-    int64_t look_ms;    /* when to ask the store where that log ends */
+    bsk_log_extent log;    /* its bytes are not kept up */
+    bool follows;          /* a partition's log */
+    uint64_t reported_end; /* of that log; this too may be touched while it is loading */
+    int64_t poll_ms;       /* when to ask the store where that log ends */
     uint64_t identity;
     bsk_identity_history identity_history;
     bsk_existence existence;

@@ -61,7 +61,8 @@ void bsk_timeline_add_leap(bsk_timeline *timeline, int64_t last_ns, int64_t now_
     ends[(*count)++] = now_ns;
 }
 
-/* The first of them, if there is one, is the longest that a clock at now_ns undoes. */
+/* The first leap that ends after now_ns, if there is one, is the longest that such a clock
+ * undoes. */
 static size_t first_leap_after(const bsk_timeline *timeline, int64_t now_ns) {
     size_t i = 0;
     while (i < timeline->leap_count && timeline->leap_ends[i] <= now_ns) i++;

@@ -170,7 +170,7 @@ static void a_message_expires_without_a_broker_too(void **state) {
     expect_no_message(b, in);
 }
 
-/* A dead consumer's whole buffer is suspect, since the queue cannot know what it had taken. */
+/* A dead consumer's buffer goes out singly, since the queue cannot know what it had taken. */
 static void a_message_that_kills_each_node_alone_runs_out_of_attempts(void **state) {
     enum { POISON = 5, TOTAL = 12 };
     test_bus *b = bus_start(*state, NULL), *far = bus_add_client(b);

@@ -85,7 +85,7 @@ static seen survey(test_bus *b, const char *address) {
         assert_int_equal(result.repeated, wanted_repeated);              \
     } while (0)
 
-static void bury(test_bus *b, bsk_consumer *in, int number, uint64_t dead_by_then) {
+static void make_dead_letters(test_bus *b, bsk_consumer *in, int number, uint64_t dead_by_then) {
     assert_ok(bsk_nack(take(in, number, 1), "poison"));
     WAIT_UNTIL(b->w, survey(b, STREAM).counts[BSK_COUNT_DEAD].total == dead_by_then);
 }
@@ -101,11 +101,11 @@ static void a_survey_shows_each_kind_and_creates_nothing(void **state) {
     assert_ok(bsk_consumer_flush(member, PATIENCE_MS));
     bsk_delivery *oldest = take(member, 3, 1);
     open_consumer(b, "topic:t.>", NULL);
-    bsk_producer *speaker = open_producer(b, "topic:t.x", NULL),
+    bsk_producer *publisher = open_producer(b, "topic:t.x", NULL),
                  *jobs = open_producer(b, QUEUE, NULL);
-    publish_numbers(speaker, 0, 4);
-    expect_acks(speaker, 0, 4);
-    close_producer(b, speaker);
+    publish_numbers(publisher, 0, 4);
+    expect_acks(publisher, 0, 4);
+    close_producer(b, publisher);
     publish_numbers(jobs, 0, 5);
     WAIT_UNTIL(b->w, survey(b, QUEUE).channel.backlog == 5);
 
@@ -329,13 +329,13 @@ static void dead_letters_go_back_to_their_group_alone(void **state) {
                  *other = open_reader(b, .group = "other");
     ack_numbers(other, 0, 2);
     ack_numbers(in, 0, 1);
-    bury(b, in, 1, 1);
+    make_dead_letters(b, in, 1, 1);
     repair(bsk_trim, STREAM, WITH(.to = BSK_FROM_END), 2, 0); /* the original is not needed */
     assert_int_equal(survey(b, STREAM).channel.dead, 1);
 
     repair(bsk_redrive, STREAM, THE_GROUP, 0, 1);
     repair(bsk_redrive, STREAM, THE_GROUP, 0, 0);
-    bury(b, in, 1, 2);
+    make_dead_letters(b, in, 1, 2);
     repair(bsk_redrive, STREAM, THE_GROUP, 0, 1);
     bsk_delivery *again = take(in, 1, 1);
     assert_int_equal(bsk_offset(again), 1);
@@ -355,7 +355,7 @@ static void a_redrive_outlives_a_restart_and_the_trimming_of_its_letters(void **
     test_bus *b = bus_start(*state, NULL);
     store_numbers(b, 0, 4);
     bsk_consumer *in = join_group(b, .retry = &once);
-    for (int i = 0; i < 4; i++) bury(b, in, i, (uint64_t)i + 1);
+    for (int i = 0; i < 4; i++) make_dead_letters(b, in, i, (uint64_t)i + 1);
     leave_group(b, in);
     repair(bsk_redrive, STREAM, THE_GROUP, 0, 4);
     repair(bsk_trim, DEAD_LETTERS, WITH(.to = BSK_FROM_OFFSET, .to_offset = 1), 1, 0);
@@ -368,7 +368,7 @@ static void a_redrive_outlives_a_restart_and_the_trimming_of_its_letters(void **
     ack_numbers(in, 1, 1);
     assert_ok(bsk_consumer_flush(in, PATIENCE_MS));
     repair(bsk_remove, DEAD_LETTERS, NULL, 3, 0);
-    bury(b, in, 3, 1);
+    make_dead_letters(b, in, 3, 1);
     assert_int_equal(survey(b, STREAM).group.dead, 1);
     repair(bsk_redrive, STREAM, THE_GROUP, 0, 1);
     ack_numbers(in, 3, 1);
@@ -408,7 +408,7 @@ static void a_later_group_of_one_name_has_only_its_own_dead_letters(void **state
     test_bus *b = bus_start(*state, NULL);
     store_numbers(b, 0, 2);
     bsk_consumer *in = join_group(b, .retry = &once);
-    bury(b, in, 0, 1);
+    make_dead_letters(b, in, 0, 1);
     ack_numbers(in, 1, 1);
     leave_group(b, in);
     repair(bsk_remove, STREAM, THE_GROUP, 0, 0);
@@ -418,7 +418,7 @@ static void a_later_group_of_one_name_has_only_its_own_dead_letters(void **state
     assert_int_equal(s.group.dead, 0);
     assert_int_equal(s.group.backlog, 1);
     repair(bsk_redrive, STREAM, THE_GROUP, 0, 0);
-    bury(b, in, 1, 2);
+    make_dead_letters(b, in, 1, 2);
     repair(bsk_redrive, STREAM, THE_GROUP, 0, 1);
     ack_numbers(in, 1, 1);
     expect_no_message(b, in);
@@ -454,7 +454,7 @@ static void a_removed_stream_leaves_nothing_and_begins_again_at_zero(void **stat
     ack_numbers(in, 0, 1);
 }
 
-static void senseless_orders_say_why(void **state) {
+static void senseless_admin_commands_say_why(void **state) {
     test_bus *b = bus_start(*state, NULL);
     store_numbers(b, 0, 1);
     static const struct {
@@ -483,7 +483,7 @@ static void senseless_orders_say_why(void **state) {
     assert_int_equal(extent_of(b).start, 0);
 }
 
-static void an_order_is_not_confirmed_until_it_is_stored(void **state) {
+static void an_admin_command_is_not_confirmed_until_it_is_stored(void **state) {
     test_bus *b = bus_start(*state, NULL);
     store_numbers(b, 0, 1);
     join_group(b);
@@ -520,7 +520,7 @@ static void undeclared_channels_are_refused(void **state) {
     open_producer(b, "topic:t.a", NULL);
     open_consumer(b, "topic:>", NULL);
     store_numbers(b, 0, 1);
-    bury(b, join_group(b, .retry = &once), 0, 1);
+    make_dead_letters(b, join_group(b, .retry = &once), 0, 1);
     assert_string_equal(survey(b, DEAD_LETTERS).addresses, DEAD_LETTERS " ");
 }
 
@@ -542,8 +542,8 @@ int main(void) {
         cmocka_unit_test(a_removed_group_refuses_its_consumers_and_frees_retention),
         cmocka_unit_test(a_later_group_of_one_name_has_only_its_own_dead_letters),
         cmocka_unit_test(a_removed_stream_leaves_nothing_and_begins_again_at_zero),
-        cmocka_unit_test(senseless_orders_say_why),
-        cmocka_unit_test(an_order_is_not_confirmed_until_it_is_stored),
+        cmocka_unit_test(senseless_admin_commands_say_why),
+        cmocka_unit_test(an_admin_command_is_not_confirmed_until_it_is_stored),
         cmocka_unit_test(a_removal_that_the_store_gives_up_on_leaves_the_stream_usable),
         cmocka_unit_test(undeclared_channels_are_refused),
     };

@@ -96,7 +96,7 @@ static bool work(history *h, client *c, bsk_delivery **slot) {
     return true;
 }
 
-static void read_news(client *c) {
+static void read_events(client *c) {
     for (const bsk_outcome *got; !bsk_next_outcome(c->out, 0, &got);) {
         for (uint64_t n = got->first; n < got->first + got->count; n++) {
             assert_in_range(n, 0, c->published - 1);
@@ -133,7 +133,7 @@ static void step(history *h) {
     if (choice < 15) publish_some(h, c);
     else if (choice < 55) work(h, c, slot);
     else if (choice < 57 && *slot) bsk_extend(*slot, 0);
-    else if (choice < 63) read_news(c);
+    else if (choice < 63) read_events(c);
     else if (choice < 68) world_pass(h->w, roll(h, 100));
     else if (choice < 72 && h->has_faults) cause_a_fault(h, c);
     else
@@ -151,7 +151,7 @@ static bool work_off(history *h) {
         }
         while (work(h, c, &c->in_hand[0])) done = false;
         done &= bsk_producer_flush(c->out, 0) == BSK_OK;
-        read_news(c);
+        read_events(c);
     }
     return done;
 }

@@ -188,7 +188,7 @@ static void taken_messages_are_redelivered_singly(void **state) {
     expect_acks(out, 0, 3);
 }
 
-static void a_suspect_is_all_that_its_next_consumer_holds(void **state) {
+static void a_job_whose_consumer_died_is_redelivered_alone(void **state) {
     test_bus *b = bus_start(*state, NULL);
     bsk_consumer *leaver = open_consumer(b, QUEUE, CONSUMER_WITH(.hold = 1));
     bsk_producer *out = open_producer(b, QUEUE, NULL);
@@ -197,9 +197,9 @@ static void a_suspect_is_all_that_its_next_consumer_holds(void **state) {
     close_consumer(b, leaver);
     WAIT_UNTIL(b->w, stats_of(out).consumers == 0);
     bsk_consumer *heir = open_consumer(b, QUEUE, NULL);
-    bsk_delivery *suspect = take(heir, 0, 2);
+    bsk_delivery *redelivered = take(heir, 0, 2);
     assert_int_equal(stats_of(out).backlog, 4);
-    assert_ok(bsk_ack(suspect, NULL));
+    assert_ok(bsk_ack(redelivered, NULL));
     ack_numbers(heir, 1, 4);
 }
 
@@ -278,7 +278,7 @@ int main(void) {
         cmocka_unit_test(a_retry_policy_gives_only_the_last_outcome),
         cmocka_unit_test(a_clean_close_returns_untaken_messages_in_order),
         cmocka_unit_test(taken_messages_are_redelivered_singly),
-        cmocka_unit_test(a_suspect_is_all_that_its_next_consumer_holds),
+        cmocka_unit_test(a_job_whose_consumer_died_is_redelivered_alone),
         cmocka_unit_test(redelivery_stops_at_ten_attempts),
         cmocka_unit_test(a_closing_producer_takes_its_undelivered_messages),
         cmocka_unit_test(an_undelivered_message_can_expire),

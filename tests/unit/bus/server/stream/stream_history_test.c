@@ -77,11 +77,11 @@ static history *begin(world *w, bsk_store *store, uint32_t remembered) {
     return h;
 }
 
-static void read_news(history *h, client *c);
+static void read_events(history *h, client *c);
 
 /* The named producer halts at a failure, and a full store may refuse its successor. */
 static void replace_producer(history *h, client *c) {
-    read_news(h, c);
+    read_events(h, c);
     close_producer(c->b, c->out);
     c->published_before = c->published;
     assert_ok(bsk_producer_open(c->b->bus, STREAM, &c->producing, 0, &c->out));
@@ -149,7 +149,7 @@ static bool read_on(history *h, client *c) {
     return true;
 }
 
-static void read_news(history *h, client *c) {
+static void read_events(history *h, client *c) {
     for (const bsk_outcome *got; !bsk_next_outcome(c->out, 0, &got);) {
         uint64_t first = (uint64_t)c->published_before + got->first;
         for (uint64_t n = first; n < first + got->count; n++) {
@@ -231,7 +231,7 @@ static void step(history *h) {
     if (choice < 8) publish_some(h, c);
     else if (choice < 40) work(h, c, &c->in_hand[roll(h, IN_HAND)]);
     else if (choice < 50) read_on(h, c);
-    else if (choice < 54) read_news(h, c);
+    else if (choice < 54) read_events(h, c);
     else if (choice < 58) flush(h, c);
     else if (choice < 64) world_pass(h->w, roll(h, 100));
     else if (choice < 71 && h->has_faults) cause_a_fault(h, c);
@@ -250,7 +250,7 @@ static bool work_off(history *h, int64_t pause_ms) {
         while (work(h, c, &c->in_hand[0]) || read_on(h, c)) idle = false;
         idle &= bsk_producer_flush(c->out, 0) == BSK_OK;
         flush(h, c);
-        read_news(h, c);
+        read_events(h, c);
     }
     return idle;
 }
