@@ -29,6 +29,7 @@ static bsk_err set_paused(bsk_stream *stream, bsk_pending_open *pending, const b
 }
 
 static bsk_err seek(bsk_stream *stream, bsk_pending_open *pending, bsk_group *group) {
+    if (stream->trim.writing_to) return BSK_WAIT; /* the log's start is about to move */
     bsk_err err = bsk_find_place(stream, pending, &(bsk_opened_mail){0});
     if (err) return err;
     bsk_range held = held_offsets(stream);
@@ -41,9 +42,10 @@ static bsk_err seek(bsk_stream *stream, bsk_pending_open *pending, bsk_group *gr
     bsk_ranges_clear(&group->acked);
     bsk_channel_ok(&stream->base,
                    bsk_ranges_add(&group->acked, stream->base.mem, (bsk_range){0, to}));
-    /* Retention must not take what it has just been sent back for. */
+    /* Retention must not take the messages that the group has gone back for. */
     group->stored_floor = BSK_MIN(group->stored_floor, to);
     group->writing_floor = BSK_MIN(group->writing_floor, to);
+    bsk_trim_hold_back(stream, to);
     bsk_row_changed(stream, &group->row);
     return BSK_OK;
 }

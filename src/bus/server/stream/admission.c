@@ -221,6 +221,7 @@ static bsk_err make_group(bsk_stream *stream, const bsk_pending_open *pending) {
     bsk_err err = bsk_group_new(stream, bsk_from_proto(pending->open->group), &row, &group);
     if (err) return err;
     group->is_new = true;
+    bsk_trim_hold_back(stream, pending->open->from_offset);
     bsk_row_changed(stream, &group->row);
     return BSK_WAIT;
 }
@@ -239,6 +240,7 @@ static bsk_err prepare_consumer(bsk_stream *stream, bsk_pending_open *pending,
     if (group) return group->is_new || group->removed ? bsk_await_row(stream, &group->row) : BSK_OK;
     if (stream->groups.count >= MOST_GROUPS)
         return bsk_fail(BSK_EFULL, "a stream has at most %d groups", MOST_GROUPS);
+    if (stream->trim.writing_to) return BSK_WAIT; /* the log's start is about to move */
     bsk_err err = bsk_group_check_name(stream, name);
     if (!err) err = bsk_find_place(stream, pending, answer);
     if (!err) err = bsk_measure_dead_letters(stream, pending);

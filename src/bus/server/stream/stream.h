@@ -138,6 +138,10 @@ bool bsk_trim_is_ready(const bsk_stream *stream);
 void bsk_trim_add(bsk_stream *stream, bsk_change *change);
 void bsk_trim_stored(bsk_stream *stream);
 
+/* A group is about to need the messages from `offset` on, which a trim by acks may be about to
+ * remove. Call it only while no trim is being written. */
+void bsk_trim_hold_back(bsk_stream *stream, uint64_t offset);
+
 /* In existence.c. */
 uint64_t bsk_stream_random_id(const bsk_stream *stream);
 void bsk_stream_probe(bsk_stream *stream);

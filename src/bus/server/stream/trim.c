@@ -90,6 +90,11 @@ void bsk_trim_stored(bsk_stream *stream) {
         bsk_row_changed(stream, &stream->own_row);
 }
 
+/* The other rules and an operator's trim ask again after the next write. */
+void bsk_trim_hold_back(bsk_stream *stream, uint64_t offset) {
+    if (stream->retention.acked) stream->trim.wanted = BSK_MIN(stream->trim.wanted, offset);
+}
+
 void bsk_stream_set_retention(bsk_stream *stream, const Busker__V1__Retention *rules) {
     stream->retention.age_ms = BSK_MAX(rules->age_ms, 0);
     stream->retention.bytes = rules->bytes;

@@ -404,6 +404,40 @@ static void a_removed_group_refuses_its_consumers_and_frees_retention(void **sta
     assert_err(bsk_remove(b->bus, STREAM, THE_GROUP, PATIENCE_MS, NULL), BSK_ENOTFOUND);
 }
 
+static store_fault refuse_trims(void *user, const bsk_write *write) {
+    (void)user;
+    return write_touches(write, BSK_OP_TRIM, NULL) ? STORE_FULL : STORE_WORKS;
+}
+
+/* Leaves three acked messages, which retention has decided to trim and has not trimmed yet. */
+static void leave_a_trim_pending(test_bus *b) {
+    store_numbers(b, 0, 3);
+    retain(b, .acked = true);
+    memory_store_judge(b->store, refuse_trims, NULL);
+    bsk_consumer *in = join_group(b);
+    ack_numbers(in, 0, 3);
+    leave_group(b, in);
+    WAIT_UNTIL(b->w, memory_store_counts(b->store).faults > 0);
+}
+
+static void a_seek_calls_off_a_pending_trim_of_acked_messages(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    leave_a_trim_pending(b);
+    repair(bsk_seek_group, STREAM, WITH(.group = "g", .to = BSK_FROM_START), 0, 3);
+    memory_store_heal(b->store);
+    ack_numbers(join_group(b), 0, 3);
+    WAIT_UNTIL(b->w, extent_of(b).start == 3);
+}
+
+static void a_new_group_calls_off_a_pending_trim_of_acked_messages(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    leave_a_trim_pending(b);
+    bsk_consumer *other = open_reader(b, .group = "other", .from = BSK_FROM_START);
+    memory_store_heal(b->store);
+    ack_numbers(other, 0, 3);
+    WAIT_UNTIL(b->w, extent_of(b).start == 3);
+}
+
 static void a_later_group_of_one_name_has_only_its_own_dead_letters(void **state) {
     test_bus *b = bus_start(*state, NULL);
     store_numbers(b, 0, 2);
@@ -540,6 +574,8 @@ int main(void) {
         cmocka_unit_test(a_redrive_outlives_a_restart_and_the_trimming_of_its_letters),
         cmocka_unit_test(dead_letters_that_outnumber_a_partitions_events_do_not_move_its_end),
         cmocka_unit_test(a_removed_group_refuses_its_consumers_and_frees_retention),
+        cmocka_unit_test(a_seek_calls_off_a_pending_trim_of_acked_messages),
+        cmocka_unit_test(a_new_group_calls_off_a_pending_trim_of_acked_messages),
         cmocka_unit_test(a_later_group_of_one_name_has_only_its_own_dead_letters),
         cmocka_unit_test(a_removed_stream_leaves_nothing_and_begins_again_at_zero),
         cmocka_unit_test(senseless_admin_commands_say_why),
