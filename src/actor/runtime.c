@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include <busker/inspect.h>
 #include <inttypes.h>
+#include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -44,12 +45,21 @@ static bsk_err fill_defaults(bsk_runtime_options *options) {
     return BSK_OK;
 }
 
+/* By default glibc returns freed batches to the kernel and faults their pages in again, which costs
+ * a busy client about a fifth of its speed. These are as high as glibc would ever raise the
+ * thresholds by itself, so no allocation of the program's gets slower. */
+static void keep_freed_memory(void) {
+    mallopt(M_MMAP_THRESHOLD, 32 << 20);
+    mallopt(M_TRIM_THRESHOLD, 64 << 20);
+}
+
 static void init(bsk_runtime *rt, const bsk_runtime_options *options) {
     rt->options = *options;
     rt->mem = options->allocator;
     rt->pooled = MAY_POOL && !rt->mem.resize;
     rt->spin_ns = options->spin_us * 1000;
     rt->outside.rt = rt;
+    if (!rt->mem.resize) keep_freed_memory();
     rt->node = options->random.next(options->random.user);
     if (!rt->node) rt->node = 1;
     rt->ask_secret = options->random.next(options->random.user);

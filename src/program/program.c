@@ -3,7 +3,6 @@
 #include "program/report.h"
 
 #include <fcntl.h>
-#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
@@ -28,9 +27,6 @@ void program_begin(const char *name) {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) reserve_if_closed(fd);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    /* By default glibc returns freed batches to the kernel, and faults their pages in again. */
-    mallopt(M_MMAP_THRESHOLD, 4 << 20);
-    mallopt(M_TRIM_THRESHOLD, 8 << 20);
 }
 
 void program_raise_descriptor_limit(void) {
