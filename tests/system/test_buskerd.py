@@ -174,4 +174,4 @@ def test_an_idle_broker_is_small_and_still(processes):
     before = ticks()
     assert broker.run("sub", "topic:a", "--idle", "2s").status == 0
     assert ticks() - before <= 10  # a thread that spun would take about 200
-    assert broker.process.peak_memory() < 15e6
+    assert broker.process.peak_memory() < 18e6

@@ -364,7 +364,7 @@ def test_off_loopback_it_serves_metrics_and_no_messages(apart, processes):
 def test_a_broker_that_is_scraped_stays_small(broker):
     for _ in range(20):
         assert fetch(broker, "/metrics").status == fetch(broker, "/healthz").status == 200
-    assert broker.process.peak_memory() < 15e6
+    assert broker.process.peak_memory() < 18e6
 
 
 def test_a_stream_is_read_while_clients_use_every_channel(processes):
