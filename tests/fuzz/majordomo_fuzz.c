@@ -87,7 +87,7 @@ static void speak(peer *p, const Fuzz__Step *step) {
 static void serve(world *w, route *served, int64_t pause_ms) {
     for (int round = 0; round < ROUNDS; round++) {
         task_wake(&served->task);
-        loop_turn(0);
+        loop_run_once(0);
         world_pass(w, round == 1 ? pause_ms : 0);
     }
     for (peer *p = peers; p < peers + PEERS; p++) listen_to(p);
@@ -97,8 +97,8 @@ static void open_route(majordomo *self, bsk_bus *bus) {
     *self =
         (majordomo){.base = {&majordomo_kind, "queue:mdp.", BSK_QUEUE, bus, .socket.zmq = router,
                              .task = {.run = majordomo_kind.run, .owner = self}}};
-    for (int kind = 0; kind < MISHAP_KINDS; kind++)
-        self->base.tally.quiet_until_ms[kind] = BSK_FOREVER;
+    for (int kind = 0; kind < PROBLEM_KINDS; kind++)
+        self->base.counters.quiet_until_ms[kind] = BSK_FOREVER;
     reader_open(&self->base.socket.in, router);
     assert_ok(majordomo_kind.open(&self->base));
 }
@@ -114,7 +114,7 @@ static void run(bsk_bytes input) {
     for (size_t i = 0; i < script->n_steps && i < STEPS_MAX; i++) {
         const Fuzz__Step *step = script->steps[i];
         speak(&peers[step->peer % PEERS], step);
-        if (step->hang_up) workers_call_roll(&broker);
+        if (step->hang_up) workers_probe(&broker);
         serve(w, &broker.base, step->pause_ms % PAUSE_MAX_MS);
     }
     majordomo_kind.close(&broker.base);
