@@ -73,7 +73,9 @@ def test_an_owner_that_freezes_on_its_locks_is_thrown_out(database, processes):
     with Cluster(processes, database, lease=1, names="ab") as cluster:
         owner, other = cluster.nodes
         stream = owner.own_stream()
+        # The stream stays loaded, so fence its owner: then its next write makes it claim again.
         database.sql("""
+            update busker.leases set epoch = default;
             create table public.gate as select;
             create function hold() returns trigger language plpgsql as $$ begin
                 while exists (select from public.gate) loop perform pg_sleep(0.01); end loop;
