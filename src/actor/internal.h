@@ -103,11 +103,12 @@ bool bsk_is_shutting_down(bsk_runtime *rt);
  * this list, so a pool that is full holds up nothing that it depends on. */
 typedef enum {
     /* These run the program's code. */
-    BSK_POOL_USERS,      /* its blocking actors and its sources */
-    BSK_POOL_EFFECTS,    /* external intents */
-    BSK_POOL_PROJECTORS, /* async projectors */
-    BSK_POOL_PARTITIONS, /* command processors, with their sync projectors */
-    BSK_POOL_APP_READS,  /* loading entities, and reading views */
+    BSK_POOL_USERS,        /* its blocking actors and its sources */
+    BSK_POOL_EFFECTS,      /* external intents */
+    BSK_POOL_PROJECTORS,   /* async projectors */
+    BSK_POOL_PARTITIONS,   /* command processors, with their sync projectors */
+    BSK_POOL_ENTITY_LOADS, /* after a restart, thousands may be queued at once */
+    BSK_POOL_APP_READS,    /* views, histories and past states */
     /* These run only the library's. */
     BSK_POOL_STORE_READS,
     BSK_POOL_SURVEYS,

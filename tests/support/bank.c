@@ -9,6 +9,7 @@ BSK_FLAT_MESSAGE(balance);
 
 _Atomic int64_t unappliable_cents;
 atomic_long events_applied;
+void (*_Atomic before_apply)(void);
 
 static bsk_err decide(bsk_decision *out, const balance *state, const transfer *command) {
     if (command->cents < -state->cents) return bsk_fail(BSK_EFAILED, OVERDRAFT);
@@ -20,6 +21,7 @@ static bsk_err decide(bsk_decision *out, const balance *state, const transfer *c
 
 static bsk_err apply(const bsk_event *event, balance *state, const moved *msg) {
     (void)event;
+    if (before_apply) before_apply();
     if (msg->cents == unappliable_cents) return bsk_fail(BSK_EINVAL, "a planted event");
     events_applied++;
     state->cents += msg->cents;
@@ -64,6 +66,7 @@ test_bank *bank_open_on(test_bus *b, const bsk_schema *schema) {
     if (!schema->entities) bank->schema.entities = accounts;
     if (!schema->partitions) bank->schema.partitions = 1;
     unappliable_cents = 0;
+    before_apply = NULL;
     bank_restart(bank);
     return bank;
 }

@@ -30,6 +30,9 @@ BSK_EXTERN_ENTITY(account);
 extern _Atomic int64_t unappliable_cents;
 extern atomic_long events_applied;
 
+/* If it is set, each apply calls it first. Opening a bank clears it. */
+extern void (*_Atomic before_apply)(void);
+
 /* A `moved` event's amount. */
 int64_t cents_of(const bsk_event *event);
 

@@ -169,8 +169,8 @@ static bsk_err on_request(bsk_ctx *ctx, entity *self, const bsk_request_mail *re
     bsk_err err = self->name ? BSK_OK : bsk_buf_new(self->host->schema.mem, name, &self->name);
     if (err) return err;
     load_args args = {self->host, bsk_buf_bytes(self->name)};
-    return bsk_run_blocking(ctx, BSK_POOL_APP_READS, load, BSK_MSG(load_args, &args), BSK_FOREVER,
-                            LOAD_TAG);
+    return bsk_run_blocking(ctx, BSK_POOL_ENTITY_LOADS, load, BSK_MSG(load_args, &args),
+                            BSK_FOREVER, LOAD_TAG);
 }
 
 static bsk_err on_event(bsk_ctx *ctx, entity *self, const bsk_any *event) {

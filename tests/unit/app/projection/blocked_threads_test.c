@@ -43,6 +43,31 @@ static void projectors_that_hold_every_thread_stop_no_command_or_publish(void **
     expect_balance(bank, "late", 5, 1);
 }
 
+static void hold_apply(void) {
+    inside++;
+    while (!released) usleep(1000);
+}
+
+static void entity_loads_that_hold_every_thread_stop_no_view_read(void **state) {
+    world *w = *state;
+    inside = released = 0;
+    test_bank *bank = bank_open(w, .views = VIEWS(BALANCES("sum", .key = key_all, .intake = SYNC)));
+    pending *commands = world_alloc(w, THREADS * sizeof *commands, release);
+    char(*ids)[16] = world_alloc(w, THREADS * sizeof *ids, NULL);
+    for (int i = 0; i < THREADS; i++) {
+        snprintf(ids[i], sizeof ids[i], "a%d", i);
+        deposit(bank, ids[i], 1);
+        commands[i] = (pending){.id = ids[i], .command.cents = 1};
+    }
+    bank_restart(bank);
+    before_apply = hold_apply;
+    for (int i = 0; i < THREADS; i++) bank_send(bank, &commands[i]);
+    WAIT_UNTIL(w, inside == THREADS);
+    expect_rows(bank, "sum", "all=16");
+    released = true;
+    bank_await(bank, commands, THREADS);
+}
+
 typedef struct {
     test_bank *bank;
     atomic_int *done;
@@ -80,6 +105,7 @@ static void blocking_actors_that_wait_on_the_library_all_finish(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(projectors_that_hold_every_thread_stop_no_command_or_publish),
+        cmocka_unit_test(entity_loads_that_hold_every_thread_stop_no_view_read),
         cmocka_unit_test(blocking_actors_that_wait_on_the_library_all_finish),
     };
     return RUN_IN(IN_PROCESS, tests);
