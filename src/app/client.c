@@ -57,7 +57,7 @@ static bsk_err on_request(bsk_ctx *ctx, app_client *self, const bsk_request_mail
     const bsk_route *route = &self->route;
     self->rpc = (bsk_rpc){.to = route->resolver.node ? route->resolver : route->supervisor,
                           .resolves = route->resolver.node,
-                          .at_most_once = is_command(self) && !request->command_id.len,
+                          .at_most_once = !bsk_request_is_repeatable(request),
                           .refuses_by_reply = true,
                           .deadline_ms = bsk_later(bsk_now_ms(ctx), request->timeout_ms, 1),
                           .ask = ask};

@@ -8,6 +8,10 @@ enum { WAITING_BYTES = 32 << 20, REQUEST_COST = 1024 };
 BSK_PROTO_MESSAGE(bsk_request_mail, busker__v1__request);
 BSK_PROTO_MESSAGE(bsk_reply_mail, busker__v1__reply);
 
+bool bsk_request_is_repeatable(const bsk_request_mail *request) {
+    return request->kind != BSK_REQUEST(COMMAND) || request->command_id.len;
+}
+
 void bsk_request_retry_later(bsk_ctx *ctx, bsk_caller caller, const char *reason) {
     bsk_refuse(ctx, caller, bsk_fail(BSK_ECLOSED, "%s", reason));
 }

@@ -17,6 +17,9 @@ BSK_EXTERN_MESSAGE(bsk_reply_mail);
  * that is away is no final answer, and the caller is left to try again. */
 void bsk_request_end(bsk_ctx *ctx, bsk_caller caller, bsk_err err, bsk_reply_mail *reply);
 
+/* Whether it is safe to send again after a try that may have been carried out. */
+bool bsk_request_is_repeatable(const bsk_request_mail *request);
+
 /* Nothing was done, and the caller may try again. */
 void bsk_request_retry_later(bsk_ctx *ctx, bsk_caller caller, const char *reason);
 

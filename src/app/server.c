@@ -90,9 +90,8 @@ static bsk_err ask_owner(bsk_ctx *ctx, bsk_rpc *rpc) {
  * does not wait for that link to end: it watches the resolver, which the app server then stops. */
 static bsk_err on_proxy_started(bsk_ctx *ctx, bsk_rpc_proxy *proxy, const bsk_started *started) {
     (void)started;
-    const bsk_request_mail *request = proxy->request;
-    bool repeatable = request->kind != BSK_REQUEST(COMMAND) || request->command_id.len;
-    bsk_err err = repeatable ? bsk_watch(ctx, proxy->rpc.to) : BSK_OK;
+    bsk_err err =
+        bsk_request_is_repeatable(proxy->request) ? bsk_watch(ctx, proxy->rpc.to) : BSK_OK;
     if (!err) err = bsk_rpc_start(ctx, &proxy->rpc);
     return err ? bsk_rpc_proxy_refuse(ctx, proxy, err) : BSK_OK;
 }

@@ -83,11 +83,11 @@ static void start_child(bsk_ctx *ctx, supervisor *self, child_slot *slot) {
     if (slot->projector) slot->server = slot->pid;
 }
 
-/* A processor that is ready first answers the commands that it has taken. */
+/* A processor that is ready first answers the commands that it has taken, and stops when its
+ * entities have. Those are told directly, since the processor may be blocked in the store. */
 static void stop_child(bsk_ctx *ctx, child_slot *slot) {
     bool drains = !slot->projector && slot->server.node;
-    if (!drains || bsk_send(ctx, slot->pid, BSK_MSG(bsk_drain, &(bsk_drain){0})))
-        bsk_stop(ctx, slot->pid);
+    if (!drains || bsk_drain_router(ctx, slot->server)) bsk_stop(ctx, slot->pid);
     slot->stopping = true;
     slot->server = BSK_NO_PID;
 }

@@ -9,8 +9,14 @@ static bsk_store *behind(bsk_store *door) {
     return ((test_node *)door)->all->store;
 }
 
+static int64_t hang_left_ms(const test_node *n) {
+    return n->hung_ms ? n->hung_ms - bsk_now_ms(n->bus.rt) : 0;
+}
+
 static bsk_err pass(bsk_store *door) {
-    return ((test_node *)door)->cut_off ? bsk_fail(BSK_EUNREACHABLE, AWAY) : BSK_OK;
+    const test_node *n = (test_node *)door;
+    if (hang_left_ms(n) > 0) bsk_sleep(n->bus.rt, hang_left_ms(n));
+    return n->cut_off ? bsk_fail(BSK_EUNREACHABLE, AWAY) : BSK_OK;
 }
 
 static void commit(bsk_store *door, bsk_write *const *writes, size_t count) {
@@ -59,7 +65,7 @@ static const test_node *member_after(const test_node *asker, bsk_node after) {
 static bsk_err attend(bsk_store *door, uint64_t node, bsk_bytes card, int64_t lease_ms,
                       bool (*visit)(void *user, uint64_t node, bsk_bytes card), void *user) {
     test_node *self = (test_node *)door;
-    bsk_err err = pass(door);
+    bsk_err err = hang_left_ms(self) > 0 ? bsk_fail(BSK_EUNREACHABLE, AWAY) : pass(door);
     if (err) return err;
     assert_true(node == id_of(self) && card.size <= sizeof self->card);
     memcpy(self->card, card.data, self->card_size = card.size);

@@ -18,6 +18,7 @@ typedef struct {
     test_bus bus;       /* for open_producer and the like */
     bsk_app *app;       /* closed with the node, if it is set */
     bool cut_off;       /* from the store */
+    int64_t hung_ms;    /* until then, its renewals fail and its other calls of the store wait */
     bsk_node overlooks; /* a member that is left out of the rosters that it reads */
 
     uint8_t card[1024];

@@ -2,6 +2,7 @@
 
 #include "actor/internal.h"
 #include "app/entity/proposal.h"
+#include "cluster/cluster.h"
 
 enum { LOAD_TAG = 1 };
 
@@ -176,8 +177,25 @@ static bsk_err on_request(bsk_ctx *ctx, entity *self, const bsk_request_mail *re
 static bsk_err on_event(bsk_ctx *ctx, entity *self, const bsk_any *event) {
     if (BSK_AS(bsk_alarm_rang, *event)) bsk_alarm_heard(&self->alarm);
     self->unwanted |= event->type == BSK_TYPE(bsk_unwanted);
-    self->draining |= event->type == BSK_TYPE(bsk_drain);
     return advance(ctx, self);
+}
+
+/* A node that has lost its lease may be hung on the store, so send the callers to the next owner
+ * now. Only a command with no id goes on waiting for its write, since it cannot be sent again. */
+static bsk_err on_drain(bsk_ctx *ctx, entity *self, const bsk_drain *drain) {
+    (void)drain;
+    self->draining = true;
+    bsk_cluster *cluster = self->host->schema.bus.cluster;
+    if (!cluster || bsk_cluster_in_touch(cluster)) return advance(ctx, self);
+    bsk_waiting_request *first = bsk_waiting_requests_first(&self->waiting);
+    if (!self->proposal || bsk_request_is_repeatable(first->request))
+        return bsk_stop(ctx, bsk_self(ctx));
+    BSK_FOR_EACH (bsk_waiting_request, each, &self->waiting.list, item) {
+        if (each == first) continue;
+        bsk_request_retry_later(ctx, each->caller, BSK_OUT_OF_TOUCH);
+        bsk_waiting_requests_remove(ctx, &self->waiting, each);
+    }
+    return BSK_OK;
 }
 
 static void withdraw(bsk_ctx *ctx, entity *self) {
@@ -199,7 +217,7 @@ static bsk_err on_stopping(bsk_ctx *ctx, entity *self, const bsk_stopping *stopp
 
 BSK_ACTOR(bsk_entity, entity, (bsk_request_mail, on_request),
           (bsk_proposal_mail, on_proposal_result), (bsk_loaded_state, on_loaded),
-          (bsk_error, on_error), (bsk_any, on_event), (bsk_unwanted, NULL), (bsk_drain, NULL),
+          (bsk_error, on_error), (bsk_any, on_event), (bsk_unwanted, NULL), (bsk_drain, on_drain),
           (bsk_stopping, on_stopping));
 
 static bsk_err entity_key(bsk_ctx *ctx, void *user, bsk_msg msg, bsk_bytes *key) {

@@ -198,12 +198,6 @@ static bsk_err on_member_list(bsk_ctx *ctx, bsk_processor *self,
     return write_queued(ctx, self);
 }
 
-static bsk_err on_drain(bsk_ctx *ctx, bsk_processor *self, const bsk_drain *drain) {
-    (void)drain;
-    return self->entities.node ? bsk_drain_router(ctx, self->entities)
-                               : bsk_stop(ctx, bsk_self(ctx));
-}
-
 static bsk_err on_entities_down(bsk_ctx *ctx, bsk_processor *self, const bsk_down *down) {
     (void)self;
     return down->code ? bsk_fail(down->code, "%s", down->text) : bsk_stop(ctx, bsk_self(ctx));
@@ -239,7 +233,7 @@ static bsk_err on_stopping(bsk_ctx *ctx, bsk_processor *self, const bsk_stopping
 static BSK_MESSAGE(bsk_processor);
 BSK_ACTOR(bsk_command_processor, bsk_processor, (bsk_proposal_batch, on_proposals),
           (bsk_change_mail, on_written), (bsk_request_mail, on_history_request),
-          (bsk_alarm_rang, on_alarm), (bsk_drain, on_drain), (bsk_down, on_entities_down),
+          (bsk_alarm_rang, on_alarm), (bsk_down, on_entities_down),
           (bsk_member_list_changed, on_member_list), (bsk_started, on_started),
           (bsk_stopping, on_stopping));
 

@@ -181,6 +181,38 @@ static void a_router_without_its_lease_does_not_say_that_nobody_hosts(void **sta
     expect_balances(router, 0);
 }
 
+/* The only host, whose store hangs from now on for that long. It has loaded account 0. */
+static test_node *start_hung_host(world *w, int64_t hang_ms) {
+    test_node *host = &cluster_start(w, 1)->nodes[0];
+    assert_ok(open_bank(host, 1));
+    assert_ok(pay(host, 0, 1, NULL));
+    world_pass(w, LEASE_MS);
+    host->hung_ms = bsk_now_ms(w->rt) + hang_ms;
+    return host;
+}
+
+/* That refusal is what sends a client with several URLs to the next one. */
+static void a_host_that_hangs_past_its_lease_turns_away_what_can_be_repeated(void **state) {
+    enum { LOADED, UNLOADED };
+    for (int account = LOADED; account <= UNLOADED; account++) {
+        test_node *host = start_hung_host(*state, 2 * PATIENCE_MS);
+        assert_refusal(pay(host, account, 1, "once"),
+                       account == LOADED ? BSK_EUNKNOWN : BSK_EUNREACHABLE, BSK_OUT_OF_TOUCH);
+        world_renew(*state);
+        host = start_hung_host(*state, 2 * PATIENCE_MS);
+        assert_refusal(bsk_read_entity(host->app, "account", account_number(account).text,
+                                       BSK_TYPE(balance), NULL, PATIENCE_MS,
+                                       &(bsk_entity_state *){NULL}),
+                       BSK_EUNREACHABLE, BSK_OUT_OF_TOUCH);
+        world_renew(*state);
+    }
+}
+
+static void a_command_with_no_id_waits_for_its_write_past_the_lease(void **state) {
+    test_node *host = start_hung_host(*state, 2 * LEASE_MS);
+    assert_ok(pay(host, 0, 1, NULL));
+}
+
 static void count_answer(void *counts, const bsk_projection_info *projection) {
     const bsk_projection_status *status = projection->status;
     assert_int_equal(status->partitions, PARTITIONS);
@@ -214,6 +246,8 @@ int main(void) {
         cmocka_unit_test(a_view_catches_up_with_what_a_mistaken_host_stored),
         cmocka_unit_test(hosts_that_each_point_at_the_other_end_a_request_in_time),
         cmocka_unit_test(a_router_without_its_lease_does_not_say_that_nobody_hosts),
+        cmocka_unit_test(a_host_that_hangs_past_its_lease_turns_away_what_can_be_repeated),
+        cmocka_unit_test(a_command_with_no_id_waits_for_its_write_past_the_lease),
         cmocka_unit_test(a_listing_goes_on_past_partitions_that_do_not_answer),
         cmocka_unit_test(a_host_with_another_partition_count_is_refused),
     };
