@@ -1,7 +1,7 @@
 /* Files that are damaged, foreign, newer or in use. */
 #include "support/check.h"
+#include "support/disk_fixture.h"
 #include "support/store_model.h"
-#include "support/vfs.h"
 #include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -15,32 +15,6 @@
 #define MARK "store.mark"
 
 enum { PAGE = 8192, WAL_HEADER = 32, FRAME = 24 + PAGE, FORMAT_AT = 63, APPLICATION_AT = 68 };
-
-static test_disk *disk;
-static bsk_store *store;
-
-static void open_store(void) {
-    assert_ok(disk_open_store(disk, NULL, &store));
-}
-
-static void close_store(void) {
-    bsk_store_close(store);
-    store = NULL;
-}
-
-static int set_up(void **unused) {
-    (void)unused;
-    disk = disk_new(test_seed());
-    open_store();
-    return 0;
-}
-
-static int tear_down(void **unused) {
-    (void)unused;
-    close_store();
-    disk_free(disk);
-    return 0;
-}
 
 static void crash(void) {
     disk_cut_power(disk);

@@ -2,9 +2,9 @@
 #include "store/sqlite/records.h"
 #include "store/sqlite/rows.h"
 #include "support/check.h"
+#include "support/disk_fixture.h"
 #include "support/seed.h"
 #include "support/store_ops.h"
-#include "support/vfs.h"
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -14,32 +14,6 @@
 #define T B("table")
 
 enum { MIB = 1 << 20, MOST_ITEMS = 20000, TAG_BYTES = 8, LOGS = 4, KEYS = 300 };
-
-static test_disk *disk;
-static bsk_store *store;
-
-static void open_store(void) {
-    assert_ok(disk_open_store(disk, NULL, &store));
-}
-
-static void close_store(void) {
-    bsk_store_close(store);
-    store = NULL;
-}
-
-static int set_up(void **unused) {
-    (void)unused;
-    disk = disk_new(test_seed());
-    open_store();
-    return 0;
-}
-
-static int tear_down(void **unused) {
-    (void)unused;
-    close_store();
-    disk_free(disk);
-    return 0;
-}
 
 /* Each record or row is an item, whose bytes are its own tag over and over. */
 static enum { UNWRITTEN, LIVE, REMOVED } items[MOST_ITEMS];

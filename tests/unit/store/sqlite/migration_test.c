@@ -1,38 +1,12 @@
 /* From format 1 to 2. tests/system/test_format.py has stores that the first release wrote. */
 #include "support/check.h"
+#include "support/disk_fixture.h"
 #include "support/store_model.h"
-#include "support/vfs.h"
 
 #define GONE B("gone")
 #define KEPT B("kept")
 #define SECRET_TEXT "a secret, removed under format 1"
 #define SECRET B(SECRET_TEXT)
-
-static test_disk *disk;
-static bsk_store *store;
-
-static void open_store(void) {
-    assert_ok(disk_open_store(disk, NULL, &store));
-}
-
-static void close_store(void) {
-    bsk_store_close(store);
-    store = NULL;
-}
-
-static int set_up(void **unused) {
-    (void)unused;
-    disk = disk_new(test_seed());
-    open_store();
-    return 0;
-}
-
-static int tear_down(void **unused) {
-    (void)unused;
-    close_store();
-    disk_free(disk);
-    return 0;
-}
 
 static store_model model;
 static uint64_t old_epoch;
