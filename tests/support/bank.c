@@ -66,7 +66,7 @@ test_bank *bank_open_on(test_bus *b, const bsk_schema *schema) {
     if (!schema->entities) bank->schema.entities = accounts;
     if (!schema->partitions) bank->schema.partitions = 1;
     unappliable_cents = 0;
-    before_apply = NULL;
+    before_apply = (void (*)(void))NULL;
     bank_restart(bank);
     return bank;
 }

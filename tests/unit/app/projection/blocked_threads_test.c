@@ -27,7 +27,8 @@ static bsk_err hold_thread(void *user, const bsk_event *event, bsk_storages *sta
 
 static void projectors_that_hold_every_thread_stop_no_command_or_publish(void **state) {
     world *w = *state;
-    inside = released = 0;
+    inside = 0;
+    released = false;
     test_bank *bank = bank_open(w, .partitions = THREADS,
                                 .projectors = PROJECTORS(PROJECTOR("slow", hold_thread)));
     world_alloc(w, 1, release);
@@ -50,7 +51,8 @@ static void hold_apply(void) {
 
 static void entity_loads_that_hold_every_thread_stop_no_view_read(void **state) {
     world *w = *state;
-    inside = released = 0;
+    inside = 0;
+    released = false;
     test_bank *bank = bank_open(w, .views = VIEWS(BALANCES("sum", .key = key_all, .intake = SYNC)));
     pending *commands = world_alloc(w, THREADS * sizeof *commands, release);
     char(*ids)[16] = world_alloc(w, THREADS * sizeof *ids, NULL);
@@ -92,7 +94,8 @@ BSK_ACTOR(blocking_caller, caller, (bsk_started, call_the_library));
 
 static void blocking_actors_that_wait_on_the_library_all_finish(void **state) {
     world *w = *state;
-    inside = released = 0;
+    inside = 0;
+    released = false;
     test_bank *bank = plain_bank(w);
     atomic_int *done = world_alloc(w, sizeof *done, release);
     for (int i = 0; i < CALLERS; i++)
