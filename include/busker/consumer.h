@@ -21,8 +21,12 @@ typedef struct {
     /* Topic: how long it holds a publisher back before it loses messages; default 1 s. BSK_NONE
      * never holds back; BSK_FOREVER loses nothing while its link lasts. */
     int64_t patience_ms;
-    uint32_t hold;       /* queue: unsettled messages at once; default 4,096, or BSK_UNBOUNDED */
-    int64_t deadline_ms; /* queue: the time to settle a message; default 30 s, or BSK_FOREVER */
+    /* Queue: unsettled messages at once; default 4,096, or BSK_UNBOUNDED. Within that, it is sent
+     * only about what the application takes in a tenth of a second. */
+    uint32_t hold;
+    /* Queue: the time from taking a message to settling it; default 30 min, or BSK_FOREVER. It is
+     * for a handler that hangs: a process that dies or freezes is noticed without it. */
+    int64_t deadline_ms;
     /* Stream: the consumers of a group share its messages as a queue's do, with `hold` and
      * `deadline_ms`, and their acks are stored. Without one it gets every message once, in order,
      * and its acks only make room. The name is one part of an address. */
@@ -30,11 +34,12 @@ typedef struct {
     bsk_from from;        /* for a group, only when it is made */
     uint64_t from_offset; /* at most the stream's end */
     int64_t from_time_ns; /* since 1970, UTC */
-    /* Group: no message goes out while an earlier one with its key is unsettled. All of a group's
-     * consumers must agree. */
+    /* Group: no message goes out while an earlier one with its key is unsettled. The group stores
+     * this, so it then holds for all its consumers. */
     bool ordered;
-    /* Group: how failed messages are retried before they go to stream:STREAM.dead.GROUP. The
-     * consumer that joined last decides. NULL has bsk_backoff's defaults. */
+    /* Group: how failed messages are retried before they go to stream:STREAM.dead.GROUP. The group
+     * stores each field that is not 0. Until one is given it tries 25 times, or without end if it
+     * is ordered, and waits 1 s doubling to an hour, with jitter. */
     const bsk_backoff *retry;
 } bsk_consumer_options;
 
@@ -47,8 +52,13 @@ BSK_API bsk_err bsk_consumer_open(bsk_bus *bus, const char *address,
                                   bsk_consumer **out);
 
 /* Sends the last acks, and returns the messages that the application never took, in order and with
- * no attempt counted. Deliveries that it took and did not settle are freed, and redelivered. */
+ * no attempt counted. Deliveries that it took and did not settle are freed, and redelivered.
+ * If its link is down, the acks go once that is back, and bsk_bus_close waits up to 5 s for it. */
 BSK_API void bsk_consumer_close(bsk_consumer *consumer);
+
+/* For a worker of a queue or a group that is about to stop: returns the messages that it has not
+ * taken, and is sent no more. What it has taken it can still settle. */
+BSK_API void bsk_consumer_drain(bsk_consumer *consumer);
 
 /* Takes the next message, or gives BSK_ETIMEOUT. On failure *out is NULL.
  * Owner: the caller, until it passes *out to bsk_ack or bsk_nack, which release it even when they
@@ -94,11 +104,14 @@ typedef struct {
 BSK_API bsk_err bsk_delivery_get_parts(const bsk_delivery *delivery, bsk_delivery_parts *out);
 
 /* Settles a message as done; `reply`, which may be NULL, goes to a queue's producer. The ack leaves
- * with no further call. BSK_EUNREACHABLE means that the message came over a link that has ended,
- * so this settles nothing. A reply past the payload limit is BSK_ETOOBIG, and fails it. */
+ * with no further call, and is sent again after a broken link or a broker's restart. It counts even
+ * after the deadline, unless another consumer has settled the message.
+ * BSK_EUNREACHABLE means that it settles nothing, since the group has been moved, removed or
+ * restored, or the consumer refused. A reply past the payload limit is BSK_ETOOBIG, and fails it. */
 BSK_API bsk_err bsk_ack(bsk_delivery *delivery, const bsk_bytes *reply);
 
-/* Settles a message as failed. The reason, cut to 1 KiB, goes to a queue's producer. */
+/* Settles a message as failed. The reason, cut to 1 KiB, goes to a queue's producer. After the
+ * deadline this changes nothing. */
 BSK_API bsk_err bsk_nack(bsk_delivery *delivery, const char *reason);
 
 /* As bsk_nack, but a group retries it after delay_ms in place of its own backoff. */
@@ -108,17 +121,19 @@ BSK_API bsk_err bsk_nack_after(bsk_delivery *delivery, const char *reason, int64
  * hears of the failure whatever its policy. */
 BSK_API bsk_err bsk_give_up(bsk_delivery *delivery, const char *reason);
 
+/* Gives the message back with no attempt spent, to be offered again after delay_ms. */
+BSK_API bsk_err bsk_postpone(bsk_delivery *delivery, int64_t delay_ms);
+
 /* Moves the message's deadline to ms from now; 0 means the consumer's own deadline_ms. */
 BSK_API bsk_err bsk_extend(bsk_delivery *delivery, int64_t ms);
 
 /* Waits until the consumer is subscribed and the channel has applied every ack and nack so far;
  * a group has then synced the acks.
- * Gives BSK_EUNKNOWN, once, if a link ended with some unconfirmed.
+ * Gives BSK_EUNKNOWN, once, if some can never be confirmed, for the reasons given at bsk_ack.
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_consumer_flush(bsk_consumer *consumer, int64_t timeout_ms);
 
-/* Whether it is subscribed at this moment. While it is not, no confirmation is on its way: every
- * ack that succeeded was confirmed, unless the next flush gives BSK_EUNKNOWN. */
+/* Whether it is subscribed at this moment. While it is not, its acks wait to be sent. */
 BSK_API bool bsk_consumer_is_connected(bsk_consumer *consumer);
 
 /* The bus's limit on a payload or a reply, in bytes, as last heard; 0 until it has subscribed. */
@@ -131,6 +146,7 @@ typedef enum {
     BSK_ERRORS_LOST,     /* `count` published errors were dropped because 64 were unread */
     BSK_REFUSED,         /* the bus turned it away; every later call fails the same way */
     BSK_DENIED,          /* its key or its right was taken away; it goes on once that returns */
+    BSK_OVERDUE,         /* `count` messages that it has in hand have been offered again */
 } bsk_channel_error_kind;
 
 /* Later versions may add kinds, and fields at the end. */
@@ -151,7 +167,8 @@ BSK_API bsk_err bsk_next_error(bsk_consumer *consumer, int64_t timeout_ms,
                                const bsk_channel_error **out);
 
 /* A descriptor to poll. It is readable while a message or an error waits, but not for errors that
- * the program has passed over by twice finding no message. Owner: the consumer. Never read or close
+ * the program has passed over by twice finding no message. It stays readable if the messages go to
+ * another consumer, until the program has looked for one. Owner: the consumer. Never read or close
  * it. */
 BSK_API bsk_err bsk_consumer_fd(bsk_consumer *consumer, int *out);
 

@@ -33,6 +33,29 @@ bsk_err bsk_ranges_insert(bsk_ranges *set, const bsk_allocator *mem, bsk_range r
     return BSK_OK;
 }
 
+bsk_err bsk_ranges_remove(bsk_ranges *set, const bsk_allocator *mem, bsk_range range) {
+    if (range.first >= range.end) return BSK_OK;
+    size_t at = first_reaching(set, range.first + 1), past = at;
+    while (past < bsk_ranges_count(set) && bsk_ranges_at(set, past)->first < range.end) past++;
+    if (past == at) return BSK_OK;
+    bsk_range left = {bsk_ranges_at(set, at)->first, range.first};
+    bsk_range right = {range.end, bsk_ranges_at(set, past - 1)->end};
+    size_t kept = (size_t)(left.first < left.end) + (right.first < right.end);
+    if (kept > past - at && !bsk_buffer_reserve(&set->storage, mem, sizeof range))
+        return bsk_no_memory();
+    shift(set, past, at + kept);
+    if (left.first < left.end) *bsk_ranges_at(set, at++) = left;
+    if (right.first < right.end) *bsk_ranges_at(set, at) = right;
+    return BSK_OK;
+}
+
+bsk_range bsk_ranges_first_run(const bsk_ranges *set, bsk_range range) {
+    size_t at = first_reaching(set, range.first + 1);
+    const bsk_range *found = at < bsk_ranges_count(set) ? bsk_ranges_at(set, at) : NULL;
+    if (!found || found->first >= range.end) return (bsk_range){range.end, range.end};
+    return (bsk_range){BSK_MAX(found->first, range.first), BSK_MIN(found->end, range.end)};
+}
+
 bsk_range bsk_ranges_first_gap(const bsk_ranges *set, bsk_range range) {
     size_t at = first_reaching(set, range.first), count = bsk_ranges_count(set);
     if (at < count && bsk_ranges_at(set, at)->first <= range.first) {

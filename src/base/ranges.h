@@ -31,6 +31,16 @@ static inline bsk_err bsk_ranges_add(bsk_ranges *set, const bsk_allocator *mem, 
     return BSK_OK;
 }
 
+/* Fails only if it must split a range and finds no memory; the set is then as it was. */
+bsk_err bsk_ranges_remove(bsk_ranges *set, const bsk_allocator *mem, bsk_range range);
+
+/* The first run of numbers within `range` that the set has; empty if there is none. */
+bsk_range bsk_ranges_first_run(const bsk_ranges *set, bsk_range range);
+
+static inline bool bsk_ranges_has(const bsk_ranges *set, uint64_t number) {
+    return bsk_ranges_first_run(set, (bsk_range){number, number + 1}).first == number;
+}
+
 /* The first run of numbers within `range` that the set lacks; empty if there is none. */
 bsk_range bsk_ranges_first_gap(const bsk_ranges *set, bsk_range range);
 

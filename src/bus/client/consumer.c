@@ -1,6 +1,8 @@
 /* The consumer as the application calls it. */
 #include "bus/client/consumer.h"
 
+enum { LINGER_MS = 30000 }; /* how long a closed consumer waits for a link to send its acks on */
+
 BSK_MESSAGE(bsk_delivered);
 BSK_MESSAGE(bsk_channel_error);
 
@@ -16,10 +18,11 @@ static void fill_stream_open(bsk_consumer *c, bsk_open_mail *open) {
     open->backoff_ms = c->retry.first_ms;
     open->max_backoff_ms = c->retry.max_ms;
     open->resuming = c->identity != 0;
+    open->generation = c->generation;
     open->identity = c->identity;
 }
 
-static void fill_open(bsk_handle_core *core, bsk_open_mail *open) {
+static bsk_err fill_open(bsk_handle_core *core, bsk_open_mail *open) {
     bsk_consumer *c = (bsk_consumer *)core;
     open->consume = true;
     open->window_bytes = core->window;
@@ -29,11 +32,14 @@ static void fill_open(bsk_handle_core *core, bsk_open_mail *open) {
     if (core->kind == BSK_STREAM) fill_stream_open(c, open);
     open->has_limit = c->options.limit != 0;
     if (open->has_limit) open->limit = c->options.limit - BSK_MIN(c->accepted, c->options.limit);
+    if (!c->settles) return BSK_OK;
+    open->resuming |= core->was_connected;
+    open->consumer_id = c->id;
+    open->credit = c->credit_to = c->recalled || c->draining ? 0 : c->pace.prefetch;
+    return bsk_consumer_fill_claims(c, open);
 }
 
-static bsk_err opened(bsk_handle_core *core, const bsk_opened_mail *mail) {
-    bsk_consumer *c = (bsk_consumer *)core;
-    if (core->kind != BSK_STREAM) return BSK_OK;
+static void stream_opened(bsk_consumer *c, const bsk_opened_mail *mail) {
     bool same_past =
         c->identity == mail->identity || (mail->restored && c->next_offset <= mail->restored_end);
     if (c->identity && (!same_past || (!c->settles && c->next_offset != mail->offset))) {
@@ -45,11 +51,29 @@ static bsk_err opened(bsk_handle_core *core, const bsk_opened_mail *mail) {
     if (!c->settles) c->next_offset = mail->offset;
     else if (!same_past) c->next_offset = mail->restored_end;
     c->lost_to = 0;
-    return BSK_OK;
+}
+
+static bsk_err opened(bsk_handle_core *core, const bsk_opened_mail *mail) {
+    bsk_consumer *c = (bsk_consumer *)core;
+    if (core->kind == BSK_STREAM) stream_opened(c, mail);
+    return c->settles ? bsk_consumer_resume_claims(c, mail) : BSK_OK;
 }
 
 static void refused(bsk_handle_core *core) {
-    ((bsk_consumer *)core)->refusal_unread = true;
+    bsk_consumer *c = (bsk_consumer *)core;
+    c->refusal_unread = true;
+    if (c->settles) bsk_consumer_drop_claims(c);
+}
+
+static bool has_acks_to_resend(const bsk_consumer *c) {
+    return c->settles && !bsk_handle_can_send(&c->core) && bsk_consumer_has_unconfirmed(c);
+}
+
+static bool must_linger(bsk_handle_core *core) {
+    bsk_consumer *c = (bsk_consumer *)core;
+    c->draining = true;
+    return has_acks_to_resend(c) &&
+           (core->connected || bsk_now_ms(core->rt) - c->disconnected_ms < LINGER_MS);
 }
 
 static void denied(bsk_handle_core *core) {
@@ -62,13 +86,17 @@ static void fill_close(bsk_handle_core *core, bsk_close_mail *close) {
     bsk_consumer *c = (bsk_consumer *)core;
     if (bsk_ranges_count(&c->acked)) bsk_consumer_send_settle(c, false);
     close->taken = c->taken;
+    if (has_acks_to_resend(c) && !core->abandoned)
+        bsk_log(core->rt, BSK_LOG_WARNING,
+                "%s: closed with acks that were not confirmed, so those jobs may run again: %s",
+                core->address, core->obstacle.text);
 }
 
 /* An unread error stops signalling after two takes that found no message, so that an event loop
  * which never reads errors does not spin. */
 static bool has_events(const bsk_handle_core *core) {
     const bsk_consumer *c = (const bsk_consumer *)core;
-    return c->waiting.first || c->refusal_unread ||
+    return c->waiting.first || c->recalled || c->refusal_unread ||
            (bsk_consumer_has_error(c) && c->empty_takes < 2);
 }
 
@@ -76,7 +104,11 @@ static bsk_err dispatch_event(bsk_handle_core *core, bsk_ctx *ctx, bool *any) {
     bsk_consumer *c = (bsk_consumer *)core;
     bsk_handle_lock(core);
     const bsk_channel_error *error = bsk_consumer_take_error(c);
-    bsk_delivered delivered = {c, error ? NULL : bsk_consumer_take(c)};
+    bsk_delivered delivered = {c, NULL};
+    if (!error && bsk_consumer_prepare_take(c)) {
+        delivered.delivery = bsk_consumer_take(c);
+        bsk_consumer_renew_credit(c);
+    }
     bsk_handle_unlock(core);
     if (error && core->ignores_losses && error->kind != BSK_DENIED) /* that is logged already */
         bsk_log(ctx, BSK_LOG_WARNING, "%s: %s", error->address, error->text);
@@ -92,6 +124,8 @@ static const bsk_handle_ops ops = {
     .disconnected = bsk_consumer_disconnected,
     .refused = refused,
     .denied = denied,
+    .tick = bsk_consumer_tick,
+    .must_linger = must_linger,
     .fill_close = fill_close,
     .unread_losses = bsk_consumer_unread_losses,
     .loss_type = BSK_TYPE(bsk_channel_error),
@@ -128,6 +162,9 @@ static bsk_err open_consumer(bsk_bus *bus, const char *address, const bsk_consum
     bsk_put(c->group, bsk_text(given.group));
     if (given.retry) c->retry = *given.retry;
     c->settles = core->kind == BSK_QUEUE || given.group;
+    if (c->settles) c->id = bsk_random_number(core->rt) | 1;
+    c->pace = bsk_pace_new(BSK_OR(given.hold, BSK_DEFAULT_HOLD));
+    c->tick_ms = BSK_NEVER;
     core->window = BSK_OR(given.window_bytes, BSK_DEFAULT_WINDOW);
     err = bsk_handle_start(core, timeout_ms);
     if (!err) *out = c;
@@ -155,6 +192,13 @@ void bsk_consumer_close(bsk_consumer *consumer) {
     if (consumer) bsk_handle_close(&consumer->core);
 }
 
+void bsk_consumer_drain(bsk_consumer *consumer) {
+    bsk_handle_lock(&consumer->core);
+    consumer->draining = true;
+    if (consumer->settles) bsk_consumer_return_untaken(consumer);
+    bsk_handle_unlock(&consumer->core);
+}
+
 static inline bsk_err take_some(bsk_consumer *c, int64_t timeout_ms, bsk_delivery **out,
                                 size_t capacity, size_t *count) {
     bsk_err err = bsk_may_block(timeout_ms);
@@ -162,8 +206,12 @@ static inline bsk_err take_some(bsk_consumer *c, int64_t timeout_ms, bsk_deliver
     bsk_handle_core *core = &c->core;
     bsk_wait wait = {.rt = core->rt, .timeout_ms = timeout_ms};
     bsk_handle_lock(core);
-    while (!c->waiting.first && bsk_handle_wait(core, &wait)) continue;
-    while (*count < capacity && c->waiting.first) out[(*count)++] = bsk_consumer_take(c);
+    bool any = bsk_consumer_prepare_take(c);
+    for (bool in_time = true; !any && in_time; any = bsk_consumer_prepare_take(c))
+        in_time = bsk_handle_wait(core, &wait);
+    for (; any && *count < capacity; any = bsk_consumer_can_take_more(c))
+        out[(*count)++] = bsk_consumer_take(c);
+    if (*count) bsk_consumer_renew_credit(c);
     c->empty_takes += *count == 0 && c->empty_takes < 2;
     if (*count == 0) err = bsk_handle_gave_up(core, BSK_ETIMEOUT, "no message in time");
     bsk_handle_unlock(core);
@@ -200,14 +248,17 @@ bsk_err bsk_next_error(bsk_consumer *consumer, int64_t timeout_ms, const bsk_cha
 static bsk_err await_confirmation(bsk_consumer *c, bsk_wait *wait) {
     bsk_handle_core *core = &c->core;
     if (c->unconfirmed || bsk_ranges_count(&c->acked)) bsk_consumer_send_settle(c, true);
-    uint64_t serial = c->serial;
-    while (!c->in_doubt && !(bsk_handle_can_send(core) && c->confirmed >= serial))
+    bool unsent = c->unconfirmed || bsk_ranges_count(&c->acked); /* the next session sends it */
+    uint64_t serial = c->serial + unsent, session = c->session;
+    while (!c->in_doubt &&
+           !(bsk_handle_can_send(core) && (c->confirmed >= serial || c->session != session)))
         if (!bsk_handle_wait(core, wait))
             return bsk_handle_gave_up(core, BSK_ETIMEOUT, "the channel did not confirm in time");
     if (!c->in_doubt) return BSK_OK;
     c->in_doubt = false;
-    return bsk_fail(BSK_EUNKNOWN, "%s: the link ended before some acks were confirmed",
-                    core->address);
+    return bsk_fail(BSK_EUNKNOWN, "%s: some acks can no longer be confirmed: %s", core->address,
+                    core->refusal.code ? core->refusal.text
+                                       : "the group has been moved, removed or restored");
 }
 
 bsk_err bsk_consumer_flush(bsk_consumer *consumer, int64_t timeout_ms) {

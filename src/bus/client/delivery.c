@@ -68,48 +68,45 @@ bsk_err bsk_delivery_get_parts(const bsk_delivery *delivery, bsk_delivery_parts 
 }
 
 static inline bsk_err check_current(const bsk_consumer *c, const bsk_delivery *delivery) {
-    if (delivery->received->session == c->session && bsk_handle_can_send(&c->core)) return BSK_OK;
-    return bsk_fail(BSK_EUNREACHABLE, "%s: the message came over a link that has ended",
-                    c->core.address);
+    if (delivery->received->session == c->session) return BSK_OK;
+    return bsk_fail(BSK_EUNREACHABLE, "%s: this settles nothing: %s", c->core.address,
+                    c->core.refusal.code
+                        ? c->core.refusal.text
+                        : "the group has been moved, removed or restored since the message came");
 }
 
-/* A verdict leaves at once, behind the acks that came before it. */
-static bsk_err send_verdict(bsk_consumer *c, const bsk_delivery *delivery,
+static bsk_err give_verdict(bsk_consumer *c, const bsk_delivery *delivery,
                             Busker__V1__Verdict__Kind kind, bsk_bytes data, int64_t ms) {
     bsk_err err = check_current(c, delivery);
-    if (err) return err;
-    if (bsk_ranges_count(&c->acked)) bsk_consumer_send_settle(c, false);
-    bsk_verdict_mail verdict = BUSKER__V1__VERDICT__INIT;
-    verdict.kind = kind;
-    verdict.tag = tag_of(delivery);
-    verdict.data = bsk_to_proto(data);
-    verdict.ms = ms;
-    verdict.taken = c->taken;
-    c->unconfirmed |= kind != BSK_VERDICT(EXTEND);
-    return bsk_handle_send(&c->core, BSK_MSG(bsk_verdict_mail, &verdict)) ? BSK_OK
-                                                                          : bsk_no_memory();
+    return err ? err : bsk_consumer_give_verdict(c, delivery, kind, data, ms);
 }
 
 static inline bsk_err acknowledge(bsk_consumer *c, const bsk_delivery *delivery,
                                   const bsk_bytes *reply) {
     if (reply && reply->size > c->core.max_payload) {
-        send_verdict(c, delivery, BSK_VERDICT(FAIL), bsk_text("the reply is too big"), 0);
+        give_verdict(c, delivery, BSK_VERDICT(FAIL), bsk_text("the reply is too big"), 0);
         return bsk_fail(BSK_ETOOBIG, "a reply of %zu bytes is past the limit of %zu", reply->size,
                         c->core.max_payload);
     }
-    if (reply && reply->size) return send_verdict(c, delivery, BSK_VERDICT(REPLY), *reply, 0);
+    if (reply && reply->size) return give_verdict(c, delivery, BSK_VERDICT(REPLY), *reply, 0);
     bsk_err err = check_current(c, delivery);
     if (err) return err;
+    delivery->received->states[bsk_delivery_position(delivery)] = BSK_ACK_GIVEN;
+    delivery->received->serial = c->serial + 1;
     uint64_t tag = tag_of(delivery);
-    if (bsk_ranges_add(&c->acked, c->core.mem, (bsk_range){tag, tag + 1}))
-        return send_verdict(c, delivery, BSK_VERDICT(REPLY), (bsk_bytes){0}, 0);
+    if (bsk_ranges_add(&c->acked, c->core.mem, (bsk_range){tag, tag + 1})) {
+        c->unconfirmed = true;
+        if (c->core.connected) bsk_handle_fault(&c->core); /* the next session sends it */
+    }
     bsk_consumer_flush_if_idle(c);
     return BSK_OK;
 }
 
 static inline void release_and_unlock(bsk_consumer *c, bsk_delivery *delivery) {
-    if (--delivery->received->unsettled == 0)
-        bsk_consumer_free_received_batch(c, delivery->received);
+    bool was_overdue = tag_of(delivery) < c->overdue_below;
+    if (--delivery->received->unsettled == 0) bsk_consumer_finish_batch(c, delivery->received);
+    /* Its copy may be in the buffer, and would be taken before the channel could recall it. */
+    if (was_overdue && c->waiting.first) bsk_consumer_return_untaken(c);
     bsk_handle_unlock(&c->core);
 }
 
@@ -129,7 +126,7 @@ static bsk_err fail(bsk_delivery *delivery, Busker__V1__Verdict__Kind kind, cons
     bsk_copy_line(line, sizeof line,
                   bsk_text(reason && *reason ? reason : "the consumer failed it"));
     bsk_handle_lock(&c->core);
-    bsk_err err = c->settles ? send_verdict(c, delivery, kind, bsk_text(line), ms) : BSK_OK;
+    bsk_err err = c->settles ? give_verdict(c, delivery, kind, bsk_text(line), ms) : BSK_OK;
     release_and_unlock(c, delivery);
     return err;
 }
@@ -147,11 +144,15 @@ bsk_err bsk_give_up(bsk_delivery *delivery, const char *reason) {
     return fail(delivery, BSK_VERDICT(GIVE_UP), reason, 0);
 }
 
+bsk_err bsk_postpone(bsk_delivery *delivery, int64_t delay_ms) {
+    return fail(delivery, BSK_VERDICT(POSTPONE), "its consumer put it off", BSK_MAX(delay_ms, 0));
+}
+
 bsk_err bsk_extend(bsk_delivery *delivery, int64_t ms) {
     bsk_consumer *c = delivery->received->consumer;
     if (!c->settles) return BSK_OK;
     bsk_handle_lock(&c->core);
-    bsk_err err = send_verdict(c, delivery, BSK_VERDICT(EXTEND), (bsk_bytes){0}, ms);
+    bsk_err err = give_verdict(c, delivery, BSK_VERDICT(EXTEND), (bsk_bytes){0}, ms);
     bsk_handle_unlock(&c->core);
     return err;
 }

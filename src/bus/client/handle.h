@@ -20,7 +20,7 @@ typedef struct bsk_handle_core bsk_handle_core;
 /* All but `dispatch_event` and `destroy` are called with the lock held. A failure ends the
  * session. */
 typedef struct {
-    void (*fill_open)(bsk_handle_core *core, bsk_open_mail *open);
+    bsk_err (*fill_open)(bsk_handle_core *core, bsk_open_mail *open);
     bsk_err (*opened)(bsk_handle_core *core, const bsk_opened_mail *opened);
     bsk_err (*receive)(bsk_handle_core *core, bsk_msg mail);
     void (*disconnected)(bsk_handle_core *core, const char *reason);

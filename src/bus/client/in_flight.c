@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 enum { MEMORY_RETRY_MS = 10 };
+enum { OUTCOME_COST = 512, CONFIRM_AFTER_BYTES = 64 << 10 };
 
 typedef struct {
     bsk_due due;
@@ -224,7 +225,7 @@ bsk_err bsk_producer_opened(bsk_handle_core *core, const bsk_opened_mail *opened
     bsk_producer *p = (bsk_producer *)core;
     bsk_err stream_err = core->kind == BSK_STREAM ? on_stream_opened(p, opened) : BSK_OK;
     if (stream_err) return stream_err;
-    p->sent = p->received = 0;
+    p->sent = p->received = p->outcomes_seen = p->unconfirmed_bytes = 0;
     p->disconnected_ms = 0;
     bsk_err err =
         p->open_batch.count ? seal_open_batch(p) : BSK_OK; /* the open batch may have expired too */
@@ -268,6 +269,17 @@ static bool plan_retry(bsk_producer *p, const bsk_outcome_mail *failure) {
     return true;
 }
 
+static void confirm_outcomes(bsk_producer *p, const bsk_outcome_mail *latest) {
+    p->outcomes_seen++;
+    p->unconfirmed_bytes += OUTCOME_COST + latest->data.len;
+    if (p->core.kind != BSK_QUEUE || p->unconfirmed_bytes < CONFIRM_AFTER_BYTES) return;
+    p->unconfirmed_bytes = 0;
+    bsk_poll_mail poll = BUSKER__V1__POLL__INIT;
+    poll.outcomes_seen = p->outcomes_seen;
+    poll.settled_below = bsk_ranges_first_gap(&p->settled, (bsk_range){0, p->sealed}).first;
+    bsk_handle_send(&p->core, BSK_MSG(bsk_poll_mail, &poll));
+}
+
 static bsk_err on_outcome(bsk_producer *p, const bsk_outcome_mail *outcome) {
     bsk_outcome_kind kind =
         (uint32_t)outcome->kind <= BSK_FAILED ? (bsk_outcome_kind)outcome->kind : BSK_UNKNOWN;
@@ -286,6 +298,7 @@ bsk_err bsk_producer_receive(bsk_handle_core *core, bsk_msg mail) {
     bsk_err err = BSK_OK;
     if (BSK_AS(bsk_progress_mail, mail)) err = on_progress(p, mail.value);
     else if (BSK_AS(bsk_outcome_mail, mail)) err = on_outcome(p, mail.value);
+    if (!err && BSK_AS(bsk_outcome_mail, mail)) confirm_outcomes(p, mail.value);
     return err ? err : send_what_fits(p);
 }
 

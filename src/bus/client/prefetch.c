@@ -1,167 +1,64 @@
-/* A consumer's prefetch buffer: the batches and errors that have come from the channel and wait for
- * the application, and the Settle that reports on them. */
+/* A consumer's prefetch buffer: the batches that have come from the channel and wait for the
+ * application, and the Settle that reports on them. */
 #include "bus/client/consumer.h"
 
-#include <inttypes.h>
-#include <stdio.h>
+enum { TICK_MS = 500 };
 
-static void destroy_received(bsk_consumer *c, bsk_received_batch *received) {
+void bsk_consumer_free_batch(bsk_consumer *c, bsk_received_batch *received) {
     bsk_value_drop(BSK_TYPE(bsk_deliver_mail), &received->mail);
+    bsk_free(c->core.mem, received->deadlines_ms);
     bsk_free(c->core.mem, received);
 }
 
-void bsk_consumer_send_settle(bsk_consumer *c, bool confirm) {
+uint64_t bsk_consumer_next_credit(bsk_consumer *c) {
+    if (!c->settles) return 0;
+    bsk_pace_update_if_slow(&c->pace, bsk_now_ms(c->core.rt));
+    c->reported_taken = c->taken;
+    return c->credit_to = c->taken + (c->recalled || c->draining ? 0 : c->pace.prefetch);
+}
+
+static void send_settle(bsk_consumer *c, bsk_settle_mail *settle, bool confirm) {
     if (!bsk_handle_can_send(&c->core)) return;
-    bsk_settle_mail settle = BUSKER__V1__SETTLE__INIT;
-    settle.n_acked_ranges = bsk_ranges_to_wire(&c->acked, &settle.acked_ranges);
-    settle.taken = c->taken;
-    settle.freed = c->freed;
-    settle.errors_read = c->errors_read;
-    settle.serial = confirm ? ++c->serial : 0;
-    c->unconfirmed = !confirm && (c->unconfirmed || settle.n_acked_ranges);
-    bsk_handle_send(&c->core, BSK_MSG(bsk_settle_mail, &settle));
+    settle->n_acked_ranges = bsk_ranges_to_wire(&c->acked, &settle->acked_ranges);
+    settle->taken = c->taken;
+    settle->credit_to = bsk_consumer_next_credit(c);
+    settle->freed = c->freed;
+    settle->errors_read = c->errors_read;
+    settle->serial = confirm ? ++c->serial : 0;
+    c->unconfirmed = !confirm && (c->unconfirmed || settle->n_acked_ranges);
+    if (confirm) c->verdict_bytes = 0;
+    bsk_handle_send(&c->core, BSK_MSG(bsk_settle_mail, settle));
     bsk_ranges_clear(&c->acked);
     c->freed = c->errors_read = 0;
 }
 
-void bsk_consumer_free_received_batch(bsk_consumer *c, bsk_received_batch *received) {
-    if (received->session == c->session) c->freed += received->mail.cost;
-    bsk_list_remove(&c->in_use, &received->item);
-    destroy_received(c, received);
-    if (c->freed && c->freed >= c->core.window / 4) bsk_consumer_send_settle(c, false);
+void bsk_consumer_send_settle(bsk_consumer *c, bool confirm) {
+    send_settle(c, &(bsk_settle_mail)BUSKER__V1__SETTLE__INIT, confirm);
 }
 
-static bsk_err accept_received(bsk_consumer *c, const bsk_deliver_mail *mail) {
-    if (mail->first_tag != c->next_tag) return bsk_fail(BSK_EPROTOCOL, "a delivery is missing");
-    uint32_t count = mail->slice.count;
-    bsk_received_batch *received =
-        bsk_alloc(c->core.mem, sizeof *received + count * sizeof(bsk_delivery));
-    if (!received) return bsk_no_memory();
-    *received = (bsk_received_batch){
-        .consumer = c, .session = c->session, .identity = c->identity, .unsettled = count};
-    bsk_value_copy(BSK_MSG(bsk_deliver_mail, mail), &received->mail);
-    bsk_list_append(&c->waiting, &received->item);
-    c->next_tag += count;
-    c->accepted += count;
-    c->next_offset = BSK_MAX(c->next_offset, mail->offset + count);
-    return BSK_OK;
-}
-
-static size_t unread_errors(const bsk_consumer *c) {
-    size_t count = 0;
-    for (const bsk_item *item = c->errors.first; item; item = item->next) count++;
-    return count;
-}
-
-static void lose_messages(bsk_consumer *c, uint64_t count) {
-    c->messages_lost += count;
-    bsk_consumer_note_loss(c);
-}
-
-static void on_loss(bsk_consumer *c, uint64_t count) {
-    lose_messages(c, count);
-    if (c->core.kind == BSK_STREAM && !c->settles) c->lost_to = c->next_offset += count;
-}
-
-static void accept_error(bsk_consumer *c, const bsk_error_mail *mail) {
-    bsk_channel_error_kind kind = (bsk_channel_error_kind)mail->kind;
-    if (kind == BSK_MESSAGES_LOST) on_loss(c, mail->count);
-    if (kind == BSK_ERRORS_LOST) c->errors_lost += mail->count;
-    if (kind == BSK_GAP) {
-        c->gap = true;
-        bsk_copy_line(c->core.obstacle.text, BSK_TEXT_MAX, bsk_from_proto(mail->text));
-    }
-    bsk_consumer_note_loss(c);
-    if (kind != BSK_PUBLISHED_ERROR) return;
-    bsk_error_record *record =
-        unread_errors(c) < BSK_UNREAD_ERRORS_MAX ? bsk_alloc(c->core.mem, sizeof *record) : NULL;
-    if (!record) {
-        c->errors_lost++;
-        c->errors_read++;
+/* The batch is in no list. */
+static void release_messages(bsk_consumer *c, bsk_received_batch *received) {
+    bool current = received->session == c->session;
+    if (current) c->freed += received->mail.cost;
+    bool has_unconfirmed = received->serial > c->confirmed;
+    if (!current || !has_unconfirmed) {
+        bsk_consumer_free_batch(c, received);
         return;
     }
-    record->error = (bsk_channel_error){.kind = kind, .count = 1};
-    record->session = c->session;
-    bsk_copy_line(record->address, sizeof record->address, bsk_from_proto(mail->address));
-    bsk_copy_line(record->text, sizeof record->text, bsk_from_proto(mail->text));
-    bsk_list_append(&c->errors, &record->item);
+    bsk_batch_unref(received->mail.slice.batch);
+    received->mail.slice.batch = NULL;
+    bsk_list_append(&c->awaiting, &received->item);
 }
 
-bsk_err bsk_consumer_receive(bsk_handle_core *core, bsk_msg mail) {
-    bsk_consumer *c = (bsk_consumer *)core;
-    if (BSK_AS(bsk_deliver_mail, mail)) return accept_received(c, mail.value);
-    if (BSK_AS(bsk_error_mail, mail)) accept_error(c, mail.value);
-    const bsk_opened_mail *made = BSK_AS(bsk_opened_mail, mail);
-    if (made) c->identity = made->identity; /* the stream that it waited for now exists */
-    const bsk_settled_mail *settled = BSK_AS(bsk_settled_mail, mail);
-    if (settled) {
-        c->confirmed = BSK_MAX(c->confirmed, BSK_MIN(settled->serial, c->serial));
-        bsk_consumer_flush_if_idle(c);
-    }
-    return BSK_OK;
+static void begin_idle(bsk_consumer *c) {
+    if (c->settles && !c->pace.idle) bsk_pace_begin_idle(&c->pace, bsk_now_ms(c->core.rt));
 }
 
-static void take_published_error(bsk_consumer *c) {
-    bsk_error_record *record = BSK_OWNER(c->errors.first, bsk_error_record, item);
-    bsk_list_remove(&c->errors, &record->item);
-    c->last_taken = *record;
-    c->errors_read += record->session == c->session;
-    bsk_free(c->core.mem, record);
-    bsk_consumer_send_settle(c, false);
-}
-
-#define FELL_BEHIND "fell behind and lost %" PRIu64 " messages"
-#define LOST_ERRORS "lost %" PRIu64 " published errors"
-#define MET_A_GAP "messages may have been lost in a gap: %s"
-
-static const char *cause_of_gap(const bsk_consumer *c) {
-    return c->core.kind == BSK_STREAM
-               ? "the stream has been replaced, or restored to an earlier state"
-               : c->core.obstacle.text;
-}
-
-bsk_err bsk_consumer_unread_losses(bsk_handle_core *core) {
-    const bsk_consumer *c = (bsk_consumer *)core;
-    if (c->messages_lost)
-        return bsk_fail(BSK_EFAILED, FELL_BEHIND "%s", c->messages_lost,
-                        c->gap ? ", and perhaps more in a gap" : "");
-    if (c->gap) return bsk_fail(BSK_EFAILED, MET_A_GAP, cause_of_gap(c));
-    return c->errors_lost ? bsk_fail(BSK_EFAILED, LOST_ERRORS, c->errors_lost) : BSK_OK;
-}
-
-const bsk_channel_error *bsk_consumer_take_error(bsk_consumer *c) {
-    if (!bsk_consumer_has_error(c)) return NULL;
-    bsk_error_record *out = &c->last_taken;
-    memcpy(out->address, c->core.address, sizeof out->address);
-    if (c->errors.first) {
-        take_published_error(c);
-    } else if (c->messages_lost) {
-        out->error = (bsk_channel_error){.kind = BSK_MESSAGES_LOST, .count = c->messages_lost};
-        snprintf(out->text, sizeof out->text, FELL_BEHIND, c->messages_lost);
-        c->messages_lost = 0;
-    } else if (c->errors_lost) {
-        out->error = (bsk_channel_error){.kind = BSK_ERRORS_LOST, .count = c->errors_lost};
-        snprintf(out->text, sizeof out->text, LOST_ERRORS, c->errors_lost);
-        c->errors_lost = 0;
-    } else if (c->gap) {
-        out->error = (bsk_channel_error){.kind = BSK_GAP};
-        snprintf(out->text, sizeof out->text, MET_A_GAP, cause_of_gap(c));
-        c->gap = false;
-    } else if (c->denial_unread) {
-        out->error = (bsk_channel_error){.kind = BSK_DENIED};
-        snprintf(out->text, sizeof out->text, "%s", c->core.obstacle.text);
-        c->denial_unread = false;
-    } else {
-        out->error = (bsk_channel_error){.kind = BSK_REFUSED};
-        snprintf(out->text, sizeof out->text, "%s", c->core.refusal.text);
-        c->refusal_unread = false;
-    }
-    c->empty_takes = 0;
-    if (!bsk_consumer_has_error(c)) bsk_handle_losses_read(&c->core);
-    out->error.consumer = c;
-    out->error.address = out->address;
-    out->error.text = out->text;
-    return &out->error;
+void bsk_consumer_finish_batch(bsk_consumer *c, bsk_received_batch *received) {
+    bsk_list_remove(&c->in_use, &received->item);
+    release_messages(c, received);
+    if (!c->in_use.first && !c->waiting.first) begin_idle(c);
+    if (c->freed && c->freed >= c->core.window / 4) bsk_consumer_send_settle(c, false);
 }
 
 /* Returns how many messages it dropped. */
@@ -171,8 +68,119 @@ static uint32_t drop_untaken_of(bsk_consumer *c, bsk_received_batch *received) {
     received->unsettled -= untaken;
     bsk_list_remove(&c->waiting, &received->item);
     if (received->unsettled) bsk_list_append(&c->in_use, &received->item);
-    else destroy_received(c, received);
+    else release_messages(c, received);
     return untaken;
+}
+
+/* Returns the leading batches that expire by `until_ms`; with BSK_NEVER, all of them. */
+static void return_batches(bsk_consumer *c, int64_t until_ms, bool answers_recall) {
+    bsk_settle_mail settle = BUSKER__V1__SETTLE__INIT;
+    settle.returned_first = c->taken;
+    BSK_FOR_EACH (bsk_received_batch, received, &c->waiting, item) {
+        if (received->expires_ms > until_ms) break;
+        c->taken += drop_untaken_of(c, received);
+    }
+    settle.returned_end = c->taken;
+    settle.recalled = answers_recall;
+    send_settle(c, &settle, false);
+}
+
+void bsk_consumer_return_untaken(bsk_consumer *c) {
+    return_batches(c, BSK_NEVER, false);
+}
+
+/* The session actor is long overdue, so the process has been frozen, and the channel may have
+ * given these messages to others. If it has not, they come again. */
+static void return_if_stale(bsk_consumer *c, int64_t now_ms) {
+    if (c->waiting.first && !c->core.bus.local && now_ms - BSK_GRACE_MS > c->tick_ms)
+        bsk_consumer_return_untaken(c);
+}
+
+static void return_what_must_not_run(bsk_consumer *c) {
+    const bsk_received_batch *next = BSK_OWNER(c->waiting.first, bsk_received_batch, item);
+    bool has_sample = bsk_pace_has_sample(&c->pace);
+    if (c->core.bus.local && next->expires_ms == BSK_NEVER && !has_sample) return;
+    int64_t now_ms = bsk_now_ms(c->core.rt);
+    if (has_sample) bsk_pace_update(&c->pace, now_ms);
+    if (next->expires_ms <= now_ms) return_batches(c, now_ms, false);
+    return_if_stale(c, now_ms);
+}
+
+bool bsk_consumer_prepare_take(bsk_consumer *c) {
+    if (c->settles && c->waiting.first) return_what_must_not_run(c);
+    bool was_recalled = c->recalled;
+    c->recalled = false;
+    if (c->waiting.first) return true;
+    begin_idle(c);
+    if (was_recalled) bsk_consumer_send_settle(c, false);
+    return false;
+}
+
+static bsk_err accept_batch(bsk_consumer *c, const bsk_deliver_mail *mail) {
+    if (mail->first_tag != c->next_tag) return bsk_fail(BSK_EPROTOCOL, "a delivery is missing");
+    uint32_t count = mail->slice.count;
+    bsk_received_batch *received =
+        bsk_alloc(c->core.mem, sizeof *received + count * (sizeof(bsk_delivery) + 1));
+    if (!received) return bsk_no_memory();
+    *received = (bsk_received_batch){.consumer = c,
+                                     .session = c->session,
+                                     .identity = c->identity,
+                                     .expires_ms = BSK_NEVER,
+                                     .states = (uint8_t *)(received->deliveries + count),
+                                     .unsettled = count};
+    bsk_value_copy(BSK_MSG(bsk_deliver_mail, mail), &received->mail);
+    bsk_list_append(&c->waiting, &received->item);
+    c->next_tag += count;
+    c->accepted += count;
+    c->next_offset = BSK_MAX(c->next_offset, mail->offset + count);
+    if (!c->settles) return BSK_OK;
+    int64_t now_ms = bsk_now_ms(c->core.rt);
+    if (mail->expires_ms) received->expires_ms = bsk_later(now_ms, (int64_t)mail->expires_ms, 1);
+    bsk_pace_end_idle(&c->pace, now_ms);
+    if (c->draining) bsk_consumer_return_untaken(c);
+    return BSK_OK;
+}
+
+bsk_err bsk_consumer_receive(bsk_handle_core *core, bsk_msg mail) {
+    bsk_consumer *c = (bsk_consumer *)core;
+    if (BSK_AS(bsk_deliver_mail, mail)) return accept_batch(c, mail.value);
+    if (BSK_AS(bsk_error_mail, mail)) bsk_consumer_accept_error(c, mail.value);
+    if (BSK_AS(bsk_recall_mail, mail) && c->settles) {
+        c->recalled |= c->waiting.first != NULL;
+        return_batches(c, BSK_NEVER, true);
+    }
+    const bsk_opened_mail *made = BSK_AS(bsk_opened_mail, mail);
+    if (made) c->identity = made->identity; /* the stream that it waited for now exists */
+    const bsk_settled_mail *settled = BSK_AS(bsk_settled_mail, mail);
+    if (settled) {
+        c->confirmed = BSK_MAX(c->confirmed, BSK_MIN(settled->serial, c->serial));
+        bsk_consumer_forget_confirmed(c, c->confirmed);
+        bsk_consumer_flush_if_idle(c);
+    }
+    return BSK_OK;
+}
+
+/* Takes start deadlines, and acks that wait behind a slow commit must not miss theirs, so neither
+ * stays unreported for long. */
+static void report(bsk_consumer *c) {
+    bool has_acks = bsk_ranges_count(&c->acked);
+    bool confirm = c->confirmed == c->serial && (c->unconfirmed || has_acks);
+    if (confirm || has_acks || c->reported_taken != c->taken) bsk_consumer_send_settle(c, confirm);
+}
+
+int64_t bsk_consumer_tick(bsk_handle_core *core, int64_t now_ms) {
+    bsk_consumer *c = (bsk_consumer *)core;
+    if (!c->settles) return BSK_NEVER;
+    if (now_ms >= c->tick_ms) {
+        return_if_stale(c, now_ms);
+        report(c);
+        c->tick_ms = BSK_NEVER;
+    }
+    bool has_work = c->waiting.first || c->in_use.first || c->awaiting.first;
+    int64_t deadline_ms = c->options.deadline_ms > 0 ? c->options.deadline_ms : BSK_FOREVER;
+    if (c->tick_ms == BSK_NEVER && has_work && core->connected)
+        c->tick_ms = now_ms + BSK_MAX(BSK_MIN(TICK_MS, deadline_ms / 4), 1);
+    return c->tick_ms;
 }
 
 /* What came before a loss has been trimmed too, and cannot be read again. */
@@ -180,7 +188,7 @@ void bsk_consumer_rewind(bsk_consumer *c) {
     BSK_FOR_EACH (bsk_received_batch, received, &c->waiting, item) {
         uint64_t offset = received->mail.offset + received->taken;
         uint32_t dropped = drop_untaken_of(c, received);
-        if (offset < c->lost_to) lose_messages(c, dropped);
+        if (offset < c->lost_to) bsk_consumer_lose_messages(c, dropped);
         else c->next_offset = BSK_MIN(c->next_offset, offset);
     }
 }
@@ -193,7 +201,7 @@ static void lose_what_old_sessions_left(bsk_consumer *c) {
     BSK_FOR_EACH (bsk_received_batch, received, &c->waiting, item) {
         if (received->session == c->session || kept / 2 <= c->core.window) return;
         kept -= received->mail.cost;
-        lose_messages(c, drop_untaken_of(c, received));
+        bsk_consumer_lose_messages(c, drop_untaken_of(c, received));
     }
 }
 
@@ -204,22 +212,27 @@ void bsk_consumer_disconnected(bsk_handle_core *core, const char *reason) {
         c->gap = true;
         bsk_consumer_note_loss(c);
         lose_what_old_sessions_left(c);
-    } else if (c->settles) {
-        c->in_doubt |= c->unconfirmed || c->confirmed < c->serial || bsk_ranges_count(&c->acked);
-        /* They will be delivered again, here or elsewhere. */
-        BSK_FOR_EACH (bsk_received_batch, received, &c->waiting, item) drop_untaken_of(c, received);
     }
-    c->session++;
-    c->confirmed = c->serial;
-    c->unconfirmed = false;
-    c->next_tag = c->taken = c->freed = c->errors_read = 0;
-    bsk_ranges_clear(&c->acked);
+    if (c->settles) {
+        /* They will be delivered again, here or elsewhere. The rest is claimed in the next Open. */
+        BSK_FOR_EACH (bsk_received_batch, received, &c->waiting, item) drop_untaken_of(c, received);
+        BSK_FOR_EACH (bsk_received_batch, received, &c->in_use, item) received->mail.cost = 0;
+        c->disconnected_ms = bsk_now_ms(core->rt);
+        c->in_doubt |= c->verdict_unkept && bsk_consumer_has_unconfirmed(c);
+    } else {
+        c->session++;
+        c->confirmed = c->serial;
+    }
+    c->next_tag = c->taken = c->reported_taken = c->overdue_below = 0;
+    c->freed = c->errors_read = 0;
 }
 
 void bsk_consumer_destroy(bsk_handle_core *core) {
     bsk_consumer *c = (bsk_consumer *)core;
-    BSK_FOR_EACH (bsk_received_batch, received, &c->waiting, item) destroy_received(c, received);
-    BSK_FOR_EACH (bsk_received_batch, received, &c->in_use, item) destroy_received(c, received);
+    bsk_consumer_forget_confirmed(c, UINT64_MAX);
+    BSK_FOR_EACH (bsk_received_batch, each, &c->waiting, item) bsk_consumer_free_batch(c, each);
+    BSK_FOR_EACH (bsk_received_batch, each, &c->in_use, item) bsk_consumer_free_batch(c, each);
     BSK_FOR_EACH (bsk_error_record, record, &c->errors, item) bsk_free(core->mem, record);
     bsk_ranges_free(&c->acked, core->mem);
+    bsk_buffer_free(&c->claims, core->mem);
 }

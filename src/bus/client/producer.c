@@ -52,15 +52,16 @@ static bsk_err dispatch_event(bsk_handle_core *core, bsk_ctx *ctx, bool *any) {
     return *any ? bsk_attachment_dispatch(ctx, event) : BSK_OK;
 }
 
-static void fill_open(bsk_handle_core *core, bsk_open_mail *open) {
+static bsk_err fill_open(bsk_handle_core *core, bsk_open_mail *open) {
     bsk_producer *p = (bsk_producer *)core;
     open->window_bytes = core->window;
     open->name = bsk_to_proto(bsk_text(p->name));
     open->max_deliveries = p->max_deliveries;
-    if (core->kind != BSK_STREAM) return;
+    if (core->kind == BSK_TOPIC) return BSK_OK;
     p->resending = false;
     BSK_FOR_EACH (bsk_in_flight, entry, &p->in_flight, item) p->resending |= entry->sent;
-    if (!p->resending) p->id = bsk_random_number(core->rt) | 1;
+    if (!p->id || (core->kind == BSK_STREAM && !p->resending))
+        p->id = bsk_random_number(core->rt) | 1;
     if (!p->holder) p->holder = p->id;
     open->producer_id = p->id;
     open->resending = p->resending;
@@ -68,6 +69,8 @@ static void fill_open(bsk_handle_core *core, bsk_open_mail *open) {
     open->identity = p->identity;
     open->holder = p->holder;
     open->resuming = core->was_connected;
+    open->consumers_seen = p->stats.consumers;
+    return BSK_OK;
 }
 
 static bsk_err unread_losses(bsk_handle_core *core) {

@@ -58,13 +58,15 @@ struct bsk_producer {
     int64_t disconnected_ms; /* when it was last left with no session; 0 while it has one */
     bool any_giving_up;
     uint64_t polls, polled;
+    uint64_t outcomes_seen; /* in this session */
+    size_t unconfirmed_bytes; /* of those that a queue still keeps, in case of a resend */
 
     bsk_outcomes unread;
     bsk_losses unreported;   /* neither read nor given by a flush */
     uint64_t reported_below; /* a flush has covered these numbers */
     bool reads_outcomes, warned_of_unread;
 
-    /* With a stream: see Open in proto/busker/v1/bus.proto. */
+    /* With a stream or a queue: see Open in proto/busker/v1/bus.proto. */
     uint64_t id, since, identity, holder;
     bool resending;
     bsk_buf *first_position;

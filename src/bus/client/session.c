@@ -84,8 +84,8 @@ static bsk_err send_open(bsk_ctx *ctx, bsk_rpc *rpc) {
     bsk_open_mail open = BUSKER__V1__OPEN__INIT;
     open.address = bsk_to_proto(bsk_text(self->core->address));
     open.uses_reserve = self->core->bus.uses_reserve;
-    self->core->ops->fill_open(self->core, &open);
-    bsk_err err = bsk_watch(ctx, rpc->owner);
+    bsk_err err = self->core->ops->fill_open(self->core, &open);
+    if (!err) err = bsk_watch(ctx, rpc->owner);
     if (err) return err;
     return bsk_request(ctx, rpc->owner, BSK_MSG(bsk_open_mail, &open), OPENING_MS, rpc->tag);
 }
@@ -252,7 +252,7 @@ static bsk_err on_stopping(bsk_ctx *ctx, session_actor *self, const bsk_stopping
 BSK_ACTOR(bsk_client_session, session_actor, (bsk_any, on_mail), (bsk_deliver_mail, NULL),
           (bsk_progress_mail, NULL), (bsk_outcome_mail, NULL), (bsk_settled_mail, NULL),
           (bsk_error_mail, NULL), (bsk_opened_mail, NULL), (bsk_close_mail, NULL),
-          (bsk_found, NULL), (bsk_stopping, on_stopping));
+          (bsk_recall_mail, NULL), (bsk_found, NULL), (bsk_stopping, on_stopping));
 
 bsk_err bsk_client_session_spawn(bsk_handle_core *core) {
     bsk_reach reach = core->bus.local ? BSK_REACH_NONE : BSK_REACH_GUESTS;

@@ -12,12 +12,13 @@ BSK_PROTO_MESSAGE(bsk_progress_mail, busker__v1__progress);
 BSK_PROTO_MESSAGE(bsk_outcome_mail, busker__v1__outcome);
 BSK_PROTO_MESSAGE(bsk_settle_mail, busker__v1__settle);
 BSK_PROTO_MESSAGE(bsk_settled_mail, busker__v1__settled);
+BSK_PROTO_MESSAGE(bsk_recall_mail, busker__v1__recall);
 BSK_PROTO_MESSAGE(bsk_verdict_mail, busker__v1__verdict);
 BSK_PROTO_MESSAGE(bsk_error_mail, busker__v1__channel_error);
 
 enum { BATCH = 1 };
 enum { FIRST = 2, FAILURES, EXPIRES, CALL, ERROR, POSITION, NO_RECEIPT, PUBLISH_FIELDS };
-enum { FIRST_TAG = 2, ADDRESS, ATTEMPT, COST, OFFSET, TIME, STAMP, DELIVER_FIELDS };
+enum { FIRST_TAG = 2, ADDRESS, ATTEMPT, COST, OFFSET, TIME, STAMP, SOURCE, LIFE, DELIVER_FIELDS };
 
 /* Room for all of either message but its batch. */
 enum { HEAD_MAX = PUBLISH_FIELDS * BSK_FIELD_MAX + BSK_POSITION_MAX };
@@ -103,6 +104,8 @@ static uint8_t *put_deliver_head(uint8_t *out, const bsk_deliver_mail *deliver) 
     out = bsk_put_number(out, COST, deliver->cost);
     out = bsk_put_number(out, OFFSET, deliver->offset);
     out = bsk_put_number(out, TIME, (uint64_t)deliver->time_ns);
+    out = bsk_put_number(out, SOURCE, deliver->source);
+    out = bsk_put_number(out, LIFE, deliver->expires_ms);
     return bsk_put_number(out, STAMP, deliver->stamp);
 }
 
@@ -143,6 +146,8 @@ static bsk_err deliver_decode(bsk_bytes wire, const bsk_allocator *mem, void *va
     deliver->offset = fields[OFFSET].value;
     deliver->time_ns = (int64_t)fields[TIME].value;
     deliver->stamp = (uint32_t)fields[STAMP].value;
+    deliver->source = fields[SOURCE].value;
+    deliver->expires_ms = BSK_MIN(fields[LIFE].value, INT64_MAX);
     return err;
 }
 

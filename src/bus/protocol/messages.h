@@ -20,6 +20,9 @@ enum {
     BSK_REASON_MAX = 1024,
     BSK_POSITION_MAX = 4096,
     BSK_UNREAD_ERRORS_MAX = 64,
+    BSK_DEFAULT_HOLD = 4096,
+    BSK_DEFAULT_DEADLINE_MS = 30 * 60 * 1000,
+    BSK_GRACE_MS = 2000, /* how long a channel waits for a client whose link has ended */
 };
 
 typedef Busker__V1__Open bsk_open_mail;
@@ -30,6 +33,7 @@ typedef Busker__V1__Progress bsk_progress_mail;
 typedef Busker__V1__Outcome bsk_outcome_mail;
 typedef Busker__V1__Settle bsk_settle_mail;
 typedef Busker__V1__Settled bsk_settled_mail;
+typedef Busker__V1__Recall bsk_recall_mail;
 typedef Busker__V1__Verdict bsk_verdict_mail;
 typedef Busker__V1__ChannelError bsk_error_mail;
 
@@ -70,9 +74,16 @@ typedef struct {
     uint64_t first_tag;
     uint64_t cost;
     uint32_t attempt, stamp;
-    uint64_t offset;
+    uint64_t offset, source;
     int64_t time_ns;
+    uint64_t expires_ms;
 } bsk_deliver_mail;
+
+/* One run of Open.claims. */
+typedef struct {
+    uint64_t tag, source, offset, count, attempt;
+} bsk_claim;
+enum { BSK_CLAIM_NUMBERS = sizeof(bsk_claim) / sizeof(uint64_t) };
 
 BSK_EXTERN_MESSAGE(bsk_open_mail);
 BSK_EXTERN_MESSAGE(bsk_opened_mail);
@@ -84,6 +95,7 @@ BSK_EXTERN_MESSAGE(bsk_outcome_mail);
 BSK_EXTERN_MESSAGE(bsk_deliver_mail);
 BSK_EXTERN_MESSAGE(bsk_settle_mail);
 BSK_EXTERN_MESSAGE(bsk_settled_mail);
+BSK_EXTERN_MESSAGE(bsk_recall_mail);
 BSK_EXTERN_MESSAGE(bsk_verdict_mail);
 BSK_EXTERN_MESSAGE(bsk_error_mail);
 

@@ -1,65 +1,105 @@
-#include "bus/server/ack_tracker.h"
+/* What a consumer reports on its messages, and what happens to them if it overruns or leaves. */
+#include "bus/server/ack_tracker_parts.h"
 
-enum { DEFAULT_HOLD = 4096, DEFAULT_DEADLINE_MS = 30000, SWEEP_GAP_MS = 5, PAUSED_GAP_MS = 100 };
+enum { SWEEP_GAP_MS = 5 };
 
-static uint64_t unsettled(const bsk_tracked_consumer *consumer) {
-    return consumer->base.next_tag - consumer->settled;
-}
+static const bsk_disposition returned = {.kind = BSK_DISPOSITION_RETURNED};
 
-/* The consumer has not settled messages that timed out and were taken back, so it may be stuck. */
-static bool is_overdue(const bsk_tracked_consumer *consumer) {
-    return unsettled(consumer) > consumer->live;
-}
-
-static bool has_room(const bsk_tracked_consumer *consumer) {
-    return unsettled(consumer) < consumer->hold && consumer->base.allowance &&
-           bsk_subscriber_has_room(&consumer->base) &&
-           !(consumer->redelivery && consumer->redelivery->isolate);
-}
-
-static void update_ready(bsk_tracked_consumer *consumer) {
-    bsk_list *ready = &consumer->tracker->ready;
-    bool listed = bsk_list_has(ready, &consumer->ready_item);
-    if (has_room(consumer) && !listed) bsk_list_append(ready, &consumer->ready_item);
-    else if (!has_room(consumer) && listed) bsk_list_remove(ready, &consumer->ready_item);
+/* The consumer may be back before the channel has seen its last link end. */
+static void close_earlier_session(const bsk_tracked_consumer *consumer) {
+    BSK_FOR_EACH (bsk_tracked_consumer, each, &consumer->tracker->consumers, item)
+        if (each->id == consumer->id &&
+            strcmp(each->base.session.sender, consumer->base.session.sender) == 0) {
+            each->base.session.replaced = true;
+            bsk_channel_close_session(consumer->tracker->channel, &each->base.session, BSK_OK,
+                                      "it opened again");
+        }
 }
 
 void bsk_ack_tracker_join(bsk_ack_tracker *tracker, bsk_tracked_consumer *consumer,
-                          const bsk_open_mail *open) {
+                          const bsk_open_mail *open, bool claims_stand, bsk_opened_mail *answer) {
     consumer->tracker = tracker;
-    consumer->hold = BSK_OR(open->hold, DEFAULT_HOLD);
-    consumer->deadline_ms = bsk_time_or(open->deadline_ms, DEFAULT_DEADLINE_MS);
-    if (consumer->deadline_ms == 0) consumer->deadline_ms = BSK_FOREVER;
+    consumer->id = open->consumer_id;
+    consumer->hold = BSK_OR(open->hold, BSK_DEFAULT_HOLD);
+    consumer->deadline_ms =
+        BSK_OR(bsk_time_or(open->deadline_ms, BSK_DEFAULT_DEADLINE_MS), BSK_FOREVER);
+    if (consumer->id && open->resuming) close_earlier_session(consumer);
     bsk_list_append(&tracker->consumers, &consumer->item);
     tracker->consumer_count++;
-    update_ready(consumer);
+    tracker->arrivals_and_departures++;
+    answer->claimed = consumer->id && claims_stand;
+    if (answer->claimed) bsk_claims_take_up(consumer, open);
+    consumer->credit_to =
+        consumer->id ? consumer->taken + BSK_MIN(open->credit, UINT32_MAX) : UINT64_MAX;
+    bsk_ack_tracker_update_room(consumer);
 }
 
-static void end_span(bsk_tracked_consumer *consumer, bsk_span *span, bsk_disposition disposition) {
-    bsk_ack_tracker *tracker = consumer->tracker;
-    if (consumer->cursor == span) consumer->cursor = BSK_OWNER(span->item.next, bsk_span, item);
-    if (consumer->redelivery == span) consumer->redelivery = NULL;
-    bsk_list_remove(&consumer->spans, &span->item);
-    consumer->live -= span->slice.count;
-    tracker->held -= span->slice.count;
-    if (disposition.kind != BSK_DISPOSITION_RETURNED)
-        bsk_channel_count(tracker->channel, tracker->channel->address,
-                          disposition.kind == BSK_DISPOSITION_ACKED ? BSK_COUNT_ACKED
-                                                                    : BSK_COUNT_FAILED,
-                          span->slice.count);
+void bsk_ack_tracker_end(bsk_ack_tracker *tracker, bsk_span *span, bsk_disposition disposition) {
+    bsk_channel *channel = tracker->channel;
+    if (span->acked_late) disposition = (bsk_disposition){.kind = BSK_DISPOSITION_ACKED};
+    if (disposition.kind == BSK_DISPOSITION_ACKED)
+        bsk_channel_count(channel, channel->address, BSK_COUNT_ACKED, span->slice.count);
+    else if (disposition.kind == BSK_DISPOSITION_FAILED ||
+             disposition.kind == BSK_DISPOSITION_ABANDONED)
+        bsk_channel_count(channel, channel->address, BSK_COUNT_FAILED, span->slice.count);
+    span->deadline_ms = 0;
     tracker->ops->ended(tracker, span, disposition);
 }
 
-static void abandon(bsk_tracked_consumer *consumer, bsk_span *span, bool isolate, uint64_t held,
+void bsk_ack_tracker_return_all(bsk_ack_tracker *tracker, bsk_list *spans) {
+    for (bsk_span *last; (last = BSK_OWNER(spans->last, bsk_span, item));) {
+        bsk_list_remove(spans, &last->item);
+        bsk_ack_tracker_end(tracker, last, returned);
+    }
+}
+
+/* A consumer that died cannot say what it had taken, so its death counts only against a message
+ * that it held alone. */
+static void abandon(bsk_ack_tracker *tracker, bsk_span *span, uint64_t held, bool died,
                     const char *reason) {
     bsk_disposition disposition = {.kind = BSK_DISPOSITION_ABANDONED,
                                    .data = bsk_text(reason),
-                                   .with_others = held > 1 && !span->redelivery};
-    span->failures++;
-    span->abandonments++;
+                                   .with_others = held > 1 && (died || !span->redelivery),
+                                   .uncounted = died && held > 1};
+    span->failures += !disposition.uncounted;
+    span->abandonments += !disposition.uncounted;
+    span->deaths += died && !disposition.uncounted;
     span->redelivery = true;
-    span->isolate = isolate;
-    end_span(consumer, span, disposition);
+    bsk_ack_tracker_end(tracker, span, disposition);
+}
+
+static void abandon_list(bsk_ack_tracker *tracker, bsk_list *spans, bool died) {
+    uint64_t held = bsk_spans_count(spans);
+    BSK_FOR_EACH (bsk_span, span, spans, item) {
+        bsk_list_remove(spans, &span->item);
+        span->isolate = true;
+        abandon(tracker, span, held, died, died ? "its consumer died" : "its consumer closed");
+    }
+}
+
+void bsk_ack_tracker_abandon_all(bsk_ack_tracker *tracker, bsk_list *spans) {
+    abandon_list(tracker, spans, true);
+}
+
+static void unlist(bsk_tracked_consumer *consumer, bsk_span *span) {
+    if (consumer->cursor == span) consumer->cursor = BSK_OWNER(span->item.next, bsk_span, item);
+    if (consumer->redelivery_tag == span->tag + 1) {
+        consumer->redelivery_tag = 0;
+        consumer->isolated = false;
+    }
+    bsk_list_remove(&consumer->spans, &span->item);
+    bsk_tracked_count(consumer, span, -1);
+}
+
+bsk_span *bsk_tracked_take_away(bsk_tracked_consumer *consumer, bsk_span *span) {
+    bsk_span *messages = bsk_channel_alloc(consumer->tracker->channel, sizeof *messages);
+    if (!messages) return NULL;
+    *messages = *span;
+    bsk_tracked_count(consumer, span, -1);
+    span->slice.batch = NULL;
+    span->overdue = true;
+    bsk_tracked_count(consumer, span, 1);
+    return messages;
 }
 
 /* The first span with tags from `tag` on, cut so that it has none below. Acks come nearly in
@@ -89,41 +129,61 @@ static bsk_span *span_within(bsk_tracked_consumer *consumer, bsk_range tags) {
 }
 
 static void end_tags(bsk_tracked_consumer *consumer, bsk_range tags, bsk_disposition disposition) {
-    tags.end = BSK_MIN(tags.end, consumer->base.next_tag);
+    for (bsk_span *span; (span = span_within(consumer, tags));) {
+        unlist(consumer, span);
+        if (span->slice.batch) bsk_ack_tracker_end(consumer->tracker, span, disposition);
+        else bsk_claims_settle(consumer->tracker, span, disposition);
+    }
+}
+
+/* Moves the messages with those tags to the list, and drops the claims among them. */
+static void take_tags(bsk_tracked_consumer *consumer, bsk_range tags, bsk_list *to) {
+    for (bsk_span *span; (span = span_within(consumer, tags));) {
+        unlist(consumer, span);
+        if (span->slice.batch) bsk_list_append(to, &span->item);
+        else bsk_span_free(consumer->tracker->channel, span);
+    }
+}
+
+static void return_tags(bsk_tracked_consumer *consumer, bsk_range tags) {
+    tags = (bsk_range){BSK_MAX(tags.first, consumer->taken),
+                       BSK_MIN(tags.end, consumer->base.next_tag)};
     if (tags.first >= tags.end) return;
-    uint64_t count = tags.end - tags.first;
-    for (bsk_span *span; (span = span_within(consumer, tags));)
-        end_span(consumer, span, disposition);
-    consumer->settled += BSK_MIN(count, unsettled(consumer) - consumer->live);
+    bsk_list spans = {0};
+    take_tags(consumer, tags, &spans);
+    consumer->base.allowance += tags.end - tags.first;
+    bsk_ack_tracker_return_all(consumer->tracker, &spans);
 }
 
-static void set_deadline(bsk_tracked_consumer *consumer, bsk_span *span, int64_t ms) {
-    bsk_channel *channel = consumer->tracker->channel;
-    span->deadline_ms = bsk_later(channel->now_ms, ms, 1);
-    bsk_channel_wake_by(channel, span->deadline_ms);
-}
-
-static void note_progress(bsk_tracked_consumer *consumer, uint64_t taken) {
+static void note_progress(bsk_tracked_consumer *consumer, uint64_t taken, uint64_t credit_to) {
     bsk_range fresh = {consumer->taken, BSK_MIN(taken, consumer->base.next_tag)};
-    consumer->progress_ms = consumer->tracker->channel->now_ms;
-    consumer->taken = BSK_MAX(consumer->taken, fresh.end);
+    if (fresh.first < fresh.end) {
+        consumer->tracker->untaken -= fresh.end - fresh.first;
+        consumer->taken = fresh.end;
+    }
     for (bsk_span *span; (span = span_within(consumer, fresh));
          fresh.first = span->tag + span->slice.count)
-        set_deadline(consumer, span, consumer->deadline_ms);
-    update_ready(consumer);
+        bsk_tracked_set_deadline(consumer, span, consumer->deadline_ms);
+    if (credit_to > consumer->credit_to) consumer->credit_ms = consumer->tracker->channel->now_ms;
+    if (consumer->id) consumer->credit_to = credit_to;
+    bsk_ack_tracker_update_room(consumer);
 }
 
 void bsk_ack_tracker_settle(bsk_tracked_consumer *consumer, const bsk_settle_mail *settle) {
+    return_tags(consumer, (bsk_range){settle->returned_first, settle->returned_end});
     for (size_t i = 0; i + 1 < settle->n_acked_ranges; i += 2)
         end_tags(consumer, (bsk_range){settle->acked_ranges[i], settle->acked_ranges[i + 1]},
                  (bsk_disposition){.kind = BSK_DISPOSITION_ACKED});
-    note_progress(consumer, settle->taken);
+    consumer->recalling &= !settle->recalled;
+    note_progress(consumer, settle->taken, settle->credit_to);
 }
 
 static bsk_disposition disposition_of(const bsk_channel *channel, const bsk_verdict_mail *verdict) {
     bsk_bytes data = bsk_from_proto(verdict->data);
     if (verdict->kind != BSK_VERDICT(REPLY))
-        return (bsk_disposition){.kind = BSK_DISPOSITION_FAILED,
+        return (bsk_disposition){.kind = verdict->kind == BSK_VERDICT(POSTPONE)
+                                             ? BSK_DISPOSITION_POSTPONED
+                                             : BSK_DISPOSITION_FAILED,
                                  .data = {data.data, BSK_MIN(data.size, BSK_REASON_MAX)},
                                  .delay_ms = verdict->ms,
                                  .final = verdict->kind == BSK_VERDICT(GIVE_UP)};
@@ -138,108 +198,77 @@ void bsk_ack_tracker_apply_verdict(bsk_tracked_consumer *consumer,
     bsk_range tag = {verdict->tag, verdict->tag + 1};
     if (verdict->kind != BSK_VERDICT(EXTEND))
         end_tags(consumer, tag, disposition_of(consumer->tracker->channel, verdict));
-    note_progress(consumer, verdict->taken);
+    note_progress(consumer, verdict->taken, verdict->credit_to);
     bsk_span *span = verdict->kind == BSK_VERDICT(EXTEND) ? span_within(consumer, tag) : NULL;
-    if (span) set_deadline(consumer, span, BSK_OR(verdict->ms, consumer->deadline_ms));
+    if (span) bsk_tracked_set_deadline(consumer, span, BSK_OR(verdict->ms, consumer->deadline_ms));
 }
 
 void bsk_ack_tracker_leave(bsk_tracked_consumer *consumer, const bsk_close_mail *close_mail) {
     bsk_ack_tracker *tracker = consumer->tracker;
-    uint64_t taken = close_mail ? close_mail->taken : UINT64_MAX;
-    span_from(consumer, taken);
-    for (bsk_span *last;
-         (last = BSK_OWNER(consumer->spans.last, bsk_span, item)) && last->tag >= taken;)
-        end_span(consumer, last, (bsk_disposition){.kind = BSK_DISPOSITION_RETURNED});
-    uint64_t held = consumer->live;
-    BSK_FOR_EACH (bsk_span, span, &consumer->spans, item)
-        abandon(consumer, span, true, held,
-                close_mail ? "its consumer closed" : "its consumer died");
+    bsk_list taken = {0}, untaken = {0};
+    take_tags(consumer, (bsk_range){close_mail ? close_mail->taken : UINT64_MAX, UINT64_MAX},
+              &untaken);
+    take_tags(consumer, (bsk_range){0, UINT64_MAX}, &taken);
+    bsk_spans_free(tracker->channel, &consumer->spans); /* what found no memory to be split */
+    tracker->untaken -= consumer->base.next_tag - consumer->taken;
+    consumer->suspended = true;
+    bsk_ack_tracker_update_room(consumer);
     bsk_list_remove(&tracker->consumers, &consumer->item);
-    if (bsk_list_has(&tracker->ready, &consumer->ready_item))
-        bsk_list_remove(&tracker->ready, &consumer->ready_item);
     tracker->consumer_count--;
-}
-
-void bsk_ack_tracker_enforce_deadlines(bsk_ack_tracker *tracker) {
-    bsk_channel *channel = tracker->channel;
-    BSK_FOR_EACH (bsk_tracked_consumer, consumer, &tracker->consumers, item) {
-        int64_t grace_ms = bsk_later(consumer->progress_ms, consumer->deadline_ms, 1);
-        bool paused = channel->now_ms < consumer->paused_until_ms;
-        int64_t next_ms = channel->now_ms + (paused ? PAUSED_GAP_MS : SWEEP_GAP_MS);
-        uint64_t held = consumer->live;
-        BSK_FOR_EACH (bsk_span, span, &consumer->spans, item) {
-            int64_t due_ms = span->deadline_ms;
-            if (span->tag >= consumer->taken) due_ms = BSK_MAX(due_ms, grace_ms);
-            if (due_ms <= (paused ? consumer->paused_at_ms : channel->now_ms))
-                abandon(consumer, span, false, held, "its consumer overran the deadline");
-            else bsk_channel_wake_by(channel, BSK_MAX(due_ms, next_ms));
-        }
-        update_ready(consumer);
+    tracker->arrivals_and_departures++;
+    if (!tracker->discarding && !tracker->channel->stopping) {
+        bsk_ack_tracker_return_all(tracker, &untaken);
+        if (consumer->id &&
+            bsk_session_may_come_back(tracker->channel, &consumer->base.session, close_mail))
+            bsk_claims_keep_for(consumer, &taken);
+        else abandon_list(tracker, &taken, !close_mail || close_mail->taken == UINT64_MAX);
     }
+    bsk_spans_free(tracker->channel, &untaken);
+    bsk_spans_free(tracker->channel, &taken);
 }
 
-/* The consumer goes to the back of the ready list, so that consumers take turns. */
-static void deliver(bsk_tracked_consumer *to, bsk_span *span) {
-    bsk_ack_tracker *tracker = to->tracker;
-    span->tag = to->base.next_tag;
-    set_deadline(to, span, to->deadline_ms);
-    bsk_list_append(&to->spans, &span->item);
-    if (span->redelivery) to->redelivery = span;
-    to->live += span->slice.count;
-    tracker->held += span->slice.count;
-    bsk_subscriber_deliver(tracker->channel, &to->base, bsk_span_delivery(tracker->channel, span));
-    bsk_list_remove(&tracker->ready, &to->ready_item);
-    update_ready(to);
+static void overrun(bsk_tracked_consumer *consumer, bsk_span *span, uint64_t in_hand) {
+    bsk_ack_tracker *tracker = consumer->tracker;
+    bsk_span *messages = bsk_tracked_take_away(consumer, span);
+    if (!messages) return;
+    if (consumer->id) {
+        bsk_error_mail notice = BUSKER__V1__CHANNEL_ERROR__INIT;
+        notice.kind = BUSKER__V1__CHANNEL_ERROR__KIND__OVERDUE;
+        notice.tag = span->tag;
+        notice.count = span->slice.count;
+        bsk_session_send(tracker->channel, &consumer->base.session,
+                         BSK_MSG(bsk_error_mail, &notice));
+    }
+    if (consumer->redelivery_tag == span->tag + 1) {
+        consumer->redelivery_tag = 0;
+        consumer->isolated = false;
+    }
+    messages->isolate = false;
+    abandon(tracker, messages, in_hand, false, "its consumer overran the deadline");
 }
 
-static bool anyone_keeps_up(const bsk_ack_tracker *tracker) {
+static void enforce_deadlines(bsk_tracked_consumer *consumer) {
+    bsk_channel *channel = consumer->tracker->channel;
+    uint64_t untaken = consumer->id ? consumer->base.next_tag - consumer->taken : 0;
+    uint64_t in_hand = consumer->live - BSK_MIN(untaken, consumer->live);
+    BSK_FOR_EACH (bsk_span, span, &consumer->spans, item) {
+        if (!span->slice.batch || !span->deadline_ms) continue;
+        if (span->deadline_ms <= channel->now_ms) overrun(consumer, span, in_hand);
+        else
+            bsk_channel_wake_by(channel,
+                                BSK_MAX(span->deadline_ms, channel->now_ms + SWEEP_GAP_MS));
+    }
+    bsk_ack_tracker_update_room(consumer);
+}
+
+void bsk_ack_tracker_wake(bsk_ack_tracker *tracker) {
     BSK_FOR_EACH (bsk_tracked_consumer, consumer, &tracker->consumers, item)
-        if (!is_overdue(consumer) && consumer->base.allowance) return true;
-    return false;
+        enforce_deadlines(consumer);
+    bsk_claims_wake(tracker);
+    bsk_ack_tracker_recall_stalled(tracker);
 }
 
-/* Of the consumers that may take a redelivery, the one that holds least. */
-static bsk_tracked_consumer *pick_for_redelivery(const bsk_ack_tracker *tracker) {
-    bool skip_overdue = anyone_keeps_up(tracker);
-    bsk_tracked_consumer *best = NULL;
-    BSK_FOR_EACH (bsk_tracked_consumer, consumer, &tracker->ready, ready_item) {
-        if (consumer->redelivery || (skip_overdue && is_overdue(consumer))) continue;
-        if (!best || consumer->live < best->live) best = consumer;
-        if (best->live == 0) break;
-    }
-    return best;
-}
-
-/* Returns a consumer that must be given nothing new, so that it empties and can take a message that
- * has to be delivered in isolation; or NULL. */
-static bsk_tracked_consumer *dispatch_redeliveries(bsk_ack_tracker *tracker) {
-    for (bsk_tracked_consumer *to;
-         tracker->redeliveries.first && (to = pick_for_redelivery(tracker));) {
-        if (BSK_OWNER(tracker->redeliveries.first, bsk_span, item)->isolate && to->live) return to;
-        bsk_span *span =
-            bsk_spans_take(tracker->channel, &tracker->redeliveries, (bsk_portion){1, 0});
-        if (!span) break;
-        deliver(to, span);
-    }
-    return NULL;
-}
-
-void bsk_ack_tracker_dispatch(bsk_ack_tracker *tracker, uint64_t backlog) {
-    /* In this order: an ack tracker whose first session found no memory has no channel. */
-    if (!tracker->ready.first || tracker->paused || tracker->channel->draining) return;
-    bsk_tracked_consumer *reserved = dispatch_redeliveries(tracker);
-    uint64_t share = backlog / tracker->consumer_count + (backlog % tracker->consumer_count != 0);
-    for (;;) {
-        bsk_tracked_consumer *to =
-            BSK_OWNER(tracker->ready.first, bsk_tracked_consumer, ready_item);
-        if (to && to == reserved)
-            to = BSK_OWNER(to->ready_item.next, bsk_tracked_consumer, ready_item);
-        if (!to) return;
-        uint64_t most = BSK_MIN(to->hold - unsettled(to), to->base.allowance);
-        bsk_portion portion = {BSK_MIN(most, BSK_OR(share, 1)),
-                               to->base.session.window - (size_t)to->base.unfreed};
-        bsk_span *span = tracker->ops->next(tracker, portion);
-        if (!span) return;
-        deliver(to, span);
-    }
+void bsk_ack_tracker_clear(bsk_ack_tracker *tracker) {
+    bsk_spans_free(tracker->channel, &tracker->redeliveries);
+    bsk_claims_clear(tracker);
 }

@@ -48,7 +48,7 @@ static bsk_err finish(bsk_ctx *ctx, bsk_channel *channel) {
     if (!channel) return bsk_retire(ctx);
     bool busy = channel->ops->advance(channel);
     bsk_publishers_send_progress(channel);
-    if (channel->bus_closed) busy = channel->writing;
+    if (channel->bus_closed) busy = channel->writing || channel->settling;
     if (channel->leave_ms) {
         busy &= channel->now_ms < channel->leave_ms;
         bsk_channel_wake_by(channel, channel->leave_ms);
@@ -111,7 +111,7 @@ void bsk_channel_close_session(bsk_channel *channel, bsk_session *session, bsk_e
 }
 
 static bsk_err open_session(bsk_channel *channel, const bsk_open_mail *open, bsk_pid client,
-                            bsk_session **out) {
+                            bsk_opened_mail *answer, bsk_session **out) {
     const bsk_channel_ops *ops = channel->ops;
     bsk_session *session =
         bsk_zalloc(channel->mem, open->consume ? ops->subscriber_size : ops->publisher_size);
@@ -123,7 +123,7 @@ static bsk_err open_session(bsk_channel *channel, const bsk_open_mail *open, bsk
         (size_t)BSK_MIN(BSK_OR(open->window_bytes, BSK_DEFAULT_WINDOW), channel->config.max_window);
     if (open->consume)
         ((bsk_subscriber *)session)->allowance = open->has_limit ? open->limit : UINT64_MAX;
-    bsk_err err = ops->open(channel, session, open);
+    bsk_err err = ops->open(channel, session, open, answer);
     if (err) {
         bsk_free(channel->mem, session);
         return err;
@@ -137,11 +137,14 @@ bsk_err bsk_channel_accept(bsk_channel *channel, const bsk_open_mail *open, bsk_
                            bsk_opened_mail *answer) {
     bsk_ctx *ctx = channel->ctx;
     bsk_session *earlier = session_of(channel, caller.pid);
-    if (earlier) close_session(channel, earlier, NULL);
+    if (earlier) {
+        earlier->replaced = true;
+        close_session(channel, earlier, NULL);
+    }
     bsk_err err = bsk_watch_client(ctx, caller.pid, open, channel->config.max_handles);
     if (err) return err;
     bsk_session *session = NULL;
-    err = open_session(channel, open, caller.pid, &session);
+    err = open_session(channel, open, caller.pid, answer, &session);
     if (err) {
         bsk_unwatch(ctx, caller.pid);
         return err;
@@ -240,7 +243,8 @@ static bsk_err on_poll(bsk_ctx *ctx, bsk_channel_state *state, const bsk_poll_ma
     bsk_channel *channel = begin(ctx, state);
     bsk_publisher *from = sender_if(channel, false);
     if (!from) return BSK_OK;
-    from->polled = poll->serial;
+    from->polled = BSK_MAX(from->polled, poll->serial);
+    if (channel->ops->poll) channel->ops->poll(channel, from, poll);
     bsk_publisher_progress_due(channel, from);
     return finish(ctx, channel);
 }

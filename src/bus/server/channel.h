@@ -45,6 +45,7 @@ typedef struct {
     bsk_pid client;
     bool consumes;
     bool overflowed; /* see bsk_send_to_client */
+    bool replaced;   /* it is closed because its client has opened again */
     size_t window;
     char sender[BSK_SENDER_MAX + 1];
 } bsk_session;
@@ -53,7 +54,7 @@ typedef struct {
     bsk_session session;
     bsk_buf *topic;   /* borrowed; NULL unless the channel serves topics */
     size_t unsettled; /* the weight of its messages that have no outcome yet */
-    uint64_t received, polled;
+    uint64_t received, polled, outcomes_sent;
     bsk_ranges acked;
     bsk_item progress_due; /* in the channel's list of that name */
 } bsk_publisher;
@@ -76,7 +77,8 @@ typedef struct {
      * must call bsk_publish_invalid_reason itself. */
     bsk_err (*queue_open)(bsk_channel *channel, const bsk_open_mail *open, bsk_caller caller);
     /* A failure refuses the session, and `close` is not called. */
-    bsk_err (*open)(bsk_channel *channel, bsk_session *session, const bsk_open_mail *open);
+    bsk_err (*open)(bsk_channel *channel, bsk_session *session, const bsk_open_mail *open,
+                    bsk_opened_mail *answer);
     /* `close_mail` is NULL unless the client closed cleanly. */
     void (*close)(bsk_channel *channel, bsk_session *session, const bsk_close_mail *close_mail);
     void (*publish)(bsk_channel *channel, bsk_publisher *from, const bsk_publish_mail *publish);
@@ -93,6 +95,7 @@ typedef struct {
     /* The rest are optional. An admin command, for a kind with no `queue_open`. */
     bsk_err (*run_admin_command)(bsk_channel *channel, const bsk_open_mail *open,
                                  bsk_opened_mail *answer);
+    void (*poll)(bsk_channel *channel, bsk_publisher *from, const bsk_poll_mail *poll);
     /* Called when the channel is idle. Returns the memory that it holds if it is to stay loaded for
      * now, or else 0. It may still be stopped to make room. */
     size_t (*stay_loaded)(bsk_channel *channel);
@@ -114,6 +117,7 @@ struct bsk_channel {
     bool draining, stopping;
     bool bus_closed;  /* so the drain awaits no consumer */
     bool writing;     /* a write is with the store */
+    bool settling;    /* an ack waits for a read before it can be written */
     int64_t leave_ms; /* if not 0, it is moving to another node, and ends by then */
     bsk_table sessions;
     bsk_list progress_due; /* publishers that get a Progress at the end of this handler */
@@ -179,6 +183,11 @@ void bsk_session_send(bsk_channel *channel, bsk_session *to, bsk_msg msg);
 
 /* Watches the client of a new session, or gives BSK_EFULL if its link has `most` handles open. */
 bsk_err bsk_watch_client(bsk_ctx *ctx, bsk_pid client, const bsk_open_mail *open, uint64_t most);
+
+/* Whether the client of a session that is closing may open again, and so has a grace. One in the
+ * channel's own process has no link that could break. */
+bool bsk_session_may_come_back(const bsk_channel *channel, const bsk_session *session,
+                               const bsk_close_mail *close_mail);
 
 /* Counts the session among the channel's producers or consumers, and returns its own row. */
 bsk_client_stats_row *bsk_note_session(bsk_stats_reply *found, const bsk_buf *address,

@@ -1,75 +1,76 @@
-/* A queue. It stores nothing: messages wait in memory, each producer's in its own list, and the
- * producers take turns to supply the ack tracker. A producer is told how each of its messages
- * ended. */
-#include "actor/internal.h"
-#include "bus/server/ack_tracker.h"
+/* A queue as a kind of channel: the messages that wait, and whose turn it is. */
+#include "bus/server/queue.h"
+
 #include <stdio.h>
 
-enum { DEFAULT_MAX_DELIVERIES = 10, EXPIRY_GAP_MS = 10 };
+enum { EXPIRY_GAP_MS = 10 };
+enum { TURN_MESSAGES = 64 }; /* the most of one producer's in a row, while another waits */
+enum { VERDICT_MS = 10000 }; /* how long an ack waits for its job's producer to resend it */
 
-typedef struct {
-    bsk_publisher base;
-    bsk_entry entry;
-    uint64_t serial; /* its spans' origin; they may outlive it */
-    uint32_t max_deliveries;
-    bsk_list waiting;
-    bsk_item turn; /* among those with something waiting */
-} queue_producer;
-
-typedef struct {
-    bsk_channel base;
-    bsk_ack_tracker tracker;
-    bsk_table producers;
-    uint64_t producers_made;
-    bsk_list turns;
-    uint64_t backlog; /* messages waiting with producers */
-    bool purging;
-} queue;
-
-static queue *queue_of(bsk_ack_tracker *tracker) {
-    return BSK_CONTAINER(tracker, queue, tracker);
+static bsk_queue *queue_of(bsk_ack_tracker *tracker) {
+    return BSK_CONTAINER(tracker, bsk_queue, tracker);
 }
 
-static queue_producer *queue_producer_of(const queue *q, const bsk_span *span) {
-    return BSK_TABLE_FIND(&q->producers, BSK_KEY(span->origin), queue_producer);
+static bsk_queue_producer *producer_in(const void *session) {
+    return ((const bsk_queue_session *)session)->producer;
 }
 
-static void complete(queue *q, bsk_span *span, bsk_publish_result result) {
-    queue_producer *origin = queue_producer_of(q, span);
-    if (origin) bsk_publisher_complete(&q->base, &origin->base, span->number, span->slice, result);
-    bsk_span_free(&q->base, span);
+static bool awaits_consumers(const bsk_queue *q) {
+    return q->base.now_ms < q->awaits_until_ms;
 }
 
-static void update_turn(queue *q, queue_producer *of) {
-    bool listed = bsk_list_has(&q->turns, &of->turn);
-    if (of->waiting.first && !listed) bsk_list_append(&q->turns, &of->turn);
-    else if (!of->waiting.first && listed) bsk_list_remove(&q->turns, &of->turn);
+static void update_turn(bsk_queue *q, bsk_queue_producer *of) {
+    bool held_back = awaits_consumers(q) && q->consumers_back < of->awaits_consumers;
+    bool wanted = of->waiting.first && !held_back, listed = bsk_list_has(&q->turns, &of->turn);
+    if (wanted && !listed) bsk_list_append(&q->turns, &of->turn);
+    else if (!wanted && listed) bsk_list_remove(&q->turns, &of->turn);
+}
+
+static bool may_have_consumer(const bsk_queue *q) {
+    return q->tracker.consumer_count || q->tracker.absent.first || awaits_consumers(q);
 }
 
 /* Why a span can wait no longer, or NULL. */
-static const char *reason_to_drop(const queue *q, const bsk_span *span) {
+static const char *reason_to_drop(const bsk_queue *q, const bsk_span *span) {
     if (q->purging) return "an operator removed it";
     if (span->expires_ms <= q->base.now_ms) return "it expired before it was delivered";
     if (span->call && q->base.leave_ms) return "the queue is moving to another node";
     if (span->call && q->base.draining) return "the bus is shutting down";
-    return span->call && !q->tracker.consumer_count ? "the queue has no consumer" : NULL;
+    return span->call && !may_have_consumer(q) ? "the queue has no consumer" : NULL;
 }
 
-static void keep_waiting(queue *q, queue_producer *origin, bsk_span *span, bool in_front) {
-    const char *reason = reason_to_drop(q, span);
-    if (reason) {
-        complete(q, span, BSK_FAILURE(reason));
-        return;
+/* Withdraws a job whose producer is gone. If that comes back, its resend is a new job. */
+static void withdraw(bsk_queue *q, bsk_span *span) {
+    bsk_queue_producer *origin = bsk_queue_producer_of(q, span->origin);
+    if (origin) {
+        bsk_range numbers = bsk_span_numbers(span);
+        bsk_channel_ok(&q->base, bsk_ranges_remove(&origin->running, q->base.mem, numbers));
+        bsk_channel_ok(&q->base, bsk_ranges_remove(&origin->unresent, q->base.mem, numbers));
+        if (!origin->session) bsk_channel_wake_by(&q->base, origin->forget_ms);
     }
-    bsk_list_insert(&origin->waiting, in_front ? NULL : origin->waiting.last, &span->item);
-    q->backlog += span->slice.count;
-    bsk_channel_wake_by(&q->base, span->expires_ms);
-    update_turn(q, origin);
+    bsk_span_free(&q->base, span);
+}
+
+static void keep_waiting(bsk_queue *q, bsk_span *span, bool in_front) {
+    bsk_queue_producer *origin = bsk_queue_producer_of(q, span->origin);
+    const char *reason = reason_to_drop(q, span);
+    if (!origin || !origin->session) {
+        withdraw(q, span);
+    } else if (reason) {
+        bsk_queue_complete(q, span, BSK_FAILURE(reason));
+    } else {
+        if (in_front) bsk_spans_put_back(&origin->waiting, span);
+        else bsk_list_append(&origin->waiting, &span->item);
+        q->backlog += span->slice.count;
+        bsk_channel_wake_by(&q->base, span->expires_ms);
+        update_turn(q, origin);
+    }
 }
 
 static bsk_span *next_span(bsk_ack_tracker *tracker, bsk_portion portion) {
-    queue *q = queue_of(tracker);
-    for (queue_producer *next; (next = BSK_OWNER(q->turns.first, queue_producer, turn));) {
+    bsk_queue *q = queue_of(tracker);
+    if (q->turns.first != q->turns.last) portion.count = BSK_MIN(portion.count, TURN_MESSAGES);
+    for (bsk_queue_producer *next; (next = BSK_OWNER(q->turns.first, bsk_queue_producer, turn));) {
         bsk_span *span = bsk_spans_take(&q->base, &next->waiting, portion);
         if (!span) return NULL;
         q->backlog -= span->slice.count;
@@ -77,54 +78,97 @@ static bsk_span *next_span(bsk_ack_tracker *tracker, bsk_portion portion) {
         update_turn(q, next);
         const char *reason = reason_to_drop(q, span);
         if (!reason) return span;
-        complete(q, span, BSK_FAILURE(reason));
+        bsk_queue_complete(q, span, BSK_FAILURE(reason));
     }
     return NULL;
 }
 
-static void redeliver(queue *q, const queue_producer *origin, bsk_span *span, bsk_bytes why) {
+static void redeliver(bsk_queue *q, bsk_span *span, bsk_bytes why) {
+    const bsk_queue_producer *origin = bsk_queue_producer_of(q, span->origin);
     if (span->call) {
-        complete(q, span, (bsk_publish_result){.kind = BSK_UNKNOWN, .data = why});
-    } else if (span->abandonments >= origin->max_deliveries) {
+        bsk_queue_complete(q, span, (bsk_publish_result){.kind = BSK_UNKNOWN, .data = why});
+    } else if (origin && span->abandonments >= origin->max_deliveries) {
         char reason[128];
         snprintf(reason, sizeof reason, "it ran out of attempts after %u: %.*s", span->abandonments,
                  BSK_SHOW(why));
-        complete(q, span, BSK_FAILURE(reason));
+        bsk_queue_complete(q, span, BSK_FAILURE(reason));
+    } else if (!origin || !origin->session) {
+        withdraw(q, span);
     } else if (span->expires_ms <= q->base.now_ms) {
-        complete(q, span, BSK_FAILURE("it expired before it was delivered again"));
+        bsk_queue_complete(q, span, BSK_FAILURE("it expired before it was delivered again"));
     } else {
         bsk_list_append(&q->tracker.redeliveries, &span->item);
         bsk_channel_wake_by(&q->base, span->expires_ms);
     }
 }
 
-static void span_ended(bsk_ack_tracker *tracker, bsk_span *span, bsk_disposition disposition) {
-    queue *q = queue_of(tracker);
-    queue_producer *origin = queue_producer_of(q, span);
-    if (!origin) bsk_span_free(&q->base, span);
-    else if (disposition.kind == BSK_DISPOSITION_ACKED)
-        complete(q, span, (bsk_publish_result){BSK_ACKED, disposition.data, 0, true});
-    else if (disposition.kind == BSK_DISPOSITION_FAILED)
-        complete(q, span,
-                 (bsk_publish_result){BSK_FAILED, disposition.data,
-                                      disposition.final ? 0 : span->failures + 1, true});
-    else if (disposition.kind == BSK_DISPOSITION_ABANDONED)
-        redeliver(q, origin, span, disposition.data);
-    else if (span->redelivery) bsk_list_insert(&tracker->redeliveries, NULL, &span->item);
-    else keep_waiting(q, origin, span, true);
+static void postpone(bsk_queue *q, bsk_span *span, int64_t delay_ms) {
+    span->redelivery = span->isolate = false;
+    span->deadline_ms = BSK_MIN(bsk_later(q->base.now_ms, delay_ms, 1), span->expires_ms);
+    bsk_item *after = q->postponed.last;
+    while (after && BSK_OWNER(after, bsk_span, item)->deadline_ms > span->deadline_ms)
+        after = after->prev;
+    bsk_list_insert(&q->postponed, after, &span->item);
+    bsk_channel_wake_by(&q->base, span->deadline_ms);
 }
 
-static const bsk_ack_tracker_ops ops = {next_span, span_ended};
+static void release_postponed(bsk_queue *q) {
+    BSK_FOR_EACH (bsk_span, span, &q->postponed, item) {
+        if (q->base.now_ms < span->deadline_ms) {
+            bsk_channel_wake_by(&q->base, span->deadline_ms);
+            return;
+        }
+        bsk_list_remove(&q->postponed, &span->item);
+        span->deadline_ms = 0;
+        keep_waiting(q, span, false);
+    }
+}
+
+static void span_ended(bsk_ack_tracker *tracker, bsk_span *span, bsk_disposition how) {
+    bsk_queue *q = queue_of(tracker);
+    const bsk_queue_producer *origin = bsk_queue_producer_of(q, span->origin);
+    uint32_t attempt = how.final ? 0 : span->failures + 1;
+    if (how.kind == BSK_DISPOSITION_ACKED)
+        bsk_queue_complete(q, span, (bsk_publish_result){BSK_ACKED, how.data, 0, true});
+    else if (how.kind == BSK_DISPOSITION_FAILED)
+        bsk_queue_complete(q, span, (bsk_publish_result){BSK_FAILED, how.data, attempt, true});
+    else if (how.kind == BSK_DISPOSITION_ABANDONED) redeliver(q, span, how.data);
+    else if (!origin || !origin->session) withdraw(q, span);
+    else if (how.kind == BSK_DISPOSITION_POSTPONED) postpone(q, span, how.delay_ms);
+    else if (span->redelivery && span->expires_ms > q->base.now_ms)
+        bsk_spans_put_back(&tracker->redeliveries, span);
+    else keep_waiting(q, span, true);
+}
+
+static void look_up(bsk_ack_tracker *tracker, const bsk_span *claim, bool acked) {
+    bsk_queue *q = queue_of(tracker);
+    bsk_queue_producer *origin = bsk_queue_producer_of(q, claim->origin);
+    if (!origin) return;
+    bsk_list found = {0};
+    bsk_spans_extract(&q->base, &origin->waiting, claim, &found);
+    q->backlog -= bsk_spans_count(&found);
+    update_turn(q, origin);
+    if (acked) bsk_spans_extract(&q->base, &q->postponed, claim, &found);
+    bsk_ack_tracker_match(tracker, &found);
+    BSK_FOR_EACH (bsk_span, span, &found, item) {
+        bsk_list_remove(&found, &span->item);
+        keep_waiting(q, span, true);
+    }
+    if (!bsk_ranges_missing(&origin->acked, bsk_span_numbers(claim)))
+        bsk_ack_tracker_forget(tracker, claim);
+}
+
+static const bsk_ack_tracker_ops ops = {next_span, span_ended, look_up, VERDICT_MS};
 
 /* Returns how many messages it dropped. */
-static uint64_t sweep_list(queue *q, bsk_list *spans) {
+static uint64_t sweep_list(bsk_queue *q, bsk_list *spans) {
     uint64_t dropped = 0;
     BSK_FOR_EACH (bsk_span, span, spans, item) {
         const char *reason = reason_to_drop(q, span);
         if (reason) {
             dropped += span->slice.count;
             bsk_list_remove(spans, &span->item);
-            complete(q, span, BSK_FAILURE(reason));
+            bsk_queue_complete(q, span, BSK_FAILURE(reason));
         } else {
             bsk_channel_wake_by(&q->base,
                                 BSK_MAX(span->expires_ms, q->base.now_ms + EXPIRY_GAP_MS));
@@ -133,51 +177,96 @@ static uint64_t sweep_list(queue *q, bsk_list *spans) {
     return dropped;
 }
 
-static void sweep(queue *q) {
+static void sweep(bsk_queue *q) {
     sweep_list(q, &q->tracker.redeliveries);
-    BSK_FOR_EACH (queue_producer, each, &q->turns, turn) {
+    sweep_list(q, &q->postponed);
+    BSK_FOR_EACH (bsk_queue_producer, each, &q->producers.entries, entry.order) {
         q->backlog -= sweep_list(q, &each->waiting);
         update_turn(q, each);
     }
 }
 
-static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bsk_open_mail *open) {
-    queue *q = (queue *)channel;
-    q->tracker.ops = &ops;
-    q->tracker.channel = channel;
+/* A producer that comes back to a restarted queue says how many consumers to wait for. */
+static void tell_producers_of_consumers(bsk_queue *q) {
+    BSK_FOR_EACH (bsk_queue_producer, each, &q->producers.entries, entry.order) {
+        if (each->session && each->resumes) bsk_publisher_progress_due(&q->base, each->session);
+        update_turn(q, each);
+    }
+}
+
+static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bsk_open_mail *open,
+                            bsk_opened_mail *answer) {
+    bsk_queue *q = (bsk_queue *)channel;
+    if (!q->tracker.ops) {
+        q->tracker.ops = &ops;
+        q->tracker.channel = channel;
+        q->made_ms = channel->now_ms;
+    }
     if (open->consume) {
-        bsk_ack_tracker_join(&q->tracker, (bsk_tracked_consumer *)session, open);
+        bsk_ack_tracker_join(&q->tracker, (bsk_tracked_consumer *)session, open, true, answer);
+        q->consumers_back += open->resuming;
+        tell_producers_of_consumers(q);
         return BSK_OK;
     }
-    queue_producer *added = (queue_producer *)session;
-    added->serial = ++q->producers_made;
-    added->max_deliveries = BSK_OR(open->max_deliveries, DEFAULT_MAX_DELIVERIES);
-    bsk_table_add(&q->producers, channel->mem, &added->entry, BSK_KEY(added->serial));
+    bool is_new;
+    bsk_err err = bsk_queue_producer_open(q, (bsk_queue_session *)session, open, &is_new);
+    if (err) return err;
+    if (q->tracker.consumer_count && open->producer_id)
+        bsk_publisher_progress_due(channel, (bsk_publisher *)session);
+    if (!is_new || !open->resuming) return BSK_OK;
+    q->awaits_until_ms = q->made_ms + BSK_GRACE_MS;
+    if (awaits_consumers(q)) bsk_channel_wake_by(channel, q->awaits_until_ms);
+    if (open->resending) producer_in(session)->awaits_consumers = open->consumers_seen;
     return BSK_OK;
+}
+
+static void withdraw_from(bsk_queue *q, bsk_list *spans, const bsk_queue_producer *gone) {
+    BSK_FOR_EACH (bsk_span, span, spans, item) {
+        if (span->origin != gone->id) continue;
+        bsk_list_remove(spans, &span->item);
+        withdraw(q, span);
+    }
 }
 
 static void close_session(bsk_channel *channel, bsk_session *session,
                           const bsk_close_mail *close_mail) {
-    queue *q = (queue *)channel;
+    bsk_queue *q = (bsk_queue *)channel;
     if (session->consumes) {
         bsk_ack_tracker_leave((bsk_tracked_consumer *)session, close_mail);
-        if (!q->tracker.consumer_count) sweep(q);
+        if (channel->stopping) return;
+        if (!may_have_consumer(q)) sweep(q);
+        if (close_mail) tell_producers_of_consumers(q);
         return;
     }
-    queue_producer *gone = (queue_producer *)session;
-    bsk_table_remove(&q->producers, channel->mem, &gone->entry);
+    bsk_queue_producer *gone = producer_in(session);
     q->backlog -= bsk_spans_count(&gone->waiting);
-    bsk_spans_free(channel, &gone->waiting);
+    withdraw_from(q, &gone->waiting, gone);
+    withdraw_from(q, &q->tracker.redeliveries, gone);
+    withdraw_from(q, &q->postponed, gone);
     update_turn(q, gone);
-    BSK_FOR_EACH (bsk_span, span, &q->tracker.redeliveries, item) {
-        if (span->origin != gone->serial) continue;
-        bsk_list_remove(&q->tracker.redeliveries, &span->item);
-        bsk_span_free(channel, span);
-    }
+    bsk_queue_producer_close(q, gone, bsk_session_may_come_back(channel, session, close_mail));
+}
+
+static void add_job(bsk_queue *q, const bsk_queue_producer *from, const bsk_publish_mail *mail,
+                    bsk_slice slice, uint64_t first) {
+    bsk_channel *channel = &q->base;
+    bsk_span *span = bsk_span_new(channel, slice, first);
+    if (!span) return;
+    span->origin = from->id;
+    span->failures = mail->failures;
+    span->call = mail->call;
+    span->arrived_ms = channel->now_ms;
+    bsk_channel_count_published(channel, channel->address, slice);
+    if (mail->expires_ms)
+        span->expires_ms = bsk_later(channel->now_ms, (int64_t)mail->expires_ms, 1);
+    bsk_list unclaimed = {0};
+    bsk_list_append(&unclaimed, &span->item);
+    bsk_ack_tracker_match(&q->tracker, &unclaimed);
+    BSK_FOR_EACH (bsk_span, each, &unclaimed, item) keep_waiting(q, each, false);
 }
 
 static void publish(bsk_channel *channel, bsk_publisher *from, const bsk_publish_mail *mail) {
-    queue *q = (queue *)channel;
+    bsk_queue *q = (bsk_queue *)channel;
     if (mail->error) {
         BSK_FOR_EACH (bsk_tracked_consumer, consumer, &q->tracker.consumers, item)
             bsk_subscriber_send_published_errors(channel, &consumer->base, channel->address,
@@ -185,16 +274,18 @@ static void publish(bsk_channel *channel, bsk_publisher *from, const bsk_publish
         bsk_publisher_complete(channel, from, mail->first, mail->slice, BSK_PLAIN_ACK);
         return;
     }
-    bsk_span *span = bsk_span_new(channel, mail->slice, mail->first);
-    if (!span) return;
-    span->origin = ((queue_producer *)from)->serial;
-    span->failures = mail->failures;
-    span->call = mail->call;
-    span->arrived_ms = channel->now_ms;
-    bsk_channel_count_published(channel, channel->address, mail->slice);
-    if (mail->expires_ms)
-        span->expires_ms = bsk_later(channel->now_ms, (int64_t)mail->expires_ms, 1);
-    keep_waiting(q, (queue_producer *)from, span, false);
+    for (uint32_t at = 0, fresh; at < mail->slice.count && !channel->err;) {
+        bsk_slice rest = bsk_subslice(mail->slice, at, mail->slice.count - at);
+        uint32_t known =
+            bsk_queue_producer_admit(q, producer_in(from), mail->first + at, rest, &fresh);
+        if (!known)
+            add_job(q, producer_in(from), mail, bsk_subslice(rest, 0, fresh), mail->first + at);
+        at += BSK_OR(known, fresh);
+    }
+}
+
+static void poll_producer(bsk_channel *channel, bsk_publisher *from, const bsk_poll_mail *mail) {
+    bsk_queue_producer_confirm((bsk_queue *)channel, producer_in(from), mail);
 }
 
 static void settle(bsk_channel *channel, bsk_subscriber *from, const bsk_settle_mail *mail) {
@@ -208,35 +299,37 @@ static void apply_verdict(bsk_channel *channel, bsk_subscriber *from,
     bsk_ack_tracker_apply_verdict((bsk_tracked_consumer *)from, verdict);
 }
 
-static uint64_t waiting_in(const queue *q) {
-    return q->backlog + bsk_spans_count(&q->tracker.redeliveries);
+static uint64_t waiting_in(const bsk_queue *q) {
+    return q->backlog + bsk_spans_count(&q->tracker.redeliveries) + bsk_spans_count(&q->postponed);
 }
 
 static void fill_progress(bsk_channel *channel, bsk_publisher *to, bsk_progress_mail *progress) {
     (void)to;
-    const queue *q = (queue *)channel;
+    const bsk_queue *q = (bsk_queue *)channel;
     progress->consumers = q->tracker.consumer_count;
-    progress->backlog = waiting_in(q);
+    progress->backlog = waiting_in(q) + q->tracker.untaken;
 }
 
 static int64_t first_arrival(const bsk_list *spans, int64_t so_far_ms) {
-    BSK_FOR_EACH (bsk_span, each, spans, item) so_far_ms = BSK_MIN(so_far_ms, each->arrived_ms);
+    BSK_FOR_EACH (bsk_span, each, spans, item)
+        if (each->slice.batch) so_far_ms = BSK_MIN(so_far_ms, each->arrived_ms);
     return so_far_ms;
 }
 
 static void stats_query(bsk_channel *channel, bsk_stats_reply *found) {
-    const queue *q = (queue *)channel;
-    int64_t oldest_ms = first_arrival(&q->tracker.redeliveries, BSK_NEVER);
+    const bsk_queue *q = (bsk_queue *)channel;
+    int64_t oldest_ms = 
+        first_arrival(&q->tracker.redeliveries, first_arrival(&q->postponed, BSK_NEVER));
     BSK_FOR_EACH (bsk_session, each, &channel->sessions.entries, entry.order) {
         const bsk_tracked_consumer *consumer = each->consumes ? (bsk_tracked_consumer *)each : NULL;
         bsk_note_session(found, channel->address, each)->held = consumer ? consumer->live : 0;
-        oldest_ms = first_arrival(consumer ? &consumer->spans : &((queue_producer *)each)->waiting,
+        oldest_ms = first_arrival(consumer ? &consumer->spans : &producer_in(each)->waiting,
                                   oldest_ms);
     }
     if (!channel->sessions.count && !q->tracker.paused) return;
     bsk_channel_stats_row *row = bsk_note_channel(found, bsk_buf_bytes(channel->address));
-    row->held = q->tracker.held;
-    row->backlog = waiting_in(q) + q->tracker.held;
+    row->held = q->tracker.held + bsk_ack_tracker_held_by_absent(&q->tracker);
+    row->backlog = waiting_in(q) + row->held;
     row->paused = q->tracker.paused;
     if (oldest_ms != BSK_NEVER)
         row->oldest_ns = bsk_wall_ns(channel->ctx->rt) - (channel->now_ms - oldest_ms) * BSK_MS_NS;
@@ -244,7 +337,7 @@ static void stats_query(bsk_channel *channel, bsk_stats_reply *found) {
 
 static bsk_err run_admin_command(bsk_channel *channel, const bsk_open_mail *open,
                                  bsk_opened_mail *answer) {
-    queue *q = (queue *)channel;
+    bsk_queue *q = (bsk_queue *)channel;
     Busker__V1__Order__Kind kind = open->order->kind;
     bool purges = kind == BSK_ORDER(TRIM) || kind == BSK_ORDER(REMOVE);
     if (open->group.len || !(purges || kind == BSK_ORDER(PAUSE) || kind == BSK_ORDER(RESUME)))
@@ -260,24 +353,39 @@ static bsk_err run_admin_command(bsk_channel *channel, const bsk_open_mail *open
 }
 
 static void wake(bsk_channel *channel) {
-    queue *q = (queue *)channel;
-    bsk_ack_tracker_enforce_deadlines(&q->tracker);
+    bsk_queue *q = (bsk_queue *)channel;
+    bool any_absent = q->tracker.absent.first;
+    bsk_ack_tracker_wake(&q->tracker);
+    if (any_absent && !q->tracker.absent.first) tell_producers_of_consumers(q);
+    release_postponed(q);
     sweep(q);
+    bsk_queue_forget_producers(q, channel->now_ms);
+    if (awaits_consumers(q)) bsk_channel_wake_by(channel, q->awaits_until_ms);
 }
 
 static bool advance(bsk_channel *channel) {
-    queue *q = (queue *)channel;
+    bsk_queue *q = (bsk_queue *)channel;
+    const bsk_ack_tracker *tracker = &q->tracker;
     bsk_ack_tracker_dispatch(&q->tracker, q->backlog);
-    return q->tracker.held || (q->tracker.paused && !channel->draining);
+    bool remembers = tracker->paused || tracker->absent.first || tracker->early_verdicts.first ||
+                     q->absent_producers.first;
+    return tracker->held || (remembers && !channel->draining);
+}
+
+static void clear(bsk_channel *channel) {
+    bsk_queue *q = (bsk_queue *)channel;
+    bsk_ack_tracker_clear(&q->tracker);
+    bsk_queue_forget_producers(q, BSK_NEVER);
 }
 
 const bsk_channel_ops bsk_queue_ops = {
-    .size = sizeof(queue),
-    .publisher_size = sizeof(queue_producer),
+    .size = sizeof(bsk_queue),
+    .publisher_size = sizeof(bsk_queue_session),
     .subscriber_size = sizeof(bsk_tracked_consumer),
     .open = open_session,
     .close = close_session,
     .publish = publish,
+    .poll = poll_producer,
     .settle = settle,
     .apply_verdict = apply_verdict,
     .fill_progress = fill_progress,
@@ -285,4 +393,5 @@ const bsk_channel_ops bsk_queue_ops = {
     .run_admin_command = run_admin_command,
     .wake = wake,
     .advance = advance,
+    .clear = clear,
 };

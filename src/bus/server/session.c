@@ -36,6 +36,12 @@ bsk_err bsk_watch_client(bsk_ctx *ctx, bsk_pid client, const bsk_open_mail *open
                     (uintmax_t)most);
 }
 
+bool bsk_session_may_come_back(const bsk_channel *channel, const bsk_session *session,
+                               const bsk_close_mail *close_mail) {
+    if (close_mail) return close_mail->taken == UINT64_MAX;
+    return session->replaced || session->client.node != channel->ctx->self.node;
+}
+
 bsk_client_stats_row *bsk_note_session(bsk_stats_reply *found, const bsk_buf *address,
                                        const bsk_session *session) {
     bsk_channel_stats_row *channel = bsk_note_channel(found, bsk_buf_bytes(address));
@@ -85,6 +91,7 @@ void bsk_publisher_complete(bsk_channel *channel, bsk_publisher *publisher, uint
     outcome.count = slice.count;
     outcome.data = bsk_to_proto(result.data);
     outcome.attempt = result.attempt;
+    publisher->outcomes_sent++;
     bsk_session_send(channel, &publisher->session, BSK_MSG(bsk_outcome_mail, &outcome));
 }
 

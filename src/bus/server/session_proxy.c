@@ -85,7 +85,7 @@ static bsk_err on_stopping(bsk_ctx *ctx, session_proxy *self, const bsk_stopping
 BSK_ACTOR(bsk_session_proxy, session_proxy, (bsk_publish_mail, NULL), (bsk_deliver_mail, NULL),
           (bsk_progress_mail, NULL), (bsk_settle_mail, NULL), (bsk_settled_mail, NULL),
           (bsk_any, on_mail), (bsk_outcome_mail, NULL), (bsk_verdict_mail, NULL),
-          (bsk_poll_mail, NULL), (bsk_error_mail, NULL), (bsk_close_mail, NULL),
+          (bsk_poll_mail, NULL), (bsk_recall_mail, NULL), (bsk_error_mail, NULL), (bsk_close_mail, NULL),
           (bsk_opened_mail, NULL), (bsk_open_mail, on_open),
           (bsk_member_list_changed, on_member_list), (bsk_stopping, on_stopping));
 

@@ -31,6 +31,33 @@ bool bsk_span_split(bsk_channel *channel, bsk_list *list, bsk_span *span, uint64
     return true;
 }
 
+bsk_span *bsk_span_cut(bsk_channel *channel, bsk_list *list, bsk_span *span, bsk_range numbers) {
+    if (numbers.first >= numbers.end) return NULL;
+    if (numbers.first > span->number) {
+        if (!bsk_span_split(channel, list, span, numbers.first - span->number)) return NULL;
+        span = BSK_OWNER(span->item.next, bsk_span, item);
+    }
+    return bsk_span_split(channel, list, span, numbers.end - numbers.first) ? span : NULL;
+}
+
+void bsk_spans_extract(bsk_channel *channel, bsk_list *from, const bsk_span *like, bsk_list *to) {
+    BSK_FOR_EACH (bsk_span, span, from, item) {
+        bsk_span *part = bsk_span_cut(channel, from, span, bsk_span_overlap(span, like));
+        if (!part) continue;
+        bsk_list_remove(from, &part->item);
+        bsk_list_append(to, &part->item);
+    }
+}
+
+void bsk_spans_put_back(bsk_list *list, bsk_span *span) {
+    bsk_item *after = NULL;
+    BSK_FOR_EACH (bsk_span, each, list, item) {
+        if (each->origin != span->origin || each->number > span->number) break;
+        after = &each->item;
+    }
+    bsk_list_insert(list, after, &span->item);
+}
+
 bsk_span *bsk_spans_take(bsk_channel *channel, bsk_list *list, bsk_portion portion) {
     bsk_span *span = BSK_OWNER(list->first, bsk_span, item);
     if (!span) return NULL;
@@ -47,11 +74,14 @@ uint64_t bsk_spans_count(const bsk_list *spans) {
 }
 
 bsk_deliver_mail bsk_span_delivery(const bsk_channel *channel, const bsk_span *span) {
+    int64_t life_ms = BSK_MAX(span->expires_ms - channel->now_ms, 1);
     return (bsk_deliver_mail){.slice = span->slice,
                               .address = channel->address,
                               .attempt = span->failures + 1,
                               .stamp = span->stamp,
-                              .offset = span->time_ns ? span->number : 0,
+                              .offset = span->number,
+                              .source = span->origin,
+                              .expires_ms = span->expires_ms == BSK_NEVER ? 0 : (uint64_t)life_ms,
                               .time_ns = span->time_ns};
 }
 

@@ -40,36 +40,52 @@ static bsk_err collect(bsk_store *store, bsk_table_scan scan, collection *into) 
     return bsk_scan_table(store, into->reply->arena.mem, scan);
 }
 
-static bsk_err count_dead_letters(bsk_store *store, const bsk_allocator *mem,
-                                  const Busker__V1__GroupRow *row, bsk_group_stats_row *group) {
+static bsk_err read_done(const bsk_read_env *env, const Busker__V1__GroupRow *row, char kind,
+                         bsk_done_set *set) {
+    bsk_pending_key prefix = bsk_pending_prefix(env->log, row->generation);
+    bsk_err err =
+        kind == BSK_ROW_GAP
+            ? bsk_ranges_from_wire(&set->offsets, env->mem, row->acked_ranges, row->n_acked_ranges)
+            : bsk_ranges_from_wire(&set->offsets, env->mem, row->redone_ranges,
+                                   row->n_redone_ranges);
+    return err || !row->has_gap_rows ? err : bsk_done_set_read_gaps(set, env, &prefix, kind);
+}
+
+static bsk_err count_dead_letters(const bsk_read_env *env, const Busker__V1__GroupRow *row,
+                                  bsk_group_stats_row *group) {
     char address[BSK_DEAD_ADDRESS_SIZE];
-    bsk_dead_letter_address(bsk_from_proto(group->address), bsk_from_proto(group->name), address);
+    bsk_dead_letter_address(env->log, bsk_from_proto(group->name), address);
     bsk_stored_stream dead;
-    bsk_ranges redone = {0};
-    bsk_err err = bsk_stored_stream_read(store, mem, bsk_text(address), &dead);
-    if (!err) err = bsk_ranges_from_wire(&redone, mem, row->redone_ranges, row->n_redone_ranges);
-    bsk_range waiting = bsk_not_redriven(&dead, row->dead_identity, row->redriven_end);
-    group->dead = waiting.end - waiting.first;
-    group->backlog += bsk_ranges_missing(&redone, (bsk_range){dead.extent.start, waiting.first});
-    bsk_ranges_free(&redone, mem);
+    bsk_redrive_state redrive = {.identity = row->dead_identity, .end = row->redriven_end};
+    bsk_err err = bsk_stored_stream_read(env->store, env->mem, bsk_text(address), &dead);
+    if (!err) err = read_done(env, row, BSK_ROW_REDRIVEN_GAP, &redrive.done);
+    if (!err)
+        err = bsk_ranges_from_wire(&redrive.kept, env->mem, row->kept_ranges, row->n_kept_ranges);
+    group->dead = bsk_not_redriven(&redrive, &dead, (bsk_range){0, UINT64_MAX});
+    if (redrive.identity == dead.identity)
+        group->backlog +=
+            bsk_ranges_missing(&redrive.done.offsets, (bsk_range){dead.extent.start, redrive.end});
+    bsk_redrive_free(&redrive, env->mem);
     return err;
 }
 
 static bsk_err describe_group(bsk_store *store, const bsk_allocator *mem,
                               const Busker__V1__GroupRow *row, bsk_group_stats_row *group) {
-    bsk_bytes address = bsk_from_proto(group->address);
+    bsk_read_env env = {store, mem, bsk_from_proto(group->address)};
     bsk_log_extent log; /* read after the row, so that no ack lies beyond it */
-    bsk_ranges acked = {0};
-    bsk_err err = store->extent(store, address, &log);
+    bsk_done_set done = {0};
+    bsk_err err = store->extent(store, env.log, &log);
     if (err) return err;
-    err = bsk_ranges_from_wire(&acked, mem, row->acked_ranges, row->n_acked_ranges);
+    err = read_done(&env, row, BSK_ROW_GAP, &done);
+    bsk_range held = {log.start, log.end};
+    uint64_t lowest_waiting = BSK_MAX(bsk_lowest_waiting(row), log.start);
     group->paused = row->paused;
-    group->backlog = bsk_ranges_missing(&acked, (bsk_range){log.start, log.end});
-    group->offset = bsk_ranges_first_gap(&acked, (bsk_range){log.start, log.end}).first;
-    bsk_ranges_free(&acked, mem);
-    if (!err && group->backlog)
-        err = bsk_stream_time_at(store, mem, address, group->offset, &group->oldest_ns);
-    return err ? err : count_dead_letters(store, mem, row, group);
+    group->backlog = bsk_ranges_missing(&done.offsets, held) + row->retry_rows + row->blocked;
+    group->offset = BSK_MIN(bsk_ranges_first_gap(&done.offsets, held).first, lowest_waiting);
+    bsk_done_set_free(&done, mem);
+    if (!err && group->offset < log.end)
+        err = bsk_stream_time_at(store, mem, env.log, group->offset, &group->oldest_ns);
+    return err ? err : count_dead_letters(&env, row, group);
 }
 
 static void sum_up(bsk_channel_stats_row *stream, const bsk_group_stats_row *group) {

@@ -136,7 +136,9 @@ static const bsk_buf *address_of(const bsk_session *session) {
                              : ((const publisher *)session)->topic->address;
 }
 
-static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bsk_open_mail *open) {
+static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bsk_open_mail *open,
+                            bsk_opened_mail *answer) {
+    (void)answer;
     topic_router *router = (topic_router *)channel;
     bsk_parsed_address parsed;
     bsk_buf *address;

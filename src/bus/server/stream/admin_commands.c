@@ -28,44 +28,95 @@ static bsk_err set_paused(bsk_stream *stream, bsk_pending_open *pending, const b
     return BSK_OK;
 }
 
+typedef struct {
+    bsk_pending_open *pending;
+    bsk_pending_key prefix;
+    bsk_range ids;
+    uint64_t count;
+} count_read;
+
+static bsk_err count_waiting(const bsk_read_env *env, void *data) {
+    count_read *read = data;
+    return bsk_count_waiting(env, &read->prefix, read->ids, &read->count);
+}
+
+/* The count is only for the operator's information, so a damaged row does not stop the seek. */
+static void on_counted(bsk_stream *stream, void *data, const bsk_error *error) {
+    (void)error;
+    const count_read *read = data;
+    read->pending->has_counted = true;
+    read->pending->skipped = read->count;
+    stream->retry_opens = true;
+}
+
+/* Its messages that wait in the store, less those that are redriven. */
+static uint64_t waiting_in_store(const bsk_group *group) {
+    return group->retries.count + group->order.stored - group->redriven_waiting;
+}
+
+static bsk_err count_for_seek(bsk_stream *stream, bsk_pending_open *pending, const bsk_group *group,
+                              uint64_t to) {
+    static const bsk_read_kind kind = {sizeof(count_read), count_waiting, .done = on_counted};
+    uint64_t waiting = waiting_in_store(group);
+    if (waiting && !pending->has_counted) {
+        bsk_read_start(stream, &pending->read, &kind,
+                       &(count_read){pending, group->prefix, .ids = {0, to}});
+        return BSK_WAIT;
+    }
+    bsk_range held = held_offsets(stream);
+    const bsk_ranges *done = &group->done.offsets;
+    uint64_t done_ahead = held.end - to - bsk_ranges_missing(done, (bsk_range){to, held.end});
+    uint64_t waiting_ahead = waiting - BSK_MIN(pending->skipped, waiting);
+    pending->lost = bsk_ranges_missing(done, (bsk_range){held.first, to}) + pending->skipped +
+                    group->redriven_waiting;
+    pending->repeated = done_ahead - BSK_MIN(waiting_ahead, done_ahead);
+    return BSK_OK;
+}
+
 static bsk_err seek(bsk_stream *stream, bsk_pending_open *pending, bsk_group *group) {
     if (stream->trim.writing_to) return BSK_WAIT; /* the log's start is about to move */
     bsk_err err = bsk_find_place(stream, pending, &(bsk_opened_mail){0});
-    if (err) return err;
-    bsk_range held = held_offsets(stream);
-    uint64_t to = BSK_MAX(pending->open->from_offset, held.first);
-    pending->lost = bsk_ranges_missing(&group->acked, (bsk_range){held.first, to});
-    pending->repeated =
-        held.end - to - bsk_ranges_missing(&group->acked, (bsk_range){to, held.end});
-    if (!acts_now(pending)) return BSK_OK;
+    uint64_t to = BSK_MAX(pending->open->from_offset, stream->log.start);
+    if (!err) err = count_for_seek(stream, pending, group, to);
+    if (err || !acts_now(pending)) return err;
     bsk_group_reset(group, BSK_OK, "an operator has moved the group");
-    bsk_ranges_clear(&group->acked);
-    bsk_channel_ok(&stream->base,
-                   bsk_ranges_add(&group->acked, stream->base.mem, (bsk_range){0, to}));
+    bsk_group_renew(group);
+    bsk_ranges_clear(&group->done.offsets);
+    bsk_group_mark_done(group, (bsk_range){0, to});
     /* Retention must not take the messages that the group has gone back for. */
     group->stored_floor = BSK_MIN(group->stored_floor, to);
     group->writing_floor = BSK_MIN(group->writing_floor, to);
     bsk_trim_hold_back(stream, to);
-    bsk_row_changed(stream, &group->row);
     return BSK_OK;
 }
 
 static bsk_err redrive(bsk_stream *stream, bsk_pending_open *pending, bsk_group *group) {
     bsk_err err = bsk_measure_dead_letters(stream, pending);
     if (err) return err;
-    bsk_range dead =
-        bsk_not_redriven(&pending->measured, group->redrive.identity, group->redrive.end);
-    pending->repeated = dead.end - dead.first;
-    if (pending->repeated && acts_now(pending)) bsk_redrive_begin(group, &pending->measured);
+    const Busker__V1__Order *order = pending->open->order;
+    bsk_range wanted = {order->first, BSK_OR(order->end, UINT64_MAX)};
+    pending->repeated = bsk_not_redriven(&group->redrive, &pending->measured, wanted);
+    if (pending->repeated && acts_now(pending))
+        bsk_redrive_begin(group, &pending->measured, wanted);
+    return BSK_OK;
+}
+
+static bsk_err retry_now(bsk_pending_open *pending, bsk_group *group) {
+    uint64_t in_use = 0;
+    BSK_FOR_EACH (bsk_retry, row, &group->retries.in_memory.entries, entry.order)
+        in_use += row->state == BSK_RETRY_LOADED || row->state == BSK_RETRY_SETTLED;
+    pending->repeated = group->retries.count - in_use;
+    if (acts_now(pending)) bsk_retries_make_all_due(group);
     return BSK_OK;
 }
 
 static bsk_err remove_group(bsk_stream *stream, bsk_pending_open *pending, bsk_group *group) {
-    pending->lost = bsk_ranges_missing(&group->acked, held_offsets(stream));
+    pending->lost =
+        bsk_ranges_missing(&group->done.offsets, held_offsets(stream)) + waiting_in_store(group);
     if (!acts_now(pending)) return BSK_OK;
     bsk_group_reset(group, BSK_ENOTFOUND, "an operator has removed the group");
+    bsk_group_renew(group);
     group->removed = true;
-    bsk_row_changed(stream, &group->row);
     return BSK_OK;
 }
 
@@ -87,8 +138,11 @@ static bsk_err remove_stream(bsk_stream *stream, bsk_pending_open *pending) {
     bsk_channel *channel = &stream->base;
     pending->lost = stream->log.end - stream->log.start;
     if (acts_now(pending)) {
-        BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
+        /* A group with many rows goes first, and the stream once those have been erased. */
+        BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
             bsk_group_reset(group, BSK_OK, "an operator has removed the stream");
+            group->removed |= bsk_group_renew(group);
+        }
         BSK_FOR_EACH (bsk_session, session, &channel->sessions.entries, entry.order)
             bsk_channel_close_session(channel, session, BSK_OK,
                                       "an operator has removed the stream");
@@ -113,6 +167,7 @@ static bsk_err act_on_groups(bsk_stream *stream, bsk_pending_open *pending) {
     if (!group) return bsk_fail(BSK_EINVAL, "that needs a group");
     if (kind == BSK_ORDER(SEEK)) return seek(stream, pending, group);
     if (kind == BSK_ORDER(REDRIVE)) return redrive(stream, pending, group);
+    if (kind == BSK_ORDER(RETRY)) return retry_now(pending, group);
     if (kind == BSK_ORDER(REMOVE)) return remove_group(stream, pending, group);
     return bsk_fail(BSK_EINVAL, "there is no such order for a group");
 }

@@ -221,6 +221,7 @@ static bsk_err make_group(bsk_stream *stream, const bsk_pending_open *pending) {
     bsk_err err = bsk_group_new(stream, bsk_from_proto(pending->open->group), &row, &group);
     if (err) return err;
     group->is_new = true;
+    bsk_group_start(group);
     bsk_trim_hold_back(stream, pending->open->from_offset);
     bsk_row_changed(stream, &group->row);
     return BSK_WAIT;

@@ -16,6 +16,8 @@ typedef struct {
     bool has_acted; /* it has taken its name, set its rules or run its admin command */
     bool has_measured, has_measured_dead;
     bsk_stored_stream measured;
+    bool has_counted;
+    uint64_t skipped; /* of the group's messages that wait in the store, by a seek */
     uint64_t writes_before, probes_before; /* begun when it came */
     uint64_t lost, repeated;               /* by its admin command */
 } bsk_pending_open;

@@ -69,8 +69,10 @@ static void fill_removal(bsk_stream *stream, bsk_change *change) {
     bsk_change_erase(change, "producers", stream->address);
     BSK_FOR_EACH (bsk_named, named, &stream->names.entries, entry.order)
         erase_row(stream, change, "names", named->entry.key);
-    BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
+    BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
+        bsk_pending_add_to(&group->writes, change);
         erase_row(stream, change, "groups", group->entry.key);
+    }
     bsk_change_add(change, (bsk_op){.kind = BSK_OP_RELEASE});
 }
 
@@ -92,7 +94,9 @@ void bsk_stream_write(bsk_stream *stream) {
     stream->must_write = false;
     if (stream->existence == BSK_RELEASING)
         bsk_change_add(change, (bsk_op){.kind = BSK_OP_RELEASE});
-    else if (stream->writer.epoch) (stream->removal ? fill_removal : fill)(stream, change);
+    else if (stream->writer.epoch && stream->removal && !stream->old.generations.size)
+        fill_removal(stream, change);
+    else if (stream->writer.epoch) fill(stream, change);
     bsk_channel_ok(channel, bsk_change_submit(channel->ctx, channel->config.writer, change));
 }
 
@@ -126,6 +130,8 @@ static void on_refused(bsk_stream *stream, const bsk_write *write) {
         bsk_list_remove(&stream->writing_rows, &row->writing);
         bsk_row_changed(stream, row);
     }
+    BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
+        bsk_cursor_wake(&group->cursor); /* its consumers go on without the write */
 }
 
 void bsk_stream_written(bsk_stream *stream, const bsk_write *write) {

@@ -34,6 +34,7 @@ bsk_span *bsk_cursor_take(bsk_cursor *cursor, bsk_portion portion) {
     bsk_span *span = bsk_spans_take(&cursor->stream->base, &cursor->spans, portion);
     if (!span) return NULL;
     cursor->weight -= bsk_slice_weight(span->slice);
+    if (span->origin) cursor->added_weight -= bsk_slice_weight(span->slice);
     cursor->count -= span->slice.count;
     return span;
 }
@@ -41,6 +42,7 @@ bsk_span *bsk_cursor_take(bsk_cursor *cursor, bsk_portion portion) {
 void bsk_cursor_add(bsk_cursor *cursor, bsk_span *span) {
     bsk_list_append(&cursor->spans, &span->item);
     cursor->weight += bsk_slice_weight(span->slice);
+    if (span->origin) cursor->added_weight += bsk_slice_weight(span->slice);
     cursor->count += span->slice.count;
 }
 

@@ -23,7 +23,7 @@ struct bsk_cursor {
     bsk_item item, ready_item;
     uint64_t next; /* the first offset that it has yet to read */
     bsk_list spans;
-    size_t weight;
+    size_t weight, added_weight; /* of all the spans, and of those that are not from its log */
     uint64_t count;
     bool in_use;
     bsk_read *read;

@@ -26,6 +26,36 @@ void bsk_dead_letter_address(bsk_bytes stream, bsk_bytes group,
     snprintf(out, BSK_DEAD_ADDRESS_SIZE, "%.*s.dead.%.*s", BSK_SHOW(stream), BSK_SHOW(group));
 }
 
+/* The headers that `publish` added give the message's original offset and sender. */
+static void read_added_headers(bsk_bytes headers, bsk_batch *message, uint64_t *offset) {
+    bsk_header header;
+    for (size_t cursor = 0; bsk_meta_next_header(headers, &cursor, &header);) {
+        int64_t number;
+        if (bsk_bytes_equal(header.name, bsk_text("busker-offset")) &&
+            bsk_read_integer(header.value, &number) && number >= 0)
+            *offset = (uint64_t)number;
+        else if (bsk_bytes_equal(header.name, bsk_text("busker-sender")) && !*message->sender)
+            bsk_copy_line(message->sender, sizeof message->sender, header.value);
+    }
+}
+
+bsk_err bsk_dead_letter_restore(const bsk_allocator *mem, const bsk_batch *dead, uint32_t index,
+                                bsk_batch **out, uint64_t *offset) {
+    *out = NULL;
+    *offset = 0;
+    bsk_bytes whole = bsk_batch_meta(dead, index), meta = bsk_meta_before(whole, "busker-origin");
+    bsk_open_batch alone = {0};
+    uint8_t *meta_out = bsk_open_batch_add(&alone, mem, meta.size, bsk_batch_payload(dead, index));
+    if (meta_out) bsk_put(meta_out, meta);
+    bsk_err err = meta_out ? bsk_open_batch_seal(&alone, mem, out) : bsk_no_memory();
+    bsk_open_batch_free(&alone, mem);
+    if (!*out) return err;
+    memcpy((*out)->sender, dead->sender, sizeof dead->sender);
+    read_added_headers((bsk_bytes){(const char *)whole.data + meta.size, whole.size - meta.size},
+                       *out, offset);
+    return BSK_OK;
+}
+
 /* Returns the letter's span. */
 static bsk_span *free_letter(bsk_group *group, dead_letter *letter) {
     bsk_span *span = letter->span;

@@ -29,6 +29,10 @@ void bsk_dead_letters_on_outcome(struct bsk_group *group, const bsk_outcome *out
 /* Frees the letters that are not confirmed yet, and leaves their messages unacked. */
 void bsk_dead_letters_clear(struct bsk_group *group);
 
+/* A dead letter as the message that it was: a batch of one, for the caller, and its first offset. */
+bsk_err bsk_dead_letter_restore(const bsk_allocator *mem, const bsk_batch *dead, uint32_t index,
+                                bsk_batch **out, uint64_t *offset);
+
 enum { BSK_DEAD_ADDRESS_SIZE = 2 * (BSK_ADDRESS_MAX + 1) + sizeof ".dead." };
 void bsk_dead_letter_address(bsk_bytes stream, bsk_bytes group,
                              char out[static BSK_DEAD_ADDRESS_SIZE]);

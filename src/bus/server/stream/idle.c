@@ -2,7 +2,7 @@
 #include "bus/server/stream/appends.h"
 #include "bus/server/stream/group.h"
 
-enum { STAY_MS = 10000 };
+enum { STAY_MS = 10000, PARKED_KEY_BYTES = 96 };
 enum { ACTORS_BYTES = 16 << 10 }; /* a generous guess at the channel and its mail */
 
 static size_t memory_held(const bsk_stream *stream) {
@@ -11,7 +11,8 @@ static size_t memory_held(const bsk_stream *stream) {
         bytes += sizeof *named + named->entry.key.size + bsk_buf_bytes(named->position).size;
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
         bytes +=
-            sizeof *group + group->acked.storage.capacity + group->redrive.done.storage.capacity;
+            sizeof *group + group->done.offsets.storage.capacity + group->redrive.done.offsets.storage.capacity +
+                 group->order.parked.count * PARKED_KEY_BYTES;
     return bytes;
 }
 

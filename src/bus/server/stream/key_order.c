@@ -1,73 +1,271 @@
-#include "bus/server/stream/key_order.h"
+#include "bus/server/stream/group.h"
+
+#include "busker/v1/store.pb-c.h"
+#include <stdlib.h>
+#include <xxhash.h>
 
 typedef struct {
     bsk_entry entry;
+    uint64_t hash;
+    uint64_t holder;  /* the id of its oldest unsettled message */
     bsk_list blocked; /* spans of one message */
-    uint8_t bytes[];
 } taken_key;
 
-static bsk_bytes key_at(bsk_slice slice, uint32_t position) {
-    return bsk_meta_key(bsk_batch_meta(slice.batch, slice.first + position));
+typedef struct {
+    bsk_entry entry;
+    uint64_t hash;
+    uint64_t last_write;
+} parked_key;
+
+typedef struct {
+    uint64_t hash, serial, id;
+} blocked_id;
+
+/* 0 for a message with no key. */
+static uint64_t hash_at(bsk_slice slice, uint32_t position) {
+    bsk_bytes key = bsk_meta_key(bsk_batch_meta(slice.batch, slice.first + position));
+    return key.size ? XXH3_64bits(key.data, key.size) | 1 : 0;
 }
 
-/* How many messages from the front have free keys. A message with no key is in no order. */
-static uint32_t take_keys(bsk_key_order *order, bsk_channel *channel, bsk_slice slice) {
+static taken_key *find_taken(const bsk_key_order *order, uint64_t hash) {
+    return BSK_TABLE_FIND(&order->taken, BSK_KEY(hash), taken_key);
+}
+
+static parked_key *find_parked(const bsk_key_order *order, uint64_t hash) {
+    return order->parked.count ? BSK_TABLE_FIND(&order->parked, BSK_KEY(hash), parked_key) : NULL;
+}
+
+static parked_key *add_parked(bsk_key_order *order, const bsk_allocator *mem, uint64_t hash) {
+    parked_key *key = bsk_zalloc(mem, sizeof *key);
+    if (!key) return NULL;
+    key->hash = hash;
+    bsk_table_add(&order->parked, mem, &key->entry, BSK_KEY(key->hash));
+    return key;
+}
+
+static void free_taken(bsk_key_order *order, bsk_channel *channel, taken_key *key) {
+    bsk_table_remove(&order->taken, channel->mem, &key->entry);
+    bsk_spans_free(channel, &key->blocked);
+    bsk_free(channel->mem, key);
+}
+
+/* Frees the span. */
+static void store_blocked(bsk_group *group, parked_key *key, bsk_span *span) {
+    bsk_key_order *order = &group->order;
+    bsk_channel *channel = bsk_group_channel(group);
+    bsk_range ids = {bsk_message_id(span), bsk_message_id(span) + span->slice.count};
+    order->lowest_stored = order->stored ? BSK_MIN(order->lowest_stored, ids.first) : ids.first;
+    for (uint64_t id = ids.first; id < ids.end; id++) {
+        blocked_id added = {key->hash, order->serial++, id};
+        bsk_channel_ok(channel, bsk_buffer_append(&order->unwritten, channel->mem, BSK_KEY(added)));
+    }
+    order->stored += span->slice.count;
+    group->redriven_waiting += span->origin != 0;
+    key->last_write = bsk_next_write(&group->writes);
+    bsk_group_mark_done(group, ids);
+    bsk_span_free(channel, span);
+}
+
+static bsk_span *next_blocked(bsk_key_order *order, taken_key *key) {
+    bsk_span *span = BSK_OWNER(key->blocked.first, bsk_span, item);
+    if (!span) return NULL;
+    bsk_list_remove(&key->blocked, &span->item);
+    order->weight -= bsk_span_detached_weight(span);
+    order->in_memory--;
+    return span;
+}
+
+static void park(bsk_group *group, taken_key *taken) {
+    bsk_channel *channel = bsk_group_channel(group);
+    parked_key *parked = add_parked(&group->order, channel->mem, taken->hash);
+    if (!bsk_channel_ok(channel, parked ? BSK_OK : bsk_no_memory())) return;
+    for (bsk_span *span; (span = next_blocked(&group->order, taken));)
+        store_blocked(group, parked, span);
+    free_taken(&group->order, channel, taken);
+}
+
+uint64_t bsk_key_order_park(bsk_group *group, const bsk_span *span) {
+    uint64_t hash = group->order.taken.count ? hash_at(span->slice, 0) : 0;
+    taken_key *taken = hash ? find_taken(&group->order, hash) : NULL;
+    if (!taken || taken->holder != bsk_message_id(span)) return 0;
+    park(group, taken);
+    return hash;
+}
+
+/* How many messages from the front have free keys. */
+static uint32_t take_keys(bsk_group *group, uint64_t first_id, bsk_slice slice) {
+    bsk_key_order *order = &group->order;
+    bsk_channel *channel = bsk_group_channel(group);
     for (uint32_t i = 0; i < slice.count; i++) {
-        bsk_bytes key = key_at(slice, i);
-        if (key.size == 0) continue;
-        if (bsk_table_find(&order->keys, key)) return i;
-        taken_key *taken = bsk_channel_alloc(channel, sizeof *taken + key.size);
-        if (!taken) return i;
-        bsk_put(taken->bytes, key);
-        bsk_table_add(&order->keys, channel->mem, &taken->entry,
-                      (bsk_bytes){taken->bytes, key.size});
+        uint64_t hash = hash_at(slice, i);
+        if (!hash) continue;
+        if (find_taken(order, hash) || find_parked(order, hash)) return i;
+        taken_key *key = bsk_channel_alloc(channel, sizeof *key);
+        if (!key) return i;
+        *key = (taken_key){.hash = hash, .holder = first_id + i};
+        bsk_table_add(&order->taken, channel->mem, &key->entry, BSK_KEY(key->hash));
     }
     return slice.count;
 }
 
-bsk_span *bsk_key_order_take(bsk_key_order *order, bsk_cursor *cursor, bsk_portion portion,
-                             size_t room) {
-    bsk_channel *channel = &cursor->stream->base;
+/* Sets aside the cursor's first messages, whose key is not free. False if that must wait. */
+static bool block(bsk_group *group, bsk_slice slice) {
+    bsk_key_order *order = &group->order;
+    bsk_channel *channel = bsk_group_channel(group);
+    uint64_t hash = hash_at(slice, 0);
+    taken_key *taken = find_taken(order, hash);
+    if (taken && order->weight >= channel->config.max_unsettled / 4) {
+        /* A settled message can have no row. Its key is freed as soon as its ack is stored. */
+        if (bsk_group_is_done(group, taken->holder)) return false;
+        bsk_retries_add_head(group, taken->holder, hash, true);
+        park(group, taken);
+        return true;
+    }
+    uint32_t count = 1;
+    while (!taken && count < slice.count && hash_at(slice, count) == hash) count++;
+    bsk_span *span = bsk_cursor_take(&group->cursor, (bsk_portion){count, SIZE_MAX});
+    if (!span) return false;
+    if (!taken) {
+        store_blocked(group, find_parked(order, hash), span);
+        return true;
+    }
+    order->weight += bsk_span_detach(channel, span);
+    order->in_memory++;
+    bsk_list_append(&taken->blocked, &span->item);
+    return true;
+}
+
+bsk_span *bsk_key_order_take(bsk_group *group, bsk_portion portion) {
+    bsk_cursor *cursor = &group->cursor;
+    const bsk_channel *channel = bsk_group_channel(group);
     for (bsk_span *first;
          !channel->err && (first = BSK_OWNER(cursor->spans.first, bsk_span, item));) {
         bsk_slice most = bsk_subslice(first->slice, 0, BSK_MIN(first->slice.count, portion.count));
         most.count = bsk_slice_fitting(most, portion.weight);
-        uint32_t free_count = take_keys(order, channel, most);
+        uint32_t free_count = take_keys(group, bsk_message_id(first), most);
         if (free_count) return bsk_cursor_take(cursor, (bsk_portion){free_count, SIZE_MAX});
-        taken_key *taken = BSK_TABLE_FIND(&order->keys, key_at(most, 0), taken_key);
-        bsk_span *blocked = taken && order->blocked_weight < room
-                                ? bsk_cursor_take(cursor, (bsk_portion){1, 0})
-                                : NULL;
-        if (!blocked) break;
-        order->blocked_weight += bsk_span_detach(channel, blocked);
-        bsk_list_append(&taken->blocked, &blocked->item);
+        if (channel->err || !block(group, first->slice)) break;
     }
     return NULL;
 }
 
-static void free_key(bsk_key_order *order, bsk_channel *channel, taken_key *taken) {
-    bsk_table_remove(&order->keys, channel->mem, &taken->entry);
-    bsk_spans_free(channel, &taken->blocked);
-    bsk_free(channel->mem, taken);
+void bsk_key_order_settle(bsk_group *group, bsk_span *span) {
+    bsk_list_append(&group->order.settled, &span->item);
 }
 
-void bsk_key_order_release(bsk_key_order *order, bsk_channel *channel, bsk_slice slice,
-                           bsk_list *ready) {
-    for (uint32_t i = 0; order->keys.count && i < slice.count; i++) {
-        taken_key *taken = BSK_TABLE_FIND(&order->keys, key_at(slice, i), taken_key);
-        bsk_span *next =
-            taken ? bsk_spans_take(channel, &taken->blocked, (bsk_portion){1, 0}) : NULL;
+static void release_keys(bsk_group *group, const bsk_span *span) {
+    bsk_key_order *order = &group->order;
+    for (uint32_t i = 0; order->taken.count && i < span->slice.count; i++) {
+        taken_key *key = find_taken(order, hash_at(span->slice, i));
+        if (!key || key->holder != bsk_message_id(span) + i) continue;
+        bsk_span *next = next_blocked(order, key);
         if (next) {
-            order->blocked_weight -= bsk_span_detached_weight(next);
-            bsk_list_append(ready, &next->item);
-        } else if (taken) {
-            free_key(order, channel, taken);
+            key->holder = bsk_message_id(next);
+            bsk_list_append(&group->ready, &next->item);
+        } else {
+            free_taken(order, bsk_group_channel(group), key);
         }
     }
 }
 
+void bsk_key_order_stored(bsk_group *group) {
+    BSK_FOR_EACH (bsk_span, span, &group->order.settled_writing, item) release_keys(group, span);
+    bsk_spans_free(bsk_group_channel(group), &group->order.settled_writing);
+}
+
+void bsk_key_order_unpark(bsk_group *group, uint64_t key_hash) {
+    const bsk_allocator *mem = bsk_group_channel(group)->mem;
+    parked_key *key = find_parked(&group->order, key_hash);
+    if (key) bsk_table_remove(&group->order.parked, mem, &key->entry);
+    bsk_free(mem, key);
+}
+
+uint64_t bsk_key_order_last_write(const bsk_group *group, uint64_t key_hash) {
+    const parked_key *key = find_parked(&group->order, key_hash);
+    return key ? key->last_write : 0;
+}
+
+/* With no ids, erases the row. */
+static void write_blocked(bsk_group *group, uint64_t hash, uint64_t serial, const uint64_t *ids,
+                          size_t count) {
+    Busker__V1__BlockedRow row = BUSKER__V1__BLOCKED_ROW__INIT;
+    row.ids = (uint64_t *)ids;
+    row.n_ids = count;
+    bsk_pending_key key =
+        bsk_pending_key_of(&group->prefix, BSK_ROW_BLOCKED, 2, (uint64_t[]){hash, serial});
+    bsk_group_set_pending(group, &key, count ? &row.base : NULL);
+}
+
+/* The promoted message is read only after this write, so its own ack finds the row as changed. */
+void bsk_key_order_promote(bsk_group *group, const bsk_blocked_row *row) {
+    write_blocked(group, row->key_hash, row->serial, row->ids + 1, row->count - 1);
+    group->order.stored--;
+    group->redriven_waiting -= (row->ids[0] & BSK_REDRIVEN) != 0;
+    bsk_retries_add_head(group, row->ids[0], row->key_hash, false);
+}
+
+static int by_key_then_serial(const void *left, const void *right) {
+    const blocked_id *a = left, *b = right;
+    if (a->hash != b->hash) return a->hash < b->hash ? -1 : 1;
+    return a->serial < b->serial ? -1 : a->serial > b->serial;
+}
+
+void bsk_key_order_write(bsk_group *group) {
+    bsk_key_order *order = &group->order;
+    BSK_FOR_EACH (bsk_span, span, &order->settled, item) {
+        bsk_list_remove(&order->settled, &span->item);
+        bsk_list_append(&order->settled_writing, &span->item);
+    }
+    blocked_id *all = (void *)order->unwritten.data;
+    size_t total = order->unwritten.size / sizeof *all;
+    if (total) qsort(all, total, sizeof *all, by_key_then_serial);
+    for (size_t at = 0, count; at < total; at += count) {
+        uint64_t ids[BSK_IDS_PER_ROW];
+        for (count = 0; count < BSK_IDS_PER_ROW && at + count < total; count++) {
+            if (all[at + count].hash != all[at].hash) break;
+            ids[count] = all[at + count].id;
+        }
+        write_blocked(group, all[at].hash, all[at].serial, ids, count);
+    }
+    bsk_buffer_free(&order->unwritten, bsk_group_channel(group)->mem);
+}
+
+typedef struct {
+    bsk_key_order *order;
+    const bsk_allocator *mem;
+} loading;
+
+static bsk_err load_parked(void *user, bsk_bytes name, const void *row) {
+    (void)name;
+    const loading *load = user;
+    uint64_t hash = ((const Busker__V1__RetryIndexRow *)row)->key_hash;
+    if (!hash || find_parked(load->order, hash)) return BSK_OK;
+    return add_parked(load->order, load->mem, hash) ? BSK_OK : bsk_no_memory();
+}
+
+bsk_err bsk_key_order_load(bsk_key_order *order, const bsk_read_env *env,
+                           const bsk_pending_key *prefix) {
+    bsk_pending_key within = bsk_pending_key_of(prefix, BSK_ROW_RETRY_INDEX, 0, NULL);
+    return bsk_pending_scan(env, &within, NULL,
+                            (bsk_table_scan){.type = &busker__v1__retry_index_row__descriptor,
+                                             .read = load_parked,
+                                             .user = &(loading){order, env->mem}});
+}
+
+void bsk_key_order_free_taken(bsk_key_order *order, bsk_channel *channel) {
+    BSK_FOR_EACH (taken_key, key, &order->taken.entries, entry.order)
+        free_taken(order, channel, key);
+    bsk_spans_free(channel, &order->settled);
+    bsk_spans_free(channel, &order->settled_writing);
+    order->in_memory = order->weight = 0;
+}
+
 void bsk_key_order_free(bsk_key_order *order, bsk_channel *channel) {
-    BSK_FOR_EACH (taken_key, taken, &order->keys.entries, entry.order)
-        free_key(order, channel, taken);
-    order->blocked_weight = 0;
+    bsk_key_order_free_taken(order, channel);
+    BSK_FOR_EACH (parked_key, key, &order->parked.entries, entry.order) {
+        bsk_table_remove(&order->parked, channel->mem, &key->entry);
+        bsk_free(channel->mem, key);
+    }
+    bsk_buffer_free(&order->unwritten, channel->mem);
+    *order = (bsk_key_order){0};
 }

@@ -20,6 +20,10 @@ static bsk_err read_own_row(void *user, bsk_bytes name, const void *row) {
     stream->forward_id = own->forward_id;
     stream->awaits_forward_id = own->awaits_forward_id;
     bsk_err err = bsk_timeline_read(&stream->timeline, own);
+    if (!err)
+        err = bsk_buffer_append(
+            &stream->old.generations, stream->base.mem,
+            (bsk_bytes){own->old_generations, own->n_old_generations * sizeof(uint64_t)});
     return err ? err : bsk_identity_history_read(&stream->identity_history, own);
 }
 
@@ -87,6 +91,8 @@ static bsk_err read_stream(const bsk_read_env *env, void *data) {
                                               tables[i].one_row, .read = tables[i].read,
                                               .user = &load});
     }
+    BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
+        if (!err) err = bsk_group_load_rows(group, env);
     if (!err && !stream->follows && load.listed_to < stream->log.end)
         err = store->read(store, stream->address, load.listed_to, read_unlisted, &load);
     return BSK_OR(err, load.err);
@@ -103,6 +109,7 @@ static void on_loaded(bsk_stream *stream, void *data, const bsk_error *error) {
     }
     stream->stage = BSK_STREAM_SERVING;
     stream->retry_opens = true;
+    BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) bsk_group_start(group);
     if (!stream->identity) bsk_stream_found_no_row(stream);
 }
 

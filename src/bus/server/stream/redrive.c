@@ -2,84 +2,109 @@
  * beside its stream's, and its row says which it has settled. */
 #include "bus/server/stream/group.h"
 
-enum { READ_BELOW = 1 << 20, RETRY_MS = 1000 };
+enum { READ_BELOW = 1 << 20, RETRY_MS = 1000, ROUNDS = 1 << 15 };
 
-bsk_range bsk_not_redriven(const bsk_stored_stream *dead, uint64_t identity, uint64_t end) {
-    uint64_t first = BSK_MAX(dead->extent.start, identity == dead->identity ? end : 0);
-    return (bsk_range){BSK_MIN(first, dead->extent.end), dead->extent.end};
+static bsk_range held_part(const bsk_stored_stream *dead, bsk_range offsets) {
+    uint64_t end = BSK_MIN(offsets.end, dead->extent.end);
+    return (bsk_range){BSK_MIN(BSK_MAX(offsets.first, dead->extent.start), end), end};
 }
 
-static void mark_done(bsk_group *group, bsk_range offsets) {
-    bsk_channel *channel = group->tracker.channel;
+uint64_t bsk_not_redriven(const bsk_redrive_state *redrive, const bsk_stored_stream *dead,
+                          bsk_range offsets) {
+    offsets = held_part(dead, offsets);
+    uint64_t count = offsets.end - offsets.first;
+    if (redrive->identity != dead->identity) return count;
+    offsets.end = BSK_MIN(offsets.end, redrive->end);
+    return count - bsk_ranges_missing(&redrive->kept, offsets);
+}
+
+static void add(bsk_group *group, bsk_ranges *set, bsk_range offsets) {
+    bsk_channel *channel = bsk_group_channel(group);
+    if (offsets.first < offsets.end)
+        bsk_channel_ok(channel, bsk_ranges_add(set, channel->mem, offsets));
+}
+
+static void take_out(bsk_group *group, bsk_ranges *set, bsk_range offsets) {
+    bsk_channel *channel = bsk_group_channel(group);
+    bsk_channel_ok(channel, bsk_ranges_remove(set, channel->mem, offsets));
+}
+
+void bsk_redrive_mark_done(bsk_group *group, bsk_range offsets) {
     if (offsets.first >= offsets.end) return;
-    bsk_channel_ok(channel, bsk_ranges_add(&group->redrive.done, channel->mem, offsets));
-    bsk_row_changed(group->cursor.stream, &group->row);
-    bsk_cursor_wake(&group->cursor);
+    add(group, &group->redrive.done.offsets, offsets);
+    take_out(group, &group->redrive.unread, offsets);
+    bsk_group_changed(group);
 }
 
-void bsk_redrive_begin(bsk_group *group, const bsk_stored_stream *dead) {
+void bsk_redrive_begin(bsk_group *group, const bsk_stored_stream *dead, bsk_range offsets) {
     bsk_redrive_state *redrive = &group->redrive;
+    offsets = held_part(dead, offsets);
     if (redrive->identity != dead->identity) {
-        if (redrive->weight) bsk_group_reset(group, BSK_OK, "its dead letters were replaced");
-        bsk_ranges_clear(&redrive->done);
-        redrive->end = redrive->next = 0;
+        bsk_ranges_clear(&redrive->done.offsets);
+        bsk_ranges_clear(&redrive->kept);
+        bsk_ranges_clear(&redrive->unread);
+        redrive->round = (redrive->round + 1) % ROUNDS;
+        redrive->end = 0;
     }
     bsk_read_cancel(&redrive->read); /* a read in progress may have stopped at the old end */
     redrive->identity = dead->identity;
-    redrive->end = BSK_MAX(redrive->end, dead->extent.end);
-    bsk_row_changed(group->cursor.stream, &group->row);
-    bsk_cursor_wake(&group->cursor);
+    /* All that is new counts as kept first, and then the wanted part is given back. */
+    add(group, &redrive->done.offsets, (bsk_range){redrive->end, offsets.end});
+    add(group, &redrive->kept, (bsk_range){redrive->end, offsets.end});
+    take_out(group, &redrive->kept, (bsk_range){0, dead->extent.start});
+    redrive->end = BSK_MAX(redrive->end, offsets.end);
+    while (offsets.first < offsets.end) {
+        bsk_range run = bsk_ranges_first_run(&redrive->kept, offsets);
+        take_out(group, &redrive->kept, run);
+        take_out(group, &redrive->done.offsets, run);
+        add(group, &redrive->unread, run);
+        offsets.first = run.end;
+    }
+    bsk_group_changed(group);
 }
 
-/* A dead letter's added headers give the message's original offset and sender. */
-static void read_added_headers(bsk_bytes headers, bsk_span *span) {
-    bsk_batch *batch = span->slice.batch;
-    bsk_header header;
-    for (size_t cursor = 0; bsk_meta_next_header(headers, &cursor, &header);) {
-        int64_t offset;
-        if (bsk_bytes_equal(header.name, bsk_text("busker-offset")) &&
-            bsk_read_integer(header.value, &offset) && offset >= 0)
-            span->number = (uint64_t)offset;
-        else if (bsk_bytes_equal(header.name, bsk_text("busker-sender")) && !*batch->sender)
-            bsk_copy_line(batch->sender, sizeof batch->sender, header.value);
+void bsk_redrive_rewind(bsk_group *group) {
+    bsk_redrive_state *redrive = &group->redrive;
+    for (bsk_range rest = {0, redrive->end}; rest.first < rest.end;) {
+        bsk_range gap = bsk_ranges_first_gap(&redrive->done.offsets, rest);
+        add(group, &redrive->unread, gap);
+        rest.first = gap.end;
     }
 }
 
-static bsk_span *restore_message(bsk_channel *channel, const bsk_batch *dead, uint32_t index) {
-    bsk_bytes whole = bsk_batch_meta(dead, index), meta = bsk_meta_before(whole, "busker-origin");
-    bsk_open_batch open_batch = {0};
-    bsk_batch *alone = NULL;
-    uint8_t *out =
-        bsk_open_batch_add(&open_batch, channel->mem, meta.size, bsk_batch_payload(dead, index));
-    if (out) bsk_put(out, meta);
-    bsk_channel_ok(channel,
-                   out ? bsk_open_batch_seal(&open_batch, channel->mem, &alone) : bsk_no_memory());
-    bsk_open_batch_free(&open_batch, channel->mem);
-    if (!alone) return NULL;
-    memcpy(alone->sender, dead->sender, sizeof alone->sender);
-    bsk_span *span = bsk_span_new(channel, bsk_whole(alone), 0);
-    bsk_batch_unref(alone);
-    if (span)
-        read_added_headers(
-            (bsk_bytes){(const char *)whole.data + meta.size, whole.size - meta.size}, span);
-    return span;
+/* The unread letters among those have been trimmed or removed. */
+static void skip_gone(bsk_group *group, bsk_range offsets) {
+    while (offsets.first < offsets.end) {
+        bsk_range run = bsk_ranges_first_run(&group->redrive.unread, offsets);
+        bsk_redrive_mark_done(group, run);
+        offsets.first = run.end;
+    }
+}
+
+static void take_letter(bsk_group *group, const bsk_read_record *record, uint64_t dead_offset) {
+    bsk_channel *channel = bsk_group_channel(group);
+    bsk_batch *message;
+    uint64_t offset;
+    if (!bsk_channel_ok(channel, bsk_dead_letter_restore(channel->mem, record->batch,
+                                                         (uint32_t)(dead_offset - record->first),
+                                                         &message, &offset)))
+        return;
+    bsk_span *span = bsk_span_new(channel, bsk_whole(message), offset);
+    bsk_batch_unref(message);
+    if (!span) return;
+    span->origin = bsk_redriven_id(group->redrive.round, dead_offset);
+    span->time_ns = record->time_ns;
+    bsk_cursor_add(&group->cursor, span);
 }
 
 static void take_record(bsk_group *group, const bsk_read_record *record) {
-    bsk_redrive_state *redrive = &group->redrive;
-    uint64_t first = BSK_MIN(record->first, redrive->end),
-             end = BSK_MIN(record->first + record->batch->count, redrive->end);
-    mark_done(group, (bsk_range){redrive->next, first}); /* they have been trimmed */
-    for (redrive->next = BSK_MAX(redrive->next, first); redrive->next < end; redrive->next++) {
-        if (!bsk_ranges_missing(&redrive->done, (bsk_range){redrive->next, redrive->next + 1}))
-            continue;
-        bsk_span *span = restore_message(group->tracker.channel, record->batch,
-                                         (uint32_t)(redrive->next - record->first));
-        if (!span) return;
-        span->origin = redrive->next + 1;
-        span->time_ns = record->time_ns;
-        redrive->weight += bsk_span_detached_weight(span);
-        bsk_cursor_add(&group->cursor, span);
+    for (bsk_range rest = {record->first, record->first + record->batch->count};
+         rest.first < rest.end;) {
+        bsk_range run = bsk_ranges_first_run(&group->redrive.unread, rest);
+        for (uint64_t offset = run.first; offset < run.end; offset++)
+            take_letter(group, record, offset);
+        take_out(group, &group->redrive.unread, run);
+        rest.first = run.end;
     }
 }
 
@@ -92,35 +117,36 @@ static bsk_err read_letters(const bsk_read_env *env, void *data) {
 static void on_letters(bsk_stream *stream, void *data, const bsk_error *error) {
     const bsk_records_read *read = data;
     bsk_group *group = read->owner;
-    bsk_redrive_state *redrive = &group->redrive;
     size_t count = bsk_records_read_count(read);
+    if (count) skip_gone(group, (bsk_range){read->offset, bsk_records_read_at(read, 0)->first});
     for (size_t i = 0; i < count; i++) take_record(group, bsk_records_read_at(read, i));
-    if (error->code) redrive->retry_ms = stream->base.now_ms + RETRY_MS;
-    else if (!count) mark_done(group, (bsk_range){redrive->next, redrive->end});
+    if (error->code) group->redrive.retry_ms = stream->base.now_ms + RETRY_MS;
+    else if (!count) skip_gone(group, (bsk_range){read->offset, group->redrive.end});
     bsk_cursor_wake(&group->cursor);
 }
 
 void bsk_redrive_fetch(bsk_group *group) {
+    static const bsk_read_kind kind = {sizeof(bsk_records_read), read_letters, on_letters,
+                                       .drop = bsk_records_read_drop};
     bsk_redrive_state *redrive = &group->redrive;
     bsk_stream *stream = group->cursor.stream;
-    if (redrive->next >= redrive->end || redrive->read || redrive->weight >= READ_BELOW) return;
+    if (!bsk_ranges_count(&redrive->unread) || redrive->read || stream->base.draining ||
+        group->cursor.added_weight >= READ_BELOW)
+        return;
     if (stream->base.now_ms < redrive->retry_ms) {
         bsk_channel_wake_by(&stream->base, redrive->retry_ms);
         return;
     }
-    redrive->next =
-        bsk_ranges_first_gap(&redrive->done, (bsk_range){redrive->next, redrive->end}).first;
-    if (redrive->next >= redrive->end || stream->base.draining) return;
-    static const bsk_read_kind kind = {sizeof(bsk_records_read), read_letters, on_letters,
-                                       .drop = bsk_records_read_drop};
     char address[BSK_DEAD_ADDRESS_SIZE];
     bsk_dead_letter_address(stream->address, group->entry.key, address);
-    bsk_records_read read = {group, .offset = redrive->next, .identity = redrive->identity};
+    bsk_records_read read = {group, .offset = bsk_ranges_at(&redrive->unread, 0)->first,
+                             .identity = redrive->identity};
     bsk_copy_line(read.address, sizeof read.address, bsk_text(address));
     bsk_read_start(stream, &redrive->read, &kind, &read);
 }
 
-void bsk_redrive_finish(bsk_group *group, const bsk_span *span) {
-    group->redrive.weight -= bsk_span_detached_weight(span);
-    mark_done(group, (bsk_range){span->origin - 1, span->origin});
+void bsk_redrive_free(bsk_redrive_state *redrive, const bsk_allocator *mem) {
+    bsk_done_set_free(&redrive->done, mem);
+    bsk_ranges_free(&redrive->kept, mem);
+    bsk_ranges_free(&redrive->unread, mem);
 }

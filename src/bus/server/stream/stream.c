@@ -47,12 +47,13 @@ static void reader_broken(bsk_cursor *cursor, const bsk_error *error) {
 
 static const bsk_cursor_ops reader_ops = {serve_reader, reader_overtaken, reader_broken};
 
-static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bsk_open_mail *open) {
+static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bsk_open_mail *open,
+                            bsk_opened_mail *answer) {
     bsk_stream *stream = (bsk_stream *)channel;
     if (!open->consume) return bsk_appender_open(stream, (bsk_appender *)session, open);
     consumer *opened = (consumer *)session;
     bsk_group *group = BSK_TABLE_FIND(&stream->groups, bsk_from_proto(open->group), bsk_group);
-    bsk_err err = group ? bsk_member_open(group, &opened->member, open) : BSK_OK;
+    bsk_err err = group ? bsk_member_open(group, &opened->member, open, answer) : BSK_OK;
     if (err) return err;
     opened->in_group = group;
     stream->consumers++;
@@ -109,7 +110,8 @@ static void fill_progress(bsk_channel *channel, bsk_publisher *to, bsk_progress_
     progress->backlog = stream->groups.count ? 0 : stream->log.end - stream->log.start;
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
         uint64_t backlog = bsk_cursor_backlog(&group->cursor) + bsk_spans_count(&group->ready) +
-                           bsk_spans_count(&group->tracker.redeliveries);
+                           bsk_spans_count(&group->tracker.redeliveries) +
+                           group->tracker.untaken + group->order.in_memory + group->order.stored;
         progress->backlog = BSK_MAX(progress->backlog, backlog);
     }
 }
@@ -138,6 +140,8 @@ static void put_own_row(bsk_stream *stream, bsk_row *row, bsk_change *change) {
     bsk_identity_history_lend(&stream->identity_history, &own);
     own.retention = &stream->retention;
     bsk_timeline_lend(stream->changes_timeline ? &stream->next_timeline : &stream->timeline, &own);
+    own.old_generations = (void *)stream->old.generations.data;
+    own.n_old_generations = stream->old.generations.size / sizeof(uint64_t);
     own.forward_id = stream->forward_id;
     own.awaits_forward_id = stream->awaits_forward_id;
     bsk_change_put(change, "streams", stream->address, &own.base);
@@ -183,14 +187,18 @@ static void wake(bsk_channel *channel) {
     if (stream->stage == BSK_STREAM_SERVING) bsk_groups_wake(stream);
 }
 
-/* Attempts are counted only in memory, so a stream stays while it has any to remember. */
-static bool groups_are_busy(const bsk_stream *stream, bool *remembers) {
+/* `stays`: it has work that a drain need not wait for. */
+static bool groups_are_busy(bsk_stream *stream, bool *stays) {
+    bool any_held = false;
+    stream->base.settling = false;
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
-        if (group->tracker.held) return true;
-        *remembers |= bsk_group_failed_weight(group) || group->tracker.redeliveries.first;
-        BSK_FOR_EACH (bsk_span, span, &group->ready, item) *remembers |= span->failures != 0;
+        const bsk_retry_queue *retries = &group->retries;
+        any_held |= group->tracker.held != 0;
+        stream->base.settling |= retries->lookups.first && retries->read;
+        *stays |= group->dead_letters.weight || group->tracker.absent.first ||
+                  retries->lookups.first || retries->read;
     }
-    return false;
+    return any_held || stream->base.settling;
 }
 
 static bool advance(bsk_channel *channel) {
@@ -203,6 +211,7 @@ static bool advance(bsk_channel *channel) {
     bsk_stream_poll_if_silent(stream);
     bsk_stream_enforce_retention(stream);
     bsk_trim_prepare(stream);
+    bsk_stream_erase_old_generations(stream);
     bsk_stream_write(stream); /* first, so that the disk works while we do */
     bsk_cursors_serve(stream);
     bsk_stream_write(stream);
@@ -211,7 +220,8 @@ static bool advance(bsk_channel *channel) {
     if (channel->sessions.count && !channel->draining) return false;
     bool ages = stream->retention.age_ms && stream->log.start < stream->log.end;
     bool stays = ages || stream->retention_due || stream->retention_read ||
-                 stream->dirty_rows.first || stream->trim.read || stream->trim.retry_ms;
+                 stream->dirty_rows.first || stream->trim.read || stream->trim.retry_ms ||
+                 stream->old.generations.size;
     return groups_are_busy(stream, &stays) || (stays && !channel->draining);
 }
 
@@ -231,6 +241,8 @@ static void clear(bsk_channel *channel) {
     bsk_groups_free(stream);
     bsk_reads_free(stream);
     bsk_appends_free(stream);
+    bsk_buffer_free(&stream->old.generations, channel->mem);
+    bsk_buffer_free(&stream->old.keys, channel->mem);
     bsk_fenced_free(&stream->writer);
     bsk_batch_unref(stream->trim.rest.batch);
 }

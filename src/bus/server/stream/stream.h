@@ -47,6 +47,15 @@ typedef struct {
     int64_t retry_ms; /* if not 0, that record could not be read */
 } bsk_trim_state;
 
+/* See old_generations.c. */
+typedef struct {
+    bsk_buffer generations;
+    bsk_buffer keys; /* of the first one's rows, to be erased */
+    bsk_row erasures;
+    bsk_read *read;
+    int64_t resume_ms;
+} bsk_old_generations;
+
 struct bsk_stream {
     bsk_channel base;
     bsk_bytes address;
@@ -100,6 +109,7 @@ struct bsk_stream {
     size_t unlisted_records, unlisted_bytes; /* since that row was written */
 
     bsk_table groups;
+    bsk_old_generations old;
     bsk_list cursors;
     bsk_list ready_cursors; /* to be served at the end of this handler */
     uint32_t consumers;

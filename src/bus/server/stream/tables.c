@@ -33,7 +33,7 @@ static bool visit_row(void *user, bsk_bytes key, bsk_bytes value) {
     if (rows->err == BSK_EBADMSG)
         rows->err = bsk_fail(BSK_EDAMAGED, "a %s is damaged", scan->type->short_name);
     bsk_arena_free(&arena);
-    return !rows->err && ++rows->count != scan->limit;
+    return !rows->err && ++rows->count != scan->limit && !(scan->stop && *scan->stop);
 }
 
 bsk_err bsk_scan_table(bsk_store *store, const bsk_allocator *mem, bsk_table_scan scan) {

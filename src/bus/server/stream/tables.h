@@ -23,6 +23,7 @@ typedef struct {
     /* `name` is what follows the prefix in the row's key. It must not call the store. */
     bsk_err (*read)(void *user, bsk_bytes name, const void *row);
     void *user;
+    const bool *stop; /* optional; `read` sets it to end the scan */
 } bsk_table_scan;
 
 bsk_err bsk_scan_table(bsk_store *store, const bsk_allocator *mem, bsk_table_scan scan);

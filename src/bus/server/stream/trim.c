@@ -135,7 +135,8 @@ static bsk_err find_trim(const bsk_read_env *env, void *data) {
 static void on_trim_found(bsk_stream *stream, void *data, const bsk_error *error) {
     const retention_read *read = data;
     uint64_t found = error->code ? 0 : BSK_MIN(read->offset, stream->log.end);
-    stream->trim.wanted = BSK_MAX(stream->trim.wanted, found);
+    uint64_t allowed = bsk_groups_release_below(stream, found);
+    stream->trim.wanted = BSK_MAX(stream->trim.wanted, allowed);
     stream->expiry_ms = stream->base.now_ms + read->sleep_ns / BSK_MS_NS;
 }
 
