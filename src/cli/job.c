@@ -1,13 +1,12 @@
 #include "cli/job.h"
 
+#include "cli/job_environment.h"
 #include "program/report.h"
 #include "program/units.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -23,18 +22,23 @@ static bool is_executable(const char *path) {
     return S_ISREG(info.st_mode) && access(path, X_OK) == 0;
 }
 
-bsk_err job_check_command(const char *name) {
+static bsk_err find_command(const char *name, char path[PATH_MAX]) {
+    snprintf(path, PATH_MAX, "%s", name);
     if (strchr(name, '/'))
         return is_executable(name) ? BSK_OK : fail_errno("cannot run '%s'", name);
     const char *folders = getenv("PATH");
     for (const char *at = folders ? folders : "/bin:/usr/bin";; at++) {
-        char path[PATH_MAX];
         int length = (int)strcspn(at, ":");
-        snprintf(path, sizeof path, "%.*s%s/%s", length, at, length ? "" : ".", name);
+        snprintf(path, PATH_MAX, "%.*s%s/%s", length, at, length ? "" : ".", name);
         if (is_executable(path)) return BSK_OK;
         at += length;
         if (!*at) return bsk_fail(BSK_ENOTFOUND, "cannot run '%s': command not found", name);
     }
+}
+
+bsk_err job_check_command(const char *name) {
+    char path[PATH_MAX];
+    return find_command(name, path);
 }
 
 static void close_end(int *fd) {
@@ -42,50 +46,40 @@ static void close_end(int *fd) {
     *fd = -1;
 }
 
-/* Returns an errno value. The command must not inherit the signals that we ignore. */
-static int spawn(pid_t *pid, char **argv, int input_fd, int output_fd) {
-    posix_spawn_file_actions_t actions;
-    posix_spawnattr_t attributes;
-    sigset_t ignored;
-    sigemptyset(&ignored);
-    sigaddset(&ignored, SIGPIPE);
-    sigaddset(&ignored, SIGXFSZ);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigdefault(&attributes, &ignored);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF);
-    posix_spawn_file_actions_init(&actions);
-    int error = posix_spawn_file_actions_adddup2(&actions, input_fd, STDIN_FILENO);
-    if (!error && output_fd >= 0)
-        error = posix_spawn_file_actions_adddup2(&actions, output_fd, STDOUT_FILENO);
-    if (!error) error = posix_spawnp(pid, argv[0], &actions, &attributes, argv, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    posix_spawnattr_destroy(&attributes);
-    return error;
-}
-
 /* Only our end is non-blocking. */
 static int open_pipe(int ends[2], int ours) {
     return pipe2(ends, O_CLOEXEC) == 0 && fcntl(ends[ours], F_SETFL, O_NONBLOCK) == 0 ? 0 : errno;
 }
 
-bsk_err job_start(job *self, char **argv, bsk_bytes input, size_t max_output) {
+static bsk_err spawn(job *self, supervised_command command) {
     int in[2] = {-1, -1};
     int out[2] = {-1, -1};
-    pid_t pid = 0;
     int error = open_pipe(in, WRITE_END);
-    if (!error && max_output) error = open_pipe(out, READ_END);
-    if (!error) error = spawn(&pid, argv, in[READ_END], out[WRITE_END]);
+    if (!error && self->max_output) error = open_pipe(out, READ_END);
+    command.input_fd = in[READ_END];
+    command.output_fd = out[WRITE_END];
+    if (!error) error = supervisor_start(&self->process, &command);
     close_end(&in[READ_END]);
     close_end(&out[WRITE_END]);
-    *self = (job){.pid = error ? 0 : pid,
-                  .input_fd = in[WRITE_END],
-                  .output_fd = out[READ_END],
-                  .input = input,
-                  .max_output = max_output};
+    self->input_fd = in[WRITE_END];
+    self->output_fd = out[READ_END];
     if (!error) return BSK_OK;
     job_free(self);
     errno = error;
-    return fail_errno("cannot run '%s'", argv[0]);
+    return fail_errno("cannot run '%s'", command.argv[0]);
+}
+
+bsk_err job_start(job *self, char **argv, const bsk_delivery *delivery, size_t max_output) {
+    *self = (job){.input = bsk_payload(delivery), .max_output = max_output};
+    char path[PATH_MAX];
+    job_environment environment;
+    bsk_err err = job_environment_build(&environment, delivery, argv);
+    if (!err) err = find_command(argv[0], path);
+    if (!err)
+        err = spawn(self, (supervised_command){
+                              .path = path, .argv = argv, .environment = environment.variables});
+    job_environment_free(&environment);
+    return err;
 }
 
 void job_watch(const job *self, struct pollfd fds[JOB_FDS]) {
@@ -124,10 +118,12 @@ static void collect(job *self) {
     }
 }
 
-static void note_end(job *self, int status) {
+static void note_end(job *self) {
+    int status = self->status;
     if (*self->failure) return;
-    self->killed = WIFSIGNALED(status);
-    if (self->killed)
+    if (WIFSIGNALED(status) && *self->kill_reason)
+        snprintf(self->failure, sizeof self->failure, "%s", self->kill_reason);
+    else if (WIFSIGNALED(status))
         snprintf(self->failure, sizeof self->failure, "signal %d (%s)", WTERMSIG(status),
                  strsignal(WTERMSIG(status)));
     else if (WEXITSTATUS(status))
@@ -136,21 +132,20 @@ static void note_end(job *self, int status) {
 
 /* The command's exit is the end, though a child that it left behind may hold the pipe open. */
 bool job_advance(job *self) {
-    int status = 0;
-    bool ended = waitpid(self->pid, &status, WNOHANG) == self->pid;
+    bool ended = supervisor_poll(&self->process, &self->status);
     feed(self);
     collect(self);
-    if (!ended) return false;
-    self->pid = 0;
-    note_end(self, status);
-    return true;
+    if (ended) note_end(self);
+    return ended;
+}
+
+void job_kill(job *self, const char *reason) {
+    snprintf(self->kill_reason, sizeof self->kill_reason, "%s", reason);
+    supervisor_kill(&self->process);
 }
 
 void job_free(job *self) {
-    if (self->pid > 0) {
-        kill(self->pid, SIGKILL);
-        while (waitpid(self->pid, NULL, 0) < 0 && errno == EINTR) continue;
-    }
+    supervisor_free(&self->process);
     close_end(&self->input_fd);
     close_end(&self->output_fd);
     bsk_buffer_free(&self->output, NULL);

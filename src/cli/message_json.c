@@ -63,17 +63,28 @@ static int put_header(json_t *headers, bsk_header header) {
     return json_object_setn_new(headers, header.name.data, header.name.size, value);
 }
 
-static int put_headers(json_t *object, const bsk_delivery *delivery) {
-    json_t *headers = NULL;
+/* NULL if there is no memory. */
+static json_t *headers_of(const bsk_delivery *delivery) {
+    json_t *headers = json_object();
     bsk_header header;
     for (size_t cursor = 0; bsk_next_header(delivery, &cursor, &header);) {
-        if (!headers) {
-            headers = json_object();
-            if (json_object_set_new(object, "headers", headers)) return -1;
-        }
-        if (put_header(headers, header)) return -1;
+        if (put_header(headers, header) == 0) continue;
+        json_decref(headers);
+        return NULL;
     }
-    return 0;
+    return headers;
+}
+
+static int put_headers(json_t *object, const bsk_delivery *delivery) {
+    if (!bsk_next_header(delivery, &(size_t){0}, &(bsk_header){0})) return 0;
+    return json_object_set_new(object, "headers", headers_of(delivery));
+}
+
+bsk_err message_json_print_headers(const bsk_delivery *delivery, bsk_buffer *out) {
+    json_t *headers = headers_of(delivery);
+    bsk_err err = json_print(headers, out);
+    json_decref(headers);
+    return err;
 }
 
 static int put_place(json_t *object, const bsk_delivery *delivery) {

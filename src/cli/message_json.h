@@ -10,6 +10,9 @@
 /* Appends the object, with no line end. */
 bsk_err message_json_print(const bsk_delivery *delivery, bsk_buffer *out);
 
+/* The same for the headers alone: an object, which may be empty. */
+bsk_err message_json_print_headers(const bsk_delivery *delivery, bsk_buffer *out);
+
 /* A string if the bytes are UTF-8, else {"base64": …}. NULL if there is no memory. */
 json_t *json_of_bytes(bsk_bytes bytes);
 

@@ -94,7 +94,7 @@ static bsk_err write_some(sub *self, bsk_delivery **batch, size_t *count) {
     char cause[BSK_TEXT_MAX] = "";
     if (failure) snprintf(cause, sizeof cause, "%s", bsk_detail());
     for (size_t i = 0; i < taken && ends[i] <= written; i++) {
-        bsk_err err = subscription_ack(&self->source, batch[i], NULL);
+        bsk_err err = subscription_settled(&self->source, bsk_ack(batch[i], NULL));
         if (err) return err;
     }
     return failure ? bsk_fail(failure, "%s", cause) : BSK_OK;

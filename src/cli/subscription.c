@@ -29,10 +29,13 @@ const option subscription_options[] = {
      .text = &settings.from},
     {"ordered", NULL, "group: one message of each key at a time, in order",
      .flag = &settings.ordered},
-    {"attempts", "N", "group: tries before a message goes to\nstream:NAME.dead.GROUP (default 10)",
+    {"attempts", "N",
+     "group: tries before a message goes to\nstream:NAME.dead.GROUP; the group keeps this\n"
+     "(at first 25, or no limit if ordered)",
      .count = &settings.attempts, .max = INT32_MAX},
     {"backoff", "DURATION",
-     "group: the wait after a first failure, which\ndoubles up to 1m (default 1s)",
+     "group: the wait after a first failure, which\ndoubles up to 1h; the group keeps this (at "
+     "first 1s)",
      .ms = &settings.backoff_ms, .zero = true},
     {"patience", "DURATION",
      "topic: how long to hold publishers back when\nbehind, before losing messages (default 1s);\n"
@@ -75,7 +78,7 @@ bsk_err subscription_init(subscription *self, const char *address) {
 bsk_err subscription_open(subscription *self) {
     const bsk_backoff retry = {(uint32_t)settings.attempts, settings.backoff_ms, 0};
     bsk_consumer_options options = self->options;
-    if (options.group) options.retry = &retry;
+    if (retry.attempts || retry.first_ms) options.retry = &retry;
     bsk_err err = client_open(&self->broker);
     if (!err) err = signals_catch();
     if (!err)
@@ -107,6 +110,7 @@ static bsk_err read_errors(subscription *self) {
         switch (error->kind) {
         case BSK_REFUSED: return bsk_fail(BSK_EDENIED, "%s", error->text);
         case BSK_DENIED: break; /* the library has logged it */
+        case BSK_OVERDUE: complain("%s: %s", self->address, error->text); break;
         case BSK_GAP: note_gap(self, error); break;
         case BSK_MESSAGES_LOST: note_loss(self, error->count); break;
         default: complain("error on %s: %s", error->address, error->text);
@@ -150,41 +154,38 @@ bsk_err subscription_poll(subscription *self, int64_t *wait_ms) {
     return BSK_OK;
 }
 
-static bsk_err count_settled(subscription *self, bsk_err err) {
+bsk_err subscription_settled(subscription *self, bsk_err result) {
     self->settled++;
-    if (err == BSK_EUNREACHABLE) note_doubt(self);
-    else self->in_doubt = false; /* this one came over a new link */
-    return err == BSK_EUNREACHABLE ? BSK_OK : err;
-}
-
-bsk_err subscription_ack(subscription *self, bsk_delivery *delivery, const bsk_bytes *reply) {
-    return count_settled(self, bsk_ack(delivery, reply));
-}
-
-bsk_err subscription_nack(subscription *self, bsk_delivery *delivery, const char *reason) {
-    return count_settled(self, bsk_nack(delivery, reason));
-}
-
-/* A flush also waits for a subscription, which acks that have been confirmed do not need. */
-static bsk_err await_acks(subscription *self) {
-    bool connected = bsk_consumer_is_connected(self->consumer);
-    bsk_err err = bsk_consumer_flush(self->consumer, connected ? POLL_MS : 0);
-    return err == BSK_ETIMEOUT && !connected ? BSK_OK : err;
+    if (result == BSK_EUNREACHABLE) note_doubt(self);
+    else self->in_doubt = false;
+    return result == BSK_EUNREACHABLE ? BSK_OK : result;
 }
 
 /* Waits in short steps, so that a second signal can end the wait. */
-static bsk_err confirm_acks(subscription *self) {
+static bsk_err await_acks(subscription *self) {
     int64_t deadline_ms = bsk_now_ms(self->broker.rt) + open_wait_ms(self->kind);
+    for (bool announced = false;;) {
+        bsk_err err = bsk_consumer_flush(self->consumer, POLL_MS);
+        if (err != BSK_ETIMEOUT || stop_requests() > 1) return err;
+        if (bsk_now_ms(self->broker.rt) >= deadline_ms) return err;
+        if (announced || bsk_consumer_is_connected(self->consumer)) continue;
+        say("waiting for a broker to confirm the last acks");
+        announced = true;
+    }
+}
+
+static bsk_err confirm_acks(subscription *self) {
     bsk_err err = self->in_doubt ? BSK_EUNKNOWN : await_acks(self);
-    while (err == BSK_ETIMEOUT && bsk_now_ms(self->broker.rt) < deadline_ms && stop_requests() < 2)
-        err = await_acks(self);
+    bool may_be_full =
+        err == BSK_ETIMEOUT && self->options.group && bsk_consumer_is_connected(self->consumer);
     if (err != BSK_ETIMEOUT && err != BSK_EUNKNOWN) return err;
     return bsk_fail(err, "no broker at %s confirmed the last acks%s", self->broker.urls,
-                    err == BSK_ETIMEOUT && self->options.group ? "; its disk may be full" : "");
+                    may_be_full ? "; its disk may be full" : "");
 }
 
 static bsk_err confirm(subscription *self) {
     if (self->kind == BSK_TOPIC) return BSK_OK;
+    if (subscription_acks_count(self)) bsk_consumer_drain(self->consumer);
     bsk_err err = awaits_broker(self) ? confirm_acks(self) : BSK_OK;
     bool has_all = self->options.limit && self->settled == self->options.limit;
     if (err || has_all || stop_requests()) return err;

@@ -18,7 +18,7 @@ typedef struct {
     uint64_t lost;
     uint64_t gaps; /* a topic's broken links, or a stream's replacements: any number may be lost */
     bool cut_off;  /* from a topic's gap until it has subscribed again */
-    bool in_doubt; /* the latest acks were sent on a link that has ended */
+    bool in_doubt; /* the latest acks can never be confirmed */
 } subscription;
 
 extern const option subscription_options[];
@@ -36,11 +36,11 @@ bsk_err subscription_poll(subscription *self, int64_t *wait_ms);
 /* True of a queue or a group. Elsewhere an ack only makes room. */
 bool subscription_acks_count(const subscription *self);
 
-/* bsk_ack and bsk_nack, for which a broken link is no failure: the message will come again. */
-bsk_err subscription_ack(subscription *self, bsk_delivery *delivery, const bsk_bytes *reply);
-bsk_err subscription_nack(subscription *self, bsk_delivery *delivery, const char *reason);
+/* Counts a message as settled, given the result of bsk_ack, bsk_nack or the like. A result that
+ * says that it settled nothing is told to the user, and is no failure. */
+bsk_err subscription_settled(subscription *self, bsk_err result);
 
-/* Reports err, waits for the acks to be confirmed, which a group does once they are stored, and
+/* Reports err, waits for the acks to be confirmed, through a reconnection if need be, and
  * returns the exit status. */
 int subscription_close(subscription *self, bsk_err err);
 

@@ -143,7 +143,7 @@ def test_a_message_that_is_never_acked_holds_up_none_and_is_not_skipped(broker):
 
 
 def test_a_message_that_kills_each_worker_alone_becomes_a_dead_letter(broker, tmp_path):
-    script = 'm=$(cat); echo "$m" >> ran; [ "$m" != poison ] || kill -9 $PPID'
+    script = 'm=$(cat); echo "$m" >> ran; [ "$m" != poison ] || kill -9 0'
     jobs = ["a", "b", "poison", "c", "d", "e"]
     succeed(broker, "pub", "stream:a", stdin="\n".join(jobs).encode())
     dead = broker.subscribe("sub", "stream:a.dead.g", "--count", 1, "--json")

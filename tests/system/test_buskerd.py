@@ -96,9 +96,12 @@ def test_settings_reach_the_bus(processes):
 
 def test_a_silent_worker_loses_its_message_at_the_link_timeout(processes):
     broker = processes.broker("--link-timeout", "2s")
-    broker.subscribe("work", "queue:a", "--deadline", "1h", "--", "sh", "-c",
-                     "kill -STOP $PPID")
-    broker.run("call", "queue:a", "m", "--timeout", "9s").assert_fails(1, "unknown")
+    worker = broker.subscribe("work", "queue:a", "--deadline", "1h", "--", "sh", "-c",
+                              "echo started >&2; exec sleep 60")
+    call = broker.start("call", "queue:a", "m", "--timeout", "9s")
+    worker.wait_err("started")
+    worker.pause()
+    call.assert_fails(1, "unknown")
 
 
 def test_garbage_on_the_port_harms_no_other_client(broker):

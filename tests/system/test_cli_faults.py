@@ -78,7 +78,7 @@ def test_without_its_broker_no_command_waits_for_ever_or_claims_success(processe
 
 
 def test_a_message_that_kills_each_worker_alone_runs_out_of_attempts(broker, tmp_path):
-    script = 'm=$(cat); echo "$m" >> ran; [ "$m" != poison ] || kill -9 $PPID'
+    script = 'm=$(cat); echo "$m" >> ran; [ "$m" != poison ] || kill -9 0'
     jobs = ["a", "b", "poison", "c", "d"]
     pub = broker.start("pub", "queue:a", "--deliveries", 3, stdin="\n".join(jobs).encode())
     while pub.status is None:

@@ -30,7 +30,7 @@ def test_a_call_times_out(broker):
 
 
 def test_a_call_ends_unknown_if_its_worker_dies(broker):
-    broker.subscribe("work", "queue:a", "--", "sh", "-c", "kill -9 $PPID")
+    broker.subscribe("work", "queue:a", "--", "sh", "-c", "kill -9 0")
     broker.run("call", "queue:a", "m").assert_fails(1, "unknown")
 
 
