@@ -245,6 +245,7 @@ static bsk_err on_progress(bsk_producer *p, const bsk_progress_mail *progress) {
     p->polled = BSK_MAX(p->polled, progress->polled);
     p->stats.backlog = progress->backlog;
     p->stats.consumers = progress->consumers;
+    p->consumers_digest = progress->consumers_digest;
     bsk_err err = BSK_OK;
     for (size_t i = 0; !err && i + 1 < progress->n_acked_ranges; i += 2)
         err = complete(p, (bsk_range){progress->acked_ranges[i], progress->acked_ranges[i + 1]},

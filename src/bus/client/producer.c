@@ -69,7 +69,7 @@ static bsk_err fill_open(bsk_handle_core *core, bsk_open_mail *open) {
     open->identity = p->identity;
     open->holder = p->holder;
     open->resuming = core->was_connected;
-    open->consumers_seen = p->stats.consumers;
+    open->consumers_digest = p->consumers_digest;
     return BSK_OK;
 }
 

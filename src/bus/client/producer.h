@@ -59,6 +59,7 @@ struct bsk_producer {
     bool any_giving_up;
     uint64_t polls, polled;
     uint64_t outcomes_seen; /* in this session */
+    uint32_t consumers_digest; /* from a queue's last Progress */
     size_t unconfirmed_bytes; /* of those that a queue still keeps, in case of a resend */
 
     bsk_outcomes unread;

@@ -20,8 +20,13 @@ static bool awaits_consumers(const bsk_queue *q) {
 }
 
 static void update_turn(bsk_queue *q, bsk_queue_producer *of) {
-    bool held_back = awaits_consumers(q) && q->consumers_back < of->awaits_consumers;
-    bool wanted = of->waiting.first && !held_back, listed = bsk_list_has(&q->turns, &of->turn);
+    if (of->awaits_consumers &&
+        (!awaits_consumers(q) || q->consumers_back == of->awaits_consumers)) {
+        of->awaits_consumers = 0;
+        if (of->session) bsk_publisher_progress_due(&q->base, of->session);
+    }
+    bool wanted = of->waiting.first && !of->awaits_consumers;
+    bool listed = bsk_list_has(&q->turns, &of->turn);
     if (wanted && !listed) bsk_list_append(&q->turns, &of->turn);
     else if (!wanted && listed) bsk_list_remove(&q->turns, &of->turn);
 }
@@ -186,8 +191,18 @@ static void sweep(bsk_queue *q) {
     }
 }
 
-/* A producer that comes back to a restarted queue says how many consumers to wait for. */
+/* The sum of half of each id, over the consumers that are there or may come back. A count would not
+ * do, since another consumer could make up for the one that has a job in hand. */
+static uint32_t consumers_digest(const bsk_queue *q) {
+    uint32_t sum = 0;
+    BSK_FOR_EACH (bsk_tracked_consumer, each, &q->tracker.consumers, item) sum += each->id >> 32;
+    BSK_FOR_EACH (bsk_absent_consumer, each, &q->tracker.absent, item) sum += each->id >> 32;
+    return sum;
+}
+
+/* A producer that comes back to a restarted queue says which consumers to wait for. */
 static void tell_producers_of_consumers(bsk_queue *q) {
+    q->consumers_digest = consumers_digest(q);
     BSK_FOR_EACH (bsk_queue_producer, each, &q->producers.entries, entry.order) {
         if (each->session && each->resumes) bsk_publisher_progress_due(&q->base, each->session);
         update_turn(q, each);
@@ -204,19 +219,19 @@ static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bs
     }
     if (open->consume) {
         bsk_ack_tracker_join(&q->tracker, (bsk_tracked_consumer *)session, open, true, answer);
-        q->consumers_back += open->resuming;
+        if (open->resuming) q->consumers_back += consumers_digest(q) - q->consumers_digest;
         tell_producers_of_consumers(q);
         return BSK_OK;
     }
     bool is_new;
     bsk_err err = bsk_queue_producer_open(q, (bsk_queue_session *)session, open, &is_new);
     if (err) return err;
-    if (q->tracker.consumer_count && open->producer_id)
+    if ((q->tracker.consumer_count || q->tracker.absent.first) && open->producer_id)
         bsk_publisher_progress_due(channel, (bsk_publisher *)session);
     if (!is_new || !open->resuming) return BSK_OK;
     q->awaits_until_ms = q->made_ms + BSK_GRACE_MS;
     if (awaits_consumers(q)) bsk_channel_wake_by(channel, q->awaits_until_ms);
-    if (open->resending) producer_in(session)->awaits_consumers = open->consumers_seen;
+    if (open->resending) producer_in(session)->awaits_consumers = open->consumers_digest;
     return BSK_OK;
 }
 
@@ -235,7 +250,7 @@ static void close_session(bsk_channel *channel, bsk_session *session,
         bsk_ack_tracker_leave((bsk_tracked_consumer *)session, close_mail);
         if (channel->stopping) return;
         if (!may_have_consumer(q)) sweep(q);
-        if (close_mail) tell_producers_of_consumers(q);
+        if (q->consumers_digest != consumers_digest(q)) tell_producers_of_consumers(q);
         return;
     }
     bsk_queue_producer *gone = producer_in(session);
@@ -304,8 +319,8 @@ static uint64_t waiting_in(const bsk_queue *q) {
 }
 
 static void fill_progress(bsk_channel *channel, bsk_publisher *to, bsk_progress_mail *progress) {
-    (void)to;
     const bsk_queue *q = (bsk_queue *)channel;
+    progress->consumers_digest = BSK_OR(producer_in(to)->awaits_consumers, q->consumers_digest);
     progress->consumers = q->tracker.consumer_count;
     progress->backlog = waiting_in(q) + q->tracker.untaken;
 }
@@ -354,9 +369,8 @@ static bsk_err run_admin_command(bsk_channel *channel, const bsk_open_mail *open
 
 static void wake(bsk_channel *channel) {
     bsk_queue *q = (bsk_queue *)channel;
-    bool any_absent = q->tracker.absent.first;
     bsk_ack_tracker_wake(&q->tracker);
-    if (any_absent && !q->tracker.absent.first) tell_producers_of_consumers(q);
+    if (q->consumers_digest != consumers_digest(q)) tell_producers_of_consumers(q);
     release_postponed(q);
     sweep(q);
     bsk_queue_forget_producers(q, channel->now_ms);

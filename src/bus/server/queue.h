@@ -19,7 +19,7 @@ typedef struct {
 
     bsk_list waiting;
     bsk_item turn;           /* among those with something waiting */
-    uint32_t awaits_consumers; /* its jobs are held back until this many have come back */
+    uint32_t awaits_consumers; /* a digest, or 0: its jobs are held back until those are back */
 
     /* Numbers, to know its resends by. */
     bsk_ranges running;  /* published, with no outcome yet */
@@ -47,7 +47,8 @@ typedef struct {
     /* If the queue has just been restarted, its consumers are on their way back. */
     int64_t made_ms;
     int64_t awaits_until_ms; /* 0 unless a producer that is back too has said so */
-    uint32_t consumers_back;
+    uint32_t consumers_back;   /* their digest */
+    uint32_t consumers_digest; /* of all its consumers, as last told to the producers */
 } bsk_queue;
 
 static inline bsk_queue_producer *bsk_queue_producer_of(const bsk_queue *queue, uint64_t id) {

@@ -89,7 +89,7 @@ static inline void bsk_group_changed(bsk_group *group) {
 
 /* So much waits to be written that it hands out nothing more. */
 static inline bool bsk_group_is_congested(const bsk_group *group) {
-    return group->dead_letters.weight + group->writes.ops.size + group->order.unwritten.size >=
+    return group->dead_letters.weight + group->writes.ops.size + group->order.unwritten.size >
            bsk_group_channel(group)->config.max_unsettled / 4;
 }
 
