@@ -69,11 +69,21 @@ static bool has_acks_to_resend(const bsk_consumer *c) {
     return c->settles && !bsk_handle_can_send(&c->core) && bsk_consumer_has_unconfirmed(c);
 }
 
+/* A link that seems sound may have just broken, so it also waits a while for a confirmation. */
 static bool must_linger(bsk_handle_core *core) {
     bsk_consumer *c = (bsk_consumer *)core;
+    if (!c->settles || !bsk_consumer_has_unconfirmed(c)) return false;
+    int64_t now_ms = bsk_now_ms(core->rt);
     c->draining = true;
-    return has_acks_to_resend(c) &&
-           (core->connected || bsk_now_ms(core->rt) - c->disconnected_ms < LINGER_MS);
+    if (!bsk_handle_can_send(core))
+        return core->connected || now_ms - c->disconnected_ms < LINGER_MS;
+    if (core->bus.local) return false;
+    if (c->closed_ms <= c->disconnected_ms) {
+        c->closed_ms = BSK_MAX(now_ms, c->disconnected_ms + 1);
+        bsk_consumer_return_untaken(c);
+        bsk_consumer_send_settle(c, true);
+    }
+    return now_ms - c->closed_ms < BSK_GRACE_MS;
 }
 
 static void denied(bsk_handle_core *core) {

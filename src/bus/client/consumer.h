@@ -86,6 +86,7 @@ struct bsk_consumer {
     bool verdict_unkept;    /* one was sent that found no memory in that list */
     bsk_buffer claims;      /* of the last Open */
     int64_t disconnected_ms;
+    int64_t closed_ms; /* since when, on this link, it has been closed and awaited a confirmation */
 
     bsk_list errors;
     /* Events that are kept as counts and flags, so that they need no memory. */
