@@ -206,6 +206,7 @@ void bsk_ack_tracker_apply_verdict(bsk_tracked_consumer *consumer,
 void bsk_ack_tracker_leave(bsk_tracked_consumer *consumer, const bsk_close_mail *close_mail) {
     bsk_ack_tracker *tracker = consumer->tracker;
     bsk_list taken = {0}, untaken = {0};
+    bool had_claims = consumer->claimed;
     take_tags(consumer, (bsk_range){close_mail ? close_mail->taken : UINT64_MAX, UINT64_MAX},
               &untaken);
     take_tags(consumer, (bsk_range){0, UINT64_MAX}, &taken);
@@ -220,7 +221,7 @@ void bsk_ack_tracker_leave(bsk_tracked_consumer *consumer, const bsk_close_mail 
         bsk_ack_tracker_return_all(tracker, &untaken);
         if (consumer->id &&
             bsk_session_may_come_back(tracker->channel, &consumer->base.session, close_mail))
-            bsk_claims_keep_for(consumer, &taken);
+            bsk_claims_keep_for(consumer, &taken, had_claims);
         else abandon_list(tracker, &taken, !close_mail || close_mail->taken == UINT64_MAX);
     }
     bsk_spans_free(tracker->channel, &untaken);

@@ -94,7 +94,7 @@ typedef struct {
     char sender[BSK_SENDER_MAX + 1];
     bsk_list spans;
     int64_t until_ms;
-    bool awaited; /* it left before the channel was loaded, so what it has is not known */
+    bool awaited; /* `spans` may lack what it has, as when it left before the channel was loaded */
 } bsk_absent_consumer;
 
 /* With `claims_stand`, it takes up the Open's claims, and says so in the answer. */

@@ -51,8 +51,9 @@ void bsk_claims_take_up(bsk_tracked_consumer *consumer, const bsk_open_mail *ope
 /* Applies a verdict to a claim that is in no list, and takes the claim. */
 void bsk_claims_settle(bsk_ack_tracker *tracker, bsk_span *claim, bsk_disposition disposition);
 
-/* Keeps the spans, and empties the list, for the grace. */
-void bsk_claims_keep_for(const bsk_tracked_consumer *consumer, bsk_list *spans);
+/* Keeps the spans, and empties the list, for the grace. If the consumer had claims whose messages
+ * were yet to be found, it is awaited. */
+void bsk_claims_keep_for(const bsk_tracked_consumer *consumer, bsk_list *spans, bool had_claims);
 
 void bsk_claims_wake(bsk_ack_tracker *tracker);
 void bsk_claims_clear(bsk_ack_tracker *tracker);

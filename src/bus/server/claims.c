@@ -221,13 +221,15 @@ void bsk_ack_tracker_await(bsk_ack_tracker *tracker, uint64_t id, bsk_node node)
     tracker->awaited += absent != NULL;
 }
 
-void bsk_claims_keep_for(const bsk_tracked_consumer *consumer, bsk_list *spans) {
+void bsk_claims_keep_for(const bsk_tracked_consumer *consumer, bsk_list *spans, bool had_claims) {
     const bsk_session *session = &consumer->base.session;
     bool local = session->client.node == consumer->tracker->channel->ctx->self.node;
     bsk_absent_consumer *absent =
         add_absent(consumer->tracker, consumer->id, local ? session->client.node : 0);
     if (!absent) return;
     memcpy(absent->sender, session->sender, sizeof absent->sender);
+    absent->awaited = had_claims;
+    consumer->tracker->awaited += had_claims;
     absent->spans = *spans;
     *spans = (bsk_list){0};
 }
@@ -257,8 +259,9 @@ void bsk_claims_take_up(bsk_tracked_consumer *consumer, const bsk_open_mail *ope
     bsk_ack_tracker *tracker = consumer->tracker;
     add_claims(consumer, open);
     BSK_FOR_EACH (bsk_absent_consumer, absent, &tracker->absent, item) {
+        bool sender_is_known = !absent->awaited || *absent->sender;
         if (absent->id != consumer->id ||
-            (!absent->awaited && strcmp(absent->sender, consumer->base.session.sender) != 0))
+            (sender_is_known && strcmp(absent->sender, consumer->base.session.sender) != 0))
             continue;
         bsk_list spans = remove_absent(tracker, absent);
         bsk_ack_tracker_match(tracker, &spans);
