@@ -139,7 +139,7 @@ def test_a_call_that_times_out_or_loses_its_consumer(bus):
         assert isinstance(call.exception(), Unknown)
 
 
-def test_a_restart_costs_a_late_ack_and_a_gap_and_all_carries_on(broker, bus, caplog):
+def test_a_restart_costs_a_gap_and_all_carries_on(broker, bus, caplog):
     errors = []
     news = bus.consumer("topic:t", on_error=errors.append)
     jobs = bus.consumer("queue:q")
@@ -151,8 +151,11 @@ def test_a_restart_costs_a_late_ack_and_a_gap_and_all_carries_on(broker, bus, ca
         jobs.next(0)
     assert "queue:q: trouble" in caplog.text
     broker.restart()
-    again = jobs.next(DEADLINE)
-    assert (held.ack(), again.text, again.ack()) == (False, "job", True)
+    assert held.ack()
+    producer.publish("next")
+    following = jobs.next(DEADLINE)
+    assert (following.text, following.ack()) == ("next", True)
+    producer.flush(DEADLINE)
     wait_until(lambda: news.connected and select.select([news], [], [], 0)[0], "the gap")
     with pytest.raises(Timeout):
         news.next(0)

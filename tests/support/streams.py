@@ -52,3 +52,8 @@ def disk_used(broker):
         with contextlib.suppress(FileNotFoundError):
             total += file.stat().st_size
     return total
+
+
+def figures(broker, address):
+    """What `busker info` shows."""
+    return json.loads(succeed(broker, "info", address, "--json"))

@@ -8,27 +8,29 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Literal
 
-from ._errors import Closed, Error
+from ._errors import Closed, Error, Timeout, Unknown
 from ._handle import Handle
 from ._library import failure, lib
 from ._message import Message
 from ._resource import Resource
 from ._structs import bsk_channel_error
-from ._waiting import DEFAULT_TIMEOUT, Descriptor, async_twin, retry
+from ._waiting import DEFAULT_TIMEOUT, Deadline, Descriptor, async_twin, retry
 
 ErrorKind = Literal["published", "messages_lost", "gap", "errors_lost", "refused", "denied",
-                    "other"]
+                    "overdue", "other"]
 ERROR_KINDS: dict[int, ErrorKind] = {
-    0: "published", 1: "messages_lost", 2: "gap", 3: "errors_lost", 4: "refused", 5: "denied"}
+    0: "published", 1: "messages_lost", 2: "gap", 3: "errors_lost", 4: "refused", 5: "denied",
+    6: "overdue"}
 
 ERRORS_EVERY = 0.05  # seconds, while messages keep coming
+LAST_ACKS = 5.0  # seconds that closing waits for a connected broker to confirm them
 
 
 @dataclass(frozen=True)
 class ChannelError:
     """News of trouble on the channel, after which the consumer goes on unless it was refused."""
     kind: ErrorKind
-    count: int  # of the messages or errors lost
+    count: int  # of the messages or errors lost, or of the messages overdue
     address: str
     text: str
 
@@ -38,9 +40,27 @@ def log_error(error: ChannelError) -> None:
         logging.getLogger("busker_bus").warning("%s: %s", error.address, error.text)
 
 
+def close_worker(consumer: c_void_p) -> None:
+    """A link that has broken unnoticed would swallow the last acks, so they are confirmed first.
+    Once the link is known to be down, the library keeps them for the next one."""
+    try:
+        lib.bsk_consumer_drain(consumer)
+        deadline = Deadline(LAST_ACKS)
+        while deadline.left() and lib.bsk_consumer_is_connected(consumer):
+            with contextlib.suppress(Timeout):
+                lib.bsk_consumer_flush(consumer, deadline.slice_ms())
+                break
+    except Unknown as error:
+        logging.getLogger("busker_bus").warning("%s", error)
+    except Error:
+        pass  # it was refused meanwhile, with no ack outstanding
+    finally:
+        lib.bsk_consumer_close(consumer)
+
+
 class Consumer(Resource):
     """From Bus.consumer. Iterating over it, with `for` or `async for`, gives its messages until it
-    is closed or has given its `limit`. Threads may share it."""
+    is closed or drained, or has given its `limit`. Threads may share it."""
 
     def __init__(self, handle: Handle, bus: object, settles: bool, limit: int | None,
                  on_error: Callable[[ChannelError], object]) -> None:
@@ -48,6 +68,7 @@ class Consumer(Resource):
         self._descriptor = Descriptor(handle, lib.bsk_consumer_fd)
         self._settling = threading.RLock() if settles else None
         self._limit, self._taken = limit, 0
+        self._drained = False
         self._on_error = on_error
         self._reading_errors = threading.RLock()
         self._errors_due = 0.0
@@ -61,10 +82,19 @@ class Consumer(Resource):
 
     def flush(self, timeout: float | None = DEFAULT_TIMEOUT) -> None:
         """Waits until the channel has applied every ack so far; a group has then synced them.
-        Raises Unknown, once, if a link ended with some unconfirmed."""
+        It waits through a broken link. Raises Unknown, once, if some can never be confirmed, as
+        the group has been moved, removed or restored."""
         retry(self._flush, timeout)
 
     flush_async = async_twin(flush)
+
+    def drain(self) -> None:
+        """For a worker that is about to stop: returns the messages that it has not taken, and ends
+        its iteration. What it has taken it can still settle. Any thread may call it, or a signal
+        handler."""
+        self._drained = True
+        with contextlib.suppress(Closed):
+            self._handle.use(lib.bsk_consumer_drain)
 
     @property
     def connected(self) -> bool:
@@ -75,11 +105,18 @@ class Consumer(Resource):
         return self._descriptor.fileno()
 
     def close(self) -> None:
-        """Sends the last acks. Messages that were not settled go to other consumers."""
+        """Waits until the last acks are confirmed. If there is no link they go once it is back, and
+        closing the bus waits for that. Messages that were not settled go to other consumers."""
         try:
             self._report_errors()
         finally:
             super().close()
+
+    async def __aexit__(self, kind: object, error: object, trace: object) -> None:
+        try:
+            self._report_errors()  # `on_error` runs in the loop's thread
+        finally:
+            await async_twin(self._handle.close)()
 
     def __iter__(self) -> "Consumer":
         return self
@@ -104,11 +141,13 @@ class Consumer(Resource):
         try:
             return None if self._taken == self._limit else self._take(ms)
         except Closed:
-            if self.closed:
+            if self.closed or self._drained:
                 return None
             raise
 
     def _take(self, ms: int) -> Message:
+        if self._drained:
+            raise Closed(f"{self._handle.name} is drained")
         if monotonic() >= self._errors_due:
             self._report_errors()
         try:
@@ -118,7 +157,8 @@ class Consumer(Resource):
             raise
 
     def _take_from(self, consumer: c_void_p, ms: int) -> Message:
-        # One at a time: whatever is taken counts as attempted, and its deadline starts.
+        # One at a time: taking a message starts its deadline, sets the pace of prefetching, and
+        # puts it beyond a recall.
         delivery = c_void_p()
         if code := lib.bsk_next(consumer, ms, byref(delivery)):
             raise failure(code)

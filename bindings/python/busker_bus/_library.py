@@ -39,6 +39,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
 
     "bsk_consumer_open": (_ERR, _PTR, _TEXT, _PTR, _MS, _PTR),
     "bsk_consumer_close": (None, _PTR),
+    "bsk_consumer_drain": (None, _PTR),
     "bsk_next": (c_int, _PTR, _MS, _PTR),
     "bsk_delivery_get_parts": (c_int, _PTR, _PTR),
     "bsk_next_header": (c_bool, _PTR, _PTR, _PTR),
@@ -46,6 +47,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "bsk_nack": (c_int, _PTR, _TEXT),
     "bsk_nack_after": (c_int, _PTR, _TEXT, _MS),
     "bsk_give_up": (c_int, _PTR, _TEXT),
+    "bsk_postpone": (c_int, _PTR, _MS),
     "bsk_extend": (c_int, _PTR, _MS),
     "bsk_consumer_flush": (_ERR, _PTR, _MS),
     "bsk_consumer_is_connected": (c_bool, _PTR),

@@ -29,10 +29,10 @@ class Message:
     """Its fields are copies, which outlive it. Absent ones are empty, and `offset` and `time_ns`
     are 0 unless it is from a stream. `sender` is the broker's name for the publisher's key.
 
-    One from a queue or a group must be settled, once: by `ack`, `nack` or `give_up`, or by leaving
-    `with message:`. These give False if they came too late, as the link had ended or the consumer
-    was closed; the bus then deals with it as if the consumer had died. On any other message they do
-    nothing."""
+    One from a queue or a group must be settled, once: by `ack`, `nack`, `give_up` or `postpone`, or
+    by leaving `with message:`. That works through a broken link, and an ack counts even after the
+    deadline. These give False if they settle nothing: the consumer was closed or refused, or its
+    group has been moved, removed or restored. On any other message they do nothing."""
 
     __slots__ = ("payload", "key", "type", "headers", "address", "attempt", "offset", "time_ns",
                  "sender", "_delivery", "_consumer", "_handle", "_lock")
@@ -80,6 +80,10 @@ class Message:
     def give_up(self, reason: str = "") -> bool:
         """Fails it with no retry."""
         return self._tell(True, lib.bsk_give_up, c_line(reason))
+
+    def postpone(self, delay: float) -> bool:
+        """Gives it back with no attempt spent, to be offered again after `delay`."""
+        return self._tell(True, lib.bsk_postpone, wait_ms(delay))
 
     def extend(self, seconds: float | None = None) -> bool:
         """Moves its deadline to that long from now; by default, the consumer's `deadline`."""

@@ -3,6 +3,7 @@ import math
 from collections.abc import Iterable, Mapping
 from ctypes import pointer
 from dataclasses import dataclass
+from types import EllipsisType
 
 from ._errors import Invalid
 from ._structs import Lent, bsk_backoff
@@ -51,10 +52,11 @@ def option_ms(seconds: float | None) -> int:
 
 @dataclass(frozen=True)
 class Backoff:
-    """Retries. The wait begins at `first` seconds, and doubles up to `longest`."""
-    attempts: int | None = 10  # the first one included; None has no limit
-    first: float = 1
-    longest: float = 60
+    """Retries. The wait begins at `first` seconds, and doubles up to `longest`. For a field that is
+    left out, a producer uses its default, and a group keeps what it has."""
+    attempts: int | EllipsisType | None = ...  # the first one included; None has no limit
+    first: float | None = None
+    longest: float | None = None
 
 
 def c_backoff(policy: Backoff | None) -> object:
@@ -62,5 +64,6 @@ def c_backoff(policy: Backoff | None) -> object:
         return None
     if policy.attempts == 0:
         raise Invalid("attempts must be at least 1")
-    return pointer(bsk_backoff(attempts=policy.attempts or UNBOUNDED,
-                               first_ms=option_ms(policy.first), max_ms=option_ms(policy.longest)))
+    attempts = 0 if isinstance(policy.attempts, EllipsisType) else policy.attempts or UNBOUNDED
+    return pointer(bsk_backoff(attempts=attempts, first_ms=option_ms(policy.first),
+                               max_ms=option_ms(policy.longest)))
