@@ -147,6 +147,10 @@ static bsk_err open_majordomo(route *base) {
     return BSK_OK;
 }
 
+static void stop(route *base) {
+    workers_wake((majordomo *)base);
+}
+
 static bool is_done(route *base) {
     majordomo *self = (majordomo *)base;
     return !self->context.footprint && !self->context.replies.footprint && workers_are_idle(self);
@@ -176,6 +180,7 @@ const route_kind majordomo_kind = {
     .open = open_majordomo,
     .run = run_majordomo,
     .leave = leave,
+    .stop = stop,
     .is_done = is_done,
     .give_up = give_up,
     .close = close_majordomo,

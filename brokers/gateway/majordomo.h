@@ -41,6 +41,8 @@ bool workers_read_command(majordomo *self, bsk_bytes id, reader *in);
 /* Forgets a peer that sent something malformed, if it is a worker. */
 void workers_disconnect(majordomo *self, bsk_bytes id);
 
+void workers_wake(majordomo *self);
+
 /* Sends each worker a heartbeat now, which fails for those whose connections have ended. */
 void workers_probe(majordomo *self);
 

@@ -1,5 +1,5 @@
 /* MDP/Worker. An idle worker must send heartbeats. A busy one sends none, so it is given up only
- * when its connection ends or it overruns --deadline. */
+ * when its connection ends. */
 #include "majordomo.h"
 #include "settings.h"
 #include "worker.h"
@@ -63,15 +63,15 @@ static bool send_job(mdp_worker *self) {
 static bool send_what_is_due(mdp_worker *self) {
     majordomo *broker = self->broker;
     /* During shutdown, requests of the gateway's own clients may still need this worker. */
-    bool may_work = !broker->base.stopping || broker->context.footprint;
-    if (may_work && worker_take_job(&self->worker)) return send_job(self);
+    if (broker->base.stopping && !broker->context.footprint) worker_drain(&self->worker);
+    if (worker_take_job(&self->worker)) return send_job(self);
     if (loop_now_ms() < self->heartbeat_due_ms) return true;
     self->heartbeat_due_ms = loop_later(loop_now_ms(), settings.heartbeat_ms);
     return send_command(broker, self->id, HEARTBEAT) || errno == EAGAIN;
 }
 
 static int64_t expiry_ms(const mdp_worker *self) {
-    return self->worker.job ? self->worker.deadline_ms
+    return self->worker.job ? BSK_FOREVER
                             : self->heard_ms + MISSED_HEARTBEATS * settings.heartbeat_ms;
 }
 
@@ -93,9 +93,7 @@ static void run_worker(void *owner) {
         return;
     }
     counters_note(&self->broker->base.counters, NOTICE, 1, "a worker of %s %s", self->address.text,
-                  !silent            ? "has gone"
-                  : self->worker.job ? "overran its deadline"
-                                     : "sends no heartbeats");
+                  silent ? "sends no heartbeats" : "has gone");
     remove_worker(self);
 }
 
@@ -154,6 +152,11 @@ bool workers_read_command(majordomo *self, bsk_bytes id, reader *in) {
 void workers_disconnect(majordomo *self, bsk_bytes id) {
     mdp_worker *known = zhashx_lookup(self->workers, print_id(id).text);
     if (known) disconnect(known);
+}
+
+void workers_wake(majordomo *self) {
+    for (mdp_worker *each = zhashx_first(self->workers); each; each = zhashx_next(self->workers))
+        task_wake(&each->task);
 }
 
 void workers_probe(majordomo *self) {

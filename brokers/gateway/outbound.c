@@ -11,7 +11,8 @@ enum { UNSENT_COUNTED_MAX = 1 << 20 }; /* as a busy topic never runs dry */
 
 static bsk_err subscribe(outbound *self, int64_t timeout_ms) {
     route *base = &self->base;
-    bsk_consumer_options options = {.patience_ms = self->patience_ms};
+    /* A message in hand waits only for room, which --patience or the peer's leaving ends. */
+    bsk_consumer_options options = {.patience_ms = self->patience_ms, .deadline_ms = BSK_FOREVER};
     return route_consume(base, base->address, options, timeout_ms, &base->task, &self->consumer);
 }
 
@@ -38,6 +39,30 @@ static void send_batch(outbound *self) {
     task_wake(&self->base.task);
 }
 
+static bool has_room(outbound *self) {
+    return !self->has_room || self->has_room(self);
+}
+
+/* A topic's messages are not redelivered, so they are taken even during shutdown. */
+static void send_topic(outbound *self) {
+    if (self->next == self->count) {
+        self->next = 0;
+        bsk_next_batch(self->consumer, 0, self->batch, OUTBOUND_BATCH, &self->count);
+    }
+    if (self->next < self->count) send_batch(self);
+}
+
+/* The bus cannot recall a job that has been taken, so each is taken only when it can be sent. */
+static void send_jobs(outbound *self) {
+    if (self->next < self->count) send_batch(self);
+    for (int i = 0; i < OUTBOUND_BATCH && self->next == self->count; i++) {
+        if (self->base.stopping || !has_room(self)) return;
+        self->next = 0;
+        if (bsk_next_batch(self->consumer, 0, self->batch, 1, &self->count)) return;
+        send_batch(self);
+    }
+}
+
 /* A topic says how many messages a consumer has lost only once that consumer has room again. */
 static void warn_if_stalled(outbound *self) {
     int64_t patience_ms = self->patience_ms > LEAST_STALL_MS ? self->patience_ms : LEAST_STALL_MS;
@@ -47,25 +72,26 @@ static void warn_if_stalled(outbound *self) {
     complain("%s: no peer has room, so messages may be lost", self->base.counters.name);
 }
 
-void outbound_run(outbound *self, bool has_peer, bool has_room) {
+void outbound_run(outbound *self, bool has_peer) {
     route *base = &self->base;
     route_fail_if(base, route_read_errors(base, self->consumer));
     if (base->channel != BSK_TOPIC) {
         if (!has_peer) unsubscribe(self);
-        else if (!self->consumer && has_room) route_fail_if(base, subscribe(self, 0));
+        else if (!self->consumer && !base->stopping && has_room(self))
+            route_fail_if(base, subscribe(self, 0));
     }
     if (!self->consumer) return;
-    /* A topic's messages are not redelivered, so they are taken even during shutdown. */
-    bool takes_more = base->channel == BSK_TOPIC || (has_room && !base->stopping);
-    if (takes_more && self->next == self->count) {
-        self->next = 0;
-        bsk_next_batch(self->consumer, 0, self->batch, OUTBOUND_BATCH, &self->count);
-    }
-    if (self->next < self->count) send_batch(self);
+    if (base->channel == BSK_TOPIC) send_topic(self);
+    else send_jobs(self);
     if (self->next < self->count && base->channel == BSK_TOPIC) warn_if_stalled(self);
     /* While messages wait, the consumer's descriptor stays readable and cannot signal an error. */
-    if (!has_room || self->next < self->count)
+    if (self->next < self->count || !has_room(self))
         task_wake_by(&base->task, loop_now_ms() + ERRORS_POLL_MS);
+}
+
+void outbound_stop(route *base) {
+    outbound *self = (outbound *)base;
+    if (self->consumer && base->channel != BSK_TOPIC) bsk_consumer_drain(self->consumer);
 }
 
 /* A busy topic never runs dry, and then --drain ends it. */

@@ -24,7 +24,8 @@ struct outbound {
     route base;
     /* False if there is no room; the route's task then runs again when there may be. */
     bool (*send)(outbound *self, const bsk_delivery *delivery);
-    int64_t patience_ms; /* of its consumer, on a topic */
+    bool (*has_room)(outbound *self); /* for another message; if NULL, there always is */
+    int64_t patience_ms;              /* of its consumer, on a topic */
     LIST_HEAD(, recipient) recipients;
     bsk_consumer *consumer;
     bsk_delivery *batch[OUTBOUND_BATCH];
@@ -33,10 +34,11 @@ struct outbound {
     bool has_warned;
 };
 
-/* Set `send` and `patience_ms` first. */
+/* Set `send`, `has_room` and `patience_ms` first. */
 bsk_err outbound_open(outbound *self);
 
-void outbound_run(outbound *self, bool has_peer, bool has_room);
+void outbound_run(outbound *self, bool has_peer);
+void outbound_stop(route *base);
 bool outbound_is_done(route *base);
 void outbound_close(route *base);
 

@@ -109,7 +109,7 @@ static bsk_err open_pub(route *base) {
 
 static void run_pub(void *owner) {
     pub_route *self = owner;
-    outbound_run(&self->outbound, prefixes_any(&self->prefixes), true);
+    outbound_run(&self->outbound, prefixes_any(&self->prefixes));
     if (!self->is_held_up || self->outbound.consumer) return;
     self->is_held_up = false; /* the message has gone back to the bus */
     begin_next_message(self);
@@ -140,6 +140,7 @@ const route_kind pub_kind = {
     .run = run_pub,
     .join = join,
     .leave = leave,
+    .stop = outbound_stop,
     .is_done = outbound_is_done,
     .close = close_pub,
 };

@@ -46,17 +46,27 @@ static bool send_to_next(outbound *base, const bsk_delivery *delivery) {
     return false;
 }
 
+/* A receiver stays in `ready` until a send fails, though its socket may be full by now. */
+static bool has_room(outbound *base) {
+    for (receiver *next; (next = TAILQ_FIRST(&((push_route *)base)->ready));) {
+        if (socket_events(&next->base.socket) & ZMQ_POLLOUT) return true;
+        set_ready(next, false);
+    }
+    return false;
+}
+
 static bsk_err open_push(route *base) {
     push_route *self = (push_route *)base;
     TAILQ_INIT(&self->ready);
     self->outbound.send = send_to_next;
+    self->outbound.has_room = has_room;
     self->outbound.patience_ms = settings.patience_ms;
     return outbound_open(&self->outbound);
 }
 
 static void run_push(void *owner) {
     push_route *self = owner;
-    outbound_run(&self->outbound, self->outbound.base.proxy.count, !TAILQ_EMPTY(&self->ready));
+    outbound_run(&self->outbound, self->outbound.base.proxy.count);
 }
 
 static bsk_err join(route *base, const inner_socket **socket, void **peer) {
@@ -79,6 +89,7 @@ const route_kind push_kind = {
     .run = run_push,
     .join = join,
     .leave = leave,
+    .stop = outbound_stop,
     .is_done = outbound_is_done,
     .close = outbound_close,
 };

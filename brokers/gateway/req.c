@@ -12,7 +12,6 @@ typedef struct server {
     worker worker;
     inner_socket socket;
     task task;
-    bool is_late; /* it overran its deadline, and gets no job until it answers */
 } server;
 
 typedef struct {
@@ -22,8 +21,7 @@ typedef struct {
 
 static void read_replies(server *self) {
     while (reader_next_message(&self->socket.in)) {
-        if (self->is_late) self->is_late = false;
-        else if (!worker_read_reply(&self->worker, &self->socket.in))
+        if (!worker_read_reply(&self->worker, &self->socket.in))
             counters_note(&self->worker.route->counters, MALFORMED, 1,
                           "a reply answers no request");
     }
@@ -46,19 +44,13 @@ static void run_server(void *owner) {
     int events;
     do read_replies(self);
     while ((events = socket_events(&self->socket)) & ZMQ_POLLIN);
-    if (worker_is_overdue(peer)) {
-        counters_note(&base->counters, NOTICE, 1, "a worker overran its deadline");
-        worker_leave(peer);
-        self->is_late = true;
-    }
-    if (peer->job) task_wake_by(&self->task, peer->deadline_ms);
-    if (base->stopping || self->is_late || !(events & ZMQ_POLLOUT)) return;
+    route_fail_if(base, route_read_errors(base, peer->consumer));
+    if (base->stopping || !(events & ZMQ_POLLOUT)) return;
     if (!peer->consumer && worker_join(peer, base->address, &self->task)) {
         counters_note(&base->counters, NOTICE, 1, "cannot use a worker: %s", bsk_detail());
         worker_leave(peer);
         task_wake_by(&self->task, loop_now_ms() + REJOIN_MS);
     }
-    route_fail_if(base, route_read_errors(base, peer->consumer));
     if (worker_take_job(peer)) send_job(self);
 }
 
@@ -88,6 +80,12 @@ static void leave(route *base, void *peer) {
     free(gone);
 }
 
+static void stop(route *base) {
+    for (server *each = LIST_FIRST(&((req_route *)base)->servers); each;
+         each = LIST_NEXT(each, link))
+        worker_drain(&each->worker);
+}
+
 static bool is_done(route *base) {
     for (server *each = LIST_FIRST(&((req_route *)base)->servers); each;
          each = LIST_NEXT(each, link))
@@ -109,6 +107,7 @@ const route_kind req_kind = {
     .open = route_try_consuming,
     .join = join,
     .leave = leave,
+    .stop = stop,
     .is_done = is_done,
     .close = close_req,
 };

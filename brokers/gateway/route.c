@@ -133,7 +133,6 @@ static bsk_err open_consumer(route *self, const char *address, bsk_consumer_opti
     snprintf(group, sizeof group, "gateway-%s", self->kind->name);
     if (self->channel == BSK_STREAM) options.group = settings.group ? settings.group : group;
     options.size = sizeof options;
-    options.deadline_ms = BSK_FOREVER; /* the routes notice a dead peer themselves */
     bsk_err err = bsk_consumer_open(self->bus, address, &options, timeout_ms, out);
     if (!err) size_filters_learn(bsk_consumer_max_payload(*out));
     return err;

@@ -7,7 +7,7 @@
 
 gateway_settings settings = {
     .patience_ms = 1000,
-    .deadline_ms = 300000,
+    .deadline_ms = 30 * 60 * 1000,
     .heartbeat_ms = 2500,
     .drain_ms = 5000,
     .hwm = 256,
@@ -44,7 +44,8 @@ static const option route_options[] = {
     {"error-reply", "TEXT",
      "answer a failed request with this frame and the\ncause (default: no answer)",
      .text = &settings.error_reply},
-    {"deadline", "DURATION", "how long an outside worker may take (default 5m)",
+    {"deadline", "DURATION",
+     "how long an outside worker may take before its job\nis offered to others too (default 30m)",
      .ms = &settings.deadline_ms, .forever = true},
     {"heartbeat", "DURATION", "Majordomo's interval (default 2500ms)",
      .ms = &settings.heartbeat_ms},

@@ -7,8 +7,8 @@
 #include <stdio.h>
 
 bsk_err worker_join(worker *self, const char *address, task *watcher) {
-    return route_consume(self->route, address, (bsk_consumer_options){.hold = 1}, 0, watcher,
-                         &self->consumer);
+    bsk_consumer_options options = {.hold = 1, .deadline_ms = settings.deadline_ms};
+    return route_consume(self->route, address, options, 0, watcher, &self->consumer);
 }
 
 void worker_leave(worker *self) {
@@ -22,14 +22,14 @@ bool worker_take_job(worker *self) {
     if (self->job || !self->consumer) return false;
     if (bsk_next(self->consumer, 0, &self->job)) return false;
     size_filters_learn(bsk_consumer_max_payload(self->consumer));
-    self->deadline_ms = loop_later(loop_now_ms(), settings.deadline_ms);
     snprintf(self->request_id, sizeof self->request_id, "%016" PRIx64, next_id++);
     self->route->counters.out++;
     return true;
 }
 
-bool worker_is_overdue(const worker *self) {
-    return self->job && loop_now_ms() >= self->deadline_ms;
+void worker_drain(worker *self) {
+    if (self->consumer && !self->is_draining) bsk_consumer_drain(self->consumer);
+    self->is_draining = true;
 }
 
 bool worker_read_reply(worker *self, reader *in) {
@@ -42,7 +42,7 @@ bool worker_read_reply(worker *self, reader *in) {
     else err = bsk_ack(self->job, &reply);
     self->job = NULL;
     self->route->counters.in++;
-    /* After a broken link the bus delivers the job again, or tells its caller. */
+    /* BSK_EUNREACHABLE: an operator has moved the group, or the bus has refused the route. */
     if (err)
         counters_note(&self->route->counters, err == BSK_EUNREACHABLE ? NOTICE : LOST, 1,
                       "a reply did not reach the bus: %s", bsk_detail());

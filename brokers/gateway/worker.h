@@ -1,4 +1,5 @@
-/* An outside worker as the bus sees it: a consumer that holds one message at a time. */
+/* An outside worker as the bus sees it: a consumer that holds one message at a time. It gets no
+ * other until it replies, and the reply counts even after the bus has declared the job overdue. */
 #ifndef GATEWAY_WORKER_H
 #define GATEWAY_WORKER_H
 
@@ -9,7 +10,7 @@ typedef struct {
     route *route;
     bsk_consumer *consumer;
     bsk_delivery *job;
-    int64_t deadline_ms;
+    bool is_draining;
     char request_id[17]; /* sent with the job, for the reply to bring back */
 } worker;
 
@@ -22,7 +23,8 @@ void worker_leave(worker *self);
 /* Gives an idle worker its next job, if there is one. */
 bool worker_take_job(worker *self);
 
-bool worker_is_overdue(const worker *self);
+/* It is sent no more jobs, and may still finish the one that it has. */
+void worker_drain(worker *self);
 
 /* Reads a reply from the reader's frame on: the request id, an empty frame, and the body, which
  * acks the job. False if it is not that. */

@@ -6,7 +6,7 @@ import pytest
 import zmq
 from gateways import ANY_PORT, Gateway
 from processes import wait_until
-from streams import succeed
+from streams import figures, succeed
 
 READY, REQUEST, REPLY, HEARTBEAT, DISCONNECT = (bytes([n]) for n in range(1, 6))
 
@@ -123,7 +123,12 @@ def test_a_request_outlives_its_worker(broker, outside, fate):
     assert client.reply() == [b"done"]
     if fate == "freezes":
         first.reply(b"late")
-        assert first.command() == [DISCONNECT]
+        second.send(DISCONNECT)
+        wait_until(lambda: figures(broker, "queue:a")["consumers"] == 1, "the second to leave")
+        client.send(b"a", b"next")
+        assert first.request() == [b"next"]
+        first.reply(b"its own")
+        assert client.reply() == [b"its own"]
 
 
 def test_a_request_expires_only_while_there_is_no_worker(broker, outside):
@@ -206,8 +211,10 @@ def test_requests_outlive_the_broker_and_are_finished_at_a_stop(broker, outside)
     assert worker.request() == [b"job"]
     broker.restart()
     succeed(broker, "pub", "topic:up", "again")
-    worker.reply(b"to a broker that has gone")
-    assert worker.request() == [b"job"]
+    worker.reply(b"done once")
+    assert client.reply() == [b"done once"]
+    client.send(b"a", b"next")
+    assert worker.request() == [b"next"]
     gateway.process.send_signal(15)
     worker.reply(b"done")
     assert client.reply() == [b"done"]
