@@ -109,7 +109,7 @@ static const option tuning_options[] = {
     {"counted-channels", "N", "the most recently used, whose counts are kept\n(default 10000)",
      .count = &settings.counted_channels, .max = INT32_MAX},
     {"max-unsettled", "SIZE",
-     "what a group sets aside for retries before it\npauses (default 16MiB)",
+     "bounds a group's memory for blocked messages\nand unwritten changes (default 16MiB)",
      .size = &settings.max_unsettled, .max = GIB},
     {"remembered-producers", "N",
      "whose resends each stream can recognise, besides\nthose connected (default 4096)",

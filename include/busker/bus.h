@@ -21,7 +21,7 @@ typedef struct {
     uint32_t max_channels;   /* queues and streams in use at once; default 100,000 */
     bsk_store *store;        /* where its streams are kept; without one it has none */
     uint32_t remembered_producers; /* by each stream, besides those connected; default 4,096 */
-    size_t max_unsettled_bytes;    /* that a group sets aside before it pauses; default 16 MiB */
+    size_t max_unsettled_bytes;    /* bounds a group's memory, not its backlog; default 16 MiB */
     bsk_cluster *cluster; /* makes it one bus with the other members'; needs `serve` and `store` */
     /* If set, it refuses channels that match none of these patterns, which have spaces between:
      * "topic:plant.> queue:jobs". A stream's dead letters are declared with it. */
