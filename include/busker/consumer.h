@@ -81,6 +81,9 @@ BSK_API uint32_t bsk_attempt(const bsk_delivery *delivery); /* from 1 */
 /* The name that the bus's rights give to the publisher's key, which no publisher can forge. */
 BSK_API const char *bsk_sender_name(const bsk_delivery *delivery);
 
+/* The `name` in its producer's options, which anyone who may publish can choose. */
+BSK_API const char *bsk_producer_name(const bsk_delivery *delivery);
+
 /* From a stream: the message's place, and when it was stored (since 1970, UTC). Otherwise 0. */
 BSK_API uint64_t bsk_offset(const bsk_delivery *delivery);
 BSK_API int64_t bsk_time_ns(const bsk_delivery *delivery);
@@ -97,6 +100,7 @@ typedef struct {
     uint64_t offset;
     int64_t time_ns;
     const char *sender_name;
+    const char *producer_name;
 } bsk_delivery_parts;
 
 /* All of the above at once, for languages in which each call is dear. Fills `out`, whose size the
@@ -143,7 +147,7 @@ typedef enum {
     BSK_PUBLISHED_ERROR, /* from bsk_publish_error */
     BSK_MESSAGES_LOST,   /* it fell behind a topic, or a stream's retention, by `count` messages */
     BSK_GAP,             /* a topic's link ended, or a stream is not the one that it was reading */
-    BSK_ERRORS_LOST,     /* `count` published errors were dropped because 64 were unread */
+    BSK_ERRORS_LOST,     /* `count` published errors were dropped, as it had stopped reading */
     BSK_REFUSED,         /* the bus turned it away; every later call fails the same way */
     BSK_DENIED,          /* its key or its right was taken away; it goes on once that returns */
     BSK_OVERDUE,         /* `count` messages that it has in hand have been offered again */

@@ -12,9 +12,9 @@ typedef struct bsk_producer bsk_producer;
 
 typedef struct {
     size_t size;
-    /* At most 255 bytes. On a stream, opening shuts out the name's earlier holder, whose calls then
-     * give BSK_EFENCED, and fetches the position that was stored under it. It always halts on
-     * failure. */
+    /* At most 255 bytes; consumers get it with each message. On a stream, opening shuts out the
+     * name's earlier holder, whose calls then give BSK_EFENCED, and fetches the position that was
+     * stored under it. It always halts on failure. */
     const char *name;
     size_t window_bytes; /* unsettled messages and unread replies; default 4 MiB */
     bool counts_only;    /* keep no outcomes, only the counts in bsk_producer_stats */
@@ -56,10 +56,14 @@ typedef struct {
     const char *type; /* UTF-8 */
     const bsk_header *headers;
     size_t header_count;
-    int64_t expires_ms; /* queue: it fails unless delivered within this; by default never */
+    int64_t expires_ms; /* queue: it fails unless taken within this; by default never */
     bool call;          /* queue: a call, as by bsk_call, whose outcome carries the reply */
     uint64_t *number;   /* if set, gets the message's number */
     bsk_bytes position; /* stream, with a name: stored along with it; at most 4 KiB */
+    /* With `call`: it expires after this, and with no reply it then ends failed, or unknown if a
+     * consumer may have it. Default 30 s more than expires_ms; or BSK_FOREVER. bsk_call has a
+     * timeout of its own instead. */
+    int64_t call_timeout_ms;
 } bsk_publish_options;
 
 /* The last position stored under the producer's name when it opened; empty if there was none.
@@ -74,7 +78,7 @@ BSK_API bsk_err bsk_publish(bsk_producer *producer, bsk_bytes payload,
                             const bsk_publish_options *options, int64_t timeout_ms);
 
 /* Tells the channel's present consumers of an error, in at most 1 KiB of UTF-8. It is not stored,
- * but has a number and an outcome like a message.
+ * but has a number and an outcome like a message. On a queue with no consumer it waits for one.
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_publish_error(bsk_producer *producer, const char *text, int64_t timeout_ms);
 
@@ -122,7 +126,7 @@ typedef struct {
     uint64_t acked;
     uint64_t failed;
     uint64_t unknown;
-    uint64_t backlog;   /* the channel's messages, from all producers, that no consumer has yet */
+    uint64_t backlog;   /* the channel's messages, from all producers, that are yet to be taken */
     uint32_t consumers; /* of the channel */
     size_t max_payload_bytes; /* the bus's limit */
     bool connected;

@@ -26,7 +26,7 @@ typedef struct {
      * was idle or complete, so that it can emit them anew. Without this callback, or with a named
      * producer on a stream, such an outcome fails the source. */
     bsk_err (*failed)(void *user, const bsk_outcome *outcome);
-    /* Once, after the last outcome, if `open` succeeded. */
+    /* If `open` succeeded: every flush_ms while it runs, and once more after the last outcome. */
     bsk_err (*flush)(void *user);
     /* The last call, if the source came as far as `open`, even if that failed. */
     void (*close)(void *user);
@@ -38,7 +38,7 @@ BSK_API bsk_err bsk_emit(bsk_source *source, bsk_bytes payload, const bsk_publis
 
 /* There is nothing now: `next` is called again after ms, which may be BSK_FOREVER, or once fd is
  * readable. The descriptor is -1 or one that epoll takes, and must stay open until then or until
- * `flush`. Gives BSK_OK, for `next` to return. */
+ * `close`. Gives BSK_OK, for `next` to return. */
 BSK_API bsk_err bsk_source_idle(bsk_source *source, int64_t ms, int fd);
 
 /* There will be no more. Gives BSK_OK, for `next` to return. */
@@ -72,6 +72,7 @@ typedef struct {
      * once it is complete, which then fails it. The rest are given up. Default 30 s, or
      * BSK_FOREVER. */
     int64_t drain_ms;
+    int64_t flush_ms; /* between calls of `flush`; default 1 s, or BSK_FOREVER for only the last */
 } bsk_source_options;
 
 /* Adds a source that feeds `address`. Its name, at most 255 bytes, is taken until it is removed,

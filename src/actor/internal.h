@@ -48,6 +48,7 @@ typedef struct {
     unsigned flags;
     bsk_bytes wire_name; /* its type, if it could not be decoded */
     const bsk_grant *grant;
+    int64_t clock_offset_ms; /* this node's monotonic clock less the sender's, or BSK_NO_CLOCK */
 } bsk_message;
 
 struct bsk_ctx {
@@ -292,5 +293,14 @@ size_t bsk_remote_watched(bsk_runtime *rt, bsk_node node);
 /* The dispatcher calls this as a link starts, with the other node's size limit. A larger message
  * would make that node end the link, so from now on sending one fails instead. */
 bsk_err bsk_link_limit(bsk_ctx *ctx, bsk_node node, size_t max_message_bytes);
+
+/* The dispatcher calls this whenever it learns by how much this node's monotonic clock is ahead of
+ * the other's. Until then that is BSK_NO_CLOCK. */
+#define BSK_NO_CLOCK INT64_MAX
+bsk_err bsk_link_set_clock_offset(bsk_ctx *ctx, bsk_node node, int64_t offset_ms);
+
+/* Turns a past time on the clock of the current message's sender into one on this node's clock.
+ * Gives the present if the time is 0, or the sender's clock is unknown. */
+int64_t bsk_time_of_sender(bsk_ctx *ctx, uint64_t their_ms);
 
 #endif

@@ -88,7 +88,8 @@ struct bsk_consumer {
     int64_t disconnected_ms;
     int64_t closed_ms; /* since when, on this link, it has been closed and awaited a confirmation */
 
-    bsk_list errors;
+    bsk_list errors; /* published ones */
+    size_t error_count;
     /* Events that are kept as counts and flags, so that they need no memory. */
     uint64_t messages_lost, errors_lost, overdue;
     bool gap, denial_unread, refusal_unread;

@@ -37,6 +37,11 @@ const char *bsk_sender_name(const bsk_delivery *delivery) {
     return delivery->received->mail.slice.batch->sender;
 }
 
+const char *bsk_producer_name(const bsk_delivery *delivery) {
+    const bsk_buf *name = delivery->received->mail.slice.batch->producer;
+    return name ? bsk_buf_bytes(name).data : "";
+}
+
 uint32_t bsk_attempt(const bsk_delivery *delivery) {
     return delivery->received->mail.attempt;
 }
@@ -63,6 +68,7 @@ bsk_err bsk_delivery_get_parts(const bsk_delivery *delivery, bsk_delivery_parts 
         .offset = bsk_offset(delivery),
         .time_ns = bsk_time_ns(delivery),
         .sender_name = bsk_sender_name(delivery),
+        .producer_name = bsk_producer_name(delivery),
     };
     return BSK_WRITE_SIZED(out, &parts);
 }

@@ -141,6 +141,7 @@ static bsk_err seal_open_batch(bsk_producer *p) {
         bsk_free(p->core.mem, entry);
         return err;
     }
+    if (p->name) bsk_batch_set_producer(entry->batch, p->name);
     p->open_batch_position.size = 0;
     p->sealed += entry->unsettled;
     p->used += cost_of(entry);
@@ -417,5 +418,6 @@ void bsk_producer_destroy(bsk_handle_core *core) {
     bsk_open_batch_free(&p->open_batch, core->mem);
     bsk_buffer_free(&p->open_batch_position, core->mem);
     bsk_buf_unref(p->first_position);
+    bsk_buf_unref(p->name);
     bsk_ranges_free(&p->settled, core->mem);
 }

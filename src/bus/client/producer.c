@@ -55,7 +55,7 @@ static bsk_err dispatch_event(bsk_handle_core *core, bsk_ctx *ctx, bool *any) {
 static bsk_err fill_open(bsk_handle_core *core, bsk_open_mail *open) {
     bsk_producer *p = (bsk_producer *)core;
     open->window_bytes = core->window;
-    open->name = bsk_to_proto(bsk_text(p->name));
+    open->name = bsk_to_proto(bsk_buf_bytes(p->name));
     open->max_deliveries = p->max_deliveries;
     if (core->kind == BSK_TOPIC) return BSK_OK;
     p->resending = false;
@@ -104,14 +104,15 @@ bsk_err bsk_producer_open(bsk_bus *bus, const char *address, const bsk_producer_
     if (err) return err;
     bsk_producer *p = (bsk_producer *)core;
     core->window = BSK_MIN(BSK_OR(given.window_bytes, BSK_DEFAULT_WINDOW), SIZE_MAX / 2);
-    bsk_put(p->name, bsk_text(given.name));
     p->counts_only = given.counts_only;
     p->halt_on_failure = (given.halt_on_failure || given.name) && core->kind == BSK_STREAM;
     p->unknown_after_ms = BSK_OR(bsk_time_or(given.unknown_after_ms, DEFAULT_UNKNOWN_AFTER_MS), 1);
     p->max_deliveries = given.max_deliveries;
     p->has_retry = given.retry;
     if (given.retry) p->retry = *given.retry;
-    err = bsk_handle_start(core, timeout_ms);
+    err = bsk_producer_name_new(core->mem, bsk_text(given.name), &p->name);
+    if (err) bsk_handle_unref(core);
+    else err = bsk_handle_start(core, timeout_ms);
     if (!err) *out = p;
     return err;
 }
@@ -147,7 +148,7 @@ static bsk_err read_options(const bsk_producer *p, const bsk_publish_options *op
     out->number = given.number;
     out->options.call |= given.call;
     out->position = given.position;
-    if (given.position.size && (p->core.kind != BSK_STREAM || !*p->name))
+    if (given.position.size && (p->core.kind != BSK_STREAM || !p->name))
         return bsk_fail(BSK_EINVAL, "a position needs a stream, and a producer with a name");
     if (given.position.size > BSK_POSITION_MAX)
         return bsk_fail(BSK_ETOOBIG, "a position is at most 4 KiB");

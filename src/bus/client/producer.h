@@ -72,7 +72,7 @@ struct bsk_producer {
     bool resending;
     bsk_buf *first_position;
 
-    char name[BSK_NAME_MAX + 1];
+    bsk_buf *name; /* NULL if it has none */
     bool counts_only, has_retry, halt_on_failure;
     bsk_backoff retry;
     uint32_t max_deliveries;

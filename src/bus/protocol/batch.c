@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "base/wire.h"
 
-enum { LENGTHS = 1, META_LENGTHS, DATA, SENDER, BATCH_FIELDS };
+enum { LENGTHS = 1, META_LENGTHS, DATA, SENDER, PRODUCER, BATCH_FIELDS };
 
 static uint8_t *inner_data(bsk_batch *batch) {
     return (uint8_t *)&batch->extents[batch->count + 1];
@@ -22,7 +22,20 @@ static bsk_batch *new_batch(const bsk_allocator *mem, uint32_t count, size_t dat
 void bsk_batch_unref(bsk_batch *batch) {
     if (!batch || !bsk_refs_drop(&batch->refs)) return;
     if (batch->data != inner_data(batch)) bsk_free(batch->mem, batch->data);
+    bsk_buf_unref(batch->producer);
     bsk_free(batch->mem, batch);
+}
+
+bsk_err bsk_producer_name_new(const bsk_allocator *mem, bsk_bytes name, bsk_buf **out) {
+    *out = NULL;
+    if (!name.size) return BSK_OK;
+    bsk_err err = bsk_check_name("producer's name", name);
+    return err ? err : bsk_buf_new(mem, name, out);
+}
+
+void bsk_batch_set_producer(bsk_batch *batch, bsk_buf *name) {
+    bsk_buf_unref(batch->producer);
+    batch->producer = bsk_buf_ref(name);
 }
 
 static void close_extents(bsk_batch *batch, size_t data_size) {
@@ -43,6 +56,7 @@ bsk_err bsk_batch_extract(bsk_batch *batch, uint32_t index, bsk_batch **out) {
     alone->extents[0] = (bsk_extent){0, (uint32_t)bsk_batch_meta(batch, index).size};
     close_extents(alone, data.size);
     memcpy(alone->sender, batch->sender, sizeof alone->sender);
+    bsk_batch_set_producer(alone, batch->producer);
     bsk_put(alone->data, data);
     return BSK_OK;
 }
@@ -106,7 +120,9 @@ static inline uint8_t *put_column(uint8_t *out, bsk_slice slice, unsigned column
 
 size_t bsk_slice_encoded_size(bsk_slice slice) {
     size_t sender_size = strlen(slice.batch->sender);
+    const bsk_buf *producer = slice.batch->producer;
     return (sender_size ? bsk_bytes_field_size(sender_size) : 0) +
+           (producer ? bsk_bytes_field_size(bsk_buf_bytes(producer).size) : 0) +
            bsk_bytes_field_size(column_size(slice, LENGTHS)) +
            (slice.batch->has_meta ? bsk_bytes_field_size(column_size(slice, META_LENGTHS)) : 0) +
            bsk_bytes_field_size(bsk_slice_data(slice).size);
@@ -116,6 +132,8 @@ uint8_t *bsk_slice_encode(uint8_t *out, bsk_slice slice) {
     out = put_column(out, slice, LENGTHS);
     if (slice.batch->has_meta) out = put_column(out, slice, META_LENGTHS);
     if (*slice.batch->sender) out = bsk_put_bytes(out, SENDER, bsk_text(slice.batch->sender));
+    if (slice.batch->producer)
+        out = bsk_put_bytes(out, PRODUCER, bsk_buf_bytes(slice.batch->producer));
     return bsk_put_bytes(out, DATA, bsk_slice_data(slice));
 }
 
@@ -164,8 +182,10 @@ bsk_err bsk_batch_decode(const bsk_allocator *mem, bsk_bytes wire, bsk_batch **o
     bsk_put(batch->data, data);
     if (fields[SENDER].number)
         bsk_copy_line(batch->sender, sizeof batch->sender, fields[SENDER].bytes);
-    *out = batch;
-    return BSK_OK;
+    bsk_err err = bsk_producer_name_new(mem, fields[PRODUCER].bytes, &batch->producer);
+    if (err) bsk_batch_unref(batch);
+    else *out = batch;
+    return err && err != BSK_ENOMEM ? bsk_wrap(BSK_EBADMSG, "a batch is malformed") : err;
 }
 
 bsk_bytes bsk_batch_sender_in(bsk_bytes wire) {

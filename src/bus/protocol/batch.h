@@ -28,6 +28,7 @@ typedef struct {
     uint32_t largest_payload;
     bool has_meta;
     char sender[BSK_SENDER_MAX + 1]; /* a channel sets it, before the batch is shared */
+    bsk_buf *producer;               /* its name, or NULL; set before the batch is shared too */
     uint8_t *data;
     bsk_extent extents[]; /* count + 1 */
 } bsk_batch;
@@ -43,6 +44,10 @@ static inline bsk_batch *bsk_batch_ref(bsk_batch *batch) {
 }
 
 void bsk_batch_unref(bsk_batch *batch);
+
+/* Checks and copies a producer's name. An empty one gives NULL. */
+bsk_err bsk_producer_name_new(const bsk_allocator *mem, bsk_bytes name, bsk_buf **out);
+void bsk_batch_set_producer(bsk_batch *batch, bsk_buf *name);
 
 static inline bsk_bytes bsk_batch_payload(const bsk_batch *batch, uint32_t index) {
     const bsk_extent *at = &batch->extents[index];

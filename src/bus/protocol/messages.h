@@ -19,7 +19,7 @@ enum {
     BSK_PAYLOAD_HEADROOM = 1 << 20, /* in a mail, for the rest of its batch */
     BSK_REASON_MAX = 1024,
     BSK_POSITION_MAX = 4096,
-    BSK_UNREAD_ERRORS_MAX = 64,
+    BSK_UNREAD_ERRORS_MAX = 64, /* sent in one session, and not yet reported as read */
     BSK_DEFAULT_HOLD = 4096,
     BSK_DEFAULT_DEADLINE_MS = 30 * 60 * 1000,
     BSK_GRACE_MS = 2000, /* how long a channel waits for a client whose link has ended */
@@ -58,7 +58,7 @@ static inline bsk_open_kind bsk_open_kind_of(const bsk_open_mail *open) {
 typedef struct {
     bsk_slice slice;
     uint64_t first;
-    uint64_t expires_ms;
+    uint64_t expires_ms, sent_ms;
     uint32_t failures;
     bool call, error, no_receipt;
     bsk_buf *position; /* may be NULL */
@@ -76,8 +76,17 @@ typedef struct {
     uint32_t attempt, stamp;
     uint64_t offset, source;
     int64_t time_ns;
-    uint64_t expires_ms;
+    uint64_t expires_ms, sent_ms;
 } bsk_deliver_mail;
+
+typedef union {
+    bsk_publish_mail publish;
+    bsk_deliver_mail deliver;
+} bsk_expiring_mail;
+
+/* The current mail, with its `sent_ms`, if it expires, turned to this node's clock. The result
+ * borrows from the mail, and may lie in `space`. */
+bsk_msg bsk_on_own_clock(bsk_ctx *ctx, bsk_msg mail, bsk_expiring_mail *space);
 
 /* One run of Open.claims. */
 typedef struct {

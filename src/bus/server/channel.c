@@ -31,6 +31,7 @@ static void close_session(bsk_channel *channel, bsk_session *session,
         if (bsk_list_has(&channel->progress_due, &publisher->progress_due))
             bsk_list_remove(&channel->progress_due, &publisher->progress_due);
         bsk_ranges_free(&publisher->acked, channel->mem);
+        bsk_buf_unref(publisher->name);
     }
     bsk_free(channel->mem, session);
 }
@@ -123,8 +124,14 @@ static bsk_err open_session(bsk_channel *channel, const bsk_open_mail *open, bsk
         (size_t)BSK_MIN(BSK_OR(open->window_bytes, BSK_DEFAULT_WINDOW), channel->config.max_window);
     if (open->consume)
         ((bsk_subscriber *)session)->allowance = open->has_limit ? open->limit : UINT64_MAX;
-    bsk_err err = ops->open(channel, session, open, answer);
+    bsk_buf *name = NULL;
+    bsk_err err = open->consume
+                      ? BSK_OK
+                      : bsk_producer_name_new(channel->mem, bsk_from_proto(open->name), &name);
+    if (name) ((bsk_publisher *)session)->name = name;
+    if (!err) err = ops->open(channel, session, open, answer);
     if (err) {
+        bsk_buf_unref(name);
         bsk_free(channel->mem, session);
         return err;
     }
@@ -229,8 +236,10 @@ static bsk_err on_publish(bsk_ctx *ctx, bsk_channel_state *state, const bsk_publ
         channel->ops->queue_open ? NULL : bsk_publish_invalid_reason(channel, from, publish);
     from->unsettled += bsk_slice_weight(publish->slice);
     /* A batch from another node was decoded for this handler, so nobody shares it yet. */
-    if (from->session.client.node != ctx->self.node)
+    if (from->session.client.node != ctx->self.node) {
         memcpy(publish->slice.batch->sender, from->session.sender, sizeof from->session.sender);
+        bsk_batch_set_producer(publish->slice.batch, from->name);
+    }
     from->received += bsk_wants_receipt(publish);
     if (bsk_wants_receipt(publish)) bsk_publisher_progress_due(channel, from);
     if (invalid)

@@ -53,10 +53,13 @@ typedef struct {
 typedef struct {
     bsk_session session;
     bsk_buf *topic;   /* borrowed; NULL unless the channel serves topics */
+    bsk_buf *name;    /* NULL if it has none */
     size_t unsettled; /* the weight of its messages that have no outcome yet */
     uint64_t received, polled, outcomes_sent;
     bsk_ranges acked;
     bsk_item progress_due; /* in the channel's list of that name */
+    bsk_list held_errors;  /* see published_errors.h */
+    bsk_item holding_errors;
 } bsk_publisher;
 
 typedef struct {
@@ -64,8 +67,15 @@ typedef struct {
     uint64_t unfreed;   /* bytes of its window that are in use */
     uint64_t allowance; /* messages that it may yet be given */
     uint64_t next_tag;
-    uint32_t errors_unread;
-    uint64_t errors_lost;
+    /* See published_errors.h. */
+    struct {
+        uint32_t unread; /* sent, and not yet reported as read */
+        bsk_list backlog;
+        size_t weight;   /* of the backlog */
+        int64_t read_ms; /* when it last read one, or began to have unread ones */
+        int64_t patience_ms;
+        uint64_t lost;
+    } errors;
 } bsk_subscriber;
 
 typedef struct bsk_channel bsk_channel;
@@ -96,6 +106,8 @@ typedef struct {
     bsk_err (*run_admin_command)(bsk_channel *channel, const bsk_open_mail *open,
                                  bsk_opened_mail *answer);
     void (*poll)(bsk_channel *channel, bsk_publisher *from, const bsk_poll_mail *poll);
+    /* Who gets this publisher's errors, unless that is all of the channel's consumers. */
+    bsk_subscriber **(*subscribers_of)(const bsk_publisher *publisher, size_t *count);
     /* Called when the channel is idle. Returns the memory that it holds if it is to stay loaded for
      * now, or else 0. It may still be stopped to make room. */
     size_t (*stay_loaded)(bsk_channel *channel);
@@ -120,7 +132,8 @@ struct bsk_channel {
     bool settling;    /* an ack waits for a read before it can be written */
     int64_t leave_ms; /* if not 0, it is moving to another node, and ends by then */
     bsk_table sessions;
-    bsk_list progress_due; /* publishers that get a Progress at the end of this handler */
+    bsk_list progress_due;   /* publishers that get a Progress at the end of this handler */
+    bsk_list holding_errors; /* publishers with `held_errors` */
     bsk_counter_deltas counter_deltas;
     bsk_alarm alarm;
     int64_t wake_ms;

@@ -42,6 +42,7 @@ typedef struct {
     bsk_list turns;
     uint64_t backlog;   /* messages waiting with producers */
     bsk_list postponed; /* by `deadline_ms`, which is when they wait no longer */
+    bsk_list errors;    /* published ones, which wait for a consumer */
     bool purging;
 
     /* If the queue has just been restarted, its consumers are on their way back. */

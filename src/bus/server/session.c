@@ -122,22 +122,22 @@ static bsk_bytes shortened(bsk_bytes text) {
 
 void bsk_subscriber_send_published_errors(bsk_channel *channel, bsk_subscriber *to,
                                           const bsk_buf *address, bsk_slice texts) {
-    uint32_t told = BSK_MIN(texts.count, BSK_UNREAD_ERRORS_MAX - to->errors_unread);
+    uint32_t told = BSK_MIN(texts.count, BSK_UNREAD_ERRORS_MAX - to->errors.unread);
     for (uint32_t i = 0; i < told; i++)
         bsk_subscriber_send_error(channel, to, BSK_PUBLISHED_ERROR, 1, bsk_buf_bytes(address),
                                   shortened(bsk_batch_payload(texts.batch, texts.first + i)));
-    to->errors_unread += told;
-    to->errors_lost += texts.count - told;
+    to->errors.unread += told;
+    to->errors.lost += texts.count - told;
 }
 
 void bsk_subscriber_refill(bsk_channel *channel, bsk_subscriber *from,
                            const bsk_settle_mail *settle) {
     from->unfreed -= BSK_MIN(settle->freed, from->unfreed);
-    from->errors_unread -= BSK_MIN(settle->errors_read, from->errors_unread);
-    if (!from->errors_lost || !settle->errors_read) return;
-    bsk_subscriber_send_error(channel, from, BSK_ERRORS_LOST, from->errors_lost, (bsk_bytes){0},
+    from->errors.unread -= BSK_MIN(settle->errors_read, from->errors.unread);
+    if (!from->errors.lost || !settle->errors_read) return;
+    bsk_subscriber_send_error(channel, from, BSK_ERRORS_LOST, from->errors.lost, (bsk_bytes){0},
                               (bsk_bytes){0});
-    from->errors_lost = 0;
+    from->errors.lost = 0;
 }
 
 void bsk_subscriber_confirm(bsk_channel *channel, bsk_subscriber *to, uint64_t serial) {

@@ -393,7 +393,8 @@ bsk_err bsk_forwarder_add(bsk_forwarder *forwarder, bsk_coordinator *coordinator
         .acked = count_acks, .flush = finish_trailing, .close = stop_reading};
     bsk_producer_options named = {sizeof named, .name = forwarder->name,
                                   .unknown_after_ms = BSK_FOREVER};
-    bsk_source_options options = {sizeof options, &named, forwarder->options.drain_ms};
+    bsk_source_options options = {sizeof options, &named, forwarder->options.drain_ms,
+                                  .flush_ms = BSK_FOREVER};
     bsk_err err = name_stream(&forwarder->to, coordinator->bus, to);
     return err ? err : bsk_source_add(coordinator, name, to, &type, forwarder, &options);
 }

@@ -26,9 +26,10 @@ void bsk_dead_letter_address(bsk_bytes stream, bsk_bytes group,
     snprintf(out, BSK_DEAD_ADDRESS_SIZE, "%.*s.dead.%.*s", BSK_SHOW(stream), BSK_SHOW(group));
 }
 
-/* The headers that `publish` added give the message's original offset and sender. */
-static void read_added_headers(bsk_bytes headers, bsk_batch *message, uint64_t *offset) {
+/* The headers that `publish` added give the message's original offset, sender and producer. */
+static bsk_err read_added_headers(bsk_bytes headers, bsk_batch *message, uint64_t *offset) {
     bsk_header header;
+    bsk_bytes producer = {0};
     for (size_t cursor = 0; bsk_meta_next_header(headers, &cursor, &header);) {
         int64_t number;
         if (bsk_bytes_equal(header.name, bsk_text("busker-offset")) &&
@@ -36,7 +37,10 @@ static void read_added_headers(bsk_bytes headers, bsk_batch *message, uint64_t *
             *offset = (uint64_t)number;
         else if (bsk_bytes_equal(header.name, bsk_text("busker-sender")) && !*message->sender)
             bsk_copy_line(message->sender, sizeof message->sender, header.value);
+        else if (bsk_bytes_equal(header.name, bsk_text("busker-producer"))) producer = header.value;
     }
+    bsk_err err = bsk_producer_name_new(message->mem, producer, &message->producer);
+    return err == BSK_ENOMEM ? err : BSK_OK; /* a malformed name is left out */
 }
 
 bsk_err bsk_dead_letter_restore(const bsk_allocator *mem, const bsk_batch *dead, uint32_t index,
@@ -51,9 +55,12 @@ bsk_err bsk_dead_letter_restore(const bsk_allocator *mem, const bsk_batch *dead,
     bsk_open_batch_free(&alone, mem);
     if (!*out) return err;
     memcpy((*out)->sender, dead->sender, sizeof dead->sender);
-    read_added_headers((bsk_bytes){(const char *)whole.data + meta.size, whole.size - meta.size},
-                       *out, offset);
-    return BSK_OK;
+    bsk_bytes added = {(const char *)whole.data + meta.size, whole.size - meta.size};
+    err = read_added_headers(added, *out, offset);
+    if (!err) return BSK_OK;
+    bsk_batch_unref(*out);
+    *out = NULL;
+    return err;
 }
 
 /* Returns the letter's span. */
@@ -78,13 +85,15 @@ static bsk_err publish(bsk_group *group, dead_letter *letter) {
     char offset[24], attempts[16];
     snprintf(offset, sizeof offset, "%" PRIu64, letter->span->number);
     snprintf(attempts, sizeof attempts, "%" PRIu32, letter->span->failures);
-    const bsk_header added[] = {{bsk_text("busker-origin"), group->cursor.stream->address},
-                                {bsk_text("busker-offset"), bsk_text(offset)},
-                                {bsk_text("busker-attempts"), bsk_text(attempts)},
-                                {bsk_text("busker-reason"), bsk_text(letter->reason)},
-                                {bsk_text("busker-sender"), bsk_text(message.batch->sender)}};
-    bsk_meta meta = {.headers = added,
-                     .header_count = BSK_COUNT_OF(added) - !*message.batch->sender};
+    bsk_header added[] = {{bsk_text("busker-origin"), group->cursor.stream->address},
+                          {bsk_text("busker-offset"), bsk_text(offset)},
+                          {bsk_text("busker-attempts"), bsk_text(attempts)},
+                          {bsk_text("busker-reason"), bsk_text(letter->reason)},
+                          {bsk_text("busker-sender"), bsk_text(message.batch->sender)},
+                          {bsk_text("busker-producer"), bsk_buf_bytes(message.batch->producer)}};
+    bsk_meta meta = {.headers = added, .header_count = BSK_COUNT_OF(added) - 2};
+    for (size_t i = meta.header_count; i < BSK_COUNT_OF(added); i++) /* the names, unless empty */
+        if (added[i].value.size) added[meta.header_count++] = added[i];
     return client->publish(*producer, bsk_batch_meta(message.batch, message.first),
                            bsk_batch_payload(message.batch, message.first), &meta, &letter->number);
 }

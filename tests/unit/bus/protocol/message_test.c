@@ -209,16 +209,20 @@ static void an_error_is_at_most_a_kibibyte_of_text(void **state) {
     assert_string_equal(expect_error(in, BSK_PUBLISHED_ERROR)->text, text + 1);
 }
 
-static void unread_errors_are_bounded_and_the_rest_counted(void **state) {
+static void a_delivery_gives_its_producers_name(void **state) {
     test_bus *b = bus_start(*state, NULL);
-    bsk_consumer *in = open_consumer(b, "queue:q", NULL);
-    bsk_producer *out = open_producer(b, "queue:q", NULL);
-    for (int i = 0; i < 100; i++) assert_ok(bsk_publish_error(out, "again", PATIENCE_MS));
-    expect_acks(out, 0, 100);
-    for (int i = 0; i < 64; i++) expect_error(in, BSK_PUBLISHED_ERROR);
-    assert_int_equal(expect_error(in, BSK_ERRORS_LOST)->count, 36);
-    assert_ok(bsk_publish_error(out, "once more", PATIENCE_MS));
-    assert_string_equal(expect_error(in, BSK_PUBLISHED_ERROR)->text, "once more");
+    static const char *const kinds[] = {"topic:t", "queue:q", "stream:s"};
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        bsk_consumer *in = open_consumer(b, kinds[i], NULL);
+        publish_numbers(open_producer(b, kinds[i], PRODUCER_WITH(.name = "till 4")), 0, 1);
+        bsk_delivery *named = take(in, 0, 1);
+        bsk_delivery_parts parts = {.size = sizeof parts};
+        assert_ok(bsk_delivery_get_parts(named, &parts));
+        assert_string_equal(parts.producer_name, "till 4");
+        assert_string_equal(bsk_producer_name(named), "till 4");
+        publish_numbers(open_producer(b, kinds[i], NULL), 1, 1);
+        assert_string_equal(bsk_producer_name(take(in, 1, 1)), "");
+    }
 }
 
 int main(void) {
@@ -234,7 +238,7 @@ int main(void) {
         cmocka_unit_test(a_batch_takes_what_is_at_hand_in_order),
         cmocka_unit_test(a_published_error_reaches_only_present_consumers),
         cmocka_unit_test(an_error_is_at_most_a_kibibyte_of_text),
-        cmocka_unit_test(unread_errors_are_bounded_and_the_rest_counted),
+        cmocka_unit_test(a_delivery_gives_its_producers_name),
     };
     return RUN_IN_EVERY_SETTING(tests);
 }
