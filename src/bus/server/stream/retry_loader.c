@@ -165,10 +165,26 @@ static void end_lookup(bsk_group *group, bsk_row_lookup *lookup) {
     bsk_group_changed(group); /* a confirmation may have waited for it */
 }
 
+static bool any_is_leaving_memory(const rows_read *read) {
+    for (size_t i = 0; i < read->count; i++) {
+        uint64_t id = bsk_retry_rows_at(&read->rows, i)->place.id;
+        const bsk_retry *row = bsk_retry_of(&read->group->retries, id);
+        if (row && row->state == BSK_RETRY_WAITING) return true;
+    }
+    return false;
+}
+
+/* A row that is leaving memory has no span, and cannot be loaded, until a write has been stored. */
 static void on_claimed_rows(bsk_stream *stream, void *data, const bsk_error *error) {
     const rows_read *read = data;
     bsk_group *group = read->group;
     if (!succeeded(group, error)) return;
+    bsk_row_lookup *lookup = BSK_OWNER(group->retries.lookups.first, bsk_row_lookup, item);
+    if (any_is_leaving_memory(read)) {
+        lookup->write = bsk_next_write(&group->writes);
+        bsk_group_changed(group);
+        return;
+    }
     bsk_list found = {0};
     for (size_t i = 0; i < read->count; i++) {
         bsk_span *span = load_span(group, bsk_retry_rows_at(&read->rows, i));
@@ -179,7 +195,6 @@ static void on_claimed_rows(bsk_stream *stream, void *data, const bsk_error *err
         bsk_retries_unload(group, bsk_retry_of(&group->retries, bsk_message_id(span)));
     bsk_spans_free(&stream->base, &found);
 
-    bsk_row_lookup *lookup = BSK_OWNER(group->retries.lookups.first, bsk_row_lookup, item);
     bsk_span looked_at = lookup->claim;
     if (read->next.id < read->end.id)
         looked_at.slice.count = (uint32_t)(read->next.id - bsk_message_id(&looked_at));
