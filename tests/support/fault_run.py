@@ -19,6 +19,7 @@ from pathlib import Path
 from clusters import Cluster
 from fault_footprints import growth, sample, table
 from fault_history import History
+from job_run import job_run
 from postgres import Postgres
 from processes import BUILD, Processes, wait_until
 from relay import DOWN, UP, Relay
@@ -266,7 +267,11 @@ def parse_arguments():
     parser.add_argument("--rate", type=int, metavar="N", default=RATE,
                         help=f"messages a second in all; default {RATE}")
     parser.add_argument("--only", metavar="FAULT,...", help=f"of {', '.join(FAULTS)}; or none")
+    parser.add_argument("--jobs", action="store_true",
+                        help="instead, check that jobs of up to 3m run once, under lesser faults")
     given = parser.parse_args()
+    if given.jobs and (given.only is not None or given.rate != RATE):
+        parser.error("--jobs takes neither --only nor --rate")
     given.sqlite = given.store == "sqlite"
     if given.rate < 1:
         parser.error("--rate must be 1 or more")
@@ -287,8 +292,9 @@ def main():
     violations = []
     try:
         with contextlib.nullcontext() if given.sqlite else Postgres() as server:
-            violations = fault_run(processes, server and server.new_database(), given.seed,
-                                   given.seconds, given.only, given.rate)
+            common = processes, server and server.new_database(), given.seed, given.seconds
+            violations = (job_run(*common) if given.jobs
+                          else fault_run(*common, given.only, given.rate))
         processes.close()
     except (AssertionError, subprocess.TimeoutExpired) as error:
         violations.append(str(error))
@@ -302,7 +308,7 @@ def main():
         sys.exit(f"FAILED with seed {given.seed}: {len(violations)} violations;"
                  f" the logs and the history are in {folder}")
     print("the history is correct" + ", and memory and descriptors are flat"
-          * (given.seconds >= LONG_RUN))
+          * (given.seconds >= LONG_RUN and not given.jobs))
 
 
 if __name__ == "__main__":
