@@ -6,6 +6,8 @@
 #include "program/report.h"
 #include "program/units.h"
 
+enum { EXPIRY_MARGIN_MS = 50 };
+
 static int64_t timeout_ms = 30000;
 
 static const option options[] = {
@@ -31,8 +33,12 @@ static bsk_err call(bsk_runtime *rt, bsk_producer *producer, const char *address
                     const char *message) {
     /* Closing the producer withdraws a call that nobody has started. */
     const bsk_outcome *outcome = NULL;
-    bsk_err err =
-        bsk_publish(producer, bsk_text(message), BSK_OPTIONS(bsk_publish_options, .call = true), 0);
+    /* The call expires just after the wait for it has ended. */
+    int64_t expiry_ms =
+        timeout_ms < BSK_FOREVER - EXPIRY_MARGIN_MS ? timeout_ms + EXPIRY_MARGIN_MS : BSK_FOREVER;
+    bsk_err err = bsk_publish(
+        producer, bsk_text(message),
+        BSK_OPTIONS(bsk_publish_options, .call = true, .call_timeout_ms = expiry_ms), 0);
     if (!err) err = await_outcome(rt, producer, &outcome);
     if (err == BSK_ETIMEOUT)
         return bsk_fail(err, "timed out: no reply from %s within %s; the work may yet be done",

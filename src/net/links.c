@@ -11,7 +11,15 @@
 
 enum { VERSION = 1, PROBE_EVERY_MS = 5, PROBE_FOR_MS = 100 };
 /* Frame is on the hot path, so it is packed and read by hand. Hello and Bye use protobuf-c. */
-enum { FRAME_NUMBER = 1, FRAME_HELLO, FRAME_BYE, FRAME_PIECE, FRAME_FIELDS };
+enum {
+    FRAME_NUMBER = 1,
+    FRAME_HELLO,
+    FRAME_BYE,
+    FRAME_PIECE,
+    FRAME_CLOCK,
+    FRAME_ECHO,
+    FRAME_FIELDS
+};
 enum { OVERHEAD_MAX = 6 * BSK_FIELD_MAX }; /* a Hello or a Bye, without its text */
 
 #define NOT_ALLOWED "the key is no longer allowed"
@@ -26,10 +34,21 @@ static bool same_key(const bsk_connection *a, const bsk_connection *b) {
     return memcmp(&a->key, &b->key, sizeof a->key) == 0;
 }
 
+/* A peer that says its clock hears ours in each heartbeat, and as often while the link is busy. */
+static uint8_t *put_clock(const bsk_links *links, bsk_connection *c, unsigned field, uint8_t *out) {
+    bool due = c->clock.known && (!field || links->now_ms >= c->clock.tell_ms);
+    if (!due && field != FRAME_HELLO) return out;
+    int64_t now_ms = bsk_now_ms(links->ctx);
+    if (field != FRAME_HELLO) c->clock.tell_ms = now_ms + c->heartbeat_ms;
+    out = bsk_put_number(out, FRAME_CLOCK, (uint64_t)now_ms);
+    return bsk_put_number(out, FRAME_ECHO, bsk_peer_clock_echo(&c->clock, now_ms));
+}
+
 /* Field 0 makes a heartbeat. */
 static bsk_err send_frame(bsk_links *links, bsk_connection *c, unsigned field, bsk_bytes content) {
-    uint8_t head[2 * BSK_FIELD_MAX];
+    uint8_t head[4 * BSK_FIELD_MAX];
     uint8_t *end = bsk_put_number(head, FRAME_NUMBER, c->frames_out++);
+    end = put_clock(links, c, field, end);
     if (field) end = bsk_put_length(end, field, content.size);
     c->sent_ms = links->now_ms;
     return links->send(links, c, (bsk_bytes){head, (size_t)(end - head)}, content);
@@ -180,6 +199,8 @@ static void start(bsk_links *links, bsk_connection *c) {
     bsk_node node = c->peer.node;
     bsk_err err = apply_grant(links, c);
     if (!err) err = bsk_link_limit(links->ctx, node, c->max_message_bytes);
+    if (!err && c->clock.known)
+        err = bsk_link_set_clock_offset(links->ctx, node, c->clock.offset_ms);
     if (err) {
         bsk_links_end(links, c, err, true);
         return;
@@ -277,12 +298,23 @@ static bsk_err silence(const bsk_links *links, const bsk_connection *c) {
                     links->settings->link_timeout_ms);
 }
 
+/* It reads the time anew: a frame that came after `now_ms` would seem to have taken less than no
+ * time. */
+static bsk_err hear_clock(bsk_links *links, bsk_connection *c, const bsk_field *frame) {
+    if (!frame[FRAME_CLOCK].value) return BSK_OK;
+    bool changed = bsk_peer_clock_hear(&c->clock, frame[FRAME_CLOCK].value, frame[FRAME_ECHO].value,
+                                       bsk_now_ms(links->ctx));
+    if (!changed || c->state != BSK_LINKED) return BSK_OK;
+    return bsk_link_set_clock_offset(links->ctx, c->peer.node, c->clock.offset_ms);
+}
+
 static bsk_err on_frame(bsk_links *links, bsk_connection *c, const bsk_field *frame) {
     bsk_err err = silence(links, c); /* a late frame revives nothing */
     if (err) return err;
     if (frame[FRAME_NUMBER].value != c->frames_in++)
         return bsk_fail(BSK_EUNREACHABLE, "frames were lost, or belong to a link that has ended");
     c->heard_ms = links->now_ms;
+    if ((err = hear_clock(links, c, frame))) return err;
     if (c->state == BSK_AWAITING_HELLO)
         return unpack(links, c, &busker__v1__hello__descriptor, frame[FRAME_HELLO].bytes, on_hello);
     if (c->state == BSK_HOLDING_BACK || frame[FRAME_HELLO].number)

@@ -10,6 +10,7 @@
 
 #include "base/table.h"
 #include "net/key_pins.h"
+#include "net/peer_clock.h"
 #include "net/settings.h"
 #include <busker/ask.h>
 
@@ -45,6 +46,7 @@ typedef struct {
     uint64_t frames_in, frames_out;
     int64_t heard_ms, sent_ms, heartbeat_ms;
     int64_t probe_until_ms;
+    bsk_peer_clock clock;
 } bsk_connection;
 
 typedef struct bsk_links bsk_links;

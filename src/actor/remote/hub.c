@@ -2,6 +2,7 @@
  * The hub numbers each pair's links, so that a piece from a link that was cut enters no other. */
 #include <busker/hub.h>
 
+#include "actor/internal.h"
 #include "base/options.h"
 #include "base/sync.h"
 #include "base/table.h"
@@ -35,6 +36,7 @@ typedef struct {
     bsk_node from;
     uint64_t link;
     bsk_buf *bytes;
+    int64_t clock_offset_ms; /* the receiver's clock less the sender's */
 } piece;
 
 static bsk_err share_piece(void *copy) {
@@ -108,6 +110,7 @@ static void fail_link(bsk_ctx *ctx, bsk_hub *hub, bsk_node other, bsk_err err) {
 typedef struct {
     bsk_hub *hub;
     bsk_node to;
+    bsk_runtime *from;
     piece piece;
 } transfer;
 
@@ -115,6 +118,9 @@ static bsk_err carry(void *user, bsk_bytes bytes) {
     transfer *outbound = user;
     bsk_err err = bsk_buf_new(NULL, bytes, &outbound->piece.bytes);
     pthread_mutex_lock(&outbound->hub->lock);
+    const member *receiver = BSK_TABLE_FIND(&outbound->hub->members, BSK_KEY(outbound->to), member);
+    if (receiver)
+        outbound->piece.clock_offset_ms = bsk_now_ms(receiver->rt) - bsk_now_ms(outbound->from);
     if (!err) err = pass(outbound->hub, outbound->to, &outbound->piece);
     pthread_mutex_unlock(&outbound->hub->lock);
     bsk_buf_unref(outbound->piece.bytes);
@@ -134,7 +140,8 @@ static bsk_err check_reachable(bsk_hub *hub, bsk_node from, bsk_node to) {
 static bsk_err on_outgoing(bsk_ctx *ctx, hub_state *state, const bsk_outgoing *outgoing) {
     bsk_node to = outgoing->node, from = bsk_this_node(ctx);
     /* The number comes first, so that a cut after the check still loses the piece. */
-    transfer outbound = {state->hub, to, {.from = from, .link = catch_up(ctx, state->hub, to)}};
+    transfer outbound = {
+        state->hub, to, ctx->rt, {.from = from, .link = catch_up(ctx, state->hub, to)}};
     bsk_err err = check_reachable(state->hub, from, to);
     if (err == BSK_ENOTFOUND) { /* its last pieces may be waiting in our mailbox */
         if (bsk_send(ctx, bsk_self(ctx), BSK_MSG(departure, &(departure){to})))
@@ -152,7 +159,8 @@ static bsk_err on_outgoing(bsk_ctx *ctx, hub_state *state, const bsk_outgoing *o
 
 static bsk_err on_piece(bsk_ctx *ctx, hub_state *state, const piece *arrived) {
     if (catch_up(ctx, state->hub, arrived->from) != arrived->link || !arrived->bytes) return BSK_OK;
-    bsk_err err = bsk_link_receive(ctx, arrived->from, bsk_buf_bytes(arrived->bytes));
+    bsk_err err = bsk_link_set_clock_offset(ctx, arrived->from, arrived->clock_offset_ms);
+    if (!err) err = bsk_link_receive(ctx, arrived->from, bsk_buf_bytes(arrived->bytes));
     if (err) fail_link(ctx, state->hub, arrived->from, err);
     return BSK_OK;
 }

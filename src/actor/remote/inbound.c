@@ -12,6 +12,7 @@ typedef struct {
     bsk_node node;
     uint64_t link_serial;
     bsk_buf *grant;
+    int64_t clock_offset_ms; /* a copy, since the link may end before the mail is handled */
     bsk_mail mail;
     uint8_t wire[];
 } bsk_inbound_batch;
@@ -60,6 +61,7 @@ bsk_err bsk_inbound_handle_next(bsk_ctx *ctx) {
     bsk_inbound_batch *batch = bsk_payload_of(envelope);
     bsk_message message = bsk_mail_message(&batch->mail, batch->node);
     message.grant = bsk_grant_in(batch->grant);
+    message.clock_offset_ms = batch->clock_offset_ms;
     bsk_err refusal = message.flags & BSK_MAIL_ANSWER
                           ? BSK_OK
                           : bsk_check_reach(ctx->actor->traits, message.grant);
@@ -219,6 +221,7 @@ static bsk_err deliver(bsk_ctx *ctx, bsk_peer *peer) {
     if (!err && batch->mail.head.kind <= BSK_KIND(ANSWER) && batch->mail.body_count) {
         bsk_pid to = {ctx->rt->node, batch->mail.head.to};
         batch->grant = bsk_buf_ref(peer->grant);
+        batch->clock_offset_ms = peer->clock_offset_ms;
         if (!bsk_post_envelope(ctx->rt, to.id, envelope))
             bsk_inbound_discard(ctx, to, envelope, BSK_ENOACTOR);
         return BSK_OK;

@@ -26,8 +26,9 @@ typedef struct {
     size_t watched;    /* targets that have a watch */
     bsk_table watches; /* its watches on our actors: events, by our actor's id */
 
-    /* The link's grant and the Mail that is arriving: the dispatcher's alone, with no lock. */
+    /* The rest is the dispatcher's alone, with no lock. */
     bsk_buf *grant;
+    int64_t clock_offset_ms;
     uint8_t prefix[BSK_FIELD_MAX];
     size_t prefix_size;
     bsk_envelope *arriving;

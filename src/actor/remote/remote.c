@@ -33,6 +33,7 @@ bsk_err bsk_peer_get(bsk_runtime *rt, bsk_shard *shard, bsk_node node, bsk_peer 
         return bsk_no_memory();
     }
     peer->node = node;
+    peer->clock_offset_ms = BSK_NO_CLOCK;
     peer->serial = atomic_fetch_add(&rt->remote->links_made, 1);
     bsk_table_add(&shard->peers, &rt->mem, &peer->entry, BSK_KEY(peer->node));
     *out = peer;
@@ -220,6 +221,23 @@ bsk_err bsk_link_limit(bsk_ctx *ctx, bsk_node node, size_t max_message_bytes) {
     if (!err) peer->max_message_bytes = max_message_bytes;
     bsk_shard_unlock(shard);
     return err;
+}
+
+bsk_err bsk_link_set_clock_offset(bsk_ctx *ctx, bsk_node node, int64_t offset_ms) {
+    bsk_peer *peer;
+    bsk_shard *shard = bsk_shard_lock(ctx->rt, node);
+    bsk_err err = bsk_peer_get(ctx->rt, shard, node, &peer);
+    if (!err) peer->clock_offset_ms = offset_ms;
+    bsk_shard_unlock(shard);
+    return err;
+}
+
+int64_t bsk_time_of_sender(bsk_ctx *ctx, uint64_t their_ms) {
+    int64_t now_ms = bsk_now_ms(ctx), offset_ms = ctx->message->clock_offset_ms, own_ms;
+    if (!their_ms || offset_ms == BSK_NO_CLOCK ||
+        __builtin_add_overflow(their_ms, offset_ms, &own_ms))
+        return now_ms;
+    return BSK_MIN(BSK_MAX(own_ms, 1), now_ms);
 }
 
 void bsk_peer_credit_returned(bsk_runtime *rt, bsk_peer *peer, uint64_t id, uint64_t credit) {

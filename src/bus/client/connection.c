@@ -41,6 +41,7 @@ static bsk_err connect_bus(bsk_runtime *rt, bsk_net *net, const char *urls, bsk_
                        bsk_detail());
     else if (err == BSK_EUNREACHABLE) err = bsk_fail(err, "no broker at %s", bsk_detail());
     if (!err) {
+        if (rpc.failures) bus->came_up_ms = bsk_now_ms(rt);
         *out = bus;
         return BSK_OK;
     }

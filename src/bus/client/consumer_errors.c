@@ -4,11 +4,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-static size_t unread_errors(const bsk_consumer *c) {
-    size_t count = 0;
-    for (const bsk_item *item = c->errors.first; item; item = item->next) count++;
-    return count;
-}
+/* A channel sends only BSK_UNREAD_ERRORS_MAX ahead of the application, but does so afresh in each
+ * session, and on each node of a cluster. */
+enum { KEPT_ERRORS_MAX = 32 * BSK_UNREAD_ERRORS_MAX };
 
 void bsk_consumer_lose_messages(bsk_consumer *c, uint64_t count) {
     c->messages_lost += count;
@@ -35,7 +33,7 @@ void bsk_consumer_accept_error(bsk_consumer *c, const bsk_error_mail *mail) {
     bsk_consumer_note_loss(c);
     if (kind != BSK_PUBLISHED_ERROR) return;
     bsk_error_record *record =
-        unread_errors(c) < BSK_UNREAD_ERRORS_MAX ? bsk_alloc(c->core.mem, sizeof *record) : NULL;
+        c->error_count < KEPT_ERRORS_MAX ? bsk_alloc(c->core.mem, sizeof *record) : NULL;
     if (!record) {
         c->errors_lost++;
         c->errors_read++;
@@ -46,11 +44,13 @@ void bsk_consumer_accept_error(bsk_consumer *c, const bsk_error_mail *mail) {
     bsk_copy_line(record->address, sizeof record->address, bsk_from_proto(mail->address));
     bsk_copy_line(record->text, sizeof record->text, bsk_from_proto(mail->text));
     bsk_list_append(&c->errors, &record->item);
+    c->error_count++;
 }
 
 static void take_published_error(bsk_consumer *c) {
     bsk_error_record *record = BSK_OWNER(c->errors.first, bsk_error_record, item);
     bsk_list_remove(&c->errors, &record->item);
+    c->error_count--;
     c->last_taken = *record;
     c->errors_read += record->session == c->session;
     bsk_free(c->core.mem, record);

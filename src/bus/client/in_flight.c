@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-enum { MEMORY_RETRY_MS = 10 };
+enum { MEMORY_RETRY_MS = 10, SWEEP_GAP_MS = 10 };
 enum { OUTCOME_COST = 512, CONFIRM_AFTER_BYTES = 64 << 10 };
 
 typedef struct {
@@ -117,8 +117,10 @@ static void send_range(bsk_producer *p, bsk_in_flight *entry, bsk_range numbers,
         .position = entry->position,
     };
     if (entry->options.expires_ms != BSK_NEVER) {
-        int64_t left_ms = entry->options.expires_ms - bsk_now_ms(p->core.rt);
-        mail.expires_ms = (uint64_t)BSK_MAX(left_ms, 1);
+        /* 0 would mean never, so one that has expired already is dated back. */
+        int64_t sent_ms = BSK_MIN(bsk_now_ms(p->core.rt), entry->options.expires_ms - 1);
+        mail.sent_ms = (uint64_t)sent_ms;
+        mail.expires_ms = (uint64_t)(entry->options.expires_ms - sent_ms);
     }
     if (!bsk_handle_send(&p->core, BSK_MSG(bsk_publish_mail, &mail))) return;
     entry->sent = true;
@@ -186,9 +188,15 @@ static bsk_err give_up_on(bsk_producer *p, bsk_in_flight *entry, const char *rea
     return complete(p, numbers_of(entry), entry->sent ? BSK_UNKNOWN : BSK_FAILED, bsk_text(reason));
 }
 
+static bsk_err expire(bsk_producer *p, bsk_in_flight *entry) {
+    return give_up_on(p, entry,
+                      entry->sent ? "it expired while there was no broker"
+                                  : "it expired before it reached a broker");
+}
+
 static bsk_err resend(bsk_producer *p, bsk_in_flight *entry) {
     if (entry->giving_up) return give_up_on(p, entry, "the link ended");
-    if (has_expired(p, entry)) return give_up_on(p, entry, "it expired while there was no broker");
+    if (has_expired(p, entry)) return expire(p, entry);
     for (bsk_range rest = numbers_of(entry); rest.first < rest.end;) {
         bsk_range range = bsk_ranges_first_gap(&p->settled, rest);
         if (range.first < range.end) send_range(p, entry, range, 0);
@@ -324,7 +332,9 @@ void bsk_producer_disconnected(bsk_handle_core *core, const char *reason) {
     bsk_producer *p = (bsk_producer *)core;
     run_retries(p, BSK_NEVER); /* nothing can be sent, so this drops them: the resend covers them */
     BSK_FOR_EACH (bsk_in_flight, entry, &p->in_flight, item) {
-        bool at_most_once = core->kind == BSK_TOPIC || entry->options.call || entry->options.error;
+        bool at_most_once = core->kind == BSK_TOPIC || entry->options.call ||
+                            (entry->options.error && core->kind != BSK_QUEUE);
+        p->sweep_ms = BSK_MIN(p->sweep_ms, entry->options.expires_ms);
         entry->giving_up |= entry->sent && at_most_once;
     }
     finish_giving_up(p, reason);
@@ -359,12 +369,36 @@ static int64_t give_up_on_overdue(bsk_producer *p, int64_t now_ms) {
     return give_up_ms(p, p->open_batch.count ? p->published_ms : now_ms);
 }
 
+/* Ends the batch if its time has come, and otherwise returns that time. Once a channel has a
+ * message, the channel sees to its expiry. */
+static int64_t end_if_due(bsk_producer *p, bsk_in_flight *entry, int64_t now_ms) {
+    bool at_channel = entry->sent && p->core.connected;
+    int64_t due_ms =
+        at_channel ? BSK_OR(entry->options.timeout_ms, BSK_NEVER) : entry->options.expires_ms;
+    if (due_ms > now_ms) return due_ms;
+    bsk_err err = at_channel ? give_up_on(p, entry, "no reply in time") : expire(p, entry);
+    return err ? now_ms : BSK_NEVER;
+}
+
+static void sweep(bsk_producer *p, int64_t now_ms) {
+    int64_t next_ms = p->open_batch.count ? p->open_batch_options.expires_ms : BSK_NEVER;
+    if (next_ms <= now_ms && !seal_open_batch(p)) next_ms = BSK_NEVER;
+    BSK_FOR_EACH (bsk_in_flight, entry, &p->in_flight, item) {
+        int64_t due_ms = end_if_due(p, entry, now_ms);
+        next_ms = BSK_MIN(next_ms, due_ms);
+    }
+    p->sweep_ms = BSK_MAX(next_ms, now_ms + SWEEP_GAP_MS);
+    if (bsk_handle_can_send(&p->core) && send_what_fits(p)) bsk_handle_fault(&p->core);
+}
+
 int64_t bsk_producer_tick(bsk_handle_core *core, int64_t now_ms) {
     bsk_producer *p = (bsk_producer *)core;
     run_retries(p, now_ms);
     if (core->refusal.code) give_up_on_all(p);
     else if (p->any_giving_up) finish_giving_up(p, core->obstacle.text);
     int64_t next_ms = p->any_giving_up ? now_ms + MEMORY_RETRY_MS : bsk_heap_next(&p->retries);
+    if (now_ms >= p->sweep_ms) sweep(p, now_ms);
+    next_ms = BSK_MIN(next_ms, p->sweep_ms);
     if (core->connected || core->refusal.code) return next_ms;
     int64_t overdue_ms = give_up_on_overdue(p, now_ms);
     return BSK_MIN(next_ms, overdue_ms);

@@ -135,7 +135,8 @@ static bsk_err accept_batch(bsk_consumer *c, const bsk_deliver_mail *mail) {
     c->next_offset = BSK_MAX(c->next_offset, mail->offset + count);
     if (!c->settles) return BSK_OK;
     int64_t now_ms = bsk_now_ms(c->core.rt);
-    if (mail->expires_ms) received->expires_ms = bsk_later(now_ms, (int64_t)mail->expires_ms, 1);
+    if (mail->expires_ms)
+        received->expires_ms = bsk_later((int64_t)mail->sent_ms, (int64_t)mail->expires_ms, 1);
     bsk_pace_end_idle(&c->pace, now_ms);
     if (c->draining) bsk_consumer_return_untaken(c);
     return BSK_OK;
@@ -168,9 +169,19 @@ static void report(bsk_consumer *c) {
     if (confirm || has_acks || c->reported_taken != c->taken) bsk_consumer_send_settle(c, confirm);
 }
 
+/* So that its producer hears of an expiry while the application is busy. Returns when the first
+ * batch that is left expires. */
+static int64_t return_expired(bsk_consumer *c, int64_t now_ms) {
+    const bsk_received_batch *next = BSK_OWNER(c->waiting.first, bsk_received_batch, item);
+    if (next && next->expires_ms <= now_ms) return_batches(c, now_ms, false);
+    next = BSK_OWNER(c->waiting.first, bsk_received_batch, item);
+    return next ? next->expires_ms : BSK_NEVER;
+}
+
 int64_t bsk_consumer_tick(bsk_handle_core *core, int64_t now_ms) {
     bsk_consumer *c = (bsk_consumer *)core;
     if (!c->settles) return BSK_NEVER;
+    int64_t expires_ms = return_expired(c, now_ms);
     if (now_ms >= c->tick_ms) {
         return_if_stale(c, now_ms);
         report(c);
@@ -180,7 +191,7 @@ int64_t bsk_consumer_tick(bsk_handle_core *core, int64_t now_ms) {
     int64_t deadline_ms = c->options.deadline_ms > 0 ? c->options.deadline_ms : BSK_FOREVER;
     if (c->tick_ms == BSK_NEVER && has_work && core->connected)
         c->tick_ms = now_ms + BSK_MAX(BSK_MIN(TICK_MS, deadline_ms / 4), 1);
-    return c->tick_ms;
+    return BSK_MIN(c->tick_ms, expires_ms);
 }
 
 /* What came before a loss has been trimmed too, and cannot be read again. */

@@ -1,7 +1,10 @@
 /* The producer as the application calls it. */
 #include "bus/client/producer.h"
 
-enum { DEFAULT_UNKNOWN_AFTER_MS = 30000 };
+enum { DEFAULT_UNKNOWN_AFTER_MS = 30000, DEFAULT_CALL_TIMEOUT_MS = 30000 };
+/* A call ends unknown this long after its timeout, so that the queue can say first that it failed.
+ */
+enum { CALL_MARGIN_MS = 100 };
 
 BSK_MESSAGE(bsk_outcome);
 BSK_MESSAGE(bsk_producer_room);
@@ -52,6 +55,13 @@ static bsk_err dispatch_event(bsk_handle_core *core, bsk_ctx *ctx, bool *any) {
     return *any ? bsk_attachment_dispatch(ctx, event) : BSK_OK;
 }
 
+/* If so, the bus has probably just started, and a queue's consumers are still on their way. */
+static bool had_to_wait_for_bus(const bsk_handle_core *core) {
+    if (core->bus.local) return false;
+    int64_t came_up_ms = core->bus.came_up_ms;
+    return core->obstacle.code || (came_up_ms && bsk_now_ms(core->rt) < came_up_ms + BSK_GRACE_MS);
+}
+
 static bsk_err fill_open(bsk_handle_core *core, bsk_open_mail *open) {
     bsk_producer *p = (bsk_producer *)core;
     open->window_bytes = core->window;
@@ -68,7 +78,7 @@ static bsk_err fill_open(bsk_handle_core *core, bsk_open_mail *open) {
     open->since = p->since;
     open->identity = p->identity;
     open->holder = p->holder;
-    open->resuming = core->was_connected;
+    open->resuming = core->was_connected || (core->kind == BSK_QUEUE && had_to_wait_for_bus(core));
     open->consumers_digest = p->consumers_digest;
     return BSK_OK;
 }
@@ -108,6 +118,7 @@ bsk_err bsk_producer_open(bsk_bus *bus, const char *address, const bsk_producer_
     p->halt_on_failure = (given.halt_on_failure || given.name) && core->kind == BSK_STREAM;
     p->unknown_after_ms = BSK_OR(bsk_time_or(given.unknown_after_ms, DEFAULT_UNKNOWN_AFTER_MS), 1);
     p->max_deliveries = given.max_deliveries;
+    p->sweep_ms = BSK_NEVER;
     p->has_retry = given.retry;
     if (given.retry) p->retry = *given.retry;
     err = bsk_producer_name_new(core->mem, bsk_text(given.name), &p->name);
@@ -139,6 +150,16 @@ typedef struct {
     uint64_t *number;
 } message;
 
+static void set_call_timeout(bsk_batch_options *call, const bsk_publish_options *given,
+                             int64_t now_ms) {
+    int64_t default_ms = given->expires_ms > 0
+                             ? bsk_later(DEFAULT_CALL_TIMEOUT_MS, given->expires_ms, 1)
+                             : DEFAULT_CALL_TIMEOUT_MS;
+    int64_t timeout_ms = bsk_later(now_ms, BSK_OR(given->call_timeout_ms, default_ms), 1);
+    call->expires_ms = BSK_MIN(call->expires_ms, timeout_ms);
+    call->timeout_ms = bsk_later(timeout_ms, CALL_MARGIN_MS, 1);
+}
+
 static bsk_err read_options(const bsk_producer *p, const bsk_publish_options *options,
                             message *out) {
     bsk_publish_options given;
@@ -146,6 +167,7 @@ static bsk_err read_options(const bsk_producer *p, const bsk_publish_options *op
     if (err) return err;
     out->meta = (bsk_meta){given.key, bsk_text(given.type), given.headers, given.header_count};
     out->number = given.number;
+    bool blocks = out->options.call;
     out->options.call |= given.call;
     out->position = given.position;
     if (given.position.size && (p->core.kind != BSK_STREAM || !p->name))
@@ -156,6 +178,7 @@ static bsk_err read_options(const bsk_producer *p, const bsk_publish_options *op
         return bsk_fail(BSK_EINVAL, "%s: calls and expiry are only for queues", p->core.address);
     if (given.expires_ms > 0)
         out->options.expires_ms = bsk_later(bsk_now_ms(p->core.rt), given.expires_ms, 1);
+    if (given.call && !blocks) set_call_timeout(&out->options, &given, bsk_now_ms(p->core.rt));
     return bsk_meta_measure(&out->meta, &out->meta_size);
 }
 
@@ -220,6 +243,10 @@ static inline bsk_err add(bsk_producer *p, const message *m, bsk_wait *wait) {
     p->stats.published++;
     p->open_batch_options = m->options;
     p->wants_room = false;
+    if (m->options.expires_ms < p->sweep_ms) {
+        p->sweep_ms = m->options.expires_ms;
+        if (core->wakeup) bsk_actor_event_signal(core->rt, core->wakeup);
+    }
     /* If this finds no memory, the message has been taken all the same, and leaves later. */
     bool urgent = m->options.call || bsk_open_batch_weight(&p->open_batch) >= full;
     if (!urgent || bsk_producer_seal(p)) bsk_producer_flush_if_idle(p);
@@ -290,13 +317,15 @@ bsk_err bsk_call(bsk_producer *producer, bsk_bytes payload, const bsk_publish_op
     if (!err) err = read_options(producer, options, &m);
     if (err) return err;
     /* It expires just after its caller stops waiting, so that it is not started in vain. */
-    int64_t unwanted_ms = bsk_later(bsk_now_ms(rt) + 2, timeout_ms, 1);
-    m.options.expires_ms = BSK_MIN(m.options.expires_ms, unwanted_ms);
+    int64_t unwanted_ms = bsk_later(bsk_now_ms(rt), timeout_ms, 1);
+    m.options.expires_ms = BSK_MIN(m.options.expires_ms, bsk_later(unwanted_ms, 2, 1));
     bsk_wait wait = {.rt = rt, .timeout_ms = timeout_ms};
     bsk_call_waiter waiter = {0};
     bsk_handle_lock(&producer->core);
     err = add(producer, &m, &wait);
     if (!err) err = await_answer(producer, &waiter, &wait);
+    if (err == BSK_EFAILED && bsk_now_ms(rt) >= unwanted_ms) /* this thread woke after the expiry */
+        err = bsk_handle_gave_up(&producer->core, BSK_ETIMEOUT, "no reply in time");
     bsk_handle_unlock(&producer->core);
     if (!err && reply) *reply = waiter.data;
     else bsk_buf_unref(waiter.data);
@@ -396,6 +425,14 @@ void bsk_producer_notify_on_open(bsk_producer *producer) {
     bsk_handle_lock(&producer->core);
     producer->wants_opening = producer->wants_refusal = true;
     bsk_handle_unlock(&producer->core);
+}
+
+bool bsk_producer_lacks_consumers(bsk_producer *producer) {
+    bsk_handle_lock(&producer->core);
+    bool lacks = producer->core.connected && producer->received &&
+                 producer->received == producer->sent && !producer->stats.consumers;
+    bsk_handle_unlock(&producer->core);
+    return lacks;
 }
 
 bsk_err bsk_producer_refusal(bsk_producer *producer) {

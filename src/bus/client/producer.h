@@ -10,6 +10,7 @@
 typedef struct {
     bool call, error;
     int64_t expires_ms;
+    int64_t timeout_ms; /* when a call that does not block ends, if it has no outcome; else 0 */
 } bsk_batch_options;
 
 /* A thread in bsk_call. */
@@ -57,10 +58,11 @@ struct bsk_producer {
     bsk_heap retries;
     int64_t disconnected_ms; /* when it was last left with no session; 0 while it has one */
     bool any_giving_up;
+    int64_t sweep_ms; /* when to look for what has expired or timed out; BSK_NEVER if nothing can */
     uint64_t polls, polled;
-    uint64_t outcomes_seen; /* in this session */
+    uint64_t outcomes_seen;    /* in this session */
     uint32_t consumers_digest; /* from a queue's last Progress */
-    size_t unconfirmed_bytes; /* of those that a queue still keeps, in case of a resend */
+    size_t unconfirmed_bytes;  /* of those that a queue still keeps, in case of a resend */
 
     bsk_outcomes unread;
     bsk_losses unreported;   /* neither read nor given by a flush */
@@ -84,7 +86,10 @@ struct bsk_producer {
 bsk_err bsk_publish_copy(bsk_producer *producer, bsk_bytes meta, bsk_bytes payload,
                          const bsk_meta *more, uint64_t *number);
 
-/* These three take the lock too. */
+/* These four take the lock too. */
+
+/* Whether the channel has all that was published, and has said that nobody consumes. */
+bool bsk_producer_lacks_consumers(bsk_producer *producer);
 
 /* Its attached actor also gets a bsk_producer_room once it has opened, and once it is refused. */
 void bsk_producer_notify_on_open(bsk_producer *producer);

@@ -165,8 +165,10 @@ static void on_channel_mail(bsk_ctx *ctx, session_actor *self, bsk_msg mail) {
     bsk_handle_core *core = self->core;
     bool ours = core->connected && bsk_pid_equal(bsk_sender(ctx), core->channel);
     const bsk_close_mail *close = BSK_AS(bsk_close_mail, mail);
+    bsk_expiring_mail space;
     if (ours && close) on_close(ctx, self, close);
-    else if (ours) retry_if(ctx, self, core->ops->receive(core, mail));
+    else if (ours)
+        retry_if(ctx, self, core->ops->receive(core, bsk_on_own_clock(ctx, mail, &space)));
     else if (core->connected && !close) /* a session whose opening we gave up on */
         send_close(ctx, bsk_sender(ctx));
 }

@@ -17,8 +17,9 @@ BSK_PROTO_MESSAGE(bsk_verdict_mail, busker__v1__verdict);
 BSK_PROTO_MESSAGE(bsk_error_mail, busker__v1__channel_error);
 
 enum { BATCH = 1 };
-enum { FIRST = 2, FAILURES, EXPIRES, CALL, ERROR, POSITION, NO_RECEIPT, PUBLISH_FIELDS };
-enum { FIRST_TAG = 2, ADDRESS, ATTEMPT, COST, OFFSET, TIME, STAMP, SOURCE, LIFE, DELIVER_FIELDS };
+enum { FIRST = 2, FAILURES, EXPIRES, CALL, ERROR, POSITION, NO_RECEIPT, SENT, PUBLISH_FIELDS };
+enum { FIRST_TAG = 2, ADDRESS, ATTEMPT, COST, OFFSET, TIME, STAMP, SOURCE, LIFE };
+enum { DELIVER_SENT = LIFE + 1, DELIVER_FIELDS };
 
 /* Room for all of either message but its batch. */
 enum { HEAD_MAX = PUBLISH_FIELDS * BSK_FIELD_MAX + BSK_POSITION_MAX };
@@ -43,6 +44,7 @@ static uint8_t *put_publish_head(uint8_t *out, const bsk_publish_mail *publish) 
     out = bsk_put_number(out, FIRST, publish->first);
     out = bsk_put_number(out, FAILURES, publish->failures);
     out = bsk_put_number(out, EXPIRES, publish->expires_ms);
+    out = bsk_put_number(out, SENT, publish->sent_ms);
     out = bsk_put_number(out, CALL, publish->call);
     out = bsk_put_number(out, ERROR, publish->error);
     out = bsk_put_number(out, NO_RECEIPT, publish->no_receipt);
@@ -86,6 +88,7 @@ static bsk_err publish_decode(bsk_bytes wire, const bsk_allocator *mem, void *va
     publish->first = BSK_MIN(fields[FIRST].value, INT64_MAX);
     publish->failures = (uint32_t)BSK_MIN(fields[FAILURES].value, INT32_MAX);
     publish->expires_ms = BSK_MIN(fields[EXPIRES].value, INT64_MAX);
+    publish->sent_ms = fields[SENT].value;
     publish->call = fields[CALL].value;
     publish->error = fields[ERROR].value;
     publish->no_receipt = fields[NO_RECEIPT].value;
@@ -106,6 +109,7 @@ static uint8_t *put_deliver_head(uint8_t *out, const bsk_deliver_mail *deliver) 
     out = bsk_put_number(out, TIME, (uint64_t)deliver->time_ns);
     out = bsk_put_number(out, SOURCE, deliver->source);
     out = bsk_put_number(out, LIFE, deliver->expires_ms);
+    out = bsk_put_number(out, DELIVER_SENT, deliver->sent_ms);
     return bsk_put_number(out, STAMP, deliver->stamp);
 }
 
@@ -148,6 +152,7 @@ static bsk_err deliver_decode(bsk_bytes wire, const bsk_allocator *mem, void *va
     deliver->stamp = (uint32_t)fields[STAMP].value;
     deliver->source = fields[SOURCE].value;
     deliver->expires_ms = BSK_MIN(fields[LIFE].value, INT64_MAX);
+    deliver->sent_ms = fields[DELIVER_SENT].value;
     return err;
 }
 
@@ -155,3 +160,17 @@ static const bsk_codec deliver_codec = {"busker.v1.Deliver", deliver_size, deliv
                                         deliver_decode};
 BSK_MESSAGE(bsk_deliver_mail, .clone = deliver_clone, .drop = deliver_drop,
             .codec = &deliver_codec);
+
+bsk_msg bsk_on_own_clock(bsk_ctx *ctx, bsk_msg mail, bsk_expiring_mail *space) {
+    const bsk_publish_mail *publish = BSK_AS(bsk_publish_mail, mail);
+    const bsk_deliver_mail *deliver = BSK_AS(bsk_deliver_mail, mail);
+    if (publish && publish->expires_ms) {
+        space->publish = *publish;
+        space->publish.sent_ms = (uint64_t)bsk_time_of_sender(ctx, publish->sent_ms);
+        return BSK_MSG(bsk_publish_mail, &space->publish);
+    }
+    if (!deliver || !deliver->expires_ms) return mail;
+    space->deliver = *deliver;
+    space->deliver.sent_ms = (uint64_t)bsk_time_of_sender(ctx, deliver->sent_ms);
+    return BSK_MSG(bsk_deliver_mail, &space->deliver);
+}

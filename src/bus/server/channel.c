@@ -2,6 +2,7 @@
 
 #include "actor/internal.h"
 #include "bus/server/placement.h"
+#include "bus/server/published_errors.h"
 #include "bus/server/stream/partition_log.h"
 #include "store/writer.h"
 
@@ -24,6 +25,7 @@ void bsk_channel_forget_counts(bsk_channel *channel) {
 static void close_session(bsk_channel *channel, bsk_session *session,
                           const bsk_close_mail *close_mail) {
     bsk_table_remove(&channel->sessions, channel->mem, &session->entry);
+    bsk_session_close_errors(channel, session);
     channel->ops->close(channel, session, close_mail);
     bsk_unwatch(channel->ctx, session->client);
     if (!session->consumes) {
@@ -47,6 +49,7 @@ static bsk_channel *begin(bsk_ctx *ctx, bsk_channel_state *state) {
 
 static bsk_err finish(bsk_ctx *ctx, bsk_channel *channel) {
     if (!channel) return bsk_retire(ctx);
+    if (channel->holding_errors.first) bsk_errors_release(channel);
     bool busy = channel->ops->advance(channel);
     bsk_publishers_send_progress(channel);
     if (channel->bus_closed) busy = channel->writing || channel->settling;
@@ -122,8 +125,10 @@ static bsk_err open_session(bsk_channel *channel, const bsk_open_mail *open, bsk
     bsk_put(session->sender, bsk_from_proto(open->sender));
     session->window =
         (size_t)BSK_MIN(BSK_OR(open->window_bytes, BSK_DEFAULT_WINDOW), channel->config.max_window);
-    if (open->consume)
+    if (open->consume) {
         ((bsk_subscriber *)session)->allowance = open->has_limit ? open->limit : UINT64_MAX;
+        bsk_subscriber_open_errors((bsk_subscriber *)session, open);
+    }
     bsk_buf *name = NULL;
     bsk_err err = open->consume
                       ? BSK_OK

@@ -233,8 +233,6 @@ void bsk_subscriber_deliver(bsk_channel *channel, bsk_subscriber *to, bsk_delive
 void bsk_subscriber_send_error(bsk_channel *channel, bsk_subscriber *to,
                                bsk_channel_error_kind kind, uint64_t count, bsk_bytes address,
                                bsk_bytes text);
-void bsk_subscriber_send_published_errors(bsk_channel *channel, bsk_subscriber *to,
-                                          const bsk_buf *address, bsk_slice texts);
 
 /* Applies what a Settle says of the window and of errors. */
 void bsk_subscriber_refill(bsk_channel *channel, bsk_subscriber *from,

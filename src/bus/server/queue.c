@@ -1,6 +1,7 @@
 /* A queue as a kind of channel: the messages that wait, and whose turn it is. */
 #include "bus/server/queue.h"
 
+#include "bus/server/published_errors.h"
 #include <stdio.h>
 
 enum { EXPIRY_GAP_MS = 10 };
@@ -258,6 +259,7 @@ static void close_session(bsk_channel *channel, bsk_session *session,
     withdraw_from(q, &gone->waiting, gone);
     withdraw_from(q, &q->tracker.redeliveries, gone);
     withdraw_from(q, &q->postponed, gone);
+    withdraw_from(q, &q->errors, gone);
     update_turn(q, gone);
     bsk_queue_producer_close(q, gone, bsk_session_may_come_back(channel, session, close_mail));
 }
@@ -268,12 +270,17 @@ static void add_job(bsk_queue *q, const bsk_queue_producer *from, const bsk_publ
     bsk_span *span = bsk_span_new(channel, slice, first);
     if (!span) return;
     span->origin = from->id;
+    if (mail->error) {
+        bsk_list_append(&q->errors, &span->item);
+        return;
+    }
     span->failures = mail->failures;
     span->call = mail->call;
     span->arrived_ms = channel->now_ms;
     bsk_channel_count_published(channel, channel->address, slice);
     if (mail->expires_ms)
-        span->expires_ms = bsk_later(channel->now_ms, (int64_t)mail->expires_ms, 1);
+        span->expires_ms = bsk_later(bsk_time_of_sender(channel->ctx, mail->sent_ms),
+                                     (int64_t)mail->expires_ms, 1);
     bsk_list unclaimed = {0};
     bsk_list_append(&unclaimed, &span->item);
     bsk_ack_tracker_match(&q->tracker, &unclaimed);
@@ -282,13 +289,6 @@ static void add_job(bsk_queue *q, const bsk_queue_producer *from, const bsk_publ
 
 static void publish(bsk_channel *channel, bsk_publisher *from, const bsk_publish_mail *mail) {
     bsk_queue *q = (bsk_queue *)channel;
-    if (mail->error) {
-        BSK_FOR_EACH (bsk_tracked_consumer, consumer, &q->tracker.consumers, item)
-            bsk_subscriber_send_published_errors(channel, &consumer->base, channel->address,
-                                                 mail->slice);
-        bsk_publisher_complete(channel, from, mail->first, mail->slice, BSK_PLAIN_ACK);
-        return;
-    }
     for (uint32_t at = 0, fresh; at < mail->slice.count && !channel->err;) {
         bsk_slice rest = bsk_subslice(mail->slice, at, mail->slice.count - at);
         uint32_t known =
@@ -333,13 +333,13 @@ static int64_t first_arrival(const bsk_list *spans, int64_t so_far_ms) {
 
 static void stats_query(bsk_channel *channel, bsk_stats_reply *found) {
     const bsk_queue *q = (bsk_queue *)channel;
-    int64_t oldest_ms = 
+    int64_t oldest_ms =
         first_arrival(&q->tracker.redeliveries, first_arrival(&q->postponed, BSK_NEVER));
     BSK_FOR_EACH (bsk_session, each, &channel->sessions.entries, entry.order) {
         const bsk_tracked_consumer *consumer = each->consumes ? (bsk_tracked_consumer *)each : NULL;
         bsk_note_session(found, channel->address, each)->held = consumer ? consumer->live : 0;
-        oldest_ms = first_arrival(consumer ? &consumer->spans : &producer_in(each)->waiting,
-                                  oldest_ms);
+        oldest_ms =
+            first_arrival(consumer ? &consumer->spans : &producer_in(each)->waiting, oldest_ms);
     }
     if (!channel->sessions.count && !q->tracker.paused) return;
     bsk_channel_stats_row *row = bsk_note_channel(found, bsk_buf_bytes(channel->address));
@@ -377,9 +377,18 @@ static void wake(bsk_channel *channel) {
     if (awaits_consumers(q)) bsk_channel_wake_by(channel, q->awaits_until_ms);
 }
 
+static void send_errors(bsk_queue *q) {
+    BSK_FOR_EACH (bsk_span, span, &q->errors, item) {
+        if (!q->tracker.consumer_count || !bsk_errors_offer(&q->base, span->slice)) return;
+        bsk_list_remove(&q->errors, &span->item);
+        bsk_queue_complete(q, span, BSK_PLAIN_ACK);
+    }
+}
+
 static bool advance(bsk_channel *channel) {
     bsk_queue *q = (bsk_queue *)channel;
     const bsk_ack_tracker *tracker = &q->tracker;
+    send_errors(q);
     bsk_ack_tracker_dispatch(&q->tracker, q->backlog);
     bool remembers = tracker->paused || tracker->absent.first || tracker->early_verdicts.first ||
                      q->absent_producers.first;

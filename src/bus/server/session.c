@@ -1,5 +1,5 @@
 #include "actor/internal.h"
-#include "bus/server/channel.h"
+#include "bus/server/published_errors.h"
 
 bsk_err bsk_send_to_client(bsk_ctx *ctx, bsk_pid client, bsk_msg msg, bool *overflowed) {
     bsk_err err = *overflowed ? BSK_OK : bsk_send_exempt(ctx, bsk_self(ctx), client, msg);
@@ -98,6 +98,7 @@ void bsk_publisher_complete(bsk_channel *channel, bsk_publisher *publisher, uint
 void bsk_subscriber_deliver(bsk_channel *channel, bsk_subscriber *to, bsk_deliver_mail deliver) {
     deliver.first_tag = to->next_tag;
     deliver.cost = bsk_slice_weight(deliver.slice) + BSK_SLICE_COST;
+    if (deliver.expires_ms) deliver.sent_ms = (uint64_t)channel->now_ms;
     to->next_tag += deliver.slice.count;
     to->allowance -= deliver.slice.count;
     to->unfreed += deliver.cost;
@@ -116,28 +117,10 @@ void bsk_subscriber_send_error(bsk_channel *channel, bsk_subscriber *to,
     bsk_session_send(channel, &to->session, BSK_MSG(bsk_error_mail, &error));
 }
 
-static bsk_bytes shortened(bsk_bytes text) {
-    return (bsk_bytes){text.data, BSK_MIN(text.size, BSK_REASON_MAX)};
-}
-
-void bsk_subscriber_send_published_errors(bsk_channel *channel, bsk_subscriber *to,
-                                          const bsk_buf *address, bsk_slice texts) {
-    uint32_t told = BSK_MIN(texts.count, BSK_UNREAD_ERRORS_MAX - to->errors.unread);
-    for (uint32_t i = 0; i < told; i++)
-        bsk_subscriber_send_error(channel, to, BSK_PUBLISHED_ERROR, 1, bsk_buf_bytes(address),
-                                  shortened(bsk_batch_payload(texts.batch, texts.first + i)));
-    to->errors.unread += told;
-    to->errors.lost += texts.count - told;
-}
-
 void bsk_subscriber_refill(bsk_channel *channel, bsk_subscriber *from,
                            const bsk_settle_mail *settle) {
     from->unfreed -= BSK_MIN(settle->freed, from->unfreed);
-    from->errors.unread -= BSK_MIN(settle->errors_read, from->errors.unread);
-    if (!from->errors.lost || !settle->errors_read) return;
-    bsk_subscriber_send_error(channel, from, BSK_ERRORS_LOST, from->errors.lost, (bsk_bytes){0},
-                              (bsk_bytes){0});
-    from->errors.lost = 0;
+    if (settle->errors_read) bsk_subscriber_read_errors(channel, from, settle->errors_read);
 }
 
 void bsk_subscriber_confirm(bsk_channel *channel, bsk_subscriber *to, uint64_t serial) {

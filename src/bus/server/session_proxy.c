@@ -59,8 +59,10 @@ static bsk_err on_mail(bsk_ctx *ctx, session_proxy *self, const bsk_any *mail) {
     bool up = bsk_pid_equal(bsk_sender(ctx), self->proxy.caller.pid),
          down = bsk_pid_equal(bsk_sender(ctx), self->channel);
     if (!self->channel.node || !(up || down) || BSK_AS(bsk_error, *mail)) return BSK_OK;
-    bsk_err err = up ? bsk_send_exempt(ctx, bsk_self(ctx), self->channel, *mail)
-                     : bsk_send_to_client(ctx, self->proxy.caller.pid, *mail, &self->overflowed);
+    bsk_expiring_mail space;
+    bsk_msg passed = bsk_on_own_clock(ctx, *mail, &space);
+    bsk_err err = up ? bsk_send_exempt(ctx, bsk_self(ctx), self->channel, passed)
+                     : bsk_send_to_client(ctx, self->proxy.caller.pid, passed, &self->overflowed);
     return err || !BSK_AS(bsk_close_mail, *mail) ? err : end(ctx);
 }
 
@@ -85,8 +87,8 @@ static bsk_err on_stopping(bsk_ctx *ctx, session_proxy *self, const bsk_stopping
 BSK_ACTOR(bsk_session_proxy, session_proxy, (bsk_publish_mail, NULL), (bsk_deliver_mail, NULL),
           (bsk_progress_mail, NULL), (bsk_settle_mail, NULL), (bsk_settled_mail, NULL),
           (bsk_any, on_mail), (bsk_outcome_mail, NULL), (bsk_verdict_mail, NULL),
-          (bsk_poll_mail, NULL), (bsk_recall_mail, NULL), (bsk_error_mail, NULL), (bsk_close_mail, NULL),
-          (bsk_opened_mail, NULL), (bsk_open_mail, on_open),
+          (bsk_poll_mail, NULL), (bsk_recall_mail, NULL), (bsk_error_mail, NULL),
+          (bsk_close_mail, NULL), (bsk_opened_mail, NULL), (bsk_open_mail, on_open),
           (bsk_member_list_changed, on_member_list), (bsk_stopping, on_stopping));
 
 void bsk_session_proxy_open(bsk_ctx *ctx, const bsk_bus_config *bus, bsk_pid owner,

@@ -3,7 +3,7 @@
  * A batch goes at once to each subscriber with room. For the others it waits, and its ack with it,
  * which is what holds the publisher back. A subscriber that keeps a batch waiting longer than its
  * patience loses its whole backlog, and all that comes until it has worked off half its window. */
-#include "bus/server/channel.h"
+#include "bus/server/published_errors.h"
 
 typedef struct {
     bsk_entry entry; /* by name */
@@ -277,23 +277,28 @@ static void publish(bsk_channel *channel, bsk_publisher *base, const bsk_publish
         bsk_publisher_complete(channel, base, mail->first, mail->slice, BSK_FAILURE(reason));
         return;
     }
-    if (!mail->error) bsk_channel_count_published(channel, from->topic->address, mail->slice);
+    if (mail->error) {
+        bsk_errors_publish(channel, base, mail);
+        return;
+    }
+    bsk_channel_count_published(channel, from->topic->address, mail->slice);
     size_t count;
     subscriber **subscribers = subscribers_of(from->topic, &count);
     held_batch *held = NULL;
     for (size_t i = 0; i < count; i++) {
         subscriber *to = subscribers[i];
         bool at_once = !to->backlog.first && can_take(to);
-        if (!at_once && to->patience_ms == 0 && !mail->error) to->losing = true;
-        if (mail->error)
-            bsk_subscriber_send_published_errors(channel, &to->base, from->topic->address,
-                                                 mail->slice);
-        else if (to->losing) lose(router, to, from->topic->address, mail->slice);
+        if (!at_once && to->patience_ms == 0) to->losing = true;
+        if (to->losing) lose(router, to, from->topic->address, mail->slice);
         else if (at_once) deliver_slice(router, to, from->topic->address, mail->slice);
         else if (held || (held = hold(router, from, mail, count - i)))
             add_to_backlog(router, held, to);
     }
     if (!held) bsk_publisher_complete(channel, base, mail->first, mail->slice, BSK_PLAIN_ACK);
+}
+
+static bsk_subscriber **subscribers_of_publisher(const bsk_publisher *from, size_t *count) {
+    return (bsk_subscriber **)subscribers_of(((const publisher *)from)->topic, count);
 }
 
 static void settle(bsk_channel *channel, bsk_subscriber *base, const bsk_settle_mail *mail) {
@@ -360,6 +365,7 @@ const bsk_channel_ops bsk_topic_ops = {
     .settle = settle,
     .fill_progress = fill_progress,
     .stats_query = stats_query,
+    .subscribers_of = subscribers_of_publisher,
     .wake = wake,
     .advance = advance,
 };

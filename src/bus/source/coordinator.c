@@ -2,7 +2,7 @@
 #include "bus/protocol/bus.h"
 #include "bus/source/source.h"
 
-enum { DEFAULT_MAX_RUNNING = 256, DEFAULT_DRAIN_MS = 30000 };
+enum { DEFAULT_MAX_RUNNING = 256, DEFAULT_DRAIN_MS = 30000, DEFAULT_FLUSH_MS = 1000 };
 
 const char *bsk_source_state_name(bsk_source_state state) {
     static const char *const names[] = {"waiting",  "opening", "running", "draining",
@@ -43,6 +43,7 @@ static bsk_err read_options(bsk_source *source, const bsk_source_options *option
     if (!err && producer->name) err = bsk_check_name("producer's name", bsk_text(producer->name));
     if (err) return err;
     source->drain_ms = bsk_time_or(given.drain_ms, DEFAULT_DRAIN_MS);
+    source->flush_ms = given.flush_ms < 0 ? BSK_FOREVER : BSK_OR(given.flush_ms, DEFAULT_FLUSH_MS);
     producer->size = sizeof *producer;
     producer->counts_only = false;
     if (producer->name) {
@@ -85,7 +86,8 @@ bsk_err bsk_source_add(bsk_coordinator *coordinator, const char *name, const cha
                        const bsk_source_type *type, void *user, const bsk_source_options *options) {
     bsk_source *source = bsk_alloc(bsk_allocator_of(coordinator->rt), sizeof *source);
     if (!source) return bsk_no_memory();
-    *source = (bsk_source){.coordinator = coordinator, .user = user, .refs = 1, .fd = -1};
+    *source = (bsk_source){
+        .coordinator = coordinator, .user = user, .refs = 1, .fd = -1, .next_flush_ms = BSK_NEVER};
     bsk_err err = describe(source, name, address, type);
     if (!err) err = read_options(source, options);
     bsk_cond_acquire(&coordinator->lock);
@@ -104,14 +106,16 @@ static bool has_ended(const bsk_source *source) {
 static void stop(bsk_coordinator *coordinator, bsk_source *source) {
     source->stop_wanted = true;
     if (source->wakeup) bsk_actor_event_signal(coordinator->rt, source->wakeup);
+    if (has_ended(source) && !coordinator->closing) /* to withdraw its report */
+        bsk_actor_event_signal(coordinator->rt, coordinator->wakeup);
     if (source->status.state != BSK_SOURCE_WAITING) return;
     bsk_list_remove(&coordinator->waiting, &source->item);
     source->status.state = BSK_SOURCE_STOPPED;
     bsk_cond_wake(&coordinator->lock);
 }
 
-static void unref_source(bsk_coordinator *coordinator, bsk_source *source) {
-    if (--source->refs == 0) bsk_free(bsk_allocator_of(coordinator->rt), source);
+void bsk_source_unref(bsk_source *source) {
+    if (--source->refs == 0) bsk_free(bsk_allocator_of(source->coordinator->rt), source);
 }
 
 static bsk_err result_of(const bsk_source *source) {
@@ -139,7 +143,7 @@ static bsk_err await_end(bsk_coordinator *coordinator, const char *name, bool re
         source->refs--;
     }
     if (!err) err = result_of(source);
-    unref_source(coordinator, source);
+    bsk_source_unref(source);
     return err;
 }
 
@@ -194,7 +198,7 @@ bsk_err bsk_coordinator_close(bsk_coordinator *coordinator, int64_t timeout_ms) 
         BSK_FOR_EACH (bsk_source, source, &coordinator->sources.entries, entry.order) {
             bsk_table_remove(&coordinator->sources, bsk_allocator_of(coordinator->rt),
                              &source->entry);
-            unref_source(coordinator, source);
+            bsk_source_unref(source);
         }
     }
     bsk_cond_release(&coordinator->lock);

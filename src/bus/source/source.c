@@ -109,6 +109,17 @@ static uint64_t unsettled(const bsk_source *source) {
     return source->emitted - status->acked - status->failed - status->unknown;
 }
 
+static void plan_flush(bsk_source *source) {
+    if (source->type.flush)
+        source->next_flush_ms = bsk_later(bsk_now_ms(source->coordinator->rt), source->flush_ms, 1);
+}
+
+static bsk_err call_flush(bsk_source *source) {
+    bsk_err err = source->type.flush(source->user);
+    plan_flush(source);
+    return err;
+}
+
 static bsk_err open_when_ready(bsk_source *source) {
     bsk_bytes position;
     if (bsk_producer_position(source->producer, 0, &position))
@@ -117,6 +128,7 @@ static bsk_err open_when_ready(bsk_source *source) {
     bsk_disown_detail();
     bsk_err err = source->type.open ? source->type.open(source->user, position) : BSK_OK;
     source->opened = !err;
+    plan_flush(source);
     return err;
 }
 
@@ -134,15 +146,18 @@ static bsk_err work(bsk_ctx *ctx, bsk_source *source) {
     bsk_err err = bsk_producer_refusal(source->producer);
     if (err) return err;
     if (!source->opened) return open_when_ready(source);
-    return source->full || bsk_now_ms(ctx) < source->wake_ms ? BSK_OK : call_next(ctx, source);
+    int64_t now_ms = bsk_now_ms(ctx);
+    if (now_ms >= source->next_flush_ms) return call_flush(source);
+    return source->full || now_ms < source->wake_ms ? BSK_OK : call_next(ctx, source);
 }
 
 /* False if the source should end now. */
 static bool schedule_next_call(bsk_ctx *ctx, bsk_source *source) {
     bool draining = is_draining(source);
-    if (!draining && (!source->opened || source->full))
-        return true; /* a producer's event will wake it */
-    int64_t at_ms = draining ? source->deadline_ms : source->wake_ms;
+    /* An event of the producer says when that has opened, or has room again. */
+    if (!draining && !source->opened) return true;
+    int64_t next_ms = source->full ? BSK_NEVER : source->wake_ms;
+    int64_t at_ms = draining ? source->deadline_ms : BSK_MIN(next_ms, source->next_flush_ms);
     bool due = at_ms <= bsk_now_ms(ctx);
     if (draining && unsettled(source) == 0) return false;
     if (draining && due && !source->cut_short)

@@ -23,6 +23,7 @@ struct bsk_coordinator {
     bsk_actor_event *wakeup;
     bsk_table sources;
     bsk_list waiting, running;
+    bsk_list reporting; /* failed sources that have ended, and whose report still waits */
     uint32_t running_count;
     bool closing;
 };
@@ -34,12 +35,12 @@ struct bsk_source {
     bsk_producer_options producer_options;
     char producer_name[BSK_NAME_MAX + 1];
     bsk_backoff retry;
-    int64_t drain_ms;
+    int64_t drain_ms, flush_ms;
 
     /* Under the coordinator's lock. Only the source's actor, while it lives, writes the status. */
     bsk_entry entry;
-    bsk_item item; /* among the waiting or the running */
-    unsigned refs; /* the table, and threads that wait for its end */
+    bsk_item item; /* among the waiting, the running or the reporting */
+    unsigned refs; /* the table, the reporting list, and threads that wait for its end */
     bsk_source_status status;
     bsk_actor_event *wakeup;
     bool stop_wanted;
@@ -50,10 +51,11 @@ struct bsk_source {
     bsk_alarm alarm;
     uint64_t emitted;
     bool open_called, opened, full, complete, cut_short;
-    int fd;                 /* that it waits for, or -1 */
-    int64_t wake_ms;        /* when `next` is due */
-    int64_t deadline_ms;    /* for outcomes, once it is complete or cut short */
-    bsk_timer report_timer; /* set while `producer` is publishing the source's failure */
+    int fd;          /* that it waits for, or -1 */
+    int64_t wake_ms; /* when `next` is due */
+    int64_t next_flush_ms;
+    int64_t deadline_ms; /* for outcomes, once it is complete or cut short; then for its report */
+    bsk_timer report_timer; /* set once `producer` is publishing the source's failure */
 };
 
 /* Starts its actor, as a child that the caller watches. With the lock held. After a failure there
@@ -62,6 +64,9 @@ bsk_err bsk_source_spawn(bsk_ctx *ctx, bsk_source *source);
 
 /* Keeps the first failure, with its detail. With the lock held. */
 void bsk_source_note_failure(bsk_source *source, bsk_err err);
+
+/* With the lock held. */
+void bsk_source_unref(bsk_source *source);
 
 /* In coordinator_actor.c. */
 bsk_err bsk_coordinator_spawn(bsk_coordinator *coordinator);

@@ -327,7 +327,7 @@ static void errors_published_on_any_node_reach_a_subscriber_that_reads_them(void
     }
 }
 
-static void unread_errors_from_all_nodes_share_one_bound_and_the_rest_are_counted(void **state) {
+static void a_burst_of_errors_on_every_node_waits_for_the_subscriber(void **state) {
     THREE_NODES(c, state);
     bsk_consumer *subscriber = open_consumer(&a->bus, "topic:t.*", NULL);
     for (int round = 0; round < 3; round++) {
@@ -335,8 +335,8 @@ static void unread_errors_from_all_nodes_share_one_bound_and_the_rest_are_counte
         uint64_t heard = 0, lost = 0;
         for (const bsk_channel_error *error; !bsk_next_error(subscriber, 1000, &error);)
             *(error->kind == BSK_ERRORS_LOST ? &lost : &heard) += error->count;
-        assert_int_equal(heard, 64);
-        assert_int_equal(lost, 3 * 100 - 64);
+        assert_int_equal(heard, 3 * 100);
+        assert_int_equal(lost, 0);
     }
 }
 
@@ -393,7 +393,7 @@ int main(void) {
         cmocka_unit_test(a_removed_stream_is_not_listed_by_its_former_owner),
         cmocka_unit_test(a_topic_reaches_every_node_in_each_publishers_order),
         cmocka_unit_test(errors_published_on_any_node_reach_a_subscriber_that_reads_them),
-        cmocka_unit_test(unread_errors_from_all_nodes_share_one_bound_and_the_rest_are_counted),
+        cmocka_unit_test(a_burst_of_errors_on_every_node_waits_for_the_subscriber),
         cmocka_unit_test(a_joiners_first_publish_reaches_the_others_subscribers),
         cmocka_unit_test(a_subscriber_is_told_when_a_node_is_out_of_reach),
     };

@@ -1,6 +1,7 @@
 /* A stream as a kind of channel, and its readers that have no group. */
 #include "actor/internal.h"
 #include "bus/server/app_logs.h"
+#include "bus/server/published_errors.h"
 #include "bus/server/stream/appends.h"
 #include "bus/server/stream/group.h"
 #include "bus/server/stream/partition_log.h"
@@ -74,15 +75,8 @@ static void close_session(bsk_channel *channel, bsk_session *session,
 }
 
 static void publish(bsk_channel *channel, bsk_publisher *from, const bsk_publish_mail *mail) {
-    if (!mail->error) {
-        bsk_appender_publish((bsk_stream *)channel, (bsk_appender *)from, mail);
-        return;
-    }
-    BSK_FOR_EACH (bsk_session, session, &channel->sessions.entries, entry.order)
-        if (session->consumes)
-            bsk_subscriber_send_published_errors(channel, (bsk_subscriber *)session,
-                                                 channel->address, mail->slice);
-    bsk_publisher_complete(channel, from, mail->first, mail->slice, BSK_PLAIN_ACK);
+    if (mail->error) bsk_errors_publish(channel, from, mail);
+    else bsk_appender_publish((bsk_stream *)channel, (bsk_appender *)from, mail);
 }
 
 static void settle(bsk_channel *channel, bsk_subscriber *subscriber, const bsk_settle_mail *mail) {
@@ -110,8 +104,8 @@ static void fill_progress(bsk_channel *channel, bsk_publisher *to, bsk_progress_
     progress->backlog = stream->groups.count ? 0 : stream->log.end - stream->log.start;
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
         uint64_t backlog = bsk_cursor_backlog(&group->cursor) + bsk_spans_count(&group->ready) +
-                           bsk_spans_count(&group->tracker.redeliveries) +
-                           group->tracker.untaken + group->order.in_memory + group->order.stored;
+                           bsk_spans_count(&group->tracker.redeliveries) + group->tracker.untaken +
+                           group->order.in_memory + group->order.stored;
         progress->backlog = BSK_MAX(progress->backlog, backlog);
     }
 }

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #define SOURCE_WITH(...) BSK_OPTIONS(bsk_source_options, __VA_ARGS__)
+#define ONE_FLUSH SOURCE_WITH(.flush_ms = BSK_FOREVER)
 #define NAMED(window) \
     SOURCE_WITH(.producer = PRODUCER_WITH(.name = "feed", .window_bytes = (window)))
 
@@ -132,7 +133,8 @@ static void it_waits_for_room_and_ends_after_the_last_outcome(void **state) {
     bsk_coordinator *c = coordinate(b, 0);
     counter *feed = count_to(b, 3000);
     bsk_producer_options *small = PRODUCER_WITH(.window_bytes = 2048, .counts_only = true);
-    assert_ok(bsk_source_add(c, "s", "queue:q", &counting, feed, SOURCE_WITH(.producer = small)));
+    assert_ok(bsk_source_add(c, "s", "queue:q", &counting, feed,
+                             SOURCE_WITH(.producer = small, .flush_ms = BSK_FOREVER)));
     WAIT_UNTIL(b->w, feed->fulls);
     world_pass(b->w, 20);
     assert_int_equal(feed->nexts, 1);
@@ -179,7 +181,7 @@ static void a_failure_in_any_callback_is_reported_once(void **state) {
         for (callback fails = IN_OPEN; fails <= IN_FLUSH; fails++) {
             counter *feed = count_to(b, 3);
             feed->fails = fails;
-            assert_ok(bsk_source_add(c, "s", addresses[i], &counting, feed, NULL));
+            assert_ok(bsk_source_add(c, "s", addresses[i], &counting, feed, ONE_FLUSH));
             if (fails != IN_OPEN) ack_numbers(in, 0, 3);
             bsk_source_status end = expect_end(c, "s", BSK_SOURCE_FAILED);
             assert_true(end.code == BSK_EDAMAGED && end.reported && end.acked == end.emitted);
@@ -433,6 +435,36 @@ static void with_no_broker_it_waits_to_open_and_still_ends(void **state) {
     assert_false(expect_end(c, "s", BSK_SOURCE_FAILED).reported);
 }
 
+static void flush_is_called_on_a_timer_while_it_runs(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    bsk_coordinator *c = coordinate(b, 0);
+    counter *idle = count_and_idle(b, 1), *full = count_to(b, 3000), *never = count_and_idle(b, 1);
+    bsk_source_options *quick =
+        SOURCE_WITH(.producer = PRODUCER_WITH(.window_bytes = 2048), .flush_ms = 500);
+    assert_ok(bsk_source_add(c, "idle", "topic:t", &counting, idle, NULL));
+    assert_ok(bsk_source_add(c, "full", "queue:q", &counting, full, quick));
+    assert_ok(bsk_source_add(c, "never", "topic:t", &counting, never, ONE_FLUSH));
+    world_pass(b->w, 3200);
+    assert_true(idle->flushes == 3 && full->flushes == 6 && never->flushes == 0);
+    assert_true(idle->nexts == 1 && full->nexts == 1);
+    idle->fails = IN_FLUSH;
+    assert_int_equal(expect_end(c, "idle", BSK_SOURCE_FAILED).code, BSK_EDAMAGED);
+}
+
+static void on_a_queue_the_report_waits_for_a_consumer_until_the_source_is_removed(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    bsk_coordinator *c = coordinate(b, 0);
+    counter *feed = count_to(b, 0);
+    feed->fails = IN_OPEN;
+    assert_ok(bsk_source_add(c, "removed", "queue:q", &counting, feed, NULL));
+    assert_ok(bsk_source_add(c, "s", "queue:q", &counting, feed, NULL));
+    assert_false(expect_end(c, "s", BSK_SOURCE_FAILED).reported);
+    assert_err(bsk_source_remove(c, "removed", PATIENCE_MS, NULL), BSK_EFAILED);
+    world_pass(b->w, 60000);
+    expect_one_report(b, open_consumer(b, "queue:q", NULL), "the tape snapped");
+    assert_true(status_of(c, "s").reported);
+}
+
 enum { FEW = 4 };
 
 /* Whatever failed, it ends, accounts for each message, and a second run completes the stream. */
@@ -498,6 +530,8 @@ int main(void) {
     };
     const struct CMUnitTest simulated[] = {
         cmocka_unit_test(it_is_asked_again_when_it_said),
+        cmocka_unit_test(flush_is_called_on_a_timer_while_it_runs),
+        cmocka_unit_test(on_a_queue_the_report_waits_for_a_consumer_until_the_source_is_removed),
         cmocka_unit_test(progress_renews_the_wait_of_a_complete_source_but_not_of_a_stopped_one),
         cmocka_unit_test(with_no_broker_it_waits_to_open_and_still_ends),
         cmocka_unit_test(it_survives_any_one_failed_allocation),
