@@ -53,7 +53,8 @@ BSK_API bsk_err bsk_consumer_open(bsk_bus *bus, const char *address,
 
 /* Sends the last acks, and returns the messages that the application never took, in order and with
  * no attempt counted. Deliveries that it took and did not settle are freed, and redelivered.
- * If its link is down, the acks go once that is back, and bsk_bus_close waits up to 5 s for it. */
+ * It goes on in the background until a broker has confirmed the acks, through a broken link too,
+ * and bsk_bus_close waits up to 5 s for that. */
 BSK_API void bsk_consumer_close(bsk_consumer *consumer);
 
 /* For a worker of a queue or a group that is about to stop: returns the messages that it has not
@@ -111,7 +112,8 @@ BSK_API bsk_err bsk_delivery_get_parts(const bsk_delivery *delivery, bsk_deliver
  * with no further call, and is sent again after a broken link or a broker's restart. It counts even
  * after the deadline, unless another consumer has settled the message.
  * BSK_EUNREACHABLE means that it settles nothing, since the group has been moved, removed or
- * restored, or the consumer refused. A reply past the payload limit is BSK_ETOOBIG, and fails it. */
+ * restored, or the consumer refused. A reply past the payload limit is BSK_ETOOBIG, and fails it.
+ */
 BSK_API bsk_err bsk_ack(bsk_delivery *delivery, const bsk_bytes *reply);
 
 /* Settles a message as failed. The reason, cut to 1 KiB, goes to a queue's producer. After the

@@ -1,7 +1,8 @@
 /* The consumer as the application calls it. */
 #include "bus/client/consumer.h"
 
-enum { LINGER_MS = 30000 }; /* how long a closed consumer waits for a link to send its acks on */
+/* How long a closed consumer waits for its acks to be confirmed: with a link, and with none. */
+enum { LINGER_MS = 5000, LINGER_ALONE_MS = 30000 };
 
 BSK_MESSAGE(bsk_delivered);
 BSK_MESSAGE(bsk_channel_error);
@@ -65,25 +66,23 @@ static void refused(bsk_handle_core *core) {
     if (c->settles) bsk_consumer_drop_claims(c);
 }
 
-static bool has_acks_to_resend(const bsk_consumer *c) {
-    return c->settles && !bsk_handle_can_send(&c->core) && bsk_consumer_has_unconfirmed(c);
+/* A link may have broken unnoticed, so only a confirmation shows that the acks have arrived. */
+static bool has_acks_at_risk(const bsk_consumer *c) {
+    return c->settles && (!c->core.bus.local || !bsk_handle_can_send(&c->core)) &&
+           bsk_consumer_has_unconfirmed(c);
 }
 
-/* A link that seems sound may have just broken, so it also waits a while for a confirmation. */
 static bool must_linger(bsk_handle_core *core) {
     bsk_consumer *c = (bsk_consumer *)core;
-    if (!c->settles || !bsk_consumer_has_unconfirmed(c)) return false;
+    if (!has_acks_at_risk(c)) return false;
     int64_t now_ms = bsk_now_ms(core->rt);
-    c->draining = true;
-    if (!bsk_handle_can_send(core))
-        return core->connected || now_ms - c->disconnected_ms < LINGER_MS;
-    if (core->bus.local) return false;
-    if (c->closed_ms <= c->disconnected_ms) {
-        c->closed_ms = BSK_MAX(now_ms, c->disconnected_ms + 1);
+    if (!core->lingering) {
+        c->closed_ms = now_ms;
+        c->draining = true;
         bsk_consumer_return_untaken(c);
         bsk_consumer_send_settle(c, true);
     }
-    return now_ms - c->closed_ms < BSK_GRACE_MS;
+    return now_ms - c->closed_ms < (core->connected ? LINGER_MS : LINGER_ALONE_MS);
 }
 
 static void denied(bsk_handle_core *core) {
@@ -96,10 +95,11 @@ static void fill_close(bsk_handle_core *core, bsk_close_mail *close) {
     bsk_consumer *c = (bsk_consumer *)core;
     if (bsk_ranges_count(&c->acked)) bsk_consumer_send_settle(c, false);
     close->taken = c->taken;
-    if (has_acks_to_resend(c) && !core->abandoned)
+    if (core->lingering && has_acks_at_risk(c))
         bsk_log(core->rt, BSK_LOG_WARNING,
                 "%s: closed with acks that were not confirmed, so those jobs may run again: %s",
-                core->address, core->obstacle.text);
+                core->address,
+                core->connected ? "the channel did not answer" : core->obstacle.text);
 }
 
 /* An unread error stops signalling after two takes that found no message, so that an event loop

@@ -53,7 +53,7 @@ struct bsk_consumer {
     bsk_handle_core core;
     bsk_list waiting; /* received batches with messages yet to be taken */
     bsk_list in_use;
-    bsk_list awaiting; /* settled, and not yet confirmed */
+    bsk_list awaiting;            /* settled, and not yet confirmed */
     bsk_consumer_options options; /* without its pointers, which these two stand for */
     char group[BSK_NAME_MAX + 1];
     bsk_backoff retry;
@@ -85,8 +85,7 @@ struct bsk_consumer {
     size_t verdict_bytes;   /* of those given since the last Settle that wanted an answer */
     bool verdict_unkept;    /* one was sent that found no memory in that list */
     bsk_buffer claims;      /* of the last Open */
-    int64_t disconnected_ms;
-    int64_t closed_ms; /* since when, on this link, it has been closed and awaited a confirmation */
+    int64_t closed_ms;
 
     bsk_list errors; /* published ones */
     size_t error_count;
@@ -109,8 +108,8 @@ bool bsk_consumer_found_new_stream(bsk_consumer *consumer);
 /* In consumer_errors.c. */
 
 static inline bool bsk_consumer_has_error(const bsk_consumer *c) {
-    return c->errors.first || c->messages_lost || c->errors_lost || c->overdue || c->gap || c->denial_unread ||
-           c->refusal_unread;
+    return c->errors.first || c->messages_lost || c->errors_lost || c->overdue || c->gap ||
+           c->denial_unread || c->refusal_unread;
 }
 
 /* Call after adding to `messages_lost`, `errors_lost` or `overdue`, or setting `gap`. */

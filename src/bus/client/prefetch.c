@@ -228,7 +228,6 @@ void bsk_consumer_disconnected(bsk_handle_core *core, const char *reason) {
         /* They will be delivered again, here or elsewhere. The rest is claimed in the next Open. */
         BSK_FOR_EACH (bsk_received_batch, received, &c->waiting, item) drop_untaken_of(c, received);
         BSK_FOR_EACH (bsk_received_batch, received, &c->in_use, item) received->mail.cost = 0;
-        c->disconnected_ms = bsk_now_ms(core->rt);
         c->in_doubt |= c->verdict_unkept && bsk_consumer_has_unconfirmed(c);
     } else {
         c->session++;

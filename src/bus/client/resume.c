@@ -97,7 +97,8 @@ void bsk_consumer_drop_claims(bsk_consumer *c) {
 
 static bool needs_claim(const bsk_consumer *c, const bsk_received_batch *received, uint32_t at) {
     uint8_t state = received->states[at];
-    return state == BSK_ACK_GIVEN ? received->serial > c->confirmed : state != BSK_VERDICT_CONFIRMED;
+    return state == BSK_ACK_GIVEN ? received->serial > c->confirmed
+                                  : state != BSK_VERDICT_CONFIRMED;
 }
 
 /* Gives each batch of the list the tags from *tag on. */
@@ -134,7 +135,8 @@ static bsk_err gather_acks(bsk_consumer *c, const bsk_list *batches) {
         if (received->session != c->session || received->serial <= c->confirmed) continue;
         for (uint32_t i = 0; i < received->taken; i++) {
             uint64_t tag = received->mail.first_tag + i;
-            bsk_err err = received->states[i] == BSK_ACK_GIVEN
+            /* An ack that was confirmed, and so not claimed, may lie past the last claim. */
+            bsk_err err = received->states[i] == BSK_ACK_GIVEN && tag < c->next_tag
                               ? bsk_ranges_add(&c->acked, c->core.mem, (bsk_range){tag, tag + 1})
                               : BSK_OK;
             if (err) return err;

@@ -52,13 +52,13 @@ struct bsk_ack_tracker {
     bsk_list idle, busy;   /* the consumers with room, in turn: holding nothing, and the others */
     bsk_list redeliveries; /* abandoned spans that the owner wants delivered again */
     bool paused;
-    bool ordered;    /* a message that was acked late ends only when its newer holder is done */
-    bool discarding; /* the owner is starting afresh, and wants nothing back */
-    uint64_t held;   /* messages with consumers */
-    uint64_t untaken; /* of those, in their prefetch buffers as far as it has heard */
+    bool ordered;      /* a message that was acked late ends only when its newer holder is done */
+    bool discarding;   /* the owner is starting afresh, and wants nothing back */
+    uint64_t held;     /* messages with consumers */
+    uint64_t untaken;  /* of those, in their prefetch buffers as far as it has heard */
     int64_t recall_ms; /* when to look for a stalled consumer, or 0 */
 
-    uint64_t claimed;       /* messages in the consumers' claims that are not overdue */
+    uint64_t claimed;        /* messages in the consumers' claims that are not overdue */
     bsk_list early_verdicts; /* on claims whose messages have yet to be found */
     bsk_list absent;         /* of bsk_absent_consumer */
     uint32_t awaited;        /* of those; nothing is dispatched while there are any */
@@ -74,14 +74,14 @@ typedef struct {
     uint64_t id;          /* 0 if it gives no credit and makes no claims */
     uint32_t hold;
     int64_t deadline_ms;
-    bsk_list spans;   /* by tag */
-    bsk_span *cursor; /* the span last searched for, or NULL */
+    bsk_list spans;                  /* by tag */
+    bsk_span *cursor;                /* the span last searched for, or NULL */
     uint64_t live, claimed, overdue; /* messages in those spans, of each sort */
     uint64_t taken;                  /* tags below this have left its prefetch buffer */
     uint64_t credit_to;
     int64_t credit_ms; /* when that last grew, or its prefetch buffer was last empty */
     bool recalling;
-    bool suspended; /* by the owner */
+    bool suspended;          /* by the owner */
     uint64_t redelivery_tag; /* one past the tag of the one redelivery that it may hold, or 0 */
     bool isolated;           /* that one must be all that it holds */
 } bsk_tracked_consumer;

@@ -2,6 +2,9 @@
  * for their sender. */
 #include "bus/server/ack_tracker_parts.h"
 
+/* Matching takes time in the square of this. A consumer with default options has far fewer. */
+enum { MOST_CLAIMS = 1 << 15 };
+
 typedef struct {
     bsk_item item;
     bsk_list claims; /* what is left of the one claim */
@@ -188,7 +191,7 @@ void bsk_claims_settle(bsk_ack_tracker *tracker, bsk_span *claim, bsk_dispositio
     }
     bsk_ack_tracker_match_in(tracker, &tracker->redeliveries, &like);
     BSK_FOR_EACH (bsk_tracked_consumer, each, &tracker->consumers, item)
-        settle_copies(tracker, each, &each->spans, &like, disposition);
+        if (each->live) settle_copies(tracker, each, &each->spans, &like, disposition);
     BSK_FOR_EACH (bsk_absent_consumer, each, &tracker->absent, item)
         settle_copies(tracker, NULL, &each->spans, &like, disposition);
     look_up_rest(tracker, like, acked);
@@ -241,6 +244,8 @@ static void add_claims(bsk_tracked_consumer *consumer, const bsk_open_mail *open
         if (run.tag < consumer->taken || run.tag > INT64_MAX || run.offset > INT64_MAX ||
             !run.count || run.count > BSK_BATCH_MESSAGES || !run.attempt || run.attempt > INT32_MAX)
             continue;
+        consumer->taken = consumer->base.next_tag = run.tag + run.count;
+        if (i / BSK_CLAIM_NUMBERS >= MOST_CLAIMS) continue;
         bsk_span *claim = bsk_span_new(consumer->tracker->channel,
                                        (bsk_slice){.count = (uint32_t)run.count}, run.offset);
         if (!claim) return;
@@ -250,7 +255,6 @@ static void add_claims(bsk_tracked_consumer *consumer, const bsk_open_mail *open
         bsk_tracked_set_deadline(consumer, claim, consumer->deadline_ms);
         bsk_list_append(&consumer->spans, &claim->item);
         bsk_tracked_count(consumer, claim, 1);
-        consumer->taken = consumer->base.next_tag = run.tag + run.count;
     }
 }
 

@@ -102,10 +102,7 @@ static bsk_err redrive(bsk_stream *stream, bsk_pending_open *pending, bsk_group 
 }
 
 static bsk_err retry_now(bsk_pending_open *pending, bsk_group *group) {
-    uint64_t in_use = 0;
-    BSK_FOR_EACH (bsk_retry, row, &group->retries.in_memory.entries, entry.order)
-        in_use += row->state == BSK_RETRY_LOADED || row->state == BSK_RETRY_SETTLED;
-    pending->repeated = group->retries.count - in_use;
+    pending->repeated = group->retries.count - group->retries.in_use;
     if (acts_now(pending)) bsk_retries_make_all_due(group);
     return BSK_OK;
 }

@@ -63,7 +63,8 @@ static bool never_gives_up(const bsk_group *group) {
  * has chosen are kept exactly. */
 static int64_t backoff_ms(const bsk_group *group, const bsk_span *span) {
     bsk_backoff policy = group->retry;
-    policy.attempts = never_gives_up(group) ? BSK_UNBOUNDED : BSK_OR(policy.attempts, DEFAULT_ATTEMPTS);
+    policy.attempts =
+        never_gives_up(group) ? BSK_UNBOUNDED : BSK_OR(policy.attempts, DEFAULT_ATTEMPTS);
     policy.first_ms = BSK_OR(policy.first_ms, DEFAULT_FIRST_MS);
     policy.max_ms = BSK_OR(policy.max_ms, BSK_MAX(policy.first_ms, DEFAULT_MAX_MS));
     int64_t wait_ms = bsk_backoff_ms(&policy, span->failures);
@@ -121,9 +122,8 @@ static void message_ended(bsk_group *group, bsk_span *span, bsk_disposition how)
 static void put_back(bsk_group *group, bsk_span *span) {
     if (span->isolate && bsk_retry_of(&group->retries, bsk_message_id(span)))
         bsk_retries_record(group, span, bsk_text("its consumer died"));
-    bsk_spans_put_back(span->redelivery && !span->isolate ? &group->tracker.redeliveries
-                                                          : &group->ready,
-                       span);
+    bsk_spans_put_back(
+        span->redelivery && !span->isolate ? &group->tracker.redeliveries : &group->ready, span);
 }
 
 static void span_ended(bsk_ack_tracker *tracker, bsk_span *span, bsk_disposition how) {
@@ -170,7 +170,8 @@ static bsk_span *take_next(bsk_group *group, bsk_portion portion) {
     bsk_channel *channel = bsk_group_channel(group);
     const bsk_span *ready = BSK_OWNER(group->ready.first, bsk_span, item);
     if (ready)
-        return bsk_spans_take(channel, &group->ready, ready->isolate ? (bsk_portion){1, 0} : portion);
+        return bsk_spans_take(channel, &group->ready,
+                              ready->isolate ? (bsk_portion){1, 0} : portion);
     if (bsk_group_is_congested(group)) return NULL;
     group->logs_turn = !group->logs_turn || !group->retries.due.first;
     bsk_span *span = group->logs_turn ? take_from_log(group, portion) : NULL;
@@ -266,8 +267,8 @@ static const bsk_ack_tracker_ops ops = {next_span, span_ended, look_up, BSK_FORE
 
 static void begin_suspecting(bsk_group *group) {
     const bsk_stream *stream = group->cursor.stream;
-    bsk_range unsettled = bsk_ranges_first_gap(&group->done.offsets,
-                                               (bsk_range){group->handed_out_to, UINT64_MAX});
+    bsk_range unsettled =
+        bsk_ranges_first_gap(&group->done.offsets, (bsk_range){group->handed_out_to, UINT64_MAX});
     uint64_t from = BSK_MAX(unsettled.first, stream->log.start);
     group->tracker.awaited_in_vain = false;
     group->suspects.below = BSK_MIN(from + UNSTORED_HANDOUTS, group->end_at_load);
@@ -292,7 +293,8 @@ bool bsk_group_has_suspects(const bsk_group *group) {
 /* A store that takes no writes must not stop the consumers. */
 static void release_charged(bsk_group *group) {
     bsk_span *span = BSK_OWNER(group->suspects.charging.first, bsk_span, item);
-    if (!span || (group->writes.stored < group->suspects.write && !group->cursor.stream->refusal.code))
+    if (!span ||
+        (group->writes.stored < group->suspects.write && !group->cursor.stream->refusal.code))
         return;
     bsk_list_remove(&group->suspects.charging, &span->item);
     bsk_list_append(&group->tracker.redeliveries, &span->item);
@@ -361,6 +363,15 @@ void bsk_group_reset(bsk_group *group, bsk_err code, const char *reason) {
         if (row->state == BSK_RETRY_LOADED) bsk_retries_unload(group, row);
     bsk_redrive_rewind(group);
     open_cursor(group, group->cursor.stream);
+}
+
+uint64_t bsk_group_untaken(const bsk_group *group) {
+    uint64_t about_to_go = bsk_spans_count(&group->ready) + bsk_spans_count(&group->retries.due) +
+                           bsk_spans_count(&group->suspects.charging) +
+                           bsk_spans_count(&group->tracker.redeliveries);
+    uint64_t waiting =
+        group->retries.count - group->retries.in_use + group->order.in_memory + group->order.stored;
+    return bsk_cursor_backlog(&group->cursor) + about_to_go + waiting + group->tracker.untaken;
 }
 
 void bsk_groups_wake(bsk_stream *stream) {

@@ -42,7 +42,7 @@ typedef struct bsk_group {
     uint64_t generation;
     bsk_pending_key prefix;
     bsk_pending_writes writes;
-    bool has_gap_rows;       /* as loaded */
+    bool has_gap_rows;           /* as loaded */
     bsk_buffer stored_consumers; /* as loaded: pairs of an id and a node */
     /* The tracker's `arrivals_and_departures` when they were last listed, and last all admitted. */
     uint64_t consumers_written, consumers_admitted;
@@ -53,8 +53,8 @@ typedef struct bsk_group {
     uint64_t others_handed_out, end_at_load; /* as loaded */
     bsk_cursor cursor;
     bsk_ack_tracker tracker;
-    bsk_list ready;    /* to go out before anything else */
-    bool logs_turn;    /* retries and new messages alternate */
+    bsk_list ready; /* to go out before anything else */
+    bool logs_turn; /* retries and new messages alternate */
     bsk_suspects suspects;
 
     bsk_backoff retry; /* as stored: 0 stands for the default */
@@ -68,7 +68,7 @@ typedef struct bsk_group {
 
 typedef struct {
     bsk_tracked_consumer consumer;
-    uint64_t admitting;       /* the write that lists it; it is sent nothing before that is stored */
+    uint64_t admitting; /* the write that lists it; it is sent nothing before that is stored */
     uint64_t wanted, writing; /* serials of Settles, to confirm once the row is stored */
     uint64_t lookups;         /* and once the look-ups up to this one are done */
 } bsk_member;
@@ -108,6 +108,9 @@ void bsk_group_report_lost(bsk_group *group, uint64_t count);
 
 /* Offers the ack tracker the messages that `claim` names, of those that are about to go out. */
 void bsk_group_match_in_memory(bsk_group *group, const bsk_span *claim);
+
+/* How many of its unsettled messages no application has in hand. */
+uint64_t bsk_group_untaken(const bsk_group *group);
 
 /* Marks a redriven or retried message as a suspect, if there are any left. */
 void bsk_group_suspect_other(bsk_group *group, bsk_span *span);

@@ -9,6 +9,8 @@ typedef struct {
     uint64_t hash;
     uint64_t holder;  /* the id of its oldest unsettled message */
     bsk_list blocked; /* spans of one message */
+    bsk_item unparked;
+    uint64_t write; /* if it is in that list: it is freed when this is stored */
 } taken_key;
 
 typedef struct {
@@ -40,6 +42,15 @@ static parked_key *add_parked(bsk_key_order *order, const bsk_allocator *mem, ui
     if (!key) return NULL;
     key->hash = hash;
     bsk_table_add(&order->parked, mem, &key->entry, BSK_KEY(key->hash));
+    return key;
+}
+
+static taken_key *add_taken(bsk_key_order *order, bsk_channel *channel, uint64_t hash,
+                            uint64_t holder) {
+    taken_key *key = bsk_channel_alloc(channel, sizeof *key);
+    if (!key) return NULL;
+    *key = (taken_key){.hash = hash, .holder = holder};
+    bsk_table_add(&order->taken, channel->mem, &key->entry, BSK_KEY(key->hash));
     return key;
 }
 
@@ -100,10 +111,7 @@ static uint32_t take_keys(bsk_group *group, uint64_t first_id, bsk_slice slice) 
         uint64_t hash = hash_at(slice, i);
         if (!hash) continue;
         if (find_taken(order, hash) || find_parked(order, hash)) return i;
-        taken_key *key = bsk_channel_alloc(channel, sizeof *key);
-        if (!key) return i;
-        *key = (taken_key){.hash = hash, .holder = first_id + i};
-        bsk_table_add(&order->taken, channel->mem, &key->entry, BSK_KEY(key->hash));
+        if (!add_taken(order, channel, hash, first_id + i)) return i;
     }
     return slice.count;
 }
@@ -153,31 +161,44 @@ void bsk_key_order_settle(bsk_group *group, bsk_span *span) {
     bsk_list_append(&group->order.settled, &span->item);
 }
 
-static void release_keys(bsk_group *group, const bsk_span *span) {
-    bsk_key_order *order = &group->order;
-    for (uint32_t i = 0; order->taken.count && i < span->slice.count; i++) {
-        taken_key *key = find_taken(order, hash_at(span->slice, i));
-        if (!key || key->holder != bsk_message_id(span) + i) continue;
-        bsk_span *next = next_blocked(order, key);
-        if (next) {
-            key->holder = bsk_message_id(next);
-            bsk_list_append(&group->ready, &next->item);
-        } else {
-            free_taken(order, bsk_group_channel(group), key);
-        }
+static void release(bsk_group *group, taken_key *key) {
+    bsk_span *next = next_blocked(&group->order, key);
+    if (next) {
+        key->holder = bsk_message_id(next);
+        bsk_list_append(&group->ready, &next->item);
+    } else {
+        free_taken(&group->order, bsk_group_channel(group), key);
     }
 }
 
 void bsk_key_order_stored(bsk_group *group) {
-    BSK_FOR_EACH (bsk_span, span, &group->order.settled_writing, item) release_keys(group, span);
-    bsk_spans_free(bsk_group_channel(group), &group->order.settled_writing);
+    bsk_key_order *order = &group->order;
+    BSK_FOR_EACH (bsk_span, span, &order->settled_writing, item) {
+        for (uint32_t i = 0; order->taken.count && i < span->slice.count; i++) {
+            taken_key *key = find_taken(order, hash_at(span->slice, i));
+            if (key && key->holder == bsk_message_id(span) + i) release(group, key);
+        }
+    }
+    bsk_spans_free(bsk_group_channel(group), &order->settled_writing);
+    BSK_FOR_EACH (taken_key, key, &order->unparked, unparked) {
+        if (key->write > group->writes.stored) break;
+        bsk_list_remove(&order->unparked, &key->unparked);
+        release(group, key);
+    }
 }
 
+/* Until the row's erasure is stored the key stays taken, by an id that no message has. */
 void bsk_key_order_unpark(bsk_group *group, uint64_t key_hash) {
-    const bsk_allocator *mem = bsk_group_channel(group)->mem;
-    parked_key *key = find_parked(&group->order, key_hash);
-    if (key) bsk_table_remove(&group->order.parked, mem, &key->entry);
-    bsk_free(mem, key);
+    bsk_key_order *order = &group->order;
+    bsk_channel *channel = bsk_group_channel(group);
+    parked_key *parked = find_parked(order, key_hash);
+    if (!parked) return;
+    bsk_table_remove(&order->parked, channel->mem, &parked->entry);
+    bsk_free(channel->mem, parked);
+    taken_key *key = add_taken(order, channel, key_hash, UINT64_MAX);
+    if (!key) return;
+    key->write = bsk_next_write(&group->writes);
+    bsk_list_append(&order->unparked, &key->unparked);
 }
 
 uint64_t bsk_key_order_last_write(const bsk_group *group, uint64_t key_hash) {
@@ -257,6 +278,7 @@ void bsk_key_order_free_taken(bsk_key_order *order, bsk_channel *channel) {
         free_taken(order, channel, key);
     bsk_spans_free(channel, &order->settled);
     bsk_spans_free(channel, &order->settled_writing);
+    order->unparked = (bsk_list){0};
     order->in_memory = order->weight = 0;
 }
 

@@ -14,12 +14,13 @@ struct bsk_group;
 /* Zeroed, it is empty. */
 typedef struct {
     bsk_table taken, parked; /* by hash: keys that share one only wait for each other needlessly */
-    uint64_t in_memory, stored; /* how many messages are blocked in each place */
-    size_t weight;              /* of those in memory */
-    uint64_t lowest_stored;     /* no blocked row has a lower id */
-    uint64_t serial;            /* how many ids have ever been stored */
-    bsk_buffer unwritten;       /* the latest of those */
+    uint64_t in_memory, stored;        /* how many messages are blocked in each place */
+    size_t weight;                     /* of those in memory */
+    uint64_t lowest_stored;            /* no blocked row has a lower id */
+    uint64_t serial;                   /* how many ids have ever been stored */
+    bsk_buffer unwritten;              /* the latest of those */
     bsk_list settled, settled_writing; /* spans whose keys are freed when their acks are stored */
+    bsk_list unparked;                 /* keys that are freed when the same is */
 } bsk_key_order;
 
 /* Takes from the cursor the next messages whose keys are free, and takes those keys. It sets

@@ -15,6 +15,7 @@ static bsk_retry *add_to_memory(bsk_group *group, bsk_retry_place place, uint64_
     bsk_retry *row = bsk_channel_alloc(channel, sizeof *row);
     if (!row) return NULL;
     *row = (bsk_retry){.place = place, .key_hash = key_hash};
+    group->retries.in_use++;
     bsk_table_add(&group->retries.in_memory, channel->mem, &row->entry, BSK_KEY(row->place.id));
     return row;
 }
@@ -46,6 +47,7 @@ static void write_row(bsk_group *group, bsk_retry *row, int64_t delay_ms,
 
 void bsk_retries_unload(bsk_group *group, bsk_retry *row) {
     row->state = BSK_RETRY_WAITING;
+    group->retries.in_use--;
     bsk_list_append(&group->retries.unloading, &row->unloading);
 }
 
@@ -88,6 +90,7 @@ void bsk_retries_erase(bsk_group *group, bsk_retry *row) {
     set_row(group, bsk_retry_key(&group->prefix, row->place), NULL);
     set_row(group, index_key(group, row->place.id), NULL);
     queue->count--;
+    queue->in_use--;
     group->redriven_waiting -= (row->place.id & BSK_REDRIVEN) != 0;
     row->state = BSK_RETRY_ERASED;
     row->write = bsk_next_write(&group->writes);

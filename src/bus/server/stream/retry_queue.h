@@ -36,6 +36,7 @@ typedef struct {
 
 typedef struct {
     uint64_t count;
+    uint64_t in_use; /* of those, the rows that are loaded or settled */
     uint32_t round;
     uint64_t lowest; /* no row has a lower id */
     bool lowest_is_stale;

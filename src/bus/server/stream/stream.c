@@ -103,9 +103,7 @@ static void fill_progress(bsk_channel *channel, bsk_publisher *to, bsk_progress_
     progress->consumers = stream->consumers;
     progress->backlog = stream->groups.count ? 0 : stream->log.end - stream->log.start;
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
-        uint64_t backlog = bsk_cursor_backlog(&group->cursor) + bsk_spans_count(&group->ready) +
-                           bsk_spans_count(&group->tracker.redeliveries) + group->tracker.untaken +
-                           group->order.in_memory + group->order.stored;
+        uint64_t backlog = bsk_group_untaken(group);
         progress->backlog = BSK_MAX(progress->backlog, backlog);
     }
 }

@@ -44,23 +44,29 @@ static void a_lossless_subscriber_that_is_cut_off_is_told_of_a_gap(void **state)
     expect_no_error(b, in);
 }
 
-static void only_unsettled_queue_publishes_are_resent(void **state) {
+static void a_queue_knows_the_jobs_that_a_producer_resends(void **state) {
     test_bus *b = bus_start(*state, NULL);
     bsk_consumer *in = open_consumer(bus_add_client(b), QUEUE, NULL);
     bsk_producer *out = open_producer(b, QUEUE, NULL);
-    publish_numbers(out, 0, 4);
+    publish_numbers(out, 0, 6);
     ack_numbers(in, 0, 1);
-    bsk_delivery *in_hand = take(in, 1, 1);
+    bsk_delivery *replied = take(in, 1, 1);
     ack_numbers(in, 2, 1);
-    take(in, 3, 1);
-    WAIT_UNTIL(b->w, local_stats_of(out).acked == 2);
+    bsk_delivery *failed = take(in, 3, 1), *running = take(in, 4, 1);
+    expect_acks(out, 0, 1);
+    expect_acks(out, 2, 1);
     cut_and_notice(b);
+    assert_ok(bsk_ack(replied, &(bsk_bytes){"yes", 3}));
+    assert_ok(bsk_nack(failed, "no"));
+    world_pass(b->w, 10000);
     bus_heal(b);
-    bsk_delivery *resent[] = {take(in, 1, 1), take(in, 3, 1)};
-    assert_ok(bsk_nack(in_hand, "the first copy has no producer to tell"));
-    for (size_t i = 0; i < COUNT_OF(resent); i++) assert_ok(bsk_ack(resent[i], NULL));
-    expect_acks(out, 0, 4);
+    expect_outcomes(out, BSK_ACKED, 1, 1, "yes");
+    expect_outcomes(out, BSK_FAILED, 3, 1, "no");
+    ack_numbers(in, 5, 1);
+    expect_acks(out, 5, 1);
     expect_no_message(b, in);
+    assert_ok(bsk_ack(running, NULL));
+    expect_acks(out, 4, 1);
 }
 
 static void a_retry_outlives_the_link(void **state) {
@@ -72,13 +78,13 @@ static void a_retry_outlives_the_link(void **state) {
     world_settle(b->w);
     cut_and_notice(b);
     bus_heal(b);
-    ack_numbers(in, 0, 1);
+    assert_ok(bsk_ack(take(in, 0, 2), NULL));
     expect_acks(out, 0, 1);
     world_pass(b->w, 5000);
     expect_no_message(b, in);
 }
 
-static void an_ack_from_an_old_link_settles_nothing(void **state) {
+static void a_job_in_hand_outlasts_its_link(void **state) {
     test_bus *b = bus_start(*state, NULL), *far = bus_add_client(b);
     bsk_consumer *in = open_consumer(far, QUEUE, NULL);
     bsk_producer *out = open_producer(b, QUEUE, NULL);
@@ -86,25 +92,26 @@ static void an_ack_from_an_old_link_settles_nothing(void **state) {
     bsk_delivery *old = take(in, 0, 1);
     cut_and_notice(far);
     bus_heal(far);
-    bsk_delivery *again = take(in, 0, 2);
-    assert_err(bsk_extend(old, 0), BSK_EUNREACHABLE);
-    assert_err(bsk_ack(old, NULL), BSK_EUNREACHABLE);
-    expect_no_outcome(b, out);
-    assert_ok(bsk_ack(again, NULL));
+    world_pass(b->w, 10000);
+    expect_no_message(b, in);
+    assert_ok(bsk_extend(old, 0));
+    assert_ok(bsk_ack(old, NULL));
     expect_acks(out, 0, 1);
     expect_no_error(b, in);
 }
 
-static void a_flush_says_once_that_acks_are_in_doubt(void **state) {
+static void a_flush_waits_for_acks_to_be_sent_again(void **state) {
     test_bus *b = bus_start(*state, NULL), *far = bus_add_client(b);
     bsk_consumer *in = open_consumer(far, QUEUE, NULL);
-    publish_numbers(open_producer(b, QUEUE, NULL), 0, 1);
+    bsk_producer *out = open_producer(b, QUEUE, NULL);
+    publish_numbers(out, 0, 1);
     ack_numbers(in, 0, 1);
     bus_cut(far);
-    assert_err(bsk_consumer_flush(in, PATIENCE_MS), BSK_EUNKNOWN);
     assert_err(bsk_consumer_flush(in, 100), BSK_ETIMEOUT);
     bus_heal(far);
     assert_ok(bsk_consumer_flush(in, PATIENCE_MS));
+    expect_acks(out, 0, 1);
+    expect_no_message(b, in);
 }
 
 static void a_limit_holds_across_links(void **state) {
@@ -115,7 +122,7 @@ static void a_limit_holds_across_links(void **state) {
     world_settle(b->w);
     cut_and_notice(far);
     bus_heal(far);
-    assert_ok(bsk_ack(take(in, 1, 2), NULL));
+    ack_numbers(in, 1, 1);
     expect_no_message(b, in);
 }
 
@@ -186,10 +193,11 @@ static void a_message_that_kills_each_node_alone_runs_out_of_attempts(void **sta
         }
         deaths++;
         cut_and_notice(far);
-        bus_heal(far);
+        in = open_consumer(far = bus_add_client(b), QUEUE, NULL);
     }
     bsk_producer_stats stats = stats_of(out);
-    assert_true(deaths == 3 && stats.failed == 1 && stats.acked == TOTAL - 1);
+    assert_int_equal(deaths, 1 + 3); /* at the first, it was not alone */
+    assert_true(stats.failed == 1 && stats.acked == TOTAL - 1);
 }
 
 static void connecting_gives_up_at_its_timeout(void **state) {
@@ -203,7 +211,7 @@ static void connecting_gives_up_at_its_timeout(void **state) {
     assert_err(bsk_consumer_open(b->bus, QUEUE, NULL, 500, &(bsk_consumer *){0}), BSK_ETIMEOUT);
 }
 
-static void after_a_restart_work_returns_and_calls_end_unknown(void **state) {
+static void after_a_restart_jobs_go_on_and_calls_end_unknown(void **state) {
     test_bus *b = bus_start(*state, NULL);
     bsk_consumer *in = open_consumer(b, QUEUE, NULL), *sub = open_consumer(b, "topic:>", NULL);
     bsk_producer *out = open_producer(b, QUEUE, NULL);
@@ -212,11 +220,12 @@ static void after_a_restart_work_returns_and_calls_end_unknown(void **state) {
     bsk_delivery *old[] = {take(in, 0, 1), take(in, 1, 1)};
     bus_restart(b);
     expect_outcomes(out, BSK_UNKNOWN, 0, 1, "");
-    bsk_delivery *again = take(in, 1, 1);
-    for (size_t i = 0; i < COUNT_OF(old); i++) assert_err(bsk_ack(old[i], NULL), BSK_EUNREACHABLE);
-    expect_no_outcome(b, out);
-    assert_ok(bsk_ack(again, NULL));
+    assert_true(stats_of(out).connected);
+    assert_ok(bsk_consumer_flush(in, PATIENCE_MS));
+    expect_no_message(b, in);
+    for (size_t i = 0; i < COUNT_OF(old); i++) assert_ok(bsk_ack(old[i], NULL));
     expect_acks(out, 1, 1);
+    expect_no_message(b, in);
 
     expect_error(sub, BSK_GAP);
     assert_ok(bsk_consumer_flush(sub, PATIENCE_MS));
@@ -264,10 +273,10 @@ int main(void) {
     const struct CMUnitTest cuts[] = {
         cmocka_unit_test(unsettled_topic_publishes_end_unknown_and_are_not_resent),
         cmocka_unit_test(a_lossless_subscriber_that_is_cut_off_is_told_of_a_gap),
-        cmocka_unit_test(only_unsettled_queue_publishes_are_resent),
+        cmocka_unit_test(a_queue_knows_the_jobs_that_a_producer_resends),
         cmocka_unit_test(a_retry_outlives_the_link),
-        cmocka_unit_test(an_ack_from_an_old_link_settles_nothing),
-        cmocka_unit_test(a_flush_says_once_that_acks_are_in_doubt),
+        cmocka_unit_test(a_job_in_hand_outlasts_its_link),
+        cmocka_unit_test(a_flush_waits_for_acks_to_be_sent_again),
         cmocka_unit_test(a_limit_holds_across_links),
         cmocka_unit_test(without_a_broker_messages_end_after_thirty_seconds_and_for_good),
         cmocka_unit_test(a_producer_may_wait_for_a_broker_for_ever),
@@ -276,7 +285,7 @@ int main(void) {
         cmocka_unit_test(connecting_gives_up_at_its_timeout),
     };
     const struct CMUnitTest restarts[] = {
-        cmocka_unit_test(after_a_restart_work_returns_and_calls_end_unknown)};
+        cmocka_unit_test(after_a_restart_jobs_go_on_and_calls_end_unknown)};
     const struct CMUnitTest brokers[] = {cmocka_unit_test(a_client_moves_on_to_its_next_broker)};
     const struct CMUnitTest local[] = {
         cmocka_unit_test(the_handles_of_a_drained_local_bus_are_refused)};

@@ -27,14 +27,16 @@ static void messages_larger_than_every_window_pass_one_by_one(void **state) {
 
 static void windows_bound_what_is_in_flight(void **state) {
     test_bus *b = bus_start(*state, NULL);
-    open_consumer(b, QUEUE, CONSUMER_WITH(.window_bytes = 10000));
+    bsk_consumer *in = open_consumer(b, QUEUE, CONSUMER_WITH(.window_bytes = 10000));
     bsk_producer *out = open_producer(b, QUEUE, PRODUCER_WITH(.window_bytes = 100000));
     bsk_bytes payload = noise(b->w, 1000);
     uint64_t sent = 0;
     while (sent < 1000 && !bsk_publish(out, payload, NULL, 0)) sent++;
     assert_contains(bsk_detail(), "the window is full");
     assert_in_range(sent, 75, 100);
-    assert_in_range(sent - stats_of(out).backlog, 7, 10);
+    int taken = 0;
+    for (bsk_delivery *got; !bsk_next(in, taken < 7 ? PATIENCE_MS : 50, &got);) taken++;
+    assert_in_range(taken, 7, 10);
 }
 
 static void channels_are_limited_and_freed_when_unused(void **state) {

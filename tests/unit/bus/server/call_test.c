@@ -56,7 +56,7 @@ static void waiting_calls_fail_when_the_last_consumer_leaves(void **state) {
     bsk_consumer *in = open_consumer(b, QUEUE, CONSUMER_WITH(.hold = 2));
     bsk_producer *out = open_producer(b, QUEUE, NULL);
     for (int i = 0; i < 3; i++) assert_ok(publish_number(out, i, AS_CALL, 0));
-    assert_int_equal(stats_of(out).backlog, 1);
+    assert_int_equal(stats_of(out).backlog, 3);
     assert_ok(bsk_ack(take(in, 0, 1), &(bsk_bytes){"zero", 4}));
     expect_outcomes(out, BSK_ACKED, 0, 1, "zero");
     close_consumer(b, in);
@@ -89,11 +89,12 @@ static void a_call_that_timed_out_is_not_started_in_vain(void **state) {
 static void an_overrun_call_ends_unknown_and_is_not_delivered_again(void **state) {
     test_bus *b = bus_start(*state, NULL);
     bsk_consumer *slow = open_consumer(b, QUEUE, CONSUMER_WITH(.deadline_ms = 100));
-    bsk_consumer *idle = open_consumer(b, QUEUE, NULL);
     bsk_producer *out = open_producer(b, QUEUE, NULL);
-    assert_err(bsk_call(out, bsk_text("1"), NULL, PATIENCE_MS, NULL), BSK_EUNKNOWN);
-    assert_contains(bsk_detail(), "deadline");
-    ack_numbers(slow, 1, 1);
+    assert_ok(publish_number(out, 1, AS_CALL, 0));
+    bsk_delivery *overrun = take(slow, 1, 1);
+    bsk_consumer *idle = open_consumer(b, QUEUE, NULL);
+    expect_outcomes(out, BSK_UNKNOWN, 0, 1, "deadline");
+    assert_ok(bsk_ack(overrun, NULL));
     expect_no_message(b, slow);
     expect_no_message(b, idle);
     assert_int_equal(stats_of(out).acked, 0);

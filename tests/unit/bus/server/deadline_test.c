@@ -16,13 +16,14 @@ static bsk_delivery *take_after(test_bus *b, bsk_consumer *in, int64_t ms, int n
     return got;
 }
 
-static void an_overrun_message_goes_to_another_after_thirty_seconds(void **state) {
+static void an_overrun_message_goes_to_another_after_thirty_minutes(void **state) {
     test_bus *b = bus_start(*state, NULL);
     bsk_consumer *slow = open_consumer(b, QUEUE, NULL);
     bsk_producer *out = open_producer(b, QUEUE, NULL);
     publish_numbers(out, 0, 1);
     bsk_delivery *stale = take(slow, 0, 1);
-    bsk_delivery *fresh = take_after(b, open_consumer(b, QUEUE, NULL), 30000, 0, 2);
+    bsk_delivery *fresh = take_after(b, open_consumer(b, QUEUE, NULL), 30 * 60000, 0, 2);
+    assert_int_equal(expect_error(slow, BSK_OVERDUE)->count, 1);
     assert_ok(bsk_nack(stale, "too late to count"));
     expect_no_outcome(b, out);
     assert_ok(bsk_ack(fresh, NULL));
@@ -125,7 +126,7 @@ static void an_expired_message_is_neither_retried_nor_redelivered(void **state) 
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(an_overrun_message_goes_to_another_after_thirty_seconds),
+        cmocka_unit_test(an_overrun_message_goes_to_another_after_thirty_minutes),
         cmocka_unit_test(a_deadline_can_be_extended),
         cmocka_unit_test(extending_one_message_leaves_its_neighbours_alone),
         cmocka_unit_test(a_steady_consumer_keeps_what_waits_in_its_buffer),

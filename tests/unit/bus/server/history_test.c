@@ -105,6 +105,7 @@ static void read_events(client *c) {
         }
     }
     for (const bsk_channel_error *error; !bsk_next_error(c->in, 0, &error);) {
+        if (error->kind == BSK_OVERDUE) continue;
         if (error->kind == BSK_GAP) c->gap = true;
         else assert_int_equal(error->kind, BSK_MESSAGES_LOST);
         c->lost += error->count;

@@ -52,8 +52,8 @@ static void a_consumer_holds_no_more_than_it_asks_and_stalls_no_other(void **sta
     bsk_consumer *stalled = open_consumer(b, QUEUE, CONSUMER_WITH(.hold = 2));
     bsk_producer *out = open_producer(b, QUEUE, NULL);
     publish_numbers(out, 0, 500);
-    assert_int_equal(stats_of(out).backlog, 498);
     bsk_delivery *held[] = {take(stalled, 0, 1), take(stalled, 1, 1)};
+    WAIT_UNTIL(b->w, stats_of(out).backlog == 498);
     ack_numbers(open_consumer(b, QUEUE, NULL), 2, 498);
     expect_acks(out, 2, 498);
     expect_no_message(b, stalled);
@@ -164,7 +164,7 @@ static void a_clean_close_returns_untaken_messages_in_order(void **state) {
     bsk_consumer *leaver = open_consumer(b, QUEUE, CONSUMER_WITH(.hold = 50));
     bsk_producer *out = open_producer(b, QUEUE, PRODUCER_WITH(.max_deliveries = 1));
     publish_numbers(out, 0, 100);
-    assert_int_equal(stats_of(out).backlog, 50);
+    assert_int_equal(stats_of(out).backlog, 100);
     ack_numbers(leaver, 0, 10);
     close_consumer(b, leaver);
     WAIT_UNTIL(b->w, stats_of(out).consumers == 0);

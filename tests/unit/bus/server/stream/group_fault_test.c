@@ -52,13 +52,14 @@ static void attempts_are_remembered_while_nobody_consumes(void **state) {
     take(in, 1, 1);
 }
 
-/* With one attempt, nothing but its having been alone can show which was to blame. */
+/* Nothing but its having been alone can show which was to blame. */
 static void a_message_that_kills_its_consumers_dies_alone(void **state) {
     for (uint32_t attempts = 1; attempts <= 3; attempts += 2) {
         world_renew(*state);
         test_bus *b = bus_start(*state, NULL);
         store_numbers(b, 0, 5);
-        bsk_consumer *in = join_group(b, .retry = &(bsk_backoff){.attempts = attempts});
+        test_bus *far = bus_add_client(b);
+        bsk_consumer *in = join_group(far, .retry = &(bsk_backoff){.attempts = attempts});
         uint32_t deaths = 0, done = 0;
         for (bsk_delivery *got; !bsk_next(in, 5000, &got);) {
             int number = number_of(got);
@@ -67,12 +68,12 @@ static void a_message_that_kills_its_consumers_dies_alone(void **state) {
             world_settle(b->w);
             if (number != 2) continue;
             deaths++;
-            bus_cut(b);
-            world_settle(b->w);
-            bus_heal(b);
+            bus_cut(far);
+            far = bus_add_client(b);
+            in = join_group(far);
         }
         assert_int_equal(done, 0x1b);
-        assert_int_equal(deaths, attempts == 1 ? 2 : attempts);
+        assert_int_equal(deaths, 1 + attempts); /* at the first, it was not alone */
         assert_int_equal(info_of(b, DEAD_LETTERS).end, 1);
         bsk_delivery *letter = take(open_consumer(b, DEAD_LETTERS, NULL), 2, 1);
         assert_text_equal(header_of(letter, "busker-reason"), "its consumer died");
@@ -95,35 +96,32 @@ static void an_overrun_goes_to_another_consumer_and_then_to_the_dead_letters(voi
 static void acks_that_wait_for_the_store_are_not_overdue(void **state) {
     test_bus *b = bus_start(*state, NULL);
     store_numbers(b, 0, 3);
-    bsk_consumer *in = join_group(b);
+    bsk_consumer *in = join_group(b, .deadline_ms = MINUTE_MS * 3 / 4);
     memory_store_fail(b->store, STORE_FULL, 0, BSK_UNBOUNDED);
     ack_numbers(in, 0, 2);
     take(in, 2, 1);
     world_pass(b->w, MINUTE_MS);
+    assert_int_equal(expect_error(in, BSK_OVERDUE)->count, 1);
     memory_store_heal(b->store);
-    world_pass(b->w, MINUTE_MS * 3 / 4);
     take(in, 2, 2);
     assert_ok(bsk_consumer_flush(in, PATIENCE_MS));
     expect_no_message(b, in);
 }
 
-static void a_group_pauses_at_its_bound_on_what_it_sets_aside(void **state) {
-    test_bus *b = bus_start(*state, BSK_OPTIONS(bsk_bus_options, .max_unsettled_bytes = 1000));
-    bsk_producer *out = open_producer(b, STREAM, NULL);
-    for (int i = 0; i < 21; i++)
-        assert_ok(publish_number(out, i, MESSAGE_WITH(.key = bsk_text(i < 20 ? "a" : "b")), 0));
-    bsk_consumer *failing = join_group(b, .hold = 1);
-    bsk_consumer *ordered = open_reader(b, .group = "o", .ordered = true);
+static void a_group_pauses_only_while_the_store_cannot_take_what_it_sets_aside(void **state) {
+    enum { COUNT = 100 };
+    test_bus *b = bus_start(*state, BSK_OPTIONS(bsk_bus_options, .max_unsettled_bytes = 2000));
+    store_numbers(b, 0, COUNT);
+    bsk_consumer *in = join_group(b, .hold = 1);
+    memory_store_fail(b->store, STORE_FULL, 0, BSK_UNBOUNDED);
     int failed = 0;
-    for (bsk_delivery *got; !bsk_next(failing, 10, &got); failed++) bsk_nack(got, "no");
-    assert_in_range(failed, 2, 5);
-    bsk_delivery *first = take(ordered, 0, 1);
-    expect_no_message(b, ordered);
-    assert_ok(bsk_ack(first, NULL));
-    int acked[2] = {0};
-    for (bsk_delivery *got; !bsk_next(failing, 2000, &got); acked[0]++) bsk_ack(got, NULL);
-    for (bsk_delivery *got; !bsk_next(ordered, 10, &got); acked[1]++) bsk_ack(got, NULL);
-    assert_true(acked[0] == 21 && acked[1] == 20);
+    for (bsk_delivery *got; !bsk_next(in, 500, &got); failed++)
+        bsk_nack_after(got, "no", MINUTE_MS);
+    assert_in_range(failed, 2, 10);
+    memory_store_heal(b->store);
+    for (bsk_delivery *got; !bsk_next(in, 500, &got); failed++)
+        bsk_nack_after(got, "no", MINUTE_MS);
+    assert_int_equal(failed, COUNT);
 }
 
 static void a_crash_while_dead_lettering_leaves_it_there_or_pending(void **state) {
@@ -132,17 +130,20 @@ static void a_crash_while_dead_lettering_leaves_it_there_or_pending(void **state
         test_bus *b = bus_start(*state, NULL);
         store_numbers(b, 0, 1);
         bsk_consumer *in = join_group(b);
+        bsk_delivery *got = take(in, 0, 1);
         memory_store_fail(b->store, STORE_DOUBT_LOST, step, BSK_UNBOUNDED);
-        assert_ok(bsk_give_up(take(in, 0, 1), "no"));
+        assert_ok(bsk_give_up(got, "no"));
         world_pass(b->w, 100);
-        close_consumer(b, in);
         struck = memory_store_counts(b->store).faults > 0;
+        bus_cut(b); /* so that it cannot give its verdict again */
+        test_bus *other = bus_add_client(b);
         bus_restart(b);
         memory_store_heal(b->store);
-        in = join_group(b);
+        in = join_group(other);
         if (struck) take(in, 0, 1);
+        world_pass(b->w, 5000);
         expect_no_message(b, in);
-        assert_true(struck || (step > 2 && info_of(b, DEAD_LETTERS).end == 1));
+        assert_true(struck || (step > 2 && info_of(other, DEAD_LETTERS).end == 1));
     }
 }
 
@@ -168,7 +169,7 @@ int main(void) {
         cmocka_unit_test(a_message_that_kills_its_consumers_dies_alone),
         cmocka_unit_test(an_overrun_goes_to_another_consumer_and_then_to_the_dead_letters),
         cmocka_unit_test(acks_that_wait_for_the_store_are_not_overdue),
-        cmocka_unit_test(a_group_pauses_at_its_bound_on_what_it_sets_aside),
+        cmocka_unit_test(a_group_pauses_only_while_the_store_cannot_take_what_it_sets_aside),
         cmocka_unit_test(a_crash_while_dead_lettering_leaves_it_there_or_pending),
         cmocka_unit_test(a_dead_letter_waits_for_room),
     };

@@ -241,8 +241,14 @@ static void damage_to_what_a_group_has_acked_does_not_stop_it(void **state) {
     open_producer(b, STREAM, NULL);
     memory_store_damage_record(b->store, STREAM, 1);
     in = join_group(b);
-    ack_numbers(in, 0, 1);
-    ack_numbers(in, 2, 1);
+    int sum = 0;
+    for (int i = 0; i < 2; i++) {
+        bsk_delivery *got;
+        assert_ok(bsk_next(in, PATIENCE_MS, &got));
+        sum += 1 << number_of(got);
+        assert_ok(bsk_ack(got, NULL));
+    }
+    assert_int_equal(sum, 1 << 0 | 1 << 2);
 }
 
 static void a_reader_resumes_exactly_and_hears_of_a_replaced_stream(void **state) {

@@ -295,9 +295,9 @@ static int check_log(history *h, uint64_t end) {
 
 static void finish(history *h) {
     EACH_CLIENT(c, h) bus_heal(c->b);
-    WAIT_UNTIL(h->w, work_off(h, 10) && work_off(h, 2000));
+    WAIT_UNTIL(h->w, work_off(h, 10) && work_off(h, 5000));
     EACH_CLIENT(c, h) publish_some(h, c);
-    WAIT_UNTIL(h->w, work_off(h, 10) && work_off(h, 2000));
+    WAIT_UNTIL(h->w, work_off(h, 10) && work_off(h, 5000));
     test_bus *b = h->clients->b;
     read_back(h, b);
     check_stored_acks(h);

@@ -263,8 +263,14 @@ static void a_message_that_is_never_acked_holds_up_no_other_and_is_not_skipped(v
     bus_restart(b);
     assert_int_equal(stats_of(open_producer(b, STREAM, NULL)).backlog, 5);
     in = join_group(b, .from = BSK_FROM_END);
-    ack_numbers(in, 5, 1);
-    ack_numbers(in, 96, 4);
+    int new_number = 96;
+    for (int i = 0; i < 5; i++) {
+        bsk_delivery *got;
+        assert_ok(bsk_next(in, PATIENCE_MS, &got));
+        if (number_of(got) != 5) assert_int_equal(number_of(got), new_number++);
+        assert_ok(bsk_ack(got, NULL));
+    }
+    assert_int_equal(new_number, 100);
     expect_no_message(b, in);
 }
 
@@ -280,9 +286,10 @@ static void a_flush_waits_until_acks_are_stored(void **state) {
     assert_ok(bsk_consumer_flush(in, PATIENCE_MS));
     memory_store_fail(b->store, STORE_DOUBT_LOST, 0, 1);
     ack_numbers(in, 1, 1);
-    assert_err(bsk_consumer_flush(in, PATIENCE_MS), BSK_EUNKNOWN);
-    ack_numbers(in, 1, 1);
-    assert_ok(bsk_consumer_flush(in, PATIENCE_MS));
+    assert_ok(bsk_consumer_flush(in, PATIENCE_MS)); /* the stream reloads, and is sent it again */
+    leave_group(b, in);
+    bus_restart(b);
+    expect_no_message(b, join_group(b));
 }
 
 static void a_dead_letter_has_its_origin_and_reason(void **state) {
