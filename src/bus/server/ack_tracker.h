@@ -40,7 +40,7 @@ typedef struct {
     /* A verdict waits for the messages that `claim` names. The owner passes those that it has to
      * bsk_ack_tracker_match, now or later, or leaves them to `next`. */
     void (*look_up)(bsk_ack_tracker *tracker, const bsk_span *claim, bool acked);
-    /* How long a verdict waits. With BSK_FOREVER the owner calls bsk_ack_tracker_forget. */
+    /* How long a verdict waits, unless the owner calls bsk_ack_tracker_forget. */
     int64_t verdict_ms;
 } bsk_ack_tracker_ops;
 

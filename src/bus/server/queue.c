@@ -45,6 +45,12 @@ static const char *reason_to_drop(const bsk_queue *q, const bsk_span *span) {
     return span->call && !may_have_consumer(q) ? "the queue has no consumer" : NULL;
 }
 
+/* Whether the span's producer has closed, or has been absent for longer than the grace. */
+static bool is_orphan(const bsk_queue *q, const bsk_span *span) {
+    const bsk_queue_producer *origin = bsk_queue_producer_of(q, span->origin);
+    return !origin || (!origin->session && q->base.now_ms >= origin->forget_ms);
+}
+
 /* Withdraws a job whose producer is gone. If that comes back, its resend is a new job. */
 static void withdraw(bsk_queue *q, bsk_span *span) {
     bsk_queue_producer *origin = bsk_queue_producer_of(q, span->origin);
@@ -98,7 +104,7 @@ static void redeliver(bsk_queue *q, bsk_span *span, bsk_bytes why) {
         snprintf(reason, sizeof reason, "it ran out of attempts after %u: %.*s", span->abandonments,
                  BSK_SHOW(why));
         bsk_queue_complete(q, span, BSK_FAILURE(reason));
-    } else if (!origin || !origin->session) {
+    } else if (is_orphan(q, span)) {
         withdraw(q, span);
     } else if (span->expires_ms <= q->base.now_ms) {
         bsk_queue_complete(q, span, BSK_FAILURE("it expired before it was delivered again"));
@@ -132,14 +138,13 @@ static void release_postponed(bsk_queue *q) {
 
 static void span_ended(bsk_ack_tracker *tracker, bsk_span *span, bsk_disposition how) {
     bsk_queue *q = queue_of(tracker);
-    const bsk_queue_producer *origin = bsk_queue_producer_of(q, span->origin);
     uint32_t attempt = how.final ? 0 : span->failures + 1;
     if (how.kind == BSK_DISPOSITION_ACKED)
         bsk_queue_complete(q, span, (bsk_publish_result){BSK_ACKED, how.data, 0, true});
     else if (how.kind == BSK_DISPOSITION_FAILED)
         bsk_queue_complete(q, span, (bsk_publish_result){BSK_FAILED, how.data, attempt, true});
     else if (how.kind == BSK_DISPOSITION_ABANDONED) redeliver(q, span, how.data);
-    else if (!origin || !origin->session) withdraw(q, span);
+    else if (is_orphan(q, span)) withdraw(q, span);
     else if (how.kind == BSK_DISPOSITION_POSTPONED) postpone(q, span, how.delay_ms);
     else if (span->redelivery && span->expires_ms > q->base.now_ms)
         bsk_spans_put_back(&tracker->redeliveries, span);
@@ -236,11 +241,15 @@ static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bs
     return BSK_OK;
 }
 
-static void withdraw_from(bsk_queue *q, bsk_list *spans, const bsk_queue_producer *gone) {
-    BSK_FOR_EACH (bsk_span, span, spans, item) {
-        if (span->origin != gone->id) continue;
-        bsk_list_remove(spans, &span->item);
-        withdraw(q, span);
+/* These have a history that a resend would lack, so they stay for their producer's grace. */
+static void withdraw_orphans(bsk_queue *q) {
+    bsk_list *lists[] = {&q->tracker.redeliveries, &q->postponed};
+    for (size_t i = 0; i < BSK_COUNT_OF(lists); i++) {
+        BSK_FOR_EACH (bsk_span, span, lists[i], item) {
+            if (!is_orphan(q, span)) continue;
+            bsk_list_remove(lists[i], &span->item);
+            withdraw(q, span);
+        }
     }
 }
 
@@ -256,12 +265,16 @@ static void close_session(bsk_channel *channel, bsk_session *session,
     }
     bsk_queue_producer *gone = producer_in(session);
     q->backlog -= bsk_spans_count(&gone->waiting);
-    withdraw_from(q, &gone->waiting, gone);
-    withdraw_from(q, &q->tracker.redeliveries, gone);
-    withdraw_from(q, &q->postponed, gone);
-    withdraw_from(q, &q->errors, gone);
+    BSK_FOR_EACH (bsk_span, span, &gone->waiting, item) withdraw(q, span);
+    gone->waiting = (bsk_list){0};
+    BSK_FOR_EACH (bsk_span, span, &q->errors, item) {
+        if (span->origin != gone->id) continue;
+        bsk_list_remove(&q->errors, &span->item);
+        withdraw(q, span);
+    }
     update_turn(q, gone);
     bsk_queue_producer_close(q, gone, bsk_session_may_come_back(channel, session, close_mail));
+    withdraw_orphans(q);
 }
 
 static void add_job(bsk_queue *q, const bsk_queue_producer *from, const bsk_publish_mail *mail,
@@ -371,6 +384,7 @@ static void wake(bsk_channel *channel) {
     bsk_queue *q = (bsk_queue *)channel;
     bsk_ack_tracker_wake(&q->tracker);
     if (q->consumers_digest != consumers_digest(q)) tell_producers_of_consumers(q);
+    withdraw_orphans(q);
     release_postponed(q);
     sweep(q);
     bsk_queue_forget_producers(q, channel->now_ms);
@@ -398,6 +412,7 @@ static bool advance(bsk_channel *channel) {
 static void clear(bsk_channel *channel) {
     bsk_queue *q = (bsk_queue *)channel;
     bsk_ack_tracker_clear(&q->tracker);
+    bsk_spans_free(channel, &q->postponed);
     bsk_queue_forget_producers(q, BSK_NEVER);
 }
 

@@ -18,7 +18,7 @@ typedef struct {
     uint32_t max_deliveries;
 
     bsk_list waiting;
-    bsk_item turn;           /* among those with something waiting */
+    bsk_item turn;             /* among those with something waiting */
     uint32_t awaits_consumers; /* a digest, or 0: its jobs are held back until those are back */
 
     /* Numbers, to know its resends by. */
@@ -26,6 +26,7 @@ typedef struct {
     bsk_ranges unresent; /* of those, from an earlier session; their outcome waits for a resend */
     bsk_ranges acked;
     bsk_list sent_outcomes, unsent_outcomes; /* any but plain acks, in this session and before */
+    size_t sent_bytes;
 } bsk_queue_producer;
 
 typedef struct {
@@ -47,7 +48,7 @@ typedef struct {
 
     /* If the queue has just been restarted, its consumers are on their way back. */
     int64_t made_ms;
-    int64_t awaits_until_ms; /* 0 unless a producer that is back too has said so */
+    int64_t awaits_until_ms;   /* 0 unless a producer that is back too has said so */
     uint32_t consumers_back;   /* their digest */
     uint32_t consumers_digest; /* of all its consumers, as last told to the producers */
 } bsk_queue;

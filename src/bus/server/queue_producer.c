@@ -66,6 +66,7 @@ void bsk_queue_producer_close(bsk_queue *queue, bsk_queue_producer *producer, bo
         return;
     }
     producer->session = NULL;
+    producer->sent_bytes = 0;
     bsk_ranges_clear(&producer->unresent);
     bsk_channel_ok(&queue->base, bsk_buffer_append(&producer->unresent.storage, queue->base.mem,
                                                    bsk_buffer_bytes(&producer->running.storage)));
@@ -79,11 +80,11 @@ void bsk_queue_producer_close(bsk_queue *queue, bsk_queue_producer *producer, bo
 
 void bsk_queue_forget_producers(bsk_queue *queue, int64_t now_ms) {
     BSK_FOR_EACH (bsk_queue_producer, each, &queue->absent_producers, absence) {
-        if (now_ms != BSK_NEVER && bsk_ranges_count(&each->running)) continue;
         if (now_ms < each->forget_ms) {
             bsk_channel_wake_by(&queue->base, each->forget_ms);
             continue;
         }
+        if (now_ms != BSK_NEVER && bsk_ranges_count(&each->running)) continue;
         bsk_list_remove(&queue->absent_producers, &each->absence);
         free_producer(queue, each);
     }
@@ -103,15 +104,25 @@ static void keep_outcome(bsk_queue *queue, bsk_list *list, bsk_range numbers, ui
     bsk_list_append(list, &kept->item);
 }
 
+static void forget_first_sent(bsk_queue *queue, bsk_queue_producer *producer) {
+    kept_outcome *first = BSK_OWNER(producer->sent_outcomes.first, kept_outcome, item);
+    producer->sent_bytes -= sizeof *first + first->result.data.size;
+    free_outcome(queue, &producer->sent_outcomes, first);
+}
+
 /* A call is never resent, so its outcome is not kept. */
 static void send_outcome(bsk_queue *queue, bsk_queue_producer *producer, uint64_t first,
                          bsk_slice slice, bool call, bsk_publish_result result) {
     bsk_publisher_complete(&queue->base, producer->session, first, slice, result);
     if (is_plain_ack(result)) return;
     uint64_t serial = producer->session->outcomes_sent;
-    if (producer->resumes && !call)
-        keep_outcome(queue, &producer->sent_outcomes, (bsk_range){first, first + slice.count},
-                     serial, result);
+    if (!producer->resumes || call) return;
+    keep_outcome(queue, &producer->sent_outcomes, (bsk_range){first, first + slice.count}, serial,
+                 result);
+    producer->sent_bytes += sizeof(kept_outcome) + result.data.size;
+    /* Only a producer that never confirms gets this far. */
+    while (producer->sent_outcomes.first && producer->sent_bytes > queue->base.config.max_window)
+        forget_first_sent(queue, producer);
 }
 
 void bsk_queue_complete(bsk_queue *queue, bsk_span *span, bsk_publish_result result) {
@@ -125,9 +136,10 @@ void bsk_queue_complete(bsk_queue *queue, bsk_span *span, bsk_publish_result res
             keep_outcome(queue, &producer->unsent_outcomes, (bsk_range){rest.first, heard.first}, 0,
                          result);
         if (heard.first < heard.end)
-            send_outcome(queue, producer, heard.first,
-                         bsk_subslice(span->slice, heard.first - all.first, heard.end - heard.first),
-                         span->call, result);
+            send_outcome(
+                queue, producer, heard.first,
+                bsk_subslice(span->slice, heard.first - all.first, heard.end - heard.first),
+                span->call, result);
         rest.first = heard.end;
     }
     if (producer && producer->resumes) {
@@ -172,7 +184,8 @@ uint32_t bsk_queue_producer_admit(bsk_queue *queue, bsk_queue_producer *producer
     slice.count = *fresh = (uint32_t)(numbers.end - numbers.first);
     if (kept || acked)
         send_outcome(queue, producer, first, slice, false, kept ? kept->result : BSK_PLAIN_ACK);
-    else if (runs) bsk_channel_ok(channel, bsk_ranges_remove(&producer->unresent, channel->mem, numbers));
+    else if (runs)
+        bsk_channel_ok(channel, bsk_ranges_remove(&producer->unresent, channel->mem, numbers));
     else bsk_channel_ok(channel, bsk_ranges_add(&producer->running, channel->mem, numbers));
     if (kept) kept->numbers.first = numbers.end;
     if (kept && kept->numbers.first == kept->numbers.end)
@@ -184,7 +197,7 @@ void bsk_queue_producer_confirm(bsk_queue *queue, bsk_queue_producer *producer,
                                 const bsk_poll_mail *poll) {
     BSK_FOR_EACH (kept_outcome, each, &producer->sent_outcomes, item) {
         if (each->serial > poll->outcomes_seen) break;
-        free_outcome(queue, &producer->sent_outcomes, each);
+        forget_first_sent(queue, producer);
     }
     BSK_FOR_EACH (kept_outcome, each, &producer->unsent_outcomes, item)
         if (each->numbers.end <= poll->settled_below)

@@ -5,6 +5,7 @@
 
 enum { DEFAULT_ATTEMPTS = 25, DEFAULT_FIRST_MS = 1000, DEFAULT_MAX_MS = 60 * 60 * 1000 };
 enum { MOST_DEATHS = 10 };
+enum { VERDICT_MS = 60 * 60 * 1000 }; /* how long one waits for its message to come up */
 
 /* Neighbours share their jitter, so that one record of the log is read for many retries. */
 enum { NEIGHBOURS = 32 };
@@ -263,7 +264,7 @@ static void look_up(bsk_ack_tracker *tracker, const bsk_span *claim, bool acked)
     bsk_group_match_in_memory(group, claim);
 }
 
-static const bsk_ack_tracker_ops ops = {next_span, span_ended, look_up, BSK_FOREVER};
+static const bsk_ack_tracker_ops ops = {next_span, span_ended, look_up, VERDICT_MS};
 
 static void begin_suspecting(bsk_group *group) {
     const bsk_stream *stream = group->cursor.stream;

@@ -57,18 +57,9 @@ static bool succeeded(bsk_group *group, const bsk_error *error) {
     return !error->code;
 }
 
-/* NULL if the row is in memory already, or its message is gone, which settles it. */
-static bsk_span *load_span(bsk_group *group, const bsk_stored_retry *stored) {
-    if (bsk_retry_of(&group->retries, stored->place.id)) return NULL;
-    bsk_retry *row = bsk_retries_load(group, stored);
-    if (row && !stored->message) {
-        bsk_group_report_lost(group, 1);
-        bsk_retries_settle(group, row);
-    }
+static bsk_span *span_of(bsk_group *group, const bsk_stored_retry *stored) {
     bsk_span *span =
-        row && stored->message
-            ? bsk_span_new(bsk_group_channel(group), bsk_whole(stored->message), stored->offset)
-            : NULL;
+        bsk_span_new(bsk_group_channel(group), (bsk_slice){stored->message, 0, 1}, stored->offset);
     if (!span) return NULL;
     span->origin = stored->place.id & BSK_REDRIVEN ? stored->place.id : 0;
     span->failures = stored->attempts;
@@ -79,6 +70,27 @@ static bsk_span *load_span(bsk_group *group, const bsk_stored_retry *stored) {
     return span;
 }
 
+/* NULL if the row is in memory already, or its message is gone, which settles it. */
+static bsk_span *load_span(bsk_group *group, const bsk_stored_retry *stored) {
+    if (bsk_retry_of(&group->retries, stored->place.id)) return NULL;
+    bsk_retry *row = bsk_retries_load(group, stored);
+    if (row && stored->message) return span_of(group, stored);
+    if (!row) return NULL;
+    bsk_group_report_lost(group, 1);
+    bsk_retries_settle(group, row);
+    return NULL;
+}
+
+/* A record that cannot be read must not hold up the retries behind it. */
+static void put_off_damaged(bsk_group *group, const bsk_stored_retry *stored) {
+    bsk_channel *channel = bsk_group_channel(group);
+    if (bsk_retry_of(&group->retries, stored->place.id) || !bsk_retries_load(group, stored)) return;
+    bsk_log(channel->ctx, BSK_LOG_ERROR, "%.*s: group %.*s cannot read a message to retry it: %s",
+            BSK_SHOW(group->cursor.stream->address), BSK_SHOW(group->entry.key), stored->error);
+    bsk_span *span = span_of(group, stored);
+    if (span) bsk_retries_wait(group, span, LONGEST_SLEEP_MS, bsk_text(stored->error));
+}
+
 static void on_due_rows(bsk_stream *stream, void *data, const bsk_error *error) {
     (void)stream;
     const rows_read *read = data;
@@ -87,7 +99,8 @@ static void on_due_rows(bsk_stream *stream, void *data, const bsk_error *error) 
     group->retries.next = read->next;
     for (size_t i = 0; i < read->count; i++) {
         const bsk_stored_retry *stored = bsk_retry_rows_at(&read->rows, i);
-        bsk_span *span = load_span(group, stored);
+        if (stored->damaged) put_off_damaged(group, stored);
+        bsk_span *span = stored->damaged ? NULL : load_span(group, stored);
         if (!span) continue;
         if (stored->place.due_ms <= group->suspects.since_ms) bsk_group_suspect_other(group, span);
         bsk_list_append(&group->retries.due, &span->item);
@@ -185,9 +198,11 @@ static void on_claimed_rows(bsk_stream *stream, void *data, const bsk_error *err
         bsk_group_changed(group);
         return;
     }
+    lookup->is_being_applied = true;
     bsk_list found = {0};
     for (size_t i = 0; i < read->count; i++) {
-        bsk_span *span = load_span(group, bsk_retry_rows_at(&read->rows, i));
+        const bsk_stored_retry *stored = bsk_retry_rows_at(&read->rows, i);
+        bsk_span *span = stored->damaged ? NULL : load_span(group, stored);
         if (span) bsk_list_append(&found, &span->item);
     }
     bsk_ack_tracker_match(&group->tracker, &found);
@@ -200,6 +215,7 @@ static void on_claimed_rows(bsk_stream *stream, void *data, const bsk_error *err
         looked_at.slice.count = (uint32_t)(read->next.id - bsk_message_id(&looked_at));
     bsk_group_match_in_memory(group, &looked_at);
     bsk_ack_tracker_forget(&group->tracker, &looked_at);
+    lookup->is_being_applied = false;
     lookup->claim.number += looked_at.slice.count;
     lookup->claim.slice.count -= looked_at.slice.count;
     if (!lookup->claim.slice.count) end_lookup(group, lookup);

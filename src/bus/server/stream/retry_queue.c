@@ -100,8 +100,13 @@ void bsk_retries_erase(bsk_group *group, bsk_retry *row) {
 static bsk_row_lookup *add_lookup(bsk_group *group, uint64_t write) {
     bsk_row_lookup *lookup = bsk_channel_alloc(bsk_group_channel(group), sizeof *lookup);
     if (!lookup) return NULL;
-    *lookup = (bsk_row_lookup){.serial = ++group->retries.lookups_begun, .write = write};
-    bsk_list_append(&group->retries.lookups, &lookup->item);
+    bsk_retry_queue *queue = &group->retries;
+    bsk_row_lookup *cause = BSK_OWNER(queue->lookups.first, bsk_row_lookup, item);
+    /* A confirmation that waits for a look-up must wait for those that follow from it too. */
+    bool follows = cause && cause->is_being_applied;
+    *lookup = (bsk_row_lookup){.serial = follows ? cause->serial : ++queue->lookups_begun,
+                               .write = write};
+    bsk_list_insert(&queue->lookups, follows ? &cause->item : queue->lookups.last, &lookup->item);
     bsk_cursor_wake(&group->cursor);
     return lookup;
 }

@@ -32,6 +32,7 @@ typedef struct {
     uint64_t write;     /* it waits for this one */
     bsk_retry *settled; /* the row whose key's next message is wanted; or NULL, and then: */
     bsk_span claim;     /* the messages whose rows are wanted */
+    bool is_being_applied;
 } bsk_row_lookup;
 
 typedef struct {

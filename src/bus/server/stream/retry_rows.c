@@ -69,11 +69,12 @@ bsk_err bsk_retry_rows_by_id(const bsk_read_env *env, bsk_retry_rows *rows, uint
     finding find = {env->mem, rows, {.id = end}, {.id = UINT64_MAX}, most, false};
     bsk_pending_key within = bsk_pending_key_of(&rows->prefix, BSK_ROW_RETRY_INDEX, 0, NULL);
     bsk_pending_key from = bsk_pending_key_of(&rows->prefix, BSK_ROW_RETRY_INDEX, 1, next);
-    bsk_err err = bsk_pending_scan(env, &within, &from,
-                                   (bsk_table_scan){.type = &busker__v1__retry_index_row__descriptor,
-                                                    .read = find_by_id,
-                                                    .user = &find,
-                                                    .stop = &find.stop});
+    bsk_err err =
+        bsk_pending_scan(env, &within, &from,
+                         (bsk_table_scan){.type = &busker__v1__retry_index_row__descriptor,
+                                          .read = find_by_id,
+                                          .user = &find,
+                                          .stop = &find.stop});
     for (size_t i = 0; !err && i < bsk_retry_rows_count(rows); i++) {
         bsk_stored_retry *found = bsk_retry_rows_at(rows, i);
         bsk_pending_key key = bsk_retry_key(&rows->prefix, found->place);
@@ -116,13 +117,20 @@ static bsk_err read_message(const bsk_read_env *env, const bsk_retry_rows *rows,
     if (id & BSK_REDRIVEN)
         held &= log->stored.identity == rows->dead_identity &&
                 id == bsk_redriven_id(rows->redrive_round, offset);
+    row->offset = offset;
+    row->damaged = err == BSK_EDAMAGED;
+    if (row->damaged) {
+        bsk_copy_line(row->error, sizeof row->error, bsk_text(bsk_detail()));
+        bsk_batch_unref(log->record.batch);
+        log->record.batch = NULL;
+        return BSK_OK;
+    }
     if (err || !held) return err;
     uint32_t index = (uint32_t)(offset - log->record.first);
     row->time_ns = log->record.time_ns;
     if (id & BSK_REDRIVEN)
         return bsk_dead_letter_restore(env->mem, log->record.batch, index, &row->message,
                                        &row->offset);
-    row->offset = offset;
     row->producer = log->record.producer;
     return bsk_batch_extract(log->record.batch, index, &row->message);
 }
@@ -196,10 +204,10 @@ bsk_err bsk_count_waiting(const bsk_read_env *env, const bsk_pending_key *prefix
     counting sum = {.ids = ids};
     bsk_pending_key retries = bsk_pending_key_of(prefix, BSK_ROW_RETRY_INDEX, 0, NULL);
     bsk_pending_key blocked = bsk_pending_key_of(prefix, BSK_ROW_BLOCKED, 0, NULL);
-    bsk_err err = bsk_pending_scan(env, &retries, NULL,
-                                   (bsk_table_scan){.type = &busker__v1__retry_index_row__descriptor,
-                                                    .read = count_retry,
-                                                    .user = &sum});
+    bsk_err err = bsk_pending_scan(
+        env, &retries, NULL,
+        (bsk_table_scan){
+            .type = &busker__v1__retry_index_row__descriptor, .read = count_retry, .user = &sum});
     if (!err)
         err = bsk_pending_scan(env, &blocked, NULL,
                                (bsk_table_scan){.type = &busker__v1__blocked_row__descriptor,

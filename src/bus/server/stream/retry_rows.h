@@ -37,6 +37,7 @@ typedef struct {
     char error[BSK_ERROR_KEPT + 1];
     /* From bsk_retry_rows_read_messages: */
     bsk_batch *message; /* NULL if it has been trimmed or removed */
+    bool damaged;       /* or if its record is; `error` then says so */
     uint64_t offset, producer;
     int64_t time_ns;
 } bsk_stored_retry;

@@ -25,6 +25,7 @@ typedef struct {
 typedef struct {
     world *w;
     bool is_queue, has_faults;
+    bool keeps_order; /* a queue does not once time passes, since a recall overtakes */
     const char *address;
     client clients[CLIENTS];
 } history;
@@ -90,7 +91,7 @@ static bool work(history *h, client *c, bsk_delivery **slot) {
     if (bsk_next(c->in, 0, slot)) return false;
     int number = number_of(*slot);
     fate_of(h, *slot)->deliveries++;
-    if (!h->is_queue || !h->has_faults) assert_true(number >= c->last_got[number / EACH]);
+    if (h->keeps_order) assert_true(number >= c->last_got[number / EACH]);
     c->last_got[number / EACH] = number + 1;
     c->got++;
     return true;
@@ -135,7 +136,7 @@ static void step(history *h) {
     else if (choice < 55) work(h, c, slot);
     else if (choice < 57 && *slot) bsk_extend(*slot, 0);
     else if (choice < 63) read_events(c);
-    else if (choice < 68) world_pass(h->w, roll(h, 100));
+    else if (choice < 68) world_pass(h->w, h->is_queue && h->keeps_order ? 0 : roll(h, 100));
     else if (choice < 72 && h->has_faults) cause_a_fault(h, c);
     else
         for (uint32_t cycles = roll(h, 8); cycles > 0; cycles--) bsk_sim_step(h->w->sim);
@@ -195,6 +196,7 @@ static void run_histories(world *w, bool is_queue) {
         h->w = w;
         h->is_queue = is_queue;
         h->has_faults = round % 4 != 0;
+        h->keeps_order = !is_queue || round % 8 == 0;
         h->address = is_queue ? "queue:q" : "topic:t";
         for (client *c = h->clients; c < h->clients + CLIENTS; c++) {
             c->b = c == h->clients ? bus_start(w, NULL) : bus_add_client(h->clients->b);
@@ -202,6 +204,7 @@ static void run_histories(world *w, bool is_queue) {
             open_any_producer(h, c);
         }
         for (int i = 0; i < STEPS; i++) step(h);
+        h->keeps_order &= !is_queue;
         for (client *c = h->clients; c < h->clients + CLIENTS; c++) bus_heal(c->b);
         world_pass(w, PATIENCE_MS);
         for (client *c = h->clients; c < h->clients + CLIENTS; c++) publish_some(h, c);

@@ -270,6 +270,21 @@ static void an_ack_outlasts_a_link_that_breaks_as_its_consumer_closes(void **sta
     }
 }
 
+static void a_postponement_outlasts_a_cut_of_the_producers_link(void **state) {
+    farm f = start(*state, QUEUE);
+    bsk_consumer *in = hire(&f, bus_add_client(f.b), (bsk_consumer_options){0});
+    publish_numbers(f.out, 0, 1);
+    assert_ok(bsk_postpone(take(in, 0, 1), 10000));
+    world_settle(f.b->w);
+    bus_cut(f.b);
+    world_pass(f.b->w, 500);
+    bus_heal(f.b);
+    world_pass(f.b->w, 9000);
+    expect_no_message(f.b, in);
+    ack_numbers(in, 0, 1);
+    expect_all_settled(&f, in);
+}
+
 static void one_crash_spends_no_delivery_of_jobs_that_were_only_prefetched(void **state) {
     test_bus *b = bus_start(*state, NULL), *far = bus_add_client(b);
     bsk_producer *out = open_producer(b, QUEUE, PRODUCER_WITH(.max_deliveries = 1));
@@ -300,6 +315,7 @@ int main(void) {
         cmocka_unit_test(an_ack_that_was_confirmed_is_not_sent_again),
         cmocka_unit_test(a_job_stays_claimed_through_a_restart_and_then_a_cut),
         cmocka_unit_test(an_ack_outlasts_a_link_that_breaks_as_its_consumer_closes),
+        cmocka_unit_test(a_postponement_outlasts_a_cut_of_the_producers_link),
         cmocka_unit_test(one_crash_spends_no_delivery_of_jobs_that_were_only_prefetched),
     };
     return RUN_IN(THROUGH_HUB, tests);

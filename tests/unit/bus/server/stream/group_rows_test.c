@@ -162,20 +162,22 @@ static void a_consumer_that_gives_no_policy_leaves_it_alone(void **state) {
     assert_int_equal(info_of(b, DEAD_LETTERS).end, 1);
 }
 
-/* The bus ends with its consumer, and nothing more is stored. Returns a new client. */
-static test_bus *crash(test_bus *b) {
+/* The bus ends with its consumer, and nothing more is stored. */
+static void crash(test_bus *b, bsk_consumer *in) {
     memory_store_fail(b->store, STORE_DOUBT_LOST, 0, BSK_UNBOUNDED);
     bus_cut(b);
-    test_bus *next = bus_add_client(b);
+    world_settle(b->w);
+    close_consumer(b, in);
     bus_restart(b);
+    world_pass(b->w, MINUTE_MS); /* the closed consumer gives up on its acks */
     memory_store_heal(b->store);
-    return next;
+    bus_heal(b);
 }
 
 /* Message 3 crashes the process. Returns how often it did. */
-static int work_through_crashes(test_bus **b, const bsk_consumer_options *options, int *acked) {
+static int work_through_crashes(test_bus *b, const bsk_consumer_options *options, int *acked) {
     int crashes = 0;
-    bsk_consumer *in = open_consumer(*b, STREAM, options);
+    bsk_consumer *in = open_consumer(b, STREAM, options);
     for (bsk_delivery *got; !bsk_next(in, MINUTE_MS, &got);) {
         if (number_of(got) != 3) {
             *acked |= 1 << number_of(got);
@@ -183,8 +185,8 @@ static int work_through_crashes(test_bus **b, const bsk_consumer_options *option
             continue;
         }
         assert_in_range(++crashes, 1, 20);
-        *b = crash(*b);
-        in = open_consumer(*b, STREAM, options);
+        crash(b, in);
+        in = open_consumer(b, STREAM, options);
     }
     return crashes;
 }
@@ -194,7 +196,7 @@ static void a_message_that_crashes_the_bus_itself_runs_out_of_attempts(void **st
     store_numbers(b, 0, 8);
     int acked = 0;
     bsk_backoff thrice = {.attempts = 3};
-    int crashes = work_through_crashes(&b, CONSUMER_WITH(.group = "g", .retry = &thrice), &acked);
+    int crashes = work_through_crashes(b, CONSUMER_WITH(.group = "g", .retry = &thrice), &acked);
     assert_int_equal(crashes, 1 + 3);
     assert_int_equal(acked, 0xf7);
     assert_int_equal(info_of(b, DEAD_LETTERS).end, 1);
@@ -204,7 +206,7 @@ static void after_ten_deaths_an_ordered_group_blocks_that_key(void **state) {
     test_bus *b = bus_start(*state, NULL);
     store_with_keys(b, 0, 8, "ab");
     int acked = 0;
-    int crashes = work_through_crashes(&b, CONSUMER_WITH(.group = "g", .ordered = true), &acked);
+    int crashes = work_through_crashes(b, CONSUMER_WITH(.group = "g", .ordered = true), &acked);
     assert_int_equal(crashes, 1 + 10);
     assert_int_equal(acked, 0x57);
     assert_int_equal(info_of(b, DEAD_LETTERS).end, 0);
@@ -241,6 +243,18 @@ static void retention_by_age_first_makes_a_dead_letter_of_a_retry(void **state) 
                       "retention was about to remove it; its last error: no room");
     ack_numbers(letters, 1, 2);
     assert_int_equal(pending_rows(b), 0);
+}
+
+static void a_damaged_record_holds_up_no_other_retry(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    store_singly(b, 0, 2);
+    bsk_consumer *in = join_group(b);
+    for (int i = 0; i < 2; i++) assert_ok(bsk_nack_after(take(in, i, 1), "no", 1000));
+    memory_store_damage_record(b->store, STREAM, 0);
+    assert_ok(bsk_ack(take(in, 1, 2), NULL));
+    memory_store_heal(b->store);
+    world_pass(b->w, MINUTE_MS);
+    take(in, 0, 2);
 }
 
 static void a_late_ack_settles_a_message_that_waits_for_a_retry(void **state) {
@@ -320,6 +334,7 @@ int main(void) {
         cmocka_unit_test(after_ten_deaths_an_ordered_group_blocks_that_key),
         cmocka_unit_test(retention_by_acks_stops_at_a_message_that_waits),
         cmocka_unit_test(retention_by_age_first_makes_a_dead_letter_of_a_retry),
+        cmocka_unit_test(a_damaged_record_holds_up_no_other_retry),
         cmocka_unit_test(a_late_ack_settles_a_message_that_waits_for_a_retry),
         cmocka_unit_test(a_key_stays_blocked_until_the_newer_holder_is_done),
         cmocka_unit_test(after_a_seek_an_old_ack_settles_nothing_and_says_so),
