@@ -300,7 +300,7 @@ const command work_command = {
              "input. Status 0 acks, with the output as the reply; any other fails the message\n"
              "with `exit N`. A stream needs --group, which retries it. COMMAND finds the rest\n"
              "of the message in BUSKER_ADDRESS, BUSKER_KEY, BUSKER_TYPE, BUSKER_OFFSET,\n"
-             "BUSKER_ATTEMPT, BUSKER_SENDER, BUSKER_HEADER_<NAME> and, as JSON, BUSKER_HEADERS.\n"
+             "BUSKER_ATTEMPT, BUSKER_SENDER, BUSKER_HEADER_<NAME> and BUSKER_HEADERS (JSON).\n"
              "On SIGTERM or SIGINT it finishes the jobs in hand and exits 0; a job that the\n"
              "signal ends goes to another worker. A job that fails or is killed, or whose\n"
              "worker is killed, takes its child processes with it.",
