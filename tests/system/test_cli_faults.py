@@ -35,12 +35,10 @@ def test_sub_and_work_carry_on_after_a_restart(processes, end):
 def test_sub_ends_if_the_broker_comes_back_and_refuses_it(processes):
     broker = processes.broker(listen="ipc://broker")
     sub = broker.subscribe("sub", "stream:a", "--group", "g")
-    sub.pause()
+    broker.options = ("--declared", "stream:b")
     broker.restart()
-    broker.subscribe("work", "stream:a", "--group", "g", "--ordered", "--", "cat")
-    sub.resume()
     assert sub.wait() == 1
-    assert "order by key" in sub.err
+    assert "not among the channels" in sub.err
 
 
 def test_a_worker_with_nothing_unconfirmed_stops_cleanly_after_its_broker(broker):
@@ -51,17 +49,23 @@ def test_a_worker_with_nothing_unconfirmed_stops_cleanly_after_its_broker(broker
     assert (worker.stop(), worker.err) == (0, "subscribed to queue:a\n")
 
 
-def test_a_job_in_flight_at_a_restart_runs_again(broker, tmp_path):
-    script = "echo started >&2; until [ -e go ]; do sleep 0.02; done"
-    worker = broker.subscribe("work", "queue:a", "--", "sh", "-c", script)
-    pub = broker.start("pub", "queue:a", "job")
+@pytest.mark.parametrize("source, end, runs", [
+    ("queue:a", "stop", [1]), ("queue:a", "kill", [1, 2]),
+    ("stream:a --group g", "stop", [1]), ("stream:a --group g", "kill", [1])])
+def test_a_job_in_flight_at_a_restart_is_finished(processes, tmp_path, source, end, runs):
+    broker = processes.broker("--drain", "100ms")
+    script = 'm=$(cat); echo "started $m" >&2; until [ -e go ]; do sleep 0.02; done'
+    worker = broker.subscribe("work", *source.split(), "--", "sh", "-c", script)
+    pub = broker.start("pub", source.split()[0], "job")
     worker.wait_err("started")
-    broker.process.kill()
+    getattr(broker.process, end)()
     broker.start_again()
     (tmp_path / "go").touch()
     assert pub.wait() == 0
-    assert worker.err.count("started") == 2
+    assert broker.run("pub", source.split()[0], "next").status == 0
+    worker.wait_err("started next")
     assert worker.stop() == 0
+    assert worker.err.count("started job") in runs
 
 
 def test_without_its_broker_no_command_waits_for_ever_or_claims_success(processes):

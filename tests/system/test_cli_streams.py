@@ -56,9 +56,11 @@ def test_a_count_leaves_the_rest_to_the_groups_others(processes):
     frozen = broker.subscribe("sub", "stream:a", "--group", "g", "--count", 3)
     frozen.pause()
     succeed(broker, "pub", "stream:a", stdin=lines(0, 50))
-    assert succeed(broker, "sub", "stream:a", "--group", "g", "--count", 47) == lines(3, 50)
+    assert succeed(broker, "sub", "stream:a", "--group", "g", "--count", 40) == lines(1, 41)
     frozen.resume()
-    assert (frozen.wait(), frozen.out) == (0, lines(0, 3))
+    assert (frozen.wait(), frozen.out) == (0, b"0\n41\n42\n")  # a new consumer is sent only one
+    rest = objects(succeed(broker, "sub", "stream:a", "--group", "g", "--count", 7, "--json"))
+    assert [(m["offset"], m["attempt"]) for m in rest] == [(n, 1) for n in range(43, 50)]
 
 
 def test_a_group_keeps_what_could_not_be_written(broker):
@@ -89,10 +91,11 @@ def test_work_retries_and_then_makes_a_dead_letter(broker):
 def test_order_by_key_holds_across_workers_and_retries(broker, tmp_path):
     text = "".join(f'{{"key":"{key}","payload":"{key}{n}"}}\n' for n in range(8) for key in "abc")
     fails_once = 'm=$(cat); case $m in ?2|?5) mkdir $m && exit 1;; esac; echo $m >> done'
-    for _ in range(2):
-        broker.subscribe("work", "stream:a", "--group", "g", "--ordered", "--jobs", 3,
+    for order in ["--ordered"], []:  # the group stores it
+        broker.subscribe("work", "stream:a", "--group", "g", *order, "--jobs", 3,
                          "--backoff", "50ms", "--", "sh", "-c", fails_once)
-    broker.run("sub", "stream:a", "--group", "g").assert_fails(2, "order by key")
+    broker.subscribe("sub", "stream:a", "--group", "h")
+    broker.run("sub", "stream:a", "--group", "h", "--ordered").assert_fails(2, "order by key")
     (tmp_path / "done").touch()
     succeed(broker, "pub", "stream:a", "--json", stdin=text.encode())
     wait_until(lambda: (tmp_path / "done").read_text().count("\n") == 24, "every job")
