@@ -182,10 +182,29 @@ static void look_up_rest(bsk_ack_tracker *tracker, bsk_span like, bool acked) {
     }
 }
 
+/* A later verdict on a message ranks higher. A postponement leaves the attempt as it was. */
+static uint64_t rank_of(const bsk_span *claim, bsk_disposition disposition) {
+    if (disposition.kind == BSK_DISPOSITION_ACKED) return UINT64_MAX;
+    return 2 * (uint64_t)claim->failures + (disposition.kind == BSK_DISPOSITION_FAILED);
+}
+
+/* After a restart, verdicts on several deliveries of one message may be resent, in any order. Only
+ * the last must count. Returns whether that is this one, and then drops the others. */
+static bool supersedes(bsk_ack_tracker *tracker, const bsk_span *claim,
+                       bsk_disposition disposition) {
+    uint64_t rank = rank_of(claim, disposition);
+    BSK_FOR_EACH (early_verdict, verdict, &tracker->early_verdicts, item)
+        BSK_FOR_EACH (bsk_span, other, &verdict->claims, item)
+            if (overlap(other, claim) && rank_of(other, verdict->disposition) > rank) return false;
+    bsk_ack_tracker_forget(tracker, claim);
+    return true;
+}
+
 void bsk_claims_settle(bsk_ack_tracker *tracker, bsk_span *claim, bsk_disposition disposition) {
     bool acked = disposition.kind == BSK_DISPOSITION_ACKED;
     bsk_span like = *claim;
-    if ((claim->overdue && !acked) || !keep_verdict(tracker, claim, disposition)) {
+    if ((claim->overdue && !acked) || !supersedes(tracker, claim, disposition) ||
+        !keep_verdict(tracker, claim, disposition)) {
         bsk_span_free(tracker->channel, claim);
         return;
     }

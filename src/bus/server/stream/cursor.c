@@ -30,13 +30,21 @@ void bsk_cursor_wake(bsk_cursor *cursor) {
     if (!bsk_list_has(ready, &cursor->ready_item)) bsk_list_append(ready, &cursor->ready_item);
 }
 
-bsk_span *bsk_cursor_take(bsk_cursor *cursor, bsk_portion portion) {
-    bsk_span *span = bsk_spans_take(&cursor->stream->base, &cursor->spans, portion);
-    if (!span) return NULL;
+static void discount(bsk_cursor *cursor, const bsk_span *span) {
     cursor->weight -= bsk_slice_weight(span->slice);
     if (span->origin) cursor->added_weight -= bsk_slice_weight(span->slice);
     cursor->count -= span->slice.count;
+}
+
+bsk_span *bsk_cursor_take(bsk_cursor *cursor, bsk_portion portion) {
+    bsk_span *span = bsk_spans_take(&cursor->stream->base, &cursor->spans, portion);
+    if (span) discount(cursor, span);
     return span;
+}
+
+void bsk_cursor_extract(bsk_cursor *cursor, const bsk_span *like, bsk_list *empty) {
+    bsk_spans_extract(&cursor->stream->base, &cursor->spans, like, empty);
+    BSK_FOR_EACH (bsk_span, span, empty, item) discount(cursor, span);
 }
 
 void bsk_cursor_add(bsk_cursor *cursor, bsk_span *span) {

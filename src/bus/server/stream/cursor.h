@@ -39,6 +39,9 @@ void bsk_cursor_wake(bsk_cursor *cursor);
 
 bsk_span *bsk_cursor_take(bsk_cursor *cursor, bsk_portion portion);
 
+/* Moves the messages that `like` names, of those that it has read, to the list. */
+void bsk_cursor_extract(bsk_cursor *cursor, const bsk_span *like, bsk_list *empty);
+
 /* Adds a span that is not from its log. */
 void bsk_cursor_add(bsk_cursor *cursor, bsk_span *span);
 

@@ -240,8 +240,14 @@ static void look_up_redriven(bsk_group *group, const bsk_span *claim, bool acked
     }
 }
 
-/* An ack of a gap is stored at once. If the cursor has read that message already, the verdict stays
- * for when it comes up. */
+static void drop_from_cursor(bsk_group *group, const bsk_span *acked) {
+    bsk_list read = {0};
+    bsk_cursor_extract(&group->cursor, acked, &read);
+    BSK_FOR_EACH (bsk_span, span, &read, item) bsk_ack_tracker_forget(&group->tracker, span);
+    bsk_spans_free(bsk_group_channel(group), &read);
+}
+
+/* An ack of a gap is stored at once. Any other verdict stays for when its message comes up. */
 static void look_up(bsk_ack_tracker *tracker, const bsk_span *claim, bool acked) {
     bsk_group *group = group_of(tracker);
     bsk_range rest = bsk_span_numbers(claim);
@@ -261,6 +267,7 @@ static void look_up(bsk_ack_tracker *tracker, const bsk_span *claim, bool acked)
             bsk_group_mark_done(group, (bsk_range){gap.first, BSK_MIN(gap.end, log_end)});
         rest.first = gap.end;
     }
+    if (acked) drop_from_cursor(group, claim);
     bsk_group_match_in_memory(group, claim);
 }
 
