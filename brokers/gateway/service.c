@@ -100,6 +100,7 @@ static bsk_err open_producer(service *self) {
 static bsk_err publish(service *self, client_message *request) {
     bsk_publish_options options = payload_options(request->payload);
     options.call = self->context->style == AS_CALLS;
+    options.call_timeout_ms = BSK_FOREVER; /* --wait limits only the time with no consumer */
     options.number = &request->number;
     bsk_err err = self->producer ? BSK_OK : open_producer(self);
     return err ? err : bsk_publish(self->producer, request->payload, &options, 0);

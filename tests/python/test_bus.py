@@ -21,7 +21,7 @@ def test_a_topic_carries_every_part_and_needs_no_acks(bus):
             producer.publish(f"é{n}")
         first, empty, *rest = news
     assert (first.payload, first.key, first.type) == (b"\0\xff", b"k\0", "t")
-    assert first.headers == headers
+    assert (first.headers, first.producer) == (headers, "")
     assert (first.address, first.attempt, first.header("n")) == ("topic:eu.de", 1, "1")
     assert (empty.payload, empty.key, empty.type, empty.headers) == (b"", b"", "", ())
     assert [message.text for message in rest] == [f"é{n}" for n in range(500)]
@@ -102,6 +102,7 @@ def test_a_stream_with_positions_places_and_a_group(bus):
         successor.publish("late")
     stored = list(bus.consumer("stream:s", limit=3))
     assert [(each.offset, each.text) for each in stored] == [(0, "0"), (1, "1"), (2, "2")]
+    assert {each.producer for each in stored} == {"feed"}
     assert bus.consumer("stream:s", start=2).next(DEADLINE).offset == 2
     assert bus.consumer("stream:s", since_ns=stored[1].time_ns).next(DEADLINE).offset == 1
     with bus.consumer("stream:s", group="g", retry=Backoff(2, first=3600), limit=4) as group:

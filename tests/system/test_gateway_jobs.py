@@ -1,6 +1,7 @@
 """Through busker-gateway too, a job runs once, and waits behind no busy peer."""
 
 import signal
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -64,10 +65,12 @@ def test_a_groups_policy_and_order_are_left_alone(broker, outside):
 
 def test_a_push_route_with_no_room_keeps_no_job_from_other_consumers(broker, outside):
     gateway = Gateway(broker, "--lossy", "--hwm", 2, "push", ANY_PORT, "stream:jobs")
-    count = 200
+    count = 300
     succeed(broker, "pub", "stream:jobs", stdin=b"\n".join([b"x" * 100_000] * count))
     stalled = outside.socket(zmq.PULL, gateway.url, rcvhwm=1, rcvbuf=4096)
-    assert stalled.poll(stalled.rcvtimeo)
+    for _ in range(50):  # so that the gateway's prefetch grows
+        stalled.recv()
+    time.sleep(0.2)  # for the socket's buffers to fill
     other = broker.start("sub", "stream:jobs", "--group", "gateway-push")
     wait_until(lambda: figures(broker, "stream:jobs")["backlog"] == 0, "every job to be settled")
     assert other.stop() == 0 and other.out

@@ -107,9 +107,11 @@ class Bus(Resource):
             limit=_count("limit", limit), window_bytes=_count("window_bytes", window_bytes),
             **_place(start, since_ns))
         settles = group is not None or address.startswith("queue:")
-        handle = self._bus.open(address, lib.bsk_consumer_open,
-                                close_worker if settles else lib.bsk_consumer_close,
-                                c_text(address), byref(options), wait_ms(timeout))
+        close: Callable[[c_void_p], object] = lib.bsk_consumer_close
+        if settles:
+            close = close_worker
+        handle = self._bus.open(address, lib.bsk_consumer_open, close, c_text(address),
+                                byref(options), wait_ms(timeout))
         return Consumer(handle, self, settles, limit, on_error)
 
     consumer_async = async_twin(consumer)

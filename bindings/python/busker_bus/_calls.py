@@ -8,7 +8,7 @@ from ._errors import Error, Failed, Timeout, Unknown
 from ._handle import Handle
 from ._library import lib
 from ._producer import Outcome, Producer, publish_options
-from ._values import Data, Headers, c_text
+from ._values import Data, Headers, c_text, wait_ms
 from ._waiting import Deadline, retry
 
 KEPT_LINES = 32
@@ -22,6 +22,7 @@ class Request:
         expires = None if timeout is None else timeout + EXPIRY_MARGIN
         self.options = publish_options(key, type, headers, expires)
         self.options.call = True
+        self.options.call_timeout_ms = wait_ms(expires)
 
     def reply_in(self, outcome: Outcome) -> bytes:
         if outcome.kind == "acked":

@@ -27,7 +27,8 @@ def _on_delivery(consumer: c_void_p, function: Any, *arguments: object) -> None:
 
 class Message:
     """Its fields are copies, which outlive it. Absent ones are empty, and `offset` and `time_ns`
-    are 0 unless it is from a stream. `sender` is the broker's name for the publisher's key.
+    are 0 unless it is from a stream. `sender` is the broker's name for the publisher's key, and
+    `producer` the name that the publisher gave itself.
 
     One from a queue or a group must be settled, once: by `ack`, `nack`, `give_up` or `postpone`, or
     by leaving `with message:`. That works through a broken link, and an ack counts even after the
@@ -35,7 +36,7 @@ class Message:
     group has been moved, removed or restored. On any other message they do nothing."""
 
     __slots__ = ("payload", "key", "type", "headers", "address", "attempt", "offset", "time_ns",
-                 "sender", "_delivery", "_consumer", "_handle", "_lock")
+                 "sender", "producer", "_delivery", "_consumer", "_handle", "_lock")
 
     def __init__(self, delivery: c_void_p, consumer: object, handle: Handle,
                  lock: AbstractContextManager[Any] | None) -> None:
@@ -51,6 +52,8 @@ class Message:
         self.offset: int = parts.offset
         self.time_ns: int = parts.time_ns
         self.sender: str = parts.sender_name.decode()
+        name = parts.producer_name
+        self.producer: str = name.decode(errors="replace") if name else ""
         self._delivery: c_void_p | None = delivery if lock else None
         self._consumer = consumer  # which would close if it were collected
         self._handle = handle

@@ -77,7 +77,7 @@ class bsk_publish_options(Structure):
     _fields_ = [("size", c_size_t), ("key", Lent), ("type", c_char_p),
                 ("headers", POINTER(Lent)),  # a name, then its value
                 ("header_count", c_size_t), ("expires_ms", c_int64), ("call", c_bool),
-                ("number", POINTER(c_uint64)), ("position", Lent)]
+                ("number", POINTER(c_uint64)), ("position", Lent), ("call_timeout_ms", c_int64)]
 
 
 class bsk_outcome(Structure):
@@ -102,7 +102,7 @@ class bsk_delivery_parts(Structure):
     _fields_ = [("size", c_size_t), ("payload", bsk_bytes), ("key", bsk_bytes),
                 ("type", bsk_bytes), ("address", c_char_p), ("attempt", c_uint32),
                 ("has_headers", c_bool), ("offset", c_uint64), ("time_ns", c_int64),
-                ("sender_name", c_char_p)]
+                ("sender_name", c_char_p), ("producer_name", c_char_p)]
 
 
 class bsk_channel_error(Structure):
