@@ -50,6 +50,9 @@ typedef struct {
     int64_t retain_age_ms;
     uint64_t retain_bytes;
     bool retain_acked;
+    /* Only for a queue: */
+    uint64_t retrying;     /* put off until a time */
+    int64_t next_retry_ns; /* the first of those times */
 } bsk_channel_info;
 
 typedef struct {
@@ -57,10 +60,18 @@ typedef struct {
     uint64_t consumers;
     uint64_t offset;  /* every message below it is acked, or gone */
     uint64_t backlog; /* unacked, with those redriven */
-    uint64_t held;
+    uint64_t held;    /* with consumers, or kept for one whose link has just ended */
     uint64_t dead;
     int64_t oldest_ns; /* when the message at `offset` was stored */
     bool paused;
+    uint64_t retrying;        /* failed or put off, and not yet handed out again */
+    int64_t next_retry_ns;    /* when the first is due, or was; 0 if all wait for bsk_retry_now */
+    uint64_t blocked;         /* read, and set aside behind an earlier message with their key */
+    const char *blocking_key; /* the key that blocks the most, as in bsk_pending_info */
+    /* Only in a survey of one address: the offsets of the dead letters that have been redriven.
+     * Each of the `redriven_count` ranges is two numbers, its first and one past its last. */
+    const uint64_t *redriven;
+    size_t redriven_count;
 } bsk_group_info;
 
 typedef struct {
@@ -110,6 +121,40 @@ typedef struct {
  * goes on, and the timeout holds for each page of up to 2,000 channels. */
 BSK_API bsk_err bsk_survey(bsk_bus *bus, const bsk_survey_options *options, int64_t timeout_ms);
 
+typedef enum {
+    BSK_PENDING_HELD = 1,
+    BSK_PENDING_RETRYING,
+    BSK_PENDING_BLOCKED,
+} bsk_pending_state;
+
+/* Its texts are one line of UTF-8 each: control characters become spaces, and invalid bytes '?'. */
+typedef struct {
+    bsk_pending_state state;
+    uint64_t offset;
+    bool redriven;
+    const char *key;   /* its first 255 bytes */
+    uint32_t attempts; /* that have failed */
+    const char *error; /* the last one's reason, cut to 256 bytes */
+    int64_t due_ns;    /* of a retry; 0 if it waits for bsk_retry_now */
+    bsk_pid holder;    /* as in bsk_client_info; none while the holder's link is down */
+} bsk_pending_info;
+
+typedef struct {
+    size_t size;
+    const char *group;
+    void (*visit)(void *user, const bsk_pending_info *message); /* borrows it */
+    void *user;
+    bsk_pending_state only; /* by default all */
+    uint64_t limit;         /* by default none */
+} bsk_pending_options;
+
+/* Lists the messages that bsk_group_info counts: the held ones and then the retrying ones, each
+ * oldest first, and then the blocked ones. BSK_ENOTFOUND if there is no such group. The timeout
+ * holds for each page of up to 256. The group goes on meanwhile, so a message that changes its
+ * state may be missed, or listed in both. */
+BSK_API bsk_err bsk_list_pending(bsk_bus *bus, const char *address,
+                                 const bsk_pending_options *options, int64_t timeout_ms);
+
 /* Repair. Each call returns once its effect is stored. It gives BSK_ENOTFOUND for a stream or a
  * group that is not there; after BSK_ETIMEOUT or BSK_EUNKNOWN it may have been done. */
 
@@ -120,6 +165,10 @@ typedef struct {
     uint64_t to_offset;
     int64_t to_time_ns;
     bool dry_run; /* changes nothing, and tells what it would do now */
+    /* For bsk_redrive, another place: */
+    uint64_t from_offset;
+    int64_t from_time_ns;
+    bsk_from from;
 } bsk_repair_options;
 
 typedef struct {
@@ -142,8 +191,13 @@ BSK_API bsk_repair bsk_resume;
 BSK_API bsk_repair bsk_seek_group;
 
 /* Gives a group its dead letters again, as they first came and with fresh attempts. No other reader
- * sees them. They stay in the dead-letter stream, but are not redriven twice. */
+ * sees them. They stay in the dead-letter stream, but are not redriven twice. It gives those
+ * from `from` and before `to`, which are places in the dead-letter stream; if `to` is left as
+ * BSK_FROM_START, there is no upper limit. */
 BSK_API bsk_repair bsk_redrive;
+
+/* Makes all of a group's retries due now, and counts them as `repeated`. Their attempts stand. */
+BSK_API bsk_repair bsk_retry_now;
 
 /* Deletes a stream's messages before a place; or fails all that wait in a queue. */
 BSK_API bsk_repair bsk_trim;

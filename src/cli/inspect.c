@@ -45,6 +45,8 @@ static const column channel_fields[] = {
     {"store full", "store_full", CELL_TEXT, true},
     {"backlog", "backlog", CELL_NUMBER, false},
     {"held", "held", CELL_NUMBER, false},
+    {"retrying", "retrying", CELL_COUNT_IF_ANY, true},
+    {"next retry", "next_retry", CELL_WAIT, true},
     {"oldest", "oldest", CELL_TEXT, true},
     {"dead", "dead", CELL_NUMBER, true},
     {"published", "totals.published", CELL_NUMBER, false},
@@ -64,9 +66,13 @@ static const column group_columns[] = {
     {"OFFSET", "offset", CELL_NUMBER, false},
     {"BACKLOG", "backlog", CELL_NUMBER, false},
     {"HELD", "held", CELL_NUMBER, false},
+    {"RETRYING", "retrying", CELL_NUMBER, false},
+    {"NEXT", "next_retry", CELL_WAIT, true},
+    {"BLOCKED", "blocked", CELL_COUNT_IF_ANY, true},
     {"OLDEST", "oldest", CELL_AGE, false},
     {"DEAD", "dead", CELL_NUMBER, false},
     {"PAUSED", "paused", CELL_TEXT, true},
+    {"BLOCKED-BY", "blocking_key", CELL_TEXT, true},
     {0},
 };
 
@@ -217,7 +223,9 @@ const command info_command = {
     .summary = "show one channel, with its groups and clients",
     .usage = "ADDRESS [OPTION...]",
     .about = "Shows a channel's backlog and counts, where each of its groups is, and who is\n"
-             "connected. It creates nothing, and exits 1 if there is no such channel.",
+             "connected. Of a group's backlog, HELD are with consumers, RETRYING wait for a\n"
+             "retry, of which the first is due in NEXT, and BLOCKED wait for their keys, most\n"
+             "of all BLOCKED-BY. It creates nothing, and exits 1 if there is no such channel.",
     .examples = "  busker info stream:orders\n"
                 "  busker info queue:resize --json | jq .backlog",
     .options = table_options,

@@ -1,4 +1,4 @@
-/* busker seek, pause, resume, redrive, trim and rm. */
+/* busker seek, pause, resume, retry, redrive, trim and rm. */
 #include "cli/command.h"
 #include "cli/consent.h"
 #include "cli/place.h"
@@ -10,7 +10,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-static struct { const char *group, *to; } settings;
+static struct { const char *group, *from, *to; } settings;
 
 static const option group_options[] = {
     {"group", "NAME", "this group of the stream", .text = &settings.group, .letter = 'g'},
@@ -23,9 +23,19 @@ static const option seek_options[] = {
     {0},
 };
 
+static const option retry_options[] = {
+    {"group", "NAME", "the group whose retries they are", .text = &settings.group, .letter = 'g'},
+    {"dry-run", NULL, "only say how many there are", .flag = &consent.dry_run},
+    {0},
+};
+
 static const option redrive_options[] = {
     {"group", "NAME", "the group whose dead letters they are", .text = &settings.group,
      .letter = 'g'},
+    {"from", "PLACE",
+     "the first to return: start, end, an offset or an\nRFC 3339 time, in the dead-letter stream",
+     .text = &settings.from},
+    {"to", "PLACE", "the first not to return, likewise", .text = &settings.to},
     {"dry-run", NULL, "only say how many there are", .flag = &consent.dry_run},
     {0},
 };
@@ -55,9 +65,12 @@ static bsk_err read_settings(admin_command *self, unsigned needs) {
         return bsk_fail(BSK_EINVAL, "a queue has no groups, places or dead letters");
     if (kind == BSK_QUEUE) return BSK_OK;
     if ((needs & NEEDS_GROUP) && !settings.group) return bsk_fail(BSK_EINVAL, "missing --group");
-    if (!(needs & NEEDS_PLACE)) return BSK_OK;
-    if (!settings.to) return bsk_fail(BSK_EINVAL, "missing --to");
+    if ((needs & NEEDS_PLACE) && !settings.to) return bsk_fail(BSK_EINVAL, "missing --to");
     bsk_repair_options *out = &self->options;
+    if (settings.from)
+        err =
+            parse_place("--from", settings.from, &out->from, &out->from_offset, &out->from_time_ns);
+    if (err || !settings.to) return err;
     return parse_place("--to", settings.to, &out->to, &out->to_offset, &out->to_time_ns);
 }
 
@@ -105,7 +118,17 @@ static bsk_err restart_deliveries(admin_command *self) {
     return send_command(self, bsk_resume, true);
 }
 
+static bsk_err make_retries_due(admin_command *self) {
+    bsk_err err = send_command(self, bsk_retry_now, !consent.dry_run);
+    if (!err)
+        printf("%s %" PRIu64 " message%s due now\n", consent.dry_run ? "would make" : "made",
+               COUNTED(self->result.repeated));
+    return err;
+}
+
 static bsk_err return_dead_letters(admin_command *self) {
+    /* To bsk_redrive, the start as `to` means that there is no limit. */
+    if (settings.to && self->options.to == BSK_FROM_START) self->options.to = BSK_FROM_OFFSET;
     bsk_err err = send_command(self, bsk_redrive, !consent.dry_run);
     if (!err)
         printf("%s %" PRIu64 " dead letter%s to %s\n",
@@ -144,6 +167,10 @@ static int run_pause(char **operands) {
 
 static int run_resume(char **operands) {
     return run(operands, 0, restart_deliveries);
+}
+
+static int run_retry(char **operands) {
+    return run(operands, NEEDS_GROUP, make_retries_due);
 }
 
 static int run_redrive(char **operands) {
@@ -204,14 +231,30 @@ const command resume_command = {
     .run = run_resume,
 };
 
+const command retry_command = {
+    .name = "retry",
+    .summary = "make a group's retries due now",
+    .usage = "ADDRESS --group NAME [OPTION...]",
+    .about = "Ends the wait of every message that a group would retry later, or that was put\n"
+             "off. Each keeps its count of attempts. `busker pending` lists them.",
+    .examples = "  busker pending stream:orders --group billing --state retrying\n"
+                "  busker retry stream:orders --group billing",
+    .options = retry_options,
+    .needs = {"ADDRESS"},
+    .max_operands = 1,
+    .run = run_retry,
+};
+
 const command redrive_command = {
     .name = "redrive",
     .summary = "give a group its dead letters again",
     .usage = "ADDRESS --group NAME [OPTION...]",
     .about = "Returns a group's dead letters to that group alone, as they first came and with\n"
-             "fresh attempts. They stay in stream:NAME.dead.GROUP, but none is returned twice.",
+             "fresh attempts. They stay in stream:NAME.dead.GROUP, but none is returned twice.\n"
+             "--from and --to are places in that stream, so a time is when a message died.",
     .examples = "  busker sub stream:orders.dead.billing --json --idle 1s\n"
-                "  busker redrive stream:orders --group billing",
+                "  busker redrive stream:orders --group billing\n"
+                "  busker redrive stream:orders --group billing --from 7 --to 8",
     .options = redrive_options,
     .needs = {"ADDRESS"},
     .max_operands = 1,

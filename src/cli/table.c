@@ -8,7 +8,7 @@
 #include <time.h>
 #include <uniwidth.h>
 
-enum { CELL_ROOM = 256, GAP = 2 };
+enum { CELL_ROOM = 320, GAP = 2 };
 
 bool table_as_json;
 
@@ -34,8 +34,8 @@ static void show_bytes(double size, cell *out) {
     snprintf(out->text, sizeof out->text, "%.*f%s", unit > 0, size, units[unit]);
 }
 
-/* In the largest unit of which two have passed. The broker's clock may be ahead of this one. */
-static void show_age(const char *moment, cell *out) {
+/* In the largest unit of which there are two. The broker's clock may differ from this one. */
+static void show_time(const char *moment, cell_kind kind, cell *out) {
     static const struct {
         long long seconds;
         char letter;
@@ -43,6 +43,11 @@ static void show_age(const char *moment, cell *out) {
     int64_t then_ns = 0;
     if (parse_time_ns(moment, &then_ns)) return;
     long long age = time(NULL) - then_ns / 1000000000;
+    if (kind == CELL_WAIT) age = -age;
+    if (kind == CELL_WAIT && age <= 0) {
+        snprintf(out->text, sizeof out->text, "now");
+        return;
+    }
     size_t unit = 0;
     while (units[unit].seconds > 1 && age < 2 * units[unit].seconds) unit++;
     snprintf(out->text, sizeof out->text, "%lld%c", age > 0 ? age / units[unit].seconds : 0,
@@ -55,7 +60,8 @@ static cell cell_of(const json_t *row, const column *of) {
     size_t room = sizeof out.text;
     if (!value) return out;
     if (of->kind == CELL_BYTES) show_bytes(json_number_value(value), &out);
-    else if (of->kind == CELL_AGE) show_age(json_string_value(value), &out);
+    else if (of->kind == CELL_AGE || of->kind == CELL_WAIT)
+        show_time(json_string_value(value), of->kind, &out);
     else if (json_is_string(value)) snprintf(out.text, room, "%s", json_string_value(value));
     else if (json_is_boolean(value)) snprintf(out.text, room, json_is_true(value) ? "yes" : "no");
     else if (json_is_array(value)) snprintf(out.text, room, "%zu", json_array_size(value));

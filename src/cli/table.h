@@ -12,7 +12,8 @@ typedef enum {
     CELL_NUMBER,       /* an integer, a real, or an array's length */
     CELL_COUNT_IF_ANY, /* an integer; an optional column of zeros is left out */
     CELL_BYTES,
-    CELL_AGE, /* of a time in RFC 3339 */
+    CELL_AGE,  /* of a time in RFC 3339 */
+    CELL_WAIT, /* until such a time */
 } cell_kind;
 
 /* A list of them ends in one with no title. */

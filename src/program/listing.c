@@ -56,7 +56,16 @@ void list_channel(void *user, const bsk_channel_info *channel) {
 }
 
 void list_group(void *user, const bsk_group_info *group) {
-    stats_of_group(group, add_to_last_channel(user, "groups"));
+    listing *self = user;
+    bsk_group_info shown = *group;
+    if (self->omits_keys) shown.blocking_key = "";
+    stats_of_group(&shown, add_to_last_channel(self, "groups"));
+    for (size_t i = 0; i < group->redriven_count; i++) {
+        json_t *range =
+            push(&self->doc, member(self, self->row, "redriven", json_array), json_object());
+        put_count(&self->doc, range, "from", group->redriven[2 * i]);
+        put_count(&self->doc, range, "to", group->redriven[2 * i + 1]);
+    }
 }
 
 void list_client(void *user, const bsk_client_info *client) {

@@ -69,6 +69,12 @@ static void stats_of_stream(const bsk_channel_info *stream, stats_visitor to) {
     FIELD("retain_acked", flag(stream->retain_acked));
 }
 
+static void stats_of_queue(const bsk_channel_info *queue, stats_visitor to) {
+    FIELD("retrying", count(queue->retrying), "queue_retrying_messages", "Put off until a time.");
+    FIELD("next_retry", time_ns(queue->next_retry_ns), "queue_next_retry_timestamp_seconds",
+          "When the first of those is due.");
+}
+
 void stats_of_channel(const bsk_channel_info *channel, stats_visitor to) {
     static const char *const kinds[] = {
         [BSK_TOPIC] = "topic", [BSK_QUEUE] = "queue", [BSK_STREAM] = "stream"};
@@ -87,6 +93,7 @@ void stats_of_channel(const bsk_channel_info *channel, stats_visitor to) {
     FIELD("paused", flag(channel->paused), topic ? NULL : "channel_paused",
           "1 if the queue, or a group, is paused.");
     stats_of_counters(channel->counts, true, to);
+    if (channel->kind == BSK_QUEUE) stats_of_queue(channel, to);
     if (channel->kind == BSK_STREAM) stats_of_stream(channel, to);
 }
 
@@ -97,11 +104,31 @@ void stats_of_group(const bsk_group_info *group, stats_visitor to) {
           "Every message below it is acked, or gone.");
     FIELD("backlog", count(group->backlog), "group_lag_messages", "Unacked, with those redriven.");
     FIELD("held", count(group->held), "group_held_messages", "With consumers now.");
+    FIELD("retrying", count(group->retrying), "group_retrying_messages", "Waiting for a retry.");
+    FIELD("next_retry", time_ns(group->next_retry_ns), "group_next_retry_timestamp_seconds",
+          "When the next retry is due.");
+    FIELD("blocked", count(group->blocked), "group_blocked_messages",
+          "Waiting behind an earlier message with their key.");
+    FIELD("blocking_key", text(group->blocking_key));
     FIELD("dead", count(group->dead), "group_dead_letters",
           "Dead letters that have not been redriven.");
     FIELD("oldest", time_ns(group->oldest_ns), "group_oldest_timestamp_seconds",
           "When its oldest unacked message was stored.");
     FIELD("paused", flag(group->paused), "group_paused", "1 if it is paused.");
+}
+
+void stats_of_pending(const bsk_pending_info *message, stats_visitor to) {
+    static const char *const states[] = {[BSK_PENDING_HELD] = "held",
+                                         [BSK_PENDING_RETRYING] = "retrying",
+                                         [BSK_PENDING_BLOCKED] = "blocked"};
+    FIELD("offset", count(message->offset));
+    FIELD("state", text(states[message->state]));
+    FIELD("attempts", count(message->attempts));
+    FIELD("due", time_ns(message->due_ns));
+    FIELD("redriven", flag(message->redriven));
+    if (message->holder.node) FIELD("client", text(bsk_pid_print(message->holder).text));
+    FIELD("key", text(message->key));
+    FIELD("error", text(message->error));
 }
 
 void stats_of_client(const bsk_client_info *client, stats_visitor to) {

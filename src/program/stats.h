@@ -42,6 +42,7 @@ typedef struct {
 
 void stats_of_channel(const bsk_channel_info *channel, stats_visitor to);
 void stats_of_group(const bsk_group_info *group, stats_visitor to);
+void stats_of_pending(const bsk_pending_info *message, stats_visitor to);
 void stats_of_client(const bsk_client_info *client, stats_visitor to);
 void stats_of_node(const bsk_node_info *node, stats_visitor to);
 void stats_of_actor(const bsk_actor_info *actor, stats_visitor to);

@@ -75,6 +75,52 @@ def go_through_an_incident(broker, orders):
     assert info(broker, orders)["dead"] == 0
 
 
+def go_through_a_stall(broker, stream):
+    """A message that waits for a retry blocks its key, until the operator makes it due."""
+    group = stream, "--group", "g"
+    succeed(broker, "pub", stream, "--key", "a\x1bé", stdin=lines(0, 3))
+    worker = broker.subscribe("work", *group, "--ordered", "--backoff", "10h", "--",
+                              "test", "-e", "mended")
+    wait_until(lambda: group_of(broker, stream, "g")["retrying"], "a failure")
+    first, *rest = wait_until(lambda: (found := shown(broker, "pending", *group))[2:] and found,
+                              "its rows")
+    assert first == {"offset": 0, "state": "retrying", "attempts": 1, "redriven": False,
+                     "due": group_of(broker, stream, "g")["next_retry"], "key": "a é",
+                     "error": "exit 1"}
+    assert [(each["offset"], each["state"]) for each in rest] == [(1, "blocked"), (2, "blocked")]
+    [row] = table(succeed(broker, "info", stream).split(b"\n\n")[1])
+    assert [row[title] for title in ("HELD", "RETRYING", "BLOCKED", "BLOCKED-BY")] == [
+        "0", "1", "2", "a é"]
+    assert row["NEXT"] in ("9h", "10h")
+    some = broker.run("pending", *group, "--state", "blocked", "--limit", 1)
+    assert [each["OFFSET"] for each in table(some.out)] == ["1"] and "there are more" in some.err
+
+    (broker.processes.folder / "mended").touch()
+    assert succeed(broker, "retry", *group, "--dry-run") == b"would make 1 message due now\n"
+    assert succeed(broker, "retry", *group) == b"made 1 message due now\n"
+    wait_until(lambda: info(broker, stream)["backlog"] == 0, "every ack")
+    assert shown(broker, "pending", *group, "--limit", 0) == [] and worker.stop() == 0
+
+
+def test_a_stalled_key_is_explained_and_retried(broker):
+    go_through_a_stall(broker, "stream:s")
+
+
+def test_dead_letters_are_redriven_between_two_places(broker):
+    broker.subscribe("work", "stream:s", "--group", "g", "--attempts", 1, "--", "false")
+    for dead in 1, 2, 3:
+        succeed(broker, "pub", "stream:s", "m")
+        wait_until(lambda n=dead: info(broker, "stream:s")["dead"] == n, "a dead letter")
+    succeed(broker, "pause", "stream:s")
+    time = shown(broker, "sub", "stream:s.dead.g", "--count", 3)[2]["time"]
+    redrive = "redrive", "stream:s", "--group", "g"
+    assert b"returned 0" in succeed(broker, *redrive, "--to", "start")
+    broker.run(*redrive, "--from", 2, "--to", 1).assert_fails(2, "is after")
+    assert b"returned 1" in succeed(broker, *redrive, "--from", 1, "--to", time)
+    group = group_of(broker, "stream:s", "g")
+    assert (group["dead"], group["redriven"]) == (2, [{"from": 1, "to": 2}])
+
+
 def test_a_poison_message_is_found_and_redriven_to_its_group_alone(broker):
     go_through_an_incident(broker, "stream:orders")
 
@@ -82,6 +128,8 @@ def test_a_poison_message_is_found_and_redriven_to_its_group_alone(broker):
 def test_a_cluster_is_seen_and_mended_through_a_node_that_does_not_own_the_stream(cluster):
     a, b = cluster.nodes
     stream = b.own_stream()
+    succeed(a, "rm", stream, "--yes")
+    go_through_a_stall(a, stream)
     succeed(a, "rm", stream, "--yes")
     go_through_an_incident(a, stream)
     assert info(a, stream)["owner"] == "b"

@@ -9,6 +9,7 @@ from processes import BUSKER, BUSKERD
 COMMANDS = ["pub", "sub", "call", "work", "retain", "keygen", "space", "space put", "space rm",
             "space get", "space log", "space watch", "ls", "info", "actors", "nodes", "projections",
             "seek", "pause", "resume", "redrive", "trim", "rm", "projection", "projection rebuild",
+            "pending", "retry",
             "projection skip"]
 PROGRAMS = [[BUSKERD], [BUSKER]] + [[BUSKER, *command.split()] for command in COMMANDS]
 
@@ -72,6 +73,10 @@ WRONG = [
     (["info", "orders"], "orders"),
     (["pause", "topic:a"], "a topic keeps nothing"),
     (["redrive", "stream:a"], "missing --group"),
+    (["redrive", "stream:a", "-g", "g", "--from", "soon"], "--from: 'soon' is not"),
+    (["retry", "stream:a"], "missing --group"),
+    (["pending", "stream:a"], "missing --group"),
+    (["pending", "queue:a", "-g", "g"], "only a stream"),
     (["redrive", "queue:a"], "a queue has no"),
     (["seek", "stream:a", "--group", "g"], "missing --to"),
     (["seek", "stream:a", "--group", "g", "--to", "soon"], "--to: 'soon' is not"),

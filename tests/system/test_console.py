@@ -98,6 +98,23 @@ def test_metrics_follow_the_bus(broker):
     assert (found["nodes"], found["nodes_unreachable"]) == (1, 0)
 
 
+@pytest.mark.parametrize("guarded", [False, True], ids=["open", "guarded"])
+def test_a_stalled_group_is_explained_and_only_an_open_console_names_the_key(processes, guarded):
+    broker = processes.broker(*ANY_PORT, **({"listen": "ipc://b"} if guarded else {}))
+    publish(broker, "stream:s", "--key", 'SECRET"\n', stdin=lines(3))
+    broker.subscribe("work", "stream:s", "-g", "g", "--ordered", "--backoff", "1h", "--", "false")
+    wait_until(lambda: "next_retry" in api(broker, "channel", address="stream:s")[0]["groups"][0],
+               "a failure")
+    found, labels = metrics(broker), 'address="stream:s",group="g"'
+    assert [found[f"group_{state}_messages{{{labels}}}"]
+            for state in ("held", "retrying", "blocked")] == [0, 1, 2]
+    assert (found[f"group_next_retry_timestamp_seconds{{{labels}}}"] >=
+            found[f"group_oldest_timestamp_seconds{{{labels}}}"] + 3599)
+    assert (rf'group_blocking_key_info{{{labels},key="SECRET\" "}}' in found) != guarded
+    for path in "metrics", "api/survey", "api/channel":
+        assert ("SECRET" in fetch(broker, f"/{path}?address=stream:s").text) != guarded
+
+
 @pytest.mark.parametrize("limit", [["--max-store", "2MB"], ["--min-free", "1000TB"]], ids=str)
 def test_a_full_store_and_its_failed_publishes_show_everywhere(processes, limit):
     broker = processes.broker(*ANY_PORT)

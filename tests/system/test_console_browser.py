@@ -107,6 +107,27 @@ def test_a_dead_letter_is_found_by_keyboard_and_markup_stays_text(page, broker):
     assert page.texts("main img") == []
 
 
+def test_redriven_letters_are_marked(page, broker):
+    assert broker.run("pub", "stream:s", stdin=b"a\nb\n").status == 0
+    worker = broker.subscribe("work", "stream:s", "--group", "g", "--attempts", 1, "--", "false")
+    page.open(broker, "channel?address=stream:s.dead.g")
+    wait_until(lambda: len(page.texts(".message")) == 2, "both letters")
+    assert worker.stop() == 0 and not page.texts(".message .green")
+    assert broker.run("redrive", "stream:s", "--group", "g", "--from", 1).status == 0
+    page.wait("redriven", ".message summary")
+    assert ["redriven" in each for each in page.texts(".message summary")] == [True, False]
+
+
+def test_a_stalled_group_is_explained_and_its_key_stays_text(page, broker):
+    assert broker.run("pub", "stream:s", "--key", MARKUP, stdin=b"a\nb\n").status == 0
+    broker.subscribe("work", "stream:s", "-g", "g", "--ordered", "--backoff", "10h", "--", "false")
+    page.open(broker, "channel?address=stream:s")
+    page.wait("1 waiting for a retry (the next is due in ", ".note")
+    page.wait(f"1 blocked, most of all by the key {MARKUP}", ".note")
+    page.wait("retry 'stream:s' --group 'g'", ".note")
+    assert page.texts("main img") == []
+
+
 def test_messages_are_paged_and_followed(page, broker):
     def wait_for_newest(offset):
         wait_until(lambda: page.texts(".preview")[:1] == [f"m{offset}"], offset)

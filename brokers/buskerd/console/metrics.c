@@ -12,6 +12,7 @@ typedef struct {
     exposition text;
     const char *const *labels; /* of the fields that are being visited */
     uint64_t nodes, unreachable;
+    bool shows_keys;
     bool cut_off; /* from the database */
     /* This node's: */
     bsk_count counts[BSK_COUNTS];
@@ -39,6 +40,12 @@ static void note_channel(void *user, const bsk_channel_info *channel) {
 
 static void note_group(void *user, const bsk_group_info *group) {
     stats_of_group(group, labelled(user, LABELS("address", group->address, "group", group->name)));
+    scrape *self = user;
+    if (self->shows_keys && *group->blocking_key)
+        expose(&self->text,
+               (metric){"group_blocking_key_info", "Always 1; names the key that blocks the most."},
+               LABELS("address", group->address, "group", group->name, "key", group->blocking_key),
+               1);
 }
 
 static void note_store(void *user, const bsk_store_usage *usage) {
@@ -96,7 +103,7 @@ static bsk_err note_bus(scrape *self, bsk_bus *bus) {
 }
 
 bsk_err handle_metrics(const http_request *request, bsk_buffer *out) {
-    scrape self = {0};
+    scrape self = {.shows_keys = !request->withheld};
     bsk_bus *bus = request->broker.bus;
     bsk_err err = bsk_survey(
         bus, BSK_OPTIONS(bsk_survey_options, .user = &self, .node = note_node, .counts_only = true),

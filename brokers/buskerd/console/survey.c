@@ -113,7 +113,9 @@ static void describe_broker(document *doc, const http_request *request) {
 }
 
 bsk_err handle_survey(const http_request *request, bsk_buffer *out) {
-    overview found = {.doc.root = json_object(), .match = request->match};
+    overview found = {.doc.root = json_object(),
+                      .current.omits_keys = request->withheld,
+                      .match = request->match};
     bsk_err err =
         bsk_survey(request->broker.bus,
                    BSK_OPTIONS(bsk_survey_options, .user = &found, .node = note_node,
@@ -135,7 +137,7 @@ static void list_first_clients(void *user, const bsk_client_info *client) {
 
 bsk_err handle_channel(const http_request *request, bsk_buffer *out) {
     if (!request->address) return bsk_fail(BSK_EINVAL, "the query needs an address");
-    listing found = {.doc.root = json_array()};
+    listing found = {.doc.root = json_array(), .omits_keys = request->withheld};
     bsk_err err =
         bsk_survey(request->broker.bus,
                    BSK_OPTIONS(bsk_survey_options, .user = &found, .address = request->address,

@@ -69,6 +69,40 @@ bsk_err bsk_stream_find_time(bsk_bus *bus, const char *address, int64_t time_ns,
     return err;
 }
 
+typedef struct {
+    bsk_from kind;
+    uint64_t offset;
+    int64_t time_ns;
+} place;
+
+static bsk_err find_offset(bsk_bus *bus, const char *address, place at, int64_t timeout_ms,
+                           uint64_t *out) {
+    switch (at.kind) {
+    case BSK_FROM_START: return *out = 0, BSK_OK;
+    case BSK_FROM_END: return *out = UINT64_MAX, BSK_OK;
+    case BSK_FROM_OFFSET: return *out = at.offset, BSK_OK;
+    case BSK_FROM_TIME: return bsk_stream_find_time(bus, address, at.time_ns, timeout_ms, out);
+    }
+    return bsk_fail(BSK_EINVAL, "there is no such place in a stream");
+}
+
+static bsk_err choose_dead_letters(bsk_bus *bus, const char *address,
+                                   const bsk_repair_options *given, int64_t timeout_ms,
+                                   Busker__V1__Order *order) {
+    char dead[BSK_DEAD_ADDRESS_SIZE];
+    bsk_dead_letter_address(bsk_text(address), bsk_text(given->group), dead);
+    place from = {given->from, given->from_offset, given->from_time_ns};
+    place to = {given->to == BSK_FROM_START ? BSK_FROM_END : given->to, given->to_offset,
+                given->to_time_ns};
+    bsk_err err = find_offset(bus, dead, from, timeout_ms, &order->first);
+    if (!err) err = find_offset(bus, dead, to, timeout_ms, &order->end);
+    if (err) return err;
+    if (order->first > order->end)
+        return bsk_fail(BSK_EINVAL, "the place to redrive from is after the place to stop at");
+    if (!order->end) order->first = order->end = 1; /* an end of 0 would mean no limit */
+    return BSK_OK;
+}
+
 static bsk_err give_order(Busker__V1__Order__Kind kind, bsk_bus *bus, const char *address,
                           const bsk_repair_options *options, int64_t timeout_ms,
                           bsk_repair_result *out) {
@@ -81,6 +115,9 @@ static bsk_err give_order(Busker__V1__Order__Kind kind, bsk_bus *bus, const char
     Busker__V1__Order order = BUSKER__V1__ORDER__INIT;
     order.kind = kind;
     order.dry_run = given.dry_run;
+    if (kind == BSK_ORDER(REDRIVE) && given.group &&
+        (err = choose_dead_letters(bus, address, &given, timeout_ms, &order)))
+        return err;
     bsk_open_mail open = BUSKER__V1__OPEN__INIT;
     open.address = bsk_to_proto(bsk_text(address));
     open.inspect = true;
@@ -109,5 +146,6 @@ REPAIR(bsk_pause, PAUSE)
 REPAIR(bsk_resume, RESUME)
 REPAIR(bsk_seek_group, SEEK)
 REPAIR(bsk_redrive, REDRIVE)
+REPAIR(bsk_retry_now, RETRY)
 REPAIR(bsk_trim, TRIM)
 REPAIR(bsk_remove, REMOVE)

@@ -1,5 +1,6 @@
 /* The caller's side of a survey: fetching pages of Findings, and passing their rows to the
  * callbacks. */
+#include "base/clock.h"
 #include "base/options.h"
 #include "bus/client/admin_request.h"
 #include "bus/protocol/address.h"
@@ -38,6 +39,10 @@ static bool exists(const bsk_channel_stats_row *row) {
             address.kind != BSK_STREAM);
 }
 
+static int64_t unless_never(int64_t time_ns) {
+    return time_ns == BSK_NEVER ? 0 : time_ns;
+}
+
 static void visit_channel(const bsk_survey_options *to, const bsk_channel_stats_row *row) {
     text_field address = text_of(row->address), owner = text_of(row->owner);
     counts traffic = COUNTS_OF(row);
@@ -57,15 +62,42 @@ static void visit_channel(const bsk_survey_options *to, const bsk_channel_stats_
                              .dead = row->dead,
                              .retain_age_ms = row->retain_age_ms,
                              .retain_bytes = row->retain_bytes,
-                             .retain_acked = row->retain_acked};
+                             .retain_acked = row->retain_acked,
+                             .retrying = row->retrying,
+                             .next_retry_ns = unless_never(row->next_retry_ns)};
     bsk_address_check(info.address, true, &info.kind);
     if (to->channel) to->channel(to->user, &info);
 }
 
+/* A loaded stream has the latest counts, but may not know what only the store holds. */
+static Busker__V1__Waits waits_of(const bsk_group_stats_row *row) {
+    static const Busker__V1__Waits none = BUSKER__V1__WAITS__INIT;
+    const Busker__V1__Waits *stored = row->in_store ? row->in_store : &none;
+    Busker__V1__Waits waits = row->in_memory ? *row->in_memory : *stored;
+    waits.next_retry_ns = waits.retrying ? BSK_OR(waits.next_retry_ns, stored->next_retry_ns) : 0;
+    if (waits.blocked && stored->blocked_by_key > waits.blocked_by_key) waits.key = stored->key;
+    return waits;
+}
+
 static void visit_group(const bsk_survey_options *to, const bsk_group_stats_row *row) {
     text_field address = text_of(row->address), name = text_of(row->name);
-    bsk_group_info info = {address.text, name.text, row->consumers, row->offset, row->backlog,
-                           row->held,    row->dead, row->oldest_ns, row->paused};
+    Busker__V1__Waits waits = waits_of(row);
+    text_field key = text_of(waits.key);
+    bsk_group_info info = {.address = address.text,
+                           .name = name.text,
+                           .consumers = row->consumers,
+                           .offset = row->offset,
+                           .backlog = row->backlog,
+                           .held = row->held,
+                           .dead = row->dead,
+                           .oldest_ns = row->oldest_ns,
+                           .paused = row->paused,
+                           .retrying = waits.retrying,
+                           .next_retry_ns = unless_never(waits.next_retry_ns),
+                           .blocked = waits.blocked,
+                           .blocking_key = key.text,
+                           .redriven = row->redriven,
+                           .redriven_count = row->n_redriven / 2};
     if (to->group) to->group(to->user, &info);
 }
 
@@ -81,9 +113,12 @@ static void visit_channels(const bsk_survey_options *to, const bsk_stats_reply_m
     for (size_t i = 0, group = 0, client = 0; i < page->n_channels; i++) {
         bsk_bytes address = bsk_from_proto(page->channels[i]->address);
         if (exists(page->channels[i])) visit_channel(to, page->channels[i]);
-        while (group < page->n_groups &&
-               bsk_bytes_equal(bsk_from_proto(page->groups[group]->address), address))
-            visit_group(to, page->groups[group++]);
+        /* A stream that is being removed may be in memory with its groups, and not be listed. */
+        for (; group < page->n_groups; group++) {
+            int order = bsk_bytes_compare(bsk_from_proto(page->groups[group]->address), address);
+            if (order > 0) break;
+            if (!order && exists(page->channels[i])) visit_group(to, page->groups[group]);
+        }
         while (client < page->n_clients &&
                bsk_bytes_equal(bsk_from_proto(page->clients[client]->address), address))
             visit_client(to, page->clients[client++]);

@@ -1,5 +1,7 @@
 #include "bus/protocol/address.h"
 
+#include <stdio.h>
+
 #include "base/memory.h"
 
 static const char *const prefixes[] = {
@@ -110,4 +112,9 @@ bool bsk_patterns_cover(const char *list, bool addresses, bsk_bytes subject) {
             return true;
     }
     return false;
+}
+
+void bsk_dead_letter_address(bsk_bytes stream, bsk_bytes group,
+                             char out[static BSK_DEAD_ADDRESS_SIZE]) {
+    snprintf(out, BSK_DEAD_ADDRESS_SIZE, "%.*s.dead.%.*s", BSK_SHOW(stream), BSK_SHOW(group));
 }

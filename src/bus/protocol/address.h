@@ -18,6 +18,10 @@ bsk_err bsk_address_parse(bsk_bytes text, bool allow_pattern, bsk_parsed_address
 /* BSK_EINVAL unless the name can be one part of an address. */
 bsk_err bsk_check_part(const char *what, bsk_bytes name);
 
+enum { BSK_DEAD_ADDRESS_SIZE = 2 * (BSK_ADDRESS_MAX + 1) + sizeof ".dead." };
+void bsk_dead_letter_address(bsk_bytes stream, bsk_bytes group,
+                             char out[static BSK_DEAD_ADDRESS_SIZE]);
+
 /* Such a name belongs to an application: a partition's log, or a view's changes. */
 static inline bool bsk_is_reserved(bsk_bytes name) {
     return name.size && *(const char *)name.data == '@';

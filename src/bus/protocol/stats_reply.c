@@ -126,21 +126,28 @@ static void add_traffic(bsk_channel_stats_row *sum, const bsk_channel_stats_row 
         sum->totals[i] += more->totals[i];
     for (size_t i = 0; i < BSK_MIN(sum->n_rates, more->n_rates); i++)
         sum->rates[i] += more->rates[i];
-    if (sum->n_totals) return;
-    sum->n_totals = more->n_totals;
-    sum->totals = more->totals;
-    sum->n_rates = more->n_rates;
-    sum->rates = more->rates;
+}
+
+static void take_list(const ProtobufCFieldDescriptor *field, ProtobufCMessage *sum,
+                      const ProtobufCMessage *more) {
+    size_t *count = MEMBER(size_t, sum, field->quantifier_offset);
+    if (*count) return;
+    *count = *MEMBER(size_t, more, field->quantifier_offset);
+    *MEMBER(void *, sum, field->offset) = *MEMBER(void *, more, field->offset);
 }
 
 /* Merges two rows: counts add up, and any other field is set by only one source. */
 static void add_row(ProtobufCMessage *sum, const ProtobufCMessage *more) {
     const ProtobufCMessageDescriptor *type = sum->descriptor;
+    if (type == &busker__v1__channel_facts__descriptor)
+        add_traffic((void *)sum, (const void *)more);
     for (const ProtobufCFieldDescriptor *field = type->fields;
          field < type->fields + type->n_fields; field++) {
         size_t at = field->offset;
-        if (field->label == PROTOBUF_C_LABEL_REPEATED) continue;
-        if (field->type == PROTOBUF_C_TYPE_UINT64)
+        if (field->label == PROTOBUF_C_LABEL_REPEATED) take_list(field, sum, more);
+        else if (field->type == PROTOBUF_C_TYPE_MESSAGE && !*MEMBER(void *, sum, at))
+            *MEMBER(void *, sum, at) = *MEMBER(void *, more, at);
+        else if (field->type == PROTOBUF_C_TYPE_UINT64)
             *MEMBER(uint64_t, sum, at) += *MEMBER(uint64_t, more, at);
         else if (field->type == PROTOBUF_C_TYPE_INT64 && !*MEMBER(int64_t, sum, at))
             *MEMBER(int64_t, sum, at) = *MEMBER(int64_t, more, at);
@@ -149,8 +156,6 @@ static void add_row(ProtobufCMessage *sum, const ProtobufCMessage *more) {
         else if (field->type == PROTOBUF_C_TYPE_BYTES && !MEMBER(ProtobufCBinaryData, sum, at)->len)
             *MEMBER(ProtobufCBinaryData, sum, at) = *MEMBER(ProtobufCBinaryData, more, at);
     }
-    if (type == &busker__v1__channel_facts__descriptor)
-        add_traffic((void *)sum, (const void *)more);
 }
 
 /* Sorts the rows, adds up those that belong together, and leaves out those past `last`. */

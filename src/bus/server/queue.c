@@ -359,6 +359,11 @@ static void stats_query(bsk_channel *channel, bsk_stats_reply *found) {
     row->held = q->tracker.held + bsk_ack_tracker_held_by_absent(&q->tracker);
     row->backlog = waiting_in(q) + row->held;
     row->paused = q->tracker.paused;
+    row->retrying = bsk_spans_count(&q->postponed);
+    const bsk_span *next = BSK_OWNER(q->postponed.first, bsk_span, item);
+    if (next)
+        row->next_retry_ns = bsk_later(bsk_wall_ns(channel->ctx->rt),
+                                       next->deadline_ms - channel->now_ms, BSK_MS_NS);
     if (oldest_ms != BSK_NEVER)
         row->oldest_ns = bsk_wall_ns(channel->ctx->rt) - (channel->now_ms - oldest_ms) * BSK_MS_NS;
 }

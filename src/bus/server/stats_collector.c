@@ -1,6 +1,7 @@
 /* Answers one Survey, which is one page. It asks the page's channels all at once, and then,
  * blocking, the metrics actor, the store and the other nodes in turn. */
 #include "actor/internal.h"
+#include "base/clock.h"
 #include "bus/protocol/address.h"
 #include "bus/server/metrics.h"
 #include "bus/server/placement.h"
@@ -138,6 +139,7 @@ static bsk_err finish_if_all_answered(bsk_ctx *ctx, stats_collector *self) {
     bsk_stats_reply *reply = self->reply;
     bool whole_bus = !reply->wanted->routed;
     bsk_err err = survey_this_node(ctx, &self->query, reply);
+    reply->wall_ms = bsk_wall_ns(bus->rt) / BSK_MS_NS;
     if (!err && whole_bus && bus->store) err = bsk_survey_store(reply, bus->store);
     bsk_member_list *members =
         !err && whole_bus && bus->cluster ? bsk_cluster_member_list(bus->cluster) : NULL;

@@ -1,7 +1,7 @@
 /* What a survey reads from the store, with no stream being loaded for it. */
 #include "bus/server/app_logs.h"
 #include "bus/server/metrics.h"
-#include "bus/server/stream/group.h"
+#include "bus/server/stream/waits.h"
 
 /* A visitor may not call the store, so rows are first collected. */
 typedef struct {
@@ -51,8 +51,22 @@ static bsk_err read_done(const bsk_read_env *env, const Busker__V1__GroupRow *ro
     return err || !row->has_gap_rows ? err : bsk_done_set_read_gaps(set, env, &prefix, kind);
 }
 
-static bsk_err count_dead_letters(const bsk_read_env *env, const Busker__V1__GroupRow *row,
-                                  bsk_group_stats_row *group) {
+static bsk_err note_redriven(bsk_stats_reply *reply, const bsk_ranges *kept, bsk_range offsets,
+                             bsk_group_stats_row *group) {
+    size_t most = bsk_ranges_count(kept) + 1;
+    group->redriven = bsk_arena_alloc(&reply->arena, 2 * most * sizeof *group->redriven);
+    if (!group->redriven) return bsk_no_memory();
+    while (offsets.first < offsets.end) {
+        bsk_range run = bsk_ranges_first_gap(kept, offsets);
+        if (run.first == run.end) break;
+        group->redriven[group->n_redriven++] = run.first;
+        group->redriven[group->n_redriven++] = offsets.first = run.end;
+    }
+    return BSK_OK;
+}
+
+static bsk_err count_dead_letters(bsk_stats_reply *reply, const bsk_read_env *env,
+                                  const Busker__V1__GroupRow *row, bsk_group_stats_row *group) {
     char address[BSK_DEAD_ADDRESS_SIZE];
     bsk_dead_letter_address(env->log, bsk_from_proto(group->name), address);
     bsk_stored_stream dead;
@@ -65,12 +79,16 @@ static bsk_err count_dead_letters(const bsk_read_env *env, const Busker__V1__Gro
     if (redrive.identity == dead.identity)
         group->backlog +=
             bsk_ranges_missing(&redrive.done.offsets, (bsk_range){dead.extent.start, redrive.end});
+    bsk_range own = {BSK_MAX(dead.extent.start, row->inherited_end), redrive.end};
+    if (!err && redrive.identity == dead.identity && reply->wanted->address.len)
+        err = note_redriven(reply, &redrive.kept, own, group);
     bsk_redrive_free(&redrive, env->mem);
     return err;
 }
 
-static bsk_err describe_group(bsk_store *store, const bsk_allocator *mem,
+static bsk_err describe_group(bsk_stats_reply *reply, bsk_store *store,
                               const Busker__V1__GroupRow *row, bsk_group_stats_row *group) {
+    const bsk_allocator *mem = reply->arena.mem;
     bsk_read_env env = {store, mem, bsk_from_proto(group->address)};
     bsk_log_extent log; /* read after the row, so that no ack lies beyond it */
     bsk_done_set done = {0};
@@ -85,7 +103,8 @@ static bsk_err describe_group(bsk_store *store, const bsk_allocator *mem,
     bsk_done_set_free(&done, mem);
     if (!err && group->offset < log.end)
         err = bsk_stream_time_at(store, mem, env.log, group->offset, &group->oldest_ns);
-    return err ? err : count_dead_letters(&env, row, group);
+    if (!err) err = bsk_stored_group_note_waits(&env, row, reply->wall_ms, reply, group);
+    return err ? err : count_dead_letters(reply, &env, row, group);
 }
 
 static void sum_up(bsk_channel_stats_row *stream, const bsk_group_stats_row *group) {
@@ -121,7 +140,7 @@ static bsk_err note_stream(bsk_stats_reply *reply, bsk_store *store, bsk_bytes a
     BSK_FOR_EACH (stored_row, each, &groups.rows, item) {
         bsk_group_stats_row *group = bsk_note_group(reply, address, each->name);
         if (reply->incomplete) break;
-        if ((err = describe_group(store, reply->arena.mem, each->row, group))) return err;
+        if ((err = describe_group(reply, store, each->row, group))) return err;
         sum_up(stream, group);
     }
     return BSK_OK;

@@ -24,3 +24,7 @@ export function duration(ms) {
 
 export const clock = ms => new Date(ms).toLocaleTimeString('en-GB');
 export const moment = ms => `${new Date(ms).toLocaleDateString('sv')} ${clock(ms)}`;
+
+// Controls, and the marks that reverse the text around them, could hide what a message says.
+export const visible = text => text.replace(/[^\P{Cc}\n\t]|\p{Bidi_Control}/gu,
+  character => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`);

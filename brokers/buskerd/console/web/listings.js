@@ -14,6 +14,8 @@ export const groupsOf = channels => channels.flatMap(({address, groups = []}) =>
 export function stateBadge(each) {
   if (each.paused) return badge('paused', 'amber');
   if (each.backlog && !each.consumers) return badge('no consumer', 'amber');
+  if (each.backlog && !each.held && each.blocked) return badge('blocked', 'amber');
+  if (each.backlog && !each.held && each.retrying) return badge('retrying', 'amber');
   if (each.backlog) return badge('working', 'blue');
   return badge('caught up', 'green');
 }
@@ -66,6 +68,8 @@ export function groupTable(rows, now, brief) {
       oldest(now),
       numbers('Offset', row => row.offset, 'minor'),
       numbers('Held', row => row.held, 'minor'),
+      numbers('Retrying', row => row.retrying, 'minor'),
+      numbers('Blocked', row => row.blocked, 'minor'),
       numbers('Consumers', row => row.consumers, 'minor'),
     ]),
     {title: 'Dead', kind: 'number', value: row => row.dead, cell: row => (row.dead

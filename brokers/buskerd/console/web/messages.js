@@ -1,17 +1,13 @@
 // The browser for a stream's messages, dead letters among them.
 import {h} from './dom.js';
-import {count, moment, size} from './format.js';
+import {count, moment, size, visible} from './format.js';
 import {badge, button, card, note, problem} from './parts.js';
 import {refine} from './route.js';
 
 const PREVIEW_CHARACTERS = 200;
 
-// Controls, and the marks that reverse the text around them, could hide what a message says.
-const UNSEEN = /[^\P{Cc}\n\t]|\p{Bidi_Control}/gu;
-const escaped = character => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`;
-
 const textOf = excerpt =>
-  ('hex' in excerpt ? excerpt.hex.replace(/../g, '$& ') : excerpt.text.replace(UNSEEN, escaped)) +
+  ('hex' in excerpt ? excerpt.hex.replace(/../g, '$& ') : visible(excerpt.text)) +
   (excerpt.shown < excerpt.size ? '…' : '');
 
 function facts(message) {
@@ -27,7 +23,7 @@ function facts(message) {
 }
 
 // Opening one stops the page from following the stream, or it would scroll away.
-function row(message, first) {
+function row(message, first, redriven) {
   const reason = message.headers.filter(({name}) => name.text === 'busker-reason').pop();
   return h('details', {key: message.offset, class: 'message'},
     h('summary', {onclick: () => refine({from: first})},
@@ -35,6 +31,7 @@ function row(message, first) {
       h('span', {class: 'dim minor'}, moment(message.time)),
       message.key.size > 0 && badge(textOf(message.key), 'blue'),
       h('code', {class: 'preview'}, textOf(message.payload).slice(0, PREVIEW_CHARACTERS)),
+      redriven.some(({from, to}) => from <= message.offset && message.offset < to) && badge('redriven', 'green'),
       reason && badge(textOf(reason.value), 'red'),
       h('span', {class: 'dim minor'}, size(message.payload.size))),
     h('div', {}, facts(message), h('pre', {}, textOf(message.payload))));
@@ -53,14 +50,14 @@ function controls(stream, {first = stream.end, page_size: step = 0}, query) {
     button('Follow', () => refine({from: query.from ? '' : first}), !query.from));
 }
 
-// `page` is what the broker answered, or {error}.
-export function messageBrowser(stream, page, query) {
+// `page` is what the broker answered, or {error}. `redriven` lists ranges of a dead-letter stream.
+export function messageBrowser(stream, page, query, redriven) {
   const none = stream.start === stream.end ? 'This stream holds no messages.'
     : `There are none from there on. The last is at offset ${count(stream.end - 1)}.`;
   return card(/\.dead\.[^.]+$/.test(stream.address) ? 'Dead letters' : 'Messages',
     controls(stream, page, query),
     page.error ? problem(page.error) : [
-      [...page.messages].reverse().map(message => row(message, page.first)),
+      [...page.messages].reverse().map(message => row(message, page.first, redriven)),
       page.messages.length === 0 && note(none),
     ]);
 }

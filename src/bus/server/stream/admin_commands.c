@@ -1,7 +1,6 @@
 /* An operator's commands on a stream. Each function is called again until what it has changed is
  * stored, and makes its change only once. */
-#include "bus/server/stream/admission.h"
-#include "bus/server/stream/group.h"
+#include "bus/server/stream/waits.h"
 #include <busker/lifecycle.h>
 
 /* True the first time, unless the command is a dry run. */
@@ -102,7 +101,7 @@ static bsk_err redrive(bsk_stream *stream, bsk_pending_open *pending, bsk_group 
 }
 
 static bsk_err retry_now(bsk_pending_open *pending, bsk_group *group) {
-    pending->repeated = group->retries.count - group->retries.in_use;
+    pending->repeated = bsk_group_retrying(group);
     if (acts_now(pending)) bsk_retries_make_all_due(group);
     return BSK_OK;
 }
@@ -165,6 +164,7 @@ static bsk_err act_on_groups(bsk_stream *stream, bsk_pending_open *pending) {
     if (kind == BSK_ORDER(SEEK)) return seek(stream, pending, group);
     if (kind == BSK_ORDER(REDRIVE)) return redrive(stream, pending, group);
     if (kind == BSK_ORDER(RETRY)) return retry_now(pending, group);
+    if (kind == BSK_ORDER(PENDING)) return bsk_group_list_pending(group, pending);
     if (kind == BSK_ORDER(REMOVE)) return remove_group(stream, pending, group);
     return bsk_fail(BSK_EINVAL, "there is no such order for a group");
 }

@@ -10,11 +10,12 @@
 
 enum { MOST_NAMES = 65536, MOST_GROUPS = 4096, RETENTION_LOAD_DELAY_MS = 200 };
 
-static void remove_pending_open(bsk_stream *stream, bsk_pending_open *done, bsk_err refusal) {
+void bsk_end_pending_open(bsk_stream *stream, bsk_pending_open *done, bsk_err refusal) {
     if (refusal && done->caller.ask) bsk_refuse(stream->base.ctx, done->caller, refusal);
     bsk_list_remove(&stream->pending_opens, &done->item);
     bsk_read_cancel(&done->read);
     bsk_release(done->open);
+    bsk_release(done->page);
     bsk_free(stream->base.mem, done);
 }
 
@@ -24,7 +25,7 @@ bsk_err bsk_stream_queue_open(bsk_channel *channel, const bsk_open_mail *open, b
      * this one. */
     BSK_FOR_EACH (bsk_pending_open, each, &stream->pending_opens, item)
         if (!open->inspect && !each->open->inspect && bsk_pid_equal(each->caller.pid, caller.pid))
-            remove_pending_open(stream, each, bsk_fail(BSK_ECLOSED, "it opened again"));
+            bsk_end_pending_open(stream, each, bsk_fail(BSK_ECLOSED, "it opened again"));
     /* Delay a load that no client waits for, so that a failing stream cannot busy-loop. */
     if (stream->stage == BSK_STREAM_NEW && !caller.ask)
         stream->refused_until_ms = channel->now_ms + RETENTION_LOAD_DELAY_MS;
@@ -49,7 +50,7 @@ bsk_err bsk_stream_queue_open(bsk_channel *channel, const bsk_open_mail *open, b
 
 void bsk_stream_refuse_pending_opens(bsk_stream *stream, bsk_err code, const char *reason) {
     BSK_FOR_EACH (bsk_pending_open, each, &stream->pending_opens, item)
-        remove_pending_open(
+        bsk_end_pending_open(
             stream, each,
             bsk_fail(each->open->order && each->has_acted ? BSK_EUNKNOWN : code, "%s", reason));
 }
@@ -101,7 +102,8 @@ static void on_read(bsk_stream *stream, void *data, const bsk_error *error) {
         pending->open->from = BSK_FROM_OFFSET;
         pending->open->from_offset = BSK_MIN(read->offset, stream->log.end);
     }
-    if (error->code) remove_pending_open(stream, pending, bsk_fail(error->code, "%s", error->text));
+    if (error->code)
+        bsk_end_pending_open(stream, pending, bsk_fail(error->code, "%s", error->text));
 }
 
 static const bsk_read_kind find_time_kind = {sizeof(open_read), find_time, .done = on_read};
@@ -214,7 +216,7 @@ static bsk_err make_group(bsk_stream *stream, const bsk_pending_open *pending) {
     row.acked_ranges = (uint64_t[]){0, pending->open->from_offset};
     row.n_acked_ranges = 2;
     row.dead_identity = pending->measured.identity;
-    row.redriven_end = pending->measured.extent.end;
+    row.inherited_end = row.redriven_end = pending->measured.extent.end;
     row.redone_ranges = (uint64_t[]){0, row.redriven_end};
     row.n_redone_ranges = 2;
     bsk_group *group;
@@ -365,6 +367,7 @@ static bsk_err handle_admin_command(bsk_stream *stream, bsk_pending_open *pendin
     err = bsk_stream_run_admin_command(stream, pending);
     answer->lost = pending->lost;
     answer->repeated = pending->repeated;
+    if (pending->page) *answer = *pending->page;
     /* The command has taken effect in memory, and the stream goes on trying to store that. */
     if (err && err != BSK_WAIT && pending->has_acted && !stream->removal)
         return bsk_fail(BSK_EUNKNOWN, "it is not stored yet: %s", bsk_detail_of(err));
@@ -388,6 +391,6 @@ void bsk_stream_retry_pending_opens(bsk_stream *stream) {
         answer.start = stream->log.start;
         answer.end = stream->log.end;
         bsk_err err = handlers[bsk_open_kind_of(each->open)](stream, each, &answer);
-        if (err != BSK_WAIT) remove_pending_open(stream, each, err);
+        if (err != BSK_WAIT) bsk_end_pending_open(stream, each, err);
     }
 }

@@ -20,7 +20,11 @@ typedef struct {
     uint64_t skipped; /* of the group's messages that wait in the store, by a seek */
     uint64_t writes_before, probes_before; /* begun when it came */
     uint64_t lost, repeated;               /* by its admin command */
+    bsk_opened_mail *page;                 /* shared; the pending messages that it asked for */
 } bsk_pending_open;
+
+/* Frees it. Unless `refusal` is BSK_OK, its client is first told that. */
+void bsk_end_pending_open(bsk_stream *stream, bsk_pending_open *done, bsk_err refusal);
 
 /* BSK_WAIT, or why the store is refusing writes. */
 bsk_err bsk_await_write(const bsk_stream *stream);

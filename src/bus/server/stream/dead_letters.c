@@ -21,11 +21,6 @@ typedef struct {
     char reason[];
 } dead_letter;
 
-void bsk_dead_letter_address(bsk_bytes stream, bsk_bytes group,
-                             char out[static BSK_DEAD_ADDRESS_SIZE]) {
-    snprintf(out, BSK_DEAD_ADDRESS_SIZE, "%.*s.dead.%.*s", BSK_SHOW(stream), BSK_SHOW(group));
-}
-
 /* The headers that `publish` added give the message's original offset, sender and producer. */
 static bsk_err read_added_headers(bsk_bytes headers, bsk_batch *message, uint64_t *offset) {
     bsk_header header;

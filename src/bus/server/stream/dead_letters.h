@@ -33,8 +33,4 @@ void bsk_dead_letters_clear(struct bsk_group *group);
 bsk_err bsk_dead_letter_restore(const bsk_allocator *mem, const bsk_batch *dead, uint32_t index,
                                 bsk_batch **out, uint64_t *offset);
 
-enum { BSK_DEAD_ADDRESS_SIZE = 2 * (BSK_ADDRESS_MAX + 1) + sizeof ".dead." };
-void bsk_dead_letter_address(bsk_bytes stream, bsk_bytes group,
-                             char out[static BSK_DEAD_ADDRESS_SIZE]);
-
 #endif

@@ -15,6 +15,7 @@
 /* Dead letters that were given back. The numbers are offsets in the dead-letter stream. */
 typedef struct {
     uint64_t identity, end;
+    uint64_t inherited_end; /* those below were there before the group was made */
     uint32_t round;
     bsk_ranges kept; /* below `end`, and not given back */
     bsk_done_set done;

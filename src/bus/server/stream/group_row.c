@@ -32,6 +32,7 @@ static void describe(bsk_group *group, Busker__V1__GroupRow *row) {
     row->dead_identity = group->redrive.identity;
     row->redriven_end = group->redrive.end;
     row->n_kept_ranges = bsk_ranges_to_wire(&group->redrive.kept, &row->kept_ranges);
+    row->inherited_end = group->redrive.inherited_end;
     row->redrive_round = group->redrive.round;
     row->generation = group->generation;
     row->has_gap_rows =
@@ -41,6 +42,7 @@ static void describe(bsk_group *group, Busker__V1__GroupRow *row) {
     row->backoff_ms = group->retry.first_ms;
     row->max_backoff_ms = group->retry.max_ms;
     row->retry_rows = group->retries.count;
+    row->next_for_key = group->retries.next_for_key;
     row->lowest_retry = group->retries.lowest;
     row->retry_round = group->retries.round;
     row->blocked = group->order.stored;
@@ -114,8 +116,10 @@ static void take_from_row(bsk_group *group, const Busker__V1__GroupRow *row) {
     group->has_gap_rows = row->has_gap_rows;
     group->redrive = (bsk_redrive_state){
         .identity = row->dead_identity, .end = row->redriven_end, .round = row->redrive_round};
+    group->redrive.inherited_end = row->inherited_end;
     group->retry = (bsk_backoff){row->attempts, row->backoff_ms, row->max_backoff_ms};
     group->retries = (bsk_retry_queue){.count = row->retry_rows,
+                                       .next_for_key = row->next_for_key,
                                        .round = row->retry_round,
                                        .lowest = row->lowest_retry,
                                        .lowest_is_stale = row->retry_rows != 0};

@@ -157,6 +157,12 @@ bsk_span *bsk_key_order_take(bsk_group *group, bsk_portion portion) {
     return NULL;
 }
 
+void bsk_key_order_each_blocked(const bsk_key_order *order,
+                                void (*visit)(void *user, const bsk_list *spans), void *user) {
+    if (!order->in_memory) return;
+    BSK_FOR_EACH (taken_key, key, &order->taken.entries, entry.order) visit(user, &key->blocked);
+}
+
 void bsk_key_order_settle(bsk_group *group, bsk_span *span) {
     bsk_list_append(&group->order.settled, &span->item);
 }

@@ -44,6 +44,10 @@ uint64_t bsk_key_order_last_write(const struct bsk_group *group, uint64_t key_ha
 void bsk_key_order_write(struct bsk_group *group);
 void bsk_key_order_stored(struct bsk_group *group);
 
+/* Visits each key's list of the spans that it blocks in memory. */
+void bsk_key_order_each_blocked(const bsk_key_order *order,
+                                void (*visit)(void *user, const bsk_list *spans), void *user);
+
 /* Finds the parked keys. Blocks. */
 bsk_err bsk_key_order_load(bsk_key_order *order, const bsk_read_env *env,
                            const bsk_pending_key *prefix);

@@ -44,7 +44,7 @@ void bsk_redrive_begin(bsk_group *group, const bsk_stored_stream *dead, bsk_rang
         bsk_ranges_clear(&redrive->kept);
         bsk_ranges_clear(&redrive->unread);
         redrive->round = (redrive->round + 1) % ROUNDS;
-        redrive->end = 0;
+        redrive->end = redrive->inherited_end = 0;
     }
     bsk_read_cancel(&redrive->read); /* a read in progress may have stopped at the old end */
     redrive->identity = dead->identity;

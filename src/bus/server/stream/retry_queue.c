@@ -21,7 +21,9 @@ static bsk_retry *add_to_memory(bsk_group *group, bsk_retry_place place, uint64_
 }
 
 bsk_retry *bsk_retries_load(bsk_group *group, const bsk_stored_retry *stored) {
-    return add_to_memory(group, stored->place, stored->key_hash);
+    bsk_retry *row = add_to_memory(group, stored->place, stored->key_hash);
+    if (row) row->next_for_key = stored->next_for_key;
+    return row;
 }
 
 static bsk_retry *new_row(bsk_group *group, uint64_t id, uint64_t key_hash) {
@@ -40,6 +42,8 @@ static void write_row(bsk_group *group, bsk_retry *row, int64_t delay_ms,
     index.round = row->place.round = group->retries.round;
     index.due_ms = row->place.due_ms = bsk_later(bsk_group_wall_ms(group), delay_ms, 1);
     index.key_hash = stored->key_hash = row->key_hash;
+    group->retries.next_for_key -= row->next_for_key;
+    group->retries.next_for_key += row->next_for_key = stored->next_for_key;
     set_row(group, bsk_retry_key(&group->prefix, row->place), &stored->base);
     set_row(group, index_key(group, row->place.id), &index.base);
     row->write = bsk_next_write(&group->writes);
@@ -54,7 +58,9 @@ void bsk_retries_unload(bsk_group *group, bsk_retry *row) {
 void bsk_retries_add_head(bsk_group *group, uint64_t id, uint64_t key_hash, bool loaded) {
     bsk_retry *row = new_row(group, id, key_hash);
     if (!row) return;
-    write_row(group, row, 0, &(Busker__V1__RetryRow)BUSKER__V1__RETRY_ROW__INIT);
+    Busker__V1__RetryRow stored = BUSKER__V1__RETRY_ROW__INIT;
+    stored.next_for_key = true;
+    write_row(group, row, 0, &stored);
     if (!loaded) bsk_retries_unload(group, row);
 }
 
@@ -91,6 +97,7 @@ void bsk_retries_erase(bsk_group *group, bsk_retry *row) {
     set_row(group, index_key(group, row->place.id), NULL);
     queue->count--;
     queue->in_use--;
+    queue->next_for_key -= row->next_for_key;
     group->redriven_waiting -= (row->place.id & BSK_REDRIVEN) != 0;
     row->state = BSK_RETRY_ERASED;
     row->write = bsk_next_write(&group->writes);

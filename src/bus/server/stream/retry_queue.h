@@ -15,6 +15,7 @@ typedef struct {
     bsk_entry entry;
     bsk_retry_place place;
     uint64_t key_hash;
+    bool next_for_key; /* it has no history */
     enum {
         BSK_RETRY_LOADED,  /* its message is in memory */
         BSK_RETRY_WAITING, /* these two leave memory once `write` is stored */
@@ -38,6 +39,7 @@ typedef struct {
 typedef struct {
     uint64_t count;
     uint64_t in_use; /* of those, the rows that are loaded or settled */
+    uint64_t next_for_key; /* how many rows have that set */
     uint32_t round;
     uint64_t lowest; /* no row has a lower id */
     bool lowest_is_stale;

@@ -15,6 +15,7 @@ static void copy_row(bsk_stored_retry *to, const Busker__V1__RetryRow *row) {
     to->attempts = row->attempts;
     to->deaths = row->deaths;
     to->isolate = row->isolate;
+    to->next_for_key = row->next_for_key;
     bsk_copy_line(to->error, sizeof to->error, bsk_from_proto(row->error));
 }
 

@@ -24,6 +24,13 @@ typedef struct {
     uint64_t id;
 } bsk_retry_place;
 
+/* When the row is due in a group that is in that round, or BSK_NEVER. */
+static inline int64_t bsk_retry_due_ns(bsk_retry_place place, uint32_t round, int64_t now_ms) {
+    if (place.round == UINT32_MAX) return BSK_NEVER;
+    return bsk_later(0, place.round < round ? BSK_MIN(place.due_ms, now_ms) : place.due_ms,
+                     BSK_MS_NS);
+}
+
 static inline bsk_pending_key bsk_retry_key(const bsk_pending_key *prefix, bsk_retry_place place) {
     return bsk_pending_key_of(prefix, BSK_ROW_RETRY, 3,
                               (uint64_t[]){place.round, (uint64_t)place.due_ms, place.id});
@@ -33,7 +40,7 @@ typedef struct {
     bsk_retry_place place;
     uint64_t key_hash;
     uint32_t attempts, deaths;
-    bool isolate;
+    bool isolate, next_for_key;
     char error[BSK_ERROR_KEPT + 1];
     /* From bsk_retry_rows_read_messages: */
     bsk_batch *message; /* NULL if it has been trimmed or removed */

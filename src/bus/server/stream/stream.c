@@ -3,8 +3,8 @@
 #include "bus/server/app_logs.h"
 #include "bus/server/published_errors.h"
 #include "bus/server/stream/appends.h"
-#include "bus/server/stream/group.h"
 #include "bus/server/stream/partition_log.h"
+#include "bus/server/stream/waits.h"
 #include "cluster/cluster.h"
 
 typedef struct {
@@ -117,11 +117,16 @@ static void stats_query(bsk_channel *channel, bsk_stats_reply *found) {
         const bsk_tracked_consumer *tracked = (bsk_tracked_consumer *)each;
         bsk_bytes name = BSK_CONTAINER(tracked->tracker, bsk_group, tracker)->entry.key;
         client->group = bsk_to_proto(name);
-        client->held = tracked->live;
-        bsk_note_channel(found, stream->address)->held = tracked->live;
-        bsk_group_stats_row *group = bsk_note_group(found, stream->address, name);
-        group->consumers = 1;
-        group->held = tracked->live;
+        client->held = tracked->live + tracked->claimed;
+    }
+    if (stream->stage != BSK_STREAM_SERVING) return;
+    BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
+        if (group->is_new || group->removed) continue;
+        bsk_group_stats_row *row = bsk_note_group(found, stream->address, group->entry.key);
+        row->consumers = group->tracker.consumer_count;
+        bsk_group_note_waits(group, found, row);
+        uint64_t held = row->held; /* rows that are not wanted share their memory */
+        bsk_note_channel(found, stream->address)->held = held;
     }
 }
 

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "bus/server/stream/identity_history.h"
 #include "bus/server/stream/record.h"
+#include "bus/server/stream/retry_rows.h"
 #include "bus/server/stream/timeline.h"
 #include "store/copy.h"
 #include "store/walk.h"
@@ -21,6 +22,7 @@ typedef struct {
     bsk_timeline timeline; /* of that log */
     bool checks_times;
     int64_t last_time_ns;
+    uint64_t generation, log_end; /* of the last row of the table "pending" */
 } verifier;
 
 /* Reports bsk_detail() and gives BSK_OK if err is damage. Any other error ends the check. */
@@ -137,6 +139,8 @@ static bsk_err judge_producers(const void *row, uint64_t end) {
 static bsk_err judge_group(const void *row, uint64_t end) {
     const Busker__V1__GroupRow *group = row;
     size_t count = group->n_acked_ranges;
+    if (group->next_for_key > group->retry_rows || (group->blocked && !group->retry_rows))
+        return bsk_fail(BSK_EDAMAGED, "its counts of waiting messages contradict each other");
     if (count % 2) return bsk_fail(BSK_EDAMAGED, "a range of acks has no end");
     return count ? check_within(group->acked_ranges[count - 1], end) : BSK_OK;
 }
@@ -185,14 +189,99 @@ static bsk_err check_stream_row(void *user, bsk_bytes key, bsk_bytes value) {
     return note(self, bsk_wrap(err, "table %s, row %s", table->name, shown));
 }
 
+/* A redriven message's id is not an offset in the group's own stream. */
+static bsk_err check_id(uint64_t id, uint64_t end) {
+    return id & BSK_REDRIVEN ? BSK_OK : check_within(id + 1, end);
+}
+
+static bsk_err judge_pending(char kind, bsk_bytes numbers, const void *row, uint64_t end) {
+    if (kind == BSK_ROW_RETRY) return check_id(bsk_pending_number(numbers, 2), end);
+    if (kind == BSK_ROW_RETRY_INDEX) return check_id(bsk_pending_number(numbers, 0), end);
+    if (kind == BSK_ROW_CONSUMERS) {
+        const Busker__V1__ConsumersRow *list = row;
+        return list->n_ids == list->n_nodes ? BSK_OK
+                                            : bsk_fail(BSK_EDAMAGED, "its lists are out of step");
+    }
+    if (kind == BSK_ROW_BLOCKED) {
+        const Busker__V1__BlockedRow *list = row;
+        bsk_err err = list->n_ids && list->n_ids <= BSK_IDS_PER_ROW
+                          ? BSK_OK
+                          : bsk_fail(BSK_EDAMAGED, "it lists %zu messages", list->n_ids);
+        for (size_t i = 0; !err && i < list->n_ids; i++) err = check_id(list->ids[i], end);
+        return err;
+    }
+    uint64_t gap_end = bsk_pending_number(numbers, 0);
+    if (((const Busker__V1__GapRow *)row)->first >= gap_end)
+        return bsk_fail(BSK_EDAMAGED, "its gap is empty");
+    return kind == BSK_ROW_GAP ? check_within(gap_end, end) : BSK_OK;
+}
+
+static const struct pending_kind {
+    char letter;
+    size_t numbers; /* in its key, after the letter */
+    const ProtobufCMessageDescriptor *type;
+} pending_kinds[] = {
+    {BSK_ROW_BLOCKED, 2, &busker__v1__blocked_row__descriptor},
+    {BSK_ROW_CONSUMERS, 0, &busker__v1__consumers_row__descriptor},
+    {BSK_ROW_GAP, 1, &busker__v1__gap_row__descriptor},
+    {BSK_ROW_REDRIVEN_GAP, 1, &busker__v1__gap_row__descriptor},
+    {BSK_ROW_RETRY_INDEX, 1, &busker__v1__retry_index_row__descriptor},
+    {BSK_ROW_RETRY, 3, &busker__v1__retry_row__descriptor},
+};
+
+/* `rest` is what follows the address and its NUL. NULL if no row has such a key. */
+static const struct pending_kind *pending_kind_of(bsk_bytes rest) {
+    for (size_t i = 0; i < BSK_COUNT_OF(pending_kinds); i++)
+        if (rest.size == 1 + (1 + pending_kinds[i].numbers) * sizeof(uint64_t) &&
+            ((const char *)rest.data)[sizeof(uint64_t)] == pending_kinds[i].letter)
+            return &pending_kinds[i];
+    return NULL;
+}
+
+/* A group may have a million rows, so its log is measured again only if a row seems to lie past the
+ * end, which may have moved meanwhile. */
+static bsk_err read_pending_row(verifier *self, bsk_bytes address, bsk_bytes rest,
+                                const struct pending_kind *kind, bsk_bytes value) {
+    size_t size = kind->numbers * sizeof(uint64_t);
+    bsk_bytes numbers = {(const char *)rest.data + rest.size - size, size};
+    if (self->generation != bsk_pending_number(rest, 0)) self->log_end = 0;
+    self->generation = bsk_pending_number(rest, 0);
+    bsk_arena arena;
+    void *row;
+    bsk_arena_init(&arena, &self->options.allocator);
+    bsk_err err = bsk_proto_unpack(kind->type, value, &arena, &row);
+    if (!err && judge_pending(kind->letter, numbers, row, self->log_end)) {
+        bsk_log_extent log = {0};
+        err = self->store->extent(self->store, address, &log);
+        self->log_end = log.end;
+        if (!err) err = judge_pending(kind->letter, numbers, row, log.end);
+    }
+    bsk_arena_free(&arena);
+    return err;
+}
+
+static bsk_err check_pending_row(void *user, bsk_bytes key, bsk_bytes value) {
+    verifier *self = user;
+    bsk_bytes address = {key.data, key.size ? strnlen(key.data, key.size) : 0}, rest = {0};
+    if (address.size < key.size)
+        rest = (bsk_bytes){(const char *)key.data + address.size + 1, key.size - address.size - 1};
+    const struct pending_kind *kind = pending_kind_of(rest);
+    bsk_err err = kind ? read_pending_row(self, address, rest, kind, value)
+                       : bsk_fail(BSK_EDAMAGED, "its key is malformed");
+    if (!err) return count_row(self, key, value), BSK_OK;
+    return note(self, bsk_wrap(err, "table " BSK_PENDING_TABLE ", a %s of %.*s",
+                               kind ? kind->type->short_name : "row", BSK_SHOW(address)));
+}
+
 static bsk_err check_table(void *user, bsk_bytes name) {
     verifier *self = user;
     self->name = name;
     self->next = 0;
     self->sound.tables++;
-    bsk_err err = stream_table_named(name)
+    bool is_pending = bsk_bytes_equal(name, bsk_text(BSK_PENDING_TABLE));
+    bsk_err err = is_pending || stream_table_named(name)
                       ? bsk_store_each_row(self->store, name, &self->options.allocator,
-                                           check_stream_row, self)
+                                           is_pending ? check_pending_row : check_stream_row, self)
                       : self->store->scan(self->store, name, (bsk_bytes){0}, count_row, self);
     if (!err) return BSK_OK;
     return note(self, bsk_wrap(err, "table %.*s, after %" PRIu64 " sound rows", BSK_SHOW(name),

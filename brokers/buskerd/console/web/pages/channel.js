@@ -1,7 +1,7 @@
 // One channel: its figures, groups and clients, and a stream's messages.
 import {ask} from '../api.js';
 import {h} from '../dom.js';
-import {count, duration, plural, short, size} from '../format.js';
+import {count, duration, plural, short, size, visible} from '../format.js';
 import {CHANNEL_SPAN_MS, channelHistory} from '../history.js';
 import {client, groupTable, groupsOf} from '../listings.js';
 import {messageBrowser} from '../messages.js';
@@ -31,6 +31,12 @@ function retention(stream) {
   return `kept ${rules.filter(Boolean).join(', ') || 'for good'}`;
 }
 
+function nextRetry({next_retry: time}, now) {
+  if (!time) return 'none has a time set';
+  const wait = Date.parse(time) - now;
+  return `the next is due ${wait < 1000 ? 'now' : `in ${duration(wait)}`}`;
+}
+
 function figures(channel, now) {
   const {per_second: rates, totals} = channel;
   return tiles(
@@ -38,6 +44,7 @@ function figures(channel, now) {
     totals.failed_publishes > 0 && ['Failed publishes', short(totals.failed_publishes), 'since the start', rates.failed_publishes && 'red'],
     ['Delivered a second', short(rates.delivered), `${count(totals.failed)} failed, ${count(totals.lost)} lost`],
     ['Backlog', short(channel.backlog), channel.oldest ? `the oldest for ${age(channel.oldest, now)}` : 'nothing waits'],
+    channel.retrying > 0 && ['Retrying', short(channel.retrying), nextRetry(channel, now)],
     'end' in channel && ['Messages', short(channel.end - channel.start), `the next offset is ${count(channel.end)}`],
     'end' in channel && ['Stored', size(channel.bytes), retention(channel)]);
 }
@@ -56,11 +63,36 @@ function clients(channel) {
     rows.length > 0 && table({name: 'Clients', columns, rows, key: row => row.pid}));
 }
 
+const quoted = text => `'${text.replace(/'/g, "'\\''")}'`;
+const command = (broker, name, stream, group) =>
+  h('code', {}, `${client(broker)} ${name} ${quoted(stream)} --group ${quoted(group)}`);
+
+function waits({address, groups = []}, broker) {
+  const waiting = groups.filter(group => group.retrying || group.blocked);
+  return waiting.length > 0 && card('Why messages wait', null, waiting.map(group => note(
+    `The group ${group.name} has ${count(group.held)} held`,
+    group.retrying > 0 && `, ${count(group.retrying)} waiting for a retry (${nextRetry(group, broker.now)})`,
+    group.blocked > 0 && `, ${count(group.blocked)} blocked`,
+    'blocking_key' in group && [', most of all by the key ', h('code', {}, visible(group.blocking_key))],
+    '. List them with ', command(broker, 'pending', address, group.name),
+    group.retrying > 0 && [', and make the retries due now with ', command(broker, 'retry', address, group.name)])));
+}
+
+// The stream and the group whose dead letters are at that address, if any.
+const originOf = address => (/^(stream:.+)\.dead\.([^.]+)$/.exec(address) || []).slice(1);
+
+// Dead letters outlive their stream and their group.
+async function readRedriven(address) {
+  const [stream, name] = originOf(address);
+  const [origin] = stream ? await ask('channel', {address: stream}).catch(() => []) : [];
+  return origin?.groups?.find(group => group.name === name)?.redriven ?? [];
+}
+
 function redriveHint(address, broker) {
-  const [, stream, group] = /^(stream:.+)\.dead\.([^.]+)$/.exec(address) || [];
-  const quoted = text => `'${text.replace(/'/g, "'\\''")}'`;
+  const [stream, group] = originOf(address);
   return stream && card('What a group gave up on', null, note(`The group ${group} of `, channelLink(stream),
-    ' gets these again with ', h('code', {}, `${client(broker)} redrive ${quoted(stream)} --group ${quoted(group)}`)));
+    ' gets these again with ', command(broker, 'redrive', stream, group),
+    ', or some of them with ', h('code', {}, '--from'), ' and ', h('code', {}, '--to')));
 }
 
 export default {
@@ -69,17 +101,19 @@ export default {
   match: query => query.address,
   async load(query, {broker}) {
     const [channel] = await ask('channel', {address: query.address || ''});
-    return {channel, page: 'end' in channel && !broker.withheld && await readMessages(channel, query.from)};
+    const page = 'end' in channel && !broker.withheld && await readMessages(channel, query.from);
+    return {channel, page, redriven: page && await readRedriven(channel.address)};
   },
   view({survey: {broker}, data, query}) {
-    const {channel, page} = data;
+    const {channel, page, redriven} = data;
     const hint = redriveHint(channel.address, broker);
     return [
       heading(channel.address, channel.paused && badge('paused', 'amber'), channel.owner && badge(`on ${channel.owner}`, 'dim')),
       figures(channel, broker.now),
       hint || plots(channelHistory(channel.address), CHANNEL_SPAN_MS),
       channel.groups?.length > 0 && card('Groups', null, groupTable(groupsOf([channel]), broker.now)),
-      page && messageBrowser(channel, page, query),
+      waits(channel, broker),
+      page && messageBrowser(channel, page, query, redriven),
       'end' in channel && broker.withheld && card('Messages', null,
         note(`Here ${broker.withheld}. Read them with `, h('code', {}, 'busker sub'), '.')),
       clients(channel),
