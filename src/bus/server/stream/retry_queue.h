@@ -38,7 +38,7 @@ typedef struct {
 
 typedef struct {
     uint64_t count;
-    uint64_t in_use; /* of those, the rows that are loaded or settled */
+    uint64_t in_use;       /* of those, the rows that are loaded or settled */
     uint64_t next_for_key; /* how many rows have that set */
     uint32_t round;
     uint64_t lowest; /* no row has a lower id */

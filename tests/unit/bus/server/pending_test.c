@@ -9,6 +9,7 @@
 #include <stdio.h>
 
 #define WITH(...) BSK_OPTIONS(bsk_repair_options, .group = "g", __VA_ARGS__)
+#define THE_GROUP BSK_OPTIONS(bsk_repair_options, .group = "g")
 #define HOUR_NS (INT64_C(3600) * 1000000000)
 
 enum { HOUR_MS = 3600 * 1000, MOST_LISTED = 1000 };
@@ -101,7 +102,8 @@ static void retries_are_counted_listed_and_made_due(void **state) {
     assert_ok(bsk_consumer_flush(in, PATIENCE_MS));
     assert_true(has_counts(b, 1, 2, 0));
     assert_due_in_hours(b, figures_of(b).info.next_retry_ns, 1); /* not the held one's time */
-    assert_string_equal(list_of(b, 0, 0).text, "h2//1/soon r0//1/la ter r1//0/ ");
+    assert_string_equal(list_of(b, 0, 0).text,
+                        "h2//1/soon r0//1/la ter r1//0/its consumer put it off ");
     assert_true(list_of(b, BSK_PENDING_HELD, 0).last.holder.node);
     assert_due_in_hours(b, list_of(b, BSK_PENDING_RETRYING, 1).last.due_ns, 2);
 
@@ -112,7 +114,7 @@ static void retries_are_counted_listed_and_made_due(void **state) {
     assert_due_in_hours(b, figures_of(b).info.next_retry_ns, 1);
     assert_int_equal(repeated_by(b, bsk_retry_now, WITH(.dry_run = true)), 2);
     assert_due_in_hours(b, figures_of(b).info.next_retry_ns, 1);
-    assert_int_equal(repeated_by(b, bsk_retry_now, WITH()), 2);
+    assert_int_equal(repeated_by(b, bsk_retry_now, THE_GROUP), 2);
     assert_due_in_hours(b, figures_of(b).info.next_retry_ns, 0);
     in = join_group(b);
     ack_numbers(in, 1, 1);
@@ -155,7 +157,7 @@ static void a_message_that_is_only_next_for_its_key_is_no_retry(void **state) {
     assert_ok(bsk_nack_after(take(in, 3, 1), "no", HOUR_MS));
     assert_ok(bsk_nack_after(first, "no", 1));
     first = take(in, 0, 2);
-    repeated_by(b, bsk_pause, WITH());
+    repeated_by(b, bsk_pause, THE_GROUP);
     assert_ok(bsk_ack(first, NULL));
     leave_group(b, in);
     for (int i = 0; i < 2; i++) {
@@ -164,7 +166,7 @@ static void a_message_that_is_only_next_for_its_key_is_no_retry(void **state) {
         assert_string_equal(list_of(b, 0, 0).text, "r3/b/1/no b2/a/0/ ");
         bus_restart(b);
     }
-    repeated_by(b, bsk_resume, WITH());
+    repeated_by(b, bsk_resume, THE_GROUP);
     ack_numbers(join_group(b), 1, 2);
     WAIT_UNTIL(b->w, has_counts(b, 0, 1, 0));
 }
@@ -176,7 +178,7 @@ static void dead_letters_are_redriven_by_place(void **state) {
     assert_ok(bsk_give_up(take(in, 0, 1), "no"));
     WAIT_UNTIL(b->w, figures_of(b).info.dead == 1);
     close_consumer(b, in);
-    repeated_by(b, bsk_remove, WITH());
+    repeated_by(b, bsk_remove, THE_GROUP);
     in = join_group(b, .from = BSK_FROM_OFFSET, .from_offset = 1);
     for (int i = 1; i < 5; i++) assert_ok(bsk_give_up(take(in, i, 1), "no"));
     WAIT_UNTIL(b->w, figures_of(b).info.dead == 4);

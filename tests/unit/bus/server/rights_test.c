@@ -135,6 +135,11 @@ static void malformed_access_is_named(void **state) {
     bsk_rights_free(rights);
 }
 
+static void refuse_pending(void *user, const bsk_pending_info *message) {
+    (void)user;
+    fail_msg("offset %d was listed", (int)message->offset);
+}
+
 static void a_key_does_what_it_may_and_a_refusal_names_the_right(void **state) {
     broker *s = start_broker(
         *state,
@@ -155,6 +160,9 @@ static void a_key_does_what_it_may_and_a_refusal_names_the_right(void **state) {
     assert_denied(bsk_retain(b->bus, STREAM, NULL, PATIENCE_MS), "'admin'");
     assert_denied(bsk_remove(b->bus, STREAM, NULL, PATIENCE_MS, NULL), "'admin'");
     assert_denied(bsk_survey(b->bus, NULL, PATIENCE_MS), "'admin'");
+    bsk_pending_options pending = {sizeof pending, .group = "g", .visit = refuse_pending};
+    assert_denied(bsk_list_pending(b->bus, STREAM, &pending, PATIENCE_MS), "'admin'");
+    assert_err(bsk_list_pending(ops->bus, STREAM, &pending, PATIENCE_MS), BSK_ENOTFOUND);
     assert_denied(try_consume(ops, STREAM), "'consume'");
     assert_ok(bsk_survey(ops->bus, NULL, PATIENCE_MS));
     assert_ok(bsk_remove(ops->bus, STREAM, NULL, PATIENCE_MS, NULL));
