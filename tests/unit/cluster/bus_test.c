@@ -84,8 +84,10 @@ static void a_leaver_hands_over_within_a_second_though_work_is_held(void **state
     publish_numbers(producer, 2, 1);
     expect_acks(producer, 2, 1);
     assert_in_range(bsk_now_ms(c->w->rt) - began_ms, 0, 1000);
-    assert_err(bsk_ack(slow, NULL), BSK_EUNREACHABLE);
-    ack_numbers(member, 1, 2);
+    ack_numbers(member, 2, 1);
+    assert_ok(bsk_ack(slow, NULL));
+    assert_ok(bsk_consumer_flush(member, PATIENCE_MS));
+    expect_no_message(&third->bus, member);
     node_leave(a);
     expect_calm(c->w);
 }
