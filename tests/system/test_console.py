@@ -103,8 +103,12 @@ def test_a_stalled_group_is_explained_and_only_an_open_console_names_the_key(pro
     broker = processes.broker(*ANY_PORT, **({"listen": "ipc://b"} if guarded else {}))
     publish(broker, "stream:s", "--key", 'SECRET"\n', stdin=lines(3))
     broker.subscribe("work", "stream:s", "-g", "g", "--ordered", "--backoff", "1h", "--", "false")
-    wait_until(lambda: "next_retry" in api(broker, "channel", address="stream:s")[0]["groups"][0],
-               "a failure")
+
+    def is_stalled():
+        [group] = api(broker, "channel", address="stream:s")[0]["groups"]
+        return "next_retry" in group and group["blocked"] == 2
+
+    wait_until(is_stalled, "a failure")
     found, labels = metrics(broker), 'address="stream:s",group="g"'
     assert [found[f"group_{state}_messages{{{labels}}}"]
             for state in ("held", "retrying", "blocked")] == [0, 1, 2]

@@ -231,6 +231,7 @@ static const struct pending_kind {
 
 /* `rest` is what follows the address and its NUL. NULL if no row has such a key. */
 static const struct pending_kind *pending_kind_of(bsk_bytes rest) {
+    if (rest.size <= sizeof(uint64_t)) return NULL;
     for (size_t i = 0; i < BSK_COUNT_OF(pending_kinds); i++)
         if (rest.size == 1 + (1 + pending_kinds[i].numbers) * sizeof(uint64_t) &&
             ((const char *)rest.data)[sizeof(uint64_t)] == pending_kinds[i].letter)

@@ -75,7 +75,7 @@ static int64_t next_retry_in_memory(const bsk_group *group) {
     const bsk_retry_queue *retries = &group->retries;
     int64_t now_ms = bsk_group_wall_ms(group);
     int64_t due_ns = bsk_retry_due_ns(retries->next, retries->round, now_ms);
-    if (!retries->next.due_ms) return 0;
+    if (!retries->next.due_ms && due_ns != BSK_NEVER) return 0; /* no row has been read yet */
     BSK_FOR_EACH (bsk_retry, row, &retries->unloading, unloading)
         if (row->state == BSK_RETRY_WAITING && !row->next_for_key)
             due_ns = BSK_MIN(due_ns, bsk_retry_due_ns(row->place, retries->round, now_ms));
