@@ -1,0 +1,64 @@
+"""Expiry across links: in the socket of a frozen process, and by the clocks of other peers."""
+
+import time
+
+import busker_bus
+import pytest
+from busker.v1.bus_pb2 import Deliver, Outcome
+from busker.v1.link_pb2 import Hello
+from net_peers import PATIENT, dial_fixture, patient_broker  # noqa: F401
+from processes import DEADLINE
+
+LIFE = 0.2
+FAR_CLOCK_MS = 10**13
+
+
+@pytest.mark.parametrize("frozen", ["broker", "worker"])
+def test_a_job_that_expires_in_a_frozen_process_does_not_run(broker, frozen):
+    worker = broker.subscribe("work", "queue:q", "--", "sh", "-c", "cat >> ran")
+    process = broker.process if frozen == "broker" else worker
+    with busker_bus.connect(broker.url, timeout=DEADLINE) as bus:
+        producer = bus.producer("queue:q", keep_outcomes=True)
+        producer.stats()
+        process.pause()
+        producer.publish("stale", expires=LIFE)
+        producer.publish("fresh", expires=DEADLINE)
+        time.sleep(2 * LIFE)
+        process.resume()
+        ends = {end.first: end for end in (producer.next_outcome(DEADLINE) for _ in range(2))}
+    assert (ends[0].kind, ends[1].kind) == ("failed", "acked")
+    assert "expired" in ends[0].reason
+    assert (broker.processes.folder / "ran").read_text() == "fresh"
+
+
+def greet_with_clock(peer):
+    """Returns the broker's clock, as its Hello gave it."""
+    peer.send_frame(hello=Hello(version=1, node=peer.node), clock_ms=FAR_CLOCK_MS)
+    frame = peer.read_frame()
+    peer.hello = frame.hello
+    assert frame.echo_ms >= FAR_CLOCK_MS
+    return frame.clock_ms
+
+
+def test_a_peers_own_clock_dates_its_messages_at_any_node_of_a_cluster(database, processes, dial):
+    for node in [processes.broker("--store", database.url, *PATIENT) for _ in "ab"]:
+        peer = dial(node)
+        broker_ms = greet_with_clock(peer)
+        producer = peer.open(b"queue:q")
+        consumer = peer.open(b"queue:q", consume=True, has_limit=True, limit=1)
+        producer.publish(b"stale", sent_ms=FAR_CLOCK_MS - 60_000, expires_ms=50_000)
+        producer.publish(b"fresh", sent_ms=FAR_CLOCK_MS - 60_000, expires_ms=100_000)
+        assert b"expired" in producer.next(Outcome).data
+        fresh = consumer.next(Deliver)
+        assert fresh.batch.data == b"fresh"
+        assert fresh.sent_ms + fresh.expires_ms == pytest.approx(broker_ms + 40_000, abs=5000)
+        consumer.settle(acked_ranges=[0, 1], taken=1)
+
+
+def test_with_no_clock_expiry_counts_from_arrival(broker, dial):
+    peer = dial(broker).greet()
+    consumer = peer.open(b"queue:q", consume=True)
+    peer.open(b"queue:q", name=b"till 4").publish(b"job", sent_ms=1, expires_ms=50_000)
+    job = consumer.next(Deliver)
+    assert (job.batch.data, job.batch.producer) == (b"job", b"till 4")
+    assert 40_000 < job.expires_ms <= 50_000
