@@ -1,5 +1,6 @@
 """Expiry across links: in the socket of a frozen process, and by the clocks of other peers."""
 
+import socket
 import time
 
 import busker_bus
@@ -7,9 +8,10 @@ import pytest
 from busker.v1.bus_pb2 import Deliver, Outcome
 from busker.v1.link_pb2 import Hello
 from net_peers import PATIENT, dial_fixture, patient_broker  # noqa: F401
-from processes import DEADLINE
+from processes import BUSKER, DEADLINE
 
 LIFE = 0.2
+GRACE = 1.9
 FAR_CLOCK_MS = 10**13
 
 
@@ -25,7 +27,7 @@ def test_a_job_that_expires_in_a_frozen_process_does_not_run(broker, frozen):
         producer.publish("fresh", expires=DEADLINE)
         time.sleep(2 * LIFE)
         process.resume()
-        ends = {end.first: end for end in (producer.next_outcome(DEADLINE) for _ in range(2))}
+        ends = {end.numbers[0]: end for end in (producer.next_outcome(DEADLINE) for _ in range(2))}
     assert (ends[0].kind, ends[1].kind) == ("failed", "acked")
     assert "expired" in ends[0].reason
     assert (broker.processes.folder / "ran").read_text() == "fresh"
@@ -62,3 +64,15 @@ def test_with_no_clock_expiry_counts_from_arrival(broker, dial):
     job = consumer.next(Deliver)
     assert (job.batch.data, job.batch.producer) == (b"job", b"till 4")
     assert 40_000 < job.expires_ms <= 50_000
+
+
+def test_a_call_that_waited_for_the_broker_waits_for_a_worker_too(processes):
+    with socket.create_server(("127.0.0.1", 0)) as not_up_yet:
+        url = f"tcp://127.0.0.1:{not_up_yet.getsockname()[1]}"
+        caller = processes.start(BUSKER, "-s", url, "call", "queue:q", "hello")
+        not_up_yet.settimeout(DEADLINE)
+        not_up_yet.accept()[0].close()
+    began = time.monotonic()
+    processes.broker(listen=url)
+    assert caller.wait() == 1 and "no consumer" in caller.err
+    assert time.monotonic() - began >= GRACE
