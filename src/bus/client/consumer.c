@@ -56,6 +56,7 @@ static void stream_opened(bsk_consumer *c, const bsk_opened_mail *mail) {
 
 static bsk_err opened(bsk_handle_core *core, const bsk_opened_mail *mail) {
     bsk_consumer *c = (bsk_consumer *)core;
+    c->opened_ms = bsk_now_ms(core->rt);
     if (core->kind == BSK_STREAM) stream_opened(c, mail);
     return c->settles ? bsk_consumer_resume_claims(c, mail) : BSK_OK;
 }
@@ -82,7 +83,8 @@ static bool must_linger(bsk_handle_core *core) {
         bsk_consumer_return_untaken(c);
         bsk_consumer_send_settle(c, true);
     }
-    return now_ms - c->closed_ms < (core->connected ? LINGER_MS : LINGER_ALONE_MS);
+    if (!core->connected) return now_ms - c->closed_ms < LINGER_ALONE_MS;
+    return now_ms - BSK_MAX(c->closed_ms, c->opened_ms) < LINGER_MS;
 }
 
 static void denied(bsk_handle_core *core) {

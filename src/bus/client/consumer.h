@@ -85,7 +85,7 @@ struct bsk_consumer {
     size_t verdict_bytes;   /* of those given since the last Settle that wanted an answer */
     bool verdict_unkept;    /* one was sent that found no memory in that list */
     bsk_buffer claims;      /* of the last Open */
-    int64_t closed_ms;
+    int64_t opened_ms, closed_ms; /* the first is of its latest session */
 
     bsk_list errors; /* published ones */
     size_t error_count;
