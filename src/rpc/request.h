@@ -17,8 +17,9 @@ struct bsk_rpc {
     /* The caller sets these. */
     bsk_pid to; /* a local actor: the owner, or with `resolves` a resolver that finds the owner */
     bool resolves;
-    bool at_most_once;     /* never ask again if the owner may have acted */
-    bool refuses_by_reply; /* so nearly every bsk_error is trouble on the way, and transient */
+    bool at_most_once; /* never ask again if the owner may have acted */
+    /* The owner puts its refusals in its reply, so nearly every bsk_error is transient. */
+    bool refuses_by_reply;
     bsk_where where;
     int64_t deadline_ms;
     /* Only for an actor: sends the request to `owner` with bsk_request, under `tag`. */

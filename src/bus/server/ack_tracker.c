@@ -151,7 +151,7 @@ static void return_tags(bsk_tracked_consumer *consumer, bsk_range tags) {
     if (tags.first >= tags.end) return;
     bsk_list spans = {0};
     take_tags(consumer, tags, &spans);
-    consumer->base.allowance += tags.end - tags.first;
+    consumer->base.messages_left += tags.end - tags.first;
     bsk_ack_tracker_return_all(consumer->tracker, &spans);
 }
 

@@ -126,7 +126,7 @@ static bsk_err open_session(bsk_channel *channel, const bsk_open_mail *open, bsk
     session->window =
         (size_t)BSK_MIN(BSK_OR(open->window_bytes, BSK_DEFAULT_WINDOW), channel->config.max_window);
     if (open->consume) {
-        ((bsk_subscriber *)session)->allowance = open->has_limit ? open->limit : UINT64_MAX;
+        ((bsk_subscriber *)session)->messages_left = open->has_limit ? open->limit : UINT64_MAX;
         bsk_subscriber_open_errors((bsk_subscriber *)session, open);
     }
     bsk_buf *name = NULL;

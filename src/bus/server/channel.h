@@ -64,8 +64,8 @@ typedef struct {
 
 typedef struct {
     bsk_session session;
-    uint64_t unfreed;   /* bytes of its window that are in use */
-    uint64_t allowance; /* messages that it may yet be given */
+    uint64_t window_used;   /* bytes of its window that are in use */
+    uint64_t messages_left; /* messages that it may yet be given */
     uint64_t next_tag;
     /* See published_errors.h. */
     struct {
@@ -224,10 +224,10 @@ void bsk_publisher_complete(bsk_channel *channel, bsk_publisher *publisher, uint
                             bsk_slice slice, bsk_publish_result result);
 
 static inline bool bsk_subscriber_has_room(const bsk_subscriber *subscriber) {
-    return subscriber->unfreed < subscriber->session.window;
+    return subscriber->window_used < subscriber->session.window;
 }
 
-/* Fills in the tag and the cost. The slice must be within its allowance. */
+/* Fills in the tag and the cost. The slice must be within `messages_left`. */
 void bsk_subscriber_deliver(bsk_channel *channel, bsk_subscriber *to, bsk_deliver_mail deliver);
 
 void bsk_subscriber_send_error(bsk_channel *channel, bsk_subscriber *to,

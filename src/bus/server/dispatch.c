@@ -17,7 +17,7 @@ static uint64_t room_of(const bsk_tracked_consumer *consumer) {
         return 0;
     uint64_t most =
         BSK_MIN(consumer->hold - unsettled(consumer), consumer->credit_to - base->next_tag);
-    return BSK_MIN(most, base->allowance);
+    return BSK_MIN(most, base->messages_left);
 }
 
 static void leave_ready_list(bsk_tracked_consumer *consumer) {
@@ -27,7 +27,9 @@ static void leave_ready_list(bsk_tracked_consumer *consumer) {
 
 void bsk_ack_tracker_update_room(bsk_tracked_consumer *consumer) {
     bsk_ack_tracker *tracker = consumer->tracker;
-    bsk_list *list = !room_of(consumer) ? NULL : unsettled(consumer) ? &tracker->busy : &tracker->idle;
+    bsk_list *list = !room_of(consumer)    ? NULL
+                     : unsettled(consumer) ? &tracker->busy
+                                           : &tracker->idle;
     if (list == consumer->ready_list) return;
     leave_ready_list(consumer);
     consumer->ready_list = list;
@@ -63,7 +65,8 @@ static void deliver(bsk_tracked_consumer *to, bsk_span *span) {
 
 static bool anyone_keeps_up(const bsk_ack_tracker *tracker) {
     BSK_FOR_EACH (bsk_tracked_consumer, consumer, &tracker->consumers, item)
-        if (!consumer->overdue && consumer->base.allowance && consumer->credit_to > consumer->taken)
+        if (!consumer->overdue && consumer->base.messages_left &&
+            consumer->credit_to > consumer->taken)
             return true;
     return false;
 }
@@ -104,7 +107,7 @@ static void dispatch_new(bsk_ack_tracker *tracker, uint64_t backlog) {
         if (!to) return;
         uint64_t room = room_of(to);
         bsk_portion portion = {BSK_MIN(room, BSK_OR(share, 1)),
-                               to->base.session.window - (size_t)to->base.unfreed};
+                               to->base.session.window - (size_t)to->base.window_used};
         bsk_span *span = tracker->ops->next(tracker, portion);
         if (!span) return;
         if ((span = bsk_ack_tracker_unclaimed(tracker, span))) deliver(to, span);

@@ -4,7 +4,7 @@
 #include "bus/protocol/address.h"
 #include "bus/server/app_logs.h"
 
-/* A partition's log is read where it is written, if it is written anywhere. */
+/* A partition's stream runs on the partition's owner, if that has one. */
 bsk_pid bsk_channel_owner(bsk_cluster *cluster, bsk_bytes address) {
     bsk_node writer = bsk_app_log_writer(cluster, address);
     return writer ? bsk_cluster_service(cluster, BSK_BUS_ROLE, writer)

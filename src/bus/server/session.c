@@ -100,8 +100,8 @@ void bsk_subscriber_deliver(bsk_channel *channel, bsk_subscriber *to, bsk_delive
     deliver.cost = bsk_slice_weight(deliver.slice) + BSK_SLICE_COST;
     if (deliver.expires_ms) deliver.sent_ms = (uint64_t)channel->now_ms;
     to->next_tag += deliver.slice.count;
-    to->allowance -= deliver.slice.count;
-    to->unfreed += deliver.cost;
+    to->messages_left -= deliver.slice.count;
+    to->window_used += deliver.cost;
     bsk_channel_count(channel, deliver.address, BSK_COUNT_DELIVERED, deliver.slice.count);
     bsk_session_send(channel, &to->session, BSK_MSG(bsk_deliver_mail, &deliver));
 }
@@ -119,7 +119,7 @@ void bsk_subscriber_send_error(bsk_channel *channel, bsk_subscriber *to,
 
 void bsk_subscriber_refill(bsk_channel *channel, bsk_subscriber *from,
                            const bsk_settle_mail *settle) {
-    from->unfreed -= BSK_MIN(settle->freed, from->unfreed);
+    from->window_used -= BSK_MIN(settle->freed, from->window_used);
     if (settle->errors_read) bsk_subscriber_read_errors(channel, from, settle->errors_read);
 }
 

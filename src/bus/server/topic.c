@@ -5,6 +5,8 @@
  * patience loses its whole backlog, and all that comes until it has worked off half its window. */
 #include "bus/server/published_errors.h"
 
+enum { DEFAULT_PATIENCE_MS = 1000 };
+
 typedef struct {
     bsk_entry entry; /* by name */
     bsk_buf *address;
@@ -149,7 +151,7 @@ static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bs
     if (!exact && !(parsed.pattern && open->consume)) {
         err = bsk_no_memory();
     } else if (open->consume) {
-        ((subscriber *)session)->patience_ms = bsk_time_or(open->patience_ms, 1000);
+        ((subscriber *)session)->patience_ms = bsk_time_or(open->patience_ms, DEFAULT_PATIENCE_MS);
         subscribe(router, (subscriber *)session, address, exact);
     } else {
         ((publisher *)session)->topic = exact;
@@ -164,13 +166,13 @@ static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bs
 }
 
 static void deliver_slice(topic_router *router, subscriber *to, bsk_buf *address, bsk_slice slice) {
-    slice.count = (uint32_t)BSK_MIN(slice.count, to->base.allowance);
+    slice.count = (uint32_t)BSK_MIN(slice.count, to->base.messages_left);
     bsk_deliver_mail deliver = {.slice = slice, .address = address, .attempt = 1};
     if (slice.count) bsk_subscriber_deliver(&router->base, &to->base, deliver);
 }
 
 static void lose(topic_router *router, subscriber *slow, bsk_buf *address, bsk_slice slice) {
-    if (!slow->base.allowance) return;
+    if (!slow->base.messages_left) return;
     slow->lost += slice.count;
     bsk_channel_count(&router->base, address, BSK_COUNT_LOST, slice.count);
 }
@@ -266,7 +268,7 @@ static void add_to_backlog(topic_router *router, held_batch *held, subscriber *t
 }
 
 static bool can_take(const subscriber *to) {
-    return !to->base.allowance || bsk_subscriber_has_room(&to->base);
+    return !to->base.messages_left || bsk_subscriber_has_room(&to->base);
 }
 
 static void publish(bsk_channel *channel, bsk_publisher *base, const bsk_publish_mail *mail) {
@@ -304,7 +306,7 @@ static bsk_subscriber **subscribers_of_publisher(const bsk_publisher *from, size
 static void settle(bsk_channel *channel, bsk_subscriber *base, const bsk_settle_mail *mail) {
     topic_router *router = (topic_router *)channel;
     subscriber *from = (subscriber *)base;
-    if (base->unfreed <= base->session.window / 2) from->losing = false;
+    if (base->window_used <= base->session.window / 2) from->losing = false;
     if (from->lost && !from->losing) {
         bsk_subscriber_send_error(channel, base, BSK_MESSAGES_LOST, from->lost, (bsk_bytes){0},
                                   (bsk_bytes){0});

@@ -14,7 +14,7 @@ typedef struct {
     int64_t retry_ms;
     bool tried;                /* an Open has been answered, or has failed */
     bool out_of_reach, warned; /* `warned`: the client has been sent a gap for this */
-    uint64_t unfreed;
+    uint64_t window_used;
     uint32_t errors_unread;
 } upstream;
 
@@ -25,7 +25,7 @@ typedef struct {
     bsk_caller membership;   /* with an ask while it waits for new nodes to be tried */
     bsk_open_mail *open;     /* shared */
     bsk_opened_mail *opened; /* shared: this node's answer */
-    uint64_t allowance, next_tag, requests, max_handles;
+    uint64_t messages_left, next_tag, requests, max_handles;
     bool overflowed;
     bsk_list upstreams;
     bsk_alarm alarm;
@@ -117,7 +117,7 @@ static bsk_err on_member_list(bsk_ctx *ctx, fan_in *self, const bsk_member_list_
 static bsk_err on_open(bsk_ctx *ctx, fan_in *self, const bsk_open_mail *open) {
     if (!bsk_came_by_router(ctx)) return BSK_OK;
     self->client = bsk_defer(ctx);
-    self->allowance = open->has_limit ? open->limit : UINT64_MAX;
+    self->messages_left = open->has_limit ? open->limit : UINT64_MAX;
     void *copy;
     bsk_err err = bsk_watch_client(ctx, self->client.pid, open, self->max_handles);
     if (!err) err = bsk_shared_new(bsk_allocator_of(ctx->rt), BSK_MSG(bsk_open_mail, open), &copy);
@@ -193,13 +193,13 @@ static bsk_err return_credit(bsk_ctx *ctx, const upstream *to, uint64_t freed,
 static bsk_err on_deliver(bsk_ctx *ctx, fan_in *self, const bsk_deliver_mail *mail) {
     upstream *from = upstream_with(self, bsk_sender(ctx), 0);
     if (!from) return BSK_OK;
-    if (self->client.ask || !self->allowance) return return_credit(ctx, from, mail->cost, 0);
+    if (self->client.ask || !self->messages_left) return return_credit(ctx, from, mail->cost, 0);
     bsk_deliver_mail passed = *mail;
-    passed.slice.count = (uint32_t)BSK_MIN(mail->slice.count, self->allowance);
+    passed.slice.count = (uint32_t)BSK_MIN(mail->slice.count, self->messages_left);
     passed.first_tag = self->next_tag;
     self->next_tag += passed.slice.count;
-    self->allowance -= passed.slice.count;
-    from->unfreed += mail->cost;
+    self->messages_left -= passed.slice.count;
+    from->window_used += mail->cost;
     return bsk_send_to_client(ctx, self->client.pid, BSK_MSG(bsk_deliver_mail, &passed),
                               &self->overflowed);
 }
@@ -220,10 +220,10 @@ static bsk_err on_settle(bsk_ctx *ctx, fan_in *self, const bsk_settle_mail *sett
     uint32_t errors_read = settle->errors_read;
     bsk_err err = BSK_OK;
     BSK_FOR_EACH (upstream, each, &self->upstreams, item) {
-        uint64_t its_freed = BSK_MIN(freed, each->unfreed);
+        uint64_t its_freed = BSK_MIN(freed, each->window_used);
         uint32_t its_errors = BSK_MIN(errors_read, each->errors_unread);
         freed -= its_freed;
-        each->unfreed -= its_freed;
+        each->window_used -= its_freed;
         errors_read -= its_errors;
         each->errors_unread -= its_errors;
         if (!err && each->channel.node) err = return_credit(ctx, each, its_freed, its_errors);

@@ -116,7 +116,7 @@ static bsk_err await_read(bsk_stream *stream, bsk_pending_open *pending, const b
     return BSK_WAIT;
 }
 
-static bsk_err take_name(bsk_stream *stream, bsk_pending_open *pending, bsk_named *named) {
+static bsk_err take_name(bsk_stream *stream, bsk_pending_open *pending, bsk_named_producer *named) {
     const bsk_open_mail *open = pending->open;
     if (named && (open->resuming || pending->has_acted))
         return bsk_fail(BSK_EFENCED, "a later producer has taken the name '%.*s'",
@@ -125,7 +125,7 @@ static bsk_err take_name(bsk_stream *stream, bsk_pending_open *pending, bsk_name
         return bsk_fail(BSK_EFULL, "a stream has at most %d named producers", MOST_NAMES);
     Busker__V1__NameRow blank = BUSKER__V1__NAME_ROW__INIT;
     bsk_err err =
-        named ? BSK_OK : bsk_name_recall(stream, bsk_from_proto(open->name), &blank, &named);
+        named ? BSK_OK : bsk_name_load(stream, bsk_from_proto(open->name), &blank, &named);
     if (err) return err;
     named->holder = open->holder;
     bsk_row_changed(stream, &named->row);
@@ -150,7 +150,7 @@ static bsk_err prepare_name(bsk_stream *stream, bsk_pending_open *pending,
                         "the stream has been restored from a backup, so the position of '%.*s' "
                         "must be read again",
                         BSK_SHOW(name));
-    bsk_named *named = BSK_TABLE_FIND(&stream->names, name, bsk_named);
+    bsk_named_producer *named = BSK_TABLE_FIND(&stream->names, name, bsk_named_producer);
     if (!named || named->holder != pending->open->holder) return take_name(stream, pending, named);
     answer->position = bsk_to_proto(bsk_buf_bytes(named->position));
     return named->unwritten ? BSK_WAIT : bsk_await_row(stream, &named->row);

@@ -4,13 +4,17 @@
 #include "bus/server/stream/cursor.h"
 #include <xxhash.h>
 
-enum { LARGEST_WRITE = 8 << 20, LIST_EVERY_RECORDS = 1024, LIST_EVERY_BYTES = 16 << 20 };
-enum { LIST_WHEN_LEFT_BYTES = 1 << 20 };
+enum {
+    LARGEST_WRITE = 8 << 20,
+    CHECKPOINT_EVERY_RECORDS = 1024,
+    CHECKPOINT_EVERY_BYTES = 16 << 20
+};
+enum { CHECKPOINT_WHEN_IDLE_BYTES = 1 << 20 };
 
 typedef struct {
     bsk_item item;
     bsk_producer_state *producer_state;
-    bsk_named *named;
+    bsk_named_producer *named;
     bsk_buf *position;
     bsk_slice slice;
     uint64_t first;
@@ -53,8 +57,8 @@ uint64_t bsk_sender_hash(bsk_bytes sender) {
     return sender.size ? XXH3_64bits(sender.data, sender.size) : 0;
 }
 
-bsk_err bsk_producer_state_recall(bsk_stream *stream, uint64_t id, uint64_t next,
-                                  uint64_t end_offset, uint64_t sender) {
+bsk_err bsk_producer_state_load(bsk_stream *stream, uint64_t id, uint64_t next, uint64_t end_offset,
+                                uint64_t sender) {
     bsk_producer_state *producer_state = get_producer_state(stream, id);
     if (!producer_state) return bsk_no_memory();
     producer_state->sender = sender;
@@ -100,11 +104,11 @@ void bsk_producer_states_put(bsk_stream *stream, bsk_row *row, bsk_change *chang
     list.n_ids = list.n_next_numbers = list.n_end_offsets = count;
     list.n_senders = named ? count : 0;
     bsk_change_put(change, "producers", stream->address, &list.base);
-    stream->unlisted_records = stream->unlisted_bytes = 0;
+    stream->records_since_checkpoint = stream->bytes_since_checkpoint = 0;
 }
 
 static void put_name(bsk_stream *stream, bsk_row *row, bsk_change *change) {
-    const bsk_named *named = BSK_CONTAINER(row, bsk_named, row);
+    const bsk_named_producer *named = BSK_CONTAINER(row, bsk_named_producer, row);
     Busker__V1__NameRow stored = BUSKER__V1__NAME_ROW__INIT;
     stored.holder = named->holder;
     stored.position =
@@ -115,17 +119,17 @@ static void put_name(bsk_stream *stream, bsk_row *row, bsk_change *change) {
 
 static void name_stored(bsk_stream *stream, bsk_row *row) {
     (void)stream;
-    bsk_named *named = BSK_CONTAINER(row, bsk_named, row);
+    bsk_named_producer *named = BSK_CONTAINER(row, bsk_named_producer, row);
     if (!named->unstored_position) return;
     bsk_buf_unref(named->position);
     named->position = named->unstored_position;
     named->unstored_position = NULL;
 }
 
-bsk_err bsk_name_recall(bsk_stream *stream, bsk_bytes name, const Busker__V1__NameRow *row,
-                        bsk_named **out) {
+bsk_err bsk_name_load(bsk_stream *stream, bsk_bytes name, const Busker__V1__NameRow *row,
+                      bsk_named_producer **out) {
     const bsk_allocator *mem = stream->base.mem;
-    bsk_named *named = *out = bsk_zalloc(mem, sizeof *named + name.size);
+    bsk_named_producer *named = *out = bsk_zalloc(mem, sizeof *named + name.size);
     if (!named) return bsk_no_memory();
     named->row = (bsk_row){.put = put_name, .stored = name_stored};
     named->holder = row->holder;
@@ -140,7 +144,8 @@ bsk_err bsk_appender_open(bsk_stream *stream, bsk_appender *appender, const bsk_
     if (!appender->producer_state) return bsk_no_memory();
     appender->producer_state->session = appender;
     appender->producer_state->sender = bsk_sender_hash(bsk_from_proto(open->sender));
-    appender->named = BSK_TABLE_FIND(&stream->names, bsk_from_proto(open->name), bsk_named);
+    appender->named =
+        BSK_TABLE_FIND(&stream->names, bsk_from_proto(open->name), bsk_named_producer);
     appender->resuming = open->resending;
     appender->uses_reserve = open->uses_reserve;
     stream->connected_producers++;
@@ -155,9 +160,9 @@ void bsk_appender_close(bsk_stream *stream, bsk_appender *appender) {
         stream->orphaned += producer_state->orphaned = appender->base.unsettled;
     if (!producer_state->end_offset && !producer_state->unwritten) forget(stream, producer_state);
     forget_the_oldest(stream);
-    /* It may be unloaded next, and then a publisher that calls now and then should load little. */
-    if (!stream->connected_producers && stream->unlisted_bytes >= LIST_WHEN_LEFT_BYTES &&
-        stream->writer.epoch)
+    /* The stream may be unloaded next. A checkpoint now leaves the next load little to replay. */
+    if (!stream->connected_producers &&
+        stream->bytes_since_checkpoint >= CHECKPOINT_WHEN_IDLE_BYTES && stream->writer.epoch)
         bsk_row_changed(stream, &stream->producers_row);
 }
 
@@ -170,7 +175,8 @@ static void complete(bsk_stream *stream, bsk_appender *to, uint64_t first, bsk_s
     bsk_publisher_complete(&stream->base, &to->base, first, slice, acked ? BSK_PLAIN_ACK : result);
 }
 
-/* With no epoch, an earlier copy of a resent message has not been shut out. */
+/* Until the lease is taken, the last owner may still store the first copy of a resent message, so
+ * its outcome is unknown. */
 static void refuse_from_now(const bsk_stream *stream, bsk_appender *appender, const char *reason) {
     if (!appender || *appender->refusal) return;
     appender->refused_as = appender->resuming && !stream->writer.epoch ? BSK_UNKNOWN : BSK_FAILED;
@@ -240,8 +246,8 @@ void bsk_appends_stored(bsk_stream *stream) {
         stream->log.end += each->slice.count;
         stream->log.last_time_ns = each->record.time_ns;
         bsk_channel_count_published(&stream->base, stream->base.address, each->slice);
-        stream->unlisted_records++;
-        stream->unlisted_bytes += each->record.data.size;
+        stream->records_since_checkpoint++;
+        stream->bytes_since_checkpoint += each->record.data.size;
         note_stored(stream, each->producer_state, each->first + each->slice.count, stream->log.end);
         complete(stream, each->producer_state->session, each->first, each->slice, true);
         bsk_cursors_offer(stream, each->slice, each->record.first, each->record.time_ns,
@@ -249,8 +255,8 @@ void bsk_appends_stored(bsk_stream *stream) {
         free_append(stream, each);
     }
     stream->writing = (bsk_list){0};
-    if (stream->unlisted_records >= LIST_EVERY_RECORDS ||
-        stream->unlisted_bytes >= LIST_EVERY_BYTES)
+    if (stream->records_since_checkpoint >= CHECKPOINT_EVERY_RECORDS ||
+        stream->bytes_since_checkpoint >= CHECKPOINT_EVERY_BYTES)
         bsk_row_changed(stream, &stream->producers_row);
 }
 
@@ -282,7 +288,7 @@ void bsk_appends_free(bsk_stream *stream) {
     BSK_FOR_EACH (append, each, &stream->queued, item) free_append(stream, each);
     BSK_FOR_EACH (bsk_producer_state, producer_state, &stream->producers.entries, entry.order)
         forget(stream, producer_state);
-    BSK_FOR_EACH (bsk_named, named, &stream->names.entries, entry.order) {
+    BSK_FOR_EACH (bsk_named_producer, named, &stream->names.entries, entry.order) {
         bsk_table_remove(&stream->names, stream->base.mem, &named->entry);
         bsk_buf_unref(named->position);
         bsk_buf_unref(named->unstored_position);

@@ -8,20 +8,21 @@
 #include "bus/server/stream/record.h"
 #include "bus/server/stream/stream.h"
 
+/* A producer's name, and the position that is stored under it. */
 typedef struct {
     bsk_entry entry;
     bsk_row row;
-    uint64_t holder;
+    uint64_t holder;  /* the id of the one handle that may use the name */
     size_t unwritten; /* appends */
     bsk_buf *position;
     bsk_buf *unstored_position; /* goes with the messages being written, or is dropped with them */
     char name[];
-} bsk_named;
+} bsk_named_producer;
 
 typedef struct {
     bsk_publisher base;
     struct bsk_producer_state *producer_state;
-    bsk_named *named;
+    bsk_named_producer *named;
     bool resuming;
     bool uses_reserve; /* it writes dead letters */
     bsk_outcome_kind refused_as;
@@ -43,10 +44,10 @@ typedef struct bsk_producer_state {
 uint64_t bsk_sender_hash(bsk_bytes sender);
 
 /* For loading. */
-bsk_err bsk_producer_state_recall(bsk_stream *stream, uint64_t id, uint64_t next,
-                                  uint64_t end_offset, uint64_t sender);
-bsk_err bsk_name_recall(bsk_stream *stream, bsk_bytes name, const Busker__V1__NameRow *row,
-                        bsk_named **out);
+bsk_err bsk_producer_state_load(bsk_stream *stream, uint64_t id, uint64_t next, uint64_t end_offset,
+                                uint64_t sender);
+bsk_err bsk_name_load(bsk_stream *stream, bsk_bytes name, const Busker__V1__NameRow *row,
+                      bsk_named_producer **out);
 void bsk_producer_states_put(bsk_stream *stream, bsk_row *row, bsk_change *change);
 
 void bsk_appender_close(bsk_stream *stream, bsk_appender *appender);

@@ -67,7 +67,7 @@ static void fill_removal(bsk_stream *stream, bsk_change *change) {
     bsk_change_add(change, (bsk_op){.kind = BSK_OP_DROP, .name = change->write.lease});
     bsk_change_erase(change, "streams", stream->address);
     bsk_change_erase(change, "producers", stream->address);
-    BSK_FOR_EACH (bsk_named, named, &stream->names.entries, entry.order)
+    BSK_FOR_EACH (bsk_named_producer, named, &stream->names.entries, entry.order)
         erase_row(stream, change, "names", named->entry.key);
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
         bsk_pending_add_to(&group->writes, change);

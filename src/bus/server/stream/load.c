@@ -7,7 +7,7 @@
 
 typedef struct {
     bsk_stream *stream;
-    uint64_t listed_to; /* the offset that the list of producers is good for */
+    uint64_t checkpoint; /* the offset that the list of producers is good for */
     bsk_err err;
 } loading;
 
@@ -33,32 +33,32 @@ static bsk_err read_producers(void *user, bsk_bytes name, const void *row) {
     const Busker__V1__ProducersRow *list = row;
     if (list->n_next_numbers != list->n_ids || list->n_end_offsets != list->n_ids)
         return BSK_EBADMSG;
-    load->listed_to = list->offset;
+    load->checkpoint = list->offset;
     load->stream->forgotten_below = list->forgotten_below;
     bsk_err err = BSK_OK;
     for (size_t i = 0; !err && i < list->n_ids; i++)
-        err = bsk_producer_state_recall(load->stream, list->ids[i], list->next_numbers[i],
-                                        list->end_offsets[i],
-                                        i < list->n_senders ? list->senders[i] : 0);
+        err = bsk_producer_state_load(load->stream, list->ids[i], list->next_numbers[i],
+                                      list->end_offsets[i],
+                                      i < list->n_senders ? list->senders[i] : 0);
     return err;
 }
 
 static bsk_err read_name(void *user, bsk_bytes name, const void *row) {
-    return bsk_name_recall(((loading *)user)->stream, name, row, &(bsk_named *){NULL});
+    return bsk_name_load(((loading *)user)->stream, name, row, &(bsk_named_producer *){NULL});
 }
 
 static bsk_err read_group(void *user, bsk_bytes name, const void *row) {
     return bsk_group_new(((loading *)user)->stream, name, row, &(bsk_group *){NULL});
 }
 
-static bool read_unlisted(void *user, const bsk_record *record) {
+static bool replay_record(void *user, const bsk_record *record) {
     loading *load = user;
     bsk_field fields[BSK_RECORD_FIELDS];
-    load->stream->unlisted_records++;
-    load->stream->unlisted_bytes += record->data.size;
+    load->stream->records_since_checkpoint++;
+    load->stream->bytes_since_checkpoint += record->data.size;
     load->err =
         bsk_read_fields(record->data, fields, BSK_RECORD_FIELDS)
-            ? bsk_producer_state_recall(
+            ? bsk_producer_state_load(
                   load->stream, fields[BSK_RECORD_PRODUCER].value,
                   fields[BSK_RECORD_FIRST].value + record->count, record->first + record->count,
                   bsk_sender_hash(bsk_batch_sender_in(fields[BSK_RECORD_BATCH].bytes)))
@@ -93,8 +93,8 @@ static bsk_err read_stream(const bsk_read_env *env, void *data) {
     }
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
         if (!err) err = bsk_group_load_rows(group, env);
-    if (!err && !stream->follows && load.listed_to < stream->log.end)
-        err = store->read(store, stream->address, load.listed_to, read_unlisted, &load);
+    if (!err && !stream->follows && load.checkpoint < stream->log.end)
+        err = store->read(store, stream->address, load.checkpoint, replay_record, &load);
     return BSK_OR(err, load.err);
 }
 

@@ -23,14 +23,14 @@ typedef struct {
 static bool serve_reader(bsk_cursor *cursor) {
     bsk_subscriber *to = &BSK_CONTAINER(cursor, reader, cursor)->base;
     bsk_channel *channel = &cursor->stream->base;
-    while (to->allowance && bsk_subscriber_has_room(to)) {
+    while (to->messages_left && bsk_subscriber_has_room(to)) {
         bsk_span *span = bsk_cursor_take(
-            cursor, (bsk_portion){to->allowance, to->session.window - (size_t)to->unfreed});
+            cursor, (bsk_portion){to->messages_left, to->session.window - (size_t)to->window_used});
         if (!span) break;
         bsk_subscriber_deliver(channel, to, bsk_span_delivery(channel, span));
         bsk_span_free(channel, span);
     }
-    return to->allowance;
+    return to->messages_left;
 }
 
 static void reader_overtaken(bsk_cursor *cursor, bsk_range gone) {

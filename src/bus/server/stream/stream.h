@@ -106,7 +106,7 @@ struct bsk_stream {
     size_t orphaned; /* the weight that closed sessions have left to be written */
     uint64_t forgotten_below;
     bsk_row producers_row;
-    size_t unlisted_records, unlisted_bytes; /* since that row was written */
+    size_t records_since_checkpoint, bytes_since_checkpoint; /* since that row was written */
 
     bsk_table groups;
     bsk_old_generations old;

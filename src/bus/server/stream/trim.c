@@ -90,7 +90,8 @@ void bsk_trim_stored(bsk_stream *stream) {
         bsk_row_changed(stream, &stream->own_row);
 }
 
-/* The other rules and an operator's trim ask again after the next write. */
+/* Lowers a trim that retention by acks has decided on but not yet written. If another rule or an
+ * operator wanted it too, they ask again after the next write. */
 void bsk_trim_hold_back(bsk_stream *stream, uint64_t offset) {
     if (stream->retention.acked) stream->trim.wanted = BSK_MIN(stream->trim.wanted, offset);
 }
@@ -166,7 +167,8 @@ void bsk_stream_enforce_retention(bsk_stream *stream) {
     stream->retention_ms = channel->now_ms + RETENTION_EVERY_MS;
     uint64_t acked = rules->acked ? bsk_groups_stored_floor(stream) : 0;
     stream->trim.wanted = BSK_MAX(stream->trim.wanted, acked);
-    /* Messages from the future cannot age until a write has made a break. */
+    /* After the clock has stepped back, a write must record that step, or the messages that were
+     * stamped too late would never expire. */
     if (rules->age_ms && bsk_timeline_needs_break(&stream->timeline, stream->log.last_time_ns,
                                                   bsk_wall_ns(channel->ctx->rt)))
         stream->must_write = true;
