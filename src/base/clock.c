@@ -24,6 +24,11 @@ static int64_t wall_ns(void *user) {
     return read_ns(CLOCK_REALTIME);
 }
 
+int64_t bsk_coarse_ns(const bsk_clock *clock) {
+    return clock->monotonic_ns == monotonic_ns ? read_ns(CLOCK_MONOTONIC_COARSE)
+                                               : clock->monotonic_ns(clock->user);
+}
+
 void bsk_default_clock(bsk_clock *clock) {
     if (!clock->monotonic_ns) clock->monotonic_ns = monotonic_ns;
     if (!clock->wall_ns) clock->wall_ns = wall_ns;

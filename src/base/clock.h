@@ -11,6 +11,9 @@
 /* Real monotonic time: for parking threads, even if the program has set its own clock. */
 int64_t bsk_real_ns(void);
 
+/* That clock's monotonic time, up to a few milliseconds late, at a fraction of the cost. */
+int64_t bsk_coarse_ns(const bsk_clock *clock);
+
 void bsk_default_clock(bsk_clock *clock);
 void bsk_default_random(bsk_random *random);
 

@@ -99,11 +99,14 @@ static void return_if_stale(bsk_consumer *c, int64_t now_ms) {
 static void return_what_must_not_run(bsk_consumer *c) {
     const bsk_received_batch *next = BSK_OWNER(c->waiting.first, bsk_received_batch, item);
     bool has_sample = bsk_pace_has_sample(&c->pace);
-    if (c->core.bus.local && next->expires_ms == BSK_NEVER && !has_sample) return;
-    int64_t now_ms = bsk_now_ms(c->core.rt);
-    if (has_sample) bsk_pace_update(&c->pace, now_ms);
-    if (next->expires_ms <= now_ms) return_batches(c, now_ms, false);
-    return_if_stale(c, now_ms);
+    if (has_sample || next->expires_ms != BSK_NEVER) {
+        int64_t now_ms = bsk_now_ms(c->core.rt);
+        if (has_sample) bsk_pace_update(&c->pace, now_ms);
+        if (next->expires_ms <= now_ms) return_batches(c, now_ms, false);
+    }
+    /* This is at every take, where the exact time would cost a quarter of a fast consumer's CPU. */
+    if (!c->core.bus.local)
+        return_if_stale(c, bsk_coarse_ns(&bsk_options_of(c->core.rt)->clock) / BSK_MS_NS);
 }
 
 bool bsk_consumer_prepare_take(bsk_consumer *c) {
