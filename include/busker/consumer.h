@@ -142,6 +142,10 @@ BSK_API bsk_err bsk_consumer_flush(bsk_consumer *consumer, int64_t timeout_ms);
 /* Whether it is subscribed at this moment. While it is not, its acks wait to be sent. */
 BSK_API bool bsk_consumer_is_connected(bsk_consumer *consumer);
 
+/* Whether every ack and nack so far has been confirmed, so that a flush could only be waiting for
+ * the consumer to be subscribed. */
+BSK_API bool bsk_consumer_is_confirmed(bsk_consumer *consumer);
+
 /* The bus's limit on a payload or a reply, in bytes, as last heard; 0 until it has subscribed. */
 BSK_API size_t bsk_consumer_max_payload(bsk_consumer *consumer);
 

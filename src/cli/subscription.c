@@ -166,6 +166,7 @@ static bsk_err await_acks(subscription *self) {
     int64_t deadline_ms = bsk_now_ms(self->broker.rt) + open_wait_ms(self->kind);
     for (bool announced = false;;) {
         bsk_err err = bsk_consumer_flush(self->consumer, POLL_MS);
+        if (err == BSK_ETIMEOUT && bsk_consumer_is_confirmed(self->consumer)) return BSK_OK;
         if (err != BSK_ETIMEOUT || stop_requests() > 1) return err;
         if (bsk_now_ms(self->broker.rt) >= deadline_ms) return err;
         if (announced || bsk_consumer_is_connected(self->consumer)) continue;

@@ -290,6 +290,13 @@ bool bsk_consumer_is_connected(bsk_consumer *consumer) {
     return connected;
 }
 
+bool bsk_consumer_is_confirmed(bsk_consumer *consumer) {
+    bsk_handle_lock(&consumer->core);
+    bool confirmed = !consumer->in_doubt && !bsk_consumer_has_unconfirmed(consumer);
+    bsk_handle_unlock(&consumer->core);
+    return confirmed;
+}
+
 size_t bsk_consumer_max_payload(bsk_consumer *consumer) {
     bsk_handle_lock(&consumer->core);
     size_t limit = consumer->core.was_connected ? consumer->core.max_payload : 0;
