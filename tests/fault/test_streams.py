@@ -68,6 +68,8 @@ def test_a_broker_ended_again_and_again_stores_each_message_once(processes, numb
     for name, members in groups.items():
         wait_until(lambda: {m for sub in members for m in sub.out.split()} == set(stored.split()),
                    f"{name} to see every message")
+        assert [sub.stop() for sub in members] == [0] * len(members)
+        assert sum(len(sub.out) for sub in members) == len(stored), f"{name} had a repeat"
 
 
 @pytest.fixture
@@ -91,7 +93,9 @@ def test_a_broker_that_dies_between_commit_and_ack_knows_the_resend(broker, rela
     assert content(broker, "stream:a") == long + b"\n" + lines(0, 50)
 
 
-def test_acks_that_no_broker_stored_fail_the_command_and_the_work_comes_again(broker, relay):
+@pytest.fixture(name="sub")
+def sub_with_an_ack_that_no_broker_stored(broker, relay):
+    """Its broker has been restarted, and it can send nothing until the relay is unmuted."""
     sub = broker.subscribe("sub", "stream:a", "--group", "g", "--count", 1, "-s", relay.url)
     relay.mute(UP)
     succeed(broker, "pub", "stream:a", "m")
@@ -99,6 +103,25 @@ def test_acks_that_no_broker_stored_fail_the_command_and_the_work_comes_again(br
     assert sub.status is None
     broker.restart()
     relay.drop()
+    return sub
+
+
+def test_an_ack_that_no_broker_stored_is_sent_to_the_next(broker, relay, sub):
+    relay.mute()
+    assert sub.wait() == 0
+    assert next_of(broker, "stream:a", "g") == b"new\n"
+
+
+@pytest.mark.parametrize("why", ["the group is moved", "the command is stopped"])
+def test_acks_that_no_broker_stored_fail_the_command_and_the_work_comes_again(
+        broker, relay, sub, why):
+    if why == "the group is moved":
+        succeed(broker, "seek", "stream:a", "--group", "g", "--to", "start")
+        relay.mute()
+    else:
+        sub.wait_err("waiting for a broker")
+        sub.send_signal(signal.SIGINT)
+        sub.send_signal(signal.SIGTERM)
     assert sub.wait() == 1 and "confirmed the last acks" in sub.err
     assert next_of(broker, "stream:a", "g") == b"m\n"
 
@@ -148,15 +171,16 @@ def test_a_message_that_kills_each_worker_alone_becomes_a_dead_letter(broker, tm
     succeed(broker, "pub", "stream:a", stdin="\n".join(jobs).encode())
     dead = broker.subscribe("sub", "stream:a.dead.g", "--count", 1, "--json")
     while dead.status is None:
-        worker = broker.start("work", "stream:a", "--group", "g", "--attempts", 3, "--jobs", 4,
+        worker = broker.start("work", "stream:a", "--group", "g", "--attempts", 2, "--jobs", 4,
                               "--", "sh", "-c", script)
         wait_until(lambda: worker.status is not None or dead.status is not None, "an end")
     [letter] = objects(dead.out)
-    assert (letter["payload"], letter["headers"]["busker-attempts"]) == ("poison", "3")
+    assert (letter["payload"], letter["headers"]["busker-attempts"]) == ("poison", "2")
     assert "died" in letter["headers"]["busker-reason"]
     broker.subscribe("work", "stream:a", "--group", "g", "--", "sh", "-c", script)
     wait_until(lambda: set((tmp_path / "ran").read_text().split()) == set(jobs), "the others")
-    assert (tmp_path / "ran").read_text().count("poison") <= 3
+    # The first death does not count if that worker had other messages too.
+    assert (tmp_path / "ran").read_text().count("poison") <= 2 + 1
     assert info(broker, "stream:a.dead.g")["end"] == 1
 
 
