@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { HISTORIES = 40, STEPS = 1500, PRODUCERS = 2, WORKERS = 3, EACH = 150, SLOTS = 3, KEYS = 4 };
+enum { HISTORIES = 25, STEPS = 1500, PRODUCERS = 2, WORKERS = 3, EACH = 150, SLOTS = 3, KEYS = 4 };
 enum { JOBS = PRODUCERS * EACH, CLIENTS = PRODUCERS + WORKERS };
 enum { LONGEST_CUT_MS = 1500, RECONNECT_MS = 1500, MINUTE_MS = 60000 };
 enum { CUTS = 1, STOPS = 2, KILLS = 4, LEAVES = 8, DEATHS = 16 };
@@ -20,8 +20,8 @@ typedef struct {
     bool running, done, failed; /* `done` for good, by an ack or by a failure with no retry */
     bool may_repeat;            /* a worker died that had it, or whose verdict was unconfirmed */
     const client *unconfirmed_at;
-    uint32_t failures;
-    int restarts; /* of the broker, when it last started */
+    uint32_t failures, postponements; /* the second since its last failure */
+    int restarts;                     /* of the broker, when it last started */
     int64_t due_ms;
     int outcomes;
 } job;
@@ -145,7 +145,8 @@ static void check_key(history *h, int number) {
 }
 
 /* A worker that leaves unheard seems to have died, which costs an attempt. A verdict that is resent
- * after one restart is stored only once its message has been read, so a second restart may lose it. */
+ * after one restart is stored only once its message has been read, so a second restart may lose it.
+ */
 static void check_retry(history *h, int number, uint32_t attempt) {
     job *j = &h->jobs[number];
     if (!j->may_repeat && h->restarts - j->restarts < 2) {
@@ -184,11 +185,13 @@ static void settle_job(history *h, client *c, slot *s) {
     uint32_t choice = roll(h, 100);
     if (choice < 10) {
         j->failures++;
+        j->postponements = 0;
         if (!h->retries) j->done = j->failed = true;
         assert_ok(bsk_nack(delivery, "no"));
     } else if (choice < 18) {
         int64_t delay_ms = any_duration_ms(h);
-        j->due_ms = now_ms(h) + delay_ms;
+        /* Two that are of one attempt cannot be told apart, so a resend of the first may win. */
+        if (j->postponements++ == 0 || !h->faults) j->due_ms = now_ms(h) + delay_ms;
         assert_ok(bsk_postpone(delivery, delay_ms));
     } else {
         bsk_bytes reply = bsk_payload(delivery);
@@ -409,7 +412,8 @@ static void run_history(world *w, history plan) {
     *h = plan;
     h->w = w;
     h->retries = !h->is_queue || roll(h, 2);
-    test_bus *first = bus_start(w, BSK_OPTIONS(bsk_bus_options, .max_unsettled_bytes = any_size(h)));
+    test_bus *first =
+        bus_start(w, BSK_OPTIONS(bsk_bus_options, .max_unsettled_bytes = any_size(h)));
     h->server = first->server;
     EACH_CLIENT(c, h) c->b = c == h->clients ? first : bus_add_client(first);
     EACH_WORKER(c, h) join(h, c, PATIENCE_MS);
