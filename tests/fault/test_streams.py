@@ -116,7 +116,7 @@ def test_an_ack_that_no_broker_stored_is_sent_to_the_next(broker, relay, sub):
 def test_acks_that_no_broker_stored_fail_the_command_and_the_work_comes_again(
         broker, relay, sub, why):
     if why == "the group is moved":
-        succeed(broker, "seek", "stream:a", "--group", "g", "--to", "start")
+        succeed(broker, "seek", "stream:a", "--group", "g", "--to", "start", "--yes")
         relay.mute()
     else:
         sub.wait_err("waiting for a broker")
