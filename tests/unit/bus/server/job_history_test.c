@@ -377,7 +377,7 @@ static int work_off(history *h, int64_t ms) {
     return number;
 }
 
-static bool refuse_row(void *user, bsk_bytes key, bsk_bytes value) {
+static bool note_kind(void *user, bsk_bytes key, bsk_bytes value) {
     (void)value;
     char kind = ((const char *)key.data)[sizeof STREAM + sizeof(uint64_t)];
     if (kind != BSK_ROW_CONSUMERS) *(char *)user = kind;
@@ -389,8 +389,8 @@ static void check_nothing_is_pending(history *h) {
     bsk_store *store = h->server->options.store;
     char kind_of_row = 0;
     assert_ok(
-        store->scan(store, bsk_text(BSK_PENDING_TABLE), bsk_text(""), refuse_row, &kind_of_row));
-    require(h, kind_of_row, kind_of_row == 0);
+        store->scan(store, bsk_text(BSK_PENDING_TABLE), bsk_text(""), note_kind, &kind_of_row));
+    if (kind_of_row) fail_at(HERE, "history %d left a row of kind '%c'", h->round, kind_of_row);
 }
 
 /* After the last job, it goes on until no repeat can be on its way. */
