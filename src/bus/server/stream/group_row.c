@@ -123,8 +123,9 @@ static void take_from_row(bsk_group *group, const Busker__V1__GroupRow *row) {
                                        .round = row->retry_round,
                                        .lowest = row->lowest_retry,
                                        .lowest_is_stale = row->retry_rows != 0};
-    group->order = (bsk_key_order){
-        .stored = row->blocked, .lowest_stored = row->lowest_blocked, .serial = row->blocked_serial};
+    group->order = (bsk_key_order){.stored = row->blocked,
+                                   .lowest_stored = row->lowest_blocked,
+                                   .serial = row->blocked_serial};
     group->redriven_waiting = row->redriven_waiting;
     group->handed_out_to = row->handed_out_to;
     group->others_handed_out = row->others_handed_out;
@@ -176,10 +177,10 @@ bsk_err bsk_group_load_rows(bsk_group *group, const bsk_read_env *env) {
     if (!err && group->has_gap_rows)
         err = bsk_done_set_read_gaps(&group->done, env, &group->prefix, BSK_ROW_GAP);
     if (!err && group->has_gap_rows)
-        err = bsk_done_set_read_gaps(&group->redrive.done, env, &group->prefix,
-                                     BSK_ROW_REDRIVEN_GAP);
+        err =
+            bsk_done_set_read_gaps(&group->redrive.done, env, &group->prefix, BSK_ROW_REDRIVEN_GAP);
     if (!err && group->tracker.ordered && group->retries.count)
-        err = bsk_key_order_load(&group->order, env, &group->prefix);
+        err = bsk_parked_read(&group->order.parked, env, &group->prefix);
     return err;
 }
 

@@ -2,7 +2,7 @@
 #include "bus/server/stream/appends.h"
 #include "bus/server/stream/group.h"
 
-enum { STAY_MS = 10000, PARKED_KEY_BYTES = 96 };
+enum { STAY_MS = 10000 };
 enum { ACTORS_BYTES = 16 << 10 }; /* a generous guess at the channel and its mail */
 
 static size_t memory_held(const bsk_stream *stream) {
@@ -12,7 +12,7 @@ static size_t memory_held(const bsk_stream *stream) {
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
         bytes += sizeof *group + group->done.offsets.storage.capacity +
                  group->redrive.done.offsets.storage.capacity +
-                 group->order.parked.count * PARKED_KEY_BYTES;
+                 group->order.parked.count * sizeof(bsk_parked_key);
     return bytes;
 }
 

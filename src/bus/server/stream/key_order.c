@@ -4,20 +4,15 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-typedef struct {
+typedef struct bsk_taken_key {
     bsk_entry entry;
     uint64_t hash;
     uint64_t holder;  /* the id of its oldest unsettled message */
     bsk_list blocked; /* spans of one message */
+    size_t weight;    /* of those */
     bsk_item unparked;
     uint64_t write; /* if it is in that list: it is freed when this is stored */
 } taken_key;
-
-typedef struct {
-    bsk_entry entry;
-    uint64_t hash;
-    uint64_t last_write;
-} parked_key;
 
 typedef struct {
     uint64_t hash, serial, id;
@@ -33,18 +28,6 @@ static taken_key *find_taken(const bsk_key_order *order, uint64_t hash) {
     return BSK_TABLE_FIND(&order->taken, BSK_KEY(hash), taken_key);
 }
 
-static parked_key *find_parked(const bsk_key_order *order, uint64_t hash) {
-    return order->parked.count ? BSK_TABLE_FIND(&order->parked, BSK_KEY(hash), parked_key) : NULL;
-}
-
-static parked_key *add_parked(bsk_key_order *order, const bsk_allocator *mem, uint64_t hash) {
-    parked_key *key = bsk_zalloc(mem, sizeof *key);
-    if (!key) return NULL;
-    key->hash = hash;
-    bsk_table_add(&order->parked, mem, &key->entry, BSK_KEY(key->hash));
-    return key;
-}
-
 static taken_key *add_taken(bsk_key_order *order, bsk_channel *channel, uint64_t hash,
                             uint64_t holder) {
     taken_key *key = bsk_channel_alloc(channel, sizeof *key);
@@ -55,13 +38,14 @@ static taken_key *add_taken(bsk_key_order *order, bsk_channel *channel, uint64_t
 }
 
 static void free_taken(bsk_key_order *order, bsk_channel *channel, taken_key *key) {
+    if (order->most_wanted == key) order->most_wanted = NULL;
     bsk_table_remove(&order->taken, channel->mem, &key->entry);
     bsk_spans_free(channel, &key->blocked);
     bsk_free(channel->mem, key);
 }
 
 /* Frees the span. */
-static void store_blocked(bsk_group *group, parked_key *key, bsk_span *span) {
+static void store_blocked(bsk_group *group, bsk_parked_key *key, bsk_span *span) {
     bsk_key_order *order = &group->order;
     bsk_channel *channel = bsk_group_channel(group);
     bsk_range ids = {bsk_message_id(span), bsk_message_id(span) + span->slice.count};
@@ -81,6 +65,7 @@ static bsk_span *next_blocked(bsk_key_order *order, taken_key *key) {
     bsk_span *span = BSK_OWNER(key->blocked.first, bsk_span, item);
     if (!span) return NULL;
     bsk_list_remove(&key->blocked, &span->item);
+    key->weight -= bsk_span_detached_weight(span);
     order->weight -= bsk_span_detached_weight(span);
     order->in_memory--;
     return span;
@@ -88,7 +73,7 @@ static bsk_span *next_blocked(bsk_key_order *order, taken_key *key) {
 
 static void park(bsk_group *group, taken_key *taken) {
     bsk_channel *channel = bsk_group_channel(group);
-    parked_key *parked = add_parked(&group->order, channel->mem, taken->hash);
+    bsk_parked_key *parked = bsk_parked_add(&group->order.parked, channel->mem, taken->hash);
     if (!bsk_channel_ok(channel, parked ? BSK_OK : bsk_no_memory())) return;
     for (bsk_span *span; (span = next_blocked(&group->order, taken));)
         store_blocked(group, parked, span);
@@ -110,7 +95,7 @@ static uint32_t take_keys(bsk_group *group, uint64_t first_id, bsk_slice slice) 
     for (uint32_t i = 0; i < slice.count; i++) {
         uint64_t hash = hash_at(slice, i);
         if (!hash) continue;
-        if (find_taken(order, hash) || find_parked(order, hash)) return i;
+        if (find_taken(order, hash) || bsk_parked_find(&order->parked, hash)) return i;
         if (!add_taken(order, channel, hash, first_id + i)) return i;
     }
     return slice.count;
@@ -123,9 +108,10 @@ static bool block(bsk_group *group, bsk_slice slice) {
     uint64_t hash = hash_at(slice, 0);
     taken_key *taken = find_taken(order, hash);
     if (taken && order->weight >= channel->config.max_unsettled / 4) {
-        /* A settled message can have no row. Its key is freed as soon as its ack is stored. */
+        if (order->most_wanted) taken = order->most_wanted;
+        /* A settled message can have no row. Its key moves on as soon as its ack is stored. */
         if (bsk_group_is_done(group, taken->holder)) return false;
-        bsk_retries_add_head(group, taken->holder, hash, true);
+        bsk_retries_add_head(group, taken->holder, taken->hash, true);
         park(group, taken);
         return true;
     }
@@ -134,10 +120,14 @@ static bool block(bsk_group *group, bsk_slice slice) {
     bsk_span *span = bsk_cursor_take(&group->cursor, (bsk_portion){count, SIZE_MAX});
     if (!span) return false;
     if (!taken) {
-        store_blocked(group, find_parked(order, hash), span);
+        store_blocked(group, bsk_parked_find(&order->parked, hash), span);
         return true;
     }
-    order->weight += bsk_span_detach(channel, span);
+    size_t weight = bsk_span_detach(channel, span);
+    order->weight += weight;
+    taken->weight += weight;
+    if (!order->most_wanted || taken->weight > order->most_wanted->weight)
+        order->most_wanted = taken;
     order->in_memory++;
     bsk_list_append(&taken->blocked, &span->item);
     return true;
@@ -197,10 +187,9 @@ void bsk_key_order_stored(bsk_group *group) {
 void bsk_key_order_unpark(bsk_group *group, uint64_t key_hash) {
     bsk_key_order *order = &group->order;
     bsk_channel *channel = bsk_group_channel(group);
-    parked_key *parked = find_parked(order, key_hash);
+    bsk_parked_key *parked = bsk_parked_find(&order->parked, key_hash);
     if (!parked) return;
-    bsk_table_remove(&order->parked, channel->mem, &parked->entry);
-    bsk_free(channel->mem, parked);
+    bsk_channel_ok(channel, bsk_parked_remove(&order->parked, channel->mem, parked));
     taken_key *key = add_taken(order, channel, key_hash, UINT64_MAX);
     if (!key) return;
     key->write = bsk_next_write(&group->writes);
@@ -208,7 +197,7 @@ void bsk_key_order_unpark(bsk_group *group, uint64_t key_hash) {
 }
 
 uint64_t bsk_key_order_last_write(const bsk_group *group, uint64_t key_hash) {
-    const parked_key *key = find_parked(&group->order, key_hash);
+    const bsk_parked_key *key = bsk_parked_find(&group->order.parked, key_hash);
     return key ? key->last_write : 0;
 }
 
@@ -254,29 +243,10 @@ void bsk_key_order_write(bsk_group *group) {
         }
         write_blocked(group, all[at].hash, all[at].serial, ids, count);
     }
-    bsk_buffer_free(&order->unwritten, bsk_group_channel(group)->mem);
-}
-
-typedef struct {
-    bsk_key_order *order;
-    const bsk_allocator *mem;
-} loading;
-
-static bsk_err load_parked(void *user, bsk_bytes name, const void *row) {
-    (void)name;
-    const loading *load = user;
-    uint64_t hash = ((const Busker__V1__RetryIndexRow *)row)->key_hash;
-    if (!hash || find_parked(load->order, hash)) return BSK_OK;
-    return add_parked(load->order, load->mem, hash) ? BSK_OK : bsk_no_memory();
-}
-
-bsk_err bsk_key_order_load(bsk_key_order *order, const bsk_read_env *env,
-                           const bsk_pending_key *prefix) {
-    bsk_pending_key within = bsk_pending_key_of(prefix, BSK_ROW_RETRY_INDEX, 0, NULL);
-    return bsk_pending_scan(env, &within, NULL,
-                            (bsk_table_scan){.type = &busker__v1__retry_index_row__descriptor,
-                                             .read = load_parked,
-                                             .user = &(loading){order, env->mem}});
+    bsk_channel *channel = bsk_group_channel(group);
+    bsk_buffer_free(&order->unwritten, channel->mem);
+    bsk_channel_ok(channel,
+                   bsk_parked_write(&order->parked, channel->mem, &group->writes, &group->prefix));
 }
 
 void bsk_key_order_free_taken(bsk_key_order *order, bsk_channel *channel) {
@@ -290,10 +260,7 @@ void bsk_key_order_free_taken(bsk_key_order *order, bsk_channel *channel) {
 
 void bsk_key_order_free(bsk_key_order *order, bsk_channel *channel) {
     bsk_key_order_free_taken(order, channel);
-    BSK_FOR_EACH (parked_key, key, &order->parked.entries, entry.order) {
-        bsk_table_remove(&order->parked, channel->mem, &key->entry);
-        bsk_free(channel->mem, key);
-    }
+    bsk_parked_free(&order->parked, channel->mem);
     bsk_buffer_free(&order->unwritten, channel->mem);
     *order = (bsk_key_order){0};
 }

@@ -7,13 +7,16 @@
 #ifndef BSK_BUS_SERVER_STREAM_KEY_ORDER_H
 #define BSK_BUS_SERVER_STREAM_KEY_ORDER_H
 
+#include "bus/server/stream/parked_keys.h"
 #include "bus/server/stream/retry_rows.h"
 
 struct bsk_group;
 
 /* Zeroed, it is empty. */
 typedef struct {
-    bsk_table taken, parked; /* by hash: keys that share one only wait for each other needlessly */
+    bsk_table taken; /* by hash: keys that share one only wait for each other needlessly */
+    struct bsk_taken_key *most_wanted; /* of those, one that many wait for; or NULL */
+    bsk_parked_keys parked;
     uint64_t in_memory, stored;        /* how many messages are blocked in each place */
     size_t weight;                     /* of those in memory */
     uint64_t lowest_stored;            /* no blocked row has a lower id */
@@ -47,10 +50,6 @@ void bsk_key_order_stored(struct bsk_group *group);
 /* Visits each key's list of the spans that it blocks in memory. */
 void bsk_key_order_each_blocked(const bsk_key_order *order,
                                 void (*visit)(void *user, const bsk_list *spans), void *user);
-
-/* Finds the parked keys. Blocks. */
-bsk_err bsk_key_order_load(bsk_key_order *order, const bsk_read_env *env,
-                           const bsk_pending_key *prefix);
 
 /* The first drops only what the log can bring again. */
 void bsk_key_order_free_taken(bsk_key_order *order, bsk_channel *channel);

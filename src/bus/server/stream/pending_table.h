@@ -14,6 +14,7 @@ enum {
     BSK_ROW_GAP = 'g',
     BSK_ROW_REDRIVEN_GAP = 'h',
     BSK_ROW_RETRY_INDEX = 'i',
+    BSK_ROW_PARKED_KEYS = 'k',
     BSK_ROW_RETRY = 'r',
 };
 

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 enum { ROWS_PER_READ = 1024, BYTES_PER_READ = 1 << 20, KEYS_PER_READ = 64 };
+enum { LOWEST_EVERY_MS = 100 };                          /* each change of it costs a write */
 enum { READ_AGAIN_MS = 1000, LONGEST_SLEEP_MS = 60000 }; /* the wall clock may be stepped */
 
 typedef struct {
@@ -166,6 +167,7 @@ static void on_lowest_row(bsk_stream *stream, void *data, const bsk_error *error
     bsk_retry_queue *queue = &read->group->retries;
     if (!succeeded(read->group, error)) return;
     queue->lowest_is_stale = false;
+    queue->lowest_ms = stream->base.now_ms + LOWEST_EVERY_MS;
     queue->lowest = read->next.id;
     BSK_FOR_EACH (bsk_retry, row, &queue->in_memory.entries, entry.order)
         queue->lowest = BSK_MIN(queue->lowest, row->place.id);
@@ -313,10 +315,13 @@ void bsk_retries_advance(bsk_group *group) {
         return;
     }
     if (!queue->count || stream->base.draining) return;
+    if (queue->lowest_is_stale && stream->base.now_ms >= queue->lowest_ms) {
+        read_ids(group, &lowest, (bsk_range){queue->lowest, queue->lowest});
+        return;
+    }
+    if (queue->lowest_is_stale) bsk_channel_wake_by(&stream->base, queue->lowest_ms);
     bsk_range gone = {BSK_MAX(queue->expiring.first, queue->lowest),
                       BSK_MAX(queue->expiring.end, stream->log.start)};
     if (gone.first < gone.end && !bsk_group_is_congested(group)) read_ids(group, &expiring, gone);
     else read_due_rows(group);
-    if (!queue->read && queue->lowest_is_stale)
-        read_ids(group, &lowest, (bsk_range){queue->lowest, queue->lowest});
 }

@@ -43,6 +43,7 @@ typedef struct {
     uint32_t round;
     uint64_t lowest; /* no row has a lower id */
     bool lowest_is_stale;
+    int64_t lowest_ms;    /* it is not read again before this */
     bsk_retry_place next; /* no row outside memory comes before this */
     bsk_table in_memory;
     bsk_list unloading;

@@ -193,7 +193,8 @@ static bool groups_are_busy(bsk_stream *stream, bool *stays) {
         any_held |= group->tracker.held != 0;
         stream->base.settling |= retries->lookups.first && retries->read;
         *stays |= group->dead_letters.weight || group->tracker.absent.first ||
-                  group->tracker.early_verdicts.first || retries->lookups.first || retries->read;
+                  group->tracker.early_verdicts.first || retries->lookups.first || retries->read ||
+                  (retries->count && retries->lowest_is_stale);
     }
     return any_held || stream->base.settling;
 }

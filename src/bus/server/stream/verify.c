@@ -197,6 +197,7 @@ static bsk_err check_id(uint64_t id, uint64_t end) {
 static bsk_err judge_pending(char kind, bsk_bytes numbers, const void *row, uint64_t end) {
     if (kind == BSK_ROW_RETRY) return check_id(bsk_pending_number(numbers, 2), end);
     if (kind == BSK_ROW_RETRY_INDEX) return check_id(bsk_pending_number(numbers, 0), end);
+    if (kind == BSK_ROW_PARKED_KEYS) return BSK_OK;
     if (kind == BSK_ROW_CONSUMERS) {
         const Busker__V1__ConsumersRow *list = row;
         return list->n_ids == list->n_nodes ? BSK_OK
@@ -226,6 +227,7 @@ static const struct pending_kind {
     {BSK_ROW_GAP, 1, &busker__v1__gap_row__descriptor},
     {BSK_ROW_REDRIVEN_GAP, 1, &busker__v1__gap_row__descriptor},
     {BSK_ROW_RETRY_INDEX, 1, &busker__v1__retry_index_row__descriptor},
+    {BSK_ROW_PARKED_KEYS, 1, &busker__v1__parked_keys_row__descriptor},
     {BSK_ROW_RETRY, 3, &busker__v1__retry_row__descriptor},
 };
 
