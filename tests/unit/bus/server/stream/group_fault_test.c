@@ -48,8 +48,10 @@ static void attempts_are_remembered_while_nobody_consumes(void **state) {
     close_consumer(b, in);
     world_pass(b->w, MINUTE_MS);
     in = join_group(b);
-    take(in, 0, 2);
-    take(in, 1, 1);
+    uint32_t attempts[2] = {0};
+    for (bsk_delivery *got; !bsk_next(in, 1000, &got);)
+        attempts[number_of(got)] += bsk_attempt(got);
+    assert_true(attempts[0] == 2 && attempts[1] == 1);
 }
 
 /* Nothing but its having been alone can show which was to blame. */
