@@ -9,7 +9,7 @@ from typing import Literal
 
 from ._calls import Calls, Request
 from ._closing import Closing, Losses
-from ._consumer import ChannelError, Consumer, close_worker, log_error
+from ._consumer import ChannelError, Consumer, log_error
 from ._errors import Invalid
 from ._handle import Handle
 from ._keys import FilePath, KeyPair, PublicKey, c_key, c_keypair
@@ -106,12 +106,9 @@ class Bus(Resource):
             ordered=ordered, retry=c_backoff(retry), patience_ms=option_ms(patience),
             limit=_count("limit", limit), window_bytes=_count("window_bytes", window_bytes),
             **_place(start, since_ns))
+        handle = self._bus.open(address, lib.bsk_consumer_open, lib.bsk_consumer_close,
+                                c_text(address), byref(options), wait_ms(timeout))
         settles = group is not None or address.startswith("queue:")
-        close: Callable[[c_void_p], object] = lib.bsk_consumer_close
-        if settles:
-            close = close_worker
-        handle = self._bus.open(address, lib.bsk_consumer_open, close, c_text(address),
-                                byref(options), wait_ms(timeout))
         return Consumer(handle, self, settles, limit, on_error)
 
     consumer_async = async_twin(consumer)

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Literal
 
-from ._errors import Closed, Error, Timeout, Unknown
+from ._errors import Closed, Error
 from ._handle import Handle
 from ._library import failure, lib
 from ._message import Message
 from ._resource import Resource
 from ._structs import bsk_channel_error
-from ._waiting import DEFAULT_TIMEOUT, Deadline, Descriptor, async_twin, retry
+from ._waiting import DEFAULT_TIMEOUT, Descriptor, async_twin, retry
 
 ErrorKind = Literal["published", "messages_lost", "gap", "errors_lost", "refused", "denied",
                     "overdue", "other"]
@@ -23,7 +23,6 @@ ERROR_KINDS: dict[int, ErrorKind] = {
     6: "overdue"}
 
 ERRORS_EVERY = 0.05  # seconds, while messages keep coming
-LAST_ACKS = 5.0  # seconds that closing waits for a connected broker to confirm them
 
 
 @dataclass(frozen=True)
@@ -38,24 +37,6 @@ class ChannelError:
 def log_error(error: ChannelError) -> None:
     if error.kind != "denied":  # the library has said so
         logging.getLogger("busker_bus").warning("%s: %s", error.address, error.text)
-
-
-def close_worker(consumer: c_void_p) -> None:
-    """A link that has broken unnoticed would swallow the last acks, so they are confirmed first.
-    Once the link is known to be down, the library keeps them for the next one."""
-    try:
-        lib.bsk_consumer_drain(consumer)
-        deadline = Deadline(LAST_ACKS)
-        while deadline.left() and lib.bsk_consumer_is_connected(consumer):
-            with contextlib.suppress(Timeout):
-                lib.bsk_consumer_flush(consumer, deadline.slice_ms())
-                break
-    except Unknown as error:
-        logging.getLogger("busker_bus").warning("%s", error)
-    except Error:
-        pass  # it was refused meanwhile, with no ack outstanding
-    finally:
-        lib.bsk_consumer_close(consumer)
 
 
 class Consumer(Resource):
@@ -105,18 +86,12 @@ class Consumer(Resource):
         return self._descriptor.fileno()
 
     def close(self) -> None:
-        """Waits until the last acks are confirmed. If there is no link they go once it is back, and
-        closing the bus waits for that. Messages that were not settled go to other consumers."""
+        """Messages that were not settled go to other consumers. The last acks are still sent,
+        through a broken link too, and closing the bus waits until they are confirmed."""
         try:
             self._report_errors()
         finally:
             super().close()
-
-    async def __aexit__(self, kind: object, error: object, trace: object) -> None:
-        try:
-            self._report_errors()  # `on_error` runs in the loop's thread
-        finally:
-            await async_twin(self._handle.close)()
 
     def __iter__(self) -> "Consumer":
         return self
