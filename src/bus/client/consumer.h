@@ -82,6 +82,7 @@ struct bsk_consumer {
     uint64_t overdue_below; /* the tags that have been offered again are below this */
     int64_t tick_ms;        /* when the session actor next reports; BSK_NEVER with nothing to do */
     bsk_list verdicts;      /* unconfirmed */
+    size_t postponements;   /* among those */
     size_t verdict_bytes;   /* of those given since the last Settle that wanted an answer */
     bool verdict_unkept;    /* one was sent that found no memory in that list */
     bsk_buffer claims;      /* of the last Open */
@@ -197,6 +198,9 @@ bsk_err bsk_consumer_give_verdict(bsk_consumer *consumer, const bsk_delivery *de
 
 /* Frees what was kept for a resend, as far as the Settle with this serial covers it. */
 void bsk_consumer_forget_confirmed(bsk_consumer *consumer, uint64_t serial);
+
+/* Those messages have come again, so their postponements have been applied. */
+void bsk_consumer_forget_postponed(bsk_consumer *consumer, const bsk_deliver_mail *again);
 
 bsk_err bsk_consumer_fill_claims(bsk_consumer *consumer, bsk_open_mail *open);
 bsk_err bsk_consumer_resume_claims(bsk_consumer *consumer, const bsk_opened_mail *opened);

@@ -141,6 +141,7 @@ static bsk_err accept_batch(bsk_consumer *c, const bsk_deliver_mail *mail) {
     if (mail->expires_ms)
         received->expires_ms = bsk_later((int64_t)mail->sent_ms, (int64_t)mail->expires_ms, 1);
     bsk_pace_end_idle(&c->pace, now_ms);
+    bsk_consumer_forget_postponed(c, mail);
     if (c->draining) bsk_consumer_return_untaken(c);
     return BSK_OK;
 }

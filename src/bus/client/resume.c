@@ -58,6 +58,7 @@ static bool keep_verdict(bsk_consumer *c, const bsk_delivery *delivery,
     *kept = (kept_verdict){{0}, received, position, kind, received->serial, ms, data.size};
     bsk_put(kept->data, data);
     bsk_list_append(&c->verdicts, &kept->item);
+    c->postponements += kind == BSK_VERDICT(POSTPONE);
     c->verdict_bytes += sizeof *kept + sizeof *received + data.size;
     return true;
 }
@@ -72,12 +73,29 @@ bsk_err bsk_consumer_give_verdict(bsk_consumer *c, const bsk_delivery *delivery,
     return kept || bsk_handle_can_send(&c->core) ? BSK_OK : bsk_no_memory();
 }
 
+static void forget_verdict(bsk_consumer *c, kept_verdict *kept) {
+    kept->received->states[kept->position] = BSK_VERDICT_CONFIRMED;
+    c->postponements -= kept->kind == BSK_VERDICT(POSTPONE);
+    bsk_list_remove(&c->verdicts, &kept->item);
+    bsk_free(c->core.mem, kept);
+}
+
+/* A postponement spends no attempt, so if it were resent, the channel could not tell it from a
+ * verdict on this new delivery. */
+void bsk_consumer_forget_postponed(bsk_consumer *c, const bsk_deliver_mail *again) {
+    if (!c->postponements) return;
+    BSK_FOR_EACH (kept_verdict, kept, &c->verdicts, item) {
+        const bsk_deliver_mail *earlier = &kept->received->mail;
+        if (kept->kind == BSK_VERDICT(POSTPONE) && earlier->source == again->source &&
+            earlier->offset + kept->position - again->offset < again->slice.count)
+            forget_verdict(c, kept);
+    }
+}
+
 void bsk_consumer_forget_confirmed(bsk_consumer *c, uint64_t serial) {
     BSK_FOR_EACH (kept_verdict, kept, &c->verdicts, item) {
         if (kept->serial > serial) break;
-        kept->received->states[kept->position] = BSK_VERDICT_CONFIRMED;
-        bsk_list_remove(&c->verdicts, &kept->item);
-        bsk_free(c->core.mem, kept);
+        forget_verdict(c, kept);
     }
     BSK_FOR_EACH (bsk_received_batch, received, &c->awaiting, item) {
         if (received->serial > serial) continue;

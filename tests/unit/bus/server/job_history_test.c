@@ -20,8 +20,8 @@ typedef struct {
     bool running, done, failed; /* `done` for good, by an ack or by a failure with no retry */
     bool may_repeat;            /* a worker died that had it, or whose verdict was unconfirmed */
     const client *unconfirmed_at;
-    uint32_t failures, postponements; /* the second since its last failure */
-    int restarts;                     /* of the broker, when it last started */
+    uint32_t failures;
+    int restarts; /* of the broker, when it last started */
     int64_t due_ms;
     int outcomes;
 } job;
@@ -185,13 +185,11 @@ static void settle_job(history *h, client *c, slot *s) {
     uint32_t choice = roll(h, 100);
     if (choice < 10) {
         j->failures++;
-        j->postponements = 0;
         if (!h->retries) j->done = j->failed = true;
         assert_ok(bsk_nack(delivery, "no"));
     } else if (choice < 18) {
         int64_t delay_ms = any_duration_ms(h);
-        /* Two that are of one attempt cannot be told apart, so a resend of the first may win. */
-        if (j->postponements++ == 0 || !h->faults) j->due_ms = now_ms(h) + delay_ms;
+        j->due_ms = now_ms(h) + delay_ms;
         assert_ok(bsk_postpone(delivery, delay_ms));
     } else {
         bsk_bytes reply = bsk_payload(delivery);
