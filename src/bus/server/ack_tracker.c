@@ -63,7 +63,6 @@ static void abandon(bsk_ack_tracker *tracker, bsk_span *span, uint64_t held, boo
                                    .uncounted = died && held > 1};
     span->failures += !disposition.uncounted;
     span->abandonments += !disposition.uncounted;
-    span->deaths += died && !disposition.uncounted;
     span->redelivery = true;
     bsk_ack_tracker_end(tracker, span, disposition);
 }
@@ -73,6 +72,8 @@ static void abandon_list(bsk_ack_tracker *tracker, bsk_list *spans, bool died) {
     BSK_FOR_EACH (bsk_span, span, spans, item) {
         bsk_list_remove(spans, &span->item);
         span->isolate = true;
+        /* A close counts too: it is how an actor or a gateway's worker that fails on it leaves. */
+        span->deaths += held == 1;
         abandon(tracker, span, held, died, died ? "its consumer died" : "its consumer closed");
     }
 }

@@ -212,6 +212,22 @@ static void after_ten_deaths_an_ordered_group_blocks_that_key(void **state) {
     assert_int_equal(info_of(b, DEAD_LETTERS).end, 0);
 }
 
+static void closing_with_a_message_in_hand_counts_as_a_death(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    store_with_keys(b, 0, 2, "a");
+    for (uint32_t attempt = 1; attempt <= 10; attempt++) {
+        bsk_consumer *in = join_group(b, .ordered = true);
+        take(in, 0, attempt);
+        close_consumer(b, in);
+    }
+    bsk_consumer *in = join_group(b);
+    world_pass(b->w, HOUR_MS);
+    expect_no_message(b, in);
+    REPAIR(bsk_retry_now, b, .group = "g");
+    assert_ok(bsk_ack(take(in, 0, 11), NULL));
+    ack_numbers(in, 1, 1);
+}
+
 static void retention_by_acks_stops_at_a_message_that_waits(void **state) {
     test_bus *b = bus_start(*state, NULL);
     store_singly(b, 0, 4);
@@ -332,6 +348,7 @@ int main(void) {
         cmocka_unit_test(a_consumer_that_gives_no_policy_leaves_it_alone),
         cmocka_unit_test(a_message_that_crashes_the_bus_itself_runs_out_of_attempts),
         cmocka_unit_test(after_ten_deaths_an_ordered_group_blocks_that_key),
+        cmocka_unit_test(closing_with_a_message_in_hand_counts_as_a_death),
         cmocka_unit_test(retention_by_acks_stops_at_a_message_that_waits),
         cmocka_unit_test(retention_by_age_first_makes_a_dead_letter_of_a_retry),
         cmocka_unit_test(a_damaged_record_holds_up_no_other_retry),
