@@ -94,6 +94,9 @@ class JobRun:
         node.start_again()
 
     def kill_worker(self) -> None:
+        """Seldom enough for the longest job to end, or that would run out of attempts."""
+        if any(now() - at < 3e6 * self.longest for at in self.history.deaths.values()):
+            return
         worker = self.workers.pop(self.dice.randrange(len(self.workers)))
         worker.process.kill()
         self.history.deaths[worker.name] = now()
