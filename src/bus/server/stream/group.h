@@ -72,6 +72,7 @@ typedef struct {
     uint64_t admitting; /* the write that lists it; it is sent nothing before that is stored */
     uint64_t wanted, writing; /* serials of Settles, to confirm once the row is stored */
     uint64_t lookups;         /* and once the look-ups up to this one are done */
+    bool is_done;             /* the stream drains, and it has nothing in hand */
 } bsk_member;
 
 static inline bsk_channel *bsk_group_channel(const bsk_group *group) {

@@ -64,9 +64,25 @@ void bsk_member_apply_verdict(bsk_member *member, const bsk_verdict_mail *verdic
     bsk_cursor_wake(&group_of(member)->cursor);
 }
 
+/* A stream that drains hands out nothing more, so its successor need not wait for a consumer that
+ * has nothing in hand. */
+static bool must_be_listed(const bsk_tracked_consumer *consumer) {
+    return !consumer->tracker->channel->draining || consumer->live || consumer->claimed;
+}
+
+/* One that need no longer be listed counts as having departed. */
+static void note_who_is_done(bsk_group *group) {
+    BSK_FOR_EACH (bsk_member, member, &group->tracker.consumers, consumer.item) {
+        if (member->is_done || must_be_listed(&member->consumer)) continue;
+        member->is_done = true;
+        group->tracker.arrivals_and_departures++;
+    }
+}
+
 /* A store that takes no writes must not stop the consumers. */
 void bsk_members_admit(bsk_group *group) {
     bsk_stream *stream = group->cursor.stream;
+    if (stream->base.draining) note_who_is_done(group);
     if (group->consumers_written != group->tracker.arrivals_and_departures && !group->removed)
         bsk_row_changed(stream, &group->row);
     if (group->consumers_admitted == group->tracker.arrivals_and_departures) return;
@@ -95,9 +111,10 @@ static void write_consumers(bsk_group *group) {
     row.nodes = row.ids + most;
     bsk_node own = channel->ctx->self.node;
     BSK_FOR_EACH (bsk_tracked_consumer, each, &tracker->consumers, item)
-        list_consumer(&row, each->id, each->base.session.client.node == own ? own : 0);
+        if (must_be_listed(each))
+            list_consumer(&row, each->id, each->base.session.client.node == own ? own : 0);
     BSK_FOR_EACH (bsk_absent_consumer, each, &tracker->absent, item)
-        list_consumer(&row, each->id, each->node);
+        if (each->spans.first || each->awaited) list_consumer(&row, each->id, each->node);
     if (tracker->awaited_in_vain || bsk_group_has_suspects(group)) list_consumer(&row, 0, 0);
     bsk_pending_key key = bsk_pending_key_of(&group->prefix, BSK_ROW_CONSUMERS, 0, NULL);
     bsk_group_set_pending(group, &key, row.n_ids ? &row.base : NULL);

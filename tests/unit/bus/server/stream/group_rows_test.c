@@ -228,6 +228,22 @@ static void closing_with_a_message_in_hand_counts_as_a_death(void **state) {
     ack_numbers(in, 1, 1);
 }
 
+static void after_a_clean_stop_a_group_neither_waits_nor_suspects(void **state) {
+    test_bus *b = bus_start(*state, NULL), *far = bus_add_client(b);
+    store_numbers(b, 0, 3);
+    bsk_delivery *last = take(join_group(far, .limit = 1), 0, 1);
+    assert_err(bsk_bus_drain(b->server->bus, 1), BSK_ETIMEOUT);
+    assert_ok(bsk_ack(last, NULL));
+    world_settle(b->w);
+    bus_cut(far);
+    bus_restart(b);
+    bsk_consumer *in = join_group(b);
+    int64_t began_ms = bsk_now_ms(b->rt);
+    take(in, 1, 1);
+    take(in, 2, 1);
+    assert_in_range(bsk_now_ms(b->rt) - began_ms, 0, GRACE_MS / 2);
+}
+
 static void retention_by_acks_stops_at_a_message_that_waits(void **state) {
     test_bus *b = bus_start(*state, NULL);
     store_singly(b, 0, 4);
@@ -349,6 +365,7 @@ int main(void) {
         cmocka_unit_test(a_message_that_crashes_the_bus_itself_runs_out_of_attempts),
         cmocka_unit_test(after_ten_deaths_an_ordered_group_blocks_that_key),
         cmocka_unit_test(closing_with_a_message_in_hand_counts_as_a_death),
+        cmocka_unit_test(after_a_clean_stop_a_group_neither_waits_nor_suspects),
         cmocka_unit_test(retention_by_acks_stops_at_a_message_that_waits),
         cmocka_unit_test(retention_by_age_first_makes_a_dead_letter_of_a_retry),
         cmocka_unit_test(a_damaged_record_holds_up_no_other_retry),
