@@ -151,6 +151,11 @@ static bsk_err work(bsk_ctx *ctx, bsk_source *source) {
     return source->full || now_ms < source->wake_ms ? BSK_OK : call_next(ctx, source);
 }
 
+/* A source that is complete may wait for its outcomes for hours. */
+static bool flushes_while_draining(const bsk_source *source) {
+    return source->opened && !source->cut_short && unsettled(source);
+}
+
 /* False if the source should end now. */
 static bool schedule_next_call(bsk_ctx *ctx, bsk_source *source) {
     bool draining = is_draining(source);
@@ -164,6 +169,7 @@ static bool schedule_next_call(bsk_ctx *ctx, bsk_source *source) {
         fail_if(ctx, source,
                 bsk_fail(BSK_ETIMEOUT, "no outcome came for %" PRId64 " ms", source->drain_ms));
     if (draining && due) return false;
+    if (draining && flushes_while_draining(source)) at_ms = BSK_MIN(at_ms, source->next_flush_ms);
     if (due) bsk_actor_event_signal(ctx->rt, source->wakeup);
     bsk_err err = due ? BSK_OK : bsk_alarm_set(ctx, &source->alarm, at_ms);
     fail_if(ctx, source, err);
@@ -181,6 +187,8 @@ static bsk_err on_mail(bsk_ctx *ctx, source_state *self, const bsk_any *mail) {
     if (!is_draining(source)) {
         fail_if(ctx, source, work(ctx, source));
         sync_status(ctx, source);
+    } else if (flushes_while_draining(source) && bsk_now_ms(ctx) >= source->next_flush_ms) {
+        fail_if(ctx, source, call_flush(source));
     }
     return schedule_next_call(ctx, source) ? BSK_OK : bsk_stop(ctx, ctx->self);
 }

@@ -435,6 +435,17 @@ static void with_no_broker_it_waits_to_open_and_still_ends(void **state) {
     assert_false(expect_end(c, "s", BSK_SOURCE_FAILED).reported);
 }
 
+static void flush_is_called_while_a_complete_source_awaits_its_outcomes(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    counter *feed = count_to(b, 5);
+    assert_ok(bsk_source_add(coordinate(b, 0), "a", "queue:q", &counting, feed,
+                             SOURCE_WITH(.drain_ms = 60000)));
+    world_pass(b->w, 3200);
+    assert_int_equal(feed->flushes, 3);
+    ack_numbers(open_consumer(b, "queue:q", NULL), 0, 5);
+    WAIT_UNTIL(b->w, feed->closes == 1);
+}
+
 static void flush_is_called_on_a_timer_while_it_runs(void **state) {
     test_bus *b = bus_start(*state, NULL);
     bsk_coordinator *c = coordinate(b, 0);
@@ -530,6 +541,7 @@ int main(void) {
     };
     const struct CMUnitTest simulated[] = {
         cmocka_unit_test(it_is_asked_again_when_it_said),
+        cmocka_unit_test(flush_is_called_while_a_complete_source_awaits_its_outcomes),
         cmocka_unit_test(flush_is_called_on_a_timer_while_it_runs),
         cmocka_unit_test(on_a_queue_the_report_waits_for_a_consumer_until_the_source_is_removed),
         cmocka_unit_test(progress_renews_the_wait_of_a_complete_source_but_not_of_a_stopped_one),
