@@ -15,7 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { MAX_JOBS = 256, EXTENSIONS_PER_DEADLINE = 3 };
+enum { MAX_JOBS = 256, EXTENSIONS_PER_DEADLINE = 3, DEFAULT_DEADLINE_MS = 30 * 60 * 1000 };
 enum { MAX_STATUS = 255, SIGNAL_STATUS = 128 }; /* a shell exits with 128 + N after signal N */
 enum { CONSUMER_SLOT = SIGNALS_SLOT + 1, FIRST_JOB_SLOT };
 
@@ -25,7 +25,10 @@ static struct {
     int64_t deadline_ms;
     int64_t timeout_ms;
     text_list give_up_on;
-} settings = {.jobs = 1, .max_reply = 16 * MIB, .deadline_ms = 30000, .timeout_ms = BSK_FOREVER};
+} settings = {.jobs = 1,
+              .max_reply = 16 * MIB,
+              .deadline_ms = DEFAULT_DEADLINE_MS,
+              .timeout_ms = BSK_FOREVER};
 
 /* 0 unless the text is the exit status of a failure. */
 static int parse_status(const char *text) {
@@ -48,7 +51,7 @@ static const option options[] = {
      "fail a message with no retry if COMMAND exits\nwith this status; may be repeated",
      .list = &settings.give_up_on, .check = check_status},
     {"deadline", "DURATION",
-     "how soon a message goes to another if this\nworker freezes (default 30s)",
+     "how soon a message goes to another if this\nworker hangs (default 30m)",
      .ms = &settings.deadline_ms},
     {"max-reply", "SIZE", "queue: more output fails the message\n(default 16MiB)",
      .size = &settings.max_reply, .max = MAX_MESSAGE_BYTES - ENVELOPE_BYTES},
@@ -71,6 +74,7 @@ typedef struct {
     progress progress;
     int64_t extend_ms; /* when the deadlines are next moved */
     bool stopping;     /* it takes no more messages */
+    bool killing;
     int status;
 } worker;
 
@@ -156,6 +160,7 @@ static void complain_of(const worker *self, const task *failed) {
 /* Ctrl-C and service managers signal the command too, and its failure is then not the message's
  * fault. A command that catches the signal may exit with any status. */
 static bool was_interrupted(const worker *self, const job *failed) {
+    if (self->killing) return true;
     if (!stop_requests() || *failed->kill_reason) return false;
     int number = WIFSIGNALED(failed->status) ? WTERMSIG(failed->status)
                                              : WEXITSTATUS(failed->status) - SIGNAL_STATUS;
@@ -200,10 +205,12 @@ static void advance_tasks(worker *self) {
 }
 
 static void kill_tasks(worker *self) {
+    self->killing = true;
     for (size_t i = 0; i < self->running; i++) job_kill(&self->tasks[i].run, "stopped");
-    for (size_t i = 0; i < self->running; i++) {
-        job_free(&self->tasks[i].run);
-        (void)hand_back(self, latest_delivery(&self->tasks[i]));
+    while (self->running) { /* one may have succeeded just before */
+        advance_tasks(self);
+        struct pollfd fds[SIGNALS_SLOT + 1];
+        if (self->running) signals_poll(fds, SIGNALS_SLOT + 1, BSK_FOREVER);
     }
 }
 
