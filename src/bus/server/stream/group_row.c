@@ -210,7 +210,8 @@ void bsk_group_start(bsk_group *group) {
 bool bsk_group_renew(bsk_group *group) {
     bsk_stream *stream = group->cursor.stream;
     const bsk_allocator *mem = stream->base.mem;
-    bool leaves_rows = group->retries.count || bsk_ranges_count(&group->done.gap_rows) ||
+    bool leaves_rows = group->retries.count || group->order.parked.buckets ||
+                       bsk_ranges_count(&group->done.gap_rows) ||
                        bsk_ranges_count(&group->redrive.done.gap_rows);
     if (leaves_rows) bsk_stream_retire_generation(stream, group->generation);
     bsk_pending_key key = bsk_pending_key_of(&group->prefix, BSK_ROW_CONSUMERS, 0, NULL);

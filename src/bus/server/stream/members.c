@@ -12,6 +12,12 @@ static bsk_err adopt_policy(bsk_group *group, const bsk_open_mail *open) {
     if (open->ordered && !group->tracker.ordered) {
         if (group->tracker.consumer_count)
             return bsk_fail(BSK_EINVAL, "the group's other consumers do not use order by key");
+        if (group->retries.count)
+            return bsk_fail(
+                BSK_EINVAL,
+                "order by key cannot begin while %ju of the group's messages wait for a "
+                "retry: let them finish first",
+                (uintmax_t)group->retries.count);
         /* While it still waits for its consumers, it has handed nothing out. */
         if (!group->tracker.awaited) bsk_group_reset(group, BSK_OK, "");
         group->tracker.ordered = true;

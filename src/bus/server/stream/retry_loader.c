@@ -145,9 +145,14 @@ static void on_expiring_rows(bsk_stream *stream, void *data, const bsk_error *er
     }
 }
 
+/* A message that got its row only so that its key could be parked may share a span with others. */
 static void expire_loaded(bsk_group *group, bsk_list *spans, uint64_t below) {
-    BSK_FOR_EACH (bsk_span, span, spans, item) {
-        if (bsk_message_id(span) >= below || !bsk_retry_of(&group->retries, span->number)) continue;
+    for (bsk_span *span = BSK_OWNER(spans->first, bsk_span, item), *next; span; span = next) {
+        bool wanted = bsk_message_id(span) < below &&
+                      bsk_span_split(bsk_group_channel(group), spans, span, 1) &&
+                      bsk_retry_of(&group->retries, span->number);
+        next = BSK_OWNER(span->item.next, bsk_span, item);
+        if (!wanted) continue;
         bsk_list_remove(spans, &span->item);
         give_up_to_retention(group, span, "");
     }

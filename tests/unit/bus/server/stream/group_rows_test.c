@@ -244,6 +244,17 @@ static void after_a_clean_stop_a_group_neither_waits_nor_suspects(void **state) 
     assert_in_range(bsk_now_ms(b->rt) - began_ms, 0, GRACE_MS / 2);
 }
 
+static void order_by_key_cannot_begin_past_a_retry(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    store_with_keys(b, 0, 2, "a");
+    bsk_consumer *in = join_group(b, .limit = 1);
+    assert_ok(bsk_nack_after(take(in, 0, 1), "no", MINUTE_MS));
+    leave_group(b, in);
+    assert_refusal(bsk_consumer_open(b->bus, STREAM, CONSUMER_WITH(.group = "g", .ordered = true),
+                                     PATIENCE_MS, &in),
+                   BSK_EINVAL, "wait for a retry");
+}
+
 static void retention_by_acks_stops_at_a_message_that_waits(void **state) {
     test_bus *b = bus_start(*state, NULL);
     store_singly(b, 0, 4);
@@ -366,6 +377,7 @@ int main(void) {
         cmocka_unit_test(after_ten_deaths_an_ordered_group_blocks_that_key),
         cmocka_unit_test(closing_with_a_message_in_hand_counts_as_a_death),
         cmocka_unit_test(after_a_clean_stop_a_group_neither_waits_nor_suspects),
+        cmocka_unit_test(order_by_key_cannot_begin_past_a_retry),
         cmocka_unit_test(retention_by_acks_stops_at_a_message_that_waits),
         cmocka_unit_test(retention_by_age_first_makes_a_dead_letter_of_a_retry),
         cmocka_unit_test(a_damaged_record_holds_up_no_other_retry),
