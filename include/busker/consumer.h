@@ -127,7 +127,8 @@ BSK_API bsk_err bsk_nack_after(bsk_delivery *delivery, const char *reason, int64
  * hears of the failure whatever its policy. */
 BSK_API bsk_err bsk_give_up(bsk_delivery *delivery, const char *reason);
 
-/* Gives the message back with no attempt spent, to be offered again after delay_ms. */
+/* Gives the message back with no attempt spent, to be offered again after delay_ms. A call is never
+ * offered twice, so it ends unknown. */
 BSK_API bsk_err bsk_postpone(bsk_delivery *delivery, int64_t delay_ms);
 
 /* Moves the message's deadline to ms from now; 0 means the consumer's own deadline_ms. */

@@ -143,7 +143,8 @@ static bsk_err seal_open_batch(bsk_producer *p) {
         bsk_free(p->core.mem, entry);
         return err;
     }
-    if (p->name) bsk_batch_set_producer(entry->batch, p->name);
+    if (p->name && p->core.bus.local) /* a broker has it from the Open */
+        bsk_batch_set_producer(entry->batch, p->name);
     p->open_batch_position.size = 0;
     p->sealed += entry->unsettled;
     p->used += cost_of(entry);
@@ -196,7 +197,8 @@ static bsk_err expire(bsk_producer *p, bsk_in_flight *entry) {
 
 static bsk_err resend(bsk_producer *p, bsk_in_flight *entry) {
     if (entry->giving_up) return give_up_on(p, entry, "the link ended");
-    if (has_expired(p, entry)) return expire(p, entry);
+    if (has_expired(p, entry) && !entry->sent) return expire(p, entry);
+    entry->resent_expired = has_expired(p, entry); /* a worker may have taken it in time */
     for (bsk_range rest = numbers_of(entry); rest.first < rest.end;) {
         bsk_range range = bsk_ranges_first_gap(&p->settled, rest);
         if (range.first < range.end) send_range(p, entry, range, 0);
@@ -296,6 +298,9 @@ static bsk_err on_outcome(bsk_producer *p, const bsk_outcome_mail *outcome) {
     if (kind == BSK_FAILED && plan_retry(p, outcome)) return BSK_OK;
     bsk_range numbers = {outcome->first, outcome->first + outcome->count};
     bsk_bytes data = bsk_from_proto(outcome->data);
+    /* A queue that fails it by itself may only have forgotten that it ran. */
+    const bsk_in_flight *entry = kind == BSK_FAILED ? entry_from(p, numbers.first) : NULL;
+    if (entry && entry->resent_expired && !outcome->attempt) kind = BSK_UNKNOWN;
     if (p->core.kind != BSK_STREAM || kind == BSK_ACKED) return complete(p, numbers, kind, data);
     /* A stream's refusal takes all that follows with it, and ends the session. */
     bsk_err err = bsk_producer_seal(p);
@@ -375,6 +380,8 @@ static int64_t end_if_due(bsk_producer *p, bsk_in_flight *entry, int64_t now_ms)
     bool at_channel = entry->sent && p->core.connected;
     int64_t due_ms =
         at_channel ? BSK_OR(entry->options.timeout_ms, BSK_NEVER) : entry->options.expires_ms;
+    if (entry->sent && !at_channel) /* it may be running, and the queue keeps its outcome */
+        due_ms = BSK_MAX(due_ms, BSK_OR(p->disconnected_ms, now_ms) + BSK_GRACE_MS);
     if (due_ms > now_ms) return due_ms;
     bsk_err err = at_channel ? give_up_on(p, entry, "no reply in time") : expire(p, entry);
     return err ? now_ms : BSK_NEVER;

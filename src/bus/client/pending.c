@@ -51,7 +51,8 @@ static bsk_err list_part(lister *self, Busker__V1__PendingPlace__Part part) {
     bsk_err err = BSK_OK;
     for (order.from = &first; order.from && self->left; order.from = page->next_pending) {
         bsk_opened_mail *before = page;
-        order.limit = self->left;
+        /* The channel leaves rows out of a full page of these, so a short one could be empty. */
+        order.limit = states[part] == BSK_PENDING_RETRYING ? 0 : self->left;
         page = NULL;
         err = bsk_inspect_stream(self->bus, self->address, open, self->timeout_ms, &page);
         bsk_release(before);

@@ -30,8 +30,9 @@ typedef struct {
     int64_t
         published_ms; /* its last message, if there was no session then; else no later than that */
     bool sent;        /* in any session */
-    bool giving_up;   /* it must fail or be "unknown", but that outcome found no memory yet */
-    bool quiet;       /* a blocking call: it gives no outcome */
+    bool resent_expired;
+    bool giving_up; /* it must fail or be "unknown", but that outcome found no memory yet */
+    bool quiet;     /* a blocking call: it gives no outcome */
     bsk_call_waiter *waiter; /* while that call waits */
 } bsk_in_flight;
 

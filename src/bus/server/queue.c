@@ -4,7 +4,7 @@
 #include "bus/server/published_errors.h"
 #include <stdio.h>
 
-enum { EXPIRY_GAP_MS = 10 };
+enum { SWEEP_GAP_MS = 10 };
 enum { TURN_MESSAGES = 64 }; /* the most of one producer's in a row, while another waits */
 enum { VERDICT_MS = 10000 }; /* how long an ack waits for its job's producer to resend it */
 
@@ -114,23 +114,32 @@ static void redeliver(bsk_queue *q, bsk_span *span, bsk_bytes why) {
     }
 }
 
+/* A call may have been begun, and must never reach an application twice. */
 static void postpone(bsk_queue *q, bsk_span *span, int64_t delay_ms) {
     span->redelivery = span->isolate = false;
-    span->deadline_ms = BSK_MIN(bsk_later(q->base.now_ms, delay_ms, 1), span->expires_ms);
-    bsk_item *after = q->postponed.last;
-    while (after && BSK_OWNER(after, bsk_span, item)->deadline_ms > span->deadline_ms)
-        after = after->prev;
-    bsk_list_insert(&q->postponed, after, &span->item);
-    bsk_channel_wake_by(&q->base, span->deadline_ms);
+    if (span->call) {
+        bsk_queue_complete(q, span,
+                           (bsk_publish_result){.kind = BSK_UNKNOWN,
+                                                .data = bsk_text("its consumer gave it back")});
+    } else if (delay_ms <= 0) {
+        keep_waiting(q, span, false);
+    } else {
+        span->deadline_ms = BSK_MIN(bsk_later(q->base.now_ms, delay_ms, 1), span->expires_ms);
+        bsk_list_append(&q->postponed, &span->item);
+        q->postponed_count += span->slice.count;
+        bsk_channel_wake_by(&q->base, BSK_MAX(span->deadline_ms, q->base.now_ms + SWEEP_GAP_MS));
+    }
 }
 
 static void release_postponed(bsk_queue *q) {
     BSK_FOR_EACH (bsk_span, span, &q->postponed, item) {
         if (q->base.now_ms < span->deadline_ms) {
-            bsk_channel_wake_by(&q->base, span->deadline_ms);
-            return;
+            bsk_channel_wake_by(&q->base,
+                                BSK_MAX(span->deadline_ms, q->base.now_ms + SWEEP_GAP_MS));
+            continue;
         }
         bsk_list_remove(&q->postponed, &span->item);
+        q->postponed_count -= span->slice.count;
         span->deadline_ms = 0;
         keep_waiting(q, span, false);
     }
@@ -159,7 +168,9 @@ static void look_up(bsk_ack_tracker *tracker, const bsk_span *claim, bool acked)
     bsk_spans_extract(&q->base, &origin->waiting, claim, &found);
     q->backlog -= bsk_spans_count(&found);
     update_turn(q, origin);
+    uint64_t waiting = bsk_spans_count(&found);
     if (acked) bsk_spans_extract(&q->base, &q->postponed, claim, &found);
+    q->postponed_count -= bsk_spans_count(&found) - waiting;
     bsk_ack_tracker_match(tracker, &found);
     BSK_FOR_EACH (bsk_span, span, &found, item) {
         bsk_list_remove(&found, &span->item);
@@ -181,8 +192,7 @@ static uint64_t sweep_list(bsk_queue *q, bsk_list *spans) {
             bsk_list_remove(spans, &span->item);
             bsk_queue_complete(q, span, BSK_FAILURE(reason));
         } else {
-            bsk_channel_wake_by(&q->base,
-                                BSK_MAX(span->expires_ms, q->base.now_ms + EXPIRY_GAP_MS));
+            bsk_channel_wake_by(&q->base, BSK_MAX(span->expires_ms, q->base.now_ms + SWEEP_GAP_MS));
         }
     }
     return dropped;
@@ -190,7 +200,7 @@ static uint64_t sweep_list(bsk_queue *q, bsk_list *spans) {
 
 static void sweep(bsk_queue *q) {
     sweep_list(q, &q->tracker.redeliveries);
-    sweep_list(q, &q->postponed);
+    q->postponed_count -= sweep_list(q, &q->postponed);
     BSK_FOR_EACH (bsk_queue_producer, each, &q->producers.entries, entry.order) {
         q->backlog -= sweep_list(q, &each->waiting);
         update_turn(q, each);
@@ -248,6 +258,7 @@ static void withdraw_orphans(bsk_queue *q) {
         BSK_FOR_EACH (bsk_span, span, lists[i], item) {
             if (!is_orphan(q, span)) continue;
             bsk_list_remove(lists[i], &span->item);
+            if (lists[i] == &q->postponed) q->postponed_count -= span->slice.count;
             withdraw(q, span);
         }
     }
@@ -328,7 +339,7 @@ static void apply_verdict(bsk_channel *channel, bsk_subscriber *from,
 }
 
 static uint64_t waiting_in(const bsk_queue *q) {
-    return q->backlog + bsk_spans_count(&q->tracker.redeliveries) + bsk_spans_count(&q->postponed);
+    return q->backlog + bsk_spans_count(&q->tracker.redeliveries) + q->postponed_count;
 }
 
 static void fill_progress(bsk_channel *channel, bsk_publisher *to, bsk_progress_mail *progress) {
@@ -359,11 +370,13 @@ static void stats_query(bsk_channel *channel, bsk_stats_reply *found) {
     row->held = q->tracker.held + bsk_ack_tracker_held_by_absent(&q->tracker);
     row->backlog = waiting_in(q) + row->held;
     row->paused = q->tracker.paused;
-    row->retrying = bsk_spans_count(&q->postponed);
-    const bsk_span *next = BSK_OWNER(q->postponed.first, bsk_span, item);
-    if (next)
-        row->next_retry_ns = bsk_later(bsk_wall_ns(channel->ctx->rt),
-                                       next->deadline_ms - channel->now_ms, BSK_MS_NS);
+    row->retrying = q->postponed_count;
+    int64_t next_ms = BSK_NEVER;
+    BSK_FOR_EACH (bsk_span, each, &q->postponed, item)
+        next_ms = BSK_MIN(next_ms, each->deadline_ms);
+    if (q->postponed.first)
+        row->next_retry_ns =
+            bsk_later(bsk_wall_ns(channel->ctx->rt), next_ms - channel->now_ms, BSK_MS_NS);
     if (oldest_ms != BSK_NEVER)
         row->oldest_ns = bsk_wall_ns(channel->ctx->rt) - (channel->now_ms - oldest_ms) * BSK_MS_NS;
 }

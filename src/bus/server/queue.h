@@ -42,8 +42,9 @@ typedef struct {
     uint64_t ids_made;
     bsk_list turns;
     uint64_t backlog;   /* messages waiting with producers */
-    bsk_list postponed; /* by `deadline_ms`, which is when they wait no longer */
-    bsk_list errors;    /* published ones, which wait for a consumer */
+    bsk_list postponed; /* each until its `deadline_ms` */
+    uint64_t postponed_count;
+    bsk_list errors; /* published ones, which wait for a consumer */
     bool purging;
 
     /* If the queue has just been restarted, its consumers are on their way back. */

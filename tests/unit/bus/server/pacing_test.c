@@ -285,6 +285,29 @@ static void a_postponement_outlasts_a_cut_of_the_producers_link(void **state) {
     expect_all_settled(&f, in);
 }
 
+static void a_postponed_call_ends_unknown(void **state) {
+    farm f = start(*state, QUEUE);
+    bsk_consumer *in = HIRE(f, DEFAULTS);
+    assert_ok(publish_number(f.out, 0, MESSAGE_WITH(.call = true), 0));
+    assert_ok(bsk_postpone(take(in, 0, 1), 0));
+    expect_outcomes(f.out, BSK_UNKNOWN, 0, 1, "gave it back");
+    expect_no_message(f.b, in);
+}
+
+static void a_job_that_was_taken_in_time_outlasts_its_expiry_and_a_cut(void **state) {
+    farm f = start(*state, QUEUE);
+    bsk_consumer *in = hire(&f, bus_add_client(f.b), (bsk_consumer_options){.hold = 1});
+    assert_ok(publish_number(f.out, 0, MESSAGE_WITH(.expires_ms = 1000), 0));
+    bsk_delivery *job = take(in, 0, 1);
+    world_pass(f.b->w, 5000);
+    bus_cut(f.b);
+    world_pass(f.b->w, 500);
+    bus_heal(f.b);
+    world_pass(f.b->w, 5000);
+    assert_ok(bsk_ack(job, NULL));
+    expect_acks(f.out, 0, 1);
+}
+
 static void one_crash_spends_no_delivery_of_jobs_that_were_only_prefetched(void **state) {
     test_bus *b = bus_start(*state, NULL), *far = bus_add_client(b);
     bsk_producer *out = open_producer(b, QUEUE, PRODUCER_WITH(.max_deliveries = 1));
@@ -316,6 +339,8 @@ int main(void) {
         cmocka_unit_test(a_job_stays_claimed_through_a_restart_and_then_a_cut),
         cmocka_unit_test(an_ack_outlasts_a_link_that_breaks_as_its_consumer_closes),
         cmocka_unit_test(a_postponement_outlasts_a_cut_of_the_producers_link),
+        cmocka_unit_test(a_postponed_call_ends_unknown),
+        cmocka_unit_test(a_job_that_was_taken_in_time_outlasts_its_expiry_and_a_cut),
         cmocka_unit_test(one_crash_spends_no_delivery_of_jobs_that_were_only_prefetched),
     };
     return RUN_IN(THROUGH_HUB, tests);
