@@ -1,6 +1,7 @@
-"""How a broker fares as its store, its streams and its clients grow in number."""
+"""How a broker fares as its store, its streams, its clients and what waits grow in number."""
 import json
 import signal
+import statistics
 import time
 from dataclasses import replace
 
@@ -66,4 +67,27 @@ def report_scale() -> None:
             broker, port = start_buskerd(group)
             rate = run_role(group, role, n, port, crowd) * crowd
             print(f"{label}: {rate:,.0f} messages/s; the broker's peak is {peak_mb(broker):.0f} MB")
+    print()
+
+
+def beside_waiting(role: str, waiting: int) -> str:
+    with process_group() as group:
+        broker, port = start_buskerd(group)
+        run_role(group, role, waiting, port)
+        rate = statistics.median(run_role(group, "work_beside_waiting", M, port) for _ in range(3))
+        peak = peak_mb(broker)
+        stop(group, broker)
+        restarted = time.monotonic()
+        broker, port = start_buskerd(group)
+        run_role(group, "work_beside_waiting", 1, port)
+        return f"{rate:>12,.0f}{peak:>9.0f}{(time.monotonic() - restarted) * 1000:>10.0f}"
+
+
+def report_waiting() -> None:
+    print(f"{'waiting':<38}{'others/s':>12}{'peak MB':>9}{'start ms':>10}")
+    for label, role in (("for a retry", "wait_for_retries"),
+                        ("for a retry, ordered", "wait_for_ordered_retries"),
+                        ("behind one key", "wait_behind_key")):
+        for waiting in 1, M:
+            print(f"{f'{waiting:,} {label}':<38}{beside_waiting(role, waiting)}", flush=True)
     print()
