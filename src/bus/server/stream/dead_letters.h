@@ -29,7 +29,7 @@ void bsk_dead_letters_on_outcome(struct bsk_group *group, const bsk_outcome *out
 /* Frees the letters that are not confirmed yet, and leaves their messages unacked. */
 void bsk_dead_letters_clear(struct bsk_group *group);
 
-/* A dead letter as the message that it was: a batch of one, for the caller, and its first offset. */
+/* Gives the message that a dead letter was, as a new batch of one, and its original offset. */
 bsk_err bsk_dead_letter_restore(const bsk_allocator *mem, const bsk_batch *dead, uint32_t index,
                                 bsk_batch **out, uint64_t *offset);
 
