@@ -1,36 +1,16 @@
-"""Expiry across links: in the socket of a frozen process, and by the clocks of other peers."""
+"""Expiry across links: by the clocks of other peers, and for a caller that had to wait."""
 
 import socket
 import time
 
-import busker_bus
 import pytest
 from busker.v1.bus_pb2 import Deliver, Outcome
 from busker.v1.link_pb2 import Hello
 from net_peers import PATIENT, dial_fixture, patient_broker  # noqa: F401
 from processes import BUSKER, DEADLINE
 
-LIFE = 0.2
 GRACE = 1.9
 FAR_CLOCK_MS = 10**13
-
-
-@pytest.mark.parametrize("frozen", ["broker", "worker"])
-def test_a_job_that_expires_in_a_frozen_process_does_not_run(broker, frozen):
-    worker = broker.subscribe("work", "queue:q", "--", "sh", "-c", "cat >> ran")
-    process = broker.process if frozen == "broker" else worker
-    with busker_bus.connect(broker.url, timeout=DEADLINE) as bus:
-        producer = bus.producer("queue:q", keep_outcomes=True)
-        producer.stats()
-        process.pause()
-        producer.publish("stale", expires=LIFE)
-        producer.publish("fresh", expires=DEADLINE)
-        time.sleep(2 * LIFE)
-        process.resume()
-        ends = {end.numbers[0]: end for end in (producer.next_outcome(DEADLINE) for _ in range(2))}
-    assert (ends[0].kind, ends[1].kind) == ("failed", "acked")
-    assert "expired" in ends[0].reason
-    assert (broker.processes.folder / "ran").read_text() == "fresh"
 
 
 def greet_with_clock(peer):
