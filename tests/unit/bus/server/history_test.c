@@ -67,6 +67,7 @@ static void publish_some(history *h, client *c) {
         uint64_t number;
         bsk_publish_options *options = MESSAGE_WITH(.number = &number);
         options->call = h->is_queue && roll(h, 8) == 0;
+        if (options->call && !h->has_faults) options->call_timeout_ms = BSK_FOREVER;
         options->expires_ms = h->is_queue && h->has_faults && roll(h, 8) == 0 ? 50 : 0;
         bsk_err err =
             publish_number(c->out, (int)(c - h->clients) * EACH + c->published, options, 0);
