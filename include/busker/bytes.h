@@ -13,7 +13,7 @@ typedef struct {
 } bsk_bytes;
 
 static inline bsk_bytes bsk_text(const char *text) {
-    return (bsk_bytes){text, text ? strlen(text) : 0};
+    return BSK_LITERAL_(bsk_bytes, text, text ? strlen(text) : 0);
 }
 
 static inline bool bsk_bytes_equal(bsk_bytes a, bsk_bytes b) {

@@ -24,7 +24,15 @@
 
 #define BSK_VERSION "0.1.0"
 
+/* BSK_API gives every declaration C linkage, so no header needs an `extern "C"` block.
+ * BSK_LITERAL_ is a struct value, which the two languages spell differently. */
+#ifdef __cplusplus
+#define BSK_API extern "C" __attribute__((visibility("default")))
+#define BSK_LITERAL_(T, ...) (T{__VA_ARGS__})
+#else
 #define BSK_API extern __attribute__((visibility("default")))
+#define BSK_LITERAL_(T, ...) ((T){__VA_ARGS__})
+#endif
 #define BSK_PRINTF(format_at, args_at) __attribute__((format(printf, format_at, args_at)))
 
 /* In options, zero or NULL means the default. These name the two extremes. */
@@ -34,7 +42,8 @@
 
 /* Makes a struct whose first field is its own size, which lets later versions add fields:
  *     bsk_start(BSK_OPTIONS(bsk_runtime_options, .workers = 2), &rt)
- * It lives to the end of the enclosing block. NULL in its place means all defaults. */
+ * It lives to the end of the enclosing block. NULL in its place means all defaults.
+ * C++ has no such literal: there, zero the struct and set its `size`. */
 #define BSK_OPTIONS(...) BSK_OPTIONS_(__VA_ARGS__, )
 #define BSK_OPTIONS_(T, ...) (&(T){.size = sizeof(T), __VA_ARGS__})
 

@@ -71,7 +71,7 @@ typedef struct {
 /* clang-format on */
 
 #define BSK_MSG(T, ...) ((bsk_msg){BSK_TYPE(T), BSK_CHECKED_(T, __VA_ARGS__)})
-#define BSK_NO_MSG ((bsk_msg){NULL, NULL})
+#define BSK_NO_MSG BSK_LITERAL_(bsk_msg, NULL, NULL)
 
 /* The value of msg as a `const T *`, or NULL if it has another type. */
 #define BSK_AS(T, msg) ((const T *)((msg).type == BSK_TYPE(T) ? (msg).value : NULL))
@@ -89,7 +89,7 @@ typedef struct {
 #define BSK_OUT(T, place) ((bsk_out){BSK_TYPE(T), _Generic((place), T *: (place)), false})
 #define BSK_OUT_NEW(T, place) ((bsk_out){BSK_TYPE(T), _Generic((place), T **: (place)), true})
 /* clang-format on */
-#define BSK_NO_OUT ((bsk_out){NULL, NULL, false})
+#define BSK_NO_OUT BSK_LITERAL_(bsk_out, NULL, NULL, false)
 
 /* Frees a value from BSK_OUT_NEW. It may outlive its runtime. */
 BSK_API void bsk_release(void *value);

@@ -12,7 +12,7 @@ typedef struct {
     uint64_t id; /* never reused within a node */
 } bsk_pid;
 
-#define BSK_NO_PID ((bsk_pid){0, 0})
+#define BSK_NO_PID BSK_LITERAL_(bsk_pid, 0, 0)
 
 static inline bool bsk_pid_equal(bsk_pid a, bsk_pid b) {
     return a.node == b.node && a.id == b.id;

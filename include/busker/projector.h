@@ -113,9 +113,9 @@ typedef struct {
     const char *projector;
     const bsk_intake *intake;
     /* These run on a blocking pool. They return bytes of the event's, or of `scratch`. */
-    bsk_bytes (*key)(const bsk_event *event, char scratch[static 1024]);   /* default: its key */
-    bsk_bytes (*value)(const bsk_event *event, char scratch[static 1024]); /* default: payload */
-    int64_t (*amount)(const bsk_event *event);                             /* a sum needs this */
+    bsk_bytes (*key)(const bsk_event *event, char scratch[1024]);   /* default: its key */
+    bsk_bytes (*value)(const bsk_event *event, char scratch[1024]); /* default: payload */
+    int64_t (*amount)(const bsk_event *event);                      /* a sum needs this */
 } bsk_view;
 
 #endif

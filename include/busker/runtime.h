@@ -47,9 +47,19 @@ BSK_API bsk_ctx *bsk_outside(bsk_runtime *rt);
 static inline bsk_ctx *bsk_ctx_itself_(bsk_ctx *ctx) {
     return ctx;
 }
+#ifdef __cplusplus
+extern "C++" inline bsk_ctx *bsk_ctx_from_(bsk_ctx *ctx) {
+    return ctx;
+}
+extern "C++" inline bsk_ctx *bsk_ctx_from_(bsk_runtime *rt) {
+    return bsk_outside(rt);
+}
+#define BSK_CTX_(from) bsk_ctx_from_(from)
+#else
 /* clang-format off */
 #define BSK_CTX_(from) _Generic((from), bsk_runtime *: bsk_outside, bsk_ctx *: bsk_ctx_itself_)(from)
 /* clang-format on */
+#endif
 
 /* The runtime that the context belongs to. */
 BSK_API bsk_runtime *bsk_runtime_of(bsk_ctx *ctx);

@@ -49,15 +49,16 @@ typedef struct {
 
 static inline bsk_space_change bsk_space_change_put(const char *thing, const char *name,
                                                     bsk_bytes value) {
-    return (bsk_space_change){BSK_CHANGE_PUT, bsk_text(thing), bsk_text(name), value};
+    return BSK_LITERAL_(bsk_space_change, BSK_CHANGE_PUT, bsk_text(thing), bsk_text(name), value);
 }
 
 static inline bsk_space_change bsk_space_change_remove(const char *thing, const char *name) {
-    return (bsk_space_change){BSK_CHANGE_REMOVE, bsk_text(thing), bsk_text(name), {NULL, 0}};
+    return BSK_LITERAL_(bsk_space_change, BSK_CHANGE_REMOVE, bsk_text(thing), bsk_text(name),
+                        {NULL, 0});
 }
 
 static inline bsk_space_change bsk_space_change_delete(const char *thing) {
-    return (bsk_space_change){BSK_CHANGE_DELETE, bsk_text(thing), {NULL, 0}, {NULL, 0}};
+    return BSK_LITERAL_(bsk_space_change, BSK_CHANGE_DELETE, bsk_text(thing), {NULL, 0}, {NULL, 0});
 }
 
 /* Makes all the changes, in order, as one new version of the Space, or makes none:
