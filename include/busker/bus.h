@@ -56,7 +56,9 @@ BSK_API bsk_err bsk_bus_drain(bsk_bus *bus, int64_t timeout_ms);
  * BSK_EFAILED or BSK_EUNKNOWN, with the counts, if any of their messages was not acked and the
  * program has not been told. In a handler it waits for nothing, and the bus goes once they are
  * done. Threads: no other may be using the bus. Blocks: while they make progress. Each gives up
- * after 5 s without, or 30 s if it has a broker. */
+ * after 5 s without, or 30 s if it has a broker.
+ * It also waits for what bsk_bus_send took, and ends all that bsk_connect or bsk_embed started.
+ * A handler cannot close a bus from those two: it gets BSK_EBLOCKING, and the bus stays open. */
 BSK_API bsk_err bsk_bus_close(bsk_bus *bus);
 
 typedef enum { BSK_TOPIC, BSK_QUEUE, BSK_STREAM } bsk_channel_kind;

@@ -8,6 +8,7 @@
 #include <busker/app.h>
 #include <busker/ask.h>
 #include <busker/bus.h>
+#include <busker/client.h>
 #include <busker/consumer.h>
 #include <busker/dispatcher.h>
 #include <busker/forwarder.h>

@@ -2,6 +2,7 @@
 #ifndef BUSKER_SQLITE_H
 #define BUSKER_SQLITE_H
 
+#include <busker/bus.h>
 #include <busker/recovery.h>
 
 typedef struct {
@@ -26,6 +27,12 @@ typedef struct {
  * Blocks: on the disk. */
 BSK_API bsk_err bsk_sqlite_open(const char *directory, const bsk_sqlite_options *options,
                                 bsk_store **out);
+
+/* Opens a bus in this process, with its streams in `directory`: bsk_sqlite_open, then bsk_embed.
+ * Owner: the caller, until bsk_bus_close, which closes the store and the runtime too.
+ * Blocks: on the disk. Not for handlers. */
+BSK_API bsk_err bsk_sqlite_open_bus(const char *directory, const bsk_bus_options *options,
+                                    bsk_bus **out);
 
 typedef struct {
     size_t size;

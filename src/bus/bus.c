@@ -1,7 +1,9 @@
 /* Puts a bus together from its two sides, client/ and server/, which do not know each other. */
 #include "bus/client/connection.h"
 #include "bus/client/producer.h"
+#include "bus/client/producer_cache.h"
 #include "bus/server/router.h"
+#include "bus/standalone.h"
 #include "cluster/cluster.h"
 #include "store/copy.h"
 
@@ -41,6 +43,10 @@ bsk_err bsk_bus_close(bsk_bus *bus) {
     if (!bus) return BSK_OK;
     bsk_saved_detail earlier = bsk_save_detail();
     bool may_block = !bsk_may_block(BSK_FOREVER);
+    if (bus->owns_runtime && !may_block) return BSK_EBLOCKING;
+    bsk_runtime *own_runtime = bus->owns_runtime ? bus->rt : NULL;
+    bsk_store *store = bus->store;
+    bsk_producer_cache_empty(bus, may_block);
     bsk_losses losses;
     if (bsk_closing_await(bus->closing, bus->pid, may_block ? BSK_FOREVER : 0, &losses)) {
         if (bus->local) bsk_bus_router_stop(bus, may_block);
@@ -48,6 +54,7 @@ bsk_err bsk_bus_close(bsk_bus *bus) {
     }
     if (bus->cluster && bus->pid.node) bus->cluster->announced = false;
     bsk_bus_free(bus);
+    if (own_runtime) bsk_standalone_end(own_runtime, store);
     bsk_restore_detail(&earlier);
     return bsk_losses_error(&losses);
 }

@@ -271,3 +271,20 @@ def test_leaving_the_bus_raises_for_a_failure_that_no_flush_has_raised(broker):
             with pytest.raises(busker_bus.Timeout):
                 out.flush(0)
             jobs.next(DEADLINE).ack()
+
+
+def test_the_bus_publishes_to_any_address_and_gives_the_outcome(bus):
+    bus.publish("stream:s", "kept", key="k", headers={"n": "1"})
+    stored = bus.consumer("stream:s").next(DEADLINE)
+    assert (stored.text, stored.key, stored.header("n")) == ("kept", b"k", "1")
+    jobs = bus.consumer("queue:q")
+    with ThreadPoolExecutor() as pool:
+        published = pool.submit(bus.publish, "queue:q", "job")
+        jobs.next(DEADLINE).nack("no good")
+        with pytest.raises(Failed, match="no good"):
+            published.result(DEADLINE)
+    with pytest.raises(Invalid):
+        bus.publish("nowhere", "")
+    bus.close()
+    with pytest.raises(Closed):
+        bus.publish("topic:t", "")

@@ -155,3 +155,12 @@ def test_word_count_gives_no_total_when_every_node_is_lost(processes, tmp_path):
     assert count.wait() == 1
     assert count.out == b""
     assert "no node is left" in count.err
+
+
+def test_first_publish_is_the_manuals_and_uses_the_broker_of_the_environment(processes, broker):
+    manual = (ROOT / "docs" / "bus.md").read_text()
+    source = (ROOT / "examples" / "first_publish.c").read_text()
+    assert re.search(r"```c\n(.*?)```", manual, re.S)[1] == source
+    assert output_of(processes.run("env", f"BUSKER_URL={broker.url}",
+                                   EXAMPLES / "first_publish")) == ""
+    assert output_of(broker.run("sub", "stream:orders", "--count", "1")) == "2 lamps\n"

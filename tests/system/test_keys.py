@@ -8,7 +8,7 @@ import signal
 
 import pytest
 import zmq.auth
-from processes import BUSKER, BUSKERD
+from processes import BUILD, BUSKER, BUSKERD
 
 ALICE = ["--key", "alice", "--server-key", "hub"]
 
@@ -162,3 +162,20 @@ def test_a_revoked_key_is_reported_once_and_works_again_when_it_returns(processe
     reader.wait_out("back")
     assert worker.err.count("refused") == reader.err.count("refused") == 1
     assert broker.process.err.count("refused the key") == 1
+
+
+def test_the_library_reads_key_files_and_never_shows_a_secret(processes, keys, locked):
+    def publish(key, server_key="hub"):
+        return processes.run(BUILD / "tests/programs/keyed_publish", locked.url, key, server_key)
+
+    assert (publish("alice").status, publish("alice_secret").status) == (0, 0)
+    assert publish("bob").status == 1
+    whole = (keys / "alice_secret").read_text()
+    secret, other = (zmq.auth.load_certificate(keys / f"{name}_secret")[1].decode()
+                     for name in ("alice", "bob"))
+    (keys / "cut_secret").write_text(whole.replace(secret + '"', secret))
+    (keys / "mixed_secret").write_text(whole.replace(secret, other))
+    for key, cause in ("cut", "no secret-key"), ("mixed", "not a pair"), ("gone", "No such file"):
+        failed = publish(key)
+        assert (failed.status, failed.out) == (1, b"")
+        assert cause in failed.err and secret not in failed.err

@@ -14,12 +14,12 @@ from ._errors import Invalid
 from ._handle import Handle
 from ._keys import FilePath, KeyPair, PublicKey, c_key, c_keypair
 from ._library import lib
-from ._producer import Producer
+from ._producer import Producer, publish_options
 from ._resource import Resource
 from ._space import Space
 from ._structs import (bsk_consumer_options, bsk_net_options, bsk_producer_options,
                        bsk_runtime_options)
-from ._values import Backoff, Data, Headers, c_backoff, c_text, option_ms, wait_ms
+from ._values import Backoff, Data, Headers, c_backoff, c_text, lend, option_ms, wait_ms
 from ._waiting import DEFAULT_TIMEOUT, async_twin, interruptible
 
 DEFAULT_URL = "tcp://127.0.0.1:7460"
@@ -112,6 +112,21 @@ class Bus(Resource):
         return Consumer(handle, self, settles, limit, on_error)
 
     consumer_async = async_twin(consumer)
+
+    @interruptible
+    def publish(self, address: str, payload: Data, *, key: Data = b"", type: str = "",
+                headers: Headers = (), expires: float | None = None,
+                timeout: float | None = DEFAULT_TIMEOUT) -> None:
+        """Publishes to any address, and returns once the message is acked: on a queue, when a
+        consumer has finished it. To publish without waiting, open a producer.
+
+        Raises Failed or Unknown with the reason, or Timeout, after which it may yet be delivered.
+        """
+        options = publish_options(key, type, headers, expires)
+        self._bus.use(lib.bsk_bus_publish, c_text(address), lend(payload), byref(options),
+                      wait_ms(timeout) or 1)
+
+    publish_async = async_twin(publish)
 
     def call(self, address: str, payload: Data, *, key: Data = b"", type: str = "",
              headers: Headers = (), timeout: float | None = DEFAULT_TIMEOUT) -> bytes:

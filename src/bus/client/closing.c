@@ -1,7 +1,6 @@
 #include "bus/client/closing.h"
 
 #include "actor/internal.h"
-#include <stdio.h>
 
 struct bsk_closing {
     bsk_cond_lock lock;
@@ -47,12 +46,7 @@ void bsk_closing_end(bsk_closing *closing) {
 
 void bsk_closing_add_losses(bsk_closing *closing, const char *address, const bsk_losses *losses) {
     bsk_cond_acquire(&closing->lock);
-    for (int kind = BSK_FAILED; kind <= BSK_UNKNOWN; kind++) {
-        char reason[BSK_DETAIL_MAX];
-        snprintf(reason, sizeof reason, "%s: %s", address, losses->reasons[kind]);
-        bsk_losses_add(&closing->losses, (bsk_outcome_kind)kind, losses->counts[kind],
-                       bsk_text(reason));
-    }
+    bsk_losses_merge(&closing->losses, address, losses);
     bsk_cond_release(&closing->lock);
 }
 

@@ -2,6 +2,7 @@
 
 #include "actor/internal.h"
 #include "bus/client/closing.h"
+#include "bus/client/producer_cache.h"
 #include "bus/protocol/messages.h"
 #include "net/net.h"
 #include "rpc/request.h"
@@ -12,12 +13,14 @@ bsk_bus *bsk_bus_new(bsk_runtime *rt, bool local) {
     if (!bus) return NULL;
     *bus = (bsk_bus){rt, local, .max_payload = largest_mail - BSK_PAYLOAD_HEADROOM,
                      .closing = bsk_closing_new(rt)};
-    if (bus->closing) return bus;
-    bsk_free(bsk_allocator_of(rt), bus);
+    bus->producers = bsk_producer_cache_new(rt);
+    if (bus->closing && bus->producers) return bus;
+    bsk_bus_free(bus);
     return NULL;
 }
 
 void bsk_bus_free(bsk_bus *bus) {
+    bsk_free(bsk_allocator_of(bus->rt), bus->producers);
     bsk_closing_unref(bus->closing);
     bsk_free(bsk_allocator_of(bus->rt), bus);
 }

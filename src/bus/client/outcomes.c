@@ -24,6 +24,15 @@ void bsk_losses_add(bsk_losses *losses, bsk_outcome_kind kind, uint64_t count, b
     losses->counts[kind] += count;
 }
 
+void bsk_losses_merge(bsk_losses *losses, const char *address, const bsk_losses *more) {
+    for (int kind = BSK_FAILED; kind <= BSK_UNKNOWN; kind++) {
+        char reason[BSK_DETAIL_MAX];
+        snprintf(reason, sizeof reason, "%s%s%s", address ? address : "", address ? ": " : "",
+                 more->reasons[kind]);
+        bsk_losses_add(losses, (bsk_outcome_kind)kind, more->counts[kind], bsk_text(reason));
+    }
+}
+
 bsk_err bsk_losses_error(const bsk_losses *losses) {
     char text[BSK_DETAIL_MAX] = "";
     for (int kind = BSK_FAILED; kind <= BSK_UNKNOWN; kind++) {

@@ -21,6 +21,9 @@ static inline bool bsk_losses_any(const bsk_losses *losses) {
 
 void bsk_losses_add(bsk_losses *losses, bsk_outcome_kind kind, uint64_t count, bsk_bytes reason);
 
+/* Puts the address, unless it is NULL, before the reasons of `more`. */
+void bsk_losses_merge(bsk_losses *losses, const char *address, const bsk_losses *more);
+
 /* BSK_EUNKNOWN or BSK_EFAILED, with the counts and reasons as its detail; BSK_OK if there are none.
  */
 bsk_err bsk_losses_error(const bsk_losses *losses);

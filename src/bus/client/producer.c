@@ -302,7 +302,9 @@ static bsk_err await_answer(bsk_producer *p, bsk_call_waiter *waiter, bsk_wait *
     while (!waiter->answered && bsk_handle_wait(&p->core, wait)) continue;
     if (!waiter->answered) {
         entry->waiter = NULL;
-        return bsk_handle_gave_up(&p->core, BSK_ETIMEOUT, "no reply in time");
+        entry->quiet = entry->options.call; /* a flush reports a message that is lost later */
+        return bsk_handle_gave_up(&p->core, BSK_ETIMEOUT,
+                                  entry->quiet ? "no reply in time" : "no outcome in time");
     }
     if (!waiter->result || !waiter->data) return waiter->result;
     return bsk_fail(waiter->result, "%.*s", BSK_SHOW(bsk_buf_bytes(waiter->data)));
@@ -332,6 +334,33 @@ bsk_err bsk_call(bsk_producer *producer, bsk_bytes payload, const bsk_publish_op
     return err;
 }
 
+bsk_err bsk_publish_and_wait(bsk_producer *p, bsk_bytes payload, const bsk_publish_options *options,
+                             int64_t timeout_ms) {
+    message m = {.payload = payload, .options.expires_ms = BSK_NEVER};
+    bsk_err err = read_options(p, options, &m);
+    if (err) return err;
+    bsk_handle_core *core = &p->core;
+    bsk_wait wait = {.rt = core->rt, .timeout_ms = timeout_ms};
+    bsk_call_waiter waiter = {0};
+    bsk_handle_lock(core);
+    /* Opening first brings the bus's refusal, and its limit on payloads, as errors of their own. */
+    while (!core->was_connected && bsk_handle_wait(core, &wait)) continue;
+    if (!core->was_connected) err = bsk_handle_gave_up(core, BSK_ETIMEOUT, "not opened in time");
+    /* A waiter needs a batch to itself, and other threads may begin one while it waits for room. */
+    while (!err && (p->open_batch.count || !has_room(p))) {
+        err = bsk_producer_seal(p);
+        if (!err) err = await_room(p, payload.size, &wait);
+    }
+    if (!err) err = add(p, &m, &(bsk_wait){.rt = core->rt});
+    if (!err) {
+        bsk_producer_seal(p); /* await_answer deals with a failure */
+        err = await_answer(p, &waiter, &wait);
+    }
+    bsk_handle_unlock(core);
+    bsk_buf_unref(waiter.data);
+    return err && waiter.answered ? bsk_wrap(err, "%s", core->address) : err;
+}
+
 bsk_err bsk_next_outcome(bsk_producer *producer, int64_t timeout_ms, const bsk_outcome **out) {
     *out = NULL;
     bsk_err err = bsk_may_block(timeout_ms);
@@ -351,7 +380,7 @@ static bool settled_below(const bsk_producer *p, uint64_t end) {
     return bsk_ranges_first_gap(&p->settled, (bsk_range){0, end}).first >= end;
 }
 
-static void forget_losses(bsk_producer *p) {
+void bsk_producer_forget_losses(bsk_producer *p) {
     memset(p->unreported.counts, 0, sizeof p->unreported.counts);
     p->reported_below = p->sealed;
     bsk_handle_losses_read(&p->core);
@@ -371,7 +400,7 @@ bsk_err bsk_producer_flush(bsk_producer *producer, int64_t timeout_ms) {
         err = bsk_handle_gave_up(core, BSK_ETIMEOUT, "some messages have no outcome yet");
     } else if ((err = unread_losses(core))) {
         bsk_wrap(err, "%s", core->address);
-        forget_losses(producer);
+        bsk_producer_forget_losses(producer);
     }
     bsk_handle_unlock(core);
     return err;

@@ -13,7 +13,7 @@ typedef struct {
     int64_t timeout_ms; /* when a call that does not block ends, if it has no outcome; else 0 */
 } bsk_batch_options;
 
-/* A thread in bsk_call. */
+/* A thread in bsk_call or bsk_bus_publish. */
 typedef struct {
     bool answered;
     bsk_err result;
@@ -32,7 +32,7 @@ typedef struct {
     bool sent;        /* in any session */
     bool resent_expired;
     bool giving_up; /* it must fail or be "unknown", but that outcome found no memory yet */
-    bool quiet;     /* a blocking call: it gives no outcome */
+    bool quiet;     /* its caller is given the result, so it has no outcome */
     bsk_call_waiter *waiter; /* while that call waits */
 } bsk_in_flight;
 
@@ -86,6 +86,13 @@ struct bsk_producer {
  * and never waits. */
 bsk_err bsk_publish_copy(bsk_producer *producer, bsk_bytes meta, bsk_bytes payload,
                          const bsk_meta *more, uint64_t *number);
+
+/* Publishes, and gives that message's outcome as bsk_bus_publish does. It takes the lock. */
+bsk_err bsk_publish_and_wait(bsk_producer *producer, bsk_bytes payload,
+                             const bsk_publish_options *options, int64_t timeout_ms);
+
+/* The losses so far have been reported. */
+void bsk_producer_forget_losses(bsk_producer *producer);
 
 /* These four take the lock too. */
 

@@ -12,6 +12,8 @@ struct bsk_bus {
     bool local;
     bsk_pid pid; /* the router if it is local, and otherwise the resolver of one */
     size_t max_payload;
+    struct bsk_producer_cache *producers;
+    bool owns_runtime;  /* and its store, if it has one */
     int64_t came_up_ms; /* when the broker answered, if connecting had to wait for it; else 0 */
     /* NULL in the library's own copies, whose producers never linger. */
     struct bsk_closing *closing;
