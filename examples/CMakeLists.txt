@@ -38,6 +38,7 @@ function(busker_example_folder folder)
 endfunction()
 
 file(GLOB entries CONFIGURE_DEPENDS *)
+list(FILTER entries EXCLUDE REGEX "/libuv_loop\\.c$")
 foreach(entry IN LISTS entries)
   if(IS_DIRECTORY ${entry})
     busker_example_folder(${entry})
@@ -45,3 +46,9 @@ foreach(entry IN LISTS entries)
     busker_example(${entry})
   endif()
 endforeach()
+
+# Nothing else needs libuv, so a build without it only lacks this example.
+busker_check_modules(LIBUV IMPORTED_TARGET libuv)
+if(LIBUV_FOUND)
+  busker_example(${CMAKE_CURRENT_SOURCE_DIR}/libuv_loop.c PkgConfig::LIBUV)
+endif()

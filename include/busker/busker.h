@@ -15,6 +15,7 @@
 #include <busker/hub.h>
 #include <busker/inspect.h>
 #include <busker/lifecycle.h>
+#include <busker/loop.h>
 #include <busker/net.h>
 #include <busker/node.h>
 #include <busker/producer.h>

@@ -2,6 +2,7 @@
 
 #include "actor/internal.h"
 #include "bus/client/closing.h"
+#include "bus/client/loop.h"
 #include "bus/client/producer_cache.h"
 #include "bus/protocol/messages.h"
 #include "net/net.h"
@@ -14,13 +15,15 @@ bsk_bus *bsk_bus_new(bsk_runtime *rt, bool local) {
     *bus = (bsk_bus){rt, local, .max_payload = largest_mail - BSK_PAYLOAD_HEADROOM,
                      .closing = bsk_closing_new(rt)};
     bus->producers = bsk_producer_cache_new(rt);
-    if (bus->closing && bus->producers) return bus;
+    bus->loop = bsk_loop_new(rt);
+    if (bus->closing && bus->producers && bus->loop) return bus;
     bsk_bus_free(bus);
     return NULL;
 }
 
 void bsk_bus_free(bsk_bus *bus) {
     bsk_free(bsk_allocator_of(bus->rt), bus->producers);
+    bsk_loop_close(bus->loop);
     bsk_closing_unref(bus->closing);
     bsk_free(bsk_allocator_of(bus->rt), bus);
 }

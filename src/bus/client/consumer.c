@@ -112,6 +112,11 @@ static bool has_events(const bsk_handle_core *core) {
            (bsk_consumer_has_error(c) && c->empty_takes < 2);
 }
 
+static void told(bsk_handle_core *core, const bsk_bus_event *event) {
+    if (event->kind == BSK_BUS_REFUSED && !event->retries)
+        ((bsk_consumer *)core)->refusal_unread = false;
+}
+
 static bsk_err dispatch_event(bsk_handle_core *core, bsk_ctx *ctx, bool *any) {
     bsk_consumer *c = (bsk_consumer *)core;
     bsk_handle_lock(core);
@@ -142,6 +147,7 @@ static const bsk_handle_ops ops = {
     .unread_losses = bsk_consumer_unread_losses,
     .loss_type = BSK_TYPE(bsk_channel_error),
     .has_events = has_events,
+    .told = told,
     .dispatch_event = dispatch_event,
     .destroy = bsk_consumer_destroy,
 };

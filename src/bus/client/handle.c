@@ -1,6 +1,7 @@
 #include "bus/client/handle.h"
 
 #include "actor/internal.h"
+#include "bus/client/loop.h"
 #include <errno.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -106,6 +107,7 @@ static void close_now(bsk_handle_core *core) {
     if (core->fd >= 0) close(core->fd);
     core->fd = -1;
     core->owner_wakeup = NULL;
+    if (core->loop_entry) bsk_loop_unwatch(core);
     core->lingering =
         !core->abandoned && core->wakeup && core->ops->must_linger && core->ops->must_linger(core);
     if (core->lingering) {
@@ -125,6 +127,7 @@ void bsk_handle_close(bsk_handle_core *core) {
 }
 
 void bsk_handle_signal(bsk_handle_core *core) {
+    if (core->loop_entry) bsk_loop_update(core);
     bool any = core->ops->has_events(core);
     if (any && core->owner_wakeup && !bsk_actor_event_is_queued(core->owner_wakeup))
         bsk_actor_event_signal(core->rt, core->owner_wakeup);
@@ -137,6 +140,7 @@ void bsk_handle_signal(bsk_handle_core *core) {
 bsk_err bsk_handle_fd(bsk_handle_core *core, int *out) {
     bsk_handle_lock(core);
     if (core->fd < 0) core->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    core->heard = true;
     *out = core->fd;
     bsk_err err = core->fd < 0 ? bsk_system_failure("cannot make a descriptor", errno) : BSK_OK;
     bsk_handle_unlock(core);
@@ -178,7 +182,9 @@ bsk_err bsk_handle_attach(bsk_handle_core *core, bsk_ctx *ctx) {
     err = bsk_attachment_new(ctx, &owner_wakeup_kind, core, nothing, &wakeup);
     if (err) return err;
     bsk_handle_lock(core);
+    if (core->loop_entry) bsk_loop_unwatch(core);
     core->owner_wakeup = wakeup;
+    core->heard = true;
     core->ignores_losses = !bsk_has_handler(ctx, core->ops->loss_type);
     core->reads_losses = !core->ignores_losses;
     bsk_handle_unlock(core);

@@ -14,6 +14,7 @@
 #include "bus/client/closing.h"
 #include "bus/protocol/address.h"
 #include "bus/protocol/messages.h"
+#include <busker/loop.h>
 
 typedef struct bsk_handle_core bsk_handle_core;
 
@@ -38,6 +39,8 @@ typedef struct {
     const bsk_type *loss_type; /* the mail that tells an attached actor of one */
     /* Whether the application has something to take. */
     bool (*has_events)(const bsk_handle_core *core);
+    /* The bus has given this event. Stops signalling what the application need not take. */
+    void (*told)(bsk_handle_core *core, const bsk_bus_event *event);
     /* Gives one event, if there is any, to the attached actor's handler. */
     bsk_err (*dispatch_event)(bsk_handle_core *core, bsk_ctx *ctx, bool *any);
     /* Frees all but the core's own block. */
@@ -67,6 +70,8 @@ struct bsk_handle_core {
     bsk_actor_event *wakeup, *owner_wakeup;
     int fd;
     bool signalled; /* the descriptor is readable */
+    bool heard;     /* it has been given a descriptor, an attached actor or a loop entry */
+    struct bsk_loop_entry *loop_entry; /* while its bus watches it */
 
     /* A loss that stays unread is logged. */
     bool loss_unlogged;
@@ -95,7 +100,7 @@ static inline void bsk_handle_lock(bsk_handle_core *core) {
 void bsk_handle_signal(bsk_handle_core *core);
 
 static inline void bsk_handle_signal_if_heard(bsk_handle_core *core) {
-    if (core->fd >= 0 || core->owner_wakeup) bsk_handle_signal(core);
+    if (core->heard) bsk_handle_signal(core);
 }
 
 static inline void bsk_handle_unlock(bsk_handle_core *core) {

@@ -23,6 +23,11 @@ static bool has_events(const bsk_handle_core *core) {
            (p->wants_opening && core->was_connected) || (p->wants_refusal && core->refusal.code);
 }
 
+static void told(bsk_handle_core *core, const bsk_bus_event *event) {
+    bsk_producer *p = (bsk_producer *)core;
+    if (event->kind == BSK_BUS_READY && (has_room(p) || core->refusal.code)) p->wants_room = false;
+}
+
 static void note_read(bsk_producer *p, const bsk_outcome *loss) {
     uint64_t end = loss->first + loss->count, *unreported = &p->unreported.counts[loss->kind];
     uint64_t count = end - BSK_MIN(BSK_MAX(loss->first, p->reported_below), end);
@@ -99,6 +104,7 @@ static const bsk_handle_ops ops = {
     .unread_losses = unread_losses,
     .loss_type = BSK_TYPE(bsk_outcome),
     .has_events = has_events,
+    .told = told,
     .dispatch_event = dispatch_event,
     .destroy = bsk_producer_destroy,
 };

@@ -13,8 +13,9 @@ struct bsk_bus {
     bsk_pid pid; /* the router if it is local, and otherwise the resolver of one */
     size_t max_payload;
     struct bsk_producer_cache *producers;
-    bool owns_runtime;  /* and its store, if it has one */
-    int64_t came_up_ms; /* when the broker answered, if connecting had to wait for it; else 0 */
+    bool owns_runtime;     /* and its store, if it has one */
+    int64_t came_up_ms;    /* when the broker answered, if connecting had to wait for it; else 0 */
+    struct bsk_loop *loop; /* behind bsk_bus_fd; a copy of the bus holds no reference to it */
     /* NULL in the library's own copies, whose producers never linger. */
     struct bsk_closing *closing;
     /* For the library's own handles, in a copy of the bus: */

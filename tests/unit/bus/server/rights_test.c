@@ -7,6 +7,7 @@
 #include "bus/client/producer.h"
 #include "bus/protocol/address.h"
 #include <busker/admin.h>
+#include <busker/loop.h>
 #include <busker/node.h>
 #include <busker/space.h>
 
@@ -351,6 +352,28 @@ static void what_is_taken_away_is_logged_once_and_handles_go_on_when_it_returns(
     assert_int_equal(log_count(&s->w->log, "refused the key"), 1);
 }
 
+static void an_event_loop_hears_of_a_denial_once_and_of_its_end(void **state) {
+    bsk_access whole = ACCESS(.name = "a", .publish = "queue:q"), other = ACCESS(.name = "b");
+    broker *s = start_broker(*state, whole, other);
+    test_bus *a = &connect_as(s, FIRST)->b;
+    assert_ok(bsk_bus_watch_producer(a->bus, open_producer(a, "queue:q", NULL), NULL));
+    const bsk_bus_event *event;
+    assert_ok(bsk_bus_next_event(a->bus, &event));
+    bsk_access taken_away[] = {ACCESS(.name = "a"), ACCESS(.name = NULL)};
+    for (int i = 0; i < 2; i++) {
+        change_rights(s, taken_away[i], other);
+        WAIT_UNTIL(s->w, !bsk_bus_next_event(a->bus, &event));
+        assert_int_equal(event->kind, BSK_BUS_DISCONNECTED);
+        WAIT_UNTIL(s->w, !bsk_bus_next_event(a->bus, &event));
+        assert_int_equal(event->kind, BSK_BUS_REFUSED);
+        assert_int_equal(event->code, BSK_EDENIED);
+        assert_true(event->retries);
+        change_rights(s, whole, other);
+        WAIT_UNTIL(s->w, !bsk_bus_next_event(a->bus, &event));
+        assert_int_equal(event->kind, BSK_BUS_CONNECTED);
+    }
+}
+
 static void pauses_after_a_refusal_grow_and_differ(void **state) {
     world *w = *state;
     bool differ = false;
@@ -375,6 +398,7 @@ int main(void) {
         cmocka_unit_test(a_node_id_stays_with_its_key_between_links),
         cmocka_unit_test(new_rights_apply_at_once_and_disturb_nobody_else),
         cmocka_unit_test(what_is_taken_away_is_logged_once_and_handles_go_on_when_it_returns),
+        cmocka_unit_test(an_event_loop_hears_of_a_denial_once_and_of_its_end),
         cmocka_unit_test(pauses_after_a_refusal_grow_and_differ),
     };
     return RUN_ON_THREADS(tests);
