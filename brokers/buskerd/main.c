@@ -35,7 +35,10 @@ typedef struct {
 static bsk_net_options net_options(const broker *self) {
     return (bsk_net_options){
         .size = sizeof(bsk_net_options),
-        .listen = settings.listen,
+        .listen = settings.listen.count ? NULL : DEFAULT_URL,
+        .also_listen = (const char *const *)settings.listen.items,
+        .also_listen_count = settings.listen.count,
+        .socket_mode = settings_socket_mode(),
         .advertise = settings.advertise,
         .name = settings.name,
         .serve_directory = true,
@@ -47,6 +50,17 @@ static bsk_net_options net_options(const broker *self) {
     };
 }
 
+/* Checks one address alone, so that a mistake is reported with its own line of the file. */
+static bsk_err check_address(bsk_net_options net, const char *url) {
+    net.listen = url;
+    net.also_listen_count = 0;
+    bsk_err err = bsk_net_check(&net);
+    if (err == BSK_EDENIED)
+        err = bsk_fail(BSK_EINVAL,
+                       "%s is not loopback, so it needs --key and --allow, or --insecure", url);
+    return settings_blame_value("listen", url, err);
+}
+
 /* All that can be done with the settings before anything is opened. */
 static bsk_err prepare(broker *self) {
     bsk_err err = BSK_OK;
@@ -55,12 +69,9 @@ static bsk_err prepare(broker *self) {
     if (!err) err = settings_blame("http", console_check(&settings.http));
     if (err) return err;
     bsk_net_options net = net_options(self);
-    err = bsk_net_check(&net);
-    if (err == BSK_EDENIED)
-        err =
-            bsk_fail(BSK_EINVAL, "%s is not loopback, so it needs --key and --allow, or --insecure",
-                     settings.listen);
-    return settings_blame("listen", err);
+    for (size_t i = 0; !err && i < settings.listen.count; i++)
+        err = check_address(net, settings.listen.items[i]);
+    return err ? err : settings_blame("listen", bsk_net_check(&net));
 }
 
 static bsk_err start(broker *self) {
@@ -193,13 +204,24 @@ static void reload(broker *self) {
             settings.key ? " keys and rights" : ", but this broker uses no keys");
 }
 
+/* The console withholds messages if its URL is ipc://. With any tcp:// address, file permissions
+ * do not guard the bus, so that address is the one to give it. */
+static const char *url_for_console(const bsk_net *net) {
+    for (size_t i = 0; bsk_net_url_at(net, i); i++)
+        if (strncmp(bsk_net_url_at(net, i), "tcp://", strlen("tcp://")) == 0)
+            return bsk_net_url_at(net, i);
+    return bsk_net_url(net);
+}
+
 static bsk_err serve(broker *self) {
-    const char *url = bsk_net_url(self->net);
+    const char *url = url_for_console(self->net);
     const console_broker shown = {self->rt,      self->bus, self->store,
                                   settings.name, url,       settings.key != NULL};
     bsk_err err = self->console ? console_serve(self->console, shown) : BSK_OK;
     if (err) return err;
-    printf("buskerd ready on %s\n", url);
+    printf("buskerd ready on %s\n", bsk_net_url(self->net));
+    for (size_t i = 1; bsk_net_url_at(self->net, i); i++)
+        printf("also on %s\n", bsk_net_url_at(self->net, i));
     if (self->console) printf("console on %s\n", console_url(self->console));
     err = program_flush();
     if (err) return err;

@@ -7,11 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-broker_settings settings = {.listen = DEFAULT_URL,
-                            .max_space = 16 * MIB,
-                            .max_payload = 16 * MIB,
-                            .drain_ms = 5000,
-                            .log_level = BSK_LOG_INFO};
+broker_settings settings = {
+    .max_space = 16 * MIB, .max_payload = 16 * MIB, .drain_ms = 5000, .log_level = BSK_LOG_INFO};
 
 enum { DAY_MS = 24 * 3600 * 1000 };
 
@@ -21,6 +18,21 @@ static bsk_err check_name(const char *name) {
 
 static bsk_err check_advertised(const char *url) {
     return bsk_net_check(BSK_OPTIONS(bsk_net_options, .advertise = url));
+}
+
+/* Gives 0 unless the text is a mode in octal. */
+static uint32_t parse_mode(const char *text) {
+    unsigned long mode = text[strspn(text, "01234567")] ? 0 : strtoul(text, NULL, 8);
+    return mode <= 0777 ? (uint32_t)mode : 0;
+}
+
+static bsk_err check_mode(const char *text) {
+    if (parse_mode(text)) return BSK_OK;
+    return bsk_fail(BSK_EINVAL, "expected an octal mode such as 660, not '%s'", text);
+}
+
+uint32_t settings_socket_mode(void) {
+    return settings.socket_mode ? parse_mode(settings.socket_mode) : 0;
 }
 
 /* The patterns of --declared have the syntax of rights, so the library's check of rights serves. */
@@ -43,8 +55,12 @@ static const option file_options[] = {
 
 static const option network_options[] = {
     {"listen", "URL",
-     "tcp://HOST:PORT or ipc://PATH; port 0 picks a free\none (default " DEFAULT_URL ")",
-     .text = &settings.listen, .check = bsk_url_check, .path = true},
+     "tcp://HOST:PORT or ipc://PATH; port 0 picks a free\none; may be "
+     "repeated\n(default " DEFAULT_URL ")",
+     .list = &settings.listen, .check = bsk_url_check, .path = true},
+    {"socket-mode", "MODE",
+     "permissions of each ipc:// socket, such as 660\n(default: by the umask)",
+     .text = &settings.socket_mode, .check = check_mode},
     {"name", "NAME", "what other nodes know this one by", .text = &settings.name,
      .check = check_name},
     {"key", "FILE", "encrypt with this key from `busker keygen`", .text = &settings.key,
@@ -200,6 +216,14 @@ bsk_err settings_blame(const char *name, bsk_err err) {
     return entry ? config_blame(&settings.file, entry->line, err) : err;
 }
 
+bsk_err settings_blame_value(const char *name, const char *value, bsk_err err) {
+    if (is_overridden(name)) return err;
+    CONFIG_EACH (entry, &settings.file)
+        if (!*entry->section && !strcmp(entry->key, name) && !strcmp(entry->path, value))
+            return config_blame(&settings.file, entry->line, err);
+    return err;
+}
+
 bsk_err settings_check_repeat(const config_file *file, const config_entry *entry,
                               const option *row) {
     const config_entry *first = config_find(file, entry->section, entry->key);
@@ -326,7 +350,7 @@ bsk_err settings_print_help(const command *const *commands) {
          "  buskerd --config /etc/busker/buskerd.ini\n"
          "  buskerd --data /var/lib/busker --max-store 50GB\n"
          "  buskerd --store postgresql://busker@db/busker --name one\n"
-         "  buskerd --listen ipc:///run/busker.sock\n"
+         "  buskerd --listen tcp://127.0.0.1:7460 --listen ipc:///run/busker.sock\n"
          "  buskerd --listen 'tcp://*:7460' --key broker --allow clients/");
     return program_flush();
 }

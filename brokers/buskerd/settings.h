@@ -9,7 +9,8 @@
 typedef struct {
     const char *config;
     config_file file; /* as it was at the start */
-    const char *listen;
+    text_list listen; /* empty for the default */
+    const char *socket_mode;
     const char *data;  /* NULL with `store` */
     const char *store; /* a URL, which may hold a password */
     const char *schema;
@@ -73,6 +74,12 @@ bool settings_on_command_line(const char *name);
 
 /* If that setting came from the file, says where before the detail. Returns err. */
 bsk_err settings_blame(const char *name, bsk_err err);
+
+/* The same, for one value of a list of paths or URLs. */
+bsk_err settings_blame_value(const char *name, const char *value, bsk_err err);
+
+/* The value of --socket-mode, or 0. */
+uint32_t settings_socket_mode(void);
 
 /* Only a list may be given more than once in its section. */
 bsk_err settings_check_repeat(const config_file *file, const config_entry *entry,

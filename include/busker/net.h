@@ -19,8 +19,10 @@ typedef struct {
     /* Where to accept links; by default nowhere. Port 0 picks a free one, and the host * means
      * every IPv4 interface. Off loopback it needs a `keypair`, or `insecure`. */
     const char *listen;
-    const char *advertise; /* the URL that others should dial; default: where it listens */
-    const char *name;      /* what bsk_net_find knows this node by */
+    /* The URL that others should dial. By default it is where it listens: the first address off
+     * loopback, or else the first tcp://, or else the first. */
+    const char *advertise;
+    const char *name; /* what bsk_net_find knows this node by */
 
     /* The directory: a fixed list of nodes, a node to register with, or both. */
     const bsk_endpoint *peers;
@@ -38,6 +40,11 @@ typedef struct {
     int64_t heartbeat_ms;    /* default 1 s; shortened to a third of the peer's timeout */
     int64_t link_timeout_ms; /* silence that ends a link or a dial; default 10 s */
     size_t piece_bytes;      /* the largest frame sent; default 128 KiB, at most 1 MiB */
+
+    /* More URLs like `listen`, up to 16 in all. The same keys and rights hold at each. */
+    const char *const *also_listen;
+    size_t also_listen_count;
+    uint32_t socket_mode; /* of each ipc:// socket, such as 0660; default: by the umask */
 } bsk_net_options;
 
 /* Makes the network the runtime's dispatcher.
@@ -53,16 +60,20 @@ BSK_API bsk_err bsk_net_check(const bsk_net_options *options);
  * ended, so that whatever its holder has open is judged anew. */
 BSK_API bsk_err bsk_net_set_rights(bsk_net *net, const bsk_rights *rights);
 
-/* Where it listens, with the real port, or NULL.
+/* Where it listens, with the real port, or NULL. Of several URLs, the first.
  * Owner: the network. */
 BSK_API const char *bsk_net_url(const bsk_net *net);
+
+/* The same for each URL, from 0, in the order of `listen` and `also_listen`. NULL after the last.
+ */
+BSK_API const char *bsk_net_url_at(const bsk_net *net, size_t index);
 
 /* BSK_EINVAL, saying why, unless url is well formed. Nothing is looked up. */
 BSK_API bsk_err bsk_url_check(const char *url);
 
 /* Links to the node at url, trying again while nobody is there. If that link ends, mail for the
  * node dials it anew. Gives BSK_EUNREACHABLE at the timeout, and BSK_EDENIED at once if the keys
- * do not agree.
+ * do not agree or an ipc:// socket's permissions refuse this process.
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_net_connect(bsk_net *net, const char *url, int64_t timeout_ms, bsk_node *out);
 

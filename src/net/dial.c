@@ -1,6 +1,9 @@
 #include "net/dial.h"
 
 #include "net/transport.h"
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
 
 /* A server with another key breaks the handshake off without giving a reason, and so does a server
  * that is dying. Only the wrong key does it this many times in a row. */
@@ -53,9 +56,20 @@ static bsk_err on_probed(bsk_ctx *ctx, bsk_dial *dial, bsk_probe_result result) 
     return address_failed(ctx, dial, BSK_EDENIED, "wrong server key: " BROKEN_OFF);
 }
 
+/* libzmq does not say why a connection failed. Connecting to a Unix socket takes the permission to
+ * write to it. */
+static bool lacks_permission(const bsk_socket_address *address) {
+    return address->raw.ss_family == AF_UNIX &&
+           faccessat(AT_FDCWD, address->endpoint + strlen("ipc://"), W_OK, AT_EACCESS) != 0 &&
+           errno == EACCES;
+}
+
 static bsk_err on_error(bsk_ctx *ctx, bsk_dial *dial, const bsk_error *error) {
     if (error->code == BSK_ETIMEOUT)
         return bsk_fail(BSK_EUNREACHABLE, "looking the host up took too long");
+    if (error->code == BSK_EUNREACHABLE && lacks_permission(&dial->addresses.each[dial->tried]))
+        return bsk_fail(BSK_EDENIED, "permission denied: this user may not write to the socket, "
+                                     "or enter its directory");
     if (error->code != BSK_EUNKNOWN || !dial->addresses.count)
         return address_failed(ctx, dial, error->code, error->text);
     bsk_err err =

@@ -16,12 +16,24 @@ static void destroy(bsk_cleanup *cleanup) {
     bsk_free(bsk_allocator_of(net->rt), net);
 }
 
+/* The first address that other hosts can use. Failing that, the first that all on this host can. */
+static const bsk_binding *most_reachable(const bsk_sockets *sockets) {
+    const bsk_binding *best = &sockets->bindings[0];
+    for (size_t i = 0; i < sockets->binding_count; i++) {
+        const bsk_binding *each = &sockets->bindings[i];
+        if (!each->loopback) return each;
+        if (best->ipc && !each->ipc) best = each;
+    }
+    return best;
+}
+
 /* Nobody can dial "every interface", so the host's name stands in. */
 static void choose_advertised_url(bsk_net *net) {
     char *advertise = net->settings.advertise, host[BSK_HOST_MAX + 1] = "";
-    const char *url = net->sockets.url;
-    if (*advertise) return;
-    if (net->sockets.wildcard && gethostname(host, sizeof host - 1) == 0)
+    if (*advertise || !net->sockets.binding_count) return;
+    const bsk_binding *binding = most_reachable(&net->sockets);
+    const char *url = binding->url;
+    if (binding->wildcard && gethostname(host, sizeof host - 1) == 0)
         snprintf(advertise, BSK_URL_MAX, "tcp://%s%.6s", host, strrchr(url, ':'));
     else memcpy(advertise, url, BSK_URL_MAX);
 }
@@ -81,7 +93,11 @@ bsk_err bsk_net_set_rights(bsk_net *net, const bsk_rights *rights) {
 }
 
 const char *bsk_net_url(const bsk_net *net) {
-    return *net->sockets.url ? net->sockets.url : NULL;
+    return bsk_net_url_at(net, 0);
+}
+
+const char *bsk_net_url_at(const bsk_net *net, size_t index) {
+    return index < net->sockets.binding_count ? net->sockets.bindings[index].url : NULL;
 }
 
 static bsk_err await_link(bsk_net *net, bsk_link_wanted *wanted, int64_t timeout_ms,

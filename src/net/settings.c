@@ -42,6 +42,21 @@ static bsk_err copy_url(char out[static BSK_URL_MAX], const char *url) {
     return err;
 }
 
+static bsk_err add_listen_url(bsk_net_settings *settings, const char *url) {
+    if (settings->listen_count == BSK_LISTEN_MAX)
+        return bsk_fail(BSK_EINVAL, "a node listens on at most %d addresses", BSK_LISTEN_MAX);
+    return copy_url(settings->listen[settings->listen_count++], url ? url : "");
+}
+
+static bsk_err read_listen(bsk_net_settings *settings, const bsk_net_options *given) {
+    if (given->socket_mode > 0777) return bsk_fail(BSK_EINVAL, "socket_mode is at most 0777");
+    settings->socket_mode = given->socket_mode;
+    bsk_err err = given->listen ? add_listen_url(settings, given->listen) : BSK_OK;
+    for (size_t i = 0; !err && given->also_listen && i < given->also_listen_count; i++)
+        err = add_listen_url(settings, given->also_listen[i]);
+    return err;
+}
+
 static bsk_err check_advertised(const char *url) {
     return bsk_destination_of(&(bsk_net_settings){0}, bsk_text(url), NULL, &(bsk_destination){0});
 }
@@ -55,7 +70,7 @@ static bsk_err read_keys(bsk_net_settings *settings, const bsk_net_options *give
         return bsk_fail(BSK_EINVAL, "a server key or allowed keys need a keypair of our own");
     }
     size_t count = given->allowed ? given->allowed_count : 0;
-    if (given->listen && !count && !given->rights)
+    if (settings->listen_count && !count && !given->rights)
         return bsk_fail(BSK_EINVAL, "listening with a keypair needs at least one allowed key");
     settings->encrypted = true;
     settings->keypair = *given->keypair;
@@ -109,7 +124,7 @@ bsk_err bsk_settings_read(bsk_net_settings *settings, const bsk_allocator *mem,
     bsk_err err = BSK_READ_OPTIONS(&given, options);
     if (!err && given.name) err = bsk_check_name("node's name", bsk_text(given.name));
     if (!err) bsk_put(settings->name, bsk_text(given.name));
-    if (!err) err = copy_url(settings->listen, given.listen);
+    if (!err) err = read_listen(settings, &given);
     if (!err) err = copy_url(settings->advertise, given.advertise);
     if (!err) err = read_keys(settings, &given);
     if (!err && given.advertise) err = check_advertised(given.advertise);

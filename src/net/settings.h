@@ -7,7 +7,7 @@
 #include "net/url.h"
 #include <busker/net.h>
 
-enum { BSK_PIECE_MAX = 1 << 20 };
+enum { BSK_PIECE_MAX = 1 << 20, BSK_LISTEN_MAX = 16 };
 
 /* A URL to dial, with the key expected there. */
 typedef struct {
@@ -19,7 +19,10 @@ typedef struct {
 typedef struct {
     const bsk_allocator *mem;
     char name[BSK_NAME_MAX + 1];
-    char listen[BSK_URL_MAX], advertise[BSK_URL_MAX], directory[BSK_URL_MAX];
+    char listen[BSK_LISTEN_MAX][BSK_URL_MAX];
+    size_t listen_count;
+    uint32_t socket_mode;
+    char advertise[BSK_URL_MAX], directory[BSK_URL_MAX];
     bsk_destination *peers;
     size_t peer_count;
     bool serve_directory;

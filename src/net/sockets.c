@@ -87,8 +87,7 @@ static bool someone_listens_at(const bsk_socket_address *address) {
 }
 
 /* libzmq would delete whatever is at the path, be it a document or a live socket. */
-static bsk_err claim_path(bsk_sockets *sockets, const char *path,
-                          const bsk_socket_address *address) {
+static bsk_err claim_path(const char *path, const bsk_socket_address *address, int *path_lock) {
     struct stat found;
     bool exists = lstat(path, &found) == 0;
     if (exists && !S_ISSOCK(found.st_mode))
@@ -98,72 +97,123 @@ static bsk_err claim_path(bsk_sockets *sockets, const char *path,
     int lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (lock < 0) return bsk_system_failure(lock_path, errno);
     if (flock(lock, LOCK_EX | LOCK_NB) == 0 && !(exists && someone_listens_at(address))) {
-        sockets->path_lock = lock;
+        *path_lock = lock;
         return BSK_OK;
     }
     close(lock);
     return bsk_fail(BSK_EEXISTS, "address already in use");
 }
 
-static void release_path(bsk_sockets *sockets) {
-    const char *path = sockets->settings->listen + strlen("ipc://");
+static void release_path(const char *path, int path_lock) {
     char lock_path[BSK_URL_MAX + sizeof ".lock"];
     snprintf(lock_path, sizeof lock_path, "%s.lock", path);
     unlink(path);
     unlink(lock_path);
-    close(sockets->path_lock);
+    close(path_lock);
 }
 
 /* The ZAP socket comes first, since without one CURVE admits every key. The domain makes libzmq
  * refuse the oldest versions of ZMTP, in which any garbage is a valid greeting. */
-static bool open_listener(bsk_sockets *sockets, const bsk_socket_address *address) {
+static bool open_listener(bsk_sockets *sockets) {
     const bsk_net_settings *settings = sockets->settings;
     sockets->zap = new_socket(sockets, ZMQ_REP);
     if (!sockets->zap || zmq_bind(sockets->zap, "inproc://zeromq.zap.01") ||
-        !open_monitored(sockets, ZMQ_ROUTER, ZMQ_EVENT_DISCONNECTED, address->ipv6,
-                        &sockets->listener))
+        !open_monitored(sockets, ZMQ_ROUTER, ZMQ_EVENT_DISCONNECTED, false, &sockets->listener))
         return false;
     void *router = sockets->listener.data;
-    size_t size = sizeof sockets->url;
     return set_int(router, ZMQ_ROUTER_MANDATORY, 1) && set_int(router, ZMQ_BACKLOG, BACKLOG) &&
            zmq_setsockopt(router, ZMQ_ZAP_DOMAIN, "busker", strlen("busker")) == 0 &&
            (!settings->encrypted ||
             (set_int(router, ZMQ_CURVE_SERVER, 1) &&
-             set_key(router, ZMQ_CURVE_SECRETKEY, &settings->keypair.secret_key))) &&
-           zmq_bind(router, address->endpoint) == 0 &&
-           zmq_getsockopt(router, ZMQ_LAST_ENDPOINT, sockets->url, &size) == 0;
+             set_key(router, ZMQ_CURVE_SECRETKEY, &settings->keypair.secret_key)));
 }
 
-static bsk_err find_place(const bsk_net_settings *settings, const char *text, bsk_url *url,
-                          bsk_socket_addresses *addresses) {
-    bsk_err err = bsk_url_parse(bsk_text(text), url);
-    if (!err) err = bsk_url_resolve(url, true, addresses);
-    if (err || addresses->each[0].loopback || settings->encrypted || settings->insecure) return err;
+static bsk_err find_place(const bsk_net_settings *settings, const char *text,
+                          bsk_socket_address *out) {
+    bsk_url url;
+    bsk_socket_addresses addresses;
+    bsk_err err = bsk_url_parse(bsk_text(text), &url);
+    if (!err) err = bsk_url_resolve(&url, true, &addresses);
+    if (err) return err;
+    *out = addresses.each[0];
+    if (out->loopback || settings->encrypted || settings->insecure) return BSK_OK;
     return bsk_fail(BSK_EDENIED, "it is not loopback, so it needs keys, or else `insecure`");
+}
+
+/* Finds every address before any is bound, so that a node that is refused one has opened none. */
+static bsk_err find_places(const bsk_net_settings *settings,
+                           bsk_socket_address out[static BSK_LISTEN_MAX]) {
+    for (size_t i = 0; i < settings->listen_count; i++) {
+        bsk_err err = find_place(settings, settings->listen[i], &out[i]);
+        if (err) return bsk_wrap(err, "cannot listen on %s", settings->listen[i]);
+    }
+    return BSK_OK;
 }
 
 bsk_err bsk_net_check(const bsk_net_options *options) {
     bsk_net_settings settings;
+    bsk_socket_address addresses[BSK_LISTEN_MAX];
     bsk_err err = bsk_settings_read(&settings, NULL, options);
-    if (!err && *settings.listen) {
-        err = find_place(&settings, settings.listen, &(bsk_url){0}, &(bsk_socket_addresses){0});
-        if (err) bsk_wrap(err, "cannot listen on %s", settings.listen);
-    }
+    if (!err) err = find_places(&settings, addresses);
     bsk_settings_free(&settings);
     return err;
 }
 
-static bsk_err listen_at(bsk_sockets *sockets, const char *text) {
-    bsk_url url;
-    bsk_socket_addresses addresses;
-    bsk_err err = find_place(sockets->settings, text, &url, &addresses);
+/* libzmq binds and listens in one step, so anyone whom the umask lets in could connect before the
+ * mode was set. It is given a socket that is ready instead. */
+static bsk_err listen_with_mode(const char *path, const bsk_socket_address *address, mode_t mode,
+                                int *out) {
+    unlink(path); /* a dead socket, if anything: the path has been claimed */
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd >= 0 && bind(fd, (const struct sockaddr *)&address->raw, address->raw_size) == 0 &&
+        chmod(path, mode) == 0 && listen(fd, BACKLOG) == 0) {
+        *out = fd;
+        return BSK_OK;
+    }
+    bsk_err err = bsk_system_failure(path, errno);
+    if (fd >= 0) close(fd);
+    return err;
+}
+
+static const char *path_at(const bsk_sockets *sockets, size_t index) {
+    return sockets->settings->listen[index] + strlen("ipc://");
+}
+
+/* Each bind takes a copy of the socket's options as they are at that moment. */
+static bsk_err bind_next(bsk_sockets *sockets, const bsk_socket_address *address) {
+    const char *path = path_at(sockets, sockets->binding_count);
+    bsk_binding *binding = &sockets->bindings[sockets->binding_count++];
+    *binding = (bsk_binding){.ipc = address->raw.ss_family == AF_UNIX,
+                             .loopback = address->loopback,
+                             .wildcard = address->wildcard,
+                             .path_lock = -1};
+    mode_t mode = sockets->settings->socket_mode;
+    int fd = -1;
+    bsk_err err = binding->ipc ? claim_path(path, address, &binding->path_lock) : BSK_OK;
+    if (!err && binding->ipc && mode) err = listen_with_mode(path, address, mode, &fd);
     if (err) return err;
-    const bsk_socket_address *address = &addresses.each[0];
-    sockets->wildcard = address->wildcard;
-    if (url.ipc) err = claim_path(sockets, url.host, address);
-    if (err || open_listener(sockets, address)) return err;
+    void *router = sockets->listener.data;
+    if (set_int(router, ZMQ_IPV6, address->ipv6) && set_int(router, ZMQ_USE_FD, fd) &&
+        zmq_bind(router, address->endpoint) == 0) {
+        zmq_getsockopt(router, ZMQ_LAST_ENDPOINT, binding->url, &(size_t){sizeof binding->url});
+        return BSK_OK;
+    }
     int cause = zmq_errno();
+    if (fd >= 0) close(fd);
     return bsk_fail(cause == EADDRINUSE ? BSK_EEXISTS : BSK_ENET, "%s", zmq_strerror(cause));
+}
+
+static bsk_err listen_on_all(bsk_sockets *sockets) {
+    const bsk_net_settings *settings = sockets->settings;
+    bsk_socket_address addresses[BSK_LISTEN_MAX] = {0};
+    bsk_err err = find_places(settings, addresses);
+    if (err) return err;
+    if (!open_listener(sockets)) return zmq_failure("cannot listen on", settings->listen[0]);
+    for (size_t i = 0; i < settings->listen_count; i++) {
+        err = bind_next(sockets, &addresses[i]);
+        if (err) return bsk_wrap(err, "cannot listen on %s", settings->listen[i]);
+    }
+    return BSK_OK;
 }
 
 /* libzmq aborts if descriptors run out while it starts its threads. */
@@ -177,7 +227,7 @@ static bsk_err check_headroom(void) {
 }
 
 bsk_err bsk_sockets_open(bsk_sockets *sockets, const bsk_net_settings *settings) {
-    *sockets = (bsk_sockets){.settings = settings, .path_lock = -1};
+    *sockets = (bsk_sockets){.settings = settings};
     bsk_err err = check_headroom();
     if (err) return err;
     sockets->context = zmq_ctx_new();
@@ -187,8 +237,7 @@ bsk_err bsk_sockets_open(bsk_sockets *sockets, const bsk_net_settings *settings)
     void *first = new_socket(sockets, ZMQ_PAIR);
     if (!first) return zmq_failure("cannot start", "the network");
     zmq_close(first);
-    if (*settings->listen) err = listen_at(sockets, settings->listen);
-    return err ? bsk_wrap(err, "cannot listen on %s", settings->listen) : BSK_OK;
+    return settings->listen_count ? listen_on_all(sockets) : BSK_OK;
 }
 
 void bsk_sockets_close(bsk_sockets *sockets) {
@@ -196,7 +245,9 @@ void bsk_sockets_close(bsk_sockets *sockets) {
     bsk_socket_close(&sockets->listener, true);
     if (sockets->zap) zmq_close(sockets->zap);
     while (zmq_ctx_term(sockets->context) && zmq_errno() == EINTR) continue;
-    if (sockets->path_lock >= 0) release_path(sockets);
+    for (size_t i = 0; i < sockets->binding_count; i++)
+        if (sockets->bindings[i].path_lock >= 0)
+            release_path(path_at(sockets, i), sockets->bindings[i].path_lock);
 }
 
 int bsk_socket_fd(void *socket) {

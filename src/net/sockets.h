@@ -17,16 +17,22 @@ typedef struct {
     uint64_t unlogged; /* refusals since the last line */
 } bsk_refusal_log;
 
+/* One of the addresses that the listener is bound to. */
+typedef struct {
+    char url[BSK_URL_MAX]; /* with the real port */
+    bool ipc, loopback, wildcard;
+    int path_lock; /* for ipc, or -1 */
+} bsk_binding;
+
 typedef struct {
     void *context;
     const bsk_net_settings *settings;
     uint64_t monitors_made;
     void *zap; /* libzmq asks here whether to admit each peer */
     bsk_refusal_log refusals;
-    bsk_socket listener;
-    char url[BSK_URL_MAX]; /* where it listens, or empty */
-    bool wildcard;
-    int path_lock; /* for ipc, or -1 */
+    bsk_socket listener; /* one for all addresses, so that they cannot differ in whom they admit */
+    bsk_binding bindings[BSK_LISTEN_MAX]; /* in the order of settings->listen */
+    size_t binding_count;
 } bsk_sockets;
 
 /* Also listens, if the settings say so. After a failure too, the caller closes it. */

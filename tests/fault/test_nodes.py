@@ -1,12 +1,16 @@
 """Nodes in processes of their own: buskerd's directory, restarts, and separate networks."""
 
+import os
 import re
 import subprocess
 from pathlib import Path
 
 import pytest
+import zmq
+from busker.v1.directory_pb2 import Entry, LookUp
 from net_nodes import SHORT, Refused, new_keys, start_fixture  # noqa: F401
-from processes import BUILD
+from peer import Peer
+from processes import BUILD, BUSKERD
 from relay import Relay
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -109,6 +113,26 @@ def test_listening_off_loopback_needs_keys_or_insecure(start, new_network, host)
     for settings in {"insecure": 1}, locks:
         server, client = start(**there, **settings), start(prefix=network.enter, **settings)
         assert client.connect("tcp://192.0.2.1:" + server.url.rsplit(":", 1)[1]) == server.id
+
+
+@pytest.mark.parametrize("host, advertised",
+                         [("192.0.2.1", "192.0.2.1"), ("*", os.uname().nodename)])
+def test_a_broker_advertises_the_address_that_other_hosts_can_use(
+        processes, new_network, tmp_path, host, advertised):
+    network = new_network()
+    network.ip("link set lo up", "address add 192.0.2.1/32 dev lo")
+    urls = f"ipc://{tmp_path}/b", "tcp://127.0.0.1:7001", f"tcp://{host}:7002", "ipc://c"
+    broker = processes.start(*network.enter, BUSKERD, "--http", "off", "--insecure",
+                             "--name=hub", *(f"--listen={url}" for url in urls))
+    broker.wait_out("buskerd ready")
+    with zmq.Context() as context:
+        peer = Peer(context, urls[0])
+        with peer.socket:
+            directory = peer.greet().find(b"busker.directory")
+            entry = None
+            while not isinstance(entry, Entry):  # the broker registers itself in the background
+                entry = peer.ask(7, directory, LookUp(name=b"hub"))[1]
+    assert entry.url.decode() == f"tcp://{advertised}:7002"
 
 
 def test_three_encrypted_nodes_outlive_a_partition(start, new_network):

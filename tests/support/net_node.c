@@ -1,6 +1,29 @@
 #include "support/net_node.h"
 
 #include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static const char *socket_folder; /* NULL while the tests run over tcp:// */
+
+int net_run_tests(const struct CMUnitTest *tests, size_t count) {
+    int failed = world_run_tests(tests, count, false);
+    char folder[] = P_tmpdir "/busker-XXXXXX";
+    socket_folder = mkdtemp(folder);
+    if (!socket_folder) return failed + 1;
+    print_message("again, over ipc://\n");
+    failed += world_run_tests(tests, count, false);
+    socket_folder = NULL;
+    return failed + (rmdir(folder) != 0);
+}
+
+const char *net_free_url(void) {
+    static char url[64];
+    static unsigned made;
+    if (!socket_folder) return FREE_PORT;
+    (void)snprintf(url, sizeof url, "ipc://%s/%u", socket_folder, made++);
+    return url;
+}
 
 net_node *net_node_new(world *w, const bsk_net_options *options) {
     net_node *node = world_alloc(w, sizeof *node, NULL);

@@ -28,6 +28,13 @@ void net_connect(const net_node *from, const net_node *to);
 /* A query crosses and its answer comes back. */
 void net_assert_talks(const net_node *from, const net_node *to);
 
+/* Runs the tests twice: with net_free_url giving tcp:// URLs, and then ipc:// ones. */
+#define RUN_ON_EACH_TRANSPORT(tests) net_run_tests(tests, COUNT_OF(tests))
+int net_run_tests(const struct CMUnitTest *tests, size_t count);
+
+/* A URL to listen on, valid until the next call. */
+const char *net_free_url(void);
+
 bsk_keypair net_keypair(void);
 
 #endif

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import zmq.auth
-from processes import BUSKERD
+from processes import BUSKER, BUSKERD
 from streams import objects, succeed
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "brokers/buskerd/system/buskerd.ini"
@@ -102,6 +102,9 @@ SECTION = "key = hub.key\n[access a]\nkey = sensors.key\n"
     ("log-level = loud", 1, "debug|info"),
     ("listen = 7460", 1, "7460"),
     ("listen = tcp://*:0", 1, "not loopback"),
+    ("listen = ipc://b\nlisten = tcp://*:0\nlisten = ipc://c", 2, "tcp://*:0 is not loopback"),
+    ("socket-mode = 680", 1, "octal"),
+    ("socket-mode = 1660", 1, "octal"),
     ("advertise = tcp://*:1", 1, "only for listening"),
     ("name = " + "n" * 300, 1, "name"),
     ("heartbeat = 2d", 1, "at most 1d"),
@@ -157,6 +160,21 @@ def test_the_example_passes_as_it_is_and_with_every_line_in_use(processes, etc, 
         check = processes.run(BUSKERD, "check", *write(etc, text))
         assert check.status == 0, check
     assert list(tmp_path.iterdir()) == [etc]
+
+
+@pytest.mark.parametrize("urls", [("tcp://127.0.0.1:0", "ipc://b"),
+                                  ("ipc://b", "tcp://127.0.0.1:0")])
+def test_keys_and_rights_hold_on_every_address(processes, etc, urls):
+    zmq.auth.create_certificates(etc, "stranger")
+    (etc / "stranger.key_secret").chmod(0o600)
+    listen = "".join(f"listen = {url}\n" for url in urls)
+    broker = processes.start(BUSKERD, *write(etc, listen + RIGHTS))
+    for url in broker.wait_out(r"ready on (\S+)\nalso on (\S+)\n").groups():
+        publish = "-s", url, "pub", "stream:readings", "m"
+        assert processes.run(BUSKER, *key("sensors"), *publish).status == 0
+        for who, cause in [(key("clerks"), "publish"), (key("stranger"), "key"), ((), "encrypted")]:
+            refused = processes.run(BUSKER, *who, *publish)
+            assert refused.status and cause in refused.err, refused
 
 
 def test_each_key_may_do_what_its_section_says(processes, etc):

@@ -187,6 +187,12 @@ def test_a_guarded_broker_shows_nothing_of_its_messages(processes, guard, reason
     assert metrics(broker)['stream_end_offset{address="stream:s"}'] == 1
 
 
+def test_a_socket_beside_an_open_port_withholds_nothing(processes):
+    broker = processes.broker(*ANY_PORT, "--listen", "tcp://127.0.0.1:0", listen="ipc://b")
+    publish(broker, "stream:s", "shown")
+    assert "shown" == api(broker, "messages", address="stream:s")["messages"][0]["payload"]["text"]
+
+
 def test_large_and_binary_payloads_are_cut_to_an_excerpt(broker):
     for payload in ("€" * 200000).encode(), b"\xff\0", b"", b"a\0b":
         publish(broker, "stream:s", "--file", "-", stdin=payload)

@@ -14,9 +14,9 @@ static cast new_cast(void) {
 }
 
 static net_node *locked_server(world *w, const cast *keys) {
-    return net_node_new(w,
-                        NET(.listen = FREE_PORT, .serve_directory = true, .keypair = &keys->server,
-                            .allowed = &keys->client.public_key, .allowed_count = 1));
+    return net_node_new(w, NET(.listen = net_free_url(), .serve_directory = true,
+                               .keypair = &keys->server, .allowed = &keys->client.public_key,
+                               .allowed_count = 1));
 }
 
 static net_node *client_with(world *w, const bsk_keypair *own, const bsk_keypair *server) {
@@ -77,7 +77,7 @@ static void an_encrypted_client_on_a_plain_port_is_told_so(void **state) {
     world *w = *state;
     cast keys = new_cast();
     assert_always_denied(client_with(w, &keys.client, &keys.server),
-                         net_node_new(w, NET(.listen = FREE_PORT)), "not encrypted");
+                         net_node_new(w, NET(.listen = net_free_url())), "not encrypted");
 }
 
 static void a_peers_own_key_overrides_the_server_key(void **state) {
@@ -102,7 +102,7 @@ static void the_directory_cannot_point_to_a_key_that_is_not_allowed(void **state
     options.allowed = &keys.client.public_key;
     options.allowed_count = 1;
     net_node *trusting = net_node_new(w, &options);
-    options.listen = FREE_PORT;
+    options.listen = net_free_url();
     options.name = "sought";
     net_node *sought = net_node_new(w, &options);
 
@@ -139,5 +139,5 @@ int main(void) {
         cmocka_unit_test(the_directory_cannot_point_to_a_key_that_is_not_allowed),
         cmocka_unit_test(the_oldest_claims_to_node_ids_give_way_but_only_to_their_like),
     };
-    return RUN_ON_THREADS(tests);
+    return RUN_ON_EACH_TRANSPORT(tests);
 }

@@ -1,4 +1,5 @@
 /* Starting the network: its options, and each kind of address. */
+#include "net/net.h"
 #include "support/net_node.h"
 
 #include <fcntl.h>
@@ -38,6 +39,14 @@ static void bad_options_are_refused_by_name(void **state) {
     assert_refused(w, BSK_EINVAL, "1 MiB", .piece_bytes = (1 << 20) + 1);
     assert_refused(w, BSK_EINVAL, "keypair", .server_key = &own.public_key);
     assert_refused(w, BSK_EINVAL, "allowed key", .listen = FREE_PORT, .keypair = &own);
+    const char *urls[BSK_LISTEN_MAX] = {FREE_PORT};
+    assert_refused(w, BSK_EINVAL, "allowed key", .also_listen = urls, .also_listen_count = 1,
+                   .keypair = &own);
+    assert_refused(w, BSK_EINVAL, "bad URL", .also_listen = urls, .also_listen_count = 2);
+    for (size_t i = 0; i < COUNT_OF(urls); i++) urls[i] = FREE_PORT;
+    assert_refused(w, BSK_EINVAL, "at most 16", .listen = FREE_PORT, .also_listen = urls,
+                   .also_listen_count = COUNT_OF(urls));
+    assert_refused(w, BSK_EINVAL, "socket_mode", .socket_mode = 660);
     assert_refused(w, BSK_EINVAL, "does not belong", .keypair = &odd);
     assert_refused(w, BSK_EINVAL, "no server key", .keypair = &own, .directory = "ipc://x");
 }
@@ -136,6 +145,37 @@ static void ipc_spares_a_live_socket_and_replaces_a_dead_one(void **state) {
     assert_int_equal(rmdir(at.folder), 0);
 }
 
+static void each_address_serves_and_the_port_is_advertised(void **state) {
+    world *w = *state;
+    place first = new_place(), last = new_place();
+    const char *more[] = {FREE_PORT, last.url};
+    net_node *server = net_node_new(w, NET(.listen = first.url, .also_listen = more,
+                                           .also_listen_count = 2, .socket_mode = 0660));
+    assert_string_equal(server->url, first.url);
+    assert_string_equal(bsk_net_url_at(server->net, 2), last.url);
+    assert_null(bsk_net_url_at(server->net, 3));
+    assert_string_equal(server->net->settings.advertise, bsk_net_url_at(server->net, 1));
+    struct stat found;
+    assert_int_equal(stat(last.address.sun_path, &found), 0);
+    assert_int_equal(found.st_mode & 0777, 0660);
+    for (size_t i = 0; i < 3; i++) {
+        (void)snprintf(server->url, sizeof server->url, "%s", bsk_net_url_at(server->net, i));
+        assert_serves(w, server);
+    }
+    world_shut_down(w, server->rt);
+    assert_true(rmdir(first.folder) == 0 && rmdir(last.folder) == 0);
+}
+
+static void one_address_that_fails_leaves_none_open(void **state) {
+    world *w = *state;
+    place at = new_place();
+    const char *more[] = {at.url, "tcp://*:0"};
+    assert_refused(w, BSK_EEXISTS, "in use", .listen = at.url, .also_listen = more,
+                   .also_listen_count = 1, .socket_mode = 0600);
+    assert_refused(w, BSK_EDENIED, "tcp://*:0", .also_listen = more, .also_listen_count = 2);
+    assert_int_equal(rmdir(at.folder), 0);
+}
+
 static void connect_keeps_trying_until_its_timeout(void **state) {
     world *w = *state;
     place at = new_place();
@@ -158,6 +198,8 @@ int main(void) {
         cmocka_unit_test(ipc_has_one_owner_who_leaves_nothing_behind),
         cmocka_unit_test(ipc_spares_an_ordinary_file),
         cmocka_unit_test(ipc_spares_a_live_socket_and_replaces_a_dead_one),
+        cmocka_unit_test(each_address_serves_and_the_port_is_advertised),
+        cmocka_unit_test(one_address_that_fails_leaves_none_open),
         cmocka_unit_test(connect_keeps_trying_until_its_timeout),
     };
     return RUN_ON_THREADS(tests);

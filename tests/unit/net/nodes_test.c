@@ -26,7 +26,7 @@ static bsk_err on_query(bsk_ctx *ctx, note *sum, const query *more) {
 BSK_ACTOR(adder, note, (query, on_query));
 
 static net_node *listener(world *w) {
-    return net_node_new(w, NET(.listen = FREE_PORT));
+    return net_node_new(w, NET(.listen = net_free_url()));
 }
 
 static net_node *client_of(world *w, const net_node *server) {
@@ -36,7 +36,8 @@ static net_node *client_of(world *w, const net_node *server) {
 }
 
 static net_node *member(world *w, const net_node *directory, const char *name) {
-    return net_node_new(w, NET(.listen = FREE_PORT, .directory = directory->url, .name = name));
+    return net_node_new(w,
+                        NET(.listen = net_free_url(), .directory = directory->url, .name = name));
 }
 
 static record expect_one_error(probe *sender, bsk_pid target, bsk_msg msg, const char *word) {
@@ -49,7 +50,7 @@ static record expect_one_error(probe *sender, bsk_pid target, bsk_msg msg, const
 
 static void each_mistake_gives_one_error_that_names_the_target(void **state) {
     world *w = *state;
-    net_node *far = net_node_new(w, NET(.listen = FREE_PORT, .serve_directory = true));
+    net_node *far = net_node_new(w, NET(.listen = net_free_url(), .serve_directory = true));
     const net_node *senders[] = {
         client_of(w, far),
         net_node_new(w, NET(.peers = &(bsk_endpoint){far->url, NULL}, .peer_count = 1)),
@@ -114,7 +115,7 @@ static void a_passed_pid_is_reached_through_a_fixed_list(void **state) {
     world *w = *state;
     net_node *a = listener(w), *gone = listener(w), *other = listener(w);
     bsk_endpoint peers[] = {{gone->url, NULL}, {other->url, NULL}, {a->url, NULL}};
-    net_node *c = net_node_new(w, NET(.listen = FREE_PORT, .peers = peers, .peer_count = 3));
+    net_node *c = net_node_new(w, NET(.listen = net_free_url(), .peers = peers, .peer_count = 3));
     net_node *b = client_of(w, c);
     net_connect(b, a);
     net_assert_talks(b, a); /* the dialler has its link a moment before the listener does */
@@ -124,7 +125,7 @@ static void a_passed_pid_is_reached_through_a_fixed_list(void **state) {
 
 static void a_passed_pid_is_reached_through_the_directory_and_outlives_it(void **state) {
     world *w = *state;
-    net_node *directory = net_node_new(w, NET(.listen = FREE_PORT, .serve_directory = true));
+    net_node *directory = net_node_new(w, NET(.listen = net_free_url(), .serve_directory = true));
     pass_a_pid_round(w, member(w, directory, "a"), member(w, directory, "b"),
                      member(w, directory, "c"), directory);
 }
@@ -139,10 +140,10 @@ static void assert_finds(const net_node *seeker, const char *name, const net_nod
 static void nodes_are_found_by_name(void **state) {
     world *w = *state;
     net_node *hub =
-        net_node_new(w, NET(.listen = FREE_PORT, .serve_directory = true, .name = "hub"));
-    net_node *listed = net_node_new(w, NET(.listen = FREE_PORT, .name = "listed"));
+        net_node_new(w, NET(.listen = net_free_url(), .serve_directory = true, .name = "hub"));
+    net_node *listed = net_node_new(w, NET(.listen = net_free_url(), .name = "listed"));
     net_node *seeker =
-        net_node_new(w, NET(.listen = FREE_PORT, .name = "self", .directory = hub->url,
+        net_node_new(w, NET(.listen = net_free_url(), .name = "self", .directory = hub->url,
                             .peers = &(bsk_endpoint){listed->url, NULL}, .peer_count = 1));
     net_node *first = member(w, hub, "worker");
     assert_finds(seeker, "hub", hub);
@@ -162,7 +163,7 @@ static void nodes_are_found_by_name(void **state) {
 
 static void a_node_that_accepts_no_links_is_found_by_those_it_dialled(void **state) {
     world *w = *state;
-    net_node *hub = net_node_new(w, NET(.listen = FREE_PORT, .serve_directory = true));
+    net_node *hub = net_node_new(w, NET(.listen = net_free_url(), .serve_directory = true));
     net_node *shy = net_node_new(w, NET(.directory = hub->url, .name = "shy"));
     net_node *seeker = member(w, hub, "seeker");
     assert_finds(shy, "seeker", seeker);
@@ -228,5 +229,5 @@ int main(void) {
         cmocka_unit_test(a_restarted_node_never_gets_its_predecessors_mail),
         cmocka_unit_test(mail_sent_just_before_shutdown_arrives),
     };
-    return RUN_ON_THREADS(tests);
+    return RUN_ON_EACH_TRANSPORT(tests);
 }
