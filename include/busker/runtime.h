@@ -29,7 +29,8 @@ typedef struct {
 } bsk_runtime_options;
 
 /* Starts a runtime and its threads.
- * Owner: the caller, until bsk_shutdown succeeds. */
+ * Owner: the caller, until bsk_shutdown succeeds. A forked child must start its own: there, calls
+ *   on this one, its buses and their handles give BSK_ECLOSED, and closing them does nothing. */
 BSK_API bsk_err bsk_start(const bsk_runtime_options *options, bsk_runtime **out);
 
 /* Stops the root, and with it every actor (see docs/lifecycle.md), then frees the runtime. If

@@ -115,7 +115,7 @@ static bsk_err run(blocking_call *call, bsk_pid about, bsk_msg msg, int64_t time
 
 static bsk_err call_and_wait(bsk_runtime *rt, bsk_pid about, bsk_msg msg, int64_t timeout_ms,
                              bsk_out out) {
-    bsk_err err = bsk_may_block(timeout_ms);
+    bsk_err err = bsk_may_call(rt, timeout_ms);
     if (err) return err;
     blocking_call *call = bsk_alloc(&rt->mem, sizeof *call);
     if (!call) return bsk_no_memory();
@@ -140,7 +140,7 @@ bsk_err(bsk_join)(bsk_ctx *from, bsk_pid pid, int64_t timeout_ms, bsk_down *out)
     bsk_runtime *rt = from->rt;
     bsk_down end = {.pid = pid, .reason = BSK_END_ABSENT, .text = "absent"};
     bool gone = pid.node == rt->node && !bsk_find_actor(rt, pid.id);
-    bsk_err err = gone ? bsk_may_block(timeout_ms)
+    bsk_err err = gone ? bsk_may_call(rt, timeout_ms)
                        : call_and_wait(rt, pid, BSK_NO_MSG, timeout_ms, BSK_OUT(bsk_down, &end));
     /* The runtime's end stops the helper actor too, perhaps before it has read its Down. */
     if (err == BSK_ECLOSED && pid.node == rt->node && !bsk_find_actor(rt, pid.id)) {

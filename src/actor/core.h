@@ -143,6 +143,7 @@ struct bsk_runtime {
     bsk_scheduler *scheduler;
     bsk_allocator mem;
     bool pooled;
+    bsk_fork_guard fork_guard;
     bsk_actor *chunks[BSK_SLOT_CHUNKS]; /* each twice the size of the one before */
     _Atomic uint32_t slot_count;
     bsk_runtime_options options; /* with the defaults filled in */

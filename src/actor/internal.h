@@ -8,6 +8,7 @@
 
 #include "actor/alarm.h"
 #include "actor/cond_lock.h"
+#include "actor/fork.h"
 #include "actor/remote/permissions.h"
 #include "actor/value.h"
 #include "base/buffer.h"

@@ -32,6 +32,7 @@ static void raise_by_id(bsk_runtime *rt, uint64_t id, unsigned signals) {
 }
 
 static bsk_err request_end(bsk_ctx *from, bsk_pid pid, unsigned signal, bsk_mail_kind remotely) {
+    if (bsk_is_inherited(from->rt)) return bsk_check_not_inherited(from->rt);
     if (pid.node && pid.node != from->rt->node) return bsk_remote_control(from, pid, remotely);
     if (pid.node) raise_by_id(from->rt, pid.id, signal);
     return BSK_OK;
@@ -46,6 +47,7 @@ bsk_err(bsk_finish)(bsk_ctx *from, bsk_pid pid) {
 }
 
 bsk_err(bsk_poison)(bsk_ctx *from, bsk_pid pid) {
+    if (bsk_is_inherited(from->rt)) return bsk_check_not_inherited(from->rt);
     if (pid.node && pid.node != from->rt->node)
         return bsk_remote_control(from, pid, BSK_KIND(POISON));
     bsk_message poison = {.msg = BSK_MSG(bsk_none, &(bsk_none){0}),

@@ -82,6 +82,7 @@ bsk_err bsk_post(bsk_ctx *ctx, bsk_pid to, const bsk_message *message) {
 }
 
 bsk_err(bsk_send)(bsk_ctx *from, bsk_pid to, bsk_msg msg) {
+    if (bsk_is_inherited(from->rt)) return bsk_check_not_inherited(from->rt);
     return post(from, to, &(bsk_message){.msg = msg, .sender = from->self});
 }
 

@@ -80,6 +80,7 @@ static void destroy(bsk_runtime *rt) {
     bsk_remote_close(rt);
     bsk_exports_free(rt);
     bsk_slots_free(rt);
+    bsk_fork_guard_close(&rt->fork_guard);
     bsk_allocator mem = rt->mem;
     bsk_free(&mem, rt->own_scheduler);
     bsk_free(&mem, rt);
@@ -105,7 +106,8 @@ bsk_err bsk_start(const bsk_runtime_options *options, bsk_runtime **out) {
     bsk_runtime *rt = bsk_zalloc(&filled.allocator, sizeof *rt);
     if (!rt) return bsk_no_memory();
     init(rt, &filled);
-    err = bsk_poller_open(rt);
+    err = bsk_fork_guard_open(&rt->fork_guard);
+    if (!err) err = bsk_poller_open(rt);
     if (!err) err = bsk_blocking_pools_open(rt);
     if (!err) err = bsk_remote_open(rt);
     if (!err) err = attach_scheduler(rt);
@@ -153,7 +155,7 @@ static bool await_end(bsk_runtime *rt, int64_t timeout_ms) {
 }
 
 bsk_err bsk_shutdown(bsk_runtime *rt, int64_t timeout_ms) {
-    if (!rt) return BSK_OK;
+    if (!rt || bsk_is_inherited(rt)) return BSK_OK;
     if (bsk_this_thread.running && bsk_this_thread.running->rt == rt)
         return bsk_fail(BSK_EBLOCKING, "an actor cannot wait for its own runtime: stop the root");
     bsk_err err = bsk_may_block(timeout_ms);

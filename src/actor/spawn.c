@@ -32,9 +32,11 @@ void bsk_drop_name(bsk_actor *actor) {
 }
 
 bsk_err(bsk_lookup)(bsk_ctx *from, const char *name, bsk_pid *out) {
+    *out = BSK_NO_PID;
+    if (bsk_is_inherited(from->rt)) return bsk_check_not_inherited(from->rt);
     pthread_mutex_lock(&from->rt->names_lock);
     const bsk_extras *named = BSK_TABLE_FIND(&from->rt->names, bsk_text(name), bsk_extras);
-    *out = named ? named->pid : BSK_NO_PID;
+    if (named) *out = named->pid;
     pthread_mutex_unlock(&from->rt->names_lock);
     if (named) return BSK_OK;
     return bsk_fail(BSK_ENOTFOUND, "no actor is named '%.*s'", BSK_SHOW(bsk_text(name)));
@@ -190,7 +192,8 @@ bsk_err bsk_spawn_held(bsk_ctx *ctx, const bsk_spawn_args *args, bsk_actor **out
     *out = NULL;
     bsk_spawn_options options = {0};
     bsk_supervision supervision = {0};
-    bsk_err err = check(ctx->rt, args, &options, &supervision);
+    bsk_err err = bsk_check_not_inherited(ctx->rt);
+    if (!err) err = check(ctx->rt, args, &options, &supervision);
     if (err) return err;
     bsk_actor *actor = bsk_slot_take(ctx);
     if (!actor) return bsk_no_memory();

@@ -32,7 +32,7 @@ bsk_err bsk_app_open(bsk_bus *bus, const bsk_schema *schema, bsk_app **out) {
     bsk_hosted_app *host = NULL;
     bsk_app *app = NULL;
     bsk_pid app_server = BSK_NO_PID;
-    bsk_err err = bsk_may_block(BSK_FOREVER);
+    bsk_err err = bsk_may_call(bus->rt, BSK_FOREVER);
     if (!err) err = bsk_hosted_app_new(bus, schema, &host);
     if (!err) err = new_app(bus, host->schema.name, &app);
     if (!err) err = bsk_store_use_begin(bus->rt, bus->store, &app->store_use);
@@ -68,7 +68,7 @@ static void close_supervisor(bsk_app *app) {
 }
 
 void bsk_app_close(bsk_app *app) {
-    if (!app) return;
+    if (!app || bsk_is_inherited(app->rt)) return;
     if (app->supervisor.node) close_supervisor(app);
     bsk_store_use_end(app->store_use);
     if (app->resolver.node) bsk_stop(app->rt, app->resolver);

@@ -46,7 +46,7 @@ static bsk_err dispatch(const call *c) {
     int64_t timeout_ms =
         c->request.timeout_ms > 0 ? bsk_later(c->request.timeout_ms, GRACE_MS, 1) : 0;
     bsk_pid app_client;
-    bsk_err err = c->ctx ? BSK_OK : bsk_may_block(timeout_ms);
+    bsk_err err = c->ctx ? BSK_OK : bsk_may_call(rt, timeout_ms);
     if (!err) err = bsk_app_client_spawn(rt, &c->route, &app_client);
     if (err) return err;
     bsk_msg request = BSK_MSG(bsk_request_mail, &c->request);

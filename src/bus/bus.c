@@ -25,6 +25,7 @@ bsk_err bsk_bus_open(bsk_runtime *rt, const bsk_bus_options *options, bsk_bus **
     *out = NULL;
     bsk_bus_options given;
     bsk_err err = BSK_READ_OPTIONS(&given, options);
+    if (!err) err = bsk_check_not_inherited(rt);
     if (!err && given.cluster &&
         (!given.serve || given.store != given.cluster->store || rt != given.cluster->rt))
         err = bsk_fail(BSK_EINVAL,
@@ -40,7 +41,7 @@ bsk_err bsk_bus_open(bsk_runtime *rt, const bsk_bus_options *options, bsk_bus **
 }
 
 bsk_err bsk_bus_close(bsk_bus *bus) {
-    if (!bus) return BSK_OK;
+    if (!bus || bsk_is_inherited(bus->rt)) return BSK_OK;
     bsk_saved_detail earlier = bsk_save_detail();
     bool may_block = !bsk_may_block(BSK_FOREVER);
     if (bus->owns_runtime && !may_block) return BSK_EBLOCKING;

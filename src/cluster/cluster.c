@@ -114,7 +114,7 @@ bsk_err bsk_cluster_join(bsk_runtime *rt, const bsk_cluster_options *options, bs
     bsk_err err = BSK_READ_OPTIONS(&given, options);
     given.lease_ms = BSK_OR(given.lease_ms, DEFAULT_LEASE_MS);
     if (!err) err = check_options(&given);
-    if (!err) err = bsk_may_block(BSK_FOREVER);
+    if (!err) err = bsk_may_call(rt, BSK_FOREVER);
     if (!err) err = bsk_store_use_begin(rt, given.store, &(bsk_store_use *){NULL});
     if (err) return err;
     bsk_cluster *cluster = bsk_alloc(bsk_allocator_of(rt), sizeof *cluster);

@@ -53,7 +53,7 @@ static bsk_err start_directory(bsk_net *net) {
 
 bsk_err bsk_net_start(bsk_runtime *rt, const bsk_net_options *options, bsk_net **out) {
     *out = NULL;
-    bsk_err err = bsk_may_block(BSK_FOREVER);
+    bsk_err err = bsk_may_call(rt, BSK_FOREVER);
     if (err) return err;
     if (bsk_is_simulated(rt))
         return bsk_fail(BSK_EINVAL, "sockets keep real time: join simulated runtimes with a hub");
@@ -129,7 +129,7 @@ bsk_err bsk_net_find(bsk_net *net, const char *name, int64_t timeout_ms, bsk_nod
     bsk_link_wanted wanted = {0};
     if (out) *out = 0;
     bsk_err err = bsk_check_name("node's name", bsk_text(name));
-    if (!err) err = bsk_may_block(timeout_ms);
+    if (!err) err = bsk_may_call(net->rt, timeout_ms);
     if (err) return err;
     bsk_put(wanted.name, bsk_text(name));
     err = await_link(net, &wanted, timeout_ms, out);

@@ -63,7 +63,7 @@ static bsk_err try_blocking(bsk_runtime *rt, bsk_rpc *rpc, const char *name, bsk
 bsk_err bsk_rpc_call(bsk_runtime *rt, bsk_rpc *rpc, const char *name, bsk_msg request,
                      bsk_out answer) {
     int64_t timeout_ms = rpc->deadline_ms - bsk_now_ms(rt);
-    bsk_err err = bsk_may_block(timeout_ms);
+    bsk_err err = bsk_may_call(rt, timeout_ms);
     if (err) return err;
     bsk_error last = {.code = BSK_ETIMEOUT};
     snprintf(last.text, sizeof last.text, "no answer within %" PRId64 " ms", timeout_ms);

@@ -88,7 +88,7 @@ bsk_err bsk_proxy_open(bsk_spaces *spaces, const char *space, const bsk_proxy_op
     if (!err && (given.silence_ms < 0 || given.silence_ms > INT32_MAX))
         err = bsk_fail(BSK_EINVAL, "silence_ms must be from 1 ms to 24 days");
     if (!err) err = bsk_check_name("Space's name", bsk_text(space));
-    if (!err) err = bsk_may_block(timeout_ms);
+    if (!err) err = bsk_may_call(spaces->rt, timeout_ms);
     if (err) return err;
     bsk_proxy *proxy = bsk_alloc(bsk_allocator_of(spaces->rt), sizeof *proxy);
     if (!proxy) return bsk_no_memory();
@@ -119,7 +119,7 @@ static void close_now(bsk_proxy *proxy) {
 }
 
 void bsk_proxy_close(bsk_proxy *proxy) {
-    if (!proxy) return;
+    if (!proxy || bsk_is_inherited(proxy->rt)) return;
     /* Only the owner, which is calling, changes the wake-up. */
     if (!bsk_attachment_end(proxy->owner_wakeup)) close_now(proxy);
 }
@@ -132,6 +132,7 @@ const bsk_snapshot *bsk_proxy_snapshot(bsk_proxy *proxy) {
 }
 
 bsk_err bsk_proxy_status(bsk_proxy *proxy) {
+    if (bsk_is_inherited(proxy->rt)) return bsk_check_not_inherited(proxy->rt);
     bsk_cond_acquire(&proxy->lock);
     bsk_err err = status_of(proxy);
     bsk_cond_release(&proxy->lock);
@@ -139,7 +140,7 @@ bsk_err bsk_proxy_status(bsk_proxy *proxy) {
 }
 
 bsk_err bsk_proxy_wait(bsk_proxy *proxy, int64_t timeout_ms) {
-    bsk_err err = bsk_may_block(timeout_ms);
+    bsk_err err = bsk_may_call(proxy->rt, timeout_ms);
     if (err) return err;
     bsk_wait wait = {.rt = proxy->rt, .timeout_ms = timeout_ms};
     bsk_cond_acquire(&proxy->lock);
@@ -151,6 +152,8 @@ bsk_err bsk_proxy_wait(bsk_proxy *proxy, int64_t timeout_ms) {
 }
 
 bsk_err bsk_proxy_fd(bsk_proxy *proxy, int *out) {
+    *out = -1;
+    if (bsk_is_inherited(proxy->rt)) return bsk_check_not_inherited(proxy->rt);
     bsk_cond_acquire(&proxy->lock);
     if (proxy->fd < 0) proxy->fd = eventfd(proxy->has_event, EFD_CLOEXEC | EFD_NONBLOCK);
     *out = proxy->fd;

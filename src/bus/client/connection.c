@@ -31,7 +31,7 @@ void bsk_bus_free(bsk_bus *bus) {
 static bsk_err connect_bus(bsk_runtime *rt, bsk_net *net, const char *urls, bsk_node node,
                            int64_t timeout_ms, bsk_bus **out) {
     *out = NULL;
-    bsk_err err = bsk_may_block(timeout_ms);
+    bsk_err err = bsk_may_call(rt, timeout_ms);
     if (err) return err;
     bsk_bus *bus = bsk_bus_new(rt, false);
     if (!bus) return bsk_no_memory();

@@ -211,6 +211,7 @@ void bsk_consumer_close(bsk_consumer *consumer) {
 }
 
 void bsk_consumer_drain(bsk_consumer *consumer) {
+    if (bsk_is_inherited(consumer->core.rt)) return;
     bsk_handle_lock(&consumer->core);
     consumer->draining = true;
     if (consumer->settles) bsk_consumer_return_untaken(consumer);
@@ -219,7 +220,7 @@ void bsk_consumer_drain(bsk_consumer *consumer) {
 
 static inline bsk_err take_some(bsk_consumer *c, int64_t timeout_ms, bsk_delivery **out,
                                 size_t capacity, size_t *count) {
-    bsk_err err = bsk_may_block(timeout_ms);
+    bsk_err err = bsk_may_call(c->core.rt, timeout_ms);
     if (err) return err;
     bsk_handle_core *core = &c->core;
     bsk_wait wait = {.rt = core->rt, .timeout_ms = timeout_ms};
@@ -250,7 +251,7 @@ bsk_err bsk_next_batch(bsk_consumer *consumer, int64_t timeout_ms, bsk_delivery 
 
 bsk_err bsk_next_error(bsk_consumer *consumer, int64_t timeout_ms, const bsk_channel_error **out) {
     *out = NULL;
-    bsk_err err = bsk_may_block(timeout_ms);
+    bsk_err err = bsk_may_call(consumer->core.rt, timeout_ms);
     if (err) return err;
     bsk_handle_core *core = &consumer->core;
     bsk_wait wait = {.rt = core->rt, .timeout_ms = timeout_ms};
@@ -280,7 +281,7 @@ static bsk_err await_confirmation(bsk_consumer *c, bsk_wait *wait) {
 }
 
 bsk_err bsk_consumer_flush(bsk_consumer *consumer, int64_t timeout_ms) {
-    bsk_err err = bsk_may_block(timeout_ms);
+    bsk_err err = bsk_may_call(consumer->core.rt, timeout_ms);
     if (err) return err;
     bsk_handle_lock(&consumer->core);
     err = await_confirmation(consumer,
@@ -290,6 +291,7 @@ bsk_err bsk_consumer_flush(bsk_consumer *consumer, int64_t timeout_ms) {
 }
 
 bool bsk_consumer_is_connected(bsk_consumer *consumer) {
+    if (bsk_is_inherited(consumer->core.rt)) return false;
     bsk_handle_lock(&consumer->core);
     bool connected = consumer->core.connected;
     bsk_handle_unlock(&consumer->core);
@@ -297,6 +299,7 @@ bool bsk_consumer_is_connected(bsk_consumer *consumer) {
 }
 
 bool bsk_consumer_is_confirmed(bsk_consumer *consumer) {
+    if (bsk_is_inherited(consumer->core.rt)) return false;
     bsk_handle_lock(&consumer->core);
     bool confirmed = !consumer->in_doubt && !bsk_consumer_has_unconfirmed(consumer);
     bsk_handle_unlock(&consumer->core);
@@ -304,6 +307,7 @@ bool bsk_consumer_is_confirmed(bsk_consumer *consumer) {
 }
 
 size_t bsk_consumer_max_payload(bsk_consumer *consumer) {
+    if (bsk_is_inherited(consumer->core.rt)) return 0;
     bsk_handle_lock(&consumer->core);
     size_t limit = consumer->core.was_connected ? consumer->core.max_payload : 0;
     bsk_handle_unlock(&consumer->core);

@@ -118,6 +118,7 @@ static inline void release_and_unlock(bsk_consumer *c, bsk_delivery *delivery) {
 
 bsk_err bsk_ack(bsk_delivery *delivery, const bsk_bytes *reply) {
     bsk_consumer *c = delivery->received->consumer;
+    if (bsk_is_inherited(c->core.rt)) return bsk_check_not_inherited(c->core.rt);
     bsk_handle_lock(&c->core);
     bsk_err err =
         c->settles ? acknowledge(c, delivery, c->core.kind == BSK_QUEUE ? reply : NULL) : BSK_OK;
@@ -128,6 +129,7 @@ bsk_err bsk_ack(bsk_delivery *delivery, const bsk_bytes *reply) {
 static bsk_err fail(bsk_delivery *delivery, Busker__V1__Verdict__Kind kind, const char *reason,
                     int64_t ms) {
     bsk_consumer *c = delivery->received->consumer;
+    if (bsk_is_inherited(c->core.rt)) return bsk_check_not_inherited(c->core.rt);
     char line[BSK_REASON_MAX + 1];
     bsk_copy_line(line, sizeof line,
                   bsk_text(reason && *reason ? reason : "the consumer failed it"));
@@ -156,6 +158,7 @@ bsk_err bsk_postpone(bsk_delivery *delivery, int64_t delay_ms) {
 
 bsk_err bsk_extend(bsk_delivery *delivery, int64_t ms) {
     bsk_consumer *c = delivery->received->consumer;
+    if (bsk_is_inherited(c->core.rt)) return bsk_check_not_inherited(c->core.rt);
     if (!c->settles) return BSK_OK;
     bsk_handle_lock(&c->core);
     bsk_err err = give_verdict(c, delivery, BSK_VERDICT(EXTEND), (bsk_bytes){0}, ms);

@@ -11,6 +11,7 @@ bsk_err bsk_handle_new(bsk_bus *bus, const char *address, bool consumes, const b
     *out = NULL;
     bsk_parsed_address parsed;
     bsk_err err = bsk_address_parse(bsk_text(address), consumes, &parsed);
+    if (!err) err = bsk_check_not_inherited(bus->rt);
     if (err) return err;
     bsk_handle_core *core = bsk_zalloc(bsk_allocator_of(bus->rt), size);
     if (!core) return bsk_no_memory();
@@ -121,6 +122,7 @@ static void close_now(bsk_handle_core *core) {
 }
 
 void bsk_handle_close(bsk_handle_core *core) {
+    if (bsk_is_inherited(core->rt)) return;
     /* Only the attached actor, which is the caller, changes `owner_wakeup`, so no lock is
      * needed. */
     if (!bsk_attachment_end(core->owner_wakeup)) close_now(core);
@@ -138,6 +140,8 @@ void bsk_handle_signal(bsk_handle_core *core) {
 }
 
 bsk_err bsk_handle_fd(bsk_handle_core *core, int *out) {
+    *out = -1;
+    if (bsk_is_inherited(core->rt)) return bsk_check_not_inherited(core->rt);
     bsk_handle_lock(core);
     if (core->fd < 0) core->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     core->heard = true;

@@ -64,6 +64,8 @@ static void wake_if_any(const bsk_loop *loop) {
 }
 
 bsk_err bsk_bus_fd(bsk_bus *bus, int *out) {
+    *out = -1;
+    if (bsk_is_inherited(bus->rt)) return bsk_check_not_inherited(bus->rt);
     bsk_loop *loop = bus->loop;
     bsk_err err = BSK_OK;
     bsk_cond_acquire(&loop->lock);
@@ -128,6 +130,7 @@ static bsk_err add_entry(bsk_loop *loop, bsk_handle_core *core) {
 }
 
 static bsk_err watch(bsk_bus *bus, bsk_handle_core *core, bsk_bus_event blank) {
+    if (bsk_is_inherited(bus->rt)) return bsk_check_not_inherited(bus->rt);
     bsk_err err = BSK_OK;
     bsk_handle_lock(core);
     if (core->bus.loop != bus->loop || core->owner_wakeup)
@@ -206,6 +209,7 @@ static bool take_event(bsk_loop *loop, bsk_handle_core *core) {
 
 bsk_err bsk_bus_next_event(bsk_bus *bus, const bsk_bus_event **out) {
     *out = NULL;
+    if (bsk_is_inherited(bus->rt)) return bsk_check_not_inherited(bus->rt);
     while (!*out) {
         bsk_handle_core *core = next_turn(bus->loop);
         if (!core) return bsk_fail(BSK_ETIMEOUT, "no more events in this round");

@@ -139,7 +139,7 @@ void bsk_producer_close(bsk_producer *producer) {
 }
 
 void bsk_producer_abandon(bsk_producer *producer) {
-    if (!producer) return;
+    if (!producer || bsk_is_inherited(producer->core.rt)) return;
     bsk_handle_lock(&producer->core);
     producer->core.abandoned = true;
     bsk_handle_unlock(&producer->core);
@@ -260,7 +260,7 @@ static inline bsk_err add(bsk_producer *p, const message *m, bsk_wait *wait) {
 }
 
 static inline bsk_err publish(bsk_producer *p, const message *m, int64_t timeout_ms) {
-    bsk_err err = bsk_may_block(timeout_ms);
+    bsk_err err = bsk_may_call(p->core.rt, timeout_ms);
     if (err) return err;
     bsk_handle_lock(&p->core);
     err = add(p, m, &(bsk_wait){.rt = p->core.rt, .timeout_ms = timeout_ms});
@@ -321,7 +321,7 @@ bsk_err bsk_call(bsk_producer *producer, bsk_bytes payload, const bsk_publish_op
     if (reply) *reply = NULL;
     bsk_runtime *rt = producer->core.rt;
     message m = {.payload = payload, .options = {.call = true, .expires_ms = BSK_NEVER}};
-    bsk_err err = bsk_may_block(timeout_ms);
+    bsk_err err = bsk_may_call(rt, timeout_ms);
     if (!err) err = read_options(producer, options, &m);
     if (err) return err;
     /* It expires just after its caller stops waiting, so that it is not started in vain. */
@@ -369,7 +369,7 @@ bsk_err bsk_publish_and_wait(bsk_producer *p, bsk_bytes payload, const bsk_publi
 
 bsk_err bsk_next_outcome(bsk_producer *producer, int64_t timeout_ms, const bsk_outcome **out) {
     *out = NULL;
-    bsk_err err = bsk_may_block(timeout_ms);
+    bsk_err err = bsk_may_call(producer->core.rt, timeout_ms);
     if (err) return err;
     bsk_handle_core *core = &producer->core;
     bsk_wait wait = {.rt = core->rt, .timeout_ms = timeout_ms};
@@ -393,7 +393,7 @@ void bsk_producer_forget_losses(bsk_producer *p) {
 }
 
 bsk_err bsk_producer_flush(bsk_producer *producer, int64_t timeout_ms) {
-    bsk_err err = bsk_may_block(timeout_ms);
+    bsk_err err = bsk_may_call(producer->core.rt, timeout_ms);
     if (err) return err;
     bsk_handle_core *core = &producer->core;
     bsk_wait wait = {.rt = core->rt, .timeout_ms = timeout_ms};
@@ -414,7 +414,7 @@ bsk_err bsk_producer_flush(bsk_producer *producer, int64_t timeout_ms) {
 
 bsk_err bsk_producer_get_stats(bsk_producer *producer, int64_t timeout_ms,
                                bsk_producer_stats *out) {
-    bsk_err err = bsk_may_block(timeout_ms);
+    bsk_err err = bsk_may_call(producer->core.rt, timeout_ms);
     if (err) return err;
     bsk_handle_core *core = &producer->core;
     bsk_wait wait = {.rt = core->rt, .timeout_ms = timeout_ms};
@@ -442,7 +442,7 @@ bsk_err bsk_producer_get_stats(bsk_producer *producer, int64_t timeout_ms,
 
 bsk_err bsk_producer_position(bsk_producer *producer, int64_t timeout_ms, bsk_bytes *out) {
     *out = bsk_text("");
-    bsk_err err = bsk_may_block(timeout_ms);
+    bsk_err err = bsk_may_call(producer->core.rt, timeout_ms);
     if (!err) err = bsk_handle_await_open(&producer->core, timeout_ms);
     if (!err) *out = bsk_buf_bytes(producer->first_position);
     return err;

@@ -150,7 +150,7 @@ static bsk_err try_acquire(bsk_bus *bus, const char *address, cached **out) {
 /* Takes the time that it waited off *timeout_ms. It polls, so that producers need not tell the
  * cache of each outcome. */
 static bsk_err acquire(bsk_bus *bus, const char *address, int64_t *timeout_ms, cached **out) {
-    bsk_err err = bsk_may_block(*timeout_ms);
+    bsk_err err = bsk_may_call(bus->rt, *timeout_ms);
     if (!err) err = try_acquire(bus, address, out);
     if (err || *out) return err;
     int64_t now_ms = bsk_now_ms(bus->rt), deadline_ms = bsk_later(now_ms, *timeout_ms, 1);
@@ -252,7 +252,7 @@ static bsk_err await_outcomes(bsk_producer *p, uint64_t end, bsk_wait *wait) {
 }
 
 bsk_err bsk_bus_flush(bsk_bus *bus, int64_t timeout_ms) {
-    bsk_err err = bsk_may_block(timeout_ms);
+    bsk_err err = bsk_may_call(bus->rt, timeout_ms);
     if (err) return err;
     bsk_producer_cache *cache = bus->producers;
     bsk_wait wait = {.rt = bus->rt, .timeout_ms = timeout_ms};

@@ -150,7 +150,7 @@ bsk_err bsk_bus_router_start(bsk_bus *bus, const bsk_bus_options *options,
 
 bsk_err bsk_bus_drain(bsk_bus *bus, int64_t timeout_ms) {
     if (!bus->local) return bsk_fail(BSK_EINVAL, "only a bus from bsk_bus_open can be drained");
-    bsk_err err = bsk_may_block(timeout_ms);
+    bsk_err err = bsk_may_call(bus->rt, timeout_ms);
     if (!err && bus->cluster) bsk_cluster_withdraw(bus->cluster, bus->pid);
     if (!err) err = bsk_drain_router(bus->rt, bus->pid);
     if (!err) err = bsk_join(bus->rt, bus->pid, timeout_ms, NULL);

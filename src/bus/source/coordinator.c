@@ -84,6 +84,7 @@ static bsk_err add_to_table(bsk_coordinator *coordinator, bsk_source *source) {
 
 bsk_err bsk_source_add(bsk_coordinator *coordinator, const char *name, const char *address,
                        const bsk_source_type *type, void *user, const bsk_source_options *options) {
+    if (bsk_is_inherited(coordinator->rt)) return bsk_check_not_inherited(coordinator->rt);
     bsk_source *source = bsk_alloc(bsk_allocator_of(coordinator->rt), sizeof *source);
     if (!source) return bsk_no_memory();
     *source = (bsk_source){
@@ -149,7 +150,7 @@ static bsk_err await_end(bsk_coordinator *coordinator, const char *name, bool re
 
 static bsk_err lock_and_await(bsk_coordinator *coordinator, const char *name, bool remove,
                               int64_t timeout_ms, bsk_source_status *out) {
-    bsk_err err = bsk_may_block(timeout_ms);
+    bsk_err err = bsk_may_call(coordinator->rt, timeout_ms);
     if (err) return err;
     bsk_cond_acquire(&coordinator->lock);
     err = await_end(coordinator, name, remove, timeout_ms, out);
@@ -169,6 +170,7 @@ bsk_err bsk_source_remove(bsk_coordinator *coordinator, const char *name, int64_
 
 bsk_err bsk_list_sources(bsk_coordinator *coordinator,
                          void (*visit)(void *user, const bsk_source_status *status), void *user) {
+    if (bsk_is_inherited(coordinator->rt)) return bsk_check_not_inherited(coordinator->rt);
     const bsk_allocator *mem = bsk_allocator_of(coordinator->rt);
     size_t count = 0;
     bsk_cond_acquire(&coordinator->lock);
@@ -183,7 +185,7 @@ bsk_err bsk_list_sources(bsk_coordinator *coordinator,
 }
 
 bsk_err bsk_coordinator_close(bsk_coordinator *coordinator, int64_t timeout_ms) {
-    if (!coordinator) return BSK_OK;
+    if (!coordinator || bsk_is_inherited(coordinator->rt)) return BSK_OK;
     bsk_err err = bsk_may_block(timeout_ms);
     if (err) return err;
     bsk_wait wait = {.rt = coordinator->rt, .timeout_ms = timeout_ms};
