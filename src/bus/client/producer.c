@@ -351,7 +351,8 @@ bsk_err bsk_publish_and_wait(bsk_producer *p, bsk_bytes payload, const bsk_publi
     bsk_handle_lock(core);
     /* Opening first brings the bus's refusal, and its limit on payloads, as errors of their own. */
     while (!core->was_connected && bsk_handle_wait(core, &wait)) continue;
-    if (!core->was_connected) err = bsk_handle_gave_up(core, BSK_ETIMEOUT, "not opened in time");
+    if (!core->was_connected)
+        err = bsk_handle_gave_up(core, BSK_EUNREACHABLE, "not opened in time");
     /* A waiter needs a batch to itself, and other threads may begin one while it waits for room. */
     while (!err && (p->open_batch.count || !has_room(p))) {
         err = bsk_producer_seal(p);

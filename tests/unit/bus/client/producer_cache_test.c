@@ -101,6 +101,13 @@ static void a_busy_producer_is_never_evicted(void **state) {
     assert_refusal(close_bus(b), BSK_EUNKNOWN, "failed: queue:7: no good; 254 messages ended");
 }
 
+static void a_publish_that_was_never_taken_does_not_give_a_timeout(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    bus_cut(b);
+    assert_err(bsk_bus_publish(b->bus, STREAM, bsk_text("0"), NULL, 1000), BSK_EUNREACHABLE);
+    assert_ok(bsk_bus_flush(b->bus, 0));
+}
+
 static void a_flush_covers_a_publish_that_timed_out(void **state) {
     test_bus *b = bus_start(*state, NULL);
     assert_err(bsk_bus_publish(b->bus, "queue:q", bsk_text("0"), NULL, 1000), BSK_ETIMEOUT);
@@ -185,6 +192,7 @@ int main(void) {
     const struct CMUnitTest simulated[] = {
         cmocka_unit_test(a_refused_producer_is_replaced_and_its_loss_is_reported),
         cmocka_unit_test(a_busy_producer_is_never_evicted),
+        cmocka_unit_test(a_publish_that_was_never_taken_does_not_give_a_timeout),
         cmocka_unit_test(a_flush_covers_a_publish_that_timed_out),
     };
     const struct CMUnitTest threaded[] = {
