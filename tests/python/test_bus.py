@@ -1,5 +1,6 @@
 """Producers, consumers and calls, from threads."""
 
+import asyncio
 import gc
 import math
 import select
@@ -288,3 +289,22 @@ def test_the_bus_publishes_to_any_address_and_gives_the_outcome(bus):
     bus.close()
     with pytest.raises(Closed):
         bus.publish("topic:t", "")
+
+
+def test_closing_ends_a_publish_that_waits(bus):
+    watcher = bus.producer("queue:q")
+    with ThreadPoolExecutor() as pool:
+        published = pool.submit(bus.publish, "queue:q", "job", timeout=None)
+        wait_until(lambda: watcher.stats().backlog == 1, "the job to wait")
+        bus.close()
+        with pytest.raises(Closed):
+            published.result(DEADLINE)
+
+
+def test_tasks_publish_side_by_side(bus):
+    async def publish_all():
+        await asyncio.gather(*(bus.publish_async("stream:s", str(n)) for n in range(20)))
+
+    asyncio.run(publish_all())
+    stored = bus.consumer("stream:s")
+    assert [stored.next(DEADLINE).text for _ in range(20)] == [str(n) for n in range(20)]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from ctypes import byref, c_void_p, pointer
 from typing import Literal
 
-from ._calls import Calls, Request
+from ._calls import Calls, Request, call_request
 from ._closing import Closing, Losses
 from ._consumer import ChannelError, Consumer, log_error
 from ._errors import Invalid
@@ -19,7 +19,7 @@ from ._resource import Resource
 from ._space import Space
 from ._structs import (bsk_consumer_options, bsk_net_options, bsk_producer_options,
                        bsk_runtime_options)
-from ._values import Backoff, Data, Headers, c_backoff, c_text, lend, option_ms, wait_ms
+from ._values import Backoff, Data, Headers, c_backoff, c_text, option_ms, wait_ms
 from ._waiting import DEFAULT_TIMEOUT, async_twin, interruptible
 
 DEFAULT_URL = "tcp://127.0.0.1:7460"
@@ -113,20 +113,22 @@ class Bus(Resource):
 
     consumer_async = async_twin(consumer)
 
-    @interruptible
     def publish(self, address: str, payload: Data, *, key: Data = b"", type: str = "",
                 headers: Headers = (), expires: float | None = None,
                 timeout: float | None = DEFAULT_TIMEOUT) -> None:
         """Publishes to any address, and returns once the message is acked: on a queue, when a
         consumer has finished it. To publish without waiting, open a producer.
 
-        Raises Failed or Unknown with the reason, or Timeout, after which it may yet be delivered.
+        Raises Failed or Unknown with the reason, or Timeout, after which it may have been sent.
         """
         options = publish_options(key, type, headers, expires)
-        self._bus.use(lib.bsk_bus_publish, c_text(address), lend(payload), byref(options),
-                      wait_ms(timeout) or 1)
+        self._calls.call(Request(address, payload, options, timeout))
 
-    publish_async = async_twin(publish)
+    async def publish_async(self, address: str, payload: Data, *, key: Data = b"", type: str = "",
+                            headers: Headers = (), expires: float | None = None,
+                            timeout: float | None = DEFAULT_TIMEOUT) -> None:
+        options = publish_options(key, type, headers, expires)
+        await self._calls.call_async(Request(address, payload, options, timeout))
 
     def call(self, address: str, payload: Data, *, key: Data = b"", type: str = "",
              headers: Headers = (), timeout: float | None = DEFAULT_TIMEOUT) -> bytes:
@@ -134,11 +136,13 @@ class Bus(Resource):
 
         Raises Failed if nobody consumes or the consumer fails it, Unknown if the consumer or the
         link dies, or Timeout, after which it may yet finish."""
-        return self._calls.call(Request(address, payload, key, type, headers, timeout))
+        return self._calls.call(
+            call_request(address, payload, key, type, headers, timeout))
 
     async def call_async(self, address: str, payload: Data, *, key: Data = b"", type: str = "",
                          headers: Headers = (), timeout: float | None = DEFAULT_TIMEOUT) -> bytes:
-        return await self._calls.call_async(Request(address, payload, key, type, headers, timeout))
+        return await self._calls.call_async(
+            call_request(address, payload, key, type, headers, timeout))
 
     def space(self, name: str) -> Space:
         return Space(self._spaces, self, name)

@@ -1,4 +1,5 @@
-"""Calls, as publishes whose outcomes carry the replies: bsk_call could not be interrupted."""
+"""Calls and single publishes, which each wait for one outcome. The library's own waits for these
+could not be interrupted."""
 import asyncio
 import threading
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from ._errors import Error, Failed, Timeout, Unknown
 from ._handle import Handle
 from ._library import lib
 from ._producer import Outcome, Producer, publish_options
+from ._structs import bsk_publish_options
 from ._values import Data, Headers, c_text, wait_ms
 from ._waiting import Deadline, retry
 
@@ -16,13 +18,10 @@ EXPIRY_MARGIN = 0.05  # seconds, so that its caller has stopped waiting when a c
 
 
 class Request:
-    def __init__(self, address: str, payload: Data, key: Data, type: str, headers: Headers,
+    def __init__(self, address: str, payload: Data, options: bsk_publish_options,
                  timeout: float | None) -> None:
-        self.address, self.payload, self.deadline = address, payload, Deadline(timeout)
-        expires = None if timeout is None else timeout + EXPIRY_MARGIN
-        self.options = publish_options(key, type, headers, expires)
-        self.options.call = True
-        self.options.call_timeout_ms = wait_ms(expires)
+        self.address, self.payload, self.options = address, payload, options
+        self.deadline = Deadline(timeout)
 
     def reply_in(self, outcome: Outcome) -> bytes:
         if outcome.kind == "acked":
@@ -32,7 +31,16 @@ class Request:
         raise (Failed if outcome.kind == "failed" else Unknown)(outcome.reason)
 
     def overdue(self) -> Timeout:
-        return Timeout(f"{self.address}: no reply in time")
+        return Timeout(f"{self.address}: no {'reply' if self.options.call else 'outcome'} in time")
+
+
+def call_request(address: str, payload: Data, key: Data, type: str, headers: Headers,
+                 timeout: float | None) -> Request:
+    expires = None if timeout is None else timeout + EXPIRY_MARGIN
+    options = publish_options(key, type, headers, expires)
+    options.call = True
+    options.call_timeout_ms = wait_ms(expires)
+    return Request(address, payload, options, timeout)
 
 
 class Line(Producer):

@@ -24,7 +24,6 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "bsk_key_parse": (_ERR, _TEXT, _PTR),
     "bsk_net_start": (_ERR, _PTR, _PTR, _PTR),
     "bsk_bus_connect": (_ERR, _PTR, _TEXT, _MS, _PTR),
-    "bsk_bus_publish": (_ERR, _PTR, _TEXT, Lent, _PTR, _MS),
     "bsk_bus_close": (_ERR, _PTR),
 
     "bsk_producer_open": (_ERR, _PTR, _TEXT, _PTR, _MS, _PTR),
