@@ -360,15 +360,20 @@ static void a_redrive_outlives_a_restart_and_the_trimming_of_its_letters(void **
     repair(bsk_redrive, STREAM, THE_GROUP, 0, 4);
     repair(bsk_trim, DEAD_LETTERS, WITH(.to = BSK_FROM_OFFSET, .to_offset = 1), 1, 0);
     in = join_group(b);
-    take(in, 1, 1);
+    assert_ok(bsk_postpone(take(in, 1, 1), NEVER_MS));
     ack_numbers(in, 2, 1);
     leave_group(b, in);
+    WAIT_UNTIL(b->w, survey(b, STREAM).group.consumers == 0);
     bus_restart(b);
     in = join_group(b, .retry = &once);
+    bsk_delivery *last = take(in, 3, 1);
+    repair(bsk_retry_now, STREAM, THE_GROUP, 0, 1);
     ack_numbers(in, 1, 1);
     assert_ok(bsk_consumer_flush(in, PATIENCE_MS));
     repair(bsk_remove, DEAD_LETTERS, NULL, 3, 0);
-    make_dead_letters(b, in, 3, 1);
+    assert_ok(bsk_nack(last, "no"));
+    WAIT_UNTIL(b->w, info_of(b, DEAD_LETTERS).end == 1);
+    assert_ok(bsk_consumer_flush(in, PATIENCE_MS));
     assert_int_equal(survey(b, STREAM).group.dead, 1);
     repair(bsk_redrive, STREAM, THE_GROUP, 0, 1);
     ack_numbers(in, 3, 1);
@@ -533,7 +538,7 @@ static void an_admin_command_is_not_confirmed_until_it_is_stored(void **state) {
 static void a_removal_that_the_store_gives_up_on_leaves_the_stream_usable(void **state) {
     test_bus *b = bus_start(*state, NULL);
     store_numbers(b, 0, 1);
-    join_group(b); /* keeps it loaded */
+    take(join_group(b), 0, 1); /* keeps it loaded, and shows that its joining has been written */
     memory_store_fail(b->store, STORE_LATE, 0, 1);
     assert_err(bsk_remove(b->bus, STREAM, NULL, PATIENCE_MS, NULL), BSK_ETIMEOUT);
     assert_contains(bsk_detail(), "gave up");
