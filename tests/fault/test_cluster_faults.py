@@ -89,7 +89,7 @@ def test_an_owner_that_freezes_on_its_locks_is_thrown_out(database, processes):
         owner.process.pause()
         database.sql("delete from public.gate")
         assert producer.wait() == 0
-        assert "which sat on a lock" in other.process.err
+        other.process.wait_err("which sat on a lock")
         owner.process.resume()
         assert stored(owner, stream) == b"m\n"
 
