@@ -8,7 +8,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from processes import BUSKER, wait_until
+from processes import BUSKER, sanitized, wait_until
 from relay import DOWN, UP, Relay
 from streams import next_of, objects, succeed
 
@@ -92,6 +92,9 @@ def test_what_exec_cannot_take_is_left_out_and_counted(broker):
     assert json.loads(got["HEADERS"]) == many
     assert sum(name.startswith("HEADER_") for name in got) + int(got["OMITTED"]) == len(many)
 
+
+@pytest.mark.skipif(sanitized(), reason="ThreadSanitizer cannot start with so small a stack")
+def test_the_variables_leave_exec_half_its_room(broker):
     def leave_exec_128_kib():
         resource.setrlimit(resource.RLIMIT_STACK, (512 << 10, 512 << 10))
 
