@@ -42,7 +42,8 @@ def dev_on_a_mock_system(folder, *arguments, missing="", uid=0, apt_status=0):
 
 @pytest.mark.parametrize("uid, installer", [(0, "apt-get"), (1000, "sudo apt-get")])
 def test_missing_packages_are_named_and_installed_first(tmp_path, uid, installer):
-    result, ran = dev_on_a_mock_system(tmp_path, "test", missing="cmake python3-zmq erlang-base", uid=uid)
+    missing = "cmake python3-zmq erlang-base"
+    result, ran = dev_on_a_mock_system(tmp_path, "test", missing=missing, uid=uid)
     assert (result.returncode, result.stderr) == (0, "dev: installing cmake python3-zmq\n")
     assert ran[0].startswith(f"{installer} update")
     assert ran[1].startswith(f"{installer} install") and ran[1].endswith("s cmake python3-zmq")
