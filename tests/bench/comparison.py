@@ -1,10 +1,12 @@
 """The results of one workload's interleaved runs, and what they say of Busker."""
+import operator
 import statistics
 from dataclasses import dataclass
 
 from workloads import WORKLOADS
 
 Runs = dict[str, list[dict[str, float]]]  # for each peer, what each run reported
+LABELS = {"value": "", "p99": "p99 ", "cpu": "CPU "}  # the fields that are compared
 
 
 def figure(value: float) -> str:
@@ -38,20 +40,27 @@ class Comparison:
 
     @property
     def ratios(self) -> dict[str, float]:
-        """Busker's figures over its rival's: a latency has one for the median and one for p99."""
-        fields = [field for field in ("value", "p99") if field in self.runs["busker"][0]]
+        """Busker's figures over its rival's: a latency has the median, p99 and perhaps CPU time."""
+        fields = [field for field in LABELS if field in self.runs["busker"][0]]
         return {field: self.ratio(field) for field in fields} if self.rival else {}
 
     @property
+    def ratios_text(self) -> str:
+        return ", ".join(f"{LABELS[field]}{ratio:.2f}×" for field, ratio in self.ratios.items())
+
+    @property
     def verdict(self) -> str:
-        """The aim and whether it was met, or nothing if there is none."""
+        """The aims and whether all were met, or nothing if there is none."""
         workload = WORKLOADS[self.name]
-        if workload.target and workload.target.ratio:
-            aim, reached, unit = workload.target.ratio, list(self.ratios.values()), "×"
+        if (target := workload.target) and target.ratio:
+            given = {"value": target.ratio, "p99": target.p99, "cpu": target.cpu}
+            aims = {field: aim for field, aim in given.items() if aim}
+            reached, unit = self.ratios, "×"
         elif limit := workload.floor or workload.ceiling:
-            aim, reached, unit = limit, [self.median("busker")], ""
+            aims, reached, unit = {"value": limit}, {"value": self.median("busker")}, ""
         else:
             return ""
-        higher = workload.higher_is_better
-        met = min(reached) >= aim if higher else max(reached) <= aim
-        return f"{'≥' if higher else '≤'} {figure(aim)}{unit}: {'met' if met else 'MISSED'}"
+        sign, meets = ("≥", operator.ge) if workload.higher_is_better else ("≤", operator.le)
+        met = all(meets(reached[field], aim) for field, aim in aims.items())
+        stated = (f"{LABELS[field]}{sign} {figure(aim)}{unit}" for field, aim in aims.items())
+        return f"{', '.join(stated)}: {'met' if met else 'MISSED'}"

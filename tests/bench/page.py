@@ -61,9 +61,9 @@ def table_row(found: Comparison) -> str:
     peers = "; ".join(f"{'**' * (peer == found.rival)}{PEER_NAMES.get(peer, peer)}"
                       f"{'**' * (peer == found.rival)} {figures(found, peer)}"
                       for peer in found.runs if peer != "busker")
-    ratios = ", p99 ".join(f"{ratio:.2f}×" for ratio in found.ratios.values())
     unit = WORKLOADS[found.name].unit.replace("us", "µs")
-    cells = f"`{found.name}`", unit, figures(found, "busker"), peers, ratios, found.verdict
+    cells = (f"`{found.name}`", unit, figures(found, "busker"), peers, found.ratios_text,
+             found.verdict)
     return f"| {' | '.join(cells)} |\n"
 
 

@@ -51,6 +51,7 @@ TUNING = {
     },
 }
 ERLANG_COOKIE = "c" + secrets.token_hex(16)
+UNIX_SOCKET = "socket"  # in the folder of the run, where every process starts
 
 
 @functools.cache
@@ -97,10 +98,13 @@ def free_ports(keep: bool) -> Iterator[list[str]]:
         yield ports
 
 
+def run_buskerd(group: Group, url: str) -> Process:
+    return group.start([busker_build() / "bin/buskerd", "--listen", url, "--http", "127.0.0.1:0"])
+
+
 def start_buskerd(group: Group) -> tuple[Process, str]:
     """Returns the broker and its port."""
-    broker = group.start([busker_build() / "bin/buskerd", "--listen", "tcp://127.0.0.1:0",
-                          "--http", "127.0.0.1:0"])
+    broker = run_buskerd(group, "tcp://127.0.0.1:0")
     return broker, group.wait_for_text(broker, r"buskerd ready on \S+:(\d+)\n")
 
 
@@ -111,8 +115,12 @@ def start_gateway(group: Group, broker_port: str) -> str:
     return group.wait_for_text(gateway, r"serving pull \S+:(\d+) ")
 
 
-def start_broker(group: Group, peer: str, durable: bool, ports: list[str]) -> list[str]:
+def start_broker(group: Group, peer: str, workload: Workload, ports: list[str]) -> list[str]:
     """Returns the ports that its clients use."""
+    durable = workload.durable
+    if peer == "busker" and workload.local:
+        group.wait_for_text(run_buskerd(group, f"ipc://{UNIX_SOCKET}"), "buskerd ready on ")
+        return ports
     if peer == "busker":
         return [start_buskerd(group)[1], ports[1]]
     if peer == "pyzmq":  # PUSH and PULL need none
@@ -130,8 +138,9 @@ def start_broker(group: Group, peer: str, durable: bool, ports: list[str]) -> li
         command = ["redis-server", "--bind", "127.0.0.1", "--port", ports[0], "--save", "",
                    "--client-output-buffer-limit", "pubsub 0 0 0",
                    "--appendonly", "yes" if durable else "no", "--appendfsync", "always",
-                   "--auto-aof-rewrite-percentage", "0"]
-        ready = "Ready to accept"
+                   "--auto-aof-rewrite-percentage", "0",
+                   *(["--unixsocket", UNIX_SOCKET] if workload.local else [])]
+        ready = "[Rr]eady to accept"
     group.wait_for_text(group.start(command), ready)
     return ports
 
@@ -166,6 +175,8 @@ def environment(workload: Workload) -> dict[str, str]:
                  for name, value in vars(workload.shape).items() if value}
     if workload.encrypted:
         variables["BENCH_SECRET"] = zmq.curve_keypair()[1].decode()
+    if workload.local:
+        variables["BENCH_SOCKET"] = UNIX_SOCKET
     return variables
 
 
@@ -198,7 +209,7 @@ def measure(peer: str, name: str, n: int | None = None,
     cpu_s = children_cpu_s()
     with free_ports(keep=peer == "busker") as ports, process_group() as group:
         if workload.brokered:
-            ports = start_broker(group, peer, workload.durable, ports)
+            ports = start_broker(group, peer, workload, ports)
         if workload.clustered:
             fails_over = name.startswith("failover")
             lease_ms = (n or workload.sizes[peer]) if fails_over else 5000

@@ -2,7 +2,7 @@
  * PUBLISH runs with CLIENT REPLY OFF; XADDs go in MULTI/EXEC groups, two groups
  * in flight, so the server syncs once per group and not once per socket read;
  * one XACK names all ids of a batch and travels with the next XREADGROUP. */
-#include "bench.h"
+#include "shapes.h"
 #include <hiredis/hiredis.h>
 
 enum { GROUP = WINDOW / 2, BATCH = WINDOW };
@@ -107,6 +107,12 @@ static void durable_publish(void (*how)(void)) {
     expect_integer(n);
 }
 
+static void crowd_publish(void) {
+    int64_t t0 = start_together();
+    fill_sync();
+    report_rate(n, t0);
+}
+
 static void durable_consume(void) {
     static const char *xack[3 + BATCH] = {"XACK", "b", "g"};
     fill();
@@ -138,7 +144,8 @@ int main(int argc, char **argv) {
     CHECK(argc >= 4);
     const char *role = argv[1];
     n = parse_number(argv[2]);
-    c = redisConnect("127.0.0.1", (int)parse_number(argv[3]));
+    c = unix_socket() ? redisConnectUnix(unix_socket())
+                      : redisConnect("127.0.0.1", (int)parse_number(argv[3]));
     CHECK(c && !c->err);
     c->reader->maxbuf = 0; /* keep the read buffer between replies */
 
@@ -147,6 +154,7 @@ int main(int argc, char **argv) {
     else if (!strcmp(role, "durable_publish")) durable_publish(fill);
     else if (!strcmp(role, "durable_publish_sync")) durable_publish(fill_sync);
     else if (!strcmp(role, "durable_consume")) durable_consume();
+    else if (!strcmp(role, "crowd_publish")) crowd_publish();
     else CHECK(!"known role");
     return 0;
 }

@@ -40,6 +40,14 @@ def test_the_page_shows_a_miss_at_p99_beside_a_win_at_the_median(tmp_path: Path)
     update_page(page, [Comparison("broker_rtt", runs)])
     assert page.read_text() == (
         "Before\n\n| Workload | Unit |\n|---|---|\n| `broker_rtt` | µs | 50 (p99 400)"
-        " | **NATS** 100 (p99 200) | 0.50×, p99 2.00× | ≤ 1×: MISSED |\n\nAfter\n")
+        " | **NATS** 100 (p99 200) | 0.50×, p99 2.00× | ≤ 0.85×, p99 ≤ 1×: MISSED |"
+        "\n\nAfter\n")
     bars = ElementTree.parse(page.with_suffix(".svg")).findall("{*}rect")[1:]
     assert [bar.get("fill") for bar in bars] == [WIN, LOSS]
+
+
+@pytest.mark.parametrize(("cpu", "verdict"), [(15, "met"), (16, "MISSED")])
+def test_cpu_time_is_held_to_its_own_aim(cpu: float, verdict: str) -> None:
+    runs: Runs = {"busker": [{"value": 90, "p99": 900, "cpu": cpu}],
+                  "nats": [{"value": 100, "p99": 200, "cpu": 10}]}
+    assert Comparison("steady_1k", runs).verdict == f"≤ 1×, CPU ≤ 1.5×: {verdict}"

@@ -48,7 +48,8 @@ void await_success(bsk_runtime *rt, bsk_pid pid) {
 int main(int argc, char **argv) {
     CHECK(argc == 5); /* ROLE N PORT PORT2 */
     char url[64];
-    snprintf(url, sizeof url, "tcp://127.0.0.1:%s", argv[3]);
+    if (unix_socket()) snprintf(url, sizeof url, "ipc://%s", unix_socket());
+    else snprintf(url, sizeof url, "tcp://127.0.0.1:%s", argv[3]);
     setting run = {.n = parse_number(argv[2]), .url = url, .second_port = argv[4]};
     /* Two workers whatever the machine, as the other actor runtimes are given. */
     OK(bsk_start(BSK_OPTIONS(bsk_runtime_options, .workers = 2), &run.rt));
