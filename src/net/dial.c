@@ -1,6 +1,7 @@
 #include "net/dial.h"
 
 #include "net/transport.h"
+#include "net/zmtp.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
@@ -8,8 +9,6 @@
 /* A server with another key breaks the handshake off without giving a reason, and so does a server
  * that is dying. Only the wrong key does it this many times in a row. */
 enum { BROKEN_HANDSHAKES = 3 };
-
-#define BROKEN_OFF "the handshake was broken off"
 
 BSK_MESSAGE(bsk_dial_timer);
 BSK_MESSAGE(bsk_socket_addresses);
@@ -51,9 +50,9 @@ static bsk_err on_probed(bsk_ctx *ctx, bsk_dial *dial, bsk_probe_result result) 
     if (result == (encrypted ? BSK_PROBE_PLAIN : BSK_PROBE_ENCRYPTED))
         return address_failed(ctx, dial, BSK_EDENIED, bsk_mismatch_text(encrypted));
     if (result != BSK_PROBE_ENCRYPTED)
-        return address_failed(ctx, dial, BSK_EUNREACHABLE, BROKEN_OFF);
+        return address_failed(ctx, dial, BSK_EUNREACHABLE, BSK_BROKEN_OFF);
     if (++dial->broken_handshakes < BROKEN_HANDSHAKES) return try_address(ctx, dial);
-    return address_failed(ctx, dial, BSK_EDENIED, "wrong server key: " BROKEN_OFF);
+    return address_failed(ctx, dial, BSK_EDENIED, "wrong server key: " BSK_BROKEN_OFF);
 }
 
 /* libzmq does not say why a connection failed. Connecting to a Unix socket takes the permission to
@@ -68,8 +67,7 @@ static bsk_err on_error(bsk_ctx *ctx, bsk_dial *dial, const bsk_error *error) {
     if (error->code == BSK_ETIMEOUT)
         return bsk_fail(BSK_EUNREACHABLE, "looking the host up took too long");
     if (error->code == BSK_EUNREACHABLE && lacks_permission(&dial->addresses.each[dial->tried]))
-        return bsk_fail(BSK_EDENIED, "permission denied: this user may not write to the socket, "
-                                     "or enter its directory");
+        return bsk_fail(BSK_EDENIED, BSK_SOCKET_FORBIDDEN);
     if (error->code != BSK_EUNKNOWN || !dial->addresses.count)
         return address_failed(ctx, dial, error->code, error->text);
     bsk_err err =

@@ -46,7 +46,7 @@ static uint8_t *put_clock(const bsk_links *links, bsk_connection *c, unsigned fi
 
 /* Field 0 makes a heartbeat. */
 static bsk_err send_frame(bsk_links *links, bsk_connection *c, unsigned field, bsk_bytes content) {
-    uint8_t head[4 * BSK_FIELD_MAX];
+    uint8_t head[BSK_FRAME_HEAD_MAX];
     uint8_t *end = bsk_put_number(head, FRAME_NUMBER, c->frames_out++);
     end = put_clock(links, c, field, end);
     if (field) end = bsk_put_length(end, field, content.size);
@@ -359,6 +359,10 @@ void bsk_links_probe(bsk_links *links, bsk_connection *c) {
     c->probe_until_ms = links->now_ms + PROBE_FOR_MS;
     send_heartbeat(links, c);
     schedule_tick(links, c);
+}
+
+void bsk_links_note_life(bsk_links *links, bsk_connection *c) {
+    if (c->state == BSK_LINKED && !silence(links, c)) c->heard_ms = links->now_ms;
 }
 
 static void tick(bsk_links *links, bsk_connection *c) {

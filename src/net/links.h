@@ -9,10 +9,14 @@
 #define BSK_NET_LINKS_H
 
 #include "base/table.h"
+#include "base/wire.h"
 #include "net/key_pins.h"
 #include "net/peer_clock.h"
 #include "net/settings.h"
 #include <busker/ask.h>
+
+/* The most that a frame has ahead of its piece. */
+enum { BSK_FRAME_HEAD_MAX = 4 * BSK_FIELD_MAX };
 
 /* The answer to a dial. */
 typedef struct {
@@ -85,6 +89,9 @@ void bsk_links_pin_key(bsk_links *links, bsk_node node, const bsk_curve_key *key
 
 /* For a connection that may have been cut: sending is the only way to find out. */
 void bsk_links_probe(bsk_links *links, bsk_connection *connection);
+
+/* For a connection that the transport is not reading: the peer has shown that it is there. */
+void bsk_links_note_life(bsk_links *links, bsk_connection *connection);
 
 /* Sends heartbeats, and ends what has been silent. */
 void bsk_links_tick(bsk_links *links);

@@ -11,16 +11,19 @@
 
 static void destroy(bsk_cleanup *cleanup) {
     bsk_net *net = BSK_CONTAINER(cleanup, bsk_net, cleanup);
+    for (size_t i = 0; i < BSK_BACKENDS; i++)
+        if (net->backends[i]) net->backends[i]->ops->destroy(net->backends[i]);
     bsk_sockets_close(&net->sockets);
+    bsk_listeners_close(&net->listeners);
     bsk_settings_free(&net->settings);
     bsk_free(bsk_allocator_of(net->rt), net);
 }
 
 /* The first address that other hosts can use. Failing that, the first that all on this host can. */
-static const bsk_binding *most_reachable(const bsk_sockets *sockets) {
-    const bsk_binding *best = &sockets->bindings[0];
-    for (size_t i = 0; i < sockets->binding_count; i++) {
-        const bsk_binding *each = &sockets->bindings[i];
+static const bsk_binding *most_reachable(const bsk_listeners *listeners) {
+    const bsk_binding *best = &listeners->each[0];
+    for (size_t i = 0; i < listeners->count; i++) {
+        const bsk_binding *each = &listeners->each[i];
         if (!each->loopback) return each;
         if (best->ipc && !each->ipc) best = each;
     }
@@ -30,8 +33,8 @@ static const bsk_binding *most_reachable(const bsk_sockets *sockets) {
 /* Nobody can dial "every interface", so the host's name stands in. */
 static void choose_advertised_url(bsk_net *net) {
     char *advertise = net->settings.advertise, host[BSK_HOST_MAX + 1] = "";
-    if (*advertise || !net->sockets.binding_count) return;
-    const bsk_binding *binding = most_reachable(&net->sockets);
+    if (*advertise || !net->listeners.count) return;
+    const bsk_binding *binding = most_reachable(&net->listeners);
     const char *url = binding->url;
     if (binding->wildcard && gethostname(host, sizeof host - 1) == 0)
         snprintf(advertise, BSK_URL_MAX, "tcp://%s%.6s", host, strrchr(url, ':'));
@@ -51,6 +54,14 @@ static bsk_err start_directory(bsk_net *net) {
     return err ? err : bsk_directory_client_spawn(net, net->directory_resolver);
 }
 
+static bsk_err open_backends(bsk_net *net) {
+    net->sockets.settings = &net->settings;
+    net->backends[BSK_BACKEND_UNIX] = bsk_unix_backend_new(&net->settings, &net->listeners);
+    net->backends[BSK_BACKEND_ZMQ] = bsk_zmq_backend_new(&net->sockets);
+    if (!net->backends[BSK_BACKEND_UNIX] || !net->backends[BSK_BACKEND_ZMQ]) return bsk_no_memory();
+    return bsk_listeners_open(&net->listeners, &net->sockets);
+}
+
 bsk_err bsk_net_start(bsk_runtime *rt, const bsk_net_options *options, bsk_net **out) {
     *out = NULL;
     bsk_err err = bsk_may_call(rt, BSK_FOREVER);
@@ -63,7 +74,7 @@ bsk_err bsk_net_start(bsk_runtime *rt, const bsk_net_options *options, bsk_net *
     net->cleanup.run = destroy;
     bsk_actor *dialler = NULL;
     err = bsk_settings_read(&net->settings, bsk_allocator_of(rt), options);
-    if (!err) err = bsk_sockets_open(&net->sockets, &net->settings);
+    if (!err) err = open_backends(net);
     if (!err) err = bsk_dialler_spawn_held(net, &dialler);
     if (err) {
         destroy(&net->cleanup);
@@ -72,7 +83,7 @@ bsk_err bsk_net_start(bsk_runtime *rt, const bsk_net_options *options, bsk_net *
     bsk_at_shutdown(rt, &net->cleanup); /* actors refer to it from here on */
     choose_advertised_url(net);
     net->dialler = bsk_pid_of(dialler);
-    err = bsk_transport_spawn(rt, &net->sockets, net->dialler, &net->transport);
+    err = bsk_transport_spawn(net, &net->transport);
     if (!err) err = start_directory(net);
     if (err) {
         bsk_stop(rt, net->transport);
@@ -97,7 +108,7 @@ const char *bsk_net_url(const bsk_net *net) {
 }
 
 const char *bsk_net_url_at(const bsk_net *net, size_t index) {
-    return index < net->sockets.binding_count ? net->sockets.bindings[index].url : NULL;
+    return index < net->listeners.count ? net->listeners.each[index].url : NULL;
 }
 
 static bsk_err await_link(bsk_net *net, bsk_link_wanted *wanted, int64_t timeout_ms,

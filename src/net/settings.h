@@ -7,7 +7,13 @@
 #include "net/url.h"
 #include <busker/net.h>
 
-enum { BSK_PIECE_MAX = 1 << 20, BSK_LISTEN_MAX = 16 };
+enum {
+    BSK_PIECE_MAX = 1 << 20,
+    BSK_FRAME_MAX = BSK_PIECE_MAX + 1024,
+    BSK_LISTEN_MAX = 16,
+    BSK_LISTEN_BACKLOG = 4096,
+    BSK_LINGER_MS = 1000, /* for the last frames of a connection that is closed cleanly */
+};
 
 /* A URL to dial, with the key expected there. */
 typedef struct {

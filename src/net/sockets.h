@@ -17,26 +17,20 @@ typedef struct {
     uint64_t unlogged; /* refusals since the last line */
 } bsk_refusal_log;
 
-/* One of the addresses that the listener is bound to. */
+/* It starts zeroed but for `settings`. */
 typedef struct {
-    char url[BSK_URL_MAX]; /* with the real port */
-    bool ipc, loopback, wildcard;
-    int path_lock; /* for ipc, or -1 */
-} bsk_binding;
-
-typedef struct {
-    void *context;
+    void *context; /* NULL until the first dial or listen */
     const bsk_net_settings *settings;
     uint64_t monitors_made;
     void *zap; /* libzmq asks here whether to admit each peer */
     bsk_refusal_log refusals;
     bsk_socket listener; /* one for all addresses, so that they cannot differ in whom they admit */
-    bsk_binding bindings[BSK_LISTEN_MAX]; /* in the order of settings->listen */
-    size_t binding_count;
 } bsk_sockets;
 
-/* Also listens, if the settings say so. After a failure too, the caller closes it. */
-bsk_err bsk_sockets_open(bsk_sockets *sockets, const bsk_net_settings *settings);
+/* Adds an address to the listener, and gives its URL with the real port. `fd` is -1, or a socket
+ * that listens there already, which libzmq takes unless this fails. */
+bsk_err bsk_sockets_listen(bsk_sockets *sockets, const bsk_socket_address *address, int fd,
+                           char url[static BSK_URL_MAX]);
 
 /* Every dialled socket must be closed first. Blocks while they linger. */
 void bsk_sockets_close(bsk_sockets *sockets);

@@ -1,11 +1,10 @@
 /* The transport, which is the runtime's dispatcher: the one actor that owns the sockets, and joins
- * them to the link protocol. With every connection in one place, rival links are settled with no
- * further messages. */
+ * them to the link protocol through its back ends (backend.h). With every connection in one place,
+ * rival links are settled with no further messages. */
 #ifndef BSK_NET_TRANSPORT_H
 #define BSK_NET_TRANSPORT_H
 
-#include "net/links.h"
-#include "net/sockets.h"
+#include "net/net.h"
 
 /* An ask, answered with bsk_linked. It makes one attempt. BSK_EUNKNOWN means that the peer broke
  * the handshake off without giving a reason. */
@@ -36,6 +35,6 @@ typedef struct {
 } bsk_rights_changed;
 BSK_EXTERN_MESSAGE(bsk_rights_changed);
 
-bsk_err bsk_transport_spawn(bsk_runtime *rt, bsk_sockets *sockets, bsk_pid dialler, bsk_pid *out);
+bsk_err bsk_transport_spawn(bsk_net *net, bsk_pid *out);
 
 #endif

@@ -1,18 +1,9 @@
 #include "net/zmtp_probe.h"
 
+#include "net/zmtp.h"
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
-
-enum { MECHANISM_AT = 12 };
-
-/* The signature, and the major version. */
-static const uint8_t opening[] = {0xff, 0, 0, 0, 0, 0, 0, 0, 1, 0x7f, 3};
-
-const char *bsk_mismatch_text(bool we_encrypt) {
-    return we_encrypt ? "the port is not encrypted, but a key was given"
-                      : "the port is encrypted, and no key was given";
-}
 
 bsk_probe_result bsk_zmtp_probe_start(bsk_ctx *ctx, bsk_zmtp_probe *probe,
                                       const bsk_socket_address *address) {
@@ -28,17 +19,19 @@ bsk_probe_result bsk_zmtp_probe_continue(bsk_ctx *ctx, bsk_zmtp_probe *probe) {
     if (!probe->has_sent) {
         probe->has_sent = true;
         bsk_unwatch_fd(ctx, probe->fd);
-        bool failed = send(probe->fd, opening, sizeof opening, MSG_NOSIGNAL) != sizeof opening ||
-                      bsk_watch_fd(ctx, probe->fd, BSK_READABLE);
+        bsk_bytes opening = bsk_zmtp_opening(true);
+        bool failed =
+            send(probe->fd, opening.data, opening.size, MSG_NOSIGNAL) != (ssize_t)opening.size ||
+            bsk_watch_fd(ctx, probe->fd, BSK_READABLE);
         return failed ? BSK_PROBE_FAILED : BSK_PROBE_PENDING;
     }
     ssize_t size = read(probe->fd, probe->greeting + probe->received,
                         sizeof probe->greeting - probe->received);
     if (size < 0 && errno == EAGAIN) return BSK_PROBE_PENDING;
-    if (size <= 0 || probe->greeting[0] != opening[0]) return BSK_PROBE_FAILED;
+    if (size <= 0 || probe->greeting[0] != 0xff) return BSK_PROBE_FAILED;
     probe->received += (size_t)size;
     if (probe->received < sizeof probe->greeting) return BSK_PROBE_PENDING;
-    bool plain = memcmp(probe->greeting + MECHANISM_AT, "NULL", sizeof "NULL") == 0;
+    bool plain = memcmp(probe->greeting + BSK_ZMTP_MECHANISM_AT, "NULL", sizeof "NULL") == 0;
     return plain ? BSK_PROBE_PLAIN : BSK_PROBE_ENCRYPTED;
 }
 

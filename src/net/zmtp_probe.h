@@ -31,7 +31,4 @@ bsk_probe_result bsk_zmtp_probe_start(bsk_ctx *ctx, bsk_zmtp_probe *probe,
 bsk_probe_result bsk_zmtp_probe_continue(bsk_ctx *ctx, bsk_zmtp_probe *probe);
 void bsk_zmtp_probe_close(bsk_ctx *ctx, bsk_zmtp_probe *probe);
 
-/* What to tell a user whose side, encrypted or not, differs from the port's. */
-const char *bsk_mismatch_text(bool we_encrypt);
-
 #endif

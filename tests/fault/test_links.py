@@ -1,4 +1,4 @@
-"""Links between two nodes, through a relay that misbehaves."""
+"""Links between two nodes, through a relay that misbehaves, over each transport."""
 
 import itertools
 import os
@@ -6,7 +6,7 @@ import random
 import time
 
 import pytest
-from net_nodes import NEVER, SHORT, new_keys, start_fixture  # noqa: F401
+from net_nodes import NEVER, SHORT, free_url_fixture, new_keys, start_fixture  # noqa: F401
 from processes import wait_until
 from relay import DOWN, UP, Faults, Relay
 
@@ -14,13 +14,14 @@ BURST = 3
 
 
 @pytest.fixture
-def relay():
-    with Relay() as made:
+def relay(free_url):
+    with Relay(listen=free_url()) as made:
+        made.far_url = free_url()
         yield made
 
 
 def pair(start, relay, dialler=None, listener=None, **both):
-    far = start(**both, **(listener or {}))
+    far = start(listen=relay.far_url, **both, **(listener or {}))
     relay.target = far.url
     return start(peer=relay.url, **both, **(dialler or {})), far
 
@@ -172,12 +173,12 @@ def test_a_proxy_with_nobody_behind_it_is_not_taken_for_a_wrong_key(start, relay
     assert "key" not in near.errors[0]
 
 
-def test_when_both_dial_at_once_one_link_carries_everything(start):
+def test_when_both_dial_at_once_one_link_carries_everything(start, free_url):
     seed = int(os.environ.get("BUSKER_SEED", random.randrange(2**32)))
     print(f"BUSKER_SEED={seed}")
     dice = random.Random(seed)
-    with Relay() as to_a, Relay() as to_b:
-        a, b = start(peer=to_b.url), start(peer=to_a.url)
+    with Relay(listen=free_url()) as to_a, Relay(listen=free_url()) as to_b:
+        a, b = start(listen=free_url(), peer=to_b.url), start(listen=free_url(), peer=to_a.url)
         to_a.target, to_b.target = a.url, b.url
         for turn in range(1, 31):
             for relay in to_a, to_b:

@@ -1,5 +1,6 @@
 """Drives tests/programs/node.c, whose head lists its commands and events."""
 
+import itertools
 import subprocess
 import threading
 
@@ -122,6 +123,15 @@ class Node:
             self.process.popen.stdin.close()
             assert self.process.wait() == 0, self
         self.reader.join()
+
+
+@pytest.fixture(name="free_url", params=["tcp", "ipc"])
+def free_url_fixture(request, tmp_path_factory):
+    """Runs a test over each transport. free_url() gives somewhere to listen."""
+    if request.param == "tcp":
+        return lambda: FREE_PORT
+    folder, names = tmp_path_factory.mktemp("s"), itertools.count()
+    return lambda: f"ipc://{folder}/{next(names)}"
 
 
 @pytest.fixture(name="start")

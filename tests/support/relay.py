@@ -1,4 +1,4 @@
-"""A TCP relay on loopback that cuts, delays, slows or mutes what passes through it."""
+"""A relay, on loopback or a Unix socket, that cuts, delays, slows or mutes what it carries."""
 
 import contextlib
 import dataclasses
@@ -22,6 +22,13 @@ class Faults:
     muted: bool = False  # bytes, and the end of the connection, wait until it is unmuted
 
 
+def address_of(url):
+    """A family and an address in it."""
+    if url.startswith("ipc://"):
+        return socket.AF_UNIX, url.removeprefix("ipc://")
+    return socket.AF_INET, ("127.0.0.1", int(url.rsplit(":", 1)[1]))
+
+
 class Connection:
     def __init__(self, near, target, faults):
         self.faults = [dataclasses.replace(each) for each in faults]
@@ -29,11 +36,13 @@ class Connection:
         self.is_cut = False
         self.carried = self.returned = 0  # bytes from the dialler, and to it
         self.divert = None  # a function that gets what the dialler sends, in the target's place
-        self.sockets = [near, socket.socket()]
+        family, address = address_of(target)
+        self.sockets = [near, socket.socket(family)]
         self.pumps = [threading.Thread(target=self._pump, args=[way]) for way in (UP, DOWN)]
         for each in self.sockets:
-            each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if self.sockets[1].connect_ex(target):
+            if each.family == socket.AF_INET:
+                each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if self.sockets[1].connect_ex(address):
             self.cut()
         for pump in self.pumps:
             pump.start()
@@ -98,13 +107,15 @@ class Connection:
 class Relay:
     """Each new connection goes to the URL `target`, with a copy of `faults`."""
 
-    def __init__(self, target=None):
+    def __init__(self, target=None, listen="tcp://127.0.0.1:0"):
         self.target = target
         self.faults = [Faults(), Faults()]
         self.connections = []
         self.changed = threading.Condition()
-        self.listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"tcp://127.0.0.1:{self.listener.getsockname()[1]}"
+        family, address = address_of(listen)
+        self.listener = socket.create_server(address, family=family)
+        bound = self.listener.getsockname()
+        self.url = listen if family == socket.AF_UNIX else f"tcp://127.0.0.1:{bound[1]}"
         self.acceptor = threading.Thread(target=self._accept)
         self.acceptor.start()
 
@@ -114,9 +125,8 @@ class Relay:
                 near, _ = self.listener.accept()
             except OSError:
                 return
-            target = "127.0.0.1", int(self.target.rsplit(":", 1)[1])
             with self.changed:
-                self.connections.append(Connection(near, target, self.faults))
+                self.connections.append(Connection(near, self.target, self.faults))
                 self.changed.notify_all()
 
     @property
