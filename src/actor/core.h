@@ -40,7 +40,7 @@ enum {
     BSK_SIGNAL_ROOM_WANTED = 1 << 5,
 };
 
-/* Fixed at spawn. */
+/* Fixed at spawn, but for BSK_TRAIT_INLINE, which the owner sets under the lock. */
 enum {
     BSK_TRAIT_BLOCKING = 1 << 0,
     BSK_TRAIT_NO_REMOTE_END = 1 << 1,
@@ -53,6 +53,7 @@ enum {
     BSK_TRAIT_RESTARTABLE = 1 << 7,
     BSK_TRAIT_GUESTS = 1 << 8,
     BSK_TRAIT_SECRET_NAME = 1 << 9, /* listings leave its name out */
+    BSK_TRAIT_INLINE = 1 << 10,     /* see bsk_allow_inline */
     BSK_TRAIT_POOL_SHIFT = 12,      /* the bits from here up are a blocking actor's bsk_pool_kind */
 };
 
@@ -131,8 +132,11 @@ struct bsk_thread_state {
 
 typedef struct {
     bsk_thread_state *thread_state;
-    void *worker;       /* the default scheduler's */
-    bsk_actor *running; /* whose cycle this thread is in */
+    void *worker;            /* the default scheduler's */
+    bsk_actor *running;      /* whose cycle this thread is in */
+    bsk_inline_queue *woken; /* while it collects: see sched/inline.h */
+    int64_t burst_until_ns;  /* likewise */
+    unsigned long_waits;     /* see sched/spin_wait.h */
 } bsk_thread;
 extern _Thread_local bsk_thread bsk_this_thread;
 

@@ -115,7 +115,8 @@ typedef enum {
     BSK_POOL_STORE_READS,
     BSK_POOL_SURVEYS,
     BSK_POOL_NAME_LOOKUPS,
-    BSK_POOL_STORE_WRITES, /* each store's writer, and a cluster's lease renewals */
+    BSK_POOL_LEASES,       /* a cluster's renewals */
+    BSK_POOL_STORE_WRITES, /* each store's writer; its idle thread runs inline actors */
     BSK_POOL_KINDS,
 } bsk_pool_kind;
 
@@ -183,6 +184,14 @@ bsk_err bsk_drain_router_finally(bsk_runtime *rt, bsk_pid router);
 /* Returns once the local actor has ended, however little memory there is. BSK_NO_PID is ignored.
  * Blocks. */
 void bsk_stop_and_join(bsk_runtime *rt, bsk_pid pid);
+
+/* Lets whichever thread wakes the calling actor run it, be it one of the program's. Its handlers
+ * must be brief, and must call neither the store nor the program's code. */
+void bsk_allow_inline(bsk_ctx *ctx);
+
+/* This thread is about to do something that may take long, so others must be able to run the actors
+ * that it has woken. */
+void bsk_expect_delay(void);
 
 /* Blocking work. */
 

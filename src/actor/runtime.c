@@ -210,5 +210,6 @@ void(bsk_log)(bsk_ctx *from, bsk_log_level level, const char *format, ...) {
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
     bsk_copy_line(line, sizeof line, bsk_text(text));
+    bsk_expect_delay();
     logger->write(logger->user, level, line);
 }

@@ -73,7 +73,7 @@ static bsk_err renew(bsk_ctx *ctx, const void *args) {
 /* That pool runs no users' code, and has a thread to spare beside the store's writer. */
 bsk_err bsk_lease_renew(bsk_ctx *ctx, bsk_store *store, bsk_member_record *record, int64_t lease_ms,
                         uint64_t tag) {
-    return bsk_run_blocking(ctx, BSK_POOL_STORE_WRITES, renew,
+    return bsk_run_blocking(ctx, BSK_POOL_LEASES, renew,
                             BSK_MSG(renewal, &(renewal){record, store, lease_ms}), BSK_FOREVER,
                             tag);
 }

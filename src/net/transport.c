@@ -112,6 +112,7 @@ static bsk_err on_alarm(bsk_ctx *ctx, transport *self, const bsk_alarm_rang *ran
 
 static bsk_err on_started(bsk_ctx *ctx, transport *self, const bsk_started *started) {
     (void)started;
+    bsk_allow_inline(ctx);
     begin(self, ctx);
     bsk_err err = BSK_OK;
     for (size_t i = 0; !err && i < BSK_BACKENDS; i++) {

@@ -1,7 +1,6 @@
 #include "actor/sched/blocking_pool.h"
 
-#include "actor/core.h"
-#include "actor/sched/task_queue.h"
+#include "actor/sched/inline.h"
 #include <time.h>
 
 /* `blocking_threads` limits the pools up to BSK_POOL_STORE_READS. It may be as low as 1, which
@@ -10,8 +9,11 @@ enum { FIXED_LIMIT = 16 };
 
 struct bsk_blocking_pool {
     bsk_runtime *rt;
-    pthread_mutex_t lock;
+    bsk_cond_lock lock;
     pthread_cond_t has_work;
+    /* In the writers' pool, one idle thread waits on the lock itself, and so confirms the write
+     * that it has just made and reads the next from the sockets. */
+    bool runs_inline, has_inline_waiter;
     bsk_task_queue tasks;
     bool closing;
     uint32_t limit, thread_count, working;
@@ -25,7 +27,8 @@ bsk_err bsk_blocking_pools_open(bsk_runtime *rt) {
         bsk_blocking_pool *pool = &rt->blocking_pools[kind];
         pool->rt = rt;
         pool->limit = kind <= BSK_POOL_STORE_READS ? rt->options.blocking_threads : FIXED_LIMIT;
-        bsk_mutex_init(&pool->lock);
+        bsk_cond_lock_init(&pool->lock);
+        pool->runs_inline = pool->lock.awaits_links = kind == BSK_POOL_STORE_WRITES;
         bsk_condition_init(&pool->has_work);
     }
     return BSK_OK;
@@ -38,32 +41,49 @@ static void grow_if_needed(bsk_blocking_pool *pool);
 static void hold_back(bsk_blocking_pool *pool) {
     enum { EAGER_THREADS = 3, PAUSE_NS = 20000000 };
     if (pool->thread_count <= EAGER_THREADS) return;
-    pthread_mutex_unlock(&pool->lock);
+    bsk_cond_release(&pool->lock);
     nanosleep(&(struct timespec){.tv_nsec = PAUSE_NS}, NULL);
-    pthread_mutex_lock(&pool->lock);
+    bsk_cond_acquire(&pool->lock);
+}
+
+static void await_task(bsk_blocking_pool *pool) {
+    if (!pool->runs_inline || pool->has_inline_waiter) {
+        pthread_cond_wait(&pool->has_work, &pool->lock.mutex);
+        return;
+    }
+    pool->has_inline_waiter = true;
+    bsk_cond_wait(&pool->lock, &(bsk_wait){.rt = pool->rt, .timeout_ms = BSK_FOREVER});
+    pool->has_inline_waiter = false;
+}
+
+/* With the lock held, which it releases meanwhile. */
+static void run_task(bsk_blocking_pool *pool, bsk_task *task) {
+    bsk_inline_queue woken = {0};
+    pool->working++;
+    grow_if_needed(pool);
+    bsk_cond_release(&pool->lock);
+    if (pool->runs_inline) bsk_inline_collect(&woken, pool->rt);
+    bool more = bsk_run_task(task);
+    bsk_inline_stop_collecting();
+    bsk_cond_acquire(&pool->lock);
+    pool->working--;
+    if (more) bsk_task_queue_add(&pool->tasks, task);
+    if (pool->tasks.first || pool->has_inline_waiter) bsk_inline_hand_over(&woken);
+    else pool->lock.woken = woken; /* for await_task */
 }
 
 static void *serve(void *argument) {
     bsk_blocking_pool *pool = argument;
     bsk_thread_state thread_state = {.rt = pool->rt};
     bsk_this_thread.thread_state = &thread_state;
-    pthread_mutex_lock(&pool->lock);
+    bsk_cond_acquire(&pool->lock);
     hold_back(pool);
     while (!pool->closing) {
         bsk_task *task = bsk_task_queue_take(&pool->tasks);
-        if (!task) {
-            pthread_cond_wait(&pool->has_work, &pool->lock);
-            continue;
-        }
-        pool->working++;
-        grow_if_needed(pool);
-        pthread_mutex_unlock(&pool->lock);
-        bool more = bsk_run_task(task);
-        pthread_mutex_lock(&pool->lock);
-        pool->working--;
-        if (more) bsk_task_queue_add(&pool->tasks, task);
+        if (task) run_task(pool, task);
+        else await_task(pool);
     }
-    pthread_mutex_unlock(&pool->lock);
+    bsk_cond_release(&pool->lock);
     bsk_this_thread.thread_state = NULL;
     return NULL;
 }
@@ -86,26 +106,28 @@ static void grow_if_needed(bsk_blocking_pool *pool) {
 
 bsk_err bsk_blocking_pool_prepare(bsk_runtime *rt, bsk_pool_kind kind) {
     bsk_blocking_pool *pool = &rt->blocking_pools[kind];
-    pthread_mutex_lock(&pool->lock);
+    bsk_cond_acquire(&pool->lock);
     bsk_err err = pool->thread_count ? BSK_OK : add_thread(pool);
-    pthread_mutex_unlock(&pool->lock);
+    bsk_cond_release(&pool->lock);
     return err;
 }
 
 void bsk_blocking_pool_add(bsk_runtime *rt, bsk_pool_kind kind, bsk_task *task) {
     bsk_blocking_pool *pool = &rt->blocking_pools[kind];
-    pthread_mutex_lock(&pool->lock);
+    bsk_cond_acquire(&pool->lock);
     bsk_task_queue_add(&pool->tasks, task);
     grow_if_needed(pool);
-    pthread_cond_signal(&pool->has_work);
-    pthread_mutex_unlock(&pool->lock);
+    if (pool->has_inline_waiter) bsk_cond_wake(&pool->lock);
+    if (pool->tasks.count > pool->has_inline_waiter) pthread_cond_signal(&pool->has_work);
+    bsk_cond_release(&pool->lock);
 }
 
 static void close_pool(bsk_blocking_pool *pool) {
-    pthread_mutex_lock(&pool->lock);
+    bsk_cond_acquire(&pool->lock);
     pool->closing = true;
     pthread_cond_broadcast(&pool->has_work);
-    pthread_mutex_unlock(&pool->lock);
+    bsk_cond_wake(&pool->lock);
+    bsk_cond_release(&pool->lock);
     for (uint32_t i = 0; i < pool->thread_count; i++) pthread_join(pool->threads[i], NULL);
     bsk_free(&pool->rt->mem, pool->threads);
 }

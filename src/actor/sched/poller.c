@@ -4,6 +4,7 @@
 #include <busker/timer.h>
 #include <errno.h>
 #include <limits.h>
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -11,7 +12,10 @@
 enum { EVENTS_AT_ONCE = 32 };
 
 typedef struct bsk_poller {
-    int epoll, wakeup;
+    /* bsk_poll sleeps on an outer set, which holds `epoll` and `wakeup`. So a thread can claim the
+     * descriptors from it, and give them back, without waking it. */
+    int epoll, outer_epoll, wakeup, claimant_wakeup;
+    atomic_bool claimed;
     pthread_mutex_t lock;
     bsk_heap timers;
     _Atomic int64_t next_due_ns; /* the heap's top, so that a poll need not lock to see it */
@@ -26,15 +30,23 @@ typedef struct bsk_poller {
     atomic_bool closing;
 } bsk_poller;
 
+static int set_in_outer(bsk_poller *poller, int operation, int fd, uint32_t events) {
+    return epoll_ctl(poller->outer_epoll, operation, fd,
+                     &(struct epoll_event){.events = events, .data.fd = fd});
+}
+
 bsk_err bsk_poller_open(bsk_runtime *rt) {
     bsk_poller *poller = rt->poller = bsk_alloc(&rt->mem, sizeof *poller);
     if (!poller) return bsk_no_memory();
-    *poller = (bsk_poller){.wakeup = -1, .next_due_ns = BSK_NEVER};
+    *poller = (bsk_poller){
+        .outer_epoll = -1, .wakeup = -1, .claimant_wakeup = -1, .next_due_ns = BSK_NEVER};
     bsk_mutex_init(&poller->lock);
-    poller->epoll = epoll_create1(EPOLL_CLOEXEC);
-    if (poller->epoll >= 0) poller->wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    struct epoll_event polled = {.events = EPOLLIN, .data.fd = poller->wakeup};
-    if (poller->wakeup < 0 || epoll_ctl(poller->epoll, EPOLL_CTL_ADD, poller->wakeup, &polled))
+    if ((poller->epoll = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
+        (poller->outer_epoll = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
+        (poller->wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
+        (poller->claimant_wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
+        set_in_outer(poller, EPOLL_CTL_ADD, poller->epoll, EPOLLIN) ||
+        set_in_outer(poller, EPOLL_CTL_ADD, poller->wakeup, EPOLLIN))
         return bsk_system_failure("cannot make the poller", errno);
     return BSK_OK;
 }
@@ -59,8 +71,9 @@ void bsk_poller_close(bsk_runtime *rt) {
         bsk_poll_interrupt(rt);
         pthread_join(poller->thread, NULL);
     }
-    if (poller->epoll >= 0) close(poller->epoll);
-    if (poller->wakeup >= 0) close(poller->wakeup);
+    const int fds[] = {poller->epoll, poller->outer_epoll, poller->wakeup, poller->claimant_wakeup};
+    for (size_t i = 0; i < sizeof fds / sizeof *fds; i++)
+        if (fds[i] >= 0) close(fds[i]);
     bsk_buffer_free(&poller->watchers, &rt->mem);
     bsk_free(&rt->mem, poller);
 }
@@ -188,31 +201,70 @@ static int begin_wait(bsk_poller *poller, int64_t now_ns, int64_t deadline_ns) {
     return until_ns <= now_ns ? 0 : (int)BSK_MIN((until_ns - now_ns - 1) / BSK_MS_NS + 1, INT_MAX);
 }
 
-int64_t bsk_poll(bsk_runtime *rt, int64_t deadline_ns) {
+static void sleep_until(bsk_poller *poller, int64_t now_ns, int64_t deadline_ns) {
+    struct epoll_event events[2];
+    int count = epoll_wait(poller->outer_epoll, events, 2, begin_wait(poller, now_ns, deadline_ns));
+    for (int i = 0; i < count; i++)
+        if (events[i].data.fd == poller->wakeup) eventfd_read(poller->wakeup, &(eventfd_t){0});
+    pthread_mutex_lock(&poller->lock);
+    poller->waits_until_ns = 0;
+    pthread_mutex_unlock(&poller->lock);
+}
+
+bool bsk_descriptors_poll(bsk_runtime *rt) {
     bsk_poller *poller = rt->poller;
     struct epoll_event events[EVENTS_AT_ONCE];
-    int64_t now_ns = bsk_clock_ns(rt);
-    bool waits = deadline_ns > now_ns;
-    int count = 0;
-    if (waits || BSK_PEEK(&poller->watcher_count)) {
-        int timeout_ms = waits ? begin_wait(poller, now_ns, deadline_ns) : 0;
-        count = epoll_wait(poller->epoll, events, EVENTS_AT_ONCE, timeout_ms);
-    }
-    if (waits) now_ns = bsk_clock_ns(rt);
-    else if (count <= 0 && now_ns < BSK_PEEK(&poller->next_due_ns))
-        return BSK_PEEK(&poller->next_due_ns);
-
+    if (!BSK_PEEK(&poller->watcher_count)) return false;
+    int count = epoll_wait(poller->epoll, events, EVENTS_AT_ONCE, 0);
+    if (count <= 0) return false;
     pthread_mutex_lock(&poller->lock);
-    if (waits) poller->waits_until_ns = 0;
     for (int i = 0; i < count; i++) {
         bsk_actor_event **watcher = watcher_of(poller, events[i].data.fd);
         if (watcher && *watcher) bsk_actor_event_signal(rt, *watcher);
-        /* An interrupt is meant for the thread that waits, so the others leave it standing. */
-        if (waits && events[i].data.fd == poller->wakeup)
-            eventfd_read(poller->wakeup, &(eventfd_t){0});
     }
-    fire_timers(rt, now_ns);
-    int64_t next_due_ns = bsk_heap_next(&poller->timers);
     pthread_mutex_unlock(&poller->lock);
-    return next_due_ns;
+    return true;
+}
+
+int64_t bsk_poll(bsk_runtime *rt, int64_t deadline_ns) {
+    bsk_poller *poller = rt->poller;
+    int64_t now_ns = bsk_clock_ns(rt);
+    bool sleeps = deadline_ns > now_ns;
+    if (sleeps) {
+        sleep_until(poller, now_ns, deadline_ns);
+        now_ns = bsk_clock_ns(rt);
+    }
+    bool timer_due = now_ns >= BSK_PEEK(&poller->next_due_ns);
+    /* The claimant may be held up, in a signal handler say, and a link must not seem silent. */
+    if (sleeps || timer_due || !BSK_PEEK(&poller->claimed)) bsk_descriptors_poll(rt);
+    if (timer_due) {
+        pthread_mutex_lock(&poller->lock);
+        fire_timers(rt, now_ns);
+        pthread_mutex_unlock(&poller->lock);
+    }
+    return BSK_PEEK(&poller->next_due_ns);
+}
+
+bool bsk_descriptors_claim(bsk_runtime *rt) {
+    bsk_poller *poller = rt->poller;
+    if (!BSK_PEEK(&poller->watcher_count) || atomic_exchange(&poller->claimed, true)) return false;
+    set_in_outer(poller, EPOLL_CTL_MOD, poller->epoll, 0);
+    return true;
+}
+
+void bsk_descriptors_release(bsk_runtime *rt) {
+    set_in_outer(rt->poller, EPOLL_CTL_MOD, rt->poller->epoll, EPOLLIN);
+    atomic_store(&rt->poller->claimed, false);
+}
+
+void bsk_descriptors_wait(bsk_runtime *rt, int64_t ns) {
+    bsk_poller *poller = rt->poller;
+    struct pollfd fds[] = {{poller->claimant_wakeup, POLLIN, 0}, {poller->epoll, POLLIN, 0}};
+    struct timespec most = {(time_t)BSK_MIN(ns / BSK_SECOND_NS, INT_MAX), ns % BSK_SECOND_NS};
+    if (ppoll(fds, 2, &most, NULL) > 0 && fds[0].revents)
+        eventfd_read(poller->claimant_wakeup, &(eventfd_t){0});
+}
+
+void bsk_descriptors_interrupt(bsk_runtime *rt) {
+    eventfd_write(rt->poller->claimant_wakeup, 1);
 }

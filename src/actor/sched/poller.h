@@ -21,4 +21,16 @@ bsk_actor_event *bsk_timer_claim(bsk_runtime *rt, bsk_pid owner, struct bsk_acto
 bsk_err bsk_descriptor_arm(bsk_runtime *rt, bsk_actor_event *event, int fd, unsigned events);
 void bsk_descriptor_disarm(bsk_runtime *rt, bsk_actor_event *event, int fd);
 
+/* One waiting thread at a time may claim the descriptors. Until it releases them they wake no
+ * worker, and workers look at them only when a timer is due. */
+bool bsk_descriptors_claim(bsk_runtime *rt);
+void bsk_descriptors_release(bsk_runtime *rt);
+
+/* For that thread: sends the mail of the ready descriptors, and returns whether there were any. */
+bool bsk_descriptors_poll(bsk_runtime *rt);
+
+/* For that thread: sleeps until one is ready or the time has passed, or it is interrupted. */
+void bsk_descriptors_wait(bsk_runtime *rt, int64_t ns);
+void bsk_descriptors_interrupt(bsk_runtime *rt);
+
 #endif

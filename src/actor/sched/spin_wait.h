@@ -1,8 +1,12 @@
-/* Polling for a moment before parking, since waking a thread costs more than most answers take. */
+/* Polling for a moment before parking, since waking a thread costs more than a quick answer takes.
+ * Polling that ends in parking is wasted, so a thread polls only while its waits are short. */
 #ifndef BSK_ACTOR_SCHED_SPIN_WAIT_H
 #define BSK_ACTOR_SCHED_SPIN_WAIT_H
 
 #include "actor/core.h"
+
+/* A long wait outweighs three short ones, and it takes two in a row to stop the polling. */
+enum { BSK_LONG_WAIT_WEIGHT = 3, BSK_MOST_LONG_WAITS = 8, BSK_POLLS_UP_TO = 4 };
 
 /* Yields, unless polling that began at began_ns should end, and brings *now_ns up to date.
  *
@@ -11,7 +15,8 @@
 static inline bool bsk_spin_wait(bsk_runtime *rt, int64_t began_ns, int64_t *now_ns) {
     enum { LONG_YIELD_NS = 1000000, BACKOFF = 64, LONGEST_BACKOFF_NS = 1000000000 };
     int64_t before_ns = *now_ns;
-    if (before_ns >= began_ns + rt->spin_ns || before_ns < BSK_PEEK(&rt->crowded_until_ns))
+    if (bsk_this_thread.long_waits > BSK_POLLS_UP_TO || before_ns >= began_ns + rt->spin_ns ||
+        before_ns < BSK_PEEK(&rt->crowded_until_ns))
         return false;
     sched_yield();
     *now_ns = bsk_real_ns();
@@ -19,6 +24,15 @@ static inline bool bsk_spin_wait(bsk_runtime *rt, int64_t began_ns, int64_t *now
     if (took_ns > LONG_YIELD_NS)
         BSK_POKE(&rt->crowded_until_ns, *now_ns + BSK_MIN(took_ns * BACKOFF, LONGEST_BACKOFF_NS));
     return true;
+}
+
+/* Notes how long a wait took. Parking lengthens a wait, here and in the threads that answer it, so
+ * a thread that has stopped polling starts again even if its waits are up to twice the limit. */
+static inline void bsk_spin_wait_ended(const bsk_runtime *rt, int64_t took_ns) {
+    unsigned *long_waits = &bsk_this_thread.long_waits;
+    if (took_ns > 2 * rt->spin_ns)
+        *long_waits = BSK_MIN(*long_waits + BSK_LONG_WAIT_WEIGHT, BSK_MOST_LONG_WAITS);
+    else if (*long_waits) --*long_waits;
 }
 
 #endif

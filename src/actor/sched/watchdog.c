@@ -1,6 +1,7 @@
-/* Looks in on busy workers. It stops its timer on finding them all parked, so an idle runtime uses
- * no CPU. While work comes in short bursts with long rests between, the last worker to park stops
- * the timer, so that the bursts do not wake the watchdog at all. */
+/* Looks in on workers that may be in a long handler. Its timer stops while there are none, so a
+ * runtime that is idle, or runs only inline actors, spends nothing on it. While work comes in short
+ * bursts with long rests between, the last worker to park stops the timer, so that the bursts do
+ * not wake the watchdog at all. */
 #include "actor/sched/workers.h"
 
 #include <errno.h>
@@ -53,9 +54,8 @@ static void set_timer(bsk_workers *all, long first_ns) {
     timerfd_settime(all->watchdog_timer, 0, &when, NULL);
 }
 
-static void rest_if_all_parked(bsk_workers *all) {
-    if (BSK_PEEK(&all->parked) < all->count || all->resting_since_ns || BSK_PEEK(&all->closing))
-        return;
+static void rest_if_none_watched(bsk_workers *all) {
+    if (BSK_PEEK(&all->watched) || all->resting_since_ns || BSK_PEEK(&all->closing)) return;
     all->resting_since_ns = bsk_real_ns();
     set_timer(all, 0);
 }
@@ -69,20 +69,41 @@ static void *run_watchdog(void *workers) {
         bool unpolled = !atomic_exchange(&all->polled, false) && all->poller == BSK_POLLER_FREE;
         if (unpolled || all->shared.first) BSK_POKE(&all->poll_overdue, true);
         if (held_up || unpolled || all->shared.first) bsk_workers_wake_one(all);
-        rest_if_all_parked(all);
+        rest_if_none_watched(all);
         pthread_mutex_unlock(&all->lock);
     }
     return NULL;
 }
 
-void bsk_watchdog_pause(bsk_workers *all) {
-    if (all->rests_are_long) rest_if_all_parked(all);
+void bsk_watchdog_watch(bsk_worker *worker) {
+    bsk_workers *all = worker->all;
+    if (worker->watched) return;
+    worker->watched = true;
+    pthread_mutex_lock(&all->lock);
+    atomic_fetch_add(&all->watched, 1);
+    if (all->resting_since_ns && !BSK_PEEK(&all->closing)) {
+        all->rests_are_long = bsk_real_ns() - all->resting_since_ns > LONG_REST_NS;
+        all->resting_since_ns = 0;
+        set_timer(all, TICK_NS);
+    }
+    pthread_mutex_unlock(&all->lock);
 }
 
-void bsk_watchdog_resume(bsk_workers *all) {
-    if (!all->resting_since_ns || BSK_PEEK(&all->closing)) return;
-    all->rests_are_long = bsk_real_ns() - all->resting_since_ns > LONG_REST_NS;
-    all->resting_since_ns = 0;
+void bsk_watchdog_unwatch(bsk_worker *worker) {
+    bsk_workers *all = worker->all;
+    if (!worker->watched) return;
+    worker->watched = false;
+    atomic_fetch_sub(&all->watched, 1);
+    if (all->rests_are_long) rest_if_none_watched(all);
+}
+
+/* A tick takes a core from whatever runs there, and shows in the slowest round trips. */
+void bsk_watchdog_put_off(bsk_worker *worker, int64_t now_ns) {
+    bsk_workers *all = worker->all;
+    if (!worker->watched || now_ns - BSK_PEEK(&all->tick_put_off_ns) < TICK_NS / 2 ||
+        BSK_PEEK(&all->watched) > 1)
+        return;
+    BSK_POKE(&all->tick_put_off_ns, now_ns);
     set_timer(all, TICK_NS);
 }
 

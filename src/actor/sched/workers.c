@@ -6,6 +6,7 @@ enum {
     LONGEST_STREAK = 16,      /* before a pair of actors that wake each other must let others run */
     PERIODIC_POLL_EVERY = 61, /* cycles; a prime, so that it falls in step with no workload */
     POLL_EVERY_NS = 200000,
+    MOST_UNWATCHED_CYCLES = 16, /* of inline actors in a row, after which links might starve */
     STRANDED_AFTER_NS = 20000,
     PRIORITY_FACTOR = 16, /* a flooded actor runs this many times as long as the last other task */
     LONGEST_PRIORITY_NS = 50000000,
@@ -41,6 +42,25 @@ static void share(bsk_workers *all, bsk_task_queue tasks) {
     pthread_mutex_unlock(&all->lock);
 }
 
+void bsk_workers_share(bsk_runtime *rt, bsk_task_queue tasks) {
+    share(BSK_CONTAINER(rt->own_scheduler, bsk_workers, scheduler), tasks);
+}
+
+static bool is_inline(bsk_task *task) {
+    return BSK_CONTAINER(task, bsk_actor, task)->traits & BSK_TRAIT_INLINE;
+}
+
+static void schedule_from_outside(bsk_workers *all, bsk_task *task) {
+    bsk_inline_queue *own = bsk_this_thread.woken;
+    if (own && own->rt == all->rt && is_inline(task)) {
+        bsk_task_queue_add(&own->tasks, task);
+        return;
+    }
+    if (own) own->woke_worker = true;
+    task->next = NULL;
+    share(all, (bsk_task_queue){task, task, 1});
+}
+
 static void overflow(bsk_worker *worker, bsk_task *task) {
     bsk_task *older[BSK_RING / 2];
     bsk_task_queue tasks = {0};
@@ -64,15 +84,15 @@ static void schedule(bsk_scheduler *scheduler, bsk_task *task) {
     bsk_workers *all = BSK_CONTAINER(scheduler, bsk_workers, scheduler);
     bsk_worker *worker = bsk_this_thread.worker;
     if (!worker || worker->all != all) {
-        task->next = NULL;
-        share(all, (bsk_task_queue){task, task, 1});
+        schedule_from_outside(all, task);
         return;
     }
     bsk_task *displaced = take_next(worker);
     atomic_store_explicit(&worker->next, task, memory_order_release);
     if (!displaced) return;
     run_later(worker, displaced);
-    wake_idle_worker(all);
+    /* A few inline actors are done before another worker would be awake. */
+    if (worker->watched) wake_idle_worker(all);
 }
 
 /* Returns one task, and moves up to `most` - 1 more to the worker's ring. */
@@ -150,9 +170,9 @@ static bsk_task *find_task(bsk_worker *worker, int64_t now_ns, bool take_strande
     return take_next(worker);
 }
 
-static bsk_task *search(bsk_worker *worker, bool was_woken) {
+static bsk_task *search(bsk_worker *worker, int64_t began_ns, bool was_woken) {
     bsk_workers *all = worker->all;
-    int64_t now_ns = bsk_real_ns(), began_ns = now_ns;
+    int64_t now_ns = was_woken ? bsk_real_ns() : began_ns;
     int64_t stranded_ns = was_woken ? now_ns : now_ns + STRANDED_AFTER_NS;
     for (;;) {
         bool take_stranded = now_ns >= stranded_ns;
@@ -161,6 +181,7 @@ static bsk_task *search(bsk_worker *worker, bool was_woken) {
         /* Half of the workers are enough to keep looking. */
         if (task || 2 * BSK_PEEK(&all->searching) > all->count + 1) return task;
         if (!bsk_spin_wait(all->rt, began_ns, &now_ns)) return NULL;
+        bsk_watchdog_put_off(worker, now_ns);
     }
 }
 
@@ -186,16 +207,16 @@ static bool sleep_on_condition(bsk_workers *all) {
 
 /* The worker counts as searching before and after. The lock orders this against `share`, which
  * therefore either sees that nobody searches or has its task seen here. */
-static void park(bsk_workers *all) {
+static void park(bsk_worker *worker) {
+    bsk_workers *all = worker->all;
     pthread_mutex_lock(&all->lock);
     if (!all->shared.first && !BSK_PEEK(&all->closing)) {
         bool others_search = atomic_fetch_sub(&all->searching, 1) > 1;
         atomic_fetch_add(&all->parked, 1);
-        bsk_watchdog_pause(all);
+        bsk_watchdog_unwatch(worker);
         bool counted = all->poller == BSK_POLLER_FREE && !others_search ? sleep_in_poller(all)
                                                                         : sleep_on_condition(all);
         atomic_fetch_sub(&all->parked, 1);
-        bsk_watchdog_resume(all);
         if (!counted) atomic_fetch_add(&all->searching, 1);
     }
     pthread_mutex_unlock(&all->lock);
@@ -205,14 +226,17 @@ static void park(bsk_workers *all) {
 static bsk_task *await_task(bsk_worker *worker) {
     bsk_workers *all = worker->all;
     atomic_fetch_add(&all->searching, 1);
-    bsk_task *task = search(worker, false);
+    int64_t began_ns = bsk_real_ns();
+    bsk_task *task = search(worker, began_ns, false);
     while (!task && !BSK_PEEK(&all->closing)) {
-        park(all);
-        task = search(worker, true);
+        park(worker);
+        task = search(worker, began_ns, true);
     }
     atomic_fetch_sub(&all->searching, 1);
+    bsk_spin_wait_ended(all->rt, bsk_real_ns() - began_ns);
+    worker->unwatched_cycles = 0;
     /* Nobody was woken while we searched, so we must wake a worker for any work that is left. */
-    if (atomic_load(&all->shared_waits) || !bsk_run_queue_empty(&worker->ring))
+    if (atomic_load(&all->shared_waits) || (worker->watched && !bsk_run_queue_empty(&worker->ring)))
         wake_idle_worker(all);
     return task;
 }
@@ -247,16 +271,24 @@ static void prioritise_flooded(bsk_worker *worker, bsk_task *flooded) {
     worker->streak = 0;
     if (!bsk_run_queue_empty(&worker->ring)) wake_idle_worker(worker->all);
     if (!other) return;
+    bsk_watchdog_watch(worker);
     if (bsk_run_task(other)) run_later(worker, other);
     int64_t then_ns = bsk_real_ns();
     worker->priority_until_ns =
         then_ns + BSK_MIN((then_ns - now_ns) * PRIORITY_FACTOR, LONGEST_PRIORITY_NS);
 }
 
+static void watch_if_needed(bsk_worker *worker, bsk_task *task) {
+    if (is_inline(task) && ++worker->unwatched_cycles <= MOST_UNWATCHED_CYCLES) return;
+    bsk_watchdog_watch(worker);
+    if (!bsk_run_queue_empty(&worker->ring)) wake_idle_worker(worker->all);
+}
+
 static void *work(void *argument) {
     bsk_worker *worker = argument;
     bsk_this_thread = (bsk_thread){.thread_state = &worker->thread_state, .worker = worker};
     for (bsk_task *task; (task = own_task(worker)) || (task = await_task(worker));) {
+        if (!worker->watched) watch_if_needed(worker, task);
         if (!bsk_run_task(task)) continue;
         bool flooded = BSK_CONTAINER(task, bsk_actor, task)->flooded;
         (flooded && !BSK_PEEK(&worker->next) ? prioritise_flooded : requeue)(worker, task);

@@ -7,7 +7,7 @@
  * thread. More go to the worker's ring, and tasks from other threads to a shared queue. A worker
  * with nothing to do searches, polling, and then parks: in the poller if nobody else attends to
  * it, otherwise on a condition. A long handler would strand its worker's next task and keep it from
- * polling, so while any worker is busy the watchdog looks for both and wakes another. */
+ * polling, so while a worker may be in one the watchdog looks for both and wakes another. */
 #ifndef BSK_ACTOR_SCHED_WORKERS_H
 #define BSK_ACTOR_SCHED_WORKERS_H
 
@@ -21,7 +21,9 @@ typedef struct {
     bsk_workers *all;
     _Atomic(bsk_task *) next;
     atomic_uint cycles;
-    unsigned streak; /* tasks run in a row from `next` */
+    unsigned streak;           /* tasks run in a row from `next` */
+    bool watched;              /* it counts in the workers' `watched` */
+    unsigned unwatched_cycles; /* since it was last idle */
     int64_t polled_ns, priority_until_ns;
     bsk_run_queue ring;
     bsk_thread_state thread_state;
@@ -54,7 +56,9 @@ struct bsk_workers {
 
     pthread_t watchdog;
     int watchdog_timer;
-    int64_t resting_since_ns; /* 0 while the watchdog's timer runs */
+    atomic_uint watched; /* workers that may be in a long handler; changes under the lock */
+    _Atomic int64_t tick_put_off_ns; /* when that was last done */
+    int64_t resting_since_ns;        /* 0 while the watchdog's timer runs */
     bool rests_are_long;
     uint8_t end_gap[64];
     bsk_worker workers[];
@@ -63,13 +67,19 @@ struct bsk_workers {
 /* The runtime frees it with bsk_free, after detaching it. */
 bsk_err bsk_workers_new(bsk_runtime *rt, bsk_scheduler **out);
 
+/* Queues tasks for any worker. The runtime must be using this scheduler. */
+void bsk_workers_share(bsk_runtime *rt, bsk_task_queue tasks);
+
 /* With the lock held: has a parked worker search, unless one is searching already. */
 void bsk_workers_wake_one(bsk_workers *all);
 
 bsk_err bsk_watchdog_start(bsk_workers *all);
-/* With the lock held, by a worker that is about to sleep, and by one that has woken. */
-void bsk_watchdog_pause(bsk_workers *all);
-void bsk_watchdog_resume(bsk_workers *all);
+/* By a worker, before it runs anything that may take long. */
+void bsk_watchdog_watch(bsk_worker *worker);
+/* With the lock held, by a worker that is about to sleep. */
+void bsk_watchdog_unwatch(bsk_worker *worker);
+/* By a worker that is searching, and so needs no tick. */
+void bsk_watchdog_put_off(bsk_worker *worker, int64_t now_ns);
 /* Once `closing` has been set under the lock. */
 void bsk_watchdog_stop(bsk_workers *all);
 

@@ -272,6 +272,7 @@ bsk_err bsk_client_session_spawn(bsk_handle_core *core) {
     if (err) return err;
     bsk_ctx ctx = bsk_ctx_of(actor);
     core->session_actor = ctx.self;
+    bsk_allow_inline(&ctx);
     err = bsk_wakeup_new(&ctx, &core->wakeup);
     if (!err) bsk_actor_event_signal(core->rt, core->wakeup);
     bsk_start_held(actor);

@@ -87,6 +87,7 @@ static bsk_err make_channel(bsk_ctx *ctx, bsk_channel_state *state, bsk_bytes ad
     if (err) return err;
     if (parsed.kind == BSK_STREAM && !state->config.store)
         return bsk_fail(BSK_EINVAL, "this bus has no store, so no streams");
+    bsk_allow_inline(ctx);
     static const bsk_channel_ops *const kinds[] = {&bsk_topic_ops, &bsk_queue_ops, &bsk_stream_ops};
     const bsk_channel_ops *ops = kinds[parsed.kind];
     const bsk_allocator *mem = bsk_allocator_of(ctx->rt);
