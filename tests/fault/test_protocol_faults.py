@@ -2,7 +2,6 @@
 
 import contextlib
 import resource
-import socket
 from pathlib import Path
 
 import pytest
@@ -11,12 +10,18 @@ import zmq.auth
 from busker.v1.bus_pb2 import Batch, Close, Deliver, Open, Publish, Settle, Verdict
 from busker.v1.link_pb2 import Frame, Hello
 from busker.v1.mail_pb2 import Error, Mail, Spawn
-from net_nodes import new_keys
+from net_nodes import free_url_fixture, new_keys  # noqa: F401
 from net_peers import (EBADMSG, EDENIED, EPROTOCOL, ETOOBIG, EUNREACHABLE, PATIENT,  # noqa: F401
-                       dial_fixture, patient_broker)
+                       dial_fixture)
 from peer import SYSTEM, LinkEnded, batch, mail
 from processes import BUSKER, DEADLINE, wait_until
 from zmq.utils.monitor import recv_monitor_message
+from zmtp import ZMTP_GREETING, ZMTP_PING, connect, read_to_end, shake_hands, zmtp_part
+
+
+@pytest.fixture
+def broker(processes, free_url):
+    return processes.broker(*PATIENT, listen=free_url())
 
 
 class Bystander:
@@ -178,27 +183,6 @@ def test_anothers_node_id_under_a_second_key_is_refused(processes, dial, tmp_pat
     bystander.assert_unharmed()
 
 
-def connect(broker):
-    return socket.create_connection(("127.0.0.1", int(broker.url.rsplit(":", 1)[1])), DEADLINE)
-
-
-def read_to_end(raw):
-    data = b""
-    with contextlib.suppress(ConnectionResetError):
-        while more := raw.recv(4096):
-            data += more
-    return data
-
-
-def zmtp_part(body, flags=0):
-    return bytes([flags, len(body)]) + body
-
-
-ZMTP_GREETING = (b"\xff" + bytes(8) + b"\x7f\x03\x01NULL").ljust(64, b"\0")
-ZMTP_READY = zmtp_part(b"\x05READY\x0bSocket-Type\0\0\0\x06DEALER", 4)
-ZMTP_PING = zmtp_part(b"\x04PING\0\x01", 4)
-
-
 @pytest.mark.parametrize("data", [
     b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n" * 20,
     b"\x01\x00\x07\x00" + frame(hello=Hello(version=1, node=5)) + bytes(20),  # ZMTP 1.0
@@ -213,10 +197,7 @@ def test_a_ping_and_a_close_behind_a_flood_abort_nothing(broker, bystander):
     beats = b"".join(zmtp_part(frame(number=number)) for number in range(1, 5000))
     for node in range(1, 11):
         with connect(broker) as raw:
-            raw.sendall(ZMTP_GREETING + ZMTP_READY)
-            received = b""
-            while b"ROUTER" not in received:
-                received += raw.recv(4096) or pytest.fail("the handshake was refused")
+            shake_hands(raw)
             raw.sendall(zmtp_part(frame(hello=Hello(version=1, node=node))) + beats + ZMTP_PING)
 
 

@@ -3,6 +3,8 @@
 import subprocess
 from pathlib import Path
 
+import pytest
+
 
 def added_threads(process):
     """A sanitizer's thread has the program's name, as the main thread does."""
@@ -11,7 +13,11 @@ def added_threads(process):
     return sorted(name for name in names if name != "busker")
 
 
-def test_a_client_adds_four_threads(broker):
+@pytest.mark.parametrize("listen, libzmqs", [(None, ["ZMQbg/IO/0", "ZMQbg/Reaper"]),
+                                             ("ipc://b", [])])
+def test_a_client_adds_only_the_threads_that_it_needs(processes, listen, libzmqs):
+    broker = processes.broker(listen=listen)
+    wanted = [*libzmqs, "bsk-watchdog", "bsk-worker"]
     sub = broker.subscribe("sub", "topic:news")
     pub = broker.start("pub", "topic:news", stdin=subprocess.PIPE)
     with pub.popen.stdin as lines:
@@ -19,7 +25,6 @@ def test_a_client_adds_four_threads(broker):
         lines.flush()
         sub.wait_out("hello")
         for client in pub, sub:
-            client.wait_for(lambda: len(added_threads(client)) >= 4, "the threads' names")
-            assert added_threads(client) == ["ZMQbg/IO/0", "ZMQbg/Reaper", "bsk-watchdog",
-                                             "bsk-worker"]
+            client.wait_for(lambda: len(added_threads(client)) >= len(wanted), "the threads' names")
+            assert added_threads(client) == wanted
     assert pub.wait() == 0

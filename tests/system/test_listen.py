@@ -15,7 +15,6 @@ PLAIN = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.getui
 
 def test_the_example_serves_one_bus_on_a_port_and_a_socket_for_its_group(processes, tmp_path):
     text = EXAMPLE.read_text().replace(":7460", ":0")
-    text = re.sub("^;(listen = ipc|socket-mode)", r"\1", text, flags=re.MULTILINE)
     (tmp_path / "b.ini").write_text(re.sub("/(run|var/lib)/busker", ".", text))
     for _ in "first", "after a crash":
         broker = processes.start(BUSKERD, "--config", "b.ini", umask=0o077)

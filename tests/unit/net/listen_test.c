@@ -145,6 +145,34 @@ static void ipc_spares_a_live_socket_and_replaces_a_dead_one(void **state) {
     assert_int_equal(rmdir(at.folder), 0);
 }
 
+static void ipc_outlives_each_failed_allocation(void **state) {
+    world *w = *state;
+    place at = new_place(), far_at = new_place();
+    test_heap *heap = world_alloc(w, sizeof *heap, NULL);
+    bsk_runtime_options options = {sizeof options, .allocator = heap_allocator(heap), .workers = 1};
+    net_node *far = net_node_new(w, NET(.listen = far_at.url));
+    for (int dials = 0; dials < 2; dials++) {
+        for (long nth = 1, refused = -1; refused != heap->refused; nth++) {
+            refused = heap->refused;
+            bsk_runtime *rt = world_add_runtime(w, &options);
+            bsk_net *net;
+            assert_ok(bsk_net_start(rt, NET(.listen = at.url), &net));
+            assert_ok(bsk_net_connect(net, at.url, PATIENCE_MS, NULL)); /* it has started */
+            bsk_net *from = dials ? net : far->net;
+            const char *to = dials ? far_at.url : at.url;
+            heap_fail_nth(heap, nth);
+            bsk_net_connect(from, to, PATIENCE_MS, NULL);
+            heap_heal(heap);
+            WAIT_UNTIL(w, !bsk_net_connect(from, to, PATIENCE_MS, NULL));
+            world_shut_down(w, rt);
+            assert_int_equal(heap->blocks, 0);
+        }
+    }
+    assert_true(heap->refused > 2);
+    world_shut_down(w, far->rt);
+    assert_true(rmdir(at.folder) == 0 && rmdir(far_at.folder) == 0);
+}
+
 static void each_address_serves_and_the_port_is_advertised(void **state) {
     world *w = *state;
     place first = new_place(), last = new_place();
@@ -198,6 +226,7 @@ int main(void) {
         cmocka_unit_test(ipc_has_one_owner_who_leaves_nothing_behind),
         cmocka_unit_test(ipc_spares_an_ordinary_file),
         cmocka_unit_test(ipc_spares_a_live_socket_and_replaces_a_dead_one),
+        cmocka_unit_test(ipc_outlives_each_failed_allocation),
         cmocka_unit_test(each_address_serves_and_the_port_is_advertised),
         cmocka_unit_test(one_address_that_fails_leaves_none_open),
         cmocka_unit_test(connect_keeps_trying_until_its_timeout),
