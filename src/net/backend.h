@@ -32,8 +32,9 @@ typedef struct {
     void (*close)(bsk_backend_connection *connection, bool linger);
     /* False if the descriptor is not one of its own. */
     bool (*on_ready)(bsk_backend *backend, int fd);
-    /* Ends each handler. True if it has left work for another call, to give other mail a turn. */
-    bool (*finish)(bsk_backend *backend);
+    /* Ends each handler. True if it has left work until the mail that waits has had its turn; a
+     * call with `resumed` then follows. */
+    bool (*finish)(bsk_backend *backend, bool resumed);
     /* The transport is stopping, and has ended every link. */
     void (*stop)(bsk_backend *backend);
     /* Runs once the transport has ended. Blocks while connections linger. */

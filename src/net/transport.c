@@ -35,18 +35,20 @@ static void begin(transport *self, bsk_ctx *ctx) {
     self->links.now_ms = bsk_now_ms(ctx);
 }
 
+static bool finish_backends(transport *self, bool resumed) {
+    /* libzmq's goes first: it reads here, and what it reads may cause a send on the other. */
+    bsk_backend *zmq = self->backends[BSK_BACKEND_ZMQ], *native = self->backends[BSK_BACKEND_UNIX];
+    bool more = zmq->ops->finish(zmq, resumed);
+    return native->ops->finish(native, resumed) || more;
+}
+
 /* Every handler ends here. None fails, since that would end every link. */
 static bsk_err finish(transport *self, bsk_ctx *ctx) {
-    bsk_backend *zmq = self->backends[BSK_BACKEND_ZMQ], *native = self->backends[BSK_BACKEND_UNIX];
-    /* libzmq's goes first: it reads here, and what it reads may cause a send on the other. */
-    bool more;
-    do {
-        more = zmq->ops->finish(zmq);
-        more |= native->ops->finish(native);
-    } while (more && bsk_flush_schedule(ctx, &self->read_more));
-    int64_t due_ms = BSK_MIN(zmq->due_ms, native->due_ms);
-    /* If this fails, the next handler tries again. */
-    bsk_alarm_set(ctx, &self->alarm, BSK_MIN(due_ms, self->links.due_ms));
+    bool more = finish_backends(self, false);
+    while (more && bsk_flush_schedule(ctx, &self->read_more)) more = finish_backends(self, true);
+    int64_t due_ms = self->links.due_ms;
+    for (size_t i = 0; i < BSK_BACKENDS; i++) due_ms = BSK_MIN(due_ms, self->backends[i]->due_ms);
+    bsk_alarm_set(ctx, &self->alarm, due_ms); /* else the next handler tries again */
     return BSK_OK;
 }
 
@@ -61,6 +63,7 @@ static bsk_err on_read_more(bsk_ctx *ctx, transport *self, const bsk_flush_due *
     (void)msg;
     begin(self, ctx);
     bsk_flush_arrived(&self->read_more);
+    finish_backends(self, true);
     return finish(self, ctx);
 }
 

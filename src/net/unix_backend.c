@@ -322,7 +322,8 @@ static bsk_err apply_changes(unix_backend *self, unix_socket *s) {
     return bsk_watch_fd(self->backend.links->ctx, s->fd, events);
 }
 
-static bool finish(bsk_backend *backend) {
+static bool finish(bsk_backend *backend, bool resumed) {
+    (void)resumed;
     unix_backend *self = backend_of(backend);
     if (backend->links->now_ms >= backend->due_ms) on_due(self);
     bool ended_link = false; /* which may start a rival link on the other back end */

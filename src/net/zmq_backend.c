@@ -44,6 +44,7 @@ typedef struct {
     bsk_table by_fd;    /* by descriptor */
     bsk_table accepted; /* the listener's, by routing id */
     bsk_list unread, closed;
+    bool signalled; /* a descriptor was ready in this handler */
 } zmq_backend;
 
 static zmq_backend *backend_of(bsk_backend *backend) {
@@ -240,6 +241,7 @@ static bool on_ready(bsk_backend *backend, int fd) {
     if (found) {
         if (found != found->socket->fds) read_monitor(self, found->socket);
         mark_unread(self, found->socket);
+        self->signalled = true;
         return true;
     }
     if (!self->sockets->zap || fd != bsk_socket_fd(self->sockets->zap)) return false;
@@ -247,9 +249,12 @@ static bool on_ready(bsk_backend *backend, int fd) {
     return true;
 }
 
-static bool finish(bsk_backend *backend) {
+/* Reading an empty socket costs system calls, so sends in a row share the read that must follow. */
+static bool finish(bsk_backend *backend, bool resumed) {
     zmq_backend *self = backend_of(backend);
-    for (unsigned budget = FRAMES_PER_TURN; budget > 0 && self->unread.first;)
+    unsigned budget = resumed || self->signalled ? FRAMES_PER_TURN : 0;
+    self->signalled = false;
+    while (budget > 0 && self->unread.first)
         read_socket(self, BSK_OWNER(self->unread.first, open_socket, unread), &budget);
     free_closed(self);
     return self->unread.first;
