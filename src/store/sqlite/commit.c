@@ -23,13 +23,36 @@ static void set_result(bsk_write *write, bsk_err err) {
     snprintf(write->reason, sizeof write->reason, "%s", err ? bsk_detail() : "");
 }
 
-static bsk_err append(group *g, const bsk_op *op, bool uses_reserve, uint64_t *tail_id) {
+static bsk_sql_known *known(group *g, bsk_bytes name) {
+    return bsk_sql_cached(&g->writer->cache, name);
+}
+
+/* How many operations are applied together with the one at `first`. Appends to one log are, so that
+ * its tail record is written once. Each in the reserve is checked against what the last has left.
+ */
+static size_t run_length(const bsk_write *write, size_t first) {
+    const bsk_op *ops = write->ops + first;
+    size_t count = 1;
+    if (ops->kind != BSK_OP_APPEND || write->uses_reserve) return 1;
+    while (first + count < write->op_count && ops[count].kind == BSK_OP_APPEND &&
+           bsk_bytes_equal(ops[count].name, ops->name))
+        count++;
+    return count;
+}
+
+static bsk_err append(group *g, const bsk_op *ops, size_t count, bool uses_reserve,
+                      uint64_t *tail_id) {
     bsk_sql_room *room = &g->writer->room;
-    uint64_t bytes = op->record.data.size;
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < count; i++) bytes += ops[i].record.data.size;
     bsk_err err = bsk_sql_room_check(room, &g->writer->sql, g->appended_bytes, bytes, uses_reserve);
     g->over_limit = err == BSK_EFULL;
-    g->appended_bytes += err ? 0 : bytes;
-    return err ? err : bsk_sql_append(&g->writer->sql, op->name, &op->record, tail_id);
+    if (err) return err;
+    g->appended_bytes += bytes;
+    bsk_sql_head *tail = &known(g, ops->name)->tail;
+    err = bsk_sql_append(&g->writer->sql, ops, count, tail);
+    *tail_id = tail->id;
+    return err;
 }
 
 static bool removes(bsk_op_kind kind) {
@@ -37,11 +60,13 @@ static bool removes(bsk_op_kind kind) {
            kind == BSK_OP_RELEASE;
 }
 
-static bsk_err apply_op(group *g, const bsk_op *op, bool uses_reserve, uint64_t *tail_id) {
+static bsk_err apply_run(group *g, const bsk_op *op, size_t count, bool uses_reserve,
+                         uint64_t *tail_id) {
     bsk_sql *sql = &g->writer->sql;
     if (removes(op->kind)) bsk_sql_plan_erasure(g->writer);
+    if (op->kind == BSK_OP_DROP || op->kind == BSK_OP_BREAK) known(g, op->name)->tail.id = 0;
     switch (op->kind) {
-    case BSK_OP_APPEND: return append(g, op, uses_reserve, tail_id);
+    case BSK_OP_APPEND: return append(g, op, count, uses_reserve, tail_id);
     case BSK_OP_TRIM:
         return bsk_sql_trim(sql, op->name, op->offset, g->keeps_records_whole ? NULL : &op->record);
     case BSK_OP_DROP:
@@ -75,33 +100,46 @@ static bsk_err take_lease(group *g, bsk_sql_key lease) {
     return err ? err : bsk_buffer_append(&g->epochs, sql->mem, (bsk_bytes){&epoch, sizeof epoch});
 }
 
+static bsk_err get_epoch(group *g, bsk_sql_key lease, uint64_t *out) {
+    uint64_t *epoch = &known(g, lease.name)->epoch;
+    *out = *epoch;
+    bsk_err err = *out ? BSK_OK : bsk_sql_get_numbers(&g->writer->sql, lease, out, 1);
+    if (!err) *epoch = *out;
+    return err;
+}
+
 static bsk_err apply_write(group *g, const bsk_write *write) {
     bsk_sql *sql = &g->writer->sql;
     bsk_sql_key lease = {.kind = ROW_LEASE, .name = write->lease};
     uint64_t epoch, tail_id = g->tail_id;
-    bsk_err err = bsk_sql_get_numbers(sql, lease, &epoch, 1);
+    bsk_err err = get_epoch(g, lease, &epoch);
     if (err) return err;
     if (write->epoch && write->epoch != epoch)
         return bsk_fail(BSK_EFENCED, "the lease is at epoch %" PRIu64 ", not %" PRIu64, epoch,
                         write->epoch);
-    for (size_t i = 0; !err && i < write->op_count; i++)
-        err = apply_op(g, &write->ops[i], write->uses_reserve, &tail_id);
+    for (size_t i = 0, count; !err && i < write->op_count; i += count) {
+        count = run_length(write, i);
+        err = apply_run(g, &write->ops[i], count, write->uses_reserve, &tail_id);
+    }
+    bool releases = has_op(write, BSK_OP_RELEASE);
+    if (releases || !write->epoch) known(g, lease.name)->epoch = 0;
     if (!err && !write->epoch) err = take_lease(g, lease);
-    if (!err && has_op(write, BSK_OP_RELEASE)) err = bsk_sql_erase(sql, lease);
+    if (!err && releases) err = bsk_sql_erase(sql, lease);
     if (!err) g->tail_id = tail_id;
     return err;
 }
 
-static size_t count_log_ops(const bsk_write *write) {
+static size_t count_log_runs(const bsk_write *write) {
     size_t count = 0;
-    for (size_t i = 0; i < write->op_count; i++) count += !bsk_sql_changes_row(&write->ops[i]);
+    for (size_t i = 0; i < write->op_count; i += run_length(write, i))
+        count += !bsk_sql_changes_row(&write->ops[i]);
     return count;
 }
 
 /* Sets the write's result, unless the whole transaction has failed. */
 static bsk_err try_write(group *g, bsk_write *write) {
     bsk_sql *sql = &g->writer->sql;
-    bool can_half_happen = count_log_ops(write) > 1;
+    bool can_half_happen = count_log_runs(write) > 1;
     bsk_err err = can_half_happen ? bsk_sql_run(sql, SQL_SAVE) : BSK_OK;
     if (err) return err;
     g->over_limit = false;
@@ -109,7 +147,10 @@ static bsk_err try_write(group *g, bsk_write *write) {
     if (err && err != BSK_EINVAL && err != BSK_EFENCED && !g->over_limit) return err;
     set_result(write, err);
     if (!can_half_happen) return BSK_OK;
-    if (err) err = bsk_sql_run(sql, SQL_UNDO);
+    if (err) {
+        bsk_sql_cache_clear(&g->writer->cache);
+        err = bsk_sql_run(sql, SQL_UNDO);
+    }
     return err ? err : bsk_sql_run(sql, SQL_RELEASE);
 }
 

@@ -1,11 +1,14 @@
 #include "store/sqlite/files.h"
 
+#include "base/options.h"
+
+const uint8_t bsk_sql_zeros[BSK_SQL_BLOCK_BYTES];
 static const uint8_t no_header[BSK_SQL_WAL_HEADER_BYTES];
 
 /* After a failed sync Linux may hold pages as clean that never reached the disk, and a later sync
  * passes over them. Writing them again is the only way to be sure. */
 static int rewrite_wal(sqlite3_file *wal) {
-    uint8_t block[64 << 10];
+    uint8_t block[BSK_SQL_BLOCK_BYTES];
     sqlite3_int64 size;
     int code = wal->pMethods->xFileSize(wal, &size);
     for (sqlite3_int64 at = 0; !code && at < size; at += (int)sizeof block) {
@@ -34,13 +37,16 @@ uint64_t bsk_sql_file_bytes(sqlite3_file *file) {
     return file->pMethods->xFileSize(file, &size) == SQLITE_OK ? (uint64_t)size : 0;
 }
 
+/* Not by SQLite's size hint: built as on Debian, that makes a system call for every 4 KiB. */
 bsk_err bsk_sql_reserve(sqlite3_file *file, uint64_t bytes) {
-    int chunk = BSK_SQL_PAGE_BYTES; /* without one, the hint is ignored */
-    sqlite3_int64 size = (sqlite3_int64)bytes;
-    file->pMethods->xFileControl(file, SQLITE_FCNTL_CHUNK_SIZE, &chunk);
-    int code = file->pMethods->xFileControl(file, SQLITE_FCNTL_SIZE_HINT, &size);
-    /* SQLite does not say why it failed. */
-    return code == SQLITE_OK || code == SQLITE_NOTFOUND ? BSK_OK : bsk_sql_disk_full();
+    sqlite3_int64 at, end = (sqlite3_int64)bytes;
+    int code = file->pMethods->xFileSize(file, &at);
+    while (!code && at < end) {
+        int size = (int)BSK_MIN(end - at, bsk_sql_rest_of_block(at));
+        code = file->pMethods->xWrite(file, bsk_sql_zeros, size, at);
+        at += size;
+    }
+    return code ? bsk_sql_disk_full() : BSK_OK;
 }
 
 bool bsk_sql_wal_is_empty(bsk_sql *sql) {

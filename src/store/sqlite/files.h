@@ -9,13 +9,21 @@ enum { BSK_SQL_WAL_MIN_BYTES = 1 << 20 };
 
 enum { BSK_SQL_WAL_HEADER_BYTES = 32 };
 
+/* Long writes go in aligned blocks, which Linux can cache whole. SQLite takes none of 128 KiB. */
+enum { BSK_SQL_BLOCK_BYTES = 64 << 10 };
+extern const uint8_t bsk_sql_zeros[BSK_SQL_BLOCK_BYTES];
+
+static inline int bsk_sql_rest_of_block(sqlite3_int64 at) {
+    return BSK_SQL_BLOCK_BYTES - (int)(at % BSK_SQL_BLOCK_BYTES);
+}
+
 /* Makes durable whatever SQLite has recovered. */
 bsk_err bsk_sql_sync_files(bsk_sql *sql);
 
 /* 0 if it cannot be told. */
 uint64_t bsk_sql_file_bytes(sqlite3_file *file);
 
-/* Has the file system set aside room for the file to be that large. */
+/* Sets room aside for the file to be that large, by adding zeros to it. */
 bsk_err bsk_sql_reserve(sqlite3_file *file, uint64_t bytes);
 
 /* Whether the WAL is new, or was retired. */

@@ -112,19 +112,35 @@ static bsk_err check_record(const bsk_sql_head *tail, const bsk_record *record) 
     return BSK_OK;
 }
 
-bsk_err bsk_sql_append(bsk_sql *sql, bsk_bytes name, const bsk_record *record, uint64_t *tail_id) {
-    bsk_sql_log log;
-    bsk_err err = bsk_sql_get_log(sql, name, &log);
-    if (!err) err = check_record(&log.tail, record);
-    if (!err && !log.first_id) err = create_log(sql, name, &log);
-    if (err) return err;
-    bsk_sql_head head = {log.tail.id, record->first, record->count, record->time_ns,
-                         log.tail.bytes_before};
-    bsk_sql_head tail = {head.id + 1, head.first + head.count, 0, head.time_ns,
-                         head.bytes_before + record->data.size};
-    *tail_id = tail.id;
-    err = bsk_sql_put_record(sql, &head, record->data);
-    return err ? err : bsk_sql_put_record(sql, &tail, (bsk_bytes){0});
+static bsk_sql_head tail_after(const bsk_sql_head *tail, const bsk_record *record) {
+    return (bsk_sql_head){tail->id + 1, record->first + record->count, 0, record->time_ns,
+                          tail->bytes_before + record->data.size};
+}
+
+static bsk_err check_records(bsk_sql_head tail, const bsk_op *ops, size_t count) {
+    bsk_err err = BSK_OK;
+    for (size_t i = 0; !err && i < count; i++) {
+        err = check_record(&tail, &ops[i].record);
+        tail = tail_after(&tail, &ops[i].record);
+    }
+    return err;
+}
+
+bsk_err bsk_sql_append(bsk_sql *sql, const bsk_op *ops, size_t count, bsk_sql_head *tail) {
+    bsk_sql_log log = {.tail = *tail};
+    bsk_err err = tail->id ? BSK_OK : bsk_sql_get_log(sql, ops->name, &log);
+    if (!err) err = check_records(log.tail, ops, count);
+    if (!err && !log.tail.id) err = create_log(sql, ops->name, &log);
+    for (size_t i = 0; !err && i < count; i++) {
+        const bsk_record *record = &ops[i].record;
+        bsk_sql_head head = {log.tail.id, record->first, record->count, record->time_ns,
+                             log.tail.bytes_before};
+        err = bsk_sql_put_record(sql, &head, record->data);
+        log.tail = tail_after(&log.tail, record);
+    }
+    if (!err) err = bsk_sql_put_record(sql, &log.tail, (bsk_bytes){0});
+    if (!err) *tail = log.tail;
+    return err;
 }
 
 bsk_err bsk_sql_begin_log(bsk_sql *sql, bsk_bytes name, uint64_t offset, int64_t time_ns,

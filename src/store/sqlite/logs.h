@@ -21,8 +21,9 @@ bsk_err bsk_sql_find_offset(bsk_sql *sql, const bsk_sql_log *log, uint64_t offse
 bsk_err bsk_sql_find(bsk_sql *sql, const bsk_sql_log *log, bsk_seek by, int64_t value,
                      bsk_sql_head *out);
 
-/* Says BSK_EINVAL before it has changed anything. */
-bsk_err bsk_sql_append(bsk_sql *sql, bsk_bytes name, const bsk_record *record, uint64_t *tail_id);
+/* Appends the records of `count` operations on one log, and says BSK_EINVAL before it has changed
+ * anything. *tail is that log's tail record, or has an id of 0; success brings it up to date. */
+bsk_err bsk_sql_append(bsk_sql *sql, const bsk_op *ops, size_t count, bsk_sql_head *tail);
 bsk_err bsk_sql_begin_log(bsk_sql *sql, bsk_bytes name, uint64_t offset, int64_t time_ns,
                           uint64_t *tail_id);
 

@@ -111,10 +111,11 @@ static void begin_erasure(bsk_sql_writer *writer) {
 
 int64_t bsk_sql_maintenance_due_ns(const bsk_sql_writer *writer) {
     if (writer->needs_maintenance || writer->erasure) return 0;
-    return writer->erase_at_ns ? writer->erase_at_ns : BSK_NEVER;
+    return BSK_MIN(writer->erase_at_ns ? writer->erase_at_ns : BSK_NEVER, writer->checkpoint_at_ns);
 }
 
 bsk_err bsk_sql_maintain(bsk_sql_writer *writer) {
+    bsk_sql_checkpoint_if_idle(writer);
     if (!writer->erasure && writer->erase_at_ns && writer->erase_at_ns <= bsk_real_ns())
         begin_erasure(writer);
     backlog now;

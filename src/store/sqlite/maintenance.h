@@ -5,6 +5,7 @@
  * - An erasure begins shortly after anything is removed. It deletes the garbage, moves pages down
  *   until none is free, and wipes the WAL. Its checkpoint cuts the file and scrubs the pages that
  *   have changed (scrub.h), so nothing of what was removed before it began is then in the files.
+ * - A WAL that is half full is checkpointed once commits pause.
  * - What format 1 left behind is cleared: see migration.h. */
 #ifndef BSK_STORE_SQLITE_MAINTENANCE_H
 #define BSK_STORE_SQLITE_MAINTENANCE_H

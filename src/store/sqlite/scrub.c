@@ -11,7 +11,7 @@ enum {
     LEAST_LOCAL_BYTES = (PAGE - 12) * 32 / 255 - 23,
     MOST_TABLE_LOCAL_BYTES = PAGE - 35,
     MOST_INDEX_LOCAL_BYTES = (PAGE - 12) * 64 / 255 - 23,
-    BLOCK_BYTES = 64 << 10,
+    BLOCK_BYTES = BSK_SQL_BLOCK_BYTES,
 };
 
 /* What the pointer map says of a page, and a b-tree page's first byte. */
@@ -26,8 +26,6 @@ typedef struct {
     uint32_t map_number;
     uint8_t map[PAGE];
 } scrubber;
-
-static const uint8_t zeros[BLOCK_BYTES];
 
 static uint32_t big_endian(const uint8_t *at, int size) {
     uint32_t value = 0;
@@ -56,8 +54,8 @@ static bool fetch(scrubber *s, uint64_t at, uint8_t *out, uint32_t size) {
 
 /* `old` is what the file holds there. */
 static void zero(scrubber *s, uint64_t at, const uint8_t *old, uint32_t size) {
-    if (s->code || memcmp(old, zeros, size) == 0) return;
-    s->code = s->file->pMethods->xWrite(s->file, zeros, (int)size, (sqlite3_int64)at);
+    if (s->code || memcmp(old, bsk_sql_zeros, size) == 0) return;
+    s->code = s->file->pMethods->xWrite(s->file, bsk_sql_zeros, (int)size, (sqlite3_int64)at);
     s->changed = true;
 }
 
@@ -116,7 +114,7 @@ static void scrub_overflow(scrubber *s, const tree_page *page, uint32_t cell) {
 }
 
 static void scrub_range(scrubber *s, const tree_page *page, uint32_t start, uint32_t end) {
-    if (memcmp(page->data + start, zeros, end - start) == 0) return;
+    if (memcmp(page->data + start, bsk_sql_zeros, end - start) == 0) return;
     for (size_t i = 0; i < page->cell_count; i++)
         if (cell_at(page, i) >= start && cell_at(page, i) < end) return; /* damage */
     zero(s, start_of(page->number) + start, page->data + start, end - start);

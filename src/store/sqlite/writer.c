@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "store/sqlite/files.h"
+#include "store/sqlite/gather.h"
 #include "store/sqlite/migration.h"
 #include "store/sqlite/records.h"
 #include "store/sqlite/rows.h"
@@ -11,8 +12,11 @@
 enum {
     CHECKPOINT_BYTES = 4 << 20,
     WAL_KEPT_BYTES = 2 * CHECKPOINT_BYTES, /* a sync is cheaper if the file need not grow */
-    WAL_COPIED_BYTES = 1 << 30,            /* see checkpoint_is_due */
-    SPARE_PAGES = 16,                      /* of the database, which appends leave to others */
+    WAL_STEP_BYTES = 512 << 10,
+    IDLE_MS = 50,
+    IDLE_CHECKPOINT_BYTES = CHECKPOINT_BYTES / 2,
+    WAL_COPIED_BYTES = 1 << 30, /* see checkpoint_is_due */
+    SPARE_PAGES = 16,           /* of the database, which appends leave to others */
     CACHE_KIB = 4096,
     ERASE_DELAY_MS = 2000, /* lets appends reuse freed pages, and removals share an erasure */
 };
@@ -71,6 +75,19 @@ static bsk_err reserve(bsk_sql_writer *writer, bsk_sql_size size, uint64_t spare
     return err;
 }
 
+static uint64_t wal_bytes(const bsk_sql_writer *writer) {
+    return (uint64_t)writer->wal_pages * BSK_SQL_PAGE_BYTES;
+}
+
+/* The sync of a file that has grown takes twice as long, so the WAL grows in steps, ahead of the
+ * commits. If there is no room for a step, the commit may still fit. */
+static void grow_wal(bsk_sql_writer *writer) {
+    uint64_t steps = (wal_bytes(writer) + BSK_SQL_BLOCK_BYTES) / WAL_STEP_BYTES + 1;
+    if (steps * WAL_STEP_BYTES <= writer->wal_reserved_bytes) return;
+    writer->wal_reserved_bytes = steps * WAL_STEP_BYTES;
+    bsk_sql_reserve(bsk_sql_wal_file(&writer->sql), writer->wal_reserved_bytes);
+}
+
 static bsk_err check_mark(bsk_sql_writer *writer) {
     bsk_sql_mark mark = bsk_sql_read_mark(writer->directory);
     bsk_sql_head tail;
@@ -104,7 +121,8 @@ bsk_err bsk_sql_writer_open(bsk_sql_writer *writer) {
     sqlite3_wal_hook(sql->db, on_commit, writer); /* in place of automatic checkpoints */
     sqlite3_busy_handler(sql->db, on_busy, writer);
     writer->wal_pages = 1; /* unknown until a commit */
-    writer->reserved_bytes = 0;
+    writer->checkpoint_at_ns = BSK_NEVER;
+    writer->reserved_bytes = writer->wal_reserved_bytes = 0;
     writer->must_raise_counter = writer->needs_maintenance = true;
     if (!bsk_sql_wal_is_empty(sql)) bsk_sql_plan_erasure(writer); /* one may have been cut short */
     bsk_sql_readers_resume(writer->readers);
@@ -123,18 +141,22 @@ static bsk_err commit(bsk_sql_writer *writer, uint64_t tail_id, bool *tried) {
     if (!err) err = bsk_sql_get_size(&writer->sql, &size);
     if (!err) err = reserve(writer, size, tail_id ? SPARE_PAGES : 0);
     if (err) return err;
+    if (tail_id) grow_wal(writer);
     *tried = true;
-    err = bsk_sql_run(&writer->sql, SQL_COMMIT);
+    err = bsk_sql_commit_gathered(&writer->sql);
     if (err) return err;
     writer->mark = mark;
     bsk_sql_room_set_size(&writer->room, size);
     writer->must_raise_counter = false;
     bsk_sql_write_mark(writer->directory, mark);
+    if (wal_bytes(writer) >= IDLE_CHECKPOINT_BYTES)
+        writer->checkpoint_at_ns = bsk_real_ns() + IDLE_MS * BSK_MS_NS;
     return BSK_OK;
 }
 
 /* Deals with the result of a transaction or a checkpoint. */
 static bsk_err handle_result(bsk_sql_writer *writer, bsk_err err, bool tried_commit) {
+    if (err) bsk_sql_cache_clear(&writer->cache);
     bool in_doubt = tried_commit && err && err != BSK_EFULL;
     if (in_doubt || err == BSK_ESYSTEM) {
         bsk_sql_warn(writer, "the store will be opened again");
@@ -179,15 +201,22 @@ bsk_err bsk_sql_checkpoint(bsk_sql_writer *writer) {
     if (err) return err;
     writer->wal_pages = 0;
     writer->must_raise_counter = true;
+    writer->checkpoint_at_ns = BSK_NEVER;
     writer->reserved_bytes = 0;
     /* The checkpoint cut the spare pages off. Failing this, the next append sets them aside. */
     reserve(writer, writer->room.size, SPARE_PAGES);
     return BSK_OK;
 }
 
+void bsk_sql_checkpoint_if_idle(bsk_sql_writer *writer) {
+    if (writer->checkpoint_at_ns > bsk_real_ns()) return;
+    bsk_sql_checkpoint(writer); /* an error comes back to the commit that finds one due */
+    writer->checkpoint_at_ns = BSK_NEVER;
+}
+
 /* A copy is waited for, but one that has frozen must not let the WAL grow for ever. */
 static bool checkpoint_is_due(bsk_sql_writer *writer) {
-    uint64_t bytes = (uint64_t)writer->wal_pages * BSK_SQL_PAGE_BYTES;
+    uint64_t bytes = wal_bytes(writer);
     if (bytes < CHECKPOINT_BYTES) return false;
     if (!bsk_sql_is_being_copied(writer->directory)) return true;
     return bytes > WAL_COPIED_BYTES + bsk_sql_file_bytes(bsk_sql_database_file(&writer->sql));
@@ -227,6 +256,7 @@ bsk_err bsk_sql_shrink(bsk_sql_writer *writer) {
     if (!err) err = bsk_sql_pragma(&writer->sql, "journal_size_limit", BSK_SQL_WAL_MIN_BYTES);
     if (err) return err;
     err = raise_commit_counter(writer); /* the limit is applied by a WAL's first commit */
+    writer->wal_reserved_bytes = 0;
     if (writer->sql.db) bsk_sql_pragma(&writer->sql, "journal_size_limit", WAL_KEPT_BYTES);
     return err;
 }

@@ -10,6 +10,7 @@
 #ifndef BSK_SQLITE_WRITER_H
 #define BSK_SQLITE_WRITER_H
 
+#include "store/sqlite/cache.h"
 #include "store/sqlite/directory.h"
 #include "store/sqlite/readers.h"
 #include "store/sqlite/room.h"
@@ -23,9 +24,11 @@ typedef struct {
     bool keeps_format; /* it does not migrate a store of format 1 */
     bsk_logger logger;
 
+    bsk_sql_cache cache;
     bsk_sql_mark mark;
-    int wal_pages; /* since the last checkpoint */
-    uint64_t reserved_bytes;
+    int wal_pages;            /* since the last checkpoint */
+    int64_t checkpoint_at_ns; /* if no commit comes first; or BSK_NEVER */
+    uint64_t reserved_bytes, wal_reserved_bytes;
     bool must_raise_counter, paused_readers;
 
     /* See maintenance.h. */
@@ -52,6 +55,9 @@ bsk_err bsk_sql_begin(bsk_sql_writer *writer);
 bsk_err bsk_sql_end(bsk_sql_writer *writer, bsk_err err, uint64_t tail_id);
 
 bsk_err bsk_sql_checkpoint(bsk_sql_writer *writer);
+
+/* Checkpoints if `checkpoint_at_ns` has come, so that no commit need wait for that. */
+void bsk_sql_checkpoint_if_idle(bsk_sql_writer *writer);
 
 /* Cuts both files down to what they need. */
 bsk_err bsk_sql_shrink(bsk_sql_writer *writer);

@@ -75,6 +75,16 @@ static void append_records(uint64_t first, uint64_t end) {
         assert_ok(commit_ops(store, APPEND(L, n, 1, 0, filler(n, 3000))));
 }
 
+/* The frames that are in use have the salts of the WAL's header. */
+static size_t count_frames(void) {
+    bsk_bytes wal = disk_content(disk, WAL);
+    const uint8_t *header = wal.data;
+    size_t count = 0;
+    for (size_t at = WAL_HEADER; at + FRAME <= wal.size; at += FRAME, count++)
+        if (memcmp(header + at + 8, header + 16, 8) != 0) break;
+    return count;
+}
+
 static void a_flipped_bit_in_any_frame_of_the_wal_is_reported(void **unused) {
     (void)unused;
     dice d = {test_seed()};
@@ -82,12 +92,11 @@ static void a_flipped_bit_in_any_frame_of_the_wal_is_reported(void **unused) {
     for (int ending = 0; ending < 2; ending++) { /* the mark has two halves */
         close_store();
         open_store();
-        long writes = disk_count(disk, DISK_WRITE);
         append_records(3 + 2 * ending, 5 + 2 * ending);
         if (ending) assert_ok(commit_ops(store, PUT(T, B("k"), B("v"))));
-        size_t frames =
-            (size_t)(disk_count(disk, DISK_WRITE) - writes - 4) / 2; /* two writes each */
         crash();
+        size_t frames = count_frames();
+        assert_true(frames >= 3);
         for (size_t frame = 0; frame <= frames; frame++) {
             size_t at = frame ? WAL_HEADER + (frame - 1) * FRAME + dice_roll(&d, FRAME) : 16;
             flip(WAL, at, 4);
