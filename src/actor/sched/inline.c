@@ -57,8 +57,9 @@ static void sleep_on_descriptors(bsk_cond_lock *lock, unsigned seen, bsk_runtime
     if (unchanged) lock->sleeps_in = rt;
     pthread_mutex_unlock(&lock->mutex);
     if (!unchanged) return;
-    bsk_descriptors_wait(rt, ns);
+    bsk_descriptors_poll(rt, ns);
     pthread_mutex_lock(&lock->mutex);
+    if (!lock->sleeps_in) bsk_descriptors_clear_interrupt(rt);
     lock->sleeps_in = NULL;
     pthread_mutex_unlock(&lock->mutex);
 }
@@ -79,11 +80,14 @@ void bsk_inline_wait(bsk_cond_lock *lock, unsigned seen, bsk_inline_queue queue,
         }
         /* What arrives is for other actors, which a worker reaches with one hand-off fewer. */
         if (attends && queue.woke_worker) break;
-        if (attends && bsk_descriptors_poll(rt) && queue.tasks.first) continue;
-        if (bsk_spin_wait(rt, began_ns, &now_ns)) continue;
-        if (!attends) break;
-        sleep_on_descriptors(lock, seen, rt, deadline_ns - now_ns);
-        now_ns = bsk_real_ns();
+        if (bsk_spin_wait(rt, began_ns, &now_ns)) {
+            if (attends) bsk_descriptors_poll(rt, 0);
+        } else if (attends) {
+            sleep_on_descriptors(lock, seen, rt, deadline_ns - now_ns);
+            now_ns = bsk_real_ns();
+        } else {
+            break;
+        }
     }
     if (attends) bsk_descriptors_release(rt);
     if (collects) bsk_inline_stop_collecting();

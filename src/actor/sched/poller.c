@@ -4,7 +4,6 @@
 #include <busker/timer.h>
 #include <errno.h>
 #include <limits.h>
-#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -30,9 +29,8 @@ typedef struct bsk_poller {
     atomic_bool closing;
 } bsk_poller;
 
-static int set_in_outer(bsk_poller *poller, int operation, int fd, uint32_t events) {
-    return epoll_ctl(poller->outer_epoll, operation, fd,
-                     &(struct epoll_event){.events = events, .data.fd = fd});
+static int set_interest(int epoll, int operation, int fd, uint32_t events) {
+    return epoll_ctl(epoll, operation, fd, &(struct epoll_event){.events = events, .data.fd = fd});
 }
 
 bsk_err bsk_poller_open(bsk_runtime *rt) {
@@ -45,8 +43,9 @@ bsk_err bsk_poller_open(bsk_runtime *rt) {
         (poller->outer_epoll = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
         (poller->wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
         (poller->claimant_wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
-        set_in_outer(poller, EPOLL_CTL_ADD, poller->epoll, EPOLLIN) ||
-        set_in_outer(poller, EPOLL_CTL_ADD, poller->wakeup, EPOLLIN))
+        set_interest(poller->epoll, EPOLL_CTL_ADD, poller->claimant_wakeup, EPOLLIN) ||
+        set_interest(poller->outer_epoll, EPOLL_CTL_ADD, poller->epoll, EPOLLIN) ||
+        set_interest(poller->outer_epoll, EPOLL_CTL_ADD, poller->wakeup, EPOLLIN))
         return bsk_system_failure("cannot make the poller", errno);
     return BSK_OK;
 }
@@ -191,14 +190,17 @@ void bsk_descriptor_disarm(bsk_runtime *rt, bsk_actor_event *event, int fd) {
     pthread_mutex_unlock(&poller->lock);
 }
 
+static int to_timeout_ms(int64_t ns) {
+    return ns <= 0 ? 0 : (int)BSK_MIN((ns - 1) / BSK_MS_NS + 1, INT_MAX);
+}
+
 /* Announces the wait, so that an earlier timer can cut it short, and gives its length. */
 static int begin_wait(bsk_poller *poller, int64_t now_ns, int64_t deadline_ns) {
     pthread_mutex_lock(&poller->lock);
     int64_t until_ns = BSK_MIN(deadline_ns, bsk_heap_next(&poller->timers));
     poller->waits_until_ns = until_ns;
     pthread_mutex_unlock(&poller->lock);
-    if (until_ns == BSK_NEVER) return -1;
-    return until_ns <= now_ns ? 0 : (int)BSK_MIN((until_ns - now_ns - 1) / BSK_MS_NS + 1, INT_MAX);
+    return until_ns == BSK_NEVER ? -1 : to_timeout_ms(until_ns - now_ns);
 }
 
 static void sleep_until(bsk_poller *poller, int64_t now_ns, int64_t deadline_ns) {
@@ -211,19 +213,18 @@ static void sleep_until(bsk_poller *poller, int64_t now_ns, int64_t deadline_ns)
     pthread_mutex_unlock(&poller->lock);
 }
 
-bool bsk_descriptors_poll(bsk_runtime *rt) {
+void bsk_descriptors_poll(bsk_runtime *rt, int64_t ns) {
     bsk_poller *poller = rt->poller;
     struct epoll_event events[EVENTS_AT_ONCE];
-    if (!BSK_PEEK(&poller->watcher_count)) return false;
-    int count = epoll_wait(poller->epoll, events, EVENTS_AT_ONCE, 0);
-    if (count <= 0) return false;
+    if (!ns && !BSK_PEEK(&poller->watcher_count)) return;
+    int count = epoll_wait(poller->epoll, events, EVENTS_AT_ONCE, to_timeout_ms(ns));
+    if (count <= 0) return;
     pthread_mutex_lock(&poller->lock);
     for (int i = 0; i < count; i++) {
         bsk_actor_event **watcher = watcher_of(poller, events[i].data.fd);
         if (watcher && *watcher) bsk_actor_event_signal(rt, *watcher);
     }
     pthread_mutex_unlock(&poller->lock);
-    return true;
 }
 
 int64_t bsk_poll(bsk_runtime *rt, int64_t deadline_ns) {
@@ -236,7 +237,7 @@ int64_t bsk_poll(bsk_runtime *rt, int64_t deadline_ns) {
     }
     bool timer_due = now_ns >= BSK_PEEK(&poller->next_due_ns);
     /* The claimant may be held up, in a signal handler say, and a link must not seem silent. */
-    if (sleeps || timer_due || !BSK_PEEK(&poller->claimed)) bsk_descriptors_poll(rt);
+    if (sleeps || timer_due || !BSK_PEEK(&poller->claimed)) bsk_descriptors_poll(rt, 0);
     if (timer_due) {
         pthread_mutex_lock(&poller->lock);
         fire_timers(rt, now_ns);
@@ -248,23 +249,19 @@ int64_t bsk_poll(bsk_runtime *rt, int64_t deadline_ns) {
 bool bsk_descriptors_claim(bsk_runtime *rt) {
     bsk_poller *poller = rt->poller;
     if (!BSK_PEEK(&poller->watcher_count) || atomic_exchange(&poller->claimed, true)) return false;
-    set_in_outer(poller, EPOLL_CTL_MOD, poller->epoll, 0);
+    set_interest(poller->outer_epoll, EPOLL_CTL_MOD, poller->epoll, 0);
     return true;
 }
 
 void bsk_descriptors_release(bsk_runtime *rt) {
-    set_in_outer(rt->poller, EPOLL_CTL_MOD, rt->poller->epoll, EPOLLIN);
+    set_interest(rt->poller->outer_epoll, EPOLL_CTL_MOD, rt->poller->epoll, EPOLLIN);
     atomic_store(&rt->poller->claimed, false);
-}
-
-void bsk_descriptors_wait(bsk_runtime *rt, int64_t ns) {
-    bsk_poller *poller = rt->poller;
-    struct pollfd fds[] = {{poller->claimant_wakeup, POLLIN, 0}, {poller->epoll, POLLIN, 0}};
-    struct timespec most = {(time_t)BSK_MIN(ns / BSK_SECOND_NS, INT_MAX), ns % BSK_SECOND_NS};
-    if (ppoll(fds, 2, &most, NULL) > 0 && fds[0].revents)
-        eventfd_read(poller->claimant_wakeup, &(eventfd_t){0});
 }
 
 void bsk_descriptors_interrupt(bsk_runtime *rt) {
     eventfd_write(rt->poller->claimant_wakeup, 1);
+}
+
+void bsk_descriptors_clear_interrupt(bsk_runtime *rt) {
+    eventfd_read(rt->poller->claimant_wakeup, &(eventfd_t){0});
 }

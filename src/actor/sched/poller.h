@@ -26,11 +26,11 @@ void bsk_descriptor_disarm(bsk_runtime *rt, bsk_actor_event *event, int fd);
 bool bsk_descriptors_claim(bsk_runtime *rt);
 void bsk_descriptors_release(bsk_runtime *rt);
 
-/* For that thread: sends the mail of the ready descriptors, and returns whether there were any. */
-bool bsk_descriptors_poll(bsk_runtime *rt);
+/* For that thread: sends the mail of the ready descriptors, waiting up to `ns` for one. */
+void bsk_descriptors_poll(bsk_runtime *rt, int64_t ns);
 
-/* For that thread: sleeps until one is ready or the time has passed, or it is interrupted. */
-void bsk_descriptors_wait(bsk_runtime *rt, int64_t ns);
+/* Cuts that thread's waits short, until it calls the second. */
 void bsk_descriptors_interrupt(bsk_runtime *rt);
+void bsk_descriptors_clear_interrupt(bsk_runtime *rt);
 
 #endif
