@@ -48,7 +48,7 @@ static void wait_for_change(bsk_cond_lock *lock, bsk_runtime *rt, int64_t most_n
         lock->parked--;
         now_ns = bsk_real_ns();
     }
-    bsk_spin_wait_ended(rt, now_ns - began_ns);
+    bsk_spin_wait_ended(rt, began_ns + bsk_cond_spin_ns(lock, rt), now_ns);
 }
 
 bool bsk_cond_wait(bsk_cond_lock *lock, bsk_wait *wait) {

@@ -21,9 +21,10 @@ typedef struct {
     pthread_cond_t changed;
     atomic_uint changes; /* what a waiter polls before it parks */
     unsigned parked;
-    bool awaits_links;      /* changes come from other nodes, so a waiter reads the sockets */
-    bsk_runtime *sleeps_in; /* set while a waiter sleeps on that runtime's descriptors */
-    bsk_inline_queue woken; /* by the holder, which deals with them when it unlocks */
+    bool awaits_links;       /* changes come from other nodes, so a waiter reads the sockets */
+    bool awaits_round_trips; /* they follow from what the waiter has sent, so it polls longer */
+    bsk_runtime *sleeps_in;  /* set while a waiter sleeps on that runtime's descriptors */
+    bsk_inline_queue woken;  /* by the holder, which deals with them when it unlocks */
 } bsk_cond_lock;
 
 void bsk_cond_lock_init(bsk_cond_lock *lock);

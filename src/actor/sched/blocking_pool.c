@@ -28,7 +28,8 @@ bsk_err bsk_blocking_pools_open(bsk_runtime *rt) {
         pool->rt = rt;
         pool->limit = kind <= BSK_POOL_STORE_READS ? rt->options.blocking_threads : FIXED_LIMIT;
         bsk_cond_lock_init(&pool->lock);
-        pool->runs_inline = pool->lock.awaits_links = kind == BSK_POOL_STORE_WRITES;
+        pool->runs_inline = kind == BSK_POOL_STORE_WRITES;
+        pool->lock.awaits_links = pool->lock.awaits_round_trips = pool->runs_inline;
         bsk_condition_init(&pool->has_work);
     }
     return BSK_OK;

@@ -80,7 +80,7 @@ void bsk_inline_wait(bsk_cond_lock *lock, unsigned seen, bsk_inline_queue queue,
         }
         /* What arrives is for other actors, which a worker reaches with one hand-off fewer. */
         if (attends && queue.woke_worker) break;
-        if (bsk_spin_wait(rt, began_ns, &now_ns)) {
+        if (bsk_spin_wait(rt, began_ns + bsk_cond_spin_ns(lock, rt), &now_ns)) {
             if (attends) bsk_descriptors_poll(rt, 0);
         } else if (attends) {
             sleep_on_descriptors(lock, seen, rt, deadline_ns - now_ns);

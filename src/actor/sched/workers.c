@@ -180,7 +180,7 @@ static bsk_task *search(bsk_worker *worker, int64_t began_ns, bool was_woken) {
         bsk_task *task = find_task(worker, now_ns, take_stranded);
         /* Half of the workers are enough to keep looking. */
         if (task || 2 * BSK_PEEK(&all->searching) > all->count + 1) return task;
-        if (!bsk_spin_wait(all->rt, began_ns, &now_ns)) return NULL;
+        if (!bsk_spin_wait(all->rt, began_ns + all->rt->spin_ns, &now_ns)) return NULL;
         bsk_watchdog_put_off(worker, now_ns);
     }
 }
@@ -233,7 +233,7 @@ static bsk_task *await_task(bsk_worker *worker) {
         task = search(worker, began_ns, true);
     }
     atomic_fetch_sub(&all->searching, 1);
-    bsk_spin_wait_ended(all->rt, bsk_real_ns() - began_ns);
+    bsk_spin_wait_ended(all->rt, began_ns + all->rt->spin_ns, bsk_real_ns());
     worker->unwatched_cycles = 0;
     /* Nobody was woken while we searched, so we must wake a worker for any work that is left. */
     if (atomic_load(&all->shared_waits) || (worker->watched && !bsk_run_queue_empty(&worker->ring)))

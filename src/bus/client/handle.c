@@ -26,6 +26,7 @@ bsk_err bsk_handle_new(bsk_bus *bus, const char *address, bool consumes, const b
                               .fd = -1};
     bsk_cond_lock_init(&core->lock);
     core->lock.awaits_links = !bus->local;
+    core->lock.awaits_round_trips = !consumes;
     core->abandoned = !bsk_closing_ref(bus->closing);
     bsk_put(core->address, bsk_text(address));
     *out = core;

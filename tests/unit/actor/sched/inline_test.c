@@ -232,21 +232,21 @@ static void an_inline_actor_does_not_start_the_watchdog(void **state) {
 static bool would_poll(bsk_runtime *rt) {
     int64_t now_ns = bsk_real_ns();
     BSK_POKE(&rt->crowded_until_ns, 0);
-    return bsk_spin_wait(rt, now_ns, &now_ns);
+    return bsk_spin_wait(rt, BSK_NEVER, &now_ns);
 }
 
 static void a_thread_polls_only_while_its_waits_are_short(void **state) {
     world *w = *state;
     WAIT_UNTIL(w, BSK_PEEK(&workers_of(w->rt)->parked) == WORLD_WORKERS);
     bsk_this_thread.long_waits = 0;
-    bsk_spin_wait_ended(w->rt, BSK_MS_NS);
+    bsk_spin_wait_ended(w->rt, 0, BSK_MS_NS);
     assert_true(would_poll(w->rt));
     for (int i = 0; i < 100; i++) { /* a request, and then nothing for a while */
-        bsk_spin_wait_ended(w->rt, 1000);
-        bsk_spin_wait_ended(w->rt, BSK_MS_NS);
+        bsk_spin_wait_ended(w->rt, 0, 1000);
+        bsk_spin_wait_ended(w->rt, 0, BSK_MS_NS);
     }
     assert_false(would_poll(w->rt));
-    for (int i = 0; i < 4; i++) bsk_spin_wait_ended(w->rt, 1000);
+    for (int i = 0; i < 4; i++) bsk_spin_wait_ended(w->rt, 0, 1000);
     assert_true(would_poll(w->rt));
 }
 
