@@ -193,7 +193,7 @@ def test_a_peer_that_talks_and_never_reads_loses_its_link(start, url, listener):
 def test_a_shutdown_waits_a_while_for_the_last_frames(start, url, reads):
     node = start(listen=url)
     with link_to(node) as raw:
-        node.do("send", STRANGERS_ACTOR, 0, 1, 2 << 20)
+        node.do("send", STRANGERS_ACTOR, 0, 1, 5 << 20)  # more than the kernel takes
         node.process.popen.stdin.close()
         node.wait(lambda: node.links_ended)
         if reads:
@@ -201,14 +201,12 @@ def test_a_shutdown_waits_a_while_for_the_last_frames(start, url, reads):
         assert node.process.wait() == 0
 
 
-def test_frames_that_came_before_a_close_are_read_although_a_send_fails(start, url):
+def test_a_link_ends_when_a_send_fails_although_the_peer_has_not_closed(start, url):
     node = start(listen=url)
     with link_to(node) as raw:
-        node.process.pause()
-        raw.sendall(ZMTP_PING + part(number=2, bye={"code": 1, "text": b"last words"}))
-    node.process.resume()
-    node.wait(lambda: node.links_ended)
-    assert "last words" in node.links_ended[0]
+        raw.shutdown(socket.SHUT_RD)
+        node.wait(lambda: node.links_ended)
+    assert "the connection was closed" in node.links_ended[0]
 
 
 @contextlib.contextmanager
