@@ -1,7 +1,8 @@
 /* A bus in one call, and publishing to any address in one more. bsk_bus_close ends all that these
  * start. Publishing works on any bus, through producers that the bus opens and keeps: one for each
  * of the 256 addresses last used, with a window of 1 MiB.
- * Threads: any, several at once. One thread's messages to one address keep their order. */
+ * Threads: any, several at once. One thread's messages to one address keep their order, and so do
+ * all of its messages to topics. */
 #ifndef BUSKER_CLIENT_H
 #define BUSKER_CLIENT_H
 

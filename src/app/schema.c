@@ -205,6 +205,7 @@ bsk_err bsk_schema_compile(bsk_compiled_schema *schema, const bsk_bus *bus,
     schema->mem = bsk_allocator_of(bus->rt);
     schema->bus = *bus;
     schema->bus.closing = NULL;
+    schema->bus.sequencer = NULL;
     schema->partitions = parts->partitions;
     bsk_arena_init(&schema->arena, schema->mem);
     bsk_err err = bsk_schema_check_name("application's name", bsk_text(parts->name));

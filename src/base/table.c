@@ -56,6 +56,10 @@ bsk_entry *bsk_table_find(const bsk_table *table, bsk_bytes key) {
     return entry;
 }
 
+void bsk_table_prefetch(const bsk_table *table, bsk_bytes key) {
+    if (table->buckets) __builtin_prefetch(*bucket_of(table, hash_of(key)));
+}
+
 void bsk_table_add(bsk_table *table, const bsk_allocator *mem, bsk_entry *entry, bsk_bytes key) {
     entry->key = key;
     entry->hash = hash_of(key);

@@ -28,6 +28,9 @@ typedef struct {
 
 bsk_entry *bsk_table_find(const bsk_table *table, bsk_bytes key);
 
+/* Begins to load what a find of this key will read, so that several can wait for memory at once. */
+void bsk_table_prefetch(const bsk_table *table, bsk_bytes key);
+
 /* The key must not be there yet. */
 void bsk_table_add(bsk_table *table, const bsk_allocator *mem, bsk_entry *entry, bsk_bytes key);
 

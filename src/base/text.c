@@ -41,11 +41,20 @@ size_t bsk_copy_line(char *out, size_t capacity, bsk_bytes text) {
     return length;
 }
 
+static bool is_printable_ascii(bsk_bytes text) {
+    for (size_t i = 0; i < text.size; i++) {
+        uint8_t c = ((const uint8_t *)text.data)[i];
+        if (c < ' ' || c > '~') return false;
+    }
+    return true;
+}
+
 bsk_err bsk_check_name(const char *what, bsk_bytes name) {
     if (name.size == 0) return bsk_fail(BSK_EINVAL, "the %s is empty", what);
     if (name.size > BSK_NAME_MAX)
         return bsk_fail(BSK_EINVAL, "the %s has %zu bytes; the limit is %d", what, name.size,
                         BSK_NAME_MAX);
+    if (is_printable_ascii(name)) return BSK_OK;
     if (!bsk_is_utf8(name)) return bsk_fail(BSK_EINVAL, "the %s is not UTF-8", what);
     char line[BSK_NAME_MAX + 1];
     size_t length = bsk_copy_line(line, sizeof line, name);

@@ -61,7 +61,7 @@ static void run(bsk_bytes input) {
         assert_in_range(half, 1, whole.count);
         check_round_trip(&mem, whole);
         check_round_trip(&mem, bsk_subslice(whole, whole.count - half, half));
-        assert_ok(bsk_batch_extract(batch, batch->count - 1, &last));
+        assert_ok(bsk_slice_copy((bsk_slice){batch, batch->count - 1, 1}, &last));
         check_round_trip(&mem, bsk_whole(last));
         bsk_batch_unref(last);
     }

@@ -4,6 +4,7 @@
 #include "bus/client/closing.h"
 #include "bus/client/loop.h"
 #include "bus/client/producer_cache.h"
+#include "bus/client/sequencer.h"
 #include "bus/protocol/messages.h"
 #include "net/net.h"
 #include "rpc/request.h"
@@ -16,7 +17,8 @@ bsk_bus *bsk_bus_new(bsk_runtime *rt, bool local) {
                      .closing = bsk_closing_new(rt)};
     bus->producers = bsk_producer_cache_new(rt);
     bus->loop = bsk_loop_new(rt);
-    if (bus->closing && bus->producers && bus->loop) return bus;
+    bus->sequencer = bsk_sequencer_new(rt, local);
+    if (bus->closing && bus->producers && bus->loop && bus->sequencer) return bus;
     bsk_bus_free(bus);
     return NULL;
 }
@@ -24,6 +26,7 @@ bsk_bus *bsk_bus_new(bsk_runtime *rt, bool local) {
 void bsk_bus_free(bsk_bus *bus) {
     bsk_free(bsk_allocator_of(bus->rt), bus->producers);
     bsk_loop_close(bus->loop);
+    bsk_sequencer_unref(bus->sequencer);
     bsk_closing_unref(bus->closing);
     bsk_free(bsk_allocator_of(bus->rt), bus);
 }

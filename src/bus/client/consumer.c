@@ -26,6 +26,7 @@ static void fill_stream_open(bsk_consumer *c, bsk_open_mail *open) {
 static bsk_err fill_open(bsk_handle_core *core, bsk_open_mail *open) {
     bsk_consumer *c = (bsk_consumer *)core;
     open->consume = true;
+    open->takes_addresses = core->kind == BSK_TOPIC;
     open->window_bytes = core->window;
     open->patience_ms = c->options.patience_ms;
     open->hold = c->options.hold;

@@ -30,7 +30,9 @@ bool bsk_next_header(const bsk_delivery *delivery, size_t *cursor, bsk_header *o
 }
 
 const char *bsk_address(const bsk_delivery *delivery) {
-    return bsk_buf_bytes(delivery->received->mail.address).data;
+    const bsk_received_batch *received = delivery->received;
+    return received->addresses ? received->addresses[bsk_delivery_position(delivery)]
+                               : bsk_buf_bytes(received->mail.address).data;
 }
 
 const char *bsk_sender_name(const bsk_delivery *delivery) {

@@ -24,9 +24,10 @@ bsk_err bsk_handle_new(bsk_bus *bus, const char *address, bool consumes, const b
                               .max_payload = bus->max_payload,
                               .obstacle.text = "the bus has not answered",
                               .fd = -1};
-    bsk_cond_lock_init(&core->lock);
-    core->lock.awaits_links = !bus->local;
-    core->lock.awaits_round_trips = !consumes;
+    core->lock = &core->own_lock;
+    bsk_cond_lock_init(core->lock);
+    core->lock->awaits_links = !bus->local;
+    core->lock->awaits_round_trips = !consumes;
     core->abandoned = !bsk_closing_ref(bus->closing);
     bsk_put(core->address, bsk_text(address));
     *out = core;
@@ -81,7 +82,7 @@ void bsk_handle_fault(bsk_handle_core *core) {
 
 bool bsk_handle_send(bsk_handle_core *core, bsk_msg mail) {
     if (!bsk_handle_can_send(core)) return false;
-    if (bsk_cond_send(&core->lock, core->rt, core->session_actor, core->channel, mail))
+    if (bsk_cond_send(core->lock, core->rt, core->session_actor, core->channel, mail))
         bsk_handle_fault(core);
     return !core->faulty;
 }

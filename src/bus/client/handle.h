@@ -48,14 +48,12 @@ typedef struct {
 } bsk_handle_ops;
 
 struct bsk_handle_core {
-    bsk_cond_lock lock;
+    bsk_cond_lock *lock; /* `own_lock`, or for a topic's producer its sequencer's */
     const bsk_handle_ops *ops;
     bsk_refs refs;
     bsk_runtime *rt;
     const bsk_allocator *mem;
-    bsk_bus bus;
     bsk_channel_kind kind;
-    char address[BSK_ADDRESS_MAX + 1];
     size_t window, max_payload;
 
     bsk_pid session_actor, channel;
@@ -64,9 +62,7 @@ struct bsk_handle_core {
     bool abandoned;     /* it closes at once, and what that drops is not reported */
     uint64_t progress;  /* rises whenever the channel takes or settles a message */
     bool faulty;        /* a send failed, so the session actor must start a new session */
-    bsk_error refusal;  /* if it has a code, the handle is of no more use */
-    bsk_error halt;     /* if it has a code, the session actor makes this the refusal */
-    bsk_error obstacle; /* why it is not connected */
+    bool turned_away;   /* the bus refused its last Open, and it keeps trying */
     bsk_actor_event *wakeup, *owner_wakeup;
     int fd;
     bool signalled; /* the descriptor is readable */
@@ -78,6 +74,14 @@ struct bsk_handle_core {
     bool reads_losses;   /* the application has looked for one, so it is given longer */
     bool ignores_losses; /* its actor has no handler for them */
     int64_t log_ms;      /* when the log is due; 0 until the session actor has set it */
+
+    /* The large fields are last, so that those which each message reads share a few cache lines. */
+    bsk_error refusal;  /* if it has a code, the handle is of no more use */
+    bsk_error halt;     /* if it has a code, the session actor makes this the refusal */
+    bsk_error obstacle; /* why it is not connected */
+    bsk_bus bus;
+    char address[BSK_ADDRESS_MAX + 1];
+    bsk_cond_lock own_lock;
 };
 
 /* Allocates `size` zeroed bytes that begin with the core. */
@@ -94,7 +98,7 @@ bsk_err bsk_handle_fd(bsk_handle_core *core, int *out);
 bsk_err bsk_handle_attach(bsk_handle_core *core, bsk_ctx *ctx);
 
 static inline void bsk_handle_lock(bsk_handle_core *core) {
-    bsk_cond_acquire(&core->lock);
+    bsk_cond_acquire(core->lock);
 }
 
 void bsk_handle_signal(bsk_handle_core *core);
@@ -105,14 +109,14 @@ static inline void bsk_handle_signal_if_heard(bsk_handle_core *core) {
 
 static inline void bsk_handle_unlock(bsk_handle_core *core) {
     bsk_handle_signal_if_heard(core);
-    bsk_cond_release(&core->lock);
+    bsk_cond_release(core->lock);
 }
 
 /* The rest need the lock. */
 
 /* False once the time has run out, or the handle has been refused. */
 static inline bool bsk_handle_wait(bsk_handle_core *core, bsk_wait *wait) {
-    return !core->refusal.code && bsk_cond_wait(&core->lock, wait);
+    return !core->refusal.code && bsk_cond_wait(core->lock, wait);
 }
 
 /* Why a wait gave up: the refusal, or else `code` with `what`. */

@@ -1,6 +1,7 @@
 /* Sending a producer's batches, and bringing each message to exactly one outcome. */
 #include "bus/client/producer.h"
 
+#include "bus/client/sequencer.h"
 #include <stdio.h>
 
 enum { MEMORY_RETRY_MS = 10, SWEEP_GAP_MS = 10 };
@@ -13,12 +14,7 @@ typedef struct {
 } retry;
 
 static bsk_range numbers_of(const bsk_in_flight *entry) {
-    return (bsk_range){entry->first, entry->first + entry->batch->count};
-}
-
-static size_t cost_of(const bsk_in_flight *entry) {
-    return bsk_slice_weight(bsk_whole(entry->batch)) + bsk_buf_bytes(entry->position).size +
-           BSK_SLICE_COST;
+    return (bsk_range){entry->first, entry->first + entry->slice.count};
 }
 
 /* The first batch in flight with numbers from `number` on. */
@@ -34,13 +30,14 @@ static bsk_in_flight *entry_from(bsk_producer *p, uint64_t number) {
 
 static void free_entry(bsk_producer *p, bsk_in_flight *entry) {
     if (p->cursor == entry) p->cursor = BSK_OWNER(entry->item.next, bsk_in_flight, item);
-    if (p->next_to_send == entry)
+    if (p->sequencer) bsk_sequencer_forget(entry);
+    else if (p->next_to_send == entry)
         p->next_to_send = BSK_OWNER(entry->item.next, bsk_in_flight, item);
     else if (!p->next_to_send || entry->first < p->next_to_send->first)
-        p->sent_cost -= cost_of(entry);
+        p->sent_cost -= entry->cost;
     bsk_list_remove(&p->in_flight, &entry->item);
-    p->used -= cost_of(entry);
-    bsk_batch_unref(entry->batch);
+    p->used -= entry->cost;
+    bsk_batch_unref(entry->slice.batch);
     bsk_buf_unref(entry->position);
     bsk_free(p->core.mem, entry);
 }
@@ -100,14 +97,14 @@ static bsk_err complete(bsk_producer *p, bsk_range numbers, bsk_outcome_kind kin
 
 /* The application is probably waiting for this message's ack, and a receipt would only delay it. */
 static bool is_only_message(const bsk_producer *p, const bsk_in_flight *entry) {
-    return p->core.kind == BSK_STREAM && entry->batch->count == 1 &&
+    return p->core.kind == BSK_STREAM && entry->slice.count == 1 &&
            p->in_flight.first == p->in_flight.last;
 }
 
 static void send_range(bsk_producer *p, bsk_in_flight *entry, bsk_range numbers,
                        uint32_t failures) {
     bsk_publish_mail mail = {
-        .slice = bsk_subslice(bsk_whole(entry->batch), numbers.first - entry->first,
+        .slice = bsk_subslice(entry->slice, numbers.first - entry->first,
                               numbers.end - numbers.first),
         .first = numbers.first,
         .failures = failures,
@@ -127,38 +124,64 @@ static void send_range(bsk_producer *p, bsk_in_flight *entry, bsk_range numbers,
     p->sent += bsk_wants_receipt(&mail);
 }
 
-/* Moves the open batch, which is not empty, to the end of those in flight. */
-static bsk_err seal_open_batch(bsk_producer *p) {
+void bsk_in_flight_send(bsk_in_flight *entry) {
+    send_range(entry->producer, entry, numbers_of(entry), 0);
+}
+
+bsk_err bsk_in_flight_ack(bsk_in_flight *entry) {
+    return complete(entry->producer, numbers_of(entry), BSK_ACKED, (bsk_bytes){0});
+}
+
+static bsk_err take_open_batch(bsk_producer *p, bsk_open_batch *shared, bsk_slice *out) {
+    *out = (bsk_slice){.first = shared ? shared->count : 0, .count = p->open_batch.count};
+    if (shared) return bsk_open_batch_move(shared, p->core.mem, &p->open_batch);
+    bsk_err err = bsk_open_batch_seal(&p->open_batch, p->core.mem, &out->batch);
+    if (!err && p->name && p->core.bus.local) /* a broker has it from the Open */
+        bsk_batch_set_producer(out->batch, p->name);
+    return err;
+}
+
+bsk_err bsk_in_flight_new(bsk_producer *p, bsk_open_batch *shared, bsk_in_flight **out) {
     bsk_in_flight *entry = bsk_alloc(p->core.mem, sizeof *entry);
     if (!entry) return bsk_no_memory();
-    *entry = (bsk_in_flight){.first = p->sealed,
-                             .unsettled = p->open_batch.count,
-                             .options = p->open_batch_options,
-                             .published_ms = p->published_ms};
     bsk_bytes position = bsk_buffer_bytes(&p->open_batch_position);
+    *entry = (bsk_in_flight){
+        .cost = bsk_open_batch_weight(&p->open_batch) + position.size + BSK_SLICE_COST,
+        .first = p->sealed,
+        .unsettled = p->open_batch.count,
+        .options = p->open_batch_options,
+        .published_ms = p->published_ms,
+        .producer = p,
+        .shared = shared};
     bsk_err err = position.size ? bsk_buf_new(p->core.mem, position, &entry->position) : BSK_OK;
-    if (!err) err = bsk_open_batch_seal(&p->open_batch, p->core.mem, &entry->batch);
+    if (!err) err = take_open_batch(p, shared, &entry->slice);
     if (err) {
         bsk_buf_unref(entry->position);
         bsk_free(p->core.mem, entry);
         return err;
     }
-    if (p->name && p->core.bus.local) /* a broker has it from the Open */
-        bsk_batch_set_producer(entry->batch, p->name);
     p->open_batch_position.size = 0;
     p->sealed += entry->unsettled;
-    p->used += cost_of(entry);
-    if (!p->next_to_send) p->sent_cost += cost_of(entry);
+    p->used += entry->cost;
     bsk_list_append(&p->in_flight, &entry->item);
+    *out = entry;
     return BSK_OK;
 }
 
+/* Moves the open batch, which is not empty, to the end of those in flight. Not for a topic. */
+static bsk_err seal_open_batch(bsk_producer *p) {
+    bsk_in_flight *entry;
+    bsk_err err = bsk_in_flight_new(p, NULL, &entry);
+    if (!err && !p->next_to_send) p->sent_cost += entry->cost;
+    return err;
+}
+
 bsk_err bsk_producer_seal(bsk_producer *p) {
+    if (p->sequencer) return bsk_sequencer_seal(p);
     if (p->open_batch.count == 0) return BSK_OK;
     bsk_err err = seal_open_batch(p);
     if (err) return err;
-    bsk_in_flight *entry = BSK_OWNER(p->in_flight.last, bsk_in_flight, item);
-    if (!p->next_to_send) send_range(p, entry, numbers_of(entry), 0);
+    if (!p->next_to_send) bsk_in_flight_send(BSK_OWNER(p->in_flight.last, bsk_in_flight, item));
     return BSK_OK;
 }
 
@@ -175,7 +198,8 @@ bsk_err bsk_producer_note_publish(bsk_producer *p) {
 }
 
 void bsk_producer_flush_if_idle(bsk_producer *p) {
-    if (p->sent == p->received && bsk_handle_can_send(&p->core) && bsk_producer_seal(p))
+    if (p->sequencer) bsk_sequencer_advance(p->sequencer);
+    else if (p->sent == p->received && bsk_handle_can_send(&p->core) && bsk_producer_seal(p))
         bsk_handle_fault(&p->core); /* the next session tries again */
 }
 
@@ -211,10 +235,18 @@ static bsk_err send_what_fits(bsk_producer *p) {
     bsk_err err = BSK_OK;
     for (bsk_in_flight *next; !err && (next = p->next_to_send) && p->sent_cost < p->core.window;) {
         p->next_to_send = BSK_OWNER(next->item.next, bsk_in_flight, item);
-        p->sent_cost += cost_of(next);
+        p->sent_cost += next->cost;
         err = resend(p, next);
     }
     return err;
+}
+
+static bsk_err resend_all(bsk_producer *p) {
+    bsk_err err =
+        p->open_batch.count ? seal_open_batch(p) : BSK_OK; /* the open batch may have expired too */
+    p->next_to_send = BSK_OWNER(p->in_flight.first, bsk_in_flight, item);
+    p->sent_cost = 0;
+    return err ? err : send_what_fits(p);
 }
 
 static bsk_err on_stream_opened(bsk_producer *p, const bsk_opened_mail *opened) {
@@ -238,11 +270,8 @@ bsk_err bsk_producer_opened(bsk_handle_core *core, const bsk_opened_mail *opened
     if (stream_err) return stream_err;
     p->sent = p->received = p->outcomes_seen = p->unconfirmed_bytes = 0;
     p->disconnected_ms = 0;
-    bsk_err err =
-        p->open_batch.count ? seal_open_batch(p) : BSK_OK; /* the open batch may have expired too */
-    p->next_to_send = BSK_OWNER(p->in_flight.first, bsk_in_flight, item);
-    p->sent_cost = 0;
-    if (!err) err = send_what_fits(p);
+    if (p->sequencer) bsk_sequencer_opened(p, opened);
+    bsk_err err = p->sequencer ? BSK_OK : resend_all(p);
     if (err) return err;
     bsk_poll_mail poll = BUSKER__V1__POLL__INIT;
     poll.serial = p->polls;
@@ -340,7 +369,8 @@ void bsk_producer_disconnected(bsk_handle_core *core, const char *reason) {
         bool at_most_once = core->kind == BSK_TOPIC || entry->options.call ||
                             (entry->options.error && core->kind != BSK_QUEUE);
         p->sweep_ms = BSK_MIN(p->sweep_ms, entry->options.expires_ms);
-        entry->giving_up |= entry->sent && at_most_once;
+        if (entry->bundle && entry->place) bsk_sequencer_cut_off(entry);
+        else entry->giving_up |= entry->sent && at_most_once;
     }
     finish_giving_up(p, reason);
 }
@@ -353,7 +383,9 @@ static void give_up_on_all(bsk_producer *p) {
 }
 
 void bsk_producer_refused(bsk_handle_core *core) {
-    give_up_on_all((bsk_producer *)core);
+    bsk_producer *p = (bsk_producer *)core;
+    give_up_on_all(p);
+    if (p->sequencer) bsk_sequencer_update(p); /* its actor may be ending, with no more ticks */
 }
 
 static int64_t give_up_ms(const bsk_producer *p, int64_t published_ms) {
@@ -398,8 +430,8 @@ static void sweep(bsk_producer *p, int64_t now_ms) {
     if (bsk_handle_can_send(&p->core) && send_what_fits(p)) bsk_handle_fault(&p->core);
 }
 
-int64_t bsk_producer_tick(bsk_handle_core *core, int64_t now_ms) {
-    bsk_producer *p = (bsk_producer *)core;
+static int64_t end_what_is_due(bsk_producer *p, int64_t now_ms) {
+    bsk_handle_core *core = &p->core;
     run_retries(p, now_ms);
     if (core->refusal.code) give_up_on_all(p);
     else if (p->any_giving_up) finish_giving_up(p, core->obstacle.text);
@@ -411,10 +443,17 @@ int64_t bsk_producer_tick(bsk_handle_core *core, int64_t now_ms) {
     return BSK_MIN(next_ms, overdue_ms);
 }
 
+int64_t bsk_producer_tick(bsk_handle_core *core, int64_t now_ms) {
+    bsk_producer *p = (bsk_producer *)core;
+    int64_t next_ms = end_what_is_due(p, now_ms);
+    if (p->sequencer) bsk_sequencer_update(p);
+    return next_ms;
+}
+
 /* A broker sends on what it has of a topic's messages, and counts what it cannot. */
 static bool broker_has_the_rest(const bsk_producer *p) {
     return p->core.kind == BSK_TOPIC && !p->core.bus.local && bsk_handle_can_send(&p->core) &&
-           !p->open_batch.count && !p->next_to_send && p->received == p->sent;
+           !p->open_batch.count && !p->placed && p->received == p->sent;
 }
 
 /* Closing is how a queue's jobs are withdrawn. */
@@ -445,10 +484,10 @@ void bsk_producer_fill_close(bsk_handle_core *core, bsk_close_mail *close) {
     (void)close;
     bsk_producer *p = (bsk_producer *)core;
     bsk_producer_seal(p);
-    if (core->abandoned) return;
-    if (!broker_has_the_rest(p)) count_the_rest_as_lost(p);
-    if (bsk_losses_any(&p->unreported))
+    if (!core->abandoned && !broker_has_the_rest(p)) count_the_rest_as_lost(p);
+    if (!core->abandoned && bsk_losses_any(&p->unreported))
         bsk_closing_add_losses(core->bus.closing, core->address, &p->unreported);
+    if (p->sequencer) bsk_sequencer_leave(p);
 }
 
 void bsk_producer_destroy(bsk_handle_core *core) {
@@ -461,4 +500,5 @@ void bsk_producer_destroy(bsk_handle_core *core) {
     bsk_buf_unref(p->first_position);
     bsk_buf_unref(p->name);
     bsk_ranges_free(&p->settled, core->mem);
+    bsk_sequencer_unref(p->sequencer);
 }

@@ -119,19 +119,29 @@ bool bsk_consumer_prepare_take(bsk_consumer *c) {
     return false;
 }
 
+static void index_addresses(bsk_received_batch *received, const char **out) {
+    const char *address = bsk_buf_bytes(received->mail.address).data;
+    const char *next = bsk_buf_bytes(received->mail.addresses).data;
+    for (uint32_t i = 0; i < received->mail.slice.count; i++, next += strlen(next) + 1)
+        out[i] = address = *next ? next : address;
+    received->addresses = out;
+}
+
 static bsk_err accept_batch(bsk_consumer *c, const bsk_deliver_mail *mail) {
     if (mail->first_tag != c->next_tag) return bsk_fail(BSK_EPROTOCOL, "a delivery is missing");
     uint32_t count = mail->slice.count;
+    size_t index_size = mail->addresses ? count * sizeof(const char *) : 0;
     bsk_received_batch *received =
-        bsk_alloc(c->core.mem, sizeof *received + count * (sizeof(bsk_delivery) + 1));
+        bsk_alloc(c->core.mem, sizeof *received + count * (sizeof(bsk_delivery) + 1) + index_size);
     if (!received) return bsk_no_memory();
     *received = (bsk_received_batch){.consumer = c,
                                      .session = c->session,
                                      .identity = c->identity,
                                      .expires_ms = BSK_NEVER,
-                                     .states = (uint8_t *)(received->deliveries + count),
+                                     .states = (uint8_t *)(received->deliveries + count) + index_size,
                                      .unsettled = count};
     bsk_value_copy(BSK_MSG(bsk_deliver_mail, mail), &received->mail);
+    if (mail->addresses) index_addresses(received, (void *)(received->deliveries + count));
     bsk_list_append(&c->waiting, &received->item);
     c->next_tag += count;
     c->accepted += count;

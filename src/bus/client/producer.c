@@ -1,6 +1,8 @@
 /* The producer as the application calls it. */
 #include "bus/client/producer.h"
 
+#include "bus/client/sequencer.h"
+
 enum { DEFAULT_UNKNOWN_AFTER_MS = 30000, DEFAULT_CALL_TIMEOUT_MS = 30000 };
 /* A call ends unknown this long after its timeout, so that the queue can say first that it failed.
  */
@@ -39,7 +41,7 @@ static const bsk_outcome *take_outcome(bsk_producer *p) {
     bsk_outcome *outcome = bsk_outcomes_take(&p->unread, p->core.mem);
     if (!outcome) return NULL;
     outcome->producer = p;
-    if (outcome->reply.size) bsk_cond_wake(&p->core.lock); /* there is room again */
+    if (outcome->reply.size) bsk_cond_wake(p->core.lock); /* there is room again */
     if (outcome->kind != BSK_ACKED && !p->core.ignores_losses) note_read(p, outcome);
     return outcome;
 }
@@ -125,9 +127,10 @@ bsk_err bsk_producer_open(bsk_bus *bus, const char *address, const bsk_producer_
     p->unknown_after_ms = BSK_OR(bsk_time_or(given.unknown_after_ms, DEFAULT_UNKNOWN_AFTER_MS), 1);
     p->max_deliveries = given.max_deliveries;
     p->sweep_ms = BSK_NEVER;
-    p->has_retry = given.retry;
+    p->has_retry = given.retry && core->kind != BSK_TOPIC;
     if (given.retry) p->retry = *given.retry;
     err = bsk_producer_name_new(core->mem, bsk_text(given.name), &p->name);
+    if (!err && core->kind == BSK_TOPIC) err = bsk_sequencer_join(bus->sequencer, p);
     if (err) bsk_handle_unref(core);
     else err = bsk_handle_start(core, timeout_ms);
     if (!err) *out = p;
@@ -234,6 +237,7 @@ static inline bsk_err add(bsk_producer *p, const message *m, bsk_wait *wait) {
     bsk_err err = BSK_OK;
     if (!has_room(p) || m->payload.size > core->max_payload || core->refusal.code)
         err = await_room(p, m->payload.size, wait);
+    if (!err && p->sequencer && p->sequencer->latest != p) err = bsk_sequencer_switch_to(p);
     if (!err && !core->connected) err = bsk_producer_note_publish(p);
     if (!p->open_batch.count && bsk_outcomes_trim(&p->unread, core->mem, core->window))
         warn_of_unread(p, "so many outcomes were unread that they have been dropped");

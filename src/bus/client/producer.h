@@ -22,7 +22,10 @@ typedef struct {
 
 typedef struct {
     bsk_item item;
-    bsk_batch *batch;
+    /* Its batch is a reference. A topic's entry has none before its sequencer has sealed the shared
+     * batch, nor after it has been sent. */
+    bsk_slice slice;
+    size_t cost; /* of the window */
     uint64_t first;
     uint32_t unsettled;
     bsk_batch_options options;
@@ -34,6 +37,15 @@ typedef struct {
     bool giving_up; /* it must fail or be "unknown", but that outcome found no memory yet */
     bool quiet;     /* its caller is given the result, so it has no outcome */
     bsk_call_waiter *waiter; /* while that call waits */
+
+    /* For a topic: see sequencer.h. */
+    bsk_producer *producer;
+    bsk_list *place; /* the list that `turn` is in, or NULL */
+    bsk_item turn;
+    uint64_t bundle; /* the serial of the Bundle that it was sent in */
+    uint32_t run;    /* and its index there */
+    bool shared;     /* its batch has other producers' messages too */
+    bool cut_off;    /* its session has ended since it was sent */
 } bsk_in_flight;
 
 struct bsk_producer {
@@ -52,7 +64,7 @@ struct bsk_producer {
     /* A new session may grant a smaller window than the batches in flight fill. Then they are sent
      * as room appears, and this is the first that waits. */
     bsk_in_flight *next_to_send;
-    size_t sent_cost;        /* of the batches before that one */
+    size_t sent_cost;        /* of the batches before that one; for a topic, of those sent */
     uint64_t sealed;         /* the number of the open batch's first message */
     uint64_t sent, received; /* Publish mails of this session that want a receipt */
     bsk_ranges settled;
@@ -64,6 +76,13 @@ struct bsk_producer {
     uint64_t outcomes_seen;    /* in this session */
     uint32_t consumers_digest; /* from a queue's last Progress */
     size_t unconfirmed_bytes;  /* of those that a queue still keeps, in case of a resend */
+
+    /* For a topic: see sequencer.h. */
+    struct bsk_sequencer *sequencer;
+    size_t placed;       /* entries that have a `place` */
+    uint64_t in_transit; /* its part of the sequencer's `publishes` */
+    bsk_list set_aside;
+    bool may_bundle; /* its session's channel takes a Bundle */
 
     bsk_outcomes unread;
     bsk_losses unreported;   /* neither read nor given by a flush */
@@ -112,6 +131,12 @@ void bsk_producer_give_up(bsk_producer *producer, const char *reason);
 
 /* Puts the open batch, if it has anything, in flight, and sends it if the window allows. */
 bsk_err bsk_producer_seal(bsk_producer *producer);
+
+/* For the sequencer. The first puts the open batch in flight but does not send it; with `shared`,
+ * it moves the messages to the end of that batch. After the last the entry may be gone. */
+bsk_err bsk_in_flight_new(bsk_producer *producer, bsk_open_batch *shared, bsk_in_flight **out);
+void bsk_in_flight_send(bsk_in_flight *entry);
+bsk_err bsk_in_flight_ack(bsk_in_flight *entry);
 
 /* Before a publish with no session: notes its time, from which unknown_after_ms counts. */
 bsk_err bsk_producer_note_publish(bsk_producer *producer);

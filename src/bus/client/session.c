@@ -96,6 +96,7 @@ static void on_opened(bsk_ctx *ctx, session_actor *self, const bsk_opened_mail *
     core->window = (size_t)BSK_MAX(BSK_MIN(opened->window_bytes, core->window), 1);
     core->max_payload = (size_t)BSK_MIN(opened->max_payload, core->bus.max_payload);
     core->connected = true;
+    core->turned_away = false;
     self->open.failures = self->denials = 0;
     bsk_err err = bsk_watch(ctx, core->channel);
     if (!err) err = core->ops->opened(core, opened);
@@ -133,6 +134,8 @@ static void on_answer(bsk_ctx *ctx, session_actor *self, bsk_msg answer) {
     const bsk_opened_mail *opened = BSK_AS(bsk_opened_mail, answer);
     const bsk_error *error = BSK_AS(bsk_error, answer);
     bsk_pid router = self->open.owner;
+    if (error && self->open.step == BSK_RPC_ASKING)
+        self->core->turned_away = error->code == BSK_EDENIED || error->code == BSK_EFULL;
     if (found) retry_if(ctx, self, bsk_rpc_found(ctx, &self->open, found));
     else if (opened && router.node) on_opened(ctx, self, opened);
     else if (!error) refuse(ctx, self, BSK_EPROTOCOL, "the bus gave a senseless answer");
@@ -234,7 +237,7 @@ static bsk_err on_mail(bsk_ctx *ctx, session_actor *self, const bsk_any *mail) {
         err = tick(ctx, self);
     }
     bsk_handle_signal_if_heard(core);
-    bsk_cond_wake_and_release(&core->lock);
+    bsk_cond_wake_and_release(core->lock);
     return err;
 }
 
@@ -246,7 +249,7 @@ static bsk_err on_stopping(bsk_ctx *ctx, session_actor *self, const bsk_stopping
     else refuse(ctx, self, BSK_ECLOSED, "the runtime is shutting down");
     core->wakeup = NULL;
     if (core->lingering && !core->closed) bsk_handle_finish(core);
-    bsk_cond_wake(&core->lock);
+    bsk_cond_wake(core->lock);
     bsk_handle_unlock(core);
     return BSK_OK;
 }

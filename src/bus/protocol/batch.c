@@ -49,16 +49,49 @@ static void close_extents(bsk_batch *batch, size_t data_size) {
     batch->has_meta = meta_bits;
 }
 
-bsk_err bsk_batch_extract(bsk_batch *batch, uint32_t index, bsk_batch **out) {
-    bsk_bytes data = bsk_slice_data((bsk_slice){batch, index, 1});
-    bsk_batch *alone = *out = new_batch(batch->mem, 1, data.size);
-    if (!alone) return bsk_no_memory();
-    alone->extents[0] = (bsk_extent){0, (uint32_t)bsk_batch_meta(batch, index).size};
-    close_extents(alone, data.size);
-    memcpy(alone->sender, batch->sender, sizeof alone->sender);
-    bsk_batch_set_producer(alone, batch->producer);
-    bsk_put(alone->data, data);
+/* Copies extents, so that the first begins at `start`. */
+static void shift_extents(bsk_extent *out, const bsk_extent *in, uint32_t count, size_t start) {
+    uint32_t shift = (uint32_t)start - in->meta;
+    for (uint32_t i = 0; i < count; i++)
+        out[i] = (bsk_extent){in[i].meta + shift, in[i].payload + shift};
+}
+
+bsk_err bsk_slice_copy(bsk_slice slice, bsk_batch **out) {
+    bsk_bytes data = bsk_slice_data(slice);
+    bsk_batch *copy = *out = new_batch(slice.batch->mem, slice.count, data.size);
+    if (!copy) return bsk_no_memory();
+    shift_extents(copy->extents, &slice.batch->extents[slice.first], slice.count, 0);
+    close_extents(copy, data.size);
+    memcpy(copy->sender, slice.batch->sender, sizeof copy->sender);
+    bsk_batch_set_producer(copy, slice.batch->producer);
+    bsk_put(copy->data, data);
     return BSK_OK;
+}
+
+static bsk_err add_messages(bsk_open_batch *open_batch, const bsk_allocator *mem,
+                            const bsk_extent *extents, uint32_t count, bsk_bytes data) {
+    uint8_t *out = bsk_buffer_reserve(&open_batch->data, mem, data.size);
+    void *extents_out = bsk_buffer_reserve(&open_batch->extents, mem, count * sizeof *extents);
+    if (!out || !extents_out) return bsk_no_memory();
+    shift_extents(extents_out, extents, count, open_batch->data.size);
+    open_batch->extents.size += count * sizeof *extents;
+    open_batch->count += count;
+    bsk_buffer_end_at(&open_batch->data, bsk_put(out, data));
+    return BSK_OK;
+}
+
+bsk_err bsk_open_batch_add_slice(bsk_open_batch *open_batch, const bsk_allocator *mem,
+                                 bsk_slice slice) {
+    return add_messages(open_batch, mem, &slice.batch->extents[slice.first], slice.count,
+                        bsk_slice_data(slice));
+}
+
+bsk_err bsk_open_batch_move(bsk_open_batch *open_batch, const bsk_allocator *mem,
+                            bsk_open_batch *from) {
+    bsk_err err = add_messages(open_batch, mem, (const void *)from->extents.data, from->count,
+                               bsk_buffer_bytes(&from->data));
+    if (!err) from->data.size = from->extents.size = from->count = 0;
+    return err;
 }
 
 bsk_err bsk_open_batch_seal(bsk_open_batch *open_batch, const bsk_allocator *mem, bsk_batch **out) {

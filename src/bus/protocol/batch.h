@@ -1,5 +1,5 @@
-/* One producer's messages for one address, in columns, shared by reference and never changed.
- * All that the bus moves is a slice of one. */
+/* Messages in columns, shared by reference and never changed. All that the bus moves is a slice of
+ * one. They are one producer's, unless the mail is a Bundle or a Deliver with addresses. */
 #ifndef BSK_BUS_PROTOCOL_BATCH_H
 #define BSK_BUS_PROTOCOL_BATCH_H
 
@@ -88,8 +88,8 @@ bsk_err bsk_batch_decode(const bsk_allocator *mem, bsk_bytes wire, bsk_batch **o
 
 bsk_bytes bsk_batch_sender_in(bsk_bytes wire);
 
-/* A batch of one message, copied. */
-bsk_err bsk_batch_extract(bsk_batch *batch, uint32_t index, bsk_batch **out);
+/* A batch of just these messages, copied, which keeps no more memory than they weigh. */
+bsk_err bsk_slice_copy(bsk_slice slice, bsk_batch **out);
 
 /* A batch in the making. Zeroed, it is empty. */
 typedef struct {
@@ -110,6 +110,13 @@ static inline uint8_t *bsk_open_batch_add(bsk_open_batch *open_batch, const bsk_
     bsk_buffer_end_at(&open_batch->data, bsk_put(out + meta_size, payload));
     return out;
 }
+
+/* These two copy messages to the end of an open batch, which after a failure is as it was. The
+ * second empties `from`. */
+bsk_err bsk_open_batch_add_slice(bsk_open_batch *open_batch, const bsk_allocator *mem,
+                                 bsk_slice slice);
+bsk_err bsk_open_batch_move(bsk_open_batch *open_batch, const bsk_allocator *mem,
+                            bsk_open_batch *from);
 
 static inline size_t bsk_open_batch_weight(const bsk_open_batch *open_batch) {
     return open_batch->data.size + (size_t)open_batch->count * BSK_MESSAGE_COST;

@@ -16,8 +16,9 @@ struct bsk_bus {
     bool owns_runtime;     /* and its store, if it has one */
     int64_t came_up_ms;    /* when the broker answered, if connecting had to wait for it; else 0 */
     struct bsk_loop *loop; /* behind bsk_bus_fd; a copy of the bus holds no reference to it */
-    /* NULL in the library's own copies, whose producers never linger. */
+    /* NULL in the library's own copies, whose producers never linger, and keep no common order. */
     struct bsk_closing *closing;
+    struct bsk_sequencer *sequencer;
     /* For the library's own handles, in a copy of the bus: */
     bool awaits_rights; /* a right that is lacking at the first open is waited for too */
     bool hides_denials; /* another handle reports them */

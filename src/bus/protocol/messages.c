@@ -9,6 +9,7 @@ BSK_PROTO_MESSAGE(bsk_opened_mail, busker__v1__opened);
 BSK_PROTO_MESSAGE(bsk_close_mail, busker__v1__close);
 BSK_PROTO_MESSAGE(bsk_poll_mail, busker__v1__poll);
 BSK_PROTO_MESSAGE(bsk_progress_mail, busker__v1__progress);
+BSK_PROTO_MESSAGE(bsk_receipt_mail, busker__v1__receipt);
 BSK_PROTO_MESSAGE(bsk_outcome_mail, busker__v1__outcome);
 BSK_PROTO_MESSAGE(bsk_settle_mail, busker__v1__settle);
 BSK_PROTO_MESSAGE(bsk_settled_mail, busker__v1__settled);
@@ -19,9 +20,10 @@ BSK_PROTO_MESSAGE(bsk_error_mail, busker__v1__channel_error);
 enum { BATCH = 1 };
 enum { FIRST = 2, FAILURES, EXPIRES, CALL, ERROR, POSITION, NO_RECEIPT, SENT, PUBLISH_FIELDS };
 enum { FIRST_TAG = 2, ADDRESS, ATTEMPT, COST, OFFSET, TIME, STAMP, SOURCE, LIFE };
-enum { DELIVER_SENT = LIFE + 1, DELIVER_FIELDS };
+enum { DELIVER_SENT = LIFE + 1, ADDRESSES, DELIVER_FIELDS };
+enum { RUNS = 2, SERIAL, BUNDLE_FIELDS };
 
-/* Room for all of either message but its batch. */
+/* Room for all of a Publish or a Deliver but its batch and its addresses. */
 enum { HEAD_MAX = PUBLISH_FIELDS * BSK_FIELD_MAX + BSK_POSITION_MAX };
 
 static size_t batch_field_size(bsk_slice slice) {
@@ -100,6 +102,54 @@ static const bsk_codec publish_codec = {"busker.v1.Publish", publish_size, publi
 BSK_MESSAGE(bsk_publish_mail, .clone = publish_clone, .drop = publish_drop,
             .codec = &publish_codec);
 
+static size_t bundle_size(const void *value) {
+    const bsk_bundle_mail *bundle = value;
+    return batch_field_size(bundle->slice) + bsk_bytes_field_size(bsk_buf_bytes(bundle->runs).size) +
+           bsk_number_size(bundle->serial);
+}
+
+static void bundle_encode(const void *value, uint8_t *out) {
+    const bsk_bundle_mail *bundle = value;
+    out = bsk_put_bytes(put_batch(out, bundle->slice), RUNS, bsk_buf_bytes(bundle->runs));
+    bsk_put_number(out, SERIAL, bundle->serial);
+}
+
+static bsk_err bundle_clone(void *copy) {
+    bsk_bundle_mail *bundle = copy;
+    bsk_batch_ref(bundle->slice.batch);
+    bsk_buf_ref(bundle->runs);
+    return BSK_OK;
+}
+
+static void bundle_drop(void *value) {
+    bsk_bundle_mail *bundle = value;
+    bsk_batch_unref(bundle->slice.batch);
+    bsk_buf_unref(bundle->runs);
+}
+
+static bool runs_cover(bsk_bytes wire, uint64_t messages) {
+    bsk_reader runs = bsk_reader_of(wire);
+    for (bsk_run run; bsk_read_run(&runs, &run); messages -= run.count)
+        if (!run.count || run.count > messages || run.first > INT64_MAX) return false;
+    return !runs.broken && !messages;
+}
+
+static bsk_err bundle_decode(bsk_bytes wire, const bsk_allocator *mem, void *value) {
+    bsk_bundle_mail *bundle = value;
+    bsk_field fields[BUNDLE_FIELDS];
+    bsk_err err = read_with_batch(wire, mem, fields, BUNDLE_FIELDS, &bundle->slice);
+    if (!err && !runs_cover(fields[RUNS].bytes, bundle->slice.count))
+        err = bsk_fail(BSK_EBADMSG, "a bundle's runs do not match its batch");
+    if (!err) err = bsk_buf_new(mem, fields[RUNS].bytes, &bundle->runs);
+    if (err) bundle_drop(bundle);
+    bundle->serial = fields[SERIAL].value;
+    return err;
+}
+
+static const bsk_codec bundle_codec = {"busker.v1.Bundle", bundle_size, bundle_encode,
+                                       bundle_decode};
+BSK_MESSAGE(bsk_bundle_mail, .clone = bundle_clone, .drop = bundle_drop, .codec = &bundle_codec);
+
 static uint8_t *put_deliver_head(uint8_t *out, const bsk_deliver_mail *deliver) {
     out = bsk_put_number(out, FIRST_TAG, deliver->first_tag);
     out = bsk_put_bytes(out, ADDRESS, bsk_buf_bytes(deliver->address));
@@ -116,18 +166,21 @@ static uint8_t *put_deliver_head(uint8_t *out, const bsk_deliver_mail *deliver) 
 static size_t deliver_size(const void *value) {
     const bsk_deliver_mail *deliver = value;
     uint8_t head[HEAD_MAX];
-    return batch_field_size(deliver->slice) + (size_t)(put_deliver_head(head, deliver) - head);
+    return batch_field_size(deliver->slice) + (size_t)(put_deliver_head(head, deliver) - head) +
+           (deliver->addresses ? bsk_bytes_field_size(bsk_buf_bytes(deliver->addresses).size) : 0);
 }
 
 static void deliver_encode(const void *value, uint8_t *out) {
     const bsk_deliver_mail *deliver = value;
-    put_deliver_head(put_batch(out, deliver->slice), deliver);
+    out = put_deliver_head(put_batch(out, deliver->slice), deliver);
+    if (deliver->addresses) bsk_put_bytes(out, ADDRESSES, bsk_buf_bytes(deliver->addresses));
 }
 
 static bsk_err deliver_clone(void *copy) {
     bsk_deliver_mail *deliver = copy;
     bsk_batch_ref(deliver->slice.batch);
     bsk_buf_ref(deliver->address);
+    bsk_buf_ref(deliver->addresses);
     return BSK_OK;
 }
 
@@ -135,6 +188,19 @@ static void deliver_drop(void *value) {
     bsk_deliver_mail *deliver = value;
     bsk_batch_unref(deliver->slice.batch);
     bsk_buf_unref(deliver->address);
+    bsk_buf_unref(deliver->addresses);
+}
+
+static bsk_err read_addresses(bsk_bytes wire, const bsk_allocator *mem, bsk_deliver_mail *deliver) {
+    const char *next = wire.data, *end = next + wire.size;
+    for (uint32_t i = 0; i < deliver->slice.count; i++) {
+        size_t size = strnlen(next, (size_t)(end - next));
+        if (next + size == end) return bsk_fail(BSK_EBADMSG, "a delivery has too few addresses");
+        bsk_err err = size ? bsk_check_name("address", (bsk_bytes){next, size}) : BSK_OK;
+        if (err) return err;
+        next += size + 1;
+    }
+    return bsk_buf_new(mem, wire, &deliver->addresses);
 }
 
 static bsk_err deliver_decode(bsk_bytes wire, const bsk_allocator *mem, void *value) {
@@ -143,6 +209,8 @@ static bsk_err deliver_decode(bsk_bytes wire, const bsk_allocator *mem, void *va
     bsk_err err = read_with_batch(wire, mem, fields, DELIVER_FIELDS, &deliver->slice);
     if (!err) err = bsk_check_name("address", fields[ADDRESS].bytes);
     if (!err) err = bsk_buf_new(mem, fields[ADDRESS].bytes, &deliver->address);
+    if (!err && fields[ADDRESSES].bytes.size)
+        err = read_addresses(fields[ADDRESSES].bytes, mem, deliver);
     if (err) deliver_drop(deliver);
     deliver->first_tag = fields[FIRST_TAG].value;
     deliver->attempt = (uint32_t)fields[ATTEMPT].value;

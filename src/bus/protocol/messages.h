@@ -1,4 +1,4 @@
-/* The messages of proto/busker/v1/bus.proto as mail. The two that carry batches are structs, so
+/* The messages of proto/busker/v1/bus.proto as mail. Those that carry batches are structs, so
  * that a local send shares the batch. All of it is sent exempt from room and credit: windows bound
  * it. */
 #ifndef BSK_BUS_PROTOCOL_MESSAGES_H
@@ -6,6 +6,7 @@
 
 #include "base/proto.h"
 #include "base/ranges.h"
+#include "base/wire.h"
 #include "bus/protocol/batch.h"
 #include "busker/v1/bus.pb-c.h"
 #include <busker/message.h>
@@ -30,6 +31,7 @@ typedef Busker__V1__Opened bsk_opened_mail;
 typedef Busker__V1__Close bsk_close_mail;
 typedef Busker__V1__Poll bsk_poll_mail;
 typedef Busker__V1__Progress bsk_progress_mail;
+typedef Busker__V1__Receipt bsk_receipt_mail;
 typedef Busker__V1__Outcome bsk_outcome_mail;
 typedef Busker__V1__Settle bsk_settle_mail;
 typedef Busker__V1__Settled bsk_settled_mail;
@@ -70,7 +72,30 @@ static inline bool bsk_wants_receipt(const bsk_publish_mail *publish) {
 
 typedef struct {
     bsk_slice slice;
+    bsk_buf *runs; /* as on the wire; their counts add up to the slice's */
+    uint64_t serial;
+} bsk_bundle_mail;
+
+/* Consecutive messages of one producer, in a Bundle. */
+typedef struct {
+    uint64_t actor, first, count;
+} bsk_run;
+enum { BSK_RUN_BYTES_MAX = 3 * BSK_FIELD_MAX };
+
+static inline uint8_t *bsk_put_run(uint8_t *out, bsk_run run) {
+    return bsk_put_varint(bsk_put_varint(bsk_put_varint(out, run.actor), run.first), run.count);
+}
+
+/* False at the end, and if the reader breaks. */
+static inline bool bsk_read_run(bsk_reader *runs, bsk_run *out) {
+    return runs->left && bsk_read_varint(runs, &out->actor) && bsk_read_varint(runs, &out->first) &&
+           bsk_read_varint(runs, &out->count);
+}
+
+typedef struct {
+    bsk_slice slice;
     bsk_buf *address;
+    bsk_buf *addresses; /* NULL, or as on the wire */
     uint64_t first_tag;
     uint64_t cost;
     uint32_t attempt, stamp;
@@ -98,6 +123,8 @@ BSK_EXTERN_MESSAGE(bsk_open_mail);
 BSK_EXTERN_MESSAGE(bsk_opened_mail);
 BSK_EXTERN_MESSAGE(bsk_close_mail);
 BSK_EXTERN_MESSAGE(bsk_publish_mail);
+BSK_EXTERN_MESSAGE(bsk_bundle_mail);
+BSK_EXTERN_MESSAGE(bsk_receipt_mail);
 BSK_EXTERN_MESSAGE(bsk_poll_mail);
 BSK_EXTERN_MESSAGE(bsk_progress_mail);
 BSK_EXTERN_MESSAGE(bsk_outcome_mail);

@@ -368,4 +368,4 @@ BSK_ACTOR(bsk_channel_actor, bsk_channel_state, (bsk_publish_mail, on_publish),
           (bsk_alarm_rang, on_alarm), (bsk_drain, on_drain), (bsk_final_drain, on_final_drain),
           (bsk_stopping, on_stopping), (bsk_member_list_changed, on_member_list),
           (bsk_stats_query, on_stats_query), (bsk_log_grew, NULL), (bsk_change_mail, NULL),
-          (bsk_work_done, NULL), (bsk_any, on_other));
+          (bsk_work_done, NULL), (bsk_bundle_mail, NULL), (bsk_any, on_other));

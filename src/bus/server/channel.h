@@ -227,7 +227,8 @@ static inline bool bsk_subscriber_has_room(const bsk_subscriber *subscriber) {
     return subscriber->window_used < subscriber->session.window;
 }
 
-/* Fills in the tag and the cost. The slice must be within `messages_left`. */
+/* Fills in the tag and the cost, and counts the messages unless they have `addresses`. The slice
+ * must be within `messages_left`. */
 void bsk_subscriber_deliver(bsk_channel *channel, bsk_subscriber *to, bsk_deliver_mail deliver);
 
 void bsk_subscriber_send_error(bsk_channel *channel, bsk_subscriber *to,

@@ -50,7 +50,7 @@ void bsk_counter_deltas_flush(bsk_counter_deltas *deltas, bsk_ctx *ctx, bsk_pid 
         drop_address(&each->delta);
         bsk_free(bsk_allocator_of(ctx->rt), each);
     }
-    *deltas = (bsk_counter_deltas){0};
+    *deltas = (bsk_counter_deltas){.flushes = deltas->flushes + 1};
 }
 
 int64_t bsk_counter_deltas_tick(bsk_counter_deltas *deltas, bsk_ctx *ctx, bsk_pid metrics,

@@ -27,6 +27,7 @@ bsk_err bsk_report_presence(bsk_ctx *ctx, bsk_pid metrics, bsk_buf *address, boo
 typedef struct {
     bsk_table table;
     bsk_counter_delta *latest;
+    uint64_t flushes;
     int64_t due_ms; /* of the next flush; 0 until the first tick */
 } bsk_counter_deltas;
 
@@ -38,6 +39,19 @@ static inline void bsk_counter_delta_add(bsk_counter_deltas *deltas, const bsk_a
     bsk_counter_delta *delta = deltas->latest;
     if (!delta || delta->address != address) delta = bsk_counter_delta_find(deltas, mem, address);
     if (delta) delta->counts[counter] += count;
+}
+
+/* Where an address's delta was found. Zeroed, it has not been. */
+typedef struct {
+    bsk_counter_delta *delta;
+    uint64_t flushes; /* it holds until the next */
+} bsk_counter_hint;
+
+/* Saves the adds that follow a look-up, for a channel that goes round many addresses. */
+static inline void bsk_counter_deltas_expect(bsk_counter_deltas *deltas, const bsk_allocator *mem,
+                                             bsk_buf *address, bsk_counter_hint *hint) {
+    if (hint->delta && hint->flushes == deltas->flushes) deltas->latest = hint->delta;
+    else *hint = (bsk_counter_hint){bsk_counter_delta_find(deltas, mem, address), deltas->flushes};
 }
 
 void bsk_counter_deltas_flush(bsk_counter_deltas *deltas, bsk_ctx *ctx, bsk_pid metrics);

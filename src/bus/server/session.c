@@ -98,11 +98,12 @@ void bsk_publisher_complete(bsk_channel *channel, bsk_publisher *publisher, uint
 void bsk_subscriber_deliver(bsk_channel *channel, bsk_subscriber *to, bsk_deliver_mail deliver) {
     deliver.first_tag = to->next_tag;
     deliver.cost = bsk_slice_weight(deliver.slice) + BSK_SLICE_COST;
+    if (deliver.addresses) deliver.cost += bsk_buf_bytes(deliver.addresses).size;
+    else bsk_channel_count(channel, deliver.address, BSK_COUNT_DELIVERED, deliver.slice.count);
     if (deliver.expires_ms) deliver.sent_ms = (uint64_t)channel->now_ms;
     to->next_tag += deliver.slice.count;
     to->messages_left -= deliver.slice.count;
     to->window_used += deliver.cost;
-    bsk_channel_count(channel, deliver.address, BSK_COUNT_DELIVERED, deliver.slice.count);
     bsk_session_send(channel, &to->session, BSK_MSG(bsk_deliver_mail, &deliver));
 }
 

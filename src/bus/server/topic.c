@@ -2,10 +2,14 @@
  *
  * A batch goes at once to each subscriber with room. For the others it waits, and its ack with it,
  * which is what holds the publisher back. A subscriber that keeps a batch waiting longer than its
- * patience loses its whole backlog, and all that comes until it has worked off half its window. */
+ * patience loses its whole backlog, and all that comes until it has worked off half its window.
+ * Each subscriber gets messages in the order in which they arrived here, whatever their topics. */
 #include "bus/server/published_errors.h"
+#include "bus/server/topic_merge.h"
 
-enum { DEFAULT_PATIENCE_MS = 1000 };
+#define SHUTTING_DOWN "the bus is shutting down"
+
+enum { DEFAULT_PATIENCE_MS = 1000, RUNS_AT_ONCE = 32 };
 
 typedef struct {
     bsk_entry entry; /* by name */
@@ -13,6 +17,7 @@ typedef struct {
     size_t users;           /* its publishers, and its subscribers by name */
     bsk_buffer subscribers; /* pointers to the subscribers that it matches */
     uint64_t backlog;       /* messages of its present publishers that are held */
+    bsk_counter_hint counters;
 } topic;
 
 /* A session's place in the index by address, through which statistics are paged. */
@@ -33,6 +38,9 @@ typedef struct {
     bsk_item behind; /* among those with a backlog */
     bool losing;
     uint64_t lost;
+    bool takes_merged;
+    bsk_merged_delivery merged;
+    bsk_item merging; /* among those whose `merged` may have messages */
 } subscriber;
 
 typedef struct {
@@ -57,6 +65,7 @@ struct held_batch {
     bsk_slice slice;
     uint64_t first;
     int64_t since_ms;
+    bool bundled;
     size_t waiting;
     backlog_entry entries[];
 };
@@ -65,7 +74,7 @@ typedef struct {
     bsk_channel base;
     bsk_table topics;
     bsk_treap by_address;
-    bsk_list patterns, behind;
+    bsk_list patterns, behind, merging;
     size_t orphaned; /* the weight of held batches whose publishers have gone */
 } topic_router;
 
@@ -140,7 +149,7 @@ static const bsk_buf *address_of(const bsk_session *session) {
 
 static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bsk_open_mail *open,
                             bsk_opened_mail *answer) {
-    (void)answer;
+    answer->takes_bundles = true;
     topic_router *router = (topic_router *)channel;
     bsk_parsed_address parsed;
     bsk_buf *address;
@@ -152,6 +161,8 @@ static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bs
         err = bsk_no_memory();
     } else if (open->consume) {
         ((subscriber *)session)->patience_ms = bsk_time_or(open->patience_ms, DEFAULT_PATIENCE_MS);
+        ((subscriber *)session)->takes_merged =
+            open->takes_addresses && (!open->routed || open->relays_addresses) && !open->has_limit;
         subscribe(router, (subscriber *)session, address, exact);
     } else {
         ((publisher *)session)->topic = exact;
@@ -166,9 +177,24 @@ static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bs
 }
 
 static void deliver_slice(topic_router *router, subscriber *to, bsk_buf *address, bsk_slice slice) {
+    if (to->merged.messages.count) bsk_merged_send(&router->base, &to->base, &to->merged);
     slice.count = (uint32_t)BSK_MIN(slice.count, to->base.messages_left);
     bsk_deliver_mail deliver = {.slice = slice, .address = address, .attempt = 1};
     if (slice.count) bsk_subscriber_deliver(&router->base, &to->base, deliver);
+}
+
+/* The handler ends with send_merged. */
+static void merge_slice(topic_router *router, subscriber *to, bsk_buf *address, bsk_slice slice) {
+    if (!bsk_list_has(&router->merging, &to->merging))
+        bsk_list_append(&router->merging, &to->merging);
+    bsk_merged_add(&router->base, &to->base, &to->merged, address, slice);
+}
+
+static void send_merged(topic_router *router) {
+    BSK_FOR_EACH (subscriber, each, &router->merging, merging) {
+        bsk_list_remove(&router->merging, &each->merging);
+        bsk_merged_send(&router->base, &each->base, &each->merged);
+    }
 }
 
 static void lose(topic_router *router, subscriber *slow, bsk_buf *address, bsk_slice slice) {
@@ -243,15 +269,35 @@ static void close_session(bsk_channel *channel, bsk_session *session,
     bsk_buf_unref(gone->address);
 }
 
-static held_batch *hold(topic_router *router, publisher *from, const bsk_publish_mail *publish,
-                        size_t entries) {
+/* One publisher's messages, as they arrive: a Publish, or a run of a Bundle. */
+typedef struct {
+    publisher *from;
+    bsk_slice slice;
+    uint64_t first;
+    bool bundled;
+    bsk_batch *copy; /* if it has been detached; the caller drops it */
+} arrival;
+
+/* Copies a run out of its bundle, all of which would otherwise be kept for as long as the run. */
+static bool detach(topic_router *router, arrival *run) {
+    if (!run->bundled || run->copy) return true;
+    if (!bsk_channel_ok(&router->base, bsk_slice_copy(run->slice, &run->copy))) return false;
+    bsk_batch_set_producer(run->copy, run->from->base.name);
+    run->slice = bsk_whole(run->copy);
+    return true;
+}
+
+static held_batch *hold(topic_router *router, arrival *arrived, size_t entries) {
+    if (!detach(router, arrived)) return NULL;
+    publisher *from = arrived->from;
     held_batch *held =
         bsk_channel_alloc(&router->base, sizeof *held + entries * sizeof(backlog_entry));
     if (!held) return NULL;
     held->from = from;
     held->address = bsk_buf_ref(from->topic->address);
-    held->slice = publish->slice;
-    held->first = publish->first;
+    held->slice = arrived->slice;
+    held->first = arrived->first;
+    held->bundled = arrived->bundled;
     held->since_ms = router->base.now_ms;
     bsk_batch_ref(held->slice.batch);
     bsk_list_append(&from->held, &held->item);
@@ -268,14 +314,41 @@ static void add_to_backlog(topic_router *router, held_batch *held, subscriber *t
 }
 
 static bool can_take(const subscriber *to) {
-    return !to->base.messages_left || bsk_subscriber_has_room(&to->base);
+    return !to->base.messages_left ||
+           to->base.window_used + bsk_merged_weight(&to->merged) < to->base.session.window;
+}
+
+/* Returns false if the messages are held for a subscriber. */
+static bool fan_out(topic_router *router, arrival *arrived) {
+    bsk_buf *address = arrived->from->topic->address;
+    bsk_counter_deltas_expect(&router->base.counter_deltas, router->base.mem, address,
+                              &arrived->from->topic->counters);
+    bsk_channel_count_published(&router->base, address, arrived->slice);
+    size_t count;
+    subscriber **subscribers = subscribers_of(arrived->from->topic, &count);
+    held_batch *held = NULL;
+    for (size_t i = 0; i < count; i++) {
+        subscriber *to = subscribers[i];
+        bool at_once = !to->backlog.first && can_take(to);
+        if (!at_once && to->patience_ms == 0) to->losing = true;
+        if (to->losing) {
+            lose(router, to, address, arrived->slice);
+        } else if (!at_once) {
+            if (held || (held = hold(router, arrived, count - i))) add_to_backlog(router, held, to);
+        } else if (arrived->bundled && to->takes_merged) {
+            merge_slice(router, to, address, arrived->slice);
+        } else if (detach(router, arrived)) {
+            deliver_slice(router, to, address, arrived->slice);
+        }
+    }
+    return !held;
 }
 
 static void publish(bsk_channel *channel, bsk_publisher *base, const bsk_publish_mail *mail) {
     topic_router *router = (topic_router *)channel;
     publisher *from = (publisher *)base;
     if (mail->call || channel->draining) {
-        const char *reason = mail->call ? "only a queue takes calls" : "the bus is shutting down";
+        const char *reason = mail->call ? "only a queue takes calls" : SHUTTING_DOWN;
         bsk_publisher_complete(channel, base, mail->first, mail->slice, BSK_FAILURE(reason));
         return;
     }
@@ -283,20 +356,101 @@ static void publish(bsk_channel *channel, bsk_publisher *base, const bsk_publish
         bsk_errors_publish(channel, base, mail);
         return;
     }
-    bsk_channel_count_published(channel, from->topic->address, mail->slice);
-    size_t count;
-    subscriber **subscribers = subscribers_of(from->topic, &count);
-    held_batch *held = NULL;
-    for (size_t i = 0; i < count; i++) {
-        subscriber *to = subscribers[i];
-        bool at_once = !to->backlog.first && can_take(to);
-        if (!at_once && to->patience_ms == 0) to->losing = true;
-        if (to->losing) lose(router, to, from->topic->address, mail->slice);
-        else if (at_once) deliver_slice(router, to, from->topic->address, mail->slice);
-        else if (held || (held = hold(router, from, mail, count - i)))
-            add_to_backlog(router, held, to);
+    if (fan_out(router, &(arrival){from, mail->slice, .first = mail->first}))
+        bsk_publisher_complete(channel, base, mail->first, mail->slice, BSK_PLAIN_ACK);
+}
+
+/* Returns whether the Receipt acks it. */
+static bool publish_run(topic_router *router, arrival *run) {
+    bsk_channel *channel = &router->base;
+    bsk_publisher *from = &run->from->base;
+    /* A name and a largest payload belong to a whole batch. */
+    bool needs_own_batch =
+        from->name || run->slice.batch->largest_payload > channel->config.max_payload;
+    if (needs_own_batch && !detach(router, run)) return false;
+    const char *invalid =
+        channel->draining
+            ? SHUTTING_DOWN
+            : bsk_publish_invalid_reason(channel, from, &(bsk_publish_mail){.slice = run->slice});
+    if (!invalid && fan_out(router, run)) return true;
+    from->unsettled += bsk_slice_weight(run->slice);
+    if (invalid) bsk_publisher_complete(channel, from, run->first, run->slice, BSK_FAILURE(invalid));
+    return false;
+}
+
+/* Reads the next runs, and finds their publishers: NULL for one with no session. A bundle speaks
+ * only for sessions on its own link, whose rights were checked when they opened.
+ *
+ * With many topics, waiting for memory is most of a run's cost. So each loop begins the loads that
+ * the next one needs, for all the runs at once. */
+static size_t read_runs(bsk_channel *channel, bsk_reader *wire, bsk_run *runs, publisher **from) {
+    bsk_pid client = bsk_sender(channel->ctx);
+    size_t count = 0;
+    for (; count < RUNS_AT_ONCE && bsk_read_run(wire, &runs[count]); count++) {
+        client.id = runs[count].actor;
+        bsk_table_prefetch(&channel->sessions, BSK_KEY(client));
     }
-    if (!held) bsk_publisher_complete(channel, base, mail->first, mail->slice, BSK_PLAIN_ACK);
+    for (size_t i = 0; i < count; i++) {
+        client.id = runs[i].actor;
+        bsk_session *session = BSK_TABLE_FIND(&channel->sessions, BSK_KEY(client), bsk_session);
+        from[i] = session && !session->consumes ? (publisher *)session : NULL;
+        if (!from[i]) continue;
+        __builtin_prefetch(&from[i]->base.name);
+        __builtin_prefetch(&from[i]->topic);
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (!from[i]) continue;
+        __builtin_prefetch(from[i]->topic->address);
+        __builtin_prefetch(from[i]->topic->subscribers.data);
+        __builtin_prefetch(from[i]->topic->counters.delta);
+    }
+    return count;
+}
+
+static void publish_runs(topic_router *router, const bsk_bundle_mail *bundle,
+                         bsk_buffer *unsettled) {
+    bsk_channel *channel = &router->base;
+    bsk_batch *batch = bundle->slice.batch;
+    /* A batch from another node was decoded for this handler, so nobody shares it. */
+    bool lacks_sender = bsk_sender(channel->ctx).node != channel->ctx->self.node;
+    if (lacks_sender) bsk_batch_set_producer(batch, NULL);
+    bsk_reader wire = bsk_reader_of(bsk_buf_bytes(bundle->runs));
+    bsk_run runs[RUNS_AT_ONCE];
+    publisher *from[RUNS_AT_ONCE];
+    uint32_t index = 0, at = 0;
+    for (size_t count; !channel->err && (count = read_runs(channel, &wire, runs, from));) {
+        for (size_t i = 0; i < count; i++, index++) {
+            arrival run = {from[i], bsk_subslice(bundle->slice, at, runs[i].count), runs[i].first,
+                           .bundled = true};
+            at += run.slice.count;
+            if (run.from && lacks_sender) {
+                memcpy(batch->sender, run.from->base.session.sender, sizeof batch->sender);
+                lacks_sender = false;
+            }
+            if (!run.from || !publish_run(router, &run))
+                bsk_channel_ok(channel, bsk_buffer_append(unsettled, channel->mem, BSK_KEY(index)));
+            bsk_batch_unref(run.copy);
+        }
+    }
+}
+
+static void receive(bsk_channel *channel, bsk_msg mail) {
+    const bsk_bundle_mail *bundle = BSK_AS(bsk_bundle_mail, mail);
+    if (!bundle) return;
+    bsk_buffer unsettled = {0};
+    publish_runs((topic_router *)channel, bundle, &unsettled);
+    send_merged((topic_router *)channel);
+    bsk_receipt_mail receipt = BUSKER__V1__RECEIPT__INIT;
+    receipt.serial = bundle->serial;
+    receipt.unsettled_runs = (void *)unsettled.data;
+    receipt.n_unsettled_runs = unsettled.size / sizeof(uint32_t);
+    bsk_ctx *ctx = channel->ctx;
+    bsk_err err = channel->err ? BSK_OK
+                               : bsk_send_exempt(ctx, bsk_self(ctx), bsk_sender(ctx),
+                                                 BSK_MSG(bsk_receipt_mail, &receipt));
+    /* Any other failure is the sender's fault, and must not end everybody's topics. */
+    if (err == BSK_ENOMEM) bsk_channel_ok(channel, err);
+    bsk_buffer_free(&unsettled, channel->mem);
 }
 
 static bsk_subscriber **subscribers_of_publisher(const bsk_publisher *from, size_t *count) {
@@ -314,9 +468,13 @@ static void settle(bsk_channel *channel, bsk_subscriber *base, const bsk_settle_
     }
     BSK_FOR_EACH (backlog_entry, each, &from->backlog, item) {
         if (!can_take(from)) break;
-        deliver_slice(router, from, each->held->address, each->held->slice);
+        const held_batch *held = each->held;
+        if (held->bundled && from->takes_merged)
+            merge_slice(router, from, held->address, held->slice);
+        else deliver_slice(router, from, held->address, held->slice);
         remove_from_backlog(router, each);
     }
+    send_merged(router);
     bsk_subscriber_confirm(channel, base, mail->serial);
 }
 
@@ -364,6 +522,7 @@ const bsk_channel_ops bsk_topic_ops = {
     .open = open_session,
     .close = close_session,
     .publish = publish,
+    .receive = receive,
     .settle = settle,
     .fill_progress = fill_progress,
     .stats_query = stats_query,

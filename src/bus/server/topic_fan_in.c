@@ -127,7 +127,7 @@ static bsk_err on_open(bsk_ctx *ctx, fan_in *self, const bsk_open_mail *open) {
         return bsk_stop(ctx, bsk_self(ctx));
     }
     self->open = copy;
-    self->open->routed = true;
+    self->open->routed = self->open->relays_addresses = true;
     err = bsk_cluster_listen_and_confirm(ctx, self->cluster);
     return err ? err : on_member_list(ctx, self, NULL);
 }

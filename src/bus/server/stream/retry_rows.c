@@ -133,7 +133,7 @@ static bsk_err read_message(const bsk_read_env *env, const bsk_retry_rows *rows,
         return bsk_dead_letter_restore(env->mem, log->record.batch, index, &row->message,
                                        &row->offset);
     row->producer = log->record.producer;
-    return bsk_batch_extract(log->record.batch, index, &row->message);
+    return bsk_slice_copy((bsk_slice){log->record.batch, index, 1}, &row->message);
 }
 
 bsk_err bsk_retry_rows_read_messages(const bsk_read_env *env, bsk_retry_rows *rows,

@@ -352,6 +352,29 @@ static void what_is_taken_away_is_logged_once_and_handles_go_on_when_it_returns(
     assert_int_equal(log_count(&s->w->log, "refused the key"), 1);
 }
 
+static void a_topic_whose_right_is_taken_away_stops_no_other(void **state) {
+    bsk_access whole = ACCESS(.name = "a", .publish = "topic:>"),
+               other = ACCESS(.name = "b", .consume = "topic:>");
+    broker *s = start_broker(*state, whole, other);
+    test_bus *a = &connect_as(s, FIRST)->b;
+    bsk_consumer *in = open_consumer(&connect_as(s, SECOND)->b, "topic:>", NULL);
+    bsk_producer *denied = open_producer(a, "topic:x", NULL), *out = open_producer(a, "topic:y", NULL);
+    change_rights(s, ACCESS(.name = "a", .publish = "topic:y"), other);
+    WAIT_UNTIL(s->w, log_count(&s->w->log, "'publish'"));
+    for (int i = 0; i < 10; i++) {
+        publish_numbers(denied, 10 + i, 1);
+        publish_numbers(out, i, 1);
+    }
+    ack_numbers(in, 0, 10);
+    expect_acks(out, 0, 10);
+    change_rights(s, whole, other);
+    for (int i = 10; i < 20; i++) {
+        bsk_delivery *got = take(in, i, 1);
+        assert_string_equal(bsk_sender_name(got), "a");
+        assert_ok(bsk_ack(got, NULL));
+    }
+}
+
 static void an_event_loop_hears_of_a_denial_once_and_of_its_end(void **state) {
     bsk_access whole = ACCESS(.name = "a", .publish = "queue:q"), other = ACCESS(.name = "b");
     broker *s = start_broker(*state, whole, other);
@@ -398,6 +421,7 @@ int main(void) {
         cmocka_unit_test(a_node_id_stays_with_its_key_between_links),
         cmocka_unit_test(new_rights_apply_at_once_and_disturb_nobody_else),
         cmocka_unit_test(what_is_taken_away_is_logged_once_and_handles_go_on_when_it_returns),
+        cmocka_unit_test(a_topic_whose_right_is_taken_away_stops_no_other),
         cmocka_unit_test(an_event_loop_hears_of_a_denial_once_and_of_its_end),
         cmocka_unit_test(pauses_after_a_refusal_grow_and_differ),
     };
