@@ -3,7 +3,6 @@
  * public headers, src/base and src/program. The main thread starts the runtime, and then waits for
  * signals. */
 #include "access.h"
-#include "program/keyfile.h"
 #include "program/program.h"
 #include "program/report.h"
 #include "program/signals.h"
@@ -35,7 +34,7 @@ typedef struct {
 static bsk_net_options net_options(const broker *self) {
     return (bsk_net_options){
         .size = sizeof(bsk_net_options),
-        .listen = settings.listen.count ? NULL : DEFAULT_URL,
+        .listen = settings.listen.count ? NULL : BSK_DEFAULT_URL,
         .also_listen = (const char *const *)settings.listen.items,
         .also_listen_count = settings.listen.count,
         .socket_mode = settings_socket_mode(),
@@ -64,7 +63,7 @@ static bsk_err check_address(bsk_net_options net, const char *url) {
 /* All that can be done with the settings before anything is opened. */
 static bsk_err prepare(broker *self) {
     bsk_err err = BSK_OK;
-    if (settings.key) err = settings_blame("key", keyfile_read_pair(settings.key, &self->keypair));
+    if (settings.key) err = settings_blame("key", bsk_keypair_read(settings.key, &self->keypair));
     if (!err) err = access_read(&settings.file, false, &self->rights);
     if (!err) err = settings_blame("http", console_check(&settings.http));
     if (err) return err;

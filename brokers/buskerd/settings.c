@@ -56,7 +56,7 @@ static const option file_options[] = {
 static const option network_options[] = {
     {"listen", "URL",
      "tcp://HOST:PORT or ipc://PATH; port 0 picks a free\none; may be "
-     "repeated\n(default " DEFAULT_URL ")",
+     "repeated\n(default " BSK_DEFAULT_URL ")",
      .list = &settings.listen, .check = bsk_url_check, .path = true},
     {"socket-mode", "MODE",
      "permissions of each ipc:// socket, such as 660\n(default: by the umask)",

@@ -16,7 +16,7 @@ gateway_settings settings = {
 };
 
 static const option network_options[] = {
-    {"server", "URL[,URL]", "the broker (default: $BUSKER_URL, else\n" DEFAULT_URL ")",
+    {"server", "URL[,URL]", "the broker (default: $BUSKER_URL, else\n" BSK_DEFAULT_URL ")",
      .text = &settings.broker.urls, .letter = 's'},
     {"key", "FILE", "the gateway's own key, from `busker keygen`", .text = &settings.key},
     {"server-key", "FILE", "encrypt the link to the broker, whose key this is",

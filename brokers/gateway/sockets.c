@@ -32,8 +32,8 @@ static bsk_err zmq_failure(void) {
 }
 
 bsk_err sockets_read_keys(void) {
-    bsk_err err = settings.key ? keyfile_read_pair(settings.key, &own) : BSK_OK;
-    if (!err && settings.peer_key) err = keyfile_read_public(settings.peer_key, &peer_key);
+    bsk_err err = settings.key ? bsk_keypair_read(settings.key, &own) : BSK_OK;
+    if (!err && settings.peer_key) err = bsk_key_read(settings.peer_key, &peer_key);
     for (size_t i = 0; !err && i < settings.allow.count; i++)
         err = keyfile_collect(settings.allow.items[i], &allowed);
     return err;

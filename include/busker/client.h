@@ -8,6 +8,12 @@
 
 #include <busker/producer.h>
 
+#define BSK_DEFAULT_URL "tcp://127.0.0.1:7460"
+
+/* $BUSKER_URL, or BSK_DEFAULT_URL if that is unset or empty.
+ * Owner: the environment; valid until that changes. */
+BSK_API const char *bsk_default_urls(void);
+
 typedef struct {
     size_t size;
     /* For an encrypted broker, both of these: paths of files from `busker keygen`. */
@@ -17,7 +23,7 @@ typedef struct {
 } bsk_connect_options;
 
 /* As bsk_bus_connect, with a runtime and a network of its own. If `urls` is NULL it uses
- * $BUSKER_URL, or else tcp://127.0.0.1:7460. On failure *out is NULL.
+ * bsk_default_urls. On failure *out is NULL.
  * Owner: the caller, who closes it after its producers and consumers.
  * Blocks: up to timeout_ms, and to read the keys. Not for handlers. */
 BSK_API bsk_err bsk_connect(const char *urls, const bsk_connect_options *options,
@@ -44,9 +50,9 @@ BSK_API bsk_err bsk_bus_publish(bsk_bus *bus, const char *address, bsk_bytes pay
 BSK_API bsk_err bsk_bus_send(bsk_bus *bus, const char *address, bsk_bytes payload,
                              const bsk_publish_options *options, int64_t timeout_ms);
 
-/* Waits until all that bsk_bus_send and bsk_bus_publish have taken so far, from any thread, has an
- * outcome. Gives BSK_EUNKNOWN or BSK_EFAILED, with the counts and the first reasons, if any of it
- * was not acked and no call has said so. A producer that the program opened has its own flush.
+/* Waits until all that has been published through the bus so far has an outcome: by any thread, by
+ * these calls or by any producer, a closed one too. Gives BSK_EUNKNOWN or BSK_EFAILED, with the
+ * counts and the first reasons, if any of it was not acked and no call has said so.
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_bus_flush(bsk_bus *bus, int64_t timeout_ms);
 

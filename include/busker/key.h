@@ -27,4 +27,14 @@ typedef struct {
 BSK_API bsk_key_text bsk_key_print(const bsk_curve_key *key);
 BSK_API bsk_err bsk_key_parse(const char *text, bsk_curve_key *out);
 
+/* A key from `busker keygen` has two files: FILE is public, and FILE_secret holds the pair. */
+#define BSK_SECRET_SUFFIX "_secret"
+
+/* The first reads the public key in that very file. The second takes either name, and reads the
+ * secret file. They give BSK_EDAMAGED, with a detail that never shows a key; BSK_ESYSTEM; or
+ * BSK_ENOMEM for a lack of memory or descriptors, which says nothing about the file.
+ * Blocks: on the file. */
+BSK_API bsk_err bsk_key_read(const char *path, bsk_curve_key *out);
+BSK_API bsk_err bsk_keypair_read(const char *path, bsk_keypair *out);
+
 #endif

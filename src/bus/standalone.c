@@ -2,11 +2,9 @@
 
 #include "actor/internal.h"
 #include "bus/protocol/bus.h"
-#include "net/key_file.h"
 #include <busker/client.h>
+#include <busker/key.h>
 #include <stdlib.h>
-
-#define DEFAULT_URL "tcp://127.0.0.1:7460"
 
 enum { MAX_MESSAGE_BYTES = 1 << 30 }; /* the bus sets the real limit */
 
@@ -24,16 +22,16 @@ static bsk_err start_network(bsk_runtime *rt, const bsk_connect_options *given, 
     bsk_keypair own;
     bsk_curve_key server;
     bsk_net_options options = {.size = sizeof options, .keypair = &own, .server_key = &server};
-    bsk_err err = bsk_read_keypair(given->key, &own);
-    if (!err) err = bsk_read_public_key(given->server_key, &server);
+    bsk_err err = bsk_keypair_read(given->key, &own);
+    if (!err) err = bsk_key_read(given->server_key, &server);
     if (!err) err = bsk_net_start(rt, &options, out);
     explicit_bzero(&own, sizeof own);
     return err;
 }
 
-static const char *default_urls(void) {
+const char *bsk_default_urls(void) {
     const char *urls = getenv("BUSKER_URL");
-    return urls && *urls ? urls : DEFAULT_URL;
+    return urls && *urls ? urls : BSK_DEFAULT_URL;
 }
 
 bsk_err bsk_connect(const char *urls, const bsk_connect_options *options, int64_t timeout_ms,
@@ -51,7 +49,7 @@ bsk_err bsk_connect(const char *urls, const bsk_connect_options *options, int64_
     bsk_net *net = NULL;
     err = bsk_start(&one_worker, &rt);
     if (!err) err = start_network(rt, &given, &net);
-    if (!err) err = bsk_bus_connect(net, urls ? urls : default_urls(), timeout_ms, out);
+    if (!err) err = bsk_bus_connect(net, urls ? urls : bsk_default_urls(), timeout_ms, out);
     if (*out) (*out)->owns_runtime = true;
     else bsk_standalone_end(rt, NULL);
     return err;

@@ -8,7 +8,7 @@ static int run(char **operands) {
     bsk_keypair pair;
     bsk_err err = bsk_keypair_generate(&pair);
     if (!err) err = keyfile_create(path, &pair);
-    if (!err) say("wrote %s, to share, and %s" KEYFILE_SECRET_SUFFIX ", to keep", path, path);
+    if (!err) say("wrote %s, to share, and %s" BSK_SECRET_SUFFIX ", to keep", path, path);
     return exit_status(err);
 }
 

@@ -1,6 +1,5 @@
 #include "program/client.h"
 
-#include "program/keyfile.h"
 #include "program/program.h"
 #include "program/report.h"
 
@@ -11,7 +10,7 @@ enum { SHUTDOWN_MS = 3000 };
 client_settings client_given;
 
 const option client_options[] = {
-    {"server", "URL[,URL]", "the broker (default: $BUSKER_URL, else\n" DEFAULT_URL ")",
+    {"server", "URL[,URL]", "the broker (default: $BUSKER_URL, else\n" BSK_DEFAULT_URL ")",
      .text = &client_given.urls, .letter = 's'},
     {"key", "FILE", "your key, from `busker keygen`; with `pub` it must\ncome before the command",
      .text = &client_given.key},
@@ -19,13 +18,8 @@ const option client_options[] = {
     {0},
 };
 
-static const char *default_urls(void) {
-    const char *urls = getenv("BUSKER_URL");
-    return urls && *urls ? urls : DEFAULT_URL;
-}
-
 bsk_err client_prepare(const client_settings *settings, client_target *out) {
-    *out = (client_target){.urls = settings->urls ? settings->urls : default_urls(),
+    *out = (client_target){.urls = settings->urls ? settings->urls : bsk_default_urls(),
                            .encrypted = settings->key || settings->server_key};
     if (!out->encrypted) return BSK_OK;
     if (!settings->key)
@@ -33,8 +27,8 @@ bsk_err client_prepare(const client_settings *settings, client_target *out) {
                                     "put --key FILE before the command");
     if (!settings->server_key)
         return bsk_fail(BSK_EINVAL, "--key FILE needs --server-key, the broker's public key");
-    bsk_err err = keyfile_read_pair(settings->key, &out->own);
-    return err ? err : keyfile_read_public(settings->server_key, &out->server);
+    bsk_err err = bsk_keypair_read(settings->key, &out->own);
+    return err ? err : bsk_key_read(settings->server_key, &out->server);
 }
 
 static void complain_of_warnings(void *user, bsk_log_level level, const char *line) {

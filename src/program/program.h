@@ -8,8 +8,7 @@
 
 #include "program/options.h"
 #include "program/units.h"
-
-#define DEFAULT_URL "tcp://127.0.0.1:7460"
+#include <busker/client.h>
 
 /* What a runtime can carry at most, and how much of that a payload must leave free. */
 #define MAX_MESSAGE_BYTES GIB

@@ -118,6 +118,8 @@ def with_secret(value):
     (lambda text: text[:text.index("    secret-key")].encode(), "holds no secret-key"),
     (lambda text: text[:-10].encode(), "damaged"),
     (lambda text: text.replace("    secret-key", "  secret-key").encode(), "damaged"),
+    (lambda text: text.replace("    secret-key", "            secret-key").encode(), "damaged"),
+    (lambda text: text.replace("\ncurve", "\nother").encode(), "holds no public-key"),
     (lambda text: text.encode("utf-16"), "not UTF-8"),
     (lambda text: b"#" * 100_000, "too large"),
     (with_secret("short"), "secret-key is not a key"),
@@ -175,7 +177,7 @@ def test_the_library_reads_key_files_and_never_shows_a_secret(processes, keys, l
                      for name in ("alice", "bob"))
     (keys / "cut_secret").write_text(whole.replace(secret + '"', secret))
     (keys / "mixed_secret").write_text(whole.replace(secret, other))
-    for key, cause in ("cut", "no secret-key"), ("mixed", "not a pair"), ("gone", "No such file"):
+    for key, cause in ("cut", "is damaged"), ("mixed", "not a pair"), ("gone", "No such file"):
         failed = publish(key)
         assert (failed.status, failed.out) == (1, b"")
         assert cause in failed.err and secret not in failed.err

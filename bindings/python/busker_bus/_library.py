@@ -24,6 +24,8 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "bsk_key_parse": (_ERR, _TEXT, _PTR),
     "bsk_net_start": (_ERR, _PTR, _PTR, _PTR),
     "bsk_bus_connect": (_ERR, _PTR, _TEXT, _MS, _PTR),
+    "bsk_default_urls": (_TEXT,),
+    "bsk_bus_flush": (_ERR, _PTR, _MS),
     "bsk_bus_close": (_ERR, _PTR),
 
     "bsk_producer_open": (_ERR, _PTR, _TEXT, _PTR, _MS, _PTR),
