@@ -1,6 +1,6 @@
 /* For a program with its own event loop: one descriptor for a whole bus, which tells which of the
- * watched producers and consumers are ready, and when each is connected, disconnected or refused.
- * None of these calls blocks. */
+ * watched producers and consumers are ready, and when the bus or a handle is connected,
+ * disconnected or refused. None of these calls blocks. */
 #ifndef BUSKER_LOOP_H
 #define BUSKER_LOOP_H
 
@@ -19,6 +19,12 @@ BSK_API bsk_err bsk_bus_fd(bsk_bus *bus, int *out);
 BSK_API bsk_err bsk_bus_watch_consumer(bsk_bus *bus, bsk_consumer *consumer, void *user);
 BSK_API bsk_err bsk_bus_watch_producer(bsk_bus *bus, bsk_producer *producer, void *user);
 
+/* Has the bus give events for its own connection to a broker, whatever handles it has: they have
+ * neither a consumer nor a producer. From then on it reconnects even with no handle open. A bus in
+ * this process is connected until it has drained. Calling it again only changes `user`.
+ * Threads: any. */
+BSK_API bsk_err bsk_bus_watch_connection(bsk_bus *bus, void *user);
+
 typedef enum {
     /* A consumer has a message or an error, or a producer has an outcome: told in every round until
      * they are taken. Or a producer has room after BSK_EFULL: told once. */
@@ -31,12 +37,12 @@ typedef enum {
 /* Later versions may add kinds, and fields at the end. */
 typedef struct {
     bsk_bus_event_kind kind;
-    bsk_consumer *consumer; /* one of these two is NULL */
+    bsk_consumer *consumer; /* one of these two is NULL; both are for the bus's connection */
     bsk_producer *producer;
     void *user;
-    const char *address;
-    bsk_err code;       /* why it was disconnected or refused; otherwise BSK_OK */
-    const char *reason; /* the same in one line for people; otherwise empty */
+    const char *address; /* empty for the bus's connection */
+    bsk_err code;        /* why it was disconnected or refused; otherwise BSK_OK */
+    const char *reason;  /* the same in one line for people; otherwise empty */
     /* Refused: it lacks a key or a right, and connects once that is given. If false the refusal is
      * final, and a consumer does not get it again as a bsk_channel_error. */
     bool retries;

@@ -1,5 +1,6 @@
 /* Puts a bus together from its two sides, client/ and server/, which do not know each other. */
 #include "bus/client/connection.h"
+#include "bus/client/loop.h"
 #include "bus/client/producer.h"
 #include "bus/client/producer_cache.h"
 #include "bus/server/router.h"
@@ -48,6 +49,8 @@ bsk_err bsk_bus_close(bsk_bus *bus) {
     bsk_runtime *own_runtime = bus->owns_runtime ? bus->rt : NULL;
     bsk_store *store = bus->store;
     bsk_producer_cache_empty(bus, may_block);
+    bsk_loop_close(bus->loop);
+    bus->loop = NULL;
     bsk_losses losses;
     if (bsk_closing_await(bus->closing, bus->pid, may_block ? BSK_FOREVER : 0, &losses)) {
         if (bus->local) bsk_bus_router_stop(bus, may_block);

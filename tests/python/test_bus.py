@@ -291,6 +291,34 @@ def test_the_bus_publishes_to_any_address_and_gives_the_outcome(bus):
         bus.publish("topic:t", "")
 
 
+def test_one_threads_messages_keep_their_order_across_topics(bus):
+    seen = bus.consumer("topic:order.>")
+    producers = [bus.producer(f"topic:order.{name}") for name in ("created", "paid")]
+    for n in range(600):
+        if n % 100 == 99:
+            bus.publish("topic:order.sent", str(n))
+        else:
+            producers[n % 2].publish(str(n))
+    assert [seen.next(DEADLINE).text for _ in range(600)] == [str(n) for n in range(600)]
+
+
+def test_a_flush_of_the_bus_covers_every_producer_and_raises_once(bus):
+    jobs, out = bus.consumer("queue:q"), bus.producer("queue:q")
+    out.publish("job")
+    job = jobs.next(DEADLINE)
+    with pytest.raises(Timeout):
+        bus.flush(0.01)
+    job.nack("no good")
+    closed = bus.producer("stream:s", timeout=0)
+    closed.publish("kept")
+    closed.close()
+    with pytest.raises(Failed, match="queue:q.*no good"):
+        bus.flush(DEADLINE)
+    out.flush(0)
+    asyncio.run(bus.flush_async(0))
+    assert bus.consumer("stream:s").next(DEADLINE).text == "kept"
+
+
 def test_closing_ends_a_publish_that_waits(bus):
     watcher = bus.producer("queue:q")
     with ThreadPoolExecutor() as pool:

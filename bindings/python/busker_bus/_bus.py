@@ -1,16 +1,18 @@
 """The connection to a broker, from which everything else is opened."""
+import contextlib
 import functools
 import logging
 import operator
 import os
+import weakref
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_void_p, pointer
 from typing import Literal
 
 from ._calls import Calls, Request, call_request
-from ._closing import Closing, Losses
+from ._closing import Closing, Losses, raise_together
 from ._consumer import ChannelError, Consumer, log_error
-from ._errors import Invalid
+from ._errors import Closed, Failed, Invalid, Unknown
 from ._handle import Handle
 from ._keys import FilePath, KeyPair, PublicKey, c_key, c_keypair
 from ._library import lib
@@ -20,9 +22,8 @@ from ._space import Space
 from ._structs import (bsk_consumer_options, bsk_net_options, bsk_producer_options,
                        bsk_runtime_options)
 from ._values import Backoff, Data, Headers, c_backoff, c_text, option_ms, wait_ms
-from ._waiting import DEFAULT_TIMEOUT, async_twin, interruptible
+from ._waiting import DEFAULT_TIMEOUT, Deadline, async_twin, interruptible, retry
 
-DEFAULT_URL = "tcp://127.0.0.1:7460"
 MAX_MESSAGE_BYTES = 1 << 30  # the broker sets the real limit
 SHUTDOWN_MS = 3000
 FROM_START, FROM_END, FROM_OFFSET, FROM_TIME = range(4)
@@ -60,6 +61,7 @@ class Bus(Resource):
         self._closing = closing
         self._spaces = bus.open(bus.name, lib.bsk_spaces_connect, lib.bsk_spaces_close)
         self._calls = Calls(bus)
+        self._producers: dict[int, tuple[weakref.ref[Producer], Losses]] = {}  # the open ones
 
     @interruptible
     def producer(self, address: str, *, keep_outcomes: bool = False, name: str | None = None,
@@ -74,19 +76,23 @@ class Bus(Resource):
             max_deliveries=_count("max_deliveries", max_deliveries),
             unknown_after_ms=option_ms(unknown_after),
             window_bytes=_count("window_bytes", window_bytes))
-        closing, losses = self._closing, Losses()
+        closing, producers, losses = self._closing, self._producers, Losses()
 
         def close(producer: c_void_p) -> None:
             closing.queues.pop(producer.value, None)
+            producers.pop(id(losses), None)
             losses.move_to(closing.losses)
             lib.bsk_producer_close(producer)
 
         handle = self._bus.open(address, lib.bsk_producer_open, close, c_text(address),
                                 byref(options), wait_ms(timeout))
-        if not address.startswith("queue:"):
-            return Producer(handle, self, keep_outcomes, losses)
-        closing.queues[handle.use(operator.attrgetter("value"))] = handle
-        return Producer(handle, self, keep_outcomes, losses, lambda: closing.collect(handle))
+        when_collected = None
+        if address.startswith("queue:"):
+            closing.queues[handle.use(operator.attrgetter("value"))] = handle
+            when_collected = functools.partial(closing.collect, handle)
+        opened = Producer(handle, self, keep_outcomes, losses, when_collected)
+        producers[id(losses)] = weakref.ref(opened), losses
+        return opened
 
     producer_async = async_twin(producer)
 
@@ -143,6 +149,27 @@ class Bus(Resource):
                          headers: Headers = (), timeout: float | None = DEFAULT_TIMEOUT) -> bytes:
         return await self._calls.call_async(
             call_request(address, payload, key, type, headers, timeout))
+
+    def flush(self, timeout: float | None = None) -> None:
+        """Waits until all that its producers have taken has an outcome, those that are closed too.
+        Then raises Unknown or Failed if any of it was not acked, and the program has not been told.
+        """
+        deadline = Deadline(timeout)
+        producers = self._producers.copy().values()
+        for reference, _ in producers:
+            if producer := reference():
+                with contextlib.suppress(Closed):
+                    retry(producer._await_outcomes, deadline.left())
+        library_error = None
+        try:
+            retry(functools.partial(self._bus.use, lib.bsk_bus_flush), deadline.left())
+        except (Failed, Unknown) as error:
+            library_error = error
+        for _, losses in producers:
+            losses.move_to(self._closing.losses)
+        raise_together(library_error, self._closing.losses.error())
+
+    flush_async = async_twin(flush)
 
     def space(self, name: str) -> Space:
         return Space(self._spaces, self, name)
@@ -202,7 +229,7 @@ def connect(urls: str | Sequence[str] | None = None, *, key: KeyPair | FilePath 
     Raises Unreachable at the timeout, or Denied if the keys are refused. With a timeout of 0 it
     returns at once, and connects meanwhile."""
     if urls is None:
-        urls = os.environ.get("BUSKER_URL") or DEFAULT_URL
+        urls = os.fsdecode(lib.bsk_default_urls())
     joined = urls if isinstance(urls, str) else ",".join(urls)
     name, options = f"the bus at {joined}", _net_options(key, server_key)
 

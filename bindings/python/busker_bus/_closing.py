@@ -48,6 +48,12 @@ class Losses:
         return {key: (count, self._reasons.pop(key, "")) for key, count in counts.copy().items()}
 
 
+def raise_together(*losses: Error | None) -> None:
+    if errors := [error for error in losses if error]:
+        unknown = any(isinstance(error, Unknown) for error in errors)
+        raise (Unknown if unknown else Failed)("; ".join(map(str, errors)))
+
+
 def _stats(producer: Handle) -> bsk_producer_stats:
     stats = bsk_producer_stats()
     with contextlib.suppress(Closed):
@@ -111,8 +117,5 @@ class Closing:
                 pass
 
     def raise_losses(self) -> None:
-        errors = [error for error in (self.library_error, self.losses.error()) if error]
-        self.library_error = None
-        if errors:
-            unknown = any(isinstance(error, Unknown) for error in errors)
-            raise (Unknown if unknown else Failed)("; ".join(map(str, errors)))
+        library_error, self.library_error = self.library_error, None
+        raise_together(library_error, self.losses.error())

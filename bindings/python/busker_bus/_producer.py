@@ -161,14 +161,17 @@ class Producer(Resource):
             raise
 
     def _flush(self, ms: int) -> None:
+        self._await_outcomes(ms)
+        if error := self._losses.error():
+            raise error
+
+    def _await_outcomes(self, ms: int) -> None:
         try:
             self._handle.use(lib.bsk_producer_flush, ms)
         except (Failed, Unknown):
             pass  # the outcomes say the same, with those that were read before
         finally:
             self._tally_outcomes()
-        if error := self._losses.error():
-            raise error
 
     def _tally_outcomes(self) -> None:
         if self._keeps_outcomes:

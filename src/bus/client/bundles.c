@@ -142,7 +142,7 @@ bsk_err bsk_sequencer_send_bundle(bsk_sequencer *s, const bsk_in_flight *last, s
     if (!err) err = encode_runs(s, entries, &mail.runs);
     if (!err)
         err = bsk_cond_send(&s->lock, s->rt, s->actor, core->channel,
-                              BSK_MSG(bsk_bundle_mail, &mail));
+                            BSK_MSG(bsk_bundle_mail, &mail));
     bsk_buf_unref(mail.runs);
     if (!err) s->serial++;
     return err;

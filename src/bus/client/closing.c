@@ -7,6 +7,7 @@ struct bsk_closing {
     bsk_refs refs;
     bsk_runtime *rt;
     atomic_bool awaited;
+    bsk_list producers;
     size_t sending;
     bsk_pid to_stop;
     bsk_losses losses;
@@ -29,6 +30,30 @@ void bsk_closing_unref(bsk_closing *closing) {
     if (closing && bsk_refs_drop(&closing->refs)) bsk_free(bsk_allocator_of(closing->rt), closing);
 }
 
+void bsk_closing_list(bsk_closing *closing, bsk_item *producer) {
+    if (!closing) return;
+    bsk_cond_acquire(&closing->lock);
+    bsk_list_append(&closing->producers, producer);
+    bsk_cond_release(&closing->lock);
+}
+
+void bsk_closing_unlist(bsk_closing *closing, bsk_item *producer) {
+    if (!closing) return;
+    bsk_cond_acquire(&closing->lock);
+    if (bsk_list_has(&closing->producers, producer)) bsk_list_remove(&closing->producers, producer);
+    bsk_cond_release(&closing->lock);
+}
+
+bsk_err bsk_closing_each(bsk_closing *closing, bsk_err (*each)(void *user, bsk_item *producer),
+                         void *user) {
+    bsk_err err = BSK_OK;
+    bsk_cond_acquire(&closing->lock);
+    for (bsk_item *item = closing->producers.first; item && !err; item = item->next)
+        err = each(user, item);
+    bsk_cond_release(&closing->lock);
+    return err;
+}
+
 void bsk_closing_begin(bsk_closing *closing) {
     bsk_delay_shutdown(closing->rt);
     bsk_cond_acquire(&closing->lock);
@@ -47,6 +72,13 @@ void bsk_closing_end(bsk_closing *closing) {
 void bsk_closing_add_losses(bsk_closing *closing, const char *address, const bsk_losses *losses) {
     bsk_cond_acquire(&closing->lock);
     bsk_losses_merge(&closing->losses, address, losses);
+    bsk_cond_release(&closing->lock);
+}
+
+void bsk_closing_take_losses(bsk_closing *closing, bsk_losses *out) {
+    bsk_cond_acquire(&closing->lock);
+    bsk_losses_merge(out, NULL, &closing->losses);
+    closing->losses = (bsk_losses){0};
     bsk_cond_release(&closing->lock);
 }
 

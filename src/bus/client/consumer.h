@@ -29,7 +29,7 @@ struct bsk_received_batch {
     uint64_t session, identity;
     uint64_t serial; /* of the Settle whose confirmation it awaits */
     int64_t expires_ms;
-    int64_t *deadlines_ms; /* NULL, or for each message 0 or what bsk_extend made it */
+    int64_t *deadlines_ms;  /* NULL, or for each message 0 or what bsk_extend made it */
     const char **addresses; /* NULL, or for each message a text in the mail */
     uint8_t *states;
     uint32_t taken, unsettled;

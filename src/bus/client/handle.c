@@ -9,8 +9,8 @@
 bsk_err bsk_handle_new(bsk_bus *bus, const char *address, bool consumes, const bsk_handle_ops *ops,
                        size_t size, bsk_handle_core **out) {
     *out = NULL;
-    bsk_parsed_address parsed;
-    bsk_err err = bsk_address_parse(bsk_text(address), consumes, &parsed);
+    bsk_parsed_address parsed = {0};
+    bsk_err err = ops->fill_open ? bsk_address_parse(bsk_text(address), consumes, &parsed) : BSK_OK;
     if (!err) err = bsk_check_not_inherited(bus->rt);
     if (err) return err;
     bsk_handle_core *core = bsk_zalloc(bsk_allocator_of(bus->rt), size);
@@ -97,12 +97,14 @@ void bsk_handle_log_losses(bsk_handle_core *core) {
 
 void bsk_handle_finish(bsk_handle_core *core) {
     bsk_close_mail close_mail = BUSKER__V1__CLOSE__INIT;
-    core->ops->fill_close(core, &close_mail);
-    bsk_handle_send(core, BSK_MSG(bsk_close_mail, &close_mail));
+    if (core->ops->fill_close) core->ops->fill_close(core, &close_mail);
+    if (core->channel.node) bsk_handle_send(core, BSK_MSG(bsk_close_mail, &close_mail));
     if (!core->abandoned) bsk_handle_log_losses(core);
     core->closed = true;
     core->connected = false;
+    bsk_cond_wake(core->lock); /* a flush of the bus may be waiting for it */
     bsk_stop(core->rt, core->session_actor);
+    bsk_closing_unlist(core->bus.closing, &core->listed);
     if (core->lingering) bsk_closing_end(core->bus.closing);
 }
 

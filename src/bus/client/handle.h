@@ -21,6 +21,8 @@ typedef struct bsk_handle_core bsk_handle_core;
 /* All but `dispatch_event` and `destroy` are called with the lock held. A failure ends the
  * session. */
 typedef struct {
+    /* NULL for a handle that opens no session, and is connected while it can reach the router. That
+     * one needs only `has_events` and `destroy`. */
     bsk_err (*fill_open)(bsk_handle_core *core, bsk_open_mail *open);
     bsk_err (*opened)(bsk_handle_core *core, const bsk_opened_mail *opened);
     bsk_err (*receive)(bsk_handle_core *core, bsk_msg mail);
@@ -58,11 +60,11 @@ struct bsk_handle_core {
 
     bsk_pid session_actor, channel;
     bool connected, was_connected, closed;
-    bool lingering;     /* the application has closed it, and the session actor finishes sending */
-    bool abandoned;     /* it closes at once, and what that drops is not reported */
-    uint64_t progress;  /* rises whenever the channel takes or settles a message */
-    bool faulty;        /* a send failed, so the session actor must start a new session */
-    bool turned_away;   /* the bus refused its last Open, and it keeps trying */
+    bool lingering;    /* the application has closed it, and the session actor finishes sending */
+    bool abandoned;    /* it closes at once, and what that drops is not reported */
+    uint64_t progress; /* rises whenever the channel takes or settles a message */
+    bool faulty;       /* a send failed, so the session actor must start a new session */
+    bool turned_away;  /* the bus refused its last Open, and it keeps trying */
     bsk_actor_event *wakeup, *owner_wakeup;
     int fd;
     bool signalled; /* the descriptor is readable */
@@ -80,11 +82,13 @@ struct bsk_handle_core {
     bsk_error halt;     /* if it has a code, the session actor makes this the refusal */
     bsk_error obstacle; /* why it is not connected */
     bsk_bus bus;
+    bsk_item listed; /* a producer's place in its bus's `closing`, under that lock */
     char address[BSK_ADDRESS_MAX + 1];
     bsk_cond_lock own_lock;
 };
 
-/* Allocates `size` zeroed bytes that begin with the core. */
+/* Allocates `size` zeroed bytes that begin with the core. With no `fill_open`, it has no address.
+ */
 bsk_err bsk_handle_new(bsk_bus *bus, const char *address, bool consumes, const bsk_handle_ops *ops,
                        size_t size, bsk_handle_core **out);
 

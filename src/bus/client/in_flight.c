@@ -33,8 +33,7 @@ static void free_entry(bsk_producer *p, bsk_in_flight *entry) {
     if (p->sequencer) bsk_sequencer_forget(entry);
     else if (p->next_to_send == entry)
         p->next_to_send = BSK_OWNER(entry->item.next, bsk_in_flight, item);
-    else if (!p->next_to_send || entry->first < p->next_to_send->first)
-        p->sent_cost -= entry->cost;
+    else if (!p->next_to_send || entry->first < p->next_to_send->first) p->sent_cost -= entry->cost;
     bsk_list_remove(&p->in_flight, &entry->item);
     p->used -= entry->cost;
     bsk_batch_unref(entry->slice.batch);
@@ -104,8 +103,8 @@ static bool is_only_message(const bsk_producer *p, const bsk_in_flight *entry) {
 static void send_range(bsk_producer *p, bsk_in_flight *entry, bsk_range numbers,
                        uint32_t failures) {
     bsk_publish_mail mail = {
-        .slice = bsk_subslice(entry->slice, numbers.first - entry->first,
-                              numbers.end - numbers.first),
+        .slice =
+            bsk_subslice(entry->slice, numbers.first - entry->first, numbers.end - numbers.first),
         .first = numbers.first,
         .failures = failures,
         .call = entry->options.call,
@@ -145,14 +144,14 @@ bsk_err bsk_in_flight_new(bsk_producer *p, bsk_open_batch *shared, bsk_in_flight
     bsk_in_flight *entry = bsk_alloc(p->core.mem, sizeof *entry);
     if (!entry) return bsk_no_memory();
     bsk_bytes position = bsk_buffer_bytes(&p->open_batch_position);
-    *entry = (bsk_in_flight){
-        .cost = bsk_open_batch_weight(&p->open_batch) + position.size + BSK_SLICE_COST,
-        .first = p->sealed,
-        .unsettled = p->open_batch.count,
-        .options = p->open_batch_options,
-        .published_ms = p->published_ms,
-        .producer = p,
-        .shared = shared};
+    *entry = (bsk_in_flight){.cost = bsk_open_batch_weight(&p->open_batch) + position.size +
+                                     BSK_SLICE_COST,
+                             .first = p->sealed,
+                             .unsettled = p->open_batch.count,
+                             .options = p->open_batch_options,
+                             .published_ms = p->published_ms,
+                             .producer = p,
+                             .shared = shared};
     bsk_err err = position.size ? bsk_buf_new(p->core.mem, position, &entry->position) : BSK_OK;
     if (!err) err = take_open_batch(p, shared, &entry->slice);
     if (err) {

@@ -14,6 +14,7 @@ struct bsk_loop {
     bsk_refs refs; /* the bus's, and one for each watched handle */
     const bsk_allocator *mem;
     int fd;
+    bsk_handle_core *connection; /* stands for the bus's own, once that is watched */
     bsk_list queue;
     uint64_t round;
     /* The event last taken. It has copies of its texts, since its handle may be closed. */
@@ -52,6 +53,7 @@ static void unref(bsk_loop *loop) {
 
 void bsk_loop_close(bsk_loop *loop) {
     if (!loop) return;
+    if (loop->connection) bsk_handle_close(loop->connection);
     bsk_cond_acquire(&loop->lock);
     if (loop->fd >= 0) close(loop->fd);
     loop->fd = -1;
@@ -152,6 +154,37 @@ bsk_err bsk_bus_watch_producer(bsk_bus *bus, bsk_producer *producer, void *user)
                  (bsk_bus_event){.producer = producer, .user = user});
 }
 
+static bool has_no_events(const bsk_handle_core *core) {
+    (void)core;
+    return false;
+}
+
+static void destroy_nothing(bsk_handle_core *core) {
+    (void)core;
+}
+
+/* Gives the loop's, or else makes that `made`, which may be NULL. */
+static bsk_handle_core *connection_or(bsk_loop *loop, bsk_handle_core *made) {
+    bsk_cond_acquire(&loop->lock);
+    bsk_handle_core *connection = loop->connection = BSK_OR(loop->connection, made);
+    bsk_cond_release(&loop->lock);
+    return connection;
+}
+
+bsk_err bsk_bus_watch_connection(bsk_bus *bus, void *user) {
+    static const bsk_handle_ops ops = {.has_events = has_no_events, .destroy = destroy_nothing};
+    if (bsk_is_inherited(bus->rt)) return bsk_check_not_inherited(bus->rt);
+    bsk_handle_core *connection = connection_or(bus->loop, NULL), *made;
+    if (!connection) {
+        bsk_err err = bsk_handle_new(bus, "", false, &ops, sizeof *made, &made);
+        if (!err) err = bsk_handle_start(made, 0);
+        if (err) return err;
+        connection = connection_or(bus->loop, made);
+        if (connection != made) bsk_handle_close(made); /* another thread was first */
+    }
+    return watch(bus, connection, (bsk_bus_event){.user = user});
+}
+
 /* Moves the first handle to the back, and gives a reference to it. NULL ends the round. */
 static bsk_handle_core *next_turn(bsk_loop *loop) {
     bsk_handle_core *core = NULL;
@@ -199,7 +232,7 @@ static bool take_event(bsk_loop *loop, bsk_handle_core *core) {
     if (state_to_tell(entry) != entry->told) take_connection_event(loop, entry);
     else if (core->ops->has_events(core)) loop->event.kind = BSK_BUS_READY;
     else return false;
-    core->ops->told(core, &loop->event);
+    if (core->ops->told) core->ops->told(core, &loop->event);
     memcpy(loop->address, core->address, sizeof loop->address);
     loop->event.address = loop->address;
     loop->event.code = loop->cause.code;

@@ -9,7 +9,8 @@ typedef struct bsk_loop bsk_loop;
 /* It has no descriptor until one is asked for. NULL if there is no memory. */
 bsk_loop *bsk_loop_new(bsk_runtime *rt);
 
-/* Closes the descriptor. The memory stays until the last watched handle has closed. Takes NULL. */
+/* Closes the descriptor, and stops watching the connection. The memory stays until the last watched
+ * handle has closed. Takes NULL. */
 void bsk_loop_close(bsk_loop *loop);
 
 /* These two are for a watched handle, with its lock held. The first follows every change to it. */

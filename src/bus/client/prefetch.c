@@ -134,12 +134,13 @@ static bsk_err accept_batch(bsk_consumer *c, const bsk_deliver_mail *mail) {
     bsk_received_batch *received =
         bsk_alloc(c->core.mem, sizeof *received + count * (sizeof(bsk_delivery) + 1) + index_size);
     if (!received) return bsk_no_memory();
-    *received = (bsk_received_batch){.consumer = c,
-                                     .session = c->session,
-                                     .identity = c->identity,
-                                     .expires_ms = BSK_NEVER,
-                                     .states = (uint8_t *)(received->deliveries + count) + index_size,
-                                     .unsettled = count};
+    *received =
+        (bsk_received_batch){.consumer = c,
+                             .session = c->session,
+                             .identity = c->identity,
+                             .expires_ms = BSK_NEVER,
+                             .states = (uint8_t *)(received->deliveries + count) + index_size,
+                             .unsettled = count};
     bsk_value_copy(BSK_MSG(bsk_deliver_mail, mail), &received->mail);
     if (mail->addresses) index_addresses(received, (void *)(received->deliveries + count));
     bsk_list_append(&c->waiting, &received->item);

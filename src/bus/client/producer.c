@@ -131,10 +131,15 @@ bsk_err bsk_producer_open(bsk_bus *bus, const char *address, const bsk_producer_
     if (given.retry) p->retry = *given.retry;
     err = bsk_producer_name_new(core->mem, bsk_text(given.name), &p->name);
     if (!err && core->kind == BSK_TOPIC) err = bsk_sequencer_join(bus->sequencer, p);
-    if (err) bsk_handle_unref(core);
-    else err = bsk_handle_start(core, timeout_ms);
-    if (!err) *out = p;
-    return err;
+    if (err) {
+        bsk_handle_unref(core);
+        return err;
+    }
+    err = bsk_handle_start(core, timeout_ms);
+    if (err) return err;
+    bsk_closing_list(bus->closing, &core->listed);
+    *out = p;
+    return BSK_OK;
 }
 
 void bsk_producer_close(bsk_producer *producer) {
@@ -391,10 +396,25 @@ static bool settled_below(const bsk_producer *p, uint64_t end) {
     return bsk_ranges_first_gap(&p->settled, (bsk_range){0, end}).first >= end;
 }
 
-void bsk_producer_forget_losses(bsk_producer *p) {
+bool bsk_producer_is_pending(const bsk_producer *p, uint64_t end) {
+    BSK_FOR_EACH (bsk_in_flight, entry, &p->in_flight, item)
+        if (!entry->options.call || !entry->quiet) return entry->first < end;
+    return p->open_batch.count && p->sealed < end;
+}
+
+static void forget_losses(bsk_producer *p) {
     memset(p->unreported.counts, 0, sizeof p->unreported.counts);
     p->reported_below = p->sealed;
     bsk_handle_losses_read(&p->core);
+}
+
+void bsk_producer_take_losses(bsk_producer *p, bsk_losses *out) {
+    bsk_handle_lock(&p->core);
+    if (!p->core.closed && bsk_losses_any(&p->unreported)) { /* a closed one's are the bus's */
+        bsk_losses_merge(out, p->core.address, &p->unreported);
+        forget_losses(p);
+    }
+    bsk_handle_unlock(&p->core);
 }
 
 bsk_err bsk_producer_flush(bsk_producer *producer, int64_t timeout_ms) {
@@ -411,7 +431,7 @@ bsk_err bsk_producer_flush(bsk_producer *producer, int64_t timeout_ms) {
         err = bsk_handle_gave_up(core, BSK_ETIMEOUT, "some messages have no outcome yet");
     } else if ((err = unread_losses(core))) {
         bsk_wrap(err, "%s", core->address);
-        bsk_producer_forget_losses(producer);
+        forget_losses(producer);
     }
     bsk_handle_unlock(core);
     return err;

@@ -110,10 +110,14 @@ bsk_err bsk_publish_copy(bsk_producer *producer, bsk_bytes meta, bsk_bytes paylo
 bsk_err bsk_publish_and_wait(bsk_producer *producer, bsk_bytes payload,
                              const bsk_publish_options *options, int64_t timeout_ms);
 
-/* The losses so far have been reported. */
-void bsk_producer_forget_losses(bsk_producer *producer);
+/* Whether a message numbered below `end` has no outcome. Calls that blocked do not count, since
+ * only their callers wanted their outcomes. */
+bool bsk_producer_is_pending(const bsk_producer *producer, uint64_t end);
 
-/* These four take the lock too. */
+/* These five take the lock too. */
+
+/* Moves the losses that have not been reported to `out`, for the caller to report. */
+void bsk_producer_take_losses(bsk_producer *producer, bsk_losses *out);
 
 /* Whether the channel has all that was published, and has said that nobody consumes. */
 bool bsk_producer_lacks_consumers(bsk_producer *producer);

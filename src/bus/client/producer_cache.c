@@ -16,7 +16,6 @@ enum { JOBS_MS = 30000, JOBS_ALONE_MS = 5000 };
 typedef struct {
     bsk_entry entry;
     bsk_producer *producer;
-    uint64_t serial;
     unsigned users; /* calls under way */
     bool removed;   /* from the table; its last user closes it */
 } cached;
@@ -24,9 +23,8 @@ typedef struct {
 struct bsk_producer_cache {
     pthread_mutex_t lock;
     bsk_runtime *rt;
-    bsk_table table; /* by address, least recently used first */
-    uint64_t opened;
-    bsk_losses losses; /* taken from the producers, and not yet reported */
+    bsk_table table;   /* by address, least recently used first */
+    bsk_losses losses; /* of evicted producers, and not yet reported */
     int64_t quiet_until_ms;
 };
 
@@ -38,18 +36,10 @@ bsk_producer_cache *bsk_producer_cache_new(bsk_runtime *rt) {
     return cache;
 }
 
-/* With the producer's lock: whether a message numbered below `end` has no outcome. Calls do not
- * count, since only their callers want their outcomes. */
-static bool is_pending(const bsk_producer *p, uint64_t end) {
-    BSK_FOR_EACH (bsk_in_flight, entry, &p->in_flight, item)
-        if (!entry->options.call) return entry->first < end;
-    return p->open_batch.count && p->sealed < end;
-}
-
 static bool is_idle(const cached *slot) {
     if (slot->users) return false;
     bsk_handle_lock(&slot->producer->core);
-    bool idle = !is_pending(slot->producer, UINT64_MAX);
+    bool idle = !bsk_producer_is_pending(slot->producer, UINT64_MAX);
     bsk_handle_unlock(&slot->producer->core);
     return idle;
 }
@@ -59,13 +49,6 @@ static bool is_refused(const cached *slot) {
     bool refused = slot->producer->core.refusal.code;
     bsk_handle_unlock(&slot->producer->core);
     return refused;
-}
-
-static void collect_losses(bsk_producer_cache *cache, bsk_producer *p) {
-    bsk_handle_lock(&p->core);
-    bsk_losses_merge(&cache->losses, p->core.address, &p->unreported);
-    bsk_producer_forget_losses(p);
-    bsk_handle_unlock(&p->core);
 }
 
 /* A program that never flushes would otherwise hear nothing of these until it closes the bus. */
@@ -93,7 +76,7 @@ static void remove_slot(bsk_producer_cache *cache, cached *slot) {
 
 static void evict(bsk_producer_cache *cache, cached *slot) {
     log_losses(cache, slot->producer);
-    collect_losses(cache, slot->producer);
+    bsk_producer_take_losses(slot->producer, &cache->losses);
     remove_slot(cache, slot);
 }
 
@@ -119,7 +102,6 @@ static bsk_err open_slot(bsk_bus *bus, const char *address, cached **out) {
         bsk_free(mem, slot);
         return err;
     }
-    slot->serial = cache->opened++;
     bsk_table_add(&cache->table, mem, &slot->entry, bsk_text(slot->producer->core.address));
     *out = slot;
     return BSK_OK;
@@ -216,66 +198,11 @@ bsk_err bsk_bus_call(bsk_bus *bus, const char *address, bsk_bytes payload,
     return err;
 }
 
-/* What a flush waits for in one producer. It names the producer by serial and does not hold it, so
- * that a long flush keeps none from being evicted. */
-typedef struct {
-    uint64_t serial, end;
-} flush_mark;
-
-static size_t mark_pending(bsk_producer_cache *cache, flush_mark *marks) {
-    size_t count = 0;
-    BSK_FOR_EACH (cached, slot, &cache->table.entries, entry.order) {
-        bsk_producer *p = slot->producer;
-        bsk_handle_lock(&p->core);
-        if (is_pending(p, UINT64_MAX))
-            marks[count++] = (flush_mark){slot->serial, p->stats.published};
-        bsk_handle_unlock(&p->core);
-    }
-    return count;
-}
-
-static cached *find_serial(bsk_producer_cache *cache, uint64_t serial) {
-    BSK_FOR_EACH (cached, slot, &cache->table.entries, entry.order)
-        if (slot->serial == serial) return slot;
-    return NULL;
-}
-
-static bsk_err await_outcomes(bsk_producer *p, uint64_t end, bsk_wait *wait) {
-    bsk_handle_lock(&p->core);
-    if (wait->timeout_ms > 0) bsk_producer_seal(p);
-    while (is_pending(p, end) && bsk_handle_wait(&p->core, wait)) continue;
-    bsk_err err = BSK_OK;
-    if (is_pending(p, end))
-        err = bsk_handle_gave_up(&p->core, BSK_ETIMEOUT, "some messages have no outcome yet");
-    bsk_handle_unlock(&p->core);
-    return err;
-}
-
-bsk_err bsk_bus_flush(bsk_bus *bus, int64_t timeout_ms) {
-    bsk_err err = bsk_may_call(bus->rt, timeout_ms);
-    if (err) return err;
-    bsk_producer_cache *cache = bus->producers;
-    bsk_wait wait = {.rt = bus->rt, .timeout_ms = timeout_ms};
-    flush_mark marks[MAX_PRODUCERS];
+void bsk_producer_cache_take_losses(bsk_producer_cache *cache, bsk_losses *out) {
     pthread_mutex_lock(&cache->lock);
-    size_t count = mark_pending(cache, marks);
-    for (size_t i = 0; i < count && !err; i++) {
-        cached *slot = find_serial(cache, marks[i].serial);
-        if (!slot) continue;
-        slot->users++;
-        pthread_mutex_unlock(&cache->lock);
-        err = await_outcomes(slot->producer, marks[i].end, &wait);
-        release(cache, slot);
-        pthread_mutex_lock(&cache->lock);
-    }
-    if (!err) {
-        BSK_FOR_EACH (cached, slot, &cache->table.entries, entry.order)
-            collect_losses(cache, slot->producer);
-        err = bsk_losses_error(&cache->losses);
-        cache->losses = (bsk_losses){0};
-    }
+    bsk_losses_merge(out, NULL, &cache->losses);
+    cache->losses = (bsk_losses){0};
     pthread_mutex_unlock(&cache->lock);
-    return err;
 }
 
 typedef struct {
@@ -289,7 +216,7 @@ static jobs_state look_at_jobs(bsk_producer_cache *cache) {
         bsk_producer *p = slot->producer;
         if (p->core.kind != BSK_QUEUE) continue;
         bsk_handle_lock(&p->core);
-        bool pending = is_pending(p, UINT64_MAX);
+        bool pending = bsk_producer_is_pending(p, UINT64_MAX);
         jobs.progress += p->core.progress;
         jobs.pending |= pending;
         jobs.has_consumer |= pending && p->core.connected && p->stats.consumers;

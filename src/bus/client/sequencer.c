@@ -2,7 +2,7 @@
 
 enum {
     SHORT_RUN_BYTES = 16 << 10, /* a longer run is worth a mail of its own, and is not copied */
-    FEW_IN_TRANSIT = 4,         /* with fewer mails than this in transit, a message leaves at once */
+    FEW_IN_TRANSIT = 4, /* with fewer mails than this in transit, a message leaves at once */
     /* A subscriber's Settle waits in the channel's mailbox behind these, so together they must be
      * much less than its window. */
     MOST_BUNDLES = 8,

@@ -1,14 +1,15 @@
 /* Keeps one order for all that a bus's producers publish to topics.
  *
- * Those producers share the sequencer's lock, and only the latest to publish has an open batch. When
- * another publishes, that batch goes in flight and joins one queue, which is sent from its head. The
- * link and the topics' one channel keep that order. Short runs of messages are gathered in a shared
- * batch and sent as one Bundle, so going round many topics does not cost a mail for each message.
+ * Those producers share the sequencer's lock, and only the latest to publish has an open batch.
+ * When another publishes, that batch goes in flight and joins one queue, which is sent from its
+ * head. The link and the topics' one channel keep that order. Short runs of messages are gathered
+ * in a shared batch and sent as one Bundle, so going round many topics does not cost a mail for
+ * each message.
  *
  * The queue waits for receipts and never for acks, so a subscriber that holds a topic back fills
  * only that producer's window. It also waits for a producer that is opening. The messages of one
- * that the bus turns away, or that overfill the window it is granted, are set aside: they keep their
- * own order and stop no others.
+ * that the bus turns away, or that overfill the window it is granted, are set aside: they keep
+ * their own order and stop no others.
  *
  * All but the first three functions need the lock. */
 #ifndef BSK_BUS_CLIENT_SEQUENCER_H
@@ -64,8 +65,8 @@ void bsk_sequencer_forget(bsk_in_flight *entry);
 
 /* In bundles.c. */
 
-/* Sends the entries from the queue's head to `last`, which are one slice of a shared batch. It moves
- * none of them. */
+/* Sends the entries from the queue's head to `last`, which are one slice of a shared batch. It
+ * moves none of them. */
 bsk_err bsk_sequencer_send_bundle(bsk_sequencer *sequencer, const bsk_in_flight *last,
                                   size_t entries);
 

@@ -55,14 +55,14 @@ static void send_close(bsk_ctx *ctx, bsk_pid channel) {
 static void disconnect(bsk_ctx *ctx, session_actor *self, bsk_err code, const char *reason) {
     bsk_handle_core *core = self->core;
     describe(&core->obstacle, code, reason);
-    if (core->connected && code != BSK_EUNREACHABLE) send_close(ctx, core->channel);
+    if (core->channel.node && code != BSK_EUNREACHABLE) send_close(ctx, core->channel);
     bsk_unwatch(ctx, self->open.owner);
     bsk_unwatch(ctx, core->channel);
     bool was_open = core->connected;
     core->connected = core->faulty = false;
     core->channel = BSK_NO_PID;
     self->resume_ms = bsk_now_ms(ctx) + bsk_rpc_end_try(&self->open, code);
-    if (was_open) core->ops->disconnected(core, core->obstacle.text);
+    if (was_open && core->ops->disconnected) core->ops->disconnected(core, core->obstacle.text);
 }
 
 static void refuse(bsk_ctx *ctx, session_actor *self, bsk_err code, const char *reason) {
@@ -72,11 +72,20 @@ static void refuse(bsk_ctx *ctx, session_actor *self, bsk_err code, const char *
     self->resume_ms = BSK_NEVER;
     core->refusal = core->obstacle;
     if (code == BSK_EFULL) core->refusal.code = BSK_ECLOSED; /* or callers would wait for room */
-    core->ops->refused(core);
+    if (core->ops->refused) core->ops->refused(core);
 }
 
 static void retry_if(bsk_ctx *ctx, session_actor *self, bsk_err err) {
     if (err) disconnect(ctx, self, err, bsk_detail_of(err));
+}
+
+static bsk_err watch_router(bsk_ctx *ctx, bsk_rpc *rpc) {
+    bsk_handle_core *core = BSK_CONTAINER(rpc, session_actor, open)->core;
+    bsk_err err = bsk_watch(ctx, rpc->owner);
+    if (err) return err;
+    core->connected = core->was_connected = true;
+    rpc->failures = 0;
+    return BSK_OK;
 }
 
 static bsk_err send_open(bsk_ctx *ctx, bsk_rpc *rpc) {
@@ -137,7 +146,7 @@ static void on_answer(bsk_ctx *ctx, session_actor *self, bsk_msg answer) {
     if (error && self->open.step == BSK_RPC_ASKING)
         self->core->turned_away = error->code == BSK_EDENIED || error->code == BSK_EFULL;
     if (found) retry_if(ctx, self, bsk_rpc_found(ctx, &self->open, found));
-    else if (opened && router.node) on_opened(ctx, self, opened);
+    else if (opened && router.node && self->core->ops->fill_open) on_opened(ctx, self, opened);
     else if (!error) refuse(ctx, self, BSK_EPROTOCOL, "the bus gave a senseless answer");
     else if (!is_transient(self, error->code)) refuse(ctx, self, error->code, error->text);
     else if (error->code == BSK_EDENIED) wait_out_denial(ctx, self, error->text);
@@ -264,7 +273,7 @@ bsk_err bsk_client_session_spawn(bsk_handle_core *core) {
     bsk_rpc open = {.to = core->bus.pid,
                     .resolves = !core->bus.local,
                     .deadline_ms = BSK_NEVER,
-                    .ask = send_open,
+                    .ask = core->ops->fill_open ? send_open : watch_router,
                     .tag = 1};
     bsk_spawn_args args = {
         .parent = bsk_system_actor(core->rt),

@@ -104,8 +104,8 @@ BSK_MESSAGE(bsk_publish_mail, .clone = publish_clone, .drop = publish_drop,
 
 static size_t bundle_size(const void *value) {
     const bsk_bundle_mail *bundle = value;
-    return batch_field_size(bundle->slice) + bsk_bytes_field_size(bsk_buf_bytes(bundle->runs).size) +
-           bsk_number_size(bundle->serial);
+    return batch_field_size(bundle->slice) +
+           bsk_bytes_field_size(bsk_buf_bytes(bundle->runs).size) + bsk_number_size(bundle->serial);
 }
 
 static void bundle_encode(const void *value, uint8_t *out) {

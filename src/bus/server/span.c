@@ -87,8 +87,7 @@ bsk_deliver_mail bsk_span_delivery(const bsk_channel *channel, const bsk_span *s
 
 size_t bsk_span_detach(bsk_channel *channel, bsk_span *span) {
     bsk_batch *batch = span->slice.batch, *alone;
-    if (batch->count > 1 &&
-        bsk_channel_ok(channel, bsk_slice_copy(span->slice, &alone))) {
+    if (batch->count > 1 && bsk_channel_ok(channel, bsk_slice_copy(span->slice, &alone))) {
         span->slice = bsk_whole(alone);
         bsk_batch_unref(batch);
     }

@@ -374,7 +374,8 @@ static bool publish_run(topic_router *router, arrival *run) {
             : bsk_publish_invalid_reason(channel, from, &(bsk_publish_mail){.slice = run->slice});
     if (!invalid && fan_out(router, run)) return true;
     from->unsettled += bsk_slice_weight(run->slice);
-    if (invalid) bsk_publisher_complete(channel, from, run->first, run->slice, BSK_FAILURE(invalid));
+    if (invalid)
+        bsk_publisher_complete(channel, from, run->first, run->slice, BSK_FAILURE(invalid));
     return false;
 }
 

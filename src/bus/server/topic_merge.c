@@ -35,8 +35,8 @@ void bsk_merged_send(bsk_channel *channel, bsk_subscriber *to, bsk_merged_delive
     bsk_batch *batch = NULL;
     if (merged->messages.count &&
         bsk_channel_ok(channel, bsk_open_batch_seal(&merged->messages, mem, &batch)) &&
-        bsk_channel_ok(channel,
-                       bsk_buf_new(mem, bsk_buffer_bytes(&merged->addresses), &deliver.addresses))) {
+        bsk_channel_ok(
+            channel, bsk_buf_new(mem, bsk_buffer_bytes(&merged->addresses), &deliver.addresses))) {
         memcpy(batch->sender, merged->like->sender, sizeof batch->sender);
         bsk_batch_set_producer(batch, merged->like->producer);
         deliver.slice = bsk_whole(batch);

@@ -107,6 +107,31 @@ static void a_loss_is_told_even_if_the_handle_is_back_by_then(void **state) {
     expect_quiet(b);
 }
 
+static void a_bus_with_no_handles_tells_of_its_connection(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    assert_ok(bsk_bus_watch_connection(b->bus, NULL));
+    assert_ok(bsk_bus_watch_connection(b->bus, b));
+    const bsk_bus_event *event = expect_event(b, BSK_BUS_CONNECTED, b);
+    assert_true(!event->consumer && !event->producer && !*event->address);
+    expect_quiet(b);
+    if (b->setting == IN_PROCESS) {
+        assert_ok(bsk_bus_drain(b->bus, PATIENCE_MS));
+        expect_event(b, BSK_BUS_DISCONNECTED, b);
+        assert_false(expect_event(b, BSK_BUS_REFUSED, b)->retries);
+        return;
+    }
+    if (b->setting == THROUGH_HUB) bus_cut(b);
+    else bus_restart(b);
+    assert_int_equal(expect_event(b, BSK_BUS_DISCONNECTED, b)->code, BSK_EUNREACHABLE);
+    if (b->setting == THROUGH_HUB) {
+        world_pass(b->w, 5000);
+        expect_quiet(b);
+        bus_heal(b);
+    }
+    expect_event(b, BSK_BUS_CONNECTED, b);
+    expect_quiet(b);
+}
+
 static void a_refusal_is_told_once(void **state) {
     test_bus *b = bus_start(*state, BSK_OPTIONS(bsk_bus_options, .declared = "queue:jobs"));
     bsk_consumer *consumer;
@@ -175,6 +200,7 @@ static void no_wake_up_is_lost_between_threads(void **state) {
 int main(void) {
     const struct CMUnitTest everywhere[] = {
         cmocka_unit_test(it_tells_which_handle_is_ready_until_that_is_emptied),
+        cmocka_unit_test(a_bus_with_no_handles_tells_of_its_connection),
         cmocka_unit_test(a_refusal_is_told_once),
         cmocka_unit_test(a_closed_handle_takes_its_events_along),
         cmocka_unit_test(a_bus_closes_with_events_pending_and_watches_only_its_own),

@@ -129,7 +129,7 @@ static void check_order(test_bus *b, test_bus *subscribers) {
     assert_err(bsk_producer_flush(h->producers[HELD], 0), BSK_ETIMEOUT);
     read_from(h, &(reader){frozen, .topics = 1U << HELD}, PATIENCE_MS);
     assert_ok(bsk_bus_flush(b->bus, PATIENCE_MS));
-    assert_ok(bsk_producer_flush(h->producers[HELD], PATIENCE_MS));
+    assert_ok(bsk_producer_flush(h->producers[HELD], 0));
 }
 
 static void order_holds_across_topics_and_a_held_topic_blocks_no_other(void **state) {
@@ -229,7 +229,8 @@ static bool survives_failure(world *w, long nth, void (*fail_heap)(test_heap *, 
             last = number_of(got);
         }
         heap_heal(&w->heap);
-        /* A hub has no heartbeat, and needs memory to report a link's end. Any mail finds it out. */
+        /* A hub has no heartbeat, and needs memory to report a link's end. Any mail finds it out.
+         */
         for (int i = 0; i < 2; i++) local_stats_of(out[i]);
     }
     close_consumer(b, in);

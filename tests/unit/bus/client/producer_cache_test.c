@@ -66,6 +66,32 @@ static void a_call_gives_the_reply(void **state) {
     assert_null(reply);
 }
 
+static void a_flush_covers_every_producer_and_reports_each_loss_once(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    bsk_consumer *in = open_consumer(b, "queue:q", NULL);
+    bsk_producer *out = open_producer(b, "queue:q", NULL);
+    publish_numbers(out, 0, 1);
+    bsk_delivery *job = take(in, 0, 1);
+    assert_err(bsk_bus_flush(b->bus, 1), BSK_ETIMEOUT);
+    assert_ok(bsk_nack(job, "no good"));
+    assert_err(bsk_bus_flush(b->bus, PATIENCE_MS), BSK_EFAILED);
+    assert_contains(bsk_detail(), "queue:q: no good");
+    assert_ok(bsk_producer_flush(out, 0));
+
+    bsk_producer *closed = open_producer(b, "queue:nobody", NULL);
+    publish_numbers(closed, 0, 1);
+    close_producer(b, closed);
+    assert_ok(bsk_producer_open(b->bus, STREAM, NULL, 0, &closed));
+    publish_numbers(closed, 0, 3);
+    bsk_producer_close(closed);
+    assert_err(bsk_bus_flush(b->bus, PATIENCE_MS), BSK_EUNKNOWN);
+    assert_contains(bsk_detail(), "queue:nobody");
+    bsk_stream_info info = {.size = sizeof info};
+    assert_ok(bsk_stream_get_info(b->bus, STREAM, PATIENCE_MS, &info));
+    assert_int_equal(info.end, 3);
+    assert_ok(bsk_bus_flush(b->bus, 0));
+}
+
 static void closing_waits_for_what_was_sent(void **state) {
     test_bus *b = bus_start(*state, NULL);
     worker_start(b, "queue:q", NULL);
@@ -187,6 +213,7 @@ int main(void) {
     const struct CMUnitTest everywhere[] = {
         cmocka_unit_test(a_publish_gives_its_own_outcome),
         cmocka_unit_test(a_call_gives_the_reply),
+        cmocka_unit_test(a_flush_covers_every_producer_and_reports_each_loss_once),
         cmocka_unit_test(closing_waits_for_what_was_sent),
     };
     const struct CMUnitTest simulated[] = {

@@ -358,7 +358,8 @@ static void a_topic_whose_right_is_taken_away_stops_no_other(void **state) {
     broker *s = start_broker(*state, whole, other);
     test_bus *a = &connect_as(s, FIRST)->b;
     bsk_consumer *in = open_consumer(&connect_as(s, SECOND)->b, "topic:>", NULL);
-    bsk_producer *denied = open_producer(a, "topic:x", NULL), *out = open_producer(a, "topic:y", NULL);
+    bsk_producer *denied = open_producer(a, "topic:x", NULL),
+                 *out = open_producer(a, "topic:y", NULL);
     change_rights(s, ACCESS(.name = "a", .publish = "topic:y"), other);
     WAIT_UNTIL(s->w, log_count(&s->w->log, "'publish'"));
     for (int i = 0; i < 10; i++) {
@@ -397,6 +398,22 @@ static void an_event_loop_hears_of_a_denial_once_and_of_its_end(void **state) {
     }
 }
 
+static void an_event_loop_hears_that_the_key_of_its_bus_is_refused(void **state) {
+    bsk_access known = ACCESS(.name = "a"), other = ACCESS(.name = "b");
+    broker *s = start_broker(*state, known, other);
+    bsk_bus *bus = connect_as(s, FIRST)->b.bus;
+    assert_ok(bsk_bus_watch_connection(bus, NULL));
+    bsk_bus_event_kind kinds[] = {BSK_BUS_CONNECTED, BSK_BUS_DISCONNECTED, BSK_BUS_REFUSED,
+                                  BSK_BUS_CONNECTED};
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        if (i % 2) change_rights(s, i == 1 ? ACCESS(.name = NULL) : known, other);
+        const bsk_bus_event *event;
+        WAIT_UNTIL(s->w, !bsk_bus_next_event(bus, &event));
+        assert_int_equal(event->kind, kinds[i]);
+        assert_int_equal(event->retries, kinds[i] == BSK_BUS_REFUSED);
+    }
+}
+
 static void pauses_after_a_refusal_grow_and_differ(void **state) {
     world *w = *state;
     bool differ = false;
@@ -422,6 +439,7 @@ int main(void) {
         cmocka_unit_test(new_rights_apply_at_once_and_disturb_nobody_else),
         cmocka_unit_test(what_is_taken_away_is_logged_once_and_handles_go_on_when_it_returns),
         cmocka_unit_test(a_topic_whose_right_is_taken_away_stops_no_other),
+        cmocka_unit_test(an_event_loop_hears_that_the_key_of_its_bus_is_refused),
         cmocka_unit_test(an_event_loop_hears_of_a_denial_once_and_of_its_end),
         cmocka_unit_test(pauses_after_a_refusal_grow_and_differ),
     };
