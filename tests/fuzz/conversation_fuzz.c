@@ -54,7 +54,7 @@ static void check_body(unsigned peer, const Busker__V1__Mail *mail, bsk_bytes bo
         &busker__v1__deliver__descriptor,  &busker__v1__settled__descriptor,
         &busker__v1__reply__descriptor,    &busker__v1__channel_error__descriptor,
         &busker__v1__findings__descriptor, &busker__v1__error__descriptor,
-        &busker__v1__found__descriptor,
+        &busker__v1__found__descriptor,    &busker__v1__receipt__descriptor,
     };
     size_t i = 0;
     while (i < COUNT_OF(types) && !is_named(mail, types[i]->name)) i++;
@@ -191,7 +191,8 @@ static bsk_bytes bus_script(uint32_t peer, ProtobufCBinaryData address, Protobuf
     Busker__V1__Batch *batch = WIRE(Batch, batch, LIST(lengths, uint32_t, 1, 1, 1),
                                     LIST(meta_lengths, uint32_t, 3, 0, 3), TEXT("\n\1kab\n\1kc"));
     Fuzz__Step *steps[] = {
-        ASK(2, Open, open, address, true, .group = group, .attempts = group.len ? 2 : 0),
+        ASK(2, Open, open, address, true, .group = group, .attempts = group.len ? 2 : 0,
+            .takes_addresses = true),
         ASK(1, Open, open, address, .name = group, .producer_id = 9, .holder = 8),
         TELL(1, Publish, publish, batch, .position = group),
         ASK(3, Open, open, address, true, .window_bytes = 1),
@@ -201,6 +202,8 @@ static bsk_bytes bus_script(uint32_t peer, ProtobufCBinaryData address, Protobuf
         TELL(2, Settle, settle, LIST(acked_ranges, uint64_t, 0, 1), 3, .freed = 30, .serial = 1),
         STEP(.pause_ms = 2000),
         TELL(1, Publish, publish, batch, .first = 3),
+        TELL(1, Bundle, bundle, batch, LIST(runs, uint64_t, 1, 6, 1, 2, 0, 1, 1, 7, 1),
+             .serial = 1),
         TELL(1, Poll, poll, .serial = 1),
         VERDICT(REPLY, 3, TEXT("yes"), .taken = 4),
         ORDER(PAUSE, .group = group),

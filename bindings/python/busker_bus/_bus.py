@@ -162,7 +162,7 @@ class Bus(Resource):
                     retry(producer._await_outcomes, deadline.left())
         library_error = None
         try:
-            retry(functools.partial(self._bus.use, lib.bsk_bus_flush), deadline.left())
+            retry(self._flush_library, deadline.left())
         except (Failed, Unknown) as error:
             library_error = error
         for _, losses in producers:
@@ -170,6 +170,9 @@ class Bus(Resource):
         raise_together(library_error, self._closing.losses.error())
 
     flush_async = async_twin(flush)
+
+    def _flush_library(self, ms: int) -> None:
+        self._bus.use(lib.bsk_bus_flush, ms)
 
     def space(self, name: str) -> Space:
         return Space(self._spaces, self, name)

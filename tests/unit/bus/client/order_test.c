@@ -213,6 +213,33 @@ static void a_refused_producer_or_message_stops_no_others(void **state) {
     expect_outcomes(out[2], BSK_FAILED, 0, 10, "payload limit");
 }
 
+static bsk_err decode_with_batch(const bsk_type *type, bsk_bytes rest) {
+    uint8_t wire[64];
+    uint8_t *end =
+        bsk_put(bsk_put(wire, bsk_text("\n\10\n\2\1\1\32\2ab")), rest); /* two messages */
+    union {
+        bsk_bundle_mail bundle;
+        bsk_deliver_mail deliver;
+    } value;
+    memset(&value, 0, sizeof value);
+    bsk_err err = type->codec->decode((bsk_bytes){wire, (size_t)(end - wire)}, NULL, &value);
+    if (!err) bsk_value_drop(type, &value);
+    return err;
+}
+#define DECODE(T, rest) decode_with_batch(BSK_TYPE(T), (bsk_bytes){rest, sizeof(rest) - 1})
+
+static void runs_and_addresses_must_match_their_batch(void **state) {
+    (void)state;
+    assert_ok(DECODE(bsk_bundle_mail, "\22\6\7\0\1\6\0\1"));
+    assert_err(DECODE(bsk_bundle_mail, "\22\3\7\0\1"), BSK_EBADMSG);
+    assert_err(DECODE(bsk_bundle_mail, "\22\3\7\0\3"), BSK_EBADMSG);
+    assert_err(DECODE(bsk_bundle_mail, "\22\6\7\0\0\6\0\2"), BSK_EBADMSG);
+    assert_err(DECODE(bsk_bundle_mail, "\22\4\7\0\2\6"), BSK_EBADMSG);
+    assert_ok(DECODE(bsk_deliver_mail, "\32\1t\142\3\0u\0"));
+    assert_err(DECODE(bsk_deliver_mail, "\32\1t\142\2\0u"), BSK_EBADMSG);
+    assert_err(DECODE(bsk_deliver_mail, "\32\1t\142\3\0\n\0"), BSK_EINVAL);
+}
+
 /* Returns whether the allocation was reached. */
 static bool survives_failure(world *w, long nth, void (*fail_heap)(test_heap *, long)) {
     world_renew(w);
@@ -257,6 +284,7 @@ int main(void) {
         cmocka_unit_test(order_holds_with_a_broker_that_takes_no_bundles),
         cmocka_unit_test(after_a_broken_link_what_was_not_sent_goes_on_in_order),
         cmocka_unit_test(a_refused_producer_or_message_stops_no_others),
+        cmocka_unit_test(runs_and_addresses_must_match_their_batch),
         cmocka_unit_test(a_lack_of_memory_breaks_no_order_and_loses_no_outcome),
     };
     const struct CMUnitTest clustered[] = {
