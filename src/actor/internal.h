@@ -1,6 +1,6 @@
 /* The actor runtime: actors, their mailboxes, lifecycles, timers, watches and asks. sched/ has the
  * threads that run them, and remote/ the mail between nodes. It uses only base/. A handler runs on
- * whichever worker or blocking thread has taken its actor, never on two at once.
+ * whichever thread has taken its actor, never on two at once.
  *
  * This header is all that the rest of the library may use beyond the public headers. */
 #ifndef BSK_ACTOR_INTERNAL_H
@@ -189,9 +189,10 @@ void bsk_stop_and_join(bsk_runtime *rt, bsk_pid pid);
  * must be brief, and must call neither the store nor the program's code. */
 void bsk_allow_inline(bsk_ctx *ctx);
 
-/* This thread is about to do something that may take long, so others must be able to run the actors
- * that it has woken. */
-void bsk_expect_delay(void);
+/* Around something that may take long, such as the program's code. Others get the actors that this
+ * thread has woken, or wakes meanwhile. Pass the first's result to the second. */
+bsk_inline_queue *bsk_begin_delay(void);
+void bsk_end_delay(bsk_inline_queue *paused);
 
 /* Blocking work. */
 

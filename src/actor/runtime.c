@@ -9,6 +9,7 @@
 #include <busker/inspect.h>
 #include <inttypes.h>
 #include <malloc.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -202,6 +203,18 @@ int64_t(bsk_now_ms)(bsk_ctx *from) {
     return bsk_clock_ns(from->rt) / BSK_MS_NS;
 }
 
+/* The runtime's threads block SIGPIPE, but an inline actor may log on one of the program's. */
+static void write_without_sigpipe(const bsk_logger *logger, bsk_log_level level, const char *line) {
+    sigset_t sigpipe, before;
+    sigemptyset(&sigpipe);
+    sigaddset(&sigpipe, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &sigpipe, &before);
+    logger->write(logger->user, level, line);
+    if (sigismember(&before, SIGPIPE)) return;
+    sigtimedwait(&sigpipe, NULL, &(struct timespec){0});
+    pthread_sigmask(SIG_UNBLOCK, &sigpipe, NULL);
+}
+
 void(bsk_log)(bsk_ctx *from, bsk_log_level level, const char *format, ...) {
     const bsk_logger *logger = &from->rt->options.logger;
     char text[1024], line[sizeof text];
@@ -210,6 +223,7 @@ void(bsk_log)(bsk_ctx *from, bsk_log_level level, const char *format, ...) {
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
     bsk_copy_line(line, sizeof line, bsk_text(text));
-    bsk_expect_delay();
-    logger->write(logger->user, level, line);
+    bsk_inline_queue *paused = bsk_begin_delay();
+    write_without_sigpipe(logger, level, line);
+    bsk_end_delay(paused);
 }

@@ -112,8 +112,9 @@ static void drop_writer(void *state) {
 static BSK_MESSAGE(writer_state, .drop = drop_writer);
 
 static void commit_batch(bsk_ctx *ctx, writer_state *writer) {
-    bsk_expect_delay();
+    bsk_inline_queue *paused = bsk_begin_delay();
     if (writer->count) writer->store->commit(writer->store, writer->writes, writer->count);
+    bsk_end_delay(paused);
     for (size_t i = 0; i < writer->count; i++) {
         bsk_change_mail done = {change_at(writer, i)};
         bsk_caller sender = writer->senders[i];

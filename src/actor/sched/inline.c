@@ -20,10 +20,17 @@ void bsk_inline_hand_over(bsk_inline_queue *queue) {
     queue->tasks = (bsk_task_queue){0};
 }
 
-void bsk_expect_delay(void) {
+bsk_inline_queue *bsk_begin_delay(void) {
     bsk_thread *thread = &bsk_this_thread;
+    bsk_inline_queue *paused = thread->woken;
     if (thread->worker) bsk_watchdog_watch(thread->worker);
-    else if (thread->woken) bsk_inline_hand_over(thread->woken);
+    if (paused) bsk_inline_hand_over(paused);
+    bsk_inline_stop_collecting();
+    return paused;
+}
+
+void bsk_end_delay(bsk_inline_queue *paused) {
+    bsk_this_thread.woken = paused;
 }
 
 /* An actor with more than one cycle of work goes to the workers. */

@@ -1,6 +1,7 @@
 /* Whoever waits does the work: which thread runs an actor, and who reads the descriptors. */
 #include "actor/sched/spin_wait.h"
 #include "actor/sched/workers.h"
+#include "store/writer.h"
 #include "support/probe.h"
 
 #include <busker/timer.h>
@@ -211,6 +212,63 @@ static void descriptors_are_read_at_a_timer_while_their_waiter_is_held_up(void *
     assert_false(waiter_did_the_work(waiter));
 }
 
+/* A store of the program's, which sends its writes elsewhere and waits for that. */
+typedef struct {
+    bsk_store store;
+    shared *with;
+} sending_store;
+
+static void send_and_wait(bsk_store *store, bsk_write *const *writes, size_t count) {
+    (void)count;
+    shared *with = BSK_CONTAINER(store, sending_store, store)->with;
+    bsk_err err = bsk_send(with->rt, with->pid, NOTE(0));
+    bsk_cond_acquire(&with->lock);
+    await_handled(with, 2);
+    writes[0]->result = !err && handled(with) == 2 ? BSK_OK : BSK_ETIMEOUT;
+}
+
+static void a_commit_may_wait_for_an_actor_that_it_woke(void **state) {
+    world *w = *state;
+    sending_store store = {{.size = sizeof(bsk_store), .commit = send_and_wait},
+                           start_recorder(w, true)};
+    bsk_pid writer;
+    assert_ok(bsk_writer_of(w->rt, &store.store, &writer));
+    bsk_change *change = bsk_change_new(bsk_allocator_of(w->rt), bsk_text("lease"), 0);
+    bsk_err err = bsk_change_commit(w->rt, writer, change);
+    bsk_change_unref(change);
+    bsk_stop_and_join(w->rt, writer);
+    assert_ok(err);
+}
+
+static void write_to_pipe(void *fd, bsk_log_level level, const char *line) {
+    (void)level;
+    assert_int_equal(write(*(int *)fd, line, strlen(line)), -1);
+}
+
+static atomic_int broken_pipes;
+
+static void count_broken_pipe(int number) {
+    (void)number;
+    broken_pipes++;
+}
+
+static void logging_raises_no_sigpipe_on_a_thread_of_the_program(void **state) {
+    (void)state;
+    int ends[2];
+    assert_int_equal(pipe(ends), 0);
+    close(ends[0]);
+    sigaction(SIGPIPE, &(struct sigaction){.sa_handler = count_broken_pipe}, NULL);
+    bsk_runtime *rt;
+    assert_ok(
+        bsk_start(BSK_OPTIONS(bsk_runtime_options, .logger = {write_to_pipe, ends + 1}), &rt));
+    bsk_log(rt, BSK_LOG_WARNING, "nobody reads this");
+    assert_ok(bsk_shutdown(rt, PATIENCE_MS));
+    assert_int_equal(broken_pipes, 0);
+    write_to_pipe(ends + 1, BSK_LOG_WARNING, "the program's own write");
+    assert_int_equal(broken_pipes, 1);
+    close(ends[1]);
+}
+
 static bool watchdog_rests(bsk_workers *all) {
     pthread_mutex_lock(&all->lock);
     bool rests = all->resting_since_ns;
@@ -258,6 +316,8 @@ int main(void) {
         cmocka_unit_test(a_waiter_reads_the_descriptors_and_then_gives_them_back),
         cmocka_unit_test(a_change_by_another_thread_wakes_a_waiter_from_the_descriptors),
         cmocka_unit_test(descriptors_are_read_at_a_timer_while_their_waiter_is_held_up),
+        cmocka_unit_test(a_commit_may_wait_for_an_actor_that_it_woke),
+        cmocka_unit_test(logging_raises_no_sigpipe_on_a_thread_of_the_program),
         cmocka_unit_test(an_inline_actor_does_not_start_the_watchdog),
         cmocka_unit_test(a_thread_polls_only_while_its_waits_are_short),
     };
