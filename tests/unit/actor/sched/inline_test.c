@@ -1,4 +1,6 @@
 /* Whoever waits does the work: which thread runs an actor, and who reads the descriptors. */
+#include "actor/sched/inline.h"
+#include "actor/sched/poller.h"
 #include "actor/sched/spin_wait.h"
 #include "actor/sched/workers.h"
 #include "store/writer.h"
@@ -138,6 +140,32 @@ static void a_lone_send_is_run_at_the_unlock_and_a_burst_is_not(void **state) {
     assert_false(pthread_equal(with->handled_by, pthread_self()));
 }
 
+static void workers_finish_an_actor_with_more_than_one_cycle_of_mail(void **state) {
+    world *w = *state;
+    shared *with = start_recorder(w, true);
+    int notes = 2 * (int)w->rt->options.cycle;
+    bsk_this_thread.burst_until_ns = 0;
+    lock_and_send(with);
+    for (int i = 1; i < notes; i++) assert_ok(bsk_send(w->rt, with->pid, NOTE(0)));
+    bsk_cond_release(&with->lock);
+    WAIT_UNTIL(w, handled(with) == 1 + notes);
+    assert_false(pthread_equal(with->handled_by, pthread_self()));
+}
+
+static void a_delay_gives_the_woken_actors_to_the_workers(void **state) {
+    world *w = *state;
+    shared *with = start_recorder(w, true);
+    bsk_inline_queue queue = {0};
+    assert_true(bsk_inline_collect(&queue, w->rt));
+    assert_ok(bsk_send(w->rt, with->pid, NOTE(0)));
+    bsk_inline_queue *paused = bsk_begin_delay();
+    WAIT_UNTIL(w, handled(with) == 2);
+    bsk_end_delay(paused);
+    bool collects_again = bsk_this_thread.woken == &queue;
+    bsk_inline_stop_collecting();
+    assert_true(collects_again);
+}
+
 static void *wait_for_the_second(void *argument) {
     shared *with = argument;
     bsk_cond_acquire(&with->lock);
@@ -182,6 +210,10 @@ static void a_change_by_another_thread_wakes_a_waiter_from_the_descriptors(void 
     assert_ok(bsk_send(w->rt, with->pid, NOTE(0)));
     assert_false(waiter_did_the_work(waiter));
     assert_true(real_ms() - began_ms < PATIENCE_MS / 2);
+
+    began_ms = real_ms(); /* the next waiter must be able to sleep */
+    bsk_descriptors_poll(w->rt, 20 * BSK_MS_NS);
+    assert_true(real_ms() - began_ms >= 20);
 }
 
 static atomic_bool in_handler, may_leave_handler;
@@ -313,6 +345,8 @@ int main(void) {
         cmocka_unit_test(a_waiter_runs_the_actor_that_it_woke_and_keeps_its_own_error),
         cmocka_unit_test(a_waiter_never_runs_an_ordinary_actor),
         cmocka_unit_test(a_lone_send_is_run_at_the_unlock_and_a_burst_is_not),
+        cmocka_unit_test(workers_finish_an_actor_with_more_than_one_cycle_of_mail),
+        cmocka_unit_test(a_delay_gives_the_woken_actors_to_the_workers),
         cmocka_unit_test(a_waiter_reads_the_descriptors_and_then_gives_them_back),
         cmocka_unit_test(a_change_by_another_thread_wakes_a_waiter_from_the_descriptors),
         cmocka_unit_test(descriptors_are_read_at_a_timer_while_their_waiter_is_held_up),
