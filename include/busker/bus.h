@@ -66,6 +66,9 @@ typedef enum { BSK_TOPIC, BSK_QUEUE, BSK_STREAM } bsk_channel_kind;
 /* BSK_EINVAL, saying why, unless the address is well formed. `kind` may be NULL. */
 BSK_API bsk_err bsk_address_check(const char *address, bool allow_pattern, bsk_channel_kind *kind);
 
+/* In place of a stream's offset, where there is none. */
+#define BSK_NO_OFFSET UINT64_MAX
+
 /* A message's header. The name is not empty; both are UTF-8. Names may repeat. */
 typedef struct {
     bsk_bytes name;

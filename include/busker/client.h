@@ -38,7 +38,7 @@ BSK_API bsk_err bsk_embed(bsk_store *store, const bsk_bus_options *options, bsk_
 /* Publishes, and waits for the outcome: BSK_OK if it is acked, which on a queue means that a
  * consumer finished it; else BSK_EFAILED or BSK_EUNKNOWN, with the reason. After BSK_ETIMEOUT it
  * may yet be delivered, and bsk_bus_flush covers it. After any other error it was not taken.
- * The options may not have `call` or `position`.
+ * The options may not have `call` or `position`. An `expect` that fails gives BSK_ECONFLICT.
  * Blocks: up to timeout_ms, which must be more than 0. */
 BSK_API bsk_err bsk_bus_publish(bsk_bus *bus, const char *address, bsk_bytes payload,
                                 const bsk_publish_options *options, int64_t timeout_ms);

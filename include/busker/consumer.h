@@ -12,7 +12,14 @@ typedef struct bsk_consumer bsk_consumer;
 typedef struct bsk_delivery bsk_delivery;
 
 /* Where a stream is first read from. */
-typedef enum { BSK_FROM_START, BSK_FROM_END, BSK_FROM_OFFSET, BSK_FROM_TIME } bsk_from;
+typedef enum {
+    BSK_FROM_START,
+    BSK_FROM_END,
+    BSK_FROM_OFFSET,
+    BSK_FROM_TIME,
+    /* With no group: each key's latest value, in no set order, and then all that follows those. */
+    BSK_FROM_LATEST,
+} bsk_from;
 
 typedef struct {
     size_t size;
@@ -41,6 +48,13 @@ typedef struct {
      * stores each field that is not 0. Until one is given it tries 25 times, or without end if it
      * is ordered, and waits 1 s doubling to an hour, with jitter. */
     const bsk_backoff *retry;
+    /* Stream: it is sent only messages whose key matches one of the first patterns, if there are
+     * any, and whose type one of the second. Each list has at most 64, of at most 255 bytes, with a
+     * topic's `*` and `>`. A group stores its filter, and refuses a consumer with another. */
+    const char *const *match_keys;
+    size_t match_key_count;
+    const char *const *match_types;
+    size_t match_type_count;
 } bsk_consumer_options;
 
 /* Once this has waited and succeeded, the consumer gets whatever is published later. With a
@@ -89,6 +103,13 @@ BSK_API const char *bsk_producer_name(const bsk_delivery *delivery);
 BSK_API uint64_t bsk_offset(const bsk_delivery *delivery);
 BSK_API int64_t bsk_time_ns(const bsk_delivery *delivery);
 
+/* From a stream: the `id` that it was published with, and whether it `deletes` its key. */
+BSK_API bsk_bytes bsk_id(const bsk_delivery *delivery);
+BSK_API bool bsk_is_deletion(const bsk_delivery *delivery);
+
+/* The time left until it expires: 0 once it has, and BSK_FOREVER if it never does. */
+BSK_API int64_t bsk_expires_in_ms(const bsk_delivery *delivery);
+
 /* Steps through the headers in order. Start *cursor at 0; false means that there are no more. */
 BSK_API bool bsk_next_header(const bsk_delivery *delivery, size_t *cursor, bsk_header *out);
 
@@ -102,6 +123,9 @@ typedef struct {
     int64_t time_ns;
     const char *sender_name;
     const char *producer_name;
+    bsk_bytes id;
+    bool is_deletion;
+    int64_t expires_in_ms;
 } bsk_delivery_parts;
 
 /* All of the above at once, for languages in which each call is dear. Fills `out`, whose size the

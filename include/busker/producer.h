@@ -56,7 +56,9 @@ typedef struct {
     const char *type; /* UTF-8 */
     const bsk_header *headers;
     size_t header_count;
-    int64_t expires_ms; /* queue: it fails unless taken within this; by default never */
+    /* By default never. On a queue it fails unless it is taken within this; on a stream, groups skip
+     * it after this. For a delayed message it counts from when that is due. */
+    int64_t expires_ms;
     bool call;          /* queue: a call, as by bsk_call, whose outcome carries the reply */
     uint64_t *number;   /* if set, gets the message's number */
     bsk_bytes position; /* stream, with a name: stored along with it; at most 4 KiB */
@@ -64,6 +66,25 @@ typedef struct {
      * consumer may have it. Default 30 s more than expires_ms; or BSK_FOREVER. bsk_call has a
      * timeout of its own instead. */
     int64_t call_timeout_ms;
+
+    /* The rest are only for streams: see docs/streams.md. */
+
+    /* At most 255 bytes. If this sender has used it within the stream's window, nothing is stored,
+     * and the message is acked as a duplicate. */
+    bsk_bytes id;
+    /* With either, it is acked once it is synced, and appended when it is due. */
+    int64_t delay_ms;
+    int64_t at_ns; /* since 1970, UTC, by the broker's clock */
+    /* Names a delayed message, for bsk_cancel_scheduled. It replaces the one of that name and
+     * sender that still waits. At most 255 bytes. */
+    const char *schedule;
+    /* With a key: it is stored only if that key's latest value has this offset, or with
+     * BSK_NO_OFFSET if it has none. Otherwise this message alone fails. */
+    const uint64_t *expect;
+    bool deletes; /* with a key: removes that key's latest value */
+    /* If set, bsk_bus_publish gives them as in bsk_outcome. */
+    uint64_t *offset;
+    bool *duplicate;
 } bsk_publish_options;
 
 /* The last position stored under the producer's name when it opened; empty if there was none.
@@ -104,6 +125,11 @@ typedef struct {
     uint64_t count;
     const char *reason; /* empty if acked */
     bsk_bytes reply;    /* empty unless the consumer gave one */
+    /* From a stream: the first message's offset, which those of the rest follow; for a duplicate,
+     * that of the message which had its id first. BSK_NO_OFFSET for one that is still delayed. */
+    uint64_t offset;
+    bool duplicate; /* acked, and not stored again */
+    bool conflict;  /* failed by `expect`; `offset` is then the key's latest, or BSK_NO_OFFSET */
 } bsk_outcome;
 BSK_API const bsk_type bsk_outcome_bsk_type;
 

@@ -72,6 +72,9 @@ typedef struct {
     /* Set by the caller. Its appends may use the room that a full store keeps back, because they
      * let other data go, as dead letters do. */
     bool uses_reserve;
+    /* Set by the caller. So many bytes of its puts are new messages, for which a full store refuses
+     * it as it would an append. */
+    uint64_t message_bytes;
 } bsk_write;
 
 typedef struct {
@@ -130,6 +133,10 @@ struct bsk_store {
      * away. It writes nothing. May be NULL. */
     bsk_err (*can_commit)(bsk_store *self);
     unsigned users_; /* the library's to count; an engine leaves it 0 */
+    /* Visits each of those rows that exists, in any order. No key is given twice. May be NULL, and
+     * then each key costs a scan. */
+    bsk_err (*get)(bsk_store *self, bsk_bytes table, const bsk_bytes *keys, size_t count,
+                   void (*visit)(void *user, size_t index, bsk_bytes value), void *user);
 };
 
 /* Closes the store. If a bus, an application or a cluster may still call it, as after a shutdown

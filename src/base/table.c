@@ -69,12 +69,14 @@ void bsk_table_add(bsk_table *table, const bsk_allocator *mem, bsk_entry *entry,
     if (table->buckets) chain(table, entry);
 }
 
+void bsk_table_forget_all(bsk_table *table, const bsk_allocator *mem) {
+    bsk_free(mem, table->buckets);
+    *table = (bsk_table){0};
+}
+
 void bsk_table_remove(bsk_table *table, const bsk_allocator *mem, bsk_entry *entry) {
     bsk_list_remove(&table->entries, &entry->order);
-    if (--table->count == 0) {
-        bsk_free(mem, table->buckets);
-        *table = (bsk_table){0};
-    }
+    if (--table->count == 0) bsk_table_forget_all(table, mem);
     if (!table->buckets) return;
     bsk_entry **link = bucket_of(table, entry->hash);
     while (*link != entry) link = &(*link)->chain;

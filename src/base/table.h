@@ -37,4 +37,7 @@ void bsk_table_add(bsk_table *table, const bsk_allocator *mem, bsk_entry *entry,
 /* An emptied table holds no memory, so it needs no destructor. */
 void bsk_table_remove(bsk_table *table, const bsk_allocator *mem, bsk_entry *entry);
 
+/* Empties it without touching its entries. */
+void bsk_table_forget_all(bsk_table *table, const bsk_allocator *mem);
+
 #endif

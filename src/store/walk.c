@@ -64,3 +64,27 @@ bsk_err bsk_store_each_row(bsk_store *store, bsk_bytes table, const bsk_allocato
         return err;
     }
 }
+
+typedef struct {
+    bsk_bytes key;
+    size_t index;
+    void (*visit)(void *user, size_t index, bsk_bytes value);
+    void *user;
+} wanted_row;
+
+static bool show_if_wanted(void *user, bsk_bytes key, bsk_bytes value) {
+    const wanted_row *wanted = user;
+    if (bsk_bytes_equal(key, wanted->key)) wanted->visit(wanted->user, wanted->index, value);
+    return false;
+}
+
+bsk_err bsk_store_get_rows(bsk_store *store, bsk_bytes table, const bsk_bytes *keys, size_t count,
+                           void (*visit)(void *user, size_t index, bsk_bytes value), void *user) {
+    if (count && store->size >= offsetof(bsk_store, get) + sizeof store->get && store->get)
+        return store->get(store, table, keys, count, visit, user);
+    bsk_err err = BSK_OK;
+    for (size_t i = 0; !err && i < count; i++)
+        err = store->scan(store, table, keys[i], show_if_wanted,
+                          &(wanted_row){keys[i], i, visit, user});
+    return err;
+}

@@ -20,4 +20,8 @@ bsk_err bsk_store_each_row(bsk_store *store, bsk_bytes table, const bsk_allocato
                            bsk_err (*visit)(void *user, bsk_bytes key, bsk_bytes value),
                            void *user);
 
+/* As the store's `get`, for any engine. This visitor must not call the store. */
+bsk_err bsk_store_get_rows(bsk_store *store, bsk_bytes table, const bsk_bytes *keys, size_t count,
+                           void (*visit)(void *user, size_t index, bsk_bytes value), void *user);
+
 #endif

@@ -36,6 +36,18 @@ void bus_expect_stream(source_line at, test_bus *b, const int *numbers, size_t c
 #define expect_position(producer, wanted) bus_expect_position(HERE, producer, wanted)
 void bus_expect_position(source_line at, bsk_producer *producer, const char *wanted);
 
+/* The outcomes of the next messages, however they are split, as text: "3" if one is stored at
+ * offset 3, "=3" for a duplicate of that, "!3" for a conflict with it, "-" for no offset. "x" is
+ * any other failure, and "?" is unknown. */
+#define expect_results(producer, wanted) bus_expect_results(HERE, producer, wanted)
+void bus_expect_results(source_line at, bsk_producer *producer, const char *wanted);
+
+/* Publishes the number with any fields of its options. */
+#define send_with(producer, number, ...) \
+    assert_ok(publish_number(producer, number, MESSAGE_WITH(__VA_ARGS__), PATIENCE_MS))
+
+size_t rows_in(test_bus *b, const char *table);
+
 /* Flushes the consumer's acks, and closes it. */
 void leave_group(test_bus *b, bsk_consumer *consumer);
 

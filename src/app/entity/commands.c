@@ -91,8 +91,9 @@ static bsk_err seal_record(bsk_processor *self) {
     bsk_err err = bsk_open_batch_seal(&self->open_batch, mem, &batch);
     if (err) return err;
     bsk_buffer_append(&self->batches, mem, BSK_KEY(batch));
-    bsk_record record = {self->next_offset - batch->count, batch->count, self->time_ns,
-                         bsk_record_encode(self->writer.change, bsk_whole(batch), 0, 0)};
+    bsk_record record = {
+        self->next_offset - batch->count, batch->count, self->time_ns,
+        bsk_record_encode(self->writer.change, bsk_whole(batch), (bsk_record_head){0})};
     bsk_bytes log = bsk_change_copy(self->writer.change, bsk_buf_bytes(bsk_processor_log(self)));
     bsk_change_add(self->writer.change,
                    (bsk_op){.kind = BSK_OP_APPEND, .name = log, .record = record});

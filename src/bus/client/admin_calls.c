@@ -16,8 +16,8 @@ bsk_err bsk_inspect_stream(bsk_bus *bus, const char *address, bsk_open_mail open
     if (err) return err;
     open.address = bsk_to_proto(bsk_text(address));
     open.inspect = true;
-    err = bsk_ask_bus(bus, BSK_ASK_ROUTER, BSK_MSG(bsk_open_mail, &open), timeout_ms,
-                      BSK_OUT_NEW(bsk_opened_mail, out));
+    err = bsk_ask_bus(bus, bsk_open_acts_once(&open) ? BSK_ASK_ROUTER_ONCE : BSK_ASK_ROUTER,
+                      BSK_MSG(bsk_open_mail, &open), timeout_ms, BSK_OUT_NEW(bsk_opened_mail, out));
     if (err) bsk_wrap(err, "%s", address);
     return err;
 }
@@ -47,7 +47,10 @@ bsk_err bsk_stream_get_info(bsk_bus *bus, const char *address, int64_t timeout_m
     bsk_stream_info info = {.identity = answer->identity,
                             .start = answer->start,
                             .end = answer->end,
-                            .bytes = answer->bytes};
+                            .bytes = answer->bytes,
+                            .id_window_ms = answer->id_window_ms,
+                            .delayed = answer->delayed,
+                            .keeps_latest = answer->keeps_latest};
     if (answer->retention) {
         info.retain_age_ms = answer->retention->age_ms;
         info.retain_bytes = answer->retention->bytes;
@@ -82,6 +85,7 @@ static bsk_err find_offset(bsk_bus *bus, const char *address, place at, int64_t 
     case BSK_FROM_END: return *out = UINT64_MAX, BSK_OK;
     case BSK_FROM_OFFSET: return *out = at.offset, BSK_OK;
     case BSK_FROM_TIME: return bsk_stream_find_time(bus, address, at.time_ns, timeout_ms, out);
+    case BSK_FROM_LATEST: break;
     }
     return bsk_fail(BSK_EINVAL, "there is no such place in a stream");
 }

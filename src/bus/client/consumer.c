@@ -12,6 +12,11 @@ static void fill_stream_open(bsk_consumer *c, bsk_open_mail *open) {
     if (has_place) bsk_consumer_rewind(c);
     open->group = bsk_to_proto(bsk_text(c->group));
     open->from = has_place ? BSK_FROM_OFFSET : c->options.from;
+    if (c->options.from == BSK_FROM_LATEST) open->from = BSK_FROM_LATEST;
+    open->has_had_latest = c->has_had_latest;
+    if (c->last_latest)
+        open->after_key = bsk_to_proto(bsk_meta_key(bsk_batch_meta(c->last_latest, 0)));
+    open->filter = c->filter;
     open->from_offset = has_place ? c->next_offset : c->options.from_offset;
     open->from_time_ns = c->options.from_time_ns;
     open->ordered = c->options.ordered;
@@ -50,6 +55,7 @@ static void stream_opened(bsk_consumer *c, const bsk_opened_mail *mail) {
     }
     c->replaced = c->identity && c->identity != mail->identity && !mail->restored;
     c->identity = mail->identity;
+    if (c->replaced) bsk_consumer_note_latest(c, NULL, false);
     if (!c->settles) c->next_offset = mail->offset;
     else if (!same_past) c->next_offset = mail->restored_end;
     c->lost_to = 0;
@@ -58,6 +64,11 @@ static void stream_opened(bsk_consumer *c, const bsk_opened_mail *mail) {
 static bsk_err opened(bsk_handle_core *core, const bsk_opened_mail *mail) {
     bsk_consumer *c = (bsk_consumer *)core;
     c->opened_ms = bsk_now_ms(core->rt);
+    if (c->filter && mail->stream_version < BSK_STREAM_VERSION) {
+        core->halt =
+            (bsk_error){BSK_EPROTOCOL, .text = "the broker is too old for filters: upgrade it"};
+        return bsk_fail(core->halt.code, "%s", core->halt.text);
+    }
     if (core->kind == BSK_STREAM) stream_opened(c, mail);
     return c->settles ? bsk_consumer_resume_claims(c, mail) : BSK_OK;
 }
@@ -160,9 +171,30 @@ static bsk_err check_options(const char *address, const bsk_consumer_options *gi
     if (kind != BSK_STREAM && (given->group || given->from))
         return bsk_fail(BSK_EINVAL, "%s: only a stream has groups, and places to read from",
                         address);
+    if (kind != BSK_STREAM && (given->match_key_count || given->match_type_count))
+        return bsk_fail(BSK_EINVAL, "%s: only a stream's consumers have filters", address);
+    if (given->group && given->from == BSK_FROM_LATEST)
+        return bsk_fail(BSK_EINVAL, "%s: a group cannot begin with the latest values", address);
     if (!given->group && (given->ordered || given->retry))
         return bsk_fail(BSK_EINVAL, "%s: order by key and retries need a group", address);
     return given->group ? bsk_check_name("group's name", bsk_text(given->group)) : BSK_OK;
+}
+
+/* Lists that are too long are cut just past the limit, for bsk_filter_copy to refuse. */
+static size_t list_patterns(const char *const *patterns, size_t count, ProtobufCBinaryData *out) {
+    count = BSK_MIN(count, BSK_FILTER_PATTERNS_MAX + 1);
+    for (size_t i = 0; i < count; i++) out[i] = bsk_to_proto(bsk_text(patterns[i]));
+    return count;
+}
+
+static bsk_err copy_filter(bsk_consumer *c, const bsk_consumer_options *given) {
+    ProtobufCBinaryData keys[BSK_FILTER_PATTERNS_MAX + 1], types[BSK_FILTER_PATTERNS_MAX + 1];
+    bsk_filter filter = BUSKER__V1__FILTER__INIT;
+    filter.keys = keys;
+    filter.n_keys = list_patterns(given->match_keys, given->match_key_count, keys);
+    filter.types = types;
+    filter.n_types = list_patterns(given->match_types, given->match_type_count, types);
+    return bsk_filter_copy(c->core.mem, &filter, &c->filter);
 }
 
 static bsk_err open_consumer(bsk_bus *bus, const char *address, const bsk_consumer_options *options,
@@ -185,7 +217,9 @@ static bsk_err open_consumer(bsk_bus *bus, const char *address, const bsk_consum
     c->pace = bsk_pace_new(BSK_OR(given.hold, BSK_DEFAULT_HOLD));
     c->tick_ms = BSK_NEVER;
     core->window = BSK_OR(given.window_bytes, BSK_DEFAULT_WINDOW);
-    err = bsk_handle_start(core, timeout_ms);
+    err = copy_filter(c, &given);
+    if (err) bsk_handle_unref(core);
+    else err = bsk_handle_start(core, timeout_ms);
     if (!err) *out = c;
     return err;
 }

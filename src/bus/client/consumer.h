@@ -4,6 +4,7 @@
 
 #include "bus/client/handle.h"
 #include "bus/client/pace.h"
+#include "bus/protocol/filter.h"
 #include <busker/consumer.h>
 
 typedef struct bsk_received_batch bsk_received_batch;
@@ -24,7 +25,8 @@ enum {
  * stays until the channel has confirmed that. */
 struct bsk_received_batch {
     bsk_item item;
-    bsk_consumer *consumer;
+    bsk_consumer *consumer; /* NULL if it is from bsk_get_latest */
+    bsk_runtime *rt;
     bsk_deliver_mail mail;
     uint64_t session, identity;
     uint64_t serial; /* of the Settle whose confirmation it awaits */
@@ -55,14 +57,19 @@ struct bsk_consumer {
     bsk_list waiting; /* received batches with messages yet to be taken */
     bsk_list in_use;
     bsk_list awaiting;            /* settled, and not yet confirmed */
-    bsk_consumer_options options; /* without its pointers, which these two stand for */
+    bsk_consumer_options options; /* without its pointers, which these three stand for */
     char group[BSK_NAME_MAX + 1];
     bsk_backoff retry;
+    bsk_filter *filter;
     bool settles;                   /* its channel waits for acks, and otherwise redelivers */
     uint64_t identity, next_offset; /* of its stream; in a group, past all that it has had */
     uint64_t lost_to;               /* it has been told that its stream begins no earlier */
     uint64_t session;               /* changes when what it has can no longer be settled */
     uint64_t accepted;              /* towards its limit */
+
+    /* From BSK_FROM_LATEST: how far it has come among the values that precede the log. */
+    bsk_batch *last_latest;
+    bool has_had_latest;
 
     /* For the next Settle. */
     bsk_ranges acked;
@@ -183,6 +190,12 @@ static inline bool bsk_consumer_has_unconfirmed(const bsk_consumer *c) {
 }
 
 int64_t bsk_consumer_tick(bsk_handle_core *core, int64_t now_ms);
+
+static inline void bsk_consumer_note_latest(bsk_consumer *c, bsk_batch *last, bool has_had_all) {
+    bsk_batch_unref(c->last_latest);
+    c->last_latest = bsk_batch_ref(last);
+    c->has_had_latest = has_had_all;
+}
 
 /* Before a stream's reader opens again: goes back to the first message that it has not taken. */
 void bsk_consumer_rewind(bsk_consumer *consumer);

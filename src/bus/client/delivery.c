@@ -1,6 +1,7 @@
 /* Reading a delivery, and settling it. */
 #include "bus/client/consumer.h"
 
+#include "bus/protocol/append_options.h"
 static uint32_t index_of(const bsk_delivery *delivery) {
     return delivery->received->mail.slice.first + bsk_delivery_position(delivery);
 }
@@ -57,6 +58,23 @@ int64_t bsk_time_ns(const bsk_delivery *delivery) {
     return delivery->received->mail.time_ns;
 }
 
+bsk_bytes bsk_id(const bsk_delivery *delivery) {
+    bsk_bytes id = bsk_append_options_of(bsk_delivery_meta(delivery)).id;
+    return id.size ? id : bsk_text("");
+}
+
+bool bsk_is_deletion(const bsk_delivery *delivery) {
+    return bsk_append_options_of(bsk_delivery_meta(delivery)).deletes;
+}
+
+/* A Deliver gives one that has expired a millisecond, since 0 would mean never. */
+int64_t bsk_expires_in_ms(const bsk_delivery *delivery) {
+    const bsk_received_batch *received = delivery->received;
+    if (received->expires_ms == BSK_NEVER) return BSK_FOREVER;
+    if (received->mail.expires_ms <= 1) return 0;
+    return BSK_MAX(received->expires_ms - bsk_now_ms(received->rt), 0);
+}
+
 bsk_err bsk_delivery_get_parts(const bsk_delivery *delivery, bsk_delivery_parts *out) {
     size_t cursor = 0;
     bsk_header first;
@@ -71,6 +89,9 @@ bsk_err bsk_delivery_get_parts(const bsk_delivery *delivery, bsk_delivery_parts 
         .time_ns = bsk_time_ns(delivery),
         .sender_name = bsk_sender_name(delivery),
         .producer_name = bsk_producer_name(delivery),
+        .id = bsk_id(delivery),
+        .is_deletion = bsk_is_deletion(delivery),
+        .expires_in_ms = bsk_expires_in_ms(delivery),
     };
     return BSK_WRITE_SIZED(out, &parts);
 }

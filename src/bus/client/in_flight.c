@@ -2,6 +2,7 @@
 #include "bus/client/producer.h"
 
 #include "bus/client/sequencer.h"
+#include "bus/protocol/results.h"
 #include <stdio.h>
 
 enum { MEMORY_RETRY_MS = 10, SWEEP_GAP_MS = 10 };
@@ -41,11 +42,13 @@ static void free_entry(bsk_producer *p, bsk_in_flight *entry) {
     bsk_free(p->core.mem, entry);
 }
 
-static void answer_waiter(bsk_producer *p, bsk_call_waiter *waiter, bsk_outcome_kind kind,
-                          bsk_bytes data) {
+static void answer_waiter(bsk_producer *p, bsk_call_waiter *waiter, const bsk_ending *how) {
     static const bsk_err results[] = {BSK_OK, BSK_EFAILED, BSK_EUNKNOWN};
     waiter->answered = true;
-    waiter->result = bsk_buf_new(p->core.mem, data, &waiter->data) ? BSK_ENOMEM : results[kind];
+    waiter->offset = how->offset;
+    waiter->duplicate = how->duplicate;
+    waiter->result = how->conflict ? BSK_ECONFLICT : results[how->kind];
+    if (bsk_buf_new(p->core.mem, how->data, &waiter->data)) waiter->result = BSK_ENOMEM;
 }
 
 static void note_loss(bsk_producer *p, bsk_outcome_kind kind, uint64_t count, bsk_bytes reason) {
@@ -55,16 +58,18 @@ static void note_loss(bsk_producer *p, bsk_outcome_kind kind, uint64_t count, bs
 
 /* The numbers must be unsettled, and within the batch. After a failure they are still unsettled. */
 static bsk_err complete_range(bsk_producer *p, bsk_in_flight *entry, bsk_range numbers,
-                              bsk_outcome_kind kind, bsk_bytes data) {
+                              const bsk_ending *how) {
+    bsk_outcome_kind kind = how->kind;
+    bsk_bytes data = how->data;
     if (!bsk_buffer_reserve(&p->settled.storage, p->core.mem, sizeof numbers))
         return bsk_no_memory();
     bsk_err err = BSK_OK;
-    if (entry->waiter) answer_waiter(p, entry->waiter, kind, data);
+    if (entry->waiter) answer_waiter(p, entry->waiter, how);
     else if (!entry->quiet && !p->counts_only && !p->core.lingering)
-        err = bsk_outcomes_add(&p->unread, p->core.mem, kind, numbers, data);
+        err = bsk_outcomes_add(&p->unread, p->core.mem, numbers, *how);
     if (err) return err;
     bsk_ranges_add(&p->settled, p->core.mem, numbers);
-    if (kind != BSK_ACKED && p->halt_on_failure && !p->core.halt.code) {
+    if (kind != BSK_ACKED && !how->conflict && p->halt_on_failure && !p->core.halt.code) {
         p->core.halt.code = kind == BSK_FAILED ? BSK_EFAILED : BSK_EUNKNOWN;
         bsk_copy_line(p->core.halt.text, sizeof p->core.halt.text, data);
     }
@@ -80,18 +85,28 @@ static bsk_err complete_range(bsk_producer *p, bsk_in_flight *entry, bsk_range n
 }
 
 /* Numbers that have an outcome already keep it. */
-static bsk_err complete(bsk_producer *p, bsk_range numbers, bsk_outcome_kind kind, bsk_bytes data) {
+static bsk_err complete_as(bsk_producer *p, bsk_range numbers, bsk_ending how) {
     numbers.end = BSK_MIN(numbers.end, p->sealed);
     while (numbers.first < numbers.end) {
         bsk_range range = bsk_ranges_first_gap(&p->settled, numbers);
         if (range.first >= range.end) break;
         bsk_in_flight *entry = entry_from(p, range.first);
         range.end = BSK_MIN(range.end, numbers_of(entry).end);
-        bsk_err err = complete_range(p, entry, range, kind, data);
+        how.offset = bsk_offset_after(how.offset, range.first - numbers.first);
+        bsk_err err = complete_range(p, entry, range, &how);
         if (err) return err;
+        how.offset = bsk_offset_after(how.offset, range.end - range.first);
         numbers.first = range.end;
     }
     return BSK_OK;
+}
+
+static bsk_err complete(bsk_producer *p, bsk_range numbers, bsk_outcome_kind kind, bsk_bytes data) {
+    return complete_as(p, numbers, bsk_ending_of(kind, data));
+}
+
+static uint64_t lowest_unsettled(const bsk_producer *p) {
+    return bsk_ranges_first_gap(&p->settled, (bsk_range){0, p->sealed}).first;
 }
 
 /* The application is probably waiting for this message's ack, and a receipt would only delay it. */
@@ -110,6 +125,8 @@ static void send_range(bsk_producer *p, bsk_in_flight *entry, bsk_range numbers,
         .call = entry->options.call,
         .error = entry->options.error,
         .no_receipt = is_only_message(p, entry),
+        .has_options = entry->options.has_options,
+        .settled_below = p->core.kind == BSK_STREAM ? lowest_unsettled(p) : 0,
         .position = entry->position,
     };
     if (entry->options.expires_ms != BSK_NEVER) {
@@ -202,8 +219,9 @@ void bsk_producer_flush_if_idle(bsk_producer *p) {
         bsk_handle_fault(&p->core); /* the next session tries again */
 }
 
+/* A stream stores a message that has expired all the same: only its groups skip it. */
 static bool has_expired(const bsk_producer *p, const bsk_in_flight *entry) {
-    return entry->options.expires_ms != BSK_NEVER &&
+    return p->core.kind == BSK_QUEUE && entry->options.expires_ms != BSK_NEVER &&
            entry->options.expires_ms <= bsk_now_ms(p->core.rt);
 }
 
@@ -220,6 +238,9 @@ static bsk_err expire(bsk_producer *p, bsk_in_flight *entry) {
 
 static bsk_err resend(bsk_producer *p, bsk_in_flight *entry) {
     if (entry->giving_up) return give_up_on(p, entry, "the link ended");
+    if (p->stream_is_old && bsk_needs_new_stream(&entry->options))
+        return give_up_on(p, entry, BSK_BROKER_TOO_OLD);
+    if (p->core.halt.code && !entry->sent) return BSK_OK; /* it must not follow what has failed */
     if (has_expired(p, entry) && !entry->sent) return expire(p, entry);
     entry->resent_expired = has_expired(p, entry); /* a worker may have taken it in time */
     for (bsk_range rest = numbers_of(entry); rest.first < rest.end;) {
@@ -258,6 +279,7 @@ static bsk_err on_stream_opened(bsk_producer *p, const bsk_opened_mail *opened) 
     if (p->core.halt.code) return p->core.halt.code;
     if (!p->resending || opened->forgotten) p->since = opened->end;
     p->identity = opened->identity;
+    p->stream_is_old = opened->stream_version < BSK_STREAM_VERSION;
     if (p->core.was_connected || !opened->position.len) return BSK_OK;
     bsk_buf_unref(p->first_position);
     return bsk_buf_new(p->core.mem, bsk_from_proto(opened->position), &p->first_position);
@@ -278,6 +300,33 @@ bsk_err bsk_producer_opened(bsk_handle_core *core, const bsk_opened_mail *opened
     return BSK_OK;
 }
 
+static bsk_err on_failed_expectation(bsk_producer *p, bsk_result result) {
+    bsk_err err = BSK_OK;
+    for (uint64_t i = 0; !err && i < result.count && result.first + i < p->sealed; i++) {
+        char reason[BSK_TEXT_MAX] = "conflict: the key has no latest value";
+        uint64_t offset = bsk_offset_after(result.offset, i);
+        bool conflict = result.kind == BSK_RESULT(CONFLICT);
+        if (!conflict)
+            strcpy(reason, "the stream keeps no latest values to expect; `busker retain "
+                           "--latest` turns that on");
+        else if (offset != BSK_NO_OFFSET)
+            snprintf(reason, sizeof reason, "conflict: the key's latest value is at offset %ju",
+                     (uintmax_t)offset);
+        err = complete_as(p, (bsk_range){result.first + i, result.first + i + 1},
+                          (bsk_ending){BSK_FAILED, bsk_text(reason), offset, .conflict = conflict});
+    }
+    return err;
+}
+
+static bsk_err on_result(bsk_producer *p, const uint64_t *numbers) {
+    bsk_result result;
+    memcpy(&result, numbers, sizeof result);
+    if (!bsk_result_is_ack(&result)) return on_failed_expectation(p, result);
+    return complete_as(p, (bsk_range){result.first, result.first + result.count},
+                       (bsk_ending){BSK_ACKED, .offset = result.offset,
+                                    .duplicate = result.kind == BSK_RESULT(DUPLICATE)});
+}
+
 static bsk_err on_progress(bsk_producer *p, const bsk_progress_mail *progress) {
     p->core.progress += progress->received > p->received;
     p->received = BSK_MIN(progress->received, p->sent);
@@ -289,6 +338,9 @@ static bsk_err on_progress(bsk_producer *p, const bsk_progress_mail *progress) {
     for (size_t i = 0; !err && i + 1 < progress->n_acked_ranges; i += 2)
         err = complete(p, (bsk_range){progress->acked_ranges[i], progress->acked_ranges[i + 1]},
                        BSK_ACKED, (bsk_bytes){0});
+    for (size_t i = 0; !err && i + BSK_RESULT_NUMBERS <= progress->n_results;
+         i += BSK_RESULT_NUMBERS)
+        err = on_result(p, progress->results + i);
     if (!err) bsk_producer_flush_if_idle(p);
     return err;
 }
@@ -316,7 +368,7 @@ static void confirm_outcomes(bsk_producer *p, const bsk_outcome_mail *latest) {
     p->unconfirmed_bytes = 0;
     bsk_poll_mail poll = BUSKER__V1__POLL__INIT;
     poll.outcomes_seen = p->outcomes_seen;
-    poll.settled_below = bsk_ranges_first_gap(&p->settled, (bsk_range){0, p->sealed}).first;
+    poll.settled_below = lowest_unsettled(p);
     bsk_handle_send(&p->core, BSK_MSG(bsk_poll_mail, &poll));
 }
 
@@ -367,7 +419,7 @@ void bsk_producer_disconnected(bsk_handle_core *core, const char *reason) {
     BSK_FOR_EACH (bsk_in_flight, entry, &p->in_flight, item) {
         bool at_most_once = core->kind == BSK_TOPIC || entry->options.call ||
                             (entry->options.error && core->kind != BSK_QUEUE);
-        p->sweep_ms = BSK_MIN(p->sweep_ms, entry->options.expires_ms);
+        if (core->kind == BSK_QUEUE) p->sweep_ms = BSK_MIN(p->sweep_ms, entry->options.expires_ms);
         if (entry->bundle && entry->place) bsk_sequencer_cut_off(entry);
         else entry->giving_up |= entry->sent && at_most_once;
     }

@@ -3,6 +3,7 @@
 #include "base/options.h"
 #include "base/text.h"
 #include "bus/protocol/messages.h"
+#include "bus/protocol/results.h"
 #include <stdio.h>
 
 /* However small the window, this much may be unread in each form. */
@@ -47,14 +48,30 @@ bsk_err bsk_losses_error(const bsk_losses *losses) {
                  : BSK_OK;
 }
 
-static size_t *bytes_of_kind(bsk_outcomes *unread, bsk_outcome_kind kind) {
-    return kind == BSK_ACKED ? &unread->reply_bytes : &unread->failure_bytes;
+static size_t *bytes_for(bsk_outcomes *unread, const bsk_outcome *outcome) {
+    return outcome->reply.size ? &unread->reply_bytes : &unread->other_bytes;
 }
 
-bsk_err bsk_outcomes_add(bsk_outcomes *unread, const bsk_allocator *mem, bsk_outcome_kind kind,
-                         bsk_range numbers, bsk_bytes data) {
-    if (kind == BSK_ACKED && data.size == 0)
-        return bsk_ranges_add(&unread->bare[BSK_ACKED], mem, numbers);
+static bool extends_last(bsk_outcomes *unread, bsk_range numbers, const bsk_ending *ack) {
+    record *newest = BSK_OWNER(unread->records.last, record, item);
+    bsk_outcome *last = newest ? &newest->outcome : NULL;
+    if (!last || last->kind != BSK_ACKED || last->reply.size || last->duplicate != ack->duplicate ||
+        last->first + last->count != numbers.first ||
+        bsk_offset_after(last->offset, last->count) != ack->offset)
+        return false;
+    last->count += numbers.end - numbers.first;
+    return true;
+}
+
+bsk_err bsk_outcomes_add(bsk_outcomes *unread, const bsk_allocator *mem, bsk_range numbers,
+                         bsk_ending how) {
+    bsk_outcome_kind kind = how.kind;
+    bsk_bytes data = how.data;
+    if (kind == BSK_ACKED && data.size == 0) {
+        if (how.offset == BSK_NO_OFFSET && !how.duplicate)
+            return bsk_ranges_add(&unread->bare[BSK_ACKED], mem, numbers);
+        if (extends_last(unread, numbers, &how)) return BSK_OK;
+    }
     if (kind != BSK_ACKED) data.size = BSK_MIN(data.size, BSK_REASON_MAX);
     size_t weight = sizeof(record) + data.size + 1;
     record *kept = bsk_alloc(mem, weight);
@@ -63,7 +80,10 @@ bsk_err bsk_outcomes_add(bsk_outcomes *unread, const bsk_allocator *mem, bsk_out
     kept->outcome = (bsk_outcome){.kind = kind,
                                   .first = numbers.first,
                                   .count = numbers.end - numbers.first,
-                                  .reason = kind == BSK_ACKED ? "" : kept->data};
+                                  .reason = kind == BSK_ACKED ? "" : kept->data,
+                                  .offset = how.offset,
+                                  .duplicate = how.duplicate,
+                                  .conflict = how.conflict};
     if (kind == BSK_ACKED) {
         *bsk_put(kept->data, data) = '\0';
         kept->outcome.reply = (bsk_bytes){kept->data, data.size};
@@ -71,13 +91,13 @@ bsk_err bsk_outcomes_add(bsk_outcomes *unread, const bsk_allocator *mem, bsk_out
         bsk_copy_line(kept->data, data.size + 1, data);
     }
     bsk_list_append(&unread->records, &kept->item);
-    *bytes_of_kind(unread, kind) += weight;
+    *bytes_for(unread, &kept->outcome) += weight;
     return BSK_OK;
 }
 
 static void unlist(bsk_outcomes *unread, record *gone) {
     bsk_list_remove(&unread->records, &gone->item);
-    *bytes_of_kind(unread, gone->outcome.kind) -= gone->weight;
+    *bytes_for(unread, &gone->outcome) -= gone->weight;
 }
 
 static bsk_outcome *take_bare(bsk_outcomes *unread, bsk_outcome_kind kind) {
@@ -86,7 +106,8 @@ static bsk_outcome *take_bare(bsk_outcomes *unread, bsk_outcome_kind kind) {
         .kind = kind,
         .first = numbers.first,
         .count = numbers.end - numbers.first,
-        .reason = kind == BSK_ACKED ? "" : "its reason was dropped, as too many were unread"};
+        .reason = kind == BSK_ACKED ? "" : "its reason was dropped, as too many were unread",
+        .offset = BSK_NO_OFFSET};
     return &unread->bare_in_hand;
 }
 
@@ -108,13 +129,13 @@ bsk_outcome *bsk_outcomes_take(bsk_outcomes *unread, const bsk_allocator *mem) {
     return &oldest->outcome;
 }
 
-static void drop_reasons(bsk_outcomes *unread, const bsk_allocator *mem, size_t kept_bytes) {
+static void drop_details(bsk_outcomes *unread, const bsk_allocator *mem, size_t kept_bytes) {
     BSK_FOR_EACH (record, each, &unread->records, item) {
-        const bsk_outcome *failure = &each->outcome;
-        bsk_range numbers = {failure->first, failure->first + failure->count};
-        if (unread->failure_bytes <= kept_bytes) return;
-        if (failure->kind == BSK_ACKED) continue;
-        if (bsk_ranges_add(&unread->bare[failure->kind], mem, numbers)) return;
+        const bsk_outcome *outcome = &each->outcome;
+        bsk_range numbers = {outcome->first, outcome->first + outcome->count};
+        if (unread->other_bytes <= kept_bytes) return;
+        if (outcome->reply.size) continue;
+        if (bsk_ranges_add(&unread->bare[outcome->kind], mem, numbers)) return;
         unlist(unread, each);
         bsk_free(mem, each);
     }
@@ -122,7 +143,7 @@ static void drop_reasons(bsk_outcomes *unread, const bsk_allocator *mem, size_t 
 
 bool bsk_outcomes_trim(bsk_outcomes *unread, const bsk_allocator *mem, size_t window) {
     size_t room = BSK_MAX(window, LEAST_ROOM), bare_bytes = 0;
-    if (unread->failure_bytes > room) drop_reasons(unread, mem, room / 2);
+    if (unread->other_bytes > room) drop_details(unread, mem, room / 2);
     for (int kind = 0; kind < BSK_OUTCOME_KINDS; kind++)
         bare_bytes += unread->bare[kind].storage.size;
     if (bare_bytes / 2 <= room) return false;

@@ -28,12 +28,24 @@ void bsk_losses_merge(bsk_losses *losses, const char *address, const bsk_losses 
  */
 bsk_err bsk_losses_error(const bsk_losses *losses);
 
+/* How a run of messages ended. */
+typedef struct {
+    bsk_outcome_kind kind;
+    bsk_bytes data; /* the reply or the reason */
+    uint64_t offset;
+    bool duplicate, conflict;
+} bsk_ending;
+
+static inline bsk_ending bsk_ending_of(bsk_outcome_kind kind, bsk_bytes data) {
+    return (bsk_ending){kind, data, .offset = BSK_NO_OFFSET};
+}
+
 /* Zeroed, it is empty. */
 typedef struct {
-    /* Plain acks, and failures whose reasons had to go; by bsk_outcome_kind. */
+    /* Plain acks, and outcomes whose reasons or offsets had to go; by bsk_outcome_kind. */
     bsk_ranges bare[BSK_OUTCOME_KINDS];
-    bsk_list records; /* those with a reason or a reply, oldest first */
-    size_t reply_bytes, failure_bytes;
+    bsk_list records; /* those with a reason, a reply or an offset, oldest first */
+    size_t reply_bytes, other_bytes;
     struct bsk_outcome_record *record_in_hand;
     bsk_outcome bare_in_hand;
 } bsk_outcomes;
@@ -44,16 +56,15 @@ static inline bool bsk_outcomes_any(const bsk_outcomes *unread) {
            bsk_ranges_count(&unread->bare[BSK_UNKNOWN]);
 }
 
-/* `data` is the reply or the reason. */
-bsk_err bsk_outcomes_add(bsk_outcomes *unread, const bsk_allocator *mem, bsk_outcome_kind kind,
-                         bsk_range numbers, bsk_bytes data);
+bsk_err bsk_outcomes_add(bsk_outcomes *unread, const bsk_allocator *mem, bsk_range numbers,
+                         bsk_ending how);
 
 /* The lowest number first, so that outcomes which came in order are read in order. It is valid
  * until the next call; NULL if there is none. */
 bsk_outcome *bsk_outcomes_take(bsk_outcomes *unread, const bsk_allocator *mem);
 
-/* Bounds what a program that reads no outcomes leaves here, replies apart. First the oldest
- * failures lose their reasons. If that is not enough the outcomes go, and this returns true. */
+/* Bounds what a program that reads no outcomes leaves here, replies apart. First the oldest lose
+ * their reasons and offsets. If that is not enough the outcomes go, and this returns true. */
 bool bsk_outcomes_trim(bsk_outcomes *unread, const bsk_allocator *mem, size_t window);
 
 void bsk_outcomes_free(bsk_outcomes *unread, const bsk_allocator *mem);

@@ -127,6 +127,11 @@ static void index_addresses(bsk_received_batch *received, const char **out) {
     received->addresses = out;
 }
 
+static void advance_to(bsk_consumer *c, uint64_t offset) {
+    c->next_offset = BSK_MAX(c->next_offset, offset);
+    if (!c->has_had_latest) bsk_consumer_note_latest(c, NULL, true);
+}
+
 static bsk_err accept_batch(bsk_consumer *c, const bsk_deliver_mail *mail) {
     if (mail->first_tag != c->next_tag) return bsk_fail(BSK_EPROTOCOL, "a delivery is missing");
     uint32_t count = mail->slice.count;
@@ -136,6 +141,7 @@ static bsk_err accept_batch(bsk_consumer *c, const bsk_deliver_mail *mail) {
     if (!received) return bsk_no_memory();
     *received =
         (bsk_received_batch){.consumer = c,
+                             .rt = c->core.rt,
                              .session = c->session,
                              .identity = c->identity,
                              .expires_ms = BSK_NEVER,
@@ -146,11 +152,12 @@ static bsk_err accept_batch(bsk_consumer *c, const bsk_deliver_mail *mail) {
     bsk_list_append(&c->waiting, &received->item);
     c->next_tag += count;
     c->accepted += count;
-    c->next_offset = BSK_MAX(c->next_offset, mail->offset + count);
-    if (!c->settles) return BSK_OK;
-    int64_t now_ms = bsk_now_ms(c->core.rt);
+    if (mail->is_latest) bsk_consumer_note_latest(c, mail->slice.batch, false);
+    else advance_to(c, mail->offset + count);
     if (mail->expires_ms)
         received->expires_ms = bsk_later((int64_t)mail->sent_ms, (int64_t)mail->expires_ms, 1);
+    if (!c->settles) return BSK_OK;
+    int64_t now_ms = bsk_now_ms(c->core.rt);
     bsk_pace_end_idle(&c->pace, now_ms);
     bsk_consumer_forget_postponed(c, mail);
     if (c->draining) bsk_consumer_return_untaken(c);
@@ -168,6 +175,7 @@ bsk_err bsk_consumer_receive(bsk_handle_core *core, bsk_msg mail) {
     const bsk_opened_mail *made = BSK_AS(bsk_opened_mail, mail);
     if (made) c->identity = made->identity; /* the stream that it waited for now exists */
     const bsk_settled_mail *settled = BSK_AS(bsk_settled_mail, mail);
+    if (settled && settled->position) advance_to(c, settled->position);
     if (settled) {
         c->confirmed = BSK_MAX(c->confirmed, BSK_MIN(settled->serial, c->serial));
         bsk_consumer_forget_confirmed(c, c->confirmed);
@@ -212,6 +220,7 @@ int64_t bsk_consumer_tick(bsk_handle_core *core, int64_t now_ms) {
 /* What came before a loss has been trimmed too, and cannot be read again. */
 void bsk_consumer_rewind(bsk_consumer *c) {
     BSK_FOR_EACH (bsk_received_batch, received, &c->waiting, item) {
+        if (received->mail.is_latest) continue; /* those go on from the last that came */
         uint64_t offset = received->mail.offset + received->taken;
         uint32_t dropped = drop_untaken_of(c, received);
         if (offset < c->lost_to) bsk_consumer_lose_messages(c, dropped);
@@ -260,4 +269,6 @@ void bsk_consumer_destroy(bsk_handle_core *core) {
     BSK_FOR_EACH (bsk_error_record, record, &c->errors, item) bsk_free(core->mem, record);
     bsk_ranges_free(&c->acked, core->mem);
     bsk_buffer_free(&c->claims, core->mem);
+    bsk_release(c->filter);
+    bsk_batch_unref(c->last_latest);
 }

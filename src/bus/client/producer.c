@@ -2,6 +2,7 @@
 #include "bus/client/producer.h"
 
 #include "bus/client/sequencer.h"
+#include "bus/protocol/append_options.h"
 
 enum { DEFAULT_UNKNOWN_AFTER_MS = 30000, DEFAULT_CALL_TIMEOUT_MS = 30000 };
 /* A call ends unknown this long after its timeout, so that the queue can say first that it failed.
@@ -82,6 +83,7 @@ static bsk_err fill_open(bsk_handle_core *core, bsk_open_mail *open) {
     if (!p->holder) p->holder = p->id;
     open->producer_id = p->id;
     open->resending = p->resending;
+    open->wants_results = core->kind == BSK_STREAM;
     open->since = p->since;
     open->identity = p->identity;
     open->holder = p->holder;
@@ -161,8 +163,14 @@ typedef struct {
     size_t meta_size;
     bsk_bytes position;
     bsk_batch_options options;
-    uint64_t *number;
+    uint64_t *number, *offset;
+    bool *duplicate;
 } message;
+
+/* Where a message's options for a stream are encoded. It need not be zeroed. */
+typedef struct {
+    uint8_t bytes[BSK_APPEND_OPTIONS_MAX];
+} options_space;
 
 static void set_call_timeout(bsk_batch_options *call, const bsk_publish_options *given,
                              int64_t now_ms) {
@@ -174,13 +182,44 @@ static void set_call_timeout(bsk_batch_options *call, const bsk_publish_options 
     call->timeout_ms = bsk_later(timeout_ms, CALL_MARGIN_MS, 1);
 }
 
+static bsk_err read_append_options(const bsk_producer *p, const bsk_publish_options *given,
+                                   options_space *space, message *out) {
+    if (p->core.kind != BSK_STREAM)
+        return bsk_fail(BSK_EINVAL,
+                        "%s: ids, delays, expectations and deletions are only for streams",
+                        p->core.address);
+    if (given->schedule && !*given->schedule)
+        return bsk_fail(BSK_EINVAL, "a schedule's name is empty");
+    if (given->expect && *given->expect > INT64_MAX && *given->expect != BSK_NO_OFFSET)
+        return bsk_fail(BSK_EINVAL, "no message has the offset %ju", (uintmax_t)*given->expect);
+    bsk_append_options options = {.key = given->key,
+                                  .id = given->id,
+                                  .schedule = bsk_text(given->schedule),
+                                  .delay_ms = (uint64_t)BSK_MAX(given->delay_ms, 0),
+                                  .expect = given->expect ? bsk_expectation(*given->expect) : 0,
+                                  .deletes = given->deletes};
+    if (given->at_ns) options.at_ms = (uint64_t)((BSK_MAX(given->at_ns, 1) - 1) / BSK_MS_NS + 1);
+    if (bsk_is_delayed(&options)) {
+        options.lifetime_ms = (uint64_t)BSK_MAX(given->expires_ms, 0);
+        out->options.expires_ms = BSK_NEVER;
+    }
+    bsk_err err = bsk_append_options_check(&options);
+    if (err) return err;
+    uint8_t *end = bsk_append_options_put(space->bytes, &options);
+    out->copied_meta = (bsk_bytes){space->bytes, (size_t)(end - space->bytes)};
+    out->options.has_options = true;
+    return BSK_OK;
+}
+
 static bsk_err read_options(const bsk_producer *p, const bsk_publish_options *options,
-                            message *out) {
+                            options_space *space, message *out) {
     bsk_publish_options given;
     bsk_err err = BSK_READ_OPTIONS(&given, options);
     if (err) return err;
     out->meta = (bsk_meta){given.key, bsk_text(given.type), given.headers, given.header_count};
     out->number = given.number;
+    out->offset = given.offset;
+    out->duplicate = given.duplicate;
     bool blocks = out->options.call;
     out->options.call |= given.call;
     out->position = given.position;
@@ -188,12 +227,17 @@ static bsk_err read_options(const bsk_producer *p, const bsk_publish_options *op
         return bsk_fail(BSK_EINVAL, "a position needs a stream, and a producer with a name");
     if (given.position.size > BSK_POSITION_MAX)
         return bsk_fail(BSK_ETOOBIG, "a position is at most 4 KiB");
-    if ((out->options.call || given.expires_ms > 0) && p->core.kind != BSK_QUEUE)
-        return bsk_fail(BSK_EINVAL, "%s: calls and expiry are only for queues", p->core.address);
+    if (out->options.call && p->core.kind != BSK_QUEUE)
+        return bsk_fail(BSK_EINVAL, "%s: calls are only for queues", p->core.address);
+    if (given.expires_ms > 0 && p->core.kind == BSK_TOPIC)
+        return bsk_fail(BSK_EINVAL, "%s: expiry is only for queues and streams", p->core.address);
     if (given.expires_ms > 0)
         out->options.expires_ms = bsk_later(bsk_now_ms(p->core.rt), given.expires_ms, 1);
     if (given.call && !blocks) set_call_timeout(&out->options, &given, bsk_now_ms(p->core.rt));
-    return bsk_meta_measure(&out->meta, &out->meta_size);
+    if (given.id.size || given.delay_ms > 0 || given.at_ns || given.schedule || given.expect ||
+        given.deletes)
+        err = read_append_options(p, &given, space, out);
+    return err ? err : bsk_meta_measure(&out->meta, &out->meta_size);
 }
 
 static void warn_of_unread(bsk_producer *p, const char *consequence) {
@@ -219,8 +263,12 @@ static bsk_err await_room(bsk_producer *p, size_t size, bsk_wait *wait) {
                                   : "the window is full");
 }
 
-static bool same_options(bsk_batch_options a, bsk_batch_options b) {
-    return !a.call && !b.call && a.error == b.error && a.expires_ms == b.expires_ms;
+/* With no session, the stream may yet turn out to be too old for just the messages with options. */
+static bool joins_open_batch(const bsk_producer *p, bsk_batch_options next) {
+    bsk_batch_options open = p->open_batch_options;
+    return !open.call && !next.call && open.error == next.error &&
+           open.expires_ms == next.expires_ms &&
+           (open.has_options == next.has_options || p->core.connected);
 }
 
 static inline bsk_err add_to_open_batch(bsk_producer *p, const message *m) {
@@ -242,23 +290,27 @@ static inline bsk_err add(bsk_producer *p, const message *m, bsk_wait *wait) {
     bsk_err err = BSK_OK;
     if (!has_room(p) || m->payload.size > core->max_payload || core->refusal.code)
         err = await_room(p, m->payload.size, wait);
+    if (!err && p->stream_is_old && core->connected && bsk_needs_new_stream(&m->options))
+        err = bsk_fail(BSK_EPROTOCOL, "%s: " BSK_BROKER_TOO_OLD, core->address);
     if (!err && p->sequencer && p->sequencer->latest != p) err = bsk_sequencer_switch_to(p);
     if (!err && !core->connected) err = bsk_producer_note_publish(p);
     if (!p->open_batch.count && bsk_outcomes_trim(&p->unread, core->mem, core->window))
         warn_of_unread(p, "so many outcomes were unread that they have been dropped");
     size_t full = BSK_MIN(BSK_BATCH_BYTES, core->window / 4);
     if (!err && p->open_batch.count &&
-        (!same_options(p->open_batch_options, m->options) ||
-         bsk_open_batch_weight(&p->open_batch) >= full || m->payload.size > full))
+        (!joins_open_batch(p, m->options) || bsk_open_batch_weight(&p->open_batch) >= full ||
+         m->payload.size > full))
         err = bsk_producer_seal(p);
     if (err) return err;
     err = add_to_open_batch(p, m);
     if (err) return err;
     if (m->number) *m->number = p->stats.published;
     p->stats.published++;
+    bool has_options = p->open_batch.count > 1 && p->open_batch_options.has_options;
     p->open_batch_options = m->options;
+    p->open_batch_options.has_options |= has_options;
     p->wants_room = false;
-    if (m->options.expires_ms < p->sweep_ms) {
+    if (m->options.expires_ms < p->sweep_ms && core->kind == BSK_QUEUE) {
         p->sweep_ms = m->options.expires_ms;
         if (core->wakeup) bsk_actor_event_signal(core->rt, core->wakeup);
     }
@@ -280,7 +332,8 @@ static inline bsk_err publish(bsk_producer *p, const message *m, int64_t timeout
 bsk_err bsk_publish(bsk_producer *producer, bsk_bytes payload, const bsk_publish_options *options,
                     int64_t timeout_ms) {
     message m = {.payload = payload, .options.expires_ms = BSK_NEVER};
-    bsk_err err = options ? read_options(producer, options, &m) : BSK_OK;
+    options_space space;
+    bsk_err err = options ? read_options(producer, options, &space, &m) : BSK_OK;
     return err ? err : publish(producer, &m, timeout_ms);
 }
 
@@ -331,7 +384,8 @@ bsk_err bsk_call(bsk_producer *producer, bsk_bytes payload, const bsk_publish_op
     bsk_runtime *rt = producer->core.rt;
     message m = {.payload = payload, .options = {.call = true, .expires_ms = BSK_NEVER}};
     bsk_err err = bsk_may_call(rt, timeout_ms);
-    if (!err) err = read_options(producer, options, &m);
+    options_space space;
+    if (!err) err = read_options(producer, options, &space, &m);
     if (err) return err;
     /* It expires just after its caller stops waiting, so that it is not started in vain. */
     int64_t unwanted_ms = bsk_later(bsk_now_ms(rt), timeout_ms, 1);
@@ -352,7 +406,8 @@ bsk_err bsk_call(bsk_producer *producer, bsk_bytes payload, const bsk_publish_op
 bsk_err bsk_publish_and_wait(bsk_producer *p, bsk_bytes payload, const bsk_publish_options *options,
                              int64_t timeout_ms) {
     message m = {.payload = payload, .options.expires_ms = BSK_NEVER};
-    bsk_err err = read_options(p, options, &m);
+    options_space space;
+    bsk_err err = read_options(p, options, &space, &m);
     if (err) return err;
     bsk_handle_core *core = &p->core;
     bsk_wait wait = {.rt = core->rt, .timeout_ms = timeout_ms};
@@ -374,6 +429,8 @@ bsk_err bsk_publish_and_wait(bsk_producer *p, bsk_bytes payload, const bsk_publi
     }
     bsk_handle_unlock(core);
     bsk_buf_unref(waiter.data);
+    if (m.offset) *m.offset = waiter.answered ? waiter.offset : BSK_NO_OFFSET;
+    if (m.duplicate) *m.duplicate = waiter.duplicate;
     return err && waiter.answered ? bsk_wrap(err, "%s", core->address) : err;
 }
 

@@ -9,6 +9,7 @@
 /* What all the messages of one batch have in common. */
 typedef struct {
     bool call, error;
+    bool has_options; /* some message has: see protocol/append_options.h */
     int64_t expires_ms;
     int64_t timeout_ms; /* when a call that does not block ends, if it has no outcome; else 0 */
 } bsk_batch_options;
@@ -18,6 +19,8 @@ typedef struct {
     bool answered;
     bsk_err result;
     bsk_buf *data; /* the reply or the reason */
+    uint64_t offset;
+    bool duplicate;
 } bsk_call_waiter;
 
 typedef struct {
@@ -92,6 +95,7 @@ struct bsk_producer {
     /* With a stream or a queue: see Open in proto/busker/v1/bus.proto. */
     uint64_t id, since, identity, holder;
     bool resending;
+    bool stream_is_old; /* as of its last session, the stream knows no options or expiry */
     bsk_buf *first_position;
 
     bsk_buf *name; /* NULL if it has none */
@@ -132,6 +136,13 @@ bsk_err bsk_producer_refusal(bsk_producer *producer);
 void bsk_producer_give_up(bsk_producer *producer, const char *reason);
 
 /* In in_flight.c. */
+
+#define BSK_BROKER_TOO_OLD \
+    "the broker is too old for ids, delays, expiry, expectations and deletions: upgrade it"
+
+static inline bool bsk_needs_new_stream(const bsk_batch_options *options) {
+    return options->has_options || options->expires_ms != BSK_NEVER;
+}
 
 /* Puts the open batch, if it has anything, in flight, and sends it if the window allows. */
 bsk_err bsk_producer_seal(bsk_producer *producer);

@@ -19,16 +19,21 @@ static bool is(bsk_bytes part, char wildcard) {
     return part.size == 1 && *(const char *)part.data == wildcard;
 }
 
+static const char *flaw_in_wildcards(bsk_bytes part, bool is_last) {
+    if (is(part, '>')) return is_last ? NULL : "> can only be the last part";
+    bool has_one = memchr(part.data, '*', part.size) || memchr(part.data, '>', part.size);
+    return has_one && !is(part, '*') ? "* and > must be whole parts" : NULL;
+}
+
 static const char *flaw_in_name(bsk_parsed_address *address) {
     if (address->name.size == 0) return "it has no name after the colon";
     for (bsk_bytes rest = address->name; rest.data;) {
         bsk_bytes part = next_part(&rest);
         if (part.size == 0) return "it has an empty part";
         if (memchr(part.data, ' ', part.size)) return "it has a space";
-        if (is(part, '>') && rest.data) return "> can only be the last part";
-        if (is(part, '*') || is(part, '>')) address->pattern = true;
-        else if (memchr(part.data, '*', part.size) || memchr(part.data, '>', part.size))
-            return "* and > must be whole parts";
+        const char *flaw = flaw_in_wildcards(part, !rest.data);
+        if (flaw) return flaw;
+        address->pattern |= is(part, '*') || is(part, '>');
     }
     return NULL;
 }
@@ -70,14 +75,35 @@ bsk_err bsk_check_part(const char *what, bsk_bytes name) {
     return err;
 }
 
+bsk_err bsk_check_wildcards(bsk_bytes pattern) {
+    bsk_err err = bsk_check_name("pattern", pattern);
+    for (bsk_bytes rest = pattern; !err && rest.data;) {
+        bsk_bytes part = next_part(&rest);
+        const char *flaw = flaw_in_wildcards(part, !rest.data);
+        if (flaw) err = bsk_fail(BSK_EINVAL, "bad pattern '%.*s': %s", BSK_SHOW(pattern), flaw);
+    }
+    return err;
+}
+
+/* A byte at a time, since a filter runs this on every message and most differ early. */
+bool bsk_wildcards_match(bsk_bytes pattern, bsk_bytes text, bool is_pattern) {
+    const char *wanted = pattern.data, *at = text.data, *end = at + text.size;
+    for (size_t i = 0; i < pattern.size; i++) {
+        if (wanted[i] == '>') return true;
+        if (wanted[i] != '*') {
+            if (at == end || *at++ != wanted[i]) return false;
+        } else if (is_pattern && at < end && *at == '>') {
+            return false;
+        } else {
+            while (at < end && *at != '.') at++;
+        }
+    }
+    return at == end;
+}
+
 bool bsk_pattern_matches(bsk_bytes pattern, bsk_bytes name) {
     if (bsk_is_reserved(name) && !bsk_is_reserved(pattern)) return false;
-    while (pattern.data && name.data) {
-        bsk_bytes wanted = next_part(&pattern), part = next_part(&name);
-        if (is(wanted, '>')) return true;
-        if (is(wanted, '*') ? is(part, '>') : !bsk_bytes_equal(wanted, part)) return false;
-    }
-    return !pattern.data && !name.data;
+    return name.data && bsk_wildcards_match(pattern, name, true);
 }
 
 /* Empty after the last. */

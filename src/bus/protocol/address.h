@@ -31,6 +31,12 @@ static inline bool bsk_is_reserved(bsk_bytes name) {
  * match. No wildcard matches the first part of a reserved name. */
 bool bsk_pattern_matches(bsk_bytes pattern, bsk_bytes name);
 
+/* For a pattern of keys or types, in which a part may be empty or hold spaces. */
+bsk_err bsk_check_wildcards(bsk_bytes pattern);
+
+/* If the text `is_pattern` too, its `>` stands for more than one `*` can match. */
+bool bsk_wildcards_match(bsk_bytes pattern, bsk_bytes text, bool is_pattern);
+
 /* A list is patterns with white space between: addresses of any kind, or else bare names. */
 bsk_err bsk_patterns_check(const char *list, bool addresses);
 bool bsk_patterns_cover(const char *list, bool addresses, bsk_bytes subject);

@@ -64,6 +64,7 @@ bsk_err bsk_slice_copy(bsk_slice slice, bsk_batch **out) {
     close_extents(copy, data.size);
     memcpy(copy->sender, slice.batch->sender, sizeof copy->sender);
     bsk_batch_set_producer(copy, slice.batch->producer);
+    copy->expires_ms = slice.batch->expires_ms;
     bsk_put(copy->data, data);
     return BSK_OK;
 }

@@ -18,9 +18,10 @@ BSK_PROTO_MESSAGE(bsk_verdict_mail, busker__v1__verdict);
 BSK_PROTO_MESSAGE(bsk_error_mail, busker__v1__channel_error);
 
 enum { BATCH = 1 };
-enum { FIRST = 2, FAILURES, EXPIRES, CALL, ERROR, POSITION, NO_RECEIPT, SENT, PUBLISH_FIELDS };
+enum { FIRST = 2, FAILURES, EXPIRES, CALL, ERROR, POSITION, NO_RECEIPT, SENT };
+enum { HAS_OPTIONS = SENT + 1, SETTLED_BELOW, PUBLISH_FIELDS };
 enum { FIRST_TAG = 2, ADDRESS, ATTEMPT, COST, OFFSET, TIME, STAMP, SOURCE, LIFE };
-enum { DELIVER_SENT = LIFE + 1, ADDRESSES, DELIVER_FIELDS };
+enum { DELIVER_SENT = LIFE + 1, ADDRESSES, IS_LATEST, DELIVER_FIELDS };
 enum { RUNS = 2, SERIAL, BUNDLE_FIELDS };
 
 /* Room for all of a Publish or a Deliver but its batch and its addresses. */
@@ -50,6 +51,8 @@ static uint8_t *put_publish_head(uint8_t *out, const bsk_publish_mail *publish) 
     out = bsk_put_number(out, CALL, publish->call);
     out = bsk_put_number(out, ERROR, publish->error);
     out = bsk_put_number(out, NO_RECEIPT, publish->no_receipt);
+    out = bsk_put_number(out, HAS_OPTIONS, publish->has_options);
+    out = bsk_put_number(out, SETTLED_BELOW, publish->settled_below);
     return publish->position ? bsk_put_bytes(out, POSITION, bsk_buf_bytes(publish->position)) : out;
 }
 
@@ -94,6 +97,8 @@ static bsk_err publish_decode(bsk_bytes wire, const bsk_allocator *mem, void *va
     publish->call = fields[CALL].value;
     publish->error = fields[ERROR].value;
     publish->no_receipt = fields[NO_RECEIPT].value;
+    publish->has_options = fields[HAS_OPTIONS].value;
+    publish->settled_below = BSK_MIN(fields[SETTLED_BELOW].value, INT64_MAX);
     return err;
 }
 
@@ -160,6 +165,7 @@ static uint8_t *put_deliver_head(uint8_t *out, const bsk_deliver_mail *deliver) 
     out = bsk_put_number(out, SOURCE, deliver->source);
     out = bsk_put_number(out, LIFE, deliver->expires_ms);
     out = bsk_put_number(out, DELIVER_SENT, deliver->sent_ms);
+    out = bsk_put_number(out, IS_LATEST, deliver->is_latest);
     return bsk_put_number(out, STAMP, deliver->stamp);
 }
 
@@ -221,6 +227,7 @@ static bsk_err deliver_decode(bsk_bytes wire, const bsk_allocator *mem, void *va
     deliver->source = fields[SOURCE].value;
     deliver->expires_ms = BSK_MIN(fields[LIFE].value, INT64_MAX);
     deliver->sent_ms = fields[DELIVER_SENT].value;
+    deliver->is_latest = fields[IS_LATEST].value;
     return err;
 }
 

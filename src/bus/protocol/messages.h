@@ -23,7 +23,8 @@ enum {
     BSK_UNREAD_ERRORS_MAX = 64, /* sent in one session, and not yet reported as read */
     BSK_DEFAULT_HOLD = 4096,
     BSK_DEFAULT_DEADLINE_MS = 30 * 60 * 1000,
-    BSK_GRACE_MS = 2000, /* how long a channel waits for a client whose link has ended */
+    BSK_STREAM_VERSION = 2, /* see Opened */
+    BSK_GRACE_MS = 2000,    /* how long a channel waits for a client whose link has ended */
 };
 
 typedef Busker__V1__Open bsk_open_mail;
@@ -40,29 +41,43 @@ typedef Busker__V1__Verdict bsk_verdict_mail;
 typedef Busker__V1__ChannelError bsk_error_mail;
 
 #define BSK_VERDICT(name) BUSKER__V1__VERDICT__KIND__##name
+#define BSK_QUERY(name) BUSKER__V1__QUERY__KIND__##name
 #define BSK_ORDER(name) BUSKER__V1__ORDER__KIND__##name
 
-/* Open is five requests in one message. Only the first two open a session. */
+/* Open is six requests in one message. Only the first two open a session. */
 typedef enum {
     BSK_OPEN_PRODUCE,
     BSK_OPEN_CONSUME,
     BSK_OPEN_INSPECT,
     BSK_OPEN_SET_RETENTION,
     BSK_OPEN_ADMIN_COMMAND,
+    BSK_OPEN_QUERY,
 } bsk_open_kind;
 
 static inline bsk_open_kind bsk_open_kind_of(const bsk_open_mail *open) {
     if (!open->inspect) return open->consume ? BSK_OPEN_CONSUME : BSK_OPEN_PRODUCE;
     if (open->order) return BSK_OPEN_ADMIN_COMMAND;
+    if (open->query) return BSK_OPEN_QUERY;
     return open->retention ? BSK_OPEN_SET_RETENTION : BSK_OPEN_INSPECT;
+}
+
+static inline bool bsk_query_sets_rules(const Busker__V1__Query *query) {
+    return (uint32_t)query->kind >= BSK_QUERY(KEEP_LATEST);
+}
+
+/* Whether it could be answered wrongly, or do harm, if it were asked a second time. */
+static inline bool bsk_open_acts_once(const bsk_open_mail *open) {
+    if (open->order) return !open->order->dry_run;
+    return open->query && open->query->kind == BSK_QUERY(CANCEL);
 }
 
 typedef struct {
     bsk_slice slice;
     uint64_t first;
     uint64_t expires_ms, sent_ms;
+    uint64_t settled_below;
     uint32_t failures;
-    bool call, error, no_receipt;
+    bool call, error, no_receipt, has_options;
     bsk_buf *position; /* may be NULL */
 } bsk_publish_mail;
 
@@ -102,6 +117,7 @@ typedef struct {
     uint64_t offset, source;
     int64_t time_ns;
     uint64_t expires_ms, sent_ms;
+    bool is_latest;
 } bsk_deliver_mail;
 
 typedef union {

@@ -1,18 +1,25 @@
-/* In a cluster, loads each stream that has retention when this node becomes its owner. Retention
- * runs only while a stream is loaded, and there may be no client to load it. */
+/* In a cluster, loads each stream that has retention or delayed messages when this node becomes its
+ * owner. Those are seen to only while a stream is loaded, and there may be no client to load it. */
 #include "actor/internal.h"
 #include "bus/protocol/bus.h"
 #include "bus/server/placement.h"
 #include "bus/server/stream/stream.h"
 
 enum { RETRY_MS = 1000 };
+/* The former owner's last write, with a stream's first delayed message, may land after a scan. */
+enum { SECOND_SCAN_MS = 3000 };
 
 typedef struct {
     bsk_bus bus;
     bool scanning, due;
-    bsk_timer retry;
+    bsk_timer retry, second_scan;
 } retention_loader;
 static BSK_MESSAGE(retention_loader);
+
+typedef struct {
+    char unused;
+} scan_again;
+static BSK_MESSAGE(scan_again);
 
 typedef struct {
     bsk_ctx *ctx;
@@ -32,8 +39,7 @@ static bsk_err scan_streams(bsk_ctx *ctx, const void *args) {
 }
 
 static bsk_err retry_later(bsk_ctx *ctx, retention_loader *self) {
-    return bsk_after(ctx, RETRY_MS, BSK_MSG(bsk_member_list_changed, &(bsk_member_list_changed){0}),
-                     &self->retry);
+    return bsk_after(ctx, RETRY_MS, BSK_MSG(scan_again, &(scan_again){0}), &self->retry);
 }
 
 static bsk_err scan_if_due(bsk_ctx *ctx, retention_loader *self) {
@@ -45,11 +51,18 @@ static bsk_err scan_if_due(bsk_ctx *ctx, retention_loader *self) {
     return self->scanning ? BSK_OK : retry_later(ctx, self);
 }
 
+static bsk_err on_scan_again(bsk_ctx *ctx, retention_loader *self, const scan_again *again) {
+    (void)again;
+    self->due = true;
+    return scan_if_due(ctx, self);
+}
+
 static bsk_err on_member_list(bsk_ctx *ctx, retention_loader *self,
                               const bsk_member_list_changed *changed) {
     (void)changed;
-    self->due = true;
-    return scan_if_due(ctx, self);
+    bsk_cancel(ctx, self->second_scan);
+    bsk_after(ctx, SECOND_SCAN_MS, BSK_MSG(scan_again, &(scan_again){0}), &self->second_scan);
+    return on_scan_again(ctx, self, NULL);
 }
 
 static bsk_err on_scanned(bsk_ctx *ctx, retention_loader *self, const bsk_any *result) {
@@ -71,8 +84,8 @@ static bsk_err on_down(bsk_ctx *ctx, retention_loader *self, const bsk_down *dow
 }
 
 BSK_ACTOR(bsk_retention_loader, retention_loader, (bsk_member_list_changed, on_member_list),
-          (bsk_started, on_started), (bsk_down, on_down), (bsk_work_done, NULL),
-          (bsk_any, on_scanned));
+          (scan_again, on_scan_again), (bsk_started, on_started), (bsk_down, on_down),
+          (bsk_work_done, NULL), (bsk_any, on_scanned));
 
 bsk_err bsk_retention_loader_spawn(const bsk_bus *bus) {
     return bsk_spawn_service(bus->rt,

@@ -37,6 +37,22 @@ static bsk_err check_publisher(const bsk_grant *grant, bsk_bytes address) {
     return bsk_fail(BSK_EDENIED, "a key needs a name to publish to a stream of dead letters");
 }
 
+static bsk_err check_query(const bsk_grant *grant, const bsk_open_mail *open) {
+    bsk_bytes address = bsk_from_proto(open->address);
+    Busker__V1__Query__Kind kind = open->query->kind;
+    if (bsk_query_sets_rules(open->query)) return bsk_grant_check(grant, BSK_RIGHT_ADMIN);
+    if (kind == BSK_QUERY(GET)) return bsk_grant_check_for(grant, BSK_RIGHT_CONSUME, address);
+    return open->any_sender ? BSK_OK : bsk_grant_check_for(grant, BSK_RIGHT_PUBLISH, address);
+}
+
+/* Whoever may consume the stream will see its delayed messages anyway, but may not cancel them. */
+static bool may_query_any_sender(const bsk_grant *grant, const bsk_open_mail *open) {
+    if (!open->query) return false;
+    return bsk_grant_has(grant, BSK_RIGHT_ADMIN) ||
+           (open->query->kind == BSK_QUERY(SCHEDULED) &&
+            !bsk_grant_check_for(grant, BSK_RIGHT_CONSUME, bsk_from_proto(open->address)));
+}
+
 static bsk_err check_open(const bsk_grant *grant, const bsk_open_mail *open) {
     bsk_bytes address = bsk_from_proto(open->address);
     if (open->routed || open->uses_reserve) return bsk_grant_check(grant, BSK_RIGHT_EVERYTHING);
@@ -45,6 +61,7 @@ static bsk_err check_open(const bsk_grant *grant, const bsk_open_mail *open) {
     case BSK_OPEN_CONSUME: return bsk_grant_check_for(grant, BSK_RIGHT_CONSUME, address);
     case BSK_OPEN_SET_RETENTION:
     case BSK_OPEN_ADMIN_COMMAND: return bsk_grant_check(grant, BSK_RIGHT_ADMIN);
+    case BSK_OPEN_QUERY: return check_query(grant, open);
     case BSK_OPEN_INSPECT: break;
     }
     if (bsk_grant_has(grant, BSK_RIGHT_ADMIN)) return BSK_OK;
@@ -55,8 +72,11 @@ static bsk_err check_open(const bsk_grant *grant, const bsk_open_mail *open) {
 
 bsk_err bsk_admit_open(bsk_ctx *ctx, bsk_open_mail *open, bool clustered) {
     const bsk_grant *grant = ctx->message->grant;
-    if (!(open->routed && clustered))
+    if (!(open->routed && clustered)) {
         open->sender = bsk_to_proto(bsk_text(grant ? grant->name : NULL));
+        open->any_sender = may_query_any_sender(grant, open);
+        open->own_keys_only = false;
+    }
     bsk_bytes sender = bsk_from_proto(open->sender);
     if (sender.size > BSK_SENDER_MAX || (sender.size && bsk_check_name("sender", sender)))
         return bsk_fail(BSK_EPROTOCOL, "the sender's name is malformed");

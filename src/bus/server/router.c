@@ -44,7 +44,11 @@ static bsk_err new_settings(bsk_runtime *rt, const bsk_bus_options *options,
     return BSK_OK;
 }
 
-static bsk_err check_request_fits(bsk_open_kind request, bsk_channel_kind channel) {
+static bsk_err check_request_fits(const bsk_open_mail *open, bsk_channel_kind channel) {
+    bsk_open_kind request = bsk_open_kind_of(open);
+    if ((open->query || open->filter) && channel != BSK_STREAM)
+        return bsk_fail(BSK_EINVAL,
+                        "only a stream has filters, latest values and delayed messages");
     if (request == BSK_OPEN_ADMIN_COMMAND && channel == BSK_TOPIC)
         return bsk_fail(BSK_EINVAL, "a topic keeps nothing, so it takes no orders");
     if ((request == BSK_OPEN_INSPECT || request == BSK_OPEN_SET_RETENTION) && channel != BSK_STREAM)
@@ -59,14 +63,15 @@ static bsk_err channel_key(bsk_ctx *ctx, void *user, bsk_msg msg, bsk_bytes *key
     if (grew) return *key = bsk_buf_bytes(grew->address), BSK_OK;
     bsk_open_mail *open = (void *)BSK_AS(bsk_open_mail, msg); /* the router's own copy */
     bool asked = (ctx->message->flags & BSK_MAIL_ASK) && bsk_sender(ctx).node;
-    if (!open || !(asked || open->inspect) || (open->order && !open->inspect))
+    if (!open || !(asked || open->inspect) || (open->order && !open->inspect) ||
+        (open->query && !(asked && open->inspect)))
         return bsk_fail(BSK_EPROTOCOL, "the bus takes only Open, asked by an actor");
     bsk_parsed_address address;
     bsk_err err = bsk_address_parse(bsk_from_proto(open->address), open->consume, &address);
     if (!err) err = bsk_admit_open(ctx, open, settings->clustered);
     if (!err && settings->declares)
         err = bsk_check_declared(ctx, settings->declared, open, &address);
-    if (!err) err = check_request_fits(bsk_open_kind_of(open), address.kind);
+    if (!err) err = check_request_fits(open, address.kind);
     *key = address.kind == BSK_TOPIC ? bsk_text("topic:") : bsk_from_proto(open->address);
     return err;
 }

@@ -30,7 +30,7 @@ static bsk_err on_open(bsk_ctx *ctx, session_proxy *self, const bsk_open_mail *o
     if (!bsk_came_by_router(ctx)) return BSK_OK;
     self->proxy.caller = bsk_defer(ctx);
     self->inspects = open->inspect;
-    self->proxy.rpc.at_most_once = open->order && !open->order->dry_run;
+    self->proxy.rpc.at_most_once = bsk_open_acts_once(open);
     bsk_err err = open->inspect /* the caller may be a plain thread */
                       ? BSK_OK
                       : bsk_watch_client(ctx, self->proxy.caller.pid, open, self->max_handles);

@@ -73,15 +73,23 @@ uint64_t bsk_spans_count(const bsk_list *spans) {
     return count;
 }
 
+uint64_t bsk_stored_life_ms(const bsk_channel *channel, int64_t expires_ms) {
+    if (!expires_ms) return 0;
+    int64_t wall_ms = BSK_MAX(bsk_wall_ns(channel->ctx->rt) / BSK_MS_NS, 0);
+    return (uint64_t)BSK_MAX(expires_ms - wall_ms, 1);
+}
+
 bsk_deliver_mail bsk_span_delivery(const bsk_channel *channel, const bsk_span *span) {
-    int64_t life_ms = BSK_MAX(span->expires_ms - channel->now_ms, 1);
+    uint64_t life_ms = span->expires_ms == BSK_NEVER
+                           ? bsk_stored_life_ms(channel, span->slice.batch->expires_ms)
+                           : (uint64_t)BSK_MAX(span->expires_ms - channel->now_ms, 1);
     return (bsk_deliver_mail){.slice = span->slice,
                               .address = channel->address,
                               .attempt = span->failures + 1,
                               .stamp = span->stamp,
                               .offset = span->number,
                               .source = span->origin,
-                              .expires_ms = span->expires_ms == BSK_NEVER ? 0 : (uint64_t)life_ms,
+                              .expires_ms = life_ms,
                               .time_ns = span->time_ns};
 }
 

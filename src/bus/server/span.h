@@ -56,6 +56,9 @@ void bsk_spans_put_back(bsk_list *list, bsk_span *span);
 
 uint64_t bsk_spans_count(const bsk_list *spans);
 
+/* Deliver's `expires_ms`, for that of a stream's batch. */
+uint64_t bsk_stored_life_ms(const bsk_channel *channel, int64_t expires_ms);
+
 bsk_deliver_mail bsk_span_delivery(const bsk_channel *channel, const bsk_span *span);
 
 /* For a span of one message that may wait long: copies it out of its batch, so that it keeps no

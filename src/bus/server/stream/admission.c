@@ -52,7 +52,8 @@ void bsk_stream_refuse_pending_opens(bsk_stream *stream, bsk_err code, const cha
     BSK_FOR_EACH (bsk_pending_open, each, &stream->pending_opens, item)
         bsk_end_pending_open(
             stream, each,
-            bsk_fail(each->open->order && each->has_acted ? BSK_EUNKNOWN : code, "%s", reason));
+            bsk_fail(bsk_open_acts_once(each->open) && each->has_acted ? BSK_EUNKNOWN : code, "%s",
+                     reason));
 }
 
 bsk_err bsk_stream_load_for_retention(bsk_ctx *from, bsk_pid router, bsk_bytes address) {
@@ -215,6 +216,7 @@ static bsk_err make_group(bsk_stream *stream, const bsk_pending_open *pending) {
     Busker__V1__GroupRow row = BUSKER__V1__GROUP_ROW__INIT;
     row.acked_ranges = (uint64_t[]){0, pending->open->from_offset};
     row.n_acked_ranges = 2;
+    row.filter = pending->open->filter;
     row.dead_identity = pending->measured.identity;
     row.inherited_end = row.redriven_end = pending->measured.extent.end;
     row.redone_ranges = (uint64_t[]){0, row.redriven_end};
@@ -229,6 +231,24 @@ static bsk_err make_group(bsk_stream *stream, const bsk_pending_open *pending) {
     return BSK_WAIT;
 }
 
+/* A reader that comes back goes on where it was: among the latest values, or in the log. */
+static bsk_err find_place_after_latest(bsk_stream *stream, bsk_pending_open *pending,
+                                       bsk_opened_mail *answer) {
+    bsk_open_mail *open = pending->open;
+    bool resumes = open->resuming && (open->identity == stream->identity || answer->restored);
+    if (resumes && open->has_had_latest) {
+        open->from = BSK_FROM_OFFSET;
+        return bsk_find_place(stream, pending, answer);
+    }
+    bsk_err err = bsk_await_latest(stream, pending);
+    if (err) return err;
+    uint64_t furthest = answer->restored ? answer->restored_end : stream->log.end;
+    if (!resumes) open->after_key.len = 0;
+    answer->offset = open->from_offset =
+        resumes ? BSK_MIN(open->from_offset, furthest) : stream->side.state.latest_end;
+    return BSK_OK;
+}
+
 static bsk_err prepare_consumer(bsk_stream *stream, bsk_pending_open *pending,
                                 bsk_opened_mail *answer) {
     bsk_bytes name = bsk_from_proto(pending->open->group);
@@ -238,9 +258,13 @@ static bsk_err prepare_consumer(bsk_stream *stream, bsk_pending_open *pending,
         answer->restored = true;
         answer->restored_end = stream->log.end;
     }
-    if (name.size == 0) return bsk_find_place(stream, pending, answer);
+    if (name.size == 0)
+        return (pending->open->from == BSK_FROM_LATEST ? find_place_after_latest
+                                                       : bsk_find_place)(stream, pending, answer);
     bsk_group *group = BSK_TABLE_FIND(&stream->groups, name, bsk_group);
-    if (group) return group->is_new || group->removed ? bsk_await_row(stream, &group->row) : BSK_OK;
+    if (group && (group->is_new || group->removed) && !bsk_row_is_stored(stream, &group->row))
+        return bsk_await_write(stream);
+    if (group) return bsk_filter_check_same(group->filter, pending->open->filter);
     if (stream->groups.count >= MOST_GROUPS)
         return bsk_fail(BSK_EFULL, "a stream has at most %d groups", MOST_GROUPS);
     if (stream->trim.writing_to) return BSK_WAIT; /* the log's start is about to move */
@@ -289,10 +313,13 @@ static bsk_err answer_without_session(bsk_stream *stream, const bsk_pending_open
     if (!pending->caller.ask) return BSK_OK;
     if (stream->existence == BSK_ABSENT) answer->identity = 0;
     answer->retention = &stream->retention;
+    answer->keeps_latest = stream->side.state.latest_generation;
+    answer->id_window_ms = bsk_id_window_ms(&stream->side.state);
+    answer->delayed = stream->side.state.delayed;
     return bsk_answer(stream->base.ctx, pending->caller, BSK_MSG(bsk_opened_mail, answer));
 }
 
-/* The five handlers. Each is called again, from its beginning, until it gives anything but
+/* The six handlers. Each is called again, from its beginning, until it gives anything but
  * BSK_WAIT. */
 
 static bsk_err handle_produce(bsk_stream *stream, bsk_pending_open *pending,
@@ -374,12 +401,23 @@ static bsk_err handle_admin_command(bsk_stream *stream, bsk_pending_open *pendin
     return err ? err : answer_without_session(stream, pending, answer);
 }
 
+static bsk_err handle_query(bsk_stream *stream, bsk_pending_open *pending,
+                            bsk_opened_mail *answer) {
+    bool sets_rules = bsk_query_sets_rules(pending->open->query);
+    bsk_err err = sets_rules ? check_writable(stream) : BSK_OK;
+    /* One that has acted must take its result even if the stream is being removed. */
+    if (!err && !pending->has_acted) err = await_stream(stream, pending, sets_rules);
+    if (!err) err = bsk_stream_answer_query(stream, pending, answer);
+    return err ? err : answer_without_session(stream, pending, answer);
+}
+
 static bsk_err (*const handlers[])(bsk_stream *, bsk_pending_open *, bsk_opened_mail *) = {
     [BSK_OPEN_PRODUCE] = handle_produce,
     [BSK_OPEN_CONSUME] = handle_consume,
     [BSK_OPEN_INSPECT] = handle_inspect,
     [BSK_OPEN_SET_RETENTION] = handle_set_retention,
     [BSK_OPEN_ADMIN_COMMAND] = handle_admin_command,
+    [BSK_OPEN_QUERY] = handle_query,
 };
 
 void bsk_stream_retry_pending_opens(bsk_stream *stream) {
@@ -387,6 +425,7 @@ void bsk_stream_retry_pending_opens(bsk_stream *stream) {
     BSK_FOR_EACH (bsk_pending_open, each, &stream->pending_opens, item) {
         if (each->read) continue;
         bsk_opened_mail answer = BUSKER__V1__OPENED__INIT;
+        answer.stream_version = BSK_STREAM_VERSION;
         answer.identity = stream->identity;
         answer.start = stream->log.start;
         answer.end = stream->log.end;

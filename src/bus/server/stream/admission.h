@@ -20,7 +20,9 @@ typedef struct {
     uint64_t skipped; /* of the group's messages that wait in the store, by a seek */
     uint64_t writes_before, probes_before; /* begun when it came */
     uint64_t lost, repeated;               /* by its admin command */
-    bsk_opened_mail *page;                 /* shared; the pending messages that it asked for */
+    bsk_opened_mail *page;                 /* shared; the messages that it asked for */
+    bool has_latest_wanted;
+    uint64_t latest_wanted; /* the log's end, which the latest values must stand for */
 } bsk_pending_open;
 
 /* Frees it. Unless `refusal` is BSK_OK, its client is first told that. */
@@ -43,6 +45,12 @@ bsk_err bsk_measure_dead_letters(bsk_stream *stream, bsk_pending_open *pending);
  * that `creates` the stream goes ahead a little earlier, so that its own rows share the first
  * write. */
 bsk_err bsk_await_existence(bsk_stream *stream, const bsk_pending_open *pending, bool creates);
+
+/* In queries.c. The second gives BSK_OK once the latest values reflect all that was acked before
+ * the Open came. */
+bsk_err bsk_stream_answer_query(bsk_stream *stream, bsk_pending_open *pending,
+                                bsk_opened_mail *answer);
+bsk_err bsk_await_latest(bsk_stream *stream, bsk_pending_open *pending);
 
 /* In admin_commands.c. */
 bsk_err bsk_stream_run_admin_command(bsk_stream *stream, bsk_pending_open *pending);

@@ -1,7 +1,7 @@
 /* A stream's writes: what goes into the next one, and what follows from its result. */
 #include "actor/internal.h"
-#include "bus/server/stream/appends.h"
 #include "bus/server/stream/group.h"
+#include "bus/server/stream/plan.h"
 
 enum { REFUSAL_PAUSE_MS = 200 };
 
@@ -37,23 +37,40 @@ static int64_t time_for_appends(bsk_stream *stream, bsk_change *change) {
     return now_ns >= last_ns || add_break_if_needed(stream, change, now_ns) ? now_ns : last_ns;
 }
 
-static void fill(bsk_stream *stream, bsk_change *change) {
-    /* A full store refuses messages but takes the rest, so after a refusal the rest goes alone. */
-    bool upkeep_first =
-        stream->messages_refused && (bsk_trim_is_ready(stream) || stream->dirty_rows.first);
-    stream->messages_refused = false;
-    if (stream->queued.first && !upkeep_first) {
+static void submit(bsk_stream *stream) {
+    bsk_channel *channel = &stream->base;
+    if (channel->err) return;
+    bsk_channel_ok(channel,
+                   bsk_change_submit(channel->ctx, channel->config.writer, stream->writer.change));
+}
+
+void bsk_stream_submit(bsk_stream *stream) {
+    bsk_change *change = stream->writer.change;
+    int64_t time_ns = 0;
+    if (bsk_appends_have_records(stream)) {
         bsk_stream_fix_forward_id(stream);
-        bsk_appends_add(stream, change, time_for_appends(stream, change));
+        time_ns = time_for_appends(stream, change);
     } else if (stream->retention.age_ms) {
         add_break_if_needed(stream, change, bsk_wall_ns(stream->base.ctx->rt));
     }
+    bsk_appends_add(stream, time_ns);
     if (bsk_trim_is_ready(stream)) bsk_trim_add(stream, change);
     BSK_FOR_EACH (bsk_row, row, &stream->dirty_rows, dirty) {
         bsk_list_remove(&stream->dirty_rows, &row->dirty);
         bsk_list_append(&stream->writing_rows, &row->writing);
         row->put(stream, row, change);
     }
+    submit(stream);
+}
+
+static void fill(bsk_stream *stream, bool side_is_due) {
+    /* A full store refuses messages but takes the rest, so after a refusal the rest goes alone. */
+    bool upkeep_first = stream->messages_refused &&
+                        (side_is_due || bsk_trim_is_ready(stream) || stream->dirty_rows.first);
+    stream->messages_refused = false;
+    bool has_options = stream->queued.first && !upkeep_first && bsk_appends_take(stream);
+    if (has_options || side_is_due) bsk_plan_start(stream);
+    else bsk_stream_submit(stream);
 }
 
 static void erase_row(const bsk_stream *stream, bsk_change *change, const char *table,
@@ -67,6 +84,7 @@ static void fill_removal(bsk_stream *stream, bsk_change *change) {
     bsk_change_add(change, (bsk_op){.kind = BSK_OP_DROP, .name = change->write.lease});
     bsk_change_erase(change, "streams", stream->address);
     bsk_change_erase(change, "producers", stream->address);
+    bsk_results_rows_erase(stream, change);
     BSK_FOR_EACH (bsk_named_producer, named, &stream->names.entries, entry.order)
         erase_row(stream, change, "names", named->entry.key);
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
@@ -79,10 +97,12 @@ static void fill_removal(bsk_stream *stream, bsk_change *change) {
 void bsk_stream_write(bsk_stream *stream) {
     bsk_channel *channel = &stream->base;
     bool claims = stream->stage == BSK_STREAM_CLAIMING;
-    bool has_upkeep = stream->must_write || stream->dirty_rows.first || bsk_trim_is_ready(stream);
-    if (stream->removal > BSK_TO_REMOVE) return;
-    if (stream->writer.change || channel->err || !(claims || has_upkeep || stream->queued.first))
-        return;
+    if (stream->removal > BSK_TO_REMOVE || stream->writer.change || channel->err) return;
+    if (stream->removal) bsk_stream_drop_side_tables(stream);
+    bool side_is_due = bsk_upkeep_is_due(stream);
+    bool has_upkeep =
+        side_is_due || stream->must_write || stream->dirty_rows.first || bsk_trim_is_ready(stream);
+    if (!(claims || has_upkeep || stream->queued.first)) return;
     if (!stream->queued.first && channel->now_ms < stream->refused_until_ms) {
         bsk_channel_wake_by(channel, stream->refused_until_ms);
         return;
@@ -92,12 +112,16 @@ void bsk_stream_write(bsk_stream *stream) {
     bsk_change *change = stream->writer.change;
     channel->writing = true;
     stream->must_write = false;
-    if (stream->existence == BSK_RELEASING)
+    bool removes = stream->removal && !stream->old.generations.size;
+    if (stream->existence == BSK_RELEASING) {
         bsk_change_add(change, (bsk_op){.kind = BSK_OP_RELEASE});
-    else if (stream->writer.epoch && stream->removal && !stream->old.generations.size)
+    } else if (stream->writer.epoch && removes) {
         fill_removal(stream, change);
-    else if (stream->writer.epoch) fill(stream, change);
-    bsk_channel_ok(channel, bsk_change_submit(channel->ctx, channel->config.writer, change));
+    } else if (stream->writer.epoch) {
+        fill(stream, side_is_due);
+        return;
+    }
+    submit(stream);
 }
 
 static void on_stored(bsk_stream *stream) {
@@ -160,6 +184,8 @@ void bsk_stream_written(bsk_stream *stream, const bsk_write *write) {
     } else {
         on_stored(stream);
     }
+    bsk_plan_end(stream, write->result ? write : NULL);
+    memset(&stream->appending, 0, sizeof stream->appending);
     stream->changes_timeline = false;
     stream->break_ns = 0;
     stream->base.writing = false;

@@ -3,16 +3,14 @@
 /* Newly committed batches are shared among all cursors, so a cursor may keep more of those than of
  * the batches that are read for it alone. */
 enum { READ_BELOW = 256 << 10, OFFERED_UP_TO = 2 << 20 };
+enum { FILTERED_READ_BYTES = 1 << 20 }; /* most of it is dropped at once */
 
 static const bsk_ranges nothing;
 
 void bsk_cursor_open(bsk_stream *stream, bsk_cursor *cursor, const bsk_cursor_ops *ops,
                      uint64_t offset, const bsk_ranges *skipped) {
-    *cursor = (bsk_cursor){.ops = ops,
-                           .stream = stream,
-                           .skipped = BSK_OR(skipped, &nothing),
-
-                           .next = offset};
+    *cursor = (bsk_cursor){
+        .ops = ops, .stream = stream, .skipped = BSK_OR(skipped, &nothing), .next = offset};
     bsk_list_append(&stream->cursors, &cursor->item);
 }
 
@@ -66,6 +64,41 @@ uint64_t bsk_cursor_backlog(const bsk_cursor *cursor) {
     return backlog;
 }
 
+bsk_span *bsk_stored_span(bsk_stream *stream, bsk_slice slice, uint64_t offset, int64_t time_ns,
+                          uint64_t producer) {
+    bsk_span *span = bsk_span_new(&stream->base, slice, offset);
+    if (!span) return NULL;
+    span->time_ns = time_ns;
+    span->stamp = (uint32_t)(producer >> 32);
+    return span;
+}
+
+/* How many of the slice's first messages the filter passes, or else leaves out. */
+static uint32_t count_while(const bsk_filter *filter, bsk_slice slice, bool passes) {
+    uint32_t count = 0;
+    while (count < slice.count &&
+           bsk_filter_passes(filter, bsk_batch_meta(slice.batch, slice.first + count)) == passes)
+        count++;
+    return count;
+}
+
+/* Shortens the run to its first messages that pass. They are copied if they would otherwise keep a
+ * much larger batch in memory. The result is a reference, or NULL if there are none. */
+static bsk_slice apply_filter(bsk_cursor *cursor, bsk_slice slice, bsk_range *run) {
+    uint32_t left_out = count_while(cursor->filter, slice, false);
+    if (left_out && cursor->ops->left_out)
+        cursor->ops->left_out(cursor, (bsk_range){run->first, run->first + left_out});
+    slice = bsk_subslice(slice, left_out, slice.count - left_out);
+    slice.count = count_while(cursor->filter, slice, true);
+    run->first += left_out;
+    run->end = run->first + slice.count;
+    bsk_batch *copy = NULL;
+    if (slice.count && 2 * bsk_slice_weight(slice) >= bsk_slice_weight(bsk_whole(slice.batch)))
+        return bsk_batch_ref(slice.batch), slice;
+    if (slice.count) bsk_channel_ok(&cursor->stream->base, bsk_slice_copy(slice, &copy));
+    return copy ? bsk_whole(copy) : (bsk_slice){0};
+}
+
 /* Ignores a record that was read before the stream heard of its commit; it is offered again
  * then. */
 static void accept_record(bsk_cursor *cursor, bsk_slice slice, uint64_t offset, int64_t time_ns,
@@ -74,14 +107,15 @@ static void accept_record(bsk_cursor *cursor, bsk_slice slice, uint64_t offset, 
     if (offset > cursor->next || end > cursor->stream->log.end) return;
     while (cursor->next < end) {
         bsk_range run = bsk_ranges_first_gap(cursor->skipped, (bsk_range){cursor->next, end});
-        cursor->next = run.end;
-        if (run.first == run.end) break;
         bsk_slice wanted = bsk_subslice(slice, run.first - offset, run.end - run.first);
-        bsk_span *span = bsk_span_new(&cursor->stream->base, wanted, run.first);
-        if (!span) return;
-        span->time_ns = time_ns;
-        span->stamp = (uint32_t)(producer >> 32);
-        bsk_cursor_add(cursor, span);
+        if (cursor->filter) wanted = apply_filter(cursor, wanted, &run);
+        cursor->next = run.end;
+        bsk_span *span = wanted.count
+                             ? bsk_stored_span(cursor->stream, wanted, run.first, time_ns, producer)
+                             : NULL;
+        if (span) bsk_cursor_add(cursor, span);
+        if (cursor->filter) bsk_batch_unref(wanted.batch);
+        if (cursor->stream->base.err) return;
     }
 }
 
@@ -121,6 +155,7 @@ static void start_read(bsk_cursor *cursor) {
     bool others_may_remove = stream->base.config.cluster && !stream->follows;
     bsk_records_read read = {cursor, .offset = cursor->next,
                              .identity = others_may_remove ? stream->identity : 0};
+    if (cursor->filter) read.most_weight = FILTERED_READ_BYTES;
     bsk_read_start(stream, &cursor->read, &kind, &read);
 }
 

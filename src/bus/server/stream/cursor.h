@@ -3,6 +3,7 @@
 #ifndef BSK_BUS_SERVER_STREAM_CURSOR_H
 #define BSK_BUS_SERVER_STREAM_CURSOR_H
 
+#include "bus/protocol/filter.h"
 #include "bus/server/stream/log_reader.h"
 
 typedef struct bsk_cursor bsk_cursor;
@@ -14,12 +15,15 @@ typedef struct {
     void (*overtaken)(bsk_cursor *cursor, bsk_range gone);
     /* What comes next cannot be read. The cursor may be closed in this. */
     void (*broken)(bsk_cursor *cursor, const bsk_error *error);
+    /* Optional. Its filter has left these out. */
+    void (*left_out)(bsk_cursor *cursor, bsk_range offsets);
 } bsk_cursor_ops;
 
 struct bsk_cursor {
     const bsk_cursor_ops *ops;
     bsk_stream *stream;
     const bsk_ranges *skipped; /* offsets that it leaves out */
+    const bsk_filter *filter;  /* NULL, unless its owner sets it after opening */
     bsk_item item, ready_item;
     uint64_t next; /* the first offset that it has yet to read */
     bsk_list spans;
@@ -41,6 +45,10 @@ bsk_span *bsk_cursor_take(bsk_cursor *cursor, bsk_portion portion);
 
 /* Moves the messages that `like` names, of those that it has read, to the list. */
 void bsk_cursor_extract(bsk_cursor *cursor, const bsk_span *like, bsk_list *empty);
+
+/* A span of stored messages; NULL, with the failure noted, if there is no memory. */
+bsk_span *bsk_stored_span(bsk_stream *stream, bsk_slice slice, uint64_t offset, int64_t time_ns,
+                          uint64_t producer);
 
 /* Adds a span that is not from its log. */
 void bsk_cursor_add(bsk_cursor *cursor, bsk_span *span);

@@ -7,6 +7,9 @@ enum { DEFAULT_ATTEMPTS = 25, DEFAULT_FIRST_MS = 1000, DEFAULT_MAX_MS = 60 * 60 
 enum { MOST_DEATHS = 10 };
 enum { VERDICT_MS = 60 * 60 * 1000 }; /* how long one waits for its message to come up */
 
+/* A commit for each message that a filter leaves out would halve a lone publisher's speed. */
+enum { LEFT_OUT_EVERY_MS = 100 };
+
 /* Neighbours share their jitter, so that one record of the log is read for many retries. */
 enum { NEIGHBOURS = 32 };
 
@@ -194,9 +197,36 @@ static void charge(bsk_group *group, bsk_span *span) {
     group->suspects.write = bsk_next_write(&group->writes);
 }
 
+static bool has_expired(bsk_group *group, const bsk_span *span) {
+    int64_t expires_ms = span->slice.batch->expires_ms;
+    group->has_had_expiring |= expires_ms != 0;
+    return expires_ms && expires_ms <= bsk_group_wall_ms(group);
+}
+
+/* A consumer that took it in time may still have it in hand. */
+static void skip_expired(bsk_group *group, bsk_span *span) {
+    if (!(span = bsk_ack_tracker_unclaimed(&group->tracker, span))) return;
+    group->expired += span->slice.count;
+    bsk_group_finish(group, span);
+}
+
+static void skip_expired_redeliveries(bsk_group *group) {
+    bsk_list expired = {0};
+    BSK_FOR_EACH (bsk_span, span, &group->tracker.redeliveries, item) {
+        if (!has_expired(group, span)) continue;
+        bsk_list_remove(&group->tracker.redeliveries, &span->item);
+        bsk_list_append(&expired, &span->item);
+    }
+    BSK_FOR_EACH (bsk_span, span, &expired, item) skip_expired(group, span);
+}
+
 static bsk_span *next_span(bsk_ack_tracker *tracker, bsk_portion portion) {
     bsk_group *group = group_of(tracker);
     for (bsk_span *span; !group->suspects.charging.first && (span = take_next(group, portion));) {
+        if (has_expired(group, span)) {
+            skip_expired(group, span);
+            continue;
+        }
         if (!span->isolate) return span;
         if (!(span = bsk_ack_tracker_unclaimed(tracker, span))) continue;
         if (!is_exhausted(group, span)) {
@@ -308,16 +338,30 @@ static void release_charged(bsk_group *group) {
     bsk_list_append(&group->tracker.redeliveries, &span->item);
 }
 
+static void store_what_is_left_out(bsk_group *group) {
+    bsk_channel *channel = bsk_group_channel(group);
+    if (channel->now_ms < group->left_out_ms) {
+        bsk_channel_wake_by(channel, group->left_out_ms);
+        return;
+    }
+    group->has_left_out = false;
+    group->left_out_ms = channel->now_ms + LEFT_OUT_EVERY_MS;
+    bsk_row_changed(group->cursor.stream, &group->row);
+}
+
+/* One with a filter reads on with no consumer, so that what it leaves out holds up no retention. */
 static bool serve(bsk_cursor *cursor) {
     bsk_group *group = BSK_CONTAINER(cursor, bsk_group, cursor);
     bsk_ack_tracker *tracker = &group->tracker;
     if (tracker->awaited_in_vain) begin_suspecting(group);
     bsk_members_admit(group);
     release_charged(group);
+    if (group->has_left_out) store_what_is_left_out(group);
+    if (group->has_had_expiring) skip_expired_redeliveries(group);
     bsk_ack_tracker_dispatch(tracker, BSK_MAX(bsk_cursor_backlog(cursor), tracker->consumer_count));
     bsk_retries_advance(group);
     if (tracker->consumer_count) bsk_redrive_fetch(group);
-    return tracker->consumer_count;
+    return tracker->consumer_count || (group->filter && !group->removed);
 }
 
 static void overtaken(bsk_cursor *cursor, bsk_range gone) {
@@ -337,9 +381,18 @@ static void broken(bsk_cursor *cursor, const bsk_error *error) {
                                   error->text);
 }
 
+static void left_out(bsk_cursor *cursor, bsk_range offsets) {
+    bsk_group *group = BSK_CONTAINER(cursor, bsk_group, cursor);
+    bsk_channel *channel = bsk_group_channel(group);
+    bsk_channel_ok(channel, bsk_ranges_add(&group->done.offsets, channel->mem, offsets));
+    group->has_left_out = true;
+}
+
 static void open_cursor(bsk_group *group, bsk_stream *stream) {
-    static const bsk_cursor_ops cursor_ops = {serve, overtaken, broken};
+    static const bsk_cursor_ops cursor_ops = {serve, overtaken, broken, left_out};
     bsk_cursor_open(stream, &group->cursor, &cursor_ops, 0, &group->done.offsets);
+    group->cursor.filter = group->filter;
+    group->cursor.in_use = group->filter;
 }
 
 void bsk_group_init(bsk_group *group, bsk_stream *stream) {

@@ -48,6 +48,12 @@ typedef struct bsk_group {
     /* The tracker's `arrivals_and_departures` when they were last listed, and last all admitted. */
     uint64_t consumers_written, consumers_admitted;
 
+    bsk_filter *filter;    /* NULL if it has none */
+    bool has_left_out;     /* messages since its row was last written */
+    int64_t left_out_ms;   /* not before this is the row written for those alone */
+    bool has_had_expiring; /* messages, since it was loaded */
+    uint64_t expired;
+
     bsk_done_set done;
     uint64_t writing_floor, stored_floor; /* every offset below is settled */
     uint64_t handed_out_to;
@@ -97,6 +103,7 @@ static inline bool bsk_group_is_congested(const bsk_group *group) {
 
 /* In group.c: handing messages out, and what becomes of them. */
 
+/* Its filter must have been set. */
 void bsk_group_init(bsk_group *group, bsk_stream *stream);
 
 /* Settles the span for good, and takes it. */

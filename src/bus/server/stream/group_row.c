@@ -29,6 +29,8 @@ static uint64_t floor_of(const bsk_group *group, const Busker__V1__GroupRow *row
 
 static void describe(bsk_group *group, Busker__V1__GroupRow *row) {
     row->paused = group->tracker.paused;
+    row->filter = group->filter;
+    row->expired = group->expired;
     row->dead_identity = group->redrive.identity;
     row->redriven_end = group->redrive.end;
     row->n_kept_ranges = bsk_ranges_to_wire(&group->redrive.kept, &row->kept_ranges);
@@ -90,6 +92,7 @@ static void free_group(bsk_stream *stream, bsk_group *group) {
     bsk_redrive_free(&group->redrive, mem);
     bsk_buffer_free(&group->writes.ops, mem);
     bsk_buffer_free(&group->stored_consumers, mem);
+    bsk_release(group->filter);
     bsk_free(mem, group);
 }
 
@@ -111,6 +114,7 @@ static void row_stored(bsk_stream *stream, bsk_row *row) {
 
 static void take_from_row(bsk_group *group, const Busker__V1__GroupRow *row) {
     group->tracker.paused = row->paused;
+    group->expired = row->expired;
     group->tracker.ordered = row->ordered;
     group->generation = row->generation;
     group->has_gap_rows = row->has_gap_rows;
@@ -139,12 +143,14 @@ bsk_err bsk_group_new(bsk_stream *stream, bsk_bytes name, const Busker__V1__Grou
     bsk_put(group->name, name);
     bsk_table_add(&stream->groups, mem, &group->entry, (bsk_bytes){group->name, name.size});
     group->row = (bsk_row){.put = put_row, .stored = row_stored};
+    bsk_err err = bsk_filter_copy(mem, row->filter, &group->filter);
     bsk_group_init(group, stream);
     take_from_row(group, row);
     group->prefix = bsk_pending_prefix(stream->address, group->generation);
     bsk_redrive_state *redrive = &group->redrive;
-    bsk_err err =
-        bsk_ranges_from_wire(&group->done.offsets, mem, row->acked_ranges, row->n_acked_ranges);
+    if (!err)
+        err =
+            bsk_ranges_from_wire(&group->done.offsets, mem, row->acked_ranges, row->n_acked_ranges);
     if (!err)
         err = bsk_ranges_from_wire(&redrive->done.offsets, mem, row->redone_ranges,
                                    row->n_redone_ranges);

@@ -7,6 +7,8 @@ enum { ACTORS_BYTES = 16 << 10 }; /* a generous guess at the channel and its mai
 
 static size_t memory_held(const bsk_stream *stream) {
     size_t bytes = ACTORS_BYTES + stream->producers.count * sizeof(bsk_producer_state);
+    BSK_FOR_EACH (bsk_producer_state, producer, &stream->producers.entries, entry.order)
+        bytes += producer->results.storage.capacity;
     BSK_FOR_EACH (bsk_named_producer, named, &stream->names.entries, entry.order)
         bytes += sizeof *named + named->entry.key.size + bsk_buf_bytes(named->position).size;
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)

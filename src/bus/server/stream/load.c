@@ -1,5 +1,4 @@
 /* Reading a stream's state back from the store. */
-#include "base/wire.h"
 #include "bus/server/app_logs.h"
 #include "bus/server/stream/appends.h"
 #include "bus/server/stream/group.h"
@@ -7,8 +6,6 @@
 
 typedef struct {
     bsk_stream *stream;
-    uint64_t checkpoint; /* the offset that the list of producers is good for */
-    bsk_err err;
 } loading;
 
 static bsk_err read_own_row(void *user, bsk_bytes name, const void *row) {
@@ -17,6 +14,7 @@ static bsk_err read_own_row(void *user, bsk_bytes name, const void *row) {
     const Busker__V1__StreamRow *own = row;
     stream->identity = own->identity;
     if (own->retention) bsk_stream_set_retention(stream, own->retention);
+    stream->side.state = bsk_side_state_read(own);
     stream->forward_id = own->forward_id;
     stream->awaits_forward_id = own->awaits_forward_id;
     bsk_err err = bsk_timeline_read(&stream->timeline, own);
@@ -27,44 +25,12 @@ static bsk_err read_own_row(void *user, bsk_bytes name, const void *row) {
     return err ? err : bsk_identity_history_read(&stream->identity_history, own);
 }
 
-static bsk_err read_producers(void *user, bsk_bytes name, const void *row) {
-    (void)name;
-    loading *load = user;
-    const Busker__V1__ProducersRow *list = row;
-    if (list->n_next_numbers != list->n_ids || list->n_end_offsets != list->n_ids)
-        return BSK_EBADMSG;
-    load->checkpoint = list->offset;
-    load->stream->forgotten_below = list->forgotten_below;
-    bsk_err err = BSK_OK;
-    for (size_t i = 0; !err && i < list->n_ids; i++)
-        err = bsk_producer_state_load(load->stream, list->ids[i], list->next_numbers[i],
-                                      list->end_offsets[i],
-                                      i < list->n_senders ? list->senders[i] : 0);
-    return err;
-}
-
 static bsk_err read_name(void *user, bsk_bytes name, const void *row) {
     return bsk_name_load(((loading *)user)->stream, name, row, &(bsk_named_producer *){NULL});
 }
 
 static bsk_err read_group(void *user, bsk_bytes name, const void *row) {
     return bsk_group_new(((loading *)user)->stream, name, row, &(bsk_group *){NULL});
-}
-
-static bool replay_record(void *user, const bsk_record *record) {
-    loading *load = user;
-    bsk_field fields[BSK_RECORD_FIELDS];
-    load->stream->records_since_checkpoint++;
-    load->stream->bytes_since_checkpoint += record->data.size;
-    load->err =
-        bsk_read_fields(record->data, fields, BSK_RECORD_FIELDS)
-            ? bsk_producer_state_load(
-                  load->stream, fields[BSK_RECORD_PRODUCER].value,
-                  fields[BSK_RECORD_FIRST].value + record->count, record->first + record->count,
-                  bsk_sender_hash(bsk_batch_sender_in(fields[BSK_RECORD_BATCH].bytes)))
-            : bsk_fail(BSK_EDAMAGED, "the record at offset %ju is damaged",
-                       (uintmax_t)record->first);
-    return !load->err;
 }
 
 static bsk_err read_stream(const bsk_read_env *env, void *data) {
@@ -75,7 +41,6 @@ static bsk_err read_stream(const bsk_read_env *env, void *data) {
         bool one_row;
     } tables[] = {
         {"streams", &busker__v1__stream_row__descriptor, read_own_row, true},
-        {"producers", &busker__v1__producers_row__descriptor, read_producers, true},
         {"names", &busker__v1__name_row__descriptor, read_name, false},
         {"groups", &busker__v1__group_row__descriptor, read_group, false},
     };
@@ -93,9 +58,7 @@ static bsk_err read_stream(const bsk_read_env *env, void *data) {
     }
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
         if (!err) err = bsk_group_load_rows(group, env);
-    if (!err && !stream->follows && load.checkpoint < stream->log.end)
-        err = store->read(store, stream->address, load.checkpoint, replay_record, &load);
-    return BSK_OR(err, load.err);
+    return err ? err : bsk_producers_load(stream, store);
 }
 
 static void on_loaded(bsk_stream *stream, void *data, const bsk_error *error) {
@@ -133,8 +96,9 @@ typedef struct {
 
 static bsk_err visit_if_retaining(void *user, bsk_bytes address, const void *row) {
     const visitor *asked = user;
-    const Busker__V1__Retention *rules = ((const Busker__V1__StreamRow *)row)->retention;
-    return rules && bsk_retention_is_set(rules) ? asked->visit(asked->user, address) : BSK_OK;
+    const Busker__V1__StreamRow *own = row;
+    bool has_work = own->delayed || (own->retention && bsk_retention_is_set(own->retention));
+    return has_work ? asked->visit(asked->user, address) : BSK_OK;
 }
 
 bsk_err bsk_streams_with_retention(bsk_store *store, const bsk_allocator *mem,

@@ -94,7 +94,7 @@ void bsk_reads_free(bsk_stream *stream) {
 typedef struct {
     const bsk_allocator *mem;
     bsk_buffer *records;
-    size_t weight;
+    size_t weight, most_weight;
     bsk_err err;
 } reading;
 
@@ -105,7 +105,7 @@ static bool keep_record(void *user, const bsk_record *record) {
     if (!read->err) read->err = bsk_buffer_append(read->records, read->mem, BSK_KEY(kept));
     if (read->err) bsk_batch_unref(kept.batch);
     read->weight += record->data.size + (size_t)record->count * BSK_MESSAGE_COST + BSK_SLICE_COST;
-    return !read->err && read->weight < READ_BYTES;
+    return !read->err && read->weight < read->most_weight;
 }
 
 /* A stream may be removed and made again at any moment, so its identity is checked after the read.
@@ -113,7 +113,9 @@ static bool keep_record(void *user, const bsk_record *record) {
 bsk_err bsk_records_read_run(const bsk_read_env *env, void *data) {
     bsk_records_read *read = data;
     bsk_bytes log = *read->address ? bsk_text(read->address) : env->log;
-    reading state = {.mem = env->mem, .records = &read->records};
+    reading state = {.mem = env->mem,
+                     .records = &read->records,
+                     .most_weight = BSK_OR(read->most_weight, READ_BYTES)};
     bsk_err read_err = env->store->read(env->store, log, read->offset, keep_record, &state);
     uint64_t found = 0;
     bsk_err err = read->identity ? bsk_stored_identity(env->store, env->mem, log, &found) : BSK_OK;

@@ -45,6 +45,7 @@ typedef struct {
     char address[BSK_ADDRESS_MAX + 1]; /* of another stream; or empty */
     uint64_t offset;
     uint64_t identity;  /* if not 0 and not the stream's, gives no records and BSK_EFENCED */
+    size_t most_weight; /* 0 for the usual */
     bsk_buffer records; /* the result, of bsk_read_record */
 } bsk_records_read;
 

@@ -1,33 +1,38 @@
-/* Erasing the rows that a group had before a seek or its removal, a few thousand to a write. The
- * stream's own row lists those generations until their last row has gone. */
+/* Erasing the rows that a group had before a seek or its removal, and those of side tables that
+ * have been dropped, a few thousand to a write. The stream's own row lists those generations until
+ * their last row has gone. */
 #include "bus/server/stream/pending_table.h"
 
 enum { KEYS_PER_WRITE = 2048, RETRY_MS = 1000 };
 
+static const char *const tables[] = {BSK_PENDING_TABLE, BSK_IDS_TABLE, BSK_DELAYED_TABLE,
+                                     BSK_LATEST_TABLE};
+
 typedef struct {
     const bsk_allocator *mem;
     bsk_pending_key prefix;
-    bsk_buffer keys; /* the result, of bsk_pending_key */
-    bsk_err err;
+    size_t table;    /* the first to look in; and then the one that the keys are from */
+    bsk_buffer keys; /* the result: each key's size, and then its bytes */
+    size_t count;
+    bool full;
 } keys_read;
 
-static bool keep_key(void *user, bsk_bytes key, bsk_bytes value) {
-    (void)value;
+static bsk_err keep_key(void *user, bsk_bytes key, bsk_bytes rest, bsk_bytes value) {
+    (void)rest, (void)value;
     keys_read *read = user;
-    bsk_pending_key kept = {.size = key.size};
-    if (key.size < read->prefix.size || key.size > sizeof kept.bytes ||
-        memcmp(key.data, read->prefix.bytes, read->prefix.size) != 0)
-        return false;
-    bsk_put(kept.bytes, key);
-    read->err = bsk_buffer_append(&read->keys, read->mem, BSK_KEY(kept));
-    return !read->err && read->keys.size < KEYS_PER_WRITE * sizeof kept;
+    read->full = ++read->count == KEYS_PER_WRITE;
+    return bsk_buffer_append_all(&read->keys, read->mem, (bsk_bytes[]){BSK_KEY(key.size), key}, 2);
 }
 
 static bsk_err read_keys(const bsk_read_env *env, void *data) {
     keys_read *read = data;
-    bsk_err err = env->store->scan(env->store, bsk_text(BSK_PENDING_TABLE),
-                                   bsk_pending_bytes(&read->prefix), keep_key, read);
-    return BSK_OR(err, read->err);
+    for (; read->table < BSK_COUNT_OF(tables); read->table++) {
+        bsk_err err = bsk_scan_side_table(
+            env->store, (bsk_side_scan){tables[read->table], bsk_pending_bytes(&read->prefix),
+                                        .visit = keep_key, read, &read->full});
+        if (err || read->count) return err;
+    }
+    return BSK_OK;
 }
 
 static void drop_keys(const bsk_allocator *mem, void *data) {
@@ -36,9 +41,12 @@ static void drop_keys(const bsk_allocator *mem, void *data) {
 
 static void put_erasures(bsk_stream *stream, bsk_row *row, bsk_change *change) {
     (void)row;
-    const bsk_pending_key *keys = (void *)stream->old.keys.data;
-    for (size_t i = 0; i < stream->old.keys.size / sizeof *keys; i++)
-        bsk_change_erase(change, BSK_PENDING_TABLE, bsk_pending_bytes(&keys[i]));
+    const bsk_buffer *keys = &stream->old.keys;
+    for (size_t at = 0, size; at < keys->size; at += sizeof size + size) {
+        memcpy(&size, keys->data + at, sizeof size);
+        bsk_change_erase(change, tables[stream->old.table],
+                         (bsk_bytes){keys->data + at + sizeof size, size});
+    }
 }
 
 static void erasures_stored(bsk_stream *stream, bsk_row *row) {
@@ -52,11 +60,13 @@ static void on_keys(bsk_stream *stream, void *data, const bsk_error *error) {
     if (error->code) {
         old->resume_ms = stream->base.now_ms + RETRY_MS;
     } else if (read->keys.size) {
+        old->table = read->table;
         old->keys = read->keys;
         read->keys = (bsk_buffer){0};
         old->erasures = (bsk_row){.put = put_erasures, .stored = erasures_stored};
         bsk_row_changed(stream, &old->erasures);
     } else {
+        old->table = 0;
         old->generations.size -= sizeof(uint64_t);
         memmove(old->generations.data, old->generations.data + sizeof(uint64_t),
                 old->generations.size);
@@ -83,7 +93,8 @@ void bsk_stream_erase_old_generations(bsk_stream *stream) {
     }
     uint64_t generation;
     memcpy(&generation, old->generations.data, sizeof generation);
-    bsk_read_start(
-        stream, &old->read, &kind,
-        &(keys_read){stream->base.mem, .prefix = bsk_pending_prefix(stream->address, generation)});
+    bsk_read_start(stream, &old->read, &kind,
+                   &(keys_read){stream->base.mem,
+                                .prefix = bsk_pending_prefix(stream->address, generation),
+                                old->table});
 }

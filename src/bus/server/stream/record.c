@@ -3,32 +3,60 @@
 #include "base/text.h"
 #include "base/wire.h"
 
-bsk_bytes bsk_record_encode(bsk_change *change, bsk_slice slice, uint64_t producer,
-                            uint64_t first) {
+enum { BATCH = 1, PRODUCER, FIRST, EXPIRES, SETTLED_END, WAS_DELAYED };
+enum { OFFSET = BSK_RECORD_OFFSET, TIME, FIELDS };
+
+bsk_bytes bsk_record_encode(bsk_change *change, bsk_slice slice, bsk_record_head head) {
     size_t batch_size = bsk_slice_encoded_size(slice);
-    uint8_t *data =
-        bsk_change_alloc(change, batch_size + (size_t)BSK_RECORD_FIELDS * BSK_FIELD_MAX);
+    uint8_t *data = bsk_change_alloc(change, batch_size + (size_t)FIELDS * BSK_FIELD_MAX);
     if (!data) return (bsk_bytes){0};
-    uint8_t *end = bsk_put_number(data, BSK_RECORD_PRODUCER, producer);
-    end = bsk_put_number(end, BSK_RECORD_FIRST, first);
-    end = bsk_slice_encode(bsk_put_length(end, BSK_RECORD_BATCH, batch_size), slice);
+    uint8_t *end = bsk_put_number(data, PRODUCER, head.producer);
+    end = bsk_put_number(end, FIRST, head.first);
+    end = bsk_put_number(end, EXPIRES, (uint64_t)BSK_OR(head.expires_ms, slice.batch->expires_ms));
+    end = bsk_put_number(end, SETTLED_END, head.settled_end);
+    end = bsk_put_number(end, WAS_DELAYED, head.was_delayed);
+    end = bsk_put_number(end, OFFSET, head.offset);
+    end = bsk_put_number(end, TIME, (uint64_t)head.time_ns);
+    end = bsk_slice_encode(bsk_put_length(end, BATCH, batch_size), slice);
     return (bsk_bytes){data, (size_t)(end - data)};
 }
 
-bsk_err bsk_record_decode(const bsk_allocator *mem, const bsk_record *record, bsk_batch **out) {
+bool bsk_record_head_of(bsk_bytes data, bsk_record_head *out) {
+    bsk_field fields[FIELDS];
+    bool whole = bsk_read_fields(data, fields, FIELDS);
+    *out = (bsk_record_head){.producer = fields[PRODUCER].value,
+                             .first = fields[FIRST].value,
+                             .expires_ms = (int64_t)BSK_MIN(fields[EXPIRES].value, INT64_MAX),
+                             .settled_end = fields[SETTLED_END].value,
+                             .was_delayed = fields[WAS_DELAYED].value,
+                             .offset = fields[OFFSET].value,
+                             .time_ns = (int64_t)fields[TIME].value,
+                             .encoded_batch = fields[BATCH].bytes};
+    return whole;
+}
+
+bsk_err bsk_record_row_decode(const bsk_allocator *mem, bsk_bytes row, bsk_record_head *head,
+                              bsk_batch **out) {
     *out = NULL;
-    bsk_field fields[BSK_RECORD_FIELDS];
+    bsk_err err = bsk_record_head_of(row, head) ? bsk_batch_decode(mem, head->encoded_batch, out)
+                                                : BSK_EDAMAGED;
+    if (!err) (*out)->expires_ms = head->expires_ms;
+    if (!err || err == BSK_ENOMEM) return err;
+    bsk_fail(BSK_EDAMAGED, "a stored message is damaged");
+    return BSK_EDAMAGED;
+}
+
+bsk_err bsk_record_decode(const bsk_allocator *mem, const bsk_record *record, bsk_batch **out) {
+    bsk_err err = bsk_record_row_decode(mem, record->data, &(bsk_record_head){0}, out);
     /* No writer gives a time of 0, by which a delivery says that it has no offset. */
-    bool whole = record->time_ns && bsk_read_fields(record->data, fields, BSK_RECORD_FIELDS);
-    bsk_err err = whole ? bsk_batch_decode(mem, fields[BSK_RECORD_BATCH].bytes, out) : BSK_EDAMAGED;
-    if (err == BSK_ENOMEM || (!err && (*out)->count == record->count)) return err;
+    if (err == BSK_ENOMEM || (!err && record->time_ns && (*out)->count == record->count))
+        return err;
     return bsk_fail(BSK_EDAMAGED, "the record at offset %ju is damaged", (uintmax_t)record->first);
 }
 
 uint64_t bsk_record_producer(const bsk_record *record) {
-    bsk_field fields[BSK_RECORD_FIELDS];
-    bool whole = bsk_read_fields(record->data, fields, BSK_RECORD_FIELDS);
-    return whole ? fields[BSK_RECORD_PRODUCER].value : 0;
+    bsk_record_head head;
+    return bsk_record_head_of(record->data, &head) ? head.producer : 0;
 }
 
 typedef struct {

@@ -1,52 +1,20 @@
-/* A stream as a kind of channel, and its readers that have no group. */
+/* A stream as a kind of channel. */
 #include "actor/internal.h"
 #include "bus/server/app_logs.h"
 #include "bus/server/published_errors.h"
-#include "bus/server/stream/appends.h"
 #include "bus/server/stream/partition_log.h"
+#include "bus/server/stream/plan.h"
+#include "bus/server/stream/reader.h"
 #include "bus/server/stream/waits.h"
 #include "cluster/cluster.h"
 
 typedef struct {
-    bsk_subscriber base;
-    bsk_cursor cursor;
-} reader;
-
-typedef struct {
     union {
-        reader reader;
+        bsk_stream_reader reader;
         bsk_member member;
     };
     bool in_group;
 } consumer;
-
-static bool serve_reader(bsk_cursor *cursor) {
-    bsk_subscriber *to = &BSK_CONTAINER(cursor, reader, cursor)->base;
-    bsk_channel *channel = &cursor->stream->base;
-    while (to->messages_left && bsk_subscriber_has_room(to)) {
-        bsk_span *span = bsk_cursor_take(
-            cursor, (bsk_portion){to->messages_left, to->session.window - (size_t)to->window_used});
-        if (!span) break;
-        bsk_subscriber_deliver(channel, to, bsk_span_delivery(channel, span));
-        bsk_span_free(channel, span);
-    }
-    return to->messages_left;
-}
-
-static void reader_overtaken(bsk_cursor *cursor, bsk_range gone) {
-    bsk_channel_count(&cursor->stream->base, cursor->stream->base.address, BSK_COUNT_LOST,
-                      gone.end - gone.first);
-    bsk_subscriber_send_error(&cursor->stream->base, &BSK_CONTAINER(cursor, reader, cursor)->base,
-                              BSK_MESSAGES_LOST, gone.end - gone.first, (bsk_bytes){0},
-                              (bsk_bytes){0});
-}
-
-static void reader_broken(bsk_cursor *cursor, const bsk_error *error) {
-    bsk_session *session = &BSK_CONTAINER(cursor, reader, cursor)->base.session;
-    bsk_channel_close_session(&cursor->stream->base, session, error->code, error->text);
-}
-
-static const bsk_cursor_ops reader_ops = {serve_reader, reader_overtaken, reader_broken};
 
 static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bsk_open_mail *open,
                             bsk_opened_mail *answer) {
@@ -54,14 +22,11 @@ static bsk_err open_session(bsk_channel *channel, bsk_session *session, const bs
     if (!open->consume) return bsk_appender_open(stream, (bsk_appender *)session, open);
     consumer *opened = (consumer *)session;
     bsk_group *group = BSK_TABLE_FIND(&stream->groups, bsk_from_proto(open->group), bsk_group);
-    bsk_err err = group ? bsk_member_open(group, &opened->member, open, answer) : BSK_OK;
-    if (err) return err;
+    bsk_err err = group ? bsk_member_open(group, &opened->member, open, answer)
+                        : bsk_reader_open(stream, &opened->reader, open);
     opened->in_group = group;
-    stream->consumers++;
-    if (group) return BSK_OK;
-    bsk_cursor_open(stream, &opened->reader.cursor, &reader_ops, open->from_offset, NULL);
-    bsk_cursor_wake(&opened->reader.cursor);
-    return BSK_OK;
+    stream->consumers += !err;
+    return err;
 }
 
 static void close_session(bsk_channel *channel, bsk_session *session,
@@ -69,9 +34,9 @@ static void close_session(bsk_channel *channel, bsk_session *session,
     bsk_stream *stream = (bsk_stream *)channel;
     consumer *gone = (consumer *)session;
     stream->consumers -= session->consumes;
-    if (!session->consumes) bsk_appender_close(stream, (bsk_appender *)session);
+    if (!session->consumes) bsk_appender_close(stream, (bsk_appender *)session, close_mail);
     else if (gone->in_group) bsk_member_close(&gone->member, close_mail);
-    else bsk_cursor_close(&gone->reader.cursor);
+    else bsk_reader_close(&gone->reader);
 }
 
 static void publish(bsk_channel *channel, bsk_publisher *from, const bsk_publish_mail *mail) {
@@ -98,8 +63,11 @@ static void apply_verdict(bsk_channel *channel, bsk_subscriber *subscriber,
 
 /* The backlog is that of the group furthest behind. */
 static void fill_progress(bsk_channel *channel, bsk_publisher *to, bsk_progress_mail *progress) {
-    (void)to;
     const bsk_stream *stream = (bsk_stream *)channel;
+    bsk_buffer *results = &((bsk_appender *)to)->results.storage;
+    progress->results = (void *)results->data;
+    progress->n_results = results->size / sizeof *progress->results;
+    results->size = 0; /* its bytes stay until the Progress has been sent */
     progress->consumers = stream->consumers;
     progress->backlog = stream->groups.count ? 0 : stream->log.end - stream->log.start;
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
@@ -141,6 +109,7 @@ static void put_own_row(bsk_stream *stream, bsk_row *row, bsk_change *change) {
     own.n_old_generations = stream->old.generations.size / sizeof(uint64_t);
     own.forward_id = stream->forward_id;
     own.awaits_forward_id = stream->awaits_forward_id;
+    bsk_side_state_write(stream->side.plan ? &stream->side.plan->state : &stream->side.state, &own);
     bsk_change_put(change, "streams", stream->address, &own.base);
 }
 
@@ -153,7 +122,7 @@ static void begin_probe(bsk_stream *stream) {
     stream->address = bsk_buf_bytes(stream->base.address);
     stream->follows = bsk_is_app_log(stream->address);
     stream->own_row = (bsk_row){.put = put_own_row, .stored = own_row_stored};
-    stream->producers_row.put = bsk_producer_states_put;
+    stream->producers_row = (bsk_row){.put = bsk_producers_put, .stored = bsk_producers_stored};
     busker__v1__retention__init(&stream->retention);
     if (stream->base.now_ms < stream->refused_until_ms) {
         bsk_channel_wake_by(&stream->base, stream->refused_until_ms);
@@ -181,7 +150,10 @@ static void wake(bsk_channel *channel) {
     bsk_stream *stream = (bsk_stream *)channel;
     if (channel->draining)
         bsk_stream_refuse_pending_opens(stream, BSK_ECLOSED, "the bus is shutting down");
-    if (stream->stage == BSK_STREAM_SERVING) bsk_groups_wake(stream);
+    if (stream->stage != BSK_STREAM_SERVING) return;
+    bsk_groups_wake(stream);
+    BSK_FOR_EACH (bsk_cursor, cursor, &stream->cursors, item)
+        if (cursor->filter) bsk_cursor_wake(cursor); /* a reader's position may be due */
 }
 
 /* `stays`: it has work that a drain need not wait for. */
@@ -194,7 +166,8 @@ static bool groups_are_busy(bsk_stream *stream, bool *stays) {
         stream->base.settling |= retries->lookups.first && retries->read;
         *stays |= group->dead_letters.weight || group->tracker.absent.first ||
                   group->tracker.early_verdicts.first || retries->lookups.first || retries->read ||
-                  (retries->count && retries->lowest_is_stale);
+                  (retries->count && retries->lowest_is_stale) || group->has_left_out ||
+                  (group->filter && group->cursor.read);
     }
     return any_held || stream->base.settling;
 }
@@ -219,7 +192,7 @@ static bool advance(bsk_channel *channel) {
     bool ages = stream->retention.age_ms && stream->log.start < stream->log.end;
     bool stays = ages || stream->retention_due || stream->retention_read ||
                  stream->dirty_rows.first || stream->trim.read || stream->trim.retry_ms ||
-                 stream->old.generations.size;
+                 stream->old.generations.size || bsk_upkeep_remains(stream);
     return groups_are_busy(stream, &stays) || (stays && !channel->draining);
 }
 
@@ -229,7 +202,8 @@ static void stop(bsk_channel *channel) {
                                     "the stream is reloading or shutting down");
     bool serving = stream->stage == BSK_STREAM_SERVING;
     if (serving) bsk_groups_free(stream); /* while it can close producers */
-    bool retains = serving ? bsk_retention_is_set(&stream->retention) : stream->for_retention;
+    bool retains = serving ? bsk_retention_is_set(&stream->retention) || stream->side.state.delayed
+                           : stream->for_retention;
     if (retains && channel->err && !channel->draining)
         bsk_stream_load_for_retention(channel->ctx, bsk_parent(channel->ctx), stream->address);
 }
@@ -238,6 +212,7 @@ static void clear(bsk_channel *channel) {
     bsk_stream *stream = (bsk_stream *)channel;
     bsk_groups_free(stream);
     bsk_reads_free(stream);
+    bsk_side_free(stream);
     bsk_appends_free(stream);
     bsk_buffer_free(&stream->old.generations, channel->mem);
     bsk_buffer_free(&stream->old.keys, channel->mem);

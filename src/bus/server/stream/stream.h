@@ -10,6 +10,7 @@
 
 #include "bus/server/span.h"
 #include "bus/server/stream/identity_history.h"
+#include "bus/server/stream/side_tables.h"
 #include "bus/server/stream/tables.h"
 #include "bus/server/stream/timeline.h"
 #include "store/fenced_writer.h"
@@ -50,11 +51,35 @@ typedef struct {
 /* See old_generations.c. */
 typedef struct {
     bsk_buffer generations;
-    bsk_buffer keys; /* of the first one's rows, to be erased */
+    size_t table;    /* the one that is being cleared of the first one's rows */
+    bsk_buffer keys; /* of such rows, to be erased */
     bsk_row erasures;
     bsk_read *read;
     int64_t resume_ms;
 } bsk_old_generations;
+
+/* A request to withdraw a delayed message. */
+typedef struct {
+    char name[BSK_NAME_MAX + 1], sender[BSK_SENDER_MAX + 1];
+    bool or_any_sender;
+    bool done;
+    bsk_error result;
+} bsk_cancellation;
+
+/* See plan.h. */
+typedef struct {
+    bsk_side_state state;
+    struct bsk_plan *plan;          /* of the write in progress, or NULL */
+    bsk_cancellation *cancellation; /* one at a time, or NULL */
+    int64_t next_due_ms;            /* since 1970; no delayed message is due earlier */
+    bsk_buffer sweep_from;          /* the key at which a sweep of ids goes on */
+    bool ids_remain;                /* after that sweep */
+    uint64_t latest_wanted;         /* a reader waits for `latest_end` to reach this */
+    int64_t index_ms;               /* it is to catch up by then anyway */
+    size_t unindexed_bytes;
+    bsk_error failure;                   /* of the last upkeep */
+    int64_t resume_ms, delays_resume_ms; /* after that, and after a refusal */
+} bsk_side;
 
 struct bsk_stream {
     bsk_channel base;
@@ -95,6 +120,11 @@ struct bsk_stream {
 
     bsk_list dirty_rows, writing_rows;
     bsk_list queued, writing; /* appends */
+    struct {
+        size_t records, bytes;
+        int64_t time_ns;
+        bool has_results_row;
+    } appending;              /* by the write in progress */
     bsk_fenced_writer writer; /* with no epoch if the stream is absent, or the store was full */
     bool must_write;          /* even an empty write, to check that it still owns the lease */
     int64_t refused_until_ms; /* rows wait this long after a refusal */
@@ -107,6 +137,9 @@ struct bsk_stream {
     uint64_t forgotten_below;
     bsk_row producers_row;
     size_t records_since_checkpoint, bytes_since_checkpoint; /* since that row was written */
+    bsk_range results_rows;                                  /* the serials of those in the store */
+    uint64_t results_rows_erased; /* by the write in progress, below this */
+    bsk_side side;
 
     bsk_table groups;
     bsk_old_generations old;
@@ -137,6 +170,7 @@ static inline bool bsk_retention_is_set(const Busker__V1__Retention *rules) {
 
 /* In commits.c. */
 void bsk_stream_write(bsk_stream *stream);
+void bsk_stream_submit(bsk_stream *stream); /* once the write has its plan, if it needs one */
 void bsk_stream_written(bsk_stream *stream, const bsk_write *write);
 void bsk_stream_fix_forward_id(bsk_stream *stream);
 
@@ -167,7 +201,8 @@ void bsk_stream_load(bsk_stream *stream);
 /* A partition's log exists once its application does. Blocks. */
 bsk_err bsk_stream_exists(bsk_store *store, const bsk_allocator *mem, bsk_bytes address, bool *out);
 
-/* Calls visit with the address of each stream that has rules of retention. Blocks. */
+/* Calls visit with the address of each stream that has rules of retention or delayed messages,
+ * and so has work to do with no client. Blocks. */
 bsk_err bsk_streams_with_retention(bsk_store *store, const bsk_allocator *mem,
                                    bsk_err (*visit)(void *user, bsk_bytes address), void *user);
 

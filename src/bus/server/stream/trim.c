@@ -65,15 +65,19 @@ void bsk_trim_prepare(bsk_stream *stream) {
 
 bool bsk_trim_is_ready(const bsk_stream *stream) {
     const bsk_trim_state *trim = &stream->trim;
-    return trim->ready_to > stream->log.start ? trim->ready_to <= trim->wanted : !!trim->rest.count;
+    if (trim->ready_to <= stream->log.start) return trim->rest.count;
+    const bsk_side_state *side = &stream->side.state;
+    return trim->ready_to <= trim->wanted &&
+           (!side->latest_generation || trim->ready_to <= side->latest_end);
 }
 
 void bsk_trim_add(bsk_stream *stream, bsk_change *change) {
     bsk_trim_state *trim = &stream->trim;
     bsk_op op = {.kind = BSK_OP_TRIM, .name = change->write.lease, .offset = trim->ready_to};
     if (trim->rest.count)
-        op.record = (bsk_record){op.offset, trim->rest.count, trim->time_ns,
-                                 bsk_record_encode(change, trim->rest, trim->producer, 0)};
+        op.record = (bsk_record){
+            op.offset, trim->rest.count, trim->time_ns,
+            bsk_record_encode(change, trim->rest, (bsk_record_head){.producer = trim->producer})};
     bsk_change_add(change, op);
     trim->writing_to = op.offset;
     /* The records that go, or are shortened, can no longer tell how far their producers got. */

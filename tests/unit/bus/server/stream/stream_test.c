@@ -102,7 +102,7 @@ static void senseless_requests_are_refused_with_the_cause(void **state) {
         const char *cause;
     } cases[] = {
         {CONSUMER_WITH(.from = BSK_FROM_OFFSET, .from_offset = 1), "past the end"},
-        {CONSUMER_WITH(.from = BSK_FROM_TIME + 1), "no such place"},
+        {CONSUMER_WITH(.from = BSK_FROM_LATEST + 1), "no such place"},
         {CONSUMER_WITH(.group = "a.b"), "a dot"},
         {CONSUMER_WITH(.group = ""), "group's name"},
         {CONSUMER_WITH(.group = long_name), "dead-letter"},
@@ -117,7 +117,6 @@ static void senseless_requests_are_refused_with_the_cause(void **state) {
     }
     bsk_producer *out = open_producer(b, STREAM, NULL);
     assert_err(publish_number(out, 0, AT("p"), 0), BSK_EINVAL);
-    assert_err(publish_number(out, 0, MESSAGE_WITH(.expires_ms = 5), 0), BSK_EINVAL);
     assert_err(bsk_call(out, bsk_text("0"), NULL, PATIENCE_MS, NULL), BSK_EINVAL);
     out = open_producer(b, STREAM, PRODUCER_WITH(.name = "n"));
     assert_err(publish_number(out, 0, MESSAGE_WITH(.position = noise(b->w, 4097)), 0), BSK_ETOOBIG);
