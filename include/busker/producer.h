@@ -56,8 +56,8 @@ typedef struct {
     const char *type; /* UTF-8 */
     const bsk_header *headers;
     size_t header_count;
-    /* By default never. On a queue it fails unless it is taken within this; on a stream, groups skip
-     * it after this. For a delayed message it counts from when that is due. */
+    /* By default never. On a queue it fails unless it is taken within this; on a stream, groups
+     * skip it after this. For a delayed message it counts from when that is due. */
     int64_t expires_ms;
     bool call;          /* queue: a call, as by bsk_call, whose outcome carries the reply */
     uint64_t *number;   /* if set, gets the message's number */

@@ -58,8 +58,8 @@ BSK_API bsk_err bsk_get_latest(bsk_bus *bus, const char *address, bsk_bytes key,
 BSK_API void bsk_latest_free(bsk_delivery *latest);
 
 /* Withdraws the delayed message that was published with that `schedule`. BSK_ENOTFOUND if none
- * waits, as when it has been appended. `sender` is NULL for the caller's own name. The right `admin`
- * may give any sender, and with NULL also finds a name that only one other sender has. */
+ * waits, as when it has been appended. `sender` is NULL for the caller's own name. The right
+ * `admin` may give any sender, and with NULL also finds a name that only one other sender has. */
 BSK_API bsk_err bsk_cancel_scheduled(bsk_bus *bus, const char *address, const char *name,
                                      const char *sender, int64_t timeout_ms);
 

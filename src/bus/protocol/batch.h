@@ -29,7 +29,7 @@ typedef struct {
     bool has_meta;
     char sender[BSK_SENDER_MAX + 1]; /* a channel sets it, before the batch is shared */
     bsk_buf *producer;               /* its name, or NULL; set before the batch is shared too */
-    int64_t expires_ms; /* since 1970, or 0; only a stream sets it and reads it */
+    int64_t expires_ms;              /* since 1970, or 0; only a stream sets it and reads it */
     uint8_t *data;
     bsk_extent extents[]; /* count + 1 */
 } bsk_batch;

@@ -15,7 +15,8 @@ static bsk_err check_patterns(const ProtobufCBinaryData *patterns, size_t count)
         return bsk_fail(BSK_ETOOBIG, "a filter has at most %d patterns for keys, and %d for types",
                         BSK_FILTER_PATTERNS_MAX, BSK_FILTER_PATTERNS_MAX);
     bsk_err err = BSK_OK;
-    for (size_t i = 0; !err && i < count; i++) err = bsk_check_wildcards(bsk_from_proto(patterns[i]));
+    for (size_t i = 0; !err && i < count; i++)
+        err = bsk_check_wildcards(bsk_from_proto(patterns[i]));
     return err;
 }
 
