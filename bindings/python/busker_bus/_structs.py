@@ -77,12 +77,15 @@ class bsk_publish_options(Structure):
     _fields_ = [("size", c_size_t), ("key", Lent), ("type", c_char_p),
                 ("headers", POINTER(Lent)),  # a name, then its value
                 ("header_count", c_size_t), ("expires_ms", c_int64), ("call", c_bool),
-                ("number", POINTER(c_uint64)), ("position", Lent), ("call_timeout_ms", c_int64)]
+                ("number", POINTER(c_uint64)), ("position", Lent), ("call_timeout_ms", c_int64),
+                ("id", Lent), ("delay_ms", c_int64), ("at_ns", c_int64), ("schedule", c_char_p),
+                ("expect", POINTER(c_uint64)), ("deletes", c_bool)]
 
 
 class bsk_outcome(Structure):
     _fields_ = [("producer", c_void_p), ("kind", c_int), ("first", c_uint64), ("count", c_uint64),
-                ("reason", c_char_p), ("reply", bsk_bytes)]
+                ("reason", c_char_p), ("reply", bsk_bytes), ("offset", c_uint64),
+                ("duplicate", c_bool), ("conflict", c_bool)]
 
 
 class bsk_producer_stats(Checked):
@@ -95,14 +98,17 @@ class bsk_consumer_options(Checked):
     _fields_ = [("size", c_size_t), ("window_bytes", c_size_t), ("limit", c_uint64),
                 ("patience_ms", c_int64), ("hold", c_uint32), ("deadline_ms", c_int64),
                 ("group", c_char_p), ("from_", c_int), ("from_offset", c_uint64),
-                ("from_time_ns", c_int64), ("ordered", c_bool), ("retry", POINTER(bsk_backoff))]
+                ("from_time_ns", c_int64), ("ordered", c_bool), ("retry", POINTER(bsk_backoff)),
+                ("match_keys", POINTER(c_char_p)), ("match_key_count", c_size_t),
+                ("match_types", POINTER(c_char_p)), ("match_type_count", c_size_t)]
 
 
 class bsk_delivery_parts(Structure):
     _fields_ = [("size", c_size_t), ("payload", bsk_bytes), ("key", bsk_bytes),
                 ("type", bsk_bytes), ("address", c_char_p), ("attempt", c_uint32),
                 ("has_headers", c_bool), ("offset", c_uint64), ("time_ns", c_int64),
-                ("sender_name", c_char_p), ("producer_name", c_char_p)]
+                ("sender_name", c_char_p), ("producer_name", c_char_p), ("id", bsk_bytes),
+                ("is_deletion", c_bool), ("expires_in_ms", c_int64)]
 
 
 class bsk_channel_error(Structure):
