@@ -15,6 +15,19 @@ static bsk_err zmq_failure(const char *what, const char *subject) {
     return bsk_fail(BSK_ENET, "%s %s: %s", what, subject, zmq_strerror(zmq_errno()));
 }
 
+/* A signal interrupts these, since the transport may run on one of the program's threads. */
+static bool attach(int (*connect_or_bind)(void *, const char *), void *socket, const char *to) {
+    while (connect_or_bind(socket, to))
+        if (zmq_errno() != EINTR) return false;
+    return true;
+}
+
+static bool start_monitor(void *socket, const char *name, int events) {
+    while (zmq_socket_monitor(socket, name, events))
+        if (zmq_errno() != EINTR) return false;
+    return true;
+}
+
 static bool set_int(void *socket, int option, int value) {
     return zmq_setsockopt(socket, option, &value, sizeof value) == 0;
 }
@@ -69,8 +82,8 @@ static bool open_monitored(bsk_sockets *sockets, int type, int events, bool ipv6
     int64_t largest_frame = BSK_FRAME_MAX;
     out->data = new_socket(sockets, type);
     out->monitor = out->data ? new_socket(sockets, ZMQ_PAIR) : NULL;
-    return out->monitor && zmq_socket_monitor(out->data, name, events) == 0 &&
-           zmq_connect(out->monitor, name) == 0 && set_int(out->data, ZMQ_IPV6, ipv6) &&
+    return out->monitor && start_monitor(out->data, name, events) &&
+           attach(zmq_connect, out->monitor, name) && set_int(out->data, ZMQ_IPV6, ipv6) &&
            set_int(out->data, ZMQ_HANDSHAKE_IVL, (int)sockets->settings->link_timeout_ms + 1000) &&
            zmq_setsockopt(out->data, ZMQ_MAXMSGSIZE, &largest_frame, sizeof largest_frame) == 0;
 }
@@ -100,7 +113,7 @@ bsk_err bsk_socket_dial(bsk_sockets *sockets, const bsk_socket_address *address,
         ready = set_key(out->data, ZMQ_CURVE_SERVERKEY, server_key) &&
                 set_key(out->data, ZMQ_CURVE_PUBLICKEY, &own->public_key) &&
                 set_key(out->data, ZMQ_CURVE_SECRETKEY, &own->secret_key);
-    if (ready && zmq_connect(out->data, address->endpoint) == 0) return BSK_OK;
+    if (ready && attach(zmq_connect, out->data, address->endpoint)) return BSK_OK;
     err = zmq_failure("cannot dial", address->endpoint);
     bsk_socket_close(out, false);
     return err;
@@ -111,7 +124,7 @@ bsk_err bsk_socket_dial(bsk_sockets *sockets, const bsk_socket_address *address,
 static bool open_listener(bsk_sockets *sockets) {
     const bsk_net_settings *settings = sockets->settings;
     sockets->zap = new_socket(sockets, ZMQ_REP);
-    if (!sockets->zap || zmq_bind(sockets->zap, "inproc://zeromq.zap.01") ||
+    if (!sockets->zap || !attach(zmq_bind, sockets->zap, "inproc://zeromq.zap.01") ||
         !open_monitored(sockets, ZMQ_ROUTER, ZMQ_EVENT_DISCONNECTED, false, &sockets->listener))
         return false;
     void *router = sockets->listener.data;
@@ -131,7 +144,7 @@ bsk_err bsk_sockets_listen(bsk_sockets *sockets, const bsk_socket_address *addre
     bool ready = sockets->listener.data || open_listener(sockets);
     void *router = sockets->listener.data;
     if (ready && set_int(router, ZMQ_IPV6, address->ipv6) && set_int(router, ZMQ_USE_FD, fd) &&
-        zmq_bind(router, address->endpoint) == 0) {
+        attach(zmq_bind, router, address->endpoint)) {
         zmq_getsockopt(router, ZMQ_LAST_ENDPOINT, url, &(size_t){BSK_URL_MAX});
         return BSK_OK;
     }
