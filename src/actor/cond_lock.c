@@ -29,6 +29,10 @@ bsk_err bsk_cond_send(bsk_cond_lock *lock, bsk_runtime *rt, bsk_pid sender, bsk_
     return err;
 }
 
+void bsk_cond_hand_over(bsk_cond_lock *lock) {
+    bsk_inline_hand_over(&lock->woken);
+}
+
 void bsk_cond_note_change(bsk_cond_lock *lock) {
     BSK_POKE(&lock->changes, BSK_PEEK(&lock->changes) + 1);
     if (lock->sleeps_in) bsk_descriptors_interrupt(lock->sleeps_in);

@@ -45,6 +45,9 @@ static inline void bsk_cond_release(bsk_cond_lock *lock) {
 bsk_err bsk_cond_send(bsk_cond_lock *lock, bsk_runtime *rt, bsk_pid sender, bsk_pid to,
                       bsk_msg msg);
 
+/* Gives the workers what those sends woke, before the lock's holder does something slow. */
+void bsk_cond_hand_over(bsk_cond_lock *lock);
+
 /* With the lock held: tells the waiters that are not parked on the condition. */
 void bsk_cond_note_change(bsk_cond_lock *lock);
 

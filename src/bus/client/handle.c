@@ -89,8 +89,10 @@ bool bsk_handle_send(bsk_handle_core *core, bsk_msg mail) {
 
 void bsk_handle_log_losses(bsk_handle_core *core) {
     bsk_saved_detail earlier = bsk_save_detail();
-    if (core->loss_unlogged && core->ops->unread_losses(core))
+    if (core->loss_unlogged && core->ops->unread_losses(core)) {
+        bsk_cond_hand_over(core->lock); /* the logger may block */
         bsk_log(core->rt, BSK_LOG_WARNING, "%s: %s", core->address, bsk_detail());
+    }
     core->loss_unlogged = false;
     bsk_restore_detail(&earlier);
 }
@@ -98,8 +100,8 @@ void bsk_handle_log_losses(bsk_handle_core *core) {
 void bsk_handle_finish(bsk_handle_core *core) {
     bsk_close_mail close_mail = BUSKER__V1__CLOSE__INIT;
     if (core->ops->fill_close) core->ops->fill_close(core, &close_mail);
-    if (core->channel.node) bsk_handle_send(core, BSK_MSG(bsk_close_mail, &close_mail));
     if (!core->abandoned) bsk_handle_log_losses(core);
+    if (core->channel.node) bsk_handle_send(core, BSK_MSG(bsk_close_mail, &close_mail));
     core->closed = true;
     core->connected = false;
     bsk_cond_wake(core->lock); /* a flush of the bus may be waiting for it */
