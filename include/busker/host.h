@@ -1,5 +1,7 @@
 /* What the host program can lend the library: memory, time, randomness and a log.
- * The library calls these from any thread, several at once. A zeroed struct means the default. */
+ * The library calls these from any thread, several at once. That includes the program's own
+ * threads, inside calls such as bsk_publish, so they must take no lock that the program holds
+ * around those. A zeroed struct means the default. */
 #ifndef BUSKER_HOST_H
 #define BUSKER_HOST_H
 
