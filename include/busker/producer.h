@@ -156,6 +156,7 @@ typedef struct {
     uint32_t consumers; /* of the channel */
     size_t max_payload_bytes; /* the bus's limit */
     bool connected;
+    bool has_offsets; /* its acks do: it is a stream's, on a broker that is new enough */
 } bsk_producer_stats;
 
 /* Fills `out`, whose size the caller has set, asking the channel for its backlog and consumers.

@@ -23,7 +23,8 @@ static bool describes_a_message(const char *variable) {
     static const char *const starts[] = {
         "BUSKER_ADDRESS=", "BUSKER_KEY=",         "BUSKER_KEY_BASE64=", "BUSKER_OFFSET=",
         "BUSKER_TYPE=",    "BUSKER_TYPE_BASE64=", "BUSKER_ATTEMPT=",    "BUSKER_SENDER=",
-        "BUSKER_HEADERS=", "BUSKER_OMITTED=",     HEADER_PREFIX,        NULL,
+        "BUSKER_HEADERS=", "BUSKER_OMITTED=",     "BUSKER_ID=",         "BUSKER_ID_BASE64=",
+        "BUSKER_DELETE=",  "BUSKER_EXPIRES_AT=",  HEADER_PREFIX,        NULL,
     };
     for (const char *const *start = starts; *start; start++)
         if (strncmp(variable, *start, strlen(*start)) == 0) return true;
@@ -118,6 +119,11 @@ static void set_headers(job_environment *self, const bsk_delivery *delivery) {
 static void describe(job_environment *self, const bsk_delivery *delivery) {
     append_number(self, "BUSKER_ATTEMPT=", bsk_attempt(delivery));
     if (bsk_time_ns(delivery)) append_number(self, "BUSKER_OFFSET=", bsk_offset(delivery));
+    if (bsk_is_deletion(delivery)) append_number(self, "BUSKER_DELETE=", 1);
+    time_text expiry;
+    if (message_expiry(delivery, &expiry))
+        append(self, "BUSKER_EXPIRES_AT=", bsk_text(expiry.text));
+    if (bsk_id(delivery).size) set(self, "BUSKER_ID", bsk_id(delivery));
     set(self, "BUSKER_ADDRESS", bsk_text(bsk_address(delivery)));
     set(self, "BUSKER_SENDER", bsk_text(bsk_sender_name(delivery)));
     set(self, "BUSKER_KEY", bsk_key(delivery));

@@ -21,7 +21,7 @@ const command keygen_command = {
     .examples = "  busker keygen broker\n"
                 "  busker keygen alice\n"
                 "  buskerd --key broker --allow alice &\n"
-                "  busker --key alice --server-key broker pub topic:news hello",
+                "  busker --identity alice --server-key broker pub topic:news hello",
     .needs = {"FILE"},
     .max_operands = 1,
     .run = run,

@@ -1,10 +1,11 @@
 #include "cli/message_json.h"
 
+#include "base/text.h"
 #include "program/document.h"
 #include "program/program.h"
-#include "program/times.h"
 
 #include <nettle/base64.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistr.h>
 
@@ -16,11 +17,14 @@ typedef struct {
 
 static const bytes_field payload_field = {"payload", "payload_base64"};
 static const bytes_field key_field = {"key", "key_base64"};
+static const bytes_field id_field = {"id", "id_base64"};
 
-/* The last five describe a delivery, and mean nothing to a publisher. */
+/* The last six describe a delivery, and are not published. */
 static const char *const known_fields[] = {
-    "payload", "payload_base64", "key",     "key_base64", "type", "headers",
-    "sender",  "address",        "attempt", "offset",     "time", NULL,
+    "payload",    "payload_base64", "key",    "key_base64", "type",     "headers",
+    "id",         "id_base64",      "delay",  "at",         "schedule", "expires",
+    "expires_at", "expect",         "delete", "expired",    "sender",   "address",
+    "attempt",    "offset",         "time",   NULL,
 };
 
 size_t message_json_limit(size_t max_payload) {
@@ -44,6 +48,18 @@ static int put_bytes(json_t *object, bytes_field field, bsk_bytes bytes) {
     int result = json_object_set_new(object, field.base64, json_stringn_nocheck(encoded, size));
     free(encoded);
     return result;
+}
+
+int json_put_bytes(json_t *object, const char *name, bsk_bytes bytes) {
+    char base64[32];
+    snprintf(base64, sizeof base64, "%s_base64", name);
+    return put_bytes(object, (bytes_field){name, base64}, bytes);
+}
+
+label_text print_label(bsk_bytes bytes) {
+    label_text out;
+    bsk_copy_line(out.text, sizeof out.text, bytes);
+    return out;
 }
 
 json_t *json_of_bytes(bsk_bytes bytes) {
@@ -93,21 +109,55 @@ static int put_place(json_t *object, const bsk_delivery *delivery) {
            json_object_set_new(object, "time", json_string(print_time(bsk_time_ns(delivery)).text));
 }
 
-bsk_err message_json_print(const bsk_delivery *delivery, bsk_buffer *out) {
+bool message_expiry(const bsk_delivery *delivery, time_text *out) {
+    const int64_t ms_ns = 1000000;
+    int64_t left_ms = bsk_expires_in_ms(delivery);
+    if (left_ms == BSK_FOREVER || !bsk_time_ns(delivery)) return false;
+    int64_t now_ms = time_now_ns() / ms_ns;
+    *out =
+        print_time(left_ms < INT64_MAX / ms_ns - now_ms ? (now_ms + left_ms) * ms_ns : INT64_MAX);
+    return true;
+}
+
+static int put_terms(json_t *object, const bsk_delivery *delivery) {
+    bsk_bytes id = bsk_id(delivery);
+    time_text expiry;
+    bool expires = message_expiry(delivery, &expiry);
+    return (bsk_is_deletion(delivery) && json_object_set_new(object, "delete", json_true())) ||
+           (id.size && put_bytes(object, id_field, id)) ||
+           (expires && json_object_set_new(object, "expires_at", json_string(expiry.text))) ||
+           (expires && !bsk_expires_in_ms(delivery) &&
+            json_object_set_new(object, "expired", json_true()));
+}
+
+static bsk_err print_object(const bsk_delivery *delivery, bsk_buffer *out) {
+    bsk_bytes payload = bsk_payload(delivery);
+    bool has_payload = payload.size || !bsk_is_deletion(delivery);
     bsk_bytes key = bsk_key(delivery);
     bsk_bytes type = bsk_type_name(delivery);
     const char *sender = bsk_sender_name(delivery);
     json_t *object = json_object();
     bool failed = json_object_set_new(object, "address", json_string(bsk_address(delivery))) ||
-                  put_bytes(object, payload_field, bsk_payload(delivery)) ||
+                  (has_payload && put_bytes(object, payload_field, payload)) ||
                   (key.size && put_bytes(object, key_field, key)) ||
                   (type.size && json_object_set_new(object, "type", string_of(type))) ||
-                  put_headers(object, delivery) ||
+                  put_headers(object, delivery) || put_terms(object, delivery) ||
                   (*sender && json_object_set_new(object, "sender", json_string(sender))) ||
                   json_object_set_new(object, "attempt", json_integer(bsk_attempt(delivery))) ||
                   put_place(object, delivery) || json_print(object, out);
     json_decref(object);
     return failed ? bsk_fail(BSK_ENOMEM, "out of memory for a message as JSON") : BSK_OK;
+}
+
+bsk_err message_format_check(message_format format) {
+    return format.json && format.raw ? bsk_fail(BSK_EINVAL, "give --json or --raw, not both")
+                                     : BSK_OK;
+}
+
+bsk_err message_print(const bsk_delivery *delivery, message_format format, bsk_buffer *out) {
+    bsk_err err = format.json ? print_object(delivery, out)
+                              : bsk_buffer_append(out, NULL, bsk_payload(delivery));
+    return err || format.raw ? err : bsk_buffer_append(out, NULL, (bsk_bytes){"\n", 1});
 }
 
 static bsk_bytes bytes_of(const json_t *string) {
@@ -142,12 +192,64 @@ static bsk_err get_bytes(const json_t *object, bytes_field field, bsk_buffer *de
     return BSK_OK;
 }
 
-static bsk_err get_type(json_message *self) {
-    bsk_bytes type;
-    bsk_err err = get_text(self->root, "type", &type);
-    self->type = type.data;
-    if (err || !self->type || strlen(self->type) == type.size) return err;
-    return bsk_fail(BSK_EBADMSG, "\"type\" holds a NUL");
+static bsk_err get_string(const json_t *object, const char *name, const char **out) {
+    bsk_bytes text;
+    bsk_err err = get_text(object, name, &text);
+    *out = text.data;
+    if (err || !*out || strlen(*out) == text.size) return err;
+    return bsk_fail(BSK_EBADMSG, "\"%s\" holds a NUL", name);
+}
+
+static bsk_err parse_delay(const char *text, int64_t *out_ms) {
+    bsk_err err = parse_duration_ms(text, out_ms);
+    if (!err && !*out_ms) *out_ms = BSK_NONE;
+    return err;
+}
+
+static bsk_err parse_life(const char *text, int64_t *out_ms) {
+    bsk_err err = parse_duration_ms(text, out_ms);
+    return err || *out_ms ? err : bsk_fail(BSK_EINVAL, "must be more than 0");
+}
+
+static bsk_err get_time(const json_t *object, const char *name,
+                        bsk_err (*parse)(const char *text, int64_t *out), int64_t *out) {
+    const char *text;
+    bsk_err err = get_string(object, name, &text);
+    if (err || !text) return err;
+    return parse(text, out) ? bsk_wrap(BSK_EBADMSG, "\"%s\"", name) : BSK_OK;
+}
+
+static bsk_err get_flag(const json_t *object, const char *name, bool *out) {
+    const json_t *value = json_object_get(object, name);
+    *out = json_is_true(value);
+    if (!value || json_is_null(value) || json_is_boolean(value)) return BSK_OK;
+    return bsk_fail(BSK_EBADMSG, "\"%s\" must be true or false", name);
+}
+
+/* A null is refused, since it could mean either `none` or no expectation. */
+static bsk_err get_expect(const json_t *object, append_terms *out) {
+    const json_t *value = json_object_get(object, "expect");
+    out->has_expect = value != NULL;
+    out->expect = (uint64_t)json_integer_value(value);
+    if (!value || (json_is_integer(value) && json_integer_value(value) >= 0)) return BSK_OK;
+    if (json_is_string(value) && !append_terms_parse_expect(out, json_string_value(value)))
+        return BSK_OK;
+    return bsk_fail(BSK_EBADMSG, "\"expect\" must be an offset or \"none\"");
+}
+
+static bsk_err get_terms(json_message *self) {
+    const json_t *object = self->root;
+    append_terms *out = &self->terms;
+    *out = (append_terms){0};
+    bsk_err err = get_bytes(object, id_field, &self->decoded_id, &out->id);
+    if (!err && out->id.data && !out->id.size) err = bsk_fail(BSK_EBADMSG, "\"id\" is empty");
+    if (!err) err = get_time(object, "delay", parse_delay, &out->delay_ms);
+    if (!err) err = get_time(object, "at", parse_term_time, &out->at_ns);
+    if (!err) err = get_string(object, "schedule", &out->schedule);
+    if (!err) err = get_time(object, "expires", parse_life, &out->expires_ms);
+    if (!err) err = get_time(object, "expires_at", parse_term_time, &out->expires_at_ns);
+    if (!err) err = get_expect(object, out);
+    return err ? err : get_flag(object, "delete", &out->deletes);
 }
 
 bsk_err message_json_add_header(json_message *self, bsk_header header) {
@@ -226,9 +328,11 @@ bsk_err message_json_parse(bsk_bytes text, json_message *out) {
     if (!out->root) return bsk_fail(BSK_EBADMSG, "not JSON: %s", error.text);
     err = check_fields(out->root);
     if (!err) err = get_bytes(out->root, payload_field, &out->decoded_payload, &out->payload);
-    if (!err && !out->payload.data) err = bsk_fail(BSK_EBADMSG, "it has no \"payload\"");
     if (!err) err = get_bytes(out->root, key_field, &out->decoded_key, &out->key);
-    if (!err) err = get_type(out);
+    if (!err) err = get_string(out->root, "type", &out->type);
+    if (!err) err = get_terms(out);
+    out->is_copy = json_object_get(out->root, "offset") != NULL;
+    out->sender = bytes_of(json_object_get(out->root, "sender"));
     return err ? err : get_headers(out);
 }
 
@@ -236,6 +340,7 @@ void message_json_free(json_message *self) {
     json_decref(self->root);
     bsk_buffer_free(&self->decoded_payload, NULL);
     bsk_buffer_free(&self->decoded_key, NULL);
+    bsk_buffer_free(&self->decoded_id, NULL);
     free(self->headers);
     *self = (json_message){0};
 }

@@ -50,9 +50,7 @@ static void add_row(void *user, const bsk_pending_info *message) {
 }
 
 static bsk_err check_usage(const char *address) {
-    bsk_channel_kind kind;
-    bsk_err err = bsk_address_check(address, false, &kind);
-    if (!err && kind != BSK_STREAM) return bsk_fail(BSK_EINVAL, "only a stream has groups");
+    bsk_err err = check_is_stream(address, "groups");
     return err || settings.group ? err : bsk_fail(BSK_EINVAL, "missing --group");
 }
 

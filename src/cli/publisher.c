@@ -1,10 +1,12 @@
 #include "cli/publisher.h"
 
+#include "cli/consent.h"
 #include "program/report.h"
 #include "program/signals.h"
 #include "program/units.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 enum { POLL_MS = 250, MAX_COMPLAINTS = 10 };
 enum { PRODUCER_SLOT = SIGNALS_SLOT + 1, SOURCE_SLOT, SLOT_COUNT };
@@ -14,9 +16,11 @@ static uint64_t unsettled(const publisher *self) {
            self->outcomes[BSK_UNKNOWN];
 }
 
-/* A stream's producer halts at its first failure, so the stream holds a prefix of the input. */
+/* A stream's producer halts at its first failure, so the stream holds a prefix of the input.
+ * A conflict fails alone. */
 static bool has_halted(const publisher *self) {
-    return self->kind == BSK_STREAM && self->complaints;
+    return self->kind == BSK_STREAM &&
+           (self->outcomes[BSK_FAILED] > self->conflicts || self->outcomes[BSK_UNKNOWN]);
 }
 
 bsk_err publisher_open(publisher *self) {
@@ -28,6 +32,10 @@ bsk_err publisher_open(publisher *self) {
         err = bsk_producer_open(self->broker.bus, self->address, &options, open_wait_ms(self->kind),
                                 &self->producer);
     if (!err) err = bsk_producer_get_stats(self->producer, BROKER_WAIT_MS, &stats);
+    if (!err && self->prints_offsets && !stats.has_offsets)
+        err = bsk_fail(BSK_EPROTOCOL,
+                       "--print-offsets: the broker is too old to tell offsets: upgrade it");
+    if (!err && self->prints_offsets) err = offset_lines_open(&self->lines);
     if (!err) err = bsk_producer_fd(self->producer, &self->fd);
     if (!err) err = signals_catch();
     if (err) return err;
@@ -44,7 +52,8 @@ void publisher_close(publisher *self) {
 
 /* People count messages, like lines, from 1. */
 static void complain_of(publisher *self, const bsk_outcome *outcome) {
-    if (++self->complaints > MAX_COMPLAINTS) return;
+    bool halts = self->kind == BSK_STREAM && !outcome->conflict && !has_halted(self);
+    if (++self->complaints > MAX_COMPLAINTS && !halts) return;
     const char *end = outcome->kind == BSK_FAILED ? "failed" : "ended unknown";
     if (outcome->count == 1)
         complain("message %" PRIu64 " %s: %s", outcome->first + 1, end, outcome->reason);
@@ -58,9 +67,12 @@ static bsk_err read_outcomes(publisher *self) {
     bool broker_is_gone = false;
     bsk_err err;
     while (!(err = bsk_next_outcome(self->producer, 0, &outcome))) {
-        self->outcomes[outcome->kind] += outcome->count;
-        self->moved_ms = bsk_now_ms(self->broker.rt);
         if (outcome->kind != BSK_ACKED) complain_of(self, outcome);
+        self->outcomes[outcome->kind] += outcome->count;
+        if (outcome->duplicate) self->duplicates += outcome->count;
+        if (outcome->conflict) self->conflicts += outcome->count;
+        offset_lines_settle(&self->lines, outcome);
+        self->moved_ms = bsk_now_ms(self->broker.rt);
         if (outcome->kind != BSK_UNKNOWN) self->waiting_for = STALL_NONE;
         else if (self->waiting_for == STALL_NO_BROKER) broker_is_gone = true;
     }
@@ -106,6 +118,7 @@ static bsk_err wait_once(publisher *self, bool *readable) {
     int64_t wait_ms =
         progress_update(&self->progress, self->outcomes[BSK_ACKED], bsk_now_ms(self->broker.rt));
     if (unsettled(self)) wait_ms = sooner(wait_ms, sooner(POLL_MS, self->timeout_ms));
+    if (self->prints_offsets) (void)fflush(stdout); /* offset_lines_close reports a failure */
     if (!stop_requests()) signals_poll(fds, SLOT_COUNT, wait_ms);
     if (readable) *readable = fds[SOURCE_SLOT].revents != 0;
 
@@ -123,9 +136,20 @@ static bsk_err leave_the_rest(const publisher *self) {
                     self->published, self->address);
 }
 
+/* The library drops the details of outcomes when too many are unread. */
+static bsk_err await_room_for_details(publisher *self, const bsk_publish_options *next) {
+    self->needs_details |= next->id.size || next->expect;
+    bsk_err err = BSK_OK;
+    while (!err && (offset_lines_are_full(&self->lines) ||
+                    (self->needs_details && unsettled(self) >= MOST_OFFSET_LINES)))
+        err = wait_once(self, NULL);
+    return err;
+}
+
 bsk_err publisher_send(publisher *self, bsk_bytes payload, const bsk_publish_options *options) {
     if (!unsettled(self)) self->moved_ms = bsk_now_ms(self->broker.rt);
-    bsk_err err;
+    bsk_err err = await_room_for_details(self, options);
+    if (err) return err;
     while ((err = bsk_publish(self->producer, payload, options, 0)) == BSK_EFULL) {
         err = wait_once(self, NULL);
         if (err) return err;
@@ -134,7 +158,13 @@ bsk_err publisher_send(publisher *self, bsk_bytes payload, const bsk_publish_opt
         return leave_the_rest(self);
     if (err) return bsk_wrap(err, "message %" PRIu64, self->published + 1);
     self->published++;
+    offset_lines_add(&self->lines, options->delay_ms > 0 || options->at_ns || options->schedule);
     return BSK_OK;
+}
+
+void publisher_skip_expired(publisher *self) {
+    self->expired++;
+    offset_lines_add_expired(&self->lines);
 }
 
 bsk_err publisher_await_source(publisher *self) {
@@ -144,7 +174,7 @@ bsk_err publisher_await_source(publisher *self) {
     return err || readable ? err : leave_the_rest(self);
 }
 
-int publisher_finish(publisher *self) {
+static int await_outcomes(publisher *self) {
     if (self->gave_up) return EXIT_FAILED;
     while (unsettled(self)) {
         bsk_err err = wait_once(self, NULL);
@@ -156,4 +186,16 @@ int publisher_finish(publisher *self) {
                  self->outcomes[BSK_ACKED], self->published, self->outcomes[BSK_FAILED],
                  self->outcomes[BSK_UNKNOWN]);
     return EXIT_FAILED;
+}
+
+int publisher_finish(publisher *self, bool refused) {
+    int status = await_outcomes(self);
+    if (self->duplicates && !self->prints_offsets)
+        say("%" PRIu64 " duplicate%s acked, and not stored again", self->duplicates,
+            plural(self->duplicates));
+    if (self->expired && !self->prints_offsets)
+        say("left out %" PRIu64 " message%s that had expired", self->expired,
+            plural(self->expired));
+    int printed = exit_status(offset_lines_close(&self->lines, refused));
+    return status ? status : printed;
 }

@@ -3,6 +3,7 @@
 #ifndef CLI_PUBLISHER_H
 #define CLI_PUBLISHER_H
 
+#include "cli/offset_lines.h"
 #include "cli/progress.h"
 #include "program/client.h"
 
@@ -15,6 +16,7 @@ typedef struct {
     int64_t timeout_ms; /* with messages unsettled and no outcome; or BSK_FOREVER */
     uint32_t max_deliveries;
     int source_fd; /* where the messages come from, or -1 */
+    bool prints_offsets;
 
     client broker;
     bsk_producer *producer;
@@ -24,7 +26,11 @@ typedef struct {
 
     uint64_t published;
     uint64_t outcomes[BSK_UNKNOWN + 1];
-    unsigned complaints;
+    uint64_t duplicates, conflicts; /* among the acked, and among the failed */
+    uint64_t expired;               /* left out */
+    offset_lines lines;
+    bool needs_details; /* of outcomes: offsets, or which are duplicates or conflicts */
+    uint64_t complaints;
     int64_t moved_ms;  /* when a message was last settled, or none was waiting */
     int64_t polled_ms; /* when the cause of a stall was last checked */
     stall_cause waiting_for;
@@ -38,11 +44,14 @@ void publisher_close(publisher *self);
 /* Waits for room if need be. */
 bsk_err publisher_send(publisher *self, bsk_bytes payload, const bsk_publish_options *options);
 
+/* Counts a message that is left out, as it has expired. */
+void publisher_skip_expired(publisher *self);
+
 /* Waits until `source_fd` is readable. */
 bsk_err publisher_await_source(publisher *self);
 
 /* Waits for the remaining outcomes, unless it has given up. Returns 0 if every message was acked,
- * else the exit status, having said why. */
-int publisher_finish(publisher *self);
+ * else the exit status, having said why. `refused` says that one more could not be sent. */
+int publisher_finish(publisher *self, bool refused);
 
 #endif

@@ -7,6 +7,7 @@
 #include "program/report.h"
 
 #include <busker/admin.h>
+#include <busker/stream.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -50,6 +51,7 @@ static const option trim_options[] = {
 typedef struct {
     client broker;
     const char *address;
+    bsk_channel_kind kind;
     bsk_repair_options options;
     bsk_repair_result result;
 } admin_command;
@@ -57,9 +59,9 @@ typedef struct {
 enum { NEEDS_GROUP = 1, NEEDS_PLACE = 2 }; /* on a stream */
 
 static bsk_err read_settings(admin_command *self, unsigned needs) {
-    bsk_channel_kind kind;
-    bsk_err err = bsk_address_check(self->address, false, &kind);
+    bsk_err err = bsk_address_check(self->address, false, &self->kind);
     if (err) return err;
+    bsk_channel_kind kind = self->kind;
     if (kind == BSK_TOPIC) return bsk_fail(BSK_EINVAL, "a topic keeps nothing to repair");
     if (kind == BSK_QUEUE && (settings.group || settings.to || (needs & NEEDS_GROUP)))
         return bsk_fail(BSK_EINVAL, "a queue has no groups, places or dead letters");
@@ -137,21 +139,39 @@ static bsk_err return_dead_letters(admin_command *self) {
     return err;
 }
 
+/* What a stream keeps beside its messages; nothing for a queue or a group. */
+static bsk_err look_beside(const admin_command *self, bsk_stream_info *out) {
+    *out = (bsk_stream_info){.size = sizeof *out};
+    if (self->kind != BSK_STREAM || settings.group) return BSK_OK;
+    return bsk_stream_get_info(self->broker.bus, self->address, STORE_WAIT_MS, out);
+}
+
 static bsk_err delete_messages(admin_command *self) {
-    bsk_err err = send_command(self, bsk_trim, consent_given());
+    bsk_stream_info info;
+    bsk_err err = look_beside(self, &info);
+    if (!err) err = send_command(self, bsk_trim, consent_given());
+    if (err) return err;
     uint64_t lost = self->result.lost;
-    if (!err && !consent_given()) return consent_ask("delete %" PRIu64 " message%s", COUNTED(lost));
-    if (!err) printf("deleted %" PRIu64 " message%s\n", COUNTED(lost));
-    return err;
+    const char *spared = info.keeps_latest ? "; each key's latest value stays" : "";
+    if (!consent_given())
+        return consent_ask("delete %" PRIu64 " message%s%s", COUNTED(lost), spared);
+    printf("deleted %" PRIu64 " message%s%s\n", COUNTED(lost), spared);
+    return BSK_OK;
 }
 
 static bsk_err delete_whole(admin_command *self) {
-    bsk_err err = send_command(self, bsk_remove, consent_given());
+    bsk_stream_info info;
+    bsk_err err = look_beside(self, &info);
+    if (!err) err = send_command(self, bsk_remove, consent_given());
     if (err) return err;
-    char what[2 * BSK_TEXT_MAX];
-    snprintf(what, sizeof what, "%s%s with %" PRIu64 "%s message%s",
+    char delayed[48] = "", what[2 * BSK_TEXT_MAX];
+    if (info.delayed)
+        snprintf(delayed, sizeof delayed, ", %" PRIu64 " delayed message%s", COUNTED(info.delayed));
+    snprintf(what, sizeof what, "%s%s with %" PRIu64 "%s message%s%s%s%s",
              settings.group ? "the group " : "", settings.group ? settings.group : self->address,
-             self->result.lost, settings.group ? " unacked" : "", plural(self->result.lost));
+             self->result.lost, settings.group ? " unacked" : "", plural(self->result.lost),
+             delayed, info.keeps_latest ? ", its latest values" : "",
+             info.delayed || info.keeps_latest ? " and any ids" : "");
     if (!consent_given()) return consent_ask("delete %s", what);
     printf("deleted %s\n", what);
     return BSK_OK;
@@ -266,8 +286,8 @@ const command trim_command = {
     .summary = "delete a stream's oldest messages, or empty a queue",
     .usage = "ADDRESS [--to PLACE] [OPTION...]",
     .about = "Deletes a stream's messages before a place, acked or not; offsets stay as they\n"
-             "are. On a queue it fails every message that waits. Without --yes it only says\n"
-             "how many, and exits 1.",
+             "are. It spares latest values, ids and delayed messages. On a queue it fails\n"
+             "every message that waits. Without --yes it only says how many, and exits 1.",
     .examples = "  busker trim stream:logs --to 2024-06-01T00:00:00Z --dry-run\n"
                 "  busker trim stream:logs --to 1000000 --yes\n"
                 "  busker trim queue:resize --yes",
@@ -282,9 +302,10 @@ const command rm_command = {
     .name = "rm",
     .summary = "delete a stream, a group or a queue",
     .usage = "ADDRESS [OPTION...]",
-    .about = "Deletes a stream with its groups, one group, or what waits in a queue. Dead\n"
-             "letters stay. Clients of a deleted stream make it anew, empty; those of a group\n"
-             "are refused. Without --yes it only says how much would go, and exits 1.",
+    .about = "Deletes a stream with its groups, latest values, ids and delayed messages; or\n"
+             "one group; or what waits in a queue. Dead letters stay. Clients of a deleted\n"
+             "stream make it anew, empty; those of a group are refused. Without --yes it only\n"
+             "says how much would go, and exits 1.",
     .examples = "  busker rm stream:orders --group audit --yes\n"
                 "  busker rm stream:ordres --yes",
     .options = group_options,

@@ -25,8 +25,7 @@ enum { CONSUMER_SLOT = SIGNALS_SLOT + 1, OUTPUT_SLOT, SLOT_COUNT };
 static struct {
     uint64_t count;
     int64_t idle_ms;
-    bool json;
-    bool raw;
+    message_format format;
 } settings = {.count = ENDLESS, .idle_ms = BSK_FOREVER};
 
 static const option options[] = {
@@ -34,8 +33,8 @@ static const option options[] = {
      .zero = true},
     {"idle", "DURATION", "exit when no message has come for this long", .ms = &settings.idle_ms,
      .forever = true},
-    {"json", NULL, "print each message as a JSON object", .flag = &settings.json},
-    {"raw", NULL, "print payloads with no line end", .flag = &settings.raw},
+    {"json", NULL, "print each message as a JSON object", .flag = &settings.format.json},
+    {"raw", NULL, "print payloads with no line end", .flag = &settings.format.raw},
     {0},
 };
 
@@ -50,10 +49,12 @@ typedef struct {
     bool done;
 } sub;
 
-static bsk_err format(const bsk_delivery *delivery, bsk_buffer *text) {
-    bsk_err err = settings.json ? message_json_print(delivery, text)
-                                : bsk_buffer_append(text, NULL, bsk_payload(delivery));
-    return err || settings.raw ? err : bsk_buffer_append(text, NULL, (bsk_bytes){"\n", 1});
+/* Among bare payloads, a deletion would pass for an empty value. */
+static bsk_err format(const sub *self, const bsk_delivery *delivery, bsk_buffer *text) {
+    if (settings.format.json || self->source.kind != BSK_STREAM || !bsk_is_deletion(delivery))
+        return message_print(delivery, settings.format, text);
+    tell_of_deletion(delivery, "only --json prints that");
+    return BSK_OK;
 }
 
 static bsk_err write_and_await_read(bsk_bytes text) {
@@ -81,7 +82,7 @@ static bsk_err write_some(sub *self, bsk_delivery **batch, size_t *count) {
     size_t taken = 0;
     self->text.size = 0;
     for (; taken < *count && self->text.size < WRITE_BYTES; taken++) {
-        bsk_err err = format(batch[taken], &self->text);
+        bsk_err err = format(self, batch[taken], &self->text);
         if (err) return err;
         ends[taken] = self->text.size;
     }
@@ -193,8 +194,7 @@ static int run(char **operands) {
     /* A slow reader is no reason to hand its messages out again, so there is no deadline. */
     self.source.options.deadline_ms = BSK_FOREVER;
     if (settings.count != ENDLESS) self.source.options.limit = settings.count ? settings.count : 1;
-    if (!err && settings.json && settings.raw)
-        err = bsk_fail(BSK_EINVAL, "give --json or --raw, not both");
+    if (!err) err = message_format_check(settings.format);
     if (!err) err = output_check();
     if (!err) err = subscription_open(&self.source);
     if (!err) err = receive(&self);
@@ -210,12 +210,13 @@ const command sub_command = {
              "has been read. Says `subscribed` on standard error once it is. In a topic's\n"
              "name, * matches one part and > the rest. A stream is read from its start, or\n"
              "from where the group stopped. Exits 0 at the count or after the idle time, and\n"
-             "1 if it lost any.",
+             "1 if it lost any. Without --json, a key's deletion goes to standard error.",
     .examples = "  busker sub 'topic:logs.>'\n"
                 "  busker sub topic:logs.dpkg --count 100 --patience forever > copy\n"
                 "  busker sub queue:orders --json --idle 2s\n"
                 "  busker sub queue:resize --count 1 --raw > cat.png\n"
                 "  busker sub stream:logs --from 2024-06-01T12:00:00Z --idle 1s\n"
+                "  busker sub stream:readings --from latest --match-key 'pump.*' --json\n"
                 "  busker sub stream:orders --group billing --count 100",
     .options = options,
     .shared_options = subscription_options,

@@ -1,5 +1,6 @@
 #include "cli/subscription.h"
 
+#include "cli/message_json.h"
 #include "cli/place.h"
 #include "cli/progress.h"
 #include "program/report.h"
@@ -14,6 +15,7 @@ static struct {
     int64_t patience_ms;
     const char *group;
     const char *from;
+    text_list match_keys, match_types;
     bool ordered;
     uint64_t attempts;
     int64_t backoff_ms;
@@ -25,8 +27,14 @@ const option subscription_options[] = {
      .text = &settings.group, .letter = 'g'},
     {"from", "PLACE",
      "stream: start (the default), end, an offset or an\nRFC 3339 time; for a group, only when it "
-     "is new",
+     "is new;\nor, with no group, latest: each key's latest\nvalue, and then all that follows",
      .text = &settings.from},
+    {"match-key", "PATTERN",
+     "stream: only messages whose key matches, with *\nand > as in a topic; may be repeated",
+     .list = &settings.match_keys},
+    {"match-type", "PATTERN",
+     "stream: likewise for the type; a group keeps its\npatterns, and refuses others",
+     .list = &settings.match_types},
     {"ordered", NULL, "group: one message of each key at a time, in order",
      .flag = &settings.ordered},
     {"attempts", "N",
@@ -49,7 +57,11 @@ static bsk_err check_settings(const subscription *self) {
                              : settings.attempts   ? "--attempts"
                              : settings.backoff_ms ? "--backoff"
                                                    : NULL;
-    const char *for_streams = settings.group ? "--group" : settings.from ? "--from" : for_groups;
+    const char *for_streams = settings.group               ? "--group"
+                              : settings.from              ? "--from"
+                              : settings.match_keys.count  ? "--match-key"
+                              : settings.match_types.count ? "--match-type"
+                                                           : for_groups;
     if (settings.patience_ms && self->kind != BSK_TOPIC)
         return bsk_fail(BSK_EINVAL, "--patience is for topics, and %s is not one", self->address);
     if (for_streams && self->kind != BSK_STREAM)
@@ -61,18 +73,26 @@ static bsk_err check_settings(const subscription *self) {
     return BSK_OK;
 }
 
+static bsk_err read_from(bsk_consumer_options *out) {
+    out->from = BSK_FROM_LATEST;
+    if (strcmp(settings.from, "latest") == 0) return BSK_OK;
+    return parse_place("--from", settings.from, &out->from, &out->from_offset, &out->from_time_ns);
+}
+
 bsk_err subscription_init(subscription *self, const char *address) {
-    *self = (subscription){.address = address,
-                           .options = {.size = sizeof self->options,
-                                       .patience_ms = settings.patience_ms,
-                                       .group = settings.group,
-                                       .ordered = settings.ordered}};
+    *self =
+        (subscription){.address = address,
+                       .options = {.size = sizeof self->options,
+                                   .patience_ms = settings.patience_ms,
+                                   .group = settings.group,
+                                   .ordered = settings.ordered,
+                                   .match_keys = (const char *const *)settings.match_keys.items,
+                                   .match_key_count = settings.match_keys.count,
+                                   .match_types = (const char *const *)settings.match_types.items,
+                                   .match_type_count = settings.match_types.count}};
     bsk_err err = bsk_address_check(address, true, &self->kind);
     if (!err) err = check_settings(self);
-    if (!err && settings.from)
-        err = parse_place("--from", settings.from, &self->options.from, &self->options.from_offset,
-                          &self->options.from_time_ns);
-    return err;
+    return err || !settings.from ? err : read_from(&self->options);
 }
 
 bsk_err subscription_open(subscription *self) {
@@ -159,6 +179,11 @@ bsk_err subscription_settled(subscription *self, bsk_err result) {
     if (result == BSK_EUNREACHABLE) note_doubt(self);
     else self->in_doubt = false;
     return result == BSK_EUNREACHABLE ? BSK_OK : result;
+}
+
+void tell_of_deletion(const bsk_delivery *deletion, const char *remark) {
+    say("offset %" PRIu64 " deletes the key '%s'; %s", bsk_offset(deletion),
+        print_label(bsk_key(deletion)).text, remark);
 }
 
 /* Waits in short steps, so that a second signal can end the wait. */

@@ -40,6 +40,9 @@ bool subscription_acks_count(const subscription *self);
  * says that it settled nothing is told to the user, and is no failure. */
 bsk_err subscription_settled(subscription *self, bsk_err result);
 
+/* Says on standard error which key the message deletes, and then `remark`. */
+void tell_of_deletion(const bsk_delivery *deletion, const char *remark);
+
 /* Reports err, waits for the acks to be confirmed, through a reconnection if need be, and
  * returns the exit status. */
 int subscription_close(subscription *self, bsk_err err);

@@ -134,6 +134,7 @@ static void start_task(worker *self, bsk_delivery *delivery) {
     task *next = &self->tasks[self->running];
     *next = (task){.delivery = delivery, .started_ms = bsk_now_ms(self->source.broker.rt)};
     size_t max_output = has_replies(self) ? (size_t)settings.max_reply : 0;
+    if (bsk_is_deletion(delivery)) tell_of_deletion(delivery, "its job has BUSKER_DELETE=1");
     bsk_err err = job_start(&next->run, self->argv, delivery, max_output);
     stop_after(self, err);
     if (err) (void)hand_back(self, delivery);
@@ -308,6 +309,8 @@ const command work_command = {
              "with `exit N`. A stream needs --group, which retries it. COMMAND finds the rest\n"
              "of the message in BUSKER_ADDRESS, BUSKER_KEY, BUSKER_TYPE, BUSKER_OFFSET,\n"
              "BUSKER_ATTEMPT, BUSKER_SENDER, BUSKER_HEADER_<NAME> and BUSKER_HEADERS (JSON).\n"
+             "BUSKER_ID and BUSKER_EXPIRES_AT are set if it has those, and BUSKER_DELETE is 1\n"
+             "if it deletes its key.\n"
              "On SIGTERM or SIGINT it finishes the jobs in hand and exits 0; a job that the\n"
              "signal ends goes to another worker. A job that fails or is killed, or whose\n"
              "worker is killed, takes its child processes with it.",

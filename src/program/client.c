@@ -12,8 +12,8 @@ client_settings client_given;
 const option client_options[] = {
     {"server", "URL[,URL]", "the broker (default: $BUSKER_URL, else\n" BSK_DEFAULT_URL ")",
      .text = &client_given.urls, .letter = 's'},
-    {"key", "FILE", "your key, from `busker keygen`; with `pub` it must\ncome before the command",
-     .text = &client_given.key},
+    {"identity", "FILE", "your key, from `busker keygen`", .text = &client_given.key},
+    {"key", "FILE", "the same, except after `pub`", .text = &client_given.key},
     {"server-key", "FILE", "the broker's public key", .text = &client_given.server_key},
     {0},
 };
@@ -23,12 +23,18 @@ bsk_err client_prepare(const client_settings *settings, client_target *out) {
                            .encrypted = settings->key || settings->server_key};
     if (!out->encrypted) return BSK_OK;
     if (!settings->key)
-        return bsk_fail(BSK_EINVAL, "--server-key needs your own key too: "
-                                    "put --key FILE before the command");
+        return bsk_fail(BSK_EINVAL, "--server-key needs your own key too: give --identity FILE");
     if (!settings->server_key)
-        return bsk_fail(BSK_EINVAL, "--key FILE needs --server-key, the broker's public key");
+        return bsk_fail(BSK_EINVAL, "--identity FILE needs --server-key, the broker's public key");
     bsk_err err = bsk_keypair_read(settings->key, &out->own);
     return err ? err : bsk_key_read(settings->server_key, &out->server);
+}
+
+bsk_err check_is_stream(const char *address, const char *what) {
+    bsk_channel_kind kind;
+    bsk_err err = bsk_address_check(address, false, &kind);
+    if (err || kind == BSK_STREAM) return err;
+    return bsk_fail(BSK_EINVAL, "only a stream has %s, and %s is not one", what, address);
 }
 
 static void complain_of_warnings(void *user, bsk_log_level level, const char *line) {

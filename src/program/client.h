@@ -16,6 +16,9 @@ static inline int64_t open_wait_ms(bsk_channel_kind kind) {
     return kind == BSK_STREAM ? STORE_WAIT_MS : BROKER_WAIT_MS;
 }
 
+/* BSK_EINVAL says that only a stream has `what`. */
+bsk_err check_is_stream(const char *address, const char *what);
+
 typedef struct {
     bsk_runtime *rt;
     bsk_bus *bus;

@@ -53,6 +53,12 @@ bsk_err parse_time_ns(const char *text, int64_t *out) {
     return BSK_OK;
 }
 
+int64_t time_now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
+}
+
 time_text print_time(int64_t ns) {
     time_text out;
     struct tm utc;

@@ -8,6 +8,9 @@
  * beyond what 64 bits hold, the years 1678 to 2261, gives the nearest that they do. */
 bsk_err parse_time_ns(const char *text, int64_t *out);
 
+/* By this machine's clock. */
+int64_t time_now_ns(void);
+
 typedef struct {
     char text[48];
 } time_text;

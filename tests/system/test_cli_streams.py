@@ -109,7 +109,8 @@ def test_retain_replaces_shows_and_clears_the_rules(broker):
         return [info(broker, "stream:a")[name] for name in ("age", "bytes", "acked")]
 
     assert succeed(broker, "retain", "stream:a") == (
-        b"age none\nbytes none\nacked no\nstart 0\nend 0\nstored 0\n")
+        b"age none\nbytes none\nacked no\nstart 0\nend 0\nstored 0\nlatest no\nid-window 1d\n"
+        b"delayed 0\n")
     assert succeed(broker, "retain", "stream:a", "--age", "168h", "--bytes", "10GB") == b""
     broker.restart()
     assert rules() == ["7d", "10GB", "no"]

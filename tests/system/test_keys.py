@@ -65,7 +65,7 @@ def test_position_tells_the_key_file_from_the_message_key(locked):
     assert locked.run(*ALICE, "pub", "topic:a", "m", "--key", "customer-7").status == 0
     assert sub.wait() == 0
     assert json.loads(sub.out)["key"] == "customer-7"
-    locked.run("pub", "topic:a", "m", *ALICE).assert_fails(2, "--key FILE before the command")
+    locked.run("pub", "topic:a", "m", *ALICE).assert_fails(2, "give --identity FILE")
     locked.run("--key", "alice", "pub", "topic:a", "m").assert_fails(2, "needs --server-key")
 
 

@@ -516,6 +516,7 @@ bsk_err bsk_producer_get_stats(bsk_producer *producer, int64_t timeout_ms,
     }
     bsk_producer_stats stats = producer->stats;
     stats.connected = core->connected;
+    stats.has_offsets = core->kind == BSK_STREAM && core->was_connected && !producer->stream_is_old;
     stats.max_payload_bytes = core->max_payload;
     bsk_handle_unlock(core);
     bsk_err unwritten = BSK_WRITE_SIZED(out, &stats);
