@@ -214,6 +214,27 @@ def test_files_that_are_put_back_under_a_running_forwarder_are_noticed(device, h
     assert content(hub, TO) == b"first\n" + lines(0, 3, "old")
 
 
+def test_acks_that_were_under_way_release_nothing_in_files_that_are_put_back(device, hub, tmp_path):
+    succeed(device, "pub", FROM, "first")
+    forward_once(device, hub, "--group", "hub")
+    take_image(device, tmp_path / "copy")
+    forwarder = forward(device, hub, "--group", "hub")
+    succeed(device, "pub", FROM, "old")
+    wait_until(lambda: not objects(succeed(device, "info", FROM, "--json"))[0]["backlog"], "acks")
+    hub.process.pause()
+    succeed(device, "pub", FROM, stdin=lines(0, 3, "old"))
+    wait_for_end(device, 5, FROM)
+    device.process.pause()
+    hub.process.resume()
+    wait_for_end(hub, 5)
+    forwarder.pause()
+    restart_with(device, tmp_path / "copy")
+    succeed(device, "pub", FROM, stdin=lines(0, 6, "new"))
+    forwarder.resume()
+    assert forwarder.wait() == 1 and "may have been restored" in forwarder.err, forwarder
+    assert objects(succeed(device, "info", FROM, "--json"))[0]["backlog"] == 6
+
+
 def test_a_restored_hub_is_sent_what_its_backup_lacks(processes, device, hub):
     forward(device, hub)
     succeed(device, "pub", FROM, "a")

@@ -253,6 +253,7 @@ void bsk_consumer_disconnected(bsk_handle_core *core, const char *reason) {
         BSK_FOR_EACH (bsk_received_batch, received, &c->waiting, item) drop_untaken_of(c, received);
         BSK_FOR_EACH (bsk_received_batch, received, &c->in_use, item) received->mail.cost = 0;
         c->in_doubt |= c->verdict_unkept && bsk_consumer_has_unconfirmed(c);
+        if (core->bus.drops_claims) bsk_consumer_drop_claims(c);
     } else {
         c->session++;
         c->confirmed = c->serial;

@@ -22,6 +22,7 @@ struct bsk_bus {
     /* For the library's own handles, in a copy of the bus: */
     bool awaits_rights; /* a right that is lacking at the first open is waited for too */
     bool hides_denials; /* another handle reports them */
+    bool drops_claims;  /* a consumer's acks count only in the session that brought the message */
     /* The rest is only for one that is local. */
     bool served;
     bool uses_reserve; /* its producers write dead letters: see Open in bus.proto */

@@ -118,6 +118,7 @@ static bsk_err join_group(bsk_forwarder *self, int64_t timeout_ms) {
                                     .retry = &(bsk_backoff){.attempts = BSK_UNBOUNDED}};
     bsk_bus bus = *self->from.bus;
     bus.hides_denials = true; /* the other reader reports them */
+    bus.drops_claims = true;  /* in files that were put back, an offset is another message's */
     return bsk_consumer_open(&bus, self->from.address, &patient, timeout_ms,
                              &self->trailer.consumer);
 }
