@@ -119,6 +119,28 @@ static void a_full_store_takes_a_dead_letter_for_another_node(void **state) {
     WAIT_UNTIL(c->w, extent_in(c->store, bsk_text(dead)).end == 1);
 }
 
+static void a_delayed_message_fires_on_a_new_owner_that_has_no_client(void **state) {
+    for (int leaves = 0; leaves < 2; leaves++, world_renew(*state)) {
+        test_cluster *c = cluster_start(*state, 2);
+        test_node *old = c->nodes;
+        const char *stream = address_at(old, old, "stream:s");
+        bsk_producer *out = open_producer(&old->bus, stream, NULL);
+        send_with(out, 0, .delay_ms = 1000); /* perhaps while it has no owner */
+        send_with(out, 1, .delay_ms = 60000);
+        expect_results(out, "- -");
+        close_producer(&old->bus, out);
+        if (leaves) node_leave(old);
+        else node_isolate(old);
+        world_pass(c->w, 59000);
+        assert_int_equal(extent_in(c->store, bsk_text(stream)).end, 1);
+        world_pass(c->w, 1100);
+        assert_int_equal(extent_in(c->store, bsk_text(stream)).end, 2);
+        if (!leaves) node_heal(old);
+        world_pass(c->w, 20000);
+        assert_int_equal(info_of(&c->nodes[1].bus, stream).end, 2);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_owner_frozen_across_a_removal_cannot_write_into_the_new_stream),
@@ -127,6 +149,7 @@ int main(void) {
         cmocka_unit_test(a_reader_waits_for_a_stream_across_a_hand_over),
         cmocka_unit_test(a_stream_that_another_node_made_is_found_and_not_made_again),
         cmocka_unit_test(a_full_store_takes_a_dead_letter_for_another_node),
+        cmocka_unit_test(a_delayed_message_fires_on_a_new_owner_that_has_no_client),
     };
     return RUN_ON_SIM(tests);
 }

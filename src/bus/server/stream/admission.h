@@ -47,7 +47,7 @@ bsk_err bsk_measure_dead_letters(bsk_stream *stream, bsk_pending_open *pending);
 bsk_err bsk_await_existence(bsk_stream *stream, const bsk_pending_open *pending, bool creates);
 
 /* In queries.c. The second gives BSK_OK once the latest values reflect all that was acked before
- * the Open came. */
+ * the Open came, or the store refuses to have them catch up: the rest is then in the log. */
 bsk_err bsk_stream_answer_query(bsk_stream *stream, bsk_pending_open *pending,
                                 bsk_opened_mail *answer);
 bsk_err bsk_await_latest(bsk_stream *stream, bsk_pending_open *pending);

@@ -112,11 +112,16 @@ bsk_err bsk_plan_run(bsk_plan *plan, const bsk_read_env *env) {
     size_t messages = 0;
     BSK_FOR_EACH (bsk_append, append, &plan->appends, item) messages += append->slice.count;
     bsk_err err = plan->indexes ? bsk_latest_index(plan, env) : BSK_OK;
-    if (!err && plan->moves_due) err = bsk_delays_move_due(plan, env);
-    if (!err && plan->sweeps) err = bsk_ids_sweep(plan, env, messages);
-    if (!err && plan->cancels) err = bsk_delays_cancel(plan, env);
+    if (err) return err;
+    plan->step = BSK_STEP_MOVE_DUE;
+    if (plan->moves_due && (err = bsk_delays_move_due(plan, env))) return err;
+    plan->step = BSK_STEP_SWEEP;
+    if (plan->sweeps && (err = bsk_ids_sweep(plan, env, messages))) return err;
+    plan->step = BSK_STEP_CANCEL;
+    if (plan->cancels && (err = bsk_delays_cancel(plan, env))) return err;
+    plan->step = BSK_STEP_JUDGE;
     plan->appends_judged = count_ready_appends(plan);
-    if (!err) err = fetch_rows(plan, env);
+    err = fetch_rows(plan, env);
     if (!err) err = judge_appends(plan, env->mem);
     return !err && plan->change->incomplete ? bsk_no_memory() : err;
 }

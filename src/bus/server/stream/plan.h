@@ -36,6 +36,7 @@ typedef struct bsk_plan {
     int64_t now_ms;   /* since 1970 */
     uint64_t log_end;
     bool indexes, moves_due, sweeps, cancels; /* the upkeep that it is to do */
+    bsk_plan_step step;                       /* the one that it has reached */
 
     /* As they will be after the write. */
     bsk_side_state state;

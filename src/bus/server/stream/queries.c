@@ -12,6 +12,7 @@ typedef struct {
     bsk_pending_open *pending;
     bsk_side_key key; /* of the row, or of the page's first */
     uint64_t generation;
+    bsk_range unindexed; /* the offsets that the latest values have yet to take in */
     char only_sender[BSK_SENDER_MAX + 1];
     bool every_sender;
     /* While it runs: */
@@ -68,16 +69,12 @@ bsk_err bsk_await_latest(bsk_stream *stream, bsk_pending_open *pending) {
     pending->has_latest_wanted = true;
     if (side->state.latest_end >= pending->latest_wanted) return BSK_OK;
     side->latest_wanted = BSK_MAX(side->latest_wanted, pending->latest_wanted);
-    if (side->failure.code && stream->base.now_ms < side->resume_ms)
-        return bsk_fail(side->failure.code, "%s", side->failure.text);
-    return bsk_await_write(stream);
+    if (stream->base.now_ms < side->resume_ms[BSK_STEP_INDEX])
+        return bsk_fail(side->index_failure.code, "%s", side->index_failure.text);
+    return stream->refusal.code ? BSK_OK : BSK_WAIT;
 }
 
-static void keep_latest(void *user, size_t index, bsk_bytes row) {
-    (void)index;
-    answer_read *read = user;
-    bsk_record_head head;
-    bool whole = bsk_record_head_of(row, &head);
+static bsk_err keep_value(answer_read *read, bsk_record_head head) {
     Busker__V1__LatestValue value = BUSKER__V1__LATEST_VALUE__INIT;
     value.batch = bsk_to_proto(head.encoded_batch);
     value.offset = head.offset;
@@ -85,15 +82,81 @@ static void keep_latest(void *user, size_t index, bsk_bytes row) {
     read->expires_ms = head.expires_ms;
     bsk_opened_mail answer = BUSKER__V1__OPENED__INIT;
     answer.latest = &value;
-    read->err = whole ? keep_answer(read, &answer) : bsk_fail(BSK_EDAMAGED, "the value is damaged");
+    return keep_answer(read, &answer);
+}
+
+static void keep_latest(void *user, size_t index, bsk_bytes row) {
+    (void)index;
+    answer_read *read = user;
+    bsk_record_head head;
+    read->err = bsk_record_head_of(row, &head) ? keep_value(read, head)
+                                               : bsk_fail(BSK_EDAMAGED, "the value is damaged");
+}
+
+static void forget_answer(answer_read *read) {
+    bsk_release(read->answer);
+    read->answer = NULL;
+}
+
+static bsk_err keep_from_log(answer_read *read, const bsk_read_record *record, uint32_t index) {
+    forget_answer(read);
+    if (bsk_append_options_of(bsk_batch_meta(record->batch, index)).deletes)
+        return keep_answer(read, &(bsk_opened_mail)BUSKER__V1__OPENED__INIT);
+    bsk_slice one = bsk_subslice(bsk_whole(record->batch), index, 1);
+    size_t size = bsk_slice_encoded_size(one);
+    uint8_t *encoded = bsk_alloc(read->mem, size);
+    if (!encoded) return bsk_no_memory();
+    bsk_slice_encode(encoded, one);
+    bsk_err err = keep_value(read, (bsk_record_head){.expires_ms = one.batch->expires_ms,
+                                                     .offset = record->first + index,
+                                                     .time_ns = record->time_ns,
+                                                     .encoded_batch = {encoded, size}});
+    bsk_free(read->mem, encoded);
+    return err;
+}
+
+static bsk_err search_record(answer_read *read, bsk_bytes address, const bsk_read_record *record) {
+    read->unindexed.first = record->first + record->batch->count;
+    for (uint32_t i = record->batch->count; i-- > 0;) {
+        bsk_side_key key;
+        bsk_latest_key(&key, address, read->generation,
+                       bsk_meta_key(bsk_batch_meta(record->batch, i)));
+        if (bsk_bytes_equal(bsk_side_bytes(&key), bsk_side_bytes(&read->key)))
+            return keep_from_log(read, record, i);
+    }
+    return BSK_OK;
+}
+
+/* If it meets a trim, the table has caught up that far, and outdates what was found before. */
+static bsk_err search_unindexed(const bsk_read_env *env, answer_read *read) {
+    bsk_range *left = &read->unindexed;
+    bsk_err err = BSK_OK;
+    while (!err && left->first < left->end) {
+        bsk_records_read page = {.offset = left->first};
+        err = bsk_records_read_run(env, &page);
+        if (!bsk_records_read_count(&page)) {
+            forget_answer(read);
+            left->first = left->end;
+        }
+        for (size_t i = 0; !err && i < bsk_records_read_count(&page); i++) {
+            const bsk_read_record *record = bsk_records_read_at(&page, i);
+            if (record->first > left->first) forget_answer(read);
+            if (record->first >= left->end) left->first = left->end;
+            else err = search_record(read, env->log, record);
+        }
+        bsk_records_read_drop(env->mem, &page);
+    }
+    return err;
 }
 
 static bsk_err read_latest(const bsk_read_env *env, void *data) {
     answer_read *read = data;
     read->mem = env->mem;
     bsk_bytes key = bsk_side_bytes(&read->key);
-    bsk_err err =
-        bsk_store_get_rows(env->store, bsk_text(BSK_LATEST_TABLE), &key, 1, keep_latest, read);
+    bsk_err err = search_unindexed(env, read);
+    if (!err && !read->answer)
+        err =
+            bsk_store_get_rows(env->store, bsk_text(BSK_LATEST_TABLE), &key, 1, keep_latest, read);
     if (err || read->err || read->answer) return BSK_OR(err, read->err);
     return keep_answer(read, &(bsk_opened_mail)BUSKER__V1__OPENED__INIT);
 }
@@ -103,8 +166,10 @@ static bsk_err get(bsk_stream *stream, bsk_pending_open *pending) {
                                        .drop = drop_answer};
     bsk_err err = bsk_await_latest(stream, pending);
     if (err) return err;
-    answer_read read = {.pending = pending};
-    bsk_latest_key(&read.key, stream->address, stream->side.state.latest_generation,
+    const bsk_side_state *state = &stream->side.state;
+    answer_read read = {pending, .generation = state->latest_generation,
+                        .unindexed = {state->latest_end, pending->latest_wanted}};
+    bsk_latest_key(&read.key, stream->address, read.generation,
                    bsk_from_proto(pending->open->query->name));
     bsk_read_start(stream, &pending->read, &kind, &read);
     return BSK_WAIT;

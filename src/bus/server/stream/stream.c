@@ -202,8 +202,9 @@ static void stop(bsk_channel *channel) {
                                     "the stream is reloading or shutting down");
     bool serving = stream->stage == BSK_STREAM_SERVING;
     if (serving) bsk_groups_free(stream); /* while it can close producers */
-    bool retains = serving ? bsk_retention_is_set(&stream->retention) || stream->side.state.delayed
-                           : stream->for_retention;
+    bool has_delayed = serving && (stream->side.state.delayed || stream->side.may_have_delayed);
+    bool retains =
+        serving ? bsk_retention_is_set(&stream->retention) || has_delayed : stream->for_retention;
     if (retains && channel->err && !channel->draining)
         bsk_stream_load_for_retention(channel->ctx, bsk_parent(channel->ctx), stream->address);
 }

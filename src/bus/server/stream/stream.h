@@ -66,7 +66,15 @@ typedef struct {
     bsk_error result;
 } bsk_cancellation;
 
-/* See plan.h. */
+/* The steps of a plan: see plan.h. Those before the last are its upkeep. */
+typedef enum {
+    BSK_STEP_INDEX,
+    BSK_STEP_MOVE_DUE,
+    BSK_STEP_SWEEP,
+    BSK_STEP_CANCEL,
+    BSK_STEP_JUDGE,
+} bsk_plan_step;
+
 typedef struct {
     bsk_side_state state;
     struct bsk_plan *plan;          /* of the write in progress, or NULL */
@@ -77,8 +85,10 @@ typedef struct {
     uint64_t latest_wanted;         /* a reader waits for `latest_end` to reach this */
     int64_t index_ms;               /* it is to catch up by then anyway */
     size_t unindexed_bytes;
-    bsk_error failure;                   /* of the last upkeep */
-    int64_t resume_ms, delays_resume_ms; /* after that, and after a refusal */
+    /* A step that fails pauses alone, so that damage to one table holds up no other. */
+    int64_t resume_ms[BSK_STEP_JUDGE]; /* 0 once it has worked again */
+    bsk_error index_failure;
+    bool may_have_delayed; /* a write that is in doubt may have stored the first one */
 } bsk_side;
 
 struct bsk_stream {

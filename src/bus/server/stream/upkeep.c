@@ -24,7 +24,7 @@ static uint64_t latest_lag(const bsk_stream *stream) {
 
 static bool index_is_due(bsk_stream *stream) {
     bsk_side *side = &stream->side;
-    if (!latest_lag(stream)) return false;
+    if (!latest_lag(stream) || !has_come(stream, side->resume_ms[BSK_STEP_INDEX])) return false;
     if (!side->index_ms) side->index_ms = stream->base.now_ms + LAG_MS;
     return BSK_MAX(side->latest_wanted, stream->trim.wanted) > side->state.latest_end ||
            latest_lag(stream) >= LAG_MESSAGES || side->unindexed_bytes >= LAG_BYTES ||
@@ -33,19 +33,19 @@ static bool index_is_due(bsk_stream *stream) {
 
 static bool a_message_is_due(bsk_stream *stream) {
     const bsk_side *side = &stream->side;
-    if (!side->state.delayed || !has_come(stream, side->delays_resume_ms)) return false;
+    if (!side->state.delayed || !has_come(stream, side->resume_ms[BSK_STEP_MOVE_DUE])) return false;
     int64_t wait_ms = BSK_MIN(side->next_due_ms - wall_ms(stream), LONGEST_SLEEP_MS);
     return has_come(stream, stream->base.now_ms + wait_ms);
 }
 
 static bool sweep_is_due(bsk_stream *stream) {
     int64_t sweep_ms = stream->side.state.sweep_ms;
-    return sweep_ms &&
+    return sweep_ms && has_come(stream, stream->side.resume_ms[BSK_STEP_SWEEP]) &&
            has_come(stream, bsk_later(stream->base.now_ms, sweep_ms - wall_ms(stream), 1));
 }
 
-static bool may_do_upkeep(bsk_stream *stream) {
-    return !stream->removal && !stream->base.draining && has_come(stream, stream->side.resume_ms);
+static bool may_do_upkeep(const bsk_stream *stream) {
+    return !stream->removal && !stream->base.draining;
 }
 
 static bool cancellation_waits(const bsk_side *side) {
@@ -62,11 +62,6 @@ bool bsk_upkeep_is_due(bsk_stream *stream) {
 
 bool bsk_upkeep_remains(const bsk_stream *stream) {
     return stream->side.state.delayed || latest_lag(stream) || stream->side.sweep_from.size;
-}
-
-static bool has_upkeep(const bsk_plan *plan) {
-    return plan->moves_due || plan->sweeps || plan->cancels ||
-           (plan->indexes && !plan->has_expectations);
 }
 
 static void free_plan(bsk_stream *stream) {
@@ -92,19 +87,21 @@ static void end_cancellation(bsk_side *side, bsk_error result) {
 static void on_failure(bsk_stream *stream, const bsk_error *error) {
     bsk_side *side = &stream->side;
     bsk_change *change = stream->writer.change;
-    if (!has_upkeep(side->plan) || bsk_calls_for_reload(error->code)) {
+    bsk_plan_step step = side->plan->step;
+    if (step == BSK_STEP_JUDGE || (step == BSK_STEP_INDEX && side->plan->has_expectations) ||
+        bsk_calls_for_reload(error->code)) {
         bsk_write refusal = {.result = error->code};
         bsk_copy_line(refusal.reason, sizeof refusal.reason, bsk_text(error->text));
         change->write.result = error->code;
         bsk_stream_written(stream, &refusal);
         return;
     }
-    if (strcmp(side->failure.text, error->text) != 0)
+    if (!side->resume_ms[step])
         bsk_log(stream->base.ctx, BSK_LOG_ERROR, "%.*s: %s", BSK_SHOW(stream->address),
                 error->text);
-    side->failure = *error;
-    side->resume_ms = stream->base.now_ms + FAILURE_PAUSE_MS;
-    if (side->plan->cancels) end_cancellation(side, *error);
+    side->resume_ms[step] = stream->base.now_ms + FAILURE_PAUSE_MS;
+    if (step == BSK_STEP_INDEX) side->index_failure = *error;
+    if (step == BSK_STEP_CANCEL) end_cancellation(side, *error);
     free_plan(stream);
     bsk_appends_put_back(stream, 0);
     change->ops.size = change->write.message_bytes = 0;
@@ -127,6 +124,7 @@ static void on_planned(bsk_stream *stream, void *data, const bsk_error *error) {
         return;
     }
     bsk_appends_put_back(stream, plan->appends_judged);
+    stream->side.may_have_delayed = plan->state.delayed;
     if (memcmp(&plan->state, &stream->side.state, sizeof plan->state) != 0)
         bsk_row_changed(stream, &stream->own_row);
     bsk_stream_submit(stream);
@@ -185,7 +183,9 @@ static void apply(bsk_stream *stream, const bsk_plan *plan) {
         side->index_ms = 0;
         side->unindexed_bytes = 0;
     }
-    if (has_upkeep(plan)) side->failure = (bsk_error){0};
+    const bool worked[] = {plan->indexes, plan->moves_due, plan->sweeps, plan->cancels};
+    for (size_t step = 0; step < BSK_COUNT_OF(worked); step++)
+        if (worked[step]) side->resume_ms[step] = 0;
     if (plan->cancels) end_cancellation(side, plan->cancellation.result);
 }
 
@@ -194,11 +194,9 @@ void bsk_plan_end(bsk_stream *stream, const bsk_write *refusal) {
     const bsk_plan *plan = side->plan;
     if (plan && !refusal) apply(stream, plan);
     if (!refusal) side->unindexed_bytes += stream->appending.bytes;
-    if (plan && refusal && plan->cancels)
-        end_cancellation(side, bsk_error_of(bsk_write_error(refusal)));
     /* A full store may take the rest of the upkeep, and the trim that makes room, without them. */
-    if (refusal && bsk_plan_due_count(plan))
-        side->delays_resume_ms = stream->base.now_ms + FAILURE_PAUSE_MS;
+    if (refusal && bsk_plan_due_count(plan) && !stream->messages_refused)
+        side->resume_ms[BSK_STEP_MOVE_DUE] = stream->base.now_ms + FAILURE_PAUSE_MS;
     free_plan(stream);
 }
 

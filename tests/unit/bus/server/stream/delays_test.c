@@ -64,6 +64,72 @@ static void a_due_message_is_appended_once_whatever_becomes_of_the_write(void **
     }
 }
 
+static void a_first_delayed_message_whose_write_was_in_doubt_needs_no_client(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    bsk_producer *out = open_producer(b, STREAM, NULL);
+    memory_store_fail(b->store, STORE_DOUBT_APPLIED, 0, 1);
+    send_with(out, 0, .delay_ms = 1000);
+    WAIT_UNTIL(b->w, memory_store_counts(b->store).faults);
+    bus_cut(b);
+    WAIT_UNTIL(b->w, extent_of(b).end == 1);
+}
+
+/* The first message fills the store, and another comes while it is written. */
+static store_fault refuse_a_publish_beside(void *user, const bsk_write *write) {
+    test_bus *b = user;
+    if (!write_touches(write, BSK_OP_APPEND, NULL)) return STORE_WORKS;
+    if (local_stats_of(b->producers[1]).published) return STORE_CAPPED;
+    publish_number(b->producers[1], 1, NULL, 0);
+    for (int i = 0; i < 50; i++) bsk_sim_step(b->w->sim);
+    return STORE_WORKS;
+}
+
+static void a_full_store_holds_up_no_cancellation_that_shares_a_write(void **state) {
+    for (int round = 0; round < 10; round++, world_renew(*state)) {
+        test_bus *b = bus_start(*state, NULL);
+        bsk_producer *out = open_producer(b, STREAM, NULL);
+        send_with(out, 0, .schedule = "a", .delay_ms = HOUR_MS);
+        expect_results(out, "-");
+        open_producer(b, STREAM, NULL);
+        memory_store_judge(b->store, refuse_a_publish_beside, b);
+        publish_numbers(out, 1, 1);
+        bsk_err err = cancel(b, "a");
+        memory_store_heal(b->store);
+        assert_ok(err);
+    }
+}
+
+static void a_damaged_record_holds_up_no_delayed_message(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    bsk_producer *out = open_producer(b, STREAM, NULL);
+    assert_ok(bsk_retain_latest(b->bus, STREAM, true, PATIENCE_MS));
+    send_with(out, 0, .key = bsk_text("k"));
+    send_with(out, 1, .delay_ms = 5000);
+    send_with(out, 2, .delay_ms = HOUR_MS, .schedule = "a");
+    expect_results(out, "0 - -");
+    memory_store_damage_record(b->store, STREAM, 0);
+    world_pass(b->w, 5100);
+    assert_int_equal(extent_of(b).end, 2);
+    assert_ok(cancel(b, "a"));
+}
+
+static void a_damaged_delayed_message_holds_up_no_latest_value(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    bsk_producer *out = open_producer(b, STREAM, NULL);
+    assert_ok(bsk_retain_latest(b->bus, STREAM, true, PATIENCE_MS));
+    send_with(out, 1, .delay_ms = 1000);
+    expect_results(out, "-");
+    memory_store_damage_table(b->store, "delayed");
+    world_pass(b->w, 1500);
+    send_with(out, 0, .key = bsk_text("k"));
+    expect_results(out, "0");
+    bsk_delivery *value;
+    assert_ok(bsk_get_latest(b->bus, STREAM, bsk_text("k"), PATIENCE_MS, &value));
+    bsk_latest_free(value);
+    memory_store_heal(b->store);
+    WAIT_UNTIL(b->w, extent_of(b).end == 2);
+}
+
 static void a_name_replaces_and_cancels_until_it_is_too_late(void **state) {
     test_bus *b = bus_start(*state, NULL);
     bsk_producer *out = open_producer(b, STREAM, NULL);
@@ -191,6 +257,10 @@ int main(void) {
     const struct CMUnitTest simulated[] = {
         cmocka_unit_test(what_waits_outlasts_retention_and_restarts_with_no_client),
         cmocka_unit_test(a_due_message_is_appended_once_whatever_becomes_of_the_write),
+        cmocka_unit_test(a_first_delayed_message_whose_write_was_in_doubt_needs_no_client),
+        cmocka_unit_test(a_full_store_holds_up_no_cancellation_that_shares_a_write),
+        cmocka_unit_test(a_damaged_record_holds_up_no_delayed_message),
+        cmocka_unit_test(a_damaged_delayed_message_holds_up_no_latest_value),
         cmocka_unit_test(a_name_replaces_and_cancels_until_it_is_too_late),
         cmocka_unit_test(a_delayed_id_has_its_window_from_the_due_time),
         cmocka_unit_test(many_are_listed_and_appended_in_order_of_time),

@@ -162,12 +162,39 @@ static void a_reader_from_latest_misses_and_repeats_nothing(void **state) {
     expect_no_error(b, in);
 }
 
+static void a_full_store_still_gives_the_latest_values(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    assert_ok(bsk_retain_latest(b->bus, STREAM, true, PATIENCE_MS));
+    bsk_producer *out = open_producer(b, STREAM, NULL);
+    const char *keys[] = {"old", "changed", "deleted", "changed", "changed", "deleted"};
+    for (int i = 0; i < 6; i++) {
+        if (i == 3) world_pass(b->w, 2000); /* the table catches up */
+        send_with(out, i, .key = bsk_text(keys[i]), .deletes = i == 5);
+    }
+    expect_acks(out, 0, 6);
+    memory_store_fail(b->store, STORE_FULL, 0, BSK_UNBOUNDED);
+    bsk_delivery *value;
+    for (int i = 0; i < 2; i++) {
+        assert_ok(bsk_get_latest(b->bus, STREAM, bsk_text(keys[i]), PATIENCE_MS, &value));
+        assert_true(number_of(value) == 4 * i && bsk_offset(value) == 4 * (uint64_t)i);
+        bsk_latest_free(value);
+    }
+    assert_err(bsk_get_latest(b->bus, STREAM, bsk_text("deleted"), PATIENCE_MS, &value),
+               BSK_ENOTFOUND);
+    bsk_consumer *in = open_reader(b, .from = BSK_FROM_LATEST);
+    ack_numbers(in, 1, 2);
+    ack_numbers(in, 0, 1);
+    ack_numbers(in, 3, 3);
+    memory_store_heal(b->store);
+}
+
 int main(void) {
     const struct CMUnitTest anywhere[] = {
         cmocka_unit_test(a_get_sees_every_acked_publish_and_deletion),
         cmocka_unit_test(a_conflict_fails_that_message_alone),
     };
     const struct CMUnitTest simulated[] = {
+        cmocka_unit_test(a_full_store_still_gives_the_latest_values),
         cmocka_unit_test(long_keys_that_begin_alike_are_distinct),
         cmocka_unit_test(values_outlast_trims_restarts_and_new_rules),
         cmocka_unit_test(a_due_message_counts_for_an_expectation_in_the_same_write),
