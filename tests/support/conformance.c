@@ -1,5 +1,6 @@
 #include "support/conformance.h"
 
+#include "store/walk.h"
 #include "support/check.h"
 #include "support/store_model.h"
 #include <endian.h>
@@ -362,6 +363,100 @@ static void a_visit_goes_on_until_the_visitor_stops_it(void **unused) {
     }
 }
 
+enum { MOST_WANTED = 20000 };
+
+/* For each key, the value that it must have, or no data if it must be absent. */
+static struct {
+    bsk_bytes keys[MOST_WANTED], values[MOST_WANTED];
+    bool seen[MOST_WANTED], wrong;
+    size_t count;
+} wanted_rows;
+
+static void want(bsk_bytes key, bsk_bytes value) {
+    wanted_rows.keys[wanted_rows.count] = key;
+    wanted_rows.values[wanted_rows.count++] = value;
+}
+
+static void tick_row(void *unused, size_t index, bsk_bytes value) {
+    (void)unused;
+    wanted_rows.wrong |=
+        wanted_rows.seen[index] || !bsk_bytes_equal(value, wanted_rows.values[index]);
+    wanted_rows.seen[index] = true;
+}
+
+static void expect_wanted_rows(bsk_bytes table) {
+    assert_ok(
+        bsk_store_get_rows(store, table, wanted_rows.keys, wanted_rows.count, tick_row, NULL));
+    assert_false(wanted_rows.wrong);
+    for (size_t i = 0; i < wanted_rows.count; i++)
+        assert_int_equal(wanted_rows.seen[i], wanted_rows.values[i].data != NULL);
+    memset(&wanted_rows, 0, sizeof wanted_rows);
+}
+
+static void a_get_shows_the_rows_with_exactly_those_keys(void **unused) {
+    (void)unused;
+    const bsk_bytes absent = {0};
+    const size_t sizes[] = {600, 601, 1023, 1024, 1025, 1280, 1281, 20000}; /* of long keys */
+    want(B("a"), absent);
+    expect_wanted_rows(T);
+    assert_ok(commit_ops(store, PUT(T, B(""), B("0")), PUT(T, B("b"), B("")),
+                         PUT(T, B("b\0\0"), B("2")), PUT(B("tablf"), B("z"), B("3"))));
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        assert_ok(commit_ops(store, PUT(T, filler(0, sizes[i]), filler(i, i % 3 ? 9 : 3 << 20))));
+    want(B("z"), absent);
+    want(B("b\0\0"), B("2"));
+    want(B("b\0"), absent);
+    want(B("b"), B(""));
+    want(B("a"), absent);
+    want((bsk_bytes){0}, B("0"));
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        want(filler(0, sizes[i]), filler(i, i % 3 ? 9 : 3 << 20));
+    want(filler(0, 1026), absent);
+    want(filler(0, 20001), absent);
+    expect_wanted_rows(T);
+    expect_wanted_rows(T); /* with no keys */
+}
+
+static void an_engine_with_no_get_is_scanned_instead(void **unused) {
+    store->get = NULL;
+    a_get_shows_the_rows_with_exactly_those_keys(unused);
+}
+
+static void a_get_takes_any_number_of_keys(void **unused) {
+    (void)unused;
+    static bsk_op ops[MOST_WANTED];
+    bsk_write write = {.lease = OWNER, .ops = ops};
+    for (size_t i = 0; i < MOST_WANTED; i++) {
+        if (i % 3 == 0) ops[write.op_count++] = PUT(T, filler(i, 12), filler(i, i % 50));
+        want(filler(i, 12), i % 3 ? (bsk_bytes){0} : filler(i, i % 50));
+    }
+    assert_ok(commit_one(store, &write));
+    expect_wanted_rows(T);
+}
+
+static void a_full_store_refuses_messages_in_rows_as_it_does_appends(void **unused) {
+    (void)unused;
+    enum { CAP = 1 << 20, SIZE = 100000 };
+    if (!under_test->open_capped) {
+        skip();
+        return;
+    }
+    bsk_store_close(store);
+    assert_ok(under_test->open_capped(place, CAP, &store));
+    uint64_t end = 0;
+    while (commit_ops(store, APPEND(L, end, 1, 0, filler(0, SIZE))) == BSK_OK) end++;
+    bsk_write write = WRITE(OWNER, take_lease(OWNER), PUT(T, B("k"), filler(0, 2 * SIZE)));
+    write.message_bytes = 2 * SIZE;
+    assert_err(commit_one(store, &write), BSK_EFULL);
+    assert_table(START, "");
+    assert_ok(commit_ops(store, PUT(T, B("other"), B("v"))));
+    write.uses_reserve = true;
+    assert_ok(commit_one(store, &write));
+    assert_ok(commit_ops(store, TRIM(L, end)));
+    write.uses_reserve = false;
+    assert_ok(commit_one(store, &write));
+}
+
 static void a_refused_write_leaves_no_trace(void **unused) {
     (void)unused;
     append_three_records();
@@ -648,6 +743,10 @@ int run_conformance(const store_engine *engine) {
         TEST(any_bytes_are_a_name_of_their_own),
         TEST(values_and_keys_may_be_big),
         TEST(a_visit_goes_on_until_the_visitor_stops_it),
+        TEST(a_get_shows_the_rows_with_exactly_those_keys),
+        TEST(an_engine_with_no_get_is_scanned_instead),
+        TEST(a_get_takes_any_number_of_keys),
+        TEST(a_full_store_refuses_messages_in_rows_as_it_does_appends),
         TEST(a_refused_write_leaves_no_trace),
         TEST(only_the_latest_epoch_may_write),
         TEST(an_owner_frozen_across_a_removal_and_a_new_making_cannot_write),

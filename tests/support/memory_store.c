@@ -213,12 +213,13 @@ static uint64_t bytes_held(const engine *self) {
 }
 
 static bool is_ordinary_append(const bsk_write *write) {
-    return !write->uses_reserve && write_touches(write, BSK_OP_APPEND, NULL);
+    return !write->uses_reserve &&
+           (write->message_bytes || write_touches(write, BSK_OP_APPEND, NULL));
 }
 
 static bool exceeds_cap(engine *self, const bsk_write *write) {
     if (!self->max_bytes || !is_ordinary_append(write)) return false;
-    uint64_t bytes = bytes_held(self);
+    uint64_t bytes = bytes_held(self) + write->message_bytes;
     for (size_t i = 0; i < write->op_count; i++) bytes += write->ops[i].record.data.size;
     return self->refused = bytes > self->max_bytes;
 }
@@ -366,6 +367,22 @@ static bsk_err scan(bsk_store *store, bsk_bytes name, bsk_bytes from,
     return damaged ? bsk_fail(BSK_EDAMAGED, STORE_DAMAGE_REASON) : BSK_OK;
 }
 
+static bsk_err get_rows(bsk_store *store, bsk_bytes name, const bsk_bytes *keys, size_t count,
+                        void (*visit)(void *user, size_t index, bsk_bytes value), void *user) {
+    for (size_t i = count; i-- > 0;) { /* backwards, since callers may expect no order */
+        const thread_cache *table = thread_cache_of(enter(store), name);
+        size_t at = row_from(table, keys[i]);
+        bool damaged = at < table->row_count && table->rows_damaged;
+        bool found = at < table->row_count && bsk_bytes_equal(row_at(table, at)->key, keys[i]);
+        bsk_bytes value = copy_of(found ? row_at(table, at)->value : (bsk_bytes){0});
+        leave(store);
+        if (found && !damaged) visit(user, i, value);
+        release(value);
+        if (damaged) return bsk_fail(BSK_EDAMAGED, STORE_DAMAGE_REASON);
+    }
+    return BSK_OK;
+}
+
 static bsk_err next_name(bsk_store *store, bsk_name_kind kind, const bsk_bytes *after,
                          void (*show)(void *user, bsk_bytes name), void *user) {
     const thread_cache *next = NULL;
@@ -413,7 +430,8 @@ bsk_store *memory_store_new(void) {
                               .scan = scan,
                               .close = close_store,
                               .next_name = next_name,
-                              .usage = get_usage}};
+                              .usage = get_usage,
+                              .get = get_rows}};
     pthread_mutex_init(&self->lock, NULL);
     return &self->base;
 }

@@ -11,7 +11,7 @@
 /* What becomes of a write. */
 typedef enum {
     STORE_WORKS,
-    STORE_CAPPED,        /* BSK_EFULL if it appends without uses_reserve; the rest goes in */
+    STORE_CAPPED,        /* BSK_EFULL if it has messages, without uses_reserve */
     STORE_FULL,          /* BSK_EFULL, whatever it is */
     STORE_DOUBT_APPLIED, /* BSK_EUNKNOWN, and it happened */
     STORE_DOUBT_LOST,    /* BSK_EUNKNOWN, and it did not */
@@ -24,8 +24,7 @@ bsk_store *memory_store_new(void);
 /* Lets `after` writes pass, then gives the next `count` the fault; BSK_UNBOUNDED has no end. */
 void memory_store_fail(bsk_store *store, store_fault fault, uint32_t after, uint32_t count);
 
-/* Refuses appends without uses_reserve that would take the records' data beyond that; 0 for no cap.
- */
+/* Refuses messages without uses_reserve that, with the records' data, exceed that; 0 for no cap. */
 void memory_store_cap(bsk_store *store, uint64_t max_bytes);
 
 /* Asks `judge` about each write that the switch above lets pass. It runs in the writer, where it

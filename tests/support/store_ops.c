@@ -79,3 +79,11 @@ const char *table_text(bsk_store *store, bsk_bytes table, bsk_bytes from) {
     assert_ok(store->scan(store, table, from, list_row, &latest));
     return latest.text;
 }
+
+static void ignore_value(void *user, size_t index, bsk_bytes value) {
+    (void)user, (void)index, (void)value;
+}
+
+bsk_err try_get(bsk_store *store, bsk_bytes table, bsk_bytes key) {
+    return store->get(store, table, &key, 1, ignore_value, NULL);
+}

@@ -52,4 +52,7 @@ typedef struct {
 bool list_record(void *to_listing, const bsk_record *record);
 bool list_row(void *to_listing, bsk_bytes key, bsk_bytes value);
 
+/* Asks the store's `get` for one row, and gives only the result. */
+bsk_err try_get(bsk_store *store, bsk_bytes table, bsk_bytes key);
+
 #endif

@@ -115,7 +115,7 @@ static void note_fullness(bsk_pg_engine *engine, bsk_write *const *writes, size_
     for (size_t i = 0; i < count; i++) {
         if (writes[i]->result == BSK_EFULL) engine->full_until_ns = bsk_real_ns() + FULL_FOR_NS;
         else if (engine->full_until_ns && !writes[i]->result &&
-                 bsk_pg_write_has(writes[i], BSK_OP_APPEND))
+                 (writes[i]->message_bytes || bsk_pg_write_has(writes[i], BSK_OP_APPEND)))
             engine->full_until_ns = 0;
     }
 }

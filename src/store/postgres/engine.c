@@ -114,7 +114,8 @@ bsk_err bsk_postgres_open(const char *url, const bsk_postgres_options *options, 
                                 .attend = attend,
                                 .next_name = bsk_pg_next_name,
                                 .usage = usage,
-                                .can_commit = can_commit};
+                                .can_commit = can_commit,
+                                .get = bsk_pg_get};
     engine->group.mem = &engine->target.options.allocator;
     err = bsk_pg_target_init(&engine->target, url, &chosen);
     if (!err) err = make_pools(engine);

@@ -24,18 +24,14 @@ typedef enum {
     COLUMN_COUNT
 } column;
 
-enum { BOOLEAN_OID = 16, BYTEA_OID = 17, BIGINT_OID = 20, OP_OVERHEAD_BYTES = 96 };
+enum { OP_OVERHEAD_BYTES = 96 };
 
 static uint32_t type_of(column c) {
-    if (c == CHANGES || c == RELEASES) return BOOLEAN_OID;
+    if (c == CHANGES || c == RELEASES) return BSK_PG_BOOLEAN;
     bool is_bytes = c == LEASE || c == LOG_KIND || c == LOG_NAME || c == LOG_DATA ||
                     c == ROW_TABLE || c == ROW_KEY || c == ROW_VALUE;
-    return is_bytes ? BYTEA_OID : BIGINT_OID;
+    return is_bytes ? BSK_PG_BYTEA : BSK_PG_BIGINT;
 }
-
-typedef struct {
-    uint32_t dimensions, has_nulls, type, count, first_index;
-} array_head;
 
 static void add_item(bsk_pg_group *group, column c, uint32_t length, bsk_bytes item) {
     bsk_buffer *bytes = &group->columns[c].bytes;
@@ -151,7 +147,7 @@ bsk_err bsk_pg_group_encode(bsk_pg_group *group, bsk_write *const *writes, size_
                             bsk_pg_query *out) {
     bsk_pg_group_clear(group, SIZE_MAX);
     bsk_err err = BSK_OK;
-    array_head head = {0};
+    bsk_pg_array_head head = {0};
     for (column c = 0; !err && c < COLUMN_COUNT; c++)
         err = bsk_buffer_append(&group->columns[c].bytes, group->mem,
                                 (bsk_bytes){&head, sizeof head});
@@ -159,8 +155,7 @@ bsk_err bsk_pg_group_encode(bsk_pg_group *group, bsk_write *const *writes, size_
     if (err) return err;
     *out = (bsk_pg_query){.statement = PG_APPLY, .count = COLUMN_COUNT};
     for (column c = 0; c < COLUMN_COUNT; c++) {
-        head = (array_head){htobe32(1), htobe32(c == ROW_VALUE), htobe32(type_of(c)),
-                            htobe32(group->columns[c].count), htobe32(1)};
+        head = bsk_pg_array_of(type_of(c), group->columns[c].count, c == ROW_VALUE);
         memcpy(group->columns[c].bytes.data, &head, sizeof head);
         out->parameters[c] = bsk_buffer_bytes(&group->columns[c].bytes);
     }

@@ -13,6 +13,8 @@ typedef struct {
 
 static const chunk_size first_chunk = {4, 4 << 10}, largest_chunk = {4096, 1 << 20};
 
+enum { KEYS_AT_ONCE = 8192, FOUND_BYTES = 4 << 20 }; /* in one chunk of a `get` */
+
 static chunk_size grown(chunk_size last, int items_got) {
     int64_t bytes = BSK_MIN(last.bytes * 8, largest_chunk.bytes);
     int64_t factor = items_got == last.items ? 8 : bytes / last.bytes;
@@ -154,6 +156,62 @@ bsk_err bsk_pg_scan(bsk_store *self, bsk_bytes table, bsk_bytes from, row_visito
         PQclear(chunk);
     }
     bsk_buffer_free(&at.space, at.mem);
+    return err;
+}
+
+typedef struct {
+    bsk_bytes table;
+    const bsk_bytes *keys;
+    size_t next, end; /* of the keys that are being asked for */
+    void (*visit)(void *user, size_t index, bsk_bytes value);
+    void *user;
+} lookup;
+
+static bsk_err encode_keys(const lookup *l, const bsk_allocator *mem, bsk_buffer *out) {
+    bsk_pg_array_head head = bsk_pg_array_of(BSK_PG_BYTEA, (uint32_t)(l->end - l->next), false);
+    out->size = 0;
+    bsk_err err = bsk_buffer_append(out, mem, (bsk_bytes){&head, sizeof head});
+    for (size_t i = l->next; !err && i < l->end; i++) {
+        uint32_t length = htobe32((uint32_t)l->keys[i].size);
+        err =
+            bsk_buffer_append_all(out, mem, (bsk_bytes[]){{&length, sizeof length}, l->keys[i]}, 2);
+    }
+    return err;
+}
+
+static bsk_err show_found(lookup *l, const PGresult *chunk) {
+    enum { PLACE, KEY, VALUE, SUM };
+    size_t index = 0, bytes = 0;
+    for (int row = 0; row < PQntuples(chunk); row++) {
+        index = l->next + (size_t)bsk_pg_number_at(chunk, row, PLACE) - 1;
+        bsk_bytes value = bsk_pg_bytes_at(chunk, row, VALUE);
+        if (index >= l->end || !bsk_bytes_equal(bsk_pg_bytes_at(chunk, row, KEY), l->keys[index]) ||
+            bsk_pg_row_sum(l->table, l->keys[index], value) != bsk_pg_number_at(chunk, row, SUM))
+            return bsk_pg_damaged("a row fails its checksum");
+        l->visit(l->user, index, value);
+        bytes += value.size;
+    }
+    l->next = bytes >= FOUND_BYTES ? index + 1 : l->end;
+    return BSK_OK;
+}
+
+bsk_err bsk_pg_get(bsk_store *self, bsk_bytes table, const bsk_bytes *keys, size_t count,
+                   void (*visit)(void *user, size_t index, bsk_bytes value), void *user) {
+    const bsk_allocator *mem = &BSK_CONTAINER(self, bsk_pg_engine, store)->target.options.allocator;
+    bsk_buffer array = {0};
+    bsk_err err = BSK_OK;
+    for (lookup l = {table, keys, .visit = visit, user}; !err && l.next < count;) {
+        PGresult *chunk = NULL;
+        l.end = BSK_MIN(count, l.next + KEYS_AT_ONCE);
+        err = encode_keys(&l, mem, &array);
+        if (!err)
+            err =
+                ask(self, PG_QUERY(PG_GET, table, bsk_buffer_bytes(&array), PG_NUMBER(FOUND_BYTES)),
+                    &chunk);
+        if (!err) err = show_found(&l, chunk);
+        PQclear(chunk);
+    }
+    bsk_buffer_free(&array, mem);
     return err;
 }
 

@@ -70,6 +70,16 @@ static const char *const statements[PG_STATEMENT_COUNT] = {
         "    and (head > substr($2, 1, 1024) or tail >= substr($2, 1025))"
         "   order by head, tail limit $3) next) counted"
         " where before < $4::bigint",
+    /* Table; keys; the bytes after which no more are wanted. It counts the keys from 1. */
+    [PG_GET] =
+        "select n, stored_key, value, sum from ("
+        "  select n, stored_key, value, sum, sum(length(value)) over"
+        "    (order by n rows unbounded preceding) - length(value) as before"
+        "  from unnest($2::bytea[]) with ordinality wanted(key, n), lateral ("
+        "   select head || tail as stored_key, value, sum from rows where table_id = id_of($1)"
+        "    and head = substr(key, 1, 1024) and tail_id = id_of(substr(key, 1025))"
+        "   limit 1) found) counted"
+        " where before < $3::bigint",
     /* A name; and a NUL, which moves past it, or else nothing. */
     [PG_LOG_NAME] = "select name from logs where id >= id_of($1) || $2::bytea order by id limit 1",
     [PG_TABLE_NAME] = "select coalesce(long_name, table_id) from rows"

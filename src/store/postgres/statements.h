@@ -18,6 +18,7 @@ typedef enum {
     PG_SEEK,
     PG_RECORDS,
     PG_ROWS,
+    PG_GET,
     PG_LOG_NAME,
     PG_TABLE_NAME,
     PG_SWEEP,
@@ -42,6 +43,18 @@ typedef struct {
         statement, {__VA_ARGS__}, sizeof((bsk_bytes[]){__VA_ARGS__}) / sizeof(bsk_bytes)})
 #define PG_NUMBER(number) ((bsk_bytes){&(uint64_t){htobe64((uint64_t)(number))}, sizeof(uint64_t)})
 #define PG_FLAG(flag) ((bsk_bytes){&(uint8_t){(flag)}, 1})
+
+enum { BSK_PG_BOOLEAN = 16, BSK_PG_BYTEA = 17, BSK_PG_BIGINT = 20 }; /* the types' numbers */
+
+/* An array is this, and then each item's length in 32 bits, big-endian, and its bytes. */
+typedef struct {
+    uint32_t dimensions, has_nulls, type, count, first_index;
+} bsk_pg_array_head;
+
+static inline bsk_pg_array_head bsk_pg_array_of(uint32_t type, uint32_t count, bool has_nulls) {
+    return (bsk_pg_array_head){htobe32(1), htobe32(has_nulls), htobe32(type), htobe32(count),
+                               htobe32(1)};
+}
 
 /* A null is empty, or 0. */
 bsk_bytes bsk_pg_bytes_at(const PGresult *result, int row, int column);

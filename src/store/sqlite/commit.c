@@ -14,8 +14,9 @@ typedef struct {
     bsk_sql_writer *writer;
     bool keeps_records_whole; /* trims ignore their `record` */
     uint64_t tail_id, appended_bytes;
-    bool over_limit;   /* the error in hand is from a limit of room.h, not from the disk */
-    bsk_buffer epochs; /* one for each write that took its lease */
+    uint64_t row_bytes; /* of messages in rows, which are stored only at the group's end */
+    bool over_limit;    /* the error in hand is from a limit of room.h, not from the disk */
+    bsk_buffer epochs;  /* one for each write that took its lease */
 } group;
 
 static void set_result(bsk_write *write, bsk_err err) {
@@ -40,13 +41,18 @@ static size_t run_length(const bsk_write *write, size_t first) {
     return count;
 }
 
+static bsk_err check_room(group *g, uint64_t bytes, bool uses_reserve) {
+    bsk_err err = bsk_sql_room_check(&g->writer->room, &g->writer->sql, g->appended_bytes,
+                                     g->row_bytes + bytes, uses_reserve);
+    g->over_limit = err == BSK_EFULL;
+    return err;
+}
+
 static bsk_err append(group *g, const bsk_op *ops, size_t count, bool uses_reserve,
                       uint64_t *tail_id) {
-    bsk_sql_room *room = &g->writer->room;
     uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++) bytes += ops[i].record.data.size;
-    bsk_err err = bsk_sql_room_check(room, &g->writer->sql, g->appended_bytes, bytes, uses_reserve);
-    g->over_limit = err == BSK_EFULL;
+    bsk_err err = check_room(g, bytes, uses_reserve);
     if (err) return err;
     g->appended_bytes += bytes;
     bsk_sql_head *tail = &known(g, ops->name)->tail;
@@ -117,6 +123,8 @@ static bsk_err apply_write(group *g, const bsk_write *write) {
     if (write->epoch && write->epoch != epoch)
         return bsk_fail(BSK_EFENCED, "the lease is at epoch %" PRIu64 ", not %" PRIu64, epoch,
                         write->epoch);
+    g->row_bytes += write->message_bytes;
+    if (write->message_bytes) err = check_room(g, 0, write->uses_reserve);
     for (size_t i = 0, count; !err && i < write->op_count; i += count) {
         count = run_length(write, i);
         err = apply_run(g, &write->ops[i], count, write->uses_reserve, &tail_id);
@@ -125,7 +133,8 @@ static bsk_err apply_write(group *g, const bsk_write *write) {
     if (releases || !write->epoch) known(g, lease.name)->epoch = 0;
     if (!err && !write->epoch) err = take_lease(g, lease);
     if (!err && releases) err = bsk_sql_erase(sql, lease);
-    if (!err) g->tail_id = tail_id;
+    if (err) g->row_bytes -= write->message_bytes;
+    else g->tail_id = tail_id;
     return err;
 }
 
@@ -174,6 +183,7 @@ static bsk_err transact(bsk_sql_writer *writer, bsk_write *const *writes, size_t
             accepted |= !err && !writes[i]->result && (writes[i]->op_count || !writes[i]->epoch);
         }
         if (!err) err = bsk_sql_change_rows(&writer->sql, writes, count);
+        writer->puts_messages = g.row_bytes;
         if (err || accepted) err = bsk_sql_end(writer, err, g.tail_id);
         else bsk_sql_end(writer, BSK_EINVAL, 0); /* all were refused: there is nothing to sync */
     }
@@ -183,12 +193,14 @@ static bsk_err transact(bsk_sql_writer *writer, bsk_write *const *writes, size_t
     return err;
 }
 
-static uint64_t bytes_appended(bsk_write *const *writes, size_t count) {
+static uint64_t bytes_of_messages(bsk_write *const *writes, size_t count) {
     uint64_t bytes = 0;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
+        bytes += writes[i]->message_bytes;
         for (size_t k = 0; k < writes[i]->op_count; k++)
             if (writes[i]->ops[k].kind == BSK_OP_APPEND)
                 bytes += writes[i]->ops[k].record.data.size;
+    }
     return bytes;
 }
 
@@ -204,10 +216,10 @@ static void note_refusals(bsk_sql_room *room, bsk_write *const *writes, size_t c
     for (size_t i = 0; i < count; i++) {
         bsk_err result = writes[i]->result;
         if (writes[i]->uses_reserve || (result && result != BSK_EFULL) ||
-            !has_op(writes[i], BSK_OP_APPEND))
+            !(writes[i]->message_bytes || has_op(writes[i], BSK_OP_APPEND)))
             continue;
         room->disk_refused = err == BSK_EFULL;
-        room->refused_bytes = result && !err ? bytes_appended(&writes[i], 1) : 0;
+        room->refused_bytes = result && !err ? bytes_of_messages(&writes[i], 1) : 0;
     }
 }
 
@@ -218,7 +230,7 @@ static bool shortens_a_record(const bsk_write *write) {
 }
 
 void bsk_sql_commit(bsk_sql_writer *writer, bsk_write *const *writes, size_t count) {
-    uint64_t bytes = bytes_appended(writes, count);
+    uint64_t bytes = bytes_of_messages(writes, count);
     writer->unswept_bytes += bytes;
     bsk_sql_room_expect(&writer->room, bytes);
     sweep_if_near_limit(writer, bytes);

@@ -97,7 +97,7 @@ static void init(bsk_sql_engine *engine, const bsk_sqlite_options *options) {
     *engine = (bsk_sql_engine){
         .store = {sizeof engine->store, commit, bsk_sql_read_extent, bsk_sql_read_log,
                   bsk_sql_read_seek, bsk_sql_read_table, close_store,
-                  .next_name = bsk_sql_read_name, .usage = get_usage},
+                  .next_name = bsk_sql_read_name, .usage = get_usage, .get = bsk_sql_read_rows},
         .mem = options->allocator,
         .writer = {.directory = &engine->directory,
                    .readers = &engine->readers,

@@ -4,10 +4,12 @@
 
 #include "store/sqlite/engine.h"
 #include "store/sqlite/logs.h"
+#include <stdlib.h>
 
 /* The first chunk is one item, on the stack if it fits, so a look-up allocates nothing. Then the
  * chunks grow, so that a visitor who stops early wastes little. */
 enum { STACK_BYTES = 2 << 10, SECOND_CHUNK_BYTES = 8 << 10, LARGEST_CHUNK_BYTES = 128 << 10 };
+enum { SEARCHES_AT_ONCE = 4096 }; /* a checkpoint may be waiting for the connection */
 
 typedef struct {
     const bsk_allocator *mem;
@@ -200,6 +202,70 @@ bsk_err bsk_sql_read_table(bsk_store *self, bsk_bytes name, bsk_bytes from,
     }
     bsk_buffer_free(&next, c.mem);
     bsk_buffer_free(&c.heap, c.mem);
+    return err;
+}
+
+/* Keys are looked up in order. Neighbours then share pages, and a search that ends beyond the next
+ * keys has shown that those are absent. */
+typedef struct {
+    const bsk_bytes *keys;
+    const bsk_bytes **next, **end; /* pointers into `keys`, sorted */
+    chunk found;
+    bool saw_row; /* in the latest search */
+} lookup;
+
+static int by_key(const void *a, const void *b) {
+    return bsk_sql_compare(**(const bsk_bytes *const *)a, **(const bsk_bytes *const *)b);
+}
+
+static bool add_if_wanted(void *user, bsk_bytes key, bsk_bytes value) {
+    lookup *l = user;
+    l->saw_row = true;
+    if (bsk_bytes_equal(key, **l->next)) {
+        size_t head[] = {(size_t)(*l->next - l->keys), value.size};
+        add_item(&l->found, (bsk_bytes[]){{head, sizeof head}, value}, 2);
+    }
+    do l->next++;
+    while (l->next < l->end && bsk_sql_compare(**l->next, key) < 0);
+    return false;
+}
+
+static bsk_err fetch_wanted(bsk_sql_engine *engine, bsk_bytes name, lookup *l) {
+    bsk_sql *sql;
+    chunk *c = &l->found;
+    start_chunk(c);
+    bsk_err err = bsk_sql_start_reading(engine, &sql);
+    if (err) return err;
+    for (int left = SEARCHES_AT_ONCE; left && !err && !c->err && !c->has_more && l->next < l->end;
+         left--) {
+        l->saw_row = false;
+        err = bsk_sql_look_up(sql, (bsk_sql_key){ROW_TABLE, name, **l->next}, add_if_wanted, l);
+        if (!l->saw_row) l->next = l->end;
+    }
+    bsk_sql_give_back(&engine->readers, sql);
+    return err ? err : c->err;
+}
+
+bsk_err bsk_sql_read_rows(bsk_store *self, bsk_bytes name, const bsk_bytes *keys, size_t count,
+                          void (*visit)(void *user, size_t index, bsk_bytes value), void *user) {
+    bsk_sql_engine *engine = BSK_CONTAINER(self, bsk_sql_engine, store);
+    if (!count) return BSK_OK;
+    const bsk_bytes **sorted = bsk_alloc(&engine->mem, count * sizeof(bsk_bytes *));
+    if (!sorted) return bsk_no_memory();
+    for (size_t i = 0; i < count; i++) sorted[i] = &keys[i];
+    qsort(sorted, count, sizeof(bsk_bytes *), by_key);
+    lookup l = {keys, sorted, sorted + count,
+                .found = {.mem = &engine->mem, .wanted_bytes = LARGEST_CHUNK_BYTES}};
+    bsk_err err = BSK_OK;
+    while (!err && l.next < l.end) {
+        err = fetch_wanted(engine, name, &l);
+        for (size_t at = 0, head[2]; !err && at < l.found.items.size;) {
+            memcpy(head, next_part(&l.found, &at, sizeof head), sizeof head);
+            visit(user, head[0], (bsk_bytes){next_part(&l.found, &at, head[1]), head[1]});
+        }
+    }
+    bsk_buffer_free(&l.found.heap, &engine->mem);
+    bsk_free(&engine->mem, sorted);
     return err;
 }
 

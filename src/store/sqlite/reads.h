@@ -12,6 +12,8 @@ bsk_err bsk_sql_read_log(bsk_store *self, bsk_bytes name, uint64_t offset,
                          bsk_sql_record_visitor *visit, void *user);
 bsk_err bsk_sql_read_table(bsk_store *self, bsk_bytes name, bsk_bytes from,
                            bsk_sql_row_visitor *visit, void *user);
+bsk_err bsk_sql_read_rows(bsk_store *self, bsk_bytes name, const bsk_bytes *keys, size_t count,
+                          void (*visit)(void *user, size_t index, bsk_bytes value), void *user);
 bsk_err bsk_sql_read_name(bsk_store *self, bsk_name_kind kind, const bsk_bytes *after,
                           void (*show)(void *user, bsk_bytes name), void *user);
 

@@ -71,7 +71,9 @@ static bsk_err check_row_before(bsk_sql *sql, bsk_bytes sought, bsk_bytes found)
     return err || before.data ? err : check_is_first(sql, found);
 }
 
-bsk_err bsk_sql_scan(bsk_sql *sql, bsk_sql_key from, bsk_sql_row_visitor *visit, void *user) {
+/* With `only_exact`, other rows are shown with no value, so that damage to it does not matter. */
+static bsk_err visit_from(bsk_sql *sql, bsk_sql_key from, bool only_exact,
+                          bsk_sql_row_visitor *visit, void *user) {
     sqlite3_stmt *rows = sql->statements[SQL_ROWS_FROM];
     bsk_bytes start, key = {0};
     bsk_err err = make_key(sql, from, &start);
@@ -80,15 +82,24 @@ bsk_err bsk_sql_scan(bsk_sql *sql, bsk_sql_key from, bsk_sql_row_visitor *visit,
     if (!err && !bsk_bytes_equal(key, start)) err = check_row_before(sql, start, key);
     size_t prefix = start.size - from.key.size;
     while (!err && key.data && key.size >= prefix && memcmp(key.data, start.data, prefix) == 0) {
-        bsk_bytes value = bsk_sql_column(rows, VALUE);
+        bool has_value = !only_exact || bsk_bytes_equal(key, start);
+        bsk_bytes value = has_value ? bsk_sql_column(rows, VALUE) : (bsk_bytes){0};
         bsk_bytes own_key = {(const uint8_t *)key.data + prefix, key.size - prefix};
-        if (bsk_sql_sum(value, sum_in(rows, KEY_SUM)) != sum_in(rows, VALUE_SUM))
+        if (has_value && bsk_sql_sum(value, sum_in(rows, KEY_SUM)) != sum_in(rows, VALUE_SUM))
             err = bsk_sql_damaged("a row's value fails its checksum");
         else if (visit(user, own_key, value)) err = next_key(sql, rows, &key);
         else break;
     }
     sqlite3_reset(rows);
     return err;
+}
+
+bsk_err bsk_sql_scan(bsk_sql *sql, bsk_sql_key from, bsk_sql_row_visitor *visit, void *user) {
+    return visit_from(sql, from, false, visit, user);
+}
+
+bsk_err bsk_sql_look_up(bsk_sql *sql, bsk_sql_key key, bsk_sql_row_visitor *visit, void *user) {
+    return visit_from(sql, key, true, visit, user);
 }
 
 /* The least key beyond all that begin with the one just made. Its kind is never 0xff. */

@@ -30,6 +30,9 @@ bsk_err bsk_sql_erase(bsk_sql *sql, bsk_sql_key key);
 /* Visits the rows of that kind and name, from that key on. */
 bsk_err bsk_sql_scan(bsk_sql *sql, bsk_sql_key from, bsk_sql_row_visitor *visit, void *user);
 
+/* As a scan, but only the row with exactly that key is shown with its value. */
+bsk_err bsk_sql_look_up(bsk_sql *sql, bsk_sql_key key, bsk_sql_row_visitor *visit, void *user);
+
 /* Adds to `out` the first name of that kind, or the one that follows `after`, if there is one. */
 bsk_err bsk_sql_next_name(bsk_sql *sql, bsk_sql_row_kind kind, const bsk_bytes *after,
                           bsk_buffer *out, bool *found);

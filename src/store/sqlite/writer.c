@@ -139,9 +139,10 @@ static bsk_err commit(bsk_sql_writer *writer, uint64_t tail_id, bool *tried) {
         err = bsk_sql_put_numbers(&writer->sql, commit_counter_key, &mark.commit_counter, 1);
     }
     if (!err) err = bsk_sql_get_size(&writer->sql, &size);
-    if (!err) err = reserve(writer, size, tail_id ? SPARE_PAGES : 0);
+    bool adds_messages = tail_id || writer->puts_messages;
+    if (!err) err = reserve(writer, size, adds_messages ? SPARE_PAGES : 0);
     if (err) return err;
-    if (tail_id) grow_wal(writer);
+    if (adds_messages) grow_wal(writer);
     *tried = true;
     err = bsk_sql_commit_gathered(&writer->sql);
     if (err) return err;
@@ -180,6 +181,7 @@ static bsk_err raise_commit_counter(bsk_sql_writer *writer) {
 bsk_err bsk_sql_end(bsk_sql_writer *writer, bsk_err err, uint64_t tail_id) {
     bool tried = false;
     if (!err) err = commit(writer, tail_id, &tried);
+    writer->puts_messages = false;
     err = handle_result(writer, err, tried);
     if (err != BSK_EFULL || !tried) return err;
     /* A last page that was cut short may yet match the old bytes behind it: write over them. */

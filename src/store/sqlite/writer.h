@@ -30,6 +30,7 @@ typedef struct {
     int64_t checkpoint_at_ns; /* if no commit comes first; or BSK_NEVER */
     uint64_t reserved_bytes, wal_reserved_bytes;
     bool must_raise_counter, paused_readers;
+    bool puts_messages; /* the open transaction does, so it must leave room as an append must */
 
     /* See maintenance.h. */
     bool needs_maintenance, vacuuming;

@@ -21,10 +21,15 @@ static bsk_err open_store(void *store, bsk_store **out) {
     return BSK_OK;
 }
 
+static bsk_err open_capped(void *store, uint64_t max_bytes, bsk_store **out) {
+    memory_store_cap(store, max_bytes);
+    return open_store(store, out);
+}
+
 static void destroy_store(void *store) {
     really_close(store);
 }
 
 int main(void) {
-    return run_conformance(&(store_engine){make_store, open_store, destroy_store});
+    return run_conformance(&(store_engine){make_store, open_store, destroy_store, open_capped});
 }

@@ -19,7 +19,7 @@ static void destroy_place(void *place) {
 
 int main(void) {
     postgres_create(&server);
-    int failed = run_conformance(&(store_engine){make_place, open_store, destroy_place});
+    int failed = run_conformance(&(store_engine){make_place, open_store, destroy_place, NULL});
     postgres_destroy(&server);
     return failed;
 }

@@ -202,6 +202,7 @@ static void damage_is_reported_after_what_is_whole(void **unused) {
         listing seen = {0};
         assert_err(store->read(store, L, 0, list_record, &seen), BSK_EDAMAGED);
         assert_err(store->scan(store, T, B(""), list_row, &seen), BSK_EDAMAGED);
+        assert_err(try_get(store, T, i == 1 ? B("c") : B("b")), BSK_EDAMAGED);
         assert_string_equal(seen.text, "0+1@0:a a=1 ");
     }
 }

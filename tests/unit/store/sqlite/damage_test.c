@@ -174,6 +174,10 @@ static void damaged_data_is_named_and_kept_while_the_rest_is_served(void **unuse
     assert_contains(bsk_detail(), "a row's value fails its checksum");
     assert_err(store->scan(store, B("z"), B("Key"), list_row, &seen), BSK_EDAMAGED);
     assert_contains(bsk_detail(), "a row's key fails its checksum");
+    assert_refusal(try_get(store, T, B("b")), BSK_EDAMAGED, "a row's value fails its checksum");
+    assert_refusal(try_get(store, B("z"), B("Key")), BSK_EDAMAGED,
+                   "a row's key fails its checksum");
+    assert_ok(try_get(store, T, B("ab")));
     assert_string_equal(seen.text, "0+1@0:a a=1 ");
     assert_string_equal(log_text(store, L, 2), "2+1@0:c ");
     close_store();
@@ -224,6 +228,7 @@ static void a_key_that_has_become_null_hides_no_row(void **unused) {
     flip(DATABASE, (size_t)(at - (const char *)all.data), 0x26);
     open_store();
     assert_err(store->scan(store, T, B("Key"), list_row, &(listing){0}), BSK_EDAMAGED);
+    assert_err(try_get(store, T, B("Key")), BSK_EDAMAGED);
 }
 
 static void a_second_open_is_refused_and_disturbs_nothing(void **unused) {

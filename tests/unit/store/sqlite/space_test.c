@@ -216,6 +216,37 @@ static void a_store_at_its_cap_has_a_bounded_reserve_for_the_largest_dead_letter
     assert_ok(append());
 }
 
+static void messages_in_rows_count_against_the_cap_within_one_commit(void **unused) {
+    (void)unused;
+    open_store(BSK_OPTIONS(bsk_sqlite_options, .max_bytes = 3 * MIB));
+    bsk_write *writes[] = {
+        &WRITE(B("a"), 0, PUT(T, B("a"), filler(0, 2 * MIB))),
+        &WRITE(B("b"), 0, PUT(T, B("b"), filler(0, 2 * MIB))),
+        &WRITE(B("c"), 0, APPEND(L, 0, 1, 0, filler(0, 2 * MIB))),
+        &WRITE(B("d"), 0, APPEND(L, 0, 1, 0, B("x"))),
+    };
+    writes[0]->message_bytes = writes[1]->message_bytes = 2 * MIB;
+    store->commit(store, writes, COUNT_OF(writes));
+    for (size_t i = 0; i < COUNT_OF(writes); i++)
+        assert_err(writes[i]->result, i % 3 ? BSK_EFULL : BSK_OK);
+    assert_err(commit_one(store, writes[1]), BSK_EFULL);
+    assert_true(usage().full);
+}
+
+static void messages_in_rows_leave_a_full_disk_room_for_small_puts(void **unused) {
+    (void)unused;
+    open_store(NULL);
+    assert_ok(append());
+    disk_set_room(disk, MIB);
+    for (size_t n = 0;; n++) {
+        bsk_write write = WRITE(T, 0, PUT(T, filler(n, 8), filler(0, 9000)));
+        write.message_bytes = 9000;
+        if (commit_one(store, &write)) break;
+    }
+    assert_true(usage().full);
+    assert_ok(commit_ops(store, PUT(T, B("acks"), filler(0, 40000))));
+}
+
 static void appends_stop_while_the_disk_has_room_for_the_rest(void **unused) {
     (void)unused;
     open_store(NULL);
@@ -367,6 +398,8 @@ int main(void) {
         TEST(a_limit_on_file_size_is_a_full_disk),
         TEST(the_cap_refuses_only_appends_and_a_trim_lifts_it_at_once),
         TEST(a_store_at_its_cap_has_a_bounded_reserve_for_the_largest_dead_letter),
+        TEST(messages_in_rows_count_against_the_cap_within_one_commit),
+        TEST(messages_in_rows_leave_a_full_disk_room_for_small_puts),
         TEST(appends_stop_while_the_disk_has_room_for_the_rest),
         TEST(by_default_a_twentieth_of_the_disk_or_a_gibibyte_stays_free),
         TEST(a_refusal_by_the_disk_shows_as_full_until_an_append_fits),
