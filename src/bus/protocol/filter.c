@@ -20,12 +20,17 @@ static bsk_err check_patterns(const ProtobufCBinaryData *patterns, size_t count)
     return err;
 }
 
+bsk_err bsk_filter_check(const bsk_filter *filter) {
+    if (!filter) return BSK_OK;
+    bsk_err err = check_patterns(filter->keys, filter->n_keys);
+    return err ? err : check_patterns(filter->types, filter->n_types);
+}
+
 bsk_err bsk_filter_copy(const bsk_allocator *mem, const bsk_filter *filter, bsk_filter **out) {
     *out = NULL;
     if (!filter || !(filter->n_keys || filter->n_types)) return BSK_OK;
     void *copy = NULL;
-    bsk_err err = check_patterns(filter->keys, filter->n_keys);
-    if (!err) err = check_patterns(filter->types, filter->n_types);
+    bsk_err err = bsk_filter_check(filter);
     if (!err) err = bsk_shared_new(mem, BSK_MSG(bsk_filter, filter), &copy);
     *out = copy;
     return err;

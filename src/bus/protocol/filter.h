@@ -9,6 +9,8 @@ enum { BSK_FILTER_PATTERNS_MAX = 64 }; /* in each list */
 
 typedef Busker__V1__Filter bsk_filter;
 
+bsk_err bsk_filter_check(const bsk_filter *filter);
+
 /* Checks the filter, and makes a shared copy; NULL if it has no patterns.
  * Owner: the caller, until bsk_release. */
 bsk_err bsk_filter_copy(const bsk_allocator *mem, const bsk_filter *filter, bsk_filter **out);

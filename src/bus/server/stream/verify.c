@@ -1,10 +1,13 @@
 /* Reads a whole store, as far as damage allows, and judges what streams have put in it. */
 #include "base/options.h"
 #include "base/text.h"
+#include "bus/protocol/filter.h"
 #include "bus/server/stream/identity_history.h"
+#include "bus/server/stream/producers.h"
 #include "bus/server/stream/record.h"
 #include "bus/server/stream/retry_rows.h"
 #include "bus/server/stream/timeline.h"
+#include "bus/server/stream/verify_side.h"
 #include "store/copy.h"
 #include "store/walk.h"
 #include <busker/recovery.h>
@@ -131,9 +134,20 @@ static bsk_err judge_stream(const void *row, uint64_t end) {
 
 static bsk_err judge_producers(const void *row, uint64_t end) {
     const Busker__V1__ProducersRow *list = row;
-    if (list->n_next_numbers != list->n_ids || list->n_end_offsets != list->n_ids)
+    uint64_t results = 0;
+    for (size_t i = 0; i < list->n_result_counts; i++)
+        results += BSK_MIN(list->result_counts[i], list->n_results);
+    if (list->n_next_numbers != list->n_ids || list->n_end_offsets != list->n_ids ||
+        list->n_result_counts > list->n_ids || results * BSK_RESULT_NUMBERS != list->n_results)
         return bsk_fail(BSK_EDAMAGED, "its lists are out of step");
     return check_within(list->offset, end);
+}
+
+static bsk_err judge_results(const void *row, uint64_t end) {
+    const Busker__V1__ResultsRow *results = row;
+    if (!results->end_offset || results->n_runs % BSK_STORED_RESULT_NUMBERS)
+        return bsk_fail(BSK_EDAMAGED, "it is incomplete");
+    return check_within(results->end_offset - 1, end);
 }
 
 static bsk_err judge_group(const void *row, uint64_t end) {
@@ -141,6 +155,7 @@ static bsk_err judge_group(const void *row, uint64_t end) {
     size_t count = group->n_acked_ranges;
     if (group->next_for_key > group->retry_rows || (group->blocked && !group->retry_rows))
         return bsk_fail(BSK_EDAMAGED, "its counts of waiting messages contradict each other");
+    if (bsk_filter_check(group->filter)) return bsk_wrap(BSK_EDAMAGED, "its filter");
     if (count % 2) return bsk_fail(BSK_EDAMAGED, "a range of acks has no end");
     return count ? check_within(group->acked_ranges[count - 1], end) : BSK_OK;
 }
@@ -153,6 +168,7 @@ static const struct stream_table {
 } stream_tables[] = {
     {"streams", &busker__v1__stream_row__descriptor, judge_stream},
     {"producers", &busker__v1__producers_row__descriptor, judge_producers},
+    {BSK_RESULTS_TABLE, &busker__v1__results_row__descriptor, judge_results},
     {"names", &busker__v1__name_row__descriptor, NULL},
     {"groups", &busker__v1__group_row__descriptor, judge_group},
 };
@@ -171,6 +187,38 @@ static bool count_row(void *user, bsk_bytes key, bsk_bytes value) {
     return true;
 }
 
+static const struct {
+    const char *name;
+    bsk_side_check *check;
+} side_tables[] = {
+    {BSK_IDS_TABLE, bsk_verify_ids},
+    {BSK_DELAYED_TABLE, bsk_verify_delayed},
+    {BSK_LATEST_TABLE, bsk_verify_latest},
+};
+
+/* What cannot be read is reported with its own table or log. */
+static bsk_err check_side_tables(verifier *self, bsk_bytes address, const bsk_side_state *state) {
+    bsk_read_env env = {self->store, &self->options.allocator, address};
+    for (size_t i = 0; i < BSK_COUNT_OF(side_tables); i++) {
+        bsk_err err = side_tables[i].check(&env, state);
+        if (err == BSK_EBADMSG)
+            note(self, bsk_wrap(err, "table %s, %.*s", side_tables[i].name, BSK_SHOW(address)));
+        else if (err && err != BSK_EDAMAGED) return err;
+    }
+    return BSK_OK;
+}
+
+static bsk_err check_generations(verifier *self, const char *table) {
+    bsk_side_key from = {0};
+    do {
+        bsk_err err =
+            bsk_verify_next_generation(self->store, &self->options.allocator, table, &from);
+        if (err == BSK_EBADMSG) note(self, bsk_wrap(err, "table %s", table));
+        else if (err && err != BSK_EDAMAGED) return err;
+    } while (from.size);
+    return BSK_OK;
+}
+
 static bsk_err check_stream_row(void *user, bsk_bytes key, bsk_bytes value) {
     verifier *self = user;
     const struct stream_table *table = stream_table_named(self->name);
@@ -182,6 +230,10 @@ static bsk_err check_stream_row(void *user, bsk_bytes key, bsk_bytes value) {
     bsk_err err = bsk_proto_unpack(table->type, value, &arena, &row);
     if (!err) err = self->store->extent(self->store, address, &log);
     if (!err && table->judge) err = table->judge(row, log.end);
+    if (!err && table->judge == judge_stream) {
+        bsk_side_state state = bsk_side_state_read(row);
+        err = check_side_tables(self, address, &state);
+    }
     bsk_arena_free(&arena);
     if (!err) return count_row(self, key, value), BSK_OK;
     char shown[2 * (BSK_NAME_MAX + 1)];
@@ -308,6 +360,8 @@ bsk_err bsk_store_verify(bsk_store *store, const bsk_verify_options *options) {
     err = note(&self, bsk_store_check_whole(store));
     if (!err) err = check_each(&self, BSK_LOG_NAMES);
     if (!err) err = check_each(&self, BSK_TABLE_NAMES);
+    for (size_t i = 0; !err && i < BSK_COUNT_OF(side_tables); i++)
+        err = check_generations(&self, side_tables[i].name);
     if (self.options.sound) *self.options.sound = self.sound;
     if (err || !self.places) return err;
     return bsk_fail(BSK_EDAMAGED, "the store is damaged in %" PRIu64 " place%s", self.places,
