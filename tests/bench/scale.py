@@ -85,9 +85,10 @@ def beside_waiting(role: str, waiting: int) -> str:
 
 def report_waiting() -> None:
     print(f"{'waiting':<38}{'others/s':>12}{'peak MB':>9}{'start ms':>10}")
-    for label, role in (("for a retry", "wait_for_retries"),
-                        ("for a retry, ordered", "wait_for_ordered_retries"),
-                        ("behind one key", "wait_behind_key")):
-        for waiting in 1, M:
+    for label, role, many in (("for a retry", "wait_for_retries", M),
+                              ("for a retry, ordered", "wait_for_ordered_retries", M),
+                              ("behind one key", "wait_behind_key", M),
+                              ("until they are due", "wait_until_due", 10 * M)):
+        for waiting in 1, many:
             print(f"{f'{waiting:,} {label}':<38}{beside_waiting(role, waiting)}", flush=True)
     print()

@@ -42,7 +42,7 @@ class Workload:
 
     @property
     def higher_is_better(self) -> bool:
-        return self.unit.endswith("/s")
+        return self.unit.endswith("/s") or self.floor is not None
 
 
 K, M = 1_000, 1_000_000
@@ -88,6 +88,9 @@ PUBLISH_SYNC = replace(stored(Target(1, ("redis",)), busker=6 * K, nats=15 * K, 
 MANY_PUBLISHERS = replace(stored(Target(0.6, ("redis",)), busker=300, nats=300, redis=300),
                           roles=("crowd_publish",), crowd=100)
 
+DEDUP_PUBLISH = stored(Target(0.5, ("redis",), "durable_publish"), busker=M)
+DELAYED = Workload("ms", {"busker": M}, brokered=True, durable=True, ceiling=100)
+
 WORKLOADS = {
     "pingpong": actors(RATE, 8, 30 * M, 5 * M, 3 * M),
     "ring": actors("hops/s", 8, 30 * M, 5 * M, 3 * M),
@@ -122,6 +125,12 @@ WORKLOADS = {
     "durable_consume": stored(Target(10, ("nats", "redis")),
                               busker=2 * M, nats=300 * K, redis=300 * K),
     "many_publishers": MANY_PUBLISHERS,
+    "dedup_publish": DEDUP_PUBLISH,
+    "dedup_uuid_publish": DEDUP_PUBLISH,
+    "latest_publish": stored(Target(1, ("redis",), "durable_publish"), busker=2 * M),
+    "delayed": DELAYED,
+    "delayed_in_order": DELAYED,
+    "filtered_read": Workload("times", {"busker": 2 * M}, brokered=True, durable=True, floor=3),
 
     "local_rtt": local(BROKER_RTT, Target(0.2, ("nats",))),
     "local_steady_1k": local(STEADY_1K, Target(0.6, ("nats",), cpu=1)),

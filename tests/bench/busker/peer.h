@@ -8,6 +8,8 @@
 
 enum { TIMEOUT_MS = 30000 };
 
+#define STREAM "stream:b"
+
 #define OK(call)                                                                      \
     do {                                                                              \
         if ((call) != BSK_OK) {                                                       \
@@ -33,10 +35,29 @@ role topic_subscribe, topic_publish, queue_consume, queue_produce, broker_echo, 
 role gateway_push;
 role durable_publish, durable_publish_sync, durable_consume, crowd_publish, spread_publish;
 role wait_for_retries, wait_for_ordered_retries, wait_behind_key, work_beside_waiting;
+role dedup_publish, dedup_uuid_publish, latest_publish, filtered_read;
+role delayed, delayed_in_order, wait_until_due;
 role failover_kill, failover_stop;
 role entity_commands, async_projection, many_entities;
 
 bsk_bus *connect_bus(const setting *run);
+
+/* Gives each number another that looks random. */
+static inline uint64_t scramble(uint64_t number) {
+    for (int round = 0; round < 3; round++)
+        number = (number ^ number >> 29) * UINT64_C(0x9E3779B97F4A7C15) + 1;
+    return number ^ number >> 32;
+}
+
+/* These are for STREAM. */
+bsk_producer *open_stream_producer(bsk_bus *bus);
+uint64_t stored(bsk_bus *bus);
+
+/* Gives a message's options, which last until the next call. */
+typedef const bsk_publish_options *describer(int64_t sequence);
+
+/* Publishes n numbered messages, and awaits their acks. Returns when it began. */
+int64_t fill_with(bsk_producer *producer, int64_t n, int64_t most_unconfirmed, describer *describe);
 
 /* Waits for an actor that stops itself once its checks have passed. */
 void await_success(bsk_runtime *rt, bsk_pid pid);

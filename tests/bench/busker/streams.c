@@ -1,7 +1,7 @@
 /* The workloads that buskerd stores. */
 #include "peer.h"
 
-static const char address[] = "stream:b";
+static const char address[] = STREAM;
 
 static uint64_t await_acks(bsk_producer *producer) {
     const bsk_outcome *outcome;
@@ -10,24 +10,29 @@ static uint64_t await_acks(bsk_producer *producer) {
     return outcome->count;
 }
 
-static bsk_producer *open_producer(bsk_bus *bus) {
+bsk_producer *open_stream_producer(bsk_bus *bus) {
     bsk_producer *producer;
     OK(bsk_producer_open(bus, address, NULL, TIMEOUT_MS, &producer));
     return producer;
 }
 
-/* Returns when it began. */
-static int64_t fill(bsk_producer *producer, int64_t n, int64_t most_unconfirmed) {
+int64_t fill_with(bsk_producer *producer, int64_t n, int64_t most_unconfirmed,
+                  describer *describe) {
     int64_t payload[BROKER_SIZE / 8] = {0}, acked = 0, t0 = now();
     for (; payload[0] < n; payload[0]++) {
         while (payload[0] - acked >= most_unconfirmed) acked += (int64_t)await_acks(producer);
-        OK(bsk_publish(producer, (bsk_bytes){payload, sizeof payload}, NULL, TIMEOUT_MS));
+        OK(bsk_publish(producer, (bsk_bytes){payload, sizeof payload},
+                       describe ? describe(payload[0]) : NULL, TIMEOUT_MS));
     }
     while (acked < n) acked += (int64_t)await_acks(producer);
     return t0;
 }
 
-static uint64_t stored(bsk_bus *bus) {
+static int64_t fill(bsk_producer *producer, int64_t n, int64_t most_unconfirmed) {
+    return fill_with(producer, n, most_unconfirmed, NULL);
+}
+
+uint64_t stored(bsk_bus *bus) {
     bsk_stream_info info = {.size = sizeof info};
     OK(bsk_stream_get_info(bus, address, TIMEOUT_MS, &info));
     return info.end - info.start;
@@ -36,7 +41,7 @@ static uint64_t stored(bsk_bus *bus) {
 static void publish(const setting *run, int64_t most_unconfirmed) {
     bsk_bus *bus = connect_bus(run);
     uint64_t before = stored(bus);
-    report_rate(run->n, fill(open_producer(bus), run->n, most_unconfirmed));
+    report_rate(run->n, fill(open_stream_producer(bus), run->n, most_unconfirmed));
     CHECK(stored(bus) == before + run->n);
 }
 
@@ -49,7 +54,7 @@ void durable_publish_sync(const setting *run) {
 }
 
 void crowd_publish(const setting *run) {
-    bsk_producer *producer = open_producer(connect_bus(run));
+    bsk_producer *producer = open_stream_producer(connect_bus(run));
     int64_t t0 = start_together();
     fill(producer, run->n, 1);
     report_rate(run->n, t0);
@@ -78,7 +83,7 @@ void spread_publish(const setting *run) {
 
 void durable_consume(const setting *run) {
     bsk_bus *bus = connect_bus(run);
-    fill(open_producer(bus), run->n, WINDOW);
+    fill(open_stream_producer(bus), run->n, WINDOW);
     const bsk_consumer_options *group =
         BSK_OPTIONS(bsk_consumer_options, .group = "g", .hold = WINDOW);
     bsk_consumer *consumer;

@@ -1,7 +1,7 @@
 /* A group in which many messages wait, for a retry or behind one key, and the work beside them. */
 #include "peer.h"
 
-static const char address[] = "stream:b";
+static const char address[] = STREAM;
 
 enum { HOUR_MS = 3600000 };
 
