@@ -334,6 +334,7 @@ static bsk_err handle_produce(bsk_stream *stream, bsk_pending_open *pending,
 static bsk_err check_first_group(bsk_stream *stream, const bsk_open_mail *open) {
     if (stream->existence != BSK_ABSENT || stream->follows) return BSK_OK;
     bsk_err err = bsk_group_check_name(stream, bsk_from_proto(open->group));
+    if (!err) err = bsk_filter_check(open->filter);
     if (err || open->from == BSK_FROM_TIME) return err;
     bsk_open_mail copy = *open;
     return bsk_find_place(stream, &(bsk_pending_open){.open = &copy}, &(bsk_opened_mail){0});
@@ -403,6 +404,8 @@ static bsk_err handle_admin_command(bsk_stream *stream, bsk_pending_open *pendin
 
 static bsk_err handle_query(bsk_stream *stream, bsk_pending_open *pending,
                             bsk_opened_mail *answer) {
+    if ((uint32_t)pending->open->query->kind > BSK_QUERY(SET_ID_WINDOW))
+        return bsk_fail(BSK_EINVAL, "there is no such query");
     bool sets_rules = bsk_query_sets_rules(pending->open->query);
     bsk_err err = sets_rules ? check_writable(stream) : BSK_OK;
     /* One that has acted must take its result even if the stream is being removed. */

@@ -331,9 +331,6 @@ bsk_err bsk_stream_answer_query(bsk_stream *stream, bsk_pending_open *pending,
     case BSK_QUERY(GET): return get(stream, pending);
     case BSK_QUERY(CANCEL): return cancel(stream, pending);
     case BSK_QUERY(SCHEDULED): return list_scheduled(stream, pending);
-    case BSK_QUERY(KEEP_LATEST):
-    case BSK_QUERY(DROP_LATEST):
-    case BSK_QUERY(SET_ID_WINDOW): return set_rules(stream, pending);
-    default: return bsk_fail(BSK_EINVAL, "there is no such query");
+    default: return set_rules(stream, pending);
     }
 }
