@@ -19,7 +19,8 @@ typedef enum {
     BSK_COUNT_DEAD,   /* sent to the dead letters */
     /* Published, and failed by the bus and not by a consumer: for a full store, say, or expiry. */
     BSK_COUNT_FAILED_PUBLISHES,
-    BSK_COUNTS, /* later versions may count more */
+    BSK_COUNT_DUPLICATES, /* acked and not stored, since their stream had their id */
+    BSK_COUNTS,           /* later versions may count more */
 } bsk_counter;
 
 /* Such as "published_bytes". The text is static. */
@@ -53,6 +54,11 @@ typedef struct {
     /* Only for a queue: */
     uint64_t retrying;     /* put off until a time */
     int64_t next_retry_ns; /* the first of those times */
+    /* Only for a stream: */
+    uint64_t delayed; /* wait to be appended, and are counted as published only then */
+    int64_t id_window_ms;
+    bool keeps_latest;
+    bool backlog_is_bound; /* it is that of a group with a filter, so fewer may match */
 } bsk_channel_info;
 
 typedef struct {
@@ -72,6 +78,14 @@ typedef struct {
      * Each of the `redriven_count` ranges is two numbers, its first and one past its last. */
     const uint64_t *redriven;
     size_t redriven_count;
+    uint64_t expired; /* skipped for that reason, since the group was made */
+    /* With a filter, `backlog` is only an upper bound: it includes every message that the group has
+     * yet to look at. The patterns are left out once a page of the survey has 4 MiB of them. */
+    bool filtered;
+    const char *const *match_keys;
+    size_t match_key_count;
+    const char *const *match_types;
+    size_t match_type_count;
 } bsk_group_info;
 
 typedef struct {

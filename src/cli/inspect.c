@@ -29,6 +29,8 @@ static const column channel_columns[] = {
     {"FAILED", "totals.failed_publishes", CELL_COUNT_IF_ANY, true},
     {"STORED", "messages", CELL_NUMBER, false},
     {"SIZE", "bytes", CELL_BYTES, false},
+    {"DELAYED", "delayed", CELL_COUNT_IF_ANY, true},
+    {"LATEST", "keeps_latest", CELL_TEXT, true},
     {"FULL", "store_full", CELL_TEXT, true},
     {"PAUSED", "paused", CELL_TEXT, true},
     {"OWNER", "owner", CELL_TEXT, true},
@@ -42,6 +44,8 @@ static const column channel_fields[] = {
     {"start", "start", CELL_NUMBER, true},
     {"end", "end", CELL_NUMBER, true},
     {"size", "bytes", CELL_BYTES, true},
+    {"delayed", "delayed", CELL_COUNT_IF_ANY, true},
+    {"keeps latest", "keeps_latest", CELL_TEXT, true},
     {"store full", "store_full", CELL_TEXT, true},
     {"backlog", "backlog", CELL_NUMBER, false},
     {"held", "held", CELL_NUMBER, false},
@@ -51,6 +55,7 @@ static const column channel_fields[] = {
     {"dead", "dead", CELL_NUMBER, true},
     {"published", "totals.published", CELL_NUMBER, false},
     {"failed publishes", "totals.failed_publishes", CELL_COUNT_IF_ANY, true},
+    {"duplicates", "totals.duplicates", CELL_COUNT_IF_ANY, true},
     {"delivered", "totals.delivered", CELL_NUMBER, false},
     {"acked", "totals.acked", CELL_NUMBER, false},
     {"failed", "totals.failed", CELL_NUMBER, false},
@@ -71,8 +76,11 @@ static const column group_columns[] = {
     {"BLOCKED", "blocked", CELL_COUNT_IF_ANY, true},
     {"OLDEST", "oldest", CELL_AGE, false},
     {"DEAD", "dead", CELL_NUMBER, false},
+    {"EXPIRED", "expired", CELL_COUNT_IF_ANY, true},
     {"PAUSED", "paused", CELL_TEXT, true},
     {"BLOCKED-BY", "blocking_key", CELL_TEXT, true},
+    {"MATCH-KEY", "match_keys", CELL_TEXT, true},
+    {"MATCH-TYPE", "match_types", CELL_TEXT, true},
     {0},
 };
 
@@ -128,11 +136,37 @@ static int inspect(bsk_survey_options wanted, bsk_err (*print)(listing *found)) 
     return status;
 }
 
+/* Replaces a list of patterns by one line, with as many as fit in a cell. */
+static void join_patterns(document *doc, json_t *row, const char *field) {
+    enum { MOST_BYTES = 256 }; /* any one pattern fits */
+    const json_t *patterns = json_object_get(row, field);
+    char line[MOST_BYTES + sizeof " and 64 more"];
+    size_t length = 0, i = 0, count = json_array_size(patterns);
+    for (; i < count; i++) {
+        const char *pattern = json_string_value(json_array_get(patterns, i));
+        if (length + 1 + strlen(pattern) > MOST_BYTES) break;
+        length += (size_t)sprintf(line + length, "%s%s", i ? " " : "", pattern);
+    }
+    if (i < count) snprintf(line + length, sizeof line - length, " and %zu more", count - i);
+    if (count) put_text(doc, row, field, line);
+}
+
+/* Rewrites the fields of a channel or a group that a table cannot show as they are. */
+static void prepare_for_table(document *doc, json_t *row) {
+    if (table_as_json) return;
+    join_patterns(doc, row, "match_keys");
+    join_patterns(doc, row, "match_types");
+    if (!json_is_true(json_object_get(row, "backlog_is_bound"))) return;
+    json_int_t backlog = json_integer_value(json_object_get(row, "backlog"));
+    put(doc, row, "backlog", json_sprintf("<=%" JSON_INTEGER_FORMAT, backlog));
+}
+
 /* A channel takes kilobytes as JSON, so `ls` moves each into this table before the next comes. */
 static table channel_table = {.columns = channel_columns};
 
 static void move_to_table(listing *found) {
-    const json_t *row = json_array_get(found->doc.root, 0);
+    json_t *row = json_array_get(found->doc.root, 0);
+    prepare_for_table(&found->doc, row);
     const char *address = json_string_value(json_object_get(row, "address"));
     if (address && (show_all || strncmp(strchrnul(address, ':'), ":@", 2) != 0))
         found->doc.incomplete |= table_add(&channel_table, row) != BSK_OK;
@@ -158,8 +192,13 @@ static bsk_err print_part(const column *columns, const json_t *rows) {
 static bsk_err print_channel(listing *found) {
     json_t *channel = json_array_get(found->doc.root, 0);
     if (!json_object_get(channel, "clients")) json_object_set_new(channel, "clients", json_array());
-    bsk_err err = table_print_record(channel_fields, channel);
-    if (!err) err = print_part(group_columns, json_object_get(channel, "groups"));
+    json_t *groups = json_object_get(channel, "groups");
+    prepare_for_table(&found->doc, channel);
+    for (size_t i = 0; i < json_array_size(groups); i++)
+        prepare_for_table(&found->doc, json_array_get(groups, i));
+    bsk_err err = listing_check(found, BSK_OK);
+    if (!err) err = table_print_record(channel_fields, channel);
+    if (!err) err = print_part(group_columns, groups);
     return err ? err : print_part(client_columns, json_object_get(channel, "clients"));
 }
 
@@ -209,7 +248,9 @@ const command ls_command = {
     .about = "Lists every stream, and the topics and queues that have clients or recent\n"
              "traffic. BACKLOG is what is not acked yet, in a stream by the group furthest\n"
              "behind, and OLDEST is its age. DEAD counts dead letters that await a redrive,\n"
-             "and FAILED the publishes that the bus failed. It says if the store is full.",
+             "and FAILED the publishes that the bus failed. DELAYED messages wait to be\n"
+             "appended, and LATEST says whether a stream keeps each key's latest value. It\n"
+             "says if the store is full.",
     .examples = "  busker ls\n"
                 "  busker ls --json | jq -r 'select(.dead > 0).address'",
     .options = ls_options,
@@ -225,7 +266,9 @@ const command info_command = {
     .about = "Shows a channel's backlog and counts, where each of its groups is, and who is\n"
              "connected. Of a group's backlog, HELD are with consumers, RETRYING wait for a\n"
              "retry, of which the first is due in NEXT, and BLOCKED wait for their keys, most\n"
-             "of all BLOCKED-BY. It creates nothing, and exits 1 if there is no such channel.",
+             "of all BLOCKED-BY. A group with a filter has <= before its backlog, which then\n"
+             "includes messages that may not match. It skipped the EXPIRED ones.\n"
+             "It creates nothing, and exits 1 if there is no such channel.",
     .examples = "  busker info stream:orders\n"
                 "  busker info queue:resize --json | jq .backlog",
     .options = table_options,

@@ -28,7 +28,7 @@ typedef struct {
 extern const option table_options[];
 extern bool table_as_json;
 
-enum { MOST_COLUMNS = 16 };
+enum { MOST_COLUMNS = 20 };
 
 /* For rows that are too many to hold as JSON. Start from {.columns = …}. */
 typedef struct {

@@ -55,11 +55,20 @@ void list_channel(void *user, const bsk_channel_info *channel) {
     put_flag(&self->doc, self->row, "store_full", self->store_full);
 }
 
+static void put_texts(listing *self, const char *name, const char *const *texts, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        push(&self->doc, member(self, self->row, name, json_array), json_string(texts[i]));
+}
+
 void list_group(void *user, const bsk_group_info *group) {
     listing *self = user;
     bsk_group_info shown = *group;
     if (self->omits_keys) shown.blocking_key = "";
     stats_of_group(&shown, add_to_last_channel(self, "groups"));
+    if (!self->omits_keys) {
+        put_texts(self, "match_keys", group->match_keys, group->match_key_count);
+        put_texts(self, "match_types", group->match_types, group->match_type_count);
+    }
     for (size_t i = 0; i < group->redriven_count; i++) {
         json_t *range =
             push(&self->doc, member(self, self->row, "redriven", json_array), json_object());

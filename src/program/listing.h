@@ -11,7 +11,7 @@ typedef struct {
     document doc;    /* an array of rows; NULL until the first is added */
     json_t *row;     /* the one that is being filled */
     bool store_full; /* shown with each stream */
-    bool omits_keys; /* since a message's key is part of its content */
+    bool omits_keys; /* and filters, since a message's key and type are part of its content */
 } listing;
 
 /* Callbacks of bsk_survey and bsk_list_projections, whose `user` is a listing. Each adds a row, but

@@ -45,6 +45,8 @@ static const struct {
     [BSK_COUNT_DEAD] = COUNTER("dead_messages", "Messages sent to the dead letters."),
     [BSK_COUNT_FAILED_PUBLISHES] =
         COUNTER("failed_publishes", "Messages that the bus refused or gave up on."),
+    [BSK_COUNT_DUPLICATES] =
+        COUNTER("duplicate_messages", "Messages not stored, since their stream had their id."),
 };
 _Static_assert(sizeof counters / sizeof *counters == BSK_COUNTS, "each counter needs a row");
 
@@ -67,6 +69,10 @@ static void stats_of_stream(const bsk_channel_info *stream, stats_visitor to) {
     FIELD("retain_age_ms", nonzero((uint64_t)stream->retain_age_ms));
     FIELD("retain_bytes", nonzero(stream->retain_bytes));
     FIELD("retain_acked", flag(stream->retain_acked));
+    FIELD("keeps_latest", flag(stream->keeps_latest));
+    FIELD("id_window_ms", nonzero((uint64_t)stream->id_window_ms));
+    FIELD("delayed", count(stream->delayed), "stream_delayed_messages", "Waiting to be appended.");
+    FIELD("backlog_is_bound", flag(stream->backlog_is_bound));
 }
 
 static void stats_of_queue(const bsk_channel_info *queue, stats_visitor to) {
@@ -102,7 +108,12 @@ void stats_of_group(const bsk_group_info *group, stats_visitor to) {
     FIELD("consumers", count(group->consumers), "group_consumers", "Open consumers.");
     FIELD("offset", count(group->offset), "group_offset",
           "Every message below it is acked, or gone.");
-    FIELD("backlog", count(group->backlog), "group_lag_messages", "Unacked, with those redriven.");
+    FIELD("backlog", count(group->backlog), "group_lag_messages",
+          "Unacked, with those redriven; with a filter, an upper bound.");
+    FIELD("backlog_is_bound", flag(group->filtered && group->backlog));
+    FIELD("filtered", flag(group->filtered), "group_filtered", "1 if it has a filter.");
+    FIELD("expired", count(group->expired), "group_expired_messages_total",
+          "Skipped because they had expired.");
     FIELD("held", count(group->held), "group_held_messages", "With consumers now.");
     FIELD("retrying", count(group->retrying), "group_retrying_messages", "Waiting for a retry.");
     FIELD("next_retry", time_ns(group->next_retry_ns), "group_next_retry_timestamp_seconds",

@@ -98,6 +98,36 @@ def test_metrics_follow_the_bus(broker):
     assert (found["nodes"], found["nodes_unreachable"]) == (1, 0)
 
 
+def test_metrics_count_delayed_duplicate_and_expired_messages(broker):
+    publish(broker, "stream:s", "old", "--at", "2020-01-01T00:00:00Z", "--expires", "1s")
+    publish(broker, "stream:s", "--delay", "1h", stdin=lines(3))
+    for _ in range(3):
+        publish(broker, "stream:s", "once", "--id", "a")
+    assert broker.run("sub", "stream:s", "--group", "g", "--count", 1).out == b"once\n"
+    expired = 'group_expired_messages_total{address="stream:s",group="g"}'
+    wait_until(lambda: metrics(broker)[expired] == 1, expired)
+    found = metrics(broker)
+    assert found['stream_delayed_messages{address="stream:s"}'] == 3
+    assert found['channel_duplicate_messages_total{address="stream:s"}'] == 2
+    assert found["duplicate_messages_total"] == 2
+
+
+def test_a_wrong_look_up_says_why(broker):
+    publish(broker, "stream:plain", "x")
+    assert broker.run("retain", "stream:s", "--latest").status == 0
+    for path, status, cause in [
+        ("latest?address=stream:s&key=k", 404, "has no value"),
+        ("latest?address=stream:s", 400, "a key has"),
+        ("latest?address=stream:s&key=a%00", 400, "NUL"),
+        ("latest?address=stream:plain&key=k", 400, "does not keep"),
+        ("latest?key=k", 400, "needs an address"),
+        ("scheduled?address=queue:q", 400, "only a stream"),
+        ("scheduled?address=stream:absent", 404, "no such stream"),
+    ]:
+        response = fetch(broker, f"/api/{path}")
+        assert response.status == status and cause in response.text, path
+
+
 @pytest.mark.parametrize("guarded", [False, True], ids=["open", "guarded"])
 def test_a_stalled_group_is_explained_and_only_an_open_console_names_the_key(processes, guarded):
     broker = processes.broker(*ANY_PORT, **({"listen": "ipc://b"} if guarded else {}))
@@ -178,8 +208,13 @@ def test_a_guarded_broker_shows_nothing_of_its_messages(processes, guard, reason
               processes.broker(*ANY_PORT, listen="ipc://b"))
     assert broker.run(*own, "pub", "stream:s", "SECRET", "--key", "SECRET", "--type", "SECRET",
                       "--header", "SECRET=SECRET").status == 0
-    refusal = fetch(broker, "/api/messages?address=stream:s")
-    assert refusal.status == 403 and reason in refusal.text and "SECRET" not in refusal.text
+    assert broker.run(*own, "retain", "stream:s", "--latest").status == 0
+    assert broker.run(*own, "pub", "stream:s", "x", "--delay", "1h", "--id", "SECRET").status == 0
+    assert broker.run(*own, "sub", "stream:s", "--group", "g", "--count", 1,
+                      "--match-key", "SECRET", "--match-type", "SECRET").status == 0
+    for path in "messages", "latest", "scheduled":
+        refusal = fetch(broker, f"/api/{path}?address=stream:s&key=SECRET")
+        assert refusal.status == 403 and reason in refusal.text and "SECRET" not in refusal.text
     assert reason in api(broker, "survey")["broker"]["withheld"]
     for path in "metrics", "api/survey", "api/channel", "api/actors", "api/projections":
         response = fetch(broker, f"/{path}?address=stream:s")

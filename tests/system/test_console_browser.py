@@ -128,6 +128,45 @@ def test_a_stalled_group_is_explained_and_its_key_stays_text(page, broker):
     assert page.texts("main img") == []
 
 
+def test_a_latest_value_is_looked_up_and_then_seen_to_be_deleted(page, broker):
+    assert broker.run("retain", "stream:s", "--latest").status == 0
+    assert broker.run("pub", "stream:s", MARKUP, "--key", MARKUP, "--id", MARKUP,
+                      "--expires", "10h").status == 0
+    page.open(broker, "channel?address=stream:s")
+    page.wait("keeps latest values", ".badge")
+    page.wait("remembers ids for 24 h", ".badge")
+    page.driver.find_element("xpath", "//input[@aria-label = 'Look up a key']").send_keys(
+        MARKUP, Keys.ENTER)
+    page.wait(MARKUP, ".latest pre")
+    page.wait("in 9 h", ".latest dd")
+    assert page.texts(".latest dd").count(MARKUP) == 2  # the key and the id
+    assert broker.run("pub", "stream:s", "--key", MARKUP, "--delete").status == 0
+    page.wait(f"the key '{MARKUP}' has no value", ".note")
+    page.wait("deletion", ".message summary")
+    assert page.texts("main img") == []
+
+
+def test_scheduled_messages_and_a_groups_filter_are_shown_as_text(page, broker):
+    for options, lines in [
+        (["--at", "2020-01-01T00:00:00Z", "--expires", "1s"], b"expired\n"),
+        (["first", "--delay", "10h", "--schedule", MARKUP, "--id", MARKUP], b""),
+        (["--delay", "20h"], b"later\n" * 29),
+        ([], b"taken\nleft\n"),
+    ]:
+        assert broker.run("pub", "stream:s", "--key", NAME, *options, stdin=lines).status == 0
+    assert broker.run("sub", "stream:s", "-g", "g", "--match-key", NAME, "--count", 1).status == 0
+    page.open(broker, "channel?address=stream:s")
+    page.wait("the first 20 of 30", ".note")
+    page.wait("expired", ".message .badge")
+    due, *texts = page.texts("[aria-label=Scheduled] td")[:4]
+    assert due.startswith("in 9 h") and texts == [MARKUP, NAME, MARKUP]
+    group = dict(zip(page.texts("[aria-label=Groups] th"), page.texts("[aria-label=Groups] td")))
+    assert (group["Filter"].strip(), group["Expired"], group["Lag"]) == (f"key {NAME}", "1", "≤ 1")
+    assert page.texts("main img") == []
+    emulate(page.driver, 360, 700, "light")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
 def test_messages_are_paged_and_followed(page, broker):
     def wait_for_newest(offset):
         wait_until(lambda: page.texts(".preview")[:1] == [f"m{offset}"], offset)

@@ -14,7 +14,7 @@ typedef struct {
     int64_t started_ms;
     const char *withheld; /* why nothing of a message may be shown, or NULL */
     /* From the query, or NULL: */
-    const char *address, *match, *from;
+    const char *address, *match, *from, *key;
 } http_request;
 
 typedef bsk_err http_handler(const http_request *request, bsk_buffer *out);
@@ -24,6 +24,8 @@ http_handler handle_channel; /* the one at `address`, with its clients */
 http_handler handle_actors;  /* those of every node */
 http_handler
     handle_messages; /* a page of the stream at `address`, `from` a place, or else the last */
+http_handler handle_latest;    /* that stream's latest value of `key` */
+http_handler handle_scheduled; /* the first of its delayed messages */
 http_handler handle_projections;
 http_handler handle_metrics;
 http_handler handle_health;

@@ -73,6 +73,7 @@ static enum MHD_Result reply(const http_server *self, struct MHD_Connection *to,
     bsk_err err = read_parameter(to, "address", &request.address);
     if (!err) err = read_parameter(to, "match", &request.match);
     if (!err) err = read_parameter(to, "from", &request.from);
+    if (!err) err = read_parameter(to, "key", &request.key);
     if (!err) err = route(path, &request, &body, &type);
     if (!err) return respond(to, MHD_HTTP_OK, type, body);
     bsk_buffer_free(&body, NULL);

@@ -1,4 +1,5 @@
-/* A page of a stream's messages. They come through a reader with no group, which stores nothing. */
+/* A stream's messages: a page of its log, a key's latest value, and those that are delayed. A page
+ * comes through a reader with no group, which stores nothing. */
 #include "handlers.h"
 #include "program/document.h"
 #include "program/times.h"
@@ -7,6 +8,7 @@
 #include <busker/admin.h>
 #include <busker/stream.h>
 #include <nettle/base16.h>
+#include <time.h>
 #include <unistr.h>
 
 enum { PAGE = 20, SHOWN_BYTES = 4096, SHOWN_HEADERS = 32, WINDOW_BYTES = 256 * 1024 };
@@ -48,6 +50,15 @@ static void describe_headers(document *doc, json_t *row, const bsk_delivery *mes
     }
 }
 
+/* As a time of day, since the browser keeps a page for as long as it does not change. */
+static void describe_expiry(document *doc, json_t *row, int64_t left_ms) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    uint64_t now_ms = (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+    if (left_ms == 0) put_flag(doc, row, "expired", true);
+    else if (left_ms != BSK_FOREVER) put_count(doc, row, "expires", now_ms + (uint64_t)left_ms);
+}
+
 static void describe(document *doc, json_t *row, const bsk_delivery *message) {
     put_count(doc, row, "offset", bsk_offset(message));
     put_time_ms(doc, row, "time", bsk_time_ns(message));
@@ -55,6 +66,9 @@ static void describe(document *doc, json_t *row, const bsk_delivery *message) {
     put(doc, row, "key", excerpt(doc, bsk_key(message)));
     put(doc, row, "type", excerpt(doc, bsk_type_name(message)));
     put(doc, row, "payload", excerpt(doc, bsk_payload(message)));
+    put(doc, row, "id", excerpt(doc, bsk_id(message)));
+    put_flag(doc, row, "deletes", bsk_is_deletion(message));
+    describe_expiry(doc, row, bsk_expires_in_ms(message));
     describe_headers(doc, row, message);
 }
 
@@ -62,13 +76,18 @@ static void note_extent(void *user, const bsk_channel_info *channel) {
     *(extent *)user = (extent){channel->start, channel->end};
 }
 
-static bsk_err find_stream(const http_request *request, extent *out) {
+/* `command` shows the same to someone with the right to see it. */
+static bsk_err check_request(const http_request *request, const char *command) {
+    if (request->withheld)
+        return bsk_fail(BSK_EDENIED, "%s; use `busker %s`", request->withheld, command);
     if (!request->address) return bsk_fail(BSK_EINVAL, "the query needs an address");
     bsk_channel_kind kind;
     bsk_err err = bsk_address_check(request->address, true, &kind);
-    if (err) return err;
-    if (kind != BSK_STREAM)
-        return bsk_fail(BSK_EINVAL, "only a stream can be read without taking its messages");
+    if (err || kind == BSK_STREAM) return err;
+    return bsk_fail(BSK_EINVAL, "only a stream can be read without taking its messages");
+}
+
+static bsk_err find_stream(const http_request *request, extent *out) {
     return bsk_survey(request->broker.bus,
                       BSK_OPTIONS(bsk_survey_options, .address = request->address, .user = out,
                                   .channel = note_extent),
@@ -115,13 +134,47 @@ static bsk_err read_page(const http_request *request, extent page, document *doc
 }
 
 bsk_err handle_messages(const http_request *request, bsk_buffer *out) {
-    if (request->withheld) return bsk_fail(BSK_EDENIED, "%s; use `busker sub`", request->withheld);
     extent held = {0}, page;
-    bsk_err err = find_stream(request, &held);
+    bsk_err err = check_request(request, "sub");
+    if (!err) err = find_stream(request, &held);
     if (!err) err = choose_page(request, held, &page);
     if (err) return err;
     document doc = {.root = json_object()};
     put_count(&doc, doc.root, "first", page.start);
     put_count(&doc, doc.root, "page_size", PAGE);
     return document_finish(&doc, read_page(request, page, &doc), out);
+}
+
+bsk_err handle_latest(const http_request *request, bsk_buffer *out) {
+    bsk_delivery *latest;
+    bsk_err err = check_request(request, "get");
+    if (!err)
+        err = bsk_get_latest(request->broker.bus, request->address, bsk_text(request->key),
+                             HANDLER_MS, &latest);
+    if (err) return err;
+    document doc = {.root = json_object()};
+    describe(&doc, doc.root, latest);
+    bsk_latest_free(latest);
+    return document_finish(&doc, BSK_OK, out);
+}
+
+static bool list_scheduled(void *user, const bsk_scheduled_info *message) {
+    document *doc = user;
+    json_t *row = push(doc, doc->root, json_object());
+    put_time_ms(doc, row, "due", message->due_ns);
+    put(doc, row, "name", excerpt(doc, message->name));
+    put(doc, row, "sender", excerpt(doc, message->sender));
+    put(doc, row, "id", excerpt(doc, message->id));
+    put(doc, row, "key", excerpt(doc, message->key));
+    put_count(doc, row, "size", message->size);
+    return !doc->incomplete && json_array_size(doc->root) < PAGE;
+}
+
+bsk_err handle_scheduled(const http_request *request, bsk_buffer *out) {
+    bsk_err err = check_request(request, "scheduled");
+    if (err) return err;
+    document doc = {.root = json_array()};
+    err =
+        bsk_list_scheduled(request->broker.bus, request->address, HANDLER_MS, list_scheduled, &doc);
+    return document_finish(&doc, err, out);
 }

@@ -13,6 +13,8 @@ static const struct {
     {"/api/survey", JSON, handle_survey},
     {"/api/channel", JSON, handle_channel},
     {"/api/messages", JSON, handle_messages},
+    {"/api/latest", JSON, handle_latest},
+    {"/api/scheduled", JSON, handle_scheduled},
     {"/api/projections", JSON, handle_projections},
     {"/api/actors", JSON, handle_actors},
 };

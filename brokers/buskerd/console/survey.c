@@ -20,6 +20,7 @@ typedef struct {
     listing current; /* the channel whose groups come next; empty if that one is left out */
     const char *match;
     uint64_t channels, matched, backlog, dead, stored_bytes, producers, consumers;
+    bool backlog_is_bound;
     size_t listed_count;
     bool truncated; /* some channels have been left out, as will any up to `least_priority` */
     double least_priority;
@@ -45,6 +46,7 @@ static void note_channel(void *user, const bsk_channel_info *channel) {
     overview *found = user;
     found->channels++;
     found->backlog += channel->backlog;
+    found->backlog_is_bound |= channel->backlog_is_bound;
     found->dead += channel->dead;
     found->stored_bytes += channel->bytes;
     found->producers += channel->producers;
@@ -92,6 +94,7 @@ static void sum_up(overview *found) {
     put_count(doc, sums, "channels", found->channels);
     put_count(doc, sums, "matched", found->matched);
     put_count(doc, sums, "backlog", found->backlog);
+    put_flag(doc, sums, "backlog_is_bound", found->backlog_is_bound);
     put_count(doc, sums, "dead", found->dead);
     put_count(doc, sums, "bytes", found->stored_bytes);
     put_count(doc, sums, "producers", found->producers);

@@ -4,6 +4,7 @@
 #include "base/options.h"
 #include "bus/client/admin_request.h"
 #include "bus/protocol/address.h"
+#include "bus/protocol/filter.h"
 #include "bus/protocol/stats_reply.h"
 #include <busker/admin.h>
 
@@ -64,7 +65,11 @@ static void visit_channel(const bsk_survey_options *to, const bsk_channel_stats_
                              .retain_bytes = row->retain_bytes,
                              .retain_acked = row->retain_acked,
                              .retrying = row->retrying,
-                             .next_retry_ns = unless_never(row->next_retry_ns)};
+                             .next_retry_ns = unless_never(row->next_retry_ns),
+                             .delayed = row->delayed,
+                             .id_window_ms = row->id_window_ms,
+                             .keeps_latest = row->keeps_latest,
+                             .backlog_is_bound = row->backlog_is_bound};
     bsk_address_check(info.address, true, &info.kind);
     if (to->channel) to->channel(to->user, &info);
 }
@@ -79,10 +84,25 @@ static Busker__V1__Waits waits_of(const bsk_group_stats_row *row) {
     return waits;
 }
 
+typedef struct {
+    text_field texts[BSK_FILTER_PATTERNS_MAX];
+    const char *each[BSK_FILTER_PATTERNS_MAX];
+} pattern_list;
+
+static size_t copy_patterns(const ProtobufCBinaryData *patterns, size_t count, pattern_list *out) {
+    count = BSK_MIN(count, BSK_FILTER_PATTERNS_MAX);
+    for (size_t i = 0; i < count; i++) {
+        out->texts[i] = text_of(patterns[i]);
+        out->each[i] = out->texts[i].text;
+    }
+    return count;
+}
+
 static void visit_group(const bsk_survey_options *to, const bsk_group_stats_row *row) {
     text_field address = text_of(row->address), name = text_of(row->name);
     Busker__V1__Waits waits = waits_of(row);
     text_field key = text_of(waits.key);
+    pattern_list keys, types;
     bsk_group_info info = {.address = address.text,
                            .name = name.text,
                            .consumers = row->consumers,
@@ -97,7 +117,15 @@ static void visit_group(const bsk_survey_options *to, const bsk_group_stats_row 
                            .blocked = waits.blocked,
                            .blocking_key = key.text,
                            .redriven = row->redriven,
-                           .redriven_count = row->n_redriven / 2};
+                           .redriven_count = row->n_redriven / 2,
+                           .expired = row->expired,
+                           .filtered = row->filtered,
+                           .match_keys = keys.each,
+                           .match_types = types.each};
+    if (row->filter) {
+        info.match_key_count = copy_patterns(row->filter->keys, row->filter->n_keys, &keys);
+        info.match_type_count = copy_patterns(row->filter->types, row->filter->n_types, &types);
+    }
     if (to->group) to->group(to->user, &info);
 }
 

@@ -49,8 +49,9 @@ typedef struct {
     bsk_buffer adopted;                   /* shared Findings that rows point into */
     bsk_bytes last;                       /* where the page ends; empty while no source has more */
     Busker__V1__StoreFacts *store;
-    int64_t wall_ms; /* the time of day, for whoever reads the store */
-    bool incomplete; /* something found no memory */
+    int64_t wall_ms;     /* the time of day, for whoever reads the store */
+    size_t filter_bytes; /* of the groups' filters so far */
+    bool incomplete;     /* something found no memory */
     union {
         bsk_channel_stats_row channel;
         bsk_group_stats_row group;

@@ -27,9 +27,9 @@ typedef struct {
 } delta_entry;
 
 const char *bsk_counter_name(bsk_counter counter) {
-    static const char *const names[BSK_COUNTS] = {"published", "published_bytes", "delivered",
-                                                  "acked",     "failed",          "lost",
-                                                  "dead",      "failed_publishes"};
+    static const char *const names[BSK_COUNTS] = {"published", "published_bytes",  "delivered",
+                                                  "acked",     "failed",           "lost",
+                                                  "dead",      "failed_publishes", "duplicates"};
     return (unsigned)counter < BSK_COUNTS ? names[counter] : "unknown";
 }
 

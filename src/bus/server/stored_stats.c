@@ -1,7 +1,11 @@
 /* What a survey reads from the store, with no stream being loaded for it. */
 #include "bus/server/app_logs.h"
 #include "bus/server/metrics.h"
+#include "bus/server/stream/side_tables.h"
 #include "bus/server/stream/waits.h"
+
+/* A filter can take 32 KiB, and the whole reply must fit in one message. */
+enum { MOST_FILTER_BYTES = 4 << 20 };
 
 /* A visitor may not call the store, so rows are first collected. */
 typedef struct {
@@ -86,6 +90,14 @@ static bsk_err count_dead_letters(bsk_stats_reply *reply, const bsk_read_env *en
     return err;
 }
 
+static void note_filter(bsk_stats_reply *reply, Busker__V1__Filter *filter,
+                        bsk_group_stats_row *group) {
+    group->filtered = filter && (filter->n_keys || filter->n_types);
+    if (!group->filtered) return;
+    reply->filter_bytes += busker__v1__filter__get_packed_size(filter);
+    if (reply->filter_bytes <= MOST_FILTER_BYTES) group->filter = filter;
+}
+
 static bsk_err describe_group(bsk_stats_reply *reply, bsk_store *store,
                               const Busker__V1__GroupRow *row, bsk_group_stats_row *group) {
     const bsk_allocator *mem = reply->arena.mem;
@@ -98,6 +110,8 @@ static bsk_err describe_group(bsk_stats_reply *reply, bsk_store *store,
     bsk_range held = {log.start, log.end};
     uint64_t lowest_waiting = BSK_MAX(bsk_lowest_waiting(row), log.start);
     group->paused = row->paused;
+    group->expired = row->expired;
+    note_filter(reply, row->filter, group);
     group->backlog = bsk_ranges_missing(&done.offsets, held) + row->retry_rows + row->blocked;
     group->offset = BSK_MIN(bsk_ranges_first_gap(&done.offsets, held).first, lowest_waiting);
     bsk_done_set_free(&done, mem);
@@ -109,6 +123,8 @@ static bsk_err describe_group(bsk_stats_reply *reply, bsk_store *store,
 
 static void sum_up(bsk_channel_stats_row *stream, const bsk_group_stats_row *group) {
     stream->groups++;
+    if (group->backlog > stream->backlog) stream->backlog_is_bound = group->filtered;
+    else if (group->backlog == stream->backlog) stream->backlog_is_bound &= group->filtered;
     stream->backlog = BSK_MAX(stream->backlog, group->backlog);
     stream->dead += group->dead;
     stream->paused |= group->paused;
@@ -116,8 +132,20 @@ static void sum_up(bsk_channel_stats_row *stream, const bsk_group_stats_row *gro
         stream->oldest_ns = BSK_MIN(BSK_OR(stream->oldest_ns, INT64_MAX), group->oldest_ns);
 }
 
+static void note_own_row(bsk_channel_stats_row *stream, const Busker__V1__StreamRow *row) {
+    const Busker__V1__Retention *rules = row->retention;
+    bsk_side_state side = bsk_side_state_read(row);
+    stream->retain_age_ms = rules ? rules->age_ms : 0;
+    stream->retain_bytes = rules ? rules->bytes : 0;
+    stream->retain_acked = rules && rules->acked;
+    stream->delayed = side.delayed;
+    stream->id_window_ms = bsk_id_window_ms(&side);
+    stream->keeps_latest = side.latest_generation != 0;
+}
+
+/* `row` is NULL for an application's log that has none. */
 static bsk_err note_stream(bsk_stats_reply *reply, bsk_store *store, bsk_bytes address,
-                           const Busker__V1__Retention *rules, bool has_groups) {
+                           const Busker__V1__StreamRow *row, bool has_groups) {
     if (!bsk_stats_reply_want(reply, address)) return BSK_OK;
     bsk_log_extent log;
     bsk_row_key key = bsk_row_key_of(address, (bsk_bytes){0});
@@ -134,9 +162,7 @@ static bsk_err note_stream(bsk_stats_reply *reply, bsk_store *store, bsk_bytes a
     stream->start = log.start;
     stream->end = log.end;
     stream->bytes = log.bytes;
-    stream->retain_age_ms = rules ? rules->age_ms : 0;
-    stream->retain_bytes = rules ? rules->bytes : 0;
-    stream->retain_acked = rules && rules->acked;
+    if (row) note_own_row(stream, row);
     BSK_FOR_EACH (stored_row, each, &groups.rows, item) {
         bsk_group_stats_row *group = bsk_note_group(reply, address, each->name);
         if (reply->incomplete) break;
@@ -176,10 +202,8 @@ static bsk_err note_streams(bsk_stats_reply *reply, bsk_store *store) {
     if (!err && !wanted->address.len && streams.count == scan.limit)
         bsk_stats_reply_end_at(reply, BSK_OWNER(streams.rows.last, stored_row, item)->name);
     if (!err) err = mark_streams_with_groups(store, &streams);
-    BSK_FOR_EACH (stored_row, each, &streams.rows, item) {
-        const Busker__V1__StreamRow *row = each->row;
-        if (!err) err = note_stream(reply, store, each->name, row->retention, each->has_groups);
-    }
+    BSK_FOR_EACH (stored_row, each, &streams.rows, item)
+        if (!err) err = note_stream(reply, store, each->name, each->row, each->has_groups);
     return err;
 }
 

@@ -8,6 +8,9 @@ export const short = value => compact.format(value < 10 ? Math.round(value * 10)
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? '' : 's'}`;
 export const sum = (rows, of) => rows.reduce((total, row) => total + (of(row) ?? 0), 0);
 
+// A group with a filter has not looked at all of its backlog, so fewer messages may match.
+export const bound = row => (row.backlog_is_bound ? '≤ ' : '');
+
 export function size(bytes) {
   const units = ['B', 'KiB', 'MiB', 'GiB', 'TiB'];
   let unit = 0;

@@ -1,6 +1,6 @@
 // The tables of channels and of groups, which several pages show, whole or in brief.
 import {h} from './dom.js';
-import {count, short, size} from './format.js';
+import {bound, count, short, size, visible} from './format.js';
 import {channelHistory} from './history.js';
 import {age, amount, badge, channelLink, empty, gauge, note, nothing} from './parts.js';
 import {sparkline} from './plot.js';
@@ -27,7 +27,7 @@ const rate = (title, name, kind) => ({
 
 function backlog(title, rows) {
   const most = rows.reduce((largest, row) => Math.max(largest, row.backlog), 0);
-  return {title, kind: 'number', value: row => row.backlog, cell: row => gauge(row.backlog, most)};
+  return {title, kind: 'number', value: row => row.backlog, cell: row => [bound(row), gauge(row.backlog, most)]};
 }
 
 const oldest = now => ({title: 'Oldest', kind: 'number minor',
@@ -36,13 +36,15 @@ const oldest = now => ({title: 'Oldest', kind: 'number minor',
 export function channelTable(rows, now, brief) {
   const columns = [
     {title: 'Channel', kind: 'wraps', value: row => row.address,
-      cell: row => [channelLink(row.address), row.paused && [' ', badge('paused', 'amber')]]},
+      cell: row => [channelLink(row.address), row.paused && [' ', badge('paused', 'amber')],
+        row.keeps_latest && [' ', badge('latest', 'blue')]]},
     {title: 'Last minute', kind: 'minor', cell: row => sparkline(channelHistory(row.address))},
     rate('In/s', 'published', ''),
     !brief && rate('Out/s', 'delivered', 'minor'),
     backlog('Backlog', rows),
     ...(brief ? [] : [
       oldest(now),
+      rows.some(row => row.delayed) && numbers('Delayed', row => row.delayed ?? 0, 'minor'),
       numbers('Producers', row => row.producers, 'minor'),
       numbers('Consumers', row => row.consumers, 'minor'),
       {title: 'Dead', kind: 'number', value: row => row.dead ?? 0,
@@ -56,12 +58,21 @@ export function channelTable(rows, now, brief) {
     ...(brief ? {name: 'Busiest channels', sortBy: 'In/s', limit: 6} : {name: 'Channels'})});
 }
 
+// A guarded console is not told the patterns.
+function filterOf({filtered, match_keys: keys = [], match_types: types = []}) {
+  const list = (what, patterns) => patterns.length > 0 &&
+    h('div', {}, h('span', {class: 'dim'}, what), patterns.map(each => [' ', h('code', {}, visible(each))]));
+  if (!filtered) return nothing;
+  return keys.length + types.length ? [list('key', keys), list('type', types)] : 'not shown';
+}
+
 export function groupTable(rows, now, brief) {
   const columns = [
     {title: 'Group', kind: 'wraps', value: row => row.name, cell: row => (brief
       ? channelLink(row.address, row.name, h('span', {class: 'dim'}, ` ${row.address.slice('stream:'.length)}`))
       : row.name)},
     !brief && {title: 'Stream', kind: 'wraps', value: row => row.address, cell: row => channelLink(row.address)},
+    !brief && rows.some(row => row.filtered) && {title: 'Filter', kind: 'wraps', cell: filterOf},
     {title: 'State', kind: brief ? '' : 'minor', cell: stateBadge},
     backlog('Lag', rows),
     ...(brief ? [] : [
@@ -70,6 +81,7 @@ export function groupTable(rows, now, brief) {
       numbers('Held', row => row.held, 'minor'),
       numbers('Retrying', row => row.retrying, 'minor'),
       numbers('Blocked', row => row.blocked, 'minor'),
+      rows.some(row => row.expired) && numbers('Expired', row => row.expired, 'minor'),
       numbers('Consumers', row => row.consumers, 'minor'),
     ]),
     {title: 'Dead', kind: 'number', value: row => row.dead, cell: row => (row.dead

@@ -136,6 +136,8 @@ static void append_stored(bsk_stream *stream, const bsk_append *append) {
         bsk_slice slice = messages_of(append, result);
         bool appended = result.kind == BSK_RESULT(STORED);
         if (appended) record_stored(stream, slice, append->producer);
+        if (result.kind == BSK_RESULT(DUPLICATE))
+            bsk_channel_count(channel, channel->address, BSK_COUNT_DUPLICATES, result.count);
         if (!bsk_result_is_ack(&result))
             bsk_channel_count(channel, channel->address, BSK_COUNT_FAILED_PUBLISHES, result.count);
         bsk_channel_ok(channel,

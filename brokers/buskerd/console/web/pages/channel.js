@@ -1,10 +1,10 @@
 // One channel: its figures, groups and clients, and a stream's messages.
 import {ask} from '../api.js';
 import {h} from '../dom.js';
-import {count, duration, plural, short, size, visible} from '../format.js';
+import {bound, count, duration, plural, short, size, visible} from '../format.js';
 import {CHANNEL_SPAN_MS, channelHistory} from '../history.js';
 import {client, groupTable, groupsOf} from '../listings.js';
-import {messageBrowser} from '../messages.js';
+import {latestValue, messageBrowser, scheduledMessages} from '../messages.js';
 import {age, badge, card, channelLink, heading, nothing, note, tiles} from '../parts.js';
 import {plots} from '../plot.js';
 import {numbers, table} from '../table.js';
@@ -25,10 +25,28 @@ async function readMessages({address, start, end}, from = '') {
   }
 }
 
+const askOrError = (what, query) => ask(what, query).catch(error => ({error: error.message}));
+
+async function readStream(stream, {from, key}) {
+  const {address} = stream;
+  const [page, redriven, latest, scheduled] = await Promise.all([
+    readMessages(stream, from),
+    readRedriven(address),
+    stream.keeps_latest && key && askOrError('latest', {address, key}),
+    stream.delayed > 0 && askOrError('scheduled', {address}),
+  ]);
+  return {page, redriven, latest: latest || null, scheduled};
+}
+
 function retention(stream) {
   const rules = [stream.retain_age_ms && `for ${duration(stream.retain_age_ms)}`,
     stream.retain_bytes && `up to ${size(stream.retain_bytes)}`, stream.retain_acked && 'until acked'];
   return `kept ${rules.filter(Boolean).join(', ') || 'for good'}`;
+}
+
+function rules({keeps_latest: keepsLatest, id_window_ms: window}) {
+  return [keepsLatest && badge('keeps latest values', 'blue'),
+    window && badge(`remembers ids for ${window > Number.MAX_SAFE_INTEGER ? 'good' : duration(window)}`, 'dim')];
 }
 
 function nextRetry({next_retry: time}, now) {
@@ -42,9 +60,11 @@ function figures(channel, now) {
   return tiles(
     ['Published a second', short(rates.published), `${count(totals.published)} since the start`],
     totals.failed_publishes > 0 && ['Failed publishes', short(totals.failed_publishes), 'since the start', rates.failed_publishes && 'red'],
+    totals.duplicates > 0 && ['Duplicates', short(totals.duplicates), 'not stored, since the start'],
     ['Delivered a second', short(rates.delivered), `${count(totals.failed)} failed, ${count(totals.lost)} lost`],
-    ['Backlog', short(channel.backlog), channel.oldest ? `the oldest for ${age(channel.oldest, now)}` : 'nothing waits'],
+    ['Backlog', bound(channel) + short(channel.backlog), channel.oldest ? `the oldest for ${age(channel.oldest, now)}` : 'nothing waits'],
     channel.retrying > 0 && ['Retrying', short(channel.retrying), nextRetry(channel, now)],
+    channel.delayed > 0 && ['Delayed', short(channel.delayed), 'waiting to be appended'],
     'end' in channel && ['Messages', short(channel.end - channel.start), `the next offset is ${count(channel.end)}`],
     'end' in channel && ['Stored', size(channel.bytes), retention(channel)]);
 }
@@ -101,19 +121,22 @@ export default {
   match: query => query.address,
   async load(query, {broker}) {
     const [channel] = await ask('channel', {address: query.address || ''});
-    const page = 'end' in channel && !broker.withheld && await readMessages(channel, query.from);
-    return {channel, page, redriven: page && await readRedriven(channel.address)};
+    return {channel, ...('end' in channel && !broker.withheld && await readStream(channel, query))};
   },
   view({survey: {broker}, data, query}) {
-    const {channel, page, redriven} = data;
+    const {channel, page, redriven, latest, scheduled} = data;
     const hint = redriveHint(channel.address, broker);
     return [
-      heading(channel.address, channel.paused && badge('paused', 'amber'), channel.owner && badge(`on ${channel.owner}`, 'dim')),
+      heading(channel.address, channel.paused && badge('paused', 'amber'), rules(channel),
+        channel.owner && badge(`on ${channel.owner}`, 'dim')),
       figures(channel, broker.now),
       hint || plots(channelHistory(channel.address), CHANNEL_SPAN_MS),
       channel.groups?.length > 0 && card('Groups', null, groupTable(groupsOf([channel]), broker.now)),
       waits(channel, broker),
-      page && messageBrowser(channel, page, query, redriven),
+      page && messageBrowser(channel, page, query, redriven, broker.now),
+      page && channel.keeps_latest && latestValue(latest, query, broker.now),
+      scheduled && scheduledMessages(channel, scheduled, broker.now,
+        h('code', {}, `${client(broker)} scheduled ${quoted(channel.address)}`)),
       'end' in channel && broker.withheld && card('Messages', null,
         note(`Here ${broker.withheld}. Read them with `, h('code', {}, 'busker sub'), '.')),
       clients(channel),

@@ -1,6 +1,6 @@
 // The page for a wall.
 import {h} from '../dom.js';
-import {count, plural, short, size, sum} from '../format.js';
+import {bound, count, plural, short, size, sum} from '../format.js';
 import {busHistory} from '../history.js';
 import {channelTable, groupTable, groupsOf, isInternal, noChannels} from '../listings.js';
 import {button, card, heading, note, tiles} from '../parts.js';
@@ -18,7 +18,7 @@ function figures({sums, nodes, store}) {
     ['Published a second', short(latest.published), `${size(latest.bytes)}/s from ${plural(sums.producers, 'producer')}`],
     failed > 0 && ['Failed publishes', short(failed), 'since the start', nodes.some(node => node.per_second?.failed_publishes) && 'red'],
     ['Delivered a second', short(latest.delivered), `to ${plural(sums.consumers, 'consumer')}`],
-    ['Backlog', short(sums.backlog), 'not yet acked'],
+    ['Backlog', bound(sums) + short(sums.backlog), 'not yet acked'],
     ['Dead letters', short(sums.dead), sums.dead ? 'waiting to be redriven' : 'none waiting', sums.dead && 'red'],
     ['Stored', size(sums.bytes), share || 'in streams', store && store.full && 'red'],
     ['Nodes', count(nodes.length), silent ? `${silent} not answering` : 'answering', silent && 'red']);
