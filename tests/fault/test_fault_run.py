@@ -6,6 +6,7 @@ import pytest
 from fault_footprints import Sample, growth
 from fault_history import History
 from fault_run import fault_run
+from fault_side_tables import SideHistory
 
 SEED = int(os.environ.get("BUSKER_SEED", random.randrange(2**32)))
 
@@ -85,6 +86,56 @@ def test_a_wrong_store_is_caught(stored, flaw):
 ])
 def test_a_wrong_answer_is_caught(old, new, flaw):
     assert flaw in flaws(CORRECT.replace(old, new))
+
+
+CORRECT_SIDE = """\
+sent c.0 applied 0 some.a x -2 0 0 - 10
+sent c.1 duplicate 0 some.a x -2 0 0 - 20
+sent c.2 applied 1 raced - -1 0 0 - 30
+sent c.3 bounced 1 raced - -1 0 0 - 40
+got raced 1 45
+sent c.4 applied -1 some.due - -2 0 900 n 50
+sent c.5 applied -1 some.due - -2 0 900 n 60
+sent c.6 applied -1 some.due - -2 0 900 m 70
+cancel m done
+opened filtered
+read filtered 0 5
+read filtered 2 900
+read group 2 900
+read group 0 5
+opened latest
+read latest 1 25
+read latest 0 5
+read latest 2 900
+"""
+
+
+def side_flaws(text, log):
+    history = SideHistory()
+    for verb, *rest in map(str.split, text.splitlines()):
+        history.add("c", verb, rest)
+    return "\n".join([*history.violations(log.split()), *history.laggards(log.split())])
+
+
+@pytest.mark.parametrize("old, new, log, flaw", [
+    ("", "", "c.0 c.2 c.5 c.1", "the id x is stored twice"),
+    ("", "", "c.0 c.2 c.5 c.3", "c.3 expected -1"),
+    ("", "", "c.0 c.2 c.5 c.5", "c.5 is stored 2 times"),
+    ("", "", "c.0 c.2 c.5 c.4", "c.4 is stored 1 times"),
+    ("", "", "c.0 c.2 c.5 c.6", "c.6 is stored 1 times"),
+    ("m done", "m late", "c.0 c.2 c.5", "c.6 is stored 0 times"),
+    ("c.2 applied 1", "c.2 applied 0", "c.0 c.2 c.5", "c.2 was told the offset 0"),
+    ("duplicate 0", "duplicate 1", "c.0 c.2 c.5", "c.1 was told the offset 1"),
+    (" 2 900", " 2 899", "c.0 c.2 c.5", "c.5 came early"),
+    ("raced 1 45", "raced -1 45", "c.0 c.2 c.5", "a stale get"),
+    ("filtered 2", "filtered 1", "c.0 c.2 c.5", "filtered reader differs"),
+    ("read group 0 5\n", "", "c.0 c.2 c.5", "the group has yet to get"),
+    ("read latest 0 5\n", "", "c.0 c.2 c.5", "latest reader is behind"),
+    ("latest 0 5", "latest 1 25", "c.0 c.2 c.5", "missed or repeated"),
+])
+def test_a_wrong_id_delay_filter_or_latest_value_is_caught(old, new, log, flaw):
+    assert side_flaws(CORRECT_SIDE, "c.0 c.2 c.5") == ""
+    assert flaw in side_flaws(CORRECT_SIDE.replace(old, new), log)
 
 
 @pytest.mark.parametrize("footprint, flaws", [

@@ -1,6 +1,8 @@
 /* A batch's decoder against protobuf-c's; and whatever it accepts can be sliced, encoded and
  * decoded again unchanged. */
+#include "bus/protocol/append_options.h"
 #include "bus/protocol/batch.h"
+#include "bus/protocol/filter.h"
 #include "busker/v1/bus.pb-c.h"
 #include "fuzz/driver/fuzz.h"
 
@@ -13,11 +15,28 @@ static bsk_bytes encode(bsk_slice slice) {
     return (bsk_bytes){wire, size};
 }
 
+static void check_options(bsk_bytes encoded, const Busker__V1__Meta *meta) {
+    bsk_append_options options = bsk_append_options_of(encoded);
+    bsk_append_options_check(&options);
+    bsk_filter filter = BUSKER__V1__FILTER__INIT;
+    filter.keys = (ProtobufCBinaryData[]){TEXT("*.a.>"), TEXT("k")};
+    filter.n_keys = 2;
+    bool passes = bsk_filter_passes(&filter, encoded);
+    if (!meta) return;
+    if (bsk_bytes_equal(bsk_from_proto(meta->key), bsk_text("k"))) assert_true(passes);
+    assert_same_bytes(options.key, bsk_from_proto(meta->key));
+    assert_same_bytes(options.id, bsk_from_proto(meta->id));
+    assert_same_bytes(options.schedule, bsk_from_proto(meta->schedule));
+    assert_true(options.delay_ms <= meta->delay_ms && options.at_ms <= meta->at_ms);
+    assert_int_equal(options.expect, meta->expect);
+}
+
 /* The bus lets fields of the wrong wire type pass, as empty ones; protobuf-c refuses them. */
 static void check_meta(bsk_bytes encoded) {
     const Busker__V1__Meta *meta = unpack(&busker__v1__meta__descriptor, encoded);
     if (meta) assert_same_bytes(bsk_meta_key(encoded), bsk_from_proto(meta->key));
     if (meta) assert_same_bytes(bsk_meta_type(encoded), bsk_from_proto(meta->type));
+    check_options(encoded, meta);
     size_t cursor = 0, count = 0;
     for (bsk_header header; bsk_meta_next_header(encoded, &cursor, &header); count++) {
         saw_header = true;
@@ -73,8 +92,10 @@ static void seed(void (*offer)(bsk_bytes)) {
     offer(
         bsk_from_proto(PACK(Batch, batch, LIST(lengths, uint32_t, 1, 0, 2), .data = TEXT("abc"))));
     Busker__V1__Header *via = WIRE(Header, header, .name = TEXT("via"), .value = TEXT("é"));
-    ProtobufCBinaryData meta = PACK(Meta, meta, .key = TEXT("k"), .type = TEXT("t"),
-                                    LIST(headers, Busker__V1__Header *, via, via));
+    ProtobufCBinaryData meta =
+        PACK(Meta, meta, .key = TEXT("k"), .type = TEXT("t"),
+             LIST(headers, Busker__V1__Header *, via, via), .id = TEXT("i"), .delay_ms = 1,
+             .at_ms = 2, .schedule = TEXT("n"), .lifetime_ms = 3, .expect = 4, .deletes = true);
     offer(bsk_from_proto(PACK(Batch, batch, LIST(lengths, uint32_t, 0, 0), .data = meta,
                               LIST(meta_lengths, uint32_t, (uint32_t)meta.len, 0),
                               .sender = TEXT("ada"))));

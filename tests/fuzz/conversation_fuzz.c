@@ -220,6 +220,49 @@ static bsk_bytes bus_script(uint32_t peer, ProtobufCBinaryData address, Protobuf
     return SCRIPT(steps);
 }
 
+#define QUERY(what, ...)                         \
+    ASK(4, Open, open, address, .inspect = true, \
+        .query = WIRE(Query, query, BUSKER__V1__QUERY__KIND__##what, __VA_ARGS__))
+#define PUBLISH_WITH(number, ...)                                                          \
+    TELL(1, Publish, publish, batch_with(PACK(Meta, meta, .key = TEXT("k"), __VA_ARGS__)), \
+         .first = (number), .has_options = true, .settled_below = (number) / 2)
+
+/* Of one empty message. */
+static Busker__V1__Batch *batch_with(ProtobufCBinaryData meta) {
+    ProtobufCBinaryData packed = PACK(Batch, batch, LIST(lengths, uint32_t, 0), .data = meta,
+                                      LIST(meta_lengths, uint32_t, (uint32_t)meta.len));
+    return unpack(&busker__v1__batch__descriptor, bsk_from_proto(packed));
+}
+
+/* Ids, delays, filters and latest values, with the actors as above. */
+static bsk_bytes side_tables_script(uint32_t peer) {
+    ProtobufCBinaryData address = TEXT("stream:s");
+    Busker__V1__Filter *filter = WIRE(Filter, filter, LIST(keys, ProtobufCBinaryData, TEXT("*")));
+    Fuzz__Step *steps[] = {
+        QUERY(KEEP_LATEST, .name = TEXT("")),
+        QUERY(SET_ID_WINDOW, .id_window_ms = 1000),
+        ASK(2, Open, open, address, true, .group = TEXT("g"), .filter = filter),
+        ASK(1, Open, open, address, .producer_id = 9, .wants_results = true),
+        PUBLISH_WITH(0, .id = TEXT("i"), .expect = 1),
+        PUBLISH_WITH(1, .id = TEXT("i")),
+        PUBLISH_WITH(2, .expect = 1),
+        PUBLISH_WITH(3, .id = TEXT("j"), .delay_ms = 500, .lifetime_ms = 100),
+        PUBLISH_WITH(4, .schedule = TEXT("n"), .at_ms = UINT64_C(1) << 42),
+        PUBLISH_WITH(5, .schedule = TEXT("n"), .delay_ms = 9000),
+        PUBLISH_WITH(2, .expect = 1),
+        QUERY(SCHEDULED, .name = TEXT("")),
+        QUERY(GET, .name = TEXT("k")),
+        ASK(3, Open, open, address, true, .from = BSK_FROM_LATEST, .filter = filter,
+            .after_key = TEXT("a")),
+        STEP(.pause_ms = 3000),
+        QUERY(CANCEL, .name = TEXT("n"), .sender = TEXT("guest"), .has_sender = peer == GUEST),
+        PUBLISH_WITH(6, .deletes = true),
+        ORDER(TRIM, .from = BSK_FROM_END),
+        QUERY(DROP_LATEST, .name = TEXT("")),
+    };
+    return SCRIPT(steps);
+}
+
 static bsk_bytes app_script(uint32_t peer) {
     Busker__V1__SpaceChange *put = WIRE(SpaceChange, space_change, .thing = TEXT("t"), TEXT("n"));
     ProtobufCBinaryData edit =
@@ -248,6 +291,7 @@ static void seed(void (*offer)(bsk_bytes)) {
         offer(bus_script(peer, TEXT("topic:a.b"), TEXT("")));
         offer(bus_script(peer, TEXT("queue:q"), TEXT("")));
         offer(bus_script(peer, TEXT("stream:s"), TEXT("g")));
+        offer(side_tables_script(peer));
         offer(app_script(peer));
     }
 }

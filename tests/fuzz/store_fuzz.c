@@ -6,6 +6,7 @@
 #include "support/bus_stream.h"
 
 #include <busker/admin.h>
+#include <busker/client.h>
 #include <busker/recovery.h>
 
 enum { WAIT_MS = 300, TAKEN_MAX = 12, ITEMS_MAX = 128 };
@@ -73,6 +74,30 @@ static void use_stream(bsk_bus *bus) {
     bsk_retain(bus, STREAM, BSK_OPTIONS(bsk_retention, .bytes = 1000, .acked = true), WAIT_MS);
 }
 
+static bool ignore_scheduled(void *user, const bsk_scheduled_info *message) {
+    (void)user, (void)message;
+    return true;
+}
+
+static void use_side_tables(bsk_bus *bus) {
+    const char *address = "stream:t";
+    bsk_bytes key = bsk_text("k");
+    bsk_retain_latest(bus, address, true, WAIT_MS);
+    bsk_list_scheduled(bus, address, WAIT_MS, ignore_scheduled, NULL);
+    bsk_cancel_scheduled(bus, address, "n", NULL, WAIT_MS);
+    const bsk_publish_options *options[] = {
+        MESSAGE_WITH(.key = key, .id = key), MESSAGE_WITH(.key = key, .expect = &(uint64_t){0}),
+        MESSAGE_WITH(.id = bsk_text("d"), .delay_ms = 1, .expires_ms = 1),
+        MESSAGE_WITH(.schedule = "n", .delay_ms = NEVER_MS)};
+    for (size_t i = 0; i < COUNT_OF(options); i++)
+        bsk_bus_publish(bus, address, key, options[i], WAIT_MS);
+    bsk_delivery *value;
+    if (!bsk_get_latest(bus, address, key, WAIT_MS, &value)) bsk_latest_free(value);
+    consume(bus, address, CONSUMER_WITH(.from = BSK_FROM_LATEST));
+    consume(bus, address,
+            CONSUMER_WITH(.group = "f", .match_keys = (const char *[]){"k"}, .match_key_count = 1));
+}
+
 static void use_bank(bsk_app *bank) {
     const char *ids[] = {"x", NULL, NULL};
     bsk_receipt receipt = {0};
@@ -110,6 +135,7 @@ static void use(bsk_store *store) {
     bsk_store_verify(store, NULL);
     broker_open(&server, w, store);
     if (server.bus) use_stream(server.bus);
+    if (server.bus) use_side_tables(server.bus);
     if (server.bank) use_bank(server.bank);
     if (server.spaces) use_space(server.spaces);
     if (server.bus) assert_carries(server.bus, "queue:q");

@@ -159,6 +159,105 @@ static void *watch(void *which) {
     return NULL;
 }
 
+/* Ids, delays, filters and latest values, on a stream of their own. These lines begin with `side`,
+ * and tests/support/fault_side_tables.py reads them. */
+
+#define SIDE "stream:side"
+
+static int64_t wall_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static bool send_one(uint64_t *number, const char *key, bsk_publish_options options) {
+    label own = label_of((*number)++);
+    uint64_t offset = BSK_NO_OFFSET;
+    bool duplicate = false;
+    options.size = sizeof options;
+    options.key = bsk_text(key);
+    options.offset = &offset;
+    options.duplicate = &duplicate;
+    bsk_err err = bsk_bus_publish(bus, SIDE, bsk_text(own.text), &options, CALL_MS);
+    printf("side sent %s %s %" PRId64 " %s %s %" PRId64 " %d %" PRId64 " %s %" PRId64 "\n",
+           own.text, duplicate ? "duplicate" : result_of(err), (int64_t)offset, key,
+           options.id.size ? (const char *)options.id.data : "-",
+           options.expect ? (int64_t)*options.expect : -2, options.deletes, options.at_ns,
+           options.schedule ? options.schedule : "-", wall_ns());
+    return !err;
+}
+
+/* All clients race for the same key. */
+static void compare_and_set(uint64_t *number, bool deletes) {
+    bsk_delivery *got;
+    int64_t began_ns = wall_ns();
+    bsk_err err = bsk_get_latest(bus, SIDE, bsk_text("raced"), CALL_MS, &got);
+    if (err && err != BSK_ENOTFOUND) return;
+    uint64_t expected = err ? BSK_NO_OFFSET : bsk_offset(got);
+    if (!err) bsk_latest_free(got);
+    printf("side got raced %" PRId64 " %" PRId64 "\n", (int64_t)expected, began_ns);
+    send_one(number, "raced", (bsk_publish_options){.expect = &expected, .deletes = deletes});
+}
+
+/* Each round has a name of its own, whose message is replaced, cancelled or left alone. */
+static void schedule(uint64_t *number, uint64_t round) {
+    label own = label_of(round);
+    bsk_publish_options options = {.schedule = round % 4 ? own.text : NULL};
+    options.at_ns = wall_ns() + (int64_t)(round % 7 * round % 7) * 300000000 + 1000000;
+    if (!send_one(number, "some.due", options)) return;
+    if (round % 4 == 1) send_one(number, "some.due", options);
+    if (round % 4 != 2) return;
+    bsk_err err = bsk_cancel_scheduled(bus, SIDE, own.text, NULL, CALL_MS);
+    printf("side cancel %s %s\n", own.text,
+           err == BSK_ENOTFOUND ? "late"
+           : err                ? "unknown"
+                                : "done");
+}
+
+static void *use_side_tables(void *unused) {
+    static const char *const keys[] = {"some.a", "other.a", "some.b", "other.b", "other.c"};
+    for (uint64_t round = 0, number = 0; writing; round++, sleep_ticks(2)) {
+        char id[24]; /* all clients use each, at about the same time */
+        snprintf(id, sizeof id, "%" PRId64, now_us() / (4 * tick_us));
+        bsk_publish_options with_id = {.id = bsk_text(id), .deletes = round % 9 == 0};
+        if (round % 5 == 0) with_id.at_ns = wall_ns() + 50000000;
+        send_one(&number, with_id.at_ns ? "some.due" : keys[round % 7 % 5], with_id);
+        compare_and_set(&number, round % 6 == 0);
+        schedule(&number, round);
+    }
+    if (bsk_bus_flush(bus, PATIENCE_MS) == BSK_ETIMEOUT) must(BSK_ETIMEOUT);
+    for (bsk_stream_info info = {.size = sizeof info, .delayed = 1}; info.delayed; sleep_ticks(2))
+        must(bsk_stream_get_info(bus, SIDE, PATIENCE_MS, &info));
+    return unused;
+}
+
+static void *read_side(void *which) {
+    static const char *const roles[] = {"latest", "filtered", "group", "latecomer"},
+                             *const patterns[] = {"some.*"};
+    intptr_t role = (intptr_t)which;
+    bool filters = role == 1 || role == 2;
+    bsk_consumer *consumer;
+    must(bsk_consumer_open(bus, SIDE,
+                           BSK_OPTIONS(bsk_consumer_options, .group = role == 2 ? "g" : NULL,
+                                       .from = filters ? BSK_FROM_START : BSK_FROM_LATEST,
+                                       .match_keys = patterns, .match_key_count = filters),
+                           0, &consumer));
+    printf("side opened %s\n", roles[role]);
+    while (reading) {
+        bsk_delivery *got;
+        const bsk_channel_error *error;
+        if (!bsk_next_error(consumer, 0, &error)) printf("error " SIDE " %s\n", error->text);
+        bsk_err err = bsk_next(consumer, LOOK_MS, &got);
+        if (err == BSK_ETIMEOUT) continue;
+        must(err);
+        printf("side read %s %" PRIu64 " %" PRId64 "\n", roles[role], bsk_offset(got),
+               bsk_time_ns(got));
+        bsk_ack(got, NULL);
+    }
+    bsk_consumer_close(consumer);
+    return NULL;
+}
+
 typedef struct {
     pthread_t threads[16];
     size_t count;
@@ -182,7 +281,10 @@ static void run(intptr_t index, const sigset_t *stop) {
     for (intptr_t i = 0; i <= STREAMS; i++) hire(&readers, work, i);
     hire(&readers, follow, index % STREAMS);
     hire(&readers, watch, index % SPACES);
+    hire(&writers, use_side_tables, 0);
+    for (intptr_t i = 0; i < 3; i++) hire(&readers, read_side, i);
     while (getchar() != EOF) continue;
+    hire(&readers, read_side, 3); /* from latest values that are many, and still changing */
     dismiss(&writers, &writing);
     puts("done");
     sigwait(stop, &(int){0});
@@ -205,6 +307,7 @@ int main(int argc, char **argv) {
         rt, BSK_OPTIONS(bsk_net_options, .link_timeout_ms = strtoll(argv[4], NULL, 10)), &net));
     must(bsk_bus_connect(net, argv[1], PATIENCE_MS, &bus));
     must(bsk_spaces_connect(bus, &spaces));
+    must(bsk_retain_latest(bus, SIDE, true, PATIENCE_MS));
     run(strtol(argv[3], NULL, 10), &stop);
     bsk_spaces_close(spaces);
     bsk_bus_close(bus);

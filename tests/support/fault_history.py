@@ -8,6 +8,8 @@ import bisect
 import itertools
 from collections import Counter, defaultdict, namedtuple
 
+from fault_side_tables import SIDE, SideHistory
+
 Edit = namedtuple("Edit", "name result base version ended")
 Look = namedtuple("Look", "version value began")
 
@@ -21,6 +23,7 @@ class History:
         self.edits = defaultdict(list)  # by Space
         self.got = defaultdict(list)  # Space: its reads
         self.saw = defaultdict(list)  # (client, Space): what its proxy showed
+        self.side = SideHistory()
         self.errors = []
         self.done = set()
         self.successes = Counter()  # for each thing that must go on once faults heal
@@ -40,6 +43,8 @@ class History:
         elif verb in ("got", "saw"):
             looks = self.got[subject] if verb == "got" else self.saw[client, subject]
             looks.append(Look(int(rest[0]), rest[1], int(rest[2])))
+        elif verb == "side":
+            self.side.add(client, subject, rest)
         elif verb == "done":
             self.done.add(client)
         else:
@@ -66,6 +71,7 @@ class History:
 
     def laggards(self, stored):
         """Those who have yet to see all that was stored, or acked."""
+        yield from self.side.laggards(stored.get(SIDE, []))
         for (client, stream), seen in self.read.items():
             if len(seen) < len(stored[stream]):
                 yield f"{client} has read {len(seen)} of {stream}'s {len(stored[stream])}"
@@ -86,6 +92,7 @@ class History:
 
     def violations(self, stored):
         yield from self.errors
+        yield from (f"{SIDE}: {flaw}" for flaw in self.side.violations(stored.get(SIDE, [])))
         for address in self.addresses():
             yield from (f"{address}: {flaw}" for flaw in self._check_outcomes(address))
             if address in stored:

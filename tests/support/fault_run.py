@@ -19,6 +19,7 @@ from pathlib import Path
 from clusters import Cluster
 from fault_footprints import growth, sample, table
 from fault_history import History
+from fault_side_tables import SIDE
 from job_run import job_run
 from postgres import Postgres
 from processes import BUILD, Processes, wait_until
@@ -30,7 +31,7 @@ LEASE = 1  # seconds
 LINK_TIMEOUT_MS = 2500
 RATE = 1000  # messages a second, from all clients
 LONG_RUN = 600  # seconds; in a shorter one, caches are still filling
-WRITERS, READERS, WORKERS = 8, 2, 5  # in each client; workers count once for all clients
+WRITERS, READERS, WORKERS = 9, 2, 5  # in each client; workers count once for all clients
 
 
 @contextlib.contextmanager
@@ -192,7 +193,8 @@ class Run:
 
     def stored(self):
         node, found = self.nodes[0], {}
-        for stream in (each for each in self.history.addresses() if each.startswith("stream:")):
+        streams = [each for each in self.history.addresses() if each.startswith("stream:")]
+        for stream in *streams, SIDE:
             end = info(node, stream)["end"]
             messages = objects(succeed(node, "sub", stream, "--json", "--count", end))
             assert [m["offset"] for m in messages] == list(range(end)), f"{stream} has a gap"
@@ -217,7 +219,8 @@ class Run:
 
     def report(self):
         self.say("\n".join(["", *table(self.footprints)]))
-        for what, counts in zip(["messages", "edits"], self.history.totals()):
+        totals = *self.history.totals(), self.history.side.totals()
+        for what, counts in zip(["messages", "edits", "with ids, delays or expectations"], totals):
             self.say(f"{what}: " + ", ".join(f"{n} {kind}" for kind, n in sorted(counts.items())))
 
 

@@ -147,6 +147,95 @@ static void a_topic_survives_a_long_shortage(void **state) {
     fail_each_allocation(*state, "topic:t", heap_fail_from);
 }
 
+enum { WITH_ID, AGAIN, REPLACED, DELAYED, CANCELLED, WINNER, LOSER, OPTIONS };
+
+static bool ignore_scheduled(void *user, const bsk_scheduled_info *message) {
+    (void)user, (void)message;
+    return true;
+}
+
+static void read_filtered(test_bus *b, const char *group, bsk_from from) {
+    bsk_consumer *in;
+    bsk_consumer_options *options =
+        CONSUMER_WITH(.group = group, .from = from, .match_keys = (const char *[]){"k"},
+                      .match_key_count = 1);
+    if (bsk_consumer_open(b->bus, STREAM, options, 1000, &in)) return;
+    for (bsk_delivery *got; !bsk_next(in, 10, &got); bsk_ack(got, NULL))
+        assert_text_equal(bsk_key(got), "k");
+    bsk_consumer_close(in);
+}
+
+/* `numbers` gets the producer's number for each message that it took. Returns the result of the
+ * cancellation. */
+static bsk_err use_side_tables(test_bus *b, bsk_producer *out, uint64_t numbers[OPTIONS]) {
+    uint64_t none = BSK_NO_OFFSET;
+    bsk_publish_options options[OPTIONS] = {
+        [WITH_ID] = {.id = bsk_text("i")},
+        [AGAIN] = {.id = bsk_text("i")},
+        [REPLACED] = {.schedule = "a", .delay_ms = NEVER_MS},
+        [DELAYED] = {.schedule = "a", .delay_ms = 100, .id = bsk_text("j")},
+        [CANCELLED] = {.schedule = "b", .delay_ms = NEVER_MS},
+        [WINNER] = {.key = bsk_text("k"), .expect = &none},
+        [LOSER] = {.key = bsk_text("k"), .expect = &none}};
+    for (int i = 0; i < OPTIONS; i++) {
+        numbers[i] = UINT64_MAX;
+        options[i].size = sizeof *options;
+        options[i].number = &numbers[i];
+        publish_number(out, i, &options[i], 0);
+    }
+    bsk_producer_flush(out, 1000);
+    bsk_list_scheduled(b->bus, STREAM, 1000, ignore_scheduled, NULL);
+    bsk_err cancelled = bsk_cancel_scheduled(b->bus, STREAM, "b", NULL, 1000);
+    world_pass(b->w, 200);
+    bsk_delivery *value;
+    if (!bsk_get_latest(b->bus, STREAM, bsk_text("k"), 1000, &value)) bsk_latest_free(value);
+    read_filtered(b, NULL, BSK_FROM_LATEST);
+    read_filtered(b, "g", BSK_FROM_START);
+    bsk_retain_ids(b->bus, STREAM, BSK_FOREVER, 1000);
+    return cancelled;
+}
+
+static void check_side_tables(test_bus *b, bsk_producer *out, const uint64_t numbers[OPTIONS],
+                              bool cancelled) {
+    local_stats_of(out);
+    assert_int_not_equal(bsk_producer_flush(out, PATIENCE_MS), BSK_ETIMEOUT);
+    world_pass(b->w, 6000);
+    int copies[OPTIONS] = {0};
+    bsk_consumer *in = open_reader(b);
+    for (bsk_delivery *got; !bsk_next(in, 1, &got); bsk_ack(got, NULL)) copies[number_of(got)]++;
+    for (const bsk_outcome *got; !bsk_next_outcome(out, 0, &got);) {
+        for (int i = 0; i < OPTIONS; i++) {
+            if (numbers[i] - got->first >= got->count || got->kind == BSK_UNKNOWN) continue;
+            bool appended = got->kind == BSK_ACKED && !got->duplicate;
+            assert_int_equal(copies[i], appended && i != REPLACED && i != CANCELLED);
+        }
+    }
+    assert_true(copies[WITH_ID] + copies[AGAIN] <= 1 && copies[WINNER] + copies[LOSER] <= 1);
+    if (cancelled && copies[DELAYED]) assert_int_equal(info_of(b, STREAM).delayed, 0);
+    bsk_delivery *value;
+    bsk_err err = bsk_get_latest(b->bus, STREAM, bsk_text("k"), PATIENCE_MS, &value);
+    assert_err(err, copies[WINNER] + copies[LOSER] ? BSK_OK : BSK_ENOTFOUND);
+    if (!err) bsk_latest_free(value);
+}
+
+static void ids_delays_filters_and_latest_values_survive_any_failure(void **state) {
+    world *w = *state;
+    for (long round = 2;; round++) {
+        world_renew(w);
+        test_bus *b = bus_start(w, NULL);
+        assert_ok(bsk_retain_latest(b->bus, STREAM, true, PATIENCE_MS));
+        bsk_producer *out = open_producer(b, STREAM, NULL);
+        uint64_t numbers[OPTIONS];
+        (round % 2 ? heap_fail_from : heap_fail_nth)(&w->heap, round / 2);
+        bsk_err cancelled = use_side_tables(b, out, numbers);
+        heap_heal(&w->heap);
+        check_side_tables(b, out, numbers, !cancelled);
+        if (w->heap.refused) continue;
+        assert_true(!cancelled && round > 100);
+        return;
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_queue_survives_any_one_failure),
@@ -155,6 +244,7 @@ int main(void) {
         cmocka_unit_test(a_stream_survives_a_long_shortage),
         cmocka_unit_test(a_queue_survives_a_long_shortage),
         cmocka_unit_test(a_topic_survives_a_long_shortage),
+        cmocka_unit_test(ids_delays_filters_and_latest_values_survive_any_failure),
     };
     return RUN_IN(THROUGH_HUB, tests);
 }
