@@ -103,6 +103,11 @@ BSK_API const char *bsk_producer_name(const bsk_delivery *delivery);
 BSK_API uint64_t bsk_offset(const bsk_delivery *delivery);
 BSK_API int64_t bsk_time_ns(const bsk_delivery *delivery);
 
+/* From a stream: the identity that the stream had when it stored the message. Otherwise 0. With the
+ * offset it names the message for good, also after a restore or a redrive, and no other message has
+ * both. So the two make an `id` for the message's result: see examples/exactly_once.c. */
+BSK_API uint64_t bsk_stream_identity(const bsk_delivery *delivery);
+
 /* From a stream: the `id` that it was published with, and whether it `deletes` its key. */
 BSK_API bsk_bytes bsk_id(const bsk_delivery *delivery);
 BSK_API bool bsk_is_deletion(const bsk_delivery *delivery);
@@ -126,6 +131,7 @@ typedef struct {
     bsk_bytes id;
     bool is_deletion;
     int64_t expires_in_ms;
+    uint64_t stream_identity;
 } bsk_delivery_parts;
 
 /* All of the above at once, for languages in which each call is dear. Fills `out`, whose size the

@@ -21,10 +21,23 @@ enum {
 /* A worker that was started by another's job inherits these, which describe the wrong message. */
 static bool describes_a_message(const char *variable) {
     static const char *const starts[] = {
-        "BUSKER_ADDRESS=", "BUSKER_KEY=",         "BUSKER_KEY_BASE64=", "BUSKER_OFFSET=",
-        "BUSKER_TYPE=",    "BUSKER_TYPE_BASE64=", "BUSKER_ATTEMPT=",    "BUSKER_SENDER=",
-        "BUSKER_HEADERS=", "BUSKER_OMITTED=",     "BUSKER_ID=",         "BUSKER_ID_BASE64=",
-        "BUSKER_DELETE=",  "BUSKER_EXPIRES_AT=",  HEADER_PREFIX,        NULL,
+        "BUSKER_ADDRESS=",
+        "BUSKER_KEY=",
+        "BUSKER_KEY_BASE64=",
+        "BUSKER_OFFSET=",
+        "BUSKER_TYPE=",
+        "BUSKER_TYPE_BASE64=",
+        "BUSKER_ATTEMPT=",
+        "BUSKER_SENDER=",
+        "BUSKER_HEADERS=",
+        "BUSKER_OMITTED=",
+        "BUSKER_ID=",
+        "BUSKER_ID_BASE64=",
+        "BUSKER_DELETE=",
+        "BUSKER_EXPIRES_AT=",
+        "BUSKER_STREAM_IDENTITY=",
+        HEADER_PREFIX,
+        NULL,
     };
     for (const char *const *start = starts; *start; start++)
         if (strncmp(variable, *start, strlen(*start)) == 0) return true;
@@ -119,6 +132,8 @@ static void set_headers(job_environment *self, const bsk_delivery *delivery) {
 static void describe(job_environment *self, const bsk_delivery *delivery) {
     append_number(self, "BUSKER_ATTEMPT=", bsk_attempt(delivery));
     if (bsk_time_ns(delivery)) append_number(self, "BUSKER_OFFSET=", bsk_offset(delivery));
+    if (bsk_stream_identity(delivery))
+        append_number(self, "BUSKER_STREAM_IDENTITY=", bsk_stream_identity(delivery));
     if (bsk_is_deletion(delivery)) append_number(self, "BUSKER_DELETE=", 1);
     time_text expiry;
     if (message_expiry(delivery, &expiry))

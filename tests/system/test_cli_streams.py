@@ -79,6 +79,7 @@ def test_work_retries_and_then_makes_a_dead_letter(broker):
     [dead] = objects(succeed(broker, "sub", "stream:a.dead.g", "--count", 1, "--json"))
     assert time.monotonic() - began >= 0.3
     assert (dead["payload"], dead["key"]) == ("bad", "k")
+    assert int(dead["headers"].pop("busker-identity")) > 0
     assert dead["headers"] == {"h": "v", "busker-origin": "stream:a", "busker-offset": "1",
                                "busker-attempts": "3", "busker-reason": "exit 3"}
     worker.wait_out(r"\bb\n")

@@ -58,6 +58,10 @@ int64_t bsk_time_ns(const bsk_delivery *delivery) {
     return delivery->received->mail.time_ns;
 }
 
+uint64_t bsk_stream_identity(const bsk_delivery *delivery) {
+    return BSK_OR(delivery->received->mail.identity, delivery->received->identity);
+}
+
 bsk_bytes bsk_id(const bsk_delivery *delivery) {
     bsk_bytes id = bsk_append_options_of(bsk_delivery_meta(delivery)).id;
     return id.size ? id : bsk_text("");
@@ -92,6 +96,7 @@ bsk_err bsk_delivery_get_parts(const bsk_delivery *delivery, bsk_delivery_parts 
         .id = bsk_id(delivery),
         .is_deletion = bsk_is_deletion(delivery),
         .expires_in_ms = bsk_expires_in_ms(delivery),
+        .stream_identity = bsk_stream_identity(delivery),
     };
     return BSK_WRITE_SIZED(out, &parts);
 }

@@ -96,6 +96,7 @@ static bsk_err make_delivery(bsk_runtime *rt, const char *address,
     *mail = (bsk_deliver_mail){.slice.count = 1,
                                .attempt = 1,
                                .offset = value->offset,
+                               .identity = value->identity,
                                .time_ns = value->time_ns,
                                .expires_ms = value->expires_ms};
     bsk_err err = bsk_batch_decode(mem, bsk_from_proto(value->batch), &mail->slice.batch);

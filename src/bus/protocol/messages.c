@@ -21,7 +21,7 @@ enum { BATCH = 1 };
 enum { FIRST = 2, FAILURES, EXPIRES, CALL, ERROR, POSITION, NO_RECEIPT, SENT };
 enum { HAS_OPTIONS = SENT + 1, SETTLED_BELOW, PUBLISH_FIELDS };
 enum { FIRST_TAG = 2, ADDRESS, ATTEMPT, COST, OFFSET, TIME, STAMP, SOURCE, LIFE };
-enum { DELIVER_SENT = LIFE + 1, ADDRESSES, IS_LATEST, DELIVER_FIELDS };
+enum { DELIVER_SENT = LIFE + 1, ADDRESSES, IS_LATEST, IDENTITY, DELIVER_FIELDS };
 enum { RUNS = 2, SERIAL, BUNDLE_FIELDS };
 
 /* Room for all of a Publish or a Deliver but its batch and its addresses. */
@@ -166,6 +166,7 @@ static uint8_t *put_deliver_head(uint8_t *out, const bsk_deliver_mail *deliver) 
     out = bsk_put_number(out, LIFE, deliver->expires_ms);
     out = bsk_put_number(out, DELIVER_SENT, deliver->sent_ms);
     out = bsk_put_number(out, IS_LATEST, deliver->is_latest);
+    out = bsk_put_number(out, IDENTITY, deliver->identity);
     return bsk_put_number(out, STAMP, deliver->stamp);
 }
 
@@ -228,6 +229,7 @@ static bsk_err deliver_decode(bsk_bytes wire, const bsk_allocator *mem, void *va
     deliver->expires_ms = BSK_MIN(fields[LIFE].value, INT64_MAX);
     deliver->sent_ms = fields[DELIVER_SENT].value;
     deliver->is_latest = fields[IS_LATEST].value;
+    deliver->identity = fields[IDENTITY].value;
     return err;
 }
 

@@ -114,7 +114,7 @@ typedef struct {
     uint64_t first_tag;
     uint64_t cost;
     uint32_t attempt, stamp;
-    uint64_t offset, source;
+    uint64_t offset, source, identity;
     int64_t time_ns;
     uint64_t expires_ms, sent_ms;
     bool is_latest;

@@ -89,6 +89,7 @@ bsk_deliver_mail bsk_span_delivery(const bsk_channel *channel, const bsk_span *s
                               .stamp = span->stamp,
                               .offset = span->number,
                               .source = span->origin,
+                              .identity = span->identity,
                               .expires_ms = life_ms,
                               .time_ns = span->time_ns};
 }

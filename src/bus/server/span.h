@@ -10,6 +10,7 @@ typedef struct {
     bsk_slice slice;   /* holds a reference to the batch, which a claim lacks (ack_tracker.h) */
     uint64_t number;   /* of its first message: the producer's number, or the stream's offset */
     uint64_t origin;   /* in a queue, the producer's id; in a group, 0 unless it is redriven */
+    uint64_t identity; /* see Deliver in bus.proto */
     uint32_t failures; /* attempts that have gone before */
     uint32_t abandonments, deaths; /* among those */
     uint32_t stamp;                /* see Deliver in bus.proto */

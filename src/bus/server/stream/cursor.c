@@ -70,6 +70,7 @@ bsk_span *bsk_stored_span(bsk_stream *stream, bsk_slice slice, uint64_t offset, 
     if (!span) return NULL;
     span->time_ns = time_ns;
     span->stamp = (uint32_t)(producer >> 32);
+    span->identity = bsk_identity_history_at(&stream->identity_history, offset);
     return span;
 }
 

@@ -9,6 +9,7 @@
 #include "bus/server/stream/group.h"
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 enum { RETRY_MS = 1000 };
 
@@ -21,15 +22,25 @@ typedef struct {
     char reason[];
 } dead_letter;
 
-/* The headers that `publish` added give the message's original offset, sender and producer. */
-static bsk_err read_added_headers(bsk_bytes headers, bsk_batch *message, uint64_t *offset) {
+/* 0 unless it is a number, which may be too large for bsk_read_integer. */
+static uint64_t read_identity(bsk_bytes text) {
+    char digits[24], *end;
+    bsk_copy_line(digits, sizeof digits, text);
+    uint64_t identity = strtoull(digits, &end, 10);
+    return *end ? 0 : identity;
+}
+
+/* The headers that `publish` added give the message's original place, sender and producer. */
+static bsk_err read_added_headers(bsk_bytes headers, bsk_batch *message, bsk_message_place *place) {
     bsk_header header;
     bsk_bytes producer = {0};
     for (size_t cursor = 0; bsk_meta_next_header(headers, &cursor, &header);) {
         int64_t number;
         if (bsk_bytes_equal(header.name, bsk_text("busker-offset")) &&
             bsk_read_integer(header.value, &number) && number >= 0)
-            *offset = (uint64_t)number;
+            place->offset = (uint64_t)number;
+        else if (bsk_bytes_equal(header.name, bsk_text("busker-identity")))
+            place->identity = BSK_OR(read_identity(header.value), place->identity);
         else if (bsk_bytes_equal(header.name, bsk_text("busker-sender")) && !*message->sender)
             bsk_copy_line(message->sender, sizeof message->sender, header.value);
         else if (bsk_bytes_equal(header.name, bsk_text("busker-producer"))) producer = header.value;
@@ -39,9 +50,11 @@ static bsk_err read_added_headers(bsk_bytes headers, bsk_batch *message, uint64_
 }
 
 bsk_err bsk_dead_letter_restore(const bsk_allocator *mem, const bsk_batch *dead, uint32_t index,
-                                bsk_batch **out, uint64_t *offset) {
+                                bsk_message_place letter, bsk_batch **out,
+                                bsk_message_place *original) {
     *out = NULL;
-    *offset = 0;
+    /* Identities are random and odd, so this is as unlikely to be a stream's as a new one. */
+    *original = (bsk_message_place){.identity = letter.identity + 2 * (letter.offset + 1)};
     bsk_bytes whole = bsk_batch_meta(dead, index), meta = bsk_meta_before(whole, "busker-origin");
     bsk_open_batch alone = {0};
     uint8_t *meta_out = bsk_open_batch_add(&alone, mem, meta.size, bsk_batch_payload(dead, index));
@@ -51,7 +64,7 @@ bsk_err bsk_dead_letter_restore(const bsk_allocator *mem, const bsk_batch *dead,
     if (!*out) return err;
     memcpy((*out)->sender, dead->sender, sizeof dead->sender);
     bsk_bytes added = {(const char *)whole.data + meta.size, whole.size - meta.size};
-    err = read_added_headers(added, *out, offset);
+    err = read_added_headers(added, *out, original);
     if (!err) return BSK_OK;
     bsk_batch_unref(*out);
     *out = NULL;
@@ -77,11 +90,14 @@ static bsk_err publish(bsk_group *group, dead_letter *letter) {
         if (err) return err;
     }
     bsk_slice message = letter->span->slice;
-    char offset[24], attempts[16];
+    char identity[24], offset[24], attempts[16];
+    snprintf(identity, sizeof identity, "%" PRIu64,
+             BSK_OR(letter->span->identity, group->cursor.stream->identity));
     snprintf(offset, sizeof offset, "%" PRIu64, letter->span->number);
     snprintf(attempts, sizeof attempts, "%" PRIu32, letter->span->failures);
     bsk_header added[] = {{bsk_text("busker-origin"), group->cursor.stream->address},
                           {bsk_text("busker-offset"), bsk_text(offset)},
+                          {bsk_text("busker-identity"), bsk_text(identity)},
                           {bsk_text("busker-attempts"), bsk_text(attempts)},
                           {bsk_text("busker-reason"), bsk_text(letter->reason)},
                           {bsk_text("busker-sender"), bsk_text(message.batch->sender)},

@@ -29,8 +29,15 @@ void bsk_dead_letters_on_outcome(struct bsk_group *group, const bsk_outcome *out
 /* Frees the letters that are not confirmed yet, and leaves their messages unacked. */
 void bsk_dead_letters_clear(struct bsk_group *group);
 
-/* Gives the message that a dead letter was, as a new batch of one, and its original offset. */
+/* A message's place: its stream's identity when it was stored, and its offset there. */
+typedef struct {
+    uint64_t identity, offset;
+} bsk_message_place;
+
+/* Gives the message that the dead letter at `letter` was, as a new batch of one, and its original
+ * place. A letter that does not name an identity gets one that no other message has. */
 bsk_err bsk_dead_letter_restore(const bsk_allocator *mem, const bsk_batch *dead, uint32_t index,
-                                bsk_batch **out, uint64_t *offset);
+                                bsk_message_place letter, bsk_batch **out,
+                                bsk_message_place *original);
 
 #endif

@@ -27,4 +27,13 @@ void bsk_identity_history_lend(bsk_identity_history *history, Busker__V1__Stream
 bool bsk_identity_history_find(const bsk_identity_history *history, uint64_t identity,
                                uint64_t *end);
 
+/* The identity under which that offset was stored, or 0 for the present one. If the history has
+ * dropped it, this gives the oldest that is left, under which the offset meant the same message. */
+static inline uint64_t bsk_identity_history_at(const bsk_identity_history *history,
+                                               uint64_t offset) {
+    for (size_t i = 0; i < history->count; i++)
+        if (offset < history->ends[i]) return history->identities[i];
+    return 0;
+}
+
 #endif

@@ -45,8 +45,12 @@ static void on_answer(bsk_stream *stream, void *data, const bsk_error *error) {
         bsk_end_pending_open(stream, read->pending, bsk_fail(error->code, "%s", error->text));
         return;
     }
-    if (read->answer->latest)
-        read->answer->latest->expires_ms = bsk_stored_life_ms(&stream->base, read->expires_ms);
+    Busker__V1__LatestValue *latest = read->answer->latest;
+    if (latest) {
+        latest->expires_ms = bsk_stored_life_ms(&stream->base, read->expires_ms);
+        latest->identity = BSK_OR(
+            bsk_identity_history_at(&stream->identity_history, latest->offset), stream->identity);
+    }
     read->pending->page = read->answer;
     read->answer = NULL;
 }

@@ -84,15 +84,16 @@ static void skip_gone(bsk_group *group, bsk_range offsets) {
 static void take_letter(bsk_group *group, const bsk_read_record *record, uint64_t dead_offset) {
     bsk_channel *channel = bsk_group_channel(group);
     bsk_batch *message;
-    uint64_t offset;
+    bsk_message_place letter = {group->redrive.identity, dead_offset}, original;
     if (!bsk_channel_ok(channel, bsk_dead_letter_restore(channel->mem, record->batch,
                                                          (uint32_t)(dead_offset - record->first),
-                                                         &message, &offset)))
+                                                         letter, &message, &original)))
         return;
-    bsk_span *span = bsk_span_new(channel, bsk_whole(message), offset);
+    bsk_span *span = bsk_span_new(channel, bsk_whole(message), original.offset);
     bsk_batch_unref(message);
     if (!span) return;
     span->origin = bsk_redriven_id(group->redrive.round, dead_offset);
+    span->identity = original.identity;
     span->time_ns = record->time_ns;
     bsk_cursor_add(&group->cursor, span);
 }

@@ -63,6 +63,9 @@ static bsk_span *span_of(bsk_group *group, const bsk_stored_retry *stored) {
         bsk_span_new(bsk_group_channel(group), (bsk_slice){stored->message, 0, 1}, stored->offset);
     if (!span) return NULL;
     span->origin = stored->place.id & BSK_REDRIVEN ? stored->place.id : 0;
+    const bsk_identity_history *history = &group->cursor.stream->identity_history;
+    span->identity =
+        span->origin ? stored->identity : bsk_identity_history_at(history, stored->offset);
     span->failures = stored->attempts;
     span->deaths = stored->deaths;
     span->redelivery = span->isolate = stored->isolate;

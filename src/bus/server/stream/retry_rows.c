@@ -129,9 +129,14 @@ static bsk_err read_message(const bsk_read_env *env, const bsk_retry_rows *rows,
     if (err || !held) return err;
     uint32_t index = (uint32_t)(offset - log->record.first);
     row->time_ns = log->record.time_ns;
-    if (id & BSK_REDRIVEN)
-        return bsk_dead_letter_restore(env->mem, log->record.batch, index, &row->message,
-                                       &row->offset);
+    if (id & BSK_REDRIVEN) {
+        bsk_message_place letter = {rows->dead_identity, offset}, original;
+        err = bsk_dead_letter_restore(env->mem, log->record.batch, index, letter, &row->message,
+                                      &original);
+        row->identity = original.identity;
+        row->offset = original.offset;
+        return err;
+    }
     row->producer = log->record.producer;
     return bsk_slice_copy((bsk_slice){log->record.batch, index, 1}, &row->message);
 }

@@ -46,6 +46,7 @@ typedef struct {
     bsk_batch *message; /* NULL if it has been trimmed or removed */
     bool damaged;       /* or if its record is; `error` then says so */
     uint64_t offset, producer;
+    uint64_t identity; /* of a redriven message's stream */
     int64_t time_ns;
 } bsk_stored_retry;
 
