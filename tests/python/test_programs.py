@@ -49,7 +49,7 @@ def test_pip_installs_it_and_the_manuals_worker_runs(processes, broker, bus, tmp
 def test_the_manuals_other_programs_run(broker):
     broker.subscribe("work", "queue:shout", "--", "tr", "a-z", "A-Z")
     programs = re.findall(r"```python\n([^`]*)```\n\n```text\n([^`]*)```", MANUAL)
-    assert len(programs) == 3
+    assert len(programs) == 4
     for running, output in [(start(broker, "-c", code), output) for code, output in programs]:
         assert (running.wait(), running.err, running.out.decode()) == (0, "", output)
 
@@ -157,7 +157,8 @@ def test_a_forked_child_needs_its_own_bus_and_exit_closes_the_parents(broker, bu
 
 
 def test_the_structs_and_codes_are_those_of_the_headers(processes, tmp_path):
-    only_read = {"bsk_event", "bsk_history", "bsk_outcome", "bsk_channel_error"}
+    only_read = {"bsk_event", "bsk_history", "bsk_outcome", "bsk_channel_error",
+                 "bsk_scheduled_info"}
     claims = [f"sizeof(bsk_bytes) == {ctypes.sizeof(_structs.Lent)}"]
     for name, kind in vars(_structs).items():
         if not name.startswith("bsk_"):

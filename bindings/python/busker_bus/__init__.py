@@ -3,6 +3,7 @@
 Times are in seconds, and a timeout of None has no limit. Ctrl-C ends any wait. Each method that
 waits has a twin for asyncio, whose name ends in `_async`."""
 from ._bus import Bus, connect, connect_async
+from ._calls import Ack
 from ._consumer import ChannelError, Consumer
 from ._editing import Change, Edit
 from ._errors import (Closed, Conflict, Denied, Error, Failed, Fenced, Full, Invalid, NotFound,
@@ -13,13 +14,14 @@ from ._producer import Outcome, Producer, ProducerStats
 from ._proxy import Proxy
 from ._snapshot import Snapshot, Thing
 from ._space import Space
+from ._streams import Scheduled
 from ._values import Backoff
 
 __version__ = "0.1.0"
 
 __all__ = [
-    "Backoff", "Bus", "Change", "ChannelError", "Closed", "Conflict", "Consumer", "Denied", "Edit",
-    "Error", "Failed", "Fenced", "Full", "Invalid", "KeyPair", "Message", "NotFound", "Outcome",
-    "Producer", "ProducerStats", "Proxy", "PublicKey", "Snapshot", "Space", "Thing", "Timeout",
-    "TooBig", "Unknown", "Unreachable", "connect", "connect_async",
+    "Ack", "Backoff", "Bus", "Change", "ChannelError", "Closed", "Conflict", "Consumer", "Denied",
+    "Edit", "Error", "Failed", "Fenced", "Full", "Invalid", "KeyPair", "Message", "NotFound",
+    "Outcome", "Producer", "ProducerStats", "Proxy", "PublicKey", "Scheduled", "Snapshot", "Space",
+    "Thing", "Timeout", "TooBig", "Unknown", "Unreachable", "connect", "connect_async",
 ]

@@ -5,30 +5,34 @@ import logging
 import operator
 import os
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from ctypes import byref, c_void_p, pointer
+from datetime import datetime
 from typing import Literal
 
-from ._calls import Calls, Request, call_request
+from ._calls import Ack, Calls, Request, call_request
 from ._closing import Closing, Losses, raise_together
 from ._consumer import ChannelError, Consumer, log_error
-from ._errors import Closed, Failed, Invalid, Unknown
+from ._errors import Closed, Expectation, Failed, Invalid, Unknown
 from ._handle import Handle
 from ._keys import FilePath, KeyPair, PublicKey, c_key, c_keypair
 from ._library import lib
+from ._message import Message
 from ._producer import Producer, publish_options
 from ._resource import Resource
 from ._space import Space
+from ._streams import Scheduled, get_latest, list_scheduled
 from ._structs import (bsk_consumer_options, bsk_net_options, bsk_producer_options,
                        bsk_runtime_options)
-from ._values import Backoff, Data, Headers, c_backoff, c_text, option_ms, wait_ms
+from ._values import Backoff, Data, Headers, c_backoff, c_text, c_texts, option_ms, wait_ms
 from ._waiting import DEFAULT_TIMEOUT, Deadline, async_twin, interruptible, retry
 
 MAX_MESSAGE_BYTES = 1 << 30  # the broker sets the real limit
 SHUTDOWN_MS = 3000
-FROM_START, FROM_END, FROM_OFFSET, FROM_TIME = range(4)
+FROM_START, FROM_END, FROM_OFFSET, FROM_TIME, FROM_LATEST = range(5)
+NAMED_STARTS = {"start": FROM_START, "end": FROM_END, "latest": FROM_LATEST}
 
-Start = Literal["start", "end"] | int
+Start = Literal["start", "end", "latest"] | int
 
 
 def _place(start: Start, since_ns: int | None) -> dict[str, int]:
@@ -38,9 +42,9 @@ def _place(start: Start, since_ns: int | None) -> dict[str, int]:
         return {"from_": FROM_TIME, "from_time_ns": since_ns}
     if isinstance(start, int):
         return {"from_": FROM_OFFSET, "from_offset": start}
-    if start not in ("start", "end"):
-        raise Invalid(f"start: {start!r} is not 'start', 'end' or an offset")
-    return {"from_": FROM_END if start == "end" else FROM_START}
+    if start not in NAMED_STARTS:
+        raise Invalid(f"start: {start!r} is not 'start', 'end', 'latest' or an offset")
+    return {"from_": NAMED_STARTS[start]}
 
 
 def _count(name: str, value: int | None) -> int:
@@ -102,16 +106,20 @@ class Bus(Resource):
                  deadline: float | None = None, ordered: bool = False,
                  retry: Backoff | None = None, patience: float | None = None,
                  limit: int | None = None, window_bytes: int | None = None,
+                 match_keys: str | Iterable[str] = (), match_types: str | Iterable[str] = (),
                  on_error: Callable[[ChannelError], object] = log_error,
                  timeout: float | None = DEFAULT_TIMEOUT) -> Consumer:
         """It gets whatever is published once this has returned. `on_error` is called from within
         its waits. The other options are those of busker/consumer.h, and None is the default there.
         """
+        keys, key_count = c_texts(match_keys)
+        types, type_count = c_texts(match_types)
         options = bsk_consumer_options(
             group=c_text(group), hold=_count("hold", hold), deadline_ms=option_ms(deadline),
             ordered=ordered, retry=c_backoff(retry), patience_ms=option_ms(patience),
             limit=_count("limit", limit), window_bytes=_count("window_bytes", window_bytes),
-            **_place(start, since_ns))
+            match_keys=keys, match_key_count=key_count, match_types=types,
+            match_type_count=type_count, **_place(start, since_ns))
         handle = self._bus.open(address, lib.bsk_consumer_open, lib.bsk_consumer_close,
                                 c_text(address), byref(options), wait_ms(timeout))
         settles = group is not None or address.startswith("queue:")
@@ -119,22 +127,36 @@ class Bus(Resource):
 
     consumer_async = async_twin(consumer)
 
-    def publish(self, address: str, payload: Data, *, key: Data = b"", type: str = "",
-                headers: Headers = (), expires: float | None = None,
-                timeout: float | None = DEFAULT_TIMEOUT) -> None:
+    def publish(self, address: str, payload: Data = b"", *, key: Data = b"", type: str = "",
+                headers: Headers = (), expires: float | None = None, id: Data | None = None,
+                delay: float | None = None, at: datetime | None = None, schedule: str | None = None,
+                expect: Expectation | None = None, delete: bool = False,
+                timeout: float | None = DEFAULT_TIMEOUT) -> Ack:
         """Publishes to any address, and returns once the message is acked: on a queue, when a
         consumer has finished it. To publish without waiting, open a producer.
 
+        A stream stores it only once for its `id`. It appends it after `delay` or `at` that time,
+        and until then it can be replaced or cancelled by its `schedule`, a name. With `expect` it
+        raises Conflict unless the key's latest value has that offset, or for "none" there is none.
+        `delete` removes that value.
+
         Raises Failed or Unknown with the reason, or Timeout, after which it may have been sent.
         """
-        options = publish_options(key, type, headers, expires)
-        self._calls.call(Request(address, payload, options, timeout))
+        options = publish_options(key, type, headers, expires, b"", id, delay, at, schedule, expect,
+                                  delete)
+        request = Request(address, payload, options, timeout)
+        return request.ack_in(self._calls.call(request))
 
-    async def publish_async(self, address: str, payload: Data, *, key: Data = b"", type: str = "",
-                            headers: Headers = (), expires: float | None = None,
-                            timeout: float | None = DEFAULT_TIMEOUT) -> None:
-        options = publish_options(key, type, headers, expires)
-        await self._calls.call_async(Request(address, payload, options, timeout))
+    async def publish_async(self, address: str, payload: Data = b"", *, key: Data = b"",
+                            type: str = "", headers: Headers = (), expires: float | None = None,
+                            id: Data | None = None, delay: float | None = None,
+                            at: datetime | None = None, schedule: str | None = None,
+                            expect: Expectation | None = None, delete: bool = False,
+                            timeout: float | None = DEFAULT_TIMEOUT) -> Ack:
+        options = publish_options(key, type, headers, expires, b"", id, delay, at, schedule, expect,
+                                  delete)
+        request = Request(address, payload, options, timeout)
+        return request.ack_in(await self._calls.call_async(request))
 
     def call(self, address: str, payload: Data, *, key: Data = b"", type: str = "",
              headers: Headers = (), timeout: float | None = DEFAULT_TIMEOUT) -> bytes:
@@ -142,13 +164,57 @@ class Bus(Resource):
 
         Raises Failed if nobody consumes or the consumer fails it, Unknown if the consumer or the
         link dies, or Timeout, after which it may yet finish."""
-        return self._calls.call(
-            call_request(address, payload, key, type, headers, timeout))
+        return self._calls.call(call_request(address, payload, key, type, headers, timeout)).reply
 
     async def call_async(self, address: str, payload: Data, *, key: Data = b"", type: str = "",
                          headers: Headers = (), timeout: float | None = DEFAULT_TIMEOUT) -> bytes:
-        return await self._calls.call_async(
-            call_request(address, payload, key, type, headers, timeout))
+        request = call_request(address, payload, key, type, headers, timeout)
+        return (await self._calls.call_async(request)).reply
+
+    @interruptible
+    def get(self, address: str, key: Data, timeout: float | None = DEFAULT_TIMEOUT) -> Message:
+        """The key's latest value in a stream, after every publish that has been acked. Raises
+        NotFound if it has none, and Invalid if the stream does not keep them."""
+        return get_latest(self._bus, address, key, wait_ms(timeout))
+
+    get_async = async_twin(get)
+
+    @interruptible
+    def scheduled(self, address: str, *, limit: int | None = None,
+                  timeout: float | None = DEFAULT_TIMEOUT) -> list[Scheduled]:
+        """A stream's delayed messages, soonest first. The timeout is for each page of them."""
+        return list_scheduled(self._bus, address, limit, wait_ms(timeout))
+
+    scheduled_async = async_twin(scheduled)
+
+    @interruptible
+    def cancel(self, address: str, schedule: str, *, sender: str | None = None,
+               timeout: float | None = DEFAULT_TIMEOUT) -> None:
+        """Withdraws the delayed message of that name, or raises NotFound if none waits. The right
+        `admin` may withdraw another `sender`'s."""
+        self._bus.use(lib.bsk_cancel_scheduled, c_text(address), c_text(schedule), c_text(sender),
+                      wait_ms(timeout))
+
+    cancel_async = async_twin(cancel)
+
+    @interruptible
+    def retain_latest(self, address: str, keep: bool = True, *,
+                      timeout: float | None = DEFAULT_TIMEOUT) -> None:
+        """Has a stream keep each key's last message, beginning with what it holds. With False it
+        stops, and the values are deleted."""
+        self._bus.use(lib.bsk_retain_latest, c_text(address), keep, wait_ms(timeout))
+
+    retain_latest_async = async_twin(retain_latest)
+
+    @interruptible
+    def retain_ids(self, address: str, window: float | None, *,
+                   timeout: float | None = DEFAULT_TIMEOUT) -> None:
+        """Sets how long a stream remembers an id. None is the default, a day."""
+        if window is not None and not window > 0:
+            raise Invalid("the window of ids must be more than 0 seconds")
+        self._bus.use(lib.bsk_retain_ids, c_text(address), option_ms(window), wait_ms(timeout))
+
+    retain_ids_async = async_twin(retain_ids)
 
     def flush(self, timeout: float | None = None) -> None:
         """Waits until all that its producers have taken has an outcome, those that are closed too.

@@ -3,9 +3,10 @@ could not be interrupted."""
 import asyncio
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from ._closing import Losses
-from ._errors import Error, Failed, Timeout, Unknown
+from ._errors import Conflict, Error, Failed, Timeout, Unknown
 from ._handle import Handle
 from ._library import lib
 from ._producer import Outcome, Producer, publish_options
@@ -17,15 +18,34 @@ KEPT_LINES = 32
 EXPIRY_MARGIN = 0.05  # seconds, so that its caller has stopped waiting when a call expires
 
 
+@dataclass(frozen=True)
+class Ack:
+    """From Bus.publish. `offset` is the message's place in its stream; for a `duplicate`, that of
+    the message which had its id first. It is None on a topic or a queue, and while it is delayed.
+    """
+    offset: int | None
+    duplicate: bool
+
+
 class Request:
     def __init__(self, address: str, payload: Data, options: bsk_publish_options,
                  timeout: float | None) -> None:
         self.address, self.payload, self.options = address, payload, options
         self.deadline = Deadline(timeout)
+        self.number = 0  # once its producer has taken it
 
-    def reply_in(self, outcome: Outcome) -> bytes:
+    def ack_in(self, outcome: Outcome) -> Ack:
+        return Ack(outcome.offset_of(self.number), outcome.duplicate)
+
+    def check(self, outcome: Outcome) -> Outcome:
+        """Raises unless it is an ack."""
         if outcome.kind == "acked":
-            return outcome.reply
+            return outcome
+        if outcome.conflict:
+            conflict = Conflict(f"{self.address}: {outcome.reason}")
+            offset = outcome.offset_of(self.number)
+            conflict.offset = "none" if offset is None else offset
+            raise conflict
         if not self.deadline.left():
             raise self.overdue()
         raise (Failed if outcome.kind == "failed" else Unknown)(outcome.reason)
@@ -53,20 +73,21 @@ class Line(Producer):
         self._waiting: dict[int, asyncio.Future[Outcome]] = {}
         self._reader: asyncio.Task[None] | None = None
 
-    def call(self, request: Request) -> bytes:
-        retry(self._sender(request), request.deadline.left())
+    def call(self, request: Request) -> Outcome:
+        request.number = retry(self._sender(request), request.deadline.left())
         try:
-            return request.reply_in(self.next_outcome(request.deadline.left()))
+            return request.check(self.next_outcome(request.deadline.left()))
         except Timeout:
             raise request.overdue() from None
 
-    async def call_async(self, request: Request) -> bytes:
+    async def call_async(self, request: Request) -> Outcome:
         number = await self._descriptor.retry(self._sender(request), request.deadline.left())
+        request.number = number
         answer = self._waiting[number] = asyncio.get_running_loop().create_future()
         self._reader = self._reader or asyncio.create_task(self._hand_out_outcomes())
         try:
             async with asyncio.timeout(request.deadline.left()):
-                return request.reply_in(await answer)
+                return request.check(await answer)
         except TimeoutError:
             raise request.overdue() from None
         finally:
@@ -100,26 +121,29 @@ class Calls:
         self._lock = threading.RLock()
         self._kept: dict[tuple[str, object], Line] = {}  # by address and user, oldest first
 
-    def call(self, request: Request) -> bytes:
+    def call(self, request: Request) -> Outcome:
         place = request.address, threading.get_ident()
         line = self._take(place) or Line(self._bus, request.address)
         try:
-            reply = line.call(request)
+            outcome = line.call(request)
+        except Conflict:  # nothing is wrong with the line, and the caller will likely try again
+            self._keep(place, line)
+            raise
         except BaseException:
             line.close()
             raise
         self._keep(place, line)
-        return reply
+        return outcome
 
-    async def call_async(self, request: Request) -> bytes:
+    async def call_async(self, request: Request) -> Outcome:
         place = request.address, asyncio.get_running_loop()
         line = self._take(place) or Line(self._bus, request.address)
         self._keep(place, line)
         line.tasks += 1
         try:
             return await line.call_async(request)
-        except BaseException:
-            if self._kept.get(place) is line:
+        except BaseException as error:
+            if self._kept.get(place) is line and not isinstance(error, Conflict):
                 self._take(place)
             raise
         finally:

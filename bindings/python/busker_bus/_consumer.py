@@ -138,7 +138,10 @@ class Consumer(Resource):
         if code := lib.bsk_next(consumer, ms, byref(delivery)):
             raise failure(code)
         self._taken += 1
-        return Message(delivery, self, self._handle, self._settling)
+        message = Message(delivery, self, self._handle, self._settling)
+        if not self._settling:
+            lib.bsk_ack(delivery, None)
+        return message
 
     def _report_errors(self) -> None:
         self._errors_due = monotonic() + ERRORS_EVERY

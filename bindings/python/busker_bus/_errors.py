@@ -1,4 +1,7 @@
 """An exception for each result of busker/error.h that a program can act on."""
+from typing import Literal
+
+Expectation = int | Literal["none"]  # the offset of a key's latest value, or that it has none
 
 
 class Error(Exception):
@@ -62,9 +65,11 @@ class Fenced(Error):
 
 
 class Conflict(Error):
-    """The edit bounced. Its Thing last changed at `version`."""
+    """An edit bounced, and its Thing last changed at `version`. Or a publish's `expect` failed, and
+    `offset` is what it should have been."""
     code = 22
     version = 0
+    offset: Expectation = "none"  # not None, which as an `expect` would check nothing
 
 
 _BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}

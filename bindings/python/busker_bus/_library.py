@@ -56,6 +56,13 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "bsk_next_error": (_ERR, _PTR, _MS, _PTR),
     "bsk_consumer_fd": (_ERR, _PTR, _PTR),
 
+    "bsk_retain_latest": (_ERR, _PTR, _TEXT, c_bool, _MS),
+    "bsk_retain_ids": (_ERR, _PTR, _TEXT, _MS, _MS),
+    "bsk_get_latest": (_ERR, _PTR, _TEXT, Lent, _MS, _PTR),
+    "bsk_latest_free": (None, _PTR),
+    "bsk_cancel_scheduled": (_ERR, _PTR, _TEXT, _TEXT, _TEXT, _MS),
+    "bsk_list_scheduled": (_ERR, _PTR, _TEXT, _MS, _PTR, _PTR),
+
     "bsk_spaces_connect": (_ERR, _PTR, _PTR),
     "bsk_spaces_close": (None, _PTR),
     "bsk_space_edit": (_ERR, _PTR, _TEXT, _PTR, c_size_t, _PTR, _MS, _PTR),

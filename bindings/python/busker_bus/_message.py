@@ -1,13 +1,15 @@
 """A message that a consumer has taken."""
+import math
 from contextlib import AbstractContextManager
 from ctypes import byref, c_size_t, c_void_p, sizeof
+from time import monotonic
 from typing import Any
 
 from ._errors import Closed, Invalid, Unreachable
 from ._handle import Handle
 from ._library import failure, lib
 from ._structs import bsk_delivery_parts, bsk_header
-from ._values import Data, c_line, lend, wait_ms
+from ._values import FOREVER, Data, c_line, lend, wait_ms
 
 PARTS_SIZE = sizeof(bsk_delivery_parts)
 
@@ -26,9 +28,11 @@ def _on_delivery(consumer: c_void_p, function: Any, *arguments: object) -> None:
 
 
 class Message:
-    """Its fields are copies, which outlive it. Absent ones are empty, and `offset` and `time_ns`
-    are 0 unless it is from a stream. `sender` is the broker's name for the publisher's key, and
-    `producer` the name that the publisher gave itself.
+    """Its fields are copies, which outlive it. Absent ones are empty. `sender` is the broker's
+    name for the publisher's key, and `producer` the name that the publisher gave itself.
+
+    Only a stream's has an `offset`, a `time_ns`, an `id`, `is_deletion` and a `stream_identity`.
+    That and the offset name it for good: no other message has both, even after a restore.
 
     One from a queue or a group must be settled, once: by `ack`, `nack`, `give_up` or `postpone`, or
     by leaving `with message:`. That works through a broken link, and an ack counts even after the
@@ -36,11 +40,12 @@ class Message:
     group has been moved, removed or restored. On any other message they do nothing."""
 
     __slots__ = ("payload", "key", "type", "headers", "address", "attempt", "offset", "time_ns",
-                 "sender", "producer", "_delivery", "_consumer", "_handle", "_lock")
+                 "id", "is_deletion", "stream_identity", "sender", "producer", "_expiry",
+                 "_delivery", "_consumer", "_handle", "_lock")
 
     def __init__(self, delivery: c_void_p, consumer: object, handle: Handle,
                  lock: AbstractContextManager[Any] | None) -> None:
-        """Not for applications. With no lock it needs no settling, and is released at once."""
+        """Not for applications. With no lock it needs no settling, and the caller releases it."""
         parts = bsk_delivery_parts(PARTS_SIZE)
         lib.bsk_delivery_get_parts(delivery, byref(parts))  # fails only for a wrong size
         self.payload: bytes = parts.payload.copy()
@@ -49,8 +54,16 @@ class Message:
         self.headers = _headers_of(delivery) if parts.has_headers else ()
         self.address: str = parts.address.decode()
         self.attempt: int = parts.attempt
-        self.offset: int = parts.offset
         self.time_ns: int = parts.time_ns
+        if self.time_ns:
+            self.offset: int = parts.offset
+            self.stream_identity: int = parts.stream_identity
+            self.id: bytes = parts.id.copy() if parts.id.size else b""
+            self.is_deletion: bool = parts.is_deletion
+        else:  # each read of a field is dear
+            self.offset, self.stream_identity, self.id, self.is_deletion = 0, 0, b"", False
+        left_ms = parts.expires_in_ms
+        self._expiry: float = math.inf if left_ms == FOREVER else monotonic() + left_ms / 1000
         self.sender: str = parts.sender_name.decode()
         name = parts.producer_name
         self.producer: str = name.decode(errors="replace") if name else ""
@@ -58,13 +71,16 @@ class Message:
         self._consumer = consumer  # which would close if it were collected
         self._handle = handle
         self._lock = lock
-        if not lock:
-            lib.bsk_ack(delivery, None)
 
     @property
     def text(self) -> str:
         """The payload, decoded as UTF-8."""
         return self.payload.decode()
+
+    @property
+    def expires_in(self) -> float:
+        """The seconds left: 0 once it has expired, and math.inf if it never does."""
+        return max(self._expiry - monotonic(), 0.0)
 
     def header(self, name: str) -> str | None:
         """The first value under that name."""

@@ -5,15 +5,16 @@ import threading
 from collections.abc import Callable, Mapping
 from ctypes import POINTER, byref, c_uint64, c_void_p, pointer, sizeof
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Literal
 
 from ._closing import Losses
-from ._errors import Error, Failed, Full, Invalid, Timeout, Unknown
+from ._errors import Error, Expectation, Failed, Full, Invalid, Timeout, Unknown
 from ._handle import Handle
 from ._library import lib
 from ._resource import Resource
 from ._structs import Lent, bsk_bytes, bsk_outcome, bsk_producer_stats, bsk_publish_options
-from ._values import Data, Headers, c_line, c_text, lend, wait_ms
+from ._values import NO_OFFSET, Data, Headers, c_line, c_text, due_ns, lend, wait_ms
 from ._waiting import DEFAULT_TIMEOUT, Descriptor, async_twin, interruptible, retry
 
 OutcomeKind = Literal["acked", "failed", "unknown"]
@@ -22,11 +23,21 @@ OUTCOME_KINDS: tuple[OutcomeKind, ...] = ("acked", "failed", "unknown")
 
 @dataclass(frozen=True)
 class Outcome:
-    """How the messages with these numbers ended."""
+    """How the messages with these numbers ended. From a stream, `offset` is that of the first, and
+    those of the rest follow it; it is None while they are delayed. For a `duplicate` it is that of
+    the message which had the id first, and for a `conflict` that of the key's latest value."""
     kind: OutcomeKind
     numbers: range
     reason: str
     reply: bytes
+    offset: int | None = None
+    duplicate: bool = False  # acked, and not stored again
+    conflict: bool = False  # failed by its `expect`
+
+    def offset_of(self, number: int) -> int | None:
+        """That of one of its messages."""
+        place = self.numbers.index(number)
+        return None if self.offset is None else self.offset + place
 
 
 @dataclass(frozen=True)
@@ -41,8 +52,18 @@ class ProducerStats:
     connected: bool
 
 
+def _expected_offset(expect: Expectation) -> int:
+    if expect == "none":
+        return NO_OFFSET
+    if isinstance(expect, bool) or not isinstance(expect, int) or not 0 <= expect < NO_OFFSET:
+        raise Invalid(f"expect: {expect!r} is not an offset or 'none'")
+    return expect
+
+
 def publish_options(key: Data, type: str, headers: Headers, expires: float | None,
-                    position: Data = b"") -> bsk_publish_options:
+                    position: Data = b"", id: Data | None = None, delay: float | None = None,
+                    at: datetime | None = None, schedule: str | None = None,
+                    expect: Expectation | None = None, delete: bool = False) -> bsk_publish_options:
     options = bsk_publish_options(sizeof(bsk_publish_options))
     if key:
         options.key = lend(key)
@@ -57,6 +78,20 @@ def publish_options(key: Data, type: str, headers: Headers, expires: float | Non
         options.expires_ms = wait_ms(expires) or 1
     if position:
         options.position = lend(position)
+    if id is not None:
+        options.id = lend(id)
+        if not options.id.size:
+            raise Invalid("an id is empty")
+    if delay is not None:
+        options.delay_ms = wait_ms(delay)
+    if at is not None:
+        options.at_ns = due_ns(at)
+    if schedule is not None:
+        options.schedule = c_text(schedule)
+    if expect is not None:
+        options.expect = pointer(c_uint64(_expected_offset(expect)))
+    if delete:
+        options.deletes = True
     return options
 
 
@@ -73,18 +108,25 @@ class Producer(Resource):
         self._reading = threading.RLock()
         self._losses = losses
 
-    def publish(self, payload: Data, *, key: Data = b"", type: str = "", headers: Headers = (),
-                expires: float | None = None, position: Data = b"",
-                timeout: float | None = None) -> int:
+    def publish(self, payload: Data = b"", *, key: Data = b"", type: str = "",
+                headers: Headers = (), expires: float | None = None, position: Data = b"",
+                id: Data | None = None, delay: float | None = None, at: datetime | None = None,
+                schedule: str | None = None, expect: Expectation | None = None,
+                delete: bool = False, timeout: float | None = None) -> int:
         """Gives the message's number once the window has taken it, or raises Full. It leaves with
-        no further call."""
-        options = publish_options(key, type, headers, expires, position)
+        no further call. Bus.publish explains the options for streams."""
+        options = publish_options(key, type, headers, expires, position, id, delay, at, schedule,
+                                  expect, delete)
         return retry(self._publisher(payload, options), timeout)
 
-    async def publish_async(self, payload: Data, *, key: Data = b"", type: str = "",
+    async def publish_async(self, payload: Data = b"", *, key: Data = b"", type: str = "",
                             headers: Headers = (), expires: float | None = None,
-                            position: Data = b"", timeout: float | None = None) -> int:
-        options = publish_options(key, type, headers, expires, position)
+                            position: Data = b"", id: Data | None = None,
+                            delay: float | None = None, at: datetime | None = None,
+                            schedule: str | None = None, expect: Expectation | None = None,
+                            delete: bool = False, timeout: float | None = None) -> int:
+        options = publish_options(key, type, headers, expires, position, id, delay, at, schedule,
+                                  expect, delete)
         return await self._descriptor.retry(self._publisher(payload, options), timeout)
 
     def publish_error(self, text: str, timeout: float | None = None) -> None:
@@ -200,5 +242,7 @@ def _read_outcome(producer: c_void_p, ms: int) -> Outcome:
     out = POINTER(bsk_outcome)()
     lib.bsk_next_outcome(producer, ms, byref(out))
     outcome = out.contents
-    return Outcome(OUTCOME_KINDS[outcome.kind], range(outcome.first, outcome.first + outcome.count),
-                   outcome.reason.decode(errors="replace"), outcome.reply.copy())
+    first, offset = outcome.first, outcome.offset
+    return Outcome(OUTCOME_KINDS[outcome.kind], range(first, first + outcome.count),
+                   outcome.reason.decode(errors="replace"), outcome.reply.copy(),
+                   None if offset == NO_OFFSET else offset, outcome.duplicate, outcome.conflict)

@@ -108,7 +108,13 @@ class bsk_delivery_parts(Structure):
                 ("type", bsk_bytes), ("address", c_char_p), ("attempt", c_uint32),
                 ("has_headers", c_bool), ("offset", c_uint64), ("time_ns", c_int64),
                 ("sender_name", c_char_p), ("producer_name", c_char_p), ("id", bsk_bytes),
-                ("is_deletion", c_bool), ("expires_in_ms", c_int64)]
+                ("is_deletion", c_bool), ("expires_in_ms", c_int64),
+                ("stream_identity", c_uint64)]
+
+
+class bsk_scheduled_info(Structure):
+    _fields_ = [("due_ns", c_int64), ("name", bsk_bytes), ("sender", bsk_bytes), ("id", bsk_bytes),
+                ("key", bsk_bytes), ("size", c_size_t)]
 
 
 class bsk_channel_error(Structure):

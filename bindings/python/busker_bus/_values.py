@@ -1,14 +1,17 @@
 """Python's values as the library wants them."""
 import math
 from collections.abc import Iterable, Mapping
-from ctypes import pointer
+from ctypes import c_char_p, pointer
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from types import EllipsisType
 
 from ._errors import Invalid
 from ._structs import Lent, bsk_backoff
 
 FOREVER, NONE, UNBOUNDED = 2**63 - 1, -1, 2**32 - 1
+NO_OFFSET = 2**64 - 1
+EPOCH = datetime.fromtimestamp(0, UTC)
 
 Data = bytes | bytearray | memoryview | str
 Headers = Mapping[str, str] | Iterable[tuple[str, str]]
@@ -32,6 +35,12 @@ def c_text(text: str | None) -> bytes | None:
     return None if text is None else text.encode()
 
 
+def c_texts(texts: str | Iterable[str]) -> tuple[object, int]:
+    """An array and its length. A str alone is one text, not its letters."""
+    encoded = [c_text(text) for text in ([texts] if isinstance(texts, str) else texts)]
+    return (c_char_p * len(encoded))(*encoded) if encoded else None, len(encoded)
+
+
 def c_line(text: str) -> bytes:
     """For a text that is only to be read by people, and so is never refused."""
     return text.replace("\0", " ").encode(errors="replace")
@@ -48,6 +57,19 @@ def option_ms(seconds: float | None) -> int:
     if seconds is not None and not seconds >= 0:
         raise Invalid(f"{seconds} is not a number of seconds")
     return 0 if seconds is None else wait_ms(seconds) or NONE
+
+
+def due_ns(at: datetime) -> int:
+    """With no zone it is local time. In options 0 means none, so the earliest is 1."""
+    if not isinstance(at, datetime):
+        raise Invalid(f"at: {at!r} is not a datetime")
+    try:
+        ns = ((at if at.tzinfo else at.astimezone()) - EPOCH) // timedelta(microseconds=1) * 1000
+    except (OverflowError, ValueError):  # the first and last days have no local time
+        ns = 1 if at.year < EPOCH.year else FOREVER
+    if ns >= FOREVER:
+        raise Invalid(f"at: {at} is too far off")
+    return max(ns, 1)
 
 
 @dataclass(frozen=True)
