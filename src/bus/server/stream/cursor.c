@@ -3,7 +3,6 @@
 /* Newly committed batches are shared among all cursors, so a cursor may keep more of those than of
  * the batches that are read for it alone. */
 enum { READ_BELOW = 256 << 10, OFFERED_UP_TO = 2 << 20 };
-enum { FILTERED_READ_BYTES = 1 << 20 }; /* most of it is dropped at once */
 
 static const bsk_ranges nothing;
 
@@ -130,30 +129,26 @@ void bsk_cursors_offer(bsk_stream *stream, bsk_slice committed, uint64_t offset,
     }
 }
 
-static void start_read(bsk_cursor *cursor, uint64_t offset);
-
-/* A filter may drop nearly all of these records, so the next are read while it looks at them. */
-static void read_ahead(bsk_cursor *cursor, const bsk_records_read *read) {
-    const bsk_stream *stream = cursor->stream;
-    size_t count = bsk_records_read_count(read);
-    if (!count || !cursor->in_use || cursor->weight >= READ_BELOW || stream->base.draining) return;
-    const bsk_read_record *last = bsk_records_read_at(read, count - 1);
-    uint64_t end = last->first + last->batch->count;
-    if (bsk_records_read_at(read, 0)->first <= cursor->next && cursor->next < end &&
-        end < stream->log.end &&
-        bsk_ranges_first_gap(cursor->skipped, (bsk_range){end, stream->log.end}).first == end)
-        start_read(cursor, end);
+/* Moves up to `end`, past messages that the read has left out. */
+static void pass_over(bsk_cursor *cursor, const bsk_records_read *read, uint64_t end) {
+    if (!cursor->filter || read->scanned.first > cursor->next) return;
+    while (cursor->next < end && !cursor->stream->base.err) {
+        bsk_range run = bsk_ranges_first_gap(cursor->skipped, (bsk_range){cursor->next, end});
+        if (run.first < run.end && cursor->ops->left_out) cursor->ops->left_out(cursor, run);
+        cursor->next = run.end;
+    }
 }
 
 static void on_records(bsk_stream *stream, void *data, const bsk_error *error) {
     const bsk_records_read *read = data;
     bsk_cursor *cursor = read->owner;
-    if (cursor->filter && !error->code) read_ahead(cursor, read);
     for (size_t i = 0; i < bsk_records_read_count(read); i++) {
         const bsk_read_record *record = bsk_records_read_at(read, i);
+        pass_over(cursor, read, record->first);
         accept_record(cursor, bsk_whole(record->batch), record->first, record->time_ns,
                       record->producer);
     }
+    pass_over(cursor, read, read->scanned.end);
     bsk_cursor_wake(cursor);
     /* A failure further on may lie in what it skips; otherwise the next read begins with it. */
     if (cursor->next != read->offset) return;
@@ -165,15 +160,19 @@ static void on_records(bsk_stream *stream, void *data, const bsk_error *error) {
             (bsk_error){.code = BSK_EDAMAGED, .text = "records are missing from the log"};
 }
 
-static void start_read(bsk_cursor *cursor, uint64_t offset) {
+static void start_read(bsk_cursor *cursor) {
     static const bsk_read_kind kind = {sizeof(bsk_records_read), bsk_records_read_run, on_records,
                                        .drop = bsk_records_read_drop};
     bsk_stream *stream = cursor->stream;
     bool others_may_remove = stream->base.config.cluster && !stream->follows;
-    bsk_records_read read = {cursor, .offset = offset,
-                             .identity = others_may_remove ? stream->identity : 0};
-    if (cursor->filter) read.most_weight = FILTERED_READ_BYTES;
+    bsk_records_read read = {cursor, .offset = cursor->next,
+                             .identity = others_may_remove ? stream->identity : 0,
+                             .until = stream->log.end};
+    if (!bsk_channel_ok(&stream->base,
+                        bsk_filter_copy(stream->base.mem, cursor->filter, &read.filter)))
+        return;
     bsk_read_start(stream, &cursor->read, &kind, &read);
+    if (!cursor->read) bsk_release(read.filter);
 }
 
 static void refill(bsk_cursor *cursor) {
@@ -193,7 +192,7 @@ static void refill(bsk_cursor *cursor) {
         cursor->failure.code = BSK_OK;
         cursor->ops->broken(cursor, &failure);
     } else if (cursor->next < stream->log.end) {
-        start_read(cursor, cursor->next);
+        start_read(cursor);
     }
 }
 

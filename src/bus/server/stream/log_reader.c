@@ -3,6 +3,7 @@
 #include <stdalign.h>
 
 enum { READ_BYTES = 384 << 10 };
+enum { SCANNED_BYTES = 4 << 20 }; /* with a filter; the stream's other reads wait meanwhile */
 
 /* The first in the stream's list is running. It stays there until its result is back, or until the
  * stream is freed, which waits for the work to return. */
@@ -93,19 +94,47 @@ void bsk_reads_free(bsk_stream *stream) {
 
 typedef struct {
     const bsk_allocator *mem;
-    bsk_buffer *records;
-    size_t weight, most_weight;
+    bsk_records_read *out;
+    size_t weight, most_weight, scanned_bytes;
     bsk_err err;
 } reading;
 
+/* Cuts off the messages at each end that do not pass, if that saves much. If none passes, the batch
+ * becomes NULL. */
+static bsk_err narrow(bsk_read_record *record, const bsk_filter *filter) {
+    bsk_batch *whole = record->batch;
+    uint32_t first = 0, end = whole->count;
+    while (first < end && !bsk_filter_passes(filter, bsk_batch_meta(whole, first))) first++;
+    while (first < end && !bsk_filter_passes(filter, bsk_batch_meta(whole, end - 1))) end--;
+    if (2 * (end - first) > whole->count) return BSK_OK;
+    record->batch = NULL;
+    record->first += first;
+    bsk_err err = first < end
+                      ? bsk_slice_copy((bsk_slice){whole, first, end - first}, &record->batch)
+                      : BSK_OK;
+    bsk_batch_unref(whole);
+    return err;
+}
+
 static bool keep_record(void *user, const bsk_record *record) {
     reading *read = user;
+    bsk_records_read *out = read->out;
+    if (out->filter && record->first >= out->until) return false;
     bsk_read_record kept = {NULL, record->first, bsk_record_producer(record), record->time_ns};
     read->err = bsk_record_decode(read->mem, record, &kept.batch);
-    if (!read->err) read->err = bsk_buffer_append(read->records, read->mem, BSK_KEY(kept));
-    if (read->err) bsk_batch_unref(kept.batch);
-    read->weight += record->data.size + (size_t)record->count * BSK_MESSAGE_COST + BSK_SLICE_COST;
-    return !read->err && read->weight < read->most_weight;
+    if (!read->err && out->filter) read->err = narrow(&kept, out->filter);
+    if (!read->err && kept.batch)
+        read->err = bsk_buffer_append(&out->records, read->mem, BSK_KEY(kept));
+    if (read->err) {
+        bsk_batch_unref(kept.batch);
+        return false;
+    }
+    if (!out->scanned.end) out->scanned.first = record->first;
+    out->scanned.end = record->first + record->count;
+    size_t weight = record->data.size + (size_t)record->count * BSK_MESSAGE_COST + BSK_SLICE_COST;
+    if (!out->filter) return (read->weight += weight) < read->most_weight;
+    if (kept.batch) read->weight += bsk_slice_weight(bsk_whole(kept.batch)) + BSK_SLICE_COST;
+    return read->weight < read->most_weight && (read->scanned_bytes += weight) < SCANNED_BYTES;
 }
 
 /* A stream may be removed and made again at any moment, so its identity is checked after the read.
@@ -113,9 +142,8 @@ static bool keep_record(void *user, const bsk_record *record) {
 bsk_err bsk_records_read_run(const bsk_read_env *env, void *data) {
     bsk_records_read *read = data;
     bsk_bytes log = *read->address ? bsk_text(read->address) : env->log;
-    reading state = {.mem = env->mem,
-                     .records = &read->records,
-                     .most_weight = BSK_OR(read->most_weight, READ_BYTES)};
+    reading state = {
+        .mem = env->mem, .out = read, .most_weight = BSK_OR(read->most_weight, READ_BYTES)};
     bsk_err read_err = env->store->read(env->store, log, read->offset, keep_record, &state);
     uint64_t found = 0;
     bsk_err err = read->identity ? bsk_stored_identity(env->store, env->mem, log, &found) : BSK_OK;
@@ -129,4 +157,7 @@ void bsk_records_read_drop(const bsk_allocator *mem, void *data) {
     for (size_t i = 0; i < bsk_records_read_count(read); i++)
         bsk_batch_unref(bsk_records_read_at(read, i)->batch);
     bsk_buffer_free(&read->records, mem);
+    bsk_release(read->filter);
+    read->filter = NULL;
+    read->scanned = (bsk_range){0};
 }

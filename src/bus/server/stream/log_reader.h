@@ -5,6 +5,7 @@
 #ifndef BSK_BUS_SERVER_STREAM_LOG_READER_H
 #define BSK_BUS_SERVER_STREAM_LOG_READER_H
 
+#include "bus/protocol/filter.h"
 #include "bus/server/stream/record.h"
 #include "bus/server/stream/stream.h"
 
@@ -47,6 +48,12 @@ typedef struct {
     uint64_t identity;  /* if not 0 and not the stream's, gives no records and BSK_EFENCED */
     size_t most_weight; /* 0 for the usual */
     bsk_buffer records; /* the result, of bsk_read_record */
+
+    /* With a filter, which the read owns, it stops at `until`, and a record may be cut down to the
+     * part that passes. Then whatever of `scanned` is in no record does not pass. */
+    bsk_filter *filter;
+    uint64_t until;
+    bsk_range scanned;
 } bsk_records_read;
 
 bsk_err bsk_records_read_run(const bsk_read_env *env, void *data);

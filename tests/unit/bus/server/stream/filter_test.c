@@ -50,6 +50,23 @@ static void readers_and_groups_get_what_passes_both_lists(void **state) {
     }
 }
 
+/* Its records hold no match, one, or many, and there are more than one read takes. */
+static void scattered_matches_come_once_and_the_rest_counts_as_settled(void **state) {
+    enum { COUNT = 8000, DENSE_FROM = 7000, STEP = 170 };
+    test_bus *b = bus_start(*state, NULL);
+    bsk_producer *out = open_producer(b, STREAM, NULL);
+    bsk_bytes padding = noise(b->w, 1000);
+    for (int i = 0; i < COUNT; i++)
+        send_with(out, i, .key = i % (i < DENSE_FROM ? STEP : 10) ? padding : bsk_text("k"));
+    assert_ok(bsk_producer_flush(out, PATIENCE_MS));
+    bsk_consumer *both[] = {open_reader(b, KEYS("k")), join_group(b, KEYS("k"))};
+    for (size_t k = 0; k < COUNT_OF(both); k++)
+        for (int i = 0; i < COUNT; i++)
+            if (i % (i < DENSE_FROM ? STEP : 10) == 0) ack_numbers(both[k], i, 1);
+    retain(b, .acked = true);
+    WAIT_UNTIL(b->w, extent_of(b).start == COUNT);
+}
+
 static bsk_err try_to_open(test_bus *b, const char *address, const bsk_consumer_options *options) {
     bsk_consumer *in;
     bsk_err err = bsk_consumer_open(b->bus, address, options, PATIENCE_MS, &in);
@@ -118,6 +135,7 @@ int main(void) {
     };
     const struct CMUnitTest simulated[] = {
         cmocka_unit_test(patterns_match_whole_parts),
+        cmocka_unit_test(scattered_matches_come_once_and_the_rest_counts_as_settled),
         cmocka_unit_test(a_group_keeps_its_filter_and_refuses_another),
         cmocka_unit_test(a_filter_that_matches_nothing_lets_retention_go_on),
         cmocka_unit_test(a_reader_comes_back_beyond_what_was_left_out),
