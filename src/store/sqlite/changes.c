@@ -3,6 +3,8 @@
 #include "store/sqlite/rows.h"
 #include <stdlib.h>
 
+enum { SORTED_FROM = 2048 }; /* rows; with fewer, sorting costs more than it saves */
+
 typedef struct {
     const bsk_op **latest; /* for each row */
     size_t count;
@@ -57,7 +59,7 @@ bsk_err bsk_sql_change_rows(bsk_sql *sql, bsk_write *const *writes, size_t count
             if (bsk_sql_changes_row(&writes[i]->ops[k])) note(&rows, &writes[i]->ops[k]);
     /* In order, each page of the index is visited once, and new rows that will be read or erased
      * together share pages. */
-    qsort(rows.latest, rows.count, sizeof(bsk_op *), by_row);
+    if (rows.count >= SORTED_FROM) qsort(rows.latest, rows.count, sizeof(bsk_op *), by_row);
     bsk_err err = BSK_OK;
     for (size_t i = 0; !err && i < rows.count; i++) err = store(sql, rows.latest[i]);
     bsk_free(sql->mem, rows.slots);
