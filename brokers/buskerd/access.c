@@ -1,24 +1,29 @@
 #include "access.h"
 
 #include "base/buffer.h"
+#include "base/table.h"
+#include "base/text.h"
 #include "program/keyfile.h"
 #include "program/report.h"
 #include "settings.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { PUBLISH, CONSUME, SPACES, APPS, PATTERN_KINDS };
+enum { PUBLISH, OWN_KEYS, CONSUME, SPACES, APPS, PATTERN_KINDS };
 
 /* The section that is being read. */
 static struct {
-    text_list keys, patterns[PATTERN_KINDS];
+    text_list keys, named_keys, patterns[PATTERN_KINDS];
     bool actors, admin;
 } given;
 
 static const option access_keys[] = {
     {"key", .list = &given.keys},
+    {"keys", .list = &given.named_keys},
     {"publish", .list = &given.patterns[PUBLISH]},
+    {"own_keys", .list = &given.patterns[OWN_KEYS]},
     {"consume", .list = &given.patterns[CONSUME]},
     {"spaces", .list = &given.patterns[SPACES]},
     {"apps", .list = &given.patterns[APPS]},
@@ -29,11 +34,19 @@ static const option access_keys[] = {
 
 static const option_group groups[] = {{NULL, access_keys}, {0}};
 
+/* A key that has been admitted under its file's name. */
+typedef struct {
+    bsk_entry entry;
+    bsk_curve_key key;
+    char name[];
+} named_key;
+
 typedef struct {
     const config_file *file;
     bool reloading;
     bsk_rights *rights;
     bsk_buffer *shut_out; /* bsk_curve_keys that a reload has found in two places */
+    bsk_table *named;     /* of named_key */
 } reader;
 
 static bool is_shut_out(const reader *self, const bsk_curve_key *key) {
@@ -42,33 +55,99 @@ static bool is_shut_out(const reader *self, const bsk_curve_key *key) {
     return false;
 }
 
+static bsk_err shut_out_key(const reader *self, const char *path, const bsk_curve_key *key) {
+    complain("%s: %s, so it is shut out until it is in one place only", path, bsk_detail());
+    return bsk_buffer_append(self->shut_out, NULL, BSK_KEY(*key));
+}
+
 static bsk_err admit_key(const reader *self, const char *path, const bsk_curve_key *key,
                          bsk_access access) {
     if (is_shut_out(self, key)) return BSK_OK;
     access.keys = key;
     access.key_count = 1;
     bsk_err err = bsk_rights_add(self->rights, &access);
-    if (err != BSK_EEXISTS || !self->reloading) return err;
-    complain("%s: %s, so it is shut out until it is in one place only", path, bsk_detail());
-    return bsk_buffer_append(self->shut_out, NULL, (bsk_bytes){key, sizeof *key});
+    return err == BSK_EEXISTS && self->reloading ? shut_out_key(self, path, key) : err;
+}
+
+/* A reload goes on past a file that is wrong, so that it can still revoke other keys. */
+static bsk_err excuse_on_reload(const reader *self, bsk_err err) {
+    if (!err || err == BSK_ENOMEM || !self->reloading) return err;
+    complain("%s, so it admits nobody; a restart needs it mended or no longer named", bsk_detail());
+    return BSK_OK;
 }
 
 static bsk_err admit(const reader *self, const char *path, bsk_access access) {
     key_list found = {0};
-    bsk_err err = keyfile_collect(path, &found);
-    if (err && err != BSK_ENOMEM && self->reloading) {
-        complain("%s, so it admits nobody; a restart needs it mended or no longer named",
-                 bsk_detail());
-        err = BSK_OK;
-    }
+    bsk_err err = excuse_on_reload(self, keyfile_collect(path, &found));
     for (size_t i = 0; !err && i < found.count; i++)
         err = admit_key(self, path, &found.keys[i], access);
     free(found.keys);
     return err;
 }
 
-/* With no path, this only checks the section's rights so far, and admits no key. */
-static bsk_err grant_section(const reader *self, const char *name, const char *path) {
+/* Keys under their files' names. */
+
+static const char *name_in(const char *section) {
+    size_t word = strcspn(section, " \t");
+    return section + word + strspn(section + word, " \t");
+}
+
+static bsk_err check_file_name(const reader *self, const char *name) {
+    if (strpbrk(name, ". *>"))
+        return bsk_fail(BSK_EINVAL, "bad sender's name '%s': it has a dot, a space, * or >", name);
+    CONFIG_EACH (entry, self->file)
+        if (strcmp(entry->key, "key") == 0 && strcmp(name_in(entry->section), name) == 0 && *name)
+            return bsk_fail(BSK_EINVAL, "the keys of [%s] have the name '%s' already",
+                            entry->section, name);
+    return BSK_OK;
+}
+
+/* Two keys with one name would have each other's ids, delayed messages and values. */
+static bsk_err claim_name(const reader *self, const char *path, const char *name,
+                          const bsk_curve_key *key) {
+    const named_key *holder = BSK_TABLE_FIND(self->named, bsk_text(name), named_key);
+    if (!holder) {
+        named_key *added = malloc(sizeof *added + strlen(name) + 1);
+        if (!added) return bsk_fail(BSK_ENOMEM, "out of memory");
+        added->key = *key;
+        memcpy(added->name, name, strlen(name) + 1);
+        bsk_table_add(self->named, NULL, &added->entry, bsk_text(added->name));
+    }
+    if (!holder || memcmp(&holder->key, key, sizeof *key) == 0) return BSK_OK;
+    bsk_err err = bsk_fail(BSK_EEXISTS, "another key's file has the name '%s' too", name);
+    if (!self->reloading) return err;
+    err = shut_out_key(self, path, key);
+    return err ? err : bsk_buffer_append(self->shut_out, NULL, BSK_KEY(holder->key));
+}
+
+typedef struct {
+    const reader *reader;
+    bsk_access access;
+} naming;
+
+static bsk_err admit_under_file_name(void *user, const char *path, const bsk_curve_key *key) {
+    const reader *self = ((naming *)user)->reader;
+    if (is_shut_out(self, key)) return BSK_OK;
+    char name[BSK_NAME_MAX + 1];
+    snprintf(name, sizeof name, "%.*s", BSK_SHOW(keyfile_name(path)));
+    bsk_access access = ((naming *)user)->access;
+    access.name = name;
+    bsk_err err = check_file_name(self, name);
+    if (!err) err = claim_name(self, path, name, key);
+    if (!err) err = admit_key(self, path, key, access);
+    return excuse_on_reload(self, err ? bsk_wrap(err, "%s", path) : BSK_OK);
+}
+
+/* The directory may be empty, as it is before a fleet's first device. */
+static bsk_err admit_by_name(const reader *self, const char *path, bsk_access access) {
+    return excuse_on_reload(self,
+                            keyfile_each(path, admit_under_file_name, &(naming){self, access}));
+}
+
+/* Sections. */
+
+/* Admits the keys of a `key` or `keys` entry. With none, it only checks the rights so far. */
+static bsk_err grant_section(const reader *self, const char *name, const config_entry *keys) {
     char *lists[PATTERN_KINDS] = {0};
     bsk_err err = BSK_OK;
     for (int i = 0; !err && i < PATTERN_KINDS; i++)
@@ -76,19 +155,22 @@ static bsk_err grant_section(const reader *self, const char *name, const char *p
     bsk_access access = {.size = sizeof access,
                          .name = name,
                          .publish = lists[PUBLISH],
+                         .own_keys = lists[OWN_KEYS],
                          .consume = lists[CONSUME],
                          .spaces = lists[SPACES],
                          .apps = lists[APPS],
                          .actors = given.actors,
                          .admin = given.admin};
-    if (!err) err = path ? admit(self, path, access) : bsk_rights_add(self->rights, &access);
+    if (!err && !keys) err = bsk_rights_add(self->rights, &access);
+    else if (!err)
+        err = (strcmp(keys->key, "keys") == 0 ? admit_by_name : admit)(self, keys->path, access);
     for (int i = 0; i < PATTERN_KINDS; i++) free(lists[i]);
     return err;
 }
 
 static bsk_err name_of(const char *section, const char **name) {
     size_t word = strcspn(section, " \t");
-    *name = section + word + strspn(section + word, " \t");
+    *name = name_in(section);
     if (word != strlen("access") || strncmp(section, "access", word) != 0)
         return bsk_fail(
             BSK_EINVAL,
@@ -112,8 +194,11 @@ static bsk_err read_section(const reader *self, const config_entry *first) {
     const config_file *file = self->file;
     const char *name;
     bsk_err err = name_of(first->section, &name);
-    if (!err && !config_find(file, first->section, "key"))
-        err = bsk_fail(BSK_EINVAL, "[%s] needs a key", first->section);
+    if (!config_find(file, first->section, "key")) {
+        name = "NAME"; /* no key has the section's own, so any will do to check its patterns */
+        if (!err && !config_find(file, first->section, "keys"))
+            err = bsk_fail(BSK_EINVAL, "[%s] needs a key: `key` or `keys`", first->section);
+    }
     if (!err && !settings.key)
         err =
             bsk_fail(BSK_EINVAL, "[%s] needs the setting `key`, the broker's own", first->section);
@@ -128,8 +213,9 @@ static bsk_err read_section(const reader *self, const config_entry *first) {
                                           first->section_line));
     }
     CONFIG_EACH (entry, file)
-        if (!err && entry->section_line == first->section_line && strcmp(entry->key, "key") == 0)
-            err = config_blame(file, entry->line, grant_section(self, name, entry->path));
+        if (!err && entry->section_line == first->section_line &&
+            (strcmp(entry->key, "key") == 0 || strcmp(entry->key, "keys") == 0))
+            err = config_blame(file, entry->line, grant_section(self, name, entry));
     options_free(groups);
     given.actors = given.admin = false;
     return err;
@@ -152,7 +238,8 @@ static bsk_err read_allowed(const reader *self) {
 static bsk_err read_all(const config_file *file, bool reloading, bsk_buffer *shut_out,
                         bsk_rights **out) {
     bsk_err err = bsk_rights_new(out);
-    const reader self = {file, reloading, *out, shut_out};
+    bsk_table named = {0};
+    const reader self = {file, reloading, *out, shut_out, &named};
     if (!err) err = read_allowed(&self);
     int section_line = 0;
     CONFIG_EACH (entry, file) {
@@ -160,6 +247,8 @@ static bsk_err read_all(const config_file *file, bool reloading, bsk_buffer *shu
             err = read_section(&self, entry);
         section_line = entry->section_line;
     }
+    BSK_FOR_EACH (named_key, each, &named.entries, entry.order) free(each);
+    bsk_table_forget_all(&named, NULL);
     return err;
 }
 

@@ -6,7 +6,8 @@
 #include <busker/rights.h>
 
 /* Reads the key files too. On a reload, a file or a directory that is gone, unreadable, damaged or
- * empty is no error: it admits nobody. Nor is a key in two places, which is shut out. *out is the
+ * empty is no error: it admits nobody. Nor is a file with a bad name, or a key or a file's name in
+ * two places: those keys are shut out. *out is the
  * caller's to free, whatever the result. */
 bsk_err access_read(const config_file *file, bool reloading, bsk_rights **out);
 

@@ -8,7 +8,9 @@
 typedef struct bsk_rights bsk_rights;
 
 /* Each list is patterns with spaces between, in which `*` is any one part and a last `>` is the
- * rest: "topic:plant.> stream:readings". NULL allows nothing. */
+ * rest: "topic:plant.> stream:readings". NULL allows nothing. `$name` in a pattern stands for
+ * `name`. For that, and for own_keys, the name must be one part of an address, with no dot, space,
+ * `*` or `>`; it may not begin with `@`, or be `dead`. */
 typedef struct {
     size_t size;
     const char *name; /* the sender that deliveries show; at most 63 bytes, and may be NULL */
@@ -21,6 +23,9 @@ typedef struct {
     bool actors;         /* mail, watch, spawn and stop actors, and use the directory */
     bool admin;          /* all of admin.h, retention, and looking after projections */
     bool everything;     /* all these, and to pass on others' requests as a cluster's node does */
+    /* Streams in which a message's key must be `name`, or begin with that and a dot. It narrows
+     * `publish`, and allows nothing by itself. */
+    const char *own_keys;
 } bsk_access;
 
 /* Owner: the caller, until bsk_rights_free. The network copies what it is given. */

@@ -1,5 +1,6 @@
 #include "program/keyfile.h"
 
+#include "base/memory.h"
 #include "program/report.h"
 
 #include <czmq.h>
@@ -14,10 +15,27 @@ static bsk_err join(const char *head, const char *between, const char *tail, fil
     return bsk_fail(BSK_ETOOBIG, "a key file's path is too long");
 }
 
+static bool ends_with(const char *text, const char *suffix) {
+    size_t length = strlen(text);
+    return length >= strlen(suffix) && strcmp(text + length - strlen(suffix), suffix) == 0;
+}
+
 static bool is_secret(const char *path) {
-    size_t length = strlen(path);
-    size_t suffix = strlen(BSK_SECRET_SUFFIX);
-    return length >= suffix && strcmp(path + length - suffix, BSK_SECRET_SUFFIX) == 0;
+    return ends_with(path, BSK_SECRET_SUFFIX);
+}
+
+/* An editor's copy of a key would go on admitting it after its file has been deleted. */
+static bool is_passed_over(const char *name) {
+    static const char *const leftovers[] = {"~", "#", ".bak", ".orig", ".save", ".swp", ".tmp"};
+    for (size_t i = 0; i < BSK_COUNT_OF(leftovers); i++)
+        if (ends_with(name, leftovers[i])) return true;
+    return *name == '.' || is_secret(name);
+}
+
+bsk_bytes keyfile_name(const char *file) {
+    const char *slash = strrchr(file, '/'), *name = slash ? slash + 1 : file;
+    bool has_extension = ends_with(name, ".key") || ends_with(name, ".cert");
+    return (bsk_bytes){name, has_extension ? (size_t)(strrchr(name, '.') - name) : strlen(name)};
 }
 
 /* BSK_ENOMEM if the process is out of memory or descriptors, in which case the keys may be sound.
@@ -28,40 +46,51 @@ static bsk_err fail_to_list(const char *directory) {
     return exhausted ? BSK_ENOMEM : err;
 }
 
-static bsk_err collect_file(const char *path, key_list *list) {
-    bsk_curve_key *keys = reallocarray(list->keys, list->count + 1, sizeof *keys);
-    if (!keys) return bsk_fail(BSK_ENOMEM, "out of memory");
-    list->keys = keys;
-    bsk_err err = bsk_key_read(path, &keys[list->count]);
-    if (!err) list->count++;
+static bsk_err visit_entry(const char *directory, const char *name, key_visitor *visit,
+                           void *user) {
+    file_path path;
+    struct stat info;
+    bsk_curve_key key;
+    bsk_err err = join(directory, ends_with(directory, "/") ? "" : "/", name, &path);
+    if (!err && stat(path.text, &info) == 0 && !S_ISREG(info.st_mode))
+        err = bsk_fail(BSK_EDAMAGED, "%s is not a file", path.text);
+    if (!err) err = bsk_key_read(path.text, &key);
+    if (!err) return visit(user, path.text, &key);
+    if (err == BSK_ENOMEM) return err;
+    complain("skipped: %s", bsk_detail());
+    return BSK_OK;
+}
+
+bsk_err keyfile_each(const char *path, key_visitor *visit, void *user) {
+    DIR *directory = opendir(path);
+    if (!directory && errno == ENOTDIR) {
+        bsk_curve_key key;
+        bsk_err err = bsk_key_read(path, &key);
+        return err ? err : visit(user, path, &key);
+    }
+    if (!directory) return fail_to_list(path);
+    bsk_err err = BSK_OK;
+    for (const struct dirent *entry; !err && (entry = readdir(directory));)
+        if (!is_passed_over(entry->d_name)) err = visit_entry(path, entry->d_name, visit, user);
+    closedir(directory);
     return err;
 }
 
-static bsk_err collect_entry(const char *directory, const char *name, key_list *list) {
-    file_path path;
-    struct stat info;
-    bsk_err err = join(directory, "/", name, &path);
-    if (err) return err;
-    if (stat(path.text, &info) == 0 && !S_ISREG(info.st_mode))
-        return bsk_fail(BSK_EDAMAGED, "%s is not a file", path.text);
-    return collect_file(path.text, list);
+static bsk_err append_key(void *user, const char *file, const bsk_curve_key *key) {
+    (void)file;
+    key_list *list = user;
+    bsk_curve_key *keys = reallocarray(list->keys, list->count + 1, sizeof *keys);
+    if (!keys) return bsk_fail(BSK_ENOMEM, "out of memory");
+    list->keys = keys;
+    keys[list->count++] = *key;
+    return BSK_OK;
 }
 
 bsk_err keyfile_collect(const char *path, key_list *list) {
-    DIR *directory = opendir(path);
-    if (!directory && errno == ENOTDIR) return collect_file(path, list);
-    if (!directory) return fail_to_list(path);
     size_t before = list->count;
-    bsk_err err = BSK_OK;
-    for (const struct dirent *entry; err != BSK_ENOMEM && (entry = readdir(directory));) {
-        if (entry->d_name[0] == '.' || is_secret(entry->d_name)) continue;
-        err = collect_entry(path, entry->d_name, list);
-        if (err && err != BSK_ENOMEM) complain("skipped: %s", bsk_detail());
-    }
-    closedir(directory);
-    if (err == BSK_ENOMEM) return err;
-    if (list->count == before) return bsk_fail(BSK_ENOTFOUND, "%s holds no public keys", path);
-    return BSK_OK;
+    bsk_err err = keyfile_each(path, append_key, list);
+    if (err || list->count > before) return err;
+    return bsk_fail(BSK_ENOTFOUND, "%s holds no public keys", path);
 }
 
 /* zcert would replace a file, and keep its permissions. */

@@ -3,6 +3,7 @@
 #ifndef PROGRAM_KEYFILE_H
 #define PROGRAM_KEYFILE_H
 
+#include <busker/bytes.h>
 #include <busker/key.h>
 
 /* `keys` is the owner's to free. */
@@ -14,9 +15,16 @@ typedef struct {
 /* Writes both files and syncs them. It replaces neither, and a failure leaves neither behind. */
 bsk_err keyfile_create(const char *path, const bsk_keypair *pair);
 
-/* Appends a file's public key, or those of a directory, which must hold at least one. There it
- * passes over secret and hidden files, and complains of any other file that holds no key.
+/* Visits a file's public key, or each of a directory's, until a visit fails. There it passes over
+ * secret and hidden files and editors' leftovers, and complains of any other that holds no key.
  * BSK_ENOMEM is a lack of memory or descriptors, and says nothing about the files. */
+typedef bsk_err key_visitor(void *user, const char *file, const bsk_curve_key *key);
+bsk_err keyfile_each(const char *path, key_visitor *visit, void *user);
+
+/* Appends those keys, of which there must be at least one. */
 bsk_err keyfile_collect(const char *path, key_list *list);
+
+/* The file's name without its directory, and without `.key` or `.cert`. It borrows from `file`. */
+bsk_bytes keyfile_name(const char *file);
 
 #endif

@@ -1,9 +1,11 @@
 """Rights in a cluster, through a node that only routes, and against clients of their own making."""
 
+import itertools
+
 import pytest
 import zmq.auth
-from busker.v1.bus_pb2 import (Close, Deliver, Open, Opened, Poll, Progress, Publish, Settle,
-                               Verdict)
+from busker.v1.bus_pb2 import (Close, Deliver, Meta, Open, Opened, Outcome, Poll, Progress,
+                               Publish, Query, Settle, Verdict)
 from busker.v1.mail_pb2 import Mail
 from clusters import Cluster
 from net_peers import EDENIED, PATIENT, dial_fixture  # noqa: F401
@@ -17,6 +19,7 @@ allow = root.key
 [access sensors]
 key = sensors.key
 publish = stream:* queue:* topic:plant.*
+own_keys = stream:values
 
 [access clerks]
 key = clerks.key
@@ -79,6 +82,35 @@ def test_the_callers_own_rights_and_name_hold_on_the_owner_and_on_the_way_to_it(
     copied = succeed(nodes[0], *key("clerks"), "sub", "stream:copy", "--json", "--count", 2)
     senders = [each.get("sender") for each in objects(printed + copied)]
     assert senders == ["sensors", "sensors", None, None]
+
+
+def test_keys_ids_and_schedules_stay_their_senders_through_any_node(nodes, dial_as):
+    def publish(who, node, meta, **forged):
+        producer = dial_as(who, node).open(b"stream:values", producer_id=next(producer_ids),
+                                           wants_results=True, **forged)
+        producer.publish(b"m", metas=[meta], has_options=True)
+        answer = producer.next((Progress, Outcome),
+                               lambda body: isinstance(body, Outcome) or body.results)
+        return answer.data if isinstance(answer, Outcome) else answer.results[2]
+
+    def listed(who, node, **forged):
+        return dial_as(who, node).open(b"stream:values", inspect=True, **forged,
+                                       query=Query(kind=Query.SCHEDULED)).opened.scheduled
+
+    producer_ids = itertools.count(1)
+    later = Meta(schedule=b"x", delay_ms=3600000)
+    assert publish("root", nodes[0], later) == Progress.DELAYED
+    for node in nodes:
+        for meta in Meta(key=b"k"), Meta(key=b"k", deletes=True), Meta(key=b"k", delay_ms=1):
+            refusal = publish("sensors", node, meta, sender=b"k", own_keys_only=False)
+            assert b"sensors may use only its own name" in refusal
+        once = Meta(key=b"sensors.a", id=node.name.encode())
+        for who, result in [("root", Progress.STORED), ("sensors", Progress.STORED),
+                            ("sensors", Progress.DUPLICATE)]:
+            assert publish(who, node, once, sender=b"sensors") == result
+        assert publish("sensors", node, later) == Progress.DELAYED
+        assert [each.sender for each in listed("sensors", node, any_sender=True)] == [b"sensors"]
+        assert len(listed("clerks", node)) == 2
 
 
 def test_a_second_key_gets_no_hold_on_a_session_or_on_its_relay(nodes, dial_as):

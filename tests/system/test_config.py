@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import zmq.auth
+import zmq.utils.z85
 from processes import BUSKER, BUSKERD
 from streams import objects, succeed
 
@@ -135,6 +136,9 @@ SECTION = "key = hub.key\n[access a]\nkey = sensors.key\n"
     (SECTION + "workers = 2", 4, "before the first section"),
     (SECTION + "admin = yes\nadmin = no", 5, "already"),
     (SECTION + "key = absent", 4, "absent"),
+    (SECTION + "keys = absent", 4, "absent"),
+    (SECTION + "own_keys = topic:a", 4, "only for streams"),
+    ("key = hub.key\n[access a.b]\nkey = sensors.key\nconsume = topic:$name", 4, "has a dot"),
     (SECTION + "[access a]\nadmin = yes", 4, "at line 2 already"),
     (SECTION + "[access b]\nkey = sensors.key", 5, "other access already"),
 ], ids=lambda value: str(value)[:30])
@@ -156,6 +160,7 @@ def test_the_example_passes_as_it_is_and_with_every_line_in_use(processes, etc, 
     shutil.copy(etc / "hub.key_secret", etc / "broker_secret")
     shutil.copy(etc / "sensors.key", etc / "sensors.cert")
     shutil.copy(etc / "clerks.key", etc / "dashboard.cert")
+    (etc / "devices").mkdir()
     for text in EXAMPLE.read_text(), EXAMPLE.read_text().replace("\n;", "\n"):
         check = processes.run(BUSKERD, "check", *write(etc, text))
         assert check.status == 0, check
@@ -307,6 +312,92 @@ def test_a_key_in_two_places_is_shut_out_and_stops_no_revocation(processes, etc,
     (etc / "operators/sensors.key").unlink()
     reload(broker)
     assert admitted(broker, "sensors")
+
+
+FLEET = RIGHTS + """
+[access eu.devices]
+keys = devices/
+publish = stream:readings
+own_keys = stream:readings
+consume = topic:commands.$name
+"""
+
+
+def add_device(etc, file):
+    """Returns the options that use its key, which is kept apart from the broker's copy."""
+    made, _ = zmq.auth.create_certificates(etc, name := f"made{len(list(etc.iterdir()))}")
+    (etc / f"{name}.key_secret").chmod(0o600)
+    (etc / "devices").mkdir(exist_ok=True)
+    shutil.copy(made, etc / "devices" / file)
+    return key(name)
+
+
+def is_let_in(broker, device):
+    process = broker.run(*device, "pub", "stream:readings", "m")
+    assert process.status == 0 or "refused" in process.err, process
+    return process.status == 0
+
+
+def test_each_key_of_a_directory_has_its_files_name(processes, etc):
+    named = [add_device(etc, file) for file in ("pump", "fan.key", "lamp.cert")]
+    leftovers = [add_device(etc, file) for file in ("a~", "#a#", ".a.swp", "a.bak", "a_secret")]
+    broker = processes.broker(*write(etc, FLEET))
+    assert [is_let_in(broker, each) for each in named + leftovers] == [True] * 3 + [False] * 5
+    stored = succeed(broker, *key("operators/root"), "sub", "stream:readings", "--json",
+                     "--count", 3)
+    assert [each["sender"] for each in objects(stored)] == ["pump", "fan", "lamp"]
+    succeed(broker, *named[0], "sub", "topic:commands.pump", "--count", 0)
+    broker.run(*named[0], "sub", "topic:commands.fan").assert_fails(1, "pump lacks", "'consume'")
+    succeed(broker, *named[0], "pub", "stream:readings", "--key", "pump.speed", "m")
+    refused = broker.run(*named[0], "pub", "stream:readings", "--key", "fan", "m")
+    assert refused.status == 1 and "pump may use only its own name" in refused.err
+    assert "skipped" not in broker.process.err
+
+
+@pytest.mark.parametrize("file, cause", [
+    ("pump.1", "has a dot"), ("a b", "a space"), ("*", "* or >"), ("@shop", "reserved"),
+    ("n" * 64, "at most 63"), ("clerks", "[access clerks] have the name"),
+], ids=lambda value: value[:10])
+def test_a_bad_files_name_stops_a_start_and_no_reload(processes, etc, file, cause):
+    good = add_device(etc, "pump")
+    broker = processes.broker(*write(etc, FLEET))
+    bad, later = add_device(etc, file), add_device(etc, "fan")
+    processes.run(BUSKERD, "check", *write(etc, FLEET)).assert_fails(
+        2, "b.ini:17: ", f"devices/{file}: ", cause)
+    assert cause in reload(broker)
+    assert [is_let_in(broker, each) for each in (good, bad, later)] == [True, False, True]
+
+
+@pytest.mark.parametrize("twice", ["key", "name"])
+def test_a_key_or_a_name_that_is_in_a_directory_twice_is_shut_out(processes, etc, twice):
+    devices = [add_device(etc, "fan"), add_device(etc, "pump")]
+    broker = processes.broker(*write(etc, FLEET))
+    if twice == "key":
+        shutil.copy(etc / "devices/pump", etc / "devices/other")
+    else:
+        devices.append(add_device(etc, "pump.key"))
+    cause = "other access already" if twice == "key" else "has the name 'pump' too"
+    check = processes.run(BUSKERD, "check", *write(etc, FLEET))
+    assert check.status and "devices/" in check.err and cause in check.err
+    assert re.search(f"{cause}.*shut out", reload(broker))
+    assert [is_let_in(broker, each) for each in devices] == [True] + [False] * len(devices[1:])
+
+
+def test_a_fleet_grows_from_none_to_a_thousand_and_shrinks_by_reloads(processes, etc):
+    (etc / "devices").mkdir()
+    broker = processes.broker(*write(etc, FLEET))
+    first, last = add_device(etc, "first"), add_device(etc, "last")
+    for n in range(1000):
+        public = zmq.utils.z85.encode((n + 1).to_bytes(32, "big")).decode()
+        (etc / f"devices/d{n}").write_text(f'curve\n    public-key = "{public}"\n')
+    assert len(reload(broker).splitlines()) == 1
+    assert is_let_in(broker, first)
+    listener = broker.subscribe(*last, "sub", "topic:commands.last", "--count", 1)
+    (etc / "devices/first").unlink()
+    reload(broker)
+    assert not is_let_in(broker, first)
+    succeed(broker, *key("operators/root"), "pub", "topic:commands.last", "m")
+    assert listener.wait() == 0 and listener.out == b"m\n"
 
 
 def test_a_reload_with_no_descriptors_left_revokes_nothing(processes, etc):

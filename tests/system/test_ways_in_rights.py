@@ -83,6 +83,22 @@ def test_a_gateway_waits_while_its_right_is_withdrawn(hub, outside):
     expect_to_wait_for_the_right(hub, gateway.process, sender.send)
 
 
+def test_a_forwarder_is_held_to_its_own_keys_and_skips_nothing(hub, broker):
+    def forward():
+        return broker.run("forward", "stream:in", hub.url, "stream:in", "--once",
+                          "--identity", "edge", "--hub-key", "hub")
+
+    reload_rights(hub, RIGHTS + "own_keys = stream:in\n")
+    succeed(broker, "pub", "stream:in", "--key", "edge.a", "a")
+    assert forward().status == 0
+    succeed(broker, "pub", "stream:in", "--key", "other", "b")
+    refused = forward()
+    assert refused.status == 1 and "only its own name" in refused.err and "'other'" in refused.err
+    reload_rights(hub, RIGHTS)
+    assert forward().status == 0
+    assert succeed(hub, *ROOT, "sub", "stream:in", "--count", 2) == b"a\nb\n"
+
+
 def test_a_forwarder_needs_only_the_right_to_publish(hub, broker):
     def forward(to):
         return broker.start("forward", "stream:in", hub.url, to,

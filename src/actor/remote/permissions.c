@@ -3,8 +3,8 @@
 #include "actor/remote/peer.h"
 
 const char *bsk_right_name(bsk_right right) {
-    static const char *const names[] = {"publish", "consume", "spaces",    "apps",
-                                        "actors",  "admin",   "everything"};
+    static const char *const names[] = {"publish", "own_keys", "consume", "spaces",
+                                        "apps",    "actors",   "admin",   "everything"};
     return names[right];
 }
 

@@ -9,9 +9,10 @@
 
 enum { BSK_SENDER_MAX = 63 };
 
-/* The first four come with patterns. */
+/* The first five come with patterns. OWN_KEYS narrows PUBLISH, and allows nothing. */
 typedef enum {
     BSK_RIGHT_PUBLISH,
+    BSK_RIGHT_OWN_KEYS,
     BSK_RIGHT_CONSUME,
     BSK_RIGHT_SPACES,
     BSK_RIGHT_APPS,

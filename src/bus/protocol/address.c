@@ -106,8 +106,7 @@ bool bsk_pattern_matches(bsk_bytes pattern, bsk_bytes name) {
     return name.data && bsk_wildcards_match(pattern, name, true);
 }
 
-/* Empty after the last. */
-static bsk_bytes next_pattern(const char **list) {
+bsk_bytes bsk_next_pattern(const char **list) {
     static const char space[] = " \t\r\n";
     const char *start = *list + strspn(*list, space);
     *list = start + strcspn(start, space);
@@ -120,7 +119,7 @@ static const char *flaw_in_pattern(bsk_bytes text, bool address, bsk_parsed_addr
 }
 
 bsk_err bsk_patterns_check(const char *list, bool addresses) {
-    for (bsk_bytes each; (each = next_pattern(&list)).size;) {
+    for (bsk_bytes each; (each = bsk_next_pattern(&list)).size;) {
         bsk_err err = bsk_check_name("pattern", each);
         if (err) return err;
         const char *flaw = flaw_in_pattern(each, addresses, &(bsk_parsed_address){0});
@@ -132,7 +131,7 @@ bsk_err bsk_patterns_check(const char *list, bool addresses) {
 bool bsk_patterns_cover(const char *list, bool addresses, bsk_bytes subject) {
     bsk_parsed_address wanted, pattern;
     flaw_in_pattern(subject, addresses, &wanted);
-    for (bsk_bytes each; (each = next_pattern(&list)).size;) {
+    for (bsk_bytes each; (each = bsk_next_pattern(&list)).size;) {
         flaw_in_pattern(each, addresses, &pattern);
         if (pattern.kind == wanted.kind && bsk_pattern_matches(pattern.name, wanted.name))
             return true;

@@ -41,4 +41,7 @@ bool bsk_wildcards_match(bsk_bytes pattern, bsk_bytes text, bool is_pattern);
 bsk_err bsk_patterns_check(const char *list, bool addresses);
 bool bsk_patterns_cover(const char *list, bool addresses, bsk_bytes subject);
 
+/* Takes the next pattern off the front of a list. It is empty after the last. */
+bsk_bytes bsk_next_pattern(const char **list);
+
 #endif

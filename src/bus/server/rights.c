@@ -26,6 +26,19 @@ static bsk_bytes origin_of_dead_letters(bsk_bytes address) {
     return (bsk_bytes){start, dead ? size - strlen(mark) : 0};
 }
 
+/* Whether the patterns cover the stream, or one whose dead letters it holds. */
+static bool covers_origin(const char *patterns, bsk_bytes stream) {
+    for (; stream.size; stream = origin_of_dead_letters(stream))
+        if (bsk_patterns_cover(patterns, true, stream)) return true;
+    return false;
+}
+
+/* Dead letters count too, or a redrive would hand a group a message with another's key. */
+static bool has_own_keys_only(const bsk_grant *grant, const bsk_open_mail *open) {
+    return !bsk_grant_has(grant, BSK_RIGHT_EVERYTHING) &&
+           covers_origin(patterns_of(grant, BSK_RIGHT_OWN_KEYS), bsk_from_proto(open->address));
+}
+
 /* A redrive trusts the busker-sender header of a dead letter that has no sender of its own, so an
  * unnamed key could forge a sender. */
 static bsk_err check_publisher(const bsk_grant *grant, bsk_bytes address) {
@@ -75,7 +88,7 @@ bsk_err bsk_admit_open(bsk_ctx *ctx, bsk_open_mail *open, bool clustered) {
     if (!(open->routed && clustered)) {
         open->sender = bsk_to_proto(bsk_text(grant ? grant->name : NULL));
         open->any_sender = may_query_any_sender(grant, open);
-        open->own_keys_only = false;
+        open->own_keys_only = has_own_keys_only(grant, open);
     }
     bsk_bytes sender = bsk_from_proto(open->sender);
     if (sender.size > BSK_SENDER_MAX || (sender.size && bsk_check_name("sender", sender)))
@@ -90,16 +103,58 @@ bsk_err bsk_check_declared(bsk_ctx *ctx, const char *declared, const bsk_open_ma
         open->inspect && !(ctx->message->flags & BSK_MAIL_ASK) && !ctx->message->wire_name.size;
     if (address->pattern || open->order || loads_for_retention) return BSK_OK;
     if (bsk_is_reserved(address->name) && (open->consume || open->inspect || local)) return BSK_OK;
-    for (bsk_bytes each = bsk_from_proto(open->address); each.size;
-         each = address->kind == BSK_STREAM ? origin_of_dead_letters(each) : (bsk_bytes){0})
-        if (bsk_patterns_cover(declared, true, each)) return BSK_OK;
+    bsk_bytes whole = bsk_from_proto(open->address);
+    if (address->kind == BSK_STREAM ? covers_origin(declared, whole)
+                                    : bsk_patterns_cover(declared, true, whole))
+        return BSK_OK;
     return bsk_fail(BSK_ENOTFOUND, "it is not among the channels that the bus declares");
 }
 
-static bsk_err add_patterns(bsk_buffer *grant, bsk_right right, const char *list) {
-    bsk_err err = bsk_patterns_check(BSK_OR(list, ""), right <= BSK_RIGHT_CONSUME);
-    if (err) return bsk_wrap(err, "%s", bsk_right_name(right));
-    return bsk_buffer_append(grant, NULL, (bsk_bytes){BSK_OR(list, ""), bsk_text(list).size + 1});
+/* A name that stands in a pattern, or begins keys, must not reach what belongs to another name, to
+ * the bus's own logs or to dead letters. */
+static bsk_err check_own_name(const char *name, const char *use) {
+    if (!name) return bsk_fail(BSK_EINVAL, "%s needs a sender's name", use);
+    bsk_err err = bsk_check_part("sender's name", bsk_text(name));
+    if (!err && (bsk_is_reserved(bsk_text(name)) || strcmp(name, "dead") == 0))
+        err =
+            bsk_fail(BSK_EINVAL, "bad sender's name '%s': 'dead' and a first @ are reserved", name);
+    return err;
+}
+
+/* Appends the list and its NUL, with the name in place of each $name. */
+static bsk_err put_with_name(bsk_buffer *grant, const char *list, const char *name) {
+    static const char variable[] = "$name";
+    for (const char *at; (at = strstr(list, variable)); list = at + strlen(variable)) {
+        bsk_bytes parts[] = {{list, (size_t)(at - list)}, bsk_text(name)};
+        bsk_err err = check_own_name(name, variable);
+        if (!err) err = bsk_buffer_append_all(grant, NULL, parts, BSK_COUNT_OF(parts));
+        if (err) return err;
+    }
+    return bsk_buffer_append(grant, NULL, (bsk_bytes){list, strlen(list) + 1});
+}
+
+/* The list is checked as it is written, so that a name cannot supply a pattern's kind, and again
+ * with the name, which may make a pattern too long. */
+static bsk_err add_patterns(bsk_buffer *grant, bsk_right right, const char *list,
+                            const char *name) {
+    bool addresses = right <= BSK_RIGHT_CONSUME;
+    size_t start = grant->size;
+    bsk_err err = bsk_patterns_check(list, addresses);
+    if (!err) err = put_with_name(grant, list, name);
+    if (!err) err = bsk_patterns_check((const char *)grant->data + start, addresses);
+    return err ? bsk_wrap(err, "%s", bsk_right_name(right)) : BSK_OK;
+}
+
+static bsk_err check_own_keys(const bsk_access *access) {
+    const char *list = BSK_OR(access->own_keys, "");
+    bsk_bytes each = bsk_next_pattern(&list);
+    if (!each.size) return BSK_OK;
+    for (; each.size; each = bsk_next_pattern(&list))
+        if (strncmp(each.data, "stream:", strlen("stream:")) != 0)
+            return bsk_fail(BSK_EINVAL, "own_keys is only for streams, not '%.*s'", BSK_SHOW(each));
+    if (access->everything)
+        return bsk_fail(BSK_EINVAL, "own_keys cannot narrow the right 'everything'");
+    return check_own_name(access->name, "own_keys");
 }
 
 static bsk_err make_grant(const bsk_access *access, bsk_buf **out) {
@@ -110,12 +165,14 @@ static bsk_err make_grant(const bsk_access *access, bsk_buf **out) {
                                       (unsigned)access->admin << BSK_RIGHT_ADMIN |
                                       (unsigned)access->everything << BSK_RIGHT_EVERYTHING};
     bsk_put(head.name, name);
-    const char *lists[] = {access->publish, access->consume, access->spaces, access->apps};
+    const char *lists[] = {access->publish, access->own_keys, access->consume, access->spaces,
+                           access->apps};
     bsk_buffer grant = {0};
     bsk_err err = access->name ? bsk_check_name("sender's name", name) : BSK_OK;
+    if (!err) err = check_own_keys(access);
     if (!err) err = bsk_buffer_append(&grant, NULL, BSK_KEY(head));
     for (unsigned i = 0; !err && i < BSK_COUNT_OF(lists); i++)
-        err = add_patterns(&grant, (bsk_right)i, lists[i]);
+        err = add_patterns(&grant, (bsk_right)i, BSK_OR(lists[i], ""), access->name);
     if (!err) err = bsk_buf_new(NULL, bsk_buffer_bytes(&grant), out);
     bsk_buffer_free(&grant, NULL);
     return err;
