@@ -271,7 +271,8 @@ const command redrive_command = {
     .usage = "ADDRESS --group NAME [OPTION...]",
     .about = "Returns a group's dead letters to that group alone, as they first came and with\n"
              "fresh attempts. They stay in stream:NAME.dead.GROUP, but none is returned twice.\n"
-             "--from and --to are places in that stream, so a time is when a message died.",
+             "--from and --to are places in that stream, so a time is when a message died.\n"
+             "The group skips any that has expired, and `busker info` counts those.",
     .examples = "  busker sub stream:orders.dead.billing --json --idle 1s\n"
                 "  busker redrive stream:orders --group billing\n"
                 "  busker redrive stream:orders --group billing --from 7 --to 8",

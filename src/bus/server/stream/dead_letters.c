@@ -30,7 +30,8 @@ static uint64_t read_identity(bsk_bytes text) {
     return *end ? 0 : identity;
 }
 
-/* The headers that `publish` added give the message's original place, sender and producer. */
+/* The headers that `publish` added give the message's original place, sender, producer and
+ * expiry. */
 static bsk_err read_added_headers(bsk_bytes headers, bsk_batch *message, bsk_message_place *place) {
     bsk_header header;
     bsk_bytes producer = {0};
@@ -41,6 +42,9 @@ static bsk_err read_added_headers(bsk_bytes headers, bsk_batch *message, bsk_mes
             place->offset = (uint64_t)number;
         else if (bsk_bytes_equal(header.name, bsk_text("busker-identity")))
             place->identity = BSK_OR(read_identity(header.value), place->identity);
+        else if (bsk_bytes_equal(header.name, bsk_text("busker-expires")) &&
+                 bsk_read_integer(header.value, &number) && number > 0)
+            message->expires_ms = number;
         else if (bsk_bytes_equal(header.name, bsk_text("busker-sender")) && !*message->sender)
             bsk_copy_line(message->sender, sizeof message->sender, header.value);
         else if (bsk_bytes_equal(header.name, bsk_text("busker-producer"))) producer = header.value;
@@ -95,15 +99,20 @@ static bsk_err publish(bsk_group *group, dead_letter *letter) {
              BSK_OR(letter->span->identity, group->cursor.stream->identity));
     snprintf(offset, sizeof offset, "%" PRIu64, letter->span->number);
     snprintf(attempts, sizeof attempts, "%" PRIu32, letter->span->failures);
+    /* Only a header has the expiry: the letter itself must reach whoever watches for failures. */
+    bsk_digits digits;
+    int64_t expires_ms = message.batch->expires_ms;
+    bsk_bytes expiry = expires_ms ? bsk_write_integer(expires_ms, &digits) : (bsk_bytes){0};
     bsk_header added[] = {{bsk_text("busker-origin"), group->cursor.stream->address},
                           {bsk_text("busker-offset"), bsk_text(offset)},
                           {bsk_text("busker-identity"), bsk_text(identity)},
                           {bsk_text("busker-attempts"), bsk_text(attempts)},
                           {bsk_text("busker-reason"), bsk_text(letter->reason)},
                           {bsk_text("busker-sender"), bsk_text(message.batch->sender)},
-                          {bsk_text("busker-producer"), bsk_buf_bytes(message.batch->producer)}};
-    bsk_meta meta = {.headers = added, .header_count = BSK_COUNT_OF(added) - 2};
-    for (size_t i = meta.header_count; i < BSK_COUNT_OF(added); i++) /* the names, unless empty */
+                          {bsk_text("busker-producer"), bsk_buf_bytes(message.batch->producer)},
+                          {bsk_text("busker-expires"), expiry}};
+    bsk_meta meta = {.headers = added, .header_count = BSK_COUNT_OF(added) - 3};
+    for (size_t i = meta.header_count; i < BSK_COUNT_OF(added); i++) /* the rest, unless empty */
         if (added[i].value.size) added[meta.header_count++] = added[i];
     return client->publish(*producer, bsk_batch_meta(message.batch, message.first),
                            bsk_batch_payload(message.batch, message.first), &meta, &letter->number);

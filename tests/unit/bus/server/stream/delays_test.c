@@ -250,6 +250,29 @@ static void expiry_counts_from_the_publish_while_there_is_no_broker(void **state
     ack_numbers(join_group(b), 1, 1);
 }
 
+static void a_redrive_does_not_revive_what_has_expired(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    bsk_producer *out = open_producer(b, STREAM, NULL);
+    bsk_consumer *worker = join_group(b);
+    send_with(out, 0, .expires_ms = 2000);
+    send_with(out, 1, .expires_ms = 20000);
+    publish_numbers(out, 2, 1);
+    for (int i = 0; i < 3; i++) assert_ok(bsk_give_up(take(worker, i, 1), "no"));
+    world_pass(b->w, 5000);
+    ack_numbers(open_consumer(b, DEAD_LETTERS, CONSUMER_WITH(.group = "watcher")), 0, 3);
+    assert_ok(bsk_redrive(b->bus, STREAM, BSK_OPTIONS(bsk_repair_options, .group = "g"),
+                          PATIENCE_MS, NULL));
+    bsk_delivery *in_time = take(worker, 1, 1);
+    assert_in_range(bsk_expires_in_ms(in_time), 1, 15000);
+    assert_ok(bsk_nack_after(in_time, "later", 30000));
+    ack_numbers(worker, 2, 1);
+    leave_group(b, worker);
+    bus_restart(b); /* so that the retry is read from the store */
+    worker = join_group(b);
+    world_pass(b->w, 60000);
+    expect_no_message(b, worker);
+}
+
 int main(void) {
     const struct CMUnitTest anywhere[] = {
         cmocka_unit_test(a_delayed_message_is_appended_when_due_and_not_before),
@@ -266,6 +289,7 @@ int main(void) {
         cmocka_unit_test(many_are_listed_and_appended_in_order_of_time),
         cmocka_unit_test(a_group_skips_what_has_expired_and_a_reader_is_told),
         cmocka_unit_test(expiry_also_ends_retries_prefetched_messages_and_redeliveries),
+        cmocka_unit_test(a_redrive_does_not_revive_what_has_expired),
         cmocka_unit_test(expiry_counts_from_the_publish_while_there_is_no_broker),
     };
     return RUN_IN_EVERY_SETTING(anywhere) + RUN_IN(THROUGH_HUB, simulated);
