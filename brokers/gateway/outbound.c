@@ -59,6 +59,7 @@ static void send_jobs(outbound *self) {
         if (self->base.stopping || !has_room(self)) return;
         self->next = 0;
         if (bsk_next_batch(self->consumer, 0, self->batch, 1, &self->count)) return;
+        if (route_passes_over(&self->base, self->batch[0])) self->next++;
         send_batch(self);
     }
 }

@@ -165,6 +165,13 @@ bsk_err route_read_errors(route *self, bsk_consumer *consumer) {
     return BSK_OK;
 }
 
+bool route_passes_over(route *self, bsk_delivery *delivery) {
+    if (self->channel != BSK_STREAM || !bsk_is_deletion(delivery)) return false;
+    counters_note(&self->counters, NOTICE, 1, "passed over a deletion, since peers see no keys");
+    bsk_ack(delivery, NULL);
+    return true;
+}
+
 bsk_err route_join(route *self, const inner_socket **socket, void **peer) {
     *socket = &self->socket;
     return self->kind->join ? self->kind->join(self, socket, peer) : BSK_OK;

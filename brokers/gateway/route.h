@@ -97,6 +97,10 @@ bsk_err route_try_consuming(route *self);
  * refused it. */
 bsk_err route_read_errors(route *self, bsk_consumer *consumer);
 
+/* A peer is sent no key, so it would take a stream's deletion for a message. This acks one, and
+ * says whether it has. */
+bool route_passes_over(route *self, bsk_delivery *delivery);
+
 /* For the socket proxy: a connection begins, and needs its libzmq socket; a connection ends. */
 bsk_err route_join(route *self, const inner_socket **socket, void **peer);
 void route_leave(route *self, void *peer);

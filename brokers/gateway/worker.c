@@ -20,7 +20,9 @@ void worker_leave(worker *self) {
 bool worker_take_job(worker *self) {
     static uint64_t next_id;
     if (self->job || !self->consumer) return false;
-    if (bsk_next(self->consumer, 0, &self->job)) return false;
+    do {
+        if (bsk_next(self->consumer, 0, &self->job)) return false;
+    } while (route_passes_over(self->route, self->job));
     size_filters_learn(bsk_consumer_max_payload(self->consumer));
     snprintf(self->request_id, sizeof self->request_id, "%016" PRIx64, next_id++);
     self->route->counters.out++;

@@ -18,6 +18,7 @@ typedef struct {
     bsk_bytes type;  /* these two are as stored, before any conversion */
     bsk_bytes payload;
     bsk_bytes meta_;
+    bool is_deletion; /* in a plain stream: it removes its key */
 } bsk_event;
 
 /* Steps through its headers, as bsk_next_header does. */

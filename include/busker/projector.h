@@ -70,7 +70,7 @@ BSK_API bsk_err bsk_intend_add(bsk_intents *intents, const char *storage, bsk_by
                                int64_t amount);
 
 /* Publishes on the application's bus, with the stable key as the header `busker-intent`. Of the
- * options it takes the key, the type and the headers. */
+ * options it takes the key, the type and the headers, and refuses those that are for streams. */
 BSK_API bsk_err bsk_intend_publish(bsk_intents *intents, const char *address, bsk_bytes payload,
                                    const bsk_publish_options *options);
 

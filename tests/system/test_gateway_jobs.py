@@ -16,6 +16,16 @@ def publish(broker, address, *jobs):
     return broker.start("pub", address, stdin=b"\n".join(jobs))
 
 
+@pytest.mark.parametrize("route, kind", [("req", zmq.REP), ("push", zmq.PULL)])
+def test_a_peer_gets_neither_a_deletion_nor_what_has_expired(broker, outside, route, kind):
+    succeed(broker, "pub", "stream:s", "--expires", "1ms", "stale")
+    succeed(broker, "pub", "stream:s", "--key", "k", "--delete")
+    succeed(broker, "pub", "stream:s", "fresh")
+    gateway = Gateway(broker, "--lossy", "--drain", "1ms", route, ANY_PORT, "stream:s")
+    assert outside.socket(kind, gateway.url).recv() == b"fresh"
+    assert "passed over a deletion" in gateway.process.err
+
+
 def test_a_late_reply_settles_its_job(broker, outside):
     gateway = Gateway(broker, "--deadline", "100ms", "req", ANY_PORT, "queue:jobs")
     slow = outside.socket(zmq.REP, gateway.url)

@@ -3,6 +3,7 @@
 #include "actor/internal.h"
 #include "base/text.h"
 #include "base/wire.h"
+#include "bus/protocol/append_options.h"
 #include "bus/protocol/meta.h"
 
 enum { PREVIOUS_END = 4, META_FIELDS };
@@ -82,7 +83,8 @@ bsk_err bsk_event_open(const bsk_stored_event *stored, uint32_t partition, bool 
                        .time_ns = stored->time_ns,
                        .type = label.type.size ? label.type : bsk_text(""),
                        .payload = stored->payload,
-                       .meta_ = stored->meta};
+                       .meta_ = stored->meta,
+                       .is_deletion = !of_entity && bsk_append_options_of(stored->meta).deletes};
     return out->entity_type ? BSK_OK : bsk_no_memory();
 }
 

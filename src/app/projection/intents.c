@@ -208,13 +208,24 @@ bsk_err bsk_intend_add(bsk_intents *intents, const char *storage, bsk_bytes key,
     return spoil(intents->call, add_to_row(intents->call, storage, key, amount));
 }
 
+static bsk_err check_publish(const char *address, const bsk_publish_options *given) {
+    bsk_channel_kind kind;
+    bsk_err err = bsk_address_check(address, false, &kind);
+    bool expires = !err && kind == BSK_STREAM && given->expires_ms > 0;
+    if (expires || given->id.size || given->delay_ms > 0 || given->at_ns || given->schedule ||
+        given->expect || given->deletes)
+        return bsk_fail(BSK_EINVAL, "a projector cannot publish with an id, a delay, an expiry, an "
+                                    "expectation or a deletion");
+    return err;
+}
+
 bsk_err bsk_intend_publish(bsk_intents *intents, const char *address, bsk_bytes payload,
                            const bsk_publish_options *options) {
     bsk_projecting *call = intents->call;
     bsk_publish_options given;
     bsk_err err = BSK_READ_OPTIONS(&given, options);
     if (!err) err = check_external(call->projection, BSK_BUS);
-    if (!err) err = bsk_address_check(address, false, NULL);
+    if (!err) err = check_publish(address, &given);
     if (!err) err = count_intent(call, payload.size);
     if (err) return spoil(call, err);
     bsk_meta meta = {given.key, bsk_text(given.type), given.headers, given.header_count};

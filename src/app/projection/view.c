@@ -8,7 +8,9 @@ bsk_err bsk_project_view(void *user, const bsk_event *event, bsk_storages *state
     (void)state;
     const bsk_view *view = &((const bsk_compiled_view *)user)->view;
     char key_scratch[BSK_ROW_KEY_MAX], value_scratch[BSK_ROW_KEY_MAX];
+    if (event->is_deletion && view->fold != BSK_LATEST) return BSK_OK;
     bsk_bytes key = view->key ? view->key(event, key_scratch) : event->key;
+    if (event->is_deletion) return bsk_intend(intents, BSK_DELETE, view->name, key, (bsk_bytes){0});
     if (view->fold != BSK_LATEST)
         return bsk_intend_add(intents, view->name, key,
                               view->fold == BSK_SUM ? view->amount(event) : 1);

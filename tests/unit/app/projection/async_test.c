@@ -232,6 +232,42 @@ static void a_plain_stream_can_be_projected_and_a_loss_is_not_hidden(void **stat
     await_rows(bank, "seen", "0=1 1=2 2=1 5=1");
 }
 
+static void a_deletion_removes_a_latest_row_and_is_not_counted(void **state) {
+    const bsk_view *const *views =
+        VIEWS(VIEW("last", BSK_LATEST, .intake = INTAKE(.stream = "stream:s")),
+              VIEW("seen", BSK_COUNT, .intake = INTAKE(.stream = "stream:s")));
+    test_bank *bank = bank_open(*state, .views = views);
+    bsk_producer *out = open_producer(bank->b, "stream:s", NULL);
+    const char *keys[] = {"a", "a", "b", "c"};
+    for (int i = 0; i < 4; i++)
+        assert_ok(publish_number(
+            out, i, MESSAGE_WITH(.key = bsk_text(keys[i]), .deletes = i == 1 || i == 2),
+            PATIENCE_MS));
+    await_rows(bank, "last", "c=3");
+    await_rows(bank, "seen", "a=1 c=1");
+}
+
+static bsk_err publish_with_options(void *user, const bsk_event *event, bsk_storages *state,
+                                    bsk_intents *intents) {
+    (void)user, (void)state;
+    const bsk_publish_options *each[] = {MESSAGE_WITH(.id = bsk_text("a")),
+                                         MESSAGE_WITH(.delay_ms = 1), MESSAGE_WITH(.expires_ms = 1),
+                                         MESSAGE_WITH(.key = bsk_text("k"), .deletes = true)};
+    return bsk_intend_publish(intents, "stream:t", event->payload, each[event->offset]);
+}
+
+static void an_intent_is_never_published_without_its_options(void **state) {
+    test_bank *bank =
+        bank_open(*state, .projectors = PROJECTORS(
+                              PROJECTOR("p", publish_with_options, INTAKE(.stream = "stream:s"))));
+    publish_numbers(open_producer(bank->b, "stream:s", NULL), 0, 4);
+    for (uint64_t offset = 0; offset < 4; offset++) {
+        WAIT_UNTIL(bank->w, await_stuck(bank, "p").error_offset == offset);
+        assert_contains(await_stuck(bank, "p").error_text, "cannot publish with an id");
+        assert_ok(bsk_projection_skip(bank->app, "p", 0, offset, PATIENCE_MS));
+    }
+}
+
 static void replace_stream(test_bank *bank, int first, int count) {
     assert_ok(bsk_remove(bank->b->bus, "stream:s", NULL, PATIENCE_MS, NULL));
     bsk_producer *out = open_producer(bank->b, "stream:s", NULL);
@@ -354,6 +390,8 @@ int main(void) {
         cmocka_unit_test(whichever_write_fails_each_event_counts_once),
         cmocka_unit_test(an_error_that_has_passed_is_not_shown),
         cmocka_unit_test(a_lost_wake_up_only_delays),
+        cmocka_unit_test(a_deletion_removes_a_latest_row_and_is_not_counted),
+        cmocka_unit_test(an_intent_is_never_published_without_its_options),
         cmocka_unit_test(a_plain_stream_can_be_projected_and_a_loss_is_not_hidden),
         cmocka_unit_test(a_stream_that_was_made_anew_is_projected_from_its_start),
         cmocka_unit_test(a_skip_covers_nothing_in_a_stream_that_was_made_anew),
