@@ -21,6 +21,8 @@ typedef struct {
      * Threads: as a source's callbacks. */
     void (*lost)(void *user, uint64_t count);
     void *user;
+    /* Told how many more it has skipped because they had expired. Threads: as `lost`. */
+    void (*expired)(void *user, uint64_t count);
 } bsk_forwarder_options;
 
 /* Prepares to forward the stream `from` of `bus`, and makes that and the group if need be.

@@ -24,7 +24,8 @@ typedef struct {
     bsk_err (*acked)(void *user, uint64_t first, uint64_t count);
     /* Gets the outcomes `failed` and `unknown`. After BSK_OK, `next` is called again, even if it
      * was idle or complete, so that it can emit them anew. Without this callback, or with a named
-     * producer on a stream, such an outcome fails the source. */
+     * producer on a stream, such an outcome fails the source; but a `conflict` needs only this
+     * callback, and its message's position is stored all the same. */
     bsk_err (*failed)(void *user, const bsk_outcome *outcome);
     /* If `open` succeeded: every flush_ms while it runs, and once more after the last outcome. */
     bsk_err (*flush)(void *user);

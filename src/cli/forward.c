@@ -6,11 +6,12 @@
 #include "program/units.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 #define SOURCE "forward"
 
-enum { POLL_MS = 100, DRAIN_MS = 1000, STOP_MS = 3000 };
+enum { POLL_MS = 100, REPORT_MS = 10000, DRAIN_MS = 1000, STOP_MS = 3000 };
 
 static bsk_forwarder_options settings = {.size = sizeof settings};
 static const char *hub_key;
@@ -22,7 +23,7 @@ static const option options[] = {
     {"name", "NAME",
      "what the hub keeps its place under (default: one\nthat is stored with the stream)",
      .text = &settings.name},
-    {"hub-key", "FILE", "the hub's public key; needs --key", .text = &hub_key},
+    {"hub-key", "FILE", "the hub's public key; needs --identity", .text = &hub_key},
     {0},
 };
 
@@ -32,6 +33,8 @@ typedef struct {
     bsk_forwarder *forwarder;
     bsk_coordinator *sources;
     bool has_lost;
+    _Atomic uint64_t expired; /* not reported yet; it orders nothing */
+    int64_t report_ms;        /* when those may be reported next */
 } forwarding;
 
 static void note_loss(void *user, uint64_t count) {
@@ -41,6 +44,17 @@ static void note_loss(void *user, uint64_t count) {
              count);
 }
 
+static void note_expired(void *user, uint64_t count) {
+    atomic_fetch_add_explicit(&((forwarding *)user)->expired, count, memory_order_relaxed);
+}
+
+static void report_expired(forwarding *self) {
+    uint64_t count = atomic_exchange_explicit(&self->expired, 0, memory_order_relaxed);
+    if (!count) return;
+    say("skipped %" PRIu64 " of the messages, which had expired", count);
+    self->report_ms = bsk_now_ms(self->hub.rt) + REPORT_MS;
+}
+
 static bsk_err check_stream(const char *address) {
     bsk_channel_kind kind;
     bsk_err err = bsk_address_check(address, false, &kind);
@@ -48,9 +62,9 @@ static bsk_err check_stream(const char *address) {
     return bsk_fail(BSK_EINVAL, "only streams are forwarded, and %s is not one", address);
 }
 
-/* One --key serves whichever of the two links has a key at its other end. */
+/* One --identity serves whichever of the two links has a key at its other end. */
 static bsk_err read_keys(const char *hub_urls, client_target *device, client_target *hub) {
-    if (hub_key && !client_given.key) return bsk_fail(BSK_EINVAL, "--hub-key needs --key");
+    if (hub_key && !client_given.key) return bsk_fail(BSK_EINVAL, "--hub-key needs --identity");
     client_settings near = client_given, far = {hub_urls, hub_key ? near.key : NULL, hub_key};
     if (hub_key && !near.server_key) near.key = NULL;
     bsk_err err = client_prepare(&near, device);
@@ -69,6 +83,7 @@ static bsk_err connect_hub(client *hub, const client_target *target) {
 static bsk_err start(forwarding *self, const char *hub_urls) {
     client_target device, hub;
     settings.lost = note_loss;
+    settings.expired = note_expired;
     settings.user = self;
     settings.drain_ms = settings.once ? 0 : DRAIN_MS;
     bsk_err err = check_stream(self->from);
@@ -90,6 +105,7 @@ static bsk_err await_source_end(forwarding *self, bsk_source_status *status) {
     for (bool announced = false; !stop_requests();) {
         err = bsk_source_wait(self->sources, SOURCE, POLL_MS, status);
         if (err != BSK_ETIMEOUT) return bsk_source_remove(self->sources, SOURCE, STOP_MS, status);
+        if (announced && bsk_now_ms(self->hub.rt) >= self->report_ms) report_expired(self);
         if (announced || status->state != BSK_SOURCE_RUNNING) continue;
         say("forwarding %s to %s at %s", self->from, self->to, self->hub.urls);
         announced = true;
@@ -126,6 +142,7 @@ static int run(char **operands) {
     forwarding self = {.from = operands[0], .to = operands[2]};
     bsk_err err = start(&self, operands[1]);
     int status = exit_status(err ? err : keep_forwarding(&self));
+    report_expired(&self);
     /* An absent hub is not worth waiting for: it has the position, so leaving loses nothing. */
     if (self.sources && bsk_coordinator_close(self.sources, STOP_MS)) _exit(status);
     bsk_forwarder_close(self.forwarder);
@@ -140,10 +157,11 @@ const command forward_command = {
     .usage = "stream:FROM URL stream:TO [OPTION...]",
     .about = "Copies a stream of this broker into one of the hub, the broker at URL, and follows\n"
              "it. Each message arrives once and in order, however long the hub is away and\n"
-             "whichever of the three programs is killed.",
+             "whichever of the three programs is killed. It keeps its expiry, and one that has\n"
+             "expired is skipped. Deletions are copied too.",
     .examples = "  busker forward stream:readings tcp://hub:7460 stream:all\n"
                 "  busker forward stream:readings tcp://hub:7460 stream:all --group hub --once\n"
-                "  busker --key device forward stream:a tcp://hub:7460 stream:a --hub-key hub",
+                "  busker forward stream:a tcp://hub:7460 stream:a --identity me --hub-key hub",
     .options = options,
     .needs = {"stream:FROM", "URL", "stream:TO"},
     .max_operands = 3,

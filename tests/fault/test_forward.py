@@ -105,6 +105,19 @@ def test_messages_stay_whole_and_devices_share_a_stream(processes, device, hub):
     assert succeed(hub, "sub", TO, "--from", 8, "--count", 1, "--raw") == over_a_window
 
 
+def test_what_has_expired_is_reported_and_is_no_loss_once_it_is_gone(device, hub):
+    succeed(device, "pub", FROM, "first")
+    succeed(device, "pub", FROM, "--expires", "1ms", stdin=lines(0, 3))
+    forwarder = forward(device, hub, "--once", "--group", "hub")
+    assert forwarder.wait() == 0 and "skipped 3 of the messages, which had" in forwarder.err
+    succeed(device, "retain", FROM, "--acked")
+    wait_for_start(device, FROM, 4)
+    hub.restart()
+    succeed(device, "pub", FROM, "last")
+    forward_once(device, hub, "--group", "hub")
+    assert content(hub, TO) == b"first\nlast\n"
+
+
 def test_a_full_hub_is_waited_out_and_the_device_keeps_what_it_lacks(processes, device):
     hub = processes.broker("--max-store", "1MiB")
     sent = lines(0, 3000, width=1000)
@@ -305,7 +318,7 @@ def test_what_cannot_be_forwarded_is_refused(processes, device):
     device.run("forward", "topic:a", hub.url, TO).assert_fails(2, "topic:a is not one")
     device.run("forward", FROM, hub.url, "queue:a").assert_fails(2, "queue:a is not one")
     device.run("forward", FROM, "hub", TO).assert_fails(2, "hub")
-    forward(device, hub, "--hub-key", "k").assert_fails(2, "needs --key")
+    forward(device, hub, "--hub-key", "k").assert_fails(2, "needs --identity")
     device.run("forward", FROM, device.url, FROM).assert_fails(1, "into itself")
     succeed(device, "pub", FROM, stdin=b"small\n" + b"x" * 2000 + b"\nlater")
     forwarder = forward(device, hub)

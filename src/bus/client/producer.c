@@ -350,6 +350,16 @@ bsk_err bsk_publish_copy(bsk_producer *producer, bsk_bytes meta, bsk_bytes paylo
     return err ? err : publish(producer, &m, 0);
 }
 
+bsk_err bsk_publish_position(bsk_producer *producer, bsk_bytes position) {
+    options_space space;
+    uint8_t *end =
+        bsk_append_options_put(space.bytes, &(bsk_append_options){.position_only = true});
+    message m = {.copied_meta = {space.bytes, (size_t)(end - space.bytes)},
+                 .position = position,
+                 .options = {.has_options = true, .expires_ms = BSK_NEVER}};
+    return publish(producer, &m, 0);
+}
+
 bsk_err bsk_publish_error(bsk_producer *producer, const char *text, int64_t timeout_ms) {
     message m = {.payload = bsk_text(text), .options = {.error = true, .expires_ms = BSK_NEVER}};
     if (m.payload.size > BSK_REASON_MAX)

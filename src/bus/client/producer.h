@@ -110,6 +110,10 @@ struct bsk_producer {
 bsk_err bsk_publish_copy(bsk_producer *producer, bsk_bytes meta, bsk_bytes payload,
                          const bsk_meta *more, uint64_t *number);
 
+/* For a named producer on a stream: stores a position, and no message. It is numbered and acked as
+ * a message is. It takes the lock, and never waits. */
+bsk_err bsk_publish_position(bsk_producer *producer, bsk_bytes position);
+
 /* Publishes, and gives that message's outcome as bsk_bus_publish does. It takes the lock. */
 bsk_err bsk_publish_and_wait(bsk_producer *producer, bsk_bytes payload,
                              const bsk_publish_options *options, int64_t timeout_ms);

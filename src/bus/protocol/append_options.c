@@ -3,7 +3,7 @@
 #include "base/options.h"
 #include "bus/protocol/meta.h"
 
-enum { ID = 5, DELAY, AT, SCHEDULE, LIFETIME, EXPECT, DELETES };
+enum { ID = 5, DELAY, AT, SCHEDULE, LIFETIME, EXPECT, DELETES, POSITION_ONLY };
 
 /* Thousands of years, yet no sum of a few such times overflows. */
 #define LONGEST_MS (UINT64_C(1) << 48)
@@ -29,6 +29,7 @@ uint8_t *bsk_append_options_put(uint8_t *out, const bsk_append_options *checked)
     out = bsk_put_number(out, AT, checked->at_ms);
     out = bsk_put_number(out, LIFETIME, checked->lifetime_ms);
     out = bsk_put_number(out, EXPECT, checked->expect);
+    out = bsk_put_number(out, POSITION_ONLY, checked->position_only);
     return bsk_put_number(out, DELETES, checked->deletes);
 }
 
@@ -45,6 +46,7 @@ bsk_append_options bsk_append_options_of(bsk_bytes meta) {
         case LIFETIME: options.lifetime_ms = BSK_MIN(field.value, LONGEST_MS); break;
         case EXPECT: options.expect = field.value; break;
         case DELETES: options.deletes = field.value; break;
+        case POSITION_ONLY: options.position_only = field.value; break;
         default: break;
         }
     }

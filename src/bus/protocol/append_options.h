@@ -8,14 +8,14 @@
 #include <busker/bus.h>
 
 enum { BSK_ID_MAX = 255 };
-enum { BSK_APPEND_OPTIONS_MAX = BSK_ID_MAX + BSK_NAME_MAX + 7 * BSK_FIELD_MAX }; /* encoded */
+enum { BSK_APPEND_OPTIONS_MAX = BSK_ID_MAX + BSK_NAME_MAX + 8 * BSK_FIELD_MAX }; /* encoded */
 
 typedef struct {
     bsk_bytes key; /* the message's own, which is read and checked with these, but not written */
     bsk_bytes id, schedule;
     uint64_t delay_ms, at_ms, lifetime_ms;
     uint64_t expect; /* 0, or from bsk_expectation */
-    bool deletes;
+    bool deletes, position_only;
 } bsk_append_options;
 
 /* For an offset, or BSK_NO_OFFSET. */

@@ -3,7 +3,10 @@
  * break the order; the optional group only trails behind, to tell retention what may go.
  *
  * A copy of a store's files has the same streams, with the same identities, and then goes its own
- * way. So a place counts only if the message before it is the one that was forwarded. */
+ * way. So a place counts only if the message before it is the one that was forwarded.
+ *
+ * A message's id, delay and expectation have had their effect where it is read, so they are left
+ * behind. Its expiry and its deletion go with it. */
 #include "base/buffer.h"
 #include "base/options.h"
 #include "base/proto.h"
@@ -36,6 +39,12 @@ typedef struct {
     bool reconnected;   /* that session was a new one */
 } stream_reader;
 
+/* Expired messages that an emitted one follows. Its position covers them too. */
+typedef struct {
+    uint64_t number; /* of the emitted one */
+    uint64_t count;
+} skipped_run;
+
 struct bsk_forwarder {
     bsk_forwarder_options options;
     char name[BSK_NAME_MAX + 1];
@@ -46,12 +55,14 @@ struct bsk_forwarder {
     bsk_buffer headers;
 
     /* Of the present source. */
-    uint64_t next;    /* the offset after the last message emitted */
-    uint64_t unacked; /* of those emitted */
-    bool has_place;   /* `next` follows a message, so a jump from it is a loss */
-    uint64_t check;   /* of that message, or 0 */
-    uint32_t stamp;   /* likewise */
-    bool checking;    /* the reader has gone back for that message */
+    uint64_t next;           /* the offset after the last message emitted or skipped */
+    uint64_t unacked;        /* of those, how many the destination's position does not cover yet */
+    uint64_t skipped;        /* of those, how many have expired since the last one emitted */
+    bsk_buffer skipped_runs; /* that wait for an ack, oldest first */
+    bool has_place;          /* `next` follows a message, so a jump from it is a loss */
+    uint64_t check;          /* of that message, or 0 */
+    uint32_t stamp;          /* likewise */
+    bool checking;           /* the reader has gone back for that message */
     int64_t idle_ms;
 };
 
@@ -161,6 +172,7 @@ void bsk_forwarder_close(bsk_forwarder *forwarder) {
     if (!forwarder) return;
     close_reader(&forwarder->trailer);
     bsk_buffer_free(&forwarder->headers, memory_of(forwarder));
+    bsk_buffer_free(&forwarder->skipped_runs, memory_of(forwarder));
     bsk_free(memory_of(forwarder), forwarder);
 }
 
@@ -239,12 +251,17 @@ static bsk_err check_place(bsk_forwarder *self) {
 
 static bsk_err resume(void *user, bsk_bytes position) {
     bsk_forwarder *self = user;
-    self->unacked = 0;
+    self->unacked = self->skipped = self->skipped_runs.size = 0;
     self->idle_ms = 1;
     if (would_loop(self))
         return bsk_fail(BSK_EINVAL, "%s cannot be forwarded into itself", self->from.address);
     bsk_err err = read_position(self, position);
     return err ? err : open_reader(self);
+}
+
+/* A client that does not use this library could mark a message with no key as one. */
+static bool is_deletion(const bsk_delivery *delivery) {
+    return bsk_is_deletion(delivery) && bsk_key(delivery).size;
 }
 
 static bsk_err gather_headers(bsk_forwarder *self, const bsk_delivery *delivery) {
@@ -257,12 +274,38 @@ static bsk_err gather_headers(bsk_forwarder *self, const bsk_delivery *delivery)
     return err;
 }
 
-static bsk_err emit(bsk_forwarder *self, bsk_source *source, const bsk_delivery *delivery) {
+typedef struct {
+    uint64_t next, check;
+    uint32_t stamp;
+} forward_place;
+
+static bsk_bytes pack_position(const bsk_forwarder *self, forward_place at,
+                               uint8_t out[POSITION_MAX]) {
     Busker__V1__ForwardPosition position = BUSKER__V1__FORWARD_POSITION__INIT;
     position.identity = self->from.identity;
-    position.next = bsk_offset(delivery) + 1;
-    position.check = check_of(delivery);
-    position.stamp = delivery->received->mail.stamp;
+    position.next = at.next;
+    position.check = at.check;
+    position.stamp = at.stamp;
+    return (bsk_bytes){out, busker__v1__forward_position__pack(&position, out)};
+}
+
+/* Before emitting, so that what has been emitted can always be noted. */
+static bsk_err reserve_skipped_run(bsk_forwarder *self) {
+    return bsk_buffer_reserve(&self->skipped_runs, memory_of(self), sizeof(skipped_run))
+               ? BSK_OK
+               : bsk_no_memory();
+}
+
+/* After emitting. The ack of what was emitted counts for one offset, and for `more` besides. */
+static void end_skipped_run(bsk_forwarder *self, const bsk_source *source, uint64_t more) {
+    skipped_run run = {source->emitted - 1, more};
+    (void)bsk_buffer_append(&self->skipped_runs, memory_of(self), BSK_KEY(run));
+    if (self->options.expired) self->options.expired(self->options.user, self->skipped);
+    self->skipped = 0;
+}
+
+static bsk_err emit(bsk_forwarder *self, bsk_source *source, const bsk_delivery *delivery,
+                    forward_place after, int64_t life_ms) {
     uint8_t packed[POSITION_MAX];
     bsk_bytes type = bsk_type_name(delivery);
     char *type_text = type.size ? bsk_duplicate(memory_of(self), type) : NULL;
@@ -273,13 +316,44 @@ static bsk_err emit(bsk_forwarder *self, bsk_source *source, const bsk_delivery 
         .type = type_text,
         .headers = (const void *)self->headers.data,
         .header_count = self->headers.size / sizeof(bsk_header),
-        .position = {packed, busker__v1__forward_position__pack(&position, packed)},
+        .expires_ms = life_ms == BSK_FOREVER ? 0 : BSK_MAX(life_ms, 1),
+        .position = pack_position(self, after, packed),
+        .deletes = is_deletion(delivery),
     };
+    if (!err && self->skipped) err = reserve_skipped_run(self);
     if (!err) err = bsk_emit(source, bsk_payload(delivery), &options);
     bsk_free(memory_of(self), type_text);
-    if (!err) self->check = position.check, self->stamp = position.stamp;
+    if (!err && self->skipped) end_skipped_run(self, source, self->skipped);
     if (!err || err == BSK_EFULL) return err;
     return bsk_wrap(err, "offset %" PRIu64 " of %s", bsk_offset(delivery), self->from.address);
+}
+
+/* With no message to carry it, the place would stay before what has expired, and a later run would
+ * take that for lost once retention had removed it. */
+static bsk_err emit_place(bsk_forwarder *self, bsk_source *source) {
+    uint8_t packed[POSITION_MAX];
+    forward_place now = {self->next, self->check, self->stamp};
+    bsk_err err = reserve_skipped_run(self);
+    if (!err) err = bsk_emit_position(source, pack_position(self, now, packed));
+    if (!err) end_skipped_run(self, source, self->skipped - 1);
+    return err;
+}
+
+/* An expired deletion has removed its key all the same, so it must do that at the destination. */
+static bsk_err copy_one(bsk_forwarder *self, bsk_source *source, const bsk_delivery *delivery,
+                        int64_t life_ms) {
+    forward_place after = {bsk_offset(delivery) + 1, check_of(delivery),
+                           delivery->received->mail.stamp};
+    bool skips = !life_ms && !is_deletion(delivery);
+    bsk_err err = skips ? BSK_OK : emit(self, source, delivery, after, life_ms);
+    if (err) return err;
+    ack_next(&self->reader);
+    self->next++, self->unacked++;
+    self->skipped += skips;
+    self->check = after.check, self->stamp = after.stamp;
+    self->has_place = true;
+    self->idle_ms = 0;
+    return BSK_OK;
 }
 
 /* A place beyond the end counts only once the stream has accepted it. */
@@ -305,12 +379,11 @@ static bsk_err copy_some(bsk_forwarder *self, bsk_source *source) {
         if (self->reader.reconnected) return open_reader(self); /* the files may have changed */
         skip_to(self, bsk_offset(delivery));
         if (self->options.once && self->next >= self->end) return BSK_OK;
-        err = emit(self, source, delivery);
+        int64_t life_ms = bsk_expires_in_ms(delivery);
+        /* What has been emitted can no longer be skipped, however long it waits for the link. */
+        if (life_ms != BSK_FOREVER && !bsk_source_is_connected(source)) return BSK_OK;
+        err = copy_one(self, source, delivery, life_ms);
         if (err) return err;
-        ack_next(&self->reader);
-        self->next++, self->unacked++;
-        self->has_place = true;
-        self->idle_ms = 0;
     }
     return BSK_OK;
 }
@@ -359,14 +432,20 @@ static bsk_err step(void *user, bsk_source *source) {
     if (!err) err = trail(self, 0, &moved);
     if (moved) self->idle_ms = 0;
     if (!err && !self->checking) err = copy_some(self, source);
+    if (!err && self->skipped) err = emit_place(self, source);
     if (err) return err;
     if (self->options.once && !self->checking && self->idle_ms > LULL_MS) look_for_loss(self);
     return has_copied_all(self) ? bsk_source_complete(source) : wait_for_more(self, source);
 }
 
 static bsk_err count_acks(void *user, uint64_t first, uint64_t count) {
-    (void)first;
-    ((bsk_forwarder *)user)->unacked -= count;
+    bsk_forwarder *self = user;
+    skipped_run *runs = (void *)self->skipped_runs.data;
+    size_t all = self->skipped_runs.size / sizeof *runs, acked = 0;
+    self->unacked -= count;
+    while (acked < all && runs[acked].number < first + count) self->unacked -= runs[acked++].count;
+    self->skipped_runs.size -= acked * sizeof *runs;
+    if (acked) memmove(runs, runs + acked, self->skipped_runs.size);
     return BSK_OK;
 }
 

@@ -11,13 +11,33 @@ typedef struct {
 } source_state;
 static BSK_MESSAGE(source_state);
 
-bsk_err bsk_emit(bsk_source *source, bsk_bytes payload, const bsk_publish_options *options) {
-    /* Room may have come since, but a later message must not overtake the refused one. */
-    if (source->full) return bsk_fail(BSK_EFULL, "%s: the window is full", source->status.address);
-    bsk_err err = bsk_publish(source->producer, payload, options, 0);
+/* Room may have come since, but a later message must not overtake the refused one. */
+static bsk_err refuse_as_full(const bsk_source *source) {
+    return bsk_fail(BSK_EFULL, "%s: the window is full", source->status.address);
+}
+
+static bsk_err count_emitted(bsk_source *source, bsk_err err) {
     source->emitted += !err;
     source->full = err == BSK_EFULL;
     return err;
+}
+
+bsk_err bsk_emit(bsk_source *source, bsk_bytes payload, const bsk_publish_options *options) {
+    if (source->full) return refuse_as_full(source);
+    return count_emitted(source, bsk_publish(source->producer, payload, options, 0));
+}
+
+bsk_err bsk_emit_position(bsk_source *source, bsk_bytes position) {
+    if (source->full) return refuse_as_full(source);
+    return count_emitted(source, bsk_publish_position(source->producer, position));
+}
+
+bool bsk_source_is_connected(bsk_source *source) {
+    bsk_handle_core *core = &source->producer->core;
+    bsk_handle_lock(core);
+    bool connected = core->connected;
+    bsk_handle_unlock(core);
+    return connected;
 }
 
 bsk_err bsk_source_idle(bsk_source *source, int64_t ms, int fd) {
@@ -83,7 +103,8 @@ static bsk_err report_outcome(bsk_source *source, const bsk_outcome *outcome) {
     if (outcome->kind == BSK_ACKED)
         return type->acked ? type->acked(source->user, outcome->first, outcome->count) : BSK_OK;
     bsk_err err = type->failed ? type->failed(source->user, outcome) : BSK_OK;
-    if (err || (type->failed && !source->producer->halt_on_failure)) return err;
+    bool halts = source->producer->halt_on_failure && !outcome->conflict;
+    if (err || (type->failed && !halts)) return err;
     return bsk_fail(outcome->kind == BSK_FAILED ? BSK_EFAILED : BSK_EUNKNOWN,
                     "message %" PRIu64 " ended %s: %s", outcome->first,
                     bsk_outcome_name(outcome->kind), outcome->reason);

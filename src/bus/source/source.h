@@ -58,6 +58,10 @@ struct bsk_source {
     bsk_timer report_timer; /* set once `producer` is publishing the source's failure */
 };
 
+/* These two are for a source's callbacks. The first is bsk_emit for bsk_publish_position. */
+bsk_err bsk_emit_position(bsk_source *source, bsk_bytes position);
+bool bsk_source_is_connected(bsk_source *source);
+
 /* Starts its actor, as a child that the caller watches. With the lock held. After a failure there
  * is no Down, and no callback. */
 bsk_err bsk_source_spawn(bsk_ctx *ctx, bsk_source *source);

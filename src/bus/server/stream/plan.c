@@ -63,7 +63,9 @@ static bsk_result judge(bsk_plan *plan, const bsk_append *append, uint32_t index
     bsk_result result = {append->first + index, 1, BSK_RESULT(STORED), BSK_NO_OFFSET};
     bsk_slice one = bsk_subslice(append->slice, index, 1);
     uint64_t latest = rows.latest && rows.latest->present ? rows.latest->numbers[0] : BSK_NO_OFFSET;
-    if (rows.id && bsk_id_is_taken(plan, rows.id, &result.offset)) {
+    if (options->position_only) {
+        result.kind = BSK_RESULT(DELAYED);
+    } else if (rows.id && bsk_id_is_taken(plan, rows.id, &result.offset)) {
         result.kind = BSK_RESULT(DUPLICATE);
     } else if (options->expect && (!rows.latest || options->expect != bsk_expectation(latest))) {
         result.kind = rows.latest ? BSK_RESULT(CONFLICT) : BSK_RESULT(NO_LATEST);

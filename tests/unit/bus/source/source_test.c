@@ -2,6 +2,7 @@
 #include "support/bus_traffic.h"
 
 #include <busker/source.h>
+#include <busker/stream.h>
 #include <stdio.h>
 
 #define SOURCE_WITH(...) BSK_OPTIONS(bsk_source_options, __VA_ARGS__)
@@ -525,6 +526,26 @@ static void it_survives_a_long_shortage(void **state) {
     fail_each_allocation(*state, heap_fail_from);
 }
 
+/* Each expects the key to have no value, so only the first is stored. */
+static bsk_err claim_next(void *user, bsk_source *source) {
+    counter *self = user;
+    if (self->acked + self->lost < self->at) return bsk_source_idle(source, 1, -1);
+    if (self->at++ == self->end) return bsk_source_complete(source);
+    return bsk_emit(source, bsk_text("mine"),
+                    MESSAGE_WITH(.key = bsk_text("k"), .expect = &(uint64_t){BSK_NO_OFFSET}));
+}
+
+static void a_conflict_does_not_end_a_named_source(void **state) {
+    static const bsk_source_type claiming = {sizeof claiming, .next = claim_next,
+                                             .acked = count_acked, .failed = count_failed};
+    test_bus *b = bus_start(*state, NULL);
+    assert_ok(bsk_retain_latest(b->bus, "stream:s", true, PATIENCE_MS));
+    bsk_coordinator *c = coordinate(b, 0);
+    assert_ok(bsk_source_add(c, "s", "stream:s", &claiming, count_to(b, 3), NAMED(0)));
+    bsk_source_status end = expect_end(c, "s", BSK_SOURCE_COMPLETE);
+    assert_true(end.acked == 1 && end.failed == 2);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_waits_for_room_and_ends_after_the_last_outcome),
@@ -540,6 +561,7 @@ int main(void) {
         cmocka_unit_test(a_source_copies_a_stream_across_its_own_restarts),
     };
     const struct CMUnitTest simulated[] = {
+        cmocka_unit_test(a_conflict_does_not_end_a_named_source),
         cmocka_unit_test(it_is_asked_again_when_it_said),
         cmocka_unit_test(flush_is_called_while_a_complete_source_awaits_its_outcomes),
         cmocka_unit_test(flush_is_called_on_a_timer_while_it_runs),
