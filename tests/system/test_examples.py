@@ -29,6 +29,19 @@ def test_the_manual_opens_with_the_first_actor_in_30_lines():
     assert re.search(r"```c\n(.*?)```", manual, re.S)[1] == source
 
 
+def test_the_fleet(processes, tmp_path):
+    fleet = processes.run(ROOT / "examples/fleet/fleet.sh",
+                          env={"PATH": f"{BUILD / 'bin'}:{os.environ['PATH']}", "TMPDIR": tmp_path})
+    assert [line.strip() for line in output_of(fleet).splitlines() if line.startswith(" ")] == [
+        "fan.speed: 900 rpm", "pump.pressure: 3.9 bar", "pump.alarm: too high",
+        "open the valve",
+        "fan.speed: 900 rpm", "pump.pressure: 2.0 bar", "pump.alarm: none",
+    ]
+    assert "fan may use only its own name" in fleet.err
+    assert "fan lacks the right 'consume' for stream:commands.pump" in fleet.err
+    assert not list(tmp_path.iterdir())
+
+
 def test_local_bus(processes):
     assert output_of(processes.run(EXAMPLES / "local_bus")).splitlines() == [
         "cat.png: acked, 64x64",
