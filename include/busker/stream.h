@@ -36,8 +36,8 @@ typedef struct {
     int64_t retain_age_ms;
     uint64_t retain_bytes;
     bool retain_acked;
-    int64_t id_window_ms;
-    uint64_t delayed; /* messages that wait to be appended */
+    int64_t id_window_ms; /* 0 only from a broker that is too old for this and what follows */
+    uint64_t delayed;     /* messages that wait to be appended */
     bool keeps_latest;
 } bsk_stream_info;
 

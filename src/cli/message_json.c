@@ -19,7 +19,7 @@ static const bytes_field payload_field = {"payload", "payload_base64"};
 static const bytes_field key_field = {"key", "key_base64"};
 static const bytes_field id_field = {"id", "id_base64"};
 
-/* The last six describe a delivery, and are not published. */
+/* The last five describe a delivery, and are not published. */
 static const char *const known_fields[] = {
     "payload",    "payload_base64", "key",    "key_base64", "type",     "headers",
     "id",         "id_base64",      "delay",  "at",         "schedule", "expires",
@@ -216,7 +216,7 @@ static bsk_err get_time(const json_t *object, const char *name,
     const char *text;
     bsk_err err = get_string(object, name, &text);
     if (err || !text) return err;
-    return parse(text, out) ? bsk_wrap(BSK_EBADMSG, "\"%s\"", name) : BSK_OK;
+    return parse(text, out) ? bsk_fail(BSK_EBADMSG, "\"%s\": %s", name, bsk_detail()) : BSK_OK;
 }
 
 static bsk_err get_flag(const json_t *object, const char *name, bool *out) {
@@ -249,6 +249,7 @@ static bsk_err get_terms(json_message *self) {
     if (!err) err = get_time(object, "expires", parse_life, &out->expires_ms);
     if (!err) err = get_time(object, "expires_at", parse_term_time, &out->expires_at_ns);
     if (!err) err = get_expect(object, out);
+    if (!err) err = get_flag(object, "expired", &self->expired);
     return err ? err : get_flag(object, "delete", &out->deletes);
 }
 

@@ -46,6 +46,7 @@ typedef struct {
     bsk_header *headers;
     size_t header_count;
     append_terms terms;
+    bool expired;     /* said so when it was read, whatever this machine's clock says */
     bool is_copy;     /* it has an offset, so it was read from a stream */
     bsk_bytes sender; /* of the original */
 

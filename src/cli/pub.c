@@ -153,7 +153,10 @@ static bsk_err send_plain(pub *self, bsk_bytes payload) {
  * delivers at once. */
 static bsk_err adapt_copy(pub *self, append_terms *terms) {
     if (self->out.kind != BSK_STREAM) terms->id.size = 0;
-    if (self->out.kind == BSK_TOPIC) terms->expires_at_ns = 0;
+    if (self->out.kind == BSK_TOPIC && terms->expires_at_ns) {
+        self->parsed.expired |= terms->expires_at_ns <= time_now_ns();
+        terms->expires_at_ns = 0;
+    }
     if (!terms->id.size || !self->parsed.sender.size) return BSK_OK;
     return join_id(self, self->parsed.sender, terms->id, &terms->id);
 }
@@ -178,7 +181,7 @@ static bsk_err send_parsed(pub *self) {
     if (parsed->type) labels.type = parsed->type;
     labels.headers = parsed->headers;
     labels.header_count = parsed->header_count;
-    if (append_terms_apply(&parsed->terms, &labels))
+    if (!parsed->expired && append_terms_apply(&parsed->terms, &labels))
         return publisher_send(&self->out, parsed->payload, &labels);
     publisher_skip_expired(&self->out);
     return BSK_OK;

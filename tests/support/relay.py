@@ -20,6 +20,7 @@ class Faults:
     delay: float = 0  # seconds for each chunk
     chunk: int = 65536
     muted: bool = False  # bytes, and the end of the connection, wait until it is unmuted
+    rewrites: tuple = ()  # pairs of bytes: the second replaces the first, within a chunk
 
 
 def address_of(url):
@@ -68,6 +69,8 @@ class Connection:
                 self.returned += len(data)
             if faults.delay:
                 time.sleep(faults.delay)
+            for old, new in faults.rewrites:
+                data = data.replace(old, new)
             with contextlib.suppress(OSError):
                 sink.sendall(data)
             left -= len(data)
