@@ -127,7 +127,7 @@ static bool copy_row(void *user, bsk_bytes key, bsk_bytes value) {
 
 /* The first row of the table whose key goes on with `rest`. */
 static void find_row(test_bus *b, const char *table, const char *rest, copied_row *out) {
-    *out = (copied_row){.put = {BSK_OP_PUT, bsk_text(table)}};
+    *out = (copied_row){.put = {BSK_OP_PUT, .name = bsk_text(table)}};
     assert_ok(b->store->scan(b->store, bsk_text(table), B(""), copy_row, out));
     uint8_t from[100];
     size_t prefix = sizeof STREAM + sizeof(uint64_t);
