@@ -6,6 +6,7 @@
 #include "support/cluster_world.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 enum { HISTORIES = 40, STEPS = 1200, CLIENTS = 3, EACH = 400, ALL = CLIENTS * EACH };
 enum { KEYS = 6, IDS = 150, NAMES = 2, CALL_MS = 300, HOUR_MS = 3600000 };
@@ -372,6 +373,20 @@ static bool work_off(history *h, int64_t pause_ms) {
     return idle;
 }
 
+/* Owners that keep deposing each other can use up the deaths that a message is allowed. */
+static void read_dead_letters(history *h, const char *address, bool filtered) {
+    bsk_consumer *in = open_consumer(h->clients->b, address, NULL);
+    for (bsk_delivery *got; !bsk_next(in, 10, &got); bsk_ack(got, NULL)) {
+        assert_true(h->has_faults);
+        bsk_bytes digits = header_of(got, "busker-offset");
+        char text[24] = {0};
+        memcpy(text, digits.data, digits.size);
+        entry *at = &h->log[strtoull(text, NULL, 10)];
+        at->message = &h->messages[number_of(got)];
+        at->worked |= filtered;
+    }
+}
+
 static void check_latest(history *h, int key, uint64_t last_end, uint64_t deletion_end) {
     uint64_t wanted = last_end == deletion_end ? 0 : last_end;
     assert_true(deletion_end >= h->missing_ends[key]);
@@ -451,6 +466,8 @@ static void finish(history *h) {
     WAIT_UNTIL(h->w, work_off(h, 10) && work_off(h, 3000));
     bsk_stream_info info = info_of(h->clients->b, STREAM);
     assert_int_equal(info.start, h->trims ? info.end : 0);
+    read_dead_letters(h, STREAM ".dead.all", false);
+    read_dead_letters(h, STREAM ".dead.some", true);
     replay(h, info.end);
     EACH_CLIENT(c, h) {
         message *first = &h->messages[(c - h->clients) * EACH];
