@@ -187,6 +187,7 @@ typedef struct {
     uint64_t error_offset;
     uint32_t attempts;
     char error_text[BSK_TEXT_MAX];
+    uint64_t dead_letters; /* see dead_intents.h; the count stops at 10,000 */
 } bsk_projection_status;
 
 /* Fills `out`, whose size the caller has set. */

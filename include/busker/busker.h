@@ -10,6 +10,7 @@
 #include <busker/bus.h>
 #include <busker/client.h>
 #include <busker/consumer.h>
+#include <busker/dead_intents.h>
 #include <busker/dispatcher.h>
 #include <busker/forwarder.h>
 #include <busker/hub.h>

@@ -22,7 +22,7 @@ typedef struct {
     uint32_t buffer;          /* it commits at this many intents; default 1,000 */
     int64_t flush_ms;         /* or this long after the first; default 100; BSK_NONE: each event */
     const bsk_backoff *retry; /* it never runs out of attempts */
-    uint32_t effect_threads;  /* that its external intents may block at once; default 2 */
+    uint32_t effect_threads;  /* that its partitions share for external intents; default one each */
 } bsk_intake;
 
 typedef struct {
@@ -92,13 +92,27 @@ typedef struct bsk_storage bsk_storage;
 struct bsk_storage {
     size_t size;
     const char *name;
-    /* Returns once the intent has taken effect. After a failure it is tried again. */
+    /* Returns once the intent has taken effect. After a failure it is tried again, unless that
+     * came through bsk_storage_refuse. */
     bsk_err (*apply)(const bsk_storage *self, const bsk_intent *intent);
     /* Optional. Vets an intent as it is declared, so that a bad one fails its event whole. */
     bsk_err (*check)(const bsk_storage *self, const bsk_intent *intent);
     /* Optional. Gives the caller a reference to the key's value, or BSK_ENOTFOUND. */
     bsk_err (*get)(const bsk_storage *self, bsk_bytes key, bsk_buf **value);
 };
+
+/* These three are for `apply` and `get`, on the thread that called them. The first two return err.
+ *
+ * Marks the failure of `apply` as permanent: the intent becomes a dead letter, with bsk_detail() as
+ * its reason, and the partition goes on. */
+BSK_API bsk_err bsk_storage_refuse(bsk_err err);
+
+/* Has the next attempt wait at least this long, up to a day. */
+BSK_API bsk_err bsk_storage_retry_after(bsk_err err, int64_t delay_ms);
+
+/* Whether the application is closing or the partition moving. Both wait for a call in progress, so
+ * one that may take long should ask often, and then fail. */
+BSK_API bool bsk_storage_interrupted(void);
 
 /* How a view's rows come from events, and how those of several partitions merge. */
 typedef enum { BSK_LATEST, BSK_COUNT, BSK_SUM } bsk_fold;

@@ -155,6 +155,12 @@ bool bsk_interrupted(const bsk_ctx *ctx) {
            (BSK_SIGNAL_STOP | BSK_SIGNAL_PARENT_ENDS | BSK_SIGNAL_RESTART);
 }
 
+bool bsk_running_actor_interrupted(void) {
+    if (!bsk_this_thread.running) return false;
+    bsk_ctx ctx = bsk_ctx_of(bsk_this_thread.running);
+    return bsk_interrupted(&ctx);
+}
+
 /* An actor counts as flooded until it goes idle. If it lost its priority when it had nearly caught
  * up, the senders queued ahead of it would fill its mailbox again. */
 static inline void update_flooded(const bsk_ctx *ctx, size_t collected) {

@@ -217,6 +217,14 @@ BSK_EXTERN_MESSAGE(bsk_work_done);
 bsk_err bsk_run_blocking(bsk_ctx *ctx, bsk_pool_kind pool, bsk_blocking_fn *work, bsk_msg args,
                          int64_t timeout_ms, uint64_t tag);
 
+/* Around a wait for something outside the process, which may hang. Meanwhile a pool's thread does
+ * not count against the pool's limit, so other work gets a thread. They do not nest. */
+void bsk_begin_external_wait(void);
+void bsk_end_external_wait(void);
+
+/* As bsk_interrupted, for the actor that this thread is running. */
+bool bsk_running_actor_interrupted(void);
+
 /* Batching. An actor sends itself a flush message when it starts a batch; all the mail that is
  * queued before that message joins the batch. So batches grow with the load, and need no timer. */
 

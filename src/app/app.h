@@ -23,4 +23,7 @@ struct bsk_app {
 /* In calls.c. Owner: the caller, until bsk_release. Blocks. */
 bsk_err bsk_app_ask_projectors(bsk_app *app, int64_t timeout_ms, bsk_reply_mail **out);
 
+/* In calls.c. Sends a request that lacks only the application's name. Blocks. */
+bsk_err bsk_app_ask(bsk_app *app, const bsk_request_mail *request, bsk_out out);
+
 #endif

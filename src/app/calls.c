@@ -203,6 +203,13 @@ static bsk_err ask_actualizer(bsk_app *app, Busker__V1__Request__Kind kind, cons
     return dispatch(&c);
 }
 
+bsk_err bsk_app_ask(bsk_app *app, const bsk_request_mail *request, bsk_out out) {
+    call c = {app, .out = out, .request = *request,
+              .route = {.supervisor = app->supervisor, .resolver = app->resolver}};
+    c.request.app = bsk_to_proto(bsk_text(app->name));
+    return dispatch(&c);
+}
+
 bsk_err bsk_app_ask_projectors(bsk_app *app, int64_t timeout_ms, bsk_reply_mail **out) {
     *out = NULL;
     return ask_actualizer(app, BSK_REQUEST(PROJECTORS), NULL, (bsk_position){0}, timeout_ms,
@@ -225,7 +232,8 @@ bsk_err bsk_projection_get_status(bsk_app *app, const char *projector, uint32_t 
                                         sent->error ? bsk_err_from_wire(sent->error) : BSK_OK,
                                         sent->error_offset,
                                         sent->attempts,
-                                        ""};
+                                        "",
+                                        sent->dead_letters};
         bsk_copy_line(status.error_text, sizeof status.error_text,
                       bsk_from_proto(sent->error_text));
         err = BSK_WRITE_SIZED(out, &status);

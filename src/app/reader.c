@@ -2,6 +2,7 @@
 
 #include "actor/internal.h"
 #include "app/entity/state.h"
+#include "app/projection/dead_intents.h"
 #include "app/projection/progress.h"
 #include "app/projection/view.h"
 
@@ -108,6 +109,8 @@ static bsk_err answer(bsk_ctx *ctx, const void *args) {
     bsk_reply_mail reply = BUSKER__V1__REPLY__INIT;
     bsk_err err = request->kind == BSK_REQUEST(HISTORY)
                       ? read_history(read->host, request, &arena, &reply)
+                  : bsk_is_about_dead_intents(request)
+                      ? bsk_dead_intents_serve(&read->host->schema, request, &arena, &reply)
                       : read_view(&read->host->schema, request, &arena, &reply);
     bsk_request_end(ctx, caller, err, err ? NULL : &reply);
     bsk_arena_free(&arena);

@@ -216,6 +216,7 @@ bsk_err bsk_schema_compile(bsk_compiled_schema *schema, const bsk_bus *bus,
     schema->commands.table = keep_text(schema, "@%s.commands", schema->name);
     schema->progress.table = keep_text(schema, "@%s.progress", schema->name);
     schema->skips.table = keep_text(schema, "@%s.skips", schema->name);
+    schema->dead_letters.table = keep_text(schema, "@%s.dead_letters", schema->name);
     err = add_parts(schema, parts);
     if (!err) err = name_logs(schema);
     if (!err) err = bsk_writer_of(bus->rt, bus->store, &schema->writer);

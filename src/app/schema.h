@@ -47,7 +47,7 @@ typedef struct {
     bsk_compiled_projector *projectors;
     const bsk_storage **storages;
     size_t view_count, projector_count, storage_count;
-    bsk_app_table index, snapshots, commands, progress, skips;
+    bsk_app_table index, snapshots, commands, progress, skips, dead_letters;
     bsk_arena arena;
 } bsk_compiled_schema;
 

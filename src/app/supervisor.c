@@ -4,6 +4,7 @@
 #include "app/child.h"
 #include "app/entity/processor.h"
 #include "app/projection/actualizer.h"
+#include "app/projection/dead_intents.h"
 #include "app/reader.h"
 #include "app/server.h"
 #include "cluster/cluster.h"
@@ -175,7 +176,7 @@ static bsk_err slot_for_projector(const supervisor *self, const bsk_request_mail
     if (highest >= projector->partitions)
         return bsk_fail(BSK_EINVAL, "%.*s has no partition %u", BSK_SHOW(name), highest);
     if (reads && (request->offset == 0 || projector->intake.sync)) return BSK_OK;
-    *out = slot_of(self, projector, request->partition);
+    if (!bsk_is_about_dead_intents(request)) *out = slot_of(self, projector, request->partition);
     return BSK_OK;
 }
 
@@ -223,7 +224,7 @@ static bsk_err on_request(bsk_ctx *ctx, supervisor *self, const bsk_request_mail
     if (self->lacks_child) reconcile(ctx, self);
     child_slot *slot = NULL;
     uint32_t kind = (uint32_t)request->kind;
-    bsk_err err = kind > BSK_REQUEST(REBUILD)
+    bsk_err err = kind > BSK_REQUEST(DISCARD)
                       ? bsk_fail(BSK_EPROTOCOL, "there is no request of kind %u", kind)
                   : kind <= BSK_REQUEST(HISTORY) ? slot_for_entity(self, request, &slot)
                                                  : slot_for_projector(self, request, &slot);

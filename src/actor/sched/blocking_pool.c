@@ -17,8 +17,11 @@ struct bsk_blocking_pool {
     bsk_task_queue tasks;
     bool closing;
     uint32_t limit, thread_count, working;
-    pthread_t *threads; /* made with the first */
+    uint32_t in_external_wait; /* of those working; the limit does not count them */
+    pthread_t *threads;
 };
+
+static _Thread_local bsk_blocking_pool *own_pool;
 
 bsk_err bsk_blocking_pools_open(bsk_runtime *rt) {
     rt->blocking_pools = bsk_zalloc(&rt->mem, BSK_POOL_KINDS * sizeof(bsk_blocking_pool));
@@ -36,6 +39,10 @@ bsk_err bsk_blocking_pools_open(bsk_runtime *rt) {
 }
 
 static void grow_if_needed(bsk_blocking_pool *pool);
+
+static bool is_below_limit(const bsk_blocking_pool *pool) {
+    return pool->working - pool->in_external_wait < pool->limit;
+}
 
 /* A thread that has worked keeps memory for good, so beyond the first few a new one gives the
  * others a moment to clear the queue. Meanwhile it counts as the spare, and no more are started. */
@@ -77,10 +84,11 @@ static void *serve(void *argument) {
     bsk_blocking_pool *pool = argument;
     bsk_thread_state thread_state = {.rt = pool->rt};
     bsk_this_thread.thread_state = &thread_state;
+    own_pool = pool;
     bsk_cond_acquire(&pool->lock);
     hold_back(pool);
     while (!pool->closing) {
-        bsk_task *task = bsk_task_queue_take(&pool->tasks);
+        bsk_task *task = is_below_limit(pool) ? bsk_task_queue_take(&pool->tasks) : NULL;
         if (task) run_task(pool, task);
         else await_task(pool);
     }
@@ -90,8 +98,12 @@ static void *serve(void *argument) {
 }
 
 static bsk_err add_thread(bsk_blocking_pool *pool) {
-    if (!pool->threads) pool->threads = bsk_alloc(&pool->rt->mem, pool->limit * sizeof(pthread_t));
-    if (!pool->threads) return bsk_no_memory();
+    if (pool->thread_count % pool->limit == 0) {
+        size_t size = (pool->thread_count + pool->limit) * sizeof(pthread_t);
+        pthread_t *longer = bsk_resize(&pool->rt->mem, pool->threads, size);
+        if (!longer) return bsk_no_memory();
+        pool->threads = longer;
+    }
     bsk_err err = bsk_thread_start(&pool->threads[pool->thread_count], "bsk-blocking", serve, pool);
     if (!err) pool->thread_count++;
     return err;
@@ -100,8 +112,7 @@ static bsk_err add_thread(bsk_blocking_pool *pool) {
 /* One spare thread is enough, since it starts the next when it takes a task. So a burst of short
  * tasks does not leave a thread behind for each. */
 static void grow_if_needed(bsk_blocking_pool *pool) {
-    if (pool->tasks.count && pool->working == pool->thread_count &&
-        pool->thread_count < pool->limit)
+    if (pool->tasks.count && pool->working == pool->thread_count && is_below_limit(pool))
         add_thread(pool); /* if the system refuses, the task waits for a thread that exists */
 }
 
@@ -120,6 +131,24 @@ void bsk_blocking_pool_add(bsk_runtime *rt, bsk_pool_kind kind, bsk_task *task) 
     grow_if_needed(pool);
     if (pool->has_inline_waiter) bsk_cond_wake(&pool->lock);
     if (pool->tasks.count > pool->has_inline_waiter) pthread_cond_signal(&pool->has_work);
+    bsk_cond_release(&pool->lock);
+}
+
+void bsk_begin_external_wait(void) {
+    bsk_blocking_pool *pool = own_pool;
+    if (!pool) return;
+    bsk_cond_acquire(&pool->lock);
+    pool->in_external_wait++;
+    grow_if_needed(pool);
+    if (pool->tasks.count) pthread_cond_signal(&pool->has_work);
+    bsk_cond_release(&pool->lock);
+}
+
+void bsk_end_external_wait(void) {
+    bsk_blocking_pool *pool = own_pool;
+    if (!pool) return;
+    bsk_cond_acquire(&pool->lock);
+    pool->in_external_wait--;
     bsk_cond_release(&pool->lock);
 }
 

@@ -2,6 +2,7 @@
  * is first stored, in a write of its own, and then acted on as it would be after a restart. */
 #include "actor/internal.h"
 #include "app/projection/actualizer.h"
+#include "app/projection/dead_intents.h"
 #include "app/projection/entity_log.h"
 #include <endian.h>
 #include <inttypes.h>
@@ -18,6 +19,9 @@ void bsk_actualizer_report(bsk_ctx *ctx, const bsk_actualizer *self) {
     bsk_err err = store->extent(store, bsk_actualizer_log(self), &log);
     uint64_t offset = self->stored.offset ? self->stored.offset : log.start;
     Busker__V1__ProjectionStatus status = BUSKER__V1__PROJECTION_STATUS__INIT;
+    if (!err)
+        err = bsk_dead_intents_count(self->schema, self->projector, self->rows.partition,
+                                     &status.dead_letters);
     status.partitions = self->projector->partitions;
     status.offset = offset;
     status.lag = log.end > offset ? log.end - offset : 0;

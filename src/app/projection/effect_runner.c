@@ -1,12 +1,14 @@
 #include "app/projection/effect_runner.h"
 
 #include "actor/internal.h"
+#include "app/projection/storage_call.h"
 #include "bus/client/producer.h"
 
 enum { STEP_MS = 100, BUS_PATIENCE_MS = 30000, MOST_PRODUCERS = 64 };
 
 static void drop_effect_batch(void *batch) {
     bsk_effects_clear(&((bsk_effect_batch *)batch)->effects);
+    bsk_effects_clear(&((bsk_effect_batch *)batch)->refused);
 }
 BSK_MESSAGE(bsk_effect_batch, .drop = drop_effect_batch);
 BSK_MESSAGE(bsk_effect_batch_mail, BSK_HOLDS_SHARED_VALUE);
@@ -67,8 +69,11 @@ static bsk_err publish(effect_runner *self, const bsk_effect *effect) {
 /* Waits in short steps, so that stopping the runner does not take long. */
 static bsk_err await_acks(bsk_ctx *ctx, const bsk_effect_batch *batch, bsk_producer *producer) {
     bsk_err err = bsk_producer_flush(producer, STEP_MS);
+    if (err != BSK_ETIMEOUT) return err;
+    bsk_begin_external_wait();
     for (int waited = 0; err == BSK_ETIMEOUT && waited < BUS_PATIENCE_MS; waited += STEP_MS)
         if (!(err = check_wanted(ctx, batch))) err = bsk_producer_flush(producer, STEP_MS);
+    bsk_end_external_wait();
     return err;
 }
 
@@ -103,15 +108,23 @@ static void apply_first(bsk_ctx *ctx, effect_runner *self, bsk_effect_batch *bat
         publish_some(ctx, self, batch);
         return;
     }
-    if (!err) err = first->storage->apply(first->storage, &first->intent);
-    if (err) batch->failure = bsk_error_of(err);
-    else bsk_effects_remove(&batch->effects, first);
+    bsk_storage_call call = {.cancelled = &batch->cancelled};
+    if (!err) err = bsk_storage_apply(&call, first->storage, &first->intent);
+    if (!err) bsk_effects_remove(&batch->effects, first);
+    else if (call.refused)
+        err =
+            bsk_effects_set_aside(&batch->effects, first, bsk_error_of(err).text, &batch->refused);
+    if (!err) return;
+    batch->failure = bsk_error_of(err);
+    batch->retry_after_ms = call.retry_after_ms;
 }
 
 static bsk_err on_effect_batch(bsk_ctx *ctx, effect_runner *self,
                                const bsk_effect_batch_mail *mail) {
     bsk_effect_batch *batch = mail->batch;
     batch->failure.code = BSK_OK;
+    batch->retry_after_ms = 0;
+    batch->refused.mem = batch->effects.mem;
     while (batch->effects.count && !batch->failure.code) apply_first(ctx, self, batch);
     if (!batch->effects.count) batch->one_by_one = false;
     if (bsk_send_exempt(ctx, bsk_self(ctx), bsk_sender(ctx), BSK_MSG(bsk_effect_batch_mail, mail)))
@@ -121,13 +134,28 @@ static bsk_err on_effect_batch(bsk_ctx *ctx, effect_runner *self,
 
 BSK_ACTOR(bsk_effect_runner, effect_runner, (bsk_effect_batch_mail, on_effect_batch));
 
+static bsk_err spawn_runner(bsk_ctx *ctx, const bsk_compiled_schema *schema, bsk_pid *out) {
+    return bsk_spawn_blocking(ctx, BSK_POOL_EFFECTS,
+                              BSK_STATE(bsk_effect_runner, &(effect_runner){.schema = schema}),
+                              out);
+}
+
+bsk_err bsk_effect_batch_send(bsk_ctx *ctx, const bsk_compiled_schema *schema,
+                              const bsk_compiled_projector *projector, uint32_t partition,
+                              bsk_effect_batch *batch) {
+    uint32_t shared = projector->intake.effect_threads;
+    bsk_err err = shared || batch->runner.node ? BSK_OK : spawn_runner(ctx, schema, &batch->runner);
+    if (err) return err;
+    bsk_pid runner = shared ? projector->effect_runners[partition % shared] : batch->runner;
+    return bsk_send_exempt(ctx, bsk_self(ctx), runner,
+                           BSK_MSG(bsk_effect_batch_mail, &(bsk_effect_batch_mail){batch}));
+}
+
 bsk_err bsk_effect_runners_spawn(bsk_ctx *ctx, const bsk_compiled_schema *schema,
                                  bsk_compiled_projector *projector) {
     bsk_err err = BSK_OK;
     for (uint32_t i = 0; !err && !projector->intake.sync && i < projector->intake.effect_threads;
          i++)
-        err = bsk_spawn_blocking(ctx, BSK_POOL_EFFECTS,
-                                 BSK_STATE(bsk_effect_runner, &(effect_runner){.schema = schema}),
-                                 &projector->effect_runners[i]);
+        err = spawn_runner(ctx, schema, &projector->effect_runners[i]);
     return err;
 }

@@ -38,21 +38,25 @@ static void take_out(bsk_effects *effects, bsk_effect *effect) {
 }
 
 bsk_err bsk_effects_add(bsk_effects *effects, const bsk_storage *storage, const bsk_intent *intent,
-                        const bsk_meta *meta, uint64_t offset) {
+                        const bsk_meta *meta, const bsk_event *event) {
     size_t meta_size = 0;
     bsk_err err = meta ? bsk_meta_measure(meta, &meta_size) : BSK_OK;
     if (err) return err;
     bsk_bytes stable_key = bsk_text(intent->stable_key);
+    bsk_bytes type = bsk_text(event->entity_type);
+    size_t entity_size = type.size ? type.size + 1 + event->key.size : 0;
     size_t weight = sizeof(bsk_effect) + intent->key.size + intent->value.size + stable_key.size +
-                    3 + meta_size;
+                    3 + entity_size + meta_size;
     bsk_effect *effect = bsk_alloc(effects->mem, weight);
     if (!effect) return bsk_no_memory();
     *effect = (bsk_effect){
-        .storage = storage, .intent.kind = intent->kind, .offset = offset, .weight = weight};
+        .storage = storage, .intent.kind = intent->kind, .offset = event->offset, .weight = weight};
     uint8_t *at = (uint8_t *)effect->data;
     effect->intent.key = keep(&at, intent->key);
     effect->intent.value = keep(&at, intent->value);
     effect->intent.stable_key = keep(&at, stable_key).data;
+    effect->entity = (bsk_bytes){at, entity_size};
+    if (entity_size) at = bsk_put(bsk_put(bsk_put(at, type), bsk_text("/")), event->key);
     effect->meta = (bsk_bytes){at, meta_size};
     if (meta) bsk_meta_put(at, meta);
     append(effects, effect);
@@ -66,8 +70,17 @@ void bsk_effects_move(bsk_effects *from, bsk_effects *to) {
     }
 }
 
+bsk_err bsk_effects_set_aside(bsk_effects *from, bsk_effect *effect, const char *reason,
+                              bsk_effects *refused) {
+    if (!(effect->refusal = bsk_duplicate(from->mem, bsk_text(reason)))) return bsk_no_memory();
+    take_out(from, effect);
+    append(refused, effect);
+    return BSK_OK;
+}
+
 void bsk_effects_remove(bsk_effects *effects, bsk_effect *effect) {
     take_out(effects, effect);
+    bsk_free(effects->mem, effect->refusal);
     bsk_free(effects->mem, effect);
 }
 

@@ -18,8 +18,10 @@ typedef struct {
     bsk_item item;
     const bsk_storage *storage; /* NULL for the bus, and then the key is an address */
     bsk_intent intent;
-    bsk_bytes meta;  /* for the bus, encoded */
-    uint64_t offset; /* of its event */
+    bsk_bytes meta;   /* for the bus, encoded */
+    uint64_t offset;  /* of its event */
+    bsk_bytes entity; /* of its event, as TYPE/ID; empty in a plain stream */
+    char *refusal;    /* why its storage has refused it for good, or NULL */
     size_t weight;
     char data[];
 } bsk_effect;
@@ -32,8 +34,12 @@ typedef struct {
 
 /* `meta` is NULL unless it is for the bus. */
 bsk_err bsk_effects_add(bsk_effects *effects, const bsk_storage *storage, const bsk_intent *intent,
-                        const bsk_meta *meta, uint64_t offset);
+                        const bsk_meta *meta, const bsk_event *event);
 void bsk_effects_move(bsk_effects *from, bsk_effects *to);
+
+/* Moves the effect to `refused`, with a copy of the reason. */
+bsk_err bsk_effects_set_aside(bsk_effects *from, bsk_effect *effect, const char *reason,
+                              bsk_effects *refused);
 void bsk_effects_remove(bsk_effects *effects, bsk_effect *effect);
 void bsk_effects_clear(bsk_effects *effects);
 

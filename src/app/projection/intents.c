@@ -1,6 +1,7 @@
 /* What a projector may call: reading storages, and declaring intents. */
 #include "app/projection/entity_log.h"
 #include "app/projection/projection.h"
+#include "app/projection/storage_call.h"
 #include "base/options.h"
 #include <inttypes.h>
 #include <stdio.h>
@@ -57,7 +58,9 @@ static bsk_err get_external(bsk_projecting *call, const bsk_storage *storage, bs
                             bsk_bytes *out) {
     if (!storage->get) return bsk_fail(BSK_EINVAL, "'%s' cannot be read", storage->name);
     bsk_buf *value = NULL;
-    bsk_err err = storage->get(storage, key, &value);
+    bsk_storage_call reading = {0};
+    bsk_err err = bsk_storage_get(&reading, storage, key, &value);
+    if (err && err != BSK_ENOTFOUND) call->projection->retry_after_ms = reading.retry_after_ms;
     if (!err) err = copy_to_arena(call, bsk_buf_bytes(value), out);
     bsk_buf_unref(value);
     return err;
@@ -156,8 +159,7 @@ static bsk_err add_effect(bsk_projecting *call, const bsk_storage *storage, bsk_
                                            call->event, call->effects++);
     intent.stable_key = key.text;
     bsk_err err = storage && storage->check ? storage->check(storage, &intent) : BSK_OK;
-    return err ? err
-               : bsk_effects_add(&projection->effects, storage, &intent, meta, call->event->offset);
+    return err ? err : bsk_effects_add(&projection->effects, storage, &intent, meta, call->event);
 }
 
 static bsk_err intend(bsk_projecting *call, const char *storage, const bsk_intent *intent) {

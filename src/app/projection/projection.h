@@ -18,6 +18,7 @@ typedef struct {
     /* Declared, and neither accepted nor discarded yet. */
     bsk_rows rows;
     bsk_effects effects;
+    int64_t retry_after_ms; /* what a storage asked for as it failed; the actualizer clears it */
     /* For a sync projector: the events of the command in hand, which the store lacks. */
     const bsk_stored_event *uncommitted;
 } bsk_projection;
