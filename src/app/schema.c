@@ -10,7 +10,6 @@
 enum {
     DEFAULT_BUFFER = 1000,
     DEFAULT_FLUSH_MS = 100,
-    DEFAULT_EFFECT_THREADS = 2,
     DEFAULT_MAX_INTENTS = 10000,
 };
 
@@ -111,7 +110,6 @@ static bsk_err read_intake(bsk_compiled_schema *schema, bsk_compiled_projector *
     if (intake->stream) intake->stream = keep_text(schema, "%s", intake->stream);
     intake->buffer = BSK_OR(intake->buffer, DEFAULT_BUFFER);
     intake->flush_ms = bsk_time_or(intake->flush_ms, DEFAULT_FLUSH_MS);
-    intake->effect_threads = BSK_OR(intake->effect_threads, DEFAULT_EFFECT_THREADS);
     if (intake->retry) added->retry = *intake->retry;
     added->retry.attempts = BSK_UNBOUNDED;
     added->partitions = intake->stream ? 1 : schema->partitions;

@@ -2,6 +2,7 @@
 
 #include "actor/internal.h"
 #include "app/child.h"
+#include "app/projection/dead_intents.h"
 #include "bus/client/consumer.h"
 #include <inttypes.h>
 #include <stdio.h>
@@ -89,6 +90,8 @@ static bsk_err set_stuck(bsk_ctx *ctx, bsk_actualizer *self, int on, uint64_t of
     self->stuck.on = on;
     self->stuck.offset = offset;
     self->stuck.error = error;
+    int64_t asked_ms = self->projection.retry_after_ms;
+    self->projection.retry_after_ms = 0;
     bool skipped = false;
     bsk_err err =
         on == BSK_STUCK_ON_STORE ? BSK_OK : bsk_actualizer_is_skipped(self, offset, &skipped);
@@ -97,7 +100,7 @@ static bsk_err set_stuck(bsk_ctx *ctx, bsk_actualizer *self, int on, uint64_t of
         return BSK_OK;
     }
     int64_t pause_ms = bsk_backoff_ms(&self->projector->retry, ++self->stuck.attempts);
-    self->stuck.retry_ms = bsk_later(bsk_now_ms(ctx), BSK_MAX(pause_ms, 1), 1);
+    self->stuck.retry_ms = bsk_later(bsk_now_ms(ctx), BSK_MAX(BSK_MAX(pause_ms, asked_ms), 1), 1);
     bsk_log(ctx, BSK_LOG_WARNING,
             "projector %s is stuck at offset %" PRIu64 " of %.*s (attempt %u): %s",
             self->projector->projector.name, offset, BSK_SHOW(bsk_actualizer_log(self)),
@@ -150,13 +153,9 @@ static bsk_err project_backlog(bsk_ctx *ctx, bsk_actualizer *self) {
 
 static bsk_err flush(bsk_ctx *ctx, bsk_actualizer *self) {
     if (self->effect_batch->effects.count) {
-        bsk_pid effect_runner =
-            self->projector
-                ->effect_runners[self->rows.partition % self->projector->intake.effect_threads];
         self->awaits_effects = true;
-        return bsk_send_exempt(
-            ctx, bsk_self(ctx), effect_runner,
-            BSK_MSG(bsk_effect_batch_mail, &(bsk_effect_batch_mail){self->effect_batch}));
+        return bsk_effect_batch_send(ctx, self->schema, self->projector, self->rows.partition,
+                                     self->effect_batch);
     }
     bsk_err err =
         bsk_progress_set(&self->rows, bsk_text(self->projector->projector.name), &self->progress);
@@ -259,9 +258,10 @@ static bsk_err on_effect_batch(bsk_ctx *ctx, bsk_actualizer *self,
     const bsk_effect *failed = BSK_OWNER(mail->batch->effects.list.first, bsk_effect, item);
     self->awaits_effects = false;
     if (!failed && self->stuck.on == BSK_STUCK_ON_EFFECT) clear_stuck(self);
-    bsk_err err =
-        failed ? set_stuck(ctx, self, BSK_STUCK_ON_EFFECT, failed->offset, mail->batch->failure)
-               : BSK_OK;
+    if (failed) self->projection.retry_after_ms = mail->batch->retry_after_ms;
+    bsk_err err = bsk_dead_intents_add(ctx, &self->rows, self->projector, &mail->batch->refused);
+    if (!err && failed)
+        err = set_stuck(ctx, self, BSK_STUCK_ON_EFFECT, failed->offset, mail->batch->failure);
     return err ? err : advance(ctx, self);
 }
 
