@@ -91,8 +91,8 @@ static void *copy_message(copier *c, const ProtobufCMessageDescriptor *type,
     if (depth > BSK_PROTO_MAX_DEPTH) c->flaw = "nests too deeply";
     if (c->flaw) return NULL;
     ProtobufCMessage *to = place(c, from, type->sizeof_message);
-    for (const ProtobufCFieldDescriptor *field = type->fields, *end = field + type->n_fields;
-         field < end; field++) {
+    for (unsigned i = 0; i < type->n_fields; i++) {
+        const ProtobufCFieldDescriptor *field = &type->fields[i];
         if (field->type < PROTOBUF_C_TYPE_STRING && field->label != PROTOBUF_C_LABEL_REPEATED)
             continue;
         copy_field(c, field, (const char *)from, (char *)to, depth);
