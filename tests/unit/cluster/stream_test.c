@@ -75,6 +75,40 @@ static void a_frozen_owner_does_not_pass_off_new_messages_as_the_old_streams(voi
     expect_error(reader, BSK_GAP);
 }
 
+static void trim_through(test_node *n, const char *address, uint64_t end) {
+    assert_ok(
+        bsk_retain(n->bus.bus, address, BSK_OPTIONS(bsk_retention, .age_ms = 1), PATIENCE_MS));
+    WAIT_UNTIL(n->all->w, extent_in(n->all->store, bsk_text(address)).start == end);
+}
+
+static void a_frozen_owner_does_not_take_a_trim_for_damage(void **state) {
+    enum { COUNT = 8, SIZE = 400000 }; /* more than it reads ahead */
+    test_cluster *c = cluster_start(*state, 2);
+    test_node *frozen = &c->nodes[0], *other = &c->nodes[1];
+    const char *stream = usurp(frozen, other);
+    bsk_producer *out = open_producer(&frozen->bus, stream, NULL);
+    for (int i = 0; i < COUNT; i++) assert_ok(bsk_publish(out, filler(0, SIZE), NULL, PATIENCE_MS));
+    expect_acks(out, 0, COUNT);
+    bsk_consumer *reader = open_consumer(&frozen->bus, stream, CONSUMER_WITH(.window_bytes = 1));
+    world_settle(c->w);
+    trim_through(other, stream, COUNT);
+    for (bsk_delivery *got; !bsk_next(reader, 1000, &got);) bsk_ack(got, NULL);
+    expect_error(reader, BSK_MESSAGES_LOST);
+}
+
+static void a_frozen_owner_refuses_no_expectation_after_a_trim(void **state) {
+    test_cluster *c = cluster_start(*state, 2);
+    test_node *frozen = &c->nodes[0], *other = &c->nodes[1];
+    const char *stream = usurp(frozen, other);
+    assert_ok(bsk_retain_latest(frozen->bus.bus, stream, true, PATIENCE_MS));
+    bsk_producer *out = open_producer(&frozen->bus, stream, NULL);
+    send_with(out, 0, .key = bsk_text("k"));
+    expect_results(out, "0");
+    trim_through(other, stream, 1);
+    send_with(out, 1, .key = bsk_text("k"), .expect = &(uint64_t){0});
+    expect_results(out, "1");
+}
+
 static void a_reader_waits_for_a_stream_across_a_hand_over(void **state) {
     test_cluster *c = cluster_start(*state, 3);
     test_node *a = &c->nodes[0], *b = &c->nodes[1];
@@ -146,6 +180,8 @@ int main(void) {
         cmocka_unit_test(an_owner_frozen_across_a_removal_cannot_write_into_the_new_stream),
         cmocka_unit_test(a_frozen_owner_does_not_answer_for_the_old_stream),
         cmocka_unit_test(a_frozen_owner_does_not_pass_off_new_messages_as_the_old_streams),
+        cmocka_unit_test(a_frozen_owner_does_not_take_a_trim_for_damage),
+        cmocka_unit_test(a_frozen_owner_refuses_no_expectation_after_a_trim),
         cmocka_unit_test(a_reader_waits_for_a_stream_across_a_hand_over),
         cmocka_unit_test(a_stream_that_another_node_made_is_found_and_not_made_again),
         cmocka_unit_test(a_full_store_takes_a_dead_letter_for_another_node),

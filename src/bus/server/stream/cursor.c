@@ -142,6 +142,12 @@ static void pass_over(bsk_cursor *cursor, const bsk_records_read *read, uint64_t
 static void on_records(bsk_stream *stream, void *data, const bsk_error *error) {
     const bsk_records_read *read = data;
     bsk_cursor *cursor = read->owner;
+    if (read->log_start > BSK_MAX(stream->log.start, stream->trim.writing_to)) {
+        bsk_channel_ok(&stream->base,
+                       bsk_fail(BSK_EFENCED, "%.*s must reload: another node has trimmed it",
+                                BSK_SHOW(stream->address)));
+        return;
+    }
     for (size_t i = 0; i < bsk_records_read_count(read); i++) {
         const bsk_read_record *record = bsk_records_read_at(read, i);
         pass_over(cursor, read, record->first);

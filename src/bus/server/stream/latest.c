@@ -59,5 +59,9 @@ bsk_err bsk_latest_index(bsk_plan *plan, const bsk_read_env *env) {
     if (!err) write_rows(plan, &read);
     bsk_records_read_drop(env->mem, &read);
     if (err || plan->indexed) return err;
-    return failure ? failure : bsk_fail(BSK_EDAMAGED, "records are missing from the log");
+    bsk_log_extent extent;
+    if (failure || (failure = env->store->extent(env->store, env->log, &extent))) return failure;
+    return extent.start > plan->log_start
+               ? bsk_fail(BSK_EFENCED, "another node has trimmed it")
+               : bsk_fail(BSK_EDAMAGED, "records are missing from the log");
 }

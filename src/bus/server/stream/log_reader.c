@@ -145,6 +145,11 @@ bsk_err bsk_records_read_run(const bsk_read_env *env, void *data) {
     reading state = {
         .mem = env->mem, .out = read, .most_weight = BSK_OR(read->most_weight, READ_BYTES)};
     bsk_err read_err = env->store->read(env->store, log, read->offset, keep_record, &state);
+    if (read->identity && !read_err && (!read->scanned.end || read->scanned.first > read->offset)) {
+        bsk_log_extent extent = {0};
+        read_err = env->store->extent(env->store, log, &extent);
+        read->log_start = extent.start;
+    }
     uint64_t found = 0;
     bsk_err err = read->identity ? bsk_stored_identity(env->store, env->mem, log, &found) : BSK_OK;
     if (!err && found != read->identity) err = bsk_fail(BSK_EFENCED, "it has been removed");

@@ -47,6 +47,7 @@ typedef struct {
     uint64_t offset;
     uint64_t identity;  /* if not 0 and not the stream's, gives no records and BSK_EFENCED */
     size_t most_weight; /* 0 for the usual */
+    uint64_t log_start; /* a result, with `identity`, if it found nothing at `offset` */
     bsk_buffer records; /* the result, of bsk_read_record */
 
     /* With a filter, which the read owns, it stops at `until`, and a record may be cut down to the

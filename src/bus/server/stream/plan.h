@@ -34,7 +34,7 @@ typedef struct bsk_plan {
     bsk_bytes address;
     bsk_list appends; /* a copy of the stream's list, which is not changed meanwhile */
     int64_t now_ms;   /* since 1970 */
-    uint64_t log_end;
+    uint64_t log_start, log_end;
     bool indexes, moves_due, sweeps, cancels; /* the upkeep that it is to do */
     bsk_plan_step step;                       /* the one that it has reached */
 

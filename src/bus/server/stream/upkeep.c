@@ -157,6 +157,7 @@ void bsk_plan_start(bsk_stream *stream) {
                        .address = stream->address,
                        .appends = stream->writing,
                        .now_ms = wall_ms(stream),
+                       .log_start = stream->log.start,
                        .log_end = stream->log.end,
                        .state = side->state,
                        .next_due_ms = side->next_due_ms,
