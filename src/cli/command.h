@@ -31,5 +31,8 @@ extern const command redrive_command;
 extern const command trim_command;
 extern const command rm_command;
 extern const command projection_command;
+extern const command projection_dead_command;
+extern const command projection_redrive_command;
+extern const command projection_discard_command;
 
 #endif

@@ -29,6 +29,7 @@ static const column columns[] = {
     {"OFFSET", "offset", CELL_NUMBER, false},
     {"LAG", "lag", CELL_NUMBER, false},
     {"SKIPPED", "skipped", CELL_NUMBER, false},
+    {"DEAD", "dead_letters", CELL_COUNT_IF_ANY, true},
     {"STATE", "state", CELL_TEXT, false},
     {"ON", "error_offset", CELL_NUMBER, true},
     {"ERROR", "error", CELL_TEXT, true},
@@ -171,11 +172,16 @@ static const command skip_command = {
     .run = run_skip,
 };
 
-static const command *const family[] = {&rebuild_command, &skip_command, NULL};
+static const command *const family[] = {&rebuild_command,
+                                        &skip_command,
+                                        &projection_dead_command,
+                                        &projection_redrive_command,
+                                        &projection_discard_command,
+                                        NULL};
 
 const command projection_command = {
     .name = "projection",
-    .summary = "rebuild a projection, or have it skip an event",
+    .summary = "rebuild a projection, skip an event, or redrive dead letters",
     .usage = "COMMAND APP NAME [OPTION...]",
     .about = "Looks after an application's async projector, which `busker projections` names.\n"
              "`busker projection COMMAND --help` says more.",

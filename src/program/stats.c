@@ -199,6 +199,8 @@ void stats_of_projection(const bsk_projection_info *projection, stats_visitor to
     FIELD("lag", count(status->lag), "projection_lag_events", "Events that it has yet to apply.");
     FIELD("skipped", count(status->skipped), "projection_skipped_events_total",
           "Skipped on an operator's order.");
+    FIELD("dead_letters", count(status->dead_letters), "projection_dead_letters",
+          "Intents that were refused for good, up to 10,000.");
     FIELD(NULL, flag(status->error), "projection_stuck", "1 while an event keeps failing.");
     if (!status->error) return;
     FIELD("error_offset", count(status->error_offset));
