@@ -52,6 +52,7 @@ foreach(source IN LISTS sources)
   string(REGEX REPLACE "_test\\.c$" "" name ${source})
   busker_test(${name} ${target})
 endforeach()
+target_sources(effects_smtp_dialogue_test PRIVATE ${PROJECT_SOURCE_DIR}/src/effects/smtp_dialogue.c)
 
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${here} programs/*.c)
 foreach(source IN LISTS sources)

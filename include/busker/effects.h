@@ -39,8 +39,8 @@ typedef struct {
     bsk_bytes body; /* application/octet-stream, unless a header says otherwise */
 } bsk_http_request;
 
-/* Declares a request, which carries the stable key as Idempotency-Key and is sent until the answer
- * is 2xx. A request that cannot be sent as it stands fails the event. */
+/* Declares a request, which carries the stable key as Idempotency-Key and is sent until it is done
+ * or refused for good. A request that cannot be sent as it stands fails the event. */
 BSK_API bsk_err bsk_intend_http(bsk_intents *intents, const char *storage,
                                 const bsk_http_request *request);
 
@@ -56,8 +56,8 @@ typedef struct {
     const char *password;
     bool plaintext;             /* lets an smtp URL go without TLS; by default STARTTLS must work */
     const char *ca_file;        /* whom to trust, in PEM; default: the system's authorities */
-    int64_t timeout_ms;         /* for a whole message; default 30 s */
-    int64_t connect_timeout_ms; /* default 10 s */
+    int64_t timeout_ms;         /* for a whole message; by default only each step has a limit */
+    int64_t connect_timeout_ms; /* with the server's greeting and the login; default 5 min */
 } bsk_smtp_options;
 
 /* Sends mail from the address `sender` through the server at `url`, which is smtp://HOST[:PORT] or
@@ -65,8 +65,6 @@ typedef struct {
  * Owner: the caller, who closes it after bsk_shutdown. */
 BSK_API bsk_err bsk_smtp_open(const char *url, const char *sender, const bsk_smtp_options *options,
                               bsk_storage **out);
-
-/* Blocks: to take leave of the server, up to the timeout for each connection. */
 BSK_API void bsk_smtp_close(bsk_storage *storage);
 
 typedef struct {
@@ -80,7 +78,8 @@ typedef struct {
 } bsk_email;
 
 /* Declares a mail, which carries the stable key in its Message-ID and is sent until the server
- * takes it for every recipient. A mail that cannot be sent as it stands fails the event. */
+ * takes it for every recipient, or refuses it for good. A mail that cannot be sent as it stands
+ * fails the event. */
 BSK_API bsk_err bsk_intend_email(bsk_intents *intents, const char *storage, const bsk_email *email);
 
 /* BSK_EINVAL unless this is one plain address in ASCII, such as ann@example.org. Call it in decide,

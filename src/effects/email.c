@@ -4,7 +4,7 @@
 #include "effects/syntax.h"
 #include <stdio.h>
 
-enum { ADDRESS_MAX = 254, PHRASE_MAX = 4096, PLAIN_MAX = 69, ENCODED_MAX = 52 };
+enum { ADDRESS_MAX = 254, PHRASE_MAX = 4096, PLAIN_MAX = 69, ENCODED_MAX = 52, TEXT_LINE_MAX = 76 };
 
 /* Words that single dots join. */
 static bool is_dotted(const char *at, const char *end, const char *marks) {
@@ -96,78 +96,99 @@ static bsk_err put_phrase(bsk_buffer *out, bsk_bytes text, const char *marks) {
     return plain ? bsk_buffer_append(out, NULL, text) : put_encoded(out, text);
 }
 
-static bsk_err add_subject(bsk_written_email *written, bsk_bytes subject) {
+static bsk_err put_subject(bsk_buffer *out, bsk_bytes subject) {
     if (!subject.size) return BSK_OK;
-    bsk_buffer value = {0};
-    bsk_err err = put_phrase(&value, subject, " !\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~");
-    if (!err)
-        err = bsk_add_line(&written->headers, "Subject: %.*s", (int)value.size, (char *)value.data);
-    bsk_buffer_free(&value, NULL);
-    return err;
+    bsk_err err = put(out, "Subject: ");
+    if (!err) err = put_phrase(out, subject, " !\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~");
+    return err ? err : put(out, "\r\n");
 }
 
-static bsk_err add_sender(bsk_written_email *written, const bsk_email_sender *sender) {
-    if (!sender->name || !*sender->name)
-        return bsk_add_line(&written->headers, "From: %s", sender->address);
-    bsk_buffer name = {0};
-    bsk_err err = put_phrase(&name, bsk_text(sender->name), " -'");
-    if (!err)
-        err = bsk_add_line(&written->headers, "From: %.*s\r\n <%s>", (int)name.size,
-                           (char *)name.data, sender->address);
-    bsk_buffer_free(&name, NULL);
-    return err;
+static bsk_err put_sender(bsk_buffer *out, const bsk_email_sender *sender) {
+    bool named = sender->name && *sender->name;
+    char rest[ADDRESS_MAX + 16];
+    snprintf(rest, sizeof rest, named ? "\r\n <%s>\r\n" : "%s\r\n", sender->address);
+    bsk_err err = put(out, "From: ");
+    if (!err && named) err = put_phrase(out, bsk_text(sender->name), " -'");
+    return err ? err : put(out, rest);
 }
 
-static bsk_err add_addresses(bsk_written_email *written, const char *header,
-                             const ProtobufCBinaryData *list, size_t count) {
-    if (!count) return BSK_OK;
-    bsk_buffer value = {0};
-    bsk_err err = BSK_OK;
+static bsk_err put_addresses(bsk_buffer *out, const char *header, const ProtobufCBinaryData *list,
+                             size_t count) {
+    bsk_err err = count ? put(out, header) : BSK_OK;
     for (size_t i = 0; i < count && !err; i++) {
-        if (i) err = put(&value, ",\r\n ");
-        if (!err) err = bsk_buffer_append(&value, NULL, bsk_from_proto(list[i]));
+        err = bsk_buffer_append(out, NULL, bsk_from_proto(list[i]));
+        if (!err) err = put(out, i + 1 < count ? ",\r\n " : "\r\n");
     }
-    if (!err)
-        err = bsk_add_line(&written->headers, "%s: %.*s", header, (int)value.size,
-                           (char *)value.data);
-    bsk_buffer_free(&value, NULL);
     return err;
 }
 
 /* Not by strftime, whose names follow the program's locale. */
-static bsk_err add_date(bsk_written_email *written, time_t now) {
+static bsk_err put_date(bsk_buffer *out, time_t now) {
     static const char months[][4] = {"Jan", "Feb", "Mar", "Apr", "May", "Jun",
                                      "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"};
     struct tm utc = {0};
     gmtime_r(&now, &utc);
-    return bsk_add_line(&written->headers, "Date: %d %s %d %02d:%02d:%02d +0000", utc.tm_mday,
-                        months[utc.tm_mon], utc.tm_year + 1900, utc.tm_hour, utc.tm_min,
-                        utc.tm_sec);
+    char line[96];
+    snprintf(line, sizeof line, "Date: %d %s %d %02d:%02d:%02d +0000\r\n", utc.tm_mday,
+             months[utc.tm_mon], utc.tm_year + 1900, utc.tm_hour, utc.tm_min, utc.tm_sec);
+    return put(out, line);
 }
 
-static bsk_err add_text(bsk_written_email *written, bsk_bytes text) {
-    const uint8_t *bytes = text.data;
-    uint8_t *out = bsk_buffer_reserve(&written->text, NULL, 2 * text.size + 1);
-    if (!out) return bsk_no_memory();
-    for (size_t i = 0; i < text.size; i++) {
-        if (bytes[i] != '\r' && bytes[i] != '\n') *out++ = bytes[i];
-        else if (bytes[i] == '\r' || i == 0 || bytes[i - 1] != '\r')
-            out = bsk_put(out, bsk_text("\r\n"));
+static bsk_err put_id(bsk_buffer *out, const char *stable_key, const bsk_email_sender *sender) {
+    bsk_err err = put(out, "Message-ID: <");
+    if (!err) err = put(out, stable_key);
+    if (!err) err = put(out, strchr(sender->address, '@'));
+    return err ? err : put(out, ">\r\n");
+}
+
+static bool is_line_end(uint8_t byte) {
+    return byte == '\r' || byte == '\n';
+}
+
+/* One line in quoted-printable, without its end. A dot that would begin a line is encoded, so that
+ * no server can take it for the end of the message. */
+static bsk_err put_text_line(bsk_buffer *out, const uint8_t *at, const uint8_t *end) {
+    bsk_err err = BSK_OK;
+    while (at < end && !err) {
+        char line[TEXT_LINE_MAX + 3];
+        size_t size = 0;
+        for (; at < end && size + 3 < TEXT_LINE_MAX; at++) {
+            bool plain = *at == ' ' ? at + 1 < end
+                                    : *at > ' ' && *at <= '~' && *at != '=' && (size || *at != '.');
+            if (plain) line[size++] = (char)*at;
+            else size += (size_t)snprintf(line + size, 4, "=%02X", *at);
+        }
+        err = bsk_buffer_append(out, NULL, (bsk_bytes){line, size});
+        if (!err && at < end) err = put(out, "=\r\n");
     }
-    bsk_buffer_end_at(&written->text, out);
-    return BSK_OK;
+    return err;
+}
+
+/* libcurl's own encoder makes only multipart messages. A last line with no end gets a soft one. */
+static bsk_err put_text(bsk_buffer *out, bsk_bytes text) {
+    bsk_err err = put(out, "MIME-Version: 1.0\r\n"
+                           "Content-Type: text/plain; charset=UTF-8\r\n"
+                           "Content-Transfer-Encoding: quoted-printable\r\n\r\n");
+    const uint8_t *bytes = text.data;
+    for (size_t start = 0, end; start < text.size && !err; start = end + 1) {
+        for (end = start; end < text.size && !is_line_end(bytes[end]);) end++;
+        err = put_text_line(out, bytes + start, bytes + end);
+        if (!err) err = put(out, end < text.size ? "\r\n" : "=\r\n");
+        if (end + 1 < text.size && bytes[end] == '\r' && bytes[end + 1] == '\n') end++;
+    }
+    return err;
 }
 
 bsk_err bsk_email_write(bsk_written_email *written, const bsk_email_sender *sender,
                         const Busker__V1__Email *email, const char *stable_key, time_t now) {
-    const char *at_domain = strchr(sender->address, '@');
-    bsk_err err = add_date(written, now);
-    if (!err) err = bsk_add_line(&written->headers, "Message-ID: <%s%s>", stable_key, at_domain);
-    if (!err) err = add_sender(written, sender);
-    if (!err) err = add_addresses(written, "To", email->to, email->n_to);
-    if (!err) err = add_addresses(written, "Cc", email->cc, email->n_cc);
-    if (!err) err = add_subject(written, bsk_from_proto(email->subject));
-    if (!err) err = add_text(written, bsk_from_proto(email->text));
+    bsk_buffer *out = &written->message;
+    bsk_err err = put_date(out, now);
+    if (!err) err = put_id(out, stable_key, sender);
+    if (!err) err = put_sender(out, sender);
+    if (!err) err = put_addresses(out, "To: ", email->to, email->n_to);
+    if (!err) err = put_addresses(out, "Cc: ", email->cc, email->n_cc);
+    if (!err) err = put_subject(out, bsk_from_proto(email->subject));
+    if (!err) err = put_text(out, bsk_from_proto(email->text));
     for (size_t i = 0; i < count_recipients(email) && !err; i++) {
         bsk_bytes address = recipient(email, i);
         err = bsk_add_line(&written->recipients, "%.*s", BSK_SHOW(address));
@@ -177,6 +198,5 @@ bsk_err bsk_email_write(bsk_written_email *written, const bsk_email_sender *send
 
 void bsk_written_email_free(bsk_written_email *written) {
     curl_slist_free_all(written->recipients);
-    curl_slist_free_all(written->headers);
-    bsk_buffer_free(&written->text, NULL);
+    bsk_buffer_free(&written->message, NULL);
 }

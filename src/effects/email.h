@@ -1,4 +1,4 @@
-/* A mail's text, as RFC 5322 and RFC 2047 want it. */
+/* A mail's text, as RFC 5322, RFC 2045 and RFC 2047 want it. */
 #ifndef BSK_EFFECTS_EMAIL_H
 #define BSK_EFFECTS_EMAIL_H
 
@@ -17,8 +17,7 @@ bsk_err bsk_email_check(const Busker__V1__Email *email);
 
 typedef struct {
     struct curl_slist *recipients;
-    struct curl_slist *headers;
-    bsk_buffer text; /* its lines end in CR LF */
+    bsk_buffer message; /* the headers and the text, in short ASCII lines that end in CR LF */
 } bsk_written_email;
 
 /* Fills a zeroed `written` from a checked mail. The caller frees it whatever the result. */

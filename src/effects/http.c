@@ -1,14 +1,17 @@
 /* The HTTP storage. */
 #include "base/options.h"
+#include "base/text.h"
 #include "effects/intent.h"
 #include "effects/syntax.h"
 #include "effects/transfer.h"
+#include <inttypes.h>
 #include <strings.h>
 
 #define SCHEMES "http,https"
 #define TOKEN "!#$%&'*+-.^_`|~"
 
 enum { METHOD_MAX = 31, HEADER_MAX = 8192, RESPONSE_BYTES = 1 << 20 };
+enum { TIMEOUT_MS = 30000, CONNECT_TIMEOUT_MS = 10000 };
 
 typedef struct {
     bsk_storage storage;
@@ -31,6 +34,9 @@ typedef struct {
     size_t room;
     bsk_err refusal; /* why it was cut short */
     long status;
+    int64_t retry_after_s;
+    char start[200]; /* of the body, for the reason of a dead letter */
+    size_t start_size;
 } response;
 
 static const http_storage *http_of(const bsk_storage *storage) {
@@ -107,6 +113,9 @@ static bsk_err validate(const http_storage *http, const Busker__V1__HttpRequest 
 static size_t receive(char *data, size_t one, size_t size, void *user) {
     (void)one;
     response *answer = user;
+    size_t kept = BSK_MIN(size, sizeof answer->start - answer->start_size);
+    bsk_put(answer->start + answer->start_size, (bsk_bytes){data, kept});
+    answer->start_size += kept;
     if (size > answer->room) answer->refusal = BSK_ETOOBIG;
     else if (answer->body)
         answer->refusal = bsk_buffer_append(answer->body, NULL, (bsk_bytes){data, size});
@@ -145,22 +154,65 @@ static bsk_err send_request(const http_storage *http, request *made, response *a
     BSK_SET(transfer, CURLOPT_WRITEDATA, answer);
     err = bsk_transfer_run(transfer);
     answer->status = bsk_transfer_status(transfer);
+    answer->retry_after_s = bsk_transfer_retry_after_s(transfer);
     bsk_transfer_end(http->transfers, transfer);
     return err;
 }
 
-/* An intent is done once the status is 2xx, whatever becomes of a body that nobody wants. */
-static bsk_err perform(const http_storage *http, request *made, bsk_buffer *body) {
+static bool is_absent(long status) {
+    return status == 404 || status == 410;
+}
+
+static bool is_done(const request *made, long status) {
+    return status / 100 == 2 || status == 303 || (is_method(made, "DELETE") && is_absent(status));
+}
+
+/* The exceptions are about credentials, timing or load, so the same request may work later. */
+static bool is_permanent(long status) {
+    return status / 100 == 4 && status != 401 && status != 403 && status != 408 && status != 409 &&
+           status != 425 && status != 429;
+}
+
+static bsk_err refuse(const response *answer) {
+    char words[sizeof answer->start + 1];
+    size_t size =
+        bsk_copy_line(words, sizeof words, (bsk_bytes){answer->start, answer->start_size});
+    while (size && words[size - 1] == ' ') words[--size] = '\0';
+    return bsk_storage_refuse(
+        bsk_fail(BSK_EFAILED, "status %ld%s%s", answer->status, size ? ": " : "", words));
+}
+
+/* It leaves out the body, which may quote the request: each attempt's error is logged. */
+static bsk_err fail_for_now(const response *answer) {
+    if (!answer->retry_after_s) return bsk_fail(BSK_EFAILED, "status %ld", answer->status);
+    bsk_err err = bsk_fail(BSK_EFAILED, "status %ld, retry after %" PRId64 " s", answer->status,
+                           answer->retry_after_s);
+    return bsk_storage_retry_after(err, answer->retry_after_s * 1000);
+}
+
+static bsk_err name_request(bsk_err err, const request *made) {
+    return err ? bsk_wrap(err, "%s to %s", made->method, made->target.server) : BSK_OK;
+}
+
+/* The status decides, whatever becomes of a body that nobody wants. */
+static bsk_err carry_out(const http_storage *http, request *made) {
+    response answer = {.room = http->max_response_bytes};
+    bsk_err err = send_request(http, made, &answer);
+    if (is_done(made, answer.status)) return BSK_OK;
+    if (is_permanent(answer.status)) err = refuse(&answer);
+    else if (answer.status >= 300 || !err) err = fail_for_now(&answer);
+    return name_request(err, made);
+}
+
+static bsk_err fetch(const http_storage *http, request *made, bsk_buffer *body) {
     response answer = {.body = body, .room = http->max_response_bytes};
     bsk_err err = send_request(http, made, &answer);
-    bool absent = body && (answer.status == 404 || answer.status == 410);
-    if (answer.status >= 300 || (!err && answer.status < 200))
-        err = bsk_fail(absent ? BSK_ENOTFOUND : BSK_EFAILED, "status %ld", answer.status);
-    else if (answer.status >= 200 && !body) err = BSK_OK;
+    if (is_absent(answer.status)) err = bsk_fail(BSK_ENOTFOUND, "status %ld", answer.status);
+    else if (answer.status >= 300 || (!err && answer.status < 200)) err = fail_for_now(&answer);
     else if (answer.refusal == BSK_ETOOBIG)
         err = bsk_fail(BSK_ETOOBIG, "the response is over %zu bytes", http->max_response_bytes);
     else if (answer.refusal) err = bsk_no_memory();
-    return err ? bsk_wrap(err, "%s to %s", made->method, made->target.server) : BSK_OK;
+    return name_request(err, made);
 }
 
 static bsk_err handle(const bsk_storage *self, const bsk_intent *intent, bool sending) {
@@ -171,7 +223,7 @@ static bsk_err handle(const bsk_storage *self, const bsk_intent *intent, bool se
     if (!err) err = validate(http_of(self), given, &made);
     if (!err && sending)
         err = bsk_add_line(&made.headers, "Idempotency-Key: %s", intent->stable_key);
-    if (!err && sending) err = perform(http_of(self), &made, NULL);
+    if (!err && sending) err = carry_out(http_of(self), &made);
     curl_slist_free_all(made.headers);
     bsk_arena_free(&arena);
     return err ? bsk_wrap(err, "%s", self->name) : BSK_OK;
@@ -190,7 +242,7 @@ static bsk_err get(const bsk_storage *self, bsk_bytes key, bsk_buf **value) {
     request made = {.method = "GET"};
     bsk_buffer body = {0};
     bsk_err err = bsk_target_of(http_of(self)->base_url, key, SCHEMES, &made.target);
-    if (!err) err = perform(http_of(self), &made, &body);
+    if (!err) err = fetch(http_of(self), &made, &body);
     if (!err) err = bsk_buf_new(NULL, bsk_buffer_bytes(&body), value);
     curl_slist_free_all(made.headers);
     bsk_buffer_free(&body, NULL);
@@ -212,8 +264,9 @@ bsk_err bsk_http_open(const bsk_http_options *options, bsk_storage **out) {
     if (err) return err;
     http_storage *http = bsk_zalloc(NULL, sizeof *http);
     if (!http) return bsk_no_memory();
-    bsk_transfer_options limits = {SCHEMES, given.ca_file, given.proxy, given.timeout_ms,
-                                   given.connect_timeout_ms};
+    bsk_transfer_options limits = {SCHEMES, given.ca_file, given.proxy,
+                                   BSK_OR(given.timeout_ms, TIMEOUT_MS),
+                                   BSK_OR(given.connect_timeout_ms, CONNECT_TIMEOUT_MS)};
     err = bsk_transfer_pool_open(&limits, &http->transfers);
     if (!err && given.base_url) err = check_base(given.base_url);
     if (!err) err = bsk_keep_text(given.base_url, &http->base_url);

@@ -1,10 +1,13 @@
 #include "effects/transfer.h"
 
 #include "base/options.h"
+#include "base/text.h"
+#include <busker/projector.h>
 #include <limits.h>
 #include <pthread.h>
+#include <sys/socket.h>
 
-enum { TIMEOUT_MS = 30000, CONNECT_TIMEOUT_MS = 10000, LONGEST_MS = INT_MAX - 1000 };
+enum { LONGEST_MS = INT_MAX - 1000 };
 
 struct bsk_transfer_pool {
     const char *schemes;
@@ -39,9 +42,8 @@ bsk_err bsk_transfer_pool_open(const bsk_transfer_options *options, bsk_transfer
     }
     *pool = (bsk_transfer_pool){
         .schemes = options->schemes,
-        .timeout_ms = BSK_MIN(BSK_OR(options->timeout_ms, TIMEOUT_MS), LONGEST_MS),
-        .connect_timeout_ms =
-            BSK_MIN(BSK_OR(options->connect_timeout_ms, CONNECT_TIMEOUT_MS), LONGEST_MS),
+        .timeout_ms = BSK_MIN(options->timeout_ms, LONGEST_MS),
+        .connect_timeout_ms = BSK_MIN(options->connect_timeout_ms, LONGEST_MS),
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
     bsk_err err = options->proxy ? check_proxy(options->proxy) : BSK_OK;
@@ -52,12 +54,21 @@ bsk_err bsk_transfer_pool_open(const bsk_transfer_options *options, bsk_transfer
     return err;
 }
 
+/* libcurl says QUIT to a mail server and waits for the answer, and nothing can interrupt that. With
+ * the reading side shut down, the wait ends at once. */
+static void destroy(bsk_transfer *transfer) {
+    curl_socket_t socket = CURL_SOCKET_BAD;
+    curl_easy_getinfo(transfer->curl, CURLINFO_ACTIVESOCKET, &socket);
+    if (socket != CURL_SOCKET_BAD) shutdown(socket, SHUT_RD);
+    curl_easy_cleanup(transfer->curl);
+    bsk_free(NULL, transfer);
+}
+
 void bsk_transfer_pool_close(bsk_transfer_pool *pool) {
     if (!pool) return;
     for (bsk_transfer *transfer; (transfer = pool->idle);) {
         pool->idle = transfer->next_idle;
-        curl_easy_cleanup(transfer->curl);
-        bsk_free(NULL, transfer);
+        destroy(transfer);
     }
     bsk_free(NULL, pool->ca_file);
     bsk_free(NULL, pool->proxy);
@@ -83,6 +94,23 @@ static size_t discard(char *data, size_t one, size_t size, void *user) {
     return size;
 }
 
+static bsk_err check_wanted(const bsk_transfer *transfer) {
+    if (bsk_storage_interrupted()) return bsk_fail(BSK_ECLOSED, "the transfer was interrupted");
+    return transfer->watch ? transfer->watch(transfer->user) : BSK_OK;
+}
+
+static int on_progress(void *user, curl_off_t to_receive, curl_off_t received, curl_off_t to_send,
+                       curl_off_t sent) {
+    (void)to_receive, (void)received, (void)to_send, (void)sent;
+    bsk_transfer *transfer = user;
+    bsk_err err = check_wanted(transfer);
+    if (err && !transfer->abort) {
+        transfer->abort = err;
+        bsk_copy_line(transfer->abort_text, sizeof transfer->abort_text, bsk_text(bsk_detail()));
+    }
+    return err != BSK_OK;
+}
+
 bsk_transfer *bsk_transfer_begin(bsk_transfer_pool *pool, const bsk_target *target) {
     bsk_transfer *transfer = borrow(pool);
     if (!transfer) return NULL;
@@ -97,8 +125,9 @@ bsk_transfer *bsk_transfer_begin(bsk_transfer_pool *pool, const bsk_target *targ
     BSK_SET(transfer, CURLOPT_NOPROXY, "");
     BSK_SET(transfer, CURLOPT_TIMEOUT_MS, pool->timeout_ms);
     BSK_SET(transfer, CURLOPT_CONNECTTIMEOUT_MS, pool->connect_timeout_ms);
-    /* Only this one bounds the wait for the answer to SMTP's QUIT. */
-    BSK_SET(transfer, CURLOPT_SERVER_RESPONSE_TIMEOUT, (pool->timeout_ms + 999) / 1000);
+    BSK_SET(transfer, CURLOPT_XFERINFOFUNCTION, on_progress);
+    BSK_SET(transfer, CURLOPT_XFERINFODATA, transfer);
+    BSK_SET(transfer, CURLOPT_NOPROGRESS, 0L);
     if (pool->ca_file) {
         BSK_SET(transfer, CURLOPT_CAINFO, pool->ca_file);
         BSK_SET(transfer, CURLOPT_CAPATH, (char *)NULL); /* or the system's would count too */
@@ -123,6 +152,8 @@ static bsk_err kind_of(CURLcode code) {
 bsk_err bsk_transfer_run(bsk_transfer *transfer) {
     if (!transfer->code) transfer->code = curl_easy_perform(transfer->curl);
     if (!transfer->code) return BSK_OK;
+    if (transfer->code == CURLE_ABORTED_BY_CALLBACK && transfer->abort)
+        return bsk_fail(transfer->abort, "%s", transfer->abort_text);
     const char *cause = *transfer->error ? transfer->error : curl_easy_strerror(transfer->code);
     return bsk_fail(kind_of(transfer->code), "%s", cause);
 }
@@ -133,8 +164,20 @@ long bsk_transfer_status(const bsk_transfer *transfer) {
     return status;
 }
 
+int64_t bsk_transfer_retry_after_s(const bsk_transfer *transfer) {
+    curl_off_t seconds = 0;
+    curl_easy_getinfo(transfer->curl, CURLINFO_RETRY_AFTER, &seconds);
+    return BSK_MIN(BSK_MAX(seconds, 0), INT_MAX);
+}
+
+/* libcurl may keep a connection that has failed, and the next mail would then get a late reply that
+ * was meant for this one. */
 void bsk_transfer_end(bsk_transfer_pool *pool, bsk_transfer *transfer) {
     curl_easy_reset(transfer->curl); /* it forgets the options and keeps the connections */
+    if (transfer->code) {
+        destroy(transfer);
+        return;
+    }
     pthread_mutex_lock(&pool->lock);
     transfer->next_idle = pool->idle;
     pool->idle = transfer;

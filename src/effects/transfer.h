@@ -13,7 +13,7 @@ typedef struct {
     const char *schemes; /* static */
     const char *ca_file;
     const char *proxy;
-    int64_t timeout_ms;
+    int64_t timeout_ms; /* for a whole transfer; 0 means none */
     int64_t connect_timeout_ms;
 } bsk_transfer_options;
 
@@ -26,6 +26,11 @@ struct bsk_transfer {
     CURL *curl;
     CURLcode code; /* the first failure, be it of an option or of the transfer */
     char error[CURL_ERROR_SIZE];
+    /* Optional. Called at least once a second; a failure ends the transfer, and is its result. */
+    bsk_err (*watch)(void *user);
+    void *user;
+    bsk_err abort; /* the first such failure, or an interruption */
+    char abort_text[96];
 };
 
 #define BSK_SET(transfer, option, value)                                          \
@@ -37,11 +42,14 @@ struct bsk_transfer {
 /* A transfer with the pool's limits, which discards what it receives. NULL if out of memory. */
 bsk_transfer *bsk_transfer_begin(bsk_transfer_pool *pool, const bsk_target *target);
 
-/* Blocks: up to the pool's timeout. */
+/* Blocks: up to the pool's timeout, or until a second after bsk_storage_interrupted. */
 bsk_err bsk_transfer_run(bsk_transfer *transfer);
 
 /* The server's last status code, or 0. */
 long bsk_transfer_status(const bsk_transfer *transfer);
+
+/* What the response's Retry-After asks for, or 0. */
+int64_t bsk_transfer_retry_after_s(const bsk_transfer *transfer);
 
 void bsk_transfer_end(bsk_transfer_pool *pool, bsk_transfer *transfer);
 

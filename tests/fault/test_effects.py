@@ -1,16 +1,19 @@
 """The HTTP and mail storages, against servers on loopback."""
 
 import contextlib
+import json
 import random
 import re
 import socket
 import ssl
 import subprocess
+import time
+from email.utils import formatdate
 from types import SimpleNamespace
 
 import pytest
 from effect_servers import HttpServer, SmtpServer
-from processes import BUILD, wait_until
+from processes import BUILD, BUSKER, wait_until
 
 PROGRAM = BUILD / "tests" / "programs" / "effects"
 SENDER = "shop@example.org"
@@ -27,10 +30,11 @@ def pairs(fields):
 class App:
     """tests/programs/effects.c"""
 
-    def __init__(self, processes, env=None, **settings):
+    def __init__(self, processes, env=None, folder="data", **settings):
         self.launch = lambda: processes.start(
-            PROGRAM, "data", *(f"{name}={value}" for name, value in pairs(settings)),
+            PROGRAM, folder, *(f"{name}={value}" for name, value in pairs(settings)),
             stdin=subprocess.PIPE, env=env)
+        self.processes = processes
         self.jobs = 0
         self.start()
 
@@ -81,6 +85,18 @@ class App:
         self.stuck(cause)
         self.ask(f"skip {self.jobs - 1}")
 
+    def busker(self, *args):
+        return self.processes.run(BUSKER, "-s", self.ask("url"), *args)
+
+    def projection(self, verb, *options):
+        return self.busker("projection", verb, "test", "sender", *options)
+
+    def dead(self):
+        self.settle()
+        listing = self.projection("dead", "--json")
+        assert listing.status == 0, listing
+        return [json.loads(line) for line in listing.out.splitlines()]
+
     def close(self):
         self.process.popen.stdin.close()
         assert self.process.wait() == 0, self.process
@@ -126,15 +142,18 @@ def either(request, web, post):
     return post, lambda app, n: app.send("mail", to=ANN, text=str(n)), lambda got: int(got.text)
 
 
-@pytest.fixture(scope="module")
-def certificate(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tls")
+def make_certificate(folder, name):
     subprocess.run("openssl req -x509 -newkey ed25519 -nodes -keyout key.pem -out ca.pem "
-                   "-subj /CN=test -addext subjectAltName=IP:127.0.0.1".split(),
+                   f"-subj /CN=test -addext subjectAltName={name}".split(),
                    cwd=folder, check=True, capture_output=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(folder / "ca.pem", folder / "key.pem")
     return SimpleNamespace(context=context, file=folder / "ca.pem")
+
+
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
+    return make_certificate(tmp_path_factory.mktemp("tls"), "IP:127.0.0.1")
 
 
 def test_requests_arrive_as_declared_and_in_order_on_one_connection(start, web):
@@ -255,7 +274,8 @@ def test_mail_arrives_as_declared_in_short_ascii_lines_on_one_connection(start, 
         assert (sender.display_name, sender.addr_spec) == ("Café, \"Zoë\" <x@y>", SENDER)
         assert got.headers["Date"].datetime
         assert re.fullmatch(r"<[-0-9a-z]+@example\.org>", got.key)
-        lines = re.sub(rb" boundary=\S+", b"", got.raw).split(b"\r\n")  # libcurl picks that
+        assert got.headers.get_content_type() == "text/plain" and not got.headers.defects
+        lines = got.raw.split(b"\r\n")
         assert [line for line in lines if not re.fullmatch(rb"[\t -~]{0,78}", line)] == []
     assert b"\r\nSubject: Your order (no. 7)\r\n" in post.received[0].raw
     assert len({got.key for got in post.received}) == len(letters)
@@ -280,9 +300,73 @@ def test_text_cannot_add_a_header_or_a_recipient(start, post):
         app.refuses(cause, "mail", **fields)
     assert not post.connections
 
-    post.strangers = {"<gone@example.org>"}
-    app.refuses("status 550", "mail", to=[ANN, "gone@example.org"])
-    assert not post.received
+
+def test_a_mistyped_address_is_a_dead_letter_and_later_mail_goes_on(start, post):
+    post.strangers = {"<gone@example.org>", "<late@example.org>"}
+    app = start()
+    app.send("mail", to=[ANN, "gone@example.org"], text="0")
+    app.send("mail", to="late@example.org", text="1")
+    app.send("mail", to=ANN, text="2")
+    app.settle()
+    post.status = 554
+    app.send("mail", to=ANN, text="3")
+    app.settle()
+    post.heal()
+    app.process.kill()
+    app.start()
+
+    dead = app.dead()
+    assert [(each["offset"], each["reason"].removeprefix(f"mail: SMTP to {post.address}: "))
+            for each in dead] == [(0, "status 550 for <gone@example.org>: who?"),
+                                  (1, "status 550 for <late@example.org>: who?"),
+                                  (3, "status 554: so be it")]
+    assert [got.text for got in post.received] == ["2", "3"]
+    assert json.loads(app.busker("projections", "test", "--json").out)["dead_letters"] == 3
+    assert b"so be it" in app.projection("dead", "--offset", 3).out
+
+    post.strangers.remove("<late@example.org>")
+    assert app.projection("redrive", "--offset", 3).out == b"sent 1 dead letter\n"
+    redrive = app.projection("redrive")
+    assert redrive.status == 1 and "1 failed, and is kept" in redrive.err
+    assert re.fullmatch(rb"offset 0 of partition 0: .*: who\?\nsent 1 dead letter\n", redrive.out)
+    assert [(got.text, got.key) for got in post.received[2:]] == [
+        (str(each["offset"]), f"<{each['stable_key']}@example.org>") for each in (dead[2], dead[1])]
+
+    app.projection("discard").assert_fails(1, "--yes", "1 dead letter")
+    assert app.projection("discard", "--partition", 1, "--yes").out.startswith(b"discarded 0")
+    assert app.projection("discard", "--yes").out == b"discarded 1 dead letter\n"
+    assert app.dead() == [] and len(post.received) == 4
+
+
+def test_a_status_means_done_or_refused_for_good_or_try_again(start, web):
+    done = [("POST", 201), ("POST", 303), ("DELETE", 404), ("DELETE", 410)]
+    refused = [("POST", 400), ("POST", 404), ("PUT", 410), ("DELETE", 405), ("POST", 422)]
+    again = [302, 401, 403, 408, 409, 425, 429, 500]
+    words = f"no\r\n{SECRET}\n".encode()
+    web.pages = {f"/{status}": (status, words) for status in range(200, 600)}
+    app = start()
+    for method, status in done + refused:
+        app.send("http", method=method, url=str(status))
+    app.settle()
+    assert len(web.received) == len(done + refused)
+    for status in again:
+        app.refuses(f"status {status}", "http", url=str(status))
+    assert [each["reason"] for each in app.dead()] == [
+        f"http: {method} to {web.address}: status {status}: no  {SECRET}"
+        for method, status in refused]
+
+
+def test_retry_after_is_honoured_in_seconds_or_as_a_date(start, web):
+    web.pages = {"/": (429, b""), "/rate": (503, b"")}
+    app = start()
+    for header, fields in [("3600", {}), (formatdate(time.time() + 3700, usegmt=True), {}),
+                           ("3600", dict(fetch="rate"))]:
+        web.retry_after = header
+        app.send("http", **fields)
+        assert re.search(r"retry after 3[67]\d\d s", app.stuck("retry after").text)
+        time.sleep(0.1)  # its own backoff would have tried again after 10 ms
+        assert len(web.received) == app.jobs
+        app.ask(f"skip {app.jobs - 1}")
 
 
 @pytest.mark.parametrize("setting, cause", [
@@ -324,20 +408,33 @@ def test_tls_is_verified_and_mail_needs_it_by_default(start, post, cleanup, cert
     assert len(https.received) == 2
 
 
+@pytest.mark.parametrize("scheme, trusted", [("smtps", False), ("smtp", False), ("smtp", True)])
+def test_a_certificate_that_is_unknown_or_for_another_host_gets_nothing(
+        start, cleanup, certificate, tmp_path, scheme, trusted):
+    shown = make_certificate(tmp_path, "DNS:other.example.org" if trusted else "IP:127.0.0.1")
+    https = cleanup(HttpServer("https", shown.context))
+    smtp = cleanup(SmtpServer(scheme, shown.context))
+    app = start(base=https.url, smtp=smtp.url, ca=(shown if trusted else certificate).file,
+                plaintext=0)
+    app.refuses("certificate", "http")
+    app.refuses("certificate", "mail", to=ANN)
+    assert not https.received and not smtp.received and app.dead() == []
+
+
 def test_a_failing_server_is_visible_and_is_tried_again_under_the_same_key(start, either):
     server, send, number = either
     app = start()
     send(app, 0)
     app.settle()
-    server.status = 451
+    server.status = server.busy
     send(app, 1)
-    assert server.address in app.stuck("status 451", attempts=3).text
+    assert server.address in app.stuck(f"status {server.busy}", attempts=3).text
     send(app, 2)
     server.heal()
     app.settle()
     first, *tries, last = server.received
     assert [number(got) for got in server.received] == [0, *[1] * len(tries), 2]
-    assert [got.status for got in tries] == [451] * (len(tries) - 1) + [server.healthy]
+    assert [got.status for got in tries] == [server.busy] * (len(tries) - 1) + [server.healthy]
     assert len({got.key for got in tries}) == 1 and tries[0].key not in (first.key, last.key)
     assert app.ask("count") == "3"
 
@@ -356,6 +453,31 @@ def test_a_hanging_server_times_out(start, either):
     app.close()
 
 
+def test_closing_interrupts_a_transfer(start, web, post, cleanup):
+    mute = cleanup(SmtpServer())
+    mute.mute = True
+    web.status = post.status = None
+    apps = [start(folder=f"data{n}", timeout=3600_000, smtp=smtp.url)
+            for n, smtp in enumerate([post, post, post, mute])]
+    apps[0].send("http")
+    apps[1].send("http", fetch="rate")
+    for app in apps[2:]:
+        app.send("mail", to=ANN)
+    wait_until(lambda: len(web.received) == 2 and post.received and mute.connections, "the hangs")
+    for app in apps:
+        app.process.popen.stdin.close()
+    for app in apps:
+        app.close()
+
+    post.heal()
+    apps[2].start()
+    apps[2].settle()
+    first, second = post.received
+    assert first.key == second.key
+    post.status = None  # so it will not answer QUIT
+    apps[2].close()
+
+
 def test_an_absent_server_is_named(start, cleanup):
     unheard = cleanup(socket.socket())  # it holds the port, but does not listen
     unheard.bind(("127.0.0.1", 0))
@@ -369,7 +491,7 @@ def test_a_kill_on_either_side_of_an_effect_loses_nothing_and_a_rebuild_repeats_
                                                                                         either):
     server, send, number = either
     app = start()
-    for n, status in enumerate([451, None]):  # before it took effect; after, but unconfirmed
+    for n, status in enumerate([server.busy, None]):  # before it took effect; after, unconfirmed
         server.status = status
         seen = len(server.received)
         send(app, n)

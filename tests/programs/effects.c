@@ -4,7 +4,7 @@
  *
  * It obeys a line of standard input at a time, and answers each with a line:
  *
- *     status | skip OFFSET | rebuild | count
+ *     status | skip OFFSET | rebuild | count | url
  *     http FIELD=HEX... | mail FIELD=HEX...     published, for the projector to act on */
 #include <busker/busker.h>
 #include <busker/effects.h>
@@ -15,6 +15,8 @@
 #define JOBS "stream:jobs"
 
 enum { FIELDS_MAX = 128, TIMEOUT_MS = 60000 };
+
+static bsk_net *net; /* on a free loopback port, for `busker` */
 
 /* The names and the values end in NULs. */
 typedef struct {
@@ -122,6 +124,7 @@ static bsk_err print_count(bsk_app *app) {
 
 static bsk_err obey(bsk_app *app, bsk_producer *jobs, const char *line) {
     if (strcmp(line, "status") == 0) return print_status(app);
+    if (strcmp(line, "url") == 0) return printf("%s", bsk_net_url(net)) < 0 ? BSK_ESYSTEM : BSK_OK;
     if (strcmp(line, "count") == 0) return print_count(app);
     if (strcmp(line, "rebuild") == 0) return bsk_projection_rebuild(app, "sender", TIMEOUT_MS);
     if (strncmp(line, "skip ", 5) == 0)
@@ -199,7 +202,10 @@ int main(int argc, char **argv) {
     bsk_err err = open_storages(&settings, &http, &mail);
     if (!err) err = bsk_sqlite_open(argv[1], NULL, &store);
     if (!err) err = bsk_start(NULL, &rt);
-    if (!err) err = bsk_bus_open(rt, BSK_OPTIONS(bsk_bus_options, .store = store), &bus);
+    if (!err)
+        err = bsk_bus_open(rt, BSK_OPTIONS(bsk_bus_options, .serve = true, .store = store), &bus);
+    if (!err)
+        err = bsk_net_start(rt, BSK_OPTIONS(bsk_net_options, .listen = "tcp://127.0.0.1:0"), &net);
     if (err) fprintf(stderr, "%s\n", bsk_detail());
     else err = serve(bus, &settings, BSK_LIST(bsk_storage, http, mail));
     bsk_bus_close(bus);

@@ -72,6 +72,8 @@ class HttpSession(http.server.BaseHTTPRequestHandler):
         status, page = self.server.pages.get(self.path, (status, b"thanks"))
         self.send_response(status)
         self.send_header("Location", "/elsewhere")
+        if self.server.retry_after:
+            self.send_header("Retry-After", self.server.retry_after)
         self.send_header("Content-Length", str(len(page)))
         self.end_headers()
         if self.command != "HEAD":
@@ -84,8 +86,11 @@ class HttpSession(http.server.BaseHTTPRequestHandler):
 
 
 class HttpServer(Server):
+    busy = 503
+
     def __init__(self, scheme="http", tls=None):
         self.pages = {}  # path: (status, body)
+        self.retry_after = None
         super().__init__(HttpSession, scheme, 200, tls)
 
 
@@ -94,6 +99,8 @@ class SmtpSession(socketserver.StreamRequestHandler):
 
     def handle(self):
         self.secure, self.login = self.server.tls_at_once, None
+        if self.server.mute:
+            self.server.hang()
         self.say("220 test")
         while line := self.rfile.readline():
             verb, _, rest = line.decode().removesuffix("\r\n").partition(" ")
@@ -147,7 +154,10 @@ class SmtpSession(socketserver.StreamRequestHandler):
 
 
 class SmtpServer(Server):
+    busy = 451
+
     def __init__(self, scheme="smtp", tls=None):
         self.password = None
+        self.mute = False  # it does not even greet
         self.strangers = set()
         super().__init__(SmtpSession, scheme, 250, tls)
