@@ -9,6 +9,14 @@
 #include "net/net.h"
 #include "rpc/request.h"
 
+static bsk_bus_cache *new_cache(bsk_runtime *rt) {
+    bsk_bus_cache *cache = bsk_alloc(bsk_allocator_of(rt), sizeof *cache);
+    if (!cache) return NULL;
+    *cache = (bsk_bus_cache){.refs = 1};
+    bsk_mutex_init(&cache->lock);
+    return cache;
+}
+
 bsk_bus *bsk_bus_new(bsk_runtime *rt, bool local) {
     bsk_bus *bus = bsk_alloc(bsk_allocator_of(rt), sizeof *bus);
     size_t largest_mail = BSK_MAX(bsk_options_of(rt)->max_message_bytes, BSK_PAYLOAD_HEADROOM);
@@ -18,7 +26,8 @@ bsk_bus *bsk_bus_new(bsk_runtime *rt, bool local) {
     bus->producers = bsk_producer_cache_new(rt);
     bus->loop = bsk_loop_new(rt);
     bus->sequencer = bsk_sequencer_new(rt, local);
-    if (bus->closing && bus->producers && bus->loop && bus->sequencer) return bus;
+    bus->cache = new_cache(rt);
+    if (bus->closing && bus->producers && bus->loop && bus->sequencer && bus->cache) return bus;
     bsk_bus_free(bus);
     return NULL;
 }
@@ -28,6 +37,7 @@ void bsk_bus_free(bsk_bus *bus) {
     bsk_loop_close(bus->loop);
     bsk_sequencer_unref(bus->sequencer);
     bsk_closing_unref(bus->closing);
+    bsk_bus_cache_unref(bus->cache, bsk_allocator_of(bus->rt));
     bsk_free(bsk_allocator_of(bus->rt), bus);
 }
 

@@ -5,7 +5,21 @@
 #ifndef BSK_BUS_PROTOCOL_BUS_H
 #define BSK_BUS_PROTOCOL_BUS_H
 
+#include "base/sync.h"
+#include "base/table.h"
 #include <busker/bus.h>
+
+/* What a higher layer keeps once for a bus, by name, however many handles it has there. */
+typedef struct {
+    bsk_refs refs;
+    pthread_mutex_t lock; /* guards the rest */
+    size_t users;         /* that layer's open handles */
+    bsk_table entries;    /* the owner of each holds a reference */
+} bsk_bus_cache;
+
+static inline void bsk_bus_cache_unref(bsk_bus_cache *cache, const bsk_allocator *mem) {
+    if (cache && bsk_refs_drop(&cache->refs)) bsk_free(mem, cache);
+}
 
 struct bsk_bus {
     bsk_runtime *rt;
@@ -16,6 +30,7 @@ struct bsk_bus {
     bool owns_runtime;     /* and its store, if it has one */
     int64_t came_up_ms;    /* when the broker answered, if connecting had to wait for it; else 0 */
     struct bsk_loop *loop; /* behind bsk_bus_fd; a copy of the bus holds no reference to it */
+    bsk_bus_cache *cache;  /* likewise */
     /* NULL in the library's own copies, whose producers never linger, and keep no common order. */
     struct bsk_closing *closing;
     struct bsk_sequencer *sequencer;
