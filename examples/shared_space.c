@@ -16,9 +16,7 @@ static void show(const char *title, const bsk_snapshot *house) {
 
 static bsk_err paint(bsk_proxy *house, const char *colour, const bsk_snapshot *seen) {
     bsk_space_change change = bsk_space_change_put("door", "colour", bsk_text(colour));
-    bsk_command_options unless_changed = {
-        .size = sizeof unless_changed, .has_base = true, .base = bsk_snapshot_version(seen)};
-    bsk_err err = bsk_proxy_edit(house, &change, 1, &unless_changed, WAIT_MS, NULL);
+    bsk_err err = bsk_proxy_edit_from(house, seen, &change, 1, NULL, WAIT_MS, NULL);
     printf("%s: %s\n", colour, err ? bsk_detail() : "done");
     return err == BSK_ECONFLICT ? BSK_OK : err;
 }

@@ -10,6 +10,11 @@
 
 typedef struct bsk_spaces bsk_spaces;
 
+/* A whole Space at one version. It never changes, any threads may share it, and it may outlive its
+ * runtime. What the calls that read it return lives as long as the snapshot does. */
+typedef struct bsk_snapshot bsk_snapshot;
+typedef struct bsk_thing bsk_thing;
+
 typedef struct {
     size_t size;
     /* Of each Space, as bsk_snapshot_size counts; default 16 MiB. To be read from another node, a
@@ -40,6 +45,7 @@ typedef enum {
     BSK_CHANGE_PUT = 0,    /* sets a property, and creates its Thing if need be */
     BSK_CHANGE_REMOVE = 1, /* removes a property; its Thing stays, even with none left */
     BSK_CHANGE_DELETE = 2, /* deletes a Thing */
+    BSK_CHANGE_CREATE = 3, /* creates a Thing with no properties, and only if it is absent */
 } bsk_space_change_kind;
 
 typedef struct {
@@ -61,9 +67,15 @@ static inline bsk_space_change bsk_space_change_delete(const char *thing) {
     return BSK_LITERAL_(bsk_space_change, BSK_CHANGE_DELETE, bsk_text(thing), {NULL, 0}, {NULL, 0});
 }
 
+/* Put the new Thing's properties after this, in the same edit. */
+static inline bsk_space_change bsk_space_change_create(const char *thing) {
+    return BSK_LITERAL_(bsk_space_change, BSK_CHANGE_CREATE, bsk_text(thing), {NULL, 0}, {NULL, 0});
+}
+
 /* Makes all the changes, in order, as one new version of the Space, or makes none:
  *   BSK_ECONFLICT  one of their Things changed after the base; the receipt has that Thing's version
  *   BSK_ENOTFOUND  something to remove or delete is absent, or the Space has yet to reach the base
+ *   BSK_EEXISTS    a Thing to create is there already
  *   BSK_ETOOBIG    the Space would grow past its limit
  * Otherwise it is as bsk_command. The twin ends in a bsk_receipt.
  * Blocks: up to timeout_ms. */
@@ -76,12 +88,30 @@ BSK_API bsk_err bsk_request_space_edit(bsk_ctx *ctx, bsk_spaces *spaces, const c
                                        const bsk_command_options *options, int64_t timeout_ms,
                                        uint64_t tag);
 
-/* Reading. */
+/* As bsk_space_edit, with the version of `seen`, a snapshot of that Space, as the base. So the edit
+ * bounces if one of its Things is no longer as seen. `options` may give an id, but no base. */
+BSK_API bsk_err bsk_space_edit_from(bsk_spaces *spaces, const char *space, const bsk_snapshot *seen,
+                                    const bsk_space_change *changes, size_t count,
+                                    const bsk_command_options *options, int64_t timeout_ms,
+                                    bsk_receipt *out);
+BSK_API bsk_err bsk_request_space_edit_from(bsk_ctx *ctx, bsk_spaces *spaces, const char *space,
+                                            const bsk_snapshot *seen,
+                                            const bsk_space_change *changes, size_t count,
+                                            const bsk_command_options *options, int64_t timeout_ms,
+                                            uint64_t tag);
 
-/* A whole Space at one version. It never changes, any threads may share it, and it may outlive its
- * runtime. What these calls return lives as long as the snapshot does. */
-typedef struct bsk_snapshot bsk_snapshot;
-typedef struct bsk_thing bsk_thing;
+/* Makes the Space hold just what `to` holds, by one edit of whatever differs at that moment. If
+ * nothing does, there is no new version. With a base, any edit after that is BSK_ECONFLICT.
+ * Otherwise it is as bsk_space_edit.
+ * Blocks: up to timeout_ms. */
+BSK_API bsk_err bsk_space_revert(bsk_spaces *spaces, const char *space, const bsk_snapshot *to,
+                                 const bsk_command_options *options, int64_t timeout_ms,
+                                 bsk_receipt *out);
+BSK_API bsk_err bsk_request_space_revert(bsk_ctx *ctx, bsk_spaces *spaces, const char *space,
+                                         const bsk_snapshot *to, const bsk_command_options *options,
+                                         int64_t timeout_ms, uint64_t tag);
+
+/* Reading. */
 
 /* A Space that was never edited is empty, at version 0. `as_of` may be NULL, for now. The twin ends
  * in a bsk_entity_state, for bsk_snapshot_in.
@@ -91,6 +121,15 @@ BSK_API bsk_err bsk_read_space(bsk_spaces *spaces, const char *space, const bsk_
                                int64_t timeout_ms, const bsk_snapshot **out);
 BSK_API bsk_err bsk_request_space(bsk_ctx *ctx, bsk_spaces *spaces, const char *space,
                                   const bsk_as_of *as_of, int64_t timeout_ms, uint64_t tag);
+
+/* As bsk_read_space for now, but from the bus's proxy of the Space, so it may lack the latest
+ * edits, even the caller's. It starts that proxy if need be, and keeps it for a minute. It waits
+ * only while the proxy has yet to read the Space or is cut off, and at the timeout fails with that
+ * status. Blocks: up to timeout_ms. */
+BSK_API bsk_err bsk_read_space_cached(bsk_spaces *spaces, const char *space, int64_t timeout_ms,
+                                      const bsk_snapshot **out);
+BSK_API bsk_err bsk_request_space_cached(bsk_ctx *ctx, bsk_spaces *spaces, const char *space,
+                                         int64_t timeout_ms, uint64_t tag);
 
 /* NULL if the entity is not a Space.
  * Owner: `state`; take a reference to keep it. */
@@ -141,7 +180,8 @@ BSK_API bool bsk_next_change(bsk_bytes payload, size_t *cursor, bsk_space_change
 
 /* Proxies. */
 
-/* Keeps a snapshot of one Space current, so that reading it costs nothing and never waits. */
+/* Keeps a snapshot of one Space current, so that reading it costs nothing and never waits. All the
+ * handles of one Space on one bus share the snapshot and the traffic; each has its own news. */
 typedef struct bsk_proxy bsk_proxy;
 
 typedef struct {
@@ -149,29 +189,29 @@ typedef struct {
     int64_t silence_ms; /* with no answer for this long it is cut off; default 3 s */
 } bsk_proxy_options;
 
-/* Waits for the first snapshot, unless that is denied, damaged or too big. With a timeout of 0 it
- * returns at once and reads meanwhile.
+/* Waits for a snapshot that shows every edit made so far, unless that is denied, damaged, too big
+ * or erased. With a timeout of 0 it returns at once and reads meanwhile.
  * Owner: the caller, who closes it before `spaces`.
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_proxy_open(bsk_spaces *spaces, const char *space,
                                const bsk_proxy_options *options, int64_t timeout_ms,
                                bsk_proxy **out);
 
-/* Edits in progress end in BSK_EUNKNOWN.
+/* Edits in progress may end in BSK_EUNKNOWN.
  * Threads: no other may be using the proxy. If it is attached, only its actor may close it. */
 BSK_API void bsk_proxy_close(bsk_proxy *proxy);
 
-/* Never older than one that it gave before. Until the first is read, it is empty, at version 0.
+/* Never older than one that it gave before. But until the Space is first read, and once it is
+ * erased, it is empty, at version 0.
  * Owner: the caller has one reference. */
 BSK_API const bsk_snapshot *bsk_proxy_snapshot(bsk_proxy *proxy);
 
 /* BSK_OK while it is in touch with the Space. Otherwise why it is not: it is cut off, or has yet to
- * read the first snapshot. It keeps trying. */
+ * read the first snapshot, or with BSK_ENOTFOUND the Space was erased. It keeps trying. */
 BSK_API bsk_err bsk_proxy_status(bsk_proxy *proxy);
 
-/* As bsk_space_edit, but it ends only once the proxy's snapshot shows the edit or, after a bounce,
- * the change that caused it.
- * Blocks: up to timeout_ms. */
+/* As bsk_space_edit, but it ends only once the proxy's snapshot shows the edit or, after a bounce
+ * or BSK_EEXISTS, the change that caused it. Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_proxy_edit(bsk_proxy *proxy, const bsk_space_change *changes, size_t count,
                                const bsk_command_options *options, int64_t timeout_ms,
                                bsk_receipt *out);
@@ -179,6 +219,17 @@ BSK_API bsk_err bsk_request_proxy_edit(bsk_ctx *ctx, bsk_proxy *proxy,
                                        const bsk_space_change *changes, size_t count,
                                        const bsk_command_options *options, int64_t timeout_ms,
                                        uint64_t tag);
+
+/* The same, with a base as for bsk_space_edit_from. */
+BSK_API bsk_err bsk_proxy_edit_from(bsk_proxy *proxy, const bsk_snapshot *seen,
+                                    const bsk_space_change *changes, size_t count,
+                                    const bsk_command_options *options, int64_t timeout_ms,
+                                    bsk_receipt *out);
+BSK_API bsk_err bsk_request_proxy_edit_from(bsk_ctx *ctx, bsk_proxy *proxy,
+                                            const bsk_snapshot *seen,
+                                            const bsk_space_change *changes, size_t count,
+                                            const bsk_command_options *options, int64_t timeout_ms,
+                                            uint64_t tag);
 
 /* News is that the snapshot or the status has changed; the first snapshot is news too. Changes
  * merge until the news is taken, in one of these three ways. */

@@ -1,6 +1,8 @@
 #include "cli/space.h"
 
 #include "program/report.h"
+#include "program/times.h"
+#include "program/units.h"
 
 bsk_err space_open(space_client *self) {
     bsk_err err = client_open(&self->broker);
@@ -14,9 +16,29 @@ int space_close(space_client *self, bsk_err err) {
     return status;
 }
 
+bsk_err space_parse_moment(const char *flag, const char *text, bsk_as_of *out) {
+    out->has_version = parse_count(text, &out->version) == BSK_OK;
+    if (out->has_version) return BSK_OK;
+    if (parse_time_ns(text, &out->time_ns))
+        return bsk_fail(BSK_EINVAL,
+                        "%s: '%s' is neither a version nor a time such as 2024-06-01T12:00:00Z",
+                        flag, text);
+    out->has_version = out->time_ns <= 0; /* 0 would mean now, and nothing is that old */
+    return BSK_OK;
+}
+
+bsk_err no_such_space(const char *space) {
+    return bsk_fail(BSK_ENOTFOUND, "there is no Space '%s'", space);
+}
+
 static const command *const family[] = {
-    &space_put_command, &space_rm_command,    &space_get_command,
-    &space_log_command, &space_watch_command, NULL,
+    &space_put_command,
+    &space_rm_command,
+    &space_revert_command,
+    &space_get_command,
+    &space_log_command,
+    &space_watch_command,
+    NULL,
 };
 
 const command space_command = {
@@ -28,6 +50,7 @@ const command space_command = {
     .examples = "  busker space put house door colour=red locked=yes\n"
                 "  busker space get house door colour\n"
                 "  busker space rm house door --base 1\n"
-                "  busker space get house --at 1",
+                "  busker space get house --at 1\n"
+                "  busker space revert house --to 1",
     .family = family,
 };

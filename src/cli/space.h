@@ -7,7 +7,7 @@
 
 #include <jansson.h>
 
-extern const command space_put_command, space_rm_command;
+extern const command space_put_command, space_rm_command, space_revert_command;
 extern const command space_get_command, space_log_command, space_watch_command;
 
 typedef struct {
@@ -19,6 +19,11 @@ typedef struct {
  * the exit status for `err`. */
 bsk_err space_open(space_client *self);
 int space_close(space_client *self, bsk_err err);
+
+/* Reads VERSION|TIME, the value of that flag. */
+bsk_err space_parse_moment(const char *flag, const char *text, bsk_as_of *out);
+
+bsk_err no_such_space(const char *space);
 
 /* These give NULL if there is no memory, and take over the values that they are given. */
 json_t *space_json(const bsk_snapshot *snapshot);

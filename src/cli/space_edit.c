@@ -1,4 +1,4 @@
-/* busker space put, and busker space rm. */
+/* busker space put, rm and revert. */
 #include "cli/space.h"
 #include "program/program.h"
 #include "program/report.h"
@@ -12,13 +12,33 @@
 static struct {
     const char *base;
     const char *id;
+    const char *to;
+    bool create;
 } settings;
+
+#define ID_OPTION                                                                              \
+    {                                                                                          \
+        "id", "ID",                                                                            \
+            "lets the command be run again after a doubt: an\nedit with this id is made once", \
+            .text = &settings.id                                                               \
+    }
 
 static const option options[] = {
     {"base", "VERSION", "bounce if the Thing has changed since this version\nof the Space",
      .text = &settings.base},
-    {"id", "ID", "lets the command be run again after a doubt: an\nedit with this id is made once",
-     .text = &settings.id},
+    ID_OPTION,
+    {0},
+};
+
+static const option put_options[] = {
+    {"create", NULL, "fail if the Thing exists", .flag = &settings.create},
+    {0},
+};
+
+static const option revert_options[] = {
+    {"to", "VERSION|TIME", "the state to go back to", .text = &settings.to},
+    {"base", "VERSION", "bounce unless the Space is still at this version", .text = &settings.base},
+    ID_OPTION,
     {0},
 };
 
@@ -32,25 +52,34 @@ static bsk_err draw_id(char id[ID_MAX]) {
     return BSK_OK;
 }
 
+static bsk_err read_settings(char drawn[ID_MAX], bsk_command_options *how) {
+    *how = (bsk_command_options){.size = sizeof *how,
+                                 .id = settings.id ? settings.id : drawn,
+                                 .has_base = settings.base != NULL};
+    if (settings.base && parse_count(settings.base, &how->base))
+        return bsk_wrap(BSK_EINVAL, "--base");
+    return settings.id ? BSK_OK : draw_id(drawn);
+}
+
+static bsk_err report(bsk_err err, const bsk_command_options *how, const bsk_receipt *receipt) {
+    if (err == BSK_ETIMEOUT || err == BSK_EUNKNOWN)
+        return bsk_wrap(err, "the edit may have been made; to be sure, repeat it with --id %s",
+                        how->id);
+    if (err) return err;
+    printf("%" PRIu64 "\n", receipt->version);
+    return program_flush();
+}
+
 static bsk_err edit(space_client *self, const char *space, const bsk_space_change *changes,
                     size_t count) {
     char drawn[ID_MAX];
-    bsk_command_options how = {.size = sizeof how,
-                               .id = settings.id ? settings.id : drawn,
-                               .has_base = settings.base != NULL};
-    if (settings.base && parse_count(settings.base, &how.base))
-        return bsk_wrap(BSK_EINVAL, "--base");
-    bsk_err err = settings.id ? BSK_OK : draw_id(drawn);
+    bsk_command_options how;
+    bsk_err err = read_settings(drawn, &how);
     if (!err) err = space_open(self);
     if (err) return err;
     bsk_receipt receipt;
     err = bsk_space_edit(self->spaces, space, changes, count, &how, STORE_WAIT_MS, &receipt);
-    if (err == BSK_ETIMEOUT || err == BSK_EUNKNOWN)
-        return bsk_wrap(err, "the edit may have been made; to be sure, repeat it with --id %s",
-                        how.id);
-    if (err) return err;
-    printf("%" PRIu64 "\n", receipt.version);
-    return program_flush();
+    return report(err, &how, &receipt);
 }
 
 static bsk_err parse_property(const char *thing, const char *word, bsk_space_change *out) {
@@ -67,13 +96,15 @@ static int put(char **operands) {
     char **words = operands + 2;
     size_t count = 1;
     while (words[count]) count++;
-    bsk_space_change *changes = calloc(count, sizeof *changes);
+    bsk_space_change *changes = calloc(count + 1, sizeof *changes);
     if (!changes) return exit_status(bsk_fail(BSK_ENOMEM, "out of memory"));
+    size_t made = 0;
+    if (settings.create) changes[made++] = bsk_space_change_create(operands[1]);
     bsk_err err = BSK_OK;
     for (size_t i = 0; !err && i < count; i++)
-        err = parse_property(operands[1], words[i], &changes[i]);
+        err = parse_property(operands[1], words[i], &changes[made++]);
     space_client self = {0};
-    if (!err) err = edit(&self, operands[0], changes, count);
+    if (!err) err = edit(&self, operands[0], changes, made);
     free(changes);
     return space_close(&self, err);
 }
@@ -84,6 +115,28 @@ static int delete_thing(char **operands) {
     return space_close(&self, edit(&self, operands[0], &change, 1));
 }
 
+static bsk_err revert(space_client *self, const char *space) {
+    if (!settings.to) return bsk_fail(BSK_EINVAL, "missing --to VERSION");
+    char drawn[ID_MAX];
+    bsk_command_options how;
+    bsk_as_of moment = {.size = sizeof moment};
+    const bsk_snapshot *old = NULL;
+    bsk_err err = space_parse_moment("--to", settings.to, &moment);
+    if (!err) err = read_settings(drawn, &how);
+    if (!err) err = space_open(self);
+    if (!err) err = bsk_read_space(self->spaces, space, &moment, STORE_WAIT_MS, &old);
+    if (err) return err;
+    bsk_receipt receipt;
+    err = bsk_space_revert(self->spaces, space, old, &how, STORE_WAIT_MS, &receipt);
+    bsk_snapshot_unref(old);
+    return err || receipt.version ? report(err, &how, &receipt) : no_such_space(space);
+}
+
+static int run_revert(char **operands) {
+    space_client self = {0};
+    return space_close(&self, revert(&self, operands[0]));
+}
+
 const command space_put_command = {
     .name = "space put",
     .summary = "set properties of a Thing",
@@ -91,8 +144,10 @@ const command space_put_command = {
     .about = "Merges the properties into the Thing, which is made if need be, and prints the\n"
              "Space's new version once that is on disk. The first is 1. A bounce exits 1.",
     .examples = "  busker space put house door colour=red locked=yes\n"
-                "  busker space put house door colour=blue --base 1",
-    .options = options,
+                "  busker space put house door colour=blue --base 1\n"
+                "  busker space put seats 12a holder=ann --create",
+    .options = put_options,
+    .shared_options = options,
     .needs = {"SPACE", "THING", "NAME=VALUE"},
     .max_operands = SIZE_MAX,
     .run = put,
@@ -110,4 +165,19 @@ const command space_rm_command = {
     .needs = {"SPACE", "THING"},
     .max_operands = 2,
     .run = delete_thing,
+};
+
+const command space_revert_command = {
+    .name = "space revert",
+    .summary = "make an old state of a Space the newest",
+    .usage = "SPACE --to VERSION|TIME [OPTION...]",
+    .about = "Makes the Space hold what it held then, by one edit of whatever differs, and\n"
+             "prints its version once that is on disk. The versions between stay in the\n"
+             "history. If nothing differs, there is no new version.",
+    .examples = "  busker space revert house --to 1\n"
+                "  busker space revert house --to 2024-06-01T12:00:00Z --base 7",
+    .options = revert_options,
+    .needs = {"SPACE"},
+    .max_operands = 1,
+    .run = run_revert,
 };

@@ -41,11 +41,13 @@ json_t *space_versioned_json(const bsk_snapshot *snapshot, const char *field, js
 }
 
 static json_t *change_json(const bsk_space_change *change) {
-    static const char *const ops[] = {
-        [BSK_CHANGE_PUT] = "put", [BSK_CHANGE_REMOVE] = "remove", [BSK_CHANGE_DELETE] = "delete"};
+    static const char *const ops[] = {[BSK_CHANGE_PUT] = "put",
+                                      [BSK_CHANGE_REMOVE] = "remove",
+                                      [BSK_CHANGE_DELETE] = "delete",
+                                      [BSK_CHANGE_CREATE] = "create"};
     json_t *object = with(json_object(), "op", json_string(ops[change->kind]));
     object = with(object, "thing", json_of_bytes(change->thing));
-    if (change->kind == BSK_CHANGE_DELETE) return object;
+    if (change->kind == BSK_CHANGE_DELETE || change->kind == BSK_CHANGE_CREATE) return object;
     object = with(object, "name", json_of_bytes(change->name));
     if (change->kind == BSK_CHANGE_REMOVE) return object;
     return with(object, "value", json_of_bytes(change->value));

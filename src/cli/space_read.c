@@ -1,8 +1,6 @@
 /* busker space get, and busker space log. */
 #include "cli/message_json.h"
 #include "cli/space.h"
-#include "program/times.h"
-#include "program/units.h"
 
 static struct {
     const char *at;
@@ -21,21 +19,6 @@ static const option log_options[] = {
     {"after", "VERSION", "only the edits after this", .count = &settings.after, .zero = true},
     {0},
 };
-
-static bsk_err parse_moment(const char *text, bsk_as_of *out) {
-    out->has_version = parse_count(text, &out->version) == BSK_OK;
-    if (out->has_version) return BSK_OK;
-    if (parse_time_ns(text, &out->time_ns))
-        return bsk_fail(BSK_EINVAL,
-                        "--at: '%s' is neither a version nor a time such as 2024-06-01T12:00:00Z",
-                        text);
-    out->has_version = out->time_ns <= 0; /* 0 would mean now, and nothing is that old */
-    return BSK_OK;
-}
-
-static bsk_err no_such_space(const char *space) {
-    return bsk_fail(BSK_ENOTFOUND, "there is no Space '%s'", space);
-}
 
 static bsk_err print_part(const bsk_snapshot *snapshot, const char *field, json_t *part) {
     return space_print_json(settings.with_version ? space_versioned_json(snapshot, field, part)
@@ -61,7 +44,7 @@ static int get(char **operands) {
     space_client self = {0};
     bsk_as_of moment = {.size = sizeof moment};
     const bsk_snapshot *snapshot = NULL;
-    bsk_err err = settings.at ? parse_moment(settings.at, &moment) : BSK_OK;
+    bsk_err err = settings.at ? space_parse_moment("--at", settings.at, &moment) : BSK_OK;
     if (!err) err = space_open(&self);
     if (!err) err = bsk_read_space(self.spaces, operands[0], &moment, STORE_WAIT_MS, &snapshot);
     if (!err) err = print_chosen(snapshot, operands);

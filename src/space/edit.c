@@ -7,14 +7,15 @@ enum { EDIT_CHANGES = 1 };
 enum { CHANGE_KIND = 1, CHANGE_THING, CHANGE_NAME, CHANGE_VALUE, CHANGE_FIELDS };
 
 static bsk_err check_change(const bsk_space_change *change) {
-    if ((unsigned)change->kind > BSK_CHANGE_DELETE)
+    if ((unsigned)change->kind > BSK_CHANGE_CREATE)
         return bsk_fail(BSK_EINVAL, "a change has the unknown kind %d", (int)change->kind);
     if (change->kind != BSK_CHANGE_PUT && change->value.size)
-        return bsk_fail(BSK_EINVAL, "a removal or deletion takes no value");
-    if (change->kind == BSK_CHANGE_DELETE && change->name.size)
-        return bsk_fail(BSK_EINVAL, "a deletion takes no property");
+        return bsk_fail(BSK_EINVAL, "a creation, removal or deletion takes no value");
+    bool of_a_thing = change->kind == BSK_CHANGE_DELETE || change->kind == BSK_CHANGE_CREATE;
+    if (of_a_thing && change->name.size)
+        return bsk_fail(BSK_EINVAL, "a creation or deletion takes no property");
     bsk_err err = bsk_check_name("Thing's name", change->thing);
-    if (err || change->kind == BSK_CHANGE_DELETE) return err;
+    if (err || of_a_thing) return err;
     return bsk_check_name("property's name", change->name);
 }
 
@@ -29,6 +30,14 @@ static uint8_t *put_change(uint8_t *out, const bsk_space_change *change) {
     out = bsk_put_bytes(out, CHANGE_THING, change->thing);
     out = bsk_put_bytes(out, CHANGE_NAME, change->name);
     return bsk_put_bytes(out, CHANGE_VALUE, change->value);
+}
+
+bsk_err bsk_changes_append(bsk_buffer *changes, const bsk_allocator *mem,
+                           const bsk_space_change *change) {
+    uint8_t *out = bsk_buffer_reserve(changes, mem, bsk_bytes_field_size(change_size(change)));
+    if (!out) return bsk_no_memory();
+    bsk_buffer_end_at(changes, put_change(out, change));
+    return BSK_OK;
 }
 
 static bsk_err no_changes(void) {
@@ -61,7 +70,7 @@ static bool read_change(bsk_reader *reader, bsk_space_change *out) {
         if (field.number != EDIT_CHANGES) continue;
         bsk_field parts[CHANGE_FIELDS];
         if (!bsk_read_fields(field.bytes, parts, CHANGE_FIELDS) ||
-            parts[CHANGE_KIND].value > BSK_CHANGE_DELETE)
+            parts[CHANGE_KIND].value > BSK_CHANGE_CREATE)
             return bsk_reader_break(reader);
         *out = (bsk_space_change){(bsk_space_change_kind)parts[CHANGE_KIND].value,
                                   parts[CHANGE_THING].bytes, parts[CHANGE_NAME].bytes,

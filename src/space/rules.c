@@ -36,6 +36,8 @@ static bsk_err change_property(bsk_snapshot *next, bsk_tree **properties,
 static bsk_err change_thing(bsk_snapshot *next, const bsk_space_change *change) {
     const bsk_tree_entry *old = bsk_tree_find(next->things, change->thing);
     if (!old && change->kind == BSK_CHANGE_REMOVE) return no_such_thing(change->thing);
+    if (old && change->kind == BSK_CHANGE_CREATE)
+        return bsk_fail(BSK_EEXISTS, "there is a Thing '%.*s' already", BSK_SHOW(change->thing));
     bsk_tree_entry *thing = bsk_tree_entry_new(&next->mem, change->thing, nothing, next->version);
     if (!thing) return bsk_no_memory();
     if (old) thing->properties = bsk_tree_ref(old->properties);
@@ -43,7 +45,8 @@ static bsk_err change_thing(bsk_snapshot *next, const bsk_space_change *change) 
     /* Replace the old Thing before changing the properties. That drops its reference to them, so a
      * series of changes to one Thing copies the properties' nodes only once. */
     bsk_err err = bsk_tree_put(&next->mem, &next->things, thing);
-    return err ? err : change_property(next, &thing->properties, change);
+    if (err || change->kind == BSK_CHANGE_CREATE) return err;
+    return change_property(next, &thing->properties, change);
 }
 
 static void age_tombstones(bsk_snapshot *next) {

@@ -2,6 +2,7 @@
 #ifndef BSK_SPACE_SNAPSHOT_H
 #define BSK_SPACE_SNAPSHOT_H
 
+#include "base/buffer.h"
 #include "space/tree.h"
 #include <busker/space.h>
 
@@ -41,11 +42,19 @@ bsk_err bsk_snapshot_edit(const bsk_snapshot *from, bsk_bytes changes, int64_t t
 bsk_err bsk_snapshot_check_base(const bsk_snapshot *snapshot, bsk_bytes changes, uint64_t base,
                                 uint64_t *thing_version);
 
+/* Appends the changes that make `from` hold what `to` does. In diff.c. */
+bsk_err bsk_snapshot_diff(const bsk_snapshot *from, const bsk_snapshot *to,
+                          const bsk_allocator *mem, bsk_buffer *changes);
+
 /* The entity's state, in state.c. Zeroed, it is the empty Space. */
 typedef struct {
     const bsk_snapshot *snapshot;
 } bsk_space_state;
 BSK_EXTERN_MESSAGE(bsk_space_state);
+
+/* The command to go back to a snapshot. Only its version and Things are sent. */
+typedef bsk_space_state bsk_revert_space;
+BSK_EXTERN_MESSAGE(bsk_revert_space);
 
 static inline const bsk_snapshot *bsk_snapshot_of(const bsk_space_state *state) {
     return state->snapshot ? state->snapshot : &bsk_empty_snapshot;

@@ -3,8 +3,8 @@
 
 #include "actor/internal.h"
 #include "base/options.h"
-#include "bus/protocol/bus.h"
 #include "space/edit.h"
+#include "space/proxy.h"
 #include "space/snapshot.h"
 #include <inttypes.h>
 
@@ -42,6 +42,25 @@ static bsk_err decide(bsk_decision *decision, const bsk_space_state *state,
     return err ? err : bsk_emit_event(decision, BSK_MSG(bsk_space_edited, edit));
 }
 
+/* The host finds the changes, so that no edit can come between finding and making them. */
+static bsk_err decide_revert(bsk_decision *decision, const bsk_space_state *state,
+                             const bsk_revert_space *revert) {
+    const bsk_spaces *host = bsk_decision_user(decision);
+    const bsk_allocator *mem = bsk_allocator_of(host->rt);
+    const bsk_snapshot *now = bsk_snapshot_of(state);
+    bsk_buffer changes = {0};
+    bsk_space_edited edit = {0};
+    bsk_err err = bsk_snapshot_diff(now, bsk_snapshot_of(revert), mem, &changes);
+    if (!err && changes.size) {
+        err = try_out(now, bsk_buffer_bytes(&changes), host->max_bytes);
+        if (!err) err = bsk_buf_new(mem, bsk_buffer_bytes(&changes), &edit.changes);
+        if (!err) err = bsk_emit_event(decision, BSK_MSG(bsk_space_edited, &edit));
+    }
+    bsk_buf_unref(edit.changes);
+    bsk_buffer_free(&changes, mem);
+    return err;
+}
+
 static bsk_err apply(const bsk_event *event, bsk_space_state *state, const bsk_space_edited *edit) {
     const bsk_snapshot *next;
     bsk_err err = bsk_snapshot_edit(bsk_snapshot_of(state), bsk_buf_bytes(edit->changes),
@@ -52,7 +71,8 @@ static bsk_err apply(const bsk_event *event, bsk_space_state *state, const bsk_s
     return BSK_OK;
 }
 
-BSK_ENTITY(space, bsk_space_state, (bsk_edit_space, decide), (bsk_space_edited, apply));
+BSK_ENTITY(space, bsk_space_state, (bsk_edit_space, decide), (bsk_revert_space, decide_revert),
+           (bsk_space_edited, apply));
 
 static bsk_err host(bsk_spaces *self, bsk_bus *bus, const bsk_spaces_options *options) {
     bsk_spaces_options given;
@@ -76,6 +96,8 @@ static bsk_err begin(bsk_bus *bus, bool hosts, const bsk_spaces_options *options
     bsk_spaces *self = bsk_zalloc(bsk_allocator_of(bus->rt), sizeof *self);
     if (!self) return bsk_no_memory();
     self->rt = bus->rt;
+    self->bus = bus;
+    bsk_proxy_cache_open(self);
     bsk_err err =
         hosts ? host(self, bus, options) : bsk_app_connect(bus, BSK_SPACES_APP, &self->app);
     if (err) bsk_spaces_close(self);
@@ -92,7 +114,8 @@ bsk_err bsk_spaces_connect(bsk_bus *bus, bsk_spaces **out) {
 }
 
 void bsk_spaces_close(bsk_spaces *spaces) {
-    if (!spaces) return;
+    if (!spaces || bsk_is_inherited(spaces->rt)) return;
+    bsk_proxy_cache_close(spaces);
     bsk_app_close(spaces->app);
     bsk_free(bsk_allocator_of(spaces->rt), spaces);
 }
@@ -121,6 +144,28 @@ bsk_err bsk_request_space_edit(bsk_ctx *ctx, bsk_spaces *spaces, const char *spa
                                   BSK_MSG(bsk_edit_space, &edit), options, timeout_ms, tag);
     bsk_buf_unref(edit.changes);
     return err;
+}
+
+static bsk_err no_snapshot(void) {
+    return bsk_fail(BSK_EINVAL, "there is no snapshot to revert to");
+}
+
+bsk_err bsk_space_revert(bsk_spaces *spaces, const char *space, const bsk_snapshot *to,
+                         const bsk_command_options *options, int64_t timeout_ms, bsk_receipt *out) {
+    if (out) *out = (bsk_receipt){.refusal = BSK_EINVAL};
+    if (!to) return no_snapshot();
+    return bsk_command(spaces->app, BSK_SPACE_TYPE, space,
+                       BSK_MSG(bsk_revert_space, &(bsk_revert_space){to}), options, timeout_ms,
+                       out);
+}
+
+bsk_err bsk_request_space_revert(bsk_ctx *ctx, bsk_spaces *spaces, const char *space,
+                                 const bsk_snapshot *to, const bsk_command_options *options,
+                                 int64_t timeout_ms, uint64_t tag) {
+    if (!to) return no_snapshot();
+    return bsk_request_command(ctx, spaces->app, BSK_SPACE_TYPE, space,
+                               BSK_MSG(bsk_revert_space, &(bsk_revert_space){to}), options,
+                               timeout_ms, tag);
 }
 
 bsk_err bsk_read_space(bsk_spaces *spaces, const char *space, const bsk_as_of *as_of,

@@ -6,12 +6,15 @@
 #define BSK_SPACE_SPACES_H
 
 #include "app/server.h"
+#include "bus/protocol/bus.h"
 #include <busker/space.h>
 
 struct bsk_spaces {
     bsk_runtime *rt;
     bsk_app *app;
-    uint64_t max_bytes; /* of a host */
+    bsk_bus *bus;
+    bsk_bus_cache *proxies; /* the bus's shared proxies, by the Space's name */
+    uint64_t max_bytes;     /* of a host */
 };
 
 #endif

@@ -78,6 +78,16 @@ static void encode(const void *state, uint8_t *out) {
     bsk_put_number(out, SPACE_FORGOTTEN_UNTIL, space->forgotten_until);
 }
 
+static size_t revert_size(const void *revert) {
+    const bsk_snapshot *to = bsk_snapshot_of(revert);
+    return bsk_number_size(to->version) + list_size(to->things);
+}
+
+static void encode_revert(const void *revert, uint8_t *out) {
+    const bsk_snapshot *to = bsk_snapshot_of(revert);
+    put_list(bsk_put_number(out, SPACE_VERSION, to->version), SPACE_THINGS, to->things);
+}
+
 typedef enum { THINGS, PROPERTIES, TOMBSTONES } list_kind;
 
 typedef struct {
@@ -169,3 +179,6 @@ static void drop(void *state) {
 
 static const bsk_codec codec = {"busker.v1.Space", encoded_size, encode, decode};
 BSK_MESSAGE(bsk_space_state, .clone = share, .drop = drop, .codec = &codec);
+
+static const bsk_codec revert_codec = {"busker.v1.RevertSpace", revert_size, encode_revert, decode};
+BSK_MESSAGE(bsk_revert_space, .clone = share, .drop = drop, .codec = &revert_codec);

@@ -4,7 +4,7 @@ import copy
 import json
 
 import pytest
-from busker_bus import Change, Conflict, Invalid, NotFound, Timeout
+from busker_bus import Change, Conflict, Exists, Invalid, NotFound, Timeout
 from processes import DEADLINE
 
 
@@ -42,10 +42,28 @@ def test_edits_bounces_snapshots_and_history(broker, bus):
     assert (door.version, dict(door)) == (1, {"colour": "grün".encode(), "raw": b"\0\xff"})
 
 
+def test_editing_from_a_snapshot_creating_and_reverting(bus):
+    house = bus.space("house")
+    empty = house.read_cached()
+    assert house.create("door", {"colour": "red"}) == 1
+    with pytest.raises(Exists):
+        house.create("door", {})
+    with pytest.raises(Conflict):
+        house.put("door", {"colour": "blue"}, base=empty)
+    with house.proxy() as proxy:
+        seen = proxy.snapshot()
+        assert proxy.put("door", {"colour": "blue"}, base=seen) == house.read_cached().version == 2
+    with pytest.raises(Conflict):
+        house.revert(1, base=seen)
+    assert (house.revert(1), house.read()) == (3, seen)
+    assert (house.revert(empty), house.read()) == (4, {})
+    assert next(house.history()).changes[0] == Change.create("door")
+
+
 def test_a_proxy_shows_its_edits_and_says_when_it_is_cut_off(broker, bus):
     house = bus.space("house")
     with house.proxy(silence=0.5) as proxy:
-        assert next(proxy).version == 0
+        assert next(proxy).version == house.read().version == 0
         assert proxy.put("door", {"colour": "red"}) == proxy.snapshot().version == 1
         broker.process.pause()
         while not proxy.cut_off:

@@ -7,6 +7,7 @@ import pytest
 from processes import BUSKER, BUSKERD
 
 COMMANDS = ["pub", "sub", "call", "work", "retain", "keygen", "space", "space put", "space rm",
+            "space revert",
             "space get", "space log", "space watch", "ls", "info", "actors", "nodes", "projections",
             "seek", "pause", "resume", "redrive", "trim", "rm", "projection", "projection rebuild",
             "pending", "retry",
@@ -101,6 +102,8 @@ WRONG = [
     (["space", "put", "s", "t", "a=1", "b"], "'b' is not NAME=VALUE"),
     (["space", "put", "s", "t", b"a=\xff"], "the value of 'a' is not UTF-8"),
     (["space", "rm", "s", "t", "--base", "x"], "--base: 'x'"),
+    (["space", "revert", "s"], "missing --to"),
+    (["space", "revert", "s", "--to", "noon"], "--to: 'noon' is neither"),
     (["space", "get", "s", "--at", "noon"], "'noon' is neither a version nor a time"),
     (["space", "get", "s", "t", "n", "more"], "unexpected argument 'more'"),
     (["keygen"], "missing FILE"),

@@ -64,6 +64,24 @@ def test_two_edits_from_one_base(broker):
     broker.run("space", "rm", "house", "wall", "--base", "2").assert_fails(1, "bounced")
 
 
+def test_create_and_revert(broker):
+    assert space(broker, "put", "s", "a", "n=1", "--create") == "1\n"
+    broker.run("space", "put", "s", "a", "n=2", "--create").assert_fails(1, "Thing 'a' already")
+    space(broker, "put", "s", "a", "n=2", "m=2")
+    space(broker, "put", "s", "b", "n=3")
+    broker.run("space", "revert", "s", "--to", "1", "--base", "2").assert_fails(1, "version 3")
+    broker.run("space", "revert", "s", "--to", "4").assert_fails(1, "only at version 3")
+    broker.run("space", "revert", "barn", "--to", "0").assert_fails(1, "no Space 'barn'")
+    for _ in range(2):
+        assert space(broker, "revert", "s", "--to", "1") == "4\n"
+    assert json.loads(space(broker, "get", "s")) == {"a": {"n": "1"}}
+    log = objects(space(broker, "log", "s"))
+    assert log[0]["changes"][0] == {"op": "create", "thing": "a"}
+    assert [change["op"] for change in log[3]["changes"]] == ["delete", "remove", "put"]
+    assert space(broker, "revert", "s", "--to", log[2]["time"], "--base", "4") == "5\n"
+    assert space(broker, "get", "s") == space(broker, "get", "s", "--at", "3")
+
+
 def test_the_past_outlives_a_crash(broker):
     for thing in "abc":
         space(broker, "put", "s", thing, f"name={thing}")

@@ -6,8 +6,8 @@ from ._bus import Bus, connect, connect_async
 from ._calls import Ack
 from ._consumer import ChannelError, Consumer
 from ._editing import Change, Edit
-from ._errors import (Closed, Conflict, Denied, Error, Failed, Fenced, Full, Invalid, NotFound,
-                      Timeout, TooBig, Unknown, Unreachable)
+from ._errors import (Closed, Conflict, Denied, Error, Exists, Failed, Fenced, Full, Invalid,
+                      NotFound, Timeout, TooBig, Unknown, Unreachable)
 from ._keys import KeyPair, PublicKey
 from ._message import Message
 from ._producer import Outcome, Producer, ProducerStats
@@ -21,7 +21,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Ack", "Backoff", "Bus", "Change", "ChannelError", "Closed", "Conflict", "Consumer", "Denied",
-    "Edit", "Error", "Failed", "Fenced", "Full", "Invalid", "KeyPair", "Message", "NotFound",
-    "Outcome", "Producer", "ProducerStats", "Proxy", "PublicKey", "Scheduled", "Snapshot", "Space",
-    "Thing", "Timeout", "TooBig", "Unknown", "Unreachable", "connect", "connect_async",
+    "Edit", "Error", "Exists", "Failed", "Fenced", "Full", "Invalid", "KeyPair", "Message",
+    "NotFound", "Outcome", "Producer", "ProducerStats", "Proxy", "PublicKey", "Scheduled",
+    "Snapshot", "Space", "Thing", "Timeout", "TooBig", "Unknown", "Unreachable", "connect",
+    "connect_async",
 ]

@@ -1,19 +1,21 @@
 """Edits, which a Space and a Proxy make alike."""
 import abc
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from ctypes import POINTER, byref, c_char, c_char_p, c_size_t, cast
 from dataclasses import dataclass
 from typing import Literal
 
 from ._errors import Conflict, Timeout, Unknown
 from ._library import lib
+from ._snapshot import Snapshot
 from ._structs import bsk_bytes, bsk_command_options, bsk_event, bsk_receipt, bsk_space_change
 from ._values import Data, as_bytes, c_text, wait_ms
 from ._waiting import DEFAULT_TIMEOUT, async_twin, interruptible
 
-ChangeKind = Literal["put", "remove", "delete"]
-CHANGE_KINDS: tuple[ChangeKind, ...] = ("put", "remove", "delete")
+ChangeKind = Literal["put", "remove", "delete", "create"]
+CHANGE_KINDS: tuple[ChangeKind, ...] = ("put", "remove", "delete", "create")
+Base = Snapshot | int | None
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,11 @@ class Change:
     @staticmethod
     def delete(thing: str) -> "Change":
         return Change("delete", thing)
+
+    @staticmethod
+    def create(thing: str) -> "Change":
+        """Creates a Thing with no properties. The edit raises Exists if there is one."""
+        return Change("create", thing)
 
 
 @dataclass(frozen=True)
@@ -63,45 +70,59 @@ def edit_in(event: bsk_event) -> Edit:
     return Edit(event.version, event.time_ns, tuple(changes))
 
 
+def command(send: Callable[..., object], base: Base, id: str | None, timeout: float | None) -> int:
+    """Calls send(options, timeout_ms, receipt), and gives the receipt's version."""
+    id = secrets.token_hex(16) if id is None else id  # with one, it survives a broken link
+    version = base.version if isinstance(base, Snapshot) else base
+    options = bsk_command_options(id=c_text(id), has_base=base is not None, base=version or 0)
+    receipt = bsk_receipt()
+    try:
+        send(byref(options), wait_ms(timeout), byref(receipt))
+    except Conflict as bounce:
+        bounce.version = receipt.version
+        raise
+    except (Timeout, Unknown) as doubt:
+        doubt.add_note(f"It may have been made; to be sure, repeat it with id={id!r}.")
+        raise
+    return int(receipt.version)
+
+
 class Editor(abc.ABC):
     @abc.abstractmethod
     def _send_edit(self, *arguments: object) -> None:
         """Takes the arguments of bsk_space_edit, from `changes` on."""
 
     @interruptible
-    def edit(self, changes: Iterable[Change], *, base: int | None = None, id: str | None = None,
+    def edit(self, changes: Iterable[Change], *, base: Base = None, id: str | None = None,
              timeout: float | None = DEFAULT_TIMEOUT) -> int:
         """Makes all the changes as one new version, which it gives once that is on disk, or none.
 
-        Raises Conflict if one of their Things has changed since the version `base`. An edit with
-        an `id` is made once, however often it is repeated, as it may be after Timeout or Unknown.
+        Raises Conflict if one of their Things has changed since `base`, a snapshot or a version.
+        An edit with an `id` is made once, however often it is repeated, as it may be after Timeout
+        or Unknown.
         """
         made = [_c_change(change) for change in changes]
-        id = secrets.token_hex(16) if id is None else id  # with one, it survives a broken link
-        options = bsk_command_options(id=c_text(id), has_base=base is not None, base=base or 0)
-        receipt = bsk_receipt()
-        try:
-            self._send_edit((bsk_space_change * len(made))(*made), len(made), byref(options),
-                            wait_ms(timeout), byref(receipt))
-        except Conflict as bounce:
-            bounce.version = receipt.version
-            raise
-        except (Timeout, Unknown) as doubt:
-            doubt.add_note(f"It may have been made; to be sure, repeat it with id={id!r}.")
-            raise
-        return int(receipt.version)
+        array = (bsk_space_change * len(made))(*made)
+        return command(lambda *rest: self._send_edit(array, len(made), *rest), base, id, timeout)
 
-    def put(self, thing: str, properties: Mapping[str, Data], *, base: int | None = None,
+    def put(self, thing: str, properties: Mapping[str, Data], *, base: Base = None,
             id: str | None = None, timeout: float | None = DEFAULT_TIMEOUT) -> int:
         """An edit that merges properties into one Thing."""
         changes = [Change.put(thing, name, value) for name, value in properties.items()]
         return self.edit(changes, base=base, id=id, timeout=timeout)
 
-    def delete(self, thing: str, *, base: int | None = None, id: str | None = None,
+    def create(self, thing: str, properties: Mapping[str, Data], *, id: str | None = None,
+               timeout: float | None = DEFAULT_TIMEOUT) -> int:
+        """An edit that makes one Thing, or raises Exists."""
+        changes = [Change.put(thing, name, value) for name, value in properties.items()]
+        return self.edit([Change.create(thing), *changes], id=id, timeout=timeout)
+
+    def delete(self, thing: str, *, base: Base = None, id: str | None = None,
                timeout: float | None = DEFAULT_TIMEOUT) -> int:
         """An edit that deletes one Thing."""
         return self.edit([Change.delete(thing)], base=base, id=id, timeout=timeout)
 
     edit_async = async_twin(edit)
     put_async = async_twin(put)
+    create_async = async_twin(create)
     delete_async = async_twin(delete)

@@ -29,6 +29,11 @@ class Unreachable(Error):
     code = 7
 
 
+class Exists(Error):
+    """A Thing to create is there already."""
+    code = 8
+
+
 class NotFound(Error, LookupError):
     """Nothing has that name, or that version."""
     code = 9

@@ -66,6 +66,8 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "bsk_spaces_connect": (_ERR, _PTR, _PTR),
     "bsk_spaces_close": (None, _PTR),
     "bsk_space_edit": (_ERR, _PTR, _TEXT, _PTR, c_size_t, _PTR, _MS, _PTR),
+    "bsk_space_revert": (_ERR, _PTR, _TEXT, _PTR, _PTR, _MS, _PTR),
+    "bsk_read_space_cached": (_ERR, _PTR, _TEXT, _MS, _PTR),
     "bsk_read_space": (_ERR, _PTR, _TEXT, _PTR, _MS, _PTR),
     "bsk_read_space_history": (_ERR, _PTR, _TEXT, _PTR, _MS, _PTR),
     "bsk_next_change": (c_bool, bsk_bytes, _PTR, _PTR),

@@ -2,7 +2,7 @@
 from collections.abc import AsyncIterator, Iterator
 from ctypes import POINTER, byref, c_void_p
 
-from ._editing import Edit, Editor, edit_in
+from ._editing import Base, Edit, Editor, command, edit_in
 from ._handle import Handle
 from ._library import lib
 from ._proxy import Proxy
@@ -35,6 +35,27 @@ class Space(Editor):
         return Snapshot(out)
 
     read_async = async_twin(read)
+
+    @interruptible
+    def read_cached(self, *, timeout: float | None = DEFAULT_TIMEOUT) -> Snapshot:
+        """From the bus's proxy of the Space, so it may lack the latest edits."""
+        out = c_void_p()
+        self._spaces.use(lib.bsk_read_space_cached, self._c_name, wait_ms(timeout), byref(out))
+        return Snapshot(out)
+
+    read_cached_async = async_twin(read_cached)
+
+    @interruptible
+    def revert(self, to: Snapshot | int, *, base: Base = None, id: str | None = None,
+               timeout: float | None = DEFAULT_TIMEOUT) -> int:
+        """Makes that snapshot or version the newest state, and gives the Space's version.
+
+        Raises Conflict after any edit since `base`."""
+        old = to if isinstance(to, Snapshot) else self.read(version=to, timeout=timeout)
+        return command(lambda *rest: self._spaces.use(lib.bsk_space_revert, self._c_name,
+                                                      old._pointer, *rest), base, id, timeout)
+
+    revert_async = async_twin(revert)
 
     def history(self, *, after: int = 0, timeout: float | None = DEFAULT_TIMEOUT) -> Iterator[Edit]:
         """Its edits after that version, oldest first. The timeout is for each page of them."""

@@ -255,7 +255,7 @@ static void the_encodings_are_those_of_the_schema(void **unused) {
     assert_true(bsk_bytes_equal(bsk_from_proto(event->changes[0]->name), bsk_text("n")));
     busker__v1__space_edited__free_unpacked(event, NULL);
     assert_err(bsk_changes_check((bsk_bytes){wire.data, wire.size - 1}), BSK_EINVAL);
-    assert_err(bsk_changes_check(bsk_text("\x0a\x05\x08\x03\x12\x01t")), BSK_EINVAL);
+    assert_err(bsk_changes_check(bsk_text("\x0a\x05\x08\x04\x12\x01t")), BSK_EINVAL);
     assert_err(bsk_changes_check(bsk_text("")), BSK_EINVAL);
     bsk_buf_unref(changes);
 }

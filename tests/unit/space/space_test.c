@@ -14,13 +14,14 @@
 typedef struct {
     test_bus *b;
     bsk_spaces *host, *spaces;
-    bsk_proxy *proxy;
+    bsk_proxy *proxy, *second;
     bsk_receipt receipt;
 } site;
 
 static void close_site(void *block) {
     site *s = block;
     bsk_proxy_close(s->proxy);
+    bsk_proxy_close(s->second);
     bsk_spaces_close(s->spaces);
     bsk_spaces_close(s->host);
 }
@@ -189,6 +190,171 @@ static void a_proxy_follows_and_shows_its_holders_edits(void **state) {
     }
 }
 
+static void an_edit_from_a_snapshot_has_its_version_as_the_base(void **state) {
+    site *s = open_site(*state, PLAIN_HOST);
+    assert_ok(edit(s, paint("door", "red"), NULL));
+    assert_ok(bsk_proxy_open(s->spaces, "house", NULL, PATIENCE_MS, &s->proxy));
+    const bsk_snapshot *seen = bsk_proxy_snapshot(s->proxy);
+    bsk_space_change change = paint("door", "blue");
+    const bsk_command_options *once = BSK_OPTIONS(bsk_command_options, .id = "once");
+    for (int i = 0; i < 2; i++)
+        assert_ok(
+            bsk_space_edit_from(s->spaces, "house", seen, &change, 1, once, PATIENCE_MS, NULL));
+    assert_refusal(
+        bsk_space_edit_from(s->spaces, "house", seen, &change, 1, NULL, PATIENCE_MS, NULL),
+        BSK_ECONFLICT, "after the base 1");
+    assert_refusal(bsk_proxy_edit_from(s->proxy, seen, &change, 1, NULL, PATIENCE_MS, NULL),
+                   BSK_ECONFLICT, "after the base 1");
+    assert_refusal(bsk_proxy_edit_from(s->proxy, seen, &change, 1, BASE(2), PATIENCE_MS, NULL),
+                   BSK_EINVAL, "the snapshot gives the base");
+    assert_refusal(bsk_proxy_edit_from(s->proxy, NULL, &change, 1, NULL, PATIENCE_MS, &s->receipt),
+                   BSK_EINVAL, "no snapshot");
+    assert_int_equal(s->receipt.refusal, BSK_EINVAL);
+    assert_shows(seen, "1 door=red");
+}
+
+static void a_thing_is_created_only_once(void **state) {
+    site *s = open_site(*state, PLAIN_HOST);
+    assert_ok(bsk_proxy_open(s->spaces, "house", NULL, PATIENCE_MS, &s->proxy));
+    bsk_space_change claim[] = {paint("wall", "grey"), bsk_space_change_create("door"),
+                                paint("door", "red")};
+    for (int version = 1; version < 30; version += 2) {
+        char wanted[32];
+        sprintf(wanted, "%d door=", version);
+        edit_at_host(s, claim[1]);
+        assert_refusal(bsk_proxy_edit(s->proxy, claim, 3, NULL, PATIENCE_MS, NULL), BSK_EEXISTS,
+                       "Thing 'door' already");
+        assert_shows(bsk_proxy_snapshot(s->proxy), wanted);
+        assert_ok(edit_by_proxy(s, bsk_space_change_delete("door"), NULL));
+    }
+    assert_ok(bsk_proxy_edit(s->proxy, claim, 3, NULL, PATIENCE_MS, NULL));
+    assert_true(proxy_shows(s, "31 door=red wall=grey"));
+    claim[1].name = bsk_text("colour");
+    assert_refusal(edit(s, claim[1], NULL), BSK_EINVAL, "takes no property");
+}
+
+static bsk_err revert(site *s, const bsk_snapshot *to, const bsk_command_options *options) {
+    return bsk_space_revert(s->spaces, "house", to, options, PATIENCE_MS, &s->receipt);
+}
+
+/* Of a picture, without the version. */
+static const char *things_in(const picture *shown) {
+    return shown->text + strcspn(shown->text, " ");
+}
+
+static void a_revert_makes_any_old_state_the_newest(void **state) {
+    enum { STATES = 6 };
+    site *s = open_site(*state, PLAIN_HOST);
+    const bsk_space_change steps[] = {
+        paint("door", "red"), paint("wall", "grey"), paint("door", "blue"),
+        bsk_space_change_remove("wall", "colour"), bsk_space_change_delete("door")};
+    const bsk_snapshot *past[STATES] = {read_house(s, NULL)};
+    for (size_t i = 1; i < STATES; i++) {
+        assert_ok(edit(s, steps[i - 1], NULL));
+        past[i] = read_house(s, NULL);
+    }
+    for (size_t i = 0; i < (size_t)2 * STATES * STATES; i++) {
+        const bsk_snapshot *to = past[i % 2 ? i / 2 % STATES : i / 2 / STATES];
+        assert_ok(revert(s, to, NULL));
+        picture now = picture_of(read_house(s, NULL)), then = picture_of(bsk_snapshot_ref(to));
+        assert_string_equal(things_in(&now), things_in(&then));
+    }
+    assert_ok(revert(s, past[2], NULL));
+    uint64_t version = s->receipt.version;
+    assert_ok(revert(s, past[2], NULL));
+    assert_int_equal(s->receipt.version, version);
+    assert_err(revert(s, past[3], BASE(version - 1)), BSK_ECONFLICT);
+    assert_ok(revert(s, past[3], BASE(version)));
+    assert_ok(edit(s, paint("wall", "tan"), BASE(version))); /* the revert left the wall alone */
+    assert_ok(revert(s, past[0], NULL));
+    host_again(s, HOST_WITH(.max_bytes = 10));
+    assert_err(revert(s, past[1], NULL), BSK_ETOOBIG);
+    assert_refusal(revert(s, NULL, NULL), BSK_EINVAL, "no snapshot");
+    for (size_t i = 0; i < STATES; i++) bsk_snapshot_unref(past[i]);
+}
+
+/* Gives up both references. */
+static bool are_one(const bsk_snapshot *a, const bsk_snapshot *b) {
+    bool same = a == b;
+    bsk_snapshot_unref(a);
+    bsk_snapshot_unref(b);
+    return same;
+}
+
+static void handles_share_one_proxy_and_each_begins_up_to_date(void **state) {
+    site *s = open_site(*state, PLAIN_HOST);
+    const bsk_proxy_options *patient = BSK_OPTIONS(bsk_proxy_options, .silence_ms = NEVER_MS);
+    assert_ok(bsk_proxy_open(s->spaces, "house", patient, PATIENCE_MS, &s->proxy));
+    for (int version = 1; version < 30; version++) {
+        char wanted[32];
+        sprintf(wanted, "%d door=red", version);
+        bsk_spaces *other;
+        assert_ok(bsk_spaces_connect(s->b->bus, &other));
+        edit_at_host(s, paint("door", "red"));
+        assert_ok(bsk_proxy_open(other, "house", patient, PATIENCE_MS, &s->second));
+        assert_shows(bsk_proxy_snapshot(s->second), wanted);
+        assert_true(are_one(bsk_proxy_snapshot(s->proxy), bsk_proxy_snapshot(s->second)));
+        assert_ok(bsk_proxy_wait(s->proxy, 0));
+        assert_ok(bsk_proxy_wait(s->second, 0));
+        bsk_proxy_close(s->proxy); /* the newer handle goes on alone */
+        s->proxy = s->second;
+        s->second = NULL;
+        bsk_spaces_close(other);
+    }
+}
+
+static void each_handle_is_cut_off_after_its_own_silence(void **state) {
+    site *s = open_site(*state, PLAIN_HOST);
+    assert_ok(bsk_proxy_open(s->spaces, "house",
+                             BSK_OPTIONS(bsk_proxy_options, .silence_ms = 60000), PATIENCE_MS,
+                             &s->proxy));
+    world_pass(*state, 5000);
+    assert_ok(bsk_proxy_open(s->spaces, "house", BSK_OPTIONS(bsk_proxy_options, .silence_ms = 120),
+                             PATIENCE_MS, &s->second));
+    assert_ok(bsk_proxy_wait(s->proxy, 0));
+    assert_ok(bsk_proxy_wait(s->second, 0));
+    assert_err(bsk_proxy_wait(s->second, 5000), BSK_ETIMEOUT);
+    bus_cut(s->b);
+    assert_ok(bsk_proxy_wait(s->second, 150));
+    assert_err(bsk_proxy_status(s->second), BSK_EUNREACHABLE);
+    assert_err(bsk_proxy_wait(s->proxy, 1000), BSK_ETIMEOUT);
+    assert_ok(bsk_proxy_status(s->proxy));
+}
+
+static const bsk_snapshot *read_cached(site *s, int64_t timeout_ms) {
+    const bsk_snapshot *snapshot;
+    assert_ok(bsk_read_space_cached(s->spaces, "house", timeout_ms, &snapshot));
+    return snapshot;
+}
+
+static void cached_reads_share_the_proxy_until_it_is_cut_off_or_idle(void **state) {
+    world *w = *state;
+    site *s = open_site(w, PLAIN_HOST);
+    const bsk_snapshot *none;
+    edit_at_host(s, paint("door", "red"));
+    assert_shows(read_cached(s, PATIENCE_MS), "1 door=red");
+    assert_ok(bsk_proxy_open(s->spaces, "house", NULL, PATIENCE_MS, &s->proxy));
+    assert_true(are_one(read_cached(s, 0), bsk_proxy_snapshot(s->proxy)));
+    bsk_proxy_close(s->proxy);
+    s->proxy = NULL;
+    edit_at_host(s, paint("door", "blue"));
+    for (int i = 0; i < 2; i++) {
+        world_pass(w, 50000);
+        assert_shows(read_cached(s, 0), "2 door=blue");
+    }
+    bus_cut(s->b);
+    edit_at_host(s, paint("door", "tan"));
+    world_pass(w, 3500);
+    assert_err(bsk_read_space_cached(s->spaces, "house", 100, &none), BSK_EUNREACHABLE);
+    assert_null(none);
+    bus_heal(s->b);
+    assert_shows(read_cached(s, PATIENCE_MS), "3 door=tan");
+    world_pass(w, 61000);
+    assert_refusal(bsk_read_space_cached(s->spaces, "house", 0, &none), BSK_ETIMEOUT,
+                   "not been read yet");
+    assert_err(bsk_read_space_cached(s->spaces, "", 0, &none), BSK_EINVAL);
+}
+
 static void a_senseless_proxy_or_edit_is_refused(void **state) {
     site *s = open_site(*state, PLAIN_HOST);
     assert_refusal(bsk_proxy_open(s->spaces, "house",
@@ -203,7 +369,7 @@ static void a_senseless_proxy_or_edit_is_refused(void **state) {
         BSK_EINVAL, "id has more than 255 bytes");
     change.value.size = SIZE_MAX;
     assert_refusal(edit(s, change, NULL), BSK_ETOOBIG, "larger than any message");
-    change.kind = BSK_CHANGE_DELETE + 1;
+    change.kind = BSK_CHANGE_CREATE + 1;
     assert_refusal(edit(s, change, NULL), BSK_EINVAL, "unknown kind");
     assert_shows(read_house(s, NULL), "0");
 }
@@ -282,6 +448,53 @@ static void an_actor_edits_reads_and_hears(void **state) {
     assert_ok(bsk_join(s->b->rt, pid, PATIENCE_MS, NULL));
 }
 
+/* An actor that reads from the cache, edits from that snapshot in each way, and reverts to it. */
+typedef struct {
+    site *s;
+    progress *seen;
+    const bsk_snapshot *first;
+} undoer_state;
+static BSK_MESSAGE(undoer_state);
+
+static bsk_err undoer_started(bsk_ctx *ctx, undoer_state *self, const bsk_started *msg) {
+    (void)msg;
+    return bsk_request_space_cached(ctx, self->s->spaces, "house", PATIENCE_MS, 1);
+}
+
+static bsk_err undoer_read(bsk_ctx *ctx, undoer_state *self, const bsk_entity_state *msg) {
+    bsk_space_change change = paint("door", "blue");
+    self->first = bsk_snapshot_ref(bsk_snapshot_in(msg));
+    return bsk_request_proxy_edit_from(ctx, self->s->proxy, self->first, &change, 1, NULL,
+                                       PATIENCE_MS, 2);
+}
+
+static bsk_err undoer_edited(bsk_ctx *ctx, undoer_state *self, const bsk_receipt *receipt) {
+    bsk_spaces *spaces = self->s->spaces;
+    bsk_space_change change = paint("door", "tan");
+    uint64_t tag = bsk_tag(ctx);
+    if (tag == 4) bsk_snapshot_unref(self->first);
+    self->seen->steps += receipt->refusal == (tag == 3 ? BSK_ECONFLICT : BSK_OK);
+    if (tag == 2)
+        return bsk_request_space_edit_from(ctx, spaces, "house", self->first, &change, 1, NULL,
+                                           PATIENCE_MS, 3);
+    if (tag == 3)
+        return bsk_request_space_revert(ctx, spaces, "house", self->first, NULL, PATIENCE_MS, 4);
+    return bsk_stop(ctx, bsk_self(ctx));
+}
+BSK_ACTOR(undoer, undoer_state, (bsk_started, undoer_started), (bsk_entity_state, undoer_read),
+          (bsk_receipt, undoer_edited));
+
+static void an_actor_edits_from_a_cached_snapshot_and_reverts_to_it(void **state) {
+    site *s = open_site(*state, PLAIN_HOST);
+    progress *seen = world_alloc(*state, sizeof *seen, NULL);
+    edit_at_host(s, paint("door", "red"));
+    assert_ok(bsk_proxy_open(s->spaces, "house", NULL, PATIENCE_MS, &s->proxy));
+    assert_ok(bsk_spawn(s->b->rt, BSK_STATE(undoer, &(undoer_state){s, seen, NULL}), BSK_NO_MSG,
+                        NULL, NULL));
+    WAIT_UNTIL(s->b->w, seen->steps == 3);
+    assert_shows(read_house(s, NULL), "3 door=red");
+}
+
 /* Each edit gives two Things its own version as their colour. */
 static void paint_both(site *s, int version) {
     char colour[16];
@@ -334,11 +547,8 @@ static void a_proxy_that_misses_updates_says_so_and_never_goes_back(void **state
     assert_int_equal(check_whole_and_no_older(s, shown), made);
 }
 
-static void a_proxy_notices_a_replaced_store_that_has_reached_its_version(void **state) {
-    site *s = open_site(*state, PLAIN_HOST);
+static void cut_off_and_replace_store(site *s) {
     test_bus *b = s->b;
-    edit_at_host(s, paint("door", "red"));
-    assert_ok(bsk_proxy_open(s->spaces, "house", NULL, PATIENCE_MS, &s->proxy));
     bus_cut(b);
     world_pass(b->w, 5000);
     bsk_spaces_close(s->host);
@@ -346,6 +556,28 @@ static void a_proxy_notices_a_replaced_store_that_has_reached_its_version(void *
     b->store = b->server->options.store = world_adopt_store(b->w, memory_store_new());
     bus_restart(b);
     host_again(s, PLAIN_HOST);
+}
+
+static void a_new_handle_begins_from_a_store_that_has_gone_back(void **state) {
+    site *s = open_site(*state, PLAIN_HOST);
+    edit_at_host(s, paint("door", "red"));
+    assert_ok(bsk_proxy_open(s->spaces, "house", NULL, PATIENCE_MS, &s->proxy));
+    assert_shows(read_cached(s, PATIENCE_MS), "1 door=red");
+    cut_off_and_replace_store(s);
+    bus_heal(s->b);
+    WAIT_UNTIL(s->b->w, bsk_proxy_status(s->proxy) == BSK_ECONFLICT);
+    assert_ok(bsk_proxy_open(s->spaces, "house", NULL, PATIENCE_MS, &s->second));
+    assert_shows(bsk_proxy_snapshot(s->second), "0");
+    assert_shows(read_cached(s, PATIENCE_MS), "0");
+    assert_true(proxy_shows(s, "1 door=red"));
+}
+
+static void a_proxy_notices_a_replaced_store_that_has_reached_its_version(void **state) {
+    site *s = open_site(*state, PLAIN_HOST);
+    test_bus *b = s->b;
+    edit_at_host(s, paint("door", "red"));
+    assert_ok(bsk_proxy_open(s->spaces, "house", NULL, PATIENCE_MS, &s->proxy));
+    cut_off_and_replace_store(s);
     edit_at_host(s, paint("roof", "grey"));
     edit_at_host(s, paint("wall", "blue"));
     bus_heal(b);
@@ -406,6 +638,11 @@ static void each_failed_allocation_is_an_error_and_the_proxy_recovers(void **sta
         heap_fail_nth(&w->heap, nth);
         bsk_err err = bsk_proxy_open(s->spaces, "house", NULL, PATIENCE_MS, &s->proxy);
         if (!err) err = edit_by_proxy(s, paint("door", "red"), NULL);
+        const bsk_snapshot *cached = NULL;
+        if (!err) err = bsk_read_space_cached(s->spaces, "house", PATIENCE_MS, &cached);
+        if (!err) err = edit(s, paint("wall", "red"), NULL);
+        if (!err) err = revert(s, cached, NULL);
+        bsk_snapshot_unref(cached);
         heap_heal(&w->heap);
         any_refused = w->heap.refused > refused;
         if (!any_refused) assert_ok(err);
@@ -415,6 +652,8 @@ static void each_failed_allocation_is_an_error_and_the_proxy_recovers(void **sta
         if (s->proxy) WAIT_UNTIL(w, proxy_shows(s, now.text));
         bsk_proxy_close(s->proxy);
         s->proxy = NULL;
+        bsk_spaces_close(s->spaces); /* so that each round starts a proxy */
+        assert_ok(bsk_spaces_connect(s->b->bus, &s->spaces));
     }
 }
 
@@ -437,8 +676,16 @@ int main(void) {
         cmocka_unit_test(a_proxy_follows_and_shows_its_holders_edits),
         cmocka_unit_test(a_senseless_proxy_or_edit_is_refused),
         cmocka_unit_test(an_actor_edits_reads_and_hears),
+        cmocka_unit_test(an_edit_from_a_snapshot_has_its_version_as_the_base),
+        cmocka_unit_test(a_thing_is_created_only_once),
+        cmocka_unit_test(a_revert_makes_any_old_state_the_newest),
+        cmocka_unit_test(handles_share_one_proxy_and_each_begins_up_to_date),
+        cmocka_unit_test(an_actor_edits_from_a_cached_snapshot_and_reverts_to_it),
     };
     const struct CMUnitTest simulated[] = {
+        cmocka_unit_test(each_handle_is_cut_off_after_its_own_silence),
+        cmocka_unit_test(cached_reads_share_the_proxy_until_it_is_cut_off_or_idle),
+        cmocka_unit_test(a_new_handle_begins_from_a_store_that_has_gone_back),
         cmocka_unit_test(a_proxy_that_misses_updates_says_so_and_never_goes_back),
         cmocka_unit_test(a_proxy_notices_a_replaced_store_that_has_reached_its_version),
         cmocka_unit_test(a_proxy_that_can_never_read_its_space_fails_to_open_at_once),
