@@ -128,6 +128,8 @@ typedef struct {
     /* Only `node` is called, for the node that is asked, with its counts as of up to a second ago.
      * That needs no store. Its `error` is set while it is cut off from its cluster's database. */
     bool counts_only;
+    /* The latest of each node's actors, as bsk_inspect_node gives them. */
+    void (*dead_letter)(void *user, const bsk_dead_letter *dead);
 } bsk_survey_options;
 
 /* Lists every stored stream, and the topics and queues that have clients, or have had traffic in

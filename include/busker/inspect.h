@@ -11,7 +11,7 @@ typedef struct {
     bsk_pid parent;
     const char *type;
     const char *name; /* NULL if it has none */
-    uint32_t queued;  /* local mail waiting in a bounded mailbox */
+    uint32_t queued;  /* messages that wait in its mailbox, those from other nodes included */
 } bsk_actor_info;
 
 /* Calls visit for each actor, the library's own included, in no set order. Actors that start or
@@ -28,7 +28,8 @@ typedef struct {
      * ended; BSK_ETIMEOUT for a late reply; BSK_EFULL for an error that found no room. */
     bsk_err reason;
     char type[64];
-    bsk_msg msg; /* BSK_NO_MSG if it existed only in encoded form */
+    bsk_msg msg;     /* BSK_NO_MSG if it existed only in encoded form */
+    int64_t time_ns; /* since 1970 */
 } bsk_dead_letter;
 BSK_API const bsk_type bsk_dead_letter_bsk_type;
 
@@ -36,6 +37,28 @@ BSK_API const bsk_type bsk_dead_letter_bsk_type;
  * until it unsubscribes, stops or restarts. */
 BSK_API bsk_err bsk_subscribe_dead_letters(bsk_ctx *ctx);
 BSK_API void bsk_unsubscribe_dead_letters(bsk_ctx *ctx);
+
+/* Calls visit for each of the latest `dead_letters_kept`, oldest first, also after bsk_stop_all.
+ * `msg` is kept only if it takes at most 512 bytes and its type has no clone or drop. The dead
+ * letter is valid during the visit, which may call the library. */
+BSK_API void bsk_list_dead_letters(bsk_ctx *from,
+                                   void (*visit)(void *user, const bsk_dead_letter *dead),
+                                   void *user);
+#define bsk_list_dead_letters(from, ...) bsk_list_dead_letters(BSK_CTX_(from), __VA_ARGS__)
+
+/* Set the functions for what you want to see. Each borrows its argument. */
+typedef struct {
+    size_t size;
+    void *user;
+    void (*actor)(void *user, const bsk_actor_info *actor);       /* the first 10,000 */
+    void (*dead_letter)(void *user, const bsk_dead_letter *dead); /* with no `msg` */
+} bsk_inspect_options;
+
+/* Both lists, of any node. It needs no bus there. A key with rights needs `admin`.
+ * Blocks: up to timeout_ms. */
+BSK_API bsk_err bsk_inspect_node(bsk_ctx *from, bsk_node node, const bsk_inspect_options *options,
+                                 int64_t timeout_ms);
+#define bsk_inspect_node(from, ...) bsk_inspect_node(BSK_CTX_(from), __VA_ARGS__)
 
 typedef struct {
     size_t size;

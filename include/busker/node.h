@@ -16,13 +16,13 @@ BSK_API bsk_err bsk_find(bsk_ctx *from, bsk_node node, const char *name, int64_t
                          bsk_pid *out);
 #define bsk_find(from, ...) bsk_find(BSK_CTX_(from), __VA_ARGS__)
 
-/* Lets other nodes spawn actors of this type, by its name, as children of the root and with these
- * options. Its state must be bsk_none or a type that can cross between nodes. */
+/* Lets other nodes spawn actors of this type, by its name and with these options.
+ * Its state must be bsk_none or a type that can cross between nodes. */
 BSK_API bsk_err bsk_export(bsk_runtime *rt, const bsk_actor_type *type,
                            const bsk_spawn_options *options);
 
-/* Spawns on `node`, which must have exported the type, else BSK_EDENIED. `name` may be NULL.
- * After a timeout or a broken link the actor may exist all the same.
+/* Spawns a child of the root of `node`, which must have exported the type, else BSK_EDENIED.
+ * `name` may be NULL. After a timeout or a broken link the actor may exist all the same.
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_spawn_on(bsk_ctx *from, bsk_node node, bsk_state state, bsk_msg start,
                              const char *name, int64_t timeout_ms, bsk_pid *out);
@@ -33,5 +33,25 @@ BSK_API bsk_err bsk_request_find(bsk_ctx *ctx, bsk_node node, const char *name, 
                                  uint64_t tag);
 BSK_API bsk_err bsk_request_spawn(bsk_ctx *ctx, bsk_node node, bsk_state state, bsk_msg start,
                                   const char *name, int64_t timeout_ms, uint64_t tag);
+
+typedef struct {
+    size_t size;
+    const char *name;                   /* unique on its node, else BSK_EEXISTS */
+    const bsk_supervision *supervision; /* in place of the export's; default: it stops */
+} bsk_child_options;
+
+/* As bsk_spawn_on, but it is a child of the calling actor, or of this node's root. It is supervised
+ * from here, and stops when its parent ends, restarts or goes out of reach; see docs/lifecycle.md.
+ * After a failure no child remains.
+ * Blocks: up to timeout_ms. */
+BSK_API bsk_err bsk_spawn_child_on(bsk_ctx *from, bsk_node node, bsk_state state, bsk_msg start,
+                                   const bsk_child_options *options, int64_t timeout_ms,
+                                   bsk_pid *out);
+#define bsk_spawn_child_on(from, ...) bsk_spawn_child_on(BSK_CTX_(from), __VA_ARGS__)
+
+/* The same for handlers. Its bsk_found comes before any mail from the child. */
+BSK_API bsk_err bsk_request_spawn_child(bsk_ctx *ctx, bsk_node node, bsk_state state, bsk_msg start,
+                                        const bsk_child_options *options, int64_t timeout_ms,
+                                        uint64_t tag);
 
 #endif

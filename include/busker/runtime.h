@@ -26,6 +26,7 @@ typedef struct {
     bsk_clock clock;
     bsk_random random;
     bsk_logger logger;
+    size_t dead_letters_kept; /* for bsk_list_dead_letters; default 256, at most 10,000 */
 } bsk_runtime_options;
 
 /* Starts a runtime and its threads.
@@ -40,6 +41,10 @@ BSK_API bsk_err bsk_start(const bsk_runtime_options *options, bsk_runtime **out)
  * Blocks: up to timeout_ms, not counting the time in which closed producers finish sending (see
  *   bsk_bus_close), and up to a second more for mail still on its way to other nodes. */
 BSK_API bsk_err bsk_shutdown(bsk_runtime *rt, int64_t timeout_ms);
+
+/* As bsk_shutdown, but it frees nothing, so that bsk_list_dead_letters can show what the ending
+ * actors left unhandled. Call bsk_shutdown afterwards. */
+BSK_API bsk_err bsk_stop_all(bsk_runtime *rt, int64_t timeout_ms);
 
 /* The context of plain threads, which may share it. Calls that take `from` accept either a
  * context or the runtime itself, so this is seldom written. */

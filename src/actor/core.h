@@ -28,6 +28,7 @@ typedef enum {
     BSK_PHASE_STARTING, /* its start hook is due */
     BSK_PHASE_ENDING,   /* it waits for its children, to end or to restart */
     BSK_PHASE_PAUSED,   /* it waits out the backoff before a restart */
+    BSK_PHASE_FAILED,   /* it waits for a directive from its parent's node */
 } bsk_phase;
 
 /* Requests that overtake the mail, and need no memory. */
@@ -38,6 +39,8 @@ enum {
     BSK_SIGNAL_RESTART = 1 << 3,
     BSK_SIGNAL_PAUSE_OVER = 1 << 4,
     BSK_SIGNAL_ROOM_WANTED = 1 << 5,
+    BSK_SIGNAL_DIRECTIVE = 1 << 6, /* from its parent's node: see `decision` in the extras */
+    BSK_SIGNAL_END_CHILD = 1 << 7, /* PARENT_ENDS for a child's proxy, which still needs its mail */
 };
 
 /* Fixed at spawn, but for BSK_TRAIT_INLINE, which the owner sets under the lock. */
@@ -52,13 +55,20 @@ enum {
     BSK_TRAIT_ANY_ANSWER = 1 << 6,       /* an answer that it cannot read comes as bsk_none */
     BSK_TRAIT_RESTARTABLE = 1 << 7,
     BSK_TRAIT_GUESTS = 1 << 8,
-    BSK_TRAIT_SECRET_NAME = 1 << 9, /* listings leave its name out */
-    BSK_TRAIT_INLINE = 1 << 10,     /* see bsk_allow_inline */
-    BSK_TRAIT_POOL_SHIFT = 12,      /* the bits from here up are a blocking actor's bsk_pool_kind */
+    BSK_TRAIT_SECRET_NAME = 1 << 9,  /* listings leave its name out */
+    BSK_TRAIT_INLINE = 1 << 10,      /* see bsk_allow_inline */
+    BSK_TRAIT_CHILD_PROXY = 1 << 11, /* see remote/children.h */
+    BSK_TRAIT_POOL_SHIFT = 12, /* the bits from here up are a blocking actor's bsk_pool_kind */
 };
 
+/* What supervision makes of a failure. */
+typedef struct {
+    bsk_directive directive;
+    int64_t pause_ms; /* before a restart */
+} bsk_decision;
+
 /* Fields that few actors need, allocated at first use. Only the thread that runs the actor uses
- * them, except the name, which the actor's lock guards. */
+ * them, except the name, `remote_parent` and `decision`, which the actor's lock guards. */
 typedef struct {
     bsk_table events;
     uint64_t timers_made;
@@ -73,6 +83,10 @@ typedef struct {
     uint32_t restarts, recent_restarts;
     int64_t started_ms;
     int64_t pause_ms;
+
+    bsk_pid remote_parent; /* if it has one, the actor's `parent` is the proxy of that */
+    bsk_decision decision;
+    bool sibling_restarted; /* while it waited for the decision */
 } bsk_extras;
 
 struct bsk_actor {
@@ -91,22 +105,21 @@ struct bsk_actor {
     bsk_runtime *rt;
     uint32_t index;
     uint32_t cycle;
-    uint32_t routed; /* messages handled that came through the parent's router */
     uint16_t traits;
     bsk_spin lock;
     _Atomic uint8_t signals;
-    uint8_t phase;
-    uint8_t end_reason, end_code;
-    bool restarting : 1, finishing : 1, owes_room;
-    bool flooded;         /* a large backlog has arrived since it was last idle */
+    uint8_t phase : 3;
+    bool restarting : 1, finishing : 1, owes_room : 1;
+    bool flooded : 1;     /* a large backlog has arrived since it was last idle */
     bool awaits_children; /* under the lock; it takes no new children meanwhile */
-    uint8_t state_class;
+    uint16_t end_reason : 3, end_code : 7, state_class : 6;
 
     bsk_list children;  /* under the lock, oldest first */
     bsk_list observers; /* under the lock: bsk_room events first, then watches */
     _Alignas(16) uint8_t small_state[32];
 };
 _Static_assert(sizeof(bsk_actor) <= 192, "a slot is three cache lines");
+_Static_assert(BSK_POOL_CLASSES < 1 << 6, "state_class must hold it");
 _Static_assert(sizeof(void *) < 8 || offsetof(bsk_actor, mailbox.front) == 64, "see above");
 
 /* Free memory that one thread keeps at hand. */
@@ -177,6 +190,7 @@ struct bsk_runtime {
 
     pthread_mutex_t dead_letter_lock;
     bsk_list dead_letter_subscribers;
+    struct bsk_kept_dead_letter *kept_dead_letters;
     _Atomic uint64_t dead_letters, dead_letters_missed;
 
     bsk_cond_lock end;

@@ -85,7 +85,7 @@ static bsk_err handle_otherwise(bsk_ctx *ctx, bsk_message *message) {
 static inline bsk_err handle(bsk_ctx *ctx, bsk_message *message) {
     if (message->flags & (BSK_MAIL_ANSWER | BSK_MAIL_ROUTED | BSK_MAIL_SYSTEM)) {
         if (message->flags & BSK_MAIL_SYSTEM) return bsk_handle_system_mail(ctx, message);
-        if (message->flags & BSK_MAIL_ROUTED) ctx->actor->routed++;
+        if (message->flags & BSK_MAIL_ROUTED) ctx->actor->mailbox.routed++;
         if ((message->flags & BSK_MAIL_ANSWER) && !bsk_end_request(ctx, message)) {
             bsk_dead_letter_add(ctx, ctx->self, message, BSK_ETIMEOUT);
             return BSK_OK;
@@ -101,9 +101,10 @@ bsk_err bsk_handle(bsk_ctx *ctx, bsk_message *message) {
 }
 
 static inline bsk_envelope *take_front(bsk_mailbox *mailbox) {
-    bsk_envelope *envelope = mailbox->front;
-    mailbox->front = envelope->next;
-    bsk_prefetch_beyond(envelope, mailbox->front);
+    bsk_envelope *envelope = bsk_mailbox_front(mailbox);
+    BSK_POKE(&mailbox->front, envelope->next);
+    bsk_queue_shorten(mailbox, bsk_messages_in(envelope));
+    bsk_prefetch_beyond(envelope, envelope->next);
     if (envelope->flags & BSK_MAIL_COUNTED) bsk_mailbox_count(mailbox, 1);
     return envelope;
 }
@@ -126,17 +127,18 @@ static void discard_front(bsk_ctx *ctx) {
 void bsk_discard_mail(bsk_ctx *ctx) {
     bsk_mailbox *mailbox = &ctx->actor->mailbox;
     bsk_mailbox_mark(mailbox, BSK_CLOSED);
-    bsk_mailbox_collect(mailbox);
-    while (mailbox->front) discard_front(ctx);
+    bsk_mailbox_collect(mailbox, &ctx->actor->lock);
+    while (bsk_mailbox_front(mailbox)) discard_front(ctx);
 }
 
 static inline bsk_err handle_front(bsk_ctx *ctx) {
     bsk_mailbox *mailbox = &ctx->actor->mailbox;
-    if (mailbox->front->generation != (uint32_t)ctx->self.id) {
+    const bsk_envelope *front = bsk_mailbox_front(mailbox);
+    if (front->generation != (uint32_t)ctx->self.id) {
         discard_front(ctx);
         return BSK_OK;
     }
-    if (mailbox->front->flags & BSK_MAIL_ENCODED) return bsk_inbound_handle_next(ctx);
+    if (front->flags & BSK_MAIL_ENCODED) return bsk_inbound_handle_next(ctx);
     bsk_envelope *envelope = take_front(mailbox);
     if (envelope->flags & BSK_MAIL_EVENT) {
         bsk_actor_event *event = BSK_CONTAINER(envelope, bsk_actor_event, envelope);
@@ -165,17 +167,17 @@ bool bsk_running_actor_interrupted(void) {
  * up, the senders queued ahead of it would fill its mailbox again. */
 static inline void update_flooded(const bsk_ctx *ctx, size_t collected) {
     bsk_actor *actor = ctx->actor;
-    const bsk_envelope *first = actor->mailbox.front;
+    const bsk_envelope *first = bsk_mailbox_front(&actor->mailbox);
     if (collected > FLOOD) actor->flooded = true;
     else if (actor->flooded && first && bsk_pid_equal(first->sender, ctx->self))
         actor->flooded = false; /* an actor that mails itself is never idle */
 }
 
 static inline bool try_to_idle(bsk_actor *actor) {
-    bool flooded = actor->flooded;
+    if (!actor->flooded) return bsk_mailbox_go_idle(&actor->mailbox);
     actor->flooded = false;
     if (bsk_mailbox_go_idle(&actor->mailbox)) return true;
-    actor->flooded = flooded;
+    actor->flooded = true;
     return false;
 }
 
@@ -190,14 +192,14 @@ static bool run_cycle(bsk_ctx *ctx) {
             if (run_state == BSK_GONE) return false;
             if (run_state == BSK_YIELDING) return true;
             if (run_state == BSK_WAITING)
-                return bsk_mailbox_collect(mailbox) || !bsk_mailbox_go_idle(mailbox);
+                return bsk_mailbox_collect(mailbox, &actor->lock) || !bsk_mailbox_go_idle(mailbox);
         }
         if (actor->owes_room) bsk_offer_room(actor);
-        if (mailbox->front) {
+        if (bsk_mailbox_front(mailbox)) {
             if (budget-- == 0) return true;
             bsk_err err = handle_front(ctx);
             if (err) bsk_actor_failed(ctx, err);
-        } else if ((collected = bsk_mailbox_collect(mailbox))) {
+        } else if ((collected = bsk_mailbox_collect(mailbox, &actor->lock))) {
             update_flooded(ctx, collected);
         } else if (actor->finishing) {
             bsk_begin_ending(ctx, BSK_END_FINISHED);

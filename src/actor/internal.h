@@ -9,6 +9,7 @@
 #include "actor/alarm.h"
 #include "actor/cond_lock.h"
 #include "actor/fork.h"
+#include "actor/inspection.h"
 #include "actor/remote/permissions.h"
 #include "actor/value.h"
 #include "base/buffer.h"
@@ -130,6 +131,7 @@ typedef struct {
     /* Only for the runtime's own use: */
     unsigned traits; /* besides those that the options give */
     const bsk_actor_type *stands_for;
+    bsk_pid remote_parent;
 } bsk_spawn_args;
 
 /* The parent of the library's own actors, its services. */

@@ -2,6 +2,7 @@
 
 #include "actor/cycle.h"
 #include "actor/post.h"
+#include "actor/remote/children.h"
 #include "actor/remote/remote.h"
 #include "actor/sched/poller.h"
 #include "actor/spawn.h"
@@ -24,7 +25,7 @@ void bsk_raise(bsk_actor *actor, unsigned signals) {
     if (owned || bsk_mailbox_mark(&actor->mailbox, BSK_SIGNALLED)) bsk_schedule(actor);
 }
 
-static void raise_by_id(bsk_runtime *rt, uint64_t id, unsigned signals) {
+void bsk_raise_by_id(bsk_runtime *rt, uint64_t id, unsigned signals) {
     bsk_actor *actor = bsk_lock_actor(rt, id);
     if (!actor) return;
     bsk_raise(actor, signals);
@@ -34,7 +35,7 @@ static void raise_by_id(bsk_runtime *rt, uint64_t id, unsigned signals) {
 static bsk_err request_end(bsk_ctx *from, bsk_pid pid, unsigned signal, bsk_mail_kind remotely) {
     if (bsk_is_inherited(from->rt)) return bsk_check_not_inherited(from->rt);
     if (pid.node && pid.node != from->rt->node) return bsk_remote_control(from, pid, remotely);
-    if (pid.node) raise_by_id(from->rt, pid.id, signal);
+    if (pid.node) bsk_raise_by_id(from->rt, pid.id, signal);
     return BSK_OK;
 }
 
@@ -64,19 +65,24 @@ bsk_err bsk_handle_system_mail(bsk_ctx *ctx, const bsk_message *message) {
 }
 
 void bsk_note_failure(bsk_ctx *ctx, bsk_err code) {
-    ctx->actor->end_code = (uint8_t)bsk_err_from_wire(code);
+    ctx->actor->end_code = bsk_err_from_wire(code) & 127;
     bsk_extras *extras = bsk_extras_of(ctx->actor);
     if (!extras) return;
     bsk_free(&ctx->rt->mem, extras->end_text);
     extras->end_text = bsk_duplicate(&ctx->rt->mem, bsk_text(bsk_detail_of(code)));
 }
 
+static unsigned signal_at_parents_end(const bsk_actor *child) {
+    if (child->traits & BSK_TRAIT_CHILD_PROXY) return BSK_SIGNAL_END_CHILD;
+    return child->traits & BSK_TRAIT_FINISH_WITH_PARENT ? BSK_SIGNAL_FINISH
+                                                        : BSK_SIGNAL_PARENT_ENDS;
+}
+
 static void stop_children(bsk_actor *actor) {
     bsk_spin_lock(&actor->lock);
     actor->awaits_children = true;
     BSK_FOR_EACH (bsk_actor, child, &actor->children, sibling)
-        bsk_raise(child, child->traits & BSK_TRAIT_FINISH_WITH_PARENT ? BSK_SIGNAL_FINISH
-                                                                      : BSK_SIGNAL_PARENT_ENDS);
+        bsk_raise(child, signal_at_parents_end(child));
     bsk_spin_unlock(&actor->lock);
 }
 
@@ -93,7 +99,7 @@ void bsk_begin_ending(bsk_ctx *ctx, bsk_end reason) {
     bsk_actor *actor = ctx->actor;
     bool hook_has_run = actor->restarting;
     actor->restarting = false;
-    actor->end_reason = (uint8_t)reason;
+    actor->end_reason = reason & 7;
     bsk_discard_mail(ctx);
     if (hook_has_run) {
         bsk_actor_events_cancel_all(ctx);
@@ -136,7 +142,7 @@ static void renew(bsk_ctx *ctx) {
 
 /* A timer that mail cannot hold up, since a paused actor handles none. */
 static void end_pause(bsk_runtime *rt, bsk_actor_event *event) {
-    raise_by_id(rt, event->owner.id, BSK_SIGNAL_PAUSE_OVER);
+    bsk_raise_by_id(rt, event->owner.id, BSK_SIGNAL_PAUSE_OVER);
 }
 static const bsk_actor_event_kind pause_kind = {.disarm = bsk_timer_disarm, .expire = end_pause};
 
@@ -201,13 +207,34 @@ static bool has_children(bsk_actor *actor) {
     return any;
 }
 
+/* For an actor that has failed, and has had the directive from its parent's node. */
+static void follow_directive(bsk_ctx *ctx) {
+    bsk_actor *actor = ctx->actor;
+    bsk_extras *extras = actor->extras;
+    bsk_spin_lock(&actor->lock);
+    bsk_decision decision = extras->decision;
+    bsk_spin_unlock(&actor->lock);
+    bool sibling_restarted = extras->sibling_restarted;
+    extras->sibling_restarted = false;
+    bsk_fail(actor->end_code, "%s", BSK_OR(extras->end_text, "")); /* for the bsk_stopping hook */
+    if (decision.directive == BSK_RESTART) bsk_begin_restart(ctx, decision.pause_ms);
+    else if (decision.directive != BSK_RESUME) bsk_begin_ending(ctx, BSK_END_FAILED);
+    else if (sibling_restarted) bsk_begin_restart(ctx, 0);
+    else actor->phase = BSK_PHASE_RUNNING;
+}
+
 static void handle_signals(bsk_ctx *ctx, unsigned signals) {
     bsk_actor *actor = ctx->actor;
     if (signals & BSK_SIGNAL_FINISH) actor->finishing = true;
     if (signals & BSK_SIGNAL_ROOM_WANTED) actor->owes_room = true;
+    if (actor->phase == BSK_PHASE_FAILED) {
+        if (signals & BSK_SIGNAL_RESTART) actor->extras->sibling_restarted = true;
+        if (signals & BSK_SIGNAL_DIRECTIVE) follow_directive(ctx);
+    }
     if (actor->phase == BSK_PHASE_ENDING && !actor->restarting) return;
     if (signals & (BSK_SIGNAL_STOP | BSK_SIGNAL_PARENT_ENDS))
         bsk_begin_ending(ctx, signals & BSK_SIGNAL_STOP ? BSK_END_STOPPED : BSK_END_PARENT);
+    else if (actor->traits & BSK_TRAIT_CHILD_PROXY) bsk_child_proxy_signalled(ctx, signals);
     else if ((signals & BSK_SIGNAL_RESTART) && actor->phase == BSK_PHASE_RUNNING)
         bsk_begin_restart(ctx, 0);
     else if ((signals & BSK_SIGNAL_PAUSE_OVER) && actor->phase == BSK_PHASE_PAUSED) renew(ctx);

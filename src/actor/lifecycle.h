@@ -7,6 +7,9 @@
 /* Signals an actor that cannot vanish meanwhile: the caller holds its lock or its parent's. */
 void bsk_raise(bsk_actor *actor, unsigned signals);
 
+/* Signals the local actor with that id, if it lives. */
+void bsk_raise_by_id(bsk_runtime *rt, uint64_t id, unsigned signals);
+
 typedef enum {
     BSK_READY,    /* it may handle mail */
     BSK_YIELDING, /* it has restarted, and lets others run first */
@@ -25,6 +28,10 @@ void bsk_note_failure(bsk_ctx *ctx, bsk_err code);
 
 /* Applies the actor's supervision to a handler's failure. */
 void bsk_actor_failed(bsk_ctx *ctx, bsk_err failure);
+
+/* For the proxy of a child on another node: supervises the child's failure, and does all that this
+ * leads to on this node. `type` is the name of the child's. */
+bsk_decision bsk_supervise_remote_child(bsk_ctx *ctx, const char *type, const bsk_error *failure);
 
 /* An actor's children may read this too, since it changes only while it has no children. */
 static inline uint32_t bsk_restart_count(const bsk_actor *actor) {

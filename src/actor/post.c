@@ -41,8 +41,11 @@ bool bsk_post_envelope(bsk_runtime *rt, uint64_t id, bsk_envelope *envelope) {
     if (!actor) return false;
     envelope->generation = (uint32_t)id;
     bsk_push pushed = bsk_mailbox_push(&actor->mailbox, envelope, BSK_UNBOUNDED);
-    if (pushed == BSK_PUSH_WOKE) bsk_schedule(actor);
-    return pushed != BSK_PUSH_CLOSED;
+    if (pushed != BSK_PUSH_WOKE) return pushed != BSK_PUSH_CLOSED;
+    uint32_t messages = bsk_messages_in(envelope); /* the push has taken it for one */
+    if (messages > 1) bsk_queue_lengthen(&actor->mailbox, messages - 1);
+    bsk_schedule(actor);
+    return true;
 }
 
 static bsk_err post_elsewhere(bsk_ctx *ctx, bsk_pid to, const bsk_message *message) {

@@ -33,6 +33,7 @@ void bsk_undelivered(bsk_ctx *ctx, bsk_pid to, const bsk_message *message, bsk_e
 void bsk_send_error(bsk_ctx *ctx, bsk_pid target, const bsk_message *message, bsk_err code,
                     const char *text);
 
+bsk_err bsk_dead_letters_open(bsk_runtime *rt);
 void bsk_dead_letter_add(bsk_ctx *ctx, bsk_pid to, const bsk_message *message, bsk_err reason);
 
 static inline bsk_bytes bsk_message_type(const bsk_message *message) {

@@ -336,7 +336,7 @@ bsk_err bsk_retire_when_needed(bsk_ctx *ctx, size_t bytes) {
     if (!ctx->actor || !ctx->actor->parent ||
         ctx->actor->parent->type != BSK_ACTOR_TYPE(bsk_router))
         return bsk_fail(BSK_EINVAL, "only a router's child can retire");
-    retirement request = {ctx->actor->routed, bytes};
+    retirement request = {ctx->actor->mailbox.routed, bytes};
     return bsk_send_exempt(ctx, ctx->self, bsk_parent(ctx), BSK_MSG(retirement, &request));
 }
 

@@ -1,4 +1,5 @@
 /* Starting and shutting down. */
+#include "actor/post.h"
 #include "actor/remote/remote.h"
 #include "actor/sched/blocking_pool.h"
 #include "actor/sched/poller.h"
@@ -13,7 +14,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-enum { MOST_THREADS = 4096, LARGEST_MESSAGE = 1 << 30 };
+enum { MOST_THREADS = 4096, LARGEST_MESSAGE = 1 << 30, MOST_DEAD_LETTERS_KEPT = 10000 };
 
 /* AddressSanitizer cannot see into a pool. */
 #ifdef __SANITIZE_ADDRESS__
@@ -31,6 +32,7 @@ static bsk_err fill_defaults(bsk_runtime_options *options) {
     options->cycle = BSK_OR(options->cycle, 64);
     options->credit_bytes = BSK_OR(options->credit_bytes, (size_t)4 << 20);
     options->max_message_bytes = BSK_OR(options->max_message_bytes, (size_t)17 << 20);
+    options->dead_letters_kept = BSK_OR(options->dead_letters_kept, 256);
     bsk_default_clock(&options->clock);
     bsk_default_random(&options->random);
     bsk_default_logger(&options->logger);
@@ -40,6 +42,8 @@ static bsk_err fill_defaults(bsk_runtime_options *options) {
         return bsk_fail(BSK_EINVAL, "an idle thread may spin for a second at most");
     if (options->max_message_bytes > LARGEST_MESSAGE)
         return bsk_fail(BSK_EINVAL, "max_message_bytes is at most 1 GiB");
+    if (options->dead_letters_kept > MOST_DEAD_LETTERS_KEPT)
+        return bsk_fail(BSK_EINVAL, "dead_letters_kept is at most %d", MOST_DEAD_LETTERS_KEPT);
     const bsk_scheduler *scheduler = options->scheduler;
     if (scheduler && (scheduler->size < sizeof *scheduler || !scheduler->schedule))
         return bsk_fail(BSK_EINVAL, "a scheduler needs its size and a schedule function");
@@ -83,6 +87,7 @@ static void destroy(bsk_runtime *rt) {
     bsk_slots_free(rt);
     bsk_fork_guard_close(&rt->fork_guard);
     bsk_allocator mem = rt->mem;
+    bsk_free(&mem, rt->kept_dead_letters);
     bsk_free(&mem, rt->own_scheduler);
     bsk_free(&mem, rt);
 }
@@ -108,6 +113,7 @@ bsk_err bsk_start(const bsk_runtime_options *options, bsk_runtime **out) {
     if (!rt) return bsk_no_memory();
     init(rt, &filled);
     err = bsk_fork_guard_open(&rt->fork_guard);
+    if (!err) err = bsk_dead_letters_open(rt);
     if (!err) err = bsk_poller_open(rt);
     if (!err) err = bsk_blocking_pools_open(rt);
     if (!err) err = bsk_remote_open(rt);
@@ -155,21 +161,25 @@ static bool await_end(bsk_runtime *rt, int64_t timeout_ms) {
     return ended;
 }
 
-bsk_err bsk_shutdown(bsk_runtime *rt, int64_t timeout_ms) {
+bsk_err bsk_stop_all(bsk_runtime *rt, int64_t timeout_ms) {
     if (!rt || bsk_is_inherited(rt)) return BSK_OK;
     if (bsk_this_thread.running && bsk_this_thread.running->rt == rt)
         return bsk_fail(BSK_EBLOCKING, "an actor cannot wait for its own runtime: stop the root");
     bsk_err err = bsk_may_block(timeout_ms);
     if (err) return err;
     bsk_stop(rt, rt->root_pid);
-    if (await_end(rt, timeout_ms)) {
-        destroy(rt);
-        return BSK_OK;
-    }
+    if (await_end(rt, timeout_ms)) return BSK_OK;
     stragglers found = {.rt = rt};
     bsk_list_actors(rt, note_straggler, &found);
     return bsk_fail(BSK_ETIMEOUT, "after %" PRId64 " ms, %zu still running: %s", timeout_ms,
                     found.count, found.names);
+}
+
+bsk_err bsk_shutdown(bsk_runtime *rt, int64_t timeout_ms) {
+    if (!rt || bsk_is_inherited(rt)) return BSK_OK;
+    bsk_err err = bsk_stop_all(rt, timeout_ms);
+    if (!err) destroy(rt);
+    return err;
 }
 
 void bsk_at_shutdown(bsk_runtime *rt, bsk_cleanup *cleanup) {

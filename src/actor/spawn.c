@@ -52,9 +52,12 @@ bsk_err bsk_set_state(bsk_ctx *ctx, bsk_actor *actor, const void *value) {
     size_t size;
     bsk_err err = bsk_value_measure(state, &size);
     if (err) return err;
-    actor->state = size <= sizeof actor->small_state
-                       ? actor->small_state
-                       : bsk_block_take(ctx, size, &actor->state_class);
+    actor->state = actor->small_state;
+    if (size > sizeof actor->small_state) {
+        uint8_t size_class;
+        actor->state = bsk_block_take(ctx, size, &size_class);
+        actor->state_class = size_class & 63;
+    }
     if (!actor->state) return bsk_no_memory();
     err = bsk_value_copy(state, actor->state);
     if (err) free_state(ctx, actor);
@@ -69,15 +72,17 @@ void bsk_drop_state(bsk_ctx *ctx, bsk_actor *actor) {
 
 bsk_err bsk_queue_start(bsk_ctx *ctx, bsk_actor *actor, bsk_pid sender, bsk_msg start) {
     bsk_mailbox *mailbox = &actor->mailbox;
-    if (!start.type || (mailbox->front && (mailbox->front->flags & BSK_MAIL_START))) return BSK_OK;
+    bsk_envelope *front = bsk_mailbox_front(mailbox);
+    if (!start.type || (front && (front->flags & BSK_MAIL_START))) return BSK_OK;
     bsk_envelope *envelope;
     bsk_message message = {.msg = start, .sender = sender, .flags = BSK_MAIL_START};
     bsk_err err = bsk_envelope_new(ctx, &message, &envelope);
     if (err) return err;
     envelope->generation = BSK_PEEK(&actor->generation) | 1; /* adopt has yet to make it odd */
-    envelope->next = mailbox->front;
-    if (!mailbox->front) mailbox->back = envelope;
-    mailbox->front = envelope;
+    envelope->next = front;
+    if (front) bsk_queue_lengthen(mailbox, 1);
+    else mailbox->back = envelope;
+    BSK_POKE(&mailbox->front, envelope);
     return BSK_OK;
 }
 
@@ -112,6 +117,7 @@ static bsk_err add_extras(bsk_actor *actor, const bsk_spawn_args *args, const ch
     if (!extras || (name && !(extras->name = bsk_duplicate(mem, bsk_text(name)))))
         return bsk_no_memory();
     extras->stands_for = args->stands_for;
+    extras->remote_parent = args->remote_parent;
     extras->supervision = *supervision;
     if (!(actor->traits & BSK_TRAIT_RESTARTABLE)) return BSK_OK;
     bsk_msg state = {actor->type->state, args->state.value};
@@ -173,7 +179,7 @@ static void prepare(bsk_actor *actor, const bsk_spawn_args *args,
     actor->state = NULL;
     BSK_POKE(&actor->limit, BSK_OR(options->mailbox, defaults->mailbox));
     actor->cycle = BSK_OR(options->cycle, defaults->cycle);
-    actor->routed = 0;
+    actor->mailbox.routed = 0;
     actor->end_code = BSK_OK;
     actor->restarting = actor->finishing = actor->owes_room = actor->flooded = false;
     bool has_hook = bsk_handler_for(actor->type, BSK_TYPE(bsk_started));
@@ -181,8 +187,9 @@ static void prepare(bsk_actor *actor, const bsk_spawn_args *args,
 }
 
 static void abandon(bsk_ctx *ctx, bsk_actor *unstarted) {
-    if (unstarted->mailbox.front) bsk_envelope_free(ctx, unstarted->mailbox.front);
-    unstarted->mailbox.front = NULL;
+    bsk_envelope *start = bsk_mailbox_front(&unstarted->mailbox);
+    if (start) bsk_envelope_free(ctx, start);
+    BSK_POKE(&unstarted->mailbox.front, NULL);
     bsk_drop_state(ctx, unstarted);
     bsk_drop_extras(unstarted);
     bsk_slot_put(ctx, unstarted);
@@ -203,7 +210,8 @@ bsk_err bsk_spawn_held(bsk_ctx *ctx, const bsk_spawn_args *args, bsk_actor **out
         (actor->traits & BSK_TRAIT_RESTARTABLE))
         err = add_extras(actor, args, options.name, &supervision);
     if (!err) err = bsk_set_state(ctx, actor, args->state.value);
-    if (!err) err = bsk_queue_start(ctx, actor, ctx->self, args->start);
+    bsk_pid spawner = args->remote_parent.node ? args->remote_parent : ctx->self;
+    if (!err) err = bsk_queue_start(ctx, actor, spawner, args->start);
     if (!err) err = options.name ? adopt_by_name(actor) : adopt(actor);
     if (err) abandon(ctx, actor);
     else *out = actor;
@@ -211,7 +219,7 @@ bsk_err bsk_spawn_held(bsk_ctx *ctx, const bsk_spawn_args *args, bsk_actor **out
 }
 
 void bsk_start_held(bsk_actor *held) {
-    if (held->mailbox.front || held->phase != BSK_PHASE_RUNNING ||
+    if (bsk_mailbox_front(&held->mailbox) || held->phase != BSK_PHASE_RUNNING ||
         !bsk_mailbox_go_idle(&held->mailbox))
         bsk_schedule(held);
 }
@@ -249,6 +257,11 @@ bsk_pid bsk_self(bsk_ctx *ctx) {
     return ctx->self;
 }
 
+bsk_pid bsk_parent_of(const bsk_actor *actor) {
+    if (bsk_has_remote_parent(actor)) return actor->extras->remote_parent;
+    return actor->parent ? bsk_pid_of(actor->parent) : BSK_NO_PID;
+}
+
 bsk_pid bsk_parent(bsk_ctx *ctx) {
-    return ctx->actor && ctx->actor->parent ? bsk_pid_of(ctx->actor->parent) : BSK_NO_PID;
+    return ctx->actor ? bsk_parent_of(ctx->actor) : BSK_NO_PID;
 }

@@ -8,6 +8,13 @@
 /* Made at first use; NULL if there is no memory. */
 bsk_extras *bsk_extras_of(bsk_actor *actor);
 
+static inline bool bsk_has_remote_parent(const bsk_actor *actor) {
+    return actor->extras && actor->extras->remote_parent.node;
+}
+
+/* By the actor's owner, or with its lock. */
+bsk_pid bsk_parent_of(const bsk_actor *actor);
+
 /* By the owner of an actor that has no state. */
 bsk_err bsk_set_state(bsk_ctx *ctx, bsk_actor *actor, const void *value);
 void bsk_drop_state(bsk_ctx *ctx, bsk_actor *actor);

@@ -1,6 +1,9 @@
-/* A failing actor applies its own supervision, so a busy parent delays no restart. */
+/* A failing actor applies its own supervision, so a busy parent delays no restart. For a child on
+ * another node, its proxy does. */
 #include "actor/lifecycle.h"
 #include "actor/post.h"
+#include "actor/remote/children.h"
+#include "actor/spawn.h"
 #include <busker/backoff.h>
 #include <stdio.h>
 
@@ -51,29 +54,53 @@ static bool is_routine(const bsk_ctx *ctx, bsk_err failure) {
     return !ancestor;
 }
 
-void bsk_actor_failed(bsk_ctx *ctx, bsk_err failure) {
+/* Chooses the directive and logs it. A child that is `lost` can neither resume nor restart. */
+static bsk_decision decide(bsk_ctx *ctx, const char *type, const bsk_error *failure, bool lost) {
     static const char *const verbs[] = {"stops", "resumes", "restarts", "escalates"};
-    bsk_actor *actor = ctx->actor;
-    bsk_error error = {.code = failure, .target = ctx->self};
-    bsk_copy_line(error.text, sizeof error.text, bsk_text(bsk_detail_of(failure)));
-    bsk_supervision rules = actor->extras ? actor->extras->supervision : (bsk_supervision){0};
-    bsk_directive directive = rules.decide ? rules.decide(failure) : rules.directive;
-    if ((size_t)directive >= BSK_COUNT_OF(verbs)) directive = BSK_STOP;
-    int64_t pause_ms = directive == BSK_RESTART ? next_pause_ms(ctx) : 0;
-    if (is_routine(ctx, failure)) pause_ms = BSK_MIN(pause_ms, LONGEST_ROUTINE_PAUSE_MS);
+    const bsk_extras *extras = ctx->actor->extras;
+    bsk_supervision rules = extras ? extras->supervision : (bsk_supervision){0};
+    bsk_directive directive = rules.decide ? rules.decide(failure->code) : rules.directive;
+    if ((size_t)directive >= BSK_COUNT_OF(verbs) || (lost && directive == BSK_RESUME))
+        directive = BSK_STOP;
+    int64_t pause_ms = 0;
+    if (directive == BSK_RESTART) pause_ms = lost ? -1 : next_pause_ms(ctx);
+    bool routine = is_routine(ctx, failure->code);
+    if (routine) pause_ms = BSK_MIN(pause_ms, LONGEST_ROUTINE_PAUSE_MS);
     if (pause_ms < 0) directive = rules.escalate_at_limit ? BSK_ESCALATE : BSK_STOP;
-    bsk_log(ctx, is_routine(ctx, failure) ? BSK_LOG_DEBUG : BSK_LOG_WARNING,
-            "%s %s failed and %s%s: %s", actor->type->name, bsk_pid_print(ctx->self).text,
-            verbs[directive], pause_ms < 0 ? " at its restart limit" : "", error.text);
+    bsk_log(ctx, routine ? BSK_LOG_DEBUG : BSK_LOG_WARNING, "%s %s failed and %s%s: %s", type,
+            bsk_pid_print(failure->target).text, verbs[directive],
+            pause_ms < 0 && !lost ? " at its restart limit" : "", failure->text);
+    return (bsk_decision){directive, pause_ms};
+}
 
-    if (directive == BSK_RESUME) return;
-    if (directive == BSK_RESTART) {
+bsk_decision bsk_supervise_remote_child(bsk_ctx *ctx, const char *type, const bsk_error *failure) {
+    bsk_decision decision = decide(ctx, type, failure, false);
+    if (decision.directive == BSK_ESCALATE) escalate(ctx, failure);
+    if (decision.directive == BSK_RESTART) {
+        restart_siblings(ctx->actor);
+        ctx->actor->extras->started_ms = bsk_later(bsk_now_ms(ctx), decision.pause_ms, 1);
+    }
+    return decision;
+}
+
+void bsk_actor_failed(bsk_ctx *ctx, bsk_err failure) {
+    bsk_actor *actor = ctx->actor;
+    bsk_error error = bsk_error_of(failure);
+    error.target = ctx->self;
+    if (bsk_has_remote_parent(actor)) {
+        bsk_await_directive(ctx, &error);
+        return;
+    }
+    bool lost = actor->traits & BSK_TRAIT_CHILD_PROXY; /* a child stops when its proxy has */
+    bsk_decision decision = decide(ctx, actor->type->name, &error, lost);
+    if (decision.directive == BSK_RESUME) return;
+    if (decision.directive == BSK_RESTART) {
         restart_siblings(actor);
         bsk_fail(failure, "%s", error.text); /* for the bsk_stopping hook */
-        bsk_begin_restart(ctx, pause_ms);
+        bsk_begin_restart(ctx, decision.pause_ms);
         return;
     }
     bsk_note_failure(ctx, bsk_fail(failure, "%s", error.text));
     bsk_begin_ending(ctx, BSK_END_FAILED);
-    if (directive == BSK_ESCALATE) escalate(ctx, &error);
+    if (decision.directive == BSK_ESCALATE) escalate(ctx, &error);
 }

@@ -2,6 +2,7 @@
 
 #include "actor/ask.h"
 #include "actor/cycle.h"
+#include "actor/remote/children.h"
 #include "actor/remote/inbound.h"
 #include "actor/slots.h"
 #include "actor/spawn.h"
@@ -90,7 +91,7 @@ static void forget(decoded *value) {
 }
 
 static bsk_err spawn_export(bsk_ctx *ctx, const export *allowed, const bsk_spawn_mail *request,
-                            bsk_pid *pid) {
+                            bsk_pid remote_parent, bsk_pid *pid) {
     const bsk_actor_type *type = allowed->type;
     const bsk_type *start_type = bsk_declared_type(type, bsk_from_proto(request->start_type));
     if (request->start_type.len && !start_type)
@@ -108,25 +109,55 @@ static bsk_err spawn_export(bsk_ctx *ctx, const export *allowed, const bsk_spawn
     bsk_spawn_args args = {.parent = ctx->rt->root,
                            .state = {type, state.msg.value},
                            .start = start.msg,
-                           .options = &options};
-    if (!err) err = bsk_spawn_with(&ctx->rt->outside, &args, pid);
+                           .options = &options,
+                           .remote_parent = remote_parent};
+    if (!err)
+        err = remote_parent.node ? bsk_parent_proxy_spawn(ctx, args)
+                                 : bsk_spawn_with(&ctx->rt->outside, &args, pid);
     forget(&state);
     forget(&start);
     return err;
 }
 
-static bsk_err on_spawn(bsk_ctx *ctx, bsk_none *state, const bsk_spawn_mail *request) {
-    (void)state;
+static bsk_err spawn_if_allowed(bsk_ctx *ctx, const bsk_spawn_mail *request, bsk_pid remote_parent,
+                                bsk_pid *pid) {
     bsk_bytes type = bsk_from_proto(request->actor_type);
     pthread_mutex_lock(&ctx->rt->names_lock);
     const export *allowed = BSK_TABLE_FIND(&ctx->rt->exports, type, export);
     pthread_mutex_unlock(&ctx->rt->names_lock);
-    bsk_pid pid = BSK_NO_PID;
     bsk_err err = bsk_grant_check(ctx->message->grant, BSK_RIGHT_ACTORS);
-    if (!err)
-        err = allowed ? spawn_export(ctx, allowed, request, &pid)
-                      : bsk_fail(BSK_EDENIED, "%.*s is not exported", BSK_SHOW(type));
+    if (err) return err;
+    return allowed ? spawn_export(ctx, allowed, request, remote_parent, pid)
+                   : bsk_fail(BSK_EDENIED, "%.*s is not exported", BSK_SHOW(type));
+}
+
+static bsk_err on_spawn(bsk_ctx *ctx, bsk_none *state, const bsk_spawn_mail *request) {
+    (void)state;
+    bsk_pid pid = BSK_NO_PID;
+    bsk_err err = spawn_if_allowed(ctx, request, BSK_NO_PID, &pid);
     return answer(ctx, err, pid);
+}
+
+static bsk_err on_spawn_child(bsk_ctx *ctx, bsk_none *state, const bsk_spawn_child_mail *request) {
+    (void)state;
+    bsk_pid parent = {bsk_sender(ctx).node, request->parent};
+    bsk_err err = request->spawn && parent.node && parent.id
+                      ? spawn_if_allowed(ctx, request->spawn, parent, NULL)
+                      : bsk_fail(BSK_EINVAL, "a SpawnChild needs a spawn, a parent and a sender");
+    return err ? answer(ctx, err, BSK_NO_PID) : BSK_OK;
+}
+
+static bsk_err on_inspect(bsk_ctx *ctx, bsk_none *state, const bsk_inspect_mail *wanted) {
+    (void)state;
+    bsk_arena arena;
+    bsk_arena_init(&arena, &ctx->rt->mem);
+    bsk_inspection_mail found;
+    bsk_err err = bsk_grant_check(ctx->message->grant, BSK_RIGHT_ADMIN);
+    if (!err) err = bsk_inspection_gather(ctx, wanted, &arena, &found);
+    if (!err) err = bsk_reply(ctx, BSK_MSG(bsk_inspection_mail, &found));
+    if (err) bsk_refuse(ctx, bsk_defer(ctx), err);
+    bsk_arena_free(&arena);
+    return BSK_OK;
 }
 
 static bsk_err on_root_down(bsk_ctx *ctx, bsk_none *state, const bsk_down *down) {
@@ -157,6 +188,7 @@ bool bsk_is_shutting_down(bsk_runtime *rt) {
 }
 
 BSK_ACTOR(bsk_system, bsk_none, (bsk_find_mail, on_find), (bsk_spawn_mail, on_spawn),
+          (bsk_spawn_child_mail, on_spawn_child), (bsk_inspect_mail, on_inspect),
           (bsk_down, on_root_down));
 static const bsk_actor_type root_type = {sizeof root_type, "root", BSK_TYPE(bsk_none), NULL, 0};
 

@@ -1,5 +1,5 @@
 /* The top of the tree. The system actor is the parent of the root and of the library's services.
- * It answers other nodes' Find and Spawn, and stops when the root has. */
+ * It answers other nodes' Find, Spawn, SpawnChild and Inspect, and stops when the root has. */
 #ifndef BSK_ACTOR_SYSTEM_H
 #define BSK_ACTOR_SYSTEM_H
 

@@ -8,11 +8,16 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-static bool show_all;
+static bool show_all, show_dead;
 
 static const option ls_options[] = {
     {"all", NULL, "with the channels of Spaces and applications,\nwhose names begin with @",
      .flag = &show_all, .letter = 'a'},
+    {0},
+};
+
+static const option actors_options[] = {
+    {"dead", NULL, "list the latest mail that no handler got", .flag = &show_dead},
     {0},
 };
 
@@ -94,6 +99,12 @@ static const column actor_columns[] = {
     {"PID", "pid", CELL_TEXT, false},         {"PARENT", "parent", CELL_TEXT, false},
     {"QUEUED", "queued", CELL_NUMBER, false}, {"TYPE", "type", CELL_TEXT, false},
     {"NAME", "name", CELL_TEXT, false},       {0},
+};
+
+static const column dead_letter_columns[] = {
+    {"TIME", "time", CELL_TEXT, false},     {"FROM", "from", CELL_TEXT, false},
+    {"TO", "to", CELL_TEXT, false},         {"TYPE", "type", CELL_TEXT, false},
+    {"REASON", "reason", CELL_TEXT, false}, {0},
 };
 
 static const column node_columns[] = {
@@ -203,6 +214,7 @@ static bsk_err print_channel(listing *found) {
 }
 
 static bsk_err print_actors(listing *found) {
+    if (show_dead) return table_print(dead_letter_columns, found->doc.root);
     listing_sort(found, "pid");
     return table_print(actor_columns, found->doc.root);
 }
@@ -231,9 +243,30 @@ static int info(char **operands) {
                    print_channel);
 }
 
+/* A bus answers for its whole cluster, and any other node for itself. */
+static bsk_err ask_for_actors(const client *asker, bsk_node node, listing *found) {
+    const bsk_inspect_options wanted = {.size = sizeof wanted,
+                                        .user = found,
+                                        .actor = show_dead ? NULL : list_actor,
+                                        .dead_letter = show_dead ? list_dead_letter : NULL};
+    if (!asker->bus) return bsk_inspect_node(asker->rt, node, &wanted, STORE_WAIT_MS);
+    return bsk_survey(asker->bus,
+                      BSK_OPTIONS(bsk_survey_options, .user = found, .node = warn_if_silent,
+                                  .actor = wanted.actor, .dead_letter = wanted.dead_letter),
+                      STORE_WAIT_MS);
+}
+
 static int actors(char **operands) {
     (void)operands;
-    return inspect((bsk_survey_options){.actor = list_actor}, print_actors);
+    client asker;
+    bsk_node node = 0;
+    listing found = {0};
+    bsk_err err = client_open_node(&asker, &node);
+    if (!err) err = listing_check(&found, ask_for_actors(&asker, node, &found));
+    int status = exit_status(err ? err : print_actors(&found));
+    listing_free(&found);
+    client_close(&asker);
+    return status;
 }
 
 static int nodes(char **operands) {
@@ -280,13 +313,17 @@ const command info_command = {
 
 const command actors_command = {
     .name = "actors",
-    .summary = "list the actors of the broker, or of each node",
+    .summary = "list the actors of each node, or their dead letters",
     .usage = "[OPTION...]",
     .about = "Lists the first 10,000 actors of each node, the library's own included. QUEUED\n"
-             "is the local mail that waits in a bounded mailbox.",
+             "is the mail that waits for each. The server may be any node that listens, even\n"
+             "one with no bus. With --dead it lists each node's latest dead letters instead,\n"
+             "oldest first.",
     .examples = "  busker actors\n"
-                "  busker actors --json | jq 'select(.queued > 1000)'",
-    .options = table_options,
+                "  busker actors --json | jq 'select(.queued > 1000)'\n"
+                "  busker actors --dead --server tcp://127.0.0.1:40213",
+    .options = actors_options,
+    .shared_options = table_options,
     .only_lists = true,
     .run = actors,
 };

@@ -54,16 +54,20 @@ static bsk_err start_runtime(client *self) {
     return bsk_start(&options, &self->rt);
 }
 
-bsk_err client_connect(client *self, const client_target *target, int64_t timeout_ms) {
+static bsk_err start_net(client *self, const client_target *target, bsk_net **net) {
     *self = (client){.urls = target->urls};
     const bsk_net_options options = {
         .size = sizeof options,
         .keypair = target->encrypted ? &target->own : NULL,
         .server_key = target->encrypted ? &target->server : NULL,
     };
-    bsk_net *net = NULL;
     bsk_err err = start_runtime(self);
-    if (!err) err = bsk_net_start(self->rt, &options, &net);
+    return err ? err : bsk_net_start(self->rt, &options, net);
+}
+
+bsk_err client_connect(client *self, const client_target *target, int64_t timeout_ms) {
+    bsk_net *net = NULL;
+    bsk_err err = start_net(self, target, &net);
     return err ? err : bsk_bus_connect(net, self->urls, timeout_ms, &self->bus);
 }
 
@@ -72,6 +76,21 @@ bsk_err client_open(client *self) {
     client_target target;
     bsk_err err = client_prepare(&client_given, &target);
     return err ? err : client_connect(self, &target, BROKER_WAIT_MS);
+}
+
+bsk_err client_open_node(client *self, bsk_node *node) {
+    *self = (client){0};
+    client_target target;
+    bsk_err err = client_prepare(&client_given, &target);
+    if (err) return err;
+    if (strchr(target.urls, ',')) return client_connect(self, &target, BROKER_WAIT_MS);
+    bsk_net *net = NULL;
+    err = start_net(self, &target, &net);
+    if (!err) err = bsk_net_connect(net, target.urls, BROKER_WAIT_MS, node);
+    if (err) return err;
+    err = bsk_find(self->rt, *node, "busker.bus", BROKER_WAIT_MS, NULL);
+    if (err) return err == BSK_ENOTFOUND ? BSK_OK : err;
+    return bsk_bus_connect(net, self->urls, BROKER_WAIT_MS, &self->bus);
 }
 
 void client_close(client *self) {

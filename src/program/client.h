@@ -39,6 +39,9 @@ extern client_settings client_given;
 /* Connects as the options say. Call client_close afterwards, whatever the result. */
 bsk_err client_open(client *self);
 
+/* The same, but a lone URL may be that of a node with no bus. Then `bus` is NULL, and *node set. */
+bsk_err client_open_node(client *self, bsk_node *node);
+
 /* The same in two steps, as key files must be read before any thread starts. */
 typedef struct {
     const char *urls;

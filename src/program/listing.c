@@ -89,6 +89,10 @@ void list_actor(void *user, const bsk_actor_info *actor) {
     stats_of_actor(actor, add_row(user));
 }
 
+void list_dead_letter(void *user, const bsk_dead_letter *dead) {
+    stats_of_dead_letter(dead, add_row(user));
+}
+
 void list_store(void *user, const bsk_store_usage *usage) {
     ((listing *)user)->store_full = usage->full;
 }

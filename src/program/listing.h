@@ -21,6 +21,7 @@ void list_group(void *user, const bsk_group_info *group);
 void list_client(void *user, const bsk_client_info *client);
 void list_node(void *user, const bsk_node_info *node);
 void list_actor(void *user, const bsk_actor_info *actor);
+void list_dead_letter(void *user, const bsk_dead_letter *dead);
 void list_store(void *user, const bsk_store_usage *usage);
 void list_projection(void *user, const bsk_projection_info *projection);
 

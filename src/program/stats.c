@@ -173,6 +173,14 @@ void stats_of_actor(const bsk_actor_info *actor, stats_visitor to) {
     FIELD("queued", count(actor->queued));
 }
 
+void stats_of_dead_letter(const bsk_dead_letter *dead, stats_visitor to) {
+    FIELD("time", time_ns(dead->time_ns));
+    if (dead->from.node) FIELD("from", text(bsk_pid_print(dead->from).text));
+    if (dead->to.node) FIELD("to", text(bsk_pid_print(dead->to).text));
+    FIELD("type", text(dead->type));
+    FIELD("reason", text(bsk_err_name(dead->reason)));
+}
+
 void stats_of_store(const bsk_store_usage *usage, stats_visitor to) {
     FIELD("bytes", count(usage->bytes), "store_size_bytes", "What the store has in use.");
     FIELD("limit", nonzero(usage->limit), "store_limit_bytes", "The size at which it is full.");

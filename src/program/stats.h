@@ -46,6 +46,7 @@ void stats_of_pending(const bsk_pending_info *message, stats_visitor to);
 void stats_of_client(const bsk_client_info *client, stats_visitor to);
 void stats_of_node(const bsk_node_info *node, stats_visitor to);
 void stats_of_actor(const bsk_actor_info *actor, stats_visitor to);
+void stats_of_dead_letter(const bsk_dead_letter *dead, stats_visitor to);
 void stats_of_store(const bsk_store_usage *usage, stats_visitor to);
 void stats_of_projection(const bsk_projection_info *projection, stats_visitor to);
 

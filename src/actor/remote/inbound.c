@@ -57,7 +57,7 @@ bsk_err bsk_check_reach(unsigned traits, const bsk_grant *grant) {
 
 bsk_err bsk_inbound_handle_next(bsk_ctx *ctx) {
     bsk_mailbox *mailbox = &ctx->actor->mailbox;
-    bsk_envelope *envelope = mailbox->front;
+    bsk_envelope *envelope = bsk_mailbox_front(mailbox);
     bsk_inbound_batch *batch = bsk_payload_of(envelope);
     bsk_message message = bsk_mail_message(&batch->mail, batch->node);
     message.grant = bsk_grant_in(batch->grant);
@@ -66,7 +66,8 @@ bsk_err bsk_inbound_handle_next(bsk_ctx *ctx) {
                           ? BSK_OK
                           : bsk_check_reach(ctx->actor->traits, message.grant);
     if (refusal) {
-        mailbox->front = envelope->next;
+        BSK_POKE(&mailbox->front, envelope->next);
+        bsk_queue_shorten(mailbox, bsk_messages_in(envelope));
         bsk_inbound_discard(ctx, ctx->self, envelope, refusal);
         return BSK_OK;
     }
@@ -74,7 +75,9 @@ bsk_err bsk_inbound_handle_next(bsk_ctx *ctx) {
         message.ask = 0; /* it answers nothing, like a late one */
     if (!envelope->type) envelope->type = type_named(ctx->actor, batch->mail.type);
     bsk_bytes body = bsk_mail_next_body(&batch->mail);
-    if (batch->mail.body_count == 0) mailbox->front = envelope->next;
+    envelope->ask = batch->mail.body_count;
+    if (batch->mail.body_count == 0) BSK_POKE(&mailbox->front, envelope->next);
+    bsk_queue_shorten(mailbox, 1);
 
     bsk_arena arena;
     bsk_arena_init(&arena, &ctx->rt->mem);
@@ -220,6 +223,7 @@ static bsk_err deliver(bsk_ctx *ctx, bsk_peer *peer) {
                       : bsk_fail(BSK_EPROTOCOL, "the peer sent malformed mail");
     if (!err && batch->mail.head.kind <= BSK_KIND(ANSWER) && batch->mail.body_count) {
         bsk_pid to = {ctx->rt->node, batch->mail.head.to};
+        envelope->ask = batch->mail.body_count;
         batch->grant = bsk_buf_ref(peer->grant);
         batch->clock_offset_ms = peer->clock_offset_ms;
         if (!bsk_post_envelope(ctx->rt, to.id, envelope))

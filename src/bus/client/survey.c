@@ -1,5 +1,6 @@
 /* The caller's side of a survey: fetching pages of Findings, and passing their rows to the
  * callbacks. */
+#include "actor/internal.h"
 #include "base/clock.h"
 #include "base/options.h"
 #include "bus/client/admin_request.h"
@@ -160,14 +161,13 @@ static void visit_node(const bsk_survey_options *to, const bsk_node_stats_row *r
                                         traffic.each, row->actors, row->dead_letters});
 }
 
-static void visit_actor(const bsk_survey_options *to, const bsk_actor_stats_row *row) {
-    text_field type = text_of(row->type), name = text_of(row->name);
-    bsk_pid parent = row->parent ? (bsk_pid){row->node, row->parent} : BSK_NO_PID;
-    to->actor(to->user, &(bsk_actor_info){{row->node, row->actor},
-                                          parent,
-                                          type.text,
-                                          *name.text ? name.text : NULL,
-                                          row->queued});
+static void visit_actors(const bsk_survey_options *to, const bsk_stats_reply_mail *page) {
+    bsk_inspection_mail found = {.n_actors = page->n_actors,
+                                 .actors = page->actors,
+                                 .n_dead_letters = page->n_dead_letters,
+                                 .dead_letters = page->dead_letters};
+    bsk_inspection_visit(&found, BSK_OPTIONS(bsk_inspect_options, .user = to->user,
+                                             .actor = to->actor, .dead_letter = to->dead_letter));
 }
 
 static void visit_first_page(const bsk_survey_options *to, const bsk_stats_reply_mail *page) {
@@ -175,7 +175,7 @@ static void visit_first_page(const bsk_survey_options *to, const bsk_stats_reply
     const Busker__V1__StoreFacts *store = page->store;
     if (to->store && store)
         to->store(to->user, &(bsk_store_usage){store->bytes, store->limit, store->full});
-    for (size_t i = 0; to->actor && i < page->n_actors; i++) visit_actor(to, page->actors[i]);
+    visit_actors(to, page);
     for (size_t i = 0; to->app && i < page->n_apps; i++) {
         text_field name = text_of(page->apps[i]->name);
         to->app(to->user, &(bsk_app_info){name.text, page->apps[i]->partitions});
@@ -196,6 +196,7 @@ bsk_err bsk_survey(bsk_bus *bus, const bsk_survey_options *options, int64_t time
     for (text_field after = {""}; !err;) {
         bool first = !*after.text;
         survey.actors = first && to.actor;
+        survey.dead_letters = first && to.dead_letter;
         survey.store = first && to.store;
         survey.apps = first && to.app;
         survey.after = bsk_to_proto(bsk_text(after.text));

@@ -11,7 +11,9 @@ BSK_MESSAGE(bsk_stats_query, BSK_HOLDS_SHARED_VALUE);
 #define MEMBER(T, message, offset) ((T *)(void *)((char *)(message) + (offset)))
 
 static const ProtobufCFieldDescriptor *list_of(bsk_stats_row_kind kind) {
-    return &busker__v1__findings__descriptor.fields[kind];
+    enum { DEAD_LETTERS = 8 }; /* two fields that are no lists come before it */
+    const ProtobufCFieldDescriptor *fields = busker__v1__findings__descriptor.fields;
+    return kind == BSK_DEAD_LETTER_STATS_ROW ? &fields[DEAD_LETTERS] : &fields[kind];
 }
 
 /* Channels, groups and clients begin with their address; a group goes on with its name. */

@@ -28,6 +28,7 @@ typedef Busker__V1__ClientFacts bsk_client_stats_row;
 typedef Busker__V1__NodeFacts bsk_node_stats_row;
 typedef Busker__V1__ActorFacts bsk_actor_stats_row;
 typedef Busker__V1__AppFacts bsk_app_stats_row;
+typedef Busker__V1__DeadLetterFacts bsk_dead_letter_stats_row;
 
 enum { BSK_CHANNELS_PER_PAGE = 2000 };
 
@@ -39,6 +40,7 @@ typedef enum {
     BSK_NODE_STATS_ROW,
     BSK_ACTOR_STATS_ROW,
     BSK_APP_STATS_ROW,
+    BSK_DEAD_LETTER_STATS_ROW,
     BSK_STATS_ROW_KINDS,
 } bsk_stats_row_kind;
 
@@ -59,6 +61,7 @@ typedef struct {
         bsk_node_stats_row node;
         bsk_actor_stats_row actor;
         bsk_app_stats_row app;
+        bsk_dead_letter_stats_row dead_letter;
     } unwanted;
 } bsk_stats_reply;
 

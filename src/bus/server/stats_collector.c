@@ -5,10 +5,9 @@
 #include "bus/protocol/address.h"
 #include "bus/server/metrics.h"
 #include "bus/server/placement.h"
-#include <busker/inspect.h>
 #include <busker/node.h>
 
-enum { LOCAL_MS = 5000, REMOTE_MS = 2000, MOST_ACTORS = 10000 };
+enum { LOCAL_MS = 5000, REMOTE_MS = 2000 };
 
 typedef struct {
     bsk_bus bus;
@@ -46,27 +45,26 @@ static bsk_err ask(bsk_runtime *rt, bsk_pid whom, bsk_msg question, int64_t time
     return err;
 }
 
-typedef struct {
-    bsk_stats_reply *reply;
-    uint64_t count;
-} actor_listing;
-
-static void note_actor(void *user, const bsk_actor_info *actor) {
-    actor_listing *listing = user;
-    if (++listing->count > MOST_ACTORS || !listing->reply->wanted->actors) return;
-    bsk_actor_stats_row *row = bsk_note(listing->reply, BSK_ACTOR_STATS_ROW);
-    row->node = actor->pid.node;
-    row->actor = actor->pid.id;
-    row->parent = actor->parent.id;
-    row->type = bsk_stats_reply_keep(listing->reply, bsk_text(actor->type));
-    row->name = bsk_stats_reply_keep(listing->reply, bsk_text(actor->name));
-    row->queued = actor->queued;
-}
-
 static bsk_node_stats_row *latest_node(const bsk_stats_reply *reply) {
     size_t count;
     void **nodes = bsk_stats_reply_rows(reply, BSK_NODE_STATS_ROW, &count);
     return count && !reply->incomplete ? nodes[count - 1] : NULL;
+}
+
+static bsk_err note_actors(bsk_ctx *ctx, bsk_stats_reply *reply, bsk_node_stats_row *node) {
+    bsk_inspect_mail wanted = BUSKER__V1__INSPECT__INIT;
+    wanted.actors = reply->wanted->actors;
+    wanted.dead_letters = reply->wanted->dead_letters;
+    bsk_inspection_mail found;
+    bsk_err err = bsk_inspection_gather(ctx, &wanted, &reply->arena, &found);
+    if (err) return err;
+    node->actors = found.actor_count;
+    for (size_t i = 0; i < found.n_actors; i++)
+        *(bsk_actor_stats_row *)bsk_note(reply, BSK_ACTOR_STATS_ROW) = *found.actors[i];
+    for (size_t i = 0; i < found.n_dead_letters; i++)
+        *(bsk_dead_letter_stats_row *)bsk_note(reply, BSK_DEAD_LETTER_STATS_ROW) =
+            *found.dead_letters[i];
+    return BSK_OK;
 }
 
 /* Counting actors takes time in proportion to them, so a survey of one address and later pages
@@ -76,11 +74,9 @@ static bsk_err survey_this_node(bsk_ctx *ctx, const bsk_stats_query *query,
     const bsk_survey_mail *wanted = reply->wanted;
     bsk_err err = ask(ctx->rt, bsk_parent(ctx), BSK_MSG(bsk_stats_query, query), LOCAL_MS, reply);
     bsk_node_stats_row *node = err ? NULL : latest_node(reply);
-    if (!node || (!wanted->actors && (wanted->address.len || wanted->after.len))) return err;
-    actor_listing listing = {reply, 0};
-    bsk_list_actors(ctx, note_actor, &listing);
-    node->actors = listing.count;
-    return BSK_OK;
+    bool lists = wanted->actors || wanted->dead_letters;
+    if (!node || (!lists && (wanted->address.len || wanted->after.len))) return err;
+    return note_actors(ctx, reply, node);
 }
 
 static void survey_other_node(bsk_runtime *rt, bsk_node node, bsk_stats_reply *reply) {

@@ -43,6 +43,69 @@ static void the_list_shows_each_living_actor_once(void **state) {
     assert_int_equal(look_for(w, departed_pid(w, w->rt)).sightings, 0);
 }
 
+static void an_unbounded_mailbox_shows_its_whole_queue(void **state) {
+    world *w = *state;
+    probe *p = probe_new(w, w->rt, BSK_OPTIONS(bsk_spawn_options, .mailbox = BSK_UNBOUNDED));
+    probe *far = probe_new(w, world_add_node(w, NULL), NULL);
+    probe_hold(p);
+    for (int i = 0; i < 3; i++) assert_ok(bsk_send(w->rt, p->pid, NOTE(i)));
+    assert_int_equal(look_for(w, p->pid).queued, 3);
+    probe_hold(far);
+    for (int i = 3; i < 7; i++) assert_ok(probe_send(far, p->pid, NOTE(i)));
+    WAIT_UNTIL(w, look_for(w, p->pid).queued == 7);
+    probe_release(p);
+    expect(p, "0 1 2 3 4 5 6");
+    assert_int_equal(look_for(w, p->pid).queued, 0);
+}
+
+static void the_queue_is_exact_after_each_message(void **state) {
+    world *w = *state;
+    bsk_supervision *pause =
+        BSK_OPTIONS(bsk_supervision, .directive = BSK_RESTART, .backoff_ms = 1000);
+    probe *p = probe_new(
+        w, w->rt,
+        BSK_OPTIONS(bsk_spawn_options, .mailbox = BSK_UNBOUNDED, .cycle = 1, .supervision = pause));
+    bsk_runtime *far = world_add_node(w, NULL);
+    for (int round = 0; round < 3; round++) {
+        if (round == 2) { /* this time the mail gathers during the pause before a restart */
+            assert_ok(bsk_send(w->rt, p->pid, FAULT(BSK_EFAILED)));
+            expect(p, "fault");
+        }
+        world_settle(w);
+        for (uint32_t i = 1; i <= 4; i++) {
+            assert_ok(bsk_send(round == 1 ? far : w->rt, p->pid, NOTE(0)));
+            if (round == 2) world_settle(w);
+            if (round != 1) assert_int_equal(look_for(w, p->pid).queued, i);
+        }
+        WAIT_UNTIL(w, look_for(w, p->pid).queued);
+        while (look_for(w, p->pid).queued) {
+            assert_int_equal(look_for(w, p->pid).queued + probe_unread(p), 4);
+            if (!bsk_sim_step(w->sim)) WAIT_UNTIL(w, probe_unread(p));
+        }
+        expect(p, "0 0 0 0");
+    }
+}
+
+static bsk_err ignore(bsk_ctx *ctx, bsk_none *none, const note *msg) {
+    (void)ctx;
+    (void)none;
+    (void)msg;
+    return BSK_OK;
+}
+BSK_ACTOR(sink, bsk_none, (note, ignore));
+
+static void a_queue_can_be_counted_while_its_actor_empties_it(void **state) {
+    world *w = *state;
+    bsk_pid pid;
+    assert_ok(bsk_spawn(w->rt, BSK_ZERO_STATE(sink), BSK_NO_MSG,
+                        BSK_OPTIONS(bsk_spawn_options, .mailbox = BSK_UNBOUNDED), &pid));
+    for (uint32_t round = 0, sent = 0; round < 2000; round++) {
+        for (uint32_t i = 0; i <= round % 8; i++, sent++) assert_ok(bsk_send(w->rt, pid, NOTE(0)));
+        assert_true(look_for(w, pid).queued <= sent);
+    }
+    WAIT_UNTIL(w, look_for(w, pid).queued == 0);
+}
+
 static void stop_the_named(void *rt, const bsk_actor_info *actor) {
     bsk_pid pid;
     if (actor->name && bsk_lookup((bsk_runtime *)rt, actor->name, &pid) == BSK_OK)
@@ -159,6 +222,114 @@ static void a_subscription_is_single_and_ends_on_request_or_restart(void **state
     expect_nothing(p);
 }
 
+typedef struct {
+    char notes[64]; /* each note's value, and `-` for no message */
+    size_t count;
+    bsk_dead_letter last;
+} kept;
+
+static void read_kept(void *user, const bsk_dead_letter *dead) {
+    kept *all = user;
+    const note *lost = BSK_AS(note, dead->msg);
+    const char *other = dead->msg.type ? "?" : "-";
+    all->notes[all->count++] = (char)(lost ? '0' + lost->value : *other);
+    all->last = *dead;
+}
+
+static kept kept_by(bsk_runtime *rt) {
+    kept all = {0};
+    bsk_list_dead_letters(rt, read_kept, &all);
+    return all;
+}
+
+static void the_latest_dead_letters_are_kept_those_of_a_shutdown_too(void **state) {
+    world *w = *state;
+    bsk_runtime *rt =
+        world_add_runtime(w, BSK_OPTIONS(bsk_runtime_options, .dead_letters_kept = 4));
+    assert_int_equal(kept_by(rt).count, 0);
+    probe *sender = probe_new(w, rt, NULL), *busy = probe_new(w, rt, NULL);
+    bsk_pid gone = departed_pid(w, rt);
+    for (int i = 1; i <= 5; i++) assert_ok(probe_send(sender, gone, NOTE(i)));
+    kept all = kept_by(rt);
+    assert_string_equal(all.notes, "2345");
+    assert_pid_equal(all.last.from, sender->pid);
+    assert_pid_equal(all.last.to, gone);
+    assert_int_equal(all.last.reason, BSK_ENOACTOR);
+    assert_true(all.last.time_ns > 0);
+
+    expect(sender,
+           "error(ENOACTOR) error(ENOACTOR) error(ENOACTOR) error(ENOACTOR) error(ENOACTOR)");
+    probe_hold(busy);
+    for (int i = 6; i <= 7; i++) assert_ok(bsk_send(rt, busy->pid, NOTE(i)));
+    assert_ok(bsk_stop(rt, bsk_root(rt)));
+    assert_ok(bsk_join(rt, sender->pid, PATIENCE_MS, NULL));
+    assert_err(bsk_stop_all(rt, 0), BSK_ETIMEOUT);
+    assert_ok(bsk_stop(rt, busy->pid));
+    probe_release(busy);
+    assert_ok(bsk_stop_all(rt, PATIENCE_MS));
+    all = kept_by(rt);
+    assert_string_equal(all.notes, "4567");
+    assert_int_equal(all.last.reason, BSK_ECLOSED);
+    assert_refusal(bsk_start(BSK_OPTIONS(bsk_runtime_options, .dead_letters_kept = 10001), &rt),
+                   BSK_EINVAL, "dead_letters_kept");
+}
+
+typedef struct {
+    char bytes[513];
+} bulky;
+static BSK_MESSAGE(bulky);
+
+typedef struct {
+    int *drops;
+} resource;
+static void drop_resource(void *value) {
+    ++*((resource *)value)->drops;
+}
+static BSK_MESSAGE(resource, .drop = drop_resource);
+
+static void a_kept_dead_letter_needs_no_memory_and_holds_no_resource(void **state) {
+    world *w = *state;
+    bsk_pid gone = departed_pid(w, w->rt);
+    probe *sender = probe_new(w, w->rt, NULL);
+    int drops = 0;
+    assert_ok(probe_send(sender, gone, BSK_MSG(bulky, &(bulky){{0}})));
+    assert_ok(probe_send(sender, gone, BSK_MSG(resource, &(resource){&drops})));
+    assert_string_equal(kept_by(w->rt).notes, "--");
+    assert_string_equal(kept_by(w->rt).last.type, "resource");
+    assert_int_equal(drops, 0);
+    heap_fail_from(&w->heap, 1);
+    assert_ok(bsk_send(w->rt, gone, NOTE(1)));
+    heap_heal(&w->heap);
+    assert_contains(kept_by(w->rt).notes, "--1");
+}
+
+static void another_nodes_actors_and_dead_letters_can_be_listed(void **state) {
+    world *w = *state;
+    probe *far = probe_new(w, world_add_node(w, NULL), BSK_OPTIONS(bsk_spawn_options, .name = "x"));
+    probe *near = probe_new(w, w->rt, NULL);
+    assert_ok(probe_send(near, far->pid, STRAY));
+    expect(near, "error(EBADMSG)");
+    probe_hold(far);
+    assert_ok(bsk_send(far->rt, far->pid, NOTE(1)));
+    search s = {.wanted = far->pid};
+    assert_ok(bsk_inspect_node(w->rt, far->pid.node,
+                               BSK_OPTIONS(bsk_inspect_options, .user = &s, .actor = look_at),
+                               PATIENCE_MS));
+    assert_string_equal(s.title, "probe_actor x");
+    assert_pid_equal(s.parent, bsk_root(far->rt));
+    assert_int_equal(s.queued, 1);
+    kept all = {0};
+    assert_ok(bsk_inspect_node(
+        w->rt, far->pid.node,
+        BSK_OPTIONS(bsk_inspect_options, .user = &all, .dead_letter = read_kept), PATIENCE_MS));
+    assert_string_equal(all.notes, "-");
+    assert_pid_equal(all.last.from, near->pid);
+    assert_pid_equal(all.last.to, far->pid);
+    assert_int_equal(all.last.reason, BSK_EBADMSG);
+    assert_contains(all.last.type, "stray");
+    assert_int_equal(all.last.time_ns, kept_by(far->rt).last.time_ns);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_list_shows_each_living_actor_once),
@@ -168,6 +339,14 @@ int main(void) {
         cmocka_unit_test(with_no_catch_all_declared_types_and_errors_are_dead_letters),
         cmocka_unit_test(a_full_or_dying_subscriber_starts_no_loop),
         cmocka_unit_test(a_subscription_is_single_and_ends_on_request_or_restart),
+        cmocka_unit_test(an_unbounded_mailbox_shows_its_whole_queue),
+        cmocka_unit_test(a_queue_can_be_counted_while_its_actor_empties_it),
+        cmocka_unit_test(the_latest_dead_letters_are_kept_those_of_a_shutdown_too),
+        cmocka_unit_test(another_nodes_actors_and_dead_letters_can_be_listed),
     };
-    return RUN_ON_BOTH(tests);
+    const struct CMUnitTest simulated[] = {
+        cmocka_unit_test(the_queue_is_exact_after_each_message),
+        cmocka_unit_test(a_kept_dead_letter_needs_no_memory_and_holds_no_resource),
+    };
+    return RUN_ON_BOTH(tests) + RUN_ON_SIM(simulated);
 }

@@ -202,6 +202,11 @@ static void actors_need_their_own_right(void **state) {
                                (bsk_state){probe_state(guest->probe).type, NULL}, BSK_NO_MSG, NULL,
                                PATIENCE_MS, NULL),
                   "'actors'");
+    assert_denied(bsk_spawn_child_on(guest->rt, s->node->id,
+                                     (bsk_state){probe_state(guest->probe).type, NULL}, BSK_NO_MSG,
+                                     NULL, PATIENCE_MS, NULL),
+                  "'actors'");
+    assert_denied(bsk_inspect_node(guest->rt, s->node->id, NULL, PATIENCE_MS), "'admin'");
     assert_ok(probe_call(guest->probe, (bsk_stop), target));
     assert_contains(expect(guest->probe, "error(EDENIED)").text, "'actors'");
     assert_ok(probe_watch(guest->probe, target));
@@ -210,6 +215,28 @@ static void actors_need_their_own_right(void **state) {
     probe *open_to_all =
         probe_new(s->w, s->node->rt, BSK_OPTIONS(bsk_spawn_options, .reach = BSK_REACH_GUESTS));
     assert_ok(bsk_ask(guest->rt, open_to_all->pid, QUERY(1), PATIENCE_MS, BSK_NO_OUT));
+}
+
+static bsk_err fail_as_told(bsk_ctx *ctx, bsk_none *none, const fault *msg) {
+    (void)ctx;
+    (void)none;
+    return (bsk_err)msg->value;
+}
+BSK_ACTOR(fragile, bsk_none, (fault, fail_as_told));
+
+static void a_childs_node_needs_no_right_on_its_parents(void **state) {
+    broker *s = start_broker(*state, ACCESS(.name = "a", .publish = "topic:>"),
+                             ACCESS(.name = "b", .actors = true));
+    net_node *guest = connect_as(s, FIRST)->node;
+    assert_ok(bsk_export(guest->rt, BSK_ACTOR_TYPE(fragile), NULL));
+    bsk_supervision *resume = BSK_OPTIONS(bsk_supervision, .directive = BSK_RESUME);
+    bsk_pid child;
+    assert_ok(bsk_spawn_child_on(s->node->rt, guest->id, BSK_ZERO_STATE(fragile), BSK_NO_MSG,
+                                 BSK_OPTIONS(bsk_child_options, .supervision = resume), PATIENCE_MS,
+                                 &child));
+    for (int i = 0; i < 2; i++)
+        assert_err(bsk_ask(guest->rt, child, FAULT(BSK_EDAMAGED), PATIENCE_MS, BSK_NO_OUT),
+                   BSK_EDAMAGED);
 }
 
 static void the_senders_name_is_stored_and_survives_death(void **state) {
@@ -617,6 +644,7 @@ int main(void) {
         cmocka_unit_test(a_key_does_what_it_may_and_a_refusal_names_the_right),
         cmocka_unit_test(spaces_need_their_own_right),
         cmocka_unit_test(actors_need_their_own_right),
+        cmocka_unit_test(a_childs_node_needs_no_right_on_its_parents),
         cmocka_unit_test(the_senders_name_is_stored_and_survives_death),
         cmocka_unit_test(nobody_passes_for_another_sender),
         cmocka_unit_test(a_key_with_no_name_passes_for_nobody),
