@@ -328,6 +328,20 @@ static void a_cut_or_an_end_at_any_step_of_a_spawn_leaves_no_orphan(void **state
     }
 }
 
+static void a_parent_that_ends_waits_for_a_spawn_under_way(void **state) {
+    world *w = *state;
+    bsk_runtime *host = add_host(w);
+    for (int round = 0; round < 20; round++) {
+        probe *parent = probe_new(w, w->rt, NULL);
+        ask_for_child(parent, host, (spawn_request){.options = CHILD(.name = "kid")});
+        bsk_pid child;
+        WAIT_UNTIL(w, !bsk_lookup(host, "kid", &child));
+        assert_ok(bsk_stop(w->rt, parent->pid));
+        assert_ok(bsk_join(w->rt, parent->pid, PATIENCE_MS, NULL));
+        assert_err(bsk_lookup(host, "kid", &child), BSK_ENOTFOUND);
+    }
+}
+
 static void a_child_whose_spawn_timed_out_never_runs(void **state) {
     world *w = *state;
     bsk_runtime *host = add_host(w);
@@ -388,6 +402,7 @@ int main(void) {
     const struct CMUnitTest simulated[] = {
         cmocka_unit_test(restarts_back_off_and_escalate_at_the_limit),
         cmocka_unit_test(a_cut_or_an_end_at_any_step_of_a_spawn_leaves_no_orphan),
+        cmocka_unit_test(a_parent_that_ends_waits_for_a_spawn_under_way),
         cmocka_unit_test(a_child_whose_spawn_timed_out_never_runs),
         cmocka_unit_test(whichever_allocation_fails_the_child_ends_with_its_parent),
     };
