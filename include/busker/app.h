@@ -138,6 +138,34 @@ BSK_API bsk_err bsk_request_history(bsk_ctx *ctx, bsk_app *app, const char *type
                                     const bsk_history_options *options, int64_t timeout_ms,
                                     uint64_t tag);
 
+/* For a program that lacks the application's message types, such as a tool or a binding. A history
+ * needs no such call, as each event has its `type` and `payload`. */
+
+/* A protobuf message's full name or a codec's name, and the message as that encodes it. */
+typedef struct {
+    const char *type;
+    bsk_bytes payload;
+} bsk_encoded;
+
+/* As bsk_command. BSK_EBADMSG if the entity takes no such command, or cannot decode it. */
+BSK_API bsk_err bsk_command_encoded(bsk_app *app, const char *type, const char *id,
+                                    bsk_encoded command, const bsk_command_options *options,
+                                    int64_t timeout_ms, bsk_receipt *out);
+
+/* Later versions may add fields at the end. */
+typedef struct {
+    bsk_encoded state;
+    uint64_t version;
+    int64_t time_ns;
+    void *block_;
+} bsk_encoded_state;
+
+/* As bsk_read_entity, for a state of any type that can cross between nodes.
+ * Owner: the caller, until bsk_release. */
+BSK_API bsk_err bsk_read_entity_encoded(bsk_app *app, const char *type, const char *id,
+                                        const bsk_as_of *as_of, int64_t timeout_ms,
+                                        bsk_encoded_state **out);
+
 /* Reading views. */
 
 /* By default, the first page of all rows, merged over the partitions. */

@@ -56,31 +56,50 @@ static bsk_err dispatch(const call *c) {
     return err;
 }
 
+static bsk_err send_encoded(call *c, bsk_app *app, const char *type, const char *id,
+                            bsk_encoded command, const bsk_command_options *options,
+                            int64_t timeout_ms) {
+    bsk_command_options given;
+    bsk_err err = BSK_READ_OPTIONS(&given, options);
+    if (!err && given.id) err = bsk_check_name("command's id", bsk_text(given.id));
+    if (!err) err = begin_for_entity(c, app, BSK_REQUEST(COMMAND), type, id, timeout_ms);
+    if (err) return err;
+    c->request.type = bsk_to_proto(bsk_text(command.type));
+    c->request.payload = bsk_to_proto(command.payload);
+    c->request.command_id = bsk_to_proto(bsk_text(given.id));
+    c->request.has_version = given.has_base;
+    c->request.version = given.base;
+    err = dispatch(c);
+    c->request.payload.data = NULL;
+    return err;
+}
+
 static bsk_err send_command(call *c, bsk_app *app, const char *type, const char *id,
                             bsk_msg command, const bsk_command_options *options,
                             int64_t timeout_ms) {
     if (!command.type || !command.value) return bsk_fail(BSK_EINVAL, "there is no command");
-    bsk_command_options given;
     size_t size;
-    bsk_err err = BSK_READ_OPTIONS(&given, options);
-    if (!err && given.id) err = bsk_check_name("command's id", bsk_text(given.id));
-    if (!err) err = begin_for_entity(c, app, BSK_REQUEST(COMMAND), type, id, timeout_ms);
-    if (!err) err = bsk_value_encoded_size(command, &size);
+    bsk_err err = bsk_value_encoded_size(command, &size);
     if (err) return err;
     const bsk_allocator *mem =
         bsk_allocator_of(app->rt); /* the application may be closed meanwhile */
     uint8_t small[512], *encoded = size <= sizeof small ? small : bsk_alloc(mem, size);
     if (!encoded) return bsk_no_memory();
     bsk_value_encode(command, encoded);
-    c->request.type = bsk_to_proto(bsk_text(bsk_wire_name(command.type)));
-    c->request.payload = bsk_to_proto((bsk_bytes){encoded, size});
-    c->request.command_id = bsk_to_proto(bsk_text(given.id));
-    c->request.has_version = given.has_base;
-    c->request.version = given.base;
-    err = dispatch(c);
-    c->request.payload.data = NULL;
+    err =
+        send_encoded(c, app, type, id, (bsk_encoded){bsk_wire_name(command.type), {encoded, size}},
+                     options, timeout_ms);
     if (encoded != small) bsk_free(mem, encoded);
     return err;
+}
+
+static bsk_err give_receipt(bsk_err err, bsk_receipt *receipt, bsk_receipt *out) {
+    if (err) {
+        receipt->refusal = err;
+        bsk_copy_line(receipt->text, sizeof receipt->text, bsk_text(bsk_detail()));
+    }
+    if (out) *out = *receipt;
+    return receipt->refusal ? bsk_fail(receipt->refusal, "%s", receipt->text) : BSK_OK;
 }
 
 bsk_err bsk_command(bsk_app *app, const char *type, const char *id, bsk_msg command,
@@ -88,12 +107,18 @@ bsk_err bsk_command(bsk_app *app, const char *type, const char *id, bsk_msg comm
     bsk_receipt receipt = {0};
     bsk_err err = send_command(&(call){.out = BSK_OUT(bsk_receipt, &receipt)}, app, type, id,
                                command, options, timeout_ms);
-    if (err) {
-        receipt.refusal = err;
-        bsk_copy_line(receipt.text, sizeof receipt.text, bsk_text(bsk_detail()));
-    }
-    if (out) *out = receipt;
-    return receipt.refusal ? bsk_fail(receipt.refusal, "%s", receipt.text) : BSK_OK;
+    return give_receipt(err, &receipt, out);
+}
+
+bsk_err bsk_command_encoded(bsk_app *app, const char *type, const char *id, bsk_encoded command,
+                            const bsk_command_options *options, int64_t timeout_ms,
+                            bsk_receipt *out) {
+    bsk_receipt receipt = {0};
+    bsk_err err = bsk_check_name("command's type", bsk_text(command.type));
+    if (!err)
+        err = send_encoded(&(call){.out = BSK_OUT(bsk_receipt, &receipt)}, app, type, id, command,
+                           options, timeout_ms);
+    return give_receipt(err, &receipt, out);
 }
 
 bsk_err bsk_request_command(bsk_ctx *ctx, bsk_app *app, const char *type, const char *id,
@@ -122,6 +147,14 @@ bsk_err bsk_read_entity(bsk_app *app, const char *type, const char *id, const bs
     *out = NULL;
     return read_entity(&(call){.out = BSK_OUT_NEW(bsk_entity_state, out)}, app, type, id, state,
                        as_of, timeout_ms);
+}
+
+bsk_err bsk_read_entity_encoded(bsk_app *app, const char *type, const char *id,
+                                const bsk_as_of *as_of, int64_t timeout_ms,
+                                bsk_encoded_state **out) {
+    *out = NULL;
+    return read_entity(&(call){.out = BSK_OUT_NEW(bsk_encoded_state, out)}, app, type, id,
+                       BSK_TYPE(bsk_encoded_state), as_of, timeout_ms);
 }
 
 bsk_err bsk_request_entity(bsk_ctx *ctx, bsk_app *app, const char *type, const char *id,

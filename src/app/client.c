@@ -91,10 +91,7 @@ static bsk_err on_reply(bsk_ctx *ctx, app_client *self, const bsk_reply_mail *re
 }
 
 static bsk_err on_state(bsk_ctx *ctx, app_client *self, const bsk_entity_state *state) {
-    bsk_bytes name = bsk_text(state->state.type->name);
-    if (state->state.type != self->route.expected.state)
-        return end(ctx, self, bsk_wrong_state(name));
-    return end(ctx, self, bsk_answer(ctx, self->caller, BSK_MSG(bsk_entity_state, state)));
+    return end(ctx, self, bsk_answer_with_state(ctx, self->caller, state, &self->route.expected));
 }
 
 static bsk_err on_stopping(bsk_ctx *ctx, app_client *self, const bsk_stopping *stopping) {

@@ -3,7 +3,7 @@
 #include "actor/internal.h"
 #include "bus/protocol/meta.h"
 
-/* What a history or a page of rows points into. It may outlive the runtime. */
+/* What a history, a page of rows or an encoded state points into. It may outlive the runtime. */
 typedef struct {
     bsk_allocator mem;
     bsk_reply_mail *reply; /* shared */
@@ -31,6 +31,7 @@ static BSK_MESSAGE(block, .drop = drop_block);
 
 HOLDS_SHARED_MEMBER(bsk_history, block_);
 HOLDS_SHARED_MEMBER(bsk_view_rows, block_);
+HOLDS_SHARED_MEMBER(bsk_encoded_state, block_);
 HOLDS_SHARED_MEMBER(bsk_entity_state, state.value);
 BSK_MESSAGE(bsk_receipt);
 
@@ -93,16 +94,33 @@ static bsk_err answer_rows(bsk_ctx *ctx, bsk_caller caller, block *held) {
                                  : bsk_answer(ctx, caller, BSK_MSG(bsk_view_rows, &page));
 }
 
-bsk_err bsk_wrong_state(bsk_bytes actual_type) {
+static bsk_err answer_encoded_state(bsk_ctx *ctx, bsk_caller caller, const bsk_reply_mail *reply) {
+    block *held;
+    bsk_err err = new_block(bsk_allocator_of(ctx->rt), reply, &held);
+    if (!err) {
+        bsk_encoded_state state = {
+            {as_text(held, reply->type).data, bsk_from_proto(held->reply->payload)},
+            reply->version,
+            reply->time_ns,
+            held};
+        err = state.state.type ? bsk_answer(ctx, caller, BSK_MSG(bsk_encoded_state, &state))
+                               : bsk_no_memory();
+    }
+    bsk_release(held);
+    return err;
+}
+
+static bsk_err wrong_state(bsk_bytes actual_type) {
     return bsk_fail(BSK_EBADMSG, "the entity's state has another type, %.*s",
                     BSK_SHOW(actual_type));
 }
 
 static bsk_err answer_state(bsk_ctx *ctx, bsk_caller caller, const bsk_reply_mail *reply,
                             const bsk_type *type) {
+    if (type == BSK_TYPE(bsk_encoded_state)) return answer_encoded_state(ctx, caller, reply);
     const char *name = bsk_wire_name(type);
     if (!name || !bsk_bytes_equal(bsk_text(name), bsk_from_proto(reply->type)))
-        return bsk_wrong_state(bsk_from_proto(reply->type));
+        return wrong_state(bsk_from_proto(reply->type));
     bsk_arena arena;
     bsk_arena_init(&arena, bsk_allocator_of(ctx->rt));
     void *value, *copy = NULL;
@@ -115,6 +133,29 @@ static bsk_err answer_state(bsk_ctx *ctx, bsk_caller caller, const bsk_reply_mai
     bsk_entity_state state = {{type, copy}, reply->version, reply->time_ns};
     if (!err) err = bsk_answer(ctx, caller, BSK_MSG(bsk_entity_state, &state));
     bsk_release(copy);
+    return err;
+}
+
+bsk_err bsk_answer_with_state(bsk_ctx *ctx, bsk_caller caller, const bsk_entity_state *state,
+                              const bsk_expected *expected) {
+    bsk_msg value = state->state;
+    if (value.type == expected->state)
+        return bsk_answer(ctx, caller, BSK_MSG(bsk_entity_state, state));
+    if (expected->state != BSK_TYPE(bsk_encoded_state))
+        return wrong_state(bsk_text(value.type->name));
+    size_t size;
+    bsk_err err = bsk_value_encoded_size(value, &size);
+    if (err) return err;
+    uint8_t *encoded = bsk_alloc(bsk_allocator_of(ctx->rt), size + 1);
+    if (!encoded) return bsk_no_memory();
+    bsk_value_encode(value, encoded);
+    bsk_reply_mail reply = BUSKER__V1__REPLY__INIT;
+    reply.version = state->version;
+    reply.time_ns = state->time_ns;
+    reply.type = bsk_to_proto(bsk_text(bsk_wire_name(value.type)));
+    reply.payload = bsk_to_proto((bsk_bytes){encoded, size});
+    err = answer_encoded_state(ctx, caller, &reply);
+    bsk_free(bsk_allocator_of(ctx->rt), encoded);
     return err;
 }
 

@@ -5,9 +5,11 @@
 #include "app/request.h"
 #include <busker/app.h>
 
+BSK_EXTERN_MESSAGE(bsk_encoded_state);
+
 /* What the caller can decode. */
 typedef struct {
-    const bsk_type *state;
+    const bsk_type *state;      /* bsk_encoded_state takes any, and leaves it encoded */
     const bsk_type *events[25]; /* then NULL */
 } bsk_expected;
 
@@ -16,6 +18,8 @@ typedef struct {
 bsk_err bsk_answer_with_result(bsk_ctx *ctx, bsk_caller caller, const bsk_request_mail *request,
                                const bsk_reply_mail *reply, const bsk_expected *expected);
 
-bsk_err bsk_wrong_state(bsk_bytes actual_type);
+/* The same for a state from a host in this process, which is not encoded. */
+bsk_err bsk_answer_with_state(bsk_ctx *ctx, bsk_caller caller, const bsk_entity_state *state,
+                              const bsk_expected *expected);
 
 #endif

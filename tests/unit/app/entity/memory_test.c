@@ -42,6 +42,10 @@ static void try_everything(test_bank *bank, books *sent) {
                      BSK_OPTIONS(bsk_history_options, .types = BSK_TYPES(moved)), PATIENCE_MS,
                      &history);
     bsk_release(history);
+    bsk_encoded_state *encoded;
+    if (!bsk_read_entity_encoded(bank->app, "account", "ada", NULL, PATIENCE_MS, &encoded))
+        assert_string_equal(encoded->state.type, "balance");
+    bsk_release(encoded);
     int64_t cents;
     if (!try_read(bank, "ada", NULL, NULL, &cents))
         assert_int_equal(cents & sent->certain, sent->certain);
