@@ -16,6 +16,8 @@ extern const command cancel_command;
 extern const command retain_command;
 extern const command forward_command;
 extern const command space_command;
+extern const command entity_command;
+extern const command view_command;
 extern const command keygen_command;
 extern const command ls_command;
 extern const command info_command;

@@ -8,19 +8,13 @@
 #include <stdlib.h>
 
 static const command *const commands[] = {
-    &pub_command,         &sub_command,
-    &call_command,        &work_command,
-    &get_command,         &scheduled_command,
-    &cancel_command,      &retain_command,
-    &forward_command,     &space_command,
-    &keygen_command,      &ls_command,
-    &info_command,        &pending_command,
-    &actors_command,      &nodes_command,
-    &projections_command, &seek_command,
-    &pause_command,       &resume_command,
-    &retry_command,       &redrive_command,
-    &trim_command,        &rm_command,
-    &projection_command,  NULL,
+    &pub_command,     &sub_command,       &call_command,        &work_command,
+    &get_command,     &scheduled_command, &cancel_command,      &retain_command,
+    &forward_command, &space_command,     &entity_command,      &view_command,
+    &keygen_command,  &ls_command,        &info_command,        &pending_command,
+    &actors_command,  &nodes_command,     &projections_command, &seek_command,
+    &pause_command,   &resume_command,    &retry_command,       &redrive_command,
+    &trim_command,    &rm_command,        &projection_command,  NULL,
 };
 
 static const option_group global_groups[] = {

@@ -1,5 +1,6 @@
 #include "cli/output.h"
 
+#include "program/document.h"
 #include "program/report.h"
 #include "program/signals.h"
 
@@ -45,6 +46,27 @@ bsk_err output_write(bsk_bytes bytes, size_t *written) {
         else if (errno != EINTR) return fail_errno(CANNOT_WRITE);
     }
     return BSK_OK;
+}
+
+/* Frees the text. */
+static bsk_err end_line(bsk_buffer *text, bsk_err err) {
+    size_t written;
+    if (!err) err = bsk_buffer_append(text, NULL, bsk_text("\n"));
+    if (!err) err = output_write(bsk_buffer_bytes(text), &written);
+    bsk_buffer_free(text, NULL);
+    return err;
+}
+
+bsk_err output_line(bsk_bytes line) {
+    bsk_buffer text = {0};
+    return end_line(&text, bsk_buffer_append(&text, NULL, line));
+}
+
+bsk_err output_json(json_t *value) {
+    bsk_buffer text = {0};
+    bsk_err err = json_print(value, &text);
+    json_decref(value);
+    return end_line(&text, err);
 }
 
 /* The ioctl that counts unread output, or 0. TCP's counts only what the peer's kernel lacks. */

@@ -1,8 +1,6 @@
 #include "cli/space.h"
 
 #include "program/report.h"
-#include "program/times.h"
-#include "program/units.h"
 
 bsk_err space_open(space_client *self) {
     bsk_err err = client_open(&self->broker);
@@ -14,17 +12,6 @@ int space_close(space_client *self, bsk_err err) {
     bsk_spaces_close(self->spaces);
     client_close(&self->broker);
     return status;
-}
-
-bsk_err space_parse_moment(const char *flag, const char *text, bsk_as_of *out) {
-    out->has_version = parse_count(text, &out->version) == BSK_OK;
-    if (out->has_version) return BSK_OK;
-    if (parse_time_ns(text, &out->time_ns))
-        return bsk_fail(BSK_EINVAL,
-                        "%s: '%s' is neither a version nor a time such as 2024-06-01T12:00:00Z",
-                        flag, text);
-    out->has_version = out->time_ns <= 0; /* 0 would mean now, and nothing is that old */
-    return BSK_OK;
 }
 
 bsk_err no_such_space(const char *space) {

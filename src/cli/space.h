@@ -20,9 +20,6 @@ typedef struct {
 bsk_err space_open(space_client *self);
 int space_close(space_client *self, bsk_err err);
 
-/* Reads VERSION|TIME, the value of that flag. */
-bsk_err space_parse_moment(const char *flag, const char *text, bsk_as_of *out);
-
 bsk_err no_such_space(const char *space);
 
 /* These give NULL if there is no memory, and take over the values that they are given. */
@@ -32,9 +29,5 @@ json_t *space_edit_json(const bsk_event *edit);
 
 /* {"version": …, "time": …, FIELD: value} */
 json_t *space_versioned_json(const bsk_snapshot *snapshot, const char *field, json_t *value);
-
-/* Writes a line to standard output. The second takes over the object. */
-bsk_err space_print(bsk_bytes line);
-bsk_err space_print_json(json_t *object);
 
 #endif

@@ -1,4 +1,5 @@
 /* busker space put, rm and revert. */
+#include "cli/entity_terms.h"
 #include "cli/space.h"
 #include "program/program.h"
 #include "program/report.h"
@@ -6,7 +7,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/random.h>
 #include <unistr.h>
 
 static struct {
@@ -42,44 +42,22 @@ static const option revert_options[] = {
     {0},
 };
 
-enum { ID_MAX = 33 };
-
-/* With an id, the edit can be sent again if the broker restarts. */
-static bsk_err draw_id(char id[ID_MAX]) {
-    uint64_t bits[2];
-    if (getrandom(bits, sizeof bits, 0) < 0) return fail_errno("cannot draw an id");
-    snprintf(id, ID_MAX, "%016" PRIx64 "%016" PRIx64, bits[0], bits[1]);
-    return BSK_OK;
-}
-
-static bsk_err read_settings(char drawn[ID_MAX], bsk_command_options *how) {
-    *how = (bsk_command_options){.size = sizeof *how,
-                                 .id = settings.id ? settings.id : drawn,
-                                 .has_base = settings.base != NULL};
-    if (settings.base && parse_count(settings.base, &how->base))
-        return bsk_wrap(BSK_EINVAL, "--base");
-    return settings.id ? BSK_OK : draw_id(drawn);
-}
-
-static bsk_err report(bsk_err err, const bsk_command_options *how, const bsk_receipt *receipt) {
-    if (err == BSK_ETIMEOUT || err == BSK_EUNKNOWN)
-        return bsk_wrap(err, "the edit may have been made; to be sure, repeat it with --id %s",
-                        how->id);
-    if (err) return err;
+static bsk_err report(bsk_err err, const command_terms *terms, const bsk_receipt *receipt) {
+    if (err) return command_terms_explain(terms, err, "the edit may have been made");
     printf("%" PRIu64 "\n", receipt->version);
     return program_flush();
 }
 
 static bsk_err edit(space_client *self, const char *space, const bsk_space_change *changes,
                     size_t count) {
-    char drawn[ID_MAX];
-    bsk_command_options how;
-    bsk_err err = read_settings(drawn, &how);
+    command_terms terms;
+    bsk_err err = command_terms_read(settings.id, settings.base, &terms);
     if (!err) err = space_open(self);
     if (err) return err;
     bsk_receipt receipt;
-    err = bsk_space_edit(self->spaces, space, changes, count, &how, STORE_WAIT_MS, &receipt);
-    return report(err, &how, &receipt);
+    err = bsk_space_edit(self->spaces, space, changes, count, &terms.options, STORE_WAIT_MS,
+                         &receipt);
+    return report(err, &terms, &receipt);
 }
 
 static bsk_err parse_property(const char *thing, const char *word, bsk_space_change *out) {
@@ -117,19 +95,18 @@ static int delete_thing(char **operands) {
 
 static bsk_err revert(space_client *self, const char *space) {
     if (!settings.to) return bsk_fail(BSK_EINVAL, "missing --to VERSION");
-    char drawn[ID_MAX];
-    bsk_command_options how;
+    command_terms terms;
     bsk_as_of moment = {.size = sizeof moment};
     const bsk_snapshot *old = NULL;
-    bsk_err err = space_parse_moment("--to", settings.to, &moment);
-    if (!err) err = read_settings(drawn, &how);
+    bsk_err err = parse_moment("--to", settings.to, &moment);
+    if (!err) err = command_terms_read(settings.id, settings.base, &terms);
     if (!err) err = space_open(self);
     if (!err) err = bsk_read_space(self->spaces, space, &moment, STORE_WAIT_MS, &old);
     if (err) return err;
     bsk_receipt receipt;
-    err = bsk_space_revert(self->spaces, space, old, &how, STORE_WAIT_MS, &receipt);
+    err = bsk_space_revert(self->spaces, space, old, &terms.options, STORE_WAIT_MS, &receipt);
     bsk_snapshot_unref(old);
-    return err || receipt.version ? report(err, &how, &receipt) : no_such_space(space);
+    return err || receipt.version ? report(err, &terms, &receipt) : no_such_space(space);
 }
 
 static int run_revert(char **operands) {

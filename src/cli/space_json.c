@@ -1,8 +1,6 @@
 /* Spaces, Things and edits as JSON. */
 #include "cli/message_json.h"
-#include "cli/output.h"
 #include "cli/space.h"
-#include "program/document.h"
 #include "program/times.h"
 
 /* NULL once anything has failed, so that calls can be chained. */
@@ -62,25 +60,4 @@ json_t *space_edit_json(const bsk_event *edit) {
         return NULL;
     }
     return with(version_json(edit->version, edit->time_ns), "changes", changes);
-}
-
-/* Frees the text. */
-static bsk_err end_line(bsk_buffer *text, bsk_err err) {
-    size_t written;
-    if (!err) err = bsk_buffer_append(text, NULL, bsk_text("\n"));
-    if (!err) err = output_write(bsk_buffer_bytes(text), &written);
-    bsk_buffer_free(text, NULL);
-    return err;
-}
-
-bsk_err space_print(bsk_bytes line) {
-    bsk_buffer text = {0};
-    return end_line(&text, bsk_buffer_append(&text, NULL, line));
-}
-
-bsk_err space_print_json(json_t *object) {
-    bsk_buffer text = {0};
-    bsk_err err = json_print(object, &text);
-    json_decref(object);
-    return end_line(&text, err);
 }

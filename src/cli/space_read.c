@@ -1,5 +1,7 @@
 /* busker space get, and busker space log. */
+#include "cli/entity_terms.h"
 #include "cli/message_json.h"
+#include "cli/output.h"
 #include "cli/space.h"
 
 static struct {
@@ -21,8 +23,7 @@ static const option log_options[] = {
 };
 
 static bsk_err print_part(const bsk_snapshot *snapshot, const char *field, json_t *part) {
-    return space_print_json(settings.with_version ? space_versioned_json(snapshot, field, part)
-                                                  : part);
+    return output_json(settings.with_version ? space_versioned_json(snapshot, field, part) : part);
 }
 
 static bsk_err print_chosen(const bsk_snapshot *snapshot, char **operands) {
@@ -37,14 +38,14 @@ static bsk_err print_chosen(const bsk_snapshot *snapshot, char **operands) {
     if (!bsk_thing_get(thing, name, &value))
         return bsk_fail(BSK_ENOTFOUND, "'%s' has no property '%s'", thing_name, name);
     return settings.with_version ? print_part(snapshot, "value", json_of_bytes(value))
-                                 : space_print(value);
+                                 : output_line(value);
 }
 
 static int get(char **operands) {
     space_client self = {0};
     bsk_as_of moment = {.size = sizeof moment};
     const bsk_snapshot *snapshot = NULL;
-    bsk_err err = settings.at ? space_parse_moment("--at", settings.at, &moment) : BSK_OK;
+    bsk_err err = settings.at ? parse_moment("--at", settings.at, &moment) : BSK_OK;
     if (!err) err = space_open(&self);
     if (!err) err = bsk_read_space(self.spaces, operands[0], &moment, STORE_WAIT_MS, &snapshot);
     if (!err) err = print_chosen(snapshot, operands);
@@ -52,28 +53,22 @@ static int get(char **operands) {
     return space_close(&self, err);
 }
 
-/* Stops at the version that the Space had at the start, so a busy Space's log still ends. */
-static bsk_err print_log(bsk_spaces *spaces, const char *space) {
-    bsk_history_options next = {.size = sizeof next, .after = settings.after};
-    for (uint64_t end = 0; !end || next.after < end;) {
-        bsk_history *page;
-        bsk_err err = bsk_read_space_history(spaces, space, &next, STORE_WAIT_MS, &page);
-        if (err) return err;
-        if (!end || page->version < end) end = page->version;
-        for (size_t i = 0; !err && i < page->count && next.after < end; i++) {
-            err = space_print_json(space_edit_json(page->events[i]));
-            next.after = page->events[i]->version;
-        }
-        bsk_release(page);
-        if (err || !end) return err ? err : no_such_space(space);
-    }
-    return BSK_OK;
+typedef struct {
+    space_client client;
+    const char *space;
+} space_log;
+
+static bsk_err read_page(void *user, const bsk_history_options *options, bsk_history **out) {
+    const space_log *log = user;
+    return bsk_read_space_history(log->client.spaces, log->space, options, STORE_WAIT_MS, out);
 }
 
 static int list_edits(char **operands) {
-    space_client self = {0};
-    bsk_err err = space_open(&self);
-    return space_close(&self, err ? err : print_log(self.spaces, operands[0]));
+    space_log log = {.space = operands[0]};
+    uint64_t end;
+    bsk_err err = space_open(&log.client);
+    if (!err) err = print_history(read_page, &log, settings.after, space_edit_json, &end);
+    return space_close(&log.client, err || end ? err : no_such_space(log.space));
 }
 
 const command space_get_command = {

@@ -29,7 +29,7 @@ static bsk_err report(watch *self) {
     const bsk_snapshot *snapshot = bsk_proxy_snapshot(self->proxy);
     bsk_err err = BSK_OK;
     if (!self->printed || bsk_snapshot_version(snapshot) > self->version) {
-        err = space_print_json(space_versioned_json(snapshot, "things", space_json(snapshot)));
+        err = output_json(space_versioned_json(snapshot, "things", space_json(snapshot)));
         self->version = bsk_snapshot_version(snapshot);
         self->printed++;
     }

@@ -12,7 +12,7 @@ typedef struct command {
     const char *examples;
     const option *options;        /* may be NULL */
     const option *shared_options; /* may be NULL */
-    const char *needs[4];         /* the names of the operands that it cannot do without */
+    const char *needs[5];         /* the names of the operands that it cannot do without */
     size_t max_operands;
     /* It only prints a listing, so SIGPIPE may end it, quietly, as in `busker actors | head`. */
     bool only_lists;

@@ -24,9 +24,9 @@ class Bank:
         self.process = self.processes.start(TELLER, self.url, self.store)
         self.url = self.process.wait_out(r"ready on (\S+)\n")[1]
 
-    def run(self, *args):
+    def run(self, *args, **popen):
         """A `busker` command aimed at it."""
-        return self.processes.run(BUSKER, "-s", self.url, *args)
+        return self.processes.run(BUSKER, "-s", self.url, *args, **popen)
 
     def ask(self, *lines):
         return self._lines_of(TELLER, self.url, stdin="\n".join(lines).encode())

@@ -10,7 +10,7 @@ COMMANDS = ["pub", "sub", "call", "work", "retain", "keygen", "space", "space pu
             "space revert",
             "space get", "space log", "space watch", "ls", "info", "actors", "nodes", "projections",
             "seek", "pause", "resume", "redrive", "trim", "rm", "projection", "projection rebuild",
-            "pending", "retry",
+            "pending", "retry", "entity", "entity get", "entity log", "entity command", "view",
             "projection skip", "projection dead", "projection redrive", "projection discard"]
 PROGRAMS = [[BUSKERD], [BUSKER]] + [[BUSKER, *command.split()] for command in COMMANDS]
 
@@ -106,6 +106,12 @@ WRONG = [
     (["space", "revert", "s", "--to", "noon"], "--to: 'noon' is neither"),
     (["space", "get", "s", "--at", "noon"], "'noon' is neither a version nor a time"),
     (["space", "get", "s", "t", "n", "more"], "unexpected argument 'more'"),
+    (["entity", "command", "a", "t", "i"], "missing COMMAND; usage"),
+    (["entity", "command", "a", "t", "", "c"], "the entity's id is empty"),
+    (["entity", "command", "a", "t", "i", "c", "--id", ""], "the command's id is empty"),
+    (["view", "a", "v", "k", "--to", "z"], "a KEY or a range"),
+    (["view", "a", "v", "--raw"], "--raw needs a KEY"),
+    (["view", "a", "v", "--after", "7"], "'7' is not PARTITION:OFFSET"),
     (["keygen"], "missing FILE"),
     (["-s", "localhost", "pub", "topic:a", "m"], "localhost"),
     (["-s", "tcp://127.0.0.1", "sub", "topic:a"], "port"),
