@@ -158,7 +158,7 @@ def test_a_forked_child_needs_its_own_bus_and_exit_closes_the_parents(broker, bu
 
 def test_the_structs_and_codes_are_those_of_the_headers(processes, tmp_path):
     only_read = {"bsk_event", "bsk_history", "bsk_outcome", "bsk_channel_error",
-                 "bsk_scheduled_info"}
+                 "bsk_scheduled_info", "bsk_encoded_state", "bsk_view_rows"}
     claims = [f"sizeof(bsk_bytes) == {ctypes.sizeof(_structs.Lent)}"]
     for name, kind in vars(_structs).items():
         if not name.startswith("bsk_"):

@@ -1,11 +1,13 @@
-"""Producers, consumers, calls and Spaces on a Busker broker. Begin with `connect`.
+"""Producers, consumers, calls, applications and Spaces on a Busker broker. Begin with `connect`.
 
 Times are in seconds, and a timeout of None has no limit. Ctrl-C ends any wait. Each method that
 waits has a twin for asyncio, whose name ends in `_async`."""
+from ._app import App
 from ._bus import Bus, connect, connect_async
 from ._calls import Ack
 from ._consumer import ChannelError, Consumer
 from ._editing import Change, Edit
+from ._entity import Entity, Event, Receipt, State
 from ._errors import (Closed, Conflict, Denied, Error, Exists, Failed, Fenced, Full, Invalid,
                       NotFound, Timeout, TooBig, Unknown, Unreachable)
 from ._keys import KeyPair, PublicKey
@@ -16,13 +18,15 @@ from ._snapshot import Snapshot, Thing
 from ._space import Space
 from ._streams import Scheduled
 from ._values import Backoff
+from ._view import View
+from ._watch import Row, Watch
 
 __version__ = "0.1.0"
 
 __all__ = [
-    "Ack", "Backoff", "Bus", "Change", "ChannelError", "Closed", "Conflict", "Consumer", "Denied",
-    "Edit", "Error", "Exists", "Failed", "Fenced", "Full", "Invalid", "KeyPair", "Message",
-    "NotFound", "Outcome", "Producer", "ProducerStats", "Proxy", "PublicKey", "Scheduled",
-    "Snapshot", "Space", "Thing", "Timeout", "TooBig", "Unknown", "Unreachable", "connect",
-    "connect_async",
+    "Ack", "App", "Backoff", "Bus", "Change", "ChannelError", "Closed", "Conflict", "Consumer",
+    "Denied", "Edit", "Entity", "Error", "Event", "Exists", "Failed", "Fenced", "Full", "Invalid",
+    "KeyPair", "Message", "NotFound", "Outcome", "Producer", "ProducerStats", "Proxy", "PublicKey",
+    "Receipt", "Row", "Scheduled", "Snapshot", "Space", "State", "Thing", "Timeout", "TooBig",
+    "Unknown", "Unreachable", "View", "Watch", "connect", "connect_async",
 ]

@@ -10,6 +10,7 @@ from ctypes import byref, c_void_p, pointer
 from datetime import datetime
 from typing import Literal
 
+from ._app import App
 from ._calls import Ack, Calls, Request, call_request
 from ._closing import Closing, Losses, raise_together
 from ._consumer import ChannelError, Consumer, log_error
@@ -239,6 +240,10 @@ class Bus(Resource):
 
     def _flush_library(self, ms: int) -> None:
         self._bus.use(lib.bsk_bus_flush, ms)
+
+    def app(self, name: str) -> App:
+        handle = self._bus.open(name, lib.bsk_app_connect, lib.bsk_app_close, c_text(name))
+        return App(handle, self.consumer)
 
     def space(self, name: str) -> Space:
         return Space(self._spaces, self, name)

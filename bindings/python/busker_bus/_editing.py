@@ -1,16 +1,15 @@
 """Edits, which a Space and a Proxy make alike."""
 import abc
-import secrets
 from collections.abc import Callable, Iterable, Mapping
-from ctypes import POINTER, byref, c_char, c_char_p, c_size_t, cast
+from ctypes import byref, c_size_t
 from dataclasses import dataclass
 from typing import Literal
 
-from ._errors import Conflict, Timeout, Unknown
+from ._commands import send_command
 from ._library import lib
 from ._snapshot import Snapshot
-from ._structs import bsk_bytes, bsk_command_options, bsk_event, bsk_receipt, bsk_space_change
-from ._values import Data, as_bytes, c_text, wait_ms
+from ._structs import bsk_event, bsk_space_change
+from ._values import Data, as_bytes, c_bytes
 from ._waiting import DEFAULT_TIMEOUT, async_twin, interruptible
 
 ChangeKind = Literal["put", "remove", "delete", "create"]
@@ -52,14 +51,9 @@ class Edit:
     changes: tuple[Change, ...]
 
 
-def _view(data: Data) -> bsk_bytes:
-    data = as_bytes(data)
-    return bsk_bytes(cast(c_char_p(data), POINTER(c_char)), len(data))
-
-
 def _c_change(change: Change) -> bsk_space_change:
-    return bsk_space_change(CHANGE_KINDS.index(change.kind), _view(change.thing),
-                            _view(change.name), _view(change.value))
+    return bsk_space_change(CHANGE_KINDS.index(change.kind), c_bytes(change.thing),
+                            c_bytes(change.name), c_bytes(change.value))
 
 
 def edit_in(event: bsk_event) -> Edit:
@@ -72,19 +66,8 @@ def edit_in(event: bsk_event) -> Edit:
 
 def command(send: Callable[..., object], base: Base, id: str | None, timeout: float | None) -> int:
     """Calls send(options, timeout_ms, receipt), and gives the receipt's version."""
-    id = secrets.token_hex(16) if id is None else id  # with one, it survives a broken link
     version = base.version if isinstance(base, Snapshot) else base
-    options = bsk_command_options(id=c_text(id), has_base=base is not None, base=version or 0)
-    receipt = bsk_receipt()
-    try:
-        send(byref(options), wait_ms(timeout), byref(receipt))
-    except Conflict as bounce:
-        bounce.version = receipt.version
-        raise
-    except (Timeout, Unknown) as doubt:
-        doubt.add_note(f"It may have been made; to be sure, repeat it with id={id!r}.")
-        raise
-    return int(receipt.version)
+    return int(send_command(send, version, id, timeout).version)
 
 
 class Editor(abc.ABC):

@@ -15,7 +15,7 @@ class Invalid(Error, ValueError):
 
 
 class Timeout(Error, TimeoutError):
-    """The wait ended first. A call or an edit may yet happen."""
+    """The wait ended first. A call, a command or an edit may yet happen."""
     code = 3
 
 
@@ -70,8 +70,8 @@ class Fenced(Error):
 
 
 class Conflict(Error):
-    """An edit bounced, and its Thing last changed at `version`. Or a publish's `expect` failed, and
-    `offset` is what it should have been."""
+    """An edit bounced, and its Thing last changed at `version`; or a command's entity is at that
+    version. Or a publish's `expect` failed, and `offset` is what it should have been."""
     code = 22
     version = 0
     offset: Expectation = "none"  # not None, which as an `expect` would check nothing

@@ -6,7 +6,7 @@ from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_
 from typing import Any
 
 from ._errors import Error, error_for
-from ._structs import Lent, bsk_bytes, bsk_key_text
+from ._structs import Lent, bsk_bytes, bsk_encoded, bsk_key_text
 
 SONAME = "libbusker.so.0"
 
@@ -62,6 +62,14 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "bsk_latest_free": (None, _PTR),
     "bsk_cancel_scheduled": (_ERR, _PTR, _TEXT, _TEXT, _TEXT, _MS),
     "bsk_list_scheduled": (_ERR, _PTR, _TEXT, _MS, _PTR, _PTR),
+
+    "bsk_app_connect": (_ERR, _PTR, _TEXT, _PTR),
+    "bsk_app_close": (None, _PTR),
+    "bsk_command_encoded": (_ERR, _PTR, _TEXT, _TEXT, bsk_encoded, _PTR, _MS, _PTR),
+    "bsk_read_entity_encoded": (_ERR, _PTR, _TEXT, _TEXT, _PTR, _MS, _PTR),
+    "bsk_read_history": (_ERR, _PTR, _TEXT, _TEXT, _PTR, _MS, _PTR),
+    "bsk_event_next_header": (c_bool, _PTR, _PTR, _PTR),
+    "bsk_read_view": (_ERR, _PTR, _TEXT, _PTR, _MS, _PTR),
 
     "bsk_spaces_connect": (_ERR, _PTR, _PTR),
     "bsk_spaces_close": (None, _PTR),

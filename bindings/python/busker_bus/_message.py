@@ -14,9 +14,9 @@ from ._values import FOREVER, Data, c_line, lend, wait_ms
 PARTS_SIZE = sizeof(bsk_delivery_parts)
 
 
-def _headers_of(delivery: c_void_p) -> tuple[tuple[str, str], ...]:
+def headers_of(next_header: Any, source: object) -> tuple[tuple[str, str], ...]:
     cursor, header, found = c_size_t(), bsk_header(), []
-    while lib.bsk_next_header(delivery, byref(cursor), byref(header)):
+    while next_header(source, byref(cursor), byref(header)):
         found.append((header.name.text(), header.value.text()))
     return tuple(found)
 
@@ -51,7 +51,7 @@ class Message:
         self.payload: bytes = parts.payload.copy()
         self.key: bytes = parts.key.copy() if parts.key.size else b""
         self.type: str = parts.type.text() if parts.type.size else ""
-        self.headers = _headers_of(delivery) if parts.has_headers else ()
+        self.headers = headers_of(lib.bsk_next_header, delivery) if parts.has_headers else ()
         self.address: str = parts.address.decode()
         self.attempt: int = parts.attempt
         self.time_ns: int = parts.time_ns

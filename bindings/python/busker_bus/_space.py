@@ -2,12 +2,13 @@
 from collections.abc import AsyncIterator, Iterator
 from ctypes import POINTER, byref, c_void_p
 
+from ._commands import c_as_of
 from ._editing import Base, Edit, Editor, command, edit_in
 from ._handle import Handle
 from ._library import lib
 from ._proxy import Proxy
 from ._snapshot import Snapshot
-from ._structs import bsk_as_of, bsk_history, bsk_history_options, bsk_proxy_options
+from ._structs import bsk_history, bsk_history_options, bsk_proxy_options
 from ._values import c_text, option_ms, wait_ms
 from ._waiting import DEFAULT_TIMEOUT, async_twin, interruptible
 
@@ -25,10 +26,7 @@ class Space(Editor):
     def read(self, *, version: int | None = None, time_ns: int | None = None,
              timeout: float | None = DEFAULT_TIMEOUT) -> Snapshot:
         """The whole Space, now or as it was. Before its first edit it is empty, at version 0."""
-        if time_ns is not None and time_ns <= 0:  # to the library, 0 means now
-            version, time_ns = 0, None
-        as_of = bsk_as_of(has_version=version is not None, version=version or 0,
-                          time_ns=time_ns or 0)
+        as_of = c_as_of(version, time_ns)
         out = c_void_p()
         self._spaces.use(lib.bsk_read_space, self._c_name, byref(as_of), wait_ms(timeout),
                          byref(out))

@@ -160,5 +160,27 @@ class bsk_history(Structure):
                 ("version", c_uint64)]
 
 
+class bsk_encoded(Structure):
+    _fields_ = [("type", c_char_p), ("payload", bsk_bytes)]
+
+
+class bsk_encoded_state(Structure):
+    _fields_ = [("state", bsk_encoded), ("version", c_uint64), ("time_ns", c_int64)]
+
+
+class bsk_query(Checked):
+    _fields_ = [("size", c_size_t), ("key", Lent), ("from_", Lent), ("to", Lent),
+                ("limit", c_uint32), ("has_partition", c_bool), ("partition", c_uint32),
+                ("after", POINTER(bsk_position))]
+
+
+class bsk_view_row(Structure):
+    _fields_ = [("key", bsk_bytes), ("value", bsk_bytes), ("number", c_int64), ("time_ns", c_int64)]
+
+
+class bsk_view_rows(Structure):
+    _fields_ = [("rows", POINTER(bsk_view_row)), ("count", c_size_t), ("next", bsk_bytes)]
+
+
 class bsk_proxy_options(Checked):
     _fields_ = [("size", c_size_t), ("silence_ms", c_int64)]

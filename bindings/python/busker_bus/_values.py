@@ -1,13 +1,13 @@
 """Python's values as the library wants them."""
 import math
 from collections.abc import Iterable, Mapping
-from ctypes import c_char_p, pointer
+from ctypes import POINTER, c_char, c_char_p, cast, pointer
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from types import EllipsisType
 
 from ._errors import Invalid
-from ._structs import Lent, bsk_backoff
+from ._structs import Lent, bsk_backoff, bsk_bytes
 
 FOREVER, NONE, UNBOUNDED = 2**63 - 1, -1, 2**32 - 1
 NO_OFFSET = 2**64 - 1
@@ -27,6 +27,12 @@ def as_bytes(data: Data) -> bytes:
 def lend(data: Data) -> Lent:
     data = as_bytes(data)
     return Lent(data, len(data))
+
+
+def c_bytes(data: Data) -> bsk_bytes:
+    """As `lend`, for a struct that the library also fills."""
+    data = as_bytes(data)
+    return bsk_bytes(cast(c_char_p(data), POINTER(c_char)), len(data))
 
 
 def c_text(text: str | None) -> bytes | None:
