@@ -26,6 +26,9 @@ typedef struct {
     /* Streams in which a message's key must be `name`, or begin with that and a dot. It narrows
      * `publish`, and allows nothing by itself. */
     const char *own_keys;
+    /* As `spaces` and `apps`, but only to read and watch: they allow no edit and no command. */
+    const char *read_spaces;
+    const char *read_apps;
 } bsk_access;
 
 /* Owner: the caller, until bsk_rights_free. The network copies what it is given. */

@@ -125,15 +125,21 @@ static bsk_err on_forward(bsk_ctx *ctx, app_server *self, const forward_mail *ma
     return BSK_OK;
 }
 
+static bool only_reads(const bsk_request_mail *request) {
+    return request->kind == BSK_REQUEST(READ) || request->kind == BSK_REQUEST(HISTORY) ||
+           request->kind == BSK_REQUEST(VIEW);
+}
+
 static bsk_err check_rights(const bsk_grant *grant, const bsk_request_mail *request) {
     bsk_bytes app = bsk_from_proto(request->app), subject = bsk_from_proto(request->subject);
     if (request->kind > BSK_REQUEST(VIEW)) return bsk_grant_check(grant, BSK_RIGHT_ADMIN);
-    if (!bsk_bytes_equal(app, bsk_text(BSK_SPACES_APP)))
-        return bsk_grant_check_for(grant, BSK_RIGHT_APPS, app);
+    bsk_err (*check)(const bsk_grant *, bsk_right, bsk_bytes) =
+        only_reads(request) ? bsk_grant_check_reader : bsk_grant_check_for;
+    if (!bsk_bytes_equal(app, bsk_text(BSK_SPACES_APP))) return check(grant, BSK_RIGHT_APPS, app);
     size_t type_size = BSK_MIN(strlen(BSK_SPACE_TYPE "/"), subject.size);
     bsk_bytes space = {subject.size ? (const char *)subject.data + type_size : "",
                        subject.size - type_size};
-    return bsk_grant_check_for(grant, BSK_RIGHT_SPACES, space);
+    return check(grant, BSK_RIGHT_SPACES, space);
 }
 
 /* Most requests are retried until a host appears, but a listing must go on to the next application.

@@ -5,11 +5,10 @@
 #define BSK_APP_SERVER_H
 
 #include "app/request.h"
+#include "bus/server/rights.h"
 
 #define BSK_APP_SERVER_NAME "busker.apps"
 
-/* The one application whose rights are granted for each entity, as rights to spaces. */
-#define BSK_SPACES_APP "spaces"
 #define BSK_SPACE_TYPE "space"
 
 bsk_err bsk_app_server_of(const bsk_bus *served, bsk_pid *out);

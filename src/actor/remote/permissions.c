@@ -3,8 +3,9 @@
 #include "actor/remote/peer.h"
 
 const char *bsk_right_name(bsk_right right) {
-    static const char *const names[] = {"publish", "own_keys", "consume", "spaces",
-                                        "apps",    "actors",   "admin",   "everything"};
+    static const char *const names[] = {"publish", "own_keys",    "consume",   "spaces",
+                                        "apps",    "read_spaces", "read_apps", "actors",
+                                        "admin",   "everything"};
     return names[right];
 }
 

@@ -9,13 +9,15 @@
 
 enum { BSK_SENDER_MAX = 63 };
 
-/* The first five come with patterns. OWN_KEYS narrows PUBLISH, and allows nothing. */
+/* The first seven come with patterns. OWN_KEYS narrows PUBLISH, and allows nothing. */
 typedef enum {
     BSK_RIGHT_PUBLISH,
     BSK_RIGHT_OWN_KEYS,
     BSK_RIGHT_CONSUME,
     BSK_RIGHT_SPACES,
     BSK_RIGHT_APPS,
+    BSK_RIGHT_READ_SPACES,
+    BSK_RIGHT_READ_APPS,
     BSK_RIGHT_ACTORS,
     BSK_RIGHT_ADMIN,
     BSK_RIGHT_EVERYTHING,

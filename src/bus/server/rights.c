@@ -4,17 +4,50 @@
 #include "base/buffer.h"
 #include "net/keyring.h"
 
+#include <stdio.h>
+
 static const char *patterns_of(const bsk_grant *grant, bsk_right right) {
     const char *list = grant->patterns;
     for (unsigned i = 0; i < right; i++) list += strlen(list) + 1;
     return list;
 }
 
+static bool allows(const bsk_grant *grant, bsk_right right, bsk_bytes subject) {
+    return bsk_grant_has(grant, right) ||
+           bsk_patterns_cover(patterns_of(grant, right), right <= BSK_RIGHT_CONSUME, subject);
+}
+
 bsk_err bsk_grant_check_for(const bsk_grant *grant, bsk_right right, bsk_bytes subject) {
-    if (bsk_grant_has(grant, right)) return BSK_OK;
-    bool covered =
-        bsk_patterns_cover(patterns_of(grant, right), right <= BSK_RIGHT_CONSUME, subject);
-    return covered ? BSK_OK : bsk_grant_refuse(grant, right, subject);
+    return allows(grant, right, subject) ? BSK_OK : bsk_grant_refuse(grant, right, subject);
+}
+
+bsk_err bsk_grant_check_reader(const bsk_grant *grant, bsk_right right, bsk_bytes subject) {
+    bsk_right read_only = right == BSK_RIGHT_SPACES ? BSK_RIGHT_READ_SPACES : BSK_RIGHT_READ_APPS;
+    if (allows(grant, right, subject) || allows(grant, read_only, subject)) return BSK_OK;
+    char refusal[BSK_TEXT_MAX];
+    bsk_grant_refuse(grant, right, subject);
+    snprintf(refusal, sizeof refusal, "%s", bsk_detail());
+    return bsk_fail(BSK_EDENIED, "%s, and '%s' too", refusal, bsk_right_name(read_only));
+}
+
+/* APP, if the address or pattern is topic:@APP.REST, where views' changes are published. */
+static bsk_bytes app_of_topic(bsk_bytes address) {
+    bsk_parsed_address parsed;
+    if (bsk_address_parse(address, true, &parsed) || parsed.kind != BSK_TOPIC ||
+        !bsk_is_reserved(parsed.name))
+        return (bsk_bytes){0};
+    const char *start = (const char *)parsed.name.data + 1;
+    const char *dot = memchr(start, '.', parsed.name.size - 1);
+    return (bsk_bytes){start, dot ? (size_t)(dot - start) : 0};
+}
+
+/* Whoever may read an application's views may watch them. */
+static bsk_err check_consumer(const bsk_grant *grant, bsk_bytes address) {
+    if (allows(grant, BSK_RIGHT_CONSUME, address)) return BSK_OK;
+    bsk_bytes app = app_of_topic(address);
+    bool watches = app.size && !bsk_bytes_equal(app, bsk_text(BSK_SPACES_APP)) &&
+                   !bsk_grant_check_reader(grant, BSK_RIGHT_APPS, app);
+    return watches ? BSK_OK : bsk_grant_refuse(grant, BSK_RIGHT_CONSUME, address);
 }
 
 /* The stream whose dead letters these are, or nothing. */
@@ -71,7 +104,7 @@ static bsk_err check_open(const bsk_grant *grant, const bsk_open_mail *open) {
     if (open->routed || open->uses_reserve) return bsk_grant_check(grant, BSK_RIGHT_EVERYTHING);
     switch (bsk_open_kind_of(open)) {
     case BSK_OPEN_PRODUCE: return check_publisher(grant, address);
-    case BSK_OPEN_CONSUME: return bsk_grant_check_for(grant, BSK_RIGHT_CONSUME, address);
+    case BSK_OPEN_CONSUME: return check_consumer(grant, address);
     case BSK_OPEN_SET_RETENTION:
     case BSK_OPEN_ADMIN_COMMAND: return bsk_grant_check(grant, BSK_RIGHT_ADMIN);
     case BSK_OPEN_QUERY: return check_query(grant, open);
@@ -165,8 +198,8 @@ static bsk_err make_grant(const bsk_access *access, bsk_buf **out) {
                                       (unsigned)access->admin << BSK_RIGHT_ADMIN |
                                       (unsigned)access->everything << BSK_RIGHT_EVERYTHING};
     bsk_put(head.name, name);
-    const char *lists[] = {access->publish, access->own_keys, access->consume, access->spaces,
-                           access->apps};
+    const char *lists[] = {access->publish, access->own_keys,    access->consume,  access->spaces,
+                           access->apps,    access->read_spaces, access->read_apps};
     bsk_buffer grant = {0};
     bsk_err err = access->name ? bsk_check_name("sender's name", name) : BSK_OK;
     if (!err) err = check_own_keys(access);

@@ -7,8 +7,14 @@
 #include "bus/protocol/address.h"
 #include "bus/protocol/messages.h"
 
+/* The one application whose rights are granted for each entity, as rights to spaces. */
+#define BSK_SPACES_APP "spaces"
+
 /* BSK_EDENIED unless one of the right's patterns covers the whole of `subject`. */
 bsk_err bsk_grant_check_for(const bsk_grant *grant, bsk_right right, bsk_bytes subject);
+
+/* The same for BSK_RIGHT_SPACES or BSK_RIGHT_APPS, where its read-only form is enough. */
+bsk_err bsk_grant_check_reader(const bsk_grant *grant, bsk_right right, bsk_bytes subject);
 
 /* Checks the rights of the current Open, whose address is well formed, and sets its `sender`. */
 bsk_err bsk_admit_open(bsk_ctx *ctx, bsk_open_mail *open, bool clustered);

@@ -1,5 +1,6 @@
 /* Rights, over encrypted links. Some clients here send mail of their own making. */
 #include "net/resolver.h"
+#include "support/bank.h"
 #include "support/bus_stream.h"
 #include "support/net_node.h"
 
@@ -22,6 +23,7 @@ typedef struct {
     bsk_keypair own, keys[KEYS];
     bsk_bus *bus;
     bsk_spaces *spaces;
+    bsk_app *app;
 } broker;
 
 typedef struct {
@@ -43,6 +45,7 @@ static bsk_rights *rights_for(broker *s, bsk_access first, bsk_access second) {
 
 static void close_broker(void *block) {
     broker *s = block;
+    bsk_app_close(s->app);
     bsk_spaces_close(s->spaces);
     bsk_bus_close(s->bus);
 }
@@ -187,6 +190,88 @@ static void spaces_need_their_own_right(void **state) {
                   "'spaces'");
     bsk_spaces_close(spaces);
     assert_denied(try_consume(other, "stream:@spaces.0"), "'consume'");
+}
+
+static void a_reader_of_spaces_reads_and_follows_but_cannot_edit(void **state) {
+    broker *s = start_broker(*state, ACCESS(.name = "a", .read_spaces = "of.$name"),
+                             ACCESS(.name = "b", .read_apps = ">"));
+    assert_ok(bsk_spaces_open(s->bus, NULL, &s->spaces));
+    bsk_space_change change = bsk_space_change_put("thing", "name", bsk_text("value"));
+    bsk_spaces *spaces;
+    bsk_proxy *proxy;
+    assert_ok(bsk_spaces_connect(connect_as(s, FIRST)->b.bus, &spaces));
+    assert_ok(bsk_proxy_open(spaces, "of.a", NULL, PATIENCE_MS, &proxy));
+    assert_ok(bsk_proxy_wait(proxy, PATIENCE_MS));
+    assert_denied(bsk_space_edit(spaces, "of.a", &change, 1, NULL, PATIENCE_MS, NULL),
+                  "a lacks the right 'spaces' for of.a");
+    assert_ok(bsk_space_edit(s->spaces, "of.a", &change, 1, NULL, PATIENCE_MS, NULL));
+    const bsk_snapshot *seen = bsk_proxy_snapshot(proxy);
+    while (!bsk_snapshot_version(seen)) {
+        bsk_snapshot_unref(seen);
+        assert_ok(bsk_proxy_wait(proxy, PATIENCE_MS));
+        seen = bsk_proxy_snapshot(proxy);
+    }
+    bsk_snapshot_unref(seen);
+    bsk_proxy_close(proxy);
+    bsk_history *history;
+    assert_ok(bsk_read_space_history(spaces, "of.a", NULL, PATIENCE_MS, &history));
+    assert_int_equal(history->version, 1);
+    bsk_release(history);
+    assert_denied(bsk_read_space(spaces, "of.b", NULL, PATIENCE_MS, &seen),
+                  "'spaces' for of.b, and 'read_spaces' too");
+    bsk_spaces_close(spaces);
+
+    assert_ok(bsk_spaces_connect(connect_as(s, SECOND)->b.bus, &spaces));
+    assert_denied(bsk_read_space(spaces, "of.a", NULL, PATIENCE_MS, &seen), "'read_spaces'");
+    bsk_spaces_close(spaces);
+}
+
+static void a_reader_of_an_application_reads_and_watches_but_cannot_command(void **state) {
+    broker *s = start_broker(*state, ACCESS(.name = "a", .read_apps = "bank"),
+                             ACCESS(.name = "b", .read_apps = "shop", .read_spaces = ">"));
+    assert_ok(bsk_app_open(s->bus,
+                           BSK_OPTIONS(bsk_schema, "bank", BSK_ENTITIES(account), .partitions = 1,
+                                       .views = VIEWS(BALANCES("sums", .intake = SYNC))),
+                           &s->app));
+    test_bus *b = &connect_as(s, FIRST)->b;
+    test_bank host = {s->w, .app = s->app}, reader = {.w = s->w}, stranger = {.w = s->w};
+    assert_ok(bsk_app_connect(b->bus, "bank", &reader.app));
+    bsk_consumer *watcher = open_consumer(b, "topic:@bank.sums", NULL);
+    assert_denied(try_transfer(&reader, "ada", (transfer){.cents = 1}, NULL, NULL),
+                  "a lacks the right 'apps' for bank");
+    assert_denied(bsk_projection_rebuild(reader.app, "sums", PATIENCE_MS), "'admin'");
+    deposit(&host, "ada", 5);
+    bsk_delivery *change;
+    assert_ok(bsk_next(watcher, PATIENCE_MS, &change));
+    assert_true(bsk_bytes_equal(bsk_payload(change), bsk_text("5")));
+    assert_ok(bsk_ack(change, NULL));
+    expect_balance(&reader, "ada", 5, 1);
+    expect_rows(&reader, "sums", "ada=5");
+    bsk_history *history;
+    assert_ok(bsk_read_history(reader.app, "account", "ada", NULL, PATIENCE_MS, &history));
+    assert_int_equal(history->count, 1);
+    bsk_release(history);
+    bsk_app_close(reader.app);
+
+    assert_ok(bsk_app_connect(connect_as(s, SECOND)->b.bus, "bank", &stranger.app));
+    assert_denied(bsk_read_history(stranger.app, "account", "ada", NULL, PATIENCE_MS, &history),
+                  "'apps' for bank, and 'read_apps' too");
+    bsk_app_close(stranger.app);
+}
+
+static void reading_an_application_opens_only_its_own_views(void **state) {
+    broker *s = start_broker(*state, ACCESS(.name = "a", .read_apps = "bank"),
+                             ACCESS(.name = "b", .apps = ">"));
+    test_bus *b = &connect_as(s, FIRST)->b, *any = &connect_as(s, SECOND)->b;
+    open_consumer(b, "topic:@bank.>", NULL);
+    open_consumer(any, "topic:@shop.*", NULL);
+    static const char *const others[] = {"topic:@banks.sums", "topic:@shop.bank", "topic:@bank",
+                                         "topic:xbank.sums",  "topic:*.sums",     "stream:@bank.0"};
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        assert_denied(try_consume(b, others[i]), "'consume'");
+    assert_denied(try_publish(b, "topic:@bank.sums"), "'publish'");
+    assert_denied(try_consume(any, "topic:@spaces.>"), "'consume'");
+    assert_denied(try_consume(any, "topic:@.a"), "'consume'");
 }
 
 static void actors_need_their_own_right(void **state) {
@@ -643,6 +728,9 @@ int main(void) {
         cmocka_unit_test(malformed_access_is_named),
         cmocka_unit_test(a_key_does_what_it_may_and_a_refusal_names_the_right),
         cmocka_unit_test(spaces_need_their_own_right),
+        cmocka_unit_test(a_reader_of_spaces_reads_and_follows_but_cannot_edit),
+        cmocka_unit_test(a_reader_of_an_application_reads_and_watches_but_cannot_command),
+        cmocka_unit_test(reading_an_application_opens_only_its_own_views),
         cmocka_unit_test(actors_need_their_own_right),
         cmocka_unit_test(a_childs_node_needs_no_right_on_its_parents),
         cmocka_unit_test(the_senders_name_is_stored_and_survives_death),
