@@ -3,9 +3,10 @@
 
 # Defines lib<name> (static), lib<name>_shared, and lib<name>_private, which is the same code with
 # its private names left visible to unit tests. LINK names what all three need. With BASE, the
-# library gets a hidden copy of the parts of busker_base that it calls.
+# library gets a hidden copy of the parts of busker_base that it calls, and of any static
+# libraries in COPY.
 function(busker_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg BASE "" "SOURCES;LINK")
+  cmake_parse_arguments(PARSE_ARGV 1 arg BASE "" "SOURCES;LINK;COPY")
   set(lib lib${name})
   set(whole ${PROJECT_BINARY_DIR}/objects/${name}-private.o)
   set(sealed ${PROJECT_BINARY_DIR}/objects/${name}.o)
@@ -30,9 +31,10 @@ function(busker_library name)
   set(seal COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${whole} ${sealed})
   set(base)
   if(arg_BASE) # The private form finds them in libbusker_private.
-    set(base busker_base)
+    set(base ${arg_COPY} busker_base)
+    list(TRANSFORM base REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE archives)
     set(seal
-      COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -o ${sealed} ${whole} $<TARGET_FILE:busker_base>
+      COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -o ${sealed} ${whole} ${archives}
       COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${sealed})
   endif()
   add_custom_command(OUTPUT ${whole} ${sealed}
@@ -88,6 +90,8 @@ set(core_modules libzmq libprotobuf-c libxxhash)
 set(sqlite_modules sqlite3 libxxhash)
 set(postgres_modules libpq>=14 libxxhash)
 set(effects_modules libcurl>=7.85 libprotobuf-c)
+set(program_modules libczmq jansson nettle)
+set(service_modules ${program_modules} libmicrohttpd)
 
 busker_check_modules(BUSKER_CORE REQUIRED IMPORTED_TARGET ${core_modules})
 busker_generate(wire c ${PROJECT_SOURCE_DIR}/proto ${PROJECT_BINARY_DIR}/generated)
@@ -139,4 +143,14 @@ if(BUSKER_EFFECTS_FOUND)
   file(GLOB sources CONFIGURE_DEPENDS src/effects/*.c)
   busker_extension(busker-effects SOURCES ${sources} ${effects_wire}
                    LINK PkgConfig::BUSKER_EFFECTS unistring Threads::Threads)
+endif()
+
+# buskerd is made of it. A project that wants only the libraries gets it if it has all that it needs.
+if(BUSKER_PROGRAMS OR BUSKER_TESTS)
+  busker_check_modules(BUSKER_SERVICE REQUIRED IMPORTED_TARGET ${service_modules})
+else()
+  busker_check_modules(BUSKER_SERVICE IMPORTED_TARGET ${service_modules})
+endif()
+if(BUSKER_SERVICE_FOUND AND BUSKER_POSTGRES_FOUND)
+  include(${CMAKE_CURRENT_LIST_DIR}/Service.cmake)
 endif()

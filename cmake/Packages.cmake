@@ -41,6 +41,9 @@ busker_package(libbusker-postgres${abi} libs "The store for clusters, on Postgre
                NEEDS libbusker${abi} CONTROL triggers)
 busker_package(libbusker-effects${abi} libs "HTTP and mail for projectors."
                NEEDS libbusker${abi} CONTROL triggers)
+busker_package(libbusker-service${abi} libs "The main function of a program that hosts applications."
+               NEEDS libbusker${abi} libbusker-sqlite${abi} libbusker-postgres${abi}
+               CONTROL triggers)
 
 get_property(runtimes DIRECTORY PROPERTY busker_libraries)
 list(TRANSFORM runtimes REPLACE ".+" "lib\\0${abi}")
@@ -48,7 +51,8 @@ busker_package(libbusker-dev libdevel "Headers, static libraries, and pkg-config
                NEEDS ${runtimes}
                DEPENDS libzmq3-dev libprotobuf-c-dev libxxhash-dev libunistring-dev libsqlite3-dev
                        pkgconf)
-set(CPACK_DEBIAN_LIBBUSKER-DEV_PACKAGE_SUGGESTS "libpq-dev, libcurl4-openssl-dev")
+set(CPACK_DEBIAN_LIBBUSKER-DEV_PACKAGE_SUGGESTS
+    "libpq-dev, libcurl4-openssl-dev, libczmq-dev, libjansson-dev, nettle-dev, libmicrohttpd-dev")
 
 busker_package(busker net "The broker, its command line, and the gateway for ZeroMQ programs."
                CONTROL conffiles postinst prerm)

@@ -56,7 +56,7 @@ target_sources(effects_smtp_dialogue_test PRIVATE ${PROJECT_SOURCE_DIR}/src/effe
 
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${here} programs/*.c)
 foreach(source IN LISTS sources)
-  busker_test_program(${source} libbusker-effects busker_public)
+  busker_test_program(${source} libbusker-service libbusker-effects busker_public)
 endforeach()
 
 add_subdirectory(fuzz)

@@ -26,7 +26,7 @@ PUBLIC_HEADERS = {
     "bus/source": "source forwarder",
     "app": "event projector entity app",
     "space": "space",
-    "effects": "effects busker",
+    "effects": "effects service busker",
 }
 PUBLIC_LAYERS = {f"busker/{name}.h": layer
                  for layer, names in PUBLIC_HEADERS.items() for name in names.split()}
@@ -35,7 +35,7 @@ PUBLIC_LAYERS = {f"busker/{name}.h": layer
 CONFINED = {"zmq.h": "src/net", "sqlite3.h": "src/store/sqlite", "czmq.h": "src/program",
             "libpq-fe.h": "src/store/postgres", "curl/curl.h": "src/effects"}
 
-PROGRAMS = ("src/program/", "src/cli/", "brokers/")  # public headers, and base/
+PROGRAMS = ("src/program/", "src/service/", "src/cli/", "brokers/")  # public headers, and base/
 PUBLIC_ONLY = ("include/", "bindings/", "examples/", "tests/bench/", "tests/programs/")
 
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
@@ -81,6 +81,8 @@ def objection(source: Path, name: str) -> str | None:
         return "belongs to the programs"
     if header.is_relative_to("src/cli") and not source.is_relative_to("src/cli"):
         return "belongs to the command line"
+    if header.is_relative_to("src/service") and not source.is_relative_to("src/service"):
+        return "is private to libbusker-service"
     if source.is_relative_to("src") and not own and not str(source).startswith(PROGRAMS):
         return "is included from a folder that the layout does not list"
     return objection_in_library(own, header, name) if own else None

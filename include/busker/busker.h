@@ -1,5 +1,6 @@
 /* Busker: actors, a message bus and event-sourced state. common.h states the conventions.
- * This is all of libbusker; sqlite.h, postgres.h and effects.h belong to libraries of their own. */
+ * This is all of libbusker; sqlite.h, postgres.h, effects.h and service.h belong to libraries of
+ * their own. */
 #ifndef BUSKER_BUSKER_H
 #define BUSKER_BUSKER_H
 

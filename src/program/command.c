@@ -25,10 +25,12 @@ void commands_print(const command *const *list) {
 }
 
 bsk_err command_print_help(const command *chosen, const option_group *groups) {
-    printf("Usage: %s %s %s\n\n%s\n", program.name, chosen->name, chosen->usage, chosen->about);
+    printf("Usage: %s %s %s\n\n", program.name, chosen->name, chosen->usage);
+    program_print(chosen->about);
     if (chosen->family) commands_print(chosen->family);
     options_print(groups);
-    printf("\nExamples:\n%s\n", chosen->examples);
+    puts("\nExamples:");
+    program_print(chosen->examples);
     return program_flush();
 }
 

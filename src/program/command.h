@@ -8,7 +8,7 @@ typedef struct command {
     const char *name;
     const char *summary; /* for the list of commands */
     const char *usage;   /* what follows the name */
-    const char *about;
+    const char *about;   /* this and the examples go through program_print */
     const char *examples;
     const option *options;        /* may be NULL */
     const option *shared_options; /* may be NULL */

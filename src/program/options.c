@@ -11,7 +11,7 @@
 #include <string.h>
 #include <strings.h>
 
-enum { MAX_OPTIONS = 64, OPERAND = 1, FIRST_LONG = 256, HELP_COLUMN = 28 };
+enum { MAX_OPTIONS = 96, OPERAND = 1, FIRST_LONG = 256, HELP_COLUMN = 28 };
 
 /* The tables as getopt_long wants them. */
 typedef struct {

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -36,8 +37,17 @@ void program_raise_descriptor_limit(void) {
     (void)setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+void program_print(const char *text) {
+    static const char variable[] = "$PROGRAM";
+    for (const char *at; (at = strstr(text, variable)); text = at + strlen(variable))
+        printf("%.*s%s", (int)(at - text), text, program.name);
+    puts(text);
+}
+
 bsk_err program_print_version(void) {
-    printf("%s %s\n", program.name, bsk_version());
+    if (program.own_version)
+        printf("%s %s (Busker %s)\n", program.name, program.own_version, bsk_version());
+    else printf("%s %s\n", program.name, bsk_version());
     return program_flush();
 }
 

@@ -1,4 +1,4 @@
-/* src/program is what busker, buskerd and busker-gateway share: options, commands, units, key
+/* src/program is what busker, services and busker-gateway share: options, commands, units, key
  * files, signals, reports and statistics. It uses only the public headers and src/base, and runs on
  * a program's main thread unless a header says otherwise.
  *
@@ -16,6 +16,7 @@
 
 typedef struct {
     const char *name;
+    const char *own_version; /* NULL for Busker's own programs */
     bool help;
     bool version;
     bool verbose;
@@ -30,6 +31,9 @@ void program_begin(const char *name);
 
 /* For a server: each client takes a descriptor, and the usual soft limit is 1,024. */
 void program_raise_descriptor_limit(void);
+
+/* As puts, with the program's name in place of each $PROGRAM. */
+void program_print(const char *text);
 
 bsk_err program_print_version(void);
 

@@ -172,6 +172,8 @@ def test_the_demo_refuses_an_empty_file(tmp_path):
     ("src/bus/a.c", '"program/b.h"', "belongs to the programs"),
     ("brokers/buskerd/a.c", '"cli/b.h"', "belongs to the command line"),
     ("brokers/buskerd/a.c", '"bus/b.h"', "private"),
+    ("brokers/buskerd/a.c", '"service/b.h"', "private to libbusker-service"),
+    ("src/service/a.c", '"bus/b.h"', "private"),
     ("src/cli/a.c", '"busker/v1/b.pb-c.h"', "private"),
     ("examples/a.c", "<base/b.h>", "private"),
     ("tests/bench/a.c", '"../../src/bus/b.h"', "private"),

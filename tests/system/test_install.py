@@ -16,7 +16,8 @@ VERSION = re.findall(r'BSK_VERSION "(.*)"', (ROOT / "include/busker/common.h").r
 SERIES = VERSION.rpartition(".")[0]
 ABI = VERSION.partition(".")[0]
 SONAME = f"libbusker.so.{ABI}"
-RUNTIMES = {f"libbusker{part}{ABI}" for part in ("", "-sqlite", "-postgres", "-effects")}
+RUNTIMES = {f"libbusker{part}{ABI}"
+            for part in ("", "-sqlite", "-postgres", "-effects", "-service")}
 
 
 def run(*command, cwd=None, **environment):
@@ -55,6 +56,14 @@ def check_app(app, shared, **environment):
     assert (SONAME in needed_libraries(app)) == shared
 
 
+def build_with_pkg_config(libdir, project, module, shared):
+    flags = run("pkg-config", "--cflags", "--libs", *([] if shared else ["--static"]),
+                module, PKG_CONFIG_PATH=str(libdir / "pkgconfig"))
+    if not shared:
+        flags = re.sub(r"(?<!\S)-l(busker\S*)", r"-l:lib\1.a", flags)
+    run("gcc", "-std=c11", "app.c", "-o", "app", *shlex.split(flags), cwd=project)
+
+
 def build_with_cmake(project, preamble, target, *options):
     (project / "CMakeLists.txt").write_text(f"""
         cmake_minimum_required(VERSION 3.25)
@@ -74,7 +83,8 @@ def test_the_libraries_export_exactly_what_the_headers_declare(prefix, libdir, s
     declared = set(re.findall(r"^BSK_API\s[^(;]*?(\w+)[(;]", headers, re.MULTILINE))
     symbols = run("nm", "--defined-only", table, *libdir.glob(f"lib*.{suffix}"))
     assert "bsk_spawn" in declared
-    assert set(re.findall(r"^[0-9a-f]+ \w (\S+)$", symbols, re.MULTILINE)) == declared
+    replaced = {"accept4"}  # see service.h
+    assert set(re.findall(r"^[0-9a-f]+ \w (\S+)$", symbols, re.MULTILINE)) == declared | replaced
 
 
 def test_the_core_library_links_no_database_and_no_czmq(libdir):
@@ -141,13 +151,28 @@ def test_building_on_an_extension_with_the_cmake_package(prefix, project, extens
 
 @pytest.mark.parametrize("shared", [True, False])
 def test_building_on_an_extension_with_pkg_config(libdir, project, extension, shared):
-    flags = run("pkg-config", "--cflags", "--libs", *([] if shared else ["--static"]),
-                extension, PKG_CONFIG_PATH=str(libdir / "pkgconfig"))
-    if not shared:
-        flags = re.sub(r"(?<!\S)-l(busker\S*)", r"-l:lib\1.a", flags)
-    run("gcc", "-std=c11", "app.c", "-o", "app", *shlex.split(flags), cwd=project)
+    build_with_pkg_config(libdir, project, extension, shared)
     complaint = run(project / "app", LD_LIBRARY_PATH=str(libdir))
     assert re.search("URL (is not valid|has a character)", complaint)
+
+
+@pytest.mark.parametrize("shared", [True, False])
+@pytest.mark.parametrize("tool", ["pkg-config", "cmake"])
+def test_a_service_builds_and_serves(prefix, libdir, project, processes, tool, shared):
+    shutil.copy(ROOT / "examples/first_service.c", project / "app.c")
+    app = project / "app"
+    if tool == "cmake":
+        app = build_with_cmake(project, "find_package(Busker REQUIRED)",
+                               "Busker::busker-service" + ("" if shared else "_static"),
+                               f"-DCMAKE_PREFIX_PATH={prefix}")
+    else:
+        build_with_pkg_config(libdir, project, "busker-service", shared)
+    assert (f"libbusker-service.so.{ABI}" in needed_libraries(app)) == shared
+    service = processes.start(app, "--listen", "tcp://127.0.0.1:0", "--http", "off",
+                              env={"LD_LIBRARY_PATH": str(libdir)})
+    url = service.wait_out(r"first_service ready on (\S+)\n")[1]
+    assert "changes" in run(prefix / "bin/busker", "-s", url, "projections", "counters")
+    assert service.stop() == 0
 
 
 @pytest.fixture
@@ -196,6 +221,8 @@ def test_each_package_depends_on_what_it_needs_and_no_more(debs):
     assert not [name for name in needs["libbusker"] if re.search("busker|sqlite|pq|curl", name)]
     for part, library in dict(sqlite="libsqlite3-0", postgres="libpq5", effects="libcurl4").items():
         assert {f"libbusker{ABI}", library} <= needs[f"libbusker-{part}"]
+    assert {f"libbusker-sqlite{ABI}", f"libbusker-postgres{ABI}", "libczmq4",
+            "libmicrohttpd12"} <= needs["libbusker-service"]
     assert RUNTIMES <= needs["libbusker-dev"]
     assert {"libzmq5", "libsqlite3-0", "libpq5", "libczmq4"} <= needs["busker"]
 

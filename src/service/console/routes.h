@@ -1,6 +1,6 @@
 /* From an admitted request's path to its body. */
-#ifndef BUSKERD_CONSOLE_ROUTES_H
-#define BUSKERD_CONSOLE_ROUTES_H
+#ifndef SERVICE_CONSOLE_ROUTES_H
+#define SERVICE_CONSOLE_ROUTES_H
 
 #include "handlers.h"
 

@@ -1,7 +1,7 @@
 /* Prometheus's text format. The format wants each metric's samples together, so they are collected
  * by metric and may be added in any order. */
-#ifndef BUSKERD_CONSOLE_EXPOSITION_H
-#define BUSKERD_CONSOLE_EXPOSITION_H
+#ifndef SERVICE_CONSOLE_EXPOSITION_H
+#define SERVICE_CONSOLE_EXPOSITION_H
 
 #include "base/buffer.h"
 

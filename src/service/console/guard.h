@@ -1,7 +1,7 @@
 /* Which requests are answered. There is no login, so this is what keeps a page from another site,
  * open in the operator's browser, from reading the bus. */
-#ifndef BUSKERD_CONSOLE_GUARD_H
-#define BUSKERD_CONSOLE_GUARD_H
+#ifndef SERVICE_CONSOLE_GUARD_H
+#define SERVICE_CONSOLE_GUARD_H
 
 #include "address.h"
 #include "console.h"

@@ -1,6 +1,7 @@
 /* The console's API for statistics. Its rows are the JSON objects of the command line. */
 #include "handlers.h"
 #include "program/listing.h"
+#include "program/program.h"
 
 #include <busker/runtime.h>
 #include <stdlib.h>
@@ -106,6 +107,7 @@ static void describe_broker(document *doc, const http_request *request) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     json_t *broker = put(doc, doc->root, "broker", json_object());
+    put_text(doc, broker, "program", program.name);
     put_text(doc, broker, "name", request->broker.name);
     put_text(doc, broker, "url", request->broker.url);
     put_text(doc, broker, "withheld", request->withheld);

@@ -1,7 +1,7 @@
 /* The handlers of the paths that are not static files. Each appends its body to `out`. BSK_EINVAL
  * becomes status 400, and BSK_EDENIED 403. They block, and several may run at once. */
-#ifndef BUSKERD_CONSOLE_HANDLERS_H
-#define BUSKERD_CONSOLE_HANDLERS_H
+#ifndef SERVICE_CONSOLE_HANDLERS_H
+#define SERVICE_CONSOLE_HANDLERS_H
 
 #include "base/buffer.h"
 #include "console.h"

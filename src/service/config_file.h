@@ -1,6 +1,6 @@
 /* An INI file as a list of entries, each of which knows its line. It gives them no meaning. */
-#ifndef BUSKERD_CONFIG_FILE_H
-#define BUSKERD_CONFIG_FILE_H
+#ifndef SERVICE_CONFIG_FILE_H
+#define SERVICE_CONFIG_FILE_H
 
 #include <busker/error.h>
 

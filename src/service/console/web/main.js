@@ -29,8 +29,8 @@ function drawFrame(page, survey) {
     h('a', {href: link(name), 'aria-current': (each === page || name === page.under) && 'page'}, each.title)));
   render(document.getElementById('status'), outage ? badge('offline', 'dot red') : badge('live', 'dot green'));
   if (!survey) return;
-  const {name, url, version, uptime} = survey.broker;
-  render(document.getElementById('about'), `${name || 'buskerd'} · ${url} · ${version} · up ${duration(uptime)}`);
+  const {program, name, url, version, uptime} = survey.broker;
+  render(document.getElementById('about'), `${name || program} · ${url} · ${version} · up ${duration(uptime)}`);
   document.title = `${page.title} · ${name || 'Busker'}`;
 }
 

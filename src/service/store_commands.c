@@ -155,7 +155,7 @@ const command backup_command = {
     .about = "Writes the store as it is at one moment, with everything acked before now, and\n"
              "checks the copy. The broker may be running. FILE must be new, and appears only\n"
              "once it is whole.",
-    .examples = "  buskerd backup --data /var/lib/busker /backups/busker-$(date +%F).db",
+    .examples = "  $PROGRAM backup --data /var/lib/busker /backups/busker-$(date +%F).db",
     .options = backup_flags,
     .shared_options = damage_options,
     .needs = {"FILE"},
@@ -178,8 +178,8 @@ const command restore_command = {
              "overwritten. Consumers that had read beyond the backup are told of a gap. With\n"
              "--store it prepares a restored database in the same way, before any broker\n"
              "starts on it.",
-    .examples = "  buskerd restore --data /var/lib/busker /backups/busker-2026-03-01.db\n"
-                "  buskerd restore --store postgresql://busker@db/shop",
+    .examples = "  $PROGRAM restore --data /var/lib/busker /backups/busker-2026-03-01.db\n"
+                "  $PROGRAM restore --store postgresql://busker@db/shop",
     .options = restore_flags,
     .shared_options = damage_options,
     .max_operands = 1,
@@ -200,8 +200,8 @@ const command verify_command = {
     .about = "Reads every message and row, and names each damaged place; then it exits 1.\n"
              "A backup, or the store of a running broker, is first copied to $TMPDIR, or else\n"
              "/var/tmp.",
-    .examples = "  buskerd verify --data /var/lib/busker\n"
-                "  buskerd verify /backups/busker-2026-03-01.db",
+    .examples = "  $PROGRAM verify --data /var/lib/busker\n"
+                "  $PROGRAM verify /backups/busker-2026-03-01.db",
     .options = verify_flags,
     .max_operands = 1,
     .run = run_verify,
@@ -218,9 +218,9 @@ const command copy_store_command = {
     .name = "copy-store",
     .summary = "move a store from its directory to PostgreSQL",
     .usage = "--from DIR --to URL",
-    .about = "Copies every message, offset and view into PostgreSQL, for `buskerd --store`.\n"
+    .about = "Copies every message, offset and view into PostgreSQL, for `$PROGRAM --store`.\n"
              "DIR keeps its data. No broker will serve a copy that was interrupted.",
-    .examples = "  buskerd copy-store --from ./busker-data --to postgresql://busker@db/shop",
+    .examples = "  $PROGRAM copy-store --from ./busker-data --to postgresql://busker@db/shop",
     .options = copy_flags,
     .max_operands = SIZE_MAX, /* refused unquoted, since a stray URL may hold a password */
     .run = run_copy,

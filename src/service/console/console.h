@@ -2,8 +2,8 @@
  * public headers. A request goes from http.c through guard.c and routes.c to one of handlers.h, or
  * to a file of web/, which is built into the program.
  * Threads: call these from the main one. Requests are answered on threads of their own. */
-#ifndef BUSKERD_CONSOLE_CONSOLE_H
-#define BUSKERD_CONSOLE_CONSOLE_H
+#ifndef SERVICE_CONSOLE_CONSOLE_H
+#define SERVICE_CONSOLE_CONSOLE_H
 
 #include "program/options.h"
 

@@ -1,6 +1,6 @@
 /* The HTTP server: the only file that uses libmicrohttpd. */
-#ifndef BUSKERD_CONSOLE_HTTP_H
-#define BUSKERD_CONSOLE_HTTP_H
+#ifndef SERVICE_CONSOLE_HTTP_H
+#define SERVICE_CONSOLE_HTTP_H
 
 #include "handlers.h"
 

@@ -1,10 +1,11 @@
 /* What an operator can set, by a flag or in a file. Zero leaves the library's default. */
-#ifndef BUSKERD_SETTINGS_H
-#define BUSKERD_SETTINGS_H
+#ifndef SERVICE_SETTINGS_H
+#define SERVICE_SETTINGS_H
 
 #include "config_file.h"
 #include "console/console.h"
 #include "program/command.h"
+#include <busker/service.h>
 
 typedef struct {
     const char *config;
@@ -54,6 +55,9 @@ enum { LOG_TEXT, LOG_JSON };
 
 extern broker_settings settings;
 
+/* Call first. It adds the service's own settings, and those of Spaces if it hosts them. */
+bsk_err settings_define(const bsk_service *service);
+
 /* Fills `settings` and `program` from the flags. Call settings_free afterwards, whatever the
  * result. */
 bsk_err settings_parse(int argc, char **argv);
@@ -85,6 +89,6 @@ uint32_t settings_socket_mode(void);
 bsk_err settings_check_repeat(const config_file *file, const config_entry *entry,
                               const option *row);
 
-bsk_err settings_print_help(const command *const *commands);
+bsk_err settings_print_help(const char *about, const command *const *commands);
 
 #endif

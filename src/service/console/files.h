@@ -1,6 +1,6 @@
 /* The files of web/, which cmake/Embed.cmake compiles in. The list ends in one with no name. */
-#ifndef BUSKERD_CONSOLE_FILES_H
-#define BUSKERD_CONSOLE_FILES_H
+#ifndef SERVICE_CONSOLE_FILES_H
+#define SERVICE_CONSOLE_FILES_H
 
 #include <stddef.h>
 

@@ -1,6 +1,6 @@
-/* The commands of buskerd that look after a store, and serve nothing. */
-#ifndef BUSKERD_STORE_COMMANDS_H
-#define BUSKERD_STORE_COMMANDS_H
+/* The commands of a service that look after a store, and serve nothing. */
+#ifndef SERVICE_STORE_COMMANDS_H
+#define SERVICE_STORE_COMMANDS_H
 
 #include "program/command.h"
 

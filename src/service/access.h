@@ -1,6 +1,6 @@
 /* Who is let in, and to do what: --allow, and a configuration's [access NAME] sections. */
-#ifndef BUSKERD_ACCESS_H
-#define BUSKERD_ACCESS_H
+#ifndef SERVICE_ACCESS_H
+#define SERVICE_ACCESS_H
 
 #include "config_file.h"
 #include <busker/rights.h>

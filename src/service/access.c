@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { PUBLISH, OWN_KEYS, CONSUME, SPACES, APPS, PATTERN_KINDS };
+enum { PUBLISH, OWN_KEYS, CONSUME, SPACES, APPS, READ_SPACES, READ_APPS, PATTERN_KINDS };
 
 /* The section that is being read. */
 static struct {
@@ -27,6 +27,8 @@ static const option access_keys[] = {
     {"consume", .list = &given.patterns[CONSUME]},
     {"spaces", .list = &given.patterns[SPACES]},
     {"apps", .list = &given.patterns[APPS]},
+    {"read_spaces", .list = &given.patterns[READ_SPACES]},
+    {"read_apps", .list = &given.patterns[READ_APPS]},
     {"actors", .flag = &given.actors},
     {"admin", .flag = &given.admin},
     {0},
@@ -159,6 +161,8 @@ static bsk_err grant_section(const reader *self, const char *name, const config_
                          .consume = lists[CONSUME],
                          .spaces = lists[SPACES],
                          .apps = lists[APPS],
+                         .read_spaces = lists[READ_SPACES],
+                         .read_apps = lists[READ_APPS],
                          .actors = given.actors,
                          .admin = given.admin};
     if (!err && !keys) err = bsk_rights_add(self->rights, &access);

@@ -1,5 +1,5 @@
 /* libzmq serves the ipc:// sockets of a broker with keys, and aborts if accepting there fails with
- * EMFILE. It survives ENFILE, so this program puts its own accept4 in place of the C library's. */
+ * EMFILE. It survives ENFILE, so this library puts its own accept4 in place of the C library's. */
 #include "settings.h"
 
 #include <errno.h>

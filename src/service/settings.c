@@ -1,5 +1,7 @@
 #include "settings.h"
 
+#include "base/options.h"
+#include "own_settings.h"
 #include "program/program.h"
 
 #include <busker/cluster.h>
@@ -76,7 +78,7 @@ static const option network_options[] = {
 };
 
 static const option store_options[] = {
-    {"data", "DIR", "where streams and Spaces are kept\n(default ./busker-data)",
+    {"data", "DIR", "where streams and entities are kept\n(default ./busker-data)",
      .text = &settings.data, .path = true},
     {"store", "URL", "keep them in PostgreSQL instead:\npostgresql://USER@HOST/DATABASE",
      .text = &settings.store},
@@ -91,6 +93,10 @@ static const option store_options[] = {
     {"min-free", "SIZE",
      "refuse publishes that would leave the disk less\n(default: the smaller of 1GiB and 5%)",
      .size = &settings.min_free},
+    {0},
+};
+
+static const option space_options[] = {
     {"max-space", "SIZE", "refuse edits that would grow a Space past this\n(default 16MiB)",
      .size = &settings.max_space, .max = MAX_MESSAGE_BYTES - ENVELOPE_BYTES},
     {"partitions", "N", "logs that Spaces are spread over; fixed at the\nfirst start (default 16)",
@@ -173,10 +179,14 @@ static const option log_options[] = {
     {0},
 };
 
-static const option_group groups[] = {
+static option own_options[MAX_OWN_SETTINGS + 1];
+
+static const option_group all_groups[] = {
+    {"Options", own_options},
     {"Configuration", file_options},
     {"Network", network_options},
     {"Storage", store_options},
+    {"Spaces", space_options},
     {"Cluster: brokers with the same --store are one bus", cluster_options},
     {"Limits and tuning", tuning_options},
     {"Console", http_options},
@@ -184,6 +194,18 @@ static const option_group groups[] = {
     {"Other options", program_options},
     {0},
 };
+
+/* Those that this service has. */
+static option_group groups[sizeof all_groups / sizeof *all_groups];
+
+bsk_err settings_define(const bsk_service *service) {
+    bsk_err err = own_settings_add(service->settings, all_groups, own_options);
+    option_group *next = groups;
+    for (const option_group *group = all_groups; group->table; group++)
+        if (group->table->name && (group->table != space_options || service->spaces))
+            *next++ = *group;
+    return err;
+}
 
 /* A row that a file may set, or NULL. */
 static const option *setting_named(const char *name) {
@@ -234,7 +256,8 @@ bsk_err settings_check_repeat(const config_file *file, const config_entry *entry
 static bsk_err take_entry(const config_file *file, const config_entry *entry, bool store) {
     const option *row = setting_named(entry->key);
     if (!row)
-        return bsk_fail(BSK_EINVAL, "unknown setting '%s'; buskerd --help lists them", entry->key);
+        return bsk_fail(BSK_EINVAL, "unknown setting '%s'; %s --help lists them", entry->key,
+                        program.name);
     bsk_err err = settings_check_repeat(file, entry, row);
     if (err) return err;
     char *value = row->path ? entry->path : entry->value;
@@ -337,20 +360,21 @@ void settings_free(void) {
     config_free(&settings.file);
 }
 
-bsk_err settings_print_help(const command *const *commands) {
-    puts("Usage: buskerd [OPTION...]\n"
-         "       buskerd COMMAND [ARGUMENT...]\n\n"
-         "Serves a message bus, Spaces and a directory of nodes. Prints `buskerd ready on\n"
-         "URL` once it does, and logs to standard error. On SIGTERM or SIGINT it lets\n"
-         "consumers finish what they hold, and exits 0. SIGHUP reloads keys and rights.");
+bsk_err settings_print_help(const char *about, const command *const *commands) {
+    program_print("Usage: $PROGRAM [OPTION...]\n"
+                  "       $PROGRAM COMMAND [ARGUMENT...]\n");
+    puts(BSK_OR(about, "Serves its applications, a message bus and a directory of nodes."));
+    program_print("Prints `$PROGRAM ready on URL` once it serves, and logs to standard error. On\n"
+                  "SIGTERM or SIGINT it lets consumers finish what they hold, and exits 0. SIGHUP\n"
+                  "reloads keys and rights.");
     commands_print(commands);
     options_print(groups);
-    puts("\nExamples:\n"
-         "  buskerd &\n"
-         "  buskerd --config /etc/busker/buskerd.ini\n"
-         "  buskerd --data /var/lib/busker --max-store 50GB\n"
-         "  buskerd --store postgresql://busker@db/busker --name one\n"
-         "  buskerd --listen tcp://127.0.0.1:7460 --listen ipc:///run/busker.sock\n"
-         "  buskerd --listen 'tcp://*:7460' --key broker --allow clients/");
+    program_print("\nExamples:\n"
+                  "  $PROGRAM &\n"
+                  "  $PROGRAM --config /etc/busker/$PROGRAM.ini\n"
+                  "  $PROGRAM --data /var/lib/busker --max-store 50GB\n"
+                  "  $PROGRAM --store postgresql://busker@db/busker --name one\n"
+                  "  $PROGRAM --listen tcp://127.0.0.1:7460 --listen ipc:///run/busker.sock\n"
+                  "  $PROGRAM --listen 'tcp://*:7460' --key broker --allow clients/");
     return program_flush();
 }
