@@ -89,7 +89,7 @@ set(private_includes ${PROJECT_SOURCE_DIR}/src ${PROJECT_BINARY_DIR}/generated)
 set(core_modules libzmq libprotobuf-c libxxhash)
 set(sqlite_modules sqlite3 libxxhash)
 set(postgres_modules libpq>=14 libxxhash)
-set(effects_modules libcurl>=7.85 libprotobuf-c)
+set(effects_modules libcurl>=7.85 libprotobuf-c libxxhash)
 set(program_modules libczmq jansson nettle)
 set(service_modules ${program_modules} libmicrohttpd)
 
