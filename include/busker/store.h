@@ -45,6 +45,9 @@ typedef enum {
     /* Sets the log's last time to `record.time_ns`, so that the next record may be earlier than
      * those before it. It does nothing to a log whose end is 0. */
     BSK_OP_BREAK,
+    /* Stores `record` in place of the one with the same offsets, time and size of data, and erases
+     * the old data as a trim would. BSK_EINVAL if the log has no such record. */
+    BSK_OP_REWRITE,
 } bsk_op_kind;
 
 typedef struct {

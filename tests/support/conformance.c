@@ -197,6 +197,22 @@ static void a_read_shows_no_gap_where_its_next_record_was_shortened(void **unuse
     assert_log(0, "3+2@20:de 5+1@20:f ");
 }
 
+static void a_record_is_rewritten_only_by_its_like(void **unused) {
+    (void)unused;
+    assert_err(commit_ops(store, REWRITE(L, 0, 2, 10, B("xy"))), BSK_EINVAL);
+    append_three_records();
+    assert_err(commit_ops(store, REWRITE(L, 2, 3, 20, B("xy"))), BSK_EINVAL);
+    assert_err(commit_ops(store, REWRITE(L, 3, 2, 20, B("xyz"))), BSK_EINVAL);
+    assert_err(commit_ops(store, REWRITE(L, 2, 3, 21, B("xyz"))), BSK_EINVAL);
+    assert_err(commit_ops(store, REWRITE(L, 2, 3, 20, B("xyz")), REWRITE(L, 6, 1, 20, B("x"))),
+               BSK_EINVAL);
+    assert_log(0, THREE_RECORDS);
+    assert_ok(commit_ops(store, REWRITE(L, 2, 3, 20, B("xyz")), APPEND(L, 6, 1, 20, B("g"))));
+    reopen();
+    assert_log(2, "2+3@20:xyz 5+1@20:f 6+1@20:g ");
+    assert_extent(0, 7, 7, 20);
+}
+
 static void time_falls_only_at_a_break(void **unused) {
     (void)unused;
     assert_ok(commit_ops(store, BREAK(L, 99)));
@@ -735,6 +751,7 @@ int run_conformance(const store_engine *engine) {
         TEST(a_trim_frees_whole_records_and_never_goes_back),
         TEST(a_trim_inside_a_record_may_replace_it_with_its_rest),
         TEST(a_read_shows_no_gap_where_its_next_record_was_shortened),
+        TEST(a_record_is_rewritten_only_by_its_like),
         TEST(time_falls_only_at_a_break),
         TEST(a_dropped_log_reads_as_never_written),
         TEST(a_read_that_a_drop_overtakes_shows_nothing_of_the_next_log),

@@ -182,8 +182,27 @@ static void break_time(bsk_log_extent *log, const bsk_op *op) {
     if (log->end) log->last_time_ns = op->record.time_ns;
 }
 
+static bsk_record *record_like(const thread_cache *log, const bsk_record *wanted) {
+    for (size_t i = 0; i < log->record_count; i++) {
+        bsk_record *each = &log->records[i];
+        if (each->first == wanted->first && each->count == wanted->count &&
+            each->time_ns == wanted->time_ns && each->data.size == wanted->data.size)
+            return each;
+    }
+    return NULL;
+}
+
+static void rewrite(const thread_cache *log, const bsk_record *record) {
+    bsk_record *old = record_like(log, record);
+    if (!old) return;
+    release(old->data);
+    old->data = copy_of(record->data);
+}
+
 /* Whether the op would be valid once those before it in the write had happened. */
 static bool op_fits(engine *self, const bsk_write *write, const bsk_op *op) {
+    if (op->kind == BSK_OP_REWRITE)
+        return record_like(thread_cache_of(self, op->name), &op->record);
     if (op->kind != BSK_OP_APPEND && op->kind != BSK_OP_BEGIN) return op->kind <= BSK_OP_BREAK;
     bsk_log_extent log = thread_cache_of(self, op->name)->extent;
     bool broken = false;
@@ -244,6 +263,7 @@ static bsk_err apply(engine *self, bsk_write *write, bool tell_epoch) {
         else if (op->kind == BSK_OP_PUT) put(target, op->key, op->value);
         else if (op->kind == BSK_OP_ERASE) erase(target, op->key);
         else if (op->kind == BSK_OP_BREAK) break_time(&target->extent, op);
+        else if (op->kind == BSK_OP_REWRITE) rewrite(target, &op->record);
         if (op->kind == BSK_OP_TRIM) shorten_first(target, op);
     }
     if (!write->epoch) lease->epoch = ++self->last_epoch;

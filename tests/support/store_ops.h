@@ -15,6 +15,8 @@
 #define DROP(log) ((bsk_op){.kind = BSK_OP_DROP, .name = (log)})
 #define BEGIN(log, at, time) \
     ((bsk_op){.kind = BSK_OP_BEGIN, .name = (log), .record.time_ns = (time), .offset = (at)})
+#define REWRITE(log, first, count, time, data) \
+    ((bsk_op){.kind = BSK_OP_REWRITE, .name = (log), .record = {first, count, time, data}})
 #define BREAK(log, time) ((bsk_op){.kind = BSK_OP_BREAK, .name = (log), .record.time_ns = (time)})
 #define RELEASE ((bsk_op){.kind = BSK_OP_RELEASE})
 #define PUT(table, k, v) ((bsk_op){.kind = BSK_OP_PUT, .name = (table), .key = (k), .value = (v)})

@@ -101,6 +101,7 @@ static bsk_err add_op(bsk_pg_group *group, size_t write, const bsk_op *op) {
     case BSK_OP_BREAK:
         return add_log_op(group, write, "break", op->name,
                           &(bsk_record){.time_ns = op->record.time_ns});
+    case BSK_OP_REWRITE: return add_log_op(group, write, "rewrite", op->name, &op->record);
     case BSK_OP_RELEASE: return BSK_OK; /* it is in the write's own columns */
     case BSK_OP_PUT:
     case BSK_OP_ERASE: return add_row_op(group, write, op);

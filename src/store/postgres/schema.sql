@@ -224,6 +224,19 @@ create or replace function shorten(log_name bytea, first bigint, entries bigint,
     update logs set bytes_trimmed = shortened.bytes_before from shortened where id = id_of(log_name)
 $$;
 
+create or replace function rewrite(log_name bytea, first bigint, entries bigint, at_ns bigint,
+                                   checksum bigint, content bytea) returns void
+language plpgsql as $$
+begin
+    update records r set sum = checksum, data = content from logs l
+        where l.id = id_of(log_name) and r.log = l.number and r.finish = first + entries
+            and r.finish > l.start and r.count = entries and r.time_ns = at_ns
+            and length(r.data) = length(content);
+    if not found then
+        raise 'the log has no such record to rewrite' using errcode = 'BK001';
+    end if;
+end $$;
+
 -- A log that is made again has another number, so the sweep cannot touch its records.
 create or replace function drop_log(log_name bytea) returns void language sql as $$
     with gone as (delete from logs where id = id_of(log_name) returning number, start, finish)
@@ -284,6 +297,8 @@ begin
             when 'trim' then trim_log(log_names[i], offsets[i])
             when 'shorten' then
                 shorten(log_names[i], offsets[i], counts[i], times[i], log_sums[i], data[i])
+            when 'rewrite' then
+                rewrite(log_names[i], offsets[i], counts[i], times[i], log_sums[i], data[i])
             when 'drop' then drop_log(log_names[i])
             when 'break' then break_log(log_names[i], times[i])
             when 'begin' then begin_log(log_names[i], offsets[i], times[i])

@@ -63,7 +63,7 @@ static bsk_err append(group *g, const bsk_op *ops, size_t count, bool uses_reser
 
 static bool removes(bsk_op_kind kind) {
     return kind == BSK_OP_TRIM || kind == BSK_OP_DROP || kind == BSK_OP_ERASE ||
-           kind == BSK_OP_RELEASE;
+           kind == BSK_OP_RELEASE || kind == BSK_OP_REWRITE;
 }
 
 static bsk_err apply_run(group *g, const bsk_op *op, size_t count, bool uses_reserve,
@@ -81,6 +81,7 @@ static bsk_err apply_run(group *g, const bsk_op *op, size_t count, bool uses_res
     case BSK_OP_BEGIN:
         return bsk_sql_begin_log(sql, op->name, op->offset, op->record.time_ns, tail_id);
     case BSK_OP_BREAK: return bsk_sql_break(sql, op->name, op->record.time_ns);
+    case BSK_OP_REWRITE: return bsk_sql_rewrite(sql, op->name, &op->record);
     case BSK_OP_RELEASE: /* see apply_write */
     case BSK_OP_PUT:
     case BSK_OP_ERASE: return BSK_OK; /* see changes.h */

@@ -164,6 +164,19 @@ bsk_err bsk_sql_break(bsk_sql *sql, bsk_bytes name, int64_t time_ns) {
     return bsk_sql_put_record(sql, &log.tail, (bsk_bytes){0});
 }
 
+bsk_err bsk_sql_rewrite(bsk_sql *sql, bsk_bytes name, const bsk_record *record) {
+    bsk_sql_log log;
+    bsk_sql_head old = {0}, next = {0};
+    bsk_err err = bsk_sql_get_log(sql, name, &log);
+    if (!err && log.first_id) err = bsk_sql_find_offset(sql, &log, record->first, &old);
+    if (!err && old.count) err = bsk_sql_get_head(sql, old.id + 1, &next);
+    if (err) return err;
+    if (!old.count || old.first != record->first || old.count != record->count ||
+        old.time_ns != record->time_ns || next.bytes_before - old.bytes_before != record->data.size)
+        return bsk_fail(BSK_EINVAL, "the log has no such record to rewrite");
+    return bsk_sql_put_record(sql, &old, record->data);
+}
+
 /* Replaces `first` if `rest` is a shorter record with the same end and time. */
 static bsk_err shorten(bsk_sql *sql, bsk_sql_head *first, const bsk_record *rest) {
     if (rest->time_ns != first->time_ns || rest->first <= first->first ||

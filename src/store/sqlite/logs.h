@@ -28,6 +28,7 @@ bsk_err bsk_sql_begin_log(bsk_sql *sql, bsk_bytes name, uint64_t offset, int64_t
                           uint64_t *tail_id);
 
 bsk_err bsk_sql_break(bsk_sql *sql, bsk_bytes name, int64_t time_ns);
+bsk_err bsk_sql_rewrite(bsk_sql *sql, bsk_bytes name, const bsk_record *record);
 
 /* Moves the start at once, and lists the records below it as garbage. Then it stores `rest` in
  * place of the first record, if it fits: see BSK_OP_TRIM. */
