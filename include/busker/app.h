@@ -83,6 +83,15 @@ BSK_API bsk_err bsk_request_command(bsk_ctx *ctx, bsk_app *app, const char *type
                                     bsk_msg command, const bsk_command_options *options,
                                     int64_t timeout_ms, uint64_t tag);
 
+/* Removes an entity's events, snapshots, command ids, timers and dead letters, and what projectors
+ * have made of them. From then on its commands and reads give BSK_ENOTFOUND, as does this call if
+ * there never was such an entity. It begins once every async projector has passed the entity's last
+ * event. BSK_EUNREACHABLE says what it is still waiting for; once begun it goes on by itself, and
+ * the call can be repeated. Through a link with rights it needs `admin`.
+ * Blocks: up to timeout_ms. */
+BSK_API bsk_err bsk_erase_entity(bsk_app *app, const char *type, const char *id,
+                                 int64_t timeout_ms);
+
 /* Reading entities. */
 
 /* By default, now. With both, the earlier. */
@@ -210,7 +219,7 @@ typedef struct {
     uint64_t offset;     /* every event below it is applied and stored */
     uint64_t lag;        /* events from there to the end */
     uint64_t skipped;    /* on an operator's order, ever */
-    bool rebuilding;     /* it has yet to come back to where it was */
+    bool rebuilding;     /* the rows that it writes have yet to be the only ones in use */
     bsk_err error;       /* of the latest attempt, if it is stuck */
     uint64_t error_offset;
     uint32_t attempts;
@@ -243,8 +252,8 @@ BSK_API bsk_err bsk_list_projections(bsk_bus *bus, const char *app, int64_t time
 BSK_API bsk_err bsk_projection_skip(bsk_app *app, const char *projector, uint32_t partition,
                                     uint64_t offset, int64_t timeout_ms);
 
-/* Has every partition delete its rows and begin again, without repeating its external intents.
- * Returns once the orders are stored; after a failure, only some may be. */
+/* Builds the projector's rows again beside those in use, and then replaces them in one step. It
+ * repeats no external intent or command. Returns once the orders are stored. */
 BSK_API bsk_err bsk_projection_rebuild(bsk_app *app, const char *projector, int64_t timeout_ms);
 
 #endif

@@ -53,6 +53,18 @@ typedef struct {
  * all. After a failure here the command is refused, whatever decide returns. */
 BSK_API bsk_err bsk_emit_event(bsk_decision *decision, bsk_msg event);
 
+/* Sets a timer of the entity, or replaces the one of that name. When it is due, the entity is given
+ * a copy of the command, exactly once. These commit with the command's events, and fail as
+ * bsk_emit_event does. A name is 1 to 255 bytes of UTF-8. */
+BSK_API bsk_err bsk_set_timer(bsk_decision *decision, const char *name, int64_t delay_ms,
+                              bsk_msg command);
+BSK_API bsk_err bsk_set_timer_at(bsk_decision *decision, const char *name, int64_t due_ns,
+                                 bsk_msg command);
+BSK_API bsk_err bsk_cancel_timer(bsk_decision *decision, const char *name);
+
+/* For a bsk_compensation: the text of the refusal that it makes up for. Otherwise empty. */
+BSK_API bsk_bytes bsk_decision_cause(const bsk_decision *decision);
+
 /* The entity's id, its version (0 if it has no events), and the wall clock. */
 BSK_API const char *bsk_decision_id(const bsk_decision *decision);
 BSK_API uint64_t bsk_decision_version(const bsk_decision *decision);

@@ -18,8 +18,12 @@ typedef struct {
     bsk_bytes type;  /* these two are as stored, before any conversion */
     bsk_bytes payload;
     bsk_bytes meta_;
-    bool is_deletion; /* in a plain stream: it removes its key */
+    bool is_deletion;   /* in a plain stream: it removes its key */
+    const char *sender; /* in a plain stream, as bsk_sender_name gives it; otherwise empty */
 } bsk_event;
+
+/* The type that an erased event has in its partition's log. It has no key, headers or payload. */
+#define BSK_ERASED_TYPE "busker.erased"
 
 /* Steps through its headers, as bsk_next_header does. */
 BSK_API bool bsk_event_next_header(const bsk_event *event, size_t *cursor, bsk_header *out);

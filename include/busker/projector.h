@@ -19,7 +19,7 @@ typedef struct {
     const bsk_type *const *events; /* BSK_TYPES(…) that it wants; default: every event */
     /* The rest is for async projectors. */
     const char *stream;       /* an address to read in place of the application's events */
-    uint32_t buffer;          /* it commits at this many intents; default 1,000 */
+    uint32_t buffer;          /* it commits at this many changed rows and effects; default 1,000 */
     int64_t flush_ms;         /* or this long after the first; default 100; BSK_NONE: each event */
     const bsk_backoff *retry; /* it never runs out of attempts */
     uint32_t effect_threads;  /* that its partitions share for external intents; default one each */
@@ -38,6 +38,14 @@ typedef struct {
      * They run whenever the partition starts and stops here. */
     bsk_err (*open)(void *user, uint32_t partition, void **out);
     void (*close)(void *opened);
+    /* Change it when the rows should change: they are then built again, beside those in use. */
+    uint32_t version;
+    /* Added to an application that has events, it sends intents and commands for those too. */
+    bool sends_history;
+    /* It writes only rows whose key is the event's, so an erasure need not rebuild it. */
+    bool by_entity;
+    /* And an entity's rows are built only when they are first read. It cannot send anything. */
+    bool lazy;
 } bsk_projector;
 
 /* A storage is named by a view of the projector's, one of these, or a storage of the schema's. */
@@ -48,6 +56,26 @@ typedef struct {
  * BSK_ENOTFOUND. Any view may be read. An external storage is asked afresh.
  * Owner: valid until the projector returns. */
 BSK_API bsk_err bsk_get(bsk_storages *state, const char *storage, bsk_bytes key, bsk_bytes *value);
+
+/* Later versions may add fields at the end. */
+typedef struct {
+    bsk_bytes key, value;
+} bsk_row;
+
+/* As bsk_get, for up to `limit` rows of a view or the records, in the order of memcmp: from `from`
+ * and, if `to` is not empty, below `to`. They may take 64 MiB.
+ * Owner: valid until the projector returns. */
+BSK_API bsk_err bsk_get_range(bsk_storages *state, const char *storage, bsk_bytes from,
+                              bsk_bytes to, size_t limit, const bsk_row *const **rows,
+                              size_t *count);
+
+/* As bsk_get, for a view's row merged with what the other partitions have stored. Async only. */
+BSK_API bsk_err bsk_get_merged(bsk_storages *state, const char *view, bsk_bytes key,
+                               bsk_bytes *value);
+
+/* Reads the state of the entity in hand, as it was just after this event. Async only.
+ * Owner: valid until the projector returns. */
+BSK_API bsk_err bsk_get_state(bsk_storages *state, bsk_msg *out);
 
 /* Reads an earlier event from the log of the entity in hand, or gives BSK_ENOTFOUND.
  * Owner: valid until the next call of this, or until the projector returns. */
@@ -73,6 +101,19 @@ BSK_API bsk_err bsk_intend_add(bsk_intents *intents, const char *storage, bsk_by
  * options it takes the key, the type and the headers, and refuses those that are for streams. */
 BSK_API bsk_err bsk_intend_publish(bsk_intents *intents, const char *address, bsk_bytes payload,
                                    const bsk_publish_options *options);
+
+/* A command that is given if another is refused. */
+typedef struct {
+    size_t size;
+    bsk_msg command;
+    const char *type; /* with `id`, its entity; default: the event's */
+    bsk_bytes id;
+} bsk_compensation;
+
+/* Gives a command to an entity of this application, exactly once. If that is refused, `if_refused`
+ * is given exactly once, with bsk_decision_cause; if there is none, the refusal is logged. */
+BSK_API bsk_err bsk_intend_command(bsk_intents *intents, const char *type, bsk_bytes id,
+                                   bsk_msg command, const bsk_compensation *if_refused);
 
 /* Fails the event, as an intent that is not accepted does, with `err` and bsk_detail(). For
  * functions that build intents. Returns err. */
@@ -130,6 +171,9 @@ typedef struct {
     bsk_bytes (*key)(const bsk_event *event, char scratch[1024]);   /* default: its key */
     bsk_bytes (*value)(const bsk_event *event, char scratch[1024]); /* default: payload */
     int64_t (*amount)(const bsk_event *event);                      /* a sum needs this */
+    /* As a projector's. Only a view with the default key can be lazy. */
+    uint32_t version;
+    bool lazy;
 } bsk_view;
 
 #endif

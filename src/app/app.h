@@ -26,4 +26,9 @@ bsk_err bsk_app_ask_projectors(bsk_app *app, int64_t timeout_ms, bsk_reply_mail 
 /* In calls.c. Sends a request that lacks only the application's name. Blocks. */
 bsk_err bsk_app_ask(bsk_app *app, const bsk_request_mail *request, bsk_out out);
 
+/* As bsk_erase_entity, for the events up to that version, whose state can still be read. The
+ * application must have no projectors, and must never change its snapshot_format. Blocks. */
+bsk_err bsk_app_drop_history(bsk_app *app, const char *type, const char *id,
+                             uint64_t before_version, int64_t timeout_ms);
+
 #endif

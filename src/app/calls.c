@@ -128,6 +128,23 @@ bsk_err bsk_request_command(bsk_ctx *ctx, bsk_app *app, const char *type, const 
                         timeout_ms);
 }
 
+static bsk_err erase(bsk_app *app, const char *type, const char *id, uint64_t up_to,
+                     int64_t timeout_ms) {
+    call c = {.out = BSK_NO_OUT};
+    bsk_err err = begin_for_entity(&c, app, BSK_REQUEST(ERASE), type, id, timeout_ms);
+    c.request.version = up_to;
+    return err ? err : dispatch(&c);
+}
+
+bsk_err bsk_erase_entity(bsk_app *app, const char *type, const char *id, int64_t timeout_ms) {
+    return erase(app, type, id, 0, timeout_ms);
+}
+
+bsk_err bsk_app_drop_history(bsk_app *app, const char *type, const char *id,
+                             uint64_t before_version, int64_t timeout_ms) {
+    return before_version ? erase(app, type, id, before_version, timeout_ms) : BSK_OK;
+}
+
 static bsk_err read_entity(call *c, bsk_app *app, const char *type, const char *id,
                            const bsk_type *state, const bsk_as_of *as_of, int64_t timeout_ms) {
     if (!state) return bsk_fail(BSK_EINVAL, "a read needs the state's type");
@@ -286,8 +303,15 @@ bsk_err bsk_projection_rebuild(bsk_app *app, const char *projector, int64_t time
     int64_t deadline_ms = bsk_later(bsk_now_ms(kept.rt), timeout_ms, 1);
     bsk_projection_status status = {.size = sizeof status};
     bsk_err err = bsk_projection_get_status(&kept, projector, 0, timeout_ms, &status);
-    for (uint32_t i = 0; !err && i < status.partitions; i++)
-        err = ask_actualizer(&kept, BSK_REQUEST(REBUILD), projector, (bsk_position){i, 0},
-                             deadline_ms - bsk_now_ms(kept.rt), BSK_NO_OUT);
+    for (uint64_t i = 0, number = 0; !err && i < status.partitions; i++) {
+        bsk_reply_mail *reply = NULL;
+        call c = {.out = BSK_OUT_NEW(bsk_reply_mail, &reply)};
+        begin(&c, &kept, BSK_REQUEST(REBUILD), projector, deadline_ms - bsk_now_ms(kept.rt));
+        c.request.partition = (uint32_t)i;
+        c.request.version = number;
+        err = dispatch(&c);
+        if (!err) number = reply->version;
+        bsk_release(reply);
+    }
     return err;
 }

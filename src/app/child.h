@@ -6,6 +6,7 @@
 #define BSK_APP_CHILD_H
 
 #include "actor/internal.h"
+#include "app/projection/rows.h"
 #include "app/request.h"
 
 /* From a child to the supervisor, when the child is ready for requests and when it has failed. */
@@ -28,5 +29,18 @@ bsk_err bsk_child_report(bsk_ctx *ctx, const bsk_compiled_projector *projector, 
 /* Gives a HISTORY or a VIEW whose wait is over back to the supervisor, to be read from the store.
  */
 void bsk_child_end_wait(bsk_ctx *ctx, const bsk_request_mail *request, bsk_caller caller);
+
+/* A request for a partition's processor or, with a projector, its actualizer. */
+bsk_request_mail bsk_child_request(const bsk_compiled_schema *schema,
+                                   Busker__V1__Request__Kind kind,
+                                   const bsk_compiled_projector *projector, uint32_t partition);
+
+/* Has the supervisor pass it on, to whichever node. It may be lost. The child must declare
+ * bsk_reply_mail and bsk_error, and ignore them. */
+void bsk_child_tell(bsk_ctx *ctx, const bsk_request_mail *request);
+
+/* Tells of the timers among the rows that were just stored. With `own_due_ns`, those of the rows'
+ * own partition only lower that. */
+void bsk_child_wake_timers(bsk_ctx *ctx, const bsk_rows *stored, int64_t *own_due_ns);
 
 #endif

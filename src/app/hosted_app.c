@@ -1,7 +1,7 @@
 #include "app/hosted_app.h"
 
 #include "actor/internal.h"
-#include "busker/v1/store.pb-c.h"
+#include "app/registration.h"
 #include <xxhash.h>
 
 enum {
@@ -71,32 +71,6 @@ static bsk_err add_entities(bsk_hosted_app *host) {
     return BSK_OK;
 }
 
-/* With an epoch of 0, the write only takes the lease, and sets the epoch. */
-static bsk_err write_row(const bsk_compiled_schema *schema, uint64_t *epoch) {
-    bsk_change *change = bsk_change_new(schema->mem, bsk_text(BSK_APPS_TABLE), *epoch);
-    if (!change) return bsk_no_memory();
-    Busker__V1__AppRow row = BUSKER__V1__APP_ROW__INIT;
-    row.partitions = schema->partitions;
-    if (*epoch) bsk_change_put(change, BSK_APPS_TABLE, bsk_text(schema->name), &row.base);
-    bsk_err err = bsk_change_commit(schema->bus.rt, schema->writer, change);
-    if (!err) *epoch = change->write.epoch;
-    bsk_change_unref(change);
-    return err;
-}
-
-/* Stores the partition count unless one is stored already. The row is read again after the lease is
- * taken, so of several nodes that start together only one writes it. */
-static bsk_err register_app(const bsk_compiled_schema *schema, uint32_t *partitions) {
-    for (uint64_t epoch = 0;;) {
-        bsk_err err = bsk_stored_partitions(schema->bus.store, schema->mem, bsk_text(schema->name),
-                                            partitions);
-        if (err || *partitions) return err;
-        err = write_row(schema, &epoch);
-        if (err == BSK_EFENCED) epoch = 0;
-        else if (err) return err;
-    }
-}
-
 static bsk_err read_schema(const bsk_bus *bus, bsk_schema *settings, const bsk_schema *given) {
     bsk_err err = BSK_READ_OPTIONS(settings, given);
     if (!err && settings->name && !settings->partitions)
@@ -119,7 +93,6 @@ bsk_err bsk_hosted_app_new(const bsk_bus *bus, const bsk_schema *schema, bsk_hos
     if (err) return err;
     bsk_hosted_app *host = shared;
     const bsk_schema *own = &host->settings;
-    uint32_t partitions = 0;
     err = read_schema(bus, &host->settings, schema);
     if (!err)
         err = bsk_schema_compile(&host->schema, bus,
@@ -127,10 +100,7 @@ bsk_err bsk_hosted_app_new(const bsk_bus *bus, const bsk_schema *schema, bsk_hos
                                                      own->projectors, own->storages,
                                                      own->converters});
     if (!err) err = add_entities(host);
-    if (!err) err = register_app(&host->schema, &partitions);
-    if (!err && partitions != own->partitions)
-        err = bsk_fail(BSK_EINVAL, "%s has %u partitions in this store, not %u", own->name,
-                       partitions, own->partitions);
+    if (!err) err = bsk_app_register(&host->schema);
     if (err) bsk_release(host);
     else *out = host;
     return err;

@@ -10,6 +10,10 @@ typedef struct {
     bsk_schema settings; /* with the defaults filled in; of its lists, only `entities` is kept */
 } bsk_hosted_app;
 
+static inline const bsk_hosted_app *bsk_host_of(const bsk_compiled_schema *schema) {
+    return BSK_CONTAINER(schema, bsk_hosted_app, schema);
+}
+
 /* Checks the schema, and that the store agrees with it.
  * Owner: the caller, until bsk_release. Blocks. */
 bsk_err bsk_hosted_app_new(const bsk_bus *bus, const bsk_schema *schema, bsk_hosted_app **out);

@@ -3,7 +3,7 @@
 #include "actor/internal.h"
 #include "app/entity/state.h"
 #include "app/projection/dead_intents.h"
-#include "app/projection/progress.h"
+#include "app/projection/lazy.h"
 #include "app/projection/view.h"
 
 static void read_past_state(bsk_ctx *ctx, const bsk_hosted_app *host,
@@ -13,6 +13,7 @@ static void read_past_state(bsk_ctx *ctx, const bsk_hosted_app *host,
                             BSK_OR(request->time_ns, INT64_MAX)};
     bsk_loaded_state loaded;
     bsk_err err = bsk_loaded_state_load(host, bsk_from_proto(request->subject), limit, &loaded);
+    if (!err && loaded.erased) err = bsk_was_erased(bsk_from_proto(request->subject));
     if (err) bsk_request_end(ctx, caller, err, NULL);
     else bsk_loaded_state_answer(ctx, caller, &loaded);
     bsk_release(loaded.state);
@@ -46,7 +47,9 @@ static bsk_err read_history(const bsk_hosted_app *host, const bsk_request_mail *
     bsk_entity_log log = {&host->schema, bsk_partition_of(host, entity), entity};
     listing list = {.request = request, .arena = arena};
     bsk_place head;
-    bsk_err err = bsk_entity_log_head(&log, &head);
+    bool erased;
+    bsk_err err = bsk_entity_find(&log, &head, &erased);
+    if (!err && erased) err = bsk_was_erased(entity);
     if (!err) err = bsk_entity_log_read(&log, request->version, head.version, list_event, &list);
     reply->version = head.version;
     reply->partition = log.partition;
@@ -55,28 +58,28 @@ static bsk_err read_history(const bsk_hosted_app *host, const bsk_request_mail *
     return err;
 }
 
-/* A sync view promises never to lag, so a new one is refused until it has caught up. */
-static bsk_err check_caught_up(const bsk_compiled_schema *schema, const bsk_compiled_view *view) {
-    if (BSK_PEEK(&view->caught_up)) return BSK_OK;
-    for (uint32_t i = 0; i < schema->partitions; i++) {
-        bsk_rows rows = {.schema = schema, .partition = i};
-        bsk_progress progress;
-        bsk_err err = bsk_progress_get(&rows, view->table.owner, &progress);
-        bsk_rows_clear(&rows);
-        if (err) return err;
-        if (!progress.live)
-            return bsk_fail(BSK_EUNREACHABLE, "view %s has yet to catch up with partition %u",
-                            view->view.name, i);
-    }
-    BSK_POKE(&schema->views[view - schema->views].caught_up, true);
-    return BSK_OK;
+/* Hands the read to the actualizer of a partition that has yet to build the row, if there is one.
+ * That gives it back to the supervisor afterwards. */
+static bool pass_to_builder(bsk_ctx *ctx, const bsk_compiled_schema *schema, bsk_pid supervisor,
+                            const bsk_request_mail *request, bsk_caller caller) {
+    const bsk_compiled_view *view = bsk_schema_view(schema, bsk_from_proto(request->subject));
+    if (!view->table.owner->projector.lazy) return false;
+    bsk_request_mail build = *request;
+    bool unbuilt;
+    bsk_err err = bsk_lazy_find_unbuilt(schema, view, request, &unbuilt, &build.partition);
+    build.builds = true;
+    bsk_message message = {BSK_MSG(bsk_request_mail, &build), caller.pid, caller.ask,
+                           .flags = BSK_MAIL_ASK};
+    if (err) bsk_request_end(ctx, caller, err, NULL);
+    else if (unbuilt && bsk_post(ctx, supervisor, &message))
+        bsk_request_retry_later(ctx, caller, bsk_detail());
+    return err || unbuilt;
 }
 
 static bsk_err read_view(const bsk_compiled_schema *schema, const bsk_request_mail *request,
                          bsk_arena *arena, bsk_reply_mail *reply) {
-    const bsk_compiled_view *view = bsk_schema_view(schema, bsk_from_proto(request->subject));
-    bsk_err err = view->table.owner->intake.sync ? check_caught_up(schema, view) : BSK_OK;
-    return err ? err : bsk_view_read(schema, view, request, arena, reply);
+    return bsk_view_read(schema, bsk_schema_view(schema, bsk_from_proto(request->subject)), request,
+                         arena, reply);
 }
 
 typedef struct {
@@ -104,6 +107,9 @@ static bsk_err answer(bsk_ctx *ctx, const void *args) {
         read_past_state(ctx, read->host, request, caller);
         return BSK_OK;
     }
+    if (request->kind == BSK_REQUEST(VIEW) &&
+        pass_to_builder(ctx, &read->host->schema, bsk_parent(ctx), request, caller))
+        return BSK_OK;
     bsk_arena arena;
     bsk_arena_init(&arena, read->host->schema.mem);
     bsk_reply_mail reply = BUSKER__V1__REPLY__INIT;

@@ -49,7 +49,7 @@ static bsk_err new_block(const bsk_allocator *mem, const bsk_reply_mail *reply, 
 
 static bsk_err open_event(block *held, const Busker__V1__Event *sent, const bsk_catalog *catalog) {
     bsk_stored_event stored = {bsk_from_proto(sent->meta), bsk_from_proto(sent->payload),
-                               sent->offset, sent->time_ns};
+                               sent->offset, sent->time_ns, NULL};
     if (!bsk_meta_is_valid(stored.meta))
         return bsk_fail(BSK_EBADMSG, "an event's meta is malformed");
     bsk_event *event = &held->events[held->event_count++];

@@ -39,6 +39,23 @@ const bsk_storage *bsk_schema_storage(const bsk_compiled_schema *schema, const c
     return NULL;
 }
 
+const bsk_app_table *bsk_schema_next_table(const bsk_compiled_schema *schema,
+                                           const bsk_compiled_projector *projector,
+                                           size_t *cursor) {
+    while (*cursor < schema->view_count) {
+        const bsk_app_table *table = &schema->views[(*cursor)++].table;
+        if (table->owner == projector) return table;
+    }
+    size_t past_views = (*cursor)++ - schema->view_count;
+    return past_views == 0 ? &projector->records : past_views == 1 ? &projector->built : NULL;
+}
+
+bsk_bytes bsk_schema_log(const bsk_compiled_schema *schema, const bsk_compiled_projector *projector,
+                         uint32_t partition) {
+    const char *stream = projector->intake.stream;
+    return stream ? bsk_text(stream) : bsk_buf_bytes(schema->logs[partition]);
+}
+
 /* A lack of memory shows in the arena, and is reported once at the end. */
 BSK_PRINTF(2, 3)
 static const char *keep_text(bsk_compiled_schema *schema, const char *format, ...) {
@@ -103,6 +120,8 @@ static bsk_err read_intake(bsk_compiled_schema *schema, bsk_compiled_projector *
     if (!err && intake->stream) err = bsk_address_check(intake->stream, false, &kind);
     if (err) return err;
     if (kind != BSK_STREAM) return bsk_fail(BSK_EINVAL, "%s is not a stream", intake->stream);
+    if (added->projector.lazy && (intake->sync || intake->stream))
+        return bsk_fail(BSK_EINVAL, "only an async projector of entities' events can be lazy");
     if (intake->stream && intake->sync)
         return bsk_fail(BSK_EINVAL, "only an async projector can read a plain stream");
     if (intake->effect_threads > BSK_MOST_EFFECT_THREADS)
@@ -129,6 +148,9 @@ static bsk_err add_projector(bsk_compiled_schema *schema, const bsk_projector *g
     if (err) return bsk_wrap(err, "projector %s", own->name);
     added->records =
         (bsk_app_table){keep_text(schema, "@%s.records.%s", schema->name, own->name), added, NULL};
+    added->built =
+        (bsk_app_table){keep_text(schema, "@%s.built.%s", schema->name, own->name), added, NULL};
+    own->by_entity |= own->lazy;
     own->name = keep_text(schema, "%s", own->name);
     own->max_intents = BSK_OR(own->max_intents, DEFAULT_MAX_INTENTS);
     schema->projector_count++;
@@ -137,12 +159,22 @@ static bsk_err add_projector(bsk_compiled_schema *schema, const bsk_projector *g
 
 static bsk_err find_owner(bsk_compiled_schema *schema, bsk_compiled_view *added) {
     const bsk_view *view = &added->view;
-    if (view->projector && (view->intake || view->key || view->value || view->amount))
+    if (view->projector &&
+        (view->intake || view->key || view->value || view->amount || view->version || view->lazy))
         return bsk_fail(BSK_EINVAL, "view %s has both a projector and rules", view->name);
+    if (view->lazy && view->key)
+        return bsk_fail(BSK_EINVAL, "view %s is lazy, so it must have the default key", view->name);
     if (!view->projector && view->fold == BSK_SUM && !view->amount)
         return bsk_fail(BSK_EINVAL, "view %s is a sum, so it needs an amount", view->name);
     const char *owner = BSK_OR(view->projector, view->name);
-    bsk_projector made = {sizeof made, view->name, bsk_project_view, view->intake, .user = added};
+    bsk_projector made = {sizeof made,
+                          view->name,
+                          bsk_project_view,
+                          view->intake,
+                          .user = added,
+                          .version = view->version,
+                          .by_entity = !view->key,
+                          .lazy = view->lazy};
     bsk_err err = view->projector ? BSK_OK : add_projector(schema, &made);
     if (err) return err;
     const bsk_compiled_projector *found = added->table.owner =
@@ -155,7 +187,6 @@ static bsk_err find_owner(bsk_compiled_schema *schema, bsk_compiled_view *added)
 
 static bsk_err add_view(bsk_compiled_schema *schema, const bsk_view *given) {
     bsk_compiled_view *added = &schema->views[schema->view_count];
-    atomic_init(&added->caught_up, false);
     bsk_err err = BSK_READ_OPTIONS(&added->view, given);
     if (!err) err = check_storage_name(schema, "view's name", added->view.name);
     if (!err && (unsigned)added->view.fold > BSK_SUM)
@@ -198,6 +229,25 @@ static bsk_err name_logs(bsk_compiled_schema *schema) {
     return err;
 }
 
+static void name_tables(bsk_compiled_schema *schema) {
+    const struct {
+        bsk_app_table *table;
+        const char *name;
+    } all[] = {{&schema->index, "index"},
+               {&schema->snapshots, "snapshots"},
+               {&schema->history, "history"},
+               {&schema->commands, "commands"},
+               {&schema->timers, "timers"},
+               {&schema->due, "due"},
+               {&schema->erasures, "erasures"},
+               {&schema->erased, "erased"},
+               {&schema->progress, "progress"},
+               {&schema->skips, "skips"},
+               {&schema->dead_letters, "dead_letters"}};
+    for (size_t i = 0; i < BSK_COUNT_OF(all); i++)
+        all[i].table->table = keep_text(schema, "@%s.%s", schema->name, all[i].name);
+}
+
 bsk_err bsk_schema_compile(bsk_compiled_schema *schema, const bsk_bus *bus,
                            const bsk_schema_parts *parts) {
     schema->mem = bsk_allocator_of(bus->rt);
@@ -209,12 +259,7 @@ bsk_err bsk_schema_compile(bsk_compiled_schema *schema, const bsk_bus *bus,
     bsk_err err = bsk_schema_check_name("application's name", bsk_text(parts->name));
     if (err) return err;
     schema->name = keep_text(schema, "%s", parts->name);
-    schema->index.table = keep_text(schema, "@%s.index", schema->name);
-    schema->snapshots.table = keep_text(schema, "@%s.snapshots", schema->name);
-    schema->commands.table = keep_text(schema, "@%s.commands", schema->name);
-    schema->progress.table = keep_text(schema, "@%s.progress", schema->name);
-    schema->skips.table = keep_text(schema, "@%s.skips", schema->name);
-    schema->dead_letters.table = keep_text(schema, "@%s.dead_letters", schema->name);
+    name_tables(schema);
     err = add_parts(schema, parts);
     if (!err) err = name_logs(schema);
     if (!err) err = bsk_writer_of(bus->rt, bus->store, &schema->writer);

@@ -23,7 +23,6 @@ typedef struct {
 typedef struct {
     bsk_app_table table;
     bsk_view view;
-    atomic_bool caught_up; /* a sync view was seen to cover every partition; it orders nothing */
 } bsk_compiled_view;
 
 struct bsk_compiled_projector {
@@ -31,6 +30,7 @@ struct bsk_compiled_projector {
     bsk_intake intake; /* with the defaults filled in */
     bsk_backoff retry;
     bsk_app_table records;
+    bsk_app_table built; /* if it is lazy: the ids whose rows exist */
     uint32_t partitions;
     bsk_pid effect_runners[BSK_MOST_EFFECT_THREADS];
 };
@@ -48,6 +48,8 @@ typedef struct {
     const bsk_storage **storages;
     size_t view_count, projector_count, storage_count;
     bsk_app_table index, snapshots, commands, progress, skips, dead_letters;
+    bsk_app_table history, timers, due, erasures, erased;
+    atomic_bool tries_suspect; /* see projection/crashes.c; it orders nothing */
     bsk_arena arena;
 } bsk_compiled_schema;
 
@@ -74,6 +76,14 @@ const bsk_compiled_view *bsk_schema_view(const bsk_compiled_schema *schema, bsk_
 const bsk_compiled_projector *bsk_schema_projector(const bsk_compiled_schema *schema,
                                                    bsk_bytes name);
 const bsk_storage *bsk_schema_storage(const bsk_compiled_schema *schema, const char *name);
+
+/* Steps through the tables that the projector writes, from a cursor of 0. NULL after the last. */
+const bsk_app_table *bsk_schema_next_table(const bsk_compiled_schema *schema,
+                                           const bsk_compiled_projector *projector, size_t *cursor);
+
+/* The address of the log that the projector reads in that partition. It ends in a NUL. */
+bsk_bytes bsk_schema_log(const bsk_compiled_schema *schema, const bsk_compiled_projector *projector,
+                         uint32_t partition);
 
 /* Counts the items of a NULL-terminated list, which may itself be NULL. */
 #define BSK_LIST_COUNT(count, list) \

@@ -66,8 +66,8 @@ static bool is_unused(const child_slot *slot) {
 /* A partition's actualizers run on the node of its processor, since they hash the same key. */
 static bsk_node owner_of(bsk_ctx *ctx, const bsk_compiled_schema *schema, const child_slot *slot) {
     if (!schema->bus.cluster) return bsk_this_node(ctx);
-    const char *stream = slot->projector ? slot->projector->intake.stream : NULL;
-    bsk_bytes key = stream ? bsk_text(stream) : bsk_buf_bytes(schema->logs[slot->partition]);
+    bsk_bytes key = slot->projector ? bsk_schema_log(schema, slot->projector, slot->partition)
+                                    : bsk_buf_bytes(schema->logs[slot->partition]);
     return bsk_app_owner(schema->bus.cluster, bsk_text(schema->name), key);
 }
 
@@ -148,6 +148,9 @@ static bsk_err slot_for_entity(const supervisor *self, const bsk_request_mail *r
                                child_slot **out) {
     bsk_bytes entity = bsk_from_proto(request->subject);
     bsk_err err = bsk_entity_type_of(self->host, entity, &(const bsk_entity_type *){NULL});
+    if (!err && (request->timer.len || request->cause.len))
+        err =
+            bsk_fail(BSK_EPROTOCOL, "only its own partition can give an entity a timer's command");
     if (!err && request->command_id.len)
         err = bsk_check_name("command's id", bsk_from_proto(request->command_id));
     bool of_the_past =
@@ -175,8 +178,25 @@ static bsk_err slot_for_projector(const supervisor *self, const bsk_request_mail
     uint32_t highest = BSK_MAX(request->partition, request->has_only ? request->only : 0);
     if (highest >= projector->partitions)
         return bsk_fail(BSK_EINVAL, "%.*s has no partition %u", BSK_SHOW(name), highest);
-    if (reads && (request->offset == 0 || projector->intake.sync)) return BSK_OK;
+    bool builds = request->builds && projector->projector.lazy;
+    if (request->builds && !builds)
+        return bsk_fail(BSK_EPROTOCOL, "%.*s is not lazy", BSK_SHOW(name));
+    if (reads && !builds && (request->offset == 0 || projector->intake.sync)) return BSK_OK;
     if (!bsk_is_about_dead_intents(request)) *out = slot_of(self, projector, request->partition);
+    return BSK_OK;
+}
+
+static bsk_err slot_for(const supervisor *self, const bsk_request_mail *request, child_slot **out) {
+    uint32_t kind = (uint32_t)request->kind;
+    if (kind > BSK_REQUEST(WAKE))
+        return bsk_fail(BSK_EPROTOCOL, "there is no request of kind %u", kind);
+    if (kind <= BSK_REQUEST(HISTORY) || kind == BSK_REQUEST(ERASE))
+        return slot_for_entity(self, request, out);
+    if (kind != BSK_REQUEST(WAKE) || request->subject.len)
+        return slot_for_projector(self, request, out);
+    if (request->partition >= self->host->schema.partitions)
+        return bsk_fail(BSK_EINVAL, "there is no partition %u", request->partition);
+    *out = slot_of(self, NULL, request->partition);
     return BSK_OK;
 }
 
@@ -187,12 +207,13 @@ static void pass_to_slot(bsk_ctx *ctx, const supervisor *self, const child_slot 
         return;
     }
     bool ready = slot->server.node;
+    bool is_for_child = request->kind == BSK_REQUEST(HISTORY) || request->kind == BSK_REQUEST(WAKE);
     const char *reason = *slot->failure ? slot->failure : "its partition is starting or moving";
     bsk_cluster *cluster = self->host->schema.bus.cluster;
     if (!ready && cluster && !bsk_cluster_in_touch(cluster))
         bsk_refuse(ctx, bsk_defer(ctx), bsk_fail(BSK_EELSEWHERE, BSK_OUT_OF_TOUCH));
     else if (!ready) bsk_request_retry_later(ctx, bsk_defer(ctx), reason);
-    else if (bsk_forward(ctx, request->kind == BSK_REQUEST(HISTORY) ? slot->pid : slot->server))
+    else if (bsk_forward(ctx, is_for_child ? slot->pid : slot->server))
         bsk_request_retry_later(ctx, bsk_defer(ctx), bsk_detail());
 }
 
@@ -223,11 +244,7 @@ static bsk_err on_request(bsk_ctx *ctx, supervisor *self, const bsk_request_mail
     if (request->kind == BSK_REQUEST(PROJECTORS)) return list_projectors(ctx, &self->host->schema);
     if (self->lacks_child) reconcile(ctx, self);
     child_slot *slot = NULL;
-    uint32_t kind = (uint32_t)request->kind;
-    bsk_err err = kind > BSK_REQUEST(DISCARD)
-                      ? bsk_fail(BSK_EPROTOCOL, "there is no request of kind %u", kind)
-                  : kind <= BSK_REQUEST(HISTORY) ? slot_for_entity(self, request, &slot)
-                                                 : slot_for_projector(self, request, &slot);
+    bsk_err err = slot_for(self, request, &slot);
     if (err) bsk_request_end(ctx, bsk_defer(ctx), err, NULL);
     else if (slot) pass_to_slot(ctx, self, slot, request);
     else bsk_answer_from_store(ctx, self->host, request);

@@ -66,23 +66,6 @@ static bsk_err recognise(bsk_processor *self, bsk_proposal *proposal) {
     return BSK_OK;
 }
 
-/* Each projector writes to its own layer of rows, so none sees the intents of another, and a
- * failure leaves no trace. */
-static bsk_err project(bsk_processor *self, const bsk_stored_event *events, size_t count) {
-    bsk_projection *end = self->projections + self->projection_count;
-    bsk_err err = BSK_OK;
-    for (bsk_projection *each = self->projections; !err && each < end; each++) {
-        each->uncommitted = events;
-        for (size_t i = 0; !err && i < count; i++) err = bsk_project(each, &events[i]);
-        if (err) bsk_wrap(err, "%s", each->projector->projector.name);
-    }
-    for (bsk_projection *each = self->projections; each < end; each++) {
-        if (!err) bsk_rows_merge(&each->rows);
-        bsk_projection_discard(each);
-    }
-    return err;
-}
-
 static bsk_err seal_record(bsk_processor *self) {
     if (self->open_batch.count == 0) return BSK_OK;
     const bsk_allocator *mem = self->schema->mem;
@@ -133,16 +116,31 @@ static bsk_err accept(bsk_processor *self, bsk_proposal *proposal) {
     return bsk_place_write(&self->rows, &self->schema->commands, id_key(proposal, &key), head);
 }
 
-/* An error from this fails the processor. A refusal of the command goes in its receipt instead. */
-static bsk_err take(bsk_processor *self, bsk_proposal *proposal) {
-    if (!proposal->entity_pid.node) {
-        proposal->depends_on_write = true;
-        bsk_bytes snapshot = bsk_buffer_bytes(&proposal->data);
-        return bsk_rows_set(&self->rows, &self->schema->snapshots, bsk_text(proposal->entity),
-                            &snapshot, proposal->head.time_ns);
-    }
+static bsk_err take_snapshot(bsk_processor *self, bsk_proposal *proposal) {
+    bsk_bytes entity = bsk_text(proposal->entity), snapshot = bsk_buffer_bytes(&proposal->data);
+    bsk_place head = proposal->head;
+    bsk_entity_row_key key;
+    proposal->depends_on_write = true;
+    bsk_err err =
+        bsk_rows_set(&self->rows, &self->schema->snapshots, entity, &snapshot, head.time_ns);
+    if (err || !proposal->historic) return err;
+    return bsk_rows_set(&self->rows, &self->schema->history,
+                        bsk_history_key(&key, entity, head.version), &snapshot, head.time_ns);
+}
+
+/* A refusal ends a timer only if it is the application's word on the command. */
+static bool ends_timer(const bsk_proposal *proposal) {
+    bsk_err refusal = proposal->receipt.refusal;
+    return !proposal->unread && refusal != BSK_ENOMEM && refusal != BSK_EUNREACHABLE &&
+           refusal != BSK_EDAMAGED;
+}
+
+static bsk_err take_outcome(bsk_ctx *ctx, bsk_processor *self, bsk_proposal *proposal) {
+    const bsk_receipt *receipt = &proposal->receipt;
     proposal->receipt.position.offset = proposal->head.end;
-    bsk_err refusal = *proposal->command_id ? recognise(self, proposal) : BSK_OK;
+    bsk_err refusal = *proposal->command_id ? recognise(self, proposal)
+                      : proposal->timer     ? bsk_processor_recognise_timer(self, proposal)
+                                            : BSK_OK;
     proposal->decided = !refusal;
     size_t count;
     bsk_stored_event *events = bsk_proposal_events(proposal, &count);
@@ -150,15 +148,29 @@ static bsk_err take(bsk_processor *self, bsk_proposal *proposal) {
         events[i].offset = self->next_offset + i;
         events[i].time_ns = self->time_ns;
     }
-    bool changes = count || *proposal->command_id;
-    proposal->depends_on_write =
-        changes && !proposal->receipt.refusal && !proposal->receipt.duplicate;
-    if (!refusal && count) refusal = project(self, events, count);
+    bool changes = count || *proposal->command_id || proposal->timers.size;
+    proposal->depends_on_write = changes && !receipt->refusal && !receipt->duplicate;
+    if (!refusal && count) refusal = bsk_processor_project(ctx, self, events, count);
     if (refusal) bsk_proposal_refuse(proposal, refusal);
-    return refusal || !proposal->depends_on_write ? BSK_OK : accept(self, proposal);
+    if (proposal->timer && !receipt->duplicate)
+        proposal->depends_on_write = proposal->decided = proposal->decided && ends_timer(proposal);
+    if (!proposal->depends_on_write) return BSK_OK;
+    bsk_err err = receipt->refusal ? BSK_OK : accept(self, proposal);
+    return err ? err : bsk_processor_change_timers(self, proposal);
 }
 
-bsk_err bsk_processor_take_proposals(bsk_processor *self) {
+/* An error from this fails the processor. A refusal of the proposal goes in its receipt instead. */
+static bsk_err take(bsk_ctx *ctx, bsk_processor *self, bsk_proposal *proposal) {
+    switch (proposal->kind) {
+    case BSK_PROPOSES_SNAPSHOT: return take_snapshot(self, proposal);
+    case BSK_PROPOSES_ERASURE: return bsk_processor_begin_erasure(ctx, self, proposal);
+    case BSK_PROPOSES_DELAY: return bsk_processor_delay_timer(self, proposal);
+    case BSK_PROPOSES_OUTCOME: break;
+    }
+    return take_outcome(ctx, self, proposal);
+}
+
+bsk_err bsk_processor_take_proposals(bsk_ctx *ctx, bsk_processor *self) {
     size_t size = 0;
     bsk_err err = sweep_ids(self);
     BSK_FOR_EACH (bsk_proposal, each, &self->queued, item) {
@@ -170,7 +182,7 @@ bsk_err bsk_processor_take_proposals(bsk_processor *self) {
         }
         bsk_list_append(&self->writing, &each->item);
         size += each->data.size;
-        err = take(self, each);
+        err = take(ctx, self, each);
     }
     return err ? err : seal_record(self);
 }

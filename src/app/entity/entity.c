@@ -39,32 +39,75 @@ static bsk_err propose(bsk_ctx *ctx, const entity *self, bsk_proposal *proposal)
 static void snapshot_if_due(bsk_ctx *ctx, entity *self) {
     if (!bsk_snapshot_is_due(&self->loaded, self->host)) return;
     bsk_proposal *snapshot;
+    uint64_t previous_version = self->loaded.snapshot_version;
     bsk_err err = bsk_proposal_new(self->host->schema.mem, bsk_buf_bytes(self->name),
                                    self->loaded.head, &snapshot);
     if (!err) err = bsk_snapshot_take(&self->loaded, self->host, &snapshot->data);
-    if (!err) err = propose(ctx, self, snapshot);
+    if (!err) {
+        snapshot->kind = BSK_PROPOSES_SNAPSHOT;
+        snapshot->historic = bsk_snapshot_is_historic(&self->loaded, previous_version);
+        err = propose(ctx, self, snapshot);
+    }
     if (err)
         bsk_log(ctx, BSK_LOG_WARNING, "no snapshot of %.*s: %s",
                 BSK_SHOW(bsk_buf_bytes(self->name)), bsk_detail());
     bsk_release(snapshot);
 }
 
+typedef struct {
+    const bsk_hosted_app *host;
+    bsk_bytes name; /* the entity's, which lasts until its blocking work has returned */
+} load_args;
+static BSK_MESSAGE(load_args);
+static BSK_MESSAGE(bsk_loaded_state, BSK_HOLDS_SHARED_VALUE);
+
+static bsk_err load(bsk_ctx *ctx, const void *args) {
+    const load_args *wanted = args;
+    bsk_loaded_state loaded;
+    bsk_err err = bsk_loaded_state_load(wanted->host, wanted->name, BSK_LOAD_ALL, &loaded);
+    if (!err) err = bsk_reply(ctx, BSK_MSG(bsk_loaded_state, &loaded));
+    bsk_release(loaded.state);
+    return err;
+}
+
+static bsk_err begin_loading(bsk_ctx *ctx, entity *self) {
+    self->loading = true;
+    load_args args = {self->host, bsk_buf_bytes(self->name)};
+    return bsk_run_blocking(ctx, BSK_POOL_ENTITY_LOADS, load, BSK_MSG(load_args, &args),
+                            BSK_FOREVER, LOAD_TAG);
+}
+
+static void unload(entity *self) {
+    bsk_release(self->loaded.state);
+    self->loaded = (bsk_loaded_state){0};
+}
+
 static bsk_err propose_first(bsk_ctx *ctx, entity *self) {
-    const bsk_request_mail *first = bsk_waiting_requests_first(&self->waiting)->request;
+    bsk_request_mail *first = bsk_waiting_requests_first(&self->waiting)->request;
     bsk_err err = bsk_proposal_new(self->host->schema.mem, bsk_buf_bytes(self->name),
                                    self->loaded.head, &self->proposal);
     if (err) return err;
-    self->proposal->entity_pid = bsk_self(ctx);
-    self->covered = first->kind == BSK_REQUEST(COMMAND);
-    if (self->covered) bsk_proposal_decide(self->proposal, self->host, &self->loaded, first);
-    else
+    bsk_proposal *proposal = self->proposal;
+    proposal->entity_pid = bsk_self(ctx);
+    self->covered = first->kind != BSK_REQUEST(READ);
+    if (first->kind == BSK_REQUEST(ERASE)) {
+        proposal->kind = BSK_PROPOSES_ERASURE;
+        proposal->up_to = first->version;
+        unload(self);
+    } else if (first->kind == BSK_REQUEST(COMMAND)) {
+        bsk_proposal_decide(proposal, self->host, &self->loaded, first);
+    } else {
         BSK_FOR_EACH (bsk_waiting_request, each, &self->waiting.list, item) {
-            if (each->request->kind == BSK_REQUEST(COMMAND)) break;
+            if (each->request->kind != BSK_REQUEST(READ)) break;
             self->covered++;
         }
-    return propose(ctx, self, self->proposal);
+    }
+    if (self->loaded.erased)
+        bsk_proposal_refuse(proposal, bsk_was_erased(bsk_buf_bytes(self->name)));
+    return propose(ctx, self, proposal);
 }
 
+/* An erasure needs no state, so that an entity that cannot be loaded can still be erased. */
 static bsk_err advance(bsk_ctx *ctx, entity *self) {
     if (self->proposal || self->loading) return BSK_OK;
     int64_t now_ms = bsk_now_ms(ctx);
@@ -73,7 +116,9 @@ static bsk_err advance(bsk_ctx *ctx, entity *self) {
         if (self->draining) bsk_request_retry_later(ctx, each->caller, "its partition is moving");
         else if (each->deadline_ms < now_ms)
             bsk_request_retry_later(ctx, each->caller, "the entity is busy");
-        else return propose_first(ctx, self);
+        else if (self->loaded.state || each->request->kind == BSK_REQUEST(ERASE))
+            return propose_first(ctx, self);
+        else return begin_loading(ctx, self);
         bsk_waiting_requests_remove(ctx, &self->waiting, each);
     }
     if (self->draining) return bsk_stop(ctx, bsk_self(ctx));
@@ -85,9 +130,9 @@ static bsk_err advance(bsk_ctx *ctx, entity *self) {
 /* Drops the state too, so that the next request loads it again. */
 static void fail_all_waiting(bsk_ctx *ctx, entity *self, bsk_error error) {
     if (error.code != BSK_EUNREACHABLE) bsk_log(ctx, BSK_LOG_ERROR, "%s", error.text);
-    bsk_release(self->loaded.state);
-    self->loaded.state = NULL;
+    unload(self);
     BSK_FOR_EACH (bsk_waiting_request, each, &self->waiting.list, item) {
+        if (each->request->kind == BSK_REQUEST(ERASE)) continue;
         bsk_request_end(ctx, each->caller, bsk_fail(error.code, "%s", error.text), NULL);
         bsk_waiting_requests_remove(ctx, &self->waiting, each);
     }
@@ -110,7 +155,7 @@ static bsk_err on_proposal_result(bsk_ctx *ctx, entity *self, const bsk_proposal
     const bsk_proposal *proposal = mail->proposal;
     for (; self->covered > 0; self->covered--) {
         bsk_waiting_request *first = bsk_waiting_requests_first(&self->waiting);
-        if (first->request->kind == BSK_REQUEST(COMMAND) || proposal->receipt.refusal)
+        if (first->request->kind != BSK_REQUEST(READ) || proposal->receipt.refusal)
             end_command(ctx, self, first->caller, proposal);
         else bsk_loaded_state_answer(ctx, first->caller, &self->loaded);
         bsk_waiting_requests_remove(ctx, &self->waiting, first);
@@ -124,24 +169,8 @@ static bsk_err on_proposal_result(bsk_ctx *ctx, entity *self, const bsk_proposal
         err =
             bsk_loaded_state_apply(&self->loaded, &self->host->schema, self->partition, &events[i]);
     if (err) fail_all_waiting(ctx, self, bsk_error_of(err));
-    else snapshot_if_due(ctx, self);
+    else if (self->loaded.state) snapshot_if_due(ctx, self);
     return advance(ctx, self);
-}
-
-typedef struct {
-    const bsk_hosted_app *host;
-    bsk_bytes name; /* the entity's, which lasts until its blocking work has returned */
-} load_args;
-static BSK_MESSAGE(load_args);
-static BSK_MESSAGE(bsk_loaded_state, BSK_HOLDS_SHARED_VALUE);
-
-static bsk_err load(bsk_ctx *ctx, const void *args) {
-    const load_args *wanted = args;
-    bsk_loaded_state loaded;
-    bsk_err err = bsk_loaded_state_load(wanted->host, wanted->name, BSK_LOAD_ALL, &loaded);
-    if (!err) err = bsk_reply(ctx, BSK_MSG(bsk_loaded_state, &loaded));
-    bsk_release(loaded.state);
-    return err;
 }
 
 static bsk_err on_loaded(bsk_ctx *ctx, entity *self, const bsk_loaded_state *loaded) {
@@ -164,14 +193,9 @@ static bsk_err on_error(bsk_ctx *ctx, entity *self, const bsk_error *error) {
 
 static bsk_err on_request(bsk_ctx *ctx, entity *self, const bsk_request_mail *request) {
     bsk_waiting_requests_add(ctx, &self->waiting, request, request->timeout_ms);
-    if (self->loading || self->loaded.state) return advance(ctx, self);
-    self->loading = true;
     bsk_bytes name = bsk_from_proto(request->subject);
     bsk_err err = self->name ? BSK_OK : bsk_buf_new(self->host->schema.mem, name, &self->name);
-    if (err) return err;
-    load_args args = {self->host, bsk_buf_bytes(self->name)};
-    return bsk_run_blocking(ctx, BSK_POOL_ENTITY_LOADS, load, BSK_MSG(load_args, &args),
-                            BSK_FOREVER, LOAD_TAG);
+    return err ? err : advance(ctx, self);
 }
 
 static bsk_err on_event(bsk_ctx *ctx, entity *self, const bsk_any *event) {

@@ -11,16 +11,17 @@
 
 #include "actor/internal.h"
 #include "app/entity/proposal.h"
+#include "app/projection/editions.h"
 #include "app/projection/projection.h"
 #include "app/projection/view_notifier.h"
 #include "bus/protocol/batch.h"
 #include "store/fenced_writer.h"
 
-/* As a child of the calling actor. It takes a HISTORY that wants to wait, and bsk_drain. */
+/* As a child of the calling actor. It takes a HISTORY that wants to wait, a WAKE, and bsk_drain. */
 bsk_err bsk_processor_spawn(bsk_ctx *ctx, const bsk_hosted_app *host, uint32_t partition,
                             bsk_pid *out);
 
-/* The rest is shared with commands.c and catch_up.c. */
+/* The rest is shared with the files that are named below. */
 
 typedef struct {
     const bsk_hosted_app *host;
@@ -30,6 +31,10 @@ typedef struct {
     bsk_rows rows;
     bsk_projection *projections;
     size_t projection_count;
+    bool *sides;
+    bool catching_up;   /* the sync projectors may have work to do before the next command */
+    bool rows_replaced; /* by that work, of which watchers hear only once it is done */
+    bsk_sweep sweep;
     bsk_view_notifier notifier;
 
     bsk_list queued, writing; /* proposals */
@@ -43,8 +48,13 @@ typedef struct {
     bsk_open_batch open_batch;
     bsk_buffer batches;
 
-    size_t ids_to_sweep;                /* how many command ids the next sweep checks for expiry */
-    bsk_buffer swept_to;                /* the key at which that sweep begins */
+    size_t ids_to_sweep; /* how many command ids the next sweep checks for expiry */
+    bsk_buffer swept_to; /* the key at which that sweep begins */
+    bsk_pid timers;      /* their runner, once there has been one */
+    int64_t erasure_ms;  /* when to take the next step of an erasure */
+    uint32_t erasure_waits;
+    bool wrote_erasure;                 /* last, so that it is the commands' turn */
+    char erasure_text[BSK_TEXT_MAX];    /* what holds it up */
     bsk_waiting_requests history_waits; /* HISTORY requests that wait for a new event */
     bsk_alarm alarm;
 } bsk_processor;
@@ -53,13 +63,31 @@ static inline bsk_buf *bsk_processor_log(const bsk_processor *self) {
     return self->schema->logs[self->rows.partition];
 }
 
-/* In commands.c: moves queued proposals into the change and the rows. */
-bsk_err bsk_processor_take_proposals(bsk_processor *self);
+/* Each function below that is given a context adds to the change and the rows of one write. */
 
-/* In catch_up.c, for when the schema's sync projectors have changed since the last run. The first
- * records where in the log each omitted projector stopped. The second gives new and returning ones
- * some of the events that they missed: commit and repeat it until it changes no rows. */
+/* In commands.c: takes queued proposals. */
+bsk_err bsk_processor_take_proposals(bsk_ctx *ctx, bsk_processor *self);
+
+/* In sync_projectors.c: runs them on one command's events. A failure leaves no trace. */
+bsk_err bsk_processor_project(bsk_ctx *ctx, bsk_processor *self, const bsk_stored_event *events,
+                              size_t count);
+
+/* In catch_up.c, for when the sync projectors have changed since the last run, or an entity has
+ * been erased. The first records where in the log each omitted projector stopped. The second does
+ * some of the work that the others are behind with: commit and repeat it until it changes no rows.
+ */
 bsk_err bsk_processor_mark_omitted(bsk_processor *self);
-bsk_err bsk_processor_catch_up(bsk_processor *self);
+bsk_err bsk_processor_catch_up(bsk_ctx *ctx, bsk_processor *self);
+
+/* In timers.c. The first marks a timer's command as a duplicate if the timer has gone. The second
+ * stores what a command has done to timers, and the third takes a BSK_PROPOSES_DELAY. */
+bsk_err bsk_processor_recognise_timer(bsk_processor *self, bsk_proposal *proposal);
+bsk_err bsk_processor_change_timers(bsk_processor *self, const bsk_proposal *proposal);
+bsk_err bsk_processor_delay_timer(bsk_processor *self, bsk_proposal *proposal);
+
+/* In erasure.c. The first takes a BSK_PROPOSES_ERASURE. The second takes a step of the erasures
+ * that have begun, if one can be taken, and sets erasure_ms. After a failure it leaves nothing. */
+bsk_err bsk_processor_begin_erasure(bsk_ctx *ctx, bsk_processor *self, bsk_proposal *proposal);
+void bsk_processor_erase_some(bsk_ctx *ctx, bsk_processor *self);
 
 #endif

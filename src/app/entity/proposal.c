@@ -1,12 +1,15 @@
 #include "app/entity/proposal.h"
 
 #include "actor/internal.h"
+#include "base/clock.h"
 #include <inttypes.h>
 
 static void drop_proposal(void *value) {
     bsk_proposal *proposal = value;
     bsk_buffer_free(&proposal->data, proposal->mem);
     bsk_buffer_free(&proposal->events, proposal->mem);
+    bsk_buffer_free(&proposal->timers, proposal->mem);
+    bsk_release(proposal->timer);
 }
 static BSK_MESSAGE(bsk_proposal, .drop = drop_proposal);
 BSK_MESSAGE(bsk_proposal_mail, BSK_HOLDS_SHARED_VALUE);
@@ -30,7 +33,7 @@ void bsk_proposal_refuse(bsk_proposal *proposal, bsk_err err) {
     /* A caller takes BSK_ETIMEOUT and BSK_EUNKNOWN to mean that the command may have been applied.
      */
     proposal->receipt.refusal = err == BSK_ETIMEOUT || err == BSK_EUNKNOWN ? BSK_EFAILED : err;
-    proposal->events.size = 0;
+    proposal->events.size = proposal->timers.size = 0;
 }
 
 struct bsk_decision {
@@ -46,6 +49,19 @@ static const bsk_rule *find_rule(const bsk_entity_type *type, bool decides, bsk_
         if (rule->decides == decides && bsk_bytes_equal(bsk_text(bsk_wire_name(rule->type)), name))
             return rule;
     return NULL;
+}
+
+bsk_err bsk_check_command(const bsk_entity_type *type, bsk_msg command) {
+    bool given = command.type && command.value;
+    const bsk_rule *rule =
+        given ? find_rule(type, true, bsk_text(bsk_wire_name(command.type))) : NULL;
+    if (rule && rule->type == command.type) return BSK_OK;
+    return bsk_fail(BSK_EINVAL, "%s has no rule to decide on a %s", type->name,
+                    given ? command.type->name : "missing command");
+}
+
+bsk_bytes bsk_decision_cause(const bsk_decision *decision) {
+    return decision->command->cause.len ? bsk_from_proto(decision->command->cause) : bsk_text("");
 }
 
 const char *bsk_decision_id(const bsk_decision *decision) {
@@ -101,12 +117,60 @@ static bsk_err add_event(bsk_decision *decision, bsk_msg event) {
     return bsk_buffer_append(&proposal->events, proposal->mem, BSK_KEY(added));
 }
 
+static bsk_err check_not_refused(const bsk_decision *decision) {
+    const bsk_receipt *receipt = &decision->proposal->receipt;
+    return receipt->refusal ? bsk_fail(receipt->refusal, "%s", receipt->text) : BSK_OK;
+}
+
 bsk_err bsk_emit_event(bsk_decision *decision, bsk_msg event) {
-    bsk_receipt *receipt = &decision->proposal->receipt;
-    if (receipt->refusal) return bsk_fail(receipt->refusal, "%s", receipt->text);
-    bsk_err err = add_event(decision, event);
-    if (err) bsk_proposal_refuse(decision->proposal, err);
+    bsk_err err = check_not_refused(decision);
+    if (!err && (err = add_event(decision, event))) bsk_proposal_refuse(decision->proposal, err);
     return err;
+}
+
+/* With no command, it cancels. */
+static bsk_err add_timer_change(bsk_decision *decision, bsk_bytes name, int64_t due_ns,
+                                const bsk_msg *command) {
+    bsk_buffer *timers = &decision->proposal->timers;
+    bsk_timer_change change = {BSK_MAX(due_ns, 0), .name_size = name.size};
+    bsk_err err = bsk_check_name("timer's name", name);
+    if (!err && command) err = bsk_check_command(decision->type, *command);
+    if (!err && command) err = bsk_value_encoded_size(*command, &change.payload_size);
+    if (err) return err;
+    size_t limit = decision->host->schema.bus.max_payload;
+    if (change.payload_size > limit || timers->size > limit - change.payload_size)
+        return bsk_fail(BSK_ETOOBIG, "a command's timers are past the limit of %zu bytes", limit);
+    bsk_bytes type = bsk_text(command ? bsk_wire_name(command->type) : "");
+    change.type_size = type.size;
+    uint8_t *at = bsk_buffer_reserve(timers, decision->proposal->mem,
+                                     sizeof change + name.size + type.size + change.payload_size);
+    if (!at) return bsk_no_memory();
+    at = bsk_put(bsk_put(bsk_put(at, BSK_KEY(change)), name), type);
+    if (command) bsk_value_encode(*command, at);
+    bsk_buffer_end_at(timers, at + change.payload_size);
+    return BSK_OK;
+}
+
+static bsk_err change_timer(bsk_decision *decision, const char *name, int64_t due_ns,
+                            const bsk_msg *command) {
+    bsk_err err = check_not_refused(decision);
+    if (!err && (err = add_timer_change(decision, bsk_text(name), due_ns, command)))
+        bsk_proposal_refuse(decision->proposal, err);
+    return err;
+}
+
+bsk_err bsk_set_timer_at(bsk_decision *decision, const char *name, int64_t due_ns,
+                         bsk_msg command) {
+    return change_timer(decision, name, due_ns, &command);
+}
+
+bsk_err bsk_set_timer(bsk_decision *decision, const char *name, int64_t delay_ms, bsk_msg command) {
+    return change_timer(decision, name,
+                        bsk_later(bsk_decision_time_ns(decision), delay_ms, BSK_MS_NS), &command);
+}
+
+bsk_err bsk_cancel_timer(bsk_decision *decision, const char *name) {
+    return change_timer(decision, name, 0, NULL);
 }
 
 static void point_events_at_data(bsk_proposal *proposal) {
@@ -123,6 +187,7 @@ static void point_events_at_data(bsk_proposal *proposal) {
 static bsk_err run_decide(bsk_decision *decision, void *state) {
     const bsk_request_mail *command = decision->command;
     const bsk_rule *rule = find_rule(decision->type, true, bsk_from_proto(command->type));
+    decision->proposal->unread = true;
     if (!rule)
         return bsk_fail(BSK_EBADMSG, "%s takes no command %.*s", decision->type->name,
                         BSK_SHOW(bsk_from_proto(command->type)));
@@ -131,6 +196,7 @@ static bsk_err run_decide(bsk_decision *decision, void *state) {
     void *value;
     bsk_err err = bsk_value_decode(rule->type, bsk_from_proto(command->payload), &arena, &value);
     if (!err) {
+        decision->proposal->unread = false;
         bsk_disown_detail();
         err = rule->run(decision, state, value);
         bsk_value_drop(rule->type, value);
@@ -142,8 +208,10 @@ static bsk_err run_decide(bsk_decision *decision, void *state) {
 }
 
 void bsk_proposal_decide(bsk_proposal *proposal, const bsk_hosted_app *host,
-                         const bsk_loaded_state *loaded, const bsk_request_mail *command) {
+                         const bsk_loaded_state *loaded, bsk_request_mail *command) {
     bsk_put(proposal->command_id, bsk_from_proto(command->command_id));
+    if (command->timer.len) bsk_shared_ref(proposal->timer = command);
+    if (loaded->erased) return;
     bsk_decision decision = {proposal, host, loaded->type, command, false};
     bsk_err err = run_decide(&decision, loaded->state);
     if (command->has_version && !decision.took_base && command->version != loaded->head.version) {

@@ -1,12 +1,16 @@
 #include "app/entity/state.h"
 
 #include "actor/internal.h"
+#include "app/projection/erasures.h"
 #include "app/request.h"
-#include "busker/v1/store.pb-c.h"
+#include <endian.h>
 #include <inttypes.h>
 
 /* A large state is stored less often, so that snapshots cost each event this much at most. */
 enum { SNAPSHOT_BYTES_PER_EVENT = 1024, SNAPSHOT_MAX = 256 << 20 };
+
+/* The same for those that are kept for ever, and the fewest events between two of them. */
+enum { HISTORIC_BYTES_PER_EVENT = 64, HISTORIC_EVERY = 256 };
 
 static bsk_err replace_state(bsk_loaded_state *loaded, const bsk_allocator *mem,
                              const void *value) {
@@ -78,6 +82,17 @@ bsk_err bsk_snapshot_take(bsk_loaded_state *loaded, const bsk_hosted_app *host, 
     return at ? BSK_OK : bsk_no_memory();
 }
 
+bool bsk_snapshot_is_historic(const bsk_loaded_state *loaded, uint64_t previous_version) {
+    uint64_t every = HISTORIC_EVERY;
+    while (every * HISTORIC_BYTES_PER_EVENT < loaded->snapshot_size) every *= 2;
+    return loaded->head.version / every > previous_version / every;
+}
+
+bsk_bytes bsk_history_key(bsk_entity_row_key *space, bsk_bytes entity, uint64_t version) {
+    uint64_t ordered = htobe64(~version);
+    return bsk_entity_row_key_of(space, entity, BSK_KEY(ordered));
+}
+
 typedef struct {
     const bsk_hosted_app *host;
     bsk_entity_log log;
@@ -104,23 +119,68 @@ static void restore(const loading *load, const Busker__V1__SnapshotRow *snapshot
 }
 
 /* A snapshot that cannot be used, for any reason, is ignored: the events are replayed instead. */
-static bool try_snapshot(void *user, const bsk_app_table_row *row) {
-    const loading *load = user;
-    if (!bsk_bytes_equal(row->key, load->log.entity) || row->time_ns > load->limit.time_ns)
-        return false;
+static void try_snapshot(const loading *load, const bsk_app_table_row *row) {
     bsk_arena arena;
     bsk_arena_init(&arena, load->log.schema->mem);
     void *snapshot;
     if (!bsk_proto_unpack(&busker__v1__snapshot_row__descriptor, row->value, &arena, &snapshot))
         restore(load, snapshot, row->time_ns, &arena);
     bsk_arena_free(&arena);
+}
+
+static bool try_latest(void *user, const bsk_app_table_row *row) {
+    const loading *load = user;
+    if (bsk_bytes_equal(row->key, load->log.entity) && row->time_ns <= load->limit.time_ns)
+        try_snapshot(load, row);
     return false;
+}
+
+static bool try_historic(void *user, const bsk_app_table_row *row) {
+    const loading *load = user;
+    bsk_entity_row_key space;
+    if (!bsk_row_has_prefix(row, bsk_entity_row_key_of(&space, load->log.entity, bsk_text(""))))
+        return false;
+    if (row->time_ns > load->limit.time_ns) return true;
+    try_snapshot(load, row);
+    return false;
+}
+
+static bsk_err load_snapshot(loading *load) {
+    const bsk_entity_log *log = &load->log;
+    bsk_entity_row_key space;
+    bsk_err err = bsk_app_table_scan(log->schema, &log->schema->snapshots, log->partition,
+                                     log->entity, try_latest, load);
+    if ((!err || err == BSK_EDAMAGED) && !load->loaded->head.version)
+        err = bsk_app_table_scan(log->schema, &log->schema->history, log->partition,
+                                 bsk_history_key(&space, log->entity, load->limit.version),
+                                 try_historic, load);
+    return err == BSK_EDAMAGED ? BSK_OK : err;
 }
 
 static bsk_err replay(void *user, const bsk_stored_event *event) {
     const loading *load = user;
     if (event->time_ns > load->limit.time_ns) return BSK_ENOUGH;
     return bsk_loaded_state_apply(load->loaded, load->log.schema, load->log.partition, event);
+}
+
+static bsk_err fold(loading *load, bool from_snapshot) {
+    bsk_err err = from_snapshot ? load_snapshot(load) : BSK_OK;
+    return err ? err
+               : bsk_entity_log_read(&load->log, load->loaded->head.version, load->limit.version,
+                                     replay, load);
+}
+
+bsk_err bsk_entity_find(const bsk_entity_log *log, bsk_place *head, bool *erased) {
+    bsk_rows rows = {.schema = log->schema, .partition = log->partition};
+    *erased = false;
+    bsk_err err = bsk_entity_log_head(log, head);
+    if (!err && !head->version) err = bsk_tombstone_get(&rows, log->entity, erased);
+    bsk_rows_clear(&rows);
+    return err;
+}
+
+bsk_err bsk_was_erased(bsk_bytes entity) {
+    return bsk_fail(BSK_ENOTFOUND, "%.*s has been erased", BSK_SHOW(entity));
 }
 
 bsk_err bsk_loaded_state_load(const bsk_hosted_app *host, bsk_bytes entity, bsk_load_limit limit,
@@ -131,17 +191,19 @@ bsk_err bsk_loaded_state_load(const bsk_hosted_app *host, bsk_bytes entity, bsk_
     bsk_place head;
     bsk_err err = bsk_entity_type_of(host, entity, &out->type);
     if (!err) err = replace_state(out, schema->mem, NULL);
-    if (!err) err = bsk_entity_log_head(&load.log, &head);
-    if (err) return err;
+    if (!err) err = bsk_entity_find(&load.log, &head, &out->erased);
+    if (err || out->erased) return err;
     if (limit.version != UINT64_MAX && limit.version > head.version)
         return bsk_fail(BSK_ENOTFOUND, "%.*s is only at version %" PRIu64, BSK_SHOW(entity),
                         head.version);
     load.limit.version = BSK_MIN(limit.version, head.version);
-    if (head.version >= host->settings.snapshot_every && bsk_wire_name(out->type->state))
-        err = bsk_app_table_scan(schema, &schema->snapshots, load.log.partition, entity,
-                                 try_snapshot, &load);
-    if (!err || err == BSK_EDAMAGED)
-        err = bsk_entity_log_read(&load.log, out->head.version, load.limit.version, replay, &load);
+    if (limit.time_ns < head.time_ns)
+        err = bsk_entity_log_bound_by_time(&load.log, limit.time_ns, &load.limit.version);
+    bool can_have_snapshot = bsk_wire_name(out->type->state);
+    bool is_young = head.version < host->settings.snapshot_every;
+    if (!err) err = fold(&load, can_have_snapshot && !is_young);
+    /* Even a young entity has a snapshot where its history was dropped. */
+    if (err == BSK_ENOTFOUND && can_have_snapshot && is_young) err = fold(&load, true);
     if (out->head.version == head.version) out->head = head;
     return err;
 }

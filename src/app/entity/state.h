@@ -11,6 +11,7 @@ typedef struct {
     bsk_place head;
     uint64_t snapshot_version;
     size_t snapshot_size;
+    bool erased;
 } bsk_loaded_state;
 
 /* A load applies the events up to this version or this time, whichever comes first. */
@@ -20,6 +21,10 @@ typedef struct {
 } bsk_load_limit;
 
 #define BSK_LOAD_ALL ((bsk_load_limit){UINT64_MAX, INT64_MAX})
+
+/* As bsk_entity_log_head; and whether it has no events because it was erased. Blocks. */
+bsk_err bsk_entity_find(const bsk_entity_log *log, bsk_place *head, bool *erased);
+bsk_err bsk_was_erased(bsk_bytes entity);
 
 /* Owner: the caller releases out->state, after a failure too. Blocks. */
 bsk_err bsk_loaded_state_load(const bsk_hosted_app *host, bsk_bytes entity, bsk_load_limit limit,
@@ -33,6 +38,12 @@ bool bsk_snapshot_is_due(const bsk_loaded_state *loaded, const bsk_hosted_app *h
 
 /* Appends a SnapshotRow. */
 bsk_err bsk_snapshot_take(bsk_loaded_state *loaded, const bsk_hosted_app *host, bsk_buffer *out);
+
+/* Whether the snapshot just taken, after the one at that version, is kept for reads of the past. */
+bool bsk_snapshot_is_historic(const bsk_loaded_state *loaded, uint64_t previous_version);
+
+/* Its key in the table `history`, where an entity's snapshots lie newest first. */
+bsk_bytes bsk_history_key(bsk_entity_row_key *space, bsk_bytes entity, uint64_t version);
 
 /* Answers a READ. A caller on this node gets the state by its clone, and any other encoded. */
 void bsk_loaded_state_answer(bsk_ctx *ctx, bsk_caller caller, const bsk_loaded_state *loaded);

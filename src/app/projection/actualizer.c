@@ -3,6 +3,7 @@
 #include "actor/internal.h"
 #include "app/child.h"
 #include "app/projection/dead_intents.h"
+#include "app/projection/lazy.h"
 #include "bus/client/consumer.h"
 #include <inttypes.h>
 #include <stdio.h>
@@ -10,18 +11,33 @@
 enum { WINDOW_BYTES = 1 << 20, UNFLUSHED_BYTES = 8 << 20, IDLE_FLUSH_MS = 100, CYCLE = 256 };
 
 bsk_bytes bsk_actualizer_log(const bsk_actualizer *self) {
-    const char *stream = self->projector->intake.stream;
-    return stream ? bsk_text(stream) : bsk_buf_bytes(self->schema->logs[self->rows.partition]);
+    return bsk_schema_log(self->schema, self->projector, self->rows.partition);
 }
 
-bsk_err bsk_actualizer_write(bsk_ctx *ctx, bsk_actualizer *self, const bsk_rows *rows) {
+static bsk_err begin_write(bsk_actualizer *self, bsk_actualizer_writes what) {
     char lease[BSK_ADDRESS_MAX + 1];
     snprintf(lease, sizeof lease, "projector:@%s.%s.%u", self->schema->name,
              self->projector->projector.name, self->rows.partition);
-    bsk_err err = bsk_fenced_begin(&self->writer, self->schema->mem, bsk_text(lease));
+    self->writes = what;
+    return bsk_fenced_begin(&self->writer, self->schema->mem, bsk_text(lease));
+}
+
+static bsk_err submit(bsk_ctx *ctx, bsk_actualizer *self, bsk_rows *rows,
+                      const bsk_progress *progress) {
+    bsk_err err = bsk_progress_set(rows, bsk_text(self->projector->projector.name), progress);
     if (err) return err;
     bsk_rows_fill(rows, self->writer.change);
     return bsk_change_submit(ctx, self->schema->writer, self->writer.change);
+}
+
+bsk_err bsk_actualizer_store(bsk_ctx *ctx, bsk_actualizer *self, bsk_actualizer_writes what,
+                             bsk_rows *rows) {
+    bsk_rows none = {.schema = self->schema, .partition = self->rows.partition};
+    if (!rows) rows = &none;
+    bsk_err err = begin_write(self, what);
+    if (!err) err = submit(ctx, self, rows, &self->storing);
+    bsk_rows_clear(rows);
+    return err;
 }
 
 static bsk_delivery *next_delivery(const bsk_actualizer *self) {
@@ -70,7 +86,6 @@ static bool lost_to_retention(const bsk_actualizer *self, const bsk_delivery *ne
 
 void bsk_actualizer_skip(bsk_actualizer *self) {
     bsk_delivery *next = next_delivery(self);
-    self->progress.skipped += self->stuck.offset >= self->progress.quiet_below;
     if (self->stuck.on == BSK_STUCK_ON_EFFECT) {
         BSK_FOR_EACH (bsk_effect, each, &self->effect_batch->effects.list, item)
             if (each->offset == self->stuck.offset)
@@ -117,16 +132,24 @@ static bool is_full(const bsk_actualizer *self) {
     const bsk_intake *intake = &self->projector->intake;
     const bsk_effects *effects = &self->effect_batch->effects;
     return self->rows.changed_count + effects->count >= (intake->flush_ms ? intake->buffer : 1) ||
-           self->rows.changed_weight + effects->weight >= UNFLUSHED_BYTES;
+           self->rows.changed_weight + effects->weight >= UNFLUSHED_BYTES ||
+           (self->progress.caution >= BSK_CAUTIOUS &&
+            self->progress.offset - self->stored.offset >= BSK_CAUTIOUS_EVENTS);
 }
 
 static bsk_err try_event(bsk_actualizer *self, const bsk_delivery *next) {
     bsk_stored_event event = {bsk_delivery_meta(next), bsk_payload(next), bsk_offset(next),
-                              bsk_time_ns(next)};
+                              bsk_time_ns(next),
+                              self->projector->intake.stream ? bsk_sender_name(next) : NULL};
     if (lost_to_retention(self, next))
         return bsk_fail(BSK_ENOTFOUND, "retention has removed the events up to %" PRIu64,
                         event.offset);
-    bsk_err err = bsk_project(&self->projection, &event);
+    bool wanted = true;
+    bsk_err err = bsk_actualizer_check_event(self, event.offset);
+    if (!err && self->projector->projector.lazy)
+        err = bsk_lazy_is_built(&self->rows, self->projector, bsk_meta_key(event.meta), &wanted);
+    self->projection.quiet_below = self->progress.quiet_below;
+    if (!err && wanted) err = bsk_project(&self->projection, &event);
     if (!err) bsk_rows_merge(&self->projection.rows);
     if (!err && event.offset >= self->progress.quiet_below)
         bsk_effects_move(&self->projection.effects, &self->effect_batch->effects);
@@ -137,7 +160,12 @@ static bsk_err try_event(bsk_actualizer *self, const bsk_delivery *next) {
 /* When an event fails, the events before it are flushed while it waits for its retry. */
 static bsk_err project_backlog(bsk_ctx *ctx, bsk_actualizer *self) {
     for (bsk_delivery *next; !self->flushing && (next = next_delivery(self));) {
-        bsk_err err = try_event(self, next);
+        bool ready = self->progress.caution < BSK_CAUTIOUS;
+        bsk_err err =
+            ready ? BSK_OK : bsk_actualizer_announce_event(ctx, self, bsk_offset(next), &ready);
+        if (err || !ready) return err;
+        err = try_event(self, next);
+        if (self->progress.trying) bsk_actualizer_survived(self);
         if (err) {
             self->flushing = has_unflushed(self);
             uint64_t offset =
@@ -157,9 +185,12 @@ static bsk_err flush(bsk_ctx *ctx, bsk_actualizer *self) {
         return bsk_effect_batch_send(ctx, self->schema, self->projector, self->rows.partition,
                                      self->effect_batch);
     }
-    bsk_err err =
-        bsk_progress_set(&self->rows, bsk_text(self->projector->projector.name), &self->progress);
-    return err ? err : bsk_actualizer_write(ctx, self, &self->rows);
+    bsk_actualizer_relax(self);
+    bsk_err err = begin_write(self, BSK_WRITES_FLUSH);
+    if (!err && bsk_has_rows_to_sweep(&self->stored))
+        err = bsk_sweep_some(&self->sweep, &self->rows, self->projector, &self->progress,
+                             self->writer.change);
+    return err ? err : submit(ctx, self, &self->rows, &self->progress);
 }
 
 /* Ends the waits of view reads whose offset is stored, and starts a flush for those whose offset is
@@ -167,31 +198,34 @@ static bsk_err flush(bsk_ctx *ctx, bsk_actualizer *self) {
 static int64_t serve_readers(bsk_ctx *ctx, bsk_actualizer *self, int64_t now_ms) {
     int64_t next_ms = BSK_NEVER;
     BSK_FOR_EACH (bsk_waiting_request, each, &self->readers.list, item) {
-        bool reached = self->writer.epoch && each->request->offset <= self->stored.offset;
+        bool reached = self->served && each->request->offset <= self->stored.offset;
         if (reached) bsk_child_end_wait(ctx, each->request, each->caller);
         if (reached || each->deadline_ms <= now_ms) {
             bsk_waiting_requests_remove(ctx, &self->readers, each);
             continue;
         }
-        self->flushing |= each->request->offset <= self->progress.offset;
+        self->flushing |= has_unflushed(self) && each->request->offset <= self->progress.offset;
         next_ms = BSK_MIN(next_ms, each->deadline_ms);
     }
     return next_ms;
 }
 
 static bool is_busy(const bsk_actualizer *self) {
-    return self->writer.change || self->awaits_effects;
+    return self->writer.change || self->awaits_effects || self->ended;
 }
 
+/* An order waits for a flush that is under way, since a rebuild would forget what that has sent. */
 static bsk_err take_next_step(bsk_ctx *ctx, bsk_actualizer *self, int64_t now_ms) {
     bsk_err err = BSK_OK;
-    while (!err && !is_busy(self) && self->admin_commands.list.first)
+    while (!err && !is_busy(self) && self->admin_commands.list.first &&
+           (!self->flushing || self->stuck.on))
         err = bsk_actualizer_store_admin_command(ctx, self);
     if (err || is_busy(self)) return err;
     if (self->stuck.retry_ms <= now_ms) self->stuck.retry_ms = 0;
-    if (self->stuck.retry_ms || self->flushing) return BSK_OK;
-    if (self->progress.clearing) return bsk_actualizer_clear_some(self);
-    return self->consumer ? project_backlog(ctx, self) : open_consumer(ctx, self);
+    if (self->flushing) return BSK_OK;
+    if (!self->stuck.retry_ms && !self->progress.clearing)
+        err = self->consumer ? project_backlog(ctx, self) : open_consumer(ctx, self);
+    return err || is_busy(self) ? err : bsk_actualizer_keep_up(ctx, self, now_ms);
 }
 
 static bsk_err flush_if_due(bsk_ctx *ctx, bsk_actualizer *self, int64_t now_ms) {
@@ -209,7 +243,10 @@ static bsk_err advance(bsk_ctx *ctx, bsk_actualizer *self) {
     bsk_err err = take_next_step(ctx, self, now_ms);
     if (!err) err = bsk_alarm_set(ctx, &self->alarm, bsk_view_notifier_tick(&self->notifier));
     if (!err) err = bsk_alarm_set(ctx, &self->alarm, serve_readers(ctx, self, now_ms));
-    return err || is_busy(self) ? err : flush_if_due(ctx, self, now_ms);
+    if (err || is_busy(self)) return err;
+    if (self->stored.trying != self->progress.trying)
+        return bsk_actualizer_store_caution(ctx, self);
+    return flush_if_due(ctx, self, now_ms);
 }
 
 static bsk_err on_delivered(bsk_ctx *ctx, bsk_actualizer *self, const bsk_delivered *mail) {
@@ -223,7 +260,8 @@ static bsk_err on_delivered(bsk_ctx *ctx, bsk_actualizer *self, const bsk_delive
     if (err || is_busy(self) || self->stuck.retry_ms) return err;
     err = project_backlog(ctx, self);
     /* On the usual path the alarm is set already, and the clock need not be read. */
-    bool usual = !self->flushing && self->flush_ms && !self->stuck.on && !self->readers.list.first;
+    bool usual = !self->flushing && self->flush_ms && !self->stuck.on &&
+                 !self->readers.list.first && !self->stored.trying;
     return err || usual ? err : advance(ctx, self);
 }
 
@@ -231,6 +269,7 @@ static bsk_err follow_new_stream(bsk_ctx *ctx, bsk_actualizer *self) {
     bsk_log(ctx, BSK_LOG_WARNING, "%.*s was made anew, and projector %s goes on from its start",
             BSK_SHOW(bsk_actualizer_log(self)), self->projector->projector.name);
     self->progress.offset = self->progress.quiet_below = self->progress.identity = 0;
+    self->progress.whole_at = self->progress.suspect = self->progress.deaths = 0;
     self->progress.since_ns = bsk_wall_ns(ctx->rt);
     self->stored.offset = 0; /* or waiting reads would compare with an offset of the old stream */
     return advance(ctx, self);
@@ -265,33 +304,72 @@ static bsk_err on_effect_batch(bsk_ctx *ctx, bsk_actualizer *self,
     return err ? err : advance(ctx, self);
 }
 
-static bsk_err load(bsk_actualizer *self) {
+static bsk_err load(bsk_ctx *ctx, bsk_actualizer *self) {
+    const bsk_compiled_schema *schema = self->schema;
     bsk_err err = bsk_progress_get(&self->rows, self->projector, &self->progress);
+    bsk_rows_clear(&self->rows);
     self->stored = self->progress;
-    if (!err) err = bsk_projection_open(&self->projection, self->projector, &self->rows);
-    return err ? err : bsk_view_notifier_open(&self->notifier, self->schema, self->projector);
+    if (err) return err;
+    if (bsk_is_outdated(&self->stored, self->projector))
+        return bsk_actualizer_rebuild_outdated(ctx, self);
+    self->served = !self->stored.edition && self->stored.other != BSK_OTHER_SIDE(IN_USE);
+    bool *sides = bsk_zalloc(schema->mem, schema->projector_count * sizeof *sides);
+    if (!sides) return bsk_no_memory();
+    sides[self->projector - schema->projectors] = self->stored.side;
+    self->rows.sides = sides;
+    err = bsk_projection_open(&self->projection, self->projector, &self->rows);
+    if (!err) err = bsk_view_notifier_open(&self->notifier, schema, self->projector);
+    return err ? err : bsk_actualizer_count_start(ctx, self);
 }
 
-static void note_stored(bsk_actualizer *self) {
-    bsk_view_notifier_announce(&self->notifier, &self->rows);
+/* Watchers hear nothing of rows that are being built, and are warned when those come into use. */
+static void tell_watchers(bsk_actualizer *self) {
+    bool hidden = self->progress.other == BSK_OTHER_SIDE(IN_USE);
+    bool replaced = self->stored.other == BSK_OTHER_SIDE(IN_USE) ||
+                    (self->stored.clearing && !self->progress.clearing);
+    if (!hidden && replaced) bsk_view_notifier_warn(&self->notifier);
+    else if (!hidden) bsk_view_notifier_announce(&self->notifier, &self->rows);
+}
+
+static void note_flushed(bsk_ctx *ctx, bsk_actualizer *self) {
+    tell_watchers(self);
+    bsk_child_wake_timers(ctx, &self->rows, NULL);
     bsk_rows_stored(&self->rows);
+    if (!bsk_progress_is_settled(&self->stored) && bsk_progress_is_whole(&self->progress) &&
+        (!bsk_progress_is_whole(&self->stored) || bsk_progress_is_settled(&self->progress)))
+        self->look_ms = self->looks = 0;
     self->stored = self->progress;
     self->flushing = false;
     self->flush_ms = 0;
     if (self->stuck.on == BSK_STUCK_ON_STORE && self->consumer) clear_stuck(self);
+    for (; self->lazy_reads_built > 0; self->lazy_reads_built--) {
+        bsk_waiting_request *first = bsk_waiting_requests_first(&self->lazy_reads);
+        bsk_child_end_wait(ctx, first->request, first->caller);
+        bsk_waiting_requests_remove(ctx, &self->lazy_reads, first);
+    }
+}
+
+static bsk_err note_refused(bsk_ctx *ctx, bsk_actualizer *self, bsk_err err) {
+    self->progress.clearing = self->stored.clearing;
+    if (self->stored.other == BSK_OTHER_SIDE(GARBAGE)) self->progress.other = self->stored.other;
+    bsk_sweep_reset(&self->sweep, self->schema->mem);
+    return set_stuck(ctx, self, BSK_STUCK_ON_STORE, self->stored.offset, bsk_error_of(err));
 }
 
 static bsk_err take_result(bsk_ctx *ctx, bsk_actualizer *self, const bsk_write *write) {
     bsk_write_outcome outcome = bsk_fenced_finish(&self->writer);
     bsk_err err = bsk_write_error(write);
-    if (err == BSK_EUNKNOWN && !self->writes_admin_command) bsk_view_notifier_warn(&self->notifier);
+    bool flushed = self->writes == BSK_WRITES_FLUSH;
+    if (err == BSK_EUNKNOWN && flushed) bsk_view_notifier_warn(&self->notifier);
     if (outcome == BSK_WRITE_MUST_RELOAD || !self->writer.epoch) return err;
-    if (outcome == BSK_WRITE_TOOK_LEASE) return load(self);
-    if (self->writes_admin_command) return bsk_actualizer_admin_command_stored(ctx, self, err);
-    if (err)
-        return set_stuck(ctx, self, BSK_STUCK_ON_STORE, self->stored.offset, bsk_error_of(err));
-    note_stored(self);
-    return BSK_OK;
+    if (outcome == BSK_WRITE_TOOK_LEASE) return load(ctx, self);
+    if (flushed && err) return note_refused(ctx, self, err);
+    if (flushed) note_flushed(ctx, self);
+    else if (!err) self->stored = self->storing;
+    if (self->writes == BSK_WRITES_ORDER)
+        return bsk_actualizer_admin_command_stored(ctx, self, err);
+    return err || self->writes != BSK_WRITES_REBUILD ? err
+                                                     : bsk_actualizer_end_for_rebuild(ctx, self);
 }
 
 static bsk_err on_written(bsk_ctx *ctx, bsk_actualizer *self, const bsk_change_mail *mail) {
@@ -301,11 +379,18 @@ static bsk_err on_written(bsk_ctx *ctx, bsk_actualizer *self, const bsk_change_m
 }
 
 static bsk_err on_request(bsk_ctx *ctx, bsk_actualizer *self, const bsk_request_mail *request) {
-    if (request->kind == BSK_REQUEST(STATUS)) bsk_actualizer_report(ctx, self);
-    else
-        bsk_waiting_requests_add(
-            ctx, request->kind == BSK_REQUEST(VIEW) ? &self->readers : &self->admin_commands,
-            request, request->timeout_ms);
+    bsk_waiting_requests *queue = request->kind != BSK_REQUEST(VIEW) ? &self->admin_commands
+                                  : request->builds                  ? &self->lazy_reads
+                                                                     : &self->readers;
+    if (request->kind == BSK_REQUEST(STATUS)) {
+        bsk_actualizer_report(ctx, self);
+    } else if (request->kind == BSK_REQUEST(WAKE)) {
+        self->look_ms = 0;
+        if (has_unflushed(self)) self->flush_ms = 1; /* long past */
+        bsk_request_end(ctx, bsk_defer(ctx), BSK_OK, NULL);
+    } else {
+        bsk_waiting_requests_add(ctx, queue, request, request->timeout_ms);
+    }
     return advance(ctx, self);
 }
 
@@ -324,7 +409,9 @@ static bsk_err on_started(bsk_ctx *ctx, bsk_actualizer *self, const bsk_started 
     self->effect_batch = effect_batch;
     if (!err && started->restarts)
         err = bsk_child_report(ctx, self->projector, self->rows.partition, bsk_self(ctx));
-    return err ? err : bsk_actualizer_write(ctx, self, &self->rows);
+    self->restarted = started->restarts;
+    if (!err) err = begin_write(self, BSK_WRITES_FLUSH);
+    return err ? err : bsk_change_submit(ctx, self->schema->writer, self->writer.change);
 }
 
 static bsk_err on_stopping(bsk_ctx *ctx, bsk_actualizer *self, const bsk_stopping *stopping) {
@@ -332,6 +419,8 @@ static bsk_err on_stopping(bsk_ctx *ctx, bsk_actualizer *self, const bsk_stoppin
         bsk_child_report(ctx, self->projector, self->rows.partition, BSK_NO_PID);
     bsk_waiting_requests_retry_later(ctx, &self->readers, "the projector is starting again");
     bsk_waiting_requests_retry_later(ctx, &self->admin_commands, "the projector is starting again");
+    bsk_waiting_requests_retry_later(ctx, &self->lazy_reads, "the projector is starting again");
+    bsk_actualizer_survived(self);
     if (self->writer.change && self->rows.changed_count) bsk_view_notifier_warn(&self->notifier);
     bsk_view_notifier_close(&self->notifier);
     bsk_projection_close(&self->projection);
@@ -340,15 +429,16 @@ static bsk_err on_stopping(bsk_ctx *ctx, bsk_actualizer *self, const bsk_stoppin
     if (self->effect_batch) BSK_POKE(&self->effect_batch->cancelled, true);
     bsk_release(self->effect_batch);
     bsk_buffer_free(&self->backlog, self->schema->mem);
-    bsk_buffer_free(&self->cleared_to, self->schema->mem);
+    bsk_sweep_reset(&self->sweep, self->schema->mem);
+    bsk_free(self->schema->mem, (void *)self->rows.sides);
     return BSK_OK;
 }
 
 static BSK_MESSAGE(bsk_actualizer);
 BSK_ACTOR(bsk_async_actualizer, bsk_actualizer, (bsk_delivered, on_delivered),
           (bsk_change_mail, on_written), (bsk_effect_batch_mail, on_effect_batch),
-          (bsk_request_mail, on_request), (bsk_alarm_rang, on_alarm),
-          (bsk_channel_error, on_channel_error), (bsk_started, on_started),
+          (bsk_request_mail, on_request), (bsk_alarm_rang, on_alarm), (bsk_reply_mail, NULL),
+          (bsk_error, NULL), (bsk_channel_error, on_channel_error), (bsk_started, on_started),
           (bsk_stopping, on_stopping));
 
 bsk_err bsk_actualizer_spawn(bsk_ctx *ctx, const bsk_compiled_schema *schema,

@@ -1,9 +1,9 @@
 #include "app/projection/entity_log.h"
 
 #include "base/wire.h"
-#include "bus/server/stream/record.h"
 #include <endian.h>
 #include <inttypes.h>
+#include <stdio.h>
 
 enum { INDEX_EVERY = 64 };
 enum { VERSION = 1, END, PLACE_FIELDS };
@@ -13,6 +13,17 @@ enum { VERSION = 1, END, PLACE_FIELDS };
 bsk_bytes bsk_entity_row_key_of(bsk_entity_row_key *space, bsk_bytes entity, bsk_bytes rest) {
     bsk_put(bsk_put(bsk_put(space->bytes, entity), (bsk_bytes){"", 1}), rest);
     return (bsk_bytes){space->bytes, entity.size + 1 + rest.size};
+}
+
+bsk_entity_name bsk_entity_name_of(const char *type, bsk_bytes id) {
+    bsk_entity_name name;
+    snprintf(name.text, sizeof name.text, "%s/%.*s", type, BSK_SHOW(id));
+    return name;
+}
+
+bsk_bytes bsk_entity_id_in(bsk_bytes entity) {
+    const char *start = entity.data, *slash = entity.size ? memchr(start, '/', entity.size) : NULL;
+    return slash ? (bsk_bytes){slash + 1, entity.size - (size_t)(slash + 1 - start)} : entity;
 }
 
 static bsk_bytes index_key(bsk_entity_row_key *space, bsk_bytes entity, uint64_t version) {
@@ -45,6 +56,11 @@ bsk_err bsk_entity_log_index(bsk_rows *rows, bsk_bytes entity, bsk_place event, 
                            : bsk_place_write(rows, index, index_key(&key, entity, HEAD), event);
 }
 
+bsk_err bsk_entity_log_remove_head(bsk_rows *rows, bsk_bytes entity) {
+    bsk_entity_row_key key;
+    return bsk_rows_set(rows, &rows->schema->index, index_key(&key, entity, HEAD), NULL, 0);
+}
+
 bool bsk_entity_log_grew(const bsk_rows *rows, bsk_bytes entity) {
     bsk_entity_row_key key;
     return bsk_rows_peek(rows, &rows->schema->index, index_key(&key, entity, HEAD));
@@ -58,9 +74,7 @@ typedef struct {
 
 static bool take_if_same_entity(void *user, const bsk_app_table_row *row) {
     index_lookup *wanted = user;
-    if (row->key.size > wanted->prefix.size &&
-        memcmp(row->key.data, wanted->prefix.data, wanted->prefix.size) == 0)
-        wanted->err = bsk_place_read(row, wanted->place);
+    if (bsk_row_has_prefix(row, wanted->prefix)) wanted->err = bsk_place_read(row, wanted->place);
     return false;
 }
 
@@ -79,6 +93,23 @@ bsk_err bsk_entity_log_head(const bsk_entity_log *log, bsk_place *out) {
     return find(log, HEAD, out);
 }
 
+bsk_err bsk_entity_log_bound_by_time(const bsk_entity_log *log, int64_t time_ns,
+                                     uint64_t *version) {
+    for (uint64_t low = 1, high = *version / INDEX_EVERY; low <= high;) {
+        uint64_t middle = low + (high - low) / 2;
+        bsk_place place;
+        bsk_err err = find(log, middle * INDEX_EVERY, &place);
+        if (err) return err;
+        if (place.time_ns <= time_ns) {
+            low = middle + 1;
+        } else {
+            high = middle - 1;
+            *version = middle * INDEX_EVERY;
+        }
+    }
+    return BSK_OK;
+}
+
 /* The events between two indexed ones, newest first, and the records that they lie in. */
 typedef struct {
     const bsk_entity_log *log;
@@ -92,13 +123,20 @@ static bsk_err broken_chain(const bsk_entity_log *log, uint64_t version) {
                     BSK_SHOW(log->entity), version);
 }
 
-static bool belongs_to(bsk_bytes entity, const bsk_event_label *label) {
+bool bsk_event_is_of(bsk_bytes entity, const bsk_event_label *label) {
     const char *name = entity.data;
     size_t type_size = label->entity_type.size;
     return entity.size > type_size &&
            bsk_bytes_equal((bsk_bytes){name, type_size}, label->entity_type) &&
            bsk_bytes_equal((bsk_bytes){name + type_size + 1, entity.size - type_size - 1},
                            label->id);
+}
+
+bsk_stored_event bsk_stored_event_in(const bsk_read_record *record, uint64_t offset) {
+    uint32_t index = (uint32_t)(offset - record->first);
+    return (bsk_stored_event){bsk_batch_meta(record->batch, index),
+                              bsk_batch_payload(record->batch, index), offset, record->time_ns,
+                              NULL};
 }
 
 /* Adds the event at that place, and moves the place to the one before. */
@@ -113,13 +151,14 @@ static bsk_err step_back(segment *walk, bsk_place *place) {
         if (err) return err;
     }
     const bsk_read_record *record = &walk->records[walk->record_count - 1];
-    uint32_t index = (uint32_t)(offset - record->first);
     bsk_stored_event *event = &walk->events[walk->event_count++];
-    *event = (bsk_stored_event){bsk_batch_meta(record->batch, index),
-                                bsk_batch_payload(record->batch, index), offset, record->time_ns};
+    *event = bsk_stored_event_in(record, offset);
     bsk_event_label label = bsk_event_label_of(event->meta);
+    if (bsk_event_is_erased(&label))
+        return bsk_fail(BSK_ENOTFOUND, "the history of %.*s has been dropped at version %" PRIu64,
+                        BSK_SHOW(log->entity), place->version);
     if (label.version != place->version || label.previous_end > offset ||
-        !belongs_to(log->entity, &label))
+        !bsk_event_is_of(log->entity, &label))
         return broken_chain(log, place->version);
     *place = (bsk_place){place->version - 1, label.previous_end, 0};
     return BSK_OK;

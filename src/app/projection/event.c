@@ -84,7 +84,8 @@ bsk_err bsk_event_open(const bsk_stored_event *stored, uint32_t partition, bool 
                        .type = label.type.size ? label.type : bsk_text(""),
                        .payload = stored->payload,
                        .meta_ = stored->meta,
-                       .is_deletion = !of_entity && bsk_append_options_of(stored->meta).deletes};
+                       .is_deletion = !of_entity && bsk_append_options_of(stored->meta).deletes,
+                       .sender = stored->sender ? stored->sender : ""};
     return out->entity_type ? BSK_OK : bsk_no_memory();
 }
 

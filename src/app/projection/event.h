@@ -12,6 +12,7 @@ typedef struct {
     bsk_bytes meta, payload;
     uint64_t offset;
     int64_t time_ns;
+    const char *sender; /* may be NULL */
 } bsk_stored_event;
 
 /* What an entity's event says of itself in its meta. */
@@ -26,6 +27,10 @@ bsk_err bsk_event_label_append(bsk_buffer *out, const bsk_allocator *mem,
                                const bsk_event_label *label);
 uint8_t *bsk_event_put_previous(uint8_t *out, uint64_t previous_end);
 bsk_event_label bsk_event_label_of(bsk_bytes meta);
+
+static inline bool bsk_event_is_erased(const bsk_event_label *label) {
+    return !label->version && bsk_bytes_equal(label->type, bsk_text(BSK_ERASED_TYPE));
+}
 
 typedef struct {
     bsk_entry entry; /* by the name that it is stored under */

@@ -1,14 +1,14 @@
 /* What a projector may call: reading storages, and declaring intents. */
 #include "app/projection/entity_log.h"
+#include "app/projection/progress.h"
 #include "app/projection/projection.h"
 #include "app/projection/storage_call.h"
 #include "base/options.h"
 #include <inttypes.h>
-#include <stdio.h>
 
 enum { VALUE_MAX = 8 << 20, INTENT_BYTES_MAX = 64 << 20 };
 
-static bsk_err spoil(bsk_projecting *call, bsk_err err) {
+bsk_err bsk_projecting_spoil(bsk_projecting *call, bsk_err err) {
     if (call->err || !err) return err;
     call->err = err;
     bsk_copy_line(call->detail, sizeof call->detail, bsk_text(bsk_detail_of(err)));
@@ -16,7 +16,7 @@ static bsk_err spoil(bsk_projecting *call, bsk_err err) {
 }
 
 bsk_err bsk_spoil(bsk_intents *intents, bsk_err err) {
-    return spoil(intents->call, err);
+    return bsk_projecting_spoil(intents->call, err);
 }
 
 /* One of the two is set. */
@@ -26,8 +26,10 @@ typedef struct {
 } target;
 
 static bsk_err check_external(const bsk_projection *projection, const char *name) {
-    if (!projection->projector->intake.sync) return BSK_OK;
-    return bsk_fail(BSK_EINVAL, "a sync projector cannot use '%s', which is external", name);
+    const bsk_compiled_projector *projector = projection->projector;
+    if (!projector->intake.sync && !projector->projector.lazy) return BSK_OK;
+    return bsk_fail(BSK_EINVAL, "a %s projector cannot use '%s', which is external",
+                    projector->intake.sync ? "sync" : "lazy", name);
 }
 
 static bsk_err find_storage(const bsk_projection *projection, const char *name, bsk_bytes key,
@@ -49,6 +51,35 @@ static bsk_err find_storage(const bsk_projection *projection, const char *name, 
     return out->external ? check_external(projection, name) : BSK_OK;
 }
 
+bsk_err bsk_projecting_find_table(const bsk_projecting *call, const char *name, bsk_bytes key,
+                                  const bsk_app_table **out) {
+    target found;
+    bsk_err err = find_storage(call->projection, name, key, &found);
+    *out = found.table;
+    if (err || found.table) return err;
+    bsk_fail(BSK_EINVAL, "'%s' is external, so only bsk_get can read it", name);
+    return BSK_EINVAL;
+}
+
+bsk_err bsk_projecting_rows_for(const bsk_projecting *call, const bsk_app_table *table,
+                                bsk_rows *foreign, bsk_rows **out) {
+    bsk_projection *projection = call->projection;
+    const bsk_compiled_projector *owner = table->owner;
+    *foreign =
+        (bsk_rows){.schema = projection->rows.schema, .partition = projection->rows.partition};
+    bool ours = owner == projection->projector ||
+                (owner->intake.sync && projection->projector->intake.sync);
+    *out = ours ? &projection->rows : foreign;
+    if (ours) return BSK_OK;
+    if (owner->projector.lazy)
+        return bsk_fail(BSK_EINVAL, "%s is lazy, so no other projector can read its rows",
+                        owner->projector.name);
+    bsk_progress progress;
+    bsk_err err = bsk_progress_get(foreign, owner, &progress);
+    if (!err && bsk_progress_best_side(&progress)) foreign->partition |= BSK_SECOND_SIDE;
+    return err;
+}
+
 static bsk_err copy_to_arena(bsk_projecting *call, bsk_bytes value, bsk_bytes *out) {
     *out = (bsk_bytes){bsk_arena_text(&call->arena, value), value.size};
     return out->data ? BSK_OK : bsk_no_memory();
@@ -68,13 +99,10 @@ static bsk_err get_external(bsk_projecting *call, const bsk_storage *storage, bs
 
 static bsk_err get_row(bsk_projecting *call, const bsk_app_table *table, bsk_bytes key,
                        bsk_bytes *out) {
-    bsk_projection *projection = call->projection;
-    /* A row that another actor writes must not be cached, since the copy would go stale. */
-    bsk_rows foreign = {.schema = projection->rows.schema, .partition = projection->rows.partition};
-    bool ours = table->owner == projection->projector ||
-                (table->owner->intake.sync && projection->projector->intake.sync);
+    bsk_rows foreign, *rows;
     const bsk_cached_row *cached;
-    bsk_err err = bsk_rows_get(ours ? &projection->rows : &foreign, table, key, &cached);
+    bsk_err err = bsk_projecting_rows_for(call, table, &foreign, &rows);
+    if (!err) err = bsk_rows_get(rows, table, key, &cached);
     if (!err && !cached->present)
         err = bsk_fail(BSK_ENOTFOUND, "there is no row '%.*s'", BSK_SHOW(key));
     else if (!err) err = copy_to_arena(call, cached->row.value, out);
@@ -90,7 +118,7 @@ bsk_err bsk_get(bsk_storages *state, const char *storage, bsk_bytes key, bsk_byt
     bsk_err err = find_storage(call->projection, storage, key, &from);
     if (!err && from.external) err = get_external(call, from.external, key, value);
     else if (!err) err = get_row(call, from.table, key, value);
-    return err == BSK_ENOTFOUND ? err : spoil(call, err);
+    return err == BSK_ENOTFOUND ? err : bsk_projecting_spoil(call, err);
 }
 
 static bsk_err take_earlier(void *user, const bsk_stored_event *found) {
@@ -112,19 +140,18 @@ bsk_err bsk_get_event(bsk_storages *state, uint64_t version, const bsk_event **o
     bsk_event_close(&call->earlier);
     if (version == 0 || version > now->version)
         return bsk_fail(BSK_ENOTFOUND, "there is no event %" PRIu64 " before this one", version);
-    char name[BSK_ENTITY_NAME_MAX + 1];
-    snprintf(name, sizeof name, "%s/%.*s", now->entity_type, BSK_SHOW(now->key));
-    bsk_entity_log log = {call->projection->rows.schema, now->partition, bsk_text(name)};
+    bsk_entity_name name = bsk_entity_name_of(now->entity_type, now->key);
+    bsk_entity_log log = {call->projection->rows.schema, now->partition, bsk_text(name.text)};
     const bsk_stored_event *fresh = call->projection->uncommitted;
     uint64_t first_fresh = fresh ? now->version - (now->offset - fresh->offset) : UINT64_MAX;
     bsk_err err = fresh && version >= first_fresh
                       ? take_earlier(call, &fresh[version - first_fresh])
                       : bsk_entity_log_read(&log, version - 1, version, take_earlier, call);
     if (!err) *out = &call->earlier;
-    return spoil(call, err);
+    return bsk_projecting_spoil(call, err);
 }
 
-static bsk_err count_intent(bsk_projecting *call, size_t size) {
+bsk_err bsk_projecting_count_intent(bsk_projecting *call, size_t size) {
     const bsk_projection *projection = call->projection;
     uint32_t limit = projection->projector->projector.max_intents;
     if (++call->intents > limit)
@@ -133,6 +160,12 @@ static bsk_err count_intent(bsk_projecting *call, size_t size) {
     if (projection->rows.weight + projection->effects.weight + size > INTENT_BYTES_MAX)
         return bsk_fail(BSK_ETOOBIG, "an event's intents take at most 64 MiB");
     return BSK_OK;
+}
+
+static bsk_err check_key(const bsk_projecting *call, bsk_bytes key) {
+    if (!call->projection->projector->projector.by_entity || bsk_bytes_equal(key, call->event->key))
+        return BSK_OK;
+    return bsk_fail(BSK_EINVAL, "a projector by entity cannot write the row '%.*s'", BSK_SHOW(key));
 }
 
 static bsk_err check_row(bsk_projection *projection, const bsk_app_table *table, const char *name,
@@ -167,10 +200,11 @@ static bsk_err intend(bsk_projecting *call, const char *storage, const bsk_inten
         return bsk_fail(BSK_EINVAL, "there is no such kind of intent");
     target to;
     bsk_err err = find_storage(call->projection, storage, intent->key, &to);
-    if (!err) err = count_intent(call, intent->value.size);
+    if (!err) err = bsk_projecting_count_intent(call, intent->value.size);
     if (err) return err;
     if (to.external) return add_effect(call, to.external, *intent, NULL);
-    err = check_row(call->projection, to.table, storage, intent);
+    err = check_key(call, intent->key);
+    if (!err) err = check_row(call->projection, to.table, storage, intent);
     return err ? err
                : bsk_rows_set(&call->projection->rows, to.table, intent->key,
                               intent->kind == BSK_DELETE ? NULL : &intent->value,
@@ -179,8 +213,8 @@ static bsk_err intend(bsk_projecting *call, const char *storage, const bsk_inten
 
 bsk_err bsk_intend(bsk_intents *intents, bsk_intent_kind kind, const char *storage, bsk_bytes key,
                    bsk_bytes value) {
-    return spoil(intents->call,
-                 intend(intents->call, storage, &(bsk_intent){kind, key, value, NULL}));
+    return bsk_projecting_spoil(
+        intents->call, intend(intents->call, storage, &(bsk_intent){kind, key, value, NULL}));
 }
 
 static bsk_err add_to_row(bsk_projecting *call, const char *storage, bsk_bytes key,
@@ -194,7 +228,8 @@ static bsk_err add_to_row(bsk_projecting *call, const char *storage, bsk_bytes k
                         storage);
     const bsk_cached_row *cached;
     int64_t number = 0;
-    err = count_intent(call, 0);
+    err = bsk_projecting_count_intent(call, 0);
+    if (!err) err = check_key(call, key);
     if (!err) err = bsk_rows_get(&projection->rows, to.table, key, &cached);
     if (err) return err;
     if (cached->present && !bsk_read_integer(cached->row.value, &number))
@@ -207,7 +242,7 @@ static bsk_err add_to_row(bsk_projecting *call, const char *storage, bsk_bytes k
 }
 
 bsk_err bsk_intend_add(bsk_intents *intents, const char *storage, bsk_bytes key, int64_t amount) {
-    return spoil(intents->call, add_to_row(intents->call, storage, key, amount));
+    return bsk_projecting_spoil(intents->call, add_to_row(intents->call, storage, key, amount));
 }
 
 static bsk_err check_publish(const char *address, const bsk_publish_options *given) {
@@ -228,10 +263,10 @@ bsk_err bsk_intend_publish(bsk_intents *intents, const char *address, bsk_bytes 
     bsk_err err = BSK_READ_OPTIONS(&given, options);
     if (!err) err = check_external(call->projection, BSK_BUS);
     if (!err) err = check_publish(address, &given);
-    if (!err) err = count_intent(call, payload.size);
-    if (err) return spoil(call, err);
+    if (!err) err = bsk_projecting_count_intent(call, payload.size);
+    if (err) return bsk_projecting_spoil(call, err);
     bsk_meta meta = {given.key, bsk_text(given.type), given.headers, given.header_count};
-    return spoil(
+    return bsk_projecting_spoil(
         call,
         add_effect(call, NULL, (bsk_intent){BSK_CREATE, bsk_text(address), payload, NULL}, &meta));
 }

@@ -27,3 +27,30 @@ bsk_err bsk_progress_get(bsk_rows *rows, const bsk_compiled_projector *projector
 bsk_err bsk_progress_set(bsk_rows *rows, bsk_bytes projector, const bsk_progress *progress) {
     return bsk_rows_set_message(rows, &rows->schema->progress, projector, &progress->base, 0);
 }
+
+typedef struct {
+    const bsk_compiled_schema *schema;
+    bsk_progress *all;
+    bool any;
+    bsk_err err;
+} gathering;
+
+static bool gather(void *user, const bsk_app_table_row *row) {
+    gathering *pass = user;
+    pass->any = true;
+    if (!pass->err)
+        pass->err = bsk_progress_unpack(pass->schema, row->value, &pass->all[row->partition]);
+    return true;
+}
+
+bsk_err bsk_progress_get_all(const bsk_compiled_schema *schema, bsk_bytes projector, uint32_t count,
+                             bsk_progress **out, bool *any) {
+    gathering pass = {.schema = schema, .all = *out = bsk_alloc(schema->mem, count * sizeof **out)};
+    *any = false;
+    if (!pass.all) return bsk_no_memory();
+    for (uint32_t i = 0; i < count; i++) busker__v1__progress_row__init(&pass.all[i]);
+    bsk_err err =
+        bsk_app_table_get_each(schema, &schema->progress, count, projector, gather, &pass);
+    *any = pass.any;
+    return err ? err : pass.err;
+}

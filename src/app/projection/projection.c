@@ -3,11 +3,13 @@
 bsk_err bsk_projection_open(bsk_projection *projection, const bsk_compiled_projector *projector,
                             bsk_rows *below) {
     const bsk_projector *own = &projector->projector;
-    *projection = (bsk_projection){
-        .projector = projector,
-        .user = own->user,
-        .rows = {.schema = below->schema, .partition = below->partition, .below = below},
-        .effects.mem = below->schema->mem};
+    *projection = (bsk_projection){.projector = projector,
+                                   .user = own->user,
+                                   .rows = {.schema = below->schema,
+                                            .partition = below->partition,
+                                            .below = below,
+                                            .sides = below->sides},
+                                   .effects.mem = below->schema->mem};
     bsk_err err = own->open ? own->open(own->user, below->partition, &projection->user) : BSK_OK;
     projection->opened = !err;
     return err ? bsk_wrap(err, "opening projector %s", own->name) : BSK_OK;
@@ -26,7 +28,7 @@ void bsk_projection_close(bsk_projection *projection) {
         projection->projector->projector.close(projection->user);
 }
 
-static bool wants(const bsk_compiled_projector *projector, const bsk_type *type) {
+bool bsk_projector_wants(const bsk_compiled_projector *projector, const bsk_type *type) {
     const bsk_type *const *wanted = projector->intake.events;
     while (wanted && *wanted && *wanted != type) wanted++;
     return !wanted || *wanted;
@@ -37,7 +39,7 @@ static bool may_want(const bsk_projection *projection, bsk_bytes stored_type) {
     if (!projection->projector->intake.events) return true;
     const bsk_known_type *known =
         BSK_TABLE_FIND(&projection->rows.schema->catalog, stored_type, bsk_known_type);
-    return known && (known->convert || wants(projection->projector, known->type));
+    return known && (known->convert || bsk_projector_wants(projection->projector, known->type));
 }
 
 static bsk_err call_projector(bsk_projecting *call) {
@@ -46,6 +48,7 @@ static bsk_err call_projector(bsk_projecting *call) {
     bsk_err err = projection->projector->projector.project(
         projection->user, call->event, &(bsk_storages){call}, &(bsk_intents){call});
     bsk_event_close(&call->earlier);
+    bsk_release((void *)call->state.value);
     return call->err ? bsk_fail(call->err, "%s", call->detail) : err;
 }
 
@@ -60,9 +63,11 @@ bsk_err bsk_project(bsk_projection *projection, const bsk_stored_event *stored) 
     bsk_arena_init(&call.arena, schema->mem);
     bsk_err err = bsk_event_open(stored, projection->rows.partition,
                                  !projection->projector->intake.stream, &call.arena, &event);
-    if (!err && may_want(projection, event.type)) {
+    bool erased = !projection->projector->intake.stream && !event.version;
+    if (!err && !erased && may_want(projection, event.type)) {
         err = bsk_event_decode(&event, &schema->catalog, &call.arena);
-        if (!err && wants(projection->projector, event.msg.type)) err = call_projector(&call);
+        if (!err && bsk_projector_wants(projection->projector, event.msg.type))
+            err = call_projector(&call);
     }
     bsk_event_close(&event);
     bsk_arena_free(&call.arena);

@@ -40,7 +40,7 @@ static bsk_cached_row *new_cached_row(const bsk_rows *rows, const bsk_app_table 
     *cached = (bsk_cached_row){.present = true, .table = table};
     uint8_t *value = bsk_put(cached->data, key);
     cached->row = (bsk_app_table_row){
-        rows->partition, {cached->data, key.size}, {value, value_size}, time_ns};
+        bsk_rows_partition_in(rows, table), {cached->data, key.size}, {value, value_size}, time_ns};
     return cached;
 }
 
@@ -71,8 +71,8 @@ typedef struct {
 
 static bool take_if_wanted(void *user, const bsk_app_table_row *row) {
     fetch *wanted = user;
-    wanted->found =
-        row->partition == wanted->rows->partition && bsk_bytes_equal(row->key, wanted->key);
+    wanted->found = row->partition == bsk_rows_partition_in(wanted->rows, wanted->table) &&
+                    bsk_bytes_equal(row->key, wanted->key);
     if (wanted->found)
         wanted->cached =
             copy_to_cached_row(wanted->rows, wanted->table, row->key, &row->value, row->time_ns);
@@ -81,11 +81,13 @@ static bool take_if_wanted(void *user, const bsk_app_table_row *row) {
 
 bsk_err bsk_rows_get(bsk_rows *rows, const bsk_app_table *table, bsk_bytes key,
                      const bsk_cached_row **out) {
+    bsk_rows *top = rows;
     while (!(*out = bsk_rows_peek(rows, table, key)) && rows->below) rows = rows->below;
     if (*out) return BSK_OK;
+    if (rows->frozen) rows = top;
     fetch wanted = {.rows = rows, .table = table, .key = key};
-    bsk_err err =
-        bsk_app_table_scan(rows->schema, table, rows->partition, key, take_if_wanted, &wanted);
+    bsk_err err = bsk_app_table_scan(rows->schema, table, bsk_rows_partition_in(rows, table), key,
+                                     take_if_wanted, &wanted);
     if (!err && !wanted.found) wanted.cached = copy_to_cached_row(rows, table, key, NULL, 0);
     if (!wanted.cached) return err ? err : bsk_no_memory();
     if (rows->weight - rows->changed_weight > KEPT_BYTES)
@@ -108,14 +110,31 @@ bsk_err bsk_rows_set(bsk_rows *rows, const bsk_app_table *table, bsk_bytes key,
     return BSK_OK;
 }
 
-bsk_err bsk_rows_set_message(bsk_rows *rows, const bsk_app_table *table, bsk_bytes key,
-                             const ProtobufCMessage *value, int64_t time_ns) {
-    bsk_cached_row *cached =
-        new_cached_row(rows, table, key, protobuf_c_message_get_packed_size(value), time_ns);
+bsk_err bsk_rows_set_in(bsk_rows *rows, uint32_t partition, const bsk_app_table *table,
+                        bsk_bytes key, const ProtobufCMessage *value, int64_t time_ns) {
+    size_t size = value ? protobuf_c_message_get_packed_size(value) : 0;
+    bsk_cached_row *cached = new_cached_row(rows, table, key, size, time_ns);
     if (!cached) return bsk_no_memory();
-    protobuf_c_message_pack(value, cached->data + key.size);
+    cached->row.partition = partition;
+    if (value) protobuf_c_message_pack(value, cached->data + key.size);
     put_in(rows, cached, true);
     return BSK_OK;
+}
+
+bsk_err bsk_rows_set_message(bsk_rows *rows, const bsk_app_table *table, bsk_bytes key,
+                             const ProtobufCMessage *value, int64_t time_ns) {
+    return bsk_rows_set_in(rows, bsk_rows_partition_in(rows, table), table, key, value, time_ns);
+}
+
+bsk_err bsk_rows_get_message(bsk_rows *rows, const bsk_app_table *table, bsk_bytes key,
+                             const ProtobufCMessageDescriptor *type, bsk_arena *arena, void **out) {
+    *out = NULL;
+    const bsk_cached_row *cached;
+    bsk_err err = bsk_rows_get(rows, table, key, &cached);
+    if (err) return err;
+    if (cached->present) err = bsk_row_unpack(cached->row.value, type, arena, out);
+    bsk_rows_release(rows, cached);
+    return err;
 }
 
 bsk_err bsk_row_unpack(bsk_bytes value, const ProtobufCMessageDescriptor *type, bsk_arena *arena,

@@ -20,10 +20,19 @@ typedef struct bsk_rows {
     const bsk_compiled_schema *schema;
     uint32_t partition;
     struct bsk_rows *below; /* NULL for the one over the store */
+    const bool *sides; /* for each projector, the side that it writes; NULL if it is the first */
+    bool frozen; /* several threads are reading it, so what they fetch stays in their layers */
     bsk_table cached_rows;
     bsk_list changed;
     size_t weight, changed_count, changed_weight;
 } bsk_rows;
+
+/* The partition as that table's keys have it. */
+static inline uint32_t bsk_rows_partition_in(const bsk_rows *rows, const bsk_app_table *table) {
+    bool second =
+        rows->sides && table->owner && rows->sides[table->owner - rows->schema->projectors];
+    return rows->partition | (second ? BSK_SECOND_SIDE : 0);
+}
 
 /* The cached row, which may say that there is no such row, lasts until the rows next change.
  * Blocks. */
@@ -42,6 +51,15 @@ bsk_err bsk_rows_set(bsk_rows *rows, const bsk_app_table *table, bsk_bytes key,
                      const bsk_bytes *value, int64_t time_ns);
 bsk_err bsk_rows_set_message(bsk_rows *rows, const bsk_app_table *table, bsk_bytes key,
                              const ProtobufCMessage *value, int64_t time_ns);
+
+/* For a row of the library's that lies in another partition, under a key that this one cannot have.
+ * With no message, its value is empty. */
+bsk_err bsk_rows_set_in(bsk_rows *rows, uint32_t partition, const bsk_app_table *table,
+                        bsk_bytes key, const ProtobufCMessage *value, int64_t time_ns);
+
+/* Gives NULL if there is no such row, and keeps no copy unless it has changed. Blocks. */
+bsk_err bsk_rows_get_message(bsk_rows *rows, const bsk_app_table *table, bsk_bytes key,
+                             const ProtobufCMessageDescriptor *type, bsk_arena *arena, void **out);
 
 /* Unpacks a row's value into the arena. */
 bsk_err bsk_row_unpack(bsk_bytes value, const ProtobufCMessageDescriptor *type, bsk_arena *arena,

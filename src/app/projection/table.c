@@ -1,5 +1,6 @@
 #include "app/projection/table.h"
 
+#include "store/walk.h"
 #include <endian.h>
 
 /* In a view's key a NUL is followed by ESCAPED, and the end is two NULs: that keeps the order. */
@@ -52,6 +53,10 @@ typedef struct {
     bool damaged;
 } scan;
 
+static bsk_err damaged_row(const bsk_app_table *table) {
+    return bsk_fail(BSK_EDAMAGED, "a row of %s is damaged", table->table);
+}
+
 static bool visit_row(void *user, bsk_bytes key, bsk_bytes value) {
     scan *rows = user;
     uint8_t scratch[BSK_ROW_KEY_MAX];
@@ -73,8 +78,57 @@ bsk_err bsk_app_table_scan(const bsk_compiled_schema *schema, const bsk_app_tabl
     bsk_store *store = schema->bus.store;
     bsk_err err = store->scan(store, bsk_text(table->table),
                               encode_key(table, partition, from, key), visit_row, &rows);
-    return err || !rows.damaged ? err
-                                : bsk_fail(BSK_EDAMAGED, "a row of %s is damaged", table->table);
+    return err || !rows.damaged ? err : damaged_row(table);
+}
+
+typedef struct {
+    bsk_bytes prefix;
+    bool found;
+} search;
+
+static bool check_first(void *user, const bsk_app_table_row *row) {
+    search *wanted = user;
+    wanted->found = bsk_row_has_prefix(row, wanted->prefix);
+    return false;
+}
+
+bsk_err bsk_app_table_has_row(const bsk_compiled_schema *schema, const bsk_app_table *table,
+                              uint32_t partition, bsk_bytes prefix, bool *out) {
+    search wanted = {prefix, false};
+    bsk_err err = bsk_app_table_scan(schema, table, partition, prefix, check_first, &wanted);
+    *out = wanted.found;
+    return err;
+}
+
+typedef struct {
+    scan rows;
+    const bsk_bytes *keys;
+} lookup;
+
+static void visit_found(void *user, size_t partition, bsk_bytes value) {
+    lookup *each = user;
+    each->rows.partition = (uint32_t)partition;
+    if (!each->rows.damaged) visit_row(&each->rows, each->keys[partition], value);
+}
+
+bsk_err bsk_app_table_get_each(const bsk_compiled_schema *schema, const bsk_app_table *table,
+                               uint32_t count, bsk_bytes key,
+                               bool (*visit)(void *user, const bsk_app_table_row *row),
+                               void *user) {
+    bsk_arena arena;
+    bsk_arena_init(&arena, schema->mem);
+    bsk_bytes *keys = bsk_arena_alloc(&arena, count * sizeof *keys);
+    for (uint32_t i = 0; keys && i < count; i++) {
+        uint8_t space[STORED_KEY_MAX];
+        keys[i] = encode_key(table, i, key, space);
+        keys[i].data = bsk_arena_text(&arena, keys[i]);
+    }
+    lookup each = {{table, 0, visit, user, false}, keys};
+    bsk_err err = arena.exhausted ? bsk_no_memory()
+                                  : bsk_store_get_rows(schema->bus.store, bsk_text(table->table),
+                                                       keys, count, visit_found, &each);
+    bsk_arena_free(&arena);
+    return err || !each.rows.damaged ? err : damaged_row(table);
 }
 
 /* The name is copied too, since a change may outlive the compiled schema. */

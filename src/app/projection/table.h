@@ -9,6 +9,9 @@
 
 enum { BSK_ROW_KEY_MAX = 1024 };
 
+/* Added to the partition of each row on a projector's second side: see ProgressRow. */
+enum { BSK_SECOND_SIDE = 0x8000 };
+
 typedef struct {
     uint32_t partition;
     bsk_bytes key, value;
@@ -20,6 +23,20 @@ typedef struct {
 bsk_err bsk_app_table_scan(const bsk_compiled_schema *schema, const bsk_app_table *table,
                            uint32_t partition, bsk_bytes from,
                            bool (*visit)(void *user, const bsk_app_table_row *row), void *user);
+
+/* Whether the partition has a row whose key begins so, in a table that is no view. Blocks. */
+bsk_err bsk_app_table_has_row(const bsk_compiled_schema *schema, const bsk_app_table *table,
+                              uint32_t partition, bsk_bytes prefix, bool *out);
+
+/* Visits the row with that key in each of the first `count` partitions that has one. Blocks. */
+bsk_err bsk_app_table_get_each(const bsk_compiled_schema *schema, const bsk_app_table *table,
+                               uint32_t count, bsk_bytes key,
+                               bool (*visit)(void *user, const bsk_app_table_row *row), void *user);
+
+static inline bool bsk_row_has_prefix(const bsk_app_table_row *row, bsk_bytes prefix) {
+    return row->key.size >= prefix.size &&
+           bsk_bytes_equal((bsk_bytes){row->key.data, prefix.size}, prefix);
+}
 
 void bsk_app_table_put(const bsk_app_table *table, bsk_change *change,
                        const bsk_app_table_row *row);

@@ -160,8 +160,8 @@ static void whichever_write_fails_each_event_counts_once(void **state) {
             assert_ok(try_transfer(bank, "ada", (transfer){1, 3}, NULL, NULL));
             bank_close_host(bank);
             bank->schema.views = VIEWS(BALANCES("sums", .intake = INTAKE(.flush_ms = BSK_NONE)));
-            memory_store_fail(bank->store, fault, spared, 2);
             bank_restart(bank);
+            memory_store_fail(bank->store, fault, spared, 2);
             await_caught_up(bank, "sums");
             expect_rows(bank, "sums", "ada=4");
             assert_ok(status_of(bank, "sums", 0).error);

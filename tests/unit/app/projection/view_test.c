@@ -125,8 +125,9 @@ static void watchers_hear_of_each_stored_change(void **state) {
     deposit(bank, "ada", 1);
     for (int i = 0; i < 4; i++) expect_change(i < 2 ? now : soon, "put", i % 2 ? "6" : "5");
     assert_ok(bsk_projection_rebuild(bank->app, "soon", PATIENCE_MS));
-    expect_change(soon, "delete", "");
-    expect_change(soon, "put", "5");
+    assert_contains(expect_error(soon, BSK_PUBLISHED_ERROR)->text, "read the view again");
+    deposit(bank, "ada", 1);
+    expect_change(soon, "put", "7");
 }
 
 static void watchers_are_warned_of_changes_that_they_may_have_missed(void **state) {
