@@ -8,6 +8,7 @@
 #include "bus/client/producer.h"
 #include "bus/protocol/address.h"
 #include <busker/admin.h>
+#include <busker/app.h>
 #include <busker/client.h>
 #include <busker/loop.h>
 #include <busker/node.h>
@@ -339,6 +340,32 @@ static void the_senders_name_is_stored_and_survives_death(void **state) {
     assert_ok(bsk_redrive(b->bus, STREAM, BSK_OPTIONS(bsk_repair_options, .group = "g"),
                           PATIENCE_MS, NULL));
     assert_string_equal(bsk_sender_name(take(in, 0, 1)), "sensors");
+}
+
+static bsk_err note_sender(void *name, const bsk_event *event, bsk_storages *state,
+                           bsk_intents *to) {
+    (void)name, (void)state;
+    return bsk_intend_add(to, "senders", bsk_text(event->sender), 1);
+}
+
+static void a_projector_sees_the_senders_name(void **state) {
+    broker *s = start_broker(*state, ACCESS(.name = "sensors", .publish = STREAM), ACCESS());
+    store_numbers(&connect_as(s, FIRST)->b, 0, 2);
+    bsk_projector projector = {sizeof projector, "p", note_sender,
+                               .intake = BSK_OPTIONS(bsk_intake, .stream = STREAM)};
+    bsk_view view = {sizeof view, "senders", BSK_COUNT, .projector = "p"};
+    bsk_schema schema = {sizeof schema, "app", .views = BSK_LIST(bsk_view, &view),
+                         .projectors = BSK_LIST(bsk_projector, &projector)};
+    bsk_app *app;
+    bsk_view_rows *page;
+    assert_ok(bsk_app_open(s->bus, &schema, &app));
+    bsk_err err = bsk_read_view(app, "senders", NULL, PATIENCE_MS, &page);
+    bsk_app_close(app);
+    assert_ok(err);
+    assert_int_equal(page->count, 1);
+    assert_text_equal(page->rows->key, "sensors");
+    assert_int_equal(page->rows->number, 2);
+    bsk_release(page);
 }
 
 static void nobody_passes_for_another_sender(void **state) {
@@ -734,6 +761,7 @@ int main(void) {
         cmocka_unit_test(actors_need_their_own_right),
         cmocka_unit_test(a_childs_node_needs_no_right_on_its_parents),
         cmocka_unit_test(the_senders_name_is_stored_and_survives_death),
+        cmocka_unit_test(a_projector_sees_the_senders_name),
         cmocka_unit_test(nobody_passes_for_another_sender),
         cmocka_unit_test(a_key_with_no_name_passes_for_nobody),
         cmocka_unit_test(a_name_stands_in_each_kind_of_pattern),

@@ -1,0 +1,262 @@
+/* Erasing an entity, dropping its history, and reading its past. */
+#include "support/vfs.h"
+#include "support/wallet.h"
+
+#include "app/app.h"
+
+#define NAME "ann-the-customer"
+#define REMARK "lives at 1 Secret St"
+
+static bsk_err erase(test_bank *bank, const char *id) {
+    return bsk_erase_entity(bank->app, "wallet", id, PATIENCE_MS);
+}
+
+/* Keeps each remark in a record under a key of its own, so an erasure must rebuild it. */
+static bsk_err keep_remarks(void *user, const bsk_event *event, bsk_storages *state,
+                            bsk_intents *to) {
+    (void)user, (void)state;
+    const remarked *msg = BSK_AS(remarked, event->msg);
+    return msg ? bsk_intend(to, BSK_PUT, BSK_RECORDS, bsk_text(msg->remark), event->key) : BSK_OK;
+}
+
+static const bsk_schema with_views = {
+    sizeof with_views,
+    .entities = WALLETS,
+    .partitions = 2,
+    .snapshot_every = 3,
+    .views = VIEWS(BALANCES("now", .intake = SYNC), BALANCES("soon"),
+                   BALANCES("lazily", .lazy = true), BALANCES("total", .key = key_all),
+                   BALANCES("sync_total", .key = key_all, .intake = SYNC)),
+    .projectors = PROJECTORS(PROJECTOR("remarks", .project = keep_remarks))};
+
+static test_bank *open_with_views(test_bus *b) {
+    return bank_open_on(b, &with_views);
+}
+
+static void fill(test_bank *bank) {
+    for (int i = 0; i < 70; i++) {
+        act(bank, NAME, 1, .remark = REMARK);
+        act(bank, i % 2 ? "bob" : "cy", .cents = 10);
+    }
+    act(bank, NAME, 1, "reminder", .delay_ms = NEVER_MS);
+    assert_ok(bsk_command(bank->app, "wallet", NAME, BSK_MSG(action, &(action){.cents = 1}),
+                          COMMAND_WITH(.id = "once"), PATIENCE_MS, NULL));
+    await_caught_up(bank, "lazily");
+    assert_string_equal(rows_of(bank, "lazily", QUERY_WITH(.key = bsk_text(NAME))), NAME "=71");
+}
+
+static void expect_erased(test_bank *bank) {
+    assert_err(try_action(bank, NAME, (action){.cents = 1}), BSK_ENOTFOUND);
+    assert_string_equal(bsk_detail(), "wallet/" NAME " has been erased");
+    assert_err(try_cents(bank, NAME, NULL, &(int64_t){0}), BSK_ENOTFOUND);
+    assert_err(try_cents(bank, NAME, AT_VERSION(0), &(int64_t){0}), BSK_ENOTFOUND);
+    assert_err(
+        bsk_read_history(bank->app, "wallet", NAME, NULL, PATIENCE_MS, &(bsk_history *){NULL}),
+        BSK_ENOTFOUND);
+    expect_rows(bank, "now", "bob=350 cy=350");
+    expect_rows(bank, "soon", "bob=350 cy=350");
+    expect_rows(bank, "total", "all=700");
+    expect_rows(bank, "sync_total", "all=700");
+    assert_string_equal(rows_of(bank, "lazily", QUERY_WITH(.key = bsk_text(NAME))), "");
+    int64_t cents;
+    assert_ok(try_cents(bank, "bob", AT_VERSION(2), &cents));
+    assert_int_equal(cents, 20);
+    assert_int_equal(cents_in(bank, "cy"), 350);
+    assert_int_equal(stored_rows(bank, "@bank.due"), 0);
+}
+
+static test_bank *boot(world *w, test_disk *on) {
+    bsk_store *opened;
+    assert_ok(disk_open_store(on, NULL, &opened));
+    return open_with_views(
+        bus_start(w, BSK_OPTIONS(bsk_bus_options, .store = world_adopt_store(w, opened))));
+}
+
+static void an_erased_entity_leaves_the_files_however_often_the_power_is_cut(void **state) {
+    world *w = *state;
+    test_disk *on = disk_new(test_seed());
+    test_bank *bank = boot(w, on);
+    fill(bank);
+    assert_true(disk_holds(on, bsk_text(NAME)) && disk_holds(on, bsk_text(REMARK)));
+    int cuts = 0;
+    for (long syncs = 1;; syncs++, cuts++) {
+        disk_fault_at(on, DISK_POWER_CUT, DISK_SYNC, syncs);
+        if (!bsk_erase_entity(bank->app, "wallet", NAME, 2000) && !disk_faulted(on)) break;
+        assert_in_range(syncs, 1, 200);
+        world_renew(w);
+        disk_reboot(on);
+        bank = boot(w, on);
+    }
+    disk_fault_at(on, DISK_ERROR, DISK_SYNC, 0);
+    assert_true(cuts > 2);
+    expect_erased(bank);
+    AWAIT_DISK(!disk_holds(on, bsk_text(NAME)) && !disk_holds(on, bsk_text(REMARK)));
+    world_renew(w);
+    disk_free(on);
+}
+
+static void an_erasure_is_whole_and_lasts(void **state) {
+    test_bank *bank = open_with_views(bus_start(*state, NULL));
+    fill(bank);
+    assert_err(erase(bank, "nobody"), BSK_ENOTFOUND);
+    assert_ok(erase(bank, NAME));
+    expect_erased(bank);
+    assert_int_equal(stored_rows(bank, "@bank.records.remarks"), 0);
+    assert_int_equal(stored_rows(bank, "@bank.commands"), 0);
+    bank_restart(bank);
+    assert_ok(erase(bank, NAME));
+    expect_erased(bank);
+    act(bank, "nobody", .cents = 1);
+}
+
+static void whichever_write_fails_an_erasure_finishes(void **state) {
+    for (uint32_t after = 0; after < 24; after++) {
+        test_bank *bank = open_with_views(bus_start(*state, NULL));
+        fill(bank);
+        memory_store_fail(bank->store, STORE_FULL + after % 3, after, 1);
+        bsk_err err = erase(bank, NAME);
+        assert_ok(err == BSK_EFULL ? erase(bank, NAME) : err);
+        memory_store_heal(bank->store);
+        expect_erased(bank);
+        world_renew(*state);
+    }
+}
+
+static void readers_of_the_log_see_no_gap(void **state) {
+    test_bank *bank = open_wallets(*state, .name = NULL);
+    act(bank, "bob", .cents = 1);
+    act(bank, NAME, 1, .remark = REMARK);
+    act(bank, "bob", .cents = 1);
+    assert_ok(erase(bank, NAME));
+    bsk_consumer *in =
+        open_consumer(bank->b, "stream:@bank.0", CONSUMER_WITH(.from = BSK_FROM_START));
+    for (uint64_t offset = 0; offset < 4; offset++) {
+        bsk_delivery *next;
+        assert_ok(bsk_next(in, PATIENCE_MS, &next));
+        bool erased = offset == 1 || offset == 2;
+        assert_int_equal(bsk_offset(next), offset);
+        assert_int_equal(bsk_bytes_equal(bsk_type_name(next), bsk_text(BSK_ERASED_TYPE)), erased);
+        assert_int_equal(bsk_key(next).size + bsk_payload(next).size == 0, erased);
+        assert_ok(bsk_ack(next, NULL));
+    }
+}
+
+static bsk_err quote_and_fail(void *user, const bsk_event *event, bsk_storages *state,
+                              bsk_intents *to) {
+    (void)user, (void)state, (void)to;
+    return bsk_fail(BSK_EFAILED, "cannot reach %.*s", (int)event->key.size,
+                    (const char *)event->key.data);
+}
+
+static bool add_size(void *total, bsk_bytes key, bsk_bytes value) {
+    (void)key;
+    *(size_t *)total += value.size;
+    return true;
+}
+
+static void an_erasure_waits_for_a_projector_and_names_it(void **state) {
+    test_bank *bank = open_wallets(
+        *state, .projectors = PROJECTORS(PROJECTOR("mail", .project = quote_and_fail)));
+    act(bank, NAME, .cents = 5);
+    assert_err(bsk_erase_entity(bank->app, "wallet", NAME, 3000), BSK_EUNREACHABLE);
+    assert_non_null(strstr(bsk_detail(), "nothing is erased yet: projector mail has not passed"));
+    assert_int_equal(cents_in(bank, NAME), 5);
+    assert_ok(bsk_projection_skip(bank->app, "mail", 0, 0, PATIENCE_MS));
+    assert_ok(erase(bank, NAME));
+    size_t size = 0;
+    assert_ok(
+        bank->store->scan(bank->store, bsk_text("@bank.skips"), bsk_text(""), add_size, &size));
+    assert_int_equal(size, sizeof(int64_t)); /* its time, without the error */
+}
+
+static void an_entity_of_another_type_keeps_its_share_of_a_row(void **state) {
+    test_bank *bank =
+        open_wallets(*state, .views = VIEWS(BALANCES("soon"), BALANCES("now", .intake = SYNC)));
+    act(bank, "ada", .cents = 5);
+    deposit(bank, "ada", 30);
+    assert_ok(erase(bank, "ada"));
+    expect_rows(bank, "soon", "ada=30");
+    expect_rows(bank, "now", "ada=30");
+}
+
+static void a_projector_that_was_away_catches_up_with_erasures(void **state) {
+    const bsk_view *const *views = VIEWS(BALANCES("soon"), BALANCES("now", .intake = SYNC));
+    test_bank *bank = open_wallets(*state, .views = views);
+    act(bank, "ada", .cents = 5);
+    act(bank, "bob", .cents = 7);
+    await_caught_up(bank, "soon");
+    bank->schema.views = NULL;
+    bank_restart(bank);
+    assert_ok(erase(bank, "ada"));
+    bank->schema.views = views;
+    bank_restart(bank);
+    await_rows(bank, "soon", "bob=7");
+    await_rows(bank, "now", "bob=7");
+}
+
+static void an_entity_that_cannot_load_can_be_erased_and_then_refuses_payments(void **state) {
+    test_bank *bank =
+        open_wallets(*state, .projectors = PROJECTORS(PROJECTOR("payments", .project = pay_payee)));
+    act(bank, "ada", .cents = 7);
+    act(bank, "bob", .cents = 100);
+    bank_restart(bank);
+    unappliable_cents = 7;
+    assert_ok(erase(bank, "ada"));
+    act(bank, "bob", -30, .payee = "ada");
+    await_caught_up(bank, "payments");
+    WAIT_UNTIL(bank->w, !stored_rows(bank, "@bank.due"));
+    assert_int_equal(cents_in(bank, "bob"), 100);
+}
+
+static void a_history_can_be_dropped_up_to_a_version(void **state) {
+    test_bank *bank = plain_bank(*state);
+    for (int i = 0; i < 20; i++) deposit(bank, "ada", 1);
+    assert_err(bsk_app_drop_history(bank->app, "account", "ada", 21, PATIENCE_MS), BSK_ENOTFOUND);
+    const uint64_t versions[] = {5, 20, 7};
+    for (size_t i = 0; i < COUNT_OF(versions); i++) {
+        uint64_t oldest = i ? 20 : 5;
+        assert_ok(bsk_app_drop_history(bank->app, "account", "ada", versions[i], PATIENCE_MS));
+        assert_int_equal(stored_rows(bank, "@bank.history"), 1);
+        deposit(bank, "ada", 1);
+        bank_restart(bank);
+        expect_balance(bank, "ada", 21 + (int64_t)i, 21 + i);
+        expect_past(bank, "ada", AT_VERSION(oldest), (int64_t)oldest, oldest);
+        assert_err(try_read(bank, "ada", AT_VERSION(oldest - 1), NULL, NULL), BSK_ENOTFOUND);
+    }
+    assert_ok(bsk_erase_entity(bank->app, "account", "ada", PATIENCE_MS));
+    assert_int_equal(stored_rows(bank, "@bank.history") + stored_rows(bank, "@bank.index"), 0);
+}
+
+static void a_read_of_the_past_applies_few_events_however_many_there_are(void **state) {
+    test_bank *bank = plain_bank(*state);
+    bsk_entity_state middle = {0};
+    for (int i = 0; i < 400; i++) {
+        assert_ok(try_transfer(bank, "ada", (transfer){1, 49}, NULL, NULL));
+        if (i == 250) assert_ok(try_read(bank, "ada", NULL, &middle, NULL));
+        world_pass(bank->w, 1);
+    }
+    for (int64_t version = 1; version < 20000; version += 1777) {
+        events_applied = 0;
+        expect_past(bank, "ada", AT_VERSION((uint64_t)version), version, (uint64_t)version);
+        assert_in_range(events_applied, 0, 400);
+    }
+    events_applied = 0;
+    expect_past(bank, "ada", AS_OF(.time_ns = middle.time_ns), 12550, 12550);
+    assert_in_range(events_applied, 0, 400);
+}
+
+int main(void) {
+    const struct CMUnitTest simulated[] = {
+        cmocka_unit_test(an_erased_entity_leaves_the_files_however_often_the_power_is_cut),
+        cmocka_unit_test(whichever_write_fails_an_erasure_finishes),
+        cmocka_unit_test(readers_of_the_log_see_no_gap),
+        cmocka_unit_test(an_erasure_waits_for_a_projector_and_names_it),
+        cmocka_unit_test(an_entity_of_another_type_keeps_its_share_of_a_row),
+        cmocka_unit_test(a_projector_that_was_away_catches_up_with_erasures),
+        cmocka_unit_test(an_entity_that_cannot_load_can_be_erased_and_then_refuses_payments),
+        cmocka_unit_test(a_history_can_be_dropped_up_to_a_version),
+        cmocka_unit_test(a_read_of_the_past_applies_few_events_however_many_there_are),
+    };
+    const struct CMUnitTest anywhere[] = {cmocka_unit_test(an_erasure_is_whole_and_lasts)};
+    return RUN_IN(THROUGH_HUB, simulated) + RUN_IN(THROUGH_HUB | IN_PROCESS, anywhere);
+}
