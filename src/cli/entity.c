@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "cli/app_client.h"
 #include "cli/command.h"
+#include "cli/consent.h"
 #include "cli/entity_terms.h"
 #include "cli/input.h"
 #include "cli/message_json.h"
@@ -9,7 +10,9 @@
 #include "program/program.h"
 #include "program/report.h"
 
+#include <inttypes.h>
 #include <poll.h>
+#include <stdio.h>
 
 enum { APP, TYPE, ID, COMMAND }; /* the operands */
 
@@ -147,6 +150,36 @@ static int run_command(char **operands) {
     return app_close(&self, err);
 }
 
+/* Reads the history, not the state, as an entity whose apply fails can still be erased. */
+static bsk_err describe_erasure(bsk_app *app, char **operands) {
+    bsk_history *page;
+    bsk_err err =
+        bsk_read_history(app, operands[TYPE], operands[ID],
+                         BSK_OPTIONS(bsk_history_options, .limit = 1), app_timeout_ms, &page);
+    if (err) return err;
+    uint64_t events = page->version;
+    bsk_release(page);
+    if (!events) return no_such_entity(operands);
+    return consent_ask("erase %s '%s' and its %" PRIu64 " event%s for good", operands[TYPE],
+                       operands[ID], events, plural(events));
+}
+
+static bsk_err erase(bsk_app *app, char **operands) {
+    bsk_err err = bsk_erase_entity(app, operands[TYPE], operands[ID], app_timeout_ms);
+    if (err == BSK_EUNREACHABLE || err == BSK_ETIMEOUT || err == BSK_EUNKNOWN)
+        return bsk_wrap(err, "the erasure is not finished, so run this again");
+    if (err) return err;
+    printf("erased %s '%s'\n", operands[TYPE], operands[ID]);
+    return program_flush();
+}
+
+static int run_erase(char **operands) {
+    app_client self = {0};
+    bsk_err err = app_open(&self, operands[APP]);
+    if (!err) err = (consent_given() ? erase : describe_erasure)(self.app, operands);
+    return app_close(&self, err);
+}
+
 static const command get_state_command = {
     .name = "entity get",
     .summary = "print its state, now or as it was",
@@ -198,16 +231,29 @@ static const command give_command = {
     .run = run_command,
 };
 
+static const command erase_command = {
+    .name = "entity erase",
+    .summary = "remove it and all its events, for good",
+    .usage = "APP TYPE ID [OPTION...]",
+    .about = "Removes the entity's events, snapshots and timers, and what projectors have made\n"
+             "of them. Its id can never be used again. If that is not done in time, it says\n"
+             "what it waits for and exits 1, and can be run again. Without --yes it only says\n"
+             "how much would go, and exits 1.",
+    .examples = "  busker entity erase bank account ada --yes",
+    .options = consent_options,
+    .shared_options = app_options,
+    .needs = {"APP", "TYPE", "ID"},
+    .max_operands = 3,
+    .run = run_erase,
+};
+
 static const command *const family[] = {
-    &get_state_command,
-    &log_command,
-    &give_command,
-    NULL,
+    &get_state_command, &log_command, &give_command, &erase_command, NULL,
 };
 
 const command entity_command = {
     .name = "entity",
-    .summary = "read an application's entity, or send it a command",
+    .summary = "read or erase an entity, or send it a command",
     .usage = "COMMAND APP TYPE ID [ARGUMENT...]",
     .about = "Works on one entity of an application that some node hosts. States, events and\n"
              "commands are bytes with a type's name; protoc turns protobuf into text and back.\n"

@@ -10,7 +10,7 @@ import pytest
 from busker.v1.space_pb2 import EditSpace, Space, SpaceChange, SpaceEdited
 from busker_bus import Closed, Conflict, Denied, Error, Invalid, NotFound, Timeout, _watch
 from lamps import House
-from processes import DEADLINE
+from processes import DEADLINE, wait_until
 from teller import Bank
 
 
@@ -107,9 +107,10 @@ def test_a_view_is_read_and_watched_merged_over_its_partitions(bank):
             assert watch.next(DEADLINE)[b"all"].number == 10 * count
         assert len({receipt.partition for receipt in receipts}) > 1
         assert values(only_ada.next(DEADLINE)) == {b"ada": b"10"}
-        deposit(bank, "ada", 0)
-        with pytest.raises(Timeout):
-            only_ada.next(0.02)
+        for name, amount in ("ada", 0), ("bob", 1):
+            deposit(bank, name, amount)
+            with pytest.raises(Timeout):
+                only_ada.next(0.05)
     assert list(watch) == []
 
     assert [row.key for row in balances.rows(start="adam", end="di")] == [b"adam", b"bob", b"cy"]
@@ -120,6 +121,21 @@ def test_a_view_is_read_and_watched_merged_over_its_partitions(bank):
                           (NotFound, bank.view("absent").watch),
                           (Invalid, lambda: balances.watch("a", end="b"))]:
         with pytest.raises(kind):
+            attempt()
+
+
+def test_an_erased_entity_is_gone_and_its_watchers_see_that(bank):
+    ada = bank.entity("account", "ada")
+    with pytest.raises(NotFound):
+        ada.erase()
+    for name in "ada", "bob":
+        deposit(bank, name, 5)
+    with bank.view("balances").watch() as watch:
+        assert values(next(watch)) == {b"ada": b"5", b"bob": b"5"}
+        asyncio.run(ada.erase_async(timeout=DEADLINE))
+        assert watch.next(DEADLINE) == {b"ada": None}
+    for attempt in ada.read, lambda: list(ada.history()), lambda: deposit(bank, "ada", 1):
+        with pytest.raises(NotFound):
             attempt()
 
 
@@ -172,10 +188,15 @@ def test_after_a_gap_a_watch_also_finds_changes_that_nobody_announces(broker, bu
     watch = _watch.Watch(functools.partial(bus.consumer, "topic:silent"), lambda *_: rows,
                          _watch.KeyRange(b"", b""), DEADLINE)
     assert next(watch) == {}
-    broker.restart()
-    for value in b"found at the gap", b"found later":
-        rows[:] = [busker_bus.Row(b"hall", value, 0, 0)]
-        assert values(watch.next(DEADLINE)) == {b"hall": value}
+    broker.process.kill()
+    wait_until(lambda: not watch._consumer.connected, "the link to end")
+    rows[:] = [busker_bus.Row(b"hall", b"on", 0, 0)]
+    with pytest.raises(Timeout):  # a read counts only once it is subscribed again
+        watch.next(0)
+    broker.start_again()
+    assert values(watch.next(DEADLINE)) == {b"hall": b"on"}
+    rows.clear()
+    assert watch.next(DEADLINE) == {b"hall": None}
 
 
 def test_each_call_has_a_twin_for_asyncio(bank):

@@ -6,7 +6,7 @@ import struct
 
 from lamps import House
 from processes import wait_until
-from teller import Bank
+from teller import UNLUCKY, Bank
 
 ADA = "bank", "account", "ada"
 
@@ -58,6 +58,24 @@ def test_an_entity_takes_commands_and_shows_its_state_and_events(processes):
     assert output(bank, "entity", "get", *ADA, "--at", 1, "--raw") == cents(200)
     assert objects(bank, "entity", "get", *ADA, "--at", 0) == [
         {"version": 0, "type": "balance", "payload": cents(0).decode()}]
+
+
+def test_an_erasure_needs_consent_and_names_the_projector_that_it_waits_for(processes):
+    bank = Bank(processes, "data")
+    erase = "entity", "erase", *ADA
+    bank.run(*erase).assert_fails(1, "bank has no account 'ada'")
+    bank.run(*erase, "--yes").assert_fails(1, "ada")
+    [receipt] = objects(bank, "entity", "command", *ADA, "transfer", stdin=cents(UNLUCKY))
+    bank.run(*erase).assert_fails(1, "needs --yes", "its 1 event")
+    assert output(bank, *erase, "--yes", "--dry-run").startswith(b"would erase account 'ada'")
+    wait_until(lambda: "fussy" in bank.run(*erase, "--yes", "--timeout", "300ms").err, "its name")
+    assert output(bank, "view", "bank", "balances") == b"ada\t%d\n" % UNLUCKY
+
+    bank.ask(f"skip {receipt['partition']} 0")
+    for _ in range(2):
+        assert output(bank, *erase, "--yes") == b"erased account 'ada'\n"
+    bank.run("entity", "get", *ADA).assert_fails(1, "erased")
+    assert output(bank, "view", "bank", "balances") == b""
 
 
 def test_a_command_that_the_entity_calls_invalid_is_not_wrong_usage(broker):

@@ -11,6 +11,7 @@ COMMANDS = ["pub", "sub", "call", "work", "retain", "keygen", "space", "space pu
             "space get", "space log", "space watch", "ls", "info", "actors", "nodes", "projections",
             "seek", "pause", "resume", "redrive", "trim", "rm", "projection", "projection rebuild",
             "pending", "retry", "entity", "entity get", "entity log", "entity command", "view",
+            "entity erase",
             "projection skip", "projection dead", "projection redrive", "projection discard"]
 PROGRAMS = [[BUSKERD], [BUSKER]] + [[BUSKER, *command.split()] for command in COMMANDS]
 

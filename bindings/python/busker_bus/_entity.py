@@ -152,6 +152,16 @@ class Entity:
             after = page[-1].version
 
     @interruptible
+    def erase(self, *, timeout: float | None = DEFAULT_TIMEOUT) -> None:
+        """Removes it for good, with its events and what projectors have made of them. From then on
+        its commands and reads raise NotFound, as this does if there never was such an entity.
+
+        Raises Unreachable with what it still waits for, and can then be repeated."""
+        self._call(lib.bsk_erase_entity, wait_ms(timeout))
+
+    erase_async = async_twin(erase)
+
+    @interruptible
     def _page(self, after: int, timeout: float | None) -> list[Event]:
         page = POINTER(bsk_history)()
         self._call(lib.bsk_read_history, byref(bsk_history_options(after=after)), wait_ms(timeout),

@@ -69,6 +69,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "bsk_read_entity_encoded": (_ERR, _PTR, _TEXT, _TEXT, _PTR, _MS, _PTR),
     "bsk_read_history": (_ERR, _PTR, _TEXT, _TEXT, _PTR, _MS, _PTR),
     "bsk_event_next_header": (c_bool, _PTR, _PTR, _PTR),
+    "bsk_erase_entity": (_ERR, _PTR, _TEXT, _TEXT, _MS),
     "bsk_read_view": (_ERR, _PTR, _TEXT, _PTR, _MS, _PTR),
 
     "bsk_spaces_connect": (_ERR, _PTR, _PTR),
