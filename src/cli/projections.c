@@ -80,9 +80,8 @@ static bsk_err read_statuses(projector *self) {
 
 static bsk_err rebuild(const projector *self) {
     if (!consent_given())
-        return consent_ask("delete the rows that %s has made from %" PRIu64
-                           " event%s, and make them again",
-                           self->name, self->applied, plural(self->applied));
+        return consent_ask("replace the rows that %s has made from %" PRIu64 " event%s", self->name,
+                           self->applied, plural(self->applied));
     bsk_err err = bsk_projection_rebuild(self->app, self->name, STORE_WAIT_MS);
     if (!err)
         printf("rebuilding %s from %" PRIu64 " event%s\n", self->name, self->applied,
@@ -145,11 +144,12 @@ const command projections_command = {
 
 static const command rebuild_command = {
     .name = "projection rebuild",
-    .summary = "delete its rows, and make them again from the first event",
+    .summary = "make its rows again from the first event",
     .usage = "APP NAME [OPTION...]",
-    .about = "Has an async projector delete its rows and begin again, without repeating its\n"
-             "external intents. It returns once the order is stored, and `busker projections`\n"
-             "shows the progress. Without --yes it only says how much would go, and exits 1.",
+    .about = "Has an async projector build its rows again beside those in use, and then replace\n"
+             "them, without repeating its external intents or commands. It returns once the\n"
+             "order is stored, and `busker projections` shows the progress. Without --yes it\n"
+             "only says how much there is to do, and exits 1.",
     .examples = "  busker projection rebuild shop totals --yes",
     .options = consent_options,
     .needs = {"APP", "NAME"},
