@@ -139,9 +139,11 @@ WORKLOADS = {
     "local_pubsub": local(replace(PUBSUB, sizes={"busker": 8 * M}), Target(4, BROKERS, "pubsub")),
 
     "commands": Workload("commands/s", {"busker": 200 * K},
-                         Target(20, ("redis",), "durable_publish_sync")),
-    "projection": Workload("events/s", {"busker": M}, Target(4, ("redis",), "durable_consume")),
+                         Target(30, ("redis",), "durable_publish_sync")),
+    "projection": Workload("events/s", {"busker": M}, Target(10, ("redis",), "durable_consume")),
     "many_entities": Workload("MiB", {"busker": M}),
+    "many_timers": Workload("MiB", {"busker": M}),
+    "past_reads": Workload("times as long", {"busker": 100 * K}),
 
     "cluster_publish": Workload(RATE, {"busker": M}, Target(0.5, ("redis",), "durable_publish"),
                                 clustered=True),

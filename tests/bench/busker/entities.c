@@ -3,11 +3,13 @@
 
 #include <busker/sqlite.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
-enum { IN_FLIGHT = 1000, EVENTS_AT_ONCE = 10 };
+enum { IN_FLIGHT = 1000, EVENTS_AT_ONCE = 10, TIMERS_PER_MS = 50, PAST_READS = 1000 };
 
 typedef struct {
     int64_t events;
+    int64_t timers, first_timer, delay_ms; /* each timer gives an order for one event */
 } order;
 
 typedef struct {
@@ -24,6 +26,11 @@ BSK_FLAT_MESSAGE(tally);
 static bsk_err decide(bsk_decision *out, const tally *state, const order *command) {
     for (int64_t i = 1; i <= command->events; i++)
         OK(bsk_emit_event(out, BSK_MSG(happening, &(happening){{state->events + i}})));
+    for (int64_t i = 0; i < command->timers; i++) {
+        char name[24];
+        snprintf(name, sizeof name, "%d", (int)(command->first_timer + i));
+        OK(bsk_set_timer(out, name, command->delay_ms, BSK_MSG(order, &(order){.events = 1})));
+    }
     return BSK_OK;
 }
 
@@ -45,7 +52,9 @@ static bsk_err send_command(bsk_ctx *ctx, const driver *self, int64_t n) {
     if (n >= self->commands) return BSK_OK;
     char id[24];
     snprintf(id, sizeof id, "%d", (int)(n % self->entities));
-    return bsk_request_command(ctx, self->app, "thing", id, BSK_MSG(order, &self->each), NULL,
+    order command = self->each;
+    command.first_timer = n * command.timers;
+    return bsk_request_command(ctx, self->app, "thing", id, BSK_MSG(order, &command), NULL,
                                TIMEOUT_MS, (uint64_t)n);
 }
 
@@ -58,7 +67,8 @@ static bsk_err on_started(bsk_ctx *ctx, driver *self, const bsk_started *started
 static bsk_err on_receipt(bsk_ctx *ctx, driver *self, const bsk_receipt *receipt) {
     int64_t n = (int64_t)bsk_tag(ctx);
     CHECK(!receipt->refusal);
-    CHECK((int64_t)receipt->version == (n / self->entities + 1) * self->each.events);
+    CHECK(self->each.timers ||
+          (int64_t)receipt->version == (n / self->entities + 1) * self->each.events);
     if (++self->answered == self->commands) return bsk_stop(ctx, bsk_self(ctx));
     OK(send_command(ctx, self, n + IN_FLIGHT));
     return BSK_OK;
@@ -136,9 +146,52 @@ void async_projection(const setting *run) {
     check_counts(app, IN_FLIGHT, run->n / IN_FLIGHT);
 }
 
-void many_entities(const setting *run) {
-    drive(run, (driver){open_app(open_bus(run), NULL), run->n, run->n, .each.events = 1});
+static void report_peak_memory(void) {
     struct rusage usage;
     CHECK(getrusage(RUSAGE_SELF, &usage) == 0);
     report((double)usage.ru_maxrss / 1024);
+}
+
+void many_entities(const setting *run) {
+    drive(run, (driver){open_app(open_bus(run), NULL), run->n, run->n, .each.events = 1});
+    report_peak_memory();
+}
+
+static int64_t count_events(bsk_app *app) {
+    bsk_view_rows *page;
+    OK(bsk_read_view(app, "v", NULL, TIMEOUT_MS, &page));
+    int64_t count = 0;
+    for (size_t i = 0; i < page->count; i++) count += page->rows[i].number;
+    bsk_release(page);
+    return count;
+}
+
+void many_timers(const setting *run) {
+    bsk_app *app = open_app(open_bus(run), &sync_counts);
+    drive(run, (driver){app, run->n / EVENTS_AT_ONCE, IN_FLIGHT,
+                        .each = {.timers = EVENTS_AT_ONCE, .delay_ms = run->n / TIMERS_PER_MS}});
+    while (count_events(app) < run->n) usleep(100000);
+    check_counts(app, IN_FLIGHT, run->n / IN_FLIGHT);
+    report_peak_memory();
+}
+
+static int64_t time_past_reads(bsk_app *app, const char *id, int64_t events) {
+    for (int64_t i = 0; i < events; i += EVENTS_AT_ONCE)
+        OK(bsk_command(app, "thing", id, BSK_MSG(order, &(order){.events = EVENTS_AT_ONCE}), NULL,
+                       TIMEOUT_MS, NULL));
+    int64_t t0 = now();
+    for (uint64_t i = 0; i < PAST_READS; i++) {
+        bsk_entity_state *then;
+        bsk_as_of as_of = {sizeof as_of, true, .version = scramble(i) % (uint64_t)events};
+        OK(bsk_read_entity(app, "thing", id, BSK_TYPE(tally), &as_of, TIMEOUT_MS, &then));
+        CHECK((uint64_t)BSK_AS(tally, then->state)->events == as_of.version);
+        bsk_release(then);
+    }
+    return now() - t0;
+}
+
+void past_reads(const setting *run) {
+    bsk_app *app = open_app(open_bus(run), NULL);
+    int64_t short_log = time_past_reads(app, "short", run->n / 100);
+    report((double)time_past_reads(app, "long", run->n) / (double)short_log);
 }

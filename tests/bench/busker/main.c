@@ -44,6 +44,8 @@ static const struct {
     {"commands", entity_commands, false},
     {"projection", async_projection, false},
     {"many_entities", many_entities, false},
+    {"many_timers", many_timers, false},
+    {"past_reads", past_reads, false},
 };
 
 void await_success(bsk_runtime *rt, bsk_pid pid) {

@@ -38,7 +38,7 @@ role wait_for_retries, wait_for_ordered_retries, wait_behind_key, work_beside_wa
 role dedup_publish, dedup_uuid_publish, latest_publish, filtered_read;
 role delayed, delayed_in_order, wait_until_due;
 role failover_kill, failover_stop;
-role entity_commands, async_projection, many_entities;
+role entity_commands, async_projection, many_entities, many_timers, past_reads;
 
 bsk_bus *connect_bus(const setting *run);
 
