@@ -133,8 +133,7 @@ static bool is_full(const bsk_actualizer *self) {
     const bsk_effects *effects = &self->effect_batch->effects;
     return self->rows.changed_count + effects->count >= (intake->flush_ms ? intake->buffer : 1) ||
            self->rows.changed_weight + effects->weight >= UNFLUSHED_BYTES ||
-           (self->progress.caution >= BSK_CAUTIOUS &&
-            self->progress.offset - self->stored.offset >= BSK_CAUTIOUS_EVENTS);
+           (self->progress.caution >= BSK_CAUTIOUS && bsk_actualizer_has_risked_enough(self));
 }
 
 static bsk_err try_event(bsk_actualizer *self, const bsk_delivery *next) {

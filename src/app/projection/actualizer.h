@@ -101,7 +101,7 @@ bsk_err bsk_actualizer_keep_up(bsk_ctx *ctx, bsk_actualizer *self, int64_t now_m
 
 /* In crashes.c. The first three may begin a write too. */
 
-enum { BSK_CAUTIOUS = 2, BSK_CAUTIOUS_EVENTS = 256 };
+enum { BSK_CAUTIOUS = 2 };
 
 bsk_err bsk_actualizer_count_start(bsk_ctx *ctx, bsk_actualizer *self);
 
@@ -113,6 +113,9 @@ bsk_err bsk_actualizer_store_caution(bsk_ctx *ctx, bsk_actualizer *self);
 /* Fails if that event has crashed the process too often to be tried again. */
 bsk_err bsk_actualizer_check_event(const bsk_actualizer *self, uint64_t offset);
 void bsk_actualizer_survived(bsk_actualizer *self);
+
+/* Whether a cautious actualizer must flush now. */
+bool bsk_actualizer_has_risked_enough(const bsk_actualizer *self);
 
 /* Before a flush: lowers the caution if its events are done. */
 void bsk_actualizer_relax(bsk_actualizer *self);

@@ -7,6 +7,7 @@
  * time, so that no projector is blamed again for another's crash. */
 #include "app/projection/actualizer.h"
 
+enum { CAUTIOUS_EVENTS = 256 };
 enum { MOST_CAUTIOUS = 3, MOST_DEATHS = 3, CAUTIOUS_SPAN = 1 << 20, SUSPECT_WAIT_MS = 10 };
 
 bsk_err bsk_actualizer_store_caution(bsk_ctx *ctx, bsk_actualizer *self) {
@@ -32,7 +33,7 @@ bsk_err bsk_actualizer_count_start(bsk_ctx *ctx, bsk_actualizer *self) {
     }
     progress->trying = 0;
     progress->caution = BSK_MIN(progress->caution + may_have_died, MOST_CAUTIOUS);
-    uint64_t span = progress->caution == MOST_CAUTIOUS ? BSK_CAUTIOUS_EVENTS : CAUTIOUS_SPAN;
+    uint64_t span = progress->caution == MOST_CAUTIOUS ? CAUTIOUS_EVENTS : CAUTIOUS_SPAN;
     self->careful_below = progress->caution < BSK_CAUTIOUS ? 0 : BSK_MIN(next + span, log.end);
     return may_have_died ? bsk_actualizer_store_caution(ctx, self) : BSK_OK;
 }
@@ -70,6 +71,13 @@ void bsk_actualizer_survived(bsk_actualizer *self) {
     self->progress.trying = 0;
     if (self->tries_suspect) BSK_POKE(flag_of(self), false);
     self->tries_suspect = false;
+}
+
+/* At the highest level each event is flushed, so that a process which keeps dying for another
+ * reason does not keep dying in the same event. */
+bool bsk_actualizer_has_risked_enough(const bsk_actualizer *self) {
+    return self->progress.caution == MOST_CAUTIOUS ||
+           self->progress.offset - self->stored.offset >= CAUTIOUS_EVENTS;
 }
 
 void bsk_actualizer_relax(bsk_actualizer *self) {
