@@ -46,7 +46,7 @@ bsk_request_mail bsk_child_request(const bsk_compiled_schema *schema,
 }
 
 void bsk_child_tell(bsk_ctx *ctx, const bsk_request_mail *request) {
-    bsk_request(ctx, bsk_parent(ctx), BSK_MSG(bsk_request_mail, request), request->timeout_ms, 0);
+    bsk_send_exempt(ctx, BSK_NO_PID, bsk_parent(ctx), BSK_MSG(bsk_request_mail, request));
 }
 
 void bsk_child_wake_timers(bsk_ctx *ctx, const bsk_rows *stored, int64_t *own_due_ns) {

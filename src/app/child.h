@@ -35,8 +35,7 @@ bsk_request_mail bsk_child_request(const bsk_compiled_schema *schema,
                                    Busker__V1__Request__Kind kind,
                                    const bsk_compiled_projector *projector, uint32_t partition);
 
-/* Has the supervisor pass it on, to whichever node. It may be lost. The child must declare
- * bsk_reply_mail and bsk_error, and ignore them. */
+/* Has the supervisor pass it on, to whichever node. It gets no answer, and may be lost. */
 void bsk_child_tell(bsk_ctx *ctx, const bsk_request_mail *request);
 
 /* Tells of the timers among the rows that were just stored. With `own_due_ns`, those of the rows'

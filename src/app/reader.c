@@ -1,6 +1,7 @@
 #include "app/reader.h"
 
 #include "actor/internal.h"
+#include "app/child.h"
 #include "app/entity/state.h"
 #include "app/projection/dead_intents.h"
 #include "app/projection/lazy.h"
@@ -10,12 +11,19 @@ static void read_past_state(bsk_ctx *ctx, const bsk_hosted_app *host,
                             const bsk_request_mail *request, bsk_caller caller) {
     bsk_load_limit limit = {request->has_version ? BSK_MIN(request->version, UINT64_MAX - 1)
                                                  : UINT64_MAX,
-                            BSK_OR(request->time_ns, INT64_MAX)};
+                            .time_ns = BSK_OR(request->time_ns, INT64_MAX)};
     bsk_loaded_state loaded;
     bsk_err err = bsk_loaded_state_load(host, bsk_from_proto(request->subject), limit, &loaded);
     if (!err && loaded.erased) err = bsk_was_erased(bsk_from_proto(request->subject));
     if (err) bsk_request_end(ctx, caller, err, NULL);
     else bsk_loaded_state_answer(ctx, caller, &loaded);
+    if (!err && bsk_loaded_state_lacked_snapshots(&loaded, host)) {
+        bsk_request_mail order = *request;
+        order.kind = BSK_REQUEST(SNAPSHOT);
+        order.version = loaded.head.version;
+        order.hops = 0;
+        bsk_child_tell(ctx, &order);
+    }
     bsk_release(loaded.state);
 }
 

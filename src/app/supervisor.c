@@ -188,9 +188,9 @@ static bsk_err slot_for_projector(const supervisor *self, const bsk_request_mail
 
 static bsk_err slot_for(const supervisor *self, const bsk_request_mail *request, child_slot **out) {
     uint32_t kind = (uint32_t)request->kind;
-    if (kind > BSK_REQUEST(WAKE))
+    if (kind > BSK_REQUEST(SNAPSHOT))
         return bsk_fail(BSK_EPROTOCOL, "there is no request of kind %u", kind);
-    if (kind <= BSK_REQUEST(HISTORY) || kind == BSK_REQUEST(ERASE))
+    if (kind <= BSK_REQUEST(HISTORY) || kind == BSK_REQUEST(ERASE) || kind == BSK_REQUEST(SNAPSHOT))
         return slot_for_entity(self, request, out);
     if (kind != BSK_REQUEST(WAKE) || request->subject.len)
         return slot_for_projector(self, request, out);

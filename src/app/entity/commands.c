@@ -121,9 +121,11 @@ static bsk_err take_snapshot(bsk_processor *self, bsk_proposal *proposal) {
     bsk_place head = proposal->head;
     bsk_entity_row_key key;
     proposal->depends_on_write = true;
-    bsk_err err =
-        bsk_rows_set(&self->rows, &self->schema->snapshots, entity, &snapshot, head.time_ns);
-    if (err || !proposal->historic) return err;
+    bsk_err err = proposal->latest ? bsk_rows_set(&self->rows, &self->schema->snapshots, entity,
+                                                  &snapshot, head.time_ns)
+                                   : BSK_OK;
+    bool may_be_dropped = !proposal->latest && self->erasure_ms != BSK_NEVER;
+    if (err || !proposal->historic || may_be_dropped) return err;
     return bsk_rows_set(&self->rows, &self->schema->history,
                         bsk_history_key(&key, entity, head.version), &snapshot, head.time_ns);
 }

@@ -35,23 +35,63 @@ static bsk_err propose(bsk_ctx *ctx, const entity *self, bsk_proposal *proposal)
                            BSK_MSG(bsk_proposal_mail, &(bsk_proposal_mail){proposal}));
 }
 
-/* A snapshot is only a short cut, so a failure to take one is no failure of the entity's. */
-static void snapshot_if_due(bsk_ctx *ctx, entity *self) {
-    if (!bsk_snapshot_is_due(&self->loaded, self->host)) return;
+/* A snapshot is only a short cut, so a failure to take one is no failure of the entity's. This uses
+ * only the fields of `self` that never change. */
+static void propose_snapshot(bsk_ctx *ctx, const entity *self, bsk_loaded_state *loaded,
+                             bool latest) {
     bsk_proposal *snapshot;
-    uint64_t previous_version = self->loaded.snapshot_version;
-    bsk_err err = bsk_proposal_new(self->host->schema.mem, bsk_buf_bytes(self->name),
-                                   self->loaded.head, &snapshot);
-    if (!err) err = bsk_snapshot_take(&self->loaded, self->host, &snapshot->data);
+    uint64_t previous_version = loaded->snapshot_version;
+    bsk_err err = bsk_proposal_new(self->host->schema.mem, bsk_buf_bytes(self->name), loaded->head,
+                                   &snapshot);
+    if (!err) err = bsk_snapshot_take(loaded, self->host, &snapshot->data);
     if (!err) {
         snapshot->kind = BSK_PROPOSES_SNAPSHOT;
-        snapshot->historic = bsk_snapshot_is_historic(&self->loaded, previous_version);
+        snapshot->latest = latest;
+        snapshot->historic = bsk_snapshot_is_historic(loaded, previous_version);
         err = propose(ctx, self, snapshot);
     }
     if (err)
         bsk_log(ctx, BSK_LOG_WARNING, "no snapshot of %.*s: %s",
                 BSK_SHOW(bsk_buf_bytes(self->name)), bsk_detail());
     bsk_release(snapshot);
+}
+
+static void snapshot_if_due(bsk_ctx *ctx, entity *self) {
+    if (bsk_snapshot_is_due(&self->loaded, self->host))
+        propose_snapshot(ctx, self, &self->loaded, true);
+}
+
+typedef struct {
+    const entity *self; /* which lasts until its blocking work has returned */
+    uint64_t version;
+    bsk_ctx *ctx;
+} replay_args;
+static BSK_MESSAGE(replay_args);
+
+static void keep_past_state(void *user, bsk_loaded_state *passed) {
+    const replay_args *replay = user;
+    propose_snapshot(replay->ctx, replay->self, passed, false);
+}
+
+static bsk_err replay_for_snapshots(bsk_ctx *ctx, const void *args) {
+    replay_args replay = *(const replay_args *)args;
+    replay.ctx = ctx;
+    bsk_loaded_state loaded;
+    bsk_loaded_state_load(replay.self->host, bsk_buf_bytes(replay.self->name),
+                          (bsk_load_limit){replay.version, INT64_MAX, keep_past_state, &replay},
+                          &loaded);
+    bsk_release(loaded.state);
+    return BSK_OK;
+}
+
+/* Other requests wait meanwhile, so that no erasure can come between a state and its snapshot. */
+static bsk_err begin_snapshots(bsk_ctx *ctx, entity *self, bsk_waiting_request *order) {
+    replay_args args = {self, .version = order->request->version};
+    bsk_request_end(ctx, order->caller, BSK_OK, NULL);
+    bsk_waiting_requests_remove(ctx, &self->waiting, order);
+    self->loading = true;
+    return bsk_run_blocking(ctx, BSK_POOL_ENTITY_LOADS, replay_for_snapshots,
+                            BSK_MSG(replay_args, &args), BSK_FOREVER, LOAD_TAG);
 }
 
 typedef struct {
@@ -116,6 +156,8 @@ static bsk_err advance(bsk_ctx *ctx, entity *self) {
         if (self->draining) bsk_request_retry_later(ctx, each->caller, "its partition is moving");
         else if (each->deadline_ms < now_ms)
             bsk_request_retry_later(ctx, each->caller, "the entity is busy");
+        else if (each->request->kind == BSK_REQUEST(SNAPSHOT))
+            return begin_snapshots(ctx, self, each);
         else if (self->loaded.state || each->request->kind == BSK_REQUEST(ERASE))
             return propose_first(ctx, self);
         else return begin_loading(ctx, self);
@@ -200,6 +242,7 @@ static bsk_err on_request(bsk_ctx *ctx, entity *self, const bsk_request_mail *re
 
 static bsk_err on_event(bsk_ctx *ctx, entity *self, const bsk_any *event) {
     if (BSK_AS(bsk_alarm_rang, *event)) bsk_alarm_heard(&self->alarm);
+    if (event->type == BSK_TYPE(bsk_work_done)) self->loading = false;
     self->unwanted |= event->type == BSK_TYPE(bsk_unwanted);
     return advance(ctx, self);
 }
@@ -241,8 +284,8 @@ static bsk_err on_stopping(bsk_ctx *ctx, entity *self, const bsk_stopping *stopp
 
 BSK_ACTOR(bsk_entity, entity, (bsk_request_mail, on_request),
           (bsk_proposal_mail, on_proposal_result), (bsk_loaded_state, on_loaded),
-          (bsk_error, on_error), (bsk_any, on_event), (bsk_unwanted, NULL), (bsk_drain, on_drain),
-          (bsk_stopping, on_stopping));
+          (bsk_error, on_error), (bsk_any, on_event), (bsk_unwanted, NULL), (bsk_work_done, NULL),
+          (bsk_drain, on_drain), (bsk_stopping, on_stopping));
 
 static bsk_err entity_key(bsk_ctx *ctx, void *user, bsk_msg msg, bsk_bytes *key) {
     (void)ctx, (void)user;

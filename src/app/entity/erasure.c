@@ -104,8 +104,8 @@ static bsk_err prepare_drop(const bsk_processor *self, const bsk_entity_log *log
     bsk_err err = bsk_entity_log_read(log, version - 1, version, note_place, place);
     if (err) return err == BSK_ENOTFOUND ? BSK_OK : err;
     bsk_loaded_state loaded;
-    err = bsk_loaded_state_load(self->host, log->entity, (bsk_load_limit){version, INT64_MAX},
-                                &loaded);
+    err = bsk_loaded_state_load(self->host, log->entity,
+                                (bsk_load_limit){version, .time_ns = INT64_MAX}, &loaded);
     if (!err) err = bsk_snapshot_take(&loaded, self->host, &proposal->data);
     bsk_release(loaded.state);
     return err;

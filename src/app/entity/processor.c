@@ -290,10 +290,10 @@ static bsk_err on_stopping(bsk_ctx *ctx, bsk_processor *self, const bsk_stopping
 
 static BSK_MESSAGE(bsk_processor);
 BSK_ACTOR(bsk_command_processor, bsk_processor, (bsk_proposal_batch, on_proposals),
-          (bsk_change_mail, on_written), (bsk_request_mail, on_request), (bsk_reply_mail, NULL),
-          (bsk_error, NULL), (bsk_work_done, NULL), (bsk_alarm_rang, on_alarm),
-          (bsk_down, on_entities_down), (bsk_member_list_changed, on_member_list),
-          (bsk_started, on_started), (bsk_stopping, on_stopping));
+          (bsk_change_mail, on_written), (bsk_request_mail, on_request), (bsk_error, NULL),
+          (bsk_work_done, NULL), (bsk_alarm_rang, on_alarm), (bsk_down, on_entities_down),
+          (bsk_member_list_changed, on_member_list), (bsk_started, on_started),
+          (bsk_stopping, on_stopping));
 
 bsk_err bsk_processor_spawn(bsk_ctx *ctx, const bsk_hosted_app *host, uint32_t partition,
                             bsk_pid *out) {

@@ -13,7 +13,7 @@ static bsk_err load_state(bsk_projecting *call) {
     bsk_loaded_state loaded;
     bsk_err err =
         bsk_loaded_state_load(bsk_host_of(call->projection->rows.schema), bsk_text(name.text),
-                              (bsk_load_limit){event->version, INT64_MAX}, &loaded);
+                              (bsk_load_limit){event->version, .time_ns = INT64_MAX}, &loaded);
     if (!err && loaded.erased) err = bsk_was_erased(bsk_text(name.text));
     if (err) bsk_release(loaded.state);
     else call->state = (bsk_msg){loaded.type->state, loaded.state};

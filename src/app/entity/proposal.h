@@ -40,7 +40,7 @@ typedef struct {
     bsk_buffer timers;  /* of bsk_timer_change */
     bsk_request_mail *timer; /* shared: the command, if a timer gives it */
     uint64_t up_to;          /* of an erasure, as in ErasureRow */
-    bool historic;           /* of a snapshot: it is kept for ever */
+    bool latest, historic;   /* of a snapshot: loads begin at it; it is kept for ever */
     bool unread;             /* the command never came to decide */
     bsk_place head;          /* the entity's, before; and after, once it is back */
     bsk_receipt receipt;

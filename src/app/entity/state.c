@@ -82,10 +82,30 @@ bsk_err bsk_snapshot_take(bsk_loaded_state *loaded, const bsk_hosted_app *host, 
     return at ? BSK_OK : bsk_no_memory();
 }
 
-bool bsk_snapshot_is_historic(const bsk_loaded_state *loaded, uint64_t previous_version) {
+static uint64_t historic_interval(size_t snapshot_size) {
     uint64_t every = HISTORIC_EVERY;
-    while (every * HISTORIC_BYTES_PER_EVENT < loaded->snapshot_size) every *= 2;
+    while (every * HISTORIC_BYTES_PER_EVENT < snapshot_size) every *= 2;
+    return every;
+}
+
+bool bsk_snapshot_is_historic(const bsk_loaded_state *loaded, uint64_t previous_version) {
+    uint64_t every = historic_interval(loaded->snapshot_size);
     return loaded->head.version / every > previous_version / every;
+}
+
+/* UINT64_MAX for a state that can have no snapshot. */
+static uint64_t interval_for(const bsk_loaded_state *loaded) {
+    size_t size;
+    bool fits = bsk_wire_name(loaded->type->state) &&
+                !bsk_value_encoded_size((bsk_msg){loaded->type->state, loaded->state}, &size) &&
+                size <= SNAPSHOT_MAX;
+    return fits ? historic_interval(size) : UINT64_MAX;
+}
+
+bool bsk_loaded_state_lacked_snapshots(const bsk_loaded_state *loaded, const bsk_hosted_app *host) {
+    uint64_t share = (loaded->head.version - loaded->snapshot_version) / 4;
+    return share > BSK_MAX(host->settings.snapshot_every, HISTORIC_EVERY) &&
+           share > interval_for(loaded);
 }
 
 bsk_bytes bsk_history_key(bsk_entity_row_key *space, bsk_bytes entity, uint64_t version) {
@@ -160,7 +180,12 @@ static bsk_err load_snapshot(loading *load) {
 static bsk_err replay(void *user, const bsk_stored_event *event) {
     const loading *load = user;
     if (event->time_ns > load->limit.time_ns) return BSK_ENOUGH;
-    return bsk_loaded_state_apply(load->loaded, load->log.schema, load->log.partition, event);
+    bsk_loaded_state *loaded = load->loaded;
+    bsk_err err = bsk_loaded_state_apply(loaded, load->log.schema, load->log.partition, event);
+    if (!err && load->limit.keep && loaded->head.version % HISTORIC_EVERY == 0 &&
+        loaded->head.version % interval_for(loaded) == 0)
+        load->limit.keep(load->limit.user, loaded);
+    return err;
 }
 
 static bsk_err fold(loading *load, bool from_snapshot) {

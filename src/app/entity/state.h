@@ -18,9 +18,12 @@ typedef struct {
 typedef struct {
     uint64_t version;
     int64_t time_ns;
+    /* Optional: called on the way with each state of which a snapshot should be kept for ever. */
+    void (*keep)(void *user, bsk_loaded_state *passed);
+    void *user;
 } bsk_load_limit;
 
-#define BSK_LOAD_ALL ((bsk_load_limit){UINT64_MAX, INT64_MAX})
+#define BSK_LOAD_ALL ((bsk_load_limit){.version = UINT64_MAX, .time_ns = INT64_MAX})
 
 /* As bsk_entity_log_head; and whether it has no events because it was erased. Blocks. */
 bsk_err bsk_entity_find(const bsk_entity_log *log, bsk_place *head, bool *erased);
@@ -41,6 +44,10 @@ bsk_err bsk_snapshot_take(bsk_loaded_state *loaded, const bsk_hosted_app *host, 
 
 /* Whether the snapshot just taken, after the one at that version, is kept for reads of the past. */
 bool bsk_snapshot_is_historic(const bsk_loaded_state *loaded, uint64_t previous_version);
+
+/* Whether it took far more events to load than snapshots would have made necessary: they were
+ * stored in format 1, under another snapshot_format, or by one command. */
+bool bsk_loaded_state_lacked_snapshots(const bsk_loaded_state *loaded, const bsk_hosted_app *host);
 
 /* Its key in the table `history`, where an entity's snapshots lie newest first. */
 bsk_bytes bsk_history_key(bsk_entity_row_key *space, bsk_bytes entity, uint64_t version);

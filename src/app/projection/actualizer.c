@@ -436,8 +436,8 @@ static bsk_err on_stopping(bsk_ctx *ctx, bsk_actualizer *self, const bsk_stoppin
 static BSK_MESSAGE(bsk_actualizer);
 BSK_ACTOR(bsk_async_actualizer, bsk_actualizer, (bsk_delivered, on_delivered),
           (bsk_change_mail, on_written), (bsk_effect_batch_mail, on_effect_batch),
-          (bsk_request_mail, on_request), (bsk_alarm_rang, on_alarm), (bsk_reply_mail, NULL),
-          (bsk_error, NULL), (bsk_channel_error, on_channel_error), (bsk_started, on_started),
+          (bsk_request_mail, on_request), (bsk_alarm_rang, on_alarm),
+          (bsk_channel_error, on_channel_error), (bsk_started, on_started),
           (bsk_stopping, on_stopping));
 
 bsk_err bsk_actualizer_spawn(bsk_ctx *ctx, const bsk_compiled_schema *schema,

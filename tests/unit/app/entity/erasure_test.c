@@ -3,6 +3,7 @@
 #include "support/wallet.h"
 
 #include "app/app.h"
+#include <stdio.h>
 
 #define NAME "ann-the-customer"
 #define REMARK "lives at 1 Secret St"
@@ -72,23 +73,27 @@ static test_bank *boot(world *w, test_disk *on) {
         bus_start(w, BSK_OPTIONS(bsk_bus_options, .store = world_adopt_store(w, opened))));
 }
 
-static void an_erased_entity_leaves_the_files_however_often_the_power_is_cut(void **state) {
+static void an_erased_entity_leaves_the_files_whenever_the_power_is_cut(void **state) {
     world *w = *state;
     test_disk *on = disk_new(test_seed());
     test_bank *bank = boot(w, on);
     fill(bank);
     assert_true(disk_holds(on, bsk_text(NAME)) && disk_holds(on, bsk_text(REMARK)));
-    int cuts = 0;
-    for (long syncs = 1;; syncs++, cuts++) {
+    assert_ok(erase(bank, NAME));
+    long syncs = 0;
+    for (bool cut = true; cut;) {
+        char id[48];
+        snprintf(id, sizeof id, NAME "%ld", ++syncs);
+        for (int i = 0; i < 2; i++) act(bank, id, 1, .remark = REMARK);
         disk_fault_at(on, DISK_POWER_CUT, DISK_SYNC, syncs);
-        if (!bsk_erase_entity(bank->app, "wallet", NAME, 2000) && !disk_faulted(on)) break;
-        assert_in_range(syncs, 1, 200);
+        bsk_erase_entity(bank->app, "wallet", id, 2000);
+        cut = disk_faulted(on);
         world_renew(w);
         disk_reboot(on);
         bank = boot(w, on);
+        assert_ok(erase(bank, id));
     }
-    disk_fault_at(on, DISK_ERROR, DISK_SYNC, 0);
-    assert_true(cuts > 2);
+    assert_true(syncs > 5);
     expect_erased(bank);
     AWAIT_DISK(!disk_holds(on, bsk_text(NAME)) && !disk_holds(on, bsk_text(REMARK)));
     world_renew(w);
@@ -245,9 +250,23 @@ static void a_read_of_the_past_applies_few_events_however_many_there_are(void **
     assert_in_range(events_applied, 0, 400);
 }
 
+static void a_slow_read_of_the_past_makes_the_next_ones_quick(void **state) {
+    test_bank *bank = plain_bank(*state);
+    assert_ok(try_transfer(bank, "ada", (transfer){1, 9999}, NULL, NULL));
+    for (int format = 0; format < 2; format++) {
+        expect_past(bank, "ada", AT_VERSION(9000), 9000, 9000);
+        expect_balance(bank, "ada", 10000, 10000);
+        events_applied = 0;
+        expect_past(bank, "ada", AT_VERSION(5000), 5000, 5000);
+        assert_in_range(events_applied, 1, 256);
+        bank->schema.snapshot_format++;
+        bank_restart(bank);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest simulated[] = {
-        cmocka_unit_test(an_erased_entity_leaves_the_files_however_often_the_power_is_cut),
+        cmocka_unit_test(an_erased_entity_leaves_the_files_whenever_the_power_is_cut),
         cmocka_unit_test(whichever_write_fails_an_erasure_finishes),
         cmocka_unit_test(readers_of_the_log_see_no_gap),
         cmocka_unit_test(an_erasure_waits_for_a_projector_and_names_it),
@@ -256,6 +275,7 @@ int main(void) {
         cmocka_unit_test(an_entity_that_cannot_load_can_be_erased_and_then_refuses_payments),
         cmocka_unit_test(a_history_can_be_dropped_up_to_a_version),
         cmocka_unit_test(a_read_of_the_past_applies_few_events_however_many_there_are),
+        cmocka_unit_test(a_slow_read_of_the_past_makes_the_next_ones_quick),
     };
     const struct CMUnitTest anywhere[] = {cmocka_unit_test(an_erasure_is_whole_and_lasts)};
     return RUN_IN(THROUGH_HUB, simulated) + RUN_IN(THROUGH_HUB | IN_PROCESS, anywhere);
