@@ -111,6 +111,18 @@ BSK_API bsk_err bsk_request_space_revert(bsk_ctx *ctx, bsk_spaces *spaces, const
                                          const bsk_snapshot *to, const bsk_command_options *options,
                                          int64_t timeout_ms, uint64_t tag);
 
+/* Erasing. Through a link with rights, both need `admin`. Each blocks up to timeout_ms. */
+
+/* Removes every version of the Space from the store, as bsk_erase_entity does. From then on its
+ * edits and reads give BSK_ENOTFOUND, and its proxies forget their snapshots. */
+BSK_API bsk_err bsk_space_erase(bsk_spaces *spaces, const char *space, int64_t timeout_ms);
+
+/* Drops the history before a version, whose state can still be read, as can the edits after it.
+ * Reads of what has gone give BSK_ENOTFOUND, as does this if the Space has yet to reach `before`.
+ */
+BSK_API bsk_err bsk_space_trim(bsk_spaces *spaces, const char *space, uint64_t before,
+                               int64_t timeout_ms);
+
 /* Reading. */
 
 /* A Space that was never edited is empty, at version 0. `as_of` may be NULL, for now. The twin ends

@@ -14,18 +14,23 @@ int space_close(space_client *self, bsk_err err) {
     return status;
 }
 
+bsk_err space_read_version(space_client *self, const char *space, uint64_t *out) {
+    const bsk_history_options past_the_end = {.size = sizeof past_the_end, .after = INT64_MAX};
+    bsk_history *page;
+    bsk_err err = bsk_read_space_history(self->spaces, space, &past_the_end, STORE_WAIT_MS, &page);
+    *out = err ? 0 : page->version;
+    bsk_release(page);
+    return err;
+}
+
 bsk_err no_such_space(const char *space) {
     return bsk_fail(BSK_ENOTFOUND, "there is no Space '%s'", space);
 }
 
 static const command *const family[] = {
-    &space_put_command,
-    &space_rm_command,
-    &space_revert_command,
-    &space_get_command,
-    &space_log_command,
-    &space_watch_command,
-    NULL,
+    &space_put_command,  &space_rm_command,    &space_revert_command,
+    &space_get_command,  &space_log_command,   &space_watch_command,
+    &space_trim_command, &space_erase_command, NULL,
 };
 
 const command space_command = {

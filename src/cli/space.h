@@ -9,6 +9,7 @@
 
 extern const command space_put_command, space_rm_command, space_revert_command;
 extern const command space_get_command, space_log_command, space_watch_command;
+extern const command space_trim_command, space_erase_command;
 
 typedef struct {
     client broker;
@@ -19,6 +20,9 @@ typedef struct {
  * the exit status for `err`. */
 bsk_err space_open(space_client *self);
 int space_close(space_client *self, bsk_err err);
+
+/* Without transferring the Space, and whatever has been trimmed. */
+bsk_err space_read_version(space_client *self, const char *space, uint64_t *out);
 
 bsk_err no_such_space(const char *space);
 

@@ -63,10 +63,35 @@ static bsk_err read_page(void *user, const bsk_history_options *options, bsk_his
     return bsk_read_space_history(log->client.spaces, log->space, options, STORE_WAIT_MS, out);
 }
 
+static bsk_err try_history(space_log *log, uint64_t after) {
+    bsk_history *page;
+    bsk_err err =
+        read_page(log, BSK_OPTIONS(bsk_history_options, .after = after, .limit = 1), &page);
+    bsk_release(page);
+    return err;
+}
+
+/* Bisects for the version before which the history was trimmed, or 0. */
+static bsk_err find_oldest(space_log *log, uint64_t *out) {
+    uint64_t low = 0, high = 0;
+    bsk_err err = try_history(log, 0);
+    if (err == BSK_ENOTFOUND) err = space_read_version(&log->client, log->space, &high);
+    while (!err && low < high) {
+        uint64_t middle = low + (high - low) / 2;
+        err = try_history(log, middle);
+        if (err) low = middle + 1;
+        else high = middle;
+        if (err == BSK_ENOTFOUND) err = BSK_OK;
+    }
+    *out = low;
+    return err;
+}
+
 static int list_edits(char **operands) {
     space_log log = {.space = operands[0]};
     uint64_t end;
     bsk_err err = space_open(&log.client);
+    if (!err && !option_was_given(&log_options[0])) err = find_oldest(&log, &settings.after);
     if (!err) err = print_history(read_page, &log, settings.after, space_edit_json, &end);
     return space_close(&log.client, err || end ? err : no_such_space(log.space));
 }
@@ -93,7 +118,7 @@ const command space_log_command = {
     .summary = "list the edits of a Space",
     .usage = "SPACE [OPTION...]",
     .about = "Prints each edit as a JSON object with its version, time and changes, oldest\n"
-             "first.",
+             "first. If the Space was trimmed, it begins with the oldest that is left.",
     .examples = "  busker space log house\n"
                 "  busker space log house --after 100",
     .options = log_options,

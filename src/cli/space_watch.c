@@ -23,6 +23,7 @@ typedef struct {
 
 static bsk_err report(watch *self) {
     bsk_err status = bsk_proxy_status(self->proxy);
+    if (status == BSK_ENOTFOUND) return status; /* it was erased */
     if (status && !self->cut_off) complain("cut off from %s", bsk_detail());
     if (!status && self->cut_off) say("subscribed again");
     self->cut_off = status != BSK_OK;
@@ -73,7 +74,8 @@ const command space_watch_command = {
     .usage = "SPACE [OPTION...]",
     .about = "Prints the whole Space as a JSON object with its version, time and things: at\n"
              "once, and whenever it has changed. Edits in quick succession may share a line.\n"
-             "Says `subscribed` on standard error, and also when it is cut off and is back.",
+             "Says `subscribed` on standard error, and also when it is cut off and is back.\n"
+             "Exits 1 if the Space is erased.",
     .examples = "  busker space watch house\n"
                 "  busker space watch house --count 2 | tail -1    # waits for a change",
     .options = options,

@@ -2,6 +2,7 @@
 #include "space/spaces.h"
 
 #include "actor/internal.h"
+#include "app/app.h"
 #include "base/options.h"
 #include "space/edit.h"
 #include "space/proxy.h"
@@ -166,6 +167,15 @@ bsk_err bsk_request_space_revert(bsk_ctx *ctx, bsk_spaces *spaces, const char *s
     return bsk_request_command(ctx, spaces->app, BSK_SPACE_TYPE, space,
                                BSK_MSG(bsk_revert_space, &(bsk_revert_space){to}), options,
                                timeout_ms, tag);
+}
+
+bsk_err bsk_space_erase(bsk_spaces *spaces, const char *space, int64_t timeout_ms) {
+    return bsk_erase_entity(spaces->app, BSK_SPACE_TYPE, space, timeout_ms);
+}
+
+bsk_err bsk_space_trim(bsk_spaces *spaces, const char *space, uint64_t before, int64_t timeout_ms) {
+    if (before == 0) return bsk_check_name("Space's name", bsk_text(space)); /* nothing is older */
+    return bsk_app_drop_history(spaces->app, BSK_SPACE_TYPE, space, before, timeout_ms);
 }
 
 bsk_err bsk_read_space(bsk_spaces *spaces, const char *space, const bsk_as_of *as_of,

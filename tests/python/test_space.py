@@ -60,6 +60,23 @@ def test_editing_from_a_snapshot_creating_and_reverting(bus):
     assert next(house.history()).changes[0] == Change.create("door")
 
 
+def test_trimming_and_erasing(bus):
+    house = bus.space("house")
+    for colour in "red", "blue", "tan":
+        house.put("door", {"colour": colour})
+    with pytest.raises(Invalid):
+        house.trim(before=-1)
+    house.trim(before=2)
+    assert [edit.version for edit in house.history(after=2)] == [3]
+    with pytest.raises(NotFound):
+        house.read(version=1)
+    with house.proxy() as proxy:
+        house.erase()
+        while not isinstance(proxy.cut_off, NotFound):
+            proxy.wait(DEADLINE)
+        assert proxy.snapshot() == {}
+
+
 def test_a_proxy_shows_its_edits_and_says_when_it_is_cut_off(broker, bus):
     house = bus.space("house")
     with house.proxy(silence=0.5) as proxy:

@@ -7,7 +7,7 @@ import pytest
 from processes import BUSKER, BUSKERD
 
 COMMANDS = ["pub", "sub", "call", "work", "retain", "keygen", "space", "space put", "space rm",
-            "space revert",
+            "space revert", "space trim", "space erase",
             "space get", "space log", "space watch", "ls", "info", "actors", "nodes", "projections",
             "seek", "pause", "resume", "redrive", "trim", "rm", "projection", "projection rebuild",
             "pending", "retry", "entity", "entity get", "entity log", "entity command", "view",
@@ -103,6 +103,7 @@ WRONG = [
     (["space", "put", "s", "t", "a=1", "b"], "'b' is not NAME=VALUE"),
     (["space", "put", "s", "t", b"a=\xff"], "the value of 'a' is not UTF-8"),
     (["space", "rm", "s", "t", "--base", "x"], "--base: 'x'"),
+    (["space", "trim", "s", "--yes"], "missing --before"),
     (["space", "revert", "s"], "missing --to"),
     (["space", "revert", "s", "--to", "noon"], "--to: 'noon' is neither"),
     (["space", "get", "s", "--at", "noon"], "'noon' is neither a version nor a time"),

@@ -101,6 +101,34 @@ def test_the_past_outlives_a_crash(broker):
             assert shown == {thing: {"name": thing} for thing in things}
 
 
+def test_erase_and_trim_leave_nothing_in_the_files(broker):
+    for n in range(5):
+        space(broker, "put", "kept", "t", f"n=kept-value-{n}")
+    space(broker, "put", "gone", "t", "n=gone-value")
+    log = objects(space(broker, "log", "kept"))
+    watcher = broker.subscribe("space", "watch", "gone")
+    broker.run("space", "erase", "gone").assert_fails(1, "needs --yes", "its 1 version")
+    broker.run("space", "trim", "kept", "--before", "3").assert_fails(1, "needs --yes")
+    broker.run("space", "trim", "kept", "--before", "6", "--yes").assert_fails(1, "version")
+    broker.run("space", "erase", "barn", "--yes").assert_fails(1, "barn")
+    assert "version 0" in space(broker, "trim", "kept", "--before", "0", "--yes")
+    assert objects(space(broker, "log", "kept")) == log
+    assert "version 3" in space(broker, "trim", "kept", "--before", log[2]["time"], "--yes")
+    assert space(broker, "erase", "gone", "--yes") == "erased 'gone'\n"
+    assert watcher.wait() == 1 and "erased" in watcher.err
+    assert broker.process.stop() == 0
+    stored = b"".join(path.read_bytes() for path in Path(broker.data).rglob("*") if path.is_file())
+    assert set(re.findall(rb"gone-value|kept-value-\d", stored)) == {
+        b"kept-value-2", b"kept-value-3", b"kept-value-4"}
+    broker.start_again()
+    assert objects(space(broker, "log", "kept")) == log[3:]
+    assert space(broker, "get", "kept", "t", "n", "--at", "3") == "kept-value-2\n"
+    for args in ["get", "kept", "--at", "2"], ["log", "kept", "--after", "2"]:
+        broker.run("space", *args).assert_fails(1, "dropped")
+    for args in ["get", "gone"], ["log", "gone"], ["watch", "gone"], ["put", "gone", "t", "n=1"]:
+        broker.run("space", *args).assert_fails(1, "erased")
+
+
 def test_the_brokers_settings(processes):
     broker = processes.broker("--max-space", "1KiB", "--partitions", "2")
     assert space(broker, "put", "s", "t", "a=" + "x" * 900) == "1\n"

@@ -76,6 +76,8 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "bsk_spaces_close": (None, _PTR),
     "bsk_space_edit": (_ERR, _PTR, _TEXT, _PTR, c_size_t, _PTR, _MS, _PTR),
     "bsk_space_revert": (_ERR, _PTR, _TEXT, _PTR, _PTR, _MS, _PTR),
+    "bsk_space_erase": (_ERR, _PTR, _TEXT, _MS),
+    "bsk_space_trim": (_ERR, _PTR, _TEXT, c_uint64, _MS),
     "bsk_read_space_cached": (_ERR, _PTR, _TEXT, _MS, _PTR),
     "bsk_read_space": (_ERR, _PTR, _TEXT, _PTR, _MS, _PTR),
     "bsk_read_space_history": (_ERR, _PTR, _TEXT, _PTR, _MS, _PTR),

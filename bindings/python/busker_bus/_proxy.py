@@ -19,12 +19,14 @@ class Proxy(Resource, Editor):
         self._descriptor = Descriptor(handle, lib.bsk_proxy_fd)
 
     def snapshot(self) -> Snapshot:
-        """Never waits, and is never older than one that it gave before."""
+        """Never waits. Unless the Space is erased, it is never older than the one before."""
         return Snapshot(self._handle.use(lib.bsk_proxy_snapshot))
 
     @property
     def cut_off(self) -> Error | None:
-        """Why it is out of touch with the Space, if it is. It keeps trying."""
+        """Why it is out of touch with the Space, if it is. It keeps trying.
+
+        NotFound means that the Space was erased, and the snapshot is then empty."""
         try:
             self._handle.use(lib.bsk_proxy_status)
         except Error as error:

@@ -55,6 +55,21 @@ class Space(Editor):
 
     revert_async = async_twin(revert)
 
+    @interruptible
+    def trim(self, *, before: int, timeout: float | None = DEFAULT_TIMEOUT) -> None:
+        """Drops the history before that version, which can still be read."""
+        checked = c_as_of(before, None).version  # ctypes alone would wrap a bad number round
+        self._spaces.use(lib.bsk_space_trim, self._c_name, checked, wait_ms(timeout))
+
+    trim_async = async_twin(trim)
+
+    @interruptible
+    def erase(self, *, timeout: float | None = DEFAULT_TIMEOUT) -> None:
+        """Removes every version for good. From then on its edits and reads raise NotFound."""
+        self._spaces.use(lib.bsk_space_erase, self._c_name, wait_ms(timeout))
+
+    erase_async = async_twin(erase)
+
     def history(self, *, after: int = 0, timeout: float | None = DEFAULT_TIMEOUT) -> Iterator[Edit]:
         """Its edits after that version, oldest first. The timeout is for each page of them."""
         while page := self._page(after, timeout):

@@ -321,6 +321,14 @@ static void each_handle_is_cut_off_after_its_own_silence(void **state) {
     assert_ok(bsk_proxy_status(s->proxy));
 }
 
+static void a_new_handle_is_not_opened_on_a_stale_snapshot(void **state) {
+    site *s = open_site(*state, PLAIN_HOST);
+    assert_ok(bsk_proxy_open(s->spaces, "house", NULL, PATIENCE_MS, &s->proxy));
+    bus_cut(s->b);
+    edit_at_host(s, paint("door", "blue"));
+    assert_int_not_equal(bsk_proxy_open(s->spaces, "house", NULL, 100, &s->second), BSK_OK);
+}
+
 static const bsk_snapshot *read_cached(site *s, int64_t timeout_ms) {
     const bsk_snapshot *snapshot;
     assert_ok(bsk_read_space_cached(s->spaces, "house", timeout_ms, &snapshot));
@@ -585,6 +593,57 @@ static void a_proxy_notices_a_replaced_store_that_has_reached_its_version(void *
     assert_shows(bsk_proxy_snapshot(s->proxy), "2 roof=grey wall=blue");
 }
 
+static void a_proxy_behind_a_trim_reads_the_space_afresh(void **state) {
+    world *w = *state;
+    site *s = open_site(w, HOST_WITH(.snapshot_every = 7));
+    int made = 1;
+    paint_both(s, made);
+    assert_ok(bsk_proxy_open(s->spaces, "house", NULL, PATIENCE_MS, &s->proxy));
+    for (int missed = 0; missed < 200; missed = 3 * missed + 1) {
+        int shown = made;
+        bus_cut(s->b);
+        world_pass(w, 5000);
+        for (int i = 0; i < missed; i++) paint_both(s, ++made);
+        assert_ok(bsk_space_trim(s->host, "house", (uint64_t)(made - missed / 4), PATIENCE_MS));
+        bus_heal(s->b);
+        while (bsk_proxy_status(s->proxy)) {
+            shown = check_whole_and_no_older(s, shown);
+            assert_ok(bsk_proxy_wait(s->proxy, PATIENCE_MS));
+        }
+        assert_int_equal(check_whole_and_no_older(s, shown), made);
+    }
+    assert_ok(bsk_space_trim(s->spaces, "house", (uint64_t)made, PATIENCE_MS));
+    host_again(s, HOST_WITH(.snapshot_every = 7));
+    assert_ok(edit_by_proxy(s, paint("c", "new"), BASE(1)));
+    assert_err(edit_by_proxy(s, paint("a", "late"), BASE(1)), BSK_ECONFLICT);
+}
+
+static void an_erased_space_is_forgotten_by_its_proxies(void **state) {
+    site *s = open_site(*state, PLAIN_HOST);
+    const bsk_snapshot *none;
+    const bsk_proxy_options *patient = BSK_OPTIONS(bsk_proxy_options, .silence_ms = NEVER_MS);
+    edit_at_host(s, paint("door", "red"));
+    assert_ok(bsk_proxy_open(s->spaces, "house", patient, PATIENCE_MS, &s->proxy));
+    const bsk_snapshot *in_hand = bsk_proxy_snapshot(s->proxy);
+    assert_ok(bsk_proxy_wait(s->proxy, 0));
+    int64_t began_ms = bsk_now_ms(s->b->rt);
+    assert_ok(bsk_space_erase(s->spaces, "house", PATIENCE_MS));
+    assert_ok(bsk_proxy_wait(s->proxy, PATIENCE_MS));
+    assert_true(bsk_now_ms(s->b->rt) - began_ms < 1000); /* not at the end of its long poll */
+    assert_refusal(bsk_proxy_status(s->proxy), BSK_ENOTFOUND, "erased");
+    assert_true(proxy_shows(s, "0"));
+    assert_refusal(bsk_read_space_cached(s->spaces, "house", PATIENCE_MS, &none), BSK_ENOTFOUND,
+                   "erased");
+    assert_refusal(bsk_proxy_open(s->spaces, "house", NULL, PATIENCE_MS, &s->second), BSK_ENOTFOUND,
+                   "erased");
+    assert_refusal(edit_by_proxy(s, paint("door", "red"), NULL), BSK_ENOTFOUND, "erased");
+    assert_refusal(revert(s, in_hand, NULL), BSK_ENOTFOUND, "erased");
+    bus_cut(s->b);
+    assert_err(bsk_proxy_wait(s->proxy, 50000), BSK_ETIMEOUT);
+    assert_err(bsk_proxy_status(s->proxy), BSK_ENOTFOUND);
+    assert_shows(in_hand, "1 door=red");
+}
+
 static bsk_err attach_proxy(bsk_ctx *ctx, void *proxy) {
     return bsk_proxy_attach(proxy, ctx);
 }
@@ -683,6 +742,9 @@ int main(void) {
         cmocka_unit_test(an_actor_edits_from_a_cached_snapshot_and_reverts_to_it),
     };
     const struct CMUnitTest simulated[] = {
+        cmocka_unit_test(a_new_handle_is_not_opened_on_a_stale_snapshot),
+        cmocka_unit_test(a_proxy_behind_a_trim_reads_the_space_afresh),
+        cmocka_unit_test(an_erased_space_is_forgotten_by_its_proxies),
         cmocka_unit_test(each_handle_is_cut_off_after_its_own_silence),
         cmocka_unit_test(cached_reads_share_the_proxy_until_it_is_cut_off_or_idle),
         cmocka_unit_test(a_new_handle_begins_from_a_store_that_has_gone_back),
