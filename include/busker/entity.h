@@ -62,6 +62,11 @@ BSK_API bsk_err bsk_set_timer_at(bsk_decision *decision, const char *name, int64
                                  bsk_msg command);
 BSK_API bsk_err bsk_cancel_timer(bsk_decision *decision, const char *name);
 
+/* BSK_EINVAL, calling it `what`, unless the name could be an entity's id: 1 to 255 bytes of UTF-8
+ * with no control characters. Call it in decide, on an id that a projector will send a command to:
+ * a bad one would stall that projector. */
+BSK_API bsk_err bsk_name_check(const char *what, bsk_bytes name);
+
 /* For a bsk_compensation: the text of the refusal that it makes up for. Otherwise empty. */
 BSK_API bsk_bytes bsk_decision_cause(const bsk_decision *decision);
 

@@ -26,6 +26,10 @@ bsk_err bsk_get_state(bsk_storages *state, bsk_msg *out) {
     return bsk_projecting_spoil(state->call, err);
 }
 
+bsk_err bsk_name_check(const char *what, bsk_bytes name) {
+    return bsk_check_name(BSK_OR(what, "name"), name);
+}
+
 /* A command for an entity, checked and encoded in the call's arena. */
 typedef struct {
     bsk_entity_name entity;
