@@ -1,122 +1,98 @@
-/* A shop, with its own store and bus. It runs until it is interrupted.
+/* A shop, run as buskerd is. README.md shows how to use it from the command line.
  *
- *     order_service shop-data tcp://127.0.0.1:7470 smtp://127.0.0.1:25
- *     busker -s tcp://127.0.0.1:7470 sub stream:@shop.0 --json
- *
- * order_client.c shows how to buy from it. While the mail server is down, orders are still taken
- * and their confirmations wait. */
-#include "product.h"
+ *     order_service --data shop-data --smtp smtp://127.0.0.1:25 */
+#include "shop.h"
 
 #include <busker/effects.h>
-#include <busker/sqlite.h>
-#include <signal.h>
+#include <busker/service.h>
 #include <stdio.h>
-#include <time.h>
 
-/* The stock is sync: it commits with each event, so it is never behind. */
+/* A payment: the customer is charged, and then the order is settled, or else declined. */
+static bsk_err take_payment(void *user, const bsk_event *event, bsk_storages *state,
+                            bsk_intents *intents) {
+    (void)user, (void)state;
+    const Shop__Charged *charged = BSK_AS(Shop__Charged, event->msg);
+    Shop__Settle settle = SHOP__SETTLE__INIT;
+    if (charged)
+        return bsk_intend_command(intents, "order", bsk_text(charged->order),
+                                  BSK_MSG(Shop__Settle, &settle), NULL);
 
-static int64_t change_in_stock(const bsk_event *event) {
-    const Shop__Restocked *restocked = BSK_AS(Shop__Restocked, event->msg);
-    const Shop__Sold *sold = BSK_AS(Shop__Sold, event->msg);
-    if (restocked) return restocked->quantity;
-    return sold ? -(int64_t)sold->quantity : 0;
+    const Shop__PaymentBegun *begun = BSK_AS(Shop__PaymentBegun, event->msg);
+    if (!begun) return BSK_OK;
+    char order_id[256];
+    snprintf(order_id, sizeof order_id, "%.*s", (int)event->key.size,
+             (const char *)event->key.data);
+    Shop__Charge charge = SHOP__CHARGE__INIT;
+    charge.order = order_id;
+    charge.cents = begun->cents;
+    Shop__Decline decline = SHOP__DECLINE__INIT;
+    bsk_compensation if_refused = {sizeof if_refused, .command = BSK_MSG(Shop__Decline, &decline)};
+    return bsk_intend_command(intents, "customer", bsk_text(begun->customer),
+                              BSK_MSG(Shop__Charge, &charge), &if_refused);
 }
 
-static const bsk_view stock = {
-    .size = sizeof stock,
-    .name = "stock",
-    .intake = BSK_OPTIONS(bsk_intake, .sync = true),
-    .fold = BSK_SUM,
-    .amount = change_in_stock,
-};
+static const bsk_projector payments = {
+    sizeof payments, "payments", take_payment,
+    .intake = BSK_OPTIONS(bsk_intake, .events = BSK_TYPES(Shop__PaymentBegun, Shop__Charged))};
 
-/* Each day's takings are async: no order waits for them. */
-
-static const bsk_intake sales = {sizeof sales, .events = BSK_TYPES(Shop__Sold)};
-
-static bsk_bytes day_of(const bsk_event *event, char scratch[static 1024]) {
-    time_t seconds = event->time_ns / 1000000000;
-    struct tm utc;
-    return (bsk_bytes){scratch, strftime(scratch, 1024, "%F", gmtime_r(&seconds, &utc))};
-}
-
-static int64_t total_of(const bsk_event *event) {
-    return (int64_t)((const Shop__Sold *)event->msg.value)->total;
-}
-
-static const bsk_view takings = {
-    .size = sizeof takings,
-    .name = "takings",
-    .intake = &sales,
-    .key = day_of,
-    .fold = BSK_SUM,
-    .amount = total_of,
-};
-
-/* So is the confirmation, which is tried until the mail server takes it. */
-
+/* The mail has a projector of its own, so that no payment waits for the mail server. */
 static bsk_err confirm(void *user, const bsk_event *event, bsk_storages *state,
                        bsk_intents *intents) {
-    (void)user, (void)state;
-    const Shop__Sold *sold = event->msg.value;
-    char text[512];
-    snprintf(text, sizeof text, "Thank you for ordering %u × %.*s.\nThe total is €%ju.%02ju.\n",
-             sold->quantity, (int)event->key.size, (const char *)event->key.data,
-             (uintmax_t)sold->total / 100, (uintmax_t)sold->total % 100);
-    bsk_email email = {sizeof email, .to = BSK_LIST(char, sold->customer),
+    (void)user;
+    bsk_msg found;
+    bsk_err err = bsk_get_state(state, &found);
+    if (err) return err;
+    const Shop__Customer *buyer = found.value;
+    const Shop__Charged *charged = event->msg.value;
+    char text[1024];
+    snprintf(text, sizeof text, "Dear %s,\nthank you for paying €%u.%02u for order %s.\n",
+             buyer->name, charged->cents / 100, charged->cents % 100, charged->order);
+    bsk_email email = {sizeof email, .to = BSK_LIST(char, buyer->email),
                        .subject = bsk_text("Your order"), .text = bsk_text(text)};
     return bsk_intend_email(intents, BSK_MAIL, &email);
 }
 
-static const bsk_projector confirmations = {sizeof confirmations, .name = "confirmations",
-                                            .project = confirm, .intake = &sales};
+static const bsk_projector confirmations = {
+    sizeof confirmations, "confirmations", confirm,
+    .intake = BSK_OPTIONS(bsk_intake, .events = BSK_TYPES(Shop__Charged))};
 
-static bsk_err open_shop(bsk_bus *bus, const bsk_storage *mail, bsk_app **out) {
-    bsk_schema schema = {
-        sizeof schema,
-        .name = "shop",
-        .entities = BSK_ENTITIES(product),
-        .views = BSK_LIST(bsk_view, &stock, &takings),
-        .projectors = BSK_LIST(bsk_projector, &confirmations),
-        .storages = BSK_LIST(bsk_storage, mail),
-        .partitions = 1, /* so that one stream has every event */
-    };
-    return bsk_app_open(bus, &schema, out);
+/* Each customer's name. The view is keyed by the customer's id, so an erasure drops the row. */
+static bsk_bytes name_of(const bsk_event *event, char scratch[static 1024]) {
+    (void)scratch;
+    return bsk_text(((const Shop__Registered *)event->msg.value)->name);
+}
+
+static const bsk_view customers = {
+    sizeof customers, "customers", .value = name_of,
+    .intake = BSK_OPTIONS(bsk_intake, .sync = true, .events = BSK_TYPES(Shop__Registered))};
+
+static const char *smtp_url = "smtp://127.0.0.1:25";
+static bsk_storage *mail;
+static bsk_app *shop;
+
+static bsk_err open_shop(void *user, const bsk_service_node *node) {
+    (void)user;
+    bsk_smtp_options local_relay = {sizeof local_relay, .plaintext = true};
+    bsk_err err = bsk_smtp_open(smtp_url, "orders@shop.example", &local_relay, &mail);
+    bsk_schema schema = {sizeof schema,
+                         "shop",
+                         BSK_ENTITIES(customer, order),
+                         .views = BSK_LIST(bsk_view, &customers),
+                         .projectors = BSK_LIST(bsk_projector, &payments, &confirmations),
+                         .storages = BSK_LIST(bsk_storage, mail)};
+    return err ? err : bsk_app_open(node->bus, &schema, &shop);
+}
+
+static void close_shop(void *user) {
+    (void)user;
+    bsk_app_close(shop);
 }
 
 int main(int argc, char **argv) {
-    if (argc != 4) {
-        fputs("usage: order_service DATA_FOLDER LISTEN_URL SMTP_URL\n", stderr);
-        return 2;
-    }
-    sigset_t interrupts;
-    sigemptyset(&interrupts);
-    sigaddset(&interrupts, SIGINT);
-    sigaddset(&interrupts, SIGTERM);
-    pthread_sigmask(SIG_BLOCK, &interrupts, NULL);
-
-    bsk_storage *mail;
-    bsk_store *store = NULL;
-    bsk_runtime *rt = NULL;
-    bsk_net *net;
-    bsk_bus *bus = NULL;
-    bsk_app *shop = NULL;
-    bsk_smtp_options local_relay = {sizeof local_relay, .plaintext = true};
-    bsk_err err = bsk_smtp_open(argv[3], "orders@shop.example", &local_relay, &mail);
-    if (!err) err = bsk_sqlite_open(argv[1], NULL, &store);
-    if (!err) err = bsk_start(NULL, &rt);
-    if (!err) err = bsk_net_start(rt, BSK_OPTIONS(bsk_net_options, .listen = argv[2]), &net);
-    if (!err)
-        err = bsk_bus_open(rt, BSK_OPTIONS(bsk_bus_options, .store = store, .serve = true), &bus);
-    if (!err) err = open_shop(bus, mail, &shop);
-    if (!err) fprintf(stderr, "open on %s\n", bsk_net_url(net));
-    if (!err) sigwait(&interrupts, &(int){0});
-
-    if (err) fprintf(stderr, "order_service: %s\n", bsk_detail());
-    bsk_app_close(shop);
-    bsk_bus_close(bus);
-    bsk_shutdown(rt, 5000);
-    bsk_store_close(store);
+    bsk_service_setting smtp = {sizeof smtp, "smtp", "the mail relay's URL", .text = &smtp_url};
+    bsk_service service = {sizeof service, "order_service", .open = open_shop, .close = close_shop,
+                           .settings = BSK_LIST(bsk_service_setting, &smtp)};
+    int status = bsk_service_main(argc, argv, &service);
     bsk_smtp_close(mail);
-    return err != BSK_OK;
+    return status;
 }

@@ -7,7 +7,7 @@
 import contextlib
 import itertools
 
-from processes import Broker
+from processes import BUSKERD, Broker
 from relay import UP, Relay
 from streams import succeed
 
@@ -21,7 +21,7 @@ class Node(Broker):
         self.relays = self.to_database, self.from_peers
         super().__init__(cluster.processes, [
             "--store", self.database.url_at(self.to_database.url), "--name", name,
-            "--advertise", self.from_peers.url, *options], "tcp://127.0.0.1:0")
+            "--advertise", self.from_peers.url, *options], "tcp://127.0.0.1:0", cluster.program)
         self.from_peers.target = self.url
 
     def depose(self, writes_wait=False):
@@ -46,14 +46,19 @@ class Node(Broker):
 
 
 class Cluster:
-    def __init__(self, processes, database, *options, lease, names="abc"):
+    def __init__(self, processes, database, *options, lease, names="abc", program=BUSKERD):
+        self.program = program
         self.processes = processes
         self.database = database
         self.relays = contextlib.ExitStack()
         with self.relays as relays:
-            options = "--lease", f"{lease * 1000:.0f}ms", "--spin", "0", *options
-            self.nodes = [Node(self, name, options) for name in names]
+            self.options = "--lease", f"{lease * 1000:.0f}ms", "--spin", "0", *options
+            self.nodes = [Node(self, name, self.options) for name in names]
             self.relays = relays.pop_all()
+
+    def add(self, name):
+        self.nodes.append(Node(self, name, self.options))
+        return self.nodes[-1]
 
     def __enter__(self):
         return self

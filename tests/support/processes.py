@@ -156,9 +156,10 @@ def reserve_port():
 
 
 class Broker:
-    """A running buskerd, and `busker` commands aimed at it."""
+    """A running buskerd or other service, and `busker` commands aimed at it."""
 
-    def __init__(self, processes, options, listen):
+    def __init__(self, processes, options, listen, program=BUSKERD):
+        self.program = program
         self.processes = processes
         self.options = options
         self.url = listen
@@ -168,8 +169,9 @@ class Broker:
     def start_again(self):
         """Starts it at the same address, after `process` has ended."""
         data = [] if "--store" in self.options else ["--data", self.data]
-        self.process = self.processes.start(BUSKERD, "--listen", self.url, *data, *self.options)
-        self.url = self.process.wait_out(r"buskerd ready on (\S+)\n")[1]
+        self.process = self.processes.start(self.program, "--listen", self.url, *data,
+                                            *self.options)
+        self.url = self.process.wait_out(rf"{self.program.name} ready on (\S+)\n")[1]
 
     @property
     def console(self):
@@ -223,11 +225,11 @@ class Processes:
         process.wait()
         return process
 
-    def broker(self, *options, listen=None):
+    def broker(self, *options, listen=None, program=BUSKERD):
         if not listen:
             self.reservations.append(reserve_port())
             listen = f"tcp://127.0.0.1:{self.reservations[-1].getsockname()[1]}"
-        return Broker(self, options, listen)
+        return Broker(self, options, listen, program)
 
     def close(self):
         """Ends the newest first, gently, so that leaks are reported too."""
