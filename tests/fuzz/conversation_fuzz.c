@@ -282,6 +282,19 @@ static bsk_bytes app_script(uint32_t peer) {
         REQUEST(STATUS, bank, TEXT("soon")),
         REQUEST(SKIP, bank, TEXT("soon")),
         REQUEST(REBUILD, bank, TEXT("soon")),
+        REQUEST(REBUILD, bank, TEXT("soon"), .version = 3),
+        REQUEST(DEAD_LETTERS, bank, TEXT("soon")),
+        REQUEST(REDRIVE, bank, TEXT("soon"), .stable_key = TEXT("k")),
+        REQUEST(DISCARD, bank, TEXT("soon"), .stable_key = TEXT("k")),
+        REQUEST(VIEW, bank, TEXT("lazy"), .from = TEXT("ada"), .to = TEXT("ada\0")),
+        REQUEST(VIEW, bank, TEXT("lazy"), .from = TEXT("bob"), .builds = true),
+        REQUEST(COMMAND, bank, ada, .type = TEXT("moved"), five, .timer = TEXT("t")),
+        REQUEST(WAKE, bank, TEXT("")),
+        REQUEST(WAKE, bank, TEXT("soon")),
+        REQUEST(SNAPSHOT, bank, ada, .version = 2),
+        REQUEST(ERASE, TEXT("spaces"), TEXT("space/s"), .version = 1),
+        REQUEST(ERASE, bank, ada),
+        STEP(.pause_ms = 200),
     };
     return SCRIPT(steps);
 }

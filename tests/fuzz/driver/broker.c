@@ -18,8 +18,10 @@ static const bsk_entity_type *const entities[] = {BSK_ENTITY_TYPE(purse), NULL};
 static const bsk_intake at_once = {sizeof at_once, .sync = true};
 static const bsk_view now = {sizeof now, "now", BSK_SUM, NULL, &at_once, .amount = cents_of};
 static const bsk_view soon = {sizeof soon, "soon", BSK_SUM, .amount = cents_of};
-static const bsk_schema schema = {sizeof schema,      "bank",          entities,
-                                  VIEWS(&now, &soon), .partitions = 1, .snapshot_every = 2};
+static const bsk_view lazy = {sizeof lazy, "lazy", BSK_SUM, .amount = cents_of, .lazy = true};
+static const bsk_schema schema = {sizeof schema,   "bank",
+                                  entities,        VIEWS(&now, &soon, &lazy),
+                                  .partitions = 1, .snapshot_every = 2};
 
 bsk_err broker_open(broker *self, world *w, bsk_store *store) {
     *self = (broker){0};

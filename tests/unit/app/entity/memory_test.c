@@ -1,6 +1,6 @@
 /* Each allocation fails in turn, from opening an application to projecting and reading what its
  * commands did. No answer is wrong, it all works afterwards, and the world checks for leaks. */
-#include "support/bank.h"
+#include "support/wallet.h"
 
 #include <stdio.h>
 
@@ -98,8 +98,46 @@ static void several_in_a_row_may_fail(void **state) {
     for (long nth = 1; run_failing(w, nth, 2 + dice_roll(&w->dice, 20));) nth++;
 }
 
+static const bsk_schema with_payments = {
+    sizeof with_payments, .entities = WALLETS,
+    .views = VIEWS(BALANCES("lazily", .lazy = true), BALANCES("total", .key = key_all),
+                   BALANCES("sync_total", .key = key_all, .intake = SYNC)),
+    .projectors = PROJECTORS(PROJECTOR("payments", .project = pay_payee))};
+
+/* A timer, a payment that is refunded, a lazy row and an erasure. */
+static bool run_failing_later(world *w, long nth) {
+    test_bank *bank = bank_open_on(bus_start(w, NULL), &with_payments);
+    act(bank, "ada", .cents = 100);
+    act(bank, "bob", .cents = 7);
+    act(bank, "ada", 1, "interest", .delay_ms = 10);
+    act(bank, "ada", -30, .payee = "closed");
+    heap_fail_nth(&w->heap, nth);
+    bsk_view_rows *rows;
+    bsk_read_view(bank->app, "lazily", QUERY_WITH(.key = bsk_text("bob")), PATIENCE_MS, &rows);
+    bsk_release(rows);
+    bsk_erase_entity(bank->app, "wallet", "bob", PATIENCE_MS);
+    world_pass(w, 200);
+    bool reached = w->heap.refused;
+    heap_heal(&w->heap);
+    assert_ok(bsk_erase_entity(bank->app, "wallet", "bob", PATIENCE_MS));
+    await_rows(bank, "sync_total", "all=101");
+    await_rows(bank, "total", "all=101");
+    assert_int_equal(stored_rows(bank, "@bank.due") + stored_rows(bank, "@bank.built.lazily"), 0);
+    world_renew(w);
+    return reached;
+}
+
+static void timers_payments_and_erasures_outlast_a_failed_allocation(void **state) {
+    long nth = 1;
+    while (run_failing_later(*state, nth)) nth++;
+    assert_true(nth > 300);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(each_allocation_may_fail),
-                                       cmocka_unit_test(several_in_a_row_may_fail)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_allocation_may_fail),
+        cmocka_unit_test(several_in_a_row_may_fail),
+        cmocka_unit_test(timers_payments_and_erasures_outlast_a_failed_allocation),
+    };
     return RUN_IN(THROUGH_HUB, tests);
 }
