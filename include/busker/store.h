@@ -45,8 +45,9 @@ typedef enum {
     /* Sets the log's last time to `record.time_ns`, so that the next record may be earlier than
      * those before it. It does nothing to a log whose end is 0. */
     BSK_OP_BREAK,
-    /* Stores `record` in place of the one with the same offsets, time and size of data, and erases
-     * the old data as a trim would. BSK_EINVAL if the log has no such record. */
+    /* Stores `record` in place of the one with the same offsets and time and no less data, and
+     * erases the old data as a trim would. BSK_EINVAL if the log has no such record. The log's
+     * `bytes` may go on counting the old size. */
     BSK_OP_REWRITE,
 } bsk_op_kind;
 

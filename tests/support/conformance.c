@@ -201,7 +201,7 @@ static void a_record_is_rewritten_only_by_its_like(void **unused) {
     (void)unused;
     assert_err(commit_ops(store, REWRITE(L, 0, 2, 10, B("xy"))), BSK_EINVAL);
     append_three_records();
-    assert_err(commit_ops(store, REWRITE(L, 2, 3, 20, B("xy"))), BSK_EINVAL);
+    assert_err(commit_ops(store, REWRITE(L, 2, 3, 20, B("wxyz"))), BSK_EINVAL);
     assert_err(commit_ops(store, REWRITE(L, 3, 2, 20, B("xyz"))), BSK_EINVAL);
     assert_err(commit_ops(store, REWRITE(L, 2, 3, 21, B("xyz"))), BSK_EINVAL);
     assert_err(commit_ops(store, REWRITE(L, 2, 3, 20, B("xyz")), REWRITE(L, 6, 1, 20, B("x"))),
@@ -211,6 +211,11 @@ static void a_record_is_rewritten_only_by_its_like(void **unused) {
     reopen();
     assert_log(2, "2+3@20:xyz 5+1@20:f 6+1@20:g ");
     assert_extent(0, 7, 7, 20);
+    assert_ok(commit_ops(store, REWRITE(L, 2, 3, 20, B("x")), REWRITE(L, 0, 2, 10, B("y"))));
+    reopen();
+    assert_log(0, "0+2@10:y 2+3@20:x 5+1@20:f 6+1@20:g ");
+    assert_ok(commit_ops(store, TRIM(L, 5)));
+    assert_extent(5, 7, 2, 20);
 }
 
 static void time_falls_only_at_a_break(void **unused) {

@@ -186,15 +186,16 @@ static bsk_record *record_like(const thread_cache *log, const bsk_record *wanted
     for (size_t i = 0; i < log->record_count; i++) {
         bsk_record *each = &log->records[i];
         if (each->first == wanted->first && each->count == wanted->count &&
-            each->time_ns == wanted->time_ns && each->data.size == wanted->data.size)
+            each->time_ns == wanted->time_ns && each->data.size >= wanted->data.size)
             return each;
     }
     return NULL;
 }
 
-static void rewrite(const thread_cache *log, const bsk_record *record) {
+static void rewrite(thread_cache *log, const bsk_record *record) {
     bsk_record *old = record_like(log, record);
     if (!old) return;
+    log->extent.bytes -= old->data.size - record->data.size;
     release(old->data);
     old->data = copy_of(record->data);
 }

@@ -46,11 +46,12 @@ static bsk_err project_record(bsk_ctx *ctx, bsk_processor *self, bsk_projection 
     for (; !err && progress->offset - read.first < read.batch->count; progress->offset++) {
         bsk_stored_event event = bsk_stored_event_in(&read, progress->offset);
         err = bsk_project(projection, &event);
-        if (err)
+        if (!err) bsk_rows_merge(&projection->rows);
+        else if (bsk_entity_of_event_is_erased(&self->rows, &event)) err = BSK_OK;
+        else
             err = excuse(ctx, progress,
                          bsk_wrap(err, "projector %s cannot catch up past offset %" PRIu64,
                                   projection->projector->projector.name, event.offset));
-        else bsk_rows_merge(&projection->rows);
         bsk_projection_discard(projection);
     }
     bsk_batch_unref(read.batch);

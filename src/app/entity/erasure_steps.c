@@ -41,12 +41,11 @@ static bsk_err copy_unmarked(const bsk_batch *old, const bool *marks, bsk_batch 
     return err;
 }
 
-/* The store takes a record of the same size, and an erased event is always the shorter. */
+/* The store takes no larger record, and an erased event is always the shorter. */
 static bsk_err add_rewrite(bsk_processor *self, const bsk_read_record *old, bsk_batch *batch) {
     bsk_change *change = self->writer.change;
     bsk_bytes data = bsk_record_encode(change, bsk_whole(batch), (bsk_record_head){0});
-    bsk_record record = {old->first, batch->count, old->time_ns,
-                         bsk_record_pad(change, data, old->size)};
+    bsk_record record = {old->first, batch->count, old->time_ns, data};
     bsk_bytes log = bsk_change_copy(change, bsk_buf_bytes(bsk_processor_log(self)));
     bsk_change_add(change, (bsk_op){.kind = BSK_OP_REWRITE, .name = log, .record = record});
     return change->incomplete ? bsk_no_memory() : BSK_OK;
@@ -73,7 +72,7 @@ bsk_err bsk_erase_some_events(bsk_processor *self, bsk_bytes entity, uint64_t *n
         err = bsk_record_read(self->schema->bus.store, self->schema->mem,
                               bsk_buf_bytes(bsk_processor_log(self)), *next_end - 1, &record);
         if (!err) err = rewrite(self, &record, entity, next_end);
-        size += record.size;
+        if (!err) size += bsk_slice_data(bsk_whole(record.batch)).size;
         bsk_batch_unref(record.batch);
     }
     return err;
@@ -87,15 +86,17 @@ typedef struct {
     bsk_err err;
 } deleting;
 
+/* A projector's command is left for the entity to refuse, so that its compensation is given. */
 static bool delete_row(void *user, const bsk_app_table_row *row) {
     deleting *pass = user;
     bsk_rows *rows = &pass->self->rows;
     if (!bsk_row_has_prefix(row, pass->prefix)) return false;
     bsk_bytes rest = {(const char *)row->key.data + pass->prefix.size,
                       row->key.size - pass->prefix.size};
-    pass->err = pass->table == &rows->schema->timers && rest.size <= BSK_NAME_MAX
-                    ? bsk_timer_remove(rows, (bsk_timer_key){pass->entity, rest, row->time_ns})
-                    : bsk_rows_set(rows, pass->table, row->key, NULL, 0);
+    bool is_timer = pass->table == &rows->schema->timers && rest.size <= BSK_NAME_MAX;
+    if (is_timer && bsk_timer_is_intended(rest)) return true;
+    pass->err = is_timer ? bsk_timer_remove(rows, (bsk_timer_key){pass->entity, rest, row->time_ns})
+                         : bsk_rows_set(rows, pass->table, row->key, NULL, 0);
     return !pass->err && ++pass->count < DELETED_AT_ONCE;
 }
 

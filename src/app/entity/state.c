@@ -188,8 +188,12 @@ static bsk_err replay(void *user, const bsk_stored_event *event) {
     return err;
 }
 
+/* It starts afresh if an earlier try has applied some events. */
 static bsk_err fold(loading *load, bool from_snapshot) {
-    bsk_err err = from_snapshot ? load_snapshot(load) : BSK_OK;
+    bsk_err err = BSK_OK;
+    if (load->loaded->head.version) err = replace_state(load->loaded, load->log.schema->mem, NULL);
+    load->loaded->head = (bsk_place){0};
+    if (!err && from_snapshot) err = load_snapshot(load);
     return err ? err
                : bsk_entity_log_read(&load->log, load->loaded->head.version, load->limit.version,
                                      replay, load);

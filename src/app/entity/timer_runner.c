@@ -167,7 +167,7 @@ static bsk_err propose_delay(bsk_ctx *ctx, timer_runner *self, bsk_request_mail 
 
 static void log_refusal(bsk_ctx *ctx, const bsk_request_mail *command,
                         const bsk_reply_mail *reply) {
-    bool intended = command->timer.data[0] == *BSK_INTENDED;
+    bool intended = bsk_timer_is_intended(bsk_from_proto(command->timer));
     bsk_log(ctx, BSK_LOG_WARNING, "%.*s %s a %.*s from %s%.*s: %.*s",
             BSK_SHOW(bsk_from_proto(command->subject)),
             reply->decided ? "refused" : "cannot yet take", BSK_SHOW(bsk_from_proto(command->type)),

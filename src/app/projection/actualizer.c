@@ -3,6 +3,7 @@
 #include "actor/internal.h"
 #include "app/child.h"
 #include "app/projection/dead_intents.h"
+#include "app/projection/erasures.h"
 #include "app/projection/lazy.h"
 #include "bus/client/consumer.h"
 #include <inttypes.h>
@@ -153,7 +154,8 @@ static bsk_err try_event(bsk_actualizer *self, const bsk_delivery *next) {
     if (!err && event.offset >= self->progress.quiet_below)
         bsk_effects_move(&self->projection.effects, &self->effect_batch->effects);
     bsk_projection_discard(&self->projection);
-    return err;
+    bool of_entity = !self->projector->intake.stream;
+    return err && of_entity && bsk_entity_of_event_is_erased(&self->rows, &event) ? BSK_OK : err;
 }
 
 /* When an event fails, the events before it are flushed while it waits for its retry. */

@@ -65,6 +65,17 @@ bsk_err bsk_tombstone_set(bsk_rows *rows, bsk_bytes entity, int64_t time_ns) {
     return bsk_rows_set(rows, &rows->schema->erased, BSK_KEY(hash), &(bsk_bytes){"", 0}, time_ns);
 }
 
+bool bsk_entity_of_event_is_erased(const bsk_rows *rows, const bsk_stored_event *event) {
+    bsk_event_label label = bsk_event_label_of(event->meta);
+    if (label.entity_type.size + 1 + label.id.size > BSK_ENTITY_NAME_MAX) return false;
+    uint8_t name[BSK_ENTITY_NAME_MAX];
+    uint8_t *end = bsk_put(bsk_put(bsk_put(name, label.entity_type), bsk_text("/")), label.id);
+    bsk_rows uncached = {.schema = rows->schema, .partition = rows->partition};
+    bool erased;
+    bsk_tombstone_get(&uncached, (bsk_bytes){name, (size_t)(end - name)}, &erased);
+    return erased;
+}
+
 static bool reads_events_of(const bsk_compiled_projector *projector, const bsk_entity_type *type) {
     for (const bsk_rule *rule = type->rules; rule < type->rules + type->rule_count; rule++)
         if (!rule->decides && bsk_projector_wants(projector, rule->type)) return true;
@@ -101,7 +112,9 @@ static bsk_err apply(bsk_rows *rows, const bsk_compiled_projector *projector,
                      const bsk_erasure *erasure, bool *must_rebuild) {
     const bsk_entity_type *type;
     bsk_bytes entity = erasure ? bsk_from_proto(erasure->entity) : (bsk_bytes){0};
-    if (erasure && !bsk_entity_type_of(bsk_host_of(rows->schema), entity, &type) &&
+    /* A lazy projector marks each id that is read as built, whatever its events are. */
+    if (erasure && !projector->projector.lazy &&
+        !bsk_entity_type_of(bsk_host_of(rows->schema), entity, &type) &&
         !reads_events_of(projector, type))
         return BSK_OK;
     if (!erasure || !projector->projector.by_entity)

@@ -18,6 +18,10 @@ bsk_err bsk_erasure_set(bsk_rows *rows, uint64_t number, const bsk_erasure *eras
 bsk_err bsk_tombstone_get(bsk_rows *rows, bsk_bytes entity, bool *out);
 bsk_err bsk_tombstone_set(bsk_rows *rows, bsk_bytes entity, int64_t time_ns);
 
+/* Such an event may have been read before it was rewritten. A projector that fails on it must pass
+ * it over, since the erasure waits for the projector. False too if the store cannot tell. */
+bool bsk_entity_of_event_is_erased(const bsk_rows *rows, const bsk_stored_event *event);
+
 /* For a settled projector: deletes the rows of entities that have been erased since it last looked,
  * and notes that in `progress`. If deleting rows is not enough, it sets *must_rebuild. */
 bsk_err bsk_erasures_apply(bsk_rows *rows, const bsk_compiled_projector *projector,

@@ -14,6 +14,10 @@ typedef Busker__V1__TimerRow bsk_timer_row;
 /* An intended command's name begins with this, which no name that decide gives can have. */
 #define BSK_INTENDED "\001"
 
+static inline bool bsk_timer_is_intended(bsk_bytes name) {
+    return name.size && *(const char *)name.data == *BSK_INTENDED;
+}
+
 typedef struct {
     bsk_bytes entity, name;
     int64_t due_ns;

@@ -231,7 +231,7 @@ begin
     update records r set sum = checksum, data = content from logs l
         where l.id = id_of(log_name) and r.log = l.number and r.finish = first + entries
             and r.finish > l.start and r.count = entries and r.time_ns = at_ns
-            and length(r.data) = length(content);
+            and length(r.data) >= length(content);
     if not found then
         raise 'the log has no such record to rewrite' using errcode = 'BK001';
     end if;

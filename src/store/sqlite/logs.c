@@ -172,9 +172,11 @@ bsk_err bsk_sql_rewrite(bsk_sql *sql, bsk_bytes name, const bsk_record *record) 
     if (!err && old.count) err = bsk_sql_get_head(sql, old.id + 1, &next);
     if (err) return err;
     if (!old.count || old.first != record->first || old.count != record->count ||
-        old.time_ns != record->time_ns || next.bytes_before - old.bytes_before != record->data.size)
+        old.time_ns != record->time_ns || next.bytes_before - old.bytes_before < record->data.size)
         return bsk_fail(BSK_EINVAL, "the log has no such record to rewrite");
-    return bsk_sql_put_record(sql, &old, record->data);
+    /* SQLite merges pages that have emptied only when a row is deleted. */
+    err = bsk_sql_erase_record(sql, old.id);
+    return err ? err : bsk_sql_put_record(sql, &old, record->data);
 }
 
 /* Replaces `first` if `rest` is a shorter record with the same end and time. */

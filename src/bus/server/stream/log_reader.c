@@ -120,7 +120,7 @@ static bool keep_record(void *user, const bsk_record *record) {
     reading *read = user;
     bsk_records_read *out = read->out;
     if (out->filter && record->first >= out->until) return false;
-    bsk_read_record kept = {NULL, record->first, bsk_record_producer(record), record->time_ns, record->data.size};
+    bsk_read_record kept = {NULL, record->first, bsk_record_producer(record), record->time_ns};
     read->err = bsk_record_decode(read->mem, record, &kept.batch);
     if (!read->err && out->filter) read->err = narrow(&kept, out->filter);
     if (!read->err && kept.batch)

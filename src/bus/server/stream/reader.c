@@ -23,7 +23,7 @@ static bsk_err keep_value(void *user, bsk_bytes key, bsk_bytes rest, bsk_bytes r
     bsk_record_head head;
     bsk_batch *batch;
     bsk_err err = bsk_record_row_decode(page->mem, row, &head, &batch);
-    bsk_read_record value = {batch, head.offset, head.producer, .time_ns = head.time_ns};
+    bsk_read_record value = {batch, head.offset, head.producer, head.time_ns};
     bool wanted = !err && head.offset < page->values.offset;
     if (wanted) err = bsk_buffer_append(&page->values.records, page->mem, BSK_KEY(value));
     if (err || !wanted) bsk_batch_unref(batch);

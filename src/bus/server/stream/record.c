@@ -21,20 +21,6 @@ bsk_bytes bsk_record_encode(bsk_change *change, bsk_slice slice, bsk_record_head
     return (bsk_bytes){data, (size_t)(end - data)};
 }
 
-/* The field's length is written in five bytes whatever it is, so that any total can be reached. */
-bsk_bytes bsk_record_pad(bsk_change *change, bsk_bytes data, size_t size) {
-    enum { PADDING = 15, LENGTH_BYTES = 5 };
-    uint8_t *padded = size > data.size + LENGTH_BYTES ? bsk_change_alloc(change, size) : NULL;
-    if (!padded) return (bsk_bytes){0};
-    size_t length = size - data.size - 1 - LENGTH_BYTES;
-    uint8_t *end = bsk_put(padded, data);
-    *end++ = PADDING << 3 | BSK_WIRE_BYTES;
-    for (int i = 0; i < LENGTH_BYTES; i++)
-        *end++ = (uint8_t)((length >> 7 * i & 0x7f) | (i + 1 < LENGTH_BYTES ? 0x80 : 0));
-    memset(end, 0, length);
-    return (bsk_bytes){padded, size};
-}
-
 bool bsk_record_head_of(bsk_bytes data, bsk_record_head *out) {
     bsk_field fields[FIELDS];
     bool whole = bsk_read_fields(data, fields, FIELDS);
@@ -84,7 +70,6 @@ static bool take_first(void *user, const bsk_record *record) {
     one->read->first = record->first;
     one->read->producer = bsk_record_producer(record);
     one->read->time_ns = record->time_ns;
-    one->read->size = record->data.size;
     one->err = bsk_record_decode(one->mem, record, &one->read->batch);
     return false;
 }

@@ -21,9 +21,6 @@ enum { BSK_RECORD_OFFSET = 7 }; /* the number of that field */
 /* The bytes are the change's. */
 bsk_bytes bsk_record_encode(bsk_change *change, bsk_slice slice, bsk_record_head head);
 
-/* Lengthens an encoded record to `size`, which is at least 6 bytes more. Empty if it is not. */
-bsk_bytes bsk_record_pad(bsk_change *change, bsk_bytes data, size_t size);
-
 /* False if it is malformed. */
 bool bsk_record_head_of(bsk_bytes data, bsk_record_head *out);
 
@@ -40,7 +37,6 @@ typedef struct {
     bsk_batch *batch; /* the caller's, after a failure too */
     uint64_t first, producer;
     int64_t time_ns;
-    size_t size; /* of its data */
 } bsk_read_record;
 
 /* The record that holds that offset. It is damage if there is none. Blocks. */

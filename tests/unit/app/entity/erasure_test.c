@@ -213,6 +213,89 @@ static void an_entity_that_cannot_load_can_be_erased_and_then_refuses_payments(v
     assert_int_equal(cents_in(bank, "bob"), 100);
 }
 
+static void a_payment_that_waits_for_an_erased_entity_is_refunded(void **state) {
+    test_bank *bank =
+        open_wallets(*state, .projectors = PROJECTORS(PROJECTOR("payments", .project = pay_payee)));
+    act(bank, "ada", .cents = 7);
+    act(bank, "bob", .cents = 100);
+    bank_restart(bank);
+    unappliable_cents = 7;
+    act(bank, "bob", -30, .payee = "ada");
+    world_pass(bank->w, 2000);
+    assert_int_equal(stored_rows(bank, "@bank.due"), 1);
+    assert_ok(erase(bank, "ada"));
+    WAIT_UNTIL(bank->w, !stored_rows(bank, "@bank.due"));
+    assert_int_equal(cents_in(bank, "bob"), 100);
+}
+
+static store_fault ration_rewrites(void *left, const bsk_write *write) {
+    if (!write_touches(write, BSK_OP_REWRITE, NULL)) return STORE_WORKS;
+    return (*(int *)left)-- > 0 ? STORE_WORKS : STORE_FULL;
+}
+
+static void an_event_that_is_being_erased_stops_no_projector(void **state) {
+    for (int sync = 0; sync < 2; sync++) {
+        test_bank *bank = open_wallets(*state, .name = NULL);
+        int rewrites = 0;
+        act(bank, NAME, .cents = 5);
+        memory_store_judge(bank->store, ration_rewrites, &rewrites);
+        assert_err(bsk_erase_entity(bank->app, "wallet", NAME, 500), BSK_EUNREACHABLE);
+        bank->schema.projectors =
+            PROJECTORS(PROJECTOR("mail", quote_and_fail, INTAKE(.sync = sync), .version = 0));
+        bank_restart(bank);
+        world_pass(bank->w, 500);
+        memory_store_heal(bank->store);
+        assert_ok(erase(bank, NAME));
+        world_renew(*state);
+    }
+}
+
+static void a_lazy_view_forgets_an_id_whose_events_it_does_not_take(void **state) {
+    test_bank *bank = open_wallets(
+        *state,
+        .views = VIEWS(VIEW("v", .intake = INTAKE(.events = BSK_TYPES(remarked)), .lazy = true)));
+    deposit(bank, NAME, 1);
+    assert_string_equal(rows_of(bank, "v", QUERY_WITH(.key = bsk_text(NAME))), "");
+    assert_int_equal(stored_rows(bank, "@bank.built.v"), 1);
+    assert_ok(bsk_erase_entity(bank->app, "account", NAME, PATIENCE_MS));
+    assert_int_equal(stored_rows(bank, "@bank.built.v"), 0);
+}
+
+static void an_entity_loads_while_half_of_its_history_is_dropped(void **state) {
+    enum { EVENTS = 30000 };
+    test_bank *bank = bank_open(*state, .snapshot_every = BSK_UNBOUNDED);
+    int rewrites = 1;
+    assert_ok(try_transfer(bank, "ada", (transfer){1, EVENTS - 1}, NULL, NULL));
+    memory_store_judge(bank->store, ration_rewrites, &rewrites);
+    assert_err(bsk_app_drop_history(bank->app, "account", "ada", EVENTS, 500), BSK_EUNREACHABLE);
+    expect_balance(bank, "ada", EVENTS, EVENTS);
+    memory_store_heal(bank->store);
+}
+
+static uint64_t bytes_in_use(bsk_store *store) {
+    bsk_store_usage usage;
+    assert_ok(store->usage(store, &usage));
+    return usage.bytes;
+}
+
+static void a_dropped_history_gives_back_its_room(void **state) {
+    enum { EVENTS = 20000 };
+    world *w = *state;
+    test_disk *on = disk_new(test_seed());
+    bsk_store *store;
+    assert_ok(disk_open_store(on, NULL, &store));
+    test_bank *bank = bank_open_on(
+        bus_start(w, BSK_OPTIONS(bsk_bus_options, .store = world_adopt_store(w, store))),
+        BSK_OPTIONS(bsk_schema, .name = NULL));
+    assert_ok(try_transfer(bank, NAME, (transfer){1, EVENTS - 1}, NULL, NULL));
+    AWAIT_DISK(bytes_in_use(store) > EVENTS * 50);
+    uint64_t before = bytes_in_use(store);
+    assert_ok(bsk_app_drop_history(bank->app, "account", NAME, EVENTS, PATIENCE_MS));
+    AWAIT_DISK(bytes_in_use(store) < before / 2);
+    world_renew(w);
+    disk_free(on);
+}
+
 static void a_history_can_be_dropped_up_to_a_version(void **state) {
     test_bank *bank = plain_bank(*state);
     for (int i = 0; i < 20; i++) deposit(bank, "ada", 1);
@@ -254,6 +337,7 @@ static void a_slow_read_of_the_past_makes_the_next_ones_quick(void **state) {
     test_bank *bank = plain_bank(*state);
     assert_ok(try_transfer(bank, "ada", (transfer){1, 9999}, NULL, NULL));
     for (int format = 0; format < 2; format++) {
+        deposit(bank, "bob", 1); /* a partition that is still starting makes no snapshots */
         expect_past(bank, "ada", AT_VERSION(9000), 9000, 9000);
         expect_balance(bank, "ada", 10000, 10000);
         events_applied = 0;
@@ -273,6 +357,11 @@ int main(void) {
         cmocka_unit_test(an_entity_of_another_type_keeps_its_share_of_a_row),
         cmocka_unit_test(a_projector_that_was_away_catches_up_with_erasures),
         cmocka_unit_test(an_entity_that_cannot_load_can_be_erased_and_then_refuses_payments),
+        cmocka_unit_test(a_payment_that_waits_for_an_erased_entity_is_refunded),
+        cmocka_unit_test(an_event_that_is_being_erased_stops_no_projector),
+        cmocka_unit_test(a_lazy_view_forgets_an_id_whose_events_it_does_not_take),
+        cmocka_unit_test(an_entity_loads_while_half_of_its_history_is_dropped),
+        cmocka_unit_test(a_dropped_history_gives_back_its_room),
         cmocka_unit_test(a_history_can_be_dropped_up_to_a_version),
         cmocka_unit_test(a_read_of_the_past_applies_few_events_however_many_there_are),
         cmocka_unit_test(a_slow_read_of_the_past_makes_the_next_ones_quick),
