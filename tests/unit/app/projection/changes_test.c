@@ -39,7 +39,8 @@ static void declare(test_bank *bank, bsk_projector projector) {
 
 static test_bank *open_plain(world *w) {
     factor = 1;
-    bad_cents = calls = sent = 0;
+    bad_cents = 0;
+    calls = sent = 0;
     return bank_open(w, .storages = storages, .partitions = 4);
 }
 

@@ -58,9 +58,10 @@ static bsk_err note_total(void *user, const bsk_event *event, bsk_storages *stat
     if (!err && bsk_get_merged(state, "total", bsk_text("al"), &(bsk_bytes){0}) != BSK_ENOTFOUND)
         err = BSK_EFAILED;
     if (!err) err = bsk_get_state(state, &then);
-    if (!err)
-        snprintf(seen + strlen(seen), sizeof seen - strlen(seen), "%d/%.*s ",
-                 (int)BSK_AS(balance, then)->cents, (int)total.size, (const char *)total.data);
+    const balance *held = err ? NULL : BSK_AS(balance, then);
+    if (held)
+        snprintf(seen + strlen(seen), sizeof seen - strlen(seen), "%d/%.*s ", (int)held->cents,
+                 (int)total.size, (const char *)total.data);
     return err;
 }
 
