@@ -146,10 +146,10 @@ static const command rebuild_command = {
     .name = "projection rebuild",
     .summary = "make its rows again from the first event",
     .usage = "APP NAME [OPTION...]",
-    .about = "Has an async projector build its rows again beside those in use, and then replace\n"
-             "them, without repeating its external intents or commands. It returns once the\n"
-             "order is stored, and `busker projections` shows the progress. Without --yes it\n"
-             "only says how much there is to do, and exits 1.",
+    .about = "Has an async projector build its rows again beside those in use, and then\n"
+             "replace them, without repeating its external intents or commands. It returns\n"
+             "once the order is stored, and `busker projections` shows the progress. Without\n"
+             "--yes it only says how much there is to do, and exits 1.",
     .examples = "  busker projection rebuild shop totals --yes",
     .options = consent_options,
     .needs = {"APP", "NAME"},

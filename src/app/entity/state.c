@@ -233,6 +233,9 @@ bsk_err bsk_loaded_state_load(const bsk_hosted_app *host, bsk_bytes entity, bsk_
     if (!err) err = fold(&load, can_have_snapshot && !is_young);
     /* Even a young entity has a snapshot where its history was dropped. */
     if (err == BSK_ENOTFOUND && can_have_snapshot && is_young) err = fold(&load, true);
+    if (err == BSK_ENOTFOUND && limit.version == UINT64_MAX && limit.time_ns == INT64_MAX)
+        err = bsk_fail(BSK_EDAMAGED, "%s, and the snapshot that replaced it cannot be used",
+                       bsk_error_of(err).text);
     if (out->head.version == head.version) out->head = head;
     return err;
 }

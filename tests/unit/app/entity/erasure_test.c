@@ -311,6 +311,9 @@ static void a_history_can_be_dropped_up_to_a_version(void **state) {
         expect_past(bank, "ada", AT_VERSION(oldest), (int64_t)oldest, oldest);
         assert_err(try_read(bank, "ada", AT_VERSION(oldest - 1), NULL, NULL), BSK_ENOTFOUND);
     }
+    bank->schema.snapshot_format++;
+    bank_restart(bank);
+    assert_err(try_read(bank, "ada", NULL, NULL, NULL), BSK_EDAMAGED); /* and not as if erased */
     assert_ok(bsk_erase_entity(bank->app, "account", "ada", PATIENCE_MS));
     assert_int_equal(stored_rows(bank, "@bank.history") + stored_rows(bank, "@bank.index"), 0);
 }
