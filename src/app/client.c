@@ -1,13 +1,17 @@
 #include "app/client.h"
 
+#include "base/options.h"
 #include "rpc/request.h"
 #include <busker/timer.h>
+
+enum { FIRST_POLL_MS = 2, POLL_SHARE = 32 };
 
 typedef struct {
     bsk_request_mail *request; /* shared */
     bsk_route route;
     bsk_caller caller;
     bsk_rpc rpc;
+    int64_t began_ms;
 } app_client;
 static BSK_MESSAGE(app_client, BSK_HOLDS_SHARED_VALUE);
 
@@ -54,6 +58,7 @@ static bsk_err on_request(bsk_ctx *ctx, app_client *self, const bsk_request_mail
         bsk_shared_new(bsk_allocator_of(ctx->rt), BSK_MSG(bsk_request_mail, request), &copy);
     if (err) return end(ctx, self, err);
     self->request = copy;
+    self->began_ms = bsk_now_ms(ctx);
     const bsk_route *route = &self->route;
     self->rpc = (bsk_rpc){.to = route->resolver.node ? route->resolver : route->supervisor,
                           .resolves = route->resolver.node,
@@ -64,11 +69,20 @@ static bsk_err on_request(bsk_ctx *ctx, app_client *self, const bsk_request_mail
     return on_try(ctx, self, NULL);
 }
 
+/* A view that is being built, or an erasure, is polled so that the wait ends soon after it does. */
+static int64_t shorten_pause(bsk_ctx *ctx, const app_client *self, bsk_err code, int64_t pause_ms) {
+    bool polls =
+        self->request->kind == BSK_REQUEST(VIEW) || self->request->kind == BSK_REQUEST(ERASE);
+    if (!polls || code != BSK_ECLOSED) return pause_ms;
+    return BSK_MIN(pause_ms, FIRST_POLL_MS + (bsk_now_ms(ctx) - self->began_ms) / POLL_SHARE);
+}
+
 static bsk_err on_error(bsk_ctx *ctx, app_client *self, const bsk_error *error) {
     bsk_rpc *rpc = &self->rpc;
     bsk_err code = error->code;
     bool asked = rpc->step == BSK_RPC_ASKING, may_retry = bsk_rpc_may_retry(rpc, code);
-    int64_t pause_ms = bsk_rpc_end_try(rpc, code), left_ms = rpc->deadline_ms - bsk_now_ms(ctx);
+    int64_t pause_ms = shorten_pause(ctx, self, code, bsk_rpc_end_try(rpc, code));
+    int64_t left_ms = rpc->deadline_ms - bsk_now_ms(ctx);
     if (code == BSK_ENOACTOR && bsk_pid_equal(error->target, rpc->to))
         return give_up(ctx, self, bsk_fail(BSK_ECLOSED, "the application has been closed"));
     if (asked && code == BSK_ETIMEOUT && left_ms <= 0)
