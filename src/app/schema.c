@@ -3,6 +3,7 @@
 #include "actor/internal.h"
 #include "app/projection/view.h"
 #include "bus/protocol/address.h"
+#include "store/walk.h"
 #include "store/writer.h"
 #include <stdarg.h>
 #include <stdio.h>
@@ -42,11 +43,15 @@ const bsk_storage *bsk_schema_storage(const bsk_compiled_schema *schema, const c
 const bsk_app_table *bsk_schema_next_table(const bsk_compiled_schema *schema,
                                            const bsk_compiled_projector *projector,
                                            size_t *cursor) {
-    while (*cursor < schema->view_count) {
-        const bsk_app_table *table = &schema->views[(*cursor)++].table;
+    const bsk_app_table *former = (const void *)schema->former_views.data;
+    size_t views = schema->view_count + schema->former_views.size / sizeof *former;
+    while (*cursor < views) {
+        size_t at = (*cursor)++;
+        const bsk_app_table *table =
+            at < schema->view_count ? &schema->views[at].table : &former[at - schema->view_count];
         if (table->owner == projector) return table;
     }
-    size_t past_views = (*cursor)++ - schema->view_count;
+    size_t past_views = (*cursor)++ - views;
     return past_views == 0 ? &projector->records : past_views == 1 ? &projector->built : NULL;
 }
 
@@ -266,7 +271,31 @@ bsk_err bsk_schema_compile(bsk_compiled_schema *schema, const bsk_bus *bus,
     return schema->arena.exhausted ? bsk_no_memory() : err;
 }
 
+static bsk_err add_if_former_view(void *user, bsk_bytes name) {
+    bsk_compiled_schema *schema = user;
+    for (size_t i = 0; i < schema->view_count; i++)
+        if (bsk_bytes_equal(name, bsk_text(schema->views[i].table.table))) return BSK_OK;
+    for (size_t i = 0; i < schema->projector_count; i++) {
+        const bsk_compiled_projector *owner = &schema->projectors[i];
+        char prefix[BSK_ADDRESS_MAX + 1];
+        size_t size = (size_t)snprintf(prefix, sizeof prefix, "@%s.view.%s.", schema->name,
+                                       owner->projector.name);
+        if (name.size <= size || memcmp(name.data, prefix, size) != 0) continue;
+        bsk_app_table former = {bsk_arena_text(&schema->arena, name), owner, ""};
+        return former.table ? bsk_buffer_append(&schema->former_views, schema->mem, BSK_KEY(former))
+                            : bsk_no_memory();
+    }
+    return BSK_OK;
+}
+
+bsk_err bsk_schema_find_former_views(bsk_compiled_schema *schema) {
+    bsk_store *store = schema->bus.store;
+    if (!schema->projector_count || !bsk_store_can_list(store)) return BSK_OK;
+    return bsk_store_each_name(store, BSK_TABLE_NAMES, schema->mem, add_if_former_view, schema);
+}
+
 void bsk_schema_free(bsk_compiled_schema *schema) {
+    bsk_buffer_free(&schema->former_views, schema->mem);
     for (uint32_t i = 0; schema->logs && i < schema->partitions; i++)
         bsk_buf_unref(schema->logs[i]);
     bsk_free(schema->mem, schema->logs);

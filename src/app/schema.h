@@ -45,6 +45,8 @@ typedef struct {
     bsk_catalog catalog;
     bsk_compiled_view *views;
     bsk_compiled_projector *projectors;
+    bsk_buffer
+        former_views; /* of bsk_app_table, with empty topics: see bsk_schema_find_former_views */
     const bsk_storage **storages;
     size_t view_count, projector_count, storage_count;
     bsk_app_table index, snapshots, commands, progress, skips, dead_letters;
@@ -67,6 +69,10 @@ typedef struct {
 bsk_err bsk_schema_compile(bsk_compiled_schema *schema, const bsk_bus *bus,
                            const bsk_schema_parts *parts);
 void bsk_schema_free(bsk_compiled_schema *schema);
+
+/* Adds the stored tables of views that its projectors no longer have, so that erasures and rebuilds
+ * delete their rows too. Blocks. */
+bsk_err bsk_schema_find_former_views(bsk_compiled_schema *schema);
 
 /* BSK_EINVAL unless the name can be one part of an address, in BSK_PART_MAX bytes. */
 bsk_err bsk_schema_check_name(const char *what, bsk_bytes name);

@@ -46,7 +46,7 @@ void bsk_view_notifier_announce(bsk_view_notifier *notifier, const bsk_rows *sto
     bsk_digits digits;
     bsk_header header = {bsk_text("partition"), bsk_write_integer(stored->partition, &digits)};
     BSK_FOR_EACH (bsk_cached_row, cached, &stored->changed, changed) {
-        if (!cached->table->topic) continue;
+        if (!cached->table->topic || !*cached->table->topic) continue;
         view_publisher *publisher =
             &notifier->publishers[BSK_CONTAINER(cached->table, bsk_compiled_view, table) -
                                   notifier->schema->views];

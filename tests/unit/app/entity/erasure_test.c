@@ -199,6 +199,30 @@ static void a_projector_that_was_away_catches_up_with_erasures(void **state) {
     await_rows(bank, "now", "bob=7");
 }
 
+static bsk_err fill_views(void *both, const bsk_event *event, bsk_storages *state,
+                          bsk_intents *to) {
+    (void)state;
+    if (both) bsk_intend(to, BSK_PUT, "dropped", event->key, event->payload);
+    return bsk_intend(to, BSK_PUT, "kept", event->key, event->payload);
+}
+
+static void a_view_that_its_projector_has_dropped_is_reached_too(void **state) {
+    test_bank *bank = open_wallets(
+        *state, .views = VIEWS(VIEW("kept", .projector = "p"), VIEW("dropped", .projector = "p")),
+        .projectors = PROJECTORS(PROJECTOR("p", fill_views, .user = "both", .by_entity = true)));
+    act(bank, "ada", .cents = 5);
+    act(bank, "bob", .cents = 7);
+    await_caught_up(bank, "p");
+    bank->schema.views = VIEWS(VIEW("kept", .projector = "p"));
+    bank->schema.projectors = PROJECTORS(PROJECTOR("p", fill_views, .by_entity = true));
+    bank_restart(bank);
+    assert_ok(erase(bank, "ada"));
+    assert_int_equal(stored_rows(bank, "@bank.view.p.dropped"), 1);
+    assert_ok(bsk_projection_rebuild(bank->app, "p", PATIENCE_MS));
+    await_caught_up(bank, "p");
+    assert_int_equal(stored_rows(bank, "@bank.view.p.dropped"), 0);
+}
+
 static void an_entity_that_cannot_load_can_be_erased_and_then_refuses_payments(void **state) {
     test_bank *bank =
         open_wallets(*state, .projectors = PROJECTORS(PROJECTOR("payments", .project = pay_payee)));
@@ -359,6 +383,7 @@ int main(void) {
         cmocka_unit_test(an_erasure_waits_for_a_projector_and_names_it),
         cmocka_unit_test(an_entity_of_another_type_keeps_its_share_of_a_row),
         cmocka_unit_test(a_projector_that_was_away_catches_up_with_erasures),
+        cmocka_unit_test(a_view_that_its_projector_has_dropped_is_reached_too),
         cmocka_unit_test(an_entity_that_cannot_load_can_be_erased_and_then_refuses_payments),
         cmocka_unit_test(a_payment_that_waits_for_an_erased_entity_is_refunded),
         cmocka_unit_test(an_event_that_is_being_erased_stops_no_projector),
