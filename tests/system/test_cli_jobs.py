@@ -59,14 +59,16 @@ def variables_of(broker, message, source=GROUP, **popen):
 def test_a_job_is_told_of_its_message_and_of_no_other(broker):
     stale = {f"BUSKER_{name}": "stale" for name in (
         "ADDRESS", "KEY", "KEY_BASE64", "TYPE", "TYPE_BASE64", "OFFSET", "ATTEMPT", "SENDER",
-        "HEADERS", "HEADER_OLD", "OMITTED")}
+        "HEADERS", "HEADER_OLD", "OMITTED", "STREAM_IDENTITY")}
     env = {**stale, "BUSKER_URL": "ipc://kept", "BUSKER_KEYRING": "kept"}
     common = {"URL": b"ipc://kept", "KEYRING": b"kept", "ATTEMPT": b"1", "SENDER": b""}
     assert variables_of(broker, {}, QUEUE, env=env) == {
         **common, "ADDRESS": b"queue:a", "KEY": b"", "TYPE": b"", "HEADERS": b"{}"}
     succeed(broker, "pub", "stream:a", "skipped")
     message = {"key": "k", "type": "order", "headers": {"trace-id": ["1", "2"]}}
-    assert variables_of(broker, message, [*GROUP, "--from", 1], env=env) == {
+    told = variables_of(broker, message, [*GROUP, "--from", 1], env=env)
+    assert told.pop("STREAM_IDENTITY").isdigit()
+    assert told == {
         **common, "ADDRESS": b"stream:a", "KEY": b"k", "TYPE": b"order", "OFFSET": b"1",
         "HEADERS": b'{"trace-id":["1","2"]}', "HEADER_TRACE_ID": b"1"}
 
