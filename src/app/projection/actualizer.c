@@ -137,6 +137,11 @@ static bool is_full(const bsk_actualizer *self) {
            (self->progress.caution >= BSK_CAUTIOUS && bsk_actualizer_has_risked_enough(self));
 }
 
+/* Readers are waiting for this, however long the projector may gather its intents. */
+static bool has_just_become_whole(const bsk_actualizer *self) {
+    return bsk_progress_is_whole(&self->progress) && !bsk_progress_is_whole(&self->stored);
+}
+
 static bsk_err try_event(bsk_actualizer *self, const bsk_delivery *next) {
     bsk_stored_event event = {bsk_delivery_meta(next), bsk_payload(next), bsk_offset(next),
                               bsk_time_ns(next),
@@ -175,7 +180,7 @@ static bsk_err project_backlog(bsk_ctx *ctx, bsk_actualizer *self) {
         }
         advance_past(self, next);
         clear_stuck(self);
-        self->flushing = is_full(self);
+        self->flushing = is_full(self) || has_just_become_whole(self);
     }
     return BSK_OK;
 }

@@ -180,6 +180,14 @@ static void a_sync_view_has_versions_too(void **state) {
     expect_rows(bank, "v", "all=1780");
 }
 
+static void a_new_view_is_stored_as_soon_as_it_is_whole(void **state) {
+    test_bank *bank = open_plain(*state);
+    deposit_78(bank);
+    bank->schema.views = SCALED(.key = key_all, .intake = INTAKE(.flush_ms = BSK_FOREVER));
+    bank_restart(bank);
+    expect_rows(bank, "v", "all=78");
+}
+
 static const char *row_of(test_bank *bank, const char *id, const bsk_receipt *after) {
     return rows_of(bank, "v",
                    QUERY_WITH(.key = bsk_text(id), .after = after ? &after->position : NULL));
@@ -238,6 +246,7 @@ int main(void) {
     };
     const struct CMUnitTest anywhere[] = {
         cmocka_unit_test(a_sync_view_has_versions_too),
+        cmocka_unit_test(a_new_view_is_stored_as_soon_as_it_is_whole),
         cmocka_unit_test(a_lazy_view_builds_only_what_is_read_and_keeps_that_current),
     };
     return RUN_IN(THROUGH_HUB, simulated) + RUN_IN(THROUGH_HUB | IN_PROCESS, anywhere);
