@@ -22,3 +22,4 @@ def test_the_event_stalls_after_a_few_deaths_and_no_other_projector_is_blamed(pr
     assert innocent == "innocent 3000 "
     assert run("run") == result
     assert run("skip") == (0, "guilty 3000 \ninnocent 3000 \n")
+    assert run("rebuild") == (0, "guilty 3000 \ninnocent 3000 \n")

@@ -1,5 +1,6 @@
-/* crashing_projector FOLDER fill|run|skip: an application with two projectors, of which one kills
- * the process at one event. `fill` stores the events. The others print how far each projector gets.
+/* crashing_projector FOLDER fill|run|skip|rebuild: an application with two projectors, of which one
+ * kills the process at one event. `fill` stores the events. The others print how far each projector
+ * gets.
  */
 #include <busker/busker.h>
 #include <busker/sqlite.h>
@@ -68,6 +69,8 @@ int main(int argc, char **argv) {
     if (!err) err = bsk_app_open(bus, &schema, &app);
     if (!err && fills)
         err = bsk_command(app, "ticker", "a", BSK_MSG(fill, &(fill){0}), NULL, PATIENCE_MS, NULL);
+    if (!err && strcmp(argv[2], "rebuild") == 0)
+        err = bsk_projection_rebuild(app, "guilty", PATIENCE_MS);
     if (!err && !fills) err = report(app, "guilty", skips);
     if (!err && !fills) err = report(app, "innocent", false);
     if (err) fprintf(stderr, "%s\n", bsk_detail());

@@ -79,8 +79,11 @@ bsk_err bsk_edition_begin(bsk_rows *rows, const bsk_compiled_projector *projecto
         progress->other_edition = progress->edition;
         progress->side = !progress->side;
     }
-    /* The same code would crash on the same event, but new code deserves a try. */
-    if (edition != progress->edition) progress->suspect = progress->deaths = 0;
+    /* An event that crashed the process is tried again by a new version, or by a rebuild that was
+     * ordered in place of a skip. */
+    bool passed = BSK_MAX(progress->offset, progress->quiet_below) >= progress->suspect;
+    if (bsk_is_outdated(progress, projector) || (edition != progress->edition && !passed))
+        progress->suspect = progress->deaths = 0;
     progress->trying = progress->caution = 0;
     progress->quiet_below =
         BSK_MAX(progress->quiet_below, progress->live ? log.end : progress->offset);
