@@ -6,10 +6,11 @@
 #include <unistd.h>
 
 enum { IN_FLIGHT = 1000, EVENTS_AT_ONCE = 10, TIMERS_PER_MS = 50, PAST_READS = 1000 };
+enum { DAY_MS = 24 * 3600 * 1000 };
 
 typedef struct {
     int64_t events;
-    int64_t timers, first_timer, delay_ms; /* each timer gives an order for one event */
+    int64_t timers, first_timer, delay_ms; /* only the first is due in that time */
 } order;
 
 typedef struct {
@@ -29,7 +30,8 @@ static bsk_err decide(bsk_decision *out, const tally *state, const order *comman
     for (int64_t i = 0; i < command->timers; i++) {
         char name[24];
         snprintf(name, sizeof name, "%d", (int)(command->first_timer + i));
-        OK(bsk_set_timer(out, name, command->delay_ms, BSK_MSG(order, &(order){.events = 1})));
+        int64_t delay_ms = i ? DAY_MS : command->delay_ms;
+        OK(bsk_set_timer(out, name, delay_ms, BSK_MSG(order, &(order){.events = 1})));
     }
     return BSK_OK;
 }
@@ -170,8 +172,8 @@ void many_timers(const setting *run) {
     bsk_app *app = open_app(open_bus(run), &sync_counts);
     drive(run, (driver){app, run->n / EVENTS_AT_ONCE, IN_FLIGHT,
                         .each = {.timers = EVENTS_AT_ONCE, .delay_ms = run->n / TIMERS_PER_MS}});
-    while (count_events(app) < run->n) usleep(100000);
-    check_counts(app, IN_FLIGHT, run->n / IN_FLIGHT);
+    while (count_events(app) < run->n / EVENTS_AT_ONCE) usleep(100000);
+    check_counts(app, IN_FLIGHT, run->n / EVENTS_AT_ONCE / IN_FLIGHT);
     report_peak_memory();
 }
 
@@ -184,7 +186,7 @@ static int64_t time_past_reads(bsk_app *app, const char *id, int64_t events) {
         bsk_entity_state *then;
         bsk_as_of as_of = {sizeof as_of, true, .version = scramble(i) % (uint64_t)events};
         OK(bsk_read_entity(app, "thing", id, BSK_TYPE(tally), &as_of, TIMEOUT_MS, &then));
-        CHECK((uint64_t)BSK_AS(tally, then->state)->events == as_of.version);
+        CHECK((uint64_t)((const tally *)then->state.value)->events == as_of.version);
         bsk_release(then);
     }
     return now() - t0;
