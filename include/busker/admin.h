@@ -1,5 +1,5 @@
 /* Seeing what a bus is doing, and mending it: in this process, a broker or a whole cluster.
- * Through a link with rights, each call needs `admin`. docs/inspection.md has the rest.
+ * Through a link with rights, each call needs `admin`. docs/operating/inspection.md has the rest.
  * Blocks: up to timeout_ms. */
 #ifndef BUSKER_ADMIN_H
 #define BUSKER_ADMIN_H

@@ -203,7 +203,7 @@ typedef struct {
 } bsk_view_rows;
 BSK_API const bsk_type bsk_view_rows_bsk_type;
 
-/* To watch a view, consume topic:@APP.VIEW; see docs/projections.md.
+/* To watch a view, consume topic:@APP.VIEW; see docs/guide/projections.md.
  * Owner: the caller, until bsk_release.
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_read_view(bsk_app *app, const char *view, const bsk_query *query,

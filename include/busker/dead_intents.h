@@ -1,5 +1,6 @@
 /* A projector's dead letters: the external intents that a storage has refused for good.
- * docs/effects.md says which those are. Through a link with rights, these calls need `admin`. */
+ * docs/guide/effects.md says which those are. Through a link with rights, these calls need `admin`.
+ */
 #ifndef BUSKER_DEAD_INTENTS_H
 #define BUSKER_DEAD_INTENTS_H
 

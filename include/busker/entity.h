@@ -1,4 +1,5 @@
-/* Entity types: a state that is the fold of its events. docs/entities.md has the guarantees. */
+/* Entity types: a state that is the fold of its events. docs/guide/entities.md has the guarantees.
+ */
 #ifndef BUSKER_ENTITY_H
 #define BUSKER_ENTITY_H
 

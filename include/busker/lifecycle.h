@@ -1,4 +1,4 @@
-/* How actors end, and how others learn of it. docs/lifecycle.md has the state diagram. */
+/* How actors end, and how others learn of it. docs/guide/lifecycle.md has the state diagram. */
 #ifndef BUSKER_LIFECYCLE_H
 #define BUSKER_LIFECYCLE_H
 
@@ -33,7 +33,7 @@ typedef struct {
 BSK_API const bsk_type bsk_stopping_bsk_type;
 
 /* The three ways to end an actor, here or on another node. None waits or needs room, and ending
- * an actor that is gone does nothing. See docs/lifecycle.md. */
+ * an actor that is gone does nothing. See docs/guide/lifecycle.md. */
 
 /* Ends it after the message in hand. Queued mail becomes dead letters; new mail is refused. */
 BSK_API bsk_err bsk_stop(bsk_ctx *from, bsk_pid pid);
@@ -56,13 +56,13 @@ typedef struct {
 BSK_API const bsk_type bsk_down_bsk_type;
 
 /* The calling actor gets one bsk_down when pid has ended, after all of pid's mail to it, however
- * often it watches. By then pid's name is free. See docs/lifecycle.md. */
+ * often it watches. By then pid's name is free. See docs/guide/lifecycle.md. */
 BSK_API bsk_err bsk_watch(bsk_ctx *ctx, bsk_pid pid);
 
 /* No bsk_down for pid is handled after this, not even one already queued. */
 BSK_API void bsk_unwatch(bsk_ctx *ctx, bsk_pid pid);
 
-/* Waits for pid to end: a watch for plain threads. `out` may be NULL. See docs/lifecycle.md.
+/* Waits for pid to end: a watch for plain threads. `out` may be NULL. See docs/guide/lifecycle.md.
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_join(bsk_ctx *from, bsk_pid pid, int64_t timeout_ms, bsk_down *out);
 #define bsk_join(from, ...) bsk_join(BSK_CTX_(from), __VA_ARGS__)

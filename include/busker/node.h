@@ -41,8 +41,8 @@ typedef struct {
 } bsk_child_options;
 
 /* As bsk_spawn_on, but it is a child of the calling actor, or of this node's root. It is supervised
- * from here, and stops when its parent ends, restarts or goes out of reach; see docs/lifecycle.md.
- * After a failure no child remains.
+ * from here, and stops when its parent ends, restarts or goes out of reach; see
+ * docs/guide/lifecycle.md. After a failure no child remains.
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_spawn_child_on(bsk_ctx *from, bsk_node node, bsk_state state, bsk_msg start,
                                    const bsk_child_options *options, int64_t timeout_ms,

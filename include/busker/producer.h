@@ -67,7 +67,7 @@ typedef struct {
      * timeout of its own instead. */
     int64_t call_timeout_ms;
 
-    /* The rest are only for streams: see docs/streams.md. */
+    /* The rest are only for streams: see docs/guide/streams.md. */
 
     /* At most 255 bytes. If this sender has used it within the stream's window, nothing is stored,
      * and the message is acked as a duplicate. */
@@ -134,7 +134,8 @@ typedef struct {
 BSK_API const bsk_type bsk_outcome_bsk_type;
 
 /* Takes the next outcome, or gives BSK_ETIMEOUT. Outcomes come in no set order. Unread replies
- * count against the window; other outcomes take no room, but docs/bus.md says how many are kept.
+ * count against the window; other outcomes take no room, but docs/guide/bus.md says how many are
+ * kept.
  * Owner: the producer; *out is valid until the next call of this, so use one thread at a time.
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_next_outcome(bsk_producer *producer, int64_t timeout_ms,

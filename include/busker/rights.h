@@ -1,4 +1,5 @@
-/* Rights: what the holder of each key may do on this node. docs/security.md has the rules.
+/* Rights: what the holder of each key may do on this node. docs/operating/security.md has the
+ * rules.
  * Threads: one at a time for each bsk_rights. */
 #ifndef BUSKER_RIGHTS_H
 #define BUSKER_RIGHTS_H

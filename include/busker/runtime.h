@@ -34,7 +34,7 @@ typedef struct {
  *   on this one, its buses and their handles give BSK_ECLOSED, and closing them does nothing. */
 BSK_API bsk_err bsk_start(const bsk_runtime_options *options, bsk_runtime **out);
 
-/* Stops the root, and with it every actor (see docs/lifecycle.md), then frees the runtime. If
+/* Stops the root, and with it every actor (see docs/guide/lifecycle.md), then frees the runtime. If
  * actors are still running at the timeout, it gives BSK_ETIMEOUT with their names and frees
  * nothing; it may be called again.
  * Threads: no other thread may be using the runtime. Close its buses and their handles first.

@@ -1,6 +1,6 @@
 /* A service: a program that hosts applications, and is run as buskerd is. It has buskerd's options,
  * configuration file, rights, reloading, logs, console, clustering and store commands.
- * Link libbusker-service. docs/services.md has an example. */
+ * Link libbusker-service. docs/operating/services.md has an example. */
 #ifndef BUSKER_SERVICE_H
 #define BUSKER_SERVICE_H
 

@@ -1,5 +1,5 @@
-/* Looking after a stream. docs/streams.md has the guarantees. Only the calls that set rules make
- * a stream.
+/* Looking after a stream. docs/guide/streams.md has the guarantees. Only the calls that set rules
+ * make a stream.
  * Blocks: up to timeout_ms. */
 #ifndef BUSKER_STREAM_H
 #define BUSKER_STREAM_H

@@ -1,4 +1,4 @@
-/* What happens when a handler returns a failure. See docs/lifecycle.md. */
+/* What happens when a handler returns a failure. See docs/guide/lifecycle.md. */
 #ifndef BUSKER_SUPERVISION_H
 #define BUSKER_SUPERVISION_H
 

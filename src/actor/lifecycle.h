@@ -1,4 +1,4 @@
-/* Ending and restarting, as docs/lifecycle.md draws them. */
+/* Ending and restarting, as docs/guide/lifecycle.md draws them. */
 #ifndef BSK_ACTOR_LIFECYCLE_H
 #define BSK_ACTOR_LIFECYCLE_H
 

@@ -2,7 +2,7 @@
  * `busker --json`, the console's API and /metrics all come from the tables in stats.c.
  *
  * To add a figure, carry it from admin.proto to admin.h in bus/client/survey.c, give it one row in
- * stats.c, and list it in docs/inspection.md and docs/console.md. */
+ * stats.c, and list it in docs/operating/inspection.md and docs/operating/console.md. */
 #ifndef PROGRAM_STATS_H
 #define PROGRAM_STATS_H
 

@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 def test_the_manuals_program_runs(processes):
-    manual = (ROOT / "docs/nodes.md").read_text()
+    manual = (ROOT / "docs/guide/nodes.md").read_text()
     source = (ROOT / "tests/programs/doubler.c").read_text()
     assert re.search(r"```c\n(.*?)```", manual, re.S)[1] == source
     server = processes.start(BUILD / "tests/programs/doubler")

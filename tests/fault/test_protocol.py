@@ -19,7 +19,7 @@ META = Meta(key=b"k\0", type=b"t", headers=[Header(name=b"n", value=b"v")])
 
 
 def test_the_manuals_client_runs(processes, broker):
-    manual = (Path(__file__).resolve().parents[2] / "docs/protocol.md").read_text()
+    manual = (Path(__file__).resolve().parents[2] / "docs/reference/protocol.md").read_text()
     program = re.search(r"```python\n(.*?)```", manual, re.S)[1]
     reader = broker.subscribe("sub", "topic:news", "--count", "1")
     assert processes.run(sys.executable, "-c", program, broker.url).out == b"acked [0, 1]\n"

@@ -1,4 +1,4 @@
-"""A stream's ids, delays, expiry, filters and latest values, as docs/protocol.md gives them."""
+"""A stream's ids, delays, expiry, filters and latest values, as protocol.md gives them."""
 
 import secrets
 

@@ -6,7 +6,7 @@ enum { LINES = 3 };
 
 static bool saw_chain;
 
-/* The rule of docs/bus.md, a character at a time. */
+/* The rule of docs/guide/bus.md, a character at a time. */
 static bool covers(const char *pattern, const char *name) {
     if (*pattern == '>') return *name;
     if (*pattern == '*')

@@ -17,7 +17,7 @@ from processes import DEADLINE
 
 ROOT = Path(__file__).resolve().parents[2]
 BINDING = ROOT / "bindings/python"
-MANUAL = (ROOT / "docs/python.md").read_text()
+MANUAL = (ROOT / "docs/guide/python.md").read_text()
 
 
 def start(broker, *args, env=None):

@@ -1,4 +1,4 @@
-"""A client of buskerd made from proto/ and docs/protocol.md alone, free to break their rules."""
+"""A client of buskerd made from proto/ and protocol.md alone, free to break their rules."""
 
 import itertools
 import secrets

@@ -1,4 +1,4 @@
-"""Applications and Spaces, used from docs/protocol.md and the schemas alone."""
+"""Applications and Spaces, used from docs/reference/protocol.md and the schemas alone."""
 
 import struct
 

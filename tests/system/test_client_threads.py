@@ -1,4 +1,4 @@
-"""The threads that a client starts, as docs/bus.md lists them."""
+"""The threads that a client starts, as docs/guide/bus.md lists them."""
 
 import subprocess
 from pathlib import Path

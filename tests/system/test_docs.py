@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = sorted(page for pattern in ["*.md", "docs/*.md", "examples/*.md", "bindings/*/*.md",
+PAGES = sorted(page for pattern in ["*.md", "docs/**/*.md", "examples/*.md", "bindings/*/*.md",
                                     "tests/*/*.md"] for page in ROOT.glob(pattern))
 
 
@@ -46,11 +46,12 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_readme_lists_every_page():
     listed = {file for _, file, _ in links(ROOT / "README.md")}
-    assert set(ROOT.glob("docs/*.md")) - listed == set()
+    assert set(ROOT.glob("docs/**/*.md")) - listed == set()
 
 
 def test_the_guarantees_name_tests_that_exist():
-    named = [(file, text.replace(" ", "_")) for text, file, _ in links(ROOT / "docs/guarantees.md")
+    named = [(file, text.replace(" ", "_"))
+             for text, file, _ in links(ROOT / "docs/reference/guarantees.md")
              if ROOT / "tests" in file.parents]
     assert named
     assert [f"{file.name}: {name}" for file, name in named if name not in cases_in(file)] == []

@@ -102,7 +102,7 @@ def test_statistics_through_a_broker(processes, broker):
 @pytest.fixture
 def texts():
     """Real files. What a word is outside ASCII depends on the version of wc."""
-    paths = [*sorted(ROOT.glob("src/*/*.[ch]")), *sorted(ROOT.glob("docs/*.md"))]
+    paths = [*sorted(ROOT.glob("src/*/*.[ch]")), *sorted(ROOT.glob("docs/**/*.md"))]
     return [path for path in paths if path.read_bytes().isascii()]
 
 

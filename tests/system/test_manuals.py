@@ -39,7 +39,7 @@ def test_a_manual_page_says_all_that_the_help_does(words):
 
 
 def test_the_docs_list_every_setting_of_the_broker():
-    listed = (ROOT / "docs/command-line.md").read_text()
+    listed = (ROOT / "docs/reference/command-line.md").read_text()
     options = set(re.findall(r"^  (?:-\w, )?(--[\w-]+)", run(BUSKERD, "--help"), re.MULTILINE))
     assert "--config" in options
     assert {option for option in options if not re.search(f"`{option}[ `]", listed)} == set()

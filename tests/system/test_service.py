@@ -121,7 +121,8 @@ def test_read_only_rights_come_from_the_file_and_are_reloaded(processes, tmp_pat
 
 def test_the_manual_opens_with_the_first_service(processes):
     source = (ROOT / "examples/first_service.c").read_text()
-    assert re.search(r"```c\n(.*?)```", (ROOT / "docs/services.md").read_text(), re.S)[1] == source
+    manual = (ROOT / "docs/operating/services.md").read_text()
+    assert re.search(r"```c\n(.*?)```", manual, re.S)[1] == source
     service, busker = serve(processes, program=BUILD / "examples/first_service")
     assert b"changes" in processes.run(*busker, "projections", "counters").out
     assert service.stop() == 0

@@ -185,7 +185,7 @@ def test_watch_ends_when_its_reader_does(broker):
 
 
 def test_the_manual_opens_with_a_program_that_runs(processes):
-    manual = (ROOT / "docs/spaces.md").read_text()
+    manual = (ROOT / "docs/guide/spaces.md").read_text()
     program, output = re.findall(r"```\w+\n(.*?)```", manual, re.S)[:2]
     assert program == (ROOT / "examples/shared_space.c").read_text()
     example = processes.run(BUILD / "examples" / "shared_space", "data")

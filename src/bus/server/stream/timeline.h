@@ -1,6 +1,6 @@
 /* What a stream remembers of its clock's steps. A leap is a large step forward. A break is a step
- * back that undoes one, and the only place where messages' times fall. docs/streams.md, "Time", has
- * the rules. */
+ * back that undoes one, and the only place where messages' times fall. docs/guide/streams.md,
+ * "Time", has the rules. */
 #ifndef BSK_BUS_SERVER_STREAM_TIMELINE_H
 #define BSK_BUS_SERVER_STREAM_TIMELINE_H
 
