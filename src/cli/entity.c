@@ -5,8 +5,8 @@
 #include "cli/consent.h"
 #include "cli/entity_terms.h"
 #include "cli/input.h"
-#include "cli/message_json.h"
 #include "cli/output.h"
+#include "program/message_json.h"
 #include "program/program.h"
 #include "program/report.h"
 

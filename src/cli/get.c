@@ -1,8 +1,8 @@
 /* busker get: prints a key's latest value. */
 #include "cli/command.h"
-#include "cli/message_json.h"
 #include "cli/output.h"
 #include "program/client.h"
+#include "program/message_json.h"
 #include "program/report.h"
 
 #include <busker/stream.h>

@@ -1,6 +1,6 @@
 #include "cli/job_environment.h"
 
-#include "cli/message_json.h"
+#include "program/message_json.h"
 
 #include <ctype.h>
 #include <inttypes.h>

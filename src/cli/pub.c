@@ -1,8 +1,8 @@
 /* busker pub: turns an argument, a file or lines into messages. */
 #include "cli/command.h"
 #include "cli/input.h"
-#include "cli/message_json.h"
 #include "cli/publisher.h"
+#include "program/message_json.h"
 #include "program/report.h"
 
 #include <inttypes.h>

@@ -1,8 +1,8 @@
 /* busker seek, pause, resume, retry, redrive, trim and rm. */
 #include "cli/command.h"
 #include "cli/consent.h"
-#include "cli/place.h"
 #include "program/client.h"
+#include "program/place.h"
 #include "program/program.h"
 #include "program/report.h"
 

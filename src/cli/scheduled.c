@@ -1,9 +1,9 @@
 /* busker scheduled and cancel: a stream's delayed messages. */
 #include "cli/command.h"
-#include "cli/message_json.h"
 #include "cli/table.h"
 #include "program/client.h"
 #include "program/document.h"
+#include "program/message_json.h"
 #include "program/report.h"
 #include "program/times.h"
 

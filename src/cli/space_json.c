@@ -1,6 +1,6 @@
 /* Spaces, Things and edits as JSON. */
-#include "cli/message_json.h"
 #include "cli/space.h"
+#include "program/message_json.h"
 #include "program/times.h"
 
 /* NULL once anything has failed, so that calls can be chained. */

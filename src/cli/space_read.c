@@ -1,8 +1,8 @@
 /* busker space get, and busker space log. */
 #include "cli/entity_terms.h"
-#include "cli/message_json.h"
 #include "cli/output.h"
 #include "cli/space.h"
+#include "program/message_json.h"
 
 static struct {
     const char *at;

@@ -1,10 +1,10 @@
 /* busker sub: writes messages a batch at a time, and acks each once it is out: written to a
  * file or a terminal, or read from a pipe. */
 #include "cli/command.h"
-#include "cli/message_json.h"
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/subscription.h"
+#include "program/message_json.h"
 #include "program/report.h"
 #include "program/signals.h"
 

@@ -1,8 +1,8 @@
 #include "cli/subscription.h"
 
-#include "cli/message_json.h"
-#include "cli/place.h"
 #include "cli/progress.h"
+#include "program/message_json.h"
+#include "program/place.h"
 #include "program/report.h"
 #include "program/signals.h"
 #include "program/units.h"

@@ -1,9 +1,9 @@
 /* busker view: the rows of an application's view. */
 #include "cli/app_client.h"
 #include "cli/command.h"
-#include "cli/message_json.h"
 #include "cli/output.h"
 #include "program/document.h"
+#include "program/message_json.h"
 #include "program/units.h"
 
 #include <stdio.h>

@@ -1,8 +1,8 @@
 #include "console.h"
 
-#include "address.h"
 #include "http.h"
 #include "program/report.h"
+#include "service/http/address.h"
 
 #include <busker/runtime.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "http.h"
 
-#include "guard.h"
 #include "routes.h"
+#include "service/http/guard.h"
 
 #include <microhttpd.h>
 

@@ -1,6 +1,6 @@
 /* A place in a stream, as an option gives it. */
-#ifndef CLI_PLACE_H
-#define CLI_PLACE_H
+#ifndef PROGRAM_PLACE_H
+#define PROGRAM_PLACE_H
 
 #include <busker/consumer.h>
 

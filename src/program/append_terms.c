@@ -1,4 +1,4 @@
-#include "cli/append_terms.h"
+#include "program/append_terms.h"
 
 #include "program/times.h"
 #include "program/units.h"

@@ -1,10 +1,10 @@
 /* Which requests are answered. There is no login, so this is what keeps a page from another site,
  * open in the operator's browser, from reading the bus. */
-#ifndef SERVICE_CONSOLE_GUARD_H
-#define SERVICE_CONSOLE_GUARD_H
+#ifndef SERVICE_HTTP_GUARD_H
+#define SERVICE_HTTP_GUARD_H
 
 #include "address.h"
-#include "console.h"
+#include "service/console/console.h"
 
 /* Absent headers are NULL. */
 typedef struct {

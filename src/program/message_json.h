@@ -1,9 +1,9 @@
 /* A message as one JSON object: what `sub --json` prints and `pub --json` reads. */
-#ifndef CLI_MESSAGE_JSON_H
-#define CLI_MESSAGE_JSON_H
+#ifndef PROGRAM_MESSAGE_JSON_H
+#define PROGRAM_MESSAGE_JSON_H
 
 #include "base/buffer.h"
-#include "cli/append_terms.h"
+#include "program/append_terms.h"
 #include "program/times.h"
 
 #include <busker/consumer.h>

@@ -1,4 +1,4 @@
-#include "cli/place.h"
+#include "program/place.h"
 
 #include "program/times.h"
 #include "program/units.h"

@@ -1,7 +1,7 @@
 /* The terms on which a stream takes a message, as `pub` has them from its options or from a JSON
  * object: an id, a delay, an expiry, an expected offset, or a deletion. */
-#ifndef CLI_APPEND_TERMS_H
-#define CLI_APPEND_TERMS_H
+#ifndef PROGRAM_APPEND_TERMS_H
+#define PROGRAM_APPEND_TERMS_H
 
 #include <busker/producer.h>
 

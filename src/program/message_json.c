@@ -1,4 +1,4 @@
-#include "cli/message_json.h"
+#include "program/message_json.h"
 
 #include "base/text.h"
 #include "program/document.h"

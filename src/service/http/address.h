@@ -1,6 +1,6 @@
 /* HOST:PORT, as in --http and in a request's Host, and the socket that listens there. */
-#ifndef SERVICE_CONSOLE_ADDRESS_H
-#define SERVICE_CONSOLE_ADDRESS_H
+#ifndef SERVICE_HTTP_ADDRESS_H
+#define SERVICE_HTTP_ADDRESS_H
 
 #include <busker/error.h>
 #include <netinet/in.h>
