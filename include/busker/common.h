@@ -22,7 +22,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define BSK_VERSION "0.1.0"
+#define BSK_VERSION "0.2.0"
 
 /* BSK_API gives every declaration C linkage, so no header needs an `extern "C"` block.
  * BSK_LITERAL_ is a struct value, which the two languages spell differently. */

@@ -21,7 +21,7 @@ from ._values import Backoff
 from ._view import View
 from ._watch import Row, Watch
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Ack", "App", "Backoff", "Bus", "Change", "ChannelError", "Closed", "Conflict", "Consumer",
