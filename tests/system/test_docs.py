@@ -1,4 +1,4 @@
-"""The manual's links, and the tests that its page of guarantees names."""
+"""The manual's links, and the tests behind its promises."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = sorted(page for pattern in ["*.md", "docs/**/*.md", "examples/*.md", "bindings/*/*.md",
-                                    "tests/*/*.md"] for page in ROOT.glob(pattern))
+                                    "tests/*.md", "tests/*/*.md"] for page in ROOT.glob(pattern))
 
 
 def prose(page):
@@ -49,9 +49,25 @@ def test_the_readme_lists_every_page():
     assert set(ROOT.glob("docs/**/*.md")) - listed == set()
 
 
-def test_the_guarantees_name_tests_that_exist():
+def sections(page):
+    """The text under each second-level heading."""
+    return dict(re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", prose(page), re.S | re.M))
+
+
+def test_every_promise_has_a_test():
+    promised = [(heading, name)
+                for heading, text in sections(ROOT / "docs/reference/guarantees.md").items()
+                for name in re.findall(r"^- (?:\*\*(.*?)\.\*\*)?",
+                                       text.partition("Where they end:")[0], re.M)]
+    tested = [(heading, name)
+              for heading, text in sections(ROOT / "tests/README.md").items()
+              for name in re.findall(r"^\| (.*?) \| \[.*\]\(.*\.(?:c|py)\)", text, re.M)]
+    assert promised
+    assert sorted(promised) == sorted(set(tested))
+
+
+def test_the_tests_behind_the_promises_exist():
     named = [(file, text.replace(" ", "_"))
-             for text, file, _ in links(ROOT / "docs/reference/guarantees.md")
-             if ROOT / "tests" in file.parents]
+             for text, file, _ in links(ROOT / "tests/README.md") if file.suffix != ".md"]
     assert named
     assert [f"{file.name}: {name}" for file, name in named if name not in cases_in(file)] == []

@@ -25,7 +25,7 @@ def test_first_actor(processes):
 def test_the_manual_opens_with_the_first_actor_in_30_lines():
     source = (ROOT / "examples" / "first_actor.c").read_text()
     assert len(source.splitlines()) <= 30
-    manual = (ROOT / "docs" / "actors.md").read_text()
+    manual = (ROOT / "docs/guide/actors.md").read_text()
     assert re.search(r"```c\n(.*?)```", manual, re.S)[1] == source
 
 
@@ -50,7 +50,7 @@ def test_local_bus(processes):
 
 
 def test_first_stream_is_the_manuals_and_goes_on_where_it_stopped(processes):
-    manual = (ROOT / "docs" / "streams.md").read_text()
+    manual = (ROOT / "docs/guide/streams.md").read_text()
     source = (ROOT / "examples" / "first_stream.c").read_text()
     assert re.search(r"```c\n(.*?)```", manual, re.S)[1] == source
     for offset in range(2):
@@ -62,7 +62,7 @@ def test_first_stream_is_the_manuals_and_goes_on_where_it_stopped(processes):
     ("projections.md", "first_projection", "back: 1\nfront: 4\n"),
 ])
 def test_a_page_opens_with_an_application_that_goes_on(processes, page, example, second_run):
-    program, output = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)[:2]
+    program, output = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/guide" / page).read_text(), re.S)[:2]
     assert program == (ROOT / "examples" / f"{example}.c").read_text()
     for expected in output, second_run:
         assert output_of(processes.run(EXAMPLES / example)) == expected
@@ -171,7 +171,7 @@ def test_word_count_gives_no_total_when_every_node_is_lost(processes, tmp_path):
 
 
 def test_first_publish_is_the_manuals_and_uses_the_broker_of_the_environment(processes, broker):
-    manual = (ROOT / "docs" / "bus.md").read_text()
+    manual = (ROOT / "docs/guide/bus.md").read_text()
     source = (ROOT / "examples" / "first_publish.c").read_text()
     assert re.search(r"```c\n(.*?)```", manual, re.S)[1] == source
     assert output_of(processes.run("env", f"BUSKER_URL={broker.url}",
