@@ -9,8 +9,7 @@
 /* Times are rounded up to this, so that thousands of timed tasks are searched seldom. */
 enum { RESOLUTION_MS = 10, EVENTS_AT_ONCE = 256 };
 
-static TAILQ_HEAD(, task) ready = TAILQ_HEAD_INITIALIZER(ready);
-static TAILQ_HEAD(, task) timed = TAILQ_HEAD_INITIALIZER(timed);
+static bsk_list ready, timed; /* of tasks */
 static size_t ready_count;
 static int64_t now_ms, earliest_ms = BSK_FOREVER;
 static int epoll_fd = -1;
@@ -49,7 +48,7 @@ void task_unwatch(int fd) {
 void task_wake(task *self) {
     if (self->is_ready) return;
     self->is_ready = true;
-    TAILQ_INSERT_TAIL(&ready, self, ready);
+    bsk_list_append(&ready, &self->ready);
     ready_count++;
 }
 
@@ -57,20 +56,20 @@ void task_wake_by(task *self, int64_t due_ms) {
     if (due_ms == BSK_FOREVER) return;
     due_ms = (due_ms + RESOLUTION_MS - 1) / RESOLUTION_MS * RESOLUTION_MS;
     if (self->is_timed && self->due_ms <= due_ms) return;
-    if (!self->is_timed) TAILQ_INSERT_TAIL(&timed, self, timed);
+    if (!self->is_timed) bsk_list_append(&timed, &self->timed);
     self->is_timed = true;
     self->due_ms = due_ms;
     if (due_ms < earliest_ms) earliest_ms = due_ms;
 }
 
 static void leave_ready(task *self) {
-    TAILQ_REMOVE(&ready, self, ready);
+    bsk_list_remove(&ready, &self->ready);
     self->is_ready = false;
     ready_count--;
 }
 
 static void leave_timed(task *self) {
-    TAILQ_REMOVE(&timed, self, timed);
+    bsk_list_remove(&timed, &self->timed);
     self->is_timed = false;
 }
 
@@ -81,8 +80,7 @@ void task_cancel(task *self) {
 
 static void wake_those_due(void) {
     earliest_ms = BSK_FOREVER;
-    for (task *each = TAILQ_FIRST(&timed), *next; each; each = next) {
-        next = TAILQ_NEXT(each, timed);
+    BSK_FOR_EACH (task, each, &timed, timed) {
         if (each->due_ms <= now_ms) {
             leave_timed(each);
             task_wake(each);
@@ -102,7 +100,7 @@ void loop_run_once(int64_t until_ms) {
     read_clock();
     if (earliest_ms <= now_ms) wake_those_due();
     for (size_t runs = ready_count; runs > 0 && ready_count > 0; runs--) {
-        task *next = TAILQ_FIRST(&ready);
+        task *next = BSK_OWNER(ready.first, task, ready);
         leave_ready(next);
         next->run(next->owner);
     }

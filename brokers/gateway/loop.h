@@ -2,8 +2,9 @@
 #ifndef GATEWAY_LOOP_H
 #define GATEWAY_LOOP_H
 
+#include "base/list.h"
+
 #include <busker/error.h>
-#include <sys/queue.h>
 
 /* Set `run` and `owner`, and zero the rest. `run` may cancel and free its task. */
 typedef struct task {
@@ -11,7 +12,7 @@ typedef struct task {
     void *owner;
     bool is_ready, is_timed;
     int64_t due_ms;
-    TAILQ_ENTRY(task) ready, timed;
+    bsk_item ready, timed;
 } task;
 
 bsk_err loop_open(void);

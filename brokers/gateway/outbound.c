@@ -125,7 +125,7 @@ void outbound_close(route *base) {
     }
     route_fail_if(base, route_read_errors(base, self->consumer));
     unsubscribe(self);
-    for (recipient *each = LIST_FIRST(&self->recipients); each; each = LIST_NEXT(each, link)) {
+    BSK_FOR_EACH (recipient, each, &self->recipients, link) {
         socket_flush_and_close(&each->socket);
         task_cancel(&each->task);
     }
@@ -137,7 +137,7 @@ bsk_err outbound_join(route *base, size_t size, int socket_type, void (*run)(voi
     if (!added) return bsk_fail(BSK_ENOMEM, "out of memory");
     added->outbound = (outbound *)base;
     added->task = (task){.run = run, .owner = added};
-    LIST_INSERT_HEAD(&added->outbound->recipients, added, link);
+    bsk_list_insert(&added->outbound->recipients, NULL, &added->link);
     if (!(added->quota = quota_new())) return bsk_fail(BSK_ENOMEM, "out of memory");
     *socket = &added->socket;
     return socket_open(&added->socket, socket_type, base->proxy.endpoint.binds, &added->task);
@@ -148,6 +148,6 @@ void outbound_leave(recipient *gone) {
     socket_close(&gone->socket);
     task_cancel(&gone->task);
     quota_release(gone->quota);
-    LIST_REMOVE(gone, link);
+    bsk_list_remove(&gone->outbound->recipients, &gone->link);
     free(gone);
 }

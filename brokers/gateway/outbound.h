@@ -12,7 +12,7 @@ typedef struct outbound outbound;
 
 /* Each kind's state for a peer begins with this. */
 typedef struct recipient {
-    LIST_ENTRY(recipient) link;
+    bsk_item link;
     outbound *outbound;
     inner_socket socket;
     quota *quota;
@@ -26,7 +26,7 @@ struct outbound {
     bool (*send)(outbound *self, const bsk_delivery *delivery);
     bool (*has_room)(outbound *self); /* for another message; if NULL, there always is */
     int64_t patience_ms;              /* of its consumer, on a topic */
-    LIST_HEAD(, recipient) recipients;
+    bsk_list recipients;
     bsk_consumer *consumer;
     bsk_delivery *batch[OUTBOUND_BATCH];
     size_t next, count;

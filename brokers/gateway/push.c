@@ -4,20 +4,20 @@
 
 typedef struct receiver {
     recipient base;
-    TAILQ_ENTRY(receiver) turn;
+    bsk_item turn;
     bool is_ready; /* it has room, and is in the route's `ready` */
 } receiver;
 
 typedef struct {
     outbound outbound;
-    TAILQ_HEAD(, receiver) ready;
+    bsk_list ready; /* of receivers */
 } push_route;
 
 /* A receiver that stays ready moves to the back of the list, for a round robin. */
 static void set_ready(receiver *self, bool ready) {
     push_route *owner = (push_route *)self->base.outbound;
-    if (self->is_ready) TAILQ_REMOVE(&owner->ready, self, turn);
-    if (ready) TAILQ_INSERT_TAIL(&owner->ready, self, turn);
+    if (self->is_ready) bsk_list_remove(&owner->ready, &self->turn);
+    if (ready) bsk_list_append(&owner->ready, &self->turn);
     self->is_ready = ready;
 }
 
@@ -36,7 +36,7 @@ static void run_receiver(void *owner) {
 
 static bool send_to_next(outbound *base, const bsk_delivery *delivery) {
     push_route *self = (push_route *)base;
-    for (receiver *next; (next = TAILQ_FIRST(&self->ready));) {
+    for (receiver *next; (next = BSK_OWNER(self->ready.first, receiver, turn));) {
         recipient *to = &next->base;
         bool sent = send_payload(to->socket.zmq, bsk_payload(delivery), to->quota);
         set_ready(next, sent && quota_has_room(to->quota));
@@ -48,7 +48,7 @@ static bool send_to_next(outbound *base, const bsk_delivery *delivery) {
 
 /* A receiver stays in `ready` until a send fails, though its socket may be full by now. */
 static bool has_room(outbound *base) {
-    for (receiver *next; (next = TAILQ_FIRST(&((push_route *)base)->ready));) {
+    BSK_FOR_EACH (receiver, next, &((push_route *)base)->ready, turn) {
         if (socket_events(&next->base.socket) & ZMQ_POLLOUT) return true;
         set_ready(next, false);
     }
@@ -57,7 +57,6 @@ static bool has_room(outbound *base) {
 
 static bsk_err open_push(route *base) {
     push_route *self = (push_route *)base;
-    TAILQ_INIT(&self->ready);
     self->outbound.send = send_to_next;
     self->outbound.has_room = has_room;
     self->outbound.patience_ms = settings.patience_ms;

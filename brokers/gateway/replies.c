@@ -9,7 +9,7 @@ enum { CLIENT_PATIENCE_MS = 30000, FULL_BACKLOGS_MAX = 8 };
 
 /* A client has a backlog while replies wait for it here, or large ones wait in libzmq. */
 typedef struct backlog {
-    LIST_ENTRY(backlog) link;
+    bsk_item link;
     client_messages waiting;
     size_t footprint;
     quota *quota;
@@ -53,8 +53,7 @@ static bool try_to_send(replies *self, quota *payer, bsk_bytes envelope, bsk_byt
 }
 
 static void flush_backlog(replies *self, backlog *of, bool give_up) {
-    for (client_message *first = TAILQ_FIRST(&of->waiting), *next; first; first = next) {
-        next = TAILQ_NEXT(first, link);
+    BSK_FOR_EACH (client_message, first, &of->waiting, link) {
         if (!try_to_send(self, of->quota, first->envelope, first->payload)) {
             if (!give_up) return;
             counters_note(&self->route->counters, LOST, 1, "a client does not read its replies");
@@ -62,17 +61,16 @@ static void flush_backlog(replies *self, backlog *of, bool give_up) {
         of->give_up_ms = loop_now_ms() + CLIENT_PATIENCE_MS;
         of->footprint -= client_message_footprint(first);
         self->footprint -= client_message_footprint(first);
-        TAILQ_REMOVE(&of->waiting, first, link);
+        bsk_list_remove(&of->waiting, &first->link);
         free(first);
     }
 }
 
 static void flush_backlogs(replies *self, bool closing) {
-    for (backlog *each = LIST_FIRST(&self->backlogs), *next; each; each = next) {
-        next = LIST_NEXT(each, link);
+    BSK_FOR_EACH (backlog, each, &self->backlogs, link) {
         flush_backlog(self, each, closing || loop_now_ms() >= each->give_up_ms);
         if (!closing && (each->footprint || !quota_is_unused(each->quota))) continue;
-        LIST_REMOVE(each, link);
+        bsk_list_remove(&self->backlogs, &each->link);
         quota_release(each->quota);
         free(each);
     }
@@ -81,7 +79,7 @@ static void flush_backlogs(replies *self, bool closing) {
 static void run_replies(void *owner) {
     replies *self = owner;
     flush_backlogs(self, false);
-    if (!LIST_EMPTY(&self->backlogs)) task_wake_by(&self->task, loop_now_ms() + QUOTA_POLL_MS);
+    if (self->backlogs.first) task_wake_by(&self->task, loop_now_ms() + QUOTA_POLL_MS);
 }
 
 void replies_open(replies *self, route *owner) {
@@ -94,7 +92,7 @@ void replies_close(replies *self) {
 }
 
 static backlog *backlog_of(replies *self, bsk_bytes client_id) {
-    for (backlog *each = LIST_FIRST(&self->backlogs); each; each = LIST_NEXT(each, link))
+    BSK_FOR_EACH (backlog, each, &self->backlogs, link)
         if (bsk_bytes_equal(client_id, each->client_id)) return each;
     return NULL;
 }
@@ -105,10 +103,9 @@ static backlog *add_backlog(replies *self, bsk_bytes client_id) {
         free(added);
         return NULL;
     }
-    TAILQ_INIT(&added->waiting);
     added->client_id =
         (bsk_bytes){memcpy(added->id_bytes, client_id.data, client_id.size), client_id.size};
-    LIST_INSERT_HEAD(&self->backlogs, added, link);
+    bsk_list_insert(&self->backlogs, NULL, &added->link);
     task_wake_by(&self->task, loop_now_ms() + QUOTA_POLL_MS);
     return added;
 }
@@ -119,7 +116,7 @@ static bool keep(replies *self, backlog *of, bsk_bytes envelope, bsk_bytes paylo
     client_message *kept = has_room ? client_message_new(envelope, payload) : NULL;
     if (!kept) return false;
     if (!of->footprint) of->give_up_ms = loop_now_ms() + CLIENT_PATIENCE_MS;
-    TAILQ_INSERT_TAIL(&of->waiting, kept, link);
+    bsk_list_append(&of->waiting, &kept->link);
     of->footprint += client_message_footprint(kept);
     self->footprint += client_message_footprint(kept);
     return true;

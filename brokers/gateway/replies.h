@@ -7,7 +7,7 @@
 
 /* A request or a reply, with the frames that lead back to its client. */
 typedef struct client_message {
-    TAILQ_ENTRY(client_message) link;
+    bsk_item link;
     uint64_t number; /* on the bus */
     int64_t created_ms;
     bsk_bytes envelope; /* a list of frames, the client's id first */
@@ -15,7 +15,7 @@ typedef struct client_message {
     char data[];
 } client_message;
 
-typedef TAILQ_HEAD(client_messages, client_message) client_messages;
+typedef bsk_list client_messages;
 
 /* A copy for the caller to free, or NULL. */
 client_message *client_message_new(bsk_bytes envelope, bsk_bytes payload);
@@ -24,7 +24,7 @@ size_t client_message_footprint(const client_message *self);
 typedef struct {
     route *route;
     task task;
-    LIST_HEAD(, backlog) backlogs;
+    bsk_list backlogs;
     size_t footprint; /* bytes of the replies that wait here */
 } replies;
 

@@ -8,7 +8,7 @@
 enum { REJOIN_MS = 1000 };
 
 typedef struct server {
-    LIST_ENTRY(server) link;
+    bsk_item link;
     worker worker;
     inner_socket socket;
     task task;
@@ -16,7 +16,7 @@ typedef struct server {
 
 typedef struct {
     route base;
-    LIST_HEAD(, server) servers;
+    bsk_list servers;
 } req_route;
 
 static void read_replies(server *self) {
@@ -59,7 +59,7 @@ static bsk_err join(route *base, const inner_socket **socket, void **peer) {
     if (!added) return bsk_fail(BSK_ENOMEM, "out of memory");
     added->worker.route = base;
     added->task = (task){.run = run_server, .owner = added};
-    LIST_INSERT_HEAD(&((req_route *)base)->servers, added, link);
+    bsk_list_insert(&((req_route *)base)->servers, NULL, &added->link);
     *socket = &added->socket;
     return socket_open(&added->socket, ZMQ_DEALER, base->proxy.endpoint.binds, &added->task);
 }
@@ -72,31 +72,25 @@ static void close_server(server *self) {
 }
 
 static void leave(route *base, void *peer) {
-    (void)base;
     server *gone = peer;
     if (!gone) return;
     close_server(gone);
-    LIST_REMOVE(gone, link);
+    bsk_list_remove(&((req_route *)base)->servers, &gone->link);
     free(gone);
 }
 
 static void stop(route *base) {
-    for (server *each = LIST_FIRST(&((req_route *)base)->servers); each;
-         each = LIST_NEXT(each, link))
-        worker_drain(&each->worker);
+    BSK_FOR_EACH (server, each, &((req_route *)base)->servers, link) worker_drain(&each->worker);
 }
 
 static bool is_done(route *base) {
-    for (server *each = LIST_FIRST(&((req_route *)base)->servers); each;
-         each = LIST_NEXT(each, link))
+    BSK_FOR_EACH (server, each, &((req_route *)base)->servers, link)
         if (each->worker.job) return false;
     return true;
 }
 
 static void close_req(route *base) {
-    for (server *each = LIST_FIRST(&((req_route *)base)->servers); each;
-         each = LIST_NEXT(each, link))
-        close_server(each);
+    BSK_FOR_EACH (server, each, &((req_route *)base)->servers, link) close_server(each);
 }
 
 const route_kind req_kind = {

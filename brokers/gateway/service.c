@@ -22,7 +22,7 @@ struct service {
 };
 
 static void forget(service *self, client_messages *list, client_message *request) {
-    TAILQ_REMOVE(list, request, link);
+    bsk_list_remove(list, &request->link);
     self->footprint -= client_message_footprint(request);
     self->context->footprint -= client_message_footprint(request);
     free(request);
@@ -51,18 +51,16 @@ static void settle(service *self, client_message *request, const bsk_outcome *ou
         replies_send(&self->context->replies, request->envelope, outcome->reply);
         forget(self, &self->sent, request);
     } else if (self->context->style == AS_CALLS && was_undelivered(outcome)) {
-        TAILQ_REMOVE(&self->sent, request, link);
-        TAILQ_INSERT_TAIL(&self->undelivered, request, link);
+        bsk_list_remove(&self->sent, &request->link);
+        bsk_list_append(&self->undelivered, &request->link);
     } else {
         refuse(self, &self->sent, request, outcome->reason);
     }
 }
 
 static void handle_outcome(service *self, const bsk_outcome *outcome) {
-    for (client_message *each = TAILQ_FIRST(&self->sent), *next; each; each = next) {
-        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that TAILQ_REMOVE moves the head */
+    BSK_FOR_EACH (client_message, each, &self->sent, link) {
         if (each->number >= outcome->first + outcome->count) return;
-        next = TAILQ_NEXT(each, link);
         if (each->number >= outcome->first) settle(self, each, outcome);
     }
 }
@@ -107,25 +105,26 @@ static bsk_err publish(service *self, client_message *request) {
 }
 
 static void send_requests(service *self) {
-    if (!TAILQ_EMPTY(&self->undelivered)) return;
+    if (self->undelivered.first) return;
     /* A producer that the bus has refused stays refused, so open a new one after any failure. */
-    if (self->met_failure && TAILQ_EMPTY(&self->sent)) close_producer(self);
-    for (client_message *first = TAILQ_FIRST(&self->unsent), *next; first; first = next) {
-        next = TAILQ_NEXT(first, link);
+    if (self->met_failure && !self->sent.first) close_producer(self);
+    BSK_FOR_EACH (client_message, first, &self->unsent, link) {
         bsk_err err = publish(self, first);
         if (err == BSK_EFULL) return;
         if (err) {
             refuse(self, &self->unsent, first, bsk_detail());
         } else {
-            TAILQ_REMOVE(&self->unsent, first, link);
-            TAILQ_INSERT_TAIL(&self->sent, first, link);
+            bsk_list_remove(&self->unsent, &first->link);
+            bsk_list_append(&self->sent, &first->link);
         }
     }
 }
 
 static void send_again(service *self, client_messages *older) {
-    TAILQ_CONCAT(older, &self->unsent, link);
-    TAILQ_CONCAT(&self->unsent, older, link);
+    for (bsk_item *newest; (newest = older->last);) {
+        bsk_list_remove(older, newest);
+        bsk_list_insert(&self->unsent, NULL, newest);
+    }
 }
 
 static bool has_expired(const service *self, const client_message *request) {
@@ -136,8 +135,8 @@ static bool has_expired(const service *self, const client_message *request) {
 }
 
 static void refuse_expired(service *self, client_messages *list, const char *cause) {
-    for (client_message *first = TAILQ_FIRST(list), *next; has_expired(self, first); first = next) {
-        next = TAILQ_NEXT(first, link);
+    BSK_FOR_EACH (client_message, first, list, link) {
+        if (!has_expired(self, first)) return;
         refuse(self, list, first, cause);
     }
 }
@@ -146,7 +145,8 @@ static void refuse_expired(service *self, client_messages *list, const char *cau
  * is closed, which withdraws every job, and those with time left are sent again. That is costly, so
  * it happens at most four times in each --wait. */
 static void withdraw_expired_jobs(service *self) {
-    if (loop_now_ms() < self->withdraw_ms || !has_expired(self, TAILQ_FIRST(&self->sent))) return;
+    const client_message *oldest = BSK_OWNER(self->sent.first, client_message, link);
+    if (loop_now_ms() < self->withdraw_ms || !has_expired(self, oldest)) return;
     self->withdraw_ms = loop_later(loop_now_ms(), self->context->wait_ms / 4);
     close_producer(self);
     send_again(self, &self->sent);
@@ -183,9 +183,6 @@ bsk_err service_open(service_context *context, const char *address, service **ou
     if (!self) return bsk_fail(BSK_ENOMEM, "out of memory");
     *self = (service){.context = context, .task = {.run = run_service, .owner = self}};
     snprintf(self->address, sizeof self->address, "%s", address);
-    TAILQ_INIT(&self->sent);
-    TAILQ_INIT(&self->undelivered);
-    TAILQ_INIT(&self->unsent);
     return BSK_OK;
 }
 
@@ -194,8 +191,7 @@ void service_give_up(service *self) {
     close_producer(self);
     send_again(self, &self->undelivered);
     send_again(self, &self->sent);
-    for (client_message *first = TAILQ_FIRST(&self->unsent), *next; first; first = next) {
-        next = TAILQ_NEXT(first, link);
+    BSK_FOR_EACH (client_message, first, &self->unsent, link) {
         refuse(self, &self->unsent, first, "the gateway is stopping");
     }
 }
@@ -228,7 +224,7 @@ void service_take(service *self, bsk_bytes envelope, reader *in) {
         replies_refuse(answers, envelope, bsk_detail());
         return;
     }
-    TAILQ_INSERT_TAIL(&self->unsent, request, link);
+    bsk_list_append(&self->unsent, &request->link);
     self->footprint += client_message_footprint(request);
     self->context->footprint += client_message_footprint(request);
     task_wake(&self->task);

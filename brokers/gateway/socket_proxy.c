@@ -30,7 +30,7 @@ typedef struct {
 } flow;
 
 typedef struct connection {
-    LIST_ENTRY(connection) link;
+    bsk_item link;
     socket_proxy *proxy;
     task task;
     flow in, out;
@@ -110,7 +110,7 @@ static void note_losses(const connection *self) {
 static void end_connection(connection *self) {
     socket_proxy *owner = self->proxy;
     note_losses(self);
-    LIST_REMOVE(self, link);
+    bsk_list_remove(&owner->connections, &self->link);
     owner->count--;
     descriptors_release(DESCRIPTORS_PER_CONNECTION);
     task_cancel(&self->task);
@@ -199,7 +199,7 @@ static void add_connection(socket_proxy *self, int fd) {
                           .in = {.from = fd, .to = -1, .filter = &added->filter},
                           .out = {.to = fd},
                           .filter = size_filter_new(sockets_use_curve(self->endpoint.binds))};
-    LIST_INSERT_HEAD(&self->connections, added, link);
+    bsk_list_insert(&self->connections, NULL, &added->link);
     self->count++;
     if (!attach(added)) return;
     note_refusal(self);
@@ -241,8 +241,7 @@ bsk_err socket_proxy_open(socket_proxy *self, route *owner) {
 }
 
 static void wake_connections(socket_proxy *self) {
-    for (connection *each = LIST_FIRST(&self->connections); each; each = LIST_NEXT(each, link))
-        task_wake(&each->task);
+    BSK_FOR_EACH (connection, each, &self->connections, link) task_wake(&each->task);
 }
 
 void socket_proxy_pause(socket_proxy *self, bool paused) {
@@ -267,16 +266,14 @@ void socket_proxy_end_input(socket_proxy *self, int64_t latest_ms) {
 
 size_t socket_proxy_count_stalled(const socket_proxy *self) {
     size_t count = 0;
-    for (connection *each = LIST_FIRST(&self->connections); each; each = LIST_NEXT(each, link))
-        count += each->out.pending.size > 0;
+    BSK_FOR_EACH (connection, each, &self->connections, link) count += each->out.pending.size > 0;
     return count;
 }
 
 void socket_proxy_close(socket_proxy *self) {
     if (!self->route) return;
     socket_proxy_stop(self);
-    for (connection *each = LIST_FIRST(&self->connections), *next; each; each = next) {
-        next = LIST_NEXT(each, link);
+    BSK_FOR_EACH (connection, each, &self->connections, link) {
         end_connection(each);
     }
     task_cancel(&self->task);

@@ -19,7 +19,7 @@ typedef struct {
     int listener; /* or -1 */
     dialler dialler;
     int64_t input_ends_ms;
-    LIST_HEAD(, connection) connections;
+    bsk_list connections;
     size_t count;
     bool paused, stopped;
 } socket_proxy;

@@ -54,8 +54,10 @@ static bsk_err fill_defaults(bsk_runtime_options *options) {
  * a busy client about a fifth of its speed. These are as high as glibc would ever raise the
  * thresholds by itself, so no allocation of the program's gets slower. */
 static void keep_freed_memory(void) {
+#ifdef __GLIBC__
     mallopt(M_MMAP_THRESHOLD, 32 << 20);
     mallopt(M_TRIM_THRESHOLD, 64 << 20);
+#endif
 }
 
 static void init(bsk_runtime *rt, const bsk_runtime_options *options) {

@@ -1,6 +1,8 @@
 #include "base/clock.h"
 
+#include <errno.h>
 #include <stdlib.h>
+#include <sys/random.h>
 #include <time.h>
 #include <xxhash.h>
 
@@ -37,7 +39,9 @@ void bsk_default_clock(bsk_clock *clock) {
 static uint64_t system_random(void *user) {
     (void)user;
     uint64_t value;
-    arc4random_buf(&value, sizeof value);
+    /* Since Linux 3.17, a read this small fails only if a signal comes during early boot. */
+    while (getrandom(&value, sizeof value, 0) < 0)
+        if (errno != EINTR) abort();
     return value;
 }
 

@@ -5,10 +5,14 @@
 #include "base/options.h"
 #include <signal.h>
 
+enum { LEAST_STACK_BYTES = 2 << 20 };
+
 void bsk_mutex_init(pthread_mutex_t *mutex) {
     pthread_mutexattr_t attributes;
     pthread_mutexattr_init(&attributes);
+#ifdef __GLIBC__ /* musl has no such type, since all its mutexes spin first */
     pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_ADAPTIVE_NP);
+#endif
     pthread_mutex_init(mutex, &attributes);
 }
 
@@ -25,6 +29,18 @@ void bsk_condition_wait_ns(pthread_cond_t *condition, pthread_mutex_t *mutex, in
     pthread_cond_timedwait(condition, mutex, &at);
 }
 
+/* musl gives a thread 128 KiB of stack, which a handler written for glibc may overflow. */
+static int create_with_stack(pthread_t *thread, void *(*run)(void *), void *argument) {
+    pthread_attr_t attributes;
+    size_t size = 0;
+    pthread_attr_init(&attributes);
+    pthread_attr_getstacksize(&attributes, &size);
+    if (size < LEAST_STACK_BYTES) pthread_attr_setstacksize(&attributes, LEAST_STACK_BYTES);
+    int failure = pthread_create(thread, &attributes, run, argument);
+    pthread_attr_destroy(&attributes);
+    return failure;
+}
+
 bsk_err bsk_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                          void *argument) {
     static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP, SIGPROF};
@@ -32,7 +48,7 @@ bsk_err bsk_thread_start(pthread_t *thread, const char *name, void *(*run)(void 
     sigfillset(&blocked);
     for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) sigdelset(&blocked, faults[i]);
     pthread_sigmask(SIG_BLOCK, &blocked, &before);
-    int failure = pthread_create(thread, NULL, run, argument);
+    int failure = create_with_stack(thread, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (failure) return bsk_system_failure("cannot start a thread", failure);
     pthread_setname_np(*thread, name);

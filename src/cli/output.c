@@ -7,7 +7,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/sockios.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -75,7 +74,7 @@ static unsigned long unread_request(void) {
     int domain = 0;
     if (fstat(STDOUT_FILENO, &info) == 0 && S_ISFIFO(info.st_mode)) return FIONREAD;
     (void)getsockopt(STDOUT_FILENO, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){sizeof domain});
-    return domain == AF_UNIX ? SIOCOUTQ : 0;
+    return domain == AF_UNIX ? TIOCOUTQ : 0;
 }
 
 bool output_tracks_reads(void) {
@@ -98,7 +97,7 @@ bsk_err output_await_read(void) {
         int unread;
         if (ioctl(STDOUT_FILENO, request, &unread) != 0) return fail_errno(CANNOT_WRITE);
         /* A socket that is closed discards what it had not read, and leaves its peer an error. */
-        bool discarded = request == SIOCOUTQ && (await_hangup(0) & POLLERR);
+        bool discarded = request == TIOCOUTQ && (await_hangup(0) & POLLERR);
         if (!unread && !discarded) return BSK_OK;
         errno = EPIPE;
         if (gone || discarded) return fail_errno(CANNOT_WRITE);

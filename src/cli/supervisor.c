@@ -2,7 +2,6 @@
 
 #include "cli/helper.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -43,35 +42,14 @@ static bool has_child(idtype_t type, pid_t pid) {
     return waitid(type, (id_t)pid, &unused, WEXITED | WNOHANG | WNOWAIT) == 0;
 }
 
-/* 0 unless the name is a number. */
-static pid_t pid_named(const char *name) {
-    pid_t pid = 0;
-    for (; *name >= '0' && *name <= '9'; name++) pid = pid * 10 + (*name - '0');
-    return *name ? 0 : pid;
-}
-
-/* Returns how many it killed. A child's id cannot pass to a stranger before we reap that child.
- * This uses getdents64 because opendir allocates, which a helper must not. */
-static size_t kill_children(void) {
-    int folder = open("/proc", O_RDONLY | O_DIRECTORY);
-    if (folder < 0) return 0;
-    size_t killed = 0;
-    struct dirent64 entries[32];
-    for (ssize_t size; (size = getdents64(folder, entries, sizeof entries)) > 0;) {
-        for (ssize_t at = 0; at < size;) {
-            const struct dirent64 *entry = (const void *)((const char *)entries + at);
-            pid_t pid = pid_named(entry->d_name);
-            killed += pid && has_child(P_PID, pid) && kill(pid, SIGKILL) == 0;
-            at += entry->d_reclen;
-        }
-    }
-    close(folder);
-    return killed;
+/* A child's id cannot pass to a stranger before we reap that child. */
+static bool kill_if_child(int pid) {
+    return has_child(P_PID, pid) && kill(pid, SIGKILL) == 0;
 }
 
 /* Each round's orphans become our children, and are killed in the next round. */
 static void kill_descendants(void) {
-    for (size_t killed; has_child(P_ALL, 0) && (killed = kill_children());)
+    for (int killed; has_child(P_ALL, 0) && (killed = helper_each_number("/proc", kill_if_child));)
         while (killed--) await_child(-1);
 }
 

@@ -29,15 +29,30 @@ static bsk_err check_proxy(const char *proxy) {
     return err ? bsk_wrap(err, "the proxy") : BSK_OK;
 }
 
+/* Starts or ends one use of libcurl, which counts them. It guards that count itself since 7.84. */
+static CURLcode use_curl(bool start) {
+#if !CURL_AT_LEAST_VERSION(7, 84, 0)
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+#endif
+    CURLcode code = CURLE_OK;
+    if (start) code = curl_global_init(CURL_GLOBAL_DEFAULT);
+    else curl_global_cleanup();
+#if !CURL_AT_LEAST_VERSION(7, 84, 0)
+    pthread_mutex_unlock(&lock);
+#endif
+    return code;
+}
+
 bsk_err bsk_transfer_pool_open(const bsk_transfer_options *options, bsk_transfer_pool **out) {
     *out = NULL;
     if (options->timeout_ms < 0 || options->connect_timeout_ms < 0)
         return bsk_fail(BSK_EINVAL, "a timeout cannot be negative");
-    CURLcode code = curl_global_init(CURL_GLOBAL_DEFAULT); /* counted, and safe among threads */
+    CURLcode code = use_curl(true);
     if (code) return bsk_fail(BSK_ESYSTEM, "libcurl: %s", curl_easy_strerror(code));
     bsk_transfer_pool *pool = bsk_alloc(NULL, sizeof *pool);
     if (!pool) {
-        curl_global_cleanup();
+        use_curl(false);
         return bsk_no_memory();
     }
     *pool = (bsk_transfer_pool){
@@ -73,7 +88,7 @@ void bsk_transfer_pool_close(bsk_transfer_pool *pool) {
     bsk_free(NULL, pool->ca_file);
     bsk_free(NULL, pool->proxy);
     bsk_free(NULL, pool);
-    curl_global_cleanup();
+    use_curl(false);
 }
 
 static bsk_transfer *borrow(bsk_transfer_pool *pool) {
@@ -117,7 +132,12 @@ bsk_transfer *bsk_transfer_begin(bsk_transfer_pool *pool, const bsk_target *targ
     *transfer = (bsk_transfer){.curl = transfer->curl};
     BSK_SET(transfer, CURLOPT_ERRORBUFFER, transfer->error);
     BSK_SET(transfer, CURLOPT_URL, target->text);
+#if CURL_AT_LEAST_VERSION(7, 85, 0)
     BSK_SET(transfer, CURLOPT_PROTOCOLS_STR, pool->schemes);
+#else
+    long web = CURLPROTO_HTTP | CURLPROTO_HTTPS, mail = CURLPROTO_SMTP | CURLPROTO_SMTPS;
+    BSK_SET(transfer, CURLOPT_PROTOCOLS, strstr(pool->schemes, "smtp") ? mail : web);
+#endif
     BSK_SET(transfer, CURLOPT_NOSIGNAL, 1L);
     BSK_SET(transfer, CURLOPT_WRITEFUNCTION, discard);
     /* Left unset, these two come from the environment. */

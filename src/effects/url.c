@@ -67,6 +67,14 @@ static bool is_listed(const char *list, const char *word) {
     return false;
 }
 
+static bsk_err malformed(CURLUcode code) {
+#if CURL_AT_LEAST_VERSION(7, 80, 0)
+    return bsk_fail(BSK_EINVAL, "a URL is malformed: %s", curl_url_strerror(code));
+#else
+    return bsk_fail(BSK_EINVAL, "a URL is malformed: libcurl's URL error %d", (int)code);
+#endif
+}
+
 static bsk_err inspect(CURLU *parsed, const char *schemes, bsk_target *target) {
     char *scheme = NULL, *host = NULL, *port = NULL, *path = NULL;
     CURLUcode code = curl_url_set(parsed, CURLUPART_URL, target->text,
@@ -78,7 +86,7 @@ static bsk_err inspect(CURLU *parsed, const char *schemes, bsk_target *target) {
     if (listed && !code) curl_url_get(parsed, CURLUPART_PORT, &port, 0); /* it may have none */
 
     bsk_err err = BSK_OK;
-    if (code) err = bsk_fail(BSK_EINVAL, "a URL is malformed: %s", curl_url_strerror(code));
+    if (code) err = malformed(code);
     else if (!listed) err = bsk_fail(BSK_EINVAL, "a URL's scheme must be one of %s", schemes);
     else err = check_path(path);
     if (!err)

@@ -6,6 +6,12 @@
 
 #include <jansson.h>
 
+#if JANSSON_VERSION_HEX < 0x020e00
+/* Jansson has these since 2.14. Before, a name cannot hold a NUL, so U+FFFD stands for one. */
+json_t *json_object_getn(const json_t *object, const char *name, size_t size);
+int json_object_setn_new(json_t *object, const char *name, size_t size, json_t *value);
+#endif
+
 /* Start from {.root = json_object()}, or an array. */
 typedef struct {
     json_t *root;

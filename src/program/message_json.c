@@ -184,10 +184,11 @@ static bsk_err get_bytes(const json_t *object, bytes_field field, bsk_buffer *de
     if (!bsk_buffer_reserve(decoded, NULL, encoded.size)) return bsk_no_memory();
     struct base64_decode_ctx decoder;
     base64_decode_init(&decoder);
-    if (!base64_decode_update(&decoder, &decoded->size, decoded->data, encoded.size,
-                              encoded.data) ||
+    size_t size = encoded.size; /* Nettle 4 reads the room from it; all versions write the size */
+    if (!base64_decode_update(&decoder, &size, decoded->data, encoded.size, encoded.data) ||
         !base64_decode_final(&decoder))
         return bsk_fail(BSK_EBADMSG, "\"%s\" is not base64", field.base64);
+    decoded->size = size;
     *out = bsk_buffer_bytes(decoded);
     return BSK_OK;
 }

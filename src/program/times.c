@@ -34,7 +34,7 @@ static bool read_time(const char *text, int64_t *seconds, int64_t *ns) {
     struct tm fields = {0};
     int64_t seconds_east = 0;
     if (!has_shape(text, TWO TWO "-" TWO "-" TWO "[Tt ]" TWO ":" TWO ":" TWO "*")) return false;
-    text = strptime(text, "%F", &fields);
+    text = strptime(text, "%Y-%m-%d", &fields);
     if (text) text = has_shape(text, "[Tt ]*") ? strptime(text + 1, "%T", &fields) : NULL;
     if (!text || !read_zone(read_fraction(text, ns), &seconds_east)) return false;
     int day = fields.tm_mday, second = fields.tm_sec;

@@ -1,7 +1,9 @@
 #include "support/postgres_server.h"
 
 #include "support/check.h"
+#include "support/seed.h"
 #include <fcntl.h>
+#include <inttypes.h>
 #include <libpq-fe.h>
 #include <netinet/in.h>
 #include <signal.h>
@@ -58,7 +60,7 @@ void postgres_create(postgres_server *server) {
     forget_users_settings();
     *server = (postgres_server){.folder = folder_make()};
     reserve_port(server);
-    snprintf(server->password, sizeof server->password, "%08x%08x", arc4random(), arc4random());
+    snprintf(server->password, sizeof server->password, "%016" PRIx64, test_entropy());
     snprintf(server->url, sizeof server->url, "postgresql://busker:%s@127.0.0.1:%d/postgres",
              server->password, server->port);
     postgres_start(server);

@@ -1,16 +1,24 @@
 #include "support/seed.h"
 
+#include "base/clock.h"
+
 #include <inttypes.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+uint64_t test_entropy(void) {
+    bsk_random system = {0};
+    bsk_default_random(&system);
+    return system.next(system.user);
+}
 
 uint64_t test_seed(void) {
     static uint64_t seed;
     static bool drawn;
     if (drawn) return seed;
     const char *given = getenv("BUSKER_SEED");
-    seed = given ? strtoull(given, NULL, 0) : arc4random();
+    seed = given ? strtoull(given, NULL, 0) : (uint32_t)test_entropy();
     drawn = true;
     (void)fprintf(stderr, "BUSKER_SEED=%" PRIu64 "\n", seed);
     return seed;

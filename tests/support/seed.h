@@ -4,6 +4,9 @@
 
 #include <stdint.h>
 
+/* The system's randomness, for what must not repeat with the seed. */
+uint64_t test_entropy(void);
+
 /* This program's seed: BUSKER_SEED if that is set, else a fresh one. The first call prints it. */
 uint64_t test_seed(void);
 

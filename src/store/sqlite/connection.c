@@ -187,9 +187,10 @@ void bsk_sql_rollback(bsk_sql *sql) {
 
 static bsk_err attach(bsk_sql *sql, const bsk_sql_place *place, int flags) {
     *sql = (bsk_sql){.mem = place->mem};
-    flags |= SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_EXRESCODE;
+    flags |= SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX;
     bsk_err err = bsk_sql_check(sql, sqlite3_open_v2(place->path, &sql->db, flags, place->vfs));
     if (err) return err;
+    sqlite3_extended_result_codes(sql->db, 1);
     /* A plain close would copy a damaged WAL's beginning into the database and delete the rest. */
     sqlite3_db_config(sql->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
     sqlite3_db_config(sql->db, SQLITE_DBCONFIG_ENABLE_TRIGGER, 0, NULL);

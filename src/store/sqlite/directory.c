@@ -1,5 +1,7 @@
 #include "store/sqlite/directory.h"
 
+#include "base/error.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -16,8 +18,10 @@ enum { FILE_COUNT = sizeof files / sizeof *files, OTHERS = S_IRWXG | S_IRWXO };
 
 bsk_err bsk_sql_failed_to(const char *what) {
     if (errno == ENOSPC || errno == EDQUOT) return bsk_sql_disk_full();
-    char scratch[128];
-    return bsk_fail(BSK_ESYSTEM, "cannot %s: %s", what, strerror_r(errno, scratch, sizeof scratch));
+    int number = errno;
+    char attempt[BSK_DETAIL_MAX];
+    snprintf(attempt, sizeof attempt, "cannot %s", what);
+    return bsk_system_failure(attempt, number);
 }
 
 /* Makes the path's last part in a parent that exists, and makes that durable. */
