@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22...3.25)
 
 file(STRINGS include/busker/common.h version REGEX "^#define BSK_VERSION ")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
@@ -8,6 +8,7 @@ project(Busker VERSION ${version} LANGUAGES C
 option(BUSKER_PROGRAMS "Build buskerd and busker" ${PROJECT_IS_TOP_LEVEL})
 option(BUSKER_TESTS "Build the tests, examples and benchmarks" ${BUSKER_PROGRAMS})
 option(BUSKER_LTO "Inline across the library's files (gcc only)" ON)
+option(BUSKER_STRICT "Make warnings errors, if the compiler is the one that CI uses" OFF)
 set(BUSKER_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -21,6 +22,10 @@ if(CMAKE_SIZEOF_VOID_P EQUAL 4) # for files over 2 GiB, and dates after 2038
   add_compile_definitions(_FILE_OFFSET_BITS=64 _TIME_BITS=64)
 endif()
 add_compile_options(-Wall -Wextra -Wpedantic)
+# Each compiler has false warnings of its own, which must not stop anybody's build.
+if(BUSKER_STRICT AND "${CMAKE_C_COMPILER_ID} ${CMAKE_C_COMPILER_VERSION}" MATCHES "^(GNU 12|Clang 14)\\.")
+  set(CMAKE_COMPILE_WARNING_AS_ERROR ON)
+endif()
 if(BUSKER_SANITIZE)
   add_compile_options(-fsanitize=${BUSKER_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)

@@ -3,6 +3,8 @@ add_library(busker_public INTERFACE)
 target_link_libraries(busker_public INTERFACE libbusker-sqlite libbusker-postgres libbusker
                       PkgConfig::BUSKER_CORE Threads::Threads m)
 target_link_options(busker_public INTERFACE LINKER:--as-needed)
+# musl takes from this the stack size of the threads that other libraries start.
+target_link_options(busker_public INTERFACE LINKER:-z,stack-size=0x200000)
 
 add_custom_target(busker_programs)
 

@@ -1,4 +1,9 @@
 find_program(BUSKER_PROTOC protoc REQUIRED)
+execute_process(COMMAND ${BUSKER_PROTOC} --version OUTPUT_VARIABLE protoc_version)
+string(REGEX MATCH "[0-9.]+" protoc_version "${protoc_version}")
+if(protoc_version VERSION_LESS 3.12)
+  message(FATAL_ERROR "Busker needs protoc 3.12 or later, not ${protoc_version}")
+endif()
 
 # All generated code and nothing else, which is what the linter needs.
 add_custom_target(busker_schemas)

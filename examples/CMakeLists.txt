@@ -49,7 +49,7 @@ foreach(entry IN LISTS entries)
 endforeach()
 
 # Nothing else needs libuv, so a build without it only lacks this example.
-busker_check_modules(LIBUV IMPORTED_TARGET libuv)
+busker_check_modules(LIBUV IMPORTED_TARGET libuv>=1.40)
 if(LIBUV_FOUND)
   busker_example(${CMAKE_CURRENT_SOURCE_DIR}/libuv_loop.c PkgConfig::LIBUV)
 endif()

@@ -1,5 +1,5 @@
 set(BUSKER_PYTHON /usr/bin/python3 CACHE FILEPATH "A Python with pytest, pyzmq and protobuf")
-busker_check_modules(BUSKER_CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+busker_check_modules(BUSKER_CMOCKA REQUIRED IMPORTED_TARGET cmocka>=1.1.5)
 
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 set(environment

@@ -66,7 +66,7 @@ def build_with_pkg_config(libdir, project, module, shared):
 
 def build_with_cmake(project, preamble, target, *options):
     (project / "CMakeLists.txt").write_text(f"""
-        cmake_minimum_required(VERSION 3.25)
+        cmake_minimum_required(VERSION 3.22)
         project(app C)
         {preamble}
         add_executable(app app.c)
