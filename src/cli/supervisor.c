@@ -11,6 +11,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+/* glibc has _Fork since 2.34. Until then, fork was the call to use in a forked child too. */
+#if defined(__GLIBC__) && __GLIBC__ == 2 && __GLIBC_MINOR__ < 34
+#define FORK_IN_HELPER fork
+#else
+#define FORK_IN_HELPER _Fork
+#endif
+
 enum { READ_END = 0, WRITE_END = 1, CANNOT_RUN = 127 };
 
 static _Noreturn void exit_with_errno(int error_fd) {
@@ -76,7 +83,7 @@ static int await_command(pid_t command) {
 
 static _Noreturn void supervise(const supervised_command *command, int socket_fd, int error_fd) {
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    pid_t pid = _Fork();
+    pid_t pid = FORK_IN_HELPER();
     if (pid < 0) exit_with_errno(error_fd);
     if (pid == 0) execute(command, error_fd);
     /* With only a new group in the same session, the command's exit could orphan the program's

@@ -74,7 +74,7 @@ static bsk_err copy_database(const char *directory, sqlite3_vfs *vfs, const bsk_
     if (!err) err = copy_file((source){.file = file}, &status, to, BSK_SQL_DATABASE);
     if (file && file->pMethods) file->pMethods->xClose(file);
     sqlite3_free(file);
-    sqlite3_free_filename(name);
+    sqlite3_free_filename((char *)name); /* older versions declare it without const */
     return err;
 }
 
