@@ -4,6 +4,7 @@
  * starts the runtime, and then waits for signals. */
 #include "access.h"
 #include "base/options.h"
+#include "notify.h"
 #include "program/program.h"
 #include "program/report.h"
 #include "program/signals.h"
@@ -258,11 +259,18 @@ static bsk_err serve(broker *self) {
     if (self->console) printf("console on %s\n", console_url(self->console));
     err = program_flush();
     if (err) return err;
+    notify_ready(self->rt);
     struct pollfd fds[1];
     while (!stop_requests()) {
-        if (take_reload_request()) reload(self);
-        else signals_poll(fds, 1, BSK_FOREVER);
+        if (take_reload_request()) {
+            notify_reloading(self->rt);
+            reload(self);
+            notify_ready(self->rt);
+        } else {
+            signals_poll(fds, 1, BSK_FOREVER);
+        }
     }
+    notify_stopping(self->rt, settings.drain_ms);
     drain(self);
     return BSK_OK;
 }
