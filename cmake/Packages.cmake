@@ -50,7 +50,7 @@ list(TRANSFORM runtimes REPLACE ".+" "lib\\0${abi}")
 busker_package(libbusker-dev libdevel "Headers, static libraries, and pkg-config and CMake files."
                NEEDS ${runtimes}
                DEPENDS libzmq3-dev libprotobuf-c-dev libxxhash-dev libunistring-dev libsqlite3-dev
-                       pkgconf)
+                       "pkgconf | pkg-config")
 set(CPACK_DEBIAN_LIBBUSKER-DEV_PACKAGE_SUGGESTS
     "libpq-dev, libcurl4-openssl-dev, libczmq-dev, libjansson-dev, nettle-dev, libmicrohttpd-dev")
 

@@ -21,18 +21,19 @@ def write_script(path, body):
     path.chmod(0o755)
 
 
-def dev_on_a_mock_system(folder, *arguments, missing="", uid=0, apt_status=0):
+def dev_on_a_mock_system(folder, *arguments, missing="", uid=0, apt_status=0, system="ID=debian"):
     """Runs a copy of ./dev whose PATH has only mocks of whatever would change the machine.
     Returns its result and the commands that it ran."""
     log, mocks = folder / "log", folder / "mocks"
     log.touch()
     mocks.mkdir()
-    for name in "dirname", "realpath", "env", "nproc", "cat":
+    for name in "dirname", "realpath", "env", "nproc":
         (mocks / name).symlink_to(shutil.which(name))
     for name in "cmake", "ctest", "systemctl", "invoke-rc.d":
         write_script(mocks / name, f'echo "{name} $*" >> {log}')
     write_script(mocks / "apt-get", f'echo "apt-get $*" >> {log}; exit {apt_status}')
     write_script(mocks / "sudo", f'printf "sudo " >> {log}; exec "$@"')
+    write_script(mocks / "cat", f'echo "{system}"')  # of /etc/os-release
     write_script(mocks / "id", f"echo {uid}")
     write_script(mocks / "dpkg-query",
                  f'case " {missing} " in *" $4 "*) exit 1;; esac; printf installed')
@@ -48,6 +49,21 @@ def test_missing_packages_are_named_and_installed_first(tmp_path, uid, installer
     assert ran[0].startswith(f"{installer} update")
     assert ran[1].startswith(f"{installer} install") and ran[1].endswith("s cmake python3-zmq")
     assert [line.split()[0] for line in ran[2:]] == ["cmake", "cmake", "ctest"]
+
+
+@pytest.mark.parametrize("system, command, wanted", [
+    ("ID=debian VERSION_CODENAME=trixie", "test", "pkgconf postgresql chromium chromium-driver"),
+    ("ID=ubuntu VERSION_CODENAME=noble", "test",
+     "pkgconf postgresql chromium-browser chromium-chromedriver"),
+    ("ID=ubuntu VERSION_CODENAME=noble", "fuzz", "pkgconf libclang-rt-dev"),
+    ("ID=ubuntu VERSION_CODENAME=jammy", "fuzz", "pkg-config"),
+])
+def test_packages_get_the_names_that_the_system_has_for_them(tmp_path, system, command, wanted):
+    missing = ("pkgconf pkg-config postgresql chromium chromium-driver chromium-browser "
+               "chromium-chromedriver libclang-rt-dev")
+    result, _ = dev_on_a_mock_system(tmp_path, command, missing=missing, system=system,
+                                     apt_status=100)
+    assert result.stderr.startswith(f"dev: installing {wanted}\n")
 
 
 def test_nothing_is_installed_when_nothing_is_missing(tmp_path):

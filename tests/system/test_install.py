@@ -203,7 +203,9 @@ def debs(dist):
 
 
 def dependencies(deb):
-    return {entry.split()[0] for entry in run("dpkg-deb", "--field", deb, "Depends").split(",")}
+    """Without the t64 that some libraries' packages have after Debian 12."""
+    return {entry.split()[0].removesuffix("t64")
+            for entry in run("dpkg-deb", "--field", deb, "Depends").split(",")}
 
 
 def unpack(debs, name, root):
