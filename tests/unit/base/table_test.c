@@ -19,7 +19,7 @@ static void toggle_at_random(test_heap *heap) {
     bsk_allocator mem = heap_allocator(heap);
     dice d = {test_seed()};
     row rows[KEYS] = {0};
-    for (size_t i = 0; i < KEYS; i++) rows[i].key = i << 32;
+    for (size_t i = 0; i < KEYS; i++) rows[i].key = (uint64_t)i << 32;
     bsk_table table = {0};
     size_t count = 0;
     for (int step = 1; step <= STEPS; step++) {
