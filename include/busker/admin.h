@@ -59,6 +59,7 @@ typedef struct {
     int64_t id_window_ms;
     bool keeps_latest;
     bool backlog_is_bound; /* it is that of a group with a filter, so fewer may match */
+    uint64_t identity; /* as in bsk_stream_info; 0 for an application's log that nobody has read */
 } bsk_channel_info;
 
 typedef struct {
@@ -105,6 +106,7 @@ typedef struct {
     const bsk_count *counts;
     uint64_t actors;       /* not counted in a survey of one address */
     uint64_t dead_letters; /* its actors', as in bsk_runtime_stats */
+    int64_t lapsed_ns;     /* when its lease ran out, if it is no longer a member */
 } bsk_node_info;
 
 typedef struct {
@@ -130,6 +132,9 @@ typedef struct {
     bool counts_only;
     /* The latest of each node's actors, as bsk_inspect_node gives them. */
     void (*dead_letter)(void *user, const bsk_dead_letter *dead);
+    /* `node` is also called for each node whose lease ran out in the last hour, because it died or
+     * lost the database, unless a later node has its name or its URL. */
+    bool lapsed_nodes;
 } bsk_survey_options;
 
 /* Lists every stored stream, and the topics and queues that have clients, or have had traffic in

@@ -141,6 +141,11 @@ struct bsk_store {
      * then each key costs a scan. */
     bsk_err (*get)(bsk_store *self, bsk_bytes table, const bsk_bytes *keys, size_t count,
                    void (*visit)(void *user, size_t index, bsk_bytes value), void *user);
+    /* Visits the nodes whose membership ran out in the last hour and was not ended by `attend`,
+     * the latest first, each with the time at which it ran out. May be NULL. */
+    bsk_err (*lapsed)(bsk_store *self,
+                      bool (*visit)(void *user, uint64_t node, bsk_bytes card, int64_t time_ns),
+                      void *user);
 };
 
 /* Closes the store. If a bus, an application or a cluster may still call it, as after a shutdown

@@ -2,6 +2,7 @@
 
 #include "actor/internal.h"
 #include "base/buffer.h"
+#include "cluster/lapsed.h"
 #include <xxhash.h>
 
 BSK_MESSAGE(bsk_renewal_result, BSK_HOLDS_SHARED_VALUE);
@@ -63,6 +64,9 @@ static bsk_err renew(bsk_ctx *ctx, const void *args) {
     bsk_arena_init(&reader.arena, bsk_allocator_of(ctx->rt));
     bsk_renewal_result result = {0};
     bsk_err err = attend(args, &reader, &result);
+    const renewal *given = args;
+    if (!err && !given->lease_ms)
+        bsk_lapsed_members_forget(given->store, &reader.arena, given->record);
     if (!err) err = bsk_reply(ctx, BSK_MSG(bsk_renewal_result, &result));
     bsk_release(result.member_list);
     bsk_buffer_free(&reader.records, reader.arena.mem);

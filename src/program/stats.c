@@ -158,6 +158,7 @@ void stats_of_node(const bsk_node_info *node, stats_visitor to) {
     FIELD("url", text(node->url));
     FIELD("asked", flag(node->asked));
     FIELD("error", text(node->error));
+    FIELD("lapsed", time_ns(node->lapsed_ns));
     if (*node->error) return;
     FIELD("actors", nonzero(node->actors), "actors", "Actors on this node.");
     FIELD("dead_letters", count(node->dead_letters), "actor_dead_letters_total",

@@ -70,7 +70,8 @@ static void visit_channel(const bsk_survey_options *to, const bsk_channel_stats_
                              .delayed = row->delayed,
                              .id_window_ms = row->id_window_ms,
                              .keeps_latest = row->keeps_latest,
-                             .backlog_is_bound = row->backlog_is_bound};
+                             .backlog_is_bound = row->backlog_is_bound,
+                             .identity = row->identity};
     bsk_address_check(info.address, true, &info.kind);
     if (to->channel) to->channel(to->user, &info);
 }
@@ -157,8 +158,9 @@ static void visit_channels(const bsk_survey_options *to, const bsk_stats_reply_m
 static void visit_node(const bsk_survey_options *to, const bsk_node_stats_row *row) {
     text_field name = text_of(row->name), url = text_of(row->url), error = text_of(row->error);
     counts traffic = COUNTS_OF(row);
-    to->node(to->user, &(bsk_node_info){row->node, name.text, url.text, row->asked, error.text,
-                                        traffic.each, row->actors, row->dead_letters});
+    to->node(to->user,
+             &(bsk_node_info){row->node, name.text, url.text, row->asked, error.text, traffic.each,
+                              row->actors, row->dead_letters, row->lapsed_ns});
 }
 
 static void visit_actors(const bsk_survey_options *to, const bsk_stats_reply_mail *page) {
@@ -197,6 +199,7 @@ bsk_err bsk_survey(bsk_bus *bus, const bsk_survey_options *options, int64_t time
         bool first = !*after.text;
         survey.actors = first && to.actor;
         survey.dead_letters = first && to.dead_letter;
+        survey.lapsed_nodes = first && to.node && to.lapsed_nodes;
         survey.store = first && to.store;
         survey.apps = first && to.app;
         survey.after = bsk_to_proto(bsk_text(after.text));

@@ -5,6 +5,7 @@
 #include "bus/protocol/address.h"
 #include "bus/server/metrics.h"
 #include "bus/server/placement.h"
+#include "cluster/lapsed.h"
 #include <busker/node.h>
 
 enum { LOCAL_MS = 5000, REMOTE_MS = 2000 };
@@ -121,6 +122,22 @@ static void survey_cluster(const bsk_bus *bus, const bsk_member_list *members,
     }
 }
 
+static bsk_err note_lapsed_nodes(bsk_store *store, const bsk_member_list *members,
+                                 bsk_stats_reply *reply) {
+    bsk_lapsed_member *latest;
+    bsk_err err = bsk_lapsed_members_read(store, &reply->arena, &latest);
+    for (const bsk_lapsed_member *each = latest; each; each = each->earlier) {
+        if (bsk_lapsed_member_is_replaced(each, latest, members)) continue;
+        bsk_node_stats_row *node = bsk_note(reply, BSK_NODE_STATS_ROW);
+        node->node = each->record->node;
+        node->name = each->record->name;
+        node->url = each->record->url;
+        node->error = bsk_to_proto(bsk_text("its lease ran out"));
+        node->lapsed_ns = each->time_ns;
+    }
+    return err;
+}
+
 static bsk_err fail_survey(bsk_ctx *ctx, stats_collector *self, bsk_err err) {
     bsk_refuse(ctx, self->caller, err);
     self->unanswered = SIZE_MAX; /* so that late replies cannot bring it to 0 */
@@ -140,6 +157,8 @@ static bsk_err finish_if_all_answered(bsk_ctx *ctx, stats_collector *self) {
     bsk_member_list *members =
         !err && whole_bus && bus->cluster ? bsk_cluster_member_list(bus->cluster) : NULL;
     if (members) survey_cluster(bus, members, reply);
+    if (members && reply->wanted->lapsed_nodes)
+        err = note_lapsed_nodes(bus->cluster->store, members, reply);
     bsk_release(members);
     if (!err && whole_bus && !reply->wanted->address.len) bsk_stats_reply_omit_idle(reply);
     bsk_stats_reply_send(ctx, self->caller, reply, err);

@@ -135,6 +135,7 @@ static void sum_up(bsk_channel_stats_row *stream, const bsk_group_stats_row *gro
 static void note_own_row(bsk_channel_stats_row *stream, const Busker__V1__StreamRow *row) {
     const Busker__V1__Retention *rules = row->retention;
     bsk_side_state side = bsk_side_state_read(row);
+    stream->identity = row->identity;
     stream->retain_age_ms = rules ? rules->age_ms : 0;
     stream->retain_bytes = rules ? rules->bytes : 0;
     stream->retain_acked = rules && rules->acked;

@@ -12,9 +12,18 @@
 
 enum { LEAST_TIMEOUT_MS = 2000 };
 
+/* The columns of PG_ATTEND and PG_LAPSED. Only the second has the last. */
+enum { NODE, CARD, SUM, EXPIRES };
+
+static bsk_err read_member(const PGresult *members, int row, uint64_t *node, bsk_bytes *card) {
+    *node = bsk_pg_number_at(members, row, NODE);
+    *card = bsk_pg_bytes_at(members, row, CARD);
+    if (bsk_pg_sum(*card, *node) == bsk_pg_number_at(members, row, SUM)) return BSK_OK;
+    return bsk_pg_damaged("a member's card fails its checksum");
+}
+
 static bsk_err attend(bsk_store *self, uint64_t node, bsk_bytes card, int64_t lease_ms,
                       bool (*visit)(void *user, uint64_t node, bsk_bytes card), void *user) {
-    enum { NODE, CARD, SUM };
     bsk_pg_engine *engine = BSK_CONTAINER(self, bsk_pg_engine, store);
     lease_ms = BSK_MIN(BSK_MAX(lease_ms, 0), LONGEST_LEASE_MS);
     /* An answer that takes half the lease is worth less than a new connection. */
@@ -26,11 +35,26 @@ static bsk_err attend(bsk_store *self, uint64_t node, bsk_bytes card, int64_t le
                                       PG_NUMBER(bsk_pg_sum(card, node)), PG_NUMBER(lease_ms)),
                              &members);
     for (int row = 0; !err && row < PQntuples(members); row++) {
-        node = bsk_pg_number_at(members, row, NODE);
-        card = bsk_pg_bytes_at(members, row, CARD);
-        if (bsk_pg_sum(card, node) != bsk_pg_number_at(members, row, SUM))
-            err = bsk_pg_damaged("a member's card fails its checksum");
-        else if (!visit(user, node, card)) break;
+        err = read_member(members, row, &node, &card);
+        if (!err && !visit(user, node, card)) break;
+    }
+    PQclear(members);
+    return err;
+}
+
+static bsk_err lapsed(bsk_store *self,
+                      bool (*visit)(void *user, uint64_t node, bsk_bytes card, int64_t time_ns),
+                      void *user) {
+    bsk_pg_engine *engine = BSK_CONTAINER(self, bsk_pg_engine, store);
+    PGresult *members;
+    bsk_err err = bsk_pg_ask(&engine->readers, engine->target.options.timeout_ms,
+                             &(bsk_pg_query){.statement = PG_LAPSED}, &members);
+    for (int row = 0; !err && row < PQntuples(members); row++) {
+        uint64_t node;
+        bsk_bytes card;
+        err = read_member(members, row, &node, &card);
+        if (!err && !visit(user, node, card, (int64_t)bsk_pg_number_at(members, row, EXPIRES)))
+            break;
     }
     PQclear(members);
     return err;
@@ -115,6 +139,7 @@ bsk_err bsk_postgres_open(const char *url, const bsk_postgres_options *options, 
                                 .next_name = bsk_pg_next_name,
                                 .usage = usage,
                                 .can_commit = can_commit,
+                                .lapsed = lapsed,
                                 .get = bsk_pg_get};
     engine->group.mem = &engine->target.options.allocator;
     err = bsk_pg_target_init(&engine->target, url, &chosen);

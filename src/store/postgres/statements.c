@@ -86,6 +86,9 @@ static const char *const statements[PG_STATEMENT_COUNT] = {
                       " where table_id >= id_of($1) || $2::bytea order by table_id limit 1",
     [PG_SWEEP] = "select sweep()::integer::bigint",
     [PG_ATTEND] = "select node, card, card_sum from node_attend($1, $2, $3, $4)",
+    [PG_LAPSED] = "select node, card, card_sum, (extract(epoch from expires) * 1e9)::bigint"
+                  " from members where expires between clock_timestamp() - interval '1 hour'"
+                  " and clock_timestamp() order by expires desc",
     [PG_SIZE] = "select sum(pg_total_relation_size(name))::bigint from unnest("
                 " array['leases', 'members', 'logs', 'records', 'garbage', 'rows']) name",
 };

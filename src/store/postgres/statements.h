@@ -23,6 +23,7 @@ typedef enum {
     PG_TABLE_NAME,
     PG_SWEEP,
     PG_ATTEND,
+    PG_LAPSED,
     PG_SIZE,
     PG_STATEMENT_COUNT
 } bsk_pg_statement;
