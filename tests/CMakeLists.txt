@@ -72,7 +72,7 @@ add_custom_target(python_schemas ALL DEPENDS ${modules})
 file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${here} */test_*.py)
 if(BUSKER_SANITIZE) # These test the build itself, and give a sanitizer nothing new to see.
   list(REMOVE_ITEM scripts system/test_install.py system/test_dev.py compile_fail/test_headers.py)
-  list(REMOVE_ITEM scripts system/test_console_browser.py) # test_console.py has its requests.
+  list(FILTER scripts EXCLUDE REGEX "test_console_browser") # test_console.py has its requests.
   list(FILTER scripts EXCLUDE REGEX "^python/") # Python cannot load a sanitized library.
 endif()
 foreach(script IN LISTS scripts)

@@ -60,11 +60,10 @@ static void put_texts(listing *self, const char *name, const char *const *texts,
         push(&self->doc, member(self, self->row, name, json_array), json_string(texts[i]));
 }
 
-void list_group(void *user, const bsk_group_info *group) {
-    listing *self = user;
+static void fill_group(listing *self, const bsk_group_info *group, stats_visitor row) {
     bsk_group_info shown = *group;
     if (self->omits_keys) shown.blocking_key = "";
-    stats_of_group(&shown, add_to_last_channel(self, "groups"));
+    stats_of_group(&shown, row);
     if (!self->omits_keys) {
         put_texts(self, "match_keys", group->match_keys, group->match_key_count);
         put_texts(self, "match_types", group->match_types, group->match_type_count);
@@ -75,6 +74,15 @@ void list_group(void *user, const bsk_group_info *group) {
         put_count(&self->doc, range, "from", group->redriven[2 * i]);
         put_count(&self->doc, range, "to", group->redriven[2 * i + 1]);
     }
+}
+
+void list_group(void *user, const bsk_group_info *group) {
+    fill_group(user, group, add_to_last_channel(user, "groups"));
+}
+
+void list_group_alone(listing *self, const bsk_group_info *group) {
+    fill_group(self, group, add_row(self));
+    put_text(&self->doc, self->row, "address", group->address);
 }
 
 void list_client(void *user, const bsk_client_info *client) {

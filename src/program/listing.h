@@ -25,6 +25,9 @@ void list_dead_letter(void *user, const bsk_dead_letter *dead);
 void list_store(void *user, const bsk_store_usage *usage);
 void list_projection(void *user, const bsk_projection_info *projection);
 
+/* Adds a group as a row of its own, with its stream's address. */
+void list_group_alone(listing *self, const bsk_group_info *group);
+
 /* A visitor that sets the fields of `row`. */
 stats_visitor listing_fill(listing *self, json_t *row);
 

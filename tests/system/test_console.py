@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from urllib.parse import urlencode
 
 import pytest
@@ -31,6 +32,14 @@ def fetch(broker, path, method="GET", body=None, **headers):
 
 
 def api(broker, what, **query):
+    """The survey and its lists are cached, so this first waits for a fresh survey."""
+    now_ms = time.time() * 1000
+    if what in ("survey", "channels", "groups"):
+        wait_until(lambda: get_json(broker, "survey").get("surveyed", 0) >= now_ms, "a survey")
+    return get_json(broker, what, **query)
+
+
+def get_json(broker, what, **query):
     response = fetch(broker, f"/api/{what}?{urlencode(query)}")
     assert response.status == 200, response.text
     return json.loads(response.text)
@@ -145,7 +154,8 @@ def test_a_stalled_group_is_explained_and_only_an_open_console_names_the_key(pro
     assert (found[f"group_next_retry_timestamp_seconds{{{labels}}}"] >=
             found[f"group_oldest_timestamp_seconds{{{labels}}}"] + 3599)
     assert (rf'group_blocking_key_info{{{labels},key="SECRET\" "}}' in found) != guarded
-    for path in "metrics", "api/survey", "api/channel":
+    api(broker, "survey")
+    for path in "metrics", "api/groups", "api/channel":
         assert ("SECRET" in fetch(broker, f"/{path}?address=stream:s").text) != guarded
 
 
@@ -179,7 +189,7 @@ def test_a_stream_is_read_in_pages_and_left_as_it_was(broker):
         return [each["offset"] for each in found]
 
     def state():
-        return [(each["address"], each["groups"]) for each in api(broker, "survey")["channels"]]
+        return [each["address"] for each in api(broker, "channels")["rows"]], api(broker, "groups")
 
     publish(broker, ODD, stdin=lines(50))
     assert broker.run("sub", ODD, "--group", "g", "--count", 2).status == 0
@@ -216,7 +226,8 @@ def test_a_guarded_broker_shows_nothing_of_its_messages(processes, guard, reason
         refusal = fetch(broker, f"/api/{path}?address=stream:s&key=SECRET")
         assert refusal.status == 403 and reason in refusal.text and "SECRET" not in refusal.text
     assert reason in api(broker, "survey")["broker"]["withheld"]
-    for path in "metrics", "api/survey", "api/channel", "api/actors", "api/projections":
+    for path in ("metrics", "api/survey", "api/channels", "api/groups", "api/channel", "api/actors",
+                 "api/projections"):
         response = fetch(broker, f"/{path}?address=stream:s")
         assert response.status == 200 and "SECRET" not in response.text
     assert metrics(broker)['stream_end_offset{address="stream:s"}'] == 1
@@ -253,11 +264,13 @@ def test_a_channel_is_shown_with_its_clients(broker):
 
     def clients():
         return sorted((each["role"], each.get("group"), each["held"])
-                      for each in api(broker, "channel", address=ODD)[0].get("clients", []))
+                      for each in api(broker, "channel", address=ODD)[0]["clients"]["rows"])
 
     wait_until(lambda: clients() == [("consumer", "g", 1), ("producer", None, 0)], "both clients")
     [channel] = api(broker, "channel", address=ODD)
     assert (channel["address"], [each["name"] for each in channel["groups"]]) == (ODD, ["g"])
+    held = api(broker, "channel", address=ODD, sort="held", order="down", limit=1)[0]["clients"]
+    assert (held["matched"], [each["role"] for each in held["rows"]]) == (2, ["consumer"])
     for query, status, cause in ("", 400, "an address"), ("address=queue:no", 404, "queue:no"):
         response = fetch(broker, f"/api/channel?{query}")
         assert response.status == status and cause in response.text, query
@@ -271,9 +284,10 @@ def test_the_console_and_the_command_line_give_the_same_json(broker):
     assert broker.run("sub", "stream:s", "--group", "g", "--count", 1).status == 0
     wait_until(lambda: not any(api(broker, "survey")["sums"][each]
                                for each in ("producers", "consumers")), "the clients to leave")
-    [listed] = api(broker, "survey", match="stream:s")["channels"]
-    assert without_rates(listed) == without_rates(json.loads(broker.run("ls", "--json").out))
-    assert listed["groups"][0]["backlog"] == 2
+    [listed], [group] = (api(broker, what)["rows"] for what in ("channels", "groups"))
+    assert (group.pop("address"), group["backlog"]) == ("stream:s", 2)
+    assert (without_rates({**listed, "groups": [group]}) ==
+            without_rates(json.loads(broker.run("ls", "--json").out)))
 
 
 def test_actors_are_listed_with_their_parents(broker):
@@ -284,14 +298,26 @@ def test_actors_are_listed_with_their_parents(broker):
     assert all(each["type"] and each["queued"] >= 0 for each in actors.values())
 
 
-def test_of_very_many_channels_those_with_a_backlog_are_listed(processes):
+def test_a_list_is_searched_sorted_and_paged_as_a_whole(processes):
+    def addresses(**query):
+        return [each["address"] for each in get_json(broker, "channels", **query)["rows"]]
+
     broker = processes.broker(*ANY_PORT, "--partitions", 1024)
-    publish(broker, "stream:zebra", stdin=lines(2))
-    assert broker.run("sub", "stream:zebra", "--group", "g", "--count", 1).status == 0
-    survey = api(broker, "survey")
-    assert (len(survey["channels"]), survey["sums"]["channels"]) == (500, 1025)
-    assert survey["channels"][0]["address"] == "stream:zebra"
-    assert len(api(broker, "survey", match="SPACES.1023")["channels"]) == 1
+    publish(broker, "stream:Straße", stdin=lines(2))
+    assert broker.run("sub", "stream:Straße", "--group", "Été", "--count", 1).status == 0
+    assert api(broker, "survey")["sums"]["channels"] == 1025
+    assert addresses() == addresses(internal="used") == ["stream:Straße"]
+    assert addresses(internal="yes", sort="backlog", order="down", limit=1) == ["stream:Straße"]
+    pages = [addresses(internal="yes", skip=skip, limit=500) for skip in (0, 500, 1000, 10 ** 9)]
+    assert len(set(sum(pages, []))) == 1025 and pages[2] == pages[3]
+    assert addresses(match="SPACES.1023") == ["stream:@spaces.1023"]
+    for match in " STRASSE\u00a0", "e\u0301te\u0301", "été straße":
+        assert addresses(match=match) == ["stream:Straße"]
+    assert addresses(match="été spaces") == addresses(match=b"\xff") == []
+    for query, cause in [("sort=colour", "colour"), ("order=x", "up or down"), ("skip=-1", "skip"),
+                         ("limit=0", "1 to 500"), ("limit=501", "1 to 500")]:
+        response = fetch(broker, f"/api/groups?{query}")
+        assert response.status == 400 and cause in response.text, query
 
 
 def test_health_fails_while_it_stops(processes, tmp_path):
@@ -324,6 +350,26 @@ def test_a_cluster_shows_its_projections_and_the_loss_of_its_store(processes, po
     assert response.status == 503 and "the store cannot be read" in response.text
     postgres.start()
     wait_until(lambda: fetch(broker, "/healthz").status == 200, "health")
+
+
+def test_a_node_that_died_is_listed_until_it_is_back_and_one_that_left_is_not(processes, database):
+    def start(name):
+        return processes.broker(*ANY_PORT, "--store", database.url, "--name", name, "--lease", "1s")
+
+    def wait_for_nodes(**lapsed):
+        wait_until(lambda: sorted((each["name"], "lapsed" in each) for each in
+                                  api(a, "survey")["nodes"]) == sorted(lapsed.items()), lapsed)
+
+    b = start("b")
+    b.process.kill()
+    wait_until(lambda: database.sql("select bool_and(expires < now()) from busker.members") == "t",
+               "its lease to run out")
+    a = start("a")
+    wait_for_nodes(a=False, b=True)
+    b.start_again()
+    wait_for_nodes(a=False, b=False)
+    assert b.process.stop() == 0
+    wait_for_nodes(a=False)
 
 
 def test_a_guarded_console_withholds_a_projectors_error(processes, database):

@@ -3,6 +3,7 @@
 #include "http.h"
 #include "program/report.h"
 #include "service/http/address.h"
+#include "survey_cache.h"
 
 #include <busker/runtime.h>
 #include <stdlib.h>
@@ -88,6 +89,7 @@ bsk_err console_serve(console *self, console_broker broker) {
                              .started_ms = bsk_now_ms(broker.rt),
                              .withheld = reason_to_withhold(self, broker)};
     bsk_err err = health_actor_spawn(broker.rt, &common->health_actor);
+    if (!err) err = survey_cache_open(broker.rt, broker.bus, &common->surveys);
     if (!err) err = http_start(&self->server, self->listener);
     if (!err) self->listener = -1;
     return err;
@@ -100,6 +102,7 @@ const char *console_url(const console *self) {
 void console_close(console *self) {
     if (!self) return;
     http_stop(&self->server);
+    survey_cache_close(self->server.common.surveys);
     if (self->listener >= 0) close(self->listener);
     free(self);
 }

@@ -11,19 +11,23 @@ enum { HANDLER_MS = 10000 };
 typedef struct {
     console_broker broker;
     bsk_pid health_actor;
+    struct survey_cache *surveys;
     int64_t started_ms;
     const char *withheld; /* why nothing of a message may be shown, or NULL */
     /* From the query, or NULL: */
-    const char *address, *match, *from, *key;
+    const char *address, *match, *from, *at, *key, *internal;
+    const char *sort, *order, *skip, *limit; /* see ranking.h */
 } http_request;
 
 typedef bsk_err http_handler(const http_request *request, bsk_buffer *out);
 
-http_handler handle_survey;  /* nodes, totals, and the channels whose address holds `match` */
-http_handler handle_channel; /* the one at `address`, with its clients */
-http_handler handle_actors;  /* those of every node */
-http_handler
-    handle_messages; /* a page of the stream at `address`, `from` a place, or else the last */
+http_handler handle_survey;   /* the broker's state, its nodes, and totals */
+http_handler handle_channels; /* a page of those that `match` */
+http_handler handle_groups;   /* the same for groups */
+http_handler handle_channel;  /* the one at `address`, with a page of its clients */
+http_handler handle_actors;   /* those of every node */
+/* A page of the stream at `address`: `from` a place, or around the place `at`, or the last. */
+http_handler handle_messages;
 http_handler handle_latest;    /* that stream's latest value of `key` */
 http_handler handle_scheduled; /* the first of its delayed messages */
 http_handler handle_projections;

@@ -66,14 +66,26 @@ static bsk_err read_parameter(struct MHD_Connection *from, const char *name, con
     return !size || strlen(*out) == size ? BSK_OK : bsk_fail(BSK_EINVAL, "%s holds a NUL", name);
 }
 
+static bsk_err read_query(struct MHD_Connection *from, http_request *into) {
+    const struct {
+        const char *name, **value;
+    } parameters[] = {
+        {"address", &into->address}, {"match", &into->match}, {"from", &into->from},
+        {"at", &into->at},           {"key", &into->key},     {"internal", &into->internal},
+        {"sort", &into->sort},       {"order", &into->order}, {"skip", &into->skip},
+        {"limit", &into->limit},
+    };
+    bsk_err err = BSK_OK;
+    for (size_t i = 0; !err && i < sizeof parameters / sizeof *parameters; i++)
+        err = read_parameter(from, parameters[i].name, parameters[i].value);
+    return err;
+}
+
 static enum MHD_Result reply(const http_server *self, struct MHD_Connection *to, const char *path) {
     http_request request = self->common;
     bsk_buffer body = {0};
     const char *type = PLAIN_TEXT;
-    bsk_err err = read_parameter(to, "address", &request.address);
-    if (!err) err = read_parameter(to, "match", &request.match);
-    if (!err) err = read_parameter(to, "from", &request.from);
-    if (!err) err = read_parameter(to, "key", &request.key);
+    bsk_err err = read_query(to, &request);
     if (!err) err = route(path, &request, &body, &type);
     if (!err) return respond(to, MHD_HTTP_OK, type, body);
     bsk_buffer_free(&body, NULL);

@@ -95,19 +95,28 @@ static bsk_err find_stream(const http_request *request, extent *out) {
 }
 
 /* A time is looked up here: a reader that began after the last message would wait for another. */
-static bsk_err find_offset(const http_request *request, uint64_t *out) {
-    if (parse_count(request->from, out) == BSK_OK) return BSK_OK;
+static bsk_err find_offset(const http_request *request, const char *place, uint64_t *out) {
+    if (parse_count(place, out) == BSK_OK) return BSK_OK;
     int64_t time_ns;
-    if (parse_time_ns(request->from, &time_ns))
+    if (parse_time_ns(place, &time_ns))
         return bsk_fail(BSK_EINVAL, "give an offset, or a time such as 2024-06-01T12:00:00Z");
     return bsk_stream_find_time(request->broker.bus, request->address, time_ns, HANDLER_MS, out);
 }
 
-static bsk_err choose_page(const http_request *request, extent held, extent *out) {
-    uint64_t first = held.end > PAGE ? held.end - PAGE : 0;
-    bsk_err err = request->from ? find_offset(request, &first) : BSK_OK;
-    out->start = first < held.start ? held.start : first < held.end ? first : held.end;
-    out->end = held.end - out->start < PAGE ? held.end : out->start + PAGE;
+static uint64_t clamp(uint64_t offset, extent held) {
+    return offset < held.start ? held.start : offset < held.end ? offset : held.end;
+}
+
+/* Sets `sought` to the offset of the place `at`, or to the nearer end of the stream. */
+static bsk_err choose_page(const http_request *request, extent held, extent *out,
+                           uint64_t *sought) {
+    *sought = held.end;
+    bsk_err err = request->at ? find_offset(request, request->at, sought) : BSK_OK;
+    *sought = clamp(*sought, held);
+    uint64_t end = clamp(*sought + PAGE / 2, held), first = end > PAGE ? end - PAGE : 0;
+    if (!err && request->from) err = find_offset(request, request->from, &first);
+    out->start = clamp(first, held);
+    out->end = clamp(out->start + PAGE, held);
     return err;
 }
 
@@ -135,13 +144,15 @@ static bsk_err read_page(const http_request *request, extent page, document *doc
 
 bsk_err handle_messages(const http_request *request, bsk_buffer *out) {
     extent held = {0}, page;
+    uint64_t sought;
     bsk_err err = check_request(request, "sub");
     if (!err) err = find_stream(request, &held);
-    if (!err) err = choose_page(request, held, &page);
+    if (!err) err = choose_page(request, held, &page, &sought);
     if (err) return err;
     document doc = {.root = json_object()};
     put_count(&doc, doc.root, "first", page.start);
     put_count(&doc, doc.root, "page_size", PAGE);
+    if (request->at) put_count(&doc, doc.root, "sought", sought);
     return document_finish(&doc, read_page(request, page, &doc), out);
 }
 

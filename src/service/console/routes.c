@@ -11,6 +11,8 @@ static const struct {
     {"/healthz", PLAIN_TEXT, handle_health},
     {"/metrics", "text/plain; version=0.0.4; charset=utf-8", handle_metrics},
     {"/api/survey", JSON, handle_survey},
+    {"/api/channels", JSON, handle_channels},
+    {"/api/groups", JSON, handle_groups},
     {"/api/channel", JSON, handle_channel},
     {"/api/messages", JSON, handle_messages},
     {"/api/latest", JSON, handle_latest},

@@ -1,111 +1,42 @@
 /* The console's API for statistics. Its rows are the JSON objects of the command line. */
-#include "handlers.h"
 #include "program/listing.h"
 #include "program/program.h"
+#include "program/times.h"
+#include "ranking.h"
+#include "survey_cache.h"
 
 #include <busker/runtime.h>
-#include <stdlib.h>
-#include <time.h>
+#include <inttypes.h>
 
-/* An answer is bounded, since a page asks every second and a bus may have any number of streams. */
-enum { MOST_CHANNELS = 500, MOST_CLIENTS = 500 };
+enum { OWN_STATE_MS = 1000 };
 
-typedef struct {
-    json_t *row;
-    double priority; /* dead letters, backlog and traffic: the highest are listed */
-} listed_channel;
-
-typedef struct {
-    document doc;
-    listing nodes;
-    listing current; /* the channel whose groups come next; empty if that one is left out */
-    const char *match;
-    uint64_t channels, matched, backlog, dead, stored_bytes, producers, consumers;
-    bool backlog_is_bound;
-    size_t listed_count;
-    bool truncated; /* some channels have been left out, as will any up to `least_priority` */
-    double least_priority;
-    listed_channel listed[2 * MOST_CHANNELS];
-} overview;
-
-static int by_priority(const void *a, const void *b) {
-    double first = ((const listed_channel *)a)->priority;
-    double second = ((const listed_channel *)b)->priority;
-    return (first < second) - (first > second);
-}
-
-static void keep_highest_priority(overview *found) {
-    if (found->listed_count <= MOST_CHANNELS) return;
-    qsort(found->listed, found->listed_count, sizeof *found->listed, by_priority);
-    while (found->listed_count > MOST_CHANNELS)
-        json_decref(found->listed[--found->listed_count].row);
-    found->truncated = true;
-    found->least_priority = found->listed[MOST_CHANNELS - 1].priority;
-}
-
-static void note_channel(void *user, const bsk_channel_info *channel) {
-    overview *found = user;
-    found->channels++;
-    found->backlog += channel->backlog;
-    found->backlog_is_bound |= channel->backlog_is_bound;
-    found->dead += channel->dead;
-    found->stored_bytes += channel->bytes;
-    found->producers += channel->producers;
-    found->consumers += channel->consumers;
-    json_array_clear(found->current.doc.root);
-    if (found->match && !strcasestr(channel->address, found->match)) return;
-    found->matched++;
-    if (found->listed_count == 2 * MOST_CHANNELS) keep_highest_priority(found);
-    double rate = channel->counts[BSK_COUNT_PUBLISHED].per_second +
-                  channel->counts[BSK_COUNT_FAILED_PUBLISHES].per_second;
-    double priority =
-        (double)(channel->dead + channel->backlog + channel->paused) + (rate > 0 ? rate : 0);
-    if (found->truncated && priority <= found->least_priority) return;
-    list_channel(&found->current, channel);
-    json_t *row = json_incref(listing_last(&found->current));
-    found->listed[found->listed_count++] = (listed_channel){row, priority};
-}
-
-static void note_group(void *user, const bsk_group_info *group) {
-    overview *found = user;
-    if (listing_last(&found->current)) list_group(&found->current, group);
-}
-
-static void note_node(void *user, const bsk_node_info *node) {
-    list_node(&((overview *)user)->nodes, node);
-}
-
-static void note_store(void *user, const bsk_store_usage *usage) {
-    overview *found = user;
-    json_t *row = put(&found->doc, found->doc.root, "store", json_object());
-    stats_of_store(usage, listing_fill(&found->current, row));
-    list_store(&found->current, usage);
-}
-
-static void put_channels(overview *found) {
-    keep_highest_priority(found);
-    json_t *channels = put(&found->doc, found->doc.root, "channels", json_array());
-    for (size_t i = 0; i < found->listed_count; i++)
-        push(&found->doc, channels, found->listed[i].row);
-}
-
-static void sum_up(overview *found) {
-    document *doc = &found->doc;
+static void put_sums(document *doc, const snapshot *all) {
     json_t *sums = put(doc, doc->root, "sums", json_object());
-    put_count(doc, sums, "channels", found->channels);
-    put_count(doc, sums, "matched", found->matched);
-    put_count(doc, sums, "backlog", found->backlog);
-    put_flag(doc, sums, "backlog_is_bound", found->backlog_is_bound);
-    put_count(doc, sums, "dead", found->dead);
-    put_count(doc, sums, "bytes", found->stored_bytes);
-    put_count(doc, sums, "producers", found->producers);
-    put_count(doc, sums, "consumers", found->consumers);
+    put_count(doc, sums, "channels", snapshot_count(&all->channels));
+    put_count(doc, sums, "groups", snapshot_count(&all->groups));
+    put_count(doc, sums, "backlog", all->sums.backlog);
+    put_flag(doc, sums, "backlog_is_bound", all->sums.backlog_is_bound);
+    put_count(doc, sums, "dead", all->sums.dead);
+    put_count(doc, sums, "bytes", all->sums.bytes);
+    put_count(doc, sums, "producers", all->sums.producers);
+    put_count(doc, sums, "consumers", all->sums.consumers);
+}
+
+static void describe_bus(document *doc, const snapshot *all) {
+    listing nodes = {.doc.root = json_array()};
+    for (size_t i = 0; i < snapshot_count(&all->nodes); i++)
+        list_node(&nodes, snapshot_at(&all->nodes, i));
+    if (all->has_store)
+        stats_of_store(&all->store,
+                       listing_fill(&nodes, put(doc, doc->root, "store", json_object())));
+    put(doc, doc->root, "nodes", nodes.doc.root);
+    doc->incomplete |= nodes.doc.incomplete;
+    put_time_ms(doc, doc->root, "surveyed", all->time_ns);
+    put_sums(doc, all);
 }
 
 /* Includes the broker's time, so that a browser with a wrong clock still shows the right ages. */
 static void describe_broker(document *doc, const http_request *request) {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
     json_t *broker = put(doc, doc->root, "broker", json_object());
     put_text(doc, broker, "program", program.name);
     put_text(doc, broker, "name", request->broker.name);
@@ -114,41 +45,104 @@ static void describe_broker(document *doc, const http_request *request) {
     put_text(doc, broker, "version", bsk_version());
     put_count(doc, broker, "uptime",
               (uint64_t)(bsk_now_ms(request->broker.rt) - request->started_ms));
-    put_time_ms(doc, broker, "now", now.tv_sec * INT64_C(1000000000) + now.tv_nsec);
+    put_time_ms(doc, broker, "now", time_now_ns());
 }
 
+static void note_cut_off(void *user, const bsk_node_info *node) {
+    *(bool *)user = *node->error != '\0';
+}
+
+static void put_trouble(document *doc, const char *kind, const char *detail) {
+    json_t *trouble = put(doc, doc->root, "trouble", json_object());
+    put_text(doc, trouble, "kind", kind);
+    put_text(doc, trouble, "detail", detail);
+}
+
+/* Says why the snapshot is not up to date, if so. A survey waits long for a silent database, so
+ * the node is also asked whether it still has its lease. */
+static void describe_trouble(document *doc, bsk_bus *bus, const survey_state *state) {
+    bool cut_off = false;
+    bsk_err err = bsk_survey(bus,
+                             BSK_OPTIONS(bsk_survey_options, .user = &cut_off, .node = note_cut_off,
+                                         .counts_only = true),
+                             OWN_STATE_MS);
+    if (cut_off || state->err == BSK_EUNREACHABLE) put_trouble(doc, "database", state->detail);
+    else if (state->err) put_trouble(doc, "failed", state->detail);
+    else if (err || state->overdue) put_trouble(doc, "slow", "");
+}
+
+/* It answers within about two seconds whatever the bus does, so the page can tell a broker that is
+ * in trouble from one that is frozen. Until the first survey has ended, it has no figures. */
 bsk_err handle_survey(const http_request *request, bsk_buffer *out) {
-    overview found = {.doc.root = json_object(),
-                      .current.omits_keys = request->withheld,
-                      .match = request->match};
-    bsk_err err =
-        bsk_survey(request->broker.bus,
-                   BSK_OPTIONS(bsk_survey_options, .user = &found, .node = note_node,
-                               .channel = note_channel, .group = note_group, .store = note_store),
-                   HANDLER_MS);
-    put(&found.doc, found.doc.root, "nodes", found.nodes.doc.root);
-    put_channels(&found);
-    sum_up(&found);
-    describe_broker(&found.doc, request);
-    err = listing_check(&found.nodes, listing_check(&found.current, err));
-    listing_free(&found.current);
-    return document_finish(&found.doc, err, out);
+    survey_state state = survey_cache_get(request->surveys);
+    document doc = {.root = json_object()};
+    if (state.latest) describe_bus(&doc, state.latest);
+    survey_cache_release(request->surveys, state.latest);
+    describe_trouble(&doc, request->broker.bus, &state);
+    describe_broker(&doc, request);
+    return document_finish(&doc, BSK_OK, out);
 }
 
-static void list_first_clients(void *user, const bsk_client_info *client) {
-    if (json_array_size(json_object_get(listing_last(user), "clients")) < MOST_CLIENTS)
-        list_client(user, client);
+static sort_key field_key(const json_t *row, const char *field) {
+    const json_t *value = json_object_get(row, field);
+    return (sort_key){json_number_value(value),
+                      json_is_string(value) ? json_string_value(value) : ""};
+}
+
+#define CLIENT_KEY(field)                             \
+    static sort_key client_##field(const void *row) { \
+        return field_key(row, #field);                \
+    }
+CLIENT_KEY(role)
+CLIENT_KEY(group)
+CLIENT_KEY(sender)
+CLIENT_KEY(pid)
+CLIENT_KEY(held)
+
+static const sort_column client_columns[] = {
+    {"role", client_role}, {"group", client_group}, {"sender", client_sender},
+    {"pid", client_pid},   {"held", client_held},   {0},
+};
+
+static void add_client(void *user, const void *row) {
+    document *rows = user;
+    push(rows, rows->root, json_incref((json_t *)row));
+}
+
+/* Replaces the channel's array of clients with one page of it. */
+static void page_clients(document *doc, json_t *channel, ranking *ranked) {
+    const json_t *all = json_object_get(channel, "clients");
+    for (size_t i = 0; i < json_array_size(all); i++) ranking_add(ranked, json_array_get(all, i));
+    document rows = {.root = json_array()};
+    json_t *page = json_object();
+    ranking_finish(ranked, doc, page, add_client, &rows);
+    doc->incomplete |= rows.incomplete;
+    put(doc, page, "rows", rows.root);
+    put(doc, channel, "clients", page);
+}
+
+/* The identity is text, because JavaScript's numbers cannot hold it. */
+static void list_channel_with_identity(void *user, const bsk_channel_info *channel) {
+    listing *found = user;
+    list_channel(found, channel);
+    if (channel->identity)
+        put(&found->doc, found->row, "identity", json_sprintf("%" PRIu64, channel->identity));
 }
 
 bsk_err handle_channel(const http_request *request, bsk_buffer *out) {
     if (!request->address) return bsk_fail(BSK_EINVAL, "the query needs an address");
     listing found = {.doc.root = json_array(), .omits_keys = request->withheld};
-    bsk_err err =
-        bsk_survey(request->broker.bus,
-                   BSK_OPTIONS(bsk_survey_options, .user = &found, .address = request->address,
-                               .store = list_store, .channel = list_channel, .group = list_group,
-                               .client = list_first_clients),
-                   HANDLER_MS);
+    ranking clients;
+    bsk_err err = ranking_init(&clients, request, client_columns);
+    if (!err)
+        err =
+            bsk_survey(request->broker.bus,
+                       BSK_OPTIONS(bsk_survey_options, .user = &found, .address = request->address,
+                                   .store = list_store, .channel = list_channel_with_identity,
+                                   .group = list_group, .client = list_client),
+                       HANDLER_MS);
+    if (!err) page_clients(&found.doc, listing_last(&found), &clients);
+    ranking_free(&clients);
     return document_finish(&found.doc, err, out);
 }
 

@@ -21,19 +21,27 @@ function create(wanted) {
 function setAttributes(element, before, after) {
   for (const name of Object.keys({...before, ...after})) {
     const value = after[name];
-    if (name === 'key' || value === before[name]) continue;
+    if (name === 'key' || name === 'value' || value === before[name]) continue;
     if (name.startsWith('on')) element[name] = value;
     else if (isPresent(value)) element.setAttribute(name, value === true ? '' : value);
     else element.removeAttribute(name);
   }
 }
 
+// Once the user has typed, a field no longer shows its `value` attribute, so the property is set.
+// What is being typed is left alone until the description changes.
+function setValue(input, before, value) {
+  if (input.value !== value && (value !== before || input !== document.activeElement)) input.value = value;
+}
+
 function update(node, wanted) {
   if (!wanted.tag) {
     if (node.data !== wanted.text) node.data = wanted.text;
   } else {
-    setAttributes(node, shown.has(node) ? shown.get(node).attributes : {}, wanted.attributes);
-    render(node, wanted.children);
+    const before = shown.has(node) ? shown.get(node).attributes : {};
+    setAttributes(node, before, wanted.attributes);
+    if ('value' in wanted.attributes) setValue(node, before.value, wanted.attributes.value);
+    renderChildren(node, wanted.children);
   }
   shown.set(node, wanted);
 }
@@ -48,7 +56,7 @@ function identify(children) {
   });
 }
 
-export function render(parent, children) {
+function renderChildren(parent, children) {
   const wanted = identify([children]);
   const nodes = new Map(wanted.map(child => [child.identity, null]));
   for (const node of [...parent.childNodes]) {
@@ -56,7 +64,6 @@ export function render(parent, children) {
     if (nodes.has(identity)) nodes.set(identity, node);
     else node.remove();
   }
-  const focused = document.activeElement;
   let place = parent.firstChild;
   for (const child of wanted) {
     const node = nodes.get(child.identity) || create(child);
@@ -64,7 +71,24 @@ export function render(parent, children) {
     if (node === place) place = place.nextSibling;
     else parent.insertBefore(node, place);
   }
-  if (focused && focused !== document.activeElement) focused.focus({preventScroll: true}); // it moved
+}
+
+// The first control in the nearest of these elements that is still on the page and has one.
+function nearestControl(ancestors) {
+  const controls = ancestors.filter(each => each.isConnected).map(each =>
+    (each.matches('main') ? each : each.querySelector('a, button, input, summary')));
+  return controls.find(Boolean);
+}
+
+// A browser drops the focus of an element that is moved or removed, and Tab would then start again
+// from the top of the page.
+export function render(parent, children) {
+  const focused = parent.contains(document.activeElement) && document.activeElement;
+  const ancestors = [];
+  for (let each = focused; each && parent.contains(each); each = each.parentNode) ancestors.push(each);
+  renderChildren(parent, children);
+  if (!focused || focused === document.activeElement) return;
+  (focused.isConnected ? focused : nearestControl(ancestors))?.focus({preventScroll: true});
 }
 
 // For a handler that has changed what should be shown.

@@ -6,7 +6,10 @@ const compact = new Intl.NumberFormat('en', {notation: 'compact', maximumSignifi
 export const count = value => exact.format(value);
 export const short = value => compact.format(value < 10 ? Math.round(value * 10) / 10 : value);
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? '' : 's'}`;
+export const sentence = text => text.replace(/^./, first => first.toUpperCase()).replace(/\.?$/, '.');
 export const sum = (rows, of) => rows.reduce((total, row) => total + (of(row) ?? 0), 0);
+
+export const nodeName = (node, broker) => node.name || (node.asked && broker.name) || node.id;
 
 // A group with a filter has not looked at all of its backlog, so fewer messages may match.
 export const bound = row => (row.backlog_is_bound ? '≤ ' : '');

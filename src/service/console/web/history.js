@@ -14,7 +14,7 @@ function append(samples, sample, spanMs) {
   return samples;
 }
 
-function sampleOf(time, sources, backlog) {
+export function sampleOf(time, sources, backlog) {
   const rate = name => sum(sources, source => source.per_second?.[name]);
   return {time, backlog, published: rate('published'), delivered: rate('delivered'),
     failed: rate('failed'), bytes: rate('published_bytes')};
@@ -23,13 +23,16 @@ function sampleOf(time, sources, backlog) {
 export const busHistory = () => bus;
 export const channelHistory = address => channels.get(address) || [];
 
-export function record(survey) {
-  const {now} = survey.broker;
-  append(bus, sampleOf(now, survey.nodes, survey.sums.backlog), BUS_SPAN_MS);
-  for (const channel of survey.channels) {
+export function record({broker, nodes, sums}) {
+  append(bus, sampleOf(broker.now, nodes, sums.backlog), BUS_SPAN_MS);
+  channels = new Map([...channels]
+    .filter(([, samples]) => samples[samples.length - 1].time > broker.now - CHANNEL_SPAN_MS));
+}
+
+// A channel has a history only for the time that a page has shown it.
+export function recordChannels(rows, now) {
+  for (const channel of rows) {
     const sample = sampleOf(now, [channel], channel.backlog);
     channels.set(channel.address, append(channelHistory(channel.address), sample, CHANNEL_SPAN_MS));
   }
-  channels = new Map([...channels]
-    .filter(([, samples]) => samples[samples.length - 1].time > now - CHANNEL_SPAN_MS));
 }

@@ -9,11 +9,18 @@ function actionFor(key) {
   return key === 't' && toggleTheme;
 }
 
+// Some browsers clear a search field on Escape and some do not, and none reports it after a blur.
+function clearAndLeave(input) {
+  input.value = '';
+  input.dispatchEvent(new Event('input'));
+  document.querySelector('main').focus({preventScroll: true});
+}
+
 export function startKeys() {
   document.addEventListener('keydown', event => {
-    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector('dialog').open) return;
     if (event.target instanceof HTMLInputElement) {
-      if (event.key === 'Escape') document.querySelector('main').focus();
+      if (event.key === 'Escape' && !event.isComposing) clearAndLeave(event.target);
       return;
     }
     const action = actionFor(event.key);

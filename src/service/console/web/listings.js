@@ -1,15 +1,20 @@
-// The tables of channels and of groups, which several pages show, whole or in brief.
+// The columns for lists of channels and of groups, which several pages show, whole or in brief.
+import {ask} from './api.js';
 import {h} from './dom.js';
 import {bound, count, short, size, visible} from './format.js';
-import {channelHistory} from './history.js';
-import {age, amount, badge, channelLink, empty, gauge, note, nothing} from './parts.js';
+import {channelHistory, recordChannels} from './history.js';
+import {age, amount, badge, channelLink, empty, gauge, nothing} from './parts.js';
 import {sparkline} from './plot.js';
-import {numbers, table} from './table.js';
+import {field} from './table.js';
 
 // An application's partition logs and views. The built-in Spaces always have some.
-export const isInternal = channel => /^\w+:@/.test(channel.address);
+export const isInternal = address => /^\w+:@/.test(address);
 
-export const groupsOf = channels => channels.flatMap(({address, groups = []}) => groups.map(group => ({...group, address})));
+export async function askChannels(query, {broker}, signal) {
+  const page = await ask('channels', query, signal);
+  recordChannels(page.rows, broker.now);
+  return page;
+}
 
 export function stateBadge(each) {
   if (each.paused) return badge('paused', 'amber');
@@ -21,41 +26,39 @@ export function stateBadge(each) {
 }
 
 const rate = (title, name, kind) => ({
-  title, kind: `number ${kind}`, value: row => row.per_second[name],
+  title, kind: `number ${kind}`, sort: name,
   cell: row => (row.per_second[name] >= 0.05 ? short(row.per_second[name]) : amount(0)),
 });
 
 function backlog(title, rows) {
   const most = rows.reduce((largest, row) => Math.max(largest, row.backlog), 0);
-  return {title, kind: 'number', value: row => row.backlog, cell: row => [bound(row), gauge(row.backlog, most)]};
+  return {...field(title, 'backlog'), cell: row => [bound(row), gauge(row.backlog, most)]};
 }
 
-const oldest = now => ({title: 'Oldest', kind: 'number minor',
+const oldest = now => ({title: 'Oldest', kind: 'number minor', sort: 'oldest',
   value: row => (row.oldest ? now - Date.parse(row.oldest) : 0), cell: row => age(row.oldest, now)});
 
-export function channelTable(rows, now, brief) {
+export function channelLayout(rows, now, brief) {
   const columns = [
-    {title: 'Channel', kind: 'wraps', value: row => row.address,
+    {title: 'Channel', kind: 'wraps', sort: 'address',
       cell: row => [channelLink(row.address), row.paused && [' ', badge('paused', 'amber')],
-        row.keeps_latest && [' ', badge('latest', 'blue')]]},
+        row.keeps_latest && [' ', badge('latest', 'blue')],
+        row.matching_group && h('div', {class: 'dim'}, `with the group ${row.matching_group}`)]},
     {title: 'Last minute', kind: 'minor', cell: row => sparkline(channelHistory(row.address))},
     rate('In/s', 'published', ''),
-    !brief && rate('Out/s', 'delivered', 'minor'),
+    rate('Out/s', 'delivered', 'minor'),
     backlog('Backlog', rows),
     ...(brief ? [] : [
       oldest(now),
-      rows.some(row => row.delayed) && numbers('Delayed', row => row.delayed ?? 0, 'minor'),
-      numbers('Producers', row => row.producers, 'minor'),
-      numbers('Consumers', row => row.consumers, 'minor'),
-      {title: 'Dead', kind: 'number', value: row => row.dead ?? 0,
-        cell: row => (row.dead ? badge(count(row.dead), 'red') : amount(0))},
-      {title: 'Stored', kind: 'number minor', value: row => row.bytes || 0,
-        cell: row => ('bytes' in row ? size(row.bytes) : nothing)},
-      rows.some(row => row.owner) && {title: 'Owner', kind: 'minor', value: row => row.owner ?? ''},
+      field('Delayed', 'delayed', 'minor'),
+      field('Producers', 'producers', 'minor'),
+      field('Consumers', 'consumers', 'minor'),
+      {...field('Dead', 'dead'), cell: row => (row.dead ? badge(count(row.dead), 'red') : amount(0))},
+      {...field('Stored', 'bytes', 'minor'), cell: row => ('bytes' in row ? size(row.bytes) : nothing)},
+      rows.some(row => row.owner) && {title: 'Owner', kind: 'minor', sort: 'owner', cell: row => row.owner},
     ]),
   ];
-  return table({columns, rows, key: row => row.address,
-    ...(brief ? {name: 'Busiest channels', sortBy: 'In/s', limit: 6} : {name: 'Channels'})});
+  return {name: brief ? 'Busiest channels' : 'Channels', columns, key: row => row.address};
 }
 
 // A guarded console is not told the patterns.
@@ -66,33 +69,33 @@ function filterOf({filtered, match_keys: keys = [], match_types: types = []}) {
   return keys.length + types.length ? [list('key', keys), list('type', types)] : 'not shown';
 }
 
-export function groupTable(rows, now, brief) {
+// A narrow screen has no columns for the stream and the filter, so they stand below the name.
+const groupName = row => [row.name,
+  h('div', {class: 'narrow'}, channelLink(row.address), row.filtered && h('div', {}, filterOf(row)))];
+
+export function groupLayout(rows, now, brief) {
   const columns = [
-    {title: 'Group', kind: 'wraps', value: row => row.name, cell: row => (brief
+    {title: 'Group', kind: 'wraps', sort: 'name', value: row => row.name, cell: row => (brief
       ? channelLink(row.address, row.name, h('span', {class: 'dim'}, ` ${row.address.slice('stream:'.length)}`))
-      : row.name)},
-    !brief && {title: 'Stream', kind: 'wraps', value: row => row.address, cell: row => channelLink(row.address)},
-    !brief && rows.some(row => row.filtered) && {title: 'Filter', kind: 'wraps', cell: filterOf},
-    {title: 'State', kind: brief ? '' : 'minor', cell: stateBadge},
+      : groupName(row))},
+    !brief && {title: 'Stream', kind: 'wraps minor', sort: 'address', cell: row => channelLink(row.address)},
+    !brief && rows.some(row => row.filtered) && {title: 'Filter', kind: 'wraps minor', cell: filterOf},
+    {title: 'State', cell: stateBadge},
     backlog('Lag', rows),
     ...(brief ? [] : [
       oldest(now),
-      numbers('Offset', row => row.offset, 'minor'),
-      numbers('Held', row => row.held, 'minor'),
-      numbers('Retrying', row => row.retrying, 'minor'),
-      numbers('Blocked', row => row.blocked, 'minor'),
-      rows.some(row => row.expired) && numbers('Expired', row => row.expired, 'minor'),
-      numbers('Consumers', row => row.consumers, 'minor'),
+      field('Offset', 'offset', 'minor'),
+      field('Held', 'held', 'minor'),
+      field('Retrying', 'retrying', 'minor'),
+      field('Blocked', 'blocked', 'minor'),
+      field('Expired', 'expired', 'minor'),
+      field('Consumers', 'consumers', 'minor'),
     ]),
-    {title: 'Dead', kind: 'number', value: row => row.dead, cell: row => (row.dead
+    {...field('Dead', 'dead'), cell: row => (row.dead
       ? channelLink(`${row.address}.dead.${row.name}`, badge(`${count(row.dead)} ›`, 'red')) : amount(0))},
   ];
-  return table({columns, rows, key: row => `${row.address} ${row.name}`, sortBy: 'Lag',
-    ...(brief ? {name: 'Groups furthest behind', limit: 6} : {name: 'Groups'})});
+  return {name: brief ? 'Groups furthest behind' : 'Groups', columns, key: row => `${row.address} ${row.name}`};
 }
-
-export const leftOut = ({sums, channels}) => sums.matched > channels.length && note(
-  `These are of the ${count(channels.length)} busiest of ${count(sums.matched)} channels. Search to find others.`);
 
 export const client = broker => `busker -s '${broker.url.replace(/\/\/(\*|0\.0\.0\.0):/, `//${location.hostname}:`)}'`;
 

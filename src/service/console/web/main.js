@@ -1,5 +1,6 @@
 // Asks the broker again and again, and draws the page that the address names. A page has a `title`
-// and a `view`; it may `load` data of its own, and narrow the survey with `match`.
+// and a `view`, and may `load` data of its own. The survey is asked for apart from that data, so
+// that a slow page cannot hide the broker's state.
 import {ask} from './api.js';
 import {h, render} from './dom.js';
 import {duration} from './format.js';
@@ -12,76 +13,110 @@ import groups from './pages/groups.js';
 import nodes from './pages/nodes.js';
 import overview from './pages/overview.js';
 import projections from './pages/projections.js';
-import {badge, problem} from './parts.js';
+import {badge, note, problem} from './parts.js';
 import {currentRoute, link} from './route.js';
+import {account, checkCaller} from './sign_in.js';
+import {alerts, staleness} from './status.js';
 import {startTheme} from './theme.js';
 
 const PAGES = new Map(Object.entries({'': overview, channels, groups, projections, actors, nodes, channel}));
 const PERIOD_MS = 1000, HIDDEN_PERIOD_MS = 10000;
-const REST = 4; // times as long as it took, so that a large bus is not kept busy answering
+const SILENCE_MS = 3000; // a broker that runs answers the survey within two seconds
+const REST = 4; // times as long as a page's data took, so that a large bus is not kept busy
 
 const main = document.querySelector('main');
-let shown = {}; // {place, page, query, survey, data, error}
-let outage = null, timer, latestRound = 0;
+let survey = null, silent = false, timer = null;
+let shown = {}; // {place, page, query, data, loaded, error, late}; `query` is what `data` was asked with
+let loading = null, loadDue = 0;
 
-function drawFrame(page, survey) {
+function drawFrame(page, stale) {
   render(document.querySelector('nav'), [...PAGES].filter(([, each]) => !each.under).map(([name, each]) =>
     h('a', {href: link(name), 'aria-current': (each === page || name === page.under) && 'page'}, each.title)));
-  render(document.getElementById('status'), outage ? badge('offline', 'dot red') : badge('live', 'dot green'));
+  render(document.getElementById('status'),
+    stale ? badge(stale.label, `dot ${stale.colour}`) : survey && badge('live', 'dot green'));
+  render(document.getElementById('account'), account());
+  render(document.getElementById('alerts'), alerts(survey, stale));
   if (!survey) return;
   const {program, name, url, version, uptime} = survey.broker;
   render(document.getElementById('about'), `${name || program} · ${url} · ${version} · up ${duration(uptime)}`);
-  document.title = `${page.title} · ${name || 'Busker'}`;
+  document.title = `${stale ? `(${stale.label}) ` : ''}${page.title} · ${name || 'Busker'}`;
 }
 
 function draw() {
-  const {page, survey, error} = shown;
-  drawFrame(page || overview, survey);
-  main.classList.toggle('stale', Boolean(outage));
-  render(main, [
-    outage && problem(`Not up to date: ${outage}. Trying again.`),
-    survey && survey.store && survey.store.full && problem('The store is full, so publishes to streams fail.'),
-    error ? problem(error) : survey && page.view(shown),
-  ]);
+  const {page, error, loaded, late} = shown;
+  const stale = staleness(survey, silent, late);
+  drawFrame(page, stale);
+  main.classList.toggle('stale', Boolean(stale));
+  if (error) render(main, problem(error));
+  else if (loaded && survey.sums) render(main, page.view({...shown, survey}));
+  else render(main, !stale && h('div', {class: 'loading'}, note('Loading…')));
 }
 
-async function gather() {
-  const {page: name, query} = currentRoute();
-  const page = PAGES.get(name) || overview;
-  const survey = await ask('survey', {match: (page.match && page.match(query)) || ''});
-  const found = {place: `${name} ${query.address}`, page, query, survey};
+// If the broker is in trouble, the page keeps what it has. Any other refusal replaces the page.
+async function fetchData(page, query, signal) {
   try {
-    return {...found, data: page.load && await page.load(query, survey)};
+    return {query, data: await page.load?.(query, survey, signal), loaded: true, error: null, late: null};
   } catch (error) {
-    return {...found, error: error.message};
+    if (error.status < 500) return {error: error.message, loaded: false, late: null};
+    return {late: error.message};
   }
 }
 
-function show(found) {
-  record(found.survey);
-  if (shown.place && found.place !== shown.place) {
-    render(main, []);
-    main.focus({preventScroll: true});
+async function load() {
+  loading?.abort();
+  const {signal} = loading = new AbortController(), began = performance.now();
+  const watchdog = setTimeout(() => {
+    if (!signal.aborted) shown.late ??= 'the broker is slow to answer';
+    draw();
+  }, SILENCE_MS);
+  const found = await fetchData(shown.page, currentRoute().query, signal);
+  clearTimeout(watchdog);
+  if (signal.aborted) return; // the user has moved on
+  loading = null;
+  loadDue = performance.now() + Math.min(HIDDEN_PERIOD_MS, REST * (performance.now() - began));
+  Object.assign(shown, found);
+  draw();
+}
+
+function navigate() {
+  const {page: name, query} = currentRoute(), place = `${name} ${query.address}`;
+  if (place !== shown.place) {
+    if (shown.place) main.focus({preventScroll: true});
+    shown = {place, page: PAGES.get(name) || overview};
     window.scrollTo(0, 0);
   }
-  shown = found;
+  draw();
+  if (survey?.sums) load();
 }
 
-async function refresh() {
+async function poll() {
   clearTimeout(timer);
-  const round = ++latestRound, began = performance.now();
-  const found = await gather().catch(error => ({outage: error.message}));
-  if (round !== latestRound) return; // the user has moved on
-  const rest = Math.min(HIDDEN_PERIOD_MS, REST * (performance.now() - began));
-  timer = setTimeout(refresh, Math.max(document.hidden ? HIDDEN_PERIOD_MS : PERIOD_MS, rest));
-  outage = found.outage;
-  if (!outage) show(found);
+  timer = null;
+  const watchdog = setTimeout(() => {
+    silent = true;
+    draw();
+  }, SILENCE_MS);
+  const [found] = await Promise.all([ask('survey').catch(() => null), checkCaller()]);
+  clearTimeout(watchdog);
+  timer = setTimeout(poll, document.hidden ? HIDDEN_PERIOD_MS : PERIOD_MS);
+  silent = !found;
+  if (found) survey = {...survey, trouble: null, ...found};
+  if (found?.sums && !found.trouble) record(survey);
+  if (found?.sums && !loading && performance.now() >= loadDue) load();
   draw();
+}
+
+// What the former caller was allowed to see goes at once.
+function changeCaller() {
+  shown = {place: shown.place, page: shown.page};
+  navigate();
 }
 
 startTheme();
 startKeys();
 window.addEventListener('redraw', () => requestAnimationFrame(draw));
-window.addEventListener('hashchange', refresh);
-document.addEventListener('visibilitychange', refresh);
-refresh();
+window.addEventListener('hashchange', navigate);
+window.addEventListener('tokenchange', changeCaller);
+document.addEventListener('visibilitychange', () => timer !== null && poll());
+navigate();
+poll();

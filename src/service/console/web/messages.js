@@ -1,17 +1,16 @@
-// A stream's messages: the browser for its log or its dead letters, latest values, and delayed ones.
+// Showing one message in full, a key's latest value, and a stream's delayed messages.
 import {h} from './dom.js';
 import {count, duration, moment, size, visible} from './format.js';
-import {badge, button, card, note, nothing, problem} from './parts.js';
-import {refine} from './route.js';
+import {card, note, nothing, problem} from './parts.js';
+import {currentRoute, refine} from './route.js';
 import {table} from './table.js';
 
-const PREVIEW_CHARACTERS = 200;
-
-const textOf = excerpt =>
+export const textOf = excerpt =>
   ('hex' in excerpt ? excerpt.hex.replace(/../g, '$& ') : visible(excerpt.text)) +
   (excerpt.shown < excerpt.size ? '…' : '');
 
-const hasExpired = (message, now) => message.expired || message.expires <= now;
+export const headerOf = ({headers}, wanted) => headers.filter(({name}) => name.text === wanted).pop()?.value;
+export const hasExpired = (message, now) => message.expired || message.expires <= now;
 const fromNow = (time, now) => (time - now < 1000 ? 'now' : `in ${duration(time - now)}`);
 
 function expiry(message, now) {
@@ -33,54 +32,14 @@ function facts(message, now) {
   return h('dl', {class: 'facts'}, pairs.map(([name, value]) => [h('dt', {}, name), h('dd', {}, value)]));
 }
 
-const whole = (message, now) => h('div', {}, facts(message, now), h('pre', {}, textOf(message.payload)));
-
-// Opening one stops the page from following the stream, or it would scroll away.
-function row(message, first, redriven, now) {
-  const reason = message.headers.filter(({name}) => name.text === 'busker-reason').pop();
-  return h('details', {key: message.offset, class: 'message'},
-    h('summary', {onclick: () => refine({from: first})},
-      h('code', {}, message.offset),
-      h('span', {class: 'dim minor'}, moment(message.time)),
-      message.key.size > 0 && badge(textOf(message.key), 'blue'),
-      h('code', {class: 'preview'}, textOf(message.payload).slice(0, PREVIEW_CHARACTERS)),
-      redriven.some(({from, to}) => from <= message.offset && message.offset < to) && badge('redriven', 'green'),
-      message.deletes && badge('deletion', 'amber'),
-      hasExpired(message, now) && badge('expired', 'amber'),
-      reason && badge(textOf(reason.value), 'red'),
-      h('span', {class: 'dim minor'}, size(message.payload.size))),
-    whole(message, now));
-}
-
-function controls(stream, {first = stream.end, page_size: step = 0}, query) {
-  const move = (label, from, possible) => h('button', {
-    type: 'button', 'aria-disabled': String(!possible), onclick: () => possible && refine({from}),
-  }, label);
-  return h('div', {class: 'controls'},
-    h('input', {type: 'search', placeholder: 'Go to an offset or a time', 'aria-label': 'Go to an offset or a time',
-      onchange: event => refine({from: event.target.value.trim()})}),
-    move('Oldest', stream.start, first > stream.start),
-    move('Older', Math.max(stream.start, first - step), first > stream.start),
-    move('Newer', first + step, first + step < stream.end),
-    button('Follow', () => refine({from: query.from ? '' : first}), !query.from));
-}
-
-// `page` is what the broker answered, or {error}. `redriven` lists ranges of a dead-letter stream.
-export function messageBrowser(stream, page, query, redriven, now) {
-  const none = stream.start === stream.end ? 'This stream holds no messages.'
-    : `There are none from there on. The last is at offset ${count(stream.end - 1)}.`;
-  return card(/\.dead\.[^.]+$/.test(stream.address) ? 'Dead letters' : 'Messages',
-    controls(stream, page, query),
-    page.error ? problem(page.error) : [
-      [...page.messages].reverse().map(message => row(message, page.first, redriven, now)),
-      page.messages.length === 0 && note(none),
-    ]);
-}
+export const whole = (message, now, ...more) =>
+  h('div', {}, facts(message, now), h('pre', {}, textOf(message.payload)), more);
 
 // `found` is the message, or {error}, once a key has been asked for.
-export function latestValue(found, query, now) {
+export function latestValue(found, now) {
+  const lookUp = event => refine({key: event.target.value});
   const field = h('input', {type: 'search', placeholder: 'Look up a key', 'aria-label': 'Look up a key',
-    value: query.key || '', onchange: event => refine({key: event.target.value})});
+    value: currentRoute().query.key || '', onchange: lookUp, oninput: event => event.target.value || lookUp(event)});
   return card('Latest value', h('div', {class: 'controls'}, field),
     found && (found.error ? note(visible(found.error)) : h('div', {class: 'message latest'}, whole(found, now))));
 }

@@ -1,7 +1,7 @@
 // The small pieces that pages share.
 import {h} from './dom.js';
-import {count, duration} from './format.js';
-import {link, refine} from './route.js';
+import {clock, count, duration} from './format.js';
+import {currentRoute, link, refine} from './route.js';
 
 export const heading = (title, ...controls) =>
   h('div', {key: 'heading', class: 'bar'}, h('h1', {}, title), h('div', {class: 'controls'}, controls));
@@ -12,7 +12,8 @@ export const card = (title, controls, ...body) =>
 export const panel = (...body) => h('section', {key: 'panel', class: 'card'}, body);
 export const note = (...text) => h('p', {class: 'note'}, text);
 export const badge = (text, colour) => h('span', {class: `badge ${colour}`}, text);
-export const problem = text => h('p', {key: text, class: 'problem red', role: 'alert'}, text);
+export const problem = (text, colour = 'red', ...more) =>
+  h('p', {key: text, class: `problem ${colour}`, role: 'alert'}, text, more);
 export const nothing = h('span', {class: 'dim'}, '–');
 
 // Each is [label, figure, detail, colour].
@@ -25,12 +26,21 @@ export const empty = (title, explanation, ...commands) =>
     commands.length > 0 && h('pre', {}, commands.join('\n')));
 
 export const button = (label, onclick, pressed) =>
-  h('button', {type: 'button', onclick, 'aria-pressed': String(pressed)}, label);
+  h('button', {type: 'button', onclick, 'aria-pressed': pressed !== undefined && String(pressed)}, label);
 
-export const search = (label, query) => h('input', {
-  type: 'search', placeholder: label, 'aria-label': label, value: query.match || '',
-  oninput: event => refine({match: event.target.value}),
+// A button that is really disabled would lose the focus.
+export const stepButton = (label, onclick, possible) =>
+  h('button', {type: 'button', 'aria-disabled': String(!possible), onclick: () => possible && onclick()}, label);
+
+// The field shows the URL's text, which may be ahead of the list that the broker last gave.
+export const search = label => h('input', {
+  type: 'search', placeholder: label, 'aria-label': label, value: currentRoute().query.match || '',
+  oninput: event => refine({match: event.target.value, skip: ''}),
 });
+
+// A large bus is surveyed only every few seconds.
+export const surveyAge = ({broker, surveyed}) =>
+  broker.now - surveyed > 3000 && h('span', {key: 'age', class: 'dim'}, `as of ${clock(surveyed)}`);
 
 export const channelLink = (address, ...text) => h('a', {href: link('channel', {address})},
   text.length ? text : [h('span', {class: 'dim'}, address.slice(0, address.indexOf(':') + 1)),

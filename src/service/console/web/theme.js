@@ -1,18 +1,10 @@
 // Light or dark: as the system has it, until the user chooses the other.
+import {withStorage} from './storage.js';
 
 const system = matchMedia('(prefers-color-scheme: dark)');
 const systemTheme = () => (system.matches ? 'dark' : 'light');
 
-// A browser that is set to keep nothing throws, and the choice then lasts as long as the page.
-function withStorage(use) {
-  try {
-    return use(localStorage);
-  } catch (_) {
-    return null;
-  }
-}
-
-let chosen = withStorage(storage => storage.getItem('theme'));
+let chosen = withStorage('localStorage', storage => storage.getItem('theme'));
 
 function apply() {
   const theme = chosen || systemTheme();
@@ -23,7 +15,7 @@ function apply() {
 export function toggleTheme() {
   const other = document.documentElement.dataset.theme === 'dark' ? 'light' : 'dark';
   chosen = other === systemTheme() ? '' : other;
-  withStorage(storage => storage.setItem('theme', chosen));
+  withStorage('localStorage', storage => storage.setItem('theme', chosen));
   apply();
 }
 

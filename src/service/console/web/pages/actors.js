@@ -20,9 +20,13 @@ function grow(actors) {
   return roots;
 }
 
-const matching = (actors, text) => actors.flatMap(actor => {
-  if (`${actor.type} ${actor.name ?? ''} ${actor.pid}`.toLowerCase().includes(text)) return [actor];
-  const children = matching(actor.children, text);
+// As the broker searches channels: for each word, whatever its case or Unicode form.
+const fold = text => text.normalize('NFKC').toUpperCase();
+
+const matching = (actors, words) => actors.flatMap(actor => {
+  const text = fold(`${actor.type} ${actor.name ?? ''} ${actor.pid}`);
+  if (words.every(word => text.includes(word))) return [actor];
+  const children = matching(actor.children, words);
   return children.length ? [{...actor, children, leadsToMatch: true}] : [];
 });
 
@@ -46,18 +50,18 @@ const branches = (actors, depth) => [
   actors.length > MOST_CHILDREN && h('li', {class: 'leaf dim'}, `and ${count(actors.length - MOST_CHILDREN)} more`),
 ];
 
-function tree(node, actors, text) {
+function tree(node, actors, words) {
   const own = actors.filter(actor => actor.pid.startsWith(`${node.id}.`));
-  const roots = matching(grow(own), text);
+  const roots = matching(grow(own), words);
   return card(`Node ${node.name || node.id}`, h('span', {class: 'controls dim'}, plural(own.length, 'actor')),
     roots.length ? h('ul', {class: 'tree'}, branches(roots, 0)) : note(node.error || 'No actor matches.'));
 }
 
 export default {
   title: 'Actors',
-  load: () => ask('actors'),
+  load: (query, survey, signal) => ask('actors', {}, signal),
   view: ({survey, data, query}) => [
-    heading('Supervision tree', search('Search types and names', query)),
-    survey.nodes.map(node => tree(node, data, (query.match || '').toLowerCase())),
+    heading('Supervision tree', search('Search types and names')),
+    survey.nodes.filter(node => !node.lapsed).map(node => tree(node, data, fold(query.match || '').split(/\s+/))),
   ],
 };

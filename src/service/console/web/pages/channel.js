@@ -1,41 +1,34 @@
 // One channel: its figures, groups and clients, and a stream's messages.
 import {ask} from '../api.js';
 import {h} from '../dom.js';
-import {bound, count, duration, plural, short, size, visible} from '../format.js';
-import {CHANNEL_SPAN_MS, channelHistory} from '../history.js';
-import {client, groupTable, groupsOf} from '../listings.js';
-import {latestValue, messageBrowser, scheduledMessages} from '../messages.js';
+import {bound, count, duration, plural, sentence, short, size, visible} from '../format.js';
+import {CHANNEL_SPAN_MS, channelHistory, recordChannels} from '../history.js';
+import {client, groupLayout} from '../listings.js';
+import {messageBrowser, readMessages} from '../message_browser.js';
+import {headerOf, latestValue, scheduledMessages} from '../messages.js';
 import {age, badge, card, channelLink, heading, nothing, note, tiles} from '../parts.js';
 import {plots} from '../plot.js';
-import {numbers, table} from '../table.js';
+import {acceptsTokens, signInButton} from '../sign_in.js';
+import {brokerTable, field, paging, table} from '../table.js';
+import {currentToken} from '../token.js';
 
-let lastRead = {}; // reading counts as delivery, so a page is read again only if it has changed
+const USUAL_CLIENTS = {sort: 'role', order: 'up'};
 
-async function readMessages({address, start, end}, from = '') {
-  const {page} = lastRead;
-  const stays = from && page && page.messages.length === page.page_size && page.first >= start &&
-    page.first + page.page_size <= end;
-  const place = `${address} ${from}`, extent = `${start} ${end}`;
-  if (place === lastRead.place && (stays || extent === lastRead.extent)) return page;
-  try {
-    lastRead = {place, extent, page: await ask('messages', {address, from})};
-    return lastRead.page;
-  } catch (error) {
-    return {error: error.message};
-  }
-}
+// A refusal is shown in its card. Any other failure leaves the whole page as it was.
+const orRefusal = answer => answer.catch(error => {
+  if (error.status < 500) return {error: error.message, denied: error.status === 403};
+  throw error;
+});
 
-const askOrError = (what, query) => ask(what, query).catch(error => ({error: error.message}));
-
-async function readStream(stream, {from, key}) {
-  const {address} = stream;
-  const [page, redriven, latest, scheduled] = await Promise.all([
-    readMessages(stream, from),
-    readRedriven(address),
-    stream.keeps_latest && key && askOrError('latest', {address, key}),
-    stream.delayed > 0 && askOrError('scheduled', {address}),
-  ]);
-  return {page, redriven, latest: latest || null, scheduled};
+async function readStream(stream, query, {broker, nodes}, signal) {
+  if (broker.withheld && !currentToken()) return {withheld: broker.withheld};
+  const {address} = stream, {key} = query;
+  const [page, latest, scheduled] = await Promise.all([
+    readMessages(stream, query, nodes, signal),
+    stream.keeps_latest && key && ask('latest', {address, key}, signal),
+    stream.delayed > 0 && ask('scheduled', {address}, signal),
+  ].map(answer => (answer ? orRefusal(answer) : null)));
+  return page.denied ? {withheld: page.error} : {page, latest, scheduled};
 }
 
 function retention(stream) {
@@ -69,18 +62,23 @@ function figures(channel, now) {
     'end' in channel && ['Stored', size(channel.bytes), retention(channel)]);
 }
 
-function clients(channel) {
-  const rows = channel.clients ?? [];
+function clients(channel, query) {
   const summary = `${plural(channel.producers, 'producer')}, ${plural(channel.consumers, 'consumer')}`;
   const columns = [
-    {title: 'Role', value: row => row.role},
-    {title: 'Group', kind: 'wraps', value: row => row.group ?? '', cell: row => row.group || nothing},
-    {title: 'Key', kind: 'minor', value: row => row.sender ?? '', cell: row => row.sender || nothing},
-    {title: 'PID', kind: 'minor', value: row => row.pid, cell: row => h('code', {}, row.pid)},
-    numbers('Held', row => row.held),
+    {title: 'Role', sort: 'role', cell: row => row.role},
+    {title: 'Group', kind: 'wraps', sort: 'group', cell: row => row.group || nothing},
+    {title: 'Key', kind: 'minor', sort: 'sender', cell: row => row.sender || nothing},
+    {title: 'PID', kind: 'minor', sort: 'pid', cell: row => h('code', {}, row.pid)},
+    field('Held', 'held'),
   ];
   return card('Clients', h('span', {class: 'controls dim'}, summary),
-    rows.length > 0 && table({name: 'Clients', columns, rows, key: row => row.pid}));
+    channel.clients.matched > 0 &&
+      brokerTable({name: 'Clients', columns, key: row => row.pid}, channel.clients, paging(query, USUAL_CLIENTS)));
+}
+
+function groupTable({address, groups = []}, now) {
+  const rows = groups.map(group => ({...group, address}));
+  return rows.length > 0 && card('Groups', null, table({...groupLayout(rows, now), rows, sortBy: 'Lag'}));
 }
 
 const quoted = text => `'${text.replace(/'/g, "'\\''")}'`;
@@ -98,48 +96,58 @@ function waits({address, groups = []}, broker) {
     group.retrying > 0 && [', and make the retries due now with ', command(broker, 'retry', address, group.name)])));
 }
 
-// The stream and the group whose dead letters are at that address, if any.
-const originOf = address => (/^(stream:.+)\.dead\.([^.]+)$/.exec(address) || []).slice(1);
-
-// Dead letters outlive their stream and their group.
-async function readRedriven(address) {
-  const [stream, name] = originOf(address);
-  const [origin] = stream ? await ask('channel', {address: stream}).catch(() => []) : [];
-  return origin?.groups?.find(group => group.name === name)?.redriven ?? [];
+// Gives {stream, name, group} if the address has the form of a group's dead letters. `group` is
+// absent if there is no such group.
+async function readOrigin(address, signal) {
+  const [, stream, name] = /^(stream:.+)\.dead\.([^.]+)$/.exec(address) ?? [];
+  if (!stream) return null;
+  const found = await orRefusal(ask('channel', {address: stream, limit: 1}, signal));
+  return {stream, name, group: found[0]?.groups?.find(group => group.name === name)};
 }
 
-function redriveHint(address, broker) {
-  const [stream, group] = originOf(address);
-  return stream && card('What a group gave up on', null, note(`The group ${group} of `, channelLink(stream),
-    ' gets these again with ', command(broker, 'redrive', stream, group),
-    ', or some of them with ', h('code', {}, '--from'), ' and ', h('code', {}, '--to')));
+// Any stream may have such a name. Dead letters outlive their group, and then only their headers tell.
+const holdsDeadLetters = (origin, page) => Boolean(origin?.group ||
+  (origin && page?.messages?.some(message => headerOf(message, 'busker-origin')?.text === origin.stream)));
+
+function redriveHint({stream, name, group}, broker) {
+  return card('What a group gave up on', null, group
+    ? note(`The group ${name} of `, channelLink(stream), ' gets these again with ', command(broker, 'redrive', stream, name),
+      ', or some of them with ', h('code', {}, '--from'), ' and ', h('code', {}, '--to'))
+    : note(`The group ${name} of ${stream} has been removed.`));
+}
+
+function withheldMessages(title, reason) {
+  const offer = acceptsTokens() && signInButton(currentToken() ? 'Sign in with another token' : 'Sign in');
+  return card(title, h('div', {class: 'controls'}, offer), note(sentence(reason),
+    !currentToken() && [acceptsTokens() ? ' Sign in, or read them with ' : ' Read them with ', h('code', {}, 'busker sub'), '.']));
 }
 
 export default {
   title: 'Channel',
   under: 'channels',
-  match: query => query.address,
-  async load(query, {broker}) {
-    const [channel] = await ask('channel', {address: query.address || ''});
-    return {channel, ...('end' in channel && !broker.withheld && await readStream(channel, query))};
+  async load(query, survey, signal) {
+    const [channel] = await ask('channel', {address: query.address || '', ...paging(query, USUAL_CLIENTS)}, signal);
+    recordChannels([channel], survey.broker.now);
+    if (channel.kind !== 'stream') return {channel};
+    const [origin, read] = await Promise.all([readOrigin(channel.address, signal), readStream(channel, query, survey, signal)]);
+    return {channel, origin, ...read};
   },
   view({survey: {broker}, data, query}) {
-    const {channel, page, redriven, latest, scheduled} = data;
-    const hint = redriveHint(channel.address, broker);
+    const {channel, origin, withheld, page, latest, scheduled} = data;
+    const dead = holdsDeadLetters(origin, page), title = dead ? 'Dead letters' : 'Messages';
     return [
       heading(channel.address, channel.paused && badge('paused', 'amber'), rules(channel),
         channel.owner && badge(`on ${channel.owner}`, 'dim')),
       figures(channel, broker.now),
-      hint || plots(channelHistory(channel.address), CHANNEL_SPAN_MS),
-      channel.groups?.length > 0 && card('Groups', null, groupTable(groupsOf([channel]), broker.now)),
+      dead ? redriveHint(origin, broker) : plots(channelHistory(channel.address), CHANNEL_SPAN_MS),
+      groupTable(channel, broker.now),
       waits(channel, broker),
-      page && messageBrowser(channel, page, query, redriven, broker.now),
-      page && channel.keeps_latest && latestValue(latest, query, broker.now),
+      page && messageBrowser(title, channel, page, query, origin?.group?.redriven ?? [], broker.now),
+      page && channel.keeps_latest && latestValue(latest, broker.now),
       scheduled && scheduledMessages(channel, scheduled, broker.now,
         h('code', {}, `${client(broker)} scheduled ${quoted(channel.address)}`)),
-      'end' in channel && broker.withheld && card('Messages', null,
-        note(`Here ${broker.withheld}. Read them with `, h('code', {}, 'busker sub'), '.')),
-      clients(channel),
+      withheld && withheldMessages(title, withheld),
+      clients(channel, query),
     ];
   },
 };

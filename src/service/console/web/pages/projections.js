@@ -19,7 +19,7 @@ function stateOf({parts, lag}) {
 }
 
 function projectors(rows) {
-  const most = Math.max(...rows.map(row => row.lag));
+  const most = rows.reduce((largest, row) => Math.max(largest, row.lag), 0);
   return table({name: 'Projections', rows, key: row => row.name, columns: [
     {title: 'Projector', kind: 'wraps', value: row => row.name},
     {title: 'State', cell: stateOf},
@@ -30,7 +30,7 @@ function projectors(rows) {
   ]});
 }
 
-const troubles = rows => table({name: 'Troubles', rows, key: row => `${nameOf(row)} ${row.partition}`, columns: [
+const troubles = rows => table({name: 'Troubles', kind: 'stacks', rows, key: row => `${nameOf(row)} ${row.partition}`, columns: [
   {title: 'Projector', kind: 'wraps', value: nameOf},
   {title: 'Partition', kind: 'number', value: row => row.partition},
   {title: 'Where', cell: row => row.state === 'stuck' && `offset ${count(row.error_offset)}, ${plural(row.attempts, 'attempt')}`},
@@ -39,7 +39,7 @@ const troubles = rows => table({name: 'Troubles', rows, key: row => `${nameOf(ro
 
 export default {
   title: 'Projections',
-  load: () => ask('projections'),
+  load: (query, survey, signal) => ask('projections', {}, signal),
   view({data: projections}) {
     const troubled = projections.filter(row => ['stuck', 'unknown'].includes(row.state));
     return [
