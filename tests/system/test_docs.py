@@ -1,4 +1,4 @@
-"""The manual's links, and the tests behind its promises."""
+"""The manual's links, the tests behind its promises, and its index of functions."""
 
 import re
 from pathlib import Path
@@ -71,3 +71,23 @@ def test_the_tests_behind_the_promises_exist():
              for text, file, _ in links(ROOT / "tests/README.md") if file.suffix != ".md"]
     assert named
     assert [f"{file.name}: {name}" for file, name in named if name not in cases_in(file)] == []
+
+
+def declared_in(header):
+    """Its functions, and its macros that take arguments. A name that ends in "_" is private."""
+    source = header.read_text()
+    names = re.findall(r"^(?:(?:BSK_API|static inline)\s[^(;]*?|#define )(\w+)\(", source, re.M)
+    names += re.findall(r"^BSK_API \w+ (\w+);", source, re.M)  # by a typedef of its signature
+    return {name for name in names if not name.endswith("_")} - {"BSK_PRINTF"}
+
+
+def test_the_index_has_a_line_for_each_function_under_its_header():
+    index = (ROOT / "docs/reference/functions.md").read_text()
+    listed = {(header, name)
+              for header, table in re.findall(r"^### \[(.*?)\](.*?)(?=^#|\Z)", index, re.S | re.M)
+              for names in re.findall(r"^\| (`.*?`) \| \w", table, re.M)
+              for name in re.findall(r"\w+", names)}
+    declared = {(header.name, name) for header in ROOT.glob("include/busker/*.h")
+                for name in declared_in(header)}
+    assert ("actor.h", "bsk_spawn") in declared
+    assert listed == declared
