@@ -62,7 +62,8 @@ def test_first_stream_is_the_manuals_and_goes_on_where_it_stopped(processes):
     ("projections.md", "first_projection", "back: 1\nfront: 4\n"),
 ])
 def test_a_page_opens_with_an_application_that_goes_on(processes, page, example, second_run):
-    program, output = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/guide" / page).read_text(), re.S)[:2]
+    manual = (ROOT / "docs/guide" / page).read_text()
+    program, output = re.findall(r"```\w+\n(.*?)```", manual, re.S)[:2]
     assert program == (ROOT / "examples" / f"{example}.c").read_text()
     for expected in output, second_run:
         assert output_of(processes.run(EXAMPLES / example)) == expected
