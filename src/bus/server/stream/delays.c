@@ -106,8 +106,8 @@ static bsk_err update_rows_of(bsk_plan *plan, const bsk_batch *row) {
     for (uint32_t i = 0; i < row->count; i++) {
         bsk_append_options options = bsk_append_options_of(bsk_batch_meta(row, i));
         if (bsk_append_options_check(&options)) return bsk_wrap(BSK_EDAMAGED, "a delayed message");
-        bsk_cached_row *id = options.id.size ? bsk_id_row(plan, row->sender, options.id) : NULL;
-        if (id) bsk_id_take(plan, id, plan->next_offset + i, plan->now_ms);
+        bsk_planned_id *id = options.id.size ? bsk_plan_id(plan, row->sender, options.id) : NULL;
+        if (id) bsk_id_take(id, plan->next_offset + i, plan->now_ms);
         bsk_cached_row *schedule =
             options.schedule.size ? bsk_schedule_row(plan, bsk_text(row->sender), options.schedule)
                                   : NULL;
@@ -154,6 +154,7 @@ bsk_err bsk_delays_move_due(bsk_plan *plan, const bsk_read_env *env) {
         env->store, (bsk_side_scan){BSK_DELAYED_TABLE, bsk_side_bytes(&prefix),
                                     bsk_side_bytes(&from), move_row, &move, &move.stopped});
     if (!err) err = seal_record(&move);
+    if (!err && plan->ids.count) err = bsk_ids_load(plan, env);
     if (!move.stopped) plan->state.delayed = 0;
     bsk_batch_unref(move.first.batch);
     bsk_open_batch_free(&move.record, env->mem);

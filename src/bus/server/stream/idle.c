@@ -6,7 +6,8 @@ enum { STAY_MS = 10000 };
 enum { ACTORS_BYTES = 16 << 10 }; /* a generous guess at the channel and its mail */
 
 static size_t memory_held(const bsk_stream *stream) {
-    size_t bytes = ACTORS_BYTES + stream->producers.count * sizeof(bsk_producer_state);
+    size_t bytes = ACTORS_BYTES + stream->producers.count * sizeof(bsk_producer_state) +
+                   stream->side.ids.cached_bytes;
     BSK_FOR_EACH (bsk_producer_state, producer, &stream->producers.entries, entry.order)
         bytes += producer->results.storage.capacity;
     BSK_FOR_EACH (bsk_named_producer, named, &stream->names.entries, entry.order)

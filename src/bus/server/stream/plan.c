@@ -13,14 +13,15 @@ void bsk_plan_append(bsk_plan *plan, bsk_slice slice) {
 
 /* The rows that one message depends on; each is NULL if it does not. */
 typedef struct {
-    bsk_cached_row *id, *schedule, *latest;
+    bsk_planned_id *id;
+    bsk_cached_row *schedule, *latest;
 } message_rows;
 
 static bsk_err rows_of(bsk_plan *plan, const bsk_append *append, const bsk_append_options *options,
                        message_rows *out) {
     const char *sender = append->slice.batch->sender;
     *out = (message_rows){0};
-    if (options->id.size) out->id = bsk_id_row(plan, sender, options->id);
+    if (options->id.size) out->id = bsk_plan_id(plan, sender, options->id);
     if (options->schedule.size)
         out->schedule = bsk_schedule_row(plan, bsk_text(sender), options->schedule);
     if (options->expect && plan->state.latest_generation)
@@ -52,7 +53,7 @@ static bsk_err fetch_rows(bsk_plan *plan, const bsk_read_env *env) {
             err = rows_of(plan, append, &options, &(message_rows){0});
         }
     }
-    if (!err) err = bsk_row_cache_fetch(&plan->ids, env->store);
+    if (!err) err = bsk_ids_fetch(plan, env);
     if (!err) err = bsk_row_cache_fetch(&plan->schedules, env->store);
     return err ? err : bsk_row_cache_fetch(&plan->latest, env->store);
 }
@@ -65,19 +66,20 @@ static bsk_result judge(bsk_plan *plan, const bsk_append *append, uint32_t index
     uint64_t latest = rows.latest && rows.latest->present ? rows.latest->numbers[0] : BSK_NO_OFFSET;
     if (options->position_only) {
         result.kind = BSK_RESULT(DELAYED);
-    } else if (rows.id && bsk_id_is_taken(plan, rows.id, &result.offset)) {
+    } else if (rows.id && bsk_id_is_within_window(plan, &rows.id->id)) {
         result.kind = BSK_RESULT(DUPLICATE);
+        result.offset = rows.id->id.end - 1;
     } else if (options->expect && (!rows.latest || options->expect != bsk_expectation(latest))) {
         result.kind = rows.latest ? BSK_RESULT(CONFLICT) : BSK_RESULT(NO_LATEST);
         result.offset = latest;
     } else if (bsk_is_delayed(options)) {
         result.kind = BSK_RESULT(DELAYED);
         int64_t due_ms = bsk_delay(plan, one, append->producer, options, rows.schedule);
-        if (rows.id) bsk_id_take(plan, rows.id, BSK_NO_OFFSET, due_ms);
+        if (rows.id) bsk_id_take(rows.id, BSK_NO_OFFSET, due_ms);
     } else {
         result.offset = plan->next_offset;
         bsk_plan_append(plan, one);
-        if (rows.id) bsk_id_take(plan, rows.id, result.offset, plan->now_ms);
+        if (rows.id) bsk_id_take(rows.id, result.offset, plan->now_ms);
     }
     return result;
 }
@@ -118,12 +120,13 @@ bsk_err bsk_plan_run(bsk_plan *plan, const bsk_read_env *env) {
     plan->step = BSK_STEP_MOVE_DUE;
     if (plan->moves_due && (err = bsk_delays_move_due(plan, env))) return err;
     plan->step = BSK_STEP_SWEEP;
-    if (plan->sweeps && (err = bsk_ids_sweep(plan, env, messages))) return err;
+    if (plan->sweeps && (err = bsk_ids_merge(plan, env, messages))) return err;
     plan->step = BSK_STEP_CANCEL;
     if (plan->cancels && (err = bsk_delays_cancel(plan, env))) return err;
     plan->step = BSK_STEP_JUDGE;
     plan->appends_judged = count_ready_appends(plan);
     err = fetch_rows(plan, env);
     if (!err) err = judge_appends(plan, env->mem);
+    if (!err) err = bsk_ids_finish(plan, env);
     return !err && plan->change->incomplete ? bsk_no_memory() : err;
 }

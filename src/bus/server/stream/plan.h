@@ -5,7 +5,7 @@
  * memory, until that write is stored. In order, it
  *   1. takes into the latest values what the log has gained (latest.c),
  *   2. moves the delayed messages that are due to the log (delays.c),
- *   3. erases some ids whose window has passed (ids.c),
+ *   3. merges runs of ids, and drops the ids whose window has passed (id_merges.c),
  *   4. withdraws a delayed message, if that has been asked, and
  *   5. judges the publishers' messages (plan.c).
  * The first four are its upkeep, for which a write is made even if nobody publishes. */
@@ -29,6 +29,13 @@ typedef struct {
     int64_t due_ms, expires_ms;
 } bsk_delayed_run;
 
+/* An id that the write reads or takes. Its `since_ms` is 0 if it is not stored. */
+typedef struct {
+    bsk_entry entry;
+    bsk_stored_id id;
+    bool is_new; /* the write stores it */
+} bsk_planned_id;
+
 typedef struct bsk_plan {
     bsk_change *change;
     bsk_bytes address;
@@ -41,12 +48,14 @@ typedef struct bsk_plan {
     /* As they will be after the write. */
     bsk_side_state state;
     int64_t next_due_ms;
-    bsk_side_key sweep_from;
-    bool ids_remain;
+    bsk_buffer id_runs; /* once `has_id_runs` */
     bsk_cancellation cancellation;
     uint64_t next_offset;
 
-    bsk_row_cache ids, schedules, latest;
+    bsk_id_index *id_index; /* the stream's */
+    bsk_table ids;          /* of bsk_planned_id */
+    bool has_id_runs, has_merged;
+    bsk_row_cache schedules, latest;
     bool has_expectations;
     uint64_t indexed; /* messages */
     bsk_buffer due;   /* of bsk_due_record; they come first in the write */
@@ -90,13 +99,21 @@ bsk_err bsk_plan_run(bsk_plan *plan, const bsk_read_env *env);
 /* Gives the slice's messages the next offsets, which later expectations must see. */
 void bsk_plan_append(bsk_plan *plan, bsk_slice slice);
 
-/* In ids.c. The first gives the row of a sender's id; NULL if there is no memory. */
-bsk_cached_row *bsk_id_row(bsk_plan *plan, const char *sender, bsk_bytes id);
+/* In ids.c. The first finds or adds a sender's id; NULL if there is no memory. */
+bsk_planned_id *bsk_plan_id(bsk_plan *plan, const char *sender, bsk_bytes id);
+bool bsk_id_is_within_window(const bsk_plan *plan, const bsk_stored_id *id);
+void bsk_id_take(bsk_planned_id *planned, uint64_t offset, int64_t since_ms);
+bsk_id_table bsk_ids_of(const bsk_plan *plan, const bsk_read_env *env);
 
-/* Whether the id is within its window, and if so the offset of the message that has it. */
-bool bsk_id_is_taken(const bsk_plan *plan, const bsk_cached_row *row, uint64_t *offset);
-void bsk_id_take(bsk_plan *plan, bsk_cached_row *row, uint64_t offset, int64_t since_ms);
-bsk_err bsk_ids_sweep(bsk_plan *plan, const bsk_read_env *env, size_t messages);
+/* The first fills in `id_runs`, the second looks up the ids that have been added, and the third
+ * adds those that have been taken to the write. */
+bsk_err bsk_ids_load(bsk_plan *plan, const bsk_read_env *env);
+bsk_err bsk_ids_fetch(bsk_plan *plan, const bsk_read_env *env);
+bsk_err bsk_ids_finish(bsk_plan *plan, const bsk_read_env *env);
+
+/* In id_merges.c. The second gives the stream's next `sweep_ms`. */
+bsk_err bsk_ids_merge(bsk_plan *plan, const bsk_read_env *env, size_t messages);
+int64_t bsk_ids_next_merge_ms(const bsk_plan *plan);
 
 /* In delays.c. */
 bsk_cached_row *bsk_schedule_row(bsk_plan *plan, bsk_bytes sender, bsk_bytes name);

@@ -303,7 +303,7 @@ static void change_rules(bsk_stream *stream, const Busker__V1__Query *query) {
         bsk_stream_drop_latest(stream);
     } else if (query->kind == BSK_QUERY(SET_ID_WINDOW)) {
         state->id_window_ms = BSK_MAX(query->id_window_ms, 0);
-        if (state->sweep_ms) state->sweep_ms = 1;
+        if (state->sweep_ms) state->sweep_ms = BSK_SWEEP_AT_ONCE;
     } else if (!state->latest_generation) {
         state->latest_generation = bsk_stream_random_id(stream);
         state->latest_end = stream->log.start;

@@ -47,10 +47,12 @@ void bsk_side_prefix(bsk_side_key *out, bsk_bytes address, uint64_t generation) 
     add_number(out, generation);
 }
 
-void bsk_id_key(bsk_side_key *out, bsk_bytes address, uint64_t generation, bsk_bytes sender,
-                bsk_bytes id) {
+void bsk_id_row_key(bsk_side_key *out, bsk_bytes address, uint64_t generation, char letter,
+                    uint64_t run, uint64_t index) {
     bsk_side_prefix(out, address, generation);
-    add_pair(out, sender, id);
+    out->bytes[out->size++] = letter;
+    add_number(out, run);
+    add_number(out, index);
 }
 
 /* A message's key may be far longer than a store's index takes. */

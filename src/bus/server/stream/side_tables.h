@@ -15,6 +15,7 @@
 
 enum { BSK_ROW_DELAYED = 'd', BSK_ROW_SCHEDULE = 'n' };
 enum { BSK_DEFAULT_ID_WINDOW_MS = 24 * 60 * 60 * 1000 };
+enum { BSK_SWEEP_AT_ONCE = 1 }; /* as `sweep_ms` */
 
 /* What the stream's own row says of them: see StreamRow. */
 typedef struct {
@@ -34,7 +35,7 @@ static inline int64_t bsk_id_window_ms(const bsk_side_state *state) {
 /* A key, or the beginning of one. */
 typedef struct {
     size_t size;
-    char bytes[BSK_ADDRESS_MAX + 1 + sizeof(uint64_t) + 2 + BSK_SENDER_MAX + BSK_ID_MAX];
+    char bytes[BSK_ADDRESS_MAX + 1 + sizeof(uint64_t) + 2 + BSK_SENDER_MAX + BSK_NAME_MAX];
 } bsk_side_key;
 
 static inline bsk_bytes bsk_side_bytes(const bsk_side_key *key) {
@@ -43,8 +44,8 @@ static inline bsk_bytes bsk_side_bytes(const bsk_side_key *key) {
 
 /* Each of these begins the key anew. The first is what all keys of a generation begin with. */
 void bsk_side_prefix(bsk_side_key *out, bsk_bytes address, uint64_t generation);
-void bsk_id_key(bsk_side_key *out, bsk_bytes address, uint64_t generation, bsk_bytes sender,
-                bsk_bytes id);
+void bsk_id_row_key(bsk_side_key *out, bsk_bytes address, uint64_t generation, char letter,
+                    uint64_t run, uint64_t index);
 void bsk_latest_key(bsk_side_key *out, bsk_bytes address, uint64_t generation, bsk_bytes key);
 void bsk_delayed_prefix(bsk_side_key *out, bsk_bytes address, uint64_t generation);
 void bsk_delayed_key(bsk_side_key *out, bsk_bytes address, uint64_t generation, int64_t due_ms,

@@ -9,6 +9,7 @@
 #define BSK_BUS_SERVER_STREAM_STREAM_H
 
 #include "bus/server/span.h"
+#include "bus/server/stream/id_index.h"
 #include "bus/server/stream/identity_history.h"
 #include "bus/server/stream/side_tables.h"
 #include "bus/server/stream/tables.h"
@@ -80,10 +81,9 @@ typedef struct {
     struct bsk_plan *plan;          /* of the write in progress, or NULL */
     bsk_cancellation *cancellation; /* one at a time, or NULL */
     int64_t next_due_ms;            /* since 1970; no delayed message is due earlier */
-    bsk_buffer sweep_from;          /* the key at which a sweep of ids goes on */
-    bool ids_remain;                /* after that sweep */
-    uint64_t latest_wanted;         /* a reader waits for `latest_end` to reach this */
-    int64_t index_ms;               /* it is to catch up by then anyway */
+    bsk_id_index ids;
+    uint64_t latest_wanted; /* a reader waits for `latest_end` to reach this */
+    int64_t index_ms;       /* it is to catch up by then anyway */
     size_t unindexed_bytes;
     /* A step that fails pauses alone, so that damage to one table holds up no other. */
     int64_t resume_ms[BSK_STEP_JUDGE]; /* 0 once it has worked again */

@@ -61,13 +61,15 @@ bool bsk_upkeep_is_due(bsk_stream *stream) {
 }
 
 bool bsk_upkeep_remains(const bsk_stream *stream) {
-    return stream->side.state.delayed || latest_lag(stream) || stream->side.sweep_from.size;
+    return stream->side.state.delayed || latest_lag(stream) ||
+           stream->side.state.sweep_ms == BSK_SWEEP_AT_ONCE;
 }
 
 static void free_plan(bsk_stream *stream) {
     bsk_plan *plan = stream->side.plan;
     if (!plan) return;
-    bsk_row_cache_free(&plan->ids);
+    bsk_table_forget_all(&plan->ids, stream->base.mem);
+    bsk_buffer_free(&plan->id_runs, stream->base.mem);
     bsk_row_cache_free(&plan->schedules);
     bsk_row_cache_free(&plan->latest);
     for (size_t i = 0; i < bsk_plan_due_count(plan); i++)
@@ -141,7 +143,8 @@ static void choose_work(bsk_stream *stream, bsk_plan *plan) {
     if (!may_do_upkeep(stream)) return;
     plan->indexes |= index_is_due(stream);
     plan->moves_due = a_message_is_due(stream);
-    plan->sweeps = sweep_is_due(stream);
+    /* A merge that is not due by the clock begins with a write that is being made anyway. */
+    plan->sweeps = side->state.sweep_ms && has_come(stream, side->resume_ms[BSK_STEP_SWEEP]);
     plan->cancels = cancellation_waits(side);
     if (plan->cancels) plan->cancellation = *side->cancellation;
 }
@@ -161,25 +164,19 @@ void bsk_plan_start(bsk_stream *stream) {
                        .log_end = stream->log.end,
                        .state = side->state,
                        .next_due_ms = side->next_due_ms,
-                       .ids_remain = side->ids_remain,
                        .next_offset = stream->log.end,
-                       .ids = {BSK_IDS_TABLE, 1, .change = change},
+                       .id_index = &side->ids,
                        .schedules = {BSK_DELAYED_TABLE, 1, .change = change},
                        .latest = {BSK_LATEST_TABLE, BSK_RECORD_OFFSET, .change = change}};
-    bsk_side_key_copy(&plan->sweep_from, bsk_buffer_bytes(&side->sweep_from));
     choose_work(stream, plan);
     bsk_read_start(stream, NULL, &kind, &(plan_read){plan});
 }
 
-static void apply(bsk_stream *stream, const bsk_plan *plan) {
+static void apply(bsk_stream *stream, bsk_plan *plan) {
     bsk_side *side = &stream->side;
     side->state = plan->state;
     side->next_due_ms = plan->next_due_ms;
-    side->ids_remain = plan->ids_remain;
-    bsk_buffer_free(&side->sweep_from, stream->base.mem);
-    if (plan->sweep_from.size)
-        bsk_channel_ok(&stream->base, bsk_buffer_append(&side->sweep_from, stream->base.mem,
-                                                        bsk_side_bytes(&plan->sweep_from)));
+    if (plan->has_id_runs) bsk_id_index_replace(&side->ids, stream->base.mem, &plan->id_runs);
     if (plan->indexes && plan->state.latest_end == plan->log_end) {
         side->index_ms = 0;
         side->unindexed_bytes = 0;
@@ -192,12 +189,14 @@ static void apply(bsk_stream *stream, const bsk_plan *plan) {
 
 void bsk_plan_end(bsk_stream *stream, const bsk_write *refusal) {
     bsk_side *side = &stream->side;
-    const bsk_plan *plan = side->plan;
+    bsk_plan *plan = side->plan;
     if (plan && !refusal) apply(stream, plan);
     if (!refusal) side->unindexed_bytes += stream->appending.bytes;
     /* A full store may take the rest of the upkeep, and the trim that makes room, without them. */
     if (refusal && bsk_plan_due_count(plan) && !stream->messages_refused)
         side->resume_ms[BSK_STEP_MOVE_DUE] = stream->base.now_ms + FAILURE_PAUSE_MS;
+    if (refusal && plan && plan->has_merged)
+        side->resume_ms[BSK_STEP_SWEEP] = stream->base.now_ms + FAILURE_PAUSE_MS;
     free_plan(stream);
 }
 
@@ -212,11 +211,11 @@ void bsk_stream_drop_side_tables(bsk_stream *stream) {
     bsk_stream_drop_latest(stream);
     if (side->state.generation) bsk_stream_retire_generation(stream, side->state.generation);
     side->state = (bsk_side_state){.id_window_ms = side->state.id_window_ms};
-    side->sweep_from.size = 0;
+    bsk_id_index_free(&side->ids, stream->base.mem);
 }
 
 void bsk_side_free(bsk_stream *stream) {
     free_plan(stream);
     bsk_free(stream->base.mem, stream->side.cancellation);
-    bsk_buffer_free(&stream->side.sweep_from, stream->base.mem);
+    bsk_id_index_free(&stream->side.ids, stream->base.mem);
 }

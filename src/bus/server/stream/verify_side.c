@@ -41,21 +41,98 @@ static bsk_err decode(const checker *self, bsk_bytes value, bsk_record_head *hea
 
 /* Ids. */
 
-static bsk_err check_id(void *user, bsk_bytes key, bsk_bytes rest, bsk_bytes value) {
+typedef struct {
+    checker check; /* first, since scan_rows gives its visitor that */
+    bsk_buffer runs;
+    const bsk_id_run *run;
+    uint64_t count; /* of its ids so far */
+    uint8_t page[BSK_ID_BLOCKS_PER_PAGE * BSK_ID_FILTER_BYTES];
+} id_checker;
+
+static bsk_err check_id_row(void *user, bsk_bytes key, bsk_bytes rest, bsk_bytes value) {
     (void)key;
-    enum { END = 1, SINCE, FIELDS };
-    const checker *self = user;
-    bsk_field fields[FIELDS];
-    if (strnlen(rest.data, rest.size) + 1 >= rest.size) return flaw("a key has no id");
-    if (!bsk_read_fields(value, fields, FIELDS) || !fields[SINCE].value)
-        return flaw("an IdRow is malformed");
-    if (fields[END].value <= self->log.end) return BSK_OK;
-    return flaw("an id has offset %" PRIu64 ", but the log ends at %" PRIu64, fields[END].value - 1,
-                self->log.end);
+    const id_checker *self = user;
+    const char *letter = rest.data;
+    if (rest.size != 1 + 2 * sizeof(uint64_t)) return flaw("a key is malformed");
+    bsk_bytes numbers = {letter + 1, rest.size - 1};
+    uint64_t number = bsk_pending_number(numbers, 0), index = bsk_pending_number(numbers, 1);
+    if (*letter == BSK_ROW_ID_RUNS && !number && !index) return BSK_OK;
+    const bsk_id_run *run = bsk_id_run_find(&self->runs, number);
+    if (!run) return flaw("a row belongs to no run");
+    uint64_t first = bsk_id_block_at(run, run->from), end = bsk_id_block_at(run, run->until);
+    if (*letter == BSK_ROW_ID_BLOCK && first <= index && index < end) return BSK_OK;
+    if (*letter != BSK_ROW_ID_FILTERS || index < first / BSK_ID_BLOCKS_PER_PAGE ||
+        index >= bsk_id_pages(end))
+        return flaw("a row lies outside its run");
+    return value.size == bsk_id_page_bytes(run, index) ? BSK_OK : flaw("a filter is malformed");
+}
+
+static bsk_err copy_page(void *user, bsk_id_row row, bsk_bytes value) {
+    (void)row;
+    id_checker *self = user;
+    bsk_put(self->page, (bsk_bytes){value.data, BSK_MIN(value.size, sizeof self->page)});
+    return BSK_OK;
+}
+
+static bsk_err check_id(void *user, bsk_id_row block, const bsk_stored_id *id) {
+    id_checker *self = user;
+    self->count++;
+    if (block.index != bsk_id_block_at(self->run, bsk_id_position(id->hash)))
+        return flaw("an id is in the wrong block");
+    if (!bsk_id_page_may_hold(self->page, block.index, id->hash))
+        return flaw("an id is missing from its filter");
+    if (id->end <= self->check.log.end) return BSK_OK;
+    return flaw("an id has offset %" PRIu64 ", but the log ends at %" PRIu64, id->end - 1,
+                self->check.log.end);
+}
+
+static bsk_err check_id_page(id_checker *self, const bsk_id_table *table, uint64_t page) {
+    const bsk_id_run *run = self->run;
+    bsk_buffer rows = {0};
+    bsk_id_row row = {run->number, page};
+    memset(self->page, 0, sizeof self->page);
+    bsk_err err = bsk_buffer_append(&rows, table->mem, BSK_KEY(row));
+    if (!err) err = bsk_id_rows_get(table, BSK_ROW_ID_FILTERS, &rows, copy_page, self);
+    rows.size = 0;
+    row.index = page * BSK_ID_BLOCKS_PER_PAGE;
+    for (int left = BSK_ID_BLOCKS_PER_PAGE; !err && left > 0; left--, row.index++)
+        err = bsk_buffer_append(&rows, table->mem, BSK_KEY(row));
+    if (!err) err = bsk_id_blocks_get(table, &rows, check_id, self);
+    bsk_buffer_free(&rows, table->mem);
+    return err;
+}
+
+static bsk_err check_id_run(id_checker *self, const bsk_id_table *table, const bsk_id_run *run) {
+    self->run = run;
+    self->count = 0;
+    bsk_err err = BSK_OK;
+    for (uint64_t page = 0; !err && page < bsk_id_pages(run->blocks); page++)
+        err = check_id_page(self, table, page);
+    /* A run that is being merged has given up some of the ids that it counts. */
+    if (err || run->into || self->count == run->count) return err;
+    return flaw("a run has %" PRIu64 " ids, but counts %" PRIu64, self->count, run->count);
+}
+
+static bsk_err read_only(void *user, bsk_bytes key, bsk_bytes rest, bsk_bytes value) {
+    (void)user, (void)key, (void)rest, (void)value;
+    return BSK_OK;
 }
 
 bsk_err bsk_verify_ids(const bsk_read_env *env, const bsk_side_state *state) {
-    return scan_rows(&(checker){env, .state = state}, BSK_IDS_TABLE, state->generation, check_id);
+    if (!state->generation) return BSK_OK;
+    id_checker self = {.check = {env, .state = state}};
+    bsk_id_table table = {env->store, env->mem, env->log, state->generation};
+    /* Once every row has proved readable, any damage that follows is in what a row says. */
+    bsk_err err = scan_rows(&self.check, BSK_IDS_TABLE, state->generation, read_only);
+    if (err) return err;
+    err = bsk_id_runs_get(&table, &self.runs);
+    if (!err) err = scan_rows(&self.check, BSK_IDS_TABLE, state->generation, check_id_row);
+    BSK_EACH_ID_RUN (run, &self.runs)
+        if (!err) err = check_id_run(&self, &table, run);
+    bsk_buffer_free(&self.runs, env->mem);
+    if (err != BSK_EDAMAGED) return err;
+    bsk_error damage = bsk_error_of(err);
+    return flaw("%s", damage.text);
 }
 
 /* Delayed messages. */

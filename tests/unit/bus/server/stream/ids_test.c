@@ -79,9 +79,9 @@ static void ids_past_their_window_are_erased(void **state) {
     world_pass(b->w, 7000);
     send_with(out, COUNT, ID("late"));
     expect_results(out, "5000");
-    assert_int_equal(rows_in(b, "ids"), COUNT + 1);
+    assert_true(rows_in(b, "ids") > COUNT / 64);
     world_pass(b->w, 4000);
-    assert_int_equal(rows_in(b, "ids"), 1);
+    assert_int_equal(rows_in(b, "ids"), 3); /* a block, its filter and the list of runs */
     world_pass(b->w, 8000);
     assert_int_equal(rows_in(b, "ids"), 0);
 }

@@ -5,6 +5,7 @@
 #include "support/bus_stream.h"
 #include "support/cluster_world.h"
 
+#include <busker/recovery.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -469,6 +470,7 @@ static void finish(history *h) {
     read_dead_letters(h, STREAM ".dead.all", false);
     read_dead_letters(h, STREAM ".dead.some", true);
     replay(h, info.end);
+    assert_ok(bsk_store_verify(h->store, NULL));
     EACH_CLIENT(c, h) {
         message *first = &h->messages[(c - h->clients) * EACH];
         for (const message *m = first; m < first + c->published; m++)

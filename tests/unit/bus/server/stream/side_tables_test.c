@@ -160,12 +160,28 @@ static void expect_of_absence(test_bus *b, bsk_op row, const char *finding) {
     expect_finding(b, ERASE(row.name, row.key), row, finding);
 }
 
-static void verify_finds_ids_and_delayed_messages_that_do_not_add_up(void **state) {
+static void verify_finds_ids_that_do_not_add_up(void **state) {
+    test_bus *b = fill_stream(*state);
+    copied_row row, other;
+    find_row(b, "ids", "b", &row);
+    expect_of_value(b, row.put, B("\x08"), "table ids, stream:s: a block of ids is malformed");
+    expect_of_absence(b, row.put, "a run has 0 ids, but counts 1");
+    find_row(b, "ids", "b", &other);
+    other.value[2 + 1 + BSK_ID_MAX] = 8;
+    expect_of_value(b, row.put, other.put.value, "offset 7, but the log ends at 7");
+    other.key[other.put.key.size - 1] = 1;
+    expect_finding(b, other.put, ERASE(other.put.name, other.put.key), "outside its run");
+    find_row(b, "ids", "f", &row);
+    expect_of_absence(b, row.put, "an id is missing from its filter");
+    expect_of_value(b, row.put, B("\xff"), "a filter is malformed");
+    find_row(b, "ids", "r", &row);
+    expect_of_absence(b, row.put, "a row belongs to no run");
+    expect_of_value(b, row.put, B("\x08\x01"), "IdRunsRow is damaged");
+}
+
+static void verify_finds_delayed_messages_that_do_not_add_up(void **state) {
     test_bus *b = fill_stream(*state);
     copied_row row;
-    find_row(b, "ids", "", &row);
-    expect_of_value(b, row.put, B("\x08"), "table ids, stream:s: an IdRow is malformed");
-    expect_of_value(b, row.put, B("\x08\x08\x10\x01"), "offset 7, but the log ends at 7");
     find_row(b, "delayed", "d", &row);
     expect_of_value(b, row.put, B("\x0a"), "a stored message is malformed");
     expect_of_absence(b, row.put, "1 messages wait, but the stream counts 2");
@@ -251,7 +267,8 @@ static void old_ids_cancelled_messages_and_deleted_values_leave_the_files(void *
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(backups_and_copies_carry_all_of_it),
-        cmocka_unit_test(verify_finds_ids_and_delayed_messages_that_do_not_add_up),
+        cmocka_unit_test(verify_finds_ids_that_do_not_add_up),
+        cmocka_unit_test(verify_finds_delayed_messages_that_do_not_add_up),
         cmocka_unit_test(verify_finds_latest_values_that_differ_from_the_log),
         cmocka_unit_test(verify_finds_rows_that_belong_to_no_stream),
         cmocka_unit_test(verify_accepts_rows_that_are_yet_to_be_erased),
