@@ -1,5 +1,6 @@
 /* The tables beside a stream's log: "ids", "delayed" and "latest". proto/busker/v1/store.proto has
- * their rows. None is held in memory, so a write that depends on them is first planned (plan.h). */
+ * their rows. They are read as needed, so a write that depends on them is first planned (plan.h).
+ */
 #ifndef BSK_BUS_SERVER_STREAM_SIDE_TABLES_H
 #define BSK_BUS_SERVER_STREAM_SIDE_TABLES_H
 
