@@ -3,15 +3,16 @@ import contextlib
 import logging
 import threading
 from collections.abc import Callable
-from ctypes import POINTER, byref, c_void_p
+from ctypes import POINTER, byref, c_int64, c_void_p
 from dataclasses import dataclass
 from time import monotonic
 from typing import Literal
 
-from ._errors import Closed, Error
+from ._errors import Closed, Error, Timeout
 from ._handle import Handle
-from ._library import failure, lib
+from ._library import ack, failure, lib, next_at_once
 from ._message import Message
+from ._parts import PartsBuffer
 from ._resource import Resource
 from ._structs import bsk_channel_error
 from ._waiting import DEFAULT_TIMEOUT, Descriptor, async_twin, retry
@@ -23,6 +24,7 @@ ERROR_KINDS: dict[int, ErrorKind] = {
     6: "overdue"}
 
 ERRORS_EVERY = 0.05  # seconds, while messages keep coming
+NO_WAIT = c_int64(0)
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Consumer(Resource):
         self._on_error = on_error
         self._reading_errors = threading.RLock()
         self._errors_due = 0.0
+        self._buffers: list[PartsBuffer] = []  # those that no thread is using
 
     def next(self, timeout: float | None = None) -> Message:
         """Takes the next message, or raises Timeout."""
@@ -97,6 +100,14 @@ class Consumer(Resource):
         return self
 
     def __next__(self) -> Message:
+        if self._taken != self._limit:
+            try:  # the usual case, with no layers between
+                return self._take(0)
+            except Timeout:
+                pass
+            except Closed:
+                if not self._has_ended():
+                    raise
         if message := retry(self._take_unless_ended, None):
             return message
         raise StopIteration
@@ -116,32 +127,47 @@ class Consumer(Resource):
         try:
             return None if self._taken == self._limit else self._take(ms)
         except Closed:
-            if self.closed or self._drained:
+            if self._has_ended():
                 return None
             raise
 
+    def _has_ended(self) -> bool:
+        return self.closed or self._drained
+
     def _take(self, ms: int) -> Message:
+        """One at a time: taking a message starts its deadline, sets the pace of prefetching, and
+        puts it beyond a recall."""
+        handle, buffers, delivery = self._handle, self._buffers, c_void_p()
         if self._drained:
-            raise Closed(f"{self._handle.name} is drained")
+            raise Closed(f"{handle.name} is drained")
         if monotonic() >= self._errors_due:
             self._report_errors()
         try:
-            return self._handle.use(self._take_from, ms)
+            buffer = buffers.pop()
+        except IndexError:
+            buffer = PartsBuffer()
+        try:
+            try:  # Handle.use, written out
+                handle.users.add(buffer)
+                if handle.closed:
+                    raise handle.closed_error()
+                code = (lib.bsk_next(handle.pointer, ms, byref(delivery)) if ms else
+                        next_at_once(handle.pointer, NO_WAIT, byref(delivery)))
+                if code:
+                    raise failure(code)
+                self._taken += 1
+                message = Message(delivery, buffer, self, handle, self._settling)
+                if self._settling is None:
+                    ack(delivery, None)
+                return message
+            finally:
+                handle.users.discard(buffer)
+                buffers.append(buffer)
+                if handle.closed:
+                    handle.destroy_if_unused()
         except Error:
             self._report_errors()
             raise
-
-    def _take_from(self, consumer: c_void_p, ms: int) -> Message:
-        # One at a time: taking a message starts its deadline, sets the pace of prefetching, and
-        # puts it beyond a recall.
-        delivery = c_void_p()
-        if code := lib.bsk_next(consumer, ms, byref(delivery)):
-            raise failure(code)
-        self._taken += 1
-        message = Message(delivery, self, self._handle, self._settling)
-        if not self._settling:
-            lib.bsk_ack(delivery, None)
-        return message
 
     def _report_errors(self) -> None:
         self._errors_due = monotonic() + ERRORS_EVERY

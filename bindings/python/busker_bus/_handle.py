@@ -19,14 +19,14 @@ class Handle:
         """The parent must be in use, as it is within `Handle.open`."""
         self.name = name
         self.closed = False
-        self._pointer = pointer
+        self.pointer = pointer
         self._parent = parent
         # No lock, as a signal handler could not wait for one: each step on these is atomic.
         self._destroy = [destroy]
-        self._users: set[object] = set()  # calls in progress, and children
+        self.users: set[object] = set()  # calls in progress, and children
         _open.add(self)
         if parent:
-            parent._users.add(self)
+            parent.users.add(self)
             if parent.closed:
                 self.close()
 
@@ -41,17 +41,21 @@ class Handle:
         return self.use(make)
 
     def use(self, function: Callable[..., T], *arguments: object) -> T:
-        """Calls function(pointer, *arguments), during which the pointer stays valid."""
+        """Calls function(pointer, *arguments), during which the pointer stays valid.
+        Consumer._take and Message.ack repeat these steps, to save a call for each message."""
         user = object()
         try:  # not a context manager, which Ctrl-C could leave half entered
-            self._users.add(user)
+            self.users.add(user)
             if self.closed:
-                raise Closed(f"{self.name} is closed")
-            return function(self._pointer, *arguments)
+                raise self.closed_error()
+            return function(self.pointer, *arguments)
         finally:
-            self._users.discard(user)
+            self.users.discard(user)
             if self.closed:
-                self._destroy_if_unused()
+                self.destroy_if_unused()
+
+    def closed_error(self) -> Closed:
+        return Closed(f"{self.name} is closed")
 
     def descriptor(self, getter: Any) -> int:
         out = c_int()
@@ -60,13 +64,13 @@ class Handle:
 
     def close(self) -> None:
         self.closed = True
-        for user in self._users.copy():
+        for user in self.users.copy():
             if isinstance(user, Handle):
                 user.close()
-        self._destroy_if_unused()
+        self.destroy_if_unused()
 
-    def _destroy_if_unused(self) -> None:
-        if self._users:
+    def destroy_if_unused(self) -> None:
+        if self.users:
             return
         try:
             destroy = self._destroy.pop()
@@ -74,12 +78,12 @@ class Handle:
             return
         _open.discard(self)
         try:
-            destroy(self._pointer)
+            destroy(self.pointer)
         finally:
             if self._parent:
-                self._parent._users.discard(self)
+                self._parent.users.discard(self)
                 if self._parent.closed:
-                    self._parent._destroy_if_unused()
+                    self._parent.destroy_if_unused()
 
 
 def _disown_all() -> None:

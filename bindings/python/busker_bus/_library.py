@@ -43,9 +43,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "bsk_consumer_close": (None, _PTR),
     "bsk_consumer_drain": (None, _PTR),
     "bsk_next": (c_int, _PTR, _MS, _PTR),
-    "bsk_delivery_get_parts": (c_int, _PTR, _PTR),
     "bsk_next_header": (c_bool, _PTR, _PTR, _PTR),
-    "bsk_ack": (c_int, _PTR, _PTR),
     "bsk_nack": (c_int, _PTR, _TEXT),
     "bsk_nack_after": (c_int, _PTR, _TEXT, _MS),
     "bsk_give_up": (c_int, _PTR, _TEXT),
@@ -129,3 +127,10 @@ def _load(path: str) -> ctypes.CDLL:
 
 
 lib = _load(os.environ.get("BUSKER_LIBRARY") or SONAME)
+
+# The calls that every message makes. None of them waits, so they keep the GIL. They declare no
+# parameters, since checking those takes as long as the call: pass only ctypes values and None.
+_unchecked = ctypes.PyDLL(lib._name)
+next_at_once = _unchecked.bsk_next  # only with a timeout of 0
+get_parts = _unchecked.bsk_delivery_get_parts
+ack = _unchecked.bsk_ack

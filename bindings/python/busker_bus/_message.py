@@ -1,17 +1,16 @@
 """A message that a consumer has taken."""
 import math
-from contextlib import AbstractContextManager
-from ctypes import byref, c_size_t, c_void_p, sizeof
+from _thread import RLock
+from ctypes import byref, c_size_t, c_void_p
 from time import monotonic
 from typing import Any
 
 from ._errors import Closed, Invalid, Unreachable
 from ._handle import Handle
-from ._library import failure, lib
-from ._structs import bsk_delivery_parts, bsk_header
+from ._library import ack, failure, get_parts, lib
+from ._parts import PartsBuffer, unpack_parts
+from ._structs import bsk_header
 from ._values import FOREVER, Data, c_line, lend, wait_ms
-
-PARTS_SIZE = sizeof(bsk_delivery_parts)
 
 
 def headers_of(next_header: Any, source: object) -> tuple[tuple[str, str], ...]:
@@ -21,10 +20,17 @@ def headers_of(next_header: Any, source: object) -> tuple[tuple[str, str], ...]:
     return tuple(found)
 
 
-def _on_delivery(consumer: c_void_p, function: Any, *arguments: object) -> None:
-    """A delivery is valid only while its consumer is."""
-    if code := function(*arguments):
+def _refused(code: int) -> bool:
+    """False if the code means that nothing was settled. Any other code is raised."""
+    if code not in (Unreachable.code, Closed.code):
         raise failure(code)
+    return False
+
+
+def _on_delivery(consumer: c_void_p, function: Any, *arguments: object) -> bool:
+    """A delivery is valid only while its consumer is."""
+    code = function(*arguments)
+    return not code or _refused(code)
 
 
 class Message:
@@ -39,38 +45,47 @@ class Message:
     deadline. These give False if they settle nothing: the consumer was closed or refused, or its
     group has been moved, removed or restored. On any other message they do nothing."""
 
-    __slots__ = ("payload", "key", "type", "headers", "address", "attempt", "offset", "time_ns",
-                 "id", "is_deletion", "stream_identity", "sender", "producer", "_expiry",
+    __slots__ = ("payload", "key", "type", "headers", "attempt", "offset", "time_ns", "id",
+                 "is_deletion", "stream_identity", "_address", "_sender", "_producer", "_expiry",
                  "_delivery", "_consumer", "_handle", "_lock")
+    attempt: int
+    offset: int
+    time_ns: int
+    is_deletion: bool
+    stream_identity: int
 
-    def __init__(self, delivery: c_void_p, consumer: object, handle: Handle,
-                 lock: AbstractContextManager[Any] | None) -> None:
+    def __init__(self, delivery: c_void_p, buffer: PartsBuffer, consumer: object, handle: Handle,
+                 lock: RLock | None) -> None:
         """Not for applications. With no lock it needs no settling, and the caller releases it."""
-        parts = bsk_delivery_parts(PARTS_SIZE)
-        lib.bsk_delivery_get_parts(delivery, byref(parts))  # fails only for a wrong size
-        self.payload: bytes = parts.payload.copy()
-        self.key: bytes = parts.key.copy() if parts.key.size else b""
-        self.type: str = parts.type.text() if parts.type.size else ""
-        self.headers = headers_of(lib.bsk_next_header, delivery) if parts.has_headers else ()
-        self.address: str = parts.address.decode()
-        self.attempt: int = parts.attempt
-        self.time_ns: int = parts.time_ns
-        if self.time_ns:
-            self.offset: int = parts.offset
-            self.stream_identity: int = parts.stream_identity
-            self.id: bytes = parts.id.copy() if parts.id.size else b""
-            self.is_deletion: bool = parts.is_deletion
-        else:  # each read of a field is dear
-            self.offset, self.stream_identity, self.id, self.is_deletion = 0, 0, b"", False
-        left_ms = parts.expires_in_ms
+        parts = buffer.parts
+        get_parts(delivery, buffer.reference)  # fails only for a wrong size
+        (payload_size, key_size, type_size, self.attempt, has_headers, self.offset, self.time_ns,
+         id_size, self.is_deletion, left_ms, self.stream_identity) = unpack_parts(buffer.memory)
+        self.payload: bytes = buffer.payload[:payload_size]
+        self.key: bytes = buffer.key[:key_size] if key_size else b""
+        self.type: str = buffer.type[:type_size].decode(errors="replace") if type_size else ""
+        self.id: bytes = buffer.id[:id_size] if id_size else b""
+        self.headers = headers_of(lib.bsk_next_header, delivery) if has_headers else ()
+        self._address: bytes = parts.address
+        self._sender: bytes = parts.sender_name
+        self._producer: bytes = parts.producer_name
         self._expiry: float = math.inf if left_ms == FOREVER else monotonic() + left_ms / 1000
-        self.sender: str = parts.sender_name.decode()
-        name = parts.producer_name
-        self.producer: str = name.decode(errors="replace") if name else ""
         self._delivery: c_void_p | None = delivery if lock else None
         self._consumer = consumer  # which would close if it were collected
         self._handle = handle
         self._lock = lock
+
+    @property
+    def address(self) -> str:
+        return self._address.decode()
+
+    @property
+    def sender(self) -> str:
+        return self._sender.decode()
+
+    @property
+    def producer(self) -> str:
+        return self._producer.decode(errors="replace")
 
     @property
     def text(self) -> str:
@@ -88,7 +103,24 @@ class Message:
 
     def ack(self, reply: Data | None = None) -> bool:
         """The reply goes to a queue's producer."""
-        return self._tell(True, lib.bsk_ack, None if reply is None else byref(lend(reply)))
+        lent = None if reply is None else byref(lend(reply))
+        handle, lock = self._handle, self._lock
+        if lock is None:
+            return True
+        with lock:  # _tell and Handle.use, written out since nearly every message comes this way
+            delivery, self._delivery = self._delivery, None
+            if delivery is None:
+                raise self._settled_already()
+            try:
+                handle.users.add(self)
+                if handle.closed:
+                    return False
+                code = ack(delivery, lent)
+                return not code or _refused(code)
+            finally:
+                handle.users.discard(self)
+                if handle.closed:
+                    handle.destroy_if_unused()
 
     def nack(self, reason: str = "", *, delay: float | None = None) -> bool:
         """Fails it. A group retries it after `delay`, or else after its own backoff."""
@@ -114,14 +146,16 @@ class Message:
         with self._lock:
             delivery = self._delivery
             if not delivery:
-                raise Invalid(f"{self.address}: the message is settled already")
+                raise self._settled_already()
             if settles:
                 self._delivery = None
             try:
-                self._handle.use(_on_delivery, function, delivery, *arguments)
-            except (Unreachable, Closed):
+                return self._handle.use(_on_delivery, function, delivery, *arguments)
+            except Closed:
                 return False
-        return True
+
+    def _settled_already(self) -> Invalid:
+        return Invalid(f"{self.address}: the message is settled already")
 
     def __enter__(self) -> "Message":
         return self

@@ -8,6 +8,7 @@ from ._errors import Invalid
 from ._handle import Handle
 from ._library import lib
 from ._message import Message
+from ._parts import PartsBuffer
 from ._structs import bsk_scheduled_info
 from ._values import EPOCH, Data, c_text, lend
 
@@ -30,7 +31,7 @@ def get_latest(bus: Handle, address: str, key: Data, ms: int) -> Message:
         delivery = c_void_p()
         lib.bsk_get_latest(pointer, c_text(address), lend(key), ms, byref(delivery))
         try:
-            return Message(delivery, None, bus, None)
+            return Message(delivery, PartsBuffer(), None, bus, None)
         finally:
             lib.bsk_latest_free(delivery)
 
