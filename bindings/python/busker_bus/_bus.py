@@ -16,7 +16,7 @@ from ._closing import Closing, Losses, raise_together
 from ._consumer import ChannelError, Consumer, log_error
 from ._errors import Closed, Expectation, Failed, Invalid, Unknown
 from ._handle import Handle
-from ._keys import FilePath, KeyPair, PublicKey, c_key, c_keypair
+from ._keys import KeyPair, PublicKey, c_key, c_keypair
 from ._library import lib
 from ._message import Message
 from ._producer import Producer, publish_options
@@ -25,7 +25,8 @@ from ._space import Space
 from ._streams import Scheduled, get_latest, list_scheduled
 from ._structs import (bsk_consumer_options, bsk_net_options, bsk_producer_options,
                        bsk_runtime_options)
-from ._values import Backoff, Data, Headers, c_backoff, c_text, c_texts, option_ms, wait_ms
+from ._values import (Backoff, Data, FilePath, Headers, c_backoff, c_text, c_texts, option_ms,
+                      wait_ms)
 from ._waiting import DEFAULT_TIMEOUT, Deadline, async_twin, interruptible, retry
 
 MAX_MESSAGE_BYTES = 1 << 30  # the broker sets the real limit

@@ -1,18 +1,12 @@
 """CURVE keys, and the files in which `busker keygen` keeps them."""
-import os
-import re
+from collections.abc import Callable
 from ctypes import byref
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from ._errors import Invalid
+from ._errors import Error, Invalid
 from ._library import lib
 from ._structs import bsk_curve_key, bsk_keypair
-from ._values import c_line
-
-FilePath = str | os.PathLike[str]
-
-MAX_FILE_BYTES = 64 * 1024
+from ._values import FilePath, c_line, c_path
 
 
 def c_key(text: str) -> bsk_curve_key:
@@ -25,13 +19,15 @@ def _print(key: bsk_curve_key) -> str:
     return str(lib.bsk_key_print(byref(key)).text, "ascii")
 
 
-def _read(path: FilePath, name: str) -> str:
-    with Path(path).open(encoding="utf-8", errors="replace") as file:
-        found = re.search(rf"""^\s+{name}\s*=\s*(["'])(.{{40}})\1""", file.read(MAX_FILE_BYTES),
-                          re.MULTILINE)
-    if not found:
-        raise Invalid(f"it holds no {name}")
-    return found[2]
+def _read(reader: Callable[..., object], path: FilePath, out: bsk_curve_key | bsk_keypair) -> None:
+    try:
+        reader(c_path(path), byref(out))
+    except Error as error:  # whether it is missing or damaged, the argument is at fault
+        raise Invalid(str(error)) from None
+
+
+def _pair(pair: bsk_keypair) -> "KeyPair":
+    return KeyPair(PublicKey(_print(pair.public_key)), _print(pair.secret_key))
 
 
 @dataclass(frozen=True)
@@ -43,10 +39,9 @@ class PublicKey:
 
     @staticmethod
     def load(path: FilePath) -> "PublicKey":
-        try:
-            return PublicKey(_read(path, "public-key"))
-        except Invalid as error:
-            raise Invalid(f"{path}: {error}") from None
+        key = bsk_curve_key()
+        _read(lib.bsk_key_read, path, key)
+        return PublicKey(_print(key))
 
 
 @dataclass(frozen=True)
@@ -61,16 +56,14 @@ class KeyPair:
     def generate() -> "KeyPair":
         pair = bsk_keypair()
         lib.bsk_keypair_generate(byref(pair))
-        return KeyPair(PublicKey(_print(pair.public_key)), _print(pair.secret_key))
+        return _pair(pair)
 
     @staticmethod
     def load(path: FilePath) -> "KeyPair":
         """Takes the name of either file of a key, and reads the secret one."""
-        path = os.fspath(path).removesuffix("_secret") + "_secret"
-        try:
-            return KeyPair(PublicKey(_read(path, "public-key")), _read(path, "secret-key"))
-        except Invalid as error:
-            raise Invalid(f"{path}: {error}") from None
+        pair = bsk_keypair()
+        _read(lib.bsk_keypair_read, path, pair)
+        return _pair(pair)
 
 
 def c_keypair(pair: KeyPair) -> bsk_keypair:

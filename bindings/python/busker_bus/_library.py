@@ -22,6 +22,8 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "bsk_keypair_check": (_ERR, _PTR),
     "bsk_key_print": (bsk_key_text, _PTR),
     "bsk_key_parse": (_ERR, _TEXT, _PTR),
+    "bsk_key_read": (_ERR, _TEXT, _PTR),
+    "bsk_keypair_read": (_ERR, _TEXT, _PTR),
     "bsk_net_start": (_ERR, _PTR, _PTR, _PTR),
     "bsk_bus_connect": (_ERR, _PTR, _TEXT, _MS, _PTR),
     "bsk_default_urls": (_TEXT,),

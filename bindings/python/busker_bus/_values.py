@@ -1,5 +1,6 @@
 """Python's values as the library wants them."""
 import math
+import os
 from collections.abc import Iterable, Mapping
 from ctypes import POINTER, c_char, c_char_p, cast, pointer
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ EPOCH = datetime.fromtimestamp(0, UTC)
 
 Data = bytes | bytearray | memoryview | str
 Headers = Mapping[str, str] | Iterable[tuple[str, str]]
+FilePath = str | os.PathLike[str]
 
 
 def as_bytes(data: Data) -> bytes:
@@ -39,6 +41,13 @@ def c_text(text: str | None) -> bytes | None:
     if text is not None and "\0" in text:
         raise Invalid(f"{text!r} holds a NUL")
     return None if text is None else text.encode()
+
+
+def c_path(path: FilePath) -> bytes:
+    encoded = os.fsencode(path)
+    if not encoded or b"\0" in encoded:
+        raise Invalid(f"{path!r} is not a path")
+    return encoded
 
 
 def c_texts(texts: str | Iterable[str]) -> tuple[object, int]:
