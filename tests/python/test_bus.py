@@ -4,6 +4,7 @@ import asyncio
 import gc
 import math
 import select
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import busker_bus
@@ -235,6 +236,11 @@ def test_keys_from_files_and_from_memory(processes, tmp_path):
     with pytest.raises(Invalid, match="alice_secret") as refusal:
         busker_bus.KeyPair.load(alice)
     assert stranger.secret not in str(refusal.value)
+    with pytest.raises(Invalid, match="cannot read the key file .*absent"):
+        busker_bus.PublicKey.load(tmp_path / "absent")
+    hub.write_text(hub.read_text().replace("\ncurve", "\nother"))
+    with pytest.raises(Invalid, match="hub holds no public-key"):
+        busker_bus.PublicKey.load(hub)
 
 
 def test_rights_are_enforced_and_name_the_sender(processes, tmp_path):
@@ -336,3 +342,24 @@ def test_tasks_publish_side_by_side(bus):
     asyncio.run(publish_all())
     stored = bus.consumer("stream:s")
     assert [stored.next(DEADLINE).text for _ in range(20)] == [str(n) for n in range(20)]
+
+
+def test_an_ack_waits_for_another_threads_extend(bus, monkeypatch):
+    jobs, producer = bus.consumer("queue:q"), bus.producer("queue:q")
+    producer.publish("job")
+    job, extending, acking = jobs.next(DEADLINE), threading.Event(), threading.Event()
+    extend = busker_bus._library.lib.bsk_extend
+
+    def slow_extend(*arguments):
+        extending.set()
+        assert acking.wait(DEADLINE)
+        return extend(*arguments)
+
+    monkeypatch.setattr(busker_bus._library.lib, "bsk_extend", slow_extend)
+    with ThreadPoolExecutor() as pool:
+        extended = pool.submit(job.extend)
+        assert extending.wait(DEADLINE)
+        with job:
+            threading.Timer(0.02, acking.set).start()
+        assert extended.result()
+    producer.flush(DEADLINE)

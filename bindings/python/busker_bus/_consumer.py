@@ -11,7 +11,7 @@ from typing import Literal
 from ._errors import Closed, Error, Timeout
 from ._handle import Handle
 from ._library import ack, failure, lib, next_at_once
-from ._message import Message
+from ._message import Message, read_message
 from ._parts import PartsBuffer
 from ._resource import Resource
 from ._structs import bsk_channel_error
@@ -137,7 +137,7 @@ class Consumer(Resource):
     def _take(self, ms: int) -> Message:
         """One at a time: taking a message starts its deadline, sets the pace of prefetching, and
         puts it beyond a recall."""
-        handle, buffers, delivery = self._handle, self._buffers, c_void_p()
+        handle, buffers = self._handle, self._buffers
         if self._drained:
             raise Closed(f"{handle.name} is drained")
         if monotonic() >= self._errors_due:
@@ -151,14 +151,14 @@ class Consumer(Resource):
                 handle.users.add(buffer)
                 if handle.closed:
                     raise handle.closed_error()
-                code = (lib.bsk_next(handle.pointer, ms, byref(delivery)) if ms else
-                        next_at_once(handle.pointer, NO_WAIT, byref(delivery)))
+                code = (lib.bsk_next(handle.pointer, ms, buffer.delivery_out) if ms else
+                        next_at_once(handle.pointer, NO_WAIT, buffer.delivery_out))
                 if code:
                     raise failure(code)
                 self._taken += 1
-                message = Message(delivery, buffer, self, handle, self._settling)
+                message = read_message(buffer, self, handle, self._settling)
                 if self._settling is None:
-                    ack(delivery, None)
+                    ack(buffer.delivery, None)
                 return message
             finally:
                 handle.users.discard(buffer)

@@ -1,20 +1,24 @@
 """Loads libbusker, and declares its functions. Those that return a bsk_err raise it instead,
 except on the path of each message, where the caller saves time by checking the code itself."""
 import ctypes
+import functools
 import os
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from pathlib import Path
 from typing import Any
 
 from ._errors import Error, error_for
 from ._structs import Lent, bsk_bytes, bsk_encoded, bsk_key_text
 
-SONAME = "libbusker.so.0"
+SONAME, SQLITE_SONAME = "libbusker.so.0", "libbusker-sqlite.so.0"
+BUNDLED = Path(__file__).parent / "lib" / SONAME  # in a wheel, but not in the source tree
 
 _ERR, _PTR, _TEXT, _MS = "bsk_err", c_void_p, c_char_p, c_int64
 
 # name: (result, *parameters)
 _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "bsk_detail": (_TEXT,),
+    "bsk_version": (_TEXT,),
     "bsk_release": (None, _PTR),
     "bsk_start": (_ERR, _PTR, _PTR),
     "bsk_shutdown": (_ERR, _PTR, _MS),
@@ -102,6 +106,10 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "bsk_proxy_fd": (_ERR, _PTR, _PTR),
 }
 
+_SQLITE_FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    "bsk_sqlite_open_bus": (_ERR, _TEXT, _PTR, _PTR),
+}
+
 
 def failure(code: int) -> Error:
     """Of this thread's latest call."""
@@ -113,26 +121,41 @@ def _raise_failure(code: Any, function: object, arguments: object) -> Any:
         raise failure(code)
 
 
-def _load(path: str) -> ctypes.CDLL:
+def _load(path: str, functions: dict[str, tuple[Any, ...]]) -> ctypes.CDLL:
     try:
         library = ctypes.CDLL(path)
-        for name, (result, *parameters) in _FUNCTIONS.items():
+        for name, (result, *parameters) in functions.items():
             function = getattr(library, name)
             function.argtypes = parameters
             function.restype = c_int if result is _ERR else result
             if result is _ERR:
                 function.errcheck = _raise_failure
     except (OSError, AttributeError) as error:
-        raise ImportError(f"{error}: install this version's {SONAME}, "
-                          "or give its path in BUSKER_LIBRARY") from None
+        raise ImportError(f"{error}: install busker-bus from a wheel, which has the libraries, or "
+                          f"give the path of this version's {SONAME} in BUSKER_LIBRARY") from None
     return library
 
 
-lib = _load(os.environ.get("BUSKER_LIBRARY") or SONAME)
+def _find() -> str:
+    """A path that a later change of directory does not affect, or else a name to search for."""
+    path = os.environ.get("BUSKER_LIBRARY") or (str(BUNDLED) if BUNDLED.exists() else SONAME)
+    return os.path.abspath(path) if "/" in path else path
 
-# The calls that every message makes. None of them waits, so they keep the GIL. They declare no
-# parameters, since checking those takes as long as the call: pass only ctypes values and None.
-_unchecked = ctypes.PyDLL(lib._name)
-next_at_once = _unchecked.bsk_next  # only with a timeout of 0
-get_parts = _unchecked.bsk_delivery_get_parts
-ack = _unchecked.bsk_ack
+
+_path = _find()
+lib = _load(_path, _FUNCTIONS)
+
+
+@functools.cache
+def sqlite_lib() -> ctypes.CDLL:
+    """The embedded store, from beside libbusker. A broker's client never loads it."""
+    return _load(os.path.join(os.path.dirname(_path), SQLITE_SONAME), _SQLITE_FUNCTIONS)
+
+
+# The calls that every message makes. None of them waits, so they keep the GIL. The first two
+# declare no parameters, which saves checking them: pass those only ctypes values.
+_holding_gil = ctypes.PyDLL(_path)
+next_at_once = _holding_gil.bsk_next  # only with a timeout of 0
+get_parts = _holding_gil.bsk_delivery_get_parts
+ack = _holding_gil.bsk_ack
+ack.argtypes = _PTR, _PTR

@@ -1,6 +1,6 @@
 """A message that a consumer has taken."""
 import math
-from _thread import RLock
+from contextlib import AbstractContextManager
 from ctypes import byref, c_size_t, c_void_p
 from time import monotonic
 from typing import Any
@@ -48,32 +48,26 @@ class Message:
     __slots__ = ("payload", "key", "type", "headers", "attempt", "offset", "time_ns", "id",
                  "is_deletion", "stream_identity", "_address", "_sender", "_producer", "_expiry",
                  "_delivery", "_consumer", "_handle", "_lock")
+    payload: bytes
+    key: bytes
+    type: str
+    headers: tuple[tuple[str, str], ...]
     attempt: int
     offset: int
     time_ns: int
+    id: bytes
     is_deletion: bool
     stream_identity: int
-
-    def __init__(self, delivery: c_void_p, buffer: PartsBuffer, consumer: object, handle: Handle,
-                 lock: RLock | None) -> None:
-        """Not for applications. With no lock it needs no settling, and the caller releases it."""
-        parts = buffer.parts
-        get_parts(delivery, buffer.reference)  # fails only for a wrong size
-        (payload_size, key_size, type_size, self.attempt, has_headers, self.offset, self.time_ns,
-         id_size, self.is_deletion, left_ms, self.stream_identity) = unpack_parts(buffer.memory)
-        self.payload: bytes = buffer.payload[:payload_size]
-        self.key: bytes = buffer.key[:key_size] if key_size else b""
-        self.type: str = buffer.type[:type_size].decode(errors="replace") if type_size else ""
-        self.id: bytes = buffer.id[:id_size] if id_size else b""
-        self.headers = headers_of(lib.bsk_next_header, delivery) if has_headers else ()
-        self._address: bytes = parts.address
-        self._sender: bytes = parts.sender_name
-        self._producer: bytes = parts.producer_name
-        self._expiry: float = math.inf if left_ms == FOREVER else monotonic() + left_ms / 1000
-        self._delivery: c_void_p | None = delivery if lock else None
-        self._consumer = consumer  # which would close if it were collected
-        self._handle = handle
-        self._lock = lock
+    _address: bytes
+    _sender: bytes
+    _producer: bytes
+    _expiry: float
+    # The delivery's pointer, until it is settled. Whoever pops it has it, so an ack needs no lock.
+    _delivery: list[int | None]
+    _consumer: object  # which would close if it were collected
+    _handle: Handle
+    # Held while `extend` has borrowed the pointer. None if the message needs no settling.
+    _lock: AbstractContextManager[Any] | None
 
     @property
     def address(self) -> str:
@@ -104,23 +98,21 @@ class Message:
     def ack(self, reply: Data | None = None) -> bool:
         """The reply goes to a queue's producer."""
         lent = None if reply is None else byref(lend(reply))
-        handle, lock = self._handle, self._lock
-        if lock is None:
-            return True
-        with lock:  # _tell and Handle.use, written out since nearly every message comes this way
-            delivery, self._delivery = self._delivery, None
-            if delivery is None:
-                raise self._settled_already()
-            try:
-                handle.users.add(self)
-                if handle.closed:
-                    return False
-                code = ack(delivery, lent)
-                return not code or _refused(code)
-            finally:
-                handle.users.discard(self)
-                if handle.closed:
-                    handle.destroy_if_unused()
+        handle = self._handle
+        try:
+            delivery = self._delivery.pop()
+        except IndexError:
+            return self._tell(True, ack, lent)
+        try:  # Handle.use, written out
+            handle.users.add(self)
+            if handle.closed:
+                return False
+            code = ack(delivery, lent)
+            return not code or _refused(code)
+        finally:
+            handle.users.discard(self)
+            if handle.closed:
+                handle.destroy_if_unused()
 
     def nack(self, reason: str = "", *, delay: float | None = None) -> bool:
         """Fails it. A group retries it after `delay`, or else after its own backoff."""
@@ -144,18 +136,23 @@ class Message:
         if not self._lock:
             return True
         with self._lock:
-            delivery = self._delivery
-            if not delivery:
-                raise self._settled_already()
-            if settles:
-                self._delivery = None
+            try:
+                delivery = self._delivery.pop()
+            except IndexError:
+                raise Invalid(f"{self.address}: the message is settled already") from None
             try:
                 return self._handle.use(_on_delivery, function, delivery, *arguments)
             except Closed:
                 return False
+            finally:
+                if not settles:
+                    self._delivery.append(delivery)
 
-    def _settled_already(self) -> Invalid:
-        return Invalid(f"{self.address}: the message is settled already")
+    def _is_unsettled(self) -> bool:
+        if self._delivery or not self._lock:
+            return bool(self._delivery)
+        with self._lock:
+            return bool(self._delivery)
 
     def __enter__(self) -> "Message":
         return self
@@ -163,10 +160,37 @@ class Message:
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         """Acks it, or fails it with the exception, which goes on. Ctrl-C and cancelling are no
         fault of the message's, so it stays held until the consumer closes."""
-        if self._delivery and error is None:
+        if not self._is_unsettled():
+            return
+        if error is None:
             self.ack()
-        elif self._delivery and isinstance(error, Exception):
+        elif isinstance(error, Exception):
             self.nack(f"{error.__class__.__name__}: {error}")
 
     def __repr__(self) -> str:
         return f"<Message {self.address} {self.payload[:40]!r}{'...' * (len(self.payload) > 40)}>"
+
+
+def read_message(buffer: PartsBuffer, consumer: object, handle: Handle,
+                 lock: AbstractContextManager[Any] | None) -> Message:
+    """Copies the buffer's delivery. With no lock it needs no settling, and the caller releases it.
+    This is not Message.__init__, as Python calls a plain function faster."""
+    message, parts = Message(), buffer.parts
+    get_parts(buffer.delivery, buffer.parts_out)  # fails only for a wrong size
+    (payload_size, key_size, type_size, message.attempt, has_headers, message.offset,
+     message.time_ns, id_size, message.is_deletion, left_ms,
+     message.stream_identity) = unpack_parts(buffer.memory)
+    message.payload = buffer.payload[:payload_size]
+    message.key = buffer.key[:key_size] if key_size else b""
+    message.type = buffer.type[:type_size].decode(errors="replace") if type_size else ""
+    message.id = buffer.id[:id_size] if id_size else b""
+    message.headers = headers_of(lib.bsk_next_header, buffer.delivery) if has_headers else ()
+    message._address = parts.address
+    message._sender = parts.sender_name
+    message._producer = parts.producer_name
+    message._expiry = math.inf if left_ms == FOREVER else monotonic() + left_ms / 1000
+    message._delivery = [] if lock is None else [buffer.delivery.value]
+    message._consumer = consumer
+    message._handle = handle
+    message._lock = lock
+    return message

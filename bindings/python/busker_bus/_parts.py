@@ -1,7 +1,7 @@
 """Reading a bsk_delivery_parts quickly. Each field that ctypes reads costs a call, and each nested
 struct an object, so the numbers are unpacked in one step and the objects are made once."""
 import struct
-from ctypes import byref, sizeof
+from ctypes import byref, c_void_p, sizeof
 from typing import Any
 
 from ._structs import bsk_bytes, bsk_delivery_parts
@@ -24,13 +24,16 @@ unpack_parts = struct.Struct(_numbers_format()).unpack_from
 
 
 class PartsBuffer:
-    """A bsk_delivery_parts to fill again and again, for one thread at a time."""
+    """Room for a delivery and its parts, to fill again and again, by one thread at a time."""
 
-    __slots__ = ("parts", "reference", "memory", "payload", "key", "type", "id")
+    __slots__ = ("delivery", "delivery_out", "parts", "parts_out", "memory", "payload", "key",
+                 "type", "id")
 
     def __init__(self) -> None:
+        self.delivery = c_void_p()
+        self.delivery_out = byref(self.delivery)
         self.parts = parts = bsk_delivery_parts(sizeof(bsk_delivery_parts))
-        self.reference = byref(parts)
+        self.parts_out = byref(parts)
         self.memory = memoryview(parts)
         # These pointers share the struct's memory, so they follow each filling.
         self.payload: Any = parts.payload.data

@@ -1,5 +1,5 @@
 """Asking a stream for its latest values and its delayed messages."""
-from ctypes import CFUNCTYPE, POINTER, byref, c_bool, c_void_p
+from ctypes import CFUNCTYPE, POINTER, c_bool, c_void_p
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -7,7 +7,7 @@ from typing import Any
 from ._errors import Invalid
 from ._handle import Handle
 from ._library import lib
-from ._message import Message
+from ._message import Message, read_message
 from ._parts import PartsBuffer
 from ._structs import bsk_scheduled_info
 from ._values import EPOCH, Data, c_text, lend
@@ -28,12 +28,12 @@ class Scheduled:
 
 def get_latest(bus: Handle, address: str, key: Data, ms: int) -> Message:
     def fetch(pointer: c_void_p) -> Message:
-        delivery = c_void_p()
-        lib.bsk_get_latest(pointer, c_text(address), lend(key), ms, byref(delivery))
+        buffer = PartsBuffer()
+        lib.bsk_get_latest(pointer, c_text(address), lend(key), ms, buffer.delivery_out)
         try:
-            return Message(delivery, PartsBuffer(), None, bus, None)
+            return read_message(buffer, None, bus, None)
         finally:
-            lib.bsk_latest_free(delivery)
+            lib.bsk_latest_free(buffer.delivery)
 
     return bus.use(fetch)
 
