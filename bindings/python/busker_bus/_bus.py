@@ -1,4 +1,4 @@
-"""The connection to a broker, from which everything else is opened."""
+"""A bus, from which everything else is opened, and connecting to a broker's."""
 import contextlib
 import functools
 import logging
@@ -57,15 +57,17 @@ def _count(name: str, value: int | None) -> int:
 
 
 class Bus(Resource):
-    """From `connect`. Closing it closes all that was opened from it. Leaving `with` first waits for
-    what was published, unless an exception is on its way, and raises Failed or Unknown if any of it
-    was not acked and the program has not been told. Threads may share it."""
+    """From `connect` or `embed`. Closing it closes all that was opened from it. Leaving `with`
+    first waits for what was published, unless an exception is on its way, and raises Failed or
+    Unknown if any of it was not acked and the program has not been told. Threads may share it."""
 
     def __init__(self, runtime: Handle, bus: Handle, closing: Closing) -> None:
+        """Not for applications. An embedded bus owns its runtime, so one handle is both."""
         super().__init__(runtime, None, functools.partial(_finish_and_warn, runtime, closing))
         self._bus = bus
         self._closing = closing
-        self._spaces = bus.open(bus.name, lib.bsk_spaces_connect, lib.bsk_spaces_close)
+        self._spaces = (None if bus is runtime else
+                        bus.open(bus.name, lib.bsk_spaces_connect, lib.bsk_spaces_close))
         self._calls = Calls(bus)
         self._producers: dict[int, tuple[weakref.ref[Producer], Losses]] = {}  # the open ones
 
@@ -243,10 +245,14 @@ class Bus(Resource):
         self._bus.use(lib.bsk_bus_flush, ms)
 
     def app(self, name: str) -> App:
+        if not self._spaces:
+            raise Invalid(f"{self._bus.name} is embedded, and an application needs a broker")
         handle = self._bus.open(name, lib.bsk_app_connect, lib.bsk_app_close, c_text(name))
         return App(handle, self.consumer)
 
     def space(self, name: str) -> Space:
+        if not self._spaces:
+            raise Invalid(f"{self._bus.name} is embedded, and a Space needs a broker")
         return Space(self._spaces, self, name)
 
     @interruptible

@@ -30,7 +30,7 @@ class Unreachable(Error):
 
 
 class Exists(Error):
-    """A Thing to create is there already."""
+    """A Thing to create is there already, or another bus has the directory to embed."""
     code = 8
 
 
