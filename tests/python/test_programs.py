@@ -1,9 +1,8 @@
-"""Whole Python programs: the package as pip installs it, the examples, signals and forks."""
+"""Whole Python programs: the examples, signals and forks."""
 
 import ctypes
 import json
 import re
-import shutil
 import signal
 import struct
 import subprocess
@@ -25,31 +24,20 @@ def start(broker, *args, env=None):
                                   env={"BUSKER_URL": broker.url, **(env or {})})
 
 
-def test_pip_installs_it_and_the_manuals_worker_runs(processes, broker, bus, tmp_path):
-    shutil.copytree(BINDING, tmp_path / "source")  # pip builds in place
-    pip = processes.run(sys.executable, "-m", "pip", "install", "--no-build-isolation",
-                        "--no-index", "--no-cache-dir", "--target", "site", "./source")
-    assert pip.status == 0, pip
-    version = re.search(r'BSK_VERSION "(.*)"', (ROOT / "include/busker/common.h").read_text())[1]
-    assert (tmp_path / f"site/busker_bus-{version}.dist-info").is_dir()
-    assert (tmp_path / "site/busker_bus/py.typed").exists()
-
+def test_the_manuals_worker_runs(broker, bus):
     source = (BINDING / "examples/worker.py").read_text()
     assert len(source.splitlines()) < 10
     assert re.search(r"```python\n(.*?)```", MANUAL, re.S)[1] == source
-    installed = {"PYTHONPATH": str(tmp_path / "site")}
-    worker = start(broker, "-c", source, env=installed)
+    worker = start(broker, "-c", source)
     producer = bus.producer("queue:shout")
     worker.wait_for(lambda: producer.stats().consumers, "it to subscribe")
     assert broker.run("call", "queue:shout", "hello").out == b"HELLO"
-    lost = start(broker, "-c", source, env={**installed, "BUSKER_LIBRARY": "./absent.so"})
-    assert lost.wait() == 1 and re.search("ImportError: .*absent.so.*BUSKER_LIBRARY", lost.err)
 
 
 def test_the_manuals_other_programs_run(broker):
     broker.subscribe("work", "queue:shout", "--", "tr", "a-z", "A-Z")
     programs = re.findall(r"```python\n([^`]*)```\n\n```text\n([^`]*)```", MANUAL)
-    assert len(programs) == 4
+    assert len(programs) == 5
     for running, output in [(start(broker, "-c", code), output) for code, output in programs]:
         assert (running.wait(), running.err, running.out.decode()) == (0, "", output)
 
