@@ -53,6 +53,7 @@ def test_it_needs_only_the_c_and_cpp_runtimes_of_the_system(venv):
                if not path.startswith(str(venv))}
     assert outside <= {"libc", "libm", "libpthread", "libresolv", "libstdc++", "libgcc_s"}
     assert "libbusker.so.0" in inside and any(name.startswith("libzmq-") for name in inside)
+    assert len(list(venv.rglob("*.copyright"))) == len(inside) - 1  # all but libbusker
 
 
 def test_busker_library_overrides_the_wheels_own(venv, tmp_path):

@@ -32,16 +32,17 @@ def _unique_name(soname: str, file: Path) -> str:
     return soname.replace(".so", f"-{hashlib.sha256(file.read_bytes()).hexdigest()[:8]}.so", 1)
 
 
-def _copy_notice(file: Path, folder: Path) -> None:
-    """A dependency's licence goes with it, where dpkg can tell which that is."""
+def _copy_notices(files: list[Path], folder: Path) -> None:
+    """Each dependency's licence goes with it, where dpkg can tell which that is."""
     if not shutil.which("dpkg-query"):
         return
-    real = file.resolve()
-    owner = subprocess.run(["dpkg-query", "--search", f"*/{real.parent.name}/{real.name}"],
-                           capture_output=True, text=True).stdout.partition(":")[0]
-    notice = Path("/usr/share/doc", owner, "copyright")
-    if owner and notice.exists():
-        shutil.copyfile(notice, folder / f"{owner}.copyright")
+    # dpkg may know a file of /usr/lib as one of /lib, so it is asked for both.
+    paths = [str(file.resolve()) for file in files]
+    paths += [path.removeprefix("/usr") for path in paths]
+    found = subprocess.run(["dpkg-query", "--search", *paths], capture_output=True, text=True)
+    for owner in re.findall(r"^([^\s:]+):", found.stdout, re.MULTILINE):
+        if (notice := Path("/usr/share/doc", owner, "copyright")).exists():
+            shutil.copyfile(notice, folder / f"{owner}.copyright")
 
 
 def bundle_dependencies(build: Path, folder: Path) -> None:
@@ -51,7 +52,7 @@ def bundle_dependencies(build: Path, folder: Path) -> None:
     for soname, file in dependencies.items():
         shutil.copyfile(file, folder / names[soname])
         output_of("patchelf", "--set-soname", names[soname], folder / names[soname])
-        _copy_notice(file, folder)
+    _copy_notices(list(dependencies.values()), folder)
     renames = [word for pair in names.items() for word in ("--replace-needed", *pair)]
     for name in *OWN_LIBRARIES, *names.values():
         output_of("patchelf", *renames, folder / name)
