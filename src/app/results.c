@@ -169,6 +169,10 @@ bsk_err bsk_answer_with_result(bsk_ctx *ctx, bsk_caller caller, const bsk_reques
     bsk_copy_line(receipt.text, sizeof receipt.text, bsk_from_proto(reply->text));
     if (request->kind == BSK_REQUEST(COMMAND))
         return bsk_answer(ctx, caller, BSK_MSG(bsk_receipt, &receipt));
+    if (receipt.refusal == BSK_EPROTOCOL && request->kind > BSK_REQUEST(PROJECTORS))
+        return bsk_fail(BSK_EPROTOCOL,
+                        "the application's host is too old for this: upgrade it (%s)",
+                        receipt.text);
     if (receipt.refusal) return bsk_fail(receipt.refusal, "%s", receipt.text);
     if (request->kind == BSK_REQUEST(READ))
         return answer_state(ctx, caller, reply, expected->state);

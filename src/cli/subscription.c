@@ -96,25 +96,11 @@ bsk_err subscription_init(subscription *self, const char *address) {
     return err || !settings.from ? err : read_from(&self->options);
 }
 
-/* An old broker would make a group with no filter before the library could turn it down. */
-static bsk_err check_broker(const subscription *self) {
-    const bsk_consumer_options *wanted = &self->options;
-    if (!wanted->match_key_count && !wanted->match_type_count && wanted->from != BSK_FROM_LATEST)
-        return BSK_OK;
-    bsk_stream_info info = {.size = sizeof info};
-    bsk_err err = bsk_stream_get_info(self->broker.bus, self->address, STORE_WAIT_MS, &info);
-    if (err || info.id_window_ms) return err;
-    return bsk_fail(BSK_EPROTOCOL,
-                    "%s: the broker is too old for filters and latest values: upgrade it",
-                    self->address);
-}
-
 bsk_err subscription_open(subscription *self) {
     const bsk_backoff retry = {(uint32_t)settings.attempts, settings.backoff_ms, 0};
     bsk_consumer_options options = self->options;
     if (retry.attempts || retry.first_ms) options.retry = &retry;
     bsk_err err = client_open(&self->broker);
-    if (!err) err = check_broker(self);
     if (!err) err = signals_catch();
     if (!err)
         err = bsk_consumer_open(self->broker.bus, self->address, &options, open_wait_ms(self->kind),

@@ -131,7 +131,8 @@ bsk_err bsk_space_edit(bsk_spaces *spaces, const char *space, const bsk_space_ch
         err = bsk_command(spaces->app, BSK_SPACE_TYPE, space, BSK_MSG(bsk_edit_space, &edit),
                           options, timeout_ms, out);
     bsk_buf_unref(edit.changes);
-    return err;
+    /* The changes were checked as they were encoded, so the host probably lacks a kind. */
+    return err == BSK_EBADMSG ? bsk_wrap(err, "the broker may be too old for this edit") : err;
 }
 
 bsk_err bsk_request_space_edit(bsk_ctx *ctx, bsk_spaces *spaces, const char *space,

@@ -306,7 +306,8 @@ def test_an_old_broker_is_sent_nothing_that_it_would_ignore(processes, broker):
         for command in ["pub m --print-offsets", "pub m --id i", "pub m --delay 1h",
                         "pub m --expires 1h", "pub m --key k --expect 0", "pub --key k --delete",
                         "sub -g g --match-key k", "sub --from latest", "get k", "scheduled",
-                        "retain --latest", "retain --id-window 1h"]:
+                        "retain --latest", "retain --id-window 1h", "pending -g g", "retry -g g",
+                        "redrive -g g --from 1"]:
             name, *rest = command.split()
             processes.run(BUSKER, "-s", relay.url, name, S, *rest).assert_fails(1, "too old")
         assert processes.run(BUSKER, "-s", relay.url, "pub", S, "plain").status == 0

@@ -22,6 +22,24 @@ bsk_err bsk_inspect_stream(bsk_bus *bus, const char *address, bsk_open_mail open
     return err;
 }
 
+bsk_err bsk_inspect_new_stream(bsk_bus *bus, const char *address, bsk_open_mail open,
+                               const char *feature, int64_t timeout_ms, bsk_opened_mail **out) {
+    *out = NULL;
+    bsk_err err = bsk_inspect_stream(bus, address, open, timeout_ms, out);
+    if (err || (*out)->stream_version >= BSK_STREAM_VERSION) return err;
+    return bsk_wrap(bsk_broker_too_old(feature), "%s", address);
+}
+
+bsk_err bsk_check_stream_has(bsk_bus *bus, const char *address, const char *feature,
+                             int64_t timeout_ms) {
+    if (bus->local) return BSK_OK;
+    bsk_opened_mail *answer;
+    bsk_err err = bsk_inspect_new_stream(bus, address, (bsk_open_mail)BUSKER__V1__OPEN__INIT,
+                                         feature, timeout_ms, &answer);
+    bsk_release(answer);
+    return err;
+}
+
 bsk_err bsk_retain(bsk_bus *bus, const char *address, const bsk_retention *rules,
                    int64_t timeout_ms) {
     bsk_retention given;
@@ -65,8 +83,8 @@ bsk_err bsk_stream_find_time(bsk_bus *bus, const char *address, int64_t time_ns,
     bsk_open_mail open = BUSKER__V1__OPEN__INIT;
     open.from = BSK_FROM_TIME;
     open.from_time_ns = time_ns;
-    bsk_opened_mail *answer = NULL;
-    bsk_err err = bsk_inspect_stream(bus, address, open, timeout_ms, &answer);
+    bsk_opened_mail *answer;
+    bsk_err err = bsk_inspect_new_stream(bus, address, open, "finding a time", timeout_ms, &answer);
     *offset = err ? 0 : answer->offset;
     bsk_release(answer);
     return err;
@@ -98,7 +116,9 @@ static bsk_err choose_dead_letters(bsk_bus *bus, const char *address,
     place from = {given->from, given->from_offset, given->from_time_ns};
     place to = {given->to == BSK_FROM_START ? BSK_FROM_END : given->to, given->to_offset,
                 given->to_time_ns};
-    bsk_err err = find_offset(bus, dead, from, timeout_ms, &order->first);
+    if (from.kind == BSK_FROM_START && to.kind == BSK_FROM_END) return BSK_OK;
+    bsk_err err = bsk_check_stream_has(bus, address, "a redrive of a range", timeout_ms);
+    if (!err) err = find_offset(bus, dead, from, timeout_ms, &order->first);
     if (!err) err = find_offset(bus, dead, to, timeout_ms, &order->end);
     if (err) return err;
     if (order->first > order->end)
@@ -119,9 +139,10 @@ static bsk_err give_order(Busker__V1__Order__Kind kind, bsk_bus *bus, const char
     Busker__V1__Order order = BUSKER__V1__ORDER__INIT;
     order.kind = kind;
     order.dry_run = given.dry_run;
-    if (kind == BSK_ORDER(REDRIVE) && given.group &&
-        (err = choose_dead_letters(bus, address, &given, timeout_ms, &order)))
-        return err;
+    if (kind == BSK_ORDER(REDRIVE) && given.group)
+        err = choose_dead_letters(bus, address, &given, timeout_ms, &order);
+    if (kind == BSK_ORDER(RETRY)) err = bsk_check_stream_has(bus, address, "retry", timeout_ms);
+    if (err) return err;
     bsk_open_mail open = BUSKER__V1__OPEN__INIT;
     open.address = bsk_to_proto(bsk_text(address));
     open.inspect = true;

@@ -2,6 +2,10 @@
 
 #include "rpc/request.h"
 
+bsk_err bsk_broker_too_old(const char *feature) {
+    return bsk_fail(BSK_EPROTOCOL, "the broker is too old for %s: upgrade it", feature);
+}
+
 bsk_err bsk_ask_bus(bsk_bus *bus, bsk_bus_question how, bsk_msg question, int64_t timeout_ms,
                     bsk_out answer) {
     bool metrics = how == BSK_ASK_METRICS;

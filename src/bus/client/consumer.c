@@ -64,11 +64,7 @@ static void stream_opened(bsk_consumer *c, const bsk_opened_mail *mail) {
 static bsk_err opened(bsk_handle_core *core, const bsk_opened_mail *mail) {
     bsk_consumer *c = (bsk_consumer *)core;
     c->opened_ms = bsk_now_ms(core->rt);
-    if (c->filter && mail->stream_version < BSK_STREAM_VERSION) {
-        core->halt =
-            (bsk_error){BSK_EPROTOCOL, .text = "the broker is too old for filters: upgrade it"};
-        return bsk_fail(core->halt.code, "%s", core->halt.text);
-    }
+    c->channel_is_old = mail->stream_version < BSK_STREAM_VERSION;
     if (core->kind == BSK_STREAM) stream_opened(c, mail);
     return c->settles ? bsk_consumer_resume_claims(c, mail) : BSK_OK;
 }
@@ -218,6 +214,7 @@ static bsk_err open_consumer(bsk_bus *bus, const char *address, const bsk_consum
     c->tick_ms = BSK_NEVER;
     core->window = BSK_OR(given.window_bytes, BSK_DEFAULT_WINDOW);
     err = copy_filter(c, &given);
+    if (c->filter || given.from == BSK_FROM_LATEST) core->needs = "filters and latest values";
     if (err) bsk_handle_unref(core);
     else err = bsk_handle_start(core, timeout_ms);
     if (!err) *out = c;

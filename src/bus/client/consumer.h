@@ -87,6 +87,7 @@ struct bsk_consumer {
     uint64_t credit_to, reported_taken; /* as last sent */
     bool recalled;                      /* it gives no credit until the application asks again */
     bool draining;
+    bool channel_is_old;    /* it takes a postponement for a failure */
     uint64_t overdue_below; /* the tags that have been offered again are below this */
     int64_t tick_ms;        /* when the session actor next reports; BSK_NEVER with nothing to do */
     bsk_list verdicts;      /* unconfirmed */

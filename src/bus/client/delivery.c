@@ -1,4 +1,5 @@
 /* Reading a delivery, and settling it. */
+#include "bus/client/admin_request.h"
 #include "bus/client/consumer.h"
 
 #include "bus/protocol/append_options.h"
@@ -163,6 +164,9 @@ static bsk_err fail(bsk_delivery *delivery, Busker__V1__Verdict__Kind kind, cons
                   bsk_text(reason && *reason ? reason : "the consumer failed it"));
     bsk_handle_lock(&c->core);
     bsk_err err = c->settles ? give_verdict(c, delivery, kind, bsk_text(line), ms) : BSK_OK;
+    if (!err && c->settles && kind == BSK_VERDICT(POSTPONE) && c->channel_is_old)
+        err =
+            bsk_wrap(bsk_broker_too_old("postponing"), "%s: an attempt was spent", c->core.address);
     release_and_unlock(c, delivery);
     return err;
 }

@@ -81,6 +81,9 @@ struct bsk_handle_core {
     bsk_error refusal;  /* if it has a code, the handle is of no more use */
     bsk_error halt;     /* if it has a code, the session actor makes this the refusal */
     bsk_error obstacle; /* why it is not connected */
+    /* NULL, or what it needs of its stream that an old broker lacks. The session actor then asks
+     * for the stream's version before each Open, which such a broker would act on regardless. */
+    const char *needs;
     bsk_bus bus;
     bsk_item listed; /* a producer's place in its bus's `closing`, under that lock */
     char address[BSK_ADDRESS_MAX + 1];

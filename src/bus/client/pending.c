@@ -75,6 +75,7 @@ bsk_err bsk_list_pending(bsk_bus *bus, const char *address, const bsk_pending_op
     if ((unsigned)given->only > BSK_PENDING_BLOCKED)
         return bsk_fail(BSK_EINVAL, "there is no such state of a message");
     err = bsk_check_part("group", bsk_text(given->group));
+    if (!err) err = bsk_check_stream_has(bus, address, "a list of pending messages", timeout_ms);
     self.left = BSK_OR(given->limit, UINT64_MAX);
     for (unsigned part = 0; !err && part < BSK_COUNT_OF(states); part++)
         if (!given->only || given->only == states[part]) err = list_part(&self, part);

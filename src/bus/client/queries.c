@@ -8,12 +8,8 @@ static bsk_err ask(bsk_bus *bus, const char *address, Busker__V1__Query *query, 
                    bsk_opened_mail **out) {
     bsk_open_mail open = BUSKER__V1__OPEN__INIT;
     open.query = query;
-    *out = NULL;
-    bsk_err err = bsk_inspect_stream(bus, address, open, timeout_ms, out);
-    if (err || (*out)->stream_version >= BSK_STREAM_VERSION) return err;
-    return bsk_fail(BSK_EPROTOCOL,
-                    "%s: the broker is too old for ids, delays and latest values: upgrade it",
-                    address);
+    return bsk_inspect_new_stream(bus, address, open, "ids, delays and latest values", timeout_ms,
+                                  out);
 }
 
 static Busker__V1__Query query_of(Busker__V1__Query__Kind kind, bsk_bytes name) {

@@ -2,6 +2,7 @@
  * channel's mail to the handle. It watches the router before it asks to open, so that it gets Down
  * for any later end of the link, even if a new link has been made since. */
 #include "actor/internal.h"
+#include "bus/client/admin_request.h"
 #include "bus/client/handle.h"
 #include "rpc/request.h"
 
@@ -18,7 +19,8 @@ enum { UNREAD_MS = 1000, UNREAD_BY_READER_MS = 60000, LOG_EVERY_MS = 10000 };
 
 typedef struct {
     bsk_handle_core *core;
-    bsk_rpc open; /* the request to open; its `owner` is the router until the session ends */
+    bsk_rpc open;  /* the request to open; its `owner` is the router until the session ends */
+    bool checking; /* that request so far only asks for the stream's version */
     uint32_t denials;
     int64_t resume_ms; /* when to try to open again */
     struct {
@@ -88,15 +90,28 @@ static bsk_err watch_router(bsk_ctx *ctx, bsk_rpc *rpc) {
     return BSK_OK;
 }
 
-static bsk_err send_open(bsk_ctx *ctx, bsk_rpc *rpc) {
-    session_actor *self = BSK_CONTAINER(rpc, session_actor, open);
+static bsk_err send_open(bsk_ctx *ctx, session_actor *self) {
     bsk_open_mail open = BUSKER__V1__OPEN__INIT;
     open.address = bsk_to_proto(bsk_text(self->core->address));
     open.uses_reserve = self->core->bus.uses_reserve;
-    bsk_err err = self->core->ops->fill_open(self->core, &open);
-    if (!err) err = bsk_watch(ctx, rpc->owner);
+    open.inspect = self->checking;
+    bsk_err err = self->checking ? BSK_OK : self->core->ops->fill_open(self->core, &open);
     if (err) return err;
-    return bsk_request(ctx, rpc->owner, BSK_MSG(bsk_open_mail, &open), OPENING_MS, rpc->tag);
+    return bsk_request(ctx, self->open.owner, BSK_MSG(bsk_open_mail, &open), OPENING_MS,
+                       self->open.tag);
+}
+
+static bsk_err begin_open(bsk_ctx *ctx, bsk_rpc *rpc) {
+    session_actor *self = BSK_CONTAINER(rpc, session_actor, open);
+    self->checking = self->core->needs && !self->core->bus.local;
+    bsk_err err = bsk_watch(ctx, rpc->owner);
+    return err ? err : send_open(ctx, self);
+}
+
+static void on_checked(bsk_ctx *ctx, session_actor *self, const bsk_opened_mail *stream) {
+    self->checking = false;
+    if (stream->stream_version >= BSK_STREAM_VERSION) retry_if(ctx, self, send_open(ctx, self));
+    else refuse(ctx, self, BSK_EPROTOCOL, bsk_detail_of(bsk_broker_too_old(self->core->needs)));
 }
 
 static void on_opened(bsk_ctx *ctx, session_actor *self, const bsk_opened_mail *opened) {
@@ -146,6 +161,7 @@ static void on_answer(bsk_ctx *ctx, session_actor *self, bsk_msg answer) {
     if (error && self->open.step == BSK_RPC_ASKING)
         self->core->turned_away = error->code == BSK_EDENIED || error->code == BSK_EFULL;
     if (found) retry_if(ctx, self, bsk_rpc_found(ctx, &self->open, found));
+    else if (opened && router.node && self->checking) on_checked(ctx, self, opened);
     else if (opened && router.node && self->core->ops->fill_open) on_opened(ctx, self, opened);
     else if (!error) refuse(ctx, self, BSK_EPROTOCOL, "the bus gave a senseless answer");
     else if (!is_transient(self, error->code)) refuse(ctx, self, error->code, error->text);
@@ -273,7 +289,7 @@ bsk_err bsk_client_session_spawn(bsk_handle_core *core) {
     bsk_rpc open = {.to = core->bus.pid,
                     .resolves = !core->bus.local,
                     .deadline_ms = BSK_NEVER,
-                    .ask = core->ops->fill_open ? send_open : watch_router,
+                    .ask = core->ops->fill_open ? begin_open : watch_router,
                     .tag = 1};
     bsk_spawn_args args = {
         .parent = bsk_system_actor(core->rt),

@@ -164,6 +164,7 @@ bsk_err bsk_channel_accept(bsk_channel *channel, const bsk_open_mail *open, bsk_
     }
     answer->window_bytes = session->window;
     answer->max_payload = channel->config.max_payload;
+    answer->stream_version = BSK_STREAM_VERSION;
     err = bsk_answer(ctx, caller, BSK_MSG(bsk_opened_mail, answer));
     if (err) close_session(channel, session, NULL);
     return err;
