@@ -49,7 +49,7 @@ function draw() {
   main.classList.toggle('stale', Boolean(stale));
   if (error) render(main, problem(error));
   else if (loaded && survey.sums) render(main, page.view({...shown, survey}));
-  else render(main, !stale && h('div', {class: 'loading'}, note('Loading…')));
+  else render(main, h('div', {class: 'loading'}, note(stale ? 'This page will appear once the broker can answer.' : 'Loading…')));
 }
 
 // If the broker is in trouble, the page keeps what it has. Any other refusal replaces the page.

@@ -30,7 +30,7 @@ export const button = (label, onclick, pressed) =>
 
 // A button that is really disabled would lose the focus.
 export const stepButton = (label, onclick, possible) =>
-  h('button', {type: 'button', 'aria-disabled': String(!possible), onclick: () => possible && onclick()}, label);
+  h('button', {type: 'button', 'aria-disabled': String(!possible), onclick: event => possible && onclick(event)}, label);
 
 // The field shows the URL's text, which may be ahead of the list that the broker last gave.
 export const search = label => h('input', {
@@ -42,9 +42,12 @@ export const search = label => h('input', {
 export const surveyAge = ({broker, surveyed}) =>
   broker.now - surveyed > 3000 && h('span', {key: 'age', class: 'dim'}, `as of ${clock(surveyed)}`);
 
+// A narrow cell may break the name after each dot.
+const breakable = name => name.split('.').map((part, i) => [i > 0 && '.', h('wbr', {}), part]);
+
 export const channelLink = (address, ...text) => h('a', {href: link('channel', {address})},
   text.length ? text : [h('span', {class: 'dim'}, address.slice(0, address.indexOf(':') + 1)),
-    address.slice(address.indexOf(':') + 1)]);
+    breakable(address.slice(address.indexOf(':') + 1))]);
 
 export const amount = value => (value ? count(value) : h('span', {class: 'dim'}, '0'));
 export const age = (time, now) => (time ? duration(now - Date.parse(time)) : nothing);

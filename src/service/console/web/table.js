@@ -26,8 +26,13 @@ function header(column, {sort, order}, choose) {
   h('button', {type: 'button', onclick}, column.title));
 }
 
+// The pager below the table goes back to the top, where the next page begins.
 function pager(name, {rows, matched, skip, limit}, choose) {
-  const move = (label, to, possible) => stepButton(label, () => choose({skip: to || ''}), possible);
+  const move = (label, to, possible) => stepButton(label, event => {
+    const card = event.currentTarget.closest('.card');
+    if (card.getBoundingClientRect().top < 0) card.scrollIntoView();
+    choose({skip: to || ''});
+  }, possible);
   const last = Math.floor((matched - 1) / limit) * limit;
   return matched > rows.length && h('div', {key: `pages of ${name}`, class: 'bar pager'},
     h('span', {class: 'dim'}, `${count(skip + 1)}–${count(skip + rows.length)} of ${count(matched)}`),
@@ -45,6 +50,7 @@ function grid({name, columns, key, kind}, page, chosen, choose) {
     h('div', {key: name, class: 'scroll'}, h('table', {'aria-label': name, class: kind},
       h('thead', {}, h('tr', {}, present.map(column => header(column, chosen, choose)))),
       h('tbody', {}, page.rows.map(row => h('tr', {key: key(row)}, present.map(column => cell(column, row))))))),
+    choose && pager(name, page, choose),
   ];
 }
 

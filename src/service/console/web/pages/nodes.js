@@ -1,6 +1,6 @@
 import {h} from '../dom.js';
 import {moment, nodeName, short} from '../format.js';
-import {badge, heading, note, nothing, panel} from '../parts.js';
+import {badge, heading, note, nothing, panel, surveyAge} from '../parts.js';
 import {numbers, table} from '../table.js';
 
 function rate(title, name, kind) {
@@ -18,7 +18,8 @@ const ifAnswering = column => ({...column, cell: node => (node.error ? nothing :
 
 export default {
   title: 'Nodes',
-  view({survey: {broker, nodes}}) {
+  view({survey}) {
+    const {broker, nodes} = survey;
     const nameOf = node => nodeName(node, broker);
     const columns = [
       {title: 'Node', kind: 'wraps', value: nameOf, cell: node => [nameOf(node), node.asked && [' ', badge('this one', 'dim')]]},
@@ -33,7 +34,7 @@ export default {
       ].map(ifAnswering),
     ];
     return [
-      heading('Nodes'),
+      heading('Nodes', surveyAge(survey)),
       panel(table({name: 'Nodes', columns, rows: nodes, key: node => node.id})),
       nodes.some(node => node.lapsed) && note('A node that is down stays here for an hour, or until it is started again.'),
       nodes.length === 1 && note('Brokers that are started with the same --store form a cluster, and all appear here.'),
