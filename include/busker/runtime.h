@@ -46,6 +46,12 @@ BSK_API bsk_err bsk_shutdown(bsk_runtime *rt, int64_t timeout_ms);
  * actors left unhandled. Call bsk_shutdown afterwards. */
 BSK_API bsk_err bsk_stop_all(bsk_runtime *rt, int64_t timeout_ms);
 
+/* Gives the system the free memory that the runtime and malloc keep for the next burst of work.
+ * A broker does this by itself. With an allocator of your own, it does nothing.
+ * Threads: any; the actors go on meanwhile.
+ * Blocks: for a time in proportion to the free memory, so do not call it from a worker. */
+BSK_API void bsk_trim_memory(bsk_runtime *rt);
+
 /* The context of plain threads, which may share it. Calls that take `from` accept either a
  * context or the runtime itself, so this is seldom written. */
 BSK_API bsk_ctx *bsk_outside(bsk_runtime *rt);

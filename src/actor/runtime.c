@@ -16,13 +16,6 @@
 
 enum { MOST_THREADS = 4096, LARGEST_MESSAGE = 1 << 30, MOST_DEAD_LETTERS_KEPT = 10000 };
 
-/* AddressSanitizer cannot see into a pool. */
-#ifdef __SANITIZE_ADDRESS__
-enum { MAY_POOL = false };
-#else
-enum { MAY_POOL = true };
-#endif
-
 static bsk_err fill_defaults(bsk_runtime_options *options) {
     options->workers = BSK_OR(options->workers, bsk_core_count());
     options->blocking_threads = BSK_OR(options->blocking_threads, 16);
@@ -56,14 +49,22 @@ static bsk_err fill_defaults(bsk_runtime_options *options) {
 static void keep_freed_memory(void) {
 #ifdef __GLIBC__
     mallopt(M_MMAP_THRESHOLD, 32 << 20);
-    mallopt(M_TRIM_THRESHOLD, 64 << 20);
+    mallopt(M_TRIM_THRESHOLD, BSK_KEPT_BY_MALLOC);
+#endif
+}
+
+void bsk_trim_memory(bsk_runtime *rt) {
+    if (rt->mem.resize || bsk_is_inherited(rt)) return;
+    bsk_pool_trim(&rt->pool);
+#ifdef __GLIBC__
+    malloc_trim(0);
 #endif
 }
 
 static void init(bsk_runtime *rt, const bsk_runtime_options *options) {
     rt->options = *options;
     rt->mem = options->allocator;
-    rt->pooled = MAY_POOL && !rt->mem.resize;
+    rt->pooled = bsk_may_pool(&rt->mem);
     rt->spin_ns = options->spin_us * 1000;
     rt->outside.rt = rt;
     if (!rt->mem.resize) keep_freed_memory();

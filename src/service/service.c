@@ -10,6 +10,7 @@
 #include "program/signals.h"
 #include "settings.h"
 #include "store_commands.h"
+#include "trimmer.h"
 
 #include <busker/busker.h>
 #include <busker/postgres.h>
@@ -36,6 +37,7 @@ typedef struct {
     bsk_net *net;
     bsk_cluster *cluster;
     console *console;
+    trimmer trimmer;
 } broker;
 
 static bsk_net_options net_options(const broker *self) {
@@ -267,7 +269,7 @@ static bsk_err serve(broker *self) {
             reload(self);
             notify_ready(self->rt);
         } else {
-            signals_poll(fds, 1, BSK_FOREVER);
+            signals_poll(fds, 1, trimmer_tick(&self->trimmer, self->rt));
         }
     }
     notify_stopping(self->rt, settings.drain_ms);
@@ -279,6 +281,7 @@ static int run(const bsk_service *service) {
     static broker self; /* threads may still log after a shutdown that timed out */
     self.service = *service;
     program_raise_descriptor_limit();
+    trimmer_begin(&self.trimmer);
     bsk_err err = settings_complete();
     self.log_level = (bsk_log_level)settings.log_level;
     if (settings.log_format == LOG_JSON) report_as_json();
@@ -299,6 +302,7 @@ static int run(const bsk_service *service) {
     else bsk_store_close(self.store);
     bsk_rights_free(self.rights);
     config_free(&self.reloaded);
+    trimmer_end(&self.trimmer);
     return status;
 }
 

@@ -1,6 +1,7 @@
 #include "bus/server/metrics.h"
 
 #include "actor/internal.h"
+#include "base/pool.h"
 #include "bus/protocol/messages.h"
 #include "bus/server/counter_deltas.h"
 #include "cluster/cluster.h"
@@ -26,9 +27,9 @@ typedef struct {
 /* An address that has a loaded queue or stream, or counts, or both. */
 struct channel_entry {
     bsk_treap_node node; /* first, so that the two convert freely */
-    bsk_buf *address;
     bsk_pid channel;
     counters *counts;
+    char address[];
 };
 
 typedef struct {
@@ -39,29 +40,47 @@ typedef struct {
     bsk_list counters_by_use; /* least recently used first */
     uint32_t counted, most_counted;
     bsk_pid collectors[2][MOST_STATS_COLLECTORS];
+    /* Entries outlive their channels. Among the channels' blocks in malloc's heap, each would keep a
+     * page from going back to the system. */
+    bsk_pool pool;
+    bsk_thread_caches pool_caches;
 } metrics;
 
-static channel_entry *find_or_add(metrics *self, bsk_buf *address) {
-    channel_entry *found =
-        (channel_entry *)bsk_treap_find(&self->addresses, bsk_buf_bytes(address));
-    if (found || !(found = bsk_zalloc(bsk_allocator_of(self->bus.rt), sizeof *found))) return found;
-    found->address = bsk_buf_ref(address);
-    bsk_treap_add(&self->addresses, &found->node, bsk_buf_bytes(address));
+static bool is_pooled(const metrics *self, size_t size) {
+    return bsk_may_pool(bsk_allocator_of(self->bus.rt)) && bsk_pool_class(size) < BSK_POOL_CLASSES;
+}
+
+static void *take_zeroed(metrics *self, size_t size) {
+    if (!is_pooled(self, size)) return bsk_zalloc(bsk_allocator_of(self->bus.rt), size);
+    void *block = bsk_pool_take(&self->pool, &self->pool_caches, bsk_pool_class(size));
+    return block ? memset(block, 0, size) : NULL;
+}
+
+static void put_back(metrics *self, void *block, size_t size) {
+    if (!is_pooled(self, size)) bsk_free(bsk_allocator_of(self->bus.rt), block);
+    else bsk_pool_put(&self->pool, &self->pool_caches, bsk_pool_class(size), block);
+}
+
+static channel_entry *find_or_add(metrics *self, bsk_buf *shared_address) {
+    bsk_bytes address = bsk_buf_bytes(shared_address);
+    channel_entry *found = (channel_entry *)bsk_treap_find(&self->addresses, address);
+    if (found || !(found = take_zeroed(self, sizeof *found + address.size + 1))) return found;
+    bsk_put(found->address, address);
+    bsk_treap_add(&self->addresses, &found->node, (bsk_bytes){found->address, address.size});
     return found;
 }
 
 static void remove_if_unused(metrics *self, channel_entry *entry) {
     if (entry->counts || entry->channel.node) return;
     bsk_treap_remove(&self->addresses, &entry->node);
-    bsk_buf_unref(entry->address);
-    bsk_free(bsk_allocator_of(self->bus.rt), entry);
+    put_back(self, entry, sizeof *entry + entry->node.key.size + 1);
 }
 
 static void forget_counts(metrics *self, channel_entry *entry) {
     if (entry->counts) {
         bsk_list_remove(&self->counters_by_use, &entry->counts->by_use);
         self->counted--;
-        bsk_free(bsk_allocator_of(self->bus.rt), entry->counts);
+        put_back(self, entry->counts, sizeof *entry->counts);
         entry->counts = NULL;
     }
     remove_if_unused(self, entry);
@@ -72,6 +91,7 @@ static void drop_metrics(void *state) {
     for (channel_entry *entry; (entry = (channel_entry *)self->addresses.root);
          forget_counts(self, entry))
         entry->channel = BSK_NO_PID;
+    bsk_pool_free(&self->pool);
 }
 static BSK_MESSAGE(metrics, .drop = drop_metrics);
 
@@ -121,7 +141,7 @@ static counters *use_counters(metrics *self, channel_entry *entry) {
     } else {
         if (self->counted == self->most_counted)
             forget_counts(self, BSK_OWNER(self->counters_by_use.first, counters, by_use)->owner);
-        if (!(entry->counts = bsk_zalloc(bsk_allocator_of(self->bus.rt), sizeof(counters))))
+        if (!(entry->counts = take_zeroed(self, sizeof(counters))))
             return NULL;
         entry->counts->owner = entry;
         self->counted++;
