@@ -104,6 +104,11 @@ typedef enum {
     BSK_TABLE_NAMES, /* of the tables that have a row */
 } bsk_name_kind;
 
+/* A table's rows whose keys are at least `from`, and below `to`. */
+typedef struct {
+    bsk_bytes table, from, to;
+} bsk_row_range;
+
 /* Embed this in a struct of your own. Later versions may add optional functions at the end.
  * A visitor borrows what it is shown, returns false to stop, and must not call the store. */
 typedef struct bsk_store bsk_store;
@@ -146,6 +151,11 @@ struct bsk_store {
     bsk_err (*lapsed)(bsk_store *self,
                       bool (*visit)(void *user, uint64_t node, bsk_bytes card, int64_t time_ns),
                       void *user);
+    /* Scans each range in turn, for an engine that can do so in fewer trips to its server. Most
+     * ranges hold a row or none. May be NULL, and then each range costs a scan. */
+    bsk_err (*scan_ranges)(bsk_store *self, const bsk_row_range *ranges, size_t count,
+                           bool (*visit)(void *user, size_t index, bsk_bytes key, bsk_bytes value),
+                           void *user);
 };
 
 /* Closes the store. If a bus, an application or a cluster may still call it, as after a shutdown

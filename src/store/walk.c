@@ -1,5 +1,6 @@
 #include "store/walk.h"
 
+#include "base/row_range.h"
 #include "base/memory.h"
 
 typedef struct {
@@ -86,5 +87,21 @@ bsk_err bsk_store_get_rows(bsk_store *store, bsk_bytes table, const bsk_bytes *k
     for (size_t i = 0; !err && i < count; i++)
         err = store->scan(store, table, keys[i], show_if_wanted,
                           &(wanted_row){keys[i], i, visit, user});
+    return err;
+}
+
+bsk_err bsk_store_scan_ranges(bsk_store *store, const bsk_row_range *ranges, size_t count,
+                              bool (*visit)(void *user, size_t index, bsk_bytes key,
+                                            bsk_bytes value),
+                              void *user) {
+    if (store->size >= offsetof(bsk_store, scan_ranges) + sizeof store->scan_ranges &&
+        store->scan_ranges)
+        return store->scan_ranges(store, ranges, count, visit, user);
+    bsk_err err = BSK_OK;
+    bsk_range_scan scan = {.visit = visit, .user = user};
+    for (; !err && !scan.stopped && scan.index < count; scan.index++) {
+        scan.range = ranges[scan.index];
+        err = bsk_range_scan_run(store, &scan);
+    }
     return err;
 }

@@ -24,4 +24,10 @@ bsk_err bsk_store_each_row(bsk_store *store, bsk_bytes table, const bsk_allocato
 bsk_err bsk_store_get_rows(bsk_store *store, bsk_bytes table, const bsk_bytes *keys, size_t count,
                            void (*visit)(void *user, size_t index, bsk_bytes value), void *user);
 
+/* As the store's `scan_ranges`, for any engine. This visitor must not call the store either. */
+bsk_err bsk_store_scan_ranges(bsk_store *store, const bsk_row_range *ranges, size_t count,
+                              bool (*visit)(void *user, size_t index, bsk_bytes key,
+                                            bsk_bytes value),
+                              void *user);
+
 #endif

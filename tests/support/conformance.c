@@ -455,6 +455,44 @@ static void a_get_takes_any_number_of_keys(void **unused) {
     expect_wanted_rows(T);
 }
 
+typedef struct {
+    char text[256];
+    size_t left; /* rows to take before stopping */
+} ranges_seen;
+
+static bool note_row_of_range(void *user, size_t index, bsk_bytes key, bsk_bytes value) {
+    (void)key;
+    ranges_seen *seen = user;
+    size_t used = strlen(seen->text);
+    snprintf(seen->text + used, sizeof seen->text - used, "%zu%.*s ", index, (int)value.size,
+             (const char *)value.data);
+    return --seen->left;
+}
+
+static void ranges_are_scanned_in_turn_until_the_visitor_stops(void **unused) {
+    (void)unused;
+    static const char letters[] = "abcdefghijk", all[] = "0b 0c 0d 0e 0f 0g 0h 0i 0j 2a 3y 4c 4d 4e 4f ";
+    const bsk_bytes other = B("other");
+    for (size_t i = 0; letters[i]; i++) {
+        bsk_bytes letter = {letters + i, 1};
+        assert_ok(commit_ops(store, PUT(T, letter, letter)));
+    }
+    assert_ok(commit_ops(store, PUT(other, filler(0, 2000), B("x")),
+                         PUT(other, filler(0, 2001), B("y")), PUT(other, filler(0, 2002), B("z"))));
+    const bsk_row_range ranges[] = {{T, B("b"), B("k")},
+                                    {B("absent"), START, B("z")},
+                                    {T, B("a"), B("a\0")},
+                                    {other, filler(0, 2001), filler(0, 2002)},
+                                    {T, B("b\0"), B("g")}};
+    for (size_t rows = 1; rows <= 16; rows++) {
+        ranges_seen seen = {.left = rows};
+        assert_ok(bsk_store_scan_ranges(store, ranges, COUNT_OF(ranges), note_row_of_range, &seen));
+        assert_int_equal(strlen(seen.text), rows < 16 ? 3 * rows : strlen(all));
+        assert_memory_equal(seen.text, all, strlen(seen.text));
+    }
+    assert_ok(bsk_store_scan_ranges(store, NULL, 0, note_row_of_range, NULL));
+}
+
 static void a_full_store_refuses_messages_in_rows_as_it_does_appends(void **unused) {
     (void)unused;
     enum { CAP = 1 << 20, SIZE = 100000 };
@@ -768,6 +806,7 @@ int run_conformance(const store_engine *engine) {
         TEST(a_get_shows_the_rows_with_exactly_those_keys),
         TEST(an_engine_with_no_get_is_scanned_instead),
         TEST(a_get_takes_any_number_of_keys),
+        TEST(ranges_are_scanned_in_turn_until_the_visitor_stops),
         TEST(a_full_store_refuses_messages_in_rows_as_it_does_appends),
         TEST(a_refused_write_leaves_no_trace),
         TEST(only_the_latest_epoch_may_write),

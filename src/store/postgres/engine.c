@@ -140,7 +140,8 @@ bsk_err bsk_postgres_open(const char *url, const bsk_postgres_options *options, 
                                 .usage = usage,
                                 .can_commit = can_commit,
                                 .lapsed = lapsed,
-                                .get = bsk_pg_get};
+                                .get = bsk_pg_get,
+                                .scan_ranges = bsk_pg_scan_ranges};
     engine->group.mem = &engine->target.options.allocator;
     err = bsk_pg_target_init(&engine->target, url, &chosen);
     if (!err) err = make_pools(engine);

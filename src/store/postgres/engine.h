@@ -35,6 +35,9 @@ bsk_err bsk_pg_scan(bsk_store *self, bsk_bytes table, bsk_bytes from,
                     bool (*visit)(void *user, bsk_bytes key, bsk_bytes value), void *user);
 bsk_err bsk_pg_get(bsk_store *self, bsk_bytes table, const bsk_bytes *keys, size_t count,
                    void (*visit)(void *user, size_t index, bsk_bytes value), void *user);
+bsk_err bsk_pg_scan_ranges(bsk_store *self, const bsk_row_range *ranges, size_t count,
+                           bool (*visit)(void *user, size_t index, bsk_bytes key, bsk_bytes value),
+                           void *user);
 bsk_err bsk_pg_next_name(bsk_store *self, bsk_name_kind kind, const bsk_bytes *after,
                          void (*show)(void *user, bsk_bytes name), void *user);
 

@@ -3,6 +3,7 @@
 #include "store/postgres/engine.h"
 
 #include "base/options.h"
+#include "base/row_range.h"
 #include "store/postgres/errors.h"
 #include "store/postgres/sums.h"
 
@@ -167,14 +168,16 @@ typedef struct {
     void *user;
 } lookup;
 
-static bsk_err encode_keys(const lookup *l, const bsk_allocator *mem, bsk_buffer *out) {
-    bsk_pg_array_head head = bsk_pg_array_of(BSK_PG_BYTEA, (uint32_t)(l->end - l->next), false);
+/* Each item is `stride` bytes after the one before. */
+static bsk_err encode_array(const bsk_bytes *first, size_t stride, size_t count,
+                            const bsk_allocator *mem, bsk_buffer *out) {
+    bsk_pg_array_head head = bsk_pg_array_of(BSK_PG_BYTEA, (uint32_t)count, false);
     out->size = 0;
     bsk_err err = bsk_buffer_append(out, mem, (bsk_bytes){&head, sizeof head});
-    for (size_t i = l->next; !err && i < l->end; i++) {
-        uint32_t length = htobe32((uint32_t)l->keys[i].size);
-        err =
-            bsk_buffer_append_all(out, mem, (bsk_bytes[]){{&length, sizeof length}, l->keys[i]}, 2);
+    for (size_t i = 0; !err && i < count; i++) {
+        const bsk_bytes *item = (const void *)((const uint8_t *)first + i * stride);
+        uint32_t length = htobe32((uint32_t)item->size);
+        err = bsk_buffer_append_all(out, mem, (bsk_bytes[]){{&length, sizeof length}, *item}, 2);
     }
     return err;
 }
@@ -203,7 +206,7 @@ bsk_err bsk_pg_get(bsk_store *self, bsk_bytes table, const bsk_bytes *keys, size
     for (lookup l = {table, keys, .visit = visit, user}; !err && l.next < count;) {
         PGresult *chunk = NULL;
         l.end = BSK_MIN(count, l.next + KEYS_AT_ONCE);
-        err = encode_keys(&l, mem, &array);
+        err = encode_array(keys + l.next, sizeof *keys, l.end - l.next, mem, &array);
         if (!err)
             err =
                 ask(self, PG_QUERY(PG_GET, table, bsk_buffer_bytes(&array), PG_NUMBER(FOUND_BYTES)),
@@ -212,6 +215,62 @@ bsk_err bsk_pg_get(bsk_store *self, bsk_bytes table, const bsk_bytes *keys, size
         PQclear(chunk);
     }
     bsk_buffer_free(&array, mem);
+    return err;
+}
+
+static bsk_err ask_for_ranges(bsk_store *self, const bsk_row_range *ranges, size_t count,
+                              const bsk_allocator *mem, PGresult **out) {
+    bsk_buffer tables = {0}, froms = {0}, tos = {0};
+    bsk_err err = encode_array(&ranges->table, sizeof *ranges, count, mem, &tables);
+    if (!err) err = encode_array(&ranges->from, sizeof *ranges, count, mem, &froms);
+    if (!err) err = encode_array(&ranges->to, sizeof *ranges, count, mem, &tos);
+    if (!err)
+        err = ask(self,
+                  PG_QUERY(PG_RANGES, bsk_buffer_bytes(&tables), bsk_buffer_bytes(&froms),
+                           bsk_buffer_bytes(&tos), PG_NUMBER(first_chunk.items)),
+                  out);
+    bsk_buffer_free(&tables, mem);
+    bsk_buffer_free(&froms, mem);
+    bsk_buffer_free(&tos, mem);
+    return err;
+}
+
+/* Shows a range's rows from *row on, and then scans for the rest if the chunk had no room for all.
+ */
+static bsk_err show_range(bsk_store *self, bsk_range_scan *scan, const PGresult *chunk, int *row,
+                          cursor *at) {
+    enum { KEY, VALUE, SUM, PLACE };
+    int first = *row;
+    bool goes_on = true;
+    bsk_bytes key = {0};
+    for (; *row < PQntuples(chunk) && bsk_pg_number_at(chunk, *row, PLACE) == scan->index + 1;
+         ++*row) {
+        key = bsk_pg_bytes_at(chunk, *row, KEY);
+        bsk_bytes value = bsk_pg_bytes_at(chunk, *row, VALUE);
+        if (bsk_pg_row_sum(scan->range.table, key, value) != bsk_pg_number_at(chunk, *row, SUM))
+            return bsk_pg_damaged("a row fails its checksum");
+        goes_on = goes_on && bsk_range_scan_visit(scan, key, value);
+    }
+    if (!goes_on || *row - first < first_chunk.items) return BSK_OK;
+    bsk_err err = move_past(at, key);
+    scan->range.from = at->from;
+    return err ? err : bsk_range_scan_run(self, scan);
+}
+
+bsk_err bsk_pg_scan_ranges(bsk_store *self, const bsk_row_range *ranges, size_t count,
+                           bool (*visit)(void *user, size_t index, bsk_bytes key, bsk_bytes value),
+                           void *user) {
+    if (!count) return BSK_OK;
+    cursor at = {.mem = &BSK_CONTAINER(self, bsk_pg_engine, store)->target.options.allocator};
+    PGresult *chunk = NULL;
+    bsk_err err = ask_for_ranges(self, ranges, count, at.mem, &chunk);
+    bsk_range_scan scan = {.visit = visit, .user = user};
+    for (int row = 0; !err && !scan.stopped && scan.index < count; scan.index++) {
+        scan.range = ranges[scan.index];
+        err = show_range(self, &scan, chunk, &row, &at);
+    }
+    PQclear(chunk);
+    bsk_buffer_free(&at.space, at.mem);
     return err;
 }
 

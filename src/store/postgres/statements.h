@@ -19,6 +19,7 @@ typedef enum {
     PG_RECORDS,
     PG_ROWS,
     PG_GET,
+    PG_RANGES,
     PG_LOG_NAME,
     PG_TABLE_NAME,
     PG_SWEEP,

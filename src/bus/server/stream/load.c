@@ -34,31 +34,23 @@ static bsk_err read_group(void *user, bsk_bytes name, const void *row) {
 }
 
 static bsk_err read_stream(const bsk_read_env *env, void *data) {
-    static const struct {
-        const char *name;
-        const ProtobufCMessageDescriptor *type;
-        bsk_err (*read)(void *user, bsk_bytes name, const void *row);
-        bool one_row;
-    } tables[] = {
-        {"streams", &busker__v1__stream_row__descriptor, read_own_row, true},
-        {"names", &busker__v1__name_row__descriptor, read_name, false},
-        {"groups", &busker__v1__group_row__descriptor, read_group, false},
-    };
-    loading load = *(loading *)data;
-    bsk_stream *stream = load.stream;
+    bsk_stream *stream = ((loading *)data)->stream;
     bsk_store *store = env->store;
-    bsk_row_key key = bsk_row_key_of(stream->address, (bsk_bytes){0});
+    bsk_producers_loading producers = {.stream = stream};
+    const bsk_table_scan tables[] = {
+        {"streams", &busker__v1__stream_row__descriptor, .exact = true, .read = read_own_row, data},
+        {"names", &busker__v1__name_row__descriptor, .read = read_name, data},
+        {"groups", &busker__v1__group_row__descriptor, .read = read_group, data},
+        bsk_producers_list_scan(&producers),
+        bsk_producers_results_scan(&producers),
+    };
     bsk_err err = store->extent(store, stream->address, &stream->log);
-    for (size_t i = 0; !err && i < BSK_COUNT_OF(tables); i++) {
-        bsk_bytes prefix = tables[i].one_row ? stream->address : (bsk_bytes){key.bytes, key.size};
-        err = bsk_scan_table(store, stream->base.mem,
-                             (bsk_table_scan){tables[i].name, tables[i].type, prefix,
-                                              tables[i].one_row, .read = tables[i].read,
-                                              .user = &load});
-    }
+    if (!err)
+        err = bsk_scan_stream_tables(store, stream->base.mem, stream->address, tables,
+                                     BSK_COUNT_OF(tables));
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
         if (!err) err = bsk_group_load_rows(group, env);
-    return err ? err : bsk_producers_load(stream, store);
+    return err ? err : bsk_producers_replay(&producers, store);
 }
 
 static void on_loaded(bsk_stream *stream, void *data, const bsk_error *error) {
@@ -83,8 +75,9 @@ void bsk_stream_load(bsk_stream *stream) {
 
 bsk_err bsk_stream_exists(bsk_store *store, const bsk_allocator *mem, bsk_bytes address,
                           bool *out) {
-    bsk_stored_stream stored;
-    bsk_err err = bsk_stored_stream_read(store, mem, address, &stored);
+    bsk_stored_stream stored = {0};
+    bsk_err err = bsk_stored_identity(store, mem, address, &stored.identity);
+    if (!err && !stored.identity) err = store->extent(store, address, &stored.extent);
     *out = stored.identity || stored.extent.end;
     return err || *out ? err : bsk_app_log_exists(store, mem, address, out);
 }

@@ -141,12 +141,6 @@ bsk_err bsk_name_load(bsk_stream *stream, bsk_bytes name, const Busker__V1__Name
 
 /* Loading. */
 
-typedef struct {
-    bsk_stream *stream;
-    uint64_t checkpoint; /* the offset that the list is good for */
-    bsk_err err;
-} loading;
-
 static bsk_err load_result(bsk_stream *stream, bsk_stored_result stored, uint64_t end_offset) {
     bsk_producer_state *producer = bsk_producer_state_of(stream, stored.producer);
     if (!producer) return bsk_no_memory();
@@ -156,7 +150,7 @@ static bsk_err load_result(bsk_stream *stream, bsk_stored_result stored, uint64_
 
 static bsk_err read_list(void *user, bsk_bytes name, const void *row) {
     (void)name;
-    loading *load = user;
+    bsk_producers_loading *load = user;
     const Busker__V1__ProducersRow *list = row;
     if (list->n_next_numbers != list->n_ids || list->n_end_offsets != list->n_ids)
         return BSK_EBADMSG;
@@ -179,7 +173,7 @@ static bsk_err read_list(void *user, bsk_bytes name, const void *row) {
 }
 
 static bsk_err read_results(void *user, bsk_bytes name, const void *stored) {
-    bsk_stream *stream = ((loading *)user)->stream;
+    bsk_stream *stream = ((bsk_producers_loading *)user)->stream;
     const Busker__V1__ResultsRow *row = stored;
     bsk_range *serials = &stream->results_rows;
     uint64_t serial = bsk_pending_number(name, 0);
@@ -196,7 +190,7 @@ static bsk_err read_results(void *user, bsk_bytes name, const void *stored) {
 }
 
 static bool replay_record(void *user, const bsk_record *record) {
-    loading *load = user;
+    bsk_producers_loading *load = user;
     bsk_record_head head;
     load->stream->records_since_checkpoint++;
     load->stream->bytes_since_checkpoint += record->data.size;
@@ -213,29 +207,27 @@ static bool replay_record(void *user, const bsk_record *record) {
     return !load->err;
 }
 
-bsk_err bsk_producers_load(bsk_stream *stream, bsk_store *store) {
-    const bsk_allocator *mem = stream->base.mem;
-    loading load = {.stream = stream};
-    bsk_row_key prefix = bsk_row_key_of(stream->address, (bsk_bytes){0});
-    bsk_err err =
-        bsk_scan_table(store, mem,
-                       (bsk_table_scan){"producers", &busker__v1__producers_row__descriptor,
-                                        stream->address, true, .read = read_list, &load});
-    if (!err)
-        err = bsk_scan_table(store, mem,
-                             (bsk_table_scan){BSK_RESULTS_TABLE,
-                                              &busker__v1__results_row__descriptor,
-                                              {prefix.bytes, prefix.size},
-                                              .read = read_results,
-                                              &load});
-    if (!err && !stream->follows && load.checkpoint < stream->log.end)
-        err = store->read(store, stream->address, load.checkpoint, replay_record, &load);
+bsk_table_scan bsk_producers_list_scan(bsk_producers_loading *load) {
+    return (bsk_table_scan){"producers", &busker__v1__producers_row__descriptor, .exact = true,
+                            .read = read_list, .user = load};
+}
+
+bsk_table_scan bsk_producers_results_scan(bsk_producers_loading *load) {
+    return (bsk_table_scan){BSK_RESULTS_TABLE, &busker__v1__results_row__descriptor,
+                            .read = read_results, .user = load};
+}
+
+bsk_err bsk_producers_replay(bsk_producers_loading *load, bsk_store *store) {
+    bsk_stream *stream = load->stream;
+    bsk_err err = BSK_OK;
+    if (!stream->follows && load->checkpoint < stream->log.end)
+        err = store->read(store, stream->address, load->checkpoint, replay_record, load);
     BSK_FOR_EACH (bsk_producer_state, producer, &stream->producers.entries, entry.order) {
         bsk_results_sort(&producer->results);
         if (producer->settled_end)
             bsk_results_drop_below(&producer->results, producer->settled_end - 1);
     }
-    return BSK_OR(err, load.err);
+    return BSK_OR(err, load->err);
 }
 
 void bsk_producers_free(bsk_stream *stream) {

@@ -2,6 +2,7 @@
 #include "actor/internal.h"
 #include "bus/server/app_logs.h"
 #include "bus/server/published_errors.h"
+#include "bus/server/stream/admission.h"
 #include "bus/server/stream/partition_log.h"
 #include "bus/server/stream/plan.h"
 #include "bus/server/stream/reader.h"
@@ -118,6 +119,15 @@ static void own_row_stored(bsk_stream *stream, bsk_row *row) {
     bsk_stream_own_row_stored(stream);
 }
 
+/* A producer or a group that has used the stream before saves it the probe, as in a hand-over. If
+ * the stream has been removed since, the load finds that out. */
+static bool is_known_to_exist(const bsk_stream *stream) {
+    const bsk_pending_open *first = BSK_OWNER(stream->pending_opens.first, bsk_pending_open, item);
+    const bsk_open_mail *open = first ? first->open : NULL;
+    return open && !open->inspect && (!open->consume || open->group.len) && open->identity &&
+           open->identity != BSK_NO_STREAM_YET;
+}
+
 static void begin_probe(bsk_stream *stream) {
     stream->address = bsk_buf_bytes(stream->base.address);
     stream->follows = bsk_is_app_log(stream->address);
@@ -128,8 +138,8 @@ static void begin_probe(bsk_stream *stream) {
         bsk_channel_wake_by(&stream->base, stream->refused_until_ms);
         return;
     }
-    stream->stage = BSK_STREAM_PROBING;
-    bsk_stream_probe(stream);
+    stream->stage = is_known_to_exist(stream) ? BSK_STREAM_CLAIMING : BSK_STREAM_PROBING;
+    if (stream->stage == BSK_STREAM_PROBING) bsk_stream_probe(stream);
 }
 
 static void receive(bsk_channel *channel, bsk_msg mail) {

@@ -2,6 +2,8 @@
 
 #include "base/options.h"
 #include "busker/v1/store.pb-c.h"
+#include "store/walk.h"
+#include <assert.h>
 
 bsk_row_key bsk_row_key_of(bsk_bytes address, bsk_bytes name) {
     bsk_row_key key = {.size = address.size + 1 + name.size};
@@ -41,6 +43,30 @@ bsk_err bsk_scan_table(bsk_store *store, const bsk_allocator *mem, bsk_table_sca
     bsk_bytes from = scan.from.size ? scan.from : scan.prefix;
     bsk_err err = store->scan(store, bsk_text(scan.table), from, visit_row, &rows);
     return BSK_OR(err, rows.err);
+}
+
+static bool visit_row_of(void *user, size_t index, bsk_bytes key, bsk_bytes value) {
+    return visit_row((scanning *)user + index, key, value);
+}
+
+bsk_err bsk_scan_stream_tables(bsk_store *store, const bsk_allocator *mem, bsk_bytes address,
+                               const bsk_table_scan *scans, size_t count) {
+    assert(count <= BSK_MOST_STREAM_TABLES);
+    bsk_row_key first = bsk_row_key_of(address, (bsk_bytes){0}), last = first;
+    last.bytes[address.size] = 1;
+    bsk_bytes prefix = {first.bytes, first.size}, past_prefix = {last.bytes, last.size};
+    scanning rows[BSK_MOST_STREAM_TABLES];
+    bsk_row_range ranges[BSK_MOST_STREAM_TABLES] = {0};
+    for (size_t i = 0; i < count; i++) {
+        bsk_bytes table = bsk_text(scans[i].table);
+        ranges[i] = scans[i].exact ? (bsk_row_range){table, address, prefix}
+                                   : (bsk_row_range){table, prefix, past_prefix};
+        rows[i] = (scanning){.scan = scans[i], .mem = mem};
+        rows[i].scan.prefix = ranges[i].from;
+    }
+    bsk_err err = bsk_store_scan_ranges(store, ranges, count, visit_row_of, rows);
+    for (size_t i = 0; i < count; i++) err = BSK_OR(err, rows[i].err);
+    return err;
 }
 
 static bsk_err read_identity(void *user, bsk_bytes name, const void *row) {

@@ -28,6 +28,14 @@ typedef struct {
 
 bsk_err bsk_scan_table(bsk_store *store, const bsk_allocator *mem, bsk_table_scan scan);
 
+enum { BSK_MOST_STREAM_TABLES = 5 };
+
+/* Reads a stream's rows from each table in turn, with as few trips to the store as it can. A row's
+ * key is the address if its scan is `exact`, and otherwise a bsk_row_key. The scans need no prefix.
+ */
+bsk_err bsk_scan_stream_tables(bsk_store *store, const bsk_allocator *mem, bsk_bytes address,
+                               const bsk_table_scan *scans, size_t count);
+
 /* Gives 0 if there is no such stream. */
 bsk_err bsk_stored_identity(bsk_store *store, const bsk_allocator *mem, bsk_bytes address,
                             uint64_t *out);
