@@ -130,7 +130,7 @@ static void find_empty_spans(bsk_pool *pool, size_t size_class, bsk_buffer *empt
 }
 
 static int by_address(const void *a, const void *b) {
-    uintptr_t first = (uintptr_t)*(uint8_t *const *)a, second = (uintptr_t)*(uint8_t *const *)b;
+    uintptr_t first = (uintptr_t) * (uint8_t *const *)a, second = (uintptr_t) * (uint8_t *const *)b;
     return (first > second) - (first < second);
 }
 

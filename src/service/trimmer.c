@@ -13,7 +13,7 @@
 #define LONGEST_WAIT_NS (30 * BSK_SECOND_NS)
 #define LEAST_WORK_NS (2 * BSK_MS_NS) /* of CPU time; less cannot have freed much */
 
-enum { QUIET_SHARE = 10 }; /* quiet is using less than one part in this many of a core */
+enum { QUIET_SHARE = 10 };  /* quiet is using less than one part in this many of a core */
 enum { PAUSE_FACTOR = 50 }; /* the pause after a trim is at least this many times its cost */
 
 #ifdef __GLIBC__

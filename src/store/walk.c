@@ -1,7 +1,7 @@
 #include "store/walk.h"
 
-#include "base/row_range.h"
 #include "base/memory.h"
+#include "base/row_range.h"
 
 typedef struct {
     const bsk_allocator *mem;

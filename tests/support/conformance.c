@@ -471,7 +471,8 @@ static bool note_row_of_range(void *user, size_t index, bsk_bytes key, bsk_bytes
 
 static void ranges_are_scanned_in_turn_until_the_visitor_stops(void **unused) {
     (void)unused;
-    static const char letters[] = "abcdefghijk", all[] = "0b 0c 0d 0e 0f 0g 0h 0i 0j 2a 3y 4c 4d 4e 4f ";
+    static const char letters[] = "abcdefghijk",
+                      all[] = "0b 0c 0d 0e 0f 0g 0h 0i 0j 2a 3y 4c 4d 4e 4f ";
     const bsk_bytes other = B("other");
     for (size_t i = 0; letters[i]; i++) {
         bsk_bytes letter = {letters + i, 1};

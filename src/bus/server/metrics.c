@@ -40,8 +40,8 @@ typedef struct {
     bsk_list counters_by_use; /* least recently used first */
     uint32_t counted, most_counted;
     bsk_pid collectors[2][MOST_STATS_COLLECTORS];
-    /* Entries outlive their channels. Among the channels' blocks in malloc's heap, each would keep a
-     * page from going back to the system. */
+    /* Entries outlive their channels. Among the channels' blocks in malloc's heap, each would keep
+     * a page from going back to the system. */
     bsk_pool pool;
     bsk_thread_caches pool_caches;
 } metrics;
@@ -141,8 +141,7 @@ static counters *use_counters(metrics *self, channel_entry *entry) {
     } else {
         if (self->counted == self->most_counted)
             forget_counts(self, BSK_OWNER(self->counters_by_use.first, counters, by_use)->owner);
-        if (!(entry->counts = take_zeroed(self, sizeof(counters))))
-            return NULL;
+        if (!(entry->counts = take_zeroed(self, sizeof(counters)))) return NULL;
         entry->counts->owner = entry;
         self->counted++;
     }

@@ -80,10 +80,10 @@ static const char *const statements[PG_STATEMENT_COUNT] = {
         "    and head = substr(key, 1, 1024) and tail_id = id_of(substr(key, 1025))"
         "   limit 1) found) counted"
         " where before < $3::bigint",
-    /* Tables; their first keys; the keys to stop at; most rows of each. It counts the ranges from 1.
-     * A range whose keys are longer than their heads may show a few rows past its end. */
+    /* Tables; their first keys; the keys to stop at; most rows of each. It counts the ranges
+     * from 1. A range whose keys are longer than their heads may show a few rows past its end. */
     [PG_RANGES] = "select head || tail, value, sum, n::bigint"
-" from generate_subscripts($1::bytea[], 1) n,"
+                  " from generate_subscripts($1::bytea[], 1) n,"
                   " lateral (select head, tail, value, sum from rows where table_id = id_of($1[n])"
                   "  and head >= substr(($2::bytea[])[n], 1, 1024)"
                   "  and head <= substr(($3::bytea[])[n], 1, 1024) and head || tail >= $2[n]"
