@@ -129,22 +129,27 @@ static bsk_err trim(bsk_stream *stream, bsk_pending_open *pending) {
     return bsk_await_write(stream);
 }
 
+/* Side tables and groups with many rows go first, and the stream once those have been erased. The
+ * first of those writes notes the removal in the stream's row, so that a crash cannot leave the
+ * messages without their ids or groups. */
+void bsk_stream_begin_removal(bsk_stream *stream) {
+    bsk_channel *channel = &stream->base;
+    BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
+        bsk_group_reset(group, BSK_OK, "an operator has removed the stream");
+        group->removed |= bsk_group_renew(group);
+    }
+    BSK_FOR_EACH (bsk_session, session, &channel->sessions.entries, entry.order)
+        bsk_channel_close_session(channel, session, BSK_OK, "an operator has removed the stream");
+    stream->removal = BSK_TO_REMOVE;
+    stream->must_write = true;
+    bsk_row_changed(stream, &stream->own_row);
+}
+
 /* Once the stream is removed the channel ends, and the Opens that waited start a new channel. */
 static bsk_err remove_stream(bsk_stream *stream, bsk_pending_open *pending) {
     bsk_channel *channel = &stream->base;
     pending->lost = stream->log.end - stream->log.start;
-    if (acts_now(pending)) {
-        /* A group with many rows goes first, and the stream once those have been erased. */
-        BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) {
-            bsk_group_reset(group, BSK_OK, "an operator has removed the stream");
-            group->removed |= bsk_group_renew(group);
-        }
-        BSK_FOR_EACH (bsk_session, session, &channel->sessions.entries, entry.order)
-            bsk_channel_close_session(channel, session, BSK_OK,
-                                      "an operator has removed the stream");
-        stream->removal = BSK_TO_REMOVE;
-        stream->must_write = true;
-    }
+    if (acts_now(pending)) bsk_stream_begin_removal(stream);
     if (!pending->has_acted) return BSK_OK;
     bsk_err err = stream->removal == BSK_REMOVED ? BSK_OK : bsk_await_write(stream);
     if (err != BSK_WAIT) bsk_stop(channel->ctx, bsk_self(channel->ctx));

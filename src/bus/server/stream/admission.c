@@ -397,7 +397,8 @@ static bsk_err handle_admin_command(bsk_stream *stream, bsk_pending_open *pendin
     answer->repeated = pending->repeated;
     if (pending->page) *answer = *pending->page;
     /* The command has taken effect in memory, and the stream goes on trying to store that. */
-    if (err && err != BSK_WAIT && pending->has_acted && !stream->removal)
+    if (err && err != BSK_WAIT && pending->has_acted &&
+        (!stream->removal || stream->removal_is_stored))
         return bsk_fail(BSK_EUNKNOWN, "it is not stored yet: %s", bsk_detail_of(err));
     return err ? err : answer_without_session(stream, pending, answer);
 }

@@ -101,6 +101,7 @@ static bsk_err await_while_absent(bsk_stream *stream, const bsk_pending_open *pe
 }
 
 bsk_err bsk_await_existence(bsk_stream *stream, const bsk_pending_open *pending, bool creates) {
+    if (stream->resumes_removal) return bsk_await_write(stream);
     if (stream->removal) return is_admin_command(pending) && pending->has_acted ? BSK_OK : BSK_WAIT;
     switch (stream->existence) {
     case BSK_EXISTS: return BSK_OK;

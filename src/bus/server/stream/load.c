@@ -15,6 +15,7 @@ static bsk_err read_own_row(void *user, bsk_bytes name, const void *row) {
     stream->identity = own->identity;
     if (own->retention) bsk_stream_set_retention(stream, own->retention);
     stream->side.state = bsk_side_state_read(own);
+    stream->removal_is_stored = stream->resumes_removal = own->removing;
     stream->forward_id = own->forward_id;
     stream->awaits_forward_id = own->awaits_forward_id;
     bsk_err err = bsk_timeline_read(&stream->timeline, own);
@@ -65,6 +66,7 @@ static void on_loaded(bsk_stream *stream, void *data, const bsk_error *error) {
     stream->stage = BSK_STREAM_SERVING;
     stream->retry_opens = true;
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) bsk_group_start(group);
+    if (stream->resumes_removal) bsk_stream_begin_removal(stream);
     if (!stream->identity) bsk_stream_found_no_row(stream);
 }
 
@@ -90,7 +92,8 @@ typedef struct {
 static bsk_err visit_if_retaining(void *user, bsk_bytes address, const void *row) {
     const visitor *asked = user;
     const Busker__V1__StreamRow *own = row;
-    bool has_work = own->delayed || (own->retention && bsk_retention_is_set(own->retention));
+    bool has_work =
+        own->delayed || own->removing || (own->retention && bsk_retention_is_set(own->retention));
     return has_work ? asked->visit(asked->user, address) : BSK_OK;
 }
 

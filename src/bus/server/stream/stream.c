@@ -108,6 +108,7 @@ static void put_own_row(bsk_stream *stream, bsk_row *row, bsk_change *change) {
     bsk_timeline_lend(stream->changes_timeline ? &stream->next_timeline : &stream->timeline, &own);
     own.old_generations = (void *)stream->old.generations.data;
     own.n_old_generations = stream->old.generations.size / sizeof(uint64_t);
+    own.removing = stream->removal != BSK_KEPT;
     own.forward_id = stream->forward_id;
     own.awaits_forward_id = stream->awaits_forward_id;
     bsk_side_state_write(stream->side.plan ? &stream->side.plan->state : &stream->side.state, &own);
@@ -116,6 +117,7 @@ static void put_own_row(bsk_stream *stream, bsk_row *row, bsk_change *change) {
 
 static void own_row_stored(bsk_stream *stream, bsk_row *row) {
     (void)row;
+    stream->removal_is_stored = stream->removal != BSK_KEPT;
     bsk_stream_own_row_stored(stream);
 }
 
@@ -189,6 +191,8 @@ static bool advance(bsk_channel *channel) {
     if (stream->stage != BSK_STREAM_SERVING || channel->err) return true;
     bsk_stream_follow(stream);
     if (stream->retry_opens) bsk_stream_retry_pending_opens(stream);
+    if (stream->resumes_removal && stream->removal > BSK_TO_REMOVE && !stream->writer.change)
+        bsk_stop(channel->ctx, bsk_self(channel->ctx)); /* the Opens go to its successor */
     bsk_stream_poll_if_silent(stream);
     bsk_stream_enforce_retention(stream);
     bsk_trim_prepare(stream);
@@ -213,8 +217,9 @@ static void stop(bsk_channel *channel) {
     bool serving = stream->stage == BSK_STREAM_SERVING;
     if (serving) bsk_groups_free(stream); /* while it can close producers */
     bool has_delayed = serving && (stream->side.state.delayed || stream->side.may_have_delayed);
-    bool retains =
-        serving ? bsk_retention_is_set(&stream->retention) || has_delayed : stream->for_retention;
+    bool retains = serving ? bsk_retention_is_set(&stream->retention) || has_delayed ||
+                                 stream->removal_is_stored
+                           : stream->for_retention;
     if (retains && channel->err && !channel->draining)
         bsk_stream_load_for_retention(channel->ctx, bsk_parent(channel->ctx), stream->address);
 }

@@ -159,6 +159,27 @@ static void removing_a_stream_takes_all_its_rows(void **state) {
     for (size_t i = 0; i < COUNT_OF(tables); i++) assert_int_equal(rows_in(b, tables[i]), 0);
 }
 
+static store_fault refuse_to_erase_ids(void *user, const bsk_write *write) {
+    (void)user;
+    return write_touches(write, BSK_OP_ERASE, "ids") ? STORE_FULL : STORE_WORKS;
+}
+
+static void a_removal_that_has_begun_is_finished_with_no_client(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    assert_ok(bsk_bus_publish(b->bus, STREAM, bsk_text("0"), MESSAGE_WITH(ID("a")), PATIENCE_MS));
+    memory_store_judge(b->store, refuse_to_erase_ids, NULL);
+    assert_refusal(bsk_remove(b->bus, STREAM, NULL, PATIENCE_MS, NULL), BSK_EUNKNOWN,
+                   STORE_FULL_REASON);
+    assert_refusal(bsk_producer_open(b->bus, STREAM, NULL, PATIENCE_MS, &(bsk_producer *){NULL}),
+                   BSK_EFULL, STORE_FULL_REASON);
+    bus_restart(b);
+    memory_store_heal(b->store);
+    WAIT_UNTIL(b->w, !rows_in(b, "streams"));
+    assert_int_equal(rows_in(b, "ids") + extent_of(b).end, 0);
+    store_numbers(b, 5, 1);
+    expect_stream(b, 5);
+}
+
 int main(void) {
     const struct CMUnitTest anywhere[] = {
         cmocka_unit_test(an_ack_has_the_offset_and_a_duplicate_that_of_the_first),
@@ -172,6 +193,7 @@ int main(void) {
         cmocka_unit_test(a_refused_write_takes_no_id),
         cmocka_unit_test(unreadable_ids_fail_the_message_and_not_the_stream),
         cmocka_unit_test(removing_a_stream_takes_all_its_rows),
+        cmocka_unit_test(a_removal_that_has_begun_is_finished_with_no_client),
     };
     return RUN_IN_EVERY_SETTING(anywhere) + RUN_IN(THROUGH_HUB, simulated);
 }
