@@ -58,20 +58,28 @@ static void check_migrated(void) {
     assert_int_equal(disk_sql(disk, "SELECT count(*) FROM records WHERE id >> 43 = 1"), 0);
 }
 
+/* Returns whether the opening lasted until the nth write or sync. */
+static bool cut_an_opening(long nth) {
+    disk_fault_at(disk, DISK_POWER_CUT, DISK_CHANGE, nth);
+    disk_open_store(disk, NULL, &store);
+    close_store();
+    bool reached = disk_faulted(disk);
+    disk_cut_power(disk);
+    disk_reboot(disk);
+    return reached;
+}
+
 static void a_migration_survives_a_power_cut_at_any_write_or_sync(void **unused) {
     (void)unused;
+    dice luck = {test_seed()};
     bool cut = true;
     for (long n = 1; cut; n++) {
         tear_down(NULL);
         disk = disk_new(test_seed() + (uint64_t)n);
         open_store();
         make_old_store();
-        disk_fault_at(disk, DISK_POWER_CUT, DISK_CHANGE, n);
-        disk_open_store(disk, NULL, &store);
-        close_store();
-        cut = disk_faulted(disk);
-        disk_cut_power(disk);
-        disk_reboot(disk);
+        cut = cut_an_opening(n);
+        cut_an_opening(1 + dice_roll(&luck, (uint32_t)n)); /* the recovery too */
         check_migrated();
     }
 }
