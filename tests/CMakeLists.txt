@@ -70,6 +70,7 @@ busker_generate(modules python ${PROJECT_SOURCE_DIR}/proto ${PROJECT_BINARY_DIR}
 add_custom_target(python_schemas ALL DEPENDS ${modules})
 
 file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${here} */test_*.py)
+list(FILTER scripts EXCLUDE REGEX "^upgrade/") # ./dev upgrade-test runs these.
 if(BUSKER_SANITIZE) # These test the build itself, and give a sanitizer nothing new to see.
   list(REMOVE_ITEM scripts system/test_install.py system/test_dev.py compile_fail/test_headers.py)
   list(FILTER scripts EXCLUDE REGEX "test_console_browser") # test_console.py has its requests.

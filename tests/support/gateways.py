@@ -13,8 +13,8 @@ ANY_PORT = "@tcp://127.0.0.1:0"
 class Gateway:
     """`urls` has each route's endpoint, in order."""
 
-    def __init__(self, broker, *args, **popen):
-        self.process = broker.processes.start(GATEWAY, "-s", broker.url, *args, **popen)
+    def __init__(self, broker, *args, program=GATEWAY, **popen):
+        self.process = broker.processes.start(program, "-s", broker.url, *args, **popen)
         self.process.wait_out("^busker-gateway ready\n")
         self.urls = re.findall(r"serving \w+ [@>](\S+)", self.process.err)
         self.url = self.urls[0]

@@ -10,6 +10,7 @@ is a new, empty database on it:
 import contextlib
 import itertools
 import os
+import re
 import secrets
 import shutil
 import signal
@@ -47,6 +48,11 @@ class Database:
                               capture_output=True, timeout=DEADLINE)
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
+
+    def dump(self):
+        """What pg_dump prints, without the lines on which it puts a random key."""
+        text = subprocess.check_output([BIN / "pg_dump", self.url], timeout=DEADLINE)
+        return re.sub(rb"(?m)^\\(un)?restrict .*\n", b"", text)
 
     def wait_for_session(self, condition, unless=lambda: False):
         query = f"select 1 from pg_stat_activity where datname = current_database() and {condition}"

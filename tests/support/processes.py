@@ -158,6 +158,8 @@ def reserve_port():
 class Broker:
     """A running buskerd or other service, and `busker` commands aimed at it."""
 
+    client = BUSKER
+
     def __init__(self, processes, options, listen, program=BUSKERD):
         self.program = program
         self.processes = processes
@@ -183,10 +185,10 @@ class Broker:
         self.start_again()
 
     def start(self, *args, **popen):
-        return self.processes.start(BUSKER, "-s", self.url, *args, **popen)
+        return self.processes.start(self.client, "-s", self.url, *args, **popen)
 
     def run(self, *args, **popen):
-        return self.processes.run(BUSKER, "-s", self.url, *args, **popen)
+        return self.processes.run(self.client, "-s", self.url, *args, **popen)
 
     def subscribe(self, *args, **popen):
         """Starts `sub` or `work`, and waits until it has subscribed."""

@@ -4,7 +4,7 @@ import base64
 import collections
 import json
 
-from processes import BUILD, BUSKER
+from processes import BUILD
 
 TELLER = BUILD / "tests" / "programs" / "teller"
 PARTITIONS = 4
@@ -14,28 +14,29 @@ Event = collections.namedtuple("Event", "partition offset account version comman
 
 
 class Bank:
-    def __init__(self, processes, store):
+    def __init__(self, processes, store, build=BUILD):
+        self.teller, self.client = build / "tests/programs/teller", build / "bin/busker"
         self.processes = processes
         self.store = store
         self.url = "tcp://127.0.0.1:0"
         self.start()
 
     def start(self):
-        self.process = self.processes.start(TELLER, self.url, self.store)
+        self.process = self.processes.start(self.teller, self.url, self.store)
         self.url = self.process.wait_out(r"ready on (\S+)\n")[1]
 
     def run(self, *args, **popen):
         """A `busker` command aimed at it."""
-        return self.processes.run(BUSKER, "-s", self.url, *args, **popen)
+        return self.processes.run(self.client, "-s", self.url, *args, **popen)
 
     def ask(self, *lines):
-        return self._lines_of(TELLER, self.url, stdin="\n".join(lines).encode())
+        return self._lines_of(self.teller, self.url, stdin="\n".join(lines).encode())
 
     def events(self):
         """Every partition's log, read as a stream."""
         found = []
         for partition in range(PARTITIONS):
-            busker, log = (BUSKER, "-s", self.url), f"stream:@bank.{partition}"
+            busker, log = (self.client, "-s", self.url), f"stream:@bank.{partition}"
             facts = dict(line.split(None, 1) for line in self._lines_of(*busker, "retain", log))
             if end := int(facts["end"]):
                 lines = self._lines_of(*busker, "sub", log, "--json", "--count", end)

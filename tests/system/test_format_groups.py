@@ -1,5 +1,5 @@
 """The groups of a store of format 1 keep their places, pauses and redrives, on either engine.
-tests/data/format-1/make_groups.py says what each had done."""
+make_groups in tests/support/kept_stores.py says what each had done."""
 
 import signal
 import tarfile

@@ -12,48 +12,11 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-import zmq
-from peer import Peer
+from kept_stores import make_orders, make_trimmed
 from processes import Processes
-from streams import content, lines, succeed, wait_for_start
+from streams import content, succeed
 
 HERE = Path(__file__).parent.resolve()
-
-
-def make_orders(broker):
-    """Every part of a message; a group with a dead letter, and one with a hole in its acks."""
-    succeed(broker, "retain", "stream:orders", "--age", "36500d", "--bytes", "1GB")
-    succeed(broker, "pub", "stream:orders", "2 lamps", "--key", "o-17", "--type", "Ordered",
-            "--header", "via=web", "--header", "via=eu")
-    succeed(broker, "pub", "stream:orders", "--key", b"\xfe", stdin=b"bad\n\n\xff\0\n")
-    succeed(broker, "pub", "stream:orders", "spans pages " * 1500)
-    worker = broker.subscribe("work", "stream:orders", "--group", "mail", "--attempts", 1,
-                              "--", "sh", "-c", "! grep -q bad && echo done")
-    worker.wait_out("(done\n){4}")
-    succeed(broker, "sub", "stream:orders.dead.mail", "--count", 1)
-    assert worker.stop() == 0
-    succeed(broker, "sub", "stream:orders", "--group", "billing", "--count", 1)
-    stuck = broker.subscribe("work", "stream:orders", "--group", "billing",
-                             "--", "sh", "-c", "echo started; sleep 60")
-    stuck.wait_out("started")
-    succeed(broker, "sub", "stream:orders", "--group", "billing", "--count", 2)
-    stuck.reap()
-
-
-def make_trimmed(broker):
-    """A log that has lost a prefix, and with it a named producer's records; and an emptied one."""
-    with zmq.Context() as context:
-        peer = Peer(context, broker.url).greet()
-        named = peer.open(b"stream:trimmed", producer_id=7, name=b"importer", holder=1)
-        named.publish(b"0", b"1", position=b"line 2")
-        named.acked()
-        peer.socket.close()
-    succeed(broker, "pub", "stream:trimmed", stdin=lines(2, 20))
-    succeed(broker, "pub", "stream:emptied", stdin=lines(0, 5))
-    for address, count in ("stream:trimmed", 12), ("stream:emptied", 5):
-        succeed(broker, "retain", address, "--acked")
-        succeed(broker, "sub", address, "--group", "g", "--count", count)
-        wait_for_start(broker, address, count)
 
 
 def make(broker):
