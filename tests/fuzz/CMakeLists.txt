@@ -25,3 +25,12 @@ get_target_property(gateway busker-gateway SOURCES)
 list(FILTER gateway EXCLUDE REGEX "/main\\.c$")
 target_sources(fuzz_majordomo PRIVATE ${gateway})
 target_include_directories(fuzz_majordomo PRIVATE ${PROJECT_SOURCE_DIR}/brokers)
+
+target_sources(fuzz_endpoints PRIVATE ${PROJECT_SOURCE_DIR}/brokers/gateway/endpoint.c)
+target_include_directories(fuzz_endpoints PRIVATE ${PROJECT_SOURCE_DIR}/brokers)
+target_link_libraries(fuzz_endpoints PRIVATE
+  libbusker-effects_private PkgConfig::BUSKER_EFFECTS libbusker-service_private fuzz_driver)
+target_link_options(fuzz_endpoints PRIVATE LINKER:--wrap=getaddrinfo)
+
+target_sources(fuzz_files PRIVATE ${PROJECT_SOURCE_DIR}/src/cli/input.c)
+target_link_libraries(fuzz_files PRIVATE libbusker-service_private fuzz_driver)
