@@ -7,6 +7,9 @@ from fault_footprints import Sample, growth
 from fault_history import History
 from fault_run import fault_run
 from fault_side_tables import SideHistory
+from fault_timers import TimerHistory
+from fault_trims import TrimHistory
+from job_history import JobHistory
 
 SEED = int(os.environ.get("BUSKER_SEED", random.randrange(2**32)))
 
@@ -110,10 +113,14 @@ read latest 2 900
 """
 
 
-def side_flaws(text, log):
-    history = SideHistory()
+def told(history, text):
     for verb, *rest in map(str.split, text.splitlines()):
         history.add("c", verb, rest)
+    return history
+
+
+def side_flaws(text, log):
+    history = told(SideHistory(), text)
     return "\n".join([*history.violations(log.split()), *history.laggards(log.split())])
 
 
@@ -136,6 +143,85 @@ def side_flaws(text, log):
 def test_a_wrong_id_delay_filter_or_latest_value_is_caught(old, new, log, flaw):
     assert side_flaws(CORRECT_SIDE, "c.0 c.2 c.5") == ""
     assert flaw in side_flaws(CORRECT_SIDE.replace(old, new), log)
+
+
+CORRECT_TIMERS = """\
+command 1 applied
+command 2 unknown
+command 3 applied
+command 4 applied
+command 5 failed
+event 0 0 1 100 10
+event 0 0 2 200 20
+event 0 1 3 300 30
+event 1 1 4 0 40
+event 2 0 2 200 200
+"""
+
+
+@pytest.mark.parametrize("old, new, flaw", [
+    ("event 2 0 2 200 200\n", "", "2 never rang"),
+    ("200 200\n", "200 199\n", "2 rang early"),
+    ("200 200\n", "200 200\nevent 2 0 2 200 201\n", "2 rang again"),
+    ("event 2 0 2", "event 2 0 1", "1 rang again, or after it was replaced"),
+    ("0 40\n", "0 40\nevent 2 1 3 300 300\n", "3 rang again, or after it was replaced or cancel"),
+    ("event 0 0 1 100 10\n", "", "1 was applied but is lost"),
+    ("4 applied", "4 failed", "4 is stored, but it ended failed"),
+])
+def test_a_wrong_timer_is_caught(old, new, flaw):
+    assert list(told(TimerHistory(), CORRECT_TIMERS).violations()) == []
+    assert flaw in "".join(told(TimerHistory(), CORRECT_TIMERS.replace(old, new)).violations())
+
+
+CORRECT_TRIMS = """\
+sent a applied 0
+sent b unknown -1
+sent c applied 2
+sent d applied 3
+read 0 a
+lost 1
+read 2 c
+"""
+
+
+@pytest.mark.parametrize("old, new, tail, flaw", [
+    ("lost 1\n", "", {2: "c", 3: "d"}, "c read 2 in place of 1"),
+    ("read 2 c", "read 0 a", {2: "c", 3: "d"}, "c read 0 in place of 1"),
+    ("read 0 a", "read 0 b", {2: "c", 3: "d"}, "offset 0 had 2 payloads"),
+    ("", "", {2: "c"}, "d has gone"),
+    ("", "", {2: "c", 3: "d", 4: "a"}, "a is stored 2 times"),
+    ("", "", {2: "c", 3: "d", 4: "x" * 5000}, "past its limit"),
+])
+def test_a_wrong_trim_is_caught(old, new, tail, flaw):
+    assert list(told(TrimHistory(), CORRECT_TRIMS).violations({2: "c", 3: "d"})) == []
+    assert flaw in "".join(told(TrimHistory(), CORRECT_TRIMS.replace(old, new)).violations(tail))
+
+
+CORRECT_JOBS = """\
+published stream:keyed 0 1
+published stream:keyed 8 2
+start stream:keyed 0 10
+done stream:keyed 0 20
+start stream:keyed 0 25
+start stream:keyed 8 30
+done stream:keyed 0 35
+done stream:keyed 8 40
+acked stream:keyed 0 3
+acked stream:keyed 8 4
+"""
+
+
+@pytest.mark.parametrize("old, new, flaw", [
+    ("", "", ""),
+    ("done stream:keyed 8", "again stream:keyed 8", "stream:keyed 8 was never done"),
+    ("8 30", "8 15", "stream:keyed 8 began before its key's last job was done"),
+    ("acked stream:keyed 8", "failed stream:keyed 8", "stream:keyed 8 had the outcomes ['failed']"),
+])
+def test_a_slow_job_may_repeat_but_not_be_lost_or_overtaken(old, new, flaw):
+    history = JobHistory()
+    for line in CORRECT_JOBS.replace(old, new).splitlines():
+        history.add("w", line)
+    assert "".join(history.losses()) == flaw
 
 
 @pytest.mark.parametrize("footprint, flaws", [

@@ -2,6 +2,8 @@
  * The load of a fault run. It prints what it does and sees, a line for each, which
  * tests/support/fault_history.py reads. It writes until its input ends, then says `done`, and goes
  * on reading until SIGTERM. A payload or an edit is known as NAME.NUMBER. */
+#include "fault_timers.h"
+
 #include <busker/busker.h>
 #include <busker/space.h>
 #include <inttypes.h>
@@ -258,6 +260,88 @@ static void *read_side(void *which) {
     return NULL;
 }
 
+/* A stream that retention keeps short. These lines begin with `trims`, and
+ * tests/support/fault_trims.py reads them. */
+
+#define TRIMMED "stream:trimmed"
+
+static void *publish_trimmed(void *unused) {
+    for (uint64_t number = 0; writing; number++, sleep_ticks(2)) {
+        label own = label_of(number);
+        uint64_t offset = BSK_NO_OFFSET;
+        bsk_err err = bsk_bus_publish(bus, TRIMMED, bsk_text(own.text),
+                                      BSK_OPTIONS(bsk_publish_options, .offset = &offset), CALL_MS);
+        printf("trims sent %s %s %" PRId64 "\n", own.text, result_of(err), (int64_t)offset);
+    }
+    return unused;
+}
+
+/* Retention overtakes it while it is cut off. */
+static void *read_trimmed(void *unused) {
+    bsk_consumer *consumer;
+    must(bsk_consumer_open(bus, TRIMMED, NULL, 0, &consumer));
+    while (reading) {
+        bsk_delivery *got;
+        const bsk_channel_error *error;
+        bsk_err err = bsk_next(consumer, LOOK_MS, &got);
+        while (!bsk_next_error(consumer, 0, &error)) {
+            if (error->kind != BSK_MESSAGES_LOST) printf("error " TRIMMED " %s\n", error->text);
+            else printf("trims lost %" PRIu64 "\n", error->count);
+        }
+        if (err == BSK_ETIMEOUT) continue;
+        must(err);
+        bsk_bytes payload = bsk_payload(got);
+        printf("trims read %" PRIu64 " %.*s\n", bsk_offset(got), (int)payload.size,
+               (const char *)payload.data);
+        bsk_ack(got, NULL);
+    }
+    bsk_consumer_close(consumer);
+    return unused;
+}
+
+/* The timers of an entity of its own. These lines begin with `timers`, and
+ * tests/support/fault_timers.py reads them. */
+
+enum { TIMER_SLOTS = 8 };
+
+/* Prints the entity's events until no timer is left, or one is long overdue. */
+static void note_timer_events(bsk_app *app) {
+    bsk_history_options after = {sizeof after, .wait_ms = LOOK_MS, .types = BSK_TYPES(timer_event)};
+    unsigned armed = 0;
+    int64_t deadline_us = now_us() + PATIENCE_MS * INT64_C(1000) / 2;
+    for (bool more = true; more;) {
+        bsk_history *page;
+        must(bsk_read_history(app, "alarms", name, &after, PATIENCE_MS, &page));
+        for (size_t i = 0; i < page->count; i++, after.after++) {
+            const timer_event *event = page->events[i]->msg.value;
+            printf("timers event %u %u %" PRIu64 " %" PRId64 " %" PRId64 "\n", event->kind,
+                   event->slot, event->number, event->due_ns, page->events[i]->time_ns);
+            armed &= ~(1U << event->slot);
+            armed |= (unsigned)(event->kind == TIMER_SET) << event->slot;
+        }
+        more = after.after < page->version || (armed && now_us() < deadline_us);
+        bsk_release(page);
+    }
+}
+
+/* Some timers ring before their slot comes round again, and the rest are replaced or cancelled. */
+static void *use_timers(void *unused) {
+    bsk_app *app;
+    must(bsk_app_connect(bus, "timers", &app));
+    for (uint64_t number = 0; writing; number++, sleep_ticks(2)) {
+        timer_command command = {number % 5 ? TIMER_SET : TIMER_CANCELLED, number % TIMER_SLOTS,
+                                 number, wall_ns() + (int64_t)(number % 7) * tick_us * 4000};
+        label own = label_of(number);
+        bsk_err err = bsk_command(
+            app, "alarms", name, BSK_MSG(timer_command, &command),
+            BSK_OPTIONS(bsk_command_options, .id = number % 3 ? own.text : NULL), CALL_MS, NULL);
+        printf("timers command %" PRIu64 " %s\n", number, result_of(err));
+    }
+    note_timer_events(app);
+    bsk_app_close(app);
+    return unused;
+}
+
 typedef struct {
     pthread_t threads[16];
     size_t count;
@@ -283,6 +367,9 @@ static void run(intptr_t index, const sigset_t *stop) {
     hire(&readers, watch, index % SPACES);
     hire(&writers, use_side_tables, 0);
     for (intptr_t i = 0; i < 3; i++) hire(&readers, read_side, i);
+    hire(&writers, publish_trimmed, 0);
+    hire(&readers, read_trimmed, 0);
+    hire(&writers, use_timers, 0);
     while (getchar() != EOF) continue;
     hire(&readers, read_side, 3); /* from latest values that are many, and still changing */
     dismiss(&writers, &writing);

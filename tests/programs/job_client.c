@@ -1,5 +1,5 @@
 /* usage: job_client URLS work
- *        job_client URLS publish LONGEST_MS
+ *        job_client URLS publish LONGEST_MS GAP_MS
  * A worker or the producer of a run of jobs. It prints what it does, a line for each, which
  * tests/support/job_history.py reads. It stops when its input ends. A job's payload is its number
  * and how many milliseconds it takes. */
@@ -12,7 +12,7 @@
 #include <string.h>
 #include <time.h>
 
-enum { CHANNELS = 3, SLOTS = 3, KEYS = 8, GAP_MS = 25, LOOK_MS = 100, PATIENCE_MS = 60000 };
+enum { CHANNELS = 3, SLOTS = 3, KEYS = 8, LOOK_MS = 100, PATIENCE_MS = 60000 };
 
 static const bsk_backoff retry = {BSK_UNBOUNDED, 20, 100};
 
@@ -26,7 +26,7 @@ static channel channels[CHANNELS] = {{.address = "queue:jobs"},
                                      {.address = "stream:jobs", .group = "g"},
                                      {.address = "stream:keyed", .group = "g", .ordered = true}};
 static bsk_bus *bus;
-static int64_t longest_ms;
+static int64_t longest_ms, gap_ms;
 static atomic_bool going = true;
 
 static void must(bsk_err err) {
@@ -48,7 +48,7 @@ static void sleep_ms(int64_t ms) {
 
 /* One of the longest jobs is running for most of the time. */
 static int64_t duration_ms(uint64_t number) {
-    if (number % (uint64_t)(longest_ms / GAP_MS + 1) == 0) return longest_ms;
+    if (number % (uint64_t)(longest_ms / gap_ms + 1) == 0) return longest_ms;
     return number % 13 == 0 ? 200 : number % 3 == 0 ? 20 : 0;
 }
 
@@ -65,7 +65,7 @@ static void *publish(void *its_channel) {
     must(bsk_producer_open(bus, to->address,
                            BSK_OPTIONS(bsk_producer_options, .retry = to->group ? NULL : &retry),
                            PATIENCE_MS, &producer));
-    for (uint64_t number = 0; going; number++, sleep_ms(GAP_MS)) {
+    for (uint64_t number = 0; going; number++, sleep_ms(gap_ms)) {
         char payload[48], key = (char)(number % KEYS);
         snprintf(payload, sizeof payload, "%" PRIu64 " %" PRId64, number, duration_ms(number));
         must(bsk_publish(producer, bsk_text(payload),
@@ -132,8 +132,9 @@ static void run(bool works) {
 
 int main(int argc, char **argv) {
     bool works = argc == 3 && strcmp(argv[2], "work") == 0;
-    if (!works && argc != 4) return 2;
+    if (!works && argc != 5) return 2;
     if (!works) longest_ms = strtoll(argv[3], NULL, 10);
+    if (!works) gap_ms = strtoll(argv[4], NULL, 10);
     setvbuf(stdout, NULL, _IOLBF, 0);
     bsk_runtime *rt;
     bsk_net *net;

@@ -21,7 +21,8 @@ class Node(Broker):
         self.relays = self.to_database, self.from_peers
         super().__init__(cluster.processes, [
             "--store", self.database.url_at(self.to_database.url), "--name", name,
-            "--advertise", self.from_peers.url, *options], "tcp://127.0.0.1:0", cluster.program)
+            "--advertise", self.from_peers.url, *options, *cluster.options_of(name)],
+            f"tcp://{cluster.processes.free_address()}", cluster.program)
         self.from_peers.target = self.url
 
     def depose(self, writes_wait=False):
@@ -46,8 +47,9 @@ class Node(Broker):
 
 
 class Cluster:
-    def __init__(self, processes, database, *options, lease, names="abc", program=BUSKERD):
-        self.program = program
+    def __init__(self, processes, database, *options, lease, names="abc", program=BUSKERD,
+                 options_of=lambda name: ()):
+        self.program, self.options_of = program, options_of
         self.processes = processes
         self.database = database
         self.relays = contextlib.ExitStack()

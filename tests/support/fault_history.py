@@ -8,7 +8,10 @@ import bisect
 import itertools
 from collections import Counter, defaultdict, namedtuple
 
+from fault_presence import check_presence
 from fault_side_tables import SIDE, SideHistory
+from fault_timers import TimerHistory
+from fault_trims import TRIMMED, TrimHistory
 
 Edit = namedtuple("Edit", "name result base version ended")
 Look = namedtuple("Look", "version value began")
@@ -24,6 +27,8 @@ class History:
         self.got = defaultdict(list)  # Space: its reads
         self.saw = defaultdict(list)  # (client, Space): what its proxy showed
         self.side = SideHistory()
+        self.timers = TimerHistory()
+        self.trims = TrimHistory()
         self.errors = []
         self.done = set()
         self.successes = Counter()  # for each thing that must go on once faults heal
@@ -43,8 +48,8 @@ class History:
         elif verb in ("got", "saw"):
             looks = self.got[subject] if verb == "got" else self.saw[client, subject]
             looks.append(Look(int(rest[0]), rest[1], int(rest[2])))
-        elif verb == "side":
-            self.side.add(client, subject, rest)
+        elif verb in ("side", "timers", "trims"):
+            getattr(self, verb).add(client, subject, rest)
         elif verb == "done":
             self.done.add(client)
         else:
@@ -93,6 +98,8 @@ class History:
     def violations(self, stored):
         yield from self.errors
         yield from (f"{SIDE}: {flaw}" for flaw in self.side.violations(stored.get(SIDE, [])))
+        yield from (f"{TRIMMED}: {flaw}" for flaw in self.trims.violations(stored.get(TRIMMED, {})))
+        yield from self.timers.violations()
         for address in self.addresses():
             yield from (f"{address}: {flaw}" for flaw in self._check_outcomes(address))
             if address in stored:
@@ -156,16 +163,3 @@ class History:
         for look in self.got[space]:
             if look.version < (floor := floors[bisect.bisect(wins, (look.began, 0))]):
                 yield f"a stale read gave {look.version} after {floor} was confirmed"
-
-
-def check_presence(log, fates, sure):
-    """What is `sure` is in the log once, what is unknown at most once, and nothing else at all."""
-    copies = Counter(log)
-    for name, fate in fates.items():
-        if fate == sure and not copies[name]:
-            yield f"{name} was {sure} but is lost"
-    for name, count in copies.items():
-        if count and fates.get(name) not in (sure, "unknown"):
-            yield f"{name} is stored, but it ended {fates.get(name)}"
-        if count > 1:
-            yield f"{name} is stored {count} times"

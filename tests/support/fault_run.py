@@ -20,18 +20,22 @@ from clusters import Cluster
 from fault_footprints import growth, sample, table
 from fault_history import History
 from fault_side_tables import SIDE
-from job_run import job_run
+from fault_trims import RETAINED_BYTES, TRIMMED
+from job_history import JobHistory
+from job_run import JobClient, finish_jobs, job_run
 from postgres import Postgres
-from processes import BUILD, Processes, wait_until
+from processes import BUILD, DEADLINE, Processes, wait_until
 from relay import DOWN, UP, Relay
-from streams import info, objects, succeed
+from streams import content, info, objects, succeed
 
 CLIENT = BUILD / "tests/programs/fault_client"
+BROKER = BUILD / "tests/programs/fault_broker"
 LEASE = 1  # seconds
 LINK_TIMEOUT_MS = 2500
 RATE = 1000  # messages a second, from all clients
 LONG_RUN = 600  # seconds; in a shorter one, caches are still filling
-WRITERS, READERS, WORKERS = 9, 2, 5  # in each client; workers count once for all clients
+LONGEST_JOB = 4  # seconds, which is more than the grace and the link timeout
+WRITERS, READERS, WORKERS = 11, 2, 5  # in each client; workers count once for all clients
 
 
 @contextlib.contextmanager
@@ -84,7 +88,7 @@ BROKER_FAULTS = {
     "kill": lambda run, node: ended(node, signal.SIGKILL),
     "stop": lambda run, node: ended(node, signal.SIGTERM),
     "pause": lambda run, node: paused(node),
-    "cut-clients": lambda run, node: muted(run.dice, run.from_clients[node]),
+    "cut-clients": lambda run, node: muted(run.dice, *run.from_clients[node]),
 }
 FAULTS = BROKER_FAULTS | {
     "cut-database": lambda run, node: muted(run.dice, node.to_database),
@@ -117,19 +121,26 @@ class Client:
 
 
 class Run:
-    """One client keeps to each broker, and one more may move between them."""
+    """One client keeps to each broker, over its Unix socket, and one more may move between them
+    over TCP. So may the clients of the slow jobs, with a worker on each transport."""
 
     def __init__(self, processes, from_clients, seed, seconds, rate, say):
-        """`from_clients` has a relay for each broker."""
+        """`from_clients` has the relays to each broker: for tcp://, and for ipc://."""
         self.from_clients, self.seconds, self.say = from_clients, seconds, say
         self.nodes = list(from_clients)
         self.dice = random.Random(seed)
-        self.history = History()
+        self.history, self.jobs = History(), JobHistory()
         self.footprints = defaultdict(list)
+        succeed(self.nodes[0], "retain", TRIMMED, "--bytes", RETAINED_BYTES)
         self.began = time.monotonic()
-        urls = [relay.url for relay in from_clients.values()]
-        self.clients = [Client(processes, index, its_urls, rate // (len(urls) + 1))
-                        for index, its_urls in enumerate([*([url] for url in urls), urls])]
+        tcp, ipc = map(list, zip(*from_clients.values()))
+        self.clients = [Client(processes, index, [relay.url for relay in relays],
+                               rate // (len(ipc) + 1))
+                        for index, relays in enumerate([*([relay] for relay in ipc), tcp])]
+        self.workers = [JobClient(processes, tcp[::-1], "w0", "work"),
+                        JobClient(processes, ipc, "w1", "work")]
+        self.producer = JobClient(processes, tcp, "producer", "publish",
+                                  int(min(LONGEST_JOB, seconds / 8) * 1000), 50000 // rate + 1)
 
     def elapsed(self):
         return time.monotonic() - self.began
@@ -137,6 +148,8 @@ class Run:
     def listen(self):
         for client in self.clients:
             client.tell(self.history)
+        for client in self.producer, *self.workers:
+            client.tell(self.jobs)
         return self.history
 
     def await_progress(self):
@@ -174,7 +187,7 @@ class Run:
                 faults.enter_context(FAULTS[name](self, node))
             time.sleep(hold)
         for node in self.nodes:
-            for relay in self.from_clients[node], *getattr(node, "relays", []):
+            for relay in *self.from_clients[node], *getattr(node, "relays", []):
                 relay.tidy()
 
     def go(self, names):
@@ -199,43 +212,70 @@ class Run:
             messages = objects(succeed(node, "sub", stream, "--json", "--count", end))
             assert [m["offset"] for m in messages] == list(range(end)), f"{stream} has a gap"
             found[stream] = [message["payload"] for message in messages]
+        found[TRIMMED] = self.trimmed_tail()
         for space in self.history.edits:
             edits = objects(succeed(node, "space", "log", space))
             assert [e["version"] - 1 for e in edits] == list(range(len(edits))), f"{space}: a gap"
             found[space] = [edit["changes"][0]["value"] for edit in edits]
         return found
 
+    def trimmed_tail(self):
+        """What the stream holds once retention has caught up."""
+        node = self.nodes[0]
+        with contextlib.suppress(AssertionError):
+            wait_until(lambda: info(node, TRIMMED)["stored"] <= RETAINED_BYTES, "retention")
+        messages = objects(content(node, TRIMMED, "--json"))
+        return {message["offset"]: message["payload"] for message in messages}
+
     def violations(self):
         """Ends the writing, lets the readers catch up, and checks all that happened."""
         for client in self.clients:
             client.process.popen.stdin.close()
+        finish_jobs(self.producer, self.workers, self.jobs, 3 * DEADLINE)
         wait_until(lambda: len(self.listen().done) == len(self.clients), "the last outcomes")
         stored = self.stored()
         with contextlib.suppress(AssertionError):
             wait_until(lambda: not any(self.listen().laggards(stored)), "the readers")
         return [*self.listen().violations(stored), *self.history.laggards(stored),
-                *self.history.refusals(),
+                *self.history.refusals(), *self.jobs.losses(),
                 *(growth(self.footprints) if self.seconds >= LONG_RUN else [])]
 
     def report(self):
         self.say("\n".join(["", *table(self.footprints)]))
-        totals = *self.history.totals(), self.history.side.totals()
-        for what, counts in zip(["messages", "edits", "with ids, delays or expectations"], totals):
+        history = self.history
+        totals = dict(zip(["messages", "edits"], history.totals())) | {
+            "with ids, delays or expectations": history.side.totals(),
+            "under retention": history.trims.totals(), "timers": history.timers.totals(),
+            "jobs": {"done": len(self.jobs.published), "repeated": self.jobs.repeats()}}
+        for what, counts in totals.items():
             self.say(f"{what}: " + ", ".join(f"{n} {kind}" for kind, n in sorted(counts.items())))
+
+
+def start_brokers(processes, stack, database):
+    """Gives the relays to each broker, as Run takes them."""
+    def socket_of(name):
+        return f"ipc://{processes.logs}/{name}.socket"
+
+    def options_of(name):
+        return ("--link-timeout", f"{LINK_TIMEOUT_MS}ms", "--http", "off",
+                "--listen", socket_of(name))
+
+    if database:
+        nodes = stack.enter_context(Cluster(processes, database, lease=LEASE, program=BROKER,
+                                            options_of=options_of)).nodes
+    else:
+        nodes = [processes.broker("--spin", "0", *options_of("a"), program=BROKER)]
+        nodes[0].name = "a"
+    return {node: [stack.enter_context(Relay(node.url)),
+                   stack.enter_context(Relay(socket_of(node.name), socket_of(f"to-{node.name}")))]
+            for node in nodes}
 
 
 def fault_run(processes, database, seed, seconds, faults=None, rate=RATE, say=print):
     """Returns the violations. With no database, it runs one broker on SQLite."""
     say(f"seed {seed}")
-    options = "--link-timeout", f"{LINK_TIMEOUT_MS}ms"
     with contextlib.ExitStack() as stack:
-        if database:
-            nodes = stack.enter_context(Cluster(processes, database, *options, lease=LEASE)).nodes
-        else:
-            nodes = [processes.broker(*options)]
-            nodes[0].name = "a"
-        from_clients = {node: stack.enter_context(Relay(node.url)) for node in nodes}
-        run = Run(processes, from_clients, seed, seconds, rate, say)
+        run = Run(processes, start_brokers(processes, stack, database), seed, seconds, rate, say)
         violations = []
         try:
             try:
@@ -244,11 +284,11 @@ def fault_run(processes, database, seed, seconds, faults=None, rate=RATE, say=pr
                 violations.append(str(stuck))
             violations += run.violations()
         except AssertionError as error:
-            for client in run.clients:
+            for client in *run.clients, run.producer, *run.workers:
                 client.process.reap()  # it would wait for its outcomes
             return [*violations, str(error)]
         run.report()
-        for each in *run.clients, *nodes:
+        for each in *run.clients, *run.nodes:
             assert each.process.stop() == 0, each.process
         return violations
 

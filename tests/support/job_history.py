@@ -53,12 +53,10 @@ class JobHistory:
                 if not any(each.done for each in self.attempts[address, number])]
 
     def violations(self) -> Iterator[str]:
-        yield from self.unfinished()
+        yield from self.losses()
         by_key = defaultdict(list)
         for job in sorted(self.published):
             address, number = job
-            if self.outcomes[job] != ["acked"]:
-                yield f"{address} {number} had the outcomes {self.outcomes[job]}"
             for before, after in in_pairs(self.attempts[job]):
                 if not self._may_follow(address, before, after):
                     yield f"{address} {number} ran twice: {before}, {after}"
@@ -69,6 +67,22 @@ class JobHistory:
                 yield f"a key had two at once: {before}, {after}"
             if after.number not in (before.number, before.number + KEYS * before.done):
                 yield f"a key ran out of order: {before}, {after}"
+
+    def losses(self) -> Iterator[str]:
+        """What must hold even under faults that outlast the grace, so that jobs may run again."""
+        yield from self.unfinished()
+        for job in sorted(self.published):
+            address, number = job
+            if self.outcomes[job] != ["acked"]:
+                yield f"{address} {number} had the outcomes {self.outcomes[job]}"
+            if address == ORDERED and number >= KEYS:
+                turn = min((each.end for each in self.attempts[address, number - KEYS]
+                            if each.done), default=math.inf)
+                if any(each.start < turn for each in self.attempts[job]):
+                    yield f"{address} {number} began before its key's last job was done"
+
+    def repeats(self) -> int:
+        return sum(sum(each.done for each in its) > 1 for its in self.attempts.values())
 
     def _may_follow(self, address: str, before: Attempt, after: Attempt) -> bool:
         """A queue is in memory, so its job may repeat after a broker's kill."""

@@ -18,6 +18,7 @@ from processes import BUILD, DEADLINE, Broker, Processes, wait_until
 from relay import DOWN, UP, Relay
 
 CLIENT = BUILD / "tests/programs/job_client"
+GAP_MS = 25
 LONGEST_CUT = 0.5  # seconds
 SHORTEST_LONG_JOB, LONGEST_JOB = 2.5, 180  # seconds; the first outlasts the grace
 
@@ -27,16 +28,17 @@ def now() -> int:
 
 
 class JobClient:
-    """It reaches each broker through a relay of its own."""
+    """It reaches each broker through one of the relays."""
 
-    def __init__(self, run: "JobRun", name: str, *arguments: object) -> None:
-        self.name = name
-        self.relays = [run.stack.enter_context(Relay(node.url)) for node in run.nodes]
-        urls = ",".join(relay.url for relay in run.dice.sample(self.relays, len(self.relays)))
-        self.process = run.processes.start(CLIENT, urls, *arguments, stdin=subprocess.PIPE)
+    def __init__(self, processes: Processes, relays: list[Relay], name: str,
+                 *arguments: object) -> None:
+        self.name, self.relays = name, relays
+        urls = ",".join(relay.url for relay in relays)
+        self.process = processes.start(CLIENT, urls, *arguments, stdin=subprocess.PIPE)
         self.position = 0
 
     def tell(self, history: JobHistory) -> None:
+        assert self.process.status in (None, 0, -signal.SIGKILL), self.process
         with self.process.out_path.open("rb") as file:
             file.seek(self.position)
             lines = file.read().rpartition(b"\n")[0].decode().splitlines()
@@ -49,6 +51,21 @@ class JobClient:
         assert self.process.wait(timeout) == 0, self.process
 
 
+def finish_jobs(producer: JobClient, workers: list[JobClient], history: JobHistory,
+                patience: float) -> None:
+    def all_done() -> bool:
+        for client in producer, *workers:
+            client.tell(history)
+        return not history.unfinished()
+
+    producer.finish(patience)
+    with contextlib.suppress(AssertionError):
+        wait_until(all_done, "the last jobs", patience)
+    for worker in workers:
+        worker.finish(patience)
+        worker.tell(history)
+
+
 class JobRun:
     def __init__(self, processes: Processes, stack: contextlib.ExitStack, nodes: list[Broker],
                  seed: int, seconds: float) -> None:
@@ -57,12 +74,17 @@ class JobRun:
         self.history = JobHistory()
         self.longest = min(max(seconds / 4, SHORTEST_LONG_JOB), LONGEST_JOB)
         self.names = (f"w{number}" for number in itertools.count())
-        self.workers = [JobClient(self, next(self.names), "work") for _ in range(2)]
-        self.producer = JobClient(self, "producer", "publish", int(self.longest * 1000))
+        self.workers = [self.start(next(self.names), "work") for _ in range(2)]
+        self.producer = self.start("producer", "publish", int(self.longest * 1000), GAP_MS)
+
+    def start(self, name: str, *arguments: object) -> JobClient:
+        """Each has relays of its own, so that it can be cut off alone."""
+        relays = [self.stack.enter_context(Relay(node.url))
+                  for node in self.dice.sample(self.nodes, len(self.nodes))]
+        return JobClient(self.processes, relays, name, *arguments)
 
     def listen(self) -> JobHistory:
         for client in self.producer, *self.workers:
-            assert client.process.status in (None, 0), client.process
             client.tell(self.history)
         return self.history
 
@@ -101,7 +123,7 @@ class JobRun:
         worker.process.kill()
         self.history.deaths[worker.name] = now()
         worker.tell(self.history)
-        self.workers.append(JobClient(self, next(self.names), "work"))
+        self.workers.append(self.start(next(self.names), "work"))
 
     def faults(self) -> list[tuple[str, Callable[[], None]]]:
         """Each broker is stopped, so whichever owns a channel hands it over."""
@@ -124,12 +146,7 @@ class JobRun:
                 self.await_progress()
             if time.monotonic() - began >= self.seconds:
                 break
-        patience = DEADLINE + 2 * self.longest
-        self.producer.finish(patience)
-        with contextlib.suppress(AssertionError):
-            wait_until(lambda: not self.listen().unfinished(), "the last jobs", patience)
-        for worker in self.workers:
-            worker.finish(patience)
+        finish_jobs(self.producer, self.workers, self.history, DEADLINE + 2 * self.longest)
         say(f"jobs: {len(self.listen().published)}, of up to {self.longest:g}s")
         return list(self.history.violations())
 

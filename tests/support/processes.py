@@ -227,11 +227,13 @@ class Processes:
         process.wait()
         return process
 
+    def free_address(self):
+        """HOST:PORT, which nobody else is given during the test."""
+        self.reservations.append(reserve_port())
+        return f"127.0.0.1:{self.reservations[-1].getsockname()[1]}"
+
     def broker(self, *options, listen=None, program=BUSKERD):
-        if not listen:
-            self.reservations.append(reserve_port())
-            listen = f"tcp://127.0.0.1:{self.reservations[-1].getsockname()[1]}"
-        return Broker(self, options, listen, program)
+        return Broker(self, options, listen or f"tcp://{self.free_address()}", program)
 
     def close(self):
         """Ends the newest first, gently, so that leaks are reported too."""
