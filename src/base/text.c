@@ -2,12 +2,6 @@
 
 #include <unistr.h>
 
-int bsk_bytes_compare(bsk_bytes a, bsk_bytes b) {
-    size_t common = a.size < b.size ? a.size : b.size;
-    int order = common ? memcmp(a.data, b.data, common) : 0;
-    return order ? order : (a.size > b.size) - (a.size < b.size);
-}
-
 static bool is_control(ucs4_t c) {
     return c < 0x20 || (c >= 0x7f && c < 0xa0);
 }
