@@ -1,6 +1,6 @@
 """The console in a browser, as a pytest plugin with the fixture `page`."""
 
-import time
+import itertools
 
 import pytest
 from browsers import chromium, emulate
@@ -11,7 +11,6 @@ from selenium.webdriver import ActionChains, Keys
 class Page:
     def __init__(self, driver):
         self.driver = driver
-        self.hurried = time.monotonic()
 
     def open(self, broker, place=""):
         self.driver.get(f"{broker.console}/#/{place}")
@@ -24,14 +23,16 @@ class Page:
         return self.evaluate(f"[...document.querySelectorAll('{selector}')]"
                              ".filter(e => e.getClientRects().length).map(e => e.innerText)")
 
-    def hurry(self):
-        """Has the page ask the broker now, as it does when its tab comes to the front."""
-        if time.monotonic() - self.hurried > 0.2:
-            self.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
-            self.hurried = time.monotonic()
-
     def until(self, condition, what):
-        return wait_until(lambda: condition() or self.hurry(), what)
+        """So as not to wait for the page's next second, it has the page ask the broker again, as
+        the page does when its tab comes to the front."""
+        def check():
+            if not (value := condition()) and next(tries) % 10 == 0:
+                self.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+            return value
+
+        tries = itertools.count(1)
+        return wait_until(check, what)
 
     def wait(self, text, selector="main"):
         self.until(lambda: any(text in each for each in self.texts(selector)), (text, selector))

@@ -60,7 +60,7 @@ def test_the_busiest_channel_and_every_group_are_found_among_many(page, crowded)
     page.until(lambda: names(page)[:1] == ["stream:s1500"], "the busiest")
     assert page.texts("[aria-label^=Groups] td")[0] == "slow s0509"
     page.press("3")
-    page.wait("1–100 of 513", ".pager")
+    page.wait("1–50 of 513", ".pager")
     page.activate("//button[. = 'Last']")
     page.until(lambda: names(page) == ["slow"] * 10 + ["Billing"] * 3, "the groups with no lag")
 
@@ -70,8 +70,8 @@ def test_sorting_and_paging_cover_every_channel(page, crowded):
         page.until(lambda: names(page)[:1] == [address], address)
 
     page.open(crowded, "channels")
-    page.wait("1–100 of 2,001", ".pager")
-    for button, first in [("Next", "stream:s0100"), ("Channel", MOSCOW), ("Next", "stream:s1900"),
+    page.wait("1–50 of 2,001", ".pager")
+    for button, first in [("Next", "stream:s0050"), ("Channel", MOSCOW), ("Next", "stream:s1950"),
                           ("Backlog", "stream:s0509"), ("Backlog", "stream:s0510")]:
         page.activate(f"//button[. = '{button}']")
         wait_for_first(first)
@@ -103,6 +103,6 @@ def test_the_search_field_and_the_list_agree(page, crowded):
         page.enter("Search", "s123")
         wait_for("s123", 10)
         clear()
-        wait_for("", 100)
+        wait_for("", 50)
     page.driver.back()
     wait_for("s123", 10)

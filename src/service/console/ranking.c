@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { DEFAULT_ROWS = 100, MOST_ROWS = 500 };
+enum { DEFAULT_ROWS = 50, MOST_ROWS = 500 };
 
 typedef struct {
     sort_key key;

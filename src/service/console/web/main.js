@@ -42,11 +42,12 @@ function drawFrame(page, stale) {
   document.title = `${stale ? `(${stale.label}) ` : ''}${page.title} · ${name || 'Busker'}`;
 }
 
-function draw() {
+function draw(onlyFrame = false) {
   const {page, error, loaded, late} = shown;
   const stale = staleness(survey, silent, late);
   drawFrame(page, stale);
   main.classList.toggle('stale', Boolean(stale));
+  if (onlyFrame) return;
   if (error) render(main, problem(error));
   else if (loaded && survey.sums) render(main, page.view({...shown, survey}));
   else render(main, h('div', {class: 'loading'}, note(stale ? 'This page will appear once the broker can answer.' : 'Loading…')));
@@ -102,8 +103,9 @@ async function poll() {
   silent = !found;
   if (found) survey = {...survey, trouble: null, ...found};
   if (found?.sums && !found.trouble) record(survey);
-  if (found?.sums && !loading && performance.now() >= loadDue) load();
-  draw();
+  const loads = found?.sums && !loading && performance.now() >= loadDue;
+  if (loads) load();
+  draw(loads); // the page is drawn when its data comes
 }
 
 // What the former caller was allowed to see goes at once.
@@ -114,7 +116,7 @@ function changeCaller() {
 
 startTheme();
 startKeys();
-window.addEventListener('redraw', () => requestAnimationFrame(draw));
+window.addEventListener('redraw', () => requestAnimationFrame(() => draw()));
 window.addEventListener('hashchange', navigate);
 window.addEventListener('tokenchange', changeCaller);
 document.addEventListener('visibilitychange', () => timer !== null && poll());

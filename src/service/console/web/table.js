@@ -6,7 +6,7 @@ import {count} from './format.js';
 import {amount, stepButton} from './parts.js';
 import {refine} from './route.js';
 
-const PAGE_ROWS = 100;
+const PAGE_ROWS = 50;
 const choices = new Map(); // the user's {sort, order, skip}, by the table's name
 
 const firstOrder = column => ((column.kind || '').includes('number') ? 'down' : 'up');
