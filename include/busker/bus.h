@@ -43,7 +43,8 @@ BSK_API bsk_err bsk_bus_open(bsk_runtime *rt, const bsk_bus_options *options, bs
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_bus_connect(bsk_net *net, const char *urls, int64_t timeout_ms, bsk_bus **out);
 
-/* The same for the bus that a known node serves, over any dispatcher. */
+/* The same for the bus that a known node serves, over any dispatcher. With this node, it gives
+ * a part of a program its own bsk_bus_fd, flush and close. */
 BSK_API bsk_err bsk_bus_connect_node(bsk_runtime *rt, bsk_node node, int64_t timeout_ms,
                                      bsk_bus **out);
 

@@ -24,6 +24,9 @@ typedef struct {
 BSK_API bsk_err bsk_cluster_join(bsk_runtime *rt, const bsk_cluster_options *options,
                                  bsk_cluster **out);
 
+/* Whether that node held a lease when this one last read the list of members. */
+BSK_API bool bsk_cluster_has_member(bsk_cluster *cluster, bsk_node node);
+
 /* Leaves, so that the others take over with no wait for the lease. bsk_bus_drain and
  * bsk_app_close give up their share sooner.
  * Blocks: on the store, for a lease's time at most. */

@@ -55,6 +55,9 @@ typedef struct {
     size_t match_key_count;
     const char *const *match_types;
     size_t match_type_count;
+    /* With BSK_FROM_OFFSET and no group: the `identity` of a bsk_place_in_stream. If the stream is
+     * another one by now, the consumer gets BSK_GAP and reads that one from its start. */
+    uint64_t from_identity;
 } bsk_consumer_options;
 
 /* Once this has waited and succeeded, the consumer gets whatever is published later. With a
@@ -74,6 +77,9 @@ BSK_API void bsk_consumer_close(bsk_consumer *consumer);
 /* For a worker of a queue or a group that is about to stop: returns the messages that it has not
  * taken, and is sent no more. What it has taken it can still settle. */
 BSK_API void bsk_consumer_drain(bsk_consumer *consumer);
+
+/* Undoes that: it is sent messages again. */
+BSK_API void bsk_consumer_end_drain(bsk_consumer *consumer);
 
 /* Takes the next message, or gives BSK_ETIMEOUT. On failure *out is NULL.
  * Owner: the caller, until it passes *out to bsk_ack or bsk_nack, which release it even when they
@@ -169,6 +175,17 @@ BSK_API bsk_err bsk_extend(bsk_delivery *delivery, int64_t ms);
  * Gives BSK_EUNKNOWN, once, if some can never be confirmed, for the reasons given at bsk_ack.
  * Blocks: up to timeout_ms. */
 BSK_API bsk_err bsk_consumer_flush(bsk_consumer *consumer, int64_t timeout_ms);
+
+typedef struct {
+    size_t size;
+    /* As from_identity and from_offset, these give all that the application has yet to take. The
+     * identity is 0 until it has subscribed, and while it has latest values left to take. */
+    uint64_t identity, offset;
+    bool caught_up; /* the application has taken all that was stored when it last subscribed */
+} bsk_place_in_stream;
+
+/* For a stream's consumer with no group. Fills `out`, whose size the caller has set. */
+BSK_API bsk_err bsk_consumer_get_place(bsk_consumer *consumer, bsk_place_in_stream *out);
 
 /* Whether it is subscribed at this moment. While it is not, its acks wait to be sent. */
 BSK_API bool bsk_consumer_is_connected(bsk_consumer *consumer);

@@ -27,7 +27,9 @@ BSK_API bsk_err bsk_bus_watch_connection(bsk_bus *bus, void *user);
 
 typedef enum {
     /* A consumer has a message or an error, or a producer has an outcome: told in every round until
-     * they are taken. Or a producer has room after BSK_EFULL: told once. */
+     * they are taken. Or, told once: a producer has room after BSK_EFULL, a consumer's flush that
+     * timed out is complete, or a consumer that bsk_consumer_get_place found behind has caught up.
+     */
     BSK_BUS_READY,
     BSK_BUS_CONNECTED,    /* it is open at the bus, for the first time or again */
     BSK_BUS_DISCONNECTED, /* it no longer is, and reconnects by itself */

@@ -29,6 +29,9 @@ typedef struct {
     /* Stream: after any outcome but acked it takes nothing more, so that nothing is stored after a
      * message that is missing. By default only a producer with a name does so. */
     bool halt_on_failure;
+    /* What bsk_sender_name gives for its messages, in at most 63 bytes: for a program that has
+     * verified who it publishes for. Only a bus in this runtime allows it. */
+    const char *sender;
 } bsk_producer_options;
 
 /* With a timeout of 0 it returns at once and registers meanwhile; publishes wait in the window.

@@ -4,6 +4,7 @@
 #ifndef BUSKER_RIGHTS_H
 #define BUSKER_RIGHTS_H
 
+#include <busker/bytes.h>
 #include <busker/key.h>
 
 typedef struct bsk_rights bsk_rights;
@@ -39,5 +40,18 @@ BSK_API void bsk_rights_free(bsk_rights *rights);
 /* Admits these keys with this access. BSK_EINVAL names a malformed pattern, and BSK_EEXISTS a key
  * that has other access already. After a failure, some of the keys may have been added. */
 BSK_API bsk_err bsk_rights_add(bsk_rights *rights, const bsk_access *access);
+
+/* The rest is for a program that uses the bus on behalf of the keys' holders, as a gateway does. */
+
+/* The name in the key's access, which may be empty, or NULL if the key is not admitted.
+ * Owner: the rights. */
+BSK_API const char *bsk_rights_name(bsk_rights *rights, const bsk_curve_key *key);
+
+/* BSK_EDENIED, naming the right, unless the key's holder could do this over a link of its own.
+ * `message_key` may be empty. */
+BSK_API bsk_err bsk_rights_check_publish(bsk_rights *rights, const bsk_curve_key *key,
+                                         const char *address, bsk_bytes message_key);
+BSK_API bsk_err bsk_rights_check_consume(bsk_rights *rights, const bsk_curve_key *key,
+                                         const char *address);
 
 #endif

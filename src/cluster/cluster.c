@@ -35,6 +35,13 @@ bsk_member_list *bsk_cluster_member_list(bsk_cluster *cluster) {
     return take_member_list(cluster, INT64_MIN);
 }
 
+bool bsk_cluster_has_member(bsk_cluster *cluster, bsk_node node) {
+    bsk_member_list *member_list = bsk_cluster_member_list(cluster);
+    bool found = bsk_member_list_find(member_list, node);
+    bsk_release(member_list);
+    return found;
+}
+
 bool bsk_cluster_in_touch(bsk_cluster *cluster) {
     bsk_member_list *member_list = take_member_list(cluster, bsk_now_ms(cluster->rt));
     bool valid = member_list;

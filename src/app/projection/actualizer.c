@@ -54,13 +54,13 @@ static void close_consumer(bsk_actualizer *self) {
 
 /* At offset 0 nothing has been projected yet, so begin at the oldest message that is still kept. */
 static bsk_err open_consumer(bsk_ctx *ctx, bsk_actualizer *self) {
-    uint64_t offset = self->progress.offset;
+    uint64_t offset = self->progress.offset, identity = self->progress.identity;
     bsk_consumer_options options = {sizeof options, WINDOW_BYTES,
-                                    .from = offset ? BSK_FROM_OFFSET : BSK_FROM_START,
-                                    .from_offset = offset};
+                                    .from = offset || identity ? BSK_FROM_OFFSET : BSK_FROM_START,
+                                    .from_offset = offset, .from_identity = identity};
     bsk_bus bus = self->schema->bus;
-    bsk_err err = bsk_consumer_resume(&bus, bsk_actualizer_log(self).data, &options,
-                                      self->progress.identity, &self->consumer);
+    bsk_err err =
+        bsk_consumer_open(&bus, bsk_actualizer_log(self).data, &options, 0, &self->consumer);
     if (!err) err = bsk_consumer_attach(self->consumer, ctx);
     if (err) close_consumer(self);
     return err;

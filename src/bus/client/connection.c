@@ -48,6 +48,7 @@ static bsk_err connect_bus(bsk_runtime *rt, bsk_net *net, const char *urls, bsk_
     if (err) return err;
     bsk_bus *bus = bsk_bus_new(rt, false);
     if (!bus) return bsk_no_memory();
+    bus->to_own_node = node == bsk_this_node(rt);
     err = bsk_resolver_spawn(rt, &(bsk_resolver_options){BSK_BUS_NAME, net, urls, .node = node},
                              &bus->pid);
     bsk_rpc rpc = {.to = bus->pid,

@@ -59,6 +59,7 @@ static void stream_opened(bsk_consumer *c, const bsk_opened_mail *mail) {
     if (!c->settles) c->next_offset = mail->offset;
     else if (!same_past) c->next_offset = mail->restored_end;
     c->lost_to = 0;
+    c->opened_end = mail->end;
 }
 
 static bsk_err opened(bsk_handle_core *core, const bsk_opened_mail *mail) {
@@ -112,17 +113,40 @@ static void fill_close(bsk_handle_core *core, bsk_close_mail *close) {
                 core->connected ? "the channel did not answer" : core->obstacle.text);
 }
 
+static bool is_flushed(const bsk_consumer *c) {
+    return c->in_doubt || (c->core.connected && !bsk_consumer_has_unconfirmed(c));
+}
+
+static bsk_place_in_stream place_of(const bsk_consumer *c) {
+    const bsk_received_batch *next = BSK_OWNER(c->waiting.first, bsk_received_batch, item);
+    bool awaits_latest = c->options.from == BSK_FROM_LATEST && !c->has_had_latest && c->opened_end;
+    if (!c->core.was_connected || (next ? next->mail.is_latest : awaits_latest))
+        return (bsk_place_in_stream){0};
+    uint64_t offset = next ? next->mail.offset + next->taken : c->next_offset;
+    return (bsk_place_in_stream){.identity = next ? next->identity : c->identity,
+                                 .offset = offset,
+                                 .caught_up = offset >= c->opened_end};
+}
+
+static bool has_what_loop_awaits(const bsk_consumer *c) {
+    return (c->loop_awaits_flush && is_flushed(c)) || (c->loop_awaits_end && place_of(c).caught_up);
+}
+
 /* An unread error stops signalling after two takes that found no message, so that an event loop
  * which never reads errors does not spin. */
 static bool has_events(const bsk_handle_core *core) {
     const bsk_consumer *c = (const bsk_consumer *)core;
     return c->waiting.first || c->recalled || c->refusal_unread ||
-           (bsk_consumer_has_error(c) && c->empty_takes < 2);
+           (bsk_consumer_has_error(c) && c->empty_takes < 2) ||
+           (core->loop_entry && has_what_loop_awaits(c));
 }
 
 static void told(bsk_handle_core *core, const bsk_bus_event *event) {
-    if (event->kind == BSK_BUS_REFUSED && !event->retries)
-        ((bsk_consumer *)core)->refusal_unread = false;
+    bsk_consumer *c = (bsk_consumer *)core;
+    if (event->kind == BSK_BUS_REFUSED && !event->retries) c->refusal_unread = false;
+    if (event->kind != BSK_BUS_READY) return;
+    c->loop_awaits_flush = c->loop_awaits_flush && !is_flushed(c);
+    c->loop_awaits_end = c->loop_awaits_end && !place_of(c).caught_up;
 }
 
 static bsk_err dispatch_event(bsk_handle_core *core, bsk_ctx *ctx, bool *any) {
@@ -171,6 +195,9 @@ static bsk_err check_options(const char *address, const bsk_consumer_options *gi
         return bsk_fail(BSK_EINVAL, "%s: only a stream's consumers have filters", address);
     if (given->group && given->from == BSK_FROM_LATEST)
         return bsk_fail(BSK_EINVAL, "%s: a group cannot begin with the latest values", address);
+    if (given->from_identity && (given->group || given->from != BSK_FROM_OFFSET))
+        return bsk_fail(BSK_EINVAL, "%s: from_identity needs BSK_FROM_OFFSET and no group",
+                        address);
     if (!given->group && (given->ordered || given->retry))
         return bsk_fail(BSK_EINVAL, "%s: order by key and retries need a group", address);
     return given->group ? bsk_check_name("group's name", bsk_text(given->group)) : BSK_OK;
@@ -193,8 +220,8 @@ static bsk_err copy_filter(bsk_consumer *c, const bsk_consumer_options *given) {
     return bsk_filter_copy(c->core.mem, &filter, &c->filter);
 }
 
-static bsk_err open_consumer(bsk_bus *bus, const char *address, const bsk_consumer_options *options,
-                             uint64_t identity, int64_t timeout_ms, bsk_consumer **out) {
+bsk_err bsk_consumer_open(bsk_bus *bus, const char *address, const bsk_consumer_options *options,
+                          int64_t timeout_ms, bsk_consumer **out) {
     *out = NULL;
     bsk_consumer_options given;
     bsk_handle_core *core;
@@ -204,8 +231,8 @@ static bsk_err open_consumer(bsk_bus *bus, const char *address, const bsk_consum
     if (err) return err;
     bsk_consumer *c = (bsk_consumer *)core;
     c->options = given;
-    c->identity = identity;
-    if (identity) c->next_offset = given.from_offset;
+    c->identity = given.from_identity;
+    if (c->identity) c->next_offset = given.from_offset;
     bsk_put(c->group, bsk_text(given.group));
     if (given.retry) c->retry = *given.retry;
     c->settles = core->kind == BSK_QUEUE || given.group;
@@ -219,16 +246,6 @@ static bsk_err open_consumer(bsk_bus *bus, const char *address, const bsk_consum
     else err = bsk_handle_start(core, timeout_ms);
     if (!err) *out = c;
     return err;
-}
-
-bsk_err bsk_consumer_open(bsk_bus *bus, const char *address, const bsk_consumer_options *options,
-                          int64_t timeout_ms, bsk_consumer **out) {
-    return open_consumer(bus, address, options, 0, timeout_ms, out);
-}
-
-bsk_err bsk_consumer_resume(bsk_bus *bus, const char *address, const bsk_consumer_options *options,
-                            uint64_t identity, bsk_consumer **out) {
-    return open_consumer(bus, address, options, identity, 0, out);
 }
 
 bool bsk_consumer_found_new_stream(bsk_consumer *consumer) {
@@ -247,6 +264,14 @@ void bsk_consumer_drain(bsk_consumer *consumer) {
     bsk_handle_lock(&consumer->core);
     consumer->draining = true;
     if (consumer->settles) bsk_consumer_return_untaken(consumer);
+    bsk_handle_unlock(&consumer->core);
+}
+
+void bsk_consumer_end_drain(bsk_consumer *consumer) {
+    if (bsk_is_inherited(consumer->core.rt)) return;
+    bsk_handle_lock(&consumer->core);
+    consumer->draining = false;
+    if (consumer->settles) bsk_consumer_send_settle(consumer, false); /* it has the credit */
     bsk_handle_unlock(&consumer->core);
 }
 
@@ -318,8 +343,22 @@ bsk_err bsk_consumer_flush(bsk_consumer *consumer, int64_t timeout_ms) {
     bsk_handle_lock(&consumer->core);
     err = await_confirmation(consumer,
                              &(bsk_wait){.rt = consumer->core.rt, .timeout_ms = timeout_ms});
+    consumer->loop_awaits_flush = err == BSK_ETIMEOUT;
     bsk_handle_unlock(&consumer->core);
     return err;
+}
+
+bsk_err bsk_consumer_get_place(bsk_consumer *consumer, bsk_place_in_stream *out) {
+    bsk_handle_core *core = &consumer->core;
+    if (bsk_is_inherited(core->rt)) return bsk_check_not_inherited(core->rt);
+    if (core->kind != BSK_STREAM || consumer->settles)
+        return bsk_fail(BSK_EINVAL, "%s: only a stream's consumer with no group has a place",
+                        core->address);
+    bsk_handle_lock(core);
+    bsk_place_in_stream place = place_of(consumer);
+    consumer->loop_awaits_end = !place.caught_up;
+    bsk_handle_unlock(core);
+    return BSK_WRITE_SIZED(out, &place);
 }
 
 bool bsk_consumer_is_connected(bsk_consumer *consumer) {

@@ -65,7 +65,9 @@ struct bsk_consumer {
     uint64_t identity, next_offset; /* of its stream; in a group, past all that it has had */
     uint64_t lost_to;               /* it has been told that its stream begins no earlier */
     uint64_t session;               /* changes when what it has can no longer be settled */
-    uint64_t accepted;              /* towards its limit */
+    uint64_t opened_end;            /* its stream's, when this session began */
+    bool loop_awaits_flush, loop_awaits_end; /* see BSK_BUS_READY */
+    uint64_t accepted;                       /* towards its limit */
 
     /* From BSK_FROM_LATEST: how far it has come among the values that precede the log. */
     bsk_batch *last_latest;
@@ -106,11 +108,6 @@ struct bsk_consumer {
     bool replaced; /* the stream of this session shares no past with that of the one before */
     bsk_error_record last_taken;
 };
-
-/* As bsk_consumer_open with no wait, for a reader that was at options->from_offset in the stream
- * with that identity. If there is another by now, it is told of a gap and reads from the start. */
-bsk_err bsk_consumer_resume(bsk_bus *bus, const char *address, const bsk_consumer_options *options,
-                            uint64_t identity, bsk_consumer **out);
 
 /* After a gap: whether the stream was made anew, rather than cut short. It takes the lock. */
 bool bsk_consumer_found_new_stream(bsk_consumer *consumer);

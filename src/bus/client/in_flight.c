@@ -152,9 +152,10 @@ static bsk_err take_open_batch(bsk_producer *p, bsk_open_batch *shared, bsk_slic
     *out = (bsk_slice){.first = shared ? shared->count : 0, .count = p->open_batch.count};
     if (shared) return bsk_open_batch_move(shared, p->core.mem, &p->open_batch);
     bsk_err err = bsk_open_batch_seal(&p->open_batch, p->core.mem, &out->batch);
-    if (!err && p->name && p->core.bus.local) /* a broker has it from the Open */
-        bsk_batch_set_producer(out->batch, p->name);
-    return err;
+    if (err || !bsk_bus_is_in_runtime(&p->core.bus)) return err; /* a broker has the Open's names */
+    if (p->name) bsk_batch_set_producer(out->batch, p->name);
+    if (*p->sender) memcpy(out->batch->sender, p->sender, sizeof p->sender);
+    return BSK_OK;
 }
 
 bsk_err bsk_in_flight_new(bsk_producer *p, bsk_open_batch *shared, bsk_in_flight **out) {

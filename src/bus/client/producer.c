@@ -74,6 +74,7 @@ static bsk_err fill_open(bsk_handle_core *core, bsk_open_mail *open) {
     bsk_producer *p = (bsk_producer *)core;
     open->window_bytes = core->window;
     open->name = bsk_to_proto(bsk_buf_bytes(p->name));
+    open->sender = bsk_to_proto(bsk_text(p->sender));
     open->max_deliveries = p->max_deliveries;
     if (core->kind == BSK_TOPIC) return BSK_OK;
     p->resending = false;
@@ -113,6 +114,14 @@ static const bsk_handle_ops ops = {
     .destroy = bsk_producer_destroy,
 };
 
+static bsk_err check_sender(const bsk_bus *bus, bsk_bytes sender) {
+    if (!bsk_bus_is_in_runtime(bus))
+        return bsk_fail(BSK_EINVAL, "a producer can name its sender only to a bus in its runtime");
+    if (sender.size > BSK_SENDER_MAX)
+        return bsk_fail(BSK_EINVAL, "a sender's name is at most %d bytes", BSK_SENDER_MAX);
+    return bsk_check_name("sender's name", sender);
+}
+
 bsk_err bsk_producer_open(bsk_bus *bus, const char *address, const bsk_producer_options *options,
                           int64_t timeout_ms, bsk_producer **out) {
     *out = NULL;
@@ -120,6 +129,7 @@ bsk_err bsk_producer_open(bsk_bus *bus, const char *address, const bsk_producer_
     bsk_handle_core *core;
     bsk_err err = BSK_READ_OPTIONS(&given, options);
     if (!err && given.name) err = bsk_check_name("producer's name", bsk_text(given.name));
+    if (!err && given.sender) err = check_sender(bus, bsk_text(given.sender));
     if (!err) err = bsk_handle_new(bus, address, false, &ops, sizeof(bsk_producer), &core);
     if (err) return err;
     bsk_producer *p = (bsk_producer *)core;
@@ -132,7 +142,10 @@ bsk_err bsk_producer_open(bsk_bus *bus, const char *address, const bsk_producer_
     p->has_retry = given.retry && core->kind != BSK_TOPIC;
     if (given.retry) p->retry = *given.retry;
     err = bsk_producer_name_new(core->mem, bsk_text(given.name), &p->name);
-    if (!err && core->kind == BSK_TOPIC) err = bsk_sequencer_join(bus->sequencer, p);
+    bsk_put(p->sender, bsk_text(given.sender));
+    /* Producers with one sequencer share batches, and a batch has one sender. */
+    if (!err && core->kind == BSK_TOPIC)
+        err = bsk_sequencer_join(given.sender ? NULL : bus->sequencer, p);
     if (err) {
         bsk_handle_unref(core);
         return err;

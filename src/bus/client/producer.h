@@ -99,6 +99,7 @@ struct bsk_producer {
     bsk_buf *first_position;
 
     bsk_buf *name; /* NULL if it has none */
+    char sender[BSK_SENDER_MAX + 1];
     bool counts_only, has_retry, halt_on_failure;
     bsk_backoff retry;
     uint32_t max_deliveries;

@@ -28,6 +28,7 @@ struct bsk_bus {
     size_t max_payload;
     struct bsk_producer_cache *producers;
     bool owns_runtime;     /* and its store, if it has one */
+    bool to_own_node;      /* it is connected to the bus that its own runtime serves */
     int64_t came_up_ms;    /* when the broker answered, if connecting had to wait for it; else 0 */
     struct bsk_loop *loop; /* behind bsk_bus_fd; a copy of the bus holds no reference to it */
     bsk_bus_cache *cache;  /* likewise */
@@ -46,5 +47,10 @@ struct bsk_bus {
     struct bsk_store_use *store_use;
     bsk_cluster *cluster;
 };
+
+/* Whether its mail reaches the router as it is, with no link between. */
+static inline bool bsk_bus_is_in_runtime(const bsk_bus *bus) {
+    return bus->local || bus->to_own_node;
+}
 
 #endif

@@ -67,9 +67,20 @@ static bool covers_origin(const char *patterns, bsk_bytes stream) {
 }
 
 /* Dead letters count too, or a redrive would hand a group a message with another's key. */
-static bool has_own_keys_only(const bsk_grant *grant, const bsk_open_mail *open) {
+static bool has_own_keys_only(const bsk_grant *grant, bsk_bytes address) {
     return !bsk_grant_has(grant, BSK_RIGHT_EVERYTHING) &&
-           covers_origin(patterns_of(grant, BSK_RIGHT_OWN_KEYS), bsk_from_proto(open->address));
+           covers_origin(patterns_of(grant, BSK_RIGHT_OWN_KEYS), address);
+}
+
+bsk_err bsk_check_own_key(const char *sender, bsk_bytes key) {
+    size_t length = strlen(sender);
+    bool is_own = length && key.size >= length && memcmp(key.data, sender, length) == 0 &&
+                  (key.size == length || ((const char *)key.data)[length] == '.');
+    if (is_own || !key.size) return BSK_OK;
+    return bsk_fail(BSK_EDENIED,
+                    "%s may use only its own name as a key, or its name, a dot and more; not "
+                    "'%.*s'",
+                    sender, BSK_SHOW(key));
 }
 
 /* A redrive trusts the busker-sender header of a dead letter that has no sender of its own, so an
@@ -119,9 +130,10 @@ static bsk_err check_open(const bsk_grant *grant, const bsk_open_mail *open) {
 bsk_err bsk_admit_open(bsk_ctx *ctx, bsk_open_mail *open, bool clustered) {
     const bsk_grant *grant = ctx->message->grant;
     if (!(open->routed && clustered)) {
-        open->sender = bsk_to_proto(bsk_text(grant ? grant->name : NULL));
+        bool may_name_sender = bsk_sender(ctx).node == ctx->self.node;
+        if (!may_name_sender) open->sender = bsk_to_proto(bsk_text(grant ? grant->name : NULL));
         open->any_sender = may_query_any_sender(grant, open);
-        open->own_keys_only = has_own_keys_only(grant, open);
+        open->own_keys_only = has_own_keys_only(grant, bsk_from_proto(open->address));
     }
     bsk_bytes sender = bsk_from_proto(open->sender);
     if (sender.size > BSK_SENDER_MAX || (sender.size && bsk_check_name("sender", sender)))
@@ -232,4 +244,34 @@ bsk_err bsk_rights_add(bsk_rights *rights, const bsk_access *access) {
         err = admit_key(rights, &given.keys[i], grant);
     bsk_buf_unref(grant);
     return err;
+}
+
+/* NULL if the key is not admitted. The rights keep their own reference to the grant. */
+static const bsk_grant *grant_of(bsk_rights *rights, const bsk_curve_key *key) {
+    bsk_buf *found = bsk_keyring_find(rights, BSK_KEY(*key));
+    const bsk_grant *grant = bsk_grant_in(found);
+    bsk_buf_unref(found);
+    if (!grant) bsk_fail(BSK_EDENIED, "the key is not admitted");
+    return grant;
+}
+
+const char *bsk_rights_name(bsk_rights *rights, const bsk_curve_key *key) {
+    const bsk_grant *grant = grant_of(rights, key);
+    return grant ? grant->name : NULL;
+}
+
+bsk_err bsk_rights_check_publish(bsk_rights *rights, const bsk_curve_key *key, const char *address,
+                                 bsk_bytes message_key) {
+    const bsk_grant *grant = grant_of(rights, key);
+    bsk_err err = grant ? bsk_address_check(address, false, NULL) : BSK_EDENIED;
+    if (!err) err = check_publisher(grant, bsk_text(address));
+    if (err || !has_own_keys_only(grant, bsk_text(address))) return err;
+    return bsk_check_own_key(grant->name, message_key);
+}
+
+bsk_err bsk_rights_check_consume(bsk_rights *rights, const bsk_curve_key *key,
+                                 const char *address) {
+    const bsk_grant *grant = grant_of(rights, key);
+    bsk_err err = grant ? bsk_address_check(address, true, NULL) : BSK_EDENIED;
+    return err ? err : check_consumer(grant, bsk_text(address));
 }

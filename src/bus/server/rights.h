@@ -16,7 +16,11 @@ bsk_err bsk_grant_check_for(const bsk_grant *grant, bsk_right right, bsk_bytes s
 /* The same for BSK_RIGHT_SPACES or BSK_RIGHT_APPS, where its read-only form is enough. */
 bsk_err bsk_grant_check_reader(const bsk_grant *grant, bsk_right right, bsk_bytes subject);
 
-/* Checks the rights of the current Open, whose address is well formed, and sets its `sender`. */
+/* BSK_EDENIED unless a sender with `own_keys` may give a message that key. */
+bsk_err bsk_check_own_key(const char *sender, bsk_bytes key);
+
+/* Checks the rights of the current Open, whose address is well formed, and sets its `sender`.
+ * Only a producer in this process may choose that. */
 bsk_err bsk_admit_open(bsk_ctx *ctx, bsk_open_mail *open, bool clustered);
 
 /* BSK_ENOTFOUND if the current Open would use a channel that the list of patterns leaves out. */

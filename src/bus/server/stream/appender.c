@@ -1,4 +1,5 @@
 /* A producer's session with a stream: what it may publish, and how it is answered. */
+#include "bus/server/rights.h"
 #include "bus/server/stream/appends.h"
 
 enum { CHECKPOINT_WHEN_IDLE_BYTES = 1 << 20 };
@@ -76,23 +77,13 @@ static uint64_t answer_resent(bsk_stream *stream, bsk_appender *from,
     return rest.first - mail->first;
 }
 
-static bool is_own_key(const char *sender, bsk_bytes key) {
-    size_t length = strlen(sender);
-    return length && key.size >= length && memcmp(key.data, sender, length) == 0 &&
-           (key.size == length || ((const char *)key.data)[length] == '.');
-}
-
 static bsk_err check_messages(const bsk_appender *from, bsk_append *append) {
     const char *sender = from->base.session.sender;
     bsk_slice slice = append->slice;
     for (uint32_t i = 0; (append->has_options || from->own_keys_only) && i < slice.count; i++) {
         bsk_append_options options =
             bsk_append_options_of(bsk_batch_meta(slice.batch, slice.first + i));
-        if (from->own_keys_only && options.key.size && !is_own_key(sender, options.key))
-            return bsk_fail(BSK_EDENIED,
-                            "%s may use only its own name as a key, or its name, a dot "
-                            "and more; not '%.*s'",
-                            sender, BSK_SHOW(options.key));
+        if (from->own_keys_only && bsk_check_own_key(sender, options.key)) return BSK_EDENIED;
         if (!append->has_options) continue;
         append->expects |= options.expect != 0;
         bsk_err err = bsk_append_options_check(&options);

@@ -95,11 +95,15 @@ static bsk_span *next_span(bsk_stream_reader *reader, bsk_portion portion) {
 }
 
 /* Otherwise it would read all that its filter has left out again after a broken link, and hear of a
- * loss if retention had taken that. */
+ * loss if retention had taken that. It is told at once when it first catches up, since it may be
+ * waiting to hear that. */
 static void tell_position(bsk_stream_reader *reader) {
     bsk_channel *channel = &reader->cursor.stream->base;
-    if (reader->cursor.spans.first || reader->cursor.next <= reader->told) return;
-    if (channel->now_ms < reader->tell_ms) {
+    bool catches_up = reader->awaited_end && reader->cursor.next >= reader->awaited_end;
+    if (reader->cursor.spans.first || (reader->cursor.next <= reader->told && !catches_up)) return;
+    if (catches_up) {
+        reader->awaited_end = 0;
+    } else if (channel->now_ms < reader->tell_ms) {
         bsk_channel_wake_by(channel, reader->tell_ms);
         return;
     }
@@ -123,7 +127,7 @@ static bool serve(bsk_cursor *cursor) {
         bsk_subscriber_deliver(channel, to, delivery);
         bsk_span_free(channel, span);
     }
-    if (reader->filter && !reader->snapshot) tell_position(reader);
+    if ((reader->filter || reader->awaited_end) && !reader->snapshot) tell_position(reader);
     return !reader->snapshot && to->messages_left;
 }
 
@@ -160,6 +164,8 @@ bsk_err bsk_reader_open(bsk_stream *stream, bsk_stream_reader *reader, const bsk
     bsk_cursor_open(stream, &reader->cursor, &ops, open->from_offset, NULL);
     reader->cursor.filter = reader->filter;
     reader->told = open->from_offset;
+    if (reader->snapshot || (reader->filter && open->from_offset < stream->log.end))
+        reader->awaited_end = stream->log.end;
     bsk_cursor_wake(&reader->cursor);
     return BSK_OK;
 }

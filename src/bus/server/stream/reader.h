@@ -20,6 +20,7 @@ typedef struct {
     bsk_snapshot *snapshot; /* NULL once that has been sent */
     uint64_t told;          /* it knows that it has had all that it wants below this */
     int64_t tell_ms;
+    uint64_t awaited_end; /* the log's end at its Open, until it is told that it is there; or 0 */
 } bsk_stream_reader;
 
 bsk_err bsk_reader_open(bsk_stream *stream, bsk_stream_reader *reader, const bsk_open_mail *open);
