@@ -74,12 +74,6 @@ static bsk_err check_settings(const subscription *self) {
     return BSK_OK;
 }
 
-static bsk_err read_from(bsk_consumer_options *out) {
-    out->from = BSK_FROM_LATEST;
-    if (strcmp(settings.from, "latest") == 0) return BSK_OK;
-    return parse_place("--from", settings.from, &out->from, &out->from_offset, &out->from_time_ns);
-}
-
 bsk_err subscription_init(subscription *self, const char *address) {
     *self =
         (subscription){.address = address,
@@ -93,7 +87,7 @@ bsk_err subscription_init(subscription *self, const char *address) {
                                    .match_type_count = settings.match_types.count}};
     bsk_err err = bsk_address_check(address, true, &self->kind);
     if (!err) err = check_settings(self);
-    return err || !settings.from ? err : read_from(&self->options);
+    return err || !settings.from ? err : parse_start("--from", settings.from, &self->options);
 }
 
 bsk_err subscription_open(subscription *self) {

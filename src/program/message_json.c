@@ -130,7 +130,7 @@ static int put_terms(json_t *object, const bsk_delivery *delivery) {
             json_object_set_new(object, "expired", json_true()));
 }
 
-static bsk_err print_object(const bsk_delivery *delivery, bsk_buffer *out) {
+json_t *message_to_json(const bsk_delivery *delivery) {
     bsk_bytes payload = bsk_payload(delivery);
     bool has_payload = payload.size || !bsk_is_deletion(delivery);
     bsk_bytes key = bsk_key(delivery);
@@ -144,9 +144,16 @@ static bsk_err print_object(const bsk_delivery *delivery, bsk_buffer *out) {
                   put_headers(object, delivery) || put_terms(object, delivery) ||
                   (*sender && json_object_set_new(object, "sender", json_string(sender))) ||
                   json_object_set_new(object, "attempt", json_integer(bsk_attempt(delivery))) ||
-                  put_place(object, delivery) || json_print(object, out);
+                  put_place(object, delivery);
+    if (failed) json_decref(object);
+    return failed ? NULL : object;
+}
+
+static bsk_err print_object(const bsk_delivery *delivery, bsk_buffer *out) {
+    json_t *object = message_to_json(delivery);
+    bsk_err err = json_print(object, out);
     json_decref(object);
-    return failed ? bsk_fail(BSK_ENOMEM, "out of memory for a message as JSON") : BSK_OK;
+    return err ? bsk_fail(BSK_ENOMEM, "out of memory for a message as JSON") : BSK_OK;
 }
 
 bsk_err message_format_check(message_format format) {

@@ -16,6 +16,9 @@ typedef struct {
 
 bsk_err message_format_check(message_format format);
 
+/* NULL if there is no memory. */
+json_t *message_to_json(const bsk_delivery *delivery);
+
 /* Appends the object or the payload, and a line end unless it is raw. */
 bsk_err message_print(const bsk_delivery *delivery, message_format format, bsk_buffer *out);
 

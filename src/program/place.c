@@ -16,3 +16,9 @@ bsk_err parse_place(const char *option_name, const char *text, bsk_from *kind, u
                         option_name, text);
     return BSK_OK;
 }
+
+bsk_err parse_start(const char *option_name, const char *text, bsk_consumer_options *out) {
+    out->from = BSK_FROM_LATEST;
+    if (strcmp(text, "latest") == 0) return BSK_OK;
+    return parse_place(option_name, text, &out->from, &out->from_offset, &out->from_time_ns);
+}

@@ -8,4 +8,7 @@
 bsk_err parse_place(const char *option_name, const char *text, bsk_from *kind, uint64_t *offset,
                     int64_t *time_ns);
 
+/* The same or latest, as where a consumer begins. */
+bsk_err parse_start(const char *option_name, const char *text, bsk_consumer_options *out);
+
 #endif
