@@ -98,7 +98,8 @@ busker_check_modules(BUSKER_CORE REQUIRED IMPORTED_TARGET ${core_modules})
 busker_check_unistring(0.9.10)
 busker_generate(wire c ${PROJECT_SOURCE_DIR}/proto ${PROJECT_BINARY_DIR}/generated)
 set(effects_wire ${PROJECT_BINARY_DIR}/generated/busker/v1/effects.pb-c.c)
-list(REMOVE_ITEM wire ${effects_wire})
+set(service_wire ${PROJECT_BINARY_DIR}/generated/busker/v1/api.pb-c.c)
+list(REMOVE_ITEM wire ${effects_wire} ${service_wire})
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS
      src/base/*.c src/actor/*.c src/net/*.c src/rpc/*.c src/cluster/*.c src/bus/*.c src/app/*.c
      src/space/*.c)

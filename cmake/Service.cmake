@@ -13,7 +13,7 @@ add_custom_command(OUTPUT console_files.c DEPENDS ${web_files} cmake/Embed.cmake
           -D OUTPUT=console_files.c -P ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/service/*.c)
-busker_extension(busker-service SOURCES ${sources} console_files.c COPY busker_program
+busker_extension(busker-service SOURCES ${sources} ${service_wire} console_files.c COPY busker_program
                  LINK PkgConfig::BUSKER_SERVICE PkgConfig::BUSKER_CORE unistring Threads::Threads m)
 foreach(form "" _shared _private)
   target_link_libraries(libbusker-service${form}

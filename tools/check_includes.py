@@ -74,6 +74,8 @@ def objection(source: Path, name: str) -> str | None:
     in_library = own is not None or source.is_relative_to("include")
     if in_library and name in CONFINED and not source.is_relative_to(CONFINED[name]):
         return f"belongs in {CONFINED[name]}"
+    if name == "busker/v1/api.pb-c.h" and source.is_relative_to("src/service"):
+        return None
     private = other or name.startswith("busker/") and name.endswith(".pb-c.h")
     if private and str(source).startswith(PUBLIC_ONLY + (() if other == "base" else PROGRAMS)):
         return "is private to the library"

@@ -19,6 +19,7 @@ extern const command space_command;
 extern const command entity_command;
 extern const command view_command;
 extern const command keygen_command;
+extern const command token_command;
 extern const command ls_command;
 extern const command info_command;
 extern const command pending_command;

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "program/keyfile.h"
 #include "program/report.h"
+#include "program/token.h"
 #include "settings.h"
 
 #include <stdio.h>
@@ -15,13 +16,14 @@ enum { PUBLISH, OWN_KEYS, CONSUME, SPACES, APPS, READ_SPACES, READ_APPS, PATTERN
 
 /* The section that is being read. */
 static struct {
-    text_list keys, named_keys, patterns[PATTERN_KINDS];
+    text_list keys, named_keys, tokens, patterns[PATTERN_KINDS];
     bool actors, admin;
 } given;
 
 static const option access_keys[] = {
     {"key", .list = &given.keys},
     {"keys", .list = &given.named_keys},
+    {"token", .list = &given.tokens},
     {"publish", .list = &given.patterns[PUBLISH]},
     {"own_keys", .list = &given.patterns[OWN_KEYS]},
     {"consume", .list = &given.patterns[CONSUME]},
@@ -46,7 +48,7 @@ typedef struct {
 typedef struct {
     const config_file *file;
     bool reloading;
-    bsk_rights *rights;
+    access_rules *rules;
     bsk_buffer *shut_out; /* bsk_curve_keys that a reload has found in two places */
     bsk_table *named;     /* of named_key */
 } reader;
@@ -67,7 +69,7 @@ static bsk_err admit_key(const reader *self, const char *path, const bsk_curve_k
     if (is_shut_out(self, key)) return BSK_OK;
     access.keys = key;
     access.key_count = 1;
-    bsk_err err = bsk_rights_add(self->rights, &access);
+    bsk_err err = bsk_rights_add(self->rules->keys, &access);
     return err == BSK_EEXISTS && self->reloading ? shut_out_key(self, path, key) : err;
 }
 
@@ -87,7 +89,27 @@ static bsk_err admit(const reader *self, const char *path, bsk_access access) {
     return err;
 }
 
+static bsk_err admit_token(const reader *self, const char *text, bsk_access access) {
+    bsk_curve_key hash;
+    bsk_err err = token_hash_parse(text, &hash);
+    if (err) return bsk_wrap(err, "token");
+    if (is_shut_out(self, &hash)) return BSK_OK;
+    access.keys = &hash;
+    access.key_count = 1;
+    self->rules->token_count++;
+    err = bsk_rights_add(self->rules->tokens, &access);
+    if (err != BSK_EEXISTS) return err;
+    err = bsk_fail(BSK_EINVAL, "the token is in [access %s] already",
+                   bsk_rights_name(self->rules->tokens, &hash));
+    return self->reloading ? shut_out_key(self, self->file->name, &hash) : err;
+}
+
 /* Keys under their files' names. */
+
+/* Whether the entry admits somebody under its section's own name. */
+static bool uses_section_name(const config_entry *entry) {
+    return strcmp(entry->key, "key") == 0 || strcmp(entry->key, "token") == 0;
+}
 
 static const char *name_in(const char *section) {
     size_t word = strcspn(section, " \t");
@@ -98,7 +120,7 @@ static bsk_err check_file_name(const reader *self, const char *name) {
     if (strpbrk(name, ". *>"))
         return bsk_fail(BSK_EINVAL, "bad sender's name '%s': it has a dot, a space, * or >", name);
     CONFIG_EACH (entry, self->file)
-        if (strcmp(entry->key, "key") == 0 && strcmp(name_in(entry->section), name) == 0 && *name)
+        if (uses_section_name(entry) && strcmp(name_in(entry->section), name) == 0 && *name)
             return bsk_fail(BSK_EINVAL, "the keys of [%s] have the name '%s' already",
                             entry->section, name);
     return BSK_OK;
@@ -148,7 +170,7 @@ static bsk_err admit_by_name(const reader *self, const char *path, bsk_access ac
 
 /* Sections. */
 
-/* Admits the keys of a `key` or `keys` entry. With none, it only checks the rights so far. */
+/* Admits those of a `key`, `keys` or `token` entry. With none, it only checks the rights so far. */
 static bsk_err grant_section(const reader *self, const char *name, const config_entry *keys) {
     char *lists[PATTERN_KINDS] = {0};
     bsk_err err = BSK_OK;
@@ -165,7 +187,8 @@ static bsk_err grant_section(const reader *self, const char *name, const config_
                          .read_apps = lists[READ_APPS],
                          .actors = given.actors,
                          .admin = given.admin};
-    if (!err && !keys) err = bsk_rights_add(self->rights, &access);
+    if (!err && !keys) err = bsk_rights_add(self->rules->keys, &access);
+    else if (!err && strcmp(keys->key, "token") == 0) err = admit_token(self, keys->value, access);
     else if (!err)
         err = (strcmp(keys->key, "keys") == 0 ? admit_by_name : admit)(self, keys->path, access);
     for (int i = 0; i < PATTERN_KINDS; i++) free(lists[i]);
@@ -198,12 +221,15 @@ static bsk_err read_section(const reader *self, const config_entry *first) {
     const config_file *file = self->file;
     const char *name;
     bsk_err err = name_of(first->section, &name);
-    if (!config_find(file, first->section, "key")) {
-        name = "NAME"; /* no key has the section's own, so any will do to check its patterns */
-        if (!err && !config_find(file, first->section, "keys"))
-            err = bsk_fail(BSK_EINVAL, "[%s] needs a key: `key` or `keys`", first->section);
+    bool has_key = config_find(file, first->section, "key");
+    bool has_keys = config_find(file, first->section, "keys");
+    if (!has_key && !config_find(file, first->section, "token")) {
+        name = "NAME"; /* nobody has the section's own, so any will do to check its patterns */
+        if (!err && !has_keys)
+            err = bsk_fail(BSK_EINVAL, "[%s] needs a key or a token: `key`, `keys` or `token`",
+                           first->section);
     }
-    if (!err && !settings.key)
+    if (!err && (has_key || has_keys) && !settings.key)
         err =
             bsk_fail(BSK_EINVAL, "[%s] needs the setting `key`, the broker's own", first->section);
     if (!err) err = grant_section(self, name, NULL);
@@ -218,7 +244,7 @@ static bsk_err read_section(const reader *self, const config_entry *first) {
     }
     CONFIG_EACH (entry, file)
         if (!err && entry->section_line == first->section_line &&
-            (strcmp(entry->key, "key") == 0 || strcmp(entry->key, "keys") == 0))
+            (uses_section_name(entry) || strcmp(entry->key, "keys") == 0))
             err = config_blame(file, entry->line, grant_section(self, name, entry));
     options_free(groups);
     given.actors = given.admin = false;
@@ -240,10 +266,12 @@ static bsk_err read_allowed(const reader *self) {
 }
 
 static bsk_err read_all(const config_file *file, bool reloading, bsk_buffer *shut_out,
-                        bsk_rights **out) {
-    bsk_err err = bsk_rights_new(out);
+                        access_rules *out) {
+    *out = (access_rules){0};
+    bsk_err err = bsk_rights_new(&out->keys);
+    if (!err) err = bsk_rights_new(&out->tokens);
     bsk_table named = {0};
-    const reader self = {file, reloading, *out, shut_out, &named};
+    const reader self = {file, reloading, out, shut_out, &named};
     if (!err) err = read_allowed(&self);
     int section_line = 0;
     CONFIG_EACH (entry, file) {
@@ -258,15 +286,20 @@ static bsk_err read_all(const config_file *file, bool reloading, bsk_buffer *shu
 
 /* A key that is listed twice has been admitted before the second listing is found, so a second pass
  * leaves such keys out. */
-bsk_err access_read(const config_file *file, bool reloading, bsk_rights **out) {
+bsk_err access_read(const config_file *file, bool reloading, access_rules *out) {
     bsk_buffer shut_out = {0};
     bsk_err err = read_all(file, reloading, &shut_out, out);
     for (size_t known = 0; !err && known < shut_out.size;) {
         known = shut_out.size;
-        bsk_rights_free(*out);
-        *out = NULL;
+        access_free(out);
         err = read_all(file, reloading, &shut_out, out);
     }
     bsk_buffer_free(&shut_out, NULL);
     return err;
+}
+
+void access_free(access_rules *rules) {
+    bsk_rights_free(rules->keys);
+    bsk_rights_free(rules->tokens);
+    *rules = (access_rules){0};
 }

@@ -24,7 +24,8 @@ enum { DRAIN_STEP_MS = 100, SHUTDOWN_MS = 5000 };
 typedef struct {
     bsk_service service;
     bsk_keypair keypair;
-    bsk_rights *rights;
+    access_rules rules; /* as they were at the start */
+    token_store tokens;
     config_file reloaded; /* the last that was valid; it has no name before the first reload */
     bsk_log_level log_level;
     bsk_store *store;
@@ -38,6 +39,7 @@ typedef struct {
     bsk_cluster *cluster;
     console *console;
     trimmer trimmer;
+    api_server *api;
 } broker;
 
 static bsk_net_options net_options(const broker *self) {
@@ -51,7 +53,7 @@ static bsk_net_options net_options(const broker *self) {
         .name = settings.name,
         .serve_directory = true,
         .keypair = settings.key ? &self->keypair : NULL,
-        .rights = settings.key ? self->rights : NULL,
+        .rights = settings.key ? self->rules.keys : NULL,
         .insecure = settings.insecure,
         .heartbeat_ms = settings.heartbeat_ms,
         .link_timeout_ms = settings.link_timeout_ms,
@@ -73,8 +75,9 @@ static bsk_err check_address(bsk_net_options net, const char *url) {
 static bsk_err prepare(broker *self) {
     bsk_err err = BSK_OK;
     if (settings.key) err = settings_blame("key", bsk_keypair_read(settings.key, &self->keypair));
-    if (!err) err = access_read(&settings.file, false, &self->rights);
+    if (!err) err = access_read(&settings.file, false, &self->rules);
     if (!err) err = settings_blame("http", console_check(&settings.http));
+    if (!err) err = settings_blame("api", api_check(&settings.api, self->rules.token_count));
     if (err) return err;
     bsk_net_options net = net_options(self);
     for (size_t i = 0; !err && i < settings.listen.count; i++)
@@ -193,6 +196,7 @@ static void close_hosted(broker *self) {
 /* Waits in short steps, so that a second signal can end the drain. */
 static void drain(broker *self) {
     bsk_log(self->rt, BSK_LOG_INFO, "draining");
+    api_drain(self->api);
     int64_t deadline = bsk_now_ms(self->rt) + settings.drain_ms;
     bsk_err err = bsk_bus_drain(self->bus, 0);
     while (err == BSK_ETIMEOUT && stop_requests() < 2 && bsk_now_ms(self->rt) < deadline)
@@ -205,11 +209,18 @@ static void tell_of_change(void *rt, const char *name) {
         bsk_log((bsk_runtime *)rt, BSK_LOG_WARNING, "%s has changed, which needs a restart", name);
 }
 
+static void apply_tokens(broker *self, access_rules *rules) {
+    tokens_replace(&self->tokens, rules->tokens, rules->token_count);
+    rules->tokens = NULL;
+    api_tokens_changed(self->api);
+}
+
 static bsk_err apply_access(broker *self, const config_file *file) {
-    bsk_rights *rights = NULL;
-    bsk_err err = access_read(file, true, &rights);
-    if (!err && settings.key) err = bsk_net_set_rights(self->net, rights);
-    bsk_rights_free(rights);
+    access_rules rules;
+    bsk_err err = access_read(file, true, &rules);
+    if (!err && settings.key) err = bsk_net_set_rights(self->net, rules.keys);
+    if (!err) apply_tokens(self, &rules);
+    access_free(&rules);
     return err;
 }
 
@@ -237,28 +248,43 @@ static void reload(broker *self) {
     config_free(&self->reloaded);
     self->reloaded = file;
     bsk_log(self->rt, BSK_LOG_INFO, "reloaded%s",
-            settings.key ? " keys and rights" : ", but this broker uses no keys");
+            settings.key                   ? " keys and rights"
+            : tokens_in_use(&self->tokens) ? " tokens and rights"
+                                           : ", but this broker uses no keys");
 }
 
-/* The console withholds messages if its URL is ipc://. With any tcp:// address, file permissions
- * do not guard the bus, so that address is the one to give it. */
-static const char *url_for_console(const bsk_net *net) {
+/* NULL if it listens only on ipc://, where file permissions guard the bus. */
+static const char *first_tcp_url(const bsk_net *net) {
     for (size_t i = 0; bsk_net_url_at(net, i); i++)
         if (strncmp(bsk_net_url_at(net, i), "tcp://", strlen("tcp://")) == 0)
             return bsk_net_url_at(net, i);
-    return bsk_net_url(net);
+    return NULL;
+}
+
+static bsk_err serve_http(broker *self) {
+    const char *tcp_url = first_tcp_url(self->net);
+    const console_broker shown = {self->rt,
+                                  self->bus,
+                                  self->store,
+                                  settings.name,
+                                  .url = BSK_OR(tcp_url, bsk_net_url(self->net)),
+                                  .keyed = settings.key,
+                                  .only_ipc = !tcp_url,
+                                  .tokens = &self->tokens};
+    const api_broker used = {self->rt, self->cluster, &self->tokens, (size_t)settings.max_payload,
+                             .guarded = settings.key || !tcp_url};
+    bsk_err err = self->console ? console_serve(self->console, shown) : BSK_OK;
+    return err || !self->api ? err : api_serve(self->api, used);
 }
 
 static bsk_err serve(broker *self) {
-    const char *url = url_for_console(self->net);
-    const console_broker shown = {self->rt,      self->bus, self->store,
-                                  settings.name, url,       settings.key != NULL};
-    bsk_err err = self->console ? console_serve(self->console, shown) : BSK_OK;
+    bsk_err err = serve_http(self);
     if (err) return err;
     printf("%s ready on %s\n", program.name, bsk_net_url(self->net));
     for (size_t i = 1; bsk_net_url_at(self->net, i); i++)
         printf("also on %s\n", bsk_net_url_at(self->net, i));
     if (self->console) printf("console on %s\n", console_url(self->console));
+    if (self->api) printf("api on %s\n", api_url(self->api));
     err = program_flush();
     if (err) return err;
     notify_ready(self->rt);
@@ -278,7 +304,8 @@ static bsk_err serve(broker *self) {
 }
 
 static int run(const bsk_service *service) {
-    static broker self; /* threads may still log after a shutdown that timed out */
+    /* Static, since threads may still log after a shutdown that timed out. */
+    static broker self = {.tokens.lock = PTHREAD_MUTEX_INITIALIZER};
     self.service = *service;
     program_raise_descriptor_limit();
     trimmer_begin(&self.trimmer);
@@ -286,21 +313,25 @@ static int run(const bsk_service *service) {
     self.log_level = (bsk_log_level)settings.log_level;
     if (settings.log_format == LOG_JSON) report_as_json();
     if (!err) err = prepare(&self);
+    if (!err) apply_tokens(&self, &self.rules);
     if (!err) err = signals_catch();
     if (!err) signals_catch_reload();
     if (!err) err = start(&self);
     if (!err) err = console_open(self.rt, &settings.http, &self.console);
+    if (!err) err = api_open(&settings.api, &self.api);
     if (!err) err = open_bus(&self);
     if (!err) err = open_hosted(&self);
     if (!err) err = serve(&self);
     int status = exit_status(err);
+    api_close(self.api);
     console_close(self.console);
     close_hosted(&self);
     bsk_bus_close(self.bus);
     bsk_cluster_close(self.cluster);
     if (exit_status(bsk_shutdown(self.rt, SHUTDOWN_MS))) status = EXIT_FAILED;
     else bsk_store_close(self.store);
-    bsk_rights_free(self.rights);
+    access_free(&self.rules);
+    tokens_replace(&self.tokens, NULL, false);
     config_free(&self.reloaded);
     trimmer_end(&self.trimmer);
     return status;
@@ -313,7 +344,7 @@ static int run_check(char **operands) {
                                   : bsk_fail(BSK_EINVAL, "check takes --config FILE; see --help");
     if (!err) err = prepare(&self);
     if (!err) say("%s is valid", settings.config);
-    bsk_rights_free(self.rights);
+    access_free(&self.rules);
     settings_free();
     return exit_status(err);
 }

@@ -3,14 +3,18 @@
 #include "base/options.h"
 #include "own_settings.h"
 #include "program/program.h"
+#include "service/http/address.h"
 
 #include <busker/cluster.h>
 #include <busker/net.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-broker_settings settings = {
-    .max_space = 16 * MIB, .max_payload = 16 * MIB, .drain_ms = 5000, .log_level = BSK_LOG_INFO};
+broker_settings settings = {.api.hosts = &settings.http.hosts,
+                            .max_space = 16 * MIB,
+                            .max_payload = 16 * MIB,
+                            .drain_ms = 5000,
+                            .log_level = BSK_LOG_INFO};
 
 enum { DAY_MS = 24 * 3600 * 1000 };
 
@@ -159,12 +163,25 @@ static const option tuning_options[] = {
 static const option http_options[] = {
     {"http", "HOST:PORT|off",
      "where the console, /metrics and /healthz are;\nport 0 picks one (default " DEFAULT_HTTP ")",
-     .text = &settings.http.address, .check = console_check_address},
+     .text = &settings.http.address, .check = http_check_address},
     {"http-insecure", NULL,
-     "let that be off loopback, where anyone can see\nnames and figures, but no messages",
+     "let that be off loopback, where anyone can see\nnames and figures, and tokens are sent "
+     "unencrypted",
      .flag = &settings.http.insecure},
-    {"http-host", "NAME", "answer requests that come by this name too; may\nbe repeated",
-     .list = &settings.http.hosts, .check = console_check_host},
+    {"http-host", "NAME",
+     "answer requests that come by this name too, also\nat the API; may be repeated",
+     .list = &settings.http.hosts, .check = http_check_host},
+    {0},
+};
+
+static const option api_options[] = {
+    {"api", "HOST:PORT|off", "serve the HTTP API there; port 0 picks one\n(default off)",
+     .text = &settings.api.address, .check = http_check_address},
+    {"api-cert", "FILE", "serve it over TLS, with this PEM certificate chain",
+     .text = &settings.api.cert, .path = true},
+    {"api-key", "FILE", "that certificate's private key", .text = &settings.api.key, .path = true},
+    {"api-insecure", NULL, "let it be off loopback with no TLS, or no tokens",
+     .flag = &settings.api.insecure},
     {0},
 };
 
@@ -190,6 +207,7 @@ static const option_group all_groups[] = {
     {"Cluster: brokers with the same --store are one bus", cluster_options},
     {"Limits and tuning", tuning_options},
     {"Console", http_options},
+    {"HTTP API", api_options},
     {"Logs", log_options},
     {"Other options", program_options},
     {0},
@@ -366,7 +384,7 @@ bsk_err settings_print_help(const char *about, const command *const *commands) {
     puts(BSK_OR(about, "Serves its applications, a message bus and a directory of nodes."));
     program_print("Prints `$PROGRAM ready on URL` once it serves, and logs to standard error. On\n"
                   "SIGTERM or SIGINT it lets consumers finish what they hold, and exits 0. SIGHUP\n"
-                  "reloads keys and rights.");
+                  "reloads keys, tokens and rights.");
     commands_print(commands);
     options_print(groups);
     program_print("\nExamples:\n"

@@ -2,6 +2,7 @@
 #ifndef SERVICE_SETTINGS_H
 #define SERVICE_SETTINGS_H
 
+#include "api/api.h"
 #include "config_file.h"
 #include "console/console.h"
 #include "program/command.h"
@@ -26,6 +27,7 @@ typedef struct {
     text_list allow;
     bool insecure;
     console_settings http;
+    api_settings api;
     uint64_t max_payload;
     uint64_t max_window;
     uint64_t max_channels, max_handles;

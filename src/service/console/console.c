@@ -16,34 +16,17 @@ struct console {
     http_server server;
 };
 
-static bsk_err parse_address(const char *text, authority *out) {
-    if (authority_parse(text, out) && out->port != NO_PORT) return BSK_OK;
-    return bsk_fail(BSK_EINVAL, "'%s' is neither HOST:PORT nor off", text);
-}
-
-bsk_err console_check_address(const char *text) {
-    return strcmp(text, "off") == 0 ? BSK_OK : parse_address(text, &(authority){0});
-}
-
-bsk_err console_check_host(const char *text) {
-    authority name;
-    if (authority_parse(text, &name) && name.port == NO_PORT && *name.host != '*') return BSK_OK;
-    return bsk_fail(BSK_EINVAL, "'%s' is not a host, with no scheme or port", text);
-}
-
 static bool is_off(const console_settings *given) {
     return given->address && strcmp(given->address, "off") == 0;
 }
 
 static bsk_err find_address(const console_settings *given, ip_address *out) {
     const char *text = given->address ? given->address : DEFAULT_HTTP;
-    authority where;
-    bsk_err err = parse_address(text, &where);
-    if (!err) err = ip_resolve(&where, out);
+    bsk_err err = ip_find(text, out);
     if (err || given->insecure || ip_is_loopback(out)) return err;
-    return bsk_fail(BSK_EINVAL,
-                    "%s is not loopback, and the console has no login, so it needs --http-insecure",
-                    text);
+    return bsk_fail(
+        BSK_EINVAL,
+        "%s is not loopback, and the console is not encrypted, so it needs --http-insecure", text);
 }
 
 bsk_err console_check(const console_settings *given) {
@@ -58,11 +41,12 @@ bsk_err console_open(bsk_runtime *rt, const console_settings *given, console **o
     if (err) return err;
     console *self = malloc(sizeof *self);
     if (!self) return bsk_fail(BSK_ENOMEM, "out of memory");
-    *self = (console){
-        .url = ip_url(&address), .on_loopback = ip_is_loopback(&address), .server.given = given};
+    *self = (console){.url = ip_url(&address, false),
+                      .on_loopback = ip_is_loopback(&address),
+                      .server.given = given};
     self->listener = ip_listen(&address);
     if (self->listener >= 0 && ip_of_socket(self->listener, &address)) {
-        self->url = ip_url(&address);
+        self->url = ip_url(&address, false);
         *out = self;
         return BSK_OK;
     }
@@ -73,14 +57,14 @@ bsk_err console_open(bsk_runtime *rt, const console_settings *given, console **o
     return BSK_OK;
 }
 
-/* The console has no login, so it shows messages only if whoever reaches it could also read them
- * from the bus. */
+/* Without a token, the console shows messages only if whoever reaches it could also read them from
+ * the bus. */
 static const char *reason_to_withhold(const console *self, console_broker broker) {
-#define NOT_SHOWN "messages are not shown, because the console has no login and "
+#define NOT_SHOWN "messages are not shown without a token, because "
     if (broker.keyed) return NOT_SHOWN "this broker requires keys";
-    if (strncmp(broker.url, "ipc://", strlen("ipc://")) == 0)
+    if (broker.only_ipc)
         return NOT_SHOWN "this broker listens on ipc://, which file permissions guard";
-    return self->on_loopback ? NULL : NOT_SHOWN "is not on loopback";
+    return self->on_loopback ? NULL : NOT_SHOWN "the console is not on loopback";
 }
 
 bsk_err console_serve(console *self, console_broker broker) {

@@ -6,6 +6,7 @@
 #define SERVICE_CONSOLE_CONSOLE_H
 
 #include "program/options.h"
+#include "service/http/tokens.h"
 
 #include <busker/bus.h>
 
@@ -24,14 +25,12 @@ typedef struct {
     bsk_store *store;
     const char *name; /* may be NULL */
     const char *url;
-    bool keyed; /* its clients need keys */
+    bool keyed;    /* its clients need keys */
+    bool only_ipc; /* file permissions guard it */
+    token_store *tokens;
 } console_broker;
 
 typedef struct console console;
-
-/* For the rows of a table of options. */
-bsk_err console_check_address(const char *text);
-bsk_err console_check_host(const char *text);
 
 /* Gives the error that console_open would find in the address, and opens nothing. */
 bsk_err console_check(const console_settings *given);

@@ -13,7 +13,8 @@ typedef struct {
     bsk_pid health_actor;
     struct survey_cache *surveys;
     int64_t started_ms;
-    const char *withheld; /* why nothing of a message may be shown, or NULL */
+    const char *withheld; /* why nothing of a message may be shown without a token, or NULL */
+    http_caller caller;
     /* From the query, or NULL: */
     const char *address, *match, *from, *at, *key, *internal;
     const char *sort, *order, *skip, *limit; /* see ranking.h */
@@ -30,6 +31,7 @@ http_handler handle_actors;   /* those of every node */
 http_handler handle_messages;
 http_handler handle_latest;    /* that stream's latest value of `key` */
 http_handler handle_scheduled; /* the first of its delayed messages */
+http_handler handle_caller;    /* who has signed in, and whether anybody can */
 http_handler handle_projections;
 http_handler handle_metrics;
 http_handler handle_health;

@@ -46,17 +46,8 @@ static enum MHD_Result refuse(struct MHD_Connection *to, unsigned status, const 
 }
 
 static bsk_err admit(const http_server *self, struct MHD_Connection *from, const char *path) {
-    request_source who = {
-        .path = path,
-        .host = MHD_lookup_connection_value(from, MHD_HEADER_KIND, "Host"),
-        .origin = MHD_lookup_connection_value(from, MHD_HEADER_KIND, "Origin"),
-        .fetch_site = MHD_lookup_connection_value(from, MHD_HEADER_KIND, "Sec-Fetch-Site"),
-    };
-    const union MHD_ConnectionInfo *info =
-        MHD_get_connection_info(from, MHD_CONNECTION_INFO_CONNECTION_FD);
-    if (!info || !ip_of_socket(info->connect_fd, &who.reached))
-        return bsk_fail(BSK_EDENIED, "the connection has no address");
-    return guard_admit(self->given, &who);
+    bsk_err err = guard_check_host(from, self->given->address, &self->given->hosts);
+    return err ? err : guard_check_origin(from, strcmp(path, "/") == 0);
 }
 
 static bsk_err read_parameter(struct MHD_Connection *from, const char *name, const char **out) {
@@ -83,6 +74,9 @@ static bsk_err read_query(struct MHD_Connection *from, http_request *into) {
 
 static enum MHD_Result reply(const http_server *self, struct MHD_Connection *to, const char *path) {
     http_request request = self->common;
+    if (strncmp(path, "/api/", strlen("/api/")) == 0 &&
+        tokens_identify(request.broker.tokens, http_header(to, "Authorization"), &request.caller))
+        return refuse(to, MHD_HTTP_UNAUTHORIZED, bsk_detail());
     bsk_buffer body = {0};
     const char *type = PLAIN_TEXT;
     bsk_err err = read_query(to, &request);

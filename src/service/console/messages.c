@@ -78,11 +78,13 @@ static void note_extent(void *user, const bsk_channel_info *channel) {
 
 /* `command` shows the same to someone with the right to see it. */
 static bsk_err check_request(const http_request *request, const char *command) {
-    if (request->withheld)
+    if (request->withheld && !*request->caller.name)
         return bsk_fail(BSK_EDENIED, "%s; use `busker %s`", request->withheld, command);
     if (!request->address) return bsk_fail(BSK_EINVAL, "the query needs an address");
     bsk_channel_kind kind;
     bsk_err err = bsk_address_check(request->address, true, &kind);
+    if (!err)
+        err = tokens_check_consume(request->broker.tokens, &request->caller, request->address);
     if (err || kind == BSK_STREAM) return err;
     return bsk_fail(BSK_EINVAL, "only a stream can be read without taking its messages");
 }
@@ -188,4 +190,11 @@ bsk_err handle_scheduled(const http_request *request, bsk_buffer *out) {
     err =
         bsk_list_scheduled(request->broker.bus, request->address, HANDLER_MS, list_scheduled, &doc);
     return document_finish(&doc, err, out);
+}
+
+bsk_err handle_caller(const http_request *request, bsk_buffer *out) {
+    document doc = {.root = json_object()};
+    put_flag(&doc, doc.root, "tokens", tokens_in_use(request->broker.tokens));
+    if (*request->caller.name) put_text(&doc, doc.root, "name", request->caller.name);
+    return document_finish(&doc, BSK_OK, out);
 }

@@ -17,6 +17,7 @@ static const struct {
     {"/api/messages", JSON, handle_messages},
     {"/api/latest", JSON, handle_latest},
     {"/api/scheduled", JSON, handle_scheduled},
+    {"/api/caller", JSON, handle_caller},
     {"/api/projections", JSON, handle_projections},
     {"/api/actors", JSON, handle_actors},
 };

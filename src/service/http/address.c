@@ -46,10 +46,28 @@ static bsk_err look_up(const char *host, ip_address *out) {
     return BSK_OK;
 }
 
-bsk_err ip_resolve(const authority *where, ip_address *out) {
-    const char *host = strcmp(where->host, "*") == 0 ? "0.0.0.0" : where->host;
-    bsk_err err = ip_parse(host, out) ? BSK_OK : look_up(host, out);
-    out->v4.sin_port = htons((uint16_t)where->port); /* both families keep it here */
+static bsk_err parse_address(const char *text, authority *out) {
+    if (authority_parse(text, out) && out->port != NO_PORT) return BSK_OK;
+    return bsk_fail(BSK_EINVAL, "'%s' is neither HOST:PORT nor off", text);
+}
+
+bsk_err http_check_address(const char *text) {
+    return strcmp(text, "off") == 0 ? BSK_OK : parse_address(text, &(authority){0});
+}
+
+bsk_err http_check_host(const char *text) {
+    authority name;
+    if (authority_parse(text, &name) && name.port == NO_PORT && *name.host != '*') return BSK_OK;
+    return bsk_fail(BSK_EINVAL, "'%s' is not a host, with no scheme or port", text);
+}
+
+bsk_err ip_find(const char *text, ip_address *out) {
+    authority where = {0};
+    bsk_err err = parse_address(text, &where);
+    if (err) return err;
+    const char *host = strcmp(where.host, "*") == 0 ? "0.0.0.0" : where.host;
+    err = ip_parse(host, out) ? BSK_OK : look_up(host, out);
+    out->v4.sin_port = htons((uint16_t)where.port); /* both families keep it here */
     return err;
 }
 
@@ -89,13 +107,13 @@ int ip_listen(const ip_address *address) {
     return -1;
 }
 
-url_text ip_url(const ip_address *address) {
+url_text ip_url(const ip_address *address, bool tls) {
     bool v6 = address->any.sa_family == AF_INET6;
     char host[INET6_ADDRSTRLEN] = "";
     if (v6) inet_ntop(AF_INET6, &address->v6.sin6_addr, host, sizeof host);
     else inet_ntop(AF_INET, &address->v4.sin_addr, host, sizeof host);
     url_text url;
-    snprintf(url.text, sizeof url.text, v6 ? "http://[%s]:%u" : "http://%s:%u", host,
-             ntohs(address->v4.sin_port));
+    snprintf(url.text, sizeof url.text, v6 ? "%s://[%s]:%u" : "%s://%s:%u", tls ? "https" : "http",
+             host, ntohs(address->v4.sin_port));
     return url;
 }

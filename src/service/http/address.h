@@ -1,4 +1,4 @@
-/* HOST:PORT, as in --http and in a request's Host, and the socket that listens there. */
+/* HOST:PORT, as in --http, --api and in a request's Host, and the socket that listens there. */
 #ifndef SERVICE_HTTP_ADDRESS_H
 #define SERVICE_HTTP_ADDRESS_H
 
@@ -24,8 +24,12 @@ typedef union {
 /* Only from digits: it looks nothing up. */
 bool ip_parse(const char *host, ip_address *out);
 
-/* `*` is every IPv4 interface. Blocks, to look up a name. */
-bsk_err ip_resolve(const authority *where, ip_address *out);
+/* For the rows of a table of options: HOST:PORT or off, and a host alone. */
+bsk_err http_check_address(const char *text);
+bsk_err http_check_host(const char *text);
+
+/* From HOST:PORT, where `*` is every IPv4 interface. Blocks, to look up a name. */
+bsk_err ip_find(const char *text, ip_address *out);
 
 bool ip_is_loopback(const ip_address *address);
 bool ip_same_host(const ip_address *a, const ip_address *b);
@@ -37,9 +41,9 @@ bool ip_of_socket(int fd, ip_address *out);
 int ip_listen(const ip_address *address);
 
 typedef struct {
-    char text[INET6_ADDRSTRLEN + sizeof "http://[]:65535"];
+    char text[INET6_ADDRSTRLEN + sizeof "https://[]:65535"];
 } url_text;
 
-url_text ip_url(const ip_address *address);
+url_text ip_url(const ip_address *address, bool tls);
 
 #endif

@@ -1,20 +1,22 @@
-/* Which requests are answered. There is no login, so this is what keeps a page from another site,
- * open in the operator's browser, from reading the bus. */
+/* What keeps a page from another site, open in somebody's browser, from using the console or the
+ * API. Each check gives BSK_EDENIED, saying why. */
 #ifndef SERVICE_HTTP_GUARD_H
 #define SERVICE_HTTP_GUARD_H
 
-#include "address.h"
-#include "service/console/console.h"
+#include "program/options.h"
 
-/* Absent headers are NULL. */
-typedef struct {
-    const char *path;
-    const char *host, *origin, *fetch_site;
-    ip_address reached; /* our end of the connection */
-} request_source;
+struct MHD_Connection;
 
-/* BSK_EDENIED, saying why, unless the request names one of our hosts and comes from no other site.
- */
-bsk_err guard_admit(const console_settings *given, const request_source *who);
+/* NULL if the request lacks it. */
+const char *http_header(struct MHD_Connection *from, const char *name);
+
+/* The request's Host must be loopback, the address that it reached, the host of `listening`
+ * (HOST:PORT, or NULL) or one of `names`. */
+bsk_err guard_check_host(struct MHD_Connection *from, const char *listening,
+                         const text_list *names);
+
+/* The request must come from no other site, unless it only follows a link to a page that
+ * `may_be_linked`. */
+bsk_err guard_check_origin(struct MHD_Connection *from, bool may_be_linked);
 
 #endif
