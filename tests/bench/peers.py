@@ -98,8 +98,9 @@ def free_ports(keep: bool) -> Iterator[list[str]]:
         yield ports
 
 
-def run_buskerd(group: Group, url: str) -> Process:
-    return group.start([busker_build() / "bin/buskerd", "--listen", url, "--http", "127.0.0.1:0"])
+def run_buskerd(group: Group, url: str, *options: str) -> Process:
+    return group.start([busker_build() / "bin/buskerd", "--listen", url, "--http", "127.0.0.1:0",
+                        *options])
 
 
 def start_buskerd(group: Group) -> tuple[Process, str]:
@@ -121,6 +122,9 @@ def start_broker(group: Group, peer: str, workload: Workload, ports: list[str]) 
     if peer == "busker" and workload.local:
         group.wait_for_text(run_buskerd(group, f"ipc://{UNIX_SOCKET}"), "buskerd ready on ")
         return ports
+    if "http_publish" in workload.roles:
+        broker = run_buskerd(group, "tcp://127.0.0.1:0", "--api", "127.0.0.1:0")
+        return [ports[0], group.wait_for_text(broker, r"api on \S+:(\d+)\n")]
     if peer == "busker":
         return [start_buskerd(group)[1], ports[1]]
     if peer == "pyzmq":  # PUSH and PULL need none

@@ -125,6 +125,8 @@ WORKLOADS = {
     "durable_consume": stored(Target(10, ("nats", "redis")),
                               busker=2 * M, nats=300 * K, redis=300 * K),
     "many_publishers": MANY_PUBLISHERS,
+    "http_publish": replace(MANY_PUBLISHERS, sizes={"busker": 300}, roles=("http_publish",),
+                            target=Target(0.5, ("redis",), "many_publishers")),
     "dedup_publish": DEDUP_PUBLISH,
     "dedup_uuid_publish": DEDUP_PUBLISH,
     "latest_publish": stored(Target(1, ("redis",), "durable_publish"), busker=2 * M),

@@ -37,6 +37,7 @@ static const struct {
     {"delayed_in_order", delayed_in_order, false},
     {"wait_until_due", wait_until_due, false},
     {"crowd_publish", crowd_publish, false},
+    {"http_publish", http_publish, false},
     {"spread_publish", spread_publish, false},
     {"cluster_publish", durable_publish, false},
     {"failover_kill", failover_kill, false},

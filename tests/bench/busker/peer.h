@@ -32,7 +32,7 @@ typedef void role(const setting *run);
 role pingpong, ring, pairs, fanin, skynet, idle;
 role remote_sink, remote_stream, remote_echo, remote_rtt;
 role topic_subscribe, topic_publish, queue_consume, queue_produce, broker_echo, broker_rtt;
-role gateway_push;
+role gateway_push, http_publish;
 role durable_publish, durable_publish_sync, durable_consume, crowd_publish, spread_publish;
 role wait_for_retries, wait_for_ordered_retries, wait_behind_key, work_beside_waiting;
 role dedup_publish, dedup_uuid_publish, latest_publish, filtered_read;
