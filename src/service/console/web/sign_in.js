@@ -11,8 +11,10 @@ export const acceptsTokens = () => Boolean(caller.tokens);
 
 export async function checkCaller() {
   const token = currentToken();
-  const found = await ask('caller').catch(() => caller);
-  if (token === currentToken()) caller = found;
+  const found = await ask('caller').catch(() => null);
+  if (!found || token !== currentToken()) return;
+  caller = found;
+  if (token && !found.name) setToken(null, true); // a broker that was started with no tokens ignores it
 }
 
 async function signIn(event) {
