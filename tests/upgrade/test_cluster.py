@@ -138,13 +138,15 @@ def test_a_node_that_was_frozen_wakes_and_does_no_harm(processes, database, node
     load.await_progress()
     frozen.process.resume()
     frozen.process.wait_err("the store has format 2: upgrade this node")
+    new[0].subscribe("work", "queue:late", "--", "true")
+    # Topics are left out: they need no database, so it still serves them to its own clients.
     late = [frozen.start(*command.split()) for command in (
-        "pub stream:late x", "pub topic:late x", "space put late a b=c", "space get house",
+        "pub stream:late x", "pub queue:late x", "space put late a b=c", "space get house",
         f"sub {STREAMS[0]} --group g --count 1")]
     load.await_progress()
     assert database.sql("select count(*) from busker.members where expires > now()") == "2"
     load.assert_whole(new[0])
-    assert 0 not in [client.status for client in (*stranded, *late)]
+    assert [client.argv[3:] for client in (*stranded, *late) if client.status == 0] == []
     assert info(new[0], "stream:late")["end"] == 0
     new[0].run("space", "log", "late").assert_fails(1, "there is no Space")
     assert processes.run(NEW / "bin/buskerd", "verify", "--store", database.url).status == 0
