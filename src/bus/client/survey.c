@@ -184,7 +184,7 @@ static void visit_first_page(const bsk_survey_options *to, const bsk_stats_reply
     }
 }
 
-/* A broker of 0.1.0 ignores the request for dead letters. It is known by its fewer counters. */
+/* A broker of 0.1.0 is known by its fewer counters. */
 static bool is_from_old_broker(const bsk_stats_reply_mail *page) {
     for (size_t i = 0; i < page->n_nodes; i++)
         if (page->nodes[i]->asked) return page->nodes[i]->n_totals <= BSK_COUNT_FAILED_PUBLISHES;
@@ -216,8 +216,8 @@ bsk_err bsk_survey(bsk_bus *bus, const bsk_survey_options *options, int64_t time
         if (err) break;
         if (to.address && !(page->n_channels && exists(page->channels[0])))
             err = bsk_fail(BSK_ENOTFOUND, "there is no %s, or it has not been used", to.address);
-        if (survey.dead_letters && is_from_old_broker(page))
-            err = bsk_broker_too_old("a list of dead letters");
+        if ((survey.dead_letters || survey.lapsed_nodes) && is_from_old_broker(page))
+            err = bsk_broker_too_old("a list of dead letters or lapsed nodes");
         if (!err && first) visit_first_page(&to, page);
         if (!err) visit_channels(&to, page);
         after = text_of(page->next);
