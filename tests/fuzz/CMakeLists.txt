@@ -34,3 +34,5 @@ target_link_options(fuzz_endpoints PRIVATE LINKER:--wrap=getaddrinfo)
 
 target_sources(fuzz_files PRIVATE ${PROJECT_SOURCE_DIR}/src/cli/input.c)
 target_link_libraries(fuzz_files PRIVATE libbusker-service_private fuzz_driver)
+
+target_link_libraries(fuzz_http PRIVATE libbusker-service_private fuzz_driver)
