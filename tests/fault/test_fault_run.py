@@ -5,6 +5,7 @@ import random
 import pytest
 from fault_footprints import Sample, growth
 from fault_history import History
+from fault_http import HttpHistory
 from fault_run import fault_run
 from fault_side_tables import SideHistory
 from fault_timers import TimerHistory
@@ -195,6 +196,42 @@ read 2 c
 def test_a_wrong_trim_is_caught(old, new, tail, flaw):
     assert list(told(TrimHistory(), CORRECT_TRIMS).violations({2: "c", 3: "d"})) == []
     assert flaw in "".join(told(TrimHistory(), CORRECT_TRIMS.replace(old, new)).violations(tail))
+
+
+CORRECT_HTTP = """\
+sent a failed -1
+sent a acked 0
+sent a duplicate 0
+sent b unknown -1
+sent b duplicate 1
+took 0 a 10
+took 0 a 15
+settled 0 acked t 20
+settled 0 failed t 25
+took 1 b 30
+settled 1 unknown u 40
+"""
+
+
+def http_flaws(text, log):
+    history = told(HttpHistory(), text)
+    return "\n".join([*history.violations(log.split()), *history.laggards(log.split())])
+
+
+@pytest.mark.parametrize("old, new, log, flaw", [
+    ("", "", "a", "b was acked but is lost"),
+    ("", "", "a b b", "b is stored 2 times"),
+    ("b duplicate 1", "b duplicate 0", "a b", "b was told the offset 0"),
+    ("a duplicate", "a acked", "a b", "a was acked after it was acked"),
+    ("b unknown", "b failed", "a b", "b was duplicate after it was failed"),
+    ("took 1 b", "took 1 a", "a b", "where it is not stored"),
+    ("a 15", "a 21", "a b", "offset 0 was taken again after its ack"),
+    ("0 failed t", "0 acked t", "a b", "the lease t was acked twice"),
+    ("1 unknown u", "1 failed u", "a b", "no HTTP worker has acked the offset 1"),
+])
+def test_a_wrong_answer_over_http_is_caught(old, new, log, flaw):
+    assert http_flaws(CORRECT_HTTP, "a b") == ""
+    assert flaw in http_flaws(CORRECT_HTTP.replace(old, new), log)
 
 
 CORRECT_JOBS = """\

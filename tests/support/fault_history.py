@@ -8,6 +8,7 @@ import bisect
 import itertools
 from collections import Counter, defaultdict, namedtuple
 
+from fault_http import HTTP, HttpHistory
 from fault_presence import check_presence
 from fault_side_tables import SIDE, SideHistory
 from fault_timers import TimerHistory
@@ -29,6 +30,7 @@ class History:
         self.side = SideHistory()
         self.timers = TimerHistory()
         self.trims = TrimHistory()
+        self.http = HttpHistory()
         self.errors = []
         self.done = set()
         self.successes = Counter()  # for each thing that must go on once faults heal
@@ -48,7 +50,7 @@ class History:
         elif verb in ("got", "saw"):
             looks = self.got[subject] if verb == "got" else self.saw[client, subject]
             looks.append(Look(int(rest[0]), rest[1], int(rest[2])))
-        elif verb in ("side", "timers", "trims"):
+        elif verb in ("side", "timers", "trims", "http"):
             getattr(self, verb).add(client, subject, rest)
         elif verb == "done":
             self.done.add(client)
@@ -77,6 +79,7 @@ class History:
     def laggards(self, stored):
         """Those who have yet to see all that was stored, or acked."""
         yield from self.side.laggards(stored.get(SIDE, []))
+        yield from self.http.laggards(stored.get(HTTP, []))
         for (client, stream), seen in self.read.items():
             if len(seen) < len(stored[stream]):
                 yield f"{client} has read {len(seen)} of {stream}'s {len(stored[stream])}"
@@ -100,6 +103,7 @@ class History:
         yield from (f"{SIDE}: {flaw}" for flaw in self.side.violations(stored.get(SIDE, [])))
         yield from (f"{TRIMMED}: {flaw}" for flaw in self.trims.violations(stored.get(TRIMMED, {})))
         yield from self.timers.violations()
+        yield from (f"{HTTP}: {flaw}" for flaw in self.http.violations(stored.get(HTTP, [])))
         for address in self.addresses():
             yield from (f"{address}: {flaw}" for flaw in self._check_outcomes(address))
             if address in stored:

@@ -19,12 +19,13 @@ from pathlib import Path
 from clusters import Cluster
 from fault_footprints import growth, sample, table
 from fault_history import History
+from fault_http import HTTP, HttpClients
 from fault_side_tables import SIDE
 from fault_trims import RETAINED_BYTES, TRIMMED
 from job_history import JobHistory
 from job_run import JobClient, finish_jobs, job_run
 from postgres import Postgres
-from processes import BUILD, DEADLINE, Processes, wait_until
+from processes import BUILD, DEADLINE, NewLines, Processes, wait_until
 from relay import DOWN, UP, Relay
 from streams import content, info, objects, succeed
 
@@ -35,7 +36,7 @@ LINK_TIMEOUT_MS = 2500
 RATE = 1000  # messages a second, from all clients
 LONG_RUN = 600  # seconds; in a shorter one, caches are still filling
 LONGEST_JOB = 4  # seconds, which is more than the grace and the link timeout
-WRITERS, READERS, WORKERS = 11, 2, 5  # in each client; workers count once for all clients
+WRITERS, READERS, WORKERS = 11, 2, 7  # in each client; workers, and HTTP, count once for all
 
 
 @contextlib.contextmanager
@@ -108,16 +109,12 @@ class Client:
         self.name = f"c{index}"
         self.process = processes.start(CLIENT, ",".join(urls), self.name, index, LINK_TIMEOUT_MS,
                                        max(rate, 1), stdin=subprocess.PIPE)
-        self.position = 0
+        self.lines = NewLines(self.process.out_path)
 
     def tell(self, history):
         assert self.process.status is None, self.process
-        with self.process.out_path.open("rb") as file:
-            file.seek(self.position)
-            lines = file.read().rpartition(b"\n")[0].decode().splitlines()
-        for line in lines:
+        for line in self.lines:
             history.add(self.name, line)
-            self.position += len(line) + 1
 
 
 class Run:
@@ -141,6 +138,9 @@ class Run:
                         JobClient(processes, ipc, "w1", "work")]
         self.producer = JobClient(processes, tcp, "producer", "publish",
                                   int(min(LONGEST_JOB, seconds / 8) * 1000), 50000 // rate + 1)
+        self.http_lines = NewLines(processes.logs / "http.out")
+        apis = [node.process.wait_out(r"api on http://(\S+)\n")[1] for node in self.nodes]
+        self.http = HttpClients(apis, self.http_lines.path, seed, gap=40 / rate)
 
     def elapsed(self):
         return time.monotonic() - self.began
@@ -150,6 +150,8 @@ class Run:
             client.tell(self.history)
         for client in self.producer, *self.workers:
             client.tell(self.jobs)
+        for line in self.http_lines:
+            self.history.add("http", line)
         return self.history
 
     def await_progress(self):
@@ -207,7 +209,7 @@ class Run:
     def stored(self):
         node, found = self.nodes[0], {}
         streams = [each for each in self.history.addresses() if each.startswith("stream:")]
-        for stream in *streams, SIDE:
+        for stream in *streams, SIDE, HTTP:
             end = info(node, stream)["end"]
             messages = objects(succeed(node, "sub", stream, "--json", "--count", end))
             assert [m["offset"] for m in messages] == list(range(end)), f"{stream} has a gap"
@@ -231,8 +233,10 @@ class Run:
         """Ends the writing, lets the readers catch up, and checks all that happened."""
         for client in self.clients:
             client.process.popen.stdin.close()
+        self.http.end_publishing()
         finish_jobs(self.producer, self.workers, self.jobs, 3 * DEADLINE)
         wait_until(lambda: len(self.listen().done) == len(self.clients), "the last outcomes")
+        wait_until(lambda: not self.http.are_publishing(), "the last publishes over HTTP")
         stored = self.stored()
         with contextlib.suppress(AssertionError):
             wait_until(lambda: not any(self.listen().laggards(stored)), "the readers")
@@ -246,6 +250,7 @@ class Run:
         totals = dict(zip(["messages", "edits"], history.totals())) | {
             "with ids, delays or expectations": history.side.totals(),
             "under retention": history.trims.totals(), "timers": history.timers.totals(),
+            "over HTTP": history.http.totals(),
             "jobs": {"done": len(self.jobs.published), "repeated": self.jobs.repeats()}}
         for what, counts in totals.items():
             self.say(f"{what}: " + ", ".join(f"{n} {kind}" for kind, n in sorted(counts.items())))
@@ -258,7 +263,7 @@ def start_brokers(processes, stack, database):
 
     def options_of(name):
         return ("--link-timeout", f"{LINK_TIMEOUT_MS}ms", "--http", "off",
-                "--listen", socket_of(name))
+                "--listen", socket_of(name), "--api", processes.free_address())
 
     if database:
         nodes = stack.enter_context(Cluster(processes, database, lease=LEASE, program=BROKER,
@@ -287,6 +292,8 @@ def fault_run(processes, database, seed, seconds, faults=None, rate=RATE, say=pr
             for client in *run.clients, run.producer, *run.workers:
                 client.process.reap()  # it would wait for its outcomes
             return [*violations, str(error)]
+        finally:
+            run.http.close()
         run.report()
         for each in *run.clients, *run.nodes:
             assert each.process.stop() == 0, each.process

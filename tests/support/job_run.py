@@ -14,7 +14,7 @@ from collections.abc import Callable
 from clusters import Cluster
 from job_history import ADDRESSES, JobHistory
 from postgres import Database
-from processes import BUILD, DEADLINE, Broker, Processes, wait_until
+from processes import BUILD, DEADLINE, Broker, NewLines, Processes, wait_until
 from relay import DOWN, UP, Relay
 
 CLIENT = BUILD / "tests/programs/job_client"
@@ -35,16 +35,12 @@ class JobClient:
         self.name, self.relays = name, relays
         urls = ",".join(relay.url for relay in relays)
         self.process = processes.start(CLIENT, urls, *arguments, stdin=subprocess.PIPE)
-        self.position = 0
+        self.lines = NewLines(self.process.out_path)
 
     def tell(self, history: JobHistory) -> None:
         assert self.process.status in (None, 0, -signal.SIGKILL), self.process
-        with self.process.out_path.open("rb") as file:
-            file.seek(self.position)
-            lines = file.read().rpartition(b"\n")[0].decode().splitlines()
-        for line in lines:
+        for line in self.lines:
             history.add(self.name, line)
-            self.position += len(line) + 1
 
     def finish(self, timeout: float) -> None:
         self.process.popen.stdin.close()

@@ -147,6 +147,20 @@ class Process:
         return re.search(rf"{field}:\s*(\S+)", Path(f"/proc/{self.pid}/status").read_text())[1]
 
 
+class NewLines:
+    """Each pass over it gives the whole lines that the file has gained."""
+
+    def __init__(self, path):
+        self.path, self.position = path, 0
+
+    def __iter__(self):
+        with self.path.open("rb") as file:
+            file.seek(self.position)
+            lines = file.read().split(b"\n")[:-1]
+        self.position += sum(map(len, lines)) + len(lines)
+        return map(bytes.decode, lines)
+
+
 def reserve_port():
     """Bound but not listening, this socket keeps a port for a server, also while that is down."""
     reservation = socket.socket()
