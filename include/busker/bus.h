@@ -1,4 +1,5 @@
-/* A message bus, in this process or in a broker. docs/guide/bus.md has the guarantees.
+/* A message bus, in this process or in a broker. docs/guide/bus.md explains it, and
+ * docs/reference/guarantees.md has the guarantees.
  *
  * An address is topic:NAME, queue:NAME or stream:NAME, at most 255 bytes of UTF-8. A name is parts
  * joined by dots, with no spaces or control characters. A topic's consumer may use the parts `*`

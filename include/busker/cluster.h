@@ -1,5 +1,5 @@
 /* A cluster: nodes that share one store, and share out its streams, queues and partitions.
- * docs/operating/clusters.md has the guarantees; bsk_survey lists the nodes, and who owns what. */
+ * docs/operating/clusters.md explains it; bsk_survey lists the nodes, and who owns what. */
 #ifndef BUSKER_CLUSTER_H
 #define BUSKER_CLUSTER_H
 

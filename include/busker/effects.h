@@ -1,5 +1,5 @@
 /* Two external storages, on libcurl: HTTP and mail. Link libbusker-effects.
- * List them in a schema's `storages`; docs/guide/effects.md has the guarantees.
+ * List them in a schema's `storages`; docs/guide/effects.md explains them.
  *
  * They allocate with malloc, as libcurl does, and ignore the environment's proxy variables. */
 #ifndef BUSKER_EFFECTS_H

@@ -1,5 +1,4 @@
-/* Entity types: a state that is the fold of its events. docs/guide/entities.md has the guarantees.
- */
+/* Entity types: a state that is the fold of its events. docs/guide/entities.md explains them. */
 #ifndef BUSKER_ENTITY_H
 #define BUSKER_ENTITY_H
 

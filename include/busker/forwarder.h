@@ -1,5 +1,5 @@
 /* Store and forward: a source that copies a stream of one bus into a stream of another, once and in
- * order. docs/guide/forwarding.md has the guarantees. */
+ * order. docs/guide/forwarding.md explains it. */
 #ifndef BUSKER_FORWARDER_H
 #define BUSKER_FORWARDER_H
 

@@ -70,7 +70,7 @@ typedef struct {
      * timeout of its own instead. */
     int64_t call_timeout_ms;
 
-    /* The rest are only for streams: see docs/guide/streams.md. */
+    /* The rest are only for streams: see docs/guide/ids-delays-and-values.md. */
 
     /* At most 255 bytes. If this sender has used it within the stream's window, nothing is stored,
      * and the message is acked as a duplicate. */

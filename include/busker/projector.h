@@ -1,5 +1,5 @@
 /* Projectors: functions of an event that read storages and declare intents.
- * docs/guide/projections.md has the guarantees. */
+ * docs/guide/projections.md explains them. */
 #ifndef BUSKER_PROJECTOR_H
 #define BUSKER_PROJECTOR_H
 

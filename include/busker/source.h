@@ -1,5 +1,5 @@
 /* Sources: code of yours that feeds a channel, and the coordinator that starts, stops and watches
- * them. docs/guide/sources.md has the guarantees. */
+ * them. docs/guide/sources.md explains both. */
 #ifndef BUSKER_SOURCE_H
 #define BUSKER_SOURCE_H
 

@@ -1,4 +1,4 @@
-/* Spaces: small databases of Things with properties. docs/guide/spaces.md has the guarantees.
+/* Spaces: small databases of Things with properties. docs/guide/spaces.md explains them.
  *
  * A Space is an entity of the application "spaces", so app.h tells what timeouts, receipts and the
  * twins for handlers mean. The name of a Space, a Thing or a property is 1 to 255 bytes of UTF-8

@@ -1,4 +1,4 @@
-/* Looking after a stream. docs/guide/streams.md has the guarantees. Only the calls that set rules
+/* Looking after a stream. docs/guide/streams.md explains streams. Only the calls that set rules
  * make a stream.
  * Blocks: up to timeout_ms. */
 #ifndef BUSKER_STREAM_H
