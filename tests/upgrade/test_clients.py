@@ -180,7 +180,8 @@ def test_todays_python_package_names_a_library_that_is_too_old(processes):
     ("python/test_space.py", OLD, ()),
     # As the changelog says, a flush reports failures, and a job in hand outlives a restart.
     ("python/test_bus.py", NEW, ("raises_its_failures", "a_restart_costs_a_late_ack")),
-    ("python/test_space.py", NEW, ()),
+    # A first edit that cannot even find a frozen broker is Unreachable, as it was never sent.
+    ("python/test_space.py", NEW, ("cut_off",)),
 ], ids=lambda value: {OLD: "old library", NEW: "new library"}.get(value))
 def test_its_clients_pass_its_tests_with_todays_broker(processes, tmp_path, path, library, but):
     build = mixed_build(tmp_path / "build", {
