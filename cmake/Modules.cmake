@@ -4,7 +4,31 @@
 macro(busker_check_modules prefix)
   unset(${prefix}_FOUND CACHE)
   pkg_check_modules(${prefix} QUIET ${ARGN})
+  if(${prefix}_FOUND)
+    busker_prefer_own_folders(${prefix})
+  endif()
 endmacro()
+
+# CMake looks for all the modules' libraries in all their folders, in order. If one module is the
+# system's, a later one would get the headers of its own prefix and the system's older library.
+function(busker_prefer_own_folders prefix)
+  set(folders ${${prefix}_LIBRARY_DIRS})
+  list(REMOVE_ITEM folders "" ${CMAKE_C_IMPLICIT_LINK_DIRECTORIES})
+  if(NOT folders)
+    return()
+  endif()
+  set(libraries)
+  foreach(name IN LISTS ${prefix}_LIBRARIES)
+    unset(busker_library_path)
+    find_library(busker_library_path ${name} PATHS ${folders} NO_DEFAULT_PATH NO_CACHE)
+    if(busker_library_path)
+      list(APPEND libraries ${busker_library_path})
+    else()
+      list(APPEND libraries ${name})
+    endif()
+  endforeach()
+  set_property(TARGET PkgConfig::${prefix} PROPERTY INTERFACE_LINK_LIBRARIES ${libraries})
+endfunction()
 
 # libunistring has no file for pkg-config, so its header is asked for the version.
 function(busker_check_unistring least)
