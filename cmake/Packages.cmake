@@ -55,6 +55,6 @@ set(CPACK_DEBIAN_LIBBUSKER-DEV_PACKAGE_SUGGESTS
     "libpq-dev, libcurl4-openssl-dev, libczmq-dev, libjansson-dev, nettle-dev, libmicrohttpd-dev")
 
 busker_package(busker net "The broker, its command line, and the gateway for ZeroMQ programs."
-               CONTROL conffiles postinst prerm)
+               CONTROL conffiles postinst prerm postrm)
 
 include(CPack)
