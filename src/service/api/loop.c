@@ -122,9 +122,9 @@ void *api_loop(void *server) {
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, NULL);
     struct pollfd fds[SLOT_COUNT] = {
-        [HTTP_SLOT] = {MHD_get_daemon_info(self->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd},
-        [WAKE_SLOT] = {self->wake_fd},
-        [HANG_UP_SLOT] = {self->hang_up_fd}};
+        [HTTP_SLOT].fd = MHD_get_daemon_info(self->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd,
+        [WAKE_SLOT].fd = self->wake_fd,
+        [HANG_UP_SLOT].fd = self->hang_up_fd};
     bsk_bus_fd(self->bus, &fds[BUS_SLOT].fd);
     for (int i = 0; i < SLOT_COUNT; i++) fds[i].events = POLLIN;
     self->now_ms = bsk_now_ms(self->broker.rt);
