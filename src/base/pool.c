@@ -52,7 +52,8 @@ static bool add_slab(bsk_pool *pool) {
     size_t size = pool->slabs ? BSK_MIN(pool->slabs->size * 2, LARGEST_SLAB) : FIRST_SLAB;
     bsk_slab *slab = bsk_alloc(NULL, size);
     if (!slab) return false;
-    bsk_prefer_huge_pages(slab, size);
+    /* A small pool would grow by a whole huge page for one more span. */
+    if (size >= (size_t)4 * HUGE_PAGE) bsk_prefer_huge_pages(slab, size);
     *slab = (bsk_slab){pool->slabs, size};
     pool->slabs = slab;
     size_t header = sizeof *slab + -(uintptr_t)(slab + 1) % SPAN;

@@ -7,6 +7,9 @@
  * would put a lease behind a commit. */
 enum { FIXED_LIMIT = 16 };
 
+/* A pool's first few threads do most of its work. The rest come when work is held up. */
+enum { EAGER_THREADS = 3 };
+
 struct bsk_blocking_pool {
     bsk_runtime *rt;
     bsk_cond_lock lock;
@@ -47,7 +50,7 @@ static bool is_below_limit(const bsk_blocking_pool *pool) {
 /* A thread that has worked keeps memory for good, so beyond the first few a new one gives the
  * others a moment to clear the queue. Meanwhile it counts as the spare, and no more are started. */
 static void hold_back(bsk_blocking_pool *pool) {
-    enum { EAGER_THREADS = 3, PAUSE_NS = 20000000 };
+    enum { PAUSE_NS = 20000000 };
     if (pool->thread_count <= EAGER_THREADS) return;
     bsk_cond_release(&pool->lock);
     nanosleep(&(struct timespec){.tv_nsec = PAUSE_NS}, NULL);
@@ -83,9 +86,10 @@ static void run_task(bsk_blocking_pool *pool, bsk_task *task) {
 static void *serve(void *argument) {
     bsk_blocking_pool *pool = argument;
     bsk_thread_state thread_state = {.rt = pool->rt};
-    bsk_this_thread.thread_state = &thread_state;
     own_pool = pool;
     bsk_cond_acquire(&pool->lock);
+    /* The later threads share one cache of blocks, since no trim can reach a thread's own. */
+    if (pool->thread_count <= EAGER_THREADS) bsk_this_thread.thread_state = &thread_state;
     hold_back(pool);
     while (!pool->closing) {
         bsk_task *task = is_below_limit(pool) ? bsk_task_queue_take(&pool->tasks) : NULL;
