@@ -156,7 +156,8 @@ BSK_API bsk_err bsk_ack(bsk_delivery *delivery, const bsk_bytes *reply);
  * deadline this changes nothing. */
 BSK_API bsk_err bsk_nack(bsk_delivery *delivery, const char *reason);
 
-/* As bsk_nack, but a group retries it after delay_ms in place of its own backoff. */
+/* As bsk_nack, but a retry comes after delay_ms in place of the usual backoff. On a queue there is
+ * a retry only if the producer has a policy. */
 BSK_API bsk_err bsk_nack_after(bsk_delivery *delivery, const char *reason, int64_t delay_ms);
 
 /* As bsk_nack, but with no retry: a group sends it to its dead letters, and a queue's producer

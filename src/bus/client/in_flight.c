@@ -353,6 +353,7 @@ static bool plan_retry(bsk_producer *p, const bsk_outcome_mail *failure) {
     int64_t pause_ms = bsk_backoff_ms(&p->retry, failure->attempt);
     if (!entry || entry->first > failure->first || entry->options.call || pause_ms < 0)
         return false;
+    if (failure->retry_ms) pause_ms = BSK_MAX(failure->retry_ms, 0);
     int64_t due_ms = bsk_later(bsk_now_ms(p->core.rt), pause_ms, 1);
     retry *planned =
         due_ms < entry->options.expires_ms ? bsk_alloc(p->core.mem, sizeof *planned) : NULL;

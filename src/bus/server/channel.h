@@ -215,6 +215,7 @@ typedef struct {
     bsk_bytes data;   /* the reply or the reason */
     uint32_t attempt; /* if a consumer failed it */
     bool by_consumer;
+    int64_t retry_ms; /* the delay that the consumer named, as in Verdict.ms */
 } bsk_publish_result;
 
 #define BSK_PLAIN_ACK ((bsk_publish_result){.kind = BSK_ACKED})

@@ -149,9 +149,10 @@ static void span_ended(bsk_ack_tracker *tracker, bsk_span *span, bsk_disposition
     bsk_queue *q = queue_of(tracker);
     uint32_t attempt = how.final ? 0 : span->failures + 1;
     if (how.kind == BSK_DISPOSITION_ACKED)
-        bsk_queue_complete(q, span, (bsk_publish_result){BSK_ACKED, how.data, 0, true});
+        bsk_queue_complete(q, span, (bsk_publish_result){BSK_ACKED, how.data, 0, true, 0});
     else if (how.kind == BSK_DISPOSITION_FAILED)
-        bsk_queue_complete(q, span, (bsk_publish_result){BSK_FAILED, how.data, attempt, true});
+        bsk_queue_complete(q, span,
+                           (bsk_publish_result){BSK_FAILED, how.data, attempt, true, how.delay_ms});
     else if (how.kind == BSK_DISPOSITION_ABANDONED) redeliver(q, span, how.data);
     else if (is_orphan(q, span)) withdraw(q, span);
     else if (how.kind == BSK_DISPOSITION_POSTPONED) postpone(q, span, how.delay_ms);

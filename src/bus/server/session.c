@@ -91,6 +91,7 @@ void bsk_publisher_complete(bsk_channel *channel, bsk_publisher *publisher, uint
     outcome.count = slice.count;
     outcome.data = bsk_to_proto(result.data);
     outcome.attempt = result.attempt;
+    outcome.retry_ms = result.retry_ms;
     publisher->outcomes_sent++;
     bsk_session_send(channel, &publisher->session, BSK_MSG(bsk_outcome_mail, &outcome));
 }

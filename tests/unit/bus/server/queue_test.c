@@ -159,6 +159,22 @@ static void a_retry_policy_gives_only_the_last_outcome(void **state) {
     expect_no_outcome(b, out);
 }
 
+static void a_nacks_delay_replaces_the_producers_backoff(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    bsk_consumer *in = open_consumer(b, QUEUE, NULL);
+    bsk_backoff retry = {.attempts = 3, .first_ms = 1000 * PATIENCE_MS};
+    bsk_producer *out = open_producer(b, QUEUE, PRODUCER_WITH(.retry = &retry));
+    publish_numbers(out, 0, 1);
+    assert_ok(bsk_nack_after(take(in, 0, 1), "at once", 0));
+    bsk_delivery *second = take(in, 0, 2);
+    int64_t failed_ms = bsk_now_ms(b->rt);
+    assert_ok(bsk_nack_after(second, "soon", 50));
+    bsk_delivery *last = take(in, 0, 3);
+    assert_true(bsk_now_ms(b->rt) - failed_ms >= 50);
+    assert_ok(bsk_nack_after(last, "no attempt is left", 1));
+    expect_outcomes(out, BSK_FAILED, 0, 1, "no attempt is left");
+}
+
 static void a_clean_close_returns_untaken_messages_in_order(void **state) {
     test_bus *b = bus_start(*state, NULL);
     bsk_consumer *leaver = open_consumer(b, QUEUE, CONSUMER_WITH(.hold = 50));
@@ -276,6 +292,7 @@ int main(void) {
         cmocka_unit_test(a_producer_can_keep_counts_only),
         cmocka_unit_test(a_long_reason_is_cut_and_a_long_reply_fails),
         cmocka_unit_test(a_retry_policy_gives_only_the_last_outcome),
+        cmocka_unit_test(a_nacks_delay_replaces_the_producers_backoff),
         cmocka_unit_test(a_clean_close_returns_untaken_messages_in_order),
         cmocka_unit_test(taken_messages_are_redelivered_singly),
         cmocka_unit_test(a_job_whose_consumer_died_is_redelivered_alone),
