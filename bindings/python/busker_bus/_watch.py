@@ -42,7 +42,7 @@ class KeyRange(NamedTuple):
 
 
 class Rechecks:
-    """A cluster reports a gap when a node goes out of reach, but not when that node is heard again.
+    """A host that is lost may have a write under way, which is stored later and never announced.
     So after a gap all rows are read again and again, with pauses that double."""
 
     def __init__(self) -> None:
@@ -175,7 +175,7 @@ class Watch(Resource):
                 self._ready.append(changes)
 
     def _read_again(self, stale: set[bytes | None], timeout: float) -> Changes:
-        if not self._consumer.connected:  # no second gap would tell of changes after this read
+        if not self._consumer.connected:  # changes after this read would not be heard
             raise Unreachable("it is not subscribed")
         keys = [key for key in stale if key is not None]
         if None in stale or len(keys) > 1 + len(self._values) // ROWS_PER_READ:

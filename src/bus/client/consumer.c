@@ -67,6 +67,11 @@ static bsk_err opened(bsk_handle_core *core, const bsk_opened_mail *mail) {
     c->opened_ms = bsk_now_ms(core->rt);
     c->channel_is_old = mail->stream_version < BSK_STREAM_VERSION;
     if (core->kind == BSK_STREAM) stream_opened(c, mail);
+    /* A program that has read the gap already would not know that it lasted until now. */
+    if (core->kind == BSK_TOPIC && core->was_connected && !c->gap) {
+        c->gap = true;
+        bsk_consumer_note_loss(c);
+    }
     return c->settles ? bsk_consumer_resume_claims(c, mail) : BSK_OK;
 }
 

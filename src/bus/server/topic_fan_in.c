@@ -14,6 +14,7 @@ typedef struct {
     int64_t retry_ms;
     bool tried;                /* an Open has been answered, or has failed */
     bool out_of_reach, warned; /* `warned`: the client has been sent a gap for this */
+    bool has_left; /* in good order, so nothing is lost if it cannot be reached from now on */
     uint64_t window_used;
     uint32_t errors_unread;
 } upstream;
@@ -49,7 +50,7 @@ static void confirm(bsk_ctx *ctx, fan_in *self) {
 }
 
 static bsk_err warn_if_due(bsk_ctx *ctx, const fan_in *self, upstream *of) {
-    if (self->client.ask || !of->out_of_reach || of->warned) return BSK_OK;
+    if (self->client.ask || !of->out_of_reach || of->warned || of->has_left) return BSK_OK;
     of->warned = true;
     return send_gap(ctx, self);
 }
@@ -64,16 +65,19 @@ static bsk_err add_upstream(bsk_ctx *ctx, fan_in *self, bsk_pid router) {
     return BSK_OK;
 }
 
-/* A node that has left the member list is heard for as long as its session lasts. */
+/* A node that has left the member list is heard for as long as its session lasts. One that was out
+ * of reach may have taken publishes since the client was warned, so the client is warned again. */
 static bsk_err tick_upstream(bsk_ctx *ctx, fan_in *self, upstream *each) {
+    bool was_warned = each->warned;
     bsk_err err = warn_if_due(ctx, self, each);
     if (err || each->channel.node || each->request) return err;
     if (!bsk_pid_equal(each->router, self->router) &&
         !bsk_pid_equal(each->router,
                        bsk_cluster_service(self->cluster, BSK_BUS_ROLE, each->router.node))) {
+        if (was_warned) err = send_gap(ctx, self);
         bsk_list_remove(&self->upstreams, &each->item);
         bsk_free(bsk_allocator_of(ctx->rt), each);
-        return BSK_OK;
+        return err;
     }
     if (each->retry_ms > bsk_now_ms(ctx)) return bsk_alarm_set(ctx, &self->alarm, each->retry_ms);
     each->request = ++self->requests;
@@ -161,7 +165,8 @@ static bsk_err lose_upstream(bsk_ctx *ctx, fan_in *self, upstream *lost, bool ou
                        .retry_ms = bsk_now_ms(ctx) + RETRY_MS,
                        .tried = true,
                        .out_of_reach = out_of_reach,
-                       .warned = lost->warned};
+                       .warned = lost->warned,
+                       .has_left = lost->has_left};
     return tick(ctx, self);
 }
 
@@ -178,7 +183,7 @@ static bsk_err on_error(bsk_ctx *ctx, fan_in *self, const bsk_error *error) {
 static bsk_err on_down(bsk_ctx *ctx, fan_in *self, const bsk_down *down) {
     upstream *from = upstream_with(self, down->pid, 0);
     if (!from) return bsk_stop(ctx, bsk_self(ctx));
-    from->warned = !down->code; /* if it cannot be reached from now on, it has only gone */
+    from->has_left = !down->code;
     return lose_upstream(ctx, self, from, down->code);
 }
 

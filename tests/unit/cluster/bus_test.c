@@ -363,6 +363,21 @@ static void a_joiners_first_publish_reaches_the_others_subscribers(void **state)
     }
 }
 
+static void a_subscriber_is_told_again_when_a_lost_node_has_gone_for_good(void **state) {
+    THREE_NODES(c, state);
+    bsk_consumer *subscriber = open_consumer(&a->bus, "topic:t", NULL);
+    bsk_producer *producer = open_producer(&b->bus, "topic:t", NULL);
+    assert_ok(bsk_hub_cut(c->w->hub, id_of(a), id_of(b)));
+    expect_error(subscriber, BSK_GAP);
+    publish_numbers(producer, 0, 1);
+    expect_acks(producer, 0, 1);
+    node_isolate(b);
+    world_pass(c->w, 2 * LEASE_MS);
+    expect_error(subscriber, BSK_GAP);
+    world_pass(c->w, 2 * LEASE_MS);
+    expect_no_error(&a->bus, subscriber);
+}
+
 static void a_subscriber_is_told_when_a_node_is_out_of_reach(void **state) {
     THREE_NODES(c, state);
     bsk_consumer *before = open_consumer(&a->bus, "topic:t", NULL);
@@ -397,6 +412,7 @@ int main(void) {
         cmocka_unit_test(errors_published_on_any_node_reach_a_subscriber_that_reads_them),
         cmocka_unit_test(a_burst_of_errors_on_every_node_waits_for_the_subscriber),
         cmocka_unit_test(a_joiners_first_publish_reaches_the_others_subscribers),
+        cmocka_unit_test(a_subscriber_is_told_again_when_a_lost_node_has_gone_for_good),
         cmocka_unit_test(a_subscriber_is_told_when_a_node_is_out_of_reach),
     };
     return RUN_ON_SIM(tests);

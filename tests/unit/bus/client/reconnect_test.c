@@ -38,6 +38,7 @@ static void a_lossless_subscriber_that_is_cut_off_is_told_of_a_gap(void **state)
     assert_contains(expect_error(in, BSK_GAP)->text, "gap");
     bus_heal(far);
     assert_ok(bsk_consumer_flush(in, PATIENCE_MS));
+    expect_error(in, BSK_GAP); /* for what was published since it read the first */
     ack_numbers(in, 0, 1);
     publish_numbers(out, 10, 1);
     ack_numbers(in, 10, 1);

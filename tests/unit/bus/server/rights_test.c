@@ -644,6 +644,7 @@ static void new_rights_apply_at_once_and_disturb_nobody_else(void **state) {
     WAIT_UNTIL(s->w, bsk_consumer_is_connected(y));
 
     change_rights(s, ACCESS(.name = NULL), steady);
+    WAIT_UNTIL(s->w, !bsk_consumer_is_connected(y));
     expect_error(y, BSK_GAP);
     assert_contains(expect_error(y, BSK_DENIED)->text, "our key was refused");
     assert_err(bsk_net_connect(a->net, s->node->url, PATIENCE_MS, NULL), BSK_EDENIED);
