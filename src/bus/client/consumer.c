@@ -25,6 +25,7 @@ static void fill_stream_open(bsk_consumer *c, bsk_open_mail *open) {
     open->max_backoff_ms = c->retry.max_ms;
     open->resuming = c->identity != 0;
     open->generation = c->generation;
+    open->load_id = c->load_id;
     open->identity = c->identity;
 }
 

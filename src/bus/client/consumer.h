@@ -84,7 +84,7 @@ struct bsk_consumer {
     bool in_doubt;
 
     /* With a queue or a group. */
-    uint64_t id, generation;
+    uint64_t id, generation, load_id;
     bsk_pace pace;
     uint64_t credit_to, reported_taken; /* as last sent */
     bool recalled;                      /* it gives no credit until the application asks again */

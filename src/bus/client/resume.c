@@ -182,6 +182,7 @@ bsk_err bsk_consumer_resume_claims(bsk_consumer *c, const bsk_opened_mail *opene
     }
     bsk_buffer_free(&c->claims, c->core.mem);
     c->generation = opened->generation;
+    c->load_id = opened->load_id;
     c->credit_to += c->taken;
     c->unconfirmed = bsk_consumer_has_unconfirmed(c);
     bsk_ranges_clear(&c->acked);

@@ -28,6 +28,24 @@ static bsk_err adopt_policy(bsk_group *group, const bsk_open_mail *open) {
     return BSK_OK;
 }
 
+/* Each load of a stream has an actor of its own. */
+static uint64_t load_id_of(bsk_group *group) {
+    bsk_pid self = bsk_group_channel(group)->ctx->self;
+    return self.node ^ self.id;
+}
+
+/* Whether the consumer has messages from an earlier load that the store lacked at this one. The
+ * store has then been replaced by an older copy, and those offsets stand for other messages. */
+static bool claims_lost_messages(bsk_group *group, const bsk_open_mail *open) {
+    if (!open->load_id || open->load_id == load_id_of(group)) return false;
+    for (size_t i = 0; i + BSK_CLAIM_NUMBERS <= open->n_claims; i += BSK_CLAIM_NUMBERS) {
+        bsk_claim run;
+        memcpy(&run, open->claims + i, sizeof run);
+        if (!run.source && run.offset + run.count > group->end_at_load) return true;
+    }
+    return false;
+}
+
 bsk_err bsk_member_open(bsk_group *group, bsk_member *member, const bsk_open_mail *open,
                         bsk_opened_mail *answer) {
     /* A consumer that only comes back must not undo what a later one has set. */
@@ -38,7 +56,9 @@ bsk_err bsk_member_open(bsk_group *group, bsk_member *member, const bsk_open_mai
     member->consumer.suspended = true;
     member->admitting = bsk_next_write(&group->writes);
     answer->generation = group->generation;
-    bsk_ack_tracker_join(&group->tracker, &member->consumer, open, same_group, answer);
+    answer->load_id = load_id_of(group);
+    bool claims_stand = same_group && !claims_lost_messages(group, open);
+    bsk_ack_tracker_join(&group->tracker, &member->consumer, open, claims_stand, answer);
     bsk_group_changed(group);
     return BSK_OK;
 }

@@ -305,6 +305,22 @@ static void a_restore_neither_repeats_nor_drops_a_redrive(void **state) {
     expect_no_message(b, in);
 }
 
+static void acks_from_beyond_a_copy_that_was_put_back_settle_nothing(void **state) {
+    test_bus *b = bus_start(*state, NULL), *far = bus_add_client(b);
+    bsk_consumer *in = join_group(far);
+    bsk_store *copy = backup_of(b);
+    store_numbers(b, 0, 2);
+    bsk_delivery *acked = take(in, 0, 1), *in_hand = take(in, 1, 1);
+    bus_cut(far);
+    assert_ok(bsk_ack(acked, NULL));
+    b->store = b->server->options.store = copy; /* it is not marked as restored */
+    bus_restart(b);
+    store_numbers(b, 100, 3);
+    bus_heal(far);
+    ack_numbers(in, 100, 3);
+    assert_err(bsk_ack(in_hand, NULL), BSK_EUNREACHABLE);
+}
+
 static void only_consumers_that_were_ahead_hear_of_a_restore(void **state) {
     test_bus *b = bus_start(*state, NULL), *early = bus_add_client(b), *late = bus_add_client(b);
     bsk_consumer *level[] = {open_reader(early), open_reader(early, .group = "level")};
@@ -541,6 +557,7 @@ int main(void) {
         cmocka_unit_test(damage_to_what_a_group_has_acked_does_not_stop_it),
         cmocka_unit_test(a_reader_resumes_exactly_and_hears_of_a_replaced_stream),
         cmocka_unit_test(a_restore_neither_repeats_nor_drops_a_redrive),
+        cmocka_unit_test(acks_from_beyond_a_copy_that_was_put_back_settle_nothing),
         cmocka_unit_test(only_consumers_that_were_ahead_hear_of_a_restore),
         cmocka_unit_test(a_reader_that_slept_through_more_than_eight_restores_hears_of_a_gap),
         cmocka_unit_test(a_repair_whose_answer_is_lost_ends_unknown),
