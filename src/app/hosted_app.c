@@ -100,7 +100,7 @@ bsk_err bsk_hosted_app_new(const bsk_bus *bus, const bsk_schema *schema, bsk_hos
                                                      own->projectors, own->storages,
                                                      own->converters});
     if (!err) err = add_entities(host);
-    if (!err) err = bsk_schema_find_former_views(&host->schema);
+    if (!err) err = bsk_schema_find_former_tables(&host->schema);
     if (!err) err = bsk_app_register(&host->schema);
     if (err) bsk_release(host);
     else *out = host;

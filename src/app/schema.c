@@ -34,6 +34,12 @@ const bsk_compiled_projector *bsk_schema_projector(const bsk_compiled_schema *sc
     return NULL;
 }
 
+const bsk_compiled_projector *bsk_schema_former_projector(const bsk_compiled_schema *schema,
+                                                          size_t index) {
+    const bsk_compiled_projector *const *all = (const void *)schema->former_projectors.data;
+    return index < schema->former_projectors.size / sizeof *all ? all[index] : NULL;
+}
+
 const bsk_storage *bsk_schema_storage(const bsk_compiled_schema *schema, const char *name) {
     for (size_t i = 0; i < schema->storage_count; i++)
         if (strcmp(schema->storages[i]->name, name) == 0) return schema->storages[i];
@@ -140,6 +146,14 @@ static bsk_err read_intake(bsk_compiled_schema *schema, bsk_compiled_projector *
     return BSK_OK;
 }
 
+static void name_own_tables(bsk_compiled_schema *schema, bsk_compiled_projector *owner) {
+    const char *name = owner->projector.name;
+    owner->records =
+        (bsk_app_table){keep_text(schema, "@%s.records.%s", schema->name, name), owner, NULL};
+    owner->built =
+        (bsk_app_table){keep_text(schema, "@%s.built.%s", schema->name, name), owner, NULL};
+}
+
 static bsk_err add_projector(bsk_compiled_schema *schema, const bsk_projector *given) {
     bsk_compiled_projector *added = &schema->projectors[schema->projector_count];
     *added = (bsk_compiled_projector){0};
@@ -151,10 +165,7 @@ static bsk_err add_projector(bsk_compiled_schema *schema, const bsk_projector *g
         return bsk_fail(BSK_EINVAL, "two projectors are named '%s'", own->name);
     err = own->project ? read_intake(schema, added) : bsk_fail(BSK_EINVAL, "it has no function");
     if (err) return bsk_wrap(err, "projector %s", own->name);
-    added->records =
-        (bsk_app_table){keep_text(schema, "@%s.records.%s", schema->name, own->name), added, NULL};
-    added->built =
-        (bsk_app_table){keep_text(schema, "@%s.built.%s", schema->name, own->name), added, NULL};
+    name_own_tables(schema, added);
     own->by_entity |= own->lazy;
     own->name = keep_text(schema, "%s", own->name);
     own->max_intents = BSK_OR(own->max_intents, DEFAULT_MAX_INTENTS);
@@ -271,31 +282,57 @@ bsk_err bsk_schema_compile(bsk_compiled_schema *schema, const bsk_bus *bus,
     return schema->arena.exhausted ? bsk_no_memory() : err;
 }
 
-static bsk_err add_if_former_view(void *user, bsk_bytes name) {
-    bsk_compiled_schema *schema = user;
-    for (size_t i = 0; i < schema->view_count; i++)
-        if (bsk_bytes_equal(name, bsk_text(schema->views[i].table.table))) return BSK_OK;
-    for (size_t i = 0; i < schema->projector_count; i++) {
-        const bsk_compiled_projector *owner = &schema->projectors[i];
-        char prefix[BSK_ADDRESS_MAX + 1];
-        size_t size = (size_t)snprintf(prefix, sizeof prefix, "@%s.view.%s.", schema->name,
-                                       owner->projector.name);
-        if (name.size <= size || memcmp(name.data, prefix, size) != 0) continue;
-        bsk_app_table former = {bsk_arena_text(&schema->arena, name), owner, ""};
-        return former.table ? bsk_buffer_append(&schema->former_views, schema->mem, BSK_KEY(former))
-                            : bsk_no_memory();
-    }
-    return BSK_OK;
+/* The projector's name, if the table is "@APP.KIND.PROJECTOR" or below that. Otherwise empty. */
+static bsk_bytes owner_in(const bsk_compiled_schema *schema, const char *kind, bsk_bytes table) {
+    char prefix[BSK_ADDRESS_MAX + 1];
+    size_t size = (size_t)snprintf(prefix, sizeof prefix, "@%s.%s.", schema->name, kind);
+    if (table.size <= size || memcmp(table.data, prefix, size) != 0) return (bsk_bytes){0};
+    const char *name = (const char *)table.data + size, *dot = memchr(name, '.', table.size - size);
+    return (bsk_bytes){name, dot ? (size_t)(dot - name) : table.size - size};
 }
 
-bsk_err bsk_schema_find_former_views(bsk_compiled_schema *schema) {
+/* The projector of that name, which is added as a former one if need be. NULL with no memory. */
+static const bsk_compiled_projector *find_or_add_former(bsk_compiled_schema *schema,
+                                                        bsk_bytes name) {
+    const bsk_compiled_projector *found = bsk_schema_projector(schema, name);
+    for (size_t i = 0; !found && bsk_schema_former_projector(schema, i); i++) {
+        const bsk_compiled_projector *each = bsk_schema_former_projector(schema, i);
+        if (bsk_bytes_equal(bsk_text(each->projector.name), name)) found = each;
+    }
+    if (found) return found;
+    bsk_compiled_projector *added = bsk_arena_alloc(&schema->arena, sizeof *added);
+    if (!added) return NULL;
+    *added = (bsk_compiled_projector){.projector.name = keep_text(schema, "%.*s", BSK_SHOW(name))};
+    name_own_tables(schema, added);
+    bsk_err err = bsk_buffer_append(&schema->former_projectors, schema->mem, BSK_KEY(added));
+    return err || schema->arena.exhausted ? NULL : added;
+}
+
+static bsk_err add_if_former(void *user, bsk_bytes table) {
+    bsk_compiled_schema *schema = user;
+    for (size_t i = 0; i < schema->view_count; i++)
+        if (bsk_bytes_equal(table, bsk_text(schema->views[i].table.table))) return BSK_OK;
+    bsk_bytes name = owner_in(schema, "view", table);
+    bool is_view = name.size;
+    if (!name.size) name = owner_in(schema, "records", table);
+    if (!name.size) name = owner_in(schema, "built", table);
+    if (!name.size) return BSK_OK;
+    const bsk_compiled_projector *owner = find_or_add_former(schema, name);
+    if (!owner || !is_view) return owner ? BSK_OK : bsk_no_memory();
+    bsk_app_table former = {bsk_arena_text(&schema->arena, table), owner, ""};
+    return former.table ? bsk_buffer_append(&schema->former_views, schema->mem, BSK_KEY(former))
+                        : bsk_no_memory();
+}
+
+bsk_err bsk_schema_find_former_tables(bsk_compiled_schema *schema) {
     bsk_store *store = schema->bus.store;
-    if (!schema->projector_count || !bsk_store_can_list(store)) return BSK_OK;
-    return bsk_store_each_name(store, BSK_TABLE_NAMES, schema->mem, add_if_former_view, schema);
+    if (!bsk_store_can_list(store)) return BSK_OK;
+    return bsk_store_each_name(store, BSK_TABLE_NAMES, schema->mem, add_if_former, schema);
 }
 
 void bsk_schema_free(bsk_compiled_schema *schema) {
     bsk_buffer_free(&schema->former_views, schema->mem);
+    bsk_buffer_free(&schema->former_projectors, schema->mem);
     for (uint32_t i = 0; schema->logs && i < schema->partitions; i++)
         bsk_buf_unref(schema->logs[i]);
     bsk_free(schema->mem, schema->logs);

@@ -45,8 +45,9 @@ typedef struct {
     bsk_catalog catalog;
     bsk_compiled_view *views;
     bsk_compiled_projector *projectors;
-    bsk_buffer
-        former_views; /* of bsk_app_table, with empty topics: see bsk_schema_find_former_views */
+    /* These two are filled by bsk_schema_find_former_tables. */
+    bsk_buffer former_views;      /* of bsk_app_table, with empty topics */
+    bsk_buffer former_projectors; /* of pointers to projectors, with only their names and tables */
     const bsk_storage **storages;
     size_t view_count, projector_count, storage_count;
     bsk_app_table index, snapshots, commands, progress, skips, dead_letters;
@@ -70,9 +71,9 @@ bsk_err bsk_schema_compile(bsk_compiled_schema *schema, const bsk_bus *bus,
                            const bsk_schema_parts *parts);
 void bsk_schema_free(bsk_compiled_schema *schema);
 
-/* Adds the stored tables of views that its projectors no longer have, so that erasures and rebuilds
- * delete their rows too. Blocks. */
-bsk_err bsk_schema_find_former_views(bsk_compiled_schema *schema);
+/* Adds the stored tables of views and projectors that have left the schema, so that erasures and
+ * rebuilds delete their rows too. Blocks. */
+bsk_err bsk_schema_find_former_tables(bsk_compiled_schema *schema);
 
 /* BSK_EINVAL unless the name can be one part of an address, in BSK_PART_MAX bytes. */
 bsk_err bsk_schema_check_name(const char *what, bsk_bytes name);
@@ -81,6 +82,8 @@ bsk_err bsk_schema_check_name(const char *what, bsk_bytes name);
 const bsk_compiled_view *bsk_schema_view(const bsk_compiled_schema *schema, bsk_bytes name);
 const bsk_compiled_projector *bsk_schema_projector(const bsk_compiled_schema *schema,
                                                    bsk_bytes name);
+const bsk_compiled_projector *bsk_schema_former_projector(const bsk_compiled_schema *schema,
+                                                          size_t index);
 const bsk_storage *bsk_schema_storage(const bsk_compiled_schema *schema, const char *name);
 
 /* Steps through the tables that the projector writes, from a cursor of 0. NULL after the last. */

@@ -32,7 +32,8 @@ bsk_err bsk_processor_mark_omitted(bsk_processor *self) {
 /* After an erasure an event may fail for lack of the rows that the erased ones made. It was
  * accepted once, and must not stop the partition for ever. */
 static bsk_err excuse(bsk_ctx *ctx, const bsk_progress *progress, bsk_err err) {
-    bool follows_erasure = progress->other == BSK_OTHER_SIDE(IN_USE);
+    bool follows_erasure =
+        progress->other == BSK_OTHER_SIDE(IN_USE) || progress->erasures_done < progress->erasures;
     if (!follows_erasure || err == BSK_ENOMEM || err == BSK_EUNREACHABLE) return err;
     bsk_log(ctx, BSK_LOG_WARNING, "%s; it goes on without that event", bsk_detail_of(err));
     return BSK_OK;

@@ -1,4 +1,5 @@
 /* Turning proposals into one write: recognising retries, projecting, and appending. */
+#include "app/entity/erasure_steps.h"
 #include "app/entity/processor.h"
 #include "base/clock.h"
 #include "base/options.h"
@@ -116,6 +117,14 @@ static bsk_err accept(bsk_processor *self, bsk_proposal *proposal) {
     return bsk_place_write(&self->rows, &self->schema->commands, id_key(proposal, &key), head);
 }
 
+/* A replay of the past may have read its events before a drop of that history, which may be under
+ * way or have finished by now. */
+static bool may_be_dropped(const bsk_processor *self, bsk_place event) {
+    bool erased;
+    return self->erasure_ms != BSK_NEVER || bsk_is_erased_at(self, event.end - 1, &erased) ||
+           erased;
+}
+
 static bsk_err take_snapshot(bsk_processor *self, bsk_proposal *proposal) {
     bsk_bytes entity = bsk_text(proposal->entity), snapshot = bsk_buffer_bytes(&proposal->data);
     bsk_place head = proposal->head;
@@ -124,8 +133,7 @@ static bsk_err take_snapshot(bsk_processor *self, bsk_proposal *proposal) {
     bsk_err err = proposal->latest ? bsk_rows_set(&self->rows, &self->schema->snapshots, entity,
                                                   &snapshot, head.time_ns)
                                    : BSK_OK;
-    bool may_be_dropped = !proposal->latest && self->erasure_ms != BSK_NEVER;
-    if (err || !proposal->historic || may_be_dropped) return err;
+    if (err || !proposal->historic || (!proposal->latest && may_be_dropped(self, head))) return err;
     return bsk_rows_set(&self->rows, &self->schema->history,
                         bsk_history_key(&key, entity, head.version), &snapshot, head.time_ns);
 }

@@ -173,12 +173,30 @@ static bsk_err clear_some(bsk_processor *self, bsk_erasure_counts *counts) {
     return err || !done ? err : bsk_erasure_counts_set(&self->rows, counts);
 }
 
+/* An entity whose type has left the schema cannot refuse its commands, so it is not waited for. */
+static bsk_err await_commands(bsk_processor *self, uint64_t number, bool *done) {
+    bsk_arena arena;
+    bsk_arena_init(&arena, self->schema->mem);
+    bsk_erasure *erasure;
+    bsk_err err = bsk_erasure_get(&self->rows, number, &arena, &erasure);
+    *done = !erasure || erasure->up_to ||
+            bsk_entity_type_of(self->host, bsk_from_proto(erasure->entity),
+                               &(const bsk_entity_type *){NULL});
+    if (!*done) err = bsk_hasten_command(self, bsk_from_proto(erasure->entity), done);
+    bsk_arena_free(&arena);
+    return err;
+}
+
 /* Gives BSK_EUNREACHABLE while it must wait. */
 static bsk_err finish_one(bsk_ctx *ctx, bsk_processor *self, bsk_erasure_counts *counts) {
     const char *behind;
     bsk_err err = find_behind(ctx, self, has_erased, counts->finished + 1, &behind);
     if (err) return err;
     if (behind) return bsk_fail(BSK_EUNREACHABLE, "projector %s still has rows from it", behind);
+    bool done;
+    err = bsk_processor_clear_former_projectors(self, counts->finished + 1, &done);
+    if (!err && done) err = await_commands(self, counts->finished + 1, &done);
+    if (err || !done) return err;
     err = bsk_erasure_set(&self->rows, ++counts->finished, NULL);
     return err ? err : bsk_erasure_counts_set(&self->rows, counts);
 }

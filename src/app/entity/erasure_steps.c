@@ -1,6 +1,7 @@
 #include "app/entity/erasure_steps.h"
 
 #include "app/projection/dead_intents.h"
+#include "base/clock.h"
 #include <endian.h>
 #include <inttypes.h>
 
@@ -121,15 +122,7 @@ static bool collect_skip(void *user, const bsk_app_table_row *row) {
     return !pass->err;
 }
 
-static bsk_err is_skip_of_erased_event(const bsk_processor *self, bsk_bytes key, bool *out) {
-    uint64_t offset;
-    size_t name_size = key.size - sizeof offset - 1;
-    memcpy(&offset, (const char *)key.data + name_size + 1, sizeof offset);
-    offset = be64toh(offset);
-    const bsk_compiled_projector *projector =
-        bsk_schema_projector(self->schema, (bsk_bytes){key.data, name_size});
-    *out = false;
-    if (offset >= self->log.end || (projector && projector->intake.stream)) return BSK_OK;
+bsk_err bsk_is_erased_at(const bsk_processor *self, uint64_t offset, bool *out) {
     bsk_read_record record;
     bsk_err err = bsk_record_read(self->schema->bus.store, self->schema->mem,
                                   bsk_buf_bytes(bsk_processor_log(self)), offset, &record);
@@ -139,6 +132,18 @@ static bsk_err is_skip_of_erased_event(const bsk_processor *self, bsk_bytes key,
     }
     bsk_batch_unref(record.batch);
     return err;
+}
+
+static bsk_err is_skip_of_erased_event(const bsk_processor *self, bsk_bytes key, bool *out) {
+    uint64_t offset;
+    size_t name_size = key.size - sizeof offset - 1;
+    memcpy(&offset, (const char *)key.data + name_size + 1, sizeof offset);
+    offset = be64toh(offset);
+    const bsk_compiled_projector *projector =
+        bsk_schema_projector(self->schema, (bsk_bytes){key.data, name_size});
+    *out = false;
+    if (offset >= self->log.end || (projector && projector->intake.stream)) return BSK_OK;
+    return bsk_is_erased_at(self, offset, out);
 }
 
 /* The error that is stored with a skip may quote its event. The rows are collected first, since
@@ -172,4 +177,35 @@ bsk_err bsk_erase_some_rows(bsk_processor *self, bsk_bytes entity, uint64_t up_t
     if (err || up_to || !*done) return err;
     err = bsk_dead_intents_erase_entity(schema, self->rows.partition, entity, self->writer.change);
     return err ? err : blank_skips(self);
+}
+
+typedef struct {
+    bsk_bytes prefix;
+    bsk_timer_key key;
+    char name[BSK_NAME_MAX];
+} first_timer;
+
+static bool take_first_timer(void *user, const bsk_app_table_row *row) {
+    first_timer *first = user;
+    size_t size = row->key.size - first->prefix.size;
+    if (!bsk_row_has_prefix(row, first->prefix) || size > sizeof first->name) return false;
+    memcpy(first->name, (const char *)row->key.data + first->prefix.size, size);
+    first->key.name = (bsk_bytes){first->name, size};
+    first->key.due_ns = row->time_ns;
+    return false;
+}
+
+bsk_err bsk_hasten_command(bsk_processor *self, bsk_bytes entity, bool *none_left) {
+    const bsk_compiled_schema *schema = self->schema;
+    bsk_entity_row_key space;
+    first_timer first = {.prefix = bsk_entity_row_key_of(&space, entity, bsk_text("")),
+                         .key.entity = entity};
+    bsk_err err = bsk_app_table_scan(schema, &schema->timers, self->rows.partition, first.prefix,
+                                     take_first_timer, &first);
+    *none_left = !first.key.name.size;
+    if (err || *none_left) return err;
+    bool changed;
+    err = bsk_timer_bring_forward(&self->rows, first.key, bsk_wall_ns(schema->bus.rt), &changed);
+    return err || changed ? err
+                          : bsk_fail(BSK_EUNREACHABLE, "a projector's command still waits for it");
 }

@@ -136,6 +136,7 @@ static bsk_err take_effect(bsk_ctx *ctx, bsk_processor *self) {
 static bsk_err take_refusal(bsk_ctx *ctx, bsk_processor *self, const bsk_write *write) {
     bsk_rows_clear(&self->rows);
     if (self->wrote_erasure) {
+        bsk_sweep_reset(&self->former_sweep, self->schema->mem);
         bsk_copy_line(self->erasure_text, sizeof self->erasure_text, bsk_text(write->reason));
         self->erasure_ms = bsk_now_ms(ctx) + REFUSED_PAUSE_MS;
     }
@@ -278,6 +279,7 @@ static bsk_err on_stopping(bsk_ctx *ctx, bsk_processor *self, const bsk_stopping
     bsk_free(mem, self->projections);
     bsk_free(mem, self->sides);
     bsk_sweep_reset(&self->sweep, mem);
+    bsk_sweep_reset(&self->former_sweep, mem);
     bsk_view_notifier_close(&self->notifier);
     bsk_rows_clear(&self->rows);
     bsk_fenced_free(&self->writer);

@@ -53,6 +53,7 @@ typedef struct {
     bsk_pid timers;      /* their runner, once there has been one */
     int64_t erasure_ms;  /* when to take the next step of an erasure */
     uint32_t erasure_waits;
+    bsk_sweep former_sweep;             /* of a projector that has left the schema */
     bool wrote_erasure;                 /* last, so that it is the commands' turn */
     char erasure_text[BSK_TEXT_MAX];    /* what holds it up */
     bsk_waiting_requests history_waits; /* HISTORY requests that wait for a new event */
@@ -89,5 +90,9 @@ bsk_err bsk_processor_delay_timer(bsk_processor *self, bsk_proposal *proposal);
  * that have begun, if one can be taken, and sets erasure_ms. After a failure it leaves nothing. */
 bsk_err bsk_processor_begin_erasure(bsk_ctx *ctx, bsk_processor *self, bsk_proposal *proposal);
 void bsk_processor_erase_some(bsk_ctx *ctx, bsk_processor *self);
+
+/* In former_projectors.c. It takes one step for the erasure with that number, or sets *done. If the
+ * write is refused, former_sweep must be reset. */
+bsk_err bsk_processor_clear_former_projectors(bsk_processor *self, uint64_t erasure, bool *done);
 
 #endif

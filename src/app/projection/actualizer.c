@@ -7,7 +7,6 @@
 #include "app/projection/lazy.h"
 #include "bus/client/consumer.h"
 #include <inttypes.h>
-#include <stdio.h>
 
 enum { WINDOW_BYTES = 1 << 20, UNFLUSHED_BYTES = 8 << 20, IDLE_FLUSH_MS = 100, CYCLE = 256 };
 
@@ -16,11 +15,9 @@ bsk_bytes bsk_actualizer_log(const bsk_actualizer *self) {
 }
 
 static bsk_err begin_write(bsk_actualizer *self, bsk_actualizer_writes what) {
-    char lease[BSK_ADDRESS_MAX + 1];
-    snprintf(lease, sizeof lease, "projector:@%s.%s.%u", self->schema->name,
-             self->projector->projector.name, self->rows.partition);
+    bsk_lease_name lease = bsk_projector_lease(self->schema, self->projector, self->rows.partition);
     self->writes = what;
-    return bsk_fenced_begin(&self->writer, self->schema->mem, bsk_text(lease));
+    return bsk_fenced_begin(&self->writer, self->schema->mem, bsk_text(lease.text));
 }
 
 static bsk_err submit(bsk_ctx *ctx, bsk_actualizer *self, bsk_rows *rows,

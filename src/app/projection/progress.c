@@ -1,5 +1,7 @@
 #include "app/projection/progress.h"
 
+#include <stdio.h>
+
 bsk_err bsk_progress_unpack(const bsk_compiled_schema *schema, bsk_bytes value, bsk_progress *out) {
     bsk_arena arena;
     bsk_arena_init(&arena, schema->mem);
@@ -53,4 +55,12 @@ bsk_err bsk_progress_get_all(const bsk_compiled_schema *schema, bsk_bytes projec
         bsk_app_table_get_each(schema, &schema->progress, count, projector, gather, &pass);
     *any = pass.any;
     return err ? err : pass.err;
+}
+
+bsk_lease_name bsk_projector_lease(const bsk_compiled_schema *schema,
+                                   const bsk_compiled_projector *projector, uint32_t partition) {
+    bsk_lease_name name;
+    snprintf(name.text, sizeof name.text, "projector:@%s.%s.%u", schema->name,
+             projector->projector.name, partition);
+    return name;
 }

@@ -20,6 +20,13 @@ bsk_err bsk_progress_set(bsk_rows *rows, bsk_bytes projector, const bsk_progress
 bsk_err bsk_progress_get_all(const bsk_compiled_schema *schema, bsk_bytes projector, uint32_t count,
                              bsk_progress **out, bool *any);
 
+/* An async projector writes its progress and its rows under this lease. */
+typedef struct {
+    char text[BSK_ADDRESS_MAX + 1];
+} bsk_lease_name;
+bsk_lease_name bsk_projector_lease(const bsk_compiled_schema *schema,
+                                   const bsk_compiled_projector *projector, uint32_t partition);
+
 #define BSK_OTHER_SIDE(state) BUSKER__V1__PROGRESS_ROW__OTHER__##state
 
 /* Whether the side that it writes is fit to be read. */

@@ -61,6 +61,23 @@ bsk_err bsk_timer_cancel(bsk_rows *rows, bsk_bytes entity, bsk_bytes name) {
     return present ? bsk_timer_remove(rows, key) : BSK_OK;
 }
 
+bsk_err bsk_timer_bring_forward(bsk_rows *rows, bsk_timer_key key, int64_t due_ns, bool *changed) {
+    keys both;
+    make_keys(&both, key);
+    bsk_arena arena;
+    bsk_arena_init(&arena, rows->schema->mem);
+    void *timer;
+    bsk_err err = bsk_rows_get_message(rows, &rows->schema->due, both.by_time,
+                                       &busker__v1__timer_row__descriptor, &arena, &timer);
+    *changed = err == BSK_EDAMAGED || (!err && (!timer || key.due_ns > due_ns));
+    if (err) timer = NULL;
+    if (*changed) err = bsk_timer_remove(rows, key);
+    key.due_ns = due_ns;
+    if (*changed && !err && timer) err = bsk_timer_add(rows, rows->partition, key, timer);
+    bsk_arena_free(&arena);
+    return err;
+}
+
 bsk_err bsk_timer_get(bsk_rows *rows, bsk_timer_key key, uint64_t sum, bsk_arena *arena,
                       bsk_timer_row **out) {
     keys both;

@@ -39,6 +39,10 @@ bsk_err bsk_timer_remove(bsk_rows *rows, bsk_timer_key key);
 /* Removes the timer of that name, if there is one, whenever it is due. Blocks. */
 bsk_err bsk_timer_cancel(bsk_rows *rows, bsk_bytes entity, bsk_bytes name);
 
+/* Makes the timer due at that time, if it is due later. A damaged one, which could never be given,
+ * is removed. Blocks. */
+bsk_err bsk_timer_bring_forward(bsk_rows *rows, bsk_timer_key key, int64_t due_ns, bool *changed);
+
 /* Gives NULL unless the timer is there, with that sum. Blocks. */
 bsk_err bsk_timer_get(bsk_rows *rows, bsk_timer_key key, uint64_t sum, bsk_arena *arena,
                       bsk_timer_row **out);

@@ -184,6 +184,91 @@ static void an_entity_of_another_type_keeps_its_share_of_a_row(void **state) {
     expect_rows(bank, "now", "ada=30");
 }
 
+static void an_erasure_reaches_projectors_that_have_left_the_schema(void **state) {
+    const char *tables[] = {"@bank.view.now.now", "@bank.view.soon.soon", "@bank.built.lazily",
+                            "@bank.view.lazily.lazily", "@bank.view.total.total"};
+    for (uint32_t after = 0; after < 24; after++, world_renew(*state)) {
+        test_bank *bank = open_with_views(bus_start(*state, NULL));
+        act(bank, NAME, 1, .remark = REMARK);
+        await_caught_up(bank, "lazily");
+        assert_string_equal(rows_of(bank, "lazily", QUERY_WITH(.key = bsk_text(NAME))), NAME "=1");
+        assert_ok(bsk_projection_rebuild(bank->app, "total", PATIENCE_MS)); /* to its second side */
+        world_pass(bank->w, 1000);
+        bank->schema.views = NULL, bank->schema.projectors = NULL;
+        bank_restart(bank);
+        memory_store_fail(bank->store, STORE_FULL + after % 3, after, 1);
+        bsk_err err = erase(bank, NAME);
+        assert_ok(err == BSK_EFULL ? erase(bank, NAME) : err);
+        memory_store_heal(bank->store);
+        for (size_t i = 0; i < COUNT_OF(tables); i++)
+            assert_int_equal(stored_rows(bank, tables[i]), 0);
+        assert_int_equal(stored_rows(bank, "@bank.records.remarks"), 0);
+    }
+}
+
+static bsk_err pay_and_keep(void *user, const bsk_event *event, bsk_storages *state,
+                            bsk_intents *to) {
+    bsk_err err = keep_remarks(user, event, state, to);
+    return err ? err : pay_payee(user, event, state, to);
+}
+
+static void a_projector_that_returns_after_an_erasure_repeats_no_command(void **state) {
+    const bsk_projector *const *projectors =
+        PROJECTORS(PROJECTOR("soon", pay_and_keep, .version = 0),
+                   PROJECTOR("now", pay_and_keep, .intake = SYNC));
+    test_bank *bank = open_wallets(*state, .projectors = projectors);
+    act(bank, "ada", .cents = 5);
+    act(bank, "bob", .cents = 100);
+    act(bank, "bob", -30, .payee = "cy", .remark = "rent");
+    WAIT_UNTIL(bank->w, cents_in(bank, "cy") == 60);
+    bank->schema.projectors = NULL;
+    bank_restart(bank);
+    assert_ok(erase(bank, "ada"));
+    act(bank, "bob", -1, .payee = "cy", .remark = "tip");
+    bank->schema.projectors = projectors;
+    bank_restart(bank);
+    world_pass(bank->w, 1000);
+    assert_int_equal(cents_in(bank, "cy"), 62);
+    assert_int_equal(stored_rows(bank, "@bank.records.soon"), 2);
+    assert_int_equal(stored_rows(bank, "@bank.records.now"), 2);
+}
+
+/* Fails for every entity but ada, unless ada has had an event. */
+static bsk_err depend_on_ada(void *user, const bsk_event *event, bsk_storages *state,
+                             bsk_intents *to) {
+    (void)user;
+    if (bsk_bytes_equal(event->key, bsk_text("ada")))
+        return bsk_intend(to, BSK_PUT, BSK_RECORDS, event->key, event->key);
+    return bsk_get(state, BSK_RECORDS, bsk_text("ada"), &(bsk_bytes){0});
+}
+
+static void a_sync_projector_that_returns_without_an_erased_row_stops_nothing(void **state) {
+    const bsk_projector *const *projectors =
+        PROJECTORS(PROJECTOR("p", depend_on_ada, .intake = SYNC));
+    test_bank *bank = open_wallets(*state, .projectors = projectors);
+    act(bank, "ada", .cents = 5);
+    act(bank, "bob", .cents = 7);
+    bank->schema.projectors = NULL;
+    bank_restart(bank);
+    assert_ok(erase(bank, "ada"));
+    bank->schema.projectors = projectors;
+    bank_restart(bank);
+    assert_int_equal(cents_in(bank, "bob"), 7);
+}
+
+static void an_erasure_spares_a_former_view_of_a_plain_stream(void **state) {
+    test_bank *bank =
+        open_wallets(*state, .views = VIEWS(VIEW("v", .intake = INTAKE(.stream = "stream:s"))));
+    bsk_producer *out = open_producer(bank->b, "stream:s", NULL);
+    assert_ok(publish_number(out, 0, MESSAGE_WITH(.key = bsk_text("k")), PATIENCE_MS));
+    WAIT_UNTIL(bank->w, stored_rows(bank, "@bank.view.v.v"));
+    act(bank, "ada", .cents = 5);
+    bank->schema.views = NULL;
+    bank_restart(bank);
+    assert_ok(erase(bank, "ada"));
+    assert_int_equal(stored_rows(bank, "@bank.view.v.v"), 1);
+}
+
 static void a_projector_that_was_away_catches_up_with_erasures(void **state) {
     const bsk_view *const *views = VIEWS(BALANCES("soon"), BALANCES("now", .intake = SYNC));
     test_bank *bank = open_wallets(*state, .views = views);
@@ -237,6 +322,12 @@ static void an_entity_that_cannot_load_can_be_erased_and_then_refuses_payments(v
     assert_int_equal(cents_in(bank, "bob"), 100);
 }
 
+static bool is_not_for_ada(void *user, bsk_bytes key, bsk_bytes value) {
+    (void)user, (void)value;
+    assert_null(memmem(key.data, key.size, "wallet/ada", strlen("wallet/ada")));
+    return true;
+}
+
 static void a_payment_that_waits_for_an_erased_entity_is_refunded(void **state) {
     test_bank *bank =
         open_wallets(*state, .projectors = PROJECTORS(PROJECTOR("payments", .project = pay_payee)));
@@ -245,9 +336,11 @@ static void a_payment_that_waits_for_an_erased_entity_is_refunded(void **state) 
     bank_restart(bank);
     unappliable_cents = 7;
     act(bank, "bob", -30, .payee = "ada");
-    world_pass(bank->w, 2000);
+    world_pass(bank->w, 200000); /* by now it is put off for a minute at a time */
     assert_int_equal(stored_rows(bank, "@bank.due"), 1);
-    assert_ok(erase(bank, "ada"));
+    assert_ok(bsk_erase_entity(bank->app, "wallet", "ada", 3000));
+    assert_ok(
+        bank->store->scan(bank->store, bsk_text("@bank.due"), bsk_text(""), is_not_for_ada, NULL));
     WAIT_UNTIL(bank->w, !stored_rows(bank, "@bank.due"));
     assert_int_equal(cents_in(bank, "bob"), 100);
 }
@@ -300,6 +393,33 @@ static uint64_t bytes_in_use(bsk_store *store) {
     bsk_store_usage usage;
     assert_ok(store->usage(store, &usage));
     return usage.bytes;
+}
+
+static test_bank *overtaken;
+static bool was_overtaken;
+
+/* The read applies 9000 events. The replay that follows is then about to reach version 256. */
+static void finish_the_drop_in_the_replay(void) {
+    if (events_applied != 9000 + 250 || was_overtaken) return;
+    was_overtaken = true;
+    memory_store_heal(overtaken->store);
+    world_pass(overtaken->w, 5000);
+}
+
+static void a_replay_that_a_drop_overtakes_leaves_no_snapshot(void **state) {
+    test_bank *bank = overtaken = plain_bank(*state);
+    int rewrites = 0;
+    assert_ok(try_transfer(bank, "ada", (transfer){1, 9999}, NULL, NULL));
+    memory_store_judge(bank->store, ration_rewrites, &rewrites);
+    assert_err(bsk_app_drop_history(bank->app, "account", "ada", 10000, 500), BSK_EUNREACHABLE);
+    world_pass(bank->w, 500);
+    events_applied = 0;
+    was_overtaken = false;
+    before_apply = finish_the_drop_in_the_replay;
+    expect_past(bank, "ada", AT_VERSION(9000), 9000, 9000);
+    WAIT_UNTIL(bank->w, was_overtaken);
+    expect_balance(bank, "ada", 10000, 10000);
+    assert_int_equal(stored_rows(bank, "@bank.history"), 1);
 }
 
 static void a_dropped_history_gives_back_its_room(void **state) {
@@ -382,6 +502,10 @@ int main(void) {
         cmocka_unit_test(readers_of_the_log_see_no_gap),
         cmocka_unit_test(an_erasure_waits_for_a_projector_and_names_it),
         cmocka_unit_test(an_entity_of_another_type_keeps_its_share_of_a_row),
+        cmocka_unit_test(an_erasure_reaches_projectors_that_have_left_the_schema),
+        cmocka_unit_test(a_projector_that_returns_after_an_erasure_repeats_no_command),
+        cmocka_unit_test(a_sync_projector_that_returns_without_an_erased_row_stops_nothing),
+        cmocka_unit_test(an_erasure_spares_a_former_view_of_a_plain_stream),
         cmocka_unit_test(a_projector_that_was_away_catches_up_with_erasures),
         cmocka_unit_test(a_view_that_its_projector_has_dropped_is_reached_too),
         cmocka_unit_test(an_entity_that_cannot_load_can_be_erased_and_then_refuses_payments),
@@ -389,6 +513,7 @@ int main(void) {
         cmocka_unit_test(an_event_that_is_being_erased_stops_no_projector),
         cmocka_unit_test(a_lazy_view_forgets_an_id_whose_events_it_does_not_take),
         cmocka_unit_test(an_entity_loads_while_half_of_its_history_is_dropped),
+        cmocka_unit_test(a_replay_that_a_drop_overtakes_leaves_no_snapshot),
         cmocka_unit_test(a_dropped_history_gives_back_its_room),
         cmocka_unit_test(a_history_can_be_dropped_up_to_a_version),
         cmocka_unit_test(a_read_of_the_past_applies_few_events_however_many_there_are),
