@@ -4,6 +4,7 @@
 #include "app/child.h"
 #include "app/entity/state.h"
 #include "app/projection/dead_intents.h"
+#include "app/projection/editions.h"
 #include "app/projection/lazy.h"
 #include "app/projection/view.h"
 
@@ -66,28 +67,35 @@ static bsk_err read_history(const bsk_hosted_app *host, const bsk_request_mail *
     return err;
 }
 
-/* Hands the read to the actualizer of a partition that has yet to build the row, if there is one.
- * That gives it back to the supervisor afterwards. */
-static bool pass_to_builder(bsk_ctx *ctx, const bsk_compiled_schema *schema, bsk_pid supervisor,
-                            const bsk_request_mail *request, bsk_caller caller) {
-    const bsk_compiled_view *view = bsk_schema_view(schema, bsk_from_proto(request->subject));
-    if (!view->table.owner->projector.lazy) return false;
+/* Hands the read to the actualizer of the partition that has yet to build the row. That gives it
+ * back to the supervisor afterwards. */
+static void pass_to_builder(bsk_ctx *ctx, const bsk_request_mail *request, uint32_t partition,
+                            bsk_caller caller) {
     bsk_request_mail build = *request;
-    bool unbuilt;
-    bsk_err err = bsk_lazy_find_unbuilt(schema, view, request, &unbuilt, &build.partition);
+    build.partition = partition;
     build.builds = true;
     bsk_message message = {BSK_MSG(bsk_request_mail, &build), caller.pid, caller.ask,
                            .flags = BSK_MAIL_ASK};
-    if (err) bsk_request_end(ctx, caller, err, NULL);
-    else if (unbuilt && bsk_post(ctx, supervisor, &message))
+    if (bsk_post(ctx, bsk_parent(ctx), &message))
         bsk_request_retry_later(ctx, caller, bsk_detail());
-    return err || unbuilt;
 }
 
+/* Reads nothing if it sets *unbuilt. A rebuild deletes lazy rows that were found to be built, so
+ * the read counts only if one edition was in use throughout. */
 static bsk_err read_view(const bsk_compiled_schema *schema, const bsk_request_mail *request,
-                         bsk_arena *arena, bsk_reply_mail *reply) {
-    return bsk_view_read(schema, bsk_schema_view(schema, bsk_from_proto(request->subject)), request,
-                         arena, reply);
+                         bsk_arena *arena, bsk_reply_mail *reply, bool *unbuilt,
+                         uint32_t *partition) {
+    const bsk_compiled_view *view = bsk_schema_view(schema, bsk_from_proto(request->subject));
+    const bsk_compiled_projector *owner = view->table.owner;
+    if (!owner->projector.lazy) return bsk_view_read(schema, view, request, arena, reply);
+    bsk_editions before, after;
+    bsk_err err = bsk_editions_read(schema, owner, &before);
+    if (!err) err = bsk_lazy_find_unbuilt(schema, view, request, unbuilt, partition);
+    if (err || *unbuilt) return err;
+    err = bsk_view_read(schema, view, request, arena, reply);
+    if (!err) err = bsk_editions_read(schema, owner, &after);
+    if (err || (before.whole && after.whole && before.served == after.served)) return err;
+    return bsk_fail(BSK_EUNREACHABLE, "view %s was rebuilt during the read", view->view.name);
 }
 
 typedef struct {
@@ -115,18 +123,18 @@ static bsk_err answer(bsk_ctx *ctx, const void *args) {
         read_past_state(ctx, read->host, request, caller);
         return BSK_OK;
     }
-    if (request->kind == BSK_REQUEST(VIEW) &&
-        pass_to_builder(ctx, &read->host->schema, bsk_parent(ctx), request, caller))
-        return BSK_OK;
+    bool unbuilt = false;
+    uint32_t partition = 0;
     bsk_arena arena;
     bsk_arena_init(&arena, read->host->schema.mem);
     bsk_reply_mail reply = BUSKER__V1__REPLY__INIT;
-    bsk_err err = request->kind == BSK_REQUEST(HISTORY)
-                      ? read_history(read->host, request, &arena, &reply)
-                  : bsk_is_about_dead_intents(request)
-                      ? bsk_dead_intents_serve(&read->host->schema, request, &arena, &reply)
-                      : read_view(&read->host->schema, request, &arena, &reply);
-    bsk_request_end(ctx, caller, err, err ? NULL : &reply);
+    bsk_err err =
+        request->kind == BSK_REQUEST(HISTORY) ? read_history(read->host, request, &arena, &reply)
+        : bsk_is_about_dead_intents(request)
+            ? bsk_dead_intents_serve(&read->host->schema, request, &arena, &reply)
+            : read_view(&read->host->schema, request, &arena, &reply, &unbuilt, &partition);
+    if (unbuilt) pass_to_builder(ctx, request, partition, caller);
+    else bsk_request_end(ctx, caller, err, err ? NULL : &reply);
     bsk_arena_free(&arena);
     return BSK_OK;
 }

@@ -223,6 +223,30 @@ static bsk_bytes type_of(const bsk_event *event, char scratch[static 1024]) {
     return (bsk_bytes){scratch, (size_t)snprintf(scratch, 1024, "%s", event->entity_type)};
 }
 
+static test_bank *overtaken;
+static bsk_store plain_store;
+
+/* Lets a whole rebuild pass as soon as a read has found that its row is built. */
+static bsk_err scan_and_rebuild(bsk_store *store, bsk_bytes table, bsk_bytes from,
+                                bool (*visit)(void *, bsk_bytes, bsk_bytes), void *user) {
+    bsk_err err = plain_store.scan(store, table, from, visit, user);
+    if (!bsk_bytes_equal(table, bsk_text("@bank.built.v"))) return err;
+    store->scan = plain_store.scan;
+    assert_ok(bsk_projection_rebuild(overtaken->app, "v", PATIENCE_MS));
+    world_pass(overtaken->w, 500);
+    return err;
+}
+
+static void a_lazy_read_that_a_rebuild_overtakes_finds_its_row(void **state) {
+    test_bank *bank = overtaken = bank_open(*state, .views = VIEWS(BALANCES("v", .lazy = true)));
+    bsk_receipt receipt = deposit(bank, "a", 5);
+    assert_string_equal(row_of(bank, "a", &receipt), "a=5");
+    plain_store = *bank->store;
+    bank->store->scan = scan_and_rebuild;
+    assert_string_equal(row_of(bank, "a", NULL), "a=5");
+    assert_true(bank->store->scan == plain_store.scan);
+}
+
 static void a_lazy_row_takes_entities_with_one_id_in_the_order_of_the_log(void **state) {
     test_bank *bank =
         open_wallets(*state, .views = VIEWS(VIEW("v", .value = type_of, .lazy = true)));
@@ -242,6 +266,7 @@ int main(void) {
         cmocka_unit_test(going_back_to_the_old_version_midway_works),
         cmocka_unit_test(a_new_projector_sends_nothing_for_earlier_events_unless_it_asks),
         cmocka_unit_test(a_projector_that_leaves_is_warned_of_only_if_it_lags),
+        cmocka_unit_test(a_lazy_read_that_a_rebuild_overtakes_finds_its_row),
         cmocka_unit_test(a_lazy_row_takes_entities_with_one_id_in_the_order_of_the_log),
     };
     const struct CMUnitTest anywhere[] = {
