@@ -69,6 +69,8 @@ def objection_in_library(own: str, header: Path, name: str) -> str | None:
 
 
 def objection(source: Path, name: str) -> str | None:
+    if source.is_relative_to("tests/fuzz"):  # a target calls its parser, wherever that is
+        return None
     header = locate(source, name)
     own, other = layer_of(source), layer_of(header)
     in_library = own is not None or source.is_relative_to("include")
