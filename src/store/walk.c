@@ -100,8 +100,9 @@ bsk_err bsk_store_scan_ranges(bsk_store *store, const bsk_row_range *ranges, siz
     bsk_err err = BSK_OK;
     bsk_range_scan scan = {.visit = visit, .user = user};
     for (; !err && !scan.stopped && scan.index < count; scan.index++) {
-        scan.range = ranges[scan.index];
-        err = bsk_range_scan_run(store, &scan);
+        const bsk_row_range *range = &ranges[scan.index];
+        scan.to = range->to;
+        err = store->scan(store, range->table, range->from, bsk_range_scan_visit, &scan);
     }
     return err;
 }

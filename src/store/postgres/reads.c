@@ -237,8 +237,8 @@ static bsk_err ask_for_ranges(bsk_store *self, const bsk_row_range *ranges, size
 
 /* Shows a range's rows from *row on, and then scans for the rest if the chunk had no room for all.
  */
-static bsk_err show_range(bsk_store *self, bsk_range_scan *scan, const PGresult *chunk, int *row,
-                          cursor *at) {
+static bsk_err show_range(bsk_store *self, bsk_bytes table, bsk_range_scan *scan,
+                          const PGresult *chunk, int *row, cursor *at) {
     enum { KEY, VALUE, SUM, PLACE };
     int first = *row;
     bool goes_on = true;
@@ -247,14 +247,13 @@ static bsk_err show_range(bsk_store *self, bsk_range_scan *scan, const PGresult 
          ++*row) {
         key = bsk_pg_bytes_at(chunk, *row, KEY);
         bsk_bytes value = bsk_pg_bytes_at(chunk, *row, VALUE);
-        if (bsk_pg_row_sum(scan->range.table, key, value) != bsk_pg_number_at(chunk, *row, SUM))
+        if (bsk_pg_row_sum(table, key, value) != bsk_pg_number_at(chunk, *row, SUM))
             return bsk_pg_damaged("a row fails its checksum");
         goes_on = goes_on && bsk_range_scan_visit(scan, key, value);
     }
     if (!goes_on || *row - first < first_chunk.items) return BSK_OK;
     bsk_err err = move_past(at, key);
-    scan->range.from = at->from;
-    return err ? err : bsk_range_scan_run(self, scan);
+    return err ? err : bsk_pg_scan(self, table, at->from, bsk_range_scan_visit, scan);
 }
 
 bsk_err bsk_pg_scan_ranges(bsk_store *self, const bsk_row_range *ranges, size_t count,
@@ -266,8 +265,8 @@ bsk_err bsk_pg_scan_ranges(bsk_store *self, const bsk_row_range *ranges, size_t 
     bsk_err err = ask_for_ranges(self, ranges, count, at.mem, &chunk);
     bsk_range_scan scan = {.visit = visit, .user = user};
     for (int row = 0; !err && !scan.stopped && scan.index < count; scan.index++) {
-        scan.range = ranges[scan.index];
-        err = show_range(self, &scan, chunk, &row, &at);
+        scan.to = ranges[scan.index].to;
+        err = show_range(self, ranges[scan.index].table, &scan, chunk, &row, &at);
     }
     PQclear(chunk);
     bsk_buffer_free(&at.space, at.mem);
