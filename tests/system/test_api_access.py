@@ -98,9 +98,9 @@ def test_a_token_signs_in_to_the_console(processes):
     broker = start(processes, access("ann", "A", publish="stream:>", consume="stream:mine"),
                    "--http", "127.0.0.1:0", listen="ipc://bus")
 
-    def get(path, token=None):
+    def get(path, token=None, **headers):
         connection = http.client.HTTPConnection(broker.console.removeprefix("http://"))
-        connection.request("GET", path, headers=Api(broker, token).headers)
+        connection.request("GET", path, headers=Api(broker, token).headers | headers)
         answer = connection.getresponse()
         return answer.status, answer.read().decode()
 
@@ -113,6 +113,10 @@ def test_a_token_signs_in_to_the_console(processes):
         assert get(f"/api/{path}address=stream:mine", "B")[0] == 401
         assert get(f"/api/{path}address=stream:other", "A") == (
             403, "ann lacks the right 'consume' for stream:other\n")
+
+    of_a_proxy = {"Authorization": "Basic QQ=="}  # which counts as no token
+    assert get("/api/caller", **of_a_proxy) == get("/api/caller")
+    assert get("/api/messages?address=stream:mine", **of_a_proxy)[0] == 403
 
 
 @pytest.mark.parametrize("config, cause", [

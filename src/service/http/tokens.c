@@ -25,8 +25,7 @@ bsk_err tokens_identify(token_store *self, const char *authorization, http_calle
     static const char scheme[] = "Bearer ";
     *out = (http_caller){0};
     if (!authorization || !tokens_in_use(self)) return BSK_OK;
-    if (strncasecmp(authorization, scheme, strlen(scheme)) != 0)
-        return bsk_fail(BSK_EDENIED, "the Authorization header must be `Bearer TOKEN`");
+    if (strncasecmp(authorization, scheme, strlen(scheme)) != 0) return BSK_OK;
     const char *token = authorization + strlen(scheme);
     token += strspn(token, " ");
     out->hash = token_hash((bsk_bytes){token, strcspn(token, " \t")});

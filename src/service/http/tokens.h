@@ -25,8 +25,9 @@ typedef struct {
 void tokens_replace(token_store *self, bsk_rights *rights, bool has_any);
 bool tokens_in_use(token_store *self);
 
-/* From an Authorization header, which may be NULL. BSK_EDENIED if it has no token that is admitted.
- * Where no tokens are in use the header is ignored, since it may be meant for a proxy. */
+/* From an Authorization header, which may be NULL. BSK_EDENIED if its token is not admitted.
+ * The header may be meant for a proxy, so it is ignored if its scheme is not Bearer, or if no
+ * tokens are in use. */
 bsk_err tokens_identify(token_store *self, const char *authorization, http_caller *out);
 
 /* BSK_EDENIED if the caller lacks the right, or if its token has been revoked since. */
