@@ -26,7 +26,8 @@ static const option options[] = {
     {"print-offsets", NULL,
      "stream: print a line for each message: OFFSET or\ndelayed, either perhaps followed by "
      "duplicate;\n"
-     "conflict OFFSET|none; expired; failed; or unknown",
+     "conflict OFFSET|none; expired; failed; unknown; or\n"
+     "acked, if a resent message's offset is forgotten",
      .flag = &settings.print_offsets},
     {"id", "ID",
      "stream: store nothing if you have used this id\nwithin a day; line N of the input has the id "

@@ -313,8 +313,8 @@ const command work_command = {
              "BUSKER_ID and BUSKER_EXPIRES_AT are set if it has those, and BUSKER_DELETE is 1\n"
              "if it deletes its key.\n"
              "On SIGTERM or SIGINT it finishes the jobs in hand and exits 0; a job that the\n"
-             "signal ends goes to another worker. A job that fails or is killed, or whose\n"
-             "worker is killed, takes its child processes with it.",
+             "signal ends goes to another worker, but a call ends unknown. A job that fails\n"
+             "or is killed, or whose worker is killed, takes its child processes with it.",
     .examples = "  busker work queue:shout -- tr a-z A-Z\n"
                 "  busker work queue:resize --jobs 4 -- convert - -resize 50% -\n"
                 "  busker work stream:orders --group mail --ordered -j 8 -- ./confirm\n"

@@ -27,6 +27,11 @@ def test_help_has_examples_and_fits_a_terminal(processes, argv):
     assert max(map(len, text.splitlines())) <= 80
 
 
+@pytest.mark.parametrize("command, words", [("pub", "or acked"), ("work", "a call ends unknown")])
+def test_help_names_the_rare_outcomes(processes, command, words):
+    assert words in " ".join(processes.run(BUSKER, command, "--help").out.decode().split())
+
+
 @pytest.mark.parametrize("program", [BUSKER, BUSKERD], ids=["busker", "buskerd"])
 def test_version(processes, program):
     shown = processes.run(program, "--version")
