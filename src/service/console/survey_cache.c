@@ -1,12 +1,12 @@
 #include "survey_cache.h"
 
+#include "base/clock.h"
+#include "base/sync.h"
 #include "handlers.h"
 
 #include <busker/runtime.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 enum { WAIT_MS = 1000, QUICK_MS = 250, OVERDUE_MS = 3000, IDLE_MS = 60000 };
 enum { LEAST_REST_MS = 200, REST_FACTOR = 4, CHANNELS_PER_REST_MS = 10 };
@@ -25,13 +25,8 @@ struct survey_cache {
 };
 
 static void wait_for_change(survey_cache *self, int64_t until_ms) {
-    struct timespec at;
-    clock_gettime(CLOCK_MONOTONIC, &at);
-    int64_t ns = at.tv_nsec + (until_ms - bsk_now_ms(self->rt)) * 1000000;
-    if (ns <= 0) return;
-    at.tv_sec += ns / 1000000000;
-    at.tv_nsec = ns % 1000000000;
-    pthread_cond_timedwait(&self->changed, &self->lock, &at);
+    int64_t left_ms = until_ms - bsk_now_ms(self->rt);
+    if (left_ms > 0) bsk_condition_wait_ns(&self->changed, &self->lock, left_ms * BSK_MS_NS);
 }
 
 static void release(snapshot *used) {
@@ -85,7 +80,7 @@ static void start_survey(survey_cache *self) {
     if (!self->running) {
         if (self->joinable) pthread_join(self->thread, NULL);
         self->running = self->joinable =
-            pthread_create(&self->thread, NULL, survey_while_wanted, self) == 0;
+            bsk_thread_start(&self->thread, "bsk-survey", survey_while_wanted, self) == BSK_OK;
     }
     if (!self->running)
         self->state = (survey_state){.err = BSK_ESYSTEM, .detail = "cannot start a thread"};
@@ -118,11 +113,7 @@ bsk_err survey_cache_open(bsk_runtime *rt, bsk_bus *bus, survey_cache **out) {
     if (!self) return bsk_fail(BSK_ENOMEM, "out of memory");
     *self = (survey_cache){
         .rt = rt, .bus = bus, .lock = PTHREAD_MUTEX_INITIALIZER, .due_ms = bsk_now_ms(rt)};
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&self->changed, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    bsk_condition_init(&self->changed);
     return BSK_OK;
 }
 
