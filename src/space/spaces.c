@@ -121,6 +121,11 @@ void bsk_spaces_close(bsk_spaces *spaces) {
     bsk_free(bsk_allocator_of(spaces->rt), spaces);
 }
 
+/* The library made the command, so a host that cannot read it probably lacks that kind of edit. */
+static bsk_err explain_edit(bsk_err err) {
+    return err == BSK_EBADMSG ? bsk_wrap(err, "the broker may be too old for this edit") : err;
+}
+
 bsk_err bsk_space_edit(bsk_spaces *spaces, const char *space, const bsk_space_change *changes,
                        size_t count, const bsk_command_options *options, int64_t timeout_ms,
                        bsk_receipt *out) {
@@ -131,8 +136,7 @@ bsk_err bsk_space_edit(bsk_spaces *spaces, const char *space, const bsk_space_ch
         err = bsk_command(spaces->app, BSK_SPACE_TYPE, space, BSK_MSG(bsk_edit_space, &edit),
                           options, timeout_ms, out);
     bsk_buf_unref(edit.changes);
-    /* The changes were checked as they were encoded, so the host probably lacks a kind. */
-    return err == BSK_EBADMSG ? bsk_wrap(err, "the broker may be too old for this edit") : err;
+    return explain_edit(err);
 }
 
 bsk_err bsk_request_space_edit(bsk_ctx *ctx, bsk_spaces *spaces, const char *space,
@@ -156,9 +160,9 @@ bsk_err bsk_space_revert(bsk_spaces *spaces, const char *space, const bsk_snapsh
                          const bsk_command_options *options, int64_t timeout_ms, bsk_receipt *out) {
     if (out) *out = (bsk_receipt){.refusal = BSK_EINVAL};
     if (!to) return no_snapshot();
-    return bsk_command(spaces->app, BSK_SPACE_TYPE, space,
-                       BSK_MSG(bsk_revert_space, &(bsk_revert_space){to}), options, timeout_ms,
-                       out);
+    return explain_edit(bsk_command(spaces->app, BSK_SPACE_TYPE, space,
+                                    BSK_MSG(bsk_revert_space, &(bsk_revert_space){to}), options,
+                                    timeout_ms, out));
 }
 
 bsk_err bsk_request_space_revert(bsk_ctx *ctx, bsk_spaces *spaces, const char *space,
