@@ -131,6 +131,19 @@ static void warn_if_full(void *user, const bsk_store_usage *usage) {
                  usage->bytes);
 }
 
+/* Lapsed nodes are read from the database, and a broker of 0.1.0 does not know them. The members
+ * are worth listing without them. */
+static bsk_err survey(bsk_bus *bus, bsk_survey_options wanted) {
+    bsk_err err = bsk_survey(bus, &wanted, STORE_WAIT_MS);
+    if (!err || err == BSK_ETIMEOUT || !wanted.lapsed_nodes) return err;
+    char cause[512];
+    snprintf(cause, sizeof cause, "%s", bsk_detail());
+    wanted.lapsed_nodes = false;
+    err = bsk_survey(bus, &wanted, STORE_WAIT_MS);
+    if (!err) complain("any nodes that are down are missing: %s", cause);
+    return err;
+}
+
 /* Surveys the broker, and has `print` show the listing. */
 static int inspect(bsk_survey_options wanted, bsk_err (*print)(listing *found)) {
     client broker = {0};
@@ -140,7 +153,7 @@ static int inspect(bsk_survey_options wanted, bsk_err (*print)(listing *found)) 
     if (!wanted.node) wanted.node = warn_if_silent;
     bsk_err err = wanted.address ? bsk_address_check(wanted.address, true, NULL) : BSK_OK;
     if (!err) err = client_open(&broker);
-    if (!err) err = listing_check(&found, bsk_survey(broker.bus, &wanted, STORE_WAIT_MS));
+    if (!err) err = listing_check(&found, survey(broker.bus, wanted));
     int status = exit_status(err ? err : print(&found));
     listing_free(&found);
     client_close(&broker);
@@ -271,7 +284,7 @@ static int actors(char **operands) {
 
 static int nodes(char **operands) {
     (void)operands;
-    return inspect((bsk_survey_options){.node = list_node}, print_nodes);
+    return inspect((bsk_survey_options){.node = list_node, .lapsed_nodes = true}, print_nodes);
 }
 
 const command ls_command = {
@@ -333,7 +346,8 @@ const command nodes_command = {
     .summary = "list the nodes of the cluster",
     .usage = "[OPTION...]",
     .about = "Lists the members of the broker's cluster, or the broker alone. One that does\n"
-             "not answer has an ERROR. `busker ls` shows which node owns what.",
+             "not answer has an ERROR. So has one whose lease ran out in the last hour, until\n"
+             "it is started again. `busker ls` shows which node owns what.",
     .examples = "  busker nodes\n"
                 "  busker nodes --json | jq -r 'select(.error).name'",
     .options = table_options,

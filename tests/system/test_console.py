@@ -366,8 +366,13 @@ def test_a_node_that_died_is_listed_until_it_is_back_and_one_that_left_is_not(pr
                "its lease to run out")
     a = start("a")
     wait_for_nodes(a=False, b=True)
+    listed = [json.loads(line) for line in a.run("nodes", "--json").out.splitlines()]
+    assert [(each["name"], each.get("error")) for each in listed] == [
+        ("a", None), ("b", "its lease ran out")]
+    assert metrics(a).items() >= {"nodes": 1, "nodes_unreachable": 0, "nodes_down": 1}.items()
     b.start_again()
     wait_for_nodes(a=False, b=False)
+    assert metrics(a).items() >= {"nodes": 2, "nodes_down": 0}.items()
     assert b.process.stop() == 0
     wait_for_nodes(a=False)
 
@@ -392,9 +397,10 @@ def test_a_nodes_own_counters_are_served_while_its_database_is_away(processes, p
     postgres.stop()
     try:
         broker.process.wait_err("lease has lapsed")
-        found = metrics(broker)
+        found, listed = metrics(broker), broker.run("nodes", "--json")
     finally:
         postgres.start()
+    assert json.loads(listed.out)["asked"] and "nodes that are down are missing" in listed.err
     assert (found["scrape_complete"], found["published_messages_total"]) == (0, 3)
     assert not [name for name in found if "address" in name]
     wait_until(lambda: metrics(broker)["scrape_complete"], "the rest")

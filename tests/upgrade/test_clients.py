@@ -211,12 +211,14 @@ def test_no_new_option_of_the_command_line_is_ignored(old_broker):
         f"redrive {S} -g g --from 2100-01-01T00:00:00Z", "actors --dead",
         "space put house door a=b --create",
         "space trim house --before 1 --yes", "space erase house --yes",
+        "space revert house --to 0",
     ]:
         done = old_broker.run(*command.split())
         if done.status != 1 or "too old" not in done.err:
             heard[command] = done.status, done.err
     assert not heard, "\n".join(map(str, heard.items()))
-    old_broker.run("space", "revert", "house", "--to", 0).assert_fails(1, "no command", "Revert")
+    listed = old_broker.run("nodes")
+    assert listed.status == 0 and listed.out and "too old" in listed.err
     assert stored_in(old_broker) == before
 
 

@@ -11,7 +11,7 @@ enum { SCRAPE_MS = 7000 };
 typedef struct {
     exposition text;
     const char *const *labels; /* of the fields that are being visited */
-    uint64_t nodes, unreachable;
+    uint64_t nodes, unreachable, down;
     bool shows_keys;
     bool cut_off; /* from the database */
     /* This node's: */
@@ -62,6 +62,10 @@ static void note_projection(void *user, const bsk_projection_info *projection) {
 
 static void note_node(void *user, const bsk_node_info *node) {
     scrape *self = user;
+    if (node->lapsed_ns) {
+        self->down++;
+        return;
+    }
     self->nodes++;
     self->unreachable += *node->error != '\0';
     if (!node->asked) return;
@@ -91,14 +95,16 @@ static void note_broker(scrape *self, const http_request *request, bool complete
 /* Everything that needs the store or the other nodes. */
 static bsk_err note_bus(scrape *self, bsk_bus *bus) {
     self->nodes = self->unreachable = 0;
-    bsk_err err =
-        bsk_survey(bus,
-                   BSK_OPTIONS(bsk_survey_options, .user = self, .node = note_node,
-                               .channel = note_channel, .group = note_group, .store = note_store),
-                   SCRAPE_MS);
+    bsk_err err = bsk_survey(bus,
+                             BSK_OPTIONS(bsk_survey_options, .user = self, .node = note_node,
+                                         .channel = note_channel, .group = note_group,
+                                         .store = note_store, .lapsed_nodes = true),
+                             SCRAPE_MS);
     if (!err) err = bsk_list_projections(bus, NULL, SCRAPE_MS, note_projection, self);
     EXPOSE("nodes", NULL, self->nodes, "Members of the cluster, or 1.");
     EXPOSE("nodes_unreachable", NULL, self->unreachable, "Members that did not answer this node.");
+    EXPOSE("nodes_down", NULL, self->down,
+           "Nodes whose leases ran out in the last hour, and that are not back.");
     return err;
 }
 
