@@ -380,6 +380,20 @@ static void a_redrive_outlives_a_restart_and_the_trimming_of_its_letters(void **
     expect_no_message(b, in);
 }
 
+static void a_seek_leaves_the_letters_that_a_redrive_has_yet_to_deliver(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    store_numbers(b, 0, 1);
+    bsk_consumer *in = join_group(b, .retry = &once);
+    make_dead_letters(b, in, 0, 1);
+    leave_group(b, in);
+    store_numbers(b, 1, 1);
+    repair(bsk_redrive, STREAM, THE_GROUP, 0, 1);
+    repair(bsk_seek_group, STREAM, WITH(.group = "g", .to = BSK_FROM_END), 1, 0);
+    in = join_group(b);
+    ack_numbers(in, 0, 1);
+    expect_no_message(b, in);
+}
+
 static void dead_letters_that_outnumber_a_partitions_events_do_not_move_its_end(void **state) {
     const char *log = "stream:@bank.0";
     test_bank *bank = plain_bank(*state);
@@ -577,6 +591,7 @@ int main(void) {
         cmocka_unit_test(a_group_is_moved_either_way_under_its_consumer),
         cmocka_unit_test(dead_letters_go_back_to_their_group_alone),
         cmocka_unit_test(a_redrive_outlives_a_restart_and_the_trimming_of_its_letters),
+        cmocka_unit_test(a_seek_leaves_the_letters_that_a_redrive_has_yet_to_deliver),
         cmocka_unit_test(dead_letters_that_outnumber_a_partitions_events_do_not_move_its_end),
         cmocka_unit_test(a_removed_group_refuses_its_consumers_and_frees_retention),
         cmocka_unit_test(a_seek_calls_off_a_pending_trim_of_acked_messages),
