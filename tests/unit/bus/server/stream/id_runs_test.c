@@ -152,6 +152,18 @@ static void ids_are_found_on_both_sides_of_an_unfinished_merge(void **state) {
     assert_ok(bsk_store_verify(m->b->store, NULL));
 }
 
+static void a_step_of_a_merge_may_be_in_doubt(void **state) {
+    for (int applied = 0; applied < 2; applied++, world_renew(*state)) {
+        model *m = stop_in_a_merge(*state);
+        memory_store_heal(m->b->store);
+        memory_store_fail(m->b->store, applied ? STORE_DOUBT_APPLIED : STORE_DOUBT_LOST, 0, 1);
+        WAIT_UNTIL(m->b->w, !summary_of(m).inputs);
+        assert_int_equal(summary_of(m).ids, m->count);
+        publish_old(m, 7);
+        assert_ok(bsk_store_verify(m->b->store, NULL));
+    }
+}
+
 static bsk_err count_own_ids(void *user, bsk_id_row row, const bsk_stored_id *id) {
     (void)row;
     int number;
@@ -210,6 +222,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_histories_agree_with_a_model),
         cmocka_unit_test(ids_are_found_on_both_sides_of_an_unfinished_merge),
+        cmocka_unit_test(a_step_of_a_merge_may_be_in_doubt),
         cmocka_unit_test(filters_spare_most_reads_and_keep_to_their_memory),
         cmocka_unit_test(a_damaged_run_holds_up_no_other_merge),
     };

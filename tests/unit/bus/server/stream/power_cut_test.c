@@ -205,10 +205,76 @@ static void pending_messages_are_whole_after_any_power_cut(void **state) {
                                                .midway = "2|01|1", .midway_step = 5});
 }
 
+/* A group with too many gaps between its acks for its own row. */
+
+enum { SCATTERED = 80 };
+
+static bsk_err publish_many(powered_run *run, int count) {
+    bsk_producer *out;
+    bsk_err err = bsk_producer_open(run->bus, STREAM, NULL, STEP_MS, &out);
+    for (int i = 0; !err && i < count; i++) err = bsk_publish(out, bsk_text("0"), NULL, STEP_MS);
+    if (!err) err = bsk_producer_flush(out, STEP_MS);
+    bsk_producer_close(out);
+    return err;
+}
+
+static bsk_delivery *held[SCATTERED]; /* by offset; NULL once acked */
+
+static bsk_err take_all(powered_run *run, int unused) {
+    bsk_err err = join(run, unused);
+    for (size_t i = 0; !err && i < SCATTERED; i++) err = bsk_next(run->in, STEP_MS, &held[i]);
+    return err;
+}
+
+static bsk_err ack_multiples(powered_run *run, int stride) {
+    bsk_err err = BSK_OK;
+    for (int offset = 0; !err && offset < SCATTERED; offset += stride) {
+        if (held[offset]) err = bsk_ack(held[offset], NULL);
+        held[offset] = NULL;
+    }
+    return err ? err : bsk_consumer_flush(run->in, STEP_MS);
+}
+
+/* The strides whose multiples are all settled, since a step may take several writes. No other
+ * message may be missing. */
+static void describe_gaps(powered_run *run) {
+    static const uint64_t strides[] = {2, 13, 3};
+    bool came[SCATTERED] = {false}, may_be_acked[SCATTERED] = {false};
+    assert_ok(join(run, 0));
+    for (bsk_delivery *got; !bsk_next(run->in, 60000, &got); bsk_ack(got, NULL))
+        came[bsk_offset(got)] = true;
+    uint64_t end = info_of(&(test_bus){.bus = run->bus}, STREAM).end;
+    bool settled = end == SCATTERED;
+    for (size_t i = 0; settled && i < COUNT_OF(strides); i++) {
+        for (uint64_t offset = 0; offset < end; offset += strides[i]) {
+            may_be_acked[offset] = true;
+            settled &= !came[offset];
+        }
+        if (settled) note_state(run, "%" PRIu64 ";", strides[i]);
+    }
+    for (uint64_t offset = 0; offset < end; offset++)
+        assert_true(came[offset] || may_be_acked[offset]);
+}
+
+static void scattered_acks_are_whole_after_any_power_cut(void **state) {
+    static const powered_step steps[] = {
+        {publish_many, SCATTERED, NULL},
+        {take_all, 0, NULL},
+        {ack_multiples, 2, "2;"},
+        {ack_multiples, 13, "2;13;"},  /* it erases some of the gaps' rows */
+        {ack_multiples, 3, "2;13;3;"}, /* the rest fit in the group's row */
+        {leave, 0, NULL},
+        {seek, 0, ""},
+    };
+    cut_the_power_throughout(
+        *state, &(powered_script){NULL, "", steps, COUNT_OF(steps), .describe = describe_gaps});
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ids_delays_and_latest_values_are_whole_after_any_power_cut),
         cmocka_unit_test(pending_messages_are_whole_after_any_power_cut),
+        cmocka_unit_test(scattered_acks_are_whole_after_any_power_cut),
     };
     return RUN_ON_SIM(tests);
 }
