@@ -1,5 +1,6 @@
-/* In a cluster, loads each stream that has retention or delayed messages when this node becomes its
- * owner. Those are seen to only while a stream is loaded, and there may be no client to load it. */
+/* In a cluster, loads each stream that has retention, ids or delayed messages when this node
+ * becomes its owner. Those are seen to only while a stream is loaded, and there may be no client to
+ * load it. */
 #include "actor/internal.h"
 #include "bus/protocol/bus.h"
 #include "bus/server/placement.h"

@@ -152,7 +152,9 @@ static bsk_err remove_stream(bsk_stream *stream, bsk_pending_open *pending) {
     if (acts_now(pending)) bsk_stream_begin_removal(stream);
     if (!pending->has_acted) return BSK_OK;
     bsk_err err = stream->removal == BSK_REMOVED ? BSK_OK : bsk_await_write(stream);
-    if (err != BSK_WAIT) bsk_stop(channel->ctx, bsk_self(channel->ctx));
+    if (err == BSK_WAIT) return err;
+    if (err && stream->removal_is_stored) stream->resumes_removal = true;
+    else bsk_stop(channel->ctx, bsk_self(channel->ctx));
     if (!err) bsk_channel_forget_counts(channel);
     return err;
 }

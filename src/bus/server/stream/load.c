@@ -92,8 +92,8 @@ typedef struct {
 static bsk_err visit_if_retaining(void *user, bsk_bytes address, const void *row) {
     const visitor *asked = user;
     const Busker__V1__StreamRow *own = row;
-    bool has_work =
-        own->delayed || own->removing || (own->retention && bsk_retention_is_set(own->retention));
+    bool has_work = own->delayed || own->sweep_ms || own->removing ||
+                    (own->retention && bsk_retention_is_set(own->retention));
     return has_work ? asked->visit(asked->user, address) : BSK_OK;
 }
 

@@ -218,7 +218,7 @@ static void stop(bsk_channel *channel) {
     if (serving) bsk_groups_free(stream); /* while it can close producers */
     bool has_delayed = serving && (stream->side.state.delayed || stream->side.may_have_delayed);
     bool retains = serving ? bsk_retention_is_set(&stream->retention) || has_delayed ||
-                                 stream->removal_is_stored
+                                 stream->side.state.sweep_ms || stream->removal_is_stored
                            : stream->for_retention;
     if (retains && channel->err && !channel->draining)
         bsk_stream_load_for_retention(channel->ctx, bsk_parent(channel->ctx), stream->address);

@@ -121,7 +121,7 @@ struct bsk_stream {
     bool awaits_forward_id;
     enum { BSK_KEPT, BSK_TO_REMOVE, BSK_BEING_REMOVED, BSK_REMOVED } removal;
     bool removal_is_stored; /* its row says so, and the removal can no longer be given up */
-    bool resumes_removal;   /* it was loaded with that row, and no operator waits for the result */
+    bool resumes_removal;   /* its row says so, and no operator waits for the result */
     Busker__V1__Retention retention;
     bsk_row own_row;
 
@@ -216,8 +216,8 @@ void bsk_stream_load(bsk_stream *stream);
 /* A partition's log exists once its application does. Blocks. */
 bsk_err bsk_stream_exists(bsk_store *store, const bsk_allocator *mem, bsk_bytes address, bool *out);
 
-/* Calls visit with the address of each stream that has rules of retention, delayed messages or
- * an unfinished removal, and so has work to do with no client. Blocks. */
+/* Calls visit with the address of each stream that has rules of retention, ids, delayed messages
+ * or an unfinished removal, and so has work to do with no client. Blocks. */
 bsk_err bsk_streams_with_retention(bsk_store *store, const bsk_allocator *mem,
                                    bsk_err (*visit)(void *user, bsk_bytes address), void *user);
 

@@ -86,6 +86,38 @@ static void ids_past_their_window_are_erased(void **state) {
     assert_int_equal(rows_in(b, "ids"), 0);
 }
 
+static void a_stream_with_no_clients_erases_its_ids_too(void **state) {
+    enum { UNDISTURBED, RESTARTED, WRITE_IN_DOUBT, ROUNDS };
+    for (int round = 0; round < ROUNDS; round++, world_renew(*state)) {
+        test_bus *b = bus_start(*state, NULL);
+        assert_ok(bsk_retain_ids(b->bus, STREAM, 40000, PATIENCE_MS));
+        bsk_producer *out = open_producer(b, STREAM, NULL);
+        send_with(out, 0, ID("a"));
+        expect_results(out, "0");
+        close_producer(b, out);
+        if (round == RESTARTED) bus_restart(b);
+        world_pass(b->w, 35000);
+        assert_int_equal(rows_in(b, "ids"), 3);
+        if (round == WRITE_IN_DOUBT) memory_store_fail(b->store, STORE_DOUBT_LOST, 0, 1);
+        world_pass(b->w, 20000);
+        assert_int_equal(rows_in(b, "ids"), 0);
+    }
+}
+
+/* The longer window covers both of the stored copies of the id. */
+static void an_id_that_was_used_again_has_its_later_offset(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    bsk_producer *out = open_producer(b, STREAM, NULL);
+    send_with(out, 0, ID("a"));
+    expect_results(out, "0");
+    bsk_sim_shift_wall_clock(b->w->sim, 25 * HOUR_MS);
+    send_with(out, 1, ID("a"));
+    expect_results(out, "1");
+    assert_ok(bsk_retain_ids(b->bus, STREAM, 100 * HOUR_MS, PATIENCE_MS));
+    send_with(out, 99, ID("a"));
+    expect_results(out, "=1");
+}
+
 static store_fault cut_at_an_append(void *bus, const bsk_write *write) {
     if (write_touches(write, BSK_OP_PUT, "results")) bus_cut(bus);
     return STORE_WORKS;
@@ -145,6 +177,19 @@ static void unreadable_ids_fail_the_message_and_not_the_stream(void **state) {
     expect_results(out, "1");
 }
 
+static void a_filter_that_could_not_be_read_hides_no_id(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    bsk_producer *out = open_producer(b, STREAM, NULL);
+    send_with(out, 0, ID("a"));
+    expect_results(out, "0");
+    memory_store_damage_table(b->store, "ids");
+    send_with(out, 99, ID("a"));
+    expect_results(out, "x");
+    memory_store_heal(b->store);
+    send_with(out, 99, ID("a"));
+    expect_results(out, "=0");
+}
+
 static void removing_a_stream_takes_all_its_rows(void **state) {
     test_bus *b = bus_start(*state, NULL);
     assert_ok(bsk_retain_latest(b->bus, STREAM, true, PATIENCE_MS));
@@ -180,6 +225,20 @@ static void a_removal_that_has_begun_is_finished_with_no_client(void **state) {
     expect_stream(b, 5);
 }
 
+static void a_refused_removal_goes_on_once_the_store_has_room(void **state) {
+    test_bus *b = bus_start(*state, NULL);
+    bsk_producer *out = open_producer(b, STREAM, NULL);
+    send_with(out, 0, ID("a"));
+    expect_results(out, "0");
+    close_producer(b, out);
+    memory_store_judge(b->store, refuse_to_erase_ids, NULL);
+    assert_err(bsk_remove(b->bus, STREAM, NULL, PATIENCE_MS, NULL), BSK_EUNKNOWN);
+    world_pass(b->w, 1000);
+    memory_store_heal(b->store);
+    WAIT_UNTIL(b->w, !rows_in(b, "streams"));
+    assert_int_equal(rows_in(b, "ids") + extent_of(b).end, 0);
+}
+
 int main(void) {
     const struct CMUnitTest anywhere[] = {
         cmocka_unit_test(an_ack_has_the_offset_and_a_duplicate_that_of_the_first),
@@ -189,11 +248,15 @@ int main(void) {
     const struct CMUnitTest simulated[] = {
         cmocka_unit_test(an_id_outlasts_restarts_and_trims_but_not_its_window),
         cmocka_unit_test(ids_past_their_window_are_erased),
+        cmocka_unit_test(a_stream_with_no_clients_erases_its_ids_too),
+        cmocka_unit_test(an_id_that_was_used_again_has_its_later_offset),
         cmocka_unit_test(a_resend_is_answered_as_the_first_time),
         cmocka_unit_test(a_refused_write_takes_no_id),
         cmocka_unit_test(unreadable_ids_fail_the_message_and_not_the_stream),
+        cmocka_unit_test(a_filter_that_could_not_be_read_hides_no_id),
         cmocka_unit_test(removing_a_stream_takes_all_its_rows),
         cmocka_unit_test(a_removal_that_has_begun_is_finished_with_no_client),
+        cmocka_unit_test(a_refused_removal_goes_on_once_the_store_has_room),
     };
     return RUN_IN_EVERY_SETTING(anywhere) + RUN_IN(THROUGH_HUB, simulated);
 }
