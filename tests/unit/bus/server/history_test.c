@@ -1,6 +1,7 @@
 /* Random histories: clients publish, settle and reopen while links are cut and the bus restarts.
  * Each ends with everything healed, and is then checked against the guarantees. */
 #include "support/bus_traffic.h"
+#include "support/history.h"
 
 enum { HISTORIES = 60, STEPS = 1500, CLIENTS = 3, EACH = 1000, IN_HAND = 4 };
 
@@ -30,18 +31,9 @@ typedef struct {
     client clients[CLIENTS];
 } history;
 
-static uint32_t roll(history *h, uint32_t sides) {
-    return dice_roll(&h->w->dice, sides);
-}
-
-static size_t any_window(history *h) {
-    static const size_t windows[] = {1, 700, 5000, 0};
-    return windows[roll(h, COUNT_OF(windows))];
-}
-
 static void open_any_consumer(history *h, client *c, int64_t timeout_ms) {
     static const int64_t patiences[] = {BSK_NONE, 20, BSK_FOREVER};
-    bsk_consumer_options *options = CONSUMER_WITH(.window_bytes = any_window(h));
+    bsk_consumer_options *options = CONSUMER_WITH(.window_bytes = any_window(h->w));
     options->patience_ms = patiences[roll(h, COUNT_OF(patiences))];
     options->hold = roll(h, 6);
     options->deadline_ms = h->has_faults && roll(h, 2) ? 200 : BSK_FOREVER;
@@ -51,7 +43,7 @@ static void open_any_consumer(history *h, client *c, int64_t timeout_ms) {
 
 static void open_any_producer(history *h, client *c) {
     bsk_backoff retry = {.attempts = 3, .first_ms = 10};
-    bsk_producer_options *options = PRODUCER_WITH(.window_bytes = any_window(h));
+    bsk_producer_options *options = PRODUCER_WITH(.window_bytes = any_window(h->w));
     options->unknown_after_ms = roll(h, 2) ? 300 : 0;
     options->max_deliveries = roll(h, 4);
     options->retry = h->has_faults && roll(h, 2) ? &retry : NULL;

@@ -5,6 +5,7 @@
  * BUSKER_HISTORIES=N runs more of them. */
 #include "bus/server/stream/pending_table.h"
 #include "support/bus_stream.h"
+#include "support/history.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -60,7 +61,6 @@ typedef struct {
 
 #define EACH_IN(c, h, first, end) \
     for (client * (c) = (h)->clients + (first); (c) < (h)->clients + (end); (c)++)
-#define EACH_CLIENT(c, h) EACH_IN(c, h, 0, CLIENTS)
 #define EACH_PRODUCER(c, h) EACH_IN(c, h, 0, PRODUCERS)
 #define EACH_WORKER(c, h) EACH_IN(c, h, PRODUCERS, CLIENTS)
 
@@ -68,10 +68,6 @@ typedef struct {
     if (!(condition))                                                                       \
     fail_at(HERE, "history %d (faults %d, ordered %d), job %d: not so that %s", (h)->round, \
             (h)->faults, (h)->ordered, number, #condition)
-
-static uint32_t roll(history *h, uint32_t sides) {
-    return dice_roll(&h->w->dice, sides);
-}
 
 static int64_t now_ms(const history *h) {
     return bsk_now_ms(h->w->rt);
@@ -244,10 +240,6 @@ static void replace_worker(history *h, client *c) {
     join(h, c, 0);
 }
 
-static void run_a_little(history *h, uint32_t most_cycles) {
-    for (uint32_t cycles = roll(h, most_cycles); cycles > 0; cycles--) bsk_sim_step(h->w->sim);
-}
-
 /* From here on nothing that the broker does reaches a client or the store. */
 static void kill_broker(history *h) {
     h->kill_in_commit = false;
@@ -259,7 +251,7 @@ static void kill_broker(history *h) {
 static store_fault judge_write(void *user, const bsk_write *write) {
     (void)write;
     history *h = user;
-    run_a_little(h, 10);
+    run_a_little(h->w, 10);
     if (h->broker == KILLED) return STORE_DOUBT_LOST;
     if (!h->kill_in_commit) return STORE_WORKS;
     kill_broker(h);
@@ -352,7 +344,7 @@ static void step(history *h) {
     uint32_t choice = roll(h, 100);
     if (choice < 6) cause_a_fault(h, c);
     else if (choice < 20) pass_time(h, roll(h, 4) ? roll(h, 100) : roll(h, 4) ? 1000 : 20000);
-    else if (choice < 45) run_a_little(h, 20);
+    else if (choice < 45) run_a_little(h->w, 20);
     else if (c->out && choice < 55) publish_some(h, c);
     else if (c->out) read_outcomes(h, c);
     else if (c->dead && choice < 55) replace_worker(h, c);

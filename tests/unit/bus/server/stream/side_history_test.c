@@ -4,6 +4,7 @@
 #include "actor/internal.h"
 #include "support/bus_stream.h"
 #include "support/cluster_world.h"
+#include "support/history.h"
 
 #include <busker/recovery.h>
 #include <stdio.h>
@@ -67,19 +68,9 @@ typedef struct {
         missing_ends[KEYS]; /* the highest of those at which a key was found to have no value */
 } history;
 
-#define EACH_CLIENT(c, h) for (client * (c) = (h)->clients; (c) < (h)->clients + CLIENTS; (c)++)
 #define FILTERED(...)                                                                           \
     CONSUMER_WITH(.match_keys = wanted_keys, .match_key_count = 2, .match_types = wanted_types, \
                   .match_type_count = 1, __VA_ARGS__)
-
-static uint32_t roll(history *h, uint32_t sides) {
-    return dice_roll(&h->w->dice, sides);
-}
-
-static size_t any_window(history *h) {
-    static const size_t windows[] = {1, 700, 5000, 0};
-    return windows[roll(h, COUNT_OF(windows))];
-}
 
 static int64_t wall_ns(history *h) {
     int64_t now_ns = bsk_wall_ns(h->w->rt);
@@ -110,8 +101,8 @@ static void begin_from_latest(history *h, client *c) {
     memset(c->seen_ends, 0, sizeof c->seen_ends);
     c->latest_lost = false;
     assert_ok(bsk_consumer_open(
-        c->b->bus, STREAM, CONSUMER_WITH(.from = BSK_FROM_LATEST, .window_bytes = any_window(h)), 0,
-        &c->latest));
+        c->b->bus, STREAM, CONSUMER_WITH(.from = BSK_FROM_LATEST, .window_bytes = any_window(h->w)),
+        0, &c->latest));
     adopt_consumer(c->b, c->latest);
 }
 
@@ -126,12 +117,12 @@ static history *begin(world *w, bool clustered) {
                : c == h->clients ? bus_start(w, options)
                                  : bus_add_client(h->clients->b);
         assert_ok(bsk_retain_latest(c->b->bus, STREAM, true, PATIENCE_MS));
-        bsk_producer_options *producing = PRODUCER_WITH(.window_bytes = any_window(h));
+        bsk_producer_options *producing = PRODUCER_WITH(.window_bytes = any_window(h->w));
         producing->unknown_after_ms = roll(h, 3) ? BSK_FOREVER : 300;
         c->out = open_producer(c->b, STREAM, producing);
         c->witness = open_reader(c->b, .group = "all");
         c->worker = open_consumer(c->b, STREAM, FILTERED(.group = "some"));
-        c->filtered = open_consumer(c->b, STREAM, FILTERED(.window_bytes = any_window(h)));
+        c->filtered = open_consumer(c->b, STREAM, FILTERED(.window_bytes = any_window(h->w)));
         begin_from_latest(h, c);
         for (int i = 0; i < KEYS; i++) c->guesses[i] = BSK_NO_OFFSET;
         for (int i = 0; i < NAMES; i++)
@@ -290,10 +281,6 @@ static void cancel(history *h, client *c, name *n) {
     }
 }
 
-static void run_a_little(history *h, uint32_t most_cycles) {
-    for (uint32_t cycles = roll(h, most_cycles); cycles > 0; cycles--) bsk_sim_step(h->w->sim);
-}
-
 static void cut(client *c) {
     if (c->node) node_isolate(c->node);
     else bus_cut(c->b);
@@ -308,7 +295,7 @@ static store_fault be_slow(void *user, const bsk_write *write) {
     (void)write;
     history *h = user;
     if (roll(h, 60) == 0) cut(&h->clients[roll(h, CLIENTS)]);
-    run_a_little(h, 10);
+    run_a_little(h->w, 10);
     return STORE_WORKS;
 }
 
@@ -356,7 +343,7 @@ static void step(history *h) {
     else if (choice < 57) begin_from_latest(h, c);
     else if (choice < 64) world_pass(h->w, roll(h, 100));
     else if (choice < 71 && h->has_faults) cause_a_fault(h, c);
-    else run_a_little(h, 12);
+    else run_a_little(h->w, 12);
 }
 
 /* Returns whether nobody had anything to do. */

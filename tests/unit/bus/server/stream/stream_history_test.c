@@ -3,6 +3,7 @@
  * everything healed, and is then checked against the guarantees. */
 #include "busker/v1/store.pb-c.h"
 #include "support/bus_stream.h"
+#include "support/history.h"
 #include "support/vfs.h"
 
 #include <stdlib.h>
@@ -36,22 +37,11 @@ typedef struct {
     int log[CLIENTS * EACH]; /* by offset: the number that was seen there, plus one */
 } history;
 
-#define EACH_CLIENT(c, h) for (client * (c) = (h)->clients; (c) < (h)->clients + CLIENTS; (c)++)
-
-static uint32_t roll(history *h, uint32_t sides) {
-    return dice_roll(&h->w->dice, sides);
-}
-
-static size_t any_window(history *h) {
-    static const size_t windows[] = {1, 700, 5000, 0};
-    return windows[roll(h, COUNT_OF(windows))];
-}
-
 static void join(history *h, client *c, int64_t timeout_ms) {
     bsk_backoff retry = {.attempts = 3, .first_ms = 20};
     bsk_consumer_options *options = CONSUMER_WITH(.group = "g", .ordered = h->ordered,
                                                   .retry = &retry, .deadline_ms = BSK_FOREVER);
-    options->window_bytes = any_window(h);
+    options->window_bytes = any_window(h->w);
     options->hold = roll(h, 6);
     assert_ok(bsk_consumer_open(c->b->bus, STREAM, options, timeout_ms, &c->member));
     adopt_consumer(c->b, c->member);
@@ -63,15 +53,15 @@ static history *begin(world *w, bsk_store *store, uint32_t remembered) {
     h->ordered = roll(h, 2);
     bsk_bus_options *options =
         BSK_OPTIONS(bsk_bus_options, .store = store, .remembered_producers = remembered);
-    options->max_unsettled_bytes = any_window(h);
+    options->max_unsettled_bytes = any_window(h->w);
     EACH_CLIENT(c, h) {
         c->b = c == h->clients ? bus_start(w, options) : bus_add_client(h->clients->b);
-        bsk_producer_options *producing = PRODUCER_WITH(.window_bytes = any_window(h));
+        bsk_producer_options *producing = PRODUCER_WITH(.window_bytes = any_window(h->w));
         producing->unknown_after_ms = !store && roll(h, 2) ? 300 : BSK_FOREVER;
         producing->name = c == h->clients ? "n" : NULL;
         c->producing = *producing;
         c->out = open_producer(c->b, STREAM, producing);
-        c->reader = open_reader(c->b, .window_bytes = any_window(h));
+        c->reader = open_reader(c->b, .window_bytes = any_window(h->w));
         join(h, c, PATIENCE_MS);
     }
     return h;
@@ -193,15 +183,11 @@ static void flush(history *h, client *c) {
     if (err != BSK_ETIMEOUT) c->unflushed_count = 0;
 }
 
-static void run_a_little(history *h, uint32_t most_cycles) {
-    for (uint32_t cycles = roll(h, most_cycles); cycles > 0; cycles--) bsk_sim_step(h->w->sim);
-}
-
 static store_fault be_slow(void *user, const bsk_write *write) {
     (void)write;
     history *h = user;
     if (roll(h, 40) == 0) bus_cut(h->clients[roll(h, CLIENTS)].b);
-    run_a_little(h, 10);
+    run_a_little(h->w, 10);
     return STORE_WORKS;
 }
 
@@ -235,7 +221,7 @@ static void step(history *h) {
     else if (choice < 58) flush(h, c);
     else if (choice < 64) world_pass(h->w, roll(h, 100));
     else if (choice < 71 && h->has_faults) cause_a_fault(h, c);
-    else run_a_little(h, 12);
+    else run_a_little(h->w, 12);
 }
 
 /* Returns whether nobody had anything to do. */
