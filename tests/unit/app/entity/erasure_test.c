@@ -256,6 +256,27 @@ static void a_sync_projector_that_returns_without_an_erased_row_stops_nothing(vo
     assert_int_equal(cents_in(bank, "bob"), 7);
 }
 
+static bsk_bytes key_by_version(const bsk_event *event, char scratch[static 1024]) {
+    return (bsk_bytes){scratch, (size_t)snprintf(scratch, 1024, "%d", (int)event->version)};
+}
+
+static void a_large_former_view_goes_whole_and_its_old_writer_is_shut_out(void **state) {
+    enum { ROWS = 9000 };
+    test_bank *bank = bank_open(*state, .views = VIEWS(BALANCES("v", .key = key_by_version)));
+    assert_ok(try_transfer(bank, "ada", (transfer){1, ROWS - 1}, NULL, NULL));
+    await_caught_up(bank, "v");
+    assert_int_equal(stored_rows(bank, "@bank.view.v.v"), ROWS);
+    bank->schema.views = NULL;
+    bank_restart(bank);
+    bsk_write late = {.lease = bsk_text("projector:@bank.v.0")}, *writes[] = {&late};
+    bank->store->commit(bank->store, writes, 1);
+    assert_ok(late.result);
+    assert_ok(bsk_erase_entity(bank->app, "account", "ada", PATIENCE_MS));
+    assert_int_equal(stored_rows(bank, "@bank.view.v.v"), 0);
+    bank->store->commit(bank->store, writes, 1);
+    assert_err(late.result, BSK_EFENCED);
+}
+
 static void an_erasure_spares_a_former_view_of_a_plain_stream(void **state) {
     test_bank *bank =
         open_wallets(*state, .views = VIEWS(VIEW("v", .intake = INTAKE(.stream = "stream:s"))));
@@ -505,6 +526,7 @@ int main(void) {
         cmocka_unit_test(an_erasure_reaches_projectors_that_have_left_the_schema),
         cmocka_unit_test(a_projector_that_returns_after_an_erasure_repeats_no_command),
         cmocka_unit_test(a_sync_projector_that_returns_without_an_erased_row_stops_nothing),
+        cmocka_unit_test(a_large_former_view_goes_whole_and_its_old_writer_is_shut_out),
         cmocka_unit_test(an_erasure_spares_a_former_view_of_a_plain_stream),
         cmocka_unit_test(a_projector_that_was_away_catches_up_with_erasures),
         cmocka_unit_test(a_view_that_its_projector_has_dropped_is_reached_too),
