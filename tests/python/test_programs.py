@@ -61,9 +61,10 @@ def test_the_example_prints_protobuf_as_json(processes, broker, bus):
 
 
 WAITS = """
-import asyncio, busker_bus, os, signal, threading
+import asyncio, busker_bus, contextlib, os, signal, threading
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
-with busker_bus.connect(timeout=None) as bus:
+busker_bus._closing.PATIENCE_ALONE = 0.1
+with contextlib.suppress(busker_bus.Unknown), busker_bus.connect(timeout=None) as bus:
     jobs, house = bus.consumer("queue:q"), bus.space("house")
     proxy = house.proxy(silence=3600)
     proxy.wait()
@@ -92,6 +93,32 @@ def test_ctrl_c_ends_every_wait(broker):
     broker.process.pause()
     program.popen.communicate(b"\n", DEADLINE)
     assert (program.status, program.out.count(b"interrupted")) == (0, 10), program
+
+
+ABANDONED = """
+import busker_bus, contextlib, sys, threading, time
+busker_bus._closing.PATIENCE_ALONE = 0.1
+bus = busker_bus.connect(timeout=None)
+with bus if sys.argv[1] == "with" else contextlib.nullcontext():
+    out = bus.producer("stream:s")
+    print("ready")
+    input()  # the broker is paused
+    out.publish("never acked")
+    others = len(bus._bus.users)
+    threading.Thread(target=lambda: bus.consumer("topic:t", timeout=None), daemon=True).start()
+    while len(bus._bus.users) == others:
+        time.sleep(0.001)
+"""
+
+
+@pytest.mark.parametrize("ending, status", [("with", 1), ("script", 0)])
+def test_a_call_that_keeps_the_bus_from_closing_hides_no_loss(broker, ending, status):
+    program = broker.processes.start(sys.executable, "-u", "-c", ABANDONED, ending,
+                                     stdin=subprocess.PIPE, env={"BUSKER_URL": broker.url})
+    program.wait_out("ready")
+    broker.process.pause()
+    program.popen.communicate(b"\n", DEADLINE)
+    assert (program.status, program.err.count("have no outcome")) == (status, 1), program
 
 
 BUSY = """

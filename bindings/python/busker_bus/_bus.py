@@ -14,7 +14,7 @@ from ._app import App
 from ._calls import Ack, Calls, Request, call_request
 from ._closing import Closing, Losses, raise_together
 from ._consumer import ChannelError, Consumer, log_error
-from ._errors import Closed, Expectation, Failed, Invalid, Unknown
+from ._errors import Closed, Error, Expectation, Failed, Invalid, Unknown
 from ._handle import Handle
 from ._keys import KeyPair, PublicKey, c_key, c_keypair
 from ._library import lib
@@ -63,7 +63,7 @@ class Bus(Resource):
 
     def __init__(self, runtime: Handle, bus: Handle, closing: Closing) -> None:
         """Not for applications. An embedded bus owns its runtime, so one handle is both."""
-        super().__init__(runtime, None, functools.partial(_finish_and_warn, runtime, closing))
+        super().__init__(runtime, None, functools.partial(_finish_and_warn, runtime, bus, closing))
         self._bus = bus
         self._closing = closing
         self._spaces = (None if bus is runtime else
@@ -260,7 +260,7 @@ class Bus(Resource):
         """Waits while topics' and streams' messages are being sent, and withdraws queues' jobs.
         What is lost is logged. Any thread may call it, or a signal handler."""
         super().close()
-        _warn(self._closing)
+        _warn(self._closing.losses.error())
 
     def __exit__(self, kind: object, error: object, trace: object) -> None:
         if kind is not None or self.closed:
@@ -269,25 +269,23 @@ class Bus(Resource):
             self._closing.await_jobs()
         finally:
             interruptible(self._handle.close)()
-        self._closing.await_close()
-        self._closing.raise_losses()
+        self._closing.raise_losses(self._closing.await_close(self._bus))
 
     async def __aexit__(self, kind: object, error: object, trace: object) -> None:
         await async_twin(self.__exit__)(kind, error, trace)
 
 
-def _warn(closing: Closing) -> None:
-    if error := closing.losses.error():
+def _warn(*losses: Error | None) -> None:
+    for error in filter(None, losses):
         logging.getLogger("busker_bus").warning("%s", error)
 
 
-def _finish_and_warn(runtime: Handle, closing: Closing) -> None:
+def _finish_and_warn(runtime: Handle, bus: Handle, closing: Closing) -> None:
     try:
         closing.await_jobs()
     finally:
         runtime.close()
-    closing.await_close()
-    _warn(closing)
+    _warn(closing.await_close(bus), closing.losses.error())
 
 
 def _net_options(key: KeyPair | FilePath | None,

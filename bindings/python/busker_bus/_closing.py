@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from ctypes import byref, c_void_p
 
-from ._errors import Closed, Error, Failed, Unknown
+from ._errors import Closed, Error, Failed, Timeout, Unknown
 from ._handle import Handle
 from ._library import lib
 from ._structs import bsk_producer_stats
@@ -65,6 +65,17 @@ def _unsettled(stats: bsk_producer_stats) -> int:
     return int(stats.published - stats.acked - stats.failed - stats.unknown)
 
 
+def _losses_so_far(bus: Handle) -> Error | None:
+    try:
+        lib.bsk_bus_flush(bus.pointer, 0)
+    except Timeout:
+        return Unknown(f"{bus.name}: some messages have no outcome, and a call that is still "
+                       "waiting keeps the bus from closing")
+    except Error as error:
+        return error
+    return None
+
+
 class Closing:
     """One for each bus. It refers to no Resource, so it keeps none from being collected."""
 
@@ -77,6 +88,7 @@ class Closing:
         self._pid = os.getpid()
         self._close_begun = threading.Event()
         self._close_lock = threading.RLock()  # held throughout bsk_bus_close
+        self._gave_up = False  # on waiting for bsk_bus_close to begin
 
     def collect(self, producer: Handle) -> None:
         """In place of closing it, when the program has dropped a producer of jobs."""
@@ -110,12 +122,16 @@ class Closing:
             except Error as error:
                 self.library_error = error
 
-    def await_close(self) -> None:
-        """A bus that another thread is using is closed by that thread, when its call returns."""
-        if os.getpid() == self._pid and self._close_begun.wait(PATIENCE_ALONE):
-            with self._close_lock:
-                pass
+    def await_close(self, bus: Handle) -> Error | None:
+        """A bus that another thread is using is closed by that thread, when its call returns. If
+        that call goes on, this gives the losses that closing would have reported."""
+        if os.getpid() != self._pid or self._gave_up:
+            return None
+        self._close_begun.wait(PATIENCE_ALONE)
+        with self._close_lock:  # which also keeps an open bus from closing meanwhile
+            self._gave_up = not self._close_begun.is_set()
+            return _losses_so_far(bus) if self._gave_up else None
 
-    def raise_losses(self) -> None:
+    def raise_losses(self, more: Error | None) -> None:
         library_error, self.library_error = self.library_error, None
-        raise_together(library_error, self.losses.error())
+        raise_together(library_error, more, self.losses.error())
