@@ -25,6 +25,12 @@ BSK_API bsk_err bsk_bus_watch_producer(bsk_bus *bus, bsk_producer *producer, voi
  * Threads: any. */
 BSK_API bsk_err bsk_bus_watch_connection(bsk_bus *bus, void *user);
 
+/* For a handle that is kept open between uses. While this is off, a handle that has lost the bus
+ * stays disconnected, so it does not make a stream anew that has been removed. It is on at first.
+ * Threads: any. */
+BSK_API void bsk_consumer_set_reconnect(bsk_consumer *consumer, bool on);
+BSK_API void bsk_producer_set_reconnect(bsk_producer *producer, bool on);
+
 typedef enum {
     /* A consumer has a message or an error, or a producer has an outcome: told in every round until
      * they are taken. Or, told once: a producer has room after BSK_EFULL, a consumer's flush that

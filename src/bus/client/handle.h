@@ -65,6 +65,7 @@ struct bsk_handle_core {
     uint64_t progress; /* rises whenever the channel takes or settles a message */
     bool faulty;       /* a send failed, so the session actor must start a new session */
     bool turned_away;  /* the bus refused its last Open, and it keeps trying */
+    bool stays_disconnected;
     bsk_actor_event *wakeup, *owner_wakeup;
     int fd;
     bool signalled; /* the descriptor is readable */

@@ -154,6 +154,22 @@ bsk_err bsk_bus_watch_producer(bsk_bus *bus, bsk_producer *producer, void *user)
                  (bsk_bus_event){.producer = producer, .user = user});
 }
 
+static void set_reconnect(bsk_handle_core *core, bool on) {
+    if (bsk_is_inherited(core->rt)) return;
+    bsk_handle_lock(core);
+    core->stays_disconnected = !on;
+    if (on && !core->connected && core->wakeup) bsk_actor_event_signal(core->rt, core->wakeup);
+    bsk_handle_unlock(core);
+}
+
+void bsk_consumer_set_reconnect(bsk_consumer *consumer, bool on) {
+    set_reconnect((bsk_handle_core *)consumer, on);
+}
+
+void bsk_producer_set_reconnect(bsk_producer *producer, bool on) {
+    set_reconnect((bsk_handle_core *)producer, on);
+}
+
 static bool has_no_events(const bsk_handle_core *core) {
     (void)core;
     return false;

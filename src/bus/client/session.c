@@ -236,12 +236,13 @@ static int64_t log_unread_losses(session_actor *self, int64_t now_ms) {
 static bsk_err tick(bsk_ctx *ctx, session_actor *self) {
     bsk_handle_core *core = self->core;
     int64_t now_ms = bsk_now_ms(ctx);
-    if (self->open.step == BSK_RPC_IDLE && now_ms >= self->resume_ms)
+    bool may_open = !core->stays_disconnected || core->lingering;
+    if (may_open && self->open.step == BSK_RPC_IDLE && now_ms >= self->resume_ms)
         retry_if(ctx, self, bsk_rpc_start(ctx, &self->open));
     if (core->faulty) disconnect(ctx, self, BSK_ENOMEM, "out of memory");
     int64_t next_ms = core->ops->tick ? core->ops->tick(core, now_ms) : BSK_NEVER;
     if (core->halt.code) refuse(ctx, self, core->halt.code, core->halt.text);
-    if (self->open.step == BSK_RPC_IDLE) next_ms = BSK_MIN(next_ms, self->resume_ms);
+    if (may_open && self->open.step == BSK_RPC_IDLE) next_ms = BSK_MIN(next_ms, self->resume_ms);
     int64_t own_ms = core->lingering       ? linger(self, now_ms)
                      : core->loss_unlogged ? log_unread_losses(self, now_ms)
                                            : BSK_NEVER;
