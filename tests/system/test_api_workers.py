@@ -15,7 +15,7 @@ GROUP = {"address": "stream:s", "group": "g"}
 
 @pytest.fixture
 def api(processes):
-    return Api(processes.broker(*API))
+    return Api(processes.broker(*API, "--drain", "10ms"))  # or a lease that is left delays the stop
 
 
 def sample(language, holding):
@@ -172,11 +172,13 @@ def test_a_stopping_broker_lets_leases_be_settled_and_gives_back_the_rest(proces
     again = api.take(**GROUP)
     assert (again["payload"], again["attempt"]) == (left["payload"], 1)
     api.settle("ack", left).assert_error(410, "gone")
+    assert api.settle("ack", again).status == 200
     assert content(api.broker, "stream:s") == lines(0, 2)
 
 
 def test_any_node_settles_a_lease_until_its_holder_has_gone(database, processes):
-    holder, other = [Api(processes.broker(*API, "--store", database.url)) for _ in "ab"]
+    options = *API, "--store", database.url, "--lease", "3s", "--drain", "10ms"
+    holder, other = [Api(processes.broker(*options)) for _ in "ab"]
     succeed(other.broker, "pub", "stream:s", stdin=lines(0, 2))
     first, second = holder.take(**GROUP), holder.take(**GROUP)
     assert other.settle("extend", first).status == other.settle("ack", first).status == 200
