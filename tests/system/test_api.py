@@ -235,6 +235,15 @@ def test_events_from_the_end_can_resume_before_the_first_one(api):
     assert resumed.next_event()["data"]["payload"] == "meanwhile"
 
 
+def test_a_stream_that_was_just_used_stays_removed_until_it_is_used_again(api):
+    for _ in range(2):
+        assert api.publish("stream:s", b"x").json == {"offset": 0}
+        assert api.settle("ack", api.take("stream:s", group="g")).status == 200
+        succeed(api.broker, "rm", "stream:s", "--yes")
+        assert api.read("topic:t", wait="200ms").lines == []  # time in which to reconnect
+        assert b"stream:s" not in succeed(api.broker, "ls")
+
+
 def test_an_event_id_of_a_removed_stream_gives_a_gap_and_the_whole_new_one(api):
     succeed(api.broker, "pub", "stream:s", stdin=lines(0, 2))
     events = api.read("stream:s", EVENTS, limit=1)

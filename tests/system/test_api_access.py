@@ -13,7 +13,7 @@ from streams import figures, lines, objects, succeed
 
 def start(processes, config, *options, **more):
     (processes.folder / "b.ini").write_text(config)
-    return processes.broker(*API, "--config", "b.ini", *options, **more)
+    return processes.broker(*API, "--config", "b.ini", "--drain", "10ms", *options, **more)
 
 
 def reload(broker, config):
@@ -78,11 +78,34 @@ def test_a_reload_ends_what_a_revoked_token_has_open_and_nothing_else(processes)
     Api(broker).read("stream:s").assert_error(401, "unauthorized", "needs a token")
 
 
+def begin(api, name, **query):
+    """A request that has been admitted, and lacks one byte of its body."""
+    answer = api.send(name, None, {"Content-Length": "1", "Expect": "100-continue"}, **query)
+    assert answer.connection.sock.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+    return answer
+
+
+def test_a_token_that_is_revoked_while_a_body_comes_gets_nothing(processes):
+    ann = Api(start(processes, access("ann", "A", publish="stream:s", consume="stream:s")), "A")
+    ann.publish("stream:s", b"secret")
+    begun = [begin(ann, name, address="stream:s", **query) for name, query in [
+        ("read", {}), ("take", {"group": "g"}), ("latest", {"key": "k"}), ("publish", {})]]
+    reload(ann.broker, "")
+    for each in begun:
+        each.connection.send(b"x")
+        each.assert_error(403, "forbidden", "revoked")
+
+
 def test_a_first_token_shuts_out_those_who_have_none(processes):
     api = Api(start(processes, ""))
-    following = api.read("topic:t")
-    reload(api.broker, access("ann", "A"))
+    api.publish("stream:s", b"job")
+    api.take("stream:s", group="g", lease="1h")
+    following, publishing = api.read("topic:t"), begin(api, "publish", address="stream:s")
+    reload(api.broker, access("ann", "A", consume="stream:s"))
     assert "needs a token" in following.next_line()["message"]
+    assert Api(api.broker, "A").take("stream:s", group="g", wait="10s")["attempt"] == 1
+    publishing.connection.send(b"x")
+    publishing.assert_error(403, "forbidden", "needs a token")
 
 
 def test_a_broker_with_keys_or_only_ipc_demands_a_token(processes):
@@ -198,6 +221,20 @@ def test_slow_and_idle_clients_hold_little_memory_and_no_thread(processes):
     assert stalled[0].body.count(b"\n") == 50_000
     for each in idle + stalled + waiting:
         each.close()
+
+
+def test_jobs_that_outlive_their_requests_hold_bounded_memory(processes):
+    api = Api(processes.broker(*API))
+    jobs = []
+    for n in range(9):
+        api.ask("call", address=f"queue:{n}").assert_error(502, "failed")  # the queue is open
+        jobs.append(api.send("publish", bytes(15 << 20), address=f"queue:{n}", timeout="1ms",
+                             expires="1h"))
+    assert {each.status for each in jobs} == {504}
+    api.publish("queue:more", timeout="1ms").assert_error(503, "unavailable", "too large in all")
+    assert api.publish("stream:s").status == 200
+    succeed(api.broker, "sub", "queue:0", "--count", 1)
+    wait_until(lambda: api.publish("queue:more", timeout="1ms").status == 502, "room for a job")
 
 
 def test_unfinished_uploads_hold_bounded_memory_and_shut_out_no_small_request(processes):

@@ -26,7 +26,7 @@ static bsk_err read_pem(const char *path, bsk_buffer *out) {
         out->size += (size_t)got;
     bsk_err err = got < 0 ? fail_errno("cannot read %s", path) : BSK_OK;
     if (fd >= 0) close(fd);
-    if (err) return err;
+    if (got < 0) return err;
     text[out->size] = '\0';
     if (strstr((const char *)text, "-----BEGIN ")) return BSK_OK;
     return bsk_fail(BSK_EINVAL, "%s is not in PEM form", path);
@@ -80,7 +80,8 @@ bsk_err api_open(const api_settings *given, api_server **out) {
                          .listener = -1,
                          .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                          .hang_up_fd = epoll_create1(EPOLL_CLOEXEC),
-                         .lock = PTHREAD_MUTEX_INITIALIZER};
+                         .lock = PTHREAD_MUTEX_INITIALIZER,
+                         .phase_changed = PTHREAD_COND_INITIALIZER};
     bsk_err err = self->wake_fd < 0 || self->hang_up_fd < 0 ? fail_errno("cannot serve the API")
                                                             : take_port(self);
     if (!err) err = read_certificate(given, &self->cert, &self->key);
@@ -122,8 +123,13 @@ void api_tokens_changed(api_server *self) {
     tell_loop(self, API_SERVING, true);
 }
 
+/* It waits, or a reader could hear of its channel's end, as a gap, before it is told the cause. */
 void api_drain(api_server *self) {
+    if (!self || !self->has_thread) return;
     tell_loop(self, API_DRAINING, false);
+    pthread_mutex_lock(&self->lock);
+    while (self->phase == API_SERVING) pthread_cond_wait(&self->phase_changed, &self->lock);
+    pthread_mutex_unlock(&self->lock);
 }
 
 void api_close(api_server *self) {

@@ -26,8 +26,7 @@ bsk_err consumer_query_read(consumer_query *self, api_request *request, const op
     if (self->from && self->kind != BSK_STREAM)
         return bsk_fail(BSK_EINVAL, "from is for streams, and %s is not one", self->address);
     if (self->from) err = parse_start("from", self->from, options);
-    if (err) return err;
-    return tokens_check_consume(request->server->broker.tokens, &request->caller, self->address);
+    return err ? err : api_check_consume(request->server, &request->caller, self->address);
 }
 
 void consumer_query_free(consumer_query *self) {

@@ -66,20 +66,20 @@ static bsk_err begin(api_request *request) {
     bsk_err err = api_read_query(request, (option_group[]){{NULL, table}, {0}});
     if (!err && !self->key) err = bsk_fail(BSK_EINVAL, "the query needs `key`");
     if (!err) err = bsk_address_check(self->address, false, NULL);
-    if (err) return err;
-    return tokens_check_consume(request->server->broker.tokens, &request->caller, self->address);
+    return err ? err : api_check_consume(request->server, &request->caller, self->address);
 }
 
 static bsk_err run(api_request *request) {
     getting *self = api_state(request);
     api_server *server = request->server;
+    bsk_err err = api_check_consume(server, &request->caller, self->address);
+    if (err) return err;
     lookup *job = malloc(sizeof *job + strlen(self->address) + strlen(self->key) + 2);
     if (!job) return bsk_no_memory();
     *job = (lookup){{.run = on_looked_up}, server, self, .deadline_ms = server->now_ms + OPEN_MS};
     char *key = stpcpy(job->address, self->address) + 1;
     job->key = (bsk_bytes){key, (size_t)(stpcpy(key, self->key) - key)};
-    bsk_err err =
-        api_spawn(server, BSK_STATE(api_latest_getter, &(latest_getter_state){job}), true);
+    err = api_spawn(server, BSK_STATE(api_latest_getter, &(latest_getter_state){job}), true);
     if (err) {
         free(job);
         return err;

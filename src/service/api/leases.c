@@ -91,12 +91,13 @@ static void on_timer(api_timer *timer) {
     close_worker(BSK_CONTAINER(timer, lease_worker, timer));
 }
 
-/* A worker that reconnected might make a group anew that an operator has just removed. */
+/* A worker that reconnected would make a stream anew that an operator has just removed. */
 static void become_idle(lease_worker *self) {
     if (!self->subscribed || self->server->phase != API_SERVING) {
         close_worker(self);
         return;
     }
+    bsk_consumer_set_reconnect(self->consumer, false);
     bsk_list_insert(&self->pool->idle, NULL, &self->idle);
     api_timer_set(self->server, &self->timer, IDLE_MS);
 }
@@ -227,6 +228,7 @@ static bsk_err find_worker(api_server *server, const lease_taker *taker, lease_w
         *out = BSK_OWNER(pool->idle.first, lease_worker, idle);
         bsk_list_remove(&pool->idle, &(*out)->idle);
         api_timer_set(server, &(*out)->timer, BSK_FOREVER);
+        bsk_consumer_set_reconnect((*out)->consumer, true);
         bsk_consumer_end_drain((*out)->consumer);
     } else if (!err) {
         err = open_worker(server, pool, bsk_buffer_bytes(&key), taker, out);
@@ -245,7 +247,7 @@ bsk_err lease_take(lease_taker *taker) {
     lease_worker *self = NULL;
     bsk_err err = random_hex(LEASE_SECRET_BYTES, token + length);
     if (!err) err = find_worker(server, taker, &self);
-    if (err) return err;
+    if (!self) return err;
     memcpy(self->token, token, sizeof token);
     self->caller = request->caller;
     self->lease_ms = taker->lease_ms;
@@ -317,9 +319,7 @@ void lease_settler_leave(lease_settler *settler) {
 
 void leases_end_revoked(api_server *server) {
     BSK_FOR_EACH (lease_worker, each, &server->workers, listed) {
-        if (!each->job ||
-            !tokens_check_consume(server->broker.tokens, &each->caller, each->pool->key))
-            continue;
+        if (!each->job || !api_check_consume(server, &each->caller, each->pool->key)) continue;
         give_back(each);
         become_idle(each);
     }

@@ -53,19 +53,17 @@ bsk_err api_spawn(api_server *self, bsk_state state, bool blocking) {
 }
 
 static void end_what_is_revoked(api_server *self) {
-    bool needs_token = tokens_in_use(self->broker.tokens);
-    BSK_FOR_EACH (api_request, request, &self->requests, item) {
-        if (!request->consumes) continue;
-        if (needs_token && !*request->caller.name)
-            api_give_up(request, bsk_fail(BSK_EDENIED, "this broker now needs a token"));
-        else if (tokens_check_consume(self->broker.tokens, &request->caller, request->consumes))
+    BSK_FOR_EACH (api_request, request, &self->requests, item)
+        if (request->consumes && api_check_consume(self, &request->caller, request->consumes))
             api_give_up(request, BSK_EDENIED);
-    }
     leases_end_revoked(self);
 }
 
 static void enter_phase(api_server *self, api_phase phase) {
+    pthread_mutex_lock(&self->lock);
     self->phase = phase;
+    pthread_cond_signal(&self->phase_changed);
+    pthread_mutex_unlock(&self->lock);
     BSK_FOR_EACH (api_request, request, &self->requests, item)
         if (phase == API_CLOSING || request->consumes)
             api_give_up(request, bsk_fail(BSK_ECLOSED, API_STOPPING));

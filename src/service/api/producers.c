@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-enum { IDLE_MS = 30000, MOST_IDLE = 1024 };
+enum { IDLE_MS = 30000, MOST_IDLE = 1024, BYTES_BESIDE_MESSAGE = 64 };
 
 struct shared_producer {
     bsk_entry entry;
@@ -15,7 +15,7 @@ struct shared_producer {
     bsk_producer *producer;
     bsk_list users;
     producer_user *turn; /* the first that has more to publish, or NULL */
-    uint64_t published, settled;
+    uint64_t published;
     bool connected;
     char key[]; /* the sender, a NUL and the address */
 };
@@ -28,7 +28,40 @@ static void end_idleness(shared_producer *self) {
     api_timer_set(server, &self->idle_timer, BSK_FOREVER);
 }
 
+static void release_bytes(producer_user *user) {
+    user->shared->server->unsettled_bytes -= user->bytes;
+    user->bytes = 0;
+}
+
+static void remove_user(producer_user *user) {
+    release_bytes(user);
+    bsk_list_remove(&user->shared->users, &user->item);
+    user->shared = NULL;
+}
+
+/* An orphan takes the place of a user who has left, until that one's messages are settled. */
+static void free_orphan(producer_user *orphan) {
+    remove_user(orphan);
+    free(orphan);
+}
+
+static void on_orphan_settled(producer_user *orphan, const bsk_outcome *outcome, uint64_t index,
+                              uint64_t count) {
+    (void)outcome, (void)index, (void)count;
+    if (!orphan->unsettled) free_orphan(orphan);
+}
+
+static void add_orphan(producer_user *leaving) {
+    producer_user *orphan = malloc(sizeof *orphan);
+    if (!orphan) return;
+    *orphan = *leaving;
+    orphan->settled = on_orphan_settled; /* its turn to send is over */
+    leaving->bytes = 0;
+    bsk_list_insert(&leaving->shared->users, &leaving->item, &orphan->item);
+}
+
 static void close_producer(shared_producer *self) {
+    BSK_FOR_EACH (producer_user, orphan, &self->users, item) free_orphan(orphan);
     end_idleness(self);
     bsk_table_remove(&self->server->producers, NULL, &self->entry);
     bsk_producer_abandon(self->producer);
@@ -39,13 +72,13 @@ static void on_idle_timer(api_timer *timer) {
     close_producer(BSK_CONTAINER(timer, shared_producer, idle_timer));
 }
 
-/* It stays open for the messages of users who have left, since closing would withdraw jobs. Only
- * timers close idle producers, so that none goes away under its own callbacks. */
+/* It stays open for orphans, since closing would withdraw their jobs. Only timers close idle
+ * producers, so that none goes away under its own callbacks. One that reconnected would make a
+ * stream anew that an operator has just removed. */
 static void note_if_idle(shared_producer *self) {
     api_server *server = self->server;
-    if (self->users.first || self->settled < self->published ||
-        bsk_list_has(&server->idle_producers, &self->idle))
-        return;
+    if (self->users.first || bsk_list_has(&server->idle_producers, &self->idle)) return;
+    bsk_producer_set_reconnect(self->producer, false);
     bsk_list_append(&server->idle_producers, &self->idle);
     api_timer_set(server, &self->idle_timer, IDLE_MS);
     if (++server->idle_producer_count <= MOST_IDLE) return;
@@ -71,12 +104,14 @@ static void send_in_turn(shared_producer *self) {
 
 static void hand_out(shared_producer *self, const bsk_outcome *outcome) {
     uint64_t end = outcome->first + outcome->count;
-    self->settled += outcome->count;
     BSK_FOR_EACH (producer_user, user, &self->users, item) {
         if (user->count && user->first >= end) break;
         uint64_t from = BSK_MAX(user->first, outcome->first);
         uint64_t to = BSK_MIN(user->first + user->count, end);
-        if (from < to) user->settled(user, outcome, from - user->first, to - from);
+        if (from >= to) continue;
+        user->unsettled -= to - from;
+        if (!user->unsettled) release_bytes(user);
+        user->settled(user, outcome, from - user->first, to - from);
     }
 }
 
@@ -91,7 +126,8 @@ static void on_event(api_watcher *watcher, const bsk_bus_event *event) {
     take_outcomes(self);
     if (event->kind == BSK_BUS_REFUSED) {
         BSK_FOR_EACH (producer_user, user, &self->users, item)
-            user->refused(user, bsk_fail(event->code, "%s: %s", event->address, event->reason));
+            if (user->settled != on_orphan_settled)
+                user->refused(user, bsk_fail(event->code, "%s: %s", event->address, event->reason));
         close_producer(self);
         return;
     }
@@ -124,6 +160,7 @@ bsk_err producer_join(api_server *server, const char *sender, const char *addres
     shared_producer *self = BSK_TABLE_FIND(&server->producers, key, shared_producer);
     bsk_err err = self ? BSK_OK : open_producer(server, key, &self);
     if (err) return err;
+    if (!self->users.first) bsk_producer_set_reconnect(self->producer, true);
     end_idleness(self);
     user->shared = self;
     bsk_list_append(&self->users, &user->item);
@@ -137,9 +174,17 @@ void producer_leave(producer_user *user) {
     shared_producer *self = user->shared;
     if (!self) return;
     if (self->turn == user) self->turn = user_at(user->item.next);
-    bsk_list_remove(&self->users, &user->item);
-    user->shared = NULL;
+    if (user->unsettled) add_orphan(user);
+    remove_user(user);
     note_if_idle(self);
+}
+
+static size_t size_of(bsk_bytes payload, const bsk_publish_options *options) {
+    size_t size =
+        BYTES_BESIDE_MESSAGE + payload.size + options->key.size + bsk_text(options->type).size;
+    for (size_t i = 0; i < options->header_count; i++)
+        size += options->headers[i].name.size + options->headers[i].value.size;
+    return size;
 }
 
 bsk_err producer_publish(producer_user *user, bsk_bytes payload,
@@ -149,6 +194,10 @@ bsk_err producer_publish(producer_user *user, bsk_bytes payload,
     if (err) return err;
     if (!user->count++) user->first = self->published;
     self->published++;
+    user->unsettled++;
+    size_t size = size_of(payload, options);
+    user->bytes += size;
+    self->server->unsettled_bytes += size;
     return BSK_OK;
 }
 

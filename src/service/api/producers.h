@@ -12,6 +12,8 @@ typedef struct producer_user {
     bsk_item item;
     shared_producer *shared;
     uint64_t first, count; /* of its numbers */
+    uint64_t unsettled;
+    size_t bytes; /* its part of the server's unsettled_bytes */
     /* Publishes through producer_publish. False if that gave BSK_EFULL: it is called again when
      * there is room. It may leave. */
     bool (*send)(struct producer_user *user);

@@ -11,6 +11,8 @@
 #include <strings.h>
 
 enum { DEFAULT_TIMEOUT_MS = 30000, MOST_LINES = 100000 };
+/* A queue's job waits in its producer, and so in this process. */
+enum { MOST_UNSETTLED_BYTES = 128 << 20 };
 /* A request waits this much past its timeout, so that a queue can say that nobody took the job. */
 enum { QUEUE_MARGIN_MS = 250 };
 
@@ -29,7 +31,6 @@ typedef struct {
     uint32_t *result_of; /* each published message's index in the results */
     body_cursor next;
     size_t made; /* messages before `next` */
-    uint64_t settled;
     bool sent_all;
 } publishing;
 
@@ -87,8 +88,7 @@ static bsk_err begin(api_request *request) {
     if (given->id && kind != BSK_STREAM)
         return bsk_fail(BSK_EINVAL, "only a stream can honour Idempotency-Key, and %s is not one",
                         given->address);
-    err = tokens_check_publish(request->server->broker.tokens, &request->caller, given->address,
-                               (bsk_bytes){0});
+    err = api_check_publish(request->server, &request->caller, given->address, (bsk_bytes){0});
     return err ? err : message_maker_begin(&self->maker, given);
 }
 
@@ -118,8 +118,8 @@ static bsk_err count_messages(api_request *request, publishing *self, size_t *co
     for (*count = 0; !(err = make_next(self, &cursor, &made)); ++*count) {
         if (*count == MOST_LINES)
             return bsk_fail(BSK_ETOOBIG, "a request has at most %d messages", MOST_LINES);
-        err = tokens_check_publish(request->server->broker.tokens, &request->caller,
-                                   self->defaults.address, made.options.key);
+        err = api_check_publish(request->server, &request->caller, self->defaults.address,
+                                made.options.key);
         if (err) return err;
     }
     self->maker.has_used_schedule = false;
@@ -164,7 +164,7 @@ static bool send_rest(producer_user *user) {
     }
     self->sent_all = true;
     api_free_body(api_request_of(self));
-    if (self->settled == user->count) finish(self);
+    if (!user->unsettled) finish(self);
     return true;
 }
 
@@ -179,8 +179,7 @@ static void on_settled(producer_user *user, const bsk_outcome *outcome, uint64_t
     }
     for (uint64_t i = index; i < index + count; i++)
         results_note(&self->results, self->result_of[i], outcome, user->first + i);
-    self->settled += count;
-    if (self->sent_all && self->settled == user->count) finish(self);
+    if (self->sent_all && !user->unsettled) finish(self);
 }
 
 static void on_refused(producer_user *user, bsk_err why) {
@@ -191,6 +190,8 @@ static void on_refused(producer_user *user, bsk_err why) {
 
 static bsk_err run(api_request *request) {
     publishing *self = api_state(request);
+    if (self->maker.kind == BSK_QUEUE && request->server->unsettled_bytes > MOST_UNSETTLED_BYTES)
+        return bsk_fail(BSK_EFULL, "the jobs that wait for workers are too large in all");
     size_t count;
     bsk_err err = count_messages(request, self, &count);
     if (err) return err;
@@ -212,7 +213,7 @@ static void give_up(api_request *request, bsk_err why) {
     publishing *self = api_state(request);
     if (why == BSK_ETIMEOUT)
         bsk_fail(why, "%s: %s within the timeout", self->defaults.address,
-                 self->settled < self->user.count ? "no outcome" : "the channel did not take it");
+                 self->user.unsettled ? "no outcome" : "the channel did not take it");
     on_refused(&self->user, why);
 }
 

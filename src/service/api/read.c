@@ -2,6 +2,7 @@
  * their text has gone to the connection, so the consumer's window bounds what a slow client costs.
  */
 #include "base/options.h"
+#include "base/text.h"
 #include "consumer_query.h"
 #include "program/document.h"
 #include "program/message_json.h"
@@ -10,6 +11,7 @@
 #include <inttypes.h>
 #include <microhttpd.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 enum { WINDOW_BYTES = 64 << 10, BLOCK_BYTES = 16 << 10, MOST_UNSENT_NOTICES = 1024 };
 enum { KEEP_ALIVE_MS = 15000 }; /* proxies cut a response that is silent for long */
@@ -29,11 +31,14 @@ typedef struct {
 } reading;
 
 static bsk_err parse_event_id(const char *id, bsk_consumer_options *out) {
-    int length = 0;
-    if (strspn(id, "0123456789abcdef-") == strlen(id) && strlen(id) <= 16 + 1 + 19)
-        sscanf(id, "%16" SCNx64 "-%" SCNu64 "%n", &out->from_identity, &out->from_offset, &length);
+    enum { IDENTITY_DIGITS = 16 };
+    int64_t offset = -1;
+    if (strspn(id, "0123456789abcdef") == IDENTITY_DIGITS && id[IDENTITY_DIGITS] == '-' &&
+        bsk_read_integer(bsk_text(id + IDENTITY_DIGITS + 1), &offset))
+        out->from_identity = strtoull(id, NULL, 16);
     out->from = BSK_FROM_OFFSET;
-    if (length && !id[length] && out->from_identity && out->from_offset <= INT64_MAX) return BSK_OK;
+    out->from_offset = (uint64_t)offset;
+    if (out->from_identity && offset >= 0) return BSK_OK;
     return bsk_fail(BSK_EINVAL, "Last-Event-ID is not an id that this API gave");
 }
 

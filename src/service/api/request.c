@@ -58,6 +58,23 @@ bsk_err api_read_query(api_request *request, const option_group *groups) {
     return bsk_fail(BSK_EINVAL, "the query needs `%s`", first->name);
 }
 
+static bsk_err check_has_token(const api_server *server, const http_caller *caller) {
+    if (*caller->name || !tokens_in_use(server->broker.tokens)) return BSK_OK;
+    return bsk_fail(BSK_EDENIED, "this broker now needs a token");
+}
+
+bsk_err api_check_publish(const api_server *server, const http_caller *caller, const char *address,
+                          bsk_bytes key) {
+    bsk_err err = check_has_token(server, caller);
+    return err ? err : tokens_check_publish(server->broker.tokens, caller, address, key);
+}
+
+bsk_err api_check_consume(const api_server *server, const http_caller *caller,
+                          const char *address) {
+    bsk_err err = check_has_token(server, caller);
+    return err ? err : tokens_check_consume(server->broker.tokens, caller, address);
+}
+
 static int socket_of(const api_request *request) {
     return MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CONNECTION_FD)
         ->connect_fd;
@@ -65,6 +82,8 @@ static int socket_of(const api_request *request) {
 
 /* libmicrohttpd does not watch a suspended connection. */
 bsk_err api_wait_for_messages(api_request *request, const char *address) {
+    bsk_err err = api_check_consume(request->server, &request->caller, address);
+    if (err) return err;
     struct epoll_event hang_up = {.events = EPOLLRDHUP, .data.ptr = request};
     if (epoll_ctl(request->server->hang_up_fd, EPOLL_CTL_ADD, socket_of(request), &hang_up))
         return fail_errno("cannot watch the connection");

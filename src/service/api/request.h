@@ -60,12 +60,18 @@ static inline api_request *api_request_of(void *state) {
 }
 
 /* Stores the query's parameters, each of which must be in one of the groups' tables. The first row
- * is a text that must be given. The texts are
- * valid until the request ends. The route frees its lists, whatever the result. */
+ * is a text that must be given. The texts are valid until the request ends. The route frees its
+ * lists, whatever the result. */
 bsk_err api_read_query(api_request *request, const option_group *groups);
 
-/* Has give_up called if the client leaves, the caller loses its right to consume the address, or
- * the API drains. The address must outlive the request. */
+/* BSK_EDENIED unless the caller has the right at this moment. The tokens may be reloaded while a
+ * body comes, so a route's `run` must check too. */
+bsk_err api_check_publish(const api_server *server, const http_caller *caller, const char *address,
+                          bsk_bytes key);
+bsk_err api_check_consume(const api_server *server, const http_caller *caller, const char *address);
+
+/* Checks the caller's right to consume the address. Then has give_up called if the client leaves,
+ * the caller loses that right, or the API drains. The address must outlive the request. */
 bsk_err api_wait_for_messages(api_request *request, const char *address);
 void api_stop_waiting_for_messages(api_request *request);
 

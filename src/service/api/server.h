@@ -48,14 +48,16 @@ struct api_server {
     bsk_heap timers;
     api_phase phase;
 
-    pthread_mutex_t lock; /* any thread: guards the next three */
+    pthread_mutex_t lock; /* any thread: guards the next three, and changes of `phase` */
     bsk_list tasks;
     api_phase wanted_phase;
     bool tokens_changed;
+    pthread_cond_t phase_changed;
 
     bsk_list requests;
     size_t body_bytes; /* that those hold */
     bsk_table producers;
+    size_t unsettled_bytes; /* that those hold */
     bsk_list idle_producers;
     size_t idle_producer_count;
     bsk_table worker_pools, leases;
