@@ -76,13 +76,21 @@ if(BUSKER_SANITIZE) # These test the build itself, and give a sanitizer nothing 
   list(FILTER scripts EXCLUDE REGEX "test_console_browser") # test_console.py has its requests.
   list(FILTER scripts EXCLUDE REGEX "^python/") # Python cannot load a sanitized library.
 endif()
+# These run as part of system/console_browser, so that Chromium starts only once.
+file(GLOB more_in_browser ${here}/system/test_console_browser_*.py)
+list(FILTER scripts EXCLUDE REGEX "test_console_browser_")
 foreach(script IN LISTS scripts)
   string(REGEX REPLACE "test_(.*)\\.py$" "\\1" name ${script})
-  busker_test(${name} ${BUSKER_PYTHON} -m pytest -q -ra -p no:cacheprovider ${here}/${script})
+  set(files ${here}/${script})
+  if(name STREQUAL "system/console_browser")
+    list(APPEND files ${more_in_browser})
+  endif()
+  busker_test(${name} ${BUSKER_PYTHON} -m pytest -q -ra -p no:cacheprovider ${files})
 endforeach()
 
 # The longest start first, so that none is left running alone at the end.
-foreach(name system/install fault/cluster_faults bench/workloads system/cluster system/cli_faults)
+foreach(name system/install fault/cluster_faults bench/workloads system/cluster system/cli_faults
+             system/console_browser)
   if(TEST ${name})
     set_tests_properties(${name} PROPERTIES COST 100)
   endif()

@@ -67,7 +67,7 @@ class Page:
         return [each for each in self.driver.get_log("browser") if each["source"] != "network"]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def driver(tmp_path_factory):
     folder = tmp_path_factory.mktemp("browser")
     processes = Processes(folder, folder)
