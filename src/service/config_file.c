@@ -77,6 +77,9 @@ static bsk_err parse_line(parser *self, char *text) {
     bool is_heading = *text == '[';
     *mark = '\0';
     if (is_heading) {
+        const char *rest = trim(mark + 1);
+        if (*rest && *rest != '#' && *rest != ';')
+            return bsk_fail(BSK_EINVAL, "a heading needs a line of its own");
         self->section_line = self->line;
         if (snprintf(self->section, sizeof self->section, "%s", text + 1) <= SECTION_BYTES)
             return BSK_OK;

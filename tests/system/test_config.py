@@ -115,6 +115,7 @@ SECTION = "key = hub.key\n[access a]\nkey = sensors.key\n"
     ("data = a\ndata = b", 2, "at line 1 already"),
     ("data =", 1, "no value"),
     ("data = here ; the store", 1, "a line of its own"),
+    ("[access a] key = sensors.key", 1, "a heading needs a line of its own"),
     ('data = "here"', 1, "no quotes"),
     ("workers = 1\ninsecure\nlisen = x", 2, "KEY = VALUE"),
     ("data = " + "d" * 20000 + " = x", 1, "longer than"),
