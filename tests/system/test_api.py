@@ -164,6 +164,8 @@ def test_mistakes_are_named(api):
         ("publish", {}, {"address": "stream:s", "header": "a"}, "NAME=VALUE"),
         ("publish", {}, {"address": "topic:t", "delay": "1s"}, "for streams"),
         ("publish", {"Idempotency-Key": "k"}, {"address": "queue:q"}, "Idempotency-Key"),
+        ("publish", {"Content-Encoding": "gzip"}, {"address": "stream:s"}, "Content-Encoding"),
+        ("publish", {"Transfer-Encoding": "gzip"}, {"address": "stream:s"}, "Transfer-Encoding"),
         ("call", {}, {"address": "stream:s"}, "only a queue"),
         ("read", {}, {"address": "queue:q"}, "/v1/take"),
         ("read", {}, {"address": "stream:s", "from": "yesterday"}, "yesterday"),

@@ -149,6 +149,16 @@ def test_a_job_that_could_not_be_sent_spends_no_attempt(api):
     assert api.take(**GROUP)["attempt"] == 1
 
 
+def test_takes_that_were_waiting_cannot_pass_the_bound_on_leased_payloads(processes):
+    api = Api(processes.broker(*API, "--max-payload", "1MiB", "--drain", 0))
+    takes = [api.send("take", wait="forever", **GROUP) for _ in range(17)]
+    await_consumers(api.broker, "stream:s", 17)
+    succeed(api.broker, "pub", "stream:s", stdin=lines(0, 17, width=1 << 20))
+    assert sorted(take.status for take in takes) == [200] * 16 + [503]
+    assert api.settle("ack", next(take.json for take in takes if take.status == 200)).status == 200
+    assert api.take(**GROUP)["attempt"] == 1
+
+
 def test_a_seek_ends_the_leases(api):
     succeed(api.broker, "pub", "stream:s", stdin=lines(0, 2))
     job = api.take(**GROUP)

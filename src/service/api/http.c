@@ -7,6 +7,7 @@
 #include <microhttpd.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <sys/resource.h>
 
 enum { MOST_CONNECTIONS = 16384, IDLE_SECONDS = 60, UPLOAD_MS = 300000 };
@@ -59,6 +60,13 @@ static bsk_err check_size(const api_request *request, uint64_t size) {
     return bsk_fail(BSK_ETOOBIG, "the body is past the limit of %s", print_size(most).text);
 }
 
+/* A compressed body would be stored as it is, and its readers could not tell. */
+static bsk_err check_encoding(const api_request *request, const char *header, const char *plain) {
+    const char *encoding = http_header(request->connection, header);
+    if (!encoding || strcasecmp(encoding, plain) == 0) return BSK_OK;
+    return bsk_fail(BSK_EINVAL, "the only %s that the API takes is %s", header, plain);
+}
+
 static bsk_err check_serving(const api_request *request) {
     api_phase phase = request->server->phase;
     bool serves =
@@ -80,6 +88,7 @@ static void begin(api_request *request, const api_route *route, const char *meth
         request->route = route;
         bsk_err err = route->begin(request);
         if (!err) err = check_size(request, body_size);
+        if (!err) err = check_encoding(request, "Content-Encoding", "identity");
         if (!err) err = check_serving(request);
         if (err) api_fail(request, err);
     }
@@ -139,6 +148,10 @@ static enum MHD_Result on_headers(api_server *server, struct MHD_Connection *fro
     bsk_list_append(&server->requests, &request->item);
     const char *length = http_header(from, "Content-Length");
     uint64_t size = length ? strtoull(length, NULL, 10) : 0;
+    if (check_encoding(request, "Transfer-Encoding", "chunked")) { /* its end cannot be found */
+        api_fail(request, BSK_EINVAL);
+        return send_answer(request);
+    }
     begin(request, route, method, size);
     bool answers_now =
         request->status && (size > DROPPED_BODY_BYTES || http_header(from, "Expect"));

@@ -4,13 +4,15 @@
 #include "base/text.h"
 #include "program/message_json.h"
 #include "program/token.h"
+#include "program/units.h"
 
 #include <inttypes.h>
 #include <microhttpd.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { IDLE_MS = 5000, MOST_WORKERS = 16384, MOST_LEASED_BYTES = 256 << 20 };
+enum { IDLE_MS = 5000, MOST_WORKERS = 16384 };
+enum { MOST_LEASED_PAYLOADS = 16 }; /* of the largest size; more of smaller ones */
 /* A job that is there already takes a moment to come, perhaps from disk. */
 enum { SHORTEST_WAIT_MS = 250 };
 
@@ -116,6 +118,12 @@ static void await_confirmation(lease_worker *self) {
 
 /* Taking. */
 
+static bsk_err check_room(const api_server *server) {
+    if (server->leased_bytes / MOST_LEASED_PAYLOADS < BSK_MAX(server->broker.max_payload, MIB))
+        return BSK_OK;
+    return bsk_fail(BSK_EFULL, "the jobs under lease are too large in all; settle some");
+}
+
 static json_t *describe_job(const lease_worker *self) {
     json_t *object = message_to_json(self->job);
     if (!json_object_set_new(object, "token", json_string(self->token))) return object;
@@ -160,6 +168,10 @@ static void on_event(api_watcher *watcher, const bsk_bus_event *event) {
     if (event->kind != BSK_BUS_READY) self->subscribed = event->kind == BSK_BUS_CONNECTED;
     /* An HTTP worker has nowhere to hear of these, and a lease that they end gives 410. */
     while (!bsk_next_error(self->consumer, 0, &(const bsk_channel_error *){0})) continue;
+    if (waits && check_room(self->server)) { /* other takes have filled it since this began */
+        api_give_up(api_request_of(self->taker), BSK_EFULL);
+        return;
+    }
     bsk_delivery *job;
     bsk_next(self->consumer, 0, &job); /* only one that waits is sent any */
     if (job && waits) lease_out(self, job);
@@ -240,8 +252,7 @@ static bsk_err find_worker(api_server *server, const lease_taker *taker, lease_w
 bsk_err lease_take(lease_taker *taker) {
     api_request *request = api_request_of(taker);
     api_server *server = request->server;
-    if (server->leased_bytes > MOST_LEASED_BYTES)
-        return bsk_fail(BSK_EFULL, "the jobs under lease are too large in all; settle some");
+    if (check_room(server)) return BSK_EFULL;
     char token[LEASE_TOKEN_LENGTH + 1] = "";
     int length = snprintf(token, sizeof token, "%016" PRIx64 ".", bsk_this_node(server->broker.rt));
     lease_worker *self = NULL;
