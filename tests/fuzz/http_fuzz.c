@@ -8,6 +8,7 @@
 #include "support/memory_store.h"
 
 #include <busker/stream.h>
+#include <errno.h>
 #include <jansson.h>
 #include <poll.h>
 #include <stdio.h>
@@ -42,6 +43,13 @@ static char *text_of(const client *self, char *request) {
     return copy;
 }
 
+/* libFuzzer's alarm interrupts the wait now and then. */
+static bool is_readable(struct pollfd *peer, int timeout_ms) {
+    int ready;
+    while ((ready = poll(peer, 1, timeout_ms)) < 0 && errno == EINTR) continue;
+    return ready == 1;
+}
+
 /* NULL unless the answer came whole. The reset leaves no port waiting to be used again. */
 static char *exchange(const client *self, const char *text, int timeout_ms) {
     struct pollfd peer = {.fd = socket(AF_INET, SOCK_STREAM, 0), .events = POLLIN};
@@ -51,7 +59,7 @@ static char *exchange(const client *self, const char *text, int timeout_ms) {
     char *answer = scratch(ANSWER_BYTES + 1);
     size_t size = 0;
     ssize_t got = 1;
-    while (size < ANSWER_BYTES && poll(&peer, 1, timeout_ms) == 1 &&
+    while (size < ANSWER_BYTES && is_readable(&peer, timeout_ms) &&
            (got = recv(peer.fd, answer + size, ANSWER_BYTES - size, 0)) > 0)
         size += (size_t)got;
     close(peer.fd);
