@@ -46,9 +46,10 @@ static void sleep_ms(int64_t ms) {
     nanosleep(&(struct timespec){ms / 1000, ms % 1000 * 1000000}, NULL);
 }
 
-/* One of the longest jobs is running for most of the time. */
+/* One of the longest jobs is running for most of the time. Their period is odd, so that they fall
+ * on every key in turn: one key alone could not keep up. */
 static int64_t duration_ms(uint64_t number) {
-    if (number % (uint64_t)(longest_ms / gap_ms + 1) == 0) return longest_ms;
+    if (number % ((uint64_t)(longest_ms / gap_ms + 1) | 1) == 0) return longest_ms;
     return number % 13 == 0 ? 200 : number % 3 == 0 ? 20 : 0;
 }
 
