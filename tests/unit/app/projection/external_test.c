@@ -9,6 +9,7 @@ enum { CALLS_MAX = 64 };
 typedef struct {
     bsk_storage base;
     atomic_int refused_value, count;
+    atomic_int first_projected; /* how often the projector has had the first event */
     struct {
         int value;
         char stable_key[80];
@@ -38,6 +39,7 @@ static bsk_err look_up(const bsk_storage *self, bsk_bytes key, bsk_buf **value) 
 /* Two intents for each event: its amount, and ten more. */
 static bsk_err send_out(void *user, const bsk_event *event, bsk_storages *state, bsk_intents *to) {
     (void)user;
+    the_outside->first_projected += cents_of(event) == 1;
     bsk_bytes echo;
     bsk_get(state, "outside", event->key, &echo);
     for (int more = 0; more <= 10; more += 10)
@@ -99,11 +101,12 @@ static void a_lost_commit_repeats_them_under_the_same_keys_and_a_rebuild_does_no
     memory_store_fail(bank->store, STORE_DOUBT_LOST, 0, 1);
     await_rows(bank, "sums", "ada=3");
     assert_int_equal(the_outside->count, 8);
+    the_outside->first_projected = 0;
     for (int rebuilds = 0; rebuilds < 2; rebuilds++) /* the second interrupts the first */
         assert_ok(bsk_projection_rebuild(bank->app, "p", PATIENCE_MS));
-    assert_true(status_of(bank, "p", 0).rebuilding);
     deposit(bank, "ada", 3);
     await_rows(bank, "sums", "ada=6");
+    assert_true(the_outside->first_projected > 0);
     assert_int_equal(the_outside->count, 10);
     expect_carried_out("1 11 2 12 3 13");
 }
