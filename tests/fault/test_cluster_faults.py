@@ -74,14 +74,16 @@ def test_an_owner_that_freezes_on_its_locks_is_thrown_out(database, processes):
         owner, other = cluster.nodes
         stream = owner.own_stream()
         # The stream stays loaded, so fence its owner: then its next write makes it claim again.
-        database.sql("""
+        # Only that claim is held, since Spaces' partitions may still be moving to the newer node.
+        database.sql(f"""
             update busker.leases set epoch = default;
             create table public.gate as select;
             create function hold() returns trigger language plpgsql as $$ begin
                 while exists (select from public.gate) loop perform pg_sleep(0.01); end loop;
                 return new;
             end $$;
-            create trigger hold after update on busker.leases for each row execute function hold()
+            create trigger hold after update on busker.leases for each row
+                when (new.lease = '{stream}') execute function hold()
             """)
         producer = other.start("pub", stream, "m")  # the owner's claim begins, and is held
         sessions = "select pid from pg_stat_activity where datname = current_database() and "
