@@ -105,7 +105,7 @@ struct bsk_actor {
     bsk_runtime *rt;
     uint32_t index;
     uint32_t cycle;
-    uint16_t traits;
+    _Atomic uint16_t traits; /* only BSK_TRAIT_INLINE is set after the spawn; it orders nothing */
     bsk_spin lock;
     _Atomic uint8_t signals;
     uint8_t phase : 3;

@@ -205,7 +205,8 @@ bsk_err bsk_spawn_held(bsk_ctx *ctx, const bsk_spawn_args *args, bsk_actor **out
     bsk_actor *actor = bsk_slot_take(ctx);
     if (!actor) return bsk_no_memory();
     prepare(actor, args, &options);
-    actor->traits = (uint16_t)traits_of(args, &options, &supervision);
+    atomic_store_explicit(&actor->traits, (uint16_t)traits_of(args, &options, &supervision),
+                          memory_order_relaxed);
     if (options.name || options.supervision || args->stands_for ||
         (actor->traits & BSK_TRAIT_RESTARTABLE))
         err = add_extras(actor, args, options.name, &supervision);

@@ -10,9 +10,7 @@ enum {
 };
 
 void bsk_allow_inline(bsk_ctx *ctx) {
-    bsk_spin_lock(&ctx->actor->lock);
-    ctx->actor->traits |= BSK_TRAIT_INLINE;
-    bsk_spin_unlock(&ctx->actor->lock);
+    atomic_fetch_or_explicit(&ctx->actor->traits, BSK_TRAIT_INLINE, memory_order_relaxed);
 }
 
 void bsk_inline_hand_over(bsk_inline_queue *queue) {
