@@ -11,7 +11,7 @@ from processes import DEADLINE, wait_until
 from streams import succeed
 from teller import UNLUCKY, Bank
 
-ECLOSED, ECONFLICT = 10, 22
+ENOACTOR, ECLOSED, ECONFLICT = 5, 10, 22
 RED = [SpaceChange(thing=b"door", name=b"colour", value=b"red")]
 
 
@@ -30,7 +30,7 @@ class Caller:
         def attempt():
             self.peer.send_frame()  # a heartbeat
             _, answer = self.peer.ask(self.actor, self.lobby, self.request(kind, subject, **fields))
-            assert isinstance(answer, Reply) or answer.code == ECLOSED, answer
+            assert isinstance(answer, Reply) or answer.code in (ECLOSED, ENOACTOR), answer
             return isinstance(answer, Reply) and [answer]
         return wait_until(attempt, "a final answer")[0]
 
