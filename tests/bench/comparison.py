@@ -45,6 +45,12 @@ class Comparison:
         return {field: self.ratio(field) for field in fields} if self.rival else {}
 
     @property
+    def advantages(self) -> dict[str, float]:
+        """How many times better Busker is in each of those; below 1, it is worse."""
+        rising = WORKLOADS[self.name].higher_is_better
+        return {field: ratio if rising else 1 / ratio for field, ratio in self.ratios.items()}
+
+    @property
     def ratios_text(self) -> str:
         return ", ".join(f"{LABELS[field]}{ratio:.2f}×" for field, ratio in self.ratios.items())
 

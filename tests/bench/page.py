@@ -1,9 +1,10 @@
-"""The chart and the table of the performance page."""
+"""The chart and the tables of the performance page."""
 import math
 import re
 from pathlib import Path
 
-from comparison import Comparison, figure
+from comparison import LABELS as FIELDS, Comparison, figure
+from group import Failure
 from workloads import WORKLOADS
 
 PEER_NAMES = {"erlang": "Erlang", "caf": "CAF", "nats": "NATS", "redis": "Redis", "zmq": "libzmq"}
@@ -31,9 +32,8 @@ def bar(y: int, label: str, advantage: float) -> list[str]:
 def chart(comparisons: list[Comparison]) -> str:
     """How many times better than its rival Busker is in each, on a logarithmic scale."""
     rows = [(f"{found.name}{'' if field == 'value' else f' {field}'}"
-             f" / {PEER_NAMES[str(found.rival)]}",
-             ratio if WORKLOADS[found.name].higher_is_better else 1 / ratio)
-            for found in comparisons for field, ratio in found.ratios.items()]
+             f" / {PEER_NAMES[str(found.rival)]}", advantage)
+            for found in comparisons for field, advantage in found.advantages.items()]
     height = TOP + ROW * len(rows) + 10
     parts = [f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}"'
              ' font-family="sans-serif" font-size="13" fill="#1f2328">',
@@ -57,19 +57,31 @@ def figures(found: Comparison, peer: str) -> str:
     return figure(found.median(peer)) + (f" ({', '.join(notes)})" if notes else "")
 
 
-def table_row(found: Comparison) -> str:
-    peers = "; ".join(f"{'**' * (peer == found.rival)}{PEER_NAMES.get(peer, peer)}"
-                      f"{'**' * (peer == found.rival)} {figures(found, peer)}"
-                      for peer in found.runs if peer != "busker")
+def in_words(advantage: float) -> str:
+    times = max(advantage, 1 / advantage)
+    if times < 1.05:
+        return "level"
+    size = f"{times:.1f}×" if times < 9.95 else f"{times:.0f}×"
+    return f"{size} better" if advantage > 1 else f"**{size} worse**"
+
+
+def measured_cells(found: Comparison) -> str:
+    peers = "; ".join(f"{PEER_NAMES.get(peer, peer)} {figures(found, peer)}"
+                      for peer in sorted(found.runs, key=lambda peer: peer != found.rival)
+                      if peer != "busker")
     unit = WORKLOADS[found.name].unit.replace("us", "µs")
-    cells = (f"`{found.name}`", unit, figures(found, "busker"), peers, found.ratios_text,
-             found.verdict)
-    return f"| {' | '.join(cells)} |\n"
+    verdict = ", ".join(FIELDS[field] + in_words(advantage)
+                        for field, advantage in found.advantages.items())
+    return f"{unit} | {figures(found, 'busker')} | {peers} | {verdict} |"
 
 
 def update_page(page: Path, comparisons: list[Comparison]) -> None:
-    """Replaces the rows of the page's table of workloads, and the chart beside the page."""
-    rows = "".join(map(table_row, comparisons))
-    page.write_text(re.sub(r"(\| Workload .*\n.*\n)(\|.*\n)*", lambda table: table[1] + rows,
-                           page.read_text(), count=1))
+    """Replaces the last four cells of each workload's row, and the chart beside the page."""
+    content = page.read_text()
+    for found in comparisons:
+        row = re.search(rf"^(\| `{found.name}` \|[^|\n]*\| )([^|\n]*\|){{4}}$", content, re.M)
+        if not row:
+            raise Failure(f"{page} has no row for {found.name}")
+        content = content.replace(row[0], row[1] + measured_cells(found))
+    page.write_text(content)
     page.with_suffix(".svg").write_text(chart(comparisons))

@@ -1,6 +1,7 @@
 """Each of Busker's workloads, at a small size, passes its own checks. Speed is not judged."""
 import json
 import os
+import re
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 
 from comparison import Comparison, Runs
 from page import LOSS, WIN, update_page
-from peers import measure
+from peers import ROOT, measure
 from workloads import WORKLOADS
 
 
@@ -33,15 +34,23 @@ def test_a_workload_passes_its_checks(name: str) -> None:
     assert measure("busker", name, max(n, workload.sizes["busker"] // 100), small)["value"] > 0
 
 
-def test_the_page_shows_a_miss_at_p99_beside_a_win_at_the_median(tmp_path: Path) -> None:
+def test_the_page_has_a_row_for_each_workload_and_a_cause_for_each_loss() -> None:
+    figures, _, causes = (ROOT / "docs/reference/performance.md").read_text().partition(
+        "## Why it loses")
+    rows = dict(re.findall(r"^\| `(\w+)` \|(.*)", figures, re.M))
+    assert set(rows) == set(WORKLOADS)
+    losses = [name for name, row in rows.items() if "worse" in row]
+    assert [name for name in losses if f"`{name}`" not in causes] == []
+
+
+def test_the_page_shows_a_loss_at_p99_beside_a_win_at_the_median(tmp_path: Path) -> None:
     page = tmp_path / "page.md"
-    page.write_text("Before\n\n| Workload | Unit |\n|---|---|\n| `old` | 1 |\n\nAfter\n")
+    cause = "\n| `broker_rtt` | A cause |\n"
+    page.write_text("| `broker_rtt` | A call | old | 1 | 2 | 3 |\n" + cause)
     runs: Runs = {"busker": [{"value": 50, "p99": 400}], "nats": [{"value": 100, "p99": 200}]}
     update_page(page, [Comparison("broker_rtt", runs)])
-    assert page.read_text() == (
-        "Before\n\n| Workload | Unit |\n|---|---|\n| `broker_rtt` | µs | 50 (p99 400)"
-        " | **NATS** 100 (p99 200) | 0.50×, p99 2.00× | ≤ 0.85×, p99 ≤ 1×: MISSED |"
-        "\n\nAfter\n")
+    assert page.read_text() == ("| `broker_rtt` | A call | µs | 50 (p99 400) | NATS 100 (p99 200)"
+                                " | 2.0× better, p99 **2.0× worse** |\n" + cause)
     bars = ElementTree.parse(page.with_suffix(".svg")).findall("{*}rect")[1:]
     assert [bar.get("fill") for bar in bars] == [WIN, LOSS]
 
