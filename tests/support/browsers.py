@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 
+from processes import reserve_port
 from selenium import webdriver
 
 FLAGS = [
@@ -23,9 +24,12 @@ def chromium(processes):
         if os.geteuid() == 0:  # its sandbox does not run as root
             shutil.chown(home, "nobody")
             user = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
-        server = processes.start(*user, "chromedriver", "--port=0", cwd=home,
-                                 env={"HOME": home, "TMPDIR": home})
-        port = server.wait_out(r"successfully on port (\d+)\.")[1]
+        # Given port 0, it picks one that is free on IPv6, and fails if IPv4 is using that one.
+        with reserve_port() as reservation:
+            port = reservation.getsockname()[1]
+            server = processes.start(*user, "chromedriver", f"--port={port}", cwd=home,
+                                     env={"HOME": home, "TMPDIR": home})
+            server.wait_out("successfully on port")
         options = webdriver.ChromeOptions()
         options.ignore_local_proxy_environment_variables()
         options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
