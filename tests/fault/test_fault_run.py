@@ -234,13 +234,6 @@ def test_a_wrong_answer_over_http_is_caught(old, new, log, flaw):
     assert flaw in http_flaws(CORRECT_HTTP.replace(old, new), log)
 
 
-@pytest.mark.parametrize("deposed, flaws", [((20, 22), 0), ((10, 20), 1), ((22, 30), 1)])
-def test_a_take_after_its_ack_is_excused_only_while_there_may_be_two_owners(deposed, flaws):
-    history = told(HttpHistory(), CORRECT_HTTP.replace("a 15", "a 21"))
-    history.depositions.append(deposed)
-    assert len(list(history.violations(["a", "b"]))) == flaws
-
-
 CORRECT_JOBS = """\
 published stream:keyed 0 1
 published stream:keyed 8 2

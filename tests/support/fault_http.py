@@ -136,7 +136,6 @@ class HttpHistory:
         self.acked_at = {}  # by offset: when its first ack was answered
         self.settled = set()  # offsets whose ack may have counted
         self.token_acks = Counter()
-        self.depositions = []  # (from, until): a node's lease had ended, and it may not have known
 
     def add(self, _, verb, words):
         if verb == "sent":
@@ -176,8 +175,7 @@ class HttpHistory:
         for offset, payload, began in self.takes:
             if log[offset:offset + 1] != [payload]:
                 yield f"a take gave {payload} at offset {offset}, where it is not stored"
-            if began > self.acked_at.get(offset, math.inf) and not any(
-                    start < began < end for start, end in self.depositions):
+            if began > self.acked_at.get(offset, math.inf):
                 yield f"offset {offset} was taken again after its ack"
         yield from (f"the lease {token} was acked twice"
                     for token, count in self.token_acks.items() if count > 1)

@@ -184,13 +184,10 @@ class Run:
         self.say(f"{self.elapsed():7.1f}s  for {hold:.1f}s: " + ", ".join(
             name if name == "restart-database" else f"{name} {node.name}"
             for name, node in zip(names, victims)))
-        began = time.monotonic_ns()
         with contextlib.ExitStack() as faults:
             for name, node in zip(names, victims):
                 faults.enter_context(FAULTS[name](self, node))
             time.sleep(hold)
-        if "expire" in names:  # By its own clock, the node's lease lasts this much longer at most.
-            self.history.http.depositions.append((began, time.monotonic_ns() + LEASE * 1e9))
         for node in self.nodes:
             for relay in *self.from_clients[node], *getattr(node, "relays", []):
                 relay.tidy()

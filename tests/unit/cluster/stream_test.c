@@ -43,6 +43,22 @@ static void an_owner_frozen_across_a_removal_cannot_write_into_the_new_stream(vo
     assert_int_equal(info_of(&frozen->bus, stream).identity, identity);
 }
 
+static void a_frozen_owner_gives_no_acked_job_to_a_consumer_that_ends_its_drain(void **state) {
+    test_cluster *c = cluster_start(*state, 2);
+    test_node *frozen = &c->nodes[0], *other = &c->nodes[1];
+    const char *stream = usurp(frozen, other);
+    bsk_consumer *resting = open_consumer(&frozen->bus, stream, CONSUMER_WITH(.group = "g"));
+    bsk_consumer_drain(resting);
+    store_through(frozen, stream, 0, 2);
+    bsk_consumer *worker = open_consumer(&other->bus, stream, CONSUMER_WITH(.group = "g"));
+    ack_numbers(worker, 0, 2);
+    leave_group(&other->bus, worker);
+    bsk_consumer_end_drain(resting);
+    expect_no_message(&frozen->bus, resting);
+    store_through(frozen, stream, 2, 1);
+    ack_numbers(resting, 2, 1);
+}
+
 static void a_frozen_owner_does_not_answer_for_the_old_stream(void **state) {
     test_cluster *c = cluster_start(*state, 2);
     test_node *frozen = &c->nodes[0], *other = &c->nodes[1];
@@ -178,6 +194,7 @@ static void a_delayed_message_fires_on_a_new_owner_that_has_no_client(void **sta
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_owner_frozen_across_a_removal_cannot_write_into_the_new_stream),
+        cmocka_unit_test(a_frozen_owner_gives_no_acked_job_to_a_consumer_that_ends_its_drain),
         cmocka_unit_test(a_frozen_owner_does_not_answer_for_the_old_stream),
         cmocka_unit_test(a_frozen_owner_does_not_pass_off_new_messages_as_the_old_streams),
         cmocka_unit_test(a_frozen_owner_does_not_take_a_trim_for_damage),

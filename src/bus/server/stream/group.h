@@ -45,8 +45,8 @@ typedef struct bsk_group {
     bsk_pending_writes writes;
     bool has_gap_rows;           /* as loaded */
     bsk_buffer stored_consumers; /* as loaded: pairs of an id and a node */
-    /* The tracker's `arrivals_and_departures` when they were last listed, and last all admitted. */
-    uint64_t consumers_written, consumers_admitted;
+    uint64_t consumers_written; /* the tracker's `arrivals_and_departures` when they were listed */
+    bool has_suspended;         /* a consumer may be waiting for its `admitting` write */
 
     bsk_filter *filter;    /* NULL if it has none */
     bool has_left_out;     /* messages since its row was last written */
@@ -75,7 +75,7 @@ typedef struct bsk_group {
 
 typedef struct {
     bsk_tracked_consumer consumer;
-    uint64_t admitting; /* the write that lists it; it is sent nothing before that is stored */
+    uint64_t admitting; /* it is sent nothing before this write is stored */
     uint64_t wanted, writing; /* serials of Settles, to confirm once the row is stored */
     uint64_t lookups;         /* and once the look-ups up to this one are done */
     bool is_done;             /* the stream drains, and it has nothing in hand */

@@ -46,6 +46,12 @@ static bool claims_lost_messages(bsk_group *group, const bsk_open_mail *open) {
     return false;
 }
 
+static void suspend_until_next_write(bsk_group *group, bsk_member *member) {
+    member->consumer.suspended = group->has_suspended = true;
+    member->admitting = bsk_next_write(&group->writes);
+    bsk_group_changed(group);
+}
+
 bsk_err bsk_member_open(bsk_group *group, bsk_member *member, const bsk_open_mail *open,
                         bsk_opened_mail *answer) {
     /* A consumer that only comes back must not undo what a later one has set. */
@@ -53,13 +59,11 @@ bsk_err bsk_member_open(bsk_group *group, bsk_member *member, const bsk_open_mai
         open->generation == group->generation && open->identity == group->cursor.stream->identity;
     bsk_err err = same_group && !open->ordered ? BSK_OK : adopt_policy(group, open);
     if (err) return err;
-    member->consumer.suspended = true;
-    member->admitting = bsk_next_write(&group->writes);
+    suspend_until_next_write(group, member);
     answer->generation = group->generation;
     answer->load_id = load_id_of(group);
     bool claims_stand = same_group && !claims_lost_messages(group, open);
     bsk_ack_tracker_join(&group->tracker, &member->consumer, open, claims_stand, answer);
-    bsk_group_changed(group);
     return BSK_OK;
 }
 
@@ -68,9 +72,17 @@ void bsk_member_close(bsk_member *member, const bsk_close_mail *close_mail) {
     bsk_ack_tracker_leave(&member->consumer, close_mail);
 }
 
+static bool ends_drain(const bsk_tracked_consumer *consumer, const bsk_settle_mail *settle) {
+    return consumer->credit_to <= consumer->taken && settle->credit_to > settle->taken;
+}
+
 void bsk_member_settle(bsk_member *member, const bsk_settle_mail *settle) {
     bsk_group *group = group_of(member);
     bsk_stream *stream = group->cursor.stream;
+    /* While the consumer drained, another node may have taken the group and stored acks. Only a
+     * write can show that this node is still the owner. */
+    if (stream->base.config.cluster && ends_drain(&member->consumer, settle))
+        suspend_until_next_write(group, member);
     bsk_ack_tracker_settle(&member->consumer, settle);
     bsk_cursor_wake(&group->cursor);
     if (!settle->serial) return;
@@ -111,15 +123,14 @@ void bsk_members_admit(bsk_group *group) {
     if (stream->base.draining) note_who_is_done(group);
     if (group->consumers_written != group->tracker.arrivals_and_departures && !group->removed)
         bsk_row_changed(stream, &group->row);
-    if (group->consumers_admitted == group->tracker.arrivals_and_departures) return;
-    bool all_admitted = true;
+    if (!group->has_suspended) return;
+    group->has_suspended = false;
     BSK_FOR_EACH (bsk_member, member, &group->tracker.consumers, consumer.item) {
         member->consumer.suspended &=
             group->writes.stored < member->admitting && !stream->refusal.code;
-        all_admitted &= !member->consumer.suspended;
+        group->has_suspended |= member->consumer.suspended;
         bsk_ack_tracker_update_room(&member->consumer);
     }
-    if (all_admitted) group->consumers_admitted = group->tracker.arrivals_and_departures;
 }
 
 static void list_consumer(Busker__V1__ConsumersRow *row, uint64_t id, bsk_node node) {
