@@ -156,6 +156,8 @@ struct bsk_store {
     bsk_err (*scan_ranges)(bsk_store *self, const bsk_row_range *ranges, size_t count,
                            bool (*visit)(void *user, size_t index, bsk_bytes key, bsk_bytes value),
                            void *user);
+    /* As `extent` for each log, in fewer trips to a server. May be NULL. */
+    bsk_err (*extents)(bsk_store *self, const bsk_bytes *logs, size_t count, bsk_log_extent *out);
 };
 
 /* Closes the store. If a bus, an application or a cluster may still call it, as after a shutdown

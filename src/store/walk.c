@@ -106,3 +106,12 @@ bsk_err bsk_store_scan_ranges(bsk_store *store, const bsk_row_range *ranges, siz
     }
     return err;
 }
+
+bsk_err bsk_store_extents(bsk_store *store, const bsk_bytes *logs, size_t count,
+                          bsk_log_extent *out) {
+    if (store->size >= offsetof(bsk_store, extents) + sizeof store->extents && store->extents)
+        return store->extents(store, logs, count, out);
+    bsk_err err = BSK_OK;
+    for (size_t i = 0; !err && i < count; i++) err = store->extent(store, logs[i], &out[i]);
+    return err;
+}

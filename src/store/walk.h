@@ -30,4 +30,8 @@ bsk_err bsk_store_scan_ranges(bsk_store *store, const bsk_row_range *ranges, siz
                                             bsk_bytes value),
                               void *user);
 
+/* As the store's `extents`, for any engine. */
+bsk_err bsk_store_extents(bsk_store *store, const bsk_bytes *logs, size_t count,
+                          bsk_log_extent *out);
+
 #endif

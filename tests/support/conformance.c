@@ -494,6 +494,32 @@ static void ranges_are_scanned_in_turn_until_the_visitor_stops(void **unused) {
     assert_ok(bsk_store_scan_ranges(store, NULL, 0, note_row_of_range, NULL));
 }
 
+static void a_range_shows_long_keys_with_one_beginning_in_order(void **unused) {
+    (void)unused;
+    static const char letters[] = "abcdefghi";
+    for (size_t i = 0; letters[i]; i++)
+        assert_ok(commit_ops(
+            store, PUT(T, filler(0, i ? 2000 + i : 1024), ((bsk_bytes){letters + i, 1}))));
+    const bsk_row_range ranges[] = {{T, filler(0, 1), filler(0, 2008)},
+                                    {T, filler(0, 2006), filler(0, 3000)}};
+    ranges_seen seen = {.left = SIZE_MAX};
+    assert_ok(bsk_store_scan_ranges(store, ranges, COUNT_OF(ranges), note_row_of_range, &seen));
+    assert_string_equal(seen.text, "0a 0b 0c 0d 0e 0f 0g 0h 1g 1h 1i ");
+}
+
+static void many_logs_are_measured_at_once(void **unused) {
+    (void)unused;
+    const bsk_bytes logs[] = {L, B("absent"), filler(0, 2000), L};
+    assert_ok(commit_ops(store, APPEND(L, 0, 2, 10, B("ab")), APPEND(L, 2, 1, 11, B("c")),
+                         TRIM(L, 2), APPEND(logs[2], 0, 5, 12, B("de"))));
+    const bsk_log_extent wanted[] = {{2, 3, 1, 11}, {0}, {0, 5, 2, 12}, {2, 3, 1, 11}};
+    bsk_log_extent found[COUNT_OF(logs)];
+    memset(found, 1, sizeof found);
+    assert_ok(bsk_store_extents(store, logs, COUNT_OF(logs), found));
+    assert_memory_equal(found, wanted, sizeof wanted);
+    assert_ok(bsk_store_extents(store, NULL, 0, NULL));
+}
+
 static void a_full_store_refuses_messages_in_rows_as_it_does_appends(void **unused) {
     (void)unused;
     enum { CAP = 1 << 20, SIZE = 100000 };
@@ -808,6 +834,8 @@ int run_conformance(const store_engine *engine) {
         TEST(an_engine_with_no_get_is_scanned_instead),
         TEST(a_get_takes_any_number_of_keys),
         TEST(ranges_are_scanned_in_turn_until_the_visitor_stops),
+        TEST(a_range_shows_long_keys_with_one_beginning_in_order),
+        TEST(many_logs_are_measured_at_once),
         TEST(a_full_store_refuses_messages_in_rows_as_it_does_appends),
         TEST(a_refused_write_leaves_no_trace),
         TEST(only_the_latest_epoch_may_write),

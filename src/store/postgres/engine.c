@@ -141,7 +141,8 @@ bsk_err bsk_postgres_open(const char *url, const bsk_postgres_options *options, 
                                 .can_commit = can_commit,
                                 .lapsed = lapsed,
                                 .get = bsk_pg_get,
-                                .scan_ranges = bsk_pg_scan_ranges};
+                                .scan_ranges = bsk_pg_scan_ranges,
+                                .extents = bsk_pg_extents};
     engine->group.mem = &engine->target.options.allocator;
     err = bsk_pg_target_init(&engine->target, url, &chosen);
     if (!err) err = make_pools(engine);

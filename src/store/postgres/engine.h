@@ -28,6 +28,7 @@ void bsk_pg_commit(bsk_store *self, bsk_write *const *writes, size_t count);
 
 /* reads.c */
 bsk_err bsk_pg_extent(bsk_store *self, bsk_bytes log, bsk_log_extent *out);
+bsk_err bsk_pg_extents(bsk_store *self, const bsk_bytes *logs, size_t count, bsk_log_extent *out);
 bsk_err bsk_pg_seek(bsk_store *self, bsk_bytes log, bsk_seek by, int64_t value, uint64_t *offset);
 bsk_err bsk_pg_read(bsk_store *self, bsk_bytes log, uint64_t offset,
                     bool (*visit)(void *user, const bsk_record *record), void *user);

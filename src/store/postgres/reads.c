@@ -14,6 +14,7 @@ typedef struct {
 
 static const chunk_size first_chunk = {4, 4 << 10}, largest_chunk = {4096, 1 << 20};
 
+enum { HEAD_BYTES = 1024 }; /* of a key; see the table `rows` in schema.sql */
 enum { KEYS_AT_ONCE = 8192, FOUND_BYTES = 4 << 20 }; /* in one chunk of a `get` */
 
 static chunk_size grown(chunk_size last, int items_got) {
@@ -22,20 +23,58 @@ static chunk_size grown(chunk_size last, int items_got) {
     return (chunk_size){BSK_MIN(items_got * factor + 1, largest_chunk.items), bytes};
 }
 
+static const bsk_allocator *allocator_of(bsk_store *self) {
+    return &BSK_CONTAINER(self, bsk_pg_engine, store)->target.options.allocator;
+}
+
 static bsk_err ask(bsk_store *self, const bsk_pg_query *query, PGresult **out) {
     bsk_pg_engine *engine = BSK_CONTAINER(self, bsk_pg_engine, store);
     return bsk_pg_ask(&engine->readers, engine->target.options.timeout_ms, query, out);
 }
 
+/* Each item is `stride` bytes after the one before. */
+static bsk_err encode_array(const bsk_bytes *first, size_t stride, size_t count,
+                            const bsk_allocator *mem, bsk_buffer *out) {
+    bsk_pg_array_head head = bsk_pg_array_of(BSK_PG_BYTEA, (uint32_t)count, false);
+    out->size = 0;
+    bsk_err err = bsk_buffer_append(out, mem, (bsk_bytes){&head, sizeof head});
+    for (size_t i = 0; !err && i < count; i++) {
+        const bsk_bytes *item = (const void *)((const uint8_t *)first + i * stride);
+        uint32_t length = htobe32((uint32_t)item->size);
+        err = bsk_buffer_append_all(out, mem, (bsk_bytes[]){{&length, sizeof length}, *item}, 2);
+    }
+    return err;
+}
+
+static bsk_log_extent extent_at(const PGresult *found, int row) {
+    return (bsk_log_extent){bsk_pg_number_at(found, row, 0), bsk_pg_number_at(found, row, 1),
+                            bsk_pg_number_at(found, row, 2),
+                            (int64_t)bsk_pg_number_at(found, row, 3)};
+}
+
 bsk_err bsk_pg_extent(bsk_store *self, bsk_bytes log, bsk_log_extent *out) {
     PGresult *found;
-    *out = (bsk_log_extent){0};
     bsk_err err = ask(self, PG_QUERY(PG_EXTENT, log), &found);
-    if (PQntuples(found))
-        *out =
-            (bsk_log_extent){bsk_pg_number_at(found, 0, 0), bsk_pg_number_at(found, 0, 1),
-                             bsk_pg_number_at(found, 0, 2), (int64_t)bsk_pg_number_at(found, 0, 3)};
+    *out = PQntuples(found) ? extent_at(found, 0) : (bsk_log_extent){0};
     PQclear(found);
+    return err;
+}
+
+bsk_err bsk_pg_extents(bsk_store *self, const bsk_bytes *logs, size_t count, bsk_log_extent *out) {
+    enum { PLACE = 4 };
+    if (!count) return BSK_OK;
+    const bsk_allocator *mem = allocator_of(self);
+    bsk_buffer array = {0};
+    PGresult *found = NULL;
+    memset(out, 0, count * sizeof *out);
+    bsk_err err = encode_array(logs, sizeof *logs, count, mem, &array);
+    if (!err) err = ask(self, PG_QUERY(PG_EXTENTS, bsk_buffer_bytes(&array)), &found);
+    for (int row = 0; row < PQntuples(found); row++) {
+        uint64_t index = bsk_pg_number_at(found, row, PLACE) - 1;
+        if (index < count) out[index] = extent_at(found, row);
+    }
+    PQclear(found);
+    bsk_buffer_free(&array, mem);
     return err;
 }
 
@@ -144,8 +183,7 @@ static bsk_err show_rows(bsk_bytes table, const PGresult *chunk, chunk_size aske
 
 bsk_err bsk_pg_scan(bsk_store *self, bsk_bytes table, bsk_bytes from, row_visitor *visit,
                     void *user) {
-    cursor at = {
-        &BSK_CONTAINER(self, bsk_pg_engine, store)->target.options.allocator, {0}, from, true};
+    cursor at = {allocator_of(self), {0}, from, true};
     bsk_err err = BSK_OK;
     for (chunk_size size = first_chunk; !err && at.has_more;) {
         PGresult *chunk;
@@ -168,20 +206,6 @@ typedef struct {
     void *user;
 } lookup;
 
-/* Each item is `stride` bytes after the one before. */
-static bsk_err encode_array(const bsk_bytes *first, size_t stride, size_t count,
-                            const bsk_allocator *mem, bsk_buffer *out) {
-    bsk_pg_array_head head = bsk_pg_array_of(BSK_PG_BYTEA, (uint32_t)count, false);
-    out->size = 0;
-    bsk_err err = bsk_buffer_append(out, mem, (bsk_bytes){&head, sizeof head});
-    for (size_t i = 0; !err && i < count; i++) {
-        const bsk_bytes *item = (const void *)((const uint8_t *)first + i * stride);
-        uint32_t length = htobe32((uint32_t)item->size);
-        err = bsk_buffer_append_all(out, mem, (bsk_bytes[]){{&length, sizeof length}, *item}, 2);
-    }
-    return err;
-}
-
 static bsk_err show_found(lookup *l, const PGresult *chunk) {
     enum { PLACE, KEY, VALUE, SUM };
     size_t index = 0, bytes = 0;
@@ -200,7 +224,7 @@ static bsk_err show_found(lookup *l, const PGresult *chunk) {
 
 bsk_err bsk_pg_get(bsk_store *self, bsk_bytes table, const bsk_bytes *keys, size_t count,
                    void (*visit)(void *user, size_t index, bsk_bytes value), void *user) {
-    const bsk_allocator *mem = &BSK_CONTAINER(self, bsk_pg_engine, store)->target.options.allocator;
+    const bsk_allocator *mem = allocator_of(self);
     bsk_buffer array = {0};
     bsk_err err = BSK_OK;
     for (lookup l = {table, keys, .visit = visit, user}; !err && l.next < count;) {
@@ -236,37 +260,38 @@ static bsk_err ask_for_ranges(bsk_store *self, const bsk_row_range *ranges, size
 }
 
 /* Shows a range's rows from *row on, and then scans for the rest if the chunk had no room for all.
- */
-static bsk_err show_range(bsk_store *self, bsk_bytes table, bsk_range_scan *scan,
+ * The chunk is not sorted past the keys' heads, so a longer key also leaves the rest to a scan. */
+static bsk_err show_range(bsk_store *self, const bsk_row_range *range, bsk_range_scan *scan,
                           const PGresult *chunk, int *row, cursor *at) {
     enum { KEY, VALUE, SUM, PLACE };
-    int first = *row;
-    bool goes_on = true;
+    int first = *row, shown = first;
+    while (*row < PQntuples(chunk) && bsk_pg_number_at(chunk, *row, PLACE) == scan->index + 1)
+        ++*row;
     bsk_bytes key = {0};
-    for (; *row < PQntuples(chunk) && bsk_pg_number_at(chunk, *row, PLACE) == scan->index + 1;
-         ++*row) {
-        key = bsk_pg_bytes_at(chunk, *row, KEY);
-        bsk_bytes value = bsk_pg_bytes_at(chunk, *row, VALUE);
-        if (bsk_pg_row_sum(table, key, value) != bsk_pg_number_at(chunk, *row, SUM))
+    for (; shown < *row && bsk_pg_bytes_at(chunk, shown, KEY).size <= HEAD_BYTES; shown++) {
+        key = bsk_pg_bytes_at(chunk, shown, KEY);
+        bsk_bytes value = bsk_pg_bytes_at(chunk, shown, VALUE);
+        if (bsk_pg_row_sum(range->table, key, value) != bsk_pg_number_at(chunk, shown, SUM))
             return bsk_pg_damaged("a row fails its checksum");
-        goes_on = goes_on && bsk_range_scan_visit(scan, key, value);
+        if (!bsk_range_scan_visit(scan, key, value)) return BSK_OK;
     }
-    if (!goes_on || *row - first < first_chunk.items) return BSK_OK;
-    bsk_err err = move_past(at, key);
-    return err ? err : bsk_pg_scan(self, table, at->from, bsk_range_scan_visit, scan);
+    if (shown == *row && shown - first < first_chunk.items) return BSK_OK;
+    at->from = range->from;
+    bsk_err err = shown > first ? move_past(at, key) : BSK_OK;
+    return err ? err : bsk_pg_scan(self, range->table, at->from, bsk_range_scan_visit, scan);
 }
 
 bsk_err bsk_pg_scan_ranges(bsk_store *self, const bsk_row_range *ranges, size_t count,
                            bool (*visit)(void *user, size_t index, bsk_bytes key, bsk_bytes value),
                            void *user) {
     if (!count) return BSK_OK;
-    cursor at = {.mem = &BSK_CONTAINER(self, bsk_pg_engine, store)->target.options.allocator};
+    cursor at = {.mem = allocator_of(self)};
     PGresult *chunk = NULL;
     bsk_err err = ask_for_ranges(self, ranges, count, at.mem, &chunk);
     bsk_range_scan scan = {.visit = visit, .user = user};
     for (int row = 0; !err && !scan.stopped && scan.index < count; scan.index++) {
         scan.to = ranges[scan.index].to;
-        err = show_range(self, ranges[scan.index].table, &scan, chunk, &row, &at);
+        err = show_range(self, &ranges[scan.index], &scan, chunk, &row, &at);
     }
     PQclear(chunk);
     bsk_buffer_free(&at.space, at.mem);

@@ -51,6 +51,10 @@ static const char *const statements[PG_STATEMENT_COUNT] = {
                  " $13, $14, $15, $16, $17, $18))",
     [PG_EXTENT] = "select start, finish, bytes - bytes_trimmed, time_ns from logs"
                   " where id = id_of($1)",
+    /* It counts the logs from 1. */
+    [PG_EXTENTS] = "select start, finish, bytes - bytes_trimmed, time_ns, n"
+                   " from unnest($1::bytea[]) with ordinality wanted(log, n),"
+                   " lateral (select * from logs where id = id_of(log) limit 1) found",
     [PG_SEEK] = "select seek($1, $2, $3)",
     /* Log; offset; most records; the bytes after which no more are wanted. */
     [PG_RECORDS] = "select l.number, l.start, l.finish,"
@@ -81,13 +85,13 @@ static const char *const statements[PG_STATEMENT_COUNT] = {
         "   limit 1) found) counted"
         " where before < $3::bigint",
     /* Tables; their first keys; the keys to stop at; most rows of each. It counts the ranges
-     * from 1. A range whose keys are longer than their heads may show a few rows past its end. */
-    [PG_RANGES] = "select head || tail, value, sum, n::bigint"
-                  " from generate_subscripts($1::bytea[], 1) n,"
-                  " lateral (select head, tail, value, sum from rows where table_id = id_of($1[n])"
-                  "  and head >= substr(($2::bytea[])[n], 1, 1024)"
-                  "  and head <= substr(($3::bytea[])[n], 1, 1024) and head || tail >= $2[n]"
-                  "  order by head, tail limit $4) found",
+     * from 1. Keys that are longer than their heads may be out of order, or past a range's end. */
+    [PG_RANGES] = "select head || tail, value, sum, n"
+                  " from unnest($1::bytea[], $2::bytea[], $3::bytea[])"
+                  "  with ordinality wanted(name, first, stop, n),"
+                  " lateral (select head, tail, value, sum from rows where table_id = id_of(name)"
+                  "  and head >= substr(first, 1, 1024) and head <= substr(stop, 1, 1024)"
+                  "  and head || tail >= first order by head, tail_id limit $4) found",
     /* A name; and a NUL, which moves past it, or else nothing. */
     [PG_LOG_NAME] = "select name from logs where id >= id_of($1) || $2::bytea order by id limit 1",
     [PG_TABLE_NAME] = "select coalesce(long_name, table_id) from rows"

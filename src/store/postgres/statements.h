@@ -15,6 +15,7 @@ typedef enum {
     PG_FORMAT,
     PG_APPLY,
     PG_EXTENT,
+    PG_EXTENTS,
     PG_SEEK,
     PG_RECORDS,
     PG_ROWS,
