@@ -42,7 +42,7 @@ struct bsk_bus {
     /* The rest is only for one that is local. */
     bool served;
     bool uses_reserve; /* its producers write dead letters: see Open in bus.proto */
-    bsk_pid metrics;
+    bsk_pid metrics, loader;
     bsk_store *store;
     struct bsk_store_use *store_use;
     bsk_cluster *cluster;

@@ -93,7 +93,8 @@ static bsk_err make_channel(bsk_ctx *ctx, bsk_channel_state *state, bsk_bytes ad
     const bsk_allocator *mem = bsk_allocator_of(ctx->rt);
     bsk_channel *channel = bsk_zalloc(mem, ops->size);
     if (!channel) return bsk_no_memory();
-    *channel = (bsk_channel){.ops = ops, .mem = mem, .config = state->config, .wake_ms = BSK_NEVER};
+    *channel = (bsk_channel){
+        .refs = 1, .ops = ops, .mem = mem, .config = state->config, .wake_ms = BSK_NEVER};
     err = bsk_buf_new(mem, address, &channel->address);
     if (err) bsk_free(mem, channel);
     else state->channel = channel;
@@ -354,12 +355,15 @@ static bsk_err on_stopping(bsk_ctx *ctx, bsk_channel_state *state, const bsk_sto
     return BSK_OK;
 }
 
-static void drop_channel(void *state) {
-    bsk_channel *channel = ((bsk_channel_state *)state)->channel;
-    if (!channel) return;
+void bsk_channel_unref(bsk_channel *channel) {
+    if (!channel || !bsk_refs_drop(&channel->refs)) return;
     if (channel->ops->clear) channel->ops->clear(channel);
     bsk_buf_unref(channel->address);
     bsk_free(channel->mem, channel);
+}
+
+static void drop_channel(void *state) {
+    bsk_channel_unref(((bsk_channel_state *)state)->channel);
 }
 
 static BSK_MESSAGE(bsk_channel_state, .drop = drop_channel);

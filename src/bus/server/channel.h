@@ -33,7 +33,7 @@ typedef struct {
     size_t max_payload, max_window;
     bsk_store *store; /* NULL if there are no streams */
     bsk_cluster *cluster;
-    bsk_pid writer, metrics;
+    bsk_pid writer, loader, metrics;
     const bsk_dead_letter_client *dead_letter_client;
 
     uint64_t max_handles;
@@ -119,6 +119,7 @@ typedef struct {
 } bsk_channel_ops;
 
 struct bsk_channel {
+    bsk_refs refs; /* its actor's, and the loader's while that fills a stream in */
     const bsk_channel_ops *ops;
     const bsk_allocator *mem;
     bsk_bus_config config;
@@ -146,6 +147,9 @@ typedef struct {
     bsk_channel *channel; /* made at the first Open */
 } bsk_channel_state;
 BSK_EXTERN_ACTOR(bsk_channel_actor, bsk_channel_state);
+
+/* The last holder frees it, on any thread. NULL is ignored. */
+void bsk_channel_unref(bsk_channel *channel);
 
 /* Notes a failure, and returns whether there was none. */
 static inline bool bsk_channel_ok(bsk_channel *channel, bsk_err err) {

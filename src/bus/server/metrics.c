@@ -279,11 +279,6 @@ bsk_err bsk_metrics_hold(const bsk_bus *bus, uint32_t counted_channels, bsk_acto
     return bsk_spawn_held(bsk_outside(bus->rt), &args, out);
 }
 
-bsk_err bsk_metrics_start(bsk_actor *held, const bsk_bus *bus) {
-    bsk_ctx ctx = bsk_ctx_of(held);
+void bsk_metrics_set_bus(bsk_actor *held, const bsk_bus *bus) {
     ((metrics *)bsk_state_of(held))->bus = *bus;
-    bsk_err err = bus->pid.node ? bsk_watch(&ctx, bus->pid) : BSK_OK;
-    if (err || !bus->pid.node) bsk_stop(bus->rt, ctx.self);
-    bsk_start_held(held);
-    return err;
 }

@@ -7,10 +7,9 @@
 #include "bus/protocol/bus.h"
 #include "bus/protocol/stats_reply.h"
 
-/* The router needs the metrics actor's PID, and that actor watches the router. So it is spawned
- * held before the router, and started after. */
+/* As bsk_spawn_held. Before it is started, it must be given the bus again, with its router. */
 bsk_err bsk_metrics_hold(const bsk_bus *bus, uint32_t counted_channels, bsk_actor **out);
-bsk_err bsk_metrics_start(bsk_actor *held, const bsk_bus *bus);
+void bsk_metrics_set_bus(bsk_actor *held, const bsk_bus *bus);
 
 /* The loaded channels that one page of a survey covers. */
 typedef struct {

@@ -4,6 +4,7 @@
 #include "bus/server/metrics.h"
 #include "bus/server/placement.h"
 #include "bus/server/rights.h"
+#include "bus/server/stream/loader.h"
 #include "bus/server/stream/partition_log.h"
 #include "bus/server/stream/stream.h"
 #include "store/lifetime.h"
@@ -96,6 +97,7 @@ static bsk_err spawn_router(bsk_bus *bus, const bsk_bus_options *options,
                    .max_window = BSK_OR(options->max_window_bytes, DEFAULT_MAX_WINDOW),
                    .store = options->store,
                    .cluster = options->cluster,
+                   .loader = bus->loader,
                    .metrics = bus->metrics,
                    .dead_letter_client = dead_letter_client,
                    .remembered_producers =
@@ -137,19 +139,34 @@ static bsk_err start_retention(bsk_bus *bus) {
     return err ? err : bsk_retention_loader_spawn(bus);
 }
 
+/* The channels need the PIDs of the metrics actor and the loader, and those two end with the
+ * router. So they are held until it exists. */
+static bsk_err start_beside_router(const bsk_bus *bus, bsk_actor *held) {
+    if (!held) return BSK_OK;
+    bsk_ctx ctx = bsk_ctx_of(held);
+    bsk_err err = bus->pid.node ? bsk_watch(&ctx, bus->pid) : BSK_OK;
+    if (err || !bus->pid.node) bsk_stop(bus->rt, ctx.self);
+    bsk_start_held(held);
+    return err;
+}
+
 bsk_err bsk_bus_router_start(bsk_bus *bus, const bsk_bus_options *options,
                              const bsk_dead_letter_client *dead_letter_client) {
     bus->served = options->serve;
     bus->store = options->store;
     bus->cluster = options->cluster;
-    bsk_actor *metrics;
+    bsk_actor *metrics, *loader = NULL;
     bsk_err err = bus->store ? bsk_store_use_begin(bus->rt, bus->store, &bus->store_use) : BSK_OK;
     if (!err) err = bsk_metrics_hold(bus, options->counted_channels, &metrics);
     if (err) return err;
     bus->metrics = bsk_pid_of(metrics);
-    err = spawn_router(bus, options, dead_letter_client);
-    bsk_err unwatched = bsk_metrics_start(metrics, bus);
-    err = BSK_OR(err, unwatched);
+    if (bus->store) err = bsk_loader_hold(bus->rt, &loader);
+    if (loader) bus->loader = bsk_pid_of(loader);
+    if (!err) err = spawn_router(bus, options, dead_letter_client);
+    bsk_metrics_set_bus(metrics, bus);
+    bsk_err metrics_err = start_beside_router(bus, metrics);
+    bsk_err loader_err = start_beside_router(bus, loader);
+    err = BSK_OR(err, BSK_OR(metrics_err, loader_err));
     return err || !bus->store ? err : start_retention(bus);
 }
 
@@ -171,5 +188,6 @@ void bsk_bus_router_stop(bsk_bus *bus, bool may_block) {
     if (drains) bsk_join(bus->rt, bus->pid, LAST_WRITES_MS, NULL);
     bsk_stop_and_join(bus->rt, bus->pid);
     bsk_stop_and_join(bus->rt, bus->metrics);
+    bsk_stop_and_join(bus->rt, bus->loader);
     bsk_store_use_end(bus->store_use);
 }

@@ -1,5 +1,6 @@
 /* Streams that are made, removed or full while their owners change. */
 #include "bus/server/placement.h"
+#include "store/walk.h"
 #include "support/bus_stream.h"
 #include "support/cluster_world.h"
 #include "support/store_ops.h"
@@ -137,6 +138,54 @@ static void a_reader_waits_for_a_stream_across_a_hand_over(void **state) {
     expect_no_error(&b->bus, reader);
 }
 
+static void a_new_owner_reads_no_record(void **state) {
+    test_cluster *c = cluster_start(*state, 2);
+    test_node *old = &c->nodes[0], *next = &c->nodes[1];
+    const char *stream = address_at(old, old, "stream:s");
+    bsk_producer *out = open_producer(&next->bus, stream, NULL);
+    publish_numbers(out, 0, 2);
+    expect_results(out, "0 1");
+    uint64_t records_read = memory_store_counts(c->store).records_read;
+    node_leave(old);
+    publish_numbers(out, 2, 1);
+    expect_results(out, "2");
+    assert_int_equal(memory_store_counts(c->store).records_read, records_read);
+}
+
+static void an_owner_with_only_producers_finds_out_that_it_was_fenced(void **state) {
+    test_cluster *c = cluster_start(*state, 2);
+    test_node *owner = &c->nodes[0], *mistaken = &c->nodes[1];
+    const char *stream = usurp(owner, mistaken);
+    bsk_producer *idle = open_producer(&owner->bus, stream, NULL);
+    world_pass(c->w, LEASE_MS);
+    store_through(mistaken, stream, 0, 2);
+    mistaken->overlooks = 0;
+    world_pass(c->w, LEASE_MS);
+    assert_int_equal(stats_of(idle).backlog, 2);
+}
+
+static bsk_err hang_past_the_lease(bsk_store *door, const bsk_bytes *logs, size_t count,
+                                   bsk_log_extent *out) {
+    test_node *n = (test_node *)door;
+    n->hung_ms = bsk_now_ms(n->bus.rt) + 2 * LEASE_MS;
+    door->extents = NULL;
+    return bsk_store_extents(door, logs, count, out);
+}
+
+static void a_stream_may_end_while_the_loader_reads_it(void **state) {
+    test_cluster *c = cluster_start(*state, 2);
+    test_node *old = &c->nodes[0], *next = &c->nodes[1];
+    const char *stream = address_at(old, old, "stream:s");
+    bsk_consumer *member = open_consumer(&next->bus, stream, CONSUMER_WITH(.group = "g"));
+    store_through(old, stream, 0, 1);
+    next->door.extents = hang_past_the_lease;
+    node_leave(old);
+    WAIT_UNTIL(c->w, next->hung_ms && bsk_now_ms(c->w->rt) > next->hung_ms);
+    store_through(next, stream, 1, 1);
+    assert_int_equal(info_of(&next->bus, stream).end, 2);
+    close_consumer(&next->bus, member);
+}
+
 static void a_stream_that_another_node_made_is_found_and_not_made_again(void **state) {
     for (int first = 0; first < 3; first++) {
         world_renew(*state);
@@ -200,6 +249,9 @@ int main(void) {
         cmocka_unit_test(a_frozen_owner_does_not_take_a_trim_for_damage),
         cmocka_unit_test(a_frozen_owner_refuses_no_expectation_after_a_trim),
         cmocka_unit_test(a_reader_waits_for_a_stream_across_a_hand_over),
+        cmocka_unit_test(a_new_owner_reads_no_record),
+        cmocka_unit_test(an_owner_with_only_producers_finds_out_that_it_was_fenced),
+        cmocka_unit_test(a_stream_may_end_while_the_loader_reads_it),
         cmocka_unit_test(a_stream_that_another_node_made_is_found_and_not_made_again),
         cmocka_unit_test(a_full_store_takes_a_dead_letter_for_another_node),
         cmocka_unit_test(a_delayed_message_fires_on_a_new_owner_that_has_no_client),

@@ -112,6 +112,7 @@ void bsk_stream_write(bsk_stream *stream) {
     bsk_change *change = stream->writer.change;
     channel->writing = true;
     stream->must_write = false;
+    stream->check_ms = 0;
     bool removes = stream->removal && !stream->old.generations.size;
     if (stream->existence == BSK_RELEASING) {
         bsk_change_add(change, (bsk_op){.kind = BSK_OP_RELEASE});
@@ -168,6 +169,7 @@ void bsk_stream_written(bsk_stream *stream, const bsk_write *write) {
     } else if (stream->existence == BSK_RELEASING) {
         stream->writer.epoch = 0;
         stream->must_write = false;
+        stream->check_ms = 0;
         stream->existence = BSK_ABSENT;
     } else if (outcome == BSK_WRITE_REFUSED) {
         on_refused(stream, write);

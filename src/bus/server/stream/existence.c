@@ -6,6 +6,10 @@
 #include "bus/server/stream/admission.h"
 #include "bus/server/stream/group.h"
 
+/* Any write checks ownership. A hand-over changes the members several times, so a delay saves
+ * thousands of streams a write for each change. */
+enum { CHECK_DELAY_MS = 2000 };
+
 uint64_t bsk_stream_random_id(const bsk_stream *stream) {
     return bsk_random_number(stream->base.ctx->rt) | 1;
 }
@@ -65,7 +69,14 @@ void bsk_stream_probe(bsk_stream *stream) {
 void bsk_stream_check_ownership(bsk_stream *stream) {
     if (stream->stage <= BSK_STREAM_PROBING) return; /* its claim, or a probe, is still to come */
     if (stream->existence == BSK_ABSENT) bsk_stream_probe(stream);
-    else stream->must_write = true;
+    else stream->check_ms = BSK_OR(stream->check_ms, stream->base.now_ms + CHECK_DELAY_MS);
+}
+
+/* Consumers would miss what the other node stores, so they cannot wait. */
+void bsk_stream_check_ownership_if_due(bsk_stream *stream) {
+    if (!stream->check_ms) return;
+    if (stream->consumers || stream->base.now_ms >= stream->check_ms) stream->must_write = true;
+    else bsk_channel_wake_by(&stream->base, stream->check_ms);
 }
 
 void bsk_stream_own_row_stored(bsk_stream *stream) {

@@ -45,8 +45,8 @@ typedef struct bsk_group {
     bsk_pending_writes writes;
     bool has_gap_rows;           /* as loaded */
     bsk_buffer stored_consumers; /* as loaded: pairs of an id and a node */
-    uint64_t consumers_written; /* the tracker's `arrivals_and_departures` when they were listed */
-    bool has_suspended;         /* a consumer may be waiting for its `admitting` write */
+    uint64_t consumers_written;  /* the tracker's `arrivals_and_departures` when they were listed */
+    bool has_suspended;          /* a consumer may be waiting for its `admitting` write */
 
     bsk_filter *filter;    /* NULL if it has none */
     bool has_left_out;     /* messages since its row was last written */
@@ -75,7 +75,7 @@ typedef struct bsk_group {
 
 typedef struct {
     bsk_tracked_consumer consumer;
-    uint64_t admitting; /* it is sent nothing before this write is stored */
+    uint64_t admitting;       /* it is sent nothing before this write is stored */
     uint64_t wanted, writing; /* serials of Settles, to confirm once the row is stored */
     uint64_t lookups;         /* and once the look-ups up to this one are done */
     bool is_done;             /* the stream drains, and it has nothing in hand */
@@ -157,10 +157,12 @@ void bsk_members_admit(bsk_group *group);
 /* BSK_EINVAL unless the name will do, for the group and for its dead letters. */
 bsk_err bsk_group_check_name(const bsk_stream *stream, bsk_bytes name);
 
-/* These two may run while the stream is loading. The second blocks. */
+/* These may run while the stream is loading, in this order. The last blocks. */
 bsk_err bsk_group_new(bsk_stream *stream, bsk_bytes name, const Busker__V1__GroupRow *row,
                       bsk_group **out);
-bsk_err bsk_group_load_rows(bsk_group *group, const bsk_read_env *env);
+void bsk_group_scan_consumers(bsk_group *group, bsk_scan_batch *batch);
+bool bsk_group_has_more_rows(const bsk_group *group);
+bsk_err bsk_group_load_more_rows(bsk_group *group, const bsk_read_env *env);
 
 /* In the channel's handler, before the group is used. */
 void bsk_group_start(bsk_group *group);

@@ -172,20 +172,31 @@ static bsk_err read_consumers(void *user, bsk_bytes name, const void *stored) {
     return err;
 }
 
-bsk_err bsk_group_load_rows(bsk_group *group, const bsk_read_env *env) {
-    if (!group->generation) return BSK_OK;
+void bsk_group_scan_consumers(bsk_group *group, bsk_scan_batch *batch) {
+    if (!group->generation) return;
     bsk_pending_key key = bsk_pending_key_of(&group->prefix, BSK_ROW_CONSUMERS, 0, NULL);
-    bsk_err err = bsk_pending_scan(env, &key, NULL,
-                                   (bsk_table_scan){.type = &busker__v1__consumers_row__descriptor,
-                                                    .limit = 1,
-                                                    .read = read_consumers,
-                                                    .user = group});
-    if (!err && group->has_gap_rows)
+    bsk_scan_batch_add(batch,
+                       (bsk_table_scan){BSK_PENDING_TABLE, &busker__v1__consumers_row__descriptor,
+                                        bsk_pending_bytes(&key), .exact = true,
+                                        .read = read_consumers, .user = group});
+}
+
+static bool may_have_parked_keys(const bsk_group *group) {
+    return group->tracker.ordered && group->retries.count;
+}
+
+bool bsk_group_has_more_rows(const bsk_group *group) {
+    return group->generation && (group->has_gap_rows || may_have_parked_keys(group));
+}
+
+bsk_err bsk_group_load_more_rows(bsk_group *group, const bsk_read_env *env) {
+    bsk_err err = BSK_OK;
+    if (group->has_gap_rows)
         err = bsk_done_set_read_gaps(&group->done, env, &group->prefix, BSK_ROW_GAP);
     if (!err && group->has_gap_rows)
         err =
             bsk_done_set_read_gaps(&group->redrive.done, env, &group->prefix, BSK_ROW_REDRIVEN_GAP);
-    if (!err && group->tracker.ordered && group->retries.count)
+    if (!err && may_have_parked_keys(group))
         err = bsk_parked_read(&group->order.parked, env, &group->prefix);
     return err;
 }

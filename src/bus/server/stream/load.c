@@ -1,16 +1,15 @@
-/* Reading a stream's state back from the store. */
+/* Reading a stream's state back from the store. What every stream has is read for many at once, by
+ * the loader. What only some have, and may be long, each then reads by itself. */
 #include "bus/server/app_logs.h"
 #include "bus/server/stream/appends.h"
 #include "bus/server/stream/group.h"
+#include "bus/server/stream/loader.h"
 #include "bus/server/stream/log_reader.h"
-
-typedef struct {
-    bsk_stream *stream;
-} loading;
+#include "store/walk.h"
 
 static bsk_err read_own_row(void *user, bsk_bytes name, const void *row) {
     (void)name;
-    bsk_stream *stream = ((loading *)user)->stream;
+    bsk_stream *stream = user;
     const Busker__V1__StreamRow *own = row;
     stream->identity = own->identity;
     if (own->retention) bsk_stream_set_retention(stream, own->retention);
@@ -27,31 +26,72 @@ static bsk_err read_own_row(void *user, bsk_bytes name, const void *row) {
 }
 
 static bsk_err read_name(void *user, bsk_bytes name, const void *row) {
-    return bsk_name_load(((loading *)user)->stream, name, row, &(bsk_named_producer *){NULL});
+    return bsk_name_load(user, name, row, &(bsk_named_producer *){NULL});
 }
 
 static bsk_err read_group(void *user, bsk_bytes name, const void *row) {
-    return bsk_group_new(((loading *)user)->stream, name, row, &(bsk_group *){NULL});
+    return bsk_group_new(user, name, row, &(bsk_group *){NULL});
 }
 
-static bsk_err read_stream(const bsk_read_env *env, void *data) {
-    bsk_stream *stream = ((loading *)data)->stream;
-    bsk_store *store = env->store;
-    bsk_producers_loading producers = {.stream = stream};
-    const bsk_table_scan tables[] = {
-        {"streams", &busker__v1__stream_row__descriptor, .exact = true, .read = read_own_row, data},
-        {"names", &busker__v1__name_row__descriptor, .read = read_name, data},
-        {"groups", &busker__v1__group_row__descriptor, .read = read_group, data},
-        bsk_producers_list_scan(&producers),
-        bsk_producers_results_scan(&producers),
+/* A row's key is the stream's address if the scan is exact, and otherwise a bsk_row_key. */
+static void scan_rows(bsk_stream *stream, bsk_scan_batch *batch) {
+    bsk_table_scan tables[] = {
+        {"streams", &busker__v1__stream_row__descriptor, .exact = true, .read = read_own_row,
+         stream},
+        {"names", &busker__v1__name_row__descriptor, .read = read_name, stream},
+        {"groups", &busker__v1__group_row__descriptor, .read = read_group, stream},
+        bsk_producers_list_scan(stream),
+        bsk_producers_results_scan(stream),
     };
-    bsk_err err = store->extent(store, stream->address, &stream->log);
-    if (!err)
-        err = bsk_scan_stream_tables(store, stream->base.mem, stream->address, tables,
-                                     BSK_COUNT_OF(tables));
+    bsk_row_key prefix = bsk_row_key_of(stream->address, (bsk_bytes){0});
+    for (size_t i = 0; i < BSK_COUNT_OF(tables); i++) {
+        tables[i].prefix =
+            tables[i].exact ? stream->address : (bsk_bytes){prefix.bytes, prefix.size};
+        bsk_scan_batch_add(batch, tables[i]);
+    }
+}
+
+static void scan_consumers(bsk_stream *stream, bsk_scan_batch *batch) {
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
-        if (!err) err = bsk_group_load_rows(group, env);
-    return err ? err : bsk_producers_replay(&producers, store);
+        bsk_group_scan_consumers(group, batch);
+}
+
+static bsk_err scan_together(bsk_stream *const *streams, size_t count,
+                             void (*add_scans)(bsk_stream *stream, bsk_scan_batch *batch)) {
+    bsk_scan_batch batch;
+    bsk_scan_batch_init(&batch, streams[0]->base.mem);
+    for (size_t i = 0; i < count; i++) add_scans(streams[i], &batch);
+    return bsk_scan_batch_finish(&batch, streams[0]->base.config.store);
+}
+
+static bsk_err read_extents(bsk_stream *const *streams, size_t count) {
+    bsk_bytes logs[BSK_STREAMS_PER_LOAD] = {0};
+    bsk_log_extent extents[BSK_STREAMS_PER_LOAD];
+    for (size_t i = 0; i < count; i++) logs[i] = streams[i]->address;
+    bsk_err err = bsk_store_extents(streams[0]->base.config.store, logs, count, extents);
+    for (size_t i = 0; !err && i < count; i++) streams[i]->log = extents[i];
+    return err;
+}
+
+bsk_err bsk_streams_read_together(bsk_stream *const *streams, size_t count) {
+    bsk_err err = read_extents(streams, count);
+    if (!err) err = scan_together(streams, count, scan_rows);
+    return err ? err : scan_together(streams, count, scan_consumers);
+}
+
+static bool has_more_to_read(const bsk_stream *stream) {
+    BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
+        if (bsk_group_has_more_rows(group)) return true;
+    return bsk_producers_need_replay(stream);
+}
+
+static bsk_err read_more(const bsk_read_env *env, void *data) {
+    bsk_stream *stream = *(bsk_stream **)data;
+    bsk_err err = BSK_OK;
+    BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order)
+        if (!err && bsk_group_has_more_rows(group)) err = bsk_group_load_more_rows(group, env);
+    return err || !bsk_producers_need_replay(stream) ? err
+                                                     : bsk_producers_replay(stream, env->store);
 }
 
 static void on_loaded(bsk_stream *stream, void *data, const bsk_error *error) {
@@ -63,6 +103,7 @@ static void on_loaded(bsk_stream *stream, void *data, const bsk_error *error) {
                        bsk_fail(error->code, "%.*s: %s", BSK_SHOW(stream->address), error->text));
         return;
     }
+    bsk_producers_loaded(stream);
     stream->stage = BSK_STREAM_SERVING;
     stream->retry_opens = true;
     BSK_FOR_EACH (bsk_group, group, &stream->groups.entries, entry.order) bsk_group_start(group);
@@ -71,8 +112,14 @@ static void on_loaded(bsk_stream *stream, void *data, const bsk_error *error) {
 }
 
 void bsk_stream_load(bsk_stream *stream) {
-    static const bsk_read_kind kind = {sizeof(loading), read_stream, on_loaded, .quiet = true};
-    bsk_read_start(stream, NULL, &kind, &(loading){.stream = stream});
+    bsk_channel_ok(&stream->base, bsk_loader_request(stream, BSK_LOAD_TAG));
+}
+
+void bsk_stream_on_loader_answer(bsk_stream *stream, bsk_msg answer) {
+    static const bsk_read_kind more = {sizeof(bsk_stream *), read_more, on_loaded, .quiet = true};
+    const bsk_error *error = BSK_AS(bsk_error, answer);
+    if (!error && has_more_to_read(stream)) bsk_read_start(stream, NULL, &more, &stream);
+    else on_loaded(stream, NULL, error ? error : &(bsk_error){0});
 }
 
 bsk_err bsk_stream_exists(bsk_store *store, const bsk_allocator *mem, bsk_bytes address,

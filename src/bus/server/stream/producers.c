@@ -150,30 +150,30 @@ static bsk_err load_result(bsk_stream *stream, bsk_stored_result stored, uint64_
 
 static bsk_err read_list(void *user, bsk_bytes name, const void *row) {
     (void)name;
-    bsk_producers_loading *load = user;
+    bsk_stream *stream = user;
     const Busker__V1__ProducersRow *list = row;
     if (list->n_next_numbers != list->n_ids || list->n_end_offsets != list->n_ids)
         return BSK_EBADMSG;
-    load->checkpoint = list->offset;
-    load->stream->forgotten_below = list->forgotten_below;
+    stream->loaded_checkpoint = list->offset;
+    stream->forgotten_below = list->forgotten_below;
     bsk_err err = BSK_OK;
     for (size_t i = 0, at = 0; !err && i < list->n_ids; i++) {
         bsk_stored_result each = {list->ids[i], i < list->n_senders ? list->senders[i] : 0,
                                   .result.first = list->next_numbers[i]};
-        err = load_result(load->stream, each, list->end_offsets[i]);
+        err = load_result(stream, each, list->end_offsets[i]);
         each.settled_end = 1;
         uint64_t count = i < list->n_result_counts ? list->result_counts[i] : 0;
         if (count > (list->n_results - at) / BSK_RESULT_NUMBERS) return BSK_EBADMSG;
         for (; !err && count--; at += BSK_RESULT_NUMBERS) {
             memcpy(&each.result, list->results + at, sizeof each.result);
-            err = load_result(load->stream, each, 0);
+            err = load_result(stream, each, 0);
         }
     }
     return err;
 }
 
 static bsk_err read_results(void *user, bsk_bytes name, const void *stored) {
-    bsk_stream *stream = ((bsk_producers_loading *)user)->stream;
+    bsk_stream *stream = user;
     const Busker__V1__ResultsRow *row = stored;
     bsk_range *serials = &stream->results_rows;
     uint64_t serial = bsk_pending_number(name, 0);
@@ -189,8 +189,13 @@ static bsk_err read_results(void *user, bsk_bytes name, const void *stored) {
     return err;
 }
 
+typedef struct {
+    bsk_stream *stream;
+    bsk_err err;
+} replay;
+
 static bool replay_record(void *user, const bsk_record *record) {
-    bsk_producers_loading *load = user;
+    replay *load = user;
     bsk_record_head head;
     load->stream->records_since_checkpoint++;
     load->stream->bytes_since_checkpoint += record->data.size;
@@ -207,27 +212,33 @@ static bool replay_record(void *user, const bsk_record *record) {
     return !load->err;
 }
 
-bsk_table_scan bsk_producers_list_scan(bsk_producers_loading *load) {
+bsk_table_scan bsk_producers_list_scan(bsk_stream *stream) {
     return (bsk_table_scan){"producers", &busker__v1__producers_row__descriptor, .exact = true,
-                            .read = read_list, .user = load};
+                            .read = read_list, .user = stream};
 }
 
-bsk_table_scan bsk_producers_results_scan(bsk_producers_loading *load) {
+bsk_table_scan bsk_producers_results_scan(bsk_stream *stream) {
     return (bsk_table_scan){BSK_RESULTS_TABLE, &busker__v1__results_row__descriptor,
-                            .read = read_results, .user = load};
+                            .read = read_results, .user = stream};
 }
 
-bsk_err bsk_producers_replay(bsk_producers_loading *load, bsk_store *store) {
-    bsk_stream *stream = load->stream;
-    bsk_err err = BSK_OK;
-    if (!stream->follows && load->checkpoint < stream->log.end)
-        err = store->read(store, stream->address, load->checkpoint, replay_record, load);
+bool bsk_producers_need_replay(const bsk_stream *stream) {
+    return !stream->follows && stream->loaded_checkpoint < stream->log.end;
+}
+
+bsk_err bsk_producers_replay(bsk_stream *stream, bsk_store *store) {
+    replay load = {.stream = stream};
+    bsk_err err =
+        store->read(store, stream->address, stream->loaded_checkpoint, replay_record, &load);
+    return BSK_OR(err, load.err);
+}
+
+void bsk_producers_loaded(bsk_stream *stream) {
     BSK_FOR_EACH (bsk_producer_state, producer, &stream->producers.entries, entry.order) {
         bsk_results_sort(&producer->results);
         if (producer->settled_end)
             bsk_results_drop_below(&producer->results, producer->settled_end - 1);
     }
-    return BSK_OR(err, load->err);
 }
 
 void bsk_producers_free(bsk_stream *stream) {

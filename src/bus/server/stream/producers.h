@@ -64,19 +64,13 @@ void bsk_results_rows_erase(bsk_stream *stream, bsk_change *change);
 void bsk_producers_put(bsk_stream *stream, bsk_row *row, bsk_change *change);
 void bsk_producers_stored(bsk_stream *stream, bsk_row *row);
 
-/* Loading takes three steps: the stream's row in "producers", its rows of results, and then the
- * records after the checkpoint that the first row gives. */
-typedef struct {
-    bsk_stream *stream;
-    uint64_t checkpoint; /* the offset that the list is good for */
-    bsk_err err;
-} bsk_producers_loading;
-
-bsk_table_scan bsk_producers_list_scan(bsk_producers_loading *load);
-bsk_table_scan bsk_producers_results_scan(bsk_producers_loading *load);
-
-/* The stream has its log's extent. Blocks. */
-bsk_err bsk_producers_replay(bsk_producers_loading *load, bsk_store *store);
+/* Loading reads the stream's row in "producers", then its rows of results, and then any records
+ * after the checkpoint that the first row gives. The scans lack their prefixes. */
+bsk_table_scan bsk_producers_list_scan(bsk_stream *stream);
+bsk_table_scan bsk_producers_results_scan(bsk_stream *stream);
+bool bsk_producers_need_replay(const bsk_stream *stream);
+bsk_err bsk_producers_replay(bsk_stream *stream, bsk_store *store); /* blocks */
+void bsk_producers_loaded(bsk_stream *stream);
 
 bsk_err bsk_name_load(bsk_stream *stream, bsk_bytes name, const Busker__V1__NameRow *row,
                       bsk_named_producer **out);

@@ -150,6 +150,7 @@ static void receive(bsk_channel *channel, bsk_msg mail) {
     const bsk_change_mail *written = BSK_AS(bsk_change_mail, mail);
     if (written) bsk_stream_written(stream, &written->change->write);
     else if (BSK_AS(bsk_log_grew, mail)) bsk_stream_on_growth(stream, mail.value);
+    else if (bsk_tag(channel->ctx) == BSK_LOAD_TAG) bsk_stream_on_loader_answer(stream, mail);
     else if (bsk_tag(channel->ctx) == BSK_READ_TAG) bsk_reads_on_result(stream, mail);
     else if (BSK_AS(bsk_member_list_changed, mail)) bsk_stream_check_ownership(stream);
     else if (outcome)
@@ -163,6 +164,10 @@ static void wake(bsk_channel *channel) {
     if (channel->draining)
         bsk_stream_refuse_pending_opens(stream, BSK_ECLOSED, "the bus is shutting down");
     if (stream->stage != BSK_STREAM_SERVING) return;
+    /* With a checkpoint, the node that takes the stream over need read none of its records. */
+    if (channel->draining && channel->config.cluster && stream->records_since_checkpoint &&
+        !stream->removal)
+        bsk_row_changed(stream, &stream->producers_row);
     bsk_groups_wake(stream);
     BSK_FOR_EACH (bsk_cursor, cursor, &stream->cursors, item)
         if (cursor->filter) bsk_cursor_wake(cursor); /* a reader's position may be due */
@@ -193,6 +198,7 @@ static bool advance(bsk_channel *channel) {
     if (stream->retry_opens) bsk_stream_retry_pending_opens(stream);
     if (stream->resumes_removal && stream->removal > BSK_TO_REMOVE && !stream->writer.change)
         bsk_stop(channel->ctx, bsk_self(channel->ctx)); /* the Opens go to its successor */
+    bsk_stream_check_ownership_if_due(stream);
     bsk_stream_poll_if_silent(stream);
     bsk_stream_enforce_retention(stream);
     bsk_trim_prepare(stream);

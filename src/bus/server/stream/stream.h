@@ -139,6 +139,7 @@ struct bsk_stream {
     } appending;              /* by the write in progress */
     bsk_fenced_writer writer; /* with no epoch if the stream is absent, or the store was full */
     bool must_write;          /* even an empty write, to check that it still owns the lease */
+    int64_t check_ms;         /* if not 0, it must make such a write by then */
     int64_t refused_until_ms; /* rows wait this long after a refusal */
     bool messages_refused;
     bsk_error refusal; /* it has a code if the last write was refused with no messages in it */
@@ -148,6 +149,7 @@ struct bsk_stream {
     size_t orphaned; /* the weight that closed sessions have left to be written */
     uint64_t forgotten_below;
     bsk_row producers_row;
+    uint64_t loaded_checkpoint; /* the offset that the row was good for, at the load */
     size_t records_since_checkpoint, bytes_since_checkpoint; /* since that row was written */
     bsk_range results_rows;                                  /* the serials of those in the store */
     uint64_t results_rows_erased; /* by the write in progress, below this */
@@ -206,12 +208,19 @@ void bsk_stream_own_row_stored(bsk_stream *stream);
 
 /* Has the channel end if another node has taken the stream, or made it. */
 void bsk_stream_check_ownership(bsk_stream *stream);
+void bsk_stream_check_ownership_if_due(bsk_stream *stream);
 
 /* In admin_commands.c. */
 void bsk_stream_begin_removal(bsk_stream *stream);
 
 /* In load.c. Another thread has the stream to itself until the stage is BSK_STREAM_SERVING. */
 void bsk_stream_load(bsk_stream *stream);
+enum { BSK_LOAD_TAG = 2 }; /* of the loader's answer; the stream's own reads have BSK_READ_TAG */
+void bsk_stream_on_loader_answer(bsk_stream *stream, bsk_msg answer);
+
+/* For the loader: reads the rows and the extent of each stream. Blocks. */
+enum { BSK_STREAMS_PER_LOAD = 128 };
+bsk_err bsk_streams_read_together(bsk_stream *const *streams, size_t count);
 
 /* A partition's log exists once its application does. Blocks. */
 bsk_err bsk_stream_exists(bsk_store *store, const bsk_allocator *mem, bsk_bytes address, bool *out);

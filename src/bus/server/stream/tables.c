@@ -1,9 +1,9 @@
 #include "bus/server/stream/tables.h"
 
 #include "base/options.h"
+#include "base/table.h"
 #include "busker/v1/store.pb-c.h"
 #include "store/walk.h"
-#include <assert.h>
 
 bsk_row_key bsk_row_key_of(bsk_bytes address, bsk_bytes name) {
     bsk_row_key key = {.size = address.size + 1 + name.size};
@@ -49,23 +49,37 @@ static bool visit_row_of(void *user, size_t index, bsk_bytes key, bsk_bytes valu
     return visit_row((scanning *)user + index, key, value);
 }
 
-bsk_err bsk_scan_stream_tables(bsk_store *store, const bsk_allocator *mem, bsk_bytes address,
-                               const bsk_table_scan *scans, size_t count) {
-    assert(count <= BSK_MOST_STREAM_TABLES);
-    bsk_row_key first = bsk_row_key_of(address, (bsk_bytes){0}), last = first;
-    last.bytes[address.size] = 1;
-    bsk_bytes prefix = {first.bytes, first.size}, past_prefix = {last.bytes, last.size};
-    scanning rows[BSK_MOST_STREAM_TABLES];
-    bsk_row_range ranges[BSK_MOST_STREAM_TABLES] = {0};
-    for (size_t i = 0; i < count; i++) {
-        bsk_bytes table = bsk_text(scans[i].table);
-        ranges[i] = scans[i].exact ? (bsk_row_range){table, address, prefix}
-                                   : (bsk_row_range){table, prefix, past_prefix};
-        rows[i] = (scanning){.scan = scans[i], .mem = mem};
-        rows[i].scan.prefix = ranges[i].from;
-    }
-    bsk_err err = bsk_store_scan_ranges(store, ranges, count, visit_row_of, rows);
+void bsk_scan_batch_init(bsk_scan_batch *batch, const bsk_allocator *mem) {
+    *batch = (bsk_scan_batch){0};
+    bsk_arena_init(&batch->keys, mem);
+}
+
+void bsk_scan_batch_add(bsk_scan_batch *batch, bsk_table_scan scan) {
+    const bsk_allocator *mem = batch->keys.mem;
+    size_t size = scan.prefix.size;
+    char *from = bsk_arena_text(&batch->keys, scan.prefix);
+    char *to = bsk_arena_text(&batch->keys, scan.prefix);
+    if (!from || !to) batch->err = bsk_no_memory();
+    if (batch->err) return;
+    /* The least key after another is that key and a NUL, with which the copy ends. */
+    if (!scan.exact) to[size - 1] = 1;
+    scan.prefix.data = from;
+    bsk_row_range range = {bsk_text(scan.table), scan.prefix, {to, size + scan.exact}};
+    scanning rows = {.scan = scan, .mem = mem};
+    batch->err = bsk_buffer_append(&batch->ranges, mem, BSK_KEY(range));
+    if (!batch->err) batch->err = bsk_buffer_append(&batch->scans, mem, BSK_KEY(rows));
+}
+
+bsk_err bsk_scan_batch_finish(bsk_scan_batch *batch, bsk_store *store) {
+    scanning *rows = (void *)batch->scans.data;
+    size_t count = batch->scans.size / sizeof *rows;
+    bsk_err err = batch->err;
+    if (!err)
+        err = bsk_store_scan_ranges(store, (void *)batch->ranges.data, count, visit_row_of, rows);
     for (size_t i = 0; i < count; i++) err = BSK_OR(err, rows[i].err);
+    bsk_buffer_free(&batch->ranges, batch->keys.mem);
+    bsk_buffer_free(&batch->scans, batch->keys.mem);
+    bsk_arena_free(&batch->keys);
     return err;
 }
 

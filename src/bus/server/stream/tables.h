@@ -2,6 +2,7 @@
 #ifndef BSK_BUS_SERVER_STREAM_TABLES_H
 #define BSK_BUS_SERVER_STREAM_TABLES_H
 
+#include "base/buffer.h"
 #include "base/proto.h"
 #include "base/text.h"
 #include <busker/store.h>
@@ -28,13 +29,21 @@ typedef struct {
 
 bsk_err bsk_scan_table(bsk_store *store, const bsk_allocator *mem, bsk_table_scan scan);
 
-enum { BSK_MOST_STREAM_TABLES = 5 };
+/* Scans that go to the store together, in as few trips as it can manage. */
+typedef struct {
+    bsk_arena keys;
+    bsk_buffer ranges, scans;
+    bsk_err err;
+} bsk_scan_batch;
 
-/* Reads a stream's rows from each table in turn, with as few trips to the store as it can. A row's
- * key is the address if its scan is `exact`, and otherwise a bsk_row_key. The scans need no prefix.
- */
-bsk_err bsk_scan_stream_tables(bsk_store *store, const bsk_allocator *mem, bsk_bytes address,
-                               const bsk_table_scan *scans, size_t count);
+void bsk_scan_batch_init(bsk_scan_batch *batch, const bsk_allocator *mem);
+
+/* Copies the prefix, which must end in a NUL unless the scan is `exact`. The scan cannot have
+ * `from`, `limit` or `stop`. */
+void bsk_scan_batch_add(bsk_scan_batch *batch, bsk_table_scan scan);
+
+/* Runs the scans in turn until one fails, and frees the batch. */
+bsk_err bsk_scan_batch_finish(bsk_scan_batch *batch, bsk_store *store);
 
 /* Gives 0 if there is no such stream. */
 bsk_err bsk_stored_identity(bsk_store *store, const bsk_allocator *mem, bsk_bytes address,
