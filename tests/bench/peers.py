@@ -218,7 +218,7 @@ def measure(peer: str, name: str, n: int | None = None,
             fails_over = name.startswith("failover")
             lease_ms = (n or workload.sizes[peer]) if fails_over else 5000
             owner, other = start_cluster(group, busker_build() / "bin", ports[0], lease_ms)
-            owner.may_die = fails_over
+            owner.may_die = fails_over or name == "hand_over"
             ports = [other, str(owner.child.pid)]
         if name == "gateway":
             ports[1] = start_gateway(group, ports[0])

@@ -149,7 +149,8 @@ WORKLOADS = {
 
     "cluster_publish": Workload(RATE, {"busker": M}, Target(0.5, ("redis",), "durable_publish"),
                                 clustered=True),
-    # N is the lease, in ms.
+    # In these two, N is the lease, in ms.
     "failover_kill": Workload("ms", {"busker": 5 * K}, clustered=True, ceiling=7 * K),
     "failover_stop": Workload("ms", {"busker": 5 * K}, clustered=True, ceiling=K),
+    "hand_over": Workload("ms", {"busker": 10 * K}, clustered=True, ceiling=K),
 }

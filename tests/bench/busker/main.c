@@ -42,6 +42,7 @@ static const struct {
     {"cluster_publish", durable_publish, false},
     {"failover_kill", failover_kill, false},
     {"failover_stop", failover_stop, false},
+    {"hand_over", hand_over, false},
     {"commands", entity_commands, false},
     {"projection", async_projection, false},
     {"many_entities", many_entities, false},

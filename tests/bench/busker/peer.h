@@ -37,7 +37,7 @@ role durable_publish, durable_publish_sync, durable_consume, crowd_publish, spre
 role wait_for_retries, wait_for_ordered_retries, wait_behind_key, work_beside_waiting;
 role dedup_publish, dedup_uuid_publish, latest_publish, filtered_read;
 role delayed, delayed_in_order, wait_until_due;
-role failover_kill, failover_stop;
+role failover_kill, failover_stop, hand_over;
 role entity_commands, async_projection, many_entities, many_timers, past_reads;
 
 bsk_bus *connect_bus(const setting *run);
