@@ -42,7 +42,9 @@ void bsk_ack_tracker_end(bsk_ack_tracker *tracker, bsk_span *span, bsk_dispositi
     else if (disposition.kind == BSK_DISPOSITION_FAILED ||
              disposition.kind == BSK_DISPOSITION_ABANDONED)
         bsk_channel_count(channel, channel->address, BSK_COUNT_FAILED, span->slice.count);
-    span->deadline_ms = 0;
+    if (disposition.kind == BSK_DISPOSITION_POSTPONED)
+        disposition.delay_ms = BSK_MAX(disposition.delay_ms, span->postponed_ms);
+    span->deadline_ms = span->postponed_ms = 0;
     tracker->ops->ended(tracker, span, disposition);
 }
 

@@ -127,7 +127,7 @@ void bsk_ack_tracker_forget(bsk_ack_tracker *tracker, const bsk_span *like) {
 }
 
 /* A late verdict meets the copies that another attempt holds in `spans`; `holder` is NULL if that
- * consumer is absent. An ack settles them, and anything else changes nothing. */
+ * consumer is absent. An ack settles them, and anything else leaves them with their holder. */
 static void settle_copies(bsk_ack_tracker *tracker, bsk_tracked_consumer *holder, bsk_list *spans,
                           const bsk_span *like, bsk_disposition disposition) {
     BSK_FOR_EACH (bsk_span, span, spans, item) {
@@ -136,6 +136,8 @@ static void settle_copies(bsk_ack_tracker *tracker, bsk_tracked_consumer *holder
                                            : NULL;
         if (!copy) continue;
         bsk_ack_tracker_forget(tracker, copy);
+        if (disposition.kind == BSK_DISPOSITION_POSTPONED && is_latest(like, copy))
+            copy->postponed_ms = BSK_MAX(copy->postponed_ms, disposition.delay_ms);
         if (disposition.kind != BSK_DISPOSITION_ACKED) continue;
         if (holder && copy->tag >= holder->taken) bsk_tracked_recall(holder);
         if (tracker->ordered) {
@@ -188,14 +190,20 @@ static uint64_t rank_of(const bsk_span *claim, bsk_disposition disposition) {
     return 2 * (uint64_t)claim->failures + (disposition.kind == BSK_DISPOSITION_FAILED);
 }
 
+static bool outranks(const bsk_span *a, bsk_disposition of_a, const bsk_span *b,
+                     bsk_disposition of_b) {
+    uint64_t rank = rank_of(a, of_a), other = rank_of(b, of_b);
+    return rank != other ? rank > other : of_a.delay_ms > of_b.delay_ms;
+}
+
 /* After a restart, verdicts on several deliveries of one message may be resent, in any order. Only
  * the last must count. Returns whether that is this one, and then drops the others. */
 static bool supersedes(bsk_ack_tracker *tracker, const bsk_span *claim,
                        bsk_disposition disposition) {
-    uint64_t rank = rank_of(claim, disposition);
     BSK_FOR_EACH (early_verdict, verdict, &tracker->early_verdicts, item)
         BSK_FOR_EACH (bsk_span, other, &verdict->claims, item)
-            if (overlap(other, claim) && rank_of(other, verdict->disposition) > rank) return false;
+            if (overlap(other, claim) && outranks(other, verdict->disposition, claim, disposition))
+                return false;
     bsk_ack_tracker_forget(tracker, claim);
     return true;
 }

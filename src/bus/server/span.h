@@ -19,6 +19,9 @@ typedef struct {
     bool isolate;    /* may have crashed its consumer: deliver it with nothing else in flight */
     bool acked_late; /* an earlier holder has acked it, so it ends as acked whatever happens */
     bool overdue;    /* a claim whose messages have been offered again */
+    /* A postponement spends no attempt, so a resent one may be from an earlier delivery. Nothing
+     * shows which of two is the later, and the longer counts. This is the longest so far. */
+    int64_t postponed_ms;
     int64_t arrived_ms, expires_ms; /* in a queue */
     int64_t time_ns;                /* 0 unless it is from a stream, and its number an offset */
     /* While a consumer holds it: */

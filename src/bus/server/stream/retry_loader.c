@@ -213,7 +213,10 @@ static void on_claimed_rows(bsk_stream *stream, void *data, const bsk_error *err
     for (size_t i = 0; i < read->count; i++) {
         const bsk_stored_retry *stored = bsk_retry_rows_at(&read->rows, i);
         bsk_span *span = stored->damaged ? NULL : load_span(group, stored);
-        if (span) bsk_list_append(&found, &span->item);
+        if (!span) continue;
+        if (stored->place.round == group->retries.round)
+            span->postponed_ms = BSK_MAX(stored->place.due_ms - bsk_group_wall_ms(group), 0);
+        bsk_list_append(&found, &span->item);
     }
     bsk_ack_tracker_match(&group->tracker, &found);
     BSK_FOR_EACH (bsk_span, span, &found, item)

@@ -35,6 +35,33 @@ static void retries_back_off_unless_the_consumer_names_the_delay(void **state) {
     expect_no_message(b, in);
 }
 
+/* With `is_stored` false, the later postponement is resent too, in either order. */
+static void postpone_twice(world *w, bool is_stored) {
+    test_bus *b = bus_start(w, NULL), *first = bus_add_client(b), *second = bus_add_client(b);
+    store_numbers(b, 0, 1);
+    bsk_consumer *earlier = join_group(first);
+    bsk_delivery *job = take(earlier, 0, 1);
+    bsk_consumer_drain(earlier);
+    bsk_consumer *later = join_group(second);
+    assert_ok(bsk_postpone(job, 0));
+    job = take(later, 0, 1);
+    bus_cut(first);
+    if (!is_stored) bus_cut(second);
+    assert_ok(bsk_postpone(job, MINUTE_MS));
+    if (is_stored) assert_ok(bsk_consumer_flush(later, PATIENCE_MS));
+    else bus_restart(b);
+    bus_heal(first);
+    bus_heal(second);
+    world_pass(w, MINUTE_MS - 1000);
+    expect_no_message(b, later);
+    world_pass(w, 5000);
+    ack_numbers(later, 0, 1);
+}
+
+static void a_resent_postponement_does_not_shorten_a_later_one(void **state) {
+    for (int round = 0; round < 40; round++, world_renew(*state)) postpone_twice(*state, round % 2);
+}
+
 static void attempts_are_remembered_while_nobody_consumes(void **state) {
     test_bus *b = bus_start(*state, NULL);
     store_numbers(b, 0, 1);
@@ -167,6 +194,7 @@ static void a_dead_letter_waits_for_room(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(retries_back_off_unless_the_consumer_names_the_delay),
+        cmocka_unit_test(a_resent_postponement_does_not_shorten_a_later_one),
         cmocka_unit_test(attempts_are_remembered_while_nobody_consumes),
         cmocka_unit_test(a_message_that_kills_its_consumers_dies_alone),
         cmocka_unit_test(an_overrun_goes_to_another_consumer_and_then_to_the_dead_letters),
