@@ -1,5 +1,5 @@
-/* Reading a stream's state back from the store. What every stream has is read for many at once, by
- * the loader. What only some have, and may be long, each then reads by itself. */
+/* Reading a stream's state back from the store. The loader reads the rows of streams, producers and
+ * groups, for many streams at once. Each stream then reads any pending rows and records itself. */
 #include "bus/server/app_logs.h"
 #include "bus/server/stream/appends.h"
 #include "bus/server/stream/group.h"
@@ -118,7 +118,12 @@ void bsk_stream_load(bsk_stream *stream) {
 void bsk_stream_on_loader_answer(bsk_stream *stream, bsk_msg answer) {
     static const bsk_read_kind more = {sizeof(bsk_stream *), read_more, on_loaded, .quiet = true};
     const bsk_error *error = BSK_AS(bsk_error, answer);
-    if (!error && has_more_to_read(stream)) bsk_read_start(stream, NULL, &more, &stream);
+    bsk_err code = error ? error->code : BSK_OK;
+    /* A lost answer or a lost lease is no reason to refuse the Opens: they go to a new actor. */
+    if (code == BSK_EUNKNOWN || code == BSK_ENOMEM || code == BSK_EFENCED)
+        bsk_channel_ok(&stream->base, bsk_fail(code, "%.*s must reload: %s",
+                                               BSK_SHOW(stream->address), error->text));
+    else if (!error && has_more_to_read(stream)) bsk_read_start(stream, NULL, &more, &stream);
     else on_loaded(stream, NULL, error ? error : &(bsk_error){0});
 }
 

@@ -2,6 +2,7 @@
 
 /* Requests gather only while this many batches are being read, so a lone one waits for none. */
 enum { MOST_RUNNING = 3 };
+enum { MOST_SUSPECTS = 4096 };
 
 typedef struct {
     bsk_stream *stream;
@@ -24,11 +25,17 @@ typedef struct {
     bsk_caller callers[BSK_STREAMS_PER_LOAD];
 } batch;
 
+/* A stream whose last load failed, alone or in a batch. It gets a batch of its own. */
+typedef struct {
+    bsk_entry entry;
+    char address[];
+} suspect;
+
 typedef struct {
     const bsk_allocator *mem;
     bsk_list waiting;
     batch *running[MOST_RUNNING]; /* the work's tag is one more than the index */
-    size_t to_isolate;            /* so many of the next requests get a batch each */
+    bsk_table suspects;
 } loader;
 
 static void free_batch(const loader *self, batch *old) {
@@ -36,8 +43,27 @@ static void free_batch(const loader *self, batch *old) {
     bsk_free(self->mem, old);
 }
 
+static void forget_suspect(loader *self, suspect *old) {
+    bsk_table_remove(&self->suspects, self->mem, &old->entry);
+    bsk_free(self->mem, old);
+}
+
+/* Forgetting a suspect is safe: at worst it fails one more batch. */
+static void set_suspect(loader *self, bsk_bytes address, bool failed) {
+    suspect *known = BSK_TABLE_FIND(&self->suspects, address, suspect);
+    if (known) forget_suspect(self, known);
+    suspect *added = failed ? bsk_zalloc(self->mem, sizeof *added + address.size) : NULL;
+    if (!added) return;
+    bsk_put(added->address, address);
+    bsk_table_add(&self->suspects, self->mem, &added->entry,
+                  (bsk_bytes){added->address, address.size});
+    if (self->suspects.count > MOST_SUSPECTS)
+        forget_suspect(self, BSK_OWNER(self->suspects.entries.first, suspect, entry.order));
+}
+
 static void drop_loader(void *state) {
     loader *self = state;
+    BSK_FOR_EACH (suspect, each, &self->suspects.entries, entry.order) forget_suspect(self, each);
     BSK_FOR_EACH (batch, each, &self->waiting, item) free_batch(self, each);
     for (size_t i = 0; i < MOST_RUNNING; i++) free_batch(self, self->running[i]);
 }
@@ -58,12 +84,13 @@ static bsk_err read_batch(bsk_ctx *ctx, const void *args) {
  * So all of them reload, and then load one by one. */
 static void answer(bsk_ctx *ctx, loader *self, batch *done, bsk_msg result) {
     static const bsk_error reload = {.code = BSK_ECLOSED, .text = "it must load again, by itself"};
-    if (BSK_AS(bsk_error, result) && done->count > 1) {
-        result = BSK_MSG(bsk_error, &reload);
-        self->to_isolate += done->count;
+    const bsk_error *error = BSK_AS(bsk_error, result);
+    bool is_suspect = error && error->code != BSK_EUNREACHABLE;
+    if (is_suspect && done->count > 1) result = BSK_MSG(bsk_error, &reload);
+    for (size_t i = 0; i < done->count; i++) {
+        set_suspect(self, done->streams[i]->address, is_suspect);
+        bsk_answer(ctx, done->callers[i], result);
     }
-    for (size_t i = 0; i < done->count; i++)
-        if (bsk_answer(ctx, done->callers[i], result)) bsk_stop(ctx, done->callers[i].pid);
     free_batch(self, done);
 }
 
@@ -82,19 +109,19 @@ static void start_waiting(bsk_ctx *ctx, loader *self) {
     }
 }
 
-static batch *batch_with_room(loader *self) {
+static batch *batch_for(loader *self, const bsk_stream *stream) {
+    bool alone = bsk_table_find(&self->suspects, stream->address);
     batch *last = BSK_OWNER(self->waiting.last, batch, item);
-    if (last && last->count < last->capacity) return last;
+    if (!alone && last && last->count < last->capacity) return last;
     batch *added = bsk_zalloc(self->mem, sizeof *added);
     if (!added) return NULL;
-    added->capacity = self->to_isolate ? 1 : BSK_STREAMS_PER_LOAD;
-    self->to_isolate -= self->to_isolate != 0;
+    added->capacity = alone ? 1 : BSK_STREAMS_PER_LOAD;
     bsk_list_append(&self->waiting, &added->item);
     return added;
 }
 
 static bsk_err on_request(bsk_ctx *ctx, loader *self, const load_request *request) {
-    batch *open = batch_with_room(self);
+    batch *open = batch_for(self, request->stream);
     if (!open) {
         bsk_refuse(ctx, bsk_defer(ctx), bsk_no_memory());
         return BSK_OK;

@@ -7,12 +7,13 @@
 enum { STREAMS = 300 };
 
 static world *slow_world;
-static size_t trips, largest_batch;
+static size_t trips, largest_batch, loads;
 
 /* A slow database: more streams ask to be loaded while it answers. */
 static bsk_err slow_extents(bsk_store *self, const bsk_bytes *logs, size_t count,
                             bsk_log_extent *out) {
     trips++;
+    loads += count;
     if (count > largest_batch) largest_batch = count;
     if (trips <= 3) world_settle(slow_world);
     bsk_err err = BSK_OK;
@@ -40,7 +41,7 @@ static test_bus *start_with_stored_streams(world *w) {
     }
     bus_restart(b);
     slow_world = w;
-    trips = largest_batch = 0;
+    trips = largest_batch = loads = 0;
     b->store->extents = slow_extents;
     return b;
 }
@@ -61,13 +62,15 @@ static void streams_that_load_at_once_share_their_trips_to_the_store(void **stat
     assert_in_range(trips, 3, STREAMS / 2);
 }
 
-static void a_damaged_stream_fails_alone_among_those_that_load_with_it(void **state) {
-    test_bus *b = start_with_stored_streams(*state);
+static void damage_every_tenth(test_bus *b) {
     for (int i = 0; i < STREAMS; i += 10) {
         char address[32];
         snprintf(address, sizeof address, "stream:s%d", i);
         assert_ok(commit_ops(b->store, PUT(B("producers"), bsk_text(address), B("\xff"))));
     }
+}
+
+static void expect_every_tenth_to_fail(test_bus *b) {
     bsk_producer *producers[STREAMS];
     publish_to_all(b, producers);
     for (int i = 0; i < STREAMS; i++) {
@@ -75,13 +78,37 @@ static void a_damaged_stream_fails_alone_among_those_that_load_with_it(void **st
         else expect_outcomes(producers[i], BSK_FAILED, 0, 1 + (uint64_t)i % 3, "is damaged");
         bsk_producer_close(producers[i]);
     }
+}
+
+static void a_damaged_stream_fails_alone_among_those_that_load_with_it(void **state) {
+    test_bus *b = start_with_stored_streams(*state);
+    damage_every_tenth(b);
+    expect_every_tenth_to_fail(b);
     assert_true(largest_batch > 10);
+}
+
+static void a_stream_that_failed_to_load_makes_no_other_load_twice(void **state) {
+    test_bus *b = start_with_stored_streams(*state);
+    damage_every_tenth(b);
+    for (int i = 0; i < STREAMS; i += 10) {
+        char address[32];
+        snprintf(address, sizeof address, "stream:s%d", i);
+        bsk_producer *producer;
+        assert_int_equal(bsk_producer_open(b->bus, address, NULL, PATIENCE_MS, &producer),
+                         BSK_EDAMAGED);
+    }
+    world_pass(*state, 60000);
+    trips = loads = 0;
+    expect_every_tenth_to_fail(b);
+    assert_true(largest_batch > 1);
+    assert_int_equal(loads, STREAMS);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(streams_that_load_at_once_share_their_trips_to_the_store),
         cmocka_unit_test(a_damaged_stream_fails_alone_among_those_that_load_with_it),
+        cmocka_unit_test(a_stream_that_failed_to_load_makes_no_other_load_twice),
     };
     return RUN_IN(THROUGH_HUB, tests);
 }
