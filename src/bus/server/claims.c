@@ -197,7 +197,8 @@ static bool outranks(const bsk_span *a, bsk_disposition of_a, const bsk_span *b,
 }
 
 /* After a restart, verdicts on several deliveries of one message may be resent, in any order. Only
- * the last must count. Returns whether that is this one, and then drops the others. */
+ * the last must count, or of two with one rank, the one with the longer delay. Returns whether that
+ * is this one, and then drops the others. */
 static bool supersedes(bsk_ack_tracker *tracker, const bsk_span *claim,
                        bsk_disposition disposition) {
     BSK_FOR_EACH (early_verdict, verdict, &tracker->early_verdicts, item)

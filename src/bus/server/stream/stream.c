@@ -164,7 +164,7 @@ static void wake(bsk_channel *channel) {
     if (channel->draining)
         bsk_stream_refuse_pending_opens(stream, BSK_ECLOSED, "the bus is shutting down");
     if (stream->stage != BSK_STREAM_SERVING) return;
-    /* With a checkpoint, the node that takes the stream over need read none of its records. */
+    /* With a checkpoint, the node that takes the stream over has few or no records to read. */
     if (channel->draining && channel->config.cluster && stream->records_since_checkpoint &&
         !stream->removal)
         bsk_row_changed(stream, &stream->producers_row);
