@@ -20,5 +20,6 @@ add_custom_command(OUTPUT ${share}/man/man1/busker.1
   DEPENDS ${generator} busker buskerd busker-gateway
   COMMENT "Writing manual pages and completions" VERBATIM)
 add_custom_target(manuals ALL DEPENDS ${share}/man/man1/busker.1)
+add_dependencies(busker_programs manuals) # or `cmake --install` fails after ./dev build
 install(DIRECTORY ${share}/man/ TYPE MAN)
 install(DIRECTORY ${share}/bash-completion ${share}/zsh TYPE DATA)
