@@ -1,14 +1,18 @@
 #include "actor/sched/blocking_pool.h"
 
 #include "actor/sched/inline.h"
+#include "base/clock.h"
 #include <time.h>
 
 /* `blocking_threads` limits the pools up to BSK_POOL_STORE_READS. It may be as low as 1, which
  * would put a lease behind a commit. */
 enum { FIXED_LIMIT = 16 };
 
-/* A pool's first few threads do most of its work. The rest come when work is held up. */
+/* A pool's first few threads do most of its work. Extra threads come when work is held up. Each
+ * thread slowly fills a stack and a cache of malloc's, which only its end frees. So an extra thread
+ * ends when it has reached this age and finds no work. */
 enum { EAGER_THREADS = 3 };
+#define EXTRA_THREAD_LIFE_NS (10 * BSK_SECOND_NS)
 
 struct bsk_blocking_pool {
     bsk_runtime *rt;
@@ -22,6 +26,8 @@ struct bsk_blocking_pool {
     uint32_t limit, thread_count, working;
     uint32_t in_external_wait; /* of those working; the limit does not count them */
     pthread_t *threads;
+    pthread_t retired; /* the last extra thread to end; the next one joins it */
+    bool has_retired;
 };
 
 static _Thread_local bsk_blocking_pool *own_pool;
@@ -47,24 +53,42 @@ static bool is_below_limit(const bsk_blocking_pool *pool) {
     return pool->working - pool->in_external_wait < pool->limit;
 }
 
-/* A thread that has worked keeps memory for good, so beyond the first few a new one gives the
- * others a moment to clear the queue. Meanwhile it counts as the spare, and no more are started. */
+/* An extra thread first gives the others a moment to clear the queue. Meanwhile it counts as the
+ * spare, and no more are started. */
 static void hold_back(bsk_blocking_pool *pool) {
     enum { PAUSE_NS = 20000000 };
-    if (pool->thread_count <= EAGER_THREADS) return;
     bsk_cond_release(&pool->lock);
     nanosleep(&(struct timespec){.tv_nsec = PAUSE_NS}, NULL);
     bsk_cond_acquire(&pool->lock);
 }
 
-static void await_task(bsk_blocking_pool *pool) {
-    if (!pool->runs_inline || pool->has_inline_waiter) {
+/* Returns false if the thread is to end instead. `until_ns` is 0 for a thread that lasts. */
+static bool await_task(bsk_blocking_pool *pool, int64_t until_ns) {
+    if (pool->runs_inline && !pool->has_inline_waiter) {
+        pool->has_inline_waiter = true;
+        bsk_cond_wait(&pool->lock, &(bsk_wait){.rt = pool->rt, .timeout_ms = BSK_FOREVER});
+        pool->has_inline_waiter = false;
+    } else if (until_ns) {
+        int64_t left_ns = until_ns - bsk_real_ns();
+        if (left_ns <= 0) return false;
+        bsk_condition_wait_ns(&pool->has_work, &pool->lock.mutex, left_ns);
+    } else {
         pthread_cond_wait(&pool->has_work, &pool->lock.mutex);
-        return;
     }
-    pool->has_inline_waiter = true;
-    bsk_cond_wait(&pool->lock, &(bsk_wait){.rt = pool->rt, .timeout_ms = BSK_FOREVER});
-    pool->has_inline_waiter = false;
+    return true;
+}
+
+/* With the lock held, which it releases. The pool must not be closing. */
+static void retire(bsk_blocking_pool *pool) {
+    uint32_t index = 0;
+    while (!pthread_equal(pool->threads[index], pthread_self())) index++;
+    pool->threads[index] = pool->threads[--pool->thread_count];
+    pthread_t previous = pool->retired;
+    bool has_previous = pool->has_retired;
+    pool->retired = pthread_self();
+    pool->has_retired = true;
+    bsk_cond_release(&pool->lock);
+    if (has_previous) pthread_join(previous, NULL);
 }
 
 /* With the lock held, which it releases meanwhile. */
@@ -88,15 +112,18 @@ static void *serve(void *argument) {
     bsk_thread_state thread_state = {.rt = pool->rt};
     own_pool = pool;
     bsk_cond_acquire(&pool->lock);
-    /* The later threads share one cache of blocks, since no trim can reach a thread's own. */
-    if (pool->thread_count <= EAGER_THREADS) bsk_this_thread.thread_state = &thread_state;
-    hold_back(pool);
+    bool is_extra = pool->thread_count > EAGER_THREADS;
+    int64_t until_ns = is_extra ? bsk_real_ns() + EXTRA_THREAD_LIFE_NS : 0;
+    /* Extra threads share one cache of blocks, since no trim can reach a thread's own. */
+    if (is_extra) hold_back(pool);
+    else bsk_this_thread.thread_state = &thread_state;
     while (!pool->closing) {
         bsk_task *task = is_below_limit(pool) ? bsk_task_queue_take(&pool->tasks) : NULL;
         if (task) run_task(pool, task);
-        else await_task(pool);
+        else if (!await_task(pool, until_ns)) break;
     }
-    bsk_cond_release(&pool->lock);
+    if (pool->closing) bsk_cond_release(&pool->lock);
+    else retire(pool);
     bsk_this_thread.thread_state = NULL;
     return NULL;
 }
@@ -163,6 +190,7 @@ static void close_pool(bsk_blocking_pool *pool) {
     bsk_cond_wake(&pool->lock);
     bsk_cond_release(&pool->lock);
     for (uint32_t i = 0; i < pool->thread_count; i++) pthread_join(pool->threads[i], NULL);
+    if (pool->has_retired) pthread_join(pool->retired, NULL);
     bsk_free(&pool->rt->mem, pool->threads);
 }
 

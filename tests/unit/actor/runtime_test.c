@@ -102,41 +102,6 @@ static void handlers_may_wait_only_on_the_blocking_pool(void **state) {
     expect_only(server, "query(1) query(1)");
 }
 
-static void blocked_actors_take_no_worker_and_the_pool_is_bounded(void **state) {
-    world *w = *state;
-    bsk_runtime *rt =
-        world_add_runtime(w, BSK_OPTIONS(bsk_runtime_options, .workers = 1, .blocking_threads = 4));
-    probe *pooled[5];
-    for (size_t i = 0; i < COUNT_OF(pooled); i++) pooled[i] = probe_new(w, rt, BLOCKING);
-    for (size_t i = 0; i < 4; i++) probe_hold(pooled[i]);
-    assert_ok(bsk_send(rt, pooled[4]->pid, NOTE(1)));
-    assert_ok(bsk_ask(rt, probe_new(w, rt, NULL)->pid, QUERY(1), PATIENCE_MS, BSK_NO_OUT));
-    expect_nothing(pooled[4]);
-    probe_release(pooled[0]);
-    expect(pooled[4], "1");
-}
-
-enum { GUESTS = 8 };
-static atomic_int arrived, met;
-
-static bsk_err wait_for_the_others(bsk_ctx *ctx, bsk_none *none, const bsk_started *started) {
-    (void)ctx, (void)none, (void)started;
-    arrived++;
-    for (int ms = 0; arrived < GUESTS && ms < PATIENCE_MS; ms++) usleep(1000);
-    met += arrived == GUESTS;
-    return BSK_OK;
-}
-BSK_ACTOR(guest, bsk_none, (bsk_started, wait_for_the_others));
-
-static void actors_that_block_all_at_once_each_get_a_thread(void **state) {
-    world *w = *state;
-    bsk_pid pid;
-    arrived = met = 0;
-    for (int i = 0; i < GUESTS; i++)
-        assert_ok(bsk_spawn(w->rt, BSK_ZERO_STATE(guest), BSK_NO_MSG, BLOCKING, &pid));
-    WAIT_UNTIL(w, met == GUESTS);
-}
-
 static bsk_err dawdle(bsk_ctx *ctx, bsk_none *none, const query *msg) {
     (void)none;
     usleep((useconds_t)msg->value * 1000);
@@ -239,8 +204,6 @@ int main(void) {
         cmocka_unit_test(a_log_line_has_no_control_characters),
     };
     const struct CMUnitTest threaded[] = {
-        cmocka_unit_test(blocked_actors_take_no_worker_and_the_pool_is_bounded),
-        cmocka_unit_test(actors_that_block_all_at_once_each_get_a_thread),
         cmocka_unit_test(a_handler_that_holds_a_worker_is_named_in_the_log),
         cmocka_unit_test(signals_are_left_to_the_programs_own_threads),
         cmocka_unit_test(the_host_lends_the_clock_the_dice_and_the_memory),
