@@ -148,6 +148,8 @@ def test_a_stalled_group_is_explained_and_only_an_open_console_names_the_key(pro
         return "next_retry" in group and group["blocked"] == 2
 
     wait_until(is_stalled, "a failure")
+    # Blocked messages are counted at once, but their key is read from the store. Wait for a commit.
+    assert broker.run("retain", "stream:s", "--age", "1d").status == 0
     found, labels = metrics(broker), 'address="stream:s",group="g"'
     assert [found[f"group_{state}_messages{{{labels}}}"]
             for state in ("held", "retrying", "blocked")] == [0, 1, 2]
