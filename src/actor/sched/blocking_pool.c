@@ -10,9 +10,15 @@ enum { FIXED_LIMIT = 16 };
 
 /* A pool's first few threads do most of its work. Extra threads come when work is held up. Each
  * thread slowly fills a stack and a cache of malloc's, which only its end frees. So an extra thread
- * ends when it has reached this age and finds no work. */
+ * ends when the pool could have done with one fewer for KEEP_NS. A thread's own idle time would not
+ * show that, because threads take tasks in turn. */
 enum { EAGER_THREADS = 3 };
-#define EXTRA_THREAD_LIFE_NS (10 * BSK_SECOND_NS)
+#define KEEP_NS (10 * BSK_SECOND_NS)
+
+typedef struct {
+    pthread_t thread;
+    int64_t keep_until_ns; /* in slots[i]: until when the pool keeps i + 1 threads, whichever */
+} slot;
 
 struct bsk_blocking_pool {
     bsk_runtime *rt;
@@ -25,7 +31,7 @@ struct bsk_blocking_pool {
     bool closing;
     uint32_t limit, thread_count, working;
     uint32_t in_external_wait; /* of those working; the limit does not count them */
-    pthread_t *threads;
+    slot *slots;
     pthread_t retired; /* the last extra thread to end; the next one joins it */
     bool has_retired;
 };
@@ -62,14 +68,18 @@ static void hold_back(bsk_blocking_pool *pool) {
     bsk_cond_acquire(&pool->lock);
 }
 
-/* Returns false if the thread is to end instead. `until_ns` is 0 for a thread that lasts. */
-static bool await_task(bsk_blocking_pool *pool, int64_t until_ns) {
+static void keep_threads(bsk_blocking_pool *pool, uint32_t count) {
+    if (count > EAGER_THREADS) pool->slots[count - 1].keep_until_ns = bsk_real_ns() + KEEP_NS;
+}
+
+/* Returns false if the thread is to end instead. The inline waiter stays, even if it is extra. */
+static bool await_task(bsk_blocking_pool *pool, bool is_extra) {
     if (pool->runs_inline && !pool->has_inline_waiter) {
         pool->has_inline_waiter = true;
         bsk_cond_wait(&pool->lock, &(bsk_wait){.rt = pool->rt, .timeout_ms = BSK_FOREVER});
         pool->has_inline_waiter = false;
-    } else if (until_ns) {
-        int64_t left_ns = until_ns - bsk_real_ns();
+    } else if (is_extra) {
+        int64_t left_ns = pool->slots[pool->thread_count - 1].keep_until_ns - bsk_real_ns();
         if (left_ns <= 0) return false;
         bsk_condition_wait_ns(&pool->has_work, &pool->lock.mutex, left_ns);
     } else {
@@ -81,8 +91,8 @@ static bool await_task(bsk_blocking_pool *pool, int64_t until_ns) {
 /* With the lock held, which it releases. The pool must not be closing. */
 static void retire(bsk_blocking_pool *pool) {
     uint32_t index = 0;
-    while (!pthread_equal(pool->threads[index], pthread_self())) index++;
-    pool->threads[index] = pool->threads[--pool->thread_count];
+    while (!pthread_equal(pool->slots[index].thread, pthread_self())) index++;
+    pool->slots[index].thread = pool->slots[--pool->thread_count].thread;
     pthread_t previous = pool->retired;
     bool has_previous = pool->has_retired;
     pool->retired = pthread_self();
@@ -101,7 +111,7 @@ static void run_task(bsk_blocking_pool *pool, bsk_task *task) {
     bool more = bsk_run_task(task);
     bsk_inline_stop_collecting();
     bsk_cond_acquire(&pool->lock);
-    pool->working--;
+    keep_threads(pool, pool->working--);
     if (more) bsk_task_queue_add(&pool->tasks, task);
     if (pool->tasks.first || pool->has_inline_waiter) bsk_inline_hand_over(&woken);
     else pool->lock.woken = woken; /* for await_task */
@@ -113,14 +123,13 @@ static void *serve(void *argument) {
     own_pool = pool;
     bsk_cond_acquire(&pool->lock);
     bool is_extra = pool->thread_count > EAGER_THREADS;
-    int64_t until_ns = is_extra ? bsk_real_ns() + EXTRA_THREAD_LIFE_NS : 0;
     /* Extra threads share one cache of blocks, since no trim can reach a thread's own. */
     if (is_extra) hold_back(pool);
     else bsk_this_thread.thread_state = &thread_state;
     while (!pool->closing) {
         bsk_task *task = is_below_limit(pool) ? bsk_task_queue_take(&pool->tasks) : NULL;
         if (task) run_task(pool, task);
-        else if (!await_task(pool, until_ns)) break;
+        else if (!await_task(pool, is_extra)) break;
     }
     if (pool->closing) bsk_cond_release(&pool->lock);
     else retire(pool);
@@ -130,13 +139,14 @@ static void *serve(void *argument) {
 
 static bsk_err add_thread(bsk_blocking_pool *pool) {
     if (pool->thread_count % pool->limit == 0) {
-        size_t size = (pool->thread_count + pool->limit) * sizeof(pthread_t);
-        pthread_t *longer = bsk_resize(&pool->rt->mem, pool->threads, size);
+        size_t size = (pool->thread_count + pool->limit) * sizeof(slot);
+        slot *longer = bsk_resize(&pool->rt->mem, pool->slots, size);
         if (!longer) return bsk_no_memory();
-        pool->threads = longer;
+        pool->slots = longer;
     }
-    bsk_err err = bsk_thread_start(&pool->threads[pool->thread_count], "bsk-blocking", serve, pool);
-    if (!err) pool->thread_count++;
+    pthread_t *thread = &pool->slots[pool->thread_count].thread;
+    bsk_err err = bsk_thread_start(thread, "bsk-blocking", serve, pool);
+    if (!err) keep_threads(pool, ++pool->thread_count);
     return err;
 }
 
@@ -189,9 +199,9 @@ static void close_pool(bsk_blocking_pool *pool) {
     pthread_cond_broadcast(&pool->has_work);
     bsk_cond_wake(&pool->lock);
     bsk_cond_release(&pool->lock);
-    for (uint32_t i = 0; i < pool->thread_count; i++) pthread_join(pool->threads[i], NULL);
+    for (uint32_t i = 0; i < pool->thread_count; i++) pthread_join(pool->slots[i].thread, NULL);
     if (pool->has_retired) pthread_join(pool->retired, NULL);
-    bsk_free(&pool->rt->mem, pool->threads);
+    bsk_free(&pool->rt->mem, pool->slots);
 }
 
 void bsk_blocking_pools_close(bsk_runtime *rt) {
