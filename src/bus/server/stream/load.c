@@ -118,10 +118,9 @@ void bsk_stream_load(bsk_stream *stream) {
 void bsk_stream_on_loader_answer(bsk_stream *stream, bsk_msg answer) {
     static const bsk_read_kind more = {sizeof(bsk_stream *), read_more, on_loaded, .quiet = true};
     const bsk_error *error = BSK_AS(bsk_error, answer);
-    bsk_err code = error ? error->code : BSK_OK;
-    /* A lost answer or a lost lease is no reason to refuse the Opens: they go to a new actor. */
-    if (code == BSK_EUNKNOWN || code == BSK_ENOMEM || code == BSK_EFENCED)
-        bsk_channel_ok(&stream->base, bsk_fail(code, "%.*s must reload: %s",
+    /* Clients open the stream again after a reload, but may give up on BSK_EUNKNOWN. */
+    if (error && error->code == BSK_EUNKNOWN)
+        bsk_channel_ok(&stream->base, bsk_fail(error->code, "%.*s must reload: %s",
                                                BSK_SHOW(stream->address), error->text));
     else if (!error && has_more_to_read(stream)) bsk_read_start(stream, NULL, &more, &stream);
     else on_loaded(stream, NULL, error ? error : &(bsk_error){0});

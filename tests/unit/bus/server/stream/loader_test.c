@@ -104,11 +104,29 @@ static void a_stream_that_failed_to_load_makes_no_other_load_twice(void **state)
     assert_int_equal(loads, STREAMS);
 }
 
+static bsk_err lose_the_first_answer(bsk_store *self, const bsk_bytes *logs, size_t count,
+                                     bsk_log_extent *out) {
+    assert_int_equal(count, 1);
+    return trips++ ? self->extent(self, logs[0], out) : bsk_fail(BSK_EUNKNOWN, "no answer");
+}
+
+static void a_load_whose_answer_is_lost_refuses_no_client(void **state) {
+    test_bus *b = start_with_stored_streams(*state);
+    b->store->extents = lose_the_first_answer;
+    bsk_producer *producer;
+    assert_ok(bsk_producer_open(b->bus, "stream:s0", NULL, PATIENCE_MS, &producer));
+    publish_numbers(producer, 0, 1);
+    expect_to_go_on(producer, 0);
+    bsk_producer_close(producer);
+    assert_int_equal(trips, 2);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(streams_that_load_at_once_share_their_trips_to_the_store),
         cmocka_unit_test(a_damaged_stream_fails_alone_among_those_that_load_with_it),
         cmocka_unit_test(a_stream_that_failed_to_load_makes_no_other_load_twice),
+        cmocka_unit_test(a_load_whose_answer_is_lost_refuses_no_client),
     };
     return RUN_IN(THROUGH_HUB, tests);
 }
