@@ -112,7 +112,9 @@ static void flush(unix_backend *self, unix_socket *s) {
 static bsk_err enqueue(unix_backend *self, unix_socket *s, bsk_bytes head, bsk_bytes rest) {
     int64_t now_ms = self->backend.links->now_ms, timeout_ms = self->settings->link_timeout_ms;
     mark_changed(self, s);
-    if (s->out.blocked && now_ms - s->progress_ms >= timeout_ms) flush(self, s);
+    /* A socket polls as writable only when it is mostly empty. Trying to send shows in good time
+     * that a slow reader is alive. */
+    if (s->out.blocked && now_ms - s->progress_ms >= timeout_ms / 4) flush(self, s);
     if (!s->out.blocked) s->progress_ms = now_ms;
     if (now_ms - s->progress_ms >= timeout_ms) {
         bsk_send_queue_abandon(&s->out, self->settings->mem);

@@ -7,6 +7,7 @@ import resource
 import select
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -168,12 +169,18 @@ def test_a_peer_that_asks_and_does_not_read_is_held_back_until_it_does(start, ur
 
 def test_a_slow_reader_that_is_held_back_is_not_taken_for_silent(start, url):
     node = start(listen=url, timeout=SHORT)
-    with link_to(node) as raw:
-        node.do("send", STRANGERS_ACTOR, 0, 1, 16 << 20)
-        until = time.monotonic() + 1.3 * SHORT / 1000
+    heartbeats = (part(number=number) for number in itertools.count(2))
+    with link_to(node) as raw, ThreadPoolExecutor() as pool:
+        sending = pool.submit(node.do, "send", STRANGERS_ACTOR, 0, 1, 16 << 20)
+        while not wait([sending], timeout=0.1).done:
+            raw.sendall(next(heartbeats))
+        sending.result()
+        # The node now reads no heartbeats, and this pace is too slow to make its socket writable.
+        until = time.monotonic() + 1.5 * SHORT / 1000
         while time.monotonic() < until:
+            raw.sendall(next(heartbeats))
             assert raw.recv(1 << 16)
-            time.sleep(0.02)
+            time.sleep(0.1)
         assert node.links_ended == []
 
 
