@@ -64,10 +64,12 @@ static void bytes_keep_their_order_however_the_socket_fills(void **state) {
     pair *p = new_pair(*state);
     dice *d = &((world *)*state)->dice;
     size_t times_full = 0;
+    bool stalled = false; /* the reader is the faster, so now and then it lets the socket fill */
     for (int i = 0; i < 3000; i++) {
         assert_ok(add(p, dice_roll(d, 10), dice_roll(d, i % 3 ? 4000 : LARGE)));
         times_full += p->queue.blocked;
-        read_some(p, dice_roll(d, LARGE / 2));
+        stalled = i % 300 == 0 || (stalled && !p->queue.blocked);
+        if (!stalled) read_some(p, dice_roll(d, LARGE / 2));
         if (i % 2) bsk_send_queue_flush(&p->queue, &p->mem, p->fds[0]);
     }
     while (bsk_send_queue_flush(&p->queue, &p->mem, p->fds[0]) || read_some(p, LARGE)) continue;
