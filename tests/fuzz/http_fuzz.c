@@ -11,6 +11,7 @@
 #include <errno.h>
 #include <jansson.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -43,23 +44,17 @@ static char *text_of(const client *self, char *request) {
     return copy;
 }
 
-/* libFuzzer's alarm interrupts the wait now and then. */
-static bool is_readable(struct pollfd *peer, int timeout_ms) {
-    int ready;
-    while ((ready = poll(peer, 1, timeout_ms)) < 0 && errno == EINTR) continue;
-    return ready == 1;
-}
-
 /* NULL unless the answer came whole. The reset leaves no port waiting to be used again. */
 static char *exchange(const client *self, const char *text, int timeout_ms) {
     struct pollfd peer = {.fd = socket(AF_INET, SOCK_STREAM, 0), .events = POLLIN};
     setsockopt(peer.fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
-    assert_int_equal(connect(peer.fd, &self->address.any, sizeof self->address.v4), 0);
+    if (connect(peer.fd, &self->address.any, sizeof self->address.v4) != 0)
+        fail_msg("connect: %s", strerror(errno));
     send(peer.fd, text, strlen(text), MSG_NOSIGNAL);
     char *answer = scratch(ANSWER_BYTES + 1);
     size_t size = 0;
     ssize_t got = 1;
-    while (size < ANSWER_BYTES && is_readable(&peer, timeout_ms) &&
+    while (size < ANSWER_BYTES && poll(&peer, 1, timeout_ms) == 1 &&
            (got = recv(peer.fd, answer + size, ANSWER_BYTES - size, 0)) > 0)
         size += (size_t)got;
     close(peer.fd);
@@ -122,7 +117,14 @@ static void run(bsk_bytes input) {
         api_serve(api, (api_broker){.rt = rt, .tokens = &tokens, .max_payload = MAX_PAYLOAD}));
     client self = {0};
     assert_ok(ip_find(api_url(api) + strlen("http://"), &self.address));
+    /* libFuzzer's alarm would interrupt the client's calls. Their waits have limits of their own.
+     */
+    sigset_t alarm;
+    sigemptyset(&alarm);
+    sigaddset(&alarm, SIGALRM);
+    pthread_sigmask(SIG_BLOCK, &alarm, NULL);
     talk(&self, scratch_text(input));
+    pthread_sigmask(SIG_UNBLOCK, &alarm, NULL);
     api_close(api);
     bsk_bus_close(bus);
     assert_ok(bsk_shutdown(rt, PATIENCE_MS));
