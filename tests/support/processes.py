@@ -128,6 +128,10 @@ class Process:
         """The most that it has had resident, in bytes. It must still be running."""
         return int(self._proc_status("VmHWM")) * 1024
 
+    def own_memory(self):
+        """What it has resident now, in bytes, without the pages of its libraries and files."""
+        return int(self._proc_status("RssAnon")) * 1024
+
     def assert_fails(self, status, *causes):
         """It ends with this status, and one line on standard error that holds every cause."""
         assert self.wait() == status, self

@@ -478,9 +478,10 @@ def test_off_loopback_it_serves_metrics_and_no_messages(apart, processes):
 
 @pytest.mark.skipif(sanitized(), reason="a sanitizer multiplies the memory used")
 def test_a_broker_that_is_scraped_stays_small(broker):
-    for _ in range(20):
+    for _ in range(200):
         assert fetch(broker, "/metrics").status == fetch(broker, "/healthz").status == 200
-    assert broker.process.peak_memory() < 18e6
+    # About 3 MB when idle. Each thread that reads the store adds a little, and load starts more.
+    assert broker.process.own_memory() < 5.5e6
 
 
 def test_a_stream_is_read_while_clients_use_every_channel(processes):
