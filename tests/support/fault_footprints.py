@@ -2,10 +2,10 @@
 
 import itertools
 import os
-import re
 import statistics
 from collections import namedtuple
-from pathlib import Path
+
+from processes import own_memory
 
 Sample = namedtuple("Sample", "at pid memory descriptors")
 SPARE_BYTES, SPARE_SHARE = 1e6, 0.1  # a heap keeps what the worst backlog so far needed
@@ -13,9 +13,7 @@ SPARE_DESCRIPTORS = 4  # connections to the database are opened as they are need
 
 
 def sample(at, pid):
-    """Its memory leaves out mapped files, whose pages come and go with the machine's load."""
-    kib = re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]
-    return Sample(at, pid, int(kib) * 1024, len(os.listdir(f"/proc/{pid}/fd")))
+    return Sample(at, pid, own_memory(pid), len(os.listdir(f"/proc/{pid}/fd")))
 
 
 def levels(samples):

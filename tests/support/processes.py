@@ -119,18 +119,14 @@ class Process:
         self.wait_for(self.is_paused, "its pause")
 
     def is_paused(self):
-        return self._proc_status("State") == "T"
+        return proc_status(self.pid, "State") == "T"
 
     def resume(self):
         self.send_signal(signal.SIGCONT)
 
     def peak_memory(self):
         """The most that it has had resident, in bytes. It must still be running."""
-        return int(self._proc_status("VmHWM")) * 1024
-
-    def own_memory(self):
-        """What it has resident now, in bytes, without the pages of its libraries and files."""
-        return int(self._proc_status("RssAnon")) * 1024
+        return int(proc_status(self.pid, "VmHWM")) * 1024
 
     def assert_fails(self, status, *causes):
         """It ends with this status, and one line on standard error that holds every cause."""
@@ -147,8 +143,14 @@ class Process:
         with contextlib.suppress(BrokenPipeError), self.popen:
             pass  # leaving the block closes the pipes and waits
 
-    def _proc_status(self, field):
-        return re.search(rf"{field}:\s*(\S+)", Path(f"/proc/{self.pid}/status").read_text())[1]
+
+def proc_status(pid, field):
+    return re.search(rf"{field}:\s*(\S+)", Path(f"/proc/{pid}/status").read_text())[1]
+
+
+def own_memory(pid):
+    """Resident bytes without mapped files, whose pages come and go with the machine's load."""
+    return int(proc_status(pid, "RssAnon")) * 1024
 
 
 class NewLines:

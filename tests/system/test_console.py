@@ -11,7 +11,7 @@ import time
 from urllib.parse import urlencode
 
 import pytest
-from processes import BUILD, BUSKER, BUSKERD, sanitized, wait_until
+from processes import BUILD, BUSKER, BUSKERD, own_memory, sanitized, wait_until
 
 ANY_PORT = ["--http", "127.0.0.1:0"]
 ODD = 'stream:<b"é\\&'
@@ -481,7 +481,7 @@ def test_a_broker_that_is_scraped_stays_small(broker):
     for _ in range(200):
         assert fetch(broker, "/metrics").status == fetch(broker, "/healthz").status == 200
     # About 3 MB when idle. Each thread that reads the store adds a little, and load starts more.
-    assert broker.process.own_memory() < 5.5e6
+    assert own_memory(broker.process.pid) < 5.5e6
 
 
 def test_a_stream_is_read_while_clients_use_every_channel(processes):
